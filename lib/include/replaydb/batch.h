@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "replaydb/field.h"
+
+namespace replaydb {
+
+// A C-contiguous array aligned to 64 bytes. Copies share the bytes, which outlive the store.
+struct Array {
+  DType dtype = DType::uint8;
+  Shape shape;
+  std::shared_ptr<std::byte> data;
+
+  explicit operator bool() const { return data != nullptr; }
+  [[nodiscard]] size_t size() const;  // elements
+  [[nodiscard]] size_t bytes() const { return size() * dtype_size(dtype); }
+  [[nodiscard]] double number(size_t index) const;  // of any dtype; the real part of a complex number
+
+  template <class T>
+  [[nodiscard]] std::span<T> as() const {
+    if (dtype != dtype_of<T>()) throw std::invalid_argument("the array holds " + std::string(dtype_name(dtype)));
+    return {reinterpret_cast<T*>(data.get()), size()};
+  }
+};
+
+struct Column {
+  std::string name;
+  Array values;
+  Array lengths{};  // int64, for a variable-length field
+  Array present{};  // bool, for an optional field
+};
+
+// Leading axes are [n], or [n, length] for sequences. An array that does not apply is empty.
+struct Batch {
+  std::vector<Column> columns;
+  Array ids;       // int64; -1 in padding
+  Array weights;   // float32 [n]
+  Array mask;      // bool; sequences only
+  Array is_first;  // bool, episode starts; all but sample()
+  Array source;    // int64 [n], the index of the source; mixes only
+  // float32; sample() only. One column per reward field, under its name. Without a reward, one named "".
+  std::vector<Column> discount;
+
+  const Array& operator[](std::string_view name) const;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace replaydb {
+
+// The numbers are part of the file format.
+enum class DType : uint8_t {
+  boolean, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, float32, float64, complex64, complex128,
+};
+
+std::string_view dtype_name(DType dtype);  // as NumPy spells it
+DType parse_dtype(std::string_view name);
+size_t dtype_size(DType dtype);
+
+template <class T>
+  requires std::is_arithmetic_v<T>
+constexpr DType dtype_of() {
+  if constexpr (std::is_same_v<T, bool>) {
+    return DType::boolean;
+  } else if constexpr (std::is_floating_point_v<T>) {
+    static_assert(sizeof(T) <= 8);
+    return sizeof(T) == 4 ? DType::float32 : DType::float64;
+  } else {
+    constexpr int log2_size = sizeof(T) == 8 ? 3 : sizeof(T) / 2;
+    return static_cast<DType>(static_cast<int>(std::is_signed_v<T> ? DType::int8 : DType::uint8) + log2_size);
+  }
+}
+
+enum class Role : uint8_t { none, reward, end };
+
+using Shape = std::vector<int64_t>;
+inline constexpr int64_t kVariable = -1;  // as the first axis of a Field's shape
+
+inline constexpr size_t kMaxFields = 4096;
+inline constexpr size_t kMaxNesting = 16;
+inline constexpr size_t kMaxAxes = 16;
+inline constexpr size_t kMaxNameBytes = 1024;
+inline constexpr uint64_t kMaxStepBytes = uint64_t{1} << 30;
+inline constexpr size_t kMaxStreams = 65536;  // with an open episode, per writer
+
+// Nested fields are named with dots: "obs.camera". A dot or backslash within one part takes a backslash.
+std::string join_name(std::span<const std::string> parts);
+std::vector<std::string> split_name(std::string_view name);
+
+// A declaration. What it leaves out is inferred from the first step. It also covers the field's `next_`
+// twin, and every field nested under `name`.
+struct Field {
+  std::string name{};
+  std::optional<Shape> shape{};  // as added, before grayscale and resize
+  std::optional<DType> dtype{};
+  bool optional = false;
+  Role role = Role::none;
+  std::optional<DType> store_as{};  // a narrower float; sampled as `dtype`
+  bool grayscale = false;
+  std::optional<std::array<int64_t, 2>> resize{};  // height, width
+};
+
+// One field of the steps being added. It borrows everything, and is copied before the call returns.
+struct Value {
+  std::string_view name;
+  DType dtype = DType::float32;
+  const void* data = nullptr;
+  std::span<const int64_t> shape{};    // for add_batch and extend, the first axis counts steps
+  std::span<const int64_t> strides{};  // in bytes; empty means C order
+  bool untyped = false;                // a Python number: if it defines a field, float64 becomes float32
+  // For add_batch and extend, one per step: the used length of a padded variable axis, and who is there.
+  const int64_t* lengths = nullptr;
+  const bool* present = nullptr;
+
+  template <class T>
+  static Value scalar(std::string_view name, const T& value) {
+    return {.name = name, .dtype = dtype_of<T>(), .data = &value};
+  }
+
+  template <class T>
+  static Value array(std::string_view name, const T* data, std::span<const int64_t> shape) {
+    return {.name = name, .dtype = dtype_of<T>(), .data = data, .shape = shape};
+  }
+};
+
+}  // namespace replaydb

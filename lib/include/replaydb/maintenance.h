@@ -1,0 +1,129 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "replaydb/store.h"
+
+// Whole-store operations. Each works within a fixed amount of memory and is safe to kill. Those that change
+// a store throw BusyError beside a live writer, in this process too.
+namespace replaydb {
+
+using Progress = std::function<void(uint64_t done, uint64_t total)>;
+
+struct FieldInfo {
+  Field field;
+  Shape sampled_shape;  // after grayscale and resize
+  uint64_t raw_bytes = 0;
+  uint64_t stored_bytes = 0;  // a frame that X and next_X share counts for X
+};
+
+struct CheckpointInfo {
+  Checkpoint checkpoint;
+  uint64_t stored_bytes = 0;
+  uint64_t extra_bytes = 0;  // those that the live store does not share
+};
+
+// A handle that has added or sampled. The counts are since it was opened.
+struct Attachment {
+  int64_t pid = 0;
+  bool writer = false;
+  uint64_t added = 0;
+  uint64_t sampled = 0;
+  uint64_t cache_hits = 0;
+  uint64_t cache_misses = 0;
+  uint64_t memory_bytes = 0;  // of its budget
+  double wait_seconds = 0;
+};
+
+struct Info {
+  int format = 0;
+  Stats stats;
+  std::optional<uint64_t> capacity;
+  std::optional<uint64_t> max_disk;
+  std::optional<double> priority_alpha;
+  std::optional<double> priority_eps;
+  std::vector<FieldInfo> fields;
+  std::vector<CheckpointInfo> checkpoints;
+  std::vector<int64_t> writers;  // process ids
+  std::vector<Attachment> attached;
+};
+
+// Reads metadata only.
+Info info(const std::filesystem::path& path);
+
+// A step goes if any rule takes it. What checkpoints hold stays on disk.
+struct PruneOptions {
+  std::optional<uint64_t> keep_last{};
+  std::optional<double> older_than{};  // seconds
+  std::optional<uint64_t> max_size{};  // of live bytes
+  // These take whole episodes, and spare open ones. They rewrite the store, which needs room for a copy.
+  std::optional<double> return_below{};
+  std::optional<uint64_t> shorter_than{};
+  bool dry_run = false;
+  Progress progress{};
+};
+
+struct PruneResult {
+  uint64_t steps_dropped = 0;
+  uint64_t steps_kept = 0;
+  uint64_t episodes_dropped = 0;  // by return_below and shorter_than
+};
+
+PruneResult prune(const std::filesystem::path& path, const PruneOptions& options);
+
+struct CompactResult {
+  uint64_t bytes_before = 0;
+  uint64_t bytes_after = 0;
+};
+
+// Gives free space back to the file system. It needs room for a copy of what is kept.
+CompactResult compact(const std::filesystem::path& path, const Progress& progress = {});
+
+struct VerifyOptions {
+  bool full = false;     // every checksum, not only the metadata and a step of each segment
+  bool repair = false;   // drops what is damaged; implies `full`
+  bool dry_run = false;  // with `repair`: reports, and changes nothing
+  Progress progress{};
+};
+
+struct VerifyResult {
+  std::vector<std::string> problems;  // empty for a sound store; the first hundred
+  uint64_t steps_checked = 0;
+  uint64_t steps_damaged = 0;  // live ones; a repair drops them
+  std::vector<std::string> checkpoints_damaged;  // a repair drops them
+  bool repaired = false;
+};
+
+VerifyResult verify(const std::filesystem::path& path, const VerifyOptions& options = {});
+
+struct CopyOptions {
+  std::optional<std::string> checkpoint{};  // only this one, which also becomes the copy's live contents
+  Progress progress{};
+};
+
+struct CopyResult {
+  uint64_t steps = 0;
+  uint64_t bytes_copied = 0;
+  uint64_t bytes_reused = 0;
+};
+
+// A consistent copy, also of a store that is being written. `destination` is new, empty, or an earlier copy
+// that nobody has written to since; then only what is new is copied. It needs no locks there.
+CopyResult copy(const std::filesystem::path& source, const std::filesystem::path& destination,
+                const CopyOptions& options = {});
+
+struct MergeOptions {
+  std::optional<uint64_t> capacity{};  // by default, room for all steps
+  Progress progress{};
+};
+
+// Creates a store of the sources' live steps, one source after the other, and returns its size.
+uint64_t merge(const std::vector<std::filesystem::path>& sources, const std::filesystem::path& destination,
+               const MergeOptions& options = {});
+
+}  // namespace replaydb

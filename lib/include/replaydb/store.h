@@ -1,0 +1,169 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <initializer_list>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "replaydb/batch.h"
+#include "replaydb/field.h"
+#include "replaydb/sampler.h"
+
+namespace replaydb {
+
+enum class Mode {
+  append,  // opens, or creates when a capacity or max_disk is given
+  create,  // throws ExistsError if a store is there
+  read,
+};
+
+// Keeps sampling and adding in step across all handles that open the store with it.
+struct Limiter {
+  double samples_per_insert = 1;
+  uint64_t min_size = 1;    // sampling waits for this many steps; adding them is free
+  double tolerance = 1000;  // how many samples either side may run ahead, give or take one call
+  double timeout = 60;      // seconds until a blocked call throws TimeoutError
+};
+
+struct Options {
+  std::optional<uint64_t> capacity{};
+  std::optional<uint64_t> max_disk{};
+  uint64_t memory = uint64_t{256} << 20;
+  std::optional<uint64_t> seed{};
+  std::vector<Field> fields{};
+  Mode mode = Mode::append;
+  bool shared = false;
+  std::optional<double> priority_alpha{};
+  std::optional<double> priority_eps{};  // the stored one, or 1e-6
+  double commit_interval = 5.0;
+  std::optional<int> threads{};
+  std::optional<std::string> checkpoint{};  // with Mode::read
+  std::optional<Limiter> limiter{};
+  double busy_timeout = 30;  // seconds to wait for another writer's commit
+};
+
+struct AddOptions {
+  int64_t stream = 0;
+  std::span<const double> priorities{};  // none, one for all steps, or one each
+};
+
+struct AddBatchOptions {
+  std::span<const int64_t> streams{};  // by default, row i goes to stream i
+  std::span<const bool> skip{};
+  std::span<const double> priorities{};
+};
+
+struct Checkpoint {
+  std::string name;
+  uint64_t steps = 0;
+  double time = 0;           // Unix seconds
+  uint64_t state_bytes = 0;  // Store::state reads them
+  bool has_state = false;
+  uint64_t serial = 0;  // tells checkpoints of the same name apart
+};
+
+enum class Ending { open, cut, ended };
+
+// A description; Store::read gives the steps.
+struct Episode {
+  int64_t first_id = 0;
+  uint64_t position = 0;  // of its first stored step, when it was found
+  uint64_t length = 0;
+  int64_t stream = 0;
+  bool complete = false;  // stored from its start to an end flag
+  Ending ending = Ending::open;
+  bool terminated = false;  // it ended, and not by a field named "truncated" alone
+  double total_reward = 0;  // over all steps, agents and reward fields
+  double time = 0;          // Unix seconds of its last step
+};
+
+struct Stats {
+  uint64_t steps = 0;
+  uint64_t added = 0;  // clear() keeps it; restore() takes it back
+  uint64_t episodes = 0;
+  uint64_t raw_bytes = 0;     // the live steps as plain arrays
+  uint64_t live_bytes = 0;    // the same as stored; what max_disk limits
+  uint64_t disk_bytes = 0;    // the directory
+  uint64_t memory_bytes = 0;  // of the budget
+  double cache_hit_rate = 0;
+  double wait_seconds = 0;  // in Batches::next
+  // As this handle samples: without priorities, each step has mass 1.
+  double total_mass = 0;
+  double least_mass = 0;
+};
+
+// A handle on a store's directory. Thread-safe; copies are the same handle, and the last one closes it.
+// A crash loses at most the steps since the last flush or `commit_interval`, and leaves no gaps.
+// After fork() the child's handle reopens by itself, with a random stream of its own.
+class Store : public Sampler {
+ public:
+  static Store open(const std::filesystem::path& path, const Options& options = {});
+
+  // Invalid input adds nothing. These wait while the disk is behind.
+  void add(std::span<const Value> step, const AddOptions& options = {}) const;
+  void add(std::initializer_list<Value> step, const AddOptions& options = {}) const {
+    add(std::span(step.begin(), step.size()), options);
+  }
+  void add_batch(std::span<const Value> steps, const AddBatchOptions& options = {}) const;
+  void extend(std::span<const Value> steps, const AddOptions& options = {}) const;
+  void end_episode(std::optional<int64_t> stream = {}) const;
+  void flush() const;
+
+  // By position: 0 is the oldest step and -1 the newest.
+  Batch at(std::span<const int64_t> positions, const FieldNames& fields = {}) const;
+  // As a Python slice: the bounds are clamped.
+  Batch slice(int64_t start, int64_t stop, int64_t step = 1, const FieldNames& fields = {}) const;
+  Batch get(std::span<const int64_t> ids, const FieldNames& fields = {}) const;
+
+  // Episodes in the order of their first steps: the first one, or the one after `previous`.
+  [[nodiscard]] std::optional<Episode> next_episode(const std::optional<Episode>& previous = {}) const;
+  // The episode that holds a step.
+  [[nodiscard]] Episode episode_of(int64_t id) const;
+  Batch read(const Episode& episode, const FieldNames& fields = {}) const;
+  // Up to `count` ids of the step's episode, from that step on.
+  [[nodiscard]] std::vector<int64_t> episode_ids(int64_t id, uint64_t count) const;
+
+  // As this handle was opened. A step that is gone gives NaN.
+  [[nodiscard]] std::vector<double> priorities(std::span<const int64_t> ids) const;
+
+  void wait(uint64_t min_size, std::optional<double> timeout = {}) const;
+
+  Checkpoint checkpoint(const std::optional<std::string>& name = {},
+                        std::optional<std::span<const std::byte>> state = {}) const;
+  Checkpoint restore(const std::optional<std::string>& name = {}, bool cut = true) const;
+  [[nodiscard]] std::vector<Checkpoint> checkpoints() const;  // oldest first
+  void state(const Checkpoint& checkpoint, std::span<std::byte> out) const;  // `out` has state_bytes
+  void drop_checkpoint(const std::string& name) const;
+  void clear(bool checkpoints = false) const;
+  void resize(uint64_t capacity) const;
+
+  [[nodiscard]] Stats stats() const;
+  [[nodiscard]] std::vector<Field> fields() const;  // every leaf; empty before the first step
+  [[nodiscard]] std::optional<uint64_t> capacity() const;
+  [[nodiscard]] const std::filesystem::path& path() const;  // absolute
+
+  // Flushes, and returns options that open this store in another process, with a seed of its own.
+  [[nodiscard]] Options options_for_worker() const;
+
+  // Flushes and releases everything, also when flushing throws. Later calls throw std::invalid_argument.
+  void close() const;
+  [[nodiscard]] bool closed() const;
+
+ private:
+  using Sampler::Sampler;
+};
+
+// Flushes every open handle of the process, and throws the first failure.
+void flush_all();
+
+// Waits and long loops call `check` every few milliseconds. What it throws ends the call.
+void set_interrupt_check(void (*check)());
+
+std::string_view version();
+
+}  // namespace replaydb

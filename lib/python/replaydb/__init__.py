@@ -1,0 +1,46 @@
+"""A replay buffer on disk, with flat memory. Start with `replaydb.open`."""
+
+import importlib
+from types import ModuleType
+
+from replaydb import _core, _processes
+from replaydb._batch import Batch
+from replaydb._field import Field, Limiter
+from replaydb._maintenance import compact, copy, merge, prune, verify
+from replaydb._sampler import Batches, Mix, mix
+from replaydb._store import Store, open
+from replaydb._views import Checkpoint, Episode
+from replaydb.errors import (
+    BusyError,
+    CorruptError,
+    DiskFullError,
+    EmptyError,
+    Error,
+    ExistsError,
+    FormatError,
+    IoError,
+    NotFoundError,
+    ReadOnlyError,
+    SchemaError,
+    TimeoutError,
+)
+
+__all__ = [
+    "Batch", "Batches", "BusyError", "Checkpoint", "CorruptError", "DiskFullError", "EmptyError", "Episode",
+    "Error", "ExistsError", "Field", "FormatError", "IoError", "Limiter", "Mix", "NotFoundError",
+    "ReadOnlyError", "SchemaError", "Store", "TimeoutError", "compact", "copy", "merge", "mix", "open", "prune",
+    "verify",
+]  # fmt: skip
+__version__ = _core.version()
+
+_INTEGRATIONS = ("gymnasium", "pettingzoo", "ray", "sb3", "tensorflow", "torch", "torchrl")
+
+
+def __getattr__(name: str) -> ModuleType:
+    """An integration imports its framework on first use."""
+    if name in _INTEGRATIONS:
+        return importlib.import_module(f"replaydb.{name}")
+    raise AttributeError(f"module 'replaydb' has no attribute {name!r}")
+
+
+_processes.install()

@@ -1,0 +1,116 @@
+"""Turns arguments as people write them into what the C++ library takes."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replaydb import _core
+
+Path = str | os.PathLike[str]
+Amount = int | float | str
+
+
+def whole(name: str, value: Any) -> int:
+    """An integer that fits int64; 1e6 counts as one."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        try:
+            if isinstance(value, bool):
+                raise TypeError
+            value = operator.index(value)
+        except TypeError:
+            raise TypeError(f"{name} must be a whole number, got {value!r}") from None
+    if not -(2**63) <= value < 2**63 or value != int(value):
+        raise ValueError(f"{name} must be a whole number that fits 64 bits, got {value!r}")
+    return int(value)
+
+
+def _amount(name: str, value: Amount, parse: Any) -> int:
+    if isinstance(value, str):
+        try:
+            return int(parse(value))
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    number = whole(name, value)
+    if number < 0:
+        raise ValueError(f"{name} must not be negative, got {value!r}")
+    return number
+
+
+def count(name: str, value: Amount) -> int:
+    return _amount(name, value, _core.parse_count)
+
+
+def size(name: str, value: Amount) -> int:
+    return _amount(name, value, _core.parse_size)
+
+
+def real(name: str, value: Any) -> float:
+    if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    return float(value)
+
+
+def seed(value: Any) -> int | None:
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"seed must be an integer or None, got {value!r}")
+    return int(value) % 2**64
+
+
+def path(value: Path) -> bytes:
+    try:
+        encoded = os.fsencode(os.path.expanduser(value))
+    except TypeError:
+        raise TypeError(f"path must be a string or a path, got {value!r}") from None
+    if not encoded or b"\0" in encoded:
+        raise ValueError(f"path must name a directory, got {value!r}")
+    return encoded
+
+
+def name(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"a checkpoint's name must be a string, got {value!r}")
+    return value
+
+
+def names(fields: str | Iterable[str] | None) -> list[str] | None:
+    if fields is None:
+        return None
+    listed = [fields] if isinstance(fields, str) else list(fields)
+    if not all(isinstance(field, str) for field in listed):
+        raise TypeError(f"fields must be names, got {fields!r}")
+    return listed
+
+
+def to_numpy(value: Any) -> NDArray[Any]:
+    """Takes torch tensors too, wherever they live, without importing torch."""
+    if hasattr(value, "detach") and hasattr(value, "cpu"):
+        value = value.detach().cpu()
+        if str(value.dtype) == "torch.bfloat16":  # NumPy lacks it, and float32 holds it exactly
+            value = value.float()
+        return value.resolve_conj().resolve_neg().numpy()  # type: ignore[no-any-return]
+    return np.asarray(value)
+
+
+def vector(name: str, value: Any, dtype: type[np.generic], kinds: str) -> NDArray[Any]:
+    """A flat array of `dtype`, from one whose dtype is of the NumPy `kinds`."""
+    array = value if type(value) is np.ndarray else to_numpy(value)
+    if array.dtype.kind not in kinds and array.size:
+        raise TypeError(f"{name} must hold {np.dtype(dtype).name} values, got {array.dtype}")
+    return np.ascontiguousarray(array, dtype).reshape(-1)
+
+
+def integers(name: str, value: Any) -> NDArray[np.int64]:
+    return vector(name, value, np.int64, "iu")
+
+
+def reals(name: str, value: Any) -> NDArray[np.float64]:
+    return vector(name, value, np.float64, "fiu")

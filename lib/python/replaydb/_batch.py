@@ -1,0 +1,48 @@
+"""What reading and sampling return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+class Batch(dict[str, Any]):
+    """A dict of arrays with the steps' structure. The arrays are the caller's own.
+
+    The attributes never clash with fields, and are None where they do not apply.
+    """
+
+    ids: Any = None
+    weights: Any = None
+    discount: Any = None
+    mask: Any = None
+    is_first: Any = None
+    source: Any = None
+    lengths: Mapping[str, Any] = _NOTHING
+    present: Mapping[str, Any] = _NOTHING
+
+    def torch(self, device: Any = None) -> Batch:
+        """The same batch as tensors. On the CPU they share the arrays' memory."""
+        import torch
+
+        return map_arrays(self, lambda array: torch.as_tensor(array, device=device))
+
+
+def map_arrays(batch: Batch, function: Callable[[Any], Any]) -> Batch:
+    """Applies `function` to every numeric array, attributes included."""
+
+    def apply(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: apply(item) for key, item in value.items()}
+        if value is None or (isinstance(value, np.ndarray) and value.dtype.kind == "U"):
+            return value
+        return function(value)
+
+    result = Batch(apply(batch))
+    vars(result).update(apply(vars(batch)))
+    return result

@@ -1,0 +1,153 @@
+"""The sampling calls that a store and a mix share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from replaydb import _arguments, _core
+from replaydb._batch import Batch
+
+Names = str | Iterable[str] | None
+
+
+class Sampler:
+    _core: _core.Sampler
+
+    def __len__(self) -> int:
+        return self._core.size()
+
+    def sample(
+        self,
+        n: int,
+        *,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        beta: float = 0.4,
+        fields: Names = None,
+        seed: int | None = None,
+    ) -> Batch:
+        """Draws `n` steps with replacement. With `seed`, the draw depends only on it and the contents."""
+        return self._finish(
+            self._core.sample(
+                n if type(n) is int else _arguments.whole("n", n),
+                n_step if type(n_step) is int else _arguments.whole("n_step", n_step),
+                gamma,
+                beta,
+                None if fields is None else _arguments.names(fields),
+                None if seed is None else _arguments.seed(seed),
+            )
+        )
+
+    def sample_sequences(
+        self,
+        n: int,
+        length: int,
+        *,
+        across_episodes: bool = False,
+        pad: bool = False,
+        beta: float = 0.4,
+        fields: Names = None,
+        seed: int | None = None,
+    ) -> Batch:
+        """Draws `[n, length, ...]` windows, each consecutive in one stream."""
+        return self._finish(
+            self._core.sample_sequences(
+                _arguments.whole("n", n),
+                _arguments.whole("length", length),
+                bool(across_episodes),
+                bool(pad),
+                beta,
+                _arguments.names(fields),
+                _arguments.seed(seed),
+            )
+        )
+
+    def update_priorities(self, ids: Any, priorities: Any) -> int:
+        """Returns how many were applied. Ids that are gone are skipped; of duplicates the last wins."""
+        return self._core.update_priorities(_arguments.integers("ids", ids), _arguments.reals("priorities", priorities))
+
+    def batches(self, n: int, *, prefetch: int = 2, device: Any = None, **options: Any) -> Batches:
+        """An endless iterator, filled by native threads.
+
+        `options` are those of `sample`, or with `length` those of `sample_sequences`. With a `device`, the
+        batches hold torch tensors.
+        """
+        return Batches(self, _arguments.whole("n", n), _arguments.whole("prefetch", prefetch), device, options)
+
+    def _finish(self, batch: Batch) -> Batch:
+        return batch
+
+
+class Batches(Iterator[Batch]):
+    """What `batches()` returns. Dropping or closing it stops its thread."""
+
+    def __init__(self, sampler: Sampler, n: int, prefetch: int, device: Any, options: dict[str, Any]) -> None:
+        sequences = options.get("length") is not None
+        known = {"length", "beta", "fields", "seed"} | ({"across_episodes", "pad"} if sequences else {"n_step", "gamma"})
+        if unknown := sorted(options.keys() - known):
+            raise TypeError(f"batches() got the option {unknown[0]!r}; here it takes {', '.join(sorted(known))}")
+        self._sampler = sampler
+        self._device = device
+        self._upload = None
+        if device is not None:
+            from replaydb._cuda import uploader
+
+            self._upload = uploader(device)
+        self._core = sampler._core.batches(
+            n,
+            prefetch,
+            _arguments.whole("length", options["length"]) if sequences else None,
+            _arguments.whole("n_step", options.get("n_step", 1)),
+            options.get("gamma", 0.99),
+            bool(options.get("across_episodes")),
+            bool(options.get("pad")),
+            options.get("beta", 0.4),
+            _arguments.names(options.get("fields")),
+            _arguments.seed(options.get("seed")),
+        )
+
+    def __next__(self) -> Batch:
+        batch = self._sampler._finish(self._core.next())
+        return batch if self._upload is None else self._upload(batch)
+
+    def close(self) -> None:
+        self._core.close()
+
+    def __enter__(self) -> Batches:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Mix(Sampler):
+    """What `replaydb.mix` returns."""
+
+    def __init__(self, sources: Mapping[str, tuple[Sampler, float]]) -> None:
+        usage = "mix takes {name: (store, share)}"
+        if not isinstance(sources, Mapping):
+            raise TypeError(f"{usage}, got {sources!r}")
+        for name, entry in sources.items():
+            paired = isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[0], Sampler)
+            if not isinstance(name, str) or not paired:
+                raise TypeError(f"{usage}, got {name!r}: {entry!r}")
+        self._sources = dict(sources)
+        self._names = np.array(list(sources), str)
+        self._core = _core.mix(
+            [(name, store._core, _arguments.real(f"the share of {name!r}", share)) for name, (store, share) in sources.items()]
+        )
+
+    def _finish(self, batch: Batch) -> Batch:
+        batch.source = self._names[batch.source]
+        return batch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mix, (self._sources,)
+
+
+def mix(sources: Mapping[str, tuple[Sampler, float]]) -> Mix:
+    """Draws exact shares of each batch from several stores, and names each row's in `batch.source`."""
+    return Mix(sources)

@@ -1,0 +1,253 @@
+"""The handle on a store's directory."""
+
+from __future__ import annotations
+
+import os
+import pathlib
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from replaydb import _arguments, _core
+from replaydb._arguments import Amount, Path
+from replaydb._batch import Batch, map_arrays
+from replaydb._field import Field, Limiter, declare, describe
+from replaydb._sampler import Names, Sampler
+from replaydb._views import Checkpoint, Episode
+
+Step = Mapping[str, Any]
+
+
+class _Default(float):
+    """A default that a stored setting overrides."""
+
+
+_DEFAULT_EPS = _Default(1e-6)
+
+
+def open(
+    path: Path,
+    *,
+    capacity: Amount | None = None,
+    max_disk: Amount | None = None,
+    memory: Amount = "256MiB",
+    seed: int | None = None,
+    fields: Mapping[str, Field] | None = None,
+    mode: Literal["a", "x", "r"] = "a",
+    shared: bool = False,
+    priority_alpha: float | None = None,
+    priority_eps: float = _DEFAULT_EPS,
+    commit_interval: float = 5.0,
+    threads: int | None = None,
+    checkpoint: str | None = None,
+    limiter: Limiter | None = None,
+    busy_timeout: float = 30.0,
+) -> Store:
+    """Opens the store in the directory `path`, or creates it when `capacity` or `max_disk` is given.
+
+    `memory` is the handle's whole RAM budget. Opening never destroys anything, and stored limits and fields
+    apply when omitted.
+    """
+    if mode not in ("a", "x", "r"):
+        raise ValueError(f"mode must be 'a', 'x' or 'r', got {mode!r}")
+    if limiter is not None and not isinstance(limiter, Limiter):
+        raise TypeError(f"limiter must be a replaydb.Limiter, got {limiter!r}")
+    settings = {
+        "capacity": None if capacity is None else _arguments.count("capacity", capacity),
+        "max_disk": None if max_disk is None else _arguments.size("max_disk", max_disk),
+        "memory": _arguments.size("memory", memory),
+        "seed": _arguments.seed(seed),
+        "mode": mode,
+        "shared": bool(shared),
+        "priority_alpha": None if priority_alpha is None else _arguments.real("priority_alpha", priority_alpha),
+        "priority_eps": None if priority_eps is _DEFAULT_EPS else _arguments.real("priority_eps", priority_eps),
+        "commit_interval": _arguments.real("commit_interval", commit_interval),
+        "threads": None if threads is None else _arguments.count("threads", threads),
+        "checkpoint": None if checkpoint is None else _arguments.name(checkpoint),
+        "limiter": None
+        if limiter is None
+        else (
+            _arguments.real("samples_per_insert", limiter.samples_per_insert),
+            _arguments.count("min_size", limiter.min_size),
+            _arguments.real("tolerance", limiter.tolerance),
+            _arguments.real("timeout", limiter.timeout),
+        ),
+        "busy_timeout": _arguments.real("busy_timeout", busy_timeout),
+    }
+    return Store(_arguments.path(path), declare(fields), settings)
+
+
+class Store(Sampler):
+    """What `replaydb.open` returns. It is thread-safe, survives `fork`, and pickles as a small reference."""
+
+    _core: _core.Store
+
+    def __init__(self, path: bytes, fields: list[_core.Field], settings: dict[str, Any]) -> None:
+        self._core = _core.open(path, fields, **settings)
+        self._settings = settings
+
+    def add(self, step: Step | None = None, /, *, stream: int = 0, priority: float | None = None, **fields: Any) -> None:
+        """Adds one step, given as a dict, as keywords, or both."""
+        self._core.add(
+            step,
+            fields,
+            stream if type(stream) is int else _arguments.whole("stream", stream),
+            None if priority is None else _arguments.reals("priority", priority),
+        )
+
+    def add_batch(
+        self, steps: Step | None = None, /, *, streams: Any = None, skip: Any = None, priority: Any = None, **fields: Any
+    ) -> None:
+        """Adds a step of each env: row i goes to `streams[i]`, by default i, unless `skip[i]`."""
+        self._core.add_batch(
+            steps,
+            fields,
+            None if streams is None else _arguments.integers("streams", streams),
+            None if skip is None else _arguments.vector("skip", skip, np.bool_, "biuf"),
+            None if priority is None else _arguments.reals("priority", priority),
+        )
+
+    def extend(self, steps: Step | None = None, /, *, stream: int = 0, priority: Any = None, **fields: Any) -> None:
+        """Adds consecutive steps of one stream."""
+        self._core.extend(
+            steps,
+            fields,
+            _arguments.whole("stream", stream),
+            None if priority is None else _arguments.reals("priority", priority),
+        )
+
+    def end_episode(self, stream: int | None = None) -> None:
+        """Cuts the open episode of that stream, or of all, without marking it terminal."""
+        self._core.end_episode(None if stream is None else _arguments.whole("stream", stream))
+
+    def flush(self) -> None:
+        """Returns when every earlier step and priority is durable."""
+        self._core.flush()
+
+    def __getitem__(self, index: Any) -> Batch:
+        """Reads by position, 0 being the oldest step: an integer, a slice or an array."""
+        return self.read(index)
+
+    def read(self, index: Any, *, fields: Names = None) -> Batch:
+        """As `store[index]`, for some fields only."""
+        if isinstance(index, slice):
+            step = 1 if index.step is None else _arguments.whole("a slice's step", index.step)
+            ends = (-sys.maxsize, sys.maxsize) if step > 0 else (sys.maxsize, -sys.maxsize)
+            start, stop = (
+                end if bound is None else _arguments.whole("a slice's bound", bound)
+                for bound, end in zip((index.start, index.stop), ends, strict=True)
+            )
+            return self._core.slice(start, stop, step, _arguments.names(fields))
+        positions = _arguments.to_numpy(index)
+        return _shaped(self._core.at(_arguments.integers("positions", positions), _arguments.names(fields)), positions.shape)
+
+    def get(self, ids: Any, *, fields: Names = None) -> Batch:
+        """Reads by id. An id that is gone raises NotFoundError."""
+        ids = _arguments.to_numpy(ids)
+        return _shaped(self._core.get(_arguments.integers("ids", ids), _arguments.names(fields)), ids.shape)
+
+    def priorities(self, ids: Any) -> Any:
+        """The steps' priorities, to float32 precision; NaN for an id that is gone."""
+        ids = _arguments.to_numpy(ids)
+        return np.array(self._core.priorities(_arguments.integers("ids", ids))).reshape(ids.shape)
+
+    def episodes(self) -> Iterator[Episode]:
+        """The episodes, lazily, in the order of their first steps."""
+        found = None
+        while (found := self._core.next_episode(found)) is not None:
+            yield Episode(self._core, found)
+
+    def wait(self, min_size: Amount, timeout: float | None = None) -> None:
+        """Blocks until the store holds `min_size` steps, or raises TimeoutError."""
+        self._core.wait(
+            _arguments.count("min_size", min_size), None if timeout is None else _arguments.real("timeout", timeout)
+        )
+
+    def checkpoint(self, name: str | None = None, *, state: bytes | None = None) -> Checkpoint:
+        """Records steps, priorities, open episodes, the random state and `state`, all or nothing."""
+        if state is not None and not isinstance(state, bytes | bytearray | memoryview):
+            raise TypeError(f"state must be bytes, got a {type(state).__name__}; serialise it first")
+        name = None if name is None else _arguments.name(name)
+        return Checkpoint(self._core, self._core.checkpoint(name, None if state is None else bytes(state)))
+
+    def restore(self, name: str | None = None, *, cut: bool = True) -> Checkpoint:
+        """Returns the store to that checkpoint, by default the newest. Later steps are dropped.
+
+        `cut=False` keeps episodes without a `next_` field open, for a caller who restores the env too.
+        """
+        return Checkpoint(self._core, self._core.restore(None if name is None else _arguments.name(name), bool(cut)))
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """Oldest first."""
+        return [Checkpoint(self._core, checkpoint) for checkpoint in self._core.checkpoints()]
+
+    def drop_checkpoint(self, name: str) -> None:
+        self._core.drop_checkpoint(_arguments.name(name))
+
+    def clear(self, *, checkpoints: bool = False) -> None:
+        """Empties the live store, and drops checkpoints only when asked."""
+        self._core.clear(bool(checkpoints))
+
+    def resize(self, capacity: Amount) -> None:
+        """Growing keeps everything; shrinking keeps the newest steps."""
+        self._core.resize(_arguments.count("capacity", capacity))
+
+    def stats(self) -> dict[str, Any]:
+        return self._core.stats()
+
+    @property
+    def path(self) -> pathlib.Path:
+        return pathlib.Path(os.fsdecode(self._core.path()))
+
+    @property
+    def capacity(self) -> int | None:
+        return self._core.capacity()
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """Every leaf by its dotted name; empty before the first step."""
+        return describe(self._core.fields())
+
+    @property
+    def closed(self) -> bool:
+        return self._core.closed()
+
+    def close(self) -> None:
+        """Flushes and releases the handle. Batches stay valid."""
+        self._core.close()
+
+    def __enter__(self) -> Store:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"<replaydb.Store {str(self.path)!r}{', closed' if self.closed else ''}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # These bytes may be loaded by many processes, which must not draw the same batches.
+        return _reopen, (*self._reference(), os.getpid())
+
+    def _reference(self) -> tuple[bytes, dict[str, Field], dict[str, Any]]:
+        seed, fields = self._core.worker_settings()
+        mode = "r" if self._settings["mode"] == "r" else "a"
+        settings = {**self._settings, "capacity": None, "max_disk": None, "mode": mode, "seed": seed}
+        return self._core.path(), describe(fields), settings
+
+
+def _reopen(path: bytes, fields: dict[str, Field], settings: dict[str, Any], origin: int | None = None) -> Store:
+    if origin not in (None, os.getpid()) and settings["seed"] is not None:
+        settings["seed"] ^= os.getpid() << 32
+    return Store(path, declare(fields), settings)
+
+
+def _shaped(batch: Batch, shape: tuple[int, ...]) -> Batch:
+    if len(shape) == 1:
+        return batch
+    return map_arrays(batch, lambda array: array.reshape(shape + array.shape[1:]))
