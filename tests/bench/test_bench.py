@@ -1,0 +1,69 @@
+"""The benchmarks run, at tiny sizes, and their gauges read what they claim to. No time is judged here."""
+
+import json
+import pathlib
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+BENCH = pathlib.Path(__file__).parents[2] / "tools" / "bench"
+
+
+def python(*arguments, status=0):
+    done = subprocess.run([sys.executable, *map(str, arguments)], cwd=BENCH, capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module")
+def output(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bench")
+    record = "import pathlib, sys, recordings; recordings.ensure('pong', pathlib.Path(sys.argv[1]), 200)"
+    python("-c", record, folder / "recordings")
+    return folder
+
+
+def test_a_recorded_stack_slides_by_one_frame(output):
+    with np.load(output / "recordings" / "pong.npz") as recording:
+        obs, next_obs = recording["obs"], recording["next_obs"]
+        assert recording["frames"].shape == (201, 1, 84, 84)
+    assert (obs[1:] == next_obs[:-1]).all()
+    assert (obs[:, 1:] == next_obs[:, :-1]).all()
+
+
+def test_partial_runs_merge_into_ratios_against_the_peer(output):
+    command = ("run.py", "--output", output, "--scale", 0.002, "--rows", "pong-add,pong-sample32,pong-resume")
+    python(*command, "--only", "sb3,numpy")
+    text = python(*command, "--only", "replaydb")
+
+    results = json.loads((output / "peers-x0.002.json").read_text())
+    added = results["rows"]["pong-add"]
+    assert set(added) == set(results["rows"]["pong-resume"]) == {"replaydb", "sb3", "numpy"}
+    assert added["sb3"]["memory"] > 400 * 56_448
+    assert added["sb3"]["disk"] == 0 < added["replaydb"]["disk"]
+    ratio = next(entry for entry in results["ratios"] if entry["row"] == "pong-add")
+    assert ratio["rival"] == "sb3"
+    assert ratio["ratio"] == added["sb3"]["median"] / added["replaydb"]["median"]
+    assert "(without cpprb" in text
+    assert (output / "peers-x0.002.png").read_bytes().startswith(b"\x89PNG")
+    assert not list((output / "scratch").iterdir())
+
+
+def test_a_promise_is_judged_by_its_bound(output):
+    text = python("run.py", "promises", "--output", output, "--scale", 0.002, "--rows", "memory-images")
+    figures = json.loads((output / "promises-x0.002.json").read_text())["rows"]["memory-images"]
+    assert figures[3]["disk"] > 40e6
+    assert figures[3]["value"] > 256 * 56_448  # the batch, at least
+    assert [entry["met"] for entry in figures] == [entry["value"] <= entry["bound"] for entry in figures]
+    assert text.count("| pass") + text.count("| MISS") == len(figures) == 5
+
+
+def test_an_unknown_row_is_refused_with_the_choices(output):
+    assert "atari-sample256" in python("run.py", "--output", output, "--rows", "tetris", status=2)
+
+
+def test_the_memory_gauge_sees_a_peak_that_has_passed_but_not_an_earlier_one():
+    script = "import measure; b'x' * (200 << 20); gauge = measure.Memory(); b'x' * (50 << 20); print(gauge.growth())"
+    assert 45 << 20 < int(python("-c", script)) < 60 << 20

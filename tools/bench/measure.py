@@ -1,0 +1,168 @@
+"""Clocks, memory and disk readings, and a fresh process to take them in."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import gc
+import itertools
+import mmap
+import multiprocessing
+import os
+import pathlib
+import platform
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+import recordings
+
+MIB = 1 << 20
+Result = TypeVar("Result")
+Timing = dict[str, float]
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What every measurement is told."""
+
+    cache: pathlib.Path
+    scratch: pathlib.Path
+    scale: float = 1.0
+    full: bool = False
+
+    def scaled(self, size: float, full: float | None = None) -> int:
+        return max(1, round((full if self.full and full else size) * self.scale))
+
+    def seconds(self, usual: float) -> float:
+        return usual * min(self.scale**0.5, 1) * (3 if self.full else 1)
+
+    def recording(self, name: str) -> recordings.Recording:
+        return recordings.load(name, self.cache)
+
+
+def _start_process() -> None:
+    # SB3 and Tianshou import TensorBoard, which spends seconds on TensorFlow if it finds it.
+    sys.modules["tensorflow"] = None  # type: ignore[assignment]
+
+
+def isolated(function: Callable[..., Result], setup: Setup, *arguments: Any) -> Result:
+    """Calls `function` in a new interpreter, with a scratch folder that is deleted afterwards."""
+    setup.scratch.mkdir(parents=True, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(dir=setup.scratch) as folder,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_process) as process,
+    ):
+        return process.submit(function, dataclasses.replace(setup, scratch=pathlib.Path(folder)), *arguments).result()
+
+
+def summarise(durations: Sequence[float], cpu: float) -> Timing:
+    """Seconds per call."""
+    return {
+        "median": float(np.median(durations)),
+        "p99": float(np.percentile(durations, 99)),
+        "mean": float(np.mean(durations)),
+        "cpu": cpu / len(durations),
+        "calls": len(durations),
+    }
+
+
+def time_calls(call: Callable[..., Any], rounds: Iterable[Sequence[tuple[Any, ...]]], seconds: float) -> Timing:
+    """Times `call` on each tuple of arguments, until `seconds` have passed or `rounds` ends.
+
+    The first round warms up. Making a round is left out of both clocks, but what other threads do meanwhile
+    counts as CPU time. Each result lives until the next arrives, as a trainer's batch does.
+    """
+    rounds = iter(rounds)
+    for arguments in next(rounds):
+        held = call(*arguments)
+    durations = []
+    clock = time.perf_counter
+    deadline = clock() + seconds
+    cpu = -time.process_time()
+    while not durations or clock() < deadline:
+        cpu += time.thread_time()
+        calls = next(rounds, None)
+        cpu -= time.thread_time()
+        if calls is None:
+            break
+        for arguments in calls:
+            start = clock()
+            held = call(*arguments)
+            durations.append(clock() - start)
+    del held
+    return summarise(durations, cpu + time.process_time())
+
+
+def repeated(*arguments: Any, per_round: int = 8) -> Iterator[list[tuple[Any, ...]]]:
+    return itertools.repeat([arguments] * per_round)
+
+
+def seconds_of(call: Callable[..., Any], *arguments: Any) -> float:
+    start = time.perf_counter()
+    call(*arguments)
+    return time.perf_counter() - start
+
+
+def _kibibytes(path: str, key: str) -> int:
+    return int(re.findall(rf"^{key}:\s+(\d+) kB", pathlib.Path(path).read_text(), re.MULTILINE)[0]) << 10
+
+
+def resident_bytes() -> int:
+    return _kibibytes("/proc/self/status", "VmRSS")
+
+
+class Memory:
+    """How far this process's peak resident memory, mapped files included, has grown since this was made."""
+
+    def __init__(self) -> None:
+        # Free heap that is still resident would hide growth.
+        gc.collect()
+        _libc.malloc_trim(0)
+        pathlib.Path("/proc/self/clear_refs").write_text("5")
+        self._start = resident_bytes()
+
+    def growth(self) -> int:
+        return _kibibytes("/proc/self/status", "VmHWM") - self._start
+
+
+def _files(folder: pathlib.Path) -> list[pathlib.Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def disk_bytes(folder: pathlib.Path) -> int:
+    return sum(path.stat().st_blocks * 512 for path in _files(folder))
+
+
+def bytes_read() -> int:
+    """What this process has fetched from a disk."""
+    return int(re.findall(r"^read_bytes: (\d+)", pathlib.Path("/proc/self/io").read_text(), re.MULTILINE)[0])
+
+
+def drop_page_cache(folder: pathlib.Path) -> None:
+    """Evicts the files under `folder`. The kernel keeps mapped and dirty pages, so those are released first."""
+    for line in pathlib.Path("/proc/self/maps").read_text().splitlines():
+        span, permissions = line.split()[:2]
+        if f" {folder.resolve()}/" in line and permissions.endswith("s"):
+            start, stop = (int(address, 16) for address in span.split("-"))
+            if _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED):
+                raise OSError(ctypes.get_errno(), f"cannot release the mapping {line}")
+    for path in _files(folder):
+        with path.open("rb") as file:
+            os.fdatasync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def machine() -> str:
+    models = re.findall(r"^model name\s*: (.*)", pathlib.Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()}, "
+        f"{_kibibytes('/proc/meminfo', 'MemTotal') / 2**30:.0f} GiB, Linux {platform.release()}, "
+        f"Python {platform.python_version()}, NumPy {np.__version__}"
+    )

@@ -1,0 +1,1 @@
+"""replaydb beside other replay buffers, on the same data."""

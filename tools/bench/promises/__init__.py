@@ -1,0 +1,1 @@
+"""The figures that replaydb promises, each beside its bound."""

@@ -1,0 +1,63 @@
+"""Runs each promise's measurement in a process of its own."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+import measure
+import recordings
+from measure import Setup
+from output import Results, table
+
+from promises import curve, latency, memory, space
+from promises.figure import cells
+
+# The measurement, and the recordings that it needs.
+_ROWS = {
+    "memory-images": (memory.images, ()),
+    "memory-states": (memory.states, ("states",)),
+    "memory-priorities": (memory.priorities, ("states",)),
+    "memory-level": (memory.level, ("states",)),
+    "memory-envs": (memory.many_envs, ("states",)),
+    "memory-plot": (curve.curves, ("pong",)),
+    "disk-density": (space.density, ("pong", "breakout")),
+    "disk-wraps": (space.wraps, ("states", "pong")),
+    "disk-new": (space.new_store, ("states",)),
+    "time-phases": (latency.phases, ("states",)),
+    "time-windows": (latency.rare_windows, ("states",)),
+    "time-waiting": (latency.waiting, ("atari",)),
+}
+NAMES = DEFAULT = list(_ROWS)
+CONTENDERS = ["replaydb"]
+
+
+def run(setup: Setup, results: Results, names: Sequence[str], contenders: Sequence[str]) -> list[str]:
+    """Returns what could not be measured."""
+    failures = []
+    for name in dict.fromkeys(names):
+        measurement, workloads = _ROWS[name]
+        start = time.perf_counter()
+        try:
+            for workload in workloads:
+                recordings.ensure(workload, setup.cache)
+            results.rows[name] = measure.isolated(measurement, setup)
+        except Exception as error:
+            results.rows[name] = []
+            failures.append(f"{name}: {error.__cause__ or repr(error)}")
+        results.save()
+        print(f"{name}: {time.perf_counter() - start:.1f} s", flush=True)
+    return failures
+
+
+def markdown(results: Results, names: Sequence[str]) -> str:
+    lines = []
+    for name in NAMES:
+        if name in names and name in results.rows:
+            lines += [cells(entry) for entry in results.rows[name]] or [[name, "", "", "failed"]]
+    return table(["figure", "measured", "at most", ""], lines)
+
+
+def plot(results: Results) -> None:
+    if figures := results.rows.get("memory-plot"):
+        curve.plot(figures, results.path.with_suffix(".png"))
