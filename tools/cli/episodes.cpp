@@ -1,0 +1,141 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <tuple>
+
+#include "commands.h"
+#include "support/episode_list.h"
+#include "support/stores.h"
+
+namespace replaydb::cli {
+namespace {
+
+// A longer sorted list takes a pass over the store for each such page, which keeps memory flat.
+constexpr uint64_t kSortPage = 100'000;
+
+struct EpisodesArguments : Arguments {
+  std::optional<std::string> checkpoint;
+  std::string sort = "episode";
+  bool reverse = false;
+  uint64_t limit = std::numeric_limits<uint64_t>::max();
+  uint64_t min_length = 0;
+  uint64_t max_length = std::numeric_limits<uint64_t>::max();
+  std::optional<double> min_return;
+  std::optional<double> max_return;
+  std::vector<std::string> endings;
+  std::optional<int64_t> stream;
+  bool complete = false;
+};
+
+bool passes_filters(const EpisodesArguments& args, const Episode& episode) {
+  return episode.length >= args.min_length && episode.length <= args.max_length &&
+         (!args.min_return || episode.total_reward >= *args.min_return) &&
+         (!args.max_return || episode.total_reward <= *args.max_return) &&
+         (!args.stream || episode.stream == *args.stream) && (!args.complete || episode.complete) &&
+         (args.endings.empty() ||
+          std::ranges::find(args.endings, ending_name(episode)) != args.endings.end());
+}
+
+struct RankedEpisode {
+  std::tuple<bool, double, int64_t> rank;  // NaN goes last, and the id breaks ties
+  NumberedEpisode episode;
+
+  bool operator<(const RankedEpisode& other) const { return rank < other.rank; }
+};
+
+RankedEpisode ranked(const EpisodesArguments& args, const NumberedEpisode& episode) {
+  double key = episode.total_reward;
+  if (args.sort == "episode") key = static_cast<double>(episode.number);
+  if (args.sort == "length") key = static_cast<double>(episode.length);
+  if (args.sort == "time") key = episode.time;
+  if (std::isnan(key)) return {{true, 0, episode.first_id}, episode};
+  return {{false, args.reverse ? -key : key, episode.first_id}, episode};
+}
+
+using EpisodeSink = std::function<void(const NumberedEpisode&)>;
+
+void list_sorted(const Store& store, const EpisodesArguments& args, const EpisodeSink& emit) {
+  std::optional<RankedEpisode> last;
+  for (uint64_t left = args.limit; left > 0;) {
+    const uint64_t wanted = std::min(left, kSortPage);
+    std::vector<RankedEpisode> page;  // a heap, with the entry that goes out first on top
+    page.reserve(wanted + 1);
+    for_each_episode(store, "Sorting", [&](const NumberedEpisode& episode) {
+      const RankedEpisode entry = ranked(args, episode);
+      if (!passes_filters(args, episode) || (last && !(*last < entry))) return true;
+      if (page.size() == wanted && page.front() < entry) return true;
+      page.push_back(entry);
+      std::push_heap(page.begin(), page.end());
+      if (page.size() > wanted) {
+        std::pop_heap(page.begin(), page.end());
+        page.pop_back();
+      }
+      return true;
+    });
+    std::sort_heap(page.begin(), page.end());
+    for (const RankedEpisode& entry : page) emit(entry.episode);
+    if (page.size() < wanted) return;
+    last = page.back();
+    left -= wanted;
+  }
+}
+
+void list_episodes(const Store& store, const EpisodesArguments& args, const EpisodeSink& emit) {
+  if (args.sort != "episode" || args.reverse) return list_sorted(store, args, emit);
+  uint64_t left = args.limit;
+  for_each_episode(store, nullptr, [&](const NumberedEpisode& episode) {
+    if (left > 0 && passes_filters(args, episode)) {
+      emit(episode);
+      --left;
+    }
+    return left > 0;
+  });
+}
+
+void run_episodes(const EpisodesArguments& args) {
+  const Store store = open_to_read(args.store, info(args.store), args.checkpoint);
+  bool started = false;
+  if (args.json) {
+    const std::string start = fmt::format(R"({{"total":{},"episodes":[)", store.stats().episodes);
+    list_episodes(store, args, [&](const NumberedEpisode& episode) {
+      print_raw(std::exchange(started, true) ? "," : start);
+      print_raw("\n" + json_text(episode_json(episode, episode.number)));
+    });
+    return print_raw((started ? "\n" : start) + "]}\n");
+  }
+  constexpr const char* kRow = "{:>8} {:>8} {:>12}  {:<10}  {:<8} {:>6} {:>10}  {}\n";
+  list_episodes(store, args, [&](const NumberedEpisode& episode) {
+    if (!std::exchange(started, true)) {
+      print_raw(fmt::format(kRow, "episode", "length", "return", "ending", "complete", "stream", "first id",
+                            "last step"));
+    }
+    print_raw(fmt::format(kRow, episode.number, episode.length, format_real(episode.total_reward),
+                          ending_name(episode), episode.complete ? "yes" : "no", episode.stream,
+                          episode.first_id, format_time(episode.time)));
+  });
+  if (!started) print_notice("no episode matches");
+}
+
+}  // namespace
+
+void add_episodes(CLI::App& app) {
+  auto [command, args] = add_command(app,
+                                     {"episodes", "List episodes with their length, return and ending",
+                                      "replaydb episodes runs/pong --sort return --reverse --limit 10"},
+                                     run_episodes);
+  add_value(command, "--sort", "KEY", args.sort, parse_text, "episode (the default), length, return or time")
+      ->check(CLI::IsMember({"episode", "length", "return", "time"}).description(""));
+  command.add_flag("-r,--reverse", args.reverse, "Largest or newest first");
+  add_value(command, "--limit", "N", args.limit, parse_count, "At most this many");
+  add_value(command, "--min-length", "N", args.min_length, parse_count, "Of at least N steps");
+  add_value(command, "--max-length", "N", args.max_length, parse_count, "Of at most N steps");
+  add_value(command, "--min-return", "X", args.min_return, parse_real, "With a return of at least X");
+  add_value(command, "--max-return", "X", args.max_return, parse_real, "With a return of at most X");
+  add_names(command, "--ending", args.endings, "terminated, truncated, cut or open; may be repeated")
+      ->check(CLI::IsMember({"terminated", "truncated", "cut", "open"}).description(""));
+  add_value(command, "--stream", "N", args.stream, parse_index, "Of this stream");
+  command.add_flag("--complete", args.complete, "Stored from the start to an end flag");
+  add_checkpoint_option(command, args.checkpoint, "Read this checkpoint");
+}
+
+}  // namespace replaydb::cli

@@ -1,0 +1,93 @@
+#include <fmt/ranges.h>
+
+#include "commands.h"
+#include "support/stores.h"
+
+namespace replaydb::cli {
+namespace {
+
+Json info_json(const std::string& path, const Info& store) {
+  Json fields = Json::array();
+  for (const FieldInfo& field : store.fields) fields.push_back(field_json(field));
+  Json checkpoints = Json::array();
+  for (const CheckpointInfo& checkpoint : store.checkpoints)
+    checkpoints.push_back(checkpoint_json(checkpoint));
+  return {{"path", path},
+          {"format", store.format},
+          {"steps", store.stats.steps},
+          {"capacity", json_or_null(store.capacity)},
+          {"max_disk", json_or_null(store.max_disk)},
+          {"added", store.stats.added},
+          {"episodes", store.stats.episodes},
+          {"raw_bytes", store.stats.raw_bytes},
+          {"stored_bytes", store.stats.live_bytes},
+          {"disk_bytes", store.stats.disk_bytes},
+          {"priority_alpha", json_or_null(store.priority_alpha)},
+          {"priority_eps", json_or_null(store.priority_eps)},
+          {"writers", store.writers},
+          {"fields", fields},
+          {"checkpoints", checkpoints}};
+}
+
+std::string overview_table(const std::string& path, const Info& store) {
+  const Stats& stats = store.stats;
+  std::string steps = format_count(stats.steps);
+  if (store.capacity) steps += " of " + format_count(*store.capacity);
+  std::string stored = format_size(stats.live_bytes);
+  if (store.max_disk) stored += " of " + format_size(*store.max_disk);
+
+  Table table("ll");
+  table.add({"store", path});
+  table.add({"steps", fmt::format("{} ({} added in all)", steps, format_count(stats.added))});
+  table.add({"episodes", format_count(stats.episodes)});
+  table.add({"stored", fmt::format("{} ({} raw)", stored, format_size(stats.raw_bytes))});
+  table.add({"on disk", format_size(stats.disk_bytes)});
+  if (store.priority_alpha) {
+    table.add({"priorities",
+               fmt::format("alpha {}, eps {}", *store.priority_alpha, store.priority_eps.value_or(0))});
+  }
+  table.add({"writing",
+             store.writers.empty() ? "nobody" : fmt::format("process {}", fmt::join(store.writers, ", "))});
+  return table.text();
+}
+
+std::string field_notes(const FieldInfo& field) {
+  const Field& declared = field.field;
+  std::vector<std::string> notes;
+  if (declared.role != Role::none) notes.emplace_back(declared.role == Role::end ? "end flag" : "reward");
+  if (declared.optional) notes.emplace_back("optional");
+  if (declared.store_as) notes.push_back(fmt::format("stored as {}", dtype_name(*declared.store_as)));
+  if (declared.shape != field.sampled_shape) notes.push_back("added as " + format_shape(*declared.shape));
+  return fmt::format("{}", fmt::join(notes, ", "));
+}
+
+std::string field_table(const std::vector<FieldInfo>& fields) {
+  Table table("lllrrrl");
+  table.add({"field", "dtype", "shape", "raw", "stored", "ratio"});
+  for (const FieldInfo& field : fields) {
+    table.add({field.field.name, std::string(dtype_name(*field.field.dtype)),
+               format_shape(field.sampled_shape), format_size(field.raw_bytes),
+               format_size(field.stored_bytes), format_ratio(field.raw_bytes, field.stored_bytes),
+               field_notes(field)});
+  }
+  return table.text();
+}
+
+void run_info(const Arguments& args) {
+  const Info store = info(args.store);
+  const std::string path = std::filesystem::canonical(args.store);
+  if (args.json) return print_json(info_json(path, store));
+  print_raw(overview_table(path, store));
+  if (!store.fields.empty()) print_raw("\n" + field_table(store.fields));
+  if (!store.checkpoints.empty()) print_raw("\n" + checkpoint_table(store.checkpoints));
+}
+
+}  // namespace
+
+void add_info(CLI::App& app) {
+  add_command(app,
+              {"info", "Fields, steps, space, checkpoints and who is writing", "replaydb info runs/pong"},
+              run_info);
+}
+
+}  // namespace replaydb::cli

@@ -1,0 +1,92 @@
+#include "support/episode_list.h"
+
+#include <replaydb/error.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/terminal.h"
+
+namespace replaydb::cli {
+namespace {
+
+void include_in(EpisodeSummary& summary, const NumberedEpisode& episode) {
+  summary.shortest = summary.count == 0 ? episode.length : std::min(summary.shortest, episode.length);
+  summary.longest = std::max(summary.longest, episode.length);
+  summary.steps += episode.length;
+  ++summary.count;
+
+  const double value = episode.total_reward;
+  if (!std::isfinite(value)) return;
+  summary.mean_return += (value - summary.mean_return) / static_cast<double>(++summary.finite_returns);
+  // Of equals the newest, which a running trainer evicts last.
+  if (!summary.best || value >= summary.best->total_reward) summary.best = episode;
+  if (!summary.worst || value <= summary.worst->total_reward) summary.worst = episode;
+}
+
+}  // namespace
+
+void for_each_episode(const Store& store, const char* label,
+                      const std::function<bool(const NumberedEpisode&)>& visit) {
+  std::optional<ProgressBar> bar;
+  if (label != nullptr) bar.emplace(label);
+  // A fast writer must not keep the walk going for ever.
+  const uint64_t total = store.stats().episodes;
+  std::optional<Episode> episode;
+  for (uint64_t number = 0; number < total; ++number) {
+    check_interrupt();
+    if (bar) bar->update(number, total);
+    episode = store.next_episode(episode);
+    if (!episode || !visit({*episode, number})) return;
+  }
+}
+
+std::vector<int64_t> ids_at(const Store& store, const Episode& episode,
+                            const std::vector<uint64_t>& offsets) {
+  constexpr uint64_t kStride = 65536;
+  std::vector<int64_t> ids;
+  int64_t id = episode.first_id;
+  uint64_t reached = 0;
+  for (const uint64_t offset : offsets) {
+    while (reached < offset) {
+      check_interrupt();
+      const uint64_t stride = std::min(kStride, offset - reached);
+      const std::vector<int64_t> run = store.episode_ids(id, stride + 1);
+      if (run.size() <= stride) throw NotFoundError("a writer dropped the episode while it was being read");
+      id = run.back();
+      reached += stride;
+    }
+    ids.push_back(id);
+  }
+  return ids;
+}
+
+EpisodeSummary summarize_episodes(const Store& store) {
+  EpisodeSummary all;
+  EpisodeSummary complete;
+  complete.complete_only = true;
+  for_each_episode(store, "Reading episodes", [&](const NumberedEpisode& episode) {
+    include_in(all, episode);
+    if (episode.complete) include_in(complete, episode);
+    return true;
+  });
+  return complete.count > 0 ? complete : all;
+}
+
+std::string_view ending_name(const Episode& episode) {
+  if (episode.ending == Ending::ended) return episode.terminated ? "terminated" : "truncated";
+  return episode.ending == Ending::cut ? "cut" : "open";
+}
+
+Json episode_json(const Episode& episode, std::optional<uint64_t> number) {
+  return {{"episode", json_or_null(number)},
+          {"first_id", episode.first_id},
+          {"stream", episode.stream},
+          {"length", episode.length},
+          {"return", json_real(episode.total_reward)},
+          {"ending", ending_name(episode)},
+          {"complete", episode.complete},
+          {"time", episode.time}};
+}
+
+}  // namespace replaydb::cli

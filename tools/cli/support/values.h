@@ -1,0 +1,17 @@
+#pragma once
+
+#include <replaydb/batch.h>
+
+#include <string>
+
+// These take a batch's column of one step, and stream: an array is never held as text.
+namespace replaydb::cli {
+
+Shape shape_in_step(const Column& column);
+bool is_present(const Column& column);
+
+// As nested lists, exactly. In JSON, NaN and infinities are strings and a complex number is a pair.
+void print_values(const Column& column, bool json);
+std::string summarize_values(const Column& column);
+
+}  // namespace replaydb::cli
