@@ -16,7 +16,7 @@ from contenders.base import ALPHA, BETA, Contender
 class Plain(Contender):
     package = "cpprb"
     # It takes keywords only, so `arguments` binds them.
-    add = staticmethod(operator.call)
+    add: Any = operator.call
 
     def create(self) -> None:
         first = self._converted(self.recording.take(np.arange(1)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -72,6 +73,12 @@ class Memmap(Tensors):
         folder = self.folder / "buffer" / "storage"
         folder.mkdir(parents=True, exist_ok=True)
         return data.LazyMemmapStorage(self.capacity, scratch_dir=folder, existsok=True)
+
+    def flush(self) -> None:
+        # Sampling is several times slower while the kernel writes the pages back.
+        for path in self.folder.rglob("*.memmap"):
+            with path.open("rb") as file:
+                os.fdatasync(file)
 
 
 def _compress(tensor: torch.Tensor) -> torch.Tensor:

@@ -13,22 +13,25 @@ from typing import Any
 import contenders
 import measure
 import numpy as np
-from contenders import Contender
+from contenders.base import Contender
 from measure import Setup
 from recordings import Recording
 
-from peers.rows import CODECS, Row
+from peers.rows import Row
 
 Figures = dict[str, dict[str, Any]]  # by row
 
 _BATCHES = {"sample32": 32, "sample256": 256, "sequences": 16 * 64}
-_SAVED_BYTES = 200e6
+_SAVED_BYTES = 80e6
+# Steps of images, usually and at full size, for those that are slow to fill. A smaller buffer can only help them.
+_SHORTENED = {"torchrl-lz4": (5e3, 20e3), "torchrl-memmap": (40e3, 200e3), "numpy": (40e3, 200e3)}
 
 
 def _capacity(setup: Setup, workload: str, name: str) -> int:
     steps = {"states": setup.scaled(1e6), "camera": setup.scaled(20e3, 100e3)}.get(workload, setup.scaled(200e3))
-    # Its `len` walks the whole list on every call, so a smaller buffer only helps it.
-    return min(steps, setup.scaled(5e3, 20e3)) if name in CODECS else steps
+    if workload == "states" or name not in _SHORTENED:
+        return steps
+    return min(steps, setup.scaled(*_SHORTENED[name]))
 
 
 def check(contender: Contender, batch: Any, steps: int) -> None:
@@ -100,8 +103,8 @@ def _sampling(setup: Setup, contender: Contender, call: str) -> dict[str, Any]:
 
 
 def _memcpy(setup: Setup, recording: Recording, call: str) -> measure.Timing:
-    source = np.ones(_BATCHES[call] * recording.step_bytes, np.uint8)
-    copy = functools.partial(memoryview(source.copy()).__setitem__, slice(None), memoryview(source))
+    source = b"x" * (_BATCHES[call] * recording.step_bytes)
+    copy = functools.partial(memoryview(bytearray(source)).__setitem__, slice(None), source)
     return measure.time_calls(copy, measure.repeated(per_round=64), setup.seconds(0.2))
 
 

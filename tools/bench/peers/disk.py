@@ -12,7 +12,7 @@ from typing import Any
 
 import contenders
 import measure
-from contenders import Contender
+from contenders.base import Contender
 from measure import MIB, Setup
 
 from peers.buffers import Figures, additions, check, fill, footprint, use_torch_threads

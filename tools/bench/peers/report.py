@@ -16,6 +16,7 @@ _COLUMNS = {
     "p99": ("p99", duration),
     "mean": ("mean", duration),
     "cpu": ("mean CPU", duration),
+    "in_buffer": ("in the buffer", duration),
     "memory": ("peak memory", size),
     "checkpoint": ("checkpoint", duration),
     "resume": ("resume", duration),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import measure
@@ -42,17 +43,33 @@ def training(setup: Setup, name: str, rows: list[Row]) -> Figures:
         options["replay_buffer_class"] = replaydb.sb3.ReplayBuffer
         options["replay_buffer_kwargs"] = {"path": setup.scratch / "store"}
     random_steps = 4 * setup.scaled(250, 5_000)
-    timed_steps = 4 * setup.scaled(250 if row.workload == "dqn" else 150, 2_500)
+    timed_steps = 4 * setup.scaled(150 if row.workload == "dqn" else 100, 2_500)
     memory = measure.Memory()
     model = _model(row.workload, learning_starts=random_steps, seed=0, device="cpu", **options)
     clocks = []
+    in_buffer = 0.0
+
+    def timed(call: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            nonlocal in_buffer
+            start = time.perf_counter()
+            result = call(*arguments, **keywords)
+            in_buffer += time.perf_counter() - start
+            return result
+
+        return wrapper
+
+    # The networks take nearly all the time, and vary by more than a buffer takes; this part can be told apart.
+    model.replay_buffer.add = timed(model.replay_buffer.add)
+    model.replay_buffer.sample = timed(model.replay_buffer.sample)
 
     def on_step(*_: Any) -> bool:
-        clocks.append((time.perf_counter(), time.process_time()))
+        clocks.append((time.perf_counter(), time.process_time(), in_buffer))
         return True
 
     model.learn(random_steps + _WARM_UP + timed_steps + 1, callback=on_step)
-    wall, cpu = np.array(clocks[random_steps + _WARM_UP :: 4]).T / 4
+    wall, cpu, buffer = np.array(clocks[random_steps + _WARM_UP :: 4]).T / 4
     timing = measure.summarise(list(np.diff(wall)), cpu[-1] - cpu[0])
     figures = {"steps": model.num_timesteps, "memory": memory.growth(), "disk": measure.disk_bytes(setup.scratch)}
+    figures["in_buffer"] = float(np.diff(buffer).mean())
     return {row.name: timing | figures | {"note": f"{1 / timing['mean']:.1f} steps/s"}}
