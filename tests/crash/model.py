@@ -1,0 +1,121 @@
+"""What a store holds, what a program makes of that, and what a crash may leave."""
+
+from dataclasses import dataclass, field, replace
+
+from crash import program, steps
+
+import replaydb
+
+# When one of the others returns, everything before it is durable.
+BUFFERED = ("open", "add", "add_batch", "extend", "update")
+
+
+@dataclass(frozen=True)
+class Contents:
+    capacity: int = program.CAPACITY
+    keys: tuple = ()
+    checkpoints: dict = field(default_factory=dict)  # name: (Contents, state)
+    priorities: dict = field(default_factory=dict, compare=False, repr=False)  # by key
+
+    def __repr__(self):
+        saved = {name: contents for name, (contents, _) in self.checkpoints.items()}
+        return f"<{len(self.keys)} of {self.capacity} steps: {_runs(self.keys)}; checkpoints {saved}>"
+
+
+def _runs(keys):
+    starts = [i for i, key in enumerate(keys) if i == 0 or key != keys[i - 1] + 1]
+    return " ".join(f"{keys[a]}+{b - a}" for a, b in zip(starts, [*starts[1:], len(keys)], strict=False))
+
+
+def stages(before, operation):
+    """What the store holds as an operation goes on. All but the adds take effect at once."""
+    kind, argument = operation
+    if kind in ("add", "add_batch", "extend"):
+        priorities = before.priorities | {key: program.first_priority(key) for key in argument}
+        for count in range(1, len(argument) + 1):
+            yield replace(before, keys=(*before.keys, *argument[:count])[-before.capacity :], priorities=priorities)
+    elif kind == "update":
+        changed = {key: argument for key in before.keys if (key + argument) % 3 == 0}
+        yield replace(before, priorities=before.priorities | changed)
+    elif kind == "checkpoint":
+        saved = replace(before, checkpoints={}), program.state_of(argument[1])
+        yield replace(before, checkpoints=before.checkpoints | {argument[0]: saved})
+    elif kind == "restore":
+        yield replace(before.checkpoints[argument][0], checkpoints=before.checkpoints)
+    elif kind == "drop_checkpoint":
+        yield replace(before, checkpoints={name: c for name, c in before.checkpoints.items() if name != argument})
+    elif kind == "clear":
+        yield replace(before, keys=())
+    elif kind == "resize":
+        yield replace(before, capacity=argument, keys=before.keys[-argument:])
+    elif kind == "prune":
+        yield replace(before, keys=before.keys[-argument:])
+    elif kind == "prune_episodes":  # the newest episode of each lane must have a reward, or have ended
+        yield replace(before, keys=tuple(key for key in before.keys if key // steps.EPISODE % 2))
+    else:
+        yield before
+
+
+def after(contents, operations):
+    for operation in operations:
+        *_, contents = stages(contents, operation)
+    return contents
+
+
+def outcomes(contents, operations, finished):
+    """All that a crash may leave once `finished` operations have returned."""
+    possible = [contents]
+    for index, operation in enumerate(operations[: finished + 1]):
+        possible += stages(possible[-1], operation)
+        if index < finished and operation[0] not in BUFFERED:
+            possible = possible[-1:]
+    return possible
+
+
+def expect(found, possible):
+    matches = [contents for contents in possible if contents == found]
+    assert matches, f"found {found}, expected from {possible[0]} to {possible[-1]}"
+    for key, priority in found.priorities.items():
+        assert any(contents.priorities.get(key) == priority for contents in possible), f"a wrong priority at {key}"
+    for name, (saved, _) in found.checkpoints.items():
+        assert saved.priorities.items() <= matches[0].checkpoints[name][0].priorities.items(), f"priorities of {name}"
+
+
+class Inspector:
+    """Reads a store whole, checks every byte, and remembers which step each id has named."""
+
+    def __init__(self, prioritized):
+        self._options = {"priority_alpha": 0.5 if prioritized else None, "threads": 1}
+        self._keys_by_id = {}
+
+    def note_ids(self, pairs):
+        for id_, key in filter(None, pairs):
+            assert self._keys_by_id.setdefault(id_, key) == key, f"id {id_} has named two steps"
+
+    def read(self, path, mode="r"):
+        """A store whose creation never finished counts as empty."""
+        try:
+            store = replaydb.open(path, mode=mode, **self._options)
+        except replaydb.NotFoundError:
+            return Contents()
+        with store:
+            contents = self._read_steps(store)
+            for checkpoint in store.checkpoints():
+                with replaydb.open(path, mode="r", checkpoint=checkpoint.name, **self._options) as view:
+                    assert len(view) == checkpoint.steps
+                    contents.checkpoints[checkpoint.name] = self._read_steps(view), checkpoint.state
+        assert replaydb.verify(path, full=True)["problems"] == []
+        return contents
+
+    def _read_steps(self, store):
+        if len(store) == 0:
+            return Contents(store.capacity)
+        batch = store[:]
+        keys = steps.check(batch)
+        self.note_ids(zip(batch.ids.tolist(), keys, strict=True))
+        assert set(steps.check(store.sample(4))) <= set(keys)
+        steps.check_windows(store.sample_sequences(4, 5, pad=True))
+        if self._options["priority_alpha"] is None:
+            return Contents(store.capacity, tuple(keys))
+        priorities = dict(zip(keys, store.priorities(batch.ids).tolist(), strict=True))
+        return Contents(store.capacity, tuple(keys), priorities=priorities)

@@ -1,0 +1,82 @@
+"""The interpreter's normal exit commits, as close() does."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from crash import effort
+from crash.processes import PATIENCE
+
+import replaydb
+
+OPENING = """
+import atexit, itertools, os, sys, threading, time
+{before}
+import replaydb
+store = replaydb.open(sys.argv[1], capacity=10**6, commit_interval=3600)
+store.extend(key=list(range(5)))
+"""
+
+DAEMONS = """
+def repeat(call):
+    for key in itertools.count(5):
+        call(key)
+batches = store.batches(4)
+calls = [lambda key: store.add(key=key), lambda _: store.sample(4096), lambda _: store.flush(), lambda _: next(batches)]
+for call in [*calls, lambda _: store.wait(10**6), lambda _: replaydb.open(store.path, mode="r").close()]:
+    threading.Thread(target=repeat, args=(call,), daemon=True).start()
+store.wait(20)
+"""
+
+
+def run(path, ending, before=""):
+    program = OPENING.format(before=before) + textwrap.dedent(ending)
+    done = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, timeout=PATIENCE)
+    with replaydb.open(path, mode="r") as store:
+        keys = store[:]["key"].tolist()
+    assert keys == list(range(len(keys)))
+    return done.returncode, done.stderr, len(keys)
+
+
+@pytest.mark.parametrize(
+    ("ending", "code", "stored"),
+    [
+        ("", 0, 5),
+        ("del store; os._exit(0)", 0, 5),
+        ("store.cycle = store; sys.exit(3)", 3, 5),
+        ("threading.Timer(0.05, store.add, [{'key': 5}]).start()", 0, 6),
+        ("if os.fork() == 0: sys.exit(0)\nassert os.wait()[1] == 0\nstore.add(key=5)", 0, 6),
+    ],
+    ids=["end of script", "last reference dropped", "sys.exit", "late thread", "forked child exits first"],
+)
+def test_exit_commits_quietly(path, ending, code, stored):
+    assert run(path, ending) == (code, "", stored)
+
+
+@pytest.mark.parametrize("error", ["RuntimeError", "KeyboardInterrupt"])
+def test_uncaught_exception_commits(path, error):
+    code, message, stored = run(path, f"raise {error}")
+    assert code != 0 and message.endswith(f"{error}\n") and stored == 5
+
+
+def test_step_added_by_an_earlier_exit_handler_is_committed(path):
+    assert run(path, "", before="atexit.register(lambda: store.add(key=5))") == (0, "", 6)
+
+
+def test_exit_with_daemon_threads_inside_calls(path):
+    for attempt in range(effort.rounds(2, 25)):
+        code, message, stored = run(path / str(attempt), DAEMONS)
+        assert (code, message) == (0, "") and stored >= 20
+
+
+def test_failed_commit_at_exit_is_reported(path):
+    ending = """
+        store.flush()
+        store.add(key=5)
+        from crash import shim
+        shim.watch(store.path)
+        shim.arm(shim.Action.FAIL, shim.Call.WRITE, value=28, lasting=True)
+    """
+    code, message, stored = run(path, ending)
+    assert code >= 0 and "DiskFullError" in message and stored == 5

@@ -1,0 +1,166 @@
+"""A slow disk slows the caller, and Ctrl-C ends every wait."""
+
+import re
+import signal
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from crash import effort, shim, steps
+from crash.processes import Child, Mailbox, until
+from crash.shim import Action, Call
+
+import replaydb
+
+MIB = 2**20
+NOISE = np.random.default_rng(0).integers(0, 2**63, MIB // 32)
+
+
+def kibibytes(name):
+    return int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def hang_disk(path):
+    shim.watch(path.parent)
+    shim.arm(Action.HANG, Call.SYNC, lasting=True)
+
+
+def test_slow_disk_slows_add_and_does_not_grow_memory(path):
+    store = replaydb.open(path, capacity=200, memory="16MiB")
+    store.add(key=0, noise=NOISE)
+    store.flush()
+    Path("/proc/self/clear_refs").write_text("5")
+    before = kibibytes("VmHWM")
+    hang_disk(path)
+    total, added = effort.rounds(400, 2000), [0]
+
+    def add():
+        for key in range(1, total):
+            store.add(key=key, noise=NOISE ^ key)
+            added[0] = key
+
+    adder = threading.Thread(target=add)
+    adder.start()
+    until(shim.fired)
+    seen = -1
+    while seen != added[0]:
+        seen = added[0]
+        time.sleep(0.3)
+    assert added[0] * NOISE.nbytes <= 16 * MIB
+    assert len(store.sample(2)["key"]) == 2  # the learner goes on meanwhile
+    shim.disarm()
+    time.sleep(0.05)
+    shim.arm(Action.DELAY, Call.SYNC, value=10_000, lasting=True)
+    adder.join()
+    store.flush()
+    assert (kibibytes("VmHWM") - before) * 1024 <= (16 + 32) * MIB
+    assert store.read(slice(None), fields="key")["key"].tolist() == list(range(total - 200, total))
+
+
+def add_for_ever(store):
+    for key in range(2, 10**6):
+        store.add(key=key, noise=NOISE ^ key)
+
+
+def sample_for_ever(store):
+    while True:
+        store.sample(1, fields="key")
+
+
+def next_batch_for_ever(store):
+    for _ in store.batches(1, fields="key"):
+        pass
+
+
+def open_again_and_add(store):
+    with replaydb.open(store.path, shared=True, busy_timeout=3600) as second:
+        second.add(key=2, noise=NOISE)
+
+
+WAITS = {
+    "add": add_for_ever,
+    "flush": lambda store: store.flush(),
+    "checkpoint": lambda store: store.checkpoint(),
+    "resize": lambda store: store.resize(500),
+    "clear": lambda store: store.clear(),
+    "close": lambda store: store.close(),
+    "first add": open_again_and_add,
+    "wait": lambda store: store.wait(10),
+    "sample": sample_for_ever,
+    "batches": next_batch_for_ever,
+}
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "wait"),
+    [
+        *(("stopped writer", wait) for wait in ("add", "flush", "checkpoint", "resize", "close", "first add")),
+        *(("hung disk", wait) for wait in ("add", "flush", "checkpoint", "clear", "close")),
+        *(("limiter", wait) for wait in ("add", "sample", "batches")),
+        ("no data", "wait"),
+    ],
+)
+def test_ctrl_c_interrupts_a_wait(path, obstacle, wait):
+    reports, orders = Mailbox(), Mailbox()
+
+    def train():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        limiter = replaydb.Limiter(1, tolerance=5, timeout=3600) if obstacle == "limiter" else None
+        options = {"memory": "16MiB", "busy_timeout": 3600, "commit_interval": 3600, "limiter": limiter}
+        store = replaydb.open(path, capacity=1000, shared=True, **options)
+        store.add(key=0, noise=NOISE)
+        store.flush()
+        store.add(key=1, noise=NOISE ^ 1)
+        reports.put("ready")
+        orders.take()
+        if obstacle == "hung disk":
+            hang_disk(path)
+        with pytest.raises(KeyboardInterrupt):
+            reports.put("waiting")
+            WAITS[wait](store)
+        shim.disarm()
+        reports.put("interrupted")
+        orders.take()
+        store.close()
+
+    def stop_in_mid_commit():
+        store = replaydb.open(path, shared=True)
+        shim.watch(path.parent)
+        shim.arm(Action.STOP, Call.SYNC)
+        store.add(key=-1, noise=NOISE)
+        store.flush()
+
+    trainer = Child(train)
+    reports.take(trainer)
+    blocker = Child(stop_in_mid_commit) if obstacle == "stopped writer" else None
+    assert blocker is None or blocker.has_stopped()
+    orders.put()
+    reports.take(trainer)
+    time.sleep(0.25)
+    trainer.signal(signal.SIGINT)
+    assert reports.take(trainer) == "interrupted"
+    if blocker:
+        blocker.kill()
+    orders.put()
+    trainer.result()
+    with replaydb.open(path, mode="r") as store:
+        keys = store.read(slice(None), fields="key")["key"].tolist()
+    assert sorted(keys) == list(range(len(keys)))
+    assert len(keys) >= {"clear": 0, "close": 1}.get(wait, 2)
+    assert replaydb.verify(path)["problems"] == []
+
+
+def test_wait_returns_when_another_process_has_added_enough(path):
+    def write():
+        with replaydb.open(path) as store:
+            store.extend(steps.make(range(5)))
+
+    with replaydb.open(path, capacity=100) as store:
+        with pytest.raises(TimeoutError):
+            store.wait(1, timeout=0.02)
+        writer = Child(write)
+        store.wait(5, timeout=60)
+        assert steps.keys_of(store) == list(range(5))
+        writer.result()
