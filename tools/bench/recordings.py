@@ -117,7 +117,10 @@ def _environment(name: str) -> tuple[Any, int]:
     if name == "states":
         return wrappers.TransformObservation(gymnasium.make("HalfCheetah-v5"), np.float32, None), 1
     os.environ.setdefault("MUJOCO_GL", "egl")
-    cheetah: Any = gymnasium.make("HalfCheetah-v5", render_mode="rgb_array", width=84, height=84, max_episode_steps=500)
+    # The camera follows the body, so the floor moves too; a fixed one would flatter a codec.
+    cheetah: Any = gymnasium.make(
+        "HalfCheetah-v5", render_mode="rgb_array", camera_name="track", width=84, height=84, max_episode_steps=500
+    )
     # The default shadow map is most of a software renderer's time, and far finer than 84 pixels show.
     cheetah.unwrapped.model.vis.quality.shadowsize = 1024
     return wrappers.TransformObservation(cheetah, lambda _: cheetah.render().transpose(2, 0, 1), None), 3
