@@ -1,0 +1,26 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "replaydb/error.h"
+
+namespace replaydb {
+
+template <class E, class... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(fmt::format_string<const Args&...> format, const Args&... args) {
+  throw E(fmt::vformat(format, fmt::make_format_args(args...)));
+}
+
+template <class... Args>
+void require(bool condition, fmt::format_string<const Args&...> format, const Args&... args) {
+  if (!condition) [[unlikely]] fail<std::invalid_argument, Args...>(format, args...);
+}
+
+// Users' text in a message: quoted, shortened, and with control characters escaped.
+std::string quote(std::string_view text);
+
+}  // namespace replaydb

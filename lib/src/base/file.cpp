@@ -1,0 +1,153 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/fail.h"
+
+namespace replaydb {
+
+void fail_system(int code, std::string_view action, const Path& path) {
+  const std::string text =
+      fmt::format("cannot {} {}: {}", action, quote(path.native()), std::generic_category().message(code));
+  switch (code) {
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG: fail<DiskFullError>("{}; free some space, or prune the store; committed steps are intact", text);
+    case EROFS:
+    case EACCES:
+    case EPERM: fail<ReadOnlyError>("{}; check the permissions, or open with mode \"r\"", text);
+    case ENOENT: fail<NotFoundError>("{}", text);
+    case ENOMEM: fail<IoError>("{}; a commit maps the data file, so `ulimit -v` must exceed its size", text);
+    default: fail<IoError>("{}", text);
+  }
+}
+
+File File::try_open(const Path& path, int flags) {
+  File file;
+  file.path_ = path;
+  // O_NONBLOCK: a FIFO in a file's place must not hang the open.
+  file.fd_ = static_cast<int>(TEMP_FAILURE_RETRY(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)));
+  return file;
+}
+
+File::File(const Path& path, int flags) : File(try_open(path, flags)) {
+  if (fd_ < 0) fail_system(errno, "open", path);
+}
+
+File::~File() {
+  if (fd_ >= 0) ::close(fd_);
+}
+
+File File::scratch(const Path& directory, uint64_t size) {
+  File file = try_open(directory, O_TMPFILE | O_RDWR);
+  if (!file) {
+    const char* temporary = std::getenv("TMPDIR");
+    std::string name = std::string(temporary != nullptr ? temporary : "/tmp") + "/replaydb-XXXXXX";
+    file.fd_ = mkostemp(name.data(), O_CLOEXEC);
+    if (!file) fail_system(errno, "create", name);
+    file.path_ = name;
+    ::unlink(name.c_str());
+  }
+  file.allocate(size);
+  posix_fadvise(file.fd_, 0, 0, POSIX_FADV_RANDOM);
+  return file;
+}
+
+uint64_t File::size() const {
+  struct stat status {};
+  if (fstat(fd_, &status) != 0) fail_system(errno, "examine", path_);
+  return status.st_size;
+}
+
+bool File::replaced() const {
+  struct stat mine {};
+  struct stat named {};
+  return fstat(fd_, &mine) == 0 && stat(path_.c_str(), &named) == 0 && mine.st_ino != named.st_ino;
+}
+
+void File::read(uint64_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const ssize_t got = TEMP_FAILURE_RETRY(pread(fd_, out.data(), out.size(), static_cast<off_t>(offset)));
+    if (got < 0) fail_system(errno, "read", path_);
+    if (got == 0) fail<CorruptError>("{} is truncated before byte {}", path_.filename().native(), offset + 1);
+    out = out.subspan(got);
+    offset += got;
+  }
+}
+
+Bytes File::read(uint64_t offset, size_t size) const {
+  Bytes bytes(size);
+  read(offset, bytes);
+  return bytes;
+}
+
+void File::write(uint64_t offset, ByteSpan bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t put = TEMP_FAILURE_RETRY(pwrite(fd_, bytes.data(), bytes.size(), static_cast<off_t>(offset)));
+    if (put <= 0) fail_system(put < 0 ? errno : ENOSPC, "write", path_);
+    bytes = bytes.subspan(put);
+    offset += put;
+  }
+}
+
+void File::allocate(uint64_t size) const {
+  int code = 0;
+  while ((code = posix_fallocate(fd_, 0, static_cast<off_t>(size))) == EINTR) {
+  }
+  if (code != 0) fail_system(code, "allocate", path_);
+}
+
+void File::sync() const {
+  // Some file systems cannot sync a directory, and say so with EINVAL.
+  if (fsync(fd_) != 0 && errno != EINVAL) fail_system(errno, "sync", path_);
+}
+
+bool File::in_page_cache(uint64_t offset) const {
+  char byte = 0;
+  const iovec probe{&byte, 1};
+  return preadv2(fd_, &probe, 1, static_cast<off_t>(offset), RWF_NOWAIT) == 1;
+}
+
+void File::announce(uint64_t offset, uint64_t size) const {
+  posix_fadvise(fd_, static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_WILLNEED);
+}
+
+bool path_exists(const Path& path) {
+  struct stat status {};
+  if (lstat(path.c_str(), &status) == 0) return true;
+  if (errno != ENOENT && errno != ENOTDIR) fail_system(errno, "examine", path);
+  return false;
+}
+
+void sync_directory(const Path& directory) { File(directory, O_RDONLY | O_DIRECTORY).sync(); }
+
+void make_directories(const Path& directory) {
+  if (path_exists(directory)) return;
+  make_directories(directory.parent_path());
+  if (mkdir(directory.c_str(), 0777) != 0 && errno != EEXIST) fail_system(errno, "create", directory);
+  sync_directory(directory.parent_path());
+}
+
+void rename_durably(const Path& from, const Path& to) {
+  if (::rename(from.c_str(), to.c_str()) != 0) fail_system(errno, "rename", from);
+  sync_directory(to.parent_path());
+}
+
+uint64_t directory_bytes(const Path& directory) {
+  uint64_t total = 0;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(directory, ignored)) {
+    struct stat status {};
+    if (stat(entry.path().c_str(), &status) == 0 && S_ISREG(status.st_mode)) total += status.st_size;
+  }
+  return total;
+}
+
+}  // namespace replaydb

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "base/kernels.h"
+
+namespace replaydb {
+
+using Path = std::filesystem::path;
+
+// Throws the error that fits `code`, an errno: "cannot ACTION PATH: reason; remedy".
+[[noreturn]] void fail_system(int code, std::string_view action, const Path& path);
+
+class File {
+ public:
+  File() = default;
+  File(const Path& path, int flags);
+  File(File&& other) noexcept { *this = std::move(other); }
+  File& operator=(File&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    std::swap(path_, other.path_);
+    return *this;
+  }
+  ~File();
+
+  // A closed File if that fails.
+  static File try_open(const Path& path, int flags);
+  // Nameless, in `directory` or else the system's temporary one, with its space allocated.
+  static File scratch(const Path& directory, uint64_t size);
+
+  explicit operator bool() const { return fd_ >= 0; }
+  [[nodiscard]] int fd() const { return fd_; }
+  [[nodiscard]] const Path& path() const { return path_; }
+  [[nodiscard]] uint64_t size() const;
+  [[nodiscard]] bool replaced() const;  // its path now names another file
+
+  void read(uint64_t offset, std::span<std::byte> out) const;  // past the end is a CorruptError
+  [[nodiscard]] Bytes read(uint64_t offset, size_t size) const;
+  void write(uint64_t offset, ByteSpan bytes) const;
+  void allocate(uint64_t size) const;
+  void sync() const;
+
+  [[nodiscard]] bool in_page_cache(uint64_t offset) const;
+  void announce(uint64_t offset, uint64_t size) const;  // starts reading in the background
+
+ private:
+  int fd_ = -1;
+  Path path_;
+};
+
+bool path_exists(const Path& path);
+void sync_directory(const Path& directory);
+void make_directories(const Path& directory);
+void rename_durably(const Path& from, const Path& to);
+uint64_t directory_bytes(const Path& directory);
+
+}  // namespace replaydb

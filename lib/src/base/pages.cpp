@@ -1,0 +1,101 @@
+#include "base/pages.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstdlib>
+#include <new>
+
+#include "base/bytes.h"
+
+namespace replaydb {
+
+Pages::Pages(size_t size, Use use) : size_(round_up(std::max<size_t>(size, 1), kPageBytes)) {
+  void* mapped = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) throw std::bad_alloc();
+  data_ = static_cast<std::byte*>(mapped);
+  if (use == Use::handle) madvise(data_, size_, MADV_DONTFORK);
+}
+
+Pages::~Pages() {
+  if (data_ != nullptr) munmap(data_, size_);
+}
+
+void Pages::prefer_huge_pages() const {
+  if (size_ >= 2 * kMiB) madvise(data_, size_, MADV_HUGEPAGE);
+}
+
+struct ArrayPool::Shelf {
+  size_t idle_limit = 0;
+  pid_t owner = getpid();
+  std::mutex mutex;
+  std::vector<Pages> idle;  // oldest first
+  std::atomic<size_t> idle_bytes = 0;
+  std::atomic<size_t> lent_bytes = 0;
+
+  Pages take(size_t size) {
+    const std::lock_guard lock(mutex);
+    const auto found = std::find_if(idle.rbegin(), idle.rend(), [&](const Pages& pages) { return pages.size() == size; });
+    Pages pages;
+    if (found == idle.rend()) {
+      pages = Pages(size, Pages::Use::batch);
+      pages.prefer_huge_pages();
+    } else {
+      pages = std::move(*found);
+      idle.erase(std::next(found).base());
+      idle_bytes -= size;
+    }
+    lent_bytes += size;
+    return pages;
+  }
+
+  void give_back(Pages pages) {
+    if (getpid() != owner) return;  // in a forked child, the mutex may be locked for good
+    const std::lock_guard lock(mutex);
+    lent_bytes -= pages.size();
+    if (pages.size() > idle_limit) return;
+    idle_bytes += pages.size();
+    idle.push_back(std::move(pages));
+    while (idle_bytes > idle_limit) {
+      idle_bytes -= idle.front().size();
+      idle.erase(idle.begin());
+    }
+  }
+};
+
+ArrayPool::ArrayPool(size_t idle_limit) : shelf_(std::make_shared<Shelf>()) { shelf_->idle_limit = idle_limit; }
+
+size_t ArrayPool::idle_bytes() const { return shelf_->idle_bytes; }
+
+size_t ArrayPool::reserved_bytes() const {
+  return std::min(shelf_->idle_limit, shelf_->idle_bytes + shelf_->lent_bytes);
+}
+
+Array ArrayPool::make(DType dtype, Shape shape) const {
+  constexpr size_t kAlignment = 64;
+  constexpr size_t kSmallestPooled = 64 * kKiB;
+  size_t bytes = dtype_size(dtype);
+  for (const int64_t axis : shape) {
+    if (__builtin_mul_overflow(bytes, static_cast<size_t>(axis), &bytes) || bytes >> 46 != 0) throw std::bad_alloc();
+  }
+  Array array{dtype, std::move(shape), nullptr};
+  if (bytes < kSmallestPooled) {
+    // Aligning by hand avoids aligned_alloc, which is slow and fragments the heap.
+    auto* block = static_cast<std::byte*>(std::malloc(bytes + kAlignment));
+    if (block == nullptr) throw std::bad_alloc();
+    const size_t skip = -reinterpret_cast<uintptr_t>(block) % kAlignment;
+    array.data = {block + skip, [block](std::byte*) { std::free(block); }};
+    return array;
+  }
+  // Sizes in steps of 1/32 let padded batches of varying length share buffers.
+  auto pages = std::make_shared<Pages>(shelf_->take(round_up(bytes, std::max(kPageBytes, std::bit_floor(bytes) / 32))));
+  array.data = {pages->data(), [pages, weak = std::weak_ptr(shelf_)](std::byte*) {
+                  if (const auto shelf = weak.lock()) shelf->give_back(std::move(*pages));
+                }};
+  return array;
+}
+
+}  // namespace replaydb

@@ -1,0 +1,92 @@
+#include "base/thread_pool.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <utility>
+
+#include "base/waiting.h"
+
+namespace replaydb {
+
+int usable_cpus() {
+  cpu_set_t allowed;
+  int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                 ? CPU_COUNT(&allowed)
+                 : static_cast<int>(std::thread::hardware_concurrency());
+  double quota = 0;
+  double period = 0;
+  const bool limited = (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) ||
+                       ((std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota) &&
+                        (std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period));
+  if (limited && quota > 0 && period > 0) cpus = std::min(cpus, static_cast<int>(std::ceil(quota / period)));
+  return std::max(cpus, 1);
+}
+
+ThreadPool::~ThreadPool() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  posted_.notify_all();
+  for (std::thread& helper : helpers_) helper.join();
+}
+
+void ThreadPool::run(size_t tasks, size_t workers, const Task& task) {
+  workers = std::min(workers, tasks);
+  if (workers <= 1) {
+    for (size_t i = 0; i < tasks; ++i) task(i, 0);
+    return;
+  }
+  helpers_.reserve(workers);
+  while (helpers_.size() + 1 < workers) {
+    helpers_.push_back(start_thread("replaydb-decode", [this, worker = helpers_.size() + 1] { help(worker); }));
+  }
+  std::unique_lock lock(mutex_);
+  task_ = &task;
+  tasks_ = tasks;
+  workers_ = workers;
+  next_ = 0;
+  ++round_;
+  lock.unlock();
+  posted_.notify_all();
+  work(0);
+  lock.lock();
+  workers_ = 0;
+  lock.unlock();
+  // A helper's last task is about to end, which is sooner than this thread could sleep and wake.
+  const double spin_until = monotonic_seconds() + 100e-6;
+  while (const uint32_t busy = busy_helpers_.load()) {
+    if (monotonic_seconds() > spin_until) busy_helpers_.wait(busy);
+  }
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void ThreadPool::help(size_t worker) {
+  std::unique_lock lock(mutex_);
+  for (uint64_t seen = 0;;) {
+    posted_.wait(lock, [&] { return stopping_ || (round_ != seen && worker < workers_); });
+    if (stopping_) return;
+    seen = round_;
+    ++busy_helpers_;
+    lock.unlock();
+    work(worker);
+    --busy_helpers_;
+    busy_helpers_.notify_one();
+    lock.lock();
+  }
+}
+
+void ThreadPool::work(size_t worker) {
+  try {
+    for (size_t i = next_++; i < tasks_; i = next_++) (*task_)(i, worker);
+  } catch (...) {
+    next_ = tasks_;
+    const std::lock_guard lock(mutex_);
+    failure_ = std::current_exception();
+  }
+}
+
+}  // namespace replaydb

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace replaydb {
+
+// The CPUs that this process may use: its affinity, capped by its cgroup's quota.
+int usable_cpus();
+
+// Threads start on first need. One run() at a time.
+class ThreadPool {
+ public:
+  using Task = std::function<void(size_t task, size_t worker)>;
+
+  ThreadPool() = default;
+  ~ThreadPool();
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+
+  // The caller is worker 0, and never waits for a helper that has not started. Throws a task's exception.
+  void run(size_t tasks, size_t workers, const Task& task);
+
+ private:
+  void help(size_t worker);
+  void work(size_t worker);
+
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::vector<std::thread> helpers_;
+  const Task* task_ = nullptr;
+  size_t tasks_ = 0;
+  size_t workers_ = 0;
+  uint64_t round_ = 0;
+  bool stopping_ = false;
+  std::exception_ptr failure_;
+  std::atomic<size_t> next_ = 0;
+  std::atomic<uint32_t> busy_helpers_ = 0;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,75 @@
+#include "base/waiting.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <ctime>
+#include <utility>
+
+#include "base/fail.h"
+#include "replaydb/store.h"
+
+namespace replaydb {
+namespace {
+
+std::atomic<void (*)()> interrupt_check = nullptr;
+thread_local bool ignore_interrupts = false;
+
+double read_clock(clockid_t clock) {
+  timespec now{};
+  clock_gettime(clock, &now);
+  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+}
+
+}  // namespace
+
+double monotonic_seconds() { return read_clock(CLOCK_MONOTONIC); }
+double coarse_seconds() { return read_clock(CLOCK_MONOTONIC_COARSE); }
+double unix_seconds() { return read_clock(CLOCK_REALTIME); }
+
+void set_interrupt_check(void (*check)()) { interrupt_check = check; }
+
+void check_interrupt() {
+  thread_local double checked_at = 0;
+  const auto check = interrupt_check.load();
+  if (check == nullptr || ignore_interrupts || coarse_seconds() - checked_at < 0.015) return;
+  check();
+  checked_at = coarse_seconds();
+}
+
+Uninterruptible::Uninterruptible() : before_(std::exchange(ignore_interrupts, true)) {}
+Uninterruptible::~Uninterruptible() { ignore_interrupts = before_; }
+
+bool poll_until(const std::function<bool()>& done, double timeout) {
+  const double deadline = monotonic_seconds() + timeout;
+  for (int pause_us = 50; !done(); pause_us = std::min(pause_us + pause_us / 2, 2000)) {
+    if (monotonic_seconds() >= deadline) return false;
+    std::this_thread::sleep_for(std::chrono::microseconds(pause_us));
+    check_interrupt();
+  }
+  return true;
+}
+
+std::thread start_thread(const char* name, std::function<void()> body) {
+  sigset_t blocked;
+  sigset_t before;
+  sigfillset(&blocked);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGPROF}) sigdelset(&blocked, fault);
+  pthread_sigmask(SIG_BLOCK, &blocked, &before);
+  try {
+    std::thread thread([name, body = std::move(body)] {
+      pthread_setname_np(pthread_self(), name);
+      ignore_interrupts = true;
+      body();
+    });
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    return thread;
+  } catch (const std::system_error& error) {
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    fail<IoError>("cannot start a thread: {}", error.what());
+  }
+}
+
+}  // namespace replaydb

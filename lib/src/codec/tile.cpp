@@ -1,0 +1,73 @@
+#include "codec/tile.h"
+
+#include <lz4.h>
+
+#include <algorithm>
+
+namespace replaydb {
+namespace {
+
+size_t seal_tile(Codec codec, size_t size, uint64_t address, std::byte* tile) {
+  save(tile, TileHeader{0, static_cast<uint8_t>(codec), static_cast<uint32_t>(size - sizeof(TileHeader))});
+  save(tile, record_checksum(tile, size, address));
+  return size;
+}
+
+size_t compress_after(size_t prefix, ByteSpan raw, size_t limit, std::byte* tile) {
+  limit = std::min(limit, kLargestTile);
+  if (limit <= prefix) return 0;
+  const int size = LZ4_compress_default(reinterpret_cast<const char*>(raw.data()), reinterpret_cast<char*>(tile + prefix),
+                                        static_cast<int>(raw.size()), static_cast<int>(limit - prefix));
+  return size > 0 ? prefix + size : 0;
+}
+
+[[noreturn]] void fail_tile() { fail<CorruptError>("a frame is damaged"); }
+
+}  // namespace
+
+size_t encode_raw_tile(ByteSpan raw, uint64_t address, std::byte* tile) {
+  copy_bytes(tile + sizeof(TileHeader), raw);
+  return seal_tile(Codec::raw, sizeof(TileHeader) + raw.size(), address, tile);
+}
+
+size_t encode_lz4_tile(ByteSpan raw, uint64_t address, size_t limit, std::byte* tile) {
+  const size_t size = compress_after(sizeof(TileHeader), raw, limit, tile);
+  return size == 0 ? 0 : seal_tile(Codec::lz4, size, address, tile);
+}
+
+size_t encode_xor_tile(ByteSpan difference, KeyLink key, uint64_t address, size_t limit, std::byte* tile) {
+  save(tile + sizeof(TileHeader), key);
+  const size_t size = compress_after(sizeof(TileHeader) + sizeof(KeyLink), difference, limit, tile);
+  return size == 0 ? 0 : seal_tile(Codec::lz4_of_xor, size, address, tile);
+}
+
+size_t Tile::size_from_header(const std::byte* header) {
+  const size_t size = sizeof(TileHeader) + load<TileHeader>(header).payload_bytes;
+  if (size > kLargestTile) fail_tile();
+  return size;
+}
+
+Tile::Tile(ByteSpan bytes, uint64_t address) {
+  if (bytes.size() < sizeof(TileHeader) || size_from_header(bytes.data()) != bytes.size()) fail_tile();
+  const auto header = load<TileHeader>(bytes.data());
+  if (header.checksum != record_checksum(bytes.data(), bytes.size(), address)) fail_tile();
+  codec_ = static_cast<Codec>(header.codec);
+  payload_ = bytes.subspan(sizeof(TileHeader));
+  if (codec_ > Codec::lz4_of_xor || (has_key() && payload_.size() < sizeof(KeyLink))) fail_tile();
+}
+
+void Tile::decode(std::span<std::byte> out) const {
+  if (codec_ == Codec::raw) {
+    if (payload_.size() != out.size()) fail_tile();
+    copy_bytes(out.data(), payload_);
+    return;
+  }
+  const ByteSpan block = payload_.subspan(has_key() ? sizeof(KeyLink) : 0);
+  const int size = static_cast<int>(out.size());
+  if (LZ4_decompress_safe(reinterpret_cast<const char*>(block.data()), reinterpret_cast<char*>(out.data()),
+                          static_cast<int>(block.size()), size) != size) {
+    fail_tile();
+  }
+}
+
+}  // namespace replaydb

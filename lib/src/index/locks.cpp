@@ -1,0 +1,183 @@
+#include "index/locks.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <mutex>
+#include <set>
+#include <system_error>
+
+#include "base/random.h"
+#include "base/waiting.h"
+#include "storage/directory.h"
+
+namespace replaydb {
+namespace {
+
+constexpr int64_t kCommitByte = 0;
+constexpr int64_t kQueueByte = 1;
+constexpr int64_t kLimiterByte = 2;
+
+// A writer locks the byte that its process key names, so the lock itself tells who holds it.
+constexpr int kNonceBits = 20;
+constexpr int64_t kProcessKeys = int64_t{1} << 44;
+constexpr int64_t kSoleWriters = kProcessKeys;
+constexpr int64_t kSharedWriters = 2 * kProcessKeys;
+
+int64_t process_key() {
+  // Processes of different containers can have the same id.
+  static const auto nonce = static_cast<int64_t>(Random::entropy() >> (64 - kNonceBits));
+  return int64_t{getpid()} << kNonceBits | nonce;
+}
+
+int64_t pid_of_byte(int64_t byte) { return byte % kProcessKeys >> kNonceBits; }
+
+struct OpenLockFiles {
+  std::mutex mutex;
+  std::set<int> descriptors;
+};
+
+OpenLockFiles& open_lock_files() {
+  static auto* files = new OpenLockFiles;  // never destroyed: handles may close during exit
+  return *files;
+}
+
+struct flock byte_range(short type, int64_t begin, int64_t count) {
+  struct flock range {};
+  range.l_type = type;
+  range.l_whence = SEEK_SET;
+  range.l_start = begin;
+  range.l_len = count;
+  return range;
+}
+
+[[noreturn]] void fail_locking(int code, const Path& path) {
+  fail<IoError>("cannot lock {}: {}; keep the store on a local disk, and save it to this file system with `replaydb copy`",
+                quote(path.native()), std::generic_category().message(code));
+}
+
+}  // namespace
+
+Locks::Locks(const Path& directory, Access access) {
+  const Path path = directory / kLockFile;
+  const std::lock_guard lock(open_lock_files().mutex);
+  file_ = access == Access::write ? File(path, O_RDWR | O_CREAT) : File::try_open(path, O_RDWR);
+  if (!file_) file_ = File::try_open(path, O_RDONLY);
+  if (access == Access::write) {
+    constexpr int64_t kProbeByte = 3;
+    try_lock(F_RDLCK, kProbeByte);
+    unlock(kProbeByte, 1);
+  }
+  if (file_) open_lock_files().descriptors.insert(file_.fd());
+}
+
+Locks::~Locks() {
+  if (!file_) return;
+  const std::lock_guard lock(open_lock_files().mutex);
+  unlock(0, 0);  // a child that was just forked may still share the description
+  open_lock_files().descriptors.erase(file_.fd());
+  file_ = File();
+}
+
+void Locks::before_fork() { open_lock_files().mutex.lock(); }
+
+void Locks::after_fork(bool in_child) {
+  OpenLockFiles& files = open_lock_files();
+  if (in_child) {
+    for (const int descriptor : files.descriptors) ::close(descriptor);
+    files.descriptors.clear();
+  }
+  files.mutex.unlock();
+}
+
+bool Locks::try_lock(short type, int64_t byte) const {
+  struct flock range = byte_range(type, byte, 1);
+  if (TEMP_FAILURE_RETRY(fcntl(file_.fd(), F_OFD_SETLK, &range)) == 0) return true;
+  if (errno != EAGAIN && errno != EACCES) fail_locking(errno, file_.path());
+  return false;
+}
+
+void Locks::unlock(int64_t byte, int64_t count) const noexcept {
+  struct flock range = byte_range(F_UNLCK, byte, count);
+  fcntl(file_.fd(), F_OFD_SETLK, &range);
+}
+
+std::optional<int64_t> Locks::find_lock(int64_t begin, int64_t end) const {
+  struct flock range = byte_range(F_WRLCK, begin, end - begin);
+  if (!file_ || begin >= end) return {};
+  if (fcntl(file_.fd(), F_OFD_GETLK, &range) != 0) fail_locking(errno, file_.path());
+  return range.l_type == F_UNLCK ? std::nullopt : std::optional(std::max<int64_t>(range.l_start, begin));
+}
+
+void Locks::lock_commit(double timeout) const {
+  // Only the holder of the queue byte tries, so a busy writer cannot take the lock again and again.
+  bool queued = false;
+  const auto attempt = [&] {
+    queued = queued || try_lock(F_WRLCK, kQueueByte);
+    return queued && try_lock(F_WRLCK, kCommitByte);
+  };
+  bool locked = false;
+  try {
+    locked = poll_until(attempt, timeout);
+  } catch (...) {
+    unlock(kQueueByte, 1);
+    throw;
+  }
+  unlock(kQueueByte, 1);
+  if (locked) return;
+  std::string others;
+  for (const int64_t pid : writers()) others += pid == getpid() ? "" : fmt::format(" {}", pid);
+  fail<BusyError>("store {}: another writer has been committing for {} s (process ids:{}); resume or end it",
+                  quote(file_.path().parent_path().native()), timeout, others.empty() ? " unknown" : others);
+}
+
+void Locks::unlock_commit() const noexcept { unlock(kCommitByte, 1); }
+
+void Locks::check_writers(bool shared, std::string_view remedy) const {
+  for (const int64_t base : {kSoleWriters, kSharedWriters}) {
+    if (shared && base == kSharedWriters) return;
+    const int64_t mine = base + process_key();
+    auto other = find_lock(base, mine);
+    if (!other) other = find_lock(mine + 1, base + kProcessKeys);
+    if (other) {
+      fail<BusyError>("store {} is being written by process {}; {}", quote(file_.path().parent_path().native()),
+                      pid_of_byte(*other), remedy);
+    }
+  }
+}
+
+void Locks::claim_writer(bool shared) const { try_lock(F_RDLCK, (shared ? kSharedWriters : kSoleWriters) + process_key()); }
+
+std::vector<int64_t> Locks::writers() const {
+  std::set<int64_t> pids;
+  std::vector<std::pair<int64_t, int64_t>> ranges = {{kSoleWriters, kSharedWriters + kProcessKeys}};
+  while (!ranges.empty() && pids.size() < 65536) {
+    const auto [begin, end] = ranges.back();
+    ranges.pop_back();
+    if (const auto byte = find_lock(begin, end)) {
+      pids.insert(pid_of_byte(*byte));
+      ranges.insert(ranges.end(), {{begin, *byte}, {*byte + 1, end}});
+    }
+  }
+  return {pids.begin(), pids.end()};
+}
+
+std::optional<uint32_t> Locks::claim(Place place, uint32_t count) const {
+  for (uint32_t number = 0; number < count; ++number) {
+    if (try_lock(F_WRLCK, static_cast<int64_t>(place) + number)) return number;
+  }
+  return {};
+}
+
+bool Locks::held_by_another(Place place, uint32_t number) const {
+  const int64_t byte = static_cast<int64_t>(place) + number;
+  return find_lock(byte, byte + 1).has_value();
+}
+
+bool Locks::join_limiter() const {
+  try_lock(F_RDLCK, kLimiterByte);
+  return !find_lock(kLimiterByte, kLimiterByte + 1);
+}
+
+}  // namespace replaydb

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "read/segment.h"
+#include "schema/schema.h"
+#include "storage/snapshot.h"
+
+namespace replaydb {
+
+// Branch-free, since lookups are random: the last index whose key is at most `key`, or 0.
+inline size_t last_not_above(const std::vector<uint64_t>& keys, uint64_t key) {
+  size_t base = 0;
+  for (size_t count = keys.size(); count > 1;) {
+    const size_t half = count / 2;
+    base += keys[base + half] <= key ? half : 0;
+    count -= half;
+  }
+  return base;
+}
+
+// Sorted spans of ids or addresses, and the segments that hold them.
+template <class Span>
+class SpanIndex {
+ public:
+  struct Entry {
+    const Span* span = nullptr;
+    Segment* segment = nullptr;
+  };
+
+  void insert(uint64_t key, Entry entry) {
+    const auto at = std::ranges::upper_bound(keys_, key) - keys_.begin();
+    keys_.insert(keys_.begin() + at, key);
+    entries_.insert(entries_.begin() + at, entry);
+  }
+
+  void keep(const auto& wanted) {
+    size_t kept = 0;
+    for (size_t i = 0; i < keys_.size(); ++i) {
+      if (!wanted(*entries_[i].segment)) continue;
+      keys_[kept] = keys_[i];
+      entries_[kept++] = entries_[i];
+    }
+    keys_.resize(kept);
+    entries_.resize(kept);
+  }
+
+  // From the only span that may hold `key`, to the last one.
+  [[nodiscard]] std::span<const Entry> from(uint64_t key) const { return std::span(entries_).subspan(last_not_above(keys_, key)); }
+
+ private:
+  std::vector<uint64_t> keys_;
+  std::vector<Entry> entries_;
+};
+
+// Which steps a handle sees and where they are: one committed version, then the handle's own drafts.
+class Catalog {
+ public:
+  struct Change {
+    bool replaced = false;    // by clear, restore or a rebuild
+    uint64_t shift_from = 0;  // other writers' steps moved this handle's uncommitted ones from here on
+    uint64_t shift = 0;
+  };
+  struct HeapPlace {
+    const Segment* segment = nullptr;
+    size_t offset = 0;
+  };
+
+  // With a name, it follows that checkpoint. With `damage`, it notes unreadable segment entries there and
+  // goes on without them.
+  Catalog(const Path& directory, const std::optional<std::string>& checkpoint, std::vector<std::string>* damage = nullptr);
+
+  // Catches up with the data file. Drafts that `writer_token` has committed give way to their segments.
+  std::optional<Change> refresh(uint64_t writer_token = 0);
+
+  [[nodiscard]] const Path& directory() const { return directory_; }
+  [[nodiscard]] const File& file() const { return file_; }
+  [[nodiscard]] const Root& root() const { return root_; }
+  [[nodiscard]] const Version& version() const { return checkpoint_ ? checkpoint_->version : root_.live; }
+  [[nodiscard]] const std::optional<CheckpointRecord>& checkpoint() const { return checkpoint_; }
+  [[nodiscard]] std::optional<uint64_t> capacity() const { return checkpoint_ ? checkpoint_->capacity : root_.capacity; }
+  [[nodiscard]] const std::shared_ptr<const Schema>& schema() const { return schema_; }
+  [[nodiscard]] const std::vector<std::unique_ptr<Segment>>& segments() const { return segments_; }
+  [[nodiscard]] uint64_t stored_bytes() const { return stored_bytes_; }
+  [[nodiscard]] uint64_t memory_bytes() const { return memory_bytes_; }
+
+  [[nodiscard]] uint64_t tail() const { return drafts.empty() ? version().tail : drafts.back()->end_seq(); }
+  [[nodiscard]] uint64_t head() const { return std::max(version().head, tail() - std::min(tail(), capacity().value_or(UINT64_MAX))); }
+  [[nodiscard]] uint64_t size() const { return tail() - head(); }
+
+  // `seq` lies from the committed head to the tail.
+  [[nodiscard]] Place place(uint64_t seq) const {
+    const Segment* segment = seq >= version().tail ? draft_at(seq) : segments_[index_at(seq)].get();
+    return {segment, static_cast<uint32_t>(seq - segment->first_seq)};
+  }
+  [[nodiscard]] size_t index_at(uint64_t seq) const { return last_not_above(first_seqs_, seq); }
+  [[nodiscard]] const Segment* by_serial(uint64_t serial) const;
+  [[nodiscard]] SpanIndex<IdSpan>::Entry span_of(uint64_t id) const;
+  [[nodiscard]] HeapPlace heap_place(uint64_t address, size_t size) const;  // no segment if it is not stored
+
+  // Committed segments, then drafts.
+  void each_segment(const auto& visit) const {
+    for (const auto& segment : segments_) visit(*segment);
+    for (const auto& draft : drafts) visit(*draft);
+  }
+
+  std::deque<std::unique_ptr<Draft>> drafts;
+
+ private:
+  struct Update;
+
+  [[nodiscard]] Update load(const File& file, bool from_scratch) const;
+  bool load_some(const Snapshot& snapshot, Update& update) const;
+  void load_checkpoint(const Snapshot& snapshot, Update& update) const;
+  [[nodiscard]] bool adds_up(const Update& update) const;
+  void apply(Update update);
+  void insert(std::unique_ptr<Segment> segment);
+  [[nodiscard]] const Segment* draft_at(uint64_t seq) const;
+
+  Path directory_;
+  std::optional<std::string> checkpoint_name_;
+  std::vector<std::string>* damage_;
+  File file_;
+  uint64_t transaction_ = 0;
+  Root root_;
+  std::optional<CheckpointRecord> checkpoint_;
+  std::shared_ptr<const Schema> schema_;
+  std::vector<std::unique_ptr<Segment>> segments_;  // by serial, which is also by seq
+  std::vector<uint64_t> first_seqs_;
+  SpanIndex<IdSpan> ids_;
+  SpanIndex<HeapSpan> addresses_;
+  uint64_t stored_bytes_ = 0;
+  uint64_t memory_bytes_ = 0;
+};
+
+[[noreturn]] void fail_no_checkpoint(const Path& directory, const std::optional<std::string>& name,
+                                     const std::vector<CheckpointRecord>& existing);
+
+}  // namespace replaydb

@@ -1,0 +1,203 @@
+#include "read/gather.h"
+
+#include <utility>
+
+namespace replaydb {
+namespace {
+
+// Enough to pay for handing it to another thread.
+constexpr size_t kTaskBytes = 100 * kKiB;
+
+// Fields are mostly a few bytes long, where a call to memcpy costs more than the copy.
+inline void copy_field(std::byte* to, const std::byte* from, size_t size) {
+  if (size >= 16 && size <= 256) {
+    for (size_t at = 0; at + 16 < size; at += 16) std::memcpy(to + at, from + at, 16);
+    std::memcpy(to + size - 16, from + size - 16, 16);
+  } else if (size == 4) {
+    std::memcpy(to, from, 4);
+  } else if (size == 8) {
+    std::memcpy(to, from, 8);
+  } else if (size == 1) {
+    *to = *from;
+  } else {
+    std::memcpy(to, from, size);
+  }
+}
+
+size_t stored_length(const Leaf& leaf, const std::byte* row) { return load<FrameRef>(row + leaf.offset).bytes / leaf.bytes; }
+
+}  // namespace
+
+std::vector<Column> Gatherer::allocate(std::span<const int64_t> seqs, const Shape& lead, std::span<const size_t> leaves) {
+  const Schema& schema = *rows_.catalog().schema();
+  std::vector<size_t> longest(leaves.size());
+  if (std::ranges::any_of(leaves, [&](size_t leaf) { return schema.leaves[leaf].variable(); })) {
+    expect_rows(seqs);
+    for (const int64_t seq : seqs) {
+      if (seq == kPadding) continue;
+      const std::byte* row = rows_.fetch(rows_.catalog().place(seq));
+      for (size_t i = 0; i < leaves.size(); ++i) {
+        const Leaf& leaf = schema.leaves[leaves[i]];
+        if (leaf.variable()) longest[i] = std::max(longest[i], stored_length(leaf, row));
+      }
+    }
+  }
+  std::vector<Column> columns(leaves.size());
+  targets_.clear();
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    const Leaf& leaf = schema.leaves[leaves[i]];
+    Shape shape;
+    shape.reserve(lead.size() + leaf.shape.size());
+    shape.insert(shape.end(), lead.begin(), lead.end());
+    shape.insert(shape.end(), leaf.shape.begin(), leaf.shape.end());
+    if (leaf.variable()) shape[lead.size()] = static_cast<int64_t>(longest[i]);
+    Column& column = columns[i];
+    column.name = leaf.name();
+    column.values = arrays_.make(leaf.dtype(), std::move(shape));
+    if (leaf.variable()) column.lengths = arrays_.make(DType::int64, lead);
+    if (leaf.field.optional) column.present = arrays_.make(DType::boolean, lead);
+    targets_.push_back({&leaf, column.values.data.get(), leaf.sampled_bytes() * (leaf.variable() ? longest[i] : 1),
+                        reinterpret_cast<int64_t*>(column.lengths.data.get()), reinterpret_cast<bool*>(column.present.data.get()),
+                        leaf.layout == Layout::in_row && !leaf.field.optional && leaf.stored_dtype == leaf.dtype()});
+  }
+  // Frames that X and next_X share are then decoded once, while they are in the CPU's cache.
+  std::ranges::sort(targets_, {}, [](const Target& target) {
+    const Leaf& leaf = *target.leaf;
+    return std::pair(leaf.predecessor >= 0 ? static_cast<size_t>(leaf.predecessor) : leaf.index, leaf.predecessor >= 0);
+  });
+  return columns;
+}
+
+void Gatherer::locate(std::span<const int64_t> seqs) {
+  const Catalog& catalog = rows_.catalog();
+  announcer_.begin_batch();
+  places_.resize(seqs.size());
+  for (size_t i = 0; i < seqs.size(); ++i) {
+    const Place place = places_[i] = seqs[i] == kPadding ? Place{} : catalog.place(seqs[i]);
+    if (!place) continue;
+    const size_t size = place.segment->row_bytes;
+    if (const std::byte* row = Cache::peek(*place.segment, Section::front, place.row * size, size)) {
+      for (size_t at = 0; at < std::min<size_t>(size, 512) + 63; at += 64) __builtin_prefetch(row + at, 0, 2);
+    } else if (announcer_.listening()) {
+      announcer_.expect(catalog.file(), rows_.cache().extent(*place.segment, Section::front, place.row * size, size));
+    }
+  }
+}
+
+void Gatherer::expect_rows(std::span<const int64_t> seqs) { locate(seqs.first(std::min<size_t>(seqs.size(), 4096))); }
+
+std::vector<Column> Gatherer::gather(std::span<const int64_t> seqs, const Shape& lead, std::span<const size_t> leaves,
+                                     Outputs outputs) {
+  std::vector<Column> columns = allocate(seqs, lead, leaves);
+  const size_t chunk = std::clamp<size_t>(kMiB / rows_.catalog().schema()->row_bytes, 1, 1024);
+  for (size_t first = 0; first < seqs.size(); first += chunk) {
+    locate(seqs.subspan(first, std::min(chunk, seqs.size() - first)));
+    jobs_.clear();
+    refs_.clear();
+    task_starts_.assign(1, 0);
+    task_bytes_ = 0;
+    for (size_t i = first; const Place place : places_) {
+      const std::byte* row = place ? rows_.fetch(place) : nullptr;
+      const auto header = place ? load<RowHeader>(row) : RowHeader{};
+      if (outputs.ids != nullptr) outputs.ids[i] = place ? static_cast<int64_t>(header.id) : kPadding;
+      if (outputs.is_first != nullptr) outputs.is_first[i] = header.is_first;
+      // Consecutive steps share frames, so they stay in one task for longer.
+      if (task_bytes_ >= (lead.size() > 1 ? 8 : 1) * kTaskBytes) {
+        task_starts_.push_back(jobs_.size());
+        task_bytes_ = 0;
+      }
+      for (const Target& target : targets_) {
+        if (target.plain && row != nullptr) {
+          copy_field(target.values + i * target.stride, row + target.leaf->offset, target.stride);
+        } else {
+          copy_leaf(target, i, row, place.segment);
+        }
+      }
+      ++i;
+    }
+    if (!jobs_.empty()) decode_frames();
+  }
+  return columns;
+}
+
+void Gatherer::copy_leaf(const Target& target, size_t index, const std::byte* row, const Segment* owner) {
+  const Leaf& leaf = *target.leaf;
+  std::byte* out = target.values + index * target.stride;
+  const bool present = row != nullptr && leaf.present_in(row);
+  const size_t length = !present ? 0 : leaf.variable() ? stored_length(leaf, row) : 1;
+  const size_t bytes = length * leaf.sampled_bytes();
+  if (present && (bytes > target.stride || (leaf.variable() && load<FrameRef>(row + leaf.offset).bytes % leaf.bytes != 0))) {
+    fail_segment(*owner, "a length is damaged");
+  }
+  if (target.present != nullptr) target.present[index] = present;
+  if (target.lengths != nullptr) target.lengths[index] = static_cast<int64_t>(length);
+  std::memset(out + bytes, 0, target.stride - bytes);
+  if (bytes == 0) return;
+  const std::byte* stored = row + leaf.offset;
+  if (leaf.layout != Layout::in_row) {
+    jobs_.push_back({&leaf, owner, refs_.size(), out});
+    refs_.insert(refs_.end(), stored, stored + leaf.planes * sizeof(FrameRef));
+    task_bytes_ += bytes;
+  } else if (leaf.stored_dtype == leaf.dtype()) {
+    std::memcpy(out, stored, bytes);
+  } else {
+    cast_items(leaf.stored_dtype, stored, leaf.dtype(), out, leaf.items);
+  }
+}
+
+void Gatherer::expect_frames() {
+  const Catalog& catalog = rows_.catalog();
+  announcer_.begin_batch();
+  for (const FrameJob& job : jobs_) {
+    const Leaf& leaf = *job.leaf;
+    const bool single = leaf.single_tile(kTileBytes);
+    for (size_t plane = 0; plane < leaf.planes;) {
+      if (!announcer_.listening()) return;
+      // Frames that lie together are announced together.
+      const auto first = load<FrameRef>(&refs_[job.refs + plane++ * sizeof(FrameRef)]);
+      uint64_t size = first.bytes;
+      for (; single && plane < leaf.planes; ++plane) {
+        const auto ref = load<FrameRef>(&refs_[job.refs + plane * sizeof(FrameRef)]);
+        if (ref.address != first.address + size) break;
+        size += ref.bytes;
+      }
+      const auto [segment, offset] = catalog.heap_place(first.address, 1);
+      if (segment == nullptr) continue;
+      // A small frame probably has a key shortly before it.
+      const size_t before = single && first.bytes < kKiB ? std::min<size_t>(offset, 2 * kKiB) : 0;
+      size = std::min<uint64_t>(size, segment->heap_bytes - offset);
+      announcer_.expect(catalog.file(), rows_.cache().extent(*segment, Section::heap, offset - before, size + before));
+    }
+  }
+}
+
+void Gatherer::decode_frames() {
+  if (missed_frames_) expect_frames();
+  while (decoders_.size() < workers) decoders_.push_back(std::make_unique<FrameDecoder>(rows_.catalog(), rows_.cache()));
+  const auto misses = [&] {
+    uint64_t total = 0;
+    for (const auto& decoder : decoders_) total += decoder->buffer.misses;
+    return total;
+  };
+  const uint64_t misses_before = misses();
+  task_starts_.push_back(jobs_.size());
+  pool_.run(task_starts_.size() - 1, workers, [&](size_t task, size_t worker) {
+    FrameDecoder& decoder = *decoders_[worker];
+    decoder.forget_outputs();
+    for (size_t i = task_starts_[task]; i < task_starts_[task + 1]; ++i) {
+      decoder.decode(*jobs_[i].leaf, &refs_[jobs_[i].refs], *jobs_[i].owner, false, jobs_[i].out);
+    }
+  });
+  missed_frames_ = misses() != misses_before;
+}
+
+std::pair<uint64_t, uint64_t> Gatherer::take_hits_and_misses() {
+  std::pair counts(std::exchange(rows_.buffer.hits, 0), std::exchange(rows_.buffer.misses, 0));
+  for (const auto& decoder : decoders_) {
+    counts.first += std::exchange(decoder->buffer.hits, 0);
+    counts.second += std::exchange(decoder->buffer.misses, 0);
+  }
+  return counts;
+}
+
+}  // namespace replaydb

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "base/pages.h"
+#include "base/thread_pool.h"
+#include "read/frame_decoder.h"
+#include "read/rows.h"
+
+namespace replaydb {
+
+inline constexpr int64_t kPadding = -1;  // in place of a seq
+
+// Builds the arrays of a batch from steps named by seq.
+class Gatherer {
+ public:
+  struct Outputs {
+    int64_t* ids = nullptr;  // may be the seqs themselves
+    bool* is_first = nullptr;
+  };
+
+  Gatherer(Rows& rows, const ArrayPool& arrays) : rows_(rows), arrays_(arrays) {}
+
+  // One column per leaf, with the leading axes `lead`, whose product is the number of seqs.
+  std::vector<Column> gather(std::span<const int64_t> seqs, const Shape& lead, std::span<const size_t> leaves, Outputs outputs);
+
+  // Starts the disk on those rows, if it is needed.
+  void expect_rows(std::span<const int64_t> seqs);
+
+  // Since the last call.
+  std::pair<uint64_t, uint64_t> take_hits_and_misses();
+
+  size_t workers = 1;
+
+ private:
+  struct Target {
+    const Leaf* leaf;
+    std::byte* values;
+    size_t stride;
+    int64_t* lengths;
+    bool* present;
+    bool plain;  // one memcpy from the row
+  };
+  struct FrameJob {
+    const Leaf* leaf;
+    const Segment* owner;
+    size_t refs;  // in refs_
+    std::byte* out;
+  };
+
+  std::vector<Column> allocate(std::span<const int64_t> seqs, const Shape& lead, std::span<const size_t> leaves);
+  void locate(std::span<const int64_t> seqs);
+  void copy_leaf(const Target& target, size_t index, const std::byte* row, const Segment* owner);
+  void expect_frames();
+  void decode_frames();
+
+  Rows& rows_;
+  const ArrayPool& arrays_;
+  ThreadPool pool_;
+  Announcer announcer_;
+  bool missed_frames_ = true;
+  std::vector<std::unique_ptr<FrameDecoder>> decoders_;
+  std::vector<Target> targets_;
+  std::vector<Place> places_;
+  std::vector<FrameJob> jobs_;
+  std::vector<size_t> task_starts_;  // in jobs_
+  size_t task_bytes_ = 0;
+  Bytes refs_;
+};
+
+}  // namespace replaydb

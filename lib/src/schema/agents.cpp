@@ -1,0 +1,56 @@
+#include "schema/agents.h"
+
+#include <algorithm>
+
+#include "schema/names.h"
+
+namespace replaydb {
+
+bool Agents::Flag::set_in(const std::byte* row) const {
+  // An absent flag is stored as zero.
+  return leaf->stored_dtype == DType::boolean ? row[offset] != std::byte{0} : read_number(leaf->stored_dtype, row + offset) != 0;
+}
+
+Agents::Agents(const Schema& schema) {
+  std::map<std::tuple<std::string, size_t, size_t>, std::vector<Flag>> grouped;
+  for (const size_t index : schema.ends) {
+    const Leaf& leaf = schema.leaves[index];
+    for (size_t i = 0; i < leaf.items; ++i) {
+      const Flag flag{&leaf, leaf.offset + i * dtype_size(leaf.stored_dtype)};
+      (leaf.agent.empty() && leaf.items == 1 ? shared_ : grouped[{leaf.agent, leaf.items, i}]).push_back(flag);
+    }
+  }
+  for (auto& [key, flags] : grouped) agents_.push_back({std::get<0>(key), std::get<2>(key), std::get<1>(key), std::move(flags)});
+}
+
+bool Agents::episode_ended(const std::byte* row) const {
+  if (std::ranges::any_of(shared_, [&](const Flag& flag) { return flag.set_in(row); })) return true;
+  bool anyone = false;
+  for (size_t agent = 0; agent < agents_.size(); ++agent) {
+    if (std::ranges::none_of(agents_[agent].flags, [&](const Flag& flag) { return flag.leaf->present_in(row); })) continue;
+    if (!agent_ended(row, agent)) return false;
+    anyone = true;
+  }
+  return anyone;
+}
+
+bool Agents::agent_ended(const std::byte* row, size_t agent) const {
+  return agent != kEveryone && std::ranges::any_of(agents_[agent].flags, [&](const Flag& flag) { return flag.set_in(row); });
+}
+
+bool Agents::terminated(const std::byte* row) const {
+  const auto terminal = [&](const Flag& flag) { return root_of(flag.leaf->name()) != "truncated" && flag.set_in(row); };
+  return std::ranges::any_of(shared_, terminal) ||
+         std::ranges::any_of(agents_, [&](const Agent& agent) { return std::ranges::any_of(agent.flags, terminal); });
+}
+
+size_t Agents::find(const std::string& key, size_t index, size_t count) const {
+  for (size_t i = 0; i < agents_.size(); ++i) {
+    // An agent may have several rewards, which then lie together.
+    const Agent& agent = agents_[i];
+    if (agent.key == key && count % agent.count == 0 && index / (count / agent.count) == agent.index) return i;
+  }
+  return kEveryone;
+}
+
+}  // namespace replaydb

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "schema/schema.h"
+
+namespace replaydb {
+
+// Reads end flags. An agent is a key of a dict of flags, an index of an array of flags, or both.
+class Agents {
+ public:
+  static constexpr size_t kEveryone = SIZE_MAX;
+
+  explicit Agents(const Schema& schema);
+
+  [[nodiscard]] bool episode_ended(const std::byte* row) const;
+  [[nodiscard]] bool agent_ended(const std::byte* row, size_t agent) const;
+  // Whether a flag other than "truncated" is set.
+  [[nodiscard]] bool terminated(const std::byte* row) const;
+
+  // The agent with that key, and that index among `count`; or kEveryone.
+  [[nodiscard]] size_t find(const std::string& key, size_t index, size_t count) const;
+
+ private:
+  struct Flag {
+    const Leaf* leaf;
+    size_t offset;
+    [[nodiscard]] bool set_in(const std::byte* row) const;
+  };
+  struct Agent {
+    std::string key;
+    size_t index;
+    size_t count;
+    std::vector<Flag> flags;
+  };
+
+  std::vector<Flag> shared_;
+  std::vector<Agent> agents_;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+
+#include "schema/schema.h"
+
+namespace replaydb {
+
+// The schema that the first call defines. `several` says that the values' first axis counts steps.
+Schema infer_schema(std::span<const Field> declared, std::span<const Value> values, bool several);
+
+// Throws SchemaError naming the first declaration that the stored schema contradicts.
+void check_declarations(const Schema& stored, std::span<const Field> declared);
+
+// The stored declarations, and those of `more` that are new.
+std::vector<Field> all_declarations(const Schema& stored, std::span<const Field> more);
+
+}  // namespace replaydb

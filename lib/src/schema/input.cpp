@@ -1,0 +1,191 @@
+#include "schema/input.h"
+
+#include <algorithm>
+#include <array>
+
+#include "replaydb/units.h"
+#include "schema/names.h"
+#include "schema/reduce.h"
+
+namespace replaydb {
+namespace {
+
+std::string label(std::string_view name) { return quote(plain_name(name)); }
+
+void gather(const std::byte* in, std::byte*& out, std::span<const int64_t> shape, std::span<const int64_t> strides,
+            size_t run) {
+  const int64_t count = shape[0];
+  const int64_t stride = strides[0];
+  if (shape.size() == 1 && run == 1) {
+    std::byte* to = out;
+    for (int64_t i = 0; i < count; ++i) to[i] = in[i * stride];
+    out += count;
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    if (shape.size() > 1) {
+      gather(in + i * stride, out, shape.subspan(1), strides.subspan(1), run);
+    } else {
+      std::memcpy(out, in + i * stride, run);
+      out += run;
+    }
+  }
+}
+
+ByteSpan cast_or_fail(const Leaf& leaf, DType from, ByteSpan in, DType to, Bytes& out) {
+  const size_t count = in.size() / dtype_size(from);
+  out.resize(count * dtype_size(to));
+  const size_t done = cast_items(from, in.data(), to, out.data(), count);
+  if (done < count) {
+    fail<SchemaError>("field {} is stored as {}, which cannot hold {} ({}); convert the value, or declare a wider dtype",
+                      label(leaf.name()), dtype_name(to), format_item(from, &in[done * dtype_size(from)]), dtype_name(from));
+  }
+  return out;
+}
+
+}  // namespace
+
+ByteSpan contiguous_step(const Value& value, bool several, size_t step, size_t length, Bytes& scratch) {
+  const auto shape = value.shape.subspan(several ? 1 : 0);
+  const size_t item = dtype_size(value.dtype);
+  const size_t bytes = shape.empty() ? item : length * element_count(shape.subspan(1)) * item;
+  const auto* data = static_cast<const std::byte*>(value.data);
+  if (bytes == 0) return {};
+  if (value.strides.empty()) return {data + step * element_count(shape) * item, bytes};
+  if (several) data += static_cast<int64_t>(step) * value.strides[0];
+  const auto strides = value.strides.subspan(several ? 1 : 0);
+  std::array<int64_t, kMaxAxes> used{};
+  if (shape.size() > used.size()) fail<SchemaError>("field {}: at most {} axes are allowed", label(value.name), kMaxAxes);
+  std::ranges::copy(shape, used.begin());
+  used[0] = static_cast<int64_t>(length);
+  size_t axes = shape.size();
+  size_t run = item;
+  while (axes > 0 && (used[axes - 1] == 1 || strides[axes - 1] == static_cast<int64_t>(run))) run *= used[--axes];
+  if (axes == 0) return {data, bytes};
+  scratch.resize(bytes);
+  std::byte* out = scratch.data();
+  const auto signed_item = static_cast<int64_t>(item);
+  // A channel-last image seen channel first, as SB3 passes it.
+  if (shape.size() == 3 && strides[0] == signed_item && strides[2] == used[0] * signed_item && strides[1] == used[2] * strides[2]) {
+    kernels().split_planes(data, out, used[1] * used[2], used[0], item);
+  } else {
+    gather(data, out, std::span(used).first(axes), strides, run);
+  }
+  return scratch;
+}
+
+size_t count_steps(std::span<const Value> values) {
+  if (values.empty()) fail<SchemaError>("steps need at least one field");
+  for (const Value& value : values) {
+    if (value.shape.empty() || value.shape[0] < 0) {
+      fail<SchemaError>("field {}: expected a first axis that counts steps, got a scalar", label(value.name));
+    }
+    if (value.shape[0] != values[0].shape[0]) {
+      fail<SchemaError>("field {} has {} steps, but field {} has {}", label(value.name), value.shape[0],
+                        label(values[0].name), values[0].shape[0]);
+    }
+  }
+  return values[0].shape[0];
+}
+
+void StepConverter::bind(const Schema& schema, std::span<const Value> values, bool several) {
+  schema_ = &schema;
+  several_ = several;
+  may_fail_ = false;
+  largest_variable_bytes_ = 0;
+  const size_t count = schema.leaves.size();
+  bound_.assign(count, nullptr);
+  converted_.resize(count);
+  buffers_.resize(count);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const Value& value = values[i];
+    const int64_t index = i < count && schema.leaves[i].name() == value.name ? static_cast<int64_t>(i) : schema.find(value.name);
+    const bool never_there = several && value.present != nullptr &&
+                             std::none_of(value.present, value.present + value.shape[0], std::identity());
+    if (never_there) continue;
+    if (index < 0) {
+      fail<SchemaError>("the store has no field {}; it has {}, and a field that comes later must be declared optional",
+                        label(value.name), schema.list_names());
+    }
+    if (bound_[index] != nullptr) fail<SchemaError>("field {} came twice", label(value.name));
+    const Leaf& leaf = schema.leaves[index];
+    check_value(leaf, value);
+    bound_[index] = &value;
+    may_fail_ |= value.dtype != leaf.dtype() || leaf.stored_dtype != leaf.dtype() || leaf.variable() ||
+                 value.present != nullptr || value.lengths != nullptr;
+  }
+  for (size_t i = 0; i < count; ++i) {
+    if (bound_[i] == nullptr && !schema.leaves[i].field.optional) {
+      fail<SchemaError>("the step lacks field {}, which is not optional", label(schema.leaves[i].name()));
+    }
+  }
+}
+
+void StepConverter::check_value(const Leaf& leaf, const Value& value) const {
+  const auto shape = value.shape.subspan(several_ ? 1 : 0);
+  const Shape& expected = *leaf.field.shape;
+  const size_t skip = leaf.variable() ? 1 : 0;
+  const bool empty_list = leaf.variable() && shape.size() == 1 && shape[0] == 0;
+  if (!empty_list && (shape.size() != expected.size() || (skip == 1 && shape[0] < 0) ||
+                      !std::equal(shape.begin() + skip, shape.end(), expected.begin() + skip))) {
+    fail<SchemaError>("field {}: expected shape {}{}, got {}", label(leaf.name()), format_shape(expected),
+                      several_ ? " for each step" : "", format_shape(shape));
+  }
+  if (!is_known(value.dtype) || (!value.strides.empty() && value.strides.size() != value.shape.size()) ||
+      (value.data == nullptr && element_count(value.shape) > 0)) {
+    fail<std::invalid_argument>("field {}: its data, dtype or strides are invalid", label(leaf.name()));
+  }
+}
+
+void StepConverter::check(size_t step) { run(step, true); }
+
+std::span<const LeafBytes> StepConverter::convert(size_t step) {
+  run(step, false);
+  return converted_;
+}
+
+void StepConverter::run(size_t step, bool checking) {
+  uint64_t variable_bytes = 0;
+  for (size_t i = 0; i < bound_.size(); ++i) {
+    const Leaf& leaf = schema_->leaves[i];
+    const Value* value = bound_[i];
+    converted_[i] = {{}, value != nullptr && (value->present == nullptr || value->present[step])};
+    if (!converted_[i].present) {
+      if (!leaf.field.optional) fail<SchemaError>("step {} lacks field {}, which is not optional", step, label(leaf.name()));
+      continue;
+    }
+    const size_t first_axis = several_ ? 1 : 0;
+    const int64_t full = value->shape.size() > first_axis ? value->shape[first_axis] : 1;
+    const int64_t length = value->lengths != nullptr ? value->lengths[step] : full;
+    if (length != full && (!leaf.variable() || length < 0 || length > full)) {
+      fail<SchemaError>("field {}: step {} has length {}, expected {}", label(leaf.name()), step, length, full);
+    }
+    if (leaf.variable()) {
+      variable_bytes += std::min<uint64_t>(length, 2 * kMaxStepBytes) * leaf.sampled_bytes();
+      if (variable_bytes + schema_->sampled_step_bytes > kMaxStepBytes) {
+        fail<SchemaError>("field {}: length {} is past the limit of {} a step", label(leaf.name()), length, format_size(kMaxStepBytes));
+      }
+    }
+    if (checking && value->dtype == leaf.dtype() && leaf.stored_dtype == leaf.dtype()) continue;
+    converted_[i].bytes = convert_leaf(leaf, *value, step, length, buffers_[i]);
+  }
+  largest_variable_bytes_ = std::max(largest_variable_bytes_, variable_bytes);
+}
+
+ByteSpan StepConverter::convert_leaf(const Leaf& leaf, const Value& value, size_t step, size_t length, Bytes& out) {
+  const bool casts = value.dtype != leaf.dtype();
+  const bool narrows = leaf.stored_dtype != leaf.dtype();
+  // Only the last stage writes to the leaf's own buffer.
+  ByteSpan bytes = contiguous_step(value, several_, step, length, casts || leaf.reduced() || narrows ? stages_[0] : out);
+  if (casts) bytes = cast_or_fail(leaf, value.dtype, bytes, leaf.dtype(), leaf.reduced() || narrows ? stages_[1] : out);
+  if (leaf.reduced()) {
+    Bytes& reduced = narrows ? stages_[casts ? 0 : 1] : out;
+    const size_t images = leaf.variable() ? length : 1;
+    reduced.resize(images * leaf.sampled_bytes());
+    reduce_image(leaf.field, images, bytes.data(), reduced.data());
+    bytes = reduced;
+  }
+  return narrows ? cast_or_fail(leaf, leaf.dtype(), bytes, leaf.stored_dtype, out) : bytes;
+}
+
+}  // namespace replaydb

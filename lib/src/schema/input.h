@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "schema/schema.h"
+
+namespace replaydb {
+
+// One leaf of one step, in its stored dtype and shape.
+struct LeafBytes {
+  ByteSpan bytes;
+  bool present = false;
+};
+
+// The first `length` entries of a step's value in C order. It copies to `scratch` only if it must.
+ByteSpan contiguous_step(const Value& value, bool several, size_t step, size_t length, Bytes& scratch);
+
+// How many steps the values hold. Throws SchemaError if they disagree.
+size_t count_steps(std::span<const Value> values);
+
+// Turns callers' values into stored bytes, a step at a time. It keeps its buffers between calls.
+class StepConverter {
+ public:
+  // Checks names and shapes. The arguments must outlive the other calls.
+  void bind(const Schema& schema, std::span<const Value> values, bool several);
+
+  // Throws whatever convert() would.
+  void check(size_t step);
+  // Valid until the next call.
+  std::span<const LeafBytes> convert(size_t step);
+
+  [[nodiscard]] bool may_fail() const { return may_fail_; }
+  [[nodiscard]] bool brings(size_t leaf) const { return bound_[leaf] != nullptr; }
+  // The variable-length bytes of the largest step seen since bind().
+  [[nodiscard]] uint64_t largest_variable_bytes() const { return largest_variable_bytes_; }
+
+ private:
+  void check_value(const Leaf& leaf, const Value& value) const;
+  void run(size_t step, bool checking);
+  ByteSpan convert_leaf(const Leaf& leaf, const Value& value, size_t step, size_t length, Bytes& out);
+
+  const Schema* schema_ = nullptr;
+  bool several_ = false;
+  bool may_fail_ = false;
+  uint64_t largest_variable_bytes_ = 0;
+  std::vector<const Value*> bound_;
+  std::vector<LeafBytes> converted_;
+  std::vector<Bytes> buffers_;
+  Bytes stages_[2];
+};
+
+}  // namespace replaydb

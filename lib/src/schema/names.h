@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "replaydb/field.h"
+
+namespace replaydb {
+
+inline constexpr std::string_view kNextPrefix = "next_";
+
+// "obs" of "obs.camera".
+std::string_view root_of(std::string_view name);
+
+// "obs.camera" of "next_obs.camera".
+inline std::optional<std::string_view> without_next(std::string_view name) {
+  if (!name.starts_with(kNextPrefix)) return {};
+  return name.substr(kNextPrefix.size());
+}
+
+// The name with its escapes removed, as Python users write it.
+std::string plain_name(std::string_view name);
+
+// Whether `pattern` is the name or a dict that holds it. The pattern may leave escapes out.
+bool covers(std::string_view pattern, std::string_view name);
+
+// The meaning that a name has by convention.
+Role conventional_role(std::string_view part);
+
+// Throws SchemaError if the name is too long or too deep.
+void check_name(std::string_view name);
+
+}  // namespace replaydb

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "replaydb/field.h"
+
+// The lossy image reducers. An image is the last axes of a value: [height, width], [channels, height, width]
+// or [height, width, channels]. Channels are last if that axis is at most 32 long and shorter than the axis
+// before the height. Stacked colour frames are groups of three channels.
+namespace replaydb {
+
+// After grayscale and resize, with 1 for a variable axis. Grayscale keeps the channel axis. Throws
+// SchemaError if the field is no image.
+Shape sampled_shape(const Field& field);
+
+// `length` is that of the variable axis, or 1.
+void reduce_image(const Field& field, size_t length, const std::byte* in, std::byte* out);
+
+}  // namespace replaydb

@@ -1,0 +1,146 @@
+#include "schema/schema.h"
+
+#include <algorithm>
+
+#include "replaydb/units.h"
+#include "schema/names.h"
+#include "schema/reduce.h"
+
+namespace replaydb {
+namespace {
+
+void check_shape(const Field& field) {
+  const Shape& shape = *field.shape;
+  if (shape.size() > kMaxAxes) fail<SchemaError>("field {}: at most {} axes are allowed", quote(field.name), kMaxAxes);
+  auto bytes = static_cast<double>(dtype_size(field.dtype.value_or(DType::uint8)));
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] < (i == 0 ? kVariable : 0)) {
+      fail<SchemaError>("field {}: only the first axis may be variable, got shape {}", quote(field.name), format_shape(shape));
+    }
+    bytes *= static_cast<double>(std::max<int64_t>(shape[i], 1));
+  }
+  if (bytes > kMaxStepBytes) {
+    fail<SchemaError>("field {}: shape {} is past the limit of {} a step", quote(field.name), format_shape(shape),
+                      format_size(kMaxStepBytes));
+  }
+}
+
+void derive_sizes(Leaf& leaf) {
+  const Field& field = leaf.field;
+  if (!field.shape || !field.dtype) fail<SchemaError>("field {} lacks a shape or dtype", quote(field.name));
+  check_declaration(field);
+  leaf.shape = sampled_shape(field);
+  leaf.stored_dtype = field.store_as.value_or(*field.dtype);
+  leaf.items = element_count(leaf.shape);
+  leaf.bytes = leaf.items * dtype_size(leaf.stored_dtype);
+  const bool variable = !field.shape->empty() && field.shape->front() == kVariable;
+  const bool in_row = leaf.layout == Layout::in_row;
+  const bool splits = leaf.planes >= 1 && leaf.planes <= (variable ? 1 : kMaxPlanes) && leaf.items > 0 &&
+                      leaf.items % leaf.planes == 0 && field.role == Role::none;
+  if (leaf.layout > Layout::variable || variable != leaf.variable() || (in_row ? leaf.planes != 0 : !splits)) {
+    fail<SchemaError>("field {}: shape {} cannot be stored", quote(field.name), format_shape(*field.shape));
+  }
+}
+
+}  // namespace
+
+void check_declaration(const Field& field) {
+  check_name(field.name);
+  const auto refuse = [&](std::string_view reason) { fail<SchemaError>("field {}: {}", quote(field.name), reason); };
+  if ((field.dtype && !is_known(*field.dtype)) || field.role > Role::end) refuse("unknown dtype or role");
+  if (field.shape) check_shape(field);
+  if (field.store_as) {
+    const bool narrows = !field.dtype || (is_float(*field.dtype) && *field.store_as <= *field.dtype);
+    if (!is_float(*field.store_as) || !narrows) refuse("store_as takes a narrower float type, for a float field");
+  }
+  if (field.role == Role::reward && field.dtype && !is_float(*field.dtype)) refuse("a reward needs a float dtype");
+  const bool variable = field.shape && !field.shape->empty() && field.shape->front() == kVariable;
+  if (field.role != Role::none && variable) refuse("a reward or end flag needs a fixed shape");
+  if (field.resize && std::min(field.resize->at(0), field.resize->at(1)) < 1) refuse("resize needs positive sides");
+  if (field.shape) sampled_shape(field);
+}
+
+Schema::Schema(SchemaRecord record) : SchemaRecord(std::move(record)) {
+  if (leaves.size() > kMaxFields) fail<SchemaError>("a step may have {} fields, got {}", kMaxFields, leaves.size());
+  size_t optionals = 0;
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    derive_sizes(leaves[i]);
+    leaves[i].index = i;
+    if (leaves[i].field.optional) leaves[i].presence_bit = optionals++;
+    if (!by_name_.emplace(leaves[i].name(), i).second) fail<SchemaError>("field {} came twice", quote(leaves[i].name()));
+  }
+  row_bytes = kRowHeaderBytes + (optionals + 7) / 8;
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    Leaf& leaf = leaves[i];
+    for (size_t dot = root_of(leaf.name()).size(); dot < leaf.name().size();) {
+      const std::string_view name = leaf.name();
+      if (find(name.substr(0, dot)) >= 0) fail<SchemaError>("field {} is both an array and a dict", quote(name.substr(0, dot)));
+      dot += 1 + root_of(name.substr(dot + 1)).size();
+    }
+    leaf.offset = row_bytes;
+    leaf.first_plane = planes;
+    row_bytes += leaf.layout == Layout::in_row ? leaf.bytes : leaf.planes * kFrameRefBytes;
+    planes += leaf.planes;
+    if (!leaf.variable()) {
+      stored_step_bytes += leaf.bytes;
+      sampled_step_bytes += leaf.hidden ? 0 : leaf.sampled_bytes();
+      const size_t input_items = element_count(*leaf.field.shape);
+      scratch_bytes = std::max<uint64_t>(scratch_bytes, leaf.reduced() ? 2 * input_items * dtype_size(leaf.dtype()) : leaf.bytes);
+    }
+    const auto base = without_next(leaf.name());
+    leaf.predecessor = base ? find(*base) : -1;
+    if (leaf.predecessor >= 0) {
+      successors.push_back(i);
+      leaf.twin = leaf.predecessor;
+      leaves[leaf.predecessor].twin = static_cast<int64_t>(i);
+    }
+    if (leaf.field.role == Role::reward) rewards.push_back(i);
+    if (leaf.field.role == Role::end) ends.push_back(i);
+    if (leaf.layout != Layout::in_row) framed.push_back(i);
+  }
+  std::ranges::stable_partition(framed, [&](size_t i) { return leaves[i].predecessor < 0; });
+  if (sampled_step_bytes > kMaxStepBytes || row_bytes > 4 * kMiB) {
+    fail<SchemaError>("a step may take {}, of which 4 MiB in rewards, flags and small fields; got {}",
+                      format_size(kMaxStepBytes), format_size(sampled_step_bytes));
+  }
+}
+
+std::shared_ptr<const Schema> Schema::decode(ByteSpan sealed) {
+  try {
+    return std::make_shared<const Schema>(decode_record<SchemaRecord>(sealed, "the schema"));
+  } catch (const SchemaError& error) {
+    fail<CorruptError>("the schema is damaged: {}", error.what());
+  }
+}
+
+int64_t Schema::find(std::string_view name) const {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? -1 : static_cast<int64_t>(found->second);
+}
+
+std::vector<size_t> Schema::select(const std::optional<std::vector<std::string>>& names) const {
+  std::vector<size_t> chosen;
+  chosen.reserve(leaves.size());
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    const auto wanted = [&](const std::string& name) { return covers(name, leaves[i].name()); };
+    if (!leaves[i].hidden && (!names || std::ranges::any_of(*names, wanted))) chosen.push_back(i);
+  }
+  if (!names || !complete()) return chosen;
+  for (const std::string& name : *names) {
+    if (std::ranges::none_of(chosen, [&](size_t i) { return covers(name, leaves[i].name()); })) {
+      fail<SchemaError>("the store has no field {}; it has {}", quote(name), list_names());
+    }
+  }
+  return chosen;
+}
+
+std::string Schema::list_names() const {
+  std::string text;
+  for (const Leaf& leaf : leaves) {
+    if (text.size() > 400) return text + ", ...";
+    if (!leaf.hidden) text += (text.empty() ? "" : ", ") + quote(plain_name(leaf.name()));
+  }
+  return text;
+}
+
+}  // namespace replaydb

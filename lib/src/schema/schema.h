@@ -1,0 +1,101 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "schema/dtype.h"
+
+namespace replaydb {
+
+inline constexpr size_t kRowHeaderBytes = 32;
+inline constexpr size_t kFrameRefBytes = 12;
+inline constexpr size_t kMaxPlanes = 32;
+
+// How a value is split into frames, which are stored once however often they recur.
+enum class Layout : uint8_t {
+  in_row,
+  stacked,      // consecutive frames; one is a stack too
+  interleaved,  // one frame per index of the last axis
+  variable,     // one frame of any length
+};
+
+// A Field as it is stored.
+struct FieldRecord : Field {
+  void fields(auto& io) { io(name, shape, dtype, optional, role, store_as, grayscale, resize); }
+};
+
+// One array of a step.
+struct Leaf {
+  FieldRecord field;  // with shape and dtype set
+  std::string agent;  // whose reward or end flag it is; empty for everyone's
+  Layout layout = Layout::in_row;
+  uint32_t planes = 0;
+  bool hidden = false;  // the `next_` twin of an optional field, until a step brings it
+
+  void fields(auto& io) { io(field, agent, layout, planes, hidden); }
+
+  // The rest is derived.
+  size_t index = 0;
+  Shape shape{};  // as sampled; a variable axis counts 1
+  DType stored_dtype = DType::uint8;
+  size_t items = 0;
+  size_t bytes = 0;         // of `items`, as stored
+  size_t offset = 0;        // in the row: of the value, or of its frame references
+  size_t presence_bit = 0;  // counted from the end of the row header
+  int64_t predecessor = -1;  // X, of a next_X
+  int64_t twin = -1;         // that, or next_X of an X
+  size_t first_plane = 0;    // counted over all leaves
+
+  [[nodiscard]] const std::string& name() const { return field.name; }
+  [[nodiscard]] DType dtype() const { return *field.dtype; }
+  [[nodiscard]] bool variable() const { return layout == Layout::variable; }
+  [[nodiscard]] bool single_tile(size_t tile_bytes) const { return !variable() && bytes <= planes * tile_bytes; }
+  [[nodiscard]] bool reduced() const { return field.grayscale || field.resize; }
+  [[nodiscard]] size_t sampled_bytes() const { return items * dtype_size(dtype()); }
+
+  [[nodiscard]] bool present_in(const std::byte* row) const {
+    return !field.optional || (load<uint8_t>(row + kRowHeaderBytes + presence_bit / 8) >> (presence_bit % 8) & 1) != 0;
+  }
+};
+
+// The stored form of a schema. Until the first step there are only declarations.
+struct SchemaRecord {
+  std::vector<FieldRecord> declared;
+  std::vector<Leaf> leaves;
+
+  void fields(auto& io) { io(declared, leaves); }
+};
+
+// The fields of a store and their places in a row. Immutable.
+struct Schema : SchemaRecord {
+  // Throws SchemaError if the leaves are inconsistent or past a limit.
+  explicit Schema(SchemaRecord record);
+  static std::shared_ptr<const Schema> decode(ByteSpan sealed);
+
+  [[nodiscard]] bool complete() const { return !leaves.empty(); }
+  [[nodiscard]] int64_t find(std::string_view name) const;  // -1 if unknown
+  // The visible leaves under those names, in the schema's order.
+  [[nodiscard]] std::vector<size_t> select(const std::optional<std::vector<std::string>>& names) const;
+  [[nodiscard]] std::string list_names() const;
+
+  size_t row_bytes = 0;
+  size_t planes = 0;
+  uint64_t stored_step_bytes = 0;   // before deduplication and coding, variable fields aside
+  uint64_t sampled_step_bytes = 0;  // likewise
+  uint64_t scratch_bytes = 0;       // to convert a step
+  std::vector<size_t> rewards;
+  std::vector<size_t> ends;
+  std::vector<size_t> successors;  // the next_X leaves
+  std::vector<size_t> framed;      // X before next_X
+
+ private:
+  std::map<std::string, size_t, std::less<>> by_name_;
+};
+
+// Throws SchemaError if the declaration contradicts itself.
+void check_declaration(const Field& field);
+
+}  // namespace replaydb

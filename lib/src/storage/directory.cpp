@@ -1,0 +1,133 @@
+#include "storage/directory.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "storage/transaction.h"
+
+namespace replaydb {
+namespace {
+
+constexpr std::string_view kNewManifestFile = "replaydb.json.new";
+
+void check_manifest(const Path& directory) {
+  const Path path = directory / kManifestFile;
+  if (!path_exists(path)) fail_damaged(directory, fmt::format("{} is missing", kManifestFile));
+  const File file(path, O_RDONLY);
+  int format = 0;
+  try {
+    const Bytes text = file.read(0, std::min(file.size(), 64 * kKiB));
+    format = parse_manifest({reinterpret_cast<const char*>(text.data()), text.size()});
+  } catch (const CorruptError& error) {
+    fail_damaged(directory, error.what());
+  }
+  if (format > kFormatVersion) {
+    fail<FormatError>("{} has format version {}, and this replaydb reads up to {}; upgrade replaydb",
+                      quote(directory.native()), format, kFormatVersion);
+  }
+}
+
+bool is_own_file(const std::string& name) {
+  const std::array own = {kDataFile, kManifestFile, kIndexFile, kLockFile, kReserveFile, kNewDataFile, kNewManifestFile};
+  return std::ranges::count(own, name) > 0;
+}
+
+}  // namespace
+
+void fail_damaged(const Path& directory, std::string_view what) {
+  fail<CorruptError>("store {}: {}; see `replaydb verify --repair`", quote(directory.native()), what);
+}
+
+Path absolute_directory(const Path& path) {
+  require(!path.empty(), "the path is empty");
+  std::error_code error;
+  Path full = std::filesystem::absolute(path, error);
+  if (!error) full = std::filesystem::weakly_canonical(full, error);
+  if (error) fail_system(error.value(), "resolve", path);
+  return full.has_filename() ? full : full.parent_path();
+}
+
+bool holds_store(const Path& directory) {
+  Path existing = directory;
+  while (!path_exists(existing)) existing = existing.parent_path();
+  std::error_code error;
+  if (!std::filesystem::is_directory(existing, error)) {
+    fail<FormatError>("{} is not a directory, so {} cannot be a store", quote(existing.native()), quote(directory.native()));
+  }
+  if (existing != directory) return false;
+  // In this order, a concurrent creation is seen either as unfinished or as whole.
+  const bool has_manifest = path_exists(directory / kManifestFile);
+  const bool unfinished = path_exists(directory / kNewDataFile);
+  if (path_exists(directory / kDataFile)) {
+    if (!path_exists(directory / kManifestFile) && !path_exists(directory / kLockFile)) {
+      fail<FormatError>("{} holds an LMDB file but no {}, so it is not a replaydb store; choose another directory",
+                        quote(directory.native()), kManifestFile);
+    }
+    check_manifest(directory);
+    return true;
+  }
+  if (has_manifest && !unfinished && path_exists(directory / kManifestFile)) {
+    check_manifest(directory);
+    fail<CorruptError>("store {}: {} is missing; bring it back from a copy", quote(directory.native()), kDataFile);
+  }
+  for (const auto& entry : std::filesystem::directory_iterator(directory, error)) {
+    const std::string name = entry.path().filename();
+    if (!is_own_file(name) && name != "lost+found") {
+      fail<FormatError>("{} is not a replaydb store: it holds {}; choose a new or empty directory",
+                        quote(directory.native()), quote(name));
+    }
+  }
+  if (error) fail_system(error.value(), "list", directory);
+  return false;
+}
+
+void require_store(const Path& directory) {
+  if (!holds_store(directory)) {
+    fail<NotFoundError>("there is no store at {}; opening with a capacity or max_disk creates one", quote(directory.native()));
+  }
+}
+
+int parse_manifest(std::string_view text) {
+  // Only the top level matters, and dropping the rest bounds the parser's depth.
+  const auto shallow = [](int depth, nlohmann::json::parse_event_t, nlohmann::json&) { return depth <= 1; };
+  const auto manifest = nlohmann::json::parse(text, shallow, false);
+  const auto format = manifest.is_object() ? manifest.find("format") : manifest.end();
+  if (format == manifest.end() || !format->is_number_unsigned() || *format < 1 || *format > INT32_MAX) {
+    fail<CorruptError>("{} is damaged", kManifestFile);
+  }
+  return format->get<int>();
+}
+
+void write_manifest(const Path& directory) {
+  const std::string text = nlohmann::json{{"format", kFormatVersion}, {"lmdb", lmdb_version()}}.dump(2) + "\n";
+  const File file(directory / kNewManifestFile, O_WRONLY | O_CREAT | O_TRUNC);
+  file.write(0, std::as_bytes(std::span(text)));
+  file.sync();
+  rename_durably(file.path(), directory / kManifestFile);
+}
+
+Path begin_data_file(const Path& directory) {
+  Path path = directory / kNewDataFile;
+  // Emptied, not removed: beside a manifest, it marks a creation as unfinished.
+  File(path, O_WRONLY | O_CREAT | O_TRUNC).sync();
+  return path;
+}
+
+void publish_data_file(const Path& directory) {
+  if (!path_exists(directory / kDataFile)) {
+    sync_directory(directory);
+    write_manifest(directory);
+  }
+  rename_durably(directory / kNewDataFile, directory / kDataFile);
+}
+
+void keep_reserve(const Path& directory) noexcept {
+  const File file = File::try_open(directory / kReserveFile, O_WRONLY | O_CREAT);
+  if (file) posix_fallocate(file.fd(), 0, kMiB);
+}
+
+bool release_reserve(const Path& directory) noexcept { return ::unlink((directory / kReserveFile).c_str()) == 0; }
+
+}  // namespace replaydb

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/file.h"
+#include "storage/records.h"
+
+// The files of a store.
+namespace replaydb {
+
+inline constexpr std::string_view kDataFile = "data.mdb";
+inline constexpr std::string_view kManifestFile = "replaydb.json";
+inline constexpr std::string_view kIndexFile = "replaydb.index";
+inline constexpr std::string_view kLockFile = "replaydb.lock";
+inline constexpr std::string_view kReserveFile = "replaydb.reserve";
+inline constexpr std::string_view kNewDataFile = "replaydb.new";
+
+Path absolute_directory(const Path& path);
+
+// True for a store, and false for nothing, an empty directory or an unfinished creation. Anything else
+// throws FormatError, or CorruptError if only the manifest is at fault.
+bool holds_store(const Path& directory);
+void require_store(const Path& directory);
+
+// The format version that a manifest states. Throws CorruptError.
+int parse_manifest(std::string_view text);
+void write_manifest(const Path& directory);
+
+// Removes what an interrupted creation or rebuild left, and returns the path to build the data file at.
+Path begin_data_file(const Path& directory);
+// Puts that file in place; the store exists from then on.
+void publish_data_file(const Path& directory);
+
+// Deleting from LMDB needs free pages first, so a little space is set aside for a full disk.
+void keep_reserve(const Path& directory) noexcept;
+bool release_reserve(const Path& directory) noexcept;
+
+// Adds the store's path and the remedy to a CorruptError's text.
+[[noreturn]] void fail_damaged(const Path& directory, std::string_view what);
+
+}  // namespace replaydb

@@ -1,0 +1,204 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <compare>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "storage/serial_set.h"
+
+// The metadata in LMDB. docs/format.md describes these bytes; a change to them is a new format version.
+namespace replaydb {
+
+inline constexpr int kFormatVersion = 1;
+
+enum class Kind : uint8_t {
+  checkpoint = 'C',
+  schema = 'F',
+  log = 'L',
+  root = 'R',
+  segment = 'S',  // part 0 is its entry, part 1 its bytes
+  tails = 'T',
+  state = 'X',
+};
+
+// Every value but the root is written once, under a serial that is never used again.
+struct Key {
+  Kind kind = Kind::root;
+  uint64_t serial = 0;
+  uint8_t part = 0;
+
+  using Encoded = std::array<std::byte, 10>;
+  auto operator<=>(const Key&) const = default;
+
+  [[nodiscard]] Encoded encode() const {
+    Encoded bytes{static_cast<std::byte>(kind)};
+    save(&bytes[1], __builtin_bswap64(serial));
+    bytes[9] = std::byte{part};
+    return bytes;
+  }
+
+  static Key decode(const std::byte* bytes) {
+    return {load<Kind>(bytes), __builtin_bswap64(load<uint64_t>(bytes + 1)), load<uint8_t>(bytes + 9)};
+  }
+};
+
+inline constexpr std::array kValueKinds = {Kind::checkpoint, Kind::schema, Kind::log, Kind::segment, Kind::tails, Kind::state};
+
+// The values that something keeps alive.
+struct Holdings {
+  std::array<SerialSet, kValueKinds.size()> sets;
+
+  SerialSet& operator[](Kind kind) { return sets[std::ranges::find(kValueKinds, kind) - kValueKinds.begin()]; }
+  const SerialSet& operator[](Kind kind) const { return const_cast<Holdings&>(*this)[kind]; }
+  void add(const Holdings& other) {
+    for (size_t i = 0; i < sets.size(); ++i) sets[i].add(other.sets[i]);
+  }
+};
+
+// A snapshot of all masses, written a piece per commit. When it is whole, the log before it can go.
+struct LogSnapshot {
+  uint64_t first_serial = 0;
+  uint64_t log_bytes_before = 0;
+  uint64_t next_seq = 0;
+  uint64_t end_seq = 0;
+  uint64_t needs_head = 0;  // it skipped the steps before this one
+  void fields(auto& io) { io(first_serial, log_bytes_before, next_seq, end_seq, needs_head); }
+};
+
+struct TailsRef {
+  uint32_t lane = 0;
+  uint64_t serial = 0;
+  void fields(auto& io) { io(lane, serial); }
+};
+
+// The contents of the live store or of a checkpoint. A step's `seq` counts in the order of arrival.
+struct Version {
+  uint64_t head = 0;
+  uint64_t tail = 0;
+  uint64_t added = 0;
+  SerialSet segments;
+  uint64_t digest = 0;  // the XOR of their salts
+  SerialSet log;
+  uint64_t log_bytes = 0;
+  std::optional<LogSnapshot> snapshot;
+  double largest_priority = 1;
+  std::vector<TailsRef> tails;
+
+  void fields(auto& io) { io(head, tail, added, segments, digest, log, log_bytes, snapshot, largest_priority, tails); }
+  [[nodiscard]] bool sound() const { return head <= tail && tail >> 62 == 0 && segments.sound() && log.sound(); }
+
+  [[nodiscard]] Holdings holdings() const {
+    Holdings held;
+    held[Kind::segment] = segments;
+    held[Kind::log] = log;
+    for (const TailsRef& ref : tails) held[Kind::tails].add(ref.serial);
+    return held;
+  }
+};
+
+// A writing handle. Its streams' tails stay under the lane's number for the next handle that takes it.
+struct Lane {
+  uint32_t number = 0;
+  uint64_t token = 0;
+  uint64_t drafts_committed = 0;
+  uint64_t heap_floor = 0;  // its uncommitted rows may refer to these addresses
+  uint64_t heap_end = 0;
+  void fields(auto& io) { io(number, token, drafts_committed, heap_floor, heap_end); }
+};
+
+struct PrioritySettings {
+  double alpha = 0;
+  double eps = 0;
+  void fields(auto& io) { io(alpha, eps); }
+};
+
+struct Root {
+  uint64_t store_id = 0;
+  uint64_t lineage = 0;  // changes when the live version is replaced rather than appended to
+  uint64_t next_serial = 1;
+  uint64_t next_id = 0;
+  uint64_t next_address = 0;
+  std::optional<uint64_t> capacity;
+  std::optional<uint64_t> max_disk;
+  std::optional<PrioritySettings> priorities;
+  uint64_t schema_serial = 0;
+  SerialSet checkpoints;
+  uint64_t unnamed_checkpoints = 0;  // ever taken
+  bool has_garbage = false;          // values that nothing holds may exist
+  bool untouched_copy = false;
+  std::vector<Lane> lanes;
+  Version live;
+
+  void fields(auto& io) {
+    io(store_id, lineage, next_serial, next_id, next_address, capacity, max_disk, priorities, schema_serial,
+       checkpoints, unnamed_checkpoints, has_garbage, untouched_copy, lanes, live);
+  }
+  [[nodiscard]] bool sound() const { return live.sound() && checkpoints.sound() && capacity != 0U && max_disk != 0U; }
+
+  // What checkpoints hold comes on top.
+  [[nodiscard]] Holdings holdings() const {
+    Holdings held = live.holdings();
+    held[Kind::schema].add(schema_serial);
+    held[Kind::checkpoint] = checkpoints;
+    return held;
+  }
+};
+
+struct CheckpointRecord {
+  uint64_t serial = 0;
+  std::string name;
+  bool named = false;
+  double time = 0;
+  std::optional<uint64_t> capacity;
+  Version version;
+  uint32_t lane = 0;
+  uint64_t seed = 0;
+  uint64_t draws = 0;
+  std::optional<uint64_t> state_bytes;
+  SerialSet state;
+
+  void fields(auto& io) { io(serial, name, named, time, capacity, version, lane, seed, draws, state_bytes, state); }
+  [[nodiscard]] bool sound() const { return version.sound() && state.sound(); }
+
+  [[nodiscard]] Holdings holdings() const {
+    Holdings held = version.holdings();
+    held[Kind::state] = state;
+    return held;
+  }
+};
+
+// Values that change after a step is added. Later records win. Other columns can follow the masses'.
+struct LogRecord {
+  uint8_t column = 0;
+  uint64_t first_seq = 0;
+  std::vector<uint64_t> seqs;  // empty for a run from first_seq
+  std::vector<float> masses;
+
+  void fields(auto& io) { io(column, first_seq, seqs, masses); }
+  [[nodiscard]] bool sound() const {
+    return column == 0 && (seqs.empty() || seqs.size() == masses.size()) && first_seq >> 62 == 0 &&
+           std::ranges::all_of(masses, [](float mass) { return mass >= 0 && std::isfinite(mass); });
+  }
+};
+
+// A record counts for at least this much, so that many small ones also lead to a snapshot.
+inline uint64_t log_cost(uint64_t record_bytes) { return std::max<uint64_t>(record_bytes, 1024); }
+
+// Where a stream stopped.
+struct StreamTail {
+  uint32_t stream = 0;
+  uint64_t last_id = 0;
+  uint16_t time_in_episode = 0;
+  uint16_t time_in_stream = 0;
+  bool open = false;
+  std::vector<uint64_t> successors;  // a hash per next_X leaf; zero if it was absent
+
+  void fields(auto& io) { io(stream, last_id, time_in_episode, time_in_stream, open, successors); }
+};
+
+}  // namespace replaydb

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <vector>
+
+#include "base/bytes.h"
+
+// A segment's bytes: rows in the order of arrival, three directories, the heap of tiles, padding.
+namespace replaydb {
+
+inline constexpr uint64_t kNoId = (uint64_t{1} << 48) - 1;
+inline constexpr unsigned kIdBlockBits = 24;  // within a block, ids ascend in the order of arrival
+inline constexpr uint32_t kMaxSegmentRows = (1U << 20) - 1;
+inline constexpr uint16_t kLongTime = UINT16_MAX;  // the two step counters stop here
+inline constexpr double kRowTicksPerSecond = 100;
+
+struct RowHeader {
+  uint64_t checksum : 32;
+  uint64_t next : 20;     // rows ahead to the stream's next step; zero if that is not in this segment
+  uint64_t is_first : 1;  // of an episode
+  uint64_t is_last : 1;   // by its end flags
+  uint64_t unused : 2;
+  uint64_t time_high : 8;
+  uint64_t id : 48;
+  uint64_t time_in_episode : 16;
+  uint64_t previous : 48;  // the id of the stream's previous step, or kNoId
+  uint64_t time_in_stream : 16;
+  uint64_t stream : 32;
+  uint64_t time_low : 32;
+
+  [[nodiscard]] double unix_time() const {
+    return static_cast<double>(static_cast<uint64_t>(time_high) << 32 | time_low) / kRowTicksPerSecond;
+  }
+  void set_unix_time(double seconds) {
+    const auto ticks = static_cast<uint64_t>(seconds * kRowTicksPerSecond + 0.5);  // NOLINT(bugprone-incorrect-roundings)
+    time_high = ticks >> 32;
+    time_low = static_cast<uint32_t>(ticks);
+  }
+};
+static_assert(sizeof(RowHeader) == 32);
+
+enum class Directory : uint8_t {
+  heads,  // rows whose previous step lies elsewhere, sorted by its id
+  ids,    // all rows, sorted by id; only where the id spans do not tell
+  ends,   // the last row here of each episode; the key is an EndKey
+};
+
+struct DirectoryEntry {
+  uint32_t checksum;
+  uint32_t row;
+  uint64_t key;
+};
+static_assert(sizeof(DirectoryEntry) == 16);
+
+struct EndKey {
+  uint16_t time_in_episode;
+  uint16_t time_in_stream;
+  uint32_t last_of_stream;  // in this segment
+};
+static_assert(sizeof(EndKey) == 8);
+
+// Ids of one block.
+struct IdSpan {
+  static constexpr uint32_t kScattered = UINT32_MAX;
+
+  uint64_t first = 0;
+  uint64_t last = 0;
+  uint32_t row = kScattered;  // of `first`, if the rest follow it without gaps
+  void fields(auto& io) { io(first, last, row); }
+};
+
+struct HeapSpan {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+  uint64_t needs_from = 0;  // this segment's rows refer to addresses from here to `end`
+  uint32_t offset = 0;      // in the segment's heap
+  void fields(auto& io) { io(begin, end, needs_from, offset); }
+};
+
+struct LeafUse {
+  uint32_t leaf = 0;
+  uint64_t stored_bytes = 0;
+  uint64_t variable_bytes = 0;  // as sampled
+  void fields(auto& io) { io(leaf, stored_bytes, variable_bytes); }
+};
+
+struct SegmentEntry {
+  uint64_t serial = 0;
+  uint64_t salt = 0;  // random; with its offset, it seeds the checksum of each row and directory entry
+  uint64_t first_seq = 0;
+  uint32_t rows = 0;
+  uint32_t row_bytes = 0;
+  std::array<uint32_t, 3> entries{};  // per Directory
+  uint32_t heap_bytes = 0;
+  uint32_t starts = 0;  // rows that begin an episode, or have no previous step
+  uint16_t longest_episode = 0;
+  uint16_t longest_stream = 0;
+  std::vector<IdSpan> ids;
+  std::vector<IdSpan> parents;  // where the heads' previous steps are
+  std::vector<HeapSpan> heap;
+  std::vector<LeafUse> uses;
+
+  void fields(auto& io) {
+    io(serial, salt, first_seq, rows, row_bytes, entries, heap_bytes, starts, longest_episode, longest_stream, ids,
+       parents, heap, uses);
+  }
+
+  [[nodiscard]] uint64_t end_seq() const { return first_seq + rows; }
+  [[nodiscard]] uint64_t directory_offset(size_t directory) const {
+    uint64_t offset = uint64_t{rows} * row_bytes;
+    for (size_t i = 0; i < directory; ++i) offset += entries[i] * sizeof(DirectoryEntry);
+    return offset;
+  }
+  [[nodiscard]] uint64_t heap_offset() const { return directory_offset(entries.size()); }
+  [[nodiscard]] uint64_t used_bytes() const { return heap_offset() + heap_bytes; }
+  [[nodiscard]] uint64_t disk_bytes() const { return round_up(used_bytes() + 16, kPageBytes); }
+
+  [[nodiscard]] bool sound() const {
+    for (const IdSpan& span : ids) {
+      const bool fits = span.row == IdSpan::kScattered || span.row + (span.last - span.first) < rows;
+      if (span.first > span.last || span.last >= kNoId || !fits) return false;
+    }
+    for (const HeapSpan& span : heap) {
+      if (span.begin > span.end || span.end - span.begin > heap_bytes || span.offset + (span.end - span.begin) > heap_bytes) return false;
+    }
+    return rows <= kMaxSegmentRows && row_bytes >= sizeof(RowHeader) && first_seq >> 62 == 0 && starts <= rows &&
+           used_bytes() <= 64 * kMiB;
+  }
+};
+
+}  // namespace replaydb

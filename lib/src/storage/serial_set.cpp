@@ -1,0 +1,53 @@
+#include "storage/serial_set.h"
+
+#include <algorithm>
+
+namespace replaydb {
+
+SerialSet SerialSet::between(uint64_t begin, uint64_t end) {
+  SerialSet set;
+  if (begin < end) set.ranges.push_back({begin, end});
+  return set;
+}
+
+bool SerialSet::sound() const {
+  uint64_t floor = 0;
+  for (const Range& range : ranges) {
+    if (range.begin < floor || range.end <= range.begin) return false;
+    floor = range.end;
+  }
+  return true;
+}
+
+bool SerialSet::contains(uint64_t serial) const {
+  const auto range = std::ranges::upper_bound(ranges, serial, {}, &Range::end);
+  return range != ranges.end() && range->begin <= serial;
+}
+
+SerialSet SerialSet::without(const SerialSet& other) const {
+  SerialSet rest;
+  for (Range range : ranges) {
+    auto hole = std::ranges::upper_bound(other.ranges, range.begin, {}, &Range::end);
+    for (; hole != other.ranges.end() && hole->begin < range.end; ++hole) {
+      if (hole->begin > range.begin) rest.ranges.push_back({range.begin, hole->begin});
+      range.begin = hole->end;
+    }
+    if (range.begin < range.end) rest.ranges.push_back(range);
+  }
+  return rest;
+}
+
+void SerialSet::add(const SerialSet& other) {
+  std::vector<Range> all(ranges.size() + other.ranges.size());
+  std::ranges::merge(ranges, other.ranges, all.begin(), {}, &Range::begin, &Range::begin);
+  ranges.clear();
+  for (const Range& range : all) {
+    if (!ranges.empty() && range.begin <= ranges.back().end) {
+      ranges.back().end = std::max(ranges.back().end, range.end);
+    } else {
+      ranges.push_back(range);
+    }
+  }
+}
+
+}  // namespace replaydb

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace replaydb {
+
+// Serial numbers, as sorted disjoint ranges. A range may include numbers that name nothing.
+struct SerialSet {
+  struct Range {
+    uint64_t begin = 0;
+    uint64_t end = 0;
+    void fields(auto& io) { io(begin, end); }
+  };
+
+  std::vector<Range> ranges;
+
+  void fields(auto& io) { io(ranges); }
+  static SerialSet between(uint64_t begin, uint64_t end);
+  static SerialSet everything() { return between(0, UINT64_MAX); }
+
+  [[nodiscard]] bool sound() const;
+  [[nodiscard]] bool empty() const { return ranges.empty(); }
+  [[nodiscard]] bool contains(uint64_t serial) const;
+  [[nodiscard]] SerialSet without(const SerialSet& other) const;
+  [[nodiscard]] SerialSet from(uint64_t serial) const { return without(between(0, serial)); }
+  void add(uint64_t serial) { add(between(serial, serial + 1)); }
+  void add(const SerialSet& other);
+};
+
+}  // namespace replaydb

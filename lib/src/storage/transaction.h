@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+
+#include "base/file.h"
+#include "storage/records.h"
+
+struct MDB_env;
+struct MDB_txn;
+
+namespace replaydb {
+
+// One synced LMDB write transaction; the caller holds the commit lock. It opens and closes an environment of
+// its own, which takes microseconds, so that no map stays resident, outgrows its size or crosses a fork.
+class Transaction {
+ public:
+  explicit Transaction(Path file);
+
+  void put(Key key, ByteSpan value);
+  void erase(Key key);
+  void commit();
+
+  [[nodiscard]] uint64_t bytes() const { return bytes_; }
+
+ private:
+  void check(int code) const;
+
+  Path path_;
+  uint64_t bytes_ = 0;
+  unsigned table_ = 0;
+  std::unique_ptr<MDB_env, void (*)(MDB_env*)> environment_;
+  std::unique_ptr<MDB_txn, void (*)(MDB_txn*)> transaction_;
+};
+
+// Transactions stay about this small, which bounds their memory and how far the file outgrows its data.
+inline constexpr uint64_t kTransactionBytes = 4 * kMiB;
+
+std::string lmdb_version();
+
+}  // namespace replaydb
