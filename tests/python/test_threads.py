@@ -1,0 +1,143 @@
+"""One handle, or several, used from many threads."""
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import replaydb
+
+FRAMES = np.random.default_rng(0).integers(0, 256, (3000, 24, 24), np.uint8)
+
+
+def write(store, stream, label, steps):
+    for t in range(steps):
+        at = 500 * label + t
+        store.add(
+            label=label,
+            t=t,
+            obs=FRAMES[at : at + 4],
+            next_obs=FRAMES[at + 1 : at + 5],
+            reward=1.0,
+            done=False,
+            stream=stream,
+        )
+        if t % 97 == 0:
+            store.flush()
+
+
+def check_once(store):
+    batch = store.sample(16, n_step=3, gamma=1.0)
+    at = 500 * batch["label"] + batch["t"]
+    assert (batch["obs"][:, 0] == FRAMES[at]).all()
+    assert (batch["next_obs"][:, 0] == FRAMES[at + batch["reward"].astype(int)]).all()
+    windows = store.sample_sequences(4, 3, pad=True)
+    assert (np.diff(windows["t"]) == 1)[windows.mask[:, 1:]].all()
+    store.update_priorities(batch.ids, batch["t"] + 1.0)
+
+
+def keep_doing(call, stop):
+    calls = 0
+    while not stop.wait(0.001) or not calls:
+        try:
+            call()
+            calls += 1
+        except replaydb.EmptyError:
+            pass
+
+
+@pytest.mark.parametrize("capacity", [50, 2000])
+@pytest.mark.parametrize("handles", ["one", "one each"])
+def test_writers_samplers_and_checkpoints_at_once(open_store, capacity, handles):
+    settings = {"capacity": capacity, "memory": "1MiB", "priority_alpha": 0.5, "commit_interval": 0.005, "shared": True}
+    store, stop = open_store(**settings), threading.Event()
+    writers = [(store, label) if handles == "one" else (open_store(**settings), 0) for label in range(3)]
+    with ThreadPoolExecutor(6) as pool:
+        chores = [lambda: check_once(store), lambda: check_once(store), lambda: (store.checkpoint(), stop.wait(0.02))]
+        background = [pool.submit(keep_doing, chore, stop) for chore in chores]
+        try:
+            for future in [pool.submit(write, *writer, label, 400) for label, writer in enumerate(writers)]:
+                future.result()
+        finally:
+            stop.set()
+        for future in background:
+            future.result()
+    for handle, _ in writers:
+        handle.flush()
+    assert (len(store), store.stats()["added"]) == (min(capacity, 1200), 1200)
+    for episode in store.episodes():
+        assert episode.read()["t"].tolist() == list(range(400 - len(episode), 400))
+    assert replaydb.verify(store.path, full=True)["problems"] == []
+
+
+def test_sampling_beside_clear_restore_and_resize(open_store):
+    store, stop = open_store(capacity=300, memory="1MiB", priority_alpha=0.5), threading.Event()
+    write(store, 0, 0, 300)
+    store.checkpoint()
+    with ThreadPoolExecutor() as pool:
+        sampling = pool.submit(keep_doing, lambda: check_once(store), stop)
+        try:
+            for index in range(15):
+                store.clear()
+                store.resize(50)
+                write(store, 0, 1 + index % 3, 100)
+                store.resize(300)
+                store.restore()
+        finally:
+            stop.set()
+        sampling.result()
+    assert len(store) == 300
+
+
+def test_waiting_lets_other_threads_use_the_handle(store):
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(store.wait, 3, 60)
+        for _ in range(3):
+            with pytest.raises(TimeoutError):
+                waiting.result(0.02)
+            store.add(x=1)
+        waiting.result(30)
+
+
+def test_sampling_releases_the_gil(store):
+    store.add(x=1)
+    ticks, stop, interval = [], threading.Event(), sys.getswitchinterval()
+    sys.setswitchinterval(100)  # the other thread then runs only if a call lets it
+    try:
+        with ThreadPoolExecutor() as pool:
+            pool.submit(keep_doing, lambda: ticks.append(1), stop)
+            ticks.clear()
+            for _ in range(20):
+                store.sample(100_000)
+            during = len(ticks)
+            stop.set()
+    finally:
+        sys.setswitchinterval(interval)
+    assert during > 0
+
+
+def test_closing_under_busy_threads_keeps_every_acknowledged_step(open_store):
+    store, added = open_store(capacity=10**7), []
+
+    def until_closed(call):
+        with pytest.raises(ValueError, match="closed"):
+            while True:
+                call()
+
+    store.add(x=0)
+    batches = store.batches(8)
+    with ThreadPoolExecutor() as pool:
+        calls = [
+            lambda: added.append(store.add(x=1)),
+            lambda: store.sample(8),
+            lambda: next(batches),
+            lambda: store.wait(10**7),
+        ]
+        futures = [pool.submit(until_closed, call) for call in calls]
+        store.wait(200)
+        store.close()
+        for future in futures:
+            future.result(30)
+    assert len(open_store()) == 1 + len(added)
