@@ -1,0 +1,71 @@
+"""Reads Minari datasets, an episode at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replaydb.convert import _layouts
+from replaydb.convert._job import Block, Job, load, reading
+from replaydb.convert._names import flatten
+from replaydb.convert._table import Table, Unreadable
+from replaydb.errors import CorruptError, FormatError
+
+_FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")
+
+
+def data_directory(path: Path) -> Path | None:
+    """From the dataset's directory, its `data`, or a file in that."""
+    inside = [path.parent] if path.name in ("main_data.hdf5", "metadata.json") else []
+    return next((data for data in (path / "data", path, *inside) if _is_data(data)), None)
+
+
+def _is_data(path: Path) -> bool:
+    return (path / "metadata.json").is_file() and ((path / "main_data.hdf5").exists() or (path / "0").is_dir())
+
+
+def size(data: Path) -> int:
+    return sum(file.stat().st_size for file in data.rglob("*"))
+
+
+def read(paths: list[Path], job: Job) -> Iterator[Block]:
+    for data in paths:
+        job.origin = str(data)
+        storage, episodes, promised = _open(data)
+        weight, found = size(data) / max(1, episodes), 0
+        for index in range(episodes):
+            job.origin = f"{data}, episode {index}"
+            with reading("dataset"):
+                (episode,) = storage.get_episodes([index])
+            leaves = flatten({**{key: episode[key] for key in _FIELDS}, "infos": episode.get("infos") or {}})
+            columns = {name: _column(leaf) for name, leaf in leaves.items()}
+            yield from _layouts.steps([Table(job.origin, columns, weight)], job)
+            found += len(episode["rewards"])
+        if found != promised:
+            job.origin = str(data)
+            raise CorruptError(f"metadata.json promises {promised} steps, but Minari read {found}")
+
+
+def _open(data: Path) -> tuple[Any, int, int]:
+    storages = load("minari.dataset.minari_storage").MinariStorage
+    with reading("dataset's metadata.json"):
+        metadata = storages.read_raw_metadata(data)
+        if not metadata.keys() >= {"observation_space", "action_space"}:
+            raise FormatError(
+                "metadata.json lacks the observation or action space. Minari would run the environment that it names "
+                "to find them; save the dataset again with both spaces"
+            )
+        return storages.read(data), int(metadata["total_episodes"]), int(metadata["total_steps"])
+
+
+def _column(leaf: Any) -> Any:
+    try:
+        array = np.asarray(leaf)
+    except ValueError:
+        return Unreadable("its rows differ in shape")
+    if array.dtype == object and all(isinstance(item, str | bytes) for item in array.flat):
+        return np.array(array.tolist())
+    return array

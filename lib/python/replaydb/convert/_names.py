@@ -1,0 +1,156 @@
+"""Field names: their usual spellings, the user's edits, and nesting."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from replaydb._names import nested_name
+from replaydb.errors import SchemaError
+
+Name = tuple[str, ...]
+Arrays = dict[Name, Any]
+
+OBS, NEXT_OBS, ACTION, REWARD = ("obs",), ("next_obs",), ("action",), ("reward",)
+TERMINATED, TRUNCATED, DONE = ("terminated",), ("truncated",), ("done",)
+IS_FIRST, STEP_TYPE, DISCOUNT = ("is_first",), ("step_type",), ("discount",)
+FLAGS = (TERMINATED, TRUNCATED, DONE, IS_FIRST)
+
+# Patterns for names in lower case without separators. A later pattern counts only where no earlier one matches,
+# so `states` beside `observations` is an extra field.
+_SPELLINGS = {
+    OBS: ("obs|observations?|obses|obs[t1]", "states?|o|s"),
+    NEXT_OBS: (
+        "(next|new)(obs|obses|observations?)|(obs|observations?)(next|2|tp1)",
+        "(next|new)(states?|o|s)|(states?|o|s)(next|2|tp1)",
+    ),
+    ACTION: ("actions?|acts?", "a"),
+    REWARD: ("rewards?|rews?", "r"),
+    TERMINATED: ("(is)?(terminals?|terminateds?|terminations?)",),
+    TRUNCATED: ("(is)?(timeouts?|truncateds?|truncations?)|timelimittruncated",),
+    DONE: ("(is)?dones?|islast", "d"),
+    IS_FIRST: ("isfirst|episodestarts?",),
+    STEP_TYPE: ("steptypes?",),
+    DISCOUNT: ("discounts?",),
+}
+
+
+def show(name: Name) -> str:
+    return "/".join(name)
+
+
+def dotted(name: Name) -> str:
+    """As a store spells it."""
+    return ".".join(nested_name(None, part) for part in name)
+
+
+def successor(name: Name) -> Name:
+    return (f"next_{name[0]}", *name[1:])
+
+
+def under(name: Name, root: Name) -> bool:
+    return name[: len(root)] == root
+
+
+def has(names: Iterable[Name], root: Name) -> bool:
+    return any(under(name, root) for name in names)
+
+
+def flatten(tree: Any, root: Name = ()) -> Arrays:
+    """The leaves of nested dicts and tuples. A tuple's items are named by their index."""
+    if isinstance(tree, tuple):
+        tree = dict(enumerate(tree))
+    if not isinstance(tree, Mapping):
+        return {root: tree}
+    return {name: leaf for key, item in tree.items() for name, leaf in flatten(item, (*root, str(key))).items()}
+
+
+def nest(leaves: Arrays) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for name, leaf in leaves.items():
+        branch = tree
+        for part in name[:-1]:
+            branch = branch.setdefault(part, {})
+        branch[name[-1]] = leaf
+    return tree
+
+
+@dataclass
+class Naming:
+    """Decides what each field is called, from `--drop`, `--rename` and the usual spellings."""
+
+    drops: list[str] = field(default_factory=list)
+    renames: list[tuple[str, str]] = field(default_factory=list)
+    _used: set[str] = field(default_factory=set)
+
+    def edit(self, leaves: Arrays) -> Arrays:
+        """Applies `--rename` and `--drop`, which takes `next_X` along with `X`."""
+        edited: Arrays = {}
+        for name, leaf in leaves.items():
+            twin = (name[0].removeprefix("next_"), *name[1:])
+            if [
+                typed
+                for typed in self.drops
+                if self._match(name, typed) or (twin in leaves and self._match(twin, typed))
+            ]:
+                continue
+            for old, new in self.renames:
+                if depth := self._match(name, old):
+                    name = (*new.split("/"), *name[depth:])
+                    break
+            if name in edited:
+                raise _clash(name)
+            edited[name] = leaf
+        for name in edited:
+            for depth in range(1, len(name)):
+                if name[:depth] in edited:
+                    raise _clash(name[:depth])
+        return edited
+
+    def check_all_used(self, names: Iterable[Name]) -> None:
+        for typed in (*self.drops, *(old for old, _ in self.renames)):
+            if typed not in self._used:
+                raise ValueError(f"there is no field {typed!r} to drop or rename; found {listing(names)}")
+
+    def _match(self, name: Name, typed: str) -> int:
+        """How many leading parts of `name` the user has typed, with slashes or with dots."""
+        for depth in range(1, len(name) + 1):
+            if typed in (show(name[:depth]), ".".join(name[:depth]), dotted(name[:depth])):
+                self._used.add(typed)
+                return depth
+        return 0
+
+
+def _clash(name: Name) -> SchemaError:
+    return SchemaError(f"two fields would be called {show(name)!r}; --drop or --rename one")
+
+
+def standardise(leaves: Arrays) -> Arrays:
+    """Gives the fields with a meaning their standard names."""
+    heads = {name[0]: re.sub(r"[\s_.-]", "", name[0].lower()) for name in leaves}
+    standard: dict[str, str] = {}
+    for (meaning,), patterns in _SPELLINGS.items():
+        for pattern in patterns:
+            found = [head for head, plain in heads.items() if re.fullmatch(pattern, plain)]
+            if len(found) > 1:
+                raise SchemaError(f"{found[0]!r} and {found[1]!r} both look like {meaning}; --drop or --rename one")
+            if found:
+                standard[found[0]] = meaning
+                break
+    return {(standard.get(name[0], name[0]), *name[1:]): leaf for name, leaf in leaves.items()}
+
+
+def require(names: Iterable[Name], *roots: Name) -> None:
+    names = list(names)
+    for root in roots:
+        if not has(names, root):
+            raise SchemaError(
+                f"no field looks like {show(root)}; found {listing(names)}. Name it with --rename NAME={show(root)}"
+            )
+
+
+def listing(names: Iterable[Name]) -> str:
+    shown = [repr(show(name)) for name in names]
+    return ", ".join(shown[:20]) + (", ..." if len(shown) > 20 else "") or "no fields"

@@ -1,0 +1,81 @@
+"""Reads what Stable-Baselines3's `save_replay_buffer` writes."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replaydb.convert import _names as names
+from replaydb.convert._job import BLOCK_BYTES, Block, Job, reading
+from replaydb.convert._names import ACTION, NEXT_OBS, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name
+from replaydb.convert._pickle import load_mapped
+from replaydb.errors import FormatError
+
+_ATTRIBUTES = {"observations", "actions", "rewards", "dones", "pos", "full"}
+
+
+def read(paths: list[Path], job: Job) -> Iterator[Block]:
+    for index, path in enumerate(paths):
+        job.origin = str(path)
+        if not job.trust_pickle:
+            raise ValueError("a pickle can run any code when it is loaded; if you trust this one, pass --trust-pickle")
+        with path.open("rb") as file, reading("pickle"):
+            buffer, mapped = load_mapped(file)
+        if not getattr(buffer, "__dict__", {}).keys() >= _ATTRIBUTES:
+            kind = f"{type(buffer).__module__}.{type(buffer).__name__}"
+            raise FormatError(f"it holds a {kind}, not the arrays of an SB3 replay buffer")
+        if index:
+            yield Block({}, cut=True)
+        yield from _oldest_first(buffer, mapped, job)
+
+
+def _oldest_first(buffer: Any, mapped: mmap.mmap, job: Job) -> Iterator[Block]:
+    slots, envs = buffer.rewards.shape
+    job.source_capacity += slots * envs
+    first, rows = (buffer.pos, slots) if buffer.full else (0, buffer.pos)
+    if getattr(buffer, "optimize_memory_usage", False):
+        job.note("with optimize_memory_usage, SB3 overwrote each episode's final next_obs with the reset observation")
+        if buffer.full:  # the oldest slot's observation is the newest step's successor
+            first, rows = first + 1, rows - 1
+            job.rows_left_out += envs
+    row_bytes = sum(array[0].nbytes for array in names.flatten(buffer.observations).values()) + buffer.actions[0].nbytes
+    size = max(1, BLOCK_BYTES // max(1, row_bytes))
+    for start in range(0, rows, size):
+        taken = (first + np.arange(start, min(start + size, rows))) % slots
+        with reading("buffer"):
+            found = _steps(buffer, taken)
+        mapped.madvise(mmap.MADV_DONTNEED)
+        edited = job.naming.edit(found)
+        job.naming.check_all_used(found)
+        yield Block(edited, envs=True)
+        job.progress.advance(len(mapped) * len(taken) / rows)
+
+
+def _steps(buffer: Any, slots: Any) -> Arrays:
+    if getattr(buffer, "optimize_memory_usage", False):
+        successors = _take(NEXT_OBS, buffer.observations, buffer.observation_space, (slots + 1) % len(buffer.rewards))
+    else:
+        successors = _take(NEXT_OBS, buffer.next_observations, buffer.observation_space, slots)
+    done = buffer.dones[slots] != 0
+    timed_out = buffer.timeouts[slots] != 0 if hasattr(buffer, "timeouts") else np.zeros_like(done)
+    return {
+        **_take(OBS, buffer.observations, buffer.observation_space, slots),
+        **_take(ACTION, buffer.actions, buffer.action_space, slots),
+        REWARD: buffer.rewards[slots],
+        **successors,
+        TERMINATED: done & ~timed_out,
+        TRUNCATED: timed_out,
+    }
+
+
+def _take(root: Name, arrays: Any, space: Any, slots: Any) -> Arrays:
+    """In the space's shape, as `replaydb.sb3` stores it: SB3 flattens actions and gives discrete values an axis."""
+    if isinstance(arrays, dict):
+        parts = (_take((*root, key), item, space.spaces[key], slots) for key, item in arrays.items())
+        return {name: values for part in parts for name, values in part.items()}
+    shape = space._shape if hasattr(space, "_shape") else space.shape  # the second in Gym before 0.20
+    return {root: arrays[slots].reshape(len(slots), arrays.shape[1], *shape)}

@@ -1,0 +1,180 @@
+"""Importing datasets that Minari has written, and exporting ones that it reads."""
+
+import json
+
+import gymnasium
+import minari
+import numpy as np
+import pytest
+from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
+
+import replaydb
+from support.converting import assert_same, contents, fail, succeed
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
+
+
+@pytest.fixture(autouse=True)
+def root(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+    return tmp_path / "datasets"
+
+
+def record(env_id, dataset_id, data_format="hdf5"):
+    env, episodes = gymnasium.make(env_id, max_episode_steps=15), []
+    env.action_space.seed(0)
+    for seed in range(6):
+        rows = [(None, env.reset(seed=seed)[0], 0, False, False)]
+        while not any(rows[-1][3:]):
+            action = env.action_space.sample()
+            rows.append((action, *env.step(action)[:4]))
+        actions, obs, rewards, terminations, truncations = map(list, zip(*rows, strict=True))
+        episodes.append(
+            EpisodeBuffer(
+                observations=tuple(map(list, zip(*obs, strict=True))) if isinstance(obs[0], tuple) else obs,
+                actions=actions[1:],
+                rewards=rewards[1:],
+                terminations=terminations[1:],
+                truncations=truncations[1:],
+                infos={"time": list(range(len(obs)))},
+            )
+        )
+    return minari.create_dataset_from_buffers(dataset_id, episodes, env, data_format=data_format)
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow", "parquet"])
+def test_import(tmp_path, data_format):
+    episodes = list(record("CartPole-v1", "cartpole/random-v0", data_format))
+    assert succeed("import", "cartpole/random-v0", tmp_path / "store")["format"] == "minari"
+
+    def joined(part):
+        return np.concatenate([part(episode) for episode in episodes])
+
+    found, lengths = contents(tmp_path / "store")
+    expected = {
+        "obs": joined(lambda episode: episode.observations[:-1]),
+        "next_obs": joined(lambda episode: episode.observations[1:]),
+        "action": joined(lambda episode: episode.actions),
+        "reward": joined(lambda episode: episode.rewards),
+        "terminated": joined(lambda episode: episode.terminations),
+        "truncated": joined(lambda episode: episode.truncations),
+        "infos": {"time": joined(lambda episode: episode.infos["time"][:-1])},
+        "next_infos": {"time": joined(lambda episode: episode.infos["time"][1:])},
+    }
+    assert_same(found, expected)
+    assert found["terminated"].any() and found["truncated"].any()
+    assert lengths == [len(episode) for episode in episodes]
+
+
+def test_any_path_into_a_dataset_names_it(tmp_path, root):
+    steps = record("CartPole-v1", "random-v0").total_steps
+    for index, inner in enumerate(["", "data", "data/main_data.hdf5"]):
+        assert succeed("import", root / "random-v0" / inner, tmp_path / str(index))["steps"] == steps
+
+
+def test_jpeg_images_and_text(tmp_path):
+    observed = spaces.Dict(image=spaces.Box(0, 255, (32, 32, 3), np.uint8), mission=spaces.Text(20))
+    images = np.random.default_rng(0).integers(0, 256, (3, 32, 32, 3), np.uint8)
+    episode = EpisodeBuffer(
+        observations={"image": images, "mission": ["go", "gofar", "stop"]},
+        actions=[0, 1],
+        rewards=[0, 1],
+        terminations=[False, True],
+        truncations=[False, False],
+    )
+    dataset = minari.create_dataset_from_buffers(
+        "grid-v0", [episode], observation_space=observed, action_space=spaces.Discrete(2)
+    )
+    succeed("import", "grid-v0", tmp_path / "store")
+    found, lengths = contents(tmp_path / "store")
+    assert_same(found["next_obs"]["image"], dataset[0].observations["image"][1:])
+    assert [bytes(row) for row in found["next_obs"]["mission"]] == [b"gofar", b"stop\0"]
+    assert lengths == [2]
+    assert "variable-length" in fail("export", tmp_path / "store", "grid-v1")[1]
+    succeed("export", tmp_path / "store", "grid-v1", "--drop", "obs.mission")
+    exported = minari.load_dataset("grid-v1")[0]
+    assert_same(exported.observations, {"image": dataset[0].observations["image"]})
+    assert exported.infos == {}
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda metadata: metadata.update(total_episodes=5), "promises"),
+        (lambda metadata: metadata.update(total_episodes=7), "episode 6"),
+        (lambda metadata: metadata.pop("action_space"), "lacks the observation or action space"),
+    ],
+)
+def test_wrong_metadata(tmp_path, root, edit, cause):
+    record("CartPole-v1", "random-v0")
+    file = root / "random-v0/data/metadata.json"
+    metadata = json.loads(file.read_text())
+    edit(metadata)
+    file.write_text(json.dumps(metadata))
+    assert cause in fail("import", "random-v0", tmp_path / "store")[1]
+    assert not (tmp_path / "store").exists()
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1"])
+@pytest.mark.parametrize("with_env", [False, True])
+def test_round_trip(tmp_path, env_id, with_env):
+    original = record(env_id, "original-v0")
+    succeed("import", "original-v0", tmp_path / "store")
+    result = succeed("export", tmp_path / "store", "group/copy-v0", *(["--env", env_id] if with_env else []))
+    assert list(result) == ["format", "dataset", "path", "steps", "episodes", "notes"]
+    copy = minari.load_dataset("group/copy-v0")
+    assert "group/copy-v0" in minari.list_local_datasets()
+    assert (copy.total_steps, result["steps"], result["notes"]) == (original.total_steps, original.total_steps, [])
+    for ours, theirs in zip(copy, original, strict=True):
+        assert_same(vars(ours), vars(theirs))
+        assert all(copy.action_space.contains(action) for action in ours.actions)
+    assert type(copy.observation_space) is type(original.observation_space)
+    if with_env:
+        assert copy.recover_environment().observation_space == copy.observation_space == original.observation_space
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Two interleaved envs, still open for writing. The first has ended an episode."""
+    with replaydb.open(tmp_path / "store", capacity=100) as store:
+        for t in range(3):
+            obs = np.array([[t], [10 + t]], np.float32)
+            store.add_batch(
+                state=obs, next_state=obs + 1, action=[t, 0], reward=obs, done=[t == 2, False], value=obs * 2
+            )
+            store.checkpoint(f"t{t}")
+        yield store
+
+
+def test_export_beside_a_writer(store):
+    result = succeed("export", store.path, "run-v0")
+    first, second = minari.load_dataset("run-v0")
+    assert first.observations[:, 0].tolist() == [0, 1, 2, 3] and second.observations[:, 0].tolist() == [10, 11, 12, 13]
+    assert (first.terminations.tolist(), first.truncations.tolist()) == ([False, False, True], [False] * 3)
+    assert (second.terminations.tolist(), second.truncations.tolist()) == ([False] * 3, [False, False, True])
+    assert second.rewards.tolist() == [10, 11, 12] and second.infos["value"][:, 0].tolist() == [20, 22, 24]
+    assert "1 episodes without an end flag" in result["notes"][0]
+    assert succeed("export", store.path, "early-v0", "--checkpoint", "t0")["steps"] == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["run"], "looks like"),
+        (["../run-v0"], "looks like"),
+        (["run-v0", "--env", "CartPole-v1"], "leave out --env"),
+        (["run-v0", "--env", "Nothing-v1"], "Nothing"),
+        (["run-v0", "--checkpoint", "never"], "never"),
+        (["run-v0", "--drop", "next_state"], "next_obs"),
+    ],
+)
+def test_a_failed_export_leaves_no_dataset(store, root, arguments, cause):
+    assert cause in fail("export", store.path, *arguments)[1]
+    assert not list(root.glob("**/*"))
+
+
+def test_export_overwrites_nothing(store):
+    steps = record("CartPole-v1", "run-v0").total_steps
+    assert "left untouched" in fail("export", store.path, "run-v0")[1]
+    assert minari.load_dataset("run-v0").total_steps == steps
