@@ -32,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--list", action="store_true", help="name the rows and contenders")
     parser.add_argument("--report", action="store_true", help="measure nothing; write the table and plot again")
     parser.add_argument("--full", action="store_true", help="peers: each game alone too, larger stores, longer runs")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size; targets and bounds assume 1")
     parser.add_argument("--output", type=pathlib.Path, default=_BUILD, metavar="DIR", help="results and recordings")
     parser.add_argument("--scratch", type=pathlib.Path, metavar="DIR", help="stores go here, on the disk to measure")
     return parser
