@@ -25,7 +25,8 @@ struct Array {
 
   template <class T>
   [[nodiscard]] std::span<T> as() const {
-    if (dtype != dtype_of<T>()) throw std::invalid_argument("the array holds " + std::string(dtype_name(dtype)));
+    if (dtype != dtype_of<T>())
+      throw std::invalid_argument("the array holds " + std::string(dtype_name(dtype)));
     return {reinterpret_cast<T*>(data.get()), size()};
   }
 };

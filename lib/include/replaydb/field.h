@@ -14,7 +14,20 @@ namespace replaydb {
 
 // The numbers are part of the file format.
 enum class DType : uint8_t {
-  boolean, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, float32, float64, complex64, complex128,
+  boolean,
+  int8,
+  int16,
+  int32,
+  int64,
+  uint8,
+  uint16,
+  uint32,
+  uint64,
+  float16,
+  float32,
+  float64,
+  complex64,
+  complex128,
 };
 
 std::string_view dtype_name(DType dtype);  // as NumPy spells it

@@ -94,7 +94,7 @@ struct VerifyOptions {
 struct VerifyResult {
   std::vector<std::string> problems;  // empty for a sound store; the first hundred
   uint64_t steps_checked = 0;
-  uint64_t steps_damaged = 0;  // live ones; a repair drops them
+  uint64_t steps_damaged = 0;                    // live ones; a repair drops them
   std::vector<std::string> checkpoints_damaged;  // a repair drops them
   bool repaired = false;
 };

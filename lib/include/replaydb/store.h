@@ -136,7 +136,7 @@ class Store : public Sampler {
   Checkpoint checkpoint(const std::optional<std::string>& name = {},
                         std::optional<std::span<const std::byte>> state = {}) const;
   Checkpoint restore(const std::optional<std::string>& name = {}, bool cut = true) const;
-  [[nodiscard]] std::vector<Checkpoint> checkpoints() const;  // oldest first
+  [[nodiscard]] std::vector<Checkpoint> checkpoints() const;                 // oldest first
   void state(const Checkpoint& checkpoint, std::span<std::byte> out) const;  // `out` has state_bytes
   void drop_checkpoint(const std::string& name) const;
   void clear(bool checkpoints = false) const;

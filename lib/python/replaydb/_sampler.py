@@ -86,7 +86,9 @@ class Batches(Iterator[Batch]):
 
     def __init__(self, sampler: Sampler, n: int, prefetch: int, device: Any, options: dict[str, Any]) -> None:
         sequences = options.get("length") is not None
-        known = {"length", "beta", "fields", "seed"} | ({"across_episodes", "pad"} if sequences else {"n_step", "gamma"})
+        known = {"length", "beta", "fields", "seed"} | (
+            {"across_episodes", "pad"} if sequences else {"n_step", "gamma"}
+        )
         if unknown := sorted(options.keys() - known):
             raise TypeError(f"batches() got the option {unknown[0]!r}; here it takes {', '.join(sorted(known))}")
         self._sampler = sampler
@@ -137,7 +139,10 @@ class Mix(Sampler):
         self._sources = dict(sources)
         self._names = np.array(list(sources), str)
         self._core = _core.mix(
-            [(name, store._core, _arguments.real(f"the share of {name!r}", share)) for name, (store, share) in sources.items()]
+            [
+                (name, store._core, _arguments.real(f"the share of {name!r}", share))
+                for name, (store, share) in sources.items()
+            ]
         )
 
     def _finish(self, batch: Batch) -> Batch:

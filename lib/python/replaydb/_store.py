@@ -88,7 +88,9 @@ class Store(Sampler):
         self._core = _core.open(path, fields, **settings)
         self._settings = settings
 
-    def add(self, step: Step | None = None, /, *, stream: int = 0, priority: float | None = None, **fields: Any) -> None:
+    def add(
+        self, step: Step | None = None, /, *, stream: int = 0, priority: float | None = None, **fields: Any
+    ) -> None:
         """Adds one step, given as a dict, as keywords, or both."""
         self._core.add(
             step,
@@ -98,7 +100,14 @@ class Store(Sampler):
         )
 
     def add_batch(
-        self, steps: Step | None = None, /, *, streams: Any = None, skip: Any = None, priority: Any = None, **fields: Any
+        self,
+        steps: Step | None = None,
+        /,
+        *,
+        streams: Any = None,
+        skip: Any = None,
+        priority: Any = None,
+        **fields: Any,
     ) -> None:
         """Adds a step of each env: row i goes to `streams[i]`, by default i, unless `skip[i]`."""
         self._core.add_batch(
@@ -141,7 +150,9 @@ class Store(Sampler):
             )
             return self._core.slice(start, stop, step, _arguments.names(fields))
         positions = _arguments.to_numpy(index)
-        return _shaped(self._core.at(_arguments.integers("positions", positions), _arguments.names(fields)), positions.shape)
+        return _shaped(
+            self._core.at(_arguments.integers("positions", positions), _arguments.names(fields)), positions.shape
+        )
 
     def get(self, ids: Any, *, fields: Names = None) -> Batch:
         """Reads by id. An id that is gone raises NotFoundError."""

@@ -1,6 +1,8 @@
 #pragma once
 
-#include <fmt/core.h>
+// Header-only, so that a wheel needs no library for it.
+#define FMT_HEADER_ONLY
+#include <fmt/format.h>
 
 #include <stdexcept>
 #include <string>
@@ -11,13 +13,15 @@
 namespace replaydb {
 
 template <class E, class... Args>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(fmt::format_string<const Args&...> format, const Args&... args) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail(fmt::format_string<const Args&...> format,
+                                                 const Args&... args) {
   throw E(fmt::vformat(format, fmt::make_format_args(args...)));
 }
 
 template <class... Args>
 void require(bool condition, fmt::format_string<const Args&...> format, const Args&... args) {
-  if (!condition) [[unlikely]] fail<std::invalid_argument, Args...>(format, args...);
+  if (!condition) [[unlikely]]
+    fail<std::invalid_argument, Args...>(format, args...);
 }
 
 // Users' text in a message: quoted, shortened, and with control characters escaped.

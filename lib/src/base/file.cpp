@@ -19,13 +19,18 @@ void fail_system(int code, std::string_view action, const Path& path) {
   switch (code) {
     case ENOSPC:
     case EDQUOT:
-    case EFBIG: fail<DiskFullError>("{}; free some space, or prune the store; committed steps are intact", text);
+    case EFBIG:
+      fail<DiskFullError>("{}; free some space, or prune the store; committed steps are intact", text);
     case EROFS:
     case EACCES:
-    case EPERM: fail<ReadOnlyError>("{}; check the permissions, or open with mode \"r\"", text);
-    case ENOENT: fail<NotFoundError>("{}", text);
-    case ENOMEM: fail<IoError>("{}; a commit maps the data file, so `ulimit -v` must exceed its size", text);
-    default: fail<IoError>("{}", text);
+    case EPERM:
+      fail<ReadOnlyError>("{}; check the permissions, or open with mode \"r\"", text);
+    case ENOENT:
+      fail<NotFoundError>("{}", text);
+    case ENOMEM:
+      fail<IoError>("{}; a commit maps the data file, so `ulimit -v` must exceed its size", text);
+    default:
+      fail<IoError>("{}", text);
   }
 }
 
@@ -90,7 +95,8 @@ Bytes File::read(uint64_t offset, size_t size) const {
 
 void File::write(uint64_t offset, ByteSpan bytes) const {
   while (!bytes.empty()) {
-    const ssize_t put = TEMP_FAILURE_RETRY(pwrite(fd_, bytes.data(), bytes.size(), static_cast<off_t>(offset)));
+    const ssize_t put =
+        TEMP_FAILURE_RETRY(pwrite(fd_, bytes.data(), bytes.size(), static_cast<off_t>(offset)));
     if (put <= 0) fail_system(put < 0 ? errno : ENOSPC, "write", path_);
     bytes = bytes.subspan(put);
     offset += put;

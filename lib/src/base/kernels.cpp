@@ -32,7 +32,8 @@ template <size_t kPlanes>
 void split_fixed(const uint8_t* __restrict in, uint8_t* __restrict out, size_t pixels) {
 #pragma GCC ivdep
   for (size_t pixel = 0; pixel < pixels; ++pixel) {
-    for (size_t plane = 0; plane < kPlanes; ++plane) out[plane * pixels + pixel] = in[pixel * kPlanes + plane];
+    for (size_t plane = 0; plane < kPlanes; ++plane)
+      out[plane * pixels + pixel] = in[pixel * kPlanes + plane];
   }
 }
 
@@ -54,11 +55,16 @@ void copy_items(const std::byte* in, size_t in_stride, std::byte* out, size_t ou
 void copy_strided(const std::byte* in, size_t in_stride, std::byte* out, size_t out_stride, size_t count,
                   size_t item) {
   switch (item) {
-    case 1: return copy_items<1>(in, in_stride, out, out_stride, count);
-    case 2: return copy_items<2>(in, in_stride, out, out_stride, count);
-    case 4: return copy_items<4>(in, in_stride, out, out_stride, count);
-    case 8: return copy_items<8>(in, in_stride, out, out_stride, count);
-    default: return copy_items<16>(in, in_stride, out, out_stride, count);
+    case 1:
+      return copy_items<1>(in, in_stride, out, out_stride, count);
+    case 2:
+      return copy_items<2>(in, in_stride, out, out_stride, count);
+    case 4:
+      return copy_items<4>(in, in_stride, out, out_stride, count);
+    case 8:
+      return copy_items<8>(in, in_stride, out, out_stride, count);
+    default:
+      return copy_items<16>(in, in_stride, out, out_stride, count);
   }
 }
 

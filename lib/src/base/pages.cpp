@@ -38,7 +38,8 @@ struct ArrayPool::Shelf {
 
   Pages take(size_t size) {
     const std::lock_guard lock(mutex);
-    const auto found = std::find_if(idle.rbegin(), idle.rend(), [&](const Pages& pages) { return pages.size() == size; });
+    const auto found =
+        std::find_if(idle.rbegin(), idle.rend(), [&](const Pages& pages) { return pages.size() == size; });
     Pages pages;
     if (found == idle.rend()) {
       pages = Pages(size, Pages::Use::batch);
@@ -66,7 +67,9 @@ struct ArrayPool::Shelf {
   }
 };
 
-ArrayPool::ArrayPool(size_t idle_limit) : shelf_(std::make_shared<Shelf>()) { shelf_->idle_limit = idle_limit; }
+ArrayPool::ArrayPool(size_t idle_limit) : shelf_(std::make_shared<Shelf>()) {
+  shelf_->idle_limit = idle_limit;
+}
 
 size_t ArrayPool::idle_bytes() const { return shelf_->idle_bytes; }
 
@@ -79,7 +82,8 @@ Array ArrayPool::make(DType dtype, Shape shape) const {
   constexpr size_t kSmallestPooled = 64 * kKiB;
   size_t bytes = dtype_size(dtype);
   for (const int64_t axis : shape) {
-    if (__builtin_mul_overflow(bytes, static_cast<size_t>(axis), &bytes) || bytes >> 46 != 0) throw std::bad_alloc();
+    if (__builtin_mul_overflow(bytes, static_cast<size_t>(axis), &bytes) || bytes >> 46 != 0)
+      throw std::bad_alloc();
   }
   Array array{dtype, std::move(shape), nullptr};
   if (bytes < kSmallestPooled) {
@@ -91,7 +95,8 @@ Array ArrayPool::make(DType dtype, Shape shape) const {
     return array;
   }
   // Sizes in steps of 1/32 let padded batches of varying length share buffers.
-  auto pages = std::make_shared<Pages>(shelf_->take(round_up(bytes, std::max(kPageBytes, std::bit_floor(bytes) / 32))));
+  auto pages = std::make_shared<Pages>(
+      shelf_->take(round_up(bytes, std::max(kPageBytes, std::bit_floor(bytes) / 32))));
   array.data = {pages->data(), [pages, weak = std::weak_ptr(shelf_)](std::byte*) {
                   if (const auto shelf = weak.lock()) shelf->give_back(std::move(*pages));
                 }};

@@ -14,7 +14,9 @@ class Random {
   explicit Random(uint64_t seed) : state_(scramble(seed)) {}
 
   // An independent seed for each `index`.
-  static uint64_t derive(uint64_t seed, uint64_t index) { return scramble(scramble(seed + kStep) + index * kStep); }
+  static uint64_t derive(uint64_t seed, uint64_t index) {
+    return scramble(scramble(seed + kStep) + index * kStep);
+  }
 
   static uint64_t entropy() {
     uint64_t value = 0;
@@ -25,7 +27,9 @@ class Random {
   uint64_t next() { return scramble(state_ += kStep); }
 
   // In [0, bound), with a bias below bound / 2^64.
-  uint64_t below(uint64_t bound) { return static_cast<uint64_t>((static_cast<__uint128_t>(next()) * bound) >> 64); }
+  uint64_t below(uint64_t bound) {
+    return static_cast<uint64_t>((static_cast<__uint128_t>(next()) * bound) >> 64);
+  }
 
   // In [0, 1).
   double fraction() { return static_cast<double>(next() >> 11) * 0x1p-53; }

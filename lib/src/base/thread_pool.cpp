@@ -42,7 +42,8 @@ void ThreadPool::run(size_t tasks, size_t workers, const Task& task) {
   }
   helpers_.reserve(workers);
   while (helpers_.size() + 1 < workers) {
-    helpers_.push_back(start_thread("replaydb-decode", [this, worker = helpers_.size() + 1] { help(worker); }));
+    helpers_.push_back(
+        start_thread("replaydb-decode", [this, worker = helpers_.size() + 1] { help(worker); }));
   }
   std::unique_lock lock(mutex_);
   task_ = &task;

@@ -11,7 +11,9 @@
 namespace replaydb {
 namespace {
 
-bool is_digit_at(std::string_view text, size_t i) { return i < text.size() && text[i] >= '0' && text[i] <= '9'; }
+bool is_digit_at(std::string_view text, size_t i) {
+  return i < text.size() && text[i] >= '0' && text[i] <= '9';
+}
 
 // Lower case, without separators. A comma must group three digits, since "1,5" may mean one and a half.
 std::string normalise_quantity(std::string_view text) {
@@ -42,7 +44,8 @@ std::optional<double> size_unit(std::string_view unit) {
   if (unit.empty() || unit == "b" || unit == "bytes") return 1;
   const size_t index = std::string_view("kmgtp").find(unit.front());
   const std::string_view rest = unit.substr(1);
-  if (index == std::string_view::npos || !(rest.empty() || rest == "b" || rest == "i" || rest == "ib")) return {};
+  if (index == std::string_view::npos || !(rest.empty() || rest == "b" || rest == "i" || rest == "ib"))
+    return {};
   return std::pow(rest == "b" ? 1000.0 : 1024.0, index + 1);
 }
 
@@ -64,7 +67,8 @@ uint64_t parse_size(std::string_view text) {
   std::string_view rest = clean;
   const auto number = take_number(rest);
   const auto unit = size_unit(rest);
-  require(number && unit && *number * *unit < 0x1p62, "{} is not a size; write it like 4096, 64MiB or 2 GB", quote(text));
+  require(number && unit && *number * *unit < 0x1p62, "{} is not a size; write it like 4096, 64MiB or 2 GB",
+          quote(text));
   return std::llround(*number * *unit);
 }
 
@@ -72,7 +76,11 @@ uint64_t parse_count(std::string_view text) {
   const std::string clean = normalise_quantity(text);
   std::string_view rest = clean;
   const auto number = take_number(rest);
-  const double unit = rest.empty() ? 1 : rest == "k" ? 1e3 : rest == "m" ? 1e6 : rest == "g" || rest == "b" ? 1e9 : NAN;
+  const double unit = rest.empty()                 ? 1
+                      : rest == "k"                ? 1e3
+                      : rest == "m"                ? 1e6
+                      : rest == "g" || rest == "b" ? 1e9
+                                                   : NAN;
   const double count = number.value_or(NAN) * unit;
   require(count <= 0x1p53 && std::abs(count - std::round(count)) <= count * 1e-15,
           "{} is not a whole count; write it like 1000000, 1e6 or 1M", quote(text));

@@ -23,7 +23,8 @@ void age_memory(FrameMemory& memory, uint64_t address) {
     if (++frame.age > kFrameReuseSteps || address - frame.oldest_address > kHeapReach) frame = {};
   }
   for (FrameMemory::Key& key : memory.keys) {
-    if (!key.tile.empty() && (++key.age >= kKeySteps || address - key.address > kHeapReach)) key.tile = Bytes();
+    if (!key.tile.empty() && (++key.age >= kKeySteps || address - key.address > kHeapReach))
+      key.tile = Bytes();
   }
 }
 
@@ -57,16 +58,20 @@ uint64_t FrameEncoder::encode(const Schema& schema, std::span<const LeafBytes> s
     if (bytes.empty()) continue;
     if (leaf.layout == Layout::interleaved) {
       planes_.resize(bytes.size());
-      kernels().split_planes(bytes.data(), planes_.data(), leaf.items / leaf.planes, leaf.planes, dtype_size(leaf.stored_dtype));
+      kernels().split_planes(bytes.data(), planes_.data(), leaf.items / leaf.planes, leaf.planes,
+                             dtype_size(leaf.stored_dtype));
       bytes = planes_;
     }
     // References are shared only between leaves that read them the same way.
-    const Leaf& twin = leaf.twin >= 0 && schema.leaves[leaf.twin].variable() == leaf.variable() ? schema.leaves[leaf.twin] : leaf;
+    const Leaf& twin = leaf.twin >= 0 && schema.leaves[leaf.twin].variable() == leaf.variable()
+                           ? schema.leaves[leaf.twin]
+                           : leaf;
     const size_t owner = leaf.predecessor >= 0 ? leaf.predecessor : index;
     const size_t frame_bytes = bytes.size() / leaf.planes;
     for (size_t plane = 0; plane < leaf.planes; ++plane) {
       const ByteSpan raw = bytes.subspan(plane * frame_bytes, frame_bytes);
-      Frame frame{.hash = kernels().hash128(raw.data(), raw.size()), .raw_bytes = static_cast<uint32_t>(raw.size())};
+      Frame frame{.hash = kernels().hash128(raw.data(), raw.size()),
+                  .raw_bytes = static_cast<uint32_t>(raw.size())};
       const Frame* known = find_frame(current_, twin, frame);
       if (known == nullptr) known = find_frame(current_, leaf, frame);
       if (known == nullptr) known = find_frame(memory.frames, twin, frame);
@@ -93,13 +98,15 @@ uint64_t FrameEncoder::fingerprint(const Leaf& leaf, const FrameMemory& memory) 
   return combined;
 }
 
-void FrameEncoder::store(ByteSpan raw, bool one_tile, size_t leaf, FrameMemory::Key& key, HeapSink& heap, Frame& frame) {
+void FrameEncoder::store(ByteSpan raw, bool one_tile, size_t leaf, FrameMemory::Key& key, HeapSink& heap,
+                         Frame& frame) {
   const uint64_t address = heap.next_address();
   frame.oldest_address = address;
   if (!one_tile) {
     frame.ref = {address, static_cast<uint32_t>(raw.size())};
     for (size_t at = 0; at < raw.size(); at += kTileBytes) {
-      const size_t size = encode_alone(raw.subspan(at, std::min(kTileBytes, raw.size() - at)), heap.next_address(), key);
+      const size_t size =
+          encode_alone(raw.subspan(at, std::min(kTileBytes, raw.size() - at)), heap.next_address(), key);
       heap.append_tile(std::span(tile_).first(size), leaf);
     }
     return;

@@ -55,7 +55,8 @@ class FrameEncoder {
   [[nodiscard]] static uint64_t fingerprint(const Leaf& leaf, const FrameMemory& memory);
 
  private:
-  void store(ByteSpan raw, bool one_tile, size_t leaf, FrameMemory::Key& key, HeapSink& heap, FrameMemory::Frame& frame);
+  void store(ByteSpan raw, bool one_tile, size_t leaf, FrameMemory::Key& key, HeapSink& heap,
+             FrameMemory::Frame& frame);
   size_t encode_alone(ByteSpan raw, uint64_t address, FrameMemory::Key& key);
   size_t encode_against(ByteSpan raw, uint64_t address, const FrameMemory::Key& key);
 

@@ -16,8 +16,9 @@ size_t seal_tile(Codec codec, size_t size, uint64_t address, std::byte* tile) {
 size_t compress_after(size_t prefix, ByteSpan raw, size_t limit, std::byte* tile) {
   limit = std::min(limit, kLargestTile);
   if (limit <= prefix) return 0;
-  const int size = LZ4_compress_default(reinterpret_cast<const char*>(raw.data()), reinterpret_cast<char*>(tile + prefix),
-                                        static_cast<int>(raw.size()), static_cast<int>(limit - prefix));
+  const int size =
+      LZ4_compress_default(reinterpret_cast<const char*>(raw.data()), reinterpret_cast<char*>(tile + prefix),
+                           static_cast<int>(raw.size()), static_cast<int>(limit - prefix));
   return size > 0 ? prefix + size : 0;
 }
 

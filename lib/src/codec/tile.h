@@ -26,8 +26,8 @@ static_assert(sizeof(KeyLink) == 8);
 
 inline constexpr size_t kLargestTile = sizeof(TileHeader) + kTileBytes;
 
-// In a row, one per frame. A frame of several tiles, or a variable one, has its raw size here; one of a single
-// fixed tile has its stored size, so that one read fetches it.
+// In a row, one per frame. A frame of several tiles, or a variable one, has its raw size here; one of a
+// single fixed tile has its stored size, so that one read fetches it.
 struct [[gnu::packed]] FrameRef {
   uint64_t address;
   uint32_t bytes;

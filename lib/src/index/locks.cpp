@@ -53,8 +53,10 @@ struct flock byte_range(short type, int64_t begin, int64_t count) {
 }
 
 [[noreturn]] void fail_locking(int code, const Path& path) {
-  fail<IoError>("cannot lock {}: {}; keep the store on a local disk, and save it to this file system with `replaydb copy`",
-                quote(path.native()), std::generic_category().message(code));
+  fail<IoError>(
+      "cannot lock {}: {}; keep the store on a local disk, and save it to this file system with `replaydb "
+      "copy`",
+      quote(path.native()), std::generic_category().message(code));
 }
 
 }  // namespace
@@ -141,13 +143,15 @@ void Locks::check_writers(bool shared, std::string_view remedy) const {
     auto other = find_lock(base, mine);
     if (!other) other = find_lock(mine + 1, base + kProcessKeys);
     if (other) {
-      fail<BusyError>("store {} is being written by process {}; {}", quote(file_.path().parent_path().native()),
-                      pid_of_byte(*other), remedy);
+      fail<BusyError>("store {} is being written by process {}; {}",
+                      quote(file_.path().parent_path().native()), pid_of_byte(*other), remedy);
     }
   }
 }
 
-void Locks::claim_writer(bool shared) const { try_lock(F_RDLCK, (shared ? kSharedWriters : kSoleWriters) + process_key()); }
+void Locks::claim_writer(bool shared) const {
+  try_lock(F_RDLCK, (shared ? kSharedWriters : kSoleWriters) + process_key());
+}
 
 std::vector<int64_t> Locks::writers() const {
   std::set<int64_t> pids;

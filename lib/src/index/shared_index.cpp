@@ -23,7 +23,8 @@ SharedIndex::SharedIndex(const Path& directory, bool may_create) {
   const Path path = directory / kIndexFile;
   File file = File::try_open(path, O_RDWR | (may_create ? O_CREAT : 0));
   // Allocated first: a write to a hole in a map would be a signal on a full disk.
-  writable_ = file && (may_create || file.size() >= sizeof(Layout)) && posix_fallocate(file.fd(), 0, sizeof(Layout)) == 0;
+  writable_ = file && (may_create || file.size() >= sizeof(Layout)) &&
+              posix_fallocate(file.fd(), 0, sizeof(Layout)) == 0;
   if (!file) file = File::try_open(path, O_RDONLY);
   if (!file || file.size() < sizeof(Layout)) {
     writable_ = false;
@@ -31,7 +32,8 @@ SharedIndex::SharedIndex(const Path& directory, bool may_create) {
   }
   try {
     const ipc::mode_t mode = writable_ ? ipc::read_write : ipc::read_only;
-    region_ = std::make_unique<ipc::mapped_region>(ipc::file_mapping(path.c_str(), mode), mode, 0, sizeof(Layout));
+    region_ =
+        std::make_unique<ipc::mapped_region>(ipc::file_mapping(path.c_str(), mode), mode, 0, sizeof(Layout));
     layout_ = static_cast<Layout*>(region_->get_address());
   } catch (const ipc::interprocess_exception&) {
     writable_ = false;
@@ -56,8 +58,8 @@ void SharedIndex::show(const Locks& locks) {
   }
   if (!number) return;
   Slot& shown = layout_->slots[*number];
-  for (const auto counter : {&Slot::writer, &Slot::added, &Slot::sampled, &Slot::cache_hits, &Slot::cache_misses,
-                             &Slot::memory_bytes, &Slot::wait_nanoseconds}) {
+  for (const auto counter : {&Slot::writer, &Slot::added, &Slot::sampled, &Slot::cache_hits,
+                             &Slot::cache_misses, &Slot::memory_bytes, &Slot::wait_nanoseconds}) {
     shown.*counter = (private_slot_.*counter).load();
   }
   shown.pid = getpid();
@@ -69,8 +71,9 @@ std::vector<Attachment> SharedIndex::attachments(const Locks& locks) const {
   for (uint32_t i = 0; mapped() && i < layout_->slots.size(); ++i) {
     const Slot& slot = layout_->slots[i];
     if (slot.pid == 0 || !locks.held_by_another(Locks::Place::slot, i)) continue;
-    found.push_back({static_cast<int64_t>(slot.pid), slot.writer != 0, slot.added, slot.sampled, slot.cache_hits,
-                     slot.cache_misses, slot.memory_bytes, 1e-9 * static_cast<double>(slot.wait_nanoseconds)});
+    found.push_back({static_cast<int64_t>(slot.pid), slot.writer != 0, slot.added, slot.sampled,
+                     slot.cache_hits, slot.cache_misses, slot.memory_bytes,
+                     1e-9 * static_cast<double>(slot.wait_nanoseconds)});
   }
   return found;
 }

@@ -47,7 +47,8 @@ Region* Cache::admit(const Segment& segment, Section section) {
   if (Region* region = slot.load()) return region;
   const size_t size = section_bytes(segment, section);
   if (!has_room(size)) {
-    if (section == Section::front) refused_front_bytes_.store(std::max<uint64_t>(size, kMiB), std::memory_order_relaxed);
+    if (section == Section::front)
+      refused_front_bytes_.store(std::max<uint64_t>(size, kMiB), std::memory_order_relaxed);
     return nullptr;
   }
   const std::lock_guard lock(admitting_);
@@ -55,8 +56,8 @@ Region* Cache::admit(const Segment& segment, Section section) {
   return slot;
 }
 
-const std::byte* Cache::miss(const File& file, const Segment& segment, Section section, size_t offset, size_t size,
-                             ReadBuffer& buffer) {
+const std::byte* Cache::miss(const File& file, const Segment& segment, Section section, size_t offset,
+                             size_t size, ReadBuffer& buffer) {
   ++buffer.misses;
   const uint64_t start = section_start(segment, section);
   if (Region* region = admit(segment, section)) {
@@ -82,7 +83,8 @@ const std::byte* Cache::miss(const File& file, const Segment& segment, Section s
 Cache::Extent Cache::extent(const Segment& segment, Section section, size_t offset, size_t size) {
   if (peek(segment, section, offset, size) != nullptr) return {};
   if (admit(segment, section) != nullptr) {
-    const size_t end = std::min(round_up(offset + size, Region::kBlockBytes), section_bytes(segment, section));
+    const size_t end =
+        std::min(round_up(offset + size, Region::kBlockBytes), section_bytes(segment, section));
     offset -= offset % Region::kBlockBytes;
     size = end - offset;
   }

@@ -58,8 +58,8 @@ class Cache {
   };
 
   // Thread-safe. `offset` counts from the section's start.
-  const std::byte* fetch(const File& file, const Segment& segment, Section section, size_t offset, size_t size,
-                         ReadBuffer& buffer) {
+  const std::byte* fetch(const File& file, const Segment& segment, Section section, size_t offset,
+                         size_t size, ReadBuffer& buffer) {
     if (const std::byte* bytes = peek(segment, section, offset, size)) {
       ++buffer.hits;
       return bytes;

@@ -14,7 +14,8 @@ File open_data_file(const Path& directory) {
 }
 
 uint64_t bookkeeping_bytes(const Segment& segment) {
-  return sizeof(Segment) + 96 + 72 * (segment.ids.size() + segment.heap.size()) + 24 * (segment.parents.size() + segment.uses.size());
+  return sizeof(Segment) + 96 + 72 * (segment.ids.size() + segment.heap.size()) +
+         24 * (segment.parents.size() + segment.uses.size());
 }
 
 }  // namespace
@@ -37,10 +38,12 @@ void fail_no_checkpoint(const Path& directory, const std::optional<std::string>&
   for (const CheckpointRecord& record : existing) {
     if (names.size() < 400) names += (names.empty() ? "; it has " : ", ") + quote(record.name);
   }
-  fail<NotFoundError>("store {} has no checkpoint{}{}", quote(directory.native()), name ? " " + quote(*name) : "", names);
+  fail<NotFoundError>("store {} has no checkpoint{}{}", quote(directory.native()),
+                      name ? " " + quote(*name) : "", names);
 }
 
-Catalog::Catalog(const Path& directory, const std::optional<std::string>& checkpoint, std::vector<std::string>* damage)
+Catalog::Catalog(const Path& directory, const std::optional<std::string>& checkpoint,
+                 std::vector<std::string>* damage)
     : directory_(directory), checkpoint_name_(checkpoint), damage_(damage), file_(open_data_file(directory)) {
   if (damage == nullptr) {
     read_snapshot(file_, [](const Snapshot& snapshot) {
@@ -58,7 +61,8 @@ std::optional<Catalog::Change> Catalog::refresh(uint64_t writer_token) {
   Update update = load(file, replacement || schema_ == nullptr);
   if (!update.from_scratch && !adds_up(update)) update = load(file, true);
   if (schema_ && update.root.store_id != root_.store_id) {
-    fail<NotFoundError>("store {} was replaced by another while it was open; open it again", quote(directory_.native()));
+    fail<NotFoundError>("store {} was replaced by another while it was open; open it again",
+                        quote(directory_.native()));
   }
   if (!adds_up(update)) {
     if (damage_ == nullptr) fail<CorruptError>("the table of segments is incomplete");
@@ -103,15 +107,16 @@ Catalog::Update Catalog::load(const File& file, bool from_scratch) const {
     piece.from_scratch |= update.from_scratch;
     update = std::move(piece);
   }
-  std::erase_if(update.segments, [&](const auto& segment) { return !update.version().segments.contains(segment->serial); });
+  std::erase_if(update.segments,
+                [&](const auto& segment) { return !update.version().segments.contains(segment->serial); });
   return update;
 }
 
 void Catalog::load_checkpoint(const Snapshot& snapshot, Update& update) const {
   if (checkpoint_) {
     if (!update.root.checkpoints.contains(checkpoint_->serial)) {
-      fail<NotFoundError>("checkpoint {} of store {} was dropped or replaced while it was open", quote(checkpoint_->name),
-                          quote(directory_.native()));
+      fail<NotFoundError>("checkpoint {} of store {} was dropped or replaced while it was open",
+                          quote(checkpoint_->name), quote(directory_.native()));
     }
     update.checkpoint = checkpoint_;
     return;
@@ -125,28 +130,31 @@ void Catalog::load_checkpoint(const Snapshot& snapshot, Update& update) const {
 bool Catalog::load_some(const Snapshot& snapshot, Update& update) const {
   constexpr size_t kSegmentsPerPiece = 256;
   if (checkpoint_name_) load_checkpoint(snapshot, update);
-  if (!update.schema) update.schema = Schema::decode(snapshot.find({Kind::schema, update.root.schema_serial}).value_or(Bytes()));
+  if (!update.schema)
+    update.schema =
+        Schema::decode(snapshot.find({Kind::schema, update.root.schema_serial}).value_or(Bytes()));
   Bytes entry;
-  return snapshot.scan(Kind::segment, update.version().segments.from(update.next_serial), [&](const Stored& value) {
-    if (value.key.part == 0) {
-      entry = snapshot.read(value);
-      return true;
-    }
-    try {
-      auto segment = std::make_unique<Segment>(decode_record<SegmentEntry>(entry, "a segment's entry"));
-      if (segment->serial != value.key.serial || segment->used_bytes() > value.size ||
-          segment->row_bytes != update.schema->row_bytes) {
-        fail<CorruptError>("a segment's entry is damaged");
-      }
-      segment->file_offset = value.offset;
-      update.segments.push_back(std::move(segment));
-    } catch (const CorruptError& error) {
-      if (damage_ == nullptr) throw;
-      damage_->push_back(fmt::format("segment {}: {}", value.key.serial, error.what()));
-    }
-    update.next_serial = value.key.serial + 1;
-    return update.segments.size() < kSegmentsPerPiece;
-  });
+  return snapshot.scan(
+      Kind::segment, update.version().segments.from(update.next_serial), [&](const Stored& value) {
+        if (value.key.part == 0) {
+          entry = snapshot.read(value);
+          return true;
+        }
+        try {
+          auto segment = std::make_unique<Segment>(decode_record<SegmentEntry>(entry, "a segment's entry"));
+          if (segment->serial != value.key.serial || segment->used_bytes() > value.size ||
+              segment->row_bytes != update.schema->row_bytes) {
+            fail<CorruptError>("a segment's entry is damaged");
+          }
+          segment->file_offset = value.offset;
+          update.segments.push_back(std::move(segment));
+        } catch (const CorruptError& error) {
+          if (damage_ == nullptr) throw;
+          damage_->push_back(fmt::format("segment {}: {}", value.key.serial, error.what()));
+        }
+        update.next_serial = value.key.serial + 1;
+        return update.segments.size() < kSegmentsPerPiece;
+      });
 }
 
 bool Catalog::adds_up(const Update& update) const {
@@ -210,7 +218,8 @@ const Segment* Catalog::draft_at(uint64_t seq) const {
 }
 
 const Segment* Catalog::by_serial(uint64_t serial) const {
-  const auto found = std::ranges::lower_bound(segments_, serial, {}, [](const auto& segment) { return segment->serial; });
+  const auto found =
+      std::ranges::lower_bound(segments_, serial, {}, [](const auto& segment) { return segment->serial; });
   return found != segments_.end() && (*found)->serial == serial ? found->get() : nullptr;
 }
 
@@ -224,7 +233,9 @@ SpanIndex<IdSpan>::Entry Catalog::span_of(uint64_t id) const {
 }
 
 Catalog::HeapPlace Catalog::heap_place(uint64_t address, size_t size) const {
-  const auto holds = [&](const HeapSpan& span) { return span.begin <= address && address < span.end && size <= span.end - address; };
+  const auto holds = [&](const HeapSpan& span) {
+    return span.begin <= address && address < span.end && size <= span.end - address;
+  };
   if (const auto entries = addresses_.from(address); !entries.empty() && holds(*entries[0].span)) {
     return {entries[0].segment, entries[0].span->offset + (address - entries[0].span->begin)};
   }

@@ -49,7 +49,9 @@ class SpanIndex {
   }
 
   // From the only span that may hold `key`, to the last one.
-  [[nodiscard]] std::span<const Entry> from(uint64_t key) const { return std::span(entries_).subspan(last_not_above(keys_, key)); }
+  [[nodiscard]] std::span<const Entry> from(uint64_t key) const {
+    return std::span(entries_).subspan(last_not_above(keys_, key));
+  }
 
  private:
   std::vector<uint64_t> keys_;
@@ -71,7 +73,8 @@ class Catalog {
 
   // With a name, it follows that checkpoint. With `damage`, it notes unreadable segment entries there and
   // goes on without them.
-  Catalog(const Path& directory, const std::optional<std::string>& checkpoint, std::vector<std::string>* damage = nullptr);
+  Catalog(const Path& directory, const std::optional<std::string>& checkpoint,
+          std::vector<std::string>* damage = nullptr);
 
   // Catches up with the data file. Drafts that `writer_token` has committed give way to their segments.
   std::optional<Change> refresh(uint64_t writer_token = 0);
@@ -81,14 +84,24 @@ class Catalog {
   [[nodiscard]] const Root& root() const { return root_; }
   [[nodiscard]] const Version& version() const { return checkpoint_ ? checkpoint_->version : root_.live; }
   [[nodiscard]] const std::optional<CheckpointRecord>& checkpoint() const { return checkpoint_; }
-  [[nodiscard]] std::optional<uint64_t> capacity() const { return checkpoint_ ? checkpoint_->capacity : root_.capacity; }
+  [[nodiscard]] std::optional<uint64_t> capacity() const {
+    return checkpoint_ ? checkpoint_->capacity : root_.capacity;
+  }
   [[nodiscard]] const std::shared_ptr<const Schema>& schema() const { return schema_; }
   [[nodiscard]] const std::vector<std::unique_ptr<Segment>>& segments() const { return segments_; }
+  [[nodiscard]] std::vector<const SegmentEntry*> entries() const {
+    std::vector<const SegmentEntry*> all;
+    all.reserve(segments_.size());
+    for (const auto& segment : segments_) all.push_back(segment.get());
+    return all;
+  }
   [[nodiscard]] uint64_t stored_bytes() const { return stored_bytes_; }
   [[nodiscard]] uint64_t memory_bytes() const { return memory_bytes_; }
 
   [[nodiscard]] uint64_t tail() const { return drafts.empty() ? version().tail : drafts.back()->end_seq(); }
-  [[nodiscard]] uint64_t head() const { return std::max(version().head, tail() - std::min(tail(), capacity().value_or(UINT64_MAX))); }
+  [[nodiscard]] uint64_t head() const {
+    return std::max(version().head, tail() - std::min(tail(), capacity().value_or(UINT64_MAX)));
+  }
   [[nodiscard]] uint64_t size() const { return tail() - head(); }
 
   // `seq` lies from the committed head to the tail.
@@ -135,6 +148,13 @@ class Catalog {
   uint64_t stored_bytes_ = 0;
   uint64_t memory_bytes_ = 0;
 };
+
+// The part of a segment's `amount` that falls to its live steps.
+inline uint64_t live_share(const Catalog& catalog, const Segment& segment, uint64_t amount) {
+  if (segment.first_seq >= catalog.head()) return amount;
+  return segment.end_seq() <= catalog.head() ? 0
+                                             : amount * (segment.end_seq() - catalog.head()) / segment.rows;
+}
 
 [[noreturn]] void fail_no_checkpoint(const Path& directory, const std::optional<std::string>& name,
                                      const std::vector<CheckpointRecord>& existing);

@@ -31,7 +31,8 @@ void FrameDecoder::decode_tile(uint64_t address, size_t size, std::span<std::byt
   kernels().exclusive_or(difference_.data(), key, out.data(), out.size());
 }
 
-const std::byte* FrameDecoder::shelve(Shelf& shelf, size_t items, uint64_t address, size_t size, size_t raw_bytes) {
+const std::byte* FrameDecoder::shelve(Shelf& shelf, size_t items, uint64_t address, size_t size,
+                                      size_t raw_bytes) {
   Shelf::Item& item = shelf.find(address, items);
   if (item.address != address || item.bytes.size() != raw_bytes) {
     item.address = UINT64_MAX;
@@ -56,7 +57,8 @@ void FrameDecoder::decode_direct(uint64_t address, size_t size, std::span<std::b
   outputs_[next_output_++ % outputs_.size()] = {address, out};
 }
 
-void FrameDecoder::decode(const Leaf& leaf, const std::byte* refs, const Segment& owner, bool as_stored, std::byte* out) {
+void FrameDecoder::decode(const Leaf& leaf, const std::byte* refs, const Segment& owner, bool as_stored,
+                          std::byte* out) {
   const size_t item = dtype_size(leaf.stored_dtype);
   const DType out_dtype = as_stored ? leaf.stored_dtype : leaf.dtype();
   const size_t out_item = dtype_size(out_dtype);
@@ -73,7 +75,8 @@ void FrameDecoder::decode(const Leaf& leaf, const std::byte* refs, const Segment
       for (size_t plane = 0; plane < leaf.planes; ++plane) {
         const auto ref = load<FrameRef>(refs + plane * sizeof(FrameRef));
         const uint64_t address = at == 0 ? ref.address : addresses[plane];
-        const size_t size = single ? ref.bytes : Tile::size_from_header(fetch(address, sizeof(TileHeader)).data());
+        const size_t size =
+            single ? ref.bytes : Tile::size_from_header(fetch(address, sizeof(TileHeader)).data());
         addresses[plane] = address + size;
         std::byte* target = out + (plane * frame_bytes + at) / item * out_item;
         if (!interleaved && item == out_item) {
@@ -86,8 +89,10 @@ void FrameDecoder::decode(const Leaf& leaf, const std::byte* refs, const Segment
       if (!interleaved) continue;
       std::byte* target = out + at / item * leaf.planes * out_item;
       if (item != out_item) joined_.resize(bytes * leaf.planes);
-      kernels().join_planes(planes.data(), item == out_item ? target : joined_.data(), bytes / item, leaf.planes, item);
-      if (item != out_item) cast_items(leaf.stored_dtype, joined_.data(), out_dtype, target, joined_.size() / item);
+      kernels().join_planes(planes.data(), item == out_item ? target : joined_.data(), bytes / item,
+                            leaf.planes, item);
+      if (item != out_item)
+        cast_items(leaf.stored_dtype, joined_.data(), out_dtype, target, joined_.size() / item);
     }
   } catch (const CorruptError& error) {
     fail_segment(*source_, error.what());

@@ -15,7 +15,8 @@ class FrameDecoder {
   // Earlier outputs may be gone or changed after this.
   void forget_outputs() { outputs_.fill({}); }
 
-  // `refs` are the leaf's in the row of a step of `owner`. Unless `as_stored`, floats get their declared width.
+  // `refs` are the leaf's in the row of a step of `owner`. Unless `as_stored`, floats get their declared
+  // width.
   void decode(const Leaf& leaf, const std::byte* refs, const Segment& owner, bool as_stored, std::byte* out);
 
   ReadBuffer buffer;

@@ -24,11 +24,14 @@ inline void copy_field(std::byte* to, const std::byte* from, size_t size) {
   }
 }
 
-size_t stored_length(const Leaf& leaf, const std::byte* row) { return load<FrameRef>(row + leaf.offset).bytes / leaf.bytes; }
+size_t stored_length(const Leaf& leaf, const std::byte* row) {
+  return load<FrameRef>(row + leaf.offset).bytes / leaf.bytes;
+}
 
 }  // namespace
 
-std::vector<Column> Gatherer::allocate(std::span<const int64_t> seqs, const Shape& lead, std::span<const size_t> leaves) {
+std::vector<Column> Gatherer::allocate(std::span<const int64_t> seqs, const Shape& lead,
+                                       std::span<const size_t> leaves) {
   const Schema& schema = *rows_.catalog().schema();
   std::vector<size_t> longest(leaves.size());
   if (std::ranges::any_of(leaves, [&](size_t leaf) { return schema.leaves[leaf].variable(); })) {
@@ -56,14 +59,17 @@ std::vector<Column> Gatherer::allocate(std::span<const int64_t> seqs, const Shap
     column.values = arrays_.make(leaf.dtype(), std::move(shape));
     if (leaf.variable()) column.lengths = arrays_.make(DType::int64, lead);
     if (leaf.field.optional) column.present = arrays_.make(DType::boolean, lead);
-    targets_.push_back({&leaf, column.values.data.get(), leaf.sampled_bytes() * (leaf.variable() ? longest[i] : 1),
-                        reinterpret_cast<int64_t*>(column.lengths.data.get()), reinterpret_cast<bool*>(column.present.data.get()),
-                        leaf.layout == Layout::in_row && !leaf.field.optional && leaf.stored_dtype == leaf.dtype()});
+    targets_.push_back(
+        {&leaf, column.values.data.get(), leaf.sampled_bytes() * (leaf.variable() ? longest[i] : 1),
+         reinterpret_cast<int64_t*>(column.lengths.data.get()),
+         reinterpret_cast<bool*>(column.present.data.get()),
+         leaf.layout == Layout::in_row && !leaf.field.optional && leaf.stored_dtype == leaf.dtype()});
   }
   // Frames that X and next_X share are then decoded once, while they are in the CPU's cache.
   std::ranges::sort(targets_, {}, [](const Target& target) {
     const Leaf& leaf = *target.leaf;
-    return std::pair(leaf.predecessor >= 0 ? static_cast<size_t>(leaf.predecessor) : leaf.index, leaf.predecessor >= 0);
+    return std::pair(leaf.predecessor >= 0 ? static_cast<size_t>(leaf.predecessor) : leaf.index,
+                     leaf.predecessor >= 0);
   });
   return columns;
 }
@@ -79,15 +85,18 @@ void Gatherer::locate(std::span<const int64_t> seqs) {
     if (const std::byte* row = Cache::peek(*place.segment, Section::front, place.row * size, size)) {
       for (size_t at = 0; at < std::min<size_t>(size, 512) + 63; at += 64) __builtin_prefetch(row + at, 0, 2);
     } else if (announcer_.listening()) {
-      announcer_.expect(catalog.file(), rows_.cache().extent(*place.segment, Section::front, place.row * size, size));
+      announcer_.expect(catalog.file(),
+                        rows_.cache().extent(*place.segment, Section::front, place.row * size, size));
     }
   }
 }
 
-void Gatherer::expect_rows(std::span<const int64_t> seqs) { locate(seqs.first(std::min<size_t>(seqs.size(), 4096))); }
+void Gatherer::expect_rows(std::span<const int64_t> seqs) {
+  locate(seqs.first(std::min<size_t>(seqs.size(), 4096)));
+}
 
-std::vector<Column> Gatherer::gather(std::span<const int64_t> seqs, const Shape& lead, std::span<const size_t> leaves,
-                                     Outputs outputs) {
+std::vector<Column> Gatherer::gather(std::span<const int64_t> seqs, const Shape& lead,
+                                     std::span<const size_t> leaves, Outputs outputs) {
   std::vector<Column> columns = allocate(seqs, lead, leaves);
   const size_t chunk = std::clamp<size_t>(kMiB / rows_.catalog().schema()->row_bytes, 1, 1024);
   for (size_t first = 0; first < seqs.size(); first += chunk) {
@@ -126,7 +135,8 @@ void Gatherer::copy_leaf(const Target& target, size_t index, const std::byte* ro
   const bool present = row != nullptr && leaf.present_in(row);
   const size_t length = !present ? 0 : leaf.variable() ? stored_length(leaf, row) : 1;
   const size_t bytes = length * leaf.sampled_bytes();
-  if (present && (bytes > target.stride || (leaf.variable() && load<FrameRef>(row + leaf.offset).bytes % leaf.bytes != 0))) {
+  if (present && (bytes > target.stride ||
+                  (leaf.variable() && load<FrameRef>(row + leaf.offset).bytes % leaf.bytes != 0))) {
     fail_segment(*owner, "a length is damaged");
   }
   if (target.present != nullptr) target.present[index] = present;
@@ -166,14 +176,16 @@ void Gatherer::expect_frames() {
       // A small frame probably has a key shortly before it.
       const size_t before = single && first.bytes < kKiB ? std::min<size_t>(offset, 2 * kKiB) : 0;
       size = std::min<uint64_t>(size, segment->heap_bytes - offset);
-      announcer_.expect(catalog.file(), rows_.cache().extent(*segment, Section::heap, offset - before, size + before));
+      announcer_.expect(catalog.file(),
+                        rows_.cache().extent(*segment, Section::heap, offset - before, size + before));
     }
   }
 }
 
 void Gatherer::decode_frames() {
   if (missed_frames_) expect_frames();
-  while (decoders_.size() < workers) decoders_.push_back(std::make_unique<FrameDecoder>(rows_.catalog(), rows_.cache()));
+  while (decoders_.size() < workers)
+    decoders_.push_back(std::make_unique<FrameDecoder>(rows_.catalog(), rows_.cache()));
   const auto misses = [&] {
     uint64_t total = 0;
     for (const auto& decoder : decoders_) total += decoder->buffer.misses;

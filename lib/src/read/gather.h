@@ -23,7 +23,8 @@ class Gatherer {
   Gatherer(Rows& rows, const ArrayPool& arrays) : rows_(rows), arrays_(arrays) {}
 
   // One column per leaf, with the leading axes `lead`, whose product is the number of seqs.
-  std::vector<Column> gather(std::span<const int64_t> seqs, const Shape& lead, std::span<const size_t> leaves, Outputs outputs);
+  std::vector<Column> gather(std::span<const int64_t> seqs, const Shape& lead, std::span<const size_t> leaves,
+                             Outputs outputs);
 
   // Starts the disk on those rows, if it is needed.
   void expect_rows(std::span<const int64_t> seqs);
@@ -49,7 +50,8 @@ class Gatherer {
     std::byte* out;
   };
 
-  std::vector<Column> allocate(std::span<const int64_t> seqs, const Shape& lead, std::span<const size_t> leaves);
+  std::vector<Column> allocate(std::span<const int64_t> seqs, const Shape& lead,
+                               std::span<const size_t> leaves);
   void locate(std::span<const int64_t> seqs);
   void copy_leaf(const Target& target, size_t index, const std::byte* row, const Segment* owner);
   void expect_frames();

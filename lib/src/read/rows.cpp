@@ -3,17 +3,22 @@
 namespace replaydb {
 
 DirectoryEntry Rows::entry(const Segment& segment, Directory directory, size_t index) {
-  const size_t offset = segment.directory_offset(static_cast<size_t>(directory)) + index * sizeof(DirectoryEntry);
-  const std::byte* bytes = cache_.fetch(catalog_.file(), segment, Section::front, offset, sizeof(DirectoryEntry), directory_buffer_);
+  const size_t offset =
+      segment.directory_offset(static_cast<size_t>(directory)) + index * sizeof(DirectoryEntry);
+  const std::byte* bytes = cache_.fetch(catalog_.file(), segment, Section::front, offset,
+                                        sizeof(DirectoryEntry), directory_buffer_);
   const auto found = load<DirectoryEntry>(bytes);
-  if (found.checksum != record_checksum(bytes, sizeof found, segment.salt + offset) || found.row >= segment.rows) {
+  if (found.checksum != record_checksum(bytes, sizeof found, segment.salt + offset) ||
+      found.row >= segment.rows) {
     fail_segment(segment, "a directory is damaged");
   }
   return found;
 }
 
-void Rows::each_entry(const Segment& segment, Directory directory, const std::function<void(const DirectoryEntry&)>& visit) {
-  for (size_t i = 0; i < segment.entries[static_cast<size_t>(directory)]; ++i) visit(entry(segment, directory, i));
+void Rows::each_entry(const Segment& segment, Directory directory,
+                      const std::function<void(const DirectoryEntry&)>& visit) {
+  for (size_t i = 0; i < segment.entries[static_cast<size_t>(directory)]; ++i)
+    visit(entry(segment, directory, i));
 }
 
 Place Rows::search(const Segment& segment, Directory directory, uint64_t key) {
@@ -66,7 +71,8 @@ Place Rows::next(Place place, const RowHeader& header) {
     }
   }
   for (const auto& draft : catalog_.drafts) {
-    if (const auto found = draft->heads.find(id); found != draft->heads.end()) return {draft.get(), found->second};
+    if (const auto found = draft->heads.find(id); found != draft->heads.end())
+      return {draft.get(), found->second};
   }
   return {};
 }
@@ -77,7 +83,8 @@ const std::byte* Rows::advance(Place& place, RowHeader& header, bool across_epis
   if (!following) return nullptr;
   const std::byte* row = fetch(following);
   const auto found = load<RowHeader>(row);
-  if (found.previous != header.id || following.seq() <= place.seq()) fail_segment(*following.segment, "a link between steps is damaged");
+  if (found.previous != header.id || following.seq() <= place.seq())
+    fail_segment(*following.segment, "a link between steps is damaged");
   if (found.is_first && !across_episodes) return nullptr;
   place = following;
   header = found;

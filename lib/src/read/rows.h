@@ -16,8 +16,10 @@ class Rows {
   const std::byte* fetch(Place place) {
     const Segment& segment = *place.segment;
     const size_t offset = size_t{place.row} * segment.row_bytes;
-    const std::byte* row = cache_.fetch(catalog_.file(), segment, Section::front, offset, segment.row_bytes, buffer);
-    if (!segment.is_draft && load<uint32_t>(row) != record_checksum(row, segment.row_bytes, segment.salt + offset)) {
+    const std::byte* row =
+        cache_.fetch(catalog_.file(), segment, Section::front, offset, segment.row_bytes, buffer);
+    if (!segment.is_draft &&
+        load<uint32_t>(row) != record_checksum(row, segment.row_bytes, segment.salt + offset)) {
       fail_segment(segment, "a step is damaged");
     }
     return row;
@@ -33,7 +35,8 @@ class Rows {
   const std::byte* advance(Place& place, RowHeader& header, bool across_episodes = false);
 
   // `visit` may read other rows.
-  void each_entry(const Segment& segment, Directory directory, const std::function<void(const DirectoryEntry&)>& visit);
+  void each_entry(const Segment& segment, Directory directory,
+                  const std::function<void(const DirectoryEntry&)>& visit);
 
   [[nodiscard]] const Catalog& catalog() const { return catalog_; }
   [[nodiscard]] Cache& cache() const { return cache_; }

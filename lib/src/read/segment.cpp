@@ -42,7 +42,8 @@ void Draft::append_row(ByteSpan bytes, uint64_t needs_from) {
 
 LeafUse& Draft::use(size_t leaf) {
   const auto found = std::ranges::lower_bound(uses, leaf, {}, &LeafUse::leaf);
-  return found != uses.end() && found->leaf == leaf ? *found : *uses.insert(found, {static_cast<uint32_t>(leaf)});
+  return found != uses.end() && found->leaf == leaf ? *found
+                                                    : *uses.insert(found, {static_cast<uint32_t>(leaf)});
 }
 
 }  // namespace replaydb

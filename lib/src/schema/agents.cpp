@@ -8,7 +8,8 @@ namespace replaydb {
 
 bool Agents::Flag::set_in(const std::byte* row) const {
   // An absent flag is stored as zero.
-  return leaf->stored_dtype == DType::boolean ? row[offset] != std::byte{0} : read_number(leaf->stored_dtype, row + offset) != 0;
+  return leaf->stored_dtype == DType::boolean ? row[offset] != std::byte{0}
+                                              : read_number(leaf->stored_dtype, row + offset) != 0;
 }
 
 Agents::Agents(const Schema& schema) {
@@ -17,17 +18,21 @@ Agents::Agents(const Schema& schema) {
     const Leaf& leaf = schema.leaves[index];
     for (size_t i = 0; i < leaf.items; ++i) {
       const Flag flag{&leaf, leaf.offset + i * dtype_size(leaf.stored_dtype)};
-      (leaf.agent.empty() && leaf.items == 1 ? shared_ : grouped[{leaf.agent, leaf.items, i}]).push_back(flag);
+      (leaf.agent.empty() && leaf.items == 1 ? shared_ : grouped[{leaf.agent, leaf.items, i}])
+          .push_back(flag);
     }
   }
-  for (auto& [key, flags] : grouped) agents_.push_back({std::get<0>(key), std::get<2>(key), std::get<1>(key), std::move(flags)});
+  for (auto& [key, flags] : grouped)
+    agents_.push_back({std::get<0>(key), std::get<2>(key), std::get<1>(key), std::move(flags)});
 }
 
 bool Agents::episode_ended(const std::byte* row) const {
   if (std::ranges::any_of(shared_, [&](const Flag& flag) { return flag.set_in(row); })) return true;
   bool anyone = false;
   for (size_t agent = 0; agent < agents_.size(); ++agent) {
-    if (std::ranges::none_of(agents_[agent].flags, [&](const Flag& flag) { return flag.leaf->present_in(row); })) continue;
+    if (std::ranges::none_of(agents_[agent].flags,
+                             [&](const Flag& flag) { return flag.leaf->present_in(row); }))
+      continue;
     if (!agent_ended(row, agent)) return false;
     anyone = true;
   }
@@ -35,20 +40,25 @@ bool Agents::episode_ended(const std::byte* row) const {
 }
 
 bool Agents::agent_ended(const std::byte* row, size_t agent) const {
-  return agent != kEveryone && std::ranges::any_of(agents_[agent].flags, [&](const Flag& flag) { return flag.set_in(row); });
+  return agent != kEveryone &&
+         std::ranges::any_of(agents_[agent].flags, [&](const Flag& flag) { return flag.set_in(row); });
 }
 
 bool Agents::terminated(const std::byte* row) const {
-  const auto terminal = [&](const Flag& flag) { return root_of(flag.leaf->name()) != "truncated" && flag.set_in(row); };
-  return std::ranges::any_of(shared_, terminal) ||
-         std::ranges::any_of(agents_, [&](const Agent& agent) { return std::ranges::any_of(agent.flags, terminal); });
+  const auto terminal = [&](const Flag& flag) {
+    return root_of(flag.leaf->name()) != "truncated" && flag.set_in(row);
+  };
+  return std::ranges::any_of(shared_, terminal) || std::ranges::any_of(agents_, [&](const Agent& agent) {
+           return std::ranges::any_of(agent.flags, terminal);
+         });
 }
 
 size_t Agents::find(const std::string& key, size_t index, size_t count) const {
   for (size_t i = 0; i < agents_.size(); ++i) {
     // An agent may have several rewards, which then lie together.
     const Agent& agent = agents_[i];
-    if (agent.key == key && count % agent.count == 0 && index / (count / agent.count) == agent.index) return i;
+    if (agent.key == key && count % agent.count == 0 && index / (count / agent.count) == agent.index)
+      return i;
   }
   return kEveryone;
 }

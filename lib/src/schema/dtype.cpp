@@ -12,8 +12,19 @@ namespace replaydb {
 namespace {
 
 constexpr std::array<std::pair<std::string_view, size_t>, 14> kDTypes = {{
-    {"bool", 1}, {"int8", 1}, {"int16", 2}, {"int32", 4}, {"int64", 8}, {"uint8", 1}, {"uint16", 2},
-    {"uint32", 4}, {"uint64", 8}, {"float16", 2}, {"float32", 4}, {"float64", 8}, {"complex64", 8},
+    {"bool", 1},
+    {"int8", 1},
+    {"int16", 2},
+    {"int32", 4},
+    {"int64", 8},
+    {"uint8", 1},
+    {"uint16", 2},
+    {"uint32", 4},
+    {"uint64", 8},
+    {"float16", 2},
+    {"float32", 4},
+    {"float64", 8},
+    {"complex64", 8},
     {"complex128", 16},
 }};
 
@@ -87,7 +98,8 @@ DType parse_dtype(std::string_view name) {
   for (size_t i = 0; i < kDTypes.size(); ++i) {
     if (kDTypes[i].first == name) return static_cast<DType>(i);
   }
-  fail<std::invalid_argument>("dtype {} cannot be stored; use bool, an integer, float or complex type", quote(name));
+  fail<std::invalid_argument>("dtype {} cannot be stored; use bool, an integer, float or complex type",
+                              quote(name));
 }
 
 double read_number(DType dtype, const std::byte* item) {

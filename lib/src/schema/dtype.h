@@ -20,22 +20,34 @@ constexpr bool is_float(DType dtype) { return dtype >= DType::float16 && dtype <
 constexpr bool is_complex(DType dtype) { return dtype >= DType::complex64; }
 constexpr bool is_known(DType dtype) { return dtype <= DType::complex128; }
 
-// Calls `visitor` with a zero of the dtype's C++ type. Booleans count as bytes, complex numbers as their parts.
+// Calls `visitor` with a zero of the dtype's C++ type. Booleans count as bytes, complex numbers as their
+// parts.
 decltype(auto) visit_scalar(DType dtype, auto&& visitor) {
   switch (dtype) {
-    case DType::int8: return visitor(int8_t{});  // NOLINT(bugprone-branch-clone): the types differ
-    case DType::int16: return visitor(int16_t{});
-    case DType::int32: return visitor(int32_t{});
-    case DType::int64: return visitor(int64_t{});
-    case DType::uint16: return visitor(uint16_t{});
-    case DType::uint32: return visitor(uint32_t{});
-    case DType::uint64: return visitor(uint64_t{});
-    case DType::float16: return visitor(Half{});
+    case DType::int8:
+      return visitor(int8_t{});  // NOLINT(bugprone-branch-clone): the types differ
+    case DType::int16:
+      return visitor(int16_t{});
+    case DType::int32:
+      return visitor(int32_t{});
+    case DType::int64:
+      return visitor(int64_t{});
+    case DType::uint16:
+      return visitor(uint16_t{});
+    case DType::uint32:
+      return visitor(uint32_t{});
+    case DType::uint64:
+      return visitor(uint64_t{});
+    case DType::float16:
+      return visitor(Half{});
     case DType::float32:
-    case DType::complex64: return visitor(float{});
+    case DType::complex64:
+      return visitor(float{});
     case DType::float64:
-    case DType::complex128: return visitor(double{});
-    default: return visitor(uint8_t{});
+    case DType::complex128:
+      return visitor(double{});
+    default:
+      return visitor(uint8_t{});
   }
 }
 

@@ -61,7 +61,8 @@ void fill_from_value(Field& field, const Value& value, bool several) {
   if (!field.shape) {
     field.shape.emplace(value.shape.begin() + (several ? 1 : 0), value.shape.end());
     if (value.lengths != nullptr && !field.shape->empty()) {
-      fail<SchemaError>("field {}: the steps differ in length; declare it as Field((None, ...))", quote(field.name));
+      fail<SchemaError>("field {}: the steps differ in length; declare it as Field((None, ...))",
+                        quote(field.name));
     }
   }
   if (field.dtype) return;
@@ -75,7 +76,8 @@ void fill_from_value(Field& field, const Value& value, bool several) {
 bool shifts_along_last_axis(std::span<const Value> values, std::string_view name, bool several) {
   const std::string_view base = without_next(name).value_or(name);
   const auto now = std::ranges::find(values, base, &Value::name);
-  const auto next = std::ranges::find_if(values, [&](const Value& value) { return without_next(value.name) == base; });
+  const auto next =
+      std::ranges::find_if(values, [&](const Value& value) { return without_next(value.name) == base; });
   if (now == values.end() || next == values.end() || now->dtype != next->dtype) return false;
   if (!std::ranges::equal(now->shape, next->shape) || now->shape.size() < (several ? 3 : 2)) return false;
   Bytes before;
@@ -108,10 +110,13 @@ void choose_layout(Leaf& leaf, std::span<const Value> values, bool several) {
   leaf.planes = 1;
   std::erase(shape, 1);
   if (shape.size() < 2) return;
-  const auto usable = [&](size_t planes) { return planes <= kMaxPlanes && bytes / planes >= kSmallestPlaneBytes; };
+  const auto usable = [&](size_t planes) {
+    return planes <= kMaxPlanes && bytes / planes >= kSmallestPlaneBytes;
+  };
   // A last axis of three is a colour, which decodes faster whole, unless the first step shows otherwise.
-  const bool last_is_stack = usable(shape.back()) && shape.back() < shape.front() &&
-                             (shape.back() != 3 || field.grayscale || shifts_along_last_axis(values, field.name, several));
+  const bool last_is_stack =
+      usable(shape.back()) && shape.back() < shape.front() &&
+      (shape.back() != 3 || field.grayscale || shifts_along_last_axis(values, field.name, several));
   if (last_is_stack && shape.size() <= 3) {
     leaf.layout = Layout::interleaved;
     leaf.planes = shape.back();
@@ -119,7 +124,8 @@ void choose_layout(Leaf& leaf, std::span<const Value> values, bool several) {
   }
   const bool colour_image = shape.size() == 3 && shape.back() == 3 && shape.front() > 16;
   const size_t frame_axes = shape.size() == 2 ? 1 : 2;
-  for (size_t axis = 0; !colour_image && axis + frame_axes < shape.size() && usable(leaf.planes * shape[axis]); ++axis) {
+  for (size_t axis = 0;
+       !colour_image && axis + frame_axes < shape.size() && usable(leaf.planes * shape[axis]); ++axis) {
     leaf.planes *= shape[axis];
   }
   if (leaf.planes == 1 && last_is_stack) {
@@ -144,7 +150,8 @@ void add_absent_leaves(std::vector<Leaf>& leaves, std::span<const Field> declare
     if (!leaf.field.optional && like != nullptr) return;
     if (!leaf.field.optional) fail<SchemaError>("field {} is declared, but the step lacks it", quote(name));
     if (!leaf.field.shape || !leaf.field.dtype) {
-      fail<SchemaError>("field {} is absent from the first step, so declare its shape and dtype", quote(name));
+      fail<SchemaError>("field {} is absent from the first step, so declare its shape and dtype",
+                        quote(name));
     }
     leaf.hidden = hidden;
     leaves.push_back(std::move(leaf));
@@ -153,14 +160,16 @@ void add_absent_leaves(std::vector<Leaf>& leaves, std::span<const Field> declare
     const bool is_dict = std::ranges::any_of(declared, [&](const Field& other) {
       return other.name != field.name && covers(field.name, other.name);
     });
-    const auto found = std::ranges::find_if(leaves, [&](const Leaf& leaf) { return declares(field, leaf.name()); });
+    const auto found =
+        std::ranges::find_if(leaves, [&](const Leaf& leaf) { return declares(field, leaf.name()); });
     if (found == leaves.end() && !is_dict) add(field.name, nullptr, false);
   }
   for (size_t i = 0, count = leaves.size(); i < count; ++i) {
     const Field field = leaves[i].field;  // a copy, since `leaves` grows
     if (!field.optional || field.role != Role::none) continue;
     if (const auto base = without_next(field.name)) {
-      if (roots.contains(root_of(*base)) || std::ranges::count(declared, *base, &Field::name) > 0) add(std::string(*base), &field, false);
+      if (roots.contains(root_of(*base)) || std::ranges::count(declared, *base, &Field::name) > 0)
+        add(std::string(*base), &field, false);
       continue;
     }
     const std::string twin = std::string(kNextPrefix) + field.name;
@@ -175,11 +184,16 @@ void check_same(const Field& stored, const Field& wanted) {
     fail<SchemaError>("field {} is stored with {} {}, not {}; leave it out, or use a new directory",
                       quote(plain_name(stored.name)), what, has, got);
   };
-  const auto dtype = [](std::optional<DType> value) { return std::string(value ? dtype_name(*value) : "None"); };
+  const auto dtype = [](std::optional<DType> value) {
+    return std::string(value ? dtype_name(*value) : "None");
+  };
   const auto sides = [](const Field& field) { return field.resize ? format_shape(*field.resize) : "None"; };
   const auto flag = [](bool value) { return std::string(value ? "True" : "False"); };
-  const auto role = [](Role value) { return std::string(value == Role::none ? "None" : value == Role::end ? "end" : "reward"); };
-  if (wanted.shape && stored.shape) differs("shape", format_shape(*stored.shape), format_shape(*wanted.shape));
+  const auto role = [](Role value) {
+    return std::string(value == Role::none ? "None" : value == Role::end ? "end" : "reward");
+  };
+  if (wanted.shape && stored.shape)
+    differs("shape", format_shape(*stored.shape), format_shape(*wanted.shape));
   if (wanted.dtype && stored.dtype) differs("dtype", dtype(stored.dtype), dtype(wanted.dtype));
   if (wanted.role != Role::none) differs("role", role(stored.role), role(wanted.role));
   if (wanted.store_as) differs("store_as", dtype(stored.store_as), dtype(wanted.store_as));
@@ -191,10 +205,13 @@ void check_same(const Field& stored, const Field& wanted) {
 }  // namespace
 
 Schema infer_schema(std::span<const Field> declared, std::span<const Value> values, bool several) {
-  if (values.size() > kMaxFields) fail<SchemaError>("a step may have {} fields, got {}", kMaxFields, values.size());
+  if (values.size() > kMaxFields)
+    fail<SchemaError>("a step may have {} fields, got {}", kMaxFields, values.size());
   SchemaRecord record;
   for (const Value& value : values) {
-    if (value.present != nullptr && std::none_of(value.present, value.present + value.shape[0], std::identity())) continue;
+    if (value.present != nullptr &&
+        std::none_of(value.present, value.present + value.shape[0], std::identity()))
+      continue;
     record.leaves.push_back(declared_leaf(declared, value.name));
     fill_from_value(record.leaves.back().field, value, several);
   }

@@ -12,8 +12,8 @@ namespace {
 
 std::string label(std::string_view name) { return quote(plain_name(name)); }
 
-void gather(const std::byte* in, std::byte*& out, std::span<const int64_t> shape, std::span<const int64_t> strides,
-            size_t run) {
+void gather(const std::byte* in, std::byte*& out, std::span<const int64_t> shape,
+            std::span<const int64_t> strides, size_t run) {
   const int64_t count = shape[0];
   const int64_t stride = strides[0];
   if (shape.size() == 1 && run == 1) {
@@ -37,8 +37,10 @@ ByteSpan cast_or_fail(const Leaf& leaf, DType from, ByteSpan in, DType to, Bytes
   out.resize(count * dtype_size(to));
   const size_t done = cast_items(from, in.data(), to, out.data(), count);
   if (done < count) {
-    fail<SchemaError>("field {} is stored as {}, which cannot hold {} ({}); convert the value, or declare a wider dtype",
-                      label(leaf.name()), dtype_name(to), format_item(from, &in[done * dtype_size(from)]), dtype_name(from));
+    fail<SchemaError>(
+        "field {} is stored as {}, which cannot hold {} ({}); convert the value, or declare a wider dtype",
+        label(leaf.name()), dtype_name(to), format_item(from, &in[done * dtype_size(from)]),
+        dtype_name(from));
   }
   return out;
 }
@@ -55,18 +57,21 @@ ByteSpan contiguous_step(const Value& value, bool several, size_t step, size_t l
   if (several) data += static_cast<int64_t>(step) * value.strides[0];
   const auto strides = value.strides.subspan(several ? 1 : 0);
   std::array<int64_t, kMaxAxes> used{};
-  if (shape.size() > used.size()) fail<SchemaError>("field {}: at most {} axes are allowed", label(value.name), kMaxAxes);
+  if (shape.size() > used.size())
+    fail<SchemaError>("field {}: at most {} axes are allowed", label(value.name), kMaxAxes);
   std::ranges::copy(shape, used.begin());
   used[0] = static_cast<int64_t>(length);
   size_t axes = shape.size();
   size_t run = item;
-  while (axes > 0 && (used[axes - 1] == 1 || strides[axes - 1] == static_cast<int64_t>(run))) run *= used[--axes];
+  while (axes > 0 && (used[axes - 1] == 1 || strides[axes - 1] == static_cast<int64_t>(run)))
+    run *= used[--axes];
   if (axes == 0) return {data, bytes};
   scratch.resize(bytes);
   std::byte* out = scratch.data();
   const auto signed_item = static_cast<int64_t>(item);
   // A channel-last image seen channel first, as SB3 passes it.
-  if (shape.size() == 3 && strides[0] == signed_item && strides[2] == used[0] * signed_item && strides[1] == used[2] * strides[2]) {
+  if (shape.size() == 3 && strides[0] == signed_item && strides[2] == used[0] * signed_item &&
+      strides[1] == used[2] * strides[2]) {
     kernels().split_planes(data, out, used[1] * used[2], used[0], item);
   } else {
     gather(data, out, std::span(used).first(axes), strides, run);
@@ -99,13 +104,15 @@ void StepConverter::bind(const Schema& schema, std::span<const Value> values, bo
   buffers_.resize(count);
   for (size_t i = 0; i < values.size(); ++i) {
     const Value& value = values[i];
-    const int64_t index = i < count && schema.leaves[i].name() == value.name ? static_cast<int64_t>(i) : schema.find(value.name);
+    const int64_t index = i < count && schema.leaves[i].name() == value.name ? static_cast<int64_t>(i)
+                                                                             : schema.find(value.name);
     const bool never_there = several && value.present != nullptr &&
                              std::none_of(value.present, value.present + value.shape[0], std::identity());
     if (never_there) continue;
     if (index < 0) {
-      fail<SchemaError>("the store has no field {}; it has {}, and a field that comes later must be declared optional",
-                        label(value.name), schema.list_names());
+      fail<SchemaError>(
+          "the store has no field {}; it has {}, and a field that comes later must be declared optional",
+          label(value.name), schema.list_names());
     }
     if (bound_[index] != nullptr) fail<SchemaError>("field {} came twice", label(value.name));
     const Leaf& leaf = schema.leaves[index];
@@ -151,19 +158,22 @@ void StepConverter::run(size_t step, bool checking) {
     const Value* value = bound_[i];
     converted_[i] = {{}, value != nullptr && (value->present == nullptr || value->present[step])};
     if (!converted_[i].present) {
-      if (!leaf.field.optional) fail<SchemaError>("step {} lacks field {}, which is not optional", step, label(leaf.name()));
+      if (!leaf.field.optional)
+        fail<SchemaError>("step {} lacks field {}, which is not optional", step, label(leaf.name()));
       continue;
     }
     const size_t first_axis = several_ ? 1 : 0;
     const int64_t full = value->shape.size() > first_axis ? value->shape[first_axis] : 1;
     const int64_t length = value->lengths != nullptr ? value->lengths[step] : full;
     if (length != full && (!leaf.variable() || length < 0 || length > full)) {
-      fail<SchemaError>("field {}: step {} has length {}, expected {}", label(leaf.name()), step, length, full);
+      fail<SchemaError>("field {}: step {} has length {}, expected {}", label(leaf.name()), step, length,
+                        full);
     }
     if (leaf.variable()) {
       variable_bytes += std::min<uint64_t>(length, 2 * kMaxStepBytes) * leaf.sampled_bytes();
       if (variable_bytes + schema_->sampled_step_bytes > kMaxStepBytes) {
-        fail<SchemaError>("field {}: length {} is past the limit of {} a step", label(leaf.name()), length, format_size(kMaxStepBytes));
+        fail<SchemaError>("field {}: length {} is past the limit of {} a step", label(leaf.name()), length,
+                          format_size(kMaxStepBytes));
       }
     }
     if (checking && value->dtype == leaf.dtype() && leaf.stored_dtype == leaf.dtype()) continue;
@@ -172,12 +182,16 @@ void StepConverter::run(size_t step, bool checking) {
   largest_variable_bytes_ = std::max(largest_variable_bytes_, variable_bytes);
 }
 
-ByteSpan StepConverter::convert_leaf(const Leaf& leaf, const Value& value, size_t step, size_t length, Bytes& out) {
+ByteSpan StepConverter::convert_leaf(const Leaf& leaf, const Value& value, size_t step, size_t length,
+                                     Bytes& out) {
   const bool casts = value.dtype != leaf.dtype();
   const bool narrows = leaf.stored_dtype != leaf.dtype();
   // Only the last stage writes to the leaf's own buffer.
-  ByteSpan bytes = contiguous_step(value, several_, step, length, casts || leaf.reduced() || narrows ? stages_[0] : out);
-  if (casts) bytes = cast_or_fail(leaf, value.dtype, bytes, leaf.dtype(), leaf.reduced() || narrows ? stages_[1] : out);
+  ByteSpan bytes =
+      contiguous_step(value, several_, step, length, casts || leaf.reduced() || narrows ? stages_[0] : out);
+  if (casts)
+    bytes =
+        cast_or_fail(leaf, value.dtype, bytes, leaf.dtype(), leaf.reduced() || narrows ? stages_[1] : out);
   if (leaf.reduced()) {
     Bytes& reduced = narrows ? stages_[casts ? 0 : 1] : out;
     const size_t images = leaf.variable() ? length : 1;

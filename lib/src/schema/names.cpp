@@ -43,7 +43,8 @@ std::string plain_name(std::string_view name) {
 }
 
 bool covers(std::string_view pattern, std::string_view name) {
-  if (name.starts_with(pattern) && (name.size() == pattern.size() || name[pattern.size()] == '.')) return true;
+  if (name.starts_with(pattern) && (name.size() == pattern.size() || name[pattern.size()] == '.'))
+    return true;
   if (name.find('\\') == std::string_view::npos) return false;
   std::string prefix;
   for (const std::string& part : split_name(name)) {

@@ -89,17 +89,21 @@ void reduce_as(const Field& field, size_t length, const std::byte* in, std::byte
   for (size_t plane = 0; plane < planes; ++plane) {
     const size_t image = plane / out_channels;
     const size_t channel = plane % out_channels;
-    const size_t origin = image * source.image_stride + channel * (field.grayscale ? 3 : 1) * source.channel_stride;
+    const size_t origin =
+        image * source.image_stride + channel * (field.grayscale ? 3 : 1) * source.channel_stride;
     for (size_t y = 0; y < rows.size(); ++y) {
       std::ranges::fill(line, 0.0);
       for (size_t i = 0; i < rows[y].shares.size(); ++i) {
         const size_t start = origin + (rows[y].first + i) * source.row_stride;
-        for (size_t x = 0; x < line.size(); ++x) line[x] += rows[y].shares[i] * pixel(start + x * source.pixel_stride);
+        for (size_t x = 0; x < line.size(); ++x)
+          line[x] += rows[y].shares[i] * pixel(start + x * source.pixel_stride);
       }
-      const size_t start = image * target.image_stride + channel * target.channel_stride + y * target.row_stride;
+      const size_t start =
+          image * target.image_stride + channel * target.channel_stride + y * target.row_stride;
       for (size_t x = 0; x < columns.size(); ++x) {
         double sum = 0;
-        for (size_t i = 0; i < columns[x].shares.size(); ++i) sum += columns[x].shares[i] * line[columns[x].first + i];
+        for (size_t i = 0; i < columns[x].shares.size(); ++i)
+          sum += columns[x].shares[i] * line[columns[x].first + i];
         save(out + (start + x * target.pixel_stride) * sizeof(T), from_average<T>(sum));
       }
     }
@@ -116,13 +120,15 @@ Shape sampled_shape(const Field& field) {
   const auto refuse = [&](std::string_view need) {
     fail<SchemaError>("field {}: {}, got shape {}", quote(field.name), need, format_shape(*field.shape));
   };
-  if (shape.size() < (variable ? 3 : 2) || element_count(shape) == 0) refuse("grayscale and resize need an image");
+  if (shape.size() < (variable ? 3 : 2) || element_count(shape) == 0)
+    refuse("grayscale and resize need an image");
   if (field.dtype && (*field.dtype == DType::boolean || is_complex(*field.dtype))) {
     refuse("grayscale and resize need integers or floats");
   }
   const auto [height, channels] = find_image_axes(shape);
   if (field.grayscale) {
-    if (!channels || shape[*channels] % 3 != 0) refuse("grayscale needs RGB channels before or after height and width");
+    if (!channels || shape[*channels] % 3 != 0)
+      refuse("grayscale needs RGB channels before or after height and width");
     shape[*channels] /= 3;
   }
   if (field.resize) {

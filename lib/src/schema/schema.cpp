@@ -11,17 +11,19 @@ namespace {
 
 void check_shape(const Field& field) {
   const Shape& shape = *field.shape;
-  if (shape.size() > kMaxAxes) fail<SchemaError>("field {}: at most {} axes are allowed", quote(field.name), kMaxAxes);
+  if (shape.size() > kMaxAxes)
+    fail<SchemaError>("field {}: at most {} axes are allowed", quote(field.name), kMaxAxes);
   auto bytes = static_cast<double>(dtype_size(field.dtype.value_or(DType::uint8)));
   for (size_t i = 0; i < shape.size(); ++i) {
     if (shape[i] < (i == 0 ? kVariable : 0)) {
-      fail<SchemaError>("field {}: only the first axis may be variable, got shape {}", quote(field.name), format_shape(shape));
+      fail<SchemaError>("field {}: only the first axis may be variable, got shape {}", quote(field.name),
+                        format_shape(shape));
     }
     bytes *= static_cast<double>(std::max<int64_t>(shape[i], 1));
   }
   if (bytes > kMaxStepBytes) {
-    fail<SchemaError>("field {}: shape {} is past the limit of {} a step", quote(field.name), format_shape(shape),
-                      format_size(kMaxStepBytes));
+    fail<SchemaError>("field {}: shape {} is past the limit of {} a step", quote(field.name),
+                      format_shape(shape), format_size(kMaxStepBytes));
   }
 }
 
@@ -37,7 +39,8 @@ void derive_sizes(Leaf& leaf) {
   const bool in_row = leaf.layout == Layout::in_row;
   const bool splits = leaf.planes >= 1 && leaf.planes <= (variable ? 1 : kMaxPlanes) && leaf.items > 0 &&
                       leaf.items % leaf.planes == 0 && field.role == Role::none;
-  if (leaf.layout > Layout::variable || variable != leaf.variable() || (in_row ? leaf.planes != 0 : !splits)) {
+  if (leaf.layout > Layout::variable || variable != leaf.variable() ||
+      (in_row ? leaf.planes != 0 : !splits)) {
     fail<SchemaError>("field {}: shape {} cannot be stored", quote(field.name), format_shape(*field.shape));
   }
 }
@@ -46,35 +49,43 @@ void derive_sizes(Leaf& leaf) {
 
 void check_declaration(const Field& field) {
   check_name(field.name);
-  const auto refuse = [&](std::string_view reason) { fail<SchemaError>("field {}: {}", quote(field.name), reason); };
+  const auto refuse = [&](std::string_view reason) {
+    fail<SchemaError>("field {}: {}", quote(field.name), reason);
+  };
   if ((field.dtype && !is_known(*field.dtype)) || field.role > Role::end) refuse("unknown dtype or role");
   if (field.shape) check_shape(field);
   if (field.store_as) {
     const bool narrows = !field.dtype || (is_float(*field.dtype) && *field.store_as <= *field.dtype);
-    if (!is_float(*field.store_as) || !narrows) refuse("store_as takes a narrower float type, for a float field");
+    if (!is_float(*field.store_as) || !narrows)
+      refuse("store_as takes a narrower float type, for a float field");
   }
-  if (field.role == Role::reward && field.dtype && !is_float(*field.dtype)) refuse("a reward needs a float dtype");
+  if (field.role == Role::reward && field.dtype && !is_float(*field.dtype))
+    refuse("a reward needs a float dtype");
   const bool variable = field.shape && !field.shape->empty() && field.shape->front() == kVariable;
   if (field.role != Role::none && variable) refuse("a reward or end flag needs a fixed shape");
-  if (field.resize && std::min(field.resize->at(0), field.resize->at(1)) < 1) refuse("resize needs positive sides");
+  if (field.resize && std::min(field.resize->at(0), field.resize->at(1)) < 1)
+    refuse("resize needs positive sides");
   if (field.shape) sampled_shape(field);
 }
 
 Schema::Schema(SchemaRecord record) : SchemaRecord(std::move(record)) {
-  if (leaves.size() > kMaxFields) fail<SchemaError>("a step may have {} fields, got {}", kMaxFields, leaves.size());
+  if (leaves.size() > kMaxFields)
+    fail<SchemaError>("a step may have {} fields, got {}", kMaxFields, leaves.size());
   size_t optionals = 0;
   for (size_t i = 0; i < leaves.size(); ++i) {
     derive_sizes(leaves[i]);
     leaves[i].index = i;
     if (leaves[i].field.optional) leaves[i].presence_bit = optionals++;
-    if (!by_name_.emplace(leaves[i].name(), i).second) fail<SchemaError>("field {} came twice", quote(leaves[i].name()));
+    if (!by_name_.emplace(leaves[i].name(), i).second)
+      fail<SchemaError>("field {} came twice", quote(leaves[i].name()));
   }
   row_bytes = kRowHeaderBytes + (optionals + 7) / 8;
   for (size_t i = 0; i < leaves.size(); ++i) {
     Leaf& leaf = leaves[i];
     for (size_t dot = root_of(leaf.name()).size(); dot < leaf.name().size();) {
       const std::string_view name = leaf.name();
-      if (find(name.substr(0, dot)) >= 0) fail<SchemaError>("field {} is both an array and a dict", quote(name.substr(0, dot)));
+      if (find(name.substr(0, dot)) >= 0)
+        fail<SchemaError>("field {} is both an array and a dict", quote(name.substr(0, dot)));
       dot += 1 + root_of(name.substr(dot + 1)).size();
     }
     leaf.offset = row_bytes;
@@ -85,7 +96,8 @@ Schema::Schema(SchemaRecord record) : SchemaRecord(std::move(record)) {
       stored_step_bytes += leaf.bytes;
       sampled_step_bytes += leaf.hidden ? 0 : leaf.sampled_bytes();
       const size_t input_items = element_count(*leaf.field.shape);
-      scratch_bytes = std::max<uint64_t>(scratch_bytes, leaf.reduced() ? 2 * input_items * dtype_size(leaf.dtype()) : leaf.bytes);
+      scratch_bytes = std::max<uint64_t>(
+          scratch_bytes, leaf.reduced() ? 2 * input_items * dtype_size(leaf.dtype()) : leaf.bytes);
     }
     const auto base = without_next(leaf.name());
     leaf.predecessor = base ? find(*base) : -1;

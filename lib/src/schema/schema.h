@@ -42,9 +42,9 @@ struct Leaf {
   Shape shape{};  // as sampled; a variable axis counts 1
   DType stored_dtype = DType::uint8;
   size_t items = 0;
-  size_t bytes = 0;         // of `items`, as stored
-  size_t offset = 0;        // in the row: of the value, or of its frame references
-  size_t presence_bit = 0;  // counted from the end of the row header
+  size_t bytes = 0;          // of `items`, as stored
+  size_t offset = 0;         // in the row: of the value, or of its frame references
+  size_t presence_bit = 0;   // counted from the end of the row header
   int64_t predecessor = -1;  // X, of a next_X
   int64_t twin = -1;         // that, or next_X of an X
   size_t first_plane = 0;    // counted over all leaves
@@ -52,12 +52,15 @@ struct Leaf {
   [[nodiscard]] const std::string& name() const { return field.name; }
   [[nodiscard]] DType dtype() const { return *field.dtype; }
   [[nodiscard]] bool variable() const { return layout == Layout::variable; }
-  [[nodiscard]] bool single_tile(size_t tile_bytes) const { return !variable() && bytes <= planes * tile_bytes; }
+  [[nodiscard]] bool single_tile(size_t tile_bytes) const {
+    return !variable() && bytes <= planes * tile_bytes;
+  }
   [[nodiscard]] bool reduced() const { return field.grayscale || field.resize; }
   [[nodiscard]] size_t sampled_bytes() const { return items * dtype_size(dtype()); }
 
   [[nodiscard]] bool present_in(const std::byte* row) const {
-    return !field.optional || (load<uint8_t>(row + kRowHeaderBytes + presence_bit / 8) >> (presence_bit % 8) & 1) != 0;
+    return !field.optional ||
+           (load<uint8_t>(row + kRowHeaderBytes + presence_bit / 8) >> (presence_bit % 8) & 1) != 0;
   }
 };
 

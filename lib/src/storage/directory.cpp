@@ -30,7 +30,8 @@ void check_manifest(const Path& directory) {
 }
 
 bool is_own_file(const std::string& name) {
-  const std::array own = {kDataFile, kManifestFile, kIndexFile, kLockFile, kReserveFile, kNewDataFile, kNewManifestFile};
+  const std::array own = {kDataFile,    kManifestFile, kIndexFile,      kLockFile,
+                          kReserveFile, kNewDataFile,  kNewManifestFile};
   return std::ranges::count(own, name) > 0;
 }
 
@@ -54,7 +55,8 @@ bool holds_store(const Path& directory) {
   while (!path_exists(existing)) existing = existing.parent_path();
   std::error_code error;
   if (!std::filesystem::is_directory(existing, error)) {
-    fail<FormatError>("{} is not a directory, so {} cannot be a store", quote(existing.native()), quote(directory.native()));
+    fail<FormatError>("{} is not a directory, so {} cannot be a store", quote(existing.native()),
+                      quote(directory.native()));
   }
   if (existing != directory) return false;
   // In this order, a concurrent creation is seen either as unfinished or as whole.
@@ -62,15 +64,17 @@ bool holds_store(const Path& directory) {
   const bool unfinished = path_exists(directory / kNewDataFile);
   if (path_exists(directory / kDataFile)) {
     if (!path_exists(directory / kManifestFile) && !path_exists(directory / kLockFile)) {
-      fail<FormatError>("{} holds an LMDB file but no {}, so it is not a replaydb store; choose another directory",
-                        quote(directory.native()), kManifestFile);
+      fail<FormatError>(
+          "{} holds an LMDB file but no {}, so it is not a replaydb store; choose another directory",
+          quote(directory.native()), kManifestFile);
     }
     check_manifest(directory);
     return true;
   }
   if (has_manifest && !unfinished && path_exists(directory / kManifestFile)) {
     check_manifest(directory);
-    fail<CorruptError>("store {}: {} is missing; bring it back from a copy", quote(directory.native()), kDataFile);
+    fail<CorruptError>("store {}: {} is missing; bring it back from a copy", quote(directory.native()),
+                       kDataFile);
   }
   for (const auto& entry : std::filesystem::directory_iterator(directory, error)) {
     const std::string name = entry.path().filename();
@@ -85,7 +89,8 @@ bool holds_store(const Path& directory) {
 
 void require_store(const Path& directory) {
   if (!holds_store(directory)) {
-    fail<NotFoundError>("there is no store at {}; opening with a capacity or max_disk creates one", quote(directory.native()));
+    fail<NotFoundError>("there is no store at {}; opening with a capacity or max_disk creates one",
+                        quote(directory.native()));
   }
 }
 
@@ -101,7 +106,8 @@ int parse_manifest(std::string_view text) {
 }
 
 void write_manifest(const Path& directory) {
-  const std::string text = nlohmann::json{{"format", kFormatVersion}, {"lmdb", lmdb_version()}}.dump(2) + "\n";
+  const std::string text =
+      nlohmann::json{{"format", kFormatVersion}, {"lmdb", lmdb_version()}}.dump(2) + "\n";
   const File file(directory / kNewManifestFile, O_WRONLY | O_CREAT | O_TRUNC);
   file.write(0, std::as_bytes(std::span(text)));
   file.sync();
@@ -128,6 +134,8 @@ void keep_reserve(const Path& directory) noexcept {
   if (file) posix_fallocate(file.fd(), 0, kMiB);
 }
 
-bool release_reserve(const Path& directory) noexcept { return ::unlink((directory / kReserveFile).c_str()) == 0; }
+bool release_reserve(const Path& directory) noexcept {
+  return ::unlink((directory / kReserveFile).c_str()) == 0;
+}
 
 }  // namespace replaydb

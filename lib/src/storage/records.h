@@ -47,13 +47,16 @@ struct Key {
   }
 };
 
-inline constexpr std::array kValueKinds = {Kind::checkpoint, Kind::schema, Kind::log, Kind::segment, Kind::tails, Kind::state};
+inline constexpr std::array kValueKinds = {Kind::checkpoint, Kind::schema, Kind::log,
+                                           Kind::segment,    Kind::tails,  Kind::state};
 
 // The values that something keeps alive.
 struct Holdings {
   std::array<SerialSet, kValueKinds.size()> sets;
 
-  SerialSet& operator[](Kind kind) { return sets[std::ranges::find(kValueKinds, kind) - kValueKinds.begin()]; }
+  SerialSet& operator[](Kind kind) {
+    return sets[std::ranges::find(kValueKinds, kind) - kValueKinds.begin()];
+  }
   const SerialSet& operator[](Kind kind) const { return const_cast<Holdings&>(*this)[kind]; }
   void add(const Holdings& other) {
     for (size_t i = 0; i < sets.size(); ++i) sets[i].add(other.sets[i]);
@@ -89,8 +92,12 @@ struct Version {
   double largest_priority = 1;
   std::vector<TailsRef> tails;
 
-  void fields(auto& io) { io(head, tail, added, segments, digest, log, log_bytes, snapshot, largest_priority, tails); }
-  [[nodiscard]] bool sound() const { return head <= tail && tail >> 62 == 0 && segments.sound() && log.sound(); }
+  void fields(auto& io) {
+    io(head, tail, added, segments, digest, log, log_bytes, snapshot, largest_priority, tails);
+  }
+  [[nodiscard]] bool sound() const {
+    return head <= tail && tail >> 62 == 0 && segments.sound() && log.sound();
+  }
 
   [[nodiscard]] Holdings holdings() const {
     Holdings held;
@@ -138,7 +145,9 @@ struct Root {
     io(store_id, lineage, next_serial, next_id, next_address, capacity, max_disk, priorities, schema_serial,
        checkpoints, unnamed_checkpoints, has_garbage, untouched_copy, lanes, live);
   }
-  [[nodiscard]] bool sound() const { return live.sound() && checkpoints.sound() && capacity != 0U && max_disk != 0U; }
+  [[nodiscard]] bool sound() const {
+    return live.sound() && checkpoints.sound() && capacity != 0U && max_disk != 0U;
+  }
 
   // What checkpoints hold comes on top.
   [[nodiscard]] Holdings holdings() const {
@@ -157,12 +166,15 @@ struct CheckpointRecord {
   std::optional<uint64_t> capacity;
   Version version;
   uint32_t lane = 0;
+  bool streams_cut = false;  // the handle had not resumed its streams since a reopen
   uint64_t seed = 0;
   uint64_t draws = 0;
   std::optional<uint64_t> state_bytes;
   SerialSet state;
 
-  void fields(auto& io) { io(serial, name, named, time, capacity, version, lane, seed, draws, state_bytes, state); }
+  void fields(auto& io) {
+    io(serial, name, named, time, capacity, version, lane, streams_cut, seed, draws, state_bytes, state);
+  }
   [[nodiscard]] bool sound() const { return version.sound() && state.sound(); }
 
   [[nodiscard]] Holdings holdings() const {

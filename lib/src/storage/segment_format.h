@@ -31,7 +31,8 @@ struct RowHeader {
     return static_cast<double>(static_cast<uint64_t>(time_high) << 32 | time_low) / kRowTicksPerSecond;
   }
   void set_unix_time(double seconds) {
-    const auto ticks = static_cast<uint64_t>(seconds * kRowTicksPerSecond + 0.5);  // NOLINT(bugprone-incorrect-roundings)
+    const auto ticks =
+        static_cast<uint64_t>(seconds * kRowTicksPerSecond + 0.5);  // NOLINT(bugprone-incorrect-roundings)
     time_high = ticks >> 32;
     time_low = static_cast<uint32_t>(ticks);
   }
@@ -100,8 +101,8 @@ struct SegmentEntry {
   std::vector<LeafUse> uses;
 
   void fields(auto& io) {
-    io(serial, salt, first_seq, rows, row_bytes, entries, heap_bytes, starts, longest_episode, longest_stream, ids,
-       parents, heap, uses);
+    io(serial, salt, first_seq, rows, row_bytes, entries, heap_bytes, starts, longest_episode, longest_stream,
+       ids, parents, heap, uses);
   }
 
   [[nodiscard]] uint64_t end_seq() const { return first_seq + rows; }
@@ -120,10 +121,12 @@ struct SegmentEntry {
       if (span.first > span.last || span.last >= kNoId || !fits) return false;
     }
     for (const HeapSpan& span : heap) {
-      if (span.begin > span.end || span.end - span.begin > heap_bytes || span.offset + (span.end - span.begin) > heap_bytes) return false;
+      if (span.begin > span.end || span.end - span.begin > heap_bytes ||
+          span.offset + (span.end - span.begin) > heap_bytes)
+        return false;
     }
-    return rows <= kMaxSegmentRows && row_bytes >= sizeof(RowHeader) && first_seq >> 62 == 0 && starts <= rows &&
-           used_bytes() <= 64 * kMiB;
+    return rows <= kMaxSegmentRows && row_bytes >= sizeof(RowHeader) && first_seq >> 62 == 0 &&
+           starts <= rows && used_bytes() <= 64 * kMiB;
   }
 };
 

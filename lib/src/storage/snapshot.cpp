@@ -61,8 +61,9 @@ LmdbMeta read_meta_page(const File& data, uint64_t page, uint64_t offset) {
   } while (first != second);
   const auto meta = load<LmdbMeta>(first.data());
   const uint32_t size = meta.free.page_bytes;
-  check_tree(meta.page.flags == kMetaPage && meta.magic == 0xBEEFC0DE && meta.version == 1 && std::has_single_bit(size) &&
-                 size >= 512 && size <= 65536 && meta.last_page >> 40 == 0 && meta.main.flags == 0,
+  check_tree(meta.page.flags == kMetaPage && meta.magic == 0xBEEFC0DE && meta.version == 1 &&
+                 std::has_single_bit(size) && size >= 512 && size <= 65536 && meta.last_page >> 40 == 0 &&
+                 meta.main.flags == 0,
              page);
   return meta;
 }
@@ -80,12 +81,13 @@ struct Snapshot::Walk {
   bool descend(uint64_t number, int depth) {
     if (depth == 0 && number == kNoPage) return true;
     const uint64_t size = snapshot.meta_.page_bytes;
-    check_tree(number >= 2 && number <= snapshot.meta_.last_page && depth < kDeepestTree && pages_left-- > 0, number);
+    check_tree(number >= 2 && number <= snapshot.meta_.last_page && depth < kDeepestTree && pages_left-- > 0,
+               number);
     const Bytes page = snapshot.data_->read(number * size, size);
     const auto header = load<LmdbPage>(page.data());
     const bool branch = header.flags == kBranchPage;
-    check_tree(header.number == number && (branch || header.flags == kLeafPage) && header.lower > sizeof header &&
-                   header.lower <= header.upper && header.upper <= size,
+    check_tree(header.number == number && (branch || header.flags == kLeafPage) &&
+                   header.lower > sizeof header && header.lower <= header.upper && header.upper <= size,
                number);
     const size_t count = (header.lower - sizeof header) / 2;
     const size_t key_bytes = free_tree ? 8 : sizeof(Key::Encoded);
@@ -93,18 +95,24 @@ struct Snapshot::Walk {
       const size_t at = load<uint16_t>(&page[sizeof header + 2 * i]);
       check_tree(at >= header.upper && at + sizeof(LmdbNode) <= size, number);
       const size_t stated = load<LmdbNode>(&page[at]).key_bytes;
-      check_tree((stated == key_bytes || (branch && i == 0 && stated == 0)) && at + sizeof(LmdbNode) + stated <= size, number);
+      check_tree((stated == key_bytes || (branch && i == 0 && stated == 0)) &&
+                     at + sizeof(LmdbNode) + stated <= size,
+                 number);
       return at;
     };
-    const auto key_at = [&](size_t i) { return free_tree ? Key{} : Key::decode(&page[node_offset(i) + sizeof(LmdbNode)]); };
+    const auto key_at = [&](size_t i) {
+      return free_tree ? Key{} : Key::decode(&page[node_offset(i) + sizeof(LmdbNode)]);
+    };
     for (size_t i = 0; i < count; ++i) {
       if (bounds && (!branch || i > 0) && key_at(i) >= bounds->second) break;
-      if (bounds && (branch ? i + 1 < count && key_at(i + 1) <= bounds->first : key_at(i) < bounds->first)) continue;
+      if (bounds && (branch ? i + 1 < count && key_at(i + 1) <= bounds->first : key_at(i) < bounds->first))
+        continue;
       check_tree(bounds || free_tree || i <= (branch ? 1 : 0) || key_at(i - 1) < key_at(i), number);
       const size_t at = node_offset(i);
       const auto node = load<LmdbNode>(&page[at]);
-      const bool go_on = branch ? descend(node.size | uint64_t{node.flags} << 32, depth + 1)
-                                : visit(value_at(page, number, at + sizeof node + key_bytes, node, key_at(i)));
+      const bool go_on = branch
+                             ? descend(node.size | uint64_t{node.flags} << 32, depth + 1)
+                             : visit(value_at(page, number, at + sizeof node + key_bytes, node, key_at(i)));
       if (!go_on) return false;
     }
     return true;
@@ -117,8 +125,8 @@ struct Snapshot::Walk {
     if (!big) return {key, number * size + at, node.size, ByteSpan(page).subspan(at, node.size)};
     const auto first = load<uint64_t>(&page[at]);
     const uint64_t pages = round_up(sizeof(LmdbPage) + node.size, size) / size;
-    check_tree(first >= 2 && first <= snapshot.meta_.last_page && first + pages <= snapshot.meta_.last_page + 1 &&
-                   node.size <= 256 * kMiB,
+    check_tree(first >= 2 && first <= snapshot.meta_.last_page &&
+                   first + pages <= snapshot.meta_.last_page + 1 && node.size <= 256 * kMiB,
                number);
     return {key, first * size + sizeof(LmdbPage), node.size, {}};
   }
@@ -152,7 +160,8 @@ bool Snapshot::scan(Kind kind, const SerialSet& serials, const Visitor& visit) c
 }
 
 Bytes Snapshot::read(const Stored& value) const {
-  return value.in_page.empty() ? data_->read(value.offset, value.size) : Bytes(value.in_page.begin(), value.in_page.end());
+  return value.in_page.empty() ? data_->read(value.offset, value.size)
+                               : Bytes(value.in_page.begin(), value.in_page.end());
 }
 
 std::optional<Bytes> Snapshot::find(Key key) const {
@@ -177,7 +186,8 @@ std::vector<CheckpointRecord> Snapshot::checkpoints(const Root& root) const {
 void Snapshot::check_trees() const {
   const uint64_t file_bytes = data_->size();
   const Visitor in_file = [&](const Stored& value) {
-    if (value.offset + value.size > file_bytes) fail<CorruptError>("data.mdb is truncated to {} bytes", file_bytes);
+    if (value.offset + value.size > file_bytes)
+      fail<CorruptError>("data.mdb is truncated to {} bytes", file_bytes);
     return true;
   };
   Walk{*this, {}, in_file}.descend(meta_.main_root, 0);

@@ -34,7 +34,8 @@ std::string lmdb_version() {
   int minor = 0;
   int patch = 0;
   mdb_version(&major, &minor, &patch);
-  if (major != 0 || minor != 9) fail<FormatError>("LMDB {}.{} is loaded, but stores need LMDB 0.9", major, minor);
+  if (major != 0 || minor != 9)
+    fail<FormatError>("LMDB {}.{} is loaded, but stores need LMDB 0.9", major, minor);
   return fmt::format("{}.{}.{}", major, minor, patch);
 }
 

@@ -1,0 +1,61 @@
+#include <sys/syscall.h>
+
+#include "bindings.h"
+
+namespace replaydb::python {
+namespace {
+
+void raise(PyObject* type, const std::exception& error) {
+  // Paths need not be UTF-8.
+  const nb::object text = nb::steal(
+      PyUnicode_DecodeUTF8(error.what(), std::ssize(std::string_view(error.what())), "backslashreplace"));
+  if (text) PyErr_SetObject(type, text.ptr());
+}
+
+template <class E>
+bool raise_as(const Error* error, const char* name) {
+  if (dynamic_cast<const E*>(error) == nullptr) return false;
+  raise(nb::object(nb::module_::import_("replaydb.errors").attr(name)).ptr(), *error);
+  return true;
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    raise_as<NotFoundError>(&error, "NotFoundError") || raise_as<ExistsError>(&error, "ExistsError") ||
+        raise_as<SchemaError>(&error, "SchemaError") || raise_as<EmptyError>(&error, "EmptyError") ||
+        raise_as<BusyError>(&error, "BusyError") || raise_as<ReadOnlyError>(&error, "ReadOnlyError") ||
+        raise_as<CorruptError>(&error, "CorruptError") || raise_as<FormatError>(&error, "FormatError") ||
+        raise_as<TimeoutError>(&error, "TimeoutError") || raise_as<DiskFullError>(&error, "DiskFullError") ||
+        raise_as<IoError>(&error, "IoError") || raise_as<Error>(&error, "Error");
+  } catch (const std::invalid_argument& error) {
+    raise(PyExc_ValueError, error);
+  }
+}
+
+// Python handles signals in the main thread only.
+void check_signals() {
+  if (syscall(SYS_gettid) != getpid() || Py_IsInitialized() == 0) return;
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+}  // namespace
+}  // namespace replaydb::python
+
+NB_MODULE(_core, module) {
+  using namespace replaydb;
+  using namespace replaydb::python;
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  set_interrupt_check(check_signals);
+  module.def("version", version);
+  module.def("parse_size", parse_size);
+  module.def("parse_count", parse_count);
+  module.def("parse_duration", parse_duration);
+  module.def("flush_all", flush_all, Released());
+  bind_sampler(module);
+  bind_store(module);
+  bind_maintenance(module);
+}

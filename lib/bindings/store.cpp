@@ -1,0 +1,236 @@
+#include "base/fail.h"
+#include "bindings.h"
+#include "store/adapters.h"
+
+namespace replaydb::python {
+namespace {
+
+using namespace nb::literals;
+using Text = std::optional<std::string>;
+template <class T>
+using MaybeVector = std::optional<Vector<T>>;
+
+Text name_of(std::optional<DType> dtype) { return dtype ? Text(dtype_name(*dtype)) : Text(); }
+std::optional<DType> dtype_named(const Text& name) {
+  return name ? std::optional(parse_dtype(*name)) : std::nullopt;
+}
+
+// To the library, an empty list means "not given".
+template <class T>
+std::span<const T> per_step(const char* name, const MaybeVector<T>& vector, const StepValues& steps) {
+  const bool no_steps =
+      !steps.values().empty() && !steps.values()[0].shape.empty() && steps.values()[0].shape[0] == 0;
+  require(!vector || vector->size() > 0 || no_steps, "{} is empty; it needs an entry for each step", name);
+  return span_of(vector);
+}
+
+void bind_records(nb::module_& module) {
+  nb::class_<Field>(module, "Field")
+      .def(
+          "__init__",
+          [](Field* self, const std::string& name, const std::optional<Shape>& shape, const Text& dtype,
+             bool optional, const Text& role, const Text& store_as, bool grayscale,
+             std::optional<std::array<int64_t, 2>> resize) {
+            const Role meaning = !role ? Role::none : *role == "end" ? Role::end : Role::reward;
+            new (self) Field{name,      shape, dtype_named(dtype), optional, meaning, dtype_named(store_as),
+                             grayscale, resize};
+          },
+          "name"_a, "shape"_a.none(), "dtype"_a.none(), "optional"_a, "role"_a.none(), "store_as"_a.none(),
+          "grayscale"_a, "resize"_a.none())
+      .def_ro("name", &Field::name)
+      .def_ro("shape", &Field::shape)
+      .def_ro("optional", &Field::optional)
+      .def_ro("grayscale", &Field::grayscale)
+      .def_ro("resize", &Field::resize)
+      .def_prop_ro("dtype", [](const Field& field) { return name_of(field.dtype); })
+      .def_prop_ro("store_as", [](const Field& field) { return name_of(field.store_as); })
+      .def_prop_ro("role", [](const Field& field) {
+        return field.role == Role::none ? Text() : Text(field.role == Role::end ? "end" : "reward");
+      });
+
+  nb::class_<Episode>(module, "Episode")
+      .def_ro("length", &Episode::length)
+      .def_ro("complete", &Episode::complete)
+      .def_ro("stream", &Episode::stream)
+      .def_ro("total_reward", &Episode::total_reward);
+
+  nb::class_<Checkpoint>(module, "Checkpoint")
+      .def_ro("name", &Checkpoint::name)
+      .def_ro("steps", &Checkpoint::steps)
+      .def_ro("time", &Checkpoint::time)
+      .def_ro("has_state", &Checkpoint::has_state);
+}
+
+Store open_store(const nb::bytes& path, const std::vector<Field>& fields, const nb::kwargs& settings) {
+  Options options{.fields = fields};
+  const auto take = [&]<class T>(const char* name, T& out) { out = nb::cast<T>(settings[name]); };
+  std::string mode;
+  std::optional<int64_t> threads;
+  std::optional<std::tuple<double, uint64_t, double, double>> limiter;
+  take("capacity", options.capacity);
+  take("max_disk", options.max_disk);
+  take("memory", options.memory);
+  take("seed", options.seed);
+  take("mode", mode);
+  take("shared", options.shared);
+  take("priority_alpha", options.priority_alpha);
+  take("priority_eps", options.priority_eps);
+  take("commit_interval", options.commit_interval);
+  take("threads", threads);
+  take("checkpoint", options.checkpoint);
+  take("limiter", limiter);
+  take("busy_timeout", options.busy_timeout);
+  options.mode = mode == "r" ? Mode::read : mode == "x" ? Mode::create : Mode::append;
+  if (threads) options.threads = static_cast<int>(std::min<int64_t>(*threads, INT32_MAX));
+  if (limiter) options.limiter = std::apply([](auto... values) { return Limiter{values...}; }, *limiter);
+  const auto directory = path_of(path);
+  return without_gil([&] { return Store::open(directory, options); });
+}
+
+void bind_adding(nb::class_<Store, Sampler>& store) {
+  store
+      .def(
+          "add",
+          [](const Store& self, nb::handle step, nb::handle fields, int64_t stream,
+             const MaybeVector<double>& priority) {
+            const StepValues values(step, fields, false);
+            const AddOptions options{stream, per_step("priority", priority, values)};
+            without_gil([&] { self.add(values.values(), options); });
+          },
+          "step"_a.none(), "fields"_a, "stream"_a, "priority"_a.none())
+      .def(
+          "add_batch",
+          [](const Store& self, nb::handle steps, nb::handle fields, const MaybeVector<int64_t>& streams,
+             const MaybeVector<bool>& skip, const MaybeVector<double>& priority) {
+            const StepValues values(steps, fields, true);
+            const AddBatchOptions options{per_step("streams", streams, values),
+                                          per_step("skip", skip, values),
+                                          per_step("priority", priority, values)};
+            without_gil([&] { self.add_batch(values.values(), options); });
+          },
+          "steps"_a.none(), "fields"_a, "streams"_a.none(), "skip"_a.none(), "priority"_a.none())
+      .def(
+          "extend",
+          [](const Store& self, nb::handle steps, nb::handle fields, int64_t stream,
+             const MaybeVector<double>& priority) {
+            const StepValues values(steps, fields, true);
+            const AddOptions options{stream, per_step("priority", priority, values)};
+            without_gil([&] { self.extend(values.values(), options); });
+          },
+          "steps"_a.none(), "fields"_a, "stream"_a, "priority"_a.none())
+      .def("end_episode", &Store::end_episode, "stream"_a.none(), Released())
+      .def("flush", &Store::flush, Released());
+}
+
+void bind_reading(nb::class_<Store, Sampler>& store) {
+  const auto by_index = [](auto method) {
+    return [method](const Store& self, const Vector<int64_t>& index, const FieldNames& fields) {
+      return to_python(without_gil([&] { return (self.*method)(span_of(index), fields); }));
+    };
+  };
+  store.def("at", by_index(&Store::at), "positions"_a, "fields"_a.none())
+      .def("get", by_index(&Store::get), "ids"_a, "fields"_a.none())
+      .def(
+          "slice",
+          [](const Store& self, int64_t start, int64_t stop, int64_t step, const FieldNames& fields) {
+            return to_python(without_gil([&] { return self.slice(start, stop, step, fields); }));
+          },
+          "start"_a, "stop"_a, "step"_a, "fields"_a.none())
+      .def(
+          "read",
+          [](const Store& self, const Episode& episode, const FieldNames& fields) {
+            return to_python(without_gil([&] { return self.read(episode, fields); }));
+          },
+          "episode"_a, "fields"_a.none())
+      .def("next_episode", &Store::next_episode, "previous"_a.none(), Released())
+      .def("priorities",
+           [](const Store& self, const Vector<int64_t>& ids) {
+             return without_gil([&] { return self.priorities(span_of(ids)); });
+           })
+      .def("wait", &Store::wait, "min_size"_a, "timeout"_a.none(), Released())
+      .def("stats", [](const Store& self) {
+        const Stats stats = without_gil([&] { return self.stats(); });
+        return nb::module_::import_("builtins")
+            .attr("dict")("steps"_a = stats.steps, "added"_a = stats.added, "episodes"_a = stats.episodes,
+                          "raw_bytes"_a = stats.raw_bytes, "live_bytes"_a = stats.live_bytes,
+                          "disk_bytes"_a = stats.disk_bytes, "memory_bytes"_a = stats.memory_bytes,
+                          "cache_hit_rate"_a = stats.cache_hit_rate, "wait_seconds"_a = stats.wait_seconds,
+                          "total_mass"_a = stats.total_mass, "least_mass"_a = stats.least_mass);
+      });
+}
+
+void bind_versions(nb::class_<Store, Sampler>& store) {
+  store
+      .def(
+          "checkpoint",
+          [](const Store& self, const Text& name, const std::optional<nb::bytes>& state) {
+            std::optional<std::span<const std::byte>> bytes;
+            if (state) bytes = std::as_bytes(std::span(state->c_str(), state->size()));
+            return without_gil([&] { return self.checkpoint(name, bytes); });
+          },
+          "name"_a.none(), "state"_a.none())
+      .def("state",
+           [](const Store& self, const Checkpoint& checkpoint) {
+             nb::bytes state(static_cast<const void*>(nullptr), checkpoint.state_bytes);
+             const auto out =
+                 std::as_writable_bytes(std::span(const_cast<char*>(state.c_str()), state.size()));
+             without_gil([&] { self.state(checkpoint, out); });
+             return state;
+           })
+      .def("restore", &Store::restore, "name"_a.none(), "cut"_a, Released())
+      .def("checkpoints", &Store::checkpoints, Released())
+      .def("drop_checkpoint", &Store::drop_checkpoint, Released())
+      .def("clear", &Store::clear, Released())
+      .def("resize", &Store::resize, Released());
+}
+
+void bind_adapters(nb::class_<Store, Sampler>& store) {
+  store
+      .def("episode_steps",
+           [](const Store& self, const Vector<int64_t>& ids, const Vector<double>& fractions,
+              std::string_view strategy) {
+             const Goal goal = strategy == "final"     ? Goal::final
+                               : strategy == "episode" ? Goal::episode
+                                                       : Goal::future;
+             const auto steps = std::make_shared<std::vector<int64_t>>(
+                 without_gil([&] { return episode_steps(self, span_of(ids), span_of(fractions), goal); }));
+             return to_python(Array{
+                 DType::int64, {std::ssize(*steps)}, {steps, reinterpret_cast<std::byte*>(steps->data())}});
+           })
+      .def(
+          "masses",
+          [](const Store& self) {
+            const Masses found = masses(self);
+            return std::tuple(found.steps, found.total, found.least, found.largest_priority);
+          },
+          Released())
+      .def("raise_largest_priority", raise_largest_priority, Released())
+      .def("window_mass", window_mass, Released());
+}
+
+}  // namespace
+
+void bind_store(nb::module_& module) {
+  bind_records(module);
+  nb::class_<Store, Sampler> store(module, "Store");
+  bind_adding(store);
+  bind_reading(store);
+  bind_versions(store);
+  bind_adapters(store);
+  store.def("fields", &Store::fields, Released())
+      .def("capacity", &Store::capacity, Released())
+      .def("closed", &Store::closed)
+      .def("close", &Store::close, Released())
+      .def("path",
+           [](const Store& self) { return nb::bytes(self.path().c_str(), self.path().native().size()); })
+      .def(
+          "worker_settings",
+          [](const Store& self) {
+            Options options = self.options_for_worker();
+            return std::pair(options.seed, std::move(options.fields));
+          },
+          Released());
+  module.def("open", open_store);
+}
+
+}  // namespace replaydb::python

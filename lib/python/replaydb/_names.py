@@ -1,0 +1,13 @@
+"""The dotted names of nested fields."""
+
+import re
+
+
+def nested_name(parent: str | None, key: str) -> str:
+    """A dot or backslash within a key takes a backslash."""
+    key = key.replace("\\", "\\\\").replace(".", "\\.")
+    return key if parent is None else f"{parent}.{key}"
+
+
+def split_name(name: str) -> tuple[str, ...]:
+    return tuple(re.sub(r"\\(.)", r"\1", key) for key in re.findall(r"(?:\\.|[^.\\])+", name))

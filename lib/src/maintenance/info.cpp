@@ -1,0 +1,73 @@
+#include "maintenance/view.h"
+#include "store/handle.h"
+
+namespace replaydb {
+namespace {
+
+std::vector<FieldInfo> describe_fields(const Catalog& catalog) {
+  const Schema& schema = *catalog.schema();
+  std::vector<FieldInfo> fields;
+  for (const Leaf& leaf : schema.leaves) {
+    const size_t in_row = leaf.layout == Layout::in_row ? leaf.bytes : leaf.planes * sizeof(FrameRef);
+    fields.push_back({leaf.field, leaf.shape, leaf.variable() ? 0 : catalog.size() * leaf.sampled_bytes(),
+                      catalog.size() * in_row});
+    if (leaf.variable()) fields.back().sampled_shape[0] = kVariable;
+  }
+  for (const auto& segment : catalog.segments()) {
+    for (const LeafUse& use : segment->uses) {
+      if (use.leaf >= fields.size()) fail_segment(*segment, "its entry is damaged");
+      fields[use.leaf].raw_bytes += live_share(catalog, *segment, use.variable_bytes);
+      fields[use.leaf].stored_bytes += live_share(catalog, *segment, use.stored_bytes);
+    }
+  }
+  std::erase_if(fields,
+                [&](const FieldInfo& info) { return schema.leaves[schema.find(info.field.name)].hidden; });
+  return fields;
+}
+
+uint64_t bytes_held(const File& data, const Holdings& held, const Holdings& except) {
+  return read_snapshot(data, [&](const Snapshot& snapshot) {
+    uint64_t bytes = 0;
+    for (const Kind kind : kValueKinds) {
+      snapshot.scan(kind, held[kind].without(except[kind]), [&](const Stored& value) {
+        bytes += value.size;
+        return true;
+      });
+    }
+    return bytes;
+  });
+}
+
+}  // namespace
+
+Info info(const Path& path) {
+  const Store store = Store::open(path, {.memory = 8 * kMiB, .mode = Mode::read});
+  const auto engine = Handle::of(store).engine();
+  Info result{.format = kFormatVersion, .stats = store.stats()};
+  const auto checkpoints = engine->checkpoints();
+  engine->read([&] {
+    const Root& root = engine->catalog.root();
+    result.capacity = root.capacity;
+    result.max_disk = root.max_disk;
+    if (root.priorities) {
+      result.priority_alpha = root.priorities->alpha;
+      result.priority_eps = root.priorities->eps;
+    }
+    result.fields = describe_fields(engine->catalog);
+    for (const CheckpointRecord& record : checkpoints) {
+      result.checkpoints.push_back({describe(record),
+                                    bytes_held(engine->catalog.file(), record.holdings(), {}),
+                                    bytes_held(engine->catalog.file(), record.holdings(), root.holdings())});
+    }
+  });
+  try {
+    const Locks locks(store.path(), Locks::Access::inspect);
+    result.writers = locks.writers();
+    result.attached = engine->index.attachments(locks);
+  } catch (const IoError&) {
+    result.writers.clear();  // where locks do not work, nobody can be writing
+  }
+  return result;
+}
+
+}  // namespace replaydb

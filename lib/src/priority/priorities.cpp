@@ -1,0 +1,161 @@
+#include "priority/priorities.h"
+
+#include <cfloat>
+
+namespace replaydb {
+
+void Priorities::check(std::span<const double> priorities) const {
+  if (!settings()) {
+    fail<SchemaError>("store {} has no priorities; open it with priority_alpha",
+                      quote(catalog_.directory().native()));
+  }
+  double most = 0;
+  for (const double priority : priorities) {
+    require(priority >= 0 && std::isfinite(priority), "a priority must be finite and not negative, got {}",
+            priority);
+    most = std::max(most, priority);
+  }
+  require(std::pow(most + settings()->eps, settings()->alpha) <= FLT_MAX,
+          "priority {} is too large: its mass must fit float32", most);
+}
+
+float Priorities::mass(double priority) const {
+  const double mass = std::pow(priority + settings()->eps, settings()->alpha);
+  return mass == 0 ? 0 : static_cast<float>(std::max<double>(mass, FLT_MIN));
+}
+
+double Priorities::priority(float mass) const {
+  const auto [alpha, eps] = *settings();
+  return alpha == 0 ? 1 : std::max(0.0, std::pow(mass, 1 / alpha) - eps);
+}
+
+float Priorities::mass_of_largest() {
+  if (known_mass_.first != largest()) known_mass_ = {largest(), mass(largest())};
+  return known_mass_.second;
+}
+
+void Priorities::update(std::span<const Update> updates) {
+  if (tree_) tree();
+  pending.insert(pending.end(), updates.begin(), updates.end());
+  if (!tree_) return;
+  try {
+    for (const Update& update : updates) tree_->set(update.seq, update.mass);
+  } catch (...) {
+    tree_.reset();
+    throw;
+  }
+}
+
+void Priorities::follow(const Catalog::Change& change) {
+  if (change.replaced) {
+    tree_.reset();
+    if (catalog_.drafts.empty() && pending.empty()) largest_ = 0;
+  }
+  if (change.shift == 0) return;
+  trusted_tail_ = std::min(trusted_tail_, change.shift_from);
+  for (Update& update : pending) update.seq += update.seq >= change.shift_from ? change.shift : 0;
+}
+
+const MassTree& Priorities::tree() {
+  try {
+    catch_up();
+    tree_->settle();
+  } catch (...) {
+    tree_.reset();
+    throw;
+  }
+  return *tree_;
+}
+
+void Priorities::catch_up() {
+  const Version& version = catalog_.version();
+  const bool fresh = !tree_ || catalog_.head() < head_;
+  if (fresh) {
+    tree_.reset();
+    tree_ = std::make_unique<MassTree>(catalog_.size(), memory_, catalog_.directory());
+    head_ = tail_ = trusted_tail_ = catalog_.head();
+    next_serial_ = 0;
+  }
+  const bool shifted = trusted_tail_ < tail_;
+  uint64_t drafts_from = trusted_tail_;
+  move_range();
+  const bool has_records = !version.log.empty() && version.log.ranges.back().end > next_serial_;
+  const uint64_t replayed = has_records ? replay() : 0;
+  if (fresh && replayed != version.log_bytes) fail<CorruptError>("the priority log is incomplete");
+  next_serial_ = catalog_.root().next_serial;
+  const bool overwritten = fresh || shifted || has_records;
+  if (overwritten) drafts_from = head_;
+  for (const auto& draft : catalog_.drafts) {
+    write_clipped(draft->end_seq() - draft->masses.size(), draft->masses, std::max(drafts_from, head_));
+  }
+  for (size_t i = 0; overwritten && i < pending.size(); ++i) {
+    if (pending[i].seq >= head_ && pending[i].seq < tail_) tree_->set(pending[i].seq, pending[i].mass);
+  }
+}
+
+// Evicted steps get no mass, and new ones that of priority 1 until a record or a draft says otherwise.
+void Priorities::move_range() {
+  const uint64_t head = catalog_.head();
+  const uint64_t tail = catalog_.tail();
+  tree_->fill(head_, std::min(head, tail_), 0);
+  const uint64_t kept_end = std::max(trusted_tail_, head);
+  if (tail - head > tree_->slots()) {
+    auto larger = std::make_unique<MassTree>(tail - head, memory_, catalog_.directory());
+    std::vector<float> masses;
+    for (uint64_t seq = head; seq < kept_end; seq += masses.size()) {
+      masses.resize(std::min<uint64_t>(kept_end - seq, 65536));
+      tree_->read(seq, masses);
+      larger->write(seq, masses);
+    }
+    tree_ = std::move(larger);
+  }
+  if (kept_end < tail) tree_->fill(kept_end, tail, mass(1));
+  head_ = head;
+  tail_ = trusted_tail_ = tail;
+}
+
+uint64_t Priorities::replay() {
+  const Version& version = catalog_.version();
+  uint64_t replayed = 0;
+  for (bool whole = false; !whole;) {
+    std::vector<LogRecord> records;
+    uint64_t bytes = 0;
+    uint64_t next = 0;
+    const SerialSet wanted = version.log.from(next_serial_);
+    if (wanted.empty()) break;
+    whole = read_snapshot(catalog_.file(), [&](const Snapshot& snapshot) {
+      const Root root = snapshot.root();
+      const bool held = catalog_.checkpoint() ? root.checkpoints.contains(catalog_.checkpoint()->serial)
+                                              : root.lineage == catalog_.root().lineage &&
+                                                    wanted.without(root.live.log).empty();
+      if (!held) throw Outrun{};
+      records.clear();
+      bytes = 0;
+      return snapshot.scan(Kind::log, wanted, [&](const Stored& value) {
+        records.push_back(decode_record<LogRecord>(snapshot.read(value), "the priority log"));
+        bytes += log_cost(value.size);
+        next = value.key.serial + 1;
+        return bytes < 256 * kKiB;
+      });
+    });
+    for (const LogRecord& record : records) apply(record);
+    replayed += bytes;
+    next_serial_ = next;
+  }
+  return replayed;
+}
+
+void Priorities::apply(const LogRecord& record) {
+  if (record.seqs.empty()) return write_clipped(record.first_seq, record.masses, head_);
+  for (size_t i = 0; i < record.seqs.size(); ++i) {
+    if (record.seqs[i] >= head_ && record.seqs[i] < tail_) tree_->set(record.seqs[i], record.masses[i]);
+  }
+}
+
+void Priorities::write_clipped(uint64_t first, std::span<const float> masses, uint64_t from) {
+  const uint64_t begin = std::max(first, from);
+  const uint64_t end = std::min(first + masses.size(), tail_);
+  if (begin < end) tree_->write(begin, masses.subspan(begin - first, end - begin));
+}
+
+}  // namespace replaydb

@@ -1,0 +1,78 @@
+#include "sampling/episodes.h"
+
+#include "schema/agents.h"
+
+namespace replaydb {
+
+bool begins_episode(Rows& rows, const RowHeader& header) {
+  return header.is_first || header.previous == kNoId || !rows.find_live(header.previous);
+}
+
+Place first_of_episode(Rows& rows, Place place) {
+  for (RowHeader header = rows.header(place); !begins_episode(rows, header); header = rows.header(place)) {
+    place = rows.find(header.previous);
+  }
+  return place;
+}
+
+uint64_t walk_episode(Rows& rows, Place place, uint64_t count,
+                      const std::function<void(Place, const RowHeader&)>& visit) {
+  RowHeader header = rows.header(place);
+  uint64_t visited = 0;
+  for (; visited < count && (visited == 0 || rows.advance(place, header) != nullptr); ++visited)
+    visit(place, header);
+  return visited;
+}
+
+Episode describe_episode(Rows& rows, Place place) {
+  const Schema& schema = *rows.catalog().schema();
+  const std::byte* row = rows.fetch(place);
+  auto header = load<RowHeader>(row);
+  const bool from_start = header.is_first;
+  Episode episode{.first_id = static_cast<int64_t>(header.id),
+                  .position = place.seq() - rows.catalog().head(),
+                  .stream = static_cast<int64_t>(header.stream)};
+  for (; row != nullptr; row = rows.advance(place, header)) {
+    ++episode.length;
+    for (const size_t index : schema.rewards) {
+      const Leaf& leaf = schema.leaves[index];
+      for (size_t at = 0; at < leaf.bytes; at += dtype_size(leaf.stored_dtype)) {
+        episode.total_reward += read_number(leaf.stored_dtype, row + leaf.offset + at);
+      }
+    }
+    if (header.is_last) episode.terminated = Agents(schema).terminated(row);
+  }
+  episode.ending = header.is_last ? Ending::ended : rows.next(place, header) ? Ending::cut : Ending::open;
+  episode.complete = from_start && header.is_last;
+  episode.time = header.unix_time();
+  return episode;
+}
+
+uint64_t count_episodes(Rows& rows) {
+  const uint64_t head = rows.catalog().head();
+  uint64_t count = 0;
+  rows.catalog().each_segment([&](const Segment& segment) {
+    if (segment.end_seq() <= head) return;
+    if (segment.first_seq < head) {
+      for (auto row = static_cast<uint32_t>(head - segment.first_seq); row < segment.rows; ++row) {
+        count += begins_episode(rows, rows.header({&segment, row})) ? 1 : 0;
+      }
+      return;
+    }
+    count += segment.starts;
+    const auto count_orphan = [&](uint64_t previous, uint32_t row) {
+      if (!rows.find_live(previous) && !rows.header({&segment, row}).is_first) ++count;
+    };
+    if (segment.is_draft) {
+      for (const auto& [previous, row] : static_cast<const Draft&>(segment).heads)
+        count_orphan(previous, row);
+    } else if (std::ranges::any_of(segment.parents,
+                                   [&](const IdSpan& span) { return !rows.find_live(span.first); })) {
+      rows.each_entry(segment, Directory::heads,
+                      [&](const DirectoryEntry& entry) { count_orphan(entry.key, entry.row); });
+    }
+  });
+  return count;
+}
+
+}  // namespace replaydb

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "read/rows.h"
+#include "replaydb/store.h"
+
+namespace replaydb {
+
+// Whether no live step of the same episode precedes this one.
+bool begins_episode(Rows& rows, const RowHeader& header);
+Place first_of_episode(Rows& rows, Place place);
+// The episode from `first` on.
+Episode describe_episode(Rows& rows, Place first);
+// Calls `visit(place, header)` for up to `count` steps of the episode, and returns how many there were.
+uint64_t walk_episode(Rows& rows, Place place, uint64_t count,
+                      const std::function<void(Place, const RowHeader&)>& visit);
+
+// From the segments' entries; it reads rows only around the head.
+uint64_t count_episodes(Rows& rows);
+
+}  // namespace replaydb

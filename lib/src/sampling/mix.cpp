@@ -1,0 +1,208 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/bytes.h"
+#include "base/random.h"
+#include "sampling/source.h"
+#include "schema/dtype.h"
+#include "schema/names.h"
+#include "schema/reduce.h"
+
+namespace replaydb {
+namespace {
+
+std::string describe_sampled(const Field& field) {
+  Shape shape = sampled_shape(field);
+  if (!shape.empty() && field.shape->front() == kVariable) shape[0] = kVariable;
+  return fmt::format("{}{} {}", field.optional ? "optional " : "", dtype_name(*field.dtype),
+                     format_shape(shape));
+}
+
+class Mix : public Sampler::Source {
+ public:
+  explicit Mix(std::vector<MixSource> sources) : sources_(std::move(sources)) {
+    require(!sources_.empty(), "a mix needs at least one source");
+    for (const MixSource& source : sources_) {
+      require(source.share >= 0 && std::isfinite(source.share),
+              "the share of {} must be finite and not negative, got {}", quote(source.name), source.share);
+      total_share_ += source.share;
+    }
+    require(total_share_ > 0 && std::isfinite(total_share_), "the shares of a mix must have a positive sum");
+    check_fields({});
+  }
+
+  Batch draw(const Request& request) override {
+    const std::vector<int64_t> counts = split(request.n);
+    for (const MixSource& source : sources_) {
+      if (source.share > 0 && source.sampler.size() == 0)
+        fail<EmptyError>("source {} of the mix is empty", quote(source.name));
+    }
+    check_fields(request.fields);
+    Random random(request.seed ? *request.seed : next_seed());
+    std::vector<Batch> parts;
+    for (size_t i = 0; i < sources_.size(); ++i) {
+      Request part = request;
+      part.n = counts[i];
+      part.seed = random.next();
+      if (part.n == 0) continue;
+      Batch& batch = parts.emplace_back(at(i).draw(part));
+      for (int64_t& id : batch.ids.as<int64_t>())
+        id = id < 0 ? id : id * std::ssize(sources_) + static_cast<int64_t>(i);
+      batch.source = make_array(DType::int64, {part.n});
+      std::ranges::fill(batch.source.as<int64_t>(), i);
+    }
+    std::vector<size_t> order(request.n);
+    for (size_t i = 0; i < order.size(); ++i) {
+      order[i] = i;
+      std::swap(order[i], order[random.below(i + 1)]);
+    }
+    return join(parts, order, request.length ? 2 : 1);
+  }
+
+  size_t update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) override {
+    std::vector<std::vector<int64_t>> own_ids(sources_.size());
+    std::vector<std::vector<double>> own_priorities(sources_.size());
+    for (size_t i = 0; i < ids.size(); ++i) {
+      require(priorities[i] >= 0 && std::isfinite(priorities[i]),
+              "a priority must be finite and not negative, got {}", priorities[i]);
+      if (ids[i] < 0) continue;
+      own_ids[ids[i] % sources_.size()].push_back(ids[i] / std::ssize(sources_));
+      own_priorities[ids[i] % sources_.size()].push_back(priorities[i]);
+    }
+    for (size_t i = 0; i < sources_.size(); ++i) {
+      if (!at(i).takes_priorities(own_priorities[i])) own_ids[i].clear();
+    }
+    size_t applied = 0;
+    for (size_t i = 0; i < sources_.size(); ++i) {
+      if (!own_ids[i].empty()) applied += at(i).update_priorities(own_ids[i], own_priorities[i]);
+    }
+    return applied;
+  }
+
+  uint64_t size() override { return sum(&Source::size); }
+  uint64_t lineage() override { return sum(&Source::lineage); }
+  uint64_t next_seed() override { return at(0).next_seed(); }
+  std::vector<Field> fields() override { return at(0).fields(); }
+  bool takes_priorities(std::span<const double> /*priorities*/) override { return true; }
+  Array make_array(DType dtype, Shape shape) override { return at(0).make_array(dtype, std::move(shape)); }
+  size_t reserve(uint64_t bytes, size_t count) override { return at(0).reserve(bytes, count); }
+  void release(uint64_t bytes) override { at(0).release(bytes); }
+
+  void record_wait(double seconds) override {
+    for (size_t i = 0; i < sources_.size(); ++i) at(i).record_wait(seconds);
+  }
+
+  void admit(const Request& request) override {
+    Request part = request;
+    for (size_t i = 0; const int64_t count : split(request.n)) {
+      part.n = count;
+      if (count > 0) at(i).admit(part);
+      ++i;
+    }
+  }
+
+ private:
+  [[nodiscard]] Source& at(size_t index) const { return *sources_[index].sampler.source(); }
+
+  uint64_t sum(uint64_t (Source::*measure)()) const {
+    uint64_t total = 0;
+    for (size_t i = 0; i < sources_.size(); ++i) total += (at(i).*measure)();
+    return total;
+  }
+
+  // By largest remainder; of equal ones, the earlier source's.
+  [[nodiscard]] std::vector<int64_t> split(int64_t n) const {
+    std::vector<int64_t> counts;
+    std::vector<double> remainders;
+    for (const MixSource& source : sources_) {
+      const double exact = static_cast<double>(n) * (source.share / total_share_);
+      counts.push_back(static_cast<int64_t>(exact));
+      remainders.push_back(std::round((exact - std::floor(exact)) * 1e9));
+    }
+    for (int64_t left = n - std::reduce(counts.begin(), counts.end()); left > 0; --left) {
+      const auto largest = std::ranges::max_element(remainders);
+      ++counts[largest - remainders.begin()];
+      *largest = -1;
+    }
+    return counts;
+  }
+
+  void check_fields(const FieldNames& names) const {
+    std::vector<std::vector<Field>> all;
+    for (size_t i = 0; i < sources_.size(); ++i) all.push_back(at(i).fields());
+    for (size_t a = 0; a < all.size(); ++a) {
+      for (size_t b = 0; b < all.size(); ++b) {
+        if (a == b || all[b].empty()) continue;
+        for (const Field& field : all[a]) {
+          if (names &&
+              std::ranges::none_of(*names, [&](const std::string& name) { return covers(name, field.name); }))
+            continue;
+          const auto other = std::ranges::find(all[b], field.name, &Field::name);
+          const std::string theirs = other == all[b].end() ? "missing" : describe_sampled(*other);
+          if (theirs != describe_sampled(field)) {
+            fail<SchemaError>("field {} is {} in source {}, but {} in source {}", quote(field.name),
+                              describe_sampled(field), quote(sources_[a].name), theirs,
+                              quote(sources_[b].name));
+          }
+        }
+      }
+    }
+  }
+
+  // Row i of the concatenation goes to order[i]. A variable axis, which follows the leading ones, is padded.
+  Array join_arrays(const std::vector<Batch>& parts, const std::vector<size_t>& order, size_t lead,
+                    const auto& of) {
+    if (!of(parts[0])) return {};
+    Shape shape = of(parts[0]).shape;
+    shape[0] = std::ssize(order);
+    lead = std::min(lead, shape.size());
+    for (const Batch& part : parts) {
+      if (shape.size() > lead) shape[lead] = std::max(shape[lead], of(part).shape[lead]);
+    }
+    Array joined = make_array(of(parts[0]).dtype, shape);
+    const size_t inner = lead == 2 ? shape[1] : 1;
+    const size_t stride = joined.bytes() / order.size() / inner;
+    for (size_t next = 0; const Batch& part : parts) {
+      const Array& array = of(part);
+      const size_t bytes = array.bytes() / array.shape[0] / inner;
+      for (size_t i = 0; i < array.shape[0] * inner; ++i, ++next) {
+        std::byte* out = joined.data.get() + (order[next / inner] * inner + i % inner) * stride;
+        std::memcpy(out, array.data.get() + i * bytes, bytes);
+        std::memset(out + bytes, 0, stride - bytes);
+      }
+    }
+    return joined;
+  }
+
+  Batch join(const std::vector<Batch>& parts, const std::vector<size_t>& order, size_t lead) {
+    Batch batch;
+    for (const auto member : {&Batch::ids, &Batch::weights, &Batch::mask, &Batch::is_first, &Batch::source}) {
+      batch.*member =
+          join_arrays(parts, order, lead, [&](const Batch& part) -> const Array& { return part.*member; });
+    }
+    for (const auto group : {&Batch::columns, &Batch::discount}) {
+      for (const Column& first : parts[0].*group) {
+        Column& column = (batch.*group).emplace_back(Column{first.name, {}});
+        for (const auto member : {&Column::values, &Column::lengths, &Column::present}) {
+          column.*member = join_arrays(parts, order, lead, [&](const Batch& part) -> const Array& {
+            const auto found = std::ranges::find(part.*group, first.name, &Column::name);
+            if (found == (part.*group).end())
+              fail<SchemaError>("field {} is not a reward in every source", quote(first.name));
+            return *found.*member;
+          });
+        }
+      }
+    }
+    return batch;
+  }
+
+  std::vector<MixSource> sources_;
+  double total_share_ = 0;
+};
+
+}  // namespace
+
+Sampler mix(std::vector<MixSource> sources) { return Sampler(std::make_shared<Mix>(std::move(sources))); }
+
+}  // namespace replaydb

@@ -1,0 +1,68 @@
+#include <atomic>
+#include <cmath>
+
+#include "base/fail.h"
+#include "sampling/source.h"
+
+namespace replaydb {
+namespace {
+
+std::atomic<uint64_t> generation = 0;
+
+Request common_request(int64_t n, const auto& options) {
+  require(n >= 1 && n <= INT32_MAX, "n must be from 1 to {}, got {}", INT32_MAX, n);
+  require(options.beta >= 0 && std::isfinite(options.beta), "beta must be finite and not negative, got {}",
+          options.beta);
+  Request request;
+  request.n = n;
+  request.beta = options.beta;
+  request.fields = options.fields;
+  request.seed = options.seed;
+  return request;
+}
+
+}  // namespace
+
+uint64_t fork_generation() { return generation.load(std::memory_order_relaxed); }
+void note_fork_in_child() { ++generation; }
+
+Request Request::steps(int64_t n, const SampleOptions& options) {
+  require(options.n_step >= 1, "n_step must be at least 1, got {}", options.n_step);
+  require(options.gamma >= 0 && options.gamma <= 1, "gamma must be from 0 to 1, got {}", options.gamma);
+  Request request = common_request(n, options);
+  request.n_step = options.n_step;
+  request.gamma = options.gamma;
+  return request;
+}
+
+Request Request::sequences(int64_t n, int64_t length, const SequenceOptions& options) {
+  require(length >= 1 && length <= INT32_MAX, "length must be from 1 to {}, got {}", INT32_MAX, length);
+  Request request = common_request(n, options);
+  request.length = length;
+  request.across_episodes = options.across_episodes;
+  request.pad = options.pad;
+  return request;
+}
+
+Batch Sampler::sample(int64_t n, const SampleOptions& options) const {
+  const Request request = Request::steps(n, options);
+  source_->admit(request);
+  return source_->draw(request);
+}
+
+Batch Sampler::sample_sequences(int64_t n, int64_t length, const SequenceOptions& options) const {
+  const Request request = Request::sequences(n, length, options);
+  source_->admit(request);
+  return source_->draw(request);
+}
+
+size_t Sampler::update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) const {
+  if (priorities.size() == 1 && ids.size() != 1)
+    return source_->update_priorities(ids, std::vector(ids.size(), priorities[0]));
+  require(ids.size() == priorities.size(), "got {} ids but {} priorities", ids.size(), priorities.size());
+  return source_->update_priorities(ids, priorities);
+}
+
+uint64_t Sampler::size() const { return source_->size(); }
+
+}  // namespace replaydb

@@ -1,0 +1,35 @@
+#include "sampling/selector.h"
+
+namespace replaydb {
+
+Selector::Selector(const Catalog& catalog, const MassTree* tree)
+    : head_(catalog.head()), size_(catalog.size()), tree_(tree) {
+  if (size_ == 0)
+    fail<EmptyError>("store {} is empty; add steps, or wait() for them", quote(catalog.directory().native()));
+  if (tree != nullptr && tree->total() == 0) {
+    fail<EmptyError>("every step of store {} has mass 0; raise a priority",
+                     quote(catalog.directory().native()));
+  }
+}
+
+void Selector::draw(Random& random, std::span<int64_t> seqs, std::span<float> masses) const {
+  if (uniform()) {
+    for (int64_t& seq : seqs) seq = static_cast<int64_t>(head_ + random.below(size_));
+    std::ranges::fill(masses, 1.0F);
+    return;
+  }
+  std::vector<double> fractions;
+  for (size_t first = 0; first < seqs.size(); first += fractions.size()) {
+    fractions.resize(std::min<size_t>(seqs.size() - first, 1024));
+    for (double& fraction : fractions) fraction = random.fraction();
+    tree_->find(head_, fractions, seqs.subspan(first), masses.subspan(first));
+  }
+}
+
+void Selector::weigh(std::span<float> masses, double beta) const {
+  if (uniform()) return;
+  const double least = tree_->least();
+  for (float& mass : masses) mass = static_cast<float>(std::pow(mass / least, -beta));
+}
+
+}  // namespace replaydb

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+
+#include "base/random.h"
+#include "priority/mass_tree.h"
+#include "read/catalog.h"
+
+namespace replaydb {
+
+// Draws live steps: by their masses if there is a tree, and else uniformly, as if each had mass 1.
+class Selector {
+ public:
+  // Throws EmptyError if nothing can be drawn.
+  Selector(const Catalog& catalog, const MassTree* tree);
+
+  void draw(Random& random, std::span<int64_t> seqs, std::span<float> masses) const;
+  [[nodiscard]] float mass(uint64_t seq) const { return tree_ != nullptr ? tree_->at(seq) : 1; }
+  [[nodiscard]] bool uniform() const { return tree_ == nullptr; }
+  // Turns masses into importance weights.
+  void weigh(std::span<float> masses, double beta) const;
+
+ private:
+  uint64_t head_;
+  uint64_t size_;
+  const MassTree* tree_;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,61 @@
+#include "store/adapters.h"
+
+#include "sampling/episodes.h"
+#include "store/handle.h"
+
+namespace replaydb {
+
+std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> ids,
+                                   std::span<const double> fractions, Goal goal) {
+  require(ids.size() == fractions.size(), "got {} ids but {} fractions", ids.size(), fractions.size());
+  require(std::ranges::all_of(fractions, [](double part) { return part >= 0 && part < 1; }),
+          "fractions must be in [0, 1)");
+  const auto engine = Handle::of(store).engine();
+  return engine->read([&] {
+    Rows& rows = engine->rows;
+    std::vector<int64_t> chosen(ids.size(), -1);
+    std::vector<int64_t> steps;
+    for (size_t i = 0; i < ids.size(); ++i) {
+      Place place = rows.find_live(ids[i]);
+      if (!place) continue;
+      steps.clear();
+      walk_episode(rows, goal == Goal::episode ? first_of_episode(rows, place) : place, UINT64_MAX,
+                   [&](Place at, const RowHeader& header) {
+                     steps.push_back(header.id);
+                     place = at;
+                   });
+      const RowHeader last = rows.header(place);
+      if (!last.is_last && !rows.next(place, last)) continue;
+      chosen[i] = goal == Goal::final
+                      ? steps.back()
+                      : steps[static_cast<size_t>(fractions[i] * static_cast<double>(steps.size()))];
+    }
+    return chosen;
+  });
+}
+
+Masses masses(const Store& store) {
+  const auto engine = Handle::of(store).engine();
+  return engine->read([&] { return engine->masses(); });
+}
+
+void raise_largest_priority(const Store& store, double priority) {
+  const auto engine = Handle::of(store).engine();
+  engine->read([&] {
+    engine->priorities.check({&priority, 1});
+    engine->priorities.see(priority);
+  });
+}
+
+double window_mass(const Store& store, int64_t length, bool across_episodes, bool pad) {
+  Request::sequences(1, length, {});
+  const auto engine = Handle::of(store).engine();
+  return engine->read([&] {
+    const double total = engine->masses().total;
+    if (pad || length == 1 || total == 0) return total;
+    return engine->windows.total_mass({static_cast<size_t>(length), across_episodes, false},
+                                      engine->selector());
+  });
+}
+
+}  // namespace replaydb

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "replaydb/store.h"
+
+// What the package's own integrations need beyond the public calls.
+namespace replaydb {
+
+enum class Goal { future, final, episode };
+
+// For hindsight replay: the id of the step at each fraction of the rest of a step's episode, of its last
+// step, or at that fraction of all of it. -1 if the step is gone or its episode is still open.
+std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> ids,
+                                   std::span<const double> fractions, Goal goal);
+
+// For sampling several stores as one.
+struct Masses {
+  uint64_t steps = 0;
+  double total = 0;
+  double least = 0;
+  double largest_priority = 0;
+};
+Masses masses(const Store& store);
+void raise_largest_priority(const Store& store, double priority);
+double window_mass(const Store& store, int64_t length, bool across_episodes, bool pad);
+
+}  // namespace replaydb

@@ -1,0 +1,275 @@
+#include <unistd.h>
+
+#include "store/engine.h"
+
+namespace replaydb {
+
+Engine::Committing::Committing(Engine& engine) : engine_(engine) {
+  ++engine.changes_waiting_;
+  try {
+    thread_lock_ = lock_interruptibly(engine.committing_);
+  } catch (...) {
+    --engine.changes_waiting_;
+    throw;
+  }
+  --engine.changes_waiting_;
+  process_lock_.emplace(engine.locks_, engine.options.busy_timeout);
+  // LMDB would quietly make a new file.
+  if (!path_exists(engine.catalog.file().path())) {
+    fail<NotFoundError>("store {} was removed while it was open", quote(engine.catalog.directory().native()));
+  }
+  const std::lock_guard lock(engine.mutex);
+  engine.refresh(true);
+  engine.frozen_ = true;
+}
+
+Engine::Committing::~Committing() {
+  const std::lock_guard lock(engine_.mutex);
+  engine_.frozen_ = false;
+}
+
+void Engine::Committing::thaw() {
+  engine_.frozen_ = false;
+  engine_.index.announce_commit();
+  engine_.polled_at_ = 0;
+  engine_.refresh(true);
+}
+
+void Engine::commit_edit(Committing& held, const Change& body, const std::function<void()>& committed,
+                         bool may_use_reserve) {
+  const auto attempt = [&] {
+    Edit edit(catalog.file(), catalog.root(), pins_);
+    std::erase_if(edit.root.lanes, [&](const Lane& lane) {
+      return lane.token != lane_->token && !locks_.held_by_another(Locks::Place::lane, lane.number);
+    });
+    if (!edit.root.priorities) edit.root.priorities = wanted_priorities(options);
+    body(edit);
+    edit.commit();
+  };
+  try {
+    attempt();
+  } catch (const CorruptError& error) {
+    fail_damaged(catalog.directory(), error.what());
+  } catch (const DiskFullError&) {
+    if (!may_use_reserve || !release_reserve(catalog.directory())) throw;
+    attempt();
+  }
+  const std::lock_guard lock(mutex);
+  if (committed) committed();
+  held.thaw();
+  if (catalog.root().has_garbage) work_.notify_one();
+}
+
+void Engine::become_writer() {
+  check_writable();
+  if (lane_) return;
+  constexpr const char* kRemedy = "use another directory, or open it with shared=True in every writer";
+  if (access(catalog.file().path().c_str(), W_OK) != 0) fail_system(errno, "write", catalog.file().path());
+  locks_.check_writers(options.shared, kRemedy);
+  Committing held(*this);
+  locks_.check_writers(options.shared, kRemedy);
+  try {
+    Snapshot(catalog.file()).check_trees();
+  } catch (const CorruptError& error) {
+    fail_damaged(catalog.directory(), error.what());
+  }
+  const auto number = locks_.claim(Locks::Place::lane, 65536);
+  if (!number) fail<BusyError>("store {} has 65536 writers", quote(catalog.directory().native()));
+  locks_.claim_writer(options.shared);
+  keep_reserve(catalog.directory());
+  const std::lock_guard lock(mutex);
+  committer_ = start_thread("replaydb-commit", [this] { run_committer(); });
+  lane_ = {*number, Random::entropy() | 1};
+  index.show(locks_);
+  index.slot().writer = 1;
+}
+
+void Engine::change(const Change& body, bool alone, const std::function<void()>& committed) {
+  constexpr const char* kRemedy = "clear and restore need the store to themselves";
+  if (alone) locks_.check_writers(false, kRemedy);
+  become_writer();
+  Committing held(*this);
+  if (alone) locks_.check_writers(false, kRemedy);
+  commit_edit(held, body, committed);
+}
+
+uint64_t Engine::backlog(bool sealed_only) const {
+  uint64_t bytes = priorities.pending.size() * sizeof(Priorities::Update);
+  for (const auto& draft : catalog.drafts) bytes += draft->sealed || !sealed_only ? draft->bytes() : 0;
+  return bytes;
+}
+
+bool Engine::has_uncommitted() const {
+  return !catalog.drafts.empty() || !priorities.pending.empty() || appender_.has_unsealed();
+}
+
+void Engine::note_change() {
+  if (commit_due_ != kForever || options.commit_interval == kForever) return;
+  // A little early, so that the commit is done in time.
+  commit_due_ = monotonic_seconds() + 0.9 * options.commit_interval;
+  work_.notify_one();
+}
+
+void Engine::wait_for_room(Lock& lock, uint64_t limit) {
+  if (failure_) await_commit(lock);
+  if (backlog(true) < limit) return;
+  work_.notify_one();
+  wait_interruptibly(progress_, lock, [&] { return backlog(true) < limit || failure_ || closed_; });
+  begin_call();
+}
+
+void Engine::await_commit(Lock& lock, double timeout, bool report) {
+  if (!has_uncommitted()) return;
+  const uint64_t request = ++flush_requests_;
+  const uint64_t failures = failures_;
+  const double deadline = monotonic_seconds() + timeout;
+  work_.notify_one();
+  wait_interruptibly(progress_, lock, [&] {
+    return flushes_done_ >= request || failures_ != failures || closed_ || monotonic_seconds() > deadline;
+  });
+  if (flushes_done_ >= request) return;
+  if (!failure_ || failures_ == failures)
+    fail<TimeoutError>("store {} was not flushed in time", quote(catalog.directory().native()));
+  failure_reported_ |= report;
+  std::rethrow_exception(failure_);
+}
+
+void Engine::flush_quietly(double timeout) {
+  Lock lock(mutex);
+  if (!closed_) await_commit(lock, timeout, false);
+}
+
+void Engine::flush() {
+  Lock lock(mutex);
+  if (closed_ || failure_) begin_call();
+  await_commit(lock);
+}
+
+void Engine::run_committer() {
+  Lock lock(mutex);
+  uint64_t serving = 0;  // flush requests up to this one wait for the drafts and updates below
+  uint64_t last_draft = 0;
+  uint64_t last_update = 0;
+  bool draining = false;
+  double pause_until = 0;
+  while (!stopping_) {
+    const double now = monotonic_seconds();
+    const bool asked = flush_requests_ > serving;
+    const bool paused = now < pause_until;
+    try {
+      if (!draining && (asked || (now >= commit_due_ && !paused))) {
+        serving = flush_requests_;
+        commit_due_ = kForever;
+        appender_.seal();
+        last_draft = appender_.newest_draft();
+        last_update = updates_committed_ + priorities.pending.size();
+        draining = true;
+      }
+      const bool drafts_left = !catalog.drafts.empty() && catalog.drafts.front()->number <= last_draft;
+      if (draining && !drafts_left && (priorities.pending.empty() || updates_committed_ >= last_update)) {
+        draining = false;
+        flushes_done_ = serving;
+        failure_ = nullptr;
+        progress_.notify_all();
+        continue;
+      }
+      const bool crowded = backlog(true) >= backlog_limit() / (priorities.pending.empty() ? 2 : 4);
+      const bool sweeping = catalog.root().has_garbage && changes_waiting_ == 0;
+      if (!draining && (paused || !(crowded || sweeping))) {
+        const double until =
+            paused ? pause_until : std::min(commit_due_, now + (catalog.root().has_garbage ? 0.01 : 3600));
+        work_.wait_for(lock, std::chrono::duration<double>(until - now));
+        continue;
+      }
+      // Updates can only follow their steps.
+      if (crowded && !priorities.pending.empty()) appender_.seal();
+      lock.unlock();
+      const bool only_sweeping = !draining && !crowded;
+      try {
+        commit_drafts(only_sweeping);
+      } catch (const Error&) {
+        if (!only_sweeping) throw;
+        pause_until = monotonic_seconds() + 1;
+      }
+      lock.lock();
+    } catch (...) {
+      if (!lock) lock.lock();
+      if (!failure_) failure_reported_ = false;
+      failure_ = std::current_exception();
+      ++failures_;
+      serving = flush_requests_;
+      draining = false;
+      commit_due_ = pause_until = monotonic_seconds() + 1;
+    }
+    progress_.notify_all();
+  }
+}
+
+void Engine::commit_drafts(bool only_sweep) {
+  Committing held(*this);
+  if (only_sweep) return commit_edit(held, [](Edit&) {});
+  std::optional<AppendCommit> commit;
+  {
+    const std::lock_guard lock(mutex);
+    account();
+    commit.emplace(catalog, priorities, options.memory);
+  }
+  keep_reserve(catalog.directory());
+  uint64_t next_serial = 0;
+  const auto write = [&](Edit& edit) {
+    commit->write(edit, *lane_, cache, image_);
+    next_serial = edit.root.next_serial;
+  };
+  const auto committed = [&] {
+    priorities.pending.erase(priorities.pending.begin(),
+                             priorities.pending.begin() + static_cast<ptrdiff_t>(commit->updates()));
+    updates_committed_ += commit->updates();
+    priorities.skip_log_to(next_serial);
+  };
+  commit_edit(held, write, committed, false);  // steps would only use the reserve up
+  const std::lock_guard lock(mutex);
+  commit->hand_over_regions(catalog);
+}
+
+void Engine::stop_committer() {
+  {
+    const std::lock_guard lock(mutex);
+    stopping_ = closed_ = true;
+  }
+  work_.notify_one();
+  progress_.notify_all();
+  if (committer_.joinable()) committer_.join();
+}
+
+void Engine::close() {
+  const auto writing = lock_interruptibly(writing_);
+  std::exception_ptr failure;
+  try {
+    Lock lock(mutex);
+    if (closed_) return;
+    await_commit(lock);
+  } catch (const Error&) {
+    failure = std::current_exception();
+  }
+  stop_committer();
+  if (failure) std::rethrow_exception(failure);
+  if (appender_.reservation().end_id == 0) return;
+  try {
+    // Tidying only: the next writer copes without it.
+    const CommitLock quick(locks_, 0.1);
+    if (!path_exists(catalog.file().path())) return;
+    const std::lock_guard lock(mutex);
+    refresh(true);
+    Edit edit(catalog.file(), catalog.root(), pins_);
+    std::erase_if(edit.root.lanes, [&](const Lane& lane) { return lane.token == lane_->token; });
+    appender_.reservation().give_back(edit.root);
+    edit.commit();
+    index.announce_commit();
+  } catch (const Error&) {
+    return;
+  }
+}
+
+Engine::~Engine() { stop_committer(); }
+
+}  // namespace replaydb

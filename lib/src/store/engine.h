@@ -1,0 +1,191 @@
+#pragma once
+
+#include <exception>
+
+#include "base/random.h"
+#include "base/waiting.h"
+#include "index/shared_index.h"
+#include "read/gather.h"
+#include "replaydb/store.h"
+#include "sampling/source.h"
+#include "sampling/windows.h"
+#include "storage/directory.h"
+#include "store/adapters.h"
+#include "write/append_commit.h"
+#include "write/appender.h"
+
+namespace replaydb {
+
+// What one call adds.
+struct Additions {
+  std::span<const Value> values;
+  bool several = false;
+  std::optional<int64_t> stream;  // unset: by `streams`, or else by row
+  std::span<const int64_t> streams{};
+  std::span<const bool> skip{};
+  std::span<const double> priorities{};
+};
+
+// The state of an open handle in one process.
+//
+// Lock order: `writing` (a caller's change, held while it waits), the commit lock (between threads, then
+// between processes), `mutex` (everything in memory; never held while waiting).
+class Engine {
+ public:
+  Engine(const Path& directory, Options wanted);
+  ~Engine();
+
+  // Runs `body` under `mutex` on current contents, again if another process removes what it is reading.
+  decltype(auto) read(auto&& body) {
+    for (bool stale = false;; stale = true, check_interrupt()) {
+      const std::lock_guard lock(mutex);
+      begin_call(stale);
+      try {
+        return body();
+      } catch (const SegmentError& error) {
+        refresh(true);
+        if (catalog.by_serial(error.serial) != nullptr || error.serial == 0) report_damage(error);
+      } catch (const CorruptError& error) {
+        report_damage(error);
+      } catch (const Outrun&) {
+        continue;
+      }
+    }
+  }
+
+  // engine.cpp
+  Batch draw(const Request& request);
+  Batch gather(Array seqs, const FieldNames& fields);  // under read()
+  Selector selector();                                 // likewise
+  Masses masses();                                     // likewise
+  Stats stats();
+  void admit_samples(uint64_t samples);
+  void account();  // under `mutex`: fits the cache to what the rest leaves of the budget
+
+  // adding.cpp
+  void add(const Additions& additions);
+  void end_episode(std::optional<int64_t> stream);
+  size_t update_priorities(std::span<const int64_t> ids, std::span<const double> values);
+
+  // committing.cpp
+  void flush();
+  // On behalf of another handle or the process: a failure is also left for this handle's next call.
+  void flush_quietly(double timeout);
+  void close();
+
+  // versions.cpp
+  CheckpointRecord checkpoint(const std::optional<std::string>& name, std::optional<ByteSpan> state);
+  CheckpointRecord restore(const std::optional<std::string>& name, bool cut);
+  std::vector<CheckpointRecord> checkpoints();
+  void drop_checkpoint(const std::string& name);
+  void clear(bool with_checkpoints);
+  void resize(uint64_t capacity);
+  // The other handles of this process on the same store.
+  std::function<std::vector<std::shared_ptr<Engine>>()> siblings;
+
+  const Options options;
+  FairMutex mutex;
+  Cache cache;
+  Catalog catalog;
+  Rows rows{catalog, cache};
+  ArrayPool arrays;
+  Gatherer gatherer{rows, arrays};
+  Windows windows{rows};
+  Priorities priorities;
+  SharedIndex index;
+  uint64_t seed;
+  uint64_t draws = 0;
+  uint64_t prefetch_bytes = 0;
+  std::atomic<uint64_t> lineage = 0;
+
+ private:
+  using Lock = std::unique_lock<FairMutex>;
+  using Change = std::function<void(Edit&)>;
+
+  // The commit lock, with the catalog current and frozen.
+  class Committing {
+   public:
+    explicit Committing(Engine& engine);
+    ~Committing();
+    void thaw();  // under `mutex`: shows the commit
+
+   private:
+    Engine& engine_;
+    std::unique_lock<std::mutex> thread_lock_;
+    std::optional<CommitLock> process_lock_;
+  };
+
+  void begin_call(bool stale = false);
+  void refresh(bool force);
+  [[noreturn]] void report_damage(const CorruptError& error);
+  void check_settings() const;
+  void check_writable() const;
+  [[nodiscard]] uint64_t other_bytes() const;
+  [[nodiscard]] uint64_t backlog_limit() const;
+  [[nodiscard]] uint64_t backlog(bool sealed_only = false) const;
+  Batch draw_steps(const Request& request, Random& random, std::span<const size_t> leaves);
+  Batch draw_sequences(const Request& request, Random& random, std::span<const size_t> leaves);
+  void wait_for_limiter(const char* who, const std::function<bool(double ahead)>& may_go);
+
+  std::unique_ptr<Schema> validate(const Schema& stored, const Additions& additions, size_t count);
+  void prepare_to_append(const std::shared_ptr<const Schema>& replaces, const Schema* schema);
+  void append_all(Lock& lock, const Additions& additions, size_t count);
+  void resume_streams();
+  void admit_inserts(uint64_t count);
+
+  // All of these need `writing`.
+  void become_writer();
+  void change(const Change& body, bool alone = false, const std::function<void()>& committed = {});
+  void replace_live(const Change& body, const std::function<void()>& committed = {});
+  void wait_for_room(Lock& lock, uint64_t limit);
+
+  void commit_edit(Committing& held, const Change& body, const std::function<void()>& committed = {},
+                   bool may_use_reserve = true);
+  void note_change();
+  void await_commit(Lock& lock, double timeout = kForever, bool report = true);
+  void run_committer();
+  void commit_drafts(bool only_sweep);
+  void stop_committer();
+  [[nodiscard]] bool has_uncommitted() const;
+
+  std::mutex writing_;
+  std::mutex committing_;
+  Locks locks_;
+  Appender appender_{catalog, rows, options.memory};
+  StepConverter converter_;
+  Pins pins_;
+  Bytes image_;
+  const size_t cpus_;
+  uint64_t commits_seen_ = 0;
+  double polled_at_ = 0;
+  std::optional<Lane> lane_;  // once it has the right to write
+  bool resume_streams_ = true;
+  bool cut_on_resume_ = true;
+  bool frozen_ = false;  // it holds the commit lock and reads the catalog without `mutex`
+  bool closed_ = false;
+
+  std::thread committer_;
+  std::condition_variable_any work_;
+  std::condition_variable_any progress_;
+  double commit_due_ = kForever;
+  uint64_t updates_committed_ = 0;
+  uint64_t flush_requests_ = 0;
+  uint64_t flushes_done_ = 0;
+  uint64_t failures_ = 0;
+  std::exception_ptr failure_;  // of the last commit
+  bool failure_reported_ = false;
+  bool stopping_ = false;
+  std::atomic<int> changes_waiting_ = 0;
+};
+
+// Checks the options, and creates the store if they ask for that.
+void prepare_directory(const Path& directory, const Options& options);
+std::optional<PrioritySettings> wanted_priorities(const Options& options);
+// Throws SchemaError with the budget that such steps need.
+void check_budget(const Options& options, uint64_t step_bytes, uint64_t scratch_bytes);
+
+Checkpoint describe(const CheckpointRecord& record);
+void read_state(const Path& directory, const Checkpoint& checkpoint,
+                const std::function<void(ByteSpan)>& consume);
+
+}  // namespace replaydb

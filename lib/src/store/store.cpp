@@ -1,0 +1,192 @@
+#include "replaydb/store.h"
+
+#include "sampling/episodes.h"
+#include "store/handle.h"
+
+namespace replaydb {
+namespace {
+
+std::shared_ptr<Engine> engine_of(const Store& store) { return Handle::of(store).engine(); }
+
+auto read_from(const Store& store, auto&& body) {
+  const auto engine = engine_of(store);
+  return engine->read([&] { return body(*engine); });
+}
+
+Place find_or_fail(Engine& engine, int64_t id) {
+  const Place place = engine.rows.find_live(id);
+  if (!place)
+    fail<NotFoundError>("store {} has no step with id {}; it may have been evicted",
+                        quote(engine.catalog.directory().native()), id);
+  return place;
+}
+
+Batch gather_each(Engine& engine, size_t count, const FieldNames& fields, auto&& seq_of) {
+  Array seqs = engine.arrays.make(DType::int64, {static_cast<int64_t>(count)});
+  for (size_t i = 0; int64_t & seq : seqs.as<int64_t>()) seq = static_cast<int64_t>(seq_of(i++));
+  return engine.gather(std::move(seqs), fields);
+}
+
+}  // namespace
+
+std::string_view version() { return REPLAYDB_VERSION; }
+void flush_all() { Handle::flush_all(); }
+
+Store Store::open(const Path& path, const Options& options) {
+  return Store(std::make_shared<Handle>(absolute_directory(path), options));
+}
+
+void Store::add(std::span<const Value> step, const AddOptions& options) const {
+  engine_of(*this)->add({.values = step, .stream = options.stream, .priorities = options.priorities});
+}
+
+void Store::add_batch(std::span<const Value> steps, const AddBatchOptions& options) const {
+  engine_of(*this)->add({steps, true, {}, options.streams, options.skip, options.priorities});
+}
+
+void Store::extend(std::span<const Value> steps, const AddOptions& options) const {
+  engine_of(*this)->add(
+      {.values = steps, .several = true, .stream = options.stream, .priorities = options.priorities});
+}
+
+void Store::end_episode(std::optional<int64_t> stream) const { engine_of(*this)->end_episode(stream); }
+void Store::flush() const { engine_of(*this)->flush(); }
+
+Batch Store::at(std::span<const int64_t> positions, const FieldNames& fields) const {
+  return read_from(*this, [&](Engine& engine) {
+    const auto size = static_cast<int64_t>(engine.catalog.size());
+    return gather_each(engine, positions.size(), fields, [&, head = engine.catalog.head()](size_t i) {
+      const int64_t position = positions[i];
+      if (position < -size || position >= size)
+        fail<std::out_of_range>("position {} is out of range for {} steps", position, size);
+      return head + (position < 0 ? position + size : position);
+    });
+  });
+}
+
+Batch Store::slice(int64_t start, int64_t stop, int64_t step, const FieldNames& fields) const {
+  require(step != 0 && step != INT64_MIN, "a slice's step cannot be {}", step);
+  return read_from(*this, [&](Engine& engine) {
+    const auto size = static_cast<int64_t>(engine.catalog.size());
+    const int64_t back = step < 0 ? 1 : 0;
+    const auto clamp = [&](int64_t bound) {
+      return std::clamp(bound < 0 ? bound + size : bound, -back, size - back);
+    };
+    const int64_t span = step > 0 ? clamp(stop) - clamp(start) : clamp(start) - clamp(stop);
+    const uint64_t first = engine.catalog.head() + clamp(start);
+    return gather_each(engine, span > 0 ? (span - 1) / std::abs(step) + 1 : 0, fields,
+                       [&](size_t i) { return first + i * step; });
+  });
+}
+
+Batch Store::get(std::span<const int64_t> ids, const FieldNames& fields) const {
+  return read_from(*this, [&](Engine& engine) {
+    return gather_each(engine, ids.size(), fields,
+                       [&](size_t i) { return find_or_fail(engine, ids[i]).seq(); });
+  });
+}
+
+std::optional<Episode> Store::next_episode(const std::optional<Episode>& previous) const {
+  return read_from(*this, [&](Engine& engine) -> std::optional<Episode> {
+    engine.account();
+    const Place last = previous ? engine.rows.find_live(previous->first_id) : Place{};
+    for (uint64_t seq = last ? last.seq() + 1 : engine.catalog.head(); seq < engine.catalog.tail(); ++seq) {
+      const Place place = engine.catalog.place(seq);
+      if (begins_episode(engine.rows, engine.rows.header(place))) return describe_episode(engine.rows, place);
+    }
+    return {};
+  });
+}
+
+Episode Store::episode_of(int64_t id) const {
+  return read_from(*this, [&](Engine& engine) {
+    return describe_episode(engine.rows, first_of_episode(engine.rows, find_or_fail(engine, id)));
+  });
+}
+
+Batch Store::read(const Episode& episode, const FieldNames& fields) const {
+  return read_from(*this, [&](Engine& engine) {
+    Array seqs = engine.arrays.make(DType::int64, {static_cast<int64_t>(episode.length)});
+    int64_t* out = seqs.as<int64_t>().data();
+    const auto note = [&](Place place, const RowHeader&) { *out++ = static_cast<int64_t>(place.seq()); };
+    seqs.shape[0] = static_cast<int64_t>(
+        walk_episode(engine.rows, find_or_fail(engine, episode.first_id), episode.length, note));
+    return engine.gather(std::move(seqs), fields);
+  });
+}
+
+std::vector<int64_t> Store::episode_ids(int64_t id, uint64_t count) const {
+  return read_from(*this, [&](Engine& engine) {
+    std::vector<int64_t> ids;
+    walk_episode(engine.rows, find_or_fail(engine, id), count,
+                 [&](Place, const RowHeader& header) { ids.push_back(header.id); });
+    return ids;
+  });
+}
+
+std::vector<double> Store::priorities(std::span<const int64_t> ids) const {
+  return read_from(*this, [&](Engine& engine) {
+    engine.priorities.check({});
+    const MassTree& tree = engine.priorities.tree();
+    std::vector<double> values;
+    for (const int64_t id : ids) {
+      const Place place = engine.rows.find_live(id);
+      values.push_back(place ? engine.priorities.priority(tree.at(place.seq())) : NAN);
+    }
+    return values;
+  });
+}
+
+void Store::wait(uint64_t min_size, std::optional<double> timeout) const {
+  require(!timeout || *timeout >= 0, "timeout must not be negative, got {}", timeout.value_or(0));
+  require(min_size <= capacity().value_or(UINT64_MAX), "min_size {} is above the capacity, {}", min_size,
+          capacity().value_or(0));
+  if (!poll_until([&] { return size() >= min_size; }, timeout.value_or(kForever))) {
+    fail<TimeoutError>("store {} has {} steps after {} s, not {}", quote(path().native()), size(), *timeout,
+                       min_size);
+  }
+}
+
+Checkpoint Store::checkpoint(const std::optional<std::string>& name, std::optional<ByteSpan> state) const {
+  return describe(engine_of(*this)->checkpoint(name, state));
+}
+
+Checkpoint Store::restore(const std::optional<std::string>& name, bool cut) const {
+  return describe(engine_of(*this)->restore(name, cut));
+}
+
+std::vector<Checkpoint> Store::checkpoints() const {
+  std::vector<Checkpoint> all;
+  for (const CheckpointRecord& record : engine_of(*this)->checkpoints()) all.push_back(describe(record));
+  return all;
+}
+
+void Store::state(const Checkpoint& checkpoint, std::span<std::byte> out) const {
+  require(out.size() == checkpoint.state_bytes, "the state has {} bytes, but the buffer {}",
+          checkpoint.state_bytes, out.size());
+  try {
+    read_state(path(), checkpoint, [&](ByteSpan chunk) {
+      copy_bytes(out.data(), chunk);
+      out = out.subspan(chunk.size());
+    });
+  } catch (const CorruptError& error) {
+    fail_damaged(path(), error.what());
+  }
+}
+
+void Store::drop_checkpoint(const std::string& name) const { engine_of(*this)->drop_checkpoint(name); }
+void Store::clear(bool checkpoints) const { engine_of(*this)->clear(checkpoints); }
+void Store::resize(uint64_t capacity) const { engine_of(*this)->resize(capacity); }
+Stats Store::stats() const { return engine_of(*this)->stats(); }
+std::vector<Field> Store::fields() const { return source()->fields(); }
+
+std::optional<uint64_t> Store::capacity() const {
+  return read_from(*this, [](Engine& engine) { return engine.catalog.capacity(); });
+}
+
+const Path& Store::path() const { return Handle::of(*this).directory(); }
+Options Store::options_for_worker() const { return Handle::of(*this).options_for_worker(); }
+void Store::close() const { Handle::of(*this).close(); }
+bool Store::closed() const { return Handle::of(*this).closed(); }
+
+}  // namespace replaydb

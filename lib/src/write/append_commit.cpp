@@ -1,0 +1,142 @@
+#include "write/append_commit.h"
+
+#include "write/appender.h"
+#include "write/eviction.h"
+#include "write/segment_builder.h"
+
+namespace replaydb {
+namespace {
+
+constexpr size_t kUpdatesPerCommit = 128 * kKiB;
+
+// New checksums must not cover old damage.
+bool rows_are_sound(const SegmentEntry& segment, const Bytes& image) {
+  for (size_t at = 0; at < size_t{segment.rows} * segment.row_bytes; at += segment.row_bytes) {
+    if (load<uint32_t>(&image[at]) != record_checksum(&image[at], segment.row_bytes, segment.salt + at))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+AppendCommit::AppendCommit(const Catalog& catalog, Priorities& priorities, uint64_t memory)
+    : catalog_(catalog), target_(segment_target(catalog, memory)), largest_priority_(priorities.largest()) {
+  uint64_t bytes = 0;
+  uint64_t tail = catalog.version().tail;
+  for (const auto& draft : catalog.drafts) {
+    if (!draft->sealed || bytes >= kTransactionBytes) break;
+    drafts_.push_back(draft.get());
+    bytes += draft->bytes();
+    tail = draft->end_seq();
+  }
+  if (!catalog.root().priorities) return;
+  plan_snapshot(priorities);
+  const auto stored = [&](const Priorities::Update& update) { return update.seq < tail; };
+  auto& pending = priorities.pending;
+  if (!std::ranges::is_partitioned(pending, stored)) std::ranges::stable_partition(pending, stored);
+  for (size_t i = 0; i < std::min(pending.size(), kUpdatesPerCommit) && stored(pending[i]); ++i) {
+    updates_.seqs.push_back(pending[i].seq);
+    updates_.masses.push_back(pending[i].mass);
+  }
+}
+
+// It also brings a loaded tree up to date, since the drafts that feed it are about to go.
+void AppendCommit::plan_snapshot(Priorities& priorities) {
+  const Version& live = catalog_.version();
+  const uint64_t due_bytes = 2 * sizeof(float) * (live.tail - live.head) + 4 * kMiB;
+  snapshot_ = live.snapshot;
+  // A handle that only adds leaves the snapshot to one that has the tree, for a while.
+  if (!priorities.loaded() && live.log_bytes < 2 * due_bytes) return;
+  const MassTree& tree = priorities.tree();
+  if (!snapshot_ && live.log_bytes < due_bytes) return;
+  if (!snapshot_) snapshot_ = {catalog_.root().next_serial, live.log_bytes, live.head, live.tail, live.head};
+  if (snapshot_->next_seq < catalog_.head()) snapshot_->needs_head = snapshot_->next_seq = catalog_.head();
+  if (snapshot_->next_seq >= snapshot_->end_seq) return;
+  snapshot_piece_.first_seq = snapshot_->next_seq;
+  snapshot_piece_.masses.resize(std::min<uint64_t>(snapshot_->end_seq - snapshot_->next_seq, 384 * kKiB));
+  tree.read(snapshot_->next_seq, snapshot_piece_.masses);
+  snapshot_->next_seq += snapshot_piece_.masses.size();
+}
+
+void AppendCommit::write(Edit& edit, const Lane& writer, Cache& cache, Bytes& image) {
+  Version& live = edit.root.live;
+  segments_ = catalog_.entries();
+  for (const Draft* draft : drafts_) {
+    if (draft->used_bytes() > 0) write_segment(edit, *draft, cache, image);
+    live.tail += draft->rows;
+    live.added += draft->rows;
+  }
+  if (!drafts_.empty()) {
+    const Draft& last = *drafts_.back();
+    std::erase_if(edit.root.lanes, [&](const Lane& lane) { return lane.number == writer.number; });
+    edit.root.lanes.push_back({writer.number, writer.token, last.number, last.heap_floor, last.heap[0].end});
+    std::erase_if(live.tails, [&](const TailsRef& ref) { return ref.lane == writer.number; });
+    live.tails.push_back({writer.number, edit.new_serial()});
+    edit.put({Kind::tails, live.tails.back().serial}, last.tails);
+  }
+  evict(edit.root, segments_);
+  write_log(edit);
+}
+
+void AppendCommit::write_segment(Edit& edit, const Draft& draft, Cache& cache, Bytes& image) {
+  Version& live = edit.root.live;
+  std::vector parts = {SegmentPart::of(draft)};
+  std::deque<Bytes> merged;
+  // A segment absorbs the one before it unless that is much larger, so a step is rewritten log n times.
+  for (uint64_t bytes = draft.used_bytes(); written_.empty() && !segments_.empty();) {
+    const auto& before = static_cast<const Segment&>(*segments_.back());
+    if (before.end_seq() <= live.head || bytes + before.used_bytes() > target_ ||
+        before.used_bytes() > std::max(2 * bytes, 32 * kKiB)) {
+      break;
+    }
+    const Bytes& old = merged.emplace_back(catalog_.file().read(before.file_offset, before.used_bytes()));
+    if (!rows_are_sound(before, old)) break;
+    parts.insert(parts.begin(), {&before, old.data(), old.data() + before.heap_offset()});
+    bytes += before.used_bytes();
+    live.digest ^= before.salt;
+    segments_.pop_back();
+    live.segments = live.segments.without(
+        SerialSet::between(segments_.empty() ? 0 : segments_.back()->serial + 1, UINT64_MAX));
+  }
+  Written& written = written_.emplace_back();
+  const SegmentEntry& entry = written.entry =
+      build_segment(parts, edit.new_serial(), edit.page_bytes(), image);
+  edit.put({Kind::segment, entry.serial, 0}, encode_record(entry));
+  edit.put({Kind::segment, entry.serial, 1}, image);
+  live.segments.add(entry.serial);
+  live.digest ^= entry.salt;
+  segments_.push_back(&entry);
+  written.regions[0] = cache.warm(Section::front, ByteSpan(image).first(entry.heap_offset()));
+  written.regions[1] =
+      cache.warm(Section::heap, ByteSpan(image).subspan(entry.heap_offset(), entry.heap_bytes));
+}
+
+void AppendCommit::write_log(Edit& edit) {
+  Version& live = edit.root.live;
+  live.largest_priority = std::max(live.largest_priority, largest_priority_);
+  for (const Draft* draft : drafts_) {
+    if (!draft->masses.empty())
+      edit.append_log({0, draft->end_seq() - draft->masses.size(), {}, draft->masses});
+  }
+  if (!updates_.seqs.empty()) edit.append_log(updates_);
+  if (!snapshot_piece_.masses.empty()) edit.append_log(snapshot_piece_);
+  live.snapshot = snapshot_;
+  if (snapshot_ && snapshot_->next_seq >= snapshot_->end_seq &&
+      live.head >= std::min(snapshot_->needs_head, snapshot_->end_seq)) {
+    live.log = live.log.from(snapshot_->first_serial);
+    live.log_bytes -= snapshot_->log_bytes_before;
+    live.snapshot.reset();
+  }
+}
+
+void AppendCommit::hand_over_regions(const Catalog& catalog) {
+  for (Written& written : written_) {
+    const Segment* segment = catalog.by_serial(written.entry.serial);
+    for (size_t i = 0; segment != nullptr && i < written.regions.size(); ++i) {
+      if (segment->cached[i] == nullptr) segment->cached[i] = written.regions[i].release();
+    }
+  }
+}
+
+}  // namespace replaydb

@@ -1,0 +1,123 @@
+#include "write/edit.h"
+
+namespace replaydb {
+namespace {
+
+// LMDB touches a deleted value's first page through its map, and one fault can map in megabytes.
+constexpr size_t kLargeErasures = 6;
+constexpr size_t kErasures = 256;
+constexpr size_t kLargeValueBytes = 64 * kKiB;
+
+}  // namespace
+
+const Holdings& Pins::of(const Snapshot& snapshot, const SerialSet& checkpoints,
+                         const CheckpointRecord* added) {
+  Bytes wanted = encode_record(checkpoints);
+  if (wanted == known_ && added == nullptr) return held_;
+  known_.clear();
+  held_ = added != nullptr ? added->holdings() : Holdings{};
+  Root stored;
+  stored.checkpoints = added != nullptr
+                           ? checkpoints.without(SerialSet::between(added->serial, added->serial + 1))
+                           : checkpoints;
+  for (const CheckpointRecord& record : snapshot.checkpoints(stored)) held_.add(record.holdings());
+  if (added == nullptr) known_ = std::move(wanted);
+  return held_;
+}
+
+Edit::Edit(const File& data, Root previous, Pins& pins)
+    : root(previous), data_(data), previous_(std::move(previous)), pins_(pins) {
+  if (data.size() > 0) {
+    snapshot_.emplace(data);
+    snapshot_->check_size();
+  }
+  root.untouched_copy = false;
+  transaction_.emplace(data.path());
+}
+
+void Edit::put(Key key, ByteSpan value) {
+  transaction_->put(key, value);
+  if (key.part == 0) added_[key.kind].add(key.serial);
+  large_puts_ += value.size() >= kLargeValueBytes ? 1 : 0;
+}
+
+void Edit::put_checkpoint(const CheckpointRecord& record) {
+  put({Kind::checkpoint, record.serial}, encode_record(record));
+  root.checkpoints.add(record.serial);
+  checkpoint_ = record;
+}
+
+void Edit::append_log(const LogRecord& record) {
+  const Bytes bytes = encode_record(record);
+  const uint64_t serial = new_serial();
+  put({Kind::log, serial}, bytes);
+  root.live.log.add(serial);
+  root.live.log_bytes += log_cost(bytes.size());
+}
+
+void Edit::spill(uint64_t at_bytes) {
+  if (transaction_->bytes() < at_bytes) return;
+  previous_.next_serial = std::max(previous_.next_serial, root.next_serial);
+  previous_.has_garbage = true;
+  transaction_->put({}, encode_record(previous_));
+  transaction_->commit();
+  transaction_.emplace(data_.path());
+  snapshot_.emplace(data_);
+  added_ = {};
+  large_puts_ = 0;
+}
+
+void Edit::commit() {
+  if (snapshot_) {
+    Holdings held = root.holdings();
+    held.add(pins_.of(*snapshot_, root.checkpoints, checkpoint_ ? &*checkpoint_ : nullptr));
+    std::vector<Key> erased;
+    const bool searched_all =
+        previous_.has_garbage || encode_record(root.checkpoints) != encode_record(previous_.checkpoints);
+    previous_.has_garbage = searched_all;
+    root.has_garbage = !collect(held, erased);
+    for (const Key key : erased) transaction_->erase(key);
+    for (const auto& [kind, set] :
+         {std::pair(Kind::segment, &root.live.segments), std::pair(Kind::log, &root.live.log)}) {
+      if (searched_all || set->ranges.size() <= 16) join_ranges(kind, *set, erased);
+    }
+  }
+  for (const Kind kind : kValueKinds)
+    root.has_garbage |= !added_[kind].without(root.holdings()[kind]).empty();
+  transaction_->put({}, encode_record(root));
+  transaction_->commit();
+  transaction_.reset();
+}
+
+// Returns whether it found all the garbage.
+bool Edit::collect(const Holdings& held, std::vector<Key>& erased) {
+  const Holdings before = previous_.holdings();
+  size_t large = 0;
+  for (const Kind kind : kValueKinds) {
+    const SerialSet candidates =
+        (previous_.has_garbage ? SerialSet::everything() : before[kind]).without(held[kind]);
+    const bool whole = snapshot_->scan(kind, candidates, [&](const Stored& value) {
+      if (value.key.part == 0 && (large >= kLargeErasures + large_puts_ || erased.size() >= kErasures))
+        return false;
+      if (snapshot_->erasable(value)) erased.push_back(value.key);
+      large += value.size >= kLargeValueBytes ? 1 : 0;
+      return true;
+    });
+    if (!whole) return false;
+  }
+  return true;
+}
+
+// Closes the gaps that hold no value, so that the set stays a few ranges long.
+void Edit::join_ranges(Kind kind, SerialSet& set, const std::vector<Key>& erased) const {
+  SerialSet gaps;
+  for (size_t i = 1; i < set.ranges.size(); ++i) {
+    const SerialSet gap = SerialSet::between(set.ranges[i - 1].end, set.ranges[i].begin);
+    const bool empty = snapshot_->scan(
+        kind, gap, [&](const Stored& value) { return std::ranges::binary_search(erased, value.key); });
+    if (empty && added_[kind].without(added_[kind].without(gap)).empty()) gaps.add(gap);
+  }
+  set.add(gaps);
+}
+
+}  // namespace replaydb

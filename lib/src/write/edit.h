@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+
+#include "storage/snapshot.h"
+#include "storage/transaction.h"
+
+namespace replaydb {
+
+// What the checkpoints hold, read again only when they change.
+class Pins {
+ public:
+  const Holdings& of(const Snapshot& snapshot, const SerialSet& checkpoints, const CheckpointRecord* added);
+
+ private:
+  Bytes known_;
+  Holdings held_;
+};
+
+// One atomic change of a store, under the commit lock. Values are added with put(); those that the new root
+// no longer holds are deleted, a few with each commit.
+class Edit {
+ public:
+  // `previous` is the file's root, or a new file's first.
+  Edit(const File& data, Root previous, Pins& pins);
+
+  uint64_t new_serial() { return root.next_serial++; }
+  void put(Key key, ByteSpan value);
+  void erase(Key key) { transaction_->erase(key); }  // of a value that the root's ranges would still hold
+  void put_checkpoint(const CheckpointRecord& record);
+  void append_log(const LogRecord& record);
+  [[nodiscard]] uint64_t page_bytes() const { return snapshot_ ? snapshot_->page_bytes() : 64 * kKiB; }
+
+  // For a change too large for one transaction: commits the values so far, which nothing holds yet, once they
+  // fill one. The old root stays in force.
+  void spill(uint64_t at_bytes = kTransactionBytes);
+  void commit();
+
+  Root root;
+
+ private:
+  bool collect(const Holdings& held, std::vector<Key>& erased);
+  void join_ranges(Kind kind, SerialSet& set, const std::vector<Key>& erased) const;
+
+  const File& data_;
+  Root previous_;
+  Pins& pins_;
+  std::optional<Snapshot> snapshot_;
+  std::optional<Transaction> transaction_;
+  std::optional<CheckpointRecord> checkpoint_;
+  Holdings added_;
+  size_t large_puts_ = 0;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,177 @@
+#include "write/segment_builder.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/random.h"
+
+namespace replaydb {
+namespace {
+
+using Entries = std::vector<DirectoryEntry>;
+
+IdSpan& span_for(std::vector<IdSpan>& spans, uint64_t id, uint32_t row) {
+  const auto found = std::ranges::find(spans, id >> kIdBlockBits,
+                                       [](const IdSpan& span) { return span.first >> kIdBlockBits; });
+  return found != spans.end() ? *found : spans.emplace_back(IdSpan{id, id, row});
+}
+
+class Linker {
+ public:
+  Linker(SegmentEntry& entry, std::byte* rows) : entry_(entry), rows_(rows) {}
+
+  std::array<Entries, 3> run() {
+    find_id_spans();
+    link();
+    find_ends();
+    return {std::move(heads_), std::move(ids_), std::move(ends_)};
+  }
+
+ private:
+  [[nodiscard]] std::byte* at(size_t row) const { return rows_ + row * entry_.row_bytes; }
+  [[nodiscard]] RowHeader header(size_t row) const { return load<RowHeader>(at(row)); }
+
+  void set_next(uint32_t row, uint32_t distance) const {
+    RowHeader changed = header(row);
+    changed.next = distance;
+    save(at(row), changed);
+  }
+
+  void find_id_spans() {
+    bool scattered = false;
+    for (uint32_t row = 0; row < entry_.rows; ++row) {
+      const uint64_t id = header(row).id;
+      IdSpan& span = span_for(entry_.ids, id, row);
+      if (id != span.first && (id != span.last + 1 || row != span.row + (id - span.first))) {
+        span.row = IdSpan::kScattered;
+        scattered = true;
+      }
+      span.last = id;
+    }
+    for (uint32_t row = 0; scattered && row < entry_.rows; ++row) ids_.push_back({0, row, header(row).id});
+    std::ranges::sort(ids_, {}, &DirectoryEntry::key);
+  }
+
+  [[nodiscard]] std::optional<uint32_t> row_of(uint64_t id) const {
+    for (const IdSpan& span : entry_.ids) {
+      if (id < span.first || id > span.last) continue;
+      if (span.row != IdSpan::kScattered) return span.row + (id - span.first);
+      const auto found = std::ranges::lower_bound(ids_, id, {}, &DirectoryEntry::key);
+      if (found->key == id) return found->row;
+    }
+    return {};
+  }
+
+  void link() {
+    for (uint32_t row = 0; row < entry_.rows; ++row) {
+      set_next(row, 0);
+      const uint64_t previous = header(row).previous;
+      if (previous == kNoId) continue;
+      if (const auto before = row_of(previous)) {
+        set_next(*before, row - *before);
+        continue;
+      }
+      heads_.push_back({0, row, previous});
+      IdSpan& parents = span_for(entry_.parents, previous, IdSpan::kScattered);
+      parents.first = std::min(parents.first, previous);
+      parents.last = std::max(parents.last, previous);
+    }
+    std::ranges::sort(heads_, {}, &DirectoryEntry::key);
+  }
+
+  void find_ends() {
+    for (uint32_t row = 0; row < entry_.rows; ++row) {
+      const RowHeader here = header(row);
+      const bool last = here.next == 0;
+      if (!last && (here.time_in_episode == 0 || !header(row + here.next).is_first)) continue;
+      const EndKey key{static_cast<uint16_t>(here.time_in_episode),
+                       static_cast<uint16_t>(here.time_in_stream), last ? 1U : 0U};
+      ends_.push_back({0, row, std::bit_cast<uint64_t>(key)});
+    }
+  }
+
+  SegmentEntry& entry_;
+  std::byte* rows_;
+  Entries heads_;
+  Entries ids_;
+  Entries ends_;
+};
+
+void add_totals(SegmentEntry& entry, std::span<const SegmentPart> parts) {
+  std::map<uint32_t, LeafUse> uses;
+  for (const SegmentPart& part : parts) {
+    entry.rows += part.entry->rows;
+    entry.heap_bytes += part.entry->heap_bytes;
+    entry.starts += part.entry->starts;
+    entry.longest_episode = std::max(entry.longest_episode, part.entry->longest_episode);
+    entry.longest_stream = std::max(entry.longest_stream, part.entry->longest_stream);
+    for (const LeafUse& use : part.entry->uses) {
+      LeafUse& sum = uses[use.leaf];
+      sum = {use.leaf, sum.stored_bytes + use.stored_bytes, sum.variable_bytes + use.variable_bytes};
+    }
+  }
+  for (const auto& [leaf, use] : uses) entry.uses.push_back(use);
+}
+
+// In the order of addresses, so that one writer's spans join.
+void copy_heaps(SegmentEntry& entry, std::span<const SegmentPart> parts, std::byte* out) {
+  std::vector<std::pair<HeapSpan, const std::byte*>> spans;
+  for (const SegmentPart& part : parts) {
+    for (const HeapSpan& span : part.entry->heap) {
+      if (span.needs_from < span.end) spans.emplace_back(span, part.heap + span.offset);
+    }
+  }
+  std::ranges::sort(spans, {}, [](const auto& item) { return std::pair(item.first.begin, item.first.end); });
+  uint32_t offset = 0;
+  for (const auto& [span, bytes] : spans) {
+    if (!entry.heap.empty() && entry.heap.back().end == span.begin) {
+      entry.heap.back().end = span.end;
+      entry.heap.back().needs_from = std::min(entry.heap.back().needs_from, span.needs_from);
+    } else {
+      entry.heap.push_back({span.begin, span.end, span.needs_from, offset});
+    }
+    copy_bytes(out + offset, {bytes, span.end - span.begin});
+    offset += span.end - span.begin;
+  }
+}
+
+}  // namespace
+
+SegmentEntry build_segment(std::span<const SegmentPart> parts, uint64_t serial, uint64_t page_bytes,
+                           Bytes& image) {
+  SegmentEntry entry;
+  entry.serial = serial;
+  entry.salt = Random::entropy();
+  entry.first_seq = parts[0].entry->first_seq;
+  entry.row_bytes = parts[0].entry->row_bytes;
+  add_totals(entry, parts);
+  if (image.size() < entry.used_bytes()) image.resize(entry.used_bytes());
+  size_t offset = 0;
+  for (const SegmentPart& part : parts) {
+    const size_t size = size_t{part.entry->rows} * entry.row_bytes;
+    copy_bytes(image.data() + offset, {part.rows, size});
+    offset += size;
+  }
+  const std::array<Entries, 3> directories = Linker(entry, image.data()).run();
+  for (size_t i = 0; i < directories.size(); ++i) entry.entries[i] = directories[i].size();
+  // A value of half a page or less would live in a tree page, and move.
+  const size_t size = std::max(entry.used_bytes(), page_bytes / 2 + 1);
+  image.reserve(size);
+  image.resize(size);
+  std::memset(image.data() + entry.used_bytes(), 0, size - entry.used_bytes());
+  const auto seal = [&](size_t at, size_t bytes) {
+    save(&image[at], record_checksum(&image[at], bytes, entry.salt + at));
+  };
+  for (size_t at = 0; at < offset; at += entry.row_bytes) seal(at, entry.row_bytes);
+  for (const Entries& directory : directories) {
+    for (const DirectoryEntry& item : directory) {
+      save(&image[offset], item);
+      seal(offset, sizeof item);
+      offset += sizeof item;
+    }
+  }
+  copy_heaps(entry, parts, image.data() + offset);
+  return entry;
+}
+
+}  // namespace replaydb
