@@ -41,7 +41,9 @@ def stages(before, operation):
         saved = replace(before, checkpoints={}), program.state_of(argument[1])
         yield replace(before, checkpoints=before.checkpoints | {argument[0]: saved})
     elif kind == "restore":
-        yield replace(before.checkpoints[argument][0], checkpoints=before.checkpoints)
+        saved, _ = before.checkpoints[argument]
+        capacity = before.capacity if len(saved.keys) <= before.capacity else saved.capacity
+        yield replace(saved, capacity=capacity, checkpoints=before.checkpoints)
     elif kind == "drop_checkpoint":
         yield replace(before, checkpoints={name: c for name, c in before.checkpoints.items() if name != argument})
     elif kind == "clear":
@@ -117,5 +119,5 @@ class Inspector:
         steps.check_windows(store.sample_sequences(4, 5, pad=True))
         if self._options["priority_alpha"] is None:
             return Contents(store.capacity, tuple(keys))
-        priorities = dict(zip(keys, store.priorities(batch.ids).tolist(), strict=True))
+        priorities = dict(zip(keys, steps.priorities_of(store, batch.ids).tolist(), strict=True))
         return Contents(store.capacity, tuple(keys), priorities=priorities)

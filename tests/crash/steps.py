@@ -56,5 +56,10 @@ def check_windows(batch):
     assert not (batch["terminated"][:, :-1] & mask[:, 1:]).any(), "a window crosses an episode's end"
 
 
+def priorities_of(store, ids):
+    """Rounded, because a store keeps float32 masses. The tests' priorities are small whole numbers."""
+    return store.priorities(ids).round(2)
+
+
 def keys_of(store):
     return check(store[:]) if len(store) else []

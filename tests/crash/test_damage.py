@@ -73,7 +73,7 @@ def test_flipped_byte_in_a_step_is_found_and_repaired(path, part):
     assert replaydb.verify(path, full=True)["problems"] == []
     with replaydb.open(path, priority_alpha=0.5) as store:
         assert steps.keys_of(store) == sound
-        assert store.priorities(store[:].ids).tolist() == [2.0 + key // 30 * 30 for key in sound]
+        assert steps.priorities_of(store, store[:].ids).tolist() == [2.0 + key // 30 * 30 for key in sound]
         steps.check_windows(store.sample_sequences(300, 4, pad=True))
         store.add(steps.one(500))
 
@@ -104,7 +104,7 @@ def read_everything(path):
         with replaydb.open(path, mode="r", priority_alpha=0.5, threads=1) as store:
             batch = store[:]
             assert steps.check(batch) == list(range(STEPS))
-            assert np.array_equal(store.priorities(batch.ids), 2.0 + batch["key"] // 30 * 30)
+            assert np.array_equal(steps.priorities_of(store, batch.ids), 2.0 + batch["key"] // 30 * 30)
             steps.check_windows(store.sample_sequences(20, 4))
             assert [len(episode) for episode in store.episodes()] == [23] * 5 + [5]
             assert [checkpoint.state for checkpoint in store.checkpoints()] == [b"model " * 1000]

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import itertools
 import os
 import shutil
 import subprocess
@@ -105,9 +106,11 @@ def test_writing_resumes_when_there_is_room(path, kind):
 
 
 @KINDS
-@pytest.mark.parametrize("reopen", [False, True])
-@pytest.mark.parametrize("remedy", ["clear", "drop_checkpoint", "resize"])
+@pytest.mark.parametrize(
+    ("remedy", "reopen"), [*itertools.product(["clear", "drop_checkpoint"], [False, True]), ("resize", True)]
+)
 def test_a_store_can_free_space_on_a_full_disk(path, kind, remedy, reopen):
+    """resize() flushes first, so it needs a handle without buffered steps."""
     mount_small_disk(path.parent, kind)
     store = replaydb.open(path, capacity=100_000, priority_alpha=0.5)
     if remedy == "drop_checkpoint":

@@ -65,7 +65,7 @@ def test_resuming_with_other_settings_keeps_steps_and_priorities(path):
         store.resize(4)
     with replaydb.open(path, priority_alpha=0.5) as store:
         assert steps.keys_of(store) == added[-4:]
-        assert store.priorities(store[:].ids).tolist() == [23, 24, 31, 41]
+        assert steps.priorities_of(store, store[:].ids).tolist() == [23, 24, 31, 41]
 
 
 def test_checkpoint_restores_after_wraps_a_clear_and_crashes(path):

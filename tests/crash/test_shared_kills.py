@@ -112,6 +112,7 @@ def test_kills_among_three_writers_and_two_readers(path, capacity, alpha):
         all_go_on()
         for _, child in members:
             child.kill()
+        time.sleep(0.1)  # readers look this often for a commit that its writer did not live to announce
         followed = follower.read(slice(None), fields="key")
 
     with replaydb.open(path, priority_alpha=alpha) as store:
@@ -121,7 +122,7 @@ def test_kills_among_three_writers_and_two_readers(path, capacity, alpha):
         for start in range(0, len(store), 1000):
             steps.check(store[start : start + 1000])
         if alpha:
-            priorities = store.priorities(stored.ids)
+            priorities = steps.priorities_of(store, stored.ids)
             assert (priorities != 1).any() and np.isin(priorities, np.arange(1, 7)).all()
         for checkpoint in store.checkpoints():
             store.restore(checkpoint.name)

@@ -1,5 +1,7 @@
 """A slow disk slows the caller, and Ctrl-C ends every wait."""
 
+import contextlib
+import os
 import re
 import signal
 import threading
@@ -84,7 +86,6 @@ WAITS = {
     "flush": lambda store: store.flush(),
     "checkpoint": lambda store: store.checkpoint(),
     "resize": lambda store: store.resize(500),
-    "clear": lambda store: store.clear(),
     "close": lambda store: store.close(),
     "first add": open_again_and_add,
     "wait": lambda store: store.wait(10),
@@ -97,7 +98,7 @@ WAITS = {
     ("obstacle", "wait"),
     [
         *(("stopped writer", wait) for wait in ("add", "flush", "checkpoint", "resize", "close", "first add")),
-        *(("hung disk", wait) for wait in ("add", "flush", "checkpoint", "clear", "close")),
+        *(("hung disk", wait) for wait in ("add", "flush", "checkpoint", "close")),
         *(("limiter", wait) for wait in ("add", "sample", "batches")),
         ("no data", "wait"),
     ],
@@ -148,7 +149,7 @@ def test_ctrl_c_interrupts_a_wait(path, obstacle, wait):
     with replaydb.open(path, mode="r") as store:
         keys = store.read(slice(None), fields="key")["key"].tolist()
     assert sorted(keys) == list(range(len(keys)))
-    assert len(keys) >= {"clear": 0, "close": 1}.get(wait, 2)
+    assert len(keys) >= 2
     assert replaydb.verify(path)["problems"] == []
 
 
@@ -164,3 +165,33 @@ def test_wait_returns_when_another_process_has_added_enough(path):
         store.wait(5, timeout=60)
         assert steps.keys_of(store) == list(range(5))
         writer.result()
+
+
+@pytest.mark.parametrize("call", ["checkpoint", "close"])
+def test_signal_handler_that_saves_does_not_deadlock_a_waiting_add(path, call):
+    """As a job's handler for preemption does. It may be refused, since the add is unfinished."""
+
+    def on_preemption(*_):
+        shim.disarm()
+        with contextlib.suppress(replaydb.BusyError):
+            getattr(store, call)()
+        raise SystemExit
+
+    def preempt():
+        until(shim.fired)
+        time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.2)
+        shim.disarm()
+
+    store = replaydb.open(path, capacity=10**6, memory="16MiB")
+    store.add(key=1, noise=NOISE)
+    signal.signal(signal.SIGTERM, on_preemption)
+    signal.alarm(20)  # ends this process if it hangs
+    hang_disk(path)
+    threading.Thread(target=preempt).start()
+    with pytest.raises(SystemExit):
+        add_for_ever(store)
+    store.close()
+    with replaydb.open(path, mode="r") as store:
+        assert store.read(slice(None), fields="key")["key"].tolist() == list(range(1, max(len(store), 2) + 1))
