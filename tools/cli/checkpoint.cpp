@@ -52,7 +52,7 @@ void run_checkpoint_create(const CheckpointArguments& args) {
   const CheckpointInfo* replaced = checkpoint_named(described, *args.name);
   if (replaced != nullptr) {
     refuse_live_writer(args, described);
-    go_ahead(args, "replace " + describe_checkpoint(replaced->checkpoint));
+    go_ahead(args, described, "replace " + describe_checkpoint(replaced->checkpoint));
   }
   Checkpoint made{.name = *args.name, .steps = described.stats.steps};
   if (!args.dry_run) {
@@ -78,7 +78,7 @@ void run_checkpoint_restore(const CheckpointArguments& args) {
   refuse_live_writer(args, described);
   const std::string change = fmt::format("the {} with {}", counted(described.stats.steps, "live step"),
                                          describe_checkpoint(checkpoint));
-  if (go_ahead(args, "replace " + change)) {
+  if (go_ahead(args, described, "replace " + change)) {
     const Store store = Store::open(args.store, small_handle(described, Mode::append));
     store.restore(checkpoint.name);
     store.close();
@@ -96,7 +96,7 @@ void run_checkpoint_drop(const CheckpointArguments& args) {
   const Info described = info(args.store);
   const Checkpoint& checkpoint = require_checkpoint(described, args.name).checkpoint;
   refuse_live_writer(args, described);
-  if (go_ahead(args, "drop " + describe_checkpoint(checkpoint))) {
+  if (go_ahead(args, described, "drop " + describe_checkpoint(checkpoint))) {
     const Store store = Store::open(args.store, small_handle(described, Mode::append));
     store.drop_checkpoint(checkpoint.name);
     store.close();

@@ -17,7 +17,7 @@ void run_clear(const ClearArguments& args) {
   if (dropped > 0) loss += " and " + counted(dropped, "checkpoint");
   if (kept > 0) loss += ", keeping " + counted(kept, "checkpoint");
 
-  if (go_ahead(args, "drop " + loss)) {
+  if (go_ahead(args, described, "drop " + loss)) {
     const Store store = Store::open(args.store, small_handle(described, Mode::append));
     store.clear(args.checkpoints);
     store.close();

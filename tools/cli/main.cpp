@@ -66,6 +66,10 @@ ExitCode run(std::vector<std::string> words) {
   app.footer(kMainFooter);
 
   const bool bare = words.empty();
+  // --json belongs to the command, but people also put it first.
+  if (words.size() > 2 && words.front() == "--json") {
+    std::rotate(words.begin(), words.begin() + 1, std::ranges::find(words, "--"));
+  }
   join_sizes(words);
   std::ranges::reverse(words);  // as CLI11 takes them
   try {

@@ -179,8 +179,8 @@ void print_plan(const PlanArguments& args, const Info& store, const Needs& needs
   }
   print_raw(fmt::format("\n{}\nSampling, measured with a budget of {}:\n\n{}\n", space.text(),
                         format_size(args.memory), speed.text()));
-  print_line(fmt::format(R"(Recommended: capacity={}, memory="{}", threads={})", needs.capacity,
-                         format_size(advice.memory), advice.threads));
+  print_line(fmt::format(R"(Recommended: capacity={}, memory="{}MiB", threads={})", needs.capacity,
+                         (advice.memory + kMiB - 1) / kMiB, advice.threads));
   print_raw(advice.all_cached
                 ? "That budget holds the whole store, so sampling will not wait for the disk.\n"
                 : "The full store outgrows the budget, so sampling may be slower than measured here;\n"

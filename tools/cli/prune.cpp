@@ -23,11 +23,14 @@ std::string pruned_steps(const PruneResult& result) {
 }
 
 PruneResult prune_if_confirmed(const PruneArguments& args) {
+  const Info described = info(args.store);
+  refuse_live_writer(args, described);
   if (args.dry_run || args.yes) return prune_with_bar(args.store, args.rules, args.dry_run);
   const auto start = Clock::now();
   const PruneResult preview = prune_with_bar(args.store, args.rules, true);
   if (preview.steps_dropped == 0) return preview;
-  confirm(fmt::format("drop {} and keep {}", pruned_steps(preview), format_count(preview.steps_kept)));
+  go_ahead(args, described,
+           fmt::format("drop {} and keep {}", pruned_steps(preview), format_count(preview.steps_kept)));
   PruneOptions rules = args.rules;
   if (rules.older_than) *rules.older_than += seconds_since(start);  // a slow answer must not cost more steps
   return prune_with_bar(args.store, rules, false);
@@ -40,7 +43,6 @@ void run_prune(const PruneArguments& args) {
     throw std::invalid_argument(
         "say what to drop: --keep-last, --older-than, --max-size, --return-below or --shorter-than");
   }
-  refuse_live_writer(args, info(args.store));
   const PruneResult result = prune_if_confirmed(args);
   if (args.json) {
     return print_json({{"dry_run", args.dry_run},

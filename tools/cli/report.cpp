@@ -114,7 +114,8 @@ std::string checkpoint_section(const Info& store) {
     rows += html_row({saved.name, format_time(saved.time), format_count(saved.steps),
                       format_size(stored_bytes), format_size(extra_bytes)});
   }
-  return html_section("Checkpoints", "A checkpoint takes space only for steps that have left the live store.",
+  return html_section("Checkpoints",
+                      "A checkpoint shares its steps with the live store, and takes space only beyond that.",
                       html_table({"name", "made", "steps", "stored", "beyond live"}, rows));
 }
 

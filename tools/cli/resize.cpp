@@ -16,7 +16,7 @@ void run_resize(const ResizeArguments& args) {
   const uint64_t kept = std::min(described.stats.steps, args.capacity);
   const uint64_t dropped = described.stats.steps - kept;
   const std::string loss = "the oldest " + counted(dropped, "step");
-  if (dropped > 0 ? go_ahead(args, "drop " + loss) : !args.dry_run) {
+  if (dropped > 0 ? go_ahead(args, described, "drop " + loss) : !args.dry_run) {
     const Store store = Store::open(args.store, small_handle(described, Mode::append));
     store.resize(args.capacity);
     store.close();
@@ -39,8 +39,7 @@ void add_resize(CLI::App& app) {
       app,
       {"resize", "Change the capacity; shrinking keeps the newest steps", "replaydb resize runs/pong 2M"},
       run_resize);
-  add_value(command, "CAPACITY,--capacity", "N", args.capacity, parse_positive, "The most steps to keep")
-      ->required();
+  add_value(command, "CAPACITY", "", args.capacity, parse_positive, "The most steps to keep")->required();
 }
 
 }  // namespace replaydb::cli

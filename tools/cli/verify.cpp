@@ -39,12 +39,18 @@ void print_verdict(const VerifyArguments& args, const VerifyResult& result) {
                            full ? "" : " Add --full to check every step."));
   } else if (result.repaired) {
     print_line(fmt::format("Repaired: dropped {}.", repair_loss(result)));
-  } else if (full) {
+  } else if (full && (!args.repair || args.dry_run) &&
+             (result.steps_damaged > 0 || !result.checkpoints_damaged.empty())) {
     print_line(fmt::format("A repair would drop {}.", repair_loss(result)));
   }
 }
 
 void run_verify(const VerifyArguments& args) {
+  try {
+    if (args.repair) refuse_live_writer(args, info(args.store));
+  } catch (const CorruptError&) {
+    print_notice("the store does not open as it is");  // verify() refuses a writer too, only later
+  }
   const VerifyResult result = verify_if_confirmed(args);
   if (args.json) {
     print_json({{"ok", result.problems.empty()},
@@ -58,10 +64,10 @@ void run_verify(const VerifyArguments& args) {
   } else {
     print_verdict(args, result);
   }
-  if (!result.problems.empty() && !result.repaired) {
-    throw CorruptError(
-        fmt::format("'{}' is damaged; 'replaydb verify --repair' drops only the damage", args.store));
-  }
+  if (result.problems.empty() || result.repaired) return;
+  const char* remedy = args.repair && !args.dry_run ? " beyond repair; go back to a copy"
+                                                    : "; 'replaydb verify --repair' drops only the damage";
+  throw CorruptError(fmt::format("'{}' is damaged{}", args.store, remedy));
 }
 
 }  // namespace

@@ -80,7 +80,7 @@ struct ValueRange {
 
 Array read_frame(const Store& store, const FieldInfo& field, int64_t id) {
   check_interrupt();
-  return store.get(std::span(&id, 1), std::vector{field.field.name}).columns.front().values;
+  return store.get(std::span(&id, 1), std::vector{field.field.name})[field.field.name];
 }
 
 Palette choose_palette(const Store& store, const FieldInfo& field, const FrameLayout& layout,

@@ -9,10 +9,20 @@
 namespace replaydb::cli {
 namespace {
 
+// A dot within one part of a name may be typed without its backslash.
 bool covers(const std::string& name, const FieldInfo& leaf) {
-  const std::vector<std::string> parts = split_name(name);
-  const std::vector<std::string> leaf_parts = split_name(leaf.field.name);
-  return std::ranges::mismatch(parts, leaf_parts).in1 == parts.end();
+  std::vector<std::string> parts;
+  for (const std::string& part : split_name(leaf.field.name)) {
+    parts.push_back(part);
+    if (name == join_name(parts) || name == fmt::format("{}", fmt::join(parts, "."))) return true;
+  }
+  return false;
+}
+
+std::vector<uint64_t> contents_of(const Info& store) {
+  std::vector<uint64_t> counts{store.stats.added, store.stats.steps};
+  for (const CheckpointInfo& entry : store.checkpoints) counts.push_back(entry.checkpoint.serial);
+  return counts;
 }
 
 Json shape_json(const Shape& shape) {
@@ -111,9 +121,12 @@ void refuse_live_writer(const DroppingArguments& args, const Info& info) {
   print_notice(message);
 }
 
-bool go_ahead(const DroppingArguments& args, const std::string& action) {
-  if (!args.dry_run && !args.yes) confirm(action);
-  return !args.dry_run;
+bool go_ahead(const DroppingArguments& args, const Info& described, const std::string& action) {
+  if (args.dry_run || args.yes) return !args.dry_run;
+  confirm(action);
+  if (contents_of(info(args.store)) == contents_of(described)) return true;
+  throw BusyError(
+      fmt::format("'{}' changed before the answer came, and was left alone; try again", args.store));
 }
 
 void refuse_output_in_store(const std::string& output, const std::string& store) {

@@ -31,8 +31,9 @@ std::string checkpoint_table(const std::vector<CheckpointInfo>& checkpoints);
 
 // Throws BusyError beside a live writer, so that nobody is asked in vain. A dry run only warns.
 void refuse_live_writer(const DroppingArguments& args, const Info& info);
-// False for a dry run. Otherwise it asks, unless --yes was given.
-bool go_ahead(const DroppingArguments& args, const std::string& action);
+// False for a dry run. Otherwise it asks, unless --yes was given, and throws BusyError if the store is no
+// longer as it was described, since the answer was about that.
+bool go_ahead(const DroppingArguments& args, const Info& described, const std::string& action);
 
 // Throws if writing `output` would put a file into the store's directory.
 void refuse_output_in_store(const std::string& output, const std::string& store);
