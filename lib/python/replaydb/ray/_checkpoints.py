@@ -1,0 +1,100 @@
+"""Checkpoints of all shards. Each has a tag of its own, and counts only when every shard has that tag."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+from replaydb.errors import NotFoundError
+from replaydb.ray._shards import Shards
+
+_TAG = re.compile(r"(?P<serial>\d+)-(?P<seed>[0-9a-f]{16}):(?P<name>.*)", re.DOTALL)
+_UNNAMED_KEPT = 2
+
+
+class Record(NamedTuple):
+    tag: str
+    serial: int
+    seed: int  # of the handle's draws from then on
+    given_name: str
+    steps: int
+    time: float
+    complete: bool
+
+    @property
+    def name(self) -> str:
+        return self.given_name or f"#{self.serial}"
+
+
+class Checkpoint:
+    """A recorded moment of a sharded store."""
+
+    def __init__(self, record: Record, read_state: Callable[[str], bytes | None]) -> None:
+        self.name = record.name
+        self.steps = record.steps
+        self.time = record.time
+        self._tag = record.tag
+        self._read_state = read_state
+
+    @cached_property
+    def state(self) -> bytes | None:
+        """What the caller saved with it. It is fetched on first use, while the store is open."""
+        return self._read_state(self._tag)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Checkpoint) and self._tag == other._tag
+
+    def __hash__(self) -> int:
+        return hash(self._tag)
+
+    def __repr__(self) -> str:
+        return f"<replaydb.ray checkpoint {self.name!r} of {self.steps} steps>"
+
+
+def _records(shards: Shards) -> list[Record]:
+    """Oldest first, the remains of interrupted calls included."""
+    held = shards.all("checkpoints").values()
+    records = []
+    for tag in set().union(*held):
+        if match := _TAG.fullmatch(tag):
+            steps, times = zip(*(tags[tag] for tags in held if tag in tags), strict=True)
+            serial, seed = int(match["serial"]), int(match["seed"], 16)
+            records.append(Record(tag, serial, seed, match["name"], sum(steps), max(times), len(steps) == len(held)))
+    return sorted(records, key=lambda record: record.serial)
+
+
+def _current(records: list[Record]) -> list[Record]:
+    newest = {record.name: record for record in records if record.complete}
+    outdated = [record for record in newest.values() if not record.given_name][:-_UNNAMED_KEPT]
+    return [record for record in records if newest.get(record.name) == record and record not in outdated]
+
+
+def listed(shards: Shards) -> list[Record]:
+    return _current(_records(shards))
+
+
+def find(shards: Shards, name: str | None) -> Record:
+    records = listed(shards)
+    if matching := [record for record in records if name in (None, record.name)]:
+        return matching[-1]
+    wanted = "no checkpoint" if name is None else f"no checkpoint {name!r}"
+    raise NotFoundError(f"there is {wanted} that every shard has; there are {[record.name for record in records]}")
+
+
+def create(shards: Shards, name: str, seed: int, state: bytes | None) -> Record:
+    """Older ones go only after every shard has the new one."""
+    serial = max((record.serial for record in _records(shards)), default=0) + 1
+    tag = f"{serial}-{seed:016x}:{name}"
+    shards.each("checkpoint", {index: (tag, None if index else state) for index in shards.indices})
+    records = _records(shards)
+    kept = _current(records)
+    if needless := [record.tag for record in records if record not in kept]:
+        shards.all("drop_checkpoints", needless, partial=True)
+    return kept[-1]
+
+
+def drop(shards: Shards, name: str) -> None:
+    find(shards, name)
+    shards.all("drop_checkpoints", [record.tag for record in _records(shards) if record.name == name])

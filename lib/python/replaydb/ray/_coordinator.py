@@ -1,0 +1,229 @@
+"""The actor that starts the shards, finds them again, and runs whole-store operations one at a time.
+
+No step passes through it, and it keeps nothing that it cannot read back from the shards.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray import exceptions
+
+from replaydb.errors import NotFoundError, SchemaError
+from replaydb.ray import _checkpoints, _placement
+from replaydb.ray._checkpoints import Record
+from replaydb.ray._directory import Label
+from replaydb.ray._placement import Node
+from replaydb.ray._schema import Fields
+from replaydb.ray._shard import Shard
+from replaydb.ray._shards import ClosedError, Place, ShardError, Shards, check_connected, fetch, fetch_from_coordinator
+
+_LOOK_EVERY_SECONDS = 1
+_START_SECONDS = 60  # at least; starting processes takes longer than a call
+
+_Shard: Any = ray.remote(max_restarts=-1)(Shard)
+
+
+@dataclass(frozen=True)
+class Settings:
+    path: str
+    store: dict[str, Any]  # for each shard's replaydb.open
+    max_disk: int | None
+    resource: str | None
+    timeout: float
+    allow_missing: bool
+    prefer_local: bool
+    write_buffer: int
+
+
+def share(total: int | None, index: int, shards: int) -> int | None:
+    return None if total is None else (total + shards - 1 - index) // shards
+
+
+class Coordinator:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._store_id = ""
+        self._places: list[Place | None] = []
+        self._nodes: list[Node] = []
+        self._looked_at = 0.0
+        self._fields: Fields = {}
+        self._writers: Counter[tuple[int, ...]] = Counter()
+        self._partial = settings.allow_missing
+        self._closed = False
+
+    def open(self, capacity: int | None, count: int | None) -> tuple[str, list[Place | None]]:
+        """The store's id, and where its shards are."""
+        settings = self._settings
+        patience = max(settings.timeout, _START_SECONDS)
+        nodes = _placement.look(settings.path, settings.resource, patience, strict=True)
+        label = _placement.label_of(nodes, settings.path)
+        creating = label is None or not label.complete
+        if creating and capacity is None and settings.max_disk is None:
+            raise NotFoundError(f"no node has a sharded store at {settings.path}; pass capacity to create one")
+        label = label or Label(secrets.token_hex(8), count or len(nodes), complete=False)
+        self._store_id = label.store_id
+        if count not in (None, label.shards):
+            raise SchemaError(f"the store at {settings.path} has {label.shards} shards, not {count}; omit `shards`")
+        if capacity is not None and capacity < label.shards:
+            raise ValueError(f"capacity must be at least the number of shards, {label.shards}, got {capacity}")
+        holders = [_placement.holders(nodes, index, label.store_id) for index in range(label.shards)]
+        absent = [index for index, found in enumerate(holders) if not found]
+        if absent and not creating and not settings.allow_missing:
+            raise ShardError(
+                f"no node of the cluster has shard {', '.join(map(str, absent))} of {settings.path}. Add the node or "
+                "the disk that holds it, or pass allow_missing=True"
+            )
+        used: Counter[str] = Counter()
+        self._places = [None] * label.shards
+        for index in sorted(range(label.shards), key=lambda index: len(holders[index]) or len(nodes)):
+            if holders[index] or creating:
+                self._start(index, _placement.least_used(holders[index] or nodes, used))
+        shards = self._connect(patience)
+        if creating:
+            shards.each("create", {index: (share(capacity, index, label.shards),) for index in shards.indices})
+            shards.all("label", label)
+            shards.all("label", Label(label.store_id, label.shards, complete=True))
+        self._check_capacity(shards.all("capacity", partial=settings.allow_missing), capacity)
+        shards.close()
+        return label.store_id, self._places
+
+    def _check_capacity(self, stored: dict[int, int | None], capacity: int | None) -> None:
+        total = sum(part or 0 for part in stored.values())
+        if capacity not in (None, total) and len(stored) == len(self._places):
+            raise SchemaError(
+                f"the store at {self._settings.path} has the capacity {total or None}, not {capacity}; "
+                "open it without one and call resize"
+            )
+
+    def _start(self, index: int, node: Node) -> None:
+        options = {**self._settings.store, "max_disk": share(self._settings.max_disk, index, len(self._places))}
+        actor = _Shard.options(**_placement.on_node(node.id)).remote(self._settings.path, index, options)
+        self._places[index] = Place(actor, node.id, node.address)
+
+    def _connect(self, timeout: float) -> Shards:
+        return Shards(list(self._places), lambda index, dead: ray.put(self.relocate(index, dead)), timeout)
+
+    def _look(self) -> list[Node]:
+        if time.monotonic() > self._looked_at + _LOOK_EVERY_SECONDS:
+            settings = self._settings
+            self._nodes = _placement.look(settings.path, settings.resource, settings.timeout, strict=False)
+            self._looked_at = time.monotonic()
+        return self._nodes
+
+    def relocate(self, index: int, dead: Place | None) -> Place | None:
+        """Where the shard is, given that it is no longer at `dead`."""
+        if self._places[index] is None or self._places[index] == dead:
+            self._places[index] = None
+            if found := _placement.holders(self._look(), index, self._store_id):
+                self._start(index, _placement.least_used(found, Counter(p.node_id for p in self._places if p)))
+        return self._places[index]
+
+    def run(self, store_id: str, count: int, method: str, *arguments: Any) -> Any:
+        """Every call after `open` comes this way, with what this actor must know after a restart."""
+        if self._closed:
+            raise ClosedError("the sharded store was closed")
+        if not self._places:
+            self._store_id, self._places = store_id, [None] * count
+        self._shards = self._connect(self._settings.timeout)
+        try:
+            return getattr(self, method)(*arguments)
+        finally:
+            self._shards.close()
+
+    def agree(self, proposed: Fields) -> Fields:
+        """The first proposal wins."""
+        if not self._fields:
+            known = self._shards.all("agree", {}, partial=self._partial)
+            if fields := next((fields for fields in known.values() if fields), proposed):
+                self._shards.each("agree", dict.fromkeys(known, (fields,)), partial=self._partial)
+                self._fields = fields
+        return self._fields
+
+    def turn(self, candidates: tuple[int, ...]) -> int:
+        """Writers that have the same shards to choose from start at different ones."""
+        self._writers[candidates] += 1
+        return self._writers[candidates] - 1
+
+    def checkpoint(self, name: str, seed: int, state: bytes | None) -> Record:
+        return _checkpoints.create(self._shards, name, seed, state)
+
+    def checkpoints(self) -> list[Record]:
+        return _checkpoints.listed(self._shards)
+
+    def drop_checkpoint(self, name: str) -> None:
+        _checkpoints.drop(self._shards, name)
+
+    def restore(self, name: str | None) -> Record:
+        record = _checkpoints.find(self._shards, name)
+        self._shards.all("restore", record.tag)
+        return record
+
+    def clear(self, checkpoints: bool) -> None:
+        self._shards.all("capacity")  # no shard changes unless all are there
+        self._shards.all("clear", checkpoints)
+
+    def resize(self, capacity: int) -> None:
+        count = len(self._shards.all("capacity"))
+        if capacity < count:
+            raise ValueError(f"capacity must be at least the number of shards, {count}, got {capacity}")
+        self._shards.each("resize", {index: (share(capacity, index, count),) for index in range(count)})
+
+    def close(self) -> None:
+        """Returns when the shards that are there have flushed and released their stores."""
+        self._closed = True
+        places = {index: place for index, place in enumerate(self._places) if place}
+        closing = {index: place.actor.close.remote() for index, place in places.items()}
+        ready, _ = ray.wait(list(closing.values()), num_returns=len(closing), timeout=self._settings.timeout)
+        try:
+            for index, reference in closing.items():
+                with contextlib.suppress(exceptions.RayActorError, exceptions.ActorUnschedulableError):
+                    if reference in ready:
+                        fetch(reference, f"shard {index}: ")
+        finally:
+            for place in places.values():
+                ray.kill(place.actor)
+
+
+_Coordinator: Any = ray.remote(max_restarts=-1, max_task_retries=-1)(Coordinator)
+
+
+@dataclass(frozen=True)
+class Connection:
+    """The way to a running coordinator."""
+
+    actor: Any
+    store_id: str
+    count: int
+
+    def submit(self, method: str, *arguments: Any) -> Any:
+        check_connected()
+        return self.actor.run.remote(self.store_id, self.count, method, *arguments)
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return fetch_from_coordinator(self.submit(method, *arguments))
+
+    def stop(self) -> None:
+        try:
+            self.call("close")
+        finally:
+            if ray.is_initialized():
+                ray.kill(self.actor)
+
+
+def start(settings: Settings, capacity: int | None, count: int | None) -> tuple[Connection, list[Place | None]]:
+    """The coordinator runs beside the caller, and ends with it."""
+    check_connected()
+    actor = _Coordinator.options(**_placement.on_node(ray.get_runtime_context().get_node_id())).remote(settings)
+    try:
+        store_id, places = fetch(actor.open.remote(capacity, count))
+    except BaseException:
+        ray.kill(actor)
+        raise
+    return Connection(actor, store_id, len(places)), places

@@ -1,0 +1,74 @@
+"""A node's part of a sharded store: `shard-N` (a store), `shard-N.json` (whose it is) and `shard-N.ledger`."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from replaydb.errors import CorruptError, FormatError
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Label:
+    store_id: str
+    shards: int
+    complete: bool  # all shards were created, so an absent one is missing
+
+
+@dataclass(frozen=True)
+class Contents:
+    identity: tuple[str, int, int] | None  # the same on all nodes that see this very directory
+    labels: dict[int, Label]
+
+
+def resolve(path: str) -> Path:
+    """Each node has its own `~` and variables."""
+    expanded = os.path.expandvars(os.path.expanduser(path))
+    if unset := re.search(r"\$(\w+|\{[^}]*\})", expanded):
+        raise ValueError(f"path {path!r}: the variable {unset[0]} is not set on this node")
+    if not os.path.isabs(expanded):
+        raise ValueError(f"path {path!r} must be absolute on each node, got {expanded!r}")
+    return Path(expanded)
+
+
+def inspect(path: str) -> Contents:
+    root = resolve(path)
+    if not root.exists():
+        return Contents(None, {})
+    names = os.listdir(root) if root.is_dir() else [root.name]
+    labelled = [int(match[1]) for name in names if (match := re.fullmatch(r"shard-(\d+)\.json", name))]
+    foreign = [name for name in names if not root.is_dir() or not re.match(r"\.|shard-\d|lost\+found$", name)]
+    if foreign and not labelled:
+        raise FormatError(f"{root} holds something other than a sharded store, such as {foreign[0]!r}; use a new path")
+    machine = Path("/proc/sys/kernel/random/boot_id").read_text()
+    identity = (machine, root.stat().st_dev, root.stat().st_ino)
+    return Contents(identity, {index: _read_label(root / f"shard-{index}.json") for index in labelled})
+
+
+def _read_label(file: Path) -> Label:
+    try:
+        found = json.loads(file.read_bytes())
+        if found["format"] > _FORMAT:
+            raise FormatError(f"{file} has the format {found['format']}; this replaydb reads {_FORMAT}, so upgrade it")
+        return Label(str(found["store_id"]), int(found["shards"]), bool(found["complete"]))
+    except (ValueError, KeyError, TypeError) as error:
+        raise CorruptError(f"{file} is damaged ({error}); replace it with a copy of another shard's") from None
+
+
+def write_label(root: Path, index: int, label: Label) -> None:
+    draft = root / f"shard-{index}.json.new"
+    with draft.open("w") as file:
+        json.dump({"format": _FORMAT, **vars(label)}, file)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(root / f"shard-{index}.json")
+    directory = os.open(root, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)

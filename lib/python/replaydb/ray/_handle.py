@@ -1,0 +1,399 @@
+"""The handle on a sharded store."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import inspect
+import os
+import threading
+import time
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import ray
+
+from replaydb import _arguments, errors
+from replaydb._arguments import Amount, Path
+from replaydb._batch import Batch
+from replaydb._field import Field, declare
+from replaydb._sampler import Names
+from replaydb._store import Step
+from replaydb.ray import _coordinator, _sampling, _schema
+from replaydb.ray._checkpoints import Checkpoint, Record
+from replaydb.ray._coordinator import Connection, Settings
+from replaydb.ray._outbox import sending
+from replaydb.ray._sampling import Batches
+from replaydb.ray._shards import ClosedError, Place, Shards
+from replaydb.ray._writer import Writer, check_priorities
+
+_SUMMED = ("steps", "added", "episodes", "raw_bytes", "live_bytes", "disk_bytes", "memory_bytes", "total_mass")
+_open_handles: weakref.WeakSet[ShardedStore] = weakref.WeakSet()
+
+
+def open(
+    path: Path,
+    *,
+    capacity: Amount | None = None,
+    shards: int | None = None,
+    max_disk: Amount | None = None,
+    memory: Amount = "256MiB",
+    seed: int | None = None,
+    fields: Mapping[str, Field] | None = None,
+    priority_alpha: float | None = None,
+    priority_eps: float | None = None,
+    commit_interval: float = 5.0,
+    threads: int | None = None,
+    resource: str | None = None,
+    prefer_local: bool = True,
+    write_buffer: Amount = "32MiB",
+    timeout: float = 60.0,
+    allow_missing: bool = False,
+) -> ShardedStore:
+    """Opens the sharded store at `path` on the nodes of the connected Ray cluster, or creates it.
+
+    `capacity` and `max_disk` are split evenly among `shards`, by default one per node that has the custom `resource`.
+    `memory` and `threads` are each shard's. A shard that stays away for `timeout` seconds raises ShardError, or with
+    `allow_missing` is left out. The shards run until this handle is closed or its process ends.
+    """
+    location = os.fspath(path) if isinstance(path, os.PathLike) else path
+    _arguments.path(location)
+    declare(fields)
+    store: dict[str, Any] = {
+        "memory": _arguments.size("memory", memory),
+        "fields": dict(fields or {}),
+        "priority_alpha": None if priority_alpha is None else _arguments.real("priority_alpha", priority_alpha),
+        "commit_interval": _arguments.real("commit_interval", commit_interval),
+        "threads": threads,
+    }
+    if priority_eps is not None:
+        store["priority_eps"] = priority_eps
+    settings = Settings(
+        path=location if location.startswith(("~", "$")) else os.path.abspath(location),
+        store=store,
+        max_disk=None if max_disk is None else _arguments.size("max_disk", max_disk),
+        resource=resource,
+        timeout=_positive("timeout", _arguments.real("timeout", timeout)),
+        allow_missing=bool(allow_missing),
+        prefer_local=bool(prefer_local),
+        write_buffer=_positive("write_buffer", _arguments.size("write_buffer", write_buffer)),
+    )
+    seed = _arguments.seed(seed)
+    coordinator, places = _coordinator.start(
+        settings,
+        None if capacity is None else _arguments.count("capacity", capacity),
+        None if shards is None else _positive("shards", _arguments.count("shards", shards)),
+    )
+    return ShardedStore(settings, coordinator, places, seed, opener=True)
+
+
+def _positive(name: str, value: Any) -> Any:
+    if not value > 0:
+        raise ValueError(f"{name} must be positive, got {value!r}")
+    return value
+
+
+class ShardedStore:
+    """What `replaydb.ray.open` returns. Its calls are those of a Store, and it is thread-safe.
+
+    It can be passed to tasks and actors. Each copy is a writer with its own streams and draws its own batches.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        coordinator: Connection,
+        places: list[Place | None],
+        seed: int | None = None,
+        opener: bool = False,
+    ) -> None:
+        self._settings = settings
+        self._coordinator = coordinator
+        self._opener = opener
+        self._shards = Shards(list(places), functools.partial(coordinator.submit, "relocate"), settings.timeout)
+        self._writer = Writer(settings, coordinator, self._shards)
+        self._lock = threading.Lock()
+        self._seeds = np.random.default_rng(seed)
+        self._updated: set[int] = set()  # shards with priorities that flush must cover
+        self._loaders: weakref.WeakSet[Batches] = weakref.WeakSet()
+        self._wait_seconds = 0.0
+        self._closed = False
+        _open_handles.add(self)
+        weakref.finalize(self, self._writer.hurry).atexit = False
+
+    def add(
+        self, step: Step | None = None, /, *, stream: int = 0, priority: float | None = None, **fields: Any
+    ) -> None:
+        """Checks and copies one step. It waits only while the stream's shard is behind."""
+        self._check_open()
+        if schema := self._writer.schema(lambda store: store.add(step, **fields)):
+            rows = schema.one(_schema.gather(step, fields)) | self._writer.priorities(priority, 1)
+            self._writer.put(rows, np.array([stream if type(stream) is int else _arguments.whole("stream", stream)]))
+
+    def add_batch(
+        self,
+        steps: Step | None = None,
+        /,
+        *,
+        streams: Any = None,
+        skip: Any = None,
+        priority: Any = None,
+        **fields: Any,
+    ) -> None:
+        """Adds a step of each env: row i goes to `streams[i]`, by default i, unless `skip[i]`."""
+        self._check_open()
+        if schema := self._writer.schema(lambda store: store.add_batch(steps, skip=skip, **fields)):
+            skip = None if skip is None else _arguments.vector("skip", skip, np.bool_, "biuf")
+            rows, count = schema.several(_schema.gather(steps, fields), steps, skip)
+            streams = np.arange(count) if streams is None else _arguments.integers("streams", streams).copy()
+            if len(streams) != count:
+                raise ValueError(f"streams must name one stream for each of {count} steps, got {len(streams)}")
+            rows |= self._writer.priorities(priority, count, skip)
+            self._writer.put(rows, streams if skip is None else streams[~skip])
+
+    def extend(self, steps: Step | None = None, /, *, stream: int = 0, priority: Any = None, **fields: Any) -> None:
+        """Adds consecutive steps of one stream."""
+        self._check_open()
+        if schema := self._writer.schema(lambda store: store.extend(steps, **fields)):
+            rows, count = schema.several(_schema.gather(steps, fields), steps, None)
+            rows |= self._writer.priorities(priority, count)
+            self._writer.put(rows, np.full(count, _arguments.whole("stream", stream)))
+
+    def end_episode(self, stream: int | None = None) -> None:
+        """Cuts the open episode of that stream of this handle, or of all, without marking it terminal."""
+        self._check_open()
+        self._writer.end_episode(None if stream is None else _arguments.whole("stream", stream))
+
+    def flush(self) -> None:
+        """Returns when every earlier step and priority of this handle is durable."""
+        self._check_open()
+        self._writer.drain(durable=True)
+        with self._lock:
+            updated, self._updated = self._updated, set()
+        try:
+            self._shards.each("flush", dict.fromkeys(updated, ()), partial=self._settings.allow_missing)
+        except BaseException:
+            self._updated |= updated
+            raise
+
+    def sample(
+        self,
+        n: int,
+        *,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        beta: float = 0.4,
+        fields: Names = None,
+        seed: int | None = None,
+    ) -> Batch:
+        """Draws `n` steps with replacement, with the distribution and the weights of one big store."""
+        options = {"n_step": n_step, "gamma": gamma, "beta": beta, "fields": fields}
+        return self._draw(n, 1, options, self._generator(seed))[0]
+
+    def sample_sequences(
+        self,
+        n: int,
+        length: int,
+        *,
+        across_episodes: bool = False,
+        pad: bool = False,
+        beta: float = 0.4,
+        fields: Names = None,
+        seed: int | None = None,
+    ) -> Batch:
+        """Draws `[n, length, ...]` windows, each consecutive in one stream."""
+        options = {"length": length, "across_episodes": across_episodes, "pad": pad, "beta": beta, "fields": fields}
+        return self._draw(n, 1, options, self._generator(seed))[0]
+
+    def batches(self, n: int, *, prefetch: int = 2, device: Any = None, **options: Any) -> Batches:
+        """An endless iterator. A thread fetches `prefetch` batches in one round while the last round's are used.
+
+        `options` are those of `sample`, or with `length` those of `sample_sequences`. With a `device`, the
+        batches hold torch tensors.
+        """
+        self._check_open()
+        if options.get("length") is None:
+            options.pop("length", None)
+        try:
+            bound = inspect.signature(self.sample_sequences if "length" in options else self.sample).bind(n, **options)
+        except TypeError as error:
+            raise TypeError(f"batches() {error}") from None
+        bound.apply_defaults()
+        options = {**bound.arguments, "fields": _arguments.names(bound.arguments["fields"])}
+        n, generator = _positive("n", _arguments.whole("n", options.pop("n"))), self._generator(options.pop("seed"))
+        count = max(1, _arguments.count("prefetch", prefetch))
+        upload = None
+        if device is not None:
+            from replaydb._cuda import uploader
+
+            upload = uploader(device)
+        loader = Batches(lambda: self._draw(n, count, options, generator), upload, self._count_wait)
+        self._loaders.add(loader)
+        return loader
+
+    def update_priorities(self, ids: Any, priorities: Any) -> int:
+        """Returns how many were applied. Ids that are gone, or on a shard that is left out, are skipped."""
+        self._catch_up()
+        ids, priorities = _arguments.integers("ids", ids), _arguments.reals("priorities", priorities)
+        if len(ids) != len(priorities):
+            raise ValueError(f"there must be a priority for each of {len(ids)} ids, got {len(priorities)}")
+        check_priorities(priorities)
+        local, homes = np.divmod(ids, len(self._shards.indices))
+        updates = {int(index): (local[homes == index], priorities[homes == index]) for index in np.unique(homes)}
+        partial = self._settings.allow_missing
+        replies = self._shards.each("update_priorities", updates, partial=partial).values()
+        with self._lock:
+            self._updated.update(updates)
+        if risen := [largest for _, largest in replies if largest is not None]:
+            self._shards.tell(self._shards.indices, "raise_largest_priority", max(risen))
+        return sum(applied for applied, _ in replies)
+
+    def __len__(self) -> int:
+        return sum(masses.steps for masses in self._ask_all("masses").values())
+
+    def wait(self, min_size: Amount, timeout: float | None = None) -> None:
+        """Blocks until the shards hold `min_size` steps, or raises TimeoutError."""
+        wanted, start = _arguments.count("min_size", min_size), time.monotonic()
+        while (steps := len(self)) < wanted:
+            if timeout is not None and time.monotonic() - start >= _arguments.real("timeout", timeout):
+                raise errors.TimeoutError(f"{self._settings.path} has {steps} of {wanted} steps after {timeout:g} s")
+            time.sleep(0.05)
+
+    def stats(self) -> dict[str, Any]:
+        """Totals, with each shard's own in `shards` (None if it is left out) and those indices in `missing`."""
+        found = self._ask_all("stats")
+        stats: dict[str, Any] = {key: sum(shard[key] for shard in found.values()) for key in _SUMMED}
+        return stats | {
+            "least_mass": min(
+                (shard["least_mass"] for shard in found.values() if shard["least_mass"] > 0), default=0.0
+            ),
+            "cache_hit_rate": sum(shard["cache_hit_rate"] for shard in found.values()) / len(found),
+            "wait_seconds": self._wait_seconds,
+            "shards": [found.get(index) for index in self._shards.indices],
+            "missing": [index for index in self._shards.indices if index not in found],
+        }
+
+    def checkpoint(self, name: str | None = None, *, state: bytes | None = None) -> Checkpoint:
+        """Records this handle's steps, those that others have sent, and `state`. It counts once every shard has it."""
+        if state is not None and not isinstance(state, bytes | bytearray | memoryview):
+            raise TypeError(f"state must be bytes, got a {type(state).__name__}; serialise it first")
+        if name is not None and _arguments.name(name)[:1] in ("", "#"):
+            raise ValueError(f"a checkpoint's name must not be empty or start with '#', got {name!r}")
+        seed = int(self._generator(None).integers(2**63))
+        return self._resume(self._on_all("checkpoint", name or "", seed, None if state is None else bytes(state)))
+
+    def restore(self, name: str | None = None) -> Checkpoint:
+        """Returns every shard to that checkpoint, by default the newest, and cuts the open episodes."""
+        return self._resume(self._on_all("restore", None if name is None else _arguments.name(name)))
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """Those that every shard has, oldest first."""
+        return [Checkpoint(record, self._read_state) for record in self._on_all("checkpoints")]
+
+    def drop_checkpoint(self, name: str) -> None:
+        self._on_all("drop_checkpoint", _arguments.name(name))
+
+    def clear(self, *, checkpoints: bool = False) -> None:
+        """Empties every shard, and drops checkpoints only when asked."""
+        self._on_all("clear", bool(checkpoints))
+
+    def resize(self, capacity: Amount) -> None:
+        """Splits the new capacity evenly. A shard that shrinks keeps its newest steps."""
+        self._on_all("resize", _arguments.count("capacity", capacity))
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def close(self) -> None:
+        """Flushes and releases the handle, also if flushing raises. The one that `open` returned stops the shards."""
+        if self._closed:
+            return
+        with contextlib.ExitStack() as steps:  # the last comes first
+            if self._opener:
+                steps.callback(self._stop_shards)
+            for loader in self._loaders:
+                steps.callback(loader.close)
+            steps.callback(self._writer.join)
+            steps.callback(self._shards.close)
+            steps.callback(setattr, self, "_closed", True)
+            self.flush()
+
+    def __enter__(self) -> ShardedStore:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        closed = ", closed" if self._closed else ""
+        return f"<replaydb.ray.ShardedStore {self._settings.path!r} of {len(self._shards.indices)} shards{closed}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._catch_up()
+        return ShardedStore, (self._settings, self._coordinator, self._shards.places)
+
+    def _stop_shards(self) -> None:
+        with contextlib.suppress(ClosedError):
+            self._coordinator.stop()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ValueError(f"this handle on {self._settings.path} is closed")
+
+    def _catch_up(self) -> None:
+        """A handle sees its own steps."""
+        self._check_open()
+        self._writer.drain(durable=False, partial=self._settings.allow_missing)
+
+    def _ask_all(self, method: str) -> dict[int, Any]:
+        self._catch_up()
+        if found := self._shards.all(method, partial=self._settings.allow_missing):
+            return found
+        raise self._shards.missing(self._shards.indices)
+
+    def _on_all(self, method: str, *arguments: Any) -> Any:
+        self._check_open()
+        self._writer.drain(durable=True)
+        return self._coordinator.call(method, *arguments)
+
+    def _generator(self, seed: int | None) -> np.random.Generator:
+        with self._lock:
+            return np.random.default_rng(self._seeds.integers(2**63) if seed is None else _arguments.seed(seed))
+
+    def _draw(self, n: int, count: int, options: dict[str, Any], generator: np.random.Generator) -> list[Batch]:
+        options = {**options, "fields": _arguments.names(options["fields"])}
+        if "length" in options:
+            options["length"] = _positive("length", _arguments.whole("length", options["length"]))
+            options |= {flag: bool(options[flag]) for flag in ("across_episodes", "pad")}
+        sizes = [_positive("n", _arguments.whole("n", n))] * count
+        self._catch_up()
+        return _sampling.draw(self._shards, sizes, options, generator, self._settings.allow_missing)
+
+    def _count_wait(self, seconds: float) -> None:
+        self._wait_seconds += seconds
+
+    def _resume(self, record: Record) -> Checkpoint:
+        self._seeds = np.random.default_rng(record.seed)
+        return Checkpoint(record, self._read_state)
+
+    def _read_state(self, tag: str) -> bytes | None:
+        self._check_open()
+        return self._shards.one(0, "state", tag)  # type: ignore[no-any-return]
+
+
+@atexit.register
+def _close_all() -> None:
+    """It runs before Ray's own exit handler, which was registered earlier."""
+    if ray.is_initialized():
+        with contextlib.ExitStack() as steps:
+            for handle in sorted(_open_handles, key=lambda handle: not handle._opener):
+                steps.callback(handle.close)
+            for outbox in sending():  # of handles that were dropped, too
+                steps.callback(outbox.settle, outbox.hurry(durable=True), durable=True)

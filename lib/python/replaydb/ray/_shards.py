@@ -1,0 +1,174 @@
+"""Calls to the shards' actors, repeated across restarts until a deadline."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import ray
+from ray import exceptions
+
+from replaydb.errors import Error
+
+_RETRY_SECONDS = 0.1
+
+
+class ShardError(Error, ConnectionError):
+    """A shard stayed away for longer than `timeout`."""
+
+
+class ClosedError(ValueError):
+    """Trying again is of no use."""
+
+
+class Place(NamedTuple):
+    actor: Any
+    node_id: str
+    address: str
+
+
+def check_connected() -> None:
+    """Without a connection, any call to Ray would start a new cluster."""
+    if not ray.is_initialized():
+        raise ClosedError("this process is not connected to Ray; call ray.init() first, and close() before shutdown")
+
+
+def fetch(reference: Any, prefix: str = "") -> Any:
+    """Raises our own errors as they were raised remotely."""
+    try:
+        return ray.get(reference)
+    except exceptions.RayTaskError as error:
+        cause = error.cause
+        if isinstance(cause, Error) or type(cause) in (ValueError, TypeError, ClosedError):
+            raise type(cause)(f"{prefix}{cause}") from None
+        raise
+
+
+def fetch_from_coordinator(reference: Any) -> Any:
+    try:
+        return fetch(reference)
+    except (exceptions.ActorDiedError, exceptions.ActorUnschedulableError):
+        raise ClosedError("the sharded store was closed, or the process that opened it has ended") from None
+
+
+class Shards:
+    """`relocate(index, dead)` returns a reference to the shard's new Place, or to None while no node has its data."""
+
+    def __init__(
+        self, places: list[Place | None], relocate: Callable[[int, Place | None], Any], timeout: float
+    ) -> None:
+        self.places = places
+        self.indices = range(len(places))
+        self._relocate = relocate
+        self._timeout = timeout
+        self._dead = {index for index in self.indices if places[index] is None}
+        self._away: dict[int, threading.Thread | None] = dict.fromkeys(self._dead)  # with whoever is asking after it
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def one(self, index: int, method: str, *arguments: Any) -> Any:
+        return self.each(method, {index: arguments})[index]
+
+    def all(self, method: str, *arguments: Any, partial: bool = False) -> dict[int, Any]:
+        return self.each(method, dict.fromkeys(self.indices, arguments), partial=partial)
+
+    def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]], *, partial: bool = False) -> dict[int, Any]:
+        """With `partial`, shards that stay away are left out, and are not waited for again until they are back."""
+        deadline = time.monotonic() + self._timeout
+        wanted = arguments.keys() - (self.away() if partial else ())
+        results: dict[int, Any] = {}
+        while True:
+            self._attempt(method, {index: arguments[index] for index in wanted - results.keys()}, results, deadline)
+            if len(results) == len(wanted) or time.monotonic() >= deadline:
+                break
+            time.sleep(_RETRY_SECONDS)
+        with self._lock:
+            for index in wanted:
+                if index in results:
+                    self._away.pop(index, None)
+                else:
+                    self._away.setdefault(index, None)
+        if not partial and len(results) < len(wanted):
+            raise self.missing(wanted - results.keys())
+        return dict(sorted(results.items()))
+
+    def tell(self, indices: Iterable[int], method: str, *arguments: Any) -> None:
+        """Sends a hint, and waits for nothing."""
+        for index in set(indices) - self.away():
+            if place := self.places[index]:
+                getattr(place.actor, method).remote(*arguments)
+
+    def away(self) -> set[int]:
+        """The shards that did not answer in time, and have not answered since."""
+        if not self._away:
+            return set()
+        with self._lock:
+            for index, thread in self._away.items():
+                if not self._closed and (thread is None or not thread.is_alive()):
+                    self._away[index] = thread = threading.Thread(target=self._ask_after, args=(index,), daemon=True)
+                    thread.start()
+            return set(self._away)
+
+    def missing(self, indices: Iterable[int]) -> ShardError:
+        places = [(index, self.places[index]) for index in sorted(indices)]
+        named = ", ".join(f"shard {index}{f' (last on {place.address})' if place else ''}" for index, place in places)
+        return ShardError(
+            f"{named} did not answer within {self._timeout:g} s. A shard comes back when a node with its directory is "
+            "in the cluster; until then, allow_missing=True samples from and adds to the others"
+        )
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            threads = [thread for thread in self._away.values() if thread]
+        for thread in threads:
+            thread.join()
+
+    def _ask_after(self, index: int) -> None:
+        with contextlib.suppress(Error, ClosedError, exceptions.RayError):
+            self.one(index, "masses")
+
+    def _attempt(self, method: str, arguments: dict[int, Any], results: dict[int, Any], deadline: float) -> None:
+        self._check_open()
+        searches = {self._relocate(index, self.places[index]): index for index in arguments if index in self._dead}
+        calls = {}
+        for index in arguments.keys() - searches.values():
+            calls[self._submit(index, method, arguments[index])] = index
+        for search in self._wait(list(searches), deadline):
+            with contextlib.suppress(exceptions.ActorUnavailableError):
+                if place := fetch_from_coordinator(search):
+                    index = searches[search]
+                    self.places[index] = place
+                    self._dead.discard(index)
+                    calls[self._submit(index, method, arguments[index])] = index
+        for call in self._wait(list(calls), deadline):
+            try:
+                results[calls[call]] = fetch(call, f"shard {calls[call]}: ")
+            except (exceptions.ActorDiedError, exceptions.ActorUnschedulableError):
+                self._dead.add(calls[call])  # Ray restarts a process, but gives up when the node goes
+            except exceptions.RayTaskError:
+                raise
+            except exceptions.RayError:
+                pass
+
+    def _submit(self, index: int, method: str, arguments: tuple[Any, ...]) -> Any:
+        place: Any = self.places[index]
+        return getattr(place.actor, method).remote(*arguments)
+
+    def _wait(self, references: list[Any], deadline: float) -> list[Any]:
+        """Those that are ready by the deadline."""
+        ready: list[Any] = []
+        while len(ready) < len(references):
+            self._check_open()
+            ready, _ = ray.wait(references, num_returns=len(references), timeout=_RETRY_SECONDS)
+            if time.monotonic() >= deadline:
+                break
+        return ready
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ClosedError("the handle is closed")
+        check_connected()

@@ -1,0 +1,211 @@
+"""The calls of a sharded store while all is well. test_ray.py runs these."""
+
+import pathlib
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import ray
+
+import replaydb
+from support.frequencies import assert_frequencies, assert_uniform
+from support.loopback_ray import DISK
+
+ROOT = pathlib.Path(__file__).parents[3]
+FIELDS = {"words": replaydb.Field((None,), "uint8"), "extra": replaydb.Field((2,), "float32", optional=True)}
+
+
+@pytest.fixture(scope="module")
+def opened(cluster):
+    options = {"fields": FIELDS, "prefer_local": False, "write_buffer": "256KiB", "seed": 0}
+    with replaydb.ray.open(f"{DISK}/calls", capacity=30_001, shards=3, **options) as store:
+        yield store
+
+
+@pytest.fixture
+def store(opened):
+    opened.clear(checkpoints=True)
+    return opened
+
+
+def episode(first, length):
+    t = np.arange(first, first + length)
+    words = [np.full(first // 100 + 1, 7, np.uint8)] * length
+    return {"obs": {"t": t}, "next_obs": {"t": t + 1}, "reward": t * 1.0, "done": t == t[-1], "words": words}
+
+
+def fill_unevenly(store):
+    """Streams take turns at the shards: 60 steps in one episode, 20 in four, and 5 in one."""
+    for stream, episodes in enumerate([[(0, 60)], [(100, 5), (110, 5), (120, 5), (130, 5)], [(200, 5)]]):
+        for first, length in episodes:
+            store.extend(episode(first, length), stream=stream)
+    assert sorted(shard["steps"] for shard in store.stats()["shards"]) == [5, 20, 60]
+    return [*range(60), *(t for t in range(100, 140) if t % 10 < 5), *range(200, 205)]
+
+
+def test_ray_listens_on_loopback_only(cluster):
+    listening = subprocess.check_output(["ss", "-ltnH"], text=True).splitlines()
+    assert listening and all(re.match(r"\[?(::ffff:)?127\.0\.0\.1|\[::1\]", line.split()[3]) for line in listening)
+
+
+def test_shards_are_ordinary_stores_spread_over_the_nodes(store, cluster):
+    fill_unevenly(store)
+    store.flush()
+    paths = [pathlib.Path(shard["path"]) for shard in store.stats()["shards"]]
+    assert {path.parent for path in paths} == {cluster.root / "a/calls", cluster.root / "b/calls"}
+    parts = [replaydb.open(path, mode="r") for path in paths]
+    assert sum(map(len, parts)) == len(store) == 85 and sum(part.capacity for part in parts) == 30_001
+
+
+def test_uneven_shards_are_sampled_uniformly_at_every_row(store):
+    steps = fill_unevenly(store)
+    batch = store.sample(40_000, seed=1)
+    t = batch["obs"]["t"]
+    assert_uniform(t, steps)
+    by_shard = {step: 1 / (60, 20, 5)[step // 100] for step in steps}
+    assert_frequencies(t[:2000], dict.fromkeys(steps, 1), unlike={"treats the shards alike": by_shard})
+    assert len(set(zip(t, batch.ids, strict=True))) == len(set(batch.ids)) == 85
+    assert (batch.weights == 1).all() and batch.weights.dtype == np.float32
+    assert (batch["next_obs"]["t"] == t + 1).all() and not batch.present["extra"].any()
+    assert (batch.lengths["words"] == t // 100 + 1).all() and (batch["words"].sum(1) == 7 * (t // 100 + 1)).all()
+    assert t.flags.writeable and t.flags.c_contiguous
+    assert (store.sample(40_000, seed=1).ids == batch.ids).all()
+
+
+def test_windows_are_equally_likely_whatever_their_shard(store):
+    fill_unevenly(store)
+    starts = [*range(57), 100, 101, 110, 111, 120, 121, 130, 131, 200, 201]
+    t = store.sample_sequences(20_000, 4, seed=2)["obs"]["t"]
+    by_size = {start: (60 / 57, 20 / 8, 5 / 2)[start // 100] for start in starts}
+    assert_frequencies(t[:, 0], dict.fromkeys(starts, 1), unlike={"weighs the shards by their steps": by_size})
+    assert (np.diff(t) == 1).all()
+    assert store.sample_sequences(50, 6)["obs"]["t"].max() < 60
+    padded = store.sample_sequences(500, 6, pad=True, fields="reward")
+    assert list(padded) == ["reward"] and ((padded.ids == -1) == ~padded.mask).all() and not padded.mask.all()
+    with pytest.raises(replaydb.EmptyError):
+        store.sample_sequences(1, 61)
+
+
+def test_streams_keep_their_order_through_a_small_buffer(store):
+    envs, words = np.arange(7) * 10_000, np.zeros((7, 40), np.uint8)
+    for t in range(1500):
+        now = envs + t
+        store.add_batch(obs={"t": now}, next_obs={"t": now + 1}, reward=np.ones(7), done=np.zeros(7, bool), words=words)
+    store.extend(episode(0, 3000), stream=9)
+    assert (len(store), store.stats()["episodes"]) == (13_500, 8)
+    batch = store.sample(300, n_step=3, gamma=0.5, seed=3)
+    assert (batch.discount == 0.5 ** (batch["next_obs"]["t"] - batch["obs"]["t"])).all()
+    assert np.median(batch.discount) == 0.125
+
+
+def test_add_copies_and_cuts(store):
+    t, words = np.array(0), np.zeros(2, np.uint8)
+    for now in range(5):
+        t[...] = words[...] = now
+        store.add(obs={"t": t}, next_obs={"t": now + 1}, reward=1, done=False, words=words, extra=[now, 0])
+        if now == 2:
+            store.end_episode()
+    batch = store.sample_sequences(20, 3)
+    assert (batch["obs"]["t"] == [0, 1, 2]).all() and (batch["words"][..., 0] == [0, 1, 2]).all()
+    assert batch.present["extra"].all()
+
+
+def test_bad_calls_raise_at_once_and_add_nothing(store):
+    store.extend(episode(0, 3))
+    good = episode(3, 3)
+    for error, cause, call in [
+        (replaydb.SchemaError, "obs.t", lambda: store.add_batch(good | {"obs": {"t": [1, 2, 0.5]}})),
+        (replaydb.SchemaError, "colour", lambda: store.extend(good, colour=[1, 2, 3])),
+        (ValueError, "streams", lambda: store.add_batch(good, streams=[0, 1])),
+        (ValueError, "stream", lambda: store.add_batch(good, streams=[0, 1, -1])),
+        (ValueError, "priority_alpha", lambda: store.extend(good, priority=1)),
+        (ValueError, "colour", lambda: store.sample(1, fields="colour")),
+        (ValueError, "n must", lambda: store.sample(0)),
+        (TypeError, "pad", lambda: store.batches(1, pad=True)),
+        (replaydb.NotFoundError, "never", lambda: store.restore("never")),
+        (replaydb.TimeoutError, "3 of 4", lambda: store.wait(4, timeout=0.01)),
+    ]:
+        with pytest.raises(error, match=cause):
+            call()
+    assert len(store) == 3
+
+
+def test_batches(store):
+    with store.batches(500, prefetch=4, fields=["obs"], seed=4) as batches:
+        with pytest.raises(replaydb.EmptyError):
+            next(batches)
+        steps = fill_unevenly(store)
+        assert_uniform(np.concatenate([next(batches)["obs"]["t"] for _ in range(60)]), steps)
+    with pytest.raises(ValueError, match="closed"):
+        next(batches)
+    with store.batches(3, length=4) as windows:
+        assert next(windows)["reward"].shape == (3, 4)
+    assert store.stats()["wait_seconds"] > 0
+
+
+def test_two_copies_are_two_writers(store):
+    copies = ray.get([ray.put(store), ray.put(store)])
+    for t in range(4):
+        for copy, first in zip(copies, (0, 100), strict=True):
+            copy.add(obs={"t": first + t}, next_obs={"t": first + t + 1}, reward=0.0, done=False, words=[])
+    copies[0].close()
+    del copies, copy  # a handle that is dropped still delivers
+    store.wait(8, timeout=30)
+    assert set(store.sample_sequences(100, 4)["obs"]["t"][:, 0]) == {0, 100}
+
+
+def test_checkpoints(store):
+    fill_unevenly(store)
+    saved = store.checkpoint("phase/1", state=b"model")
+    draws = store.sample(20)["reward"]
+    store.clear()
+    store.extend(episode(300, 2))
+    unnamed = [store.checkpoint() for _ in range(3)]
+    assert store.checkpoints() == [saved, *unnamed[1:]]
+    restored = store.restore("phase/1")
+    assert (restored.steps, restored.state, len(store)) == (85, b"model", 85)
+    assert (store.sample(20)["reward"] == draws).all()
+    store.extend(episode(300, 4))
+    assert store.checkpoint("phase/1").steps == 89
+    store.drop_checkpoint("phase/1")
+    assert store.restore().steps == len(store) == 2
+
+
+def test_a_checkpoint_that_a_shard_lacks_does_not_count(store):
+    store.extend(episode(0, 3))
+    first = store.checkpoint("last")
+    store.extend(episode(3, 3))
+    store.flush()
+    for index in (0, 1):  # as an interrupted call leaves them
+        store._shards.one(index, "checkpoint", f"99-{0:016x}:last", None)
+    assert store.checkpoints() == [first] and store.restore("last").steps == len(store) == 3
+    store.checkpoint("next")
+    assert [len(tags) for tags in store._shards.all("checkpoints").values()] == [2, 2, 2]
+
+
+def test_resize(store):
+    fill_unevenly(store)
+    store.resize(30)
+    assert len(store) == 25
+    store.resize(30_001)
+
+
+def test_the_manuals_samples(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(ray, "init", lambda **_: None)  # this process is connected
+    names = {}
+    for code in re.findall(r"```py\n(.*?)```", (ROOT / "docs/clusters.md").read_text(), re.DOTALL):
+        exec(code, names)
+    assert names["batch"]["obs"].shape == (256, 4) and names["store"].closed
+
+
+def test_the_apex_example(cluster):
+    command = [sys.executable, ROOT / "examples/apex.py", "--path", f"{DISK}/apex", "--actors", "2", "--updates", "60"]
+    found = re.search(r"update 60: ([\d,]+) steps", subprocess.check_output(command, text=True))
+    assert int(found[1].replace(",", "")) >= 1000
+    for directory in cluster.root.glob("*/apex/shard-?"):
+        with replaydb.open(directory, mode="r", priority_alpha=0.6) as shard:
+            assert shard.checkpoints()
+    assert len(list(cluster.root.glob("*/apex/shard-?"))) == 2
