@@ -178,3 +178,13 @@ def test_growing_keeps_everything_and_brings_nothing_back(open_store):
     store.extend(counting(15, 30))
     store.close()
     assert_identical(open_store(capacity=1000)[:]["obs"], np.arange(11, 30))
+
+
+@pytest.mark.parametrize(("resized", "restored"), [(2, 10), (6, 6), (50, 50)])
+def test_a_checkpoint_restores_whole_after_a_resize(open_store, resized, restored):
+    store = open_store(capacity=10)
+    store.extend(counting(0, 5))
+    store.checkpoint()
+    store.resize(resized)
+    store.restore()
+    assert (len(store), store.capacity) == (5, restored)

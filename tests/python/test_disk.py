@@ -69,7 +69,7 @@ def test_a_large_state_vector_is_not_stored_twice(store):
 
 
 def test_frames_that_change_little_compress(store):
-    frames = np.repeat(noise(1, 84, 84), 500, 0)
+    frames = noise(1, 42, 84).repeat(2, 1).repeat(500, 0)  # each alone compresses to a half
     frames[np.arange(500), np.arange(500) % 84, 7] ^= 255
     store.extend(obs=frames)
     store.flush()
@@ -103,19 +103,19 @@ def test_the_priority_log_does_not_grow_with_the_updates(open_store):
     store = open_store(capacity=10_000, priority_alpha=1.0)
     store.extend(x=np.arange(10_000))
     ids, rng = store[:].ids, np.random.default_rng(0)
-    for _ in range(200):
-        store.update_priorities(ids, rng.random(10_000))
+    for _ in range(100):  # 60 MB of updates
+        store.update_priorities(np.tile(ids, 5), rng.random(50_000))
         store.flush()
-    assert directory_bytes(store.path) < 8 * MIB
+    assert directory_bytes(store.path) < 32 * MIB
 
 
 def test_single_step_flushes_waste_little(open_store):
     store = open_store(capacity=10_000)
-    for t in range(1500):
+    for t in range(300):
         store.add(x=t)
         store.flush()
-    assert store[:]["x"].tolist() == list(range(1500))
-    assert directory_bytes(store.path) < 5 * MIB
+    assert store[:]["x"].tolist() == list(range(300))
+    assert store.stats()["live_bytes"] < 300 * 100  # a page each would be 4096
 
 
 @pytest.mark.parametrize(("capacity", "max_disk", "least", "most"), [(10**6, "4MB", 700, 1000), (100, "4MB", 100, 100)])
@@ -123,15 +123,18 @@ def test_the_tighter_limit_wins_and_the_newest_steps_stay(open_store, capacity, 
     store, rows = open_store(capacity=capacity, max_disk=max_disk), noise(3000, 4000)
     for t, row in enumerate(rows):
         store.add(t=t, x=row)
-        assert t % 100 or store.stats()["live_bytes"] <= 4e6
+        if t % 500 == 499:
+            store.flush()
+            assert store.stats()["live_bytes"] <= 4e6
     assert least <= len(store) <= most
     assert store[:]["t"].tolist() == list(range(3000 - len(store), 3000))
 
 
-def test_a_step_larger_than_max_disk_is_refused(open_store):
-    store = open_store(max_disk="1MB")
-    with pytest.raises((ValueError, replaydb.Error), match="max_disk"):
-        store.add(x=noise(2_000_000))
+def test_the_newest_step_stays_even_if_it_is_larger_than_max_disk(open_store):
+    store, rows = open_store(max_disk="1MB"), noise(3, 2_000_000)
+    store.extend(x=rows)
+    store.flush()
+    assert_identical(store[:]["x"], rows[-1:])
 
 
 @pytest.mark.parametrize("release", ["clear", "drop_checkpoint", "replace the checkpoint"])

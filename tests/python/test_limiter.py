@@ -84,4 +84,5 @@ def test_an_actor_and_a_learner_process_stay_in_step(open_store, path):
             assert 4 * (len(learner) - 20) <= sampled + 10 + 100 + 4
     assert actor.returncode == 0
     assert len(learner) == 520
-    assert calls_until_blocked(lambda: learner.sample(10)) == pytest.approx(10, abs=1)
+    impatient = open_store(limiter=Limiter(4, min_size=20, tolerance=100, timeout=0.01))
+    assert calls_until_blocked(lambda: impatient.sample(10)) == pytest.approx(10, abs=1)

@@ -55,23 +55,25 @@ with replaydb.open(path, capacity=100, memory="1MiB", priority_alpha=1, fields={
             store.add(obs={"x": 0}, v=[1.0], priority=1)
             store.update_priorities(store.sample(2).ids, [1, 2])
             store.sample_sequences(1, 1)
-    work(20_000)
-    start = status("VmRSS")
-    work(30_000)
+        store.flush()
+        return status("VmRSS")
+    levels = [work(5000) for _ in range(12)]
+print(min(levels[-3:]) - min(levels[3:6]))  # write buffers come and go
 """
 
 
-def growth(path, script, measure="VmHWM"):
-    script = f"{PRELUDE}{script}print(status({measure!r}) - start)"
-    return int(subprocess.run([sys.executable, "-c", script, path], check=True, stdout=subprocess.PIPE).stdout)
+def growth(path, script):
+    return int(
+        subprocess.run([sys.executable, "-c", PRELUDE + script, path], check=True, stdout=subprocess.PIPE).stdout
+    )
 
 
 @pytest.mark.parametrize(
     ("script", "budget"), [(IMAGES, 8), (PRIORITIES, 8), (MANY_ENVS, 32)], ids=["images", "priorities", "envs"]
 )
 def test_peak_memory_stays_within_the_budget(path, script, budget):
-    assert growth(path, script) <= (budget + 32) * MIB
+    assert growth(path, script + "print(status('VmHWM') - start)") <= (budget + 32) * MIB
 
 
 def test_calls_leak_nothing(path):
-    assert growth(path, LEAKS, "VmRSS") < 0.9 * MIB  # 32 bytes a round would be more
+    assert growth(path, LEAKS) < 0.9 * MIB  # 32 bytes a round would be more

@@ -82,8 +82,7 @@ class Run:
         """Writers inherit the streams of earlier ones in the order of their first changes."""
         if self.writer_count > 1:
             for handle in self.handles:
-                handle.end_episode(12345)
-                handle.flush()
+                handle.resize(self.model.capacity)
 
     def close(self):
         for handle in self.handles:
@@ -279,7 +278,7 @@ class Run:
         self.note(checkpoint)
         assert checkpoint.steps == len(self.model.live.steps)
         assert name in (None, checkpoint.name)
-        self.model.checkpoint(checkpoint.name, state, named=name is not None)
+        self.model.checkpoint(self.writer, checkpoint.name, state, named=name is not None)
 
     def restore(self):
         if not self.model.checkpoints:
@@ -291,8 +290,8 @@ class Run:
         self.note(name, "cut", cut)
         checkpoint = self.store.restore(name, cut=cut)
         name = name or list(self.model.checkpoints)[-1]
-        assert (checkpoint.name, checkpoint.state) == (name, self.model.checkpoints[name][1])
-        self.model.restore(name, cut)
+        assert (checkpoint.name, checkpoint.state) == (name, self.model.checkpoints[name].state)
+        self.model.restore(self.writer, name, cut)
         self.rewind_environments()
         self.read_all()
 
@@ -317,7 +316,7 @@ class Run:
             name = pick(self.rng, *self.model.checkpoints)
             self.note(name)
             with replaydb.open(self.path, mode="r", checkpoint=name, memory="1MiB") as view:
-                model_checks.check_contents(self.schema, view, self.model.checkpoints[name][0])
+                model_checks.check_contents(self.schema, view, self.model.checkpoints[name].contents)
 
     def clear(self):
         self.alone()
@@ -328,15 +327,9 @@ class Run:
 
     def prune(self):
         self.learn_ids()
-        if not self.schema.has_next:  # whether these count as open once their writer has gone is left unsaid
-            self.close()
-            self.open()
-            for writer, handle in enumerate(self.handles):
-                handle.end_episode()
-                self.model.end_episode(writer)
         self.close()
         live, before = self.model.live, len(self.model.live.steps)
-        closed = [episode for episode in live.episodes() if not live.is_open(episode)]
+        closed = live.closed_episodes()
         rule, limit = pick(self.rng, ("keep_last", before * 2 // 3), ("shorter_than", 4), ("return_below", 0.125))
         self.note(rule, limit)
         if rule == "keep_last":

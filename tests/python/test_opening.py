@@ -69,7 +69,7 @@ def test_a_size_is_written_as_people_write_it(open_store, memory):
         ({"checkpoint": "saved"}, "checkpoint"),
         ({"fields": {"obs": (3,)}}, "obs"),
         ({"fields": {"obs": Field((3, None))}}, "obs"),
-        ({"fields": {"obs": Field((), "U3")}}, "obs"),
+        ({"fields": {"obs": Field((), object)}}, "obs"),
         ({"fields": {"reward": Field((), "int32")}}, "reward"),
         ({"limiter": 2}, "limiter"),
         ({"limiter": replaydb.Limiter(0)}, "samples_per_insert"),

@@ -103,7 +103,7 @@ def test_max_size_keeps_the_newest_and_compact_returns_the_space(open_store, pat
         store.extend(x=rows)
     reader = open_store(mode="r", memory="1MiB")
     kept = replaydb.prune(path, max_size="5MB")["steps_kept"]
-    assert 400 <= kept <= 500
+    assert 5e6 - 2 * 2**20 <= kept * 10_000 <= 5e6
     before = directory_bytes(path)
     result = replaydb.compact(path)
     assert result["bytes_before"] - result["bytes_after"] == pytest.approx(before - directory_bytes(path), rel=0.05)

@@ -136,3 +136,12 @@ def test_iterating_episodes_goes_on_while_steps_are_evicted(open_store):
     assert next(episodes).read()["obs"].tolist() == [0, 1]
     store.extend(obs=np.arange(8, 12), done=np.arange(4) % 2)
     assert [episode.read()["obs"][0] for episode in episodes] == [4, 6, 8, 10]
+
+
+def test_a_rare_window_of_more_than_65535_steps(open_store):
+    store = open_store(capacity=200_000, seed=0)
+    store.extend(obs=np.arange(70_002), done=np.arange(70_002) == 70_001)
+    store.extend(obs=np.arange(100_000), done=np.ones(100_000, bool))
+    store.flush()
+    batch = store.sample_sequences(1, 70_002)
+    assert batch["obs"][0].tolist() == list(range(70_002))

@@ -45,9 +45,10 @@ class Contents:
             grouped.setdefault(step.episode, []).append(step)
         return list(grouped.values())
 
-    def is_open(self, episode):
-        last = episode[-1]
-        return last.stream in self.open_streams and self.newest[last.stream] is last
+    def closed_episodes(self):
+        """Those that have ended, or that a later step of their stream follows."""
+        followed = {step.previous for step in self.steps}
+        return [steps for steps in self.episodes() if steps[-1].ends or steps[-1] in followed]
 
     def runs(self, length, across_episodes=False):
         """For each step, the steps that follow it in its stream, itself included, up to `length`."""
@@ -60,12 +61,21 @@ class Contents:
         return runs
 
 
+@dataclass
+class Checkpoint:
+    contents: Contents
+    state: bytes | None
+    named: bool
+    capacity: int
+    writer: int
+
+
 class Model:
     def __init__(self, schema, capacity):
         self.schema = schema
         self.capacity = capacity
         self.live = Contents()
-        self.checkpoints = {}  # name: (contents, state, named), oldest first
+        self.checkpoints = {}  # by name, oldest first
         self._episode_numbers = itertools.count()
 
     def add(self, stream, values, priority=None):
@@ -108,15 +118,21 @@ class Model:
         if not self.schema.has_next:
             self.live.open_streams.clear()
 
-    def checkpoint(self, name, state, named):
+    def checkpoint(self, writer, name, state, named):
         self.checkpoints.pop(name, None)
-        self.checkpoints[name] = (self.live.snapshot(), state, named)
-        for old in [name for name, (_, _, named) in self.checkpoints.items() if not named][:-2]:
+        self.checkpoints[name] = Checkpoint(self.live.snapshot(), state, named, self.capacity, writer)
+        for old in [name for name, checkpoint in self.checkpoints.items() if not checkpoint.named][:-2]:
             del self.checkpoints[old]
 
-    def restore(self, name, cut):
-        self.live = self.checkpoints[name][0].snapshot()
-        self.keep_last(self.capacity)
+    def restore(self, writer, name, cut):
+        """The writer takes over the streams of the one that made the checkpoint."""
+        checkpoint = self.checkpoints[name]
+        self.live = live = checkpoint.contents.snapshot()
+        if len(live.steps) > self.capacity:
+            self.capacity = checkpoint.capacity
+        swap = {writer: checkpoint.writer, checkpoint.writer: writer}
+        live.newest = {(swap.get(owner, owner), stream): step for (owner, stream), step in live.newest.items()}
+        live.open_streams = {(swap.get(owner, owner), stream) for owner, stream in live.open_streams}
         if cut:
             self.interrupt()
 
