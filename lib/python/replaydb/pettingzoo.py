@@ -1,0 +1,199 @@
+"""Wrappers that record a PettingZoo game's steps: `obs`, `action`, `reward`, `next_obs`, `terminated`, `truncated`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
+
+from replaydb import _recording
+from replaydb._arguments import Path
+from replaydb._field import Field
+from replaydb._names import nested_name
+from replaydb._recording import convert, leaves
+from replaydb._store import Store
+
+__all__ = ["ParallelRecorder", "TurnRecorder"]
+
+_OUTCOMES = {"reward": Field((), "float32"), "terminated": Field((), "bool"), "truncated": Field((), "bool")}
+
+
+class ParallelRecorder(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[misc]
+    """Adds each step of a parallel game to `stream`. Every field is a dict by agent.
+
+    `store` is an open store, or a path that is opened with `options` and closed with the env. With a path, every
+    agent's fields are declared optional, so agents may come and go.
+    """
+
+    def __init__(
+        self, env: ParallelEnv[Any, Any, Any], store: Store | Path, *, stream: int = 0, **options: Any
+    ) -> None:
+        if not isinstance(env, ParallelEnv):
+            raise TypeError(f"env must be a pettingzoo.ParallelEnv, got {env!r}; turn-based games take a TurnRecorder")
+        super().__init__(env)
+        fields = _fields_by_agent(env, _OUTCOMES)
+        self.store = _recording.open_store(store, fields, options)
+        self._owns_store = self.store is not store
+        self._stream = stream
+        self._obs: dict[str, Any] | None = None
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._obs = self._observations(obs)
+        self.store.end_episode(self._stream)
+        return obs, info
+
+    def step(self, actions: dict[Any, Any]) -> tuple[Any, Any, Any, Any, Any]:
+        if self._obs is None:
+            raise RuntimeError("call reset() on the recorder before step()")
+        acting = list(self.env.agents)
+        taken = {
+            str(agent): convert(nested_name("action", str(agent)), self.action_space(agent), actions[agent])
+            for agent in acting
+            if actions.get(agent) is not None
+        }
+        obs, reward, terminated, truncated, info = self.env.step(actions)
+        previous, self._obs = self._obs, self._observations(obs)
+        # Some games go on reporting agents that have left.
+        involved = dict.fromkeys([*acting, *self.env.agents])
+        if acting:
+            self.store.add(
+                obs={str(agent): previous[str(agent)] for agent in acting if str(agent) in previous},
+                action=taken,
+                reward={str(agent): _recording.reward(reward[agent]) for agent in involved if agent in reward},
+                next_obs={str(agent): self._obs[str(agent)] for agent in involved if agent in obs},
+                terminated={str(agent): bool(terminated.get(agent)) for agent in involved},
+                truncated={str(agent): bool(truncated.get(agent)) for agent in involved},
+                stream=self._stream,
+            )
+        return obs, reward, terminated, truncated, info
+
+    def close(self) -> None:
+        try:
+            self.env.close()
+        finally:
+            if self._owns_store:
+                self.store.close()
+
+    def _observations(self, obs: Mapping[Any, Any]) -> dict[str, Any]:
+        return {
+            str(agent): convert(nested_name("obs", str(agent)), self.observation_space(agent), obs[agent])
+            for agent in self.possible_agents
+            if agent in obs
+        }
+
+
+class TurnRecorder(BaseWrapper[Any, Any, Any]):  # type: ignore[misc]
+    """Adds the moves of `possible_agents[i]` in a turn-based (AEC) game to stream `first_stream + i`, with `agent=i`.
+
+    A step runs from one of an agent's turns to its next, and has the reward that it gathered in between. If the
+    agents' spaces differ, `obs`, `action` and `next_obs` are dicts by agent with one entry present.
+    `store` is an open store, or a path that is opened with `options` and closed with the env.
+    """
+
+    def __init__(
+        self, env: AECEnv[Any, Any, Any], store: Store | Path, *, first_stream: int = 0, **options: Any
+    ) -> None:
+        if not isinstance(env, AECEnv):
+            raise TypeError(f"env must be a pettingzoo.AECEnv, got {env!r}; parallel games take a ParallelRecorder")
+        super().__init__(env)
+        self._numbers = {agent: number for number, agent in enumerate(_possible_agents(env))}
+        first, *others = (
+            dict([*leaves("obs", env.observation_space(agent)), *leaves("action", env.action_space(agent))])
+            for agent in self._numbers
+        )
+        self._alike = all(fields == first for fields in others)
+        self.store = _recording.open_store(store, first if self._alike else _fields_by_agent(env, {}), options)
+        self._owns_store = self.store is not store
+        self._first_stream = first_stream
+        self._moves: dict[Any, tuple[Any, Any]] = {}  # by agent: an observation and action that await their outcome
+        self._turn: tuple[Any, Any] | None = None  # the selected agent's observation, as given and as recorded
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        self._leave_game()
+        self.env.reset(seed=seed, options=options)
+        self._begin_turn()
+        for number in self._numbers.values():
+            self.store.end_episode(self._first_stream + number)
+
+    def observe(self, agent: Any) -> Any:
+        """The selected agent is shown what is recorded, even where observing twice would differ."""
+        if self._turn is not None and agent == self.env.agent_selection:
+            return self._turn[0]
+        return self.env.observe(agent)
+
+    def step(self, action: Any) -> None:
+        if self._turn is None:
+            raise RuntimeError("no game is in progress; call reset() on the recorder before step()")
+        agent = self.env.agent_selection
+        if self._has_ended(agent):
+            self.env.step(action)
+        else:
+            taken = self._convert("action", agent, self.action_space(agent), action)
+            self.env.step(action)
+            self._moves[agent] = (self._turn[1], taken)
+        self._begin_turn()
+
+    def close(self) -> None:
+        try:
+            self._leave_game()
+            self.env.close()
+        finally:
+            if self._owns_store:
+                self.store.close()
+
+    def _begin_turn(self) -> None:
+        self._turn = None
+        if self.env.agents:
+            agent = self.env.agent_selection
+            obs = self.env.observe(agent)
+            self._turn = (obs, self._convert("obs", agent, self.observation_space(agent), obs))
+            if agent in self._moves:
+                self._add(agent, self._turn[1])
+
+    def _leave_game(self) -> None:
+        """Many loops stop at the first agent that ends, so the others never get their last turn."""
+        for agent in list(self._moves):
+            if agent in self.env.agents and self._has_ended(agent):
+                self._add(agent, self._convert("obs", agent, self.observation_space(agent), self.env.observe(agent)))
+        self._moves.clear()
+        self._turn = None
+
+    def _add(self, agent: Any, next_obs: Any) -> None:
+        obs, action = self._moves.pop(agent)
+        self.store.add(
+            obs=obs,
+            action=action,
+            reward=_recording.reward(self.env._cumulative_rewards[agent]),
+            next_obs=next_obs,
+            terminated=bool(self.env.terminations[agent]),
+            truncated=bool(self.env.truncations[agent]),
+            agent=self._numbers[agent],
+            stream=self._first_stream + self._numbers[agent],
+        )
+
+    def _has_ended(self, agent: Any) -> bool:
+        return bool(self.env.terminations[agent] or self.env.truncations[agent])
+
+    def _convert(self, name: str, agent: Any, space: _recording.Space, value: Any) -> Any:
+        if self._alike:
+            return convert(name, space, value)
+        return {str(agent): convert(nested_name(name, str(agent)), space, value)}
+
+
+def _possible_agents(env: Any) -> list[Any]:
+    if not (agents := getattr(env, "possible_agents", None)):
+        raise TypeError(f"cannot record {env}: it must list its possible_agents, because a store's fields are fixed")
+    return list(agents)
+
+
+def _fields_by_agent(env: Any, others: Mapping[str, Field]) -> dict[str, Field]:
+    fields: dict[str, Field] = {}
+    for agent in _possible_agents(env):
+        fields.update(leaves(nested_name("obs", str(agent)), env.observation_space(agent)))
+        fields.update(leaves(nested_name("action", str(agent)), env.action_space(agent)))
+        fields.update((nested_name(name, str(agent)), field) for name, field in others.items())
+    return {name: dataclasses.replace(field, optional=True) for name, field in fields.items()}

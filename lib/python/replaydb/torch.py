@@ -1,0 +1,39 @@
+"""A dataset for PyTorch's DataLoader."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from torch.utils.data import IterableDataset, get_worker_info
+
+from replaydb import _arguments
+from replaydb._batch import Batch
+from replaydb._draws import draws
+from replaydb._sampler import Sampler
+
+__all__ = ["Dataset"]
+
+
+class Dataset(IterableDataset[Batch]):
+    """Batches of `n` from a store or mix, as tensors. Use it with `DataLoader(dataset, batch_size=None)`.
+
+    An epoch has `batches` batches over all workers, or never ends. `options` are those of `sample`, or with
+    `length` those of `sample_sequences`. Each worker draws its own random stream and follows new commits.
+    """
+
+    def __init__(self, source: Sampler, n: int, *, batches: int | None = None, **options: Any) -> None:
+        self._draw = draws(source, n, options)
+        self._batches = None if batches is None else _arguments.count("batches", batches)
+
+    def __iter__(self) -> Iterator[Batch]:
+        worker = get_worker_info()
+        first, stride = (0, 1) if worker is None else (worker.id, worker.num_workers)
+        for _ in itertools.count() if self._batches is None else range(first, self._batches, stride):
+            yield self._draw().torch()
+
+    def __len__(self) -> int:
+        if self._batches is None:
+            raise TypeError("this dataset is endless; give it `batches` for a length")
+        return self._batches

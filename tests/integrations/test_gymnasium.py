@@ -1,0 +1,186 @@
+import functools
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+import replaydb
+from replaydb.gymnasium import Recorder, VectorRecorder
+from support.examples import run_example
+
+
+class Counter(gymnasium.Env):
+    """Episode e counts up from `start + 10 * e`, in one array that its steps reuse. Odd lengths end by truncation."""
+
+    observation_space = spaces.Box(0, np.inf, (1,), np.float32)
+    action_space = spaces.Discrete(5)
+
+    def __init__(self, length, start=0):
+        self.length, self.first, self.time = length, start - 10, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.first, self.time = self.first + 10, 0
+        self.obs = np.zeros(1, np.float32)
+        return self.observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        over = self.time == self.length
+        return self.observe(), self.time / 2, over and self.length % 2 == 0, over and self.length % 2 == 1, {}
+
+    def observe(self):
+        self.obs[0] = self.first + self.time
+        return self.obs
+
+
+class Chatty(Counter):
+    observation_space = spaces.Dict(
+        {
+            "pair": spaces.Tuple([spaces.Discrete(100), spaces.MultiBinary(2)]),
+            "v1.text": spaces.Text(9, min_length=0, charset="é"),
+            "points": spaces.Sequence(spaces.Box(0, 9, (2,)), stack=True),
+        }
+    )
+
+    def observe(self):
+        points = np.full((self.time, 2), self.time, np.float32)
+        return {
+            "pair": (self.first + self.time, np.array([1, 0], np.int8)),
+            "v1.text": "é" * self.time,
+            "points": points,
+        }
+
+
+def transitions(batch):
+    columns = [batch[name].reshape(-1).tolist() for name in ("obs", "next_obs", "reward", "terminated", "truncated")]
+    return list(zip(*columns, strict=True))
+
+
+def complete_episodes(store, stream):
+    return [transitions(e.read()) for e in store.episodes() if e.stream == stream and e.complete]
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_every_autoreset_mode_gives_the_same_transitions(tmp_path, mode):
+    makers = [functools.partial(Counter, 2), functools.partial(Counter, 3, 1000)]
+    envs = VectorRecorder(SyncVectorEnv(makers, copy=False, autoreset_mode=mode), tmp_path / "s", capacity=100)
+    envs.reset()
+    for _ in range(9):
+        _, _, terminated, truncated, _ = envs.step(np.array([1, 4]))
+        if mode == AutoresetMode.DISABLED and (terminated | truncated).any():
+            envs.reset(options={"reset_mask": terminated | truncated})
+
+    assert complete_episodes(envs.store, 0)[:2] == [
+        [(at, at + 1, 0.5, False, False), (at + 1, at + 2, 1, True, False)] for at in (0, 10)
+    ]
+    assert complete_episodes(envs.store, 1)[:2] == [
+        [(at, at + 1, 0.5, False, False), (at + 1, at + 2, 1, False, False), (at + 2, at + 3, 1.5, False, True)]
+        for at in (1000, 1010)
+    ]
+    steps = envs.store[:]
+    assert len(envs.store) == (13 if mode == AutoresetMode.NEXT_STEP else 18)
+    assert (steps["next_obs"] == steps["obs"] + 1).all()
+    assert (steps["action"] == np.where(steps["obs"][:, 0] < 1000, 1, 4)).all()
+    assert steps["reward"].dtype == np.float32
+    envs.close()
+
+
+def test_a_native_vector_env_is_recorded_as_it_was_played(tmp_path):
+    envs = VectorRecorder(gymnasium.make_vec("CartPole-v1", 3), tmp_path / "s", capacity=1000, first_stream=7)
+    envs.reset(seed=0)
+    ends = sum(int(envs.step(np.ones(3, int))[2].sum()) for _ in range(40))
+    episodes = [episode for episode in envs.store.episodes() if episode.complete]
+    assert len(episodes) == ends > 3
+    assert {episode.stream for episode in episodes} == {7, 8, 9}
+    assert all(episode.total_reward == len(episode) for episode in episodes)
+    envs.close()
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, gymnasium.wrappers.Autoreset])
+def test_a_single_env_keeps_its_final_observation(tmp_path, wrap):
+    env = Recorder(wrap(Counter(1)), tmp_path / "s", capacity=10)
+    env.reset()
+    env.step(0)
+    env.step(0) if isinstance(env.env, gymnasium.wrappers.Autoreset) else env.reset()
+    env.step(0)
+    env.close()
+    assert env.store.closed
+    with replaydb.open(tmp_path / "s", mode="r") as store:
+        assert transitions(store[:]) == [(0, 1, 0.5, False, True), (10, 11, 0.5, False, True)]
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_a_reset_cuts_the_episode_even_if_the_observation_stays(tmp_path, vector):
+    still = gymnasium.wrappers.TransformObservation(Counter(9), np.zeros_like, None)
+    with replaydb.open(tmp_path / "s", capacity=10) as store:
+        env = VectorRecorder(SyncVectorEnv([lambda: still]), store) if vector else Recorder(still, store)
+        for length in (2, 3):
+            env.reset()
+            for _ in range(length):
+                env.step([0] if vector else 0)
+        env.close()
+        assert [len(episode) for episode in store.episodes()] == [2, 3]
+
+
+@pytest.mark.parametrize("mode", [None, AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_nested_and_variable_spaces(tmp_path, mode):
+    if mode is None:
+        env, action = Recorder(Chatty(2), tmp_path / "s", capacity=10), 0
+    else:
+        envs = SyncVectorEnv([lambda: Chatty(2), lambda: Chatty(1)], autoreset_mode=mode)
+        env, action = VectorRecorder(envs, tmp_path / "s", capacity=10), [0, 0]
+    env.reset()
+    env.step(action)
+    env.step(action)
+    steps = next(episode for episode in env.store.episodes() if episode.stream == 0).read()
+    assert steps["next_obs"]["pair"]["0"].tolist() == [1, 2]
+    assert steps["obs"]["pair"]["1"].tolist() == [[1, 0], [1, 0]]
+    assert steps["next_obs"]["v1.text"][1].tobytes().decode() == "éé"
+    assert steps.lengths["obs.v1.text"].tolist() == [0, 2]
+    assert steps["next_obs"]["points"].tolist() == [[[1, 1], [0, 0]], [[2, 2], [2, 2]]]
+    env.close()
+
+
+def test_declared_fields_apply(tmp_path):
+    fields = {"reward": replaydb.Field(dtype="float64"), "obs.points": replaydb.Field(store_as="float16")}
+    env = Recorder(Chatty(2), tmp_path / "s", capacity=10, fields=fields)
+    env.reset()
+    env.step(0)
+    assert env.store.fields["reward"].dtype == np.float64
+    assert env.store.fields["obs.points"] == replaydb.Field((None, 2), "float32", store_as="float16")
+    env.close()
+
+
+@pytest.mark.parametrize("action", [0.5, [1, 2], "left", None])
+def test_a_bad_action_is_refused_before_the_env_moves(tmp_path, action):
+    env = Recorder(Counter(2), tmp_path / "s", capacity=10)
+    env.reset()
+    with pytest.raises(replaydb.SchemaError, match="'action'"):
+        env.step(action)
+    env.step(np.array([3]))
+    assert transitions(env.store[:]) == [(0, 1, 0.5, False, False)]
+    env.close()
+
+
+def test_misuse_is_explained(tmp_path):
+    graphs = Counter(2)
+    graphs.observation_space = spaces.Dict({"map": spaces.Graph(spaces.Discrete(2), None)})
+    with pytest.raises(TypeError, match=r"'obs\.map'"):
+        Recorder(graphs, tmp_path / "s", capacity=10)
+    with pytest.raises(TypeError, match="take a VectorRecorder"):
+        Recorder(SyncVectorEnv([lambda: Counter(2)]), tmp_path / "s", capacity=10)
+    assert not (tmp_path / "s").exists()
+    with replaydb.open(tmp_path / "s", capacity=10) as store:
+        with pytest.raises(TypeError, match="'capacity'"):
+            Recorder(Counter(2), store, capacity=10)
+        with pytest.raises(gymnasium.error.ResetNeeded):
+            Recorder(Counter(2), store).step(0)
+
+
+def test_example(tmp_path, monkeypatch, capsys):
+    printed = run_example("record_gymnasium.py", tmp_path, monkeypatch, capsys)
+    with replaydb.open(tmp_path / "runs/cartpole", mode="r") as store:
+        assert 700 < len(store) < 800
+        assert printed.startswith(f"{len(store)} steps")

@@ -1,0 +1,255 @@
+# ruff: noqa: E402
+import functools
+import multiprocessing
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from tensordict import TensorDict
+
+# Unless the start method is settled, importing TorchRL makes it "spawn" for every other test too.
+multiprocessing.get_start_method()
+
+from torchrl import data as rl
+from torchrl.collectors import Collector, MultiSyncCollector
+from torchrl.data.replay_buffers import Sequence
+from torchrl.envs import GymEnv, SerialEnv
+
+import replaydb
+from replaydb.torchrl import Storage
+from support.examples import run_example
+
+
+def steps(start, stop, envs=None):
+    """Episodes of 7 steps. With `envs`, [env, time], and env e is 1,003 * e steps ahead."""
+    t = torch.arange(start, stop)
+    t = t if envs is None else t + 1003 * torch.arange(envs)[:, None]
+    done, no = (t % 7 == 6)[..., None], torch.zeros((*t.shape, 1), dtype=torch.bool)
+    return TensorDict(
+        {
+            "observation": t[..., None].float(),
+            "step_count": (t % 7)[..., None],
+            "done": no,
+            "next_to.me": -t,
+            "collector": {"traj_ids": t // 7},
+            "next": {"observation": t[..., None] + 1.0, "reward": t[..., None] / 2, "done": done, "terminated": done},
+        },
+        t.shape,
+    )
+
+
+def assert_same(actual, expected):
+    assert actual.shape == expected.shape
+    torch.testing.assert_close(actual.to_dict(), expected.to_dict(), rtol=0, atol=0)
+
+
+def buffer_on(storage, **options):
+    return rl.TensorDictReplayBuffer(storage=storage, generator=torch.Generator().manual_seed(0), **options)
+
+
+def compiled(sampler):
+    """TorchRL's priority trees are in an extension that loads only beside the torch release it was built for."""
+    try:
+        import torchrl._torchrl  # noqa: F401
+    except ImportError:
+        pytest.skip(f"TorchRL's extension does not load beside torch {torch.__version__}")
+    return {"sampler": sampler(48, alpha=0.7, beta=0.5)}
+
+
+SAMPLERS = {
+    "random": lambda: {},
+    "without replacement": lambda: {"sampler": rl.SamplerWithoutReplacement()},
+    "prioritized": lambda: compiled(rl.PrioritizedSampler),
+    "slices": lambda: {"sampler": rl.SliceSampler(slice_len=4)},
+    "slices by end": lambda: {"sampler": rl.SliceSampler(slice_len=4, end_key=("next", "done"), cache_values=True)},
+    "slices without replacement": lambda: {
+        "sampler": rl.SliceSamplerWithoutReplacement(slice_len=4, strict_length=False)
+    },
+    "prioritized slices": lambda: compiled(functools.partial(rl.PrioritizedSliceSampler, slice_len=4)),
+    "sequences": lambda: {"sample_unit": Sequence(3)},
+}
+
+
+@pytest.mark.filterwarnings("ignore:SliceSampler returned a short")
+@pytest.mark.parametrize("envs", [None, 2])
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_samplers_draw_what_they_draw_from_torchrls_own_storage(tmp_path, sampler, envs):
+    ndim = 2 if envs else 1
+    ours = buffer_on(Storage(tmp_path / "s", 48, ndim=ndim), **SAMPLERS[sampler]())
+    theirs = buffer_on(rl.LazyTensorStorage(48, ndim=ndim), **SAMPLERS[sampler]())
+    for start in range(0, 110, 11):
+        batches = []
+        for buffer in (ours, theirs):
+            buffer.extend(steps(start, start + 11, envs))
+            batches.append(batch := buffer.sample(8))
+            buffer.update_tensordict_priority(batch.clone().set("td_error", batch["observation"][:, 0] + 1))
+        assert_same(*batches)
+    assert_same(ours[:], theirs[:])
+
+
+@pytest.mark.parametrize("envs", [None, 3])
+def test_indexing_matches_torchrls_own_storage(tmp_path, envs):
+    storages = Storage(tmp_path / "s", 12, ndim=2 if envs else 1), rl.LazyTensorStorage(12, ndim=2 if envs else 1)
+    for buffer in (rl.ReplayBuffer(storage=storage) for storage in storages):
+        for t in range(15):
+            buffer.add(steps(t, t + 1, envs)[..., 0])
+    pairs = torch.tensor([[0, 2], [1, -1]])
+    indices = [0, -1, [3, 1], pairs, slice(1, 3), torch.arange(len(storages[1][:])) % 2 == 0]
+    if envs:
+        indices += [(1, 2), (slice(None), 1), (pairs, pairs), (pairs, slice(1, 3)), (slice(2), pairs)]
+    for index in indices:
+        assert_same(storages[0][index], storages[1][index])
+    with pytest.raises(IndexError):
+        storages[0][12]
+
+
+@pytest.mark.parametrize("options", [{}, {"end_key": ("next", "done")}, {"fragmented": True}])
+def test_the_slice_sampler_does_not_load_the_images(tmp_path, monkeypatch, options):
+    buffer = buffer_on(Storage(tmp_path / "s", 500), sampler=rl.SliceSampler(slice_len=4, **options))
+    buffer.extend(steps(0, 500).set("pixels", torch.zeros(500, 64, 64, dtype=torch.uint8)))
+    rows_read, read = {"pixels": 0, "other": 0}, replaydb.Store.read
+
+    def counting_read(store, index, **options):
+        batch = read(store, index, **options)
+        rows_read["pixels" if "pixels" in batch else "other"] += batch.ids.size
+        return batch
+
+    monkeypatch.setattr(replaydb.Store, "read", counting_read)
+    assert (buffer.sample(8)["observation"].view(2, 4).diff() == 1).all()
+    assert 8 <= rows_read["pixels"] <= 20
+    rows_read["other"] = 0
+    buffer.extend(steps(500, 505).set("pixels", torch.zeros(5, 64, 64, dtype=torch.uint8)))
+    buffer.sample(8)
+    assert rows_read["other"] == 0
+
+
+def test_a_batch_costs_no_memory_in_proportion_to_the_store(tmp_path):
+    buffer = buffer_on(Storage(tmp_path / "s", 100_000))
+    buffer.extend(TensorDict({"t": torch.arange(100_000)}, 100_000))
+    buffer.sample(8)
+    tracemalloc.start()
+    buffer.sample(8)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100_000
+
+
+@pytest.mark.parametrize("stored", [4, 25])
+@pytest.mark.parametrize("envs", [None, 2])
+def test_a_reopened_storage_goes_on_after_its_steps(tmp_path, stored, envs):
+    for span in ((0, stored), (stored, stored + 3)):
+        storage = Storage(tmp_path / "s", 20, ndim=2 if envs else 1)
+        buffer = buffer_on(storage, sampler=rl.SliceSampler(slice_len=3))
+        buffer.extend(steps(*span, envs))
+        times = buffer.sample(600)["observation"].view(-1, 3)
+        storage.store.close()
+    assert (times.diff() == 1).all()
+    assert [stored - 1, stored, stored + 1] in times.tolist()
+
+
+@pytest.mark.parametrize("sampler", ["prioritized", "slices"])
+def test_loads_gives_the_batches_that_followed_dumps(tmp_path, sampler):
+    def go_on(buffer):
+        batches = [buffer.sample(8)]
+        for start in range(70, 140, 35):
+            buffer.extend(steps(start, start + 35))
+            batches.append(buffer.sample(8))
+        return torch.cat(batches)
+
+    first = buffer_on(Storage(tmp_path / "s", 48), **SAMPLERS[sampler]())
+    for start in (0, 35):
+        first.extend(steps(start, start + 35))
+        first.dumps(tmp_path / "dump")
+    expected = go_on(first)
+    assert len(first.storage.store.checkpoints()) == 1
+    assert sum(file.stat().st_size for file in (tmp_path / "dump/storage").iterdir()) < 1000
+    first.storage.store.close()
+
+    second = buffer_on(Storage(tmp_path / "s"), **SAMPLERS[sampler]())
+    second.loads(tmp_path / "dump")
+    assert_same(go_on(second), expected)
+    with pytest.raises(replaydb.NotFoundError, match="lacks the checkpoint"):
+        buffer_on(Storage(tmp_path / "other", 48)).loads(tmp_path / "dump")
+
+
+def test_state_dict_and_empty(tmp_path):
+    buffer = buffer_on(Storage(tmp_path / "s", 10))
+    buffer.extend(steps(0, 7))
+    saved, contents = buffer.state_dict(), buffer[:].clone()
+    buffer.empty()
+    buffer.extend(steps(50, 53))
+    assert buffer["observation"].view(-1).tolist() == [50, 51, 52]
+    buffer.load_state_dict(saved)
+    assert_same(buffer[:], contents)
+
+
+def cartpole():
+    return GymEnv("CartPole-v1")
+
+
+def test_a_collectors_steps_form_the_stores_episodes(tmp_path):
+    buffer = buffer_on(Storage(tmp_path / "s", 1000, ndim=2))
+    env = SerialEnv(2, cartpole)
+    env.set_seed(0)
+    ends = 0
+    for collected in Collector(env, None, frames_per_batch=60, total_frames=180):
+        buffer.extend(collected)
+        ends += int(collected["next", "done"].sum())
+    assert_same(buffer[:][:, -30:].exclude("index"), collected.exclude("index"))
+    episodes = [episode for episode in buffer.storage.store.episodes() if episode.complete]
+    assert len(episodes) == ends > 0
+    assert all(episode.total_reward == len(episode) for episode in episodes)
+
+
+def test_collector_processes_write_to_a_shared_storage(tmp_path):
+    buffer = buffer_on(Storage(tmp_path / "s", 100, shared=True), sampler=rl.SliceSampler(slice_len=4))
+    collector = MultiSyncCollector([cartpole] * 2, None, frames_per_batch=40, total_frames=160, replay_buffer=buffer)
+    try:
+        for _ in collector:
+            slices = buffer.sample(80).view(-1, 4)
+            assert torch.equal(slices["observation"][:, 1:], slices["next", "observation"][:, :-1])
+    finally:
+        collector.shutdown()
+    assert len(buffer) == 100
+    assert buffer.storage.store.stats()["added"] == 160
+
+
+def test_refused_steps_change_nothing(tmp_path):
+    buffer = buffer_on(Storage(tmp_path / "s", 10))
+    buffer.extend(steps(0, 3))
+    refused = {
+        "observation": steps(3, 5).set("observation", torch.zeros(2, 9)),
+        "step_count": steps(3, 5).exclude("step_count"),
+        "ndim=2": steps(3, 5, envs=2),
+        "'mission'": steps(3, 5).set_non_tensor("mission", "go"),
+    }
+    for cause, data in refused.items():
+        with pytest.raises(replaydb.SchemaError, match=cause):
+            buffer.extend(data)
+    with pytest.raises(NotImplementedError, match="cannot be changed"):
+        buffer[0] = buffer[1]
+    with pytest.raises(NotImplementedError, match="cannot be changed"):
+        buffer.set_("observation", torch.zeros(3, 1))
+    with pytest.warns(UserWarning, match="late will not be stored"):
+        buffer.extend(steps(3, 5).set("late", torch.zeros(2)))
+    assert_same(buffer[:].exclude("index"), steps(0, 5))
+    assert buffer.write_count == 5
+
+
+def test_settings_that_do_not_fit_are_named(tmp_path):
+    with pytest.raises(TypeError, match="max_disk"):
+        Storage(tmp_path / "s", 10, max_disk="1GB")
+    buffer = buffer_on(Storage(tmp_path / "s", 10, ndim=2))
+    with pytest.raises(replaydb.SchemaError, match="multiple of the 3 envs"):
+        buffer.extend(steps(0, 2, envs=3))
+    buffer.extend(steps(0, 2, envs=2))
+    with pytest.raises(replaydb.SchemaError, match="2 envs side by side, got 5"):
+        buffer.extend(steps(0, 2, envs=5))
+
+
+def test_example(tmp_path, monkeypatch, capsys):
+    printed = [run_example("torchrl_dqn.py", tmp_path, monkeypatch, capsys) for _ in range(2)]
+    assert "200 steps stored" in printed[0] and "400 steps stored" in printed[1]
+    with replaydb.open(tmp_path / "runs/torchrl", mode="r") as store:
+        assert np.all(store[:]["reward"] == 1)

@@ -1,0 +1,13 @@
+"""Runs the programs in examples/."""
+
+import pathlib
+import runpy
+
+EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
+
+
+def run_example(name, folder, monkeypatch, capsys):
+    """Returns what it printed. It runs in this process, because importing a framework takes seconds."""
+    monkeypatch.chdir(folder)
+    runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+    return capsys.readouterr().out
