@@ -186,3 +186,11 @@ def test_plan_predicts_a_real_store_ten_times_the_size(tmp_path):
     advice = result("plan", tmp_path / "short", *vast)["recommendation"]
     assert (advice["fits_memory"], advice["fits_disk"]) == (False, False)
     assert "set max_disk" in run("plan", tmp_path / "short", *vast).stdout
+
+
+def test_plan_measures_smaller_batches_if_one_step_would_pad_them_to_gigabytes(tmp_path):
+    with replaydb.open(tmp_path / "store", capacity=100, fields={"points": replaydb.Field((None,), "uint8")}) as store:
+        for t in range(100):
+            store.add(points=np.zeros(12_000_000 if t == 77 else 3, np.uint8))
+    plan = result("plan", tmp_path / "store", "--time", "0", "--threads", "1")
+    assert [rate["batch_size"] for rate in plan["rates"]] == [4]

@@ -17,6 +17,7 @@ constexpr double kDiskSlack = 1.15;
 constexpr uint64_t kFixedOverhead = 32 * kMiB;
 
 constexpr uint64_t kLargestDefaultBatchBytes = 64 * kMiB;
+constexpr int64_t kStepsProbed = 20'000;
 constexpr uint64_t kMostThreads = 1024;
 
 struct PlanArguments : Arguments {
@@ -74,9 +75,24 @@ Needs project_needs(const PlanArguments& args, const Info& store) {
   return needs;
 }
 
-std::vector<uint64_t> default_batch_sizes(const Info& store) {
+// A batch pads every step to its longest, so steps of variable size are looked at.
+uint64_t largest_step_bytes(const std::string& path, const Info& described) {
+  uint64_t largest = std::max<uint64_t>(step_bytes(described), 1);
+  if (std::ranges::none_of(described.fields, is_variable)) return largest;
+  const Store store = open_to_read(path, described);
+  const auto steps = static_cast<int64_t>(store.size());
+  for (int64_t position = 0; position < steps; position += 1 + steps / kStepsProbed) {
+    check_interrupt();
+    uint64_t bytes = 0;
+    for (const Column& column : store.slice(position, position + 1).columns) bytes += column.values.bytes();
+    largest = std::max(largest, bytes);
+  }
+  return largest;
+}
+
+std::vector<uint64_t> default_batch_sizes(const std::string& path, const Info& described) {
   const uint64_t most =
-      std::max<uint64_t>(kLargestDefaultBatchBytes / std::max<uint64_t>(step_bytes(store), 1), 1);
+      std::max<uint64_t>(kLargestDefaultBatchBytes / largest_step_bytes(path, described), 1);
   if (most <= 32) return {std::bit_floor(most)};
   return {32, std::min<uint64_t>(256, most)};
 }
@@ -102,7 +118,7 @@ double batches_per_second(const Store& store, uint64_t batch_size, double second
 
 std::vector<Rate> measure_rates(const PlanArguments& args, const Info& described) {
   const std::vector<uint64_t> sizes =
-      args.batch_sizes.empty() ? default_batch_sizes(described) : args.batch_sizes;
+      args.batch_sizes.empty() ? default_batch_sizes(args.store, described) : args.batch_sizes;
   const std::vector<uint64_t> counts = args.threads.empty() ? default_thread_counts() : args.threads;
   ProgressBar bar("Measuring");
   std::vector<Rate> rates;

@@ -34,13 +34,13 @@ VerifyResult verify_if_confirmed(const VerifyArguments& args) {
 void print_verdict(const VerifyArguments& args, const VerifyResult& result) {
   for (const std::string& problem : result.problems) print_line(problem);
   const bool full = args.full || args.repair;
+  const bool loses = result.steps_damaged > 0 || !result.checkpoints_damaged.empty();
   if (result.problems.empty()) {
     print_line(fmt::format("No damage found in the metadata and {}.{}", counted(result.steps_checked, "step"),
                            full ? "" : " Add --full to check every step."));
   } else if (result.repaired) {
-    print_line(fmt::format("Repaired: dropped {}.", repair_loss(result)));
-  } else if (full && (!args.repair || args.dry_run) &&
-             (result.steps_damaged > 0 || !result.checkpoints_damaged.empty())) {
+    print_line(fmt::format("Repaired: dropped {}.", loses ? repair_loss(result) : "nothing"));
+  } else if (full && (!args.repair || args.dry_run) && loses) {
     print_line(fmt::format("A repair would drop {}.", repair_loss(result)));
   }
 }

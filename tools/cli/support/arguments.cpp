@@ -23,8 +23,7 @@ bool is_size_unit(const std::string& word) {
 CLI::App& add_bare_command(CLI::App& parent, const Usage& usage, bool& json) {
   CLI::App& command = *parent.add_subcommand(usage.name, usage.summary);
   command.footer(std::string("Example:\n  ") + usage.example);
-  command.add_flag_callback(
-      "--json", [&json] { json = true; }, "Print the result as JSON");
+  command.add_flag_callback("--json", [&json] { json = true; }, "Print the result as JSON");
   return command;
 }
 

@@ -50,7 +50,7 @@ bool is_variable(const FieldInfo& field) {
 }
 
 Options small_handle(const Info& info, Mode mode) {
-  return {.memory = 16 * kMiB + 8 * step_bytes(info), .mode = mode};
+  return {.memory = 12 * kMiB + 8 * step_bytes(info), .mode = mode};
 }
 
 Store open_to_read(const std::string& path, const Info& info, const std::optional<std::string>& checkpoint) {
