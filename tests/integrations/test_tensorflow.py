@@ -43,7 +43,7 @@ def test_sequences_of_a_mix_inside_a_graph(tmp_path, tf):
     with speech(tmp_path / "a") as online, speech(tmp_path / "b") as demo:
         dataset = replaydb.tensorflow.dataset(replaydb.mix({"online": (online, 3), "demo": (demo, 1)}), 4, length=8)
         assert dataset.element_spec[0]["obs"]["a.udio"].shape.as_list() == [4, 8, None, 2]
-        steps, info = tf.function(next, autograph=False)(iter(dataset))
+        steps, info = tf.function(lambda elements: next(elements), autograph=False)(iter(dataset))
         assert steps["obs"]["t"].numpy().tolist() == [list(range(8))] * 4
         assert sorted(info["source"].numpy()) == [b"demo", b"online", b"online", b"online"]
         assert info["mask"].numpy().all()
