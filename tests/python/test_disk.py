@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import replaydb
 from support.batches import assert_identical, directory_bytes
 
 MIB = 2**20

@@ -29,7 +29,7 @@ WEIGHTS = {
 def seeds():
     if "REPLAYDB_MODEL_SEED" in os.environ:
         return [int(os.environ["REPLAYDB_MODEL_SEED"])]
-    return range(int(os.environ.get("REPLAYDB_MODEL_SEEDS", "60")))
+    return range(int(os.environ.get("REPLAYDB_MODEL_SEEDS", "100")))
 
 
 class Run:
