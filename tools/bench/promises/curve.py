@@ -40,7 +40,7 @@ def curves(setup: Setup) -> list[Figure]:
 def plot(figures: list[Figure], path: pathlib.Path) -> None:
     ours, theirs = (np.array(entry["points"]).T / [[1], [2**30]] for entry in figures)
     end = ours[0, -1]
-    projected = theirs[1, -1] * end / theirs[0, -1]
+    projected = float(np.polyval(np.polyfit(theirs[0], theirs[1], 1), end))
     picture, axes = output.pyplot().subplots(figsize=(7, 3.4), layout="constrained")
     axes.plot(*theirs, color="#4c78a8", linewidth=2.5, label="SB3's ReplayBuffer")
     axes.plot([theirs[0, -1], end], [theirs[1, -1], projected], "--", color="#4c78a8", label="the same, extrapolated")
