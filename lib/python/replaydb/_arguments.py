@@ -105,6 +105,8 @@ def vector(name: str, value: Any, dtype: type[np.generic], kinds: str) -> NDArra
     array = value if type(value) is np.ndarray else to_numpy(value)
     if array.dtype.kind not in kinds and array.size:
         raise TypeError(f"{name} must hold {np.dtype(dtype).name} values, got {array.dtype}")
+    if array.dtype == np.uint64 and dtype is np.int64:
+        array = np.minimum(array, 2**63 - 1)  # too large either way; it must not wrap to a negative position
     return np.ascontiguousarray(array, dtype).reshape(-1)
 
 

@@ -16,6 +16,8 @@ namespace {
 
 std::atomic<void (*)()> interrupt_check = nullptr;
 thread_local bool ignore_interrupts = false;
+thread_local int call_mutexes_held = 0;
+thread_local double first_put_off = 0;
 
 double read_clock(clockid_t clock) {
   timespec now{};
@@ -35,8 +37,35 @@ void check_interrupt() {
   thread_local double checked_at = 0;
   const auto check = interrupt_check.load();
   if (check == nullptr || ignore_interrupts || coarse_seconds() - checked_at < 0.015) return;
+  if (call_mutexes_held > 0) {
+    if (first_put_off == 0) first_put_off = coarse_seconds();
+    if (coarse_seconds() - first_put_off < 1) return;
+  }
   check();
   checked_at = coarse_seconds();
+}
+
+void CallMutex::refuse_reentry() const {
+  if (owner_.load(std::memory_order_relaxed) == std::this_thread::get_id()) {
+    fail<BusyError>(
+        "a signal handler called the store while another call was waiting; let the handler raise, or set a "
+        "flag");
+  }
+}
+
+void CallMutex::lock() {
+  if (!mutex_.try_lock()) {
+    refuse_reentry();
+    poll_until([&] { return mutex_.try_lock(); });
+  }
+  owner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+  if (call_mutexes_held++ == 0) first_put_off = 0;
+}
+
+void CallMutex::unlock() {
+  --call_mutexes_held;
+  owner_.store({}, std::memory_order_relaxed);
+  mutex_.unlock();
 }
 
 Uninterruptible::Uninterruptible() : before_(std::exchange(ignore_interrupts, true)) {}

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <functional>
@@ -43,12 +44,19 @@ void wait_interruptibly(std::condition_variable_any& changed, Lock& lock, Predic
   }
 }
 
-// For a mutex whose holder may be waiting for the disk or another process.
-inline std::unique_lock<std::mutex> lock_interruptibly(std::mutex& mutex) {
-  std::unique_lock lock(mutex, std::try_to_lock);
-  if (!lock) poll_until([&] { return lock.try_lock(); });
-  return lock;
-}
+// A mutex whose holder may wait for the disk or another process; waiting for it can be interrupted.
+// The host's signal handlers may call the store, so they are put off while it is held for under a second, and
+// after that their calls get BusyError rather than a deadlock.
+class CallMutex {
+ public:
+  void lock();
+  void unlock();
+  void refuse_reentry() const;
+
+ private:
+  std::mutex mutex_;
+  std::atomic<std::thread::id> owner_;
+};
 
 // A thread that unlocks and locks again lets a waiting one in first, so a busy trainer cannot starve the
 // committer.

@@ -51,7 +51,8 @@ void commit_root(const Path& directory, const File& data, const Root& root) {
 }
 
 PruneResult prune_store(const Path& directory, const PruneOptions& options) {
-  const SoleAccess access(directory);
+  std::optional<SoleAccess> access;
+  if (!options.dry_run) access.emplace(directory);
   View view(directory);
   if (options.return_below && view.catalog.schema()->complete() && view.catalog.schema()->rewards.empty()) {
     fail<SchemaError>("return_below needs a reward, but the fields are {}",
@@ -105,7 +106,16 @@ PruneResult prune(const Path& path, const PruneOptions& options) {
   require(options.older_than.value_or(0) >= 0, "older_than must not be negative, got {}",
           options.older_than.value_or(0));
   require(!std::isnan(options.return_below.value_or(0)), "return_below must be a number, got nan");
-  return with_store(path, [&](const Path& directory) { return prune_store(directory, options); });
+  return with_store(path, [&](const Path& directory) {
+    for (;; check_interrupt()) {
+      try {
+        return prune_store(directory, options);
+      } catch (const SegmentError& error) {
+        // A dry run starts again if a live writer evicted what it was reading.
+        if (Catalog(directory, {}).by_serial(error.serial) != nullptr) throw;
+      }
+    }
+  });
 }
 
 }  // namespace replaydb

@@ -17,7 +17,7 @@ class Verifier {
     const bool manifest_sound = attempt("", [&] { require_store(directory_); });
     if (!path_exists(directory_ / kDataFile)) return result_;
     std::optional<SoleAccess> access;
-    if (options_.repair) access.emplace(directory_);
+    if (options_.repair && !options_.dry_run) access.emplace(directory_);
     const size_t before = faults_;
     std::vector<std::string> damage;
     std::optional<View> live;

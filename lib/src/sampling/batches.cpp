@@ -39,7 +39,7 @@ class Prefetcher {
 
   Batch next() {
     const double started = monotonic_seconds();
-    const auto consuming = lock_interruptibly(consumer_);
+    const std::lock_guard consuming(consumer_);
     source_->admit(request_);
     std::unique_lock lock(mutex_);
     const bool was_ready = !queue_.empty();
@@ -123,7 +123,7 @@ class Prefetcher {
   const size_t prefetch_;
   const uint64_t seed_;
   const size_t cpus_ = usable_cpus();
-  std::mutex consumer_;
+  CallMutex consumer_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::deque<Batch> queue_;

@@ -60,7 +60,12 @@ Leaf declared_leaf(std::span<const Field> declared, std::string_view name) {
 void fill_from_value(Field& field, const Value& value, bool several) {
   if (!field.shape) {
     field.shape.emplace(value.shape.begin() + (several ? 1 : 0), value.shape.end());
-    if (value.lengths != nullptr && !field.shape->empty()) {
+    const auto is_short = [&](int64_t step) {
+      return value.lengths[step] != field.shape->front() && (value.present == nullptr || value.present[step]);
+    };
+    for (int64_t step = 0; value.lengths != nullptr && !field.shape->empty() && step < value.shape[0];
+         ++step) {
+      if (!is_short(step)) continue;
       fail<SchemaError>("field {}: the steps differ in length; declare it as Field((None, ...))",
                         quote(field.name));
     }

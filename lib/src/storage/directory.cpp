@@ -129,6 +129,12 @@ void publish_data_file(const Path& directory) {
   rename_durably(directory / kNewDataFile, directory / kDataFile);
 }
 
+void sync_names(const Path& directory) {
+  for (const Path& path : {directory / kManifestFile, directory, directory.parent_path()}) {
+    if (const File file = File::try_open(path, O_RDONLY)) file.sync();
+  }
+}
+
 void keep_reserve(const Path& directory) noexcept {
   const File file = File::try_open(directory / kReserveFile, O_WRONLY | O_CREAT);
   if (file) posix_fallocate(file.fd(), 0, kMiB);

@@ -31,6 +31,9 @@ Path begin_data_file(const Path& directory);
 // Puts that file in place; the store exists from then on.
 void publish_data_file(const Path& directory);
 
+// For a first write: whoever made the store, or copied it here, may not have synced it.
+void sync_names(const Path& directory);
+
 // Deleting from LMDB needs free pages first, so a little space is set aside for a full disk.
 void keep_reserve(const Path& directory) noexcept;
 bool release_reserve(const Path& directory) noexcept;

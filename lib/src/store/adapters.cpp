@@ -25,7 +25,7 @@ std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> 
                      place = at;
                    });
       const RowHeader last = rows.header(place);
-      if (!last.is_last && !rows.next(place, last)) continue;
+      if (!last.is_last && !rows.next(place, last) && !engine->has_cut(last)) continue;
       chosen[i] = goal == Goal::final
                       ? steps.back()
                       : steps[static_cast<size_t>(fractions[i] * static_cast<double>(steps.size()))];

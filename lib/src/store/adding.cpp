@@ -62,8 +62,8 @@ void Engine::add(const Additions& additions) {
   const size_t count = additions.several ? count_steps(additions.values) : 1;
   check_per_step(additions, count);
   const size_t adding = count - std::ranges::count(additions.skip, true);
-  const auto writing = lock_interruptibly(writing_);
   for (bool admitted = !options.limiter;;) {
+    std::unique_lock writing(writing_);
     Lock lock(mutex);
     begin_call();
     if (!additions.priorities.empty()) priorities.check(additions.priorities);
@@ -78,12 +78,13 @@ void Engine::add(const Additions& additions) {
       prepare_to_append(schema, changed.get());
       continue;
     }
-    wait_for_room(lock, backlog_limit());
     if (!std::exchange(admitted, true)) {
       lock.unlock();
+      writing.unlock();
       admit_inserts(adding);
-      lock.lock();
+      continue;
     }
+    wait_for_room(lock, backlog_limit());
     return append_all(lock, additions, count);
   }
 }
@@ -154,7 +155,7 @@ void Engine::append_all(Lock& lock, const Additions& additions, size_t count) {
 void Engine::end_episode(std::optional<int64_t> stream) {
   check_writable();
   if (stream) check_stream(*stream);
-  const auto writing = lock_interruptibly(writing_);
+  const std::lock_guard writing(writing_);
   if (read([&] { return !lane_ && catalog.size() == 0; })) return;
   become_writer();
   read([&] {
@@ -166,7 +167,7 @@ void Engine::end_episode(std::optional<int64_t> stream) {
 
 size_t Engine::update_priorities(std::span<const int64_t> ids, std::span<const double> values) {
   check_writable();
-  const auto writing = lock_interruptibly(writing_);
+  const std::lock_guard writing(writing_);
   read([&] { priorities.check(values); });
   if (ids.empty()) return 0;
   become_writer();

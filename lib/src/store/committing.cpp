@@ -4,16 +4,16 @@
 
 namespace replaydb {
 
-Engine::Committing::Committing(Engine& engine) : engine_(engine) {
+Engine::Committing::Committing(Engine& engine, double timeout) : engine_(engine) {
   ++engine.changes_waiting_;
   try {
-    thread_lock_ = lock_interruptibly(engine.committing_);
+    thread_lock_ = std::unique_lock(engine.committing_);
   } catch (...) {
     --engine.changes_waiting_;
     throw;
   }
   --engine.changes_waiting_;
-  process_lock_.emplace(engine.locks_, engine.options.busy_timeout);
+  process_lock_.emplace(engine.locks_, timeout);
   // LMDB would quietly make a new file.
   if (!path_exists(engine.catalog.file().path())) {
     fail<NotFoundError>("store {} was removed while it was open", quote(engine.catalog.directory().native()));
@@ -66,7 +66,7 @@ void Engine::become_writer() {
   constexpr const char* kRemedy = "use another directory, or open it with shared=True in every writer";
   if (access(catalog.file().path().c_str(), W_OK) != 0) fail_system(errno, "write", catalog.file().path());
   locks_.check_writers(options.shared, kRemedy);
-  Committing held(*this);
+  Committing held(*this, options.busy_timeout);
   locks_.check_writers(options.shared, kRemedy);
   try {
     Snapshot(catalog.file()).check_trees();
@@ -77,6 +77,7 @@ void Engine::become_writer() {
   if (!number) fail<BusyError>("store {} has 65536 writers", quote(catalog.directory().native()));
   locks_.claim_writer(options.shared);
   keep_reserve(catalog.directory());
+  sync_names(catalog.directory());
   const std::lock_guard lock(mutex);
   committer_ = start_thread("replaydb-commit", [this] { run_committer(); });
   lane_ = {*number, Random::entropy() | 1};
@@ -88,9 +89,10 @@ void Engine::change(const Change& body, bool alone, const std::function<void()>&
   constexpr const char* kRemedy = "clear and restore need the store to themselves";
   if (alone) locks_.check_writers(false, kRemedy);
   become_writer();
-  Committing held(*this);
+  Committing held(*this, options.busy_timeout);
   if (alone) locks_.check_writers(false, kRemedy);
   commit_edit(held, body, committed);
+  may_have_freed_ = true;
 }
 
 uint64_t Engine::backlog(bool sealed_only) const {
@@ -120,6 +122,7 @@ void Engine::wait_for_room(Lock& lock, uint64_t limit) {
 
 void Engine::await_commit(Lock& lock, double timeout, bool report) {
   if (!has_uncommitted()) return;
+  committing_.refuse_reentry();
   const uint64_t request = ++flush_requests_;
   const uint64_t failures = failures_;
   const double deadline = monotonic_seconds() + timeout;
@@ -186,7 +189,7 @@ void Engine::run_committer() {
       lock.unlock();
       const bool only_sweeping = !draining && !crowded;
       try {
-        commit_drafts(only_sweeping);
+        only_sweeping ? sweep() : commit_or_make_room();
       } catch (const Error&) {
         if (!only_sweeping) throw;
         pause_until = monotonic_seconds() + 1;
@@ -205,9 +208,27 @@ void Engine::run_committer() {
   }
 }
 
-void Engine::commit_drafts(bool only_sweep) {
-  Committing held(*this);
-  if (only_sweep) return commit_edit(held, [](Edit&) {});
+void Engine::sweep() {
+  Committing held(*this, 0.2);  // it can wait for another time, and close() should not wait for it
+  commit_edit(held, [](Edit&) {});
+}
+
+void Engine::commit_or_make_room() {
+  try {
+    commit_drafts();
+  } catch (const DiskFullError&) {
+    if (!may_have_freed_.exchange(false)) throw;
+    // Deleted pages can be used two commits later.
+    for (int clean = 0; clean < 3; sweep()) {
+      const std::lock_guard lock(mutex);
+      clean = catalog.root().has_garbage ? 0 : clean + 1;
+    }
+    commit_drafts();
+  }
+}
+
+void Engine::commit_drafts() {
+  Committing held(*this, options.busy_timeout);
   std::optional<AppendCommit> commit;
   {
     const std::lock_guard lock(mutex);
@@ -242,7 +263,7 @@ void Engine::stop_committer() {
 }
 
 void Engine::close() {
-  const auto writing = lock_interruptibly(writing_);
+  const std::lock_guard writing(writing_);
   std::exception_ptr failure;
   try {
     Lock lock(mutex);

@@ -192,7 +192,7 @@ Stats Engine::stats() {
     catalog.each_segment([&](const Segment& segment) {
       for (const LeafUse& use : segment.uses)
         now.raw_bytes += live_share(catalog, segment, use.variable_bytes);
-      if (segment.is_draft) now.live_bytes += segment.used_bytes();
+      if (segment.is_draft) now.live_bytes += live_share(catalog, segment, segment.used_bytes());
     });
     now.total_mass = masses().total;
     now.least_mass = masses().least;

@@ -59,6 +59,9 @@ class Engine {
   Selector selector();                                 // likewise
   Masses masses();                                     // likewise
   Stats stats();
+  [[nodiscard]] bool has_cut(const RowHeader& last) const {
+    return !resume_streams_ && appender_.has_cut(last);
+  }
   void admit_samples(uint64_t samples);
   void account();  // under `mutex`: fits the cache to what the rest leaves of the budget
 
@@ -105,13 +108,13 @@ class Engine {
   // The commit lock, with the catalog current and frozen.
   class Committing {
    public:
-    explicit Committing(Engine& engine);
+    Committing(Engine& engine, double timeout);
     ~Committing();
     void thaw();  // under `mutex`: shows the commit
 
    private:
     Engine& engine_;
-    std::unique_lock<std::mutex> thread_lock_;
+    std::unique_lock<CallMutex> thread_lock_;
     std::optional<CommitLock> process_lock_;
   };
 
@@ -144,12 +147,14 @@ class Engine {
   void note_change();
   void await_commit(Lock& lock, double timeout = kForever, bool report = true);
   void run_committer();
-  void commit_drafts(bool only_sweep);
+  void sweep();
+  void commit_or_make_room();
+  void commit_drafts();
   void stop_committer();
   [[nodiscard]] bool has_uncommitted() const;
 
-  std::mutex writing_;
-  std::mutex committing_;
+  CallMutex writing_;
+  CallMutex committing_;
   Locks locks_;
   Appender appender_{catalog, rows, options.memory};
   StepConverter converter_;
@@ -176,6 +181,7 @@ class Engine {
   bool failure_reported_ = false;
   bool stopping_ = false;
   std::atomic<int> changes_waiting_ = 0;
+  std::atomic<bool> may_have_freed_ = false;
 };
 
 // Checks the options, and creates the store if they ask for that.

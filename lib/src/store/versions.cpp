@@ -79,7 +79,7 @@ CheckpointRecord Engine::checkpoint(const std::optional<std::string>& name, std:
           "a checkpoint's name must have 1 to {} bytes", kMaxNameBytes);
   check_writable();
   for (const auto& sibling : siblings()) sibling->flush_quietly(kForever);
-  const auto writing = lock_interruptibly(writing_);
+  const std::lock_guard writing(writing_);
   become_writer();
   flush();
   CheckpointRecord record;
@@ -120,13 +120,13 @@ void Engine::replace_live(const Change& body, const std::function<void()>& commi
   const auto others = siblings();
   for (const auto& sibling : others) engines.push_back(sibling.get());
   std::ranges::sort(engines);
-  std::vector<std::unique_lock<std::mutex>> quiet;
+  std::vector<std::unique_lock<CallMutex>> quiet;
   quiet.reserve(2 * engines.size());
-  for (Engine* engine : engines) quiet.push_back(lock_interruptibly(engine->writing_));
+  for (Engine* engine : engines) quiet.emplace_back(engine->writing_);
   for (const auto& sibling : others) {
     ++sibling->changes_waiting_;
     const Uninterruptible brief;
-    quiet.push_back(lock_interruptibly(sibling->committing_));
+    quiet.emplace_back(sibling->committing_);
     --sibling->changes_waiting_;
   }
   const auto discard = [](Engine& engine) {
@@ -183,7 +183,7 @@ CheckpointRecord Engine::restore(const std::optional<std::string>& name, bool cu
 void Engine::drop_checkpoint(const std::string& name) {
   check_writable();
   pick_checkpoint(catalog.directory(), checkpoints(), name);
-  const auto writing = lock_interruptibly(writing_);
+  const std::lock_guard writing(writing_);
   change([&](Edit& edit) {
     drop(edit.root,
          pick_checkpoint(catalog.directory(), Snapshot(catalog.file()).checkpoints(edit.root), name));
@@ -205,7 +205,7 @@ void Engine::resize(uint64_t capacity) {
   require(capacity >= 1, "capacity must be at least 1, got 0");
   check_writable();
   for (const auto& sibling : siblings()) sibling->flush_quietly(kForever);
-  const auto writing = lock_interruptibly(writing_);
+  const std::lock_guard writing(writing_);
   flush();
   change([&](Edit& edit) {
     edit.root.capacity = capacity;

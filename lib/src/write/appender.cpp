@@ -5,6 +5,8 @@
 namespace replaydb {
 namespace {
 
+bool worth_keeping(const StreamTail& tail) { return tail.open || tail.last_id != kNoId; }
+
 uint16_t count_up(uint16_t time) { return time == kLongTime ? time : time + 1; }
 
 }  // namespace
@@ -65,8 +67,10 @@ void Appender::resume(uint32_t lane, bool cut) {
     return snapshot.get<std::vector<StreamTail>>({Kind::tails, ref->serial}, "the record of open episodes");
   });
   for (StreamTail& tail : tails) {
-    if (!rows_.find_live(tail.last_id)) continue;
-    if (cut && tail.successors.empty()) tail.open = false;
+    if (cut && std::ranges::all_of(tail.successors, std::logical_not()))
+      tails_changed_ |= std::exchange(tail.open, false);
+    if (!rows_.find_live(tail.last_id)) tail.last_id = kNoId;
+    if (!worth_keeping(tail)) continue;
     streams_[tail.stream].tail = std::move(tail);
   }
 }
@@ -203,9 +207,9 @@ void Appender::seal() {
   draft.heap_floor = std::min(step_address_, reserved_.next_address);
   RecordWriter tails;
   tails(static_cast<uint32_t>(
-      std::ranges::count_if(streams_, [](const auto& item) { return item.second.tail.last_id != kNoId; })));
+      std::ranges::count_if(streams_, [](const auto& item) { return worth_keeping(item.second.tail); })));
   for (auto& [number, stream] : streams_) {
-    if (stream.tail.last_id != kNoId) tails(stream.tail);
+    if (worth_keeping(stream.tail)) tails(stream.tail);
     const uint64_t oldest = stream.frames.oldest_address();
     if (oldest == UINT64_MAX) continue;
     // An idle stream must not keep evicted segments on disk.

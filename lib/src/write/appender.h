@@ -43,6 +43,12 @@ class Appender : private HeapSink {
   void append(std::span<const LeafBytes> step, uint32_t stream, std::optional<float> mass, double unix_time);
   void end_episode(std::optional<uint32_t> stream);
 
+  // Whether end_episode() came after this newest step of its stream.
+  [[nodiscard]] bool has_cut(const RowHeader& last) const {
+    const auto found = streams_.find(last.stream);
+    return found != streams_.end() && found->second.tail.last_id == last.id && !found->second.tail.open;
+  }
+
   // Closes the open draft, so that it can be committed.
   void seal();
   void reserve(const Reservation& renewed);
