@@ -1,0 +1,128 @@
+#include <fcntl.h>
+
+#include <map>
+#include <set>
+
+#include "base/random.h"
+#include "priority/mass_tree.h"
+#include "schema/dtype.h"
+#include "storage/snapshot.h"
+#include "storage/transaction.h"
+#include "support.h"
+
+namespace replaydb::test {
+
+using Parts = WithDirectory;
+
+Bytes random_bytes(Random& random, size_t size) {
+  Bytes bytes(size);
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random.next());
+  return bytes;
+}
+
+TEST(Units, ReadsQuantitiesAsPeopleTypeThem) {
+  EXPECT_EQ(parse_size("10GB"), 10'000'000'000U);
+  EXPECT_EQ(parse_size("10 GiB"), 10ULL << 30);
+  EXPECT_EQ(parse_size("512m"), 512U << 20);
+  for (const char* million : {"1e6", "1M", "1_000_000", "1,000,000", "1000k"})
+    EXPECT_EQ(parse_count(million), 1'000'000U);
+  EXPECT_EQ(parse_duration("1h30m"), 5400);
+  for (const char* bad : {"", "1,5", "-1", "nan", "1.5", "12 apples", "1e30"})
+    EXPECT_THROW(parse_count(bad), std::invalid_argument) << bad;
+}
+
+TEST(Half, EveryFiniteValueSurvivesWidening) {
+  for (uint32_t bits = 0; bits <= UINT16_MAX; ++bits) {
+    Half half;
+    half.bits = bits;
+    if ((bits & 0x7c00) != 0x7c00) {
+      ASSERT_EQ(Half(static_cast<double>(half)).bits, bits);
+    }
+  }
+  EXPECT_EQ(static_cast<double>(Half(2049.0)), 2048);
+  EXPECT_EQ(static_cast<double>(Half(2051.0)), 2052);
+}
+
+TEST(Kernels, TheChosenVariantAgreesWithThePortableOne) {
+  Random random(1);
+  for (const size_t planes : {2, 3, 4, 5}) {
+    const size_t pixels = 1000 + random.below(100);
+    const Bytes image = random_bytes(random, planes * pixels);
+    EXPECT_EQ(kernels().hash64(image.data(), image.size(), 7),
+              kPortableKernels.hash64(image.data(), image.size(), 7));
+    Bytes split(image.size());
+    Bytes joined(image.size());
+    kPortableKernels.split_planes(image.data(), split.data(), pixels, planes, 1);
+    EXPECT_EQ(split[pixels + 2], image[2 * planes + 1]);
+    std::vector<const std::byte*> starts(planes);
+    for (size_t plane = 0; plane < planes; ++plane) starts[plane] = &split[plane * pixels];
+    kernels().join_planes(starts.data(), joined.data(), pixels, planes, 1);
+    EXPECT_EQ(joined, image);
+  }
+}
+
+TEST(SerialSets, AgreeWithAPlainSet) {
+  Random random(2);
+  SerialSet set;
+  std::set<uint64_t> model;
+  for (int round = 0; round < 500; ++round) {
+    const uint64_t begin = random.below(100);
+    const uint64_t end = begin + random.below(12);
+    const bool adding = random.below(2) == 0;
+    adding ? set.add(SerialSet::between(begin, end))
+           : void(set = set.without(SerialSet::between(begin, end)));
+    for (uint64_t serial = begin; serial < end; ++serial)
+      adding ? void(model.insert(serial)) : void(model.erase(serial));
+    ASSERT_TRUE(set.sound());
+    for (uint64_t serial = 0; serial < 120; ++serial) ASSERT_EQ(set.contains(serial), model.contains(serial));
+  }
+}
+
+TEST_F(Parts, SnapshotsReadWhatLmdbWrote) {
+  Random random(3);
+  std::map<Key, Bytes> model;
+  for (int round = 0; round < 12; ++round) {
+    Transaction transaction(path);
+    for (int i = 0; i < 300; ++i) {
+      const Key key{Kind::log, random.below(2000)};
+      if (model.erase(key) > 0) {
+        transaction.erase(key);
+      } else {
+        transaction.put(
+            key, model[key] = random_bytes(random, 1 + random.below(random.below(8) == 0 ? 6000 : 600)));
+      }
+    }
+    transaction.commit();
+    const File file(path, O_RDONLY);
+    const Snapshot snapshot(file);
+    snapshot.check_trees();
+    const uint64_t begin = random.below(1000);
+    std::map<Key, Bytes> found;
+    snapshot.scan(Kind::log, SerialSet::between(begin, begin + 700), [&](const Stored& value) {
+      found[value.key] = snapshot.read(value);
+      return true;
+    });
+    ASSERT_TRUE(found == decltype(model)(model.lower_bound({Kind::log, begin}),
+                                         model.lower_bound({Kind::log, begin + 700})));
+  }
+}
+
+TEST_F(Parts, MassTreesInMemoryAndOnDiskFindTheSameSteps) {
+  for (const uint64_t memory : {uint64_t{0}, kMiB}) {
+    MassTree tree(4096, memory, root);
+    tree.fill(4000, 4200, 1);  // across the end of the ring
+    tree.set(4001, 0);
+    tree.set(4150, 102);
+    tree.settle();
+    EXPECT_EQ(tree.total(), 300);
+    EXPECT_EQ(tree.least(), 1);
+    const std::array fractions = {0.0, 1.5 / 300, 148.5 / 300, 200.0 / 300, 299.5 / 300};
+    std::array<int64_t, 5> seqs{};
+    std::array<float, 5> masses{};
+    tree.find(4000, fractions, seqs, masses);
+    EXPECT_EQ(seqs, (std::array<int64_t, 5>{4000, 4002, 4149, 4150, 4199}));
+    EXPECT_EQ(masses[3], 102);
+  }
+}
+
+}  // namespace replaydb::test
