@@ -1,6 +1,7 @@
 # ruff: noqa: E402
 import functools
 import multiprocessing
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -213,6 +214,28 @@ def test_collector_processes_write_to_a_shared_storage(tmp_path):
         collector.shutdown()
     assert len(buffer) == 100
     assert buffer.storage.store.stats()["added"] == 160
+
+
+def test_a_buffer_goes_to_a_spawned_writer_and_through_pickle(tmp_path):
+    default = multiprocessing.get_start_method()
+    multiprocessing.set_start_method("spawn", force=True)  # TorchRL's locks come from the default context
+    try:
+        buffer = buffer_on(Storage(tmp_path / "s", 10, shared=True), shared=True)
+        buffer.extend(steps(0, 3))
+        assert len(buffer["step_count"]) == 3
+        writer = multiprocessing.Process(target=buffer.extend, args=(steps(3, 6),))
+        writer.start()
+        writer.join()
+    finally:
+        multiprocessing.set_start_method(default, force=True)
+    buffer.extend(steps(6, 8))
+    assert_same(buffer[:].exclude("index"), steps(0, 8))
+
+    alone = buffer_on(Storage(tmp_path / "alone", 10))
+    alone.extend(steps(0, 3))
+    copy = pickle.loads(pickle.dumps(alone))
+    copy.extend(steps(3, 5))
+    assert_same(copy[:].exclude("index"), steps(0, 5))
 
 
 def test_refused_steps_change_nothing(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from multiprocessing.context import get_spawning_popen
 from typing import Any, NoReturn
 
 import numpy as np
@@ -106,6 +107,16 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"replaydb.torchrl.Storage({str(self.store.path)!r}, max_size={self.max_size}, ndim={self.ndim})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super(TensorStorage, self).__getstate__()  # TensorStorage's own part is about tensors in RAM
+        state.pop("_len_value", None)
+        if get_spawning_popen() is None:
+            state["_process"] = None  # not a worker, but a copy that belongs to whoever loads it
+        return dict(state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**state, "_process": state["_process"] or os.getpid()})
 
     def _empty(self) -> None:
         self.store.clear()
