@@ -32,7 +32,7 @@ def plot(runs: dict[str, dict[str, Any]], file: Path) -> None:
     for buffer, (label, color) in LINES.items():
         steps, resident = zip(*runs[buffer]["resident_mib"], strict=True)
         axes.plot(steps, resident, color=color, linewidth=2)
-        text = f"{label}\n{resident[-1]:,.0f} MiB"
+        text = f"{label}\npeak {max(resident):,.0f} MiB"
         axes.annotate(text, (steps[-1], resident[-1]), (6, 0), textcoords="offset points", color=color, va="center")
     phase_steps = runs["replaydb"]["phase_steps"]
     for phase, start in enumerate(range(0, steps[-1], phase_steps)):
