@@ -125,7 +125,7 @@ def test_progress_goes_to_a_terminal_only(source, tmp_path):
     screen, terminal = pty.openpty()
     out = subprocess.check_output([*COMMAND, "import", source, tmp_path / "store"], stderr=terminal, text=True)
     assert b"100%" in os.read(screen, 4096)
-    assert out.startswith("imported 2,000 steps in 1 episodes")
+    assert out.startswith("imported 2,000 steps in 1 episode to")
     os.close(screen), os.close(terminal)
 
 

@@ -195,6 +195,8 @@ def test_a_new_cluster_resumes_from_the_same_directories(store, cluster):
 
     with pytest.raises(replaydb.ray.ShardError, match="no node of the cluster has shard"):
         replaydb.ray.open(PATH, capacity=10**6, resource="a")
+    with pytest.raises(replaydb.SchemaError, match="has 2 shards, not 3"):
+        replaydb.ray.open(PATH, shards=3)
     with replaydb.ray.open(PATH, **OPTIONS) as resumed:
         assert set(resumed.sample(300)["t"]) == {0, 1, 2, 3, 10, 11} and resumed.stats()["total_mass"] == 15
         assert resumed.restore().state == b"weights"

@@ -64,7 +64,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(json.dumps(result, indent=2))
         return 0
     target = result.get("store") or result["path"]
-    _say(f"{arguments.command}ed {result['steps']:,} steps in {result['episodes']:,} episodes to {target}", sys.stdout)
+    steps, episodes = (f"{result[key]:,} {key[:-1] if result[key] == 1 else key}" for key in ("steps", "episodes"))
+    _say(f"{arguments.command}ed {steps} in {episodes} to {target}", sys.stdout)
     if "fields" in result:
         _say(f"fields: {', '.join(result['fields'])}", sys.stdout)
     for note in result["notes"]:

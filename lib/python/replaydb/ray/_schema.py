@@ -117,6 +117,7 @@ class _Leaf:
         return np.array(value, self._dtype, order="C")[None] if fits else None
 
     def fill(self, rows: Rows, key: Key, count: int, given: Any) -> None:
+        array: NDArray[Any]
         array, lengths, present = given or (np.empty(0), None, np.zeros(count, bool))
         present = np.ones(count, bool) if present is None else present
         if not self._field.optional and not present.all():
