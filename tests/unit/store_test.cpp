@@ -65,7 +65,7 @@ TEST_F(Stores, MaintenanceKeepsTheRightSteps) {
   }
   EXPECT_EQ(prune(path, {.shorter_than = 10}).episodes_dropped, 2U);
   compact(path);
-  EXPECT_EQ(copy(path, root / "copy").steps, 40U);
+  EXPECT_EQ(replaydb::copy(path, root / "copy").steps, 40U);
   EXPECT_EQ(merge({path, root / "copy"}, root / "merged"), 80U);
   EXPECT_TRUE(verify(root / "merged", {.full = true}).problems.empty());
   EXPECT_EQ(info(root / "merged").stats.episodes, 8U);

@@ -35,7 +35,10 @@ TEST_F(Threads, AddSampleUpdateAndCheckpointAtOnce) {
       store.update_priorities(batch.ids.as<int64_t>(), std::array{2.0});
     });
     repeat([&] { EXPECT_TRUE(frames_match(follower.sample(4, {.n_step = 2}))); });
-    repeat([&] { EXPECT_LE(store.checkpoint().steps, store.stats().steps); });
+    repeat([&] {
+      const uint64_t saved = store.checkpoint().steps;
+      EXPECT_LE(saved, store.stats().steps);
+    });
     repeat([batches = store.batches(4)]() mutable { EXPECT_TRUE(frames_match(batches.next())); });
   }
   EXPECT_EQ(store.stats().added, 601U);

@@ -108,7 +108,7 @@ std::string format_size(uint64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   auto value = static_cast<double>(bytes) / 1024;
   size_t unit = 0;
-  for (; value >= 1023.95; value /= 1024) ++unit;
+  for (; value >= 1023.95; ++unit) value /= 1024;
   return fmt::format("{:.1f} {}iB", value, "KMGTPE"[unit]);
 }
 

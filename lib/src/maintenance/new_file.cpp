@@ -144,7 +144,7 @@ void rewrite_store(View& view, Root root, const Rewriter::Options& options) {
   live.added = root.live.added;
   live.largest_priority = root.live.largest_priority;
   live.tails = root.live.tails;
-  root.live = live;
+  root.live = std::move(live);
   root.lineage = Random::entropy();
   root.lanes.clear();
   NewFile file(view.catalog.directory(), root);

@@ -9,7 +9,7 @@
 namespace replaydb {
 
 // The store changed under a read, which must start again after a refresh.
-struct Outrun {};
+struct Outrun : std::exception {};
 
 // A handle's masses: the committed log, then its own drafts and updates. The tree is private to the handle
 // and built on first use, so no other process can leave it half changed.

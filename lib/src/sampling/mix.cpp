@@ -130,6 +130,7 @@ class Mix : public Sampler::Source {
 
   void check_fields(const FieldNames& names) const {
     std::vector<std::vector<Field>> all;
+    all.reserve(sources_.size());
     for (size_t i = 0; i < sources_.size(); ++i) all.push_back(at(i).fields());
     for (size_t a = 0; a < all.size(); ++a) {
       for (size_t b = 0; b < all.size(); ++b) {

@@ -196,7 +196,7 @@ void Engine::clear(bool with_checkpoints) {
     Version empty;
     empty.added = edit.root.live.added + catalog.tail() - catalog.version().tail;
     empty.largest_priority = priorities.largest();
-    edit.root.live = empty;
+    edit.root.live = std::move(empty);
     if (with_checkpoints) edit.root.checkpoints = {};
   });
 }
