@@ -4,8 +4,9 @@ import faulthandler
 import gc
 import importlib
 import os
+import signal
 import sys
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 
 
 def run(link, test, arguments, output):
@@ -35,8 +36,14 @@ def serve(link):
         test = getattr(importlib.import_module(f"crash.{module}"), name)
         gc.freeze()  # or each child's collector would copy every page
         child = Child(run, link, test, arguments, output)
+        ended = os.pidfd_open(child.pid)
+        ready = wait([link, child.answers, ended])
+        os.close(ended)
+        if link in ready:  # pytest was killed
+            os.killpg(child.pid, signal.SIGKILL)
+            return
         try:
-            link.send(child.result(timeout=None))
+            link.send(child.result())
         except AssertionError as error:
             link.send(("failed", str(error)))
 

@@ -68,6 +68,10 @@ def outcomes(contents, operations, finished):
     """All that a crash may leave once `finished` operations have returned."""
     possible = [contents]
     for index, operation in enumerate(operations[: finished + 1]):
+        if operation[0] == "drop_checkpoint":  # it takes effect at once, and leaves buffered steps as they are
+            dropped = [after(earlier, [operation]) for earlier in possible]
+            possible = dropped if index < finished else possible + dropped
+            continue
         possible += stages(possible[-1], operation)
         if index < finished and operation[0] not in BUFFERED:
             possible = possible[-1:]

@@ -23,7 +23,7 @@ class Child:
     """Runs `function(*arguments)`, and ends as a crash would: without closing or flushing anything."""
 
     def __init__(self, function, *arguments, **options):
-        self._answers, answer = multiprocessing.Pipe(duplex=False)
+        self.answers, answer = multiprocessing.Pipe(duplex=False)
         self._status = None
         self._answer = None
         self.pid = os.fork()
@@ -36,23 +36,23 @@ class Child:
                 os._exit(0)
         answer.close()
 
-    def join(self, timeout=PATIENCE):
+    def join(self):
         """The exit code, negative for a signal. What the function raised fails the test."""
         if self._status is None:
             ended = os.pidfd_open(self.pid)
-            assert select.select([self._answers, ended], [], [], timeout)[0], f"process {self.pid} hangs"
+            assert select.select([self.answers, ended], [], [], PATIENCE)[0], f"process {self.pid} hangs"
             os.close(ended)
             try:
-                self._answer = self._answers.recv() if self._answers.poll() else None
+                self._answer = self.answers.recv() if self.answers.poll() else None
             except (EOFError, OSError):
                 self._answer = None
-            self._answers.close()
+            self.answers.close()
             self._status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         assert self._answer is None or self._answer[0], f"in a child:\n{self._answer[1]}"
         return self._status
 
-    def result(self, timeout=PATIENCE):
-        status = self.join(timeout)
+    def result(self):
+        status = self.join()
         assert self._answer is not None, f"process {self.pid} ended with status {status}"
         return self._answer[1]
 

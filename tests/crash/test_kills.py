@@ -3,7 +3,9 @@
 import itertools
 import shutil
 import time
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from crash import effort, model, program, scenarios, shim, steps
 from crash.processes import Child
@@ -114,6 +116,64 @@ def test_killed_copy_leaves_no_half_copy_and_can_be_repeated(path, scratch, repe
         model.expect(inspector.read(path), [newer])
     assert effort.counts, "the shim never struck"
     model.expect(inspector.read(source), [newer])
+
+
+def test_killed_repair_loses_only_the_damaged_step(path, scratch):
+    scenario = scenarios.Scenario("commit", scratch)
+    data = scratch / "original" / "data.mdb"
+    row = steps.one(100)["action"].tobytes()
+    data.write_bytes(data.read_bytes().replace(row, row[::-1]))
+    repaired = replace(scenario.before, keys=tuple(key for key in scenario.before.keys if key != 100))
+
+    def repair(fault):
+        shim.watch(path.parent)
+        fault()
+        replaydb.verify(path, repair=True)
+
+    for fault in kills_in_turn():
+        scenario.set_up(path)
+        if not Child(repair, fault).was_killed():
+            break
+        effort.counts["kills at each system call"] += 1
+        replaydb.verify(path, repair=True)
+        model.expect(model.Inspector(prioritized=True).read(path), [repaired])
+    assert effort.counts, "the shim never struck"
+
+
+def test_kills_while_the_log_of_priorities_is_folded(path, scratch):
+    """So many updates that the store replaces their log by a snapshot, over several commits, again and again."""
+    rng, size, groups = effort.seeded("log"), 450_000, 4
+    with replaydb.open(path, capacity=size, priority_alpha=1) as store:
+        store.extend(key=np.arange(size))
+
+    def update(journal, first_round, memory, nth):
+        store = replaydb.open(path, priority_alpha=1, memory=memory)
+        for number in itertools.count(first_round):
+            newest = int(store[-1]["key"])
+            store.extend(key=newest + 1 + np.arange(1000), priority=1)
+            batch = store[(number - newest - 1) % groups :: groups]  # the keys that are `number` modulo `groups`
+            store.update_priorities(batch.ids, np.full(len(batch.ids), number))
+            store.flush()
+            journal.append([number, newest + 1000])
+            if number == first_round + 1:
+                shim.watch(path.parent)
+                shim.arm(Action.KILL, shim.Call.SYNC, nth=nth)
+
+    least, next_round = np.ones(2 * size), groups
+    for _ in range(effort.rounds(3, 25)):
+        journal = program.Journal(scratch / "journal")
+        assert Child(update, journal, next_round, rng.choice(["8MiB", "256MiB"]), rng.randrange(1, 5)).was_killed()
+        effort.counts["kills among many priority updates"] += 1
+        for number, newest in journal.entries():
+            least[number % groups : newest + 1 : groups] = number
+        next_round = number + 2
+        with replaydb.open(path, mode="r", priority_alpha=1) as store:
+            batch = store[:]
+            keys, priorities = batch["key"], steps.priorities_of(store, batch.ids)
+        assert np.array_equal(keys, keys[0] + np.arange(size)) and keys[-1] >= newest
+        unflushed = (priorities == number + 1) & (keys % groups == (number + 1) % groups)
+        assert ((priorities == least[keys]) | unflushed).all()
+        least[keys] = priorities
 
 
 def test_interrupted_save_restores_the_first_or_the_second_whole(path, scratch):

@@ -167,8 +167,8 @@ def test_wait_returns_when_another_process_has_added_enough(path):
         writer.result()
 
 
-@pytest.mark.parametrize("call", ["checkpoint", "close"])
-def test_signal_handler_that_saves_does_not_deadlock_a_waiting_add(path, call):
+@pytest.mark.parametrize(("call", "hang_seconds"), [("checkpoint", 0.1), ("checkpoint", 10), ("close", 10)])
+def test_signal_handler_that_saves_does_not_deadlock_a_waiting_add(path, call, hang_seconds):
     """As a job's handler for preemption does. It may be refused, since the add is unfinished."""
 
     def on_preemption(*_):
@@ -181,13 +181,13 @@ def test_signal_handler_that_saves_does_not_deadlock_a_waiting_add(path, call):
         until(shim.fired)
         time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGTERM)
-        time.sleep(0.2)
+        time.sleep(hang_seconds)
         shim.disarm()
 
     store = replaydb.open(path, capacity=10**6, memory="16MiB")
     store.add(key=1, noise=NOISE)
     signal.signal(signal.SIGTERM, on_preemption)
-    signal.alarm(20)  # ends this process if it hangs
+    signal.alarm(60)  # ends this process if it hangs
     hang_disk(path)
     threading.Thread(target=preempt).start()
     with pytest.raises(SystemExit):
