@@ -62,6 +62,14 @@ def test_an_open_episode_is_spared_and_goes_on(open_store, path, with_short_epis
     assert [episode.read()["obs"].tolist() for episode in store.episodes()] == [[24, 25, 26, 27]]
 
 
+def test_an_open_episode_can_be_cut_after_all_its_steps_are_pruned(open_store, path, with_short_episodes):
+    replaydb.prune(path, keep_last=0)
+    store = open_store()
+    store.end_episode()
+    store.extend(counting(26, 27))
+    assert store[0].is_first
+
+
 @pytest.mark.parametrize(
     ("rules", "kept"),
     [
