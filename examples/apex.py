@@ -126,7 +126,9 @@ def train(store: replaydb.ray.ShardedStore, actor_count: int, updates: int) -> N
             if learner.updates % CHECKPOINT_EVERY == 0 or learner.updates == last:
                 saved = store.checkpoint(state=learner.save())
                 print(f"update {learner.updates}: {saved.steps:,} steps, score {np.mean(scores[-20:] or [0]):.0f}")
-    ray.get([actor.stop.remote() for actor in actors])
+    for actor in actors:
+        ray.get(actor.stop.remote())
+        ray.kill(actor)
 
 
 def main() -> None:

@@ -15,7 +15,9 @@ from pathlib import Path
 
 DISK = "$NODE_DISK"  # on each node, a directory that stands for its own disk
 
-_NAMESPACE = ["unshare", "--net", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+# A worker can hang in Ray's exit handler. In a PID namespace, it ends with the command.
+_OWN_PROCESSES = ["--pid", "--fork", "--kill-child", "--mount-proc"]
+_NAMESPACE = ["unshare", "--net", "--mount", *_OWN_PROCESSES, *(["--map-root-user"] if os.geteuid() else [])]
 _SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes 127.0.0.1 the node's address
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -31,7 +33,7 @@ _SETTINGS = {
 def _in_namespace(command):
     """With an empty resolv.conf, name lookups go to 127.0.0.1."""
     hide_resolver = "{ [ ! -e /etc/resolv.conf ] || mount --bind /dev/null /etc/resolv.conf; }"
-    script = f'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && {hide_resolver} && exec "$@"'
+    script = f'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && {hide_resolver} && "$@"; exit $?'
     return [*_NAMESPACE, "sh", "-c", script, "sh", *map(str, command)]
 
 
@@ -45,7 +47,7 @@ def is_isolated():
 
 
 def run_isolated(command, **options):
-    """Runs a command that may use `LocalCluster`. Ray's processes end when the one that started them does."""
+    """Runs a command that may use `LocalCluster`. No process outlives it."""
     with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as home:  # short, for the paths of Ray's sockets
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # with it, Ray does not ask which cloud this is
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
