@@ -13,6 +13,7 @@ import numpy as np
 from replaydb import _arguments, _core
 from replaydb._arguments import Amount, Path
 from replaydb._batch import Batch, map_arrays
+from replaydb._core import Field as Declaration
 from replaydb._field import Field, Limiter, declare, describe
 from replaydb._sampler import Names, Sampler
 from replaydb._views import Checkpoint, Episode
@@ -84,7 +85,7 @@ class Store(Sampler):
 
     _core: _core.Store
 
-    def __init__(self, path: bytes, fields: list[_core.Field], settings: dict[str, Any]) -> None:
+    def __init__(self, path: bytes, fields: list[Declaration], settings: dict[str, Any]) -> None:
         self._core = _core.open(path, fields, **settings)
         self._settings = settings
 

@@ -64,7 +64,7 @@ def _is_untyped(value: Any) -> bool:
 
 
 def _length(row: Any) -> int:
-    if isinstance(row, list | tuple) or getattr(row, "ndim", 0):
+    if isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0:
         return len(row)
     return -1
 

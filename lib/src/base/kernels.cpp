@@ -5,6 +5,12 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#ifdef __clang__
+#define INDEPENDENT_ITERATIONS
+#else
+#define INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#endif
+
 namespace replaydb {
 namespace {
 
@@ -30,7 +36,7 @@ void exclusive_or(const std::byte* a, const std::byte* b, std::byte* out, size_t
 // With the plane count a constant, the compiler turns these loops into shuffles.
 template <size_t kPlanes>
 void split_fixed(const uint8_t* __restrict in, uint8_t* __restrict out, size_t pixels) {
-#pragma GCC ivdep
+  INDEPENDENT_ITERATIONS
   for (size_t pixel = 0; pixel < pixels; ++pixel) {
     for (size_t plane = 0; plane < kPlanes; ++plane)
       out[plane * pixels + pixel] = in[pixel * kPlanes + plane];
@@ -41,7 +47,7 @@ template <size_t kPlanes>
 void join_fixed(const std::byte* const* in, uint8_t* __restrict out, size_t pixels) {
   const uint8_t* planes[kPlanes];
   for (size_t plane = 0; plane < kPlanes; ++plane) planes[plane] = as_octets(in[plane]);
-#pragma GCC ivdep
+  INDEPENDENT_ITERATIONS
   for (size_t pixel = 0; pixel < pixels; ++pixel) {
     for (size_t plane = 0; plane < kPlanes; ++plane) out[pixel * kPlanes + plane] = planes[plane][pixel];
   }

@@ -110,7 +110,7 @@ Schema::Schema(SchemaRecord record) : SchemaRecord(std::move(record)) {
     if (leaf.field.role == Role::end) ends.push_back(i);
     if (leaf.layout != Layout::in_row) framed.push_back(i);
   }
-  std::ranges::stable_partition(framed, [&](size_t i) { return leaves[i].predecessor < 0; });
+  std::stable_partition(framed.begin(), framed.end(), [&](size_t i) { return leaves[i].predecessor < 0; });
   if (sampled_step_bytes > kMaxStepBytes || row_bytes > 4 * kMiB) {
     fail<SchemaError>("a step may take {}, of which 4 MiB in rewards, flags and small fields; got {}",
                       format_size(kMaxStepBytes), format_size(sampled_step_bytes));

@@ -34,7 +34,8 @@ AppendCommit::AppendCommit(const Catalog& catalog, Priorities& priorities, uint6
   plan_snapshot(priorities);
   const auto stored = [&](const Priorities::Update& update) { return update.seq < tail; };
   auto& pending = priorities.pending;
-  if (!std::ranges::is_partitioned(pending, stored)) std::ranges::stable_partition(pending, stored);
+  if (!std::ranges::is_partitioned(pending, stored))
+    std::stable_partition(pending.begin(), pending.end(), stored);
   for (size_t i = 0; i < std::min(pending.size(), kUpdatesPerCommit) && stored(pending[i]); ++i) {
     updates_.seqs.push_back(pending[i].seq);
     updates_.masses.push_back(pending[i].mass);
