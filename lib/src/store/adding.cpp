@@ -156,7 +156,7 @@ void Engine::end_episode(std::optional<int64_t> stream) {
   check_writable();
   if (stream) check_stream(*stream);
   const std::lock_guard writing(writing_);
-  if (read([&] { return !lane_ && catalog.size() == 0; })) return;
+  if (read([&] { return !lane_ && catalog.size() == 0 && catalog.version().tails.empty(); })) return;
   become_writer();
   read([&] {
     resume_streams();
