@@ -5,7 +5,7 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(replaydb VERSION ${version} LANGUAGES CXX)
 
 option(REPLAYDB_CLI "Build the replaydb command" ON)
-option(REPLAYDB_PYTHON "Build the Python extension" ${SKBUILD})
+option(REPLAYDB_PYTHON "Build the Python extension" OFF)
 option(REPLAYDB_TESTS "Build the C++ tests" OFF)
 set(REPLAYDB_SANITIZE "" CACHE STRING "What -fsanitize gets, such as address,undefined")
 
