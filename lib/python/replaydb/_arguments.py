@@ -103,11 +103,12 @@ def to_numpy(value: Any) -> NDArray[Any]:
 def vector(name: str, value: Any, dtype: type[np.generic], kinds: str) -> NDArray[Any]:
     """A flat array of `dtype`, from one whose dtype is of the NumPy `kinds`."""
     array = value if type(value) is np.ndarray else to_numpy(value)
-    if array.dtype.kind not in kinds and array.size:
+    kind = array.dtype.kind
+    if kind not in kinds and array.size:
         raise TypeError(f"{name} must hold {np.dtype(dtype).name} values, got {array.dtype}")
-    if array.dtype == np.uint64 and dtype is np.int64:
+    if kind == "u" and array.itemsize == 8 and dtype is np.int64:
         array = np.minimum(array, 2**63 - 1)  # too large either way; it must not wrap to a negative position
-    return np.ascontiguousarray(array, dtype).reshape(-1)
+    return np.ascontiguousarray(array, dtype).ravel()
 
 
 def integers(name: str, value: Any) -> NDArray[np.int64]:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <optional>
@@ -29,6 +30,26 @@ void save(std::byte* to, const T& value) {
 // memcpy, but an empty source may be null.
 inline void copy_bytes(std::byte* to, ByteSpan from) {
   if (!from.empty()) std::memcpy(to, from.data(), from.size());
+}
+
+inline size_t total_size(std::span<const ByteSpan> pieces) {
+  size_t size = 0;
+  for (const ByteSpan piece : pieces) size += piece.size();
+  return size;
+}
+
+inline void join_bytes(std::byte* to, std::span<const ByteSpan> pieces) {
+  for (const ByteSpan piece : pieces) {
+    copy_bytes(to, piece);
+    to += piece.size();
+  }
+}
+
+// Starts loading the first 512 bytes, after which the CPU reads ahead by itself.
+[[gnu::always_inline]] inline void prefetch(ByteSpan bytes) {
+  const size_t size = std::min<size_t>(bytes.size(), 512);
+  for (size_t at = 0; at + 1 < size; at += 64) __builtin_prefetch(bytes.data() + at);
+  __builtin_prefetch(bytes.data() + size - 1);
 }
 
 constexpr uint64_t round_up(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }

@@ -115,6 +115,8 @@ void File::sync() const {
   if (fsync(fd_) != 0 && errno != EINVAL) fail_system(errno, "sync", path_);
 }
 
+void File::start_writeback() const { sync_file_range(fd_, 0, 0, SYNC_FILE_RANGE_WRITE); }
+
 bool File::in_page_cache(uint64_t offset) const {
   char byte = 0;
   const iovec probe{&byte, 1};

@@ -43,6 +43,7 @@ class File {
   void write(uint64_t offset, ByteSpan bytes) const;
   void allocate(uint64_t size) const;
   void sync() const;
+  void start_writeback() const;  // a hint; only sync() waits, or reports an error
 
   [[nodiscard]] bool in_page_cache(uint64_t offset) const;
   void announce(uint64_t offset, uint64_t size) const;  // starts reading in the background

@@ -20,7 +20,9 @@ struct Hash128 {
 struct Kernels {
   uint64_t (*hash64)(const std::byte* data, size_t size, uint64_t seed);
   Hash128 (*hash128)(const std::byte* data, size_t size);
-  void (*exclusive_or)(const std::byte* a, const std::byte* b, std::byte* out, size_t size);
+  void (*exclusive_or)(std::byte* bytes, const std::byte* with, size_t size);
+  // Sets bit i of `bits` if the arrays differ at byte i. It writes whole words.
+  void (*mark_differences)(const std::byte* a, const std::byte* b, uint64_t* bits, size_t size);
   // Between [pixels][planes] and one array per plane, for items of `item` bytes.
   void (*split_planes)(const std::byte* in, std::byte* out, size_t pixels, size_t planes, size_t item);
   void (*join_planes)(const std::byte* const* in, std::byte* out, size_t pixels, size_t planes, size_t item);

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <cstdlib>
 #include <new>
 
 #include "base/bytes.h"
@@ -28,8 +27,9 @@ void Pages::prefer_huge_pages() const {
   if (size_ >= 2 * kMiB) madvise(data_, size_, MADV_HUGEPAGE);
 }
 
-struct ArrayPool::Shelf {
+struct PagePool::Shelf {
   size_t idle_limit = 0;
+  Pages::Use use{};
   pid_t owner = getpid();
   std::mutex mutex;
   std::vector<Pages> idle;  // oldest first
@@ -42,8 +42,8 @@ struct ArrayPool::Shelf {
         std::find_if(idle.rbegin(), idle.rend(), [&](const Pages& pages) { return pages.size() == size; });
     Pages pages;
     if (found == idle.rend()) {
-      pages = Pages(size, Pages::Use::batch);
-      pages.prefer_huge_pages();
+      pages = Pages(size, use);
+      if (use == Pages::Use::batch) pages.prefer_huge_pages();
     } else {
       pages = std::move(*found);
       idle.erase(std::next(found).base());
@@ -67,13 +67,21 @@ struct ArrayPool::Shelf {
   }
 };
 
-ArrayPool::ArrayPool(size_t idle_limit) : shelf_(std::make_shared<Shelf>()) {
+PagePool::PagePool(size_t idle_limit, Pages::Use use) : shelf_(std::make_shared<Shelf>()) {
   shelf_->idle_limit = idle_limit;
+  shelf_->use = use;
 }
 
-size_t ArrayPool::idle_bytes() const { return shelf_->idle_bytes; }
+std::shared_ptr<std::byte> PagePool::lend(size_t bytes) const {
+  auto pages = std::make_shared<Pages>(shelf_->take(round_up(bytes, kPageBytes)));
+  return {pages->data(), [pages, weak = std::weak_ptr(shelf_)](std::byte*) {
+            if (const auto shelf = weak.lock()) shelf->give_back(std::move(*pages));
+          }};
+}
 
-size_t ArrayPool::reserved_bytes() const {
+size_t PagePool::idle_bytes() const { return shelf_->idle_bytes; }
+
+size_t PagePool::reserved_bytes() const {
   return std::min(shelf_->idle_limit, shelf_->idle_bytes + shelf_->lent_bytes);
 }
 
@@ -88,18 +96,13 @@ Array ArrayPool::make(DType dtype, Shape shape) const {
   Array array{dtype, std::move(shape), nullptr};
   if (bytes < kSmallestPooled) {
     // Aligning by hand avoids aligned_alloc, which is slow and fragments the heap.
-    auto* block = static_cast<std::byte*>(std::malloc(bytes + kAlignment));
-    if (block == nullptr) throw std::bad_alloc();
-    const size_t skip = -reinterpret_cast<uintptr_t>(block) % kAlignment;
-    array.data = {block + skip, [block](std::byte*) { std::free(block); }};
+    auto block = std::make_shared_for_overwrite<unsigned char[]>(bytes + kAlignment);
+    auto* start = reinterpret_cast<std::byte*>(block.get());
+    array.data = {std::move(block), start + -reinterpret_cast<uintptr_t>(start) % kAlignment};
     return array;
   }
   // Sizes in steps of 1/32 let padded batches of varying length share buffers.
-  auto pages = std::make_shared<Pages>(
-      shelf_->take(round_up(bytes, std::max(kPageBytes, std::bit_floor(bytes) / 32))));
-  array.data = {pages->data(), [pages, weak = std::weak_ptr(shelf_)](std::byte*) {
-                  if (const auto shelf = weak.lock()) shelf->give_back(std::move(*pages));
-                }};
+  array.data = lend(round_up(bytes, std::bit_floor(bytes) / 32));
   return array;
 }
 

@@ -37,21 +37,30 @@ class Pages {
   size_t size_ = 0;
 };
 
-// Makes the arrays of batches. Large ones that the caller lets go are reused, because fresh pages cost more
-// to fault in than to fill. Thread-safe; arrays may outlive it.
-class ArrayPool {
+// Lends pages and reuses those that are let go, because fresh ones cost more to fault in than to fill.
+// Thread-safe; loans may outlive it.
+class PagePool {
  public:
-  explicit ArrayPool(size_t idle_limit);
+  PagePool(size_t idle_limit, Pages::Use use);
 
   // The contents are unspecified.
-  Array make(DType dtype, Shape shape) const;
+  [[nodiscard]] std::shared_ptr<std::byte> lend(size_t bytes) const;
   [[nodiscard]] size_t idle_bytes() const;
-  // What the budget must set aside, given the arrays made so far.
+  // What the budget must set aside, given the loans so far.
   [[nodiscard]] size_t reserved_bytes() const;
 
  private:
   struct Shelf;
   std::shared_ptr<Shelf> shelf_;
+};
+
+// Makes the arrays of batches.
+class ArrayPool : public PagePool {
+ public:
+  explicit ArrayPool(size_t idle_limit) : PagePool(idle_limit, Pages::Use::batch) {}
+
+  // The contents are unspecified.
+  Array make(DType dtype, Shape shape) const;
 };
 
 }  // namespace replaydb

@@ -47,9 +47,12 @@ void ThreadPool::run(size_t tasks, size_t workers, const Task& task) {
   }
   std::unique_lock lock(mutex_);
   task_ = &task;
-  tasks_ = tasks;
+  if (shares_.size() != workers) shares_ = std::vector<Share>(workers);
+  for (size_t i = 0; i < workers; ++i) {
+    shares_[i].next = tasks * i / workers;
+    shares_[i].end = tasks * (i + 1) / workers;
+  }
   workers_ = workers;
-  next_ = 0;
   ++round_;
   lock.unlock();
   posted_.notify_all();
@@ -82,9 +85,12 @@ void ThreadPool::help(size_t worker) {
 
 void ThreadPool::work(size_t worker) {
   try {
-    for (size_t i = next_++; i < tasks_; i = next_++) (*task_)(i, worker);
+    for (size_t offset = 0; offset < shares_.size(); ++offset) {
+      Share& share = shares_[(worker + offset) % shares_.size()];
+      for (size_t i = share.next++; i < share.end; i = share.next++) (*task_)(i, worker);
+    }
   } catch (...) {
-    next_ = tasks_;
+    for (Share& share : shares_) share.next = share.end;
     const std::lock_guard lock(mutex_);
     failure_ = std::current_exception();
   }

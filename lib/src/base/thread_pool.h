@@ -24,9 +24,16 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
 
   // The caller is worker 0, and never waits for a helper that has not started. Throws a task's exception.
+  // Each worker starts on its own share of the tasks, and so writes to the same part of a reused buffer each
+  // time, which its core's cache may still hold.
   void run(size_t tasks, size_t workers, const Task& task);
 
  private:
+  struct alignas(64) Share {
+    std::atomic<size_t> next = 0;
+    size_t end = 0;
+  };
+
   void help(size_t worker);
   void work(size_t worker);
 
@@ -34,12 +41,11 @@ class ThreadPool {
   std::condition_variable posted_;
   std::vector<std::thread> helpers_;
   const Task* task_ = nullptr;
-  size_t tasks_ = 0;
+  std::vector<Share> shares_;
   size_t workers_ = 0;
   uint64_t round_ = 0;
   bool stopping_ = false;
   std::exception_ptr failure_;
-  std::atomic<size_t> next_ = 0;
   std::atomic<uint32_t> busy_helpers_ = 0;
 };
 

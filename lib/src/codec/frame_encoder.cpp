@@ -146,11 +146,13 @@ size_t FrameEncoder::encode_against(ByteSpan raw, uint64_t address, const FrameM
     Tile(key.tile, key.address).decode(key_bytes_);
     key_address_ = key.address;
   }
-  difference_.resize(raw.size());
-  kernels().exclusive_or(raw.data(), key_bytes_.data(), difference_.data(), raw.size());
   const KeyLink link{static_cast<uint32_t>(address - key.address), static_cast<uint32_t>(key.tile.size())};
   // The frame alone would take about what its key took, and would decode without a second tile.
-  return encode_xor_tile(difference_, link, address, key.tile.size() * 3 / 4, tile_.data());
+  const size_t limit = key.tile.size() * 3 / 4;
+  if (const size_t size = encode_patch_tile(raw, key_bytes_, link, address, limit, tile_.data())) return size;
+  difference_.assign(raw.begin(), raw.end());
+  kernels().exclusive_or(difference_.data(), key_bytes_.data(), raw.size());
+  return encode_xor_tile(difference_, link, address, limit, tile_.data());
 }
 
 }  // namespace replaydb

@@ -4,8 +4,12 @@
 
 #include <algorithm>
 
+#include "codec/patch.h"
+
 namespace replaydb {
 namespace {
+
+constexpr size_t kLinkedHeaderBytes = sizeof(TileHeader) + sizeof(KeyLink);
 
 size_t seal_tile(Codec codec, size_t size, uint64_t address, std::byte* tile) {
   save(tile, TileHeader{0, static_cast<uint8_t>(codec), static_cast<uint32_t>(size - sizeof(TileHeader))});
@@ -36,10 +40,18 @@ size_t encode_lz4_tile(ByteSpan raw, uint64_t address, size_t limit, std::byte* 
   return size == 0 ? 0 : seal_tile(Codec::lz4, size, address, tile);
 }
 
-size_t encode_xor_tile(ByteSpan difference, KeyLink key, uint64_t address, size_t limit, std::byte* tile) {
-  save(tile + sizeof(TileHeader), key);
-  const size_t size = compress_after(sizeof(TileHeader) + sizeof(KeyLink), difference, limit, tile);
+size_t encode_xor_tile(ByteSpan difference, KeyLink link, uint64_t address, size_t limit, std::byte* tile) {
+  save(tile + sizeof(TileHeader), link);
+  const size_t size = compress_after(kLinkedHeaderBytes, difference, limit, tile);
   return size == 0 ? 0 : seal_tile(Codec::lz4_of_xor, size, address, tile);
+}
+
+size_t encode_patch_tile(ByteSpan raw, ByteSpan key, KeyLink link, uint64_t address, size_t limit,
+                         std::byte* tile) {
+  if (limit < kLinkedHeaderBytes) return 0;
+  save(tile + sizeof(TileHeader), link);
+  const auto size = make_patch(raw, key, {tile + kLinkedHeaderBytes, tile + std::min(limit, kLargestTile)});
+  return size ? seal_tile(Codec::patch, kLinkedHeaderBytes + *size, address, tile) : 0;
 }
 
 size_t Tile::size_from_header(const std::byte* header) {
@@ -54,21 +66,26 @@ Tile::Tile(ByteSpan bytes, uint64_t address) {
   if (header.checksum != record_checksum(bytes.data(), bytes.size(), address)) fail_tile();
   codec_ = static_cast<Codec>(header.codec);
   payload_ = bytes.subspan(sizeof(TileHeader));
-  if (codec_ > Codec::lz4_of_xor || (has_key() && payload_.size() < sizeof(KeyLink))) fail_tile();
+  if (codec_ > Codec::patch || (has_key() && payload_.size() < sizeof(KeyLink))) fail_tile();
 }
 
-void Tile::decode(std::span<std::byte> out) const {
+void Tile::decode(std::span<std::byte> out, ByteSpan key) const {
   if (codec_ == Codec::raw) {
     if (payload_.size() != out.size()) fail_tile();
     copy_bytes(out.data(), payload_);
     return;
   }
   const ByteSpan block = payload_.subspan(has_key() ? sizeof(KeyLink) : 0);
+  if (codec_ == Codec::patch) {
+    if (!apply_patch(block, key, out)) fail_tile();
+    return;
+  }
   const int size = static_cast<int>(out.size());
   if (LZ4_decompress_safe(reinterpret_cast<const char*>(block.data()), reinterpret_cast<char*>(out.data()),
                           static_cast<int>(block.size()), size) != size) {
     fail_tile();
   }
+  if (has_key()) kernels().exclusive_or(out.data(), key.data(), out.size());
 }
 
 }  // namespace replaydb

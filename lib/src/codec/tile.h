@@ -8,7 +8,7 @@ namespace replaydb {
 
 inline constexpr size_t kTileBytes = 128 * kKiB;  // of a frame, before coding
 
-enum class Codec : uint8_t { raw, lz4, lz4_of_xor };
+enum class Codec : uint8_t { raw, lz4, lz4_of_xor, patch };
 
 struct TileHeader {
   uint32_t checksum;
@@ -17,7 +17,7 @@ struct TileHeader {
 };
 static_assert(sizeof(TileHeader) == 8);
 
-// Starts the payload of an lz4_of_xor tile.
+// Starts the payload of an lz4_of_xor or patch tile.
 struct KeyLink {
   uint32_t distance;  // back from this tile's address
   uint32_t tile_bytes;
@@ -36,9 +36,11 @@ static_assert(sizeof(FrameRef) == 12);
 
 // These fill `tile`, which has room for kLargestTile, and return its size.
 size_t encode_raw_tile(ByteSpan raw, uint64_t address, std::byte* tile);
-// Zero if lz4 does not get the tile down to `limit` bytes.
+// Zero if they do not get the tile down to `limit` bytes.
 size_t encode_lz4_tile(ByteSpan raw, uint64_t address, size_t limit, std::byte* tile);
-size_t encode_xor_tile(ByteSpan difference, KeyLink key, uint64_t address, size_t limit, std::byte* tile);
+size_t encode_xor_tile(ByteSpan difference, KeyLink link, uint64_t address, size_t limit, std::byte* tile);
+size_t encode_patch_tile(ByteSpan raw, ByteSpan key, KeyLink link, uint64_t address, size_t limit,
+                         std::byte* tile);
 
 // A tile whose checksum holds. All of these throw CorruptError.
 class Tile {
@@ -47,10 +49,15 @@ class Tile {
 
   static size_t size_from_header(const std::byte* header);
 
-  [[nodiscard]] bool has_key() const { return codec_ == Codec::lz4_of_xor; }
+  [[nodiscard]] bool has_key() const { return codec_ >= Codec::lz4_of_xor; }
   [[nodiscard]] KeyLink key() const { return load<KeyLink>(payload_.data()); }
-  // For a tile with a key, the result is still to be XORed with the key's bytes.
-  void decode(std::span<std::byte> out) const;
+  // If it has a key, `key` is that tile decoded, of the size of `out`.
+  void decode(std::span<std::byte> out, ByteSpan key = {}) const;
+  // From now on it reads a copy of its bytes, kept in `storage`.
+  void move_to(Bytes& storage) {
+    storage.assign(payload_.begin(), payload_.end());
+    payload_ = storage;
+  }
 
  private:
   Codec codec_;

@@ -6,7 +6,6 @@
 #include "base/waiting.h"
 #include "write/appender.h"
 #include "write/eviction.h"
-#include "write/segment_builder.h"
 
 namespace replaydb {
 
@@ -59,7 +58,7 @@ Draft& Rewriter::open_draft() {
   if (draft_ && draft_->full()) write_draft();
   if (!draft_) {
     const uint64_t target = std::clamp(edit_.root.max_disk.value_or(UINT64_MAX) / 16, 8 * kKiB, 2 * kMiB);
-    draft_ = std::make_unique<Draft>(target, schema_->row_bytes, next_address());
+    draft_ = std::make_unique<Draft>(draft_pages_, target, schema_->row_bytes, next_address());
     draft_->first_seq = edit_.root.live.tail;
   }
   return *draft_;
@@ -73,10 +72,7 @@ void Rewriter::append_tile(ByteSpan tile, size_t leaf) {
 void Rewriter::write_draft() {
   Version& live = edit_.root.live;
   const SegmentPart part = SegmentPart::of(*draft_);
-  const SegmentEntry& entry =
-      entries_.emplace_back(build_segment({&part, 1}, edit_.new_serial(), edit_.page_bytes(), image_));
-  edit_.put({Kind::segment, entry.serial, 0}, encode_record(entry));
-  edit_.put({Kind::segment, entry.serial, 1}, image_);
+  const SegmentEntry& entry = entries_.emplace_back(put_segment(edit_, {&part, 1}, image_));
   live.segments.add(SerialSet::between(entries_.front().serial, entry.serial + 1));
   live.digest ^= entry.salt;
   live.tail += entry.rows;

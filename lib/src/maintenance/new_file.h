@@ -4,7 +4,7 @@
 
 #include "codec/frame_encoder.h"
 #include "maintenance/view.h"
-#include "write/edit.h"
+#include "write/segment_builder.h"
 
 namespace replaydb {
 
@@ -63,12 +63,13 @@ class Rewriter : private HeapSink {
 
   Edit& edit_;
   std::shared_ptr<const Schema> schema_;
+  PagePool draft_pages_{5 * kMiB, Pages::Use::handle};  // keeps one draft's
   std::unique_ptr<Draft> draft_;
   std::vector<SegmentEntry> entries_;
   uint64_t frame_memory_bytes_ = 0;
   FrameEncoder encoder_;
   Bytes row_;
-  Bytes image_;
+  SegmentImage image_;
 };
 
 // Replaces the store by one with the live steps that the options keep. The caller has SoleAccess.

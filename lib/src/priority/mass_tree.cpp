@@ -10,24 +10,59 @@ namespace replaydb {
 namespace {
 
 constexpr uint64_t kNodeBytes = 20;
+constexpr size_t kGroup = 16;  // leaves in a cache line
+constexpr size_t kWidestTop = 512;
 
-// The item that holds `target`, which becomes the rest within it. Rounding never leads to an empty item.
-template <class T>
-size_t pick(const T* items, size_t count, double& target) {
-  size_t index = 0;
-  double before = 0;
-  double running = 0;
-  for (size_t i = 0; i < count; ++i) {
-    running += items[i];
-    const bool passed = running <= target;
-    index += passed ? 1 : 0;
-    before = std::max(before, running * static_cast<double>(passed));
+template <size_t kCount, class T>
+double sum_of(const T* items) {
+  if constexpr (kCount == 1) {
+    return items[0];
+  } else {
+    return sum_of<kCount / 2>(items) + sum_of<kCount / 2>(items + kCount / 2);
   }
-  target -= before;
-  if (index < count) return index;
-  do --index;
-  while (index > 0 && items[index] == 0);
-  target = items[index];
+}
+
+// Of a multiple of four items. Infinite if none is positive.
+inline float least_positive(std::span<const float> items) {
+  using Lanes = float __attribute__((vector_size(16)));
+  const Lanes none = {INFINITY, INFINITY, INFINITY, INFINITY};
+  Lanes least = none;
+  for (size_t i = 0; i < items.size(); i += 4) {
+    auto lanes = load<Lanes>(reinterpret_cast<const std::byte*>(&items[i]));
+    lanes = lanes > 0 ? lanes : none;
+    least = lanes < least ? lanes : least;
+  }
+  return std::min(std::min(least[0], least[1]), std::min(least[2], least[3]));
+}
+
+// Moves each index to the one of its next kCount items that holds its target, which becomes the rest within
+// that. Each halving is a coin toss, so it has no branch, and is done for all draws before the next, so that
+// none waits for the last one's result.
+template <size_t kCount, class T>
+void descend(const T* items, std::span<int64_t> indices, std::span<double> targets) {
+  for (size_t i = 0; i < indices.size(); ++i) {
+    if constexpr (kCount > 1) {
+      const double left = sum_of<kCount / 2>(items + indices[i]);
+      const int64_t right = targets[i] >= left ? -1 : 0;
+      targets[i] -= std::bit_cast<double>(std::bit_cast<int64_t>(left) & right);
+      indices[i] += right & static_cast<int64_t>(kCount / 2);
+    } else {
+      // Rounding can lead past the last item that has mass.
+      while (!(items[indices[i]] > 0) && indices[i] > 0) [[unlikely]]
+        targets[i] = items[--indices[i]];
+    }
+  }
+  if constexpr (kCount > 1) descend<kCount / 2>(items, indices, targets);
+}
+
+int64_t find_in_block(std::span<const float> block, double target) {
+  int64_t index = 0;
+  for (; index + kGroup < block.size(); index += kGroup) {
+    const double sum = sum_of<kGroup>(&block[index]);
+    if (target < sum) break;
+    target -= sum;
+  }
+  descend<kGroup>(block.data(), {&index, 1}, {&target, 1});
   return index;
 }
 
@@ -43,13 +78,18 @@ MassTree::MassTree(uint64_t least_slots, uint64_t memory, const Path& scratch_di
     for (block_bits_ = 7; (slots_ >> block_bits_) * kNodeBytes > std::max(memory, kMiB);) ++block_bits_;
     block_.resize(size_t{1} << block_bits_);
   }
-  for (size_t nodes = slots_ >> block_bits_;; nodes = (nodes + kFanOut - 1) / kFanOut) {
-    const size_t padded = round_up(nodes, kFanOut);
-    levels_.push_back({std::vector<double>(padded),
-                       std::vector<float>(padded, INFINITY),
-                       std::vector<uint8_t>(padded),
-                       {}});
-    if (nodes == 1) break;
+  std::vector<size_t> widths = {slots_ >> block_bits_};
+  while (widths.back() > kWidestTop) widths.push_back(widths.back() / kFanOut);
+  starts_.resize(widths.back() + 1);
+  const size_t nodes = std::reduce(widths.begin(), widths.end());
+  nodes_ = Pages(nodes * (sizeof(double) + sizeof(float)));
+  nodes_.prefer_huge_pages();
+  auto* sums = reinterpret_cast<double*>(nodes_.data());
+  auto* least = reinterpret_cast<float*>(sums + nodes);
+  for (const size_t width : widths) {
+    levels_.push_back({sums, least, DirtyNodes(width)});
+    sums += width;
+    least += width;
   }
 }
 
@@ -86,7 +126,7 @@ void MassTree::write(uint64_t seq, std::span<const float> masses) {
       std::ranges::copy(part, leaves() + slot);
     }
     for (uint64_t node = slot >> block_bits_; node << block_bits_ < slot + part.size(); ++node)
-      touch(0, node);
+      levels_[0].dirty.add(node);
     seq += part.size();
     masses = masses.subspan(part.size());
   }
@@ -99,82 +139,91 @@ void MassTree::fill(uint64_t begin, uint64_t end, float mass) {
     write(begin, std::span(same).first(std::min<uint64_t>(same.size(), end - begin)));
 }
 
-std::span<const float> MassTree::block(size_t index) const {
+inline std::span<const float> MassTree::block(size_t index) const {
   if (!file_) return {leaves() + (index << block_bits_), size_t{1} << block_bits_};
   read(index << block_bits_, block_);
   return block_;
 }
 
 void MassTree::settle() {
+  if (levels_[0].dirty.empty()) return;
   for (size_t height = 0; height < levels_.size(); ++height) {
     Level& level = levels_[height];
-    for (const uint32_t node : level.dirty) {
-      std::array<double, 4> sums{};
-      std::array<float, 4> least = {INFINITY, INFINITY, INFINITY, INFINITY};
-      if (height == 0) {
+    const std::span<const uint32_t> nodes = level.dirty.take();
+    if (height == 0) {
+      for (const uint32_t node : nodes) {
         const auto masses = block(node);
-        for (size_t i = 0; i < masses.size(); i += 4) {
-          for (size_t lane = 0; lane < 4; ++lane) {
-            sums[lane] += masses[i + lane];
-            least[lane] = std::min(least[lane], masses[i + lane] > 0 ? masses[i + lane] : INFINITY);
-          }
+        double sum = 0;
+        float least = INFINITY;
+        for (size_t group = 0; group < masses.size(); group += kGroup) {
+          sum += sum_of<kGroup>(&masses[group]);
+          least = std::min(least, least_positive(masses.subspan(group, kGroup)));
         }
-      } else {
-        const Level& below = levels_[height - 1];
-        for (size_t lane = 0, child = node * kFanOut; lane < 4; ++lane, ++child) {
-          sums[lane] = below.sums[child] + below.sums[child + 4];
-          least[lane] = std::min(below.least[child], below.least[child + 4]);
-        }
+        level.sums[node] = sum;
+        level.least[node] = least;
       }
-      level.sums[node] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-      level.least[node] = std::min(std::min(least[0], least[1]), std::min(least[2], least[3]));
-      level.is_dirty[node] = 0;
-      if (height + 1 < levels_.size()) touch(height + 1, node / kFanOut);
+    } else {
+      const Level& below = levels_[height - 1];
+      for (const uint32_t node : nodes) {
+        level.sums[node] = sum_of<kFanOut>(below.sums + node * kFanOut);
+        level.least[node] = least_positive({below.least + node * kFanOut, kFanOut});
+      }
     }
-    level.dirty.clear();
+    if (height + 1 == levels_.size()) break;
+    for (const uint32_t node : nodes) levels_[height + 1].dirty.add(node / kFanOut);
   }
+  const Level& top = levels_.back();
+  const size_t width = starts_.size() - 1;
+  std::partial_sum(top.sums, top.sums + width, starts_.begin() + 1);
+  least_ = least_positive({top.least, width});
 }
 
 double MassTree::mass_before(uint64_t slot) const {
   size_t node = slot >> block_bits_;
   const auto masses = block(node).first(slot - (node << block_bits_));
   double sum = std::accumulate(masses.begin(), masses.end(), 0.0);
-  for (const Level& level : levels_) {
+  for (const Level& level : std::span(levels_).first(levels_.size() - 1)) {
     for (size_t sibling = node - node % kFanOut; sibling < node; ++sibling) sum += level.sums[sibling];
     node /= kFanOut;
   }
-  return sum;
+  return starts_[node] + sum;
 }
 
 void MassTree::find(uint64_t head, std::span<const double> fractions, std::span<int64_t> seqs,
                     std::span<float> masses) const {
   const double offset = mass_before(head & (slots_ - 1));
+  const double last = std::nextafter(total(), 0.0);
   std::vector<double> targets(fractions.size());
   for (size_t i = 0; i < targets.size(); ++i) {
     const double target = offset + fractions[i] * total();
-    targets[i] = target >= total() ? target - total() : target;
+    targets[i] = std::min(target >= total() ? target - total() : target, last);
     seqs[i] = 0;
   }
-  // A level at a time, so that the cache misses of different draws overlap.
+  const auto nodes = seqs.first(targets.size());
+  for (auto half = std::ssize(starts_) / 2; half > 0; half /= 2) {
+    for (size_t i = 0; i < nodes.size(); ++i) nodes[i] += starts_[nodes[i] + half] <= targets[i] ? half : 0;
+  }
+  for (size_t i = 0; i < nodes.size(); ++i) targets[i] -= starts_[nodes[i]];
+  const auto enter = [&](const auto* children, int64_t fan_out) {
+    for (int64_t& node : nodes) __builtin_prefetch(children + (node *= fan_out));
+  };
   for (size_t height = levels_.size() - 1; height-- > 0;) {
-    const double* sums = levels_[height].sums.data();
-    for (size_t i = 0; i < targets.size(); ++i) {
-      const size_t first = seqs[i] * kFanOut;
-      seqs[i] = static_cast<int64_t>(first + pick(sums + first, kFanOut, targets[i]));
-      if (height > 0) {
-        __builtin_prefetch(&levels_[height - 1].sums[seqs[i] * kFanOut]);
-        __builtin_prefetch(&levels_[height - 1].sums[seqs[i] * kFanOut + kFanOut - 1]);
-      } else if (!file_) {
-        __builtin_prefetch(leaves() + (seqs[i] << block_bits_));
-      }
+    enter(levels_[height].sums, kFanOut);
+    descend<kFanOut>(levels_[height].sums, nodes, targets);
+  }
+  if (file_) {
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      const auto items = block(nodes[i]);
+      const int64_t index = find_in_block(items, targets[i]);
+      masses[i] = items[index];
+      nodes[i] = (nodes[i] << block_bits_) + index;
     }
+  } else {
+    enter(leaves(), kGroup);
+    descend<kGroup>(leaves(), nodes, targets);
+    for (size_t i = 0; i < nodes.size(); ++i) masses[i] = leaves()[nodes[i]];
   }
-  for (size_t i = 0; i < targets.size(); ++i) {
-    const auto items = block(seqs[i]);
-    const size_t index = pick(items.data(), items.size(), targets[i]);
-    masses[i] = items[index];
-    seqs[i] = static_cast<int64_t>(head + (((seqs[i] << block_bits_) + index - head) & (slots_ - 1)));
-  }
+  for (int64_t& slot : nodes) slot = static_cast<int64_t>(head + ((slot - head) & (slots_ - 1)));
 }
 
 }  // namespace replaydb

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cmath>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/file.h"
@@ -25,13 +27,14 @@ class MassTree {
     const uint64_t slot = seq & (slots_ - 1);
     if (file_) return write(seq, {&mass, 1});
     leaves()[slot] = mass;
-    touch(0, slot >> block_bits_);
+    levels_[0].dirty.add(slot >> block_bits_);
+    __builtin_prefetch(levels_[0].least + (slot >> block_bits_), 1);  // for settle()
   }
 
   // Brings the parents up to date, as the calls below need.
   void settle();
-  [[nodiscard]] double total() const { return levels_.back().sums[0]; }
-  [[nodiscard]] float least() const { return levels_.back().least[0]; }
+  [[nodiscard]] double total() const { return starts_.back(); }
+  [[nodiscard]] float least() const { return least_; }
   // For each fraction of the total, counted from `head` in the order of arrival, the step that holds it.
   void find(uint64_t head, std::span<const double> fractions, std::span<int64_t> seqs,
             std::span<float> masses) const;
@@ -39,28 +42,50 @@ class MassTree {
  private:
   static constexpr size_t kFanOut = 8;
 
+  // Nodes whose sums are out of date. Adding does not branch, since whether a node is listed is random.
+  class DirtyNodes {
+   public:
+    explicit DirtyNodes(size_t nodes) : listed_(nodes), list_((nodes + 1) * sizeof(uint32_t)) {}
+    void add(size_t node) {
+      list()[count_] = node;
+      count_ += std::exchange(listed_[node], Listed::yes) == Listed::no ? 1 : 0;
+    }
+    [[nodiscard]] bool empty() const { return count_ == 0; }
+    // Valid until the next add().
+    std::span<const uint32_t> take() {
+      const std::span nodes(list(), std::exchange(count_, 0));
+      for (const uint32_t node : nodes) listed_[node] = Listed::no;
+      return nodes;
+    }
+
+   private:
+    enum class Listed : bool { no, yes };
+    [[nodiscard]] uint32_t* list() const { return reinterpret_cast<uint32_t*>(list_.data()); }
+
+    std::vector<Listed> listed_;
+    Pages list_;
+    size_t count_ = 0;
+  };
+  // A node's children share a cache line.
   struct Level {
-    std::vector<double> sums;
-    std::vector<float> least;
-    std::vector<uint8_t> is_dirty;
-    std::vector<uint32_t> dirty;
+    double* sums;
+    float* least;
+    DirtyNodes dirty;
   };
 
   [[nodiscard]] float* leaves() const { return reinterpret_cast<float*>(pages_.data()); }
   [[nodiscard]] std::span<const float> block(size_t index) const;
   [[nodiscard]] double mass_before(uint64_t slot) const;
-  void touch(size_t level, size_t node) {
-    Level& nodes = levels_[level];
-    if (nodes.is_dirty[node] == 0) nodes.dirty.push_back(node);
-    nodes.is_dirty[node] = 1;
-  }
 
   uint64_t slots_;
   unsigned block_bits_ = 4;
   Pages pages_;
+  Pages nodes_;
   File file_;
   mutable std::vector<float> block_;
-  std::vector<Level> levels_;  // from one node per block of leaves, up to the root
+  std::vector<Level> levels_;   // from one node per block of leaves, up to a top of a few hundred
+  std::vector<double> starts_;  // the mass before each node of the top, and the total
+  float least_ = INFINITY;
 };
 
 }  // namespace replaydb

@@ -2,6 +2,8 @@
 
 #include <cfloat>
 
+#include "priority/power.h"
+
 namespace replaydb {
 
 void Priorities::check(std::span<const double> priorities) const {
@@ -20,7 +22,7 @@ void Priorities::check(std::span<const double> priorities) const {
 }
 
 float Priorities::mass(double priority) const {
-  const double mass = std::pow(priority + settings()->eps, settings()->alpha);
+  const double mass = power(priority + settings()->eps, settings()->alpha);
   return mass == 0 ? 0 : static_cast<float>(std::max<double>(mass, FLT_MIN));
 }
 

@@ -37,8 +37,8 @@ void Region::fill(const File& file, uint64_t file_offset, size_t offset, size_t 
   }
 }
 
-void Region::fill(ByteSpan all) {
-  copy_bytes(pages_.data(), all);
+void Region::fill(std::span<const ByteSpan> all) {
+  join_bytes(pages_.data(), all);
   missing_ = 0;
 }
 
@@ -91,14 +91,15 @@ Cache::Extent Cache::extent(const Segment& segment, Section section, size_t offs
   return {segment.file_offset + section_start(segment, section) + offset, size};
 }
 
-std::unique_ptr<Region> Cache::warm(Section section, ByteSpan bytes) {
+std::unique_ptr<Region> Cache::warm(Section section, std::span<const ByteSpan> pieces) {
+  const size_t size = total_size(pieces);
   std::unique_ptr<Region> region;
   {
     const std::lock_guard lock(admitting_);
-    if (bytes.empty() || !has_room(bytes.size())) return nullptr;
-    region = std::make_unique<Region>(bytes.size(), used_[static_cast<size_t>(section)]);
+    if (size == 0 || !has_room(size)) return nullptr;
+    region = std::make_unique<Region>(size, used_[static_cast<size_t>(section)]);
   }
-  region->fill(bytes);
+  region->fill(pieces);
   return region;
 }
 
@@ -121,13 +122,27 @@ void Announcer::expect(const File& file, Cache::Extent extent) {
   if (extent.size == 0) return;
   const uint64_t begin = extent.offset / kPageBytes * kPageBytes;
   const uint64_t end = round_up(extent.offset + extent.size, kPageBytes);
-  if (begin >= last_.offset && end <= last_.offset + last_.size) return;
-  last_ = {begin, end - begin};
+  // The kernel cuts a longer request short.
+  constexpr uint64_t kLongestRequest = 128 * kKiB;
+  if (begin_ < end_ && begin <= end_ && end >= begin_ &&
+      std::max(end, end_) - std::min(begin, begin_) <= std::max(kLongestRequest, end_ - begin_)) {
+    begin_ = std::min(begin, begin_);
+    end_ = std::max(end, end_);
+    return;
+  }
+  finish(file);
+  begin_ = begin;
+  end_ = end;
+}
+
+void Announcer::finish(const File& file) {
+  if (begin_ == end_) return;
   if (probes_ > 0) {
     --probes_;
-    if (!file.in_page_cache(extent.offset)) cold_batches_ = 8;
+    if (!file.in_page_cache(begin_)) cold_batches_ = 8;
   }
-  if (cold()) file.announce(begin, end - begin);
+  if (cold()) file.announce(begin_, end_ - begin_);
+  begin_ = end_ = 0;
 }
 
 }  // namespace replaydb

@@ -26,7 +26,7 @@ class Region {
     return true;
   }
   void fill(const File& file, uint64_t file_offset, size_t offset, size_t size);
-  void fill(ByteSpan all);
+  void fill(std::span<const ByteSpan> all);
 
  private:
   Pages pages_;
@@ -71,7 +71,7 @@ class Cache {
   static const std::byte* peek(const Segment& segment, Section section, size_t offset, size_t size) {
     if (segment.is_draft) {
       const auto& draft = static_cast<const Draft&>(segment);
-      return (section == Section::front ? draft.row_data : draft.heap_data).data() + offset;
+      return (section == Section::front ? draft.row_data : draft.heap_data).get() + offset;
     }
     const Region* region = segment.cached[static_cast<size_t>(section)].load(std::memory_order_acquire);
     return region != nullptr && region->has(offset, size) ? region->data() + offset : nullptr;
@@ -81,7 +81,7 @@ class Cache {
   Extent extent(const Segment& segment, Section section, size_t offset, size_t size);
 
   // A filled region for a section that was just written, or null if there is no room. Thread-safe.
-  std::unique_ptr<Region> warm(Section section, ByteSpan bytes);
+  std::unique_ptr<Region> warm(Section section, std::span<const ByteSpan> pieces);
 
   // Drops sections to get within `limit`, and heaps also to make room for rows. Not during a fetch.
   void fit(uint64_t limit, const std::vector<std::unique_ptr<Segment>>& segments);
@@ -109,12 +109,15 @@ class Announcer {
   }
   [[nodiscard]] bool listening() const { return cold() || probes_ > 0; }
   [[nodiscard]] bool cold() const { return cold_batches_ > 0; }
+  // Extents that touch become one request, so the last one waits for finish().
   void expect(const File& file, Cache::Extent extent);
+  void finish(const File& file);
 
  private:
   int probes_ = 0;
   int cold_batches_ = 0;
-  Cache::Extent last_;
+  uint64_t begin_ = 0;
+  uint64_t end_ = 0;
 };
 
 }  // namespace replaydb

@@ -14,7 +14,7 @@ File open_data_file(const Path& directory) {
 }
 
 uint64_t bookkeeping_bytes(const Segment& segment) {
-  return sizeof(Segment) + 96 + 72 * (segment.ids.size() + segment.heap.size()) +
+  return sizeof(Segment) + 96 + 96 * (segment.ids.size() + segment.heap.size()) +
          24 * (segment.parents.size() + segment.uses.size());
 }
 
@@ -199,13 +199,13 @@ void Catalog::apply(Update update) {
 void Catalog::insert(std::unique_ptr<Segment> segment) {
   for (const IdSpan& parents : segment->parents) {
     for (const auto& [span, parent] : ids_.from(parents.first)) {
-      if (span->first > parents.last) break;
+      if (span.first > parents.last) break;
       parent->children_end_seq = segment->end_seq();
     }
   }
-  for (const IdSpan& span : segment->ids) ids_.insert(span.first, {&span, segment.get()});
+  for (const IdSpan& span : segment->ids) ids_.insert(span.first, {span, segment.get()});
   for (const HeapSpan& span : segment->heap) {
-    if (span.end > span.begin) addresses_.insert(span.begin, {&span, segment.get()});
+    if (span.end > span.begin) addresses_.insert(span.begin, {span, segment.get()});
   }
   first_seqs_.push_back(segment->first_seq);
   stored_bytes_ += segment->disk_bytes();
@@ -223,11 +223,9 @@ const Segment* Catalog::by_serial(uint64_t serial) const {
   return found != segments_.end() && (*found)->serial == serial ? found->get() : nullptr;
 }
 
-SpanIndex<IdSpan>::Entry Catalog::span_of(uint64_t id) const {
-  const auto holds = [&](const IdSpan& span) { return span.first <= id && id <= span.last; };
-  if (const auto entries = ids_.from(id); !entries.empty() && holds(*entries[0].span)) return entries[0];
+SpanIndex<IdSpan>::Entry Catalog::draft_span_of(uint64_t id) const {
   for (const auto& draft : drafts) {
-    if (!draft->ids.empty() && holds(draft->ids[0])) return {draft->ids.data(), draft.get()};
+    if (!draft->ids.empty() && draft->ids[0].holds(id)) return {draft->ids[0], draft.get()};
   }
   return {};
 }
@@ -236,8 +234,8 @@ Catalog::HeapPlace Catalog::heap_place(uint64_t address, size_t size) const {
   const auto holds = [&](const HeapSpan& span) {
     return span.begin <= address && address < span.end && size <= span.end - address;
   };
-  if (const auto entries = addresses_.from(address); !entries.empty() && holds(*entries[0].span)) {
-    return {entries[0].segment, entries[0].span->offset + (address - entries[0].span->begin)};
+  if (const auto entries = addresses_.from(address); !entries.empty() && holds(entries[0].span)) {
+    return {entries[0].segment, entries[0].span.offset + (address - entries[0].span.begin)};
   }
   for (const auto& draft : drafts) {
     if (holds(draft->heap[0])) return {draft.get(), address - draft->heap[0].begin};

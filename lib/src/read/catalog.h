@@ -27,7 +27,7 @@ template <class Span>
 class SpanIndex {
  public:
   struct Entry {
-    const Span* span = nullptr;
+    Span span;  // a copy, which saves a lookup a cache miss
     Segment* segment = nullptr;
   };
 
@@ -111,7 +111,10 @@ class Catalog {
   }
   [[nodiscard]] size_t index_at(uint64_t seq) const { return last_not_above(first_seqs_, seq); }
   [[nodiscard]] const Segment* by_serial(uint64_t serial) const;
-  [[nodiscard]] SpanIndex<IdSpan>::Entry span_of(uint64_t id) const;
+  [[nodiscard]] SpanIndex<IdSpan>::Entry span_of(uint64_t id) const {  // no segment if it is not stored
+    const auto entries = ids_.from(id);
+    return !entries.empty() && entries[0].span.holds(id) ? entries[0] : draft_span_of(id);
+  }
   [[nodiscard]] HeapPlace heap_place(uint64_t address, size_t size) const;  // no segment if it is not stored
 
   // Committed segments, then drafts.
@@ -131,6 +134,7 @@ class Catalog {
   [[nodiscard]] bool adds_up(const Update& update) const;
   void apply(Update update);
   void insert(std::unique_ptr<Segment> segment);
+  [[nodiscard]] SpanIndex<IdSpan>::Entry draft_span_of(uint64_t id) const;
   [[nodiscard]] const Segment* draft_at(uint64_t seq) const;
 
   Path directory_;

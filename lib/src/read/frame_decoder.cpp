@@ -18,17 +18,15 @@ ByteSpan FrameDecoder::fetch(uint64_t address, size_t size) {
 }
 
 void FrameDecoder::decode_tile(uint64_t address, size_t size, std::span<std::byte> out, bool is_key) {
-  const Tile tile(fetch(address, size), address);
+  Tile tile(fetch(address, size), address);
   if (!tile.has_key()) {
     tile.decode(out);
     return;
   }
   if (is_key) fail<CorruptError>("a key frame is damaged");
   const KeyLink link = tile.key();
-  difference_.resize(out.size());
-  tile.decode(difference_);
-  const std::byte* key = shelve(keys_, 8, address - link.distance, link.tile_bytes, out.size());
-  kernels().exclusive_or(difference_.data(), key, out.data(), out.size());
+  tile.move_to(waiting_tile_);  // fetching the key may overwrite it
+  tile.decode(out, {shelve(keys_, 8, address - link.distance, link.tile_bytes, out.size()), out.size()});
 }
 
 const std::byte* FrameDecoder::shelve(Shelf& shelf, size_t items, uint64_t address, size_t size,

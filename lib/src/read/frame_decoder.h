@@ -55,7 +55,7 @@ class FrameDecoder {
   size_t recent_outputs_ = 0;
   Shelf keys_;
   Shelf planes_;
-  Bytes difference_;
+  Bytes waiting_tile_;
   Bytes joined_;
 };
 

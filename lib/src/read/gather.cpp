@@ -36,9 +36,10 @@ std::vector<Column> Gatherer::allocate(std::span<const int64_t> seqs, const Shap
   std::vector<size_t> longest(leaves.size());
   if (std::ranges::any_of(leaves, [&](size_t leaf) { return schema.leaves[leaf].variable(); })) {
     expect_rows(seqs);
-    for (const int64_t seq : seqs) {
-      if (seq == kPadding) continue;
-      const std::byte* row = rows_.fetch(rows_.catalog().place(seq));
+    for (size_t step = 0; step < seqs.size(); ++step) {
+      look_ahead(step);
+      if (seqs[step] == kPadding) continue;
+      const std::byte* row = rows_.fetch(rows_.catalog().place(seqs[step]));
       for (size_t i = 0; i < leaves.size(); ++i) {
         const Leaf& leaf = schema.leaves[leaves[i]];
         if (leaf.variable()) longest[i] = std::max(longest[i], stored_length(leaf, row));
@@ -47,6 +48,7 @@ std::vector<Column> Gatherer::allocate(std::span<const int64_t> seqs, const Shap
   }
   std::vector<Column> columns(leaves.size());
   targets_.clear();
+  plain_targets_.clear();
   for (size_t i = 0; i < leaves.size(); ++i) {
     const Leaf& leaf = schema.leaves[leaves[i]];
     Shape shape;
@@ -59,11 +61,14 @@ std::vector<Column> Gatherer::allocate(std::span<const int64_t> seqs, const Shap
     column.values = arrays_.make(leaf.dtype(), std::move(shape));
     if (leaf.variable()) column.lengths = arrays_.make(DType::int64, lead);
     if (leaf.field.optional) column.present = arrays_.make(DType::boolean, lead);
-    targets_.push_back(
-        {&leaf, column.values.data.get(), leaf.sampled_bytes() * (leaf.variable() ? longest[i] : 1),
-         reinterpret_cast<int64_t*>(column.lengths.data.get()),
-         reinterpret_cast<bool*>(column.present.data.get()),
-         leaf.layout == Layout::in_row && !leaf.field.optional && leaf.stored_dtype == leaf.dtype()});
+    if (leaf.layout == Layout::in_row && !leaf.field.optional && leaf.stored_dtype == leaf.dtype()) {
+      plain_targets_.push_back({column.values.data.get(), leaf.offset, leaf.bytes});
+      continue;
+    }
+    targets_.push_back({&leaf, column.values.data.get(),
+                        leaf.sampled_bytes() * (leaf.variable() ? longest[i] : 1),
+                        reinterpret_cast<int64_t*>(column.lengths.data.get()),
+                        reinterpret_cast<bool*>(column.present.data.get())});
   }
   // Frames that X and next_X share are then decoded once, while they are in the CPU's cache.
   std::ranges::sort(targets_, {}, [](const Target& target) {
@@ -77,18 +82,32 @@ std::vector<Column> Gatherer::allocate(std::span<const int64_t> seqs, const Shap
 void Gatherer::locate(std::span<const int64_t> seqs) {
   const Catalog& catalog = rows_.catalog();
   announcer_.begin_batch();
-  places_.resize(seqs.size());
-  for (size_t i = 0; i < seqs.size(); ++i) {
-    const Place place = places_[i] = seqs[i] == kPadding ? Place{} : catalog.place(seqs[i]);
+  located_.resize(seqs.size());
+  // Two short loops, so that the CPU works on many steps' chains of pointers at once.
+  for (size_t i = 0; i < seqs.size(); ++i)
+    located_[i] = {seqs[i] == kPadding ? Place{} : catalog.place(seqs[i]), nullptr};
+  const size_t size = catalog.schema()->row_bytes;
+  for (auto& [place, cached] : located_) {
     if (!place) continue;
-    const size_t size = place.segment->row_bytes;
-    if (const std::byte* row = Cache::peek(*place.segment, Section::front, place.row * size, size)) {
-      for (size_t at = 0; at < std::min<size_t>(size, 512) + 63; at += 64) __builtin_prefetch(row + at, 0, 2);
-    } else if (announcer_.listening()) {
+    cached = Cache::peek(*place.segment, Section::front, place.row * size, size);
+    if (cached == nullptr && announcer_.listening()) {
       announcer_.expect(catalog.file(),
                         rows_.cache().extent(*place.segment, Section::front, place.row * size, size));
     }
   }
+  announcer_.finish(catalog.file());
+  // Each row is on a page of its own. In a loop this tight, the CPU looks up several pages at a time.
+  for (const Located& located : located_) {
+    if (located.cached != nullptr) __builtin_prefetch(located.cached);
+  }
+}
+
+inline const std::byte* Gatherer::fetch_located(size_t index) {
+  look_ahead(index);
+  const auto& [place, cached] = located_[index];
+  if (cached == nullptr) return place ? rows_.fetch(place) : nullptr;
+  ++rows_.buffer.hits;
+  return Rows::checked(place, cached);
 }
 
 void Gatherer::expect_rows(std::span<const int64_t> seqs) {
@@ -105,8 +124,9 @@ std::vector<Column> Gatherer::gather(std::span<const int64_t> seqs, const Shape&
     refs_.clear();
     task_starts_.assign(1, 0);
     task_bytes_ = 0;
-    for (size_t i = first; const Place place : places_) {
-      const std::byte* row = place ? rows_.fetch(place) : nullptr;
+    for (size_t i = first, end = first + located_.size(); i < end; ++i) {
+      const Place place = located_[i - first].place;
+      const std::byte* row = fetch_located(i - first);
       const auto header = place ? load<RowHeader>(row) : RowHeader{};
       if (outputs.ids != nullptr) outputs.ids[i] = place ? static_cast<int64_t>(header.id) : kPadding;
       if (outputs.is_first != nullptr) outputs.is_first[i] = header.is_first;
@@ -115,14 +135,14 @@ std::vector<Column> Gatherer::gather(std::span<const int64_t> seqs, const Shape&
         task_starts_.push_back(jobs_.size());
         task_bytes_ = 0;
       }
-      for (const Target& target : targets_) {
-        if (target.plain && row != nullptr) {
-          copy_field(target.values + i * target.stride, row + target.leaf->offset, target.stride);
+      for (const auto [values, offset, bytes] : plain_targets_) {
+        if (place) {
+          copy_field(values + i * bytes, row + offset, bytes);
         } else {
-          copy_leaf(target, i, row, place.segment);
+          std::memset(values + i * bytes, 0, bytes);
         }
       }
-      ++i;
+      for (const Target& target : targets_) copy_leaf(target, i, row, place.segment);
     }
     if (!jobs_.empty()) decode_frames();
   }
@@ -161,8 +181,7 @@ void Gatherer::expect_frames() {
   for (const FrameJob& job : jobs_) {
     const Leaf& leaf = *job.leaf;
     const bool single = leaf.single_tile(kTileBytes);
-    for (size_t plane = 0; plane < leaf.planes;) {
-      if (!announcer_.listening()) return;
+    for (size_t plane = 0; plane < leaf.planes && announcer_.listening();) {
       // Frames that lie together are announced together.
       const auto first = load<FrameRef>(&refs_[job.refs + plane++ * sizeof(FrameRef)]);
       uint64_t size = first.bytes;
@@ -180,6 +199,7 @@ void Gatherer::expect_frames() {
                         rows_.cache().extent(*segment, Section::heap, offset - before, size + before));
     }
   }
+  announcer_.finish(catalog.file());
 }
 
 void Gatherer::decode_frames() {

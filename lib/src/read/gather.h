@@ -28,6 +28,16 @@ class Gatherer {
 
   // Starts the disk on those rows, if it is needed.
   void expect_rows(std::span<const int64_t> seqs);
+  // Call it before reading each expected row in turn. Fetching a few rows ahead hides the memory's latency;
+  // asking for all of them at once overflows the CPU's queue.
+  [[gnu::always_inline]] void look_ahead(size_t index) const {
+    constexpr size_t kRowsAhead = 8;
+    const size_t end = std::min(index + kRowsAhead + 1, located_.size());
+    const size_t size = rows_.catalog().schema()->row_bytes;
+    for (size_t i = index == 0 ? 0 : index + kRowsAhead; i < end; ++i) {
+      if (located_[i].cached != nullptr) prefetch({located_[i].cached, size});
+    }
+  }
 
   // Since the last call.
   std::pair<uint64_t, uint64_t> take_hits_and_misses();
@@ -41,7 +51,15 @@ class Gatherer {
     size_t stride;
     int64_t* lengths;
     bool* present;
-    bool plain;  // one memcpy from the row
+  };
+  struct PlainTarget {  // one memcpy from the row
+    std::byte* values;
+    size_t offset;
+    size_t bytes;
+  };
+  struct Located {
+    Place place;
+    const std::byte* cached;  // the row, unchecked, if it is in RAM
   };
   struct FrameJob {
     const Leaf* leaf;
@@ -53,6 +71,7 @@ class Gatherer {
   std::vector<Column> allocate(std::span<const int64_t> seqs, const Shape& lead,
                                std::span<const size_t> leaves);
   void locate(std::span<const int64_t> seqs);
+  const std::byte* fetch_located(size_t index);
   void copy_leaf(const Target& target, size_t index, const std::byte* row, const Segment* owner);
   void expect_frames();
   void decode_frames();
@@ -64,7 +83,8 @@ class Gatherer {
   bool missed_frames_ = true;
   std::vector<std::unique_ptr<FrameDecoder>> decoders_;
   std::vector<Target> targets_;
-  std::vector<Place> places_;
+  std::vector<PlainTarget> plain_targets_;
+  std::vector<Located> located_;
   std::vector<FrameJob> jobs_;
   std::vector<size_t> task_starts_;  // in jobs_
   size_t task_bytes_ = 0;

@@ -41,13 +41,6 @@ Place Rows::search(const Segment& segment, Directory directory, uint64_t key) {
   return {};
 }
 
-Place Rows::find(uint64_t id) {
-  const auto [span, segment] = catalog_.span_of(id);
-  if (span == nullptr) return {};
-  if (span->row == IdSpan::kScattered) return search(*segment, Directory::ids, id);
-  return {segment, static_cast<uint32_t>(span->row + (id - span->first))};
-}
-
 Place Rows::find_live(uint64_t id) {
   const Place place = find(id);
   return place && place.seq() >= catalog_.head() ? place : Place{};
@@ -65,8 +58,7 @@ Place Rows::next(Place place, const RowHeader& header) {
     for (size_t i = catalog_.index_at(place.seq()) + 1; i < segments.size(); ++i) {
       const Segment& later = *segments[i];
       if (later.first_seq >= segment.children_end_seq) break;
-      const auto holds = [&](const IdSpan& span) { return span.first <= id && id <= span.last; };
-      if (std::ranges::none_of(later.parents, holds)) continue;
+      if (std::ranges::none_of(later.parents, [&](const IdSpan& span) { return span.holds(id); })) continue;
       if (const Place found = search(later, Directory::heads, id)) return found;
     }
   }

@@ -14,20 +14,26 @@ class Rows {
 
   // Valid until the next call on this object.
   const std::byte* fetch(Place place) {
+    const size_t size = place.segment->row_bytes;
+    return checked(
+        place, cache_.fetch(catalog_.file(), *place.segment, Section::front, place.row * size, size, buffer));
+  }
+  static const std::byte* checked(Place place, const std::byte* row) {
     const Segment& segment = *place.segment;
-    const size_t offset = size_t{place.row} * segment.row_bytes;
-    const std::byte* row =
-        cache_.fetch(catalog_.file(), segment, Section::front, offset, segment.row_bytes, buffer);
-    if (!segment.is_draft &&
-        load<uint32_t>(row) != record_checksum(row, segment.row_bytes, segment.salt + offset)) {
+    const uint64_t seed = segment.salt + size_t{place.row} * segment.row_bytes;
+    if (!segment.is_draft && load<uint32_t>(row) != record_checksum(row, segment.row_bytes, seed))
       fail_segment(segment, "a step is damaged");
-    }
     return row;
   }
   RowHeader header(Place place) { return load<RowHeader>(fetch(place)); }
 
   // These return no place if there is none. Steps before the head may still be found.
-  Place find(uint64_t id);
+  Place find(uint64_t id) {
+    const auto [span, segment] = catalog_.span_of(id);
+    if (segment == nullptr) return {};
+    if (span.row == IdSpan::kScattered) return search(*segment, Directory::ids, id);
+    return {segment, static_cast<uint32_t>(span.row + (id - span.first))};
+  }
   Place find_live(uint64_t id);
   Place next(Place place, const RowHeader& header);  // in the stream, whichever episode it is of
 

@@ -17,8 +17,10 @@ void fail_segment(const Segment& segment, std::string_view what) {
   throw SegmentError(fmt::format("segment {}: {}", segment.serial, what), segment.serial);
 }
 
-Draft::Draft(size_t target_bytes, size_t bytes_per_row, uint64_t address)
-    : target(target_bytes), row_data(target_bytes + bytes_per_row), heap_data(target_bytes + kLargestTile) {
+Draft::Draft(const PagePool& pool, size_t target_bytes, size_t bytes_per_row, uint64_t address)
+    : target(target_bytes),
+      row_data(pool.lend(target_bytes + bytes_per_row)),
+      heap_data(pool.lend(target_bytes + kLargestTile)) {
   is_draft = true;
   row_bytes = bytes_per_row;
   heap = {{address, address, address, 0}};
@@ -26,7 +28,7 @@ Draft::Draft(size_t target_bytes, size_t bytes_per_row, uint64_t address)
 
 void Draft::append_tile(ByteSpan tile, size_t leaf) {
   use(leaf).stored_bytes += tile.size();
-  copy_bytes(heap_data.data() + heap_bytes, tile);
+  copy_bytes(heap_data.get() + heap_bytes, tile);
   heap_bytes += tile.size();
   heap[0].end += tile.size();
 }

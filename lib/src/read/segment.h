@@ -32,11 +32,11 @@ struct Segment : SegmentEntry {
 // Steps of this handle that are not committed yet. Rows have no checksums, and directories are missing.
 // Once sealed it does not change, except for `first_seq` when another writer commits first.
 struct Draft : Segment {
-  Draft(size_t target_bytes, size_t bytes_per_row, uint64_t address);
+  Draft(const PagePool& pool, size_t target_bytes, size_t bytes_per_row, uint64_t address);
 
   [[nodiscard]] uint64_t bytes() const { return used_bytes() + kHeadBytes * heads.size() + tails.size(); }
   [[nodiscard]] bool full() const { return bytes() >= target || rows == kMaxSegmentRows; }
-  [[nodiscard]] std::byte* row(uint32_t index) const { return row_data.data() + size_t{index} * row_bytes; }
+  [[nodiscard]] std::byte* row(uint32_t index) const { return row_data.get() + size_t{index} * row_bytes; }
   void append_tile(ByteSpan tile, size_t leaf);
   // `needs_from` is the oldest address that the row refers to.
   void append_row(ByteSpan row, uint64_t needs_from);
@@ -45,8 +45,8 @@ struct Draft : Segment {
   static constexpr size_t kHeadBytes = 48;
 
   size_t target;
-  Pages row_data;
-  Pages heap_data;
+  std::shared_ptr<std::byte> row_data;
+  std::shared_ptr<std::byte> heap_data;
   std::unordered_map<uint64_t, uint32_t> heads;  // a previous step's id, and the row that follows it
   std::vector<float> masses;                     // of the last rows, if the store has priorities
   uint64_t number = 0;

@@ -176,7 +176,10 @@ void gather_n_step(Rows& rows, Gatherer& gatherer, const ArrayPool& arrays, std:
                       batch.discount[i].values);
   }
   gatherer.expect_rows(seqs);
-  for (size_t sample = 0; sample < seqs.size(); ++sample) walker.sum(sample, n_step, gamma);
+  for (size_t sample = 0; sample < seqs.size(); ++sample) {
+    gatherer.look_ahead(sample);
+    walker.sum(sample, n_step, gamma);
+  }
 
   std::vector<size_t> first;
   std::map<std::string, std::vector<size_t>> last;

@@ -1,5 +1,7 @@
 #include "sampling/selector.h"
 
+#include "priority/power.h"
+
 namespace replaydb {
 
 Selector::Selector(const Catalog& catalog, const MassTree* tree)
@@ -20,7 +22,7 @@ void Selector::draw(Random& random, std::span<int64_t> seqs, std::span<float> ma
   }
   std::vector<double> fractions;
   for (size_t first = 0; first < seqs.size(); first += fractions.size()) {
-    fractions.resize(std::min<size_t>(seqs.size() - first, 1024));
+    fractions.resize(std::min<size_t>(seqs.size() - first, 256));
     for (double& fraction : fractions) fraction = random.fraction();
     tree_->find(head_, fractions, seqs.subspan(first), masses.subspan(first));
   }
@@ -29,7 +31,7 @@ void Selector::draw(Random& random, std::span<int64_t> seqs, std::span<float> ma
 void Selector::weigh(std::span<float> masses, double beta) const {
   if (uniform()) return;
   const double least = tree_->least();
-  for (float& mass : masses) mass = static_cast<float>(std::pow(mass / least, -beta));
+  for (float& mass : masses) mass = static_cast<float>(power(mass / least, -beta));
 }
 
 }  // namespace replaydb

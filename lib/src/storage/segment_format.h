@@ -67,6 +67,7 @@ struct IdSpan {
   uint64_t last = 0;
   uint32_t row = kScattered;  // of `first`, if the rest follow it without gaps
   void fields(auto& io) { io(first, last, row); }
+  [[nodiscard]] bool holds(uint64_t id) const { return first <= id && id <= last; }
 };
 
 struct HeapSpan {

@@ -5,6 +5,8 @@
 
 #include <cerrno>
 
+#include "storage/writeback.h"
+
 static_assert(MDB_VERSION_MAJOR == 0 && MDB_VERSION_MINOR == 9, "LMDB 1.0 has another file format");
 
 namespace replaydb {
@@ -56,12 +58,13 @@ Transaction::Transaction(Path file)
   check(mdb_dbi_open(transaction, nullptr, 0, &table_));
 }
 
-void Transaction::put(Key key, ByteSpan value) {
+void Transaction::put(Key key, std::span<const ByteSpan> pieces) {
   Key::Encoded encoded = key.encode();
   MDB_val name{encoded.size(), encoded.data()};
-  MDB_val data{value.size(), const_cast<std::byte*>(value.data())};
-  bytes_ += value.size();
-  check(mdb_put(transaction_.get(), table_, &name, &data, 0));
+  MDB_val data{total_size(pieces), nullptr};
+  bytes_ += data.mv_size;
+  check(mdb_put(transaction_.get(), table_, &name, &data, MDB_RESERVE));
+  join_bytes(static_cast<std::byte*>(data.mv_data), pieces);
 }
 
 void Transaction::erase(Key key) {
@@ -70,7 +73,11 @@ void Transaction::erase(Key key) {
   check(mdb_del(transaction_.get(), table_, &name, nullptr));
 }
 
-void Transaction::commit() { check(mdb_txn_commit(transaction_.release())); }
+void Transaction::commit() {
+  std::optional<Writeback> writeback;
+  if (bytes_ >= kTransactionBytes) writeback.emplace(path_);
+  check(mdb_txn_commit(transaction_.release()));
+}
 
 void Transaction::check(int code) const {
   if (code == 0) return;

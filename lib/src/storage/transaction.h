@@ -16,7 +16,8 @@ class Transaction {
  public:
   explicit Transaction(Path file);
 
-  void put(Key key, ByteSpan value);
+  void put(Key key, ByteSpan value) { put(key, {&value, 1}); }
+  void put(Key key, std::span<const ByteSpan> pieces);  // as one value
   void erase(Key key);
   void commit();
 
@@ -34,6 +35,8 @@ class Transaction {
 
 // Transactions stay about this small, which bounds their memory and how far the file outgrows its data.
 inline constexpr uint64_t kTransactionBytes = 4 * kMiB;
+// Steps that arrive faster than the disk takes them go in larger ones, since each sync stalls the disk.
+inline constexpr uint64_t kAppendBytes = 2 * kTransactionBytes;
 
 std::string lmdb_version();
 

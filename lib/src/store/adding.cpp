@@ -173,6 +173,7 @@ size_t Engine::update_priorities(std::span<const int64_t> ids, std::span<const d
   become_writer();
   constexpr size_t kChunk = 16384;
   size_t applied = 0;
+  std::vector<Place> places;
   std::vector<Priorities::Update> updates;
   updates.reserve(std::min(ids.size(), kChunk));
   for (size_t first = 0; first < ids.size(); first += kChunk, applied += updates.size()) {
@@ -184,16 +185,18 @@ size_t Engine::update_priorities(std::span<const int64_t> ids, std::span<const d
       updates.clear();
       double largest = 0;
       const uint64_t head = catalog.head();
-      for (size_t i = first; i < std::min(first + kChunk, ids.size()); ++i) {
-        const Place place = rows.find(ids[i]);
-        if (!place || place.seq() < head) continue;
-        updates.push_back({place.seq(), priorities.mass(values[i])});
-        largest = std::max(largest, values[i]);
+      // Apart from the powers below, so that the CPU overlaps the lookups.
+      places.resize(std::min(kChunk, ids.size() - first));
+      for (size_t i = 0; i < places.size(); ++i) places[i] = rows.find(ids[first + i]);
+      for (size_t i = 0; i < places.size(); ++i) {
+        if (!places[i] || places[i].seq() < head) continue;
+        updates.push_back({places[i].seq(), priorities.mass(values[first + i])});
+        largest = std::max(largest, values[first + i]);
       }
       priorities.update(updates);
       priorities.see(largest);
       note_change();
-      if (backlog(true) >= backlog_limit() / 4) work_.notify_one();
+      if (crowded()) work_.notify_one();
     });
   }
   return applied;

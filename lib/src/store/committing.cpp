@@ -101,6 +101,11 @@ uint64_t Engine::backlog(bool sealed_only) const {
   return bytes;
 }
 
+bool Engine::crowded() const {
+  if (priorities.pending.empty()) return backlog(true) >= backlog_limit() / 2;
+  return backlog(true) >= std::min(backlog_limit() / 4, kUpdatesPerCommit * sizeof(Priorities::Update));
+}
+
 bool Engine::has_uncommitted() const {
   return !catalog.drafts.empty() || !priorities.pending.empty() || appender_.has_unsealed();
 }
@@ -176,7 +181,7 @@ void Engine::run_committer() {
         progress_.notify_all();
         continue;
       }
-      const bool crowded = backlog(true) >= backlog_limit() / (priorities.pending.empty() ? 2 : 4);
+      const bool crowded = this->crowded();
       const bool sweeping = catalog.root().has_garbage && changes_waiting_ == 0;
       if (!draining && (paused || !(crowded || sweeping))) {
         const double until =

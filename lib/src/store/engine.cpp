@@ -92,15 +92,15 @@ void Engine::report_damage(const CorruptError& error) {
   fail_damaged(catalog.directory(), error.what());
 }
 
-uint64_t Engine::backlog_limit() const { return std::min(options.memory / 8, 2 * kTransactionBytes); }
-
 uint64_t Engine::other_bytes() const {
   return catalog.memory_bytes() + priorities.memory_bytes() + appender_.memory_bytes() + prefetch_bytes;
 }
 
 void Engine::account() {
-  // A writer has its backlog, the draft being filled, and two copies of a transaction.
-  const uint64_t for_writing = lane_ ? 3 * backlog_limit() + catalog.schema()->stored_step_bytes : 0;
+  // A writer has its backlog, up to half as much again during a long call, the draft being filled, a
+  // segment's rows and a transaction.
+  const uint64_t buffers = 2 * backlog_limit() + std::min(backlog_limit(), kAppendBytes);
+  const uint64_t for_writing = lane_ ? buffers + catalog.schema()->stored_step_bytes : 0;
   const uint64_t taken = other_bytes() + for_writing + arrays.reserved_bytes();
   cache.fit(options.memory - std::min(options.memory, taken), catalog.segments());
   SharedIndex::Slot& slot = index.slot();

@@ -124,8 +124,9 @@ class Engine {
   void check_settings() const;
   void check_writable() const;
   [[nodiscard]] uint64_t other_bytes() const;
-  [[nodiscard]] uint64_t backlog_limit() const;
+  [[nodiscard]] uint64_t backlog_limit() const { return replaydb::backlog_limit(options.memory); }
   [[nodiscard]] uint64_t backlog(bool sealed_only = false) const;
+  [[nodiscard]] bool crowded() const;  // enough is waiting to be worth a commit
   Batch draw_steps(const Request& request, Random& random, std::span<const size_t> leaves);
   Batch draw_sequences(const Request& request, Random& random, std::span<const size_t> leaves);
   void wait_for_limiter(const char* who, const std::function<bool(double ahead)>& may_go);
@@ -159,7 +160,7 @@ class Engine {
   Appender appender_{catalog, rows, options.memory};
   StepConverter converter_;
   Pins pins_;
-  Bytes image_;
+  SegmentImage image_;
   const size_t cpus_;
   uint64_t commits_seen_ = 0;
   double polled_at_ = 0;

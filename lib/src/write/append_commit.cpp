@@ -2,12 +2,9 @@
 
 #include "write/appender.h"
 #include "write/eviction.h"
-#include "write/segment_builder.h"
 
 namespace replaydb {
 namespace {
-
-constexpr size_t kUpdatesPerCommit = 128 * kKiB;
 
 // New checksums must not cover old damage.
 bool rows_are_sound(const SegmentEntry& segment, const Bytes& image) {
@@ -25,7 +22,9 @@ AppendCommit::AppendCommit(const Catalog& catalog, Priorities& priorities, uint6
   uint64_t bytes = 0;
   uint64_t tail = catalog.version().tail;
   for (const auto& draft : catalog.drafts) {
-    if (!draft->sealed || bytes >= kTransactionBytes) break;
+    const bool enough = bytes >= std::max(kTransactionBytes, backlog_limit(memory) / 2) ||
+                        bytes + draft->bytes() > kAppendBytes + kMiB;
+    if (!draft->sealed || (enough && !drafts_.empty())) break;
     drafts_.push_back(draft.get());
     bytes += draft->bytes();
     tail = draft->end_seq();
@@ -60,7 +59,7 @@ void AppendCommit::plan_snapshot(Priorities& priorities) {
   snapshot_->next_seq += snapshot_piece_.masses.size();
 }
 
-void AppendCommit::write(Edit& edit, const Lane& writer, Cache& cache, Bytes& image) {
+void AppendCommit::write(Edit& edit, const Lane& writer, Cache& cache, SegmentImage& image) {
   Version& live = edit.root.live;
   segments_ = catalog_.entries();
   for (const Draft* draft : drafts_) {
@@ -80,7 +79,7 @@ void AppendCommit::write(Edit& edit, const Lane& writer, Cache& cache, Bytes& im
   write_log(edit);
 }
 
-void AppendCommit::write_segment(Edit& edit, const Draft& draft, Cache& cache, Bytes& image) {
+void AppendCommit::write_segment(Edit& edit, const Draft& draft, Cache& cache, SegmentImage& image) {
   Version& live = edit.root.live;
   std::vector parts = {SegmentPart::of(draft)};
   std::deque<Bytes> merged;
@@ -101,16 +100,12 @@ void AppendCommit::write_segment(Edit& edit, const Draft& draft, Cache& cache, B
         SerialSet::between(segments_.empty() ? 0 : segments_.back()->serial + 1, UINT64_MAX));
   }
   Written& written = written_.emplace_back();
-  const SegmentEntry& entry = written.entry =
-      build_segment(parts, edit.new_serial(), edit.page_bytes(), image);
-  edit.put({Kind::segment, entry.serial, 0}, encode_record(entry));
-  edit.put({Kind::segment, entry.serial, 1}, image);
+  const SegmentEntry& entry = written.entry = put_segment(edit, parts, image);
   live.segments.add(entry.serial);
   live.digest ^= entry.salt;
   segments_.push_back(&entry);
-  written.regions[0] = cache.warm(Section::front, ByteSpan(image).first(entry.heap_offset()));
-  written.regions[1] =
-      cache.warm(Section::heap, ByteSpan(image).subspan(entry.heap_offset(), entry.heap_bytes));
+  written.regions = {cache.warm(Section::front, std::array{ByteSpan(image.front)}),
+                     cache.warm(Section::heap, image.heap)};
 }
 
 void AppendCommit::write_log(Edit& edit) {

@@ -2,9 +2,11 @@
 
 #include "priority/priorities.h"
 #include "read/cache.h"
-#include "write/edit.h"
+#include "write/segment_builder.h"
 
 namespace replaydb {
+
+inline constexpr size_t kUpdatesPerCommit = 128 * kKiB;
 
 // One commit of a handle's drafts and priority updates.
 class AppendCommit {
@@ -14,7 +16,7 @@ class AppendCommit {
   AppendCommit(const Catalog& catalog, Priorities& priorities, uint64_t memory);
 
   // Needs no lock. `image` is a buffer to reuse.
-  void write(Edit& edit, const Lane& writer, Cache& cache, Bytes& image);
+  void write(Edit& edit, const Lane& writer, Cache& cache, SegmentImage& image);
 
   // Under the handle's lock again, once the catalog shows the commit.
   void hand_over_regions(const Catalog& catalog);
@@ -28,7 +30,7 @@ class AppendCommit {
   };
 
   void plan_snapshot(Priorities& priorities);
-  void write_segment(Edit& edit, const Draft& draft, Cache& cache, Bytes& image);
+  void write_segment(Edit& edit, const Draft& draft, Cache& cache, SegmentImage& image);
   void write_log(Edit& edit);
 
   const Catalog& catalog_;

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "storage/transaction.h"
+
 namespace replaydb {
 namespace {
 
@@ -34,6 +36,8 @@ size_t segment_target(const Catalog& catalog, uint64_t memory) {
   const uint64_t by_disk = std::max(catalog.root().max_disk.value_or(UINT64_MAX) / 16, 8 * kKiB);
   return std::min({by_size, by_disk, memory / 16});
 }
+
+uint64_t backlog_limit(uint64_t memory) { return std::min(memory / 8, 2 * kAppendBytes); }
 
 Reservation Reservation::renewed(Root& root) const {
   constexpr uint64_t kAddressBlock = uint64_t{1} << 36;
@@ -102,7 +106,11 @@ Draft& Appender::open_draft() {
     seal();
   }
   const size_t row_bytes = std::max(catalog_.schema()->row_bytes, sizeof(RowHeader));
-  auto draft = std::make_unique<Draft>(segment_target(catalog_, memory_), row_bytes, reserved_.next_address);
+  const size_t target = segment_target(catalog_, memory_);
+  // A draft borrows twice its target, and touches half of that.
+  if (std::exchange(draft_target_, target) != target)
+    draft_pages_.emplace(2 * backlog_limit(memory_) + kMiB, Pages::Use::handle);
+  auto draft = std::make_unique<Draft>(*draft_pages_, target, row_bytes, reserved_.next_address);
   draft->first_seq = catalog_.tail();
   draft->number = ++drafts_made_;
   tails_changed_ = true;

@@ -16,6 +16,9 @@ void count_variable_bytes(const Schema& schema, std::span<const LeafBytes> step,
 // short.
 size_t segment_target(const Catalog& catalog, uint64_t memory);
 
+// How much may wait for the committer before adding waits too.
+uint64_t backlog_limit(uint64_t memory);
+
 // Ids and heap addresses that the root has set aside for one handle.
 struct Reservation {
   uint64_t next_id = 0;
@@ -76,6 +79,8 @@ class Appender : private HeapSink {
   Catalog& catalog_;
   Rows& rows_;
   uint64_t memory_;
+  size_t draft_target_ = 0;
+  std::optional<PagePool> draft_pages_;  // for that target
   std::shared_ptr<const Schema> schema_;
   std::optional<Agents> agents_;
   Reservation reserved_;

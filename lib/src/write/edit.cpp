@@ -35,10 +35,10 @@ Edit::Edit(const File& data, Root previous, Pins& pins)
   transaction_.emplace(data.path());
 }
 
-void Edit::put(Key key, ByteSpan value) {
-  transaction_->put(key, value);
+void Edit::put(Key key, std::span<const ByteSpan> pieces) {
+  transaction_->put(key, pieces);
   if (key.part == 0) added_[key.kind].add(key.serial);
-  large_puts_ += value.size() >= kLargeValueBytes ? 1 : 0;
+  large_puts_ += total_size(pieces) >= kLargeValueBytes ? 1 : 0;
 }
 
 void Edit::put_checkpoint(const CheckpointRecord& record) {

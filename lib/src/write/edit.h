@@ -25,7 +25,8 @@ class Edit {
   Edit(const File& data, Root previous, Pins& pins);
 
   uint64_t new_serial() { return root.next_serial++; }
-  void put(Key key, ByteSpan value);
+  void put(Key key, ByteSpan value) { put(key, {&value, 1}); }
+  void put(Key key, std::span<const ByteSpan> pieces);
   void erase(Key key) { transaction_->erase(key); }  // of a value that the root's ranges would still hold
   void put_checkpoint(const CheckpointRecord& record);
   void append_log(const LogRecord& record);

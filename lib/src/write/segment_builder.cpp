@@ -54,7 +54,7 @@ class Linker {
 
   [[nodiscard]] std::optional<uint32_t> row_of(uint64_t id) const {
     for (const IdSpan& span : entry_.ids) {
-      if (id < span.first || id > span.last) continue;
+      if (!span.holds(id)) continue;
       if (span.row != IdSpan::kScattered) return span.row + (id - span.first);
       const auto found = std::ranges::lower_bound(ids_, id, {}, &DirectoryEntry::key);
       if (found->key == id) return found->row;
@@ -114,7 +114,7 @@ void add_totals(SegmentEntry& entry, std::span<const SegmentPart> parts) {
 }
 
 // In the order of addresses, so that one writer's spans join.
-void copy_heaps(SegmentEntry& entry, std::span<const SegmentPart> parts, std::byte* out) {
+std::vector<ByteSpan> join_heaps(SegmentEntry& entry, std::span<const SegmentPart> parts) {
   std::vector<std::pair<HeapSpan, const std::byte*>> spans;
   for (const SegmentPart& part : parts) {
     for (const HeapSpan& span : part.entry->heap) {
@@ -122,6 +122,7 @@ void copy_heaps(SegmentEntry& entry, std::span<const SegmentPart> parts, std::by
     }
   }
   std::ranges::sort(spans, {}, [](const auto& item) { return std::pair(item.first.begin, item.first.end); });
+  std::vector<ByteSpan> pieces;
   uint32_t offset = 0;
   for (const auto& [span, bytes] : spans) {
     if (!entry.heap.empty() && entry.heap.back().end == span.begin) {
@@ -130,47 +131,52 @@ void copy_heaps(SegmentEntry& entry, std::span<const SegmentPart> parts, std::by
     } else {
       entry.heap.push_back({span.begin, span.end, span.needs_from, offset});
     }
-    copy_bytes(out + offset, {bytes, span.end - span.begin});
-    offset += span.end - span.begin;
+    offset += pieces.emplace_back(bytes, span.end - span.begin).size();
+  }
+  return pieces;
+}
+
+void build_front(SegmentEntry& entry, std::span<const SegmentPart> parts, Bytes& front) {
+  front.clear();
+  for (const SegmentPart& part : parts)
+    front.insert(front.end(), part.rows, part.rows + size_t{part.entry->rows} * entry.row_bytes);
+  const std::array<Entries, 3> directories = Linker(entry, front.data()).run();
+  for (size_t i = 0; i < directories.size(); ++i) entry.entries[i] = directories[i].size();
+  front.reserve(entry.heap_offset());
+  front.resize(entry.heap_offset());
+  size_t offset = 0;
+  const auto seal = [&](size_t bytes) {
+    save(&front[offset], record_checksum(&front[offset], bytes, entry.salt + offset));
+    offset += bytes;
+  };
+  for (uint32_t row = 0; row < entry.rows; ++row) seal(entry.row_bytes);
+  for (const Entries& directory : directories) {
+    for (const DirectoryEntry& item : directory) {
+      save(&front[offset], item);
+      seal(sizeof item);
+    }
   }
 }
 
 }  // namespace
 
-SegmentEntry build_segment(std::span<const SegmentPart> parts, uint64_t serial, uint64_t page_bytes,
-                           Bytes& image) {
+SegmentEntry put_segment(Edit& edit, std::span<const SegmentPart> parts, SegmentImage& image) {
   SegmentEntry entry;
-  entry.serial = serial;
+  entry.serial = edit.new_serial();
   entry.salt = Random::entropy();
   entry.first_seq = parts[0].entry->first_seq;
   entry.row_bytes = parts[0].entry->row_bytes;
   add_totals(entry, parts);
-  if (image.size() < entry.used_bytes()) image.resize(entry.used_bytes());
-  size_t offset = 0;
-  for (const SegmentPart& part : parts) {
-    const size_t size = size_t{part.entry->rows} * entry.row_bytes;
-    copy_bytes(image.data() + offset, {part.rows, size});
-    offset += size;
-  }
-  const std::array<Entries, 3> directories = Linker(entry, image.data()).run();
-  for (size_t i = 0; i < directories.size(); ++i) entry.entries[i] = directories[i].size();
+  build_front(entry, parts, image.front);
+  image.heap = join_heaps(entry, parts);
   // A value of half a page or less would live in a tree page, and move.
-  const size_t size = std::max(entry.used_bytes(), page_bytes / 2 + 1);
-  image.reserve(size);
-  image.resize(size);
-  std::memset(image.data() + entry.used_bytes(), 0, size - entry.used_bytes());
-  const auto seal = [&](size_t at, size_t bytes) {
-    save(&image[at], record_checksum(&image[at], bytes, entry.salt + at));
-  };
-  for (size_t at = 0; at < offset; at += entry.row_bytes) seal(at, entry.row_bytes);
-  for (const Entries& directory : directories) {
-    for (const DirectoryEntry& item : directory) {
-      save(&image[offset], item);
-      seal(offset, sizeof item);
-      offset += sizeof item;
-    }
-  }
-  copy_heaps(entry, parts, image.data() + offset);
+  const uint64_t least_bytes = edit.page_bytes() / 2 + 1;
+  const Bytes padding(least_bytes - std::min(least_bytes, entry.used_bytes()));
+  std::vector<ByteSpan> pieces = {image.front};
+  pieces.insert(pieces.end(), image.heap.begin(), image.heap.end());
+  pieces.emplace_back(padding);
+  edit.put({Kind::segment, entry.serial, 0}, encode_record(entry));
+  edit.put({Kind::segment, entry.serial, 1}, pieces);
   return entry;
 }
 

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "read/segment.h"
+#include "write/edit.h"
 
 namespace replaydb {
 
@@ -12,13 +13,16 @@ struct SegmentPart {
   const std::byte* rows;
   const std::byte* heap;
 
-  static SegmentPart of(const Draft& draft) {
-    return {&draft, draft.row_data.data(), draft.heap_data.data()};
-  }
+  static SegmentPart of(const Draft& draft) { return {&draft, draft.row_data.get(), draft.heap_data.get()}; }
 };
 
-// Lays consecutive parts out as one segment in `image`, with links, directories and checksums.
-SegmentEntry build_segment(std::span<const SegmentPart> parts, uint64_t serial, uint64_t page_bytes,
-                           Bytes& image);
+// A segment's bytes. The heap stays where the parts have it, since tiles are stored as they are.
+struct SegmentImage {
+  Bytes front;
+  std::vector<ByteSpan> heap;
+};
+
+// Lays consecutive parts out as one segment, with links, directories and checksums, and puts it in `edit`.
+SegmentEntry put_segment(Edit& edit, std::span<const SegmentPart> parts, SegmentImage& image);
 
 }  // namespace replaydb

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "base/file.h"
+
+namespace replaydb {
+
+// LMDB copies a whole transaction into the page cache before its sync starts the disk. While this lives, the
+// disk takes what is there already, as the kernel may at any time; the sync still decides what is durable.
+class Writeback {
+ public:
+  explicit Writeback(const Path& path);
+  ~Writeback();
+  Writeback(const Writeback&) = delete;
+  Writeback& operator=(const Writeback&) = delete;
+
+ private:
+  void run();
+
+  File file_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace replaydb
