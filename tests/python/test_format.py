@@ -57,7 +57,7 @@ def assert_holds(store, times):
         assert got["extra"]["goal"].tolist() == (wanted["extra"]["goal"] or [0, 0])
 
 
-@pytest.mark.parametrize("name", ["format-1"])
+@pytest.mark.parametrize("name", ["format-1", "format-1-patches"])
 def test_a_released_store_opens_whole_and_goes_on(name, tmp_path):
     path = shutil.copytree(FIXTURES / name, tmp_path / "store")
     assert replaydb.verify(path, full=True)["problems"] == []

@@ -19,7 +19,7 @@ void decode_fuzzed(uint8_t which, Bytes bytes) {
     header.payload_bytes = bytes.size() - sizeof header;
     save(bytes.data(), header);
     save(bytes.data(), record_checksum(bytes.data(), bytes.size(), 0));
-    Tile(bytes, 0).decode(out);
+    Tile(bytes, 0).decode(out, Bytes(out.size()));
     return;
   }
   const uint64_t checksum = hash64(bytes);

@@ -3,9 +3,10 @@
 #include <map>
 #include <set>
 
+#include "base/pages.h"
 #include "base/random.h"
-#include "priority/mass_tree.h"
 #include "schema/dtype.h"
+#include "storage/segment_format.h"
 #include "storage/snapshot.h"
 #include "storage/transaction.h"
 #include "support.h"
@@ -13,12 +14,6 @@
 namespace replaydb::test {
 
 using Parts = WithDirectory;
-
-Bytes random_bytes(Random& random, size_t size) {
-  Bytes bytes(size);
-  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random.next());
-  return bytes;
-}
 
 TEST(Units, ReadsQuantitiesAsPeopleTypeThem) {
   EXPECT_EQ(parse_size("10GB"), 10'000'000'000U);
@@ -50,6 +45,8 @@ TEST(Kernels, TheChosenVariantAgreesWithThePortableOne) {
     const Bytes image = random_bytes(random, planes * pixels);
     EXPECT_EQ(kernels().hash64(image.data(), image.size(), 7),
               kPortableKernels.hash64(image.data(), image.size(), 7));
+    EXPECT_EQ(kernels().hash128(image.data(), image.size()),
+              kPortableKernels.hash128(image.data(), image.size()));
     Bytes split(image.size());
     Bytes joined(image.size());
     kPortableKernels.split_planes(image.data(), split.data(), pixels, planes, 1);
@@ -107,22 +104,27 @@ TEST_F(Parts, SnapshotsReadWhatLmdbWrote) {
   }
 }
 
-TEST_F(Parts, MassTreesInMemoryAndOnDiskFindTheSameSteps) {
-  for (const uint64_t memory : {uint64_t{0}, kMiB}) {
-    MassTree tree(4096, memory, root);
-    tree.fill(4000, 4200, 1);  // across the end of the ring
-    tree.set(4001, 0);
-    tree.set(4150, 102);
-    tree.settle();
-    EXPECT_EQ(tree.total(), 300);
-    EXPECT_EQ(tree.least(), 1);
-    const std::array fractions = {0.0, 1.5 / 300, 148.5 / 300, 200.0 / 300, 299.5 / 300};
-    std::array<int64_t, 5> seqs{};
-    std::array<float, 5> masses{};
-    tree.find(4000, fractions, seqs, masses);
-    EXPECT_EQ(seqs, (std::array<int64_t, 5>{4000, 4002, 4149, 4150, 4199}));
-    EXPECT_EQ(masses[3], 102);
-  }
+TEST(Pools, AReturnedLoanIsLentAgainWithoutItsDiscardedTail) {
+  const PagePool pool(kMiB, Pages::Use::handle);
+  auto loan = pool.lend(3 * kPageBytes);
+  std::memset(loan.get(), 7, 3 * kPageBytes);
+  discard_tail(loan.get(), kPageBytes + 1, 3 * kPageBytes);
+  loan.reset();
+  EXPECT_EQ(pool.idle_bytes(), 3 * kPageBytes);
+  loan = pool.lend(3 * kPageBytes);
+  EXPECT_EQ(pool.idle_bytes(), 0U);
+  EXPECT_EQ(loan.get()[2 * kPageBytes - 1], std::byte{7});
+  EXPECT_EQ(loan.get()[2 * kPageBytes], std::byte{0});
+}
+
+TEST(SegmentEntries, SpansMustCoverTheHeap) {
+  SegmentEntry entry;
+  entry.row_bytes = sizeof(RowHeader);
+  entry.heap_bytes = 100;
+  entry.heap = {{1000, 1100, 900, 0}};
+  EXPECT_TRUE(entry.sound());
+  entry.heap[0].end = 1050;
+  EXPECT_FALSE(entry.sound());
 }
 
 }  // namespace replaydb::test

@@ -1,6 +1,7 @@
 #include <atomic>
 #include <thread>
 
+#include "base/thread_pool.h"
 #include "support.h"
 
 namespace replaydb::test {
@@ -64,6 +65,33 @@ TEST_F(Threads, ClearingAndClosingBesideOtherHandlesAndCallers) {
   other.close();
   user.join();
   EXPECT_TRUE(verify(path, {.full = true}).problems.empty());
+}
+
+TEST_F(Threads, APoolRunsEachTaskOnceAlsoAfterAFailure) {
+  ThreadPool pool;
+  Random random(10);
+  for (int round = 0; round < 300; ++round) {
+    std::vector<int> runs(1 + random.below(40));
+    const size_t workers = 1 + random.below(4);
+    const auto failing = [](size_t, size_t) { throw std::runtime_error("no"); };
+    EXPECT_THROW(pool.run(runs.size(), workers, failing), std::runtime_error);
+    pool.run(runs.size(), workers, [&](size_t task, size_t) { ++runs[task]; });
+    ASSERT_EQ(runs, std::vector(runs.size(), 1));
+  }
+}
+
+TEST_F(Threads, StepsThatOutrunTheDiskAllArrive) {
+  constexpr int64_t kSteps = 400;
+  constexpr int64_t kBytes = 100'000;
+  Random random(11);
+  const Bytes noise = random_bytes(random, kSteps * kBytes);
+  const Shape shape = {kSteps, kBytes};
+  const Store store = Store::open(path, {.capacity = kSteps});
+  store.extend(std::array{Value::array("obs", reinterpret_cast<const uint8_t*>(noise.data()), shape)});
+  store.close();
+  const Batch all = Store::open(path, {.mode = Mode::read}).slice(0, kSteps, 1);
+  ASSERT_EQ(all["obs"].bytes(), noise.size());
+  EXPECT_EQ(std::memcmp(all["obs"].data.get(), noise.data(), noise.size()), 0);
 }
 
 }  // namespace replaydb::test

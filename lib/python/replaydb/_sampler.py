@@ -92,7 +92,6 @@ class Batches(Iterator[Batch]):
         if unknown := sorted(options.keys() - known):
             raise TypeError(f"batches() got the option {unknown[0]!r}; here it takes {', '.join(sorted(known))}")
         self._sampler = sampler
-        self._device = device
         self._upload = None
         if device is not None:
             from replaydb._cuda import uploader

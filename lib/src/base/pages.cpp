@@ -27,6 +27,11 @@ void Pages::prefer_huge_pages() const {
   if (size_ >= 2 * kMiB) madvise(data_, size_, MADV_HUGEPAGE);
 }
 
+void discard_tail(std::byte* pages, size_t used, size_t size) {
+  used = round_up(used, kPageBytes);
+  if (used < size) madvise(pages + used, size - used, MADV_DONTNEED);
+}
+
 struct PagePool::Shelf {
   size_t idle_limit = 0;
   Pages::Use use{};

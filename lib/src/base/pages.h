@@ -37,6 +37,9 @@ class Pages {
   size_t size_ = 0;
 };
 
+// Gives the whole pages from `used` to `size` back to the kernel; they are zero when next touched.
+void discard_tail(std::byte* pages, size_t used, size_t size);
+
 // Lends pages and reuses those that are let go, because fresh ones cost more to fault in than to fill.
 // Thread-safe; loans may outlive it.
 class PagePool {

@@ -43,7 +43,9 @@ class Priorities {
   // Up to date with the catalog.
   const MassTree& tree();
   [[nodiscard]] bool loaded() const { return tree_ != nullptr; }
-  [[nodiscard]] uint64_t memory_bytes() const { return tree_ ? tree_->memory_bytes() : 0; }
+  [[nodiscard]] uint64_t memory_bytes() const {
+    return (tree_ ? tree_->memory_bytes() : 0) + pending.capacity() * sizeof(Update);
+  }
 
   std::vector<Update> pending;  // not committed yet
 

@@ -42,6 +42,13 @@ void Draft::append_row(ByteSpan bytes, uint64_t needs_from) {
   longest_stream = std::max<uint16_t>(longest_stream, header.time_in_stream);
 }
 
+void Draft::seal() {
+  sealed = true;
+  // An earlier draft may have filled more of these pages.
+  discard_tail(row_data.get(), size_t{rows} * row_bytes, target + row_bytes);
+  discard_tail(heap_data.get(), heap_bytes, target + kLargestTile);
+}
+
 LeafUse& Draft::use(size_t leaf) {
   const auto found = std::ranges::lower_bound(uses, leaf, {}, &LeafUse::leaf);
   return found != uses.end() && found->leaf == leaf ? *found

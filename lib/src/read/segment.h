@@ -41,6 +41,7 @@ struct Draft : Segment {
   // `needs_from` is the oldest address that the row refers to.
   void append_row(ByteSpan row, uint64_t needs_from);
   LeafUse& use(size_t leaf);
+  void seal();
 
   static constexpr size_t kHeadBytes = 48;
 

@@ -121,13 +121,15 @@ struct SegmentEntry {
       const bool fits = span.row == IdSpan::kScattered || span.row + (span.last - span.first) < rows;
       if (span.first > span.last || span.last >= kNoId || !fits) return false;
     }
+    uint64_t spanned = 0;
     for (const HeapSpan& span : heap) {
+      spanned += span.needs_from < span.end ? span.end - span.begin : 0;
       if (span.begin > span.end || span.end - span.begin > heap_bytes ||
           span.offset + (span.end - span.begin) > heap_bytes)
         return false;
     }
     return rows <= kMaxSegmentRows && row_bytes >= sizeof(RowHeader) && first_seq >> 62 == 0 &&
-           starts <= rows && used_bytes() <= 64 * kMiB;
+           starts <= rows && spanned == heap_bytes && used_bytes() <= 64 * kMiB;
   }
 };
 

@@ -61,7 +61,7 @@ LmdbMeta read_meta_page(const File& data, uint64_t page, uint64_t offset) {
   } while (first != second);
   const auto meta = load<LmdbMeta>(first.data());
   const uint32_t size = meta.free.page_bytes;
-  check_tree(meta.page.flags == kMetaPage && meta.magic == 0xBEEFC0DE && meta.version == 1 &&
+  check_tree(meta.page.flags == kMetaPage && meta.magic == kLmdbMagic && meta.version == 1 &&
                  std::has_single_bit(size) && size >= 512 && size <= 65536 && meta.last_page >> 40 == 0 &&
                  meta.main.flags == 0,
              page);

@@ -8,6 +8,8 @@
 
 namespace replaydb {
 
+inline constexpr uint32_t kLmdbMagic = 0xBEEFC0DE;  // follows the header of a meta page
+
 // A value in the data file.
 struct Stored {
   Key key;

@@ -1,10 +1,13 @@
 #include "storage/transaction.h"
 
 #include <lmdb.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <cerrno>
 
+#include "storage/snapshot.h"
 #include "storage/writeback.h"
 
 static_assert(MDB_VERSION_MAJOR == 0 && MDB_VERSION_MINOR == 9, "LMDB 1.0 has another file format");
@@ -56,6 +59,34 @@ Transaction::Transaction(Path file)
   check(mdb_txn_begin(environment, nullptr, 0, &transaction));
   transaction_.reset(transaction);
   check(mdb_dbi_open(transaction, nullptr, 0, &table_));
+  find_map();
+}
+
+// LMDB does not say where its map is. Until the first change a key lies in it, on a page that starts with its
+// own number.
+void Transaction::find_map() {
+  MDB_stat tree{};
+  MDB_envinfo file{};
+  MDB_cursor* cursor = nullptr;
+  check(mdb_env_stat(environment_.get(), &tree));
+  check(mdb_env_info(environment_.get(), &file));
+  check(mdb_cursor_open(transaction_.get(), table_, &cursor));
+  Key::Encoded root = Key{}.encode();
+  MDB_val name{root.size(), root.data()};
+  const bool found = mdb_cursor_get(cursor, &name, nullptr, MDB_SET_KEY) == 0;
+  mdb_cursor_close(cursor);
+  if (!found || tree.ms_psize > sysconf(_SC_PAGESIZE)) return;
+  auto* page = static_cast<std::byte*>(name.mv_data);
+  page -= reinterpret_cast<uintptr_t>(page) % tree.ms_psize;
+  const auto number = load<uint64_t>(page);
+  if (number > file.me_last_pgno) return;
+  std::byte* first = page - number * tree.ms_psize;
+  if (load<uint64_t>(first) == 0 && load<uint32_t>(first + 16) == kLmdbMagic) map_ = {first, file.me_mapsize};
+}
+
+// What LMDB has read stays resident until this, and one fault can map in megabytes.
+void Transaction::release_map() const {
+  if (!map_.empty()) madvise(map_.data(), map_.size(), MADV_DONTNEED);
 }
 
 void Transaction::put(Key key, std::span<const ByteSpan> pieces) {
@@ -71,9 +102,11 @@ void Transaction::erase(Key key) {
   Key::Encoded encoded = key.encode();
   MDB_val name{encoded.size(), encoded.data()};
   check(mdb_del(transaction_.get(), table_, &name, nullptr));
+  release_map();
 }
 
 void Transaction::commit() {
+  release_map();
   std::optional<Writeback> writeback;
   if (bytes_ >= kTransactionBytes) writeback.emplace(path_);
   check(mdb_txn_commit(transaction_.release()));

@@ -11,7 +11,7 @@ struct MDB_txn;
 namespace replaydb {
 
 // One synced LMDB write transaction; the caller holds the commit lock. It opens and closes an environment of
-// its own, which takes microseconds, so that no map stays resident, outgrows its size or crosses a fork.
+// its own, so that no map stays resident, outgrows its size or crosses a fork.
 class Transaction {
  public:
   explicit Transaction(Path file);
@@ -25,10 +25,13 @@ class Transaction {
 
  private:
   void check(int code) const;
+  void find_map();
+  void release_map() const;
 
   Path path_;
   uint64_t bytes_ = 0;
   unsigned table_ = 0;
+  std::span<std::byte> map_;  // empty if it is not known
   std::unique_ptr<MDB_env, void (*)(MDB_env*)> environment_;
   std::unique_ptr<MDB_txn, void (*)(MDB_txn*)> transaction_;
 };

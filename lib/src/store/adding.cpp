@@ -179,7 +179,7 @@ size_t Engine::update_priorities(std::span<const int64_t> ids, std::span<const d
   for (size_t first = 0; first < ids.size(); first += kChunk, applied += updates.size()) {
     {
       Lock lock(mutex);
-      wait_for_room(lock, backlog_limit());
+      wait_for_room(lock, std::min(backlog_limit(), 4 * kUpdateBytesPerCommit));
     }
     read([&] {
       updates.clear();

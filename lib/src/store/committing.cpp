@@ -103,7 +103,7 @@ uint64_t Engine::backlog(bool sealed_only) const {
 
 bool Engine::crowded() const {
   if (priorities.pending.empty()) return backlog(true) >= backlog_limit() / 2;
-  return backlog(true) >= std::min(backlog_limit() / 4, kUpdatesPerCommit * sizeof(Priorities::Update));
+  return backlog(true) >= std::min(backlog_limit() / 4, kUpdateBytesPerCommit);
 }
 
 bool Engine::has_uncommitted() const {

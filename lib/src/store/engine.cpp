@@ -194,8 +194,9 @@ Stats Engine::stats() {
         now.raw_bytes += live_share(catalog, segment, use.variable_bytes);
       if (segment.is_draft) now.live_bytes += live_share(catalog, segment, segment.used_bytes());
     });
-    now.total_mass = masses().total;
-    now.least_mass = masses().least;
+    const Masses all = masses();
+    now.total_mass = all.total;
+    now.least_mass = all.least;
     account();
     const SharedIndex::Slot& slot = index.slot();
     now.memory_bytes = slot.memory_bytes;

@@ -7,6 +7,7 @@
 namespace replaydb {
 
 inline constexpr size_t kUpdatesPerCommit = 128 * kKiB;
+inline constexpr size_t kUpdateBytesPerCommit = kUpdatesPerCommit * sizeof(Priorities::Update);
 
 // One commit of a handle's drafts and priority updates.
 class AppendCommit {

@@ -107,7 +107,7 @@ Draft& Appender::open_draft() {
   }
   const size_t row_bytes = std::max(catalog_.schema()->row_bytes, sizeof(RowHeader));
   const size_t target = segment_target(catalog_, memory_);
-  // A draft borrows twice its target, and touches half of that.
+  // A draft borrows twice its target, and keeps half of that resident.
   if (std::exchange(draft_target_, target) != target)
     draft_pages_.emplace(2 * backlog_limit(memory_) + kMiB, Pages::Use::handle);
   auto draft = std::make_unique<Draft>(*draft_pages_, target, row_bytes, reserved_.next_address);
@@ -230,7 +230,7 @@ void Appender::seal() {
     }
   }
   draft.tails = std::move(tails).seal();
-  draft.sealed = true;
+  draft.seal();
   tails_changed_ = false;
 }
 

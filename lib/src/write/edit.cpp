@@ -3,7 +3,7 @@
 namespace replaydb {
 namespace {
 
-// LMDB touches a deleted value's first page through its map, and one fault can map in megabytes.
+// LMDB reads a deleted value's first page and lists all its pages, so deleting much would hold a commit up.
 constexpr size_t kLargeErasures = 6;
 constexpr size_t kErasures = 256;
 constexpr size_t kLargeValueBytes = 64 * kKiB;
