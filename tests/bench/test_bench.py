@@ -35,8 +35,8 @@ def test_a_recorded_stack_slides_by_one_frame(output):
 
 def test_partial_runs_merge_into_ratios_against_the_peer(output):
     command = ("run.py", "--output", output, "--scale", 0.002, "--rows", "pong-add,pong-sample32,pong-resume")
-    python(*command, "--only", "sb3,numpy")
-    text = python(*command, "--only", "replaydb")
+    python(*command, "--only", "sb3")
+    text = python(*command, "--only", "numpy")
 
     results = json.loads((output / "peers-x0.002.json").read_text())
     added = results["rows"]["pong-add"]
@@ -45,10 +45,37 @@ def test_partial_runs_merge_into_ratios_against_the_peer(output):
     assert added["sb3"]["disk"] == 0 < added["replaydb"]["disk"]
     ratio = next(entry for entry in results["ratios"] if entry["row"] == "pong-add")
     assert ratio["rival"] == "sb3"
-    assert ratio["ratio"] == added["sb3"]["median"] / added["replaydb"]["median"]
+    assert ratio["ratio"] == added["sb3"]["median"] / added["sb3"]["replaydb"]
+    assert added["sb3"]["replaydb"] != added["numpy"]["replaydb"] == added["replaydb"]["median"]
     assert "(without cpprb" in text
     assert (output / "peers-x0.002.png").read_bytes().startswith(b"\x89PNG")
     assert not list((output / "scratch").iterdir())
+
+
+def test_a_hosted_process_is_stopped_between_calls_and_gone_afterwards(tmp_path):
+    script = tmp_path / "host.py"
+    script.write_text(
+        f"""
+import os, pathlib, sys, time
+sys.path.insert(0, {str(BENCH)!r})
+import measure, processes
+
+class Guest:
+    def __init__(self, setup): pass
+    def pid(self): return os.getpid()
+
+if __name__ == "__main__":
+    folder = pathlib.Path(sys.argv[1])
+    with processes.hosted(Guest, measure.Setup(folder, folder)) as guest:
+        status = pathlib.Path(f"/proc/{{guest('pid')}}/status")
+        deadline = time.monotonic() + 30
+        while "(stopped)" not in status.read_text() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        print("(stopped)" in status.read_text(), guest("pid") != os.getpid())
+    print(status.exists())
+"""
+    )
+    assert python(script, tmp_path).split() == ["True", "True", "False"]
 
 
 def test_a_promise_is_judged_by_its_bound(output):

@@ -1,4 +1,4 @@
-"""Clocks, memory and disk readings, and a fresh process to take them in."""
+"""Clocks, memory and disk readings."""
 
 from __future__ import annotations
 
@@ -7,24 +7,18 @@ import dataclasses
 import gc
 import itertools
 import mmap
-import multiprocessing
 import os
 import pathlib
 import platform
 import re
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import recordings
 
 MIB = 1 << 20
-Result = TypeVar("Result")
-Timing = dict[str, float]
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -47,42 +41,42 @@ class Setup:
         return recordings.load(name, self.cache)
 
 
-def _start_process() -> None:
-    # SB3 and Tianshou import TensorBoard, which spends seconds on TensorFlow if it finds it.
-    sys.modules["tensorflow"] = None  # type: ignore[assignment]
+@dataclasses.dataclass(frozen=True)
+class Calls:
+    """Seconds that some calls took."""
+
+    durations: recordings.Array
+    cpu: float
+    flush: float = 0  # after the last of them; it counts towards the mean
+
+    @staticmethod
+    def joined(parts: Sequence[Calls]) -> Calls:
+        durations = np.concatenate([part.durations for part in parts])
+        return Calls(durations, sum(part.cpu for part in parts), sum(part.flush for part in parts))
+
+    def summary(self) -> dict[str, float]:
+        count = len(self.durations)
+        return {
+            "median": float(np.median(self.durations)),
+            "p99": float(np.percentile(self.durations, 99)),
+            "mean": float(self.durations.sum() + self.flush) / count,
+            "cpu": self.cpu / count,
+            "calls": count,
+        }
 
 
-def isolated(function: Callable[..., Result], setup: Setup, *arguments: Any) -> Result:
-    """Calls `function` in a new interpreter, with a scratch folder that is deleted afterwards."""
-    setup.scratch.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(dir=setup.scratch) as folder,
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_process) as process,
-    ):
-        return process.submit(function, dataclasses.replace(setup, scratch=pathlib.Path(folder)), *arguments).result()
-
-
-def summarise(durations: Sequence[float], cpu: float) -> Timing:
-    """Seconds per call."""
-    return {
-        "median": float(np.median(durations)),
-        "p99": float(np.percentile(durations, 99)),
-        "mean": float(np.mean(durations)),
-        "cpu": cpu / len(durations),
-        "calls": len(durations),
-    }
-
-
-def time_calls(call: Callable[..., Any], rounds: Iterable[Sequence[tuple[Any, ...]]], seconds: float) -> Timing:
+def time_calls(
+    call: Callable[..., Any], rounds: Iterable[Sequence[tuple[Any, ...]]], seconds: float, warm_up: bool = True
+) -> Calls:
     """Times `call` on each tuple of arguments, until `seconds` have passed or `rounds` ends.
 
     The first round warms up. Making a round is left out of both clocks, but what other threads do meanwhile
     counts as CPU time. Each result lives until the next arrives, as a trainer's batch does.
     """
     rounds = iter(rounds)
-    for arguments in next(rounds):
+    for arguments in next(rounds) if warm_up else ():
         held = call(*arguments)
-    durations = []
+    durations: list[float] = []
     clock = time.perf_counter
     deadline = clock() + seconds
     cpu = -time.process_time()
@@ -96,8 +90,9 @@ def time_calls(call: Callable[..., Any], rounds: Iterable[Sequence[tuple[Any, ..
             start = clock()
             held = call(*arguments)
             durations.append(clock() - start)
+    cpu += time.process_time()
     del held
-    return summarise(durations, cpu + time.process_time())
+    return Calls(np.array(durations), cpu)
 
 
 def repeated(*arguments: Any, per_round: int = 8) -> Iterator[list[tuple[Any, ...]]]:

@@ -2,7 +2,7 @@
 
 examples:
   run.py                                          the comparison with the peers
-  run.py --rows atari-sample256 --only replaydb   one figure again, beside the peers' last ones
+  run.py --rows atari-sample256 --only cpprb      one row again, beside one peer
   run.py promises --rows 'memory-*' --scale 0.1   a quick look at the memory promise
 
 Results merge into those of earlier runs at the same sizes. The exit status is 1 if something could not be
@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suite", nargs="?", choices=("peers", "promises"), default="peers")
     parser.add_argument("--rows", metavar="A,B", help="these rows; * matches anything")
-    parser.add_argument("--only", metavar="A,B", help="these contenders; * matches anything")
+    parser.add_argument("--only", metavar="A,B", help="these contenders beside replaydb; * matches anything")
     parser.add_argument("--list", action="store_true", help="name the rows and contenders")
     parser.add_argument("--report", action="store_true", help="measure nothing; write the table and plot again")
     parser.add_argument("--full", action="store_true", help="peers: each game alone too, larger stores, longer runs")

@@ -14,15 +14,16 @@ import contenders
 import measure
 import numpy as np
 from contenders.base import Contender
-from measure import Setup
-from recordings import Recording
+from measure import Calls, Setup
 
 from peers.rows import Row
+from peers.trial import Trial
 
-Figures = dict[str, dict[str, Any]]  # by row
+Rounds = Iterator[list[tuple[Any, ...]]]
 
-_BATCHES = {"sample32": 32, "sample256": 256, "sequences": 16 * 64}
-_SAVED_BYTES = 80e6
+_BATCHES = {"sample32": 32, "sample256": 256, "prioritized": 256, "sequences": 16 * 64}
+_SAVED_BYTES = 1e9
+_TURN_SECONDS = 0.04
 # Steps of images, usually and at full size, for those that are slow to fill. A smaller buffer can only help them.
 _SHORTENED = {"torchrl-lz4": (5e3, 20e3), "torchrl-memmap": (40e3, 200e3), "numpy": (40e3, 200e3)}
 
@@ -42,7 +43,7 @@ def check(contender: Contender, batch: Any, steps: int) -> None:
         raise RuntimeError(f"only {share:.0%} of a batch from {contender.package} are recorded transitions")
 
 
-def additions(contender: Contender, start: int, stop: int) -> Iterator[list[tuple[Any, ...]]]:
+def additions(contender: Contender, start: int, stop: int) -> Rounds:
     """Rounds of arguments for `add`, few enough to be in the CPU's cache as an env's output is."""
     for steps in contender.recording.chunks(start, stop, min(1 << 20, 512 * contender.recording.step_bytes)):
         rows = zip(*steps.values(), strict=True)
@@ -79,95 +80,94 @@ def fill(contender: Contender, **settings: Any) -> measure.Memory:
     return memory
 
 
-def _at_best(setup: Setup, call: Callable[..., Any], rounds: Iterator[list[tuple[Any, ...]]]) -> dict[str, Any]:
-    """Warms up, and gives a peer built on torch the number of threads that suits it."""
-    if "torch" not in sys.modules:
-        measure.time_calls(call, rounds, setup.seconds(0.2))
-        return measure.time_calls(call, rounds, setup.seconds(0.6))
-    trials = {}
-    for threads in {1, len(os.sched_getaffinity(0))}:
+def _best_torch_threads(setup: Setup, call: Callable[..., Any], rounds: Rounds) -> int:
+    medians: dict[int, list[float]] = {1: [], len(os.sched_getaffinity(0)): []}
+    for threads in [*medians] * 4:
         use_torch_threads(threads)
-        trials[threads] = measure.time_calls(call, rounds, setup.seconds(0.1))["median"]
-    use_torch_threads(threads := min(trials, key=trials.__getitem__))
-    timing = measure.time_calls(call, rounds, setup.seconds(0.6))
-    use_torch_threads(1)
-    return timing | {"torch_threads": threads}
+        medians[threads].append(measure.time_calls(call, rounds, setup.seconds(_TURN_SECONDS)).summary()["median"])
+    return min(medians, key=lambda threads: min(medians[threads]))
 
 
-def _sampling(setup: Setup, contender: Contender, call: str) -> dict[str, Any]:
-    steps = _BATCHES[call]
-    sample: Callable[[], Any] = (
-        contender.sequence_sampler(16, 64) if call == "sequences" else functools.partial(contender.sample, steps)
-    )
-    return _at_best(setup, sample, measure.repeated(per_round=2))
+class Buffer(Trial):
+    """A full ring, so that no peer pays for touching new memory."""
+
+    turns = 20
+
+    def __init__(self, setup: Setup, name: str, rows: list[Row]) -> None:
+        super().__init__(setup, name, rows)
+        workload = rows[0].workload
+        self.contender = contenders.find(name)(
+            setup.recording(workload), _capacity(setup, workload, name), setup.scratch, rows[0].call == "prioritized"
+        )
+        self.memory = fill(self.contender)
+        self.filled = footprint(self.contender, self.memory)
+        self.additions = additions(self.contender, self.contender.capacity, 1 << 62)
+
+    def _work(self, call: str) -> tuple[Callable[..., Any], Rounds]:
+        if call == "add":
+            return self.contender.add, self.additions
+        if call == "prioritized":
+            errors = np.random.default_rng(0).exponential(size=(64, 256)).astype(np.float32)
+            return self.contender.sample_and_update, itertools.cycle(
+                [[(256, row) for row in rows] for rows in np.split(errors, 8)]
+            )
+        if call == "sequences":
+            return self.contender.sequence_sampler(16, 64), measure.repeated(per_round=1)
+        return self.contender.sample, measure.repeated(_BATCHES[call], per_round=2)
+
+    def prepare(self, row: Row) -> None:
+        self.call, self.rounds = self._work(row.call)
+        self.notes = {}
+        use_torch_threads(1)
+        measure.time_calls(self.call, self.rounds, self.setup.seconds(0.2))
+        if "torch" in sys.modules and row.call != "add":
+            self.notes["torch_threads"] = _best_torch_threads(self.setup, self.call, self.rounds)
+            use_torch_threads(self.notes["torch_threads"])
+
+    def turn(self, row: Row) -> Calls:
+        return measure.time_calls(self.call, self.rounds, self.setup.seconds(_TURN_SECONDS))
+
+    def figures(self, row: Row) -> dict[str, Any]:
+        self.contender.flush()
+        if row.call == "add":
+            return self.filled
+        figures = footprint(self.contender, self.memory) | self.notes
+        check(self.contender, self.call(*next(self.rounds)[0]), _BATCHES[row.call])
+        return figures
+
+    def close(self) -> None:
+        self.contender.close()
 
 
-def _memcpy(setup: Setup, recording: Recording, call: str) -> measure.Timing:
-    source = b"x" * (_BATCHES[call] * recording.step_bytes)
-    copy = functools.partial(memoryview(bytearray(source)).__setitem__, slice(None), source)
-    return measure.time_calls(copy, measure.repeated(per_round=64), setup.seconds(0.2))
+class Memcpy(Trial):
+    """Copies a batch's bytes in one piece."""
+
+    def prepare(self, row: Row) -> None:
+        source = b"x" * (_BATCHES[row.call] * self.setup.recording(row.workload).step_bytes)
+        self.copy = functools.partial(memoryview(bytearray(source)).__setitem__, slice(None), source)
+
+    def turn(self, row: Row) -> Calls:
+        return measure.time_calls(self.copy, measure.repeated(per_round=2), self.setup.seconds(_TURN_SECONDS / 4))
+
+    def figures(self, row: Row) -> dict[str, Any]:
+        return {}
 
 
-def _resuming(setup: Setup, recording: Recording, workload: str, name: str) -> dict[str, Any]:
+def resuming(setup: Setup, name: str, workload: str) -> dict[str, Any]:
+    recording = setup.recording(workload)
     capacity = _capacity(setup, workload, name)
     if not setup.full:
         capacity = min(capacity, setup.scaled(_SAVED_BYTES / recording.step_bytes))
-    folder = setup.scratch / "saved"
-    folder.mkdir()
-    contender = contenders.find(name)(recording, capacity, folder)
+    contender = contenders.find(name)(recording, capacity, setup.scratch)
     use_torch_threads(1)
     contender.create()
     contender.fill()
     # Peers do not wait for the disk, and are not made to.
     checkpoint = measure.seconds_of(contender.checkpoint)
     contender.close()
-    contender = type(contender)(recording, capacity, folder)
-    measure.drop_page_cache(folder)
+    contender = type(contender)(recording, capacity, setup.scratch)
+    measure.drop_page_cache(setup.scratch)
     resume = measure.seconds_of(contender.resume)
     check(contender, contender.sample(64), 64)
     contender.close()
-    return {"steps": capacity, "checkpoint": checkpoint, "resume": resume, "disk": measure.disk_bytes(folder)}
-
-
-def _calls(setup: Setup, recording: Recording, name: str, rows: list[Row]) -> Figures:
-    contender = contenders.find(name)(recording, _capacity(setup, rows[0].workload, name), setup.scratch)
-    memory = fill(contender)
-    filled = footprint(contender, memory)
-    figures = {
-        row.name: _sampling(setup, contender, row.call) | footprint(contender, memory)
-        for row in rows
-        if row.call != "add"
-    }
-    check(contender, contender.sample(64), 64)
-    for row in rows:
-        if row.call == "sequences":
-            check(contender, contender.sequence_sampler(16, 64)(), 16 * 64)
-    for row in rows:
-        # Last, as it overwrites steps. The ring is full, so no peer pays for touching new memory.
-        if row.call == "add":
-            rounds = additions(contender, contender.capacity, 1 << 62)
-            figures[row.name] = measure.time_calls(contender.add, rounds, setup.seconds(1)) | filled
-    contender.close()
-    return figures
-
-
-def buffer(setup: Setup, name: str, rows: list[Row]) -> Figures:
-    recording = setup.recording(rows[0].workload)
-    if name == "memcpy":
-        return {row.name: _memcpy(setup, recording, row.call) for row in rows}
-    timed = [row for row in rows if row.call != "resume"]
-    figures = _calls(setup, recording, name, timed) if timed else {}
-    return figures | {row.name: _resuming(setup, recording, row.workload, name) for row in rows if row not in timed}
-
-
-def prioritized(setup: Setup, name: str, rows: list[Row]) -> Figures:
-    (row,) = rows
-    recording = setup.recording(row.workload)
-    contender = contenders.find(name)(recording, _capacity(setup, row.workload, name), setup.scratch, prioritized=True)
-    errors = np.random.default_rng(0).exponential(size=(64, 256)).astype(np.float32)
-    memory = fill(contender)
-    rounds = itertools.repeat([(256, priorities) for priorities in errors])
-    figures = _at_best(setup, contender.sample_and_update, rounds) | footprint(contender, memory)
-    check(contender, contender.sample_and_update(256, errors[0]), 256)
-    contender.close()
-    return {row.name: figures}
+    return {"steps": capacity, "checkpoint": checkpoint, "resume": resume, "disk": measure.disk_bytes(setup.scratch)}

@@ -1,110 +1,111 @@
-"""Stores of noise far past the memory budget, beside what fio gets from the same disk."""
+"""Stores of noise far past the memory budget."""
 
 from __future__ import annotations
 
-import json
 import os
-import shutil
-import subprocess
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import contenders
 import measure
+import numpy as np
 from contenders.base import Contender
-from measure import MIB, Setup
+from measure import MIB, Calls, Setup
 
-from peers.buffers import Figures, additions, check, fill, footprint, use_torch_threads
+from peers.buffers import Rounds, additions, check, fill, footprint, use_torch_threads
 from peers.rows import Row
+from peers.trial import Trial
 
+FRAME = 4 * 84 * 84  # what a step of noise adds to a store; a sample reads two
+BATCH = 256
+COLD_TURN_SECONDS = 0.5
 _DEFAULT_BUDGET = 256 * MIB
-_FRAME = 4 * 84 * 84  # what a step of noise adds to a store; a sample reads two
-_BATCH = 256
 
 
-def _fio(setup: Setup, size: int, *options: str) -> dict[str, Any]:
-    if not shutil.which("fio"):
-        raise FileNotFoundError("fio measures the disk's limits; install it with: apt-get install fio")
-    command = ["fio", "--name=limit", "--filename=fio.data", f"--size={max(size, MIB)}", "--output-format=json"]
-    command += ["--ioengine=libaio", "--direct=1", "--iodepth=32", *options]
-    report = subprocess.run(command, cwd=setup.scratch, check=True, capture_output=True, text=True).stdout
-    job: dict[str, Any] = json.loads(report[report.index("{") :])["jobs"][0]
-    return job
+def store_bytes(setup: Setup) -> int:
+    return setup.scaled(10 * _DEFAULT_BUDGET)
 
 
-def _write_rate(setup: Setup, size: int) -> float:
-    job = _fio(setup, size, "--rw=write", "--bs=1M", "--end_fsync=1")
-    return float(job["write"]["io_bytes"] / job["job_runtime"] * 1e3)
-
-
-def _read_rate(setup: Setup, size: int, block: int) -> float:
-    milliseconds = round(setup.seconds(3) * 1e3)
-    job = _fio(setup, size, "--rw=randread", f"--bs={block}", "--time_based", f"--runtime={milliseconds}ms")
-    return float(job["read"]["bw_bytes"])
-
-
-def _limit(payload: int, rate: float, note: str) -> dict[str, Any]:
-    return {"median": payload / rate, "mean": payload / rate, "note": f"{rate / MIB:,.0f} MiB/s {note}"}
-
-
-def _cold_batches(setup: Setup, name: str, size: int, **settings: Any) -> dict[str, Any]:
-    contender: Any = contenders.find(name)(setup.recording("noise"), size // _FRAME, setup.scratch)
-    memory = fill(contender, **settings)
-
-    def rounds() -> Iterator[list[tuple[int]]]:
-        while True:
-            measure.drop_page_cache(setup.scratch)
-            yield [(_BATCH,)]
-
-    # While one thread waits for a page, another can ask for the next.
-    use_torch_threads(len(os.sched_getaffinity(0)))
-    before = measure.bytes_read()
-    timing = measure.time_calls(contender.sample, rounds(), setup.seconds(4))
-    fetched = (measure.bytes_read() - before) / (timing["calls"] + 1)
-    figures = timing | footprint(contender, memory) | {"note": f"reads {fetched / MIB:.1f} MiB a batch"}
-    check(contender, contender.sample(64), 64)
-    contender.close()
-    return figures
-
-
-def cold(setup: Setup, name: str, rows: list[Row]) -> Figures:
+class Cold(Trial):
     """The page cache is dropped before every batch; replaydb keeps its own cache."""
-    size = setup.scaled(10 * _DEFAULT_BUDGET)
-    if name != "fio":
-        return {rows[0].name: _cold_batches(setup, name, size)}
-    _write_rate(setup, size)
-    block = 56 << 10
-    small = _read_rate(setup, size, 4096) / 4096
-    note = f"in 56 KiB reads; {small:,.0f} reads/s of 4 KiB"
-    return {rows[0].name: _limit(_BATCH * 2 * _FRAME, _read_rate(setup, size, block), note)}
+
+    turns = 12
+
+    def __init__(self, setup: Setup, name: str, rows: list[Row]) -> None:
+        super().__init__(setup, name, rows)
+        size, settings = store_bytes(setup), {}
+        if rows[0].task == "growth":
+            settings["memory"] = _DEFAULT_BUDGET if setup.full else 64 * MIB
+            size = setup.scaled(settings["memory"] * (100 if name == "replaydb" else 10))
+            name = "replaydb"
+        self.contender = contenders.find(name)(setup.recording("noise"), size // FRAME, setup.scratch)
+        self.memory = fill(self.contender, **settings)
+        # While one thread waits for a page, another can ask for the next.
+        use_torch_threads(len(os.sched_getaffinity(0)))
+
+    def _rounds(self) -> Rounds:
+        while True:
+            measure.drop_page_cache(self.setup.scratch)
+            self.batches += 1
+            yield [(BATCH,)]
+
+    def prepare(self, row: Row) -> None:
+        self.batches, self.read_before = 0, measure.bytes_read()
+
+    def turn(self, row: Row) -> Calls:
+        return measure.time_calls(self.contender.sample, self._rounds(), self.setup.seconds(COLD_TURN_SECONDS))
+
+    def figures(self, row: Row) -> dict[str, Any]:
+        fetched = (measure.bytes_read() - self.read_before) / self.batches
+        figures = footprint(self.contender, self.memory) | {"note": f"reads {fetched / MIB:.1f} MiB a batch"}
+        check(self.contender, self.contender.sample(64), 64)
+        return figures
+
+    def close(self) -> None:
+        self.contender.close()
 
 
-def growth(setup: Setup, name: str, rows: list[Row]) -> Figures:
-    budget = _DEFAULT_BUDGET if setup.full else 64 * MIB
-    size = setup.scaled(budget * (100 if name == "replaydb" else 10))
-    return {rows[0].name: _cold_batches(setup, "replaydb", size, memory=budget)}
+class Sustained(Trial):
+    """A turn adds ten budgets of steps and flushes: to a new store, or over the oldest of a full one."""
 
+    turns = 3
 
-def _add_all(contender: Contender) -> dict[str, Any]:
-    # Made beforehand, so that the disk gets no time to catch up while the clock is stopped.
-    loop = [arguments for calls in additions(contender, 0, len(contender.recording)) for arguments in calls]
-    calls = [loop[step % len(loop)] for step in range(contender.capacity)]
-    memory = measure.Memory()
-    contender.create()
-    start, cpu = time.perf_counter(), time.process_time()
-    durations = [measure.seconds_of(contender.add, *arguments) for arguments in calls]
-    contender.flush()
-    mean = (time.perf_counter() - start) / len(calls)
-    figures = measure.summarise(durations, time.process_time() - cpu) | footprint(contender, memory)
-    return figures | {"mean": mean, "note": f"{_FRAME / mean / MIB:,.0f} MiB/s of new bytes"}
+    def __init__(self, setup: Setup, name: str, rows: list[Row]) -> None:
+        super().__init__(setup, name, rows)
+        self.recording = setup.recording("noise")
+        self.stores = 0
+        self.contender = self._contender()
+        # Made beforehand, so that the disk gets no time to catch up while the clock is stopped.
+        self.loop = [step for steps in additions(self.contender, 0, len(self.recording)) for step in steps]
+        self.added = 0
+        self.memory = measure.Memory()
+        self.contender.create()
 
+    def _contender(self) -> Contender:
+        # Earlier stores stay, since deleting one would keep the disk busy during the next turn.
+        self.stores += 1
+        folder = self.setup.scratch / str(self.stores)
+        return contenders.find(self.name)(self.recording, store_bytes(self.setup) // FRAME, folder)
 
-def sustained(setup: Setup, name: str, rows: list[Row]) -> Figures:
-    size = setup.scaled(10 * _DEFAULT_BUDGET)
-    if name == "fio":
-        return {rows[0].name: _limit(_FRAME, _write_rate(setup, size), "in sequential 1 MiB writes")}
-    contender = contenders.find(name)(setup.recording("noise"), size // _FRAME, setup.scratch)
-    figures = _add_all(contender)
-    contender.close()
-    return {rows[0].name: figures}
+    def prepare(self, row: Row) -> None:
+        if row.call == "wrap" and not self.added:
+            self.turn(row)
+
+    def turn(self, row: Row) -> Calls:
+        if row.call == "grow" and self.added:
+            self.contender.close()
+            self.contender = self._contender()
+            self.contender.create()
+        steps = range(self.added, self.added + self.contender.capacity)
+        self.added = steps.stop
+        start, cpu = time.perf_counter(), time.process_time()
+        durations = [measure.seconds_of(self.contender.add, *self.loop[step % len(self.loop)]) for step in steps]
+        self.contender.flush()
+        seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
+        return Calls(np.array(durations), cpu, seconds - sum(durations))
+
+    def figures(self, row: Row) -> dict[str, Any]:
+        return footprint(self.contender, self.memory)
+
+    def close(self) -> None:
+        self.contender.close()

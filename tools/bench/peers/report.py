@@ -16,6 +16,7 @@ _COLUMNS = {
     "p99": ("p99", duration),
     "mean": ("mean", duration),
     "cpu": ("mean CPU", duration),
+    "speed": ("replaydb's speed", lambda ratio: f"{number(ratio)}x"),
     "in_buffer": ("in the buffer", duration),
     "memory": ("peak memory", size),
     "checkpoint": ("checkpoint", duration),
@@ -31,24 +32,30 @@ def _times(row: Row, measured: dict[str, Any]) -> dict[str, float]:
     return {name: figures[name][row.statistic] for name in row.contenders if row.statistic in figures.get(name, {})}
 
 
+def _speeds(row: Row, figures: dict[str, Any]) -> dict[str, float]:
+    """Each contender's time over replaydb's in the same turns."""
+    return {name: entry[row.statistic] / entry["replaydb"] for name, entry in figures.items() if "replaydb" in entry}
+
+
 def ratios(rows: Sequence[Row], measured: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for row in rows:
-        times = _times(row, measured)
-        for target in row.targets if "replaydb" in times else ():
+        speeds = _speeds(row, measured.get(row.name, {}))
+        for target in row.targets:
             rivals = target.among or [name for name in row.contenders if name not in ("replaydb", *LIMITS)]
-            if found := [name for name in rivals if name in times]:
-                rival = min(found, key=times.__getitem__)
-                ratio = times[rival] / times["replaydb"]
+            if found := [name for name in rivals if name in speeds]:
+                rival = min(found, key=speeds.__getitem__)
+                entry = measured[row.name][rival]
                 yield {
                     "row": row.name,
                     "work": row.title,
-                    "seconds": times["replaydb"],
+                    "seconds": entry["replaydb"],
                     "rival": rival,
-                    "rival_seconds": times[rival],
-                    "ratio": ratio,
+                    "rival_seconds": entry[row.statistic],
+                    "ratio": speeds[rival],
+                    "middle_half": entry["middle_half"],
                     "target": target.ratio,
-                    "met": ratio >= target.ratio,
-                    "unmeasured": [name for name in rivals if name not in times],
+                    "met": speeds[rival] >= target.ratio,
+                    "unmeasured": [name for name in rivals if name not in speeds],
                 }
 
 
@@ -60,12 +67,14 @@ def _summary(found: dict[str, Any]) -> list[str]:
         found["rival"],
         duration(found["rival_seconds"]),
         f"{number(found['ratio'])}x",
+        " to ".join(map(number, found["middle_half"])),
         f"{found['target']:.2g}x",
         verdict(found["met"]) + without,
     ]
 
 
 def _details(row: Row, figures: dict[str, Any]) -> str:
+    figures = figures | {name: figures[name] | {"speed": speed} for name, speed in _speeds(row, figures).items()}
     keys = [key for key in _COLUMNS if any(key in entry for entry in figures.values())]
     lines = [
         [name + (" (limit)" if name in LIMITS else "")]
@@ -77,7 +86,7 @@ def _details(row: Row, figures: dict[str, Any]) -> str:
 
 
 def markdown(rows: Sequence[Row], measured: dict[str, Any]) -> str:
-    header = ["work", "replaydb", "against", "its time", "speed", "target", ""]
+    header = ["work", "replaydb", "against", "its time", "speed", "half the turns", "target", ""]
     versions = {entry.get("version") for row in rows for entry in measured.get(row.name, {}).values()}
     parts = [_details(row, measured[row.name]) for row in rows if row.name in measured]
     parts.append(", ".join(sorted(filter(None, versions))) + "\n")

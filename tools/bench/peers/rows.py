@@ -41,9 +41,10 @@ class Row:
 
 
 def _buffer(workload: str, call: str, title: str, contenders: tuple[str, ...], *targets: Target) -> Row:
-    limits = () if call in ("add", "resume") else ("memcpy",)
+    limits = () if call in ("add", "resume", "prioritized") else ("memcpy",)
     name, title = f"{workload}-{call}", f"{workload}: {title}"
-    return Row(name, title, "buffer", workload, contenders + limits, targets, call, default=workload not in GAMES)
+    task = call if call in ("resume", "prioritized") else "buffer"
+    return Row(name, title, task, workload, contenders + limits, targets, call, default=workload not in GAMES)
 
 
 def _atari(workload: str) -> list[Row]:
@@ -56,19 +57,17 @@ def _atari(workload: str) -> list[Row]:
     ]
 
 
+def _sustained(name: str, call: str, store: str) -> Row:
+    title = f"noise: sustained add to {store}, flush included"
+    return Row(name, title, "sustained", "noise", ("replaydb", "fio"), (Target(0.5, ("fio",)),), call, "mean")
+
+
 _UNCOMPRESSED = tuple(name for name in _IMAGES if name not in ("replaydb", *CODECS, *LIMITS))
 
 ROWS = (
     _buffer("states", "add", "add", _STATES, Target(2)),
     _buffer("states", "sample256", "sample(256)", _STATES, Target(2.5)),
-    Row(
-        "states-prioritized",
-        "states: prioritized sample(256) + update",
-        "prioritized",
-        "states",
-        _PRIORITIZED,
-        (Target(4),),
-    ),
+    _buffer("states", "prioritized", "prioritized sample(256) + update", _PRIORITIZED, Target(4)),
     _buffer("states", "resume", "checkpoint and resume", _STATES),
     *(row for workload in ("atari", *GAMES) for row in _atari(workload)),
     _buffer("camera", "sample256", "sample(256)", _IMAGES, Target(0.5, _UNCOMPRESSED), Target(3, CODECS)),
@@ -88,15 +87,8 @@ ROWS = (
         ("replaydb", "replaydb-tenth"),
         (Target(1 / 1.3, ("replaydb-tenth",)),),
     ),
-    Row(
-        "sustained",
-        "noise: sustained add, flush included",
-        "sustained",
-        "noise",
-        ("replaydb", "fio"),
-        (Target(0.5, ("fio",)),),
-        statistic="mean",
-    ),
+    _sustained("sustained", "grow", "a new store"),
+    _sustained("sustained-full", "wrap", "a full store"),
     Row("dqn", "SB3 DQN on Pong: an env step", "training", "dqn", ("replaydb", "sb3"), (Target(1),), statistic="mean"),
     Row(
         "sac",

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
 
 import measure
-import numpy as np
-from measure import Setup
+from measure import Calls, Setup
 
-from peers.buffers import Figures
 from peers.rows import Row
+from peers.trial import Trial
 
-_WARM_UP = 40
+_GROUP = 4  # steps that always hold the same number of updates
 
 
 def _model(algorithm: str, **options: Any) -> Any:
@@ -31,45 +31,56 @@ def _model(algorithm: str, **options: Any) -> Any:
     return DQN("CnnPolicy", env, buffer_size=200_000, exploration_fraction=1e-9, **options)
 
 
-def training(setup: Setup, name: str, rows: list[Row]) -> Figures:
-    """Times the steps after learning has started, in groups that each hold the same number of updates."""
-    import stable_baselines3  # noqa: F401  # before the memory baseline
+class Training(Trial):
+    """Times the steps after learning has started."""
 
-    (row,) = rows
-    options: dict[str, Any] = {}
-    if name == "replaydb":
-        import replaydb.sb3
+    turns = 30
+    processes = 5  # where its memory lies changes a process's speed by more than a buffer does
 
-        options["replay_buffer_class"] = replaydb.sb3.ReplayBuffer
-        options["replay_buffer_kwargs"] = {"path": setup.scratch / "store"}
-    random_steps = 4 * setup.scaled(250, 5_000)
-    timed_steps = 4 * setup.scaled(150 if row.workload == "dqn" else 100, 2_500)
-    memory = measure.Memory()
-    model = _model(row.workload, learning_starts=random_steps, seed=0, device="cpu", **options)
-    clocks = []
-    in_buffer = 0.0
+    def __init__(self, setup: Setup, name: str, rows: list[Row]) -> None:
+        from stable_baselines3.common.logger import Logger  # before the memory baseline
 
-    def timed(call: Callable[..., Any]) -> Callable[..., Any]:
+        super().__init__(setup, name, rows)
+        options: dict[str, Any] = {}
+        if name == "replaydb":
+            import replaydb.sb3
+
+            options["replay_buffer_class"] = replaydb.sb3.ReplayBuffer
+            options["replay_buffer_kwargs"] = {"path": setup.scratch / "store"}
+        random_steps = _GROUP * setup.scaled(500, 10_000)
+        self.memory = measure.Memory()
+        self.model = _model(rows[0].workload, learning_starts=random_steps, seed=0, device="cpu", **options)
+        self.model.set_logger(Logger(None, []))
+        self.model.learn(random_steps + 10 * _GROUP)
+        self.untimed_steps = self.model.num_timesteps
+        # The networks take nearly all the time, and vary by more than a buffer takes; this part can be told apart.
+        self.in_buffer = 0.0
+        self.model.replay_buffer.add = self._timed(self.model.replay_buffer.add)
+        self.model.replay_buffer.sample = self._timed(self.model.replay_buffer.sample)
+
+    def _timed(self, call: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
-            nonlocal in_buffer
             start = time.perf_counter()
             result = call(*arguments, **keywords)
-            in_buffer += time.perf_counter() - start
+            self.in_buffer += time.perf_counter() - start
             return result
 
         return wrapper
 
-    # The networks take nearly all the time, and vary by more than a buffer takes; this part can be told apart.
-    model.replay_buffer.add = timed(model.replay_buffer.add)
-    model.replay_buffer.sample = timed(model.replay_buffer.sample)
+    def turn(self, row: Row) -> Calls:
+        learn = functools.partial(self.model.learn, _GROUP, reset_num_timesteps=False)
+        # No warm-up, which would hide a commit that fell due while the process was stopped.
+        groups = measure.time_calls(learn, measure.repeated(per_round=1), self.setup.seconds(0.2), warm_up=False)
+        return Calls(groups.durations.repeat(_GROUP) / _GROUP, groups.cpu)
 
-    def on_step(*_: Any) -> bool:
-        clocks.append((time.perf_counter(), time.process_time(), in_buffer))
-        return True
+    def figures(self, row: Row) -> dict[str, Any]:
+        return {
+            "steps": self.model.num_timesteps,
+            "memory": self.memory.growth(),
+            "disk": measure.disk_bytes(self.setup.scratch),
+            "in_buffer": self.in_buffer / (self.model.num_timesteps - self.untimed_steps),
+        }
 
-    model.learn(random_steps + _WARM_UP + timed_steps + 1, callback=on_step)
-    wall, cpu, buffer = np.array(clocks[random_steps + _WARM_UP :: 4]).T / 4
-    timing = measure.summarise(list(np.diff(wall)), cpu[-1] - cpu[0])
-    figures = {"steps": model.num_timesteps, "memory": memory.growth(), "disk": measure.disk_bytes(setup.scratch)}
-    figures["in_buffer"] = float(np.diff(buffer).mean())
-    return {row.name: timing | figures | {"note": f"{1 / timing['mean']:.1f} steps/s"}}
+    def close(self) -> None:
+        if self.name == "replaydb":
+            self.model.replay_buffer.close()

@@ -8,6 +8,7 @@ import contenders
 import measure
 import numpy as np
 import output
+import processes
 from measure import MIB, Setup
 
 from promises.figure import Figure, figure
@@ -34,7 +35,7 @@ def _curve(setup: Setup, name: str, steps: int) -> Figure:
 def curves(setup: Setup) -> list[Figure]:
     """SB3 stops early, as a million steps would take it 53 GiB."""
     sizes = {"replaydb": setup.scaled(1e6), "sb3": setup.scaled(1e5)}
-    return [measure.isolated(_curve, setup, name, steps) for name, steps in sizes.items()]
+    return [processes.isolated(_curve, setup, name, steps) for name, steps in sizes.items()]
 
 
 def plot(figures: list[Figure], path: pathlib.Path) -> None:

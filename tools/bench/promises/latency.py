@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import measure
 import numpy as np
+import processes
 from measure import Setup
 
 import replaydb
@@ -44,7 +45,7 @@ def _phase_times(setup: Setup, size: int) -> dict[str, float]:
 
 def phases(setup: Setup) -> list[Figure]:
     sizes = setup.scaled(100e6), setup.scaled(10e9)
-    small, large = (measure.isolated(_phase_times, setup, size) for size in sizes)
+    small, large = (processes.isolated(_phase_times, setup, size) for size in sizes)
     figures = []
     for call in small:
         figures += [
@@ -66,7 +67,9 @@ def rare_windows(setup: Setup) -> list[Figure]:
             store.extend(steps, time=index * period + offsets)
         store.flush()
         first = measure.seconds_of(store.sample_sequences, 16, length)
-        timing = measure.time_calls(store.sample_sequences, measure.repeated(16, length, per_round=1), setup.seconds(1))
+        timing = measure.time_calls(
+            store.sample_sequences, measure.repeated(16, length, per_round=1), setup.seconds(1)
+        ).summary()
         times = np.concatenate([store.sample_sequences(16, length)["time"] for _ in range(10)])
     wrong = (times != times[:, :1] // period * period + np.arange(length)).any(axis=1)
     title = f"sample_sequences(16, 64), 1 valid start in 10,000, {period * periods:,} steps"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import measure
 import numpy as np
+import processes
 from measure import MIB, Setup
 
 import replaydb
@@ -37,7 +38,7 @@ def _fill_and_sample(setup: Setup, workload: str, steps: int, batches: int, titl
 
 def _small_and_large(setup: Setup, workload: str, batches: int, sizes: list[tuple[int, str]]) -> list[Figure]:
     small, large = (
-        measure.isolated(_fill_and_sample, setup, workload, steps, batches, title) for steps, title in sizes
+        processes.isolated(_fill_and_sample, setup, workload, steps, batches, title) for steps, title in sizes
     )
     difference = abs(large[-1]["value"] - small[-1]["value"])
     return [*small, *large, figure(f"{workload}: the large and the small differ by", "bytes", difference, 16 * MIB)]
@@ -106,3 +107,28 @@ def many_envs(setup: Setup) -> list[Figure]:
             store.sample(_BATCH, n_step=3)
     title = f"4,096 envs, {envs * calls:,} states, the default budget: peak memory"
     return [figure(title, "bytes", memory.growth(), _bound(loop, 256 * MIB))]
+
+
+def _bursts(setup: Setup, budget: int) -> Figure:
+    random = np.random.default_rng(0)
+    rows = {"state": random.random((setup.scaled(400e3), 100), np.float32)}
+    count = setup.scaled(6e3)
+    frames = {"state": rows["state"][:count], "image": random.integers(0, 256, (count, 4, 84, 84), np.uint8)}
+    fields = {"image": replaydb.Field((4, 84, 84), "uint8", optional=True)}
+    ids, errors = np.ones((setup.scaled(20e3), _BATCH), np.int64), random.random(setup.scaled(20e3) * _BATCH)
+    memory = measure.Memory()
+    with replaydb.open(
+        setup.scratch / "store", capacity=setup.scaled(1e6), memory=budget, fields=fields, priority_alpha=0.6
+    ) as store:
+        for _ in range(5):
+            store.extend(rows)
+            store.extend(frames)
+            ids[:] = store.sample(_BATCH, fields="state").ids
+            store.update_priorities(ids, errors)
+    title = f"bursts of rows, frames and priority updates at {budget // MIB} MiB: peak memory"
+    return figure(title, "bytes", memory.growth(), budget + 32 * MIB)
+
+
+def bursts(setup: Setup) -> list[Figure]:
+    """The write buffers at their fullest: rows, frames and priority updates in turn, each faster than the disk."""
+    return [processes.isolated(_bursts, setup, budget) for budget in (_BUDGET, 128 * MIB, 256 * MIB)]

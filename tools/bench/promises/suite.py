@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-import measure
+import processes
 import recordings
 from measure import Setup
 from output import Results, table
@@ -20,6 +20,7 @@ _ROWS = {
     "memory-priorities": (memory.priorities, ("states",)),
     "memory-level": (memory.level, ("states",)),
     "memory-envs": (memory.many_envs, ("states",)),
+    "memory-bursts": (memory.bursts, ()),
     "memory-plot": (curve.curves, ("pong",)),
     "disk-density": (space.density, ("pong", "breakout")),
     "disk-wraps": (space.wraps, ("states", "pong")),
@@ -41,7 +42,7 @@ def run(setup: Setup, results: Results, names: Sequence[str], contenders: Sequen
         try:
             for workload in workloads:
                 recordings.ensure(workload, setup.cache)
-            results.rows[name] = measure.isolated(measurement, setup)
+            results.rows[name] = processes.isolated(measurement, setup)
         except Exception as error:
             results.rows[name] = []
             failures.append(f"{name}: {error.__cause__ or repr(error)}")
