@@ -66,7 +66,7 @@ class _Run:
                 self._record(row, name, {"note": f"failed: {type(error).__name__}"})
         self.results.data["ratios"] = list(report.ratios(ROWS, self.results.rows))
         self.results.save()
-        print(f"{title}: {time.perf_counter() - start:.1f} s", flush=True)
+        print(f"{title}: done after {time.perf_counter() - start:.1f} s", flush=True)
 
     @contextlib.contextmanager
     def _trial(self, name: str, rows: list[Row]) -> Iterator[Remote]:
