@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "maintenance/adopt.h"
 
 namespace replaydb::python {
 
@@ -46,6 +47,11 @@ void bind_maintenance(nb::module_& module) {
                        "bytes_reused"_a = result.bytes_reused);
       },
       "source"_a, "destination"_a, "checkpoint"_a.none());
+
+  module.def("adopt_checkpoint", [](const nb::bytes& source, const std::string& name,
+                                    const nb::bytes& destination) {
+    without_gil([&, from = path_of(source), to = path_of(destination)] { adopt_checkpoint(from, name, to); });
+  });
 
   module.def(
       "merge",

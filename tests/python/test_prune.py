@@ -145,3 +145,21 @@ def test_a_missing_store_is_not_created(path):
         with pytest.raises(replaydb.NotFoundError):
             call(path)
     assert not path.exists()
+
+
+@pytest.mark.parametrize("order", ["fresh old", "old fresh", "old fresh old", "fresh old fresh"])
+@pytest.mark.parametrize("rules", [{}, {"shorter_than": 2}, {"keep_last": 7}], ids=str)
+def test_older_than_takes_the_old_steps_in_any_order(open_store, path, order, rules):
+    for name, start in (("old", 0), ("fresh", 100)):
+        with open_store(name, capacity=10) as store:
+            store.extend(counting(start, start + 4, end="terminated"))
+            store.extend(counting(start + 4, start + 5, end="terminated"))
+        if name == "old":
+            time.sleep(0.1)
+            between = time.time()
+            time.sleep(0.3)
+    replaydb.merge([path.with_name(name) for name in order.split()], path)
+    merged = open_store(mode="r")[:]["obs"].tolist()[-rules.get("keep_last", 0) :]
+    kept = [t for t in merged if t >= 100 and (t != 104 or "shorter_than" not in rules)]
+    assert replaydb.prune(path, older_than=time.time() - between, **rules)["steps_kept"] == len(kept)
+    assert open_store()[:]["obs"].tolist() == kept

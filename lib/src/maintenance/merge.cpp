@@ -1,21 +1,9 @@
 #include "base/random.h"
 #include "maintenance/new_file.h"
-#include "schema/names.h"
+#include "maintenance/same_fields.h"
 
 namespace replaydb {
 namespace {
-
-void check_same_fields(const Catalog& a, const Catalog& b) {
-  for (const Leaf& leaf : a.schema()->leaves) {
-    const int64_t other = b.schema()->find(leaf.name());
-    if (other < 0 ? !leaf.hidden
-                  : encode_record(leaf.field) != encode_record(b.schema()->leaves[other].field)) {
-      fail<SchemaError>("field {} of {} {} {}; only stores with the same fields can be merged",
-                        quote(plain_name(leaf.name())), quote(a.directory().native()),
-                        other < 0 ? "is missing from" : "differs in", quote(b.directory().native()));
-    }
-  }
-}
 
 // The first source with fields gives the layout, and the first with priorities their settings.
 std::pair<Root, SchemaRecord> plan_merge(const std::vector<Path>& sources) {
@@ -27,20 +15,10 @@ std::pair<Root, SchemaRecord> plan_merge(const std::vector<Path>& sources) {
       const Catalog catalog(directory, {});
       root.live.added += catalog.size();
       root.live.largest_priority = std::max(root.live.largest_priority, catalog.version().largest_priority);
-      const auto& theirs = catalog.root().priorities;
-      if (!root.priorities) root.priorities = theirs;
-      if (theirs && (theirs->alpha != root.priorities->alpha || theirs->eps != root.priorities->eps)) {
-        fail<SchemaError>("store {} has another priority_alpha or priority_eps than an earlier source",
-                          quote(directory.native()));
-      }
+      accept_priorities(root, catalog);
       if (!catalog.schema()->complete()) return;
       if (!first) schema = *first.emplace(directory, std::nullopt).schema();
-      check_same_fields(*first, catalog);
-      check_same_fields(catalog, *first);
-      for (Leaf& leaf : schema.leaves) {
-        const int64_t other = catalog.schema()->find(leaf.name());
-        leaf.hidden &= other < 0 || catalog.schema()->leaves[other].hidden;
-      }
+      accept_fields(schema, *first, catalog);
     });
   }
   return {root, schema};
@@ -68,8 +46,7 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
   refuse_store();
   NewFile file(target, root);
   Edit& edit = file.edit;
-  edit.root.schema_serial = edit.new_serial();
-  edit.put({Kind::schema, edit.root.schema_serial}, encode_record(plan.second));
+  edit.put_schema(encode_record(plan.second));
   Rewriter rewriter(edit, std::make_shared<const Schema>(plan.second));
   for (const Path& source : sources) {
     with_store(source, [&](const Path& directory) {
@@ -83,9 +60,7 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
                         quote(directory.native()));
       };
       try {
-        rewriter.add(view, {.id_offset = edit.root.next_id,
-                            .masses = view.catalog.root().priorities ? &view.priorities.tree() : nullptr,
-                            .progress = progress});
+        rewriter.add(view, {.id_offset = edit.root.next_id, .progress = progress});
       } catch (const Outrun&) {
         outrun();
       } catch (const CorruptError&) {

@@ -6,28 +6,16 @@
 namespace replaydb {
 namespace {
 
-// The root with the rules applied that take the oldest steps.
-Root prune_oldest(View& view, const PruneOptions& options) {
+// The root with its head past the steps that keep_last and max_size take.
+Root prune_first(View& view, const PruneOptions& options) {
   Root root = view.catalog.root();
   Version& live = root.live;
   live.head = std::max(live.head, live.tail - std::min(live.tail, options.keep_last.value_or(UINT64_MAX)));
-  if (options.older_than) {
-    const double cutoff = unix_seconds() - *options.older_than;
-    for (uint64_t end = live.tail; live.head < end;) {
-      const uint64_t middle = live.head + (end - live.head) / 2;
-      if (view.rows.header(view.catalog.place(middle)).unix_time() - 1 / kRowTicksPerSecond < cutoff) {
-        live.head = middle + 1;
-      } else {
-        end = middle;
-      }
-    }
-  }
   root.lanes.clear();
   Root limited = root;
   limited.max_disk = std::min(options.max_size.value_or(UINT64_MAX), root.max_disk.value_or(UINT64_MAX));
   const bool fits = evict(limited, view.catalog.entries()) <= options.max_size.value_or(UINT64_MAX);
   live.head = fits ? limited.live.head : live.tail;
-  evict(root, view.catalog.entries());
   return root;
 }
 
@@ -50,6 +38,45 @@ void commit_root(const Path& directory, const File& data, const Root& root) {
   }
 }
 
+// Applies the rules that look at a step or its episode. It must see each live step, in the order of arrival.
+class Sieve {
+ public:
+  Sieve(Rows& rows, const PruneOptions& options, uint64_t head, double now)
+      : rows_(rows),
+        options_(options),
+        head_(head),
+        cutoff_(now - options.older_than.value_or(kForever) + 1 / kRowTicksPerSecond) {}
+
+  bool keeps(Place place, const RowHeader& header) {
+    const bool goes_anyway = place.seq() < head_ || header.unix_time() < cutoff_;
+    if (!options_.return_below && !options_.shorter_than) return !goes_anyway;
+    const auto previous = unwanted_.extract(header.previous);
+    const bool begins = begins_episode(rows_, header);
+    if (begins ? !is_unwanted(describe_episode(rows_, place)) : !previous) return !goes_anyway;
+    const bool counted = !begins && previous.mapped();
+    episodes_dropped_ += counted || goes_anyway ? 0 : 1;
+    if (!header.is_last) unwanted_[header.id] = counted || !goes_anyway;
+    return false;
+  }
+
+  [[nodiscard]] uint64_t episodes_dropped() const { return episodes_dropped_; }
+
+ private:
+  [[nodiscard]] bool is_unwanted(const Episode& episode) const {
+    return episode.ending != Ending::open &&
+           (episode.total_reward < options_.return_below.value_or(-INFINITY) ||
+            episode.length < options_.shorter_than.value_or(0));
+  }
+
+  Rows& rows_;
+  const PruneOptions& options_;
+  uint64_t head_;
+  double cutoff_;
+  // Unwanted episodes, by the id of their last step so far, and whether they are counted yet.
+  std::unordered_map<uint64_t, bool> unwanted_;
+  uint64_t episodes_dropped_ = 0;
+};
+
 PruneResult prune_store(const Path& directory, const PruneOptions& options) {
   std::optional<SoleAccess> access;
   if (!options.dry_run) access.emplace(directory);
@@ -58,42 +85,30 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
     fail<SchemaError>("return_below needs a reward, but the fields are {}",
                       view.catalog.schema()->list_names());
   }
-  const Root root = prune_oldest(view, options);
-  PruneResult result{root.live.head - view.catalog.head()};
-  const auto unwanted = [&](const Episode& episode) {
-    return episode.ending != Ending::open &&
-           (episode.total_reward < options.return_below.value_or(-INFINITY) ||
-            episode.length < options.shorter_than.value_or(0));
-  };
-  if (options.return_below || options.shorter_than) {
-    view.each_step(options.progress, [&](Place place) {
-      if (!begins_episode(view.rows, view.rows.header(place)) ||
-          !unwanted(describe_episode(view.rows, place)))
-        return;
-      const uint64_t before = result.steps_dropped;
-      walk_episode(view.rows, place, UINT64_MAX, [&](Place step, const RowHeader&) {
-        result.steps_dropped += step.seq() >= root.live.head ? 1 : 0;
-      });
-      result.episodes_dropped += result.steps_dropped > before ? 1 : 0;
+  Root root = prune_first(view, options);
+  const double now = unix_seconds();
+  PruneResult result{.steps_kept = root.live.tail - root.live.head};
+  // Times need not ascend: merges, shared writers and a clock that is set back all mix them.
+  if (options.older_than || options.return_below || options.shorter_than) {
+    Sieve sieve(view.rows, options, root.live.head, now);
+    result.steps_kept = 0;
+    view.each_row(options.progress, [&](Place place) {
+      result.steps_kept += sieve.keeps(place, view.rows.header(place)) ? 1 : 0;
+      if (result.steps_kept == 0) root.live.head = std::max(root.live.head, place.seq() + 1);
     });
+    result.episodes_dropped = sieve.episodes_dropped();
   }
-  result.steps_kept = view.catalog.size() - result.steps_dropped;
+  result.steps_dropped = view.catalog.size() - result.steps_kept;
   if (options.dry_run || result.steps_dropped == 0) return result;
-  if (result.episodes_dropped == 0) {
+  if (result.steps_kept == root.live.tail - root.live.head) {
     Snapshot(view.catalog.file()).check_trees();
+    evict(root, view.catalog.entries());
     commit_root(directory, view.catalog.file(), root);
     return result;
   }
-  const auto keep = [&](Place place, const RowHeader& header, std::optional<bool> kept_previous) {
-    if (place.seq() < root.live.head) return false;
-    if (begins_episode(view.rows, header)) return !unwanted(describe_episode(view.rows, place));
-    if (view.rows.find(header.previous).seq() >= root.live.head) return kept_previous.value_or(true);
-    return !unwanted(describe_episode(view.rows, first_of_episode(view.rows, place)));
-  };
-  rewrite_store(view, root,
-                {.keep = keep,
-                 .masses = root.priorities ? &view.priorities.tree() : nullptr,
-                 .progress = options.progress});
+  Sieve sieve(view.rows, options, root.live.head, now);
+  const auto keep = [&](Place place, const RowHeader& header) { return sieve.keeps(place, header); };
+  rewrite_store(view, root, {.keep = keep, .progress = options.progress});
   return result;
 }
 

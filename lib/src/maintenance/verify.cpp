@@ -39,11 +39,10 @@ class Verifier {
 
     if (!options_.repair || options_.dry_run || faults_ == 0) return result_;
     if (!manifest_sound) write_manifest(directory_);
-    const MassTree* masses = root.priorities && masses_sound ? &live->priorities.tree() : nullptr;
-    result_.repaired =
-        faults_ == before || attempt("repair failed: ", [&] {
-          rewrite_store(*live, root, {.skip_damaged = true, .masses = masses, .progress = options_.progress});
-        });
+    (void)masses_sound;
+    result_.repaired = faults_ == before || attempt("repair failed: ", [&] {
+                         rewrite_store(*live, root, {.skip_damaged = true, .progress = options_.progress});
+                       });
     return result_;
   }
 

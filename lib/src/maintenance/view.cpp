@@ -32,7 +32,7 @@ std::span<const LeafBytes> View::read_step(Place place) {
   return leaves_;
 }
 
-void View::each_step(const Progress& progress, const std::function<void(Place)>& visit) {
+void View::walk(Section last_read, const Progress& progress, const std::function<void(Place)>& visit) {
   const uint64_t head = catalog.head();
   for (const auto& segment : catalog.segments()) {
     if (segment->end_seq() <= head) continue;
@@ -40,7 +40,8 @@ void View::each_step(const Progress& progress, const std::function<void(Place)>&
     // Only this segment is cached, and the disk reads it ahead.
     cache.fit(0, catalog.segments());
     cache.fit(16 * kMiB, catalog.segments());
-    catalog.file().announce(segment->file_offset, segment->used_bytes());
+    catalog.file().announce(segment->file_offset,
+                            last_read == Section::heap ? segment->used_bytes() : segment->heap_offset());
     for (uint64_t seq = std::max(head, segment->first_seq); seq < segment->end_seq(); ++seq) {
       visit({segment.get(), static_cast<uint32_t>(seq - segment->first_seq)});
     }

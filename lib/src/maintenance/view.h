@@ -18,7 +18,13 @@ struct View {
   // The step's leaves as they are stored, valid until the next call. It also sets `header`.
   std::span<const LeafBytes> read_step(Place place);
   // Calls `visit` with each live step, oldest first.
-  void each_step(const Progress& progress, const std::function<void(Place)>& visit);
+  void each_step(const Progress& progress, const std::function<void(Place)>& visit) {
+    walk(Section::heap, progress, visit);
+  }
+  // The same, for a `visit` that reads no frames.
+  void each_row(const Progress& progress, const std::function<void(Place)>& visit) {
+    walk(Section::front, progress, visit);
+  }
 
   Cache cache;
   Catalog catalog;
@@ -27,6 +33,8 @@ struct View {
   RowHeader header{};
 
  private:
+  void walk(Section last_read, const Progress& progress, const std::function<void(Place)>& visit);
+
   FrameDecoder decoder_{catalog, cache};
   Bytes row_;
   std::vector<Bytes> frames_;

@@ -26,6 +26,7 @@ struct SerialSet {
   [[nodiscard]] SerialSet from(uint64_t serial) const { return without(between(0, serial)); }
   void add(uint64_t serial) { add(between(serial, serial + 1)); }
   void add(const SerialSet& other);
+  void remove(uint64_t serial) { *this = without(between(serial, serial + 1)); }
 };
 
 }  // namespace replaydb

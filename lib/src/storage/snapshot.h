@@ -43,6 +43,12 @@ class Snapshot {
     return decode_record<T>(*bytes, what);
   }
   [[nodiscard]] Root root() const { return get<Root>({}, "the root record"); }
+  [[nodiscard]] std::vector<StreamTail> tails(const TailsRef& ref) const {
+    return get<std::vector<StreamTail>>({Kind::tails, ref.serial}, "the record of open episodes");
+  }
+  [[nodiscard]] Bytes state(uint64_t serial) const {
+    return get<Bytes>({Kind::state, serial}, "a checkpoint's state");
+  }
   [[nodiscard]] std::vector<CheckpointRecord> checkpoints(const Root& root) const;
 
   // Throws CorruptError if LMDB could not safely write to this file. It visits every tree page.

@@ -96,8 +96,7 @@ void Engine::prepare_to_append(const std::shared_ptr<const Schema>& replaces, co
         reserved = appender_.reservation().renewed(edit.root);
         // Otherwise another writer was first, and the steps are checked against its schema.
         if (schema == nullptr || catalog.schema() != replaces) return;
-        edit.root.schema_serial = edit.new_serial();
-        edit.put({Kind::schema, edit.root.schema_serial}, encode_record<SchemaRecord>(*schema));
+        edit.put_schema(encode_record<SchemaRecord>(*schema));
       },
       false, [&] { appender_.reserve(reserved); });
 }

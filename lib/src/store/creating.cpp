@@ -64,8 +64,7 @@ void create(const Path& directory, const Options& options) {
   for (const Field& field : options.fields) schema.declared.push_back({field});
   Pins pins;
   Edit edit(data, root, pins);
-  edit.root.schema_serial = edit.new_serial();
-  edit.put({Kind::schema, edit.root.schema_serial}, encode_record(schema));
+  edit.put_schema(encode_record(schema));
   edit.commit();
   publish_data_file(directory);
 }

@@ -9,10 +9,6 @@ namespace {
 constexpr size_t kStateChunkBytes = kMiB;
 constexpr size_t kUnnamedKept = 2;
 
-void drop(Root& root, const CheckpointRecord& record) {
-  root.checkpoints = root.checkpoints.without(SerialSet::between(record.serial, record.serial + 1));
-}
-
 const CheckpointRecord& pick_checkpoint(const Path& directory, const std::vector<CheckpointRecord>& records,
                                         const std::optional<std::string>& name) {
   const auto found = name ? std::ranges::find(records, *name, &CheckpointRecord::name)
@@ -28,7 +24,8 @@ void name_checkpoint(Edit& edit, CheckpointRecord& record, const std::vector<Che
   }
   size_t unnamed = record.named ? 0 : 1;
   for (auto old = earlier.rbegin(); old != earlier.rend(); ++old) {
-    if (old->name == record.name || (!old->named && ++unnamed > kUnnamedKept)) drop(edit.root, *old);
+    if (old->name == record.name || (!old->named && ++unnamed > kUnnamedKept))
+      edit.root.checkpoints.remove(old->serial);
   }
 }
 
@@ -58,7 +55,7 @@ void read_state(const Path& directory, const Checkpoint& checkpoint,
     for (uint64_t serial = range.begin; serial < range.end; ++serial) {
       const Bytes chunk = read_snapshot(data, [&](const Snapshot& snapshot) {
         held(snapshot);
-        return snapshot.get<Bytes>({Kind::state, serial}, "a checkpoint's state");
+        return snapshot.state(serial);
       });
       if ((bytes += chunk.size()) > checkpoint.state_bytes) break;
       consume(chunk);
@@ -98,12 +95,9 @@ CheckpointRecord Engine::checkpoint(const std::optional<std::string>& name, std:
     }
     if (state) record.state_bytes = state->size();
     for (size_t at = 0; state && at < state->size(); at += kStateChunkBytes) {
-      edit.spill();
       check_interrupt();
       const ByteSpan chunk = state->subspan(at, std::min(kStateChunkBytes, state->size() - at));
-      const uint64_t serial = edit.new_serial();
-      edit.put({Kind::state, serial}, encode_record(Bytes(chunk.begin(), chunk.end())));
-      record.state.add(serial);
+      edit.put_state(record, Bytes(chunk.begin(), chunk.end()));
     }
     name_checkpoint(edit, record, Snapshot(catalog.file()).checkpoints(edit.root));
     record.serial = edit.new_serial();
@@ -185,8 +179,8 @@ void Engine::drop_checkpoint(const std::string& name) {
   pick_checkpoint(catalog.directory(), checkpoints(), name);
   const std::lock_guard writing(writing_);
   change([&](Edit& edit) {
-    drop(edit.root,
-         pick_checkpoint(catalog.directory(), Snapshot(catalog.file()).checkpoints(edit.root), name));
+    edit.root.checkpoints.remove(
+        pick_checkpoint(catalog.directory(), Snapshot(catalog.file()).checkpoints(edit.root), name).serial);
   });
 }
 

@@ -67,9 +67,7 @@ void Appender::resume(uint32_t lane, bool cut) {
   const auto& refs = catalog_.version().tails;
   const auto ref = std::ranges::find(refs, lane, &TailsRef::lane);
   if (ref == refs.end()) return;
-  auto tails = read_snapshot(catalog_.file(), [&](const Snapshot& snapshot) {
-    return snapshot.get<std::vector<StreamTail>>({Kind::tails, ref->serial}, "the record of open episodes");
-  });
+  auto tails = read_snapshot(catalog_.file(), [&](const Snapshot& snapshot) { return snapshot.tails(*ref); });
   for (StreamTail& tail : tails) {
     if (cut && std::ranges::all_of(tail.successors, std::logical_not()))
       tails_changed_ |= std::exchange(tail.open, false);

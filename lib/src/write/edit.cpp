@@ -41,6 +41,18 @@ void Edit::put(Key key, std::span<const ByteSpan> pieces) {
   large_puts_ += total_size(pieces) >= kLargeValueBytes ? 1 : 0;
 }
 
+void Edit::put_schema(ByteSpan sealed) {
+  root.schema_serial = new_serial();
+  put({Kind::schema, root.schema_serial}, sealed);
+}
+
+void Edit::put_state(CheckpointRecord& owner, const Bytes& chunk) {
+  spill();
+  const uint64_t serial = new_serial();
+  put({Kind::state, serial}, encode_record(chunk));
+  owner.state.add(serial);
+}
+
 void Edit::put_checkpoint(const CheckpointRecord& record) {
   put({Kind::checkpoint, record.serial}, encode_record(record));
   root.checkpoints.add(record.serial);

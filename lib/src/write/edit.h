@@ -28,6 +28,8 @@ class Edit {
   void put(Key key, ByteSpan value) { put(key, {&value, 1}); }
   void put(Key key, std::span<const ByteSpan> pieces);
   void erase(Key key) { transaction_->erase(key); }  // of a value that the root's ranges would still hold
+  void put_schema(ByteSpan sealed);
+  void put_state(CheckpointRecord& owner, const Bytes& chunk);  // may spill
   void put_checkpoint(const CheckpointRecord& record);
   void append_log(const LogRecord& record);
   [[nodiscard]] uint64_t page_bytes() const { return snapshot_ ? snapshot_->page_bytes() : 64 * kKiB; }

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "codec/frame_encoder.h"
+#include "maintenance/view.h"
+#include "write/segment_builder.h"
+
+namespace replaydb {
+
+// Encodes steps anew as the live version of an Edit, keeping their ids, streams, times and masses.
+class Rewriter : private HeapSink {
+ public:
+  Rewriter(Edit& edit, std::shared_ptr<const Schema> schema);
+
+  // Takes the steps that `keep` wants, asking oldest first. A step that cannot be read is left out with
+  // `skip_damaged`.
+  struct Options {
+    std::function<bool(Place, const RowHeader&)> keep{};
+    uint64_t id_offset = 0;
+    bool skip_damaged = false;
+    Progress progress{};
+  };
+  void add(View& source, const Options& options);
+  // Applies the root's capacity and max_disk.
+  void finish();
+
+ private:
+  struct Chain {
+    FrameMemory frames;
+    bool kept = false;
+  };
+
+  [[nodiscard]] uint64_t next_address() const override { return edit_.root.next_address; }
+  void append_tile(ByteSpan tile, size_t leaf) override;
+  void append(std::span<const LeafBytes> step, RowHeader header, Chain& chain);
+  Draft& open_draft();
+  void write_draft();
+
+  Edit& edit_;
+  std::shared_ptr<const Schema> schema_;
+  PagePool draft_pages_{5 * kMiB, Pages::Use::handle};  // keeps one draft's
+  std::unique_ptr<Draft> draft_;
+  std::vector<SegmentEntry> entries_;
+  uint64_t frame_memory_bytes_ = 0;
+  FrameEncoder encoder_;
+  Bytes row_;
+  SegmentImage image_;
+};
+
+// What a version keeps when its steps are encoded anew.
+Version without_steps(const Version& version);
+
+// Adds the checkpoint that `source` shows to the Edit, with values that it shares with no other version.
+void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, View& source,
+                        uint64_t id_offset = 0);
+
+}  // namespace replaydb

@@ -1,0 +1,42 @@
+#include "maintenance/same_fields.h"
+
+#include "schema/names.h"
+
+namespace replaydb {
+namespace {
+
+void check_same_fields(const Catalog& a, const Catalog& b) {
+  for (const Leaf& leaf : a.schema()->leaves) {
+    const int64_t other = b.schema()->find(leaf.name());
+    if (other < 0 ? !leaf.hidden
+                  : encode_record(leaf.field) != encode_record(b.schema()->leaves[other].field)) {
+      fail<SchemaError>("field {} of {} {} {}; steps can only join a store with the same fields",
+                        quote(plain_name(leaf.name())), quote(a.directory().native()),
+                        other < 0 ? "is missing from" : "differs in", quote(b.directory().native()));
+    }
+  }
+}
+
+}  // namespace
+
+void accept_fields(SchemaRecord& schema, const Catalog& owner, const Catalog& source) {
+  check_same_fields(owner, source);
+  check_same_fields(source, owner);
+  for (Leaf& leaf : schema.leaves) {
+    const int64_t other = source.schema()->find(leaf.name());
+    leaf.hidden &= other < 0 || source.schema()->leaves[other].hidden;
+  }
+}
+
+void accept_priorities(Root& root, const Catalog& source) {
+  const auto& theirs = source.root().priorities;
+  if (!root.priorities) root.priorities = theirs;
+  if (theirs && (theirs->alpha != root.priorities->alpha || theirs->eps != root.priorities->eps)) {
+    fail<SchemaError>(
+        "store {} has priority_alpha {} and priority_eps {}, but its steps would join {} and {}",
+        quote(source.directory().native()), theirs->alpha, theirs->eps, root.priorities->alpha,
+        root.priorities->eps);
+  }
+}
+
+}  // namespace replaydb
