@@ -1,15 +1,23 @@
 #include <sys/syscall.h>
 
+#include "base/warn.h"
 #include "bindings.h"
 
 namespace replaydb::python {
 namespace {
 
+// Paths need not be UTF-8.
+nb::object decode_message(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
 void raise(PyObject* type, const std::exception& error) {
-  // Paths need not be UTF-8.
-  const nb::object text = nb::steal(
-      PyUnicode_DecodeUTF8(error.what(), std::ssize(std::string_view(error.what())), "backslashreplace"));
-  if (text) PyErr_SetObject(type, text.ptr());
+  if (const nb::object text = decode_message(error.what())) PyErr_SetObject(type, text.ptr());
+}
+
+void warn_caller(const std::string& text) {
+  const nb::gil_scoped_acquire gil;
+  nb::module_::import_("replaydb._warning").attr("warn_caller")(decode_message(text));
 }
 
 template <class E>
@@ -50,6 +58,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   set_interrupt_check(check_signals);
+  set_warning_handler(warn_caller);
   module.def("version", version);
   module.def("parse_size", parse_size);
   module.def("parse_count", parse_count);

@@ -58,7 +58,8 @@ inline constexpr size_t kMaxNesting = 16;
 inline constexpr size_t kMaxAxes = 16;
 inline constexpr size_t kMaxNameBytes = 1024;
 inline constexpr uint64_t kMaxStepBytes = uint64_t{1} << 30;
-inline constexpr size_t kMaxStreams = 65536;  // with an open episode, per writer
+inline constexpr uint64_t kMaxCallSteps = uint64_t{1} << 28;  // that one call adds or draws
+inline constexpr size_t kMaxStreams = 65536;                  // with an open episode, per writer
 
 // Nested fields are named with dots: "obs.camera". A dot or backslash within one part takes a backslash.
 std::string join_name(std::span<const std::string> parts);

@@ -27,6 +27,11 @@ void save(std::byte* to, const T& value) {
   std::memcpy(to, &value, sizeof value);
 }
 
+template <class T>
+ByteSpan bytes_of(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
 // memcpy, but an empty source may be null.
 inline void copy_bytes(std::byte* to, ByteSpan from) {
   if (!from.empty()) std::memcpy(to, from.data(), from.size());

@@ -4,6 +4,7 @@
 #define FMT_HEADER_ONLY
 #include <fmt/format.h>
 
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -22,6 +23,15 @@ template <class... Args>
 void require(bool condition, fmt::format_string<const Args&...> format, const Args&... args) {
   if (!condition) [[unlikely]]
     fail<std::invalid_argument, Args...>(format, args...);
+}
+
+// Nothing if `read` meets damage.
+auto unless_damaged(auto&& read) -> std::optional<decltype(read())> {
+  try {
+    return read();
+  } catch (const CorruptError&) {
+    return {};
+  }
 }
 
 // Users' text in a message: quoted, shortened, and with control characters escaped.

@@ -1,10 +1,13 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
@@ -12,6 +15,20 @@
 #include "base/fail.h"
 
 namespace replaydb {
+namespace {
+
+using FileIdentity = std::optional<std::pair<dev_t, ino_t>>;
+
+FileIdentity identity_of(int descriptor, const char* path) {
+  struct stat status {};
+  if (fstatat(descriptor, path, &status, AT_EMPTY_PATH) != 0) return {};
+  return std::pair(status.st_dev, status.st_ino);
+}
+
+FileIdentity identity_of(const File& file) { return identity_of(file.fd(), ""); }
+FileIdentity identity_of(const Path& path) { return identity_of(AT_FDCWD, path.c_str()); }
+
+}  // namespace
 
 void fail_system(int code, std::string_view action, const Path& path) {
   const std::string text =
@@ -29,6 +46,11 @@ void fail_system(int code, std::string_view action, const Path& path) {
       fail<NotFoundError>("{}", text);
     case ENOMEM:
       fail<IoError>("{}; a commit maps the data file, so `ulimit -v` must exceed its size", text);
+    case ENODEV:
+      fail<IoError>(
+          "{}; a commit maps the data file, so keep the store on a local disk, and save it to this file "
+          "system with `replaydb copy`",
+          text);
     default:
       fail<IoError>("{}", text);
   }
@@ -52,15 +74,17 @@ File::~File() {
 
 File File::scratch(const Path& directory, uint64_t size) {
   File file = try_open(directory, O_TMPFILE | O_RDWR);
-  if (!file) {
+  // Sampling must go on when the store's disk is full.
+  if (!file || posix_fallocate(file.fd_, 0, static_cast<off_t>(size)) != 0) {
+    file = File();
     const char* temporary = std::getenv("TMPDIR");
     std::string name = std::string(temporary != nullptr ? temporary : "/tmp") + "/replaydb-XXXXXX";
     file.fd_ = mkostemp(name.data(), O_CLOEXEC);
     if (!file) fail_system(errno, "create", name);
     file.path_ = name;
     ::unlink(name.c_str());
+    file.allocate(size);
   }
-  file.allocate(size);
   posix_fadvise(file.fd_, 0, 0, POSIX_FADV_RANDOM);
   return file;
 }
@@ -72,9 +96,35 @@ uint64_t File::size() const {
 }
 
 bool File::replaced() const {
-  struct stat mine {};
-  struct stat named {};
-  return fstat(fd_, &mine) == 0 && stat(path_.c_str(), &named) == 0 && mine.st_ino != named.st_ino;
+  const FileIdentity mine = identity_of(*this);
+  const FileIdentity named = identity_of(path_);
+  return mine && named && mine->second != named->second;
+}
+
+bool File::is_same_file(const File& other) const {
+  const FileIdentity mine = identity_of(*this);
+  return mine && mine == identity_of(other);
+}
+
+Path File::current_path() const {
+  if (path_exists(path_) && !replaced()) return path_;
+  std::error_code unknown;
+  Path moved = std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", fd_), unknown);
+  if (moved.filename() != path_.filename() || identity_of(moved) != identity_of(*this))
+    fail<NotFoundError>("store {} was removed while it was open", quote(path_.parent_path().native()));
+  return moved;
+}
+
+bool File::drop_remote_cache() const {
+  if (!remote_file_system(path_)) return false;
+  const File revalidated = try_open(path_, O_RDONLY);
+  posix_fadvise(fd_, 0, 0, POSIX_FADV_DONTNEED);
+  return true;
+}
+
+bool File::can_be_mapped() const {
+  void* mapped = mmap(nullptr, 1, PROT_READ, MAP_SHARED, fd_, 0);
+  return mapped != MAP_FAILED && munmap(mapped, 1) == 0;
 }
 
 void File::read(uint64_t offset, std::span<std::byte> out) const {
@@ -125,6 +175,29 @@ bool File::in_page_cache(uint64_t offset) const {
 
 void File::announce(uint64_t offset, uint64_t size) const {
   posix_fadvise(fd_, static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_WILLNEED);
+}
+
+std::optional<std::string_view> remote_file_system(const Path& path) {
+  static constexpr auto kMagicNumbers = std::to_array<std::pair<uint32_t, std::string_view>>({
+      {0x65735546, "FUSE"},
+      {0x6969, "NFS"},
+      {0x517B, "SMB"},
+      {0xFE534D42, "SMB"},
+      {0xFF534D42, "SMB"},
+      {0x0BD00BD0, "Lustre"},
+      {0x47504653, "GPFS"},
+      {0x19830326, "BeeGFS"},
+      {0x00C36400, "Ceph"},
+      {0xAAD7AAEA, "PanFS"},
+      {0x5346414F, "AFS"},
+      {0x01021997, "9P"},
+  });
+  struct statfs status {};
+  if (statfs(path.c_str(), &status) != 0) return {};
+  for (const auto& [magic, name] : kMagicNumbers) {
+    if (magic == static_cast<uint32_t>(status.f_type)) return name;
+  }
+  return {};
 }
 
 bool path_exists(const Path& path) {

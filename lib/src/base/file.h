@@ -37,6 +37,12 @@ class File {
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] uint64_t size() const;
   [[nodiscard]] bool replaced() const;  // its path now names another file
+  [[nodiscard]] bool is_same_file(const File& other) const;
+  // Follows a folder that was renamed. Throws NotFoundError if the file has no name any more.
+  [[nodiscard]] Path current_path() const;
+  [[nodiscard]] bool can_be_mapped() const;
+  // On a remote file system, makes later reads show what others have written, and returns true.
+  bool drop_remote_cache() const;
 
   void read(uint64_t offset, std::span<std::byte> out) const;  // past the end is a CorruptError
   [[nodiscard]] Bytes read(uint64_t offset, size_t size) const;
@@ -52,6 +58,9 @@ class File {
   int fd_ = -1;
   Path path_;
 };
+
+// The kind of a file system that other hosts or mounts may share without sharing its locks, such as "NFS".
+std::optional<std::string_view> remote_file_system(const Path& path);
 
 bool path_exists(const Path& path);
 void sync_directory(const Path& directory);

@@ -18,6 +18,11 @@ namespace {
 constexpr int64_t kCommitByte = 0;
 constexpr int64_t kQueueByte = 1;
 constexpr int64_t kLimiterByte = 2;
+constexpr int64_t kProbeByte = 3;
+constexpr int64_t kCountsByte = 4;
+// A byte for each serial.
+constexpr int64_t kHeldValues = int64_t{1} << 62;
+constexpr int64_t kHeldSerials = int64_t{1} << 61;
 
 // A writer locks the byte that its process key names, so the lock itself tells who holds it.
 constexpr int kNonceBits = 20;
@@ -67,7 +72,6 @@ Locks::Locks(const Path& directory, Access access) {
   file_ = access == Access::write ? File(path, O_RDWR | O_CREAT) : File::try_open(path, O_RDWR);
   if (!file_) file_ = File::try_open(path, O_RDONLY);
   if (access == Access::write) {
-    constexpr int64_t kProbeByte = 3;
     try_lock(F_RDLCK, kProbeByte);
     unlock(kProbeByte, 1);
   }
@@ -112,12 +116,12 @@ std::optional<int64_t> Locks::find_lock(int64_t begin, int64_t end) const {
   return range.l_type == F_UNLCK ? std::nullopt : std::optional(std::max<int64_t>(range.l_start, begin));
 }
 
-void Locks::lock_commit(double timeout) const {
+bool Locks::take_commit_byte(short type, double timeout) const {
   // Only the holder of the queue byte tries, so a busy writer cannot take the lock again and again.
   bool queued = false;
   const auto attempt = [&] {
-    queued = queued || try_lock(F_WRLCK, kQueueByte);
-    return queued && try_lock(F_WRLCK, kCommitByte);
+    queued = queued || try_lock(type, kQueueByte);
+    return queued && try_lock(type, kCommitByte);
   };
   bool locked = false;
   try {
@@ -127,7 +131,11 @@ void Locks::lock_commit(double timeout) const {
     throw;
   }
   unlock(kQueueByte, 1);
-  if (locked) return;
+  return locked;
+}
+
+void Locks::lock_commit(double timeout) const {
+  if (take_commit_byte(F_WRLCK, timeout)) return;
   std::string others;
   for (const int64_t pid : writers()) others += pid == getpid() ? "" : fmt::format(" {}", pid);
   fail<BusyError>("store {}: another writer has been committing for {} s (process ids:{}); resume or end it",
@@ -135,6 +143,41 @@ void Locks::lock_commit(double timeout) const {
 }
 
 void Locks::unlock_commit() const noexcept { unlock(kCommitByte, 1); }
+
+void Locks::pause_commits() const {
+  try {
+    if (file_) take_commit_byte(F_RDLCK, 1);
+  } catch (const IoError&) {
+    return;
+  }
+}
+
+void Locks::hold_values(uint64_t end_serial) const noexcept {
+  const auto count = static_cast<int64_t>(std::clamp<uint64_t>(end_serial, 1, kHeldSerials));
+  struct flock range = byte_range(F_RDLCK, kHeldValues, count);
+  fcntl(file_.fd(), F_OFD_SETLK, &range);
+  unlock(kHeldValues + count, 0);
+}
+
+SerialSet Locks::held_values() const {
+  int64_t end = kHeldValues;
+  // Each probe tells of one holder.
+  for (;;) {
+    struct flock range = byte_range(F_WRLCK, end, 0);
+    if (fcntl(file_.fd(), F_OFD_GETLK, &range) != 0 || range.l_type == F_UNLCK ||
+        range.l_start + range.l_len <= end)
+      return SerialSet::between(0, end - kHeldValues);
+    end = range.l_start + range.l_len;
+  }
+}
+
+bool Locks::with_counts_locked(const std::function<bool()>& body) const {
+  const Uninterruptible brief;
+  if (!poll_until([&] { return try_lock(F_WRLCK, kCountsByte); }, 0.1)) return false;
+  const bool result = body();
+  unlock(kCountsByte, 1);
+  return result;
+}
 
 void Locks::check_writers(bool shared, std::string_view remedy) const {
   for (const int64_t base : {kSoleWriters, kSharedWriters}) {

@@ -1,14 +1,17 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "base/file.h"
+#include "storage/serial_set.h"
 
 namespace replaydb {
 
 // The locks between processes: OFD locks on bytes of one file. The kernel drops them when the process dies,
-// and a forked child closes its copy. Readers need none.
+// and a forked child closes its copy. Readers need none. Thread-safe, but the threads of one
+// object do not exclude each other.
 class Locks {
  public:
   enum class Access { write, inspect };
@@ -22,6 +25,13 @@ class Locks {
   // Throws BusyError after `timeout` seconds.
   void lock_commit(double timeout) const;
   void unlock_commit() const noexcept;
+  // Keeps commits out until unlock_commit(), without the right to write. Where that cannot be had within a
+  // second, or at all, it returns all the same.
+  void pause_commits() const;
+
+  // Asks writers not to delete the values before that serial, while these locks live. Not all can hear it.
+  void hold_values(uint64_t end_serial) const noexcept;
+  [[nodiscard]] SerialSet held_values() const;
 
   // The right to write belongs to a process, which may claim it through several handles.
   // Throws BusyError if another process is in the way; `remedy` ends the message.
@@ -37,10 +47,18 @@ class Locks {
   // Joins the limiter's users, and says whether there were none.
   [[nodiscard]] bool join_limiter() const;
 
+  // `body` may not throw. Returns what it does, or false if the counts stay locked for a tenth of a second.
+  bool with_counts_locked(const std::function<bool()>& body) const;
+
+  // Whether they exclude each other. A store that was deleted and made again has another lock file.
+  [[nodiscard]] bool shares_file_with(const Locks& other) const { return file_.is_same_file(other.file_); }
+  [[nodiscard]] bool has_file() const { return static_cast<bool>(file_); }
+
   static void before_fork();
   static void after_fork(bool in_child);
 
  private:
+  bool take_commit_byte(short type, double timeout) const;
   bool try_lock(short type, int64_t byte) const;
   [[nodiscard]] std::optional<int64_t> find_lock(int64_t begin, int64_t end) const;
   void unlock(int64_t byte, int64_t count) const noexcept;
@@ -54,6 +72,17 @@ class CommitLock {
   ~CommitLock() { locks_.unlock_commit(); }
   CommitLock(const CommitLock&) = delete;
   CommitLock& operator=(const CommitLock&) = delete;
+
+ private:
+  const Locks& locks_;
+};
+
+class CommitPause {
+ public:
+  explicit CommitPause(const Locks& locks) : locks_(locks) { locks.pause_commits(); }
+  ~CommitPause() { locks_.unlock_commit(); }
+  CommitPause(const CommitPause&) = delete;
+  CommitPause& operator=(const CommitPause&) = delete;
 
  private:
   const Locks& locks_;

@@ -3,73 +3,97 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <boost/interprocess/file_mapping.hpp>
-#include <boost/interprocess/mapped_region.hpp>
-
+#include "base/waiting.h"
 #include "storage/directory.h"
 
 namespace replaydb {
+namespace {
 
-namespace ipc = boost::interprocess;
-
-struct SharedIndex::Layout {
-  Header header;
-  std::array<Slot, 1022> slots;
+struct Slot {
+  uint64_t pid;
+  uint64_t writer;
+  uint64_t added;
+  uint64_t sampled;
+  uint64_t cache_hits;
+  uint64_t cache_misses;
+  uint64_t memory_bytes;
+  uint64_t wait_nanoseconds;
 };
-static_assert(SharedIndex::Counter::is_always_lock_free);
 
-SharedIndex::SharedIndex(const Path& directory, bool may_create) {
-  static_assert(sizeof(Layout) == 64 * kKiB);
-  const Path path = directory / kIndexFile;
-  File file = File::try_open(path, O_RDWR | (may_create ? O_CREAT : 0));
-  // Allocated first: a write to a hole in a map would be a signal on a full disk.
-  writable_ = file && (may_create || file.size() >= sizeof(Layout)) &&
-              posix_fallocate(file.fd(), 0, sizeof(Layout)) == 0;
-  if (!file) file = File::try_open(path, O_RDONLY);
-  if (!file || file.size() < sizeof(Layout)) {
-    writable_ = false;
-    return;
-  }
-  try {
-    const ipc::mode_t mode = writable_ ? ipc::read_write : ipc::read_only;
-    region_ =
-        std::make_unique<ipc::mapped_region>(ipc::file_mapping(path.c_str(), mode), mode, 0, sizeof(Layout));
-    layout_ = static_cast<Layout*>(region_->get_address());
-  } catch (const ipc::interprocess_exception&) {
-    writable_ = false;
-  }
+constexpr uint64_t kCommitMarkAt = 0;
+constexpr uint64_t kCountsAt = 64;
+constexpr uint64_t kSlotsAt = 128;
+constexpr uint32_t kSlots = 1022;
+constexpr uint64_t kIndexBytes = kSlotsAt + kSlots * sizeof(Slot);
+
+// A handle that is called now and then shows exact figures, and a busy one spends little on them.
+constexpr double kBurstSeconds = 0.05;
+constexpr int kWritesPerBurst = 8;
+
+std::atomic<uint64_t> local_commits = 0;
+
+}  // namespace
+
+SharedIndex::SharedIndex(const Path& directory, bool may_create)
+    : file_(File::try_open(directory / kIndexFile, O_RDWR | (may_create ? O_CREAT : 0))),
+      writable_(static_cast<bool>(file_)) {
+  if (!file_) file_ = File::try_open(directory / kIndexFile, O_RDONLY);
+  if (writable_ && may_create && file_.size() < kIndexBytes) posix_fallocate(file_.fd(), 0, kIndexBytes);
 }
 
-SharedIndex::~SharedIndex() = default;
+template <class T>
+std::optional<T> SharedIndex::read(uint64_t offset) const {
+  T value{};
+  const ssize_t got = file_ ? pread(file_.fd(), &value, sizeof value, static_cast<off_t>(offset)) : 0;
+  return got == sizeof value ? std::optional(value) : std::nullopt;
+}
 
-SharedIndex::Header& SharedIndex::header() const { return layout_->header; }
+void SharedIndex::write(uint64_t offset, const auto& value) const {
+  if (writable_) std::ignore = pwrite(file_.fd(), &value, sizeof value, static_cast<off_t>(offset));
+}
 
+std::optional<uint64_t> SharedIndex::commit_mark() const { return read<uint64_t>(kCommitMarkAt); }
+
+// The caller has the commit lock.
 void SharedIndex::announce_commit() const {
-  if (writable_) ++layout_->header.commits;
+  ++local_commits;
+  write(kCommitMarkAt, commit_mark().value_or(0) + 1);
 }
 
-void SharedIndex::show(const Locks& locks) {
-  if (std::exchange(shown_, true) || !writable_) return;
-  std::optional<uint32_t> number;
+uint64_t SharedIndex::local_commit_mark() { return local_commits; }
+
+bool SharedIndex::change_counts(const Locks& locks, const std::function<bool(LimiterCounts&)>& change) {
+  const std::lock_guard lock(counts_mutex_);
+  return locks.with_counts_locked([&] {
+    LimiterCounts counts = read<LimiterCounts>(kCountsAt).value_or(LimiterCounts());
+    const bool changed = change(counts);
+    if (changed) write(kCountsAt, counts);
+    return changed;
+  });
+}
+
+void SharedIndex::publish(const Locks& locks) {
+  const std::lock_guard lock(slot_mutex_);
+  if (const double now = coarse_seconds(); now - burst_began_ > kBurstSeconds) {
+    burst_began_ = now;
+    burst_writes_ = 0;
+  }
+  if (!writable_ || ++burst_writes_ > kWritesPerBurst) return;
   try {
-    number = locks.claim(Locks::Place::slot, layout_->slots.size());
+    if (!std::exchange(claimed_, true)) slot_ = locks.claim(Locks::Place::slot, kSlots);
   } catch (const IoError&) {
     return;  // a reader works where locks do not; it just goes unseen
   }
-  if (!number) return;
-  Slot& shown = layout_->slots[*number];
-  for (const auto counter : {&Slot::writer, &Slot::added, &Slot::sampled, &Slot::cache_hits,
-                             &Slot::cache_misses, &Slot::memory_bytes, &Slot::wait_nanoseconds}) {
-    shown.*counter = (private_slot_.*counter).load();
-  }
-  shown.pid = getpid();
-  slot_ = &shown;
+  if (!slot_) return;
+  write(kSlotsAt + *slot_ * sizeof(Slot),
+        Slot{static_cast<uint64_t>(getpid()), activity.writer, activity.added, activity.sampled,
+             activity.cache_hits, activity.cache_misses, activity.memory_bytes, activity.wait_nanoseconds});
 }
 
 std::vector<Attachment> SharedIndex::attachments(const Locks& locks) const {
   std::vector<Attachment> found;
-  for (uint32_t i = 0; mapped() && i < layout_->slots.size(); ++i) {
-    const Slot& slot = layout_->slots[i];
+  for (uint32_t i = 0; i < kSlots; ++i) {
+    const Slot slot = read<Slot>(kSlotsAt + i * sizeof(Slot)).value_or(Slot{});
     if (slot.pid == 0 || !locks.held_by_another(Locks::Place::slot, i)) continue;
     found.push_back({static_cast<int64_t>(slot.pid), slot.writer != 0, slot.added, slot.sampled,
                      slot.cache_hits, slot.cache_misses, slot.memory_bytes,

@@ -1,32 +1,30 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
+#include <functional>
+#include <mutex>
 #include <vector>
 
 #include "base/file.h"
 #include "index/locks.h"
 #include "replaydb/maintenance.h"
 
-namespace boost::interprocess {
-class mapped_region;
-}
-
 namespace replaydb {
 
-// What handles tell each other without a system call: that there was a commit, the limiter's counts, and
-// each handle's activity. Nothing in it is trusted, so any bytes are valid, and a handle works without it.
+// What handles tell each other: that there was a commit, the limiter's counts, and each handle's activity.
+// Nothing in it is trusted, so any bytes are valid, and a handle works without it. Thread-safe.
+// The file is not mapped: touching a map is a signal once the file is truncated, and so is writing to one on
+// a full copy-on-write disk.
 class SharedIndex {
  public:
   using Counter = std::atomic<uint64_t>;
 
-  struct alignas(64) Header {
-    Counter commits;
-    alignas(64) Counter inserted;
-    Counter sampled;
+  struct LimiterCounts {
+    uint64_t inserted = 0;
+    uint64_t sampled = 0;
   };
-  struct alignas(64) Slot {
-    Counter pid;
+  // Since the handle was opened.
+  struct Activity {
     Counter writer;
     Counter added;
     Counter sampled;
@@ -37,27 +35,38 @@ class SharedIndex {
   };
 
   SharedIndex(const Path& directory, bool may_create);
-  ~SharedIndex();
 
-  [[nodiscard]] bool mapped() const { return layout_ != nullptr; }
   [[nodiscard]] bool writable() const { return writable_; }
-  [[nodiscard]] Header& header() const;  // if mapped
+
+  // It changes with each commit of this process, to any store, and takes no system call.
+  static uint64_t local_commit_mark();
+  // It changes with each commit to this store. Nothing if the file cannot tell.
+  [[nodiscard]] std::optional<uint64_t> commit_mark() const;
   void announce_commit() const;
 
-  // This handle's counters. They are private until show() finds them a place in the file.
-  [[nodiscard]] Slot& slot() const { return *slot_; }
-  void show(const Locks& locks);
+  // Stores the counts if `change` returns true, as one step for all handles. Returns false if it did not, or
+  // if another handle was in the middle of it.
+  bool change_counts(const Locks& locks, const std::function<bool(LimiterCounts&)>& change);
+
+  // Writes `activity` where attachments() finds it. In a burst of calls, most do nothing.
+  void publish(const Locks& locks);
   [[nodiscard]] std::vector<Attachment> attachments(const Locks& locks) const;
 
- private:
-  struct Layout;
+  Activity activity{};
 
-  std::unique_ptr<boost::interprocess::mapped_region> region_;
-  Layout* layout_ = nullptr;
+ private:
+  template <class T>
+  [[nodiscard]] std::optional<T> read(uint64_t offset) const;
+  void write(uint64_t offset, const auto& value) const;
+
+  File file_;
   bool writable_ = false;
-  bool shown_ = false;
-  Slot private_slot_{};
-  std::atomic<Slot*> slot_ = &private_slot_;
+  std::mutex counts_mutex_;
+  std::mutex slot_mutex_;
+  bool claimed_ = false;
+  std::optional<uint32_t> slot_;
+  double burst_began_ = 0;
+  int burst_writes_ = 0;
 };
 
 // For a counter that one thread at a time changes: cheaper than an atomic addition.

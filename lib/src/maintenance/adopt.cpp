@@ -22,7 +22,7 @@ void adopt_into(const Path& directory, View& source) {
   const SoleAccess access(directory);
   const Catalog target(directory, {});
   const Snapshot snapshot(target.file());
-  snapshot.check_trees();
+  check_before_writing(snapshot);
   const SchemaRecord schema = joint_schema(target, source.catalog);
   Pins pins;
   Edit edit(target.file(), target.root(), pins);
@@ -32,7 +32,10 @@ void adopt_into(const Path& directory, View& source) {
   }
   const uint64_t id_offset = round_up(edit.root.next_id, uint64_t{1} << kIdBlockBits);
   edit.root.next_id = id_offset + round_up(source.catalog.root().next_id, uint64_t{1} << kIdBlockBits);
-  rewrite_checkpoint(edit, std::make_shared<const Schema>(schema), source, id_offset);
+  CheckpointRecord record =
+      rewrite_checkpoint(edit, std::make_shared<const Schema>(schema), source, id_offset);
+  record.serial = edit.new_serial();
+  edit.put_checkpoint(record);
   if (encode_record(schema) != encode_record<SchemaRecord>(*target.schema()))
     edit.put_schema(encode_record(schema));
   edit.commit();
@@ -47,6 +50,7 @@ void adopt_checkpoint(const Path& source, const std::string& name, const Path& d
   }
   with_store(source, [&](const Path& from) {
     View view(from, name);
+    check_page_numbers(view.catalog.file());
     with_store(destination, [&](const Path& to) {
       if (from != to) adopt_into(to, view);
     });

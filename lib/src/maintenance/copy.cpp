@@ -3,109 +3,149 @@
 #include <map>
 
 #include "base/random.h"
-#include "base/waiting.h"
 #include "maintenance/new_file.h"
+#include "maintenance/values.h"
+#include "storage/audit.h"
+#include "storage/plain_writer.h"
 
 namespace replaydb {
 namespace {
 
-// The newest values die within a few commits, so this many bytes of them are read with the list itself.
+// Where a writer cannot see the copy's lock, the newest values die within a few commits. This many bytes of
+// them are read first, and the copy starts again for what it missed, but not for ever.
 constexpr uint64_t kEagerBytes = 4 * kMiB;
+constexpr int kMostRounds = 100;
 
 struct Listing {
   Root root;
   Holdings held;
   std::vector<Stored> values;
-  std::map<Key, Bytes> eager;
+  uint64_t bytes = 0;
 };
+
+// Damage there must not be reported as the source's.
+auto at_destination(const Path& destination, auto&& body) {
+  try {
+    return body();
+  } catch (const CorruptError& error) {
+    fail<ExistsError>("the earlier copy at {} is damaged ({}); choose a new directory, or delete that one",
+                      quote(destination.native()), error.what());
+  }
+}
 
 class Copier {
  public:
   Copier(const Path& source, const CopyOptions& options)
-      : source_(source), data_(source / kDataFile, O_RDONLY), options_(options) {}
-
-  [[nodiscard]] Listing list() const {
-    return read_snapshot(data_, [&](const Snapshot& snapshot) {
-      Listing listing{snapshot.root()};
-      if (options_.checkpoint) keep_only_checkpoint(snapshot, listing.root);
-      const Holdings& held = listing.held = all_holdings(snapshot, listing.root);
-      for (const Kind kind : kValueKinds) {
-        snapshot.scan(kind, held[kind], [&](const Stored& value) {
-          listing.values.push_back({value.key, value.offset, value.size, {}});
-          return true;
-        });
-      }
-      std::ranges::sort(listing.values, {},
-                        [](const Stored& value) { return std::pair(value.key.serial, value.key.part); });
-      uint64_t bytes = 0;
-      for (auto value = listing.values.rbegin(); value != listing.values.rend(); ++value) {
-        if (has_.contains(value->key)) continue;
-        if ((bytes += value->size) > kEagerBytes) break;
-        listing.eager[value->key] = snapshot.read(*value);
-      }
-      return listing;
-    });
+      : source_(source),
+        data_(source / kDataFile, O_RDONLY),
+        locks_(source, Locks::Access::inspect),
+        options_(options) {
+    list();
   }
 
+  [[nodiscard]] const Root& root() const { return listing_.root; }
+
   // A serial names the same bytes in both stores, unless they have been written apart.
-  void note_existing(const File& target, const Path& destination) {
-    const Snapshot theirs(target);
-    theirs.check_trees();
-    if (theirs.root().store_id != list().root.store_id || !theirs.root().untouched_copy) refuse(destination);
+  void note_existing(const Snapshot& theirs, const Path& destination) {
+    at_destination(destination, [&] {
+      check_before_writing(theirs);
+      if (theirs.root().store_id != root().store_id || !theirs.root().untouched_copy) refuse(destination);
+    });
     for (const Kind kind : kValueKinds) {
       theirs.scan(kind, SerialSet::everything(), [&](const Stored& value) {
-        if (const auto mine = locate(value.key); mine && value.key.part == 0) {
-          const auto checksum = [](const File& file, const Stored& record) {
-            return file.read(record.offset + record.size - 8, 8);
-          };
-          const bool same = mine->size == value.size &&
-                            (value.size < 8 || checksum(data_, *mine) == checksum(target, value));
-          if (!same && differs_for_good(*mine, theirs.read(value))) refuse(destination);
-        }
+        if (value.key.part == 0 && differs(theirs, value)) refuse(destination);
         has_[value.key] = false;
         return true;
       });
     }
   }
 
-  // Goes over the source until one of its roots is whole in the copy.
   CopyResult fill(Edit& edit) {
-    CopyResult result;
-    for (;;) {
-      Listing listing = list();
-      edit.root = listing.root;
-      uint64_t total = 0;
-      uint64_t done = 0;
-      for (const Stored& value : listing.values) total += value.size;
-      bool whole = true;
-      result.bytes_reused = 0;
-      for (const Stored& value : listing.values) {
-        check_interrupt();
-        if (options_.progress) options_.progress(done += value.size, total);
-        if (const auto known = has_.find(value.key); known != has_.end()) {
-          result.bytes_reused += known->second ? 0 : value.size;
-          continue;
-        }
-        const auto bytes =
-            listing.eager.contains(value.key) ? std::move(listing.eager[value.key]) : read(value.key);
-        whole &= bytes.has_value();
-        if (!bytes) continue;
-        edit.put(value.key, *bytes);
-        edit.spill();
-        has_[value.key] = true;
-        result.bytes_copied += value.size;
-      }
-      if (!whole) continue;
-      edit.spill(0);
-      exclude_strays(listing, edit);
-      edit.root.lanes.clear();
-      edit.root.untouched_copy = true;
-      result.steps = edit.root.live.tail - edit.root.live.head;
-      return result;
+    const auto put = [&](Key key, ByteSpan bytes) {
+      edit.put(key, bytes);
+      edit.spill();
+    };
+    while (!copy_listed(put)) start_again();
+    edit.spill(0);
+    exclude_strays(edit);
+    edit.root = root();
+    return result_;
+  }
+
+  CopyResult write_whole(const Path& file) {
+    for (;; start_again()) {
+      has_.clear();
+      PlainWriter writer(file);
+      if (!copy_listed([&](Key key, ByteSpan bytes) { writer.put(key, bytes); })) continue;
+      writer.put({}, encode_record(root()));
+      writer.finish();
+      return result_;
     }
   }
 
  private:
+  // From here on, writers leave the listed values alone.
+  void list() {
+    locks_.hold_values(UINT64_MAX);
+    { const CommitPause until_the_running_commit_ends(locks_); }
+    listing_ = read_long_snapshot(data_, locks_, [&](const Snapshot& snapshot) {
+      Listing listing{newest_root(snapshot)};
+      if (options_.checkpoint) keep_only_checkpoint(snapshot, listing.root);
+      check_holdings(snapshot, listing.root);
+      listing.held = snapshot.all_holdings(listing.root);
+      listing.values = list_values(snapshot, listing.held);
+      return listing;
+    });
+    Root& root = listing_.root;
+    locks_.hold_values(root.next_serial);
+    for (const Stored& value : listing_.values) listing_.bytes += value.size;
+    root.lanes.clear();
+    root.untouched_copy = true;
+    root.lineage = Random::entropy();  // a reader of an earlier copy starts afresh
+    result_.steps = root.live.tail - root.live.head;
+  }
+
+  void start_again() {
+    if (++rounds_ == kMostRounds || result_.bytes_copied > 2 * listing_.bytes + kEagerBytes) {
+      fail<BusyError>(
+          "store {} is overwritten faster than it is copied, by a writer that cannot see this copy's lock; "
+          "make "
+          "a checkpoint there, and copy that checkpoint",
+          quote(source_.native()));
+    }
+    list();
+  }
+
+  // Returns whether all the listed values were still there.
+  bool copy_listed(const std::function<void(Key, ByteSpan)>& put) {
+    std::map<Key, std::optional<Bytes>> eager;
+    uint64_t eager_bytes = 0;
+    for (auto value = listing_.values.rbegin(); value != listing_.values.rend(); ++value) {
+      if (has_.contains(value->key)) continue;
+      if ((eager_bytes += value->size) > kEagerBytes) break;
+      eager[value->key] = read_checked(data_, value->key);
+    }
+    uint64_t done = 0;
+    bool whole = true;
+    result_.bytes_reused = 0;
+    for (const Stored& value : listing_.values) {
+      check_interrupt();
+      if (options_.progress) options_.progress(done += value.size, listing_.bytes);
+      if (const auto known = has_.find(value.key); known != has_.end()) {
+        result_.bytes_reused += known->second ? 0 : value.size;
+        continue;
+      }
+      const auto early = eager.extract(value.key);
+      const auto bytes = early ? std::move(early.mapped()) : read_checked(data_, value.key);
+      whole &= bytes.has_value();
+      if (!bytes) continue;
+      put(value.key, *bytes);
+      has_[value.key] = true;
+      result_.bytes_copied += value.size;
+    }
+    return whole;
+  }
+
   [[noreturn]] void refuse(const Path& destination) const {
     fail<ExistsError>("{} is not an untouched copy of {}; choose a new directory",
                       quote(destination.native()), quote(source_.native()));
@@ -117,52 +157,55 @@ class Copier {
     if (record == records.end()) fail_no_checkpoint(source_, options_.checkpoint, records);
     root.live = record->version;
     root.capacity = record->capacity;
-    root.checkpoints = SerialSet::between(record->serial, record->serial + 1);
-    root.lineage = Random::entropy();
+    root.checkpoints = SerialSet::only(record->serial);
   }
 
-  [[nodiscard]] std::optional<Stored> locate(Key key) const {
-    return read_snapshot(data_, [&](const Snapshot& snapshot) {
-      std::optional<Stored> found;
-      snapshot.scan(key.kind, SerialSet::between(key.serial, key.serial + 1), [&](const Stored& value) {
-        if (value.key == key) found = {key, value.offset, value.size, {}};
-        return true;
-      });
-      return found;
-    });
-  }
-
-  // Nothing if the value is gone. A large value stays in its place for as long as it exists.
-  [[nodiscard]] std::optional<Bytes> read(Key key) const {
-    const auto value = locate(key);
-    if (!value) return {};
-    if (value->size < 64 * kKiB)
-      return read_snapshot(data_, [&](const Snapshot& snapshot) { return snapshot.find(key); });
-    Bytes bytes = data_.read(value->offset, value->size);
-    return locate(key) ? std::optional(std::move(bytes)) : std::nullopt;
-  }
-
-  [[nodiscard]] bool differs_for_good(const Stored& mine, const Bytes& theirs) const {
-    const auto bytes = read(mine.key);
-    return bytes && *bytes != theirs;
+  // Whether the source has another record under that key. Equal checksums spare reading it.
+  [[nodiscard]] bool differs(const Snapshot& theirs, const Stored& record) const {
+    const auto checksum = [](const File& file, const Stored& value) {
+      return file.read(value.offset + value.size - std::min<uint64_t>(value.size, 8), 8);
+    };
+    const auto mine =
+        read_snapshot(data_, [&](const Snapshot& snapshot) { return snapshot.locate(record.key); });
+    if (!mine || (mine->size == record.size && checksum(data_, *mine) == checksum(theirs.file(), record)))
+      return false;
+    const auto bytes = read_checked(data_, record.key);
+    return bytes && *bytes != theirs.read(record);
   }
 
   // The source's ranges span serials that it has deleted, and that the copy may still have. Those go with the
   // new root; the rest are garbage as usual.
-  void exclude_strays(const Listing& listing, Edit& edit) const {
+  void exclude_strays(Edit& edit) const {
     std::map<Key, bool> strays = has_;
-    for (const Stored& value : listing.values) strays.erase(value.key);
-    const Holdings& held = listing.held;
+    for (const Stored& value : listing_.values) strays.erase(value.key);
     for (const auto& [key, copied] : strays) {
-      if (held[key.kind].contains(key.serial)) edit.erase(key);
+      if (listing_.held[key.kind].contains(key.serial)) edit.erase(key);
     }
   }
 
   Path source_;
   File data_;
+  Locks locks_;
   const CopyOptions& options_;
+  Listing listing_;
   std::map<Key, bool> has_;  // what the copy has, and whether this run put it there
+  int rounds_ = 0;
+  CopyResult result_;
 };
+
+CopyResult update_copy(Copier& copier, const File& data) {
+  Pins pins;
+  Edit edit(data, Snapshot(data).root(), pins);
+  const CopyResult result = copier.fill(edit);
+  edit.commit();
+  for (Root copied = edit.root; copied.has_garbage; check_interrupt()) {
+    Edit sweep(data, copied, pins);
+    sweep.root.untouched_copy = true;
+    sweep.commit();
+    copied = sweep.root;
+  }
+  return result;
+}
 
 }  // namespace
 
@@ -172,7 +215,6 @@ CopyResult copy(const Path& source, const Path& destination, const CopyOptions& 
   return with_store(source, [&](const Path& directory) {
     require(directory != target, "{} cannot be copied onto itself", quote(directory.native()));
     Copier copier(directory, options);
-    const Root root = copier.list().root;
     make_directories(target);
     std::optional<SoleAccess> access;
     try {
@@ -182,24 +224,19 @@ CopyResult copy(const Path& source, const Path& destination, const CopyOptions& 
     } catch (const IoError&) {
       access.reset();  // where locks do not work, nobody can be writing
     }
-    if (!exists && !holds_store(target)) {
-      NewFile file(target, root);
+    if (exists || holds_store(target)) {
+      const File data(target / kDataFile, O_RDONLY);
+      copier.note_existing(at_destination(target, [&] { return Snapshot(data); }), target);
+      if (data.can_be_mapped()) return update_copy(copier, data);
+    } else if (File(begin_data_file(target), O_RDONLY).can_be_mapped()) {
+      NewFile file(target, copier.root());
       const CopyResult result = copier.fill(file.edit);
       file.publish();
       return result;
     }
-    const File data(target / kDataFile, O_RDONLY);
-    copier.note_existing(data, target);
-    Pins pins;
-    Edit edit(data, Snapshot(data).root(), pins);
-    const CopyResult result = copier.fill(edit);
-    edit.commit();
-    for (Root copied = edit.root; copied.has_garbage; check_interrupt()) {
-      Edit sweep(data, copied, pins);
-      sweep.root.untouched_copy = true;
-      sweep.commit();
-      copied = sweep.root;
-    }
+    const UnfinishedFile plain(target);
+    const CopyResult result = copier.write_whole(plain.file().path());
+    plain.publish();
     return result;
   });
 }

@@ -3,36 +3,38 @@
 #include <fcntl.h>
 
 #include "base/random.h"
-#include "base/waiting.h"
+#include "maintenance/values.h"
+#include "storage/audit.h"
 
 namespace replaydb {
 
-NewFile::NewFile(const Path& directory, const Root& root)
-    : directory_(directory), file_(begin_data_file(directory), O_RDONLY), edit(file_, root, pins_) {}
+UnfinishedFile::UnfinishedFile(const Path& directory)
+    : directory_(directory), file_(begin_data_file(directory), O_RDONLY) {}
 
-NewFile::~NewFile() {
+UnfinishedFile::~UnfinishedFile() {
   std::error_code ignored;
   if (!std::filesystem::exists(directory_ / kDataFile, ignored))
     std::filesystem::remove(directory_ / kManifestFile, ignored);
   std::filesystem::remove(file_.path(), ignored);
 }
 
-void NewFile::copy_values(const File& source, const Holdings& held, const Progress& progress) {
-  const Snapshot snapshot(source);
+void UnfinishedFile::publish() const {
+  check_before_writing(Snapshot(file_));
+  publish_data_file(directory_);
+}
+
+void NewFile::copy_values(const Catalog& source, const Progress& progress) {
+  const std::vector<Stored> values = source.read_snapshot(
+      [&](const Snapshot& snapshot) { return list_values(snapshot, snapshot.all_holdings(edit.root)); });
   uint64_t total = 0;
   uint64_t done = 0;
-  for (const bool copying : {false, true}) {
-    for (const Kind kind : kValueKinds) {
-      snapshot.scan(kind, held[kind], [&](const Stored& value) {
-        (copying ? done : total) += value.size;
-        if (!copying) return true;
-        check_interrupt();
-        edit.put(value.key, snapshot.read(value));
-        edit.spill();
-        if (progress) progress(done, total);
-        return true;
-      });
-    }
+  for (const Stored& value : values) total += value.size;
+  for (const Stored& value : values) {
+    check_interrupt();
+    if (const auto bytes = read_checked(source.file(), value.key, source.salvaged()))
+      edit.put(value.key, *bytes);
+    edit.spill();
+    if (progress) progress(done += value.size, total);
   }
 }
 
@@ -40,22 +42,27 @@ void NewFile::publish() {
   edit.spill(0);
   edit.root.lanes.clear();
   edit.commit();
-  publish_data_file(directory_);
+  // The root before the last is the one that a repair falls back on, so it must hold the steps too.
+  Edit again(unfinished_.file(), edit.root, pins_);
+  again.root.untouched_copy = edit.root.untouched_copy;
+  again.commit();
+  unfinished_.publish();
 }
 
-Holdings all_holdings(const Snapshot& snapshot, const Root& root) {
-  Holdings held = root.holdings();
-  for (const CheckpointRecord& record : snapshot.checkpoints(root)) held.add(record.holdings());
-  return held;
-}
-
-void rewrite_store(View& view, Root root, const Rewriter::Options& options) {
+void rewrite_store(View& view, Root root, const Rewriter::Options& options,
+                   const std::vector<CheckpointRecord>& rewritten) {
+  const Catalog& catalog = view.catalog;
   root.live = without_steps(root.live);
   root.lineage = Random::entropy();
   root.lanes.clear();
-  NewFile file(view.catalog.directory(), root);
-  file.copy_values(view.catalog.file(), all_holdings(Snapshot(view.catalog.file()), root));
-  Rewriter rewriter(file.edit, view.catalog.schema());
+  for (const CheckpointRecord& record : rewritten) root.checkpoints.remove(record.serial);
+  NewFile file(catalog.directory(), root);
+  file.copy_values(catalog);
+  for (const CheckpointRecord& record : rewritten) {
+    View source(catalog.directory(), record.name, catalog.salvaged());
+    file.edit.put_checkpoint(rewrite_checkpoint(file.edit, catalog.schema(), source));
+  }
+  Rewriter rewriter(file.edit, catalog.schema());
   rewriter.add(view, options);
   rewriter.finish();
   file.publish();
@@ -65,10 +72,11 @@ CompactResult compact(const Path& path, const Progress& progress) {
   return with_store(path, [&](const Path& directory) {
     const SoleAccess access(directory);
     const uint64_t before = directory_bytes(directory);
-    const File data(directory / kDataFile, O_RDONLY);
-    const Snapshot snapshot(data);
-    NewFile file(directory, snapshot.root());
-    file.copy_values(data, all_holdings(snapshot, file.edit.root), progress);
+    const Catalog catalog(directory, {});
+    // What a repair would need of the old file goes with it.
+    check_before_writing(Snapshot(catalog.file()));
+    NewFile file(directory, catalog.root());
+    file.copy_values(catalog, progress);
     file.publish();
     return CompactResult{before, directory_bytes(directory)};
   });

@@ -4,31 +4,45 @@
 
 namespace replaydb {
 
-// A data file that is built beside the store's own, and replaces it whole or not at all.
-class NewFile {
+// The place of a data file that is being built beside the store's own. Unless that is published, it goes
+// with this object.
+class UnfinishedFile {
  public:
-  NewFile(const Path& directory, const Root& root);
-  ~NewFile();
-  NewFile(const NewFile&) = delete;
-  NewFile& operator=(const NewFile&) = delete;
+  explicit UnfinishedFile(const Path& directory);
+  ~UnfinishedFile();
+  UnfinishedFile(const UnfinishedFile&) = delete;
+  UnfinishedFile& operator=(const UnfinishedFile&) = delete;
 
-  // From a file that nobody is writing.
-  void copy_values(const File& source, const Holdings& held, const Progress& progress = {});
-  void publish();
+  [[nodiscard]] const File& file() const { return file_; }
+  // Checks that it is whole, and only then puts it in the old one's place.
+  void publish() const;
 
  private:
   Path directory_;
   File file_;
+};
+
+// An Edit of a new data file, which replaces the store's own whole or not at all.
+class NewFile {
+ public:
+  NewFile(const Path& directory, const Root& root)
+      : unfinished_(directory), edit(unfinished_.file(), root, pins_) {}
+
+  // What the new root holds, from a file that nobody is writing. Throws CorruptError for a damaged value.
+  void copy_values(const Catalog& source, const Progress& progress = {});
+  void publish();
+
+ private:
+  UnfinishedFile unfinished_;
   Pins pins_;
 
  public:
   Edit edit;
 };
 
-// What the root and its checkpoints hold.
-Holdings all_holdings(const Snapshot& snapshot, const Root& root);
-
-// Replaces the store by one with the live steps that the options keep. The caller has SoleAccess.
-void rewrite_store(View& view, Root root, const Rewriter::Options& options);
+// Replaces the store by one with the live steps that the options keep, and the checkpoints of `root`.
+// Those in `rewritten` have their steps encoded anew too. The caller has SoleAccess.
+void rewrite_store(View& view, Root root, const Rewriter::Options& options,
+                   const std::vector<CheckpointRecord>& rewritten = {});
 
 }  // namespace replaydb

@@ -100,8 +100,8 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
   }
   result.steps_dropped = view.catalog.size() - result.steps_kept;
   if (options.dry_run || result.steps_dropped == 0) return result;
+  check_before_writing(Snapshot(view.catalog.file()));
   if (result.steps_kept == root.live.tail - root.live.head) {
-    Snapshot(view.catalog.file()).check_trees();
     evict(root, view.catalog.entries());
     commit_root(directory, view.catalog.file(), root);
     return result;

@@ -51,8 +51,9 @@ class Rewriter : private HeapSink {
 // What a version keeps when its steps are encoded anew.
 Version without_steps(const Version& version);
 
-// Adds the checkpoint that `source` shows to the Edit, with values that it shares with no other version.
-void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, View& source,
-                        uint64_t id_offset = 0);
+// Puts the steps and state of the checkpoint that `source` shows in the Edit, as values that no other version
+// shares. Returns the record that holds them, under its old serial.
+CheckpointRecord rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, View& source,
+                                    uint64_t id_offset = 0);
 
 }  // namespace replaydb

@@ -3,7 +3,8 @@
 #include <set>
 
 #include "maintenance/new_file.h"
-#include "store/engine.h"
+#include "maintenance/salvage.h"
+#include "maintenance/values.h"
 
 namespace replaydb {
 namespace {
@@ -19,35 +20,35 @@ class Verifier {
     std::optional<SoleAccess> access;
     if (options_.repair && !options_.dry_run) access.emplace(directory_);
     const size_t before = faults_;
-    std::vector<std::string> damage;
+    const File data(directory_ / kDataFile, O_RDONLY);
+    if (!attempt("", [&] { check_metadata(data); }) &&
+        (!full() || !attempt("beyond repair: ", [&] { salvage_metadata(data); }))) {
+      return result_;
+    }
     std::optional<View> live;
-    if (!attempt("", [&] { live.emplace(directory_, std::nullopt, &damage); })) return result_;
-    for (const std::string& what : damage) note("", what);
-    const File& data = live->catalog.file();
-    attempt("", [&] {
-      read_snapshot(data, [](const Snapshot& snapshot) { return snapshot.check_trees(), true; });
-    });
+    if (!attempt("", [&] { live.emplace(directory_, std::nullopt, salvaged()); })) return result_;
     Root root = live->catalog.root();
+    if (full()) check_segment_bytes(data);
     check_checkpoints(data, root);
-    std::erase_if(root.live.tails,
-                  [&](const TailsRef& ref) { return !attempt("", [&] { check_tails(data, ref); }); });
-    const bool masses_sound = attempt("", [&] { check_masses(*live); });
     const uint64_t steps = live->catalog.size();
     const auto [sound, damaged] = check_steps(*live, "");
     result_.steps_checked = sound + damaged;
-    result_.steps_damaged = damage.empty() || !full() ? damaged : steps - sound;
+    result_.steps_damaged = salvage_ ? steps - sound : damaged;
+    if (salvage_ && steps > sound + damaged)
+      note("", fmt::format("{} steps are missing", steps - sound - damaged));
 
     if (!options_.repair || options_.dry_run || faults_ == 0) return result_;
     if (!manifest_sound) write_manifest(directory_);
-    (void)masses_sound;
     result_.repaired = faults_ == before || attempt("repair failed: ", [&] {
-                         rewrite_store(*live, root, {.skip_damaged = true, .progress = options_.progress});
+                         rewrite_store(*live, root, {.skip_damaged = true, .progress = options_.progress},
+                                       flawed_checkpoints_);
                        });
     return result_;
   }
 
  private:
   [[nodiscard]] bool full() const { return options_.full || options_.repair; }
+  [[nodiscard]] const ValueTable* salvaged() const { return salvage_ ? &salvage_->values : nullptr; }
 
   void note(const std::string& where, const std::string& what) {
     ++faults_;
@@ -66,64 +67,75 @@ class Verifier {
     return faults_ == before;
   }
 
-  static void check_tails(const File& data, const TailsRef& ref) {
-    read_snapshot(data, [&](const Snapshot& snapshot) {
-      if (!tails_should_exist(snapshot, ref.serial)) return std::vector<StreamTail>();
-      return snapshot.get<std::vector<StreamTail>>({Kind::tails, ref.serial}, "the record of open episodes");
+  // The pages, and every record but the checkpoints' states, which only a full check reads.
+  void check_metadata(const File& data) {
+    const Locks locks(directory_, Locks::Access::inspect);
+    values_ = read_long_snapshot(data, locks, [](const Snapshot& snapshot) {
+      check_before_writing(snapshot);
+      return list_values(snapshot, snapshot.all_holdings(snapshot.root()));
     });
+    for (const Stored& value : values_) {
+      check_interrupt();
+      check_header(data, value);
+      if (!names_segment_bytes(value.key) && (full() || value.key.kind != Kind::state))
+        read_checked(data, value.key);
+    }
   }
 
-  // A live writer replaces its tails with every commit.
-  static bool tails_should_exist(const Snapshot& snapshot, uint64_t tails) {
-    return snapshot.find({Kind::tails, tails}) || snapshot.root().holdings()[Kind::tails].contains(tails);
+  static void check_header(const File& data, const Stored& value) {
+    const auto sound = [&](const Snapshot& snapshot) {
+      return snapshot.erasable(value) || !snapshot.locate(value.key);
+    };
+    if (value.has_own_pages && !read_snapshot(data, sound))
+      fail<CorruptError>("the page header before byte {} of data.mdb is damaged", value.offset);
   }
 
-  static void check_masses(View& view) {
-    while (view.catalog.root().priorities) {
-      try {
-        view.priorities.tree();
-        return;
-      } catch (const Outrun&) {
-        view.catalog.refresh();
-      }
+  void salvage_metadata(const File& data) {
+    salvage_ = salvage(data);
+    for (const std::string& remark : salvage_->remarks) note("", remark);
+    for (const uint64_t serial : salvage_->lost_checkpoints)
+      result_.checkpoints_damaged.push_back(fmt::format("#{}", serial));
+    const Snapshot snapshot(data, salvaged());
+    values_ = list_values(snapshot, snapshot.all_holdings(snapshot.root()));
+  }
+
+  // Also those that no step needs any more, since a copy would refuse them.
+  void check_segment_bytes(const File& data) {
+    for (size_t done = 0; const Stored& value : values_) {
+      check_interrupt();
+      if (options_.progress) options_.progress(++done, 2 * values_.size());
+      if (names_segment_bytes(value.key) && !attempt("", [&] { read_checked(data, value.key, salvaged()); }))
+        flawed_segments_.push_back(value.key.serial);
     }
   }
 
   void check_checkpoints(const File& data, Root& root) {
-    SerialSet damaged;
-    for (const SerialSet::Range& range : root.checkpoints.ranges) {
-      for (uint64_t serial = range.begin; serial < range.end; ++serial) {
-        std::string name = fmt::format("#{}", serial);
-        const auto where = [&] { return fmt::format("checkpoint {}: ", quote(name)); };
-        std::optional<CheckpointRecord> record;
-        try {
-          bool sound = attempt(where(), [&] {
-            record = read_snapshot(data, [&](const Snapshot& snapshot) -> std::optional<CheckpointRecord> {
-              if (!snapshot.root().checkpoints.contains(serial)) return {};
-              return snapshot.get<CheckpointRecord>({Kind::checkpoint, serial}, "its record");
-            });
-          });
-          if (record) name = record->name;
-          if (record) sound = attempt(where(), [&] { check_checkpoint(*record, where()); });
-          if (sound) continue;
-        } catch (const NotFoundError&) {
-          continue;  // a live writer dropped it meanwhile
+    const auto records = read_snapshot(
+        data, [](const Snapshot& snapshot) { return snapshot.checkpoints(snapshot.root()); }, salvaged());
+    for (const CheckpointRecord& record : records) {
+      const std::string where = fmt::format("checkpoint {}: ", quote(record.name));
+      const auto holds = [&](uint64_t serial) { return record.version.segments.contains(serial); };
+      try {
+        if (!attempt(where, [&] { check_checkpoint(record, where); })) {
+          result_.checkpoints_damaged.push_back(record.name);
+          root.checkpoints.remove(record.serial);
+        } else if (std::ranges::any_of(flawed_segments_, holds)) {
+          flawed_checkpoints_.push_back(record);
         }
-        result_.checkpoints_damaged.push_back(name);
-        damaged.add(serial);
+      } catch (const NotFoundError&) {
+        continue;  // a live writer dropped it meanwhile
       }
     }
-    root.checkpoints = root.checkpoints.without(damaged);
   }
 
   void check_checkpoint(const CheckpointRecord& record, const std::string& where) {
-    View view(directory_, record.name);
-    for (const TailsRef& ref : record.version.tails) check_tails(view.catalog.file(), ref);
-    if (full()) {
-      read_state(directory_, describe(record), [](ByteSpan) {});
-      check_masses(view);
-    }
-    check_steps(view, where);
+    View view(directory_, record.name, salvaged());
+    const auto [sound, damaged] = check_steps(view, where);
+    if (!salvage_) return;
+    if (sound + damaged < view.catalog.size()) fail<CorruptError>("some of its steps are missing");
+    record.state.each([&](uint64_t serial) {
+      if (!salvage_->values.contains({Kind::state, serial})) fail<CorruptError>("its state is damaged");
+    });
   }
 
   // Returns how many steps were sound and damaged. It goes by serial, since a live writer changes the table.
@@ -136,7 +148,9 @@ class Verifier {
           std::ranges::upper_bound(segments, serial, {}, [](const auto& segment) { return segment->serial; });
       if (next == segments.end() || (*next)->first_seq >= tail) return counts;
       serial = (*next)->serial;
-      if (options_.progress && where.empty()) options_.progress(next - segments.begin() + 1, segments.size());
+      const size_t before = full() ? segments.size() : 0;  // the first half went on their bytes
+      if (options_.progress && where.empty())
+        options_.progress(before + (next - segments.begin()) + 1, before + segments.size());
       check_segment(view, serial, where, counts);
     }
   }
@@ -184,6 +198,10 @@ class Verifier {
   const VerifyOptions& options_;
   VerifyResult result_;
   size_t faults_ = 0;
+  std::optional<Salvage> salvage_;
+  std::vector<Stored> values_;
+  std::vector<uint64_t> flawed_segments_;
+  std::vector<CheckpointRecord> flawed_checkpoints_;  // their steps are sound, but share such a segment
   std::set<uint64_t> sound_salts_;
 };
 

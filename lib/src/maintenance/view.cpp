@@ -5,9 +5,8 @@
 
 namespace replaydb {
 
-View::View(const Path& directory, const std::optional<std::string>& checkpoint,
-           std::vector<std::string>* damage)
-    : catalog(directory, checkpoint, damage) {}
+View::View(const Path& directory, const std::optional<std::string>& checkpoint, const ValueTable* salvaged)
+    : catalog(directory, checkpoint, salvaged) {}
 
 std::span<const LeafBytes> View::read_step(Place place) {
   const Schema& schema = *catalog.schema();
@@ -60,6 +59,7 @@ SoleAccess::SoleAccess(const Path& directory)
   refuse_writers();
   lock_.emplace(locks_, Options().busy_timeout);
   refuse_writers();
+  heartbeat_.emplace(directory, locks_);
   locks_.claim_writer(false);
 }
 

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "index/locks.h"
+#include "index/heartbeat.h"
 #include "priority/priorities.h"
 #include "read/frame_decoder.h"
 #include "read/rows.h"
 #include "replaydb/maintenance.h"
 #include "schema/input.h"
+#include "storage/audit.h"
 #include "storage/directory.h"
 
 namespace replaydb {
@@ -13,7 +14,7 @@ namespace replaydb {
 // Reads one version of a store step by step, in a small fixed amount of memory.
 struct View {
   explicit View(const Path& directory, const std::optional<std::string>& checkpoint = {},
-                std::vector<std::string>* damage = nullptr);
+                const ValueTable* salvaged = nullptr);
 
   // The step's leaves as they are stored, valid until the next call. It also sets `header`.
   std::span<const LeafBytes> read_step(Place place);
@@ -53,6 +54,7 @@ class SoleAccess {
   Path directory_;
   Locks locks_;
   std::optional<CommitLock> lock_;
+  std::optional<Heartbeat> heartbeat_;
 };
 
 // Checks that `path` is a store, and gives a CorruptError from `body` its path.

@@ -3,6 +3,7 @@
 #include <cfloat>
 
 #include "priority/power.h"
+#include "storage/audit.h"
 
 namespace replaydb {
 
@@ -82,6 +83,7 @@ void Priorities::catch_up() {
   uint64_t drafts_from = trusted_tail_;
   move_range();
   const bool has_records = !version.log.empty() && version.log.ranges.back().end > next_serial_;
+  if (fresh && has_records && catalog_.salvaged() == nullptr) check_page_numbers(catalog_.file());
   const uint64_t replayed = has_records ? replay() : 0;
   if (fresh && replayed != version.log_bytes) fail<CorruptError>("the priority log is incomplete");
   next_serial_ = catalog_.root().next_serial;
@@ -125,7 +127,7 @@ uint64_t Priorities::replay() {
     uint64_t next = 0;
     const SerialSet wanted = version.log.from(next_serial_);
     if (wanted.empty()) break;
-    whole = read_snapshot(catalog_.file(), [&](const Snapshot& snapshot) {
+    whole = catalog_.read_snapshot([&](const Snapshot& snapshot) {
       const Root root = snapshot.root();
       const bool held = catalog_.checkpoint() ? root.checkpoints.contains(catalog_.checkpoint()->serial)
                                               : root.lineage == catalog_.root().lineage &&

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "storage/audit.h"
 #include "storage/directory.h"
 
 namespace replaydb {
@@ -43,11 +44,14 @@ void fail_no_checkpoint(const Path& directory, const std::optional<std::string>&
 }
 
 Catalog::Catalog(const Path& directory, const std::optional<std::string>& checkpoint,
-                 std::vector<std::string>* damage)
-    : directory_(directory), checkpoint_name_(checkpoint), damage_(damage), file_(open_data_file(directory)) {
-  if (damage == nullptr) {
-    read_snapshot(file_, [](const Snapshot& snapshot) {
-      snapshot.check_size();
+                 const ValueTable* salvaged)
+    : directory_(directory),
+      checkpoint_name_(checkpoint),
+      salvaged_(salvaged),
+      file_(open_data_file(directory)) {
+  if (salvaged == nullptr) {
+    read_snapshot([](const Snapshot& snapshot) {
+      check_size(snapshot);
       return true;
     });
   }
@@ -56,18 +60,15 @@ Catalog::Catalog(const Path& directory, const std::optional<std::string>& checkp
 
 std::optional<Catalog::Change> Catalog::refresh(uint64_t writer_token) {
   File replacement = file_.replaced() ? open_data_file(directory_) : File();
-  if (!replacement && Snapshot(file_).transaction() == transaction_) return {};
+  if (!replacement && schema_ && Snapshot(file_, salvaged_).transaction() == transaction_) return {};
   const File& file = replacement ? replacement : file_;
-  Update update = load(file, replacement || schema_ == nullptr);
+  Update update = load(file, replacement || schema_ == nullptr || segments_may_move_);
   if (!update.from_scratch && !adds_up(update)) update = load(file, true);
   if (schema_ && update.root.store_id != root_.store_id) {
     fail<NotFoundError>("store {} was replaced by another while it was open; open it again",
                         quote(directory_.native()));
   }
-  if (!adds_up(update)) {
-    if (damage_ == nullptr) fail<CorruptError>("the table of segments is incomplete");
-    damage_->emplace_back("the table of segments is incomplete");
-  }
+  if (salvaged_ == nullptr && !adds_up(update)) fail<CorruptError>("the table of segments is incomplete");
   if (replacement) file_ = std::move(replacement);
 
   Change change{update.from_scratch, version().tail, 0};
@@ -91,15 +92,16 @@ Catalog::Update Catalog::load(const File& file, bool from_scratch) const {
   // In pieces, since a busy writer outdates a snapshot within milliseconds.
   for (bool whole = false; !whole;) {
     Update piece;
-    whole = read_snapshot(file, [&](const Snapshot& snapshot) {
+    const auto read_piece = [&](const Snapshot& snapshot) {
       piece = {};
       piece.transaction = snapshot.transaction();
-      piece.root = snapshot.root();
+      piece.root = salvaged_ != nullptr ? snapshot.root() : newest_root(snapshot);
       piece.from_scratch = piece.root.lineage != update.root.lineage;
       piece.next_serial = piece.from_scratch ? 0 : update.next_serial;
       piece.schema = piece.root.schema_serial == update.root.schema_serial ? update.schema : nullptr;
       return load_some(snapshot, piece);
-    });
+    };
+    whole = replaydb::read_snapshot(file, read_piece, salvaged_);
     if (!piece.from_scratch) {
       std::ranges::move(piece.segments, std::back_inserter(update.segments));
       piece.segments = std::move(update.segments);
@@ -133,28 +135,15 @@ bool Catalog::load_some(const Snapshot& snapshot, Update& update) const {
   if (!update.schema)
     update.schema =
         Schema::decode(snapshot.find({Kind::schema, update.root.schema_serial}).value_or(Bytes()));
-  Bytes entry;
-  return snapshot.scan(
-      Kind::segment, update.version().segments.from(update.next_serial), [&](const Stored& value) {
-        if (value.key.part == 0) {
-          entry = snapshot.read(value);
-          return true;
-        }
-        try {
-          auto segment = std::make_unique<Segment>(decode_record<SegmentEntry>(entry, "a segment's entry"));
-          if (segment->serial != value.key.serial || segment->used_bytes() > value.size ||
-              segment->row_bytes != update.schema->row_bytes) {
-            fail<CorruptError>("a segment's entry is damaged");
-          }
-          segment->file_offset = value.offset;
-          update.segments.push_back(std::move(segment));
-        } catch (const CorruptError& error) {
-          if (damage_ == nullptr) throw;
-          damage_->push_back(fmt::format("segment {}: {}", value.key.serial, error.what()));
-        }
-        update.next_serial = value.key.serial + 1;
-        return update.segments.size() < kSegmentsPerPiece;
-      });
+  const auto take = [&](SegmentEntry entry, const Stored& bytes) {
+    if (entry.row_bytes != update.schema->row_bytes) fail<CorruptError>("a segment's entry is damaged");
+    auto& segment = update.segments.emplace_back(std::make_unique<Segment>(std::move(entry)));
+    segment->file_offset = bytes.offset;
+    segment->may_move = !bytes.has_own_pages;
+    update.next_serial = segment->serial + 1;
+    return update.segments.size() < kSegmentsPerPiece;
+  };
+  return snapshot.scan_segments(update.version().segments.from(update.next_serial), take);
 }
 
 bool Catalog::adds_up(const Update& update) const {
@@ -183,6 +172,7 @@ void Catalog::apply(Update update) {
     std::erase_if(segments_, goes);
     first_seqs_.clear();
     stored_bytes_ = memory_bytes_ = 0;
+    segments_may_move_ &= !update.from_scratch;
     for (const auto& segment : segments_) {
       first_seqs_.push_back(segment->first_seq);
       stored_bytes_ += segment->disk_bytes();
@@ -207,6 +197,7 @@ void Catalog::insert(std::unique_ptr<Segment> segment) {
   for (const HeapSpan& span : segment->heap) {
     if (span.end > span.begin) addresses_.insert(span.begin, {span, segment.get()});
   }
+  segments_may_move_ |= segment->may_move;
   first_seqs_.push_back(segment->first_seq);
   stored_bytes_ += segment->disk_bytes();
   memory_bytes_ += bookkeeping_bytes(*segment);

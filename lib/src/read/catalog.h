@@ -71,16 +71,18 @@ class Catalog {
     size_t offset = 0;
   };
 
-  // With a name, it follows that checkpoint. With `damage`, it notes unreadable segment entries there and
-  // goes on without them.
+  // With a name, it follows that checkpoint. With `salvaged` values, there may be gaps between its segments.
   Catalog(const Path& directory, const std::optional<std::string>& checkpoint,
-          std::vector<std::string>* damage = nullptr);
+          const ValueTable* salvaged = nullptr);
 
   // Catches up with the data file. Drafts that `writer_token` has committed give way to their segments.
   std::optional<Change> refresh(uint64_t writer_token = 0);
 
   [[nodiscard]] const Path& directory() const { return directory_; }
   [[nodiscard]] const File& file() const { return file_; }
+  [[nodiscard]] const ValueTable* salvaged() const { return salvaged_; }
+  // Of the file as it is now, which may be ahead of the catalog.
+  auto read_snapshot(auto&& read) const { return replaydb::read_snapshot(file_, read, salvaged_); }
   [[nodiscard]] const Root& root() const { return root_; }
   [[nodiscard]] const Version& version() const { return checkpoint_ ? checkpoint_->version : root_.live; }
   [[nodiscard]] const std::optional<CheckpointRecord>& checkpoint() const { return checkpoint_; }
@@ -139,7 +141,8 @@ class Catalog {
 
   Path directory_;
   std::optional<std::string> checkpoint_name_;
-  std::vector<std::string>* damage_;
+  const ValueTable* salvaged_;
+  bool segments_may_move_ = false;
   File file_;
   uint64_t transaction_ = 0;
   Root root_;

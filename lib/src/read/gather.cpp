@@ -1,6 +1,10 @@
 #include "read/gather.h"
 
+#include <unistd.h>
+
 #include <utility>
+
+#include "replaydb/units.h"
 
 namespace replaydb {
 namespace {
@@ -29,6 +33,17 @@ size_t stored_length(const Leaf& leaf, const std::byte* row) {
 }
 
 }  // namespace
+
+void check_batch_fits(const Schema& schema, std::span<const size_t> leaves, uint64_t steps) {
+  static const auto memory = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  uint64_t step_bytes = sizeof(int64_t) + sizeof(float);  // an id and a weight
+  for (const size_t leaf : leaves)
+    step_bytes += schema.leaves[leaf].variable() ? 0 : schema.leaves[leaf].sampled_bytes();
+  if (steps <= memory / step_bytes) return;
+  fail<std::invalid_argument>(
+      "{} steps of {} each are more than this machine's {} of memory; ask for fewer steps or fields", steps,
+      format_size(step_bytes), format_size(memory));
+}
 
 std::vector<Column> Gatherer::allocate(std::span<const int64_t> seqs, const Shape& lead,
                                        std::span<const size_t> leaves) {

@@ -91,4 +91,7 @@ class Gatherer {
   Bytes refs_;
 };
 
+// Throws std::invalid_argument if a batch of that many steps would be larger than the machine's memory.
+void check_batch_fits(const Schema& schema, std::span<const size_t> leaves, uint64_t steps);
+
 }  // namespace replaydb

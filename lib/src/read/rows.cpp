@@ -8,8 +8,7 @@ DirectoryEntry Rows::entry(const Segment& segment, Directory directory, size_t i
   const std::byte* bytes = cache_.fetch(catalog_.file(), segment, Section::front, offset,
                                         sizeof(DirectoryEntry), directory_buffer_);
   const auto found = load<DirectoryEntry>(bytes);
-  if (found.checksum != record_checksum(bytes, sizeof found, segment.salt + offset) ||
-      found.row >= segment.rows) {
+  if (!is_sealed(segment, offset, {bytes, sizeof found}) || found.row >= segment.rows) {
     fail_segment(segment, "a directory is damaged");
   }
   return found;

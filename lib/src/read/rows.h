@@ -20,8 +20,8 @@ class Rows {
   }
   static const std::byte* checked(Place place, const std::byte* row) {
     const Segment& segment = *place.segment;
-    const uint64_t seed = segment.salt + size_t{place.row} * segment.row_bytes;
-    if (!segment.is_draft && load<uint32_t>(row) != record_checksum(row, segment.row_bytes, seed))
+    if (!segment.is_draft &&
+        !is_sealed(segment, size_t{place.row} * segment.row_bytes, {row, segment.row_bytes}))
       fail_segment(segment, "a step is damaged");
     return row;
   }

@@ -26,6 +26,7 @@ struct Segment : SegmentEntry {
   uint64_t file_offset = 0;
   uint64_t children_end_seq = 0;  // its streams go on in no segment that starts at or after this
   bool is_draft = false;
+  bool may_move = false;  // it lies in a tree page: release 0.1 did not pad a copy for larger pages
   mutable std::array<std::atomic<Region*>, 2> cached{};  // owned
 };
 

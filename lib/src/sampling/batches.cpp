@@ -40,7 +40,13 @@ class Prefetcher {
   Batch next() {
     const double started = monotonic_seconds();
     const std::lock_guard consuming(consumer_);
-    source_->admit(request_);
+    Batch batch = draw_admitted(*source_, request_, [&] { return take(); });
+    source_->record_wait(monotonic_seconds() - started);
+    return batch;
+  }
+
+ private:
+  Batch take() {
     std::unique_lock lock(mutex_);
     const bool was_ready = !queue_.empty();
     const uint64_t lineage = source_->lineage();
@@ -67,11 +73,9 @@ class Prefetcher {
     ++taken_;
     lock.unlock();
     changed_.notify_all();
-    source_->record_wait(monotonic_seconds() - started);
     return batch;
   }
 
- private:
   Batch draw(uint64_t index, size_t workers) const {
     Request request = request_;
     request.seed = Random::derive(seed_, index);

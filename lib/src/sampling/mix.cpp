@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
+#include <ranges>
+#include <set>
 
 #include "base/bytes.h"
 #include "base/random.h"
@@ -29,7 +32,6 @@ class Mix : public Sampler::Source {
       total_share_ += source.share;
     }
     require(total_share_ > 0 && std::isfinite(total_share_), "the shares of a mix must have a positive sum");
-    check_fields({});
   }
 
   Batch draw(const Request& request) override {
@@ -52,6 +54,7 @@ class Mix : public Sampler::Source {
       batch.source = make_array(DType::int64, {part.n});
       std::ranges::fill(batch.source.as<int64_t>(), i);
     }
+    unify_discounts(parts);
     std::vector<size_t> order(request.n);
     for (size_t i = 0; i < order.size(); ++i) {
       order[i] = i;
@@ -94,15 +97,35 @@ class Mix : public Sampler::Source {
   }
 
   void admit(const Request& request) override {
-    Request part = request;
-    for (size_t i = 0; const int64_t count : split(request.n)) {
-      part.n = count;
-      if (count > 0) at(i).admit(part);
-      ++i;
+    size_t admitted = 0;
+    try {
+      each_part(request, sources_.size(), [&](size_t source, const Request& part) {
+        at(source).admit(part);
+        admitted = source + 1;
+      });
+    } catch (...) {
+      uncount_first(request, admitted);
+      throw;
     }
   }
 
+  void uncount(const Request& request) override { uncount_first(request, sources_.size()); }
+
  private:
+  // What each of the first `sources` is asked for, if anything.
+  void each_part(Request request, size_t sources,
+                 const std::function<void(size_t, const Request&)>& visit) const {
+    const std::vector<int64_t> counts = split(request.n);
+    for (size_t source = 0; source < sources; ++source) {
+      request.n = counts[source];
+      if (request.n > 0) visit(source, request);
+    }
+  }
+
+  void uncount_first(const Request& request, size_t sources) const {
+    each_part(request, sources, [&](size_t source, const Request& part) { at(source).uncount(part); });
+  }
+
   [[nodiscard]] Source& at(size_t index) const { return *sources_[index].sampler.source(); }
 
   uint64_t sum(uint64_t (Source::*measure)()) const {
@@ -151,6 +174,38 @@ class Mix : public Sampler::Source {
     }
   }
 
+  // Discounts follow the rewards, in which the sources may differ if those are not drawn. Then each row gets
+  // one.
+  void unify_discounts(std::vector<Batch>& parts) {
+    const auto alike = [](const Column& a, const Column& b) {
+      return a.name == b.name &&
+             std::ranges::equal(a.values.shape | std::views::drop(1), b.values.shape | std::views::drop(1));
+    };
+    const auto as_first = [&](const Batch& part) {
+      return std::ranges::is_permutation(part.discount, parts[0].discount, alike);
+    };
+    if (std::ranges::all_of(parts, as_first)) return;
+    for (Batch& part : parts) {
+      const Array single = make_array(DType::float32, {part.ids.shape[0]});
+      for (size_t row = 0; float& discount : single.as<float>()) discount = only_discount(part, row++);
+      part.discount = {{"", single}};
+    }
+  }
+
+  static float only_discount(const Batch& part, size_t row) {
+    std::set<float> discounts;
+    for (const Column& column : part.discount) {
+      const size_t items = column.values.size() / column.values.shape[0];
+      for (const float discount : column.values.as<float>().subspan(row * items, items))
+        discounts.insert(discount);
+    }
+    if (discounts.size() != 1)
+      fail<SchemaError>(
+          "the sources of the mix differ in their rewards, so a step has no one discount; draw from each by "
+          "itself");
+    return *discounts.begin();
+  }
+
   // Row i of the concatenation goes to order[i]. A variable axis, which follows the leading ones, is padded.
   Array join_arrays(const std::vector<Batch>& parts, const std::vector<size_t>& order, size_t lead,
                     const auto& of) {
@@ -189,7 +244,7 @@ class Mix : public Sampler::Source {
           column.*member = join_arrays(parts, order, lead, [&](const Batch& part) -> const Array& {
             const auto found = std::ranges::find(part.*group, first.name, &Column::name);
             if (found == (part.*group).end())
-              fail<SchemaError>("field {} is not a reward in every source", quote(first.name));
+              fail<SchemaError>("field {} is not in every source", quote(first.name));
             return *found.*member;
           });
         }

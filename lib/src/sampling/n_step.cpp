@@ -143,8 +143,10 @@ class NStep {
 
 void check_n_step(const Schema& schema) {
   const auto visible = [&](size_t leaf) { return !schema.leaves[leaf].hidden; };
-  const char* lacks = schema.rewards.empty() ? "a reward"
-                      : schema.ends.empty()  ? "an end flag (terminated, truncated, done)"
+  const auto has_items = [&](size_t leaf) { return schema.leaves[leaf].items > 0; };
+  const char* lacks = schema.rewards.empty()                            ? "a reward"
+                      : std::ranges::none_of(schema.rewards, has_items) ? "a reward with at least one element"
+                      : schema.ends.empty() ? "an end flag (terminated, truncated, done)"
                       : std::ranges::none_of(schema.successors, visible) ? "a next_X field beside X"
                                                                          : nullptr;
   if (lacks != nullptr)

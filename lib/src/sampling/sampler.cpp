@@ -10,7 +10,8 @@ namespace {
 std::atomic<uint64_t> generation = 0;
 
 Request common_request(int64_t n, const auto& options) {
-  require(n >= 1 && n <= INT32_MAX, "n must be from 1 to {}, got {}", INT32_MAX, n);
+  require(n >= 1 && std::cmp_less_equal(n, kMaxCallSteps), "n must be from 1 to {}, got {}", kMaxCallSteps,
+          n);
   require(options.beta >= 0 && std::isfinite(options.beta), "beta must be finite and not negative, got {}",
           options.beta);
   Request request;
@@ -39,6 +40,8 @@ Request Request::sequences(int64_t n, int64_t length, const SequenceOptions& opt
   require(length >= 1 && length <= INT32_MAX, "length must be from 1 to {}, got {}", INT32_MAX, length);
   Request request = common_request(n, options);
   request.length = length;
+  require(request.samples() <= kMaxCallSteps, "one call may draw {} steps, got {} sequences of length {}",
+          kMaxCallSteps, n, length);
   request.across_episodes = options.across_episodes;
   request.pad = options.pad;
   return request;
@@ -46,14 +49,12 @@ Request Request::sequences(int64_t n, int64_t length, const SequenceOptions& opt
 
 Batch Sampler::sample(int64_t n, const SampleOptions& options) const {
   const Request request = Request::steps(n, options);
-  source_->admit(request);
-  return source_->draw(request);
+  return draw_admitted(*source_, request, [&] { return source_->draw(request); });
 }
 
 Batch Sampler::sample_sequences(int64_t n, int64_t length, const SequenceOptions& options) const {
   const Request request = Request::sequences(n, length, options);
-  source_->admit(request);
-  return source_->draw(request);
+  return draw_admitted(*source_, request, [&] { return source_->draw(request); });
 }
 
 size_t Sampler::update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) const {

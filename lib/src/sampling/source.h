@@ -39,6 +39,7 @@ struct Sampler::Source {
 
   // Waits for the limiter, and counts the samples.
   virtual void admit(const Request& request) = 0;
+  virtual void uncount(const Request& request) = 0;  // undoes that
   // Changes when batches drawn earlier no longer show the contents. It never blocks.
   virtual uint64_t lineage() = 0;
   // Sets aside up to `count` times `bytes` of the budget, and returns that count; release() undoes it.
@@ -46,6 +47,17 @@ struct Sampler::Source {
   virtual void release(uint64_t bytes) = 0;
   virtual void record_wait(double seconds) = 0;
 };
+
+// Runs `draw` once the limiter admits the request. A draw that fails does not count.
+Batch draw_admitted(Sampler::Source& source, const Request& request, auto&& draw) {
+  source.admit(request);
+  try {
+    return draw();
+  } catch (...) {
+    source.uncount(request);
+    throw;
+  }
+}
 
 // How often this process is a forked copy; objects from an earlier generation have no threads.
 uint64_t fork_generation();

@@ -250,6 +250,10 @@ void check_declarations(const Schema& stored, std::span<const Field> declared) {
   }
 }
 
+bool declares_dtype(std::span<const Field> declared, std::string_view name) {
+  return declared_leaf(declared, name).field.dtype.has_value();
+}
+
 std::vector<Field> all_declarations(const Schema& stored, std::span<const Field> more) {
   std::vector<Field> all(stored.declared.begin(), stored.declared.end());
   all.insert(all.end(), more.begin(), more.end());

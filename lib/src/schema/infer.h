@@ -15,4 +15,6 @@ void check_declarations(const Schema& stored, std::span<const Field> declared);
 // The stored declarations, and those of `more` that are new.
 std::vector<Field> all_declarations(const Schema& stored, std::span<const Field> more);
 
+bool declares_dtype(std::span<const Field> declared, std::string_view name);
+
 }  // namespace replaydb

@@ -177,18 +177,19 @@ void StepConverter::run(size_t step, bool checking) {
       }
     }
     if (checking && value->dtype == leaf.dtype() && leaf.stored_dtype == leaf.dtype()) continue;
-    converted_[i].bytes = convert_leaf(leaf, *value, step, length, buffers_[i]);
+    converted_[i].bytes = convert_leaf(leaf, *value, step, length, checking, buffers_[i]);
   }
   largest_variable_bytes_ = std::max(largest_variable_bytes_, variable_bytes);
 }
 
 ByteSpan StepConverter::convert_leaf(const Leaf& leaf, const Value& value, size_t step, size_t length,
-                                     Bytes& out) {
+                                     bool checking, Bytes& out) {
   const bool casts = value.dtype != leaf.dtype();
   const bool narrows = leaf.stored_dtype != leaf.dtype();
   // Only the last stage writes to the leaf's own buffer.
   ByteSpan bytes =
       contiguous_step(value, several_, step, length, casts || leaf.reduced() || narrows ? stages_[0] : out);
+  if (checking && value.dtype == DType::float64 && leaf.dtype() == DType::float32) rounding.see(leaf, bytes);
   if (casts)
     bytes =
         cast_or_fail(leaf, value.dtype, bytes, leaf.dtype(), leaf.reduced() || narrows ? stages_[1] : out);

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "schema/schema.h"
+#include "schema/rounding.h"
 
 namespace replaydb {
 
@@ -35,10 +35,13 @@ class StepConverter {
   // The variable-length bytes of the largest step seen since bind().
   [[nodiscard]] uint64_t largest_variable_bytes() const { return largest_variable_bytes_; }
 
+  RoundingWatch rounding;  // it sees the steps that are checked
+
  private:
   void check_value(const Leaf& leaf, const Value& value) const;
   void run(size_t step, bool checking);
-  ByteSpan convert_leaf(const Leaf& leaf, const Value& value, size_t step, size_t length, Bytes& out);
+  ByteSpan convert_leaf(const Leaf& leaf, const Value& value, size_t step, size_t length, bool checking,
+                        Bytes& out);
 
   const Schema* schema_ = nullptr;
   bool several_ = false;

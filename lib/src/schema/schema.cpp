@@ -45,6 +45,15 @@ void derive_sizes(Leaf& leaf) {
   }
 }
 
+// The one that rounds more, since a value that went into both has been rounded by it.
+std::optional<DType> comparison_dtype(const Leaf& now, const Leaf& next) {
+  if (now.stored_dtype == next.stored_dtype && now.layout == next.layout && now.planes == next.planes)
+    return {};
+  return std::ranges::min(now.stored_dtype, next.stored_dtype, {}, [](DType dtype) {
+    return std::pair(is_float(dtype) || is_complex(dtype), dtype_size(dtype) / (is_complex(dtype) ? 2 : 1));
+  });
+}
+
 }  // namespace
 
 void check_declaration(const Field& field) {
@@ -104,6 +113,7 @@ Schema::Schema(SchemaRecord record) : SchemaRecord(std::move(record)) {
     if (leaf.predecessor >= 0) {
       successors.push_back(i);
       leaf.twin = leaf.predecessor;
+      leaf.compared_as = comparison_dtype(leaves[leaf.predecessor], leaf);
       leaves[leaf.predecessor].twin = static_cast<int64_t>(i);
     }
     if (leaf.field.role == Role::reward) rewards.push_back(i);

@@ -48,6 +48,8 @@ struct Leaf {
   int64_t predecessor = -1;  // X, of a next_X
   int64_t twin = -1;         // that, or next_X of an X
   size_t first_plane = 0;    // counted over all leaves
+  // Of a next_X that is not stored as X is: the dtype in which their values are compared.
+  std::optional<DType> compared_as;
 
   [[nodiscard]] const std::string& name() const { return field.name; }
   [[nodiscard]] DType dtype() const { return *field.dtype; }

@@ -184,6 +184,9 @@ struct CheckpointRecord {
   }
 };
 
+// What a chunk of a checkpoint's state takes beside its bytes: their count and the checksum.
+inline constexpr uint64_t kStateChunkOverhead = 12;
+
 // Values that change after a step is added. Later records win. Other columns can follow the masses'.
 struct LogRecord {
   uint8_t column = 0;

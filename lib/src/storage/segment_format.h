@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "base/bytes.h"
+#include "storage/records.h"
 
 // A segment's bytes: rows in the order of arrival, three directories, the heap of tiles, padding.
 namespace replaydb {
@@ -132,5 +132,26 @@ struct SegmentEntry {
            starts <= rows && spanned == heap_bytes && used_bytes() <= 64 * kMiB;
   }
 };
+
+inline bool names_segment_bytes(Key key) { return key.kind == Kind::segment && key.part == 1; }
+
+// A segment's bytes are padded to this, since a value of half a page or less would live in a tree page, and
+// move.
+inline size_t least_value_bytes(Key key, size_t page_bytes) {
+  return names_segment_bytes(key) ? page_bytes / 2 + 1 : 0;
+}
+
+// Whether a row or a directory entry at that offset of its segment is as it was written.
+inline bool is_sealed(const SegmentEntry& segment, size_t offset, ByteSpan item) {
+  return load<uint32_t>(item.data()) == record_checksum(item.data(), item.size(), segment.salt + offset);
+}
+
+// `front` starts with the segment's rows.
+inline bool rows_are_sound(const SegmentEntry& segment, ByteSpan front) {
+  for (size_t at = 0; at < segment.directory_offset(0); at += segment.row_bytes) {
+    if (!is_sealed(segment, at, front.subspan(at, segment.row_bytes))) return false;
+  }
+  return true;
+}
 
 }  // namespace replaydb

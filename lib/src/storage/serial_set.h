@@ -17,6 +17,7 @@ struct SerialSet {
 
   void fields(auto& io) { io(ranges); }
   static SerialSet between(uint64_t begin, uint64_t end);
+  static SerialSet only(uint64_t serial) { return between(serial, serial + 1); }
   static SerialSet everything() { return between(0, UINT64_MAX); }
 
   [[nodiscard]] bool sound() const;
@@ -24,9 +25,16 @@ struct SerialSet {
   [[nodiscard]] bool contains(uint64_t serial) const;
   [[nodiscard]] SerialSet without(const SerialSet& other) const;
   [[nodiscard]] SerialSet from(uint64_t serial) const { return without(between(0, serial)); }
-  void add(uint64_t serial) { add(between(serial, serial + 1)); }
+  void add(uint64_t serial) { add(only(serial)); }
   void add(const SerialSet& other);
-  void remove(uint64_t serial) { *this = without(between(serial, serial + 1)); }
+  void remove(uint64_t serial) { *this = without(only(serial)); }
+
+  // For a set in which every number names something.
+  void each(const auto& visit) const {
+    for (const Range& range : ranges) {
+      for (uint64_t serial = range.begin; serial < range.end; ++serial) visit(serial);
+    }
+  }
 };
 
 }  // namespace replaydb

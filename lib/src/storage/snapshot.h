@@ -1,47 +1,44 @@
 #pragma once
 
-#include <functional>
+#include <map>
 #include <optional>
 
-#include "base/file.h"
-#include "storage/records.h"
+#include "storage/lmdb_tree.h"
+#include "storage/segment_format.h"
 
 namespace replaydb {
 
-inline constexpr uint32_t kLmdbMagic = 0xBEEFC0DE;  // follows the header of a meta page
-
-// A value in the data file.
-struct Stored {
-  Key key;
+// Where a repair has found the values of a damaged file. It stands in for LMDB's tree.
+struct FoundValue {
   uint64_t offset = 0;
   uint64_t size = 0;
-  ByteSpan in_page;  // the bytes of a small value, during the scan that found it
+  Bytes mended{};  // its bytes, if they are not those in the file
 };
+using ValueTable = std::map<Key, FoundValue>;
 
-// The newest LMDB transaction, read with pread alone. LMDB's own readers would map the pages (resident
-// memory), hold a slot (a stalled reader stops page reuse) and trust the tree (damage crashes). This one
-// checks every bound, and instead of holding pages it notices when they may have been reused.
+// The newest LMDB transaction, read with pread alone, by any thread. LMDB's own readers would map the pages
+// (resident memory), hold a slot (a stalled reader stops page reuse) and trust the tree (damage crashes).
+// Instead of holding pages, this one notices when they may have been reused.
 class Snapshot {
  public:
-  explicit Snapshot(const File& data);
+  explicit Snapshot(const File& data, const ValueTable* salvaged = nullptr);
 
-  [[nodiscard]] uint64_t transaction() const { return meta_.transaction; }
-  [[nodiscard]] uint64_t page_bytes() const { return meta_.page_bytes; }
+  [[nodiscard]] const File& file() const { return *data_; }
+  [[nodiscard]] const lmdb::Metas& metas() const { return metas_; }
+  [[nodiscard]] uint64_t transaction() const { return metas_.newest.transaction; }
   // Whether a writer may have overwritten what was read so far.
   [[nodiscard]] bool outdated() const;
+  // The transaction before this one. A writer may overwrite it as soon as it has committed again.
+  [[nodiscard]] Snapshot previous() const;
 
-  // Visits values in key order until `visit` returns false; returns whether it got to the end.
-  using Visitor = std::function<bool(const Stored&)>;
-  bool scan(Kind kind, const SerialSet& serials, const Visitor& visit) const;
-  [[nodiscard]] Bytes read(const Stored& value) const;
+  // These visit in key order until `visit` returns false, and return whether they got to the end.
+  bool scan(Kind kind, const SerialSet& serials, const ValueVisitor& visit) const;
+  bool scan_segments(const SerialSet& serials,
+                     const std::function<bool(SegmentEntry, const Stored& bytes)>& visit) const;
+  [[nodiscard]] Bytes read(const Stored& value) const { return value.read(*data_); }
+  [[nodiscard]] std::optional<Stored> locate(Key key) const;  // without its bytes
   [[nodiscard]] std::optional<Bytes> find(Key key) const;
 
-  template <class T>
-  T get(Key key, const char* what) const {
-    const auto bytes = find(key);
-    if (!bytes) fail<CorruptError>("{} is missing", what);
-    return decode_record<T>(*bytes, what);
-  }
   [[nodiscard]] Root root() const { return get<Root>({}, "the root record"); }
   [[nodiscard]] std::vector<StreamTail> tails(const TailsRef& ref) const {
     return get<std::vector<StreamTail>>({Kind::tails, ref.serial}, "the record of open episodes");
@@ -49,41 +46,50 @@ class Snapshot {
   [[nodiscard]] Bytes state(uint64_t serial) const {
     return get<Bytes>({Kind::state, serial}, "a checkpoint's state");
   }
+  [[nodiscard]] CheckpointRecord checkpoint(uint64_t serial) const;
   [[nodiscard]] std::vector<CheckpointRecord> checkpoints(const Root& root) const;
+  // What the root and its checkpoints hold.
+  [[nodiscard]] Holdings all_holdings(const Root& root) const;
 
-  // Throws CorruptError if LMDB could not safely write to this file. It visits every tree page.
-  void check_trees() const;
   // LMDB frees as many pages as a large value's header says, so one with a damaged header must stay.
   [[nodiscard]] bool erasable(const Stored& value) const;
-  // Runs check_trees() only if the file looks truncated.
-  void check_size() const;
 
  private:
-  struct Meta {
-    uint64_t transaction = 0;
-    uint64_t page_bytes = 0;
-    uint64_t free_root = 0;
-    uint64_t main_root = 0;
-    uint64_t last_page = 0;
-  };
-  struct Walk;
-
-  static Meta read_meta(const File& data);
+  template <class T>
+  T get(Key key, const char* what) const {
+    const auto bytes = find(key);
+    if (!bytes) fail<CorruptError>("{} is missing", what);
+    return decode_record<T>(*bytes, what);
+  }
 
   const File* data_;
-  Meta meta_;
+  const ValueTable* salvaged_;
+  lmdb::Metas metas_;
 };
 
-// Repeats `read` until it has seen one whole transaction.
-auto read_snapshot(const File& data, auto&& read) {
-  for (;;) {
-    const Snapshot snapshot(data);
+// Returns nothing if a writer may have overwritten what `read` saw.
+auto try_snapshot(const File& data, auto&& read, const ValueTable* salvaged = nullptr) {
+  using Result = std::optional<decltype(read(std::declval<const Snapshot&>()))>;
+  // A remote file system's cache can hide that writer.
+  for (int remote_tries = 8;; --remote_tries) {
+    std::optional<Snapshot> snapshot;
     try {
-      auto result = read(snapshot);
-      if (!snapshot.outdated()) return result;
+      Result result(read(std::as_const(snapshot.emplace(data, salvaged))));
+      return snapshot->outdated() ? Result() : std::move(result);
+    } catch (const CorruptError&) {
+      if (snapshot && snapshot->outdated()) return Result();
+      if (remote_tries == 0 || !data.drop_remote_cache()) throw;
     } catch (const Error&) {
-      if (!snapshot.outdated()) throw;
+      if (snapshot && snapshot->outdated()) return Result();
+      throw;
     }
+  }
+}
+
+// Repeats `read` until it has seen one whole transaction.
+auto read_snapshot(const File& data, auto&& read, const ValueTable* salvaged = nullptr) {
+  for (;;) {
+    if (auto result = try_snapshot(data, read, salvaged)) return std::move(*result);
   }
 }
 

@@ -7,7 +7,8 @@
 
 #include <cerrno>
 
-#include "storage/snapshot.h"
+#include "storage/lmdb_layout.h"
+#include "storage/segment_format.h"
 #include "storage/writeback.h"
 
 static_assert(MDB_VERSION_MAJOR == 0 && MDB_VERSION_MINOR == 9, "LMDB 1.0 has another file format");
@@ -26,6 +27,32 @@ bool out_of_room(const Path& file, uint64_t wanted) {
   const uint64_t size = std::filesystem::file_size(file, error);
   return !error && getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size + wanted;
 }
+
+// When it cannot sync a meta page, LMDB takes back only the transaction's number. What it leaves looks like a
+// later commit with a damaged number, so the rest must go back too.
+class MetaPageUndo {
+ public:
+  MetaPageUndo(int descriptor, uint64_t offset)
+      : descriptor_(descriptor), offset_(static_cast<off_t>(offset)), before_(read()) {}
+
+  void finish() const {
+    const auto now = read();
+    if (!before_ || !now || now->transaction != before_->transaction) return;
+    if (!std::ranges::equal(bytes_of(*now), bytes_of(*before_)))
+      std::ignore = pwrite(descriptor_, &*before_, sizeof *before_, offset_);
+  }
+
+ private:
+  [[nodiscard]] std::optional<lmdb::Meta> read() const {
+    lmdb::Meta meta{};
+    return pread(descriptor_, &meta, sizeof meta, offset_) == sizeof meta ? std::optional(meta)
+                                                                          : std::nullopt;
+  }
+
+  int descriptor_;
+  off_t offset_;
+  std::optional<lmdb::Meta> before_;
+};
 
 // LMDB aborts if this returns.
 [[noreturn]] void throw_assertion(MDB_env* /*environment*/, const char* message) {
@@ -59,29 +86,31 @@ Transaction::Transaction(Path file)
   check(mdb_txn_begin(environment, nullptr, 0, &transaction));
   transaction_.reset(transaction);
   check(mdb_dbi_open(transaction, nullptr, 0, &table_));
+  MDB_stat tree{};
+  check(mdb_env_stat(environment, &tree));
+  page_bytes_ = tree.ms_psize;
   find_map();
 }
 
 // LMDB does not say where its map is. Until the first change a key lies in it, on a page that starts with its
 // own number.
 void Transaction::find_map() {
-  MDB_stat tree{};
   MDB_envinfo file{};
   MDB_cursor* cursor = nullptr;
-  check(mdb_env_stat(environment_.get(), &tree));
   check(mdb_env_info(environment_.get(), &file));
   check(mdb_cursor_open(transaction_.get(), table_, &cursor));
   Key::Encoded root = Key{}.encode();
   MDB_val name{root.size(), root.data()};
   const bool found = mdb_cursor_get(cursor, &name, nullptr, MDB_SET_KEY) == 0;
   mdb_cursor_close(cursor);
-  if (!found || tree.ms_psize > sysconf(_SC_PAGESIZE)) return;
+  if (!found || std::cmp_greater(page_bytes_, sysconf(_SC_PAGESIZE))) return;
   auto* page = static_cast<std::byte*>(name.mv_data);
-  page -= reinterpret_cast<uintptr_t>(page) % tree.ms_psize;
+  page -= reinterpret_cast<uintptr_t>(page) % page_bytes_;
   const auto number = load<uint64_t>(page);
   if (number > file.me_last_pgno) return;
-  std::byte* first = page - number * tree.ms_psize;
-  if (load<uint64_t>(first) == 0 && load<uint32_t>(first + 16) == kLmdbMagic) map_ = {first, file.me_mapsize};
+  std::byte* first = page - number * page_bytes_;
+  if (load<uint64_t>(first) == 0 && load<uint32_t>(first + 16) == lmdb::kMagic)
+    map_ = {first, file.me_mapsize};
 }
 
 // What LMDB has read stays resident until this, and one fault can map in megabytes.
@@ -92,10 +121,12 @@ void Transaction::release_map() const {
 void Transaction::put(Key key, std::span<const ByteSpan> pieces) {
   Key::Encoded encoded = key.encode();
   MDB_val name{encoded.size(), encoded.data()};
-  MDB_val data{total_size(pieces), nullptr};
+  const size_t size = total_size(pieces);
+  MDB_val data{std::max(size, least_value_bytes(key, page_bytes_)), nullptr};
   bytes_ += data.mv_size;
   check(mdb_put(transaction_.get(), table_, &name, &data, MDB_RESERVE));
   join_bytes(static_cast<std::byte*>(data.mv_data), pieces);
+  std::memset(static_cast<std::byte*>(data.mv_data) + size, 0, data.mv_size - size);
 }
 
 void Transaction::erase(Key key) {
@@ -109,14 +140,20 @@ void Transaction::commit() {
   release_map();
   std::optional<Writeback> writeback;
   if (bytes_ >= kTransactionBytes) writeback.emplace(path_);
-  check(mdb_txn_commit(transaction_.release()));
+  int descriptor = -1;
+  check(mdb_env_get_fd(environment_.get(), &descriptor));
+  const MetaPageUndo undo(descriptor, mdb_txn_id(transaction_.get()) % lmdb::kMetaPages * page_bytes_);
+  const int code = mdb_txn_commit(transaction_.release());
+  if (code != 0) undo.finish();
+  check(code);
 }
 
 void Transaction::check(int code) const {
   if (code == 0) return;
   if (code == EIO && out_of_room(path_, bytes_ + 256 * kKiB)) code = ENOSPC;
   if (code > 0) fail_system(code, "write", path_);
-  fail<CorruptError>("cannot write {}: {}; run `replaydb verify`", quote(path_.native()), mdb_strerror(code));
+  fail<CorruptError>("cannot write {}: {}; see `replaydb verify --repair`", quote(path_.native()),
+                     mdb_strerror(code));
 }
 
 }  // namespace replaydb

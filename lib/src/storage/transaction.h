@@ -30,6 +30,7 @@ class Transaction {
 
   Path path_;
   uint64_t bytes_ = 0;
+  uint64_t page_bytes_ = 0;
   unsigned table_ = 0;
   std::span<std::byte> map_;  // empty if it is not known
   std::unique_ptr<MDB_env, void (*)(MDB_env*)> environment_;

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "base/warn.h"
 #include "schema/infer.h"
 #include "store/engine.h"
 
@@ -46,6 +47,7 @@ std::unique_ptr<Schema> Engine::validate(const Schema& stored, const Additions& 
   if (changed) check_budget(options, schema.stored_step_bytes, schema.scratch_bytes);
   for (size_t step = 0; converter_.may_fail() && step < count; ++step) {
     if (!skipped(additions, step)) converter_.check(step);
+    if (step % 4096 == 4095) check_interrupt();  // several steps are checked without `mutex`
   }
   check_budget(options, schema.stored_step_bytes + converter_.largest_variable_bytes(), schema.scratch_bytes);
   const auto revealed = [&](const Leaf& leaf) { return leaf.hidden && converter_.brings(leaf.index); };
@@ -60,7 +62,19 @@ std::unique_ptr<Schema> Engine::validate(const Schema& stored, const Additions& 
 void Engine::add(const Additions& additions) {
   check_writable();
   const size_t count = additions.several ? count_steps(additions.values) : 1;
+  require(count <= kMaxCallSteps, "one call may add {} steps, got {}; add them in several calls",
+          kMaxCallSteps, count);
   check_per_step(additions, count);
+  uint64_t counted = 0;
+  try {
+    add_counted(additions, count, counted);
+  } catch (...) {
+    if (counted > 0) uncount({.inserted = counted});
+    throw;
+  }
+}
+
+void Engine::add_counted(const Additions& additions, size_t count, uint64_t& counted) {
   const size_t adding = count - std::ranges::count(additions.skip, true);
   for (bool admitted = !options.limiter;;) {
     std::unique_lock writing(writing_);
@@ -72,6 +86,12 @@ void Engine::add(const Additions& additions) {
     if (additions.several) lock.unlock();
     const std::unique_ptr<Schema> changed = validate(*schema, additions, count);
     if (adding == 0) return;
+    if (const auto warning = converter_.rounding.take_warning(options.fields)) {
+      if (lock) lock.unlock();
+      writing.unlock();
+      warn(*warning);
+      continue;
+    }
     if (!lock) lock.lock();
     if (changed || appender_.reservation().used_up()) {
       lock.unlock();
@@ -81,11 +101,11 @@ void Engine::add(const Additions& additions) {
     if (!std::exchange(admitted, true)) {
       lock.unlock();
       writing.unlock();
-      admit_inserts(adding);
+      counted = admit_inserts(adding);
       continue;
     }
     wait_for_room(lock, backlog_limit());
-    return append_all(lock, additions, count);
+    return append_all(lock, additions, count, counted);
   }
 }
 
@@ -112,7 +132,7 @@ void Engine::resume_streams() {
   cut_on_resume_ = true;
 }
 
-void Engine::append_all(Lock& lock, const Additions& additions, size_t count) {
+void Engine::append_all(Lock& lock, const Additions& additions, size_t count, uint64_t& counted) {
   resume_streams();
   std::vector<int64_t> by_row(additions.stream || !additions.streams.empty() ? 0 : count);
   std::iota(by_row.begin(), by_row.end(), 0);
@@ -133,6 +153,7 @@ void Engine::append_all(Lock& lock, const Additions& additions, size_t count) {
       // nothing.
       work_.notify_one();
       lock.unlock();
+      if (step > 0) check_interrupt();
       lock.lock();
       wait_for_room(lock, backlog_limit() + backlog_limit() / 2);
     }
@@ -145,9 +166,11 @@ void Engine::append_all(Lock& lock, const Additions& additions, size_t count) {
       mass = priorities.mass_of_largest();
     }
     appender_.append(converter_.convert(step), streams[additions.stream ? 0 : step], mass, now);
-    bump(index.slot().added, 1);
+    bump(index.activity.added, 1);
+    counted -= counted > 0 ? 1 : 0;
     note_change();
   }
+  index.publish(locks_);
   if (appender_.newest_draft() != first_draft) work_.notify_one();
 }
 

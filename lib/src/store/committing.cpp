@@ -1,5 +1,8 @@
+#include <fcntl.h>
 #include <unistd.h>
 
+#include "base/warn.h"
+#include "storage/audit.h"
 #include "store/engine.h"
 
 namespace replaydb {
@@ -14,10 +17,6 @@ Engine::Committing::Committing(Engine& engine, double timeout) : engine_(engine)
   }
   --engine.changes_waiting_;
   process_lock_.emplace(engine.locks_, timeout);
-  // LMDB would quietly make a new file.
-  if (!path_exists(engine.catalog.file().path())) {
-    fail<NotFoundError>("store {} was removed while it was open", quote(engine.catalog.directory().native()));
-  }
   const std::lock_guard lock(engine.mutex);
   engine.refresh(true);
   engine.frozen_ = true;
@@ -33,15 +32,27 @@ void Engine::Committing::thaw() {
   engine_.index.announce_commit();
   engine_.polled_at_ = 0;
   engine_.refresh(true);
+  engine_.index.publish(engine_.locks_);
+}
+
+// A writer takes out the lanes whose locks it finds free, so losing one's own means that the locks are not
+// shared.
+void Engine::check_lane() const {
+  if (lane_committed_ && std::ranges::count(catalog.root().lanes, lane_->token, &Lane::token) == 0)
+    fail_unseen_writer(catalog.directory());
 }
 
 void Engine::commit_edit(Committing& held, const Change& body, const std::function<void()>& committed,
-                         bool may_use_reserve) {
+                         Reserve reserve) {
+  check_lane();
   const auto attempt = [&] {
     Edit edit(catalog.file(), catalog.root(), pins_);
+    edit.being_copied = locks_.held_values();
     std::erase_if(edit.root.lanes, [&](const Lane& lane) {
       return lane.token != lane_->token && !locks_.held_by_another(Locks::Place::lane, lane.number);
     });
+    if (std::ranges::count(edit.root.lanes, lane_->token, &Lane::token) == 0)
+      edit.root.lanes.push_back(*lane_);
     if (!edit.root.priorities) edit.root.priorities = wanted_priorities(options);
     body(edit);
     edit.commit();
@@ -51,10 +62,11 @@ void Engine::commit_edit(Committing& held, const Change& body, const std::functi
   } catch (const CorruptError& error) {
     fail_damaged(catalog.directory(), error.what());
   } catch (const DiskFullError&) {
-    if (!may_use_reserve || !release_reserve(catalog.directory())) throw;
+    if (reserve == Reserve::keep || !release_reserve(catalog.directory())) throw;
     attempt();
   }
   const std::lock_guard lock(mutex);
+  lane_committed_ = true;
   if (committed) committed();
   held.thaw();
   if (catalog.root().has_garbage) work_.notify_one();
@@ -64,12 +76,16 @@ void Engine::become_writer() {
   check_writable();
   if (lane_) return;
   constexpr const char* kRemedy = "use another directory, or open it with shared=True in every writer";
-  if (access(catalog.file().path().c_str(), W_OK) != 0) fail_system(errno, "write", catalog.file().path());
+  const Path data = read([&] { return catalog.file().current_path(); });
+  if (access(data.c_str(), W_OK) != 0) fail_system(errno, "write", data);
   locks_.check_writers(options.shared, kRemedy);
-  Committing held(*this, options.busy_timeout);
+  const CommitLock no_commits(locks_, options.busy_timeout);
   locks_.check_writers(options.shared, kRemedy);
+  auto heartbeat = std::make_unique<Heartbeat>(catalog.directory(), locks_);
   try {
-    Snapshot(catalog.file()).check_trees();
+    const File file(data, O_RDONLY);
+    file.drop_remote_cache();
+    check_before_writing(Snapshot(file));
   } catch (const CorruptError& error) {
     fail_damaged(catalog.directory(), error.what());
   }
@@ -80,9 +96,11 @@ void Engine::become_writer() {
   sync_names(catalog.directory());
   const std::lock_guard lock(mutex);
   committer_ = start_thread("replaydb-commit", [this] { run_committer(); });
+  heartbeat_ = std::move(heartbeat);
   lane_ = {*number, Random::entropy() | 1};
-  index.show(locks_);
-  index.slot().writer = 1;
+  polled_at_ = 0;
+  index.activity.writer = 1;
+  index.publish(locks_);
 }
 
 void Engine::change(const Change& body, bool alone, const std::function<void()>& committed) {
@@ -160,6 +178,7 @@ void Engine::run_committer() {
   uint64_t last_update = 0;
   bool draining = false;
   double pause_until = 0;
+  double sweep_after = 0;
   while (!stopping_) {
     const double now = monotonic_seconds();
     const bool asked = flush_requests_ > serving;
@@ -182,7 +201,7 @@ void Engine::run_committer() {
         continue;
       }
       const bool crowded = this->crowded();
-      const bool sweeping = catalog.root().has_garbage && changes_waiting_ == 0;
+      const bool sweeping = catalog.root().has_garbage && changes_waiting_ == 0 && now >= sweep_after;
       if (!draining && (paused || !(crowded || sweeping))) {
         const double until =
             paused ? pause_until : std::min(commit_due_, now + (catalog.root().has_garbage ? 0.01 : 3600));
@@ -194,7 +213,8 @@ void Engine::run_committer() {
       lock.unlock();
       const bool only_sweeping = !draining && !crowded;
       try {
-        only_sweeping ? sweep() : commit_or_make_room();
+        if (!only_sweeping) commit_or_make_room();
+        if (only_sweeping && !sweep()) sweep_after = monotonic_seconds() + 0.2;
       } catch (const Error&) {
         if (!only_sweeping) throw;
         pause_until = monotonic_seconds() + 1;
@@ -213,9 +233,12 @@ void Engine::run_committer() {
   }
 }
 
-void Engine::sweep() {
+// Returns false if it must wait for a copy to end.
+bool Engine::sweep() {
+  if (!locks_.held_values().empty()) return false;
   Committing held(*this, 0.2);  // it can wait for another time, and close() should not wait for it
   commit_edit(held, [](Edit&) {});
+  return true;
 }
 
 void Engine::commit_or_make_room() {
@@ -224,7 +247,9 @@ void Engine::commit_or_make_room() {
   } catch (const DiskFullError&) {
     if (!may_have_freed_.exchange(false)) throw;
     // Deleted pages can be used two commits later.
-    for (int clean = 0; clean < 3; sweep()) {
+    for (int clean = 0; clean < 3;) {
+      Committing held(*this, options.busy_timeout);
+      commit_edit(held, [](Edit& edit) { edit.being_copied = {}; });  // a copy can start again
       const std::lock_guard lock(mutex);
       clean = catalog.root().has_garbage ? 0 : clean + 1;
     }
@@ -252,7 +277,7 @@ void Engine::commit_drafts() {
     updates_committed_ += commit->updates();
     priorities.skip_log_to(next_serial);
   };
-  commit_edit(held, write, committed, false);  // steps would only use the reserve up
+  commit_edit(held, write, committed, Reserve::keep);
   const std::lock_guard lock(mutex);
   commit->hand_over_regions(catalog);
 }
@@ -283,10 +308,11 @@ void Engine::close() {
   try {
     // Tidying only: the next writer copes without it.
     const CommitLock quick(locks_, 0.1);
-    if (!path_exists(catalog.file().path())) return;
     const std::lock_guard lock(mutex);
     refresh(true);
+    check_lane();
     Edit edit(catalog.file(), catalog.root(), pins_);
+    edit.being_copied = locks_.held_values();
     std::erase_if(edit.root.lanes, [&](const Lane& lane) { return lane.token == lane_->token; });
     appender_.reservation().give_back(edit.root);
     edit.commit();
@@ -294,6 +320,14 @@ void Engine::close() {
   } catch (const Error&) {
     return;
   }
+}
+
+void Engine::report_loss(const std::exception& cause) {
+  const std::lock_guard lock(mutex);
+  if (std::exchange(loss_reported_, true)) return;
+  warn_on_stderr(fmt::format("{} unflushed steps and {} priority updates are lost: {}",
+                             catalog.tail() - catalog.version().tail, priorities.pending.size(),
+                             cause.what()));
 }
 
 Engine::~Engine() { stop_committer(); }

@@ -102,6 +102,8 @@ void prepare_directory(const Path& directory, const Options& options) {
   make_directories(directory);
   const Locks locks(directory, Locks::Access::write);
   const CommitLock lock(locks, options.busy_timeout);
+  if (is_there()) return;
+  const Heartbeat heartbeat(directory, locks);
   if (!is_there()) create(directory, options);
 }
 

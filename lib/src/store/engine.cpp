@@ -42,11 +42,13 @@ Engine::Engine(const Path& directory, Options wanted)
   check_declarations(*catalog.schema(), options.fields);
   if (options.mode != Mode::read)
     check_budget(options, catalog.schema()->stored_step_bytes, catalog.schema()->scratch_bytes);
-  if (options.limiter) {
-    if (!index.writable())
-      fail<ReadOnlyError>("a limiter needs to write {}", quote((directory / kIndexFile).native()));
-    if (locks_.join_limiter()) index.header().inserted = index.header().sampled = 0;
-  }
+  if (options.limiter) join_limiter();
+}
+
+bool Engine::is_sibling_of(const Engine& other) const {
+  if (locks_.has_file() && other.locks_.has_file())
+    return &other != this && locks_.shares_file_with(other.locks_);
+  return &other != this && catalog.directory() == other.catalog.directory();
 }
 
 void Engine::check_settings() const {
@@ -70,9 +72,10 @@ void Engine::begin_call(bool stale) {
 
 void Engine::refresh(bool force) {
   if (frozen_) return;
-  const uint64_t commits = index.mapped() ? index.header().commits.load() : 0;
+  // Beside a sole writer, only its own process can commit.
+  const auto mark = lane_ && !options.shared ? SharedIndex::local_commit_mark() : index.commit_mark();
   const double now = coarse_seconds();
-  if (!force && index.mapped() && commits == commits_seen_ && now - polled_at_ < kPollSeconds) return;
+  if (!force && mark && mark == commit_mark_ && now - polled_at_ < kPollSeconds) return;
   try {
     if (const auto change = catalog.refresh(lane_ ? lane_->token : 0)) {
       priorities.follow(*change);
@@ -82,7 +85,7 @@ void Engine::refresh(bool force) {
     report_damage(error);
   }
   check_settings();
-  commits_seen_ = commits;
+  commit_mark_ = mark;
   polled_at_ = now;
 }
 
@@ -103,12 +106,12 @@ void Engine::account() {
   const uint64_t for_writing = lane_ ? buffers + catalog.schema()->stored_step_bytes : 0;
   const uint64_t taken = other_bytes() + for_writing + arrays.reserved_bytes();
   cache.fit(options.memory - std::min(options.memory, taken), catalog.segments());
-  SharedIndex::Slot& slot = index.slot();
+  SharedIndex::Activity& activity = index.activity;
   const auto [hits, misses] = gatherer.take_hits_and_misses();
-  bump(slot.cache_hits, hits);
-  bump(slot.cache_misses, misses);
-  slot.memory_bytes.store(other_bytes() + cache.bytes() + arrays.idle_bytes() + backlog(),
-                          std::memory_order_relaxed);
+  bump(activity.cache_hits, hits);
+  bump(activity.cache_misses, misses);
+  activity.memory_bytes.store(other_bytes() + cache.bytes() + arrays.idle_bytes() + backlog(),
+                              std::memory_order_relaxed);
 }
 
 Selector Engine::selector() {
@@ -119,15 +122,16 @@ Batch Engine::draw(const Request& request) {
   return read([&] {
     const std::vector<size_t> leaves = catalog.schema()->select(request.fields);
     if (request.n_step > 1 && catalog.schema()->complete()) check_n_step(*catalog.schema());
-    index.show(locks_);
+    check_batch_fits(*catalog.schema(), leaves, request.samples());
     account();
     gatherer.workers = options.threads ? *options.threads : request.workers != 0 ? request.workers : cpus_;
     Random random(request.seed ? *request.seed : Random::derive(seed, draws));
     Batch batch =
         request.length ? draw_sequences(request, random, leaves) : draw_steps(request, random, leaves);
     draws += request.seed ? 0 : 1;
-    bump(index.slot().sampled, request.samples());
+    bump(index.activity.sampled, request.samples());
     account();
+    index.publish(locks_);
     return batch;
   });
 }
@@ -162,6 +166,8 @@ Batch Engine::draw_sequences(const Request& request, Random& random, std::span<c
 }
 
 Batch Engine::gather(Array seqs, const FieldNames& fields) {
+  const std::vector<size_t> leaves = catalog.schema()->select(fields);
+  check_batch_fits(*catalog.schema(), leaves, seqs.size());
   account();
   gatherer.workers = options.threads.value_or(cpus_);
   Batch batch;
@@ -170,8 +176,8 @@ Batch Engine::gather(Array seqs, const FieldNames& fields) {
   batch.is_first = arrays.make(DType::boolean, batch.ids.shape);
   std::ranges::fill(batch.weights.as<float>(), 1.0F);
   const auto ids = batch.ids.as<int64_t>();
-  batch.columns = gatherer.gather(ids, batch.ids.shape, catalog.schema()->select(fields),
-                                  {ids.data(), batch.is_first.as<bool>().data()});
+  batch.columns =
+      gatherer.gather(ids, batch.ids.shape, leaves, {ids.data(), batch.is_first.as<bool>().data()});
   return batch;
 }
 
@@ -198,51 +204,21 @@ Stats Engine::stats() {
     now.total_mass = all.total;
     now.least_mass = all.least;
     account();
-    const SharedIndex::Slot& slot = index.slot();
-    now.memory_bytes = slot.memory_bytes;
-    now.cache_hit_rate = static_cast<double>(slot.cache_hits) /
-                         static_cast<double>(std::max<uint64_t>(slot.cache_hits + slot.cache_misses, 1));
-    now.wait_seconds = 1e-9 * static_cast<double>(slot.wait_nanoseconds);
+    const SharedIndex::Activity& activity = index.activity;
+    now.memory_bytes = activity.memory_bytes;
+    now.cache_hit_rate =
+        static_cast<double>(activity.cache_hits) /
+        static_cast<double>(std::max<uint64_t>(activity.cache_hits + activity.cache_misses, 1));
+    now.wait_seconds = 1e-9 * static_cast<double>(activity.wait_nanoseconds);
     return now;
   });
   stats.disk_bytes = directory_bytes(catalog.directory());
   return stats;
 }
 
-// `may_go` gets how many samples the inserts are ahead.
-void Engine::wait_for_limiter(const char* who, const std::function<bool(double)>& may_go) {
-  const Limiter& limiter = *options.limiter;
-  const auto ahead = [&] {
-    return static_cast<double>(index.header().inserted) * limiter.samples_per_insert -
-           static_cast<double>(index.header().sampled);
-  };
-  if (!poll_until([&] { return may_go(ahead()); }, limiter.timeout)) {
-    fail<TimeoutError>(
-        "store {}: {} waited {} s for the limiter (min_size {}, inserts ahead by {} samples); is the other "
-        "side running?",
-        quote(catalog.directory().native()), who, limiter.timeout, limiter.min_size, ahead());
-  }
-}
-
-void Engine::admit_samples(uint64_t samples) {
-  if (!options.limiter) return;
-  wait_for_limiter("sampling", [&](double ahead) {
-    return read([&] { return catalog.size(); }) >= options.limiter->min_size &&
-           ahead >= -options.limiter->tolerance;
-  });
-  index.header().sampled += samples;
-}
-
-void Engine::admit_inserts(uint64_t count) {
-  const Limiter& limiter = *options.limiter;
-  const auto size = [&] { return read([&] { return catalog.size(); }); };
-  // Samplers wait for min_size committed steps, so a writer that waits for them must commit first.
-  const bool hidden =
-      read([&] { return catalog.version().tail - catalog.version().head < limiter.min_size; });
-  if (hidden && size() >= limiter.min_size) flush();
-  wait_for_limiter("adding",
-                   [&](double ahead) { return size() < limiter.min_size || ahead <= limiter.tolerance; });
-  index.header().inserted += count - std::min(count, limiter.min_size - std::min(limiter.min_size, size()));
+void Engine::record_wait(double seconds) {
+  index.activity.wait_nanoseconds += static_cast<uint64_t>(seconds * 1e9);
+  index.publish(locks_);
 }
 
 }  // namespace replaydb

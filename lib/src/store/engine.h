@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "base/waiting.h"
+#include "index/heartbeat.h"
 #include "index/shared_index.h"
 #include "read/gather.h"
 #include "replaydb/store.h"
@@ -62,8 +63,13 @@ class Engine {
   [[nodiscard]] bool has_cut(const RowHeader& last) const {
     return !resume_streams_ && appender_.has_cut(last);
   }
-  void admit_samples(uint64_t samples);
+  void record_wait(double seconds);
+  [[nodiscard]] bool is_sibling_of(const Engine& other) const;
   void account();  // under `mutex`: fits the cache to what the rest leaves of the budget
+
+  // limiting.cpp; for a handle with a limiter
+  void admit_samples(uint64_t samples);
+  void uncount(SharedIndex::LimiterCounts unused);  // what was admitted for a call that then failed
 
   // adding.cpp
   void add(const Additions& additions);
@@ -75,6 +81,8 @@ class Engine {
   // On behalf of another handle or the process: a failure is also left for this handle's next call.
   void flush_quietly(double timeout);
   void close();
+  // Says on stderr what is not committed, and why; once.
+  void report_loss(const std::exception& cause);
 
   // versions.cpp
   CheckpointRecord checkpoint(const std::optional<std::string>& name, std::optional<ByteSpan> state);
@@ -129,13 +137,19 @@ class Engine {
   [[nodiscard]] bool crowded() const;  // enough is waiting to be worth a commit
   Batch draw_steps(const Request& request, Random& random, std::span<const size_t> leaves);
   Batch draw_sequences(const Request& request, Random& random, std::span<const size_t> leaves);
-  void wait_for_limiter(const char* who, const std::function<bool(double ahead)>& may_go);
+
+  // Counts the call, and says whether it may go on. `ahead` is by how many samples the inserts were.
+  using LimiterGate = std::function<bool(uint64_t size, double ahead, SharedIndex::LimiterCounts&)>;
+  void join_limiter();
+  void wait_for_limiter(const char* who, const LimiterGate& admit);
+  uint64_t admit_inserts(uint64_t count);  // returns how many it counted
 
   std::unique_ptr<Schema> validate(const Schema& stored, const Additions& additions, size_t count);
+  // `counted` goes up by what the limiter admits, and down by what is added.
+  void add_counted(const Additions& additions, size_t count, uint64_t& counted);
   void prepare_to_append(const std::shared_ptr<const Schema>& replaces, const Schema* schema);
-  void append_all(Lock& lock, const Additions& additions, size_t count);
+  void append_all(Lock& lock, const Additions& additions, size_t count, uint64_t& counted);
   void resume_streams();
-  void admit_inserts(uint64_t count);
 
   // All of these need `writing`.
   void become_writer();
@@ -143,12 +157,15 @@ class Engine {
   void replace_live(const Change& body, const std::function<void()>& committed = {});
   void wait_for_room(Lock& lock, uint64_t limit);
 
+  // The reserve is for deletions on a full disk.
+  enum class Reserve { may_use, keep };
   void commit_edit(Committing& held, const Change& body, const std::function<void()>& committed = {},
-                   bool may_use_reserve = true);
+                   Reserve reserve = Reserve::may_use);
+  void check_lane() const;
   void note_change();
   void await_commit(Lock& lock, double timeout = kForever, bool report = true);
   void run_committer();
-  void sweep();
+  bool sweep();
   void commit_or_make_room();
   void commit_drafts();
   void stop_committer();
@@ -157,14 +174,17 @@ class Engine {
   CallMutex writing_;
   CallMutex committing_;
   Locks locks_;
+  std::unique_ptr<Heartbeat> heartbeat_;
   Appender appender_{catalog, rows, options.memory};
   StepConverter converter_;
   Pins pins_;
   SegmentImage image_;
   const size_t cpus_;
-  uint64_t commits_seen_ = 0;
+  std::optional<uint64_t> commit_mark_;
   double polled_at_ = 0;
   std::optional<Lane> lane_;  // once it has the right to write
+  bool lane_committed_ = false;
+  bool loss_reported_ = false;
   bool resume_streams_ = true;
   bool cut_on_resume_ = true;
   bool frozen_ = false;  // it holds the commit lock and reads the catalog without `mutex`

@@ -2,8 +2,9 @@
 
 #include <pthread.h>
 
-#include <cstdio>
 #include <set>
+
+#include "base/warn.h"
 
 namespace replaydb {
 namespace {
@@ -18,15 +19,13 @@ Handles& handles() {
   return *open;
 }
 
-// Where nobody can catch it.
-void warn_if_it_fails(const std::function<void()>& action) noexcept {
-  try {
-    const Uninterruptible quiet;
-    action();
-  } catch (const NotFoundError&) {
-    return;  // the store was deleted, so nobody wants its steps
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "replaydb: unflushed steps are lost: %s\n", error.what());
+void warn_of_remote_file_system(const Path& directory) {
+  if (const auto kind = remote_file_system(directory)) {
+    warn(
+        fmt::format("store {} is on a {} file system, where other hosts may not see its locks or its latest "
+                    "bytes; use it "
+                    "from one host only, or keep it on a local disk and save it here with `replaydb copy`",
+                    quote(directory.native()), *kind));
   }
 }
 
@@ -35,9 +34,10 @@ void warn_if_it_fails(const std::function<void()>& action) noexcept {
 Handle::Handle(Path directory, const Options& options) : directory_(std::move(directory)), options_(options) {
   static const int hooks = pthread_atfork(
                                before_fork, [] { after_fork(false); }, [] { after_fork(true); }) +
-                           std::atexit([] { warn_if_it_fails(flush_all); });
+                           std::atexit(flush_at_exit);
   if (hooks != 0) throw std::bad_alloc();
   prepare_directory(directory_, options_);
+  if (options_.mode != Mode::read) warn_of_remote_file_system(directory_);
   engine_ = start(options_);
   // From here on, the options are those for opening it again.
   options_.capacity = options_.max_disk = std::nullopt;
@@ -47,7 +47,14 @@ Handle::Handle(Path directory, const Options& options) : directory_(std::move(di
 }
 
 Handle::~Handle() {
-  warn_if_it_fails([&] { close(); });
+  if (const auto open = engine_if_open()) {
+    try {
+      const Uninterruptible quiet;
+      close();
+    } catch (const std::exception& error) {
+      open->report_loss(error);
+    }
+  }
   const std::lock_guard lock(handles().mutex);
   handles().all.erase(this);
 }
@@ -61,9 +68,7 @@ std::shared_ptr<Engine> Handle::start(const Options& options) const {
   }
   engine->siblings = [self = engine.get()] {
     auto engines = open_engines();
-    std::erase_if(engines, [&](const auto& other) {
-      return other.get() == self || other->catalog.directory() != self->catalog.directory();
-    });
+    std::erase_if(engines, [&](const auto& other) { return !other->is_sibling_of(*self); });
     return engines;
   };
   return engine;
@@ -117,13 +122,24 @@ void Handle::flush_all() {
   for (const auto& engine : open_engines()) {
     try {
       engine->flush_quietly(kForever);
-    } catch (const NotFoundError&) {
-      continue;  // the store was deleted, so nobody wants its steps
+    } catch (const NotFoundError& error) {
+      engine->report_loss(error);  // no retry can bring the store back
     } catch (const Error&) {
       if (!first) first = std::current_exception();
     }
   }
   if (first) std::rethrow_exception(first);
+}
+
+void Handle::flush_at_exit() {
+  const Uninterruptible quiet;
+  for (const auto& engine : open_engines()) {
+    try {
+      engine->flush_quietly(kForever);
+    } catch (const std::exception& error) {
+      engine->report_loss(error);
+    }
+  }
 }
 
 void Handle::before_fork() {

@@ -33,15 +33,18 @@ class Handle : public Sampler::Source {
   void admit(const Request& request) override {
     if (options_.limiter) engine()->admit_samples(request.samples());
   }
+  void uncount(const Request& request) override {
+    if (const auto open = options_.limiter ? engine_if_open() : nullptr)
+      open->uncount({.sampled = request.samples()});
+  }
   uint64_t lineage() override { return engine()->lineage; }
   size_t reserve(uint64_t bytes, size_t count) override;
   void release(uint64_t bytes) override;
-  void record_wait(double seconds) override {
-    engine()->index.slot().wait_nanoseconds += static_cast<uint64_t>(seconds * 1e9);
-  }
+  void record_wait(double seconds) override { engine()->record_wait(seconds); }
 
  private:
   static std::vector<std::shared_ptr<Engine>> open_engines();
+  static void flush_at_exit();
   static void before_fork();
   static void after_fork(bool in_child);
   std::shared_ptr<Engine> start(const Options& options) const;

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 
+#include "storage/audit.h"
 #include "store/engine.h"
 #include "write/eviction.h"
 
@@ -48,8 +49,9 @@ void read_state(const Path& directory, const Checkpoint& checkpoint,
       fail<NotFoundError>("checkpoint {} of store {} was dropped or replaced", quote(checkpoint.name),
                           quote(directory.native()));
     }
-    return snapshot.get<CheckpointRecord>({Kind::checkpoint, checkpoint.serial}, "a checkpoint's record");
+    return snapshot.checkpoint(checkpoint.serial);
   };
+  check_page_numbers(data);
   uint64_t bytes = 0;
   for (const SerialSet::Range& range : read_snapshot(data, held).state.ranges) {
     for (uint64_t serial = range.begin; serial < range.end; ++serial) {
@@ -132,7 +134,7 @@ void Engine::replace_live(const Change& body, const std::function<void()>& commi
   change(
       [&](Edit& edit) {
         edit.root.lineage = Random::entropy();
-        edit.root.lanes.clear();
+        for (Lane& lane : edit.root.lanes) lane.heap_floor = lane.heap_end = 0;
         body(edit);
       },
       true,

@@ -4,18 +4,6 @@
 #include "write/eviction.h"
 
 namespace replaydb {
-namespace {
-
-// New checksums must not cover old damage.
-bool rows_are_sound(const SegmentEntry& segment, const Bytes& image) {
-  for (size_t at = 0; at < size_t{segment.rows} * segment.row_bytes; at += segment.row_bytes) {
-    if (load<uint32_t>(&image[at]) != record_checksum(&image[at], segment.row_bytes, segment.salt + at))
-      return false;
-  }
-  return true;
-}
-
-}  // namespace
 
 AppendCommit::AppendCommit(const Catalog& catalog, Priorities& priorities, uint64_t memory)
     : catalog_(catalog), target_(segment_target(catalog, memory)), largest_priority_(priorities.largest()) {
@@ -91,7 +79,7 @@ void AppendCommit::write_segment(Edit& edit, const Draft& draft, Cache& cache, S
       break;
     }
     const Bytes& old = merged.emplace_back(catalog_.file().read(before.file_offset, before.used_bytes()));
-    if (!rows_are_sound(before, old)) break;
+    if (!rows_are_sound(before, old)) break;  // new checksums must not cover old damage
     parts.insert(parts.begin(), {&before, old.data(), old.data() + before.heap_offset()});
     bytes += before.used_bytes();
     live.digest ^= before.salt;

@@ -67,7 +67,7 @@ void Appender::resume(uint32_t lane, bool cut) {
   const auto& refs = catalog_.version().tails;
   const auto ref = std::ranges::find(refs, lane, &TailsRef::lane);
   if (ref == refs.end()) return;
-  auto tails = read_snapshot(catalog_.file(), [&](const Snapshot& snapshot) { return snapshot.tails(*ref); });
+  auto tails = catalog_.read_snapshot([&](const Snapshot& snapshot) { return snapshot.tails(*ref); });
   for (StreamTail& tail : tails) {
     if (cut && std::ranges::all_of(tail.successors, std::logical_not()))
       tails_changed_ |= std::exchange(tail.open, false);
@@ -120,20 +120,32 @@ void Appender::append_tile(ByteSpan tile, size_t leaf) {
   reserved_.next_address += tile.size();
 }
 
+// Equal for a next_X and an X of equal values, and zero if the step lacks the leaf.
+uint64_t Appender::fingerprint(const Leaf& leaf, std::optional<DType> compared_as, const Stream& stream,
+                               std::span<const LeafBytes> step) {
+  const auto [bytes, present] = step[leaf.index];
+  if (!present) return 0;
+  if (!compared_as)
+    return 1 |
+           (leaf.layout == Layout::in_row ? hash64(bytes) : FrameEncoder::fingerprint(leaf, stream.frames));
+  if (leaf.stored_dtype == *compared_as) return 1 | hash64(bytes);
+  const size_t count = bytes.size() / dtype_size(leaf.stored_dtype);
+  compared_.resize(count * dtype_size(*compared_as));
+  // A value that does not fit is not the other's.
+  const bool fits =
+      cast_items(leaf.stored_dtype, bytes.data(), *compared_as, compared_.data(), count) == count;
+  return 1 | (fits ? hash64(compared_) : ~hash64(bytes));
+}
+
 // Whether the step goes on with the stream's episode. It also notes the step's next_X for the next call.
 bool Appender::continues(Stream& stream, std::span<const LeafBytes> step) {
-  const auto fingerprint = [&](size_t index) -> uint64_t {
-    const Leaf& leaf = schema_->leaves[index];
-    if (!step[index].present) return 0;
-    return 1 | (leaf.layout == Layout::in_row ? hash64(step[index].bytes)
-                                              : FrameEncoder::fingerprint(leaf, stream.frames));
-  };
   bool same = stream.tail.open;
   stream.tail.successors.resize(schema_->successors.size());
   for (size_t i = 0; i < schema_->successors.size(); ++i) {
-    const size_t next = schema_->successors[i];
-    const uint64_t expected = std::exchange(stream.tail.successors[i], fingerprint(next));
-    const uint64_t actual = same && expected != 0 ? fingerprint(schema_->leaves[next].predecessor) : 0;
+    const Leaf& next = schema_->leaves[schema_->successors[i]];
+    const auto of = [&](const Leaf& leaf) { return fingerprint(leaf, next.compared_as, stream, step); };
+    const uint64_t expected = std::exchange(stream.tail.successors[i], of(next));
+    const uint64_t actual = same && expected != 0 ? of(schema_->leaves[next.predecessor]) : 0;
     if (actual != 0 && actual != expected) same = false;
   }
   return same;

@@ -72,6 +72,8 @@ class Appender : private HeapSink {
   [[nodiscard]] uint64_t next_address() const override { return reserved_.next_address; }
   void append_tile(ByteSpan tile, size_t leaf) override;
   Draft& open_draft();
+  uint64_t fingerprint(const Leaf& leaf, std::optional<DType> compared_as, const Stream& stream,
+                       std::span<const LeafBytes> step);
   bool continues(Stream& stream, std::span<const LeafBytes> step);
   void link(Draft& draft, uint64_t previous);
   void forget_frames(Stream& stream);
@@ -93,6 +95,7 @@ class Appender : private HeapSink {
   bool tails_changed_ = false;
   FrameEncoder encoder_;
   Bytes row_;
+  Bytes compared_;
 };
 
 }  // namespace replaydb

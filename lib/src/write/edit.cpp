@@ -1,5 +1,7 @@
 #include "write/edit.h"
 
+#include "storage/audit.h"
+
 namespace replaydb {
 namespace {
 
@@ -17,9 +19,7 @@ const Holdings& Pins::of(const Snapshot& snapshot, const SerialSet& checkpoints,
   known_.clear();
   held_ = added != nullptr ? added->holdings() : Holdings{};
   Root stored;
-  stored.checkpoints = added != nullptr
-                           ? checkpoints.without(SerialSet::between(added->serial, added->serial + 1))
-                           : checkpoints;
+  stored.checkpoints = added != nullptr ? checkpoints.without(SerialSet::only(added->serial)) : checkpoints;
   for (const CheckpointRecord& record : snapshot.checkpoints(stored)) held_.add(record.holdings());
   if (added == nullptr) known_ = std::move(wanted);
   return held_;
@@ -27,18 +27,27 @@ const Holdings& Pins::of(const Snapshot& snapshot, const SerialSet& checkpoints,
 
 Edit::Edit(const File& data, Root previous, Pins& pins)
     : root(previous), data_(data), previous_(std::move(previous)), pins_(pins) {
+  // LMDB would quietly make a new file in place of one that is gone.
+  const Path path = data.current_path();
   if (data.size() > 0) {
     snapshot_.emplace(data);
-    snapshot_->check_size();
+    check_size(*snapshot_);
   }
   root.untouched_copy = false;
-  transaction_.emplace(data.path());
+  transaction_.emplace(path);
 }
 
 void Edit::put(Key key, std::span<const ByteSpan> pieces) {
   transaction_->put(key, pieces);
   if (key.part == 0) added_[key.kind].add(key.serial);
   large_puts_ += total_size(pieces) >= kLargeValueBytes ? 1 : 0;
+}
+
+void Edit::erase(Key key) {
+  const auto value = snapshot_->locate(key);
+  if (!value || !snapshot_->erasable(*value))
+    fail<CorruptError>("{} is damaged", quote(data_.path().native()));
+  transaction_->erase(key);
 }
 
 void Edit::put_schema(ByteSpan sealed) {
@@ -73,7 +82,7 @@ void Edit::spill(uint64_t at_bytes) {
   previous_.has_garbage = true;
   transaction_->put({}, encode_record(previous_));
   transaction_->commit();
-  transaction_.emplace(data_.path());
+  transaction_.emplace(data_.current_path());
   snapshot_.emplace(data_);
   added_ = {};
   large_puts_ = 0;
@@ -83,11 +92,12 @@ void Edit::commit() {
   if (snapshot_) {
     Holdings held = root.holdings();
     held.add(pins_.of(*snapshot_, root.checkpoints, checkpoint_ ? &*checkpoint_ : nullptr));
+    for (SerialSet& set : held.sets) set.add(being_copied);
     std::vector<Key> erased;
     const bool searched_all =
         previous_.has_garbage || encode_record(root.checkpoints) != encode_record(previous_.checkpoints);
     previous_.has_garbage = searched_all;
-    root.has_garbage = !collect(held, erased);
+    root.has_garbage = !collect(held, erased) || !being_copied.empty();
     for (const Key key : erased) transaction_->erase(key);
     for (const auto& [kind, set] :
          {std::pair(Kind::segment, &root.live.segments), std::pair(Kind::log, &root.live.log)}) {
@@ -96,6 +106,8 @@ void Edit::commit() {
   }
   for (const Kind kind : kValueKinds)
     root.has_garbage |= !added_[kind].without(root.holdings()[kind]).empty();
+  // Each commit takes a serial, which tells its root from the earlier ones that free pages still hold.
+  root.next_serial = std::max(root.next_serial, previous_.next_serial) + 1;
   transaction_->put({}, encode_record(root));
   transaction_->commit();
   transaction_.reset();

@@ -27,12 +27,11 @@ class Edit {
   uint64_t new_serial() { return root.next_serial++; }
   void put(Key key, ByteSpan value) { put(key, {&value, 1}); }
   void put(Key key, std::span<const ByteSpan> pieces);
-  void erase(Key key) { transaction_->erase(key); }  // of a value that the root's ranges would still hold
+  void erase(Key key);  // of a committed value that the root's ranges would still hold
   void put_schema(ByteSpan sealed);
   void put_state(CheckpointRecord& owner, const Bytes& chunk);  // may spill
   void put_checkpoint(const CheckpointRecord& record);
   void append_log(const LogRecord& record);
-  [[nodiscard]] uint64_t page_bytes() const { return snapshot_ ? snapshot_->page_bytes() : 64 * kKiB; }
 
   // For a change too large for one transaction: commits the values so far, which nothing holds yet, once they
   // fill one. The old root stays in force.
@@ -40,6 +39,7 @@ class Edit {
   void commit();
 
   Root root;
+  SerialSet being_copied;  // these values stay for now, also if nothing holds them
 
  private:
   bool collect(const Holdings& held, std::vector<Key>& erased);

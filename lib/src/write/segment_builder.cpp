@@ -169,12 +169,8 @@ SegmentEntry put_segment(Edit& edit, std::span<const SegmentPart> parts, Segment
   add_totals(entry, parts);
   build_front(entry, parts, image.front);
   image.heap = join_heaps(entry, parts);
-  // A value of half a page or less would live in a tree page, and move.
-  const uint64_t least_bytes = edit.page_bytes() / 2 + 1;
-  const Bytes padding(least_bytes - std::min(least_bytes, entry.used_bytes()));
   std::vector<ByteSpan> pieces = {image.front};
   pieces.insert(pieces.end(), image.heap.begin(), image.heap.end());
-  pieces.emplace_back(padding);
   edit.put({Kind::segment, entry.serial, 0}, encode_record(entry));
   edit.put({Kind::segment, entry.serial, 1}, pieces);
   return entry;

@@ -1,0 +1,81 @@
+#include "maintenance/mending.h"
+
+#include "base/waiting.h"
+#include "schema/schema.h"
+#include "storage/segment_format.h"
+
+namespace replaydb {
+namespace {
+
+// The work grows with the square of the size.
+constexpr size_t kLargestForBits = 128 * kKiB;
+constexpr size_t kLargestForBytes = 4 * kKiB;
+
+template <class T>
+std::optional<T> decode_exactly(ByteSpan bytes) {
+  auto record = unless_damaged([&] { return decode_record<T>(bytes, "a record"); });
+  return record && std::ranges::equal(encode_record(*record), bytes) ? record : std::nullopt;
+}
+
+template <class T>
+bool names_itself(Key key, ByteSpan bytes) {
+  const auto record = decode_exactly<T>(bytes);
+  return record && record->serial == key.serial;
+}
+
+bool fits(Key key, ByteSpan bytes) {
+  if (key.part != 0) return false;
+  switch (key.kind) {
+    case Kind::root:
+      return key.serial == 0 && decode_exactly<Root>(bytes);
+    case Kind::segment:
+      return names_itself<SegmentEntry>(key, bytes);
+    case Kind::checkpoint:
+      return names_itself<CheckpointRecord>(key, bytes);
+    case Kind::schema:
+      return decode_exactly<SchemaRecord>(bytes).has_value();
+    case Kind::log:
+      return decode_exactly<LogRecord>(bytes).has_value();
+    case Kind::tails:
+      return decode_exactly<std::vector<StreamTail>>(bytes).has_value();
+    case Kind::state:
+      return decode_exactly<Bytes>(bytes).has_value();
+  }
+  return false;
+}
+
+bool try_masks(Bytes& record, bool single_bits) {
+  for (std::byte& byte : record) {
+    check_interrupt();
+    for (unsigned mask = 1; mask < 256; mask = single_bits ? 2 * mask : mask + 1) {
+      byte ^= static_cast<std::byte>(mask);
+      if (checksum_holds(record)) return true;
+      byte ^= static_cast<std::byte>(mask);
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+bool checksum_holds(ByteSpan record) {
+  return record.size() > 8 &&
+         hash64(record.first(record.size() - 8)) == load<uint64_t>(record.last(8).data());
+}
+
+bool mend_record(Bytes& record) {
+  return (record.size() <= kLargestForBits && try_masks(record, true)) ||
+         (record.size() <= kLargestForBytes && try_masks(record, false));
+}
+
+std::optional<Key> fitting_key(Key::Encoded key, ByteSpan record) {
+  if (fits(Key::decode(key.data()), record)) return Key::decode(key.data());
+  for (size_t bit = 0; bit < 8 * key.size(); ++bit) {
+    Key::Encoded other = key;
+    other[bit / 8] ^= std::byte{1} << bit % 8;
+    if (fits(Key::decode(other.data()), record)) return Key::decode(other.data());
+  }
+  return {};
+}
+
+}  // namespace replaydb

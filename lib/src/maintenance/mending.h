@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+
+#include "storage/records.h"
+
+// Puts a record or its key right when very little is wrong. A 64-bit checksum tells the right guess from
+// the million others.
+namespace replaydb {
+
+bool checksum_holds(ByteSpan record);
+
+// Finds one flipped bit in up to 128 KiB, or one wrong byte in up to 4 KiB. Returns whether it did.
+bool mend_record(Bytes& record);
+
+// The key, or one that differs in a bit, under which this sound record could have been stored.
+std::optional<Key> fitting_key(Key::Encoded key, ByteSpan record);
+
+}  // namespace replaydb

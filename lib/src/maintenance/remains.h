@@ -1,0 +1,30 @@
+#pragma once
+
+#include "storage/snapshot.h"
+
+// What a search of every page finds in a damaged data file, without trusting LMDB's tree. Free pages hold
+// earlier copies of tree pages, so a value is often found several times. Only the repair calls this.
+namespace replaydb {
+
+// How a value was reached, from the weakest evidence that it is still in the store to the strongest.
+enum class Reach : uint8_t { previous_commit, search, last_commit };
+
+// A record whose checksum holds, if need be once a flipped bit or byte is put right.
+struct FoundRecord : FoundValue {
+  uint64_t checksum = 0;
+  Reach reach = Reach::search;
+
+  [[nodiscard]] Bytes read(const File& data) const {
+    return mended.empty() ? data.read(offset, size) : mended;
+  }
+};
+
+struct Remains {
+  std::map<Key, std::vector<FoundRecord>> records;             // the strongest evidence first
+  std::multimap<uint64_t, std::pair<uint64_t, Reach>> places;  // where tree pages put a segment's bytes
+  std::vector<uint64_t> large_values;                          // the offset of each that has a sound header
+};
+
+Remains search_file(const File& data);
+
+}  // namespace replaydb

@@ -1,0 +1,101 @@
+#include "maintenance/values.h"
+
+#include "codec/tile.h"
+
+namespace replaydb {
+namespace {
+
+void check_segment_bytes(const SegmentEntry& entry, ByteSpan bytes) {
+  if (!rows_are_sound(entry, bytes)) fail<CorruptError>("a step is damaged");
+  for (size_t at = entry.directory_offset(0); at < entry.heap_offset(); at += sizeof(DirectoryEntry)) {
+    if (!is_sealed(entry, at, bytes.subspan(at, sizeof(DirectoryEntry))))
+      fail<CorruptError>("a directory is damaged");
+  }
+  for (const HeapSpan& span : entry.heap) {
+    ByteSpan tiles = bytes.subspan(entry.heap_offset() + span.offset, span.end - span.begin);
+    while (!tiles.empty()) {
+      const size_t size = tiles.size() < sizeof(TileHeader) ? SIZE_MAX : Tile::size_from_header(tiles.data());
+      if (size > tiles.size()) fail<CorruptError>("a frame is damaged");
+      const Tile checked(tiles.first(size), span.end - tiles.size());
+      tiles = tiles.subspan(size);
+    }
+  }
+}
+
+const char* name_of(Kind kind) {
+  switch (kind) {
+    case Kind::checkpoint:
+      return "a checkpoint's record";
+    case Kind::schema:
+      return "the schema";
+    case Kind::log:
+      return "the priority log";
+    case Kind::tails:
+      return "the record of open episodes";
+    case Kind::state:
+      return "a checkpoint's state";
+    default:
+      return "a segment's entry";
+  }
+}
+
+// Its place, and its bytes too if they might move.
+struct Opened {
+  Stored value;
+  Bytes bytes;
+  std::optional<SegmentEntry> entry;
+};
+
+std::optional<Opened> open_value(const Snapshot& snapshot, Key key) {
+  const auto value = snapshot.locate(key);
+  if (!value) return {};
+  Opened opened{*value};
+  if (!value->has_own_pages) opened.bytes = snapshot.find(key).value_or(Bytes());
+  if (!names_segment_bytes(key)) return opened;
+  snapshot.scan_segments(SerialSet::only(key.serial), [&](SegmentEntry entry, const Stored&) {
+    opened.entry = std::move(entry);
+    return true;
+  });
+  return opened;
+}
+
+}  // namespace
+
+std::vector<Stored> list_values(const Snapshot& snapshot, const Holdings& held) {
+  std::vector<Stored> values;
+  for (const Kind kind : kValueKinds) {
+    snapshot.scan(kind, held[kind], [&](const Stored& value) {
+      values.push_back({value.key, value.offset, value.size, value.has_own_pages});
+      return true;
+    });
+  }
+  std::ranges::sort(values, {},
+                    [](const Stored& value) { return std::pair(value.key.serial, value.key.part); });
+  return values;
+}
+
+std::optional<Bytes> read_checked(const File& data, Key key, const ValueTable* salvaged) {
+  const auto open = [&] {
+    return read_snapshot(data, [&](const Snapshot& snapshot) { return open_value(snapshot, key); }, salvaged);
+  };
+  auto opened = open();
+  if (!opened) return {};
+  auto& [value, bytes, entry] = *opened;
+  try {
+    if (value.has_own_pages) bytes = data.read(value.offset, entry ? entry->used_bytes() : value.size);
+    if (entry) {
+      bytes.resize(entry->used_bytes());
+      check_segment_bytes(*entry, bytes);
+    } else {
+      const RecordReader checked(bytes, name_of(key.kind));
+    }
+  } catch (const CorruptError& error) {
+    if (!open()) return {};
+    if (entry) fail<CorruptError>("segment {}: {}", key.serial, error.what());
+    throw;
+  }
+  // The pages of a deleted record may hold another by now.
+  return entry || !value.has_own_pages || open() ? std::optional(std::move(bytes)) : std::nullopt;
+}
+
+}  // namespace replaydb

@@ -1,0 +1,194 @@
+#include "storage/audit.h"
+
+#include "base/waiting.h"
+
+namespace replaydb {
+namespace {
+
+// A bit for each of these pages takes 4 MiB. A larger file is checked in several passes.
+constexpr uint64_t kPagesPerPass = uint64_t{1} << 25;
+
+// Which pages of one stretch of the file are accounted for.
+class PageLedger {
+ public:
+  PageLedger(uint64_t begin, uint64_t end)
+      : begin_(begin), end_(end), words_(round_up(end - begin, 64) / 64) {}
+
+  void claim(uint64_t first, uint64_t count) {
+    const uint64_t end = std::min(first + count, end_);
+    for (uint64_t page = std::max(first, begin_); page < end;) {
+      const uint64_t bit = (page - begin_) % 64;
+      const uint64_t run = std::min(64 - bit, end - page);
+      const uint64_t mask = ~uint64_t{0} >> (64 - run) << bit;
+      uint64_t& word = words_[(page - begin_) / 64];
+      if ((word & mask) != 0)
+        fail<CorruptError>("page {} of data.mdb is claimed twice",
+                           page - bit + std::countr_zero(word & mask));
+      word |= mask;
+      page += run;
+    }
+  }
+
+  void check_all_claimed() const {
+    for (size_t i = 0; i < words_.size(); ++i) {
+      const uint64_t page = begin_ + 64 * i + std::countr_one(words_[i]);
+      if (~words_[i] != 0 && page < end_)
+        fail<CorruptError>("page {} of data.mdb is neither used nor free", page);
+    }
+  }
+
+ private:
+  uint64_t begin_;
+  uint64_t end_;
+  std::vector<uint64_t> words_;
+};
+
+void claim_tree(const Snapshot& snapshot, lmdb::Table table, PageLedger& ledger) {
+  const File& data = snapshot.file();
+  const lmdb::Meta& meta = snapshot.metas().newest;
+  const uint64_t file_bytes = data.size();
+  const auto claim_page = [&](uint64_t page) {
+    check_interrupt();
+    ledger.claim(page, 1);
+  };
+  lmdb::audit_tree(data, meta, table, claim_page, [&](const Stored& value) {
+    if (value.offset + value.size > file_bytes)
+      fail<CorruptError>("data.mdb is truncated to {} bytes", file_bytes);
+    if (!value.has_own_pages) return;
+    const uint64_t first = value.offset / meta.page_bytes();
+    const uint64_t needed = lmdb::pages_for_value(value.size, meta.page_bytes());
+    const bool free_list = table == lmdb::Table::free;
+    // Each costs a disk access. The others' are read when they are erased.
+    const bool read_header = free_list || value.key == Key{};
+    const uint64_t claimed = read_header ? lmdb::claimed_pages(data, meta, value) : needed;
+    // LMDB may shorten a list of free pages and keep its room.
+    lmdb::check_page(
+        (free_list ? claimed >= needed : claimed == needed) && first + claimed <= meta.last_page + 1, first);
+    ledger.claim(first, claimed);
+  });
+}
+
+// Running totals over ascending serials, so that a version's total takes two searches per range.
+template <class Add, class Subtract>
+class Totals {
+ public:
+  void append(uint64_t serial, uint64_t amount) {
+    serials_.push_back(serial);
+    totals_.push_back(Add()(totals_.back(), amount));
+  }
+
+  [[nodiscard]] uint64_t of(const SerialSet& set) const {
+    uint64_t total = 0;
+    for (const auto& [begin, end] : set.ranges) total = Add()(total, Subtract()(before(end), before(begin)));
+    return total;
+  }
+
+ private:
+  [[nodiscard]] uint64_t before(uint64_t serial) const {
+    return totals_[std::ranges::lower_bound(serials_, serial) - serials_.begin()];
+  }
+
+  std::vector<uint64_t> serials_;
+  std::vector<uint64_t> totals_ = {0};
+};
+
+using Digests = Totals<std::bit_xor<>, std::bit_xor<>>;
+using Sums = Totals<std::plus<>, std::minus<>>;
+
+Sums sum_sizes(const Snapshot& snapshot, Kind kind, const Holdings& held, uint64_t (*amount)(uint64_t size)) {
+  Sums sums;
+  snapshot.scan(kind, held[kind], [&](const Stored& value) {
+    if (value.key.part == 0) sums.append(value.key.serial, amount(value.size));
+    return true;
+  });
+  return sums;
+}
+
+}  // namespace
+
+Root newest_root(const Snapshot& snapshot) {
+  const File& data = snapshot.file();
+  const lmdb::Meta& newest = snapshot.metas().newest;
+  const lmdb::Meta& other = snapshot.metas().previous;
+  lmdb::check_page(lmdb::last_freeing_transaction(data, newest) == newest.transaction, newest.page.number);
+  Root root = snapshot.root();
+  const auto earlier = unless_damaged([&] { return snapshot.previous().root().next_serial; });
+  if (earlier && *earlier < root.next_serial) return root;
+
+  const bool other_is_newer =
+      earlier && other.last_page >= newest.last_page &&
+      unless_damaged([&] { return lmdb::last_freeing_transaction(data, other); }) == newest.transaction + 1;
+  // After a commit, the other's pages may hold anything.
+  if (other_is_newer && Snapshot(data).transaction() == newest.transaction)
+    fail<CorruptError>("page {} of data.mdb is damaged, and hides the last commit", other.page.number);
+  const uint64_t root_page = snapshot.locate({}).value_or(Stored{}).offset / newest.page_bytes();
+  lmdb::each_free_page(data, newest, [&](uint64_t page) {
+    if (page == root_page) fail<CorruptError>("page {} of data.mdb is free, but the tree leads to it", page);
+  });
+  return root;
+}
+
+void check_pages(const Snapshot& snapshot) {
+  const lmdb::Meta& meta = snapshot.metas().newest;
+  lmdb::check_page(meta.last_page >= lmdb::kMetaPages, meta.page.number);
+  for (uint64_t begin = lmdb::kMetaPages; begin <= meta.last_page; begin += kPagesPerPass) {
+    PageLedger ledger(begin, std::min(begin + kPagesPerPass, meta.last_page + 1));
+    claim_tree(snapshot, lmdb::Table::main, ledger);
+    claim_tree(snapshot, lmdb::Table::free, ledger);
+    lmdb::each_free_page(snapshot.file(), meta, [&](uint64_t page) { ledger.claim(page, 1); });
+    ledger.check_all_claimed();
+  }
+}
+
+void check_holdings(const Snapshot& snapshot, const Root& root) {
+  const Holdings held = snapshot.all_holdings(root);
+  Digests salts;
+  snapshot.scan_segments(held[Kind::segment], [&](const SegmentEntry& entry, const Stored&) {
+    check_interrupt();
+    salts.append(entry.serial, entry.salt);
+    return true;
+  });
+  const Sums log = sum_sizes(snapshot, Kind::log, held, log_cost);
+  const Sums tails = sum_sizes(snapshot, Kind::tails, held, [](uint64_t) { return uint64_t{1}; });
+  const Sums state =
+      sum_sizes(snapshot, Kind::state, held, [](uint64_t size) { return size - kStateChunkOverhead; });
+  const auto check = [](bool whole, const char* what, const std::string& whose) {
+    if (!whole) fail<CorruptError>("{}{} is incomplete", whose, what);
+  };
+  const auto check_version = [&](const Version& version, const std::string& whose) {
+    check(salts.of(version.segments) == version.digest, "the table of segments", whose);
+    check(log.of(version.log) == version.log_bytes, "the priority log", whose);
+    check(tails.of(version.holdings()[Kind::tails]) == version.tails.size(), "the record of open episodes",
+          whose);
+  };
+  check(snapshot.locate({Kind::schema, root.schema_serial}).has_value(), "the schema", "");
+  check_version(root.live, "");
+  for (const CheckpointRecord& record : snapshot.checkpoints(root)) {
+    const std::string whose = fmt::format("checkpoint {}: ", quote(record.name));
+    check_version(record.version, whose);
+    check(state.of(record.state) == record.state_bytes.value_or(0), "its state", whose);
+  }
+}
+
+void check_before_writing(const Snapshot& snapshot) {
+  check_pages(snapshot);
+  check_holdings(snapshot, newest_root(snapshot));
+}
+
+// A sound file can be short too: LMDB never writes a page that it frees in the transaction that took it.
+void check_size(const Snapshot& snapshot) {
+  const lmdb::Meta& meta = snapshot.metas().newest;
+  if (snapshot.file().size() >= (meta.last_page + 1) * meta.page_bytes()) return;
+  const Uninterruptible caller_may_hold_locks;
+  check_pages(snapshot);
+}
+
+void check_page_numbers(const File& data) {
+  const Uninterruptible caller_may_hold_locks;
+  try_snapshot(data, [](const Snapshot& snapshot) {
+    check_pages(snapshot);
+    return true;
+  });
+}
+
+}  // namespace replaydb

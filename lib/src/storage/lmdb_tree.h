@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+
+#include "base/file.h"
+#include "storage/lmdb_layout.h"
+#include "storage/records.h"
+
+// Reads LMDB's two trees with pread, and trusts no byte: whatever is out of place throws CorruptError.
+// Nothing here holds state, or notices a writer; see Snapshot for that.
+namespace replaydb {
+
+// A value in the data file. In the free tree, the key's serial is a transaction's number.
+struct Stored {
+  Key key;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+  bool has_own_pages = false;  // then it stays in its place for as long as it exists
+  ByteSpan at_hand{};          // otherwise its bytes, during the visit
+
+  [[nodiscard]] Bytes read(const File& data) const {
+    return at_hand.empty() ? data.read(offset, size) : Bytes(at_hand.begin(), at_hand.end());
+  }
+};
+
+// Returns whether to go on.
+using ValueVisitor = std::function<bool(const Stored&)>;
+
+namespace lmdb {
+
+enum class Table { free, main };
+
+void check_page(bool sound, uint64_t page);
+
+struct Metas {
+  Meta newest;
+  Meta previous;
+};
+Metas read_metas(const File& data);
+
+// Visits the values from `begin` up to `end` in key order, and returns whether it got to the end.
+bool scan(const File& data, const Meta& meta, Key begin, Key end, const ValueVisitor& visit);
+// Visits all of a tree, and also checks what only LMDB's own writing relies on.
+void audit_tree(const File& data, const Meta& meta, Table table,
+                const std::function<void(uint64_t)>& visit_page,
+                const std::function<void(const Stored&)>& visit);
+
+void each_free_page(const File& data, const Meta& meta, const std::function<void(uint64_t)>& visit);
+// Each transaction but the first frees pages under its own number, so this repeats `meta.transaction`.
+uint64_t last_freeing_transaction(const File& data, const Meta& meta);
+
+// How many pages a large value's own header claims; zero if that header is damaged.
+uint64_t claimed_pages(const File& data, const Meta& meta, const Stored& value);
+
+}  // namespace lmdb
+}  // namespace replaydb

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+
+#include "base/file.h"
+#include "storage/lmdb_layout.h"
+#include "storage/records.h"
+
+namespace replaydb {
+
+// Writes a whole new LMDB file with pwrite alone, for file systems that cannot map one as LMDB must.
+// It keeps the small values in memory until finish(). One thread at a time.
+class PlainWriter {
+ public:
+  explicit PlainWriter(const Path& file);
+
+  // In any order, each key once.
+  void put(Key key, ByteSpan value);
+  // Writes the tree, and syncs.
+  void finish();
+
+ private:
+  using Nodes = std::map<Key, Bytes>;
+
+  // Returns the nodes of the level above.
+  Nodes write_level(const Nodes& nodes, uint16_t page_flags);
+
+  File file_;
+  uint64_t next_page_ = lmdb::kMetaPages;
+  lmdb::Tree tree_{};
+  Nodes leaf_nodes_;
+};
+
+}  // namespace replaydb
