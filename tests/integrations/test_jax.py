@@ -1,9 +1,12 @@
 import gc
+import os
+import subprocess
+import sys
 
 import numpy as np
 
 import replaydb
-from support.examples import run_example
+from support.examples import EXAMPLES, run_example
 
 
 def test_batches_pass_through_dlpack_without_a_copy_and_stay_intact(tmp_path):
@@ -29,4 +32,21 @@ def test_batches_pass_through_dlpack_without_a_copy_and_stay_intact(tmp_path):
 
 
 def test_example(tmp_path, monkeypatch, capsys):
-    assert run_example("jax_dlpack.py", tmp_path, monkeypatch, capsys) == "weights: [1.0, -2.0, 3.0]\n"
+    assert run_example("jax_regression.py", tmp_path, monkeypatch, capsys) == "weights: [1.0, -2.0, 3.0]\n"
+
+
+def test_the_example_trains_on_the_device_of_its_weights(tmp_path):
+    """A second CPU device stands for an accelerator: the default device, but not the one that holds NumPy's arrays."""
+    program = (
+        "import jax, runpy, sys\n"
+        "jax.config.update('jax_default_device', jax.devices()[1])\n"
+        "print(runpy.run_path(sys.argv[1])['weights'].device.id)"
+    )
+    run = subprocess.run(
+        [sys.executable, "-c", program, EXAMPLES / "jax_regression.py"],
+        cwd=tmp_path,
+        env={**os.environ, "JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=2"},
+        capture_output=True,
+        text=True,
+    )
+    assert run.stdout == "weights: [1.0, -2.0, 3.0]\n1\n", run.stderr

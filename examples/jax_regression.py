@@ -1,4 +1,4 @@
-"""Fits a reward model in JAX on the steps in runs/jax. Batches arrive through DLPack, without a copy."""
+"""Fits a reward model in JAX on the steps in runs/jax."""
 
 import jax
 import jax.numpy as jnp
@@ -18,5 +18,5 @@ with replaydb.open("runs/jax", capacity=100_000, seed=0) as store:
 
     weights = jnp.zeros(3)
     for _ in range(50):
-        weights = update(weights, jax.tree.map(jnp.from_dlpack, dict(store.sample(64))))
+        weights = update(weights, dict(store.sample(64)))  # JAX moves NumPy arrays to the device of the weights
     print("weights:", [round(weight, 2) for weight in weights.tolist()])
