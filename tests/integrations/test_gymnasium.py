@@ -1,10 +1,11 @@
 import functools
+import warnings
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import replaydb
 from replaydb.gymnasium import Recorder, VectorRecorder
@@ -53,6 +54,21 @@ class Chatty(Counter):
         }
 
 
+class Thrifty(Counter):
+    """Its resets reuse the array too."""
+
+    def __init__(self, length):
+        super().__init__(length)
+        self.obs = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.first, self.time = self.first + 10, 0
+        return self.observe(), {}
+
+
+TWO_EPISODES = [[(at, at + 1, 0.5, False, False), (at + 1, at + 2, 1, True, False)] for at in (0, 10)]
+
+
 def transitions(batch):
     columns = [batch[name].reshape(-1).tolist() for name in ("obs", "next_obs", "reward", "terminated", "truncated")]
     return list(zip(*columns, strict=True))
@@ -72,9 +88,7 @@ def test_every_autoreset_mode_gives_the_same_transitions(tmp_path, mode):
         if mode == AutoresetMode.DISABLED and (terminated | truncated).any():
             envs.reset(options={"reset_mask": terminated | truncated})
 
-    assert complete_episodes(envs.store, 0)[:2] == [
-        [(at, at + 1, 0.5, False, False), (at + 1, at + 2, 1, True, False)] for at in (0, 10)
-    ]
+    assert complete_episodes(envs.store, 0)[:2] == TWO_EPISODES
     assert complete_episodes(envs.store, 1)[:2] == [
         [(at, at + 1, 0.5, False, False), (at + 1, at + 2, 1, False, False), (at + 2, at + 3, 1.5, False, True)]
         for at in (1000, 1010)
@@ -85,6 +99,116 @@ def test_every_autoreset_mode_gives_the_same_transitions(tmp_path, mode):
     assert (steps["action"] == np.where(steps["obs"][:, 0] < 1000, 1, 4)).all()
     assert steps["reward"].dtype == np.float32
     envs.close()
+
+
+def two_episodes(envs, path):
+    """Plays an env of `Counter(2)` for two episodes, in whichever mode, and returns what was stored."""
+    envs = VectorRecorder(envs, path, capacity=100)
+    try:
+        envs.reset()
+        while len(envs.store) < 4:
+            envs.step(np.zeros(1, int))
+        return complete_episodes(envs.store, 0)
+    finally:
+        envs.close()
+
+
+def mislabelled(kind, mode, label):
+    """As when a second env is built in Gymnasium 1.1 to 1.3, which share `metadata` between the two."""
+    shared = {"render_modes": []}
+    maker = functools.partial(type("Shared", (Counter,), {"metadata": shared}), 2)
+    envs = kind([maker], autoreset_mode=mode)
+    SyncVectorEnv([maker], autoreset_mode=label).close()
+    if envs.metadata is not shared:
+        envs.metadata["autoreset_mode"] = label
+    return envs
+
+
+MODES = [(AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP), (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP)]
+
+
+@pytest.mark.parametrize(("mode", "label"), MODES)
+@pytest.mark.parametrize("kind", [SyncVectorEnv, functools.partial(AsyncVectorEnv, context="fork")])
+def test_another_envs_mode_in_the_metadata_changes_nothing(tmp_path, kind, mode, label):
+    assert two_episodes(mislabelled(kind, mode, label), tmp_path / "s") == TWO_EPISODES
+
+
+def test_an_env_that_names_its_mode_only_in_shared_metadata(tmp_path):
+    class Native(gymnasium.vector.VectorEnv):
+        def __init__(self, inner):
+            self.reset, self.step, self.metadata, self.num_envs = inner.reset, inner.step, inner.metadata, 1
+            self.single_observation_space, self.single_action_space = Counter.observation_space, Counter.action_space
+
+    assert two_episodes(Native(mislabelled(SyncVectorEnv, *MODES[0])), tmp_path / "s") == TWO_EPISODES
+
+
+@pytest.mark.parametrize("own_metadata", [False, True])
+def test_a_wrapper_may_change_the_mode(tmp_path, own_metadata):
+    class SameStep(VectorWrapper):
+        def step(self, actions):
+            obs, reward, terminated, truncated, info = self.env.step(actions)
+            if terminated.any():
+                info, obs = {"final_obs": obs}, self.env.reset(options={"reset_mask": terminated})[0]
+            return obs, reward, terminated, truncated, info
+
+    envs = SameStep(SyncVectorEnv([lambda: Counter(2)], autoreset_mode=AutoresetMode.DISABLED))
+    envs.metadata = dict(envs.metadata) if own_metadata else envs.metadata
+    envs.metadata["autoreset_mode"] = AutoresetMode.SAME_STEP
+    assert two_episodes(envs, tmp_path / "s") == TWO_EPISODES
+
+
+def test_a_wrapper_that_would_miss_final_observations_is_refused(tmp_path):
+    envs = gymnasium.wrappers.vector.TransformObservation(mislabelled(SyncVectorEnv, *MODES[0]), np.negative)
+    with pytest.raises(TypeError, match="TransformObservation does not transform the final observations"):
+        VectorRecorder(envs, tmp_path / "s", capacity=10)
+
+
+def test_infos_as_a_list(tmp_path):
+    envs = SyncVectorEnv([lambda: Counter(2)], autoreset_mode=AutoresetMode.SAME_STEP)
+    assert two_episodes(gymnasium.wrappers.vector.DictInfoToList(envs), tmp_path / "s") == TWO_EPISODES
+
+
+def test_a_same_step_reset_that_reuses_the_final_observations_array(tmp_path):
+    options = {"env_fns": [lambda: Thrifty(2)], "autoreset_mode": AutoresetMode.SAME_STEP}
+    assert two_episodes(SyncVectorEnv(**options), tmp_path / "sync") == TWO_EPISODES
+    with pytest.warns(UserWarning, match="return a copy from step"):
+        two_episodes(AsyncVectorEnv(**options, context="fork"), tmp_path / "async")
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_partial_reset_in_mid_episode_and_after_an_end(tmp_path, mode):
+    makers = [functools.partial(Counter, 2), functools.partial(Counter, 8, 1000)]
+    envs = VectorRecorder(SyncVectorEnv(makers, autoreset_mode=mode), tmp_path / "s", capacity=100)
+    envs.reset()
+    for length in (1, 2, 1):
+        for _ in range(length):
+            envs.step([0, 0])
+        envs.reset(options={"reset_mask": np.array([True, False])})
+    assert [(episode.stream, len(episode)) for episode in envs.store.episodes()] == [(0, 1), (1, 4), (0, 2), (0, 1)]
+    assert (envs.store[:]["next_obs"] == envs.store[:]["obs"] + 1).all()
+    envs.close()
+
+
+def test_atari_in_same_step_mode_beside_a_default_env(tmp_path):
+    from ale_py.vector_env import AtariVectorEnv
+
+    def record(name, second_env):
+        envs = AtariVectorEnv("pong", 1, autoreset_mode="SameStep", max_num_frames_per_episode=40, noop_max=0)
+        if second_env:
+            AtariVectorEnv("pong", 1).close()
+        envs = VectorRecorder(envs, tmp_path / name, capacity=100)
+        envs.reset(seed=0)
+        infos = [envs.step(np.full(1, 2))[4] for _ in range(25)]
+        steps = envs.store[:]
+        envs.close()
+        return dict(steps), [info["final_obs"][0] for info in infos if "final_obs" in info]
+
+    (alone, _), (beside, finals) = record("alone", False), record("beside", True)
+    assert len(beside["obs"]) == 25 and len(finals) == 2
+    np.testing.assert_array_equal(beside["next_obs"][beside["truncated"]], finals)
+    np.testing.assert_equal(beside, alone)
+    with pytest.raises(TypeError, match="batch_size=1 of its 2 envs"):
+        VectorRecorder(AtariVectorEnv("pong", 2, batch_size=1), tmp_path / "s", capacity=10)
 
 
 def test_a_native_vector_env_is_recorded_as_it_was_played(tmp_path):
@@ -109,6 +233,62 @@ def test_a_single_env_keeps_its_final_observation(tmp_path, wrap):
     assert env.store.closed
     with replaydb.open(tmp_path / "s", mode="r") as store:
         assert transitions(store[:]) == [(0, 1, 0.5, False, True), (10, 11, 0.5, False, True)]
+
+
+def test_steps_past_an_end_are_stored_or_reported(tmp_path):
+    env = Recorder(Counter(1), tmp_path / "s", capacity=10)
+    env.reset()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        env.step(0)
+        env.step(0)
+    assert transitions(env.store[:]) == [(0, 1, 0.5, False, True), (1, 2, 1, False, False)]
+    unpaid = Recorder(gymnasium.wrappers.TransformReward(Counter(1), lambda reward: 0), env.store)
+    unpaid.reset()
+    unpaid.step(0)
+    with pytest.warns(UserWarning, match="taken for an automatic reset"):
+        unpaid.step(0)
+    assert len(env.store) == 3
+    env.close()
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_no_step_spans_a_refused_observation(tmp_path, vector):
+    def spoil(obs):
+        return np.zeros(5) if (obs == 1).all() else obs
+
+    if vector:
+        envs = gymnasium.wrappers.vector.TransformObservation(SyncVectorEnv([lambda: Counter(9)]), spoil)
+        env, action = VectorRecorder(envs, tmp_path / "s", capacity=10), [0]
+    else:
+        single = gymnasium.wrappers.TransformObservation(Counter(9), spoil, None)
+        env, action = Recorder(single, tmp_path / "s", capacity=10), 0
+    env.reset()
+    with pytest.raises(replaydb.SchemaError, match="'next_obs'"):
+        env.step(action)
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        env.step(action)
+    env.reset()
+    env.step(action)
+    assert transitions(env.store[:]) == [(10, 11, 0.5, False, False)]
+    env.close()
+
+
+def test_values_that_their_space_does_not_describe_are_named(tmp_path):
+    def showing(change):
+        return Recorder(gymnasium.wrappers.TransformObservation(Chatty(2), change, None), store)
+
+    with replaydb.open(tmp_path / "s", capacity=10) as store:
+        with pytest.warns(UserWarning, match=r"\['depth'\] will not be stored"):
+            showing(lambda obs: {**obs, "depth": 1}).reset()
+        with pytest.raises(replaydb.SchemaError, match=r"'obs\.pair': expected the entries \[0, 1\]"):
+            showing(lambda obs: {**obs, "pair": (1,)}).reset()
+        with pytest.raises(replaydb.SchemaError, match="expected a string"):
+            showing(lambda obs: {**obs, "v1.text": 3}).reset()
+        env = Recorder(gymnasium.wrappers.TransformReward(Counter(2), lambda reward: None), store)
+        env.reset()
+        with pytest.raises(replaydb.SchemaError, match="'reward'"):
+            env.step(0)
 
 
 @pytest.mark.parametrize("vector", [False, True])

@@ -4,6 +4,7 @@ from gymnasium import spaces
 from mpe2 import simple_speaker_listener_v4, simple_spread_v4
 from pettingzoo import ParallelEnv
 from pettingzoo.classic import tictactoe_v3
+from pettingzoo.utils.wrappers import BaseWrapper
 
 import replaydb
 from replaydb.pettingzoo import ParallelRecorder, TurnRecorder
@@ -74,6 +75,40 @@ def test_an_agents_n_step_return_stops_at_its_own_end(shifts):
     assert batch["terminated"]["B"][row] and not batch["terminated"]["A"][row]
 
 
+def test_a_reward_for_an_agent_that_has_left_is_kept(tmp_path):
+    class Pensions(Shifts):
+        def step(self, actions):
+            obs, rewards, *rest = super().step(actions)
+            return obs, {"B": 7 if self.time == 5 else 0, **rewards}, *rest
+
+    env = ParallelRecorder(Pensions(), tmp_path / "s", capacity=100)
+    env.reset()
+    while env.agents:
+        env.step(dict.fromkeys(env.agents, 0))
+    (episode,) = env.store.episodes()
+    assert episode.complete
+    assert episode.read()["reward"]["B"].tolist() == [1, 1, 1, 0, 7]
+    assert episode.read().present["reward.B"].tolist() == [True, True, True, False, True]
+    env.close()
+
+
+def test_an_unlisted_agent_is_named_and_no_step_spans_it(tmp_path):
+    class Gatecrasher(Shifts):
+        def step(self, actions):
+            result = super().step(actions)
+            self.agents += ["D"] * (self.time == 1)
+            return result
+
+    env = ParallelRecorder(Gatecrasher(), tmp_path / "s", capacity=100)
+    env.reset()
+    with pytest.raises(replaydb.SchemaError, match=r"'D'.*possible_agents"):
+        env.step({"A": 0, "B": 0})
+    with pytest.raises(RuntimeError, match="reset"):
+        env.step({"A": 0, "B": 0})
+    assert len(env.store) == 0
+    env.close()
+
+
 def test_a_parallel_game_is_recorded_as_it_was_played(tmp_path):
     with replaydb.open(tmp_path / "s", capacity=100) as store:
         env = ParallelRecorder(simple_spread_v4.parallel_env(max_cycles=4, continuous_actions=True), store, stream=3)
@@ -115,6 +150,36 @@ def test_each_player_has_its_own_successors_and_rewards(tmp_path, ending):
     # A board has a plane of the player's own marks, then one of the opponent's.
     assert winner["next_obs"]["observation"].sum((1, 2)).tolist() == [[1, 1], [2, 2], [3, 2]]
     assert loser["next_obs"]["observation"].sum((1, 2)).tolist() == [[1, 2], [2, 3]]
+
+
+def test_a_game_that_shows_every_player_the_same_array(tmp_path):
+    class OneBoard(BaseWrapper):
+        board = np.zeros((3, 3, 2), np.int8)
+
+        def observe(self, agent):
+            obs = self.env.observe(agent)
+            self.board[:] = obs["observation"]
+            return {**obs, "observation": self.board}
+
+    env = TurnRecorder(OneBoard(tictactoe_v3.env()), tmp_path / "s", capacity=100)
+    env.reset()
+    env.step(0)
+    env.last()[0]["observation"][:] = 9
+    env.observe("player_1")
+    assert env.last()[0]["observation"].sum((0, 1)).tolist() == [0, 1]
+    env.close()
+
+
+def test_an_illegal_move_is_stored_with_its_penalty(tmp_path):
+    env = TurnRecorder(tictactoe_v3.env(), tmp_path / "s", capacity=100)
+    env.reset()
+    for square in (0, 0, None, None):
+        env.step(square)
+    assert {episode.stream: episode.total_reward for episode in env.store.episodes() if episode.complete} == {
+        0: 0,
+        1: -1,
+    }
+    env.close()
 
 
 def test_players_with_different_spaces(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -43,19 +44,25 @@ def leaves(name: str, space: Space) -> Iterator[tuple[str, Field]]:
 def convert(name: str, space: Space, value: Any, envs: int | None = None) -> Any:
     """A copy of a value, or of one for each of `envs`, as its fields take it. Envs reuse their arrays."""
     if (parts := _parts(space)) is not None:
-        return {str(key): convert(nested_name(name, str(key)), part, value[key], envs) for key, part in parts.items()}
+        given = _given_parts(name, parts, value)
+        return {str(key): convert(nested_name(name, str(key)), part, given[key], envs) for key, part in parts.items()}
     if isinstance(space, _ARRAYS):
         return _array(name, space, value, () if envs is None else (envs,))
     if envs is not None:
         return [convert(name, space, row) for row in value]
     if isinstance(space, spaces.Sequence):
         return _array(name, space.feature_space, value, (len(value),))
+    if not isinstance(value, str):
+        raise SchemaError(f"field {name!r}: expected a string for the space {space}, got {value!r}")
     return np.frombuffer(value.encode(), np.uint8)
 
 
 def reward(value: Any) -> Any:
     """Python floats, which become float32 unless the field is declared otherwise."""
-    return to_numpy(value).astype(np.float64).tolist()
+    given = to_numpy(value)
+    if given.dtype.kind == "c" or (given.dtype == object and any(item is None for item in given.flat)):
+        raise SchemaError(f"field 'reward': expected real numbers, got {value!r}")
+    return given.astype(np.float64).tolist()
 
 
 def open_store(store: _store.Store | Path, needed: Mapping[str, Field], options: Mapping[str, Any]) -> _store.Store:
@@ -85,6 +92,17 @@ def _parts(space: Space) -> Mapping[Any, Space] | None:
     if isinstance(space, spaces.Tuple):
         return dict(enumerate(space.spaces))
     return space.spaces if isinstance(space, spaces.Dict) else None
+
+
+def _given_parts(name: str, parts: Mapping[Any, Space], value: Any) -> dict[Any, Any]:
+    try:
+        given = {key: value[key] for key in parts}
+    except (LookupError, TypeError):
+        raise SchemaError(f"field {name!r}: expected the entries {list(parts)} of its space, got {value!r}") from None
+    if isinstance(value, Mapping | tuple | list) and len(value) > len(parts):
+        extra = [key for key in (value if isinstance(value, Mapping) else range(len(value))) if key not in parts]
+        warnings.warn(f"field {name!r}: {extra} will not be stored, because its space does not list them", stacklevel=1)
+    return given
 
 
 def _array(name: str, space: Space, value: Any, leading: tuple[int, ...]) -> NDArray[Any]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
+import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
@@ -15,6 +17,7 @@ from replaydb._field import Field
 from replaydb._names import nested_name
 from replaydb._recording import convert, leaves
 from replaydb._store import Store
+from replaydb.errors import SchemaError
 
 __all__ = ["ParallelRecorder", "TurnRecorder"]
 
@@ -38,10 +41,12 @@ class ParallelRecorder(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[misc
         self.store = _recording.open_store(store, fields, options)
         self._owns_store = self.store is not store
         self._stream = stream
-        self._obs: dict[str, Any] | None = None
+        self._listed = set(env.possible_agents)
+        self._obs: dict[str, Any] | None = None  # None until a reset, and after an observation was refused
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         obs, info = self.env.reset(seed=seed, options=options)
+        self._obs = None
         self._obs = self._observations(obs)
         self.store.end_episode(self._stream)
         return obs, info
@@ -56,14 +61,16 @@ class ParallelRecorder(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[misc
             if actions.get(agent) is not None
         }
         obs, reward, terminated, truncated, info = self.env.step(actions)
-        previous, self._obs = self._obs, self._observations(obs)
-        # Some games go on reporting agents that have left.
+        previous, self._obs = self._obs, None
+        self._obs = self._observations(obs)
+        # Some games go on reporting agents that have left. Of those, only a reward is news.
         involved = dict.fromkeys([*acting, *self.env.agents])
+        rewards = {agent: _recording.reward(reward[agent]) for agent in self.possible_agents if agent in reward}
         if acting:
             self.store.add(
                 obs={str(agent): previous[str(agent)] for agent in acting if str(agent) in previous},
                 action=taken,
-                reward={str(agent): _recording.reward(reward[agent]) for agent in involved if agent in reward},
+                reward={str(agent): paid for agent, paid in rewards.items() if agent in involved or np.any(paid)},
                 next_obs={str(agent): self._obs[str(agent)] for agent in involved if agent in obs},
                 terminated={str(agent): bool(terminated.get(agent)) for agent in involved},
                 truncated={str(agent): bool(truncated.get(agent)) for agent in involved},
@@ -79,6 +86,8 @@ class ParallelRecorder(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[misc
                 self.store.close()
 
     def _observations(self, obs: Mapping[Any, Any]) -> dict[str, Any]:
+        for agent in self.env.agents:
+            _require_listed(agent, self._listed)
         return {
             str(agent): convert(nested_name("obs", str(agent)), self.observation_space(agent), obs[agent])
             for agent in self.possible_agents
@@ -122,7 +131,7 @@ class TurnRecorder(BaseWrapper[Any, Any, Any]):  # type: ignore[misc]
     def observe(self, agent: Any) -> Any:
         """The selected agent is shown what is recorded, even where observing twice would differ."""
         if self._turn is not None and agent == self.env.agent_selection:
-            return self._turn[0]
+            return copy.deepcopy(self._turn[0])
         return self.env.observe(agent)
 
     def step(self, action: Any) -> None:
@@ -149,7 +158,8 @@ class TurnRecorder(BaseWrapper[Any, Any, Any]):  # type: ignore[misc]
         self._turn = None
         if self.env.agents:
             agent = self.env.agent_selection
-            obs = self.env.observe(agent)
+            _require_listed(agent, self._numbers)
+            obs = copy.deepcopy(self.env.observe(agent))  # observing another agent may reuse the arrays
             self._turn = (obs, self._convert("obs", agent, self.observation_space(agent), obs))
             if agent in self._moves:
                 self._add(agent, self._turn[1])
@@ -188,6 +198,11 @@ def _possible_agents(env: Any) -> list[Any]:
     if not (agents := getattr(env, "possible_agents", None)):
         raise TypeError(f"cannot record {env}: it must list its possible_agents, because a store's fields are fixed")
     return list(agents)
+
+
+def _require_listed(agent: Any, possible_agents: Container[Any]) -> None:
+    if agent not in possible_agents:
+        raise SchemaError(f"cannot record the agent {agent!r}: list it in the game's possible_agents from the start")
 
 
 def _fields_by_agent(env: Any, others: Mapping[str, Field]) -> dict[str, Field]:

@@ -1,0 +1,99 @@
+"""When a Gymnasium env resets itself, and where an ended episode's final observation then is."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorObservationWrapper, VectorWrapper
+
+_MODE = "autoreset_mode"
+
+
+def has_autoreset_wrapper(env: gymnasium.Env[Any, Any]) -> bool:
+    return any(isinstance(wrapper, gymnasium.wrappers.Autoreset) for wrapper in _wrappers(env))
+
+
+class VectorAutoreset:
+    """The autoreset mode of a vector env.
+
+    `metadata` alone cannot tell it: ale-py, and Gymnasium before 1.4, write the mode into a dict that all envs of a
+    class share, so it holds the mode of whichever was built last.
+    """
+
+    def __init__(self, env: VectorEnv) -> None:
+        own = _own_mode(env)
+        listed = AutoresetMode(env.metadata.get(_MODE, AutoresetMode.NEXT_STEP))
+        self.mode = listed if own is None else AutoresetMode(own)
+        self._certain = own is not None and self.mode == listed
+        if (self.mode, listed) == (AutoresetMode.DISABLED, AutoresetMode.NEXT_STEP):
+            self.mode = listed  # right for both: with autoreset disabled, a reset follows each end
+        self._env = env
+        if self.mode == AutoresetMode.SAME_STEP:
+            _prepare_for_same_step(env)
+
+    def final_observations(self, info: Any) -> Any:
+        """For a step in which an env ended: the final observations by row, or None if `step` has returned them."""
+        if isinstance(info, list):  # from DictInfoToList
+            finals = {row: entry["final_obs"] for row, entry in enumerate(info) if "final_obs" in entry} or None
+        else:
+            finals = info.get("final_obs")
+        if finals is not None and not self._certain and self.mode != AutoresetMode.SAME_STEP:
+            _prepare_for_same_step(self._env)
+            self.mode = AutoresetMode.SAME_STEP
+        if self.mode != AutoresetMode.SAME_STEP:
+            return None
+        if finals is None:
+            raise ValueError(
+                "an env ended in same-step autoreset mode, but info has no 'final_obs'; put the recorder under the "
+                "wrapper that removes it. A wrapper that changes the mode must say so in a `metadata` dict of its own"
+            )
+        return finals
+
+
+def _wrappers(env: Any) -> Iterator[Any]:
+    while isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        yield env
+        env = env.env
+
+
+def _own_mode(env: VectorEnv) -> Any:
+    """What a wrapper has changed the mode to, or else the env's attribute. Gymnasium's wrappers never change it."""
+    for wrapper in _wrappers(env):
+        mode = wrapper.metadata.get(_MODE)
+        if mode not in (None, wrapper.env.metadata.get(_MODE)) and not _is_gymnasiums(type(wrapper)):
+            return mode
+    mode = getattr(env.unwrapped, _MODE, None)
+    return mode if any(mode in (known, known.value) for known in AutoresetMode) else None
+
+
+def _is_gymnasiums(definition: Any) -> bool:
+    return bool(definition.__module__.startswith("gymnasium."))
+
+
+def _prepare_for_same_step(env: VectorEnv) -> None:
+    for wrapper in _wrappers(env):
+        # Gymnasium refuses these itself, unless the shared metadata has misled it.
+        transforms = isinstance(wrapper, VectorObservationWrapper) and _is_gymnasiums(type(wrapper).step)
+        if transforms and getattr(wrapper, _MODE, None) != AutoresetMode.SAME_STEP:
+            raise TypeError(
+                f"{type(wrapper).__name__} does not transform the final observations of an env in same-step "
+                "autoreset mode; use next-step mode, or put the recorder under that wrapper"
+            )
+    if isinstance(base := env.unwrapped, SyncVectorEnv):
+        for single in base.envs:
+            if not isinstance(single.step, _CopyingStep):
+                single.step = _CopyingStep(single.step)  # type: ignore[method-assign,assignment]
+
+
+class _CopyingStep:
+    """Copies a final observation. SyncVectorEnv holds it across `reset`, which may write into the same array."""
+
+    def __init__(self, step: Callable[[Any], Any]) -> None:
+        self._step = step
+
+    def __call__(self, action: Any) -> Any:
+        obs, reward, terminated, truncated, info = self._step(action)
+        return copy.deepcopy(obs) if terminated or truncated else obs, reward, terminated, truncated, info
