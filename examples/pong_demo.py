@@ -55,7 +55,7 @@ def make_model(path: pathlib.Path, model_file: pathlib.Path, learning_starts: in
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     gymnasium.register_envs(ale_py)
     env = VecFrameStack(make_atari_env("PongNoFrameskip-v4"), n_stack=4)
-    buffer = {"replay_buffer_class": replaydb.sb3.ReplayBuffer, "replay_buffer_kwargs": {"path": path}}
+    buffer = {"replay_buffer_class": replaydb.sb3.ReplayBuffer, "replay_buffer_kwargs": {"path": path, "resume": True}}
     if model_file.exists() and path.exists():
         return DQN.load(model_file, env, **buffer)
     return DQN(

@@ -173,7 +173,7 @@ def test_draws_follow_numpy_unless_the_buffer_has_a_seed(tmp_path):
 
 def test_resumes_with_other_numbers_of_envs(tmp_path):
     for t, n_envs in enumerate([3, 4, 1, 7]):
-        buffer = counter_buffer(tmp_path, 100, n_envs=n_envs)
+        buffer = counter_buffer(tmp_path, 100, n_envs=n_envs, resume=True)
         add_counter(buffer, 10 * t)
         buffer.close()
     assert counters(buffer) == [0, 10, 20, 30]

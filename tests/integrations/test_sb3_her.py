@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import replaydb
 from replaydb.sb3 import HerReplayBuffer
-from support.sb3 import COUNTER, assert_same_transitions, layout, mirror
+from support.sb3 import COUNTER, assert_same_transitions, collector, layout, mirror
 
 GOAL_SPACE = spaces.Dict(dict.fromkeys(["observation", "achieved_goal", "desired_goal"], COUNTER))
 
@@ -37,7 +37,7 @@ def add(buffer, t, done):
     """Env i counts from 100 i. The real goal is -1."""
     count = np.float32(t + 100 * np.arange(buffer.n_envs))[:, None]
     obs, next_obs = ({"observation": c, "achieved_goal": c, "desired_goal": c * 0 - 1} for c in (count, count + 1))
-    infos = [{"bonus": t / 64, "text": "x" * t, "TimeLimit.truncated": bool(ended and t % 2)} for ended in done]
+    infos = [{"bonus": t / 64, "text": "x" * int(t), "TimeLimit.truncated": bool(ended and t % 2)} for ended in done]
     buffer.add(obs, next_obs, np.zeros(buffer.n_envs, int), np.full(buffer.n_envs, -7.0), np.array(done), infos)
 
 
@@ -124,7 +124,7 @@ def test_trains_saves_and_loads(tmp_path, algorithm, env_options):
     ).learn(24)
     model.save(tmp_path / "model")
     model.save_replay_buffer(tmp_path / "buffer")
-    model.learn(8)
+    model.learn(8).replay_buffer.close()
 
     loaded = algorithm.load(tmp_path / "model", env, device="cpu")
     loaded.load_replay_buffer(tmp_path / "buffer")
@@ -156,3 +156,70 @@ def test_nothing_grows_with_buffer_size(tmp_path):
     assert len(buffer.sample(8).rewards) == 8
     buffer.close()
     assert replaydb.open(tmp_path).stats()["disk_bytes"] < 4 * 2**20
+
+
+def test_one_reward_for_a_whole_batch_raises(tmp_path, monkeypatch):
+    buffer = feed(her(path=tmp_path, n_envs=2))
+    monkeypatch.setattr(GoalEnv, "compute_reward", lambda _, achieved, desired, __: np.linalg.norm(achieved - desired))
+    with pytest.raises(ValueError, match="compute_reward must return a reward for each of the 8"):
+        buffer.sample(10)
+
+
+def test_a_timeout_without_done_ends_no_episode(tmp_path):
+    ours, stock = (
+        her(path=tmp_path, n_envs=2, copy_info_dict=True),
+        her(stable_baselines3.HerReplayBuffer, n_envs=2, copy_info_dict=True),
+    )
+    for t in range(3):
+        obs, next_obs = (dict.fromkeys(GOAL_SPACE, np.float32([[c], [c + 100]])) for c in (t, t + 1))
+        for buffer in (ours, stock):
+            buffer.add(obs, next_obs, np.zeros(2), 0, [t == 2] * 2, [{"TimeLimit.truncated": t == 0, "bonus": t}])
+    assert_same_transitions(ours, stock)
+
+
+def test_a_new_goal_keeps_the_values_of_the_achieved_one(tmp_path):
+    space = spaces.Dict({**GOAL_SPACE, "desired_goal": spaces.Box(-9, 9, (1,), np.int64)})
+    arguments = 8, space, GoalEnv.action_space, make_vec_env(GoalEnv), "cpu"
+    ours, stock = HerReplayBuffer(*arguments, path=tmp_path), stable_baselines3.HerReplayBuffer(*arguments)
+    for t in (0.5, 1.5):
+        for buffer in (ours, stock):
+            add(buffer, t, [t == 1.5])
+    assert_same_transitions(ours, stock)
+
+
+@pytest.mark.parametrize(
+    "name", ["_get_samples", "_get_real_samples", "_get_virtual_samples", "_sample_goals", "_compute_episode_length"]
+)
+def test_an_override_that_would_not_be_called_is_refused(tmp_path, name):
+    buffer = feed(her(type("Mine", (HerReplayBuffer,), {name: lambda *_: None}), n_envs=2, path=tmp_path))
+    with pytest.raises(NotImplementedError, match=f"Mine.{name}"):
+        buffer.sample(4)
+
+
+def test_writes_take_effect_or_are_refused(tmp_path):
+    ours = feed(her(path=tmp_path, n_envs=2))
+    ours.goal_selection_strategy, ours.n_sampled_goal = "final", 1
+    assert_same_transitions(
+        ours, feed(her(stable_baselines3.HerReplayBuffer, n_envs=2, goal_selection_strategy="final"))
+    )
+    assert (ours.sample(10).rewards == -7).sum() == 5
+    for name, value in {"n_steps": 3, "copy_info_dict": True, "ep_length": np.zeros(1)}.items():
+        with pytest.raises((AttributeError, ValueError), match=name):
+            setattr(ours, name, value)
+
+
+@pytest.mark.filterwarnings("ignore:`n_steps=")
+def test_says_that_the_models_n_steps_has_no_effect(tmp_path):
+    with pytest.warns(UserWarning, match="HER relabels single steps"):
+        collector(tmp_path, env=BitFlippingEnv(3), policy="MultiInputPolicy", kind=HerReplayBuffer, n_steps=3)
+
+
+def test_extend_from_takes_a_stock_buffer_with_its_infos(tmp_path):
+    ours, stock = (
+        her(path=tmp_path, n_envs=2, copy_info_dict=True),
+        feed(her(stable_baselines3.HerReplayBuffer, n_envs=2, copy_info_dict=True)),
+    )
+    assert ours.extend_from(stock) == 20
+    with pytest.warns(UserWarning, match="last trajectory"):
+        stock.truncate_last_trajectory()
+    assert_same_transitions(ours, stock)

@@ -138,6 +138,7 @@ def test_an_empty_buffer_loads_empty(tmp_path):
     buffer = filled(tmp_path, ())
     saved = pickle.dumps(buffer)
     add_counter(buffer, 1)
+    buffer.close()
     loaded = pickle.loads(saved)
     assert loaded.size() == 0
     add_counter(loaded, 7)
@@ -200,3 +201,40 @@ def test_a_deep_copy_is_a_read_only_snapshot(tmp_path):
     with pytest.raises(replaydb.ReadOnlyError):
         add_counter(snapshot, 9)
     assert (counters(snapshot), counters(buffer)) == ([0, 1], [0, 1, 2])
+
+
+def test_deep_copies_release_no_save_and_their_checkpoints_go_with_them(tmp_path):
+    buffer = filled(tmp_path, range(2), keep_saves=2)
+    saved = pickle.dumps(buffer)
+    only_the_save = buffer.store.checkpoints()
+    add_counter(buffer, 2)
+    copies = [copy.deepcopy(buffer) for _ in range(2)]
+    assert counters(pickle.loads(saved)) == [0, 1]
+    copy_of_a_copy = copy.deepcopy(copies[0])
+    copies.clear()
+    buffer.reset()
+    assert (counters(copy_of_a_copy), len(buffer.store.checkpoints())) == ([0, 1, 2], 2)
+    del copy_of_a_copy
+    assert buffer.store.checkpoints() == only_the_save
+
+
+def test_saves_release_no_deep_copy_and_a_saved_copy_stays(tmp_path):
+    buffer = filled(tmp_path, range(2), keep_saves=1)
+    snapshot = copy.deepcopy(buffer)
+    for t in (2, 3):
+        add_counter(buffer, t)
+        pickle.dumps(buffer)
+    saved = pickle.dumps(snapshot)
+    del snapshot
+    assert counters(pickle.loads(saved)) == [0, 1]
+
+
+def test_a_deep_copy_of_a_loaded_model_cannot_take_the_store_back(tmp_path):
+    model = dqn(tmp_path / "store").learn(8)
+    model.save_replay_buffer(tmp_path / "buffer")
+    model.load_replay_buffer(tmp_path / "buffer")
+    twin = copy.deepcopy(model)
+    model.learn(8)
+    with pytest.raises(replaydb.ReadOnlyError):
+        twin.learn(4)
+    assert (twin.replay_buffer.size(), model.replay_buffer.size()) == (8, 16)

@@ -2,6 +2,10 @@
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3 import DQN
+
+import replaydb
+from replaydb.sb3 import ReplayBuffer
 
 COUNTER = spaces.Box(-np.inf, np.inf, (1,), np.float32)
 
@@ -66,3 +70,20 @@ def mirror(model, stock):
 def files(directory):
     """What would show any change to a store's data. The index only holds counters."""
     return {path.name: path.read_bytes() for path in directory.iterdir() if path.suffix in (".mdb", ".json")}
+
+
+def collector(path, algorithm=DQN, *, env="CartPole-v1", policy="MlpPolicy", kind=ReplayBuffer, buffer=(), **options):
+    """A small model that only collects steps, unless it is given `learning_starts`."""
+    settings = {"buffer_size": 1000, "learning_starts": 10_000, "batch_size": 8, "seed": 0, "device": "cpu", **options}
+    where = {"replay_buffer_class": kind, "replay_buffer_kwargs": {"path": path, **dict(buffer)}}
+    return algorithm(policy, env, policy_kwargs={"net_arch": [8]}, **where, **settings)
+
+
+def observations(model):
+    """Those in its store, oldest first."""
+    return model.replay_buffer.store[:]["obs"].tolist()
+
+
+def stored_steps(directory):
+    with replaydb.open(directory, mode="r") as store:
+        return len(store)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import copy
-import inspect
-from typing import Any
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common import buffers
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.utils import get_device
@@ -20,20 +19,29 @@ from stable_baselines3.common.vec_env import VecNormalize
 from replaydb import _arguments
 from replaydb._batch import Batch
 from replaydb._store import Store
-from replaydb.errors import EmptyError
-from replaydb.sb3._layout import Layout
-from replaydb.sb3._storage import Storage
+from replaydb.errors import EmptyError, SchemaError
+from replaydb.sb3 import _models, _overrides, _stock
+from replaydb.sb3._capacity import rounded
+from replaydb.sb3._home import Home
+from replaydb.sb3._layout import Layout, timeouts_of
+from replaydb.sb3._stored import StoredBuffer
 
-_STOCK_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+_CPU = torch.device("cpu")
 
 
-class ReplayBuffer(buffers.ReplayBuffer):
+class ReplayBuffer(StoredBuffer):
     """SB3's ReplayBuffer, DictReplayBuffer and NStepReplayBuffer in one, kept in the directory `path`.
 
     `n_steps` and `gamma` are by default those of the model that builds the buffer. Without `seed`, draws follow
     NumPy's global generator, which SB3 seeds. Pickling makes a checkpoint of the store; `keep_saves` releases all
-    but that many of the newest. `options` go to `replaydb.open`.
+    but that many of the newest. `resume=True` continues with the directory's steps, and `resume=False` starts empty
+    in a new numbered folder under `path`; the default continues, and warns if the model is new. `options` go to
+    `replaydb.open`.
     """
+
+    _STOCK_ARRAYS: ClassVar[tuple[str, ...]] = _overrides.STOCK_ARRAYS
+
+    _added_at_reset = 0
 
     def __init__(
         self,
@@ -50,13 +58,14 @@ class ReplayBuffer(buffers.ReplayBuffer):
         gamma: float | None = None,
         seed: int | None = None,
         keep_saves: int | None = None,
+        resume: bool | None = None,
         **options: Any,
     ) -> None:
         # SB3's constructors would allocate the arrays that this class replaces.
-        model = _building_model()
+        _overrides.refuse_hidden_methods(type(self))
+        model = _models.building()
         capacity = _positive("buffer_size", _arguments.count("buffer_size", buffer_size))
         self.n_envs = _positive("n_envs", n_envs)
-        self.buffer_size = max(capacity // self.n_envs, 1)
         self.observation_space = observation_space
         self.action_space = action_space
         self.obs_shape = get_obs_shape(observation_space)  # type: ignore[assignment]
@@ -66,24 +75,22 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self.handle_timeout_termination = handle_timeout_termination
         self.n_steps = _positive("n_steps", getattr(model, "n_steps", 1) if n_steps is None else n_steps)
         self.gamma = _arguments.real("gamma", getattr(model, "gamma", 0.99) if gamma is None else gamma)
-        self._keep_saves = None if keep_saves is None else _positive("keep_saves", keep_saves)
         self._generator = None if seed is None else np.random.default_rng(_arguments.seed(seed))
-        self._layout = Layout(observation_space, action_space, self.n_envs)
-        self._storage = Storage(path, capacity, self.n_envs, options, self._layout.check)
+        keep_saves = None if keep_saves is None else _positive("keep_saves", keep_saves)
+        home = Home(path, capacity, options, resume=resume, keep_saves=keep_saves)
+        self._move_in(home, model)
 
     @property
-    def store(self) -> Store:
-        """The live store. Asking for it creates it, or restores the save that this buffer was loaded from."""
-        return self._storage.for_writing()
-
-    def close(self) -> None:
-        """Flushes and releases the store. A later call opens it again."""
-        self._storage.close()
+    def buffer_size(self) -> int:  # type: ignore[override]
+        """The store's capacity. As in SB3, it is in rows of one step per env."""
+        store = self._storage.for_reading()
+        capacity = None if store is None else store.capacity
+        return max(self._rows(capacity or rounded(self._storage.home.buffer_size, self.n_envs)), self.size())
 
     def size(self) -> int:
         """As in SB3, in rows of one step per env."""
         store = self._storage.for_reading()
-        return 0 if store is None else min(-(-len(store) // self.n_envs), self.buffer_size)
+        return 0 if store is None else self._rows(len(store))
 
     @property
     def full(self) -> bool:  # type: ignore[override]
@@ -93,47 +100,71 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def pos(self) -> int:  # type: ignore[override]
         if not self.full:
             return self.size()
-        return int(self._filled_store().stats()["added"] // self.n_envs % self.buffer_size)
+        return self._rows(self._filled_store().stats()["added"] - self._added_at_reset) % self.buffer_size
 
     def reset(self) -> None:
         """Empties the store. Saves stay loadable."""
+        self._first_use_is_checked = True
         if self._storage.for_reading() is not None:
             self.store.clear()
+            self._added_at_reset = self.store.stats()["added"]
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
-        step = self._step(obs, next_obs, action, reward, done, infos)
-        self._storage.for_writing().add_batch(step)
+        self._join_holder()
+        timeouts = timeouts_of(infos) if self.handle_timeout_termination else None
+        step = self._step(self._storage.layout, obs, next_obs, action, reward, done, timeouts, infos)
+        store = self.store
+        if not self._first_use_is_checked:
+            self._check_first_use(store)
+        store.add_batch(step)
+
+    def extend(self, *columns: Any, **keywords: Any) -> None:
+        if keywords:  # SB3 takes them, and adds nothing
+            raise TypeError(f"extend takes the arguments of add by position, got the keyword {next(iter(keywords))!r}")
+        super().extend(*columns)
+
+    def extend_from(self, source: buffers.ReplayBuffer | _arguments.Path) -> int:
+        """Adds the steps of one of SB3's own buffers, or of its pickle, oldest first. Returns how many it added."""
+        stock = _stock.load(source)
+        layout = self._layout_for(stock.observation_space, stock.action_space, stock.n_envs)
+        if (found := layout.shapes()) != (wanted := self._storage.layout.shapes()):
+            raise SchemaError(f"this buffer holds the shapes {wanted}, but extend_from got a buffer of {found}")
+        layout = self._layout_for(self.observation_space, self.action_space, stock.n_envs)
+        store, count = self.store, 0
+        if not self._first_use_is_checked and len(store):
+            self._check_first_use(store)
+        store.end_episode()
+        for row in _stock.rows(stock):
+            store.add_batch(self._step(layout, *row))
+            count += stock.n_envs
+        store.end_episode()
+        store.flush()
+        if count > len(store):
+            warnings.warn(
+                f"the store has room for only the newest {len(store)} of these {count} steps; "
+                "to keep all, use a larger buffer_size or max_disk",
+                stacklevel=2,
+            )
+        return count
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         return self._samples(self._draw(batch_size, env), env)
 
-    def _step(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> dict[str, Any]:
-        layout = self._layout
-        terminated = layout.terminated.to_store(done)
-        truncated = np.zeros(self.n_envs, bool)
-        if self.handle_timeout_termination:
-            if isinstance(infos, dict):
-                raise TypeError(
-                    "infos must be a list with a dict for each env; with Gymnasium's vector envs, build the buffer "
-                    "with handle_timeout_termination=False and pass the terminations as `done`"
-                )
-            timeouts = [info.get("TimeLimit.truncated", False) for info in infos]
-            if any(timeouts):
-                truncated[:] = timeouts
-                terminated = terminated & ~truncated
-        return {
-            "obs": layout.obs_to_store(obs),
-            "action": layout.action.to_store(action),
-            "reward": layout.reward.to_store(reward),
-            "next_obs": layout.obs_to_store(next_obs),
-            "terminated": terminated,
-            "truncated": truncated,
-        }
+    def _get_samples(self, batch_inds: Any, env: VecNormalize | None = None) -> Any:
+        _overrides.refuse_method("_get_samples")
+
+    def _rows(self, steps: int) -> int:
+        return -(-steps // self.n_envs)
+
+    def _step(
+        self, layout: Layout, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, timeouts: Any, infos: Any
+    ) -> dict[str, Any]:
+        return layout.step(obs, next_obs, action, reward, done, timeouts)
 
     def _filled_store(self) -> Store:
         store = self._storage.for_reading()
         if store is None:
-            raise EmptyError(f"there is no store at {self._storage.path!r} to sample from; add steps first")
+            raise EmptyError(f"there is no store at {self._storage.home.path!r} to sample from; add steps first")
         return store
 
     def _random(self, size: int | None = None) -> Any:
@@ -142,43 +173,62 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def _draw_seed(self) -> int:
         return int(self._random() * 2**53)
 
+    def _store_to_sample(self, batch_size: int) -> Store:
+        if type(batch_size) is not int or batch_size < 1:
+            _positive("batch_size", batch_size)
+        _overrides.refuse_uncalled_overrides(type(self))
+        store = self._filled_store()
+        if not self._first_use_is_checked and self._has_model:
+            self._check_first_use(store)
+        return store
+
     def _draw(self, batch_size: int, env: VecNormalize | None, beta: float = 0.0) -> Batch:
-        """A batch whose rewards are normalised."""
-        store, seed = self._filled_store(), self._draw_seed()
-        if env is not None and env.norm_reward and self.n_steps > 1:
+        """A batch in SB3's shapes, whose rewards are normalised."""
+        store, seed = self._store_to_sample(batch_size), self._draw_seed()
+        if self.n_steps > 1 and (
+            (env is not None and env.norm_reward) or _overrides.is_overridden(self, "_normalize_reward")
+        ):
             windows = store.sample_sequences(batch_size, self.n_steps, pad=True, beta=beta, fields="reward", seed=seed)
-            return self._sum_normalized(store, windows, env)
-        batch = store.sample(batch_size, n_step=self.n_steps, gamma=self.gamma, beta=beta, seed=seed)
+            return self._as_sb3(self._sum_normalized(store, windows, env))
+        batch = self._as_sb3(store.sample(batch_size, n_step=self.n_steps, gamma=self.gamma, beta=beta, seed=seed))
         batch["reward"] = self._normalize_reward(batch["reward"], env)
         return batch
 
-    def _sum_normalized(self, store: Store, windows: Batch, env: VecNormalize) -> Batch:
+    def _sum_normalized(self, store: Store, windows: Batch, env: VecNormalize | None) -> Batch:
         """VecNormalize clips each reward, so the store's own n-step sum would be another number."""
         lengths = windows.mask.sum(axis=1)
         batch = store.get(windows.ids[:, 0], fields=("obs", "action"))
         batch.update(store.get(windows.ids[np.arange(len(lengths)), lengths - 1], fields=("next_obs", "terminated")))
-        batch["reward"] = env.normalize_reward(windows["reward"]) @ self.gamma ** np.arange(self.n_steps)
+        rewards = np.where(windows.mask, self._normalize_reward(windows["reward"], env), 0)
+        batch["reward"] = rewards @ self.gamma ** np.arange(self.n_steps)
         batch.discount = (self.gamma**lengths).astype(np.float32)
         batch.weights = windows.weights
         return batch
 
+    def _as_sb3(self, batch: Batch) -> Batch:
+        layout = self._storage.layout
+        batch["obs"], batch["next_obs"] = layout.obs_to_sb3(batch["obs"]), layout.obs_to_sb3(batch["next_obs"])
+        batch["action"], batch["reward"] = layout.action.to_sb3(batch["action"]), layout.reward.to_sb3(batch["reward"])
+        return batch
+
     def _samples(self, batch: Batch, env: VecNormalize | None) -> Any:
-        layout = self._layout
-        samples = DictReplayBufferSamples if isinstance(layout.obs, dict) else ReplayBufferSamples
+        samples = DictReplayBufferSamples if isinstance(batch["obs"], dict) else ReplayBufferSamples
+        tensor = self._tensor_maker()
         return samples(
-            self._observations(batch["obs"], env),
-            self._tensor(layout.action.to_sb3(batch["action"])),
-            self._observations(batch["next_obs"], env),
-            self._tensor(batch["terminated"].astype(np.float32)[:, None]),
-            self._tensor(layout.reward.to_sb3(batch["reward"])),
-            None if self.n_steps == 1 else self._tensor(batch.discount[:, None]),
+            self._observations(batch["obs"], env, tensor),
+            tensor(batch["action"]),
+            self._observations(batch["next_obs"], env, tensor),
+            tensor(batch["terminated"].astype(np.float32)[:, None]),
+            tensor(batch["reward"]),
+            None if self.n_steps == 1 else tensor(batch.discount[:, None]),
         )
 
-    def _observations(self, stored: Any, env: VecNormalize | None) -> Any:
-        obs = self._normalize_obs(self._layout.obs_to_sb3(stored), env)
-        if isinstance(obs, dict):
-            return {key: self._tensor(array) for key, array in obs.items()}
-        return self._tensor(obs)
+    def _observations(self, raw: Any, env: VecNormalize | None, tensor: Callable[[Any], torch.Tensor]) -> Any:
+        obs = self._normalize_obs(raw, env)
+        return {key: tensor(array) for key, array in obs.items()} if isinstance(obs, dict) else tensor(obs)
+
+    def _tensor_maker(self) -> Callable[[Any], torch.Tensor]:
+        return self.to_torch if _overrides.is_overridden(self, "to_torch") else self._tensor
 
     def _tensor(self, array: NDArray[Any]) -> torch.Tensor:
         """A batch's arrays are its own, so no copy is needed."""
@@ -186,40 +236,48 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return tensor if self.device == _CPU else tensor.to(self.device)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "dones" and self.optimize_memory_usage:
-            return _RestartMark()
-        hint = ": the steps are on disk, read them with buffer.store[a:b]" if name in _STOCK_ARRAYS else ""
+        if name == "dones" and self.optimize_memory_usage and _models.is_starting_to_learn():
+            return _RestartMark(self)
+        hint = ": the steps are on disk, read them with buffer.store[a:b]" if name in self._STOCK_ARRAYS else ""
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_layout"}
-        return {**state, "_storage": self._storage.save(self._keep_saves)}
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_storage" in vars(self):
+            value = self._checked_write(name, value)
+        if name != "buffer_size":  # it is the store's, and the write has just repeated it
+            super().__setattr__(name, value)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._layout = Layout(self.observation_space, self.action_space, self.n_envs)
-        self._storage = Storage.load(state["_storage"], self.n_envs, self._layout.check)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> ReplayBuffer:
-        """A read-only snapshot: a copy that could write would take the original's store back."""
-        state = copy.deepcopy(self.__getstate__(), memo)
-        state["_storage"]["options"]["mode"] = "r"
-        snapshot = object.__new__(type(self))
-        snapshot.__setstate__(state)
-        return snapshot
-
-
-_CPU = torch.device("cpu")
+    def _checked_write(self, name: str, value: Any) -> Any:
+        """Gives a write to one of SB3's attributes its effect, or refuses it."""
+        if name in self._STOCK_ARRAYS:
+            _overrides.refuse_write(name, "the steps are on disk; add them with add() or extend_from()")
+        elif name in ("pos", "full"):
+            _overrides.refuse_write(name, "it follows the store; reset() empties the buffer")
+        elif name == "buffer_size" and value != self.buffer_size:
+            _overrides.refuse_write(name, "it follows the store; call buffer.store.resize(steps)")
+        elif name in ("observation_space", "action_space", "obs_shape", "action_dim") and value != getattr(self, name):
+            _overrides.refuse_write(name, "a store keeps its fields; build a buffer with other spaces and a new path")
+        elif name in _overrides.POSITIONAL_METHODS and hasattr(type(self), name):
+            _overrides.refuse_method(name)
+        elif name == "n_envs":
+            value = _positive(name, value)
+            self._storage.layout = self._layout_for(self.observation_space, self.action_space, value)
+        elif name == "n_steps":
+            value = _positive(name, value)
+        return value
 
 
 class _RestartMark:
     """With optimize_memory_usage, `learn()` writes to `dones` before it resets the env.
 
-    The store sees that reset in the observations, and cuts the episode without making it terminal.
+    That cuts the open episodes, without making their last steps terminal.
     """
 
+    def __init__(self, buffer: ReplayBuffer) -> None:
+        self._buffer = buffer
+
     def __setitem__(self, row: int, done: bool) -> None:
-        pass
+        self._buffer.store.end_episode()
 
 
 def _positive(name: str, value: Any) -> int:
@@ -227,11 +285,3 @@ def _positive(name: str, value: Any) -> int:
     if number < 1:
         raise ValueError(f"{name} must be at least 1, got {value!r}")
     return number
-
-
-def _building_model() -> OffPolicyAlgorithm | None:
-    """The model that is calling a buffer's constructor. SB3 passes a custom class neither n_steps nor gamma."""
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code is not OffPolicyAlgorithm._setup_model.__code__:
-        frame = frame.f_back
-    return None if frame is None else frame.f_locals["self"]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import pickle
-from typing import Any
+import warnings
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,7 +19,9 @@ from replaydb._batch import Batch
 from replaydb._field import Field
 from replaydb._store import Store
 from replaydb.errors import EmptyError
+from replaydb.sb3 import _models, _overrides
 from replaydb.sb3._buffer import ReplayBuffer
+from replaydb.sb3._layout import Column, Layout
 
 Ids = NDArray[np.int64]
 
@@ -33,6 +36,10 @@ class _NoFinishedEpisodeError(EmptyError, RuntimeError):
 
 class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
     """SB3's HerReplayBuffer on disk. It takes that class's arguments, and ReplayBuffer's except `n_steps`."""
+
+    _STOCK_ARRAYS = _overrides.STOCK_ARRAYS + _overrides.HER_ARRAYS
+
+    _cut_is_due = False
 
     def __init__(
         self,
@@ -53,8 +60,10 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
             raise ValueError(
                 f"HER needs Dict observations with achieved_goal and desired_goal, got {observation_space}"
             )
-        if options.setdefault("n_steps", 1) != 1:
-            raise ValueError(f"HER relabels single steps, so n_steps must be 1, got {options['n_steps']!r}")
+        if "n_steps" not in options and (n_steps := getattr(_models.building(), "n_steps", 1)) != 1:
+            warnings.warn(f"HER relabels single steps, so the model's n_steps={n_steps} has no effect", stacklevel=2)
+        _require_single_steps(options.setdefault("n_steps", 1))
+        self.copy_info_dict = copy_info_dict
         if copy_info_dict:
             options["fields"] = {**(options.get("fields") or {}), _INFO: Field((None,), "uint8", optional=True)}
         super().__init__(
@@ -68,32 +77,73 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
             **options,
         )
         self.env = env
-        self.copy_info_dict = copy_info_dict
         self.goal_selection_strategy = _strategy(goal_selection_strategy)
-        self.n_sampled_goal = _arguments.count("n_sampled_goal", n_sampled_goal)
-        self.her_ratio = 1 - 1 / (self.n_sampled_goal + 1)
+        self.n_sampled_goal = n_sampled_goal  # sets her_ratio too
+
+    @property
+    def store(self) -> Store:
+        store = super().store
+        if self._cut_is_due:
+            store.end_episode()
+            self._cut_is_due = False
+        return store
 
     def truncate_last_trajectory(self) -> None:
         """Cuts the open episodes, so that they can be sampled."""
-        if self.size():
-            self.store.end_episode()
+        self._join_holder()
+        self._cut_is_due = self.size() > 0
+        # A loaded buffer may be on its way to a model, and must not change the pickle's store before it is there.
+        if not (self._seeks_model and self._storage.reads_a_save):
+            self._cut_if_due()
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """Steps of finished episodes: real ones first, then those with a new goal."""
-        store = self._filled_store()
+        self._cut_if_due()
+        store = self._store_to_sample(batch_size)
         ids, goal_ids = self._draw_finished(store, batch_size)
-        batch = store.get(ids, fields=_STEP_FIELDS)
+        batch = self._as_sb3(store.get(ids, fields=_STEP_FIELDS))
         real = batch_size - int(self.her_ratio * batch_size)
         if real < batch_size:
-            goals = store.get(goal_ids[real:], fields="next_obs.achieved_goal")["next_obs"]["achieved_goal"]
-            self._relabel(batch, slice(real, None), goals, self._infos(store, ids[real:]))
+            self._relabel(batch, real, self._goals(store, goal_ids[real:]), self._infos(store, ids[real:]))
         batch["reward"] = self._normalize_reward(batch["reward"], env)
         return self._samples(batch, env)
 
-    def _step(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> dict[str, Any]:
-        step = super()._step(obs, next_obs, action, reward, done, infos)
+    def _get_real_samples(self, *arguments: Any, **keywords: Any) -> Any:
+        _overrides.refuse_method("_get_real_samples")
+
+    def _get_virtual_samples(self, *arguments: Any, **keywords: Any) -> Any:
+        _overrides.refuse_method("_get_virtual_samples")
+
+    def _sample_goals(self, *arguments: Any, **keywords: Any) -> Any:
+        _overrides.refuse_method("_sample_goals")
+
+    def _compute_episode_length(self, *arguments: Any, **keywords: Any) -> None:
+        _overrides.refuse_method("_compute_episode_length")
+
+    def _cut_if_due(self) -> None:
+        if self._cut_is_due:
+            _ = self.store
+
+    def _checked_write(self, name: str, value: Any) -> Any:
+        if name == "n_steps":
+            _require_single_steps(value)
+        elif name == "goal_selection_strategy":
+            value = _strategy(value)
+        elif name == "n_sampled_goal":
+            value = _arguments.count(name, value)
+            self.her_ratio = 1 - 1 / (value + 1)
+        elif name == "copy_info_dict" and value and not self._storage.declares(_INFO):
+            _overrides.refuse_write(name, "the store has no field for infos; pass it in replay_buffer_kwargs")
+        return super()._checked_write(name, value)
+
+    def _step(
+        self, layout: Layout, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, timeouts: Any, infos: Any
+    ) -> dict[str, Any]:
+        step = layout.step(obs, next_obs, action, reward, done, timeouts)
+        if timeouts is not None:  # SB3's HER ends an episode only at a `done`
+            step["truncated"] = step["truncated"] & layout.terminated.to_store(done)
         if self.copy_info_dict:
-            step[_INFO] = [np.frombuffer(pickle.dumps(info), np.uint8) for info in infos]
+            step[_INFO] = _pickled(infos, layout.n_envs)
         return step
 
     def _draw_finished(self, store: Store, count: int) -> tuple[Ids, Ids]:
@@ -121,18 +171,56 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
         rows = zip(batch[_INFO], batch.present[_INFO], strict=True)
         return np.array([pickle.loads(padded) if present else {} for padded, present in rows])
 
-    def _relabel(self, batch: Batch, rows: slice, goals: NDArray[Any], infos: Any) -> None:
+    def _goals(self, store: Store, ids: Ids) -> NDArray[Any]:
+        goals = store.get(ids, fields="next_obs.achieved_goal")["next_obs"]["achieved_goal"]
+        return cast(dict[str, Column], self._storage.layout.obs)["achieved_goal"].to_sb3(goals)
+
+    def _relabel(self, batch: Batch, first: int, goals: NDArray[Any], infos: Any) -> None:
+        """Gives the rows from `first` on these goals, and the rewards for them."""
         if self.env is None:
             raise ValueError("this buffer has no env to compute rewards with; call set_env first")
-        batch["obs"]["desired_goal"][rows] = batch["next_obs"]["desired_goal"][rows] = goals
-        after = self._layout.obs_to_sb3({key: array[rows] for key, array in batch["next_obs"].items()})
-        rewards = self.env.env_method(
-            "compute_reward", after["achieved_goal"], after["desired_goal"], infos, indices=[0]
-        )
-        batch["reward"][rows] = np.reshape(rewards[0], -1)
+        achieved = batch["next_obs"]["achieved_goal"][first:]
+        for obs in (batch["obs"], batch["next_obs"]):
+            obs["desired_goal"] = _joined(obs["desired_goal"][:first], goals)
+        rewards = np.asarray(self.env.env_method("compute_reward", achieved, goals, infos, indices=[0])[0])
+        if rewards.size != len(goals):
+            raise ValueError(
+                f"compute_reward must return a reward for each of the {len(goals)} goals that it is given, got the "
+                f"shape {rewards.shape}; reduce over the last axis only, as np.linalg.norm(a - b, axis=-1) does"
+            )
+        batch["reward"][first:] = rewards.reshape(-1, 1)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "env": None}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        self._cut_if_due()  # the copy cannot write
+        return super().__deepcopy__(memo)
+
+
+def _require_single_steps(n_steps: Any) -> None:
+    if n_steps != 1:
+        raise ValueError(f"HER relabels single steps, so n_steps must be 1, got {n_steps!r}")
+
+
+def _pickled(infos: Any, n_envs: int) -> list[NDArray[np.uint8]]:
+    """As in SB3, a single info stands for every env."""
+    infos = [infos] if isinstance(infos, dict) else infos
+    if len(infos) not in (1, n_envs):
+        raise ValueError(f"infos must have a dict for each of the {n_envs} envs, got {len(infos)}")
+    try:
+        return [np.frombuffer(pickle.dumps(info), np.uint8) for info in infos] * (n_envs // len(infos))
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise TypeError(f"copy_info_dict stores infos as pickles, so leave out what has none: {error}") from error
+
+
+def _joined(real: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
+    """Goals of two dtypes are promoted by torch's rules, as in SB3."""
+    if real.shape[1:] != new.shape[1:]:
+        raise ValueError(f"achieved_goal must have the shape of desired_goal, {real.shape[1:]}, got {new.shape[1:]}")
+    if real.dtype == new.dtype:
+        return np.concatenate([real, new])
+    return torch.cat([torch.from_numpy(real), torch.from_numpy(new)]).numpy()
 
 
 def _strategy(strategy: GoalSelectionStrategy | str) -> GoalSelectionStrategy:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,8 @@ from replaydb._store import Store
 from replaydb.errors import SchemaError
 
 Shape = tuple[int, ...]
+
+_FLAGS = {"terminated": "done", "truncated": "TimeLimit.truncated"}  # SB3 would keep a fraction
 
 
 def _squeezed(shape: Any) -> Shape:
@@ -28,27 +32,43 @@ class Column:
     dtype: np.dtype[Any]
     added_shape: Shape  # the first axis counts envs
     sampled_shape: Shape | None  # None where it is sampled as stored
+    reshapes: bool = False  # SB3 reshapes actions and Discrete observations, and broadcasts the rest
 
     def to_store(self, value: Any) -> NDArray[Any]:
-        array = np.asarray(value, self.dtype)
+        """Casts and shapes a value as writing it into SB3's array would."""
+        array = value if type(value) is np.ndarray else self._numbers(value)
+        if array.dtype != self.dtype:
+            if self.name in _FLAGS and not ((array == 0) | (array == 1)).all():
+                raise SchemaError(f"{_FLAGS[self.name]} must be true or false, 1 or 0, got {value!r}")
+            array = self._numbers(array, self.dtype)
         if array.shape == self.added_shape:
             return array
-        if _squeezed(array.shape) not in (_squeezed(self.added_shape), self._flattened_shape()):
-            raise SchemaError(f"field {self.name!r}: expected the shape {self.added_shape}, got {array.shape}")
-        return array.reshape(self.added_shape)
+        same_axes = _squeezed(array.shape) == _squeezed(self.added_shape)
+        if same_axes or (self.reshapes and array.size == math.prod(self.added_shape)):
+            return array.reshape(self.added_shape)
+        if not self.reshapes:
+            with contextlib.suppress(ValueError):
+                broadcast = np.empty(self.added_shape, self.dtype)
+                broadcast[...] = array
+                return broadcast
+        raise SchemaError(f"field {self.name!r}: expected the shape {self.added_shape}, got {array.shape}")
 
     def to_sb3(self, array: NDArray[Any]) -> NDArray[Any]:
         if array.dtype != self.dtype:
             array = array.astype(self.dtype)
         return array if self.sampled_shape is None else array.reshape(len(array), *self.sampled_shape)
 
-    def _flattened_shape(self) -> Shape | None:
-        return None if self.sampled_shape is None else _squeezed((self.added_shape[0], *self.sampled_shape))
+    def _numbers(self, value: Any, dtype: Any = None) -> NDArray[Any]:
+        try:
+            return np.asarray(value, dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise SchemaError(f"field {self.name!r}: expected an array of {self.dtype}: {error}") from None
 
 
 def _column(name: str, space: spaces.Space[Any], n_envs: int, sampled_shape: Any, dtype: Any) -> Column:
     shape = space.shape or ()
-    return Column(name, np.dtype(dtype), (n_envs, *shape), None if sampled_shape == shape else sampled_shape)
+    reshapes = name == "action" or isinstance(space, spaces.Discrete)
+    return Column(name, np.dtype(dtype), (n_envs, *shape), None if sampled_shape == shape else sampled_shape, reshapes)
 
 
 def _observation_column(name: str, space: spaces.Space[Any], n_envs: int) -> Column:
@@ -56,26 +76,50 @@ def _observation_column(name: str, space: spaces.Space[Any], n_envs: int) -> Col
 
 
 def nested_name(parent: str, key: str) -> str:
+    if not isinstance(key, str):
+        raise TypeError(f"the keys of a Dict observation space must be strings, got {key!r}")
     return parent + "." + key.replace("\\", "\\\\").replace(".", "\\.")
 
 
 class Layout:
     """The fields `obs`, `next_obs`, `action`, `reward`, `terminated` and `truncated`."""
 
-    def __init__(self, observation_space: spaces.Space[Any], action_space: spaces.Space[Any], n_envs: int) -> None:
+    def __init__(
+        self, observation_space: spaces.Space[Any], action_space: spaces.Space[Any], n_envs: int, action_dtype: Any
+    ) -> None:
         check_for_nested_spaces(observation_space)
+        self.n_envs = n_envs
         self.obs: Column | dict[str, Column]
         if isinstance(observation_space, spaces.Dict):
+            if not observation_space.spaces:
+                raise ValueError("a Dict observation space must have at least one key, got none")
             self.obs = {
                 key: _observation_column(nested_name("obs", key), space, n_envs)
                 for key, space in observation_space.spaces.items()
             }
         else:
             self.obs = _observation_column("obs", observation_space, n_envs)
-        action_dtype = np.float32 if action_space.dtype == np.float64 else action_space.dtype
         self.action = _column("action", action_space, n_envs, (get_action_dim(action_space),), action_dtype)
         self.reward = Column("reward", np.dtype(np.float32), (n_envs,), (1,))
         self.terminated = Column("terminated", np.dtype(bool), (n_envs,), (1,))
+        self.truncated = Column("truncated", np.dtype(bool), (n_envs,), (1,))
+
+    def step(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, timeouts: Any) -> dict[str, Any]:
+        """A step of each env, for `add_batch`. `timeouts` is None when no env has one."""
+        terminated = self.terminated.to_store(done)
+        truncated = np.zeros(self.n_envs, bool) if timeouts is None else self.truncated.to_store(timeouts)
+        return {
+            "obs": self.obs_to_store(obs),
+            "action": self.action.to_store(action),
+            "reward": self.reward.to_store(reward),
+            "next_obs": self.obs_to_store(next_obs),
+            "terminated": terminated if timeouts is None else terminated & ~truncated,
+            "truncated": truncated,
+        }
+
+    def shapes(self) -> dict[str, Shape]:
+        """Of one env's observations and action."""
+        return {column.name: column.added_shape[1:] for column in (*self._observations(), self.action)}
 
     def obs_to_store(self, obs: Any) -> Any:
         if isinstance(self.obs, Column):
@@ -92,7 +136,7 @@ class Layout:
         stored = store.fields
         if not stored:
             return
-        observations = [self.obs] if isinstance(self.obs, Column) else list(self.obs.values())
+        observations = self._observations()
         wanted = {column.name: column for column in (*observations, self.action, self.reward, self.terminated)}
         wanted.update({f"next_{column.name}": column for column in observations})
         for name, column in wanted.items():
@@ -103,6 +147,23 @@ class Layout:
                     f"field {name!r}: the model needs {column.dtype} of shape {shape}, but the store "
                     f"{str(store.path)!r} has {found}; give this env a path of its own"
                 )
+
+    def _observations(self) -> list[Column]:
+        return [self.obs] if isinstance(self.obs, Column) else list(self.obs.values())
+
+
+def timeouts_of(infos: Any) -> Any:
+    """Each env's `TimeLimit.truncated`, which may be an array of one element. None when all are plainly false."""
+    if isinstance(infos, dict):
+        raise TypeError(
+            "infos must be a list with a dict for each env; with Gymnasium's vector envs, build the buffer "
+            "with handle_timeout_termination=False and pass the terminations as `done`"
+        )
+    flags = [info.get("TimeLimit.truncated") for info in infos]
+    for flag in flags:
+        if flag is not None and flag is not False and flag is not np.False_:
+            return np.concatenate([np.ravel(False if flag is None else flag) for flag in flags])
+    return None
 
 
 def _same_kind(first: np.dtype[Any], second: np.dtype[Any]) -> bool:

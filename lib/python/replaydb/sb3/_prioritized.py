@@ -37,8 +37,11 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def sample(  # type: ignore[override]
         self, batch_size: int, env: VecNormalize | None = None, *, beta: float = 0.4
     ) -> PrioritizedSamples:
+        self._join_holder()
+        if self._storage.reads_another_store and not self._storage.home.read_only:
+            self._storage.for_writing()  # the ids must be those of the store that takes the updates
         batch = self._draw(batch_size, env, beta)
-        weights = self._tensor(batch.weights.astype(np.float32, copy=False)[:, None])
+        weights = self._tensor_maker()(batch.weights.astype(np.float32, copy=False)[:, None])
         return PrioritizedSamples._make((*self._samples(batch, env), weights, batch.ids))
 
     def update_priorities(self, ids: Any, priorities: Any) -> int:
@@ -72,6 +75,12 @@ class PrioritizedDQN(DQN):
             super()._setup_model()
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        if not isinstance(self.replay_buffer, PrioritizedReplayBuffer):
+            raise TypeError(
+                f"PrioritizedDQN needs a PrioritizedReplayBuffer, but a {type(self.replay_buffer).__name__} was loaded "
+                "or assigned; to train on its steps, make its store the model's `path`, or for one of SB3's own "
+                "buffers call model.replay_buffer.extend_from"
+            )
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
         progress = min(1 - self._current_progress_remaining, 1)

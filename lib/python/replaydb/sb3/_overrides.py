@@ -1,0 +1,74 @@
+"""Refuses the subclasses and attribute writes that work on SB3's buffers and would have no effect on these."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any, NoReturn
+
+from stable_baselines3.common.buffers import BaseBuffer
+
+STOCK_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+HER_ARRAYS = ("infos", "ep_start", "ep_length", "_current_ep_start")
+
+# They take positions in SB3's arrays.
+POSITIONAL_METHODS = (
+    "_get_samples",
+    "_get_real_samples",
+    "_get_virtual_samples",
+    "_sample_goals",
+    "_compute_episode_length",
+)
+# These buffers replace them without calling the base class's.
+_REPLACED_METHODS = ("add", "sample", "reset", "size", "truncate_last_trajectory")
+
+
+def refuse_method(name: str) -> NoReturn:
+    raise NotImplementedError(
+        f"{name} works on SB3's arrays, which a replaydb buffer does not have, so it is never called; "
+        "override or call sample() instead, or read the steps from buffer.store"
+    )
+
+
+@functools.cache
+def refuse_uncalled_overrides(kind: type[BaseBuffer]) -> None:
+    """For `sample` to call. A subclass with a `sample` of its own may use these names as it likes."""
+    for name in POSITIONAL_METHODS:
+        defining = _overriding(kind, name)
+        if any(_package(base) == "replaydb" for base in defining) and any(map(_is_users, defining)):
+            refuse_method(f"{kind.__name__}.{name}")
+
+
+def refuse_hidden_methods(kind: type[BaseBuffer]) -> None:
+    """A subclass of SB3's buffer that is listed after replaydb's among the bases loses these methods."""
+    for name in _REPLACED_METHODS:
+        defining = _overriding(kind, name)
+        if not defining or _package(defining[0]) != "replaydb":
+            continue
+        if hidden := next(filter(_is_users, defining), None):
+            raise TypeError(
+                f"{hidden.__name__}.{name} would never be called; list {hidden.__name__} before replaydb's buffer "
+                f"among the bases of {kind.__name__}"
+            )
+
+
+def is_overridden(buffer: BaseBuffer, name: str) -> bool:
+    return name in vars(buffer) or getattr(type(buffer), name) is not getattr(BaseBuffer, name)
+
+
+def refuse_write(name: str, remedy: str) -> NoReturn:
+    raise AttributeError(f"{name} cannot be set on a replaydb buffer: {remedy}")
+
+
+def _overriding(kind: type[BaseBuffer], name: str) -> list[type]:
+    """The classes whose method of that name goes before SB3's, in the order of lookup."""
+    defining = (base for base in kind.__mro__ if name in vars(base))
+    return list(itertools.takewhile(lambda base: _package(base) != "stable_baselines3", defining))
+
+
+def _package(base: Any) -> str:
+    return str(base.__module__).partition(".")[0]
+
+
+def _is_users(base: Any) -> bool:
+    return _package(base) != "replaydb"

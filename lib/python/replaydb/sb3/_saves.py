@@ -1,0 +1,139 @@
+"""The checkpoints that pickles and deep copies refer to: making them, finding them, releasing them."""
+
+from __future__ import annotations
+
+import fcntl
+import itertools
+import os
+import pathlib
+import secrets
+import stat
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import replaydb
+from replaydb._store import Store
+from replaydb.errors import Error, FormatError, NotFoundError
+
+_SAVE_PREFIX = "sb3-"
+_COPY_PREFIX = "copy-"
+
+
+class Lease:
+    """Drops a deep copy's checkpoint when the last copy that reads it has gone."""
+
+    def __init__(self, directory: str, name: str, options: Mapping[str, Any]) -> None:
+        needed = {key: options[key] for key in ("memory", "shared", "busy_timeout") if key in options}
+        self._release = weakref.finalize(self, _drop_copy, directory, name, needed, os.getpid())
+
+    def keep(self) -> None:
+        self._release.detach()
+
+
+@dataclass(frozen=True)
+class Save:
+    """A checkpoint, and the store that it is read from."""
+
+    directory: str
+    name: str
+    lease: Lease | None = None  # a deep copy's
+
+    @property
+    def of_copy(self) -> bool:
+        return self.name.startswith(_COPY_PREFIX)
+
+
+def make_save(store: Store, keep: int | None) -> Save:
+    name = _checkpoint(store, _SAVE_PREFIX)
+    if keep is not None:
+        for old in [found for found in store.checkpoints() if found.name.startswith(_SAVE_PREFIX)][:-keep]:
+            store.drop_checkpoint(old.name)
+    return Save(str(store.path), name)
+
+
+def make_copy(store: Store, options: Mapping[str, Any]) -> Save:
+    directory, name = str(store.path), _checkpoint(store, _COPY_PREFIX)
+    return Save(directory, name, Lease(directory, name, options))
+
+
+def holds(directory: str, name: str | None) -> bool:
+    """Whether a store is there, with that checkpoint if one is named."""
+    if not os.path.isdir(directory) or not os.access(directory, os.R_OK | os.X_OK):
+        return False
+    try:
+        with replaydb.open(directory, mode="r") as store:
+            return name is None or any(found.name == name for found in store.checkpoints())
+    except (NotFoundError, FormatError):
+        return False
+
+
+def find_store(name: str | None, given_path: str, saved_path: str, model_path: str | None) -> str:
+    """Where the store of a pickle that is being loaded is now.
+
+    A save's name is random, so any store that holds it has the right steps. A copy that came along with the pickle
+    or the project goes before the original, which a buffer without a model would otherwise take back to the save.
+    """
+    near = [place for file in _files_being_read() for place in _places_near(file, saved_path)]
+    nearer = itertools.takewhile(lambda place: place != saved_path, near)
+    recorded = os.path.abspath(given_path), saved_path
+    if name is None:  # a read-only buffer's pickle: nothing tells its store from another of that name
+        places = [*recorded, *near]
+    else:
+        places = [*nearer, *recorded, *near, *([] if model_path is None else [model_path])]
+    found = next((place for place in dict.fromkeys(places) if holds(place, name)), None)
+    if found is None and name is not None:
+        raise NotFoundError(
+            f"this saved buffer refers to the checkpoint {name!r} of the store {saved_path!r}, which is neither there "
+            "nor near the pickle; the pickle holds no steps, so keep the store's directory with it, or make that "
+            "directory the model's `path` and call model.load_replay_buffer, and load a save that keep_saves or "
+            "`replaydb checkpoint drop` has not released"
+        )
+    return found or saved_path
+
+
+def _checkpoint(store: Store, prefix: str) -> str:
+    return store.checkpoint(f"{prefix}{store.stats()['added']}-{secrets.token_hex(4)}").name
+
+
+def _drop_copy(directory: str, name: str, options: dict[str, Any], owner_pid: int) -> None:
+    if os.getpid() != owner_pid:  # a forked child only borrows the copy
+        return
+    try:
+        with replaydb.open(directory, **options) as store:
+            store.drop_checkpoint(name)
+    except NotFoundError:
+        pass
+    except Error as error:
+        warnings.warn(
+            f"the checkpoint {name!r} of a deep copy stays on disk: {error}; release it with "
+            "`replaydb checkpoint drop`",
+            stacklevel=1,
+        )
+
+
+def _places_near(file: pathlib.Path, saved_path: str) -> Iterator[str]:
+    """Each ending of the store's old path, under each folder above the file, the nearest folder first."""
+    parts = pathlib.Path(saved_path).parts[1:]
+    for folder in file.parents:
+        for start in range(len(parts) + 1):
+            yield str(folder.joinpath(*parts[start:]))
+
+
+def _files_being_read() -> list[pathlib.Path]:
+    """The pickle is among these, unless it is loaded from bytes. `pickle` does not tell an object of its file."""
+    listing = pathlib.Path("/proc/self/fd")
+    files = []
+    for descriptor in sorted(map(int, os.listdir(listing)), reverse=True) if listing.is_dir() else ():
+        try:
+            if (
+                stat.S_ISREG(os.fstat(descriptor).st_mode)
+                and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY
+                and os.lseek(descriptor, 0, os.SEEK_CUR) > 0
+            ):
+                files.append((listing / str(descriptor)).readlink())
+        except OSError:  # closed meanwhile, as the listing's own is
+            continue
+    return files

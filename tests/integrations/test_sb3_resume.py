@@ -1,0 +1,142 @@
+"""Several runs that are given one path."""
+
+import concurrent.futures
+import os
+import threading
+
+import pytest
+from gymnasium import spaces
+from stable_baselines3 import DQN
+
+import replaydb
+from replaydb.sb3 import ReplayBuffer
+from support.sb3 import COUNTER, add_counter, collector, counters, observations, stored_steps
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def trial(path, **buffer):
+    """Leaves its model to the garbage collector, as an Optuna objective does."""
+    model = collector(path, buffer=buffer)
+    model.cycle = model
+    model.replay_buffer.size()  # opens the store before the last trial's steps are flushed
+    return model.learn(8).learn(8).replay_buffer.size()
+
+
+def test_the_default_continues_and_warns_a_new_model_once(tmp_path):
+    assert trial(tmp_path) == 16
+    for found in (16, 32):
+        with pytest.warns(UserWarning, match=f"starts with the {found} steps.*resume=False") as caught:
+            assert trial(tmp_path) == found + 16
+        assert len(caught) == 1
+
+
+def test_resume_true_continues_without_a_word(tmp_path):
+    assert [trial(tmp_path, resume=True) for _ in range(3)] == [16, 32, 48]
+
+
+def test_resume_false_starts_each_run_in_a_numbered_folder(tmp_path):
+    options = {"path": tmp_path / "runs", "resume": False}
+    for _ in range(3):
+        model = DQN("MlpPolicy", "CartPole-v1", replay_buffer_class=ReplayBuffer, replay_buffer_kwargs=options)
+        assert model.replay_buffer.size() == 0
+        model.learn(8).replay_buffer.close()
+        model.learn(4).replay_buffer.close()
+    assert {path.name: stored_steps(path) for path in (tmp_path / "runs").iterdir()} == {"1": 12, "2": 12, "3": 12}
+    assert options == {"path": tmp_path / "runs", "resume": False}
+    with pytest.raises(replaydb.FormatError, match=r"resume=False.*runs/3"):
+        trial(tmp_path / "runs")
+
+
+def test_resume_false_leaves_a_store_at_the_path_alone(tmp_path):
+    collector(tmp_path).learn(4).replay_buffer.close()
+    assert trial(tmp_path, resume=False) == 16
+    assert stored_steps(tmp_path) == 4
+
+
+def test_runs_that_start_at_once_get_a_folder_each(tmp_path, monkeypatch):
+    together, listdir = threading.Barrier(6, timeout=60), os.listdir
+
+    def list_together(path):
+        names = listdir(path)
+        together.wait()
+        return names
+
+    def run(t):
+        buffer = ReplayBuffer(8, COUNTER, spaces.Discrete(2), "cpu", path=tmp_path / "runs", resume=False)
+        add_counter(buffer, t)
+        return buffer.store.path.name, counters(buffer)
+
+    with monkeypatch.context() as patch, concurrent.futures.ThreadPoolExecutor(6) as pool:
+        patch.setattr(os, "listdir", list_together)
+        names, contents = zip(*pool.map(run, range(6)), strict=True)
+    assert (sorted(names), list(contents)) == (list("123456"), [[t] for t in range(6)])
+
+
+def test_a_model_that_ran_with_resume_false_loads(tmp_path):
+    runs = tmp_path / "runs"
+    model = collector(runs, buffer={"resume": False}).learn(8)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    saved, env = observations(model), model.get_env()
+    model.learn(8).load_replay_buffer(tmp_path / "buffer")
+    model.learn(4).replay_buffer.close()
+
+    assert DQN.load(tmp_path / "model").replay_buffer.size() == 0
+    assert os.listdir(runs) == ["1"]
+
+    with_save = DQN.load(tmp_path / "model", env)
+    with_save.load_replay_buffer(tmp_path / "buffer")
+    assert observations(with_save.learn(8))[:8] == saved
+    with_save.replay_buffer.close()
+    with pytest.warns(UserWarning, match="starts with an empty buffer"):
+        DQN.load(tmp_path / "model", env).learn(4).replay_buffer.close()
+    assert {path.name: stored_steps(path) for path in runs.iterdir()} == {"1": 12, "2": 16, "3": 4}
+
+    in_place = DQN.load(tmp_path / "model", env, replay_buffer_kwargs={"path": runs / "1"})
+    assert in_place.learn(4).replay_buffer.size() == 16
+
+
+@pytest.mark.parametrize("start", ["zip", "save", "reset"])
+def test_no_warning_where_the_steps_are_expected_or_replaced(tmp_path, start):
+    first = collector(tmp_path / "store").learn(8)
+    first.save(tmp_path / "model")
+    first.save_replay_buffer(tmp_path / "buffer")
+    first.learn(8).replay_buffer.close()
+    model = DQN.load(tmp_path / "model", first.get_env()) if start == "zip" else collector(tmp_path / "store")
+    if start == "save":
+        model.load_replay_buffer(tmp_path / "buffer")
+    if start == "reset":
+        model.replay_buffer.reset()
+    assert model.learn(4).replay_buffer.size() == {"zip": 20, "save": 12, "reset": 4}[start]
+
+
+def test_a_script_without_a_model_is_warned_when_it_adds(tmp_path):
+    first, second = (ReplayBuffer(8, COUNTER, spaces.Discrete(2), "cpu", path=tmp_path) for _ in range(2))
+    add_counter(first, 0)
+    first.close()
+    assert counters(second) == [0]
+    with pytest.warns(UserWarning, match="starts with the 1 steps"):
+        add_counter(second, 1)
+
+
+def test_two_live_models_on_one_store_warn_unless_they_share_it(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "store")
+    first, second = collector(tmp_path / "store"), collector(tmp_path / "link", buffer={"resume": True})
+    first.learn(4)
+    with pytest.warns(UserWarning, match="two live buffers") as caught:
+        second.learn(8)
+    assert len(caught) == 1
+
+    sharing = [collector(tmp_path / "shared", buffer={"shared": True, "resume": True}).learn(4) for _ in range(2)]
+    for model in sharing:
+        model.replay_buffer.close()
+    assert stored_steps(tmp_path / "shared") == 8
+
+
+@pytest.mark.parametrize(
+    ("options", "error"), [({"resume": "no"}, TypeError), ({"resume": False, "mode": "r"}, ValueError)]
+)
+def test_a_bad_resume_is_named(tmp_path, options, error):
+    with pytest.raises(error, match="resume"):
+        collector(tmp_path, buffer=options)
