@@ -1,3 +1,4 @@
+import copy
 import functools
 import warnings
 
@@ -341,6 +342,16 @@ def test_a_bad_action_is_refused_before_the_env_moves(tmp_path, action):
         env.step(action)
     env.step(np.array([3]))
     assert transitions(env.store[:]) == [(0, 1, 0.5, False, False)]
+    env.close()
+
+
+def test_a_deep_copy_says_where_its_steps_go(tmp_path):
+    env = Recorder(Counter(9), tmp_path / "s", capacity=10)
+    env.reset()
+    with pytest.warns(UserWarning, match="same store"):
+        copy.deepcopy(env).close()
+    copy.deepcopy(env.env).step(0)
+    assert len(env.store) == 0
     env.close()
 
 

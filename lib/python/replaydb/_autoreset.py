@@ -85,7 +85,7 @@ def _prepare_for_same_step(env: VectorEnv) -> None:
     if isinstance(base := env.unwrapped, SyncVectorEnv):
         for single in base.envs:
             if not isinstance(single.step, _CopyingStep):
-                single.step = _CopyingStep(single.step)  # type: ignore[method-assign,assignment]
+                single.step = _CopyingStep(single.step)  # type: ignore[method-assign]
 
 
 class _CopyingStep:

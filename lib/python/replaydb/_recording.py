@@ -79,6 +79,17 @@ def open_store(store: _store.Store | Path, needed: Mapping[str, Field], options:
     return _store.open(store, **{**options, "fields": fields})
 
 
+class CopyWarning:
+    """An attribute of each recorder. Planners deep-copy an env to try moves, which would be stored as if played."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> CopyWarning:
+        warnings.warn(
+            "a deep copy of a recorder adds its steps to the same store; to leave them out, copy `recorder.env`",
+            stacklevel=1,
+        )
+        return self
+
+
 def _is_variable(field: Field) -> bool:
     return isinstance(field.shape, tuple) and None in field.shape
 

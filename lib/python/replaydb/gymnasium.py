@@ -31,6 +31,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self.store = _open(store, env.observation_space, env.action_space, options)
         self._owns_store = self.store is not store
+        self._copy_warning = _recording.CopyWarning()
         self._stream = stream
         self._obs: Any = None  # None until a reset, and after an observation was refused
         self._ended = False
@@ -102,6 +103,7 @@ class VectorRecorder(VectorWrapper):
         super().__init__(env)
         self.store = opened
         self._owns_store = opened is not store
+        self._copy_warning = _recording.CopyWarning()
         self._autoreset = autoreset
         self._streams = first_stream + np.arange(env.num_envs)
         self._obs: Any = None  # None until a reset, and after an observation was refused

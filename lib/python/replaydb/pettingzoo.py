@@ -40,6 +40,7 @@ class ParallelRecorder(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[misc
         fields = _fields_by_agent(env, _OUTCOMES)
         self.store = _recording.open_store(store, fields, options)
         self._owns_store = self.store is not store
+        self._copy_warning = _recording.CopyWarning()
         self._stream = stream
         self._listed = set(env.possible_agents)
         self._obs: dict[str, Any] | None = None  # None until a reset, and after an observation was refused
@@ -117,6 +118,7 @@ class TurnRecorder(BaseWrapper[Any, Any, Any]):  # type: ignore[misc]
         self._alike = all(fields == first for fields in others)
         self.store = _recording.open_store(store, first if self._alike else _fields_by_agent(env, {}), options)
         self._owns_store = self.store is not store
+        self._copy_warning = _recording.CopyWarning()
         self._first_stream = first_stream
         self._moves: dict[Any, tuple[Any, Any]] = {}  # by agent: an observation and action that await their outcome
         self._turn: tuple[Any, Any] | None = None  # the selected agent's observation, as given and as recorded
