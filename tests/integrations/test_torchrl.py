@@ -1,4 +1,3 @@
-# ruff: noqa: E402
 import functools
 import multiprocessing
 import pickle
@@ -7,46 +6,16 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from tensordict import TensorDict
+from tensordict import TensorDict, lazy_stack
 
-# Unless the start method is settled, importing TorchRL makes it "spawn" for every other test too.
-multiprocessing.get_start_method()
+import replaydb
+from support.examples import run_example
+from support.torchrl import Storage, assert_same, buffer_on, rl, steps, times
 
-from torchrl import data as rl
+# isort: split
 from torchrl.collectors import Collector, MultiSyncCollector
 from torchrl.data.replay_buffers import Sequence
 from torchrl.envs import GymEnv, SerialEnv
-
-import replaydb
-from replaydb.torchrl import Storage
-from support.examples import run_example
-
-
-def steps(start, stop, envs=None):
-    """Episodes of 7 steps. With `envs`, [env, time], and env e is 1,003 * e steps ahead."""
-    t = torch.arange(start, stop)
-    t = t if envs is None else t + 1003 * torch.arange(envs)[:, None]
-    done, no = (t % 7 == 6)[..., None], torch.zeros((*t.shape, 1), dtype=torch.bool)
-    return TensorDict(
-        {
-            "observation": t[..., None].float(),
-            "step_count": (t % 7)[..., None],
-            "done": no,
-            "next_to.me": -t,
-            "collector": {"traj_ids": t // 7},
-            "next": {"observation": t[..., None] + 1.0, "reward": t[..., None] / 2, "done": done, "terminated": done},
-        },
-        t.shape,
-    )
-
-
-def assert_same(actual, expected):
-    assert actual.shape == expected.shape
-    torch.testing.assert_close(actual.to_dict(), expected.to_dict(), rtol=0, atol=0)
-
-
-def buffer_on(storage, **options):
-    return rl.TensorDictReplayBuffer(storage=storage, generator=torch.Generator().manual_seed(0), **options)
 
 
 def compiled(sampler):
@@ -143,10 +112,10 @@ def test_a_reopened_storage_goes_on_after_its_steps(tmp_path, stored, envs):
         storage = Storage(tmp_path / "s", 20, ndim=2 if envs else 1)
         buffer = buffer_on(storage, sampler=rl.SliceSampler(slice_len=3))
         buffer.extend(steps(*span, envs))
-        times = buffer.sample(600)["observation"].view(-1, 3)
+        slices = buffer.sample(600)["observation"].view(-1, 3)
         storage.store.close()
-    assert (times.diff() == 1).all()
-    assert [stored - 1, stored, stored + 1] in times.tolist()
+    assert (slices.diff() == 1).all()
+    assert [stored - 1, stored, stored + 1] in slices.tolist()
 
 
 @pytest.mark.parametrize("sampler", ["prioritized", "slices"])
@@ -170,8 +139,10 @@ def test_loads_gives_the_batches_that_followed_dumps(tmp_path, sampler):
     second = buffer_on(Storage(tmp_path / "s"), **SAMPLERS[sampler]())
     second.loads(tmp_path / "dump")
     assert_same(go_on(second), expected)
-    with pytest.raises(replaydb.NotFoundError, match="lacks the checkpoint"):
-        buffer_on(Storage(tmp_path / "other", 48)).loads(tmp_path / "dump")
+
+    third = buffer_on(Storage(tmp_path / "other", 48), **SAMPLERS[sampler]())
+    third.loads(tmp_path / "dump")
+    assert_same(go_on(third), expected)
 
 
 def test_state_dict_and_empty(tmp_path):
@@ -260,10 +231,102 @@ def test_refused_steps_change_nothing(tmp_path):
     assert buffer.write_count == 5
 
 
+ASSIGNMENTS = {
+    "rows": lambda buffer, data: buffer.__setitem__([0], data[:1]),
+    "slice": lambda buffer, data: buffer.__setitem__(slice(None), data),
+    "tuple": lambda buffer, data: buffer.__setitem__((0, slice(3, 4))[-data.ndim :], data[..., 3:4].reshape(-1)[:1]),
+    "key": lambda buffer, data: buffer.__setitem__("observation", data["observation"]),
+    "nested key": lambda buffer, data: buffer.__setitem__(("next", "reward"), data["next", "reward"]),
+    "set_": lambda buffer, data: buffer.set_("observation", data["observation"]),
+    "set_at_": lambda buffer, data: buffer.set_at_("observation", data["observation"][0], 0),
+    "update_": lambda buffer, data: buffer.update_(data),
+    "write_all": lambda buffer, data: buffer.write_all(data),
+    "storage": lambda buffer, data: buffer.storage.__setitem__(0, data[0]),
+}
+
+
+@pytest.mark.parametrize("envs", [None, 2])
+def test_every_assignment_is_refused(tmp_path, envs):
+    buffer = buffer_on(Storage(tmp_path / "s", 20, ndim=2 if envs else 1))
+    buffer.extend(steps(0, 5, envs))
+    for assign in ASSIGNMENTS.values():
+        with pytest.raises(NotImplementedError, match="cannot be changed"):
+            assign(buffer, steps(50, 55, envs))
+    read = buffer[:]
+    read["observation"] = read["observation"] + 1  # what was read is the caller's own
+    assert_same(buffer[:].exclude("index"), steps(0, 5, envs))
+
+
+def team_steps(start, stop, envs=None):
+    data = steps(start, stop, envs)
+    sight = data["observation"][..., None] + torch.arange(6.0).view(3, 2)
+    limbs = TensorDict({"angle": sight}, sight.shape)
+    agents = TensorDict({"sight": sight, "limbs": limbs, "info": {"id": sight[..., 0]}}, sight.shape[:-1])
+    return data.update(
+        {"agents": agents, ("next", "agents"): agents.apply(torch.neg), "no.info": TensorDict({}, data.shape)}
+    )
+
+
+def batch_sizes(data):
+    return {key: value.shape for key, value in data.items(include_nested=True)}
+
+
+@pytest.mark.parametrize("envs", [None, 2])
+def test_nested_entries_keep_their_batch_sizes(tmp_path, envs):
+    ndim = 2 if envs else 1
+    theirs = buffer_on(rl.LazyTensorStorage(20, ndim=ndim))
+    for start in (0, 5):
+        ours = buffer_on(Storage(tmp_path / "s", 20, ndim=ndim))
+        if start:
+            assert ours.sample(4)["agents"].shape == (4, 3)
+        for buffer in (ours, theirs):
+            buffer.extend(team_steps(start, start + 5, envs))
+            buffer.set_rng(torch.Generator().manual_seed(start))
+        for read in (lambda buffer: buffer.sample(4), lambda buffer: buffer[:], lambda buffer: buffer[[1]]):
+            actual, expected = read(ours), read(theirs)
+            assert batch_sizes(actual) == batch_sizes(expected)
+            assert_same(actual, expected)
+        ours.storage.store.close()
+
+
+def test_entries_that_are_not_arrays_are_named(tmp_path):
+    buffer = rl.ReplayBuffer(storage=Storage(tmp_path / "s", 10))
+    first, second = steps(0, 2).unbind(0)
+    ragged = torch.nested.nested_tensor([torch.zeros(1), torch.zeros(2)], layout=torch.jagged)
+    refused = {
+        "'rare': only some": lazy_stack([first.clone().set("rare", torch.zeros(1)), second]),
+        "'observation': its values do not stack": [first.clone().set("observation", torch.zeros(2)), second],
+        "'ragged': expected a dense": steps(0, 2).set("ragged", ragged),
+        "'sparse': expected a dense": steps(0, 2).set("sparse", torch.eye(2).to_sparse()),
+        "'tiny': cannot store torch.float8": steps(0, 2).set("tiny", torch.zeros(2, dtype=torch.float8_e5m2)),
+    }
+    for cause, data in refused.items():
+        with pytest.raises(replaydb.SchemaError, match=cause):
+            buffer.extend(data)
+    for data in (torch.zeros(2), {"observation": torch.zeros(2)}):
+        with pytest.raises(TypeError, match="holds TensorDicts"):
+            buffer.extend(data)
+    buffer.extend([first, second])
+    assert times(buffer) == [0, 1] and buffer.write_count == 2
+
+
+def test_save_formats_are_refused(tmp_path):
+    with pytest.raises(NotImplementedError, match="checkpointer=FlatStorageCheckpointer"):
+        buffer_on(Storage(tmp_path / "a", 10), checkpointer=rl.FlatStorageCheckpointer())
+    buffer = buffer_on(Storage(tmp_path / "b", 10))
+    for name in ("register_save_hook", "register_load_hook"):
+        with pytest.raises(NotImplementedError, match=name):
+            getattr(buffer, name)(print)
+
+
 def test_settings_that_do_not_fit_are_named(tmp_path):
     with pytest.raises(TypeError, match="max_disk"):
         Storage(tmp_path / "s", 10, max_disk="1GB")
+    with pytest.raises(ValueError, match="device='auto'"):
+        Storage(tmp_path / "s", 10, device="auto")
     buffer = buffer_on(Storage(tmp_path / "s", 10, ndim=2))
+    with pytest.raises(AttributeError, match=r"resize\(20\)"):
+        buffer.storage.max_size = 20
     with pytest.raises(replaydb.SchemaError, match="multiple of the 3 envs"):
         buffer.extend(steps(0, 2, envs=3))
     buffer.extend(steps(0, 2, envs=2))

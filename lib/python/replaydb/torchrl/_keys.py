@@ -7,19 +7,17 @@ would be mistaken for one of those moves under `root`.
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
-import torch
-from numpy.typing import NDArray
-from tensordict import TensorDictBase, is_leaf_nontensor
-
-from replaydb._arguments import to_numpy
 from replaydb._names import nested_name, split_name
-from replaydb.errors import SchemaError
 
 Key = tuple[str, ...]
 
 LANE = "env"  # with ndim=2: a step's env, and the number of envs
+
+# An empty field for each nested TensorDict whose leaves do not tell its batch size. No key maps to these names.
+_BATCH_SIZE = "root.batch_size"
 
 _OUTCOMES = ("reward", "done", "terminated", "truncated")
 _RESERVED = (*_OUTCOMES, "rewards", "dones", "is_last", "root", LANE)
@@ -27,16 +25,6 @@ _RESERVED = (*_OUTCOMES, "rewards", "dones", "is_last", "root", LANE)
 
 def is_key(index: Any) -> bool:
     return isinstance(index, str) or (isinstance(index, tuple) and bool(index) and all(map(is_key, index)))
-
-
-def to_leaves(data: TensorDictBase) -> dict[str, NDArray[Any]]:
-    """The arrays by field name, with the batch axes made one."""
-    leaves = {}
-    for key, value in data.items(include_nested=True, leaves_only=True, is_leaf=is_leaf_nontensor):
-        if not isinstance(value, torch.Tensor):
-            raise SchemaError(f"key {key!r}: expected a tensor, got a {type(value).__name__}; encode or exclude it")
-        leaves[to_field((key,) if isinstance(key, str) else key)] = to_numpy(value.flatten(0, data.ndim - 1))
-    return leaves
 
 
 @functools.cache
@@ -48,7 +36,7 @@ def to_field(key: Key) -> str:
         parts = ["root", *key]
     else:
         parts = list(key)
-    return functools.reduce(nested_name, parts[1:], nested_name(None, parts[0]))
+    return _join(parts)
 
 
 @functools.cache
@@ -59,3 +47,16 @@ def to_key(field: str) -> Key:
     if first.startswith("next_"):
         return ("next", first.removeprefix("next_"), *rest)
     return tuple(rest) if first == "root" and rest else (first, *rest)
+
+
+def to_batch_size_field(key: Key) -> str:
+    return nested_name(_BATCH_SIZE, _join(key))
+
+
+def to_batch_size_key(field: str) -> Key | None:
+    """None for a field that holds a tensor."""
+    return split_name(split_name(field)[-1]) if field.startswith(f"{_BATCH_SIZE}.") else None
+
+
+def _join(parts: Sequence[str]) -> str:
+    return functools.reduce(nested_name, parts[1:], nested_name(None, parts[0]))

@@ -1,0 +1,65 @@
+"""Keeps the writers and samplers of TorchRL's buffers in step with a storage, which their interfaces cannot do."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import Any
+
+import torch
+from torchrl.data import PrioritizedSampler, ReplayBuffer, RoundRobinWriter
+from torchrl.data.replay_buffers.samplers import StalenessAwareSampler
+
+from replaydb.torchrl._ring import Change
+
+_ASSIGNMENTS = frozenset(("__setitem__", "set_", "set_at_", "update_"))
+
+
+def make_append(writer: Any) -> None:
+    """Makes a round-robin writer start each write at its storage's head. It would trust its own cursor."""
+    if isinstance(writer, RoundRobinWriter) and "extend" not in vars(writer):
+        writer.add = functools.partial(_write, writer, "add")
+        writer.extend = functools.partial(_write, writer, "extend")
+
+
+def _write(writer: Any, method: str, data: Any) -> Any:
+    write = getattr(type(writer), method)
+    if not hasattr(writer._storage, "_next_write"):  # it has been given another kind of storage
+        return write(writer, data)
+    with writer._storage._next_write() as cursor:
+        writer._cursor, count = cursor, writer._write_count
+        try:
+            return write(writer, data)
+        except BaseException:
+            writer._cursor, writer._write_count = cursor, count  # it moves on before it stores
+            raise
+
+
+def announce(buffer: Any, change: Change, capacity: int) -> None:
+    """Tells a buffer's sampler of steps that did not come through its writer."""
+    if (sampler := getattr(buffer, "_sampler", None)) is None:
+        return
+    prioritized = isinstance(sampler, PrioritizedSampler)
+    if not change.appended:
+        if prioritized:
+            sampler._max_capacity = max(sampler._max_capacity, capacity)
+        if not isinstance(sampler, StalenessAwareSampler):  # whose only state is the learner's version
+            sampler._empty()
+    slots = torch.from_numpy(change.slots)
+    sampler.extend(slots)
+    # As when a buffer is made on stored steps, only priorities get a start: other samplers would read every step.
+    if len(slots) and (change.appended or prioritized):
+        buffer.mark_update(slots)
+
+
+def is_assigning() -> bool:
+    """Whether the caller works for `buffer[...] = value` or its like.
+
+    A buffer does those by editing `storage[:]` in place, and the storage sees nothing but that read.
+    """
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name in _ASSIGNMENTS and isinstance(frame.f_locals.get("self"), ReplayBuffer):
+            return True
+        frame = frame.f_back
+    return False

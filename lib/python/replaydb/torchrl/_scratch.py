@@ -1,0 +1,71 @@
+"""Temporary stores inside a store's directory, since a buffer writes nowhere else.
+
+The store `copy-X` is temporary while the file `copy-X.temporary` lies beside it. Its owner holds a lock on that file,
+so a file that nobody has locked was left by a process that was killed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import pathlib
+import shutil
+import uuid
+import weakref
+
+from replaydb._store import Store
+
+_MARK = ".temporary"
+
+
+class Scratch:
+    """A place for a store under `home`. It is deleted with this object, or at exit, unless it is kept."""
+
+    def __init__(self, home: pathlib.Path) -> None:
+        remove_abandoned(home)
+        self.path = home / f"copy-{uuid.uuid4().hex[:12]}"
+        self.stores: list[Store] = []  # to be closed first
+        self._mark = self.path.with_suffix(_MARK)
+        lock = os.open(self._mark, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+        self.release = weakref.finalize(self, _release, self._mark, lock, self.stores, os.getpid())
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+    @property
+    def kept(self) -> bool:
+        return not self._mark.exists()
+
+    def keep(self) -> None:
+        self._mark.unlink(missing_ok=True)
+        sync(self._mark.parent)
+
+
+def remove_abandoned(home: pathlib.Path) -> None:
+    for mark in home.glob(f"copy-*{_MARK}"):
+        with contextlib.suppress(OSError), mark.open("r+b") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if mark.exists():  # its owner may have kept it meanwhile
+                _remove(mark)
+
+
+def sync(path: pathlib.Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _release(mark: pathlib.Path, lock: int, stores: list[Store], owner: int) -> None:
+    try:
+        if os.getpid() == owner and mark.exists():
+            for store in stores:
+                store.close()
+            _remove(mark)
+    finally:
+        os.close(lock)
+
+
+def _remove(mark: pathlib.Path) -> None:
+    shutil.rmtree(mark.with_suffix(""), ignore_errors=True)
+    mark.unlink(missing_ok=True)
