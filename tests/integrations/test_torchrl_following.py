@@ -69,6 +69,20 @@ def test_a_reader_follows_a_writer(tmp_path):
         assert times(reader) == times(writer)
 
 
+def test_a_forked_reader_keeps_up_with_the_commits_that_it_sees(tmp_path):
+    buffer = wrapped_buffer(tmp_path / "s", sampler=rl.SliceSampler(slice_len=3), batch_size=300)
+    options = {"num_workers": 1, "multiprocessing_context": "fork", "persistent_workers": True}
+    loader = torch.utils.data.DataLoader(buffer.as_dataset(num_batches=1), None, collate_fn=times, **options)
+    for start in range(19, 39, 5):
+        (batch,) = loader
+        slices = np.reshape(batch, (-1, 3))
+        assert (np.diff(slices) == 1).all() and (slices[:, 0] % 7 < 5).all()
+        buffer.extend(steps(start, start + 5))
+        if start == 29:
+            buffer.storage.store.flush()
+    assert max(batch) == 33
+
+
 def test_writers_with_a_storage_each_take_turns(tmp_path):
     buffers = [buffer_on(Storage(tmp_path / "s", 12, shared=True)) for _ in range(2)]
     stock = buffer_on(rl.LazyTensorStorage(12))
