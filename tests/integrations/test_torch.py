@@ -77,6 +77,15 @@ def test_a_batch_keeps_its_attributes_on_the_way_from_a_worker(tmp_path):
         assert both.update_priorities(batch.ids[:, 0], torch.ones(2)) == 2
 
 
+def test_a_loader_that_stacks_batches_stacks_their_attributes(tmp_path):
+    with used_store(tmp_path / "s") as store:
+        (batch,) = DataLoader(Dataset(store, 8, batches=3), batch_size=3)
+        assert batch["t"].shape == batch.weights.shape == (3, 8)
+        assert store.get(batch.ids)["t"].tolist() == batch["t"].tolist()
+        (mixed,) = DataLoader(Dataset(replaydb.mix({"all": (store, 1)}), 2, batches=2), batch_size=2)
+        assert mixed.source.tolist() == [["all", "all"]] * 2
+
+
 def test_bad_options_are_refused_before_any_worker_starts(tmp_path):
     with used_store(tmp_path / "s") as store:
         with pytest.raises(TypeError, match="seed"):

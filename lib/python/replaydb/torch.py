@@ -6,7 +6,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from replaydb import _arguments
 from replaydb._batch import Batch
@@ -37,3 +39,18 @@ class Dataset(IterableDataset[Batch]):
         if self._batches is None:
             raise TypeError("this dataset is endless; give it `batches` for a length")
         return self._batches
+
+
+def _stack(batches: list[Batch], *, collate_fn_map: Any = None) -> Batch:
+    """For a loader with a `batch_size`, which would stack the fields but keep only the first batch's attributes."""
+    stacked = Batch(collate([dict(batch) for batch in batches], collate_fn_map=collate_fn_map))
+    for name, first in vars(batches[0]).items():
+        values = [getattr(batch, name) for batch in batches]
+        if isinstance(first, np.ndarray) and first.dtype.kind == "U":
+            setattr(stacked, name, np.stack(values))
+        elif first is not None:
+            setattr(stacked, name, collate(values, collate_fn_map=collate_fn_map))
+    return stacked
+
+
+default_collate_fn_map[Batch] = _stack
