@@ -97,7 +97,6 @@ class Search {
     const lmdb::Meta& newest = metas[odd_is_newer ? 1 : 0];
     last_leaves_ = leaves_under(newest.main.root);
     previous_leaves_ = leaves_under(metas[odd_is_newer ? 0 : 1].main.root);
-    leaves_.insert(last_leaves_.begin(), last_leaves_.end());
     unless_damaged([&] {
       lmdb::each_free_page(data_, newest, [&](uint64_t page) {
         if (std::ranges::binary_search(remains_.large_values, value_offset(page))) ++claims_[page];
@@ -107,7 +106,7 @@ class Search {
   }
 
   // In the tree's order.
-  [[nodiscard]] std::vector<uint64_t> leaves_under(uint64_t root) const {
+  std::vector<uint64_t> leaves_under(uint64_t root) {
     std::vector<uint64_t> leaves;
     std::set<uint64_t> seen;
     for (std::vector<uint64_t> stack = {root}; !stack.empty(); check_interrupt()) {
@@ -115,11 +114,10 @@ class Search {
       stack.pop_back();
       if (page < lmdb::kMetaPages || page >= page_count() || !seen.insert(page).second) continue;
       const auto header = load<lmdb::PageHeader>(read_page(page).data());
-      // A page with both fields wrong is someone else's.
-      if (header.number != page && header.flags != lmdb::kLeafPage && header.flags != lmdb::kBranchPage)
-        continue;
       if (header.flags != lmdb::kBranchPage) {
-        leaves.push_back(page);
+        leaves_.insert(page);
+        // With both fields wrong it may be someone else's page, whose list of offsets would be noise.
+        if (header.number == page || header.flags == lmdb::kLeafPage) leaves.push_back(page);
         continue;
       }
       const std::vector<LooseNode> children = listed_nodes(page);

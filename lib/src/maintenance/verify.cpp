@@ -21,9 +21,9 @@ class Verifier {
     if (options_.repair && !options_.dry_run) access.emplace(directory_);
     const size_t before = faults_;
     const File data(directory_ / kDataFile, O_RDONLY);
-    if (!attempt("", [&] { check_metadata(data); }) &&
-        (!full() || !attempt("beyond repair: ", [&] { salvage_metadata(data); }))) {
-      return result_;
+    if (!attempt("", [&] { check_metadata(data); })) {
+      if (full()) attempt("beyond repair: ", [&] { salvage_metadata(data); });
+      if (!salvage_) return result_;
     }
     std::optional<View> live;
     if (!attempt("", [&] { live.emplace(directory_, std::nullopt, salvaged()); })) return result_;

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+
+#include "maintenance/salvage.h"
+#include "maintenance/values.h"
+#include "replaydb/replaydb.h"
+#include "storage/audit.h"
+#include "storage/directory.h"
+#include "storage/transaction.h"
+
+// The fuzz target's way into the reader of LMDB's pages. Random bytes would never get past a meta page, so
+// the input is a list of changes to a real store.
+namespace replaydb::test {
+
+inline Bytes small_store_file() {
+  std::string folder = std::filesystem::temp_directory_path() / "replaydb-fuzz-XXXXXX";
+  const Path path = Path(mkdtemp(folder.data())) / "store";
+  const Store store = Store::open(path, {.capacity = 30, .priority_alpha = 1});
+  for (int64_t t = 0; t < 60; ++t) {
+    store.add({Value::scalar("t", t)});
+    store.flush();
+    if (t % 20 == 0) store.checkpoint(std::to_string(t), Bytes(t == 20 ? 2100 : 1500));
+  }
+  store.close();
+  const File data(path / kDataFile, O_RDONLY);
+  std::filesystem::remove_all(folder);
+  return data.read(0, data.size());
+}
+
+// What the audit passes, LMDB must be able to write to, and the audit must pass again.
+inline void commit_beside(const File& data, const Root& root) {
+  Transaction transaction(data.path());
+  transaction.put({Kind::state, root.next_serial}, Bytes(5000));
+  transaction.put({}, encode_record(root));
+  transaction.commit();
+  check_pages(Snapshot(data));
+}
+
+inline void read_fuzzed_pages(ByteSpan changes) {
+  static const Bytes original = small_store_file();
+  static const File data(fmt::format("/proc/self/fd/{}", memfd_create("data", 0)), O_RDWR);
+  Bytes bytes = original;
+  for (; changes.size() >= 4; changes = changes.subspan(4)) {
+    const size_t page = load<uint8_t>(changes.data()) % (bytes.size() / kPageBytes);
+    bytes[page * kPageBytes + load<uint16_t>(&changes[1]) % kPageBytes] = changes[3];
+  }
+  if (changes.size() == 3) bytes.resize(load<uint16_t>(changes.data()) * bytes.size() >> 16);
+  if (ftruncate(data.fd(), 0) != 0) std::abort();
+  data.write(0, bytes);
+
+  const auto root = unless_damaged([&] {
+    const Snapshot snapshot(data);
+    const Root found = newest_root(snapshot);
+    for (const Stored& value : list_values(snapshot, snapshot.all_holdings(found)))
+      read_checked(data, value.key);
+    check_before_writing(snapshot);
+    return found;
+  });
+  if (!root) {
+    salvage(data);
+  } else if (!unless_damaged([&] { return commit_beside(data, *root), true; })) {
+    std::abort();
+  }
+}
+
+}  // namespace replaydb::test
