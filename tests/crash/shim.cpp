@@ -68,6 +68,7 @@ struct {
   int value = 0;
   bool lasting = false;
   int log = -1;
+  long page_bytes = 0;
   pthread_mutex_t order = PTHREAD_MUTEX_INITIALIZER;
 } state;
 
@@ -255,6 +256,12 @@ void shim_arm(uint32_t calls, const char* file, int64_t nth, int action, int val
 }
 
 void shim_disarm() { state.calls = 0; }
+
+void shim_set_page_bytes(long bytes) { state.page_bytes = bytes; }
+
+long sysconf(int name) noexcept {
+  return name == _SC_PAGESIZE && state.page_bytes != 0 ? state.page_bytes : REAL(sysconf)(name);
+}
 
 int64_t shim_fired() { return state.fired; }
 

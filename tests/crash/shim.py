@@ -58,3 +58,8 @@ def fired():
 
 def kill_after(seconds):
     assert _library.shim_kill_after(ctypes.c_int64(max(1, int(seconds * 1e9)))) == 0
+
+
+def set_page_bytes(size):
+    """What `sysconf` says, and so the size of a new LMDB file's pages, up to 32 KiB."""
+    _library.shim_set_page_bytes(ctypes.c_long(size))

@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 from crash import effort, steps
-from crash.processes import Child
+from crash.processes import PATIENCE, Child
 
 import replaydb
 
@@ -214,3 +214,57 @@ def test_missing_data_file_is_not_taken_for_a_new_store(path):
     with pytest.raises(replaydb.CorruptError, match=str(path)):
         replaydb.open(path, capacity=1000)
     assert not (path / "data.mdb").exists()
+
+
+@pytest.mark.parametrize("limiter", [None, replaydb.Limiter(1, tolerance=1e9)], ids=["plain", "limiter"])
+def test_index_truncated_under_live_handles(path, limiter):
+    create(path)
+    writer, reader = replaydb.open(path, limiter=limiter), replaydb.open(path, mode="r", limiter=limiter)
+    for key in range(STEPS, STEPS + 3):
+        os.truncate(path / "replaydb.index", 0)
+        steps.check(reader.sample(4))
+        writer.add(steps.one(key))
+        os.truncate(path / "replaydb.index", 0)
+        writer.flush()
+        reader.wait(key + 1, timeout=PATIENCE)
+    assert steps.keys_of(reader) == list(range(STEPS + 3))
+
+
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize("command", ["first copy", "repeated copy", "compact"])
+def test_damage_is_not_copied(path, scratch, part, command):
+    with replaydb.open(path, capacity=1000) as store:
+        store.extend(steps.make(range(30)))
+    if command == "repeated copy":
+        replaydb.copy(path, scratch / "copy")
+    with replaydb.open(path) as store:
+        store.extend(steps.make(range(30, STEPS)))
+        store.checkpoint("late", state=b"model " * 1000)
+    flip_within(path, PARTS[part](70))
+    before = (path / "data.mdb").read_bytes()
+    with pytest.raises(replaydb.CorruptError, match=str(path)):
+        replaydb.compact(path) if command == "compact" else replaydb.copy(path, scratch / "copy")
+    assert (path / "data.mdb").read_bytes() == before
+    if command == "repeated copy":
+        assert replaydb.verify(scratch / "copy", full=True)["problems"] == []
+        assert steps.keys_of(replaydb.open(scratch / "copy", mode="r")) == list(range(30))
+    else:
+        assert not (scratch / "copy" / "data.mdb").exists()
+    assert replaydb.verify(path, repair=True)["repaired"]
+    replaydb.copy(path, scratch / "copy")
+    assert steps.keys_of(replaydb.open(scratch / "copy")) == steps.keys_of(replaydb.open(path))
+
+
+def test_damage_to_an_evicted_step_is_repaired_without_loss(path, scratch):
+    with replaydb.open(path, capacity=20) as store:
+        store.extend(steps.make(range(30)))
+        for name in ("first", "second"):
+            store.checkpoint(name, state=name.encode())
+    flip_within(path, PARTS["row"](3))
+    report = replaydb.verify(path, repair=True)
+    assert (report["repaired"], report["steps_damaged"], report["checkpoints_damaged"]) == (True, 0, [])
+    replaydb.copy(path, scratch / "copy")
+    with replaydb.open(scratch / "copy") as store:
+        assert [checkpoint.state for checkpoint in store.checkpoints()] == [b"first", b"second"]
+        store.restore("first")
+        assert steps.keys_of(store) == list(range(10, 30))

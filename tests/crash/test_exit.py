@@ -80,3 +80,23 @@ def test_failed_commit_at_exit_is_reported(path):
     """
     code, message, stored = run(path, ending)
     assert code >= 0 and "DiskFullError" in message and stored == 5
+
+
+def run_and_move(path, move):
+    program = OPENING.format(before="import shutil") + move
+    return subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, timeout=PATIENCE)
+
+
+@pytest.mark.parametrize("renamed", ["store.path", "store.path.parent"])
+def test_steps_follow_a_renamed_folder(path, scratch, renamed):
+    done = run_and_move(path, f"os.rename({renamed}, {str(scratch / 'moved')!r})")
+    assert (done.returncode, done.stderr) == (0, "")
+    with replaydb.open(next(scratch.rglob("data.mdb")).parent, mode="r") as store:
+        assert store[:]["key"].tolist() == list(range(5))
+
+
+@pytest.mark.parametrize("ending", ["", "del store", "replaydb.open(sys.argv[1], capacity=1)"])
+def test_steps_of_a_removed_store_are_reported(path, ending):
+    """A move to another file system is a copy and a removal."""
+    done = run_and_move(path, f"shutil.rmtree(store.path)\n{ending}")
+    assert done.stderr.count("5 unflushed steps") == 1 and str(path) in done.stderr

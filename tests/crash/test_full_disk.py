@@ -1,49 +1,17 @@
-"""Small file systems that really fill up. They are mounted where only the test's process sees them."""
+"""Small file systems that really fill up."""
 
 import contextlib
-import ctypes
 import errno
 import itertools
 import os
-import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 from crash import effort, steps
+from crash.mounts import mount, mount_small_disk
 
 import replaydb
-
-CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
-MEGABYTES = 48
-
-
-def mount(*arguments):
-    done = subprocess.run(["mount", *arguments], capture_output=True, text=True)
-    if done.returncode != 0:
-        pytest.skip(f"cannot mount here: {done.stderr.strip()}")
-
-
-def mount_small_disk(folder, kind):
-    user, group = os.getuid(), os.getgid()
-    if ctypes.CDLL(None).unshare(CLONE_NEWNS | (CLONE_NEWUSER if user else 0)) != 0:
-        pytest.skip("mount namespaces are not allowed here")
-    if user:
-        try:
-            for name, text in (("setgroups", "deny"), ("uid_map", f"0 {user} 1"), ("gid_map", f"0 {group} 1")):
-                Path("/proc/self", name).write_text(text)
-        except PermissionError:
-            pytest.skip("user namespaces are not allowed here")
-    mount("--make-rprivate", "/")
-    if kind == "tmpfs":
-        mount("-t", "tmpfs", "-o", f"size={MEGABYTES}m", "tmpfs", folder)
-    elif shutil.which("mkfs.ext4"):
-        image = folder.with_name("image")
-        subprocess.run(["mkfs.ext4", "-q", "-m0", "-b4096", image, f"{MEGABYTES}m"], check=True, capture_output=True)
-        mount("-o", "loop", image, folder)
-    else:
-        pytest.skip("mkfs.ext4 is not installed")
 
 
 def use_up(folder):
@@ -86,7 +54,7 @@ def keys_of(store):
     return batch["key"].tolist()
 
 
-KINDS = pytest.mark.parametrize("kind", effort.rounds(["tmpfs"], ["tmpfs", "ext4"]))
+KINDS = pytest.mark.parametrize("kind", effort.rounds(["tmpfs", "btrfs"], ["tmpfs", "ext4", "btrfs"]))
 
 
 @KINDS
@@ -176,3 +144,26 @@ def test_reading_needs_no_room_and_no_right_to_write(path, disk, index):
     with replaydb.open(path, mode="r", priority_alpha=0.5) as store:
         assert steps.keys_of(store) == list(range(30))
         steps.check(store.sample(8))
+
+
+@pytest.mark.parametrize("limiter", [None, replaydb.Limiter(1, tolerance=1e9)], ids=["plain", "limiter"])
+def test_a_full_copy_on_write_disk_refuses_only_writes(path, limiter):
+    """There even a change to a file's old bytes needs room."""
+    mount_small_disk(path.parent, "btrfs")
+    store = replaydb.open(path, capacity=1_000_000, priority_alpha=0.5, memory="1MiB", limiter=limiter)
+    store.extend(key=np.arange(300_000))  # their priorities need a scratch file
+    store.flush()
+    reader = replaydb.open(path, mode="r", priority_alpha=0.5, memory="1MiB", limiter=limiter)
+    for handle in (store, reader, replaydb.open(path, mode="r")):
+        for _ in range(3):
+            subprocess.run(["sync", "-f", path], check=True)  # it gives back room that was only set aside
+            use_up(path.parent)
+            batch = handle.sample(100)
+            assert np.array_equal(batch["key"], batch.ids)
+    with pytest.raises(replaydb.DiskFullError, match=str(path)):
+        store.extend(key=np.arange(300_000, 400_000))
+        store.flush()
+    (path.parent / "ballast").unlink()
+    subprocess.run(["sync", "-f", path], check=True)
+    store.close()
+    assert reader[:]["key"].tolist() == list(range(len(reader))) and len(reader) >= 300_000

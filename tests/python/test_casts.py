@@ -138,3 +138,28 @@ def test_store_as_refuses_to_overflow(open_store):
     with pytest.raises(replaydb.SchemaError, match=r"depth.*float16"):
         store.add(depth=[1.0, 70000.0])
     assert len(store) == 0
+
+
+@pytest.mark.parametrize("start", [1.8e9, 1.8e18, 1e6], ids=["time.time", "nanoseconds", "time.monotonic"])
+def test_doubles_that_float32_makes_equal_get_one_warning(store, start):
+    with pytest.warns(RuntimeWarning, match=r"'info.time'.*Field\(dtype=\"float64\"\)") as caught:
+        for tick in range(30):
+            store.add(info={"time": start + tick / 30}, reward=0.1)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert store[:]["info"]["time"].dtype == np.float32 and len(store) == 30
+
+
+@pytest.mark.filterwarnings("error")
+def test_ordinary_and_declared_rounding_gets_none(open_store):
+    store = open_store(capacity=100, fields={"coarse": Field(dtype="float32"), "time": Field(dtype="float64")})
+    for tick in range(30):
+        time = 1.8e9 + tick / 30
+        store.add(coarse=time, time=time, x=[0.1, 1e30, -1e9, np.inf, np.nan], settling=1 + 1e-9 * tick)
+    assert len(set(store[:]["time"])) == 30
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_warning_that_raises_adds_nothing(store):
+    with pytest.raises(RuntimeWarning):
+        store.extend(time=[1.8e9 + 0.5] * 2)
+    assert len(store) == 0

@@ -86,3 +86,34 @@ def test_an_actor_and_a_learner_process_stay_in_step(open_store, path):
     assert len(learner) == 520
     impatient = open_store(limiter=Limiter(4, min_size=20, tolerance=100, timeout=0.01))
     assert calls_until_blocked(lambda: impatient.sample(10)) == pytest.approx(10, abs=1)
+
+
+@pytest.mark.parametrize("way", ["sample", "batches", "mix"])
+def test_a_draw_that_fails_does_not_count(open_store, way):
+    store = open_store(capacity=1000, limiter=Limiter(1, tolerance=20, timeout=0.01))
+    store.add(x=0)
+    draws = {
+        "sample": lambda: store.sample_sequences(4, 2),
+        "batches": lambda: next(store.batches(4, length=2)),
+        "mix": lambda: replaydb.mix({"a": (store, 1), "b": (open_store("empty", capacity=1), 1)}).sample(8),
+    }
+    for _ in range(10):
+        with pytest.raises(replaydb.EmptyError):
+            draws[way]()
+    assert calls_until_blocked(lambda: store.sample(1)) == 21
+
+
+def test_a_mix_that_one_limiter_holds_up_counts_for_none(open_store):
+    ready = open_store(capacity=10, limiter=Limiter(1, tolerance=20, timeout=0.01))
+    waiting = open_store("waiting", capacity=10, limiter=Limiter(1, min_size=5, timeout=0.01))
+    ready.add(x=0)
+    assert calls_until_blocked(lambda: replaydb.mix({"a": (ready, 1), "b": (waiting, 1)}).sample(20)) == 0
+    assert calls_until_blocked(lambda: ready.sample(1)) == 21
+
+
+def test_steps_that_are_refused_do_not_count(open_store):
+    store = open_store(capacity=10, limiter=Limiter(1, tolerance=20, timeout=0.01))
+    store.add(x=0)
+    with pytest.raises(ValueError, match="65536"):
+        store.add_batch(x=range(70_000))
+    assert calls_until_blocked(lambda: store.add(x=0)) == 21

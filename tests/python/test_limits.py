@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+import replaydb
 from replaydb import Field
 from support.batches import assert_identical, flatten, nest
 
@@ -82,3 +83,27 @@ def test_a_budget_too_small_for_the_schema_names_one_that_works(open_store):
     store = open_store(memory=needed)
     store.add(obs=image)
     assert_identical(store[:]["obs"], image[None])
+
+
+def test_a_call_of_too_many_steps_is_refused_at_once(store):
+    store.extend(x=np.zeros((5, 0)))
+    calls = [
+        lambda: store.sample(10**9),
+        lambda: store.sample_sequences(2**14, 2**14 + 1, pad=True),
+        lambda: store.batches(2**28 + 1),
+        lambda: replaydb.mix({"a": (store, 1)}).sample(10**9),
+        lambda: store.extend(x=np.zeros((10**11, 0))),
+        lambda: store.add_batch(x=np.zeros((10**11, 0))),
+    ]
+    for call in calls:
+        with pytest.raises(ValueError, match=str(2**28)):
+            call()
+    assert len(store) == 5
+
+
+def test_a_batch_larger_than_the_machines_memory_is_refused(store):
+    store.add(image=np.zeros(2**24, np.uint8), t=7)
+    for call in (lambda: store.sample(2**24), lambda: store[np.zeros(2**22, int)]):
+        with pytest.raises(ValueError, match="fewer steps or fields"):
+            call()
+    assert set(store.sample(2**16, fields="t")["t"]) == {7}

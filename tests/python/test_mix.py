@@ -133,3 +133,16 @@ def test_differing_fields_are_named(open_store, sources, difference):
 def test_bad_shares_are_refused(sources, shares):
     with pytest.raises(ValueError, match=r"share|source"):
         mixed(sources, *shares)
+
+
+@pytest.mark.parametrize("other", [{"y": [1, 2]}, {"y": 1, "reward": [1.0, 2.0]}, {"reward": {"a": 1.0}}], ids=str)
+def test_sources_may_differ_in_fields_that_are_not_drawn(open_store, other):
+    a, b = open_store("a", capacity=10), open_store("b", capacity=10)
+    a.add(x=1, y=1, reward=1.0)
+    b.add(x=2, **other)
+    both = replaydb.mix({"a": (a, 1), "b": (b, 1)})
+    batch = both.sample(4, fields="x", gamma=0.5)
+    assert sorted(batch["x"].tolist()) == [1, 1, 2, 2] and batch.discount.tolist() == [0.5] * 4
+    assert both.sample_sequences(4, 1, fields="x")["x"].shape == (4, 1)
+    with pytest.raises(replaydb.SchemaError):
+        both.sample(4)

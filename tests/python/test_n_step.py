@@ -161,3 +161,38 @@ def test_turn_based_players_keep_their_own_transitions(store):
     assert outcome(found[0]) == (1.75, 6, 0.125)
     assert outcome(found[5]) == (150, 9, 0.25)
     assert [episode.read()["obs"].tolist() for episode in store.episodes()] == [[0, 2, 4, 6], [1, 3, 5, 7]]
+
+
+@pytest.mark.parametrize("size", [3, 100, 600], ids=["in the row", "one in the row", "as frames"])
+@pytest.mark.parametrize("dtypes", ["float32 float64", "float64 float32", "uint8 float32", "int64 int32"])
+def test_successors_are_compared_by_value(store, dtypes, size):
+    now, after = dtypes.split()
+    scale = 1 if "int" in dtypes else 0.1
+    for t in range(100):
+        obs, next_obs = np.full(size, t * scale), np.full(size, (t + 1) * scale)
+        first = {"obs": obs.astype(now), "next_obs": next_obs.astype(after)}
+        store.add(first if t == 0 else {"obs": obs, "next_obs": next_obs}, reward=1.0, done=False)
+    store.add(obs=np.full(size, 7), next_obs=np.full(size, 8), reward=1.0, done=False)
+    assert [len(episode) for episode in store.episodes()] == [100, 1]
+    assert store.sample(200, n_step=3, gamma=1.0)["reward"].max() == 3
+
+
+def test_a_reward_without_elements_has_no_sum(open_store):
+    store = open_store(capacity=5)
+    for t in range(20):
+        store.add(obs=t, next_obs=t + 1, reward=np.zeros(0), done=False)
+        store.flush()
+    with pytest.raises(replaydb.SchemaError, match="element"):
+        store.sample(4, n_step=2)
+    assert store.sample(4)["reward"].shape == (4, 0)
+
+
+def test_an_agent_whose_reward_has_no_elements_is_summed_with_the_rest(open_store):
+    store = open_store(capacity=5)
+    for t in range(20):
+        obs = {"a": t, "b": t}
+        reward = {"a": np.zeros(0), "b": 1.0}
+        store.add(obs=obs, next_obs={"a": t + 1, "b": t + 1}, reward=reward, done={"a": False, "b": False})
+        store.flush()
+    batch = store.sample(50, n_step=2, gamma=1.0)
+    assert (batch["next_obs"]["a"] - batch["obs"]["a"]).tolist() == batch["reward"]["b"].tolist()

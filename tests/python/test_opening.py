@@ -295,3 +295,20 @@ def test_a_closed_handle_says_so(open_store, filled):
     for call in (*CHANGES.values(), len, lambda store: store.sample(1), lambda store: store.stats()):
         with pytest.raises(ValueError, match="closed"):
             call(store)
+
+
+@pytest.mark.parametrize("made", ["anew", "from a copy"])
+def test_only_the_old_handle_fails_when_its_store_is_made_again(open_store, path, filled, made):
+    shutil.copytree(path, path.with_name("copy"))
+    old = replaydb.open(path, commit_interval=3600)
+    old.add(counted(50))
+    shutil.rmtree(path)
+    if made == "from a copy":
+        path.with_name("copy").rename(path)
+    new = open_store(capacity=3 if made == "anew" else None)
+    new.add(counted(5))
+    new.checkpoint("first")
+    new.restore("first")
+    with pytest.raises((replaydb.NotFoundError, replaydb.BusyError)):
+        old.close()
+    assert open_store()[:]["obs"].tolist() == ([5] if made == "anew" else list(range(6)))

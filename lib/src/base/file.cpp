@@ -160,6 +160,11 @@ void File::allocate(uint64_t size) const {
   if (code != 0) fail_system(code, "allocate", path_);
 }
 
+void File::discard(uint64_t offset, uint64_t size) const {
+  fallocate(fd_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+            static_cast<off_t>(size));
+}
+
 void File::sync() const {
   // Some file systems cannot sync a directory, and say so with EINVAL.
   if (fsync(fd_) != 0 && errno != EINVAL) fail_system(errno, "sync", path_);

@@ -48,6 +48,7 @@ class File {
   [[nodiscard]] Bytes read(uint64_t offset, size_t size) const;
   void write(uint64_t offset, ByteSpan bytes) const;
   void allocate(uint64_t size) const;
+  void discard(uint64_t offset, uint64_t size) const;  // a hint; those bytes may then read as zeros
   void sync() const;
   void start_writeback() const;  // a hint; only sync() waits, or reports an error
 

@@ -181,8 +181,10 @@ void audit_tree(const File& data, const Meta& meta, Table table,
   check_page(whole && entries == (table == Table::free ? meta.free : meta.main).entries, meta.page.number);
 }
 
-void each_free_page(const File& data, const Meta& meta, const std::function<void(uint64_t)>& visit) {
+void each_free_page(const File& data, const Meta& meta, const std::function<void(uint64_t)>& visit,
+                    uint64_t end) {
   const ValueVisitor list_pages = [&](const Stored& value) {
+    if (value.key.serial >= end) return false;
     const Bytes list = value.read(data);
     const uint64_t page = value.offset / meta.page_bytes();
     check_page(value.key.serial > 0 && list.size() >= 8 && load<uint64_t>(list.data()) < list.size() / 8,

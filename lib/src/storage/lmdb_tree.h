@@ -45,7 +45,9 @@ void audit_tree(const File& data, const Meta& meta, Table table,
                 const std::function<void(uint64_t)>& visit_page,
                 const std::function<void(const Stored&)>& visit);
 
-void each_free_page(const File& data, const Meta& meta, const std::function<void(uint64_t)>& visit);
+// Of those that transactions before `end` have freed; within each transaction, from the last page down.
+void each_free_page(const File& data, const Meta& meta, const std::function<void(uint64_t)>& visit,
+                    uint64_t end = UINT64_MAX);
 // Each transaction but the first frees pages under its own number, so this repeats `meta.transaction`.
 uint64_t last_freeing_transaction(const File& data, const Meta& meta);
 

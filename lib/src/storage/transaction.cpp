@@ -1,5 +1,6 @@
 #include "storage/transaction.h"
 
+#include <fcntl.h>
 #include <lmdb.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -7,7 +8,7 @@
 
 #include <cerrno>
 
-#include "storage/lmdb_layout.h"
+#include "storage/lmdb_tree.h"
 #include "storage/segment_format.h"
 #include "storage/writeback.h"
 
@@ -69,6 +70,27 @@ std::string lmdb_version() {
   if (major != 0 || minor != 9)
     fail<FormatError>("LMDB {}.{} is loaded, but stores need LMDB 0.9", major, minor);
   return fmt::format("{}.{}.{}", major, minor, patch);
+}
+
+void discard_free_pages(const Path& file) {
+  const File data(file, O_RDWR);
+  const lmdb::Meta meta = lmdb::read_metas(data).newest;
+  uint64_t first = 0;
+  uint64_t count = 0;
+  const auto discard_run = [&] {
+    data.discard(first * meta.page_bytes(), std::exchange(count, 0) * meta.page_bytes());
+  };
+  const auto extend_run = [&](uint64_t page) {
+    if (count > 0 && page + 1 != first) discard_run();
+    first = page;
+    ++count;
+  };
+  lmdb::each_free_page(data, meta, extend_run, meta.transaction);
+  if (count > 0) discard_run();
+  // What a failed commit has left.
+  const uint64_t end = (meta.last_page + 1) * meta.page_bytes();
+  if (data.size() > end) data.discard(end, data.size() - end);
+  data.sync();
 }
 
 Transaction::Transaction(Path file)

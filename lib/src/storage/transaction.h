@@ -37,6 +37,10 @@ class Transaction {
   std::unique_ptr<MDB_txn, void (*)(MDB_txn*)> transaction_;
 };
 
+// Gives the pages that the next transaction could reuse back to the file system, under the commit lock.
+// A copy-on-write disk needs that room before it can take new bytes in their place.
+void discard_free_pages(const Path& file);
+
 // Transactions stay about this small, which bounds their memory and how far the file outgrows its data.
 inline constexpr uint64_t kTransactionBytes = 4 * kMiB;
 // Steps that arrive faster than the disk takes them go in larger ones, since each sync stalls the disk.

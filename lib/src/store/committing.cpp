@@ -241,19 +241,29 @@ bool Engine::sweep() {
   return true;
 }
 
+// Deleted pages can be used two commits later.
+void Engine::sweep_all() {
+  for (int clean = 0; clean < 3;) {
+    Committing held(*this, options.busy_timeout);
+    commit_edit(held, [](Edit& edit) { edit.being_copied = {}; });  // a copy can start again
+    const std::lock_guard lock(mutex);
+    clean = catalog.root().has_garbage ? 0 : clean + 1;
+  }
+}
+
 void Engine::commit_or_make_room() {
-  try {
-    commit_drafts();
-  } catch (const DiskFullError&) {
-    if (!may_have_freed_.exchange(false)) throw;
-    // Deleted pages can be used two commits later.
-    for (int clean = 0; clean < 3;) {
-      Committing held(*this, options.busy_timeout);
-      commit_edit(held, [](Edit& edit) { edit.being_copied = {}; });  // a copy can start again
-      const std::lock_guard lock(mutex);
-      clean = catalog.root().has_garbage ? 0 : clean + 1;
+  // On a copy-on-write disk the sweep needs room as the steps do, so pages may be discarded for each.
+  constexpr int kLastAttempt = 3;
+  for (int attempt = 0;; ++attempt) {
+    try {
+      if (attempt > 0) sweep_all();
+      return commit_drafts();
+    } catch (const DiskFullError&) {
+      if (attempt == 0 ? !may_have_freed_.exchange(false) : attempt == kLastAttempt) throw;
     }
-    commit_drafts();
+    if (attempt == 0) continue;
+    const Committing held(*this, options.busy_timeout);
+    discard_free_pages(catalog.file().current_path());
   }
 }
 

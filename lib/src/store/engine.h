@@ -166,6 +166,7 @@ class Engine {
   void await_commit(Lock& lock, double timeout = kForever, bool report = true);
   void run_committer();
   bool sweep();
+  void sweep_all();
   void commit_or_make_room();
   void commit_drafts();
   void stop_committer();

@@ -1,0 +1,31 @@
+"""Prints each skipped test with its reason. In CI, a skip that is not listed here fails the run."""
+
+import os
+import re
+
+import pytest
+
+# The test's file, and its reason.
+EXPECTED_SKIPS = [
+    ("python/test_packaging.py", "run by tools/dev package"),
+    ("integrations/test_torchrl.py", "TorchRL's extension does not load beside torch 2.13"),
+]
+
+
+def skips(config):
+    for report in config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped", []):
+        reason = re.sub("^Skipped: ", "", report.longrepr[2])
+        file = report.nodeid.partition("::")[0]
+        yield report.nodeid, reason, any(file.endswith(name) and text in reason for name, text in EXPECTED_SKIPS)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if found := sorted(skips(config)):
+        terminalreporter.section("skipped")
+        for test, reason, expected in found:
+            terminalreporter.line(f"{'' if expected else 'UNEXPECTED '}{test}: {reason}")
+
+
+def pytest_sessionfinish(session):
+    if os.environ.get("CI") and not all(expected for _, _, expected in skips(session.config)):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
