@@ -87,11 +87,20 @@ def run_and_move(path, move):
     return subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, timeout=PATIENCE)
 
 
-@pytest.mark.parametrize("renamed", ["store.path", "store.path.parent"])
-def test_steps_follow_a_renamed_folder(path, scratch, renamed):
-    done = run_and_move(path, f"os.rename({renamed}, {str(scratch / 'moved')!r})")
+@pytest.mark.parametrize(
+    ("renamed", "then"),
+    [
+        ("store.path", ""),
+        ("store.path.parent", ""),
+        ("store.path", "replaydb.open(store.path, capacity=1)"),
+        ("store.path", "shutil.copytree(moved, store.path)"),
+        ("store.path", "assert store.checkpoint(state=b'model').state == b'model'"),
+    ],
+)
+def test_steps_follow_a_renamed_folder(path, scratch, renamed, then):
+    done = run_and_move(path, f"moved = {str(scratch / 'moved')!r}\nos.rename({renamed}, moved)\n{then}")
     assert (done.returncode, done.stderr) == (0, "")
-    with replaydb.open(next(scratch.rglob("data.mdb")).parent, mode="r") as store:
+    with replaydb.open(next((scratch / "moved").rglob("data.mdb")).parent, mode="r") as store:
         assert store[:]["key"].tolist() == list(range(5))
 
 

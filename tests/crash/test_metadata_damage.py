@@ -16,6 +16,7 @@ from crash.processes import Child
 
 import replaydb
 
+# Much as `create` makes it, by version 0.1.0. Its last commit, a restore, took no serial.
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1-restored"
 COMMITS = 12
 FRAMES = np.random.default_rng(0).integers(0, 256, (500, 600), np.uint8)
@@ -26,7 +27,14 @@ def make(first, end):
     return {"key": keys, "obs": FRAMES[keys], "next_obs": FRAMES[keys + 1], "reward": keys / 2, "done": keys % 7 == 6}
 
 
-def create(path, restore=False):
+def take_a_wrong_turn(store, checkpoint):
+    """Free pages keep these steps and their priorities, which must never come back."""
+    store.extend(make(400, 410), priority=999)
+    store.flush()
+    store.restore(checkpoint)
+
+
+def create(path):
     """`max_disk` only keeps the segments small. Two states have pages of their own, and the same size."""
     with replaydb.open(path, capacity=150, max_disk="320KiB", priority_alpha=1.0, priority_eps=0) as store:
         for first in range(0, 200, 10):
@@ -34,11 +42,10 @@ def create(path, restore=False):
             store.flush()
             if first in (20, 100, 180):
                 store.checkpoint(f"at {first}", state=bytes([first]) * (1500 if first == 100 else 2100))
+            if first == 180:
+                take_a_wrong_turn(store, "at 180")
         store.update_priorities(store[:5].ids, 1000)
         store.flush()
-        if restore:
-            store.restore("at 180")
-            os._exit(0)
 
 
 @dataclasses.dataclass
@@ -82,19 +89,38 @@ def check_repair(path, expected):
     assert report["repaired"] == bool(report["problems"]), report
     assert not report["repaired"] or replaydb.verify(path, full=True)["problems"] == []
     found, losses = read_store(path), collections.Counter()
-    assert len(expected) - len(found) == len(report["checkpoints_damaged"]), report
     for name, version in found.items():
-        wanted = expected[name]
-        assert version.state == wanted.state
-        assert version.keys == [key for key in wanted.keys if name or key in version.keys]
+        wanted = expected[name and name.removesuffix(".damaged")]
+        if name and name in expected:
+            assert (version.state, version.keys) == (wanted.state, wanted.keys)
+        keys = set(version.keys)
+        assert version.state in (None, wanted.state) and version.keys == [key for key in wanted.keys if key in keys]
         by_key = dict(zip(wanted.keys, wanted.priorities, strict=True))
         if version.priorities != [by_key[key] for key in version.keys]:
             assert any("priorities are lost" in problem for problem in report["problems"]), report
+            assert 999 not in version.priorities
             losses["priorities"] = 1
-    losses["steps"] = len(expected[None].keys) - len(found[None].keys)
-    losses["checkpoints"] = len(expected) - len(found)
-    assert losses["steps"] == report["steps_damaged"], report
+    losses["checkpoints"] = len(expected.keys() - found.keys())
+    losses["steps"] = len(all_keys(expected) - all_keys(found))
+    assert losses["checkpoints"] == len(report["checkpoints_damaged"]), report
+    losses["live steps"] = len(expected[None].keys) - len(found[None].keys)
+    assert losses["live steps"] == report["steps_damaged"], report
     return report, +losses
+
+
+def all_keys(versions):
+    return {key for version in versions.values() for key in version.keys}
+
+
+def check_copy(path, sound):
+    copy = path.with_name("copy")
+    try:
+        replaydb.copy(path, copy)
+    except replaydb.CorruptError:
+        assert not (copy / "data.mdb").exists()
+    else:
+        assert read_store(copy) == sound
+    shutil.rmtree(copy, ignore_errors=True)
 
 
 def try_damage(path, data, sound):
@@ -105,6 +131,7 @@ def try_damage(path, data, sound):
         outcome = None
     except replaydb.CorruptError:
         outcome = "refused by readers"
+        check_copy(path, sound)
     report, losses = check_repair(path, go_on(path, sound))
     assert report["problems"] or not outcome, "verify misses the damage"
     return outcome or ("found by verify" if report["problems"] else "harmless"), losses
@@ -130,7 +157,7 @@ def flip_each(path, data, sound, bits):
     for bit in bits:
         (path.parent / "bit").write_text(f"page {bit // 8 // PAGE}, byte {bit // 8 % PAGE}, bit {bit % 8}")
         outcome, losses = try_damage(path, flipped(data, bit), sound)
-        assert "steps" not in losses
+        assert "steps" not in losses and "live steps" not in losses
         counts.update([outcome, *(f"a repair reported lost {what}" for what in losses)])
     return counts
 
@@ -193,6 +220,8 @@ def test_a_page_number_cannot_lead_to_another_checkpoints_state():
         (path / "data.mdb").write_bytes(data[:at] + (last.start // PAGE).to_bytes(8, "little") + data[at + 8 :])
         with replaydb.open(path, mode="r") as store, pytest.raises(replaydb.CorruptError):
             _ = store.checkpoints()[0].state
+        with pytest.raises(replaydb.CorruptError):
+            replaydb.copy(path, path.with_name("copy"))
 
 
 WIPED = {
@@ -246,3 +275,47 @@ def test_a_store_beyond_repair_is_left_as_it_is():
         report = replaydb.verify(path, repair=True)
         assert not report["repaired"] and "schema" in report["problems"][-1]
         assert (path / "data.mdb").read_bytes() == damaged
+
+
+def test_steps_that_a_restore_took_back_do_not_replace_lost_ones(path):
+    def write():
+        store = replaydb.open(path, capacity=1000, priority_alpha=1.0, priority_eps=0)
+        store.extend(make(0, 200))
+        store.checkpoint("early")
+        take_a_wrong_turn(store, "early")
+        store.extend(make(200, 210))
+        store.flush()
+        os._exit(0)
+
+    Child(write).join()
+    sound, data = read_store(path), bytearray((path / "data.mdb").read_bytes())
+    entry, _ = Pages(data).find("S")[-1]
+    data[entry.start : entry.stop] = bytes(len(entry))
+    (path / "data.mdb").write_bytes(data)
+    assert check_repair(path, sound)[1] == {"steps": 10, "live steps": 10}
+
+
+@pytest.mark.parametrize(
+    ("part", "lost"), [("row", {"steps": 1, "checkpoints": 1}), ("directory", {}), ("state", {"checkpoints": 1})]
+)
+def test_steps_that_only_a_damaged_checkpoint_holds_are_kept(path, scratch, part, lost):
+    with replaydb.open(path, capacity=1000, priority_alpha=1.0, priority_eps=0) as store:
+        store.extend(make(0, 100), priority=np.arange(100) + 2)
+        store.checkpoint("best", state=b"model" * 1000)
+        store.clear()
+        store.extend(make(100, 110))
+        store.checkpoint("last")
+    replaydb.copy(path, scratch / "backup")
+    sound, data = read_store(path), bytearray((path / "data.mdb").read_bytes())
+    pages = Pages(data)
+    segment, row_bytes = pages.find("S", 1)[0][0], 32 + 8 + 12 + 12 + 8 + 1
+    at = {"row": segment[50 * row_bytes + 8], "directory": segment[100 * row_bytes], "state": pages.find("X")[0][0][9]}
+    data[at[part] : at[part] + 3] = b"\xff" * 3
+    (path / "data.mdb").write_bytes(data)
+    assert check_repair(path, sound)[1] == lost
+    repaired = read_store(path)
+    name = "best.damaged" if lost else "best"
+    assert list(repaired) == [None, name, "last"]
+    assert repaired[name].state == (None if part == "state" else b"model" * 1000)
+    replaydb.copy(path, scratch / "backup")
+    assert read_store(scratch / "backup") == repaired

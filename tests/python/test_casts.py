@@ -144,7 +144,7 @@ def test_store_as_refuses_to_overflow(open_store):
 def test_doubles_that_float32_makes_equal_get_one_warning(store, start):
     with pytest.warns(RuntimeWarning, match=r"'info.time'.*Field\(dtype=\"float64\"\)") as caught:
         for tick in range(30):
-            store.add(info={"time": start + tick / 30}, reward=0.1)
+            store.add(info={"time": [0.5, start + tick / 30]}, reward=0.1)
     assert [warning.filename for warning in caught] == [__file__]
     assert store[:]["info"]["time"].dtype == np.float32 and len(store) == 30
 

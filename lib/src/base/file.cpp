@@ -106,13 +106,18 @@ bool File::is_same_file(const File& other) const {
   return mine && mine == identity_of(other);
 }
 
-Path File::current_path() const {
-  if (path_exists(path_) && !replaced()) return path_;
+std::optional<Path> File::moved_to() const {
   std::error_code unknown;
   Path moved = std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", fd_), unknown);
-  if (moved.filename() != path_.filename() || identity_of(moved) != identity_of(*this))
-    fail<NotFoundError>("store {} was removed while it was open", quote(path_.parent_path().native()));
+  if (moved == path_ || moved.filename() != path_.filename() || identity_of(moved) != identity_of(*this))
+    return {};
   return moved;
+}
+
+Path File::current_path() const {
+  if (path_exists(path_) && !replaced()) return path_;
+  if (auto moved = moved_to()) return std::move(*moved);
+  fail<NotFoundError>("store {} was removed while it was open", quote(path_.parent_path().native()));
 }
 
 bool File::drop_remote_cache() const {

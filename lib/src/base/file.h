@@ -38,6 +38,8 @@ class File {
   [[nodiscard]] uint64_t size() const;
   [[nodiscard]] bool replaced() const;  // its path now names another file
   [[nodiscard]] bool is_same_file(const File& other) const;
+  // Where it is, if its folder was renamed.
+  [[nodiscard]] std::optional<Path> moved_to() const;
   // Follows a folder that was renamed. Throws NotFoundError if the file has no name any more.
   [[nodiscard]] Path current_path() const;
   [[nodiscard]] bool can_be_mapped() const;

@@ -39,28 +39,28 @@ void fail_unseen_writer(const Path& directory) {
       quote(directory.native()));
 }
 
-Heartbeat::Heartbeat(const Path& directory, const Locks& locks)
-    : file_(directory / kLockFile), locks_(locks) {
+Heartbeat::Heartbeat(const Path& directory, const Locks& locks) : locks_(locks) {
   if (!remote_file_system(directory)) return;
+  file_ = File(directory / kLockFile, O_PATH);
   if (locks.writers().empty()) claim();
   thread_ = start_thread("replaydb-beat", [this] { run(); });
 }
 
 void Heartbeat::claim() const {
-  const uint64_t last = read_beat(file_);
+  const uint64_t last = read_beat(path());
   uint64_t now = last;
-  if (last != kNoWriter) poll_until([&] { return (now = read_beat(file_)) != last; }, kSilenceSeconds);
-  if (now != last && now != kNoWriter) fail_unseen_writer(file_.parent_path());
+  if (last != kNoWriter) poll_until([&] { return (now = read_beat(path())) != last; }, kSilenceSeconds);
+  if (now != last && now != kNoWriter) fail_unseen_writer(path().parent_path());
   const uint64_t mine = Random::entropy() | 1;
-  if (write_beat(file_, mine) && poll_until([&] { return read_beat(file_) != mine; }, kSettleSeconds))
-    fail_unseen_writer(file_.parent_path());
+  if (write_beat(path(), mine) && poll_until([&] { return read_beat(path()) != mine; }, kSettleSeconds))
+    fail_unseen_writer(path().parent_path());
 }
 
 void Heartbeat::run() {
   Random beats(reinterpret_cast<uintptr_t>(this) ^ std::bit_cast<uint64_t>(unix_seconds()));
   std::unique_lock lock(mutex_);
   while (!changed_.wait_for(lock, kBeatInterval, [&] { return stopping_; }))
-    write_beat(file_, beats.next() | 1);
+    write_beat(path(), beats.next() | 1);
 }
 
 Heartbeat::~Heartbeat() {
@@ -72,7 +72,7 @@ Heartbeat::~Heartbeat() {
   changed_.notify_one();
   thread_.join();
   try {
-    if (locks_.writers().empty()) write_beat(file_, kNoWriter);
+    if (locks_.writers().empty()) write_beat(path(), kNoWriter);
   } catch (const Error&) {
     return;  // the next writer waits for the silence
   }

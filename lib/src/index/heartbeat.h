@@ -20,10 +20,11 @@ class Heartbeat {
   Heartbeat& operator=(const Heartbeat&) = delete;
 
  private:
+  [[nodiscard]] Path path() const { return file_.moved_to().value_or(file_.path()); }
   void claim() const;
   void run();
 
-  Path file_;
+  File file_;
   const Locks& locks_;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -10,7 +10,7 @@
 namespace replaydb {
 
 // The locks between processes: OFD locks on bytes of one file. The kernel drops them when the process dies,
-// and a forked child closes its copy. Readers need none. Thread-safe, but the threads of one
+// and a forked child closes its copy. Handles that read need none. Thread-safe, but the threads of one
 // object do not exclude each other.
 class Locks {
  public:

@@ -26,9 +26,9 @@ constexpr uint64_t kSlotsAt = 128;
 constexpr uint32_t kSlots = 1022;
 constexpr uint64_t kIndexBytes = kSlotsAt + kSlots * sizeof(Slot);
 
-// A handle that is called now and then shows exact figures, and a busy one spends little on them.
-constexpr double kBurstSeconds = 0.05;
-constexpr int kWritesPerBurst = 8;
+// A handle shows exact figures unless it has been busy for a while, and then it spends little on them.
+constexpr double kWritesPerSecond = 500;
+constexpr double kLongestBurst = 2;  // seconds' worth of writes
 
 std::atomic<uint64_t> local_commits = 0;
 
@@ -74,11 +74,9 @@ bool SharedIndex::change_counts(const Locks& locks, const std::function<bool(Lim
 
 void SharedIndex::publish(const Locks& locks) {
   const std::lock_guard lock(slot_mutex_);
-  if (const double now = coarse_seconds(); now - burst_began_ > kBurstSeconds) {
-    burst_began_ = now;
-    burst_writes_ = 0;
-  }
-  if (!writable_ || ++burst_writes_ > kWritesPerBurst) return;
+  const double now = coarse_seconds();
+  if (!writable_ || next_write_at_ > now) return;
+  next_write_at_ = std::max(next_write_at_, now - kLongestBurst) + 1 / kWritesPerSecond;
   try {
     if (!std::exchange(claimed_, true)) slot_ = locks.claim(Locks::Place::slot, kSlots);
   } catch (const IoError&) {

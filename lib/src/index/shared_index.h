@@ -48,7 +48,7 @@ class SharedIndex {
   // if another handle was in the middle of it.
   bool change_counts(const Locks& locks, const std::function<bool(LimiterCounts&)>& change);
 
-  // Writes `activity` where attachments() finds it. In a burst of calls, most do nothing.
+  // Writes `activity` where attachments() finds it. In a long burst of calls, most do nothing.
   void publish(const Locks& locks);
   [[nodiscard]] std::vector<Attachment> attachments(const Locks& locks) const;
 
@@ -65,8 +65,7 @@ class SharedIndex {
   std::mutex slot_mutex_;
   bool claimed_ = false;
   std::optional<uint32_t> slot_;
-  double burst_began_ = 0;
-  int burst_writes_ = 0;
+  double next_write_at_ = 0;  // of the slot, at the earliest
 };
 
 // For a counter that one thread at a time changes: cheaper than an atomic addition.

@@ -32,9 +32,8 @@ void adopt_into(const Path& directory, View& source) {
   }
   const uint64_t id_offset = round_up(edit.root.next_id, uint64_t{1} << kIdBlockBits);
   edit.root.next_id = id_offset + round_up(source.catalog.root().next_id, uint64_t{1} << kIdBlockBits);
-  CheckpointRecord record =
-      rewrite_checkpoint(edit, std::make_shared<const Schema>(schema), source, id_offset);
-  record.serial = edit.new_serial();
+  CheckpointRecord record = *source.catalog.checkpoint();
+  rewrite_checkpoint(edit, std::make_shared<const Schema>(schema), source, {.id_offset = id_offset}, record);
   edit.put_checkpoint(record);
   if (encode_record(schema) != encode_record<SchemaRecord>(*target.schema()))
     edit.put_schema(encode_record(schema));

@@ -91,6 +91,7 @@ class Copier {
     listing_ = read_long_snapshot(data_, locks_, [&](const Snapshot& snapshot) {
       Listing listing{newest_root(snapshot)};
       if (options_.checkpoint) keep_only_checkpoint(snapshot, listing.root);
+      check_pages(snapshot);
       check_holdings(snapshot, listing.root);
       listing.held = snapshot.all_holdings(listing.root);
       listing.values = list_values(snapshot, listing.held);

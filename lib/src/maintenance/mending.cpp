@@ -7,7 +7,7 @@
 namespace replaydb {
 namespace {
 
-// The work grows with the square of the size.
+constexpr int kMostLargeFailures = 4;
 constexpr size_t kLargestForBits = 128 * kKiB;
 constexpr size_t kLargestForBytes = 4 * kKiB;
 
@@ -63,9 +63,12 @@ bool checksum_holds(ByteSpan record) {
          hash64(record.first(record.size() - 8)) == load<uint64_t>(record.last(8).data());
 }
 
-bool mend_record(Bytes& record) {
-  return (record.size() <= kLargestForBits && try_masks(record, true)) ||
-         (record.size() <= kLargestForBytes && try_masks(record, false));
+bool Mender::mend(Bytes& record) {
+  if (record.size() <= kLargestForBytes) return try_masks(record, true) || try_masks(record, false);
+  if (record.size() > kLargestForBits || large_failures_ == kMostLargeFailures) return false;
+  const bool mended = try_masks(record, true);
+  large_failures_ += mended ? 0 : 1;
+  return mended;
 }
 
 std::optional<Key> fitting_key(Key::Encoded key, ByteSpan record) {

@@ -23,9 +23,9 @@ void UnfinishedFile::publish() const {
   publish_data_file(directory_);
 }
 
-void NewFile::copy_values(const Catalog& source, const Progress& progress) {
-  const std::vector<Stored> values = source.read_snapshot(
-      [&](const Snapshot& snapshot) { return list_values(snapshot, snapshot.all_holdings(edit.root)); });
+void NewFile::copy_values(const Catalog& source, const Holdings& held, const Progress& progress) {
+  const std::vector<Stored> values =
+      source.read_snapshot([&](const Snapshot& snapshot) { return list_values(snapshot, held); });
   uint64_t total = 0;
   uint64_t done = 0;
   for (const Stored& value : values) total += value.size;
@@ -50,17 +50,24 @@ void NewFile::publish() {
 }
 
 void rewrite_store(View& view, Root root, const Rewriter::Options& options,
-                   const std::vector<CheckpointRecord>& rewritten) {
+                   const std::vector<RenewedCheckpoint>& renewed) {
   const Catalog& catalog = view.catalog;
   root.live = without_steps(root.live);
   root.lineage = Random::entropy();
   root.lanes.clear();
-  for (const CheckpointRecord& record : rewritten) root.checkpoints.remove(record.serial);
+  Holdings held =
+      catalog.read_snapshot([&](const Snapshot& snapshot) { return snapshot.all_holdings(root); });
+  for (const RenewedCheckpoint& checkpoint : renewed) {
+    if (!checkpoint.steps_from) held.add(checkpoint.record.holdings());
+  }
   NewFile file(catalog.directory(), root);
-  file.copy_values(catalog);
-  for (const CheckpointRecord& record : rewritten) {
-    View source(catalog.directory(), record.name, catalog.salvaged());
-    file.edit.put_checkpoint(rewrite_checkpoint(file.edit, catalog.schema(), source));
+  file.copy_values(catalog, held);
+  for (auto [record, steps_from] : renewed) {
+    if (steps_from) {
+      View source(catalog.directory(), steps_from, catalog.salvaged());
+      rewrite_checkpoint(file.edit, catalog.schema(), source, {.skip_damaged = true}, record);
+    }
+    file.edit.put_checkpoint(record);
   }
   Rewriter rewriter(file.edit, catalog.schema());
   rewriter.add(view, options);
@@ -76,7 +83,7 @@ CompactResult compact(const Path& path, const Progress& progress) {
     // What a repair would need of the old file goes with it.
     check_before_writing(Snapshot(catalog.file()));
     NewFile file(directory, catalog.root());
-    file.copy_values(catalog, progress);
+    file.copy_values(catalog, Snapshot(catalog.file()).all_holdings(catalog.root()), progress);
     file.publish();
     return CompactResult{before, directory_bytes(directory)};
   });

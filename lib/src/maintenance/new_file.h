@@ -28,8 +28,8 @@ class NewFile {
   NewFile(const Path& directory, const Root& root)
       : unfinished_(directory), edit(unfinished_.file(), root, pins_) {}
 
-  // What the new root holds, from a file that nobody is writing. Throws CorruptError for a damaged value.
-  void copy_values(const Catalog& source, const Progress& progress = {});
+  // From a file that nobody is writing. Throws CorruptError for a damaged value.
+  void copy_values(const Catalog& source, const Holdings& held, const Progress& progress = {});
   void publish();
 
  private:
@@ -40,9 +40,15 @@ class NewFile {
   Edit edit;
 };
 
-// Replaces the store by one with the live steps that the options keep, and the checkpoints of `root`.
-// Those in `rewritten` have their steps encoded anew too. The caller has SoleAccess.
+// A checkpoint that a repair stores under a new serial, since its record changes.
+struct RenewedCheckpoint {
+  CheckpointRecord record;
+  std::optional<std::string> steps_from{};  // the checkpoint whose sound steps are encoded anew for it
+};
+
+// Replaces the store by one with the live steps that the options keep, the checkpoints of `root`, and after
+// those the renewed ones. The caller has SoleAccess.
 void rewrite_store(View& view, Root root, const Rewriter::Options& options,
-                   const std::vector<CheckpointRecord>& rewritten = {});
+                   const std::vector<RenewedCheckpoint>& renewed = {});
 
 }  // namespace replaydb

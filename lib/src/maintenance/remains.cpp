@@ -1,7 +1,5 @@
 #include "maintenance/remains.h"
 
-#include <set>
-
 #include "base/waiting.h"
 #include "maintenance/mending.h"
 
@@ -99,7 +97,9 @@ class Search {
     previous_leaves_ = leaves_under(metas[odd_is_newer ? 0 : 1].main.root);
     unless_damaged([&] {
       lmdb::each_free_page(data_, newest, [&](uint64_t page) {
-        if (std::ranges::binary_search(remains_.large_values, value_offset(page))) ++claims_[page];
+        if (!std::ranges::binary_search(remains_.large_values, value_offset(page))) return;
+        ++claims_[page];
+        remains_.freed_values.insert(value_offset(page));
       });
       return true;
     });
@@ -161,6 +161,11 @@ class Search {
   // No bytes if they would not lie in the file, or in the node's page.
   [[nodiscard]] FoundValue value_of(const LooseNode& node) const {
     if (node.big() && node.first_page >= page_count()) return {};
+    // A damaged size must not have gigabytes read.
+    if (node.big() && node.header.size > kLargestGuessedRecord &&
+        load<lmdb::PageHeader>(read_page(node.first_page).data()).overflow_pages() !=
+            lmdb::pages_for_value(node.header.size, page_bytes_))
+      return {};
     const uint64_t offset = node.big() ? value_offset(node.first_page) : node.inline_offset;
     const uint64_t end = node.big() ? file_bytes_ : round_up(offset, page_bytes_);
     return offset + node.header.size <= end ? FoundValue{offset, node.header.size} : FoundValue{};
@@ -193,7 +198,7 @@ class Search {
   }
 
   // The record of a node of the last commit, one part of which may be damaged.
-  [[nodiscard]] std::optional<FoundValue> recover(const LooseNode& node) const {
+  std::optional<FoundValue> recover(const LooseNode& node) {
     auto value = sound_record(node);
     // If its page is also free or another's, a sound record there may not be this one.
     if (value && node.big() && claims_.at(node.first_page) > 1 && under_another_page(node)) return {};
@@ -202,7 +207,7 @@ class Search {
     if (value) return value;
     value = value_of(node);
     value->mended = data_.read(value->offset, value->size);
-    return mend_record(value->mended) ? value : std::nullopt;
+    return mender_.mend(value->mended) ? value : std::nullopt;
   }
 
   void read_listed(uint64_t page) {
@@ -269,6 +274,7 @@ class Search {
   std::set<uint64_t> visited_;      // nodes, by their place in the file
   std::set<std::pair<Key, uint64_t>> large_records_;
   std::vector<Key> log_order_;
+  Mender mender_;
   Remains remains_;
 };
 

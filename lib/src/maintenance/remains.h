@@ -1,12 +1,15 @@
 #pragma once
 
+#include <set>
+
 #include "storage/snapshot.h"
 
 // What a search of every page finds in a damaged data file, without trusting LMDB's tree. Free pages hold
 // earlier copies of tree pages, so a value is often found several times. Only the repair calls this.
 namespace replaydb {
 
-// How a value was reached, from the weakest evidence that it is still in the store to the strongest.
+// Through which commit's tree a value was found, if any. A root is the likelier to be the last, the later
+// here.
 enum class Reach : uint8_t { previous_commit, search, last_commit };
 
 // A record whose checksum holds, if need be once a flipped bit or byte is put right.
@@ -20,9 +23,10 @@ struct FoundRecord : FoundValue {
 };
 
 struct Remains {
-  std::map<Key, std::vector<FoundRecord>> records;             // the strongest evidence first
+  std::map<Key, std::vector<FoundRecord>> records;             // by Reach, the last first
   std::multimap<uint64_t, std::pair<uint64_t, Reach>> places;  // where tree pages put a segment's bytes
   std::vector<uint64_t> large_values;                          // the offset of each that has a sound header
+  std::set<uint64_t> freed_values;  // those of `large_values` in the last commit's free list
 };
 
 Remains search_file(const File& data);

@@ -97,26 +97,22 @@ Version without_steps(const Version& version) {
   return empty;
 }
 
-CheckpointRecord rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, View& source,
-                                    uint64_t id_offset) {
-  const CheckpointRecord original = *source.catalog.checkpoint();
-  CheckpointRecord record = original;
+void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, View& source,
+                        const Rewriter::Options& options, CheckpointRecord& record) {
   Version live = std::exchange(edit.root.live, without_steps(record.version));
-  Rewriter(edit, std::move(schema)).add(source, {.id_offset = id_offset});
+  Rewriter(edit, std::move(schema)).add(source, options);
   record.version = std::exchange(edit.root.live, std::move(live));
   for (TailsRef& ref : record.version.tails) {
     auto tails = source.catalog.read_snapshot([&](const Snapshot& snapshot) { return snapshot.tails(ref); });
-    for (StreamTail& tail : tails) tail.last_id += tail.last_id == kNoId ? 0 : id_offset;
+    for (StreamTail& tail : tails) tail.last_id += tail.last_id == kNoId ? 0 : options.id_offset;
     ref.serial = edit.new_serial();
     edit.put({Kind::tails, ref.serial}, encode_record(tails));
   }
-  record.state = {};
-  original.state.each([&](uint64_t serial) {
+  std::exchange(record.state, {}).each([&](uint64_t serial) {
     check_interrupt();
     edit.put_state(record, source.catalog.read_snapshot(
                                [&](const Snapshot& snapshot) { return snapshot.state(serial); }));
   });
-  return record;
 }
 
 }  // namespace replaydb

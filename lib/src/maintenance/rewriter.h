@@ -51,9 +51,9 @@ class Rewriter : private HeapSink {
 // What a version keeps when its steps are encoded anew.
 Version without_steps(const Version& version);
 
-// Puts the steps and state of the checkpoint that `source` shows in the Edit, as values that no other version
-// shares. Returns the record that holds them, under its old serial.
-CheckpointRecord rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, View& source,
-                                    uint64_t id_offset = 0);
+// Puts the steps of the checkpoint that `source` shows in the Edit, with the tails and state of `record`, as
+// values that no other version shares. `record` then holds those.
+void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, View& source,
+                        const Rewriter::Options& options, CheckpointRecord& record);
 
 }  // namespace replaydb

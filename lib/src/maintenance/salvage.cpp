@@ -1,7 +1,5 @@
 #include "maintenance/salvage.h"
 
-#include <ranges>
-
 #include "base/waiting.h"
 #include "codec/tile.h"
 #include "maintenance/remains.h"
@@ -10,14 +8,22 @@
 namespace replaydb {
 namespace {
 
-int bits_apart(uint64_t a, uint64_t b) { return std::popcount(a ^ b); }
+// A serial that is further ahead is a damaged key.
+constexpr uint64_t kMostSerialsPerCommit = 65536;
 
 // An entry, and where the bytes are that it describes.
 struct FoundSegment {
   SegmentEntry entry;
   const FoundRecord* record = nullptr;
   uint64_t offset = 0;
+  bool in_use = false;  // its pages are neither free nor another's
 };
+
+// A version's ranges also span deleted values, such as those that a restore took back, and free pages may
+// still have them. Its digest or size tells which of these choices is right; if none is, `recent` does no
+// harm.
+enum class Evidence { in_last_commit, recent, any };
+constexpr std::array kChoices = {Evidence::in_last_commit, Evidence::recent, Evidence::any, Evidence::recent};
 
 class Salvager {
  public:
@@ -25,6 +31,10 @@ class Salvager {
 
   Salvage run() && {
     auto root = unless_damaged([&] { return newest_root(Snapshot(data_)); });
+    for (const FoundRecord& record : remains_.records[Key{}]) {
+      if (record.reach != Reach::search)
+        first_recent_ = std::min(first_recent_, decode<Root>(record).next_serial);
+    }
     root_ = root ? *root : infer_root();
     take_schema();
     std::vector<CheckpointRecord> checkpoints;
@@ -57,9 +67,16 @@ class Salvager {
   void put(Key key, Bytes bytes) { result_.values[key] = {0, bytes.size(), std::move(bytes)}; }
   void take(Key key, const FoundValue& value) { result_.values[key] = value; }
 
-  [[nodiscard]] auto records_of(Kind kind, uint64_t begin = 0, uint64_t end = UINT64_MAX) const {
-    return std::ranges::subrange(remains_.records.lower_bound({kind, begin}),
-                                 remains_.records.lower_bound({kind, end}));
+  // The serials under which records of that kind were found, ascending, each with the likeliest of them.
+  [[nodiscard]] std::vector<std::pair<uint64_t, const FoundRecord*>> records_of(
+      Kind kind, const SerialSet& serials = SerialSet::everything()) const {
+    std::vector<std::pair<uint64_t, const FoundRecord*>> found;
+    for (const auto& [begin, end] : serials.ranges) {
+      const auto last = remains_.records.lower_bound({kind, end});
+      for (auto item = remains_.records.lower_bound({kind, begin}); item != last; ++item)
+        found.emplace_back(item->first.serial, item->second.data());
+    }
+    return found;
   }
 
   // The record with the strongest evidence, unless another is as likely.
@@ -68,6 +85,20 @@ class Salvager {
     if (known == remains_.records.end()) return nullptr;
     const std::vector<FoundRecord>& found = known->second;
     return found.size() == 1 || found[0].reach != found[1].reach ? found.data() : nullptr;
+  }
+
+  // A record of the last commit whose serial differs from that one in a bit, and is not among `others`.
+  [[nodiscard]] const FoundRecord* under_flipped_key(Kind kind, uint64_t serial,
+                                                     const SerialSet& others) const {
+    for (const auto& [other, found] : records_of(kind, SerialSet::everything().without(others))) {
+      if (found->reach == Reach::last_commit && std::has_single_bit(other ^ serial)) return found;
+    }
+    return nullptr;
+  }
+
+  [[nodiscard]] bool meets(Evidence wanted, uint64_t serial, const FoundRecord& record) const {
+    if (wanted == Evidence::in_last_commit) return record.reach == Reach::last_commit;
+    return wanted == Evidence::any || record.reach != Reach::search || serial >= first_recent_;
   }
 
   Root infer_root() {
@@ -82,6 +113,9 @@ class Salvager {
     }
     if (!best) fail<CorruptError>("no root record is left");
     add_later_values(root);
+    // A lost commit may have handed these out.
+    root.next_serial += kMostSerialsPerCommit;
+    root.next_id = round_up(root.next_id + 1, uint64_t{1} << kIdBlockBits);
     result_.remarks.push_back(fmt::format(
         "the last commit had to be inferred, and has {} steps; a change that came after it would be lost",
         root.live.tail - root.live.head));
@@ -93,11 +127,10 @@ class Salvager {
     const uint64_t first_new = root.next_serial;
     Version& live = root.live;
     const auto later = [&](Kind kind, const auto& visit) {
-      for (const auto& [key, found] : records_of(kind, first_new)) {
-        // The last commit's tree may still show a damaged key.
-        if (key.serial - first_new > UINT16_MAX) continue;
-        root.next_serial = std::max(root.next_serial, key.serial + 1);
-        visit(key.serial, found[0]);
+      for (const auto& [serial, found] :
+           records_of(kind, SerialSet::between(first_new, first_new + kMostSerialsPerCommit))) {
+        root.next_serial = std::max(root.next_serial, serial + 1);
+        visit(serial, *found);
       }
     };
     later(Kind::segment, [&](uint64_t serial, const FoundRecord& record) {
@@ -117,8 +150,8 @@ class Salvager {
     }
     later(Kind::checkpoint, [&](uint64_t serial, const FoundRecord& record) {
       const std::string name = decode<CheckpointRecord>(record).name;
-      for (const auto& [key, older] : records_of(Kind::checkpoint, 0, serial)) {
-        if (decode<CheckpointRecord>(older[0]).name == name) root.checkpoints.remove(key.serial);
+      for (const auto& [older, found] : records_of(Kind::checkpoint, root.checkpoints)) {
+        if (decode<CheckpointRecord>(*found).name == name) root.checkpoints.remove(older);
       }
       root.checkpoints.add(serial);
     });
@@ -126,24 +159,22 @@ class Salvager {
 
   void take_schema() {
     const FoundRecord* schema = pick({Kind::schema, root_.schema_serial});
-    for (const auto& [key, found] : records_of(Kind::schema)) {
-      if (schema == nullptr && found[0].reach == Reach::last_commit &&
-          bits_apart(key.serial, root_.schema_serial) == 1)
-        schema = found.data();
-    }
+    if (schema == nullptr) schema = under_flipped_key(Kind::schema, root_.schema_serial, {});
     if (schema == nullptr) fail<CorruptError>("no copy of the schema is left");
     take({Kind::schema, root_.schema_serial}, *schema);
   }
 
-  // Whether the segment's first or last row is there, or without rows its first frame.
-  [[nodiscard]] bool lies_at(const SegmentEntry& entry, uint64_t offset) const {
+  enum class Rows { first, first_or_last };
+  // Whether such a row of the segment is there, or without rows its first frame.
+  [[nodiscard]] bool lies_at(const SegmentEntry& entry, uint64_t offset,
+                             Rows rows = Rows::first_or_last) const {
     const auto has_row = [&](size_t row) {
       const size_t at = row * entry.row_bytes;
       return is_sealed(entry, at, data_.read(offset + at, entry.row_bytes));
     };
     const auto probe = [&] {
       if (entry.rows > 0 || entry.heap.empty())
-        return entry.rows > 0 && (has_row(0) || has_row(entry.rows - 1));
+        return entry.rows > 0 && (has_row(0) || (rows == Rows::first_or_last && has_row(entry.rows - 1)));
       const size_t size = Tile::size_from_header(data_.read(offset, sizeof(TileHeader)).data());
       const Tile checked(data_.read(offset, size), entry.heap[0].begin);
       return true;
@@ -171,44 +202,48 @@ class Salvager {
     for (const FoundRecord& record : remains_.records.at({Kind::segment, serial})) {
       if (!is_new || known->second) break;
       auto entry = decode<SegmentEntry>(record);
-      if (const auto offset = find_bytes(entry, record.reach))
-        known->second = {std::move(entry), &record, *offset};
+      const auto offset = find_bytes(entry, record.reach);
+      if (!offset) continue;
+      const bool in_use = !remains_.freed_values.contains(*offset) && lies_at(entry, *offset, Rows::first);
+      known->second = {std::move(entry), &record, *offset, in_use};
     }
     return known->second;
   }
 
-  // A version's ranges also span deleted segments, such as those that a later one absorbed. So the later of
-  // two that overlap is the one that belongs.
-  std::vector<const FoundSegment*> choose_segments(const Version& version, Reach least) {
+  // Of two that overlap, the later has absorbed the other, or came after a restore.
+  std::vector<const FoundSegment*> choose_segments(const Version& version, Evidence wanted) {
     std::vector<const FoundSegment*> chosen;
     SerialSet addresses;
     uint64_t end_seq = version.tail;
-    for (const auto& [begin, end] : version.segments.ranges | std::views::reverse) {
-      for (const auto& [key, records] : records_of(Kind::segment, begin, end) | std::views::reverse) {
-        if (records[0].reach < least || !segment(key.serial)) continue;
-        const FoundSegment& found = *segment(key.serial);
-        SerialSet own;
-        for (const HeapSpan& span : found.entry.heap) own.add(SerialSet::between(span.begin, span.end));
-        if (found.entry.end_seq() > end_seq || !own.without(own.without(addresses)).empty()) continue;
-        addresses.add(own);
-        end_seq = found.entry.first_seq;
-        chosen.push_back(&found);
-      }
+    const auto records = records_of(Kind::segment, version.segments);
+    for (auto record = records.rbegin(); record != records.rend(); ++record) {
+      const bool likely = meets(wanted, record->first, *record->second);
+      if ((!likely && wanted == Evidence::in_last_commit) || !segment(record->first)) continue;
+      const FoundSegment& found = *segment(record->first);
+      if (!likely && !found.in_use) continue;
+      SerialSet own;
+      for (const HeapSpan& span : found.entry.heap) own.add(SerialSet::between(span.begin, span.end));
+      if (found.entry.end_seq() > end_seq || !own.without(own.without(addresses)).empty()) continue;
+      addresses.add(own);
+      end_seq = found.entry.first_seq;
+      chosen.push_back(&found);
     }
+    std::ranges::reverse(chosen);
     return chosen;
   }
 
   void take_segments(Version& version) {
-    const auto digest_of = [](const std::vector<const FoundSegment*>& segments) {
-      uint64_t digest = 0;
-      for (const FoundSegment* found : segments) digest ^= found->entry.salt;
-      return digest;
-    };
-    auto chosen = choose_segments(version, Reach::last_commit);
-    if (digest_of(chosen) != version.digest) chosen = choose_segments(version, Reach::previous_commit);
-    version.digest = digest_of(chosen);
+    std::vector<const FoundSegment*> chosen;
+    uint64_t digest = 0;
+    for (const Evidence wanted : kChoices) {
+      chosen = choose_segments(version, wanted);
+      digest = 0;
+      for (const FoundSegment* found : chosen) digest ^= found->entry.salt;
+      if (digest == version.digest) break;
+    }
+    version.digest = digest;
     std::vector<uint64_t> serials;
-    for (const FoundSegment* found : chosen | std::views::reverse) {
+    for (const FoundSegment* found : chosen) {
       take({Kind::segment, found->entry.serial, 0}, *found->record);
       take({Kind::segment, found->entry.serial, 1}, {found->offset, found->entry.used_bytes()});
       serials.push_back(found->entry.serial);
@@ -218,9 +253,8 @@ class Salvager {
 
   // Another version may take the rest.
   void keep_only(const std::vector<uint64_t>& serials, Kind kind, SerialSet& set) const {
-    for (const auto& [key, found] : records_of(kind)) {
-      if (set.contains(key.serial) && !std::ranges::binary_search(serials, key.serial))
-        set.remove(key.serial);
+    for (const auto& [serial, found] : records_of(kind, set)) {
+      if (!std::ranges::binary_search(serials, serial)) set.remove(serial);
     }
   }
 
@@ -228,13 +262,13 @@ class Salvager {
   bool take_log(Version& version) {
     std::vector<uint64_t> serials;
     uint64_t cost = 0;
-    for (const Reach least : {Reach::last_commit, Reach::previous_commit}) {
+    for (const Evidence wanted : kChoices) {
       serials.clear();
       cost = 0;
-      for (const auto& [key, found] : records_of(Kind::log)) {
-        const FoundRecord* record = version.log.contains(key.serial) ? pick(key) : nullptr;
-        if (record == nullptr || record->reach < least) continue;
-        serials.push_back(key.serial);
+      for (const auto& [serial, likeliest] : records_of(Kind::log, version.log)) {
+        const FoundRecord* record = pick({Kind::log, serial});
+        if (record == nullptr || !meets(wanted, serial, *record)) continue;
+        serials.push_back(serial);
         cost += log_cost(record->size);
       }
       if (cost == version.log_bytes) break;
@@ -260,18 +294,15 @@ class Salvager {
   // Without garbage, a chunk that no checkpoint holds has a damaged key.
   void take_state(uint64_t serial, const SerialSet& held) {
     const FoundRecord* chunk = pick({Kind::state, serial});
-    for (const auto& [key, found] : records_of(Kind::state)) {
-      if (chunk != nullptr || root_.has_garbage) break;
-      if (!held.contains(key.serial) && found[0].reach == Reach::last_commit &&
-          bits_apart(key.serial, serial) == 1)
-        chunk = found.data();
-    }
+    if (chunk == nullptr && !root_.has_garbage) chunk = under_flipped_key(Kind::state, serial, held);
     if (chunk != nullptr) take({Kind::state, serial}, *chunk);
   }
 
   const File& data_;
   Remains remains_;
   Root root_;
+  uint64_t first_recent_ =
+      UINT64_MAX;  // no tree that can be followed is sure to have the serials from here on
   std::map<uint64_t, std::optional<FoundSegment>> segments_;
   Salvage result_;
 };

@@ -26,10 +26,15 @@ class Verifier {
       if (!salvage_) return result_;
     }
     std::optional<View> live;
-    if (!attempt("", [&] { live.emplace(directory_, std::nullopt, salvaged()); })) return result_;
+    std::optional<std::vector<RenewedCheckpoint>> renewed;
+    attempt("", [&] {
+      live.emplace(directory_, std::nullopt, salvaged());
+      if (full()) check_segment_bytes(data);
+      renewed = check_checkpoints(*live);
+    });
+    if (!renewed) return result_;
     Root root = live->catalog.root();
-    if (full()) check_segment_bytes(data);
-    check_checkpoints(data, root);
+    if (!renewed->empty() || !result_.checkpoints_damaged.empty()) root.checkpoints = {};
     const uint64_t steps = live->catalog.size();
     const auto [sound, damaged] = check_steps(*live, "");
     result_.steps_checked = sound + damaged;
@@ -39,10 +44,10 @@ class Verifier {
 
     if (!options_.repair || options_.dry_run || faults_ == 0) return result_;
     if (!manifest_sound) write_manifest(directory_);
-    result_.repaired = faults_ == before || attempt("repair failed: ", [&] {
-                         rewrite_store(*live, root, {.skip_damaged = true, .progress = options_.progress},
-                                       flawed_checkpoints_);
-                       });
+    result_.repaired =
+        faults_ == before || attempt("repair failed: ", [&] {
+          rewrite_store(*live, root, {.skip_damaged = true, .progress = options_.progress}, *renewed);
+        });
     return result_;
   }
 
@@ -109,33 +114,90 @@ class Verifier {
     }
   }
 
-  void check_checkpoints(const File& data, Root& root) {
-    const auto records = read_snapshot(
-        data, [](const Snapshot& snapshot) { return snapshot.checkpoints(snapshot.root()); }, salvaged());
+  // Returns the checkpoints that a repair stores in place of all that there are, if any has to change.
+  std::vector<RenewedCheckpoint> check_checkpoints(View& live) {
+    const auto records = live.catalog.read_snapshot(
+        [](const Snapshot& snapshot) { return snapshot.checkpoints(snapshot.root()); });
+    std::vector<RenewedCheckpoint> kept;
+    std::vector<CheckpointRecord> damaged;
+    bool changed = salvage_.has_value();
     for (const CheckpointRecord& record : records) {
-      const std::string where = fmt::format("checkpoint {}: ", quote(record.name));
       const auto holds = [&](uint64_t serial) { return record.version.segments.contains(serial); };
+      const bool flawed = std::ranges::any_of(flawed_segments_, holds);
+      changed |= flawed;
       try {
-        if (!attempt(where, [&] { check_checkpoint(record, where); })) {
+        if (is_whole(record)) {
+          kept.push_back({record, flawed ? std::optional(record.name) : std::nullopt});
+        } else {
           result_.checkpoints_damaged.push_back(record.name);
-          root.checkpoints.remove(record.serial);
-        } else if (std::ranges::any_of(flawed_segments_, holds)) {
-          flawed_checkpoints_.push_back(record);
+          damaged.push_back(record);
         }
       } catch (const NotFoundError&) {
         continue;  // a live writer dropped it meanwhile
       }
     }
+    for (auto record = damaged.rbegin(); options_.repair && record != damaged.rend(); ++record) {
+      if (!has_steps_of_its_own(*record, live, kept)) continue;
+      // It goes first, so that restore() without a name takes a whole one.
+      kept.insert(kept.begin(), {remnant_of(*record, records), record->name});
+    }
+    if (!changed && damaged.empty()) kept.clear();
+    return kept;
   }
 
-  void check_checkpoint(const CheckpointRecord& record, const std::string& where) {
+  [[nodiscard]] bool has_its_state(const CheckpointRecord& record) const {
+    bool whole = true;
+    record.state.each(
+        [&](uint64_t serial) { whole &= !salvage_ || salvage_->values.contains({Kind::state, serial}); });
+    return whole;
+  }
+
+  bool is_whole(const CheckpointRecord& record) {
+    const std::string where = fmt::format("checkpoint {}: ", quote(record.name));
     View view(directory_, record.name, salvaged());
     const auto [sound, damaged] = check_steps(view, where);
-    if (!salvage_) return;
-    if (sound + damaged < view.catalog.size()) fail<CorruptError>("some of its steps are missing");
-    record.state.each([&](uint64_t serial) {
-      if (!salvage_->values.contains({Kind::state, serial})) fail<CorruptError>("its state is damaged");
+    const bool missing = salvage_ && sound + damaged < view.catalog.size();
+    if (missing) note(where, "some of its steps are missing");
+    if (!has_its_state(record)) note(where, "its state is damaged");
+    return damaged == 0 && !missing && has_its_state(record);
+  }
+
+  // Whether it has a sound step that neither the live store nor a checkpoint that stays is known to have.
+  bool has_steps_of_its_own(const CheckpointRecord& record, View& live,
+                            const std::vector<RenewedCheckpoint>& kept) {
+    View view(directory_, record.name, salvaged());
+    bool found = false;
+    view.each_row({}, [&](Place place) {
+      const auto holds = [&](const RenewedCheckpoint& other) {
+        const Version& version = other.record.version;
+        return place.seq() >= version.head && version.segments.contains(place.segment->serial);
+      };
+      if (found || std::ranges::any_of(kept, holds)) return;
+      const auto id = unless_damaged([&] { return static_cast<uint64_t>(view.rows.header(place).id); });
+      const auto is_live = [&] {
+        const Place twin = live.rows.find_live(*id);
+        return twin && !live.read_step(twin).empty();
+      };
+      found = id && unless_damaged(is_live) != true && unless_damaged([&] { return view.read_step(place); });
     });
+    return found;
+  }
+
+  // Under another name, so that it cannot pass for the whole.
+  CheckpointRecord remnant_of(CheckpointRecord record, const std::vector<CheckpointRecord>& all) {
+    const std::string name = record.name;
+    const std::string stem = name.size() + 32 <= kMaxNameBytes ? name : std::to_string(record.serial);
+    record.name = stem + ".damaged";
+    if (std::ranges::count(all, record.name, &CheckpointRecord::name) > 0)
+      record.name += fmt::format("-{}", record.serial);
+    record.named = true;
+    if (!has_its_state(record)) {
+      record.state = {};
+      record.state_bytes.reset();
+    }
+    note("", fmt::format("checkpoint {}: a repair keeps what is sound of it as {}", quote(name),
+                         quote(record.name)));
+    return record;
   }
 
   // Returns how many steps were sound and damaged. It goes by serial, since a live writer changes the table.
@@ -201,7 +263,6 @@ class Verifier {
   std::optional<Salvage> salvage_;
   std::vector<Stored> values_;
   std::vector<uint64_t> flawed_segments_;
-  std::vector<CheckpointRecord> flawed_checkpoints_;  // their steps are sound, but share such a segment
   std::set<uint64_t> sound_salts_;
 };
 

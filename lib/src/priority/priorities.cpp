@@ -2,6 +2,7 @@
 
 #include <cfloat>
 
+#include "base/waiting.h"
 #include "priority/power.h"
 #include "storage/audit.h"
 
@@ -83,7 +84,10 @@ void Priorities::catch_up() {
   uint64_t drafts_from = trusted_tail_;
   move_range();
   const bool has_records = !version.log.empty() && version.log.ranges.back().end > next_serial_;
-  if (fresh && has_records && catalog_.salvaged() == nullptr) check_page_numbers(catalog_.file());
+  if (fresh && has_records && catalog_.salvaged() == nullptr) {
+    const Uninterruptible handle_is_locked;
+    check_page_numbers(catalog_.file());
+  }
   const uint64_t replayed = has_records ? replay() : 0;
   if (fresh && replayed != version.log_bytes) fail<CorruptError>("the priority log is incomplete");
   next_serial_ = catalog_.root().next_serial;

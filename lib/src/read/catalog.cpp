@@ -59,7 +59,7 @@ Catalog::Catalog(const Path& directory, const std::optional<std::string>& checkp
 }
 
 std::optional<Catalog::Change> Catalog::refresh(uint64_t writer_token) {
-  File replacement = file_.replaced() ? open_data_file(directory_) : File();
+  File replacement = file_.replaced() && !file_.moved_to() ? open_data_file(directory_) : File();
   if (!replacement && schema_ && Snapshot(file_, salvaged_).transaction() == transaction_) return {};
   const File& file = replacement ? replacement : file_;
   Update update = load(file, replacement || schema_ == nullptr || segments_may_move_);

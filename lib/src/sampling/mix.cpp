@@ -2,7 +2,6 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
-#include <ranges>
 #include <set>
 
 #include "base/bytes.h"
@@ -179,7 +178,7 @@ class Mix : public Sampler::Source {
   void unify_discounts(std::vector<Batch>& parts) {
     const auto alike = [](const Column& a, const Column& b) {
       return a.name == b.name &&
-             std::ranges::equal(a.values.shape | std::views::drop(1), b.values.shape | std::views::drop(1));
+             std::ranges::equal(std::span(a.values.shape).subspan(1), std::span(b.values.shape).subspan(1));
     };
     const auto as_first = [&](const Batch& part) {
       return std::ranges::is_permutation(part.discount, parts[0].discount, alike);

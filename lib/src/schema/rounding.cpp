@@ -23,10 +23,10 @@ bool become_equal(double a, double b) {
 void RoundingWatch::see(const Leaf& leaf, ByteSpan doubles) {
   if (leaves_.size() <= leaf.index) leaves_.resize(leaf.index + 1);
   Seen& seen = leaves_[leaf.index];
-  for (size_t at = 0; at < doubles.size() && !seen.noticed; at += sizeof(double)) {
-    const auto value = load<double>(&doubles[at]);
-    seen.noticed =
-        loses_units(value) || (leaf.items == 1 && become_equal(std::exchange(seen.last, value), value));
+  for (size_t i = 0; i < doubles.size() / sizeof(double) && !seen.noticed; ++i) {
+    const auto value = load<double>(&doubles[i * sizeof(double)]);
+    seen.noticed = loses_units(value) ||
+                   (i < seen.last.size() && become_equal(std::exchange(seen.last[i], value), value));
     if (seen.noticed) unreported_.emplace_back(leaf.name(), value);
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "schema/schema.h"
@@ -16,7 +17,7 @@ class RoundingWatch {
 
  private:
   struct Seen {
-    double last = 0;  // of a scalar field
+    std::array<double, 16> last{};  // the first elements of the last value
     bool noticed = false;
   };
 

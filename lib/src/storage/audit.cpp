@@ -184,7 +184,6 @@ void check_size(const Snapshot& snapshot) {
 }
 
 void check_page_numbers(const File& data) {
-  const Uninterruptible caller_may_hold_locks;
   try_snapshot(data, [](const Snapshot& snapshot) {
     check_pages(snapshot);
     return true;

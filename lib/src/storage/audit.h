@@ -23,7 +23,7 @@ void check_before_writing(const Snapshot& snapshot);
 void check_size(const Snapshot& snapshot);
 
 // A record's checksum does not cover its key, so a damaged page number can lead to another sound record.
-// This rules that out, unless a writer is too busy to allow it; that one has checked before it began.
+// This rules that out, unless a writer commits too often for it.
 void check_page_numbers(const File& data);
 
 }  // namespace replaydb

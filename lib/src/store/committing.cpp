@@ -259,7 +259,8 @@ void Engine::commit_or_make_room() {
       if (attempt > 0) sweep_all();
       return commit_drafts();
     } catch (const DiskFullError&) {
-      if (attempt == 0 ? !may_have_freed_.exchange(false) : attempt == kLastAttempt) throw;
+      const bool hopeless = attempt == 0 && !may_have_freed_.exchange(false) && locks_.held_values().empty();
+      if (hopeless || attempt == kLastAttempt) throw;
     }
     if (attempt == 0) continue;
     const Committing held(*this, options.busy_timeout);

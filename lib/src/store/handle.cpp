@@ -86,6 +86,13 @@ std::shared_ptr<Engine> Handle::engine_if_open() {
   return engine_;
 }
 
+Path Handle::current_directory() {
+  const auto open = engine_if_open();
+  if (!open) return directory_;
+  const std::lock_guard lock(open->mutex);
+  return open->catalog.file().moved_to().value_or(directory_ / kDataFile).parent_path();
+}
+
 void Handle::close() {
   const auto release = [&] {
     const std::lock_guard lock(mutex_);

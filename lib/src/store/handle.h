@@ -15,6 +15,7 @@ class Handle : public Sampler::Source {
 
   std::shared_ptr<Engine> engine();
   [[nodiscard]] const Path& directory() const { return directory_; }
+  Path current_directory();  // it differs once the open store's folder is renamed
   Options options_for_worker();
   void close();
   bool closed();

@@ -165,7 +165,7 @@ void Store::state(const Checkpoint& checkpoint, std::span<std::byte> out) const 
   require(out.size() == checkpoint.state_bytes, "the state has {} bytes, but the buffer {}",
           checkpoint.state_bytes, out.size());
   try {
-    read_state(path(), checkpoint, [&](ByteSpan chunk) {
+    read_state(Handle::of(*this).current_directory(), checkpoint, [&](ByteSpan chunk) {
       copy_bytes(out.data(), chunk);
       out = out.subspan(chunk.size());
     });

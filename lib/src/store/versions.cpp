@@ -102,7 +102,6 @@ CheckpointRecord Engine::checkpoint(const std::optional<std::string>& name, std:
       edit.put_state(record, Bytes(chunk.begin(), chunk.end()));
     }
     name_checkpoint(edit, record, Snapshot(catalog.file()).checkpoints(edit.root));
-    record.serial = edit.new_serial();
     edit.put_checkpoint(record);
   });
   return record;

@@ -62,7 +62,8 @@ void Edit::put_state(CheckpointRecord& owner, const Bytes& chunk) {
   owner.state.add(serial);
 }
 
-void Edit::put_checkpoint(const CheckpointRecord& record) {
+void Edit::put_checkpoint(CheckpointRecord& record) {
+  record.serial = new_serial();
   put({Kind::checkpoint, record.serial}, encode_record(record));
   root.checkpoints.add(record.serial);
   checkpoint_ = record;

@@ -30,7 +30,7 @@ class Edit {
   void erase(Key key);  // of a committed value that the root's ranges would still hold
   void put_schema(ByteSpan sealed);
   void put_state(CheckpointRecord& owner, const Bytes& chunk);  // may spill
-  void put_checkpoint(const CheckpointRecord& record);
+  void put_checkpoint(CheckpointRecord& record);                // gives it its serial
   void append_log(const LogRecord& record);
 
   // For a change too large for one transaction: commits the values so far, which nothing holds yet, once they
