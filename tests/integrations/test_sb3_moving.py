@@ -101,6 +101,16 @@ def test_a_buffer_without_a_model_goes_on_in_the_store_beside_its_pickle(tmp_pat
     assert (store.path, len(store), stored_steps(tmp_path / "a" / "store")) == (tmp_path / "b" / "store", 40, 240)
 
 
+def test_another_open_file_does_not_lead_a_pickle_to_a_copy_of_its_store(tmp_path):
+    saved_run(tmp_path / "a")
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    (tmp_path / "b" / "progress.csv").write_text("steps\n240\n")
+    with (tmp_path / "a" / "saves" / "buffer.pkl").open("rb") as file, (tmp_path / "b" / "progress.csv").open() as log:
+        log.readline()
+        store = pickle.load(file).store
+    assert (store.path, stored_steps(tmp_path / "b" / "store")) == (tmp_path / "a" / "store", 240)
+
+
 def test_a_renamed_store_is_found_as_the_models_path(tmp_path):
     saved = saved_run(tmp_path)
     (tmp_path / "store").rename(tmp_path / "renamed")

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import replaydb
 from support.torchrl import Storage, assert_same, buffer_on, rl, steps, times
@@ -168,6 +169,35 @@ def test_a_pickle_follows_a_relative_path(tmp_path, monkeypatch):
     shutil.rmtree(tmp_path / "a")
     with pytest.raises(replaydb.NotFoundError, match="present path"):
         pickle.loads(pickled)
+
+
+@pytest.mark.parametrize("module", [pickle, torch])
+@pytest.mark.parametrize("transfer", [shutil.copytree, shutil.move])
+def test_a_pickle_goes_on_in_the_store_that_came_with_it(tmp_path, module, transfer):
+    buffer = filled(tmp_path / "a/s", 3)
+    with (tmp_path / "a/buffer").open("wb") as file:
+        (pickle.dump if module is pickle else torch.save)(buffer, file)
+    buffer.storage.store.close()
+    transfer(tmp_path / "a", tmp_path / "b")
+    with (tmp_path / "b/buffer").open("rb") as file:
+        loaded = pickle.load(file) if module is pickle else torch.load(file.name, weights_only=False)
+    loaded.extend(steps(3, 5))
+    loaded.storage.store.close()
+    assert stored(tmp_path / "b/s") == [0, 1, 2, 3, 4]
+    assert stored(tmp_path / "a/s") == [0, 1, 2] if transfer is shutil.copytree else not (tmp_path / "a").exists()
+
+
+def test_a_pickle_leaves_another_store_of_the_same_name_alone(tmp_path, monkeypatch):
+    pickles = {}
+    for project in "ab":
+        (tmp_path / project).mkdir()
+        monkeypatch.chdir(tmp_path / project)
+        buffer = filled("s", 3)
+        pickles[project] = pickle.dumps(buffer)
+        buffer.storage.store.close()
+    Path("of_a.pkl").write_bytes(pickles["a"])
+    with Path("of_a.pkl").open("rb") as file:
+        assert pickle.load(file).storage.store.path == tmp_path / "a/s"
 
 
 def test_an_outdated_pickle_says_so_and_drops_no_step(tmp_path):

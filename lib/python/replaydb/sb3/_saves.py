@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import fcntl
-import itertools
 import os
-import pathlib
 import secrets
-import stat
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import replaydb
+from replaydb import _finding
 from replaydb._store import Store
-from replaydb.errors import Error, FormatError, NotFoundError
+from replaydb.errors import Error, NotFoundError
 
 _SAVE_PREFIX = "sb3-"
 _COPY_PREFIX = "copy-"
@@ -61,29 +58,18 @@ def make_copy(store: Store, options: Mapping[str, Any]) -> Save:
 
 def holds(directory: str, name: str | None) -> bool:
     """Whether a store is there, with that checkpoint if one is named."""
-    if not os.path.isdir(directory) or not os.access(directory, os.R_OK | os.X_OK):
-        return False
-    try:
-        with replaydb.open(directory, mode="r") as store:
-            return name is None or any(found.name == name for found in store.checkpoints())
-    except (NotFoundError, FormatError):
-        return False
+    found = _finding.checkpoints_at(directory)
+    return found is not None and (name is None or name in found)
 
 
 def find_store(name: str | None, given_path: str, saved_path: str, model_path: str | None) -> str:
-    """Where the store of a pickle that is being loaded is now.
-
-    A save's name is random, so any store that holds it has the right steps. A copy that came along with the pickle
-    or the project goes before the original, which a buffer without a model would otherwise take back to the save.
-    """
-    near = [place for file in _files_being_read() for place in _places_near(file, saved_path)]
-    nearer = itertools.takewhile(lambda place: place != saved_path, near)
-    recorded = os.path.abspath(given_path), saved_path
+    """Where the store of a pickle that is being loaded is now. A save's name is random, so it tells its store."""
+    places = _finding.places(given_path, saved_path)
     if name is None:  # a read-only buffer's pickle: nothing tells its store from another of that name
-        places = [*recorded, *near]
-    else:
-        places = [*nearer, *recorded, *near, *([] if model_path is None else [model_path])]
-    found = next((place for place in dict.fromkeys(places) if holds(place, name)), None)
+        places = [os.path.abspath(given_path), saved_path, *places]
+    elif model_path is not None:
+        places.append(model_path)
+    found = next((place for place in places if holds(place, name)), None)
     if found is None and name is not None:
         raise NotFoundError(
             f"this saved buffer refers to the checkpoint {name!r} of the store {saved_path!r}, which is neither there "
@@ -112,28 +98,3 @@ def _drop_copy(directory: str, name: str, options: dict[str, Any], owner_pid: in
             "`replaydb checkpoint drop`",
             stacklevel=1,
         )
-
-
-def _places_near(file: pathlib.Path, saved_path: str) -> Iterator[str]:
-    """Each ending of the store's old path, under each folder above the file, the nearest folder first."""
-    parts = pathlib.Path(saved_path).parts[1:]
-    for folder in file.parents:
-        for start in range(len(parts) + 1):
-            yield str(folder.joinpath(*parts[start:]))
-
-
-def _files_being_read() -> list[pathlib.Path]:
-    """The pickle is among these, unless it is loaded from bytes. `pickle` does not tell an object of its file."""
-    listing = pathlib.Path("/proc/self/fd")
-    files = []
-    for descriptor in sorted(map(int, os.listdir(listing)), reverse=True) if listing.is_dir() else ():
-        try:
-            if (
-                stat.S_ISREG(os.fstat(descriptor).st_mode)
-                and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY
-                and os.lseek(descriptor, 0, os.SEEK_CUR) > 0
-            ):
-                files.append((listing / str(descriptor)).readlink())
-        except OSError:  # closed meanwhile, as the listing's own is
-            continue
-    return files

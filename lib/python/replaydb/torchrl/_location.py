@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 import pathlib
+import uuid
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from replaydb import _arguments, _maintenance, _store
+from replaydb import _arguments, _finding, _maintenance, _store
 from replaydb._store import Store
-from replaydb.errors import FormatError, NotFoundError
+from replaydb.errors import NotFoundError
 from replaydb.torchrl._scratch import Scratch
+
+# An empty file of such a name tells a store and its copies from others that are called the same.
+_TAG = "torchrl-{}.tag"
 
 
 class Location:
@@ -70,26 +74,26 @@ class Location:
         self.keep()
         path, fields, settings = self.store._reference()
         paths = [self.given_path, os.fsdecode(path)]
-        return {"paths": paths, "fields": fields, "settings": settings, "process": os.getpid()}
+        return {"paths": paths, "fields": fields, "settings": settings, "tag": self._tag(), "process": os.getpid()}
 
     @classmethod
     def from_reference(cls, reference: dict[str, Any]) -> Location:
-        """The given path comes first, so that a project that was moved or copied uses its own store."""
-        for path in reference["paths"]:
-            if checkpoints_at(path) is not None:
+        """A store that is not at the saved path must have the tag."""
+        (given_path, saved_path), tag = reference["paths"], reference["tag"]
+        places = () if tag is None else _finding.places(given_path, saved_path)
+        for path in *(place for place in places if os.path.exists(os.path.join(place, tag))), saved_path:
+            if _finding.checkpoints_at(path) is not None:
                 settings = dict(reference["settings"])
                 store = _store._reopen(_arguments.path(path), reference["fields"], settings, reference["process"])
-                return cls(store, path)
+                return cls(store, path if os.path.isabs(given_path) else given_path)
         raise NotFoundError(
-            f"this pickle holds no steps, and its store is not at {' or '.join(dict.fromkeys(reference['paths']))}; "
-            "put the store back, or make a new buffer with a Storage on the store's present path"
+            f"this pickle holds no steps, and its store is neither at {saved_path} nor near the pickle; put the "
+            "store back, or make a new buffer with a Storage on the store's present path"
         )
 
-
-def checkpoints_at(path: _arguments.Path) -> dict[str, float] | None:
-    """Their times by name, or None if there is no store."""
-    try:
-        with _store.open(path, mode="r") as store:
-            return {checkpoint.name: checkpoint.time for checkpoint in store.checkpoints()}
-    except (NotFoundError, FormatError):
-        return None
+    def _tag(self) -> str | None:
+        """None if the store has none and this handle only reads."""
+        tag = min(self.store.path.glob(_TAG.format("*")), default=None)
+        if tag is None and not self.read_only:
+            (tag := self.store.path / _TAG.format(uuid.uuid4().hex[:12])).touch()
+        return None if tag is None else tag.name

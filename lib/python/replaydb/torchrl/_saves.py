@@ -13,8 +13,9 @@ from typing import Any
 
 from replaydb import _arguments, _core, _maintenance, _store
 from replaydb._arguments import Path
+from replaydb._finding import checkpoints_at
 from replaydb.errors import NotFoundError, ReadOnlyError, SchemaError
-from replaydb.torchrl._location import Location, checkpoints_at
+from replaydb.torchrl._location import Location
 from replaydb.torchrl._scratch import Scratch, sync
 
 _FILE = "replaydb-checkpoint.json"
