@@ -121,16 +121,61 @@ def test_a_renamed_store_is_found_as_the_models_path(tmp_path):
     assert observations(model) == saved
 
 
-def test_a_copy_whose_model_names_the_original_warns_and_loses_nothing(tmp_path):
+@pytest.mark.parametrize("load", [by_method, by_pickle])
+def test_the_path_in_a_zip_follows_a_copied_run(tmp_path, load):
     a, b = tmp_path / "a", tmp_path / "b"
     saved_run(a)
     shutil.copytree(a, b)
+    before = files(a / "store")
     model = DQN.load(b / "saves" / "model", make_vec_env("CartPole-v1"))
-    with pytest.warns(UserWarning, match="still the original"):
-        model.load_replay_buffer(b / "saves" / "buffer.pkl")
-    store = model.learn(4).replay_buffer.store
-    assert (store.path, len(store), stored_steps(b / "store")) == (a / "store", 44, 240)
-    assert store.restore("before-load").steps == 240
+    with pytest.warns(UserWarning, match="goes on in the store that came with its files"):
+        load(model, b / "saves" / "buffer.pkl")
+        model.learn(4).replay_buffer.close()
+    model.save(b / "saves" / "model")
+    DQN.load(b / "saves" / "model", model.get_env()).learn(4).replay_buffer.close()
+    assert (stored_steps(b / "store"), files(a / "store")) == (48, before)
+
+
+@pytest.mark.parametrize("moved", ["the run", "the working directory"])
+def test_the_path_in_a_zip_makes_no_second_store(tmp_path, monkeypatch, moved):
+    monkeypatch.chdir(tmp_path)
+    saved_run(tmp_path / "a" if moved == "the run" else pathlib.Path("a"))
+    run = (tmp_path / "a").rename(tmp_path / "b") if moved == "the run" else tmp_path / "a"
+    monkeypatch.chdir(run / "saves")
+    model = DQN.load("model", make_vec_env("CartPole-v1"))
+    model.load_replay_buffer("buffer.pkl")
+    assert model.learn(4).replay_buffer.size() == 44
+    assert list(tmp_path.rglob("data.mdb")) == [run / "store" / "data.mdb"]
+
+
+@pytest.mark.parametrize("named_by", ["the caller", "the original's zip"])
+def test_a_copys_save_that_is_loaded_into_the_original_loses_nothing(tmp_path, named_by):
+    a, b = tmp_path / "a", tmp_path / "b"
+    saved_run(a)
+    shutil.copytree(a, b)
+    options = {"replay_buffer_kwargs": {"path": a / "store"}} if named_by == "the caller" else {}
+    for _ in range(2):
+        model = DQN.load((b if options else a) / "saves" / "model", make_vec_env("CartPole-v1"), **options)
+        with pytest.warns(UserWarning, match="will replace the steps.*before-load"):
+            model.load_replay_buffer(b / "saves" / "buffer.pkl")
+        model.learn(4).replay_buffer.close()
+    with replaydb.open(a / "store", mode="r") as store:
+        kept = {checkpoint.name: checkpoint.steps for checkpoint in store.checkpoints()[1:]}
+        assert (len(store), kept) == (44, {"before-load": 240, "before-load-2": 44})
+    assert stored_steps(b / "store") == 240
+
+
+def test_an_earlier_runs_steps_outlast_a_save_from_another_store(tmp_path):
+    saved = saved_run(tmp_path / "a")
+    earlier = collector(tmp_path / "own", seed=1).learn(12)
+    own = observations(earlier)
+    earlier.replay_buffer.close()
+    model = collector(tmp_path / "own")
+    with pytest.warns(UserWarning, match="will replace the steps.*before-load"):
+        model.load_replay_buffer(tmp_path / "a" / "saves" / "buffer.pkl")
+    assert observations(model) == saved
+    model.replay_buffer.store.restore("before-load")
+    assert observations(model) == own
 
 
 @pytest.mark.parametrize(

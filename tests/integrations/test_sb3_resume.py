@@ -1,8 +1,7 @@
 """Several runs that are given one path."""
 
-import concurrent.futures
+import multiprocessing
 import os
-import threading
 
 import pytest
 from gymnasium import spaces
@@ -54,23 +53,32 @@ def test_resume_false_leaves_a_store_at_the_path_alone(tmp_path):
     assert stored_steps(tmp_path) == 4
 
 
-def test_runs_that_start_at_once_get_a_folder_each(tmp_path, monkeypatch):
-    together, listdir = threading.Barrier(6, timeout=60), os.listdir
+@pytest.mark.filterwarnings("ignore:os.fork")
+def test_runs_that_start_at_once_get_a_folder_each(tmp_path):
+    context = multiprocessing.get_context("fork")
+    together, listdir = context.Barrier(6, timeout=60), os.listdir
 
     def list_together(path):
-        names = listdir(path)
+        """So that all want the number 1."""
+        os.listdir, names = listdir, listdir(path)
         together.wait()
         return names
 
     def run(t):
         buffer = ReplayBuffer(8, COUNTER, spaces.Discrete(2), "cpu", path=tmp_path / "runs", resume=False)
+        os.listdir = list_together
         add_counter(buffer, t)
-        return buffer.store.path.name, counters(buffer)
+        buffer.close()
 
-    with monkeypatch.context() as patch, concurrent.futures.ThreadPoolExecutor(6) as pool:
-        patch.setattr(os, "listdir", list_together)
-        names, contents = zip(*pool.map(run, range(6)), strict=True)
-    assert (sorted(names), list(contents)) == (list("123456"), [[t] for t in range(6)])
+    processes = [context.Process(target=run, args=(t,), daemon=True) for t in range(6)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0] * 6
+    assert sorted(os.listdir(tmp_path / "runs")) == list("123456")
+    readers = [ReplayBuffer(8, COUNTER, spaces.Discrete(2), "cpu", path=run) for run in (tmp_path / "runs").iterdir()]
+    assert sorted(map(counters, readers)) == [[t] for t in range(6)]
 
 
 def test_a_model_that_ran_with_resume_false_loads(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import pathlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,6 +45,8 @@ class Home:
         self.path = os.path.abspath(self.given_path)
         self.needs_folder = self.resume is False  # until it has one, `path` is the numbered folders' parent
         self.opened = False
+        self.written = False
+        self.zip_file: pathlib.Path | None = None  # of a loaded model that has no path but its zip's
         if self.needs_folder and self.read_only:
             raise ValueError('resume=False starts a new store, which mode="r" cannot write; leave one of them out')
 

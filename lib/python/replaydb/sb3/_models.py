@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import os
+import pathlib
 import warnings
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import FrameType
 
 from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -44,6 +47,18 @@ def holding(buffer: BaseBuffer) -> OffPolicyAlgorithm | None:
     return next((model for model in models if getattr(model, "replay_buffer", None) is buffer), None)
 
 
+def zip_of(model: OffPolicyAlgorithm) -> pathlib.Path | None:
+    """The file that a model is being loaded from, unless `load` was given other buffer options than those in it."""
+    for frame in _frames("load"):
+        if (arguments := frame.f_locals).get("model") is model:
+            overrides = {**arguments.get("kwargs", {}), **(arguments.get("custom_objects") or {})}
+            file = arguments.get("path")
+            file = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
+            if "replay_buffer_kwargs" not in overrides and isinstance(file, str | os.PathLike):
+                return pathlib.Path(file).resolve()
+    return None
+
+
 def is_starting_to_learn() -> bool:
     return any(_callers("_setup_learn"))
 
@@ -78,8 +93,13 @@ def _warn_if_in_ram(model: weakref.ref[OffPolicyAlgorithm], home: Home) -> None:
 
 def _callers(*methods: str) -> Iterator[OffPolicyAlgorithm]:
     """The models that are in one of these methods. They go by name, since SBX has versions of its own."""
+    owners = (frame.f_locals.get("self") for frame in _frames(*methods))
+    return (owner for owner in owners if isinstance(owner, OffPolicyAlgorithm))
+
+
+def _frames(*functions: str) -> Iterator[FrameType]:
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_code.co_name in methods and isinstance(model := frame.f_locals.get("self"), OffPolicyAlgorithm):
-            yield model
+        if frame.f_code.co_name in functions:
+            yield frame
         frame = frame.f_back

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import secrets
 import warnings
@@ -54,6 +55,13 @@ def make_save(store: Store, keep: int | None) -> Save:
 def make_copy(store: Store, options: Mapping[str, Any]) -> Save:
     directory, name = str(store.path), _checkpoint(store, _COPY_PREFIX)
     return Save(directory, name, Lease(directory, name, options))
+
+
+def make_numbered(store: Store, name: str) -> None:
+    """A checkpoint that replaces none: `name`, or else `name-2`, and so on."""
+    taken = {found.name for found in store.checkpoints()}
+    names = (name if number == 1 else f"{name}-{number}" for number in itertools.count(1))
+    store.checkpoint(next(free for free in names if free not in taken))
 
 
 def holds(directory: str, name: str | None) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import replaydb
-from replaydb import _arguments, _core
+from replaydb import _arguments, _core, _finding
 from replaydb._store import Store
 from replaydb.errors import FormatError, NotFoundError, ReadOnlyError
 from replaydb.sb3 import _saves
@@ -40,7 +40,7 @@ class Storage:
         self._writing = False
         self._save: Save | None = None  # what is read, until a change restores it
         self._saved_options: dict[str, Any] = {}  # the pickle's, for what `home` leaves open
-        self._saved_path: str | None = None  # where the store was when the pickle was written
+        self._saved_paths: list[str] = []  # the store's, as given and absolute, when the pickle was written
         self._keeps_replaced_steps = False
         self._original: Home | None = None  # of a deep copy
 
@@ -53,7 +53,7 @@ class Storage:
         home.given_path, home.opened = (directory if os.path.isabs(given_path) else given_path), True
         storage = cls(home, layout)
         storage._save = None if name is None else Save(directory, name)
-        storage._saved_options, storage._saved_path = saved["options"], saved_path
+        storage._saved_options, storage._saved_paths = saved["options"], saved["paths"]
         return storage
 
     @property
@@ -76,15 +76,16 @@ class Storage:
             return False
         if self._save is None and not same_store:  # it was changed before the model got it
             self._save = _saves.make_copy(self.for_writing(), self._options)
+        if not same_store and self._came_with_zip(home):
+            home, same_store = self._moved_along(home), True
         if same_store and home.keep_saves is None:
             home.keep_saves = self.home.keep_saves
-        if not same_store and self._saved_path and home.is_at(self._saved_path) and _saves.holds(home.path, None):
+        if not same_store and self._may_replace_by_mistake(home):
             self._keeps_replaced_steps = True
             warnings.warn(
-                f"this save came with a copy of its store, {self.home.path!r}, but the model's path is still the "
-                f"original, {home.path!r}; to go on in the copy, load the model with replay_buffer_kwargs that name "
-                f"it. Otherwise the original goes back to the save, and its checkpoint {_BEFORE_LOAD!r} keeps what it "
-                "holds now",
+                f"this save, from the store {self.home.path!r}, will replace the steps at the model's path, "
+                f"{home.path!r}, where a checkpoint named {_BEFORE_LOAD!r} will keep them; to leave that store alone, "
+                "give the model another `path` in replay_buffer_kwargs",
                 stacklevel=2,
             )
         if self._save is not None:
@@ -110,6 +111,7 @@ class Storage:
         self._warn_of_other_writers()
         store = (self.for_reading() or self._open_live()) if self._save is None else self._restore(self._save)
         self._store, self._writing, self._save = store, True, None
+        self.home.written = True
         _writers.add(self)
         if self.steps_found is None:
             self.steps_found = len(store)
@@ -162,6 +164,37 @@ class Storage:
         of_old_store = ("mode", "checkpoint", "max_disk")
         return {key: value for key, value in self._saved_options.items() if key not in of_old_store} | self.home.options
 
+    def _came_with_zip(self, home: Home) -> bool:
+        """Whether the path in the model's zip means this save's store, which is now somewhere else."""
+        if home.zip_file is None or home.written or self._save is None or not self._saved_paths:
+            return False
+        given_path, saved_path = self._saved_paths
+        if home.given_path != given_path or not os.access(self.home.path, os.W_OK):
+            return False
+        near = _finding.places_near(home.zip_file, saved_path)
+        nearest = next((place for place in near if _saves.holds(place, self._save.name)), None)
+        return nearest is not None and self.home.is_at(nearest)
+
+    def _moved_along(self, home: Home) -> Home:
+        if _saves.holds(home.path, None):
+            warnings.warn(
+                f"this run goes on in the store that came with its files, {self.home.path!r}, and not in the one that "
+                f"its zip names, {home.path!r}; to choose, load the model with a `path` in replay_buffer_kwargs",
+                stacklevel=2,
+            )
+        moved = copy.copy(home)
+        moved.given_path = moved.path = self.home.path
+        return moved
+
+    def _may_replace_by_mistake(self, home: Home) -> bool:
+        """Whether `home` is the original of this save's store, or holds the steps of an unrelated earlier run."""
+        if self._save is None or home.read_only or home.needs_folder or not _saves.holds(home.path, None):
+            return False
+        is_original = bool(self._saved_paths) and home.is_at(self._saved_paths[1])
+        is_unrelated = not home.written and not _saves.holds(home.path, self._save.name)
+        with replaydb.open(home.path, mode="r") as store:
+            return len(store) > 0 and (is_original or is_unrelated)
+
     def _home_has_store(self) -> bool:
         if self.home.needs_folder or not os.path.exists(self.home.path):
             return False
@@ -196,9 +229,6 @@ class Storage:
 
     def _restore(self, save: Save) -> Store:
         def go_back(store: Store) -> None:
-            if self._keeps_replaced_steps:
-                store.checkpoint(_BEFORE_LOAD)
-                self._keeps_replaced_steps = False
             store.restore(save.name, cut=False)
             if copied and save.of_copy:
                 store.drop_checkpoint(save.name)
@@ -219,9 +249,14 @@ class Storage:
                 "assign it to a model that has a `path` of its own"
             )
         home.claim_folder()
-        if _saves.holds(home.path, save.name):
-            if home.options.get("mode") == "x":  # the run is going on in the store that it created
-                home.options["mode"] = "a"
+        held = _saves.holds(home.path, save.name)
+        if held and home.options.get("mode") == "x":  # the run is going on in the store that it created
+            home.options["mode"] = "a"
+        if self._keeps_replaced_steps:
+            with self._open_home() as store:
+                _saves.make_numbered(store, _BEFORE_LOAD)
+            self._keeps_replaced_steps = False
+        if held:
             return False
         if not _saves.holds(save.directory, save.name):
             raise NotFoundError(

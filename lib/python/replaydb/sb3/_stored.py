@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import warnings
 from typing import Any
 
@@ -41,6 +42,7 @@ class StoredBuffer(buffers.ReplayBuffer):
         self._is_new_run = model is None or model.num_timesteps == 0
         self._first_use_is_checked = home.read_only
         if model is not None:
+            home.zip_file = _models.zip_of(model)
             _models.attach(self, model, _models.Settings(home, self.n_steps, self.gamma))
 
     def _layout_for(self, observation_space: Any, action_space: Any, n_envs: int) -> Layout:
@@ -72,7 +74,10 @@ class StoredBuffer(buffers.ReplayBuffer):
     def _join(self, model: OffPolicyAlgorithm, settings: _models.Settings | None) -> None:
         """From here on, this loaded buffer writes where the model was told to."""
         if settings is not None and self._storage.move_to(settings.home):
-            _models.attach(self, model, settings)
+            home = self._storage.home
+            if home is not settings.home:  # the run was moved, and the model's next zip must say so
+                model.replay_buffer_kwargs = {**model.replay_buffer_kwargs, "path": home.path}
+            _models.attach(self, model, dataclasses.replace(settings, home=home))
             self._seeks_model = False
             saved, given = (self.n_steps, self.gamma), (settings.n_steps, settings.gamma)
             if saved != given and max(self.n_steps, settings.n_steps) > 1:
