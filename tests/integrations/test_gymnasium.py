@@ -375,3 +375,15 @@ def test_example(tmp_path, monkeypatch, capsys):
     with replaydb.open(tmp_path / "runs/cartpole", mode="r") as store:
         assert 700 < len(store) < 800
         assert printed.startswith(f"{len(store)} steps")
+
+
+@pytest.mark.filterwarnings("error:a final observation")
+def test_an_episode_may_end_in_the_discrete_state_that_the_next_starts_in(tmp_path):
+    make = functools.partial(gymnasium.make, "FrozenLake-v1", is_slippery=False, max_episode_steps=1)
+    envs = AsyncVectorEnv([make], autoreset_mode=AutoresetMode.SAME_STEP, context="fork")
+    recorder = VectorRecorder(envs, tmp_path / "s", capacity=10)
+    recorder.reset(seed=0)
+    for left_or_right in (0, 2):
+        recorder.step(np.array([left_or_right]))
+    assert recorder.store[:]["next_obs"].tolist() == [0, 1]
+    recorder.close()

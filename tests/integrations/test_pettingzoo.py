@@ -75,11 +75,12 @@ def test_an_agents_n_step_return_stops_at_its_own_end(shifts):
     assert batch["terminated"]["B"][row] and not batch["terminated"]["A"][row]
 
 
-def test_a_reward_for_an_agent_that_has_left_is_kept(tmp_path):
+@pytest.mark.parametrize("nothing", [0, None])
+def test_a_reward_for_an_agent_that_has_left_is_kept(tmp_path, nothing):
     class Pensions(Shifts):
         def step(self, actions):
             obs, rewards, *rest = super().step(actions)
-            return obs, {"B": 7 if self.time == 5 else 0, **rewards}, *rest
+            return obs, {"B": 7 if self.time == 5 else nothing, **rewards}, *rest
 
     env = ParallelRecorder(Pensions(), tmp_path / "s", capacity=100)
     env.reset()

@@ -148,7 +148,8 @@ class VectorRecorder(VectorWrapper):
         next_obs = copy.deepcopy(self._obs)
         for row in np.flatnonzero(ended):
             _set_row(next_obs, row, convert("next_obs", self.single_observation_space, finals[row]))
-            if isinstance(self.unwrapped, AsyncVectorEnv) and _same_row(next_obs, self._obs, row):
+            may_be_reused = isinstance(self.unwrapped, AsyncVectorEnv) and _has_array(finals[row])
+            if may_be_reused and _same_row(next_obs, self._obs, row):
                 warnings.warn(
                     "a final observation equals the first of the next episode. If the env's reset() writes into the "
                     "array that step() returned, AsyncVectorEnv has lost the true one: return a copy from step(), "
@@ -166,6 +167,11 @@ def _open(store: Store | Path, observations: Space, actions: Space, options: dic
 def _require_reset(obs: Any) -> None:
     if obs is None:
         raise gymnasium.error.ResetNeeded("call reset() on the recorder before step()")
+
+
+def _has_array(obs: Any) -> bool:
+    """Or anything else that a reset could write into."""
+    return any(map(_has_array, obs)) if isinstance(obs, tuple) else not np.isscalar(obs)
 
 
 def _same_row(rows: Any, others: Any, row: Any) -> bool:

@@ -66,12 +66,14 @@ class ParallelRecorder(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[misc
         self._obs = self._observations(obs)
         # Some games go on reporting agents that have left. Of those, only a reward is news.
         involved = dict.fromkeys([*acting, *self.env.agents])
-        rewards = {agent: _recording.reward(reward[agent]) for agent in self.possible_agents if agent in reward}
+        paid = [
+            agent for agent in self.possible_agents if agent in reward and (agent in involved or np.any(reward[agent]))
+        ]
         if acting:
             self.store.add(
                 obs={str(agent): previous[str(agent)] for agent in acting if str(agent) in previous},
                 action=taken,
-                reward={str(agent): paid for agent, paid in rewards.items() if agent in involved or np.any(paid)},
+                reward={str(agent): _recording.reward(reward[agent]) for agent in paid},
                 next_obs={str(agent): self._obs[str(agent)] for agent in involved if agent in obs},
                 terminated={str(agent): bool(terminated.get(agent)) for agent in involved},
                 truncated={str(agent): bool(truncated.get(agent)) for agent in involved},
