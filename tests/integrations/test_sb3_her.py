@@ -203,9 +203,11 @@ def test_writes_take_effect_or_are_refused(tmp_path):
         ours, feed(her(stable_baselines3.HerReplayBuffer, n_envs=2, goal_selection_strategy="final"))
     )
     assert (ours.sample(10).rewards == -7).sum() == 5
-    for name, value in {"n_steps": 3, "copy_info_dict": True, "ep_length": np.zeros(1)}.items():
+    for name, value in {"n_steps": 3, "copy_info_dict": True}.items():
         with pytest.raises((AttributeError, ValueError), match=name):
             setattr(ours, name, value)
+    with pytest.warns(UserWarning, match="setting ep_length does not change"):
+        ours.ep_length = np.zeros(1)
 
 
 @pytest.mark.filterwarnings("ignore:`n_steps=")

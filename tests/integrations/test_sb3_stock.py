@@ -152,9 +152,17 @@ def test_an_override_of_get_samples_is_refused_by_name(tmp_path, base):
 
     buffer = counting(tmp_path, kind=Augmenting)
     add_counter(buffer, 0)
+    buffer.close()
     with pytest.raises(NotImplementedError, match=r"Augmenting\._get_samples.*sample\(\)"):
         buffer.sample(1)
     assert counting(tmp_path, kind=WithItsOwnSample).sample(1) == "mine"
+
+    class BuildingOnSample(Augmenting):
+        def sample(self, batch_size, env=None):
+            return self._get_samples(None), super().sample(batch_size).observations.tolist()
+
+    with pytest.warns(UserWarning, match=r"BuildingOnSample\._get_samples.*never calls it"):
+        assert counting(tmp_path, kind=BuildingOnSample).sample(1) == ("mine", [[0]])
     plain = counting(tmp_path, kind=base)
     with pytest.raises(NotImplementedError, match="_get_samples"):
         plain._get_samples = Augmenting._get_samples
@@ -167,7 +175,7 @@ def test_a_stock_subclass_as_a_second_base_must_come_first(tmp_path):
         def add(self, obs, *rest):
             super().add(obs * 2, *rest)
 
-    with pytest.raises(TypeError, match=r"Doubling\.add.*before"):
+    with pytest.warns(UserWarning, match=r"Doubling\.add.*before"):
         counting(tmp_path, kind=type("Hidden", (ReplayBuffer, Doubling), {}))
     buffer = counting(tmp_path, kind=type("Called", (Doubling, ReplayBuffer), {}))
     add_counter(buffer, 3)
@@ -177,11 +185,8 @@ def test_a_stock_subclass_as_a_second_base_must_come_first(tmp_path):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("rewards", np.zeros((8, 1))),
-        ("observations", np.zeros((8, 1, 1))),
         ("pos", 0),
         ("full", False),
-        ("buffer_size", 16),
         ("observation_space", VECTOR),
         ("action_dim", 2),
     ],
@@ -192,6 +197,30 @@ def test_a_write_that_could_have_no_effect_is_refused(tmp_path, name, value):
     with pytest.raises(AttributeError, match=f"{name} cannot be set"):
         setattr(buffer, name, value)
     assert (buffer.pos, buffer.buffer_size, counters(buffer)) == (1, 8, [1])
+
+
+@pytest.mark.parametrize(("name", "value"), [("rewards", []), ("observations", None), ("buffer_size", 16)])
+def test_a_write_that_a_program_may_not_rely_on_warns(tmp_path, name, value):
+    buffer = counting(tmp_path)
+    add_counter(buffer, 1)
+    with pytest.warns(UserWarning, match=f"setting {name} does not change") as caught:
+        setattr(buffer, name, value)
+    assert caught[0].filename == __file__
+    assert (buffer.buffer_size, counters(buffer)) == (8, [1])
+    assert name == "buffer_size" or getattr(buffer, name) is value
+
+
+def test_a_space_may_be_given_other_bounds(tmp_path):
+    buffer = counting(tmp_path)
+    buffer.observation_space = narrow = spaces.Box(0, 9, (1,), np.float32)
+    add_counter(buffer, 1)
+    assert (buffer.observation_space, counters(buffer)) == (narrow, [1])
+
+
+def test_a_done_that_is_a_sum_of_two_flags_is_true(tmp_path):
+    buffer = ReplayBuffer(8, VECTOR, VECTOR, "cpu", 3, path=tmp_path)
+    add_plain_step(buffer, done=np.array([0, 1, 1]) + np.array([0.0, 0.0, 1.0]))
+    assert buffer.store[:]["terminated"].tolist() == [False, True, True]
 
 
 def test_a_write_to_dones_is_refused_also_with_optimize_memory_usage(tmp_path):

@@ -294,7 +294,6 @@ def test_entries_that_are_not_arrays_are_named(tmp_path):
     first, second = steps(0, 2).unbind(0)
     ragged = torch.nested.nested_tensor([torch.zeros(1), torch.zeros(2)], layout=torch.jagged)
     refused = {
-        "'rare': only some": lazy_stack([first.clone().set("rare", torch.zeros(1)), second]),
         "'observation': its values do not stack": [first.clone().set("observation", torch.zeros(2)), second],
         "'ragged': expected a dense": steps(0, 2).set("ragged", ragged),
         "'sparse': expected a dense": steps(0, 2).set("sparse", torch.eye(2).to_sparse()),
@@ -310,13 +309,25 @@ def test_entries_that_are_not_arrays_are_named(tmp_path):
     assert times(buffer) == [0, 1] and buffer.write_count == 2
 
 
-def test_save_formats_are_refused(tmp_path):
-    with pytest.raises(NotImplementedError, match="checkpointer=FlatStorageCheckpointer"):
-        buffer_on(Storage(tmp_path / "a", 10), checkpointer=rl.FlatStorageCheckpointer())
-    buffer = buffer_on(Storage(tmp_path / "b", 10))
-    for name in ("register_save_hook", "register_load_hook"):
-        with pytest.raises(NotImplementedError, match=name):
-            getattr(buffer, name)(print)
+def test_a_key_that_only_some_stacked_steps_have_is_left_out_by_name(tmp_path):
+    buffer = rl.ReplayBuffer(storage=Storage(tmp_path / "s", 10))
+    first, second = steps(0, 2).unbind(0)
+    with pytest.warns(UserWarning, match="'rare' will not be stored"):
+        buffer.extend(lazy_stack([first.clone().set("rare", torch.zeros(1)), second]))
+    assert_same(buffer[:], steps(0, 2))
+
+
+def test_save_formats_are_named_and_the_dump_loads(tmp_path):
+    with pytest.warns(UserWarning, match="checkpointer=FlatStorageCheckpointer has no effect"):
+        buffer = buffer_on(Storage(tmp_path / "s", 10), checkpointer=rl.FlatStorageCheckpointer())
+    for name, hook in {"register_save_hook": rl.TED2Flat(), "register_load_hook": rl.Flat2TED()}.items():
+        with pytest.warns(UserWarning, match=f"{name} has no effect"):
+            getattr(buffer, name)(hook)
+    buffer.extend(steps(0, 3))
+    buffer.dumps(tmp_path / "dump")
+    buffer.extend(steps(3, 5))
+    buffer.loads(tmp_path / "dump")
+    assert times(buffer) == [0, 1, 2]
 
 
 def test_settings_that_do_not_fit_are_named(tmp_path):

@@ -27,6 +27,13 @@ from replaydb.sb3._layout import Layout, timeouts_of
 from replaydb.sb3._stored import StoredBuffer
 
 _CPU = torch.device("cpu")
+# What a write to one of these attributes must leave as it is. A space's bounds mean nothing to a buffer.
+_SHAPES: dict[str, Callable[[Any], Any]] = {
+    "observation_space": get_obs_shape,
+    "action_space": get_action_dim,
+    "obs_shape": lambda shape: shape,
+    "action_dim": int,
+}
 
 
 class ReplayBuffer(StoredBuffer):
@@ -62,7 +69,7 @@ class ReplayBuffer(StoredBuffer):
         **options: Any,
     ) -> None:
         # SB3's constructors would allocate the arrays that this class replaces.
-        _overrides.refuse_hidden_methods(type(self))
+        _overrides.warn_of_hidden_methods(type(self))
         model = _models.building()
         capacity = _positive("buffer_size", _arguments.count("buffer_size", buffer_size))
         self.n_envs = _positive("n_envs", n_envs)
@@ -176,7 +183,7 @@ class ReplayBuffer(StoredBuffer):
     def _store_to_sample(self, batch_size: int) -> Store:
         if type(batch_size) is not int or batch_size < 1:
             _positive("batch_size", batch_size)
-        _overrides.refuse_uncalled_overrides(type(self))
+        _overrides.check_uncalled_overrides(type(self))
         store = self._filled_store()
         if not self._first_use_is_checked and self._has_model:
             self._check_first_use(store)
@@ -244,18 +251,18 @@ class ReplayBuffer(StoredBuffer):
     def __setattr__(self, name: str, value: Any) -> None:
         if "_storage" in vars(self):
             value = self._checked_write(name, value)
-        if name != "buffer_size":  # it is the store's, and the write has just repeated it
+        if name != "buffer_size":  # it is the store's
             super().__setattr__(name, value)
 
     def _checked_write(self, name: str, value: Any) -> Any:
-        """Gives a write to one of SB3's attributes its effect, or refuses it."""
+        """Gives a write to one of SB3's attributes its effect, or says that it has none."""
         if name in self._STOCK_ARRAYS:
-            _overrides.refuse_write(name, "the steps are on disk; add them with add() or extend_from()")
+            _overrides.warn_of_write(name, "they are on disk; add them with add() or extend_from()")
         elif name in ("pos", "full"):
             _overrides.refuse_write(name, "it follows the store; reset() empties the buffer")
         elif name == "buffer_size" and value != self.buffer_size:
-            _overrides.refuse_write(name, "it follows the store; call buffer.store.resize(steps)")
-        elif name in ("observation_space", "action_space", "obs_shape", "action_dim") and value != getattr(self, name):
+            _overrides.warn_of_write(name, "it follows the store; call buffer.store.resize(steps)")
+        elif name in _SHAPES and _SHAPES[name](value) != _SHAPES[name](getattr(self, name)):
             _overrides.refuse_write(name, "a store keeps its fields; build a buffer with other spaces and a new path")
         elif name in _overrides.POSITIONAL_METHODS and hasattr(type(self), name):
             _overrides.refuse_method(name)

@@ -38,8 +38,8 @@ class Column:
         """Casts and shapes a value as writing it into SB3's array would."""
         array = value if type(value) is np.ndarray else self._numbers(value)
         if array.dtype != self.dtype:
-            if self.name in _FLAGS and not ((array == 0) | (array == 1)).all():
-                raise SchemaError(f"{_FLAGS[self.name]} must be true or false, 1 or 0, got {value!r}")
+            if self.name in _FLAGS and any(flag % 1 for flag in set(self._numbers(array, float).ravel().tolist())):
+                raise SchemaError(f"{_FLAGS[self.name]} must be true or false, not a fraction, got {value!r}")
             array = self._numbers(array, self.dtype)
         if array.shape == self.added_shape:
             return array

@@ -1,9 +1,10 @@
-"""Refuses the subclasses and attribute writes that work on SB3's buffers and would have no effect on these."""
+"""Names the subclasses and attribute writes that work on SB3's buffers and would have no effect on these."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import warnings
 from typing import Any, NoReturn
 
 from stable_baselines3.common.buffers import BaseBuffer
@@ -24,31 +25,31 @@ _REPLACED_METHODS = ("add", "sample", "reset", "size", "truncate_last_trajectory
 
 
 def refuse_method(name: str) -> NoReturn:
-    raise NotImplementedError(
-        f"{name} works on SB3's arrays, which a replaydb buffer does not have, so it is never called; "
-        "override or call sample() instead, or read the steps from buffer.store"
-    )
+    raise NotImplementedError(_never_called(name))
 
 
 @functools.cache
-def refuse_uncalled_overrides(kind: type[BaseBuffer]) -> None:
-    """For `sample` to call. A subclass with a `sample` of its own may use these names as it likes."""
+def check_uncalled_overrides(kind: type[BaseBuffer]) -> None:
+    """For `sample` to call. A subclass with a `sample` of its own may be calling these methods itself."""
     for name in POSITIONAL_METHODS:
         defining = _overriding(kind, name)
-        if any(_package(base) == "replaydb" for base in defining) and any(map(_is_users, defining)):
-            refuse_method(f"{kind.__name__}.{name}")
+        if not all(map(_is_users, defining)) and any(map(_is_users, defining)):
+            if not _is_users(_overriding(kind, "sample")[0]):
+                refuse_method(f"{kind.__name__}.{name}")
+            warnings.warn(_never_called(f"{kind.__name__}.{name}"), stacklevel=2)
 
 
-def refuse_hidden_methods(kind: type[BaseBuffer]) -> None:
+def warn_of_hidden_methods(kind: type[BaseBuffer]) -> None:
     """A subclass of SB3's buffer that is listed after replaydb's among the bases loses these methods."""
     for name in _REPLACED_METHODS:
         defining = _overriding(kind, name)
-        if not defining or _package(defining[0]) != "replaydb":
+        if not defining or _is_users(defining[0]):
             continue
         if hidden := next(filter(_is_users, defining), None):
-            raise TypeError(
-                f"{hidden.__name__}.{name} would never be called; list {hidden.__name__} before replaydb's buffer "
-                f"among the bases of {kind.__name__}"
+            warnings.warn(
+                f"{hidden.__name__}.{name} is never called; to use it, list {hidden.__name__} before replaydb's "
+                f"buffer among the bases of {kind.__name__}",
+                stacklevel=3,
             )
 
 
@@ -58,6 +59,17 @@ def is_overridden(buffer: BaseBuffer, name: str) -> bool:
 
 def refuse_write(name: str, remedy: str) -> NoReturn:
     raise AttributeError(f"{name} cannot be set on a replaydb buffer: {remedy}")
+
+
+def warn_of_write(name: str, remedy: str) -> None:
+    warnings.warn(f"setting {name} does not change a replaydb buffer's steps or size: {remedy}", stacklevel=4)
+
+
+def _never_called(name: str) -> str:
+    return (
+        f"{name} works on SB3's arrays, which a replaydb buffer does not have, so the buffer never calls it; "
+        "override or call sample() instead, or read the steps from buffer.store"
+    )
 
 
 def _overriding(kind: type[BaseBuffer], name: str) -> list[type]:

@@ -7,6 +7,7 @@ import copy
 import functools
 import os
 import threading
+import warnings
 from collections.abc import Iterator
 from multiprocessing.context import get_spawning_popen
 from typing import Any, NoReturn
@@ -89,14 +90,14 @@ class Storage(TensorStorage):  # type: ignore[misc]
         if value is not None and (
             type(value) is not TensorStorageCheckpointer or value._save_hooks or value._load_hooks
         ):
-            self._refuse_save_format(f"checkpointer={type(value).__name__}")
+            self._warn_of_save_format(f"checkpointer={type(value).__name__}")
         self._checkpointer = TensorStorageCheckpointer()
 
     def register_save_hook(self, hook: Any) -> None:
-        self._refuse_save_format("register_save_hook")
+        self._warn_of_save_format("register_save_hook")
 
     def register_load_hook(self, hook: Any) -> None:
-        self._refuse_save_format("register_load_hook")
+        self._warn_of_save_format("register_load_hook")
 
     def attach(self, buffer: Any) -> None:
         self._follow()
@@ -334,8 +335,9 @@ class Storage(TensorStorage):  # type: ignore[misc]
             "round-robin writer, on a buffer that was constructed with this storage"
         )
 
-    def _refuse_save_format(self, what: str) -> NoReturn:
-        raise NotImplementedError(
-            f"{what} is not supported: a dump of this storage is a checkpoint in its store, and holds no steps to "
-            "convert; leave it out"
+    def _warn_of_save_format(self, what: str) -> None:
+        warnings.warn(
+            f"{what} has no effect: a dump of this storage is a checkpoint in its store, and holds no steps to "
+            "convert; leave it out",
+            stacklevel=3,
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import UserDict
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -27,7 +28,7 @@ def take_apart(data: TensorDictBase) -> tuple[Leaves, BatchSizes]:
 
     def visit(parent: Any, path: Key) -> None:
         for key, value in _entries(parent, path):
-            if is_tensor_collection(value) and not is_non_tensor(value):
+            if not isinstance(value, torch.Tensor) and is_tensor_collection(value) and not is_non_tensor(value):
                 if value.ndim > parent.ndim or not list(value.keys()):
                     batch_sizes[key] = tuple(value.shape[data.ndim :])
                 visit(value, key)
@@ -77,11 +78,13 @@ class _LazyEntries(UserDict[str, Any]):
 
 def _entries(parent: Any, path: Key) -> list[tuple[Key, Any]]:
     # A lazy stack lists only the keys that all its members have.
-    if members := getattr(parent, "tensordicts", None):
+    if type(parent) is not TensorDict and (members := getattr(parent, "tensordicts", None)):
         keys = [set(member.keys()) for member in members]
         if uneven := sorted(set.union(*keys) - set.intersection(*keys)):
-            raise SchemaError(
-                f"key {_shown((*path, uneven[0]))}: only some of the stacked TensorDicts have it; fill it in"
+            warnings.warn(
+                f"{', '.join(_shown((*path, name)) for name in uneven)} will not be stored, because only some of the "
+                "stacked TensorDicts have it; fill it in or exclude it",
+                stacklevel=2,
             )
     entries = []
     for name in parent.keys():  # noqa: SIM118 (a TensorDict iterates over its first axis)
@@ -100,7 +103,7 @@ def _rows(key: Key, value: Any, batch_size: torch.Size) -> NDArray[Any]:
     if value.is_nested or value.layout != torch.strided or value.shape[: len(batch_size)] != batch_size:
         raise SchemaError(f"key {_shown(key)}: expected a dense tensor with a row for each step; convert or exclude it")
     try:
-        return to_numpy(value.flatten(0, len(batch_size) - 1))
+        return to_numpy(value.flatten(0, len(batch_size) - 1) if len(batch_size) > 1 else value)
     except TypeError as error:
         raise SchemaError(f"key {_shown(key)}: cannot store {value.dtype}; convert it to float32") from error
 
