@@ -208,6 +208,15 @@ def test_a_save_replaces_the_steps_of_a_running_model_and_keeps_its_saves(tmp_pa
     assert replaced.size() == 12
 
 
+def test_a_load_leaves_a_buffer_that_was_borrowed_from_another_model_alone(tmp_path):
+    saved = saved_run(tmp_path)
+    lender, borrower = collector(tmp_path / "lender").learn(8), collector(tmp_path / "own")
+    borrower.replay_buffer = lender.replay_buffer
+    borrower.learn(4).load_replay_buffer(tmp_path / "saves" / "buffer.pkl")
+    assert (observations(borrower), borrower.replay_buffer.store.path.name) == (saved, "own")
+    assert lender.replay_buffer.size() == 12
+
+
 def test_saving_a_loaded_buffer_frees_it_from_the_other_store(tmp_path):
     saved = saved_run(tmp_path / "a")
     model = collector(tmp_path / "b" / "store")

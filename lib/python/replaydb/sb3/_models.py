@@ -74,6 +74,10 @@ def settings_of(model: OffPolicyAlgorithm) -> Settings | None:
     return _settings.get(model)
 
 
+def is_anothers(home: Home, model: OffPolicyAlgorithm) -> bool:
+    return any(other is not model and settings.home is home for other, settings in _settings.items())
+
+
 def attach(buffer: BaseBuffer, model: OffPolicyAlgorithm, settings: Settings) -> None:
     """Loading a stock pickle runs none of this package's code. What shows is that the model lets go of its buffer."""
     _settings[model] = settings

@@ -11,16 +11,14 @@ from collections.abc import Callable
 from typing import Any
 
 import replaydb
-from replaydb import _arguments, _core, _finding
+from replaydb import _arguments, _core
 from replaydb._store import Store
 from replaydb.errors import FormatError, NotFoundError, ReadOnlyError
-from replaydb.sb3 import _saves
+from replaydb.sb3 import _mistakes, _saves
 from replaydb.sb3._capacity import check_capacity, rounded
 from replaydb.sb3._home import Home
 from replaydb.sb3._layout import Layout
 from replaydb.sb3._saves import Save
-
-_BEFORE_LOAD = "before-load"
 
 _writers: weakref.WeakSet[Storage] = weakref.WeakSet()
 
@@ -76,18 +74,13 @@ class Storage:
             return False
         if self._save is None and not same_store:  # it was changed before the model got it
             self._save = _saves.make_copy(self.for_writing(), self._options)
-        if not same_store and self._came_with_zip(home):
-            home, same_store = self._moved_along(home), True
+        elif self._save is not None and self._saved_paths and not same_store:
+            home = _mistakes.follow_zip(home, self._save, self._saved_paths)
+            same_store = home.is_at(self.home.path)
         if same_store and home.keep_saves is None:
             home.keep_saves = self.home.keep_saves
-        if not same_store and self._may_replace_by_mistake(home):
-            self._keeps_replaced_steps = True
-            warnings.warn(
-                f"this save, from the store {self.home.path!r}, will replace the steps at the model's path, "
-                f"{home.path!r}, where a checkpoint named {_BEFORE_LOAD!r} will keep them; to leave that store alone, "
-                "give the model another `path` in replay_buffer_kwargs",
-                stacklevel=2,
-            )
+        if self._save is not None and not same_store:
+            self._keeps_replaced_steps = _mistakes.warn_of_replacing(home, self._save, self._saved_paths)
         if self._save is not None:
             self.close()
         self.home, self._original = home, None
@@ -164,37 +157,6 @@ class Storage:
         of_old_store = ("mode", "checkpoint", "max_disk")
         return {key: value for key, value in self._saved_options.items() if key not in of_old_store} | self.home.options
 
-    def _came_with_zip(self, home: Home) -> bool:
-        """Whether the path in the model's zip means this save's store, which is now somewhere else."""
-        if home.zip_file is None or home.written or self._save is None or not self._saved_paths:
-            return False
-        given_path, saved_path = self._saved_paths
-        if home.given_path != given_path or not os.access(self.home.path, os.W_OK):
-            return False
-        near = _finding.places_near(home.zip_file, saved_path)
-        nearest = next((place for place in near if _saves.holds(place, self._save.name)), None)
-        return nearest is not None and self.home.is_at(nearest)
-
-    def _moved_along(self, home: Home) -> Home:
-        if _saves.holds(home.path, None):
-            warnings.warn(
-                f"this run goes on in the store that came with its files, {self.home.path!r}, and not in the one that "
-                f"its zip names, {home.path!r}; to choose, load the model with a `path` in replay_buffer_kwargs",
-                stacklevel=2,
-            )
-        moved = copy.copy(home)
-        moved.given_path = moved.path = self.home.path
-        return moved
-
-    def _may_replace_by_mistake(self, home: Home) -> bool:
-        """Whether `home` is the original of this save's store, or holds the steps of an unrelated earlier run."""
-        if self._save is None or home.read_only or home.needs_folder or not _saves.holds(home.path, None):
-            return False
-        is_original = bool(self._saved_paths) and home.is_at(self._saved_paths[1])
-        is_unrelated = not home.written and not _saves.holds(home.path, self._save.name)
-        with replaydb.open(home.path, mode="r") as store:
-            return len(store) > 0 and (is_original or is_unrelated)
-
     def _home_has_store(self) -> bool:
         if self.home.needs_folder or not os.path.exists(self.home.path):
             return False
@@ -254,7 +216,7 @@ class Storage:
             home.options["mode"] = "a"
         if self._keeps_replaced_steps:
             with self._open_home() as store:
-                _saves.make_numbered(store, _BEFORE_LOAD)
+                _saves.make_numbered(store, _mistakes.BEFORE_LOAD)
             self._keeps_replaced_steps = False
         if held:
             return False

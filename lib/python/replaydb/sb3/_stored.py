@@ -126,8 +126,10 @@ class StoredBuffer(buffers.ReplayBuffer):
 
 
 def _settings_of(model: OffPolicyAlgorithm) -> _models.Settings | None:
-    """The buffer that the model has now counts, since it may have been built by hand and assigned."""
+    """The buffer that the model has now counts, since it may have been built by hand, unless it is borrowed."""
     present = getattr(model, "replay_buffer", None)
-    if isinstance(present, StoredBuffer) and not present._seeks_model:
+    if isinstance(present, StoredBuffer) and not (
+        present._seeks_model or _models.is_anothers(present._storage.home, model)
+    ):
         return _models.Settings(present._storage.home, present.n_steps, present.gamma)
     return _models.settings_of(model)
