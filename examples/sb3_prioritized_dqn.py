@@ -5,7 +5,7 @@ import argparse
 import replaydb.sb3
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--path", default="runs/cartpole")
+parser.add_argument("--path", default="runs/prioritized-dqn")
 parser.add_argument("--steps", type=int, default=20_000)
 arguments = parser.parse_args()
 

@@ -15,6 +15,8 @@ import replaydb
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
 
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:`n_steps=")
+
 
 @pytest.fixture
 def run(monkeypatch, capsys, tmp_path):
