@@ -29,21 +29,21 @@ def make(first, end):
 
 def take_a_wrong_turn(store, checkpoint):
     """Free pages keep these steps and their priorities, which must never come back."""
-    store.extend(make(400, 410), priority=999)
+    store.extend(make(400, 404), priority=999)
     store.flush()
     store.restore(checkpoint)
 
 
 def create(path):
     """`max_disk` only keeps the segments small. Two states have pages of their own, and the same size."""
-    with replaydb.open(path, capacity=150, max_disk="320KiB", priority_alpha=1.0, priority_eps=0) as store:
-        for first in range(0, 200, 10):
-            store.extend(make(first, first + 10), priority=np.arange(first, first + 10) + 2)
+    with replaydb.open(path, capacity=24, max_disk="128KiB", priority_alpha=1.0, priority_eps=0) as store:
+        for first in range(0, 40, 4):
+            store.extend(make(first, first + 4), priority=np.arange(first, first + 4) + 2)
             store.flush()
-            if first in (20, 100, 180):
-                store.checkpoint(f"at {first}", state=bytes([first]) * (1500 if first == 100 else 2100))
-            if first == 180:
-                take_a_wrong_turn(store, "at 180")
+            if first in (0, 4, 8, 32):
+                store.checkpoint(f"at {first}", state=bytes([first + 1]) * (1900 if first in (4, 8) else 2030))
+            if first == 32:
+                take_a_wrong_turn(store, "at 32")
         store.update_priorities(store[:5].ids, 1000)
         store.flush()
 
@@ -215,7 +215,7 @@ def test_a_damaged_free_list_is_found_before_any_write():
 def test_a_page_number_cannot_lead_to_another_checkpoints_state():
     with store_in_memory("new") as (path, data, _):
         pages = Pages(data)
-        (first, leaf), _, (last, _) = pages.find("X")
+        (first, leaf), *_, (last, _) = pages.find("X")
         at = data.index((first.start // PAGE).to_bytes(8, "little"), leaf * PAGE)
         (path / "data.mdb").write_bytes(data[:at] + (last.start // PAGE).to_bytes(8, "little") + data[at + 8 :])
         with replaydb.open(path, mode="r") as store, pytest.raises(replaydb.CorruptError):
