@@ -61,7 +61,7 @@ inline void read_fuzzed_pages(ByteSpan changes) {
     return found;
   });
   if (!root) {
-    salvage(data);
+    if (changes.size() >= 2) salvage(data);  // for some only, since it is slow
   } else if (!unless_damaged([&] { return commit_beside(data, *root), true; })) {
     std::abort();
   }

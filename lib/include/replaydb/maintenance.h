@@ -95,7 +95,7 @@ struct VerifyResult {
   std::vector<std::string> problems;  // empty for a sound store; the first hundred
   uint64_t steps_checked = 0;
   uint64_t steps_damaged = 0;                    // live ones; a repair drops them
-  std::vector<std::string> checkpoints_damaged;  // a repair drops them
+  std::vector<std::string> checkpoints_damaged;  // a repair drops or renames them
   bool repaired = false;
 };
 
