@@ -7,7 +7,7 @@ namespace replaydb::python {
 namespace {
 
 // Paths need not be UTF-8.
-nb::object decode_message(std::string_view text) {
+nb::object decode_message(const std::string& text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 

@@ -6,8 +6,8 @@
 #include "base/pages.h"
 #include "base/random.h"
 #include "schema/dtype.h"
+#include "storage/audit.h"
 #include "storage/segment_format.h"
-#include "storage/snapshot.h"
 #include "storage/transaction.h"
 #include "support.h"
 
@@ -92,7 +92,7 @@ TEST_F(Parts, SnapshotsReadWhatLmdbWrote) {
     transaction.commit();
     const File file(path, O_RDONLY);
     const Snapshot snapshot(file);
-    snapshot.check_trees();
+    check_pages(snapshot);
     const uint64_t begin = random.below(1000);
     std::map<Key, Bytes> found;
     snapshot.scan(Kind::log, SerialSet::between(begin, begin + 700), [&](const Stored& value) {
