@@ -12,10 +12,9 @@ from support.sb3 import files, observations
 
 @pytest.fixture(scope="module")
 def sbx():
-    """SBX does not need TensorFlow, but would spend twenty seconds importing it."""
+    """SBX does not need TensorFlow. Beside it, SBX takes twenty seconds to import and wants tf_keras."""
     with pytest.MonkeyPatch.context() as patch:
-        if "tensorflow" not in sys.modules:
-            patch.setitem(sys.modules, "tensorflow", None)
+        patch.setitem(sys.modules, "tensorflow", None)
         return importlib.import_module("sbx")
 
 
