@@ -61,7 +61,7 @@ void decode_fuzzed(uint8_t which, Bytes bytes) {
   if (which == 4) decode_record<Root>(bytes, "a root");
   if (which == 5) decode_record<CheckpointRecord>(bytes, "a checkpoint");
   if (which == 6) decode_record<LogRecord>(bytes, "a log record");
-  if (which == 7) decode_record<std::vector<StreamTail>>(bytes, "tails");
+  if (which == 7) decode_record<std::vector<StreamState>>(bytes, "streams");
 }
 
 }  // namespace

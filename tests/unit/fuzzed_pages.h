@@ -37,7 +37,7 @@ inline void commit_beside(const File& data, const Root& root) {
   transaction.put({Kind::state, root.next_serial}, Bytes(5000));
   transaction.put({}, encode_record(root));
   transaction.commit();
-  check_pages(Snapshot(data));
+  check_pages(LmdbReader(data));
 }
 
 inline void read_fuzzed_pages(ByteSpan changes) {
@@ -53,11 +53,10 @@ inline void read_fuzzed_pages(ByteSpan changes) {
   data.write(0, bytes);
 
   const auto root = unless_damaged([&] {
-    const Snapshot snapshot(data);
-    const Root found = newest_root(snapshot);
-    for (const Stored& value : list_values(snapshot, snapshot.all_holdings(found)))
-      read_checked(data, value.key);
-    check_before_writing(snapshot);
+    const LmdbReader reader(data);
+    const Root found = newest_root(reader);
+    for (const Stored& value : list_values(reader, reader.all_holdings(found))) read_checked(data, value.key);
+    check_before_writing(reader);
     return found;
   });
   if (!root) {

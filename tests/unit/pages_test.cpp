@@ -20,16 +20,16 @@ TEST_F(LmdbFile, LmdbGoesOnWithOneThatWasWrittenWithoutIt) {
     PlainWriter writer(data.path());
     for (uint64_t serial = count; serial-- > 0;) writer.put({Kind::state, serial}, value(serial));
     writer.finish();
-    check_pages(Snapshot(data));
+    check_pages(LmdbReader(data));
 
     Transaction transaction(data.path());
     transaction.put({Kind::log, 1}, value(1));
     for (uint64_t serial = 1; serial < count; serial += 2) transaction.erase({Kind::state, serial});
     transaction.commit();
-    const Snapshot snapshot(data);
-    check_pages(snapshot);
+    const LmdbReader reader(data);
+    check_pages(reader);
     for (uint64_t serial = 0; serial < count; ++serial)
-      ASSERT_EQ(snapshot.find({Kind::state, serial}),
+      ASSERT_EQ(reader.find({Kind::state, serial}),
                 serial % 2 == 0 ? std::optional(value(serial)) : std::nullopt);
   }
 }

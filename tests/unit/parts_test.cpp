@@ -77,11 +77,11 @@ TEST(SerialSets, AgreeWithAPlainSet) {
 
 TEST_F(Parts, SnapshotsReadWhatLmdbWrote) {
   Random random(3);
-  std::map<Key, Bytes> model;
+  std::map<RecordKey, Bytes> model;
   for (int round = 0; round < 12; ++round) {
     Transaction transaction(path);
     for (int i = 0; i < 300; ++i) {
-      const Key key{Kind::log, random.below(2000)};
+      const RecordKey key{Kind::log, random.below(2000)};
       if (model.erase(key) > 0) {
         transaction.erase(key);
       } else {
@@ -91,12 +91,12 @@ TEST_F(Parts, SnapshotsReadWhatLmdbWrote) {
     }
     transaction.commit();
     const File file(path, O_RDONLY);
-    const Snapshot snapshot(file);
-    check_pages(snapshot);
+    const LmdbReader reader(file);
+    check_pages(reader);
     const uint64_t begin = random.below(1000);
-    std::map<Key, Bytes> found;
-    snapshot.scan(Kind::log, SerialSet::between(begin, begin + 700), [&](const Stored& value) {
-      found[value.key] = snapshot.read(value);
+    std::map<RecordKey, Bytes> found;
+    reader.scan(Kind::log, SerialSet::between(begin, begin + 700), [&](const Stored& value) {
+      found[value.key] = reader.read(value);
       return true;
     });
     ASSERT_TRUE(found == decltype(model)(model.lower_bound({Kind::log, begin}),

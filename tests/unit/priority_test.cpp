@@ -29,7 +29,7 @@ TEST_F(MassTrees, InMemoryAndOnDiskFindTheSameSteps) {
 }
 
 // Whole masses add up without rounding, so the tree and a running sum must agree on every draw.
-void expect_same_as_running_sum(MassTree& tree, uint64_t head, const std::vector<float>& model,
+void expect_same_as_running_sum(MassTree& tree, uint64_t begin_seq, const std::vector<float>& model,
                                 Random& random) {
   tree.settle();
   std::vector<double> ends(model.size());
@@ -43,10 +43,10 @@ void expect_same_as_running_sum(MassTree& tree, uint64_t head, const std::vector
     fraction = (static_cast<double>(random.below(static_cast<uint64_t>(ends.back()))) + 0.5) / ends.back();
   std::array<int64_t, 100> seqs{};
   std::array<float, 100> masses{};
-  tree.find(head, fractions, seqs, masses);
+  tree.find(begin_seq, fractions, seqs, masses);
   for (size_t i = 0; i < seqs.size(); ++i) {
     const auto index = std::ranges::upper_bound(ends, fractions[i] * ends.back()) - ends.begin();
-    ASSERT_EQ(seqs[i], static_cast<int64_t>(head) + index);
+    ASSERT_EQ(seqs[i], static_cast<int64_t>(begin_seq) + index);
     ASSERT_EQ(masses[i], model[index]);
   }
 }
@@ -56,14 +56,15 @@ TEST_F(MassTrees, OfEveryHeightAgreeWithARunningSum) {
   for (const uint64_t slots : {1 << 10, 1 << 14, 1 << 17}) {
     for (const uint64_t memory : {uint64_t{0}, kMiB}) {
       MassTree tree(slots, memory, root);
-      const uint64_t head = random.below(3 * slots);
+      const uint64_t begin_seq = random.below(3 * slots);
       std::vector<float> model(slots);
       for (const size_t changes : {3, 2000, 50}) {
         for (size_t i = 0; i < changes; ++i) {
           const size_t index = random.below(slots);
-          tree.set(head + index, model[index] = i % 4 == 3 ? 0 : static_cast<float>(1 + random.below(5000)));
+          tree.set(begin_seq + index,
+                   model[index] = i % 4 == 3 ? 0 : static_cast<float>(1 + random.below(5000)));
         }
-        expect_same_as_running_sum(tree, head, model, random);
+        expect_same_as_running_sum(tree, begin_seq, model, random);
       }
     }
   }
@@ -73,14 +74,14 @@ TEST_F(MassTrees, RoundingNeverLeadsToAStepWithoutMass) {
   Random random(5);
   for (int round = 0; round < 200; ++round) {
     MassTree tree(1 << 14, round % 8 == 0 ? 0 : kMiB, root);
-    const uint64_t head = random.below(1 << 14);
+    const uint64_t begin_seq = random.below(1 << 14);
     for (int i = 0; i < 40; ++i)
-      tree.set(head + random.below(600), static_cast<float>(std::exp(60 * random.fraction())));
+      tree.set(begin_seq + random.below(600), static_cast<float>(std::exp(60 * random.fraction())));
     tree.settle();
     const std::array fractions = {0.0, 0x1p-53, 1 - 0x1p-52, 1 - 0x1p-53};
     std::array<int64_t, 4> seqs{};
     std::array<float, 4> masses{};
-    tree.find(head, fractions, seqs, masses);
+    tree.find(begin_seq, fractions, seqs, masses);
     for (const int64_t seq : seqs) ASSERT_GT(tree.at(seq), 0) << round;
   }
 }

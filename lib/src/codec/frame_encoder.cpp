@@ -6,7 +6,7 @@ namespace replaydb {
 namespace {
 
 constexpr uint32_t kKeySteps = 24;
-constexpr uint32_t kRestFrames = 15;
+constexpr uint32_t kBackoffFrames = 15;
 
 using Frame = FrameMemory::Frame;
 
@@ -22,7 +22,7 @@ void age_memory(FrameMemory& memory, uint64_t address) {
   for (Frame& frame : memory.frames) {
     if (++frame.age > kFrameReuseSteps || address - frame.oldest_address > kHeapReach) frame = {};
   }
-  for (FrameMemory::Key& key : memory.keys) {
+  for (FrameMemory::KeyFrame& key : memory.keys) {
     if (!key.tile.empty() && (++key.age >= kKeySteps || address - key.address > kHeapReach))
       key.tile = Bytes();
   }
@@ -33,15 +33,15 @@ void age_memory(FrameMemory& memory, uint64_t address) {
 uint64_t FrameMemory::oldest_address() const {
   uint64_t oldest = UINT64_MAX;
   for (const Frame& frame : frames) oldest = std::min(oldest, frame.oldest_address);
-  for (const Key& key : keys) {
+  for (const KeyFrame& key : keys) {
     if (!key.tile.empty()) oldest = std::min(oldest, key.address);
   }
   return oldest;
 }
 
 size_t FrameMemory::bytes() const {
-  size_t total = frames.size() * sizeof(Frame) + keys.size() * sizeof(Key);
-  for (const Key& key : keys) total += key.tile.capacity();
+  size_t total = frames.size() * sizeof(Frame) + keys.size() * sizeof(KeyFrame);
+  for (const KeyFrame& key : keys) total += key.tile.capacity();
   return total;
 }
 
@@ -98,7 +98,7 @@ uint64_t FrameEncoder::fingerprint(const Leaf& leaf, const FrameMemory& memory) 
   return combined;
 }
 
-void FrameEncoder::store(ByteSpan raw, bool one_tile, size_t leaf, FrameMemory::Key& key, HeapSink& heap,
+void FrameEncoder::store(ByteSpan raw, bool one_tile, size_t leaf, FrameMemory::KeyFrame& key, HeapSink& heap,
                          Frame& frame) {
   const uint64_t address = heap.next_address();
   frame.oldest_address = address;
@@ -116,9 +116,9 @@ void FrameEncoder::store(ByteSpan raw, bool one_tile, size_t leaf, FrameMemory::
     frame.oldest_address = key.address;
   } else {
     // A key that failed its very first frame means a moving camera, where the next one would fail too.
-    if (!key.tile.empty() && key.age <= 1) key.rest = kRestFrames;
+    if (!key.tile.empty() && key.age <= 1) key.backoff_frames = kBackoffFrames;
     size = encode_alone(raw, address, key);
-    const bool becomes_key = !key.incompressible && key.rest == 0;
+    const bool becomes_key = !key.incompressible && key.backoff_frames == 0;
     key.tile = becomes_key ? Bytes(tile_.begin(), tile_.begin() + static_cast<ptrdiff_t>(size)) : Bytes();
     key.address = address;
     key.age = 0;
@@ -127,20 +127,20 @@ void FrameEncoder::store(ByteSpan raw, bool one_tile, size_t leaf, FrameMemory::
   heap.append_tile(std::span(tile_).first(size), leaf);
 }
 
-size_t FrameEncoder::encode_alone(ByteSpan raw, uint64_t address, FrameMemory::Key& key) {
-  const bool resting = key.rest > 0;
-  if (resting) --key.rest;
-  if (!(resting && key.incompressible)) {
+size_t FrameEncoder::encode_alone(ByteSpan raw, uint64_t address, FrameMemory::KeyFrame& key) {
+  const bool backing_off = key.backoff_frames > 0;
+  if (backing_off) --key.backoff_frames;
+  if (!(backing_off && key.incompressible)) {
     // Decoding is worth its time only if it saves an eighth.
     const size_t size = encode_lz4_tile(raw, address, raw.size() - raw.size() / 8, tile_.data());
     key.incompressible = size == 0;
     if (size != 0) return size;
-    key.rest = kRestFrames;
+    key.backoff_frames = kBackoffFrames;
   }
   return encode_raw_tile(raw, address, tile_.data());
 }
 
-size_t FrameEncoder::encode_against(ByteSpan raw, uint64_t address, const FrameMemory::Key& key) {
+size_t FrameEncoder::encode_against(ByteSpan raw, uint64_t address, const FrameMemory::KeyFrame& key) {
   if (key_address_ != key.address) {
     key_bytes_.resize(raw.size());
     Tile(key.tile, key.address).decode(key_bytes_);

@@ -29,16 +29,16 @@ struct FrameMemory {
     uint32_t raw_bytes = 0;                // zero: no frame
     uint32_t age = 0;
   };
-  struct Key {
+  struct KeyFrame {
     Bytes tile;
     uint64_t address = 0;
     uint32_t age = 0;
-    uint32_t rest = 0;  // frames to store before trying a coding that did not pay
+    uint32_t backoff_frames = 0;  // frames to store before trying a coding that did not pay
     bool incompressible = false;
   };
 
   std::vector<Frame> frames;  // one per plane of the schema
-  std::vector<Key> keys;
+  std::vector<KeyFrame> keys;
 
   [[nodiscard]] uint64_t oldest_address() const;
   [[nodiscard]] size_t bytes() const;
@@ -55,10 +55,10 @@ class FrameEncoder {
   [[nodiscard]] static uint64_t fingerprint(const Leaf& leaf, const FrameMemory& memory);
 
  private:
-  void store(ByteSpan raw, bool one_tile, size_t leaf, FrameMemory::Key& key, HeapSink& heap,
+  void store(ByteSpan raw, bool one_tile, size_t leaf, FrameMemory::KeyFrame& key, HeapSink& heap,
              FrameMemory::Frame& frame);
-  size_t encode_alone(ByteSpan raw, uint64_t address, FrameMemory::Key& key);
-  size_t encode_against(ByteSpan raw, uint64_t address, const FrameMemory::Key& key);
+  size_t encode_alone(ByteSpan raw, uint64_t address, FrameMemory::KeyFrame& key);
+  size_t encode_against(ByteSpan raw, uint64_t address, const FrameMemory::KeyFrame& key);
 
   std::vector<FrameMemory::Frame> current_;
   Bytes planes_;

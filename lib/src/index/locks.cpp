@@ -210,15 +210,15 @@ std::vector<int64_t> Locks::writers() const {
   return {pids.begin(), pids.end()};
 }
 
-std::optional<uint32_t> Locks::claim(Place place, uint32_t count) const {
+std::optional<uint32_t> Locks::claim(LockRange range, uint32_t count) const {
   for (uint32_t number = 0; number < count; ++number) {
-    if (try_lock(F_WRLCK, static_cast<int64_t>(place) + number)) return number;
+    if (try_lock(F_WRLCK, static_cast<int64_t>(range) + number)) return number;
   }
   return {};
 }
 
-bool Locks::held_by_another(Place place, uint32_t number) const {
-  const int64_t byte = static_cast<int64_t>(place) + number;
+bool Locks::held_by_another(LockRange range, uint32_t number) const {
+  const int64_t byte = static_cast<int64_t>(range) + number;
   return find_lock(byte, byte + 1).has_value();
 }
 

@@ -9,6 +9,9 @@
 
 namespace replaydb {
 
+// Runs of bytes of the lock file, one for each number that a handle can claim.
+enum class LockRange : int64_t { writer = 1 << 16, activity = 1 << 17 };
+
 // The locks between processes: OFD locks on bytes of one file. The kernel drops them when the process dies,
 // and a forked child closes its copy. Handles that read need none. Thread-safe, but the threads of one
 // object do not exclude each other.
@@ -39,10 +42,9 @@ class Locks {
   void claim_writer(bool shared) const;  // under the commit lock
   [[nodiscard]] std::vector<int64_t> writers() const;
 
-  // Numbered places, each held by one handle.
-  enum class Place : int64_t { lane = 1 << 16, slot = 1 << 17 };
-  [[nodiscard]] std::optional<uint32_t> claim(Place place, uint32_t count) const;
-  [[nodiscard]] bool held_by_another(Place place, uint32_t number) const;
+  // Numbers that are each held by one handle.
+  [[nodiscard]] std::optional<uint32_t> claim(LockRange range, uint32_t count) const;
+  [[nodiscard]] bool held_by_another(LockRange range, uint32_t number) const;
 
   // Joins the limiter's users, and says whether there were none.
   [[nodiscard]] bool join_limiter() const;

@@ -78,7 +78,7 @@ void SharedIndex::publish(const Locks& locks) {
   if (!writable_ || next_write_at_ > now) return;
   next_write_at_ = std::max(next_write_at_, now - kLongestBurst) + 1 / kWritesPerSecond;
   try {
-    if (!std::exchange(claimed_, true)) slot_ = locks.claim(Locks::Place::slot, kSlots);
+    if (!std::exchange(claimed_, true)) slot_ = locks.claim(LockRange::activity, kSlots);
   } catch (const IoError&) {
     return;  // a reader works where locks do not; it just goes unseen
   }
@@ -92,7 +92,7 @@ std::vector<Attachment> SharedIndex::attachments(const Locks& locks) const {
   std::vector<Attachment> found;
   for (uint32_t i = 0; i < kSlots; ++i) {
     const Slot slot = read<Slot>(kSlotsAt + i * sizeof(Slot)).value_or(Slot{});
-    if (slot.pid == 0 || !locks.held_by_another(Locks::Place::slot, i)) continue;
+    if (slot.pid == 0 || !locks.held_by_another(LockRange::activity, i)) continue;
     found.push_back({static_cast<int64_t>(slot.pid), slot.writer != 0, slot.added, slot.sampled,
                      slot.cache_hits, slot.cache_misses, slot.memory_bytes,
                      1e-9 * static_cast<double>(slot.wait_nanoseconds)});

@@ -21,13 +21,13 @@ SchemaRecord joint_schema(const Catalog& target, const Catalog& source) {
 void adopt_into(const Path& directory, View& source) {
   const SoleAccess access(directory);
   const Catalog target(directory, {});
-  const Snapshot snapshot(target.file());
-  check_before_writing(snapshot);
+  const LmdbReader reader(target.file());
+  check_before_writing(reader);
   const SchemaRecord schema = joint_schema(target, source.catalog);
   Pins pins;
   Edit edit(target.file(), target.root(), pins);
   accept_priorities(edit.root, source.catalog);
-  for (const CheckpointRecord& old : snapshot.checkpoints(edit.root)) {
+  for (const CheckpointRecord& old : reader.checkpoints(edit.root)) {
     if (old.name == source.catalog.checkpoint()->name) edit.root.checkpoints.remove(old.serial);
   }
   const uint64_t id_offset = round_up(edit.root.next_id, uint64_t{1} << kIdBlockBits);

@@ -46,7 +46,7 @@ class Copier {
   [[nodiscard]] const Root& root() const { return listing_.root; }
 
   // A serial names the same bytes in both stores, unless they have been written apart.
-  void note_existing(const Snapshot& theirs, const Path& destination) {
+  void note_existing(const LmdbReader& theirs, const Path& destination) {
     at_destination(destination, [&] {
       check_before_writing(theirs);
       if (theirs.root().store_id != root().store_id || !theirs.root().untouched_copy) refuse(destination);
@@ -61,7 +61,7 @@ class Copier {
   }
 
   CopyResult fill(Edit& edit) {
-    const auto put = [&](Key key, ByteSpan bytes) {
+    const auto put = [&](RecordKey key, ByteSpan bytes) {
       edit.put(key, bytes);
       edit.spill();
     };
@@ -76,7 +76,7 @@ class Copier {
     for (;; start_again()) {
       has_.clear();
       PlainWriter writer(file);
-      if (!copy_listed([&](Key key, ByteSpan bytes) { writer.put(key, bytes); })) continue;
+      if (!copy_listed([&](RecordKey key, ByteSpan bytes) { writer.put(key, bytes); })) continue;
       writer.put({}, encode_record(root()));
       writer.finish();
       return result_;
@@ -88,22 +88,22 @@ class Copier {
   void list() {
     locks_.hold_values(UINT64_MAX);
     { const CommitPause until_the_running_commit_ends(locks_); }
-    listing_ = read_long_snapshot(data_, locks_, [&](const Snapshot& snapshot) {
-      Listing listing{newest_root(snapshot)};
-      if (options_.checkpoint) keep_only_checkpoint(snapshot, listing.root);
-      check_pages(snapshot);
-      check_holdings(snapshot, listing.root);
-      listing.held = snapshot.all_holdings(listing.root);
-      listing.values = list_values(snapshot, listing.held);
+    listing_ = read_lmdb_at_length(data_, locks_, [&](const LmdbReader& reader) {
+      Listing listing{newest_root(reader)};
+      if (options_.checkpoint) keep_only_checkpoint(reader, listing.root);
+      check_pages(reader);
+      check_holdings(reader, listing.root);
+      listing.held = reader.all_holdings(listing.root);
+      listing.values = list_values(reader, listing.held);
       return listing;
     });
     Root& root = listing_.root;
     locks_.hold_values(root.next_serial);
     for (const Stored& value : listing_.values) listing_.bytes += value.size;
-    root.lanes.clear();
+    root.writers.clear();
     root.untouched_copy = true;
-    root.lineage = Random::entropy();  // a reader of an earlier copy starts afresh
-    result_.steps = root.live.tail - root.live.head;
+    root.epoch = Random::entropy();  // a reader of an earlier copy starts afresh
+    result_.steps = root.live.end_seq - root.live.begin_seq;
   }
 
   void start_again() {
@@ -118,8 +118,8 @@ class Copier {
   }
 
   // Returns whether all the listed values were still there.
-  bool copy_listed(const std::function<void(Key, ByteSpan)>& put) {
-    std::map<Key, std::optional<Bytes>> eager;
+  bool copy_listed(const std::function<void(RecordKey, ByteSpan)>& put) {
+    std::map<RecordKey, std::optional<Bytes>> eager;
     uint64_t eager_bytes = 0;
     for (auto value = listing_.values.rbegin(); value != listing_.values.rend(); ++value) {
       if (has_.contains(value->key)) continue;
@@ -152,8 +152,8 @@ class Copier {
                       quote(destination.native()), quote(source_.native()));
   }
 
-  void keep_only_checkpoint(const Snapshot& snapshot, Root& root) const {
-    const auto records = snapshot.checkpoints(root);
+  void keep_only_checkpoint(const LmdbReader& reader, Root& root) const {
+    const auto records = reader.checkpoints(root);
     const auto record = std::ranges::find(records, *options_.checkpoint, &CheckpointRecord::name);
     if (record == records.end()) fail_no_checkpoint(source_, options_.checkpoint, records);
     root.live = record->version;
@@ -162,12 +162,11 @@ class Copier {
   }
 
   // Whether the source has another record under that key. Equal checksums spare reading it.
-  [[nodiscard]] bool differs(const Snapshot& theirs, const Stored& record) const {
+  [[nodiscard]] bool differs(const LmdbReader& theirs, const Stored& record) const {
     const auto checksum = [](const File& file, const Stored& value) {
       return file.read(value.offset + value.size - std::min<uint64_t>(value.size, 8), 8);
     };
-    const auto mine =
-        read_snapshot(data_, [&](const Snapshot& snapshot) { return snapshot.locate(record.key); });
+    const auto mine = read_lmdb(data_, [&](const LmdbReader& reader) { return reader.locate(record.key); });
     if (!mine || (mine->size == record.size && checksum(data_, *mine) == checksum(theirs.file(), record)))
       return false;
     const auto bytes = read_checked(data_, record.key);
@@ -177,7 +176,7 @@ class Copier {
   // The source's ranges span serials that it has deleted, and that the copy may still have. Those go with the
   // new root; the rest are garbage as usual.
   void exclude_strays(Edit& edit) const {
-    std::map<Key, bool> strays = has_;
+    std::map<RecordKey, bool> strays = has_;
     for (const Stored& value : listing_.values) strays.erase(value.key);
     for (const auto& [key, copied] : strays) {
       if (listing_.held[key.kind].contains(key.serial)) edit.erase(key);
@@ -189,14 +188,14 @@ class Copier {
   Locks locks_;
   const CopyOptions& options_;
   Listing listing_;
-  std::map<Key, bool> has_;  // what the copy has, and whether this run put it there
+  std::map<RecordKey, bool> has_;  // what the copy has, and whether this run put it there
   int rounds_ = 0;
   CopyResult result_;
 };
 
 CopyResult update_copy(Copier& copier, const File& data) {
   Pins pins;
-  Edit edit(data, Snapshot(data).root(), pins);
+  Edit edit(data, LmdbReader(data).root(), pins);
   const CopyResult result = copier.fill(edit);
   edit.commit();
   for (Root copied = edit.root; copied.has_garbage; check_interrupt()) {
@@ -227,7 +226,7 @@ CopyResult copy(const Path& source, const Path& destination, const CopyOptions& 
     }
     if (exists || holds_store(target)) {
       const File data(target / kDataFile, O_RDONLY);
-      copier.note_existing(at_destination(target, [&] { return Snapshot(data); }), target);
+      copier.note_existing(at_destination(target, [&] { return LmdbReader(data); }), target);
       if (data.can_be_mapped()) return update_copy(copier, data);
     } else if (File(begin_data_file(target), O_RDONLY).can_be_mapped()) {
       NewFile file(target, copier.root());

@@ -26,10 +26,10 @@ std::vector<FieldInfo> describe_fields(const Catalog& catalog) {
 }
 
 uint64_t bytes_held(const File& data, const Holdings& held, const Holdings& except) {
-  return read_snapshot(data, [&](const Snapshot& snapshot) {
+  return read_lmdb(data, [&](const LmdbReader& reader) {
     uint64_t bytes = 0;
     for (const Kind kind : kValueKinds) {
-      snapshot.scan(kind, held[kind].without(except[kind]), [&](const Stored& value) {
+      reader.scan(kind, held[kind].without(except[kind]), [&](const Stored& value) {
         bytes += value.size;
         return true;
       });

@@ -18,12 +18,12 @@ std::optional<T> decode_exactly(ByteSpan bytes) {
 }
 
 template <class T>
-bool names_itself(Key key, ByteSpan bytes) {
+bool names_itself(RecordKey key, ByteSpan bytes) {
   const auto record = decode_exactly<T>(bytes);
   return record && record->serial == key.serial;
 }
 
-bool fits(Key key, ByteSpan bytes) {
+bool fits(RecordKey key, ByteSpan bytes) {
   if (key.part != 0) return false;
   switch (key.kind) {
     case Kind::root:
@@ -36,8 +36,8 @@ bool fits(Key key, ByteSpan bytes) {
       return decode_exactly<SchemaRecord>(bytes).has_value();
     case Kind::log:
       return decode_exactly<LogRecord>(bytes).has_value();
-    case Kind::tails:
-      return decode_exactly<std::vector<StreamTail>>(bytes).has_value();
+    case Kind::streams:
+      return decode_exactly<std::vector<StreamState>>(bytes).has_value();
     case Kind::state:
       return decode_exactly<Bytes>(bytes).has_value();
   }
@@ -71,12 +71,12 @@ bool Mender::mend(Bytes& record) {
   return mended;
 }
 
-std::optional<Key> fitting_key(Key::Encoded key, ByteSpan record) {
-  if (fits(Key::decode(key.data()), record)) return Key::decode(key.data());
+std::optional<RecordKey> fitting_key(RecordKey::Encoded key, ByteSpan record) {
+  if (fits(RecordKey::decode(key.data()), record)) return RecordKey::decode(key.data());
   for (size_t bit = 0; bit < 8 * key.size(); ++bit) {
-    Key::Encoded other = key;
+    RecordKey::Encoded other = key;
     other[bit / 8] ^= std::byte{1} << bit % 8;
-    if (fits(Key::decode(other.data()), record)) return Key::decode(other.data());
+    if (fits(RecordKey::decode(other.data()), record)) return RecordKey::decode(other.data());
   }
   return {};
 }

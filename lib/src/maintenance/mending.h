@@ -22,6 +22,6 @@ class Mender {
 };
 
 // The key, or one that differs in a bit, under which this sound record could have been stored.
-std::optional<Key> fitting_key(Key::Encoded key, ByteSpan record);
+std::optional<RecordKey> fitting_key(RecordKey::Encoded key, ByteSpan record);
 
 }  // namespace replaydb

@@ -39,7 +39,7 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
   Root root = plan.first;
   const uint64_t total = root.live.added;
   root.store_id = Random::entropy();
-  root.lineage = Random::entropy();
+  root.epoch = Random::entropy();
   root.capacity = options.capacity.value_or(std::max<uint64_t>(total, 1));
   make_directories(target);
   const SoleAccess access(target);
@@ -51,7 +51,7 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
   for (const Path& source : sources) {
     with_store(source, [&](const Path& directory) {
       View view(directory);
-      const uint64_t before = edit.root.live.tail;
+      const uint64_t before = edit.root.live.end_seq;
       const auto progress = [&](uint64_t done, uint64_t) {
         if (options.progress) options.progress(before + done, total);
       };
@@ -61,7 +61,7 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
       };
       try {
         rewriter.add(view, {.id_offset = edit.root.next_id, .progress = progress});
-      } catch (const Outrun&) {
+      } catch (const StaleView&) {
         outrun();
       } catch (const CorruptError&) {
         if (view.catalog.refresh()) outrun();
@@ -72,7 +72,7 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
   }
   rewriter.finish();
   file.publish();
-  return edit.root.live.tail - edit.root.live.head;
+  return edit.root.live.end_seq - edit.root.live.begin_seq;
 }
 
 }  // namespace replaydb

@@ -19,13 +19,13 @@ UnfinishedFile::~UnfinishedFile() {
 }
 
 void UnfinishedFile::publish() const {
-  check_before_writing(Snapshot(file_));
+  check_before_writing(LmdbReader(file_));
   publish_data_file(directory_);
 }
 
 void NewFile::copy_values(const Catalog& source, const Holdings& held, const Progress& progress) {
   const std::vector<Stored> values =
-      source.read_snapshot([&](const Snapshot& snapshot) { return list_values(snapshot, held); });
+      source.read_lmdb([&](const LmdbReader& reader) { return list_values(reader, held); });
   uint64_t total = 0;
   uint64_t done = 0;
   for (const Stored& value : values) total += value.size;
@@ -40,7 +40,7 @@ void NewFile::copy_values(const Catalog& source, const Holdings& held, const Pro
 
 void NewFile::publish() {
   edit.spill(0);
-  edit.root.lanes.clear();
+  edit.root.writers.clear();
   edit.commit();
   // The root before the last is the one that a repair falls back on, so it must hold the steps too.
   Edit again(unfinished_.file(), edit.root, pins_);
@@ -53,10 +53,9 @@ void rewrite_store(View& view, Root root, const Rewriter::Options& options,
                    const std::vector<RenewedCheckpoint>& renewed) {
   const Catalog& catalog = view.catalog;
   root.live = without_steps(root.live);
-  root.lineage = Random::entropy();
-  root.lanes.clear();
-  Holdings held =
-      catalog.read_snapshot([&](const Snapshot& snapshot) { return snapshot.all_holdings(root); });
+  root.epoch = Random::entropy();
+  root.writers.clear();
+  Holdings held = catalog.read_lmdb([&](const LmdbReader& reader) { return reader.all_holdings(root); });
   for (const RenewedCheckpoint& checkpoint : renewed) {
     if (!checkpoint.steps_from) held.add(checkpoint.record.holdings());
   }
@@ -81,9 +80,9 @@ CompactResult compact(const Path& path, const Progress& progress) {
     const uint64_t before = directory_bytes(directory);
     const Catalog catalog(directory, {});
     // What a repair would need of the old file goes with it.
-    check_before_writing(Snapshot(catalog.file()));
+    check_before_writing(LmdbReader(catalog.file()));
     NewFile file(directory, catalog.root());
-    file.copy_values(catalog, Snapshot(catalog.file()).all_holdings(catalog.root()), progress);
+    file.copy_values(catalog, LmdbReader(catalog.file()).all_holdings(catalog.root()), progress);
     file.publish();
     return CompactResult{before, directory_bytes(directory)};
   });

@@ -6,23 +6,24 @@
 namespace replaydb {
 namespace {
 
-// The root with its head past the steps that keep_last and max_size take.
+// The root with its begin_seq past the steps that keep_last and max_size take.
 Root prune_first(View& view, const PruneOptions& options) {
   Root root = view.catalog.root();
   Version& live = root.live;
-  live.head = std::max(live.head, live.tail - std::min(live.tail, options.keep_last.value_or(UINT64_MAX)));
-  root.lanes.clear();
+  live.begin_seq =
+      std::max(live.begin_seq, live.end_seq - std::min(live.end_seq, options.keep_last.value_or(UINT64_MAX)));
+  root.writers.clear();
   Root limited = root;
   limited.max_disk = std::min(options.max_size.value_or(UINT64_MAX), root.max_disk.value_or(UINT64_MAX));
   const bool fits = evict(limited, view.catalog.entries()) <= options.max_size.value_or(UINT64_MAX);
-  live.head = fits ? limited.live.head : live.tail;
+  live.begin_seq = fits ? limited.live.begin_seq : live.end_seq;
   return root;
 }
 
 void commit_root(const Path& directory, const File& data, const Root& root) {
   Pins pins;
   const auto commit = [&](bool first) {
-    Edit edit(data, Snapshot(data).root(), pins);
+    Edit edit(data, LmdbReader(data).root(), pins);
     if (first) edit.root = root;
     edit.root.untouched_copy = false;
     edit.commit();
@@ -41,14 +42,14 @@ void commit_root(const Path& directory, const File& data, const Root& root) {
 // Applies the rules that look at a step or its episode. It must see each live step, in the order of arrival.
 class Sieve {
  public:
-  Sieve(Rows& rows, const PruneOptions& options, uint64_t head, double now)
+  Sieve(Rows& rows, const PruneOptions& options, uint64_t begin_seq, double now)
       : rows_(rows),
         options_(options),
-        head_(head),
+        begin_seq_(begin_seq),
         cutoff_(now - options.older_than.value_or(kForever) + 1 / kRowTicksPerSecond) {}
 
-  bool keeps(Place place, const RowHeader& header) {
-    const bool goes_anyway = place.seq() < head_ || header.unix_time() < cutoff_;
+  bool keeps(RowRef place, const RowHeader& header) {
+    const bool goes_anyway = place.seq() < begin_seq_ || header.unix_time() < cutoff_;
     if (!options_.return_below && !options_.shorter_than) return !goes_anyway;
     const auto previous = unwanted_.extract(header.previous);
     const bool begins = begins_episode(rows_, header);
@@ -70,7 +71,7 @@ class Sieve {
 
   Rows& rows_;
   const PruneOptions& options_;
-  uint64_t head_;
+  uint64_t begin_seq_;
   double cutoff_;
   // Unwanted episodes, by the id of their last step so far, and whether they are counted yet.
   std::unordered_map<uint64_t, bool> unwanted_;
@@ -87,27 +88,27 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
   }
   Root root = prune_first(view, options);
   const double now = unix_seconds();
-  PruneResult result{.steps_kept = root.live.tail - root.live.head};
+  PruneResult result{.steps_kept = root.live.end_seq - root.live.begin_seq};
   // Times need not ascend: merges, shared writers and a clock that is set back all mix them.
   if (options.older_than || options.return_below || options.shorter_than) {
-    Sieve sieve(view.rows, options, root.live.head, now);
+    Sieve sieve(view.rows, options, root.live.begin_seq, now);
     result.steps_kept = 0;
-    view.each_row(options.progress, [&](Place place) {
+    view.each_row(options.progress, [&](RowRef place) {
       result.steps_kept += sieve.keeps(place, view.rows.header(place)) ? 1 : 0;
-      if (result.steps_kept == 0) root.live.head = std::max(root.live.head, place.seq() + 1);
+      if (result.steps_kept == 0) root.live.begin_seq = std::max(root.live.begin_seq, place.seq() + 1);
     });
     result.episodes_dropped = sieve.episodes_dropped();
   }
   result.steps_dropped = view.catalog.size() - result.steps_kept;
   if (options.dry_run || result.steps_dropped == 0) return result;
-  check_before_writing(Snapshot(view.catalog.file()));
-  if (result.steps_kept == root.live.tail - root.live.head) {
+  check_before_writing(LmdbReader(view.catalog.file()));
+  if (result.steps_kept == root.live.end_seq - root.live.begin_seq) {
     evict(root, view.catalog.entries());
     commit_root(directory, view.catalog.file(), root);
     return result;
   }
-  Sieve sieve(view.rows, options, root.live.head, now);
-  const auto keep = [&](Place place, const RowHeader& header) { return sieve.keeps(place, header); };
+  Sieve sieve(view.rows, options, root.live.begin_seq, now);
+  const auto keep = [&](RowRef place, const RowHeader& header) { return sieve.keeps(place, header); };
   rewrite_store(view, root, {.keep = keep, .progress = options.progress});
   return result;
 }

@@ -6,7 +6,7 @@
 namespace replaydb {
 namespace {
 
-constexpr size_t kValueAt = sizeof(lmdb::Node) + sizeof(Key::Encoded);  // in a node
+constexpr size_t kValueAt = sizeof(lmdb::Node) + sizeof(RecordKey::Encoded);  // in a node
 constexpr size_t kLargestGuessedRecord = 4 * kMiB;
 
 // Each page starts with its own number, which tells their size even if both meta pages are gone.
@@ -24,11 +24,11 @@ uint64_t guess_page_bytes(const File& data) {
 // A node of a leaf page, none of whose bytes is checked.
 struct LooseNode {
   lmdb::Node header;
-  Key::Encoded name;
+  RecordKey::Encoded name;
   uint64_t inline_offset;  // in the file
   uint64_t first_page;     // if it is big
 
-  [[nodiscard]] Key key() const { return Key::decode(name.data()); }
+  [[nodiscard]] RecordKey key() const { return RecordKey::decode(name.data()); }
   [[nodiscard]] bool big() const { return (header.flags & lmdb::kBigNode) != 0; }
 };
 
@@ -129,7 +129,7 @@ class Search {
 
   [[nodiscard]] LooseNode node_at(uint64_t number, Bytes& page, size_t at) const {
     page.resize(page_bytes_ + kValueAt + 8);  // a branch's last node may be shorter than a leaf's
-    return {load<lmdb::Node>(&page[at]), load<Key::Encoded>(&page[at + sizeof(lmdb::Node)]),
+    return {load<lmdb::Node>(&page[at]), load<RecordKey::Encoded>(&page[at + sizeof(lmdb::Node)]),
             number * page_bytes_ + at + kValueAt, load<uint64_t>(&page[at + kValueAt])};
   }
 
@@ -252,7 +252,7 @@ class Search {
       remains_.places.emplace(node.key().serial, place);
   }
 
-  std::optional<Key> note_record(const LooseNode& node, FoundValue value, Reach reach) {
+  std::optional<RecordKey> note_record(const LooseNode& node, FoundValue value, Reach reach) {
     FoundRecord record{std::move(value), 0, reach};
     const Bytes bytes = record.read(data_);
     record.checksum = load<uint64_t>(&bytes[bytes.size() - 8]);
@@ -272,8 +272,8 @@ class Search {
   std::vector<uint64_t> previous_leaves_;
   std::map<uint64_t, int> claims_;  // on a large value's first page, by the last commit's nodes and free list
   std::set<uint64_t> visited_;      // nodes, by their place in the file
-  std::set<std::pair<Key, uint64_t>> large_records_;
-  std::vector<Key> log_order_;
+  std::set<std::pair<RecordKey, uint64_t>> large_records_;
+  std::vector<RecordKey> log_order_;
   Mender mender_;
   Remains remains_;
 };

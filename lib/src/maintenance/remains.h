@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "storage/snapshot.h"
+#include "storage/lmdb_reader.h"
 
 // What a search of every page finds in a damaged data file, without trusting LMDB's tree. Free pages hold
 // earlier copies of tree pages, so a value is often found several times. Only the repair calls this.
@@ -23,7 +23,7 @@ struct FoundRecord : FoundValue {
 };
 
 struct Remains {
-  std::map<Key, std::vector<FoundRecord>> records;             // by Reach, the last first
+  std::map<RecordKey, std::vector<FoundRecord>> records;       // by Reach, the last first
   std::multimap<uint64_t, std::pair<uint64_t, Reach>> places;  // where tree pages put a segment's bytes
   std::vector<uint64_t> large_values;                          // the offset of each that has a sound header
   std::set<uint64_t> freed_values;  // those of `large_values` in the last commit's free list

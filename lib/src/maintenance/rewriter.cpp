@@ -14,7 +14,7 @@ Draft& Rewriter::open_draft() {
   if (!draft_) {
     const uint64_t target = std::clamp(edit_.root.max_disk.value_or(UINT64_MAX) / 16, 8 * kKiB, 2 * kMiB);
     draft_ = std::make_unique<Draft>(draft_pages_, target, schema_->row_bytes, next_address());
-    draft_->first_seq = edit_.root.live.tail;
+    draft_->first_seq = edit_.root.live.end_seq;
   }
   return *draft_;
 }
@@ -30,8 +30,9 @@ void Rewriter::write_draft() {
   const SegmentEntry& entry = entries_.emplace_back(put_segment(edit_, {&part, 1}, image_));
   live.segments.add(SerialSet::between(entries_.front().serial, entry.serial + 1));
   live.digest ^= entry.salt;
-  live.tail += entry.rows;
-  if (!draft_->masses.empty()) edit_.append_log({0, live.tail - draft_->masses.size(), {}, draft_->masses});
+  live.end_seq += entry.rows;
+  if (!draft_->masses.empty())
+    edit_.append_log({0, live.end_seq - draft_->masses.size(), {}, draft_->masses});
   draft_.reset();
   edit_.spill();
 }
@@ -57,7 +58,7 @@ void Rewriter::add(View& source, const Options& options) {
   for (const Leaf& leaf : schema_->leaves) source_leaf.push_back(source.catalog.schema()->find(leaf.name()));
   const MassTree* masses = source.catalog.root().priorities ? &source.priorities.tree() : nullptr;
   frame_memory_bytes_ = 0;
-  source.each_step(options.progress, [&](Place place) {
+  source.each_step(options.progress, [&](RowRef place) {
     std::span<const LeafBytes> stored;
     try {
       stored = source.read_step(place);
@@ -93,7 +94,7 @@ Version without_steps(const Version& version) {
   Version empty;
   empty.added = version.added;
   empty.largest_priority = version.largest_priority;
-  empty.tails = version.tails;
+  empty.streams = version.streams;
   return empty;
 }
 
@@ -102,16 +103,16 @@ void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, View& 
   Version live = std::exchange(edit.root.live, without_steps(record.version));
   Rewriter(edit, std::move(schema)).add(source, options);
   record.version = std::exchange(edit.root.live, std::move(live));
-  for (TailsRef& ref : record.version.tails) {
-    auto tails = source.catalog.read_snapshot([&](const Snapshot& snapshot) { return snapshot.tails(ref); });
-    for (StreamTail& tail : tails) tail.last_id += tail.last_id == kNoId ? 0 : options.id_offset;
+  for (StreamsRef& ref : record.version.streams) {
+    auto streams = source.catalog.read_lmdb([&](const LmdbReader& reader) { return reader.streams(ref); });
+    for (StreamState& state : streams) state.last_id += state.last_id == kNoId ? 0 : options.id_offset;
     ref.serial = edit.new_serial();
-    edit.put({Kind::tails, ref.serial}, encode_record(tails));
+    edit.put({Kind::streams, ref.serial}, encode_record(streams));
   }
   std::exchange(record.state, {}).each([&](uint64_t serial) {
     check_interrupt();
-    edit.put_state(record, source.catalog.read_snapshot(
-                               [&](const Snapshot& snapshot) { return snapshot.state(serial); }));
+    edit.put_state(record,
+                   source.catalog.read_lmdb([&](const LmdbReader& reader) { return reader.state(serial); }));
   });
 }
 

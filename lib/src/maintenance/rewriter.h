@@ -16,7 +16,7 @@ class Rewriter : private HeapSink {
   // Takes the steps that `keep` wants, asking oldest first. A step that cannot be read is left out with
   // `skip_damaged`.
   struct Options {
-    std::function<bool(Place, const RowHeader&)> keep{};
+    std::function<bool(RowRef, const RowHeader&)> keep{};
     uint64_t id_offset = 0;
     bool skip_damaged = false;
     Progress progress{};
@@ -51,8 +51,8 @@ class Rewriter : private HeapSink {
 // What a version keeps when its steps are encoded anew.
 Version without_steps(const Version& version);
 
-// Puts the steps of the checkpoint that `source` shows in the Edit, with the tails and state of `record`, as
-// values that no other version shares. `record` then holds those.
+// Puts the steps of the checkpoint that `source` shows in the Edit, with the streams and state of `record`,
+// as values that no other version shares. `record` then holds those.
 void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, View& source,
                         const Rewriter::Options& options, CheckpointRecord& record);
 

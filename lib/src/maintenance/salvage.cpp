@@ -30,8 +30,8 @@ class Salvager {
   explicit Salvager(const File& data) : data_(data), remains_(search_file(data)) {}
 
   Salvage run() && {
-    auto root = unless_damaged([&] { return newest_root(Snapshot(data_)); });
-    for (const FoundRecord& record : remains_.records[Key{}]) {
+    auto root = unless_damaged([&] { return newest_root(LmdbReader(data_)); });
+    for (const FoundRecord& record : remains_.records[RecordKey{}]) {
       if (record.reach != Reach::search)
         first_recent_ = std::min(first_recent_, decode<Root>(record).next_serial);
     }
@@ -64,8 +64,8 @@ class Salvager {
     return decode_record<T>(record.read(data_), "a record");
   }
 
-  void put(Key key, Bytes bytes) { result_.values[key] = {0, bytes.size(), std::move(bytes)}; }
-  void take(Key key, const FoundValue& value) { result_.values[key] = value; }
+  void put(RecordKey key, Bytes bytes) { result_.values[key] = {0, bytes.size(), std::move(bytes)}; }
+  void take(RecordKey key, const FoundValue& value) { result_.values[key] = value; }
 
   // The serials under which records of that kind were found, ascending, each with the likeliest of them.
   [[nodiscard]] std::vector<std::pair<uint64_t, const FoundRecord*>> records_of(
@@ -80,7 +80,7 @@ class Salvager {
   }
 
   // The record with the strongest evidence, unless another is as likely.
-  [[nodiscard]] const FoundRecord* pick(Key key) const {
+  [[nodiscard]] const FoundRecord* pick(RecordKey key) const {
     const auto known = remains_.records.find(key);
     if (known == remains_.records.end()) return nullptr;
     const std::vector<FoundRecord>& found = known->second;
@@ -104,9 +104,9 @@ class Salvager {
   Root infer_root() {
     std::optional<std::tuple<uint64_t, Reach, uint64_t>> best;
     Root root;
-    for (const FoundRecord& record : remains_.records[Key{}]) {
+    for (const FoundRecord& record : remains_.records[RecordKey{}]) {
       auto found = decode<Root>(record);
-      const std::tuple rank(found.next_serial, record.reach, found.live.tail - found.live.head);
+      const std::tuple rank(found.next_serial, record.reach, found.live.end_seq - found.live.begin_seq);
       if (best && rank <= *best) continue;
       best = rank;
       root = std::move(found);
@@ -118,7 +118,7 @@ class Salvager {
     root.next_id = round_up(root.next_id + 1, uint64_t{1} << kIdBlockBits);
     result_.remarks.push_back(fmt::format(
         "the last commit had to be inferred, and has {} steps; a change that came after it would be lost",
-        root.live.tail - root.live.head));
+        root.live.end_seq - root.live.begin_seq));
     return root;
   }
 
@@ -135,10 +135,10 @@ class Salvager {
     };
     later(Kind::segment, [&](uint64_t serial, const FoundRecord& record) {
       const auto entry = decode<SegmentEntry>(record);
-      if (entry.end_seq() < live.tail) return;
+      if (entry.end_seq() < live.end_seq) return;
       live.segments.add(serial);
-      live.added += entry.end_seq() - std::exchange(live.tail, entry.end_seq());
-      live.tails.clear();  // they name steps that now have successors
+      live.added += entry.end_seq() - std::exchange(live.end_seq, entry.end_seq());
+      live.streams.clear();  // they name steps that now have successors
       for (const IdSpan& span : entry.ids) root.next_id = std::max(root.next_id, span.last + 1);
       for (const HeapSpan& span : entry.heap) root.next_address = std::max(root.next_address, span.end);
     });
@@ -214,7 +214,7 @@ class Salvager {
   std::vector<const FoundSegment*> choose_segments(const Version& version, Evidence wanted) {
     std::vector<const FoundSegment*> chosen;
     SerialSet addresses;
-    uint64_t end_seq = version.tail;
+    uint64_t end_seq = version.end_seq;
     const auto records = records_of(Kind::segment, version.segments);
     for (auto record = records.rbegin(); record != records.rend(); ++record) {
       const bool likely = meets(wanted, record->first, *record->second);
@@ -275,7 +275,7 @@ class Salvager {
     }
     for (const uint64_t serial : serials) take({Kind::log, serial}, *pick({Kind::log, serial}));
     keep_only(serials, Kind::log, version.log);
-    version.snapshot.reset();
+    version.compaction.reset();
     return std::exchange(version.log_bytes, cost) == cost;
   }
 
@@ -283,9 +283,9 @@ class Salvager {
     take_segments(version);
     if (!take_log(version))
       result_.remarks.push_back(whose + "some priorities are lost; those steps get an earlier one, or 1");
-    const size_t lost = std::erase_if(version.tails, [&](const TailsRef& ref) {
-      const FoundRecord* found = pick({Kind::tails, ref.serial});
-      if (found != nullptr) take({Kind::tails, ref.serial}, *found);
+    const size_t lost = std::erase_if(version.streams, [&](const StreamsRef& ref) {
+      const FoundRecord* found = pick({Kind::streams, ref.serial});
+      if (found != nullptr) take({Kind::streams, ref.serial}, *found);
       return found == nullptr;
     });
     if (lost > 0) result_.remarks.push_back(whose + "the record of open episodes is lost; they are cut");

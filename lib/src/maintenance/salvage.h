@@ -1,6 +1,6 @@
 #pragma once
 
-#include "storage/snapshot.h"
+#include "storage/lmdb_reader.h"
 
 namespace replaydb {
 

@@ -30,7 +30,7 @@ const char* name_of(Kind kind) {
       return "the schema";
     case Kind::log:
       return "the priority log";
-    case Kind::tails:
+    case Kind::streams:
       return "the record of open episodes";
     case Kind::state:
       return "a checkpoint's state";
@@ -46,13 +46,13 @@ struct Opened {
   std::optional<SegmentEntry> entry;
 };
 
-std::optional<Opened> open_value(const Snapshot& snapshot, Key key) {
-  const auto value = snapshot.locate(key);
+std::optional<Opened> open_value(const LmdbReader& reader, RecordKey key) {
+  const auto value = reader.locate(key);
   if (!value) return {};
   Opened opened{*value};
-  if (!value->has_own_pages) opened.bytes = snapshot.find(key).value_or(Bytes());
+  if (!value->has_own_pages) opened.bytes = reader.find(key).value_or(Bytes());
   if (!names_segment_bytes(key)) return opened;
-  snapshot.scan_segments(SerialSet::only(key.serial), [&](SegmentEntry entry, const Stored&) {
+  reader.scan_segments(SerialSet::only(key.serial), [&](SegmentEntry entry, const Stored&) {
     opened.entry = std::move(entry);
     return true;
   });
@@ -61,10 +61,10 @@ std::optional<Opened> open_value(const Snapshot& snapshot, Key key) {
 
 }  // namespace
 
-std::vector<Stored> list_values(const Snapshot& snapshot, const Holdings& held) {
+std::vector<Stored> list_values(const LmdbReader& reader, const Holdings& held) {
   std::vector<Stored> values;
   for (const Kind kind : kValueKinds) {
-    snapshot.scan(kind, held[kind], [&](const Stored& value) {
+    reader.scan(kind, held[kind], [&](const Stored& value) {
       values.push_back({value.key, value.offset, value.size, value.has_own_pages});
       return true;
     });
@@ -74,9 +74,9 @@ std::vector<Stored> list_values(const Snapshot& snapshot, const Holdings& held) 
   return values;
 }
 
-std::optional<Bytes> read_checked(const File& data, Key key, const ValueTable* salvaged) {
+std::optional<Bytes> read_checked(const File& data, RecordKey key, const ValueTable* salvaged) {
   const auto open = [&] {
-    return read_snapshot(data, [&](const Snapshot& snapshot) { return open_value(snapshot, key); }, salvaged);
+    return read_lmdb(data, [&](const LmdbReader& reader) { return open_value(reader, key); }, salvaged);
   };
   auto opened = open();
   if (!opened) return {};

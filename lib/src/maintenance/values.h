@@ -2,26 +2,26 @@
 
 #include "base/waiting.h"
 #include "index/locks.h"
-#include "storage/snapshot.h"
+#include "storage/lmdb_reader.h"
 
 // Reads a store value by value, without decoding steps, for the commands that check or copy all of it.
 // All of these may run beside a writer.
 namespace replaydb {
 
 // Oldest first.
-std::vector<Stored> list_values(const Snapshot& snapshot, const Holdings& held);
+std::vector<Stored> list_values(const LmdbReader& reader, const Holdings& held);
 
 // A value whose every checksum holds, without its padding. Nothing if a writer has deleted it.
-std::optional<Bytes> read_checked(const File& data, Key key, const ValueTable* salvaged = nullptr);
+std::optional<Bytes> read_checked(const File& data, RecordKey key, const ValueTable* salvaged = nullptr);
 
-// As read_snapshot(), for a `read` that may take longer than two commits: if a writer keeps outdating it,
+// As read_lmdb(), for a `read` that may take longer than two commits: if a writer keeps outdating it,
 // the writer has to wait for it.
-auto read_long_snapshot(const File& data, const Locks& locks, auto&& read) {
+auto read_lmdb_at_length(const File& data, const Locks& locks, auto&& read) {
   constexpr int kTriesBesideWriter = 3;
   for (int tries = 1;; ++tries, check_interrupt()) {
     std::optional<CommitPause> pause;
     if (tries > kTriesBesideWriter) pause.emplace(locks);
-    if (auto result = try_snapshot(data, read)) return std::move(*result);
+    if (auto result = try_read_lmdb(data, read)) return std::move(*result);
   }
 }
 

@@ -75,9 +75,9 @@ class Verifier {
   // The pages, and every record but the checkpoints' states, which only a full check reads.
   void check_metadata(const File& data) {
     const Locks locks(directory_, Locks::Access::inspect);
-    values_ = read_long_snapshot(data, locks, [](const Snapshot& snapshot) {
-      check_before_writing(snapshot);
-      return list_values(snapshot, snapshot.all_holdings(snapshot.root()));
+    values_ = read_lmdb_at_length(data, locks, [](const LmdbReader& reader) {
+      check_before_writing(reader);
+      return list_values(reader, reader.all_holdings(reader.root()));
     });
     for (const Stored& value : values_) {
       check_interrupt();
@@ -88,10 +88,10 @@ class Verifier {
   }
 
   static void check_header(const File& data, const Stored& value) {
-    const auto sound = [&](const Snapshot& snapshot) {
-      return snapshot.erasable(value) || !snapshot.locate(value.key);
+    const auto sound = [&](const LmdbReader& reader) {
+      return reader.erasable(value) || !reader.locate(value.key);
     };
-    if (value.has_own_pages && !read_snapshot(data, sound))
+    if (value.has_own_pages && !read_lmdb(data, sound))
       fail<CorruptError>("the page header before byte {} of data.mdb is damaged", value.offset);
   }
 
@@ -100,8 +100,8 @@ class Verifier {
     for (const std::string& remark : salvage_->remarks) note("", remark);
     for (const uint64_t serial : salvage_->lost_checkpoints)
       result_.checkpoints_damaged.push_back(fmt::format("#{}", serial));
-    const Snapshot snapshot(data, salvaged());
-    values_ = list_values(snapshot, snapshot.all_holdings(snapshot.root()));
+    const LmdbReader reader(data, salvaged());
+    values_ = list_values(reader, reader.all_holdings(reader.root()));
   }
 
   // Also those that no step needs any more, since a copy would refuse them.
@@ -116,8 +116,8 @@ class Verifier {
 
   // Returns the checkpoints that a repair stores in place of all that there are, if any has to change.
   std::vector<RenewedCheckpoint> check_checkpoints(View& live) {
-    const auto records = live.catalog.read_snapshot(
-        [](const Snapshot& snapshot) { return snapshot.checkpoints(snapshot.root()); });
+    const auto records =
+        live.catalog.read_lmdb([](const LmdbReader& reader) { return reader.checkpoints(reader.root()); });
     std::vector<RenewedCheckpoint> kept;
     std::vector<CheckpointRecord> damaged;
     bool changed = salvage_.has_value();
@@ -167,15 +167,15 @@ class Verifier {
                             const std::vector<RenewedCheckpoint>& kept) {
     View view(directory_, record.name, salvaged());
     bool found = false;
-    view.each_row({}, [&](Place place) {
+    view.each_row({}, [&](RowRef place) {
       const auto holds = [&](const RenewedCheckpoint& other) {
         const Version& version = other.record.version;
-        return place.seq() >= version.head && version.segments.contains(place.segment->serial);
+        return place.seq() >= version.begin_seq && version.segments.contains(place.segment->serial);
       };
       if (found || std::ranges::any_of(kept, holds)) return;
       const auto id = unless_damaged([&] { return static_cast<uint64_t>(view.rows.header(place).id); });
       const auto is_live = [&] {
-        const Place twin = live.rows.find_live(*id);
+        const RowRef twin = live.rows.find_live(*id);
         return twin && !live.read_step(twin).empty();
       };
       found = id && unless_damaged(is_live) != true && unless_damaged([&] { return view.read_step(place); });
@@ -203,12 +203,12 @@ class Verifier {
   // Returns how many steps were sound and damaged. It goes by serial, since a live writer changes the table.
   std::pair<uint64_t, uint64_t> check_steps(View& view, const std::string& where) {
     std::pair<uint64_t, uint64_t> counts;
-    const uint64_t tail = view.catalog.tail();
+    const uint64_t end_seq = view.catalog.end_seq();
     for (uint64_t serial = 0;; check_interrupt()) {
       const auto& segments = view.catalog.segments();
       const auto next =
           std::ranges::upper_bound(segments, serial, {}, [](const auto& segment) { return segment->serial; });
-      if (next == segments.end() || (*next)->first_seq >= tail) return counts;
+      if (next == segments.end() || (*next)->first_seq >= end_seq) return counts;
       serial = (*next)->serial;
       const size_t before = full() ? segments.size() : 0;  // the first half went on their bytes
       if (options_.progress && where.empty())
@@ -220,7 +220,7 @@ class Verifier {
   void check_segment(View& view, uint64_t serial, const std::string& where,
                      std::pair<uint64_t, uint64_t>& counts) {
     const Segment* segment = view.catalog.by_serial(serial);
-    const uint64_t first = std::max(view.catalog.head(), segment->first_seq);
+    const uint64_t first = std::max(view.catalog.begin_seq(), segment->first_seq);
     const uint64_t end = segment->end_seq();
     const bool whole = first == segment->first_seq;
     if (first >= end) return;
@@ -238,7 +238,7 @@ class Verifier {
         read();
       } catch (const CorruptError& error) {
         view.catalog.refresh();
-        segment = seq >= view.catalog.head() ? view.catalog.by_serial(serial) : nullptr;
+        segment = seq >= view.catalog.begin_seq() ? view.catalog.by_serial(serial) : nullptr;
         if (segment != nullptr) note(where, error.what());
         return segment == nullptr;
       }
@@ -249,7 +249,7 @@ class Verifier {
           check(seq, [&] { view.read_step({segment, static_cast<uint32_t>(seq - segment->first_seq)}); });
       ++(sound ? counts.first : counts.second);
     }
-    for (const Directory directory : {Directory::heads, Directory::ids, Directory::ends}) {
+    for (const Directory directory : {Directory::continuations, Directory::ids, Directory::ends}) {
       if (full() && segment != nullptr)
         check(end - 1, [&] { view.rows.each_entry(*segment, directory, [](const DirectoryEntry&) {}); });
     }

@@ -8,7 +8,7 @@ namespace replaydb {
 View::View(const Path& directory, const std::optional<std::string>& checkpoint, const ValueTable* salvaged)
     : catalog(directory, checkpoint, salvaged) {}
 
-std::span<const LeafBytes> View::read_step(Place place) {
+std::span<const LeafBytes> View::read_step(RowRef place) {
   const Schema& schema = *catalog.schema();
   const std::byte* stored = rows.fetch(place);
   row_.assign(stored, stored + schema.row_bytes);
@@ -31,20 +31,20 @@ std::span<const LeafBytes> View::read_step(Place place) {
   return leaves_;
 }
 
-void View::walk(Section last_read, const Progress& progress, const std::function<void(Place)>& visit) {
-  const uint64_t head = catalog.head();
+void View::walk(Section last_read, const Progress& progress, const std::function<void(RowRef)>& visit) {
+  const uint64_t begin_seq = catalog.begin_seq();
   for (const auto& segment : catalog.segments()) {
-    if (segment->end_seq() <= head) continue;
+    if (segment->end_seq() <= begin_seq) continue;
     check_interrupt();
     // Only this segment is cached, and the disk reads it ahead.
     cache.fit(0, catalog.segments());
     cache.fit(16 * kMiB, catalog.segments());
     catalog.file().announce(segment->file_offset,
                             last_read == Section::heap ? segment->used_bytes() : segment->heap_offset());
-    for (uint64_t seq = std::max(head, segment->first_seq); seq < segment->end_seq(); ++seq) {
+    for (uint64_t seq = std::max(begin_seq, segment->first_seq); seq < segment->end_seq(); ++seq) {
       visit({segment.get(), static_cast<uint32_t>(seq - segment->first_seq)});
     }
-    if (progress) progress(segment->end_seq() - head, catalog.size());
+    if (progress) progress(segment->end_seq() - begin_seq, catalog.size());
   }
 }
 

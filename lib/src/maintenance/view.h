@@ -17,14 +17,14 @@ struct View {
                 const ValueTable* salvaged = nullptr);
 
   // The step's leaves as they are stored, valid until the next call. It also sets `header`.
-  std::span<const LeafBytes> read_step(Place place);
+  std::span<const LeafBytes> read_step(RowRef place);
   // Calls `visit` with each live step, oldest first.
-  void each_step(const Progress& progress, const std::function<void(Place)>& visit) {
+  void each_step(const Progress& progress, const std::function<void(RowRef)>& visit) {
     walk(Section::heap, progress, visit);
   }
   // The same, for a `visit` that reads no frames.
-  void each_row(const Progress& progress, const std::function<void(Place)>& visit) {
-    walk(Section::front, progress, visit);
+  void each_row(const Progress& progress, const std::function<void(RowRef)>& visit) {
+    walk(Section::rows, progress, visit);
   }
 
   Cache cache;
@@ -34,7 +34,7 @@ struct View {
   RowHeader header{};
 
  private:
-  void walk(Section last_read, const Progress& progress, const std::function<void(Place)>& visit);
+  void walk(Section last_read, const Progress& progress, const std::function<void(RowRef)>& visit);
 
   FrameDecoder decoder_{catalog, cache};
   Bytes row_;

@@ -189,9 +189,9 @@ double MassTree::mass_before(uint64_t slot) const {
   return starts_[node] + sum;
 }
 
-void MassTree::find(uint64_t head, std::span<const double> fractions, std::span<int64_t> seqs,
+void MassTree::find(uint64_t begin_seq, std::span<const double> fractions, std::span<int64_t> seqs,
                     std::span<float> masses) const {
-  const double offset = mass_before(head & (slots_ - 1));
+  const double offset = mass_before(begin_seq & (slots_ - 1));
   const double last = std::nextafter(total(), 0.0);
   std::vector<double> targets(fractions.size());
   for (size_t i = 0; i < targets.size(); ++i) {
@@ -223,7 +223,7 @@ void MassTree::find(uint64_t head, std::span<const double> fractions, std::span<
     descend<kGroup>(leaves(), nodes, targets);
     for (size_t i = 0; i < nodes.size(); ++i) masses[i] = leaves()[nodes[i]];
   }
-  for (int64_t& slot : nodes) slot = static_cast<int64_t>(head + ((slot - head) & (slots_ - 1)));
+  for (int64_t& slot : nodes) slot = static_cast<int64_t>(begin_seq + ((slot - begin_seq) & (slots_ - 1)));
 }
 
 }  // namespace replaydb

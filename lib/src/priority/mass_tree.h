@@ -35,8 +35,8 @@ class MassTree {
   void settle();
   [[nodiscard]] double total() const { return starts_.back(); }
   [[nodiscard]] float least() const { return least_; }
-  // For each fraction of the total, counted from `head` in the order of arrival, the step that holds it.
-  void find(uint64_t head, std::span<const double> fractions, std::span<int64_t> seqs,
+  // For each fraction of the total, counted from `begin_seq` in the order of arrival, the step that holds it.
+  void find(uint64_t begin_seq, std::span<const double> fractions, std::span<int64_t> seqs,
             std::span<float> masses) const;
 
  private:

@@ -56,7 +56,7 @@ void Priorities::follow(const Catalog::Change& change) {
     if (catalog_.drafts.empty() && pending.empty()) largest_ = 0;
   }
   if (change.shift == 0) return;
-  trusted_tail_ = std::min(trusted_tail_, change.shift_from);
+  trusted_end_seq_ = std::min(trusted_end_seq_, change.shift_from);
   for (Update& update : pending) update.seq += update.seq >= change.shift_from ? change.shift : 0;
 }
 
@@ -73,15 +73,15 @@ const MassTree& Priorities::tree() {
 
 void Priorities::catch_up() {
   const Version& version = catalog_.version();
-  const bool fresh = !tree_ || catalog_.head() < head_;
+  const bool fresh = !tree_ || catalog_.begin_seq() < begin_seq_;
   if (fresh) {
     tree_.reset();
     tree_ = std::make_unique<MassTree>(catalog_.size(), memory_, catalog_.directory());
-    head_ = tail_ = trusted_tail_ = catalog_.head();
+    begin_seq_ = end_seq_ = trusted_end_seq_ = catalog_.begin_seq();
     next_serial_ = 0;
   }
-  const bool shifted = trusted_tail_ < tail_;
-  uint64_t drafts_from = trusted_tail_;
+  const bool shifted = trusted_end_seq_ < end_seq_;
+  uint64_t drafts_from = trusted_end_seq_;
   move_range();
   const bool has_records = !version.log.empty() && version.log.ranges.back().end > next_serial_;
   if (fresh && has_records && catalog_.salvaged() == nullptr) {
@@ -92,34 +92,35 @@ void Priorities::catch_up() {
   if (fresh && replayed != version.log_bytes) fail<CorruptError>("the priority log is incomplete");
   next_serial_ = catalog_.root().next_serial;
   const bool overwritten = fresh || shifted || has_records;
-  if (overwritten) drafts_from = head_;
+  if (overwritten) drafts_from = begin_seq_;
   for (const auto& draft : catalog_.drafts) {
-    write_clipped(draft->end_seq() - draft->masses.size(), draft->masses, std::max(drafts_from, head_));
+    write_clipped(draft->end_seq() - draft->masses.size(), draft->masses, std::max(drafts_from, begin_seq_));
   }
   for (size_t i = 0; overwritten && i < pending.size(); ++i) {
-    if (pending[i].seq >= head_ && pending[i].seq < tail_) tree_->set(pending[i].seq, pending[i].mass);
+    if (pending[i].seq >= begin_seq_ && pending[i].seq < end_seq_)
+      tree_->set(pending[i].seq, pending[i].mass);
   }
 }
 
 // Evicted steps get no mass, and new ones that of priority 1 until a record or a draft says otherwise.
 void Priorities::move_range() {
-  const uint64_t head = catalog_.head();
-  const uint64_t tail = catalog_.tail();
-  tree_->fill(head_, std::min(head, tail_), 0);
-  const uint64_t kept_end = std::max(trusted_tail_, head);
-  if (tail - head > tree_->slots()) {
-    auto larger = std::make_unique<MassTree>(tail - head, memory_, catalog_.directory());
+  const uint64_t begin_seq = catalog_.begin_seq();
+  const uint64_t end_seq = catalog_.end_seq();
+  tree_->fill(begin_seq_, std::min(begin_seq, end_seq_), 0);
+  const uint64_t kept_end = std::max(trusted_end_seq_, begin_seq);
+  if (end_seq - begin_seq > tree_->slots()) {
+    auto larger = std::make_unique<MassTree>(end_seq - begin_seq, memory_, catalog_.directory());
     std::vector<float> masses;
-    for (uint64_t seq = head; seq < kept_end; seq += masses.size()) {
+    for (uint64_t seq = begin_seq; seq < kept_end; seq += masses.size()) {
       masses.resize(std::min<uint64_t>(kept_end - seq, 65536));
       tree_->read(seq, masses);
       larger->write(seq, masses);
     }
     tree_ = std::move(larger);
   }
-  if (kept_end < tail) tree_->fill(kept_end, tail, mass(1));
-  head_ = head;
-  tail_ = trusted_tail_ = tail;
+  if (kept_end < end_seq) tree_->fill(kept_end, end_seq, mass(1));
+  begin_seq_ = begin_seq;
+  end_seq_ = trusted_end_seq_ = end_seq;
 }
 
 uint64_t Priorities::replay() {
@@ -131,16 +132,16 @@ uint64_t Priorities::replay() {
     uint64_t next = 0;
     const SerialSet wanted = version.log.from(next_serial_);
     if (wanted.empty()) break;
-    whole = catalog_.read_snapshot([&](const Snapshot& snapshot) {
-      const Root root = snapshot.root();
-      const bool held = catalog_.checkpoint() ? root.checkpoints.contains(catalog_.checkpoint()->serial)
-                                              : root.lineage == catalog_.root().lineage &&
-                                                    wanted.without(root.live.log).empty();
-      if (!held) throw Outrun{};
+    whole = catalog_.read_lmdb([&](const LmdbReader& reader) {
+      const Root root = reader.root();
+      const bool held = catalog_.checkpoint()
+                            ? root.checkpoints.contains(catalog_.checkpoint()->serial)
+                            : root.epoch == catalog_.root().epoch && wanted.without(root.live.log).empty();
+      if (!held) throw StaleView{};
       records.clear();
       bytes = 0;
-      return snapshot.scan(Kind::log, wanted, [&](const Stored& value) {
-        records.push_back(decode_record<LogRecord>(snapshot.read(value), "the priority log"));
+      return reader.scan(Kind::log, wanted, [&](const Stored& value) {
+        records.push_back(decode_record<LogRecord>(reader.read(value), "the priority log"));
         bytes += log_cost(value.size);
         next = value.key.serial + 1;
         return bytes < 256 * kKiB;
@@ -154,15 +155,16 @@ uint64_t Priorities::replay() {
 }
 
 void Priorities::apply(const LogRecord& record) {
-  if (record.seqs.empty()) return write_clipped(record.first_seq, record.masses, head_);
+  if (record.seqs.empty()) return write_clipped(record.first_seq, record.masses, begin_seq_);
   for (size_t i = 0; i < record.seqs.size(); ++i) {
-    if (record.seqs[i] >= head_ && record.seqs[i] < tail_) tree_->set(record.seqs[i], record.masses[i]);
+    if (record.seqs[i] >= begin_seq_ && record.seqs[i] < end_seq_)
+      tree_->set(record.seqs[i], record.masses[i]);
   }
 }
 
 void Priorities::write_clipped(uint64_t first, std::span<const float> masses, uint64_t from) {
   const uint64_t begin = std::max(first, from);
-  const uint64_t end = std::min(first + masses.size(), tail_);
+  const uint64_t end = std::min(first + masses.size(), end_seq_);
   if (begin < end) tree_->write(begin, masses.subspan(begin - first, end - begin));
 }
 

@@ -9,7 +9,7 @@
 namespace replaydb {
 
 // The store changed under a read, which must start again after a refresh.
-struct Outrun : std::exception {};
+struct StaleView : std::exception {};
 
 // A handle's masses: the committed log, then its own drafts and updates. The tree is private to the handle
 // and built on first use, so no other process can leave it half changed.
@@ -32,7 +32,7 @@ class Priorities {
   [[nodiscard]] float mass(double priority) const;
   [[nodiscard]] double priority(float mass) const;
   [[nodiscard]] double largest() const { return std::max(largest_, catalog_.version().largest_priority); }
-  void see(double priority) { largest_ = std::max(largest_, priority); }
+  void raise_largest(double priority) { largest_ = std::max(largest_, priority); }
   [[nodiscard]] float mass_of_largest();
 
   void update(std::span<const Update> updates);
@@ -62,9 +62,9 @@ class Priorities {
   double largest_ = 0;
   std::pair<double, float> known_mass_{-1, 0};
   std::unique_ptr<MassTree> tree_;
-  uint64_t head_ = 0;  // the tree covers these steps
-  uint64_t tail_ = 0;
-  uint64_t trusted_tail_ = 0;
+  uint64_t begin_seq_ = 0;  // the tree covers these steps
+  uint64_t end_seq_ = 0;
+  uint64_t trusted_end_seq_ = 0;
   uint64_t next_serial_ = 0;
 };
 

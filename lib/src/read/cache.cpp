@@ -6,11 +6,11 @@ namespace replaydb {
 namespace {
 
 uint64_t section_start(const Segment& segment, Section section) {
-  return section == Section::front ? 0 : segment.heap_offset();
+  return section == Section::rows ? 0 : segment.heap_offset();
 }
 
 size_t section_bytes(const Segment& segment, Section section) {
-  return section == Section::front ? segment.heap_offset() : segment.heap_bytes;
+  return section == Section::rows ? segment.heap_offset() : segment.heap_bytes;
 }
 
 }  // namespace
@@ -47,8 +47,8 @@ Region* Cache::admit(const Segment& segment, Section section) {
   if (Region* region = slot.load()) return region;
   const size_t size = section_bytes(segment, section);
   if (!has_room(size)) {
-    if (section == Section::front)
-      refused_front_bytes_.store(std::max<uint64_t>(size, kMiB), std::memory_order_relaxed);
+    if (section == Section::rows)
+      refused_rows_bytes_.store(std::max<uint64_t>(size, kMiB), std::memory_order_relaxed);
     return nullptr;
   }
   const std::lock_guard lock(admitting_);
@@ -105,16 +105,16 @@ std::unique_ptr<Region> Cache::warm(Section section, std::span<const ByteSpan> p
 
 void Cache::fit(uint64_t limit, const std::vector<std::unique_ptr<Segment>>& segments) {
   limit_.store(limit, std::memory_order_relaxed);
-  const uint64_t for_rows = refused_front_bytes_.load(std::memory_order_relaxed);
+  const uint64_t for_rows = refused_rows_bytes_.load(std::memory_order_relaxed);
   if (for_rows == 0 && bytes() <= limit) return;
-  refused_front_bytes_ = 0;
+  refused_rows_bytes_ = 0;
   for (const auto& segment : segments) {
     if (used_[1] == 0 || bytes() + 2 * for_rows <= limit) break;
     segment->drop(Section::heap);
   }
   for (const auto& segment : segments) {
     if (used_[0] == 0 || bytes() <= limit) break;
-    segment->drop(Section::front);
+    segment->drop(Section::rows);
   }
 }
 

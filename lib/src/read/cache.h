@@ -71,7 +71,7 @@ class Cache {
   static const std::byte* peek(const Segment& segment, Section section, size_t offset, size_t size) {
     if (segment.is_draft) {
       const auto& draft = static_cast<const Draft&>(segment);
-      return (section == Section::front ? draft.row_data : draft.heap_data).get() + offset;
+      return (section == Section::rows ? draft.row_data : draft.heap_data).get() + offset;
     }
     const Region* region = segment.cached[static_cast<size_t>(section)].load(std::memory_order_acquire);
     return region != nullptr && region->has(offset, size) ? region->data() + offset : nullptr;
@@ -95,7 +95,7 @@ class Cache {
 
   std::atomic<uint64_t> limit_ = 0;
   std::array<std::atomic<uint64_t>, 2> used_{};
-  std::atomic<uint64_t> refused_front_bytes_ = 0;
+  std::atomic<uint64_t> refused_rows_bytes_ = 0;
   std::mutex admitting_;
 };
 

@@ -50,8 +50,8 @@ Catalog::Catalog(const Path& directory, const std::optional<std::string>& checkp
       salvaged_(salvaged),
       file_(open_data_file(directory)) {
   if (salvaged == nullptr) {
-    read_snapshot([](const Snapshot& snapshot) {
-      check_size(snapshot);
+    read_lmdb([](const LmdbReader& reader) {
+      check_size(reader);
       return true;
     });
   }
@@ -60,7 +60,7 @@ Catalog::Catalog(const Path& directory, const std::optional<std::string>& checkp
 
 std::optional<Catalog::Change> Catalog::refresh(uint64_t writer_token) {
   File replacement = file_.replaced() && !file_.moved_to() ? open_data_file(directory_) : File();
-  if (!replacement && schema_ && Snapshot(file_, salvaged_).transaction() == transaction_) return {};
+  if (!replacement && schema_ && LmdbReader(file_, salvaged_).transaction() == transaction_) return {};
   const File& file = replacement ? replacement : file_;
   Update update = load(file, replacement || schema_ == nullptr || segments_may_move_);
   if (!update.from_scratch && !adds_up(update)) update = load(file, true);
@@ -71,14 +71,14 @@ std::optional<Catalog::Change> Catalog::refresh(uint64_t writer_token) {
   if (salvaged_ == nullptr && !adds_up(update)) fail<CorruptError>("the table of segments is incomplete");
   if (replacement) file_ = std::move(replacement);
 
-  Change change{update.from_scratch, version().tail, 0};
+  Change change{update.from_scratch, version().end_seq, 0};
   apply(std::move(update));
-  const auto lane = std::ranges::find(root_.lanes, writer_token, &Lane::token);
-  while (lane != root_.lanes.end() && !drafts.empty() && drafts.front()->number <= lane->drafts_committed) {
+  const auto slot = std::ranges::find(root_.writers, writer_token, &WriterSlot::token);
+  while (slot != root_.writers.end() && !drafts.empty() && drafts.front()->number <= slot->drafts_committed) {
     change.shift_from += drafts.front()->rows;
     drafts.pop_front();
   }
-  change.shift = version().tail - change.shift_from;
+  change.shift = version().end_seq - change.shift_from;
   for (const auto& draft : drafts) draft->first_seq += change.shift;
   return change;
 }
@@ -92,16 +92,16 @@ Catalog::Update Catalog::load(const File& file, bool from_scratch) const {
   // In pieces, since a busy writer outdates a snapshot within milliseconds.
   for (bool whole = false; !whole;) {
     Update piece;
-    const auto read_piece = [&](const Snapshot& snapshot) {
+    const auto read_piece = [&](const LmdbReader& reader) {
       piece = {};
-      piece.transaction = snapshot.transaction();
-      piece.root = salvaged_ != nullptr ? snapshot.root() : newest_root(snapshot);
-      piece.from_scratch = piece.root.lineage != update.root.lineage;
+      piece.transaction = reader.transaction();
+      piece.root = salvaged_ != nullptr ? reader.root() : newest_root(reader);
+      piece.from_scratch = piece.root.epoch != update.root.epoch;
       piece.next_serial = piece.from_scratch ? 0 : update.next_serial;
       piece.schema = piece.root.schema_serial == update.root.schema_serial ? update.schema : nullptr;
-      return load_some(snapshot, piece);
+      return load_some(reader, piece);
     };
-    whole = replaydb::read_snapshot(file, read_piece, salvaged_);
+    whole = replaydb::read_lmdb(file, read_piece, salvaged_);
     if (!piece.from_scratch) {
       std::ranges::move(piece.segments, std::back_inserter(update.segments));
       piece.segments = std::move(update.segments);
@@ -114,7 +114,7 @@ Catalog::Update Catalog::load(const File& file, bool from_scratch) const {
   return update;
 }
 
-void Catalog::load_checkpoint(const Snapshot& snapshot, Update& update) const {
+void Catalog::load_checkpoint(const LmdbReader& reader, Update& update) const {
   if (checkpoint_) {
     if (!update.root.checkpoints.contains(checkpoint_->serial)) {
       fail<NotFoundError>("checkpoint {} of store {} was dropped or replaced while it was open",
@@ -123,18 +123,17 @@ void Catalog::load_checkpoint(const Snapshot& snapshot, Update& update) const {
     update.checkpoint = checkpoint_;
     return;
   }
-  const auto records = snapshot.checkpoints(update.root);
+  const auto records = reader.checkpoints(update.root);
   const auto found = std::ranges::find(records, *checkpoint_name_, &CheckpointRecord::name);
   if (found == records.end()) fail_no_checkpoint(directory_, checkpoint_name_, records);
   update.checkpoint = *found;
 }
 
-bool Catalog::load_some(const Snapshot& snapshot, Update& update) const {
+bool Catalog::load_some(const LmdbReader& reader, Update& update) const {
   constexpr size_t kSegmentsPerPiece = 256;
-  if (checkpoint_name_) load_checkpoint(snapshot, update);
+  if (checkpoint_name_) load_checkpoint(reader, update);
   if (!update.schema)
-    update.schema =
-        Schema::decode(snapshot.find({Kind::schema, update.root.schema_serial}).value_or(Bytes()));
+    update.schema = Schema::decode(reader.find({Kind::schema, update.root.schema_serial}).value_or(Bytes()));
   const auto take = [&](SegmentEntry entry, const Stored& bytes) {
     if (entry.row_bytes != update.schema->row_bytes) fail<CorruptError>("a segment's entry is damaged");
     auto& segment = update.segments.emplace_back(std::make_unique<Segment>(std::move(entry)));
@@ -143,13 +142,13 @@ bool Catalog::load_some(const Snapshot& snapshot, Update& update) const {
     update.next_serial = segment->serial + 1;
     return update.segments.size() < kSegmentsPerPiece;
   };
-  return snapshot.scan_segments(update.version().segments.from(update.next_serial), take);
+  return reader.scan_segments(update.version().segments.from(update.next_serial), take);
 }
 
 bool Catalog::adds_up(const Update& update) const {
   const Version& version = update.version();
   uint64_t digest = 0;
-  uint64_t covered = version.head;
+  uint64_t covered = version.begin_seq;
   const auto count = [&](const Segment& segment) {
     digest ^= segment.salt;
     if (segment.first_seq <= covered) covered = std::max(covered, segment.end_seq());
@@ -158,7 +157,7 @@ bool Catalog::adds_up(const Update& update) const {
     if (!update.from_scratch && version.segments.contains(segment->serial)) count(*segment);
   }
   for (const auto& segment : update.segments) count(*segment);
-  return digest == version.digest && covered == version.tail;
+  return digest == version.digest && covered == version.end_seq;
 }
 
 void Catalog::apply(Update update) {
@@ -221,7 +220,7 @@ SpanIndex<IdSpan>::Entry Catalog::draft_span_of(uint64_t id) const {
   return {};
 }
 
-Catalog::HeapPlace Catalog::heap_place(uint64_t address, size_t size) const {
+Catalog::HeapRef Catalog::heap_ref(uint64_t address, size_t size) const {
   const auto holds = [&](const HeapSpan& span) {
     return span.begin <= address && address < span.end && size <= span.end - address;
   };

@@ -7,7 +7,7 @@
 
 #include "read/segment.h"
 #include "schema/schema.h"
-#include "storage/snapshot.h"
+#include "storage/lmdb_reader.h"
 
 namespace replaydb {
 
@@ -66,7 +66,7 @@ class Catalog {
     uint64_t shift_from = 0;  // other writers' steps moved this handle's uncommitted ones from here on
     uint64_t shift = 0;
   };
-  struct HeapPlace {
+  struct HeapRef {
     const Segment* segment = nullptr;
     size_t offset = 0;
   };
@@ -82,7 +82,7 @@ class Catalog {
   [[nodiscard]] const File& file() const { return file_; }
   [[nodiscard]] const ValueTable* salvaged() const { return salvaged_; }
   // Of the file as it is now, which may be ahead of the catalog.
-  auto read_snapshot(auto&& read) const { return replaydb::read_snapshot(file_, read, salvaged_); }
+  auto read_lmdb(auto&& read) const { return replaydb::read_lmdb(file_, read, salvaged_); }
   [[nodiscard]] const Root& root() const { return root_; }
   [[nodiscard]] const Version& version() const { return checkpoint_ ? checkpoint_->version : root_.live; }
   [[nodiscard]] const std::optional<CheckpointRecord>& checkpoint() const { return checkpoint_; }
@@ -100,15 +100,17 @@ class Catalog {
   [[nodiscard]] uint64_t stored_bytes() const { return stored_bytes_; }
   [[nodiscard]] uint64_t memory_bytes() const { return memory_bytes_; }
 
-  [[nodiscard]] uint64_t tail() const { return drafts.empty() ? version().tail : drafts.back()->end_seq(); }
-  [[nodiscard]] uint64_t head() const {
-    return std::max(version().head, tail() - std::min(tail(), capacity().value_or(UINT64_MAX)));
+  [[nodiscard]] uint64_t end_seq() const {
+    return drafts.empty() ? version().end_seq : drafts.back()->end_seq();
   }
-  [[nodiscard]] uint64_t size() const { return tail() - head(); }
+  [[nodiscard]] uint64_t begin_seq() const {
+    return std::max(version().begin_seq, end_seq() - std::min(end_seq(), capacity().value_or(UINT64_MAX)));
+  }
+  [[nodiscard]] uint64_t size() const { return end_seq() - begin_seq(); }
 
   // `seq` lies from the committed head to the tail.
-  [[nodiscard]] Place place(uint64_t seq) const {
-    const Segment* segment = seq >= version().tail ? draft_at(seq) : segments_[index_at(seq)].get();
+  [[nodiscard]] RowRef place(uint64_t seq) const {
+    const Segment* segment = seq >= version().end_seq ? draft_at(seq) : segments_[index_at(seq)].get();
     return {segment, static_cast<uint32_t>(seq - segment->first_seq)};
   }
   [[nodiscard]] size_t index_at(uint64_t seq) const { return last_not_above(first_seqs_, seq); }
@@ -117,7 +119,7 @@ class Catalog {
     const auto entries = ids_.from(id);
     return !entries.empty() && entries[0].span.holds(id) ? entries[0] : draft_span_of(id);
   }
-  [[nodiscard]] HeapPlace heap_place(uint64_t address, size_t size) const;  // no segment if it is not stored
+  [[nodiscard]] HeapRef heap_ref(uint64_t address, size_t size) const;  // no segment if it is not stored
 
   // Committed segments, then drafts.
   void each_segment(const auto& visit) const {
@@ -131,8 +133,8 @@ class Catalog {
   struct Update;
 
   [[nodiscard]] Update load(const File& file, bool from_scratch) const;
-  bool load_some(const Snapshot& snapshot, Update& update) const;
-  void load_checkpoint(const Snapshot& snapshot, Update& update) const;
+  bool load_some(const LmdbReader& reader, Update& update) const;
+  void load_checkpoint(const LmdbReader& reader, Update& update) const;
   [[nodiscard]] bool adds_up(const Update& update) const;
   void apply(Update update);
   void insert(std::unique_ptr<Segment> segment);
@@ -158,9 +160,10 @@ class Catalog {
 
 // The part of a segment's `amount` that falls to its live steps.
 inline uint64_t live_share(const Catalog& catalog, const Segment& segment, uint64_t amount) {
-  if (segment.first_seq >= catalog.head()) return amount;
-  return segment.end_seq() <= catalog.head() ? 0
-                                             : amount * (segment.end_seq() - catalog.head()) / segment.rows;
+  if (segment.first_seq >= catalog.begin_seq()) return amount;
+  return segment.end_seq() <= catalog.begin_seq()
+             ? 0
+             : amount * (segment.end_seq() - catalog.begin_seq()) / segment.rows;
 }
 
 [[noreturn]] void fail_no_checkpoint(const Path& directory, const std::optional<std::string>& name,

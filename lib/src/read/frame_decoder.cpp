@@ -11,7 +11,7 @@ FrameDecoder::Shelf::Item& FrameDecoder::Shelf::find(uint64_t address, size_t it
 }
 
 ByteSpan FrameDecoder::fetch(uint64_t address, size_t size) {
-  const auto [segment, offset] = catalog_.heap_place(address, size);
+  const auto [segment, offset] = catalog_.heap_ref(address, size);
   if (segment == nullptr) fail<CorruptError>("a frame is missing");
   source_ = segment;
   return {cache_.fetch(catalog_.file(), *segment, Section::heap, offset, size, buffer), size};

@@ -100,14 +100,14 @@ void Gatherer::locate(std::span<const int64_t> seqs) {
   located_.resize(seqs.size());
   // Two short loops, so that the CPU works on many steps' chains of pointers at once.
   for (size_t i = 0; i < seqs.size(); ++i)
-    located_[i] = {seqs[i] == kPadding ? Place{} : catalog.place(seqs[i]), nullptr};
+    located_[i] = {seqs[i] == kPadding ? RowRef{} : catalog.place(seqs[i]), nullptr};
   const size_t size = catalog.schema()->row_bytes;
   for (auto& [place, cached] : located_) {
     if (!place) continue;
-    cached = Cache::peek(*place.segment, Section::front, place.row * size, size);
+    cached = Cache::peek(*place.segment, Section::rows, place.row * size, size);
     if (cached == nullptr && announcer_.listening()) {
       announcer_.expect(catalog.file(),
-                        rows_.cache().extent(*place.segment, Section::front, place.row * size, size));
+                        rows_.cache().extent(*place.segment, Section::rows, place.row * size, size));
     }
   }
   announcer_.finish(catalog.file());
@@ -140,7 +140,7 @@ std::vector<Column> Gatherer::gather(std::span<const int64_t> seqs, const Shape&
     task_starts_.assign(1, 0);
     task_bytes_ = 0;
     for (size_t i = first, end = first + located_.size(); i < end; ++i) {
-      const Place place = located_[i - first].place;
+      const RowRef place = located_[i - first].place;
       const std::byte* row = fetch_located(i - first);
       const auto header = place ? load<RowHeader>(row) : RowHeader{};
       if (outputs.ids != nullptr) outputs.ids[i] = place ? static_cast<int64_t>(header.id) : kPadding;
@@ -205,7 +205,7 @@ void Gatherer::expect_frames() {
         if (ref.address != first.address + size) break;
         size += ref.bytes;
       }
-      const auto [segment, offset] = catalog.heap_place(first.address, 1);
+      const auto [segment, offset] = catalog.heap_ref(first.address, 1);
       if (segment == nullptr) continue;
       // A small frame probably has a key shortly before it.
       const size_t before = single && first.bytes < kKiB ? std::min<size_t>(offset, 2 * kKiB) : 0;

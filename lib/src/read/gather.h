@@ -58,7 +58,7 @@ class Gatherer {
     size_t bytes;
   };
   struct Located {
-    Place place;
+    RowRef place;
     const std::byte* cached;  // the row, unchecked, if it is in RAM
   };
   struct FrameJob {

@@ -5,7 +5,7 @@ namespace replaydb {
 DirectoryEntry Rows::entry(const Segment& segment, Directory directory, size_t index) {
   const size_t offset =
       segment.directory_offset(static_cast<size_t>(directory)) + index * sizeof(DirectoryEntry);
-  const std::byte* bytes = cache_.fetch(catalog_.file(), segment, Section::front, offset,
+  const std::byte* bytes = cache_.fetch(catalog_.file(), segment, Section::rows, offset,
                                         sizeof(DirectoryEntry), directory_buffer_);
   const auto found = load<DirectoryEntry>(bytes);
   if (!is_sealed(segment, offset, {bytes, sizeof found}) || found.row >= segment.rows) {
@@ -20,7 +20,7 @@ void Rows::each_entry(const Segment& segment, Directory directory,
     visit(entry(segment, directory, i));
 }
 
-Place Rows::search(const Segment& segment, Directory directory, uint64_t key) {
+RowRef Rows::search(const Segment& segment, Directory directory, uint64_t key) {
   size_t low = 0;
   size_t high = segment.entries[static_cast<size_t>(directory)];
   // Keys are distinct integers, which bounds how far away this one is. With vector envs they are consecutive,
@@ -40,12 +40,12 @@ Place Rows::search(const Segment& segment, Directory directory, uint64_t key) {
   return {};
 }
 
-Place Rows::find_live(uint64_t id) {
-  const Place place = find(id);
-  return place && place.seq() >= catalog_.head() ? place : Place{};
+RowRef Rows::find_live(uint64_t id) {
+  const RowRef place = find(id);
+  return place && place.seq() >= catalog_.begin_seq() ? place : RowRef{};
 }
 
-Place Rows::next(Place place, const RowHeader& header) {
+RowRef Rows::next(RowRef place, const RowHeader& header) {
   const Segment& segment = *place.segment;
   if (header.next != 0) {
     if (place.row + header.next >= segment.rows) fail_segment(segment, "a step is damaged");
@@ -58,19 +58,19 @@ Place Rows::next(Place place, const RowHeader& header) {
       const Segment& later = *segments[i];
       if (later.first_seq >= segment.children_end_seq) break;
       if (std::ranges::none_of(later.parents, [&](const IdSpan& span) { return span.holds(id); })) continue;
-      if (const Place found = search(later, Directory::heads, id)) return found;
+      if (const RowRef found = search(later, Directory::continuations, id)) return found;
     }
   }
   for (const auto& draft : catalog_.drafts) {
-    if (const auto found = draft->heads.find(id); found != draft->heads.end())
+    if (const auto found = draft->continuations.find(id); found != draft->continuations.end())
       return {draft.get(), found->second};
   }
   return {};
 }
 
-const std::byte* Rows::advance(Place& place, RowHeader& header, bool across_episodes) {
+const std::byte* Rows::advance(RowRef& place, RowHeader& header, bool across_episodes) {
   if (header.is_last && !across_episodes) return nullptr;
-  const Place following = next(place, header);
+  const RowRef following = next(place, header);
   if (!following) return nullptr;
   const std::byte* row = fetch(following);
   const auto found = load<RowHeader>(row);

@@ -13,32 +13,32 @@ class Rows {
   Rows(const Catalog& catalog, Cache& cache) : catalog_(catalog), cache_(cache) {}
 
   // Valid until the next call on this object.
-  const std::byte* fetch(Place place) {
+  const std::byte* fetch(RowRef place) {
     const size_t size = place.segment->row_bytes;
     return checked(
-        place, cache_.fetch(catalog_.file(), *place.segment, Section::front, place.row * size, size, buffer));
+        place, cache_.fetch(catalog_.file(), *place.segment, Section::rows, place.row * size, size, buffer));
   }
-  static const std::byte* checked(Place place, const std::byte* row) {
+  static const std::byte* checked(RowRef place, const std::byte* row) {
     const Segment& segment = *place.segment;
     if (!segment.is_draft &&
         !is_sealed(segment, size_t{place.row} * segment.row_bytes, {row, segment.row_bytes}))
       fail_segment(segment, "a step is damaged");
     return row;
   }
-  RowHeader header(Place place) { return load<RowHeader>(fetch(place)); }
+  RowHeader header(RowRef place) { return load<RowHeader>(fetch(place)); }
 
   // These return no place if there is none. Steps before the head may still be found.
-  Place find(uint64_t id) {
+  RowRef find(uint64_t id) {
     const auto [span, segment] = catalog_.span_of(id);
     if (segment == nullptr) return {};
     if (span.row == IdSpan::kScattered) return search(*segment, Directory::ids, id);
     return {segment, static_cast<uint32_t>(span.row + (id - span.first))};
   }
-  Place find_live(uint64_t id);
-  Place next(Place place, const RowHeader& header);  // in the stream, whichever episode it is of
+  RowRef find_live(uint64_t id);
+  RowRef next(RowRef place, const RowHeader& header);  // in the stream, whichever episode it is of
 
   // Moves to the episode's next step, or with `across_episodes` the stream's. Returns that row, or null.
-  const std::byte* advance(Place& place, RowHeader& header, bool across_episodes = false);
+  const std::byte* advance(RowRef& place, RowHeader& header, bool across_episodes = false);
 
   // `visit` may read other rows.
   void each_entry(const Segment& segment, Directory directory,
@@ -51,7 +51,7 @@ class Rows {
 
  private:
   DirectoryEntry entry(const Segment& segment, Directory directory, size_t index);
-  Place search(const Segment& segment, Directory directory, uint64_t key);
+  RowRef search(const Segment& segment, Directory directory, uint64_t key);
 
   const Catalog& catalog_;
   Cache& cache_;

@@ -7,7 +7,7 @@
 namespace replaydb {
 
 Segment::~Segment() {
-  drop(Section::front);
+  drop(Section::rows);
   drop(Section::heap);
 }
 

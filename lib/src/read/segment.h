@@ -11,7 +11,7 @@ namespace replaydb {
 
 class Region;
 
-enum class Section : uint8_t { front, heap };  // the front is the rows and directories
+enum class Section : uint8_t { rows, heap };  // the directories go with the rows
 
 // A segment as a handle knows it.
 struct Segment : SegmentEntry {
@@ -35,7 +35,9 @@ struct Segment : SegmentEntry {
 struct Draft : Segment {
   Draft(const PagePool& pool, size_t target_bytes, size_t bytes_per_row, uint64_t address);
 
-  [[nodiscard]] uint64_t bytes() const { return used_bytes() + kHeadBytes * heads.size() + tails.size(); }
+  [[nodiscard]] uint64_t bytes() const {
+    return used_bytes() + kContinuationBytes * continuations.size() + streams.size();
+  }
   [[nodiscard]] bool full() const { return bytes() >= target || rows == kMaxSegmentRows; }
   [[nodiscard]] std::byte* row(uint32_t index) const { return row_data.get() + size_t{index} * row_bytes; }
   void append_tile(ByteSpan tile, size_t leaf);
@@ -44,16 +46,16 @@ struct Draft : Segment {
   LeafUse& use(size_t leaf);
   void seal();
 
-  static constexpr size_t kHeadBytes = 48;
+  static constexpr size_t kContinuationBytes = 48;
 
   size_t target;
   std::shared_ptr<std::byte> row_data;
   std::shared_ptr<std::byte> heap_data;
-  std::unordered_map<uint64_t, uint32_t> heads;  // a previous step's id, and the row that follows it
-  std::vector<float> masses;                     // of the last rows, if the store has priorities
+  std::unordered_map<uint64_t, uint32_t> continuations;  // a previous step's id, and the row that follows it
+  std::vector<float> masses;                             // of the last rows, if the store has priorities
   uint64_t number = 0;
   bool sealed = false;
-  Bytes tails;              // every stream's, when it was sealed
+  Bytes streams;            // every stream's, when it was sealed
   uint64_t heap_floor = 0;  // no later row refers to an address before this
 };
 
@@ -65,7 +67,7 @@ struct SegmentError : CorruptError {
 
 [[noreturn]] void fail_segment(const Segment& segment, std::string_view what);
 
-struct Place {
+struct RowRef {
   const Segment* segment = nullptr;
   uint32_t row = 0;
 

@@ -49,10 +49,10 @@ class Prefetcher {
   Batch take() {
     std::unique_lock lock(mutex_);
     const bool was_ready = !queue_.empty();
-    const uint64_t lineage = source_->lineage();
+    const uint64_t epoch = source_->epoch();
     wait_interruptibly(changed_, lock, [&] { return !queue_.empty() || !running_ || stopping_; });
     require(!stopping_, "the iterator is closed");
-    if (lineage != lineage_) {
+    if (epoch != epoch_) {
       running_ = false;
       wait_interruptibly(changed_, lock, [&] { return !drawing_; });
       queue_.clear();
@@ -63,7 +63,7 @@ class Prefetcher {
       lock.unlock();
       batch = draw(taken_, 0);
       lock.lock();
-      lineage_ = source_->lineage();
+      epoch_ = source_->epoch();
       resume(batch);
     } else {
       batch = std::move(queue_.front());
@@ -132,7 +132,7 @@ class Prefetcher {
   std::condition_variable_any changed_;
   std::deque<Batch> queue_;
   uint64_t taken_ = 0;
-  uint64_t lineage_ = 0;
+  uint64_t epoch_ = 0;
   uint64_t batch_bytes_ = 0;
   uint64_t ready_in_a_row_ = 0;
   size_t depth_ = 0;

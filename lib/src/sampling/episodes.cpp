@@ -8,15 +8,15 @@ bool begins_episode(Rows& rows, const RowHeader& header) {
   return header.is_first || header.previous == kNoId || !rows.find_live(header.previous);
 }
 
-Place first_of_episode(Rows& rows, Place place) {
+RowRef first_of_episode(Rows& rows, RowRef place) {
   for (RowHeader header = rows.header(place); !begins_episode(rows, header); header = rows.header(place)) {
     place = rows.find(header.previous);
   }
   return place;
 }
 
-uint64_t walk_episode(Rows& rows, Place place, uint64_t count,
-                      const std::function<void(Place, const RowHeader&)>& visit) {
+uint64_t walk_episode(Rows& rows, RowRef place, uint64_t count,
+                      const std::function<void(RowRef, const RowHeader&)>& visit) {
   RowHeader header = rows.header(place);
   uint64_t visited = 0;
   for (; visited < count && (visited == 0 || rows.advance(place, header) != nullptr); ++visited)
@@ -24,13 +24,13 @@ uint64_t walk_episode(Rows& rows, Place place, uint64_t count,
   return visited;
 }
 
-Episode describe_episode(Rows& rows, Place place) {
+Episode describe_episode(Rows& rows, RowRef place) {
   const Schema& schema = *rows.catalog().schema();
   const std::byte* row = rows.fetch(place);
   auto header = load<RowHeader>(row);
   const bool from_start = header.is_first;
   Episode episode{.first_id = static_cast<int64_t>(header.id),
-                  .position = place.seq() - rows.catalog().head(),
+                  .position = place.seq() - rows.catalog().begin_seq(),
                   .stream = static_cast<int64_t>(header.stream)};
   for (; row != nullptr; row = rows.advance(place, header)) {
     ++episode.length;
@@ -49,12 +49,12 @@ Episode describe_episode(Rows& rows, Place place) {
 }
 
 uint64_t count_episodes(Rows& rows) {
-  const uint64_t head = rows.catalog().head();
+  const uint64_t begin_seq = rows.catalog().begin_seq();
   uint64_t count = 0;
   rows.catalog().each_segment([&](const Segment& segment) {
-    if (segment.end_seq() <= head) return;
-    if (segment.first_seq < head) {
-      for (auto row = static_cast<uint32_t>(head - segment.first_seq); row < segment.rows; ++row) {
+    if (segment.end_seq() <= begin_seq) return;
+    if (segment.first_seq < begin_seq) {
+      for (auto row = static_cast<uint32_t>(begin_seq - segment.first_seq); row < segment.rows; ++row) {
         count += begins_episode(rows, rows.header({&segment, row})) ? 1 : 0;
       }
       return;
@@ -64,11 +64,11 @@ uint64_t count_episodes(Rows& rows) {
       if (!rows.find_live(previous) && !rows.header({&segment, row}).is_first) ++count;
     };
     if (segment.is_draft) {
-      for (const auto& [previous, row] : static_cast<const Draft&>(segment).heads)
+      for (const auto& [previous, row] : static_cast<const Draft&>(segment).continuations)
         count_orphan(previous, row);
     } else if (std::ranges::any_of(segment.parents,
                                    [&](const IdSpan& span) { return !rows.find_live(span.first); })) {
-      rows.each_entry(segment, Directory::heads,
+      rows.each_entry(segment, Directory::continuations,
                       [&](const DirectoryEntry& entry) { count_orphan(entry.key, entry.row); });
     }
   });

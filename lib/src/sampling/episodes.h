@@ -7,14 +7,14 @@ namespace replaydb {
 
 // Whether no live step of the same episode precedes this one.
 bool begins_episode(Rows& rows, const RowHeader& header);
-Place first_of_episode(Rows& rows, Place place);
+RowRef first_of_episode(Rows& rows, RowRef place);
 // The episode from `first` on.
-Episode describe_episode(Rows& rows, Place first);
+Episode describe_episode(Rows& rows, RowRef first);
 // Calls `visit(place, header)` for up to `count` steps of the episode, and returns how many there were.
-uint64_t walk_episode(Rows& rows, Place place, uint64_t count,
-                      const std::function<void(Place, const RowHeader&)>& visit);
+uint64_t walk_episode(Rows& rows, RowRef place, uint64_t count,
+                      const std::function<void(RowRef, const RowHeader&)>& visit);
 
-// From the segments' entries; it reads rows only around the head.
+// From the segments' entries; it reads rows only around the oldest live step.
 uint64_t count_episodes(Rows& rows);
 
 }  // namespace replaydb

@@ -83,7 +83,7 @@ class Mix : public Sampler::Source {
   }
 
   uint64_t size() override { return sum(&Source::size); }
-  uint64_t lineage() override { return sum(&Source::lineage); }
+  uint64_t epoch() override { return sum(&Source::epoch); }
   uint64_t next_seed() override { return at(0).next_seed(); }
   std::vector<Field> fields() override { return at(0).fields(); }
   bool takes_priorities(std::span<const double> /*priorities*/) override { return true; }

@@ -51,7 +51,7 @@ class NStep {
   }
 
   void sum(size_t sample, size_t n_step, double gamma) {
-    Place place = rows_.catalog().place(seqs_[sample]);
+    RowRef place = rows_.catalog().place(seqs_[sample]);
     const std::byte* row = rows_.fetch(place);
     auto header = load<RowHeader>(row);
     sums_.clear();

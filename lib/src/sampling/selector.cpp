@@ -5,7 +5,7 @@
 namespace replaydb {
 
 Selector::Selector(const Catalog& catalog, const MassTree* tree)
-    : head_(catalog.head()), size_(catalog.size()), tree_(tree) {
+    : begin_seq_(catalog.begin_seq()), size_(catalog.size()), tree_(tree) {
   if (size_ == 0)
     fail<EmptyError>("store {} is empty; add steps, or wait() for them", quote(catalog.directory().native()));
   if (tree != nullptr && tree->total() == 0) {
@@ -16,7 +16,7 @@ Selector::Selector(const Catalog& catalog, const MassTree* tree)
 
 void Selector::draw(Random& random, std::span<int64_t> seqs, std::span<float> masses) const {
   if (uniform()) {
-    for (int64_t& seq : seqs) seq = static_cast<int64_t>(head_ + random.below(size_));
+    for (int64_t& seq : seqs) seq = static_cast<int64_t>(begin_seq_ + random.below(size_));
     std::ranges::fill(masses, 1.0F);
     return;
   }
@@ -24,7 +24,7 @@ void Selector::draw(Random& random, std::span<int64_t> seqs, std::span<float> ma
   for (size_t first = 0; first < seqs.size(); first += fractions.size()) {
     fractions.resize(std::min<size_t>(seqs.size() - first, 256));
     for (double& fraction : fractions) fraction = random.fraction();
-    tree_->find(head_, fractions, seqs.subspan(first), masses.subspan(first));
+    tree_->find(begin_seq_, fractions, seqs.subspan(first), masses.subspan(first));
   }
 }
 

@@ -21,7 +21,7 @@ class Selector {
   void weigh(std::span<float> masses, double beta) const;
 
  private:
-  uint64_t head_;
+  uint64_t begin_seq_;
   uint64_t size_;
   const MassTree* tree_;
 };

@@ -41,7 +41,7 @@ struct Sampler::Source {
   virtual void admit(const Request& request) = 0;
   virtual void uncount(const Request& request) = 0;  // undoes that
   // Changes when batches drawn earlier no longer show the contents. It never blocks.
-  virtual uint64_t lineage() = 0;
+  virtual uint64_t epoch() = 0;
   // Sets aside up to `count` times `bytes` of the budget, and returns that count; release() undoes it.
   virtual size_t reserve(uint64_t bytes, size_t count) = 0;
   virtual void release(uint64_t bytes) = 0;

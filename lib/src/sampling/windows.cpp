@@ -15,7 +15,7 @@ constexpr size_t kMostBuckets = 65536;
 }  // namespace
 
 bool Windows::walk(const WindowRule& rule, uint64_t start, std::span<int64_t> seqs) {
-  Place place = rows_.catalog().place(start);
+  RowRef place = rows_.catalog().place(start);
   RowHeader header = rows_.header(place);
   seqs[0] = static_cast<int64_t>(start);
   size_t count = 1;
@@ -44,13 +44,13 @@ void Windows::draw_listed(const WindowRule& rule, const Selector& selector, Rand
                           std::span<int64_t> seqs, std::span<float> masses) {
   const Catalog& catalog = rows_.catalog();
   use_rule(rule);
-  const uint64_t head = catalog.head();
+  const uint64_t begin_seq = catalog.begin_seq();
   const uint64_t width = catalog.size() / kMostBuckets + 1;
   const auto each = [&](const std::function<void(uint64_t)>& visit) {
     catalog.each_segment([&](const Segment& segment) { each_start(segment, visit); });
   };
   std::vector<double> ends(catalog.size() / width + 1);
-  each([&](uint64_t seq) { ends[(seq - head) / width] += selector.mass(seq); });
+  each([&](uint64_t seq) { ends[(seq - begin_seq) / width] += selector.mass(seq); });
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
   if (ends.back() == 0) {
     fail<EmptyError>(
@@ -67,7 +67,7 @@ void Windows::draw_listed(const WindowRule& rule, const Selector& selector, Rand
     members.try_emplace(bucket);
   }
   each([&](uint64_t seq) {
-    const auto bucket = members.find((seq - head) / width);
+    const auto bucket = members.find((seq - begin_seq) / width);
     if (bucket != members.end() && selector.mass(seq) > 0) bucket->second.push_back(seq);
   });
   for (auto& [bucket, starts] : members) std::ranges::sort(starts);
@@ -87,7 +87,7 @@ double Windows::total_mass(const WindowRule& rule, const Selector& selector) {
   rows_.catalog().each_segment([&](const Segment& segment) {
     const auto known = known_.find(segment.salt);
     if (selector.uniform() && !segment.is_draft && known != known_.end() &&
-        known->second.first >= rows_.catalog().head()) {
+        known->second.first >= rows_.catalog().begin_seq()) {
       total += static_cast<double>(known->second.count);
     } else {
       each_start(segment, [&](uint64_t seq) { total += selector.mass(seq); });
@@ -98,24 +98,23 @@ double Windows::total_mass(const WindowRule& rule, const Selector& selector) {
 
 void Windows::use_rule(const WindowRule& rule) {
   const Catalog& catalog = rows_.catalog();
-  if (rule == rule_ && lineage_ == catalog.root().lineage &&
-      known_.size() <= 2 * catalog.segments().size() + 16)
+  if (rule == rule_ && epoch_ == catalog.root().epoch && known_.size() <= 2 * catalog.segments().size() + 16)
     return;
   rule_ = rule;
-  lineage_ = catalog.root().lineage;
+  epoch_ = catalog.root().epoch;
   known_.clear();
   known_seqs_ = 0;
 }
 
 void Windows::each_start(const Segment& segment, const std::function<void(uint64_t)>& visit) {
-  const uint64_t head = rows_.catalog().head();
+  const uint64_t begin_seq = rows_.catalog().begin_seq();
   const size_t longest = rule_.across_episodes ? segment.longest_stream : segment.longest_episode;
-  if (segment.end_seq() <= head || longest < std::min<size_t>(rule_.length - 1, kLongTime)) return;
+  if (segment.end_seq() <= begin_seq || longest < std::min<size_t>(rule_.length - 1, kLongTime)) return;
   const auto known = segment.is_draft ? known_.end() : known_.find(segment.salt);
   const bool listed = known != known_.end() && known->second.seqs.size() == known->second.count;
   std::vector<uint64_t> found = listed ? std::vector<uint64_t>() : find_starts(segment);
   for (const uint64_t seq : listed ? known->second.seqs : found) {
-    if (seq >= head) visit(seq);
+    if (seq >= begin_seq) visit(seq);
   }
   if (listed || segment.is_draft) return;
   Starts& starts =
@@ -151,11 +150,11 @@ std::vector<uint64_t> Windows::find_starts(const Segment& segment) {
 }
 
 // Each of this run's rows in the segment ends a window, if enough steps precede it.
-void Windows::walk_back(Place last, std::vector<uint64_t>& starts) {
-  const uint64_t head = rows_.catalog().version().head;
+void Windows::walk_back(RowRef last, std::vector<uint64_t>& starts) {
+  const uint64_t begin_seq = rows_.catalog().version().begin_seq;
   size_t rows_here = 0;
-  Place place = last;
-  for (size_t back = 0; place && place.seq() >= head; ++back) {
+  RowRef place = last;
+  for (size_t back = 0; place && place.seq() >= begin_seq; ++back) {
     rows_here += place.segment == last.segment ? 1 : 0;
     if (back + 1 >= rule_.length) {
       if (back + 1 - rule_.length >= rows_here) return;

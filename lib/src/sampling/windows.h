@@ -41,12 +41,12 @@ class Windows {
   void use_rule(const WindowRule& rule);
   void each_start(const Segment& segment, const std::function<void(uint64_t)>& visit);
   std::vector<uint64_t> find_starts(const Segment& segment);
-  void walk_back(Place last, std::vector<uint64_t>& starts);
+  void walk_back(RowRef last, std::vector<uint64_t>& starts);
 
   Rows& rows_;
   WindowRule rule_;
   std::unordered_map<uint64_t, Starts> known_;  // by salt
-  uint64_t lineage_ = 0;
+  uint64_t epoch_ = 0;
   size_t known_seqs_ = 0;
 };
 

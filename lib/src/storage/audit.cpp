@@ -43,9 +43,9 @@ class PageLedger {
   std::vector<uint64_t> words_;
 };
 
-void claim_tree(const Snapshot& snapshot, lmdb::Table table, PageLedger& ledger) {
-  const File& data = snapshot.file();
-  const lmdb::Meta& meta = snapshot.metas().newest;
+void claim_tree(const LmdbReader& reader, lmdb::Table table, PageLedger& ledger) {
+  const File& data = reader.file();
+  const lmdb::Meta& meta = reader.metas().newest;
   const uint64_t file_bytes = data.size();
   const auto claim_page = [&](uint64_t page) {
     check_interrupt();
@@ -59,7 +59,7 @@ void claim_tree(const Snapshot& snapshot, lmdb::Table table, PageLedger& ledger)
     const uint64_t needed = lmdb::pages_for_value(value.size, meta.page_bytes());
     const bool free_list = table == lmdb::Table::free;
     // Each costs a disk access. The others' are read when they are erased.
-    const bool read_header = free_list || value.key == Key{};
+    const bool read_header = free_list || value.key == RecordKey{};
     const uint64_t claimed = read_header ? lmdb::claimed_pages(data, meta, value) : needed;
     // LMDB may shorten a list of free pages and keep its room.
     lmdb::check_page(
@@ -95,9 +95,9 @@ class Totals {
 using Digests = Totals<std::bit_xor<>, std::bit_xor<>>;
 using Sums = Totals<std::plus<>, std::minus<>>;
 
-Sums sum_sizes(const Snapshot& snapshot, Kind kind, const Holdings& held, uint64_t (*amount)(uint64_t size)) {
+Sums sum_sizes(const LmdbReader& reader, Kind kind, const Holdings& held, uint64_t (*amount)(uint64_t size)) {
   Sums sums;
-  snapshot.scan(kind, held[kind], [&](const Stored& value) {
+  reader.scan(kind, held[kind], [&](const Stored& value) {
     if (value.key.part == 0) sums.append(value.key.serial, amount(value.size));
     return true;
   });
@@ -106,86 +106,86 @@ Sums sum_sizes(const Snapshot& snapshot, Kind kind, const Holdings& held, uint64
 
 }  // namespace
 
-Root newest_root(const Snapshot& snapshot) {
-  const File& data = snapshot.file();
-  const lmdb::Meta& newest = snapshot.metas().newest;
-  const lmdb::Meta& other = snapshot.metas().previous;
+Root newest_root(const LmdbReader& reader) {
+  const File& data = reader.file();
+  const lmdb::Meta& newest = reader.metas().newest;
+  const lmdb::Meta& other = reader.metas().previous;
   lmdb::check_page(lmdb::last_freeing_transaction(data, newest) == newest.transaction, newest.page.number);
-  Root root = snapshot.root();
-  const auto earlier = unless_damaged([&] { return snapshot.previous().root().next_serial; });
+  Root root = reader.root();
+  const auto earlier = unless_damaged([&] { return reader.previous().root().next_serial; });
   if (earlier && *earlier < root.next_serial) return root;
 
   const bool other_is_newer =
       earlier && other.last_page >= newest.last_page &&
       unless_damaged([&] { return lmdb::last_freeing_transaction(data, other); }) == newest.transaction + 1;
   // After a commit, the other's pages may hold anything.
-  if (other_is_newer && Snapshot(data).transaction() == newest.transaction)
+  if (other_is_newer && LmdbReader(data).transaction() == newest.transaction)
     fail<CorruptError>("page {} of data.mdb is damaged, and hides the last commit", other.page.number);
-  const uint64_t root_page = snapshot.locate({}).value_or(Stored{}).offset / newest.page_bytes();
+  const uint64_t root_page = reader.locate({}).value_or(Stored{}).offset / newest.page_bytes();
   lmdb::each_free_page(data, newest, [&](uint64_t page) {
     if (page == root_page) fail<CorruptError>("page {} of data.mdb is free, but the tree leads to it", page);
   });
   return root;
 }
 
-void check_pages(const Snapshot& snapshot) {
-  const lmdb::Meta& meta = snapshot.metas().newest;
+void check_pages(const LmdbReader& reader) {
+  const lmdb::Meta& meta = reader.metas().newest;
   lmdb::check_page(meta.last_page >= lmdb::kMetaPages, meta.page.number);
   for (uint64_t begin = lmdb::kMetaPages; begin <= meta.last_page; begin += kPagesPerPass) {
     PageLedger ledger(begin, std::min(begin + kPagesPerPass, meta.last_page + 1));
-    claim_tree(snapshot, lmdb::Table::main, ledger);
-    claim_tree(snapshot, lmdb::Table::free, ledger);
-    lmdb::each_free_page(snapshot.file(), meta, [&](uint64_t page) { ledger.claim(page, 1); });
+    claim_tree(reader, lmdb::Table::main, ledger);
+    claim_tree(reader, lmdb::Table::free, ledger);
+    lmdb::each_free_page(reader.file(), meta, [&](uint64_t page) { ledger.claim(page, 1); });
     ledger.check_all_claimed();
   }
 }
 
-void check_holdings(const Snapshot& snapshot, const Root& root) {
-  const Holdings held = snapshot.all_holdings(root);
+void check_holdings(const LmdbReader& reader, const Root& root) {
+  const Holdings held = reader.all_holdings(root);
   Digests salts;
-  snapshot.scan_segments(held[Kind::segment], [&](const SegmentEntry& entry, const Stored&) {
+  reader.scan_segments(held[Kind::segment], [&](const SegmentEntry& entry, const Stored&) {
     check_interrupt();
     salts.append(entry.serial, entry.salt);
     return true;
   });
-  const Sums log = sum_sizes(snapshot, Kind::log, held, log_cost);
-  const Sums tails = sum_sizes(snapshot, Kind::tails, held, [](uint64_t) { return uint64_t{1}; });
+  const Sums log = sum_sizes(reader, Kind::log, held, log_cost);
+  const Sums streams = sum_sizes(reader, Kind::streams, held, [](uint64_t) { return uint64_t{1}; });
   const Sums state =
-      sum_sizes(snapshot, Kind::state, held, [](uint64_t size) { return size - kStateChunkOverhead; });
+      sum_sizes(reader, Kind::state, held, [](uint64_t size) { return size - kStateChunkOverhead; });
   const auto check = [](bool whole, const char* what, const std::string& whose) {
     if (!whole) fail<CorruptError>("{}{} is incomplete", whose, what);
   };
   const auto check_version = [&](const Version& version, const std::string& whose) {
     check(salts.of(version.segments) == version.digest, "the table of segments", whose);
     check(log.of(version.log) == version.log_bytes, "the priority log", whose);
-    check(tails.of(version.holdings()[Kind::tails]) == version.tails.size(), "the record of open episodes",
-          whose);
+    check(streams.of(version.holdings()[Kind::streams]) == version.streams.size(),
+          "the record of open episodes", whose);
   };
-  check(snapshot.locate({Kind::schema, root.schema_serial}).has_value(), "the schema", "");
+  check(reader.locate({Kind::schema, root.schema_serial}).has_value(), "the schema", "");
   check_version(root.live, "");
-  for (const CheckpointRecord& record : snapshot.checkpoints(root)) {
+  for (const CheckpointRecord& record : reader.checkpoints(root)) {
     const std::string whose = fmt::format("checkpoint {}: ", quote(record.name));
     check_version(record.version, whose);
     check(state.of(record.state) == record.state_bytes.value_or(0), "its state", whose);
   }
 }
 
-void check_before_writing(const Snapshot& snapshot) {
-  check_pages(snapshot);
-  check_holdings(snapshot, newest_root(snapshot));
+void check_before_writing(const LmdbReader& reader) {
+  check_pages(reader);
+  check_holdings(reader, newest_root(reader));
 }
 
 // A sound file can be short too: LMDB never writes a page that it frees in the transaction that took it.
-void check_size(const Snapshot& snapshot) {
-  const lmdb::Meta& meta = snapshot.metas().newest;
-  if (snapshot.file().size() >= (meta.last_page + 1) * meta.page_bytes()) return;
+void check_size(const LmdbReader& reader) {
+  const lmdb::Meta& meta = reader.metas().newest;
+  if (reader.file().size() >= (meta.last_page + 1) * meta.page_bytes()) return;
   const Uninterruptible caller_may_hold_locks;
-  check_pages(snapshot);
+  check_pages(reader);
 }
 
 void check_page_numbers(const File& data) {
-  try_snapshot(data, [](const Snapshot& snapshot) {
-    check_pages(snapshot);
+  try_read_lmdb(data, [](const LmdbReader& reader) {
+    check_pages(reader);
     return true;
   });
 }

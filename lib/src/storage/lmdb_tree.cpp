@@ -7,8 +7,8 @@ namespace {
 
 constexpr int kDeepestTree = 12;
 constexpr uint64_t kLargestValue = 256 * kMiB;
-constexpr Key kLeastKey{Kind{0}, 0, 0};
-constexpr Key kPastAllKeys{Kind{UINT8_MAX}, UINT64_MAX, UINT8_MAX};
+constexpr RecordKey kLeastKey{Kind{0}, 0, 0};
+constexpr RecordKey kPastAllKeys{Kind{UINT8_MAX}, UINT64_MAX, UINT8_MAX};
 
 Meta read_meta(const File& data, uint64_t page, uint64_t offset) {
   // A read may see half of a concurrent write; two equal reads do not.
@@ -32,8 +32,8 @@ Meta read_meta(const File& data, uint64_t page, uint64_t offset) {
 
 // The keys that a page may hold.
 struct KeyRange {
-  Key begin = kLeastKey;
-  Key end = kPastAllKeys;
+  RecordKey begin = kLeastKey;
+  RecordKey end = kPastAllKeys;
 };
 
 // A page whose nodes all lie within it, with keys that ascend within their range.
@@ -47,13 +47,13 @@ class TreePage {
     check(header_.number == number && header_.flags == (branch ? kBranchPage : kLeafPage) &&
           header_.lower > sizeof header_ && header_.lower % 2 == 0 && header_.lower <= header_.upper &&
           header_.upper <= bytes_.size());
-    Key before = range.begin;
+    RecordKey before = range.begin;
     for (size_t i = 0; i < size(); ++i) {
       check(offset(i) >= header_.upper && offset(i) + sizeof(Node) <= bytes_.size());
       const Node found = node(i);
       check((found.key_bytes == key_bytes() || (branch && i == 0 && found.key_bytes == 0)) &&
             (branch || found.flags <= kBigNode) && offset(i) + node_bytes(i) <= bytes_.size());
-      const Key here = key(i);
+      const RecordKey here = key(i);
       check((i == 0 ? before <= here : before < here) && here < range.end);
       before = here;
     }
@@ -66,10 +66,10 @@ class TreePage {
   }
 
   // LMDB ignores the first key of a branch.
-  [[nodiscard]] Key key(size_t i) const {
+  [[nodiscard]] RecordKey key(size_t i) const {
     if (branch_ && i == 0) return range_.begin;
     const std::byte* stored = &bytes_[offset(i) + sizeof(Node)];
-    return table_ == Table::main ? Key::decode(stored) : Key{Kind{0}, load<uint64_t>(stored), 0};
+    return table_ == Table::main ? RecordKey::decode(stored) : RecordKey{Kind{0}, load<uint64_t>(stored), 0};
   }
 
   [[nodiscard]] Stored value(size_t i) const {
@@ -97,7 +97,7 @@ class TreePage {
 
  private:
   void check(bool sound) const { check_page(sound, number_); }
-  [[nodiscard]] size_t key_bytes() const { return table_ == Table::free ? 8 : sizeof(Key::Encoded); }
+  [[nodiscard]] size_t key_bytes() const { return table_ == Table::free ? 8 : sizeof(RecordKey::Encoded); }
   [[nodiscard]] size_t offset(size_t i) const { return load<uint16_t>(&bytes_[sizeof header_ + 2 * i]); }
   [[nodiscard]] size_t node_bytes(size_t i) const {
     const Node found = node(i);
@@ -164,7 +164,7 @@ Metas read_metas(const File& data) {
   }
 }
 
-bool scan(const File& data, const Meta& meta, Key begin, Key end, const ValueVisitor& visit) {
+bool scan(const File& data, const Meta& meta, RecordKey begin, RecordKey end, const ValueVisitor& visit) {
   return Walk{data, meta, Table::main, {begin, end}, visit}.run();
 }
 

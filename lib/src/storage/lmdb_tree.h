@@ -7,12 +7,12 @@
 #include "storage/records.h"
 
 // Reads LMDB's two trees with pread, and trusts no byte: whatever is out of place throws CorruptError.
-// Nothing here holds state, or notices a writer; see Snapshot for that.
+// Nothing here holds state, or notices a writer; see LmdbReader for that.
 namespace replaydb {
 
 // A value in the data file. In the free tree, the key's serial is a transaction's number.
 struct Stored {
-  Key key;
+  RecordKey key;
   uint64_t offset = 0;
   uint64_t size = 0;
   bool has_own_pages = false;  // then it stays in its place for as long as it exists
@@ -39,7 +39,7 @@ struct Metas {
 Metas read_metas(const File& data);
 
 // Visits the values from `begin` up to `end` in key order, and returns whether it got to the end.
-bool scan(const File& data, const Meta& meta, Key begin, Key end, const ValueVisitor& visit);
+bool scan(const File& data, const Meta& meta, RecordKey begin, RecordKey end, const ValueVisitor& visit);
 // Visits all of a tree, and also checks what only LMDB's own writing relies on.
 void audit_tree(const File& data, const Meta& meta, Table table,
                 const std::function<void(uint64_t)>& visit_page,

@@ -10,8 +10,8 @@ namespace {
 // LMDB needs any two nodes to fit a page.
 constexpr size_t kLargestNode = (kPageBytes - sizeof(lmdb::PageHeader)) / 2 - 2;
 
-Bytes make_node(lmdb::Node node, Key key, ByteSpan value) {
-  const Key::Encoded name = key.encode();
+Bytes make_node(lmdb::Node node, RecordKey key, ByteSpan value) {
+  const RecordKey::Encoded name = key.encode();
   const std::array<ByteSpan, 3> pieces = {bytes_of(node), name, value};
   Bytes bytes(round_up(total_size(pieces), 2));
   join_bytes(bytes.data(), pieces);
@@ -22,9 +22,9 @@ Bytes make_node(lmdb::Node node, Key key, ByteSpan value) {
 
 PlainWriter::PlainWriter(const Path& file) : file_(file, O_WRONLY | O_TRUNC) {}
 
-void PlainWriter::put(Key key, ByteSpan value) {
+void PlainWriter::put(RecordKey key, ByteSpan value) {
   const size_t size = std::max(value.size(), least_value_bytes(key, kPageBytes));
-  lmdb::Node node{static_cast<uint32_t>(size), 0, sizeof(Key::Encoded)};
+  lmdb::Node node{static_cast<uint32_t>(size), 0, sizeof(RecordKey::Encoded)};
   if (sizeof node + node.key_bytes + size <= kLargestNode) {
     leaf_nodes_[key] = make_node(node, key, value);
     return;
@@ -46,7 +46,7 @@ PlainWriter::Nodes PlainWriter::write_level(const Nodes& nodes, uint16_t page_fl
   size_t left = nodes.size();
   for (auto next = nodes.begin(); next != nodes.end(); ++next_page_) {
     const lmdb::Node link{static_cast<uint32_t>(next_page_), static_cast<uint16_t>(next_page_ >> 32),
-                          sizeof(Key::Encoded)};
+                          sizeof(RecordKey::Encoded)};
     parents[next->first] = make_node(link, next->first, {});
     lmdb::PageHeader header{next_page_, 0, page_flags, sizeof header, kPageBytes};
     Bytes page(kPageBytes);

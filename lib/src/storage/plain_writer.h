@@ -15,12 +15,12 @@ class PlainWriter {
   explicit PlainWriter(const Path& file);
 
   // In any order, each key once.
-  void put(Key key, ByteSpan value);
+  void put(RecordKey key, ByteSpan value);
   // Writes the tree, and syncs.
   void finish();
 
  private:
-  using Nodes = std::map<Key, Bytes>;
+  using Nodes = std::map<RecordKey, Bytes>;
 
   // Returns the nodes of the level above.
   Nodes write_level(const Nodes& nodes, uint16_t page_flags);

@@ -22,18 +22,18 @@ enum class Kind : uint8_t {
   log = 'L',
   root = 'R',
   segment = 'S',  // part 0 is its entry, part 1 its bytes
-  tails = 'T',
+  streams = 'T',
   state = 'X',
 };
 
 // Every value but the root is written once, under a serial that is never used again.
-struct Key {
+struct RecordKey {
   Kind kind = Kind::root;
   uint64_t serial = 0;
   uint8_t part = 0;
 
   using Encoded = std::array<std::byte, 10>;
-  auto operator<=>(const Key&) const = default;
+  auto operator<=>(const RecordKey&) const = default;
 
   [[nodiscard]] Encoded encode() const {
     Encoded bytes{static_cast<std::byte>(kind)};
@@ -42,13 +42,13 @@ struct Key {
     return bytes;
   }
 
-  static Key decode(const std::byte* bytes) {
+  static RecordKey decode(const std::byte* bytes) {
     return {load<Kind>(bytes), __builtin_bswap64(load<uint64_t>(bytes + 1)), load<uint8_t>(bytes + 9)};
   }
 };
 
-inline constexpr std::array kValueKinds = {Kind::checkpoint, Kind::schema, Kind::log,
-                                           Kind::segment,    Kind::tails,  Kind::state};
+inline constexpr std::array kValueKinds = {Kind::checkpoint, Kind::schema,  Kind::log,
+                                           Kind::segment,    Kind::streams, Kind::state};
 
 // The values that something keeps alive.
 struct Holdings {
@@ -63,53 +63,53 @@ struct Holdings {
   }
 };
 
-// A snapshot of all masses, written a piece per commit. When it is whole, the log before it can go.
-struct LogSnapshot {
+// A copy of all masses, written a piece per commit. When it is whole, the log before it can go.
+struct LogCompaction {
   uint64_t first_serial = 0;
   uint64_t log_bytes_before = 0;
   uint64_t next_seq = 0;
   uint64_t end_seq = 0;
-  uint64_t needs_head = 0;  // it skipped the steps before this one
-  void fields(auto& io) { io(first_serial, log_bytes_before, next_seq, end_seq, needs_head); }
+  uint64_t needs_begin_seq = 0;  // it skipped the steps before this one
+  void fields(auto& io) { io(first_serial, log_bytes_before, next_seq, end_seq, needs_begin_seq); }
 };
 
-struct TailsRef {
-  uint32_t lane = 0;
+struct StreamsRef {
+  uint32_t slot = 0;
   uint64_t serial = 0;
-  void fields(auto& io) { io(lane, serial); }
+  void fields(auto& io) { io(slot, serial); }
 };
 
 // The contents of the live store or of a checkpoint. A step's `seq` counts in the order of arrival.
 struct Version {
-  uint64_t head = 0;
-  uint64_t tail = 0;
+  uint64_t begin_seq = 0;
+  uint64_t end_seq = 0;
   uint64_t added = 0;
   SerialSet segments;
   uint64_t digest = 0;  // the XOR of their salts
   SerialSet log;
   uint64_t log_bytes = 0;
-  std::optional<LogSnapshot> snapshot;
+  std::optional<LogCompaction> compaction;
   double largest_priority = 1;
-  std::vector<TailsRef> tails;
+  std::vector<StreamsRef> streams;
 
   void fields(auto& io) {
-    io(head, tail, added, segments, digest, log, log_bytes, snapshot, largest_priority, tails);
+    io(begin_seq, end_seq, added, segments, digest, log, log_bytes, compaction, largest_priority, streams);
   }
   [[nodiscard]] bool sound() const {
-    return head <= tail && tail >> 62 == 0 && segments.sound() && log.sound();
+    return begin_seq <= end_seq && end_seq >> 62 == 0 && segments.sound() && log.sound();
   }
 
   [[nodiscard]] Holdings holdings() const {
     Holdings held;
     held[Kind::segment] = segments;
     held[Kind::log] = log;
-    for (const TailsRef& ref : tails) held[Kind::tails].add(ref.serial);
+    for (const StreamsRef& ref : streams) held[Kind::streams].add(ref.serial);
     return held;
   }
 };
 
-// A writing handle. Its streams' tails stay under the lane's number for the next handle that takes it.
-struct Lane {
+// A writing handle. Its streams' states stay under the slot's number for the next handle that takes it.
+struct WriterSlot {
   uint32_t number = 0;
   uint64_t token = 0;
   uint64_t drafts_committed = 0;
@@ -126,7 +126,7 @@ struct PrioritySettings {
 
 struct Root {
   uint64_t store_id = 0;
-  uint64_t lineage = 0;  // changes when the live version is replaced rather than appended to
+  uint64_t epoch = 0;  // changes when the live version is replaced rather than appended to
   uint64_t next_serial = 1;
   uint64_t next_id = 0;
   uint64_t next_address = 0;
@@ -138,12 +138,12 @@ struct Root {
   uint64_t unnamed_checkpoints = 0;  // ever taken
   bool has_garbage = false;          // values that nothing holds may exist
   bool untouched_copy = false;
-  std::vector<Lane> lanes;
+  std::vector<WriterSlot> writers;
   Version live;
 
   void fields(auto& io) {
-    io(store_id, lineage, next_serial, next_id, next_address, capacity, max_disk, priorities, schema_serial,
-       checkpoints, unnamed_checkpoints, has_garbage, untouched_copy, lanes, live);
+    io(store_id, epoch, next_serial, next_id, next_address, capacity, max_disk, priorities, schema_serial,
+       checkpoints, unnamed_checkpoints, has_garbage, untouched_copy, writers, live);
   }
   [[nodiscard]] bool sound() const {
     return live.sound() && checkpoints.sound() && capacity != 0U && max_disk != 0U;
@@ -165,7 +165,7 @@ struct CheckpointRecord {
   double time = 0;
   std::optional<uint64_t> capacity;
   Version version;
-  uint32_t lane = 0;
+  uint32_t slot = 0;
   bool streams_cut = false;  // the handle had not resumed its streams since a reopen
   uint64_t seed = 0;
   uint64_t draws = 0;
@@ -173,7 +173,7 @@ struct CheckpointRecord {
   SerialSet state;
 
   void fields(auto& io) {
-    io(serial, name, named, time, capacity, version, lane, streams_cut, seed, draws, state_bytes, state);
+    io(serial, name, named, time, capacity, version, slot, streams_cut, seed, draws, state_bytes, state);
   }
   [[nodiscard]] bool sound() const { return version.sound() && state.sound(); }
 
@@ -201,11 +201,11 @@ struct LogRecord {
   }
 };
 
-// A record counts for at least this much, so that many small ones also lead to a snapshot.
+// A record counts for at least this much, so that many small ones also lead to a compaction.
 inline uint64_t log_cost(uint64_t record_bytes) { return std::max<uint64_t>(record_bytes, 1024); }
 
 // Where a stream stopped.
-struct StreamTail {
+struct StreamState {
   uint32_t stream = 0;
   uint64_t last_id = 0;
   uint16_t time_in_episode = 0;

@@ -40,9 +40,9 @@ struct RowHeader {
 static_assert(sizeof(RowHeader) == 32);
 
 enum class Directory : uint8_t {
-  heads,  // rows whose previous step lies elsewhere, sorted by its id
-  ids,    // all rows, sorted by id; only where the id spans do not tell
-  ends,   // the last row here of each episode; the key is an EndKey
+  continuations,  // rows whose previous step lies elsewhere, sorted by its id
+  ids,            // all rows, sorted by id; only where the id spans do not tell
+  ends,           // the last row here of each episode; the key is an EndKey
 };
 
 struct DirectoryEntry {
@@ -97,7 +97,7 @@ struct SegmentEntry {
   uint16_t longest_episode = 0;
   uint16_t longest_stream = 0;
   std::vector<IdSpan> ids;
-  std::vector<IdSpan> parents;  // where the heads' previous steps are
+  std::vector<IdSpan> parents;  // where the continuations' previous steps are
   std::vector<HeapSpan> heap;
   std::vector<LeafUse> uses;
 
@@ -133,11 +133,11 @@ struct SegmentEntry {
   }
 };
 
-inline bool names_segment_bytes(Key key) { return key.kind == Kind::segment && key.part == 1; }
+inline bool names_segment_bytes(RecordKey key) { return key.kind == Kind::segment && key.part == 1; }
 
 // A segment's bytes are padded to this, since a value of half a page or less would live in a tree page, and
 // move.
-inline size_t least_value_bytes(Key key, size_t page_bytes) {
+inline size_t least_value_bytes(RecordKey key, size_t page_bytes) {
   return names_segment_bytes(key) ? page_bytes / 2 + 1 : 0;
 }
 
@@ -146,10 +146,10 @@ inline bool is_sealed(const SegmentEntry& segment, size_t offset, ByteSpan item)
   return load<uint32_t>(item.data()) == record_checksum(item.data(), item.size(), segment.salt + offset);
 }
 
-// `front` starts with the segment's rows.
-inline bool rows_are_sound(const SegmentEntry& segment, ByteSpan front) {
+// `rows` starts with the segment's rows.
+inline bool rows_are_sound(const SegmentEntry& segment, ByteSpan rows) {
   for (size_t at = 0; at < segment.directory_offset(0); at += segment.row_bytes) {
-    if (!is_sealed(segment, at, front.subspan(at, segment.row_bytes))) return false;
+    if (!is_sealed(segment, at, rows.subspan(at, segment.row_bytes))) return false;
   }
   return true;
 }

@@ -121,7 +121,7 @@ void Transaction::find_map() {
   MDB_cursor* cursor = nullptr;
   check(mdb_env_info(environment_.get(), &file));
   check(mdb_cursor_open(transaction_.get(), table_, &cursor));
-  Key::Encoded root = Key{}.encode();
+  RecordKey::Encoded root = RecordKey{}.encode();
   MDB_val name{root.size(), root.data()};
   const bool found = mdb_cursor_get(cursor, &name, nullptr, MDB_SET_KEY) == 0;
   mdb_cursor_close(cursor);
@@ -140,8 +140,8 @@ void Transaction::release_map() const {
   if (!map_.empty()) madvise(map_.data(), map_.size(), MADV_DONTNEED);
 }
 
-void Transaction::put(Key key, std::span<const ByteSpan> pieces) {
-  Key::Encoded encoded = key.encode();
+void Transaction::put(RecordKey key, std::span<const ByteSpan> pieces) {
+  RecordKey::Encoded encoded = key.encode();
   MDB_val name{encoded.size(), encoded.data()};
   const size_t size = total_size(pieces);
   MDB_val data{std::max(size, least_value_bytes(key, page_bytes_)), nullptr};
@@ -151,8 +151,8 @@ void Transaction::put(Key key, std::span<const ByteSpan> pieces) {
   std::memset(static_cast<std::byte*>(data.mv_data) + size, 0, data.mv_size - size);
 }
 
-void Transaction::erase(Key key) {
-  Key::Encoded encoded = key.encode();
+void Transaction::erase(RecordKey key) {
+  RecordKey::Encoded encoded = key.encode();
   MDB_val name{encoded.size(), encoded.data()};
   check(mdb_del(transaction_.get(), table_, &name, nullptr));
   release_map();

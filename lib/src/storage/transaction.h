@@ -16,9 +16,9 @@ class Transaction {
  public:
   explicit Transaction(Path file);
 
-  void put(Key key, ByteSpan value) { put(key, {&value, 1}); }
-  void put(Key key, std::span<const ByteSpan> pieces);  // as one value
-  void erase(Key key);
+  void put(RecordKey key, ByteSpan value) { put(key, {&value, 1}); }
+  void put(RecordKey key, std::span<const ByteSpan> pieces);  // as one value
+  void erase(RecordKey key);
   void commit();
 
   [[nodiscard]] uint64_t bytes() const { return bytes_; }

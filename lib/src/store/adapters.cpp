@@ -16,11 +16,11 @@ std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> 
     std::vector<int64_t> chosen(ids.size(), -1);
     std::vector<int64_t> steps;
     for (size_t i = 0; i < ids.size(); ++i) {
-      Place place = rows.find_live(ids[i]);
+      RowRef place = rows.find_live(ids[i]);
       if (!place) continue;
       steps.clear();
       walk_episode(rows, goal == Goal::episode ? first_of_episode(rows, place) : place, UINT64_MAX,
-                   [&](Place at, const RowHeader& header) {
+                   [&](RowRef at, const RowHeader& header) {
                      steps.push_back(header.id);
                      place = at;
                    });
@@ -43,7 +43,7 @@ void raise_largest_priority(const Store& store, double priority) {
   const auto engine = Handle::of(store).engine();
   engine->read([&] {
     engine->priorities.check({&priority, 1});
-    engine->priorities.see(priority);
+    engine->priorities.raise_largest(priority);
   });
 }
 

@@ -124,7 +124,7 @@ void Engine::prepare_to_append(const std::shared_ptr<const Schema>& replaces, co
 void Engine::resume_streams() {
   if (!resume_streams_) return;
   try {
-    appender_.resume(lane_->number, cut_on_resume_);
+    appender_.resume(slot_->number, cut_on_resume_);
   } catch (const CorruptError& error) {
     report_damage(error);
   }
@@ -160,7 +160,7 @@ void Engine::append_all(Lock& lock, const Additions& additions, size_t count, ui
     std::optional<float> mass;
     if (!additions.priorities.empty()) {
       const double priority = additions.priorities[additions.priorities.size() == 1 ? 0 : step];
-      priorities.see(priority);
+      priorities.raise_largest(priority);
       mass = priorities.mass(priority);
     } else if (priorities.settings()) {
       mass = priorities.mass_of_largest();
@@ -178,7 +178,7 @@ void Engine::end_episode(std::optional<int64_t> stream) {
   check_writable();
   if (stream) check_stream(*stream);
   const std::lock_guard writing(writing_);
-  if (read([&] { return !lane_ && catalog.size() == 0 && catalog.version().tails.empty(); })) return;
+  if (read([&] { return !slot_ && catalog.size() == 0 && catalog.version().streams.empty(); })) return;
   become_writer();
   read([&] {
     resume_streams();
@@ -195,7 +195,7 @@ size_t Engine::update_priorities(std::span<const int64_t> ids, std::span<const d
   become_writer();
   constexpr size_t kChunk = 16384;
   size_t applied = 0;
-  std::vector<Place> places;
+  std::vector<RowRef> places;
   std::vector<Priorities::Update> updates;
   updates.reserve(std::min(ids.size(), kChunk));
   for (size_t first = 0; first < ids.size(); first += kChunk, applied += updates.size()) {
@@ -206,17 +206,17 @@ size_t Engine::update_priorities(std::span<const int64_t> ids, std::span<const d
     read([&] {
       updates.clear();
       double largest = 0;
-      const uint64_t head = catalog.head();
+      const uint64_t begin_seq = catalog.begin_seq();
       // Apart from the powers below, so that the CPU overlaps the lookups.
       places.resize(std::min(kChunk, ids.size() - first));
       for (size_t i = 0; i < places.size(); ++i) places[i] = rows.find(ids[first + i]);
       for (size_t i = 0; i < places.size(); ++i) {
-        if (!places[i] || places[i].seq() < head) continue;
+        if (!places[i] || places[i].seq() < begin_seq) continue;
         updates.push_back({places[i].seq(), priorities.mass(values[first + i])});
         largest = std::max(largest, values[first + i]);
       }
       priorities.update(updates);
-      priorities.see(largest);
+      priorities.raise_largest(largest);
       note_change();
       if (crowded()) work_.notify_one();
     });

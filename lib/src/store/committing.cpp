@@ -37,22 +37,22 @@ void Engine::Committing::thaw() {
 
 // A writer takes out the lanes whose locks it finds free, so losing one's own means that the locks are not
 // shared.
-void Engine::check_lane() const {
-  if (lane_committed_ && std::ranges::count(catalog.root().lanes, lane_->token, &Lane::token) == 0)
+void Engine::check_slot() const {
+  if (slot_committed_ && std::ranges::count(catalog.root().writers, slot_->token, &WriterSlot::token) == 0)
     fail_unseen_writer(catalog.directory());
 }
 
 void Engine::commit_edit(Committing& held, const Change& body, const std::function<void()>& committed,
                          Reserve reserve) {
-  check_lane();
+  check_slot();
   const auto attempt = [&] {
     Edit edit(catalog.file(), catalog.root(), pins_);
     edit.being_copied = locks_.held_values();
-    std::erase_if(edit.root.lanes, [&](const Lane& lane) {
-      return lane.token != lane_->token && !locks_.held_by_another(Locks::Place::lane, lane.number);
+    std::erase_if(edit.root.writers, [&](const WriterSlot& slot) {
+      return slot.token != slot_->token && !locks_.held_by_another(LockRange::writer, slot.number);
     });
-    if (std::ranges::count(edit.root.lanes, lane_->token, &Lane::token) == 0)
-      edit.root.lanes.push_back(*lane_);
+    if (std::ranges::count(edit.root.writers, slot_->token, &WriterSlot::token) == 0)
+      edit.root.writers.push_back(*slot_);
     if (!edit.root.priorities) edit.root.priorities = wanted_priorities(options);
     body(edit);
     edit.commit();
@@ -66,7 +66,7 @@ void Engine::commit_edit(Committing& held, const Change& body, const std::functi
     attempt();
   }
   const std::lock_guard lock(mutex);
-  lane_committed_ = true;
+  slot_committed_ = true;
   if (committed) committed();
   held.thaw();
   if (catalog.root().has_garbage) work_.notify_one();
@@ -74,7 +74,7 @@ void Engine::commit_edit(Committing& held, const Change& body, const std::functi
 
 void Engine::become_writer() {
   check_writable();
-  if (lane_) return;
+  if (slot_) return;
   constexpr const char* kRemedy = "use another directory, or open it with shared=True in every writer";
   const Path data = read([&] { return catalog.file().current_path(); });
   if (access(data.c_str(), W_OK) != 0) fail_system(errno, "write", data);
@@ -85,11 +85,11 @@ void Engine::become_writer() {
   try {
     const File file(data, O_RDONLY);
     file.drop_remote_cache();
-    check_before_writing(Snapshot(file));
+    check_before_writing(LmdbReader(file));
   } catch (const CorruptError& error) {
     fail_damaged(catalog.directory(), error.what());
   }
-  const auto number = locks_.claim(Locks::Place::lane, 65536);
+  const auto number = locks_.claim(LockRange::writer, 65536);
   if (!number) fail<BusyError>("store {} has 65536 writers", quote(catalog.directory().native()));
   locks_.claim_writer(options.shared);
   keep_reserve(catalog.directory());
@@ -97,7 +97,7 @@ void Engine::become_writer() {
   const std::lock_guard lock(mutex);
   committer_ = start_thread("replaydb-commit", [this] { run_committer(); });
   heartbeat_ = std::move(heartbeat);
-  lane_ = {*number, Random::entropy() | 1};
+  slot_ = {*number, Random::entropy() | 1};
   polled_at_ = 0;
   index.activity.writer = 1;
   index.publish(locks_);
@@ -279,7 +279,7 @@ void Engine::commit_drafts() {
   keep_reserve(catalog.directory());
   uint64_t next_serial = 0;
   const auto write = [&](Edit& edit) {
-    commit->write(edit, *lane_, cache, image_);
+    commit->write(edit, *slot_, cache, image_);
     next_serial = edit.root.next_serial;
   };
   const auto committed = [&] {
@@ -321,10 +321,10 @@ void Engine::close() {
     const CommitLock quick(locks_, 0.1);
     const std::lock_guard lock(mutex);
     refresh(true);
-    check_lane();
+    check_slot();
     Edit edit(catalog.file(), catalog.root(), pins_);
     edit.being_copied = locks_.held_values();
-    std::erase_if(edit.root.lanes, [&](const Lane& lane) { return lane.token == lane_->token; });
+    std::erase_if(edit.root.writers, [&](const WriterSlot& slot) { return slot.token == slot_->token; });
     appender_.reservation().give_back(edit.root);
     edit.commit();
     index.announce_commit();
@@ -337,7 +337,7 @@ void Engine::report_loss(const std::exception& cause) {
   const std::lock_guard lock(mutex);
   if (std::exchange(loss_reported_, true)) return;
   warn_on_stderr(fmt::format("{} unflushed steps and {} priority updates are lost: {}",
-                             catalog.tail() - catalog.version().tail, priorities.pending.size(),
+                             catalog.end_seq() - catalog.version().end_seq, priorities.pending.size(),
                              cause.what()));
 }
 

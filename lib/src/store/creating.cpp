@@ -56,7 +56,7 @@ void create(const Path& directory, const Options& options) {
   const File data(begin_data_file(directory), O_RDONLY);
   Root root;
   root.store_id = Random::entropy();
-  root.lineage = Random::entropy();
+  root.epoch = Random::entropy();
   root.capacity = options.capacity;
   root.max_disk = options.max_disk;
   if (options.priority_alpha) root.priorities = wanted_priorities(options);

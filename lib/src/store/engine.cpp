@@ -25,7 +25,7 @@ Engine::Engine(const Path& directory, Options wanted)
       priorities(catalog, wanted_priorities(options), options.memory / 4),
       index(directory, may_write_to(directory, options)),
       seed(options.seed ? *options.seed : Random::entropy()),
-      lineage(catalog.root().lineage),
+      epoch(catalog.root().epoch),
       locks_(directory, may_write_to(directory, options) ? Locks::Access::write : Locks::Access::inspect),
       cpus_(std::min(usable_cpus(), 8)) {
   check_settings();
@@ -73,13 +73,13 @@ void Engine::begin_call(bool stale) {
 void Engine::refresh(bool force) {
   if (frozen_) return;
   // Beside a sole writer, only its own process can commit.
-  const auto mark = lane_ && !options.shared ? SharedIndex::local_commit_mark() : index.commit_mark();
+  const auto mark = slot_ && !options.shared ? SharedIndex::local_commit_mark() : index.commit_mark();
   const double now = coarse_seconds();
   if (!force && mark && mark == commit_mark_ && now - polled_at_ < kPollSeconds) return;
   try {
-    if (const auto change = catalog.refresh(lane_ ? lane_->token : 0)) {
+    if (const auto change = catalog.refresh(slot_ ? slot_->token : 0)) {
       priorities.follow(*change);
-      resume_streams_ |= lineage.exchange(catalog.root().lineage) != catalog.root().lineage;
+      resume_streams_ |= epoch.exchange(catalog.root().epoch) != catalog.root().epoch;
     }
   } catch (const CorruptError& error) {
     report_damage(error);
@@ -103,7 +103,7 @@ void Engine::account() {
   // A writer has its backlog, up to half as much again during a long call, the draft being filled, a
   // segment's rows and a transaction.
   const uint64_t buffers = 2 * backlog_limit() + std::min(backlog_limit(), kAppendBytes);
-  const uint64_t for_writing = lane_ ? buffers + catalog.schema()->stored_step_bytes : 0;
+  const uint64_t for_writing = slot_ ? buffers + catalog.schema()->stored_step_bytes : 0;
   const uint64_t taken = other_bytes() + for_writing + arrays.reserved_bytes();
   cache.fit(options.memory - std::min(options.memory, taken), catalog.segments());
   SharedIndex::Activity& activity = index.activity;
@@ -191,7 +191,7 @@ Masses Engine::masses() {
 Stats Engine::stats() {
   Stats stats = read([&] {
     Stats now{.steps = catalog.size(),
-              .added = catalog.version().added + catalog.tail() - catalog.version().tail,
+              .added = catalog.version().added + catalog.end_seq() - catalog.version().end_seq,
               .episodes = count_episodes(rows),
               .raw_bytes = catalog.size() * catalog.schema()->sampled_step_bytes,
               .live_bytes = catalog.stored_bytes()};

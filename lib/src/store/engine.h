@@ -48,7 +48,7 @@ class Engine {
         if (catalog.by_serial(error.serial) != nullptr || error.serial == 0) report_damage(error);
       } catch (const CorruptError& error) {
         report_damage(error);
-      } catch (const Outrun&) {
+      } catch (const StaleView&) {
         continue;
       }
     }
@@ -107,7 +107,7 @@ class Engine {
   uint64_t seed;
   uint64_t draws = 0;
   uint64_t prefetch_bytes = 0;
-  std::atomic<uint64_t> lineage = 0;
+  std::atomic<uint64_t> epoch = 0;
 
  private:
   using Lock = std::unique_lock<FairMutex>;
@@ -161,7 +161,7 @@ class Engine {
   enum class Reserve { may_use, keep };
   void commit_edit(Committing& held, const Change& body, const std::function<void()>& committed = {},
                    Reserve reserve = Reserve::may_use);
-  void check_lane() const;
+  void check_slot() const;
   void note_change();
   void await_commit(Lock& lock, double timeout = kForever, bool report = true);
   void run_committer();
@@ -183,8 +183,8 @@ class Engine {
   const size_t cpus_;
   std::optional<uint64_t> commit_mark_;
   double polled_at_ = 0;
-  std::optional<Lane> lane_;  // once it has the right to write
-  bool lane_committed_ = false;
+  std::optional<WriterSlot> slot_;  // once it has the right to write
+  bool slot_committed_ = false;
   bool loss_reported_ = false;
   bool resume_streams_ = true;
   bool cut_on_resume_ = true;

@@ -38,7 +38,7 @@ class Handle : public Sampler::Source {
     if (const auto open = options_.limiter ? engine_if_open() : nullptr)
       open->uncount({.sampled = request.samples()});
   }
-  uint64_t lineage() override { return engine()->lineage; }
+  uint64_t epoch() override { return engine()->epoch; }
   size_t reserve(uint64_t bytes, size_t count) override;
   void release(uint64_t bytes) override;
   void record_wait(double seconds) override { engine()->record_wait(seconds); }

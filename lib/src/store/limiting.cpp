@@ -45,7 +45,7 @@ uint64_t Engine::admit_inserts(uint64_t count) {
   const Limiter& limiter = *options.limiter;
   // Samplers wait for min_size committed steps, so a writer that waits for them must commit first.
   const bool hidden = read([&] {
-    return catalog.version().tail - catalog.version().head < limiter.min_size &&
+    return catalog.version().end_seq - catalog.version().begin_seq < limiter.min_size &&
            catalog.size() >= limiter.min_size;
   });
   if (hidden) flush();

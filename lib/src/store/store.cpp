@@ -13,8 +13,8 @@ auto read_from(const Store& store, auto&& body) {
   return engine->read([&] { return body(*engine); });
 }
 
-Place find_or_fail(Engine& engine, int64_t id) {
-  const Place place = engine.rows.find_live(id);
+RowRef find_or_fail(Engine& engine, int64_t id) {
+  const RowRef place = engine.rows.find_live(id);
   if (!place)
     fail<NotFoundError>("store {} has no step with id {}; it may have been evicted",
                         quote(engine.catalog.directory().native()), id);
@@ -55,12 +55,13 @@ void Store::flush() const { engine_of(*this)->flush(); }
 Batch Store::at(std::span<const int64_t> positions, const FieldNames& fields) const {
   return read_from(*this, [&](Engine& engine) {
     const auto size = static_cast<int64_t>(engine.catalog.size());
-    return gather_each(engine, positions.size(), fields, [&, head = engine.catalog.head()](size_t i) {
-      const int64_t position = positions[i];
-      if (position < -size || position >= size)
-        fail<std::out_of_range>("position {} is out of range for {} steps", position, size);
-      return head + (position < 0 ? position + size : position);
-    });
+    return gather_each(
+        engine, positions.size(), fields, [&, begin_seq = engine.catalog.begin_seq()](size_t i) {
+          const int64_t position = positions[i];
+          if (position < -size || position >= size)
+            fail<std::out_of_range>("position {} is out of range for {} steps", position, size);
+          return begin_seq + (position < 0 ? position + size : position);
+        });
   });
 }
 
@@ -73,7 +74,7 @@ Batch Store::slice(int64_t start, int64_t stop, int64_t step, const FieldNames& 
       return std::clamp(bound < 0 ? bound + size : bound, -back, size - back);
     };
     const int64_t span = step > 0 ? clamp(stop) - clamp(start) : clamp(start) - clamp(stop);
-    const uint64_t first = engine.catalog.head() + clamp(start);
+    const uint64_t first = engine.catalog.begin_seq() + clamp(start);
     return gather_each(engine, span > 0 ? (span - 1) / std::abs(step) + 1 : 0, fields,
                        [&](size_t i) { return first + i * step; });
   });
@@ -89,9 +90,10 @@ Batch Store::get(std::span<const int64_t> ids, const FieldNames& fields) const {
 std::optional<Episode> Store::next_episode(const std::optional<Episode>& previous) const {
   return read_from(*this, [&](Engine& engine) -> std::optional<Episode> {
     engine.account();
-    const Place last = previous ? engine.rows.find_live(previous->first_id) : Place{};
-    for (uint64_t seq = last ? last.seq() + 1 : engine.catalog.head(); seq < engine.catalog.tail(); ++seq) {
-      const Place place = engine.catalog.place(seq);
+    const RowRef last = previous ? engine.rows.find_live(previous->first_id) : RowRef{};
+    for (uint64_t seq = last ? last.seq() + 1 : engine.catalog.begin_seq(); seq < engine.catalog.end_seq();
+         ++seq) {
+      const RowRef place = engine.catalog.place(seq);
       if (begins_episode(engine.rows, engine.rows.header(place))) return describe_episode(engine.rows, place);
     }
     return {};
@@ -108,7 +110,7 @@ Batch Store::read(const Episode& episode, const FieldNames& fields) const {
   return read_from(*this, [&](Engine& engine) {
     Array seqs = engine.arrays.make(DType::int64, {static_cast<int64_t>(episode.length)});
     int64_t* out = seqs.as<int64_t>().data();
-    const auto note = [&](Place place, const RowHeader&) { *out++ = static_cast<int64_t>(place.seq()); };
+    const auto note = [&](RowRef place, const RowHeader&) { *out++ = static_cast<int64_t>(place.seq()); };
     seqs.shape[0] = static_cast<int64_t>(
         walk_episode(engine.rows, find_or_fail(engine, episode.first_id), episode.length, note));
     return engine.gather(std::move(seqs), fields);
@@ -119,7 +121,7 @@ std::vector<int64_t> Store::episode_ids(int64_t id, uint64_t count) const {
   return read_from(*this, [&](Engine& engine) {
     std::vector<int64_t> ids;
     walk_episode(engine.rows, find_or_fail(engine, id), count,
-                 [&](Place, const RowHeader& header) { ids.push_back(header.id); });
+                 [&](RowRef, const RowHeader& header) { ids.push_back(header.id); });
     return ids;
   });
 }
@@ -130,7 +132,7 @@ std::vector<double> Store::priorities(std::span<const int64_t> ids) const {
     const MassTree& tree = engine.priorities.tree();
     std::vector<double> values;
     for (const int64_t id : ids) {
-      const Place place = engine.rows.find_live(id);
+      const RowRef place = engine.rows.find_live(id);
       values.push_back(place ? engine.priorities.priority(tree.at(place.seq())) : NAN);
     }
     return values;

@@ -34,7 +34,7 @@ void name_checkpoint(Edit& edit, CheckpointRecord& record, const std::vector<Che
 
 Checkpoint describe(const CheckpointRecord& record) {
   return {record.name,
-          record.version.tail - record.version.head,
+          record.version.end_seq - record.version.begin_seq,
           record.time,
           record.state_bytes.value_or(0),
           record.state_bytes.has_value(),
@@ -44,20 +44,20 @@ Checkpoint describe(const CheckpointRecord& record) {
 void read_state(const Path& directory, const Checkpoint& checkpoint,
                 const std::function<void(ByteSpan)>& consume) {
   const File data(directory / kDataFile, O_RDONLY);
-  const auto held = [&](const Snapshot& snapshot) {
-    if (!snapshot.root().checkpoints.contains(checkpoint.serial)) {
+  const auto held = [&](const LmdbReader& reader) {
+    if (!reader.root().checkpoints.contains(checkpoint.serial)) {
       fail<NotFoundError>("checkpoint {} of store {} was dropped or replaced", quote(checkpoint.name),
                           quote(directory.native()));
     }
-    return snapshot.checkpoint(checkpoint.serial);
+    return reader.checkpoint(checkpoint.serial);
   };
   check_page_numbers(data);
   uint64_t bytes = 0;
-  for (const SerialSet::Range& range : read_snapshot(data, held).state.ranges) {
+  for (const SerialSet::Range& range : read_lmdb(data, held).state.ranges) {
     for (uint64_t serial = range.begin; serial < range.end; ++serial) {
-      const Bytes chunk = read_snapshot(data, [&](const Snapshot& snapshot) {
-        held(snapshot);
-        return snapshot.state(serial);
+      const Bytes chunk = read_lmdb(data, [&](const LmdbReader& reader) {
+        held(reader);
+        return reader.state(serial);
       });
       if ((bytes += chunk.size()) > checkpoint.state_bytes) break;
       consume(chunk);
@@ -68,8 +68,8 @@ void read_state(const Path& directory, const Checkpoint& checkpoint,
 
 std::vector<CheckpointRecord> Engine::checkpoints() {
   return read([&] {
-    return read_snapshot(catalog.file(),
-                         [](const Snapshot& snapshot) { return snapshot.checkpoints(snapshot.root()); });
+    return read_lmdb(catalog.file(),
+                     [](const LmdbReader& reader) { return reader.checkpoints(reader.root()); });
   });
 }
 
@@ -88,7 +88,7 @@ CheckpointRecord Engine::checkpoint(const std::optional<std::string>& name, std:
               .time = unix_seconds(),
               .capacity = edit.root.capacity,
               .version = edit.root.live,
-              .lane = lane_->number};
+              .slot = slot_->number};
     {
       const std::lock_guard lock(mutex);
       record.seed = seed;
@@ -101,7 +101,7 @@ CheckpointRecord Engine::checkpoint(const std::optional<std::string>& name, std:
       const ByteSpan chunk = state->subspan(at, std::min(kStateChunkBytes, state->size() - at));
       edit.put_state(record, Bytes(chunk.begin(), chunk.end()));
     }
-    name_checkpoint(edit, record, Snapshot(catalog.file()).checkpoints(edit.root));
+    name_checkpoint(edit, record, LmdbReader(catalog.file()).checkpoints(edit.root));
     edit.put_checkpoint(record);
   });
   return record;
@@ -132,8 +132,8 @@ void Engine::replace_live(const Change& body, const std::function<void()>& commi
   };
   change(
       [&](Edit& edit) {
-        edit.root.lineage = Random::entropy();
-        for (Lane& lane : edit.root.lanes) lane.heap_floor = lane.heap_end = 0;
+        edit.root.epoch = Random::entropy();
+        for (WriterSlot& slot : edit.root.writers) slot.heap_floor = slot.heap_end = 0;
         body(edit);
       },
       true,
@@ -145,7 +145,7 @@ void Engine::replace_live(const Change& body, const std::function<void()>& commi
   for (const auto& sibling : others) {
     const std::lock_guard lock(sibling->mutex);
     discard(*sibling);
-    if (!sibling->options.checkpoint) sibling->lineage = 0;
+    if (!sibling->options.checkpoint) sibling->epoch = 0;
     sibling->resume_streams_ = true;
   }
 }
@@ -155,16 +155,17 @@ CheckpointRecord Engine::restore(const std::optional<std::string>& name, bool cu
   CheckpointRecord record = pick_checkpoint(catalog.directory(), checkpoints(), name);
   replace_live(
       [&](Edit& edit) {
-        record = pick_checkpoint(catalog.directory(), Snapshot(catalog.file()).checkpoints(edit.root), name);
+        record =
+            pick_checkpoint(catalog.directory(), LmdbReader(catalog.file()).checkpoints(edit.root), name);
         Root& root = edit.root;
         root.live = record.version;
-        if (root.live.tail - root.live.head > root.capacity.value_or(UINT64_MAX))
+        if (root.live.end_seq - root.live.begin_seq > root.capacity.value_or(UINT64_MAX))
           root.capacity = record.capacity;
         // This handle takes over the streams of the one that made the checkpoint.
-        for (TailsRef& ref : root.live.tails) {
-          ref.lane = ref.lane == record.lane     ? lane_->number
-                     : ref.lane == lane_->number ? record.lane
-                                                 : ref.lane;
+        for (StreamsRef& ref : root.live.streams) {
+          ref.slot = ref.slot == record.slot     ? slot_->number
+                     : ref.slot == slot_->number ? record.slot
+                                                 : ref.slot;
         }
       },
       [&] {
@@ -181,7 +182,7 @@ void Engine::drop_checkpoint(const std::string& name) {
   const std::lock_guard writing(writing_);
   change([&](Edit& edit) {
     edit.root.checkpoints.remove(
-        pick_checkpoint(catalog.directory(), Snapshot(catalog.file()).checkpoints(edit.root), name).serial);
+        pick_checkpoint(catalog.directory(), LmdbReader(catalog.file()).checkpoints(edit.root), name).serial);
   });
 }
 
@@ -189,7 +190,7 @@ void Engine::clear(bool with_checkpoints) {
   replace_live([&](Edit& edit) {
     const std::lock_guard lock(mutex);
     Version empty;
-    empty.added = edit.root.live.added + catalog.tail() - catalog.version().tail;
+    empty.added = edit.root.live.added + catalog.end_seq() - catalog.version().end_seq;
     empty.largest_priority = priorities.largest();
     edit.root.live = std::move(empty);
     if (with_checkpoints) edit.root.checkpoints = {};

@@ -8,18 +8,18 @@ namespace replaydb {
 AppendCommit::AppendCommit(const Catalog& catalog, Priorities& priorities, uint64_t memory)
     : catalog_(catalog), target_(segment_target(catalog, memory)), largest_priority_(priorities.largest()) {
   uint64_t bytes = 0;
-  uint64_t tail = catalog.version().tail;
+  uint64_t end_seq = catalog.version().end_seq;
   for (const auto& draft : catalog.drafts) {
     const bool enough = bytes >= std::max(kTransactionBytes, backlog_limit(memory) / 2) ||
                         bytes + draft->bytes() > kAppendBytes + kMiB;
     if (!draft->sealed || (enough && !drafts_.empty())) break;
     drafts_.push_back(draft.get());
     bytes += draft->bytes();
-    tail = draft->end_seq();
+    end_seq = draft->end_seq();
   }
   if (!catalog.root().priorities) return;
-  plan_snapshot(priorities);
-  const auto stored = [&](const Priorities::Update& update) { return update.seq < tail; };
+  plan_compaction(priorities);
+  const auto stored = [&](const Priorities::Update& update) { return update.seq < end_seq; };
   auto& pending = priorities.pending;
   if (!std::ranges::is_partitioned(pending, stored))
     std::stable_partition(pending.begin(), pending.end(), stored);
@@ -30,38 +30,42 @@ AppendCommit::AppendCommit(const Catalog& catalog, Priorities& priorities, uint6
 }
 
 // It also brings a loaded tree up to date, since the drafts that feed it are about to go.
-void AppendCommit::plan_snapshot(Priorities& priorities) {
+void AppendCommit::plan_compaction(Priorities& priorities) {
   const Version& live = catalog_.version();
-  const uint64_t due_bytes = 2 * sizeof(float) * (live.tail - live.head) + 4 * kMiB;
-  snapshot_ = live.snapshot;
+  const uint64_t due_bytes = 2 * sizeof(float) * (live.end_seq - live.begin_seq) + 4 * kMiB;
+  compaction_ = live.compaction;
   // A handle that only adds leaves the snapshot to one that has the tree, for a while.
   if (!priorities.loaded() && live.log_bytes < 2 * due_bytes) return;
   const MassTree& tree = priorities.tree();
-  if (!snapshot_ && live.log_bytes < due_bytes) return;
-  if (!snapshot_) snapshot_ = {catalog_.root().next_serial, live.log_bytes, live.head, live.tail, live.head};
-  if (snapshot_->next_seq < catalog_.head()) snapshot_->needs_head = snapshot_->next_seq = catalog_.head();
-  if (snapshot_->next_seq >= snapshot_->end_seq) return;
-  snapshot_piece_.first_seq = snapshot_->next_seq;
-  snapshot_piece_.masses.resize(std::min<uint64_t>(snapshot_->end_seq - snapshot_->next_seq, 384 * kKiB));
-  tree.read(snapshot_->next_seq, snapshot_piece_.masses);
-  snapshot_->next_seq += snapshot_piece_.masses.size();
+  if (!compaction_ && live.log_bytes < due_bytes) return;
+  if (!compaction_)
+    compaction_ = {catalog_.root().next_serial, live.log_bytes, live.begin_seq, live.end_seq, live.begin_seq};
+  if (compaction_->next_seq < catalog_.begin_seq())
+    compaction_->needs_begin_seq = compaction_->next_seq = catalog_.begin_seq();
+  if (compaction_->next_seq >= compaction_->end_seq) return;
+  compaction_piece_.first_seq = compaction_->next_seq;
+  compaction_piece_.masses.resize(
+      std::min<uint64_t>(compaction_->end_seq - compaction_->next_seq, 384 * kKiB));
+  tree.read(compaction_->next_seq, compaction_piece_.masses);
+  compaction_->next_seq += compaction_piece_.masses.size();
 }
 
-void AppendCommit::write(Edit& edit, const Lane& writer, Cache& cache, SegmentImage& image) {
+void AppendCommit::write(Edit& edit, const WriterSlot& writer, Cache& cache, SegmentImage& image) {
   Version& live = edit.root.live;
   segments_ = catalog_.entries();
   for (const Draft* draft : drafts_) {
     if (draft->used_bytes() > 0) write_segment(edit, *draft, cache, image);
-    live.tail += draft->rows;
+    live.end_seq += draft->rows;
     live.added += draft->rows;
   }
   if (!drafts_.empty()) {
     const Draft& last = *drafts_.back();
-    std::erase_if(edit.root.lanes, [&](const Lane& lane) { return lane.number == writer.number; });
-    edit.root.lanes.push_back({writer.number, writer.token, last.number, last.heap_floor, last.heap[0].end});
-    std::erase_if(live.tails, [&](const TailsRef& ref) { return ref.lane == writer.number; });
-    live.tails.push_back({writer.number, edit.new_serial()});
-    edit.put({Kind::tails, live.tails.back().serial}, last.tails);
+    std::erase_if(edit.root.writers, [&](const WriterSlot& slot) { return slot.number == writer.number; });
+    edit.root.writers.push_back(
+        {writer.number, writer.token, last.number, last.heap_floor, last.heap[0].end});
+    std::erase_if(live.streams, [&](const StreamsRef& ref) { return ref.slot == writer.number; });
+    live.streams.push_back({writer.number, edit.new_serial()});
+    edit.put({Kind::streams, live.streams.back().serial}, last.streams);
   }
   evict(edit.root, segments_);
   write_log(edit);
@@ -74,7 +78,7 @@ void AppendCommit::write_segment(Edit& edit, const Draft& draft, Cache& cache, S
   // A segment absorbs the one before it unless that is much larger, so a step is rewritten log n times.
   for (uint64_t bytes = draft.used_bytes(); written_.empty() && !segments_.empty();) {
     const auto& before = static_cast<const Segment&>(*segments_.back());
-    if (before.end_seq() <= live.head || bytes + before.used_bytes() > target_ ||
+    if (before.end_seq() <= live.begin_seq || bytes + before.used_bytes() > target_ ||
         before.used_bytes() > std::max(2 * bytes, 32 * kKiB)) {
       break;
     }
@@ -92,7 +96,7 @@ void AppendCommit::write_segment(Edit& edit, const Draft& draft, Cache& cache, S
   live.segments.add(entry.serial);
   live.digest ^= entry.salt;
   segments_.push_back(&entry);
-  written.regions = {cache.warm(Section::front, std::array{ByteSpan(image.front)}),
+  written.regions = {cache.warm(Section::rows, std::array{ByteSpan(image.rows)}),
                      cache.warm(Section::heap, image.heap)};
 }
 
@@ -104,13 +108,13 @@ void AppendCommit::write_log(Edit& edit) {
       edit.append_log({0, draft->end_seq() - draft->masses.size(), {}, draft->masses});
   }
   if (!updates_.seqs.empty()) edit.append_log(updates_);
-  if (!snapshot_piece_.masses.empty()) edit.append_log(snapshot_piece_);
-  live.snapshot = snapshot_;
-  if (snapshot_ && snapshot_->next_seq >= snapshot_->end_seq &&
-      live.head >= std::min(snapshot_->needs_head, snapshot_->end_seq)) {
-    live.log = live.log.from(snapshot_->first_serial);
-    live.log_bytes -= snapshot_->log_bytes_before;
-    live.snapshot.reset();
+  if (!compaction_piece_.masses.empty()) edit.append_log(compaction_piece_);
+  live.compaction = compaction_;
+  if (compaction_ && compaction_->next_seq >= compaction_->end_seq &&
+      live.begin_seq >= std::min(compaction_->needs_begin_seq, compaction_->end_seq)) {
+    live.log = live.log.from(compaction_->first_serial);
+    live.log_bytes -= compaction_->log_bytes_before;
+    live.compaction.reset();
   }
 }
 

@@ -17,7 +17,7 @@ class AppendCommit {
   AppendCommit(const Catalog& catalog, Priorities& priorities, uint64_t memory);
 
   // Needs no lock. `image` is a buffer to reuse.
-  void write(Edit& edit, const Lane& writer, Cache& cache, SegmentImage& image);
+  void write(Edit& edit, const WriterSlot& writer, Cache& cache, SegmentImage& image);
 
   // Under the handle's lock again, once the catalog shows the commit.
   void hand_over_regions(const Catalog& catalog);
@@ -30,7 +30,7 @@ class AppendCommit {
     std::array<std::unique_ptr<Region>, 2> regions;
   };
 
-  void plan_snapshot(Priorities& priorities);
+  void plan_compaction(Priorities& priorities);
   void write_segment(Edit& edit, const Draft& draft, Cache& cache, SegmentImage& image);
   void write_log(Edit& edit);
 
@@ -39,8 +39,8 @@ class AppendCommit {
   double largest_priority_;
   std::vector<const Draft*> drafts_;
   LogRecord updates_;
-  std::optional<LogSnapshot> snapshot_;
-  LogRecord snapshot_piece_;
+  std::optional<LogCompaction> compaction_;
+  LogRecord compaction_piece_;
   std::vector<const SegmentEntry*> segments_;
   std::deque<Written> written_;
 };

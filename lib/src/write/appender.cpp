@@ -7,7 +7,7 @@
 namespace replaydb {
 namespace {
 
-bool worth_keeping(const StreamTail& tail) { return tail.open || tail.last_id != kNoId; }
+bool worth_keeping(const StreamState& state) { return state.open || state.last_id != kNoId; }
 
 uint16_t count_up(uint16_t time) { return time == kLongTime ? time : time + 1; }
 
@@ -60,20 +60,20 @@ void Reservation::give_back(Root& root) const {
   if (root.next_address == end_address) root.next_address = next_address;
 }
 
-void Appender::resume(uint32_t lane, bool cut) {
+void Appender::resume(uint32_t slot, bool cut) {
   streams_.clear();
   frame_memory_bytes_ = 0;
-  tails_changed_ = false;
-  const auto& refs = catalog_.version().tails;
-  const auto ref = std::ranges::find(refs, lane, &TailsRef::lane);
+  streams_changed_ = false;
+  const auto& refs = catalog_.version().streams;
+  const auto ref = std::ranges::find(refs, slot, &StreamsRef::slot);
   if (ref == refs.end()) return;
-  auto tails = catalog_.read_snapshot([&](const Snapshot& snapshot) { return snapshot.tails(*ref); });
-  for (StreamTail& tail : tails) {
-    if (cut && std::ranges::all_of(tail.successors, std::logical_not()))
-      tails_changed_ |= std::exchange(tail.open, false);
-    if (!rows_.find_live(tail.last_id)) tail.last_id = kNoId;
-    if (!worth_keeping(tail)) continue;
-    streams_[tail.stream].tail = std::move(tail);
+  auto states = catalog_.read_lmdb([&](const LmdbReader& reader) { return reader.streams(*ref); });
+  for (StreamState& state : states) {
+    if (cut && std::ranges::all_of(state.successors, std::logical_not()))
+      streams_changed_ |= std::exchange(state.open, false);
+    if (!rows_.find_live(state.last_id)) state.last_id = kNoId;
+    if (!worth_keeping(state)) continue;
+    streams_[state.stream].state = std::move(state);
   }
 }
 
@@ -89,7 +89,7 @@ void Appender::make_room_for(std::span<const int64_t> streams) {
   if (total() <= kMaxStreams) return;
   std::erase_if(streams_, [&](const auto& item) {
     const Stream& stream = item.second;
-    const bool over = !stream.tail.open || appended_ - stream.appended_at > catalog_.size();
+    const bool over = !stream.state.open || appended_ - stream.appended_at > catalog_.size();
     if (over) frame_memory_bytes_ -= stream.frames.bytes();
     return over;
   });
@@ -109,9 +109,9 @@ Draft& Appender::open_draft() {
   if (std::exchange(draft_target_, target) != target)
     draft_pages_.emplace(2 * backlog_limit(memory_) + kMiB, Pages::Use::handle);
   auto draft = std::make_unique<Draft>(*draft_pages_, target, row_bytes, reserved_.next_address);
-  draft->first_seq = catalog_.tail();
+  draft->first_seq = catalog_.end_seq();
   draft->number = ++drafts_made_;
-  tails_changed_ = true;
+  streams_changed_ = true;
   return *drafts.emplace_back(std::move(draft));
 }
 
@@ -139,12 +139,12 @@ uint64_t Appender::fingerprint(const Leaf& leaf, std::optional<DType> compared_a
 
 // Whether the step goes on with the stream's episode. It also notes the step's next_X for the next call.
 bool Appender::continues(Stream& stream, std::span<const LeafBytes> step) {
-  bool same = stream.tail.open;
-  stream.tail.successors.resize(schema_->successors.size());
+  bool same = stream.state.open;
+  stream.state.successors.resize(schema_->successors.size());
   for (size_t i = 0; i < schema_->successors.size(); ++i) {
     const Leaf& next = schema_->leaves[schema_->successors[i]];
     const auto of = [&](const Leaf& leaf) { return fingerprint(leaf, next.compared_as, stream, step); };
-    const uint64_t expected = std::exchange(stream.tail.successors[i], of(next));
+    const uint64_t expected = std::exchange(stream.state.successors[i], of(next));
     const uint64_t actual = same && expected != 0 ? of(schema_->leaves[next.predecessor]) : 0;
     if (actual != 0 && actual != expected) same = false;
   }
@@ -154,7 +154,7 @@ bool Appender::continues(Stream& stream, std::span<const LeafBytes> step) {
 void Appender::link(Draft& draft, uint64_t previous) {
   if (previous == kNoId) return;
   if (draft.rows == 0 || previous < draft.ids[0].first || previous > draft.ids[0].last) {
-    draft.heads.emplace(previous, draft.rows);
+    draft.continuations.emplace(previous, draft.rows);
     return;
   }
   const auto row = static_cast<uint32_t>(previous - draft.ids[0].first);
@@ -167,7 +167,7 @@ void Appender::append(std::span<const LeafBytes> step, uint32_t number, std::opt
                       double unix_time) {
   if (schema_ != catalog_.schema()) agents_.emplace(*(schema_ = catalog_.schema()));
   Stream& stream = streams_[number];
-  StreamTail& tail = stream.tail;
+  StreamState& state = stream.state;
   stream.appended_at = ++appended_;
   fill_row(*schema_, step, row_);
   uint64_t needs_from = UINT64_MAX;
@@ -184,16 +184,16 @@ void Appender::append(std::span<const LeafBytes> step, uint32_t number, std::opt
 
   RowHeader header{};
   header.id = reserved_.next_id++;
-  header.previous = tail.last_id;
-  header.stream = tail.stream = number;
+  header.previous = state.last_id;
+  header.stream = state.stream = number;
   header.is_first = continues(stream, step) ? 0 : 1;
   header.is_last = agents_->episode_ended(row_.data()) ? 1 : 0;
-  header.time_in_episode = tail.time_in_episode = header.is_first ? 0 : count_up(tail.time_in_episode);
-  header.time_in_stream = tail.time_in_stream = tail.last_id == kNoId ? 0 : count_up(tail.time_in_stream);
+  header.time_in_episode = state.time_in_episode = header.is_first ? 0 : count_up(state.time_in_episode);
+  header.time_in_stream = state.time_in_stream = state.last_id == kNoId ? 0 : count_up(state.time_in_stream);
   header.set_unix_time(unix_time);
   save(row_.data(), header);
-  tail.last_id = header.id;
-  tail.open = header.is_last == 0;
+  state.last_id = header.id;
+  state.open = header.is_last == 0;
 
   link(draft, header.previous);
   if (draft.ids.empty()) draft.ids.push_back({header.id, header.id, 0});
@@ -210,7 +210,7 @@ void Appender::forget_frames(Stream& stream) {
 }
 
 void Appender::end_episode(std::optional<uint32_t> number) {
-  const auto cut = [&](Stream& stream) { tails_changed_ |= std::exchange(stream.tail.open, false); };
+  const auto cut = [&](Stream& stream) { streams_changed_ |= std::exchange(stream.state.open, false); };
   if (!number) {
     for (auto& [ignored, stream] : streams_) cut(stream);
   } else if (const auto found = streams_.find(*number); found != streams_.end()) {
@@ -219,15 +219,15 @@ void Appender::end_episode(std::optional<uint32_t> number) {
 }
 
 void Appender::seal() {
-  if (!tails_changed_) return;
+  if (!streams_changed_) return;
   auto& drafts = catalog_.drafts;
   Draft& draft = drafts.empty() || drafts.back()->sealed ? open_draft() : *drafts.back();
   draft.heap_floor = std::min(step_address_, reserved_.next_address);
-  RecordWriter tails;
-  tails(static_cast<uint32_t>(
-      std::ranges::count_if(streams_, [](const auto& item) { return worth_keeping(item.second.tail); })));
+  RecordWriter states;
+  states(static_cast<uint32_t>(
+      std::ranges::count_if(streams_, [](const auto& item) { return worth_keeping(item.second.state); })));
   for (auto& [number, stream] : streams_) {
-    if (worth_keeping(stream.tail)) tails(stream.tail);
+    if (worth_keeping(stream.state)) states(stream.state);
     const uint64_t oldest = stream.frames.oldest_address();
     if (oldest == UINT64_MAX) continue;
     // An idle stream must not keep evicted segments on disk.
@@ -239,9 +239,9 @@ void Appender::seal() {
       draft.heap_floor = std::min(draft.heap_floor, oldest);
     }
   }
-  draft.tails = std::move(tails).seal();
+  draft.streams = std::move(states).seal();
   draft.seal();
-  tails_changed_ = false;
+  streams_changed_ = false;
 }
 
 void Appender::reserve(const Reservation& renewed) {
@@ -254,7 +254,7 @@ void Appender::reserve(const Reservation& renewed) {
 
 void Appender::discard_drafts() {
   catalog_.drafts.clear();
-  tails_changed_ = false;
+  streams_changed_ = false;
 }
 
 uint64_t Appender::memory_bytes() const {

@@ -40,7 +40,7 @@ class Appender : private HeapSink {
   Appender(Catalog& catalog, Rows& rows, uint64_t memory) : catalog_(catalog), rows_(rows), memory_(memory) {}
 
   // Goes on from the tails that a lane has in the store.
-  void resume(uint32_t lane, bool cut);
+  void resume(uint32_t slot, bool cut);
   // Throws if that many more streams cannot be tracked.
   void make_room_for(std::span<const int64_t> streams);
   void append(std::span<const LeafBytes> step, uint32_t stream, std::optional<float> mass, double unix_time);
@@ -49,7 +49,7 @@ class Appender : private HeapSink {
   // Whether end_episode() came after this newest step of its stream.
   [[nodiscard]] bool has_cut(const RowHeader& last) const {
     const auto found = streams_.find(last.stream);
-    return found != streams_.end() && found->second.tail.last_id == last.id && !found->second.tail.open;
+    return found != streams_.end() && found->second.state.last_id == last.id && !found->second.state.open;
   }
 
   // Closes the open draft, so that it can be committed.
@@ -59,12 +59,12 @@ class Appender : private HeapSink {
 
   [[nodiscard]] const Reservation& reservation() const { return reserved_; }
   [[nodiscard]] uint64_t newest_draft() const { return drafts_made_; }
-  [[nodiscard]] bool has_unsealed() const { return tails_changed_; }
+  [[nodiscard]] bool has_unsealed() const { return streams_changed_; }
   [[nodiscard]] uint64_t memory_bytes() const;
 
  private:
   struct Stream {
-    StreamTail tail{.last_id = kNoId, .successors = {}};
+    StreamState state{.last_id = kNoId, .successors = {}};
     FrameMemory frames;
     uint64_t appended_at = 0;
   };
@@ -92,7 +92,7 @@ class Appender : private HeapSink {
   uint64_t frame_memory_bytes_ = 0;
   uint64_t appended_ = 0;
   uint64_t drafts_made_ = 0;
-  bool tails_changed_ = false;
+  bool streams_changed_ = false;
   FrameEncoder encoder_;
   Bytes row_;
   Bytes compared_;

@@ -12,7 +12,7 @@ constexpr size_t kLargeValueBytes = 64 * kKiB;
 
 }  // namespace
 
-const Holdings& Pins::of(const Snapshot& snapshot, const SerialSet& checkpoints,
+const Holdings& Pins::of(const LmdbReader& reader, const SerialSet& checkpoints,
                          const CheckpointRecord* added) {
   Bytes wanted = encode_record(checkpoints);
   if (wanted == known_ && added == nullptr) return held_;
@@ -20,7 +20,7 @@ const Holdings& Pins::of(const Snapshot& snapshot, const SerialSet& checkpoints,
   held_ = added != nullptr ? added->holdings() : Holdings{};
   Root stored;
   stored.checkpoints = added != nullptr ? checkpoints.without(SerialSet::only(added->serial)) : checkpoints;
-  for (const CheckpointRecord& record : snapshot.checkpoints(stored)) held_.add(record.holdings());
+  for (const CheckpointRecord& record : reader.checkpoints(stored)) held_.add(record.holdings());
   if (added == nullptr) known_ = std::move(wanted);
   return held_;
 }
@@ -30,23 +30,22 @@ Edit::Edit(const File& data, Root previous, Pins& pins)
   // LMDB would quietly make a new file in place of one that is gone.
   const Path path = data.current_path();
   if (data.size() > 0) {
-    snapshot_.emplace(data);
-    check_size(*snapshot_);
+    reader_.emplace(data);
+    check_size(*reader_);
   }
   root.untouched_copy = false;
   transaction_.emplace(path);
 }
 
-void Edit::put(Key key, std::span<const ByteSpan> pieces) {
+void Edit::put(RecordKey key, std::span<const ByteSpan> pieces) {
   transaction_->put(key, pieces);
   if (key.part == 0) added_[key.kind].add(key.serial);
   large_puts_ += total_size(pieces) >= kLargeValueBytes ? 1 : 0;
 }
 
-void Edit::erase(Key key) {
-  const auto value = snapshot_->locate(key);
-  if (!value || !snapshot_->erasable(*value))
-    fail<CorruptError>("{} is damaged", quote(data_.path().native()));
+void Edit::erase(RecordKey key) {
+  const auto value = reader_->locate(key);
+  if (!value || !reader_->erasable(*value)) fail<CorruptError>("{} is damaged", quote(data_.path().native()));
   transaction_->erase(key);
 }
 
@@ -84,22 +83,22 @@ void Edit::spill(uint64_t at_bytes) {
   transaction_->put({}, encode_record(previous_));
   transaction_->commit();
   transaction_.emplace(data_.current_path());
-  snapshot_.emplace(data_);
+  reader_.emplace(data_);
   added_ = {};
   large_puts_ = 0;
 }
 
 void Edit::commit() {
-  if (snapshot_) {
+  if (reader_) {
     Holdings held = root.holdings();
-    held.add(pins_.of(*snapshot_, root.checkpoints, checkpoint_ ? &*checkpoint_ : nullptr));
+    held.add(pins_.of(*reader_, root.checkpoints, checkpoint_ ? &*checkpoint_ : nullptr));
     for (SerialSet& set : held.sets) set.add(being_copied);
-    std::vector<Key> erased;
+    std::vector<RecordKey> erased;
     const bool searched_all =
         previous_.has_garbage || encode_record(root.checkpoints) != encode_record(previous_.checkpoints);
     previous_.has_garbage = searched_all;
     root.has_garbage = !collect(held, erased) || !being_copied.empty();
-    for (const Key key : erased) transaction_->erase(key);
+    for (const RecordKey key : erased) transaction_->erase(key);
     for (const auto& [kind, set] :
          {std::pair(Kind::segment, &root.live.segments), std::pair(Kind::log, &root.live.log)}) {
       if (searched_all || set->ranges.size() <= 16) join_ranges(kind, *set, erased);
@@ -115,16 +114,16 @@ void Edit::commit() {
 }
 
 // Returns whether it found all the garbage.
-bool Edit::collect(const Holdings& held, std::vector<Key>& erased) {
+bool Edit::collect(const Holdings& held, std::vector<RecordKey>& erased) {
   const Holdings before = previous_.holdings();
   size_t large = 0;
   for (const Kind kind : kValueKinds) {
     const SerialSet candidates =
         (previous_.has_garbage ? SerialSet::everything() : before[kind]).without(held[kind]);
-    const bool whole = snapshot_->scan(kind, candidates, [&](const Stored& value) {
+    const bool whole = reader_->scan(kind, candidates, [&](const Stored& value) {
       if (value.key.part == 0 && (large >= kLargeErasures + large_puts_ || erased.size() >= kErasures))
         return false;
-      if (snapshot_->erasable(value)) erased.push_back(value.key);
+      if (reader_->erasable(value)) erased.push_back(value.key);
       large += value.size >= kLargeValueBytes ? 1 : 0;
       return true;
     });
@@ -134,11 +133,11 @@ bool Edit::collect(const Holdings& held, std::vector<Key>& erased) {
 }
 
 // Closes the gaps that hold no value, so that the set stays a few ranges long.
-void Edit::join_ranges(Kind kind, SerialSet& set, const std::vector<Key>& erased) const {
+void Edit::join_ranges(Kind kind, SerialSet& set, const std::vector<RecordKey>& erased) const {
   SerialSet gaps;
   for (size_t i = 1; i < set.ranges.size(); ++i) {
     const SerialSet gap = SerialSet::between(set.ranges[i - 1].end, set.ranges[i].begin);
-    const bool empty = snapshot_->scan(
+    const bool empty = reader_->scan(
         kind, gap, [&](const Stored& value) { return std::ranges::binary_search(erased, value.key); });
     if (empty && added_[kind].without(added_[kind].without(gap)).empty()) gaps.add(gap);
   }

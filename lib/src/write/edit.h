@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "storage/snapshot.h"
+#include "storage/lmdb_reader.h"
 #include "storage/transaction.h"
 
 namespace replaydb {
@@ -10,7 +10,7 @@ namespace replaydb {
 // What the checkpoints hold, read again only when they change.
 class Pins {
  public:
-  const Holdings& of(const Snapshot& snapshot, const SerialSet& checkpoints, const CheckpointRecord* added);
+  const Holdings& of(const LmdbReader& reader, const SerialSet& checkpoints, const CheckpointRecord* added);
 
  private:
   Bytes known_;
@@ -25,9 +25,9 @@ class Edit {
   Edit(const File& data, Root previous, Pins& pins);
 
   uint64_t new_serial() { return root.next_serial++; }
-  void put(Key key, ByteSpan value) { put(key, {&value, 1}); }
-  void put(Key key, std::span<const ByteSpan> pieces);
-  void erase(Key key);  // of a committed value that the root's ranges would still hold
+  void put(RecordKey key, ByteSpan value) { put(key, {&value, 1}); }
+  void put(RecordKey key, std::span<const ByteSpan> pieces);
+  void erase(RecordKey key);  // of a committed value that the root's ranges would still hold
   void put_schema(ByteSpan sealed);
   void put_state(CheckpointRecord& owner, const Bytes& chunk);  // may spill
   void put_checkpoint(CheckpointRecord& record);                // gives it its serial
@@ -42,13 +42,13 @@ class Edit {
   SerialSet being_copied;  // these values stay for now, also if nothing holds them
 
  private:
-  bool collect(const Holdings& held, std::vector<Key>& erased);
-  void join_ranges(Kind kind, SerialSet& set, const std::vector<Key>& erased) const;
+  bool collect(const Holdings& held, std::vector<RecordKey>& erased);
+  void join_ranges(Kind kind, SerialSet& set, const std::vector<RecordKey>& erased) const;
 
   const File& data_;
   Root previous_;
   Pins& pins_;
-  std::optional<Snapshot> snapshot_;
+  std::optional<LmdbReader> reader_;
   std::optional<Transaction> transaction_;
   std::optional<CheckpointRecord> checkpoint_;
   Holdings added_;

@@ -21,8 +21,8 @@ std::vector<bool> find_needed(const Root& root, std::span<const SegmentEntry* co
       needed[item->second] = true;
     }
   };
-  for (const Lane& lane : root.lanes) {
-    if (lane.heap_floor < lane.heap_end) mark(lane.heap_floor, lane.heap_end);
+  for (const WriterSlot& slot : root.writers) {
+    if (slot.heap_floor < slot.heap_end) mark(slot.heap_floor, slot.heap_end);
   }
   for (const SegmentEntry* segment : segments.subspan(dead)) {
     for (const HeapSpan& span : segment->heap) {
@@ -36,18 +36,19 @@ std::vector<bool> find_needed(const Root& root, std::span<const SegmentEntry* co
 
 uint64_t evict(Root& root, std::span<const SegmentEntry* const> segments) {
   Version& live = root.live;
-  live.head = std::max(live.head, live.tail - std::min(live.tail, root.capacity.value_or(UINT64_MAX)));
+  live.begin_seq =
+      std::max(live.begin_seq, live.end_seq - std::min(live.end_seq, root.capacity.value_or(UINT64_MAX)));
   const uint64_t limit = root.max_disk.value_or(UINT64_MAX);
   uint64_t bytes = 0;
   for (const SegmentEntry* segment : segments) bytes += segment->disk_bytes();
   size_t dead = 0;
   std::vector<bool> needed;
   uint64_t needed_bytes = 0;
-  for (;; live.head = segments[dead]->end_seq()) {
-    for (; dead < segments.size() && segments[dead]->end_seq() <= live.head; ++dead)
+  for (;; live.begin_seq = segments[dead]->end_seq()) {
+    for (; dead < segments.size() && segments[dead]->end_seq() <= live.begin_seq; ++dead)
       bytes -= segments[dead]->disk_bytes();
     // The newest steps stay, whatever they take.
-    const bool last = dead == segments.size() || segments[dead]->end_seq() == live.tail;
+    const bool last = dead == segments.size() || segments[dead]->end_seq() == live.end_seq;
     if (bytes > limit && !last) continue;
     needed = find_needed(root, segments, dead);
     needed_bytes = 0;

@@ -24,7 +24,7 @@ class Linker {
     find_id_spans();
     link();
     find_ends();
-    return {std::move(heads_), std::move(ids_), std::move(ends_)};
+    return {std::move(continuations_), std::move(ids_), std::move(ends_)};
   }
 
  private:
@@ -71,12 +71,12 @@ class Linker {
         set_next(*before, row - *before);
         continue;
       }
-      heads_.push_back({0, row, previous});
+      continuations_.push_back({0, row, previous});
       IdSpan& parents = span_for(entry_.parents, previous, IdSpan::kScattered);
       parents.first = std::min(parents.first, previous);
       parents.last = std::max(parents.last, previous);
     }
-    std::ranges::sort(heads_, {}, &DirectoryEntry::key);
+    std::ranges::sort(continuations_, {}, &DirectoryEntry::key);
   }
 
   void find_ends() {
@@ -92,7 +92,7 @@ class Linker {
 
   SegmentEntry& entry_;
   std::byte* rows_;
-  Entries heads_;
+  Entries continuations_;
   Entries ids_;
   Entries ends_;
 };
@@ -136,23 +136,23 @@ std::vector<ByteSpan> join_heaps(SegmentEntry& entry, std::span<const SegmentPar
   return pieces;
 }
 
-void build_front(SegmentEntry& entry, std::span<const SegmentPart> parts, Bytes& front) {
-  front.clear();
+void build_rows(SegmentEntry& entry, std::span<const SegmentPart> parts, Bytes& rows) {
+  rows.clear();
   for (const SegmentPart& part : parts)
-    front.insert(front.end(), part.rows, part.rows + size_t{part.entry->rows} * entry.row_bytes);
-  const std::array<Entries, 3> directories = Linker(entry, front.data()).run();
+    rows.insert(rows.end(), part.rows, part.rows + size_t{part.entry->rows} * entry.row_bytes);
+  const std::array<Entries, 3> directories = Linker(entry, rows.data()).run();
   for (size_t i = 0; i < directories.size(); ++i) entry.entries[i] = directories[i].size();
-  front.reserve(entry.heap_offset());
-  front.resize(entry.heap_offset());
+  rows.reserve(entry.heap_offset());
+  rows.resize(entry.heap_offset());
   size_t offset = 0;
   const auto seal = [&](size_t bytes) {
-    save(&front[offset], record_checksum(&front[offset], bytes, entry.salt + offset));
+    save(&rows[offset], record_checksum(&rows[offset], bytes, entry.salt + offset));
     offset += bytes;
   };
   for (uint32_t row = 0; row < entry.rows; ++row) seal(entry.row_bytes);
   for (const Entries& directory : directories) {
     for (const DirectoryEntry& item : directory) {
-      save(&front[offset], item);
+      save(&rows[offset], item);
       seal(sizeof item);
     }
   }
@@ -167,9 +167,9 @@ SegmentEntry put_segment(Edit& edit, std::span<const SegmentPart> parts, Segment
   entry.first_seq = parts[0].entry->first_seq;
   entry.row_bytes = parts[0].entry->row_bytes;
   add_totals(entry, parts);
-  build_front(entry, parts, image.front);
+  build_rows(entry, parts, image.rows);
   image.heap = join_heaps(entry, parts);
-  std::vector<ByteSpan> pieces = {image.front};
+  std::vector<ByteSpan> pieces = {image.rows};
   pieces.insert(pieces.end(), image.heap.begin(), image.heap.end());
   edit.put({Kind::segment, entry.serial, 0}, encode_record(entry));
   edit.put({Kind::segment, entry.serial, 1}, pieces);

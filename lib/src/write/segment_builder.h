@@ -18,7 +18,7 @@ struct SegmentPart {
 
 // A segment's bytes. The heap stays where the parts have it, since tiles are stored as they are.
 struct SegmentImage {
-  Bytes front;
+  Bytes rows;
   std::vector<ByteSpan> heap;
 };
 

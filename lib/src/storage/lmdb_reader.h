@@ -14,14 +14,14 @@ struct FoundValue {
   uint64_t size = 0;
   Bytes mended{};  // its bytes, if they are not those in the file
 };
-using ValueTable = std::map<Key, FoundValue>;
+using ValueTable = std::map<RecordKey, FoundValue>;
 
 // The newest LMDB transaction, read with pread alone, by any thread. LMDB's own readers would map the pages
 // (resident memory), hold a slot (a stalled reader stops page reuse) and trust the tree (damage crashes).
 // Instead of holding pages, this one notices when they may have been reused.
-class Snapshot {
+class LmdbReader {
  public:
-  explicit Snapshot(const File& data, const ValueTable* salvaged = nullptr);
+  explicit LmdbReader(const File& data, const ValueTable* salvaged = nullptr);
 
   [[nodiscard]] const File& file() const { return *data_; }
   [[nodiscard]] const lmdb::Metas& metas() const { return metas_; }
@@ -29,19 +29,19 @@ class Snapshot {
   // Whether a writer may have overwritten what was read so far.
   [[nodiscard]] bool outdated() const;
   // The transaction before this one. A writer may overwrite it as soon as it has committed again.
-  [[nodiscard]] Snapshot previous() const;
+  [[nodiscard]] LmdbReader previous() const;
 
   // These visit in key order until `visit` returns false, and return whether they got to the end.
   bool scan(Kind kind, const SerialSet& serials, const ValueVisitor& visit) const;
   bool scan_segments(const SerialSet& serials,
                      const std::function<bool(SegmentEntry, const Stored& bytes)>& visit) const;
   [[nodiscard]] Bytes read(const Stored& value) const { return value.read(*data_); }
-  [[nodiscard]] std::optional<Stored> locate(Key key) const;  // without its bytes
-  [[nodiscard]] std::optional<Bytes> find(Key key) const;
+  [[nodiscard]] std::optional<Stored> locate(RecordKey key) const;  // without its bytes
+  [[nodiscard]] std::optional<Bytes> find(RecordKey key) const;
 
   [[nodiscard]] Root root() const { return get<Root>({}, "the root record"); }
-  [[nodiscard]] std::vector<StreamTail> tails(const TailsRef& ref) const {
-    return get<std::vector<StreamTail>>({Kind::tails, ref.serial}, "the record of open episodes");
+  [[nodiscard]] std::vector<StreamState> streams(const StreamsRef& ref) const {
+    return get<std::vector<StreamState>>({Kind::streams, ref.serial}, "the record of open episodes");
   }
   [[nodiscard]] Bytes state(uint64_t serial) const {
     return get<Bytes>({Kind::state, serial}, "a checkpoint's state");
@@ -56,7 +56,7 @@ class Snapshot {
 
  private:
   template <class T>
-  T get(Key key, const char* what) const {
+  T get(RecordKey key, const char* what) const {
     const auto bytes = find(key);
     if (!bytes) fail<CorruptError>("{} is missing", what);
     return decode_record<T>(*bytes, what);
@@ -68,28 +68,28 @@ class Snapshot {
 };
 
 // Returns nothing if a writer may have overwritten what `read` saw.
-auto try_snapshot(const File& data, auto&& read, const ValueTable* salvaged = nullptr) {
-  using Result = std::optional<decltype(read(std::declval<const Snapshot&>()))>;
+auto try_read_lmdb(const File& data, auto&& read, const ValueTable* salvaged = nullptr) {
+  using Result = std::optional<decltype(read(std::declval<const LmdbReader&>()))>;
   // A remote file system's cache can hide that writer.
   for (int remote_tries = 8;; --remote_tries) {
-    std::optional<Snapshot> snapshot;
+    std::optional<LmdbReader> reader;
     try {
-      Result result(read(std::as_const(snapshot.emplace(data, salvaged))));
-      return snapshot->outdated() ? Result() : std::move(result);
+      Result result(read(std::as_const(reader.emplace(data, salvaged))));
+      return reader->outdated() ? Result() : std::move(result);
     } catch (const CorruptError&) {
-      if (snapshot && snapshot->outdated()) return Result();
+      if (reader && reader->outdated()) return Result();
       if (remote_tries == 0 || !data.drop_remote_cache()) throw;
     } catch (const Error&) {
-      if (snapshot && snapshot->outdated()) return Result();
+      if (reader && reader->outdated()) return Result();
       throw;
     }
   }
 }
 
 // Repeats `read` until it has seen one whole transaction.
-auto read_snapshot(const File& data, auto&& read, const ValueTable* salvaged = nullptr) {
+auto read_lmdb(const File& data, auto&& read, const ValueTable* salvaged = nullptr) {
   for (;;) {
-    if (auto result = try_snapshot(data, read, salvaged)) return std::move(*result);
+    if (auto result = try_read_lmdb(data, read, salvaged)) return std::move(*result);
   }
 }
 

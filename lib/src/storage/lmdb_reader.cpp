@@ -1,27 +1,27 @@
-#include "storage/snapshot.h"
+#include "storage/lmdb_reader.h"
 
 namespace replaydb {
 
-Snapshot::Snapshot(const File& data, const ValueTable* salvaged)
+LmdbReader::LmdbReader(const File& data, const ValueTable* salvaged)
     : data_(&data),
       salvaged_(salvaged),
       metas_(salvaged != nullptr ? lmdb::Metas{} : lmdb::read_metas(data)) {}
 
 // Pages that transaction n + 1 frees are first reused by n + 3, which starts once n + 2 is committed.
-bool Snapshot::outdated() const {
+bool LmdbReader::outdated() const {
   return salvaged_ == nullptr && lmdb::read_metas(*data_).newest.transaction > transaction() + 1;
 }
 
-Snapshot Snapshot::previous() const {
-  Snapshot earlier = *this;
+LmdbReader LmdbReader::previous() const {
+  LmdbReader earlier = *this;
   earlier.metas_ = {metas_.previous, {}};
   return earlier;
 }
 
-bool Snapshot::scan(Kind kind, const SerialSet& serials, const ValueVisitor& visit) const {
+bool LmdbReader::scan(Kind kind, const SerialSet& serials, const ValueVisitor& visit) const {
   return std::ranges::all_of(serials.ranges, [&](const SerialSet::Range& range) {
-    const Key begin{kind, range.begin};
-    const Key end{kind, range.end};
+    const RecordKey begin{kind, range.begin};
+    const RecordKey end{kind, range.end};
     if (salvaged_ == nullptr) return lmdb::scan(*data_, metas_.newest, begin, end, visit);
     return std::all_of(salvaged_->lower_bound(begin), salvaged_->lower_bound(end), [&](const auto& item) {
       const auto& [key, value] = item;
@@ -30,8 +30,8 @@ bool Snapshot::scan(Kind kind, const SerialSet& serials, const ValueVisitor& vis
   });
 }
 
-bool Snapshot::scan_segments(const SerialSet& serials,
-                             const std::function<bool(SegmentEntry, const Stored&)>& visit) const {
+bool LmdbReader::scan_segments(const SerialSet& serials,
+                               const std::function<bool(SegmentEntry, const Stored&)>& visit) const {
   std::optional<SegmentEntry> entry;
   return scan(Kind::segment, serials, [&](const Stored& value) {
     if (value.key.part == 0) entry = decode_record<SegmentEntry>(read(value), "a segment's entry");
@@ -43,7 +43,7 @@ bool Snapshot::scan_segments(const SerialSet& serials,
   });
 }
 
-std::optional<Stored> Snapshot::locate(Key key) const {
+std::optional<Stored> LmdbReader::locate(RecordKey key) const {
   std::optional<Stored> found;
   scan(key.kind, SerialSet::only(key.serial), [&](const Stored& value) {
     if (value.key == key) found = {key, value.offset, value.size, value.has_own_pages};
@@ -52,7 +52,7 @@ std::optional<Stored> Snapshot::locate(Key key) const {
   return found;
 }
 
-std::optional<Bytes> Snapshot::find(Key key) const {
+std::optional<Bytes> LmdbReader::find(RecordKey key) const {
   std::optional<Bytes> found;
   scan(key.kind, SerialSet::only(key.serial), [&](const Stored& value) {
     if (value.key == key) found = read(value);
@@ -61,25 +61,25 @@ std::optional<Bytes> Snapshot::find(Key key) const {
   return found;
 }
 
-CheckpointRecord Snapshot::checkpoint(uint64_t serial) const {
+CheckpointRecord LmdbReader::checkpoint(uint64_t serial) const {
   auto record = get<CheckpointRecord>({Kind::checkpoint, serial}, "a checkpoint's record");
   if (record.serial != serial) fail<CorruptError>("a checkpoint's record is misplaced");
   return record;
 }
 
-std::vector<CheckpointRecord> Snapshot::checkpoints(const Root& root) const {
+std::vector<CheckpointRecord> LmdbReader::checkpoints(const Root& root) const {
   std::vector<CheckpointRecord> records;
   root.checkpoints.each([&](uint64_t serial) { records.push_back(checkpoint(serial)); });
   return records;
 }
 
-Holdings Snapshot::all_holdings(const Root& root) const {
+Holdings LmdbReader::all_holdings(const Root& root) const {
   Holdings held = root.holdings();
   for (const CheckpointRecord& record : checkpoints(root)) held.add(record.holdings());
   return held;
 }
 
-bool Snapshot::erasable(const Stored& value) const {
+bool LmdbReader::erasable(const Stored& value) const {
   return !value.has_own_pages || lmdb::claimed_pages(*data_, metas_.newest, value) ==
                                      lmdb::pages_for_value(value.size, metas_.newest.page_bytes());
 }
