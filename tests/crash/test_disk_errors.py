@@ -54,12 +54,17 @@ def test_error_at_each_system_call(path, scratch, name):
     rng, scenario = effort.seeded("errors", name), scenarios.Scenario(name, scratch)
     stride = effort.rounds(11, 1)
     for fault in FAULTS:
-        for nth in itertools.count(rng.randrange(stride) + 1, stride):
-            print(fault, "at call", nth)
-            if not check_fault(path, scratch, scenario, rng, fault, nth):
+        counted = f"injected errors: {fault}"
+        # A short scenario may end before the call that was picked first.
+        for first in range(rng.randrange(stride) + 1, 0, -1):
+            for nth in itertools.count(first, stride):
+                print(fault, "at call", nth)
+                if not check_fault(path, scratch, scenario, rng, fault, nth):
+                    break
+                effort.counts[counted] += 1
+            if effort.counts[counted]:
                 break
-            effort.counts[f"injected errors: {fault}"] += 1
-    assert effort.counts, "the shim never struck"
+        assert effort.counts[counted], "the shim never struck"
 
 
 def check_fault(path, scratch, scenario, rng, fault, nth):
