@@ -2,7 +2,7 @@ add_library(replaydb STATIC)
 add_library(replaydb::replaydb ALIAS replaydb)
 
 # A topic includes only those before it. Each compiles as one unit, which halves the build time.
-foreach(topic base schema codec storage index read priority write sampling store maintenance)
+foreach(topic platform base schema codec storage index read priority write sampling store maintenance)
   file(GLOB sources CONFIGURE_DEPENDS src/${topic}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/kernels.cpp$")
   target_sources(replaydb PRIVATE ${sources})
@@ -27,6 +27,9 @@ target_include_directories(replaydb
   PRIVATE src)
 target_compile_features(replaydb PUBLIC cxx_std_20)
 target_compile_definitions(replaydb PRIVATE REPLAYDB_VERSION="${PROJECT_VERSION}")
+if(REPLAYDB_TESTS)
+  target_compile_definitions(replaydb PUBLIC REPLAYDB_CHECKED)
+endif()
 target_link_libraries(replaydb PRIVATE ${lmdb_LIBRARY} ${lz4_LIBRARY} Threads::Threads)
 
 if(REPLAYDB_PYTHON)

@@ -23,7 +23,7 @@ target_compile_features(replaydb-cli PRIVATE cxx_std_20)
 target_compile_definitions(replaydb-cli PRIVATE FMT_HEADER_ONLY)
 # The hot loops are in the library.
 target_compile_options(replaydb-cli PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
-target_include_directories(replaydb-cli PRIVATE .)
+target_include_directories(replaydb-cli PRIVATE . ${PROJECT_SOURCE_DIR}/lib/src)
 target_include_directories(replaydb-cli SYSTEM PRIVATE ${header_directories})
 target_link_libraries(replaydb-cli PRIVATE replaydb::replaydb)
 

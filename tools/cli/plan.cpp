@@ -1,11 +1,10 @@
-#include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
 #include "commands.h"
+#include "platform/platform.h"
 #include "support/stores.h"
 #include "support/terminal.h"
 
@@ -98,8 +97,7 @@ std::vector<uint64_t> default_batch_sizes(const std::string& path, const Info& d
 }
 
 std::vector<uint64_t> default_thread_counts() {
-  cpu_set_t allowed;
-  const int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const int cpus = platform::usable_cpus();
   std::vector<uint64_t> counts;
   for (int count = 1; count <= std::min(cpus, 16); count *= 2) counts.push_back(count);
   return counts;
@@ -145,7 +143,7 @@ Advice advise(const PlanArguments& args, const Needs& needs, std::vector<Rate> r
 
   // A budget that holds the whole store, if that is a small part of this machine's RAM.
   const uint64_t whole = std::bit_ceil(needs.disk_bytes);
-  const auto machine = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  const uint64_t machine = platform::physical_memory_bytes();
   const bool all_cached = whole <= std::max(args.memory, machine / 16);
   return {std::ranges::min(rates, {}, &Rate::threads).threads,
           all_cached ? std::max(whole, args.memory) : args.memory, all_cached};

@@ -1,10 +1,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 #include <map>
 
 #include "commands.h"
+#include "platform/platform.h"
 #include "support/stores.h"
 #include "support/terminal.h"
 
@@ -37,14 +37,6 @@ Snapshot take_snapshot(const std::string& path) {
   return snapshot;
 }
 
-std::optional<uint64_t> resident_bytes(int64_t pid) {
-  std::ifstream statm(fmt::format("/proc/{}/statm", pid));
-  uint64_t size = 0;
-  uint64_t resident = 0;
-  if (!(statm >> size >> resident)) return {};
-  return resident * sysconf(_SC_PAGESIZE);
-}
-
 // What a process did between two snapshots.
 struct Activity {
   int64_t pid = 0;
@@ -66,7 +58,7 @@ std::vector<Activity> activities(const Snapshot& before, const Snapshot& after) 
     const double reads = hits + gain(then.cache_misses, now.cache_misses);
     result.push_back({pid, now, gain(then.added, now.added) / seconds,
                       gain(then.sampled, now.sampled) / seconds,
-                      reads > 0 ? std::optional(hits / reads) : std::nullopt, resident_bytes(pid)});
+                      reads > 0 ? std::optional(hits / reads) : std::nullopt, platform::resident_bytes(pid)});
   }
   return result;
 }

@@ -3,11 +3,8 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
@@ -19,14 +16,15 @@ namespace {
 
 using FileIdentity = std::optional<std::pair<dev_t, ino_t>>;
 
-FileIdentity identity_of(int descriptor, const char* path) {
+FileIdentity identity_of(const File& file) {
   struct stat status {};
-  if (fstatat(descriptor, path, &status, AT_EMPTY_PATH) != 0) return {};
-  return std::pair(status.st_dev, status.st_ino);
+  return fstat(file.fd(), &status) == 0 ? FileIdentity({status.st_dev, status.st_ino}) : std::nullopt;
 }
 
-FileIdentity identity_of(const File& file) { return identity_of(file.fd(), ""); }
-FileIdentity identity_of(const Path& path) { return identity_of(AT_FDCWD, path.c_str()); }
+FileIdentity identity_of(const Path& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 ? FileIdentity({status.st_dev, status.st_ino}) : std::nullopt;
+}
 
 }  // namespace
 
@@ -60,7 +58,7 @@ File File::try_open(const Path& path, int flags) {
   File file;
   file.path_ = path;
   // O_NONBLOCK: a FIFO in a file's place must not hang the open.
-  file.fd_ = static_cast<int>(TEMP_FAILURE_RETRY(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)));
+  file.fd_ = platform::retry_interrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666); });
   return file;
 }
 
@@ -73,9 +71,9 @@ File::~File() {
 }
 
 File File::scratch(const Path& directory, uint64_t size) {
-  File file = try_open(directory, O_TMPFILE | O_RDWR);
+  File file = try_open(directory, platform::kOpenNameless | O_RDWR);
   // Sampling must go on when the store's disk is full.
-  if (!file || posix_fallocate(file.fd_, 0, static_cast<off_t>(size)) != 0) {
+  if (!file || platform::allocate_file(file.fd_, size) != 0) {
     file = File();
     const char* temporary = std::getenv("TMPDIR");
     std::string name = std::string(temporary != nullptr ? temporary : "/tmp") + "/replaydb-XXXXXX";
@@ -85,7 +83,7 @@ File File::scratch(const Path& directory, uint64_t size) {
     ::unlink(name.c_str());
     file.allocate(size);
   }
-  posix_fadvise(file.fd_, 0, 0, POSIX_FADV_RANDOM);
+  platform::expect_random_reads(file.fd_);
   return file;
 }
 
@@ -107,8 +105,7 @@ bool File::is_same_file(const File& other) const {
 }
 
 std::optional<Path> File::moved_to() const {
-  std::error_code unknown;
-  Path moved = std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", fd_), unknown);
+  Path moved = platform::path_of_descriptor(fd_);
   if (moved == path_ || moved.filename() != path_.filename() || identity_of(moved) != identity_of(*this))
     return {};
   return moved;
@@ -121,9 +118,9 @@ Path File::current_path() const {
 }
 
 bool File::drop_remote_cache() const {
-  if (!remote_file_system(path_)) return false;
+  if (!platform::remote_file_system(path_)) return false;
   const File revalidated = try_open(path_, O_RDONLY);
-  posix_fadvise(fd_, 0, 0, POSIX_FADV_DONTNEED);
+  platform::drop_from_page_cache(fd_);
   return true;
 }
 
@@ -134,7 +131,7 @@ bool File::can_be_mapped() const {
 
 void File::read(uint64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
-    const ssize_t got = TEMP_FAILURE_RETRY(pread(fd_, out.data(), out.size(), static_cast<off_t>(offset)));
+    const ssize_t got = platform::retry_interrupted([&] { return pread(fd_, out.data(), out.size(), static_cast<off_t>(offset)); });
     if (got < 0) fail_system(errno, "read", path_);
     if (got == 0) fail<CorruptError>("{} is truncated before byte {}", path_.filename().native(), offset + 1);
     out = out.subspan(got);
@@ -151,7 +148,7 @@ Bytes File::read(uint64_t offset, size_t size) const {
 void File::write(uint64_t offset, ByteSpan bytes) const {
   while (!bytes.empty()) {
     const ssize_t put =
-        TEMP_FAILURE_RETRY(pwrite(fd_, bytes.data(), bytes.size(), static_cast<off_t>(offset)));
+        platform::retry_interrupted([&] { return pwrite(fd_, bytes.data(), bytes.size(), static_cast<off_t>(offset)); });
     if (put <= 0) fail_system(put < 0 ? errno : ENOSPC, "write", path_);
     bytes = bytes.subspan(put);
     offset += put;
@@ -159,55 +156,16 @@ void File::write(uint64_t offset, ByteSpan bytes) const {
 }
 
 void File::allocate(uint64_t size) const {
-  int code = 0;
-  while ((code = posix_fallocate(fd_, 0, static_cast<off_t>(size))) == EINTR) {
-  }
-  if (code != 0) fail_system(code, "allocate", path_);
+  if (const int code = platform::allocate_file(fd_, size)) fail_system(code, "allocate", path_);
 }
 
-void File::discard(uint64_t offset, uint64_t size) const {
-  fallocate(fd_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
-            static_cast<off_t>(size));
+void File::truncate(uint64_t size) const {
+  if (ftruncate(fd_, static_cast<off_t>(size)) != 0) fail_system(errno, "truncate", path_);
 }
 
 void File::sync() const {
   // Some file systems cannot sync a directory, and say so with EINVAL.
   if (fsync(fd_) != 0 && errno != EINVAL) fail_system(errno, "sync", path_);
-}
-
-void File::start_writeback() const { sync_file_range(fd_, 0, 0, SYNC_FILE_RANGE_WRITE); }
-
-bool File::in_page_cache(uint64_t offset) const {
-  char byte = 0;
-  const iovec probe{&byte, 1};
-  return preadv2(fd_, &probe, 1, static_cast<off_t>(offset), RWF_NOWAIT) == 1;
-}
-
-void File::announce(uint64_t offset, uint64_t size) const {
-  posix_fadvise(fd_, static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_WILLNEED);
-}
-
-std::optional<std::string_view> remote_file_system(const Path& path) {
-  static constexpr auto kMagicNumbers = std::to_array<std::pair<uint32_t, std::string_view>>({
-      {0x65735546, "FUSE"},
-      {0x6969, "NFS"},
-      {0x517B, "SMB"},
-      {0xFE534D42, "SMB"},
-      {0xFF534D42, "SMB"},
-      {0x0BD00BD0, "Lustre"},
-      {0x47504653, "GPFS"},
-      {0x19830326, "BeeGFS"},
-      {0x00C36400, "Ceph"},
-      {0xAAD7AAEA, "PanFS"},
-      {0x5346414F, "AFS"},
-      {0x01021997, "9P"},
-  });
-  struct statfs status {};
-  if (statfs(path.c_str(), &status) != 0) return {};
-  for (const auto& [magic, name] : kMagicNumbers) {
-    if (magic == static_cast<uint32_t>(status.f_type)) return name;
-  }
-  return {};
 }
 
 bool path_exists(const Path& path) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/kernels.h"
+#include "platform/platform.h"
 
 namespace replaydb {
 
@@ -15,6 +16,7 @@ using Path = std::filesystem::path;
 // Throws the error that fits `code`, an errno: "cannot ACTION PATH: reason; remedy".
 [[noreturn]] void fail_system(int code, std::string_view action, const Path& path);
 
+// Owns a descriptor. It has no position, so threads may share a const one.
 class File {
  public:
   File() = default;
@@ -50,20 +52,21 @@ class File {
   [[nodiscard]] Bytes read(uint64_t offset, size_t size) const;
   void write(uint64_t offset, ByteSpan bytes) const;
   void allocate(uint64_t size) const;
-  void discard(uint64_t offset, uint64_t size) const;  // a hint; those bytes may then read as zeros
+  void truncate(uint64_t size) const;
+  // A hint; those bytes may then read as zeros.
+  void discard(uint64_t offset, uint64_t size) const { platform::punch_hole(fd_, offset, size); }
   void sync() const;
-  void start_writeback() const;  // a hint; only sync() waits, or reports an error
+  // A hint; only sync() waits, or reports an error.
+  void start_writeback() const { platform::start_writeback(fd_); }
 
-  [[nodiscard]] bool in_page_cache(uint64_t offset) const;
-  void announce(uint64_t offset, uint64_t size) const;  // starts reading in the background
+  [[nodiscard]] bool in_page_cache(uint64_t offset) const { return platform::is_in_page_cache(fd_, offset); }
+  // Starts reading in the background.
+  void announce(uint64_t offset, uint64_t size) const { platform::start_reading(fd_, offset, size); }
 
  private:
   int fd_ = -1;
   Path path_;
 };
-
-// The kind of a file system that other hosts or mounts may share without sharing its locks, such as "NFS".
-std::optional<std::string_view> remote_file_system(const Path& path);
 
 bool path_exists(const Path& path);
 void sync_directory(const Path& directory);

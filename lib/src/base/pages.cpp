@@ -9,6 +9,7 @@
 #include <new>
 
 #include "base/bytes.h"
+#include "platform/platform.h"
 
 namespace replaydb {
 
@@ -16,7 +17,7 @@ Pages::Pages(size_t size, Use use) : size_(round_up(std::max<size_t>(size, 1), k
   void* mapped = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) throw std::bad_alloc();
   data_ = static_cast<std::byte*>(mapped);
-  if (use == Use::handle) madvise(data_, size_, MADV_DONTFORK);
+  if (use == Use::handle) platform::keep_from_children(data_, size_);
 }
 
 Pages::~Pages() {
@@ -24,12 +25,12 @@ Pages::~Pages() {
 }
 
 void Pages::prefer_huge_pages() const {
-  if (size_ >= 2 * kMiB) madvise(data_, size_, MADV_HUGEPAGE);
+  if (size_ >= 2 * kMiB) platform::prefer_huge_pages(data_, size_);
 }
 
 void discard_tail(std::byte* pages, size_t used, size_t size) {
   used = round_up(used, kPageBytes);
-  if (used < size) madvise(pages + used, size - used, MADV_DONTNEED);
+  if (used < size) platform::release_pages(pages + used, size - used);
 }
 
 struct PagePool::Shelf {

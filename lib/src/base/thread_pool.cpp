@@ -1,29 +1,11 @@
 #include "base/thread_pool.h"
 
-#include <sched.h>
-
 #include <algorithm>
-#include <cmath>
-#include <fstream>
 #include <utility>
 
 #include "base/waiting.h"
 
 namespace replaydb {
-
-int usable_cpus() {
-  cpu_set_t allowed;
-  int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                 ? CPU_COUNT(&allowed)
-                 : static_cast<int>(std::thread::hardware_concurrency());
-  double quota = 0;
-  double period = 0;
-  const bool limited = (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) ||
-                       ((std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota) &&
-                        (std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period));
-  if (limited && quota > 0 && period > 0) cpus = std::min(cpus, static_cast<int>(std::ceil(quota / period)));
-  return std::max(cpus, 1);
-}
 
 ThreadPool::~ThreadPool() {
   {

@@ -10,9 +10,6 @@
 
 namespace replaydb {
 
-// The CPUs that this process may use: its affinity, capped by its cgroup's quota.
-int usable_cpus();
-
 // Threads start on first need. One run() at a time.
 class ThreadPool {
  public:

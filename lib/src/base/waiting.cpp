@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "platform/platform.h"
 #include "replaydb/store.h"
 
 namespace replaydb {
@@ -27,13 +28,23 @@ double read_clock(clockid_t clock) {
 
 }  // namespace
 
-double monotonic_seconds() { return read_clock(CLOCK_MONOTONIC); }
-double coarse_seconds() { return read_clock(CLOCK_MONOTONIC_COARSE); }
+double monotonic_seconds() {
+  Scheduler* scheduler = Scheduler::installed();
+  return scheduler != nullptr ? scheduler->now() : read_clock(CLOCK_MONOTONIC);
+}
+
+double coarse_seconds() {
+  Scheduler* scheduler = Scheduler::installed();
+  return scheduler != nullptr ? scheduler->now() : platform::coarse_seconds();
+}
+
 double unix_seconds() { return read_clock(CLOCK_REALTIME); }
 
 void set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
 void check_interrupt() {
+  if constexpr (kChecked)
+    invariant(ignore_interrupts || !holds_ranked_mutex(), "no mutex is held while Ctrl-C is checked");
   thread_local double checked_at = 0;
   const auto check = interrupt_check.load();
   if (check == nullptr || ignore_interrupts || coarse_seconds() - checked_at < 0.015) return;
@@ -54,6 +65,8 @@ void CallMutex::refuse_reentry() const {
 }
 
 void CallMutex::lock() {
+  if constexpr (kChecked) invariant(!holds_ranked_mutex(), "no mutex is held while a call waits");
+  schedule_point("a call's mutex");
   if (!mutex_.try_lock()) {
     refuse_reentry();
     poll_until([&] { return mutex_.try_lock(); });
@@ -75,13 +88,18 @@ bool poll_until(const std::function<bool()>& done, double timeout) {
   const double deadline = monotonic_seconds() + timeout;
   for (int pause_us = 50; !done(); pause_us = std::min(pause_us + pause_us / 2, 2000)) {
     if (monotonic_seconds() >= deadline) return false;
-    std::this_thread::sleep_for(std::chrono::microseconds(pause_us));
+    if (Scheduler* scheduler = Scheduler::installed()) {
+      scheduler->pause("polling", nullptr, 1e-6 * pause_us);
+    } else {
+      std::this_thread::sleep_for(std::chrono::microseconds(pause_us));
+    }
     check_interrupt();
   }
   return true;
 }
 
 std::thread start_thread(const char* name, std::function<void()> body) {
+  if (Scheduler* scheduler = Scheduler::installed()) return scheduler->start(name, std::move(body));
   sigset_t blocked;
   sigset_t before;
   sigfillset(&blocked);
@@ -89,7 +107,7 @@ std::thread start_thread(const char* name, std::function<void()> body) {
   pthread_sigmask(SIG_BLOCK, &blocked, &before);
   try {
     std::thread thread([name, body = std::move(body)] {
-      pthread_setname_np(pthread_self(), name);
+      platform::name_this_thread(name);
       ignore_interrupts = true;
       body();
     });
@@ -99,6 +117,12 @@ std::thread start_thread(const char* name, std::function<void()> body) {
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
     fail<IoError>("cannot start a thread: {}", error.what());
   }
+}
+
+void join_thread(std::thread& thread) {
+  if (!thread.joinable()) return;
+  if (Scheduler* scheduler = Scheduler::installed()) scheduler->await_end(thread);
+  thread.join();
 }
 
 }  // namespace replaydb

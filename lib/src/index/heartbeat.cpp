@@ -40,8 +40,8 @@ void fail_unseen_writer(const Path& directory) {
 }
 
 Heartbeat::Heartbeat(const Path& directory, const Locks& locks) : locks_(locks) {
-  if (!remote_file_system(directory)) return;
-  file_ = File(directory / kLockFile, O_PATH);
+  if (!platform::remote_file_system(directory)) return;
+  file_ = File(directory / kLockFile, platform::kOpenOnlyToFollow);
   if (locks.writers().empty()) claim();
   thread_ = start_thread("replaydb-beat", [this] { run(); });
 }

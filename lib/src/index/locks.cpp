@@ -20,6 +20,7 @@ constexpr int64_t kQueueByte = 1;
 constexpr int64_t kLimiterByte = 2;
 constexpr int64_t kProbeByte = 3;
 constexpr int64_t kCountsByte = 4;
+constexpr int64_t kTableByte = 5;
 // A byte for each serial.
 constexpr int64_t kHeldValues = int64_t{1} << 62;
 constexpr int64_t kHeldSerials = int64_t{1} << 61;
@@ -48,15 +49,6 @@ OpenLockFiles& open_lock_files() {
   return *files;
 }
 
-struct flock byte_range(short type, int64_t begin, int64_t count) {
-  struct flock range {};
-  range.l_type = type;
-  range.l_whence = SEEK_SET;
-  range.l_start = begin;
-  range.l_len = count;
-  return range;
-}
-
 [[noreturn]] void fail_locking(int code, const Path& path) {
   fail<IoError>(
       "cannot lock {}: {}; keep the store on a local disk, and save it to this file system with `replaydb "
@@ -72,7 +64,7 @@ Locks::Locks(const Path& directory, Access access) {
   file_ = access == Access::write ? File(path, O_RDWR | O_CREAT) : File::try_open(path, O_RDWR);
   if (!file_) file_ = File::try_open(path, O_RDONLY);
   if (access == Access::write) {
-    try_lock(F_RDLCK, kProbeByte);
+    try_lock(ByteLock::shared, kProbeByte);
     unlock(kProbeByte, 1);
   }
   if (file_) open_lock_files().descriptors.insert(file_.fd());
@@ -97,26 +89,25 @@ void Locks::after_fork(bool in_child) {
   files.mutex.unlock();
 }
 
-bool Locks::try_lock(short type, int64_t byte) const {
-  struct flock range = byte_range(type, byte, 1);
-  if (TEMP_FAILURE_RETRY(fcntl(file_.fd(), F_OFD_SETLK, &range)) == 0) return true;
-  if (errno != EAGAIN && errno != EACCES) fail_locking(errno, file_.path());
-  return false;
+bool Locks::try_lock(ByteLock type, int64_t byte) const {
+  const int code = platform::set_byte_lock(file_.fd(), type, {byte, 1});
+  if (code != 0 && code != EAGAIN && code != EACCES) fail_locking(code, file_.path());
+  return code == 0;
 }
 
 void Locks::unlock(int64_t byte, int64_t count) const noexcept {
-  struct flock range = byte_range(F_UNLCK, byte, count);
-  fcntl(file_.fd(), F_OFD_SETLK, &range);
+  platform::set_byte_lock(file_.fd(), ByteLock::none, {byte, count});
 }
 
 std::optional<int64_t> Locks::find_lock(int64_t begin, int64_t end) const {
-  struct flock range = byte_range(F_WRLCK, begin, end - begin);
   if (!file_ || begin >= end) return {};
-  if (fcntl(file_.fd(), F_OFD_GETLK, &range) != 0) fail_locking(errno, file_.path());
-  return range.l_type == F_UNLCK ? std::nullopt : std::optional(std::max<int64_t>(range.l_start, begin));
+  std::optional<platform::ByteRange> held;
+  if (const int code = platform::find_byte_lock(file_.fd(), {begin, end - begin}, held))
+    fail_locking(code, file_.path());
+  return held ? std::optional(std::max(held->begin, begin)) : std::nullopt;
 }
 
-bool Locks::take_commit_byte(short type, double timeout) const {
+bool Locks::take_commit_byte(ByteLock type, double timeout) const {
   // Only the holder of the queue byte tries, so a busy writer cannot take the lock again and again.
   bool queued = false;
   const auto attempt = [&] {
@@ -135,7 +126,7 @@ bool Locks::take_commit_byte(short type, double timeout) const {
 }
 
 void Locks::lock_commit(double timeout) const {
-  if (take_commit_byte(F_WRLCK, timeout)) return;
+  if (take_commit_byte(ByteLock::exclusive, timeout)) return;
   std::string others;
   for (const int64_t pid : writers()) others += pid == getpid() ? "" : fmt::format(" {}", pid);
   fail<BusyError>("store {}: another writer has been committing for {} s (process ids:{}); resume or end it",
@@ -146,7 +137,7 @@ void Locks::unlock_commit() const noexcept { unlock(kCommitByte, 1); }
 
 void Locks::pause_commits() const {
   try {
-    if (file_) take_commit_byte(F_RDLCK, 1);
+    if (file_) take_commit_byte(ByteLock::shared, 1);
   } catch (const IoError&) {
     return;
   }
@@ -154,8 +145,7 @@ void Locks::pause_commits() const {
 
 void Locks::hold_values(uint64_t end_serial) const noexcept {
   const auto count = static_cast<int64_t>(std::clamp<uint64_t>(end_serial, 1, kHeldSerials));
-  struct flock range = byte_range(F_RDLCK, kHeldValues, count);
-  fcntl(file_.fd(), F_OFD_SETLK, &range);
+  platform::set_byte_lock(file_.fd(), ByteLock::shared, {kHeldValues, count});
   unlock(kHeldValues + count, 0);
 }
 
@@ -163,17 +153,22 @@ SerialSet Locks::held_values() const {
   int64_t end = kHeldValues;
   // Each probe tells of one holder.
   for (;;) {
-    struct flock range = byte_range(F_WRLCK, end, 0);
-    if (fcntl(file_.fd(), F_OFD_GETLK, &range) != 0 || range.l_type == F_UNLCK ||
-        range.l_start + range.l_len <= end)
-      return SerialSet::between(0, end - kHeldValues);
-    end = range.l_start + range.l_len;
+    std::optional<platform::ByteRange> held;
+    platform::find_byte_lock(file_.fd(), {end, 0}, held);
+    if (!held || held->begin + held->count <= end) return SerialSet::between(0, end - kHeldValues);
+    end = held->begin + held->count;
   }
 }
 
+bool Locks::try_lock_table() const noexcept {
+  return platform::set_byte_lock(file_.fd(), ByteLock::exclusive, {kTableByte, 1}) == 0;
+}
+
+void Locks::unlock_table() const noexcept { unlock(kTableByte, 1); }
+
 bool Locks::with_counts_locked(const std::function<bool()>& body) const {
   const Uninterruptible brief;
-  if (!poll_until([&] { return try_lock(F_WRLCK, kCountsByte); }, 0.1)) return false;
+  if (!poll_until([&] { return try_lock(ByteLock::exclusive, kCountsByte); }, 0.1)) return false;
   const bool result = body();
   unlock(kCountsByte, 1);
   return result;
@@ -193,7 +188,7 @@ void Locks::check_writers(bool shared, std::string_view remedy) const {
 }
 
 void Locks::claim_writer(bool shared) const {
-  try_lock(F_RDLCK, (shared ? kSharedWriters : kSoleWriters) + process_key());
+  try_lock(ByteLock::shared, (shared ? kSharedWriters : kSoleWriters) + process_key());
 }
 
 std::vector<int64_t> Locks::writers() const {
@@ -212,7 +207,7 @@ std::vector<int64_t> Locks::writers() const {
 
 std::optional<uint32_t> Locks::claim(LockRange range, uint32_t count) const {
   for (uint32_t number = 0; number < count; ++number) {
-    if (try_lock(F_WRLCK, static_cast<int64_t>(range) + number)) return number;
+    if (try_lock(ByteLock::exclusive, static_cast<int64_t>(range) + number)) return number;
   }
   return {};
 }
@@ -223,7 +218,7 @@ bool Locks::held_by_another(LockRange range, uint32_t number) const {
 }
 
 bool Locks::join_limiter() const {
-  try_lock(F_RDLCK, kLimiterByte);
+  try_lock(ByteLock::shared, kLimiterByte);
   return !find_lock(kLimiterByte, kLimiterByte + 1);
 }
 

@@ -52,16 +52,18 @@ class Locks {
   // `body` may not throw. Returns what it does, or false if the counts stay locked for a tenth of a second.
   bool with_counts_locked(const std::function<bool()>& body) const;
 
-  // Whether they exclude each other. A store that was deleted and made again has another lock file.
-  [[nodiscard]] bool shares_file_with(const Locks& other) const { return file_.is_same_file(other.file_); }
-  [[nodiscard]] bool has_file() const { return static_cast<bool>(file_); }
+  // The right to write the table of segments in the shared index. Nobody ever waits for it.
+  [[nodiscard]] bool try_lock_table() const noexcept;
+  void unlock_table() const noexcept;
 
   static void before_fork();
   static void after_fork(bool in_child);
 
  private:
-  bool take_commit_byte(short type, double timeout) const;
-  bool try_lock(short type, int64_t byte) const;
+  using ByteLock = platform::ByteLock;
+
+  bool take_commit_byte(ByteLock type, double timeout) const;
+  bool try_lock(ByteLock type, int64_t byte) const;
   [[nodiscard]] std::optional<int64_t> find_lock(int64_t begin, int64_t end) const;
   void unlock(int64_t byte, int64_t count) const noexcept;
 

@@ -24,13 +24,11 @@ constexpr uint64_t kCommitMarkAt = 0;
 constexpr uint64_t kCountsAt = 64;
 constexpr uint64_t kSlotsAt = 128;
 constexpr uint32_t kSlots = 1022;
-constexpr uint64_t kIndexBytes = kSlotsAt + kSlots * sizeof(Slot);
+static_assert(kSlotsAt + kSlots * sizeof(Slot) == kTablePagesAt);
 
 // A handle shows exact figures unless it has been busy for a while, and then it spends little on them.
 constexpr double kWritesPerSecond = 500;
 constexpr double kLongestBurst = 2;  // seconds' worth of writes
-
-std::atomic<uint64_t> local_commits = 0;
 
 }  // namespace
 
@@ -38,7 +36,7 @@ SharedIndex::SharedIndex(const Path& directory, bool may_create)
     : file_(File::try_open(directory / kIndexFile, O_RDWR | (may_create ? O_CREAT : 0))),
       writable_(static_cast<bool>(file_)) {
   if (!file_) file_ = File::try_open(directory / kIndexFile, O_RDONLY);
-  if (writable_ && may_create && file_.size() < kIndexBytes) posix_fallocate(file_.fd(), 0, kIndexBytes);
+  if (writable_ && may_create && file_.size() < kTablePagesAt) platform::allocate_file(file_.fd(), kTablePagesAt);
 }
 
 template <class T>
@@ -56,14 +54,11 @@ std::optional<uint64_t> SharedIndex::commit_mark() const { return read<uint64_t>
 
 // The caller has the commit lock.
 void SharedIndex::announce_commit() const {
-  ++local_commits;
   write(kCommitMarkAt, commit_mark().value_or(0) + 1);
 }
 
-uint64_t SharedIndex::local_commit_mark() { return local_commits; }
-
 bool SharedIndex::change_counts(const Locks& locks, const std::function<bool(LimiterCounts&)>& change) {
-  const std::lock_guard lock(counts_mutex_);
+  const Lock lock(counts_mutex_);
   return locks.with_counts_locked([&] {
     LimiterCounts counts = read<LimiterCounts>(kCountsAt).value_or(LimiterCounts());
     const bool changed = change(counts);
@@ -73,10 +68,10 @@ bool SharedIndex::change_counts(const Locks& locks, const std::function<bool(Lim
 }
 
 void SharedIndex::publish(const Locks& locks) {
-  const std::lock_guard lock(slot_mutex_);
   const double now = coarse_seconds();
   if (!writable_ || next_write_at_ > now) return;
-  next_write_at_ = std::max(next_write_at_, now - kLongestBurst) + 1 / kWritesPerSecond;
+  const Lock lock(slot_mutex_);
+  next_write_at_ = std::max(next_write_at_.load(), now - kLongestBurst) + 1 / kWritesPerSecond;
   try {
     if (!std::exchange(claimed_, true)) slot_ = locks.claim(LockRange::activity, kSlots);
   } catch (const IoError&) {

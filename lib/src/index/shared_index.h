@@ -2,14 +2,18 @@
 
 #include <atomic>
 #include <functional>
-#include <mutex>
 #include <vector>
 
 #include "base/file.h"
+#include "base/mutex.h"
 #include "index/locks.h"
 #include "replaydb/maintenance.h"
 
 namespace replaydb {
+
+// The rest of the file is the table of segments; see read/table_file.h.
+inline constexpr uint64_t kTableHeaderAt = 16;
+inline constexpr uint64_t kTablePagesAt = 65536;
 
 // What handles tell each other: that there was a commit, the limiter's counts, and each handle's activity.
 // Nothing in it is trusted, so any bytes are valid, and a handle works without it. Thread-safe.
@@ -38,8 +42,6 @@ class SharedIndex {
 
   [[nodiscard]] bool writable() const { return writable_; }
 
-  // It changes with each commit of this process, to any store, and takes no system call.
-  static uint64_t local_commit_mark();
   // It changes with each commit to this store. Nothing if the file cannot tell.
   [[nodiscard]] std::optional<uint64_t> commit_mark() const;
   void announce_commit() const;
@@ -61,11 +63,11 @@ class SharedIndex {
 
   File file_;
   bool writable_ = false;
-  std::mutex counts_mutex_;
-  std::mutex slot_mutex_;
-  bool claimed_ = false;
-  std::optional<uint32_t> slot_;
-  double next_write_at_ = 0;  // of the slot, at the earliest
+  Mutex counts_mutex_;
+  Mutex slot_mutex_;
+  bool claimed_ GUARDED_BY(slot_mutex_) = false;
+  std::optional<uint32_t> slot_ GUARDED_BY(slot_mutex_);
+  std::atomic<double> next_write_at_ = 0;  // of the slot, at the earliest
 };
 
 // For a counter that one thread at a time changes: cheaper than an atomic addition.

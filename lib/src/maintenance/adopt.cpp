@@ -7,7 +7,7 @@
 namespace replaydb {
 namespace {
 
-SchemaRecord joint_schema(const Catalog& target, const Catalog& source) {
+SchemaRecord joint_schema(const ReadView& target, const ReadView& source) {
   if (!source.schema()->complete()) return *target.schema();
   if (!target.schema()->complete()) {
     check_declarations(*source.schema(), all_declarations(*target.schema(), {}));
@@ -18,21 +18,21 @@ SchemaRecord joint_schema(const Catalog& target, const Catalog& source) {
   return schema;
 }
 
-void adopt_into(const Path& directory, View& source) {
+void adopt_into(const Path& directory, Scanner& source) {
   const SoleAccess access(directory);
-  const Catalog target(directory, {});
+  const ReadView target = view_store(directory);
   const LmdbReader reader(target.file());
   check_before_writing(reader);
-  const SchemaRecord schema = joint_schema(target, source.catalog);
-  Pins pins;
-  Edit edit(target.file(), target.root(), pins);
-  accept_priorities(edit.root, source.catalog);
+  const SchemaRecord schema = joint_schema(target, source.view());
+  Collector collector;
+  Edit edit(target.file(), target.root(), collector);
+  accept_priorities(edit.root, source.view());
   for (const CheckpointRecord& old : reader.checkpoints(edit.root)) {
-    if (old.name == source.catalog.checkpoint()->name) edit.root.checkpoints.remove(old.serial);
+    if (old.name == source.view().committed().checkpoint->name) edit.root.checkpoints.remove(old.serial);
   }
   const uint64_t id_offset = round_up(edit.root.next_id, uint64_t{1} << kIdBlockBits);
-  edit.root.next_id = id_offset + round_up(source.catalog.root().next_id, uint64_t{1} << kIdBlockBits);
-  CheckpointRecord record = *source.catalog.checkpoint();
+  edit.root.next_id = id_offset + round_up(source.view().root().next_id, uint64_t{1} << kIdBlockBits);
+  CheckpointRecord record = *source.view().committed().checkpoint;
   rewrite_checkpoint(edit, std::make_shared<const Schema>(schema), source, {.id_offset = id_offset}, record);
   edit.put_checkpoint(record);
   if (encode_record(schema) != encode_record<SchemaRecord>(*target.schema()))
@@ -48,10 +48,10 @@ void adopt_checkpoint(const Path& source, const std::string& name, const Path& d
     return;
   }
   with_store(source, [&](const Path& from) {
-    View view(from, name);
-    check_page_numbers(view.catalog.file());
+    Scanner scanner(from, name);
+    check_page_numbers(scanner.view().file());
     with_store(destination, [&](const Path& to) {
-      if (from != to) adopt_into(to, view);
+      if (from != to) adopt_into(to, scanner);
     });
   });
 }

@@ -194,12 +194,12 @@ class Copier {
 };
 
 CopyResult update_copy(Copier& copier, const File& data) {
-  Pins pins;
-  Edit edit(data, LmdbReader(data).root(), pins);
+  Collector collector;
+  Edit edit(data, LmdbReader(data).root(), collector);
   const CopyResult result = copier.fill(edit);
   edit.commit();
   for (Root copied = edit.root; copied.has_garbage; check_interrupt()) {
-    Edit sweep(data, copied, pins);
+    Edit sweep(data, copied, collector);
     sweep.root.untouched_copy = true;
     sweep.commit();
     copied = sweep.root;

@@ -1,24 +1,22 @@
-#include "maintenance/view.h"
 #include "store/handle.h"
+#include "store/versions.h"
 
 namespace replaydb {
 namespace {
 
-std::vector<FieldInfo> describe_fields(const Catalog& catalog) {
-  const Schema& schema = *catalog.schema();
+std::vector<FieldInfo> describe_fields(const ReadView& view) {
+  const Schema& schema = *view.schema();
   std::vector<FieldInfo> fields;
   for (const Leaf& leaf : schema.leaves) {
     const size_t in_row = leaf.layout == Layout::in_row ? leaf.bytes : leaf.planes * sizeof(FrameRef);
-    fields.push_back({leaf.field, leaf.shape, leaf.variable() ? 0 : catalog.size() * leaf.sampled_bytes(),
-                      catalog.size() * in_row});
+    fields.push_back({leaf.field, leaf.shape, leaf.variable() ? 0 : view.size() * leaf.sampled_bytes(),
+                      view.size() * in_row});
     if (leaf.variable()) fields.back().sampled_shape[0] = kVariable;
   }
-  for (const auto& segment : catalog.segments()) {
-    for (const LeafUse& use : segment->uses) {
-      if (use.leaf >= fields.size()) fail_segment(*segment, "its entry is damaged");
-      fields[use.leaf].raw_bytes += live_share(catalog, *segment, use.variable_bytes);
-      fields[use.leaf].stored_bytes += live_share(catalog, *segment, use.stored_bytes);
-    }
+  for (const LeafUse& use : view.committed_uses()) {
+    if (use.leaf >= fields.size()) fail<CorruptError>("a segment's entry is damaged");
+    fields[use.leaf].raw_bytes += use.variable_bytes;
+    fields[use.leaf].stored_bytes += use.stored_bytes;
   }
   std::erase_if(fields,
                 [&](const FieldInfo& info) { return schema.leaves[schema.find(info.field.name)].hidden; });
@@ -42,28 +40,30 @@ uint64_t bytes_held(const File& data, const Holdings& held, const Holdings& exce
 
 Info info(const Path& path) {
   const Store store = Store::open(path, {.memory = 8 * kMiB, .mode = Mode::read});
-  const auto engine = Handle::of(store).engine();
+  const auto open = Handle::of(store).connection();
   Info result{.format = kFormatVersion, .stats = store.stats()};
-  const auto checkpoints = engine->checkpoints();
-  engine->read([&] {
-    const Root& root = engine->catalog.root();
+  const auto checkpoints = list_checkpoints(*open);
+  open->readers.read([&](Reading& reading) {
+    const ReadView& view = reading.view();
+    const Root& root = view.root();
     result.capacity = root.capacity;
     result.max_disk = root.max_disk;
     if (root.priorities) {
       result.priority_alpha = root.priorities->alpha;
       result.priority_eps = root.priorities->eps;
     }
-    result.fields = describe_fields(engine->catalog);
+    result.fields = describe_fields(view);
+    result.checkpoints.clear();
     for (const CheckpointRecord& record : checkpoints) {
       result.checkpoints.push_back({describe(record),
-                                    bytes_held(engine->catalog.file(), record.holdings(), {}),
-                                    bytes_held(engine->catalog.file(), record.holdings(), root.holdings())});
+                                    bytes_held(view.file(), record.holdings(), {}),
+                                    bytes_held(view.file(), record.holdings(), root.holdings())});
     }
   });
   try {
     const Locks locks(store.path(), Locks::Access::inspect);
     result.writers = locks.writers();
-    result.attached = engine->index.attachments(locks);
+    result.attached = open->index.attachments(locks);
   } catch (const IoError&) {
     result.writers.clear();  // where locks do not work, nobody can be writing
   }

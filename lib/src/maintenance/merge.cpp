@@ -9,16 +9,17 @@ namespace {
 std::pair<Root, SchemaRecord> plan_merge(const std::vector<Path>& sources) {
   Root root;
   SchemaRecord schema;
-  std::optional<Catalog> first;
+  std::optional<ReadView> first;
   for (const Path& source : sources) {
     with_store(source, [&](const Path& directory) {
-      const Catalog catalog(directory, {});
-      root.live.added += catalog.size();
-      root.live.largest_priority = std::max(root.live.largest_priority, catalog.version().largest_priority);
-      accept_priorities(root, catalog);
-      if (!catalog.schema()->complete()) return;
-      if (!first) schema = *first.emplace(directory, std::nullopt).schema();
-      accept_fields(schema, *first, catalog);
+      ReadView stored = view_store(directory);
+      root.live.added += stored.size();
+      root.live.largest_priority = std::max(root.live.largest_priority, stored.version().largest_priority);
+      accept_priorities(root, stored);
+      if (!stored.schema()->complete()) return;
+      if (!first) schema = *stored.schema();
+      accept_fields(schema, first ? *first : stored, stored);
+      if (!first) first = std::move(stored);
     });
   }
   return {root, schema};
@@ -50,7 +51,7 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
   Rewriter rewriter(edit, std::make_shared<const Schema>(plan.second));
   for (const Path& source : sources) {
     with_store(source, [&](const Path& directory) {
-      View view(directory);
+      Scanner scanner(directory);
       const uint64_t before = edit.root.live.end_seq;
       const auto progress = [&](uint64_t done, uint64_t) {
         if (options.progress) options.progress(before + done, total);
@@ -60,14 +61,14 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
                         quote(directory.native()));
       };
       try {
-        rewriter.add(view, {.id_offset = edit.root.next_id, .progress = progress});
+        rewriter.add(scanner, {.id_offset = edit.root.next_id, .progress = progress});
       } catch (const StaleView&) {
         outrun();
       } catch (const CorruptError&) {
-        if (view.catalog.refresh()) outrun();
+        if (scanner.refresh()) outrun();
         throw;
       }
-      edit.root.next_id += round_up(view.catalog.root().next_id, uint64_t{1} << kIdBlockBits);
+      edit.root.next_id += round_up(scanner.view().root().next_id, uint64_t{1} << kIdBlockBits);
     });
   }
   rewriter.finish();

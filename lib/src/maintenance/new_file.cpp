@@ -23,15 +23,15 @@ void UnfinishedFile::publish() const {
   publish_data_file(directory_);
 }
 
-void NewFile::copy_values(const Catalog& source, const Holdings& held, const Progress& progress) {
+void NewFile::copy_values(const ReadView& source, const Holdings& held, const Progress& progress) {
   const std::vector<Stored> values =
-      source.read_lmdb([&](const LmdbReader& reader) { return list_values(reader, held); });
+      source.data().read_lmdb([&](const LmdbReader& reader) { return list_values(reader, held); });
   uint64_t total = 0;
   uint64_t done = 0;
   for (const Stored& value : values) total += value.size;
   for (const Stored& value : values) {
     check_interrupt();
-    if (const auto bytes = read_checked(source.file(), value.key, source.salvaged()))
+    if (const auto bytes = read_checked(source.file(), value.key, source.data().salvaged))
       edit.put(value.key, *bytes);
     edit.spill();
     if (progress) progress(done += value.size, total);
@@ -43,33 +43,33 @@ void NewFile::publish() {
   edit.root.writers.clear();
   edit.commit();
   // The root before the last is the one that a repair falls back on, so it must hold the steps too.
-  Edit again(unfinished_.file(), edit.root, pins_);
+  Edit again(unfinished_.file(), edit.root, collector_);
   again.root.untouched_copy = edit.root.untouched_copy;
   again.commit();
   unfinished_.publish();
 }
 
-void rewrite_store(View& view, Root root, const Rewriter::Options& options,
+void rewrite_store(Scanner& scanner, Root root, const Rewriter::Options& options,
                    const std::vector<RenewedCheckpoint>& renewed) {
-  const Catalog& catalog = view.catalog;
+  const ReadView& view = scanner.view();
   root.live = without_steps(root.live);
   root.epoch = Random::entropy();
   root.writers.clear();
-  Holdings held = catalog.read_lmdb([&](const LmdbReader& reader) { return reader.all_holdings(root); });
+  Holdings held = view.data().read_lmdb([&](const LmdbReader& reader) { return reader.all_holdings(root); });
   for (const RenewedCheckpoint& checkpoint : renewed) {
     if (!checkpoint.steps_from) held.add(checkpoint.record.holdings());
   }
-  NewFile file(catalog.directory(), root);
-  file.copy_values(catalog, held);
+  NewFile file(view.directory(), root);
+  file.copy_values(view, held);
   for (auto [record, steps_from] : renewed) {
     if (steps_from) {
-      View source(catalog.directory(), steps_from, catalog.salvaged());
-      rewrite_checkpoint(file.edit, catalog.schema(), source, {.skip_damaged = true}, record);
+      Scanner source(view.directory(), steps_from, view.data().salvaged);
+      rewrite_checkpoint(file.edit, view.schema(), source, {.skip_damaged = true}, record);
     }
     file.edit.put_checkpoint(record);
   }
-  Rewriter rewriter(file.edit, catalog.schema());
-  rewriter.add(view, options);
+  Rewriter rewriter(file.edit, view.schema());
+  rewriter.add(scanner, options);
   rewriter.finish();
   file.publish();
 }
@@ -78,11 +78,11 @@ CompactResult compact(const Path& path, const Progress& progress) {
   return with_store(path, [&](const Path& directory) {
     const SoleAccess access(directory);
     const uint64_t before = directory_bytes(directory);
-    const Catalog catalog(directory, {});
+    const ReadView view = view_store(directory);
     // What a repair would need of the old file goes with it.
-    check_before_writing(LmdbReader(catalog.file()));
-    NewFile file(directory, catalog.root());
-    file.copy_values(catalog, LmdbReader(catalog.file()).all_holdings(catalog.root()), progress);
+    check_before_writing(LmdbReader(view.file()));
+    NewFile file(directory, view.root());
+    file.copy_values(view, LmdbReader(view.file()).all_holdings(view.root()), progress);
     file.publish();
     return CompactResult{before, directory_bytes(directory)};
   });

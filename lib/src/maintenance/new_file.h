@@ -26,15 +26,15 @@ class UnfinishedFile {
 class NewFile {
  public:
   NewFile(const Path& directory, const Root& root)
-      : unfinished_(directory), edit(unfinished_.file(), root, pins_) {}
+      : unfinished_(directory), edit(unfinished_.file(), root, collector_) {}
 
   // From a file that nobody is writing. Throws CorruptError for a damaged value.
-  void copy_values(const Catalog& source, const Holdings& held, const Progress& progress = {});
+  void copy_values(const ReadView& source, const Holdings& held, const Progress& progress = {});
   void publish();
 
  private:
   UnfinishedFile unfinished_;
-  Pins pins_;
+  Collector collector_;
 
  public:
   Edit edit;
@@ -48,7 +48,7 @@ struct RenewedCheckpoint {
 
 // Replaces the store by one with the live steps that the options keep, the checkpoints of `root`, and after
 // those the renewed ones. The caller has SoleAccess.
-void rewrite_store(View& view, Root root, const Rewriter::Options& options,
+void rewrite_store(Scanner& scanner, Root root, const Rewriter::Options& options,
                    const std::vector<RenewedCheckpoint>& renewed = {});
 
 }  // namespace replaydb

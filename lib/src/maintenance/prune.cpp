@@ -1,29 +1,29 @@
 #include "base/waiting.h"
 #include "maintenance/new_file.h"
 #include "sampling/episodes.h"
-#include "write/eviction.h"
+#include "write/live_segments.h"
 
 namespace replaydb {
 namespace {
 
 // The root with its begin_seq past the steps that keep_last and max_size take.
-Root prune_first(View& view, const PruneOptions& options) {
-  Root root = view.catalog.root();
+Root prune_first(Scanner& scanner, const PruneOptions& options) {
+  Root root = scanner.view().root();
   Version& live = root.live;
   live.begin_seq =
       std::max(live.begin_seq, live.end_seq - std::min(live.end_seq, options.keep_last.value_or(UINT64_MAX)));
   root.writers.clear();
   Root limited = root;
   limited.max_disk = std::min(options.max_size.value_or(UINT64_MAX), root.max_disk.value_or(UINT64_MAX));
-  const bool fits = evict(limited, view.catalog.entries()) <= options.max_size.value_or(UINT64_MAX);
+  const bool fits = LiveSegments(scanner.view().table()).evict(limited) <= options.max_size.value_or(UINT64_MAX);
   live.begin_seq = fits ? limited.live.begin_seq : live.end_seq;
   return root;
 }
 
 void commit_root(const Path& directory, const File& data, const Root& root) {
-  Pins pins;
+  Collector collector;
   const auto commit = [&](bool first) {
-    Edit edit(data, LmdbReader(data).root(), pins);
+    Edit edit(data, LmdbReader(data).root(), collector);
     if (first) edit.root = root;
     edit.root.untouched_copy = false;
     edit.commit();
@@ -48,7 +48,7 @@ class Sieve {
         begin_seq_(begin_seq),
         cutoff_(now - options.older_than.value_or(kForever) + 1 / kRowTicksPerSecond) {}
 
-  bool keeps(RowRef place, const RowHeader& header) {
+  bool keeps(const RowRef& place, const RowHeader& header) {
     const bool goes_anyway = place.seq() < begin_seq_ || header.unix_time() < cutoff_;
     if (!options_.return_below && !options_.shorter_than) return !goes_anyway;
     const auto previous = unwanted_.extract(header.previous);
@@ -81,35 +81,35 @@ class Sieve {
 PruneResult prune_store(const Path& directory, const PruneOptions& options) {
   std::optional<SoleAccess> access;
   if (!options.dry_run) access.emplace(directory);
-  View view(directory);
-  if (options.return_below && view.catalog.schema()->complete() && view.catalog.schema()->rewards.empty()) {
+  Scanner scanner(directory);
+  if (options.return_below && scanner.view().schema()->complete() && scanner.view().schema()->rewards.empty()) {
     fail<SchemaError>("return_below needs a reward, but the fields are {}",
-                      view.catalog.schema()->list_names());
+                      scanner.view().schema()->list_names());
   }
-  Root root = prune_first(view, options);
+  Root root = prune_first(scanner, options);
   const double now = unix_seconds();
   PruneResult result{.steps_kept = root.live.end_seq - root.live.begin_seq};
   // Times need not ascend: merges, shared writers and a clock that is set back all mix them.
   if (options.older_than || options.return_below || options.shorter_than) {
-    Sieve sieve(view.rows, options, root.live.begin_seq, now);
+    Sieve sieve(scanner.rows(), options, root.live.begin_seq, now);
     result.steps_kept = 0;
-    view.each_row(options.progress, [&](RowRef place) {
-      result.steps_kept += sieve.keeps(place, view.rows.header(place)) ? 1 : 0;
+    scanner.each_row(options.progress, [&](const RowRef& place) {
+      result.steps_kept += sieve.keeps(place, scanner.rows().header(place)) ? 1 : 0;
       if (result.steps_kept == 0) root.live.begin_seq = std::max(root.live.begin_seq, place.seq() + 1);
     });
     result.episodes_dropped = sieve.episodes_dropped();
   }
-  result.steps_dropped = view.catalog.size() - result.steps_kept;
+  result.steps_dropped = scanner.view().size() - result.steps_kept;
   if (options.dry_run || result.steps_dropped == 0) return result;
-  check_before_writing(LmdbReader(view.catalog.file()));
+  check_before_writing(LmdbReader(scanner.view().file()));
   if (result.steps_kept == root.live.end_seq - root.live.begin_seq) {
-    evict(root, view.catalog.entries());
-    commit_root(directory, view.catalog.file(), root);
+    LiveSegments(scanner.view().table()).evict(root);
+    commit_root(directory, scanner.view().file(), root);
     return result;
   }
-  Sieve sieve(view.rows, options, root.live.begin_seq, now);
-  const auto keep = [&](RowRef place, const RowHeader& header) { return sieve.keeps(place, header); };
-  rewrite_store(view, root, {.keep = keep, .progress = options.progress});
+  Sieve sieve(scanner.rows(), options, root.live.begin_seq, now);
+  const auto keep = [&](const RowRef& place, const RowHeader& header) { return sieve.keeps(place, header); };
+  rewrite_store(scanner, root, {.keep = keep, .progress = options.progress});
   return result;
 }
 
@@ -128,7 +128,9 @@ PruneResult prune(const Path& path, const PruneOptions& options) {
         return prune_store(directory, options);
       } catch (const SegmentError& error) {
         // A dry run starts again if a live writer evicted what it was reading.
-        if (Catalog(directory, {}).by_serial(error.serial) != nullptr) throw;
+        if (Catalog(directory, {}).is_damage(error)) throw;
+      } catch (const StaleView&) {
+        continue;
       }
     }
   });

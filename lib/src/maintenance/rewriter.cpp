@@ -2,7 +2,6 @@
 
 #include "base/waiting.h"
 #include "write/appender.h"
-#include "write/eviction.h"
 
 namespace replaydb {
 
@@ -13,8 +12,7 @@ Draft& Rewriter::open_draft() {
   if (draft_ && draft_->full()) write_draft();
   if (!draft_) {
     const uint64_t target = std::clamp(edit_.root.max_disk.value_or(UINT64_MAX) / 16, 8 * kKiB, 2 * kMiB);
-    draft_ = std::make_unique<Draft>(draft_pages_, target, schema_->row_bytes, next_address());
-    draft_->first_seq = edit_.root.live.end_seq;
+    draft_ = std::make_unique<Draft>(draft_pages_, target, schema_->row_bytes, Draft::Origin{.address = next_address()});
   }
   return *draft_;
 }
@@ -26,18 +24,19 @@ void Rewriter::append_tile(ByteSpan tile, size_t leaf) {
 
 void Rewriter::write_draft() {
   Version& live = edit_.root.live;
-  const SegmentPart part = SegmentPart::of(*draft_);
-  const SegmentEntry& entry = entries_.emplace_back(put_segment(edit_, {&part, 1}, image_));
-  live.segments.add(SerialSet::between(entries_.front().serial, entry.serial + 1));
-  live.digest ^= entry.salt;
-  live.end_seq += entry.rows;
-  if (!draft_->masses.empty())
-    edit_.append_log({0, live.end_seq - draft_->masses.size(), {}, draft_->masses});
+  const SegmentPart part = SegmentPart::of(*draft_, live.end_seq);
+  const SegmentRef segment = put_segment(edit_, {&part, 1}, image_);
+  segments_.push_back(segment);
+  if (first_serial_ == 0) first_serial_ = segment->serial;
+  live.segments.add(SerialSet::between(first_serial_, segment->serial + 1));
+  live.digest ^= segment->salt;
+  live.end_seq += segment->rows;
+  edit_.append_masses(live.end_seq, draft_->fill().masses);
   draft_.reset();
   edit_.spill();
 }
 
-void Rewriter::append(std::span<const LeafBytes> step, RowHeader header, Chain& chain) {
+void Rewriter::append(std::span<const LeafBytes> step, RowHeader header, std::optional<float> mass, Chain& chain) {
   fill_row(*schema_, step, row_);
   frame_memory_bytes_ -= chain.frames.bytes();
   const uint64_t needs_from = encoder_.encode(*schema_, step, chain.frames, *this, row_.data());
@@ -46,19 +45,19 @@ void Rewriter::append(std::span<const LeafBytes> step, RowHeader header, Chain& 
   if (!chain.kept) header.previous = kNoId;
   save(row_.data(), header);
   Draft& draft = open_draft();
-  draft.append_row(row_, needs_from);
+  draft.append_row(row_, needs_from, mass);
   count_variable_bytes(*schema_, step, draft);
 }
 
-void Rewriter::add(View& source, const Options& options) {
+void Rewriter::add(Scanner& source, const Options& options) {
   std::unordered_map<uint64_t, Chain> chains;  // by the id of their last step so far
   std::vector<LeafBytes> step(schema_->leaves.size());
   std::vector<int64_t> source_leaf;
   source_leaf.reserve(step.size());
-  for (const Leaf& leaf : schema_->leaves) source_leaf.push_back(source.catalog.schema()->find(leaf.name()));
-  const MassTree* masses = source.catalog.root().priorities ? &source.priorities.tree() : nullptr;
+  for (const Leaf& leaf : schema_->leaves) source_leaf.push_back(source.view().schema()->find(leaf.name()));
+  const MassTree* masses = source.view().root().priorities ? &source.masses() : nullptr;
   frame_memory_bytes_ = 0;
-  source.each_step(options.progress, [&](RowRef place) {
+  source.each_step(options.progress, [&](const RowRef& place) {
     std::span<const LeafBytes> stored;
     try {
       stored = source.read_step(place);
@@ -66,7 +65,7 @@ void Rewriter::add(View& source, const Options& options) {
       if (options.skip_damaged) return;
       throw;
     }
-    RowHeader header = source.header;
+    RowHeader header = source.last_header();
     auto previous = chains.extract(header.previous);
     const bool keep = !options.keep || options.keep(place, header);
     Chain& chain = chains[header.id] = previous ? std::move(previous.mapped()) : Chain();
@@ -75,20 +74,14 @@ void Rewriter::add(View& source, const Options& options) {
         step[i] = source_leaf[i] >= 0 ? stored[source_leaf[i]] : LeafBytes();
       header.id += options.id_offset;
       header.previous += options.id_offset;
-      append(step, header, chain);
-      if (masses != nullptr) draft_->masses.push_back(masses->at(place.seq()));
+      append(step, header, masses != nullptr ? std::optional(masses->at(place.seq())) : std::nullopt, chain);
     }
     chain.kept = keep;
   });
   if (draft_) write_draft();
 }
 
-void Rewriter::finish() {
-  std::vector<const SegmentEntry*> segments;
-  segments.reserve(entries_.size());
-  for (const SegmentEntry& entry : entries_) segments.push_back(&entry);
-  evict(edit_.root, segments);
-}
+void Rewriter::finish() { segments_.evict(edit_.root); }
 
 Version without_steps(const Version& version) {
   Version empty;
@@ -98,13 +91,13 @@ Version without_steps(const Version& version) {
   return empty;
 }
 
-void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, View& source,
+void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, Scanner& source,
                         const Rewriter::Options& options, CheckpointRecord& record) {
   Version live = std::exchange(edit.root.live, without_steps(record.version));
   Rewriter(edit, std::move(schema)).add(source, options);
   record.version = std::exchange(edit.root.live, std::move(live));
   for (StreamsRef& ref : record.version.streams) {
-    auto streams = source.catalog.read_lmdb([&](const LmdbReader& reader) { return reader.streams(ref); });
+    auto streams = source.view().data().read_lmdb([&](const LmdbReader& reader) { return reader.streams(ref); });
     for (StreamState& state : streams) state.last_id += state.last_id == kNoId ? 0 : options.id_offset;
     ref.serial = edit.new_serial();
     edit.put({Kind::streams, ref.serial}, encode_record(streams));
@@ -112,7 +105,7 @@ void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, View& 
   std::exchange(record.state, {}).each([&](uint64_t serial) {
     check_interrupt();
     edit.put_state(record,
-                   source.catalog.read_lmdb([&](const LmdbReader& reader) { return reader.state(serial); }));
+                   source.view().data().read_lmdb([&](const LmdbReader& reader) { return reader.state(serial); }));
   });
 }
 

@@ -3,7 +3,8 @@
 #include <unordered_map>
 
 #include "codec/frame_encoder.h"
-#include "maintenance/view.h"
+#include "maintenance/scanner.h"
+#include "write/live_segments.h"
 #include "write/segment_builder.h"
 
 namespace replaydb {
@@ -16,12 +17,12 @@ class Rewriter : private HeapSink {
   // Takes the steps that `keep` wants, asking oldest first. A step that cannot be read is left out with
   // `skip_damaged`.
   struct Options {
-    std::function<bool(RowRef, const RowHeader&)> keep{};
+    std::function<bool(const RowRef&, const RowHeader&)> keep{};
     uint64_t id_offset = 0;
     bool skip_damaged = false;
     Progress progress{};
   };
-  void add(View& source, const Options& options);
+  void add(Scanner& source, const Options& options);
   // Applies the root's capacity and max_disk.
   void finish();
 
@@ -33,7 +34,7 @@ class Rewriter : private HeapSink {
 
   [[nodiscard]] uint64_t next_address() const override { return edit_.root.next_address; }
   void append_tile(ByteSpan tile, size_t leaf) override;
-  void append(std::span<const LeafBytes> step, RowHeader header, Chain& chain);
+  void append(std::span<const LeafBytes> step, RowHeader header, std::optional<float> mass, Chain& chain);
   Draft& open_draft();
   void write_draft();
 
@@ -41,7 +42,8 @@ class Rewriter : private HeapSink {
   std::shared_ptr<const Schema> schema_;
   PagePool draft_pages_{5 * kMiB, Pages::Use::handle};  // keeps one draft's
   std::unique_ptr<Draft> draft_;
-  std::vector<SegmentEntry> entries_;
+  LiveSegments segments_;
+  uint64_t first_serial_ = 0;
   uint64_t frame_memory_bytes_ = 0;
   FrameEncoder encoder_;
   Bytes row_;
@@ -53,7 +55,7 @@ Version without_steps(const Version& version);
 
 // Puts the steps of the checkpoint that `source` shows in the Edit, with the streams and state of `record`,
 // as values that no other version shares. `record` then holds those.
-void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, View& source,
+void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, Scanner& source,
                         const Rewriter::Options& options, CheckpointRecord& record);
 
 }  // namespace replaydb

@@ -5,7 +5,7 @@
 namespace replaydb {
 namespace {
 
-void check_same_fields(const Catalog& a, const Catalog& b) {
+void check_same_fields(const ReadView& a, const ReadView& b) {
   for (const Leaf& leaf : a.schema()->leaves) {
     const int64_t other = b.schema()->find(leaf.name());
     if (other < 0 ? !leaf.hidden
@@ -19,7 +19,7 @@ void check_same_fields(const Catalog& a, const Catalog& b) {
 
 }  // namespace
 
-void accept_fields(SchemaRecord& schema, const Catalog& owner, const Catalog& source) {
+void accept_fields(SchemaRecord& schema, const ReadView& owner, const ReadView& source) {
   check_same_fields(owner, source);
   check_same_fields(source, owner);
   for (Leaf& leaf : schema.leaves) {
@@ -28,7 +28,7 @@ void accept_fields(SchemaRecord& schema, const Catalog& owner, const Catalog& so
   }
 }
 
-void accept_priorities(Root& root, const Catalog& source) {
+void accept_priorities(Root& root, const ReadView& source) {
   const auto& theirs = source.root().priorities;
   if (!root.priorities) root.priorities = theirs;
   if (theirs && (theirs->alpha != root.priorities->alpha || theirs->eps != root.priorities->eps)) {

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "read/catalog.h"
+#include "read/read_view.h"
 
 // Whether one store's steps fit another, for the commands that move steps between stores.
 namespace replaydb {
 
 // Throws SchemaError unless both have the same fields. Then `schema`, which is one of theirs, shows each
 // field that `source` shows.
-void accept_fields(SchemaRecord& schema, const Catalog& owner, const Catalog& source);
+void accept_fields(SchemaRecord& schema, const ReadView& owner, const ReadView& source);
 
 // Gives `root` the source's priority settings if it has none. Throws SchemaError if it has others.
-void accept_priorities(Root& root, const Catalog& source);
+void accept_priorities(Root& root, const ReadView& source);
 
 }  // namespace replaydb

@@ -25,7 +25,7 @@ class Verifier {
       if (full()) attempt("beyond repair: ", [&] { salvage_metadata(data); });
       if (!salvage_) return result_;
     }
-    std::optional<View> live;
+    std::optional<Scanner> live;
     std::optional<std::vector<RenewedCheckpoint>> renewed;
     attempt("", [&] {
       live.emplace(directory_, std::nullopt, salvaged());
@@ -33,9 +33,9 @@ class Verifier {
       renewed = check_checkpoints(*live);
     });
     if (!renewed) return result_;
-    Root root = live->catalog.root();
+    Root root = live->view().root();
     if (!renewed->empty() || !result_.checkpoints_damaged.empty()) root.checkpoints = {};
-    const uint64_t steps = live->catalog.size();
+    const uint64_t steps = live->view().size();
     const auto [sound, damaged] = check_steps(*live, "");
     result_.steps_checked = sound + damaged;
     result_.steps_damaged = salvage_ ? steps - sound : damaged;
@@ -115,9 +115,9 @@ class Verifier {
   }
 
   // Returns the checkpoints that a repair stores in place of all that there are, if any has to change.
-  std::vector<RenewedCheckpoint> check_checkpoints(View& live) {
+  std::vector<RenewedCheckpoint> check_checkpoints(Scanner& live) {
     const auto records =
-        live.catalog.read_lmdb([](const LmdbReader& reader) { return reader.checkpoints(reader.root()); });
+        live.view().data().read_lmdb([](const LmdbReader& reader) { return reader.checkpoints(reader.root()); });
     std::vector<RenewedCheckpoint> kept;
     std::vector<CheckpointRecord> damaged;
     bool changed = salvage_.has_value();
@@ -154,31 +154,31 @@ class Verifier {
 
   bool is_whole(const CheckpointRecord& record) {
     const std::string where = fmt::format("checkpoint {}: ", quote(record.name));
-    View view(directory_, record.name, salvaged());
-    const auto [sound, damaged] = check_steps(view, where);
-    const bool missing = salvage_ && sound + damaged < view.catalog.size();
+    Scanner scanner(directory_, record.name, salvaged());
+    const auto [sound, damaged] = check_steps(scanner, where);
+    const bool missing = salvage_ && sound + damaged < scanner.view().size();
     if (missing) note(where, "some of its steps are missing");
     if (!has_its_state(record)) note(where, "its state is damaged");
     return damaged == 0 && !missing && has_its_state(record);
   }
 
   // Whether it has a sound step that neither the live store nor a checkpoint that stays is known to have.
-  bool has_steps_of_its_own(const CheckpointRecord& record, View& live,
+  bool has_steps_of_its_own(const CheckpointRecord& record, Scanner& live,
                             const std::vector<RenewedCheckpoint>& kept) {
-    View view(directory_, record.name, salvaged());
+    Scanner scanner(directory_, record.name, salvaged());
     bool found = false;
-    view.each_row({}, [&](RowRef place) {
+    scanner.each_row({}, [&](const RowRef& place) {
       const auto holds = [&](const RenewedCheckpoint& other) {
         const Version& version = other.record.version;
         return place.seq() >= version.begin_seq && version.segments.contains(place.segment->serial);
       };
       if (found || std::ranges::any_of(kept, holds)) return;
-      const auto id = unless_damaged([&] { return static_cast<uint64_t>(view.rows.header(place).id); });
+      const auto id = unless_damaged([&] { return static_cast<uint64_t>(scanner.rows().header(place).id); });
       const auto is_live = [&] {
-        const RowRef twin = live.rows.find_live(*id);
+        const RowRef twin = live.rows().find_live(*id);
         return twin && !live.read_step(twin).empty();
       };
-      found = id && unless_damaged(is_live) != true && unless_damaged([&] { return view.read_step(place); });
+      found = id && unless_damaged(is_live) != true && unless_damaged([&] { return scanner.read_step(place); });
     });
     return found;
   }
@@ -201,26 +201,41 @@ class Verifier {
   }
 
   // Returns how many steps were sound and damaged. It goes by serial, since a live writer changes the table.
-  std::pair<uint64_t, uint64_t> check_steps(View& view, const std::string& where) {
+  std::pair<uint64_t, uint64_t> check_steps(Scanner& scanner, const std::string& where) {
     std::pair<uint64_t, uint64_t> counts;
-    const uint64_t end_seq = view.catalog.end_seq();
-    for (uint64_t serial = 0;; check_interrupt()) {
-      const auto& segments = view.catalog.segments();
-      const auto next =
-          std::ranges::upper_bound(segments, serial, {}, [](const auto& segment) { return segment->serial; });
-      if (next == segments.end() || (*next)->first_seq >= end_seq) return counts;
-      serial = (*next)->serial;
-      const size_t before = full() ? segments.size() : 0;  // the first half went on their bytes
-      if (options_.progress && where.empty())
-        options_.progress(before + (next - segments.begin()) + 1, before + segments.size());
-      check_segment(view, serial, where, counts);
+    const uint64_t end_seq = scanner.view().end_seq();
+    const uint64_t segments = scanner.view().table().segments();
+    const uint64_t before = full() ? segments : 0;  // the first half went on their bytes
+    std::deque<SegmentRef> ahead;
+    for (uint64_t serial = 0, done = 0;; check_interrupt()) {
+      try {
+        if (ahead.empty()) ahead = rest_of_page(scanner.view().table(), serial);
+        if (ahead.empty() || ahead.front()->first_seq >= end_seq) return counts;
+        if (options_.progress && where.empty()) options_.progress(before + std::min(++done, segments), before + segments);
+        const SegmentRef segment = ahead.front();
+        ahead.pop_front();
+        serial = segment->serial + 1;
+        const uint64_t transaction = scanner.view().committed().transaction;
+        check_segment(scanner, segment, where, counts);
+        if (scanner.view().committed().transaction != transaction) ahead.clear();
+      } catch (const StaleView&) {
+        scanner.refresh();
+        ahead.clear();
+      }
     }
   }
 
-  void check_segment(View& view, uint64_t serial, const std::string& where,
+  static std::deque<SegmentRef> rest_of_page(const SegmentTable& table, uint64_t serial) {
+    const auto pages = table.pages_from(serial);
+    if (pages.empty()) return {};
+    const auto list = table.open(*pages[0]);
+    const auto is_before = [&](const SegmentRef& segment) { return segment->serial < serial; };
+    return {std::ranges::partition_point(list->segments(), is_before), list->segments().end()};
+  }
+
+  void check_segment(Scanner& scanner, SegmentRef segment, const std::string& where,
                      std::pair<uint64_t, uint64_t>& counts) {
-    const Segment* segment = view.catalog.by_serial(serial);
-    const uint64_t first = std::max(view.catalog.begin_seq(), segment->first_seq);
+    const uint64_t first = std::max(scanner.view().begin_seq(), segment->first_seq);
     const uint64_t end = segment->end_seq();
     const bool whole = first == segment->first_seq;
     if (first >= end) return;
@@ -228,30 +243,27 @@ class Verifier {
       counts.first += full() ? end - first : 1;
       return;
     }
-    view.cache.fit(0, view.catalog.segments());
-    view.cache.fit(full() ? 16 * kMiB : 0, view.catalog.segments());
-    if (full()) view.catalog.file().announce(segment->file_offset, segment->used_bytes());
+    if (full()) scanner.prepare(*segment, Section::heap);
     const size_t before = faults_;
     // Returns false for damage; `segment` becomes null if a writer has removed it instead.
     const auto check = [&](uint64_t seq, const std::function<void()>& read) {
       try {
         read();
       } catch (const CorruptError& error) {
-        view.catalog.refresh();
-        segment = seq >= view.catalog.begin_seq() ? view.catalog.by_serial(serial) : nullptr;
+        scanner.refresh();
+        segment = seq >= scanner.view().begin_seq() ? scanner.view().table().by_serial(segment->serial) : nullptr;
         if (segment != nullptr) note(where, error.what());
         return segment == nullptr;
       }
       return true;
     };
     for (uint64_t seq = full() ? first : end - 1; seq < end && segment != nullptr; ++seq) {
-      const bool sound =
-          check(seq, [&] { view.read_step({segment, static_cast<uint32_t>(seq - segment->first_seq)}); });
+      const bool sound = check(seq, [&] { scanner.read_step({segment, static_cast<uint32_t>(seq - segment->first_seq)}); });
       ++(sound ? counts.first : counts.second);
     }
     for (const Directory directory : {Directory::continuations, Directory::ids, Directory::ends}) {
       if (full() && segment != nullptr)
-        check(end - 1, [&] { view.rows.each_entry(*segment, directory, [](const DirectoryEntry&) {}); });
+        check(end - 1, [&] { scanner.rows().each_entry(*segment, directory, [](const DirectoryEntry&) {}); });
     }
     if (whole && segment != nullptr && faults_ == before) sound_salts_.insert(segment->salt);
   }

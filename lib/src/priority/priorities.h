@@ -1,71 +1,65 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-
-#include "priority/mass_tree.h"
-#include "read/catalog.h"
+#include "priority/step_masses.h"
+#include "read/current_view.h"
+#include "read/memory_budget.h"
 
 namespace replaydb {
 
-// The store changed under a read, which must start again after a refresh.
-struct StaleView : std::exception {};
-
-// A handle's masses: the committed log, then its own drafts and updates. The tree is private to the handle
-// and built on first use, so no other process can leave it half changed.
+// A handle's StepMasses and the mutex around them, with the largest priority that it has seen. Thread-safe.
+// Only an Access takes that mutex, so adding steps never does.
 class Priorities {
  public:
-  struct Update {
-    uint64_t seq;
-    float mass;
+  // The masses, and the newest view, for which they hold. Hold it only to select steps or to update them.
+  class Access {
+   public:
+    explicit Access(Priorities& priorities) UNCHECKED_LOCKS;
+    ~Access();
+    Access(const Access&) = delete;
+    Access& operator=(const Access&) = delete;
+
+    [[nodiscard]] const ViewRef& view() const { return view_; }
+    [[nodiscard]] StepMasses& masses() const { return masses_; }
+    [[nodiscard]] const MassTree& tree() const { return masses_.tree(*view_); }
+
+   private:
+    Priorities& priorities_;
+    std::lock_guard<FairMutex> lock_;
+    StepMasses& masses_;
+    ViewRef view_;
   };
 
-  // `wanted` applies until the store has settings of its own.
-  Priorities(const Catalog& catalog, std::optional<PrioritySettings> wanted, uint64_t memory)
-      : catalog_(catalog), wanted_(wanted), memory_(memory) {}
+  Priorities(const CurrentView& views, std::optional<PrioritySettings> wanted, MemoryBudget& budget)
+      : views_(views), wanted_(wanted), budget_(budget), masses_(wanted, budget.mass_tree_limit()) {}
 
-  [[nodiscard]] const std::optional<PrioritySettings>& settings() const {
-    return catalog_.root().priorities ? catalog_.root().priorities : wanted_;
+  [[nodiscard]] std::optional<PriorityScale> scale(const CommittedState& state) const {
+    return priority_scale(state.root, wanted_);
   }
   // Throws unless the store has priorities and all of these are valid.
-  void check(std::span<const double> priorities) const;
-  [[nodiscard]] float mass(double priority) const;
-  [[nodiscard]] double priority(float mass) const;
-  [[nodiscard]] double largest() const { return std::max(largest_, catalog_.version().largest_priority); }
-  void raise_largest(double priority) { largest_ = std::max(largest_, priority); }
-  [[nodiscard]] float mass_of_largest();
+  PriorityScale check(const CommittedState& state, std::span<const double> priorities) const;
 
-  void update(std::span<const Update> updates);
-  void follow(const Catalog::Change& change);
-  // The records before `serial` are this handle's own, and the tree has them already.
-  void skip_log_to(uint64_t serial) { next_serial_ = serial; }
+  [[nodiscard]] double largest(const CommittedState& state) const;
+  void raise_largest(const CommittedState& state, double priority);
 
-  // Up to date with the catalog.
-  const MassTree& tree();
-  [[nodiscard]] bool loaded() const { return tree_ != nullptr; }
-  [[nodiscard]] uint64_t memory_bytes() const {
-    return (tree_ ? tree_->memory_bytes() : 0) + pending.capacity() * sizeof(Update);
+  // Counts of all the updates since the handle was opened. One is settled once it is committed or void.
+  [[nodiscard]] uint64_t updates_made() const { return updates_made_; }
+  [[nodiscard]] uint64_t updates_settled() const { return updates_settled_; }
+  [[nodiscard]] uint64_t updates_pending() const {
+    const uint64_t settled = updates_settled_;
+    return updates_made_ - settled;
   }
 
-  std::vector<Update> pending;  // not committed yet
-
  private:
-  void catch_up();
-  void move_range();
-  uint64_t replay();
-  void apply(const LogRecord& record);
-  void write_clipped(uint64_t first, std::span<const float> masses, uint64_t from);
-
-  const Catalog& catalog_;
-  std::optional<PrioritySettings> wanted_;
-  uint64_t memory_;
-  double largest_ = 0;
-  std::pair<double, float> known_mass_{-1, 0};
-  std::unique_ptr<MassTree> tree_;
-  uint64_t begin_seq_ = 0;  // the tree covers these steps
-  uint64_t end_seq_ = 0;
-  uint64_t trusted_end_seq_ = 0;
-  uint64_t next_serial_ = 0;
+  const CurrentView& views_;
+  const std::optional<PrioritySettings> wanted_;
+  MemoryBudget& budget_;
+  FairMutex mutex_{LockRank::priorities};
+  StepMasses masses_ GUARDED_BY(mutex_);
+  std::atomic<uint64_t> updates_made_ = 0;
+  std::atomic<uint64_t> updates_settled_ = 0;
+  mutable Mutex largest_mutex_;
+  double largest_ GUARDED_BY(largest_mutex_) = 0;
+  uint64_t largest_epoch_ GUARDED_BY(largest_mutex_) = 0;
 };
 
 }  // namespace replaydb

@@ -19,22 +19,31 @@ Region::Region(size_t size, std::atomic<uint64_t>& account)
     : pages_(size),
       size_(size),
       account_(account),
-      filled_(new std::atomic<bool>[size / kBlockBytes + 1]()),
+      blocks_(new std::atomic<Block>[size / kBlockBytes + 1]()),
       missing_(round_up(size, kBlockBytes) / kBlockBytes) {
   account_ += pages_.size();
 }
 
 Region::~Region() { account_ -= pages_.size(); }
 
-void Region::fill(const File& file, uint64_t file_offset, size_t offset, size_t size) {
-  const std::lock_guard lock(filling_);
+bool Region::fill(const File& file, uint64_t file_offset, size_t offset, size_t size) {
   for (size_t block = offset / kBlockBytes; block * kBlockBytes < offset + size; ++block) {
-    if (filled_[block]) continue;
+    if (Block was = Block::empty; !blocks_[block].compare_exchange_strong(was, Block::filling)) {
+      if (was == Block::filled) continue;
+      return false;
+    }
+    schedule_point("filling the cache");
     const size_t at = block * kBlockBytes;
-    file.read(file_offset + at, {pages_.data() + at, std::min(kBlockBytes, size_ - at)});
-    filled_[block] = true;
+    try {
+      file.read(file_offset + at, {pages_.data() + at, std::min(kBlockBytes, size_ - at)});
+    } catch (...) {
+      blocks_[block] = Block::empty;
+      throw;
+    }
+    blocks_[block] = Block::filled;
     --missing_;
   }
+  return true;
 }
 
 void Region::fill(std::span<const ByteSpan> all) {
@@ -45,38 +54,49 @@ void Region::fill(std::span<const ByteSpan> all) {
 Region* Cache::admit(const Segment& segment, Section section) {
   auto& slot = segment.cached[static_cast<size_t>(section)];
   if (Region* region = slot.load()) return region;
+  if (!segment.stays) return nullptr;
   const size_t size = section_bytes(segment, section);
   if (!has_room(size)) {
     if (section == Section::rows)
       refused_rows_bytes_.store(std::max<uint64_t>(size, kMiB), std::memory_order_relaxed);
     return nullptr;
   }
-  const std::lock_guard lock(admitting_);
-  if (slot.load() == nullptr && has_room(size)) slot = new Region(size, used_[static_cast<size_t>(section)]);
+  const Lock lock(mutex_);
+  if (slot.load() == nullptr && has_room(size)) attach(segment, section, std::make_unique<Region>(size, used_));
   return slot;
+}
+
+void Cache::attach(const Segment& segment, Section section, std::unique_ptr<Region> region) {
+  const auto index = static_cast<size_t>(section);
+  if (admitted_[index].size() >= tidy_at_[index]) {
+    std::erase_if(admitted_[index], [](const auto& admitted) { return admitted.expired(); });
+    tidy_at_[index] = 2 * admitted_[index].size() + 16;
+  }
+  admitted_[index].push_back(segment.weak_from_this());
+  segment.cached[index] = region.release();
 }
 
 const std::byte* Cache::miss(const File& file, const Segment& segment, Section section, size_t offset,
                              size_t size, ReadBuffer& buffer) {
   ++buffer.misses;
   const uint64_t start = section_start(segment, section);
-  if (Region* region = admit(segment, section)) {
-    region->fill(file, segment.file_offset + start, offset, size);
+  Region* region = admit(segment, section);
+  if (region != nullptr && region->fill(file, segment.file_offset + start, offset, size))
     return region->data() + offset;
-  }
-  const uint64_t at = start + offset;
-  const bool nearby = buffer.segment == &segment && buffer.salt == segment.salt && at >= buffer.offset;
+  const uint64_t at = segment.file_offset + start + offset;
+  const bool nearby = buffer.salt == segment.salt && at >= buffer.offset;
   if (nearby && at + size <= buffer.offset + buffer.size) return &buffer.bytes[at - buffer.offset];
   // Reads that move forward in small steps get a window that grows, as a scan wants.
   const bool scanning = nearby && at <= buffer.offset + buffer.size + 2 * kKiB && size <= 2 * kKiB;
   const uint64_t window = scanning ? std::clamp(4 * buffer.size, kKiB, 128 * kKiB) : 0;
-  buffer.segment = nullptr;
-  buffer.size = std::max(size, std::min(window, segment.used_bytes() - at));
-  if (buffer.bytes.size() < buffer.size) buffer.bytes.resize(buffer.size);
-  file.read(segment.file_offset + at, std::span(buffer.bytes).first(buffer.size));
-  buffer.segment = &segment;
+  const uint64_t wanted = std::max(size, std::min(window, segment.used_bytes() - start - offset));
+  buffer.size = 0;
+  if (buffer.bytes.size() < wanted) buffer.bytes.resize(wanted);
+  schedule_point("reading past the cache");
+  file.read(at, std::span(buffer.bytes).first(wanted));
   buffer.salt = segment.salt;
   buffer.offset = at;
+  buffer.size = wanted;
   return buffer.bytes.data();
 }
 
@@ -91,58 +111,58 @@ Cache::Extent Cache::extent(const Segment& segment, Section section, size_t offs
   return {segment.file_offset + section_start(segment, section) + offset, size};
 }
 
-std::unique_ptr<Region> Cache::warm(Section section, std::span<const ByteSpan> pieces) {
+std::unique_ptr<Region> Cache::warm(std::span<const ByteSpan> pieces) {
   const size_t size = total_size(pieces);
   std::unique_ptr<Region> region;
   {
-    const std::lock_guard lock(admitting_);
+    const Lock lock(mutex_);
     if (size == 0 || !has_room(size)) return nullptr;
-    region = std::make_unique<Region>(size, used_[static_cast<size_t>(section)]);
+    region = std::make_unique<Region>(size, used_);
   }
   region->fill(pieces);
   return region;
 }
 
-void Cache::fit(uint64_t limit, const std::vector<std::unique_ptr<Segment>>& segments) {
+void Cache::adopt(const Segment& segment, Section section, std::unique_ptr<Region> warmed) {
+  const Lock lock(mutex_);
+  if (warmed && segment.stays && segment.cached[static_cast<size_t>(section)] == nullptr)
+    attach(segment, section, std::move(warmed));
+}
+
+void Cache::fit(uint64_t limit) {
   limit_.store(limit, std::memory_order_relaxed);
-  const uint64_t for_rows = refused_rows_bytes_.load(std::memory_order_relaxed);
-  if (for_rows == 0 && bytes() <= limit) return;
-  refused_rows_bytes_ = 0;
-  for (const auto& segment : segments) {
-    if (used_[1] == 0 || bytes() + 2 * for_rows <= limit) break;
-    segment->drop(Section::heap);
-  }
-  for (const auto& segment : segments) {
-    if (used_[0] == 0 || bytes() <= limit) break;
-    segment->drop(Section::rows);
+  if (refused_rows_bytes_.load(std::memory_order_relaxed) == 0 && used_ <= limit) return;
+  const Lock lock(mutex_);
+  drop_until(Section::heap, limit - std::min(limit, 2 * refused_rows_bytes_.exchange(0)));
+  drop_until(Section::rows, limit);
+  free_unseen();
+}
+
+void Cache::drop_until(Section section, uint64_t bytes) {
+  auto& admitted = admitted_[static_cast<size_t>(section)];
+  for (; !admitted.empty() && used_ - dropped_bytes_ > bytes; admitted.pop_front()) {
+    const SegmentRef segment = admitted.front().lock();
+    if (!segment) continue;
+    Dropped& dropped = dropped_.emplace_back(Dropped{nullptr, last_visit_});
+    dropped.region.reset(segment->cached[static_cast<size_t>(section)].exchange(nullptr));
+    dropped_bytes_ += dropped.region->memory_bytes();
   }
 }
 
-void Announcer::expect(const File& file, Cache::Extent extent) {
-  if (extent.size == 0) return;
-  const uint64_t begin = extent.offset / kPageBytes * kPageBytes;
-  const uint64_t end = round_up(extent.offset + extent.size, kPageBytes);
-  // The kernel cuts a longer request short.
-  constexpr uint64_t kLongestRequest = 128 * kKiB;
-  if (begin_ < end_ && begin <= end_ && end >= begin_ &&
-      std::max(end, end_) - std::min(begin, begin_) <= std::max(kLongestRequest, end_ - begin_)) {
-    begin_ = std::min(begin, begin_);
-    end_ = std::max(end, end_);
-    return;
-  }
-  finish(file);
-  begin_ = begin;
-  end_ = end;
+void Cache::free_unseen() {
+  for (; !dropped_.empty() && (visits_.empty() || dropped_.front().last_visit < visits_[0]); dropped_.pop_front())
+    dropped_bytes_ -= dropped_.front().region->memory_bytes();
 }
 
-void Announcer::finish(const File& file) {
-  if (begin_ == end_) return;
-  if (probes_ > 0) {
-    --probes_;
-    if (!file.in_page_cache(begin_)) cold_batches_ = 8;
-  }
-  if (cold()) file.announce(begin_, end_ - begin_);
-  begin_ = end_ = 0;
+Cache::Visit::Visit(Cache& cache) : cache_(cache) {
+  const Lock lock(cache.mutex_);
+  number_ = cache.visits_.emplace_back(++cache.last_visit_);
+}
+
+Cache::Visit::~Visit() {
+  const Lock lock(cache_.mutex_);
+  std::erase(cache_.visits_, number_);
+  cache_.free_unseen();
 }
 
 }  // namespace replaydb

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <atomic>
-#include <memory>
-#include <mutex>
+#include <deque>
 
 #include "base/file.h"
 #include "read/segment.h"
 
 namespace replaydb {
 
-// A section of one segment in RAM, filled a block at a time as it is read.
+// A section of one segment in RAM, filled a block at a time as it is read. Thread-safe, with no lock.
 class Region {
  public:
   static constexpr size_t kBlockBytes = 16 * kKiB;
@@ -18,38 +16,41 @@ class Region {
   ~Region();
 
   [[nodiscard]] const std::byte* data() const { return pages_.data(); }
+  [[nodiscard]] uint64_t memory_bytes() const { return pages_.size(); }
   [[nodiscard]] bool has(size_t offset, size_t size) const {
     if (missing_.load(std::memory_order_acquire) == 0) return true;
     for (size_t block = offset / kBlockBytes; block * kBlockBytes < offset + size; ++block) {
-      if (!filled_[block].load(std::memory_order_acquire)) return false;
+      if (blocks_[block].load(std::memory_order_acquire) != Block::filled) return false;
     }
     return true;
   }
-  void fill(const File& file, uint64_t file_offset, size_t offset, size_t size);
+  // Returns false if another thread is still filling some of it.
+  bool fill(const File& file, uint64_t file_offset, size_t offset, size_t size);
   void fill(std::span<const ByteSpan> all);
 
  private:
+  enum class Block : uint8_t { empty, filling, filled };
+
   Pages pages_;
   size_t size_;
   std::atomic<uint64_t>& account_;
-  std::unique_ptr<std::atomic<bool>[]> filled_;
+  std::unique_ptr<std::atomic<Block>[]> blocks_;
   std::atomic<size_t> missing_;
-  std::mutex filling_;
 };
 
 // What one thread needs to read. A pointer that a fetch returns lasts until the thread's next fetch.
 struct ReadBuffer {
   Bytes bytes;
-  const Segment* segment = nullptr;  // whose bytes those are, from `offset` on
-  uint64_t salt = 0;
+  uint64_t salt = 0;  // of the segment whose bytes those are, from `offset` in the file on
   uint64_t offset = 0;
   uint64_t size = 0;
   uint64_t hits = 0;
   uint64_t misses = 0;
 };
 
-// Sections are admitted first come, first served, and stay until their segment goes or the budget shrinks:
-// under random sampling, replacing one by another gains nothing. The rest is read with pread each time.
+// The bytes of segments that a handle keeps in RAM. Sections are admitted first come, first served, and stay
+// until their segment goes or the budget shrinks: under random sampling, replacing one by another gains
+// nothing. The rest is read with pread each time. Thread-safe; it must outlive the segments.
 class Cache {
  public:
   struct Extent {
@@ -57,7 +58,21 @@ class Cache {
     uint64_t size = 0;
   };
 
-  // Thread-safe. `offset` counts from the section's start.
+  // While it lives, no region is freed that a fetch may have pointed into. Whoever fetches beside another
+  // thread's fit() needs one.
+  class Visit {
+   public:
+    explicit Visit(Cache& cache);
+    ~Visit();
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+
+   private:
+    Cache& cache_;
+    uint64_t number_;
+  };
+
+  // `offset` counts from the section's start.
   const std::byte* fetch(const File& file, const Segment& segment, Section section, size_t offset,
                          size_t size, ReadBuffer& buffer) {
     if (const std::byte* bytes = peek(segment, section, offset, size)) {
@@ -69,10 +84,7 @@ class Cache {
 
   // Null unless the bytes are in RAM.
   static const std::byte* peek(const Segment& segment, Section section, size_t offset, size_t size) {
-    if (segment.is_draft) {
-      const auto& draft = static_cast<const Draft&>(segment);
-      return (section == Section::rows ? draft.row_data : draft.heap_data).get() + offset;
-    }
+    if (const Draft* draft = segment.draft) return (section == Section::rows ? draft->rows() : draft->heap()) + offset;
     const Region* region = segment.cached[static_cast<size_t>(section)].load(std::memory_order_acquire);
     return region != nullptr && region->has(offset, size) ? region->data() + offset : nullptr;
   }
@@ -80,44 +92,39 @@ class Cache {
   // What a fetch of these bytes would read from the file.
   Extent extent(const Segment& segment, Section section, size_t offset, size_t size);
 
-  // A filled region for a section that was just written, or null if there is no room. Thread-safe.
-  std::unique_ptr<Region> warm(Section section, std::span<const ByteSpan> pieces);
+  // A filled region for a section that is being written, or null if there is no room.
+  std::unique_ptr<Region> warm(std::span<const ByteSpan> pieces);
+  void adopt(const Segment& segment, Section section, std::unique_ptr<Region> warmed);
 
-  // Drops sections to get within `limit`, and heaps also to make room for rows. Not during a fetch.
-  void fit(uint64_t limit, const std::vector<std::unique_ptr<Segment>>& segments);
-  [[nodiscard]] uint64_t bytes() const { return used_[0] + used_[1]; }
+  // Drops sections to get within `limit`, and heaps also to make room for rows.
+  void fit(uint64_t limit);
+  [[nodiscard]] uint64_t bytes() const { return used_; }
 
  private:
+  struct Dropped {
+    std::unique_ptr<Region> region;
+    uint64_t last_visit;  // that may have seen it
+  };
+
   Region* admit(const Segment& segment, Section section);
-  [[nodiscard]] bool has_room(size_t size) const { return bytes() + round_up(size, kPageBytes) <= limit_; }
+  void attach(const Segment& segment, Section section, std::unique_ptr<Region> region) REQUIRES(mutex_);
+  void drop_until(Section section, uint64_t bytes) REQUIRES(mutex_);
+  void free_unseen() REQUIRES(mutex_);
+  [[nodiscard]] bool has_room(size_t size) const { return used_ + round_up(size, kPageBytes) <= limit_; }
   const std::byte* miss(const File& file, const Segment& segment, Section section, size_t offset, size_t size,
                         ReadBuffer& buffer);
 
   std::atomic<uint64_t> limit_ = 0;
-  std::array<std::atomic<uint64_t>, 2> used_{};
+  std::atomic<uint64_t> used_ = 0;
   std::atomic<uint64_t> refused_rows_bytes_ = 0;
-  std::mutex admitting_;
-};
-
-// Lets the disk work on all of a batch's misses at once. That costs a system call each, so it starts only
-// when a few probes find that the page cache does not have them.
-class Announcer {
- public:
-  void begin_batch() {
-    probes_ = 8;
-    cold_batches_ -= cold_batches_ > 0 ? 1 : 0;
-  }
-  [[nodiscard]] bool listening() const { return cold() || probes_ > 0; }
-  [[nodiscard]] bool cold() const { return cold_batches_ > 0; }
-  // Extents that touch become one request, so the last one waits for finish().
-  void expect(const File& file, Cache::Extent extent);
-  void finish(const File& file);
-
- private:
-  int probes_ = 0;
-  int cold_batches_ = 0;
-  uint64_t begin_ = 0;
-  uint64_t end_ = 0;
+  Mutex mutex_;
+  // For each Section, oldest first. Some of the segments are gone.
+  std::array<std::deque<std::weak_ptr<const Segment>>, 2> admitted_ GUARDED_BY(mutex_);
+  std::array<size_t, 2> tidy_at_ GUARDED_BY(mutex_) = {};
+  std::deque<Dropped> dropped_ GUARDED_BY(mutex_);
+  uint64_t dropped_bytes_ GUARDED_BY(mutex_) = 0;
+  std::vector<uint64_t> visits_ GUARDED_BY(mutex_);  // those that go on, ascending
+  uint64_t last_visit_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace replaydb

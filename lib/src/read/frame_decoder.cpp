@@ -11,10 +11,10 @@ FrameDecoder::Shelf::Item& FrameDecoder::Shelf::find(uint64_t address, size_t it
 }
 
 ByteSpan FrameDecoder::fetch(uint64_t address, size_t size) {
-  const auto [segment, offset] = catalog_.heap_ref(address, size);
-  if (segment == nullptr) fail<CorruptError>("a frame is missing");
-  source_ = segment;
-  return {cache_.fetch(catalog_.file(), *segment, Section::heap, offset, size, buffer), size};
+  auto [segment, offset] = finder_.heap_at(address, size, source_);
+  if (!segment) fail<CorruptError>("a frame is missing");
+  source_ = std::move(segment);
+  return {cache_.fetch(finder_.view().file(), *source_, Section::heap, offset, size, buffer_), size};
 }
 
 void FrameDecoder::decode_tile(uint64_t address, size_t size, std::span<std::byte> out, bool is_key) {
@@ -55,7 +55,7 @@ void FrameDecoder::decode_direct(uint64_t address, size_t size, std::span<std::b
   outputs_[next_output_++ % outputs_.size()] = {address, out};
 }
 
-void FrameDecoder::decode(const Leaf& leaf, const std::byte* refs, const Segment& owner, bool as_stored,
+void FrameDecoder::decode(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, bool as_stored,
                           std::byte* out) {
   const size_t item = dtype_size(leaf.stored_dtype);
   const DType out_dtype = as_stored ? leaf.stored_dtype : leaf.dtype();
@@ -66,7 +66,7 @@ void FrameDecoder::decode(const Leaf& leaf, const std::byte* refs, const Segment
   std::array<uint64_t, kMaxPlanes> addresses;  // NOLINT: only the leaf's planes are set and read
   std::array<const std::byte*, kMaxPlanes> planes;
   recent_outputs_ = 2 * leaf.planes;
-  source_ = &owner;
+  source_ = owner;
   try {
     for (size_t at = 0; at < frame_bytes; at += kTileBytes) {
       const size_t bytes = std::min(kTileBytes, frame_bytes - at);

@@ -3,23 +3,28 @@
 #include <array>
 
 #include "read/cache.h"
-#include "read/catalog.h"
+#include "read/finder.h"
 
 namespace replaydb {
 
 // Decodes values straight into a batch, each distinct frame once. One per thread.
 class FrameDecoder {
  public:
-  FrameDecoder(const Catalog& catalog, Cache& cache) : catalog_(catalog), cache_(cache) {}
+  explicit FrameDecoder(Cache& cache) : cache_(cache) {}
+
+  // As for Rows.
+  void use(const ReadView* view) {
+    finder_.use(view);
+    source_.reset();
+  }
+  [[nodiscard]] ReadBuffer& buffer() { return buffer_; }
 
   // Earlier outputs may be gone or changed after this.
   void forget_outputs() { outputs_.fill({}); }
 
   // `refs` are the leaf's in the row of a step of `owner`. Unless `as_stored`, floats get their declared
   // width.
-  void decode(const Leaf& leaf, const std::byte* refs, const Segment& owner, bool as_stored, std::byte* out);
-
-  ReadBuffer buffer;
+  void decode(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, bool as_stored, std::byte* out);
 
  private:
   struct Output {
@@ -47,9 +52,10 @@ class FrameDecoder {
   void decode_direct(uint64_t address, size_t size, std::span<std::byte> out);
   const std::byte* shelve(Shelf& shelf, size_t items, uint64_t address, size_t size, size_t raw_bytes);
 
-  const Catalog& catalog_;
   Cache& cache_;
-  const Segment* source_ = nullptr;  // of the bytes being read, to blame for a failure
+  Finder finder_;
+  ReadBuffer buffer_;
+  SegmentRef source_;  // of the bytes being read, to blame for a failure
   std::array<Output, 2 * kMaxPlanes> outputs_{};
   size_t next_output_ = 0;
   size_t recent_outputs_ = 0;

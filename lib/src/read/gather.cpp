@@ -1,7 +1,5 @@
 #include "read/gather.h"
 
-#include <unistd.h>
-
 #include <utility>
 
 #include "replaydb/units.h"
@@ -35,7 +33,7 @@ size_t stored_length(const Leaf& leaf, const std::byte* row) {
 }  // namespace
 
 void check_batch_fits(const Schema& schema, std::span<const size_t> leaves, uint64_t steps) {
-  static const auto memory = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  static const uint64_t memory = platform::physical_memory_bytes();
   uint64_t step_bytes = sizeof(int64_t) + sizeof(float);  // an id and a weight
   for (const size_t leaf : leaves)
     step_bytes += schema.leaves[leaf].variable() ? 0 : schema.leaves[leaf].sampled_bytes();
@@ -47,14 +45,14 @@ void check_batch_fits(const Schema& schema, std::span<const size_t> leaves, uint
 
 std::vector<Column> Gatherer::allocate(std::span<const int64_t> seqs, const Shape& lead,
                                        std::span<const size_t> leaves) {
-  const Schema& schema = *rows_.catalog().schema();
+  const Schema& schema = *rows_.view().schema();
   std::vector<size_t> longest(leaves.size());
   if (std::ranges::any_of(leaves, [&](size_t leaf) { return schema.leaves[leaf].variable(); })) {
     expect_rows(seqs);
     for (size_t step = 0; step < seqs.size(); ++step) {
       look_ahead(step);
       if (seqs[step] == kPadding) continue;
-      const std::byte* row = rows_.fetch(rows_.catalog().place(seqs[step]));
+      const std::byte* row = rows_.fetch(rows_.at(seqs[step]));
       for (size_t i = 0; i < leaves.size(); ++i) {
         const Leaf& leaf = schema.leaves[leaves[i]];
         if (leaf.variable()) longest[i] = std::max(longest[i], stored_length(leaf, row));
@@ -95,22 +93,22 @@ std::vector<Column> Gatherer::allocate(std::span<const int64_t> seqs, const Shap
 }
 
 void Gatherer::locate(std::span<const int64_t> seqs) {
-  const Catalog& catalog = rows_.catalog();
+  const File& file = rows_.view().file();
   announcer_.begin_batch();
-  located_.resize(seqs.size());
+  located_.clear();
+  located_.reserve(seqs.size());
   // Two short loops, so that the CPU works on many steps' chains of pointers at once.
-  for (size_t i = 0; i < seqs.size(); ++i)
-    located_[i] = {seqs[i] == kPadding ? RowRef{} : catalog.place(seqs[i]), nullptr};
-  const size_t size = catalog.schema()->row_bytes;
+  for (const int64_t seq : seqs) located_.push_back({seq == kPadding ? RowRef{} : rows_.at(seq), nullptr});
+  const size_t size = row_bytes_ = rows_.view().schema()->row_bytes;
   for (auto& [place, cached] : located_) {
     if (!place) continue;
     cached = Cache::peek(*place.segment, Section::rows, place.row * size, size);
     if (cached == nullptr && announcer_.listening()) {
-      announcer_.expect(catalog.file(),
+      announcer_.expect(file,
                         rows_.cache().extent(*place.segment, Section::rows, place.row * size, size));
     }
   }
-  announcer_.finish(catalog.file());
+  announcer_.finish(file);
   // Each row is on a page of its own. In a loop this tight, the CPU looks up several pages at a time.
   for (const Located& located : located_) {
     if (located.cached != nullptr) __builtin_prefetch(located.cached);
@@ -121,7 +119,7 @@ inline const std::byte* Gatherer::fetch_located(size_t index) {
   look_ahead(index);
   const auto& [place, cached] = located_[index];
   if (cached == nullptr) return place ? rows_.fetch(place) : nullptr;
-  ++rows_.buffer.hits;
+  ++rows_.buffer().hits;
   return Rows::checked(place, cached);
 }
 
@@ -132,7 +130,7 @@ void Gatherer::expect_rows(std::span<const int64_t> seqs) {
 std::vector<Column> Gatherer::gather(std::span<const int64_t> seqs, const Shape& lead,
                                      std::span<const size_t> leaves, Outputs outputs) {
   std::vector<Column> columns = allocate(seqs, lead, leaves);
-  const size_t chunk = std::clamp<size_t>(kMiB / rows_.catalog().schema()->row_bytes, 1, 1024);
+  const size_t chunk = std::clamp<size_t>(kMiB / rows_.view().schema()->row_bytes, 1, 1024);
   for (size_t first = 0; first < seqs.size(); first += chunk) {
     locate(seqs.subspan(first, std::min(chunk, seqs.size() - first)));
     jobs_.clear();
@@ -140,7 +138,7 @@ std::vector<Column> Gatherer::gather(std::span<const int64_t> seqs, const Shape&
     task_starts_.assign(1, 0);
     task_bytes_ = 0;
     for (size_t i = first, end = first + located_.size(); i < end; ++i) {
-      const RowRef place = located_[i - first].place;
+      const RowRef& place = located_[i - first].place;
       const std::byte* row = fetch_located(i - first);
       const auto header = place ? load<RowHeader>(row) : RowHeader{};
       if (outputs.ids != nullptr) outputs.ids[i] = place ? static_cast<int64_t>(header.id) : kPadding;
@@ -164,7 +162,7 @@ std::vector<Column> Gatherer::gather(std::span<const int64_t> seqs, const Shape&
   return columns;
 }
 
-void Gatherer::copy_leaf(const Target& target, size_t index, const std::byte* row, const Segment* owner) {
+void Gatherer::copy_leaf(const Target& target, size_t index, const std::byte* row, const SegmentRef& owner) {
   const Leaf& leaf = *target.leaf;
   std::byte* out = target.values + index * target.stride;
   const bool present = row != nullptr && leaf.present_in(row);
@@ -180,7 +178,7 @@ void Gatherer::copy_leaf(const Target& target, size_t index, const std::byte* ro
   if (bytes == 0) return;
   const std::byte* stored = row + leaf.offset;
   if (leaf.layout != Layout::in_row) {
-    jobs_.push_back({&leaf, owner, refs_.size(), out});
+    jobs_.push_back({&leaf, &owner, refs_.size(), out});
     refs_.insert(refs_.end(), stored, stored + leaf.planes * sizeof(FrameRef));
     task_bytes_ += bytes;
   } else if (leaf.stored_dtype == leaf.dtype()) {
@@ -191,7 +189,7 @@ void Gatherer::copy_leaf(const Target& target, size_t index, const std::byte* ro
 }
 
 void Gatherer::expect_frames() {
-  const Catalog& catalog = rows_.catalog();
+  const File& file = rows_.view().file();
   announcer_.begin_batch();
   for (const FrameJob& job : jobs_) {
     const Leaf& leaf = *job.leaf;
@@ -205,30 +203,30 @@ void Gatherer::expect_frames() {
         if (ref.address != first.address + size) break;
         size += ref.bytes;
       }
-      const auto [segment, offset] = catalog.heap_ref(first.address, 1);
+      const auto [segment, offset] = rows_.finder().heap_at(first.address, 1, *job.owner);
       if (segment == nullptr) continue;
       // A small frame probably has a key shortly before it.
       const size_t before = single && first.bytes < kKiB ? std::min<size_t>(offset, 2 * kKiB) : 0;
       size = std::min<uint64_t>(size, segment->heap_bytes - offset);
-      announcer_.expect(catalog.file(),
+      announcer_.expect(file,
                         rows_.cache().extent(*segment, Section::heap, offset - before, size + before));
     }
   }
-  announcer_.finish(catalog.file());
+  announcer_.finish(file);
 }
 
 void Gatherer::decode_frames() {
   if (missed_frames_) expect_frames();
-  while (decoders_.size() < workers)
-    decoders_.push_back(std::make_unique<FrameDecoder>(rows_.catalog(), rows_.cache()));
+  while (decoders_.size() < workers_) decoders_.push_back(std::make_unique<FrameDecoder>(rows_.cache()));
+  for (const auto& decoder : decoders_) decoder->use(&rows_.view());
   const auto misses = [&] {
     uint64_t total = 0;
-    for (const auto& decoder : decoders_) total += decoder->buffer.misses;
+    for (const auto& decoder : decoders_) total += decoder->buffer().misses;
     return total;
   };
   const uint64_t misses_before = misses();
   task_starts_.push_back(jobs_.size());
-  pool_.run(task_starts_.size() - 1, workers, [&](size_t task, size_t worker) {
+  pool_.run(task_starts_.size() - 1, workers_, [&](size_t task, size_t worker) {
     FrameDecoder& decoder = *decoders_[worker];
     decoder.forget_outputs();
     for (size_t i = task_starts_[task]; i < task_starts_[task + 1]; ++i) {
@@ -238,11 +236,13 @@ void Gatherer::decode_frames() {
   missed_frames_ = misses() != misses_before;
 }
 
-std::pair<uint64_t, uint64_t> Gatherer::take_hits_and_misses() {
-  std::pair counts(std::exchange(rows_.buffer.hits, 0), std::exchange(rows_.buffer.misses, 0));
+std::pair<uint64_t, uint64_t> Gatherer::finish() {
+  located_.clear();
+  std::pair counts(std::exchange(rows_.buffer().hits, 0), std::exchange(rows_.buffer().misses, 0));
   for (const auto& decoder : decoders_) {
-    counts.first += std::exchange(decoder->buffer.hits, 0);
-    counts.second += std::exchange(decoder->buffer.misses, 0);
+    decoder->use(nullptr);
+    counts.first += std::exchange(decoder->buffer().hits, 0);
+    counts.second += std::exchange(decoder->buffer().misses, 0);
   }
   return counts;
 }

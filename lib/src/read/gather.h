@@ -5,6 +5,7 @@
 
 #include "base/pages.h"
 #include "base/thread_pool.h"
+#include "read/announcer.h"
 #include "read/frame_decoder.h"
 #include "read/rows.h"
 
@@ -12,7 +13,7 @@ namespace replaydb {
 
 inline constexpr int64_t kPadding = -1;  // in place of a seq
 
-// Builds the arrays of a batch from steps named by seq.
+// Builds the arrays of a batch from steps named by seq, in the view that `rows` uses. It owns the threads that decode for it. One caller at a time.
 class Gatherer {
  public:
   struct Outputs {
@@ -33,16 +34,15 @@ class Gatherer {
   [[gnu::always_inline]] void look_ahead(size_t index) const {
     constexpr size_t kRowsAhead = 8;
     const size_t end = std::min(index + kRowsAhead + 1, located_.size());
-    const size_t size = rows_.catalog().schema()->row_bytes;
+    const size_t size = row_bytes_;
     for (size_t i = index == 0 ? 0 : index + kRowsAhead; i < end; ++i) {
       if (located_[i].cached != nullptr) prefetch({located_[i].cached, size});
     }
   }
 
-  // Since the last call.
-  std::pair<uint64_t, uint64_t> take_hits_and_misses();
-
-  size_t workers = 1;
+  void set_workers(size_t workers) { workers_ = workers; }
+  // Lets go of all that it found in the view, and returns the cache's hits and misses since the last call.
+  std::pair<uint64_t, uint64_t> finish();
 
  private:
   struct Target {
@@ -63,7 +63,7 @@ class Gatherer {
   };
   struct FrameJob {
     const Leaf* leaf;
-    const Segment* owner;
+    const SegmentRef* owner;  // in located_
     size_t refs;  // in refs_
     std::byte* out;
   };
@@ -72,12 +72,14 @@ class Gatherer {
                                std::span<const size_t> leaves);
   void locate(std::span<const int64_t> seqs);
   const std::byte* fetch_located(size_t index);
-  void copy_leaf(const Target& target, size_t index, const std::byte* row, const Segment* owner);
+  void copy_leaf(const Target& target, size_t index, const std::byte* row, const SegmentRef& owner);
   void expect_frames();
   void decode_frames();
 
   Rows& rows_;
   const ArrayPool& arrays_;
+  size_t workers_ = 1;
+  size_t row_bytes_ = 0;
   ThreadPool pool_;
   Announcer announcer_;
   bool missed_frames_ = true;

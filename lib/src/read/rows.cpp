@@ -5,7 +5,7 @@ namespace replaydb {
 DirectoryEntry Rows::entry(const Segment& segment, Directory directory, size_t index) {
   const size_t offset =
       segment.directory_offset(static_cast<size_t>(directory)) + index * sizeof(DirectoryEntry);
-  const std::byte* bytes = cache_.fetch(catalog_.file(), segment, Section::rows, offset,
+  const std::byte* bytes = cache_.fetch(view().file(), segment, Section::rows, offset,
                                         sizeof(DirectoryEntry), directory_buffer_);
   const auto found = load<DirectoryEntry>(bytes);
   if (!is_sealed(segment, offset, {bytes, sizeof found}) || found.row >= segment.rows) {
@@ -20,14 +20,14 @@ void Rows::each_entry(const Segment& segment, Directory directory,
     visit(entry(segment, directory, i));
 }
 
-RowRef Rows::search(const Segment& segment, Directory directory, uint64_t key) {
+RowRef Rows::search(const SegmentRef& segment, Directory directory, uint64_t key) {
   size_t low = 0;
-  size_t high = segment.entries[static_cast<size_t>(directory)];
+  size_t high = segment->entries[static_cast<size_t>(directory)];
   // Keys are distinct integers, which bounds how far away this one is. With vector envs they are consecutive,
   // and the second probe finds it.
   for (size_t probe = 0, round = 0; low < high; ++round) {
-    const DirectoryEntry found = entry(segment, directory, probe);
-    if (found.key == key) return {&segment, found.row};
+    const DirectoryEntry found = entry(*segment, directory, probe);
+    if (found.key == key) return {segment, found.row};
     if (found.key < key) {
       low = probe + 1;
       high = std::min<uint64_t>(high, low + std::min<uint64_t>(key - found.key, high));
@@ -41,43 +41,41 @@ RowRef Rows::search(const Segment& segment, Directory directory, uint64_t key) {
 }
 
 RowRef Rows::find_live(uint64_t id) {
-  const RowRef place = find(id);
-  return place && place.seq() >= catalog_.begin_seq() ? place : RowRef{};
+  RowRef place = find(id);
+  return place && place.seq() >= view().begin_seq() ? std::move(place) : RowRef{};
 }
 
-RowRef Rows::next(RowRef place, const RowHeader& header) {
+RowRef Rows::next_in_segment(const RowRef& place, const RowHeader& header) {
   const Segment& segment = *place.segment;
-  if (header.next != 0) {
-    if (place.row + header.next >= segment.rows) fail_segment(segment, "a step is damaged");
-    return {&segment, static_cast<uint32_t>(place.row + header.next)};
-  }
+  const uint32_t distance = segment.draft != nullptr ? segment.draft->rows_to_next(place.row) : header.next;
+  if (distance == 0) return {};
+  if (place.row + distance < segment.rows) return {place.segment, place.row + distance};
+  if (segment.draft == nullptr) fail_segment(segment, "a step is damaged");
+  return {};  // it was added after the view was made
+}
+
+RowRef Rows::next(const RowRef& place, const RowHeader& header) {
+  if (RowRef found = next_in_segment(place, header)) return found;
   const uint64_t id = header.id;
-  if (!segment.is_draft) {
-    const auto& segments = catalog_.segments();
-    for (size_t i = catalog_.index_at(place.seq()) + 1; i < segments.size(); ++i) {
-      const Segment& later = *segments[i];
-      if (later.first_seq >= segment.children_end_seq) break;
-      if (std::ranges::none_of(later.parents, [&](const IdSpan& span) { return span.holds(id); })) continue;
-      if (const RowRef found = search(later, Directory::continuations, id)) return found;
-    }
-  }
-  for (const auto& draft : catalog_.drafts) {
-    if (const auto found = draft->continuations.find(id); found != draft->continuations.end())
-      return {draft.get(), found->second};
+  const auto continuation = [&](const SegmentRef& later) { return search(later, Directory::continuations, id); };
+  if (RowRef found = finder_.search_later(*place.segment, id, continuation)) return found;
+  for (const Segment& later : view().draft_segments()) {
+    const auto row = later.first_seq > place.seq() ? later.draft->continuation_of(id) : std::nullopt;
+    if (row && *row < later.rows) return {borrow(later), *row};
   }
   return {};
 }
 
 const std::byte* Rows::advance(RowRef& place, RowHeader& header, bool across_episodes) {
   if (header.is_last && !across_episodes) return nullptr;
-  const RowRef following = next(place, header);
+  RowRef following = next(place, header);
   if (!following) return nullptr;
   const std::byte* row = fetch(following);
   const auto found = load<RowHeader>(row);
   if (found.previous != header.id || following.seq() <= place.seq())
     fail_segment(*following.segment, "a link between steps is damaged");
   if (found.is_first && !across_episodes) return nullptr;
-  place = following;
+  place = std::move(following);
   header = found;
   return row;
 }

@@ -3,39 +3,45 @@
 #include <functional>
 
 #include "read/cache.h"
-#include "read/catalog.h"
+#include "read/finder.h"
 
 namespace replaydb {
 
-// Reads checked rows and follows the links between them. One thread at a time.
+// Reads the checked rows of one view, and follows the links between them. One per thread.
 class Rows {
  public:
-  Rows(const Catalog& catalog, Cache& cache) : catalog_(catalog), cache_(cache) {}
+  explicit Rows(Cache& cache) : cache_(cache) {}
+
+  // The view must outlive all that is read from it. Null lets go of the last one.
+  void use(const ReadView* view) { finder_.use(view); }
+  [[nodiscard]] const ReadView& view() const { return finder_.view(); }
+  [[nodiscard]] Finder& finder() { return finder_; }
+  [[nodiscard]] Cache& cache() const { return cache_; }
+  [[nodiscard]] ReadBuffer& buffer() { return buffer_; }
 
   // Valid until the next call on this object.
-  const std::byte* fetch(RowRef place) {
+  const std::byte* fetch(const RowRef& place) {
     const size_t size = place.segment->row_bytes;
-    return checked(
-        place, cache_.fetch(catalog_.file(), *place.segment, Section::rows, place.row * size, size, buffer));
+    return checked(place, cache_.fetch(view().file(), *place.segment, Section::rows, place.row * size, size, buffer_));
   }
-  static const std::byte* checked(RowRef place, const std::byte* row) {
+  static const std::byte* checked(const RowRef& place, const std::byte* row) {
     const Segment& segment = *place.segment;
-    if (!segment.is_draft &&
+    if (segment.draft == nullptr &&
         !is_sealed(segment, size_t{place.row} * segment.row_bytes, {row, segment.row_bytes}))
       fail_segment(segment, "a step is damaged");
     return row;
   }
-  RowHeader header(RowRef place) { return load<RowHeader>(fetch(place)); }
+  RowHeader header(const RowRef& place) { return load<RowHeader>(fetch(place)); }
 
-  // These return no place if there is none. Steps before the head may still be found.
+  RowRef at(uint64_t seq) { return finder_.row_at(seq); }
+  // These return no row if there is none. find() may still find a step that was evicted.
   RowRef find(uint64_t id) {
-    const auto [span, segment] = catalog_.span_of(id);
-    if (segment == nullptr) return {};
-    if (span.row == IdSpan::kScattered) return search(*segment, Directory::ids, id);
-    return {segment, static_cast<uint32_t>(span.row + (id - span.first))};
+    RowRef found = finder_.row_of(id);
+    return found.row == IdSpan::kScattered ? search(found.segment, Directory::ids, id) : std::move(found);
   }
   RowRef find_live(uint64_t id);
-  RowRef next(RowRef place, const RowHeader& header);  // in the stream, whichever episode it is of
+  RowRef next(const RowRef& place, const RowHeader& header);  // in the stream, whichever episode it is of
+  static RowRef next_in_segment(const RowRef& place, const RowHeader& header);
 
   // Moves to the episode's next step, or with `across_episodes` the stream's. Returns that row, or null.
   const std::byte* advance(RowRef& place, RowHeader& header, bool across_episodes = false);
@@ -44,17 +50,13 @@ class Rows {
   void each_entry(const Segment& segment, Directory directory,
                   const std::function<void(const DirectoryEntry&)>& visit);
 
-  [[nodiscard]] const Catalog& catalog() const { return catalog_; }
-  [[nodiscard]] Cache& cache() const { return cache_; }
-
-  ReadBuffer buffer;
-
  private:
   DirectoryEntry entry(const Segment& segment, Directory directory, size_t index);
-  RowRef search(const Segment& segment, Directory directory, uint64_t key);
+  RowRef search(const SegmentRef& segment, Directory directory, uint64_t key);
 
-  const Catalog& catalog_;
   Cache& cache_;
+  Finder finder_;
+  ReadBuffer buffer_;
   ReadBuffer directory_buffer_;
 };
 

@@ -1,8 +1,7 @@
-#include <deque>
+#include <list>
 
 #include "base/fail.h"
 #include "base/random.h"
-#include "base/thread_pool.h"
 #include "base/waiting.h"
 #include "sampling/source.h"
 
@@ -23,45 +22,50 @@ class Prefetcher {
       : source_(std::move(source)),
         request_(std::move(request)),
         prefetch_(prefetch),
-        seed_(request_.seed ? *request_.seed : source_->next_seed()) {}
+        seed_(request_.seed ? *request_.seed : first_store(*source_)->seeds.take().derived()) {}
 
   ~Prefetcher() { stop(); }
 
   void stop() {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     if (std::exchange(stopping_, true)) return;
     queue_.clear();
+    if (budget_) budget_->release_prefetch(depth_ * batch_bytes_);
     lock.unlock();
-    changed_.notify_all();
-    if (thread_.joinable()) thread_.join();
-    source_->release(depth_ * batch_bytes_);
+    changed_.notify();
+    join_thread(thread_);
   }
 
   Batch next() {
-    const double started = monotonic_seconds();
-    const std::lock_guard consuming(consumer_);
-    Batch batch = draw_admitted(*source_, request_, [&] { return take(); });
-    source_->record_wait(monotonic_seconds() - started);
+    const double began = monotonic_seconds();
+    const Lock consuming(consumer_);
+    Batch batch = draw_admitted(*source_, request_, [&] { return take(began); });
+    const auto waited = static_cast<uint64_t>((monotonic_seconds() - began) * 1e9);
+    source_->each_store(request_.n, [&](const ProvisionsRef& store, int64_t) {
+      store->index.activity.wait_nanoseconds += waited;
+      store->index.publish(store->locks);
+    });
     return batch;
   }
 
  private:
-  Batch take() {
-    std::unique_lock lock(mutex_);
-    const bool was_ready = !queue_.empty();
+  Batch take(double began) {
     const uint64_t epoch = source_->epoch();
-    wait_interruptibly(changed_, lock, [&] { return !queue_.empty() || !running_ || stopping_; });
+    Lock lock(mutex_);
+    const bool was_ready = !queue_.empty();
+    while (queue_.empty() && running_ && !stopping_) changed_.wait_interruptibly(mutex_, began);
     require(!stopping_, "the iterator is closed");
     if (epoch != epoch_) {
       running_ = false;
-      wait_interruptibly(changed_, lock, [&] { return !drawing_; });
+      while (drawing_) changed_.wait_interruptibly(mutex_, began);
       queue_.clear();
     }
     Batch batch;
     if (queue_.empty()) {
       // At first, and after the thread failed, the caller draws: it then sees the error as it is now.
+      const uint64_t index = taken_;
       lock.unlock();
-      batch = draw(taken_, 0);
+      batch = draw(index, 0);
       lock.lock();
       epoch_ = source_->epoch();
       resume(batch);
@@ -72,7 +76,7 @@ class Prefetcher {
     }
     ++taken_;
     lock.unlock();
-    changed_.notify_all();
+    changed_.notify();
     return batch;
   }
 
@@ -83,42 +87,50 @@ class Prefetcher {
     return source_->draw(request);
   }
 
-  void resume(const Batch& batch) {
+  void resume(const Batch& batch) REQUIRES(mutex_) {
     if (stopping_) return;
     if (!thread_.joinable() && depth_ == 0) {
       batch_bytes_ = batch_bytes(batch);
-      depth_ = source_->reserve(batch_bytes_, prefetch_);
+      budget_ = first_store(*source_)->budget;
+      depth_ = budget_->reserve_prefetch(batch_bytes_, prefetch_);
     }
     if (depth_ > 0 && !thread_.joinable()) thread_ = start_thread("replaydb-batches", [this] { fill(); });
     running_ = depth_ > 0;
   }
 
   // More decoding threads while the caller has to wait, and fewer after a long time without.
-  void adapt(bool was_ready) {
+  void adapt(bool was_ready) REQUIRES(mutex_) {
     ready_in_a_row_ = was_ready ? ready_in_a_row_ + 1 : 0;
     if (!was_ready) workers_ = std::min(workers_ + 1, cpus_);
     if (was_ready && ready_in_a_row_ % 1000 == 0) workers_ = std::max<size_t>(workers_ - 1, 1);
   }
 
   void fill() {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     for (;;) {
-      changed_.wait(lock, [&] { return stopping_ || (running_ && queue_.size() < depth_); });
+      while (!stopping_ && !(running_ && queue_.size() < depth_)) changed_.wait(mutex_);
       if (stopping_) return;
       const uint64_t index = taken_ + queue_.size();
       const size_t workers = workers_;
       drawing_ = true;
       lock.unlock();
-      try {
-        Batch batch = draw(index, workers);
-        lock.lock();
-        queue_.push_back(std::move(batch));
-      } catch (...) {
-        if (!lock) lock.lock();
-        running_ = false;
-      }
+      std::list<Batch> drawn = try_to_draw(index, workers);
+      lock.lock();
+      running_ &= !drawn.empty();
+      queue_.splice(queue_.end(), drawn);
       drawing_ = false;
-      changed_.notify_all();
+      changed_.notify();
+    }
+  }
+
+  // One batch or none, in a form that joins the queue without an allocation that could fail.
+  std::list<Batch> try_to_draw(uint64_t index, size_t workers) const {
+    try {
+      std::list<Batch> drawn;
+      drawn.push_back(draw(index, workers));
+      return drawn;
+    } catch (...) {
+      return {};
     }
   }
 
@@ -126,20 +138,21 @@ class Prefetcher {
   const Request request_;
   const size_t prefetch_;
   const uint64_t seed_;
-  const size_t cpus_ = usable_cpus();
+  const size_t cpus_ = platform::usable_cpus();
   CallMutex consumer_;
-  std::mutex mutex_;
-  std::condition_variable_any changed_;
-  std::deque<Batch> queue_;
-  uint64_t taken_ = 0;
-  uint64_t epoch_ = 0;
-  uint64_t batch_bytes_ = 0;
-  uint64_t ready_in_a_row_ = 0;
-  size_t depth_ = 0;
-  size_t workers_ = 1;
-  bool running_ = false;
-  bool drawing_ = false;
-  bool stopping_ = false;
+  Mutex mutex_{LockRank::unranked};
+  Condition changed_;
+  std::list<Batch> queue_ GUARDED_BY(mutex_);
+  uint64_t taken_ GUARDED_BY(mutex_) = 0;
+  uint64_t epoch_ GUARDED_BY(mutex_) = 0;
+  std::shared_ptr<MemoryBudget> budget_ GUARDED_BY(mutex_);
+  uint64_t batch_bytes_ GUARDED_BY(mutex_) = 0;
+  uint64_t ready_in_a_row_ GUARDED_BY(mutex_) = 0;
+  size_t depth_ GUARDED_BY(mutex_) = 0;
+  size_t workers_ GUARDED_BY(mutex_) = 1;
+  bool running_ GUARDED_BY(mutex_) = false;
+  bool drawing_ GUARDED_BY(mutex_) = false;
+  bool stopping_ GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };
 

@@ -16,7 +16,7 @@ RowRef first_of_episode(Rows& rows, RowRef place) {
 }
 
 uint64_t walk_episode(Rows& rows, RowRef place, uint64_t count,
-                      const std::function<void(RowRef, const RowHeader&)>& visit) {
+                      const std::function<void(const RowRef&, const RowHeader&)>& visit) {
   RowHeader header = rows.header(place);
   uint64_t visited = 0;
   for (; visited < count && (visited == 0 || rows.advance(place, header) != nullptr); ++visited)
@@ -25,12 +25,12 @@ uint64_t walk_episode(Rows& rows, RowRef place, uint64_t count,
 }
 
 Episode describe_episode(Rows& rows, RowRef place) {
-  const Schema& schema = *rows.catalog().schema();
+  const Schema& schema = *rows.view().schema();
   const std::byte* row = rows.fetch(place);
   auto header = load<RowHeader>(row);
   const bool from_start = header.is_first;
   Episode episode{.first_id = static_cast<int64_t>(header.id),
-                  .position = place.seq() - rows.catalog().begin_seq(),
+                  .position = place.seq() - rows.view().begin_seq(),
                   .stream = static_cast<int64_t>(header.stream)};
   for (; row != nullptr; row = rows.advance(place, header)) {
     ++episode.length;
@@ -49,26 +49,33 @@ Episode describe_episode(Rows& rows, RowRef place) {
 }
 
 uint64_t count_episodes(Rows& rows) {
-  const uint64_t begin_seq = rows.catalog().begin_seq();
+  const uint64_t begin_seq = rows.view().begin_seq();
   uint64_t count = 0;
-  rows.catalog().each_segment([&](const Segment& segment) {
-    if (segment.end_seq() <= begin_seq) return;
-    if (segment.first_seq < begin_seq) {
-      for (auto row = static_cast<uint32_t>(begin_seq - segment.first_seq); row < segment.rows; ++row) {
-        count += begins_episode(rows, rows.header({&segment, row})) ? 1 : 0;
-      }
+  const auto has_orphans = [&](std::span<const IdSpan> parents) {
+    return std::ranges::any_of(parents, [&](const IdSpan& span) {
+      return !rows.finder().in_live_page(span.first) && !rows.find_live(span.first);
+    });
+  };
+  const auto needs_a_look = [&](const SegmentSummary& page) {
+    if (page.first_seq < begin_seq) return page.end_seq > begin_seq;
+    if (has_orphans(page.parents)) return true;
+    count += page.starts;
+    return false;
+  };
+  rows.view().each_segment(needs_a_look, [&](const SegmentRef& segment) {
+    if (segment->first_seq < begin_seq) {
+      for (uint64_t row = begin_seq - segment->first_seq; row < segment->rows; ++row)
+        count += begins_episode(rows, rows.header({segment, static_cast<uint32_t>(row)})) ? 1 : 0;
       return;
     }
-    count += segment.starts;
+    count += segment->starts;
     const auto count_orphan = [&](uint64_t previous, uint32_t row) {
-      if (!rows.find_live(previous) && !rows.header({&segment, row}).is_first) ++count;
+      if (row < segment->rows && !rows.find_live(previous) && !rows.header({segment, row}).is_first) ++count;
     };
-    if (segment.is_draft) {
-      for (const auto& [previous, row] : static_cast<const Draft&>(segment).continuations)
-        count_orphan(previous, row);
-    } else if (std::ranges::any_of(segment.parents,
-                                   [&](const IdSpan& span) { return !rows.find_live(span.first); })) {
-      rows.each_entry(segment, Directory::continuations,
+    if (segment->draft != nullptr) {
+      for (const auto& [previous, row] : segment->draft->continuations()) count_orphan(previous, row);
+    } else if (has_orphans(segment->parents)) {
+      rows.each_entry(*segment, Directory::continuations,
                       [&](const DirectoryEntry& entry) { count_orphan(entry.key, entry.row); });
     }
   });

@@ -12,9 +12,9 @@ RowRef first_of_episode(Rows& rows, RowRef place);
 Episode describe_episode(Rows& rows, RowRef first);
 // Calls `visit(place, header)` for up to `count` steps of the episode, and returns how many there were.
 uint64_t walk_episode(Rows& rows, RowRef place, uint64_t count,
-                      const std::function<void(RowRef, const RowHeader&)>& visit);
+                      const std::function<void(const RowRef&, const RowHeader&)>& visit);
 
-// From the segments' entries; it reads rows only around the oldest live step.
+// From the table's summaries; it reads rows only around the oldest live step.
 uint64_t count_episodes(Rows& rows);
 
 }  // namespace replaydb

@@ -40,7 +40,9 @@ class Mix : public Sampler::Source {
         fail<EmptyError>("source {} of the mix is empty", quote(source.name));
     }
     check_fields(request.fields);
-    Random random(request.seed ? *request.seed : next_seed());
+    const ProvisionsRef first = first_store(*this);
+    const ArrayPool& arrays = first->budget->arrays();
+    Random random(request.seed ? *request.seed : first->seeds.take().derived());
     std::vector<Batch> parts;
     for (size_t i = 0; i < sources_.size(); ++i) {
       Request part = request;
@@ -50,16 +52,16 @@ class Mix : public Sampler::Source {
       Batch& batch = parts.emplace_back(at(i).draw(part));
       for (int64_t& id : batch.ids.as<int64_t>())
         id = id < 0 ? id : id * std::ssize(sources_) + static_cast<int64_t>(i);
-      batch.source = make_array(DType::int64, {part.n});
+      batch.source = arrays.make(DType::int64, {part.n});
       std::ranges::fill(batch.source.as<int64_t>(), i);
     }
-    unify_discounts(parts);
+    unify_discounts(arrays, parts);
     std::vector<size_t> order(request.n);
     for (size_t i = 0; i < order.size(); ++i) {
       order[i] = i;
       std::swap(order[i], order[random.below(i + 1)]);
     }
-    return join(parts, order, request.length ? 2 : 1);
+    return join(arrays, parts, order, request.length ? 2 : 1);
   }
 
   size_t update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) override {
@@ -84,47 +86,15 @@ class Mix : public Sampler::Source {
 
   uint64_t size() override { return sum(&Source::size); }
   uint64_t epoch() override { return sum(&Source::epoch); }
-  uint64_t next_seed() override { return at(0).next_seed(); }
   std::vector<Field> fields() override { return at(0).fields(); }
   bool takes_priorities(std::span<const double> /*priorities*/) override { return true; }
-  Array make_array(DType dtype, Shape shape) override { return at(0).make_array(dtype, std::move(shape)); }
-  size_t reserve(uint64_t bytes, size_t count) override { return at(0).reserve(bytes, count); }
-  void release(uint64_t bytes) override { at(0).release(bytes); }
 
-  void record_wait(double seconds) override {
-    for (size_t i = 0; i < sources_.size(); ++i) at(i).record_wait(seconds);
+  void each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t)>& visit) override {
+    const std::vector<int64_t> counts = split(n);
+    for (size_t i = 0; i < sources_.size(); ++i) at(i).each_store(counts[i], visit);
   }
-
-  void admit(const Request& request) override {
-    size_t admitted = 0;
-    try {
-      each_part(request, sources_.size(), [&](size_t source, const Request& part) {
-        at(source).admit(part);
-        admitted = source + 1;
-      });
-    } catch (...) {
-      uncount_first(request, admitted);
-      throw;
-    }
-  }
-
-  void uncount(const Request& request) override { uncount_first(request, sources_.size()); }
 
  private:
-  // What each of the first `sources` is asked for, if anything.
-  void each_part(Request request, size_t sources,
-                 const std::function<void(size_t, const Request&)>& visit) const {
-    const std::vector<int64_t> counts = split(request.n);
-    for (size_t source = 0; source < sources; ++source) {
-      request.n = counts[source];
-      if (request.n > 0) visit(source, request);
-    }
-  }
-
-  void uncount_first(const Request& request, size_t sources) const {
-    each_part(request, sources, [&](size_t source, const Request& part) { at(source).uncount(part); });
-  }
-
   [[nodiscard]] Source& at(size_t index) const { return *sources_[index].sampler.source(); }
 
   uint64_t sum(uint64_t (Source::*measure)()) const {
@@ -175,7 +145,7 @@ class Mix : public Sampler::Source {
 
   // Discounts follow the rewards, in which the sources may differ if those are not drawn. Then each row gets
   // one.
-  void unify_discounts(std::vector<Batch>& parts) {
+  static void unify_discounts(const ArrayPool& arrays, std::vector<Batch>& parts) {
     const auto alike = [](const Column& a, const Column& b) {
       return a.name == b.name &&
              std::ranges::equal(std::span(a.values.shape).subspan(1), std::span(b.values.shape).subspan(1));
@@ -185,7 +155,7 @@ class Mix : public Sampler::Source {
     };
     if (std::ranges::all_of(parts, as_first)) return;
     for (Batch& part : parts) {
-      const Array single = make_array(DType::float32, {part.ids.shape[0]});
+      const Array single = arrays.make(DType::float32, {part.ids.shape[0]});
       for (size_t row = 0; float& discount : single.as<float>()) discount = only_discount(part, row++);
       part.discount = {{"", single}};
     }
@@ -206,7 +176,7 @@ class Mix : public Sampler::Source {
   }
 
   // Row i of the concatenation goes to order[i]. A variable axis, which follows the leading ones, is padded.
-  Array join_arrays(const std::vector<Batch>& parts, const std::vector<size_t>& order, size_t lead,
+  static Array join_arrays(const ArrayPool& arrays, const std::vector<Batch>& parts, const std::vector<size_t>& order, size_t lead,
                     const auto& of) {
     if (!of(parts[0])) return {};
     Shape shape = of(parts[0]).shape;
@@ -215,7 +185,7 @@ class Mix : public Sampler::Source {
     for (const Batch& part : parts) {
       if (shape.size() > lead) shape[lead] = std::max(shape[lead], of(part).shape[lead]);
     }
-    Array joined = make_array(of(parts[0]).dtype, shape);
+    Array joined = arrays.make(of(parts[0]).dtype, shape);
     const size_t inner = lead == 2 ? shape[1] : 1;
     const size_t stride = joined.bytes() / order.size() / inner;
     for (size_t next = 0; const Batch& part : parts) {
@@ -230,17 +200,17 @@ class Mix : public Sampler::Source {
     return joined;
   }
 
-  Batch join(const std::vector<Batch>& parts, const std::vector<size_t>& order, size_t lead) {
+  static Batch join(const ArrayPool& arrays, const std::vector<Batch>& parts, const std::vector<size_t>& order, size_t lead) {
     Batch batch;
     for (const auto member : {&Batch::ids, &Batch::weights, &Batch::mask, &Batch::is_first, &Batch::source}) {
       batch.*member =
-          join_arrays(parts, order, lead, [&](const Batch& part) -> const Array& { return part.*member; });
+          join_arrays(arrays, parts, order, lead, [&](const Batch& part) -> const Array& { return part.*member; });
     }
     for (const auto group : {&Batch::columns, &Batch::discount}) {
       for (const Column& first : parts[0].*group) {
         Column& column = (batch.*group).emplace_back(Column{first.name, {}});
         for (const auto member : {&Column::values, &Column::lengths, &Column::present}) {
-          column.*member = join_arrays(parts, order, lead, [&](const Batch& part) -> const Array& {
+          column.*member = join_arrays(arrays, parts, order, lead, [&](const Batch& part) -> const Array& {
             const auto found = std::ranges::find(part.*group, first.name, &Column::name);
             if (found == (part.*group).end())
               fail<SchemaError>("field {} is not in every source", quote(first.name));

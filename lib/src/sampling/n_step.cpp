@@ -35,7 +35,7 @@ bool comes_from_last_step(const Leaf& leaf) {
 class NStep {
  public:
   NStep(Rows& rows, Gatherer& gatherer, std::span<int64_t> seqs)
-      : rows_(rows), gatherer_(gatherer), schema_(*rows.catalog().schema()), agents_(schema_), seqs_(seqs) {}
+      : rows_(rows), gatherer_(gatherer), schema_(*rows.view().schema()), agents_(schema_), seqs_(seqs) {}
 
   void add_reward(const Leaf& leaf, const Array& reward, const Array& discount) {
     const size_t first = earners_.size();
@@ -51,7 +51,7 @@ class NStep {
   }
 
   void sum(size_t sample, size_t n_step, double gamma) {
-    RowRef place = rows_.catalog().place(seqs_[sample]);
+    RowRef place = rows_.at(seqs_[sample]);
     const std::byte* row = rows_.fetch(place);
     auto header = load<RowHeader>(row);
     sums_.clear();
@@ -155,7 +155,7 @@ void check_n_step(const Schema& schema) {
 
 void gather_n_step(Rows& rows, Gatherer& gatherer, const ArrayPool& arrays, std::span<int64_t> seqs,
                    std::span<const size_t> leaves, size_t n_step, double gamma, Batch& batch) {
-  const Schema& schema = *rows.catalog().schema();
+  const Schema& schema = *rows.view().schema();
   const Shape lead = {static_cast<int64_t>(seqs.size())};
   if (schema.rewards.empty())
     batch.discount.push_back({"", make_per_reward(arrays, DType::float32, seqs.size(), nullptr)});

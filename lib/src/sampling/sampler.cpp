@@ -47,6 +47,28 @@ Request Request::sequences(int64_t n, int64_t length, const SequenceOptions& opt
   return request;
 }
 
+ProvisionsRef first_store(Sampler::Source& source) {
+  ProvisionsRef first;
+  source.each_store(1, [&](const ProvisionsRef& store, int64_t) { first = first ? first : store; });
+  return first;
+}
+
+Batch draw_admitted(Sampler::Source& source, const Request& request, const std::function<Batch()>& draw) {
+  std::vector<std::pair<ProvisionsRef, uint64_t>> counted;
+  try {
+    source.each_store(request.n, [&](const ProvisionsRef& store, int64_t share) {
+      if (store->limiter == nullptr || share == 0) return;
+      const uint64_t samples = share * request.length.value_or(1);
+      store->limiter->admit_samples(samples);
+      counted.emplace_back(store, samples);
+    });
+    return draw();
+  } catch (...) {
+    for (const auto& [store, samples] : counted) store->limiter->uncount({.sampled = samples});
+    throw;
+  }
+}
+
 Batch Sampler::sample(int64_t n, const SampleOptions& options) const {
   const Request request = Request::steps(n, options);
   return draw_admitted(*source_, request, [&] { return source_->draw(request); });

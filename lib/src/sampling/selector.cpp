@@ -4,13 +4,13 @@
 
 namespace replaydb {
 
-Selector::Selector(const Catalog& catalog, const MassTree* tree)
-    : begin_seq_(catalog.begin_seq()), size_(catalog.size()), tree_(tree) {
+Selector::Selector(const ReadView& view, const MassTree* tree)
+    : begin_seq_(view.begin_seq()), size_(view.size()), tree_(tree) {
   if (size_ == 0)
-    fail<EmptyError>("store {} is empty; add steps, or wait() for them", quote(catalog.directory().native()));
+    fail<EmptyError>("store {} is empty; add steps, or wait() for them", quote(view.directory().native()));
   if (tree != nullptr && tree->total() == 0) {
     fail<EmptyError>("every step of store {} has mass 0; raise a priority",
-                     quote(catalog.directory().native()));
+                     quote(view.directory().native()));
   }
 }
 
@@ -28,10 +28,8 @@ void Selector::draw(Random& random, std::span<int64_t> seqs, std::span<float> ma
   }
 }
 
-void Selector::weigh(std::span<float> masses, double beta) const {
-  if (uniform()) return;
-  const double least = tree_->least();
-  for (float& mass : masses) mass = static_cast<float>(power(mass / least, -beta));
+void weigh(std::span<float> masses, double least_mass, double beta) {
+  for (float& mass : masses) mass = static_cast<float>(power(mass / least_mass, -beta));
 }
 
 }  // namespace replaydb

@@ -4,26 +4,29 @@
 
 #include "base/random.h"
 #include "priority/mass_tree.h"
-#include "read/catalog.h"
+#include "read/read_view.h"
 
 namespace replaydb {
 
 // Draws live steps: by their masses if there is a tree, and else uniformly, as if each had mass 1.
+// It may be used only while the tree stays as it is.
 class Selector {
  public:
   // Throws EmptyError if nothing can be drawn.
-  Selector(const Catalog& catalog, const MassTree* tree);
+  Selector(const ReadView& view, const MassTree* tree);
 
   void draw(Random& random, std::span<int64_t> seqs, std::span<float> masses) const;
   [[nodiscard]] float mass(uint64_t seq) const { return tree_ != nullptr ? tree_->at(seq) : 1; }
   [[nodiscard]] bool uniform() const { return tree_ == nullptr; }
-  // Turns masses into importance weights.
-  void weigh(std::span<float> masses, double beta) const;
+  [[nodiscard]] double least_mass() const { return tree_ != nullptr ? tree_->least() : 1; }
 
  private:
   uint64_t begin_seq_;
   uint64_t size_;
   const MassTree* tree_;
 };
+
+// Turns masses into importance weights.
+void weigh(std::span<float> masses, double least_mass, double beta);
 
 }  // namespace replaydb

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "base/pages.h"
+#include "index/rate_limiter.h"
+#include "read/memory_budget.h"
 #include "replaydb/sampler.h"
+#include "sampling/seeds.h"
 
 namespace replaydb {
 
@@ -24,40 +26,37 @@ struct Request {
   [[nodiscard]] uint64_t samples() const { return n * length.value_or(1); }
 };
 
+// What a store lends to whoever draws from it, alone or in a mix. All of it is thread-safe.
+struct Provisions {
+  const std::shared_ptr<MemoryBudget> budget;
+  Seeds& seeds;
+  RateLimiter* limiter;  // or null
+  SharedIndex& index;
+  const Locks& locks;
+};
+using ProvisionsRef = std::shared_ptr<const Provisions>;  // it keeps the store open, so hold it for one call only
+
 // A store or a mix. Thread-safe.
 struct Sampler::Source {
   virtual ~Source() = default;
 
   virtual Batch draw(const Request& request) = 0;
   virtual size_t update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) = 0;
-  virtual uint64_t size() = 0;
-  virtual uint64_t next_seed() = 0;
-  virtual std::vector<Field> fields() = 0;
   // Whether priority updates can apply here. If so, it throws for those that would be refused.
   virtual bool takes_priorities(std::span<const double> priorities) = 0;
-  virtual Array make_array(DType dtype, Shape shape) = 0;
-
-  // Waits for the limiter, and counts the samples.
-  virtual void admit(const Request& request) = 0;
-  virtual void uncount(const Request& request) = 0;  // undoes that
-  // Changes when batches drawn earlier no longer show the contents. It never blocks.
+  virtual uint64_t size() = 0;
+  virtual std::vector<Field> fields() = 0;
+  // Changes when batches drawn earlier no longer show the contents. It never waits.
   virtual uint64_t epoch() = 0;
-  // Sets aside up to `count` times `bytes` of the budget, and returns that count; release() undoes it.
-  virtual size_t reserve(uint64_t bytes, size_t count) = 0;
-  virtual void release(uint64_t bytes) = 0;
-  virtual void record_wait(double seconds) = 0;
+  // Visits each store, with its share of `n` draws.
+  virtual void each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t share)>& visit) = 0;
 };
 
-// Runs `draw` once the limiter admits the request. A draw that fails does not count.
-Batch draw_admitted(Sampler::Source& source, const Request& request, auto&& draw) {
-  source.admit(request);
-  try {
-    return draw();
-  } catch (...) {
-    source.uncount(request);
-    throw;
-  }
-}
+// A mix takes its seeds and its memory from its first store.
+ProvisionsRef first_store(Sampler::Source& source);
+
+// Runs `draw` once the limiters admit the request. A draw that fails does not count.
+Batch draw_admitted(Sampler::Source& source, const Request& request, const std::function<Batch()>& draw);
 
 // How often this process is a forked copy; objects from an earlier generation have no threads.
 uint64_t fork_generation();

@@ -9,13 +9,14 @@ namespace replaydb {
 namespace {
 
 constexpr size_t kMostKnownSeqs = 512 * kKiB;
+constexpr size_t kMostKnownSegments = 32 * kKiB;
 constexpr size_t kTriesPerWindow = 256;
 constexpr size_t kMostBuckets = 65536;
 
 }  // namespace
 
 bool Windows::walk(const WindowRule& rule, uint64_t start, std::span<int64_t> seqs) {
-  RowRef place = rows_.catalog().place(start);
+  RowRef place = rows_.at(start);
   RowHeader header = rows_.header(place);
   seqs[0] = static_cast<int64_t>(start);
   size_t count = 1;
@@ -26,36 +27,55 @@ bool Windows::walk(const WindowRule& rule, uint64_t start, std::span<int64_t> se
   return rule.pad || count == rule.length;
 }
 
+size_t Windows::try_starts(const WindowRule& rule, size_t most_tries,
+                           const std::function<int64_t(size_t, float&)>& draw_start, std::span<int64_t> seqs,
+                           std::span<float> masses) {
+  size_t found = 0;
+  for (size_t tries = 0; found < masses.size() && tries < std::min(most_tries, kTriesPerWindow * (found + 4)); ++tries) {
+    if (walk(rule, draw_start(tries, masses[found]), seqs.subspan(found * rule.length))) ++found;
+  }
+  return found;
+}
+
 void Windows::draw(const WindowRule& rule, const Selector& selector, Random& random, std::span<int64_t> seqs,
                    std::span<float> masses) {
-  size_t found = 0;
-  for (size_t tries = 0; found < masses.size() && tries < kTriesPerWindow * (found + 4); ++tries) {
+  const auto draw_start = [&](size_t, float& mass) {
     int64_t start = 0;
-    selector.draw(random, {&start, 1}, masses.subspan(found, 1));
-    if (walk(rule, start, seqs.subspan(found * rule.length))) ++found;
-  }
+    selector.draw(random, {&start, 1}, {&mass, 1});
+    return start;
+  };
+  const size_t found = try_starts(rule, SIZE_MAX, draw_start, seqs, masses);
   if (found < masses.size())
     draw_listed(rule, selector, random, seqs.subspan(found * rule.length), masses.subspan(found));
+}
+
+bool Windows::draw_among(const WindowRule& rule, std::span<const int64_t> starts,
+                         std::span<const float> start_masses, std::span<int64_t> seqs, std::span<float> masses) {
+  const auto next_start = [&](size_t nth, float& mass) {
+    mass = start_masses[nth];
+    return starts[nth];
+  };
+  return try_starts(rule, starts.size(), next_start, seqs, masses) == masses.size();
 }
 
 // In two passes, so that memory does not grow with the number of windows: first the mass in each stretch of
 // positions, then the windows of the stretches that were drawn.
 void Windows::draw_listed(const WindowRule& rule, const Selector& selector, Random& random,
                           std::span<int64_t> seqs, std::span<float> masses) {
-  const Catalog& catalog = rows_.catalog();
+  const ReadView& view = rows_.view();
   use_rule(rule);
-  const uint64_t begin_seq = catalog.begin_seq();
-  const uint64_t width = catalog.size() / kMostBuckets + 1;
+  const uint64_t begin_seq = view.begin_seq();
+  const uint64_t width = view.size() / kMostBuckets + 1;
   const auto each = [&](const std::function<void(uint64_t)>& visit) {
-    catalog.each_segment([&](const Segment& segment) { each_start(segment, visit); });
+    each_candidate([&](const SegmentRef& segment) { each_start(segment, visit); });
   };
-  std::vector<double> ends(catalog.size() / width + 1);
+  std::vector<double> ends(view.size() / width + 1);
   each([&](uint64_t seq) { ends[(seq - begin_seq) / width] += selector.mass(seq); });
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
   if (ends.back() == 0) {
     fail<EmptyError>(
         "store {} has no {} consecutive steps of one {}{}; add more, or use pad or a shorter length",
-        quote(catalog.directory().native()), rule.length, rule.across_episodes ? "stream" : "episode",
+        quote(view.directory().native()), rule.length, rule.across_episodes ? "stream" : "episode",
         selector.uniform() ? "" : " that start with a positive mass");
   }
   std::vector<std::pair<size_t, double>> draws;
@@ -84,10 +104,9 @@ void Windows::draw_listed(const WindowRule& rule, const Selector& selector, Rand
 double Windows::total_mass(const WindowRule& rule, const Selector& selector) {
   use_rule(rule);
   double total = 0;
-  rows_.catalog().each_segment([&](const Segment& segment) {
-    const auto known = known_.find(segment.salt);
-    if (selector.uniform() && !segment.is_draft && known != known_.end() &&
-        known->second.first >= rows_.catalog().begin_seq()) {
+  each_candidate([&](const SegmentRef& segment) {
+    const auto known = segment->draft != nullptr ? known_.end() : known_.find(segment->salt);
+    if (selector.uniform() && known != known_.end() && known->second.first >= rows_.view().begin_seq()) {
       total += static_cast<double>(known->second.count);
     } else {
       each_start(segment, [&](uint64_t seq) { total += selector.mass(seq); });
@@ -97,65 +116,74 @@ double Windows::total_mass(const WindowRule& rule, const Selector& selector) {
 }
 
 void Windows::use_rule(const WindowRule& rule) {
-  const Catalog& catalog = rows_.catalog();
-  if (rule == rule_ && epoch_ == catalog.root().epoch && known_.size() <= 2 * catalog.segments().size() + 16)
-    return;
+  const ReadView& view = rows_.view();
+  if (rule == rule_ && epoch_ == view.epoch() && known_.size() <= 2 * view.table().segments() + 16) return;
   rule_ = rule;
-  epoch_ = catalog.root().epoch;
+  epoch_ = view.epoch();
   known_.clear();
   known_seqs_ = 0;
 }
 
-void Windows::each_start(const Segment& segment, const std::function<void(uint64_t)>& visit) {
-  const uint64_t begin_seq = rows_.catalog().begin_seq();
-  const size_t longest = rule_.across_episodes ? segment.longest_stream : segment.longest_episode;
-  if (segment.end_seq() <= begin_seq || longest < std::min<size_t>(rule_.length - 1, kLongTime)) return;
-  const auto known = segment.is_draft ? known_.end() : known_.find(segment.salt);
+// Of a segment or a page.
+bool Windows::may_end_windows(uint64_t end_seq, const auto& item) const {
+  const size_t longest = rule_.across_episodes ? item.longest_stream : item.longest_episode;
+  return end_seq > rows_.view().begin_seq() && longest >= std::min<size_t>(rule_.length - 1, kLongTime);
+}
+
+void Windows::each_candidate(const std::function<void(const SegmentRef&)>& visit) const {
+  rows_.view().each_segment([&](const SegmentSummary& page) { return may_end_windows(page.end_seq, page); },
+                            [&](const SegmentRef& segment) {
+                              if (may_end_windows(segment->end_seq(), *segment)) visit(segment);
+                            });
+}
+
+void Windows::each_start(const SegmentRef& segment, const std::function<void(uint64_t)>& visit) {
+  const bool is_draft = segment->draft != nullptr;
+  const auto known = is_draft ? known_.end() : known_.find(segment->salt);
   const bool listed = known != known_.end() && known->second.seqs.size() == known->second.count;
   std::vector<uint64_t> found = listed ? std::vector<uint64_t>() : find_starts(segment);
   for (const uint64_t seq : listed ? known->second.seqs : found) {
-    if (seq >= begin_seq) visit(seq);
+    if (seq >= rows_.view().begin_seq()) visit(seq);
   }
-  if (listed || segment.is_draft) return;
-  Starts& starts =
-      known_[segment.salt] = {found.size(), found.empty() ? UINT64_MAX : std::ranges::min(found), {}};
+  if (listed || is_draft || known_.size() >= kMostKnownSegments) return;
+  Starts& starts = known_[segment->salt] = {found.size(), found.empty() ? UINT64_MAX : std::ranges::min(found), {}};
   if (known_seqs_ + found.size() > kMostKnownSeqs) return;
   known_seqs_ += found.size();
   starts.seqs = std::move(found);
 }
 
-std::vector<uint64_t> Windows::find_starts(const Segment& segment) {
+std::vector<uint64_t> Windows::find_starts(const SegmentRef& segment) {
   std::vector<uint64_t> starts;
   const auto consider = [&](uint32_t row, EndKey key) {
     const size_t time = rule_.across_episodes ? key.time_in_stream : key.time_in_episode;
     if (time >= std::min<size_t>(rule_.length - 1, kLongTime) &&
         (key.last_of_stream != 0 || !rule_.across_episodes)) {
-      walk_back({&segment, row}, starts);
+      walk_back({segment, row}, starts);
     }
   };
-  if (!segment.is_draft) {
-    rows_.each_entry(segment, Directory::ends, [&](const DirectoryEntry& entry) {
+  if (segment->draft == nullptr) {
+    rows_.each_entry(*segment, Directory::ends, [&](const DirectoryEntry& entry) {
       consider(entry.row, std::bit_cast<EndKey>(entry.key));
     });
     return starts;
   }
-  for (uint32_t row = 0; row < segment.rows; ++row) {
-    const RowHeader header = rows_.header({&segment, row});
-    if (header.next != 0 && !rows_.header({&segment, static_cast<uint32_t>(row + header.next)}).is_first)
-      continue;
-    consider(row, {static_cast<uint16_t>(header.time_in_episode),
-                   static_cast<uint16_t>(header.time_in_stream), header.next == 0 ? 1U : 0U});
+  for (RowRef place{segment, 0}; place.row < segment->rows; ++place.row) {
+    const RowHeader header = rows_.header(place);
+    const RowRef next = Rows::next_in_segment(place, header);
+    if (next && !rows_.header(next).is_first) continue;
+    consider(place.row, {static_cast<uint16_t>(header.time_in_episode),
+                         static_cast<uint16_t>(header.time_in_stream), next ? 0U : 1U});
   }
   return starts;
 }
 
 // Each of this run's rows in the segment ends a window, if enough steps precede it.
-void Windows::walk_back(RowRef last, std::vector<uint64_t>& starts) {
-  const uint64_t begin_seq = rows_.catalog().version().begin_seq;
+void Windows::walk_back(const RowRef& last, std::vector<uint64_t>& starts) {
+  const uint64_t begin_seq = rows_.view().version().begin_seq;
   size_t rows_here = 0;
   RowRef place = last;
   for (size_t back = 0; place && place.seq() >= begin_seq; ++back) {
-    rows_here += place.segment == last.segment ? 1 : 0;
+    rows_here += place.seq() >= last.segment->first_seq ? 1 : 0;
     if (back + 1 >= rule_.length) {
       if (back + 1 - rule_.length >= rows_here) return;
       starts.push_back(place.seq());

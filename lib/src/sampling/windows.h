@@ -17,7 +17,7 @@ struct WindowRule {
 
 // Draws runs of consecutive steps. It tries random starts while those mostly work; when valid windows are
 // rare, it lists them from the segments' directories of episode ends. Both give the same distribution, and
-// neither depends on where segments happen to begin.
+// neither depends on where segments happen to begin. One per thread, in the view that `rows` uses.
 class Windows {
  public:
   explicit Windows(Rows& rows) : rows_(rows) {}
@@ -25,6 +25,9 @@ class Windows {
   // `seqs` is [n, length], with kPadding past a window's end; `masses` is [n].
   void draw(const WindowRule& rule, const Selector& selector, Random& random, std::span<int64_t> seqs,
             std::span<float> masses);
+  // The same result from the first starts that the selector gives. Returns false if they are too few.
+  bool draw_among(const WindowRule& rule, std::span<const int64_t> starts, std::span<const float> start_masses,
+                  std::span<int64_t> seqs, std::span<float> masses);
   double total_mass(const WindowRule& rule, const Selector& selector);
 
  private:
@@ -36,12 +39,18 @@ class Windows {
   };
 
   bool walk(const WindowRule& rule, uint64_t start, std::span<int64_t> seqs);
+  // `draw_start` sets the mass of its nth start. Returns how many windows it found.
+  size_t try_starts(const WindowRule& rule, size_t most_tries,
+                    const std::function<int64_t(size_t nth, float& mass)>& draw_start, std::span<int64_t> seqs,
+                    std::span<float> masses);
   void draw_listed(const WindowRule& rule, const Selector& selector, Random& random, std::span<int64_t> seqs,
                    std::span<float> masses);
   void use_rule(const WindowRule& rule);
-  void each_start(const Segment& segment, const std::function<void(uint64_t)>& visit);
-  std::vector<uint64_t> find_starts(const Segment& segment);
-  void walk_back(RowRef last, std::vector<uint64_t>& starts);
+  void each_candidate(const std::function<void(const SegmentRef&)>& visit) const;
+  [[nodiscard]] bool may_end_windows(uint64_t end_seq, const auto& item) const;
+  void each_start(const SegmentRef& segment, const std::function<void(uint64_t)>& visit);
+  std::vector<uint64_t> find_starts(const SegmentRef& segment);
+  void walk_back(const RowRef& last, std::vector<uint64_t>& starts);
 
   Rows& rows_;
   WindowRule rule_;

@@ -137,7 +137,7 @@ void sync_names(const Path& directory) {
 
 void keep_reserve(const Path& directory) noexcept {
   const File file = File::try_open(directory / kReserveFile, O_WRONLY | O_CREAT);
-  if (file) posix_fallocate(file.fd(), 0, kMiB);
+  if (file) platform::allocate_file(file.fd(), kMiB);
 }
 
 bool release_reserve(const Path& directory) noexcept {

@@ -32,15 +32,20 @@ bool LmdbReader::scan(Kind kind, const SerialSet& serials, const ValueVisitor& v
 
 bool LmdbReader::scan_segments(const SerialSet& serials,
                                const std::function<bool(SegmentEntry, const Stored&)>& visit) const {
-  std::optional<SegmentEntry> entry;
+  EntryScan entries(*this);
   return scan(Kind::segment, serials, [&](const Stored& value) {
-    if (value.key.part == 0) entry = decode_record<SegmentEntry>(read(value), "a segment's entry");
-    if (!entry || entry->serial != value.key.serial || value.key.part > 1 ||
-        (value.key.part == 1 && entry->used_bytes() > value.size)) {
-      fail<CorruptError>("a segment's entry is damaged");
-    }
-    return value.key.part == 0 || visit(*std::exchange(entry, std::nullopt), value);
+    auto entry = entries.take(value);
+    return !entry || visit(std::move(*entry), value);
   });
+}
+
+std::optional<SegmentEntry> EntryScan::take(const Stored& value) {
+  if (value.key.part == 0) entry_ = decode_record<SegmentEntry>(reader_.read(value), "a segment's entry");
+  if (!entry_ || entry_->serial != value.key.serial || value.key.part > 1 ||
+      (value.key.part == 1 && entry_->used_bytes() > value.size)) {
+    fail<CorruptError>("a segment's entry is damaged");
+  }
+  return value.key.part == 0 ? std::nullopt : std::exchange(entry_, std::nullopt);
 }
 
 std::optional<Stored> LmdbReader::locate(RecordKey key) const {

@@ -67,6 +67,18 @@ class LmdbReader {
   lmdb::Metas metas_;
 };
 
+// Pairs the two values of each segment, as a scan meets them.
+class EntryScan {
+ public:
+  explicit EntryScan(const LmdbReader& reader) : reader_(reader) {}
+  // The segment's entry, once `value` is its bytes.
+  std::optional<SegmentEntry> take(const Stored& value);
+
+ private:
+  const LmdbReader& reader_;
+  std::optional<SegmentEntry> entry_;
+};
+
 // Returns nothing if a writer may have overwritten what `read` saw.
 auto try_read_lmdb(const File& data, auto&& read, const ValueTable* salvaged = nullptr) {
   using Result = std::optional<decltype(read(std::declval<const LmdbReader&>()))>;

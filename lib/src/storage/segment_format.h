@@ -85,6 +85,14 @@ struct LeafUse {
   void fields(auto& io) { io(leaf, stored_bytes, variable_bytes); }
 };
 
+// `uses` stay sorted by leaf.
+inline void add_use(std::vector<LeafUse>& uses, const LeafUse& more) {
+  auto sum = std::ranges::lower_bound(uses, more.leaf, {}, &LeafUse::leaf);
+  if (sum == uses.end() || sum->leaf != more.leaf) sum = uses.insert(sum, {more.leaf});
+  sum->stored_bytes += more.stored_bytes;
+  sum->variable_bytes += more.variable_bytes;
+}
+
 struct SegmentEntry {
   uint64_t serial = 0;
   uint64_t salt = 0;  // random; with its offset, it seeds the checksum of each row and directory entry

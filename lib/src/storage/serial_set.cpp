@@ -37,6 +37,14 @@ SerialSet SerialSet::without(const SerialSet& other) const {
   return rest;
 }
 
+SerialSet SerialSet::within(uint64_t begin, uint64_t end) const {
+  SerialSet part;
+  auto range = std::ranges::upper_bound(ranges, begin, {}, &Range::end);
+  for (; begin < end && range != ranges.end() && range->begin < end; ++range)
+    part.ranges.push_back({std::max(range->begin, begin), std::min(range->end, end)});
+  return part;
+}
+
 void SerialSet::add(const SerialSet& other) {
   std::vector<Range> all(ranges.size() + other.ranges.size());
   std::ranges::merge(ranges, other.ranges, all.begin(), {}, &Range::begin, &Range::begin);

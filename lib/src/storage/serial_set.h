@@ -11,11 +11,13 @@ struct SerialSet {
     uint64_t begin = 0;
     uint64_t end = 0;
     void fields(auto& io) { io(begin, end); }
+    bool operator==(const Range&) const = default;
   };
 
   std::vector<Range> ranges;
 
   void fields(auto& io) { io(ranges); }
+  bool operator==(const SerialSet&) const = default;
   static SerialSet between(uint64_t begin, uint64_t end);
   static SerialSet only(uint64_t serial) { return between(serial, serial + 1); }
   static SerialSet everything() { return between(0, UINT64_MAX); }
@@ -25,6 +27,7 @@ struct SerialSet {
   [[nodiscard]] bool contains(uint64_t serial) const;
   [[nodiscard]] SerialSet without(const SerialSet& other) const;
   [[nodiscard]] SerialSet from(uint64_t serial) const { return without(between(0, serial)); }
+  [[nodiscard]] SerialSet within(uint64_t begin, uint64_t end) const;
   void add(uint64_t serial) { add(only(serial)); }
   void add(const SerialSet& other);
   void remove(uint64_t serial) { *this = without(only(serial)); }

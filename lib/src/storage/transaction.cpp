@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <lmdb.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -137,7 +136,7 @@ void Transaction::find_map() {
 
 // What LMDB has read stays resident until this, and one fault can map in megabytes.
 void Transaction::release_map() const {
-  if (!map_.empty()) madvise(map_.data(), map_.size(), MADV_DONTNEED);
+  if (!map_.empty()) platform::release_pages(map_.data(), map_.size());
 }
 
 void Transaction::put(RecordKey key, std::span<const ByteSpan> pieces) {

@@ -1,6 +1,7 @@
 #include "store/adapters.h"
 
 #include "sampling/episodes.h"
+#include "store/drawing.h"
 #include "store/handle.h"
 
 namespace replaydb {
@@ -10,9 +11,9 @@ std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> 
   require(ids.size() == fractions.size(), "got {} ids but {} fractions", ids.size(), fractions.size());
   require(std::ranges::all_of(fractions, [](double part) { return part >= 0 && part < 1; }),
           "fractions must be in [0, 1)");
-  const auto engine = Handle::of(store).engine();
-  return engine->read([&] {
-    Rows& rows = engine->rows;
+  const auto open = Handle::of(store).connection();
+  return open->readers.read([&](Reading& reading) {
+    Rows& rows = reading.rows();
     std::vector<int64_t> chosen(ids.size(), -1);
     std::vector<int64_t> steps;
     for (size_t i = 0; i < ids.size(); ++i) {
@@ -20,12 +21,12 @@ std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> 
       if (!place) continue;
       steps.clear();
       walk_episode(rows, goal == Goal::episode ? first_of_episode(rows, place) : place, UINT64_MAX,
-                   [&](RowRef at, const RowHeader& header) {
+                   [&](const RowRef& at, const RowHeader& header) {
                      steps.push_back(header.id);
                      place = at;
                    });
       const RowHeader last = rows.header(place);
-      if (!last.is_last && !rows.next(place, last) && !engine->has_cut(last)) continue;
+      if (!last.is_last && !rows.next(place, last) && !open->writer.has_cut(reading.view(), last)) continue;
       chosen[i] = goal == Goal::final
                       ? steps.back()
                       : steps[static_cast<size_t>(fractions[i] * static_cast<double>(steps.size()))];
@@ -35,27 +36,22 @@ std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> 
 }
 
 Masses masses(const Store& store) {
-  const auto engine = Handle::of(store).engine();
-  return engine->read([&] { return engine->masses(); });
+  const auto open = Handle::of(store).connection();
+  return open->readers.read([&](Reading& reading) { return total_masses(*open, reading); });
 }
 
 void raise_largest_priority(const Store& store, double priority) {
-  const auto engine = Handle::of(store).engine();
-  engine->read([&] {
-    engine->priorities.check({&priority, 1});
-    engine->priorities.raise_largest(priority);
-  });
+  const auto open = Handle::of(store).connection();
+  const StateRef state = open->readers.committed();
+  open->priorities.check(*state, {&priority, 1});
+  open->priorities.raise_largest(*state, priority);
 }
 
 double window_mass(const Store& store, int64_t length, bool across_episodes, bool pad) {
   Request::sequences(1, length, {});
-  const auto engine = Handle::of(store).engine();
-  return engine->read([&] {
-    const double total = engine->masses().total;
-    if (pad || length == 1 || total == 0) return total;
-    return engine->windows.total_mass({static_cast<size_t>(length), across_episodes, false},
-                                      engine->selector());
-  });
+  const auto open = Handle::of(store).connection();
+  const WindowRule rule{static_cast<size_t>(length), across_episodes, pad};
+  return open->readers.read([&](Reading& reading) { return total_window_mass(*open, reading, rule); });
 }
 
 }  // namespace replaydb

@@ -2,16 +2,17 @@
 
 #include <pthread.h>
 
-#include <set>
-
 #include "base/warn.h"
+#include "storage/directory.h"
+#include "store/drawing.h"
+#include "store/opening.h"
 
 namespace replaydb {
 namespace {
 
 struct Handles {
-  std::mutex mutex;  // before any handle's own
-  std::set<Handle*> all;
+  Mutex mutex{LockRank::unranked};  // before any handle's own
+  std::vector<Handle*> all GUARDED_BY(mutex);
 };
 
 Handles& handles() {
@@ -20,7 +21,7 @@ Handles& handles() {
 }
 
 void warn_of_remote_file_system(const Path& directory) {
-  if (const auto kind = remote_file_system(directory)) {
+  if (const auto kind = platform::remote_file_system(directory)) {
     warn(
         fmt::format("store {} is on a {} file system, where other hosts may not see its locks or its latest "
                     "bytes; use it "
@@ -38,71 +39,59 @@ Handle::Handle(Path directory, const Options& options) : directory_(std::move(di
   if (hooks != 0) throw std::bad_alloc();
   prepare_directory(directory_, options_);
   if (options_.mode != Mode::read) warn_of_remote_file_system(directory_);
-  engine_ = start(options_);
+  connection_ = Connection::open(directory_, options_);
   // From here on, the options are those for opening it again.
   options_.capacity = options_.max_disk = std::nullopt;
   if (options_.mode == Mode::create) options_.mode = Mode::append;
-  const std::lock_guard lock(handles().mutex);
-  handles().all.insert(this);
+  Handles& known = handles();
+  const Lock lock(known.mutex);
+  known.all.push_back(this);
 }
 
 Handle::~Handle() {
-  if (const auto open = engine_if_open()) {
+  if (const auto open = connection_if_open()) {
     try {
       const Uninterruptible quiet;
       close();
     } catch (const std::exception& error) {
-      open->report_loss(error);
+      open->writer.report_loss(error);
     }
   }
-  const std::lock_guard lock(handles().mutex);
-  handles().all.erase(this);
+  Handles& known = handles();
+  const Lock lock(known.mutex);
+  std::erase(known.all, this);
 }
 
-std::shared_ptr<Engine> Handle::start(const Options& options) const {
-  std::shared_ptr<Engine> engine;
-  try {
-    engine = std::make_shared<Engine>(directory_, options);
-  } catch (const CorruptError& error) {
-    fail_damaged(directory_, error.what());
-  }
-  engine->siblings = [self = engine.get()] {
-    auto engines = open_engines();
-    std::erase_if(engines, [&](const auto& other) { return !other->is_sibling_of(*self); });
-    return engines;
-  };
-  return engine;
-}
-
-std::shared_ptr<Engine> Handle::engine() {
-  const std::lock_guard lock(mutex_);
+std::shared_ptr<Connection> Handle::connection() {
+  const Lock lock(mutex_);
   if (closed_) fail<std::invalid_argument>("store {} is closed", quote(directory_.native()));
-  if (!engine_) engine_ = start(options_);
-  return engine_;
+  if (!connection_) connection_ = Connection::open(directory_, options_);
+  return connection_;
 }
 
-std::shared_ptr<Engine> Handle::engine_if_open() {
-  const std::lock_guard lock(mutex_);
-  return engine_;
+std::shared_ptr<Connection> Handle::connection_if_open() {
+  const Lock lock(mutex_);
+  return connection_;
 }
 
 Path Handle::current_directory() {
-  const auto open = engine_if_open();
+  const auto open = connection_if_open();
   if (!open) return directory_;
-  const std::lock_guard lock(open->mutex);
-  return open->catalog.file().moved_to().value_or(directory_ / kDataFile).parent_path();
+  return open->contents.views().committed()->data->file.moved_to().value_or(directory_ / kDataFile).parent_path();
+}
+
+void Handle::release() {
+  std::shared_ptr<Connection> last;  // it ends after the mutex is let go
+  const Lock lock(mutex_);
+  closed_ = true;
+  last.swap(connection_);
 }
 
 void Handle::close() {
-  const auto release = [&] {
-    const std::lock_guard lock(mutex_);
-    closed_ = true;
-    engine_.reset();
-  };
   // An interrupted close leaves the handle open, with its steps.
-  const auto engine = engine_if_open();
+  const auto open = connection_if_open();
   try {
-    if (engine) engine->close();
+    if (open) open->writer.close();
   } catch (const Error&) {
     release();
     throw;
@@ -111,26 +100,27 @@ void Handle::close() {
 }
 
 bool Handle::closed() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return closed_;
 }
 
-std::vector<std::shared_ptr<Engine>> Handle::open_engines() {
-  std::vector<std::shared_ptr<Engine>> engines;
-  const std::lock_guard lock(handles().mutex);
-  for (Handle* handle : handles().all) {
-    if (auto engine = handle->engine_if_open()) engines.push_back(std::move(engine));
+std::vector<std::shared_ptr<Connection>> Handle::open_connections() {
+  std::vector<std::shared_ptr<Connection>> connections;
+  Handles& known = handles();
+  const Lock lock(known.mutex);
+  for (Handle* handle : known.all) {
+    if (auto open = handle->connection_if_open()) connections.push_back(std::move(open));
   }
-  return engines;
+  return connections;
 }
 
 void Handle::flush_all() {
   std::exception_ptr first;
-  for (const auto& engine : open_engines()) {
+  for (const auto& open : open_connections()) {
     try {
-      engine->flush_quietly(kForever);
+      open->writer.flush_quietly(kForever);
     } catch (const NotFoundError& error) {
-      engine->report_loss(error);  // no retry can bring the store back
+      open->writer.report_loss(error);  // no retry can bring the store back
     } catch (const Error&) {
       if (!first) first = std::current_exception();
     }
@@ -140,20 +130,20 @@ void Handle::flush_all() {
 
 void Handle::flush_at_exit() {
   const Uninterruptible quiet;
-  for (const auto& engine : open_engines()) {
+  for (const auto& open : open_connections()) {
     try {
-      engine->flush_quietly(kForever);
+      open->writer.flush_quietly(kForever);
     } catch (const std::exception& error) {
-      engine->report_loss(error);
+      open->writer.report_loss(error);
     }
   }
 }
 
 void Handle::before_fork() {
-  for (const auto& engine : open_engines()) {
+  for (const auto& open : open_connections()) {
     try {
       const Uninterruptible quiet;
-      engine->flush_quietly(engine->options.busy_timeout);
+      open->writer.flush_quietly(open->options.busy_timeout);
     } catch (const std::exception&) {
       continue;  // the parent's next call reports it
     }
@@ -163,17 +153,19 @@ void Handle::before_fork() {
     handle->mutex_.lock();
     ++handle->workers_;
   }
+  OpenStore::before_fork();
   Locks::before_fork();
 }
 
-// The child's engines have lost their threads, in the middle of anything. They are left as they are.
+// The child's connections have lost their threads, in the middle of anything. They are left as they are.
 void Handle::after_fork(bool in_child) {
   Locks::after_fork(in_child);
+  OpenStore::after_fork(in_child);
   if (in_child) note_fork_in_child();
   for (Handle* handle : handles().all) {
     if (in_child) {
-      static auto* abandoned = new std::vector<std::shared_ptr<Engine>>;
-      abandoned->push_back(std::move(handle->engine_));
+      static auto* abandoned = new std::vector<std::shared_ptr<Connection>>;
+      abandoned->push_back(std::move(handle->connection_));
       handle->options_.seed = handle->worker_seed();
       handle->workers_ = 0;
     }
@@ -187,53 +179,35 @@ std::optional<uint64_t> Handle::worker_seed() const {
 }
 
 Options Handle::options_for_worker() {
-  engine()->flush();
-  const std::lock_guard lock(mutex_);
+  connection()->writer.flush();
+  const Lock lock(mutex_);
   ++workers_;
   Options options = options_;
   options.seed = worker_seed();
   return options;
 }
 
-uint64_t Handle::size() {
-  const auto open = engine();
-  return open->read([&] { return open->catalog.size(); });
-}
-
-uint64_t Handle::next_seed() {
-  const auto open = engine();
-  return open->read([&] { return Random::derive(open->seed, open->draws++); });
-}
+Batch Handle::draw(const Request& request) { return replaydb::draw(*connection(), request); }
 
 std::vector<Field> Handle::fields() {
-  const auto open = engine();
-  const auto schema = open->read([&] { return open->catalog.schema(); });
+  const auto schema = connection()->readers.committed()->schema;
   std::vector<Field> visible;
   for (const size_t leaf : schema->select({})) visible.push_back(schema->leaves[leaf].field);
   return visible;
 }
 
 bool Handle::takes_priorities(std::span<const double> priorities) {
-  const auto open = engine();
-  return options_.mode != Mode::read && open->read([&] {
-    if (open->priorities.settings()) open->priorities.check(priorities);
-    return open->priorities.settings().has_value();
-  });
+  const auto store = connection();
+  if (store->options.mode == Mode::read) return false;
+  const auto scale = store->priorities.scale(*store->readers.committed());
+  if (scale) scale->check(priorities);
+  return scale.has_value();
 }
 
-size_t Handle::reserve(uint64_t bytes, size_t count) {
-  const auto open = engine();
-  const std::lock_guard lock(open->mutex);
-  count = std::min<uint64_t>(count, (options_.memory / 4 - open->prefetch_bytes) / bytes);
-  open->prefetch_bytes += count * bytes;
-  return count;
-}
-
-void Handle::release(uint64_t bytes) {
-  const auto open = engine_if_open();
-  if (!open) return;
-  const std::lock_guard lock(open->mutex);
-  open->prefetch_bytes -= bytes;
+void Handle::each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t)>& visit) {
+  auto store = connection();
+  const Provisions* provisions = &store->provisions;
+  visit(ProvisionsRef(std::move(store), provisions), n);
 }
 
 }  // namespace replaydb

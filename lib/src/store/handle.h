@@ -1,10 +1,11 @@
 #pragma once
 
-#include "store/engine.h"
+#include "store/connection.h"
 
 namespace replaydb {
 
-// What a Store refers to. It outlives its engine: close() ends that, and a forked child starts another.
+// What a Store refers to. It outlives its Connection: close() ends that, and a forked child makes another.
+// It also flushes all handles before a fork and at exit. Thread-safe.
 class Handle : public Sampler::Source {
  public:
   Handle(Path directory, const Options& options);
@@ -13,51 +14,38 @@ class Handle : public Sampler::Source {
   static Handle& of(const Sampler& store) { return static_cast<Handle&>(*store.source()); }
   static void flush_all();
 
-  std::shared_ptr<Engine> engine();
+  std::shared_ptr<Connection> connection();
   [[nodiscard]] const Path& directory() const { return directory_; }
   Path current_directory();  // it differs once the open store's folder is renamed
   Options options_for_worker();
   void close();
   bool closed();
 
-  Batch draw(const Request& request) override { return engine()->draw(request); }
+  Batch draw(const Request& request) override;
   size_t update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) override {
-    return engine()->update_priorities(ids, priorities);
+    return connection()->writer.update_priorities(ids, priorities);
   }
-  uint64_t size() override;
-  uint64_t next_seed() override;
-  std::vector<Field> fields() override;
   bool takes_priorities(std::span<const double> priorities) override;
-  Array make_array(DType dtype, Shape shape) override {
-    return engine()->arrays.make(dtype, std::move(shape));
-  }
-  void admit(const Request& request) override {
-    if (options_.limiter) engine()->admit_samples(request.samples());
-  }
-  void uncount(const Request& request) override {
-    if (const auto open = options_.limiter ? engine_if_open() : nullptr)
-      open->uncount({.sampled = request.samples()});
-  }
-  uint64_t epoch() override { return engine()->epoch; }
-  size_t reserve(uint64_t bytes, size_t count) override;
-  void release(uint64_t bytes) override;
-  void record_wait(double seconds) override { engine()->record_wait(seconds); }
+  uint64_t size() override { return connection()->readers.view()->size(); }
+  std::vector<Field> fields() override;
+  uint64_t epoch() override { return connection()->contents.epoch(); }
+  void each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t)>& visit) override;
 
  private:
-  static std::vector<std::shared_ptr<Engine>> open_engines();
+  static std::vector<std::shared_ptr<Connection>> open_connections();
   static void flush_at_exit();
-  static void before_fork();
-  static void after_fork(bool in_child);
-  std::shared_ptr<Engine> start(const Options& options) const;
-  std::shared_ptr<Engine> engine_if_open();
-  [[nodiscard]] std::optional<uint64_t> worker_seed() const;
+  static void before_fork() UNCHECKED_LOCKS;
+  static void after_fork(bool in_child) UNCHECKED_LOCKS;
+  std::shared_ptr<Connection> connection_if_open();
+  void release();
+  [[nodiscard]] std::optional<uint64_t> worker_seed() const REQUIRES(mutex_);
 
   const Path directory_;
-  Options options_;
-  std::mutex mutex_;
-  std::shared_ptr<Engine> engine_;
-  uint64_t workers_ = 0;  // forks and pickles so far
-  bool closed_ = false;
+  Mutex mutex_{LockRank::unranked};
+  Options options_ GUARDED_BY(mutex_);  // for opening it again
+  std::shared_ptr<Connection> connection_ GUARDED_BY(mutex_);
+  uint64_t workers_ GUARDED_BY(mutex_) = 0;  // forks and pickles so far
+  bool closed_ GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace replaydb

@@ -1,30 +1,36 @@
 #include "replaydb/store.h"
 
 #include "sampling/episodes.h"
+#include "storage/directory.h"
+#include "store/drawing.h"
 #include "store/handle.h"
+#include "store/versions.h"
 
 namespace replaydb {
 namespace {
 
-std::shared_ptr<Engine> engine_of(const Store& store) { return Handle::of(store).engine(); }
+std::shared_ptr<Connection> connection_of(const Store& store) { return Handle::of(store).connection(); }
 
-auto read_from(const Store& store, auto&& body) {
-  const auto engine = engine_of(store);
-  return engine->read([&] { return body(*engine); });
+auto read_from(const Store& store, auto&& body) { return connection_of(store)->readers.read(body); }
+
+// `choose(reading)` gives the seqs.
+Batch gather_from(const Store& store, const FieldNames& fields, auto&& choose) {
+  const auto open = connection_of(store);
+  return open->readers.read([&](Reading& reading) { return gather(*open, reading, choose(reading), fields); });
 }
 
-RowRef find_or_fail(Engine& engine, int64_t id) {
-  const RowRef place = engine.rows.find_live(id);
+Array list_seqs(const Reading& reading, size_t count, auto&& seq_of) {
+  Array seqs = reading.arrays().make(DType::int64, {static_cast<int64_t>(count)});
+  for (size_t i = 0; int64_t & seq : seqs.as<int64_t>()) seq = static_cast<int64_t>(seq_of(i++));
+  return seqs;
+}
+
+RowRef find_or_fail(const Reading& reading, int64_t id) {
+  RowRef place = reading.rows().find_live(id);
   if (!place)
     fail<NotFoundError>("store {} has no step with id {}; it may have been evicted",
-                        quote(engine.catalog.directory().native()), id);
+                        quote(reading.view().directory().native()), id);
   return place;
-}
-
-Batch gather_each(Engine& engine, size_t count, const FieldNames& fields, auto&& seq_of) {
-  Array seqs = engine.arrays.make(DType::int64, {static_cast<int64_t>(count)});
-  for (size_t i = 0; int64_t & seq : seqs.as<int64_t>()) seq = static_cast<int64_t>(seq_of(i++));
-  return engine.gather(std::move(seqs), fields);
 }
 
 }  // namespace
@@ -37,26 +43,25 @@ Store Store::open(const Path& path, const Options& options) {
 }
 
 void Store::add(std::span<const Value> step, const AddOptions& options) const {
-  engine_of(*this)->add({.values = step, .stream = options.stream, .priorities = options.priorities});
+  connection_of(*this)->writer.add({.values = step, .stream = options.stream, .priorities = options.priorities});
 }
 
 void Store::add_batch(std::span<const Value> steps, const AddBatchOptions& options) const {
-  engine_of(*this)->add({steps, true, {}, options.streams, options.skip, options.priorities});
+  connection_of(*this)->writer.add({steps, true, {}, options.streams, options.skip, options.priorities});
 }
 
 void Store::extend(std::span<const Value> steps, const AddOptions& options) const {
-  engine_of(*this)->add(
+  connection_of(*this)->writer.add(
       {.values = steps, .several = true, .stream = options.stream, .priorities = options.priorities});
 }
 
-void Store::end_episode(std::optional<int64_t> stream) const { engine_of(*this)->end_episode(stream); }
-void Store::flush() const { engine_of(*this)->flush(); }
+void Store::end_episode(std::optional<int64_t> stream) const { connection_of(*this)->writer.end_episode(stream); }
+void Store::flush() const { connection_of(*this)->writer.flush(); }
 
 Batch Store::at(std::span<const int64_t> positions, const FieldNames& fields) const {
-  return read_from(*this, [&](Engine& engine) {
-    const auto size = static_cast<int64_t>(engine.catalog.size());
-    return gather_each(
-        engine, positions.size(), fields, [&, begin_seq = engine.catalog.begin_seq()](size_t i) {
+  return gather_from(*this, fields, [&](Reading& reading) {
+    const auto size = static_cast<int64_t>(reading.view().size());
+    return list_seqs(reading, positions.size(), [&, begin_seq = reading.view().begin_seq()](size_t i) {
           const int64_t position = positions[i];
           if (position < -size || position >= size)
             fail<std::out_of_range>("position {} is out of range for {} steps", position, size);
@@ -67,75 +72,77 @@ Batch Store::at(std::span<const int64_t> positions, const FieldNames& fields) co
 
 Batch Store::slice(int64_t start, int64_t stop, int64_t step, const FieldNames& fields) const {
   require(step != 0 && step != INT64_MIN, "a slice's step cannot be {}", step);
-  return read_from(*this, [&](Engine& engine) {
-    const auto size = static_cast<int64_t>(engine.catalog.size());
+  return gather_from(*this, fields, [&](Reading& reading) {
+    const auto size = static_cast<int64_t>(reading.view().size());
     const int64_t back = step < 0 ? 1 : 0;
     const auto clamp = [&](int64_t bound) {
       return std::clamp(bound < 0 ? bound + size : bound, -back, size - back);
     };
     const int64_t span = step > 0 ? clamp(stop) - clamp(start) : clamp(start) - clamp(stop);
-    const uint64_t first = engine.catalog.begin_seq() + clamp(start);
-    return gather_each(engine, span > 0 ? (span - 1) / std::abs(step) + 1 : 0, fields,
+    const uint64_t first = reading.view().begin_seq() + clamp(start);
+    return list_seqs(reading, span > 0 ? (span - 1) / std::abs(step) + 1 : 0,
                        [&](size_t i) { return first + i * step; });
   });
 }
 
 Batch Store::get(std::span<const int64_t> ids, const FieldNames& fields) const {
-  return read_from(*this, [&](Engine& engine) {
-    return gather_each(engine, ids.size(), fields,
-                       [&](size_t i) { return find_or_fail(engine, ids[i]).seq(); });
+  return gather_from(*this, fields, [&](Reading& reading) {
+    return list_seqs(reading, ids.size(),
+                       [&](size_t i) { return find_or_fail(reading, ids[i]).seq(); });
   });
 }
 
 std::optional<Episode> Store::next_episode(const std::optional<Episode>& previous) const {
-  return read_from(*this, [&](Engine& engine) -> std::optional<Episode> {
-    engine.account();
-    const RowRef last = previous ? engine.rows.find_live(previous->first_id) : RowRef{};
-    for (uint64_t seq = last ? last.seq() + 1 : engine.catalog.begin_seq(); seq < engine.catalog.end_seq();
+  return read_from(*this, [&](Reading& reading) -> std::optional<Episode> {
+    const RowRef last = previous ? reading.rows().find_live(previous->first_id) : RowRef{};
+    for (uint64_t seq = last ? last.seq() + 1 : reading.view().begin_seq(); seq < reading.view().end_seq();
          ++seq) {
-      const RowRef place = engine.catalog.place(seq);
-      if (begins_episode(engine.rows, engine.rows.header(place))) return describe_episode(engine.rows, place);
+      const RowRef place = reading.rows().at(seq);
+      if (begins_episode(reading.rows(), reading.rows().header(place))) return describe_episode(reading.rows(), place);
     }
     return {};
   });
 }
 
 Episode Store::episode_of(int64_t id) const {
-  return read_from(*this, [&](Engine& engine) {
-    return describe_episode(engine.rows, first_of_episode(engine.rows, find_or_fail(engine, id)));
+  return read_from(*this, [&](Reading& reading) {
+    return describe_episode(reading.rows(), first_of_episode(reading.rows(), find_or_fail(reading, id)));
   });
 }
 
 Batch Store::read(const Episode& episode, const FieldNames& fields) const {
-  return read_from(*this, [&](Engine& engine) {
-    Array seqs = engine.arrays.make(DType::int64, {static_cast<int64_t>(episode.length)});
+  return gather_from(*this, fields, [&](Reading& reading) {
+    Array seqs = reading.arrays().make(DType::int64, {static_cast<int64_t>(episode.length)});
     int64_t* out = seqs.as<int64_t>().data();
-    const auto note = [&](RowRef place, const RowHeader&) { *out++ = static_cast<int64_t>(place.seq()); };
+    const auto note = [&](const RowRef& place, const RowHeader&) { *out++ = static_cast<int64_t>(place.seq()); };
     seqs.shape[0] = static_cast<int64_t>(
-        walk_episode(engine.rows, find_or_fail(engine, episode.first_id), episode.length, note));
-    return engine.gather(std::move(seqs), fields);
+        walk_episode(reading.rows(), find_or_fail(reading, episode.first_id), episode.length, note));
+    return seqs;
   });
 }
 
 std::vector<int64_t> Store::episode_ids(int64_t id, uint64_t count) const {
-  return read_from(*this, [&](Engine& engine) {
+  return read_from(*this, [&](Reading& reading) {
     std::vector<int64_t> ids;
-    walk_episode(engine.rows, find_or_fail(engine, id), count,
-                 [&](RowRef, const RowHeader& header) { ids.push_back(header.id); });
+    walk_episode(reading.rows(), find_or_fail(reading, id), count,
+                 [&](const RowRef&, const RowHeader& header) { ids.push_back(header.id); });
     return ids;
   });
 }
 
 std::vector<double> Store::priorities(std::span<const int64_t> ids) const {
-  return read_from(*this, [&](Engine& engine) {
-    engine.priorities.check({});
-    const MassTree& tree = engine.priorities.tree();
-    std::vector<double> values;
-    for (const int64_t id : ids) {
-      const RowRef place = engine.rows.find_live(id);
-      values.push_back(place ? engine.priorities.priority(tree.at(place.seq())) : NAN);
-    }
-    return values;
+  const auto open = connection_of(*this);
+  return open->readers.read([&](Reading& reading) {
+    const PriorityScale scale = open->priorities.check(reading.view().committed(), {});
+    return reading.with_priorities([&](const Priorities::Access& access) {
+      const MassTree& tree = access.tree();
+      std::vector<double> values;
+      for (const int64_t id : ids) {
+        const RowRef place = reading.rows().find_live(id);
+        values.push_back(place ? scale.priority(tree.at(place.seq())) : NAN);
+      }
+      return values;
+    });
   });
 }
 
@@ -150,16 +157,16 @@ void Store::wait(uint64_t min_size, std::optional<double> timeout) const {
 }
 
 Checkpoint Store::checkpoint(const std::optional<std::string>& name, std::optional<ByteSpan> state) const {
-  return describe(engine_of(*this)->checkpoint(name, state));
+  return describe(make_checkpoint(*connection_of(*this), name, state));
 }
 
 Checkpoint Store::restore(const std::optional<std::string>& name, bool cut) const {
-  return describe(engine_of(*this)->restore(name, cut));
+  return describe(restore_checkpoint(*connection_of(*this), name, cut));
 }
 
 std::vector<Checkpoint> Store::checkpoints() const {
   std::vector<Checkpoint> all;
-  for (const CheckpointRecord& record : engine_of(*this)->checkpoints()) all.push_back(describe(record));
+  for (const CheckpointRecord& record : list_checkpoints(*connection_of(*this))) all.push_back(describe(record));
   return all;
 }
 
@@ -176,14 +183,14 @@ void Store::state(const Checkpoint& checkpoint, std::span<std::byte> out) const 
   }
 }
 
-void Store::drop_checkpoint(const std::string& name) const { engine_of(*this)->drop_checkpoint(name); }
-void Store::clear(bool checkpoints) const { engine_of(*this)->clear(checkpoints); }
-void Store::resize(uint64_t capacity) const { engine_of(*this)->resize(capacity); }
-Stats Store::stats() const { return engine_of(*this)->stats(); }
+void Store::drop_checkpoint(const std::string& name) const { replaydb::drop_checkpoint(*connection_of(*this), name); }
+void Store::clear(bool checkpoints) const { replaydb::clear(*connection_of(*this), checkpoints); }
+void Store::resize(uint64_t capacity) const { replaydb::resize(*connection_of(*this), capacity); }
+Stats Store::stats() const { return replaydb::stats(*connection_of(*this)); }
 std::vector<Field> Store::fields() const { return source()->fields(); }
 
 std::optional<uint64_t> Store::capacity() const {
-  return read_from(*this, [](Engine& engine) { return engine.catalog.capacity(); });
+  return connection_of(*this)->readers.committed()->capacity();
 }
 
 const Path& Store::path() const { return Handle::of(*this).directory(); }

@@ -1,8 +1,8 @@
+#include "store/versions.h"
+
 #include <fcntl.h>
 
 #include "storage/audit.h"
-#include "store/engine.h"
-#include "write/eviction.h"
 
 namespace replaydb {
 namespace {
@@ -28,6 +28,39 @@ void name_checkpoint(Edit& edit, CheckpointRecord& record, const std::vector<Che
     if (old->name == record.name || (!old->named && ++unnamed > kUnnamedKept))
       edit.root.checkpoints.remove(old->serial);
   }
+}
+
+std::vector<CheckpointRecord> checkpoints_of(const Edit& edit, const ReadView& view) {
+  return LmdbReader(view.file()).checkpoints(edit.root);
+}
+
+void flush_other_handles(Connection& store) {
+  store.writer.check_writable();
+  for (const auto& writer : store.contents.open_store().writers()) {
+    if (writer.get() != &store.writer) writer->flush_quietly(kForever);
+  }
+}
+
+enum class OpenEpisodes { are_cut, go_on };
+using Replacement = std::function<OpenEpisodes(Edit& edit, const ReadView& view, uint32_t own_slot)>;
+
+// It begins a new epoch, in which all that any handle has not committed is void. Each handle drops that by
+// itself, when it sees the commit. Their calls are waited for only so that none goes on adding in vain.
+void replace_live(Connection& store, const Replacement& replace) UNCHECKED_LOCKS {
+  const auto writers = store.contents.open_store().writers();
+  std::vector<std::unique_lock<CallMutex>> quiet;
+  quiet.reserve(writers.size());
+  for (const auto& writer : writers) quiet.emplace_back(writer->calls());
+  OpenEpisodes episodes{};
+  const auto change = [&](Edit& edit, const ReadView& view) {
+    edit.root.epoch = Random::entropy();
+    for (WriterSlot& slot : edit.root.writers) slot.heap_floor = slot.heap_end = 0;
+    episodes = replace(edit, view, store.writer.slot_number());
+  };
+  store.writer.change(change, Writer::Company::refused);
+  store.writer.set_cut_on_resume(episodes == OpenEpisodes::are_cut);
+  store.contents.open_store().note_new_epoch();
+  for (const auto& writer : writers) writer->forget_failure();
 }
 
 }  // namespace
@@ -66,146 +99,90 @@ void read_state(const Path& directory, const Checkpoint& checkpoint,
   if (bytes != checkpoint.state_bytes) fail<CorruptError>("a checkpoint's state is damaged");
 }
 
-std::vector<CheckpointRecord> Engine::checkpoints() {
-  return read([&] {
-    return read_lmdb(catalog.file(),
-                     [](const LmdbReader& reader) { return reader.checkpoints(reader.root()); });
+std::vector<CheckpointRecord> list_checkpoints(Connection& store) {
+  return store.readers.read([](Reading& reading) {
+    return reading.view().data().read_lmdb([](const LmdbReader& reader) { return reader.checkpoints(reader.root()); });
   });
 }
 
-CheckpointRecord Engine::checkpoint(const std::optional<std::string>& name, std::optional<ByteSpan> state) {
+CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::string>& name, std::optional<ByteSpan> state) {
   require(!name || (!name->empty() && name->size() <= kMaxNameBytes),
           "a checkpoint's name must have 1 to {} bytes", kMaxNameBytes);
-  check_writable();
-  for (const auto& sibling : siblings()) sibling->flush_quietly(kForever);
-  const std::lock_guard writing(writing_);
-  become_writer();
-  flush();
+  flush_other_handles(store);
+  const Lock calls(store.writer.calls());
+  store.writer.become_writer();
+  store.writer.flush();
+  const bool streams_cut = store.writer.cuts_stored_streams();
   CheckpointRecord record;
-  change([&](Edit& edit) {
+  store.writer.change([&](Edit& edit, const ReadView& view) {
+    const Seeds::Position seeds = store.seeds.position();
     record = {.name = name.value_or(""),
               .named = name.has_value(),
               .time = unix_seconds(),
               .capacity = edit.root.capacity,
               .version = edit.root.live,
-              .slot = slot_->number};
-    {
-      const std::lock_guard lock(mutex);
-      record.seed = seed;
-      record.draws = draws;
-      record.streams_cut = resume_streams_ && cut_on_resume_;
-    }
+              .slot = store.writer.slot_number(),
+              .streams_cut = streams_cut,
+              .seed = seeds.seed,
+              .draws = seeds.draws};
     if (state) record.state_bytes = state->size();
     for (size_t at = 0; state && at < state->size(); at += kStateChunkBytes) {
       check_interrupt();
       const ByteSpan chunk = state->subspan(at, std::min(kStateChunkBytes, state->size() - at));
       edit.put_state(record, Bytes(chunk.begin(), chunk.end()));
     }
-    name_checkpoint(edit, record, LmdbReader(catalog.file()).checkpoints(edit.root));
+    name_checkpoint(edit, record, checkpoints_of(edit, view));
     edit.put_checkpoint(record);
   });
   return record;
 }
 
-// Other handles of this process may not add meanwhile. What any of them has not committed is dropped with the
-// rest.
-void Engine::replace_live(const Change& body, const std::function<void()>& committed) {
-  check_writable();
-  std::vector<Engine*> engines = {this};
-  const auto others = siblings();
-  for (const auto& sibling : others) engines.push_back(sibling.get());
-  std::ranges::sort(engines);
-  std::vector<std::unique_lock<CallMutex>> quiet;
-  quiet.reserve(2 * engines.size());
-  for (Engine* engine : engines) quiet.emplace_back(engine->writing_);
-  for (const auto& sibling : others) {
-    ++sibling->changes_waiting_;
-    const Uninterruptible brief;
-    quiet.emplace_back(sibling->committing_);
-    --sibling->changes_waiting_;
-  }
-  const auto discard = [](Engine& engine) {
-    engine.appender_.discard_drafts();
-    engine.priorities.pending.clear();
-    engine.failure_ = nullptr;
-    engine.polled_at_ = 0;
-  };
-  change(
-      [&](Edit& edit) {
-        edit.root.epoch = Random::entropy();
-        for (WriterSlot& slot : edit.root.writers) slot.heap_floor = slot.heap_end = 0;
-        body(edit);
-      },
-      true,
-      [&] {
-        discard(*this);
-        cut_on_resume_ = true;
-        if (committed) committed();
-      });
-  for (const auto& sibling : others) {
-    const std::lock_guard lock(sibling->mutex);
-    discard(*sibling);
-    if (!sibling->options.checkpoint) sibling->epoch = 0;
-    sibling->resume_streams_ = true;
-  }
-}
-
-CheckpointRecord Engine::restore(const std::optional<std::string>& name, bool cut) {
-  check_writable();
-  CheckpointRecord record = pick_checkpoint(catalog.directory(), checkpoints(), name);
-  replace_live(
-      [&](Edit& edit) {
-        record =
-            pick_checkpoint(catalog.directory(), LmdbReader(catalog.file()).checkpoints(edit.root), name);
-        Root& root = edit.root;
-        root.live = record.version;
-        if (root.live.end_seq - root.live.begin_seq > root.capacity.value_or(UINT64_MAX))
-          root.capacity = record.capacity;
-        // This handle takes over the streams of the one that made the checkpoint.
-        for (StreamsRef& ref : root.live.streams) {
-          ref.slot = ref.slot == record.slot     ? slot_->number
-                     : ref.slot == slot_->number ? record.slot
-                                                 : ref.slot;
-        }
-      },
-      [&] {
-        seed = record.seed;
-        draws = record.draws;
-        cut_on_resume_ = cut || record.streams_cut;
-      });
+CheckpointRecord restore_checkpoint(Connection& store, const std::optional<std::string>& name, bool cut) {
+  store.writer.check_writable();
+  CheckpointRecord record = pick_checkpoint(store.directory, list_checkpoints(store), name);
+  replace_live(store, [&](Edit& edit, const ReadView& view, uint32_t slot) {
+    record = pick_checkpoint(store.directory, checkpoints_of(edit, view), name);
+    Root& root = edit.root;
+    root.live = record.version;
+    if (root.live.end_seq - root.live.begin_seq > root.capacity.value_or(UINT64_MAX)) root.capacity = record.capacity;
+    // This handle takes over the streams of the one that made the checkpoint.
+    for (StreamsRef& ref : root.live.streams)
+      ref.slot = ref.slot == record.slot ? slot : ref.slot == slot ? record.slot : ref.slot;
+    return cut || record.streams_cut ? OpenEpisodes::are_cut : OpenEpisodes::go_on;
+  });
+  store.seeds.move_to({record.seed, record.draws});
   return record;
 }
 
-void Engine::drop_checkpoint(const std::string& name) {
-  check_writable();
-  pick_checkpoint(catalog.directory(), checkpoints(), name);
-  const std::lock_guard writing(writing_);
-  change([&](Edit& edit) {
-    edit.root.checkpoints.remove(
-        pick_checkpoint(catalog.directory(), LmdbReader(catalog.file()).checkpoints(edit.root), name).serial);
+void drop_checkpoint(Connection& store, const std::string& name) {
+  store.writer.check_writable();
+  pick_checkpoint(store.directory, list_checkpoints(store), name);
+  const Lock calls(store.writer.calls());
+  store.writer.change([&](Edit& edit, const ReadView& view) {
+    edit.root.checkpoints.remove(pick_checkpoint(store.directory, checkpoints_of(edit, view), name).serial);
   });
 }
 
-void Engine::clear(bool with_checkpoints) {
-  replace_live([&](Edit& edit) {
-    const std::lock_guard lock(mutex);
+void clear(Connection& store, bool with_checkpoints) {
+  store.writer.check_writable();
+  replace_live(store, [&](Edit& edit, const ReadView& view, uint32_t) {
     Version empty;
-    empty.added = edit.root.live.added + catalog.end_seq() - catalog.version().end_seq;
-    empty.largest_priority = priorities.largest();
+    empty.added = edit.root.live.added + view.uncommitted_steps();
+    empty.largest_priority = store.priorities.largest(view.committed());
     edit.root.live = std::move(empty);
     if (with_checkpoints) edit.root.checkpoints = {};
+    return OpenEpisodes::are_cut;
   });
 }
 
-void Engine::resize(uint64_t capacity) {
+void resize(Connection& store, uint64_t capacity) {
   require(capacity >= 1, "capacity must be at least 1, got 0");
-  check_writable();
-  for (const auto& sibling : siblings()) sibling->flush_quietly(kForever);
-  const std::lock_guard writing(writing_);
-  flush();
-  change([&](Edit& edit) {
+  flush_other_handles(store);
+  const Lock calls(store.writer.calls());
+  store.writer.flush();
+  store.writer.change([&](Edit& edit, const ReadView& view) {
     edit.root.capacity = capacity;
-    evict(edit.root, catalog.entries());
+    LiveSegments(view.table()).evict(edit.root);
   });
 }
 

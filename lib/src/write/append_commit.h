@@ -1,48 +1,51 @@
 #pragma once
 
-#include "priority/priorities.h"
+#include "priority/step_masses.h"
 #include "read/cache.h"
+#include "read/memory_budget.h"
+#include "write/live_segments.h"
 #include "write/segment_builder.h"
 
 namespace replaydb {
 
 inline constexpr size_t kUpdatesPerCommit = 128 * kKiB;
-inline constexpr size_t kUpdateBytesPerCommit = kUpdatesPerCommit * sizeof(Priorities::Update);
+inline constexpr size_t kUpdateBytesPerCommit = kUpdatesPerCommit * sizeof(StepMasses::Update);
 
-// One commit of a handle's drafts and priority updates.
+// One commit of a handle's oldest sealed drafts and priority updates. It lives within the commit lock.
 class AppendCommit {
  public:
-  // Takes stock, under the handle's lock. The catalog's committed part must then stay as it is until
-  // finish().
-  AppendCommit(const Catalog& catalog, Priorities& priorities, uint64_t memory);
+  // Takes what it needs of `masses`, which have followed `view`, the newest one.
+  AppendCommit(ViewRef view, StepMasses& masses, double largest_priority, const MemoryBudget& budget);
 
-  // Needs no lock. `image` is a buffer to reuse.
-  void write(Edit& edit, const WriterSlot& writer, Cache& cache, SegmentImage& image);
-
-  // Under the handle's lock again, once the catalog shows the commit.
-  void hand_over_regions(const Catalog& catalog);
-
+  [[nodiscard]] bool empty() const { return drafts_.empty() && updates_.seqs.empty(); }
   [[nodiscard]] size_t updates() const { return updates_.seqs.size(); }
+
+  // `image` is a buffer to reuse.
+  void write(Edit& edit, const WriterSlot& writer, Cache& cache, SegmentImage& image);
+  // Once a table has the commit, the cache keeps what was written.
+  void hand_over_regions(const SegmentTable& table, Cache& cache);
 
  private:
   struct Written {
-    SegmentEntry entry;
-    std::array<std::unique_ptr<Region>, 2> regions;
+    uint64_t serial;
+    std::unique_ptr<Region> rows;
+    std::unique_ptr<Region> heap;
   };
 
-  void plan_compaction(Priorities& priorities);
+  void plan_compaction(StepMasses& masses);
   void write_segment(Edit& edit, const Draft& draft, Cache& cache, SegmentImage& image);
-  void write_log(Edit& edit);
+  void write_streams(Edit& edit, const WriterSlot& writer) const;
+  void write_log(Edit& edit) const;
 
-  const Catalog& catalog_;
+  ViewRef view_;
   size_t target_;
   double largest_priority_;
-  std::vector<const Draft*> drafts_;
+  std::span<const DraftExtent> drafts_;
   LogRecord updates_;
   std::optional<LogCompaction> compaction_;
   LogRecord compaction_piece_;
-  std::vector<const SegmentEntry*> segments_;
-  std::deque<Written> written_;
+  LiveSegments segments_;
+  std::vector<Written> written_;
 };
 
 }  // namespace replaydb

@@ -2,8 +2,6 @@
 
 #include <set>
 
-#include "storage/transaction.h"
-
 namespace replaydb {
 namespace {
 
@@ -27,69 +25,45 @@ void count_variable_bytes(const Schema& schema, std::span<const LeafBytes> step,
   for (const size_t index : schema.framed) {
     const Leaf& leaf = schema.leaves[index];
     if (leaf.variable())
-      draft.use(index).variable_bytes += step[index].bytes.size() / leaf.bytes * leaf.sampled_bytes();
+      draft.count_variable_bytes(index, step[index].bytes.size() / leaf.bytes * leaf.sampled_bytes());
   }
 }
 
-size_t segment_target(const Catalog& catalog, uint64_t memory) {
-  const uint64_t by_size = std::clamp(std::bit_floor(catalog.stored_bytes() / 256), kMiB, 4 * kMiB);
-  const uint64_t by_disk = std::max(catalog.root().max_disk.value_or(UINT64_MAX) / 16, 8 * kKiB);
-  return std::min({by_size, by_disk, memory / 16});
+size_t segment_target(const CommittedState& state, const MemoryBudget& budget) {
+  const uint64_t by_size = std::clamp(std::bit_floor(state.table.disk_bytes() / 256), kMiB, 4 * kMiB);
+  const uint64_t by_disk = std::max(state.root.max_disk.value_or(UINT64_MAX) / 16, 8 * kKiB);
+  return std::min({by_size, by_disk, budget.total_bytes() / 16});
 }
 
-uint64_t backlog_limit(uint64_t memory) { return std::min(memory / 8, 2 * kAppendBytes); }
-
-Reservation Reservation::renewed(Root& root) const {
-  constexpr uint64_t kAddressBlock = uint64_t{1} << 36;
-  Reservation more = *this;
-  if (next_id == end_id) {
-    more.next_id = root.next_id;
-    more.end_id = root.next_id = round_up(root.next_id + 1, uint64_t{1} << kIdBlockBits);
-    if (more.end_id >= kNoId)
-      fail<Error>("the store has used up its ids; `replaydb merge` makes a new one of it");
-  }
-  if (end_address - next_address < 2 * kMaxStepBytes) {
-    if (root.next_address != end_address) more.next_address = root.next_address;
-    more.end_address = root.next_address += kAddressBlock;
-  }
-  return more;
-}
-
-void Reservation::give_back(Root& root) const {
-  if (root.next_id == end_id) root.next_id = next_id;
-  if (root.next_address == end_address) root.next_address = next_address;
-}
-
-void Appender::resume(uint32_t slot, bool cut) {
+void Appender::resume(uint64_t epoch, std::vector<StreamState> states, bool changed) {
+  epoch_ = epoch;
+  draft_.reset();
   streams_.clear();
   frame_memory_bytes_ = 0;
-  streams_changed_ = false;
-  const auto& refs = catalog_.version().streams;
-  const auto ref = std::ranges::find(refs, slot, &StreamsRef::slot);
-  if (ref == refs.end()) return;
-  auto states = catalog_.read_lmdb([&](const LmdbReader& reader) { return reader.streams(*ref); });
+  streams_changed_ = changed;
   for (StreamState& state : states) {
-    if (cut && std::ranges::all_of(state.successors, std::logical_not()))
-      streams_changed_ |= std::exchange(state.open, false);
-    if (!rows_.find_live(state.last_id)) state.last_id = kNoId;
-    if (!worth_keeping(state)) continue;
-    streams_[state.stream].state = std::move(state);
+    if (worth_keeping(state)) streams_[state.stream].state = std::move(state);
   }
 }
 
-void Appender::make_room_for(std::span<const int64_t> streams) {
-  if (streams_.size() + streams.size() <= kMaxStreams) return;
+void Appender::use_schema(const std::shared_ptr<const Schema>& schema) {
+  if (schema_ != schema) agents_.emplace(*(schema_ = schema));
+}
+
+void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>& stream_of) {
+  if (streams_.size() + count <= kMaxStreams) return;
   const auto total = [&] {
     std::set<int64_t> added;
-    for (const int64_t stream : streams) {
-      if (!streams_.contains(stream)) added.insert(stream);
+    for (size_t i = 0; i < count && added.size() <= kMaxStreams; ++i) {
+      if (!streams_.contains(stream_of(i))) added.insert(stream_of(i));
     }
     return streams_.size() + added.size();
   };
   if (total() <= kMaxStreams) return;
+  const uint64_t live_steps = views_.get()->size();
   std::erase_if(streams_, [&](const auto& item) {
     const Stream& stream = item.second;
-    const bool over = !stream.state.open || appended_ - stream.appended_at > catalog_.size();
+    const bool over = !stream.state.open || appended_ - stream.appended_at > live_steps;
     if (over) frame_memory_bytes_ -= stream.frames.bytes();
     return over;
   });
@@ -98,21 +72,20 @@ void Appender::make_room_for(std::span<const int64_t> streams) {
 }
 
 Draft& Appender::open_draft() {
-  auto& drafts = catalog_.drafts;
-  if (!drafts.empty() && !drafts.back()->sealed) {
-    if (!drafts.back()->full()) return *drafts.back();
-    seal();
-  }
-  const size_t row_bytes = std::max(catalog_.schema()->row_bytes, sizeof(RowHeader));
-  const size_t target = segment_target(catalog_, memory_);
+  if (draft_ && draft_->full()) seal();
+  if (draft_) return *draft_;
+  const StateRef state = views_.committed();
+  const size_t row_bytes = std::max(state->schema->row_bytes, sizeof(RowHeader));
+  const size_t target = segment_target(*state, budget_);
   // A draft borrows twice its target, and keeps half of that resident.
   if (std::exchange(draft_target_, target) != target)
-    draft_pages_.emplace(2 * backlog_limit(memory_) + kMiB, Pages::Use::handle);
-  auto draft = std::make_unique<Draft>(*draft_pages_, target, row_bytes, reserved_.next_address);
-  draft->first_seq = catalog_.end_seq();
-  draft->number = ++drafts_made_;
+    draft_pages_.emplace(2 * budget_.backlog_limit() + kMiB, Pages::Use::handle);
+  invariant(epoch_.has_value(), "a writer resumes its streams before it appends");
+  draft_ = std::make_shared<Draft>(*draft_pages_, target, row_bytes,
+                                   Draft::Origin{drafts_made_ + 1, *epoch_, reserved_.next_address});
+  ++drafts_made_;
   streams_changed_ = true;
-  return *drafts.emplace_back(std::move(draft));
+  return *draft_;
 }
 
 void Appender::append_tile(ByteSpan tile, size_t leaf) {
@@ -151,21 +124,8 @@ bool Appender::continues(Stream& stream, std::span<const LeafBytes> step) {
   return same;
 }
 
-void Appender::link(Draft& draft, uint64_t previous) {
-  if (previous == kNoId) return;
-  if (draft.rows == 0 || previous < draft.ids[0].first || previous > draft.ids[0].last) {
-    draft.continuations.emplace(previous, draft.rows);
-    return;
-  }
-  const auto row = static_cast<uint32_t>(previous - draft.ids[0].first);
-  auto header = load<RowHeader>(draft.row(row));
-  header.next = draft.rows - row;
-  save(draft.row(row), header);
-}
-
 void Appender::append(std::span<const LeafBytes> step, uint32_t number, std::optional<float> mass,
                       double unix_time) {
-  if (schema_ != catalog_.schema()) agents_.emplace(*(schema_ = catalog_.schema()));
   Stream& stream = streams_[number];
   StreamState& state = stream.state;
   stream.appended_at = ++appended_;
@@ -195,13 +155,16 @@ void Appender::append(std::span<const LeafBytes> step, uint32_t number, std::opt
   state.last_id = header.id;
   state.open = header.is_last == 0;
 
-  link(draft, header.previous);
-  if (draft.ids.empty()) draft.ids.push_back({header.id, header.id, 0});
-  draft.ids[0].last = header.id;
-  draft.append_row(row_, needs_from);
+  if (header.previous != kNoId) draft.link_next_row(header.previous);
+  draft.append_row(row_, needs_from, mass);
   count_variable_bytes(*schema_, step, draft);
-  if (mass) draft.masses.push_back(*mass);
-  if (frame_memory_bytes_ > std::max(memory_ / 8, 4 * kMiB)) forget_frames(stream);
+  if (frame_memory_bytes_ > budget_.frame_memory_limit()) forget_frames(stream);
+}
+
+void Appender::publish() {
+  if (draft_) views_.show(draft_);
+  const uint64_t stream_bytes = sizeof(Stream) + 64 + 8 * schema_->successors.size();
+  budget_.set(MemoryBudget::Use::streams, frame_memory_bytes_ + streams_.size() * stream_bytes + 2 * schema_->scratch_bytes);
 }
 
 void Appender::forget_frames(Stream& stream) {
@@ -220,9 +183,10 @@ void Appender::end_episode(std::optional<uint32_t> number) {
 
 void Appender::seal() {
   if (!streams_changed_) return;
-  auto& drafts = catalog_.drafts;
-  Draft& draft = drafts.empty() || drafts.back()->sealed ? open_draft() : *drafts.back();
-  draft.heap_floor = std::min(step_address_, reserved_.next_address);
+  if (!draft_) open_draft();
+  views_.show(draft_);
+  const uint64_t live_steps = views_.get()->size();
+  uint64_t heap_floor = std::min(step_address_, reserved_.next_address);
   RecordWriter states;
   states(static_cast<uint32_t>(
       std::ranges::count_if(streams_, [](const auto& item) { return worth_keeping(item.second.state); })));
@@ -232,15 +196,16 @@ void Appender::seal() {
     if (oldest == UINT64_MAX) continue;
     // An idle stream must not keep evicted segments on disk.
     const bool stale =
-        appended_ - stream.appended_at > catalog_.size() || reserved_.next_address - oldest > kHeapReach;
+        appended_ - stream.appended_at > live_steps || reserved_.next_address - oldest > kHeapReach;
     if (stale && &stream != appending_) {
       forget_frames(stream);
     } else {
-      draft.heap_floor = std::min(draft.heap_floor, oldest);
+      heap_floor = std::min(heap_floor, oldest);
     }
   }
-  draft.streams = std::move(states).seal();
-  draft.seal();
+  draft_->seal(std::move(states).seal(), heap_floor);
+  views_.show(draft_);
+  draft_.reset();
   streams_changed_ = false;
 }
 
@@ -250,17 +215,6 @@ void Appender::reserve(const Reservation& renewed) {
     for (auto& [number, stream] : streams_) forget_frames(stream);
   }
   reserved_ = renewed;
-}
-
-void Appender::discard_drafts() {
-  catalog_.drafts.clear();
-  streams_changed_ = false;
-}
-
-uint64_t Appender::memory_bytes() const {
-  if (!schema_) return 0;
-  return frame_memory_bytes_ + streams_.size() * (sizeof(Stream) + 64 + 8 * schema_->successors.size()) +
-         2 * schema_->scratch_bytes;
 }
 
 }  // namespace replaydb

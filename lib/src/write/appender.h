@@ -3,8 +3,10 @@
 #include <unordered_map>
 
 #include "codec/frame_encoder.h"
-#include "read/rows.h"
+#include "read/current_view.h"
+#include "read/memory_budget.h"
 #include "schema/agents.h"
+#include "write/reservation.h"
 
 namespace replaydb {
 
@@ -14,36 +16,23 @@ void count_variable_bytes(const Schema& schema, std::span<const LeafBytes> step,
 
 // How large segments grow: small ones let a small store level off, large ones keep a large store's table
 // short.
-size_t segment_target(const Catalog& catalog, uint64_t memory);
+size_t segment_target(const CommittedState& state, const MemoryBudget& budget);
 
-// How much may wait for the committer before adding waits too.
-uint64_t backlog_limit(uint64_t memory);
-
-// Ids and heap addresses that the root has set aside for one handle.
-struct Reservation {
-  uint64_t next_id = 0;
-  uint64_t end_id = 0;
-  uint64_t next_address = 0;
-  uint64_t end_address = 0;
-
-  [[nodiscard]] bool used_up() const {
-    return next_id == end_id || end_address - next_address < 2 * kMaxStepBytes;
-  }
-  [[nodiscard]] Reservation renewed(Root& root) const;
-  // Unless someone has reserved more since, so that a lone writer's ids have no gaps.
-  void give_back(Root& root) const;
-};
-
-// Turns steps into the catalog's drafts, and tracks each stream's episode.
+// Turns steps into drafts, and tracks each stream's episode. It owns the open draft, the encoder and the
+// writer's reservation. One thread at a time.
 class Appender : private HeapSink {
  public:
-  Appender(Catalog& catalog, Rows& rows, uint64_t memory) : catalog_(catalog), rows_(rows), memory_(memory) {}
+  Appender(CurrentView& views, MemoryBudget& budget) : views_(views), budget_(budget) {}
 
-  // Goes on from the tails that a lane has in the store.
-  void resume(uint32_t slot, bool cut);
-  // Throws if that many more streams cannot be tracked.
-  void make_room_for(std::span<const int64_t> streams);
+  // Forgets all of earlier epochs, and goes on from these streams. `changed` if the store has them otherwise.
+  void resume(uint64_t epoch, std::vector<StreamState> states, bool changed);
+  [[nodiscard]] std::optional<uint64_t> epoch() const { return epoch_; }
+
+  // Throws if the streams `stream_of(0)` and so on cannot be tracked as well.
+  void make_room_for(size_t count, const std::function<uint32_t(size_t)>& stream_of);
+  void use_schema(const std::shared_ptr<const Schema>& schema);
   void append(std::span<const LeafBytes> step, uint32_t stream, std::optional<float> mass, double unix_time);
+  void publish();  // lets new views see what was appended
   void end_episode(std::optional<uint32_t> stream);
 
   // Whether end_episode() came after this newest step of its stream.
@@ -55,12 +44,10 @@ class Appender : private HeapSink {
   // Closes the open draft, so that it can be committed.
   void seal();
   void reserve(const Reservation& renewed);
-  void discard_drafts();
 
   [[nodiscard]] const Reservation& reservation() const { return reserved_; }
-  [[nodiscard]] uint64_t newest_draft() const { return drafts_made_; }
   [[nodiscard]] bool has_unsealed() const { return streams_changed_; }
-  [[nodiscard]] uint64_t memory_bytes() const;
+  [[nodiscard]] uint64_t drafts_sealed() const { return drafts_made_ - (draft_ ? 1 : 0); }
 
  private:
   struct Stream {
@@ -75,12 +62,12 @@ class Appender : private HeapSink {
   uint64_t fingerprint(const Leaf& leaf, std::optional<DType> compared_as, const Stream& stream,
                        std::span<const LeafBytes> step);
   bool continues(Stream& stream, std::span<const LeafBytes> step);
-  void link(Draft& draft, uint64_t previous);
   void forget_frames(Stream& stream);
 
-  Catalog& catalog_;
-  Rows& rows_;
-  uint64_t memory_;
+  CurrentView& views_;
+  MemoryBudget& budget_;
+  std::optional<uint64_t> epoch_;
+  std::shared_ptr<Draft> draft_;  // the open one
   size_t draft_target_ = 0;
   std::optional<PagePool> draft_pages_;  // for that target
   std::shared_ptr<const Schema> schema_;

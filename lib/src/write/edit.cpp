@@ -3,30 +3,9 @@
 #include "storage/audit.h"
 
 namespace replaydb {
-namespace {
 
-// LMDB reads a deleted value's first page and lists all its pages, so deleting much would hold a commit up.
-constexpr size_t kLargeErasures = 6;
-constexpr size_t kErasures = 256;
-constexpr size_t kLargeValueBytes = 64 * kKiB;
-
-}  // namespace
-
-const Holdings& Pins::of(const LmdbReader& reader, const SerialSet& checkpoints,
-                         const CheckpointRecord* added) {
-  Bytes wanted = encode_record(checkpoints);
-  if (wanted == known_ && added == nullptr) return held_;
-  known_.clear();
-  held_ = added != nullptr ? added->holdings() : Holdings{};
-  Root stored;
-  stored.checkpoints = added != nullptr ? checkpoints.without(SerialSet::only(added->serial)) : checkpoints;
-  for (const CheckpointRecord& record : reader.checkpoints(stored)) held_.add(record.holdings());
-  if (added == nullptr) known_ = std::move(wanted);
-  return held_;
-}
-
-Edit::Edit(const File& data, Root previous, Pins& pins)
-    : root(previous), data_(data), previous_(std::move(previous)), pins_(pins) {
+Edit::Edit(const File& data, Root previous, Collector& collector)
+    : root(previous), data_(data), previous_(std::move(previous)), collector_(collector) {
   // LMDB would quietly make a new file in place of one that is gone.
   const Path path = data.current_path();
   if (data.size() > 0) {
@@ -76,6 +55,10 @@ void Edit::append_log(const LogRecord& record) {
   root.live.log_bytes += log_cost(bytes.size());
 }
 
+void Edit::append_masses(uint64_t end_seq, std::span<const float> masses) {
+  if (!masses.empty()) append_log({0, end_seq - masses.size(), {}, {masses.begin(), masses.end()}});
+}
+
 void Edit::spill(uint64_t at_bytes) {
   if (transaction_->bytes() < at_bytes) return;
   previous_.next_serial = std::max(previous_.next_serial, root.next_serial);
@@ -90,58 +73,17 @@ void Edit::spill(uint64_t at_bytes) {
 
 void Edit::commit() {
   if (reader_) {
-    Holdings held = root.holdings();
-    held.add(pins_.of(*reader_, root.checkpoints, checkpoint_ ? &*checkpoint_ : nullptr));
-    for (SerialSet& set : held.sets) set.add(being_copied);
-    std::vector<RecordKey> erased;
-    const bool searched_all =
-        previous_.has_garbage || encode_record(root.checkpoints) != encode_record(previous_.checkpoints);
-    previous_.has_garbage = searched_all;
-    root.has_garbage = !collect(held, erased) || !being_copied.empty();
-    for (const RecordKey key : erased) transaction_->erase(key);
-    for (const auto& [kind, set] :
-         {std::pair(Kind::segment, &root.live.segments), std::pair(Kind::log, &root.live.log)}) {
-      if (searched_all || set->ranges.size() <= 16) join_ranges(kind, *set, erased);
-    }
+    const Collector::Commit commit{previous_, added_, checkpoint_ ? &*checkpoint_ : nullptr, being_copied, large_puts_};
+    for (const RecordKey key : collector_.collect(*reader_, commit, root)) transaction_->erase(key);
   }
   for (const Kind kind : kValueKinds)
     root.has_garbage |= !added_[kind].without(root.holdings()[kind]).empty();
   // Each commit takes a serial, which tells its root from the earlier ones that free pages still hold.
   root.next_serial = std::max(root.next_serial, previous_.next_serial) + 1;
   transaction_->put({}, encode_record(root));
+  schedule_point("before LMDB commits");
   transaction_->commit();
   transaction_.reset();
-}
-
-// Returns whether it found all the garbage.
-bool Edit::collect(const Holdings& held, std::vector<RecordKey>& erased) {
-  const Holdings before = previous_.holdings();
-  size_t large = 0;
-  for (const Kind kind : kValueKinds) {
-    const SerialSet candidates =
-        (previous_.has_garbage ? SerialSet::everything() : before[kind]).without(held[kind]);
-    const bool whole = reader_->scan(kind, candidates, [&](const Stored& value) {
-      if (value.key.part == 0 && (large >= kLargeErasures + large_puts_ || erased.size() >= kErasures))
-        return false;
-      if (reader_->erasable(value)) erased.push_back(value.key);
-      large += value.size >= kLargeValueBytes ? 1 : 0;
-      return true;
-    });
-    if (!whole) return false;
-  }
-  return true;
-}
-
-// Closes the gaps that hold no value, so that the set stays a few ranges long.
-void Edit::join_ranges(Kind kind, SerialSet& set, const std::vector<RecordKey>& erased) const {
-  SerialSet gaps;
-  for (size_t i = 1; i < set.ranges.size(); ++i) {
-    const SerialSet gap = SerialSet::between(set.ranges[i - 1].end, set.ranges[i].begin);
-    const bool empty = reader_->scan(
-        kind, gap, [&](const Stored& value) { return std::ranges::binary_search(erased, value.key); });
-    if (empty && added_[kind].without(added_[kind].without(gap)).empty()) gaps.add(gap);
-  }
-  set.add(gaps);
 }
 
 }  // namespace replaydb

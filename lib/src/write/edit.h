@@ -2,27 +2,17 @@
 
 #include <optional>
 
-#include "storage/lmdb_reader.h"
 #include "storage/transaction.h"
+#include "write/collector.h"
 
 namespace replaydb {
 
-// What the checkpoints hold, read again only when they change.
-class Pins {
- public:
-  const Holdings& of(const LmdbReader& reader, const SerialSet& checkpoints, const CheckpointRecord* added);
-
- private:
-  Bytes known_;
-  Holdings held_;
-};
-
-// One atomic change of a store, under the commit lock. Values are added with put(); those that the new root
+// One atomic change of a store, for the one thread that has the commit lock. Values are added with put(); those that the new root
 // no longer holds are deleted, a few with each commit.
 class Edit {
  public:
   // `previous` is the file's root, or a new file's first.
-  Edit(const File& data, Root previous, Pins& pins);
+  Edit(const File& data, Root previous, Collector& collector);
 
   uint64_t new_serial() { return root.next_serial++; }
   void put(RecordKey key, ByteSpan value) { put(key, {&value, 1}); }
@@ -32,6 +22,7 @@ class Edit {
   void put_state(CheckpointRecord& owner, const Bytes& chunk);  // may spill
   void put_checkpoint(CheckpointRecord& record);                // gives it its serial
   void append_log(const LogRecord& record);
+  void append_masses(uint64_t end_seq, std::span<const float> masses);  // of the steps up to there
 
   // For a change too large for one transaction: commits the values so far, which nothing holds yet, once they
   // fill one. The old root stays in force.
@@ -42,12 +33,9 @@ class Edit {
   SerialSet being_copied;  // these values stay for now, also if nothing holds them
 
  private:
-  bool collect(const Holdings& held, std::vector<RecordKey>& erased);
-  void join_ranges(Kind kind, SerialSet& set, const std::vector<RecordKey>& erased) const;
-
   const File& data_;
   Root previous_;
-  Pins& pins_;
+  Collector& collector_;
   std::optional<LmdbReader> reader_;
   std::optional<Transaction> transaction_;
   std::optional<CheckpointRecord> checkpoint_;

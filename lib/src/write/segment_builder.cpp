@@ -1,7 +1,6 @@
 #include "write/segment_builder.h"
 
 #include <algorithm>
-#include <map>
 
 #include "base/random.h"
 
@@ -98,26 +97,21 @@ class Linker {
 };
 
 void add_totals(SegmentEntry& entry, std::span<const SegmentPart> parts) {
-  std::map<uint32_t, LeafUse> uses;
   for (const SegmentPart& part : parts) {
-    entry.rows += part.entry->rows;
-    entry.heap_bytes += part.entry->heap_bytes;
-    entry.starts += part.entry->starts;
-    entry.longest_episode = std::max(entry.longest_episode, part.entry->longest_episode);
-    entry.longest_stream = std::max(entry.longest_stream, part.entry->longest_stream);
-    for (const LeafUse& use : part.entry->uses) {
-      LeafUse& sum = uses[use.leaf];
-      sum = {use.leaf, sum.stored_bytes + use.stored_bytes, sum.variable_bytes + use.variable_bytes};
-    }
+    entry.rows += part.entry.rows;
+    entry.heap_bytes += part.entry.heap_bytes;
+    entry.starts += part.entry.starts;
+    entry.longest_episode = std::max(entry.longest_episode, part.entry.longest_episode);
+    entry.longest_stream = std::max(entry.longest_stream, part.entry.longest_stream);
+    for (const LeafUse& use : part.entry.uses) add_use(entry.uses, use);
   }
-  for (const auto& [leaf, use] : uses) entry.uses.push_back(use);
 }
 
 // In the order of addresses, so that one writer's spans join.
 std::vector<ByteSpan> join_heaps(SegmentEntry& entry, std::span<const SegmentPart> parts) {
   std::vector<std::pair<HeapSpan, const std::byte*>> spans;
   for (const SegmentPart& part : parts) {
-    for (const HeapSpan& span : part.entry->heap) {
+    for (const HeapSpan& span : part.entry.heap) {
       if (span.needs_from < span.end) spans.emplace_back(span, part.heap + span.offset);
     }
   }
@@ -139,7 +133,7 @@ std::vector<ByteSpan> join_heaps(SegmentEntry& entry, std::span<const SegmentPar
 void build_rows(SegmentEntry& entry, std::span<const SegmentPart> parts, Bytes& rows) {
   rows.clear();
   for (const SegmentPart& part : parts)
-    rows.insert(rows.end(), part.rows, part.rows + size_t{part.entry->rows} * entry.row_bytes);
+    rows.insert(rows.end(), part.rows, part.rows + size_t{part.entry.rows} * entry.row_bytes);
   const std::array<Entries, 3> directories = Linker(entry, rows.data()).run();
   for (size_t i = 0; i < directories.size(); ++i) entry.entries[i] = directories[i].size();
   rows.reserve(entry.heap_offset());
@@ -160,12 +154,12 @@ void build_rows(SegmentEntry& entry, std::span<const SegmentPart> parts, Bytes& 
 
 }  // namespace
 
-SegmentEntry put_segment(Edit& edit, std::span<const SegmentPart> parts, SegmentImage& image) {
+SegmentRef put_segment(Edit& edit, std::span<const SegmentPart> parts, SegmentImage& image) {
   SegmentEntry entry;
   entry.serial = edit.new_serial();
   entry.salt = Random::entropy();
-  entry.first_seq = parts[0].entry->first_seq;
-  entry.row_bytes = parts[0].entry->row_bytes;
+  entry.first_seq = parts[0].entry.first_seq;
+  entry.row_bytes = parts[0].entry.row_bytes;
   add_totals(entry, parts);
   build_rows(entry, parts, image.rows);
   image.heap = join_heaps(entry, parts);
@@ -173,7 +167,7 @@ SegmentEntry put_segment(Edit& edit, std::span<const SegmentPart> parts, Segment
   pieces.insert(pieces.end(), image.heap.begin(), image.heap.end());
   edit.put({Kind::segment, entry.serial, 0}, encode_record(entry));
   edit.put({Kind::segment, entry.serial, 1}, pieces);
-  return entry;
+  return std::make_shared<const Segment>(std::move(entry), 0);
 }
 
 }  // namespace replaydb

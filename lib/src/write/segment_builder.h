@@ -9,11 +9,15 @@ namespace replaydb {
 
 // Steps that go into a segment: a draft, or a committed segment that is being merged.
 struct SegmentPart {
-  const SegmentEntry* entry;
+  SegmentEntry entry;
   const std::byte* rows;
   const std::byte* heap;
 
-  static SegmentPart of(const Draft& draft) { return {&draft, draft.row_data.get(), draft.heap_data.get()}; }
+  static SegmentPart of(const Draft& draft, uint64_t first_seq) {
+    SegmentPart part{draft.entry(), draft.rows(), draft.heap()};
+    part.entry.first_seq = first_seq;
+    return part;
+  }
 };
 
 // A segment's bytes. The heap stays where the parts have it, since tiles are stored as they are.
@@ -23,6 +27,7 @@ struct SegmentImage {
 };
 
 // Lays consecutive parts out as one segment, with links, directories and checksums, and puts it in `edit`.
-SegmentEntry put_segment(Edit& edit, std::span<const SegmentPart> parts, SegmentImage& image);
+// The result has no place in the file yet.
+SegmentRef put_segment(Edit& edit, std::span<const SegmentPart> parts, SegmentImage& image);
 
 }  // namespace replaydb

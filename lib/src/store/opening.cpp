@@ -1,11 +1,14 @@
+#include "store/opening.h"
+
 #include <fcntl.h>
 
-#include <set>
-
+#include "base/random.h"
+#include "index/heartbeat.h"
 #include "replaydb/units.h"
 #include "schema/infer.h"
 #include "schema/names.h"
-#include "store/engine.h"
+#include "storage/directory.h"
+#include "write/edit.h"
 
 namespace replaydb {
 namespace {
@@ -62,8 +65,8 @@ void create(const Path& directory, const Options& options) {
   if (options.priority_alpha) root.priorities = wanted_priorities(options);
   SchemaRecord schema;
   for (const Field& field : options.fields) schema.declared.push_back({field});
-  Pins pins;
-  Edit edit(data, root, pins);
+  Collector collector;
+  Edit edit(data, root, collector);
   edit.put_schema(encode_record(schema));
   edit.commit();
   publish_data_file(directory);
@@ -83,6 +86,19 @@ void check_budget(const Options& options, uint64_t step_bytes, uint64_t scratch_
     fail<SchemaError>("a step of {} needs memory of at least {}MiB, but the budget is {}",
                       format_size(step_bytes), needed / kMiB, format_size(options.memory));
   }
+}
+
+void check_options_against(const CommittedState& state, const Options& options) {
+  const auto differs = [&](const char* name, std::optional<uint64_t> has, std::optional<uint64_t> got,
+                           const char* remedy) {
+    if (!got || got == has) return;
+    fail<SchemaError>("store {} has {} {}, not {}; leave it out{}", quote(state.data->directory.native()), name,
+                      has ? std::to_string(*has) : "None", *got, remedy);
+  };
+  differs("capacity", state.root.capacity, options.capacity, ", and call resize() to change it");
+  differs("max_disk", state.root.max_disk, options.max_disk, "; resize() and `replaydb prune` limit a store further");
+  check_declarations(*state.schema, options.fields);
+  if (options.mode != Mode::read) check_budget(options, state.schema->stored_step_bytes, state.schema->scratch_bytes);
 }
 
 void prepare_directory(const Path& directory, const Options& options) {

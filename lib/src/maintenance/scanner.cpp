@@ -1,0 +1,69 @@
+#include "maintenance/scanner.h"
+
+#include "base/waiting.h"
+
+namespace replaydb {
+
+Scanner::Scanner(const Path& directory, const std::optional<std::string>& checkpoint, const ValueTable* salvaged)
+    : catalog_(directory, {.checkpoint = checkpoint, .salvaged = salvaged}) {
+  use_newest();
+}
+
+void Scanner::use_newest() {
+  view_.emplace(catalog_.state());
+  rows_.use(&view());
+  decoder_.use(&view());
+}
+
+bool Scanner::refresh() {
+  const bool changed = catalog_.refresh();
+  if (changed) use_newest();
+  return changed;
+}
+
+const MassTree& Scanner::masses() {
+  masses_.follow(view());
+  return masses_.tree(view());
+}
+
+std::span<const LeafBytes> Scanner::read_step(const RowRef& place) {
+  const Schema& schema = *view().schema();
+  const std::byte* stored = rows_.fetch(place);
+  row_.assign(stored, stored + schema.row_bytes);
+  frames_.resize(schema.leaves.size());
+  leaves_.assign(schema.leaves.size(), {});
+  decoder_.forget_outputs();
+  for (const Leaf& leaf : schema.leaves) {
+    if (!leaf.present_in(row_.data())) continue;
+    const std::byte* value = row_.data() + leaf.offset;
+    leaves_[leaf.index] = {{value, leaf.bytes}, true};
+    if (leaf.layout == Layout::in_row) continue;
+    Bytes& frame = frames_[leaf.index];
+    const size_t bytes = leaf.variable() ? load<FrameRef>(value).bytes : leaf.bytes;
+    if (bytes > kMaxStepBytes) fail_segment(*place.segment, "a length is damaged");
+    frame.resize(bytes);
+    decoder_.decode(leaf, value, place.segment, true, frame.data());
+    leaves_[leaf.index].bytes = frame;
+  }
+  return leaves_;
+}
+
+void Scanner::prepare(const Segment& segment, Section last_read) {
+  cache_.fit(0);
+  cache_.fit(16 * kMiB);
+  view().file().announce(segment.file_offset, last_read == Section::heap ? segment.used_bytes() : segment.heap_offset());
+}
+
+void Scanner::walk(Section last_read, const Progress& progress, const Visit& visit) {
+  const uint64_t begin_seq = view().begin_seq();
+  view().each_segment([&](const SegmentRef& segment) {
+    if (segment->end_seq() <= begin_seq) return;
+    check_interrupt();
+    prepare(*segment, last_read);
+    RowRef place{segment, static_cast<uint32_t>(begin_seq - std::min(begin_seq, segment->first_seq))};
+    for (; place.row < segment->rows; ++place.row) visit(place);
+    if (progress) progress(segment->end_seq() - begin_seq, view().size());
+  });
+}
+
+}  // namespace replaydb

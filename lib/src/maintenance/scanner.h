@@ -1,0 +1,70 @@
+#pragma once
+
+#include "maintenance/sole_access.h"
+#include "priority/step_masses.h"
+#include "read/catalog.h"
+#include "read/frame_decoder.h"
+#include "read/rows.h"
+#include "replaydb/maintenance.h"
+#include "schema/input.h"
+#include "storage/audit.h"
+#include "storage/directory.h"
+
+namespace replaydb {
+
+// The live store as it is now, from LMDB alone.
+inline ReadView view_store(const Path& directory) { return ReadView(Catalog(directory, {}).state()); }
+
+// Reads one version of a store step by step, from LMDB alone and in a small fixed amount of memory. Beside a
+// writer its calls may throw SegmentError or StaleView. One thread at a time.
+class Scanner {
+ public:
+  using Visit = std::function<void(const RowRef&)>;
+
+  explicit Scanner(const Path& directory, const std::optional<std::string>& checkpoint = {},
+                   const ValueTable* salvaged = nullptr);
+
+  [[nodiscard]] const ReadView& view() const { return *view_; }
+  [[nodiscard]] Rows& rows() { return rows_; }
+  [[nodiscard]] const MassTree& masses();
+  // Returns whether it has moved to a newer view, which voids all that was found in the last.
+  bool refresh();
+
+  // The step's leaves as they are stored, valid until the next call.
+  std::span<const LeafBytes> read_step(const RowRef& place);
+  [[nodiscard]] RowHeader last_header() const { return load<RowHeader>(row_.data()); }
+  // Empties the cache for a segment that is about to be read up to that section, and starts the disk on it.
+  void prepare(const Segment& segment, Section last_read);
+
+  // Calls `visit` with each live step, oldest first.
+  void each_step(const Progress& progress, const Visit& visit) { walk(Section::heap, progress, visit); }
+  // The same, for a `visit` that reads no frames.
+  void each_row(const Progress& progress, const Visit& visit) { walk(Section::rows, progress, visit); }
+
+ private:
+  void use_newest();
+  void walk(Section last_read, const Progress& progress, const Visit& visit);
+
+  Cache cache_;
+  Catalog catalog_;
+  std::optional<ReadView> view_;
+  Rows rows_{cache_};
+  FrameDecoder decoder_{cache_};
+  StepMasses masses_{{}, 8 * kMiB};
+  Bytes row_;
+  std::vector<Bytes> frames_;
+  std::vector<LeafBytes> leaves_;
+};
+
+// Checks that `path` is a store, and gives a CorruptError from `body` its path.
+auto with_store(const Path& path, auto&& body) {
+  const Path directory = absolute_directory(path);
+  require_store(directory);
+  try {
+    return body(directory);
+  } catch (const CorruptError& error) {
+    fail_damaged(directory, error.what());
+  }
+}
+
+}  // namespace replaydb

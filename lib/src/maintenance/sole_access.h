@@ -1,0 +1,22 @@
+#pragma once
+
+#include "index/heartbeat.h"
+
+namespace replaydb {
+
+// Keeps every writer out of a store while it lives. Throws BusyError if there is one.
+class SoleAccess {
+ public:
+  explicit SoleAccess(const Path& directory);
+  ~SoleAccess();
+  SoleAccess(const SoleAccess&) = delete;
+  SoleAccess& operator=(const SoleAccess&) = delete;
+
+ private:
+  Path directory_;
+  Locks locks_;
+  std::optional<CommitLock> lock_;
+  std::optional<Heartbeat> heartbeat_;
+};
+
+}  // namespace replaydb

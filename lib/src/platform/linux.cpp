@@ -1,0 +1,140 @@
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/statfs.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <ctime>
+#include <fstream>
+#include <string>
+#include <thread>
+
+#include "platform/platform.h"
+
+namespace replaydb::platform {
+namespace {
+
+struct flock describe_lock(short type, ByteRange range) {
+  struct flock lock {};
+  lock.l_type = type;
+  lock.l_whence = SEEK_SET;
+  lock.l_start = range.begin;
+  lock.l_len = range.count;
+  return lock;
+}
+
+}  // namespace
+
+const int kOpenOnlyToFollow = O_PATH;
+const int kOpenNameless = O_TMPFILE;
+
+std::filesystem::path path_of_descriptor(int descriptor) {
+  std::error_code unknown;
+  return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor), unknown);
+}
+
+std::optional<std::string_view> remote_file_system(const std::filesystem::path& path) {
+  static constexpr auto kMagicNumbers = std::to_array<std::pair<uint32_t, std::string_view>>({
+      {0x65735546, "FUSE"},
+      {0x6969, "NFS"},
+      {0x517B, "SMB"},
+      {0xFE534D42, "SMB"},
+      {0xFF534D42, "SMB"},
+      {0x0BD00BD0, "Lustre"},
+      {0x47504653, "GPFS"},
+      {0x19830326, "BeeGFS"},
+      {0x00C36400, "Ceph"},
+      {0xAAD7AAEA, "PanFS"},
+      {0x5346414F, "AFS"},
+      {0x01021997, "9P"},
+  });
+  struct statfs status {};
+  if (statfs(path.c_str(), &status) != 0) return {};
+  for (const auto& [magic, name] : kMagicNumbers) {
+    if (magic == static_cast<uint32_t>(status.f_type)) return name;
+  }
+  return {};
+}
+
+int allocate_file(int descriptor, uint64_t size) {
+  int code = EINTR;
+  while (code == EINTR) code = posix_fallocate(descriptor, 0, static_cast<off_t>(size));
+  return code;
+}
+
+bool is_in_page_cache(int descriptor, uint64_t offset) {
+  char byte = 0;
+  const iovec probe{&byte, 1};
+  return preadv2(descriptor, &probe, 1, static_cast<off_t>(offset), RWF_NOWAIT) == 1;
+}
+
+void punch_hole(int descriptor, uint64_t offset, uint64_t size) {
+  fallocate(descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+            static_cast<off_t>(size));
+}
+
+void start_writeback(int descriptor) { sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE); }
+
+void start_reading(int descriptor, uint64_t offset, uint64_t size) {
+  posix_fadvise(descriptor, static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_WILLNEED);
+}
+
+void expect_random_reads(int descriptor) { posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM); }
+void drop_from_page_cache(int descriptor) { posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED); }
+
+int set_byte_lock(int descriptor, ByteLock kind, ByteRange range) {
+  struct flock lock =
+      describe_lock(kind == ByteLock::none ? F_UNLCK : kind == ByteLock::shared ? F_RDLCK : F_WRLCK, range);
+  return retry_interrupted([&] { return fcntl(descriptor, F_OFD_SETLK, &lock); }) == 0 ? 0 : errno;
+}
+
+int find_byte_lock(int descriptor, ByteRange range, std::optional<ByteRange>& held_by_another) {
+  struct flock lock = describe_lock(F_WRLCK, range);
+  held_by_another.reset();
+  if (fcntl(descriptor, F_OFD_GETLK, &lock) != 0) return errno;
+  if (lock.l_type != F_UNLCK) held_by_another = {lock.l_start, lock.l_len};
+  return 0;
+}
+
+void keep_from_children(std::byte* pages, size_t size) { madvise(pages, size, MADV_DONTFORK); }
+void prefer_huge_pages(std::byte* pages, size_t size) { madvise(pages, size, MADV_HUGEPAGE); }
+void release_pages(std::byte* pages, size_t size) { madvise(pages, size, MADV_DONTNEED); }
+
+uint64_t physical_memory_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+std::optional<uint64_t> resident_bytes(int64_t pid) {
+  std::ifstream statm("/proc/" + std::to_string(pid) + "/statm");
+  uint64_t size = 0;
+  uint64_t resident = 0;
+  if (!(statm >> size >> resident)) return {};
+  return resident * sysconf(_SC_PAGESIZE);
+}
+
+int usable_cpus() {
+  cpu_set_t allowed;
+  int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                 ? CPU_COUNT(&allowed)
+                 : static_cast<int>(std::thread::hardware_concurrency());
+  double quota = 0;
+  double period = 0;
+  const bool limited = (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) ||
+                       ((std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota) &&
+                        (std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period));
+  if (limited && quota > 0 && period > 0) cpus = std::min(cpus, static_cast<int>(std::ceil(quota / period)));
+  return std::max(cpus, 1);
+}
+
+void name_this_thread(const char* name) { pthread_setname_np(pthread_self(), name); }
+
+double coarse_seconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+}
+
+}  // namespace replaydb::platform

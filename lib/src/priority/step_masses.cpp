@@ -1,0 +1,153 @@
+#include "priority/step_masses.h"
+
+#include "base/waiting.h"
+#include "storage/audit.h"
+
+namespace replaydb {
+
+void StepMasses::follow(const ReadView& view) {
+  const Followed now{view.epoch(), view.committed().reloads, view.committed_end_seq(), view.rows_committed()};
+  const auto before = std::exchange(followed_, now);
+  if (!before || before->epoch != now.epoch) {
+    tree_.reset();
+    pending_.clear();
+    return;
+  }
+  if (before->reloads != now.reloads) tree_.reset();
+  // The handle's own commit came first, and the other writers' pushed its remaining drafts back.
+  const uint64_t moved_from = before->committed_end_seq + (now.rows_committed - before->rows_committed);
+  const uint64_t shift = now.committed_end_seq - moved_from;
+  if (shift == 0) return;
+  trusted_end_seq_ = std::min(trusted_end_seq_, moved_from);
+  for (Update& update : pending_) update.seq += update.seq >= moved_from ? shift : 0;
+}
+
+const MassTree& StepMasses::tree(const ReadView& view) {
+  try {
+    catch_up(view);
+    tree_->settle();
+  } catch (...) {
+    tree_.reset();
+    throw;
+  }
+  return *tree_;
+}
+
+void StepMasses::update(const ReadView& view, std::span<const Update> updates) {
+  if (tree_) tree(view);
+  pending_.insert(pending_.end(), updates.begin(), updates.end());
+  updates_ever_ += updates.size();
+  if (!tree_) return;
+  try {
+    for (const Update& update : updates) tree_->set(update.seq, update.mass);
+  } catch (...) {
+    tree_.reset();
+    throw;
+  }
+}
+
+void StepMasses::note_commit(size_t updates, uint64_t next_serial) {
+  invariant(updates <= pending_.size(), "committed updates were pending");
+  pending_.erase(pending_.begin(), pending_.begin() + static_cast<ptrdiff_t>(updates));
+  next_serial_ = std::max(next_serial_, next_serial);
+}
+
+void StepMasses::catch_up(const ReadView& view) {
+  const Version& version = view.version();
+  const bool fresh = !tree_ || view.begin_seq() < begin_seq_;
+  if (fresh) {
+    tree_.reset();
+    tree_ = std::make_unique<MassTree>(view.size(), memory_, view.directory());
+    begin_seq_ = end_seq_ = trusted_end_seq_ = view.begin_seq();
+    next_serial_ = 0;
+  }
+  const bool shifted = trusted_end_seq_ < end_seq_;
+  uint64_t drafts_from = trusted_end_seq_;
+  move_range(view);
+  const bool has_records = !version.log.empty() && version.log.ranges.back().end > next_serial_;
+  if (fresh && has_records && view.data().salvaged == nullptr) {
+    const Uninterruptible caller_holds_a_mutex;
+    check_page_numbers(view.file());
+  }
+  const uint64_t replayed = has_records ? replay(view) : 0;
+  if (fresh && replayed != version.log_bytes) fail<CorruptError>("the priority log is incomplete");
+  next_serial_ = view.root().next_serial;
+  const bool overwritten = fresh || shifted || has_records;
+  if (overwritten) drafts_from = begin_seq_;
+  for (uint64_t end_seq = view.committed_end_seq(); const auto& [draft, fill] : view.drafts()) {
+    end_seq += fill.rows;
+    write_clipped(end_seq - fill.masses.size(), fill.masses, std::max(drafts_from, begin_seq_));
+  }
+  for (size_t i = 0; overwritten && i < pending_.size(); ++i) {
+    if (pending_[i].seq >= begin_seq_ && pending_[i].seq < end_seq_)
+      tree_->set(pending_[i].seq, pending_[i].mass);
+  }
+}
+
+// Evicted steps get no mass, and new ones that of priority 1 until a record or a draft says otherwise.
+void StepMasses::move_range(const ReadView& view) {
+  const uint64_t begin_seq = view.begin_seq();
+  const uint64_t end_seq = view.end_seq();
+  tree_->fill(begin_seq_, std::min(begin_seq, end_seq_), 0);
+  const uint64_t kept_end = std::max(trusted_end_seq_, begin_seq);
+  if (end_seq - begin_seq > tree_->slots()) {
+    auto larger = std::make_unique<MassTree>(end_seq - begin_seq, memory_, view.directory());
+    std::vector<float> masses;
+    for (uint64_t seq = begin_seq; seq < kept_end; seq += masses.size()) {
+      masses.resize(std::min<uint64_t>(kept_end - seq, 65536));
+      tree_->read(seq, masses);
+      larger->write(seq, masses);
+    }
+    tree_ = std::move(larger);
+  }
+  if (kept_end < end_seq) tree_->fill(kept_end, end_seq, priority_scale(view.root(), wanted_)->mass(1));
+  begin_seq_ = begin_seq;
+  end_seq_ = trusted_end_seq_ = end_seq;
+}
+
+uint64_t StepMasses::replay(const ReadView& view) {
+  const Version& version = view.version();
+  uint64_t replayed = 0;
+  for (bool whole = false; !whole;) {
+    std::vector<LogRecord> records;
+    uint64_t bytes = 0;
+    uint64_t next = 0;
+    const SerialSet wanted = version.log.from(next_serial_);
+    if (wanted.empty()) break;
+    whole = view.data().read_lmdb([&](const LmdbReader& reader) {
+      const Root root = reader.root();
+      const bool held = view.committed().checkpoint
+                            ? root.checkpoints.contains(view.committed().checkpoint->serial)
+                            : root.epoch == view.root().epoch && wanted.without(root.live.log).empty();
+      if (!held) throw StaleView{};
+      records.clear();
+      bytes = 0;
+      return reader.scan(Kind::log, wanted, [&](const Stored& value) {
+        records.push_back(decode_record<LogRecord>(reader.read(value), "the priority log"));
+        bytes += log_cost(value.size);
+        next = value.key.serial + 1;
+        return bytes < 256 * kKiB;
+      });
+    });
+    for (const LogRecord& record : records) apply(record);
+    replayed += bytes;
+    next_serial_ = next;
+  }
+  return replayed;
+}
+
+void StepMasses::apply(const LogRecord& record) {
+  if (record.seqs.empty()) return write_clipped(record.first_seq, record.masses, begin_seq_);
+  for (size_t i = 0; i < record.seqs.size(); ++i) {
+    if (record.seqs[i] >= begin_seq_ && record.seqs[i] < end_seq_)
+      tree_->set(record.seqs[i], record.masses[i]);
+  }
+}
+
+void StepMasses::write_clipped(uint64_t first, std::span<const float> masses, uint64_t from) {
+  const uint64_t begin = std::max(first, from);
+  const uint64_t end = std::min(first + masses.size(), end_seq_);
+  if (begin < end) tree_->write(begin, masses.subspan(begin - first, end - begin));
+}
+
+}  // namespace replaydb

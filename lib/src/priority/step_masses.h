@@ -1,0 +1,65 @@
+#pragma once
+
+#include "priority/mass_tree.h"
+#include "priority/scale.h"
+#include "read/read_view.h"
+
+namespace replaydb {
+
+// The mass of each step of a view: from the committed log, then the drafts, then the updates that are not
+// committed yet. The tree is built on first use and is not shared, so no other process can leave it half changed.
+// One thread at a time, with views in the order in which they were made.
+class StepMasses {
+ public:
+  struct Update {
+    uint64_t seq;
+    float mass;
+  };
+
+  StepMasses(std::optional<PrioritySettings> wanted, uint64_t memory) : wanted_(wanted), memory_(memory) {}
+
+  // Renumbers what other writers' commits have moved. It must see the view that each of the handle's own commits
+  // starts from, and each view before the calls below.
+  void follow(const ReadView& view);
+
+  // Throws StaleView if the view's log is gone.
+  const MassTree& tree(const ReadView& view);
+  void update(const ReadView& view, std::span<const Update> updates);
+
+  [[nodiscard]] const std::vector<Update>& pending() const { return pending_; }  // oldest first
+  [[nodiscard]] uint64_t updates_ever() const { return updates_ever_; }
+  // The first `updates` are in the log now, which the tree need not read before `next_serial`.
+  void note_commit(size_t updates, uint64_t next_serial);
+
+  [[nodiscard]] bool loaded() const { return tree_ != nullptr; }
+  [[nodiscard]] uint64_t memory_bytes() const {
+    return (tree_ ? tree_->memory_bytes() : 0) + pending_.capacity() * sizeof(Update);
+  }
+
+ private:
+  struct Followed {
+    uint64_t epoch;
+    uint64_t reloads;
+    uint64_t committed_end_seq;
+    uint64_t rows_committed;
+  };
+
+  void catch_up(const ReadView& view);
+  void move_range(const ReadView& view);
+  uint64_t replay(const ReadView& view);
+  void apply(const LogRecord& record);
+  void write_clipped(uint64_t first, std::span<const float> masses, uint64_t from);
+
+  std::optional<PrioritySettings> wanted_;
+  uint64_t memory_;
+  std::optional<Followed> followed_;
+  std::vector<Update> pending_;
+  uint64_t updates_ever_ = 0;
+  std::unique_ptr<MassTree> tree_;
+  uint64_t begin_seq_ = 0;  // the tree covers these steps
+  uint64_t end_seq_ = 0;
+  uint64_t trusted_end_seq_ = 0;
+  uint64_t next_serial_ = 0;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,98 @@
+#include "read/draft.h"
+
+#include <algorithm>
+
+namespace replaydb {
+namespace {
+
+constexpr size_t kContinuationBytes = 48;
+
+}  // namespace
+
+Draft::Draft(const PagePool& pool, size_t target_bytes, size_t row_bytes, Origin origin)
+    : origin_(origin),
+      target_bytes_(target_bytes),
+      row_bytes_(row_bytes),
+      rows_(pool.lend(rows_room())),
+      heap_(pool.lend(heap_room())),
+      links_(new uint32_t[rows_room() / row_bytes]),
+      needs_from_(origin.address) {}
+
+void Draft::append_tile(ByteSpan tile, size_t leaf) {
+  invariant(!fill_.sealed && fill_.heap_bytes + tile.size() <= heap_room(), "a draft has room for a tile");
+  add_use(uses_, {static_cast<uint32_t>(leaf), tile.size(), 0});
+  copy_bytes(heap_.get() + fill_.heap_bytes, tile);
+  fill_.heap_bytes += tile.size();
+  fill_.bytes += tile.size();
+}
+
+void Draft::append_row(ByteSpan row, uint64_t needs_from, std::optional<float> mass) {
+  invariant(!fill_.sealed && (fill_.rows + 1) * row_bytes_ <= rows_room(), "a draft has room for a row");
+  if (mass) {
+    if (!masses_) masses_.reset(new float[rows_room() / row_bytes_]);
+    masses_[fill_.masses.size()] = *mass;
+    fill_.masses = {masses_.get(), fill_.masses.size() + 1};
+  }
+  const auto header = load<RowHeader>(row.data());
+  if (fill_.rows == 0) fill_.first_id = header.id;
+  links_[fill_.rows] = 0;
+  copy_bytes(rows_.get() + fill_.rows++ * row_bytes_, row);
+  needs_from_ = std::min(needs_from_, needs_from);
+  fill_.bytes += row_bytes_;
+  fill_.starts += header.is_first != 0 || header.previous == kNoId ? 1 : 0;
+  fill_.longest_episode = std::max<uint16_t>(fill_.longest_episode, header.time_in_episode);
+  fill_.longest_stream = std::max<uint16_t>(fill_.longest_stream, header.time_in_stream);
+}
+
+void Draft::link_next_row(uint64_t previous_id) {
+  if (const uint64_t row = previous_id - fill_.first_id; row < fill_.rows) {
+    std::atomic_ref(links_[row]).store(fill_.rows - row, std::memory_order_relaxed);
+    return;
+  }
+  const Lock lock(mutex_);
+  continuations_.emplace(previous_id, fill_.rows);
+  fill_.bytes += kContinuationBytes;
+}
+
+void Draft::count_variable_bytes(size_t leaf, uint64_t bytes) {
+  add_use(uses_, {static_cast<uint32_t>(leaf), 0, bytes});
+  fill_.variable_bytes += bytes;
+}
+
+void Draft::seal(Bytes stream_states, uint64_t heap_floor) {
+  stream_states_ = std::move(stream_states);
+  heap_floor_ = heap_floor;
+  fill_.bytes += stream_states_.size();
+  fill_.sealed = true;
+  // An earlier draft may have filled more of these pages.
+  discard_tail(rows_.get(), fill_.rows * row_bytes_, rows_room());
+  discard_tail(heap_.get(), fill_.heap_bytes, heap_room());
+}
+
+SegmentEntry Draft::entry() const {
+  return {.rows = fill_.rows,
+          .row_bytes = static_cast<uint32_t>(row_bytes_),
+          .heap_bytes = fill_.heap_bytes,
+          .starts = fill_.starts,
+          .longest_episode = fill_.longest_episode,
+          .longest_stream = fill_.longest_stream,
+          .heap = {{origin_.address, origin_.address + fill_.heap_bytes, needs_from_, 0}},
+          .uses = uses_};
+}
+
+uint32_t Draft::rows_to_next(uint32_t row) const {
+  return std::atomic_ref(links_[row]).load(std::memory_order_relaxed);
+}
+
+std::optional<uint32_t> Draft::continuation_of(uint64_t id) const {
+  const Lock lock(mutex_);
+  const auto found = continuations_.find(id);
+  return found == continuations_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::unordered_map<uint64_t, uint32_t> Draft::continuations() const {
+  const Lock lock(mutex_);
+  return continuations_;
+}
+
+}  // namespace replaydb

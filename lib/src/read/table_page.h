@@ -1,0 +1,83 @@
+#pragma once
+
+#include "read/segment_summary.h"
+
+namespace replaydb {
+
+// Consecutive segments in RAM. Immutable, so any thread may read it.
+class SegmentList {
+ public:
+  explicit SegmentList(std::vector<SegmentRef> segments)
+      : segments_(std::move(segments)),
+        keys_(segments_.size(), [&](size_t i) -> const Segment& { return *segments_[i]; }) {}
+
+  [[nodiscard]] const std::vector<SegmentRef>& segments() const { return segments_; }
+  [[nodiscard]] const KeyIndex& keys() const { return keys_; }
+  // The only segment that may have `key`, or null.
+  [[nodiscard]] const SegmentRef* find(Lookup by, uint64_t key) const {
+    const auto index = keys_[by].find(key);
+    return index ? &segments_[*index] : nullptr;
+  }
+  [[nodiscard]] SegmentRef by_serial(uint64_t serial) const;
+
+ private:
+  std::vector<SegmentRef> segments_;
+  KeyIndex keys_;
+};
+
+// A handle's share of its budget for the pages that stay in RAM.
+struct TableAllowance {
+  explicit TableAllowance(uint64_t limit) : limit_bytes(limit) {}
+  const uint64_t limit_bytes;
+  std::atomic<uint64_t> used_bytes = 0;
+};
+
+// Some hundred consecutive segments, which all versions that have them share. Thread-safe.
+//
+// An open page is at an end of the table, where commits change it, and always has its list in RAM. A closed
+// page has it while the allowance lasts, first come, first served; it then keeps it until the last view of
+// the page is gone, so that readers need no lock.
+class TablePage {
+ public:
+  enum class State { open, closed };
+
+  TablePage(SegmentSummary summary, State state, std::shared_ptr<TableAllowance> allowance)
+      : summary_(std::move(summary)), state_(state), allowance_(std::move(allowance)) {}
+  ~TablePage();
+  TablePage(const TablePage&) = delete;
+  TablePage& operator=(const TablePage&) = delete;
+
+  [[nodiscard]] const SegmentSummary& summary() const { return summary_; }
+  [[nodiscard]] bool closed() const { return state_ == State::closed; }
+
+  [[nodiscard]] const SegmentList* resident() const { return list_.load(std::memory_order_acquire); }
+  [[nodiscard]] bool has_room() const {
+    return !closed() || allowance_->used_bytes + summary_.list_bytes <= allowance_->limit_bytes;
+  }
+  const SegmentList& keep(std::vector<SegmentRef> segments) const;
+
+  // Where the shared index has this page.
+  struct Place {
+    uint64_t offset = 0;   // zero if it is not known to be there
+    bool garbled = false;  // the bytes there failed their check
+    [[nodiscard]] bool readable() const { return offset != 0 && !garbled; }
+  };
+  [[nodiscard]] Place place() const {
+    const uint64_t packed = place_.load(std::memory_order_relaxed);
+    return {packed >> 1, (packed & 1) != 0};
+  }
+  void set_place(Place place) const {
+    place_.store(place.offset << 1 | (place.garbled ? 1 : 0), std::memory_order_relaxed);
+  }
+
+ private:
+  mutable std::atomic<const SegmentList*> list_ = nullptr;  // owned
+  mutable std::atomic<uint64_t> place_ = 0;
+  const SegmentSummary summary_;
+  const State state_;
+  const std::shared_ptr<TableAllowance> allowance_;
+};
+
+using PageRef = std::shared_ptr<const TablePage>;
+
+}  // namespace replaydb

@@ -1,0 +1,51 @@
+#include "store/additions.h"
+
+#include "base/waiting.h"
+#include "schema/infer.h"
+#include "store/opening.h"
+
+namespace replaydb {
+
+void check_stream(int64_t stream) {
+  require(stream >= 0 && stream <= UINT32_MAX, "stream must be from 0 to {}, got {}", UINT32_MAX, stream);
+}
+
+size_t Additions::checked_count() const {
+  const size_t count = several ? count_steps(values) : 1;
+  require(count <= kMaxCallSteps, "one call may add {} steps, got {}; add them in several calls", kMaxCallSteps, count);
+  const auto check_size = [&](const char* name, size_t size) {
+    require(size == 0 || size == count, "{} has {} entries, but there are {} steps", name, size, count);
+  };
+  check_size("streams", streams.size());
+  check_size("skip", skip.size());
+  if (priorities.size() != 1) check_size("priority", priorities.size());
+  if (stream) check_stream(*stream);
+  for (const int64_t each : streams) check_stream(each);
+  return count;
+}
+
+std::unique_ptr<Schema> validate(const Additions& additions, size_t count, const Schema& stored,
+                                 const Options& options, StepConverter& converter) {
+  std::unique_ptr<Schema> changed;
+  if (!stored.complete()) {
+    changed = std::make_unique<Schema>(
+        infer_schema(all_declarations(stored, options.fields), additions.values, additions.several));
+  }
+  const Schema& schema = changed ? *changed : stored;
+  converter.bind(schema, additions.values, additions.several);
+  if (changed) check_budget(options, schema.stored_step_bytes, schema.scratch_bytes);
+  for (size_t step = 0; converter.may_fail() && step < count; ++step) {
+    if (!additions.skips(step)) converter.check(step);
+    if (step % 4096 == 4095) check_interrupt();
+  }
+  check_budget(options, schema.stored_step_bytes + converter.largest_variable_bytes(), schema.scratch_bytes);
+  const auto revealed = [&](const Leaf& leaf) { return leaf.hidden && converter.brings(leaf.index); };
+  if (std::ranges::any_of(schema.leaves, revealed)) {
+    SchemaRecord record = schema;
+    for (Leaf& leaf : record.leaves) leaf.hidden &= !revealed(leaf);
+    changed = std::make_unique<Schema>(std::move(record));
+  }
+  return changed;
+}
+
+}  // namespace replaydb

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "replaydb/store.h"
+#include "schema/input.h"
+
+namespace replaydb {
+
+// What one call adds. It borrows the caller's arrays.
+struct Additions {
+  std::span<const Value> values;
+  bool several = false;
+  std::optional<int64_t> stream;  // unset: by `streams`, or else by row
+  std::span<const int64_t> streams{};
+  std::span<const bool> skip{};
+  std::span<const double> priorities{};
+
+  // Throws unless the arguments agree on it.
+  [[nodiscard]] size_t checked_count() const;
+  [[nodiscard]] bool skips(size_t step) const { return !skip.empty() && skip[step]; }
+  [[nodiscard]] uint32_t stream_of(size_t step) const {
+    return stream ? *stream : streams.empty() ? static_cast<int64_t>(step) : streams[step];
+  }
+  [[nodiscard]] double priority_of(size_t step) const { return priorities[priorities.size() == 1 ? 0 : step]; }
+};
+
+void check_stream(int64_t stream);
+
+// Binds `converter` to the steps, and throws if any would be refused. Returns the schema that the store must
+// take first, if they define or extend it.
+std::unique_ptr<Schema> validate(const Additions& additions, size_t count, const Schema& stored,
+                                 const Options& options, StepConverter& converter);
+
+}  // namespace replaydb

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "store/editor.h"
+#include "store/readers.h"
+#include "write/append_commit.h"
+
+namespace replaydb {
+
+// What a handle has not committed yet, and the Committer's work on it. Any thread may measure it; only the
+// committer's thread does the work.
+class Backlog : public Committer::Work {
+ public:
+  // All of these must outlive it.
+  struct Parts {
+    const Options& options;
+    CurrentView& views;
+    Priorities& priorities;
+    Editor& editor;
+    Readers& readers;
+    Cache& cache;
+    const MemoryBudget& budget;
+  };
+
+  // `seal_draft` closes the open draft, and returns the newest one's number.
+  Backlog(Parts parts, std::function<uint64_t()> seal_draft) : parts_(parts), seal_draft_(std::move(seal_draft)) {}
+
+  // Of the sealed drafts and the priority updates.
+  [[nodiscard]] uint64_t bytes() const {
+    return parts_.views.sealed_bytes() + parts_.priorities.updates_pending() * sizeof(StepMasses::Update);
+  }
+  [[nodiscard]] bool crowded() const;  // enough is waiting to be worth a commit
+  // If the disk is found full, it is then worth sweeping and trying again.
+  void note_possible_garbage() { may_have_freed_ = true; }
+
+  CommitSchedule::Load load() override;
+  void seal() override;
+  void commit() override;
+  bool sweep() override;
+
+ private:
+  void commit_drafts();
+  void sweep_all();
+
+  const Parts parts_;
+  const std::function<uint64_t()> seal_draft_;
+  std::atomic<bool> may_have_freed_ = false;
+  // At the last seal.
+  uint64_t last_draft_ = 0;
+  uint64_t updates_made_ = 0;
+  SegmentImage image_;
+};
+
+}  // namespace replaydb

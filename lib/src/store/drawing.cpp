@@ -1,0 +1,178 @@
+#include "store/drawing.h"
+
+#include "sampling/episodes.h"
+#include "sampling/n_step.h"
+
+namespace replaydb {
+namespace {
+
+// Runs `body` with the view's masses locked, or with null if the handle draws uniformly or there is no step.
+auto with_tree(Connection& store, Reading& reading, auto&& body) {
+  if (!store.options.priority_alpha) return body(nullptr);
+  return reading.with_priorities([&](const Priorities::Access& access) {
+    return body(reading.view().size() > 0 ? &access.tree() : nullptr);
+  });
+}
+
+// One attempt at one draw.
+class Draw {
+ public:
+  Draw(Connection& store, Reading& reading, const Request& request, uint64_t seed)
+      : store_(store), reading_(reading), request_(request), seed_(seed) {}
+
+  Batch run() {
+    const Shape lead = request_.length ? Shape{request_.n, *request_.length} : Shape{request_.n};
+    check_request();
+    batch_.ids = reading_.arrays().make(DType::int64, lead);
+    batch_.weights = reading_.arrays().make(DType::float32, {request_.n});
+    request_.length ? select_windows() : select_steps(seqs(), batch_.weights.as<float>());
+    schedule_point("between selecting steps and reading them");
+    if (store_.options.priority_alpha) weigh(batch_.weights.as<float>(), least_mass_, request_.beta);
+    if (schema_ != reading_.view().schema()) check_request();
+    reading_.gatherer().set_workers(store_.options.threads.value_or(request_.workers != 0 ? request_.workers : store_.cpus));
+    if (request_.length) {
+      gather_windows(lead);
+    } else {
+      gather_n_step(reading_.rows(), reading_.gatherer(), reading_.arrays(), seqs(), leaves_, request_.n_step,
+                    request_.gamma, batch_);
+    }
+    return std::move(batch_);
+  }
+
+ private:
+  [[nodiscard]] std::span<int64_t> seqs() const { return batch_.ids.as<int64_t>(); }
+
+  void check_request() {
+    schema_ = reading_.view().schema();
+    leaves_ = schema_->select(request_.fields);
+    if (request_.n_step > 1 && schema_->complete()) check_n_step(*schema_);
+    check_batch_fits(*schema_, leaves_, request_.samples());
+  }
+
+  // Each selection starts from the seed, so only the last one counts.
+  void select(auto&& choose) {
+    with_tree(store_, reading_, [&](const MassTree* tree) {
+      const Selector selector(reading_.view(), tree);
+      Random random(seed_);
+      choose(selector, random);
+      least_mass_ = selector.least_mass();
+    });
+  }
+
+  void select_steps(std::span<int64_t> steps, std::span<float> masses) {
+    select([&](const Selector& selector, Random& random) { selector.draw(random, steps, masses); });
+  }
+
+  // Following a start reads rows. So with priorities, more starts than needed are selected first, and followed
+  // without the lock. It is held throughout only where valid starts are rare.
+  void select_windows() {
+    constexpr size_t kMostSpareStarts = kMiB;
+    const WindowRule rule{static_cast<size_t>(*request_.length), request_.across_episodes, request_.pad};
+    const auto masses = batch_.weights.as<float>();
+    for (const size_t spares_each : {1, 15}) {
+      if (!store_.options.priority_alpha) break;
+      const size_t spares = rule.pad ? 0 : std::min(spares_each * (masses.size() + 8), kMostSpareStarts);
+      std::vector<int64_t> starts(masses.size() + spares);
+      std::vector<float> start_masses(starts.size());
+      select_steps(starts, start_masses);
+      if (reading_.windows().draw_among(rule, starts, start_masses, seqs(), masses)) return;
+    }
+    select([&](const Selector& selector, Random& random) { reading_.windows().draw(rule, selector, random, seqs(), masses); });
+  }
+
+  void gather_windows(const Shape& lead) {
+    batch_.mask = reading_.arrays().make(DType::boolean, lead);
+    batch_.is_first = reading_.arrays().make(DType::boolean, lead);
+    std::ranges::transform(seqs(), batch_.mask.as<bool>().begin(), [](int64_t seq) { return seq != kPadding; });
+    batch_.columns = reading_.gatherer().gather(seqs(), lead, leaves_, {seqs().data(), batch_.is_first.as<bool>().data()});
+  }
+
+  Connection& store_;
+  Reading& reading_;
+  const Request& request_;
+  uint64_t seed_;
+  std::shared_ptr<const Schema> schema_;
+  std::vector<size_t> leaves_;
+  double least_mass_ = 1;
+  Batch batch_;
+};
+
+}  // namespace
+
+Batch draw(Connection& store, const Request& request) {
+  const auto taken = request.seed ? std::nullopt : std::optional(store.seeds.take());
+  const uint64_t seed = taken ? taken->derived() : *request.seed;
+  Batch batch;
+  try {
+    batch = store.readers.read([&](Reading& reading) { return Draw(store, reading, request, seed).run(); });
+  } catch (...) {
+    if (taken) store.seeds.put_back(*taken);
+    throw;
+  }
+  store.index.activity.sampled += request.samples();
+  store.readers.fit_cache();
+  store.index.publish(store.locks);
+  return batch;
+}
+
+Batch gather(Connection& store, Reading& reading, Array seqs, const FieldNames& fields) {
+  const Schema& schema = *reading.view().schema();
+  const std::vector<size_t> leaves = schema.select(fields);
+  check_batch_fits(schema, leaves, seqs.size());
+  Batch batch;
+  batch.ids = std::move(seqs);
+  batch.weights = reading.arrays().make(DType::float32, batch.ids.shape);
+  batch.is_first = reading.arrays().make(DType::boolean, batch.ids.shape);
+  std::ranges::fill(batch.weights.as<float>(), 1.0F);
+  const auto ids = batch.ids.as<int64_t>();
+  reading.gatherer().set_workers(store.options.threads.value_or(store.cpus));
+  batch.columns = reading.gatherer().gather(ids, batch.ids.shape, leaves, {ids.data(), batch.is_first.as<bool>().data()});
+  return batch;
+}
+
+Masses total_masses(Connection& store, Reading& reading) {
+  return with_tree(store, reading, [&](const MassTree* tree) {
+    const uint64_t steps = reading.view().size();
+    const double total = tree != nullptr ? tree->total() : static_cast<double>(steps);
+    const double least = total == 0 ? 0 : tree != nullptr ? tree->least() : 1;
+    return Masses{steps, total, least, store.priorities.largest(reading.view().committed())};
+  });
+}
+
+double total_window_mass(Connection& store, Reading& reading, const WindowRule& rule) {
+  return with_tree(store, reading, [&](const MassTree* tree) {
+    const double total = tree != nullptr ? tree->total() : static_cast<double>(reading.view().size());
+    if (rule.pad || rule.length == 1 || total == 0) return total;
+    return reading.windows().total_mass(rule, Selector(reading.view(), tree));
+  });
+}
+
+Stats stats(Connection& store) {
+  Stats figures = store.readers.read([&](Reading& reading) {
+    const Masses masses = total_masses(store, reading);
+    const ReadView& view = reading.view();
+    Stats now{.steps = view.size(),
+              .added = view.version().added + view.uncommitted_steps(),
+              .episodes = count_episodes(reading.rows()),
+              .raw_bytes = view.size() * view.schema()->sampled_step_bytes,
+              .live_bytes = view.table().disk_bytes()};
+    for (const LeafUse& use : view.committed_uses()) now.raw_bytes += use.variable_bytes;
+    for (size_t i = 0; const Segment& draft : view.draft_segments()) {
+      now.raw_bytes += view.live_share(draft, view.drafts()[i++].fill.variable_bytes);
+      now.live_bytes += view.live_share(draft, draft.used_bytes());
+    }
+    now.total_mass = masses.total;
+    now.least_mass = masses.least;
+    return now;
+  });
+  store.readers.fit_cache();
+  const SharedIndex::Activity& activity = store.index.activity;
+  const uint64_t hits = activity.cache_hits;
+  figures.memory_bytes = activity.memory_bytes;
+  figures.cache_hit_rate = static_cast<double>(hits) / static_cast<double>(std::max<uint64_t>(hits + activity.cache_misses, 1));
+  figures.wait_seconds = 1e-9 * static_cast<double>(activity.wait_nanoseconds);
+  figures.disk_bytes = directory_bytes(store.directory);
+  return figures;
+}
+
+}  // namespace replaydb

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "read/committed_state.h"
+#include "replaydb/store.h"
+
+// What happens to a handle's options before it opens. None of these holds state.
+namespace replaydb {
+
+// Checks the options, and creates the store if they ask for that.
+void prepare_directory(const Path& directory, const Options& options);
+// Throws SchemaError if they contradict the store.
+void check_options_against(const CommittedState& state, const Options& options);
+// Throws SchemaError with the budget that such steps need.
+void check_budget(const Options& options, uint64_t step_bytes, uint64_t scratch_bytes);
+std::optional<PrioritySettings> wanted_priorities(const Options& options);
+
+}  // namespace replaydb

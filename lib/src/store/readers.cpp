@@ -1,0 +1,68 @@
+#include "store/readers.h"
+
+#include "storage/directory.h"
+
+namespace replaydb {
+namespace {
+
+// Each may hold a few MiB, which the budget does not count.
+constexpr size_t kMostIdleReaders = 4;
+
+}  // namespace
+
+Reading::Reading(Readers& readers)
+    : readers_(readers),
+      priorities_(readers.parts_.priorities),
+      view_(readers.parts_.contents.views().get()),
+      visit_(readers.parts_.cache),
+      reader_(readers.lend()) {
+  reader_->rows.use(view_.get());
+}
+
+Reading::~Reading() {
+  const auto [hits, misses] = reader_->gatherer.finish();
+  reader_->rows.use(nullptr);
+  SharedIndex::Activity& activity = readers_.parts_.activity;
+  if (hits > 0) activity.cache_hits += hits;
+  if (misses > 0) activity.cache_misses += misses;
+  readers_.take_back(reader_);
+}
+
+const ArrayPool& Reading::arrays() const { return readers_.parts_.budget.arrays(); }
+
+void Reading::use(const ViewRef& view) {
+  if (view == view_) return;
+  reader_->rows.use(view.get());
+  view_ = view;
+}
+
+Readers::Readers(Parts parts) : parts_(parts) { idle_.reserve(kMostIdleReaders); }
+
+std::unique_ptr<Reader> Readers::lend() {
+  const Lock lock(mutex_);
+  if (idle_.empty()) return std::make_unique<Reader>(parts_.cache, parts_.budget.arrays());
+  std::unique_ptr<Reader> reader = std::move(idle_.back());
+  idle_.pop_back();
+  return reader;
+}
+
+void Readers::take_back(std::unique_ptr<Reader>& reader) noexcept {
+  const Lock lock(mutex_);
+  if (idle_.size() < kMostIdleReaders) idle_.push_back(std::move(reader));
+}
+
+void Readers::fit_cache() const {
+  MemoryBudget& budget = parts_.budget;
+  budget.set(MemoryBudget::Use::table, parts_.contents.table_bytes());
+  parts_.cache.fit(budget.cache_limit());
+  const uint64_t buffers = budget.arrays().idle_bytes() + parts_.contents.views().draft_bytes();
+  parts_.activity.memory_bytes.store(budget.used_bytes() + parts_.cache.bytes() + buffers, std::memory_order_relaxed);
+}
+
+void Readers::report_damage(const CorruptError& error) const {
+  // The bytes may be right at the next read.
+  parts_.cache.fit(0);
+  fail_damaged(parts_.contents.views().committed()->data->directory, error.what());
+}
+
+}  // namespace replaydb

@@ -1,0 +1,107 @@
+#pragma once
+
+#include "priority/priorities.h"
+#include "sampling/reader.h"
+#include "store/contents.h"
+#include "write/committer.h"
+
+namespace replaydb {
+
+class Readers;
+
+// One attempt to read: a view, and a Reader that is lent for it. For one thread.
+class Reading {
+ public:
+  explicit Reading(Readers& readers);
+  ~Reading();
+  Reading(const Reading&) = delete;
+  Reading& operator=(const Reading&) = delete;
+
+  [[nodiscard]] const ReadView& view() const { return *view_; }
+  [[nodiscard]] Rows& rows() const { return reader_->rows; }
+  [[nodiscard]] Gatherer& gatherer() const { return reader_->gatherer; }
+  [[nodiscard]] Windows& windows() const { return reader_->windows; }
+  [[nodiscard]] const ArrayPool& arrays() const;
+
+  // Runs `body` with the priorities locked. This moves on to the view that they hold for, so whatever was found
+  // in the earlier one is void.
+  decltype(auto) with_priorities(auto&& body) {
+    const Priorities::Access access(priorities_);
+    use(access.view());
+    return body(access);
+  }
+
+ private:
+  void use(const ViewRef& view);
+
+  Readers& readers_;
+  Priorities& priorities_;
+  ViewRef view_;
+  Cache::Visit visit_;
+  std::unique_ptr<Reader> reader_;
+};
+
+// Runs a handle's reads, each on a view and a Reader of its own, and keeps a few Readers for later calls.
+// Thread-safe; it holds no lock while a read runs.
+class Readers {
+ public:
+  // All of these must outlive it.
+  struct Parts {
+    Contents& contents;
+    Priorities& priorities;
+    Committer& committer;
+    Cache& cache;
+    MemoryBudget& budget;
+    SharedIndex::Activity& activity;
+  };
+
+  explicit Readers(Parts parts);
+
+  // These begin a call: they throw if the handle is closed or has a failure to report.
+  ViewRef view() {
+    begin_call(Contents::Freshness::announced);
+    return parts_.contents.views().get();
+  }
+  StateRef committed() {
+    begin_call(Contents::Freshness::announced);
+    return parts_.contents.views().committed();
+  }
+  // Runs `body(reading)`, and again on a newer view if a commit has deleted what it needed.
+  decltype(auto) read(auto&& body) {
+    for (auto freshness = Contents::Freshness::announced;; freshness = Contents::Freshness::newest) {
+      begin_call(freshness);
+      fit_cache();
+      try {
+        Reading reading(*this);
+        return body(reading);
+      } catch (const SegmentError& error) {
+        if (parts_.contents.is_damage(error)) report_damage(error);
+      } catch (const CorruptError& error) {
+        report_damage(error);
+      } catch (const StaleView&) {
+        schedule_point("after a stale view");
+      }
+      check_interrupt();
+    }
+  }
+
+  // To what the rest leaves of the budget.
+  void fit_cache() const;
+
+ private:
+  friend class Reading;
+
+  void begin_call(Contents::Freshness freshness) const {
+    parts_.committer.check_usable();
+    parts_.contents.refresh(freshness);
+  }
+  [[noreturn]] void report_damage(const CorruptError& error) const;
+  std::unique_ptr<Reader> lend();
+  void take_back(std::unique_ptr<Reader>& reader) noexcept;  // unless enough are idle
+
+  const Parts parts_;
+  Mutex mutex_;
+  std::vector<std::unique_ptr<Reader>> idle_ GUARDED_BY(mutex_);
+};
+
+}  // namespace replaydb

@@ -1,0 +1,148 @@
+#include "store/writer.h"
+
+#include "base/warn.h"
+
+namespace replaydb {
+
+Writer::Writer(Parts parts)
+    : parts_(parts),
+      editor_(parts.options, parts.contents, parts.index, parts.locks),
+      backlog_({parts.options, parts.contents.views(), parts.priorities, editor_, parts.readers, parts.cache, parts.budget},
+               [this] { return seal_draft(); }),
+      appender_(parts.contents.views(), parts.budget) {}
+
+void Writer::check_writable() const {
+  if (parts_.options.mode == Mode::read) {
+    fail<ReadOnlyError>("store {} was opened with mode \"r\"; mode \"a\" can change it",
+                        quote(parts_.directory.native()));
+  }
+}
+
+void Writer::become_writer() {
+  check_writable();
+  // A failed commit is left for another call to report, since a change may be its remedy.
+  if (parts_.committer.stopped()) parts_.committer.check_usable();
+  if (!claimed_) {
+    parts_.contents.refresh();
+    editor_.claim();
+    claimed_ = true;
+    parts_.budget.set_aside_for_writing(parts_.contents.views().committed()->schema->stored_step_bytes);
+  }
+  parts_.committer.start(backlog_);
+}
+
+void Writer::change(const Editor::Change& body, Company company) {
+  if (company == Company::refused) editor_.check_alone();
+  become_writer();
+  {
+    Editor::Turn turn(editor_, parts_.options.busy_timeout);
+    if (company == Company::refused) editor_.check_alone();
+    turn.commit(body, Editor::Reserve::may_use);
+  }
+  backlog_.note_possible_garbage();
+  parts_.committer.wake();
+}
+
+uint64_t Writer::seal_draft() {
+  const Lock lock(mutex_);
+  appender_.seal();
+  return appender_.drafts_sealed();
+}
+
+void Writer::wait_for_room(uint64_t limit) {
+  if (parts_.committer.failing()) await_commit(kForever, Committer::Failure::is_reported);
+  if (backlog_.bytes() < limit) return;
+  parts_.committer.wake();
+  parts_.committer.wait_until([&] { return backlog_.bytes() < limit; });
+  parts_.committer.check_usable();
+}
+
+void Writer::await_commit(double timeout, Committer::Failure failure) {
+  {
+    const Lock lock(mutex_);
+    if (!appender_.has_unsealed() && backlog_.bytes() == 0) return;
+  }
+  editor_.refuse_reentry();
+  parts_.committer.flush(timeout, failure);
+}
+
+void Writer::flush() {
+  parts_.committer.check_usable();
+  await_commit(kForever, Committer::Failure::is_reported);
+}
+
+void Writer::flush_quietly(double timeout) {
+  if (!parts_.committer.stopped()) await_commit(timeout, Committer::Failure::is_kept);
+}
+
+void Writer::close() {
+  const Lock calls(calls_);
+  if (parts_.committer.stopped()) return;
+  try {
+    await_commit(kForever, Committer::Failure::is_reported);
+  } catch (const Error&) {
+    parts_.committer.stop();
+    throw;
+  }
+  parts_.committer.stop();
+  if (!has_reserved_) return;
+  Lock lock(mutex_);
+  const Reservation reserved = appender_.reservation();
+  lock.unlock();
+  const auto leave = [&](Edit& edit, const ReadView&) {
+    std::erase_if(edit.root.writers, [&](const WriterSlot& slot) { return slot.token == editor_.slot().token; });
+    reserved.give_back(edit.root);
+  };
+  try {
+    Editor::Turn(editor_, 0.1).commit(leave, Editor::Reserve::keep);
+  } catch (const Error&) {
+    return;  // it was tidying only: the next writer copes without it
+  }
+}
+
+void Writer::report_loss(const std::exception& cause) {
+  if (loss_reported_.exchange(true)) return;
+  warn_on_stderr(fmt::format("{} unflushed steps and {} priority updates are lost: {}",
+                             parts_.contents.views().get()->uncommitted_steps(),
+                             parts_.priorities.updates_pending(), cause.what()));
+}
+
+size_t Writer::update_priorities(std::span<const int64_t> ids, std::span<const double> values) {
+  constexpr size_t kChunk = 16384;
+  check_writable();
+  const Lock calls(calls_);
+  const PriorityScale scale = parts_.priorities.check(*parts_.readers.committed(), values);
+  if (ids.empty()) return 0;
+  become_writer();
+  std::vector<StepMasses::Update> updates(std::min(ids.size(), kChunk));
+  size_t applied = 0;
+  for (size_t first = 0; first < ids.size(); first += kChunk) {
+    const auto update_chunk = [&](Rows& rows, const Priorities::Access& access) {
+      const size_t count = std::min(kChunk, ids.size() - first);
+      // Apart from the powers below, so that the CPU overlaps the lookups.
+      for (size_t i = 0; i < count; ++i) {
+        const RowRef place = rows.find(ids[first + i]);
+        updates[i].seq = place && place.seq() >= rows.view().begin_seq() ? place.seq() : UINT64_MAX;
+      }
+      size_t live = 0;
+      double largest = 0;
+      for (size_t i = 0; i < count; ++i) {
+        if (updates[i].seq == UINT64_MAX) continue;
+        updates[live++] = {updates[i].seq, scale.mass(values[first + i])};
+        largest = std::max(largest, values[first + i]);
+      }
+      access.masses().update(rows.view(), std::span(updates).first(live));
+      parts_.priorities.raise_largest(rows.view().committed(), largest);
+      return live;
+    };
+    wait_for_room(std::min(parts_.budget.backlog_limit(), 4 * kUpdateBytesPerCommit));
+    applied += parts_.readers.read([&](Reading& reading) {
+      return reading.with_priorities([&](const Priorities::Access& access) { return update_chunk(reading.rows(), access); });
+    });
+    parts_.committer.note_change();
+    if (backlog_.crowded()) parts_.committer.wake();
+  }
+  return applied;
+}
+
+}  // namespace replaydb

@@ -1,0 +1,72 @@
+#include "write/collector.h"
+
+namespace replaydb {
+namespace {
+
+// LMDB reads a deleted value's first page and lists all its pages, so deleting much would hold a commit up.
+constexpr size_t kLargeErasures = 6;
+constexpr size_t kErasures = 256;
+// The older gaps of a set have values of checkpoints, which only go with those.
+constexpr size_t kNewestGaps = 16;
+
+// Returns whether it found all the garbage among the candidates.
+bool find_garbage(const LmdbReader& reader, const Holdings* candidates, const Holdings& held, size_t large_puts,
+                  std::vector<RecordKey>& erased) {
+  size_t large = 0;
+  const auto take = [&](const Stored& value) {
+    if (value.key.part == 0 && (large >= kLargeErasures + large_puts || erased.size() >= kErasures)) return false;
+    if (reader.erasable(value)) erased.push_back(value.key);
+    large += value.size >= kLargeValueBytes ? 1 : 0;
+    return true;
+  };
+  return std::ranges::all_of(kValueKinds, [&](Kind kind) {
+    const SerialSet serials = candidates != nullptr ? (*candidates)[kind] : SerialSet::everything();
+    return reader.scan(kind, serials.without(held[kind]), take);
+  });
+}
+
+// Closes those of the newest gaps that hold no value, so that the set stays a few ranges long.
+void join_ranges(const LmdbReader& reader, Kind kind, SerialSet& set, size_t gaps, const SerialSet& added,
+                 const std::vector<RecordKey>& erased) {
+  SerialSet empty;
+  const auto is_erased = [&](const Stored& value) { return std::ranges::binary_search(erased, value.key); };
+  for (size_t i = set.ranges.size() > gaps ? set.ranges.size() - gaps : 1; i < set.ranges.size(); ++i) {
+    const uint64_t begin = set.ranges[i - 1].end;
+    const uint64_t end = set.ranges[i].begin;
+    const SerialSet gap = SerialSet::between(begin, end);
+    if (added.within(begin, end).empty() && reader.scan(kind, gap, is_erased)) empty.add(gap);
+  }
+  set.add(empty);
+}
+
+}  // namespace
+
+const Holdings& Collector::held_by_checkpoints(const LmdbReader& reader, const SerialSet& checkpoints,
+                                               const CheckpointRecord* added) {
+  if (known_checkpoints_ == checkpoints && added == nullptr) return held_;
+  known_checkpoints_.reset();
+  held_ = added != nullptr ? added->holdings() : Holdings{};
+  Root stored;
+  stored.checkpoints = added != nullptr ? checkpoints.without(SerialSet::only(added->serial)) : checkpoints;
+  for (const CheckpointRecord& record : reader.checkpoints(stored)) held_.add(record.holdings());
+  // The commit may yet fail, and another take the same serial.
+  if (added == nullptr) known_checkpoints_ = checkpoints;
+  return held_;
+}
+
+std::vector<RecordKey> Collector::collect(const LmdbReader& reader, const Commit& commit, Root& root) {
+  Holdings held = root.holdings();
+  held.add(held_by_checkpoints(reader, root.checkpoints, commit.new_checkpoint));
+  for (SerialSet& set : held.sets) set.add(commit.being_copied);
+  const bool search_all = commit.previous.has_garbage || root.checkpoints != commit.previous.checkpoints;
+  const Holdings before = commit.previous.holdings();
+  std::vector<RecordKey> erased;
+  const bool found_all = find_garbage(reader, search_all ? nullptr : &before, held, commit.large_puts, erased);
+  root.has_garbage = !found_all || !commit.being_copied.empty();
+  const size_t gaps = search_all ? SIZE_MAX : kNewestGaps;
+  join_ranges(reader, Kind::segment, root.live.segments, gaps, commit.added[Kind::segment], erased);
+  join_ranges(reader, Kind::log, root.live.log, gaps, commit.added[Kind::log], erased);
+  return erased;
+}
+
+}  // namespace replaydb

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "storage/lmdb_reader.h"
+
+namespace replaydb {
+
+inline constexpr size_t kLargeValueBytes = 64 * kKiB;
+
+// Finds the values that no version holds any more, a few for each commit. Between commits it remembers what the
+// checkpoints hold. For whoever has the commit lock.
+class Collector {
+ public:
+  // What a commit does, apart from its root.
+  struct Commit {
+    const Root& previous;
+    const Holdings& added;
+    const CheckpointRecord* new_checkpoint;  // or null
+    const SerialSet& being_copied;           // these values stay for now
+    size_t large_puts;
+  };
+
+  // Returns what the commit should erase. It notes in `root` whether garbage is left, and tidies its sets.
+  std::vector<RecordKey> collect(const LmdbReader& reader, const Commit& commit, Root& root);
+
+ private:
+  const Holdings& held_by_checkpoints(const LmdbReader& reader, const SerialSet& checkpoints,
+                                      const CheckpointRecord* added);
+
+  std::optional<SerialSet> known_checkpoints_;
+  Holdings held_;
+};
+
+}  // namespace replaydb

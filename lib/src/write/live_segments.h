@@ -1,0 +1,46 @@
+#pragma once
+
+#include <deque>
+
+#include "read/segment_table.h"
+
+namespace replaydb {
+
+// The segments of the live version, in order, while one edit appends, merges and evicts. A page of the table
+// counts as one part until a change reaches into it, so the cost does not grow with the segments between the
+// ends. One thread at a time.
+class LiveSegments {
+ public:
+  LiveSegments() = default;
+  explicit LiveSegments(const SegmentTable& table);  // which must outlive it
+
+  void push_back(SegmentRef segment) { parts_.push_back({nullptr, std::move(segment)}); }
+  [[nodiscard]] SegmentRef back();  // null if there is none
+  // Takes the last segment out of `live`, but not its steps: the caller puts those in a new one.
+  void pop_back(Version& live);
+
+  // Moves the live version's first step until the root's limits hold, and takes the segments out of it that
+  // have no live step and no frame that a live or uncommitted step refers to. Returns the bytes that stay.
+  uint64_t evict(Root& root);
+
+ private:
+  struct Part {
+    const TablePage* page;  // or else the segment
+    SegmentRef segment;
+
+    [[nodiscard]] uint64_t first_serial() const { return page != nullptr ? page->summary().first_serial : segment->serial; }
+    [[nodiscard]] uint64_t last_serial() const { return page != nullptr ? page->summary().last_serial : segment->serial; }
+    [[nodiscard]] uint64_t digest() const { return page != nullptr ? page->summary().digest : segment->salt; }
+    [[nodiscard]] uint64_t end_seq() const { return page != nullptr ? page->summary().end_seq : segment->end_seq(); }
+    [[nodiscard]] uint64_t disk_bytes() const { return page != nullptr ? page->summary().disk_bytes : segment->disk_bytes(); }
+    [[nodiscard]] std::span<const HeapSpan> heap() const { return page != nullptr ? page->summary().heap : segment->heap; }
+  };
+
+  size_t split(size_t index);  // returns how many parts it added
+  std::vector<bool> find_needed(const Root& root, size_t& dead);
+
+  const SegmentTable* table_ = nullptr;
+  std::deque<Part> parts_;
+};
+
+}  // namespace replaydb

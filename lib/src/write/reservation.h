@@ -1,0 +1,41 @@
+#pragma once
+
+#include "schema/schema.h"
+#include "storage/segment_format.h"
+
+namespace replaydb {
+
+// Ids and heap addresses that the root has set aside for one writer. Plain data.
+struct Reservation {
+  uint64_t next_id = 0;
+  uint64_t end_id = 0;
+  uint64_t next_address = 0;
+  uint64_t end_address = 0;
+
+  [[nodiscard]] bool used_up() const { return next_id == end_id || lacks_addresses(); }
+  [[nodiscard]] bool lacks_addresses() const { return end_address - next_address < 2 * kMaxStepBytes; }
+
+  [[nodiscard]] Reservation renewed(Root& root) const {
+    constexpr uint64_t kAddressBlock = uint64_t{1} << 36;
+    Reservation more = *this;
+    if (next_id == end_id) {
+      more.next_id = root.next_id;
+      more.end_id = root.next_id = round_up(root.next_id + 1, uint64_t{1} << kIdBlockBits);
+      if (more.end_id >= kNoId)
+        fail<Error>("the store has used up its ids; `replaydb merge` makes a new one of it");
+    }
+    if (lacks_addresses()) {
+      if (root.next_address != end_address) more.next_address = root.next_address;
+      more.end_address = root.next_address += kAddressBlock;
+    }
+    return more;
+  }
+
+  // Unless someone has reserved more since, so that a lone writer's ids have no gaps.
+  void give_back(Root& root) const {
+    if (root.next_id == end_id) root.next_id = next_id;
+    if (root.next_address == end_address) root.next_address = next_address;
+  }
+};
+
+}  // namespace replaydb
