@@ -6,6 +6,7 @@ import shutil
 import signal
 import time
 import warnings
+import warnings
 from pathlib import Path
 
 import pytest
@@ -50,7 +51,9 @@ def test_writers_that_start_together_lose_no_flushed_step(path):
     def write(view, lane):
         flushed = []
         try:
-            with open_remote(view) as store:
+            # The loser may be refused while it creates the store, before any warning.
+            warnings.simplefilter("ignore", RuntimeWarning)
+            with replaydb.open(view, capacity=100_000) as store:
                 deadline = time.monotonic() + 1.5
                 for key in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count(lane)):
                     store.add(steps.one(key))

@@ -8,12 +8,6 @@ namespace replaydb::test {
 
 using Stores = WithDirectory;
 
-std::vector<int64_t> times_in(const Batch& batch) {
-  if (batch.ids.size() == 0) return {};
-  const auto times = batch["t"].as<int64_t>();
-  return {times.begin(), times.end()};
-}
-
 TEST_F(Stores, RandomOperationsAgreeWithAQueue) {
   const Options options{.capacity = 150, .memory = 1 << 20, .seed = 1, .priority_alpha = 0.6};
   Store store = Store::open(path, options);

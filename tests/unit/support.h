@@ -55,6 +55,12 @@ inline void add_step(const Store& store, int64_t t, int64_t stream = 0) {
             {.stream = stream});
 }
 
+inline std::vector<int64_t> times_in(const Batch& batch) {
+  if (batch.ids.size() == 0) return {};
+  const auto times = batch["t"].as<int64_t>();
+  return {times.begin(), times.end()};
+}
+
 inline bool frames_match(const Batch& batch) {
   for (size_t row = 0; const int64_t t : batch["t"].as<int64_t>()) {
     if (!std::ranges::equal(batch["obs"].as<uint8_t>().subspan(row++ * kStack, kStack), stack_at(t)))

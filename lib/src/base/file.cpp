@@ -58,7 +58,8 @@ File File::try_open(const Path& path, int flags) {
   File file;
   file.path_ = path;
   // O_NONBLOCK: a FIFO in a file's place must not hang the open.
-  file.fd_ = platform::retry_interrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666); });
+  file.fd_ =
+      platform::retry_interrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666); });
   return file;
 }
 
@@ -131,7 +132,8 @@ bool File::can_be_mapped() const {
 
 void File::read(uint64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
-    const ssize_t got = platform::retry_interrupted([&] { return pread(fd_, out.data(), out.size(), static_cast<off_t>(offset)); });
+    const ssize_t got = platform::retry_interrupted(
+        [&] { return pread(fd_, out.data(), out.size(), static_cast<off_t>(offset)); });
     if (got < 0) fail_system(errno, "read", path_);
     if (got == 0) fail<CorruptError>("{} is truncated before byte {}", path_.filename().native(), offset + 1);
     out = out.subspan(got);
@@ -147,8 +149,8 @@ Bytes File::read(uint64_t offset, size_t size) const {
 
 void File::write(uint64_t offset, ByteSpan bytes) const {
   while (!bytes.empty()) {
-    const ssize_t put =
-        platform::retry_interrupted([&] { return pwrite(fd_, bytes.data(), bytes.size(), static_cast<off_t>(offset)); });
+    const ssize_t put = platform::retry_interrupted(
+        [&] { return pwrite(fd_, bytes.data(), bytes.size(), static_cast<off_t>(offset)); });
     if (put <= 0) fail_system(put < 0 ? errno : ENOSPC, "write", path_);
     bytes = bytes.subspan(put);
     offset += put;

@@ -5,7 +5,7 @@
 namespace replaydb {
 
 // Set in the builds that the C++ tests run in. They check what is too costly for a release, can be run under
-// a Scheduler, and have tiny pages in the table of segments.
+// a Scheduler, and page the table of segments when it is still tiny.
 #ifdef REPLAYDB_CHECKED
 inline constexpr bool kChecked = true;
 #else

@@ -9,8 +9,13 @@ using Counts = SharedIndex::LimiterCounts;
 
 RateLimiter::RateLimiter(Limiter settings, Path directory, SharedIndex& index, const Locks& locks,
                          std::function<uint64_t()> size)
-    : settings_(settings), directory_(std::move(directory)), index_(index), locks_(locks), size_(std::move(size)) {
-  if (!index.writable()) fail<ReadOnlyError>("a limiter needs to write {}", quote((directory_ / kIndexFile).native()));
+    : settings_(settings),
+      directory_(std::move(directory)),
+      index_(index),
+      locks_(locks),
+      size_(std::move(size)) {
+  if (!index.writable())
+    fail<ReadOnlyError>("a limiter needs to write {}", quote((directory_ / kIndexFile).native()));
   if (!locks.join_limiter()) return;
   index.change_counts(locks, [](Counts& counts) {
     counts = {};

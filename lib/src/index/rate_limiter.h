@@ -5,8 +5,8 @@
 
 namespace replaydb {
 
-// The samples-per-insert limiter, whose counts all handles share through the index. Thread-safe. Its waits end
-// on Ctrl-C, or with TimeoutError.
+// The samples-per-insert limiter, whose counts all handles share through the index. Thread-safe. Its waits
+// end on Ctrl-C, or with TimeoutError.
 class RateLimiter {
  public:
   // `size` tells how many steps the handle sees. `directory` is for messages.

@@ -36,7 +36,8 @@ SharedIndex::SharedIndex(const Path& directory, bool may_create)
     : file_(File::try_open(directory / kIndexFile, O_RDWR | (may_create ? O_CREAT : 0))),
       writable_(static_cast<bool>(file_)) {
   if (!file_) file_ = File::try_open(directory / kIndexFile, O_RDONLY);
-  if (writable_ && may_create && file_.size() < kTablePagesAt) platform::allocate_file(file_.fd(), kTablePagesAt);
+  if (writable_ && may_create && file_.size() < kTablePagesAt)
+    platform::allocate_file(file_.fd(), kTablePagesAt);
 }
 
 template <class T>
@@ -53,9 +54,7 @@ void SharedIndex::write(uint64_t offset, const auto& value) const {
 std::optional<uint64_t> SharedIndex::commit_mark() const { return read<uint64_t>(kCommitMarkAt); }
 
 // The caller has the commit lock.
-void SharedIndex::announce_commit() const {
-  write(kCommitMarkAt, commit_mark().value_or(0) + 1);
-}
+void SharedIndex::announce_commit() const { write(kCommitMarkAt, commit_mark().value_or(0) + 1); }
 
 bool SharedIndex::change_counts(const Locks& locks, const std::function<bool(LimiterCounts&)>& change) {
   const Lock lock(counts_mutex_);

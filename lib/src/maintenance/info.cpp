@@ -55,8 +55,7 @@ Info info(const Path& path) {
     result.fields = describe_fields(view);
     result.checkpoints.clear();
     for (const CheckpointRecord& record : checkpoints) {
-      result.checkpoints.push_back({describe(record),
-                                    bytes_held(view.file(), record.holdings(), {}),
+      result.checkpoints.push_back({describe(record), bytes_held(view.file(), record.holdings(), {}),
                                     bytes_held(view.file(), record.holdings(), root.holdings())});
     }
   });

@@ -15,7 +15,8 @@ Root prune_first(Scanner& scanner, const PruneOptions& options) {
   root.writers.clear();
   Root limited = root;
   limited.max_disk = std::min(options.max_size.value_or(UINT64_MAX), root.max_disk.value_or(UINT64_MAX));
-  const bool fits = LiveSegments(scanner.view().table()).evict(limited) <= options.max_size.value_or(UINT64_MAX);
+  const bool fits =
+      LiveSegments(scanner.view().table()).evict(limited) <= options.max_size.value_or(UINT64_MAX);
   live.begin_seq = fits ? limited.live.begin_seq : live.end_seq;
   return root;
 }
@@ -82,7 +83,8 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
   std::optional<SoleAccess> access;
   if (!options.dry_run) access.emplace(directory);
   Scanner scanner(directory);
-  if (options.return_below && scanner.view().schema()->complete() && scanner.view().schema()->rewards.empty()) {
+  if (options.return_below && scanner.view().schema()->complete() &&
+      scanner.view().schema()->rewards.empty()) {
     fail<SchemaError>("return_below needs a reward, but the fields are {}",
                       scanner.view().schema()->list_names());
   }

@@ -12,7 +12,8 @@ Draft& Rewriter::open_draft() {
   if (draft_ && draft_->full()) write_draft();
   if (!draft_) {
     const uint64_t target = std::clamp(edit_.root.max_disk.value_or(UINT64_MAX) / 16, 8 * kKiB, 2 * kMiB);
-    draft_ = std::make_unique<Draft>(draft_pages_, target, schema_->row_bytes, Draft::Origin{.address = next_address()});
+    draft_ = std::make_unique<Draft>(draft_pages_, target, schema_->row_bytes,
+                                     Draft::Origin{.address = next_address()});
   }
   return *draft_;
 }
@@ -36,7 +37,8 @@ void Rewriter::write_draft() {
   edit_.spill();
 }
 
-void Rewriter::append(std::span<const LeafBytes> step, RowHeader header, std::optional<float> mass, Chain& chain) {
+void Rewriter::append(std::span<const LeafBytes> step, RowHeader header, std::optional<float> mass,
+                      Chain& chain) {
   fill_row(*schema_, step, row_);
   frame_memory_bytes_ -= chain.frames.bytes();
   const uint64_t needs_from = encoder_.encode(*schema_, step, chain.frames, *this, row_.data());
@@ -97,15 +99,16 @@ void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, Scanne
   Rewriter(edit, std::move(schema)).add(source, options);
   record.version = std::exchange(edit.root.live, std::move(live));
   for (StreamsRef& ref : record.version.streams) {
-    auto streams = source.view().data().read_lmdb([&](const LmdbReader& reader) { return reader.streams(ref); });
+    auto streams =
+        source.view().data().read_lmdb([&](const LmdbReader& reader) { return reader.streams(ref); });
     for (StreamState& state : streams) state.last_id += state.last_id == kNoId ? 0 : options.id_offset;
     ref.serial = edit.new_serial();
     edit.put({Kind::streams, ref.serial}, encode_record(streams));
   }
   std::exchange(record.state, {}).each([&](uint64_t serial) {
     check_interrupt();
-    edit.put_state(record,
-                   source.view().data().read_lmdb([&](const LmdbReader& reader) { return reader.state(serial); }));
+    edit.put_state(record, source.view().data().read_lmdb(
+                               [&](const LmdbReader& reader) { return reader.state(serial); }));
   });
 }
 

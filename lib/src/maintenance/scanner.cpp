@@ -4,7 +4,8 @@
 
 namespace replaydb {
 
-Scanner::Scanner(const Path& directory, const std::optional<std::string>& checkpoint, const ValueTable* salvaged)
+Scanner::Scanner(const Path& directory, const std::optional<std::string>& checkpoint,
+                 const ValueTable* salvaged)
     : catalog_(directory, {.checkpoint = checkpoint, .salvaged = salvaged}) {
   use_newest();
 }
@@ -51,7 +52,8 @@ std::span<const LeafBytes> Scanner::read_step(const RowRef& place) {
 void Scanner::prepare(const Segment& segment, Section last_read) {
   cache_.fit(0);
   cache_.fit(16 * kMiB);
-  view().file().announce(segment.file_offset, last_read == Section::heap ? segment.used_bytes() : segment.heap_offset());
+  view().file().announce(segment.file_offset,
+                         last_read == Section::heap ? segment.used_bytes() : segment.heap_offset());
 }
 
 void Scanner::walk(Section last_read, const Progress& progress, const Visit& visit) {

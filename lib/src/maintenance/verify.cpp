@@ -116,8 +116,8 @@ class Verifier {
 
   // Returns the checkpoints that a repair stores in place of all that there are, if any has to change.
   std::vector<RenewedCheckpoint> check_checkpoints(Scanner& live) {
-    const auto records =
-        live.view().data().read_lmdb([](const LmdbReader& reader) { return reader.checkpoints(reader.root()); });
+    const auto records = live.view().data().read_lmdb(
+        [](const LmdbReader& reader) { return reader.checkpoints(reader.root()); });
     std::vector<RenewedCheckpoint> kept;
     std::vector<CheckpointRecord> damaged;
     bool changed = salvage_.has_value();
@@ -178,7 +178,8 @@ class Verifier {
         const RowRef twin = live.rows().find_live(*id);
         return twin && !live.read_step(twin).empty();
       };
-      found = id && unless_damaged(is_live) != true && unless_damaged([&] { return scanner.read_step(place); });
+      found =
+          id && unless_damaged(is_live) != true && unless_damaged([&] { return scanner.read_step(place); });
     });
     return found;
   }
@@ -211,7 +212,8 @@ class Verifier {
       try {
         if (ahead.empty()) ahead = rest_of_page(scanner.view().table(), serial);
         if (ahead.empty() || ahead.front()->first_seq >= end_seq) return counts;
-        if (options_.progress && where.empty()) options_.progress(before + std::min(++done, segments), before + segments);
+        if (options_.progress && where.empty())
+          options_.progress(before + std::min(++done, segments), before + segments);
         const SegmentRef segment = ahead.front();
         ahead.pop_front();
         serial = segment->serial + 1;
@@ -251,14 +253,16 @@ class Verifier {
         read();
       } catch (const CorruptError& error) {
         scanner.refresh();
-        segment = seq >= scanner.view().begin_seq() ? scanner.view().table().by_serial(segment->serial) : nullptr;
+        segment =
+            seq >= scanner.view().begin_seq() ? scanner.view().table().by_serial(segment->serial) : nullptr;
         if (segment != nullptr) note(where, error.what());
         return segment == nullptr;
       }
       return true;
     };
     for (uint64_t seq = full() ? first : end - 1; seq < end && segment != nullptr; ++seq) {
-      const bool sound = check(seq, [&] { scanner.read_step({segment, static_cast<uint32_t>(seq - segment->first_seq)}); });
+      const bool sound =
+          check(seq, [&] { scanner.read_step({segment, static_cast<uint32_t>(seq - segment->first_seq)}); });
       ++(sound ? counts.first : counts.second);
     }
     for (const Directory directory : {Directory::continuations, Directory::ids, Directory::ends}) {

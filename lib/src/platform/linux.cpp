@@ -88,8 +88,10 @@ void expect_random_reads(int descriptor) { posix_fadvise(descriptor, 0, 0, POSIX
 void drop_from_page_cache(int descriptor) { posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED); }
 
 int set_byte_lock(int descriptor, ByteLock kind, ByteRange range) {
-  struct flock lock =
-      describe_lock(kind == ByteLock::none ? F_UNLCK : kind == ByteLock::shared ? F_RDLCK : F_WRLCK, range);
+  struct flock lock = describe_lock(kind == ByteLock::none     ? F_UNLCK
+                                    : kind == ByteLock::shared ? F_RDLCK
+                                                               : F_WRLCK,
+                                    range);
   return retry_interrupted([&] { return fcntl(descriptor, F_OFD_SETLK, &lock); }) == 0 ? 0 : errno;
 }
 

@@ -12,7 +12,8 @@ Priorities::Access::Access(Priorities& priorities)
 
 Priorities::Access::~Access() {
   priorities_.updates_made_.store(masses_.updates_ever(), std::memory_order_release);
-  priorities_.updates_settled_.store(masses_.updates_ever() - masses_.pending().size(), std::memory_order_release);
+  priorities_.updates_settled_.store(masses_.updates_ever() - masses_.pending().size(),
+                                     std::memory_order_release);
   priorities_.budget_.set(MemoryBudget::Use::priorities, masses_.memory_bytes());
 }
 

@@ -17,7 +17,8 @@ struct PriorityScale : PrioritySettings {
               priority);
       most = std::max(most, priority);
     }
-    require(std::pow(most + eps, alpha) <= FLT_MAX, "priority {} is too large: its mass must fit float32", most);
+    require(std::pow(most + eps, alpha) <= FLT_MAX, "priority {} is too large: its mass must fit float32",
+            most);
   }
 
   [[nodiscard]] float mass(double priority) const {
@@ -31,7 +32,8 @@ struct PriorityScale : PrioritySettings {
 };
 
 // A handle's `wanted` settings apply until the store has its own.
-inline std::optional<PriorityScale> priority_scale(const Root& root, const std::optional<PrioritySettings>& wanted) {
+inline std::optional<PriorityScale> priority_scale(const Root& root,
+                                                   const std::optional<PrioritySettings>& wanted) {
   const auto& settings = root.priorities ? root.priorities : wanted;
   return settings ? std::optional(PriorityScale{*settings}) : std::nullopt;
 }

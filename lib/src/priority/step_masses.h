@@ -7,8 +7,8 @@
 namespace replaydb {
 
 // The mass of each step of a view: from the committed log, then the drafts, then the updates that are not
-// committed yet. The tree is built on first use and is not shared, so no other process can leave it half changed.
-// One thread at a time, with views in the order in which they were made.
+// committed yet. The tree is built on first use and is not shared, so no other process can leave it half
+// changed. One thread at a time, with views in the order in which they were made.
 class StepMasses {
  public:
   struct Update {
@@ -18,8 +18,8 @@ class StepMasses {
 
   StepMasses(std::optional<PrioritySettings> wanted, uint64_t memory) : wanted_(wanted), memory_(memory) {}
 
-  // Renumbers what other writers' commits have moved. It must see the view that each of the handle's own commits
-  // starts from, and each view before the calls below.
+  // Renumbers what other writers' commits have moved. It must see the view that each of the handle's own
+  // commits starts from, and each view before the calls below.
   void follow(const ReadView& view);
 
   // Throws StaleView if the view's log is gone.

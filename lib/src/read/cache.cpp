@@ -62,7 +62,8 @@ Region* Cache::admit(const Segment& segment, Section section) {
     return nullptr;
   }
   const Lock lock(mutex_);
-  if (slot.load() == nullptr && has_room(size)) attach(segment, section, std::make_unique<Region>(size, used_));
+  if (slot.load() == nullptr && has_room(size))
+    attach(segment, section, std::make_unique<Region>(size, used_));
   return slot;
 }
 
@@ -150,7 +151,8 @@ void Cache::drop_until(Section section, uint64_t bytes) {
 }
 
 void Cache::free_unseen() {
-  for (; !dropped_.empty() && (visits_.empty() || dropped_.front().last_visit < visits_[0]); dropped_.pop_front())
+  for (; !dropped_.empty() && (visits_.empty() || dropped_.front().last_visit < visits_[0]);
+       dropped_.pop_front())
     dropped_bytes_ -= dropped_.front().region->memory_bytes();
 }
 

@@ -84,7 +84,8 @@ class Cache {
 
   // Null unless the bytes are in RAM.
   static const std::byte* peek(const Segment& segment, Section section, size_t offset, size_t size) {
-    if (const Draft* draft = segment.draft) return (section == Section::rows ? draft->rows() : draft->heap()) + offset;
+    if (const Draft* draft = segment.draft)
+      return (section == Section::rows ? draft->rows() : draft->heap()) + offset;
     const Region* region = segment.cached[static_cast<size_t>(section)].load(std::memory_order_acquire);
     return region != nullptr && region->has(offset, size) ? region->data() + offset : nullptr;
   }

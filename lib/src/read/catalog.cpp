@@ -83,7 +83,9 @@ void Catalog::load(const std::shared_ptr<const DataFile>& data, Trust trust) {
     return load(data, trust == Trust::index ? Trust::lmdb_only : Trust::index);
   }
   state_ = std::move(state);
-  if (sharer_) sharer_->share(*state_, trust == Trust::lmdb_only ? TableSharer::Listing::suspect : TableSharer::Listing::trusted);
+  if (sharer_)
+    sharer_->share(*state_,
+                   trust == Trust::lmdb_only ? TableSharer::Listing::suspect : TableSharer::Listing::trusted);
 }
 
 StateRef Catalog::read_state(const std::shared_ptr<const DataFile>& data, Trust trust) const {
@@ -93,7 +95,8 @@ StateRef Catalog::read_state(const std::shared_ptr<const DataFile>& data, Trust 
   bool may_adopt = index && trust != Trust::lmdb_only;
   return data->read_lmdb([&](const LmdbReader& reader) {
     Root root = data->salvaged != nullptr ? reader.root() : newest_root(reader);
-    const auto checkpoint = settings_.checkpoint ? std::optional(find_checkpoint(reader, root)) : std::nullopt;
+    const auto checkpoint =
+        settings_.checkpoint ? std::optional(find_checkpoint(reader, root)) : std::nullopt;
     const Version& version = checkpoint ? checkpoint->version : root.live;
     auto schema = earlier != nullptr && earlier->root.schema_serial == root.schema_serial
                       ? earlier->schema
@@ -108,8 +111,9 @@ StateRef Catalog::read_state(const std::shared_ptr<const DataFile>& data, Trust 
     const bool follows = earlier != nullptr && earlier->root.next_serial <= root.next_serial;
     const uint64_t reloads = state_ ? state_->reloads + (follows ? 0 : 1) : 0;
     const uint64_t epoch = state_ ? state_->epoch + (state_->root.epoch == root.epoch ? 0 : 1) : 0;
-    return std::make_shared<const CommittedState>(CommittedState{
-        data, reader.transaction(), epoch, reloads, std::move(root), checkpoint, std::move(schema), std::move(table)});
+    return std::make_shared<const CommittedState>(CommittedState{data, reader.transaction(), epoch, reloads,
+                                                                 std::move(root), checkpoint,
+                                                                 std::move(schema), std::move(table)});
   });
 }
 

@@ -5,8 +5,8 @@
 
 namespace replaydb {
 
-// Follows a store's data file, and makes a CommittedState of each commit that it finds there. The states share
-// what has not changed, and may outlive it. One thread at a time.
+// Follows a store's data file, and makes a CommittedState of each commit that it finds there. The states
+// share what has not changed, and may outlive it. One thread at a time.
 class Catalog {
  public:
   struct Settings {
@@ -23,7 +23,8 @@ class Catalog {
 
   // Returns whether there is a new state.
   bool refresh();
-  // After a refresh, whether a failed read is damage. Otherwise its segment is gone or lies elsewhere, and there may be a new state.
+  // After a refresh, whether a failed read is damage. Otherwise its segment is gone or lies elsewhere, and
+  // there may be a new state.
   bool is_damage(const SegmentError& error);
 
  private:

@@ -1,5 +1,7 @@
 #include "read/current_view.h"
 
+#include "index/heartbeat.h"
+
 namespace replaydb {
 
 ViewRef CurrentView::get() const {
@@ -25,6 +27,9 @@ void CurrentView::show(StateRef state) {
   const Lock lock(mutex_);
   const Root& root = state->root;
   const auto own = std::ranges::find(root.writers, token_, &WriterSlot::token);
+  const bool lost_slot =
+      own == root.writers.end() && std::ranges::count(state_->root.writers, token_, &WriterSlot::token) > 0;
+  if (lost_slot && state->epoch != state_->epoch) fail_unseen_writer(state->data->directory);
   const uint64_t committed = own != root.writers.end() ? own->drafts_committed : 0;
   drafts.swap(drafts_);
   uint64_t sealed_bytes = 0;

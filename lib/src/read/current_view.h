@@ -4,8 +4,8 @@
 
 namespace replaydb {
 
-// The newest ReadView of a handle. Its committed state and its drafts change here, each in one step, so no view
-// has a step twice or a draft of another epoch. Thread-safe; its mutex is held only to swap pointers.
+// The newest ReadView of a handle. Its committed state and its drafts change here, each in one step, so no
+// view has a step twice or a draft of another epoch. Thread-safe; its mutex is held only to swap pointers.
 class CurrentView {
  public:
   explicit CurrentView(StateRef state) : state_(std::move(state)) {}
@@ -15,6 +15,7 @@ class CurrentView {
 
   // From now on, drafts give way when a root says that the writer with this token has committed them.
   void commit_as(uint64_t token);
+  // Throws BusyError rather than drop drafts for an epoch that was begun without knowing of their writer.
   void show(StateRef state);
   // The writer's newest draft, as far as it is filled now. Only the thread that appends may call it.
   void show(const std::shared_ptr<Draft>& draft);

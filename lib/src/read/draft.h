@@ -25,7 +25,8 @@ struct DraftFill {
 };
 
 // Steps that are not committed yet: a segment's rows without checksums or links, and its heap.
-// One thread at a time appends. Any thread may read what a DraftFill covers, and everything once it is sealed.
+// One thread at a time appends. Any thread may read what a DraftFill covers, and everything once it is
+// sealed.
 class Draft {
  public:
   struct Origin {

@@ -6,7 +6,8 @@ namespace {
 bool has_key(const auto& item, uint64_t end_seq, Lookup by, uint64_t key) {
   if (by == Lookup::seq) return item.first_seq <= key && key < end_seq;
   if (by == Lookup::id) return any_holds(item.ids, key);
-  return std::ranges::any_of(item.heap, [&](const HeapSpan& span) { return span.begin <= key && key < span.end; });
+  return std::ranges::any_of(item.heap,
+                             [&](const HeapSpan& span) { return span.begin <= key && key < span.end; });
 }
 
 }  // namespace
@@ -69,7 +70,8 @@ Finder::HeapRef Finder::heap_at(uint64_t address, size_t size, const SegmentRef&
 
 bool Finder::in_live_page(uint64_t id) const {
   const TablePage* page = table_->find_page(Lookup::id, id);
-  return page != nullptr && page->summary().first_seq >= view_->begin_seq() && any_holds(page->summary().ids, id);
+  return page != nullptr && page->summary().first_seq >= view_->begin_seq() &&
+         any_holds(page->summary().ids, id);
 }
 
 RowRef Finder::search_later(const Segment& segment, uint64_t id,

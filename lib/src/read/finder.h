@@ -4,8 +4,8 @@
 
 namespace replaydb {
 
-// Finds the segment of a step or a frame in one view. It owns the last few segments and the last page that were
-// read for it, since lookups come in runs. One per thread.
+// Finds the segment of a step or a frame in one view. It owns the last few segments and the last page that
+// were read for it, since lookups come in runs. One per thread.
 class Finder {
  public:
   struct HeapRef {
@@ -29,7 +29,8 @@ class Finder {
     const IdSpan* span = segment ? segment->span_of_id(id) : nullptr;
     if (span == nullptr) return draft_row_of(id);
     const bool scattered = span->row == IdSpan::kScattered;
-    return {std::move(segment), scattered ? span->row : static_cast<uint32_t>(span->row + (id - span->first))};
+    return {std::move(segment),
+            scattered ? span->row : static_cast<uint32_t>(span->row + (id - span->first))};
   }
   // A frame mostly lies in the segment of its step, which is `near`.
   HeapRef heap_at(uint64_t address, size_t size, const SegmentRef& near);
@@ -37,7 +38,8 @@ class Finder {
   [[nodiscard]] bool in_live_page(uint64_t id) const;
 
   // The first row that `search` finds in a committed segment after this one which may continue step `id`.
-  RowRef search_later(const Segment& segment, uint64_t id, const std::function<RowRef(const SegmentRef&)>& search);
+  RowRef search_later(const Segment& segment, uint64_t id,
+                      const std::function<RowRef(const SegmentRef&)>& search);
 
  private:
   SegmentRef find(Lookup by, uint64_t key) {

@@ -24,7 +24,8 @@ class FrameDecoder {
 
   // `refs` are the leaf's in the row of a step of `owner`. Unless `as_stored`, floats get their declared
   // width.
-  void decode(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, bool as_stored, std::byte* out);
+  void decode(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, bool as_stored,
+              std::byte* out);
 
  private:
   struct Output {

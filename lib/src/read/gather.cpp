@@ -104,8 +104,7 @@ void Gatherer::locate(std::span<const int64_t> seqs) {
     if (!place) continue;
     cached = Cache::peek(*place.segment, Section::rows, place.row * size, size);
     if (cached == nullptr && announcer_.listening()) {
-      announcer_.expect(file,
-                        rows_.cache().extent(*place.segment, Section::rows, place.row * size, size));
+      announcer_.expect(file, rows_.cache().extent(*place.segment, Section::rows, place.row * size, size));
     }
   }
   announcer_.finish(file);
@@ -208,8 +207,7 @@ void Gatherer::expect_frames() {
       // A small frame probably has a key shortly before it.
       const size_t before = single && first.bytes < kKiB ? std::min<size_t>(offset, 2 * kKiB) : 0;
       size = std::min<uint64_t>(size, segment->heap_bytes - offset);
-      announcer_.expect(file,
-                        rows_.cache().extent(*segment, Section::heap, offset - before, size + before));
+      announcer_.expect(file, rows_.cache().extent(*segment, Section::heap, offset - before, size + before));
     }
   }
   announcer_.finish(file);

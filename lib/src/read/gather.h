@@ -13,7 +13,8 @@ namespace replaydb {
 
 inline constexpr int64_t kPadding = -1;  // in place of a seq
 
-// Builds the arrays of a batch from steps named by seq, in the view that `rows` uses. It owns the threads that decode for it. One caller at a time.
+// Builds the arrays of a batch from steps named by seq, in the view that `rows` uses. It owns the threads
+// that decode for it. One caller at a time.
 class Gatherer {
  public:
   struct Outputs {
@@ -64,7 +65,7 @@ class Gatherer {
   struct FrameJob {
     const Leaf* leaf;
     const SegmentRef* owner;  // in located_
-    size_t refs;  // in refs_
+    size_t refs;              // in refs_
     std::byte* out;
   };
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 
+#include "base/invariant.h"
 #include "base/pages.h"
 #include "storage/transaction.h"
 
@@ -17,14 +18,16 @@ class MemoryBudget {
   explicit MemoryBudget(uint64_t total_bytes) : total_bytes_(total_bytes), arrays_(total_bytes / 4) {}
 
   [[nodiscard]] uint64_t total_bytes() const { return total_bytes_; }
-  [[nodiscard]] uint64_t table_limit() const { return total_bytes_ / 8; }
+  [[nodiscard]] uint64_t table_limit() const { return total_bytes_ / (kChecked ? 128 : 8); }
   [[nodiscard]] uint64_t mass_tree_limit() const { return total_bytes_ / 4; }
   [[nodiscard]] uint64_t frame_memory_limit() const { return std::max(total_bytes_ / 8, 4 * kMiB); }
   // How much may wait for the committer before adding waits too.
   [[nodiscard]] uint64_t backlog_limit() const { return std::min(total_bytes_ / 8, 2 * kAppendBytes); }
   [[nodiscard]] const ArrayPool& arrays() const { return arrays_; }
 
-  void set(Use use, uint64_t bytes) { uses_[static_cast<size_t>(use)].store(bytes, std::memory_order_relaxed); }
+  void set(Use use, uint64_t bytes) {
+    uses_[static_cast<size_t>(use)].store(bytes, std::memory_order_relaxed);
+  }
   void set_aside_for_writing(uint64_t step_bytes);
   // Sets aside up to `count` batches of `bytes` each, and returns how many; the other call undoes it.
   size_t reserve_prefetch(uint64_t bytes, size_t count);

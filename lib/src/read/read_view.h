@@ -4,9 +4,9 @@
 
 namespace replaydb {
 
-// Which steps one call sees, and where they are: a committed state, then the handle's own drafts as far as they
-// were filled. Immutable, so any number of threads may read it with no lock. It keeps the drafts alive, but not
-// the segments on disk: a read that finds one deleted starts again on a newer view.
+// Which steps one call sees, and where they are: a committed state, then the handle's own drafts as far as
+// they were filled. Immutable, so any number of threads may read it with no lock. It keeps the drafts alive,
+// but not the segments on disk: a read that finds one deleted starts again on a newer view.
 class ReadView {
  public:
   // `rows_committed` counts the rows of the handle's earlier drafts.

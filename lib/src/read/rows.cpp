@@ -5,8 +5,8 @@ namespace replaydb {
 DirectoryEntry Rows::entry(const Segment& segment, Directory directory, size_t index) {
   const size_t offset =
       segment.directory_offset(static_cast<size_t>(directory)) + index * sizeof(DirectoryEntry);
-  const std::byte* bytes = cache_.fetch(view().file(), segment, Section::rows, offset,
-                                        sizeof(DirectoryEntry), directory_buffer_);
+  const std::byte* bytes =
+      cache_.fetch(view().file(), segment, Section::rows, offset, sizeof(DirectoryEntry), directory_buffer_);
   const auto found = load<DirectoryEntry>(bytes);
   if (!is_sealed(segment, offset, {bytes, sizeof found}) || found.row >= segment.rows) {
     fail_segment(segment, "a directory is damaged");
@@ -57,7 +57,9 @@ RowRef Rows::next_in_segment(const RowRef& place, const RowHeader& header) {
 RowRef Rows::next(const RowRef& place, const RowHeader& header) {
   if (RowRef found = next_in_segment(place, header)) return found;
   const uint64_t id = header.id;
-  const auto continuation = [&](const SegmentRef& later) { return search(later, Directory::continuations, id); };
+  const auto continuation = [&](const SegmentRef& later) {
+    return search(later, Directory::continuations, id);
+  };
   if (RowRef found = finder_.search_later(*place.segment, id, continuation)) return found;
   for (const Segment& later : view().draft_segments()) {
     const auto row = later.first_seq > place.seq() ? later.draft->continuation_of(id) : std::nullopt;

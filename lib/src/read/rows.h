@@ -22,7 +22,8 @@ class Rows {
   // Valid until the next call on this object.
   const std::byte* fetch(const RowRef& place) {
     const size_t size = place.segment->row_bytes;
-    return checked(place, cache_.fetch(view().file(), *place.segment, Section::rows, place.row * size, size, buffer_));
+    return checked(
+        place, cache_.fetch(view().file(), *place.segment, Section::rows, place.row * size, size, buffer_));
   }
   static const std::byte* checked(const RowRef& place, const std::byte* row) {
     const Segment& segment = *place.segment;

@@ -14,9 +14,9 @@ struct DataFile {
   auto read_lmdb(auto&& read) const { return replaydb::read_lmdb(file, read, salvaged); }
 };
 
-// The segments of one committed version, in pages. In RAM it has each page's summary, and as many of the pages
-// as the allowance takes. The others are read from the shared index when they are needed, or from LMDB if that
-// fails. Immutable apart from that, so any thread may read it.
+// The segments of one committed version, in pages. In RAM it has each page's summary, and as many of the
+// pages as the allowance takes. The others are read from the shared index when they are needed, or from LMDB
+// if that fails. Immutable apart from that, so any thread may read it.
 class SegmentTable {
  public:
   // `pages` are in order, and are those of LMDB's `transaction`. `index` may be null.

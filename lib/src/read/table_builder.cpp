@@ -140,7 +140,8 @@ void TableBuilder::adopt(std::vector<TableFile::Listed> listed, const DataFile& 
   };
   if (!is_here(listed[listed.size() / 2]) || !is_here(listed.back())) return;
   for (auto& [summary, extent] : listed) {
-    const auto page = std::make_shared<const TablePage>(std::move(summary), TablePage::State::closed, allowance_);
+    const auto page =
+        std::make_shared<const TablePage>(std::move(summary), TablePage::State::closed, allowance_);
     page->set_place({extent.offset});
     closed_.emplace(page->summary().first_serial, page);
   }

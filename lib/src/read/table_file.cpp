@@ -20,7 +20,9 @@ struct StoredKeys {
   void fields(auto& io) { io(fingerprint, by, keys, entries); }
 
   static uint64_t encoded_bytes(uint64_t count) { return 8 + 1 + 2 * (4 + 8 * count) + 8; }
-  [[nodiscard]] TableFile::Extent entry(size_t i) const { return {entries[i] >> 32, entries[i] & UINT32_MAX}; }
+  [[nodiscard]] TableFile::Extent entry(size_t i) const {
+    return {entries[i] >> 32, entries[i] & UINT32_MAX};
+  }
 };
 
 struct StoredSegment {
@@ -86,7 +88,8 @@ std::vector<TableFile::Listed> TableFile::read_list(const Header& header) const 
   return or_nothing([&] { return decode_record<std::vector<Listed>>(read(header.list), kWhat); });
 }
 
-std::vector<std::shared_ptr<Segment>> TableFile::read_page(const SegmentSummary& page, uint64_t offset) const {
+std::vector<std::shared_ptr<Segment>> TableFile::read_page(const SegmentSummary& page,
+                                                           uint64_t offset) const {
   return or_nothing([&] {
     const StoredKeys stored = decode_keys(page, Lookup::seq, read(column_extent(page, offset, Lookup::seq)));
     const Extent last = stored.entry(stored.keys.size() - 1);

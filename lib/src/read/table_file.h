@@ -5,8 +5,8 @@
 namespace replaydb {
 
 // The closed pages of the table of segments in the shared index, where every process finds them.
-// docs/format.md has the bytes. All of it is derived from LMDB, written without a sync, and checked when read.
-// It holds no state but the file, so any thread may read; writing needs the table's lock.
+// docs/format.md has the bytes. All of it is derived from LMDB, written without a sync, and checked when
+// read. It holds no state but the file, so any thread may read; writing needs the table's lock.
 class TableFile {
  public:
   struct Extent {

@@ -3,8 +3,8 @@
 namespace replaydb {
 
 SegmentRef SegmentList::by_serial(uint64_t serial) const {
-  const auto found =
-      std::ranges::lower_bound(segments_, serial, {}, [](const SegmentRef& segment) { return segment->serial; });
+  const auto found = std::ranges::lower_bound(segments_, serial, {},
+                                              [](const SegmentRef& segment) { return segment->serial; });
   return found != segments_.end() && (*found)->serial == serial ? *found : nullptr;
 }
 

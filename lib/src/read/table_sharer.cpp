@@ -41,14 +41,14 @@ std::unordered_map<uint64_t, TableFile::Extent> by_fingerprint(const std::vector
   return extents;
 }
 
-void find_places(const SegmentTable& table, const std::vector<Listed>& listed) {
+void find_places(const SegmentTable& table, const std::vector<Listed>& listed, bool garbled) {
   const auto extents = by_fingerprint(listed);
   for (const PageRef& page : table.pages()) {
     const auto found = extents.find(page->summary().fingerprint);
     if (found == extents.end()) {
       page->set_place({});
     } else if (found->second.offset != page->place().offset) {
-      page->set_place({found->second.offset});
+      page->set_place({found->second.offset, garbled});
     }
   }
 }
@@ -65,17 +65,20 @@ std::vector<Version> stored_versions(const DataFile& data) {
 }  // namespace
 
 void TableSharer::share(const CommittedState& state, Listing listing) {
-  const auto has_work = [&] { return listing == Listing::suspect || std::ranges::any_of(state.table.pages(), lacks_place); };
+  const auto has_work = [&] {
+    return listing == Listing::suspect || std::ranges::any_of(state.table.pages(), lacks_place);
+  };
   if (!has_work() || state.table.may_move()) return;
   const bool locked = file_->writable() && coarse_seconds() >= write_after_ && locks_.try_lock_table();
   const auto unlock = [](const Locks* locks) { locks->unlock_table(); };
   const std::unique_ptr<const Locks, decltype(unlock)> held(locked ? &locks_ : nullptr, unlock);
   const TableFile::Header header = file_->read_header();
   std::pair search(header, uint64_t{0});
-  for (const PageRef& page : state.table.pages()) search.second ^= lacks_place(page) ? page->summary().digest : 0;
-  if (std::exchange(searched_, search) == search && !locked) return;
+  for (const PageRef& page : state.table.pages())
+    search.second ^= lacks_place(page) ? page->summary().digest : 0;
+  if (std::exchange(searched_, search) == search && !locked && listing == Listing::trusted) return;
   std::vector<Listed> listed = file_->read_list(header);
-  find_places(state.table, listed);
+  find_places(state.table, listed, listing == Listing::suspect);
   try {
     if (locked && has_work()) publish(state, header, std::move(listed));
   } catch (const Error&) {

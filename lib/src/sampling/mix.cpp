@@ -176,8 +176,8 @@ class Mix : public Sampler::Source {
   }
 
   // Row i of the concatenation goes to order[i]. A variable axis, which follows the leading ones, is padded.
-  static Array join_arrays(const ArrayPool& arrays, const std::vector<Batch>& parts, const std::vector<size_t>& order, size_t lead,
-                    const auto& of) {
+  static Array join_arrays(const ArrayPool& arrays, const std::vector<Batch>& parts,
+                           const std::vector<size_t>& order, size_t lead, const auto& of) {
     if (!of(parts[0])) return {};
     Shape shape = of(parts[0]).shape;
     shape[0] = std::ssize(order);
@@ -200,11 +200,12 @@ class Mix : public Sampler::Source {
     return joined;
   }
 
-  static Batch join(const ArrayPool& arrays, const std::vector<Batch>& parts, const std::vector<size_t>& order, size_t lead) {
+  static Batch join(const ArrayPool& arrays, const std::vector<Batch>& parts,
+                    const std::vector<size_t>& order, size_t lead) {
     Batch batch;
     for (const auto member : {&Batch::ids, &Batch::weights, &Batch::mask, &Batch::is_first, &Batch::source}) {
-      batch.*member =
-          join_arrays(arrays, parts, order, lead, [&](const Batch& part) -> const Array& { return part.*member; });
+      batch.*member = join_arrays(arrays, parts, order, lead,
+                                  [&](const Batch& part) -> const Array& { return part.*member; });
     }
     for (const auto group : {&Batch::columns, &Batch::discount}) {
       for (const Column& first : parts[0].*group) {

@@ -9,8 +9,7 @@ Selector::Selector(const ReadView& view, const MassTree* tree)
   if (size_ == 0)
     fail<EmptyError>("store {} is empty; add steps, or wait() for them", quote(view.directory().native()));
   if (tree != nullptr && tree->total() == 0) {
-    fail<EmptyError>("every step of store {} has mass 0; raise a priority",
-                     quote(view.directory().native()));
+    fail<EmptyError>("every step of store {} has mass 0; raise a priority", quote(view.directory().native()));
   }
 }
 

@@ -34,7 +34,8 @@ struct Provisions {
   SharedIndex& index;
   const Locks& locks;
 };
-using ProvisionsRef = std::shared_ptr<const Provisions>;  // it keeps the store open, so hold it for one call only
+using ProvisionsRef =
+    std::shared_ptr<const Provisions>;  // it keeps the store open, so hold it for one call only
 
 // A store or a mix. Thread-safe.
 struct Sampler::Source {
@@ -49,7 +50,8 @@ struct Sampler::Source {
   // Changes when batches drawn earlier no longer show the contents. It never waits.
   virtual uint64_t epoch() = 0;
   // Visits each store, with its share of `n` draws.
-  virtual void each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t share)>& visit) = 0;
+  virtual void each_store(int64_t n,
+                          const std::function<void(const ProvisionsRef&, int64_t share)>& visit) = 0;
 };
 
 // A mix takes its seeds and its memory from its first store.

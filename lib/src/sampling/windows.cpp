@@ -31,7 +31,8 @@ size_t Windows::try_starts(const WindowRule& rule, size_t most_tries,
                            const std::function<int64_t(size_t, float&)>& draw_start, std::span<int64_t> seqs,
                            std::span<float> masses) {
   size_t found = 0;
-  for (size_t tries = 0; found < masses.size() && tries < std::min(most_tries, kTriesPerWindow * (found + 4)); ++tries) {
+  for (size_t tries = 0; found < masses.size() && tries < std::min(most_tries, kTriesPerWindow * (found + 4));
+       ++tries) {
     if (walk(rule, draw_start(tries, masses[found]), seqs.subspan(found * rule.length))) ++found;
   }
   return found;
@@ -50,7 +51,8 @@ void Windows::draw(const WindowRule& rule, const Selector& selector, Random& ran
 }
 
 bool Windows::draw_among(const WindowRule& rule, std::span<const int64_t> starts,
-                         std::span<const float> start_masses, std::span<int64_t> seqs, std::span<float> masses) {
+                         std::span<const float> start_masses, std::span<int64_t> seqs,
+                         std::span<float> masses) {
   const auto next_start = [&](size_t nth, float& mass) {
     mass = start_masses[nth];
     return starts[nth];
@@ -146,7 +148,8 @@ void Windows::each_start(const SegmentRef& segment, const std::function<void(uin
     if (seq >= rows_.view().begin_seq()) visit(seq);
   }
   if (listed || is_draft || known_.size() >= kMostKnownSegments) return;
-  Starts& starts = known_[segment->salt] = {found.size(), found.empty() ? UINT64_MAX : std::ranges::min(found), {}};
+  Starts& starts =
+      known_[segment->salt] = {found.size(), found.empty() ? UINT64_MAX : std::ranges::min(found), {}};
   if (known_seqs_ + found.size() > kMostKnownSeqs) return;
   known_seqs_ += found.size();
   starts.seqs = std::move(found);

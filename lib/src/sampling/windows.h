@@ -26,8 +26,8 @@ class Windows {
   void draw(const WindowRule& rule, const Selector& selector, Random& random, std::span<int64_t> seqs,
             std::span<float> masses);
   // The same result from the first starts that the selector gives. Returns false if they are too few.
-  bool draw_among(const WindowRule& rule, std::span<const int64_t> starts, std::span<const float> start_masses,
-                  std::span<int64_t> seqs, std::span<float> masses);
+  bool draw_among(const WindowRule& rule, std::span<const int64_t> starts,
+                  std::span<const float> start_masses, std::span<int64_t> seqs, std::span<float> masses);
   double total_mass(const WindowRule& rule, const Selector& selector);
 
  private:
@@ -41,8 +41,8 @@ class Windows {
   bool walk(const WindowRule& rule, uint64_t start, std::span<int64_t> seqs);
   // `draw_start` sets the mass of its nth start. Returns how many windows it found.
   size_t try_starts(const WindowRule& rule, size_t most_tries,
-                    const std::function<int64_t(size_t nth, float& mass)>& draw_start, std::span<int64_t> seqs,
-                    std::span<float> masses);
+                    const std::function<int64_t(size_t nth, float& mass)>& draw_start,
+                    std::span<int64_t> seqs, std::span<float> masses);
   void draw_listed(const WindowRule& rule, const Selector& selector, Random& random, std::span<int64_t> seqs,
                    std::span<float> masses);
   void use_rule(const WindowRule& rule);

@@ -34,7 +34,8 @@ StateRef Writer::ensure_schema(Adding& adding) {
     if (!additions.priorities.empty()) parts_.priorities.check(*state, additions.priorities);
     if (adding.kept == 0 && (adding.count == 0 || !state->schema->complete())) return nullptr;
     const auto changed = validate(additions, adding.count, *state->schema, parts_.options, converter_);
-    if (adding.kept == 0 || (adding.warning = converter_.rounding.take_warning(parts_.options.fields))) return nullptr;
+    if (adding.kept == 0 || (adding.warning = converter_.rounding.take_warning(parts_.options.fields)))
+      return nullptr;
     if (!changed && has_reserved_) return state;
     reserve(state->schema, changed.get());
   }
@@ -44,7 +45,8 @@ void Writer::admit(Adding& adding) {
   // Samplers wait for min_size committed steps, so a writer that waits for them must commit first.
   const uint64_t min_size = parts_.limiter->min_size();
   ViewRef view = parts_.readers.view();
-  const bool hidden = view->version().end_seq - view->version().begin_seq < min_size && view->size() >= min_size;
+  const bool hidden =
+      view->version().end_seq - view->version().begin_seq < min_size && view->size() >= min_size;
   view.reset();
   if (hidden) flush();
   adding.counted = parts_.limiter->admit_inserts(adding.kept);
@@ -87,7 +89,8 @@ void Writer::resume_streams(uint64_t epoch) {
       return reader.streams(*ref);
     });
     for (StreamState& state : stored) {
-      if (cut && std::ranges::all_of(state.successors, std::logical_not())) changed |= std::exchange(state.open, false);
+      if (cut && std::ranges::all_of(state.successors, std::logical_not()))
+        changed |= std::exchange(state.open, false);
       if (!reading.rows().find_live(state.last_id)) state.last_id = kNoId;
     }
     return stored;
@@ -124,12 +127,14 @@ void Writer::append(Adding& adding, const CommittedState& state) {
     Lock lock(mutex_);
     if (step == 0) {
       appender_.use_schema(state.schema);
-      appender_.make_room_for(additions.stream ? 1 : adding.count, [&](size_t i) { return additions.stream_of(i); });
+      appender_.make_room_for(additions.stream ? 1 : adding.count,
+                              [&](size_t i) { return additions.stream_of(i); });
       mass = note_priorities(adding, state);
     }
     const uint64_t sealed = appender_.drafts_sealed();
     uint64_t added = 0;
-    for (; step < adding.count && appender_.drafts_sealed() == sealed && !appender_.reservation().used_up(); ++step) {
+    for (; step < adding.count && appender_.drafts_sealed() == sealed && !appender_.reservation().used_up();
+         ++step) {
       if (additions.skips(step)) continue;
       if (!additions.priorities.empty()) mass = scale->mass(additions.priority_of(step));
       appender_.append(converter_.convert(step), additions.stream_of(step), mass, now);
@@ -156,7 +161,9 @@ void Writer::end_episode(std::optional<int64_t> stream) {
   check_writable();
   if (stream) check_stream(*stream);
   const Lock calls(calls_);
-  if (const ViewRef view = parts_.readers.view(); !claimed_ && view->size() == 0 && view->version().streams.empty()) return;
+  if (const ViewRef view = parts_.readers.view();
+      !claimed_ && view->size() == 0 && view->version().streams.empty())
+    return;
   become_writer();
   resume_streams(parts_.readers.committed()->epoch);
   Lock lock(mutex_);

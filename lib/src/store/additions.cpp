@@ -12,7 +12,8 @@ void check_stream(int64_t stream) {
 
 size_t Additions::checked_count() const {
   const size_t count = several ? count_steps(values) : 1;
-  require(count <= kMaxCallSteps, "one call may add {} steps, got {}; add them in several calls", kMaxCallSteps, count);
+  require(count <= kMaxCallSteps, "one call may add {} steps, got {}; add them in several calls",
+          kMaxCallSteps, count);
   const auto check_size = [&](const char* name, size_t size) {
     require(size == 0 || size == count, "{} has {} entries, but there are {} steps", name, size, count);
   };

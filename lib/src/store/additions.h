@@ -20,7 +20,9 @@ struct Additions {
   [[nodiscard]] uint32_t stream_of(size_t step) const {
     return stream ? *stream : streams.empty() ? static_cast<int64_t>(step) : streams[step];
   }
-  [[nodiscard]] double priority_of(size_t step) const { return priorities[priorities.size() == 1 ? 0 : step]; }
+  [[nodiscard]] double priority_of(size_t step) const {
+    return priorities[priorities.size() == 1 ? 0 : step];
+  }
 };
 
 void check_stream(int64_t stream);

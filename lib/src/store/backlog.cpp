@@ -34,7 +34,8 @@ void Backlog::commit() {
       if (attempt > 0) sweep_all();
       return commit_drafts();
     } catch (const DiskFullError&) {
-      const bool hopeless = attempt == 0 && !may_have_freed_.exchange(false) && !parts_.editor.is_being_copied();
+      const bool hopeless =
+          attempt == 0 && !may_have_freed_.exchange(false) && !parts_.editor.is_being_copied();
       if (hopeless || attempt == kLastAttempt) throw;
     }
     if (attempt == 0) continue;
@@ -72,7 +73,9 @@ bool Backlog::sweep() {
 
 // Deleted pages can be used two commits later.
 void Backlog::sweep_all() {
-  const auto ignore_copies = [](Edit& edit, const ReadView&) { edit.being_copied = {}; };  // they can start again
+  const auto ignore_copies = [](Edit& edit, const ReadView&) {
+    edit.being_copied = {};
+  };  // they can start again
   for (int clean = 0; clean < 3;) {
     Editor::Turn(parts_.editor, parts_.options.busy_timeout).commit(ignore_copies, Editor::Reserve::may_use);
     clean = parts_.views.committed()->root.has_garbage ? 0 : clean + 1;

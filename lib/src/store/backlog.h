@@ -22,7 +22,8 @@ class Backlog : public Committer::Work {
   };
 
   // `seal_draft` closes the open draft, and returns the newest one's number.
-  Backlog(Parts parts, std::function<uint64_t()> seal_draft) : parts_(parts), seal_draft_(std::move(seal_draft)) {}
+  Backlog(Parts parts, std::function<uint64_t()> seal_draft)
+      : parts_(parts), seal_draft_(std::move(seal_draft)) {}
 
   // Of the sealed drafts and the priority updates.
   [[nodiscard]] uint64_t bytes() const {

@@ -35,7 +35,8 @@ Connection::Connection(Path path, Options wanted)
       readers({contents, priorities, committer, cache, *budget, index.activity}),
       seeds(options.seed ? *options.seed : Random::entropy()),
       limiter(check_and_join_limiter(*this)),
-      writer({directory, options, contents, priorities, readers, committer, cache, *budget, index, locks, limiter.get()}),
+      writer({directory, options, contents, priorities, readers, committer, cache, *budget, index, locks,
+              limiter.get()}),
       provisions{budget, seeds, limiter.get(), index, locks} {}
 
 std::shared_ptr<Connection> Connection::open(const Path& directory, const Options& options) {

@@ -5,8 +5,8 @@
 
 namespace replaydb {
 
-// The parts of one open handle in one process. It only holds them together: each is thread-safe, and uses only
-// those above it.
+// The parts of one open handle in one process. It only holds them together: each is thread-safe, and uses
+// only those above it.
 struct Connection {
   // Calls hold the result while they run, so the store is let go when the last of them ends.
   static std::shared_ptr<Connection> open(const Path& directory, const Options& options);

@@ -11,8 +11,8 @@ constexpr double kPollSeconds = 0.05;
 
 }  // namespace
 
-Contents::Contents(const Path& directory, const Options& options, const SharedIndex& index, const Locks& locks,
-                   const MemoryBudget& budget)
+Contents::Contents(const Path& directory, const Options& options, const SharedIndex& index,
+                   const Locks& locks, const MemoryBudget& budget)
     : directory_(directory),
       options_(options),
       index_(index),
@@ -78,7 +78,8 @@ bool Contents::is_damage(const SegmentError& error) {
 void Contents::check_settings(const Root& root) const {
   const auto differs = [&](const char* name, double has, std::optional<double> got) {
     if (got && *got != has)
-      fail<SchemaError>("store {} has {} {}, not {}; pass the stored value", quote(directory_.native()), name, has, *got);
+      fail<SchemaError>("store {} has {} {}, not {}; pass the stored value", quote(directory_.native()), name,
+                        has, *got);
   };
   if (!root.priorities) return;
   differs("priority_alpha", root.priorities->alpha, options_.priority_alpha);

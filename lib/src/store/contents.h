@@ -18,8 +18,8 @@ class Contents {
     newest,
   };
 
-  // For the holder of the commit lock. While it lives no one else can commit, so the view is the newest, and it
-  // does not show the handle's own commit before that is known to be durable.
+  // For the holder of the commit lock. While it lives no one else can commit, so the view is the newest, and
+  // it does not show the handle's own commit before that is known to be durable.
   class OwnCommit {
    public:
     explicit OwnCommit(Contents& contents);

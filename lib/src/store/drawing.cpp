@@ -29,7 +29,8 @@ class Draw {
     schedule_point("between selecting steps and reading them");
     if (store_.options.priority_alpha) weigh(batch_.weights.as<float>(), least_mass_, request_.beta);
     if (schema_ != reading_.view().schema()) check_request();
-    reading_.gatherer().set_workers(store_.options.threads.value_or(request_.workers != 0 ? request_.workers : store_.cpus));
+    reading_.gatherer().set_workers(
+        store_.options.threads.value_or(request_.workers != 0 ? request_.workers : store_.cpus));
     if (request_.length) {
       gather_windows(lead);
     } else {
@@ -63,8 +64,8 @@ class Draw {
     select([&](const Selector& selector, Random& random) { selector.draw(random, steps, masses); });
   }
 
-  // Following a start reads rows. So with priorities, more starts than needed are selected first, and followed
-  // without the lock. It is held throughout only where valid starts are rare.
+  // Following a start reads rows. So with priorities, more starts than needed are selected first, and
+  // followed without the lock. It is held throughout only where valid starts are rare.
   void select_windows() {
     constexpr size_t kMostSpareStarts = kMiB;
     const WindowRule rule{static_cast<size_t>(*request_.length), request_.across_episodes, request_.pad};
@@ -77,14 +78,18 @@ class Draw {
       select_steps(starts, start_masses);
       if (reading_.windows().draw_among(rule, starts, start_masses, seqs(), masses)) return;
     }
-    select([&](const Selector& selector, Random& random) { reading_.windows().draw(rule, selector, random, seqs(), masses); });
+    select([&](const Selector& selector, Random& random) {
+      reading_.windows().draw(rule, selector, random, seqs(), masses);
+    });
   }
 
   void gather_windows(const Shape& lead) {
     batch_.mask = reading_.arrays().make(DType::boolean, lead);
     batch_.is_first = reading_.arrays().make(DType::boolean, lead);
-    std::ranges::transform(seqs(), batch_.mask.as<bool>().begin(), [](int64_t seq) { return seq != kPadding; });
-    batch_.columns = reading_.gatherer().gather(seqs(), lead, leaves_, {seqs().data(), batch_.is_first.as<bool>().data()});
+    std::ranges::transform(seqs(), batch_.mask.as<bool>().begin(),
+                           [](int64_t seq) { return seq != kPadding; });
+    batch_.columns =
+        reading_.gatherer().gather(seqs(), lead, leaves_, {seqs().data(), batch_.is_first.as<bool>().data()});
   }
 
   Connection& store_;
@@ -126,7 +131,8 @@ Batch gather(Connection& store, Reading& reading, Array seqs, const FieldNames& 
   std::ranges::fill(batch.weights.as<float>(), 1.0F);
   const auto ids = batch.ids.as<int64_t>();
   reading.gatherer().set_workers(store.options.threads.value_or(store.cpus));
-  batch.columns = reading.gatherer().gather(ids, batch.ids.shape, leaves, {ids.data(), batch.is_first.as<bool>().data()});
+  batch.columns =
+      reading.gatherer().gather(ids, batch.ids.shape, leaves, {ids.data(), batch.is_first.as<bool>().data()});
   return batch;
 }
 
@@ -169,7 +175,8 @@ Stats stats(Connection& store) {
   const SharedIndex::Activity& activity = store.index.activity;
   const uint64_t hits = activity.cache_hits;
   figures.memory_bytes = activity.memory_bytes;
-  figures.cache_hit_rate = static_cast<double>(hits) / static_cast<double>(std::max<uint64_t>(hits + activity.cache_misses, 1));
+  figures.cache_hit_rate =
+      static_cast<double>(hits) / static_cast<double>(std::max<uint64_t>(hits + activity.cache_misses, 1));
   figures.wait_seconds = 1e-9 * static_cast<double>(activity.wait_nanoseconds);
   figures.disk_bytes = directory_bytes(store.directory);
   return figures;

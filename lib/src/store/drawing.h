@@ -3,8 +3,8 @@
 #include "store/adapters.h"
 #include "store/connection.h"
 
-// Draws and figures of one store. Any number of threads may call these at once. They hold the priorities' lock
-// while they select steps, and none while they read or decode them.
+// Draws and figures of one store. Any number of threads may call these at once. They hold the priorities'
+// lock while they select steps, and none while they read or decode them.
 namespace replaydb {
 
 Batch draw(Connection& store, const Request& request);

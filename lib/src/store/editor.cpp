@@ -40,7 +40,9 @@ void Editor::claim() {
   index_.publish(locks_);
 }
 
-void Editor::check_alone() const { locks_.check_writers(false, "clear and restore need the store to themselves"); }
+void Editor::check_alone() const {
+  locks_.check_writers(false, "clear and restore need the store to themselves");
+}
 
 std::unique_lock<CallMutex> Editor::await_turn() {
   ++waiting_;
@@ -57,8 +59,10 @@ Editor::Turn::Turn(Editor& editor, double timeout)
 
 void Editor::Turn::commit(const Change& change, Reserve reserve) {
   const ViewRef view = editor_.contents_.views().get();
-  // A writer takes out the slots whose locks it finds free, so losing one's own means that the locks are not shared.
-  if (editor_.slot_committed_ && std::ranges::count(view->root().writers, editor_.slot_.token, &WriterSlot::token) == 0)
+  // A writer takes out the slots whose locks it finds free, so losing one's own means that the locks are not
+  // shared.
+  if (editor_.slot_committed_ &&
+      std::ranges::count(view->root().writers, editor_.slot_.token, &WriterSlot::token) == 0)
     fail_unseen_writer(view->directory());
   try {
     attempt(change, *view);
@@ -80,7 +84,8 @@ void Editor::Turn::attempt(const Change& change, const ReadView& view) const {
   std::erase_if(edit.root.writers, [&](const WriterSlot& slot) {
     return slot.token != own.token && !editor_.locks_.held_by_another(LockRange::writer, slot.number);
   });
-  if (std::ranges::count(edit.root.writers, own.token, &WriterSlot::token) == 0) edit.root.writers.push_back(own);
+  if (std::ranges::count(edit.root.writers, own.token, &WriterSlot::token) == 0)
+    edit.root.writers.push_back(own);
   if (!edit.root.priorities) edit.root.priorities = wanted_priorities(editor_.options_);
   change(edit, view);
   edit.commit();

@@ -7,8 +7,8 @@
 
 namespace replaydb {
 
-// Commits Edits for one handle. It owns the handle's right to write, which is its slot and its heartbeat, and the
-// commit lock between its threads. After claim(), any thread may take a Turn.
+// Commits Edits for one handle. It owns the handle's right to write, which is its slot and its heartbeat, and
+// the commit lock between its threads. After claim(), any thread may take a Turn.
 class Editor {
  public:
   // `view` has the root that the edit starts from.

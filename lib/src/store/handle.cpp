@@ -77,7 +77,11 @@ std::shared_ptr<Connection> Handle::connection_if_open() {
 Path Handle::current_directory() {
   const auto open = connection_if_open();
   if (!open) return directory_;
-  return open->contents.views().committed()->data->file.moved_to().value_or(directory_ / kDataFile).parent_path();
+  return open->contents.views()
+      .committed()
+      ->data->file.moved_to()
+      .value_or(directory_ / kDataFile)
+      .parent_path();
 }
 
 void Handle::release() {

@@ -20,7 +20,8 @@ class OpenStore {
   OpenStore(File directory, uint64_t store_id) : directory_(std::move(directory)), store_id_(store_id) {}
 
   void enlist(const std::shared_ptr<Writer>& writer);
-  [[nodiscard]] std::vector<std::shared_ptr<Writer>> writers();  // oldest first, in which order they are locked
+  [[nodiscard]] std::vector<std::shared_ptr<Writer>>
+  writers();  // oldest first, in which order they are locked
 
   void note_commit() { ++commits_; }
   void note_new_epoch() { ++epochs_; }

@@ -92,13 +92,15 @@ void check_options_against(const CommittedState& state, const Options& options) 
   const auto differs = [&](const char* name, std::optional<uint64_t> has, std::optional<uint64_t> got,
                            const char* remedy) {
     if (!got || got == has) return;
-    fail<SchemaError>("store {} has {} {}, not {}; leave it out{}", quote(state.data->directory.native()), name,
-                      has ? std::to_string(*has) : "None", *got, remedy);
+    fail<SchemaError>("store {} has {} {}, not {}; leave it out{}", quote(state.data->directory.native()),
+                      name, has ? std::to_string(*has) : "None", *got, remedy);
   };
   differs("capacity", state.root.capacity, options.capacity, ", and call resize() to change it");
-  differs("max_disk", state.root.max_disk, options.max_disk, "; resize() and `replaydb prune` limit a store further");
+  differs("max_disk", state.root.max_disk, options.max_disk,
+          "; resize() and `replaydb prune` limit a store further");
   check_declarations(*state.schema, options.fields);
-  if (options.mode != Mode::read) check_budget(options, state.schema->stored_step_bytes, state.schema->scratch_bytes);
+  if (options.mode != Mode::read)
+    check_budget(options, state.schema->stored_step_bytes, state.schema->scratch_bytes);
 }
 
 void prepare_directory(const Path& directory, const Options& options) {

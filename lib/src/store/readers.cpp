@@ -56,7 +56,8 @@ void Readers::fit_cache() const {
   budget.set(MemoryBudget::Use::table, parts_.contents.table_bytes());
   parts_.cache.fit(budget.cache_limit());
   const uint64_t buffers = budget.arrays().idle_bytes() + parts_.contents.views().draft_bytes();
-  parts_.activity.memory_bytes.store(budget.used_bytes() + parts_.cache.bytes() + buffers, std::memory_order_relaxed);
+  parts_.activity.memory_bytes.store(budget.used_bytes() + parts_.cache.bytes() + buffers,
+                                     std::memory_order_relaxed);
 }
 
 void Readers::report_damage(const CorruptError& error) const {

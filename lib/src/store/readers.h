@@ -23,8 +23,8 @@ class Reading {
   [[nodiscard]] Windows& windows() const { return reader_->windows; }
   [[nodiscard]] const ArrayPool& arrays() const;
 
-  // Runs `body` with the priorities locked. This moves on to the view that they hold for, so whatever was found
-  // in the earlier one is void.
+  // Runs `body` with the priorities locked. This moves on to the view that they hold for, so whatever was
+  // found in the earlier one is void.
   decltype(auto) with_priorities(auto&& body) {
     const Priorities::Access access(priorities_);
     use(access.view());

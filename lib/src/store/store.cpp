@@ -16,7 +16,8 @@ auto read_from(const Store& store, auto&& body) { return connection_of(store)->r
 // `choose(reading)` gives the seqs.
 Batch gather_from(const Store& store, const FieldNames& fields, auto&& choose) {
   const auto open = connection_of(store);
-  return open->readers.read([&](Reading& reading) { return gather(*open, reading, choose(reading), fields); });
+  return open->readers.read(
+      [&](Reading& reading) { return gather(*open, reading, choose(reading), fields); });
 }
 
 Array list_seqs(const Reading& reading, size_t count, auto&& seq_of) {
@@ -43,7 +44,8 @@ Store Store::open(const Path& path, const Options& options) {
 }
 
 void Store::add(std::span<const Value> step, const AddOptions& options) const {
-  connection_of(*this)->writer.add({.values = step, .stream = options.stream, .priorities = options.priorities});
+  connection_of(*this)->writer.add(
+      {.values = step, .stream = options.stream, .priorities = options.priorities});
 }
 
 void Store::add_batch(std::span<const Value> steps, const AddBatchOptions& options) const {
@@ -55,18 +57,20 @@ void Store::extend(std::span<const Value> steps, const AddOptions& options) cons
       {.values = steps, .several = true, .stream = options.stream, .priorities = options.priorities});
 }
 
-void Store::end_episode(std::optional<int64_t> stream) const { connection_of(*this)->writer.end_episode(stream); }
+void Store::end_episode(std::optional<int64_t> stream) const {
+  connection_of(*this)->writer.end_episode(stream);
+}
 void Store::flush() const { connection_of(*this)->writer.flush(); }
 
 Batch Store::at(std::span<const int64_t> positions, const FieldNames& fields) const {
   return gather_from(*this, fields, [&](Reading& reading) {
     const auto size = static_cast<int64_t>(reading.view().size());
     return list_seqs(reading, positions.size(), [&, begin_seq = reading.view().begin_seq()](size_t i) {
-          const int64_t position = positions[i];
-          if (position < -size || position >= size)
-            fail<std::out_of_range>("position {} is out of range for {} steps", position, size);
-          return begin_seq + (position < 0 ? position + size : position);
-        });
+      const int64_t position = positions[i];
+      if (position < -size || position >= size)
+        fail<std::out_of_range>("position {} is out of range for {} steps", position, size);
+      return begin_seq + (position < 0 ? position + size : position);
+    });
   });
 }
 
@@ -81,14 +85,13 @@ Batch Store::slice(int64_t start, int64_t stop, int64_t step, const FieldNames& 
     const int64_t span = step > 0 ? clamp(stop) - clamp(start) : clamp(start) - clamp(stop);
     const uint64_t first = reading.view().begin_seq() + clamp(start);
     return list_seqs(reading, span > 0 ? (span - 1) / std::abs(step) + 1 : 0,
-                       [&](size_t i) { return first + i * step; });
+                     [&](size_t i) { return first + i * step; });
   });
 }
 
 Batch Store::get(std::span<const int64_t> ids, const FieldNames& fields) const {
   return gather_from(*this, fields, [&](Reading& reading) {
-    return list_seqs(reading, ids.size(),
-                       [&](size_t i) { return find_or_fail(reading, ids[i]).seq(); });
+    return list_seqs(reading, ids.size(), [&](size_t i) { return find_or_fail(reading, ids[i]).seq(); });
   });
 }
 
@@ -98,7 +101,8 @@ std::optional<Episode> Store::next_episode(const std::optional<Episode>& previou
     for (uint64_t seq = last ? last.seq() + 1 : reading.view().begin_seq(); seq < reading.view().end_seq();
          ++seq) {
       const RowRef place = reading.rows().at(seq);
-      if (begins_episode(reading.rows(), reading.rows().header(place))) return describe_episode(reading.rows(), place);
+      if (begins_episode(reading.rows(), reading.rows().header(place)))
+        return describe_episode(reading.rows(), place);
     }
     return {};
   });
@@ -114,7 +118,9 @@ Batch Store::read(const Episode& episode, const FieldNames& fields) const {
   return gather_from(*this, fields, [&](Reading& reading) {
     Array seqs = reading.arrays().make(DType::int64, {static_cast<int64_t>(episode.length)});
     int64_t* out = seqs.as<int64_t>().data();
-    const auto note = [&](const RowRef& place, const RowHeader&) { *out++ = static_cast<int64_t>(place.seq()); };
+    const auto note = [&](const RowRef& place, const RowHeader&) {
+      *out++ = static_cast<int64_t>(place.seq());
+    };
     seqs.shape[0] = static_cast<int64_t>(
         walk_episode(reading.rows(), find_or_fail(reading, episode.first_id), episode.length, note));
     return seqs;
@@ -166,7 +172,8 @@ Checkpoint Store::restore(const std::optional<std::string>& name, bool cut) cons
 
 std::vector<Checkpoint> Store::checkpoints() const {
   std::vector<Checkpoint> all;
-  for (const CheckpointRecord& record : list_checkpoints(*connection_of(*this))) all.push_back(describe(record));
+  for (const CheckpointRecord& record : list_checkpoints(*connection_of(*this)))
+    all.push_back(describe(record));
   return all;
 }
 
@@ -183,7 +190,9 @@ void Store::state(const Checkpoint& checkpoint, std::span<std::byte> out) const 
   }
 }
 
-void Store::drop_checkpoint(const std::string& name) const { replaydb::drop_checkpoint(*connection_of(*this), name); }
+void Store::drop_checkpoint(const std::string& name) const {
+  replaydb::drop_checkpoint(*connection_of(*this), name);
+}
 void Store::clear(bool checkpoints) const { replaydb::clear(*connection_of(*this), checkpoints); }
 void Store::resize(uint64_t capacity) const { replaydb::resize(*connection_of(*this), capacity); }
 Stats Store::stats() const { return replaydb::stats(*connection_of(*this)); }

@@ -101,11 +101,13 @@ void read_state(const Path& directory, const Checkpoint& checkpoint,
 
 std::vector<CheckpointRecord> list_checkpoints(Connection& store) {
   return store.readers.read([](Reading& reading) {
-    return reading.view().data().read_lmdb([](const LmdbReader& reader) { return reader.checkpoints(reader.root()); });
+    return reading.view().data().read_lmdb(
+        [](const LmdbReader& reader) { return reader.checkpoints(reader.root()); });
   });
 }
 
-CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::string>& name, std::optional<ByteSpan> state) {
+CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::string>& name,
+                                 std::optional<ByteSpan> state) {
   require(!name || (!name->empty() && name->size() <= kMaxNameBytes),
           "a checkpoint's name must have 1 to {} bytes", kMaxNameBytes);
   flush_other_handles(store);
@@ -144,7 +146,8 @@ CheckpointRecord restore_checkpoint(Connection& store, const std::optional<std::
     record = pick_checkpoint(store.directory, checkpoints_of(edit, view), name);
     Root& root = edit.root;
     root.live = record.version;
-    if (root.live.end_seq - root.live.begin_seq > root.capacity.value_or(UINT64_MAX)) root.capacity = record.capacity;
+    if (root.live.end_seq - root.live.begin_seq > root.capacity.value_or(UINT64_MAX))
+      root.capacity = record.capacity;
     // This handle takes over the streams of the one that made the checkpoint.
     for (StreamsRef& ref : root.live.streams)
       ref.slot = ref.slot == record.slot ? slot : ref.slot == slot ? record.slot : ref.slot;

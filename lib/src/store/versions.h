@@ -6,13 +6,15 @@
 namespace replaydb {
 
 std::vector<CheckpointRecord> list_checkpoints(Connection& store);
-CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::string>& name, std::optional<ByteSpan> state);
+CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::string>& name,
+                                 std::optional<ByteSpan> state);
 CheckpointRecord restore_checkpoint(Connection& store, const std::optional<std::string>& name, bool cut);
 void drop_checkpoint(Connection& store, const std::string& name);
 void clear(Connection& store, bool with_checkpoints);
 void resize(Connection& store, uint64_t capacity);
 
 Checkpoint describe(const CheckpointRecord& record);
-void read_state(const Path& directory, const Checkpoint& checkpoint, const std::function<void(ByteSpan)>& consume);
+void read_state(const Path& directory, const Checkpoint& checkpoint,
+                const std::function<void(ByteSpan)>& consume);
 
 }  // namespace replaydb

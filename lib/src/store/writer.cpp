@@ -7,7 +7,8 @@ namespace replaydb {
 Writer::Writer(Parts parts)
     : parts_(parts),
       editor_(parts.options, parts.contents, parts.index, parts.locks),
-      backlog_({parts.options, parts.contents.views(), parts.priorities, editor_, parts.readers, parts.cache, parts.budget},
+      backlog_({parts.options, parts.contents.views(), parts.priorities, editor_, parts.readers, parts.cache,
+                parts.budget},
                [this] { return seal_draft(); }),
       appender_(parts.contents.views(), parts.budget) {}
 
@@ -90,7 +91,8 @@ void Writer::close() {
   const Reservation reserved = appender_.reservation();
   lock.unlock();
   const auto leave = [&](Edit& edit, const ReadView&) {
-    std::erase_if(edit.root.writers, [&](const WriterSlot& slot) { return slot.token == editor_.slot().token; });
+    std::erase_if(edit.root.writers,
+                  [&](const WriterSlot& slot) { return slot.token == editor_.slot().token; });
     reserved.give_back(edit.root);
   };
   try {
@@ -137,7 +139,8 @@ size_t Writer::update_priorities(std::span<const int64_t> ids, std::span<const d
     };
     wait_for_room(std::min(parts_.budget.backlog_limit(), 4 * kUpdateBytesPerCommit));
     applied += parts_.readers.read([&](Reading& reading) {
-      return reading.with_priorities([&](const Priorities::Access& access) { return update_chunk(reading.rows(), access); });
+      return reading.with_priorities(
+          [&](const Priorities::Access& access) { return update_chunk(reading.rows(), access); });
     });
     parts_.committer.note_change();
     if (backlog_.crowded()) parts_.committer.wake();

@@ -7,8 +7,9 @@
 
 namespace replaydb {
 
-// Takes the calls that change a store through one handle. It owns the converter, the Appender, the Editor and the
-// Backlog, and gives the Committer its work. Thread-safe: those calls take turns, and never wait for a read.
+// Takes the calls that change a store through one handle. It owns the converter, the Appender, the Editor and
+// the Backlog, and gives the Committer its work. Thread-safe: those calls take turns, and never wait for a
+// read.
 class Writer {
  public:
   // All of these must outlive it.

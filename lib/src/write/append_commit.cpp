@@ -4,7 +4,8 @@
 
 namespace replaydb {
 
-AppendCommit::AppendCommit(ViewRef view, StepMasses& masses, double largest_priority, const MemoryBudget& budget)
+AppendCommit::AppendCommit(ViewRef view, StepMasses& masses, double largest_priority,
+                           const MemoryBudget& budget)
     : view_(std::move(view)),
       target_(segment_target(view_->committed(), budget)),
       largest_priority_(largest_priority),
@@ -19,8 +20,7 @@ AppendCommit::AppendCommit(ViewRef view, StepMasses& masses, double largest_prio
     bytes += fill.bytes;
     end_seq += fill.rows;
   }
-  if (!view_->root().priorities) return;
-  plan_compaction(masses);
+  if (view_->root().priorities || masses.loaded()) plan_compaction(masses);
   // In their order, and none before its step.
   for (const auto [seq, mass] : masses.pending()) {
     if (seq >= end_seq || updates() == kUpdatesPerCommit) break;
@@ -44,7 +44,8 @@ void AppendCommit::plan_compaction(StepMasses& masses) {
     compaction_->needs_begin_seq = compaction_->next_seq = view_->begin_seq();
   if (compaction_->next_seq >= compaction_->end_seq) return;
   compaction_piece_.first_seq = compaction_->next_seq;
-  compaction_piece_.masses.resize(std::min<uint64_t>(compaction_->end_seq - compaction_->next_seq, 384 * kKiB));
+  compaction_piece_.masses.resize(
+      std::min<uint64_t>(compaction_->end_seq - compaction_->next_seq, 384 * kKiB));
   tree.read(compaction_->next_seq, compaction_piece_.masses);
   compaction_->next_seq += compaction_piece_.masses.size();
 }

@@ -164,7 +164,8 @@ void Appender::append(std::span<const LeafBytes> step, uint32_t number, std::opt
 void Appender::publish() {
   if (draft_) views_.show(draft_);
   const uint64_t stream_bytes = sizeof(Stream) + 64 + 8 * schema_->successors.size();
-  budget_.set(MemoryBudget::Use::streams, frame_memory_bytes_ + streams_.size() * stream_bytes + 2 * schema_->scratch_bytes);
+  budget_.set(MemoryBudget::Use::streams,
+              frame_memory_bytes_ + streams_.size() * stream_bytes + 2 * schema_->scratch_bytes);
 }
 
 void Appender::forget_frames(Stream& stream) {

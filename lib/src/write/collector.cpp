@@ -10,11 +10,12 @@ constexpr size_t kErasures = 256;
 constexpr size_t kNewestGaps = 16;
 
 // Returns whether it found all the garbage among the candidates.
-bool find_garbage(const LmdbReader& reader, const Holdings* candidates, const Holdings& held, size_t large_puts,
-                  std::vector<RecordKey>& erased) {
+bool find_garbage(const LmdbReader& reader, const Holdings* candidates, const Holdings& held,
+                  size_t large_puts, std::vector<RecordKey>& erased) {
   size_t large = 0;
   const auto take = [&](const Stored& value) {
-    if (value.key.part == 0 && (large >= kLargeErasures + large_puts || erased.size() >= kErasures)) return false;
+    if (value.key.part == 0 && (large >= kLargeErasures + large_puts || erased.size() >= kErasures))
+      return false;
     if (reader.erasable(value)) erased.push_back(value.key);
     large += value.size >= kLargeValueBytes ? 1 : 0;
     return true;
@@ -61,7 +62,8 @@ std::vector<RecordKey> Collector::collect(const LmdbReader& reader, const Commit
   const bool search_all = commit.previous.has_garbage || root.checkpoints != commit.previous.checkpoints;
   const Holdings before = commit.previous.holdings();
   std::vector<RecordKey> erased;
-  const bool found_all = find_garbage(reader, search_all ? nullptr : &before, held, commit.large_puts, erased);
+  const bool found_all =
+      find_garbage(reader, search_all ? nullptr : &before, held, commit.large_puts, erased);
   root.has_garbage = !found_all || !commit.being_copied.empty();
   const size_t gaps = search_all ? SIZE_MAX : kNewestGaps;
   join_ranges(reader, Kind::segment, root.live.segments, gaps, commit.added[Kind::segment], erased);

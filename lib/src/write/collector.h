@@ -6,8 +6,8 @@ namespace replaydb {
 
 inline constexpr size_t kLargeValueBytes = 64 * kKiB;
 
-// Finds the values that no version holds any more, a few for each commit. Between commits it remembers what the
-// checkpoints hold. For whoever has the commit lock.
+// Finds the values that no version holds any more, a few for each commit. Between commits it remembers what
+// the checkpoints hold. For whoever has the commit lock.
 class Collector {
  public:
   // What a commit does, apart from its root.

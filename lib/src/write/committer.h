@@ -24,7 +24,8 @@ class Committer {
   enum class Failure { is_reported, is_kept };
 
   // `directory` is for messages.
-  Committer(Path directory, double commit_interval) : directory_(std::move(directory)), schedule_(commit_interval) {}
+  Committer(Path directory, double commit_interval)
+      : directory_(std::move(directory)), schedule_(commit_interval) {}
   ~Committer() { stop(); }
   Committer(const Committer&) = delete;
   Committer& operator=(const Committer&) = delete;

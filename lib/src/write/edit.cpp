@@ -73,7 +73,8 @@ void Edit::spill(uint64_t at_bytes) {
 
 void Edit::commit() {
   if (reader_) {
-    const Collector::Commit commit{previous_, added_, checkpoint_ ? &*checkpoint_ : nullptr, being_copied, large_puts_};
+    const Collector::Commit commit{previous_, added_, checkpoint_ ? &*checkpoint_ : nullptr, being_copied,
+                                   large_puts_};
     for (const RecordKey key : collector_.collect(*reader_, commit, root)) transaction_->erase(key);
   }
   for (const Kind kind : kValueKinds)

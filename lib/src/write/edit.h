@@ -7,8 +7,8 @@
 
 namespace replaydb {
 
-// One atomic change of a store, for the one thread that has the commit lock. Values are added with put(); those that the new root
-// no longer holds are deleted, a few with each commit.
+// One atomic change of a store, for the one thread that has the commit lock. Values are added with put();
+// those that the new root no longer holds are deleted, a few with each commit.
 class Edit {
  public:
   // `previous` is the file's root, or a new file's first.

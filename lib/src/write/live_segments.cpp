@@ -41,7 +41,9 @@ std::vector<bool> LiveSegments::find_needed(const Root& root, size_t& dead) {
   for (size_t i = dead; i < parts_.size(); ++i) {
     for (const HeapSpan& span : parts_[i].heap()) need(span.needs_from, span.begin);
   }
-  const auto is_needed = [&](const HeapSpan& span) { return !addresses.within(span.begin, span.end).empty(); };
+  const auto is_needed = [&](const HeapSpan& span) {
+    return !addresses.within(span.begin, span.end).empty();
+  };
   std::vector<bool> needed;
   while (needed.size() < dead) {
     const Part& part = parts_[needed.size()];
@@ -57,7 +59,8 @@ std::vector<bool> LiveSegments::find_needed(const Root& root, size_t& dead) {
 
 uint64_t LiveSegments::evict(Root& root) {
   Version& live = root.live;
-  live.begin_seq = std::max(live.begin_seq, live.end_seq - std::min(live.end_seq, root.capacity.value_or(UINT64_MAX)));
+  live.begin_seq =
+      std::max(live.begin_seq, live.end_seq - std::min(live.end_seq, root.capacity.value_or(UINT64_MAX)));
   const uint64_t limit = root.max_disk.value_or(UINT64_MAX);
   uint64_t bytes = 0;
   for (const Part& part : parts_) bytes += part.disk_bytes();
@@ -69,7 +72,8 @@ uint64_t LiveSegments::evict(Root& root) {
       bytes -= parts_[dead].disk_bytes();
     // The newest steps stay, whatever they take.
     const bool last = dead == parts_.size() || parts_[dead].end_seq() == live.end_seq;
-    if (dead < parts_.size() && parts_[dead].page != nullptr && (last || bytes - parts_[dead].disk_bytes() <= limit)) {
+    if (dead < parts_.size() && parts_[dead].page != nullptr &&
+        (last || bytes - parts_[dead].disk_bytes() <= limit)) {
       split(dead);
       continue;
     }

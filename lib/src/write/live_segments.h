@@ -28,12 +28,22 @@ class LiveSegments {
     const TablePage* page;  // or else the segment
     SegmentRef segment;
 
-    [[nodiscard]] uint64_t first_serial() const { return page != nullptr ? page->summary().first_serial : segment->serial; }
-    [[nodiscard]] uint64_t last_serial() const { return page != nullptr ? page->summary().last_serial : segment->serial; }
+    [[nodiscard]] uint64_t first_serial() const {
+      return page != nullptr ? page->summary().first_serial : segment->serial;
+    }
+    [[nodiscard]] uint64_t last_serial() const {
+      return page != nullptr ? page->summary().last_serial : segment->serial;
+    }
     [[nodiscard]] uint64_t digest() const { return page != nullptr ? page->summary().digest : segment->salt; }
-    [[nodiscard]] uint64_t end_seq() const { return page != nullptr ? page->summary().end_seq : segment->end_seq(); }
-    [[nodiscard]] uint64_t disk_bytes() const { return page != nullptr ? page->summary().disk_bytes : segment->disk_bytes(); }
-    [[nodiscard]] std::span<const HeapSpan> heap() const { return page != nullptr ? page->summary().heap : segment->heap; }
+    [[nodiscard]] uint64_t end_seq() const {
+      return page != nullptr ? page->summary().end_seq : segment->end_seq();
+    }
+    [[nodiscard]] uint64_t disk_bytes() const {
+      return page != nullptr ? page->summary().disk_bytes : segment->disk_bytes();
+    }
+    [[nodiscard]] std::span<const HeapSpan> heap() const {
+      return page != nullptr ? page->summary().heap : segment->heap;
+    }
   };
 
   size_t split(size_t index);  // returns how many parts it added
