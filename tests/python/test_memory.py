@@ -50,6 +50,10 @@ with replaydb.open(path, capacity=10**6, memory="32MiB") as store:
 """
 LEAKS = """
 with replaydb.open(path, capacity=100, memory="1MiB", priority_alpha=1, fields={"v": replaydb.Field((None,))}) as store:
+    try:  # the first exception maps the unwinder's tables, and a draw that starts again may throw one
+        store.sample(1)
+    except replaydb.EmptyError:
+        pass
     def work(rounds):
         for _ in range(rounds):
             store.add(obs={"x": 0}, v=[1.0], priority=1)

@@ -40,6 +40,13 @@ std::shared_ptr<const SegmentList> Finder::open(const TablePage& page) {
   return recent_list_;
 }
 
+RowRef Finder::other_row_at(uint64_t seq) {
+  SegmentRef segment = seq >= view_->committed_end_seq() ? draft_at(seq) : find(Lookup::seq, seq);
+  invariant(segment != nullptr, "each step of a view has a segment");
+  const auto row = static_cast<uint32_t>(seq - segment->first_seq);
+  return {std::move(segment), row};
+}
+
 SegmentRef Finder::draft_at(uint64_t seq) const {
   const auto drafts = view_->draft_segments();
   const auto found = std::ranges::upper_bound(drafts, seq, {}, &Segment::end_seq);

@@ -19,9 +19,9 @@ class Finder {
 
   // `seq` lies from the first committed step to the view's end.
   RowRef row_at(uint64_t seq) {
-    SegmentRef segment = seq >= view_->committed_end_seq() ? draft_at(seq) : find(Lookup::seq, seq);
-    const auto row = static_cast<uint32_t>(seq - segment->first_seq);
-    return {std::move(segment), row};
+    const Segment* segment = seq < view_->committed_end_seq() ? table_->resident_at(seq) : nullptr;
+    if (segment == nullptr) return other_row_at(seq);
+    return {borrow(*segment), static_cast<uint32_t>(seq - segment->first_seq)};
   }
   // The row is IdSpan::kScattered if the segment's directory must tell. No segment if the id is not stored.
   RowRef row_of(uint64_t id) {
@@ -50,6 +50,7 @@ class Finder {
     const SegmentRef* found = list->find(by, key);
     return found != nullptr ? borrow(**found) : nullptr;
   }
+  RowRef other_row_at(uint64_t seq);
   SegmentRef page_in(const TablePage& page, Lookup by, uint64_t key);
   std::shared_ptr<const SegmentList> open(const TablePage& page);
   [[nodiscard]] SegmentRef draft_at(uint64_t seq) const;

@@ -98,7 +98,7 @@ void Gatherer::locate(std::span<const int64_t> seqs) {
   located_.clear();
   located_.reserve(seqs.size());
   // Two short loops, so that the CPU works on many steps' chains of pointers at once.
-  for (const int64_t seq : seqs) located_.push_back({seq == kPadding ? RowRef{} : rows_.at(seq), nullptr});
+  for (const int64_t seq : seqs) located_.emplace_back(rows_, seq);
   const size_t size = row_bytes_ = rows_.view().schema()->row_bytes;
   for (auto& [place, cached] : located_) {
     if (!place) continue;

@@ -59,8 +59,9 @@ class Gatherer {
     size_t bytes;
   };
   struct Located {
+    Located(Rows& rows, int64_t seq) : place(seq == kPadding ? RowRef{} : rows.at(seq)) {}
     RowRef place;
-    const std::byte* cached;  // the row, unchecked, if it is in RAM
+    const std::byte* cached = nullptr;  // the row, unchecked, if it is in RAM
   };
   struct FrameJob {
     const Leaf* leaf;

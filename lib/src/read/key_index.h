@@ -12,10 +12,12 @@ namespace replaydb {
 enum class Lookup : uint8_t { seq, id, address };
 inline constexpr std::array kLookups = {Lookup::seq, Lookup::id, Lookup::address};
 
-// Branch-free, since lookups are random: the last index whose key is at most `key`, or 0.
-inline size_t last_not_above(std::span<const uint64_t> keys, uint64_t key) {
+// Branch-free, since lookups are random: the last index whose key is at most `key`, or 0. It takes as many
+// rounds as `most_keys` would, so that searches of lists of different lengths end at the same branch.
+inline size_t last_not_above(std::span<const uint64_t> keys, uint64_t key, size_t most_keys = 0) {
   size_t base = 0;
-  for (size_t count = keys.size(); count > 1;) {
+  size_t count = keys.size();
+  for (size_t longest = std::max(most_keys, count); longest > 1; longest -= longest / 2) {
     const size_t half = count / 2;
     base += keys[base + half] <= key ? half : 0;
     count -= half;

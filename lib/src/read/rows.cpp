@@ -45,18 +45,7 @@ RowRef Rows::find_live(uint64_t id) {
   return place && place.seq() >= view().begin_seq() ? std::move(place) : RowRef{};
 }
 
-RowRef Rows::next_in_segment(const RowRef& place, const RowHeader& header) {
-  const Segment& segment = *place.segment;
-  const uint32_t distance = segment.draft != nullptr ? segment.draft->rows_to_next(place.row) : header.next;
-  if (distance == 0) return {};
-  if (place.row + distance < segment.rows) return {place.segment, place.row + distance};
-  if (segment.draft == nullptr) fail_segment(segment, "a step is damaged");
-  return {};  // it was added after the view was made
-}
-
-RowRef Rows::next(const RowRef& place, const RowHeader& header) {
-  if (RowRef found = next_in_segment(place, header)) return found;
-  const uint64_t id = header.id;
+RowRef Rows::next_in_later_segment(const RowRef& place, uint64_t id) {
   const auto continuation = [&](const SegmentRef& later) {
     return search(later, Directory::continuations, id);
   };

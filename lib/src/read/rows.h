@@ -41,8 +41,20 @@ class Rows {
     return found.row == IdSpan::kScattered ? search(found.segment, Directory::ids, id) : std::move(found);
   }
   RowRef find_live(uint64_t id);
-  RowRef next(const RowRef& place, const RowHeader& header);  // in the stream, whichever episode it is of
-  static RowRef next_in_segment(const RowRef& place, const RowHeader& header);
+  // In the stream, whichever episode it is of.
+  RowRef next(const RowRef& place, const RowHeader& header) {
+    RowRef found = next_in_segment(place, header);
+    if (!found) found = next_in_later_segment(place, header.id);
+    return found;
+  }
+  static RowRef next_in_segment(const RowRef& place, const RowHeader& header) {
+    const Segment& segment = *place.segment;
+    const uint32_t distance = segment.draft != nullptr ? segment.draft->rows_to_next(place.row) : header.next;
+    if (distance == 0) return {};
+    if (place.row + distance < segment.rows) return {place.segment, place.row + distance};
+    if (segment.draft == nullptr) fail_segment(segment, "a step is damaged");
+    return {};  // it was added after the view was made
+  }
 
   // Moves to the episode's next step, or with `across_episodes` the stream's. Returns that row, or null.
   const std::byte* advance(RowRef& place, RowHeader& header, bool across_episodes = false);
@@ -52,6 +64,7 @@ class Rows {
                   const std::function<void(const DirectoryEntry&)>& visit);
 
  private:
+  RowRef next_in_later_segment(const RowRef& place, uint64_t id);
   DirectoryEntry entry(const Segment& segment, Directory directory, size_t index);
   RowRef search(const SegmentRef& segment, Directory directory, uint64_t key);
 

@@ -14,6 +14,7 @@ SegmentTable::SegmentTable(std::vector<PageRef> pages, std::shared_ptr<const Dat
     invariant(std::exchange(serial, summary.last_serial + 1) <= summary.first_serial, "pages are in order");
     disk_bytes_ += summary.disk_bytes;
     segments_ += summary.segments();
+    longest_page_ = std::max(longest_page_, summary.segments());
     summary_bytes_ += summary.memory_bytes() + 128;
     may_move_ |= summary.may_move;
   }

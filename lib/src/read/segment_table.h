@@ -36,6 +36,12 @@ class SegmentTable {
     const auto index = keys_[by].find(key);
     return index ? pages_[*index].get() : nullptr;
   }
+  // The lookup of each step that is drawn: the segment of a committed step, or null if its page is not in
+  // RAM.
+  [[nodiscard]] const Segment* resident_at(uint64_t seq) const {
+    const SegmentList* list = pages_[last_not_above(keys_[Lookup::seq].keys, seq)]->resident();
+    return list != nullptr ? &list->at_seq(seq, longest_page_) : nullptr;
+  }
   // From the only page that may have that serial, to the last.
   [[nodiscard]] std::span<const PageRef> pages_from(uint64_t serial) const;
 
@@ -55,6 +61,7 @@ class SegmentTable {
   std::shared_ptr<const TableFile> index_;
   uint64_t disk_bytes_ = 0;
   uint64_t segments_ = 0;
+  uint32_t longest_page_ = 0;
   uint64_t summary_bytes_ = 0;
   bool may_move_ = false;
 };

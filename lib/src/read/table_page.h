@@ -18,6 +18,9 @@ class SegmentList {
     const auto index = keys_[by].find(key);
     return index ? &segments_[*index] : nullptr;
   }
+  [[nodiscard]] const Segment& at_seq(uint64_t seq, size_t most_segments) const {
+    return *segments_[last_not_above(keys_[Lookup::seq].keys, seq, most_segments)];
+  }
   [[nodiscard]] SegmentRef by_serial(uint64_t serial) const;
 
  private:
