@@ -30,6 +30,8 @@ class Setup:
     scratch: pathlib.Path
     scale: float = 1.0
     full: bool = False
+    baseline: pathlib.Path | None = None  # a folder with another build of the package
+    uses_baseline: bool = False
 
     def scaled(self, size: float, full: float | None = None) -> int:
         return max(1, round((full if self.full and full else size) * self.scale))

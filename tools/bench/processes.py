@@ -24,7 +24,9 @@ _PR_SET_PDEATHSIG = 1
 _hosted: list[Any] = []
 
 
-def _start_process() -> None:
+def _start_process(setup: Setup) -> None:
+    if setup.uses_baseline:
+        sys.path.insert(0, str(setup.baseline))
     # SB3 and Tianshou import TensorBoard, which spends seconds on TensorFlow if it finds it.
     sys.modules["tensorflow"] = None  # type: ignore[assignment]
     # A stopped process would not notice that its parent is gone.
@@ -36,7 +38,7 @@ def _process(setup: Setup) -> Iterator[tuple[ProcessPoolExecutor, Setup]]:
     setup.scratch.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(dir=setup.scratch) as folder,
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_process) as process,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_process, (setup,)) as process,
     ):
         yield process, dataclasses.replace(setup, scratch=pathlib.Path(folder))
 

@@ -4,6 +4,7 @@ examples:
   run.py                                          the comparison with the peers
   run.py --rows atari-sample256 --only cpprb      one row again, beside one peer
   run.py promises --rows 'memory-*' --scale 0.1   a quick look at the memory promise
+  run.py --baseline ../release --only baseline    beside another build of replaydb
 
 Results merge into those of earlier runs at the same sizes. The exit status is 1 if something could not be
 measured; a missed target is a result.
@@ -35,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size; targets and bounds assume 1")
     parser.add_argument("--output", type=pathlib.Path, default=_BUILD, metavar="DIR", help="results and recordings")
     parser.add_argument("--scratch", type=pathlib.Path, metavar="DIR", help="stores go here, on the disk to measure")
+    parser.add_argument("--baseline", type=pathlib.Path, metavar="DIR", help="peers: another build, as a contender")
     return parser
 
 
@@ -52,6 +54,10 @@ def main() -> int:
     options = parser.parse_args()
     if not 0 < options.scale < float("inf"):
         parser.error(f"--scale must be above 0, got {options.scale}")
+    if options.baseline and not (options.baseline / "replaydb").is_dir():
+        parser.error(
+            f"--baseline needs a folder that `pip install --target` has put replaydb in, got {options.baseline}"
+        )
     suite = importlib.import_module(f"{options.suite}.suite")
     if options.list:
         print(f"rows: {', '.join(suite.NAMES)}\ncontenders: {', '.join(suite.CONTENDERS)}")
@@ -62,7 +68,13 @@ def main() -> int:
     contenders = _select(parser, options.only or "*", suite.CONTENDERS)
 
     output = options.output.resolve()
-    setup = Setup(output / "recordings", (options.scratch or output / "scratch").resolve(), options.scale, options.full)
+    setup = Setup(
+        output / "recordings",
+        (options.scratch or output / "scratch").resolve(),
+        options.scale,
+        options.full,
+        options.baseline and options.baseline.resolve(),
+    )
     sizes = ("-full" if options.full else "") + (f"-x{options.scale:g}" if options.scale != 1 else "")
     results = Results(output / f"{options.suite}{sizes}.json")
     failures = [] if options.report else suite.run(setup, results, rows, contenders)

@@ -11,7 +11,7 @@ Rewriter::Rewriter(Edit& edit, std::shared_ptr<const Schema> schema)
 Draft& Rewriter::open_draft() {
   if (draft_ && draft_->full()) write_draft();
   if (!draft_) {
-    const uint64_t target = std::clamp(edit_.root.max_disk.value_or(UINT64_MAX) / 16, 8 * kKiB, 2 * kMiB);
+    const uint64_t target = std::min(std::max(edit_.root.max_disk.value_or(UINT64_MAX) / 16, 8 * kKiB), segment_bytes_);
     draft_ = std::make_unique<Draft>(draft_pages_, target, schema_->row_bytes,
                                      Draft::Origin{.address = next_address()});
   }
@@ -59,6 +59,7 @@ void Rewriter::add(Scanner& source, const Options& options) {
   for (const Leaf& leaf : schema_->leaves) source_leaf.push_back(source.view().schema()->find(leaf.name()));
   const MassTree* masses = source.view().root().priorities ? &source.masses() : nullptr;
   frame_memory_bytes_ = 0;
+  segment_bytes_ = options.segment_bytes;
   source.each_step(options.progress, [&](const RowRef& place) {
     std::span<const LeafBytes> stored;
     try {

@@ -21,6 +21,7 @@ class Rewriter : private HeapSink {
     uint64_t id_offset = 0;
     bool skip_damaged = false;
     Progress progress{};
+    uint64_t segment_bytes = 2 * kMiB;
   };
   void add(Scanner& source, const Options& options);
   // Applies the root's capacity and max_disk.
@@ -43,6 +44,7 @@ class Rewriter : private HeapSink {
   PagePool draft_pages_{5 * kMiB, Pages::Use::handle};  // keeps one draft's
   std::unique_ptr<Draft> draft_;
   LiveSegments segments_;
+  uint64_t segment_bytes_ = 0;
   uint64_t first_serial_ = 0;
   uint64_t frame_memory_bytes_ = 0;
   FrameEncoder encoder_;

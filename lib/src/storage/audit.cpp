@@ -1,5 +1,7 @@
 #include "storage/audit.h"
 
+#include <set>
+
 #include "base/waiting.h"
 
 namespace replaydb {
@@ -68,13 +70,16 @@ void claim_tree(const LmdbReader& reader, lmdb::Table table, PageLedger& ledger)
   });
 }
 
-// Running totals over ascending serials, so that a version's total takes two searches per range.
+// Running totals over ascending serials. It keeps only those at the bounds of the ranges that it will be asked
+// about, so its memory does not grow with the values.
 template <class Add, class Subtract>
 class Totals {
  public:
+  explicit Totals(std::span<const uint64_t> bounds) : bounds_(bounds) {}
+
   void append(uint64_t serial, uint64_t amount) {
-    serials_.push_back(serial);
-    totals_.push_back(Add()(totals_.back(), amount));
+    while (before_bounds_.size() < bounds_.size() && bounds_[before_bounds_.size()] <= serial) before_bounds_.push_back(total_);
+    total_ = Add()(total_, amount);
   }
 
   [[nodiscard]] uint64_t of(const SerialSet& set) const {
@@ -84,19 +89,33 @@ class Totals {
   }
 
  private:
-  [[nodiscard]] uint64_t before(uint64_t serial) const {
-    return totals_[std::ranges::lower_bound(serials_, serial) - serials_.begin()];
+  [[nodiscard]] uint64_t before(uint64_t bound) const {
+    const size_t index = std::ranges::lower_bound(bounds_, bound) - bounds_.begin();
+    return index < before_bounds_.size() ? before_bounds_[index] : total_;
   }
 
-  std::vector<uint64_t> serials_;
-  std::vector<uint64_t> totals_ = {0};
+  std::span<const uint64_t> bounds_;
+  std::vector<uint64_t> before_bounds_;
+  uint64_t total_ = 0;
 };
+
+std::vector<uint64_t> range_bounds(const Root& root, const std::vector<CheckpointRecord>& checkpoints) {
+  std::set<uint64_t> bounds;
+  const auto add = [&](const Holdings& held) {
+    for (const SerialSet& set : held.sets) {
+      for (const SerialSet::Range& range : set.ranges) bounds.insert({range.begin, range.end});
+    }
+  };
+  add(root.holdings());
+  for (const CheckpointRecord& record : checkpoints) add(record.holdings());
+  return {bounds.begin(), bounds.end()};
+}
 
 using Digests = Totals<std::bit_xor<>, std::bit_xor<>>;
 using Sums = Totals<std::plus<>, std::minus<>>;
 
-Sums sum_sizes(const LmdbReader& reader, Kind kind, const Holdings& held, uint64_t (*amount)(uint64_t size)) {
-  Sums sums;
+Sums sum_sizes(const LmdbReader& reader, Kind kind, const Holdings& held, std::span<const uint64_t> bounds, uint64_t (*amount)(uint64_t size)) {
+  Sums sums(bounds);
   reader.scan(kind, held[kind], [&](const Stored& value) {
     if (value.key.part == 0) sums.append(value.key.serial, amount(value.size));
     return true;
@@ -142,16 +161,18 @@ void check_pages(const LmdbReader& reader) {
 
 void check_holdings(const LmdbReader& reader, const Root& root) {
   const Holdings held = reader.all_holdings(root);
-  Digests salts;
+  const std::vector<CheckpointRecord> checkpoints = reader.checkpoints(root);
+  const std::vector<uint64_t> bounds = range_bounds(root, checkpoints);
+  Digests salts(bounds);
   reader.scan_segments(held[Kind::segment], [&](const SegmentEntry& entry, const Stored&) {
     check_interrupt();
     salts.append(entry.serial, entry.salt);
     return true;
   });
-  const Sums log = sum_sizes(reader, Kind::log, held, log_cost);
-  const Sums streams = sum_sizes(reader, Kind::streams, held, [](uint64_t) { return uint64_t{1}; });
+  const Sums log = sum_sizes(reader, Kind::log, held, bounds, log_cost);
+  const Sums streams = sum_sizes(reader, Kind::streams, held, bounds, [](uint64_t) { return uint64_t{1}; });
   const Sums state =
-      sum_sizes(reader, Kind::state, held, [](uint64_t size) { return size - kStateChunkOverhead; });
+      sum_sizes(reader, Kind::state, held, bounds, [](uint64_t size) { return size - kStateChunkOverhead; });
   const auto check = [](bool whole, const char* what, const std::string& whose) {
     if (!whole) fail<CorruptError>("{}{} is incomplete", whose, what);
   };
@@ -163,7 +184,7 @@ void check_holdings(const LmdbReader& reader, const Root& root) {
   };
   check(reader.locate({Kind::schema, root.schema_serial}).has_value(), "the schema", "");
   check_version(root.live, "");
-  for (const CheckpointRecord& record : reader.checkpoints(root)) {
+  for (const CheckpointRecord& record : checkpoints) {
     const std::string whose = fmt::format("checkpoint {}: ", quote(record.name));
     check_version(record.version, whose);
     check(state.of(record.state) == record.state_bytes.value_or(0), "its state", whose);

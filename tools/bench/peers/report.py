@@ -8,7 +8,7 @@ from typing import Any
 
 from output import duration, number, pyplot, size, table, verdict
 
-from peers.rows import LIMITS, Row
+from peers.rows import BASELINE, LIMITS, Row
 
 _COLUMNS = {
     "steps": ("steps", "{:,}".format),
@@ -79,7 +79,7 @@ def _details(row: Row, figures: dict[str, Any]) -> str:
     lines = [
         [name + (" (limit)" if name in LIMITS else "")]
         + [_COLUMNS[key][1](figures[name][key]) if key in figures[name] else "" for key in keys]
-        for name in row.contenders
+        for name in (*row.contenders, BASELINE)
         if name in figures
     ]
     return f"### {row.title}\n\n" + table(["contender", *(_COLUMNS[key][0] for key in keys)], lines)

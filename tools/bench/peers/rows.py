@@ -8,6 +8,8 @@ from recordings import GAMES
 
 # These show what the machine allows, and are nobody's choice of a buffer.
 LIMITS = ("numpy", "memcpy", "fio")
+# Another build of replaydb, which joins every row if it is given.
+BASELINE = "baseline"
 CODECS = ("torchrl-lz4",)
 
 _PLAIN = ("sb3", "cpprb", "torchrl-tensor", "torchrl-memmap", "tianshou")

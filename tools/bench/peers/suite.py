@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,12 +17,12 @@ from output import Results
 from processes import Remote
 
 from peers import buffers, disk, fio, report, training
-from peers.rows import ROWS, Row
+from peers.rows import BASELINE, ROWS, Row
 from peers.trial import Trial
 
 NAMES = [row.name for row in ROWS]
 DEFAULT = [row.name for row in ROWS if row.default]
-CONTENDERS = list(dict.fromkeys(name for row in ROWS for name in row.contenders))
+CONTENDERS = [*dict.fromkeys(name for row in ROWS for name in row.contenders), BASELINE]
 
 _TASKS: dict[str, type[Trial]] = {
     "buffer": buffers.Buffer,
@@ -68,9 +69,19 @@ class _Run:
         self.results.save()
         print(f"{title}: done after {time.perf_counter() - start:.1f} s", flush=True)
 
+    def _takes_part(self, name: str, row: Row) -> bool:
+        return self.setup.baseline is not None if name == BASELINE else name in row.contenders
+
+    def _as(self, name: str) -> tuple[Setup, str]:
+        return (
+            (dataclasses.replace(self.setup, uses_baseline=True), "replaydb")
+            if name == BASELINE
+            else (self.setup, name)
+        )
+
     @contextlib.contextmanager
     def _trial(self, name: str, rows: list[Row]) -> Iterator[Remote]:
-        with processes.hosted(_LIMITS.get(name, _TASKS[rows[0].task]), self.setup, name, rows) as trial:
+        with processes.hosted(_LIMITS.get(name, _TASKS[rows[0].task]), *self._as(name), rows) as trial:
             yield trial
             trial("close")
 
@@ -94,7 +105,7 @@ class _Run:
         rows = sorted(rows, key=lambda row: row.call == "add")  # last, as it overwrites steps
         with self._attempt("replaydb", rows), self._trial("replaydb", rows) as own:
             for name in self.contenders:
-                if name != "replaydb" and (shared := [row for row in rows if name in row.contenders]):
+                if name != "replaydb" and (shared := [row for row in rows if self._takes_part(name, row)]):
                     with self._attempt(name, shared), self._trial(name, shared) as other:
                         for row in shared:
                             self._take_turns(row, {"replaydb": own, name: other})
@@ -103,10 +114,10 @@ class _Run:
                     self._take_turns(row, {"replaydb": own})
 
     def resume(self, row: Row) -> None:
-        for name in row.contenders:
-            if name == "replaydb" or name in self.contenders:
+        for name in dict.fromkeys(["replaydb", *self.contenders]):
+            if self._takes_part(name, row):
                 with self._attempt(name, [row]):
-                    self._record(row, name, processes.isolated(buffers.resuming, self.setup, name, row.workload))
+                    self._record(row, name, processes.isolated(buffers.resuming, *self._as(name), row.workload))
 
 
 def run(setup: Setup, results: Results, names: Sequence[str], contenders: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ import recordings
 from measure import Setup
 from output import Results, table
 
-from promises import curve, latency, memory, space
+from promises import curve, latency, memory, segments, space, threads
 from promises.figure import cells
 
 # The measurement, and the recordings that it needs.
@@ -28,6 +28,9 @@ _ROWS = {
     "time-phases": (latency.phases, ("states",)),
     "time-windows": (latency.rare_windows, ("states",)),
     "time-waiting": (latency.waiting, ("atari",)),
+    "threads-add": (threads.adding, ("camera",)),
+    "threads-draw": (threads.drawing, ("camera", "atari", "states")),
+    "segments": (segments.many, ()),
 }
 NAMES = DEFAULT = list(_ROWS)
 CONTENDERS = ["replaydb"]
