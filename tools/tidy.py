@@ -16,6 +16,7 @@ def main(build: Path) -> int:
 
     def check(file: str) -> bool:
         flags = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}", "--extra-arg=-Wno-unknown-warning-option"]
+        flags.append("--extra-arg=-Wthread-safety")
         run = subprocess.run(["clang-tidy", "-p", build, *flags, file], capture_output=True, text=True)
         if run.returncode:
             print(run.stdout, run.stderr, flush=True)

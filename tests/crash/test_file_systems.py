@@ -6,7 +6,6 @@ import shutil
 import signal
 import time
 import warnings
-import warnings
 from pathlib import Path
 
 import pytest

@@ -195,3 +195,26 @@ def test_signal_handler_that_saves_does_not_deadlock_a_waiting_add(path, call, h
     store.close()
     with replaydb.open(path, mode="r") as store:
         assert store.read(slice(None), fields="key")["key"].tolist() == list(range(1, max(len(store), 2) + 1))
+
+
+def test_a_close_that_a_signal_handler_is_refused_leaves_the_handle_open_with_its_steps(path):
+    def stop_in_mid_commit():
+        other = replaydb.open(path, shared=True)
+        shim.watch(path.parent)
+        shim.arm(Action.STOP, Call.SYNC)
+        other.checkpoint()
+
+    store = replaydb.open(path, capacity=100, shared=True, commit_interval=3600)
+    store.checkpoint("old")
+    store.add(key=0)
+    other = Child(stop_in_mid_commit)
+    until(other.has_stopped)
+    store.extend(key=[1, 2])
+    signal.signal(signal.SIGALRM, lambda *_: store.close())
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    with pytest.raises(replaydb.BusyError, match="signal handler"):
+        store.drop_checkpoint("old")
+    other.kill()
+    assert not store.closed
+    store.close()
+    assert replaydb.open(path)[:]["key"].tolist() == [0, 1, 2]

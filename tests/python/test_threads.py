@@ -1,5 +1,6 @@
 """One handle, or several, used from many threads."""
 
+import contextlib
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -141,3 +142,44 @@ def test_closing_under_busy_threads_keeps_every_acknowledged_step(open_store):
         for future in futures:
             future.result(30)
     assert len(open_store()) == 1 + len(added)
+
+
+@pytest.mark.parametrize("replace", ["restore", "clear"])
+@pytest.mark.parametrize("alpha", [0.6, None])
+def test_replacing_the_steps_beside_another_handles_sampler(open_store, replace, alpha):
+    options, stop = {"commit_interval": 1000, "priority_alpha": alpha}, threading.Event()
+    first, second = open_store(capacity=100_000, **options), open_store(**options)
+    first.extend(t=np.arange(100))
+    first.checkpoint("start")
+
+    def sample_until_stopped():
+        while not stop.is_set():
+            with contextlib.suppress(replaydb.EmptyError):
+                second.sample(64)
+
+    with ThreadPoolExecutor() as pool:
+        sampling = pool.submit(sample_until_stopped)
+        try:
+            for _ in range(100):
+                second.extend(t=np.arange(500))
+                getattr(first, replace)()
+                second.add(t=-1)
+                first.add(t=-2)
+                first.flush()
+                second.add(t=-3)
+                second.flush()
+                assert second[:]["t"].tolist() == [*range(100 if replace == "restore" else 0), -2, -1, -3]
+        finally:
+            stop.set()
+        sampling.result()
+
+
+def test_a_draw_under_way_does_not_keep_a_closed_writers_place(open_store):
+    store = open_store(capacity=100, threads=1)
+    store.extend(obs=FRAMES[:39], next_obs=FRAMES[1:40])
+    with store.batches(40_000, prefetch=1) as batches:
+        next(batches)
+        store.close()
+        again = open_store()
+        again.add(obs=FRAMES[39], next_obs=FRAMES[40])
+    assert [len(episode) for episode in again.episodes()] == [40]

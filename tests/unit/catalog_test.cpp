@@ -156,11 +156,37 @@ TEST_F(Catalogs, AStaleIndexIsBroughtUpToDate) {
 }
 
 TEST_F(Catalogs, AnIndexOfAnotherDataFileIsReplaced) {
+  writer.checkpoint("early");
   add(kSteps / 2);
   writer.close();
+  const Store reader = Store::open(path, {.memory = kLeastMemory, .mode = Mode::read});
+  const Bytes of_old_file = index.read(0, index.size());
+  EXPECT_TRUE(noise_matches(reader.slice(0, kSteps, 1)));
   compact(path);
+  EXPECT_TRUE(TableFile(path).read_list(TableFile(path).read_header()).empty());
+  EXPECT_TRUE(noise_matches(reader.slice(kSteps - 1, 0, -1)));
+  index.write(0, of_old_file);  // as release 0.1 would leave it
   expect_right_reads();
   expect_all_from_index();
+  const Store early = Store::open(path, {.memory = kLeastMemory, .mode = Mode::read, .checkpoint = "early"});
+  EXPECT_TRUE(noise_matches(early.slice(0, kSteps, 1)));
+}
+
+TEST_F(Catalogs, EvictingUnderACheckpointListsNoPageTwice) {
+  writer.checkpoint();
+  for (int commit = 0; commit < kSteps / 2; ++commit) add(1);
+  const auto listed = TableFile(path).read_list(TableFile(path).read_header());
+  ASSERT_GE(listed.size(), 10U);
+  for (size_t i = 1; i < listed.size(); ++i) EXPECT_FALSE(listed[i - 1].summary.overlaps(listed[i].summary));
+}
+
+TEST_F(Catalogs, AnIndexThatIsMadeLaterIsTakenUp) {
+  std::filesystem::remove(index.path());
+  Catalog catalog = open();
+  EXPECT_FALSE(catalog.state()->table.pages()[2]->place().readable());
+  Store::open(path, {}).close();
+  catalog.refresh();
+  EXPECT_TRUE(catalog.state()->table.pages()[2]->place().readable());
 }
 
 TEST_F(Catalogs, ASegmentThatTheIndexMisplacesIsNoDamage) {
@@ -168,15 +194,18 @@ TEST_F(Catalogs, ASegmentThatTheIndexMisplacesIsNoDamage) {
   const TablePage& page = *catalog.state()->table.pages()[2];
   const auto right = catalog.state()->table.open(page);
   std::vector<SegmentRef> misplaced;
-  for (const SegmentRef& segment : right->segments())
-    misplaced.push_back(std::make_shared<const Segment>(*segment, segment->file_offset + kPageBytes));
-  index.write(page.place().offset, TableFile::encode_page(page.summary(), SegmentList(misplaced)));
-  expect_right_reads();
+  for (const uint64_t shift : {kPageBytes, 1024 * kMiB}) {
+    misplaced.clear();
+    for (const SegmentRef& segment : right->segments())
+      misplaced.push_back(std::make_shared<const Segment>(*segment, segment->file_offset + shift));
+    index.write(page.place().offset, TableFile::encode_page(page.summary(), SegmentList(misplaced)));
+    expect_right_reads();
+  }
   EXPECT_EQ(open().state()->table.by_serial(page.summary().first_serial)->file_offset,
             right->segments()[0]->file_offset);
 }
 
-TEST_F(Catalogs, WithoutAnIndexOrTheRightToWriteItTheStoreReadsRight) {
+TEST_F(Catalogs, WithoutAnIndexOrItsLockTheStoreReadsRight) {
   ASSERT_TRUE(locks.try_lock_table());
   index.truncate(0);
   expect_right_reads();

@@ -81,6 +81,25 @@ TEST_F(Eviction, MaxDiskSparesTheNewestSteps) {
   EXPECT_EQ(root.live.begin_seq, 20U);
 }
 
+TEST_F(Eviction, OnlyThePageOfTheNewOldestStepIsRead) {
+  const auto allowance = std::make_shared<TableAllowance>(0);
+  std::vector<PageRef> pages;
+  for (uint64_t page = 0; page < 5; ++page) {
+    SegmentSummary summary;
+    for (const uint64_t address : {200 * page, 200 * page + 100}) {
+      append(address, address);
+      summary.append(*segments.back());
+    }
+    pages.push_back(std::make_shared<const TablePage>(summary, TablePage::State::closed, allowance));
+  }
+  pages[2]->keep({segments[4], segments[5]});
+  const SegmentTable table(pages, std::make_shared<const DataFile>(), 0,
+                           nullptr);  // reading another page throws
+  root.capacity = 45;
+  LiveSegments(table).evict(root);
+  EXPECT_EQ(kept(root), (std::vector<size_t>{5, 6, 7, 8, 9}));
+}
+
 TEST_F(Eviction, PagesChangeNoResult) {
   Random random(5);
   for (int round = 0; round < 300; ++round) {

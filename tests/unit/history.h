@@ -66,6 +66,12 @@ class History {
            });
   }
 
+  [[nodiscard]] bool overlaps_a_replacement(const Call& call) const {
+    return std::ranges::any_of(replacements, [&](const Replacement& each) {
+      return !each.call.precedes(call) && !call.precedes(each.call);
+    });
+  }
+
   std::map<int64_t, Step> steps;
   std::deque<Replacement> replacements;
 
@@ -75,7 +81,7 @@ class History {
       const auto ends_it = [&](const Replacement& later) {
         return start.call.precedes(later.call) && later.call.precedes(read);
       };
-      return std::ranges::none_of(replacements, ends_it) && holds(start);
+      return !read.precedes(start.call) && std::ranges::none_of(replacements, ends_it) && holds(start);
     });
   }
 

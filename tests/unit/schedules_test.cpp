@@ -72,7 +72,9 @@ class Crowd {
         } else if (kind < 26) {
           replace(handle, random);
         } else if (kind < 27) {
-          reopen(which);
+          reopen(which, random);
+        } else if (kind < 28) {
+          prefetch(handle);
         } else if (kind < 35) {
           draw(handle, random);
         } else {
@@ -111,12 +113,15 @@ class Crowd {
     history_.note_flush(call, handle.number);
   }
 
-  void reopen(size_t which) {
-    const auto old = std::exchange(handles_[which], open(which));
-    close(*old);
+  void reopen(size_t which, Random& random) {
+    const auto old = handles_[which];
+    if (random.below(2) == 0) close(*old);
+    auto next = open(which);
+    close(*std::exchange(handles_[which], std::move(next)));
   }
 
   void update_priorities(const Opened& handle, Random& random) {
+    Call around = history_.begin();
     const Batch all = read_all(handle.store, handle.number);
     if (all.ids.size() == 0) return;
     const size_t row = all.ids.size() - 1 - random.below(std::min<size_t>(all.ids.size(), 6));
@@ -126,6 +131,12 @@ class Crowd {
                                                           std::array{static_cast<double>(t) + 1.5});
     history_.end(call);
     if (applied == 1) history_.steps.at(t).update = call;
+    // Within an epoch, a step that is there before and after was there all along.
+    const double priority = handle.store.priorities(all.ids.as<int64_t>().subspan(row, 1))[0];
+    history_.end(around);
+    if (std::isnan(priority) || history_.overlaps_a_replacement(around)) return;
+    EXPECT_EQ(applied, 1U);
+    EXPECT_EQ(priority, static_cast<double>(t) + 1.5);
   }
 
   void checkpoint(const Opened& handle, const std::string& name) {
@@ -172,6 +183,19 @@ class Crowd {
       for (size_t i = 0; windows && i < drawn.size(); i += 2) EXPECT_EQ(drawn[i] + 1, drawn[i + 1]);
     } catch (const EmptyError&) {
       EXPECT_TRUE(windows || history_.explains({}, call, handle.number)) << "a draw found no step";
+    }
+  }
+
+  void prefetch(const Opened& handle) {
+    Batches batches = handle.store.batches(1, {.prefetch = 2});
+    try {
+      for (int round = 0; round < 4; ++round) {
+        const Call call = history_.begin();
+        const History::Steps drawn = times_in(batches.next());
+        EXPECT_TRUE(history_.allows(drawn, call)) << "an iterator gave " << drawn[0];
+      }
+    } catch (const EmptyError&) {
+      return;
     }
   }
 
@@ -235,6 +259,7 @@ TEST_F(Schedules, EveryOneAgreesWithTheModel) {
     std::fflush(nullptr);
     const pid_t child = fork();
     if (child == 0) {
+      alarm(120);  // for a hang that the scheduler cannot see
       EXPECT_NO_THROW(run_schedule(path, seed));
       std::fflush(nullptr);
       _exit(HasFailure() ? 1 : 0);

@@ -22,8 +22,9 @@
 
 namespace replaydb {
 
-// A thread may only take a mutex that comes later here than all that it holds. CallMutexes come before these.
-enum class LockRank : unsigned { unranked, writer, priorities, catalog, view, leaf };
+// A thread may only take a mutex that comes later here than all that it holds. Before all of them come the
+// CallMutexes: an iterator's, then a Writer's, then the commit lock.
+enum class LockRank : unsigned { unranked, writer, priorities, catalog, epoch, view, leaf };
 
 // In checked builds.
 bool holds_ranked_mutex();

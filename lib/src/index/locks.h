@@ -56,6 +56,8 @@ class Locks {
   [[nodiscard]] bool try_lock_table() const noexcept;
   void unlock_table() const noexcept;
 
+  void unlock_all() const noexcept { unlock(0, 0); }
+
   static void before_fork();
   static void after_fork(bool in_child);
 

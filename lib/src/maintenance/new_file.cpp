@@ -21,6 +21,7 @@ UnfinishedFile::~UnfinishedFile() {
 void UnfinishedFile::publish() const {
   check_before_writing(LmdbReader(file_));
   publish_data_file(directory_);
+  TableFile(directory_).forget_list();
 }
 
 void NewFile::copy_values(const ReadView& source, const Holdings& held, const Progress& progress) {

@@ -11,7 +11,8 @@ Rewriter::Rewriter(Edit& edit, std::shared_ptr<const Schema> schema)
 Draft& Rewriter::open_draft() {
   if (draft_ && draft_->full()) write_draft();
   if (!draft_) {
-    const uint64_t target = std::min(std::max(edit_.root.max_disk.value_or(UINT64_MAX) / 16, 8 * kKiB), segment_bytes_);
+    const uint64_t target =
+        std::min(std::max(edit_.root.max_disk.value_or(UINT64_MAX) / 16, 8 * kKiB), segment_bytes_);
     draft_ = std::make_unique<Draft>(draft_pages_, target, schema_->row_bytes,
                                      Draft::Origin{.address = next_address()});
   }

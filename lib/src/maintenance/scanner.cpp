@@ -4,6 +4,11 @@
 
 namespace replaydb {
 
+void fail_outrun(const Path& directory) {
+  fail<BusyError>("store {} changed while it was being read; try again, or work on a copy of it",
+                  quote(directory.native()));
+}
+
 Scanner::Scanner(const Path& directory, const std::optional<std::string>& checkpoint,
                  const ValueTable* salvaged)
     : catalog_(directory, {.checkpoint = checkpoint, .salvaged = salvaged}) {

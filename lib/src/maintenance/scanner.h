@@ -56,7 +56,9 @@ class Scanner {
   std::vector<LeafBytes> leaves_;
 };
 
-// Checks that `path` is a store, and gives a CorruptError from `body` its path.
+[[noreturn]] void fail_outrun(const Path& directory);
+
+// Checks that `path` is a store, and gives the errors of reading it their path and remedy.
 auto with_store(const Path& path, auto&& body) {
   const Path directory = absolute_directory(path);
   require_store(directory);
@@ -64,6 +66,8 @@ auto with_store(const Path& path, auto&& body) {
     return body(directory);
   } catch (const CorruptError& error) {
     fail_damaged(directory, error.what());
+  } catch (const StaleView&) {
+    fail_outrun(directory);
   }
 }
 

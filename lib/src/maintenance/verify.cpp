@@ -285,7 +285,12 @@ class Verifier {
 }  // namespace
 
 VerifyResult verify(const Path& path, const VerifyOptions& options) {
-  return Verifier(absolute_directory(path), options).run();
+  const Path directory = absolute_directory(path);
+  try {
+    return Verifier(directory, options).run();
+  } catch (const StaleView&) {
+    fail_outrun(directory);
+  }
 }
 
 }  // namespace replaydb

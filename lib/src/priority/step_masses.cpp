@@ -19,6 +19,10 @@ void StepMasses::follow(const ReadView& view) {
   const uint64_t shift = now.committed_end_seq - moved_from;
   if (shift == 0) return;
   trusted_end_seq_ = std::min(trusted_end_seq_, moved_from);
+  // Steps go again if their commit could not be synced.
+  std::erase_if(pending_, [&](const Update& update) {
+    return update.seq >= now.committed_end_seq && update.seq < moved_from;
+  });
   for (Update& update : pending_) update.seq += update.seq >= moved_from ? shift : 0;
 }
 

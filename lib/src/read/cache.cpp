@@ -80,6 +80,15 @@ void Cache::attach(const Segment& segment, Section section, std::unique_ptr<Regi
 const std::byte* Cache::miss(const File& file, const Segment& segment, Section section, size_t offset,
                              size_t size, ReadBuffer& buffer) {
   ++buffer.misses;
+  try {
+    return read(file, segment, section, offset, size, buffer);
+  } catch (const CorruptError& error) {
+    fail_segment(segment, error.what());  // the file ends too soon, or the segment is not where it was
+  }
+}
+
+const std::byte* Cache::read(const File& file, const Segment& segment, Section section, size_t offset,
+                             size_t size, ReadBuffer& buffer) {
   const uint64_t start = section_start(segment, section);
   Region* region = admit(segment, section);
   if (region != nullptr && region->fill(file, segment.file_offset + start, offset, size))

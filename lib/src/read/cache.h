@@ -43,7 +43,7 @@ struct ReadBuffer {
   Bytes bytes;
   uint64_t salt = 0;  // of the segment whose bytes those are, from `offset` in the file on
   uint64_t offset = 0;
-  uint64_t size = 0;
+  uint64_t size = 0;  // set it to zero for another view, in which the segment may lie elsewhere
   uint64_t hits = 0;
   uint64_t misses = 0;
 };
@@ -113,6 +113,8 @@ class Cache {
   void free_unseen() REQUIRES(mutex_);
   [[nodiscard]] bool has_room(size_t size) const { return used_ + round_up(size, kPageBytes) <= limit_; }
   const std::byte* miss(const File& file, const Segment& segment, Section section, size_t offset, size_t size,
+                        ReadBuffer& buffer);
+  const std::byte* read(const File& file, const Segment& segment, Section section, size_t offset, size_t size,
                         ReadBuffer& buffer);
 
   std::atomic<uint64_t> limit_ = 0;

@@ -46,6 +46,9 @@ bool Catalog::refresh() {
   const auto data = state_->data;
   if (data->file.replaced() && !data->file.moved_to()) {
     load(open_data_file(directory_, settings_.salvaged), Trust::index);
+  } else if (sharer_ && sharer_->needs_new_file(state_->table)) {
+    sharer_.emplace(directory_, *settings_.locks);
+    load(data, Trust::index);
   } else if (LmdbReader(data->file, data->salvaged).transaction() != state_->transaction) {
     load(data, state_->table.may_move() ? Trust::lmdb_only : Trust::earlier_and_index);
   } else {

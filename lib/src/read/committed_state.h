@@ -9,7 +9,7 @@ namespace replaydb {
 struct CommittedState {
   std::shared_ptr<const DataFile> data;
   uint64_t transaction = 0;
-  uint64_t epoch = 0;    // counts the changes of the root's, which returns if a commit is taken back
+  uint64_t epoch = 0;    // the handle's own number for Root::epoch; unlike that, it never comes back
   uint64_t reloads = 0;  // it goes up when nothing that was derived from earlier states can be trusted
   Root root;
   std::optional<CheckpointRecord> checkpoint;

@@ -31,18 +31,19 @@ void CurrentView::show(StateRef state) {
       own == root.writers.end() && std::ranges::count(state_->root.writers, token_, &WriterSlot::token) > 0;
   if (lost_slot && state->epoch != state_->epoch) fail_unseen_writer(state->data->directory);
   const uint64_t committed = own != root.writers.end() ? own->drafts_committed : 0;
-  drafts.swap(drafts_);
+  drafts.reserve(drafts_.size());
   uint64_t sealed_bytes = 0;
-  for (const DraftExtent& extent : drafts) {
+  for (const DraftExtent& extent : drafts_) {
     const Draft::Origin& origin = extent.draft->origin();
     if (origin.epoch != state->epoch) continue;
     if (origin.number <= committed) {
       rows_committed_ += extent.fill.rows;
     } else {
-      drafts_.push_back(extent);
+      drafts.push_back(extent);
       sealed_bytes += extent.fill.sealed ? extent.fill.bytes : 0;
     }
   }
+  drafts_.swap(drafts);
   sealed_bytes_ = sealed_bytes;
   if (drafts_.empty()) open_bytes_ = 0;
   state_.swap(state);

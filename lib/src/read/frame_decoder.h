@@ -16,6 +16,7 @@ class FrameDecoder {
   void use(const ReadView* view) {
     finder_.use(view);
     source_.reset();
+    buffer_.size = 0;
   }
   [[nodiscard]] ReadBuffer& buffer() { return buffer_; }
 

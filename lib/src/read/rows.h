@@ -13,7 +13,10 @@ class Rows {
   explicit Rows(Cache& cache) : cache_(cache) {}
 
   // The view must outlive all that is read from it. Null lets go of the last one.
-  void use(const ReadView* view) { finder_.use(view); }
+  void use(const ReadView* view) {
+    finder_.use(view);
+    buffer_.size = directory_buffer_.size = 0;
+  }
   [[nodiscard]] const ReadView& view() const { return finder_.view(); }
   [[nodiscard]] Finder& finder() { return finder_; }
   [[nodiscard]] Cache& cache() const { return cache_; }

@@ -36,7 +36,7 @@ struct SegmentSummary {
   }
 
   void append(const Segment& segment);
-  [[nodiscard]] uint32_t segments() const { return keys[0]; }
+  [[nodiscard]] uint32_t segments() const { return keys[static_cast<size_t>(Lookup::seq)]; }
   [[nodiscard]] uint64_t memory_bytes() const;
   // Whether the version has these segments and no others between them, all with only live steps. Rarely it
   // says so wrongly, which the version's digest then shows.

@@ -102,7 +102,8 @@ class TableBuilder::Attempt {
     SegmentSummary summary;
     for (const SegmentRef& segment : segments) summary.append(*segment);
     summary.serials = version_.segments.within(summary.first_serial, summary.last_serial + 1);
-    if (!summary.fits(version_) || summary.may_move) state = TablePage::State::open;
+    const bool is_next_to_go = pages_.empty() && version_.begin_seq > 0;
+    if (is_next_to_go || !summary.fits(version_) || summary.may_move) state = TablePage::State::open;
     const auto page = std::make_shared<const TablePage>(std::move(summary), state, builder_.allowance_);
     if (page->has_room()) page->keep(std::move(segments));
     pages_.push_back(page);

@@ -75,6 +75,14 @@ TableFile::TableFile(const Path& directory)
   if (!file_) file_ = File::try_open(directory / kIndexFile, O_RDONLY);
 }
 
+bool TableFile::is_outdated() const {
+  return file_ ? file_.replaced() : static_cast<bool>(File::try_open(file_.path(), O_RDONLY));
+}
+
+void TableFile::forget_list() const noexcept {
+  if (writable_ && read_header() != Header{}) or_nothing([&] { return file_.truncate(kTablePagesAt), true; });
+}
+
 Bytes TableFile::read(Extent extent) const { return file_.read(extent.offset, extent.bytes); }
 
 TableFile::Header TableFile::read_header() const {

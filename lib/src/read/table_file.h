@@ -31,6 +31,7 @@ class TableFile {
   explicit TableFile(const Path& directory);
 
   [[nodiscard]] bool writable() const { return writable_; }
+  [[nodiscard]] bool is_outdated() const;  // the store has an index now, and this is not it
 
   // These give nothing if the bytes are missing, garbled or another page's.
   [[nodiscard]] Header read_header() const;
@@ -45,6 +46,8 @@ class TableFile {
   void write(uint64_t offset, ByteSpan bytes) const { file_.write(offset, bytes); }
   // Makes a list that was written the current one, and drops the bytes from `end` on.
   void switch_to(Extent list, ByteSpan its_bytes, uint64_t end) const;
+  // For whoever puts another data file in place: the list gives the segments' places in the old one.
+  void forget_list() const noexcept;
 
  private:
   [[nodiscard]] Bytes read(Extent extent) const;

@@ -37,9 +37,9 @@ struct TableAllowance {
 
 // Some hundred consecutive segments, which all versions that have them share. Thread-safe.
 //
-// An open page is at an end of the table, where commits change it, and always has its list in RAM. A closed
-// page has it while the allowance lasts, first come, first served; it then keeps it until the last view of
-// the page is gone, so that readers need no lock.
+// An open page is one that commits may change, as they do both ends of the table. It always has its list in
+// RAM. A closed page has it while the allowance lasts, first come, first served; it then keeps it until the
+// last view of the page is gone, so that readers need no lock.
 class TablePage {
  public:
   enum class State { open, closed };

@@ -64,6 +64,16 @@ std::vector<Version> stored_versions(const DataFile& data) {
 
 }  // namespace
 
+bool TableSharer::needs_new_file(const SegmentTable& table) const {
+  return std::ranges::any_of(table.pages(), lacks_place) && file_->is_outdated();
+}
+
+bool TableSharer::is_new_search(const TableFile::Header& header, const SegmentTable& table) {
+  std::pair search(header, uint64_t{0});
+  for (const PageRef& page : table.pages()) search.second ^= lacks_place(page) ? page->summary().digest : 0;
+  return std::exchange(searched_, search) != search;
+}
+
 void TableSharer::share(const CommittedState& state, Listing listing) {
   const auto has_work = [&] {
     return listing == Listing::suspect || std::ranges::any_of(state.table.pages(), lacks_place);
@@ -73,10 +83,7 @@ void TableSharer::share(const CommittedState& state, Listing listing) {
   const auto unlock = [](const Locks* locks) { locks->unlock_table(); };
   const std::unique_ptr<const Locks, decltype(unlock)> held(locked ? &locks_ : nullptr, unlock);
   const TableFile::Header header = file_->read_header();
-  std::pair search(header, uint64_t{0});
-  for (const PageRef& page : state.table.pages())
-    search.second ^= lacks_place(page) ? page->summary().digest : 0;
-  if (std::exchange(searched_, search) == search && !locked && listing == Listing::trusted) return;
+  if (!is_new_search(header, state.table) && !locked && listing == Listing::trusted) return;
   std::vector<Listed> listed = file_->read_list(header);
   find_places(state.table, listed, listing == Listing::suspect);
   try {

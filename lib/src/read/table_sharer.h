@@ -17,15 +17,19 @@ class TableSharer {
       : file_(std::make_shared<const TableFile>(directory)), locks_(locks) {}
 
   [[nodiscard]] const std::shared_ptr<const TableFile>& file() const { return file_; }
+  // Whether a new TableSharer would do better, since the index was made anew.
+  [[nodiscard]] bool needs_new_file(const SegmentTable& table) const;
   void share(const CommittedState& state, Listing listing = Listing::trusted);
 
  private:
+  // Whether the list or the pages that lack a place have changed since the last call.
+  bool is_new_search(const TableFile::Header& header, const SegmentTable& table);
   void publish(const CommittedState& state, const TableFile::Header& header,
                std::vector<TableFile::Listed> listed) const;
 
   std::shared_ptr<const TableFile> file_;
   const Locks& locks_;
-  std::pair<TableFile::Header, uint64_t> searched_;  // that list, for the pages with that digest
+  std::pair<TableFile::Header, uint64_t> searched_;
   double write_after_ = 0;
 };
 

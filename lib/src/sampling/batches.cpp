@@ -50,12 +50,12 @@ class Prefetcher {
 
  private:
   Batch take(double began) {
-    const uint64_t epoch = source_->epoch();
+    const uint64_t replacements = source_->replacements();
     Lock lock(mutex_);
     const bool was_ready = !queue_.empty();
     while (queue_.empty() && running_ && !stopping_) changed_.wait_interruptibly(mutex_, began);
     require(!stopping_, "the iterator is closed");
-    if (epoch != epoch_) {
+    if (replacements != replacements_) {
       running_ = false;
       while (drawing_) changed_.wait_interruptibly(mutex_, began);
       queue_.clear();
@@ -67,7 +67,7 @@ class Prefetcher {
       lock.unlock();
       batch = draw(index, 0);
       lock.lock();
-      epoch_ = source_->epoch();
+      replacements_ = source_->replacements();
       resume(batch);
     } else {
       batch = std::move(queue_.front());
@@ -144,7 +144,7 @@ class Prefetcher {
   Condition changed_;
   std::list<Batch> queue_ GUARDED_BY(mutex_);
   uint64_t taken_ GUARDED_BY(mutex_) = 0;
-  uint64_t epoch_ GUARDED_BY(mutex_) = 0;
+  uint64_t replacements_ GUARDED_BY(mutex_) = 0;
   std::shared_ptr<MemoryBudget> budget_ GUARDED_BY(mutex_);
   uint64_t batch_bytes_ GUARDED_BY(mutex_) = 0;
   uint64_t ready_in_a_row_ GUARDED_BY(mutex_) = 0;

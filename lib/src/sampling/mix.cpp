@@ -85,7 +85,7 @@ class Mix : public Sampler::Source {
   }
 
   uint64_t size() override { return sum(&Source::size); }
-  uint64_t epoch() override { return sum(&Source::epoch); }
+  uint64_t replacements() override { return sum(&Source::replacements); }
   std::vector<Field> fields() override { return at(0).fields(); }
   bool takes_priorities(std::span<const double> /*priorities*/) override { return true; }
 

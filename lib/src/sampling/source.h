@@ -48,7 +48,7 @@ struct Sampler::Source {
   virtual uint64_t size() = 0;
   virtual std::vector<Field> fields() = 0;
   // Changes when batches drawn earlier no longer show the contents. It never waits.
-  virtual uint64_t epoch() = 0;
+  virtual uint64_t replacements() = 0;
   // Visits each store, with its share of `n` draws.
   virtual void each_store(int64_t n,
                           const std::function<void(const ProvisionsRef&, int64_t share)>& visit) = 0;

@@ -70,15 +70,16 @@ void claim_tree(const LmdbReader& reader, lmdb::Table table, PageLedger& ledger)
   });
 }
 
-// Running totals over ascending serials. It keeps only those at the bounds of the ranges that it will be asked
-// about, so its memory does not grow with the values.
+// Running totals over ascending serials. It keeps only those at the bounds of the ranges that it will be
+// asked about, so its memory does not grow with the values.
 template <class Add, class Subtract>
 class Totals {
  public:
   explicit Totals(std::span<const uint64_t> bounds) : bounds_(bounds) {}
 
   void append(uint64_t serial, uint64_t amount) {
-    while (before_bounds_.size() < bounds_.size() && bounds_[before_bounds_.size()] <= serial) before_bounds_.push_back(total_);
+    while (before_bounds_.size() < bounds_.size() && bounds_[before_bounds_.size()] <= serial)
+      before_bounds_.push_back(total_);
     total_ = Add()(total_, amount);
   }
 
@@ -114,7 +115,8 @@ std::vector<uint64_t> range_bounds(const Root& root, const std::vector<Checkpoin
 using Digests = Totals<std::bit_xor<>, std::bit_xor<>>;
 using Sums = Totals<std::plus<>, std::minus<>>;
 
-Sums sum_sizes(const LmdbReader& reader, Kind kind, const Holdings& held, std::span<const uint64_t> bounds, uint64_t (*amount)(uint64_t size)) {
+Sums sum_sizes(const LmdbReader& reader, Kind kind, const Holdings& held, std::span<const uint64_t> bounds,
+               uint64_t (*amount)(uint64_t size)) {
   Sums sums(bounds);
   reader.scan(kind, held[kind], [&](const Stored& value) {
     if (value.key.part == 0) sums.append(value.key.serial, amount(value.size));

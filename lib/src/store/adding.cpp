@@ -117,44 +117,55 @@ std::optional<float> Writer::note_priorities(const Adding& adding, const Committ
 }
 
 void Writer::append(Adding& adding, const CommittedState& state) {
-  const Additions& additions = adding.additions;
   resume_streams(state.epoch);
-  const auto scale = parts_.priorities.scale(state);
-  const double now = unix_seconds();
-  std::optional<float> mass;
-  for (size_t step = 0;;) {
-    // One run of steps, up to a full draft, becomes visible at once.
-    Lock lock(mutex_);
-    if (step == 0) {
-      appender_.use_schema(state.schema);
-      appender_.make_room_for(additions.stream ? 1 : adding.count,
-                              [&](size_t i) { return additions.stream_of(i); });
-      mass = note_priorities(adding, state);
-    }
-    const uint64_t sealed = appender_.drafts_sealed();
-    uint64_t added = 0;
-    for (; step < adding.count && appender_.drafts_sealed() == sealed && !appender_.reservation().used_up();
-         ++step) {
-      if (additions.skips(step)) continue;
-      if (!additions.priorities.empty()) mass = scale->mass(additions.priority_of(step));
-      appender_.append(converter_.convert(step), additions.stream_of(step), mass, now);
-      ++added;
-    }
-    appender_.publish();
-    const bool has_sealed = appender_.drafts_sealed() != sealed;
-    const bool used_up = appender_.reservation().used_up();
-    lock.unlock();
-    adding.counted -= std::min(adding.counted, added);
-    bump(parts_.index.activity.added, added);
-    parts_.committer.note_change();
-    if (has_sealed) parts_.committer.wake();
-    if (step == adding.count) break;
-    if (used_up) reserve(nullptr, nullptr);
+  adding.unix_time = unix_seconds();
+  for (;;) {
+    const Pause pause = append_run(adding, state);
+    if (pause != Pause::none) parts_.committer.wake();
+    if (adding.next_step == adding.count) break;
+    if (pause == Pause::reservation_used_up) reserve(nullptr, nullptr);
     check_interrupt();
     // It waits only far past the limit, so that most calls add all or nothing.
     wait_for_room(parts_.budget.backlog_limit() + parts_.budget.backlog_limit() / 2);
   }
   parts_.index.publish(parts_.locks);
+}
+
+// The steps of one run become visible at once, also those before a failure.
+Writer::Pause Writer::append_run(Adding& adding, const CommittedState& state) {
+  const Additions& additions = adding.additions;
+  const auto scale = parts_.priorities.scale(state);
+  const Lock lock(mutex_);
+  if (adding.next_step == 0) {
+    appender_.use_schema(state.schema);
+    appender_.make_room_for(additions.stream ? 1 : adding.count,
+                            [&](size_t i) { return additions.stream_of(i); });
+    adding.usual_mass = note_priorities(adding, state);
+  }
+  // A seal that follows from this waits for the mutex, and so has the steps.
+  parts_.committer.note_change();
+  const uint64_t sealed = appender_.drafts_sealed();
+  Pause pause = Pause::none;
+  try {
+    for (size_t& step = adding.next_step; step < adding.count && pause == Pause::none; ++step) {
+      if (additions.skips(step)) continue;
+      if (appender_.reservation().used_up()) {
+        pause = Pause::reservation_used_up;
+        break;
+      }
+      const auto mass =
+          additions.priorities.empty() ? adding.usual_mass : scale->mass(additions.priority_of(step));
+      appender_.append(converter_.convert(step), additions.stream_of(step), mass, adding.unix_time);
+      adding.counted -= adding.counted > 0 ? 1 : 0;
+      bump(parts_.index.activity.added, 1);
+      if (appender_.drafts_sealed() != sealed) pause = Pause::draft_sealed;
+    }
+  } catch (...) {
+    appender_.publish();
+    throw;
+  }
+  appender_.publish();
+  return pause;
 }
 
 void Writer::end_episode(std::optional<int64_t> stream) {

@@ -44,6 +44,8 @@ void Contents::load() {
   const double now = coarse_seconds();
   try {
     const Uninterruptible mutex_is_held;
+    std::unique_lock durable(open_store_->epoch_gate(), std::defer_lock);
+    if (options_.mode != Mode::read) durable.lock();
     catalog_.refresh();
   } catch (const CorruptError& error) {
     fail_damaged(directory_, error.what());
@@ -97,11 +99,14 @@ Contents::OwnCommit::~OwnCommit() {
   contents_.own_commit_ = false;
 }
 
-void Contents::OwnCommit::show() {
+void Contents::OwnCommit::announce() {
   schedule_point("between a commit and its announcement");
-  const Lock lock(contents_.mutex_);
   contents_.index_.announce_commit();
   contents_.open_store_->note_commit();
+}
+
+void Contents::OwnCommit::show() {
+  const Lock lock(contents_.mutex_);
   contents_.load();
 }
 

@@ -27,7 +27,8 @@ class Contents {
     OwnCommit(const OwnCommit&) = delete;
     OwnCommit& operator=(const OwnCommit&) = delete;
 
-    void show();  // to all handles
+    void announce();  // to the other handles
+    void show();
 
    private:
     Contents& contents_;
@@ -41,7 +42,9 @@ class Contents {
   [[nodiscard]] OpenStore& open_store() const { return *open_store_; }
   [[nodiscard]] uint64_t table_bytes() const { return summary_bytes_ + allowance_.used_bytes; }
   // Changes when the steps are replaced rather than added to: at once if this process does that.
-  [[nodiscard]] uint64_t epoch() const { return epoch_ + (options_.checkpoint ? 0 : open_store_->epochs()); }
+  [[nodiscard]] uint64_t replacements() const {
+    return epoch_ + (options_.checkpoint ? 0 : open_store_->epochs());
+  }
 
   void refresh(Freshness freshness = Freshness::announced);
   bool is_damage(const SegmentError& error);  // or else a newer view does not have the fault

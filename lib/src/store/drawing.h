@@ -4,7 +4,8 @@
 #include "store/connection.h"
 
 // Draws and figures of one store. Any number of threads may call these at once. They hold the priorities'
-// lock while they select steps, and none while they read or decode them.
+// lock while they select steps, and none while they read or decode them. Where valid windows are rare,
+// selecting them includes following links.
 namespace replaydb {
 
 Batch draw(Connection& store, const Request& request);

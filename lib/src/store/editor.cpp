@@ -40,6 +40,11 @@ void Editor::claim() {
   index_.publish(locks_);
 }
 
+void Editor::resign() {
+  heartbeat_.reset();
+  locks_.unlock_all();
+}
+
 void Editor::check_alone() const {
   locks_.check_writers(false, "clear and restore need the store to themselves");
 }
@@ -57,27 +62,31 @@ Editor::Turn::Turn(Editor& editor, double timeout)
       among_processes_(editor.locks_, timeout),
       own_commit_(editor.contents_) {}
 
-void Editor::Turn::commit(const Change& change, Reserve reserve) {
+void Editor::Turn::commit(const Change& change, Reserve reserve, const std::function<void()>& committed) {
   const ViewRef view = editor_.contents_.views().get();
   // A writer takes out the slots whose locks it finds free, so losing one's own means that the locks are not
   // shared.
   if (editor_.slot_committed_ &&
       std::ranges::count(view->root().writers, editor_.slot_.token, &WriterSlot::token) == 0)
     fail_unseen_writer(view->directory());
+  bool new_epoch = false;
   try {
-    attempt(change, *view);
+    new_epoch = attempt(change, *view);
   } catch (const CorruptError& error) {
     fail_damaged(view->directory(), error.what());
   } catch (const DiskFullError&) {
     if (reserve == Reserve::keep || !release_reserve(view->directory())) throw;
-    attempt(change, *view);
+    new_epoch = attempt(change, *view);
   }
   editor_.slot_committed_ = true;
+  own_commit_.announce();
+  if (new_epoch) editor_.contents_.open_store().note_new_epoch();
+  if (committed) committed();
   own_commit_.show();
   editor_.index_.publish(editor_.locks_);
 }
 
-void Editor::Turn::attempt(const Change& change, const ReadView& view) const {
+bool Editor::Turn::attempt(const Change& change, const ReadView& view) const {
   const WriterSlot& own = editor_.slot_;
   Edit edit(view.file(), view.root(), editor_.collector_);
   edit.being_copied = editor_.locks_.held_values();
@@ -88,7 +97,11 @@ void Editor::Turn::attempt(const Change& change, const ReadView& view) const {
     edit.root.writers.push_back(own);
   if (!edit.root.priorities) edit.root.priorities = wanted_priorities(editor_.options_);
   change(edit, view);
+  const bool new_epoch = edit.root.epoch != view.root().epoch;
+  std::unique_lock unseen(editor_.contents_.open_store().epoch_gate(), std::defer_lock);
+  if (new_epoch) unseen.lock();
   edit.commit();
+  return new_epoch;
 }
 
 }  // namespace replaydb

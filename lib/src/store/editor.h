@@ -20,10 +20,11 @@ class Editor {
   class Turn {
    public:
     Turn(Editor& editor, double timeout);
-    void commit(const Change& change, Reserve reserve);
+    // `committed` runs as soon as the change is durable, and may not throw.
+    void commit(const Change& change, Reserve reserve, const std::function<void()>& committed = {});
 
    private:
-    void attempt(const Change& change, const ReadView& view) const;
+    bool attempt(const Change& change, const ReadView& view) const;  // returns whether it began an epoch
 
     Editor& editor_;
     std::unique_lock<CallMutex> among_threads_;
@@ -37,6 +38,8 @@ class Editor {
 
   // Takes the right to write, and checks that the file is fit for that. Once, before any other call.
   void claim();
+  // Lets go of all the handle's locks at once, since a draw under way may keep the handle alive for a while.
+  void resign();
   [[nodiscard]] const WriterSlot& slot() const { return slot_; }
 
   // Throws BusyError if another process has the right to write.

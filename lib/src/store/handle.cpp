@@ -97,7 +97,7 @@ void Handle::close() {
   try {
     if (open) open->writer.close();
   } catch (const Error&) {
-    release();
+    if (open->committer.stopped()) release();
     throw;
   }
   release();

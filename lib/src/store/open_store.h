@@ -23,6 +23,10 @@ class OpenStore {
   [[nodiscard]] std::vector<std::shared_ptr<Writer>>
   writers();  // oldest first, in which order they are locked
 
+  // Held while a new epoch is synced, and by a writing handle while it looks for commits. A commit that
+  // cannot be synced is taken back, and nobody may have dropped drafts for it.
+  Mutex& epoch_gate() { return epoch_gate_; }
+
   void note_commit() { ++commits_; }
   void note_new_epoch() { ++epochs_; }
   [[nodiscard]] uint64_t commits() const { return commits_; }
@@ -33,6 +37,7 @@ class OpenStore {
   const uint64_t store_id_;
   std::atomic<uint64_t> commits_ = 0;
   std::atomic<uint64_t> epochs_ = 0;
+  Mutex epoch_gate_{LockRank::epoch};
   Mutex mutex_;
   std::vector<std::weak_ptr<Writer>> writers_ GUARDED_BY(mutex_);
 };

@@ -5,7 +5,7 @@
 namespace replaydb {
 namespace {
 
-// Each may hold a few MiB, which the budget does not count.
+// The budget does not count their buffers: mostly under 1 MiB each, and up to 7 MiB more for rare windows.
 constexpr size_t kMostIdleReaders = 4;
 
 }  // namespace

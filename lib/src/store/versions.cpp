@@ -41,26 +41,31 @@ void flush_other_handles(Connection& store) {
   }
 }
 
-enum class OpenEpisodes { are_cut, go_on };
-using Replacement = std::function<OpenEpisodes(Edit& edit, const ReadView& view, uint32_t own_slot)>;
+// How a handle goes on after it has replaced the steps.
+struct Resumption {
+  bool cut_open_episodes = true;
+  std::optional<Seeds::Position> seeds{};
+};
 
 // It begins a new epoch, in which all that any handle has not committed is void. Each handle drops that by
 // itself, when it sees the commit. Their calls are waited for only so that none goes on adding in vain.
-void replace_live(Connection& store, const Replacement& replace) UNCHECKED_LOCKS {
+void replace_live(Connection& store,
+                  const std::function<Resumption(Edit&, const ReadView&)>& replace) UNCHECKED_LOCKS {
   const auto writers = store.contents.open_store().writers();
   std::vector<std::unique_lock<CallMutex>> quiet;
   quiet.reserve(writers.size());
   for (const auto& writer : writers) quiet.emplace_back(writer->calls());
-  OpenEpisodes episodes{};
+  Resumption resumption;
   const auto change = [&](Edit& edit, const ReadView& view) {
     edit.root.epoch = Random::entropy();
     for (WriterSlot& slot : edit.root.writers) slot.heap_floor = slot.heap_end = 0;
-    episodes = replace(edit, view, store.writer.slot_number());
+    resumption = replace(edit, view);
   };
-  store.writer.change(change, Writer::Company::refused);
-  store.writer.set_cut_on_resume(episodes == OpenEpisodes::are_cut);
-  store.contents.open_store().note_new_epoch();
-  for (const auto& writer : writers) writer->forget_failure();
+  store.writer.change(change, Writer::Company::refused, [&]() UNCHECKED_LOCKS {
+    store.writer.set_cut_on_resume(resumption.cut_open_episodes);
+    if (resumption.seeds) store.seeds.move_to(*resumption.seeds);
+    for (const auto& writer : writers) writer->forget_failure();
+  });
 }
 
 }  // namespace
@@ -142,7 +147,8 @@ CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::str
 CheckpointRecord restore_checkpoint(Connection& store, const std::optional<std::string>& name, bool cut) {
   store.writer.check_writable();
   CheckpointRecord record = pick_checkpoint(store.directory, list_checkpoints(store), name);
-  replace_live(store, [&](Edit& edit, const ReadView& view, uint32_t slot) {
+  replace_live(store, [&](Edit& edit, const ReadView& view) {
+    const uint32_t slot = store.writer.slot_number();
     record = pick_checkpoint(store.directory, checkpoints_of(edit, view), name);
     Root& root = edit.root;
     root.live = record.version;
@@ -151,9 +157,8 @@ CheckpointRecord restore_checkpoint(Connection& store, const std::optional<std::
     // This handle takes over the streams of the one that made the checkpoint.
     for (StreamsRef& ref : root.live.streams)
       ref.slot = ref.slot == record.slot ? slot : ref.slot == slot ? record.slot : ref.slot;
-    return cut || record.streams_cut ? OpenEpisodes::are_cut : OpenEpisodes::go_on;
+    return Resumption{cut || record.streams_cut, Seeds::Position{record.seed, record.draws}};
   });
-  store.seeds.move_to({record.seed, record.draws});
   return record;
 }
 
@@ -168,13 +173,13 @@ void drop_checkpoint(Connection& store, const std::string& name) {
 
 void clear(Connection& store, bool with_checkpoints) {
   store.writer.check_writable();
-  replace_live(store, [&](Edit& edit, const ReadView& view, uint32_t) {
+  replace_live(store, [&](Edit& edit, const ReadView& view) {
     Version empty;
     empty.added = edit.root.live.added + view.uncommitted_steps();
     empty.largest_priority = store.priorities.largest(view.committed());
     edit.root.live = std::move(empty);
     if (with_checkpoints) edit.root.checkpoints = {};
-    return OpenEpisodes::are_cut;
+    return Resumption{};
   });
 }
 

@@ -32,13 +32,13 @@ void Writer::become_writer() {
   parts_.committer.start(backlog_);
 }
 
-void Writer::change(const Editor::Change& body, Company company) {
+void Writer::change(const Editor::Change& body, Company company, const std::function<void()>& committed) {
   if (company == Company::refused) editor_.check_alone();
   become_writer();
   {
     Editor::Turn turn(editor_, parts_.options.busy_timeout);
     if (company == Company::refused) editor_.check_alone();
-    turn.commit(body, Editor::Reserve::may_use);
+    turn.commit(body, Editor::Reserve::may_use, committed);
   }
   backlog_.note_possible_garbage();
   parts_.committer.wake();
@@ -58,13 +58,18 @@ void Writer::wait_for_room(uint64_t limit) {
   parts_.committer.check_usable();
 }
 
+bool Writer::has_uncommitted() {
+  const Lock lock(mutex_);
+  return appender_.has_unsealed() || backlog_.bytes() > 0;
+}
+
+// The committer seals the open draft first.
 void Writer::await_commit(double timeout, Committer::Failure failure) {
-  {
-    const Lock lock(mutex_);
-    if (!appender_.has_unsealed() && backlog_.bytes() == 0) return;
-  }
+  if (!has_uncommitted()) return;
   editor_.refuse_reentry();
-  parts_.committer.flush(timeout, failure);
+  if (parts_.committer.flush(timeout, failure) || !has_uncommitted()) return;
+  fail<IoError>("store {} was closed by another thread, which could not flush it",
+                quote(parts_.directory.native()));
 }
 
 void Writer::flush() {
@@ -79,14 +84,19 @@ void Writer::flush_quietly(double timeout) {
 void Writer::close() {
   const Lock calls(calls_);
   if (parts_.committer.stopped()) return;
+  std::exception_ptr failure;
   try {
     await_commit(kForever, Committer::Failure::is_reported);
   } catch (const Error&) {
-    parts_.committer.stop();
-    throw;
+    failure = std::current_exception();
   }
   parts_.committer.stop();
-  if (!has_reserved_) return;
+  if (!failure && has_reserved_) leave_slot();
+  editor_.resign();
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Writer::leave_slot() {
   Lock lock(mutex_);
   const Reservation reserved = appender_.reservation();
   lock.unlock();
@@ -96,6 +106,7 @@ void Writer::close() {
     reserved.give_back(edit.root);
   };
   try {
+    const Uninterruptible brief;
     Editor::Turn(editor_, 0.1).commit(leave, Editor::Reserve::keep);
   } catch (const Error&) {
     return;  // it was tidying only: the next writer copes without it

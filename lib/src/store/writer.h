@@ -45,6 +45,7 @@ class Writer {
   // On behalf of another handle or the process: a failure is also left for this handle's next call.
   void flush_quietly(double timeout);
   void forget_failure() { parts_.committer.forget_failure(); }
+  // Unless it is interrupted or refused as a reentry, the handle is then closed, also if it throws.
   void close();
   // Says on stderr what is not committed, and why; once.
   void report_loss(const std::exception& cause);
@@ -54,7 +55,8 @@ class Writer {
   void become_writer() REQUIRES(calls_);
   [[nodiscard]] uint32_t slot_number() const { return editor_.slot().number; }  // once it is a writer
   // Commits in the caller's thread, and leaves the backlog as it is.
-  void change(const Editor::Change& body, Company company = Company::allowed) REQUIRES(calls_);
+  void change(const Editor::Change& body, Company company = Company::allowed,
+              const std::function<void()>& committed = {}) REQUIRES(calls_);
   // Whether the open episodes that the store has for this slot will be cut rather than continued.
   [[nodiscard]] bool cuts_stored_streams() REQUIRES(calls_);
   void set_cut_on_resume(bool cut) REQUIRES(calls_) { cut_on_resume_ = cut; }
@@ -68,21 +70,28 @@ class Writer {
     bool admitted = false;
     uint64_t counted = 0;  // by the limiter, and not added yet
     std::optional<std::string> warning{};
+    size_t next_step = 0;
+    double unix_time = 0;
+    std::optional<float> usual_mass{};
   };
   // The last two must be seen to without `calls_`, after which the call starts again.
   enum class Outcome { done, must_warn, must_be_admitted };
+  enum class Pause { none, draft_sealed, reservation_used_up };
 
   Outcome try_add(Adding& adding);
   StateRef ensure_schema(Adding& adding) REQUIRES(calls_);
   void admit(Adding& adding);
   void append(Adding& adding, const CommittedState& state) REQUIRES(calls_);
+  Pause append_run(Adding& adding, const CommittedState& state) REQUIRES(calls_);
   // The mass of a step that comes without a priority, if the store has masses.
   std::optional<float> note_priorities(const Adding& adding, const CommittedState& state) REQUIRES(calls_);
   void reserve(const std::shared_ptr<const Schema>& replaces, const Schema* schema) REQUIRES(calls_);
   void resume_streams(uint64_t epoch) REQUIRES(calls_);
   void wait_for_room(uint64_t limit) REQUIRES(calls_);
   void await_commit(double timeout, Committer::Failure failure);
+  [[nodiscard]] bool has_uncommitted();
   uint64_t seal_draft();
+  void leave_slot() REQUIRES(calls_);
 
   const Parts parts_;
   Editor editor_;

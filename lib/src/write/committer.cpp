@@ -43,7 +43,7 @@ void Committer::wake() {
   woken_.notify();
 }
 
-void Committer::flush(double timeout, Failure failure) {
+bool Committer::flush(double timeout, Failure failure) {
   const double began = monotonic_seconds();
   const Lock lock(mutex_);
   const uint64_t ticket = schedule_.request_flush();
@@ -54,10 +54,12 @@ void Committer::flush(double timeout, Failure failure) {
       failure_reported_ |= failure == Failure::is_reported;
       std::rethrow_exception(failure_);
     }
-    if (stopped_ || monotonic_seconds() - began > timeout)
+    if (stopped_) return false;
+    if (monotonic_seconds() - began > timeout)
       fail<TimeoutError>("store {} was not flushed in time", quote(directory_.native()));
     progressed_.wait_interruptibly(mutex_, began);
   }
+  return true;
 }
 
 void Committer::wait_until(const std::function<bool()>& done) {

@@ -46,7 +46,8 @@ class Committer {
   void note_change();  // it is committed within the interval
   void wake();         // to look at the load again
   // Waits until all that came before is committed. Throws the failure of that commit, or TimeoutError.
-  void flush(double timeout, Failure failure);
+  // Returns false if the committer was stopped first.
+  bool flush(double timeout, Failure failure);
   // Also ends when a commit fails. `done` is tried after each commit, and may not take a lock.
   void wait_until(const std::function<bool()>& done);
 

@@ -29,13 +29,14 @@ void LiveSegments::pop_back(Version& live) {
 // Of the first `dead` parts, which are still needed. Pages that are needed in part become their segments.
 std::vector<bool> LiveSegments::find_needed(const Root& root, size_t& dead) {
   if (dead == 0) return {};
-  SerialSet addresses;  // the ranges serve for these too
-  uint64_t dead_end = 0;
+  // Sets of addresses, for which ranges serve as they do for serials.
+  SerialSet of_dead;
+  SerialSet addresses;
   for (size_t i = 0; i < dead; ++i) {
-    for (const HeapSpan& span : parts_[i].heap()) dead_end = std::max(dead_end, span.end);
+    for (const HeapSpan& span : parts_[i].heap()) of_dead.add(SerialSet::between(span.begin, span.end));
   }
   const auto need = [&](uint64_t from, uint64_t to) {
-    if (from < std::min(to, dead_end)) addresses.add(SerialSet::between(from, to));
+    if (const SerialSet found = of_dead.within(from, to); !found.empty()) addresses.add(found);
   };
   for (const WriterSlot& writer : root.writers) need(writer.heap_floor, writer.heap_end);
   for (size_t i = dead; i < parts_.size(); ++i) {
