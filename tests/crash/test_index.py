@@ -36,7 +36,7 @@ def check(path, first):
             batch["reward"] == np.minimum(20, np.minimum(90 - batch["key"] % 90, first + STEPS - batch["key"]))
         ).all()
         assert (batch["obs"] == NOISE[batch["key"] % 1000]).all()
-        assert (batch["next_obs"] == NOISE[(batch["key"] + batch["reward"]) % 1000]).all()
+        assert (batch["next_obs"] == NOISE[(batch["key"] + batch["reward"].astype(int)) % 1000]).all()
         assert store.stats()["episodes"] == len(np.unique(stored["key"] // 90))
 
 
