@@ -52,6 +52,15 @@ def test_partial_runs_merge_into_ratios_against_the_peer(output):
     assert not list((output / "scratch").iterdir())
 
 
+def test_the_baseline_is_the_build_in_its_folder(output, tmp_path):
+    (tmp_path / "replaydb").mkdir()
+    (tmp_path / "replaydb" / "__init__.py").write_text("raise RuntimeError('the other build')")
+    command = ("run.py", "--output", output, "--scale", 0.001, "--rows", "pong-add", "--only", "baseline")
+    text = python(*command, "--baseline", tmp_path, status=1)
+    assert "not measured: buffer, pong, baseline" in text and "the other build" in text
+    assert "not measured: buffer, pong, replaydb" not in text
+
+
 def test_a_hosted_process_is_stopped_between_calls_and_gone_afterwards(tmp_path):
     script = tmp_path / "host.py"
     script.write_text(

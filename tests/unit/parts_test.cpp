@@ -5,6 +5,8 @@
 
 #include "base/pages.h"
 #include "base/random.h"
+#include "read/key_index.h"
+#include "read/seq_map.h"
 #include "schema/dtype.h"
 #include "storage/audit.h"
 #include "storage/segment_format.h"
@@ -24,6 +26,21 @@ TEST(Units, ReadsQuantitiesAsPeopleTypeThem) {
   EXPECT_EQ(parse_duration("1h30m"), 5400);
   for (const char* bad : {"", "1,5", "-1", "nan", "1.5", "12 apples", "1e30"})
     EXPECT_THROW(parse_count(bad), std::invalid_argument) << bad;
+}
+
+TEST(Lookups, AgreeWithTheStandardSearch) {
+  Random random(12);
+  for (int round = 0; round < 200; ++round) {
+    std::vector<uint64_t> keys = {random.below(1000)};
+    for (uint64_t more = random.below(40); more > 0; --more)
+      keys.push_back(keys.back() + random.below(1 + random.below(100)));
+    const SeqMap map(keys);
+    for (uint64_t key = keys.front(); key < keys.back() + 100; ++key) {
+      const size_t expected = std::ranges::upper_bound(keys, key) - keys.begin() - 1;
+      ASSERT_EQ(map.find(key), expected);
+      ASSERT_EQ(last_not_above(keys, key, random.below(100)), expected);
+    }
+  }
 }
 
 TEST(Half, EveryFiniteValueSurvivesWidening) {

@@ -47,7 +47,7 @@ class Finder {
     if (page == nullptr) return nullptr;
     const SegmentList* list = page->resident();
     if (list == nullptr) return page_in(*page, by, key);
-    const SegmentRef* found = list->find(by, key);
+    const SegmentRef* found = list->find(by, key, table_->longest_page());
     return found != nullptr ? borrow(**found) : nullptr;
   }
   RowRef other_row_at(uint64_t seq);

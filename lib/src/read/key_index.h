@@ -32,8 +32,8 @@ struct KeyColumn {
   std::vector<uint32_t> items;
 
   // The only item that may have `key`.
-  [[nodiscard]] std::optional<uint32_t> find(uint64_t key) const {
-    return keys.empty() ? std::nullopt : std::optional(items[last_not_above(keys, key)]);
+  [[nodiscard]] std::optional<uint32_t> find(uint64_t key, size_t most_keys = 0) const {
+    return keys.empty() ? std::nullopt : std::optional(items[last_not_above(keys, key, most_keys)]);
   }
 };
 

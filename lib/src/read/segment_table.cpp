@@ -6,6 +6,7 @@ SegmentTable::SegmentTable(std::vector<PageRef> pages, std::shared_ptr<const Dat
                            uint64_t transaction, std::shared_ptr<const TableFile> index)
     : pages_(std::move(pages)),
       keys_(pages_.size(), [&](size_t i) -> const SegmentSummary& { return pages_[i]->summary(); }),
+      by_seq_(keys_[Lookup::seq].keys),
       data_(std::move(data)),
       transaction_(transaction),
       index_(std::move(index)) {

@@ -26,6 +26,7 @@ class SegmentTable {
   [[nodiscard]] const std::vector<PageRef>& pages() const { return pages_; }
   [[nodiscard]] uint64_t disk_bytes() const { return disk_bytes_; }
   [[nodiscard]] uint64_t segments() const { return segments_; }
+  [[nodiscard]] uint32_t longest_page() const { return longest_page_; }
   [[nodiscard]] uint64_t summary_bytes() const { return summary_bytes_; }
   [[nodiscard]] bool may_move() const { return may_move_; }
   // Whether it has exactly the version's segments, with no step missing.
@@ -39,8 +40,8 @@ class SegmentTable {
   // The lookup of each step that is drawn: the segment of a committed step, or null if its page is not in
   // RAM.
   [[nodiscard]] const Segment* resident_at(uint64_t seq) const {
-    const SegmentList* list = pages_[last_not_above(keys_[Lookup::seq].keys, seq)]->resident();
-    return list != nullptr ? &list->at_seq(seq, longest_page_) : nullptr;
+    const SegmentList* list = pages_[by_seq_.find(seq)]->resident();
+    return list != nullptr ? &list->at_seq(seq) : nullptr;
   }
   // From the only page that may have that serial, to the last.
   [[nodiscard]] std::span<const PageRef> pages_from(uint64_t serial) const;
@@ -56,6 +57,7 @@ class SegmentTable {
 
   std::vector<PageRef> pages_;
   KeyIndex keys_;
+  SeqMap by_seq_;
   std::shared_ptr<const DataFile> data_;
   uint64_t transaction_;
   std::shared_ptr<const TableFile> index_;

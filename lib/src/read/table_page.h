@@ -1,6 +1,7 @@
 #pragma once
 
 #include "read/segment_summary.h"
+#include "read/seq_map.h"
 
 namespace replaydb {
 
@@ -9,23 +10,23 @@ class SegmentList {
  public:
   explicit SegmentList(std::vector<SegmentRef> segments)
       : segments_(std::move(segments)),
-        keys_(segments_.size(), [&](size_t i) -> const Segment& { return *segments_[i]; }) {}
+        keys_(segments_.size(), [&](size_t i) -> const Segment& { return *segments_[i]; }),
+        by_seq_(keys_[Lookup::seq].keys) {}
 
   [[nodiscard]] const std::vector<SegmentRef>& segments() const { return segments_; }
   [[nodiscard]] const KeyIndex& keys() const { return keys_; }
   // The only segment that may have `key`, or null.
-  [[nodiscard]] const SegmentRef* find(Lookup by, uint64_t key) const {
-    const auto index = keys_[by].find(key);
+  [[nodiscard]] const SegmentRef* find(Lookup by, uint64_t key, size_t most_keys = 0) const {
+    const auto index = keys_[by].find(key, most_keys);
     return index ? &segments_[*index] : nullptr;
   }
-  [[nodiscard]] const Segment& at_seq(uint64_t seq, size_t most_segments) const {
-    return *segments_[last_not_above(keys_[Lookup::seq].keys, seq, most_segments)];
-  }
+  [[nodiscard]] const Segment& at_seq(uint64_t seq) const { return *segments_[by_seq_.find(seq)]; }
   [[nodiscard]] SegmentRef by_serial(uint64_t serial) const;
 
  private:
   std::vector<SegmentRef> segments_;
   KeyIndex keys_;
+  SeqMap by_seq_;
 };
 
 // A handle's share of its budget for the pages that stay in RAM.

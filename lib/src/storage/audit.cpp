@@ -202,6 +202,11 @@ void check_before_writing(const LmdbReader& reader) {
 void check_size(const LmdbReader& reader) {
   const lmdb::Meta& meta = reader.metas().newest;
   if (reader.file().size() >= (meta.last_page + 1) * meta.page_bytes()) return;
+  const uint64_t file_pages = reader.file().size() / meta.page_bytes();
+  uint64_t free_past_the_end = 0;
+  lmdb::each_free_page(reader.file(), meta,
+                       [&](uint64_t page) { free_past_the_end += page >= file_pages ? 1 : 0; });
+  if (file_pages + free_past_the_end == meta.last_page + 1) return;
   const Uninterruptible caller_may_hold_locks;
   check_pages(reader);
 }

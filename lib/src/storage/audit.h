@@ -19,7 +19,7 @@ void check_holdings(const LmdbReader& reader, const Root& root);
 // All that a commit relies on to leave the other steps alone. It visits every tree page.
 void check_before_writing(const LmdbReader& reader);
 
-// Runs check_pages() only if the file looks truncated.
+// Runs check_pages() only if the file lacks pages that are not free.
 void check_size(const LmdbReader& reader);
 
 // A record's checksum does not cover its key, so a damaged page number can lead to another sound record.

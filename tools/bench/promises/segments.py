@@ -59,17 +59,18 @@ def _use(setup: Setup, path: pathlib.Path) -> tuple[dict[str, float], int]:
         times[title].append(time.perf_counter() - start)
         return store
 
-    def commit(store: replaydb.Store) -> None:
-        store.extend(_steps(int(store[-1:]["t"][0]) + 1, 100))
+    def commit(store: replaydb.Store, segments: int) -> None:
+        store.extend(_steps(int(store[-1:]["t"][0]) + 1, segments * _STEPS_PER_SEGMENT))
         store.flush()
 
     timed_open("open without an index").close()
     for _ in range(9):
         timed_open("open").close()
     with timed_open("open") as store:
-        times["a writer's first commit, which checks the file"].append(measure.seconds_of(commit, store))
+        times["a writer's first commit, which checks the file"].append(measure.seconds_of(commit, store, 1))
         for _ in range(30):
-            times["a commit of 100 steps"].append(measure.seconds_of(commit, store))
+            times["a commit that evicts a segment"].append(measure.seconds_of(commit, store, 1))
+            times["a commit that evicts 50"].append(measure.seconds_of(commit, store, 50))
             times["stats"].append(measure.seconds_of(store.stats))
         for _ in range(setup.scaled(1000)):
             times["sample(256)"].append(measure.seconds_of(store.sample, 256))
@@ -95,7 +96,7 @@ def many(setup: Setup) -> list[Figure]:
         for count, peak in ((few, small_peak), (most, large_peak))
     ]
     for call in small:
-        bound = 2 * small[call] + 0.01 if call in ("open", "a commit of 100 steps") else None
+        bound = 2 * small[call] + 0.01 if call in ("open", "a commit that evicts a segment") else None
         figures += [
             figure(f"{few:,} segments: {call}", "seconds", small[call]),
             figure(f"{most:,} segments: {call}", "seconds", large[call], bound),
