@@ -1,7 +1,6 @@
-#include <sys/syscall.h>
-
 #include "base/warn.h"
 #include "bindings.h"
+#include "platform/platform.h"
 
 namespace replaydb::python {
 namespace {
@@ -44,7 +43,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 // Python handles signals in the main thread only.
 void check_signals() {
-  if (syscall(SYS_gettid) != getpid() || Py_IsInitialized() == 0) return;
+  if (!platform::is_main_thread() || Py_IsInitialized() == 0) return;
   const nb::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }

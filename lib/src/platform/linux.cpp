@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -131,6 +132,7 @@ int usable_cpus() {
   return std::max(cpus, 1);
 }
 
+bool is_main_thread() { return syscall(SYS_gettid) == getpid(); }
 void name_this_thread(const char* name) { pthread_setname_np(pthread_self(), name); }
 
 double coarse_seconds() {

@@ -55,6 +55,7 @@ uint64_t physical_memory_bytes();
 std::optional<uint64_t> resident_bytes(int64_t pid);
 // The CPUs that this process may use: its affinity, capped by its cgroup's quota.
 int usable_cpus();
+bool is_main_thread();
 void name_this_thread(const char* name);
 double coarse_seconds();
 

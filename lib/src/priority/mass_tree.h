@@ -11,7 +11,8 @@
 namespace replaydb {
 
 // Sums and least positive values over a ring of masses, indexed by seq. The leaves are in RAM if they fit
-// `memory`, and else in a nameless file. Parents are recomputed from their children, so nothing drifts.
+// `memory`, and else in a nameless file. Parents are recomputed from their children, so nothing drifts. One
+// thread at a time, also for the const calls.
 class MassTree {
  public:
   MassTree(uint64_t least_slots, uint64_t memory, const Path& scratch_directory);

@@ -3,6 +3,7 @@
 #include "read/rows.h"
 #include "replaydb/store.h"
 
+// Episodes of the view that `rows` uses, in the thread that has those.
 namespace replaydb {
 
 // Whether no live step of the same episode precedes this one.

@@ -2,6 +2,7 @@
 
 #include "read/gather.h"
 
+// N-step returns in the view that `rows` uses, in the thread that has those.
 namespace replaydb {
 
 // Fills `batch.columns`, `ids` and `discount` for the steps at `seqs`. It overwrites the seqs with the ids.

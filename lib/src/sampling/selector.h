@@ -9,7 +9,7 @@
 namespace replaydb {
 
 // Draws live steps: by their masses if there is a tree, and else uniformly, as if each had mass 1.
-// It may be used only while the tree stays as it is.
+// One thread may use it, while the tree stays as it is.
 class Selector {
  public:
   // Throws EmptyError if nothing can be drawn.

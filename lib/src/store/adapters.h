@@ -2,7 +2,7 @@
 
 #include "replaydb/store.h"
 
-// What the package's own integrations need beyond the public calls.
+// What the package's own integrations need beyond the public calls. Any thread may call these.
 namespace replaydb {
 
 enum class Goal { future, final, episode };

@@ -5,7 +5,7 @@
 
 namespace replaydb {
 
-// What one call adds. It borrows the caller's arrays.
+// What one call adds. It borrows the caller's arrays, and stays in the caller's thread.
 struct Additions {
   std::span<const Value> values;
   bool several = false;

@@ -3,7 +3,7 @@
 #include "read/committed_state.h"
 #include "replaydb/store.h"
 
-// What happens to a handle's options before it opens. None of these holds state.
+// What happens to a handle's options before it opens. These hold no state, and any thread may call them.
 namespace replaydb {
 
 // Checks the options, and creates the store if they ask for that.

@@ -5,6 +5,7 @@
 #include "read/segment.h"
 #include "write/edit.h"
 
+// Lays steps out as a segment, in the thread that has the Edit.
 namespace replaydb {
 
 // Steps that go into a segment: a draft, or a committed segment that is being merged.
