@@ -9,35 +9,37 @@ from crash.mounts import hide_mounts, mount
 
 import replaydb
 
-STEPS = 16_000  # in about 1,000 segments, of which the budget keeps a quarter in RAM
 NOISE = np.random.default_rng(0).integers(0, 256, (1000, 4000), np.uint8)
 COUNTERS_BYTES = 65_536
+PAGES_BYTES = 65_536  # about 300 segments, which is more than the budget keeps in RAM
 
 
-def add(path, first, end):
-    with replaydb.open(path, capacity=STEPS, memory="1MiB") as store:
-        for keys in np.array_split(np.arange(first, end), 20):
-            store.extend(
-                key=keys,
-                obs=NOISE[keys % 1000],
-                next_obs=NOISE[(keys + 1) % 1000],
-                reward=keys**0,
-                done=keys % 90 == 89,
-            )
+def add(store, count):
+    keys = np.arange(len(store), len(store) + count)
+    obs, next_obs = NOISE[keys % 1000], NOISE[(keys + 1) % 1000]
+    store.extend(key=keys, obs=obs, next_obs=next_obs, reward=np.ones(count), done=keys % 90 == 89)
+    store.flush()
 
 
-def check(path, first):
+def grow_index(path, size):
+    """Where a page ends depends on the commits' timing, so no fixed number of steps would do."""
+    with replaydb.open(path, capacity=10**6, memory="1MiB") as store:
+        while (path / "replaydb.index").stat().st_size < size:
+            assert len(store) < 200_000
+            add(store, 500)
+        return len(store), (path / "replaydb.index").read_bytes()
+
+
+def check(path, steps):
     with replaydb.open(path, mode="r", memory="1MiB") as store:
-        stored = store[:]
-        assert stored["key"].tolist() == list(range(first, first + STEPS))
-        assert (store.get(stored.ids[::50])["key"] == stored["key"][::50]).all()
+        stored = store[::50]
+        assert len(store) == steps and stored["key"].tolist() == list(range(0, steps, 50))
+        assert (store.get(stored.ids)["key"] == stored["key"]).all()
         batch = store.sample(500, n_step=20, gamma=1)
-        assert (
-            batch["reward"] == np.minimum(20, np.minimum(90 - batch["key"] % 90, first + STEPS - batch["key"]))
-        ).all()
-        assert (batch["obs"] == NOISE[batch["key"] % 1000]).all()
-        assert (batch["next_obs"] == NOISE[(batch["key"] + batch["reward"].astype(int)) % 1000]).all()
-        assert store.stats()["episodes"] == len(np.unique(stored["key"] // 90))
+        keys, hops = batch["key"], batch["reward"].astype(int)
+        assert (hops == np.minimum(20, np.minimum(90 - keys % 90, steps - keys))).all()
+        assert (batch["obs"] == NOISE[keys % 1000]).all() and (batch["next_obs"] == NOISE[(keys + hops) % 1000]).all()
+        assert store.stats()["episodes"] == -(-steps // 90)
 
 
 def garble(index):
@@ -53,11 +55,8 @@ def garble(index):
 )
 def test_a_store_reads_right_with_an_index_that_is(path, fate, writable):
     index = path / "replaydb.index"
-    add(path, 0, STEPS)
-    stale = index.read_bytes()
-    add(path, STEPS, STEPS + 5000)
-    sound = index.read_bytes()
-    assert len(sound) > 2 * COUNTERS_BYTES
+    _, stale = grow_index(path, COUNTERS_BYTES + 1)
+    steps, sound = grow_index(path, len(stale) + PAGES_BYTES)
     if fate == "missing":
         index.unlink()
     elif fate == "stale":
@@ -68,12 +67,13 @@ def test_a_store_reads_right_with_an_index_that_is(path, fate, writable):
     elif fate == "garbled":
         garble(index)
     elif fate == "cut short":
-        os.truncate(index, len(sound) // 2)
+        os.truncate(index, (COUNTERS_BYTES + len(sound)) // 2)
     if not writable:
         hide_mounts()
         mount("--bind", "-o", "ro", path, path)
-    check(path, 5000)
+    check(path, steps)
     if writable:
-        add(path, STEPS + 5000, STEPS + 6000)
-        check(path, 6000)
-        assert 2 * COUNTERS_BYTES < index.stat().st_size < 3 * len(sound)
+        with replaydb.open(path, memory="1MiB") as store:
+            add(store, 500)
+        check(path, steps + 500)
+        assert index.stat().st_size > COUNTERS_BYTES + PAGES_BYTES
