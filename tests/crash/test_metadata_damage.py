@@ -197,6 +197,15 @@ def test_no_page_number_or_transaction_number_leads_to_an_older_state(origin):
         assert counts.keys() <= {"harmless", "found by verify", "refused by readers"} and counts["refused by readers"]
 
 
+def test_no_page_header_makes_a_repair_undo_a_restore():
+    with store_in_memory("released") as (path, data, sound):
+        pages = Pages(data)
+        ((_, leaf),) = pages.find("R")
+        bits = [8 * page * PAGE + bit for page in (leaf, *pages.branches, *pages.free_pages) for bit in range(8 * 32)]
+        counts = flip_each(path, data, sound, bits)
+        assert counts.keys() <= {"harmless", "found by verify", "refused by readers"} and counts["refused by readers"]
+
+
 def test_a_damaged_free_list_is_found_before_any_write():
     with store_in_memory("new") as (path, data, sound):
         (page,) = Pages(data).free_pages

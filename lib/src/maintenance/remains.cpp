@@ -86,8 +86,12 @@ class Search {
     for (size_t i = 0; i < metas.size(); ++i) {
       metas[i] = load<lmdb::Meta>(read_page(i).data());
       metas[i].free.page_bytes = page_bytes_;
-      witnessed[i] =
-          unless_damaged([&] { return lmdb::last_freeing_transaction(data_, metas[i]); }).value_or(0);
+      // A free list that has lost its last entries would name an earlier transaction.
+      const auto witness = [&] {
+        lmdb::audit_tree(data_, metas[i], lmdb::Table::free, [](uint64_t) {}, [](const Stored&) {});
+        return lmdb::last_freeing_transaction(data_, metas[i]);
+      };
+      witnessed[i] = unless_damaged(witness).value_or(0);
     }
     const bool odd_is_newer = std::ranges::max(witnessed) - std::ranges::min(witnessed) == 1
                                   ? witnessed[1] > witnessed[0]
