@@ -51,6 +51,14 @@ def mount_small_disk(folder, kind):
     mount("-o", "loop", image, folder)
 
 
+def mount_overlay(folder):
+    hide_mounts()
+    layers = {name: folder.with_name(name) for name in ("lower", "upper", "work")}
+    for layer in layers.values():
+        layer.mkdir()
+    mount("-t", "overlay", "-o", ",".join(f"{name}dir={layer}" for name, layer in layers.items()), "overlay", folder)
+
+
 @contextlib.contextmanager
 def fuse_view(folder, name, *options):
     """Shows `folder` again beside it. Each such mount has its own locks and its own cache, as another host does."""

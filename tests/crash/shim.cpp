@@ -2,6 +2,7 @@
 // kill or stop the process at any of them. shim.py steers it and holds the same constants.
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <liburing.h>
 #include <pthread.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -38,7 +39,10 @@ enum Call : uint32_t {
   kRename = 16,
   kRemove = 32,
   kLock = 64,
-  kRead = 128
+  kRead = 128,  // by pread or in a ring
+  kRingRead = 256,
+  kRingSubmit = 512,
+  kAnnounce = 1024
 };
 enum Action : int { kFail, kShorten, kKill, kTearAndKill, kStop, kDelay, kHang };
 enum Event : uint32_t {
@@ -291,6 +295,30 @@ ssize_t pread(int fd, void* data, size_t size, off_t offset) {
   return syscall(SYS_pread64, fd, data, size, offset);
 }
 
+// The kernel then fails a struck read, or leaves it short.
+int io_uring_submit(io_uring* ring) {
+  static const auto submit = reinterpret_cast<decltype(&io_uring_submit)>(
+      dlsym(dlopen("liburing.so.2", RTLD_NOW), "io_uring_submit"));
+  for (unsigned i = ring->sq.sqe_head; i != ring->sq.sqe_tail && state.calls != 0; ++i) {
+    io_uring_sqe& read = ring->sq.sqes[i & *ring->sq.kring_mask];
+    const std::string path = path_of(read.fd);
+    if (i == ring->sq.sqe_head && refused(kRingSubmit, path)) return -errno;
+    if (!refused(static_cast<Call>(kRead | kRingRead), path)) continue;
+    if (state.action == kShorten) {
+      read.len /= 2;
+    } else {
+      read.fd = -1;
+    }
+  }
+  return submit(ring);
+}
+
+int posix_fadvise(int fd, off_t offset, off_t size, int advice) noexcept {
+  if (advice == POSIX_FADV_WILLNEED && (state.calls & kAnnounce) != 0 && refused(kAnnounce, path_of(fd)))
+    return errno;
+  return REAL(posix_fadvise)(fd, offset, size, advice);
+}
+
 int fsync(int fd) { return sync_file(fd, SYS_fsync); }
 int fdatasync(int fd) { return sync_file(fd, SYS_fdatasync); }
 
@@ -373,6 +401,7 @@ int flock(int fd, int operation) noexcept {
 [[gnu::alias("ftruncate")]] int ftruncate64(int, off_t) noexcept;
 [[gnu::alias("fallocate")]] int fallocate64(int, int, off_t, off_t);
 [[gnu::alias("posix_fallocate")]] int posix_fallocate64(int, off_t, off_t);
+[[gnu::alias("posix_fadvise")]] int posix_fadvise64(int, off_t, off_t, int) noexcept;
 [[gnu::alias("open")]] int open64(const char*, int, ...);
 [[gnu::alias("openat")]] int openat64(int, const char*, int, ...);
 [[gnu::alias("fcntl")]] int fcntl64(int, int, ...);

@@ -13,7 +13,10 @@ class Call(enum.IntFlag):
     RENAME = 16
     REMOVE = 32
     LOCK = 64
-    READ = 128
+    READ = 128  # by pread or in a ring
+    RING_READ = 256
+    RING_SUBMIT = 512
+    ANNOUNCE = 1024
 
 
 class Action(enum.IntEnum):

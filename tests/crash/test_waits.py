@@ -153,6 +153,27 @@ def test_ctrl_c_interrupts_a_wait(path, obstacle, wait):
     assert replaydb.verify(path)["problems"] == []
 
 
+@pytest.mark.parametrize("alpha", [None, 0.5])
+def test_ctrl_c_ends_the_search_for_a_window_that_is_not_there(path, alpha):
+    with replaydb.open(path, capacity=200_000, priority_alpha=alpha) as store:
+        for seed in range(110):
+            store.add_batch(x=np.zeros(20_000), streams=np.random.default_rng(seed).permutation(20_000))
+    store = replaydb.open(path, mode="r", memory="1MiB", priority_alpha=alpha)
+    store.sample(1)
+    shim.watch(path.parent)
+    shim.arm(Action.DELAY, Call.READ, nth=40_000, value=1000, lasting=True)  # it would take minutes
+
+    def interrupt():
+        until(shim.fired)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        store.sample_sequences(1, 100)
+    assert shim.fired() < 5000
+
+
 def test_wait_returns_when_another_process_has_added_enough(path):
     def write():
         with replaydb.open(path) as store:

@@ -50,6 +50,27 @@ def test_named_checkpoints_stay_and_of_unnamed_ones_the_newest_two(store):
     assert store.restore().name == unnamed[3]
 
 
+def test_a_checkpoint_and_verify_read_no_more_for_each_earlier_one(store, path):
+    def reads(call, *arguments):
+        def count():
+            with open("/proc/self/io") as counts:
+                return next(int(line.split()[1]) for line in counts if line.startswith("syscr"))
+
+        before = count()
+        call(*arguments)
+        return count() - before
+
+    making, verifying = [], []
+    for number in range(1, 301):
+        store.extend(counting(0, 3))
+        store.flush()
+        making.append(reads(store.checkpoint, f"phase {number}"))
+        if number in (30, 300):
+            verifying.append(reads(replaydb.verify, path))
+    assert min(making[-10:]) < 2 * min(making[20:30])
+    assert verifying[1] < 20 * verifying[0]
+
+
 def test_any_phase_can_be_returned_to(store):
     for phase in range(3):
         store.extend(counting(10 * phase, 10 * phase + 2))

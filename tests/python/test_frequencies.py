@@ -145,6 +145,33 @@ def test_one_valid_window_in_ten_thousand_steps(open_store, alpha, across_episod
     )
 
 
+def test_windows_of_little_mass_follow_updates_and_eviction(open_store):
+    """Nearly all the mass is on the last steps of episodes, where no window starts."""
+    store = open_store(capacity=60_000, seed=10, priority_alpha=1.0, priority_eps=0, memory="1MiB")
+    rng, masses, envs = np.random.default_rng(0), {}, np.arange(200)
+    for turn in range(4):
+        for time in range(100 * turn, 100 * turn + 100):
+            done = (time + envs) % 20 == 19
+            store.add_batch(obs=200 * time + envs, done=done, priority=done * 1e3)
+        store.flush()
+        first = int(store[:1]["obs"][0])
+        chosen = first + rng.choice(len(store) - 2000, 30, replace=False)
+        changes = {t: 0.0 for t in list(masses)[::3] if t >= first}
+        changes |= {t: rng.uniform(1, 3) for t in chosen.tolist() if (t // 200 + t % 200) % 20 <= 12}
+        store.update_priorities(store[np.array(list(changes)) - first].ids, list(changes.values()))
+        masses = {t: mass for t, mass in (masses | changes).items() if t >= first and mass > 0}
+        batch = store.sample_sequences(DRAWS // 10, 8, fields="obs")
+        assert (np.diff(batch["obs"]) == 200).all()
+        assert_frequencies(starts(batch), masses, unlike={"ignores the masses": dict.fromkeys(masses, 1)})
+
+
+def test_windows_as_long_as_their_episodes_are_equally_likely(open_store):
+    store = open_store(capacity=2450, seed=11, memory="1MiB")
+    for t in range(0, 2500, 50):
+        store.extend(counting(t, t + 50, end="truncated"))
+    assert_uniform(starts(store.sample_sequences(DRAWS // 4, 50, fields="obs")), range(50, 2500, 50))
+
+
 def test_a_mix_keeps_each_sources_distribution_and_shuffles_the_rows(open_store):
     online = open_store("online", capacity=40, seed=8, priority_alpha=1.0, priority_eps=0)
     online.extend(counting(0, 40), priority=np.arange(1.0, 41))

@@ -3,7 +3,10 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+
+import replaydb
 
 MIB = 2**20
 
@@ -48,6 +51,21 @@ with replaydb.open(path, capacity=10**6, memory="32MiB") as store:
         obs = next_obs
         store.sample(256, n_step=3)
 """
+MANY_STREAMS = """
+with replaydb.open(path, capacity=10**6, memory="16MiB") as store:
+    step = {f"{prefix}x{i}": np.zeros(25_000, np.uint8) for prefix in ("", "next_") for i in range(24)}
+    for _ in range(20):
+        store.add_batch(step)
+"""
+LARGE_DRAWS = """
+with replaydb.open(path, capacity=10**6, memory="8MiB") as store:
+    obs = np.zeros((10_000, 60), np.float32)
+    for _ in range(30):
+        store.extend(obs=obs, next_obs=obs, reward=obs[:, 0], done=np.arange(10_000) % 300 == 0)
+    for _ in range(5):
+        store.sample(100_000, n_step=3, fields="reward")
+        store.sample_sequences(1000, 100, fields="reward")
+"""
 LEAKS = """
 with replaydb.open(path, capacity=100, memory="1MiB", priority_alpha=1, fields={"v": replaydb.Field((None,))}) as store:
     try:  # the first exception maps the unwinder's tables, and a draw that starts again may throw one
@@ -73,10 +91,20 @@ def growth(path, script):
 
 
 @pytest.mark.parametrize(
-    ("script", "budget"), [(IMAGES, 8), (PRIORITIES, 8), (MANY_ENVS, 32)], ids=["images", "priorities", "envs"]
+    ("script", "budget"),
+    [(IMAGES, 8), (PRIORITIES, 8), (MANY_ENVS, 32), (MANY_STREAMS, 16), (LARGE_DRAWS, 8)],
+    ids=["images", "priorities", "envs", "streams", "draws"],
 )
 def test_peak_memory_stays_within_the_budget(path, script, budget):
     assert growth(path, script + "print(status('VmHWM') - start)") <= (budget + 32) * MIB
+
+
+@pytest.mark.parametrize("call", ["merge([path], path + '2')", "prune(path, return_below=1)"])
+def test_rewriting_keeps_nothing_for_streams_that_have_ended(path, call):
+    with replaydb.open(path, capacity=10**6) as store:
+        for streams in np.split(np.arange(600_000), 20):
+            store.add_batch(reward=streams % 2, done=streams >= 0, streams=streams)
+    assert growth(path, f"replaydb.{call}; print(status('VmHWM') - start)") <= 40 * MIB
 
 
 def test_calls_leak_nothing(path):

@@ -115,6 +115,18 @@ def test_a_mix_can_be_a_source(sources):
     assert sources["b"].stats()["total_mass"] == 12
 
 
+def test_a_field_that_a_source_gains_after_a_draw_is_noticed(open_store):
+    stores = {name: open_store(name, capacity=10, fields={"x": replaydb.Field(optional=True)}) for name in "ab"}
+    for store in stores.values():
+        store.add(x=1.0)
+    mixed = replaydb.mix({name: (store, 1) for name, store in stores.items()})
+    mixed.sample(2)
+    stores["b"].add(x=1.0, next_x=2.0)
+    assert set(mixed.sample(2, fields="x")) == {"x"}
+    with pytest.raises(replaydb.SchemaError, match="next_x"):
+        mixed.sample(2)
+
+
 def test_an_empty_source_is_named(sources):
     sources["b"].clear()
     with pytest.raises(replaydb.EmptyError, match=r"\bb\b"):

@@ -153,6 +153,19 @@ def test_agents_along_an_array_axis_with_a_common_time_limit(store):
     assert first["terminated"] == [True, False]
 
 
+def test_agents_of_an_array_that_end_one_by_one_keep_their_own_successors(store):
+    ends = np.arange(40) % 8
+    for t in range(80):
+        obs = np.full((40, 200), t, np.int32)
+        store.add(obs=obs, next_obs=obs + 1, reward=np.ones(40), done=t % 8 >= ends)
+    batch = store.sample(300, n_step=5, gamma=1)
+    t = batch["obs"][:, :, 0]
+    taken = np.clip(ends - t % 8 + 1, 1, 5)
+    assert (batch["reward"] == taken).all()
+    assert (batch["next_obs"] == (t + taken)[..., None]).all()
+    assert (batch["done"] == ((t + taken - 1) % 8 >= ends)).all()
+
+
 def test_turn_based_players_keep_their_own_transitions(store):
     for turn in range(8):
         player = turn % 2

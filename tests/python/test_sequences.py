@@ -138,6 +138,18 @@ def test_iterating_episodes_goes_on_while_steps_are_evicted(open_store):
     assert [episode.read()["obs"][0] for episode in episodes] == [4, 6, 8, 10]
 
 
+def test_a_wrapped_ring_has_windows_only_as_long_as_its_streams(open_store):
+    store = open_store(capacity=300 * 250 + 1, seed=0, memory="1MiB")
+    for t in range(700):
+        store.add_batch(obs=1000 * np.arange(300) + t)
+        if t in (400, 600):
+            with pytest.raises(replaydb.EmptyError, match="252"):
+                store.sample_sequences(1, 252)
+    for t in range(700, 702):
+        store.add(obs=299_000 + t, stream=299)
+    assert windows(store, 252) == [tuple(range(299_450, 299_702))]
+
+
 def test_a_rare_window_of_more_than_65535_steps(open_store):
     store = open_store(capacity=200_000, seed=0)
     store.extend(obs=np.arange(70_002), done=np.arange(70_002) == 70_001)

@@ -236,8 +236,9 @@ TEST_F(Catalogs, TheCacheFreesARegionOnlyAfterTheVisitsThatMaySeeIt) {
   ReadBuffer buffer;
   cache.fit(kMiB);
   std::optional<Cache::Visit> early(std::in_place, cache);
-  const std::byte* row =
-      cache.fetch(catalog.state()->data->file, *segment, Section::rows, 0, segment->row_bytes, buffer);
+  Fetcher fetcher(cache);
+  fetcher.use(&catalog.state()->data->file);
+  const std::byte* row = fetcher.get(Rows::piece({segment, 0}), buffer);
   cache.fit(0);
   const Cache::Visit late(cache);
   EXPECT_EQ(Cache::peek(*segment, Section::rows, 0, 1), nullptr);

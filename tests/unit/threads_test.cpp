@@ -8,6 +8,22 @@ namespace replaydb::test {
 
 using Threads = WithDirectory;
 
+TEST_F(Threads, DrawsShareTheCacheThatTheyFill) {
+  {
+    const Store writer = Store::open(path, {.capacity = 2000, .memory = 1 << 20});
+    for (int64_t t = 0; t < 2000; ++t) add_step(writer, t % 4 * 10'000 + t / 4, t % 4);
+  }
+  const Store store = Store::open(path, {.mode = Mode::read, .memory = 1 << 20, .threads = 3});
+  const auto draw = [&] {
+    for (int round = 0; round < 3; ++round) {
+      EXPECT_TRUE(frames_match(store.sample(100, {.n_step = 3})));
+      EXPECT_EQ(store.sample_sequences(40, 4).ids.size(), 160U);
+    }
+  };
+  const std::jthread other(draw);
+  draw();
+}
+
 TEST_F(Threads, AddSampleUpdateAndCheckpointAtOnce) {
   const Store store = Store::open(
       path,

@@ -80,9 +80,11 @@ class Recording:
 
 
 def load(name: str, cache: pathlib.Path) -> Recording:
-    """`name` is a game, "atari" (the games one after another), "states", "camera" or "noise"."""
+    """`name` is a game, "atari" (the games one after another), "states", "wide", "camera" or "noise"."""
     if name == "noise":
         return _noise()
+    if name == "wide":
+        return _wide(load("states", cache))
     if name == "atari":
         return _join([load(game, cache) for game in GAMES])
     with np.load(ensure(name, cache)[0]) as arrays:
@@ -91,6 +93,8 @@ def load(name: str, cache: pathlib.Path) -> Recording:
 
 def ensure(name: str, cache: pathlib.Path, length: int | None = None) -> list[pathlib.Path]:
     """Records what `cache` lacks of a workload, and returns the workload's files."""
+    if name == "wide":
+        return ensure("states", cache, length)
     if name in ("noise", "atari"):
         return [ensure(game, cache, length)[0] for game in GAMES if name == "atari"]
     path = cache / f"{name}.npz"
@@ -160,6 +164,13 @@ def _noise(length: int = 1024) -> Recording:
         terminated=np.zeros(length, bool),
         truncated=times == length - 1,
     )
+
+
+def _wide(states: Recording) -> Recording:
+    """Observations of 64 floats, as a random projection of those."""
+    frames = states.frames.reshape(len(states.frames), -1)
+    projection = np.random.default_rng(0).standard_normal((frames.shape[1], 64), np.float32)
+    return dataclasses.replace(states, frames=frames @ projection)
 
 
 def _join(parts: list[Recording]) -> Recording:

@@ -37,6 +37,22 @@ inline void copy_bytes(std::byte* to, ByteSpan from) {
   if (!from.empty()) std::memcpy(to, from.data(), from.size());
 }
 
+// Fields are mostly a few bytes long, where a call to memcpy costs more than the copy.
+inline void copy_field(std::byte* to, const std::byte* from, size_t size) {
+  if (size >= 16 && size <= 256) {
+    for (size_t at = 0; at + 16 < size; at += 16) std::memcpy(to + at, from + at, 16);
+    std::memcpy(to + size - 16, from + size - 16, 16);
+  } else if (size == 4) {
+    std::memcpy(to, from, 4);
+  } else if (size == 8) {
+    std::memcpy(to, from, 8);
+  } else if (size == 1) {
+    *to = *from;
+  } else {
+    std::memcpy(to, from, size);
+  }
+}
+
 inline size_t total_size(std::span<const ByteSpan> pieces) {
   size_t size = 0;
   for (const ByteSpan piece : pieces) size += piece.size();
@@ -71,6 +87,7 @@ concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 class RecordWriter {
  public:
   void operator()(const auto&... values) { (put(values), ...); }
+  void reserve(size_t bytes) { bytes_.reserve(bytes + sizeof(uint64_t)); }
 
   // The record, followed by its checksum.
   Bytes seal() && {

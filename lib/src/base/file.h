@@ -59,7 +59,6 @@ class File {
   // A hint; only sync() waits, or reports an error.
   void start_writeback() const { platform::start_writeback(fd_); }
 
-  [[nodiscard]] bool in_page_cache(uint64_t offset) const { return platform::is_in_page_cache(fd_, offset); }
   // Starts reading in the background.
   void announce(uint64_t offset, uint64_t size) const { platform::start_reading(fd_, offset, size); }
 

@@ -85,6 +85,7 @@ std::shared_ptr<std::byte> PagePool::lend(size_t bytes) const {
           }};
 }
 
+size_t PagePool::idle_limit() const { return shelf_->idle_limit; }
 size_t PagePool::idle_bytes() const { return shelf_->idle_bytes; }
 
 size_t PagePool::reserved_bytes() const {

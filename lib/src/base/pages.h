@@ -48,6 +48,7 @@ class PagePool {
 
   // The contents are unspecified.
   [[nodiscard]] std::shared_ptr<std::byte> lend(size_t bytes) const;
+  [[nodiscard]] size_t idle_limit() const;
   [[nodiscard]] size_t idle_bytes() const;
   // What the budget must set aside, given the loans so far.
   [[nodiscard]] size_t reserved_bytes() const;

@@ -60,6 +60,13 @@ size_t Tile::size_from_header(const std::byte* header) {
   return size;
 }
 
+std::optional<KeyLink> Tile::guess_key(ByteSpan bytes) {
+  if (bytes.size() < kLinkedHeaderBytes) return {};
+  const auto link = load<KeyLink>(bytes.data() + sizeof(TileHeader));
+  const bool has_key = static_cast<Codec>(load<TileHeader>(bytes.data()).codec) >= Codec::lz4_of_xor;
+  return has_key && link.tile_bytes <= kLargestTile ? std::optional(link) : std::nullopt;
+}
+
 Tile::Tile(ByteSpan bytes, uint64_t address) {
   if (bytes.size() < sizeof(TileHeader) || size_from_header(bytes.data()) != bytes.size()) fail_tile();
   const auto header = load<TileHeader>(bytes.data());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "base/bytes.h"
 
 // A frame is stored as tiles at consecutive heap addresses. An address is never used twice in a store, and
@@ -48,16 +50,13 @@ class Tile {
   Tile(ByteSpan bytes, uint64_t address);
 
   static size_t size_from_header(const std::byte* header);
+  // Without checking the bytes, so it is only good for a plan.
+  static std::optional<KeyLink> guess_key(ByteSpan bytes);
 
   [[nodiscard]] bool has_key() const { return codec_ >= Codec::lz4_of_xor; }
   [[nodiscard]] KeyLink key() const { return load<KeyLink>(payload_.data()); }
   // If it has a key, `key` is that tile decoded, of the size of `out`.
   void decode(std::span<std::byte> out, ByteSpan key = {}) const;
-  // From now on it reads a copy of its bytes, kept in `storage`.
-  void move_to(Bytes& storage) {
-    storage.assign(payload_.begin(), payload_.end());
-    payload_ = storage;
-  }
 
  private:
   Codec codec_;

@@ -4,6 +4,17 @@
 #include "write/appender.h"
 
 namespace replaydb {
+namespace {
+
+bool may_go_on(Rows& rows, const RowRef& place, const RowHeader& header) {
+  try {
+    return static_cast<bool>(rows.next(place, header));
+  } catch (const CorruptError&) {
+    return true;  // a repair does without the directories
+  }
+}
+
+}  // namespace
 
 Rewriter::Rewriter(Edit& edit, std::shared_ptr<const Schema> schema)
     : edit_(edit), schema_(std::move(schema)) {}
@@ -53,7 +64,7 @@ void Rewriter::append(std::span<const LeafBytes> step, RowHeader header, std::op
 }
 
 void Rewriter::add(Scanner& source, const Options& options) {
-  std::unordered_map<uint64_t, Chain> chains;  // by the id of their last step so far
+  std::unordered_map<uint64_t, Chain> chains;  // those that go on, by the id of their last step so far
   std::vector<LeafBytes> step(schema_->leaves.size());
   std::vector<int64_t> source_leaf;
   source_leaf.reserve(step.size());
@@ -70,9 +81,11 @@ void Rewriter::add(Scanner& source, const Options& options) {
       throw;
     }
     RowHeader header = source.last_header();
+    const uint64_t id = header.id;
+    const bool goes_on = may_go_on(source.rows(), place, header);
     auto previous = chains.extract(header.previous);
     const bool keep = !options.keep || options.keep(place, header);
-    Chain& chain = chains[header.id] = previous ? std::move(previous.mapped()) : Chain();
+    Chain& chain = chains[id] = previous ? std::move(previous.mapped()) : Chain();
     if (keep) {
       for (size_t i = 0; i < step.size(); ++i)
         step[i] = source_leaf[i] >= 0 ? stored[source_leaf[i]] : LeafBytes();
@@ -81,6 +94,9 @@ void Rewriter::add(Scanner& source, const Options& options) {
       append(step, header, masses != nullptr ? std::optional(masses->at(place.seq())) : std::nullopt, chain);
     }
     chain.kept = keep;
+    if (goes_on) return;
+    frame_memory_bytes_ -= chain.frames.bytes();
+    chains.erase(id);
   });
   if (draft_) write_draft();
 }

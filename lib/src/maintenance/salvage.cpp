@@ -283,12 +283,18 @@ class Salvager {
     take_segments(version);
     if (!take_log(version))
       result_.remarks.push_back(whose + "some priorities are lost; those steps get an earlier one, or 1");
-    const size_t lost = std::erase_if(version.streams, [&](const StreamsRef& ref) {
-      const FoundRecord* found = pick({Kind::streams, ref.serial});
-      if (found != nullptr) take({Kind::streams, ref.serial}, *found);
-      return found == nullptr;
-    });
-    if (lost > 0) result_.remarks.push_back(whose + "the record of open episodes is lost; they are cut");
+    // The older records of a slot name steps that a lost one has given successors.
+    std::set<uint32_t> lost;
+    for (const StreamsRef& ref : std::exchange(version.streams, {})) {
+      const FoundRecord* found = lost.contains(ref.slot) ? nullptr : pick({Kind::streams, ref.serial});
+      if (found == nullptr) {
+        lost.insert(ref.slot);
+        continue;
+      }
+      take({Kind::streams, ref.serial}, *found);
+      version.streams.push_back(ref);
+    }
+    if (!lost.empty()) result_.remarks.push_back(whose + "the record of open episodes is lost; they are cut");
   }
 
   // Without garbage, a chunk that no checkpoint holds has a damaged key.

@@ -10,15 +10,16 @@ void fail_outrun(const Path& directory) {
 }
 
 Scanner::Scanner(const Path& directory, const std::optional<std::string>& checkpoint,
-                 const ValueTable* salvaged)
-    : catalog_(directory, {.checkpoint = checkpoint, .salvaged = salvaged}) {
+                 const ValueTable* salvaged, uint64_t checkpoint_serial)
+    : catalog_(directory,
+               {.checkpoint = checkpoint, .salvaged = salvaged, .checkpoint_serial = checkpoint_serial}) {
   use_newest();
 }
 
 void Scanner::use_newest() {
   view_.emplace(catalog_.state());
   rows_.use(&view());
-  decoder_.use(&view());
+  decoder_.forget_view();
 }
 
 bool Scanner::refresh() {

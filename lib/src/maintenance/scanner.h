@@ -22,7 +22,7 @@ class Scanner {
   using Visit = std::function<void(const RowRef&)>;
 
   explicit Scanner(const Path& directory, const std::optional<std::string>& checkpoint = {},
-                   const ValueTable* salvaged = nullptr);
+                   const ValueTable* salvaged = nullptr, uint64_t checkpoint_serial = 0);
 
   [[nodiscard]] const ReadView& view() const { return *view_; }
   [[nodiscard]] Rows& rows() { return rows_; }
@@ -49,7 +49,7 @@ class Scanner {
   Catalog catalog_;
   std::optional<ReadView> view_;
   Rows rows_{cache_};
-  FrameDecoder decoder_{cache_};
+  FrameDecoder decoder_{rows_};
   StepMasses masses_{{}, 8 * kMiB};
   Bytes row_;
   std::vector<Bytes> frames_;

@@ -154,7 +154,7 @@ class Verifier {
 
   bool is_whole(const CheckpointRecord& record) {
     const std::string where = fmt::format("checkpoint {}: ", quote(record.name));
-    Scanner scanner(directory_, record.name, salvaged());
+    Scanner scanner(directory_, record.name, salvaged(), record.serial);
     const auto [sound, damaged] = check_steps(scanner, where);
     const bool missing = salvage_ && sound + damaged < scanner.view().size();
     if (missing) note(where, "some of its steps are missing");
@@ -165,7 +165,7 @@ class Verifier {
   // Whether it has a sound step that neither the live store nor a checkpoint that stays is known to have.
   bool has_steps_of_its_own(const CheckpointRecord& record, Scanner& live,
                             const std::vector<RenewedCheckpoint>& kept) {
-    Scanner scanner(directory_, record.name, salvaged());
+    Scanner scanner(directory_, record.name, salvaged(), record.serial);
     bool found = false;
     scanner.each_row({}, [&](const RowRef& place) {
       const auto holds = [&](const RenewedCheckpoint& other) {

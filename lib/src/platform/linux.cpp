@@ -2,9 +2,9 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -68,12 +68,6 @@ int allocate_file(int descriptor, uint64_t size) {
   return code;
 }
 
-bool is_in_page_cache(int descriptor, uint64_t offset) {
-  char byte = 0;
-  const iovec probe{&byte, 1};
-  return preadv2(descriptor, &probe, 1, static_cast<off_t>(offset), RWF_NOWAIT) == 1;
-}
-
 void punch_hole(int descriptor, uint64_t offset, uint64_t size) {
   fallocate(descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
             static_cast<off_t>(size));
@@ -82,7 +76,12 @@ void punch_hole(int descriptor, uint64_t offset, uint64_t size) {
 void start_writeback(int descriptor) { sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE); }
 
 void start_reading(int descriptor, uint64_t offset, uint64_t size) {
-  posix_fadvise(descriptor, static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_WILLNEED);
+  // The kernel cuts a longer request short.
+  constexpr uint64_t kLongestRequest = 128 << 10;
+  for (uint64_t at = 0; at < size; at += kLongestRequest) {
+    posix_fadvise(descriptor, static_cast<off_t>(offset + at),
+                  static_cast<off_t>(std::min(size - at, kLongestRequest)), POSIX_FADV_WILLNEED);
+  }
 }
 
 void expect_random_reads(int descriptor) { posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM); }
@@ -134,6 +133,12 @@ int usable_cpus() {
 
 bool is_main_thread() { return syscall(SYS_gettid) == getpid(); }
 void name_this_thread(const char* name) { pthread_setname_np(pthread_self(), name); }
+
+uint64_t sleeps_of_this_thread() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_nvcsw;
+}
 
 double coarse_seconds() {
   timespec now{};

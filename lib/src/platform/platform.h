@@ -28,7 +28,6 @@ std::filesystem::path path_of_descriptor(int descriptor);  // empty if it is not
 std::optional<std::string_view> remote_file_system(const std::filesystem::path& path);
 
 int allocate_file(int descriptor, uint64_t size);  // returns an errno, or zero
-bool is_in_page_cache(int descriptor, uint64_t offset);
 // Hints.
 void punch_hole(int descriptor, uint64_t offset, uint64_t size);
 void start_writeback(int descriptor);
@@ -56,6 +55,7 @@ std::optional<uint64_t> resident_bytes(int64_t pid);
 // The CPUs that this process may use: its affinity, capped by its cgroup's quota.
 int usable_cpus();
 bool is_main_thread();
+uint64_t sleeps_of_this_thread();
 void name_this_thread(const char* name);
 double coarse_seconds();
 

@@ -1,6 +1,7 @@
 #include "priority/mass_tree.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <numeric>
 
@@ -12,6 +13,12 @@ namespace {
 constexpr uint64_t kNodeBytes = 20;
 constexpr size_t kGroup = 16;  // leaves in a cache line
 constexpr size_t kWidestTop = 512;
+constexpr size_t kMostStretches = 4096;
+
+uint64_t next_tick() {
+  static std::atomic<uint64_t> ticks = 0;
+  return ++ticks;
+}
 
 template <size_t kCount, class T>
 double sum_of(const T* items) {
@@ -69,7 +76,7 @@ int64_t find_in_block(std::span<const float> block, double target) {
 }  // namespace
 
 MassTree::MassTree(uint64_t least_slots, uint64_t memory, const Path& scratch_directory)
-    : slots_(std::bit_ceil(std::max<uint64_t>(least_slots, 1024))) {
+    : slots_(std::bit_ceil(std::max<uint64_t>(least_slots, 1024))), clock_(next_tick()) {
   if (slots_ * sizeof(float) <= memory) {
     pages_ = Pages(slots_ * sizeof(float));
     pages_.prefer_huge_pages();
@@ -78,6 +85,8 @@ MassTree::MassTree(uint64_t least_slots, uint64_t memory, const Path& scratch_di
     for (block_bits_ = 7; (slots_ >> block_bits_) * kNodeBytes > std::max(memory, kMiB);) ++block_bits_;
     block_.resize(size_t{1} << block_bits_);
   }
+  stretch_bits_ = std::max<unsigned>(block_bits_, std::bit_width((slots_ - 1) / kMostStretches));
+  changed_at_.assign(slots_ >> stretch_bits_, clock_);
   std::vector<size_t> widths = {slots_ >> block_bits_};
   while (widths.back() > kWidestTop) widths.push_back(widths.back() / kFanOut);
   starts_.resize(widths.back() + 1);
@@ -147,6 +156,7 @@ inline std::span<const float> MassTree::block(size_t index) const {
 
 void MassTree::settle() {
   if (levels_[0].dirty.empty()) return;
+  clock_ = next_tick();
   for (size_t height = 0; height < levels_.size(); ++height) {
     Level& level = levels_[height];
     const std::span<const uint32_t> nodes = level.dirty.take();
@@ -161,6 +171,7 @@ void MassTree::settle() {
         }
         level.sums[node] = sum;
         level.least[node] = least;
+        changed_at_[node >> (stretch_bits_ - block_bits_)] = clock_;
       }
     } else {
       const Level& below = levels_[height - 1];
@@ -176,6 +187,13 @@ void MassTree::settle() {
   const size_t width = starts_.size() - 1;
   std::partial_sum(top.sums, top.sums + width, starts_.begin() + 1);
   least_ = least_positive({top.least, width});
+}
+
+bool MassTree::changed_since(uint64_t clock, uint64_t begin_seq, uint64_t end_seq) const {
+  for (uint64_t stretch = begin_seq >> stretch_bits_; stretch << stretch_bits_ < end_seq; ++stretch) {
+    if (changed_at_[stretch % changed_at_.size()] > clock) return true;
+  }
+  return false;
 }
 
 double MassTree::mass_before(uint64_t slot) const {

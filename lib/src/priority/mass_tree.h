@@ -36,6 +36,9 @@ class MassTree {
   void settle();
   [[nodiscard]] double total() const { return starts_.back(); }
   [[nodiscard]] float least() const { return least_; }
+  // Whether a mass in or near that range has changed since the clock of any tree showed that time.
+  [[nodiscard]] bool changed_since(uint64_t clock, uint64_t begin_seq, uint64_t end_seq) const;
+  [[nodiscard]] uint64_t clock() const { return clock_; }
   // For each fraction of the total, counted from `begin_seq` in the order of arrival, the step that holds it.
   void find(uint64_t begin_seq, std::span<const double> fractions, std::span<int64_t> seqs,
             std::span<float> masses) const;
@@ -87,6 +90,9 @@ class MassTree {
   std::vector<Level> levels_;   // from one node per block of leaves, up to a top of a few hundred
   std::vector<double> starts_;  // the mass before each node of the top, and the total
   float least_ = INFINITY;
+  uint64_t clock_;
+  unsigned stretch_bits_;
+  std::vector<uint64_t> changed_at_;  // for each stretch of slots
 };
 
 }  // namespace replaydb

@@ -5,10 +5,6 @@
 namespace replaydb {
 namespace {
 
-uint64_t section_start(const Segment& segment, Section section) {
-  return section == Section::rows ? 0 : segment.heap_offset();
-}
-
 size_t section_bytes(const Segment& segment, Section section) {
   return section == Section::rows ? segment.heap_offset() : segment.heap_bytes;
 }
@@ -26,22 +22,28 @@ Region::Region(size_t size, std::atomic<uint64_t>& account)
 
 Region::~Region() { account_ -= pages_.size(); }
 
+bool Region::claim(size_t block) {
+  Block was = Block::empty;
+  return blocks_[block].compare_exchange_strong(was, Block::filling);
+}
+
+void Region::end_claim(size_t block, bool filled) {
+  blocks_[block] = filled ? Block::filled : Block::empty;
+  if (filled) --missing_;
+}
+
 bool Region::fill(const File& file, uint64_t file_offset, size_t offset, size_t size) {
   for (size_t block = offset / kBlockBytes; block * kBlockBytes < offset + size; ++block) {
-    if (Block was = Block::empty; !blocks_[block].compare_exchange_strong(was, Block::filling)) {
-      if (was == Block::filled) continue;
-      return false;
-    }
+    if (blocks_[block] == Block::filled) continue;
+    if (!claim(block)) return false;
     schedule_point("filling the cache");
-    const size_t at = block * kBlockBytes;
     try {
-      file.read(file_offset + at, {pages_.data() + at, std::min(kBlockBytes, size_ - at)});
+      file.read(file_offset + block * kBlockBytes, block_bytes(block));
     } catch (...) {
-      blocks_[block] = Block::empty;
+      end_claim(block, false);
       throw;
     }
-    blocks_[block] = Block::filled;
-    --missing_;
+    end_claim(block, true);
   }
   return true;
 }
@@ -57,7 +59,8 @@ Region* Cache::admit(const Segment& segment, Section section) {
   if (!segment.stays) return nullptr;
   const size_t size = section_bytes(segment, section);
   if (!has_room(size)) {
-    if (section == Section::rows)
+    // Threads that only read it do not take its cache line from each other.
+    if (section == Section::rows && refused_rows_bytes_.load(std::memory_order_relaxed) < size)
       refused_rows_bytes_.store(std::max<uint64_t>(size, kMiB), std::memory_order_relaxed);
     return nullptr;
   }
@@ -75,50 +78,6 @@ void Cache::attach(const Segment& segment, Section section, std::unique_ptr<Regi
   }
   admitted_[index].push_back(segment.weak_from_this());
   segment.cached[index] = region.release();
-}
-
-const std::byte* Cache::miss(const File& file, const Segment& segment, Section section, size_t offset,
-                             size_t size, ReadBuffer& buffer) {
-  ++buffer.misses;
-  try {
-    return read(file, segment, section, offset, size, buffer);
-  } catch (const CorruptError& error) {
-    fail_segment(segment, error.what());  // the file ends too soon, or the segment is not where it was
-  }
-}
-
-const std::byte* Cache::read(const File& file, const Segment& segment, Section section, size_t offset,
-                             size_t size, ReadBuffer& buffer) {
-  const uint64_t start = section_start(segment, section);
-  Region* region = admit(segment, section);
-  if (region != nullptr && region->fill(file, segment.file_offset + start, offset, size))
-    return region->data() + offset;
-  const uint64_t at = segment.file_offset + start + offset;
-  const bool nearby = buffer.salt == segment.salt && at >= buffer.offset;
-  if (nearby && at + size <= buffer.offset + buffer.size) return &buffer.bytes[at - buffer.offset];
-  // Reads that move forward in small steps get a window that grows, as a scan wants.
-  const bool scanning = nearby && at <= buffer.offset + buffer.size + 2 * kKiB && size <= 2 * kKiB;
-  const uint64_t window = scanning ? std::clamp(4 * buffer.size, kKiB, 128 * kKiB) : 0;
-  const uint64_t wanted = std::max(size, std::min(window, segment.used_bytes() - start - offset));
-  buffer.size = 0;
-  if (buffer.bytes.size() < wanted) buffer.bytes.resize(wanted);
-  schedule_point("reading past the cache");
-  file.read(at, std::span(buffer.bytes).first(wanted));
-  buffer.salt = segment.salt;
-  buffer.offset = at;
-  buffer.size = wanted;
-  return buffer.bytes.data();
-}
-
-Cache::Extent Cache::extent(const Segment& segment, Section section, size_t offset, size_t size) {
-  if (peek(segment, section, offset, size) != nullptr) return {};
-  if (admit(segment, section) != nullptr) {
-    const size_t end =
-        std::min(round_up(offset + size, Region::kBlockBytes), section_bytes(segment, section));
-    offset -= offset % Region::kBlockBytes;
-    size = end - offset;
-  }
-  return {segment.file_offset + section_start(segment, section) + offset, size};
 }
 
 std::unique_ptr<Region> Cache::warm(std::span<const ByteSpan> pieces) {

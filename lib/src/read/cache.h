@@ -28,6 +28,13 @@ class Region {
   bool fill(const File& file, uint64_t file_offset, size_t offset, size_t size);
   void fill(std::span<const ByteSpan> all);
 
+  // To fill a block oneself. The claim fails unless it is empty.
+  bool claim(size_t block);
+  [[nodiscard]] std::span<std::byte> block_bytes(size_t block) const {
+    return {pages_.data() + block * kBlockBytes, std::min(kBlockBytes, size_ - block * kBlockBytes)};
+  }
+  void end_claim(size_t block, bool filled);
+
  private:
   enum class Block : uint8_t { empty, filling, filled };
 
@@ -38,26 +45,11 @@ class Region {
   std::atomic<size_t> missing_;
 };
 
-// What one thread needs to read. A pointer that a fetch returns lasts until the thread's next fetch.
-struct ReadBuffer {
-  Bytes bytes;
-  uint64_t salt = 0;  // of the segment whose bytes those are, from `offset` in the file on
-  uint64_t offset = 0;
-  uint64_t size = 0;  // set it to zero for another view, in which the segment may lie elsewhere
-  uint64_t hits = 0;
-  uint64_t misses = 0;
-};
-
 // The bytes of segments that a handle keeps in RAM. Sections are admitted first come, first served, and stay
 // until their segment goes or the budget shrinks: under random sampling, replacing one by another gains
-// nothing. The rest is read with pread each time. Thread-safe; it must outlive the segments.
+// nothing. The rest is read from the file each time. Thread-safe; it must outlive the segments.
 class Cache {
  public:
-  struct Extent {
-    uint64_t offset = 0;
-    uint64_t size = 0;
-  };
-
   // While it lives, no region is freed that a fetch may have pointed into. Whoever fetches beside another
   // thread's fit() needs one.
   class Visit {
@@ -72,17 +64,7 @@ class Cache {
     uint64_t number_;
   };
 
-  // `offset` counts from the section's start.
-  const std::byte* fetch(const File& file, const Segment& segment, Section section, size_t offset,
-                         size_t size, ReadBuffer& buffer) {
-    if (const std::byte* bytes = peek(segment, section, offset, size)) {
-      ++buffer.hits;
-      return bytes;
-    }
-    return miss(file, segment, section, offset, size, buffer);
-  }
-
-  // Null unless the bytes are in RAM.
+  // Null unless the bytes are in RAM. `offset` counts from the section's start.
   static const std::byte* peek(const Segment& segment, Section section, size_t offset, size_t size) {
     if (const Draft* draft = segment.draft)
       return (section == Section::rows ? draft->rows() : draft->heap()) + offset;
@@ -90,8 +72,8 @@ class Cache {
     return region != nullptr && region->has(offset, size) ? region->data() + offset : nullptr;
   }
 
-  // What a fetch of these bytes would read from the file.
-  Extent extent(const Segment& segment, Section section, size_t offset, size_t size);
+  // The section's region, which may still lack any of its blocks, or null if there is no room for it.
+  Region* admit(const Segment& segment, Section section);
 
   // A filled region for a section that is being written, or null if there is no room.
   std::unique_ptr<Region> warm(std::span<const ByteSpan> pieces);
@@ -107,15 +89,10 @@ class Cache {
     uint64_t last_visit;  // that may have seen it
   };
 
-  Region* admit(const Segment& segment, Section section);
   void attach(const Segment& segment, Section section, std::unique_ptr<Region> region) REQUIRES(mutex_);
   void drop_until(Section section, uint64_t bytes) REQUIRES(mutex_);
   void free_unseen() REQUIRES(mutex_);
   [[nodiscard]] bool has_room(size_t size) const { return used_ + round_up(size, kPageBytes) <= limit_; }
-  const std::byte* miss(const File& file, const Segment& segment, Section section, size_t offset, size_t size,
-                        ReadBuffer& buffer);
-  const std::byte* read(const File& file, const Segment& segment, Section section, size_t offset, size_t size,
-                        ReadBuffer& buffer);
 
   std::atomic<uint64_t> limit_ = 0;
   std::atomic<uint64_t> used_ = 0;

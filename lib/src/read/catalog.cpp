@@ -126,6 +126,8 @@ CheckpointRecord Catalog::find_checkpoint(const LmdbReader& reader, const Root& 
     fail<NotFoundError>("checkpoint {} of store {} was dropped or replaced while it was open",
                         quote(state_->checkpoint->name), quote(directory_.native()));
   }
+  if (root.checkpoints.contains(settings_.checkpoint_serial))
+    return reader.checkpoint(settings_.checkpoint_serial);
   const auto records = reader.checkpoints(root);
   const auto found = std::ranges::find(records, *settings_.checkpoint, &CheckpointRecord::name);
   if (found == records.end()) fail_no_checkpoint(directory_, settings_.checkpoint, records);

@@ -14,6 +14,7 @@ class Catalog {
     uint64_t table_bytes = 8 * kMiB;          // for the pages that stay in RAM
     const Locks* locks = nullptr;             // with them, it uses the shared index and keeps it up
     const ValueTable* salvaged = nullptr;     // then there may be gaps between the segments
+    uint64_t checkpoint_serial = 0;           // if it is known, which spares reading the others
   };
 
   Catalog(const Path& directory, Settings settings);

@@ -59,10 +59,10 @@ void Draft::count_variable_bytes(size_t leaf, uint64_t bytes) {
   fill_.variable_bytes += bytes;
 }
 
-void Draft::seal(Bytes stream_states, uint64_t heap_floor) {
-  stream_states_ = std::move(stream_states);
+void Draft::seal(SavedStreams streams, uint64_t heap_floor) {
+  streams_ = std::move(streams);
   heap_floor_ = heap_floor;
-  fill_.bytes += stream_states_.size();
+  fill_.bytes += streams_.record.size();
   fill_.sealed = true;
   // An earlier draft may have filled more of these pages.
   discard_tail(rows_.get(), fill_.rows * row_bytes_, rows_room());

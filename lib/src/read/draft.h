@@ -24,6 +24,12 @@ struct DraftFill {
   bool sealed = false;
 };
 
+// A record of streams' states, which replaces all but that many of the oldest records of its writer's slot.
+struct SavedStreams {
+  Bytes record;
+  size_t records_kept = 0;
+};
+
 // Steps that are not committed yet: a segment's rows without checksums or links, and its heap.
 // One thread at a time appends. Any thread may read what a DraftFill covers, and everything once it is
 // sealed.
@@ -45,13 +51,13 @@ class Draft {
   void link_next_row(uint64_t previous_id);
   void count_variable_bytes(size_t leaf, uint64_t bytes);
   // No later row of its writer refers to an address before `heap_floor`.
-  void seal(Bytes stream_states, uint64_t heap_floor);
+  void seal(SavedStreams streams, uint64_t heap_floor);
   [[nodiscard]] bool full() const { return fill_.bytes >= target_bytes_ || fill_.rows == kMaxSegmentRows; }
 
   // For that thread, or for any once it is sealed.
   [[nodiscard]] const DraftFill& fill() const { return fill_; }
   [[nodiscard]] SegmentEntry entry() const;  // what a segment's builder needs of it
-  [[nodiscard]] const Bytes& stream_states() const { return stream_states_; }
+  [[nodiscard]] const SavedStreams& streams() const { return streams_; }
   [[nodiscard]] uint64_t heap_floor() const { return heap_floor_; }
 
   // For any thread. Links may lead past the rows that it knows of.
@@ -81,7 +87,7 @@ class Draft {
   DraftFill fill_;
   std::vector<LeafUse> uses_;
   uint64_t needs_from_;
-  Bytes stream_states_;
+  SavedStreams streams_;
   uint64_t heap_floor_ = 0;
 };
 

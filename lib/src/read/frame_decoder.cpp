@@ -10,22 +10,21 @@ FrameDecoder::Shelf::Item& FrameDecoder::Shelf::find(uint64_t address, size_t it
   return *item;
 }
 
-ByteSpan FrameDecoder::fetch(uint64_t address, size_t size) {
-  auto [segment, offset] = finder_.heap_at(address, size, source_);
+ByteSpan FrameDecoder::fetch(uint64_t address, size_t size, ReadBuffer& buffer) {
+  auto [segment, offset] = rows_.finder().heap_at(address, size, source_);
   if (!segment) fail<CorruptError>("a frame is missing");
   source_ = std::move(segment);
-  return {cache_.fetch(finder_.view().file(), *source_, Section::heap, offset, size, buffer_), size};
+  return {rows_.fetcher().get({*source_, Section::heap, offset, size}, buffer), size};
 }
 
 void FrameDecoder::decode_tile(uint64_t address, size_t size, std::span<std::byte> out, bool is_key) {
-  Tile tile(fetch(address, size), address);
+  const Tile tile(fetch(address, size, is_key ? key_buffer_ : buffer_), address);
   if (!tile.has_key()) {
     tile.decode(out);
     return;
   }
   if (is_key) fail<CorruptError>("a key frame is damaged");
   const KeyLink link = tile.key();
-  tile.move_to(waiting_tile_);  // fetching the key may overwrite it
   tile.decode(out, {shelve(keys_, 8, address - link.distance, link.tile_bytes, out.size()), out.size()});
 }
 
@@ -74,7 +73,7 @@ void FrameDecoder::decode(const Leaf& leaf, const std::byte* refs, const Segment
         const auto ref = load<FrameRef>(refs + plane * sizeof(FrameRef));
         const uint64_t address = at == 0 ? ref.address : addresses[plane];
         const size_t size =
-            single ? ref.bytes : Tile::size_from_header(fetch(address, sizeof(TileHeader)).data());
+            single ? ref.bytes : Tile::size_from_header(fetch(address, sizeof(TileHeader), buffer_).data());
         addresses[plane] = address + size;
         std::byte* target = out + (plane * frame_bytes + at) / item * out_item;
         if (!interleaved && item == out_item) {

@@ -2,23 +2,21 @@
 
 #include <array>
 
-#include "read/cache.h"
-#include "read/finder.h"
+#include "read/rows.h"
 
 namespace replaydb {
 
 // Decodes values straight into a batch, each distinct frame once. One per thread.
 class FrameDecoder {
  public:
-  explicit FrameDecoder(Cache& cache) : cache_(cache) {}
+  // It reads the view that `rows` uses, through their Fetcher.
+  explicit FrameDecoder(Rows& rows) : rows_(rows) {}
 
-  // As for Rows.
-  void use(const ReadView* view) {
-    finder_.use(view);
+  // Call it when they use another.
+  void forget_view() {
     source_.reset();
-    buffer_.size = 0;
+    buffer_.size = key_buffer_.size = 0;
   }
-  [[nodiscard]] ReadBuffer& buffer() { return buffer_; }
 
   // Earlier outputs may be gone or changed after this.
   void forget_outputs() { outputs_.fill({}); }
@@ -49,21 +47,20 @@ class FrameDecoder {
     uint64_t clock_ = 0;
   };
 
-  ByteSpan fetch(uint64_t address, size_t size);
+  ByteSpan fetch(uint64_t address, size_t size, ReadBuffer& buffer);
   void decode_tile(uint64_t address, size_t size, std::span<std::byte> out, bool is_key = false);
   void decode_direct(uint64_t address, size_t size, std::span<std::byte> out);
   const std::byte* shelve(Shelf& shelf, size_t items, uint64_t address, size_t size, size_t raw_bytes);
 
-  Cache& cache_;
-  Finder finder_;
+  Rows& rows_;
   ReadBuffer buffer_;
+  ReadBuffer key_buffer_;
   SegmentRef source_;  // of the bytes being read, to blame for a failure
   std::array<Output, 2 * kMaxPlanes> outputs_{};
   size_t next_output_ = 0;
   size_t recent_outputs_ = 0;
   Shelf keys_;
   Shelf planes_;
-  Bytes waiting_tile_;
   Bytes joined_;
 };
 

@@ -1,14 +1,28 @@
 #include "read/rows.h"
 
 namespace replaydb {
+namespace {
+
+Piece entries_piece(const Segment& segment, Directory directory, size_t first, size_t count) {
+  return {segment, Section::rows,
+          segment.directory_offset(static_cast<size_t>(directory)) + first * sizeof(DirectoryEntry),
+          count * sizeof(DirectoryEntry)};
+}
+
+// With vector envs the keys are consecutive, and this is the entry.
+size_t guess_entry(const Segment& segment, Directory directory, uint64_t key) {
+  const size_t entries = segment.entries[static_cast<size_t>(directory)];
+  if (directory != Directory::continuations || segment.parents.size() != 1 || entries == 0) return 0;
+  return std::min<uint64_t>(key - segment.parents[0].first, entries - 1);
+}
+
+}  // namespace
 
 DirectoryEntry Rows::entry(const Segment& segment, Directory directory, size_t index) {
-  const size_t offset =
-      segment.directory_offset(static_cast<size_t>(directory)) + index * sizeof(DirectoryEntry);
-  const std::byte* bytes =
-      cache_.fetch(view().file(), segment, Section::rows, offset, sizeof(DirectoryEntry), directory_buffer_);
+  const Piece piece = entries_piece(segment, directory, index, 1);
+  const std::byte* bytes = fetcher_.get(piece, directory_buffer_);
   const auto found = load<DirectoryEntry>(bytes);
-  if (!is_sealed(segment, offset, {bytes, sizeof found}) || found.row >= segment.rows) {
+  if (!is_sealed(segment, piece.offset, {bytes, sizeof found}) || found.row >= segment.rows) {
     fail_segment(segment, "a directory is damaged");
   }
   return found;
@@ -23,9 +37,8 @@ void Rows::each_entry(const Segment& segment, Directory directory,
 RowRef Rows::search(const SegmentRef& segment, Directory directory, uint64_t key) {
   size_t low = 0;
   size_t high = segment->entries[static_cast<size_t>(directory)];
-  // Keys are distinct integers, which bounds how far away this one is. With vector envs they are consecutive,
-  // and the second probe finds it.
-  for (size_t probe = 0, round = 0; low < high; ++round) {
+  // Keys are distinct integers, which bounds how far away this one is.
+  for (size_t probe = guess_entry(*segment, directory, key), round = 0; low < high; ++round) {
     const DirectoryEntry found = entry(*segment, directory, probe);
     if (found.key == key) return {segment, found.row};
     if (found.key < key) {
@@ -57,14 +70,28 @@ RowRef Rows::next_in_later_segment(const RowRef& place, uint64_t id) {
   return {};
 }
 
+bool Rows::want_continuation(const RowRef& place, uint64_t id) {
+  constexpr size_t kMostEntries = 256;
+  const uint64_t seq = place.segment->end_seq();
+  if (seq >= view().committed_end_seq()) return false;
+  const SegmentRef later = at(seq).segment;
+  const size_t entries = later->entries[static_cast<size_t>(Directory::continuations)];
+  if (!any_holds(later->parents, id) || entries == 0) return false;
+  const size_t guess = guess_entry(*later, Directory::continuations, id);
+  const bool consecutive =
+      later->parents.size() == 1 && later->parents[0].last - later->parents[0].first < entries;
+  return fetcher_.want(
+      consecutive ? entries_piece(*later, Directory::continuations, guess, 1)
+                  : entries_piece(*later, Directory::continuations, 0, std::min(entries, kMostEntries)));
+}
+
 const std::byte* Rows::advance(RowRef& place, RowHeader& header, bool across_episodes) {
   if (header.is_last && !across_episodes) return nullptr;
   RowRef following = next(place, header);
   if (!following) return nullptr;
   const std::byte* row = fetch(following);
   const auto found = load<RowHeader>(row);
-  if (found.previous != header.id || following.seq() <= place.seq())
-    fail_segment(*following.segment, "a link between steps is damaged");
+  check_link(header.id, place.seq(), following, found);
   if (found.is_first && !across_episodes) return nullptr;
   place = std::move(following);
   header = found;

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "read/cache.h"
+#include "read/fetcher.h"
 #include "read/finder.h"
 
 namespace replaydb {
@@ -10,24 +10,24 @@ namespace replaydb {
 // Reads the checked rows of one view, and follows the links between them. One per thread.
 class Rows {
  public:
-  explicit Rows(Cache& cache) : cache_(cache) {}
+  explicit Rows(Cache& cache) : fetcher_(cache) {}
 
   // The view must outlive all that is read from it. Null lets go of the last one.
   void use(const ReadView* view) {
     finder_.use(view);
+    fetcher_.use(view != nullptr ? &view->file() : nullptr);
     buffer_.size = directory_buffer_.size = 0;
   }
   [[nodiscard]] const ReadView& view() const { return finder_.view(); }
   [[nodiscard]] Finder& finder() { return finder_; }
-  [[nodiscard]] Cache& cache() const { return cache_; }
-  [[nodiscard]] ReadBuffer& buffer() { return buffer_; }
+  [[nodiscard]] Fetcher& fetcher() { return fetcher_; }
 
-  // Valid until the next call on this object.
-  const std::byte* fetch(const RowRef& place) {
+  static Piece piece(const RowRef& place) {
     const size_t size = place.segment->row_bytes;
-    return checked(
-        place, cache_.fetch(view().file(), *place.segment, Section::rows, place.row * size, size, buffer_));
+    return {*place.segment, Section::rows, place.row * size, size};
   }
+  // Valid until the next call on this object.
+  const std::byte* fetch(const RowRef& place) { return checked(place, fetcher_.get(piece(place), buffer_)); }
   static const std::byte* checked(const RowRef& place, const std::byte* row) {
     const Segment& segment = *place.segment;
     if (segment.draft == nullptr &&
@@ -46,17 +46,23 @@ class Rows {
   RowRef find_live(uint64_t id);
   // In the stream, whichever episode it is of.
   RowRef next(const RowRef& place, const RowHeader& header) {
-    RowRef found = next_in_segment(place, header);
-    if (!found) found = next_in_later_segment(place, header.id);
-    return found;
+    const uint32_t hop = hop_in_segment(place, header);
+    return hop > 0 ? RowRef{place.segment, place.row + hop} : next_in_later_segment(place, header.id);
   }
-  static RowRef next_in_segment(const RowRef& place, const RowHeader& header) {
+  // How many rows ahead that is, or zero if the segment does not have it.
+  static uint32_t hop_in_segment(const RowRef& place, const RowHeader& header) {
     const Segment& segment = *place.segment;
-    const uint32_t distance = segment.draft != nullptr ? segment.draft->rows_to_next(place.row) : header.next;
-    if (distance == 0) return {};
-    if (place.row + distance < segment.rows) return {place.segment, place.row + distance};
+    const uint32_t hop = segment.draft != nullptr ? segment.draft->rows_to_next(place.row) : header.next;
+    if (place.row + hop < segment.rows) return hop;
     if (segment.draft == nullptr) fail_segment(segment, "a step is damaged");
-    return {};  // it was added after the view was made
+    return 0;  // it was added after the view was made
+  }
+  RowRef next_in_later_segment(const RowRef& place, uint64_t id);
+  // Plans what that will most likely read, and returns false if it is at hand.
+  bool want_continuation(const RowRef& place, uint64_t id);
+  static void check_link(uint64_t id, uint64_t seq, const RowRef& next, const RowHeader& next_header) {
+    if (next_header.previous != id || next.seq() <= seq)
+      fail_segment(*next.segment, "a link between steps is damaged");
   }
 
   // Moves to the episode's next step, or with `across_episodes` the stream's. Returns that row, or null.
@@ -66,12 +72,13 @@ class Rows {
   void each_entry(const Segment& segment, Directory directory,
                   const std::function<void(const DirectoryEntry&)>& visit);
 
+  uint32_t usual_hop = 1;  // the last that a chain took, as a guess at the next
+
  private:
-  RowRef next_in_later_segment(const RowRef& place, uint64_t id);
   DirectoryEntry entry(const Segment& segment, Directory directory, size_t index);
   RowRef search(const SegmentRef& segment, Directory directory, uint64_t key);
 
-  Cache& cache_;
+  Fetcher fetcher_;
   Finder finder_;
   ReadBuffer buffer_;
   ReadBuffer directory_buffer_;

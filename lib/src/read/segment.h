@@ -21,6 +21,9 @@ struct Segment : SegmentEntry, std::enable_shared_from_this<Segment> {
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;
 
+  [[nodiscard]] uint64_t section_start(Section section) const {
+    return section == Section::rows ? 0 : heap_offset();
+  }
   [[nodiscard]] const IdSpan* span_of_id(uint64_t id) const {
     for (const IdSpan& span : ids) {
       if (span.holds(id)) return &span;

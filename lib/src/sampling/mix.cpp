@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/random.h"
+#include "sampling/joining.h"
 #include "sampling/source.h"
 #include "schema/dtype.h"
 #include "schema/names.h"
@@ -61,7 +62,7 @@ class Mix : public Sampler::Source {
       order[i] = i;
       std::swap(order[i], order[random.below(i + 1)]);
     }
-    return join(arrays, parts, order, request.length ? 2 : 1);
+    return join_batches(arrays, parts, order);
   }
 
   size_t update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) override {
@@ -87,6 +88,9 @@ class Mix : public Sampler::Source {
   uint64_t size() override { return sum(&Source::size); }
   uint64_t replacements() override { return sum(&Source::replacements); }
   std::vector<Field> fields() override { return at(0).fields(); }
+  void list_schemas(std::vector<SchemaRef>& schemas) override {
+    for (size_t i = 0; i < sources_.size(); ++i) at(i).list_schemas(schemas);
+  }
   bool takes_priorities(std::span<const double> /*priorities*/) override { return true; }
 
   void each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t)>& visit) override {
@@ -120,7 +124,19 @@ class Mix : public Sampler::Source {
     return counts;
   }
 
-  void check_fields(const FieldNames& names) const {
+  void check_fields(const FieldNames& names) {
+    std::vector<SchemaRef> now;
+    list_schemas(now);
+    Lock lock(mutex_);
+    if (now == checked_schemas_ && names == checked_names_) return;
+    lock.unlock();
+    compare_fields(names);
+    lock.lock();
+    checked_schemas_ = std::move(now);
+    checked_names_ = names;
+  }
+
+  void compare_fields(const FieldNames& names) const {
     std::vector<std::vector<Field>> all;
     all.reserve(sources_.size());
     for (size_t i = 0; i < sources_.size(); ++i) all.push_back(at(i).fields());
@@ -175,56 +191,12 @@ class Mix : public Sampler::Source {
     return *discounts.begin();
   }
 
-  // Row i of the concatenation goes to order[i]. A variable axis, which follows the leading ones, is padded.
-  static Array join_arrays(const ArrayPool& arrays, const std::vector<Batch>& parts,
-                           const std::vector<size_t>& order, size_t lead, const auto& of) {
-    if (!of(parts[0])) return {};
-    Shape shape = of(parts[0]).shape;
-    shape[0] = std::ssize(order);
-    lead = std::min(lead, shape.size());
-    for (const Batch& part : parts) {
-      if (shape.size() > lead) shape[lead] = std::max(shape[lead], of(part).shape[lead]);
-    }
-    Array joined = arrays.make(of(parts[0]).dtype, shape);
-    const size_t inner = lead == 2 ? shape[1] : 1;
-    const size_t stride = joined.bytes() / order.size() / inner;
-    for (size_t next = 0; const Batch& part : parts) {
-      const Array& array = of(part);
-      const size_t bytes = array.bytes() / array.shape[0] / inner;
-      for (size_t i = 0; i < array.shape[0] * inner; ++i, ++next) {
-        std::byte* out = joined.data.get() + (order[next / inner] * inner + i % inner) * stride;
-        std::memcpy(out, array.data.get() + i * bytes, bytes);
-        std::memset(out + bytes, 0, stride - bytes);
-      }
-    }
-    return joined;
-  }
-
-  static Batch join(const ArrayPool& arrays, const std::vector<Batch>& parts,
-                    const std::vector<size_t>& order, size_t lead) {
-    Batch batch;
-    for (const auto member : {&Batch::ids, &Batch::weights, &Batch::mask, &Batch::is_first, &Batch::source}) {
-      batch.*member = join_arrays(arrays, parts, order, lead,
-                                  [&](const Batch& part) -> const Array& { return part.*member; });
-    }
-    for (const auto group : {&Batch::columns, &Batch::discount}) {
-      for (const Column& first : parts[0].*group) {
-        Column& column = (batch.*group).emplace_back(Column{first.name, {}});
-        for (const auto member : {&Column::values, &Column::lengths, &Column::present}) {
-          column.*member = join_arrays(arrays, parts, order, lead, [&](const Batch& part) -> const Array& {
-            const auto found = std::ranges::find(part.*group, first.name, &Column::name);
-            if (found == (part.*group).end())
-              fail<SchemaError>("field {} is not in every source", quote(first.name));
-            return *found.*member;
-          });
-        }
-      }
-    }
-    return batch;
-  }
-
   std::vector<MixSource> sources_;
   double total_share_ = 0;
+  Mutex mutex_;
+  // What the last check of the fields has passed.
+  std::vector<SchemaRef> checked_schemas_ GUARDED_BY(mutex_);
+  FieldNames checked_names_ GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "read/chains.h"
+#include "read/kept_rows.h"
 #include "schema/agents.h"
 #include "schema/names.h"
 
@@ -19,7 +21,6 @@ struct Earner {
   std::byte* reward;
   float* discount;
   std::vector<int64_t> last;  // per sample, the last step of the sum
-  bool running = false;
 };
 
 Array make_per_reward(const ArrayPool& arrays, DType dtype, size_t n, const Leaf* reward) {
@@ -34,8 +35,17 @@ bool comes_from_last_step(const Leaf& leaf) {
 
 class NStep {
  public:
-  NStep(Rows& rows, Gatherer& gatherer, std::span<int64_t> seqs)
-      : rows_(rows), gatherer_(gatherer), schema_(*rows.view().schema()), agents_(schema_), seqs_(seqs) {}
+  NStep(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays, const NStepRequest& request)
+      : crew_(crew),
+        gatherer_(gatherer),
+        schema_(*crew.rows().view().schema()),
+        agents_(schema_),
+        seqs_(request.seqs),
+        n_step_(request.n_step),
+        gamma_(request.gamma),
+        kept_(arrays, crew.expects_misses() ? 2 * seqs_.size() : 0, schema_.row_bytes),
+        first_rows_(seqs_.size()),
+        last_rows_(seqs_.size()) {}
 
   void add_reward(const Leaf& leaf, const Array& reward, const Array& discount) {
     const size_t first = earners_.size();
@@ -50,40 +60,19 @@ class NStep {
     for (size_t i = first; i < earners_.size(); ++i) earners_[i].slices = earners_.size() - first;
   }
 
-  void sum(size_t sample, size_t n_step, double gamma) {
-    RowRef place = rows_.at(seqs_[sample]);
-    const std::byte* row = rows_.fetch(place);
-    auto header = load<RowHeader>(row);
-    sums_.clear();
-    double factor = 1;
-    for (size_t k = 0; row != nullptr; factor *= gamma) {
-      bool anyone = false;
-      for (size_t at = 0; Earner & earner : earners_) {
-        const Leaf& leaf = *earner.leaf;
-        const bool absent = !leaf.agent.empty() && !leaf.present_in(row);
-        if (k == 0) sums_.resize(at + earner.items, -0.0);
-        if (k == 0 || (earner.running && !absent)) {
-          for (size_t i = 0; i < earner.items; ++i) {
-            const size_t item = earner.first_item + i;
-            sums_[at + i] += factor * read_number(leaf.stored_dtype,
-                                                  row + leaf.offset + item * dtype_size(leaf.stored_dtype));
-            earner.discount[sample * leaf.items + item] = static_cast<float>(factor * gamma);
-          }
-          earner.last[sample] = static_cast<int64_t>(place.seq());
-          earner.running = !agents_.agent_ended(row, earner.agent);
-        }
-        earner.running &= !absent;
-        anyone |= earner.running;
-        at += earner.items;
-      }
-      row = anyone && ++k < n_step ? rows_.advance(place, header) : nullptr;
-    }
-    for (size_t at = 0; const Earner& earner : earners_) {
-      for (size_t i = 0; i < earner.items; ++i, ++at) {
-        const size_t item = sample * earner.leaf->items + earner.first_item + i;
-        visit_scalar(earner.leaf->dtype(),
-                     [&]<class T>(T) { save(earner.reward + item * sizeof(T), static_cast<T>(sums_[at])); });
-      }
+  void sum() {
+    size_t items = 0;
+    for (const Earner& earner : earners_) items += earner.items;
+    const Crew::Work work{.items = seqs_.size(),
+                          .rows_each = std::min<size_t>(n_step_, 16),
+                          .bytes_each = 16 * items,
+                          .longest_slice = RowGroup::most_steps(schema_.row_bytes + items * sizeof(double))};
+    lost_ = crew_.share_out(
+        work, [&](Worker& worker, size_t begin, size_t end) { sum_slice(worker.rows, begin, end, items); });
+    for (const size_t sample : lost_) {
+      seqs_[sample] = kPadding;
+      first_rows_[sample] = last_rows_[sample] = nullptr;
+      for (Earner& earner : earners_) earner.last[sample] = kPadding;
     }
   }
 
@@ -99,44 +88,152 @@ class NStep {
     return "";
   }
 
+  std::vector<Column> gather_first(std::span<const size_t> leaves) {
+    return gatherer_.gather({seqs_, first_rows_}, {std::ssize(seqs_)}, leaves,
+                            {.ids = seqs_.data(), .lost = &lost_});
+  }
+
   std::vector<Column> gather_last(const std::string& key, std::span<const size_t> leaves) {
-    std::vector<int64_t> last(seqs_.size());
+    std::vector<int64_t> last(seqs_.size(), kPadding);
     for (const Earner& earner : earners_) {
       if (!key.empty() && earner.leaf->agent != key) continue;
       for (size_t i = 0; i < last.size(); ++i) last[i] = std::max(last[i], earner.last[i]);
     }
-    std::vector<Column> columns = gatherer_.gather(last, {static_cast<int64_t>(last.size())}, leaves, {});
-    for (const Earner& earner : earners_) {
-      if (earner.leaf->agent != key || earner.slices == 1) continue;
-      for (size_t i = 0; i < last.size(); ++i) {
-        if (earner.last[i] != last[i]) patch_slices(earner, i, leaves, columns);
-      }
-    }
+    // The rows that were kept are those at which everyone had ended.
+    const Steps steps{last, std::span(last_rows_).first(key.empty() ? last.size() : 0)};
+    std::vector<Column> columns = gatherer_.gather(steps, {std::ssize(last)}, leaves, {.lost = &lost_});
+    patch_slices(key, std::move(last), leaves, columns);
     return columns;
   }
 
+  std::vector<size_t> take_lost() { return std::move(lost_); }
+
  private:
-  // An agent of an array that ended early gets its part of each such array from its own last step.
-  void patch_slices(const Earner& earner, size_t sample, std::span<const size_t> leaves,
-                    std::vector<Column>& columns) {
-    const std::vector<Column> own = gatherer_.gather({&earner.last[sample], 1}, {1}, leaves, {});
-    for (size_t i = 0; i < leaves.size(); ++i) {
-      const Leaf& leaf = schema_.leaves[leaves[i]];
-      if (leaf.variable() || leaf.shape.empty() || leaf.shape[0] != static_cast<int64_t>(earner.slices))
-        continue;
-      const size_t bytes = leaf.sampled_bytes() / earner.slices;
-      std::memcpy(columns[i].values.data.get() + sample * leaf.sampled_bytes() + earner.slice * bytes,
-                  own[i].values.data.get() + earner.slice * bytes, bytes);
+  struct Sum {  // of one sample
+    double* items;
+    uint8_t* running;  // for each earner
+    double factor = 1;
+  };
+
+  void sum_slice(Rows& rows, size_t begin, size_t end, size_t items) {
+    std::vector<double> values((end - begin) * items, -0.0);
+    std::vector<uint8_t> running((end - begin) * earners_.size());
+    std::vector<Sum> sums(end - begin);
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] = {&values[i * items], &running[i * earners_.size()]};
+    const auto visit = [&](size_t chain, size_t nth, const RowRef& place, const std::byte* row) {
+      const size_t sample = begin + chain;
+      const Outcome outcome = add_step(sums[chain], sample, nth == 0, place, row);
+      const bool last = outcome != Outcome::running || nth + 1 == n_step_;
+      if (nth == 0) first_rows_[sample] = kept_.keep(place, row);
+      last_rows_[sample] = !last || outcome == Outcome::absent ? nullptr
+                           : nth == 0                          ? first_rows_[sample]
+                                                               : kept_.keep(place, row);
+      return !last;
+    };
+    Chains(rows, n_step_, false).follow(seqs_.subspan(begin, end - begin), visit);
+    for (size_t first = 0; const Earner& earner : earners_) {
+      visit_scalar(earner.leaf->dtype(), [&]<class T>(T) {
+        for (size_t sample = begin; sample < end; ++sample) {
+          std::byte* out = earner.reward + (sample * earner.leaf->items + earner.first_item) * sizeof(T);
+          for (size_t i = 0; i < earner.items; ++i)
+            save(out + i * sizeof(T), static_cast<T>(sums[sample - begin].items[first + i]));
+        }
+      });
+      first += earner.items;
     }
   }
 
-  Rows& rows_;
+  enum class Outcome { running, ended, absent };  // the last: the step counts for no one
+  Outcome add_step(Sum& sum, size_t sample, bool is_first, const RowRef& place, const std::byte* row) {
+    bool counted = false;
+    bool anyone = false;
+    double* items = sum.items;
+    uint8_t* running = sum.running;
+    for (Earner& earner : earners_) {
+      const Leaf& leaf = *earner.leaf;
+      const bool absent = !leaf.agent.empty() && !leaf.present_in(row);
+      const bool counts = is_first || (*running != 0 && !absent);
+      if (counts) {
+        const size_t item_bytes = leaf.bytes / leaf.items;
+        for (size_t i = 0; i < earner.items; ++i) {
+          const size_t item = earner.first_item + i;
+          items[i] += sum.factor * read_number(leaf.stored_dtype, row + leaf.offset + item * item_bytes);
+          earner.discount[sample * leaf.items + item] = static_cast<float>(sum.factor * gamma_);
+        }
+        earner.last[sample] = static_cast<int64_t>(place.seq());
+      }
+      *running = counts && !absent && !agents_.agent_ended(row, earner.agent) ? 1 : 0;
+      counted |= counts;
+      anyone |= *running++ != 0;
+      items += earner.items;
+    }
+    sum.factor *= gamma_;
+    return anyone ? Outcome::running : counted ? Outcome::ended : Outcome::absent;
+  }
+
+  // An agent of an array that ended early gets its part of each such array from its own last step. Each round
+  // takes, for every sample, the latest of those steps that is left.
+  void patch_slices(const std::string& key, std::vector<int64_t> last, std::span<const size_t> leaves,
+                    std::vector<Column>& columns) {
+    std::vector<const Earner*> sliced;
+    for (const Earner& earner : earners_) {
+      if (earner.leaf->agent == key && earner.slices > 1) sliced.push_back(&earner);
+    }
+    while (!sliced.empty()) {
+      std::vector<int64_t> earlier(last.size(), kPadding);
+      for (const Earner* earner : sliced) {
+        for (size_t i = 0; i < last.size(); ++i)
+          earlier[i] = std::max(earlier[i], earner->last[i] < last[i] ? earner->last[i] : kPadding);
+      }
+      last = std::move(earlier);
+      if (std::ranges::max(last) == kPadding) return;
+      for (size_t i = 0; i < leaves.size(); ++i) patch_column(sliced, last, leaves[i], columns[i]);
+    }
+  }
+
+  void patch_column(std::vector<const Earner*> sliced, std::span<const int64_t> last, size_t index,
+                    Column& column) {
+    const Leaf& leaf = schema_.leaves[index];
+    if (leaf.variable() || leaf.shape.empty()) return;
+    std::erase_if(sliced,
+                  [&](const Earner* earner) { return std::cmp_not_equal(earner->slices, leaf.shape[0]); });
+    const size_t stride = leaf.sampled_bytes();
+    const size_t bytes = stride / std::max<size_t>(leaf.shape[0], 1);
+    // In pieces, so that no second batch is held.
+    const size_t most = std::max<size_t>(2 * kMiB / std::max<size_t>(stride, 1), 1);
+    for (size_t first = 0; first < last.size() && !sliced.empty(); first += most) {
+      std::vector<size_t> samples;
+      std::vector<int64_t> seqs;
+      for (size_t sample = first; sample < std::min(last.size(), first + most); ++sample) {
+        if (last[sample] == kPadding) continue;
+        samples.push_back(sample);
+        seqs.push_back(last[sample]);
+      }
+      std::vector<size_t> lost;
+      const Array own = gatherer_.gather({seqs}, {std::ssize(seqs)}, {&index, 1}, {.lost = &lost})[0].values;
+      for (const size_t i : lost) lost_.push_back(samples[i]);
+      for (const Earner* earner : sliced) {
+        for (size_t i = 0; i < samples.size(); ++i) {
+          if (earner->last[samples[i]] != seqs[i]) continue;
+          copy_field(column.values.data.get() + samples[i] * stride + earner->slice * bytes,
+                     own.data.get() + i * stride + earner->slice * bytes, bytes);
+        }
+      }
+    }
+  }
+
+  Crew& crew_;
   Gatherer& gatherer_;
   const Schema& schema_;
   Agents agents_;
   std::span<int64_t> seqs_;
+  size_t n_step_;
+  double gamma_;
   std::vector<Earner> earners_;
-  std::vector<double> sums_;
+  KeptRows kept_;
+  std::vector<const std::byte*> first_rows_;
+  std::vector<const std::byte*> last_rows_;
+  std::vector<size_t> lost_;
 };
 
 }  // namespace
@@ -153,35 +250,33 @@ void check_n_step(const Schema& schema) {
     fail<SchemaError>("n_step > 1 needs {}, but the fields are {}", lacks, schema.list_names());
 }
 
-void gather_n_step(Rows& rows, Gatherer& gatherer, const ArrayPool& arrays, std::span<int64_t> seqs,
-                   std::span<const size_t> leaves, size_t n_step, double gamma, Batch& batch) {
-  const Schema& schema = *rows.view().schema();
-  const Shape lead = {static_cast<int64_t>(seqs.size())};
+std::vector<size_t> gather_n_step(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays,
+                                  const NStepRequest& request, Batch& batch) {
+  const Schema& schema = *crew.rows().view().schema();
+  const auto seqs = request.seqs;
+  const auto leaves = request.leaves;
   if (schema.rewards.empty())
     batch.discount.push_back({"", make_per_reward(arrays, DType::float32, seqs.size(), nullptr)});
   for (const size_t index : schema.rewards) {
     batch.discount.push_back({schema.leaves[index].name(),
                               make_per_reward(arrays, DType::float32, seqs.size(), &schema.leaves[index])});
   }
-  if (n_step == 1) {
+  if (request.n_step == 1) {
     for (const Column& column : batch.discount)
-      std::ranges::fill(column.values.as<float>(), static_cast<float>(gamma));
-    batch.columns = gatherer.gather(seqs, lead, leaves, {.ids = seqs.data()});
-    return;
+      std::ranges::fill(column.values.as<float>(), static_cast<float>(request.gamma));
+    std::vector<size_t> lost;
+    batch.columns = gatherer.gather({seqs}, {std::ssize(seqs)}, leaves, {.ids = seqs.data(), .lost = &lost});
+    return lost;
   }
 
-  NStep walker(rows, gatherer, seqs);
+  NStep walker(crew, gatherer, arrays, request);
   std::map<size_t, Array> sums;
   for (size_t i = 0; i < schema.rewards.size(); ++i) {
     const Leaf& leaf = schema.leaves[schema.rewards[i]];
     walker.add_reward(leaf, sums[leaf.index] = make_per_reward(arrays, leaf.dtype(), seqs.size(), &leaf),
                       batch.discount[i].values);
   }
-  gatherer.expect_rows(seqs);
-  for (size_t sample = 0; sample < seqs.size(); ++sample) {
-    gatherer.look_ahead(sample);
-    walker.sum(sample, n_step, gamma);
-  }
+  walker.sum();
 
   std::vector<size_t> first;
   std::map<std::string, std::vector<size_t>> last;
@@ -197,7 +292,8 @@ void gather_n_step(Rows& rows, Gatherer& gatherer, const ArrayPool& arrays, std:
     }
   };
   for (const auto& [key, group] : last) place(group, walker.gather_last(key, group));
-  place(first, gatherer.gather(seqs, lead, first, {.ids = seqs.data()}));
+  place(first, walker.gather_first(first));
+  return walker.take_lost();
 }
 
 }  // namespace replaydb

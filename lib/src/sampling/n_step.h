@@ -2,12 +2,19 @@
 
 #include "read/gather.h"
 
-// N-step returns in the view that `rows` uses, in the thread that has those.
+// N-step returns in the view that the crew uses, for the crew's caller.
 namespace replaydb {
 
-// Fills `batch.columns`, `ids` and `discount` for the steps at `seqs`. It overwrites the seqs with the ids.
-void gather_n_step(Rows& rows, Gatherer& gatherer, const ArrayPool& arrays, std::span<int64_t> seqs,
-                   std::span<const size_t> leaves, size_t n_step, double gamma, Batch& batch);
+struct NStepRequest {
+  std::span<int64_t> seqs;  // overwritten with the ids
+  std::span<const size_t> leaves;
+  size_t n_step;
+  double gamma;
+};
+
+// Fills `batch.columns` and `discount`. Returns the samples that the crew has lost, some of them twice.
+std::vector<size_t> gather_n_step(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays,
+                                  const NStepRequest& request, Batch& batch);
 
 // Throws SchemaError unless the fields allow n_step > 1.
 void check_n_step(const Schema& schema);

@@ -1,18 +1,20 @@
 #pragma once
 
 #include "read/gather.h"
+#include "sampling/episode_memory.h"
 #include "sampling/windows.h"
 
 namespace replaydb {
 
-// All that one call needs to read a view: its buffers, its decoding threads and what it remembers of windows.
-// It serves one call at a time, and is reused because those are costly to make.
+// All that one call needs to read a view: its threads with their buffers, and what it remembers of windows
+// and episodes. It serves one call at a time, and is reused because those are costly to make.
 struct Reader {
-  Reader(Cache& cache, const ArrayPool& arrays) : rows(cache), gatherer(rows, arrays) {}
+  Reader(Cache& cache, const ArrayPool& arrays) : crew(cache), gatherer(crew, arrays) {}
 
-  Rows rows;
+  Crew crew;
   Gatherer gatherer;
-  Windows windows{rows};
+  Windows windows{crew};
+  EpisodeMemory episodes{crew.rows()};
 };
 
 }  // namespace replaydb

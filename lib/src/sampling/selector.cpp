@@ -27,6 +27,14 @@ void Selector::draw(Random& random, std::span<int64_t> seqs, std::span<float> ma
   }
 }
 
+void Selector::read_masses(uint64_t seq, std::span<float> out) const {
+  if (uniform()) {
+    std::ranges::fill(out, 1.0F);
+  } else {
+    tree_->read(seq, out);
+  }
+}
+
 void weigh(std::span<float> masses, double least_mass, double beta) {
   for (float& mass : masses) mass = static_cast<float>(power(mass / least_mass, -beta));
 }

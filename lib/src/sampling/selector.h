@@ -16,7 +16,11 @@ class Selector {
   Selector(const ReadView& view, const MassTree* tree);
 
   void draw(Random& random, std::span<int64_t> seqs, std::span<float> masses) const;
-  [[nodiscard]] float mass(uint64_t seq) const { return tree_ != nullptr ? tree_->at(seq) : 1; }
+  void read_masses(uint64_t seq, std::span<float> out) const;
+  [[nodiscard]] uint64_t clock() const { return tree_ != nullptr ? tree_->clock() : 0; }
+  [[nodiscard]] bool changed_since(uint64_t clock, uint64_t begin_seq, uint64_t end_seq) const {
+    return tree_ != nullptr && tree_->changed_since(clock, begin_seq, end_seq);
+  }
   [[nodiscard]] bool uniform() const { return tree_ == nullptr; }
   [[nodiscard]] double least_mass() const { return tree_ != nullptr ? tree_->least() : 1; }
 

@@ -4,6 +4,7 @@
 #include "read/memory_budget.h"
 #include "replaydb/sampler.h"
 #include "sampling/seeds.h"
+#include "schema/schema.h"
 
 namespace replaydb {
 
@@ -47,6 +48,8 @@ struct Sampler::Source {
   virtual bool takes_priorities(std::span<const double> priorities) = 0;
   virtual uint64_t size() = 0;
   virtual std::vector<Field> fields() = 0;
+  // Appends those of its stores. The fields change only with one of them.
+  virtual void list_schemas(std::vector<SchemaRef>& schemas) = 0;
   // Changes when batches drawn earlier no longer show the contents. It never waits.
   virtual uint64_t replacements() = 0;
   // Visits each store, with its share of `n` draws.

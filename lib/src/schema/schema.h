@@ -100,6 +100,8 @@ struct Schema : SchemaRecord {
   std::map<std::string, size_t, std::less<>> by_name_;
 };
 
+using SchemaRef = std::shared_ptr<const Schema>;
+
 // Throws SchemaError if the declaration contradicts itself.
 void check_declaration(const Field& field);
 

@@ -90,7 +90,7 @@ struct Version {
   uint64_t log_bytes = 0;
   std::optional<LogCompaction> compaction;
   double largest_priority = 1;
-  std::vector<StreamsRef> streams;
+  std::vector<StreamsRef> streams;  // newest first
 
   void fields(auto& io) {
     io(begin_seq, end_seq, added, segments, digest, log, log_bytes, compaction, largest_priority, streams);
@@ -215,5 +215,7 @@ struct StreamState {
 
   void fields(auto& io) { io(stream, last_id, time_in_episode, time_in_stream, open, successors); }
 };
+
+constexpr size_t stored_stream_bytes(size_t successors) { return 21 + sizeof(uint64_t) * successors; }
 
 }  // namespace replaydb

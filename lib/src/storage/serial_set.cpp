@@ -1,6 +1,7 @@
 #include "storage/serial_set.h"
 
 #include <algorithm>
+#include <span>
 
 namespace replaydb {
 
@@ -46,9 +47,13 @@ SerialSet SerialSet::within(uint64_t begin, uint64_t end) const {
 }
 
 void SerialSet::add(const SerialSet& other) {
-  std::vector<Range> all(ranges.size() + other.ranges.size());
-  std::ranges::merge(ranges, other.ranges, all.begin(), {}, &Range::begin, &Range::begin);
-  ranges.clear();
+  if (other.empty()) return;
+  // Serials mostly come in their order, so most ranges stay as they are.
+  const auto touched = std::ranges::lower_bound(ranges, other.ranges[0].begin, {}, &Range::end);
+  std::vector<Range> all((ranges.end() - touched) + other.ranges.size());
+  std::ranges::merge(std::span(touched, ranges.end()), other.ranges, all.begin(), {}, &Range::begin,
+                     &Range::begin);
+  ranges.erase(touched, ranges.end());
   for (const Range& range : all) {
     if (!ranges.empty() && range.begin <= ranges.back().end) {
       ranges.back().end = std::max(ranges.back().end, range.end);

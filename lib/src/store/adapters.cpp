@@ -1,6 +1,5 @@
 #include "store/adapters.h"
 
-#include "sampling/episodes.h"
 #include "store/drawing.h"
 #include "store/handle.h"
 
@@ -15,21 +14,18 @@ std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> 
   return open->readers.read([&](Reading& reading) {
     Rows& rows = reading.rows();
     std::vector<int64_t> chosen(ids.size(), -1);
-    std::vector<int64_t> steps;
+    reading.episodes().begin_view();
     for (size_t i = 0; i < ids.size(); ++i) {
-      RowRef place = rows.find_live(ids[i]);
+      const RowRef place = rows.find_live(ids[i]);
       if (!place) continue;
-      steps.clear();
-      walk_episode(rows, goal == Goal::episode ? first_of_episode(rows, place) : place, UINT64_MAX,
-                   [&](const RowRef& at, const RowHeader& header) {
-                     steps.push_back(header.id);
-                     place = at;
-                   });
-      const RowHeader last = rows.header(place);
-      if (!last.is_last && !rows.next(place, last) && !open->writer.has_cut(reading.view(), last)) continue;
-      chosen[i] = goal == Goal::final
-                      ? steps.back()
-                      : steps[static_cast<size_t>(fractions[i] * static_cast<double>(steps.size()))];
+      const EpisodeSeqs& seqs = reading.episodes().episode_of(place, goal == Goal::episode);
+      const RowRef end = rows.at(seqs[seqs.size() - 1]);
+      const RowHeader last = rows.header(end);
+      if (!last.is_last && !rows.next(end, last) && !open->writer.has_cut(reading.view(), last)) continue;
+      const uint64_t first =
+          seqs.count_before(goal == Goal::episode ? reading.view().begin_seq() : place.seq());
+      const auto ahead = static_cast<uint64_t>(fractions[i] * static_cast<double>(seqs.size() - first));
+      chosen[i] = goal == Goal::final ? last.id : rows.header(rows.at(seqs[first + ahead])).id;
     }
     return chosen;
   });

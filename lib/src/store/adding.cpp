@@ -78,17 +78,14 @@ void Writer::resume_streams(uint64_t epoch) {
   if (resumed_epoch_ == epoch) return;
   const bool cut = cut_on_resume_;
   bool changed = false;
-  std::vector<StreamState> states = parts_.readers.read([&](Reading& reading) {
+  StoredStreams streams = parts_.readers.read([&](Reading& reading) {
     const ReadView& view = reading.view();
     epoch = view.epoch();
     changed = false;
-    const auto ref = std::ranges::find(view.version().streams, editor_.slot().number, &StreamsRef::slot);
-    if (ref == view.version().streams.end()) return std::vector<StreamState>();
-    auto stored = view.data().read_lmdb([&](const LmdbReader& reader) {
-      if (!reader.root().live.holdings()[Kind::streams].contains(ref->serial)) throw StaleView{};
-      return reader.streams(*ref);
+    StoredStreams stored = view.data().read_lmdb([&](const LmdbReader& reader) {
+      return read_streams(reader, view.version(), editor_.slot().number);
     });
-    for (StreamState& state : stored) {
+    for (StreamState& state : stored.states) {
       if (cut && std::ranges::all_of(state.successors, std::logical_not()))
         changed |= std::exchange(state.open, false);
       if (!reading.rows().find_live(state.last_id)) state.last_id = kNoId;
@@ -96,7 +93,7 @@ void Writer::resume_streams(uint64_t epoch) {
     return stored;
   });
   const Lock lock(mutex_);
-  appender_.resume(epoch, std::move(states), changed);
+  appender_.resume(epoch, std::move(streams), changed);
   resumed_epoch_ = epoch;
   cut_on_resume_ = true;
 }

@@ -1,6 +1,7 @@
 #include "store/drawing.h"
 
 #include "sampling/episodes.h"
+#include "sampling/joining.h"
 #include "sampling/n_step.h"
 
 namespace replaydb {
@@ -14,34 +15,68 @@ auto with_tree(Connection& store, Reading& reading, auto&& body) {
   });
 }
 
+struct Attempt {
+  Batch batch;
+  std::vector<size_t> lost;  // the rows whose steps a commit deleted meanwhile, ascending
+  SchemaRef schema;
+  uint64_t epoch = 0;
+};
+
 // One attempt at one draw.
 class Draw {
  public:
   Draw(Connection& store, Reading& reading, const Request& request, uint64_t seed)
       : store_(store), reading_(reading), request_(request), seed_(seed) {}
 
-  Batch run() {
-    const Shape lead = request_.length ? Shape{request_.n, *request_.length} : Shape{request_.n};
+  Attempt run() {
     check_request();
-    batch_.ids = reading_.arrays().make(DType::int64, lead);
+    batch_.ids = reading_.arrays().make(
+        DType::int64, request_.length ? Shape{request_.n, *request_.length} : Shape{request_.n});
     batch_.weights = reading_.arrays().make(DType::float32, {request_.n});
-    request_.length ? select_windows() : select_steps(seqs(), batch_.weights.as<float>());
-    schedule_point("between selecting steps and reading them");
-    if (store_.options.priority_alpha) weigh(batch_.weights.as<float>(), least_mass_, request_.beta);
-    if (schema_ != reading_.view().schema()) check_request();
-    reading_.gatherer().set_workers(
+    reading_.crew().set_size(
         store_.options.threads.value_or(request_.workers != 0 ? request_.workers : store_.cpus));
-    if (request_.length) {
-      gather_windows(lead);
-    } else {
-      gather_n_step(reading_.rows(), reading_.gatherer(), reading_.arrays(), seqs(), leaves_, request_.n_step,
-                    request_.gamma, batch_);
-    }
-    return std::move(batch_);
+    reading_.accept_losses();
+    std::vector<size_t> lost = request_.length ? draw_windows() : draw_steps();
+    std::ranges::sort(lost);
+    lost.erase(std::unique(lost.begin(), lost.end()), lost.end());
+    return {std::move(batch_), std::move(lost), std::move(schema_), reading_.view().epoch()};
   }
 
  private:
   [[nodiscard]] std::span<int64_t> seqs() const { return batch_.ids.as<int64_t>(); }
+
+  std::vector<size_t> draw_steps() {
+    select_steps(seqs(), batch_.weights.as<float>());
+    end_selection();
+    return gather_n_step(reading_.crew(), reading_.gatherer(), reading_.arrays(),
+                         {seqs(), leaves_, static_cast<size_t>(request_.n_step), request_.gamma}, batch_);
+  }
+
+  std::vector<size_t> draw_windows() {
+    constexpr size_t kMostKnownRows = 128 * kKiB;
+    std::vector<const std::byte*> rows(seqs().size() <= kMostKnownRows ? seqs().size() : 0);
+    // With room for starts that turn out too late.
+    KeptRows kept(reading_.arrays(), reading_.crew().expects_misses() ? 2 * rows.size() : 0,
+                  schema_->row_bytes);
+    select_windows({seqs(), batch_.weights.as<float>(), rows, kept});
+    end_selection();
+    const Shape& lead = batch_.ids.shape;
+    batch_.mask = reading_.arrays().make(DType::boolean, lead);
+    batch_.is_first = reading_.arrays().make(DType::boolean, lead);
+    std::ranges::transform(seqs(), batch_.mask.as<bool>().begin(),
+                           [](int64_t seq) { return seq != kPadding; });
+    std::vector<size_t> lost;
+    batch_.columns = reading_.gatherer().gather({seqs(), rows}, lead, leaves_,
+                                                {seqs().data(), batch_.is_first.as<bool>().data(), &lost});
+    for (size_t& step : lost) step /= *request_.length;
+    return lost;
+  }
+
+  void end_selection() {
+    schedule_point("between selecting steps and reading them");
+    if (store_.options.priority_alpha) weigh(batch_.weights.as<float>(), least_mass_, request_.beta);
+    if (schema_ != reading_.view().schema()) check_request();
+  }
 
   void check_request() {
     schema_ = reading_.view().schema();
@@ -66,41 +101,67 @@ class Draw {
 
   // Following a start reads rows. So with priorities, more starts than needed are selected first, and
   // followed without the lock. It is held throughout only where valid starts are rare.
-  void select_windows() {
+  void select_windows(const Windows::Drawn& out) {
     constexpr size_t kMostSpareStarts = kMiB;
     const WindowRule rule{static_cast<size_t>(*request_.length), request_.across_episodes, request_.pad};
-    const auto masses = batch_.weights.as<float>();
+    Windows& windows = reading_.windows();
     for (const size_t spares_each : {1, 15}) {
       if (!store_.options.priority_alpha) break;
-      const size_t spares = rule.pad ? 0 : std::min(spares_each * (masses.size() + 8), kMostSpareStarts);
-      std::vector<int64_t> starts(masses.size() + spares);
+      const size_t spares = rule.pad ? 0 : std::min(spares_each * (out.masses.size() + 8), kMostSpareStarts);
+      std::vector<int64_t> starts(out.masses.size() + spares);
       std::vector<float> start_masses(starts.size());
       select_steps(starts, start_masses);
-      if (reading_.windows().draw_among(rule, starts, start_masses, seqs(), masses)) return;
+      if (windows.draw_among(rule, starts, start_masses, out)) return;
     }
-    select([&](const Selector& selector, Random& random) {
-      reading_.windows().draw(rule, selector, random, seqs(), masses);
-    });
-  }
-
-  void gather_windows(const Shape& lead) {
-    batch_.mask = reading_.arrays().make(DType::boolean, lead);
-    batch_.is_first = reading_.arrays().make(DType::boolean, lead);
-    std::ranges::transform(seqs(), batch_.mask.as<bool>().begin(),
-                           [](int64_t seq) { return seq != kPadding; });
-    batch_.columns =
-        reading_.gatherer().gather(seqs(), lead, leaves_, {seqs().data(), batch_.is_first.as<bool>().data()});
+    const auto draw_with = [&](Windows::Listing listing) {
+      bool drawn = false;
+      select([&](const Selector& selector, Random& random) {
+        drawn = windows.draw(rule, selector, random, out, listing);
+      });
+      return drawn;
+    };
+    if (store_.options.priority_alpha) {
+      if (draw_with(Windows::Listing::only_prepared)) return;
+      windows.list().prepare(rule);  // without the lock, where Ctrl-C can end it
+    }
+    draw_with(Windows::Listing::any);
   }
 
   Connection& store_;
   Reading& reading_;
   const Request& request_;
   uint64_t seed_;
-  std::shared_ptr<const Schema> schema_;
+  SchemaRef schema_;
   std::vector<size_t> leaves_;
   double least_mass_ = 1;
   Batch batch_;
 };
+
+// A large batch can take longer than a fast writer needs to evict some of its steps, so only those are drawn
+// again, from the store as it then is.
+Batch draw_whole(Connection& store, Request request, uint64_t seed) {
+  const auto attempt = [&](uint64_t attempt_seed) {
+    return store.readers.read(
+        [&](Reading& reading) { return Draw(store, reading, request, attempt_seed).run(); });
+  };
+  const int64_t n = request.n;
+  Attempt whole = attempt(seed);
+  for (uint64_t round = 0; !whole.lost.empty(); ++round) {
+    check_interrupt();
+    request.n = std::ssize(whole.lost);
+    Attempt part = attempt(Random::derive(seed, round));
+    if (part.epoch != whole.epoch || part.schema != whole.schema) {
+      request.n = n;
+      whole = {};
+      whole = attempt(seed);
+      continue;
+    }
+    replace_rows(store.budget->arrays(), whole.batch, whole.lost, part.batch);
+    for (size_t& row : part.lost) row = whole.lost[row];
+    whole.lost = std::move(part.lost);
+  }
+  return std::move(whole.batch);
+}
 
 }  // namespace
 
@@ -109,7 +170,7 @@ Batch draw(Connection& store, const Request& request) {
   const uint64_t seed = taken ? taken->derived() : *request.seed;
   Batch batch;
   try {
-    batch = store.readers.read([&](Reading& reading) { return Draw(store, reading, request, seed).run(); });
+    batch = draw_whole(store, request, seed);
   } catch (...) {
     if (taken) store.seeds.put_back(*taken);
     throw;
@@ -130,9 +191,9 @@ Batch gather(Connection& store, Reading& reading, Array seqs, const FieldNames& 
   batch.is_first = reading.arrays().make(DType::boolean, batch.ids.shape);
   std::ranges::fill(batch.weights.as<float>(), 1.0F);
   const auto ids = batch.ids.as<int64_t>();
-  reading.gatherer().set_workers(store.options.threads.value_or(store.cpus));
-  batch.columns =
-      reading.gatherer().gather(ids, batch.ids.shape, leaves, {ids.data(), batch.is_first.as<bool>().data()});
+  reading.crew().set_size(store.options.threads.value_or(store.cpus));
+  batch.columns = reading.gatherer().gather({ids}, batch.ids.shape, leaves,
+                                            {ids.data(), batch.is_first.as<bool>().data()});
   return batch;
 }
 
@@ -149,7 +210,7 @@ double total_window_mass(Connection& store, Reading& reading, const WindowRule& 
   return with_tree(store, reading, [&](const MassTree* tree) {
     const double total = tree != nullptr ? tree->total() : static_cast<double>(reading.view().size());
     if (rule.pad || rule.length == 1 || total == 0) return total;
-    return reading.windows().total_mass(rule, Selector(reading.view(), tree));
+    return reading.windows().list().total_mass(rule, Selector(reading.view(), tree));
   });
 }
 

@@ -200,6 +200,10 @@ std::vector<Field> Handle::fields() {
   return visible;
 }
 
+void Handle::list_schemas(std::vector<SchemaRef>& schemas) {
+  schemas.push_back(connection()->readers.committed()->schema);
+}
+
 bool Handle::takes_priorities(std::span<const double> priorities) {
   const auto store = connection();
   if (store->options.mode == Mode::read) return false;

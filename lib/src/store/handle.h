@@ -28,6 +28,7 @@ class Handle : public Sampler::Source {
   bool takes_priorities(std::span<const double> priorities) override;
   uint64_t size() override { return connection()->readers.view()->size(); }
   std::vector<Field> fields() override;
+  void list_schemas(std::vector<SchemaRef>& schemas) override;
   uint64_t replacements() override { return connection()->contents.replacements(); }
   void each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t)>& visit) override;
 

@@ -16,23 +16,29 @@ Reading::Reading(Readers& readers)
       view_(readers.parts_.contents.views().get()),
       visit_(readers.parts_.cache),
       reader_(readers.lend()) {
-  reader_->rows.use(view_.get());
+  reader_->crew.use(view_.get());
 }
 
 Reading::~Reading() {
-  const auto [hits, misses] = reader_->gatherer.finish();
-  reader_->rows.use(nullptr);
+  const auto [pieces, misses] = reader_->crew.finish();
   SharedIndex::Activity& activity = readers_.parts_.activity;
-  if (hits > 0) activity.cache_hits += hits;
+  if (pieces > misses) activity.cache_hits += pieces - misses;
   if (misses > 0) activity.cache_misses += misses;
   readers_.take_back(reader_);
 }
 
 const ArrayPool& Reading::arrays() const { return readers_.parts_.budget.arrays(); }
 
+void Reading::accept_losses() {
+  reader_->crew.accept_losses([&contents = readers_.parts_.contents](const SegmentError* error) {
+    if (error == nullptr) return contents.refresh(Contents::Freshness::newest);
+    if (contents.is_damage(*error)) throw *error;
+  });
+}
+
 void Reading::use(const ViewRef& view) {
   if (view == view_) return;
-  reader_->rows.use(view.get());
+  reader_->crew.use(view.get());
   view_ = view;
 }
 

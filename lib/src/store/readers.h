@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/waiting.h"
 #include "priority/priorities.h"
 #include "sampling/reader.h"
 #include "store/contents.h"
@@ -18,15 +19,21 @@ class Reading {
   Reading& operator=(const Reading&) = delete;
 
   [[nodiscard]] const ReadView& view() const { return *view_; }
-  [[nodiscard]] Rows& rows() const { return reader_->rows; }
+  [[nodiscard]] Rows& rows() const { return reader_->crew.rows(); }
+  [[nodiscard]] Crew& crew() const { return reader_->crew; }
   [[nodiscard]] Gatherer& gatherer() const { return reader_->gatherer; }
   [[nodiscard]] Windows& windows() const { return reader_->windows; }
+  [[nodiscard]] EpisodeMemory& episodes() const { return reader_->episodes; }
   [[nodiscard]] const ArrayPool& arrays() const;
+
+  // From now on the crew loses the steps that a commit has deleted, and goes on with the rest.
+  void accept_losses();
 
   // Runs `body` with the priorities locked. This moves on to the view that they hold for, so whatever was
   // found in the earlier one is void.
   decltype(auto) with_priorities(auto&& body) {
     const Priorities::Access access(priorities_);
+    const Uninterruptible mutex_is_held;
     use(access.view());
     return body(access);
   }

@@ -18,9 +18,10 @@ const CheckpointRecord& pick_checkpoint(const Path& directory, const std::vector
   return *found;
 }
 
-void name_checkpoint(Edit& edit, CheckpointRecord& record, const std::vector<CheckpointRecord>& earlier) {
-  while (!record.named &&
-         (record.name.empty() || std::ranges::count(earlier, record.name, &CheckpointRecord::name) > 0)) {
+void name_checkpoint(Edit& edit, CheckpointRecord& record) {
+  const auto& earlier = edit.checkpoint_names();
+  while (!record.named && (record.name.empty() ||
+                           std::ranges::count(earlier, record.name, &Collector::CheckpointName::name) > 0)) {
     record.name = fmt::format("auto-{}", ++edit.root.unnamed_checkpoints);
   }
   size_t unnamed = record.named ? 0 : 1;
@@ -121,7 +122,7 @@ CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::str
   store.writer.flush();
   const bool streams_cut = store.writer.cuts_stored_streams();
   CheckpointRecord record;
-  store.writer.change([&](Edit& edit, const ReadView& view) {
+  store.writer.change([&](Edit& edit, const ReadView&) {
     const Seeds::Position seeds = store.seeds.position();
     record = {.name = name.value_or(""),
               .named = name.has_value(),
@@ -138,7 +139,7 @@ CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::str
       const ByteSpan chunk = state->subspan(at, std::min(kStateChunkBytes, state->size() - at));
       edit.put_state(record, Bytes(chunk.begin(), chunk.end()));
     }
-    name_checkpoint(edit, record, checkpoints_of(edit, view));
+    name_checkpoint(edit, record);
     edit.put_checkpoint(record);
   });
   return record;

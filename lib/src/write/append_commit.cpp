@@ -92,9 +92,18 @@ void AppendCommit::write_streams(Edit& edit, const WriterSlot& writer) const {
   edit.root.writers.push_back({writer.number, writer.token, last.origin().number, last.heap_floor(),
                                last.origin().address + last.fill().heap_bytes});
   std::vector<StreamsRef>& streams = edit.root.live.streams;
-  std::erase_if(streams, [&](const StreamsRef& ref) { return ref.slot == writer.number; });
-  streams.push_back({writer.number, edit.new_serial()});
-  edit.put({Kind::streams, streams.back().serial}, last.stream_states());
+  for (size_t i = 0; i < drafts_.size(); ++i) {
+    const SavedStreams& saved = drafts_[i].draft->streams();
+    const auto replaces_it = [&](const DraftExtent& later) {
+      return later.draft->streams().records_kept <= saved.records_kept;
+    };
+    if (std::ranges::any_of(drafts_.subspan(i + 1), replaces_it)) continue;
+    size_t left = std::ranges::count(streams, writer.number, &StreamsRef::slot);
+    for (; left > saved.records_kept; --left)
+      streams.erase(std::ranges::find(streams, writer.number, &StreamsRef::slot));
+    streams.insert(streams.begin(), {writer.number, edit.new_serial()});
+    edit.put({Kind::streams, streams.front().serial}, saved.record);
+  }
 }
 
 void AppendCommit::write_log(Edit& edit) const {

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "replaydb/units.h"
+
 namespace replaydb {
 namespace {
 
@@ -35,15 +37,30 @@ size_t segment_target(const CommittedState& state, const MemoryBudget& budget) {
   return std::min({by_size, by_disk, budget.total_bytes() / 16});
 }
 
-void Appender::resume(uint64_t epoch, std::vector<StreamState> states, bool changed) {
+void Appender::resume(uint64_t epoch, StoredStreams stored, bool changed) {
   epoch_ = epoch;
   draft_.reset();
   streams_.clear();
   frame_memory_bytes_ = 0;
   streams_changed_ = changed;
-  for (StreamState& state : states) {
-    if (worth_keeping(state)) streams_[state.stream].state = std::move(state);
+  for (StreamState& state : stored.states) {
+    const uint32_t number = state.stream;
+    if (worth_keeping(state)) streams_[number].state = {std::move(state)};
   }
+  start_records(changed ? 0 : stored.records);
+}
+
+void Appender::start_records(size_t stored_records) {
+  std::vector<StreamRecords::State*> states;
+  states.reserve(streams_.size());
+  for (auto& [number, stream] : streams_) states.push_back(&stream.state);
+  records_.start(std::move(states), stored_records);
+}
+
+// A record of all states is in RAM twice while it is committed.
+uint64_t Appender::bytes_per_stream() const {
+  const size_t successors = schema_->successors.size();
+  return sizeof(Stream) + 80 + sizeof(uint64_t) * successors + 2 * stored_stream_bytes(successors);
 }
 
 void Appender::use_schema(const std::shared_ptr<const Schema>& schema) {
@@ -51,7 +68,11 @@ void Appender::use_schema(const std::shared_ptr<const Schema>& schema) {
 }
 
 void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>& stream_of) {
-  if (streams_.size() + count <= kMaxStreams) return;
+  // The promise of flat memory leaves that much beside the budget.
+  constexpr uint64_t kFreeStreamBytes = 16 * kMiB;
+  const uint64_t room = budget_.total_bytes() / 2 + kFreeStreamBytes;
+  if (streams_.size() + count <= kMaxStreams && (streams_.size() + count) * bytes_per_stream() <= room)
+    return;
   const auto total = [&] {
     std::set<int64_t> added;
     for (size_t i = 0; i < count && added.size() <= kMaxStreams; ++i) {
@@ -59,16 +80,23 @@ void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>
     }
     return streams_.size() + added.size();
   };
-  if (total() <= kMaxStreams) return;
+  if (total() <= std::min<uint64_t>(kMaxStreams, room / bytes_per_stream())) return;
   const uint64_t live_steps = views_.get()->size();
-  std::erase_if(streams_, [&](const auto& item) {
+  const size_t erased = std::erase_if(streams_, [&](const auto& item) {
     const Stream& stream = item.second;
     const bool over = !stream.state.open || appended_ - stream.appended_at > live_steps;
     if (over) frame_memory_bytes_ -= stream.frames.bytes();
     return over;
   });
+  if (erased > 0) start_records(0);
   require(total() <= kMaxStreams,
           "a writer may have {} streams with an open episode; end some, or reuse their numbers", kMaxStreams);
+  const uint64_t bytes = total() * bytes_per_stream();
+  if (bytes <= room) return;
+  fail<std::invalid_argument>(
+      "{} streams with an open episode and {} next_ fields take {}; end some, or open the store with "
+      "memory=\"{}MiB\" or more",
+      total(), schema_->successors.size(), format_size(bytes), 2 * (bytes - kFreeStreamBytes) / kMiB + 1);
 }
 
 Draft& Appender::open_draft() {
@@ -154,6 +182,7 @@ void Appender::append(std::span<const LeafBytes> step, uint32_t number, std::opt
   save(row_.data(), header);
   state.last_id = header.id;
   state.open = header.is_last == 0;
+  records_.note_change(stream.state);
 
   if (header.previous != kNoId) draft.link_next_row(header.previous);
   draft.append_row(row_, needs_from, mass);
@@ -163,9 +192,8 @@ void Appender::append(std::span<const LeafBytes> step, uint32_t number, std::opt
 
 void Appender::publish() {
   if (draft_) views_.show(draft_);
-  const uint64_t stream_bytes = sizeof(Stream) + 64 + 8 * schema_->successors.size();
   budget_.set(MemoryBudget::Use::streams,
-              frame_memory_bytes_ + streams_.size() * stream_bytes + 2 * schema_->scratch_bytes);
+              frame_memory_bytes_ + streams_.size() * bytes_per_stream() + 2 * schema_->scratch_bytes);
 }
 
 void Appender::forget_frames(Stream& stream) {
@@ -174,7 +202,11 @@ void Appender::forget_frames(Stream& stream) {
 }
 
 void Appender::end_episode(std::optional<uint32_t> number) {
-  const auto cut = [&](Stream& stream) { streams_changed_ |= std::exchange(stream.state.open, false); };
+  const auto cut = [&](Stream& stream) {
+    if (!std::exchange(stream.state.open, false)) return;
+    streams_changed_ = true;
+    records_.note_change(stream.state);
+  };
   if (!number) {
     for (auto& [ignored, stream] : streams_) cut(stream);
   } else if (const auto found = streams_.find(*number); found != streams_.end()) {
@@ -182,17 +214,12 @@ void Appender::end_episode(std::optional<uint32_t> number) {
   }
 }
 
-void Appender::seal() {
-  if (!streams_changed_) return;
-  if (!draft_) open_draft();
-  views_.show(draft_);
-  const uint64_t live_steps = views_.get()->size();
+// Forgets the frames of idle streams, and returns the oldest address that a later row may refer to.
+uint64_t Appender::raise_heap_floor() {
   uint64_t heap_floor = std::min(step_address_, reserved_.next_address);
-  RecordWriter states;
-  states(static_cast<uint32_t>(
-      std::ranges::count_if(streams_, [](const auto& item) { return worth_keeping(item.second.state); })));
+  if (!schema_ || schema_->framed.empty()) return heap_floor;
+  const uint64_t live_steps = views_.get()->size();
   for (auto& [number, stream] : streams_) {
-    if (worth_keeping(stream.state)) states(stream.state);
     const uint64_t oldest = stream.frames.oldest_address();
     if (oldest == UINT64_MAX) continue;
     // An idle stream must not keep evicted segments on disk.
@@ -204,7 +231,15 @@ void Appender::seal() {
       heap_floor = std::min(heap_floor, oldest);
     }
   }
-  draft_->seal(std::move(states).seal(), heap_floor);
+  return heap_floor;
+}
+
+void Appender::seal() {
+  if (!streams_changed_) return;
+  if (!draft_) open_draft();
+  views_.show(draft_);
+  const uint64_t heap_floor = raise_heap_floor();
+  draft_->seal(records_.next_record(), heap_floor);
   views_.show(draft_);
   draft_.reset();
   streams_changed_ = false;

@@ -7,6 +7,7 @@
 #include "read/memory_budget.h"
 #include "schema/agents.h"
 #include "write/reservation.h"
+#include "write/stream_records.h"
 
 namespace replaydb {
 
@@ -25,7 +26,7 @@ class Appender : private HeapSink {
   Appender(CurrentView& views, MemoryBudget& budget) : views_(views), budget_(budget) {}
 
   // Forgets all of earlier epochs, and goes on from these streams. `changed` if the store has them otherwise.
-  void resume(uint64_t epoch, std::vector<StreamState> states, bool changed);
+  void resume(uint64_t epoch, StoredStreams stored, bool changed);
   [[nodiscard]] std::optional<uint64_t> epoch() const { return epoch_; }
 
   // Throws if the streams `stream_of(0)` and so on cannot be tracked as well.
@@ -51,7 +52,7 @@ class Appender : private HeapSink {
 
  private:
   struct Stream {
-    StreamState state{.last_id = kNoId, .successors = {}};
+    StreamRecords::State state{{.last_id = kNoId, .successors = {}}};
     FrameMemory frames;
     uint64_t appended_at = 0;
   };
@@ -63,6 +64,9 @@ class Appender : private HeapSink {
                        std::span<const LeafBytes> step);
   bool continues(Stream& stream, std::span<const LeafBytes> step);
   void forget_frames(Stream& stream);
+  uint64_t raise_heap_floor();
+  void start_records(size_t stored_records);
+  [[nodiscard]] uint64_t bytes_per_stream() const;
 
   CurrentView& views_;
   MemoryBudget& budget_;
@@ -74,6 +78,7 @@ class Appender : private HeapSink {
   std::optional<Agents> agents_;
   Reservation reserved_;
   std::unordered_map<uint32_t, Stream> streams_;
+  StreamRecords records_;
   const Stream* appending_ = nullptr;
   uint64_t step_address_ = UINT64_MAX;  // where the step being appended began
   uint64_t frame_memory_bytes_ = 0;

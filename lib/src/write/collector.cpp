@@ -42,24 +42,31 @@ void join_ranges(const LmdbReader& reader, Kind kind, SerialSet& set, size_t gap
 
 }  // namespace
 
-const Holdings& Collector::held_by_checkpoints(const LmdbReader& reader, const SerialSet& checkpoints,
-                                               const CheckpointRecord* added) {
-  if (known_checkpoints_ == checkpoints && added == nullptr) return held_;
-  known_checkpoints_.reset();
-  held_ = added != nullptr ? added->holdings() : Holdings{};
-  Root stored;
-  stored.checkpoints = added != nullptr ? checkpoints.without(SerialSet::only(added->serial)) : checkpoints;
-  for (const CheckpointRecord& record : reader.checkpoints(stored)) held_.add(record.holdings());
-  // The commit may yet fail, and another take the same serial.
-  if (added == nullptr) known_checkpoints_ = checkpoints;
-  return held_;
+const std::vector<Collector::CheckpointName>& Collector::checkpoints(const LmdbReader& reader,
+                                                                     const SerialSet& serials) {
+  if (serials == known_serials_) return names_;
+  const uint64_t known_end = known_serials_.empty() ? 0 : known_serials_.ranges.back().end;
+  if (serials.within(0, known_end) != known_serials_) *this = {};
+  serials.without(known_serials_).each([&](uint64_t serial) {
+    const CheckpointRecord record = reader.checkpoint(serial);
+    held_.add(record.holdings());
+    names_.push_back({serial, record.name, record.named});
+    known_serials_.add(serial);
+  });
+  return names_;
 }
 
 std::vector<RecordKey> Collector::collect(const LmdbReader& reader, const Commit& commit, Root& root) {
+  // The new one is not remembered: the commit may yet fail, and another take the same serial.
+  const CheckpointRecord* added = commit.new_checkpoint;
+  checkpoints(reader,
+              added != nullptr ? root.checkpoints.without(SerialSet::only(added->serial)) : root.checkpoints);
   Holdings held = root.holdings();
-  held.add(held_by_checkpoints(reader, root.checkpoints, commit.new_checkpoint));
+  held.add(held_);
+  if (added != nullptr) held.add(added->holdings());
   for (SerialSet& set : held.sets) set.add(commit.being_copied);
-  const bool search_all = commit.previous.has_garbage || root.checkpoints != commit.previous.checkpoints;
+  const bool search_all =
+      commit.previous.has_garbage || !commit.previous.checkpoints.without(root.checkpoints).empty();
   const Holdings before = commit.previous.holdings();
   std::vector<RecordKey> erased;
   const bool found_all =

@@ -6,8 +6,8 @@ namespace replaydb {
 
 inline constexpr size_t kLargeValueBytes = 64 * kKiB;
 
-// Finds the values that no version holds any more, a few for each commit. Between commits it remembers what
-// the checkpoints hold. For whoever has the commit lock.
+// Finds the values that no version holds any more, a few for each commit. Between commits it remembers the
+// checkpoints' names and what they hold. For whoever has the commit lock.
 class Collector {
  public:
   // What a commit does, apart from its root.
@@ -19,14 +19,20 @@ class Collector {
     size_t large_puts;
   };
 
+  struct CheckpointName {
+    uint64_t serial;
+    std::string name;
+    bool named;
+  };
+
+  // Of those committed checkpoints, oldest first. It reads only the ones that are new to it, unless one went.
+  const std::vector<CheckpointName>& checkpoints(const LmdbReader& reader, const SerialSet& serials);
   // Returns what the commit should erase. It notes in `root` whether garbage is left, and tidies its sets.
   std::vector<RecordKey> collect(const LmdbReader& reader, const Commit& commit, Root& root);
 
  private:
-  const Holdings& held_by_checkpoints(const LmdbReader& reader, const SerialSet& checkpoints,
-                                      const CheckpointRecord* added);
-
-  std::optional<SerialSet> known_checkpoints_;
+  SerialSet known_serials_;
+  std::vector<CheckpointName> names_;
   Holdings held_;
 };
 

@@ -77,8 +77,8 @@ void Edit::commit() {
                                    large_puts_};
     for (const RecordKey key : collector_.collect(*reader_, commit, root)) transaction_->erase(key);
   }
-  for (const Kind kind : kValueKinds)
-    root.has_garbage |= !added_[kind].without(root.holdings()[kind]).empty();
+  const Holdings held = root.holdings();
+  for (const Kind kind : kValueKinds) root.has_garbage |= !added_[kind].without(held[kind]).empty();
   // Each commit takes a serial, which tells its root from the earlier ones that free pages still hold.
   root.next_serial = std::max(root.next_serial, previous_.next_serial) + 1;
   transaction_->put({}, encode_record(root));

@@ -23,6 +23,10 @@ class Edit {
   void put_checkpoint(CheckpointRecord& record);                // gives it its serial
   void append_log(const LogRecord& record);
   void append_masses(uint64_t end_seq, std::span<const float> masses);  // of the steps up to there
+  // Those that the root has, which must all be committed.
+  const std::vector<Collector::CheckpointName>& checkpoint_names() {
+    return collector_.checkpoints(reader_.value(), root.checkpoints);
+  }
 
   // For a change too large for one transaction: commits the values so far, which nothing holds yet, once they
   // fill one. The old root stays in force.

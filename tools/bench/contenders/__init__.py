@@ -17,6 +17,7 @@ _CLASSES = {
     "torchrl-lz4": "torchrl.Compressed",
     "tianshou": "tianshou.Plain",
     "tianshou-shared": "tianshou.SharedFrames",
+    "flashbax": "flashbax.Items",
     "numpy": "numpy.Arrays",
 }
 

@@ -21,7 +21,7 @@ from peers.trial import Trial
 
 Rounds = Iterator[list[tuple[Any, ...]]]
 
-_BATCHES = {"sample32": 32, "sample256": 256, "prioritized": 256, "sequences": 16 * 64}
+_BATCHES = {"prioritized": 256, "sequences": 16 * 64} | {f"sample{n}": n for n in (32, 256, 8192, 32768)}
 _SAVED_BYTES = 1e9
 _TURN_SECONDS = 0.04
 # Steps of images, usually and at full size, for those that are slow to fill. A smaller buffer can only help them.
@@ -97,11 +97,17 @@ class Buffer(Trial):
         super().__init__(setup, name, rows)
         workload = rows[0].workload
         self.contender = contenders.find(name)(
-            setup.recording(workload), _capacity(setup, workload, name), setup.scratch, rows[0].call == "prioritized"
+            setup.recording(workload), self._steps(workload), setup.scratch, rows[0].call == "prioritized"
         )
         self.memory = fill(self.contender)
         self.filled = footprint(self.contender, self.memory)
         self.additions = additions(self.contender, self.contender.capacity, 1 << 62)
+
+    def _steps(self, workload: str) -> int:
+        return _capacity(self.setup, workload, self.name)
+
+    def _check(self, row: Row) -> None:
+        check(self.contender, self.call(*next(self.rounds)[0]), _BATCHES[row.call])
 
     def _work(self, call: str) -> tuple[Callable[..., Any], Rounds]:
         if call == "add":
@@ -132,7 +138,7 @@ class Buffer(Trial):
         if row.call == "add":
             return self.filled
         figures = footprint(self.contender, self.memory) | self.notes
-        check(self.contender, self.call(*next(self.rounds)[0]), _BATCHES[row.call])
+        self._check(row)
         return figures
 
     def close(self) -> None:

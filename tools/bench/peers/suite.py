@@ -16,7 +16,7 @@ from measure import Calls, Setup
 from output import Results
 from processes import Remote
 
-from peers import buffers, disk, fio, report, training
+from peers import buffers, disk, fio, past, report, training
 from peers.rows import BASELINE, ROWS, Row
 from peers.trial import Trial
 
@@ -27,6 +27,9 @@ CONTENDERS = [*dict.fromkeys(name for row in ROWS for name in row.contenders), B
 _TASKS: dict[str, type[Trial]] = {
     "buffer": buffers.Buffer,
     "prioritized": buffers.Buffer,
+    "past": past.Warm,
+    "past-pread": past.Warm,
+    "streams": past.ColdStreams,
     "cold": disk.Cold,
     "growth": disk.Cold,
     "sustained": disk.Sustained,

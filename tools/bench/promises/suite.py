@@ -10,7 +10,7 @@ import recordings
 from measure import Setup
 from output import Results, table
 
-from promises import curve, latency, memory, segments, space, threads
+from promises import cliffs, curve, latency, memory, segments, space, threads
 from promises.figure import cells
 
 # The measurement, and the recordings that it needs.
@@ -31,6 +31,15 @@ _ROWS = {
     "threads-add": (threads.adding, ("camera",)),
     "threads-draw": (threads.drawing, ("camera", "atari", "states")),
     "segments": (segments.many, ()),
+    "cliff-agents": (cliffs.agents, ()),
+    "cliff-whole-episodes": (cliffs.whole_episodes, ()),
+    "cliff-no-window": (cliffs.no_window, ()),
+    "cliff-priority-at-ends": (cliffs.priority_at_ends, ()),
+    "cliff-beside-writer": (cliffs.beside_writer, ()),
+    "cliff-streams": (cliffs.streams_rewritten, ()),
+    "cliff-checkpoints": (cliffs.checkpoints, ()),
+    "cliff-hindsight": (cliffs.hindsight, ()),
+    "cliff-mix": (cliffs.mixes, ()),
 }
 NAMES = DEFAULT = list(_ROWS)
 CONTENDERS = ["replaydb"]

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "base/file.h"
+#include "platform/read_ring.h"
+
+namespace replaydb {
+
+using platform::RangeRead;
+
+// Reads many ranges of a file so that the disk works on all of them at once: through its ring, or else with
+// pread, after announcing them if the page cache lacks them. One thread at a time.
+class RangeReader {
+ public:
+  // It reports no error. The read that meets one is left short, and so may later ones be.
+  void read(const File& file, std::span<RangeRead> reads);
+  // Whether one of the last few calls waited for the disk.
+  [[nodiscard]] bool cold() const { return cold_calls_ > 0; }
+
+ private:
+  bool has_ring(const File& file);
+
+  std::unique_ptr<platform::ReadRing> ring_;
+  bool tried_ring_ = false;
+  int cold_calls_ = 0;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,71 @@
+#include "platform/read_ring.h"
+
+#include <liburing.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+
+namespace replaydb::platform {
+namespace {
+
+constexpr size_t kRingEntries = 256;
+// Each takes one of the trainer's file descriptors.
+constexpr int kMostRings = 64;
+std::atomic<int> open_rings = 0;
+
+}  // namespace
+
+std::unique_ptr<ReadRing> ReadRing::open() {
+  auto ring = std::make_unique<io_uring>();
+  if (open_rings >= kMostRings || io_uring_queue_init(kRingEntries, ring.get(), 0) != 0) return nullptr;
+  std::unique_ptr<ReadRing> opened(new ReadRing(std::move(ring)));
+  // It came with Linux 5.11. Earlier rings do not read through the page cache well.
+  return (opened->ring_->features & IORING_FEAT_EXT_ARG) != 0 ? std::move(opened) : nullptr;
+}
+
+bool ReadRing::suits(int descriptor) {
+  char byte = 0;
+  const iovec probe{&byte, 1};
+  return preadv2(descriptor, &probe, 1, 0, RWF_NOWAIT) >= 0 || errno == EAGAIN;
+}
+
+ReadRing::ReadRing(std::unique_ptr<io_uring> ring) : ring_(std::move(ring)) { ++open_rings; }
+
+ReadRing::~ReadRing() {
+  io_uring_queue_exit(ring_.get());
+  --open_rings;
+}
+
+bool ReadRing::read(int descriptor, std::span<RangeRead> reads) {
+  while (!reads.empty()) {
+    const auto part = reads.first(std::min(reads.size(), kRingEntries));
+    for (size_t i = 0; i < part.size(); ++i) {
+      io_uring_sqe* request = io_uring_get_sqe(ring_.get());
+      io_uring_prep_read(request, descriptor, part[i].out, part[i].size, part[i].offset);
+      request->user_data = i;
+    }
+    const auto submitted = static_cast<unsigned>(std::max(io_uring_submit(ring_.get()), 0));
+    collect(part, submitted);
+    if (submitted < part.size()) return false;
+    reads = reads.subspan(part.size());
+  }
+  return true;
+}
+
+// No error may end the wait, since the kernel is writing to the caller's memory.
+void ReadRing::collect(std::span<RangeRead> reads, unsigned count) {
+  while (count > 0) {
+    io_uring_cqe* result = nullptr;
+    if (io_uring_peek_cqe(ring_.get(), &result) != 0) {
+      io_uring_wait_cqe_nr(ring_.get(), &result, count);
+      continue;
+    }
+    reads[result->user_data].done = std::max(result->res, 0);
+    io_uring_cqe_seen(ring_.get(), result);
+    --count;
+  }
+}
+
+}  // namespace replaydb::platform

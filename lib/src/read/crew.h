@@ -1,0 +1,72 @@
+#pragma once
+
+#include "base/thread_pool.h"
+#include "read/frame_queue.h"
+
+namespace replaydb {
+
+// What one thread needs to read a view.
+struct Worker {
+  explicit Worker(Cache& cache) : rows(cache) {}
+
+  Rows rows;
+  FrameQueue frames{rows};
+};
+
+// The threads of one call, each with a Worker. Each takes a slice of the batch through all stages by itself,
+// so that the bytes stay in its core's cache and none waits for another between levels. One caller at a time,
+// which is the first worker.
+class Crew {
+ public:
+  struct Work {
+    size_t items = 0;
+    size_t rows_each = 1;   // that an item reads
+    size_t bytes_each = 0;  // that it writes
+    size_t longest_slice = 0;
+    bool consecutive = false;  // neighbours share what they read, so they should stay together
+  };
+  // It may run again for the same items.
+  using Slice = std::function<void(Worker& worker, size_t begin, size_t end)>;
+  // Throws if the segment is damaged, and returns if it has only gone from the store. Null is a stale view.
+  using LossCheck = std::function<void(const SegmentError* error)>;
+
+  explicit Crew(Cache& cache);
+
+  // The view must outlive all that is read from it. Null lets go of the last one.
+  void use(const ReadView* view);
+  [[nodiscard]] Rows& rows() const { return workers_[0]->rows; }
+  void set_size(size_t workers) { size_ = workers; }
+  // Until the call ends, an item whose segment has gone is lost alone. Otherwise all fail with it.
+  void accept_losses(LossCheck check) { check_loss_ = std::move(check); }
+
+  // Returns the items that were lost.
+  std::vector<size_t> share_out(const Work& work, const Slice& slice);
+  // Whether the last call read from the file.
+  [[nodiscard]] bool expects_misses() const { return miss_share_ > 0; }
+  // Ends a call, and returns its counts.
+  Fetcher::Counts finish();
+
+ private:
+  struct Loss {
+    size_t item;
+    std::optional<SegmentError> error;
+  };
+
+  [[nodiscard]] size_t cut_into_tasks(const Work& work);
+  void run_slice(Worker& worker, const Slice& slice, size_t begin, size_t end);
+  bool try_slice(Worker& worker, const Slice& slice, size_t begin, size_t end);
+  std::vector<size_t> take_losses();
+
+  Cache& cache_;
+  const ReadView* view_ = nullptr;
+  size_t size_ = 1;
+  double miss_share_ = 1;
+  std::vector<std::unique_ptr<Worker>> workers_;
+  std::vector<size_t> task_starts_;
+  LossCheck check_loss_;
+  std::mutex losses_mutex_;
+  std::vector<Loss> losses_;
+  ThreadPool pool_;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "read/frame_decoder.h"
+
+namespace replaydb {
+
+// The values of a slice that wait for their frames. It plans and fetches their tiles, then the keys that
+// those name, and has them decoded, as many at a time as a plan holds. One per thread.
+class FrameQueue {
+ public:
+  explicit FrameQueue(Rows& rows) : rows_(rows), decoder_(rows) {}
+
+  void forget_view() { decoder_.forget_view(); }
+  void clear();
+  // `refs` are the leaf's in a row. `owner` is its segment, and must last until decode() returns.
+  void enqueue(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, std::byte* out);
+  void decode();
+
+ private:
+  struct Job {
+    const Leaf* leaf;
+    const SegmentRef* owner;
+    size_t refs;  // in refs_
+    std::byte* out;
+  };
+  struct PlannedTile {
+    uint64_t address;
+    uint32_t size;
+    const SegmentRef* owner;
+  };
+  enum class Purpose { fetch, announce };
+
+  void plan_tiles(const Job& job, Purpose purpose);
+  bool want(uint64_t address, size_t size, const SegmentRef& near);
+  void plan_keys();
+  void announce_from(size_t first_job);
+
+  Rows& rows_;
+  FrameDecoder decoder_;
+  std::vector<Job> jobs_;
+  Bytes refs_;
+  std::vector<PlannedTile> planned_;  // those that may name a key
+};
+
+}  // namespace replaydb

@@ -1,0 +1,198 @@
+#include "sampling/window_list.h"
+
+#include <numeric>
+
+#include "base/waiting.h"
+
+namespace replaydb {
+namespace {
+
+constexpr size_t kMostKnownRuns = 192 * kKiB;
+constexpr size_t kMostKnownSegments = 16 * kKiB;
+constexpr size_t kMostShortChains = 96 * kKiB;
+
+}  // namespace
+
+void WindowList::use_rule(const WindowRule& rule) {
+  const ReadView& view = rows_.view();
+  if (too_short_.size() >= kMostShortChains) too_short_.clear();
+  if (rule == rule_ && epoch_ == view.epoch()) {
+    if (known_.size() <= 2 * view.table().segments() + 16) return;
+  } else {
+    too_short_.clear();
+  }
+  rule_ = rule;
+  epoch_ = view.epoch();
+  prepared_ = false;
+  known_.clear();
+  known_runs_ = 0;
+}
+
+void WindowList::prepare(const WindowRule& rule) {
+  use_rule(rule);
+  each_candidate([](const SegmentRef&, Listed&) {});
+  prepared_ = true;
+}
+
+void WindowList::each_candidate(const std::function<void(const SegmentRef&, Listed&)>& visit) {
+  const uint64_t begin_seq = rows_.view().begin_seq();
+  const auto has_candidates = [&](const SegmentSummary& page) {
+    return page.end_seq > begin_seq && rule_.may_end_in(page);
+  };
+  rows_.view().each_segment(has_candidates, [&](const SegmentRef& segment) {
+    if (segment->end_seq() <= begin_seq || !rule_.may_end_in(*segment)) return;
+    const bool is_draft = segment->draft != nullptr;
+    if (const auto known = is_draft ? known_.end() : known_.find(segment->salt); known != known_.end())
+      return visit(segment, known->second);
+    Listed listed = list(segment);
+    visit(segment, listed);
+    if (is_draft || known_.size() >= kMostKnownSegments) return;
+    if (known_runs_ + listed.runs->size() > kMostKnownRuns) listed.runs.reset();
+    known_runs_ += listed.runs ? listed.runs->size() : 0;
+    known_.emplace(segment->salt, std::move(listed));
+  });
+}
+
+WindowList::Listed WindowList::list(const SegmentRef& segment) {
+  std::vector<Window> windows = find_windows(segment);
+  std::ranges::sort(windows, {}, &Window::end);
+  Listed listed{.count = windows.size(), .runs = std::vector<Run>()};
+  std::vector<Run>& runs = *listed.runs;
+  for (const auto [end, start] : windows) {
+    if (runs.empty() || runs.back().first + runs.back().count != start) runs.push_back({start, 0});
+    ++runs.back().count;
+    listed.first_start = std::min(listed.first_start, start);
+    listed.last_start = std::max(listed.last_start, start);
+  }
+  runs.shrink_to_fit();
+  return listed;
+}
+
+std::vector<WindowList::Window> WindowList::find_windows(const SegmentRef& segment) {
+  std::vector<Window> windows;
+  const auto consider = [&](uint32_t row, EndKey key) {
+    if (rule_.is_late_enough(rule_.time_of(key)) && (key.last_of_stream != 0 || !rule_.across_episodes))
+      walk_back({segment, row}, key.last_of_stream != 0, windows);
+  };
+  if (segment->draft == nullptr) {
+    rows_.each_entry(*segment, Directory::ends, [&](const DirectoryEntry& entry) {
+      consider(entry.row, std::bit_cast<EndKey>(entry.key));
+    });
+    return windows;
+  }
+  for (RowRef place{segment, 0}; place.row < segment->rows; ++place.row) {
+    const RowHeader header = rows_.header(place);
+    const uint32_t hop = Rows::hop_in_segment(place, header);
+    if (hop > 0 && !rows_.header({segment, place.row + hop}).is_first) continue;
+    consider(place.row, {static_cast<uint16_t>(header.time_in_episode),
+                         static_cast<uint16_t>(header.time_in_stream), hop > 0 ? 0U : 1U});
+  }
+  return windows;
+}
+
+// Each of this episode's rows in the segment ends a window, if enough steps precede it.
+void WindowList::walk_back(const RowRef& last, bool last_of_stream, std::vector<Window>& windows) {
+  const uint64_t begin_seq = rows_.view().version().begin_seq;
+  std::vector<uint64_t> ends;
+  uint64_t last_id = kNoId;
+  size_t steps = 0;
+  for (RowRef place = last; place && place.seq() >= begin_seq;) {
+    if (steps % 1024 == 0) check_interrupt();
+    const RowHeader header = rows_.header(place);
+    last_id = steps == 0 ? header.id : last_id;
+    if (place.seq() >= last.segment->first_seq) ends.push_back(place.seq());
+    if (++steps >= rule_.length) {
+      if (steps - rule_.length >= ends.size()) return;
+      windows.push_back({ends[steps - rule_.length], place.seq()});
+    }
+    if (header.previous == kNoId || (header.is_first && !rule_.across_episodes)) break;
+    place = rows_.find(header.previous);
+    // Without this, each segment of a ring that is too short would be walked back to the ring's beginning.
+    const bool leaves = steps == ends.size() && place && place.seq() < last.segment->first_seq;
+    const auto earlier = leaves ? too_short_.find(header.previous) : too_short_.end();
+    if (earlier != too_short_.end() && steps + earlier->second < rule_.length) {
+      steps += earlier->second;
+      if (last.segment->draft == nullptr) too_short_.erase(earlier);
+      break;
+    }
+  }
+  if (last_of_stream && steps > 0 && steps < rule_.length && too_short_.size() < kMostShortChains)
+    too_short_[last_id] = steps;
+}
+
+void WindowList::each_mass(const SegmentRef& segment, const Listed& listed, const Selector& selector,
+                           const std::function<void(uint64_t, std::span<const float>)>& visit) {
+  const Listed again = listed.runs ? Listed() : list(segment);
+  std::array<float, 1024> masses;  // NOLINT: set before they are read
+  for (const Run& run : listed.runs ? *listed.runs : *again.runs) {
+    const uint64_t end = run.first + run.count;
+    for (uint64_t seq = std::max(run.first, rows_.view().begin_seq()); seq < end; seq += masses.size()) {
+      const auto piece = std::span(masses).first(std::min<uint64_t>(masses.size(), end - seq));
+      selector.read_masses(seq, piece);
+      visit(seq, piece);
+    }
+  }
+}
+
+double WindowList::mass_of(const SegmentRef& segment, Listed& listed, const Selector& selector) {
+  const uint64_t from = std::max(listed.first_start, rows_.view().begin_seq());
+  if (from > listed.last_start) return 0;
+  if (selector.uniform() && from == listed.first_start) return static_cast<double>(listed.count);
+  if (!listed.weighed_at || listed.weighed_from != from ||
+      selector.changed_since(*listed.weighed_at, from, listed.last_start + 1)) {
+    double mass = 0;
+    each_mass(segment, listed, selector, [&](uint64_t, std::span<const float> masses) {
+      mass = std::accumulate(masses.begin(), masses.end(), mass);
+    });
+    listed.mass = mass;
+    listed.weighed_from = from;
+    listed.weighed_at = selector.clock();
+  }
+  return listed.mass;
+}
+
+double WindowList::total_mass(const WindowRule& rule, const Selector& selector) {
+  use_rule(rule);
+  double total = 0;
+  each_candidate(
+      [&](const SegmentRef& segment, Listed& listed) { total += mass_of(segment, listed, selector); });
+  return total;
+}
+
+// In two passes, so that memory does not grow with the store: the total, then the segments that were drawn.
+void WindowList::draw(const WindowRule& rule, const Selector& selector, Random& random,
+                      std::span<int64_t> starts, std::span<float> masses) {
+  const double total = total_mass(rule, selector);
+  if (total == 0) {
+    fail<EmptyError>(
+        "store {} has no {} consecutive steps of one {}{}; add more, or use pad or a shorter length",
+        quote(rows_.view().directory().native()), rule.length, rule.across_episodes ? "stream" : "episode",
+        selector.uniform() ? "" : " that start with a positive mass");
+  }
+  std::vector<std::pair<double, size_t>> targets;
+  targets.reserve(starts.size());
+  for (size_t i = 0; i < starts.size(); ++i)
+    targets.emplace_back(std::min(random.fraction() * total, std::nextafter(total, 0.0)), i);
+  std::ranges::sort(targets);
+  auto next = targets.begin();
+  double before = 0;
+  each_candidate([&](const SegmentRef& segment, Listed& listed) {
+    const double after = before + mass_of(segment, listed, selector);
+    const auto is_here = [&] { return next != targets.end() && next->first < after; };
+    // The same sums as in mass_of(), so the last one reaches `after`.
+    double sum = 0;
+    const auto choose = [&](uint64_t first, std::span<const float> piece) {
+      for (size_t i = 0; i < piece.size() && is_here(); ++i) {
+        for (sum += piece[i]; is_here() && next->first < before + sum; ++next) {
+          starts[next->second] = static_cast<int64_t>(first + i);
+          masses[next->second] = piece[i];
+        }
+      }
+    };
+    if (is_here()) each_mass(segment, listed, selector, choose);
+    before = after;
+  });
+  invariant(next == targets.end(), "each draw falls to a window");
+}
+
+}  // namespace replaydb

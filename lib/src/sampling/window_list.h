@@ -1,0 +1,88 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "read/rows.h"
+#include "sampling/selector.h"
+
+namespace replaydb {
+
+struct WindowRule {
+  size_t length = 1;
+  bool across_episodes = false;
+  bool pad = false;
+  bool operator==(const WindowRule&) const = default;
+
+  // Whether a segment or a page has a step that comes late enough in its episode to end a window.
+  [[nodiscard]] bool may_end_in(const auto& item) const { return is_late_enough(longest_time(item)); }
+  [[nodiscard]] bool is_late_enough(size_t time) const {
+    return time >= std::min<size_t>(length - 1, kLongTime);
+  }
+  [[nodiscard]] size_t longest_time(const auto& item) const {
+    return across_episodes ? item.longest_stream : item.longest_episode;
+  }
+  [[nodiscard]] size_t time_of(const auto& step) const {
+    return across_episodes ? step.time_in_stream : step.time_in_episode;
+  }
+};
+
+// Lists the valid windows from the segments' directories of episode ends, for when they are too rare to find
+// by trial. It remembers a few MiB of what it has listed for one rule, so a later call works only on new
+// segments and changed masses. One per thread, in the view that `rows` uses.
+class WindowList {
+ public:
+  explicit WindowList(Rows& rows) : rows_(rows) {}
+
+  // The long part of the calls below, which needs no masses.
+  void prepare(const WindowRule& rule);
+  [[nodiscard]] bool is_prepared(const WindowRule& rule) const {
+    return prepared_ && rule == rule_ && epoch_ == rows_.view().epoch();
+  }
+
+  double total_mass(const WindowRule& rule, const Selector& selector);
+  // The starts of windows that are drawn by their masses. Throws EmptyError if there is none.
+  void draw(const WindowRule& rule, const Selector& selector, Random& random, std::span<int64_t> starts,
+            std::span<float> masses);
+
+ private:
+  struct Run {  // of consecutive starts
+    uint64_t first;
+    uint64_t count;
+  };
+  // The windows that end in one segment, in the order of their ends, which no cut between segments changes.
+  struct Listed {
+    uint64_t count = 0;
+    uint64_t first_start = UINT64_MAX;
+    uint64_t last_start = 0;
+    std::optional<std::vector<Run>> runs;  // unless there was no room
+    double mass = 0;
+    uint64_t weighed_from = 0;           // a seq
+    std::optional<uint64_t> weighed_at;  // by the tree's clock
+  };
+  struct Window {
+    uint64_t end;
+    uint64_t start;
+  };
+
+  void use_rule(const WindowRule& rule);
+  void each_candidate(const std::function<void(const SegmentRef&, Listed&)>& visit);
+  Listed list(const SegmentRef& segment);
+  std::vector<Window> find_windows(const SegmentRef& segment);
+  void walk_back(const RowRef& last, bool last_of_stream, std::vector<Window>& windows);
+  double mass_of(const SegmentRef& segment, Listed& listed, const Selector& selector);
+  // Of the live windows, in pieces.
+  void each_mass(const SegmentRef& segment, const Listed& listed, const Selector& selector,
+                 const std::function<void(uint64_t first, std::span<const float>)>& visit);
+
+  Rows& rows_;
+  WindowRule rule_;
+  uint64_t epoch_ = 0;
+  bool prepared_ = false;
+  std::unordered_map<uint64_t, Listed> known_;  // by salt
+  size_t known_runs_ = 0;
+  // By a step's id: at most so many live steps lead up to it, which are too few for a window.
+  std::unordered_map<uint64_t, uint32_t> too_short_;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "read/draft.h"
+#include "storage/lmdb_reader.h"
+
+namespace replaydb {
+
+// Decides which streams' states each draft saves. A slot has a few records, newest first, and a stream's
+// state is in the first that lists it. A new record has the streams that changed, and absorbs the one before
+// it unless that is much larger, so a flush costs what it changed. One thread at a time.
+class StreamRecords {
+ public:
+  struct State : StreamState {
+    bool listed = false;  // for the next record
+  };
+
+  // All states that these calls get must stay where they are until the next start().
+  // The slot has `stored_records` that hold for `states`; with zero, the next record has them all.
+  void start(std::vector<State*> states, size_t stored_records);
+  void note_change(State& state) {
+    if (!std::exchange(state.listed, true)) changed_.push_back(&state);
+  }
+  SavedStreams next_record();
+
+ private:
+  struct Record {
+    std::vector<State*> states;
+    size_t stored_through;  // how many of the slot's records it and the older ones are
+  };
+
+  std::vector<State*> changed_;
+  std::vector<Record> records_;  // oldest first
+};
+
+struct StoredStreams {
+  std::vector<StreamState> states;
+  size_t records = 0;
+};
+// Throws StaleView if the live version no longer has those records.
+StoredStreams read_streams(const LmdbReader& reader, const Version& version, uint32_t slot);
+
+}  // namespace replaydb

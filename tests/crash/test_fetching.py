@@ -1,0 +1,233 @@
+"""Reading past the budget: through io_uring, and with pread where the kernel refuses that."""
+
+import errno
+import itertools
+import os
+import resource
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from crash import effort, mounts, shim, steps
+from crash.processes import Child, until
+from crash.shim import Action, Call
+
+import replaydb
+from support import containers
+from support.batches import assert_same_batch
+
+WAYS = ["ring", "pread"]
+DRAWS = {
+    "steps": lambda store: store.sample(300, seed=1),
+    "n_step": lambda store: store.sample(300, n_step=4, seed=2),
+    "windows": lambda store: store.sample_sequences(20, 9, seed=3),
+    "padded": lambda store: store.sample_sequences(20, 30, pad=True, seed=4),
+    "across": lambda store: store.sample_sequences(5, 60, across_episodes=True, seed=5),
+    "slice": lambda store: store[5::7],
+}
+
+
+def choose(way):
+    if way == "pread":
+        containers.refuse_io_uring()
+    elif not containers.has_io_uring():
+        pytest.skip("this kernel refuses io_uring")
+
+
+def fill(path, lanes=3, count=6000):
+    with replaydb.open(path, capacity=count, memory="1MiB") as store:
+        for time in range(count // lanes):
+            store.add_batch(steps.make(np.arange(lanes) * steps.LANE + time))
+
+
+def fill_with_states(path, lanes, count=200_000):
+    """Its rows alone are many times a small budget."""
+    with replaydb.open(path, capacity=count) as store:
+        for time in range(0, count // lanes, rounds := 1 if lanes > 1 else 1000):
+            key = (np.arange(lanes) * steps.LANE + time + np.arange(rounds)[:, None]).ravel()
+            add = store.add_batch if lanes > 1 else store.extend
+            obs = key[:, None] + np.arange(12)
+            add(obs=obs, next_obs=obs + 1, reward=key % 7 / 4, done=key % 500 == 499)
+
+
+def drop_page_cache(path):
+    with open(path / "data.mdb", "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def reads_of(path, call):
+    """How many ranges it reads, either way."""
+    shim.watch(path.parent)
+    shim.arm(Action.DELAY, Call.READ, lasting=True, file="data.mdb")
+    call()
+    shim.disarm()
+    return shim.fired()
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("kind", ["frames", "one stream", "many streams"])
+def test_each_draw_is_the_same_past_the_budget_warm_or_cold_and_after_a_fork(path, way, kind):
+    choose(way)
+    fill(path) if kind == "frames" else fill_with_states(path, 1 if kind == "one stream" else 500)
+    with replaydb.open(path, mode="r", threads=1) as roomy:
+        expected = {name: draw(roomy) for name, draw in DRAWS.items()}
+    if kind == "frames":
+        steps.check(expected["steps"])
+        steps.check_windows(expected["windows"])
+
+    def compare():
+        rings = containers.open_rings()
+        for cold, (name, draw) in itertools.product([False, True], DRAWS.items()):
+            if cold:
+                drop_page_cache(path)
+            assert_same_batch(draw(store), expected[name])
+        assert store.stats()["cache_hit_rate"] < 0.5
+        return containers.open_rings() > rings
+
+    with replaydb.open(path, mode="r", memory="1MiB", threads=3) as store:
+        assert compare() == (way == "ring")
+        child = Child(compare)
+        compare()
+        assert child.result() == (way == "ring")
+    assert containers.open_rings() == 0
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_failed_read_gives_an_error_or_the_right_batch(path, way):
+    choose(way)
+    fill(path)
+    shim.watch(path.parent)
+    outcomes = set()
+    for lasting, nth in itertools.product([False, True], range(1, 120, effort.rounds(7, 1))):
+        with replaydb.open(path, mode="r", memory="1MiB", threads=2) as store:
+            shim.arm(Action.FAIL, Call.READ, nth=nth, value=errno.EIO, lasting=lasting)
+            try:
+                steps.check(store.sample(200))
+                outcomes.add((lasting, "right"))
+            except replaydb.IoError as error:
+                assert str(path) in str(error) and os.strerror(errno.EIO) in str(error)
+                outcomes.add((lasting, "error"))
+            shim.disarm()
+            assert shim.fired()
+            steps.check(store.sample(200))
+            effort.counts[f"injected errors: EIO in a draw, by {way}"] += 1
+    assert {(False, "right"), (True, "error")} <= outcomes and (True, "right") not in outcomes
+
+
+@pytest.mark.parametrize(
+    ("action", "call"),
+    [(Action.FAIL, Call.RING_READ), (Action.SHORTEN, Call.RING_READ), (Action.FAIL, Call.RING_SUBMIT)],
+)
+def test_pread_finishes_what_a_ring_does_not(path, action, call):
+    choose("ring")
+    fill(path)
+    shim.watch(path.parent)
+    with replaydb.open(path, mode="r", memory="1MiB", threads=1) as store:
+        shim.arm(action, call, nth=2, value=errno.EAGAIN, lasting=True)
+        for _ in range(3):
+            steps.check(store.sample(200))
+        assert shim.fired()
+        assert containers.open_rings() == (call == Call.RING_READ)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_truncated_file_is_damage(path, way):
+    choose(way)
+    fill(path)
+    with replaydb.open(path, mode="r", memory="1MiB") as store:
+        os.truncate(path / "data.mdb", (path / "data.mdb").stat().st_size // 2)
+        with pytest.raises(replaydb.CorruptError):
+            store.sample(200)
+
+
+@pytest.mark.parametrize("lanes", [1, 64])
+def test_a_row_is_read_once(path, lanes):
+    fill_with_states(path, lanes)
+    with replaydb.open(path, mode="r", memory="1MiB", threads=1) as store:
+        store.sample(256, n_step=3)
+        assert 200 < reads_of(path, lambda: store.sample(256)) < 270
+        assert reads_of(path, lambda: store.sample(256, n_step=3)) < (270 if lanes == 1 else 3 * 270)
+        assert reads_of(path, lambda: store.sample_sequences(4, 64)) < (30 if lanes == 1 else 2 * 256)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_cold_draw_waits_for_each_level_and_not_for_each_row(path, way):
+    choose(way)
+    fill_with_states(path, 64, 1_000_000)
+    with replaydb.open(path, mode="r", memory="1MiB", threads=1) as store:
+        for _ in range(2):
+            drop_page_cache(path)
+            before = resource.getrusage(resource.RUSAGE_THREAD)
+            store.sample(512, n_step=3)
+            after = resource.getrusage(resource.RUSAGE_THREAD)
+    assert after.ru_inblock - before.ru_inblock > 1000 * 8, "the draw was not cold"
+    assert after.ru_nvcsw - before.ru_nvcsw < 400
+
+
+@pytest.mark.parametrize("kind", ["tmpfs", "overlay"])
+def test_a_warm_store_is_not_taken_for_cold_where_the_page_cache_cannot_be_probed(path, kind):
+    if kind == "tmpfs":
+        mounts.mount_small_disk(path.parent, kind)
+    else:
+        mounts.mount_overlay(path.parent)
+    fill_with_states(path, 1, 100_000)
+    shim.watch(path.parent)
+    with replaydb.open(path, mode="r", memory="1MiB", threads=1) as store:
+        for _ in range(10):
+            store.sample(256)
+        shim.arm(Action.DELAY, Call.ANNOUNCE, lasting=True)
+        for _ in range(100):
+            store.sample(256)
+        assert shim.fired() < 2560  # of 25,600 reads; a stray sleep makes a few draws announce theirs
+        assert not any("iou-wrk" in (task / "comm").read_text() for task in Path("/proc/self/task").iterdir())
+
+
+@pytest.mark.parametrize("draw", ["steps", "n_step", "windows"])
+@pytest.mark.parametrize("alpha", [None, 0.5])
+def test_a_draw_keeps_the_steps_that_a_writer_leaves_it(path, draw, alpha):
+    """The writer replaces a third of the ring while the draw hangs in its first read."""
+
+    def add(first, count):
+        keys = np.arange(first, first + count)
+        for key in keys:
+            writer.add(steps.one(key), tags=np.full(1 + key // 3000 * 5 + key % 3, key))
+        writer.flush()
+
+    def sample():
+        if draw == "windows":
+            return reader.sample_sequences(400, 3, seed=1)
+        return reader.sample(1000, n_step=3 if draw == "n_step" else 1, seed=1)
+
+    fields = {"tags": replaydb.Field((None,), "int64")}
+    writer = replaydb.open(path, capacity=3000, memory="1MiB", fields=fields, priority_alpha=alpha)
+    add(0, 3000)
+    reader = replaydb.open(path, mode="r", memory="1MiB", threads=1, priority_alpha=alpha)
+    undisturbed = sample()
+    shim.watch(path.parent)
+    drawn = []
+    shim.arm(Action.HANG, Call.READ, nth=50, file="data.mdb")
+    drawing = threading.Thread(target=lambda: drawn.append(sample()))
+    drawing.start()
+    until(shim.fired)
+    add(3000, 1000)
+    shim.disarm()
+    drawing.join()
+
+    (batch,) = drawn
+    starts, before = (b["key"].reshape(len(b["key"]), -1)[:, 0] for b in (batch, undisturbed))
+    redrawn = starts != before
+    assert redrawn.any() and (starts[redrawn] >= 1000).all() and (starts >= 3000).any()
+    if draw != "windows":  # a window that is lost makes way for the next
+        assert (before[redrawn] < 1000).all()
+    keys, lengths = batch["key"], batch.lengths["tags"]
+    assert (lengths == 1 + keys // 3000 * 5 + keys % 3).all()
+    assert (batch.pop("tags") == keys[..., None] * (np.arange(8) < lengths[..., None])).all()
+    if draw == "n_step":
+        assert np.array_equal(batch["obs"], steps.make(keys)["obs"])
+        last = np.minimum(
+            np.minimum(keys + 2, keys - keys % steps.EPISODE + steps.EPISODE - 1), np.where(redrawn, 3999, 2999)
+        )
+        assert np.array_equal(batch["next_obs"], steps.make(last)["next_obs"])
+    else:
+        steps.check_windows(batch) if draw == "windows" else steps.check(batch)
