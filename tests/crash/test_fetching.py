@@ -181,6 +181,47 @@ def test_a_warm_store_is_not_taken_for_cold_where_the_page_cache_cannot_be_probe
             store.sample(256)
         assert shim.fired() < 2560  # of 25,600 reads; a stray sleep makes a few draws announce theirs
         assert not any("iou-wrk" in (task / "comm").read_text() for task in Path("/proc/self/task").iterdir())
+        if kind == "overlay":
+            drop_page_cache(path)
+            shim.arm(Action.DELAY, Call.ANNOUNCE, lasting=True)
+            store.sample(256)
+            assert shim.fired() > 150
+
+
+def draw_beside(path, draw, change):
+    """`change` runs while `draw` hangs in one of its first reads."""
+    drawn = []
+    shim.watch(path.parent)
+    shim.arm(Action.HANG, Call.READ, nth=30, file="data.mdb")
+    drawing = threading.Thread(target=lambda: drawn.append(draw()))
+    drawing.start()
+    until(shim.fired)
+    change()
+    shim.disarm()
+    drawing.join()
+    return drawn[0]
+
+
+@pytest.mark.parametrize("draw", ["steps", "n_step", "windows"])
+def test_steps_whose_segment_joins_another_stay_in_the_batch(path, draw):
+    def add(first, stop):
+        for key in range(first, stop, 2):
+            writer.extend(steps.make([key, key + 1]))
+            writer.flush()
+
+    def sample():
+        if draw == "windows":
+            return reader.sample_sequences(1000, 3, seed=1)
+        return reader.sample(3000, n_step=3 if draw == "n_step" else 1, seed=1)
+
+    writer = replaydb.open(path, capacity=10**6)
+    writer.extend(steps.make(range(4000)))
+    writer.flush()
+    add(4000, 4140)  # an episode ends there
+    reader = replaydb.open(path, mode="r", memory="1MiB", threads=1)
+    undisturbed = sample()
+    assert (undisturbed["key"] > 4100).any()
+    assert_same_batch(draw_beside(path, sample, lambda: add(4140, 4540)), undisturbed)
 
 
 @pytest.mark.parametrize("draw", ["steps", "n_step", "windows"])
@@ -204,22 +245,11 @@ def test_a_draw_keeps_the_steps_that_a_writer_leaves_it(path, draw, alpha):
     add(0, 3000)
     reader = replaydb.open(path, mode="r", memory="1MiB", threads=1, priority_alpha=alpha)
     undisturbed = sample()
-    shim.watch(path.parent)
-    drawn = []
-    shim.arm(Action.HANG, Call.READ, nth=50, file="data.mdb")
-    drawing = threading.Thread(target=lambda: drawn.append(sample()))
-    drawing.start()
-    until(shim.fired)
-    add(3000, 1000)
-    shim.disarm()
-    drawing.join()
-
-    (batch,) = drawn
+    batch = draw_beside(path, sample, lambda: add(3000, 1000))
     starts, before = (b["key"].reshape(len(b["key"]), -1)[:, 0] for b in (batch, undisturbed))
     redrawn = starts != before
     assert redrawn.any() and (starts[redrawn] >= 1000).all() and (starts >= 3000).any()
-    if draw != "windows":  # a window that is lost makes way for the next
-        assert (before[redrawn] < 1000).all()
+    assert (before[redrawn] < 1000).all() or draw == "windows"  # a start that was evicted counts as valid
     keys, lengths = batch["key"], batch.lengths["tags"]
     assert (lengths == 1 + keys // 3000 * 5 + keys % 3).all()
     assert (batch.pop("tags") == keys[..., None] * (np.arange(8) < lengths[..., None])).all()

@@ -1,6 +1,7 @@
 """What many streams cost, on disk and in RAM."""
 
 import re
+import struct
 
 import numpy as np
 import pytest
@@ -73,9 +74,30 @@ def test_each_stream_goes_on_from_its_newest_state(open_store, path, seed):
 def test_streams_past_the_budget_are_refused_with_a_budget_that_works(open_store):
     step = {f"{prefix}x{i}": np.zeros(65536, np.uint8) for prefix in ("", "next_") for i in range(24)}
     with open_store(capacity=10**6, memory="16MiB") as store:
-        with pytest.raises(ValueError, match="65536 streams with an open episode and 24 next_ fields take") as raised:
+        with pytest.raises(ValueError, match="65536 streams with 24 next_ fields take") as raised:
             store.add_batch(step)
         assert len(store) == 0
     store = open_store(memory=re.search(r'memory="(\d+MiB)"', str(raised.value))[1])
     store.add_batch(step)
-    assert len(store) == 65536
+    store.close()
+    with pytest.raises(ValueError, match="65536 streams with 24 next_ fields take"):
+        open_store(memory="16MiB").end_episode()
+
+
+def test_a_repair_that_loses_a_record_of_streams_does_not_go_back_to_an_older_one(open_store, path):
+    def add(store, streams, time):
+        store.add_batch(obs=np.full(streams, time), next_obs=np.full(streams, time + 1))
+        store.flush()
+
+    with open_store(capacity=10_000) as store:
+        add(store, 2000, 0)
+        add(store, 100, 1)
+    data = (path / "data.mdb").read_bytes()
+    # The newer record's count, then its first stream and that one's last step.
+    record = struct.pack("<IIQ", 100, 0, 2000)
+    assert record in data
+    (path / "data.mdb").write_bytes(data.replace(record, b"\xff" * len(record)))
+    assert replaydb.verify(path, repair=True)["repaired"]
+    store = open_store()
+    add(store, 100, 1)  # by the older record, these would be second successors
+    assert store.stats()["episodes"] == 2100

@@ -18,6 +18,7 @@ class RangeReader {
 
  private:
   bool has_ring(const File& file);
+  bool read_singly(const File& file, std::span<RangeRead> reads) const;  // returns whether it waited
 
   std::unique_ptr<platform::ReadRing> ring_;
   bool tried_ring_ = false;

@@ -38,7 +38,8 @@ ReadRing::~ReadRing() {
   --open_rings;
 }
 
-bool ReadRing::read(int descriptor, std::span<RangeRead> reads) {
+ReadRing::Outcome ReadRing::read(int descriptor, std::span<RangeRead> reads) {
+  Outcome outcome = Outcome::ready;
   while (!reads.empty()) {
     const auto part = reads.first(std::min(reads.size(), kRingEntries));
     for (size_t i = 0; i < part.size(); ++i) {
@@ -47,11 +48,12 @@ bool ReadRing::read(int descriptor, std::span<RangeRead> reads) {
       request->user_data = i;
     }
     const auto submitted = static_cast<unsigned>(std::max(io_uring_submit(ring_.get()), 0));
+    if (io_uring_cq_ready(ring_.get()) < submitted) outcome = Outcome::waited;
     collect(part, submitted);
-    if (submitted < part.size()) return false;
+    if (submitted < part.size()) return Outcome::broken;
     reads = reads.subspan(part.size());
   }
-  return true;
+  return outcome;
 }
 
 // No error may end the wait, since the kernel is writing to the caller's memory.

@@ -29,8 +29,9 @@ class ReadRing {
   ReadRing(const ReadRing&) = delete;
   ReadRing& operator=(const ReadRing&) = delete;
 
-  // Any read may be left short, and none is under way afterwards. After false, the ring is of no more use.
-  [[nodiscard]] bool read(int descriptor, std::span<RangeRead> reads);
+  enum class Outcome { ready, waited, broken };  // after the last, the ring is of no more use
+  // Any read may be left short, and none is under way afterwards.
+  [[nodiscard]] Outcome read(int descriptor, std::span<RangeRead> reads);
 
  private:
   explicit ReadRing(std::unique_ptr<io_uring> ring);

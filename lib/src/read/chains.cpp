@@ -16,18 +16,24 @@ void Chains::prefetch_row(const Chain& chain) const {
   if (const std::byte* bytes = row.cached()) prefetch({bytes, row.size});
 }
 
-// Where a stream's steps lie close together, the same read brings the next few. It brings more as the chain
-// proves to be long.
+// It guesses that the next hops are as long, and guesses further as the chain proves to be long. Close steps
+// come in the same read. Far ones take reads of their own, which pays only while those wait for the disk.
 bool Chains::want_uncached_row(const Chain& chain, uint32_t hop) {
-  constexpr size_t kLongestHopBytes = 2 * kKiB;
-  constexpr size_t kFirstRunBytes = 4 * kKiB;
+  constexpr size_t kCloseHopBytes = 2 * kKiB;
+  constexpr size_t kMostFarHops = 7;
   Fetcher& fetcher = rows_.fetcher();
   Piece piece = Rows::piece(chain.place);
   if (fetcher.at_hand(piece) != nullptr) return false;
-  if (const size_t hop_bytes = hop * piece.size; hop_bytes <= kLongestHopBytes && !fetcher.plan_is_full()) {
-    const size_t hops =
-        std::min({length_ - 1 - chain.visited, kFirstRunBytes / hop_bytes + 4 * chain.visited,
-                  size_t{(chain.place.segment->rows - 1 - chain.place.row) / hop}, 64 * kKiB / hop_bytes});
+  const size_t hop_bytes = hop * piece.size;
+  const size_t hops_here = (chain.place.segment->rows - 1 - chain.place.row) / hop;
+  const size_t hops = fetcher.plan_is_full() ? 0 : std::min(length_ - 1 - chain.visited, hops_here);
+  if (hop_bytes > kCloseHopBytes) {
+    for (size_t far = std::min({hops, chain.visited, fetcher.cold() ? kMostFarHops : 0}); far > 0; --far)
+      fetcher.want({piece.segment, piece.section, piece.offset + far * hop_bytes, piece.size});
+  } else if (chain.visited > 0) {
+    piece.size +=
+        std::min({hops, 8 * kKiB / hop_bytes + 4 * chain.visited, 64 * kKiB / hop_bytes}) * hop_bytes;
+  } else if (hops * hop_bytes <= 2 * kCloseHopBytes) {
     piece.size += hops * hop_bytes;
   }
   return fetcher.want(piece);

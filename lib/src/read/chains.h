@@ -32,8 +32,8 @@ class Chains {
   static constexpr size_t kRowsAhead = 8;
 
   struct Chain {
-    RowRef place;        // of the last step that was visited, if the next is not found yet; else of that
-    bool found = true;   // the next step
+    RowRef place;
+    bool found = true;   // that `place` is the next step; otherwise it is the last, at its segment's end
     uint32_t index = 0;  // among the starts
     uint64_t visited = 0;
     uint64_t last_id = 0;

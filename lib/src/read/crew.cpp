@@ -24,7 +24,8 @@ void Crew::use(const ReadView* view) {
 }
 
 // Each worker's share begins with its longest task, for which the disk gets a deep queue, and ends with short
-// ones, which even the workers out. Returns the number of workers.
+// ones, which even the workers out. A share of 1000 items in slices of 256 is cut into 256, 256, 244, 122, 61
+// and so on, until a task would be too short to pay. Returns the number of workers.
 size_t Crew::cut_into_tasks(const Work& work) {
   const size_t reads_each = work.consecutive ? 0 : std::min<size_t>(work.rows_each, 2);
   const size_t cost = work.bytes_each + work.rows_each * kRowCost +
@@ -34,17 +35,16 @@ size_t Crew::cut_into_tasks(const Work& work) {
   const size_t fewest = (work.consecutive ? 8 : 1) * kLeastTaskCost / cost + 1;
   const size_t share = work.items / workers;
   const bool cold = rows().fetcher().cold();
-  size_t tasks_each = 1;
-  // Long shares are mostly cut evenly.
-  const size_t even_tasks = workers > 1 ? share / work.longest_slice : 0;
-  const size_t rest = share - (even_tasks > 0 ? even_tasks - 1 : 0) * work.longest_slice;
-  while (workers > 1 && !cold && rest >> tasks_each >= fewest) ++tasks_each;
+  size_t halving_tasks = 1;
+  const size_t whole_slices = workers > 1 ? std::max<size_t>(share / work.longest_slice, 1) - 1 : 0;
+  const size_t rest = share - whole_slices * work.longest_slice;
+  while (workers > 1 && !cold && rest >> halving_tasks >= fewest) ++halving_tasks;
   task_starts_.clear();
   for (size_t worker = 0; worker < workers; ++worker) {
     size_t start = work.items * worker / workers;
-    for (size_t task = 1; task < even_tasks; ++task, start += work.longest_slice)
+    for (size_t task = 0; task < whole_slices; ++task, start += work.longest_slice)
       task_starts_.push_back(start);
-    for (size_t task = 0; task < tasks_each; ++task) task_starts_.push_back(start + rest - (rest >> task));
+    for (size_t task = 0; task < halving_tasks; ++task) task_starts_.push_back(start + rest - (rest >> task));
   }
   task_starts_.push_back(work.items);
   return workers;
@@ -89,7 +89,7 @@ std::vector<size_t> Crew::take_losses() {
   for (const auto& [item, error] : std::exchange(losses_, {})) {
     items.push_back(item);
     if (checked.insert(error ? std::optional(error->serial) : std::nullopt).second)
-      check_loss_(error ? &*error : nullptr);
+      live_from_seq_ = check_loss_(error ? &*error : nullptr);
   }
   return items;
 }

@@ -18,6 +18,7 @@ class KeptRows {
   // Returns a copy of the checked `row` that lasts, or null.
   const std::byte* keep(const RowRef& place, const std::byte* row) {
     if (Rows::piece(place).cached() == row) return row;
+    if (place.segment->row_bytes != row_bytes_) return nullptr;  // the store got its fields meanwhile
     const size_t at = used_.fetch_add(row_bytes_, std::memory_order_relaxed);
     if (at + row_bytes_ > room_) return nullptr;
     std::memcpy(bytes_.get() + at, row, row_bytes_);

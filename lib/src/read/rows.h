@@ -43,6 +43,11 @@ class Rows {
     RowRef found = finder_.row_of(id);
     return found.row == IdSpan::kScattered ? search(found.segment, Directory::ids, id) : std::move(found);
   }
+  RowRef find(uint64_t id, const SegmentRef& likely) {
+    const IdSpan* span = likely->span_of_id(id);
+    if (span == nullptr || span->row == IdSpan::kScattered) return find(id);
+    return {likely, static_cast<uint32_t>(span->row + (id - span->first))};
+  }
   RowRef find_live(uint64_t id);
   // In the stream, whichever episode it is of.
   RowRef next(const RowRef& place, const RowHeader& header) {

@@ -10,6 +10,7 @@ constexpr uint64_t kLongEpisode = 128;
 // In runs, of which an entry itself takes the room of four.
 constexpr size_t kEntryCost = 4;
 constexpr size_t kMostCost = 96 * kKiB;
+constexpr size_t kFullCost = kMostCost - kMostCost / 8;  // the rest is for open episodes to grow
 
 }  // namespace
 
@@ -52,7 +53,7 @@ void EpisodeMemory::begin_view() {
     known_.clear();
     known_cost_ = tidied_for_seq_ = 0;
   }
-  if (known_cost_ >= kMostCost) make_room();
+  if (known_cost_ >= kFullCost) make_room();
 }
 
 // Forgets evicted episodes, each time that a sixteenth of the ring has gone.
@@ -86,6 +87,7 @@ EpisodeMemory::Known* EpisodeMemory::find(const RowRef& place, const RowHeader& 
     known.seqs.erase_from(known.committed_end);
     if (known.seqs.count_before(rows_.view().begin_seq()) == known.seqs.size()) return nullptr;
     walk_on(known.seqs, UINT64_MAX);
+    if (known_cost_ + known.seqs.runs() >= kMostCost) return nullptr;
     known.view = view_;
     known.committed_end = rows_.view().committed_end_seq();
     known_cost_ += kEntryCost + known.seqs.runs();
@@ -94,24 +96,24 @@ EpisodeMemory::Known* EpisodeMemory::find(const RowRef& place, const RowHeader& 
   return known.seqs.contains(place.seq()) ? &known : nullptr;
 }
 
-const EpisodeSeqs& EpisodeMemory::episode_of(const RowRef& place, bool whole) {
+const EpisodeSeqs& EpisodeMemory::episode_of(const RowRef& place, bool whole, EpisodeSeqs& spare) {
   const RowHeader header = rows_.header(place);
   if (const Known* known = find(place, header)) return known->seqs;
   check_interrupt();
-  const bool has_room = known_cost_ < kMostCost;
-  unremembered_.erase_from(0);
+  const bool has_room = known_cost_ < kFullCost;
+  spare.erase_from(0);
   if (!whole && (header.time_in_episode < kLongEpisode || !has_room)) {
-    unremembered_.push_back(place.seq());
-    walk_on(unremembered_, has_room ? kLongEpisode : UINT64_MAX);
-    if (unremembered_.size() < kLongEpisode || !has_room) return unremembered_;
-    unremembered_.erase_from(0);
+    spare.push_back(place.seq());
+    walk_on(spare, has_room ? kLongEpisode : UINT64_MAX);
+    if (spare.size() < kLongEpisode || !has_room) return spare;
+    spare.erase_from(0);
   }
-  unremembered_.push_back(first_of_episode(rows_, place).seq());
-  walk_on(unremembered_, UINT64_MAX);
-  if (unremembered_.size() < kLongEpisode || !has_room) return unremembered_;
-  Known& known = known_[{header.stream, unremembered_[0]}];
-  known_cost_ += (known.view == 0 ? kEntryCost : 0) + unremembered_.runs() - known.seqs.runs();
-  known = {unremembered_, view_, rows_.view().committed_end_seq()};
+  spare.push_back(first_of_episode(rows_, place).seq());
+  walk_on(spare, UINT64_MAX);
+  if (spare.size() < kLongEpisode || known_cost_ + spare.runs() >= kMostCost) return spare;
+  Known& known = known_[{header.stream, spare[0]}];
+  known_cost_ += (known.view == 0 ? kEntryCost : 0) + spare.runs() - known.seqs.runs();
+  known = {spare, view_, rows_.view().committed_end_seq()};
   return known.seqs;
 }
 

@@ -39,8 +39,8 @@ class EpisodeMemory {
   // Call it for each view, before the other.
   void begin_view();
   // All of a live step's episode that the view has, until the next call. It may begin with steps that were
-  // evicted. Unless `whole`, it may also begin with that step.
-  const EpisodeSeqs& episode_of(const RowRef& place, bool whole);
+  // evicted. Unless `whole`, it may also begin with that step. One that is not remembered is put in `spare`.
+  const EpisodeSeqs& episode_of(const RowRef& place, bool whole, EpisodeSeqs& spare);
 
  private:
   struct Known {
@@ -57,7 +57,6 @@ class EpisodeMemory {
   Rows& rows_;
   std::map<Key, Known> known_;
   size_t known_cost_ = 0;
-  EpisodeSeqs unremembered_;
   uint64_t view_ = 0;
   std::pair<uint64_t, uint64_t> history_;  // the epoch and the reloads, within which a committed seq stays
   uint64_t tidied_for_seq_ = 0;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <mutex>
 #include <numeric>
 #include <set>
 
@@ -127,11 +128,11 @@ class Mix : public Sampler::Source {
   void check_fields(const FieldNames& names) {
     std::vector<SchemaRef> now;
     list_schemas(now);
-    Lock lock(mutex_);
-    if (now == checked_schemas_ && names == checked_names_) return;
-    lock.unlock();
+    // It never waits, since the holder may have been left behind by a fork.
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (lock && now == checked_schemas_ && names == checked_names_) return;
     compare_fields(names);
-    lock.lock();
+    if (!lock) return;
     checked_schemas_ = std::move(now);
     checked_names_ = names;
   }
@@ -193,10 +194,10 @@ class Mix : public Sampler::Source {
 
   std::vector<MixSource> sources_;
   double total_share_ = 0;
-  Mutex mutex_;
-  // What the last check of the fields has passed.
-  std::vector<SchemaRef> checked_schemas_ GUARDED_BY(mutex_);
-  FieldNames checked_names_ GUARDED_BY(mutex_);
+  std::mutex mutex_;
+  // What the last check of the fields has passed; under that mutex.
+  std::vector<SchemaRef> checked_schemas_;
+  FieldNames checked_names_;
 };
 
 }  // namespace

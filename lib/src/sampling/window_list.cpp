@@ -7,8 +7,8 @@
 namespace replaydb {
 namespace {
 
-constexpr size_t kMostKnownRuns = 192 * kKiB;
-constexpr size_t kMostKnownSegments = 16 * kKiB;
+constexpr size_t kMostKnownRuns = 320 * kKiB;
+constexpr size_t kMostKnownSegments = 32 * kKiB;
 constexpr size_t kMostShortChains = 96 * kKiB;
 
 }  // namespace
@@ -16,11 +16,8 @@ constexpr size_t kMostShortChains = 96 * kKiB;
 void WindowList::use_rule(const WindowRule& rule) {
   const ReadView& view = rows_.view();
   if (too_short_.size() >= kMostShortChains) too_short_.clear();
-  if (rule == rule_ && epoch_ == view.epoch()) {
-    if (known_.size() <= 2 * view.table().segments() + 16) return;
-  } else {
-    too_short_.clear();
-  }
+  if (rule == rule_ && epoch_ == view.epoch()) return;
+  too_short_.clear();
   rule_ = rule;
   epoch_ = view.epoch();
   prepared_ = false;
@@ -36,20 +33,29 @@ void WindowList::prepare(const WindowRule& rule) {
 
 void WindowList::each_candidate(const std::function<void(const SegmentRef&, Listed&)>& visit) {
   const uint64_t begin_seq = rows_.view().begin_seq();
+  ++passes_;
   const auto has_candidates = [&](const SegmentSummary& page) {
     return page.end_seq > begin_seq && rule_.may_end_in(page);
   };
   rows_.view().each_segment(has_candidates, [&](const SegmentRef& segment) {
     if (segment->end_seq() <= begin_seq || !rule_.may_end_in(*segment)) return;
     const bool is_draft = segment->draft != nullptr;
-    if (const auto known = is_draft ? known_.end() : known_.find(segment->salt); known != known_.end())
+    if (const auto known = is_draft ? known_.end() : known_.find(segment->salt); known != known_.end()) {
+      known->second.seen_in_pass = passes_;
       return visit(segment, known->second);
+    }
     Listed listed = list(segment);
     visit(segment, listed);
     if (is_draft || known_.size() >= kMostKnownSegments) return;
     if (known_runs_ + listed.runs->size() > kMostKnownRuns) listed.runs.reset();
     known_runs_ += listed.runs ? listed.runs->size() : 0;
+    listed.seen_in_pass = passes_;
     known_.emplace(segment->salt, std::move(listed));
+  });
+  std::erase_if(known_, [&](const auto& item) {
+    const bool gone = item.second.seen_in_pass != passes_;
+    known_runs_ -= gone && item.second.runs ? item.second.runs->size() : 0;
+    return gone;
   });
 }
 
@@ -59,8 +65,12 @@ WindowList::Listed WindowList::list(const SegmentRef& segment) {
   Listed listed{.count = windows.size(), .runs = std::vector<Run>()};
   std::vector<Run>& runs = *listed.runs;
   for (const auto [end, start] : windows) {
-    if (runs.empty() || runs.back().first + runs.back().count != start) runs.push_back({start, 0});
-    ++runs.back().count;
+    const uint64_t bit = runs.empty() ? 64 : start - runs.back().first;
+    if (bit < 64 && runs.back().mask >> bit == 0) {
+      runs.back().mask |= uint64_t{1} << bit;
+    } else {
+      runs.push_back({start, 1});
+    }
     listed.first_start = std::min(listed.first_start, start);
     listed.last_start = std::max(listed.last_start, start);
   }
@@ -69,16 +79,16 @@ WindowList::Listed WindowList::list(const SegmentRef& segment) {
 }
 
 std::vector<WindowList::Window> WindowList::find_windows(const SegmentRef& segment) {
-  std::vector<Window> windows;
+  Search search{segment};
   const auto consider = [&](uint32_t row, EndKey key) {
     if (rule_.is_late_enough(rule_.time_of(key)) && (key.last_of_stream != 0 || !rule_.across_episodes))
-      walk_back({segment, row}, key.last_of_stream != 0, windows);
+      walk_back(search, row, key.last_of_stream != 0);
   };
   if (segment->draft == nullptr) {
     rows_.each_entry(*segment, Directory::ends, [&](const DirectoryEntry& entry) {
       consider(entry.row, std::bit_cast<EndKey>(entry.key));
     });
-    return windows;
+    return std::move(search.windows);
   }
   for (RowRef place{segment, 0}; place.row < segment->rows; ++place.row) {
     const RowHeader header = rows_.header(place);
@@ -87,32 +97,45 @@ std::vector<WindowList::Window> WindowList::find_windows(const SegmentRef& segme
     consider(place.row, {static_cast<uint16_t>(header.time_in_episode),
                          static_cast<uint16_t>(header.time_in_stream), hop > 0 ? 0U : 1U});
   }
-  return windows;
+  return std::move(search.windows);
+}
+
+RowHeader WindowList::header_of(Search& search, const RowRef& place) {
+  const Segment& segment = *search.segment;
+  if (place.segment != search.segment) return rows_.header(place);
+  if (search.all_rows == nullptr && ++search.rows_read <= segment.rows / 32) return rows_.header(place);
+  if (search.all_rows == nullptr)
+    search.all_rows =
+        rows_.fetcher().get({segment, Section::rows, 0, segment.directory_offset(0)}, search.buffer);
+  return load<RowHeader>(Rows::checked(place, search.all_rows + Rows::piece(place).offset));
 }
 
 // Each of this episode's rows in the segment ends a window, if enough steps precede it.
-void WindowList::walk_back(const RowRef& last, bool last_of_stream, std::vector<Window>& windows) {
+void WindowList::walk_back(Search& search, uint32_t row, bool last_of_stream) {
+  const Segment& segment = *search.segment;
   const uint64_t begin_seq = rows_.view().version().begin_seq;
   std::vector<uint64_t> ends;
   uint64_t last_id = kNoId;
   size_t steps = 0;
-  for (RowRef place = last; place && place.seq() >= begin_seq;) {
+  for (RowRef place{search.segment, row}; place && place.seq() >= begin_seq;) {
     if (steps % 1024 == 0) check_interrupt();
-    const RowHeader header = rows_.header(place);
+    const RowHeader header = header_of(search, place);
+    const bool here = place.seq() >= segment.first_seq;
     last_id = steps == 0 ? header.id : last_id;
-    if (place.seq() >= last.segment->first_seq) ends.push_back(place.seq());
+    if (here) ends.push_back(place.seq());
     if (++steps >= rule_.length) {
       if (steps - rule_.length >= ends.size()) return;
-      windows.push_back({ends[steps - rule_.length], place.seq()});
+      search.windows.push_back({ends[steps - rule_.length], place.seq()});
     }
     if (header.previous == kNoId || (header.is_first && !rule_.across_episodes)) break;
-    place = rows_.find(header.previous);
+    place = rows_.find(header.previous, place.segment);
+    if (!here || !place || place.seq() >= segment.first_seq) continue;
     // Without this, each segment of a ring that is too short would be walked back to the ring's beginning.
-    const bool leaves = steps == ends.size() && place && place.seq() < last.segment->first_seq;
-    const auto earlier = leaves ? too_short_.find(header.previous) : too_short_.end();
+    const auto earlier = too_short_.find(header.previous);
     if (earlier != too_short_.end() && steps + earlier->second < rule_.length) {
       steps += earlier->second;
-      if (last.segment->draft == nullptr) too_short_.erase(earlier);
+      // This segment's entry takes its place. A draft is walked again by the next call.
+      if (segment.draft == nullptr) too_short_.erase(earlier);
       break;
     }
   }
@@ -123,14 +146,25 @@ void WindowList::walk_back(const RowRef& last, bool last_of_stream, std::vector<
 void WindowList::each_mass(const SegmentRef& segment, const Listed& listed, const Selector& selector,
                            const std::function<void(uint64_t, std::span<const float>)>& visit) {
   const Listed again = listed.runs ? Listed() : list(segment);
-  std::array<float, 1024> masses;  // NOLINT: set before they are read
-  for (const Run& run : listed.runs ? *listed.runs : *again.runs) {
-    const uint64_t end = run.first + run.count;
-    for (uint64_t seq = std::max(run.first, rows_.view().begin_seq()); seq < end; seq += masses.size()) {
-      const auto piece = std::span(masses).first(std::min<uint64_t>(masses.size(), end - seq));
-      selector.read_masses(seq, piece);
-      visit(seq, piece);
+  const std::vector<Run>& runs = listed.runs ? *listed.runs : *again.runs;
+  const auto end_of = [](const Run& run) { return run.first + std::bit_width(run.mask); };
+  std::array<float, 4096> masses;  // NOLINT: set before they are read
+  for (size_t begin = 0, end = 1; begin < runs.size(); begin = end++) {
+    const uint64_t first = runs[begin].first;
+    while (end < runs.size() && runs[end].first >= end_of(runs[end - 1]) &&
+           end_of(runs[end]) <= first + masses.size())
+      ++end;
+    const auto piece = std::span(masses).first(end_of(runs[end - 1]) - first);
+    selector.read_masses(first, piece);
+    uint64_t seq = first;
+    for (const Run& run : std::span(runs).subspan(begin, end - begin)) {
+      for (; seq < run.first; ++seq) piece[seq - first] = 0;
+      for (uint64_t mask = run.mask; mask != 0; mask >>= 1, ++seq)
+        piece[seq - first] *= static_cast<float>(mask & 1);
     }
+    for (seq = first; seq < std::min(rows_.view().begin_seq(), first + piece.size()); ++seq)
+      piece[seq - first] = 0;
+    visit(first, piece);
   }
 }
 

@@ -46,9 +46,9 @@ class WindowList {
             std::span<float> masses);
 
  private:
-  struct Run {  // of consecutive starts
+  struct Run {  // of starts among 64 consecutive seqs
     uint64_t first;
-    uint64_t count;
+    uint64_t mask;
   };
   // The windows that end in one segment, in the order of their ends, which no cut between segments changes.
   struct Listed {
@@ -59,19 +59,28 @@ class WindowList {
     double mass = 0;
     uint64_t weighed_from = 0;           // a seq
     std::optional<uint64_t> weighed_at;  // by the tree's clock
+    uint64_t seen_in_pass = 0;
   };
   struct Window {
     uint64_t end;
     uint64_t start;
+  };
+  struct Search {  // of one segment
+    const SegmentRef& segment;
+    std::vector<Window> windows{};
+    size_t rows_read = 0;
+    const std::byte* all_rows = nullptr;  // once so many were read singly that this pays
+    ReadBuffer buffer{};
   };
 
   void use_rule(const WindowRule& rule);
   void each_candidate(const std::function<void(const SegmentRef&, Listed&)>& visit);
   Listed list(const SegmentRef& segment);
   std::vector<Window> find_windows(const SegmentRef& segment);
-  void walk_back(const RowRef& last, bool last_of_stream, std::vector<Window>& windows);
+  void walk_back(Search& search, uint32_t row, bool last_of_stream);
+  RowHeader header_of(Search& search, const RowRef& place);
   double mass_of(const SegmentRef& segment, Listed& listed, const Selector& selector);
-  // Of the live windows, in pieces.
+  // Of consecutive starts, in pieces. One that is no live window's has none.
   void each_mass(const SegmentRef& segment, const Listed& listed, const Selector& selector,
                  const std::function<void(uint64_t first, std::span<const float>)>& visit);
 
@@ -81,6 +90,7 @@ class WindowList {
   bool prepared_ = false;
   std::unordered_map<uint64_t, Listed> known_;  // by salt
   size_t known_runs_ = 0;
+  uint64_t passes_ = 0;
   // By a step's id: at most so many live steps lead up to it, which are too few for a window.
   std::unordered_map<uint64_t, uint32_t> too_short_;
 };

@@ -33,8 +33,8 @@ void copy_window(const Windows::Drawn& from, const Windows::Drawn& to, size_t le
 
 }  // namespace
 
-std::vector<uint32_t> Windows::follow(const WindowRule& rule, std::span<const int64_t> starts,
-                                      size_t longest_time, const Drawn& out) {
+std::vector<bool> Windows::follow(const WindowRule& rule, std::span<const int64_t> starts,
+                                  size_t longest_time, const Drawn& out) {
   std::vector<uint32_t> counts(starts.size());
   const size_t row_bytes = crew_.rows().view().schema()->row_bytes;
   const Crew::Work work{
@@ -50,13 +50,30 @@ std::vector<uint32_t> Windows::follow(const WindowRule& rule, std::span<const in
     };
     Chains(worker.rows, rule.length, rule.across_episodes).follow(starts.subspan(begin, end - begin), note);
   };
-  for (const size_t lost : crew_.share_out(work, follow_slice)) counts[lost] = 0;
-  for (size_t i = 0; rule.pad && i < counts.size(); ++i) {
+  std::vector<bool> taken(starts.size());
+  for (const size_t lost : crew_.share_out(work, follow_slice)) {
+    // Whether a live start has a window decides which later ones are drawn.
+    if (!crew_.was_evicted(starts[lost])) throw StaleView{};
+    counts[lost] = 0;
+    taken[lost] = true;
+  }
+  for (size_t i = 0; i < counts.size(); ++i) {
+    taken[i] = taken[i] || rule.pad || counts[i] == rule.length;
+    if (!taken[i]) continue;
     const size_t first = i * rule.length + counts[i];
     std::fill_n(out.seqs.data() + first, rule.length - counts[i], kPadding);
     if (!out.rows.empty()) std::fill_n(out.rows.data() + first, rule.length - counts[i], nullptr);
   }
-  return counts;
+  return taken;
+}
+
+void Windows::follow_valid(const WindowRule& rule, std::span<const int64_t> starts, const Drawn& out) {
+  if (!std::ranges::all_of(follow(rule, starts, SIZE_MAX, out), std::identity()))
+    fail<CorruptError>("a link between steps is missing");
+}
+
+void Windows::put(const WindowRule& rule, int64_t start, const Drawn& out, size_t row) {
+  follow_valid(rule, {&start, 1}, from_window(out, row, rule.length));
 }
 
 // In rounds, which take the same windows as trying one start after the other would.
@@ -84,9 +101,9 @@ size_t Windows::try_starts(const WindowRule& rule, size_t most_tries, const Next
     const Drawn tried =
         spare ? Drawn{spare_seqs, spare_masses, spare_rows, out.kept} : from_window(out, found, rule.length);
     next_starts(starts, tried.masses.first(starts.size()));
-    const std::vector<uint32_t> counts = follow(rule, starts, longest, tried);
-    for (size_t i = 0; i < counts.size() && found < wanted; ++i) {
-      if (counts[i] < (rule.pad ? 1 : rule.length)) continue;
+    const std::vector<bool> taken = follow(rule, starts, longest, tried);
+    for (size_t i = 0; i < taken.size() && found < wanted; ++i) {
+      if (!taken[i]) continue;
       copy_window(from_window(tried, i, rule.length), from_window(out, found++, rule.length), rule.length);
     }
     if (tries == 0 && found < wanted && !rule.pad) longest = longest_time(crew_.rows().view(), rule);
@@ -101,14 +118,11 @@ bool Windows::draw(const WindowRule& rule, const Selector& selector, Random& ran
   };
   const size_t found = try_starts(rule, SIZE_MAX, draw_starts, out);
   if (found == out.masses.size()) return true;
-  if (rule.pad) throw StaleView{};  // any start would do, so they were lost
   if (listing == Listing::only_prepared && !list_.is_prepared(rule)) return false;
   const Drawn rest = from_window(out, found, rule.length);
   std::vector<int64_t> starts(rest.masses.size());
   list_.draw(rule, selector, random, starts, rest.masses);
-  const uint32_t shortest = std::ranges::min(follow(rule, starts, SIZE_MAX, rest));
-  if (shortest == 0) throw StaleView{};
-  if (shortest < rule.length) fail<CorruptError>("a link between steps is missing");
+  follow_valid(rule, starts, rest);
   return true;
 }
 

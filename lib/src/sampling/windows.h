@@ -12,8 +12,8 @@ namespace replaydb {
 class Windows {
  public:
   struct Drawn {
-    std::span<int64_t> seqs;           // [n, length], with kPadding past a window's end
-    std::span<float> masses;           // [n]
+    std::span<int64_t> seqs;  // [n, length], with kPadding past a window's end; all of it if it was evicted
+    std::span<float> masses;  // [n]
     std::span<const std::byte*> rows;  // as the seqs, for the Gatherer; or empty
     KeptRows& kept;
   };
@@ -27,6 +27,8 @@ class Windows {
   // The same result from the first starts that the selector gives. Returns false if they are too few.
   bool draw_among(const WindowRule& rule, std::span<const int64_t> starts,
                   std::span<const float> start_masses, const Drawn& out);
+  // Puts the window of a start that is known to have one in that row.
+  void put(const WindowRule& rule, int64_t start, const Drawn& out, size_t row);
   [[nodiscard]] WindowList& list() { return list_; }
 
  private:
@@ -35,9 +37,10 @@ class Windows {
   // Returns how many windows it found.
   size_t try_starts(const WindowRule& rule, size_t most_tries, const NextStarts& next_starts,
                     const Drawn& out);
-  // Returns how many steps each start has, up to the length; none if it was lost.
-  std::vector<uint32_t> follow(const WindowRule& rule, std::span<const int64_t> starts, size_t longest_time,
-                               const Drawn& out);
+  // Returns whether each start takes its row: with a window, or because it was evicted meanwhile.
+  std::vector<bool> follow(const WindowRule& rule, std::span<const int64_t> starts, size_t longest_time,
+                           const Drawn& out);
+  void follow_valid(const WindowRule& rule, std::span<const int64_t> starts, const Drawn& out);
 
   Crew& crew_;
   WindowList list_;

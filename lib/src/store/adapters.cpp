@@ -14,11 +14,12 @@ std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> 
   return open->readers.read([&](Reading& reading) {
     Rows& rows = reading.rows();
     std::vector<int64_t> chosen(ids.size(), -1);
+    EpisodeSeqs spare;
     reading.episodes().begin_view();
     for (size_t i = 0; i < ids.size(); ++i) {
       const RowRef place = rows.find_live(ids[i]);
       if (!place) continue;
-      const EpisodeSeqs& seqs = reading.episodes().episode_of(place, goal == Goal::episode);
+      const EpisodeSeqs& seqs = reading.episodes().episode_of(place, goal == Goal::episode, spare);
       const RowRef end = rows.at(seqs[seqs.size() - 1]);
       const RowHeader last = rows.header(end);
       if (!last.is_last && !rows.next(end, last) && !open->writer.has_cut(reading.view(), last)) continue;

@@ -83,7 +83,11 @@ void Writer::resume_streams(uint64_t epoch) {
     epoch = view.epoch();
     changed = false;
     StoredStreams stored = view.data().read_lmdb([&](const LmdbReader& reader) {
-      return read_streams(reader, view.version(), editor_.slot().number);
+      const uint32_t slot = editor_.slot().number;
+      const Schema& schema = *view.schema();
+      Appender::require_room(count_streams(reader, view.version(), slot, schema.successors.size()), schema,
+                             parts_.budget);
+      return read_streams(reader, view.version(), slot);
     });
     for (StreamState& state : stored.states) {
       if (cut && std::ranges::all_of(state.successors, std::logical_not()))

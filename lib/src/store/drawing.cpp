@@ -15,18 +15,31 @@ auto with_tree(Connection& store, Reading& reading, auto&& body) {
   });
 }
 
+// What was drawn for a row that could not be read, because a commit deleted a segment meanwhile.
+struct LostRow {
+  size_t row;
+  int64_t seq;                 // of its first step, or kPadding if that was evicted
+  std::optional<uint64_t> id;  // of a step in a draft, whose seq may yet change
+  float weight;
+};
+
 struct Attempt {
   Batch batch;
-  std::vector<size_t> lost;  // the rows whose steps a commit deleted meanwhile, ascending
+  std::vector<LostRow> lost;
   SchemaRef schema;
   uint64_t epoch = 0;
 };
 
-// One attempt at one draw.
+// One attempt at one draw. Its rows get the steps that an `earlier` one lost, where those are still live.
 class Draw {
  public:
-  Draw(Connection& store, Reading& reading, const Request& request, uint64_t seed)
-      : store_(store), reading_(reading), request_(request), seed_(seed) {}
+  Draw(Connection& store, Reading& reading, const Request& request, uint64_t seed, const Attempt& earlier)
+      : store_(store),
+        reading_(reading),
+        request_(request),
+        seed_(seed),
+        earlier_(earlier.lost),
+        earlier_epoch_(earlier.epoch) {}
 
   Attempt run() {
     check_request();
@@ -36,30 +49,36 @@ class Draw {
     reading_.crew().set_size(
         store_.options.threads.value_or(request_.workers != 0 ? request_.workers : store_.cpus));
     reading_.accept_losses();
-    std::vector<size_t> lost = request_.length ? draw_windows() : draw_steps();
-    std::ranges::sort(lost);
-    lost.erase(std::unique(lost.begin(), lost.end()), lost.end());
+    std::vector<LostRow> lost = request_.length ? draw_windows() : draw_steps();
     return {std::move(batch_), std::move(lost), std::move(schema_), reading_.view().epoch()};
   }
 
  private:
   [[nodiscard]] std::span<int64_t> seqs() const { return batch_.ids.as<int64_t>(); }
 
-  std::vector<size_t> draw_steps() {
+  std::vector<LostRow> draw_steps() {
     select_steps(seqs(), batch_.weights.as<float>());
-    end_selection();
-    return gather_n_step(reading_.crew(), reading_.gatherer(), reading_.arrays(),
-                         {seqs(), leaves_, static_cast<size_t>(request_.n_step), request_.gamma}, batch_);
+    end_selection([&](size_t row, int64_t seq) { seqs()[row] = seq; });
+    // A single step that is lost keeps its seq.
+    const std::vector<int64_t> starts(seqs().begin(), request_.n_step > 1 ? seqs().end() : seqs().begin());
+    std::vector<size_t> lost =
+        gather_n_step(reading_.crew(), reading_.gatherer(), reading_.arrays(),
+                      {seqs(), leaves_, static_cast<size_t>(request_.n_step), request_.gamma}, batch_);
+    return describe_lost(std::move(lost), starts.empty() ? seqs() : std::span(starts));
   }
 
-  std::vector<size_t> draw_windows() {
+  std::vector<LostRow> draw_windows() {
     constexpr size_t kMostKnownRows = 128 * kKiB;
     std::vector<const std::byte*> rows(seqs().size() <= kMostKnownRows ? seqs().size() : 0);
     // With room for starts that turn out too late.
     KeptRows kept(reading_.arrays(), reading_.crew().expects_misses() ? 2 * rows.size() : 0,
                   schema_->row_bytes);
-    select_windows({seqs(), batch_.weights.as<float>(), rows, kept});
-    end_selection();
+    const WindowRule rule{static_cast<size_t>(*request_.length), request_.across_episodes, request_.pad};
+    const Windows::Drawn drawn{seqs(), batch_.weights.as<float>(), rows, kept};
+    select_windows(rule, drawn);
+    end_selection([&](size_t row, int64_t seq) { reading_.windows().put(rule, seq, drawn, row); });
+    std::vector<int64_t> starts(request_.n);
+    for (size_t row = 0; row < starts.size(); ++row) starts[row] = drawn.seqs[row * rule.length];
     const Shape& lead = batch_.ids.shape;
     batch_.mask = reading_.arrays().make(DType::boolean, lead);
     batch_.is_first = reading_.arrays().make(DType::boolean, lead);
@@ -68,14 +87,41 @@ class Draw {
     std::vector<size_t> lost;
     batch_.columns = reading_.gatherer().gather({seqs(), rows}, lead, leaves_,
                                                 {seqs().data(), batch_.is_first.as<bool>().data(), &lost});
-    for (size_t& step : lost) step /= *request_.length;
+    for (size_t& step : lost) step /= rule.length;
+    for (size_t row = 0; row < starts.size(); ++row) {
+      if (starts[row] == kPadding) lost.push_back(row);
+    }
+    return describe_lost(std::move(lost), starts);
+  }
+
+  [[nodiscard]] std::vector<LostRow> describe_lost(std::vector<size_t> rows,
+                                                   std::span<const int64_t> starts) const {
+    std::ranges::sort(rows);
+    std::vector<LostRow> lost;
+    for (const size_t row : rows) {
+      if (!lost.empty() && lost.back().row == row) continue;
+      lost.push_back({row, starts[row], {}, batch_.weights.as<float>()[row]});
+      if (std::cmp_greater_equal(starts[row], reading_.view().committed_end_seq()))
+        lost.back().id = static_cast<uint64_t>(reading_.rows().header(reading_.rows().at(starts[row])).id);
+    }
     return lost;
   }
 
-  void end_selection() {
+  void end_selection(const std::function<void(size_t row, int64_t seq)>& put) {
     schedule_point("between selecting steps and reading them");
     if (store_.options.priority_alpha) weigh(batch_.weights.as<float>(), least_mass_, request_.beta);
     if (schema_ != reading_.view().schema()) check_request();
+    const ReadView& view = reading_.view();
+    for (size_t row = 0; row < earlier_.size() && view.epoch() == earlier_epoch_; ++row) {
+      int64_t seq = earlier_[row].seq;
+      if (const auto id = earlier_[row].id) {
+        const RowRef place = reading_.rows().find(*id);
+        seq = place ? static_cast<int64_t>(place.seq()) : kPadding;
+      }
+      if (std::cmp_less(seq, view.begin_seq()) || std::cmp_greater_equal(seq, view.end_seq())) continue;
+      put(row, seq);
+      batch_.weights.as<float>()[row] = earlier_[row].weight;
+    }
   }
 
   void check_request() {
@@ -101,9 +147,8 @@ class Draw {
 
   // Following a start reads rows. So with priorities, more starts than needed are selected first, and
   // followed without the lock. It is held throughout only where valid starts are rare.
-  void select_windows(const Windows::Drawn& out) {
+  void select_windows(const WindowRule& rule, const Windows::Drawn& out) {
     constexpr size_t kMostSpareStarts = kMiB;
-    const WindowRule rule{static_cast<size_t>(*request_.length), request_.across_episodes, request_.pad};
     Windows& windows = reading_.windows();
     for (const size_t spares_each : {1, 15}) {
       if (!store_.options.priority_alpha) break;
@@ -131,33 +176,36 @@ class Draw {
   Reading& reading_;
   const Request& request_;
   uint64_t seed_;
+  std::span<const LostRow> earlier_;
+  uint64_t earlier_epoch_;
   SchemaRef schema_;
   std::vector<size_t> leaves_;
   double least_mass_ = 1;
   Batch batch_;
 };
 
-// A large batch can take longer than a fast writer needs to evict some of its steps, so only those are drawn
-// again, from the store as it then is.
-Batch draw_whole(Connection& store, Request request, uint64_t seed) {
-  const auto attempt = [&](uint64_t attempt_seed) {
+// A large batch can take longer than a fast writer needs to delete some of its segments, so only those rows
+// are read again. The ones whose steps were evicted are drawn anew, from the store as it then is.
+Batch draw_whole(Connection& store, const Request& request, uint64_t seed) {
+  const auto attempt = [&](const Request& part, uint64_t part_seed, const Attempt& earlier) {
     return store.readers.read(
-        [&](Reading& reading) { return Draw(store, reading, request, attempt_seed).run(); });
+        [&](Reading& reading) { return Draw(store, reading, part, part_seed, earlier).run(); });
   };
-  const int64_t n = request.n;
-  Attempt whole = attempt(seed);
+  Attempt whole = attempt(request, seed, {});
   for (uint64_t round = 0; !whole.lost.empty(); ++round) {
     check_interrupt();
-    request.n = std::ssize(whole.lost);
-    Attempt part = attempt(Random::derive(seed, round));
+    Request rest = request;
+    rest.n = std::ssize(whole.lost);
+    Attempt part = attempt(rest, Random::derive(seed, round), whole);
     if (part.epoch != whole.epoch || part.schema != whole.schema) {
-      request.n = n;
-      whole = {};
-      whole = attempt(seed);
+      whole = part = {};
+      whole = attempt(request, seed, {});
       continue;
     }
-    replace_rows(store.budget->arrays(), whole.batch, whole.lost, part.batch);
-    for (size_t& row : part.lost) row = whole.lost[row];
+    std::vector<size_t> rows(whole.lost.size());
+    std::ranges::transform(whole.lost, rows.begin(), &LostRow::row);
+    replace_rows(store.budget->arrays(), whole.batch, rows, part.batch);
+    for (LostRow& lost : part.lost) lost.row = rows[lost.row];
     whole.lost = std::move(part.lost);
   }
   return std::move(whole.batch);

@@ -30,9 +30,13 @@ Reading::~Reading() {
 const ArrayPool& Reading::arrays() const { return readers_.parts_.budget.arrays(); }
 
 void Reading::accept_losses() {
-  reader_->crew.accept_losses([&contents = readers_.parts_.contents](const SegmentError* error) {
-    if (error == nullptr) return contents.refresh(Contents::Freshness::newest);
-    if (contents.is_damage(*error)) throw *error;
+  reader_->crew.accept_losses([this](const SegmentError* error) {
+    Contents& contents = readers_.parts_.contents;
+    if (error == nullptr) contents.refresh(Contents::Freshness::newest);
+    if (error != nullptr && contents.is_damage(*error)) throw *error;
+    const ViewRef newest = contents.views().get();
+    if (newest->epoch() != view_->epoch()) throw StaleView{};
+    return newest->begin_seq();
   });
 }
 

@@ -94,6 +94,7 @@ void AppendCommit::write_streams(Edit& edit, const WriterSlot& writer) const {
   std::vector<StreamsRef>& streams = edit.root.live.streams;
   for (size_t i = 0; i < drafts_.size(); ++i) {
     const SavedStreams& saved = drafts_[i].draft->streams();
+    // A later record that keeps no more of the old ones has absorbed this one.
     const auto replaces_it = [&](const DraftExtent& later) {
       return later.draft->streams().records_kept <= saved.records_kept;
     };

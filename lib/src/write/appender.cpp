@@ -7,6 +7,11 @@
 namespace replaydb {
 namespace {
 
+// The promise of flat memory leaves that much beside the budget.
+constexpr uint64_t kFreeStreamBytes = 16 * kMiB;
+
+uint64_t room_for_streams(const MemoryBudget& budget) { return budget.total_bytes() / 2 + kFreeStreamBytes; }
+
 bool worth_keeping(const StreamState& state) { return state.open || state.last_id != kNoId; }
 
 uint16_t count_up(uint16_t time) { return time == kLongTime ? time : time + 1; }
@@ -40,6 +45,7 @@ size_t segment_target(const CommittedState& state, const MemoryBudget& budget) {
 void Appender::resume(uint64_t epoch, StoredStreams stored, bool changed) {
   epoch_ = epoch;
   draft_.reset();
+  records_.start({}, 0);
   streams_.clear();
   frame_memory_bytes_ = 0;
   streams_changed_ = changed;
@@ -58,8 +64,8 @@ void Appender::start_records(size_t stored_records) {
 }
 
 // A record of all states is in RAM twice while it is committed.
-uint64_t Appender::bytes_per_stream() const {
-  const size_t successors = schema_->successors.size();
+uint64_t Appender::bytes_per_stream(const Schema& schema) {
+  const size_t successors = schema.successors.size();
   return sizeof(Stream) + 80 + sizeof(uint64_t) * successors + 2 * stored_stream_bytes(successors);
 }
 
@@ -68,11 +74,10 @@ void Appender::use_schema(const std::shared_ptr<const Schema>& schema) {
 }
 
 void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>& stream_of) {
-  // The promise of flat memory leaves that much beside the budget.
-  constexpr uint64_t kFreeStreamBytes = 16 * kMiB;
-  const uint64_t room = budget_.total_bytes() / 2 + kFreeStreamBytes;
-  if (streams_.size() + count <= kMaxStreams && (streams_.size() + count) * bytes_per_stream() <= room)
-    return;
+  const auto fit = [&](uint64_t streams) {
+    return streams <= kMaxStreams && streams * bytes_per_stream(*schema_) <= room_for_streams(budget_);
+  };
+  if (fit(streams_.size() + count)) return;
   const auto total = [&] {
     std::set<int64_t> added;
     for (size_t i = 0; i < count && added.size() <= kMaxStreams; ++i) {
@@ -80,23 +85,27 @@ void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>
     }
     return streams_.size() + added.size();
   };
-  if (total() <= std::min<uint64_t>(kMaxStreams, room / bytes_per_stream())) return;
+  if (fit(total())) return;
   const uint64_t live_steps = views_.get()->size();
-  const size_t erased = std::erase_if(streams_, [&](const auto& item) {
+  records_.start({}, 0);  // it points to the states
+  std::erase_if(streams_, [&](const auto& item) {
     const Stream& stream = item.second;
     const bool over = !stream.state.open || appended_ - stream.appended_at > live_steps;
     if (over) frame_memory_bytes_ -= stream.frames.bytes();
     return over;
   });
-  if (erased > 0) start_records(0);
+  start_records(0);
   require(total() <= kMaxStreams,
           "a writer may have {} streams with an open episode; end some, or reuse their numbers", kMaxStreams);
-  const uint64_t bytes = total() * bytes_per_stream();
-  if (bytes <= room) return;
+  require_room(total(), *schema_, budget_);
+}
+
+void Appender::require_room(uint64_t streams, const Schema& schema, const MemoryBudget& budget) {
+  const uint64_t bytes = streams * bytes_per_stream(schema);
+  if (bytes <= room_for_streams(budget)) return;
   fail<std::invalid_argument>(
-      "{} streams with an open episode and {} next_ fields take {}; end some, or open the store with "
-      "memory=\"{}MiB\" or more",
-      total(), schema_->successors.size(), format_size(bytes), 2 * (bytes - kFreeStreamBytes) / kMiB + 1);
+      "{} streams with {} next_ fields take {}; open the store with memory=\"{}MiB\" or more", streams,
+      schema.successors.size(), format_size(bytes), 2 * (bytes - kFreeStreamBytes) / kMiB + 1);
 }
 
 Draft& Appender::open_draft() {
@@ -192,8 +201,8 @@ void Appender::append(std::span<const LeafBytes> step, uint32_t number, std::opt
 
 void Appender::publish() {
   if (draft_) views_.show(draft_);
-  budget_.set(MemoryBudget::Use::streams,
-              frame_memory_bytes_ + streams_.size() * bytes_per_stream() + 2 * schema_->scratch_bytes);
+  budget_.set(MemoryBudget::Use::streams, frame_memory_bytes_ + streams_.size() * bytes_per_stream(*schema_) +
+                                              2 * schema_->scratch_bytes);
 }
 
 void Appender::forget_frames(Stream& stream) {

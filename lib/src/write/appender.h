@@ -29,6 +29,8 @@ class Appender : private HeapSink {
   void resume(uint64_t epoch, StoredStreams stored, bool changed);
   [[nodiscard]] std::optional<uint64_t> epoch() const { return epoch_; }
 
+  // Throws if the budget has no room for the states of so many streams.
+  static void require_room(uint64_t streams, const Schema& schema, const MemoryBudget& budget);
   // Throws if the streams `stream_of(0)` and so on cannot be tracked as well.
   void make_room_for(size_t count, const std::function<uint32_t(size_t)>& stream_of);
   void use_schema(const std::shared_ptr<const Schema>& schema);
@@ -65,8 +67,8 @@ class Appender : private HeapSink {
   bool continues(Stream& stream, std::span<const LeafBytes> step);
   void forget_frames(Stream& stream);
   uint64_t raise_heap_floor();
+  static uint64_t bytes_per_stream(const Schema& schema);
   void start_records(size_t stored_records);
-  [[nodiscard]] uint64_t bytes_per_stream() const;
 
   CurrentView& views_;
   MemoryBudget& budget_;

@@ -40,6 +40,15 @@ SavedStreams StreamRecords::next_record() {
   return saved;
 }
 
+uint64_t count_streams(const LmdbReader& reader, const Version& version, uint32_t slot, size_t successors) {
+  uint64_t most = 0;
+  for (const StreamsRef& ref : version.streams) {
+    const auto value = ref.slot == slot ? reader.locate({Kind::streams, ref.serial}) : std::nullopt;
+    if (value) most = std::max<uint64_t>(most, value->size / stored_stream_bytes(successors));
+  }
+  return most;
+}
+
 StoredStreams read_streams(const LmdbReader& reader, const Version& version, uint32_t slot) {
   const SerialSet held = reader.root().live.holdings()[Kind::streams];
   StoredStreams stored;

@@ -36,6 +36,8 @@ struct StoredStreams {
   std::vector<StreamState> states;
   size_t records = 0;
 };
+// At least so many, from the records' sizes alone.
+uint64_t count_streams(const LmdbReader& reader, const Version& version, uint32_t slot, size_t successors);
 // Throws StaleView if the live version no longer has those records.
 StoredStreams read_streams(const LmdbReader& reader, const Version& version, uint32_t slot);
 

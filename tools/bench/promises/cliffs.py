@@ -81,16 +81,20 @@ def no_window(setup: Setup) -> list[Figure]:
 
 def priority_at_ends(setup: Setup) -> list[Figure]:
     figures = []
-    for steps in (setup.scaled(2e6), setup.scaled(20e6)):
-        with _episodes(setup.scratch / str(steps), steps, 100, priority_alpha=1) as store:
-            for first in range(0, steps, 100_000):
-                batch = store.read(slice(first, first + 100_000), fields="done")
-                store.update_priorities(batch.ids, batch["done"] * 1e3)
+    for envs, steps in ((1, setup.scaled(2e6)), (64, setup.scaled(2e6)), (64, setup.scaled(20e6))):
+        with replaydb.open(setup.scratch / f"{envs}-{steps}", capacity=steps, priority_alpha=1) as store:
+            rows = 10_000 if envs == 1 else envs
+            for first in range(0, steps, rows):
+                numbers = first + np.arange(rows)
+                done = (numbers // envs + numbers % envs) % 50 == 49
+                add = store.extend if envs == 1 else store.add_batch
+                add(obs=np.zeros((rows, 8), np.float32), done=done, priority=done * 1e3)
+            store.flush()
 
             def draw_and_update(store: replaydb.Store = store) -> None:
                 store.update_priorities(store.sample_sequences(32, 8).ids[:, 0], 0)
 
-            title = f"{steps:,} steps with all priority on episodes' ends, 32 windows of 8 and their update: "
+            title = f"{steps:,} steps, {envs} streams, all priority on episodes' ends; 32 windows of 8, updated: "
             figures.append(figure(title + "the first call", "seconds", measure.seconds_of(draw_and_update)))
             figures.append(figure(title + "later ones", "seconds", _medians(draw_and_update)[0]))
     return figures
