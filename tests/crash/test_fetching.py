@@ -202,26 +202,35 @@ def draw_beside(path, draw, change):
     return drawn[0]
 
 
-@pytest.mark.parametrize("draw", ["steps", "n_step", "windows"])
+@pytest.mark.parametrize("draw", ["steps", "n_step", "padded", "windows"])
 def test_steps_whose_segment_joins_another_stay_in_the_batch(path, draw):
     def add(first, stop):
         for key in range(first, stop, 2):
             writer.extend(steps.make([key, key + 1]))
             writer.flush()
 
-    def sample():
-        if draw == "windows":
-            return reader.sample_sequences(1000, 3, seed=1)
+    def sample(reader):
+        if draw in ("padded", "windows"):
+            return reader.sample_sequences(3000, 5, pad=draw == "padded", seed=1)
         return reader.sample(3000, n_step=3 if draw == "n_step" else 1, seed=1)
 
     writer = replaydb.open(path, capacity=10**6)
     writer.extend(steps.make(range(4000)))
     writer.flush()
     add(4000, 4140)  # an episode ends there
-    reader = replaydb.open(path, mode="r", memory="1MiB", threads=1)
-    undisturbed = sample()
+    first, second = (replaydb.open(path, mode="r", memory="1MiB", threads=1) for _ in range(2))
+    undisturbed = sample(first)
     assert (undisturbed["key"] > 4100).any()
-    assert_same_batch(draw_beside(path, sample, lambda: add(4140, 4540)), undisturbed)
+    batch = draw_beside(path, lambda: sample(second), lambda: add(4140, 4540))
+    if draw != "windows":
+        return assert_same_batch(batch, undisturbed)
+    # A lost start takes a row, and that row is drawn anew if the start has no window.
+    steps.check_windows(batch)
+    assert batch.mask.all()
+    before, kept = undisturbed["key"][:, 0], 0
+    for start in batch["key"][:, 0]:
+        kept += start == before[kept]
+    assert 2700 < kept < 3000  # in their order; 4 starts in 23 have no window, and most are not lost
 
 
 @pytest.mark.parametrize("draw", ["steps", "n_step", "windows"])

@@ -155,21 +155,14 @@ def test_ctrl_c_interrupts_a_wait(path, obstacle, wait):
 
 @pytest.mark.parametrize("alpha", [None, 0.5])
 def test_ctrl_c_ends_the_search_for_a_window_that_is_not_there(path, alpha):
-    with replaydb.open(path, capacity=200_000, priority_alpha=alpha) as store:
+    with replaydb.open(path, capacity=10**6, priority_alpha=alpha) as store:
         for seed in range(110):
             store.add_batch(x=np.zeros(20_000), streams=np.random.default_rng(seed).permutation(20_000))
-
-    def search(store):
-        with contextlib.suppress(replaydb.EmptyError):
-            store.sample_sequences(1, 100, seed=0)
-
-    first, store = (replaydb.open(path, mode="r", memory="1MiB", priority_alpha=alpha, threads=1) for _ in range(2))
+    store = replaydb.open(path, mode="r", memory="1MiB", priority_alpha=alpha)
     store.sample(1)
-    search(first)
     shim.watch(path.parent)
-    shim.arm(Action.DELAY, Call.READ, lasting=True)
-    search(first)  # it has listed the windows, so it only tries random starts
-    shim.arm(Action.DELAY, Call.READ, nth=shim.fired() + 500, value=1000, lasting=True)
+    # Random starts take a few thousand reads, and listing the windows most of a million.
+    shim.arm(Action.DELAY, Call.READ, nth=40_000, value=1000, lasting=True)
 
     def interrupt():
         until(shim.fired)
@@ -178,8 +171,8 @@ def test_ctrl_c_ends_the_search_for_a_window_that_is_not_there(path, alpha):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
-        search(store)
-    assert shim.fired() < 2000  # of more than 6,000
+        store.sample_sequences(1, 100)
+    assert shim.fired() < 5000
 
 
 def test_wait_returns_when_another_process_has_added_enough(path):

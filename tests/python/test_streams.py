@@ -84,6 +84,17 @@ def test_streams_past_the_budget_are_refused_with_a_budget_that_works(open_store
         open_store(memory="16MiB").end_episode()
 
 
+def test_ended_streams_never_keep_a_store_from_resuming_with_a_small_budget(open_store):
+    step = {f"{prefix}x{i}": np.zeros(65536, np.uint8) for prefix in ("", "next_") for i in range(24)}
+    with open_store(capacity=10**6) as store:
+        store.add_batch(step, done=np.arange(65536) % 1000 > 0)
+    for _ in range(2):
+        with open_store(memory="16MiB") as store:
+            goes_on = np.arange(0, 65536, 1000)
+            store.add_batch({name: values[goes_on] for name, values in step.items()}, done=goes_on < 0, streams=goes_on)
+            assert store.stats()["episodes"] == 65536
+
+
 def test_a_repair_that_loses_a_record_of_streams_does_not_go_back_to_an_older_one(open_store, path):
     def add(store, streams, time):
         store.add_batch(obs=np.full(streams, time), next_obs=np.full(streams, time + 1))

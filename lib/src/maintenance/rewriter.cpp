@@ -117,9 +117,14 @@ void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, Scanne
   Rewriter(edit, std::move(schema)).add(source, options);
   record.version = std::exchange(edit.root.live, std::move(live));
   for (StreamsRef& ref : record.version.streams) {
-    auto streams =
-        source.view().data().read_lmdb([&](const LmdbReader& reader) { return reader.streams(ref); });
-    for (StreamState& state : streams) state.last_id += state.last_id == kNoId ? 0 : options.id_offset;
+    const auto streams = source.view().data().read_lmdb([&](const LmdbReader& reader) {
+      std::vector<StreamState> states;
+      reader.each_stream(ref, [&](StreamState& state) {
+        state.last_id += state.last_id == kNoId ? 0 : options.id_offset;
+        states.push_back(std::move(state));
+      });
+      return states;
+    });
     ref.serial = edit.new_serial();
     edit.put({Kind::streams, ref.serial}, encode_record(streams));
   }

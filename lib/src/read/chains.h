@@ -63,10 +63,8 @@ class Chains {
         Rows::check_link(chain.last_id, chain.last_seq, chain.place, header);
         if (header.is_first && !across_episodes_) return false;
       }
-      if (!visit(chain.index, chain.visited, chain.place, row) || ++chain.visited == length_ ||
-          (header.is_last && !across_episodes_)) {
-        return false;
-      }
+      const bool wanted = visit(chain.index, chain.visited++, chain.place, row);
+      if (!wanted || chain.visited == length_ || (header.is_last && !across_episodes_)) return false;
       chain.last_id = header.id;
       chain.last_seq = chain.place.seq();
       const uint32_t hop = Rows::hop_in_segment(chain.place, header);

@@ -89,7 +89,7 @@ std::vector<size_t> Crew::take_losses() {
   for (const auto& [item, error] : std::exchange(losses_, {})) {
     items.push_back(item);
     if (checked.insert(error ? std::optional(error->serial) : std::nullopt).second)
-      live_from_seq_ = check_loss_(error ? &*error : nullptr);
+      view_is_behind_ = check_loss_(error ? &*error : nullptr);
   }
   return items;
 }

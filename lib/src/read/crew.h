@@ -27,9 +27,9 @@ class Crew {
   };
   // It may run again for the same items.
   using Slice = std::function<void(Worker& worker, size_t begin, size_t end)>;
-  // Throws if the segment is damaged; null is a stale view. Otherwise it returns the first seq of this view
-  // that is still live.
-  using LossCheck = std::function<uint64_t(const SegmentError* error)>;
+  // Throws if the segment is damaged; null is a stale view. Otherwise it returns whether steps have been
+  // added since this view.
+  using LossCheck = std::function<bool(const SegmentError* error)>;
 
   explicit Crew(Cache& cache);
 
@@ -42,8 +42,8 @@ class Crew {
 
   // Returns the items that were lost.
   std::vector<size_t> share_out(const Work& work, const Slice& slice);
-  // After a loss. A step may also be lost because its segment has joined another.
-  [[nodiscard]] bool was_evicted(uint64_t seq) const { return seq < live_from_seq_; }
+  // After a loss: whether steps have been added since this view.
+  [[nodiscard]] bool view_is_behind() const { return view_is_behind_; }
   // Whether the last call read from the file.
   [[nodiscard]] bool expects_misses() const { return miss_share_ > 0; }
   // Ends a call, and returns its counts.
@@ -67,7 +67,7 @@ class Crew {
   std::vector<std::unique_ptr<Worker>> workers_;
   std::vector<size_t> task_starts_;
   LossCheck check_loss_;
-  uint64_t live_from_seq_ = 0;
+  bool view_is_behind_ = false;
   std::mutex losses_mutex_;
   std::vector<Loss> losses_;
   ThreadPool pool_;

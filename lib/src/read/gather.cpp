@@ -48,7 +48,6 @@ std::vector<size_t> Gatherer::longest_values(Steps steps, std::span<const size_t
     const std::lock_guard lock(mutex);
     for (size_t i = 0; i < leaves.size(); ++i) longest[i] = std::max(longest[i], here[i]);
   };
-  // A step that is lost here is lost again when it is copied.
   crew_.share_out(work_for(steps.seqs.size(), 0), measure);
   return longest;
 }
@@ -134,10 +133,9 @@ void Gatherer::copy_leaf(const Target& target, size_t index, const std::byte* ro
   const bool present = row != nullptr && leaf.present_in(row);
   const size_t length = !present ? 0 : leaf.variable() ? stored_length(leaf, row) : 1;
   const size_t bytes = length * leaf.sampled_bytes();
-  if (present && (bytes > target.stride ||
-                  (leaf.variable() && load<FrameRef>(row + leaf.offset).bytes % leaf.bytes != 0))) {
+  if (present && leaf.variable() && load<FrameRef>(row + leaf.offset).bytes % leaf.bytes != 0)
     fail_segment(*owner, "a length is damaged");
-  }
+  if (bytes > target.stride) throw StaleView{};  // it was lost while the lengths were measured
   if (target.present != nullptr) target.present[index] = present;
   if (target.lengths != nullptr) target.lengths[index] = static_cast<int64_t>(length);
   std::memset(out + bytes, 0, target.stride - bytes);

@@ -78,7 +78,9 @@ void EpisodeMemory::walk_on(EpisodeSeqs& seqs, uint64_t most_steps) {
 
 EpisodeMemory::Known* EpisodeMemory::find(const RowRef& place, const RowHeader& header) {
   auto found = known_.upper_bound({header.stream, place.seq()});
-  if (found == known_.begin() || (--found)->first.first != header.stream) return nullptr;
+  if (found == known_.begin()) return nullptr;
+  --found;
+  if (found->first.first != header.stream) return nullptr;
   Known& known = found->second;
   if (known.view != view_) {
     known_cost_ -= kEntryCost + known.seqs.runs();

@@ -15,6 +15,7 @@ struct Reader {
   Gatherer gatherer;
   Windows windows{crew};
   EpisodeMemory episodes{crew.rows()};
+  size_t listed_bytes = 0;  // of its windows, as the budget has counted them
 };
 
 }  // namespace replaydb

@@ -17,12 +17,22 @@ void WindowList::use_rule(const WindowRule& rule) {
   const ReadView& view = rows_.view();
   if (too_short_.size() >= kMostShortChains) too_short_.clear();
   if (rule == rule_ && epoch_ == view.epoch()) return;
-  too_short_.clear();
+  forget();
   rule_ = rule;
   epoch_ = view.epoch();
+}
+
+void WindowList::forget() {
   prepared_ = false;
-  known_.clear();
+  known_ = decltype(known_)();
   known_runs_ = 0;
+  too_short_ = decltype(too_short_)();
+}
+
+size_t WindowList::bytes() const {
+  constexpr size_t kEntryBytes = 40;  // of a hash table, with a small value
+  return known_runs_ * sizeof(Run) + known_.size() * (sizeof(Listed) + kEntryBytes) +
+         too_short_.size() * kEntryBytes;
 }
 
 void WindowList::prepare(const WindowRule& rule) {

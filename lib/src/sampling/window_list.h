@@ -28,7 +28,7 @@ struct WindowRule {
 };
 
 // Lists the valid windows from the segments' directories of episode ends, for when they are too rare to find
-// by trial. It remembers a few MiB of what it has listed for one rule, so a later call works only on new
+// by trial. It remembers up to 13 MiB of what it has listed for one rule, so a later call works only on new
 // segments and changed masses. One per thread, in the view that `rows` uses.
 class WindowList {
  public:
@@ -39,6 +39,9 @@ class WindowList {
   [[nodiscard]] bool is_prepared(const WindowRule& rule) const {
     return prepared_ && rule == rule_ && epoch_ == rows_.view().epoch();
   }
+
+  [[nodiscard]] size_t bytes() const;  // that it remembers
+  void forget();
 
   double total_mass(const WindowRule& rule, const Selector& selector);
   // The starts of windows that are drawn by their masses. Throws EmptyError if there is none.

@@ -20,7 +20,7 @@ size_t longest_time(const ReadView& view, const WindowRule& rule) {
 }
 
 Windows::Drawn from_window(const Windows::Drawn& all, size_t first, size_t length) {
-  return {all.seqs.subspan(first * length), all.masses.subspan(first),
+  return {all.starts.subspan(first), all.seqs.subspan(first * length), all.masses.subspan(first),
           all.rows.empty() ? all.rows : all.rows.subspan(first * length), all.kept};
 }
 
@@ -28,8 +28,27 @@ void copy_window(const Windows::Drawn& from, const Windows::Drawn& to, size_t le
   if (from.seqs.data() == to.seqs.data()) return;
   std::copy_n(from.seqs.begin(), length, to.seqs.begin());
   if (!to.rows.empty()) std::copy_n(from.rows.begin(), length, to.rows.begin());
+  to.starts[0] = from.starts[0];
   to.masses[0] = from.masses[0];
 }
+
+// Room for windows that may not be taken.
+class Spares {
+ public:
+  Windows::Drawn like(const Windows::Drawn& out, size_t count, size_t length) {
+    starts_.resize(count);
+    seqs_.resize(count * length);
+    masses_.resize(count);
+    rows_.resize(out.rows.empty() ? 0 : seqs_.size());
+    return {starts_, seqs_, masses_, rows_, out.kept};
+  }
+
+ private:
+  std::vector<int64_t> starts_;
+  std::vector<int64_t> seqs_;
+  std::vector<float> masses_;
+  std::vector<const std::byte*> rows_;
+};
 
 }  // namespace
 
@@ -52,14 +71,16 @@ std::vector<bool> Windows::follow(const WindowRule& rule, std::span<const int64_
   };
   std::vector<bool> taken(starts.size());
   for (const size_t lost : crew_.share_out(work, follow_slice)) {
-    // Whether a live start has a window decides which later ones are drawn.
-    if (!crew_.was_evicted(starts[lost])) throw StaleView{};
+    // Whether it has a window decides which later starts are drawn, so a seed needs a new attempt to give its
+    // batch. Beside a writer no seed repeats, and every attempt might fail.
+    if (!crew_.view_is_behind()) throw StaleView{};
     counts[lost] = 0;
     taken[lost] = true;
   }
   for (size_t i = 0; i < counts.size(); ++i) {
     taken[i] = taken[i] || rule.pad || counts[i] == rule.length;
     if (!taken[i]) continue;
+    out.starts[i] = starts[i];
     const size_t first = i * rule.length + counts[i];
     std::fill_n(out.seqs.data() + first, rule.length - counts[i], kPadding);
     if (!out.rows.empty()) std::fill_n(out.rows.data() + first, rule.length - counts[i], nullptr);
@@ -67,13 +88,12 @@ std::vector<bool> Windows::follow(const WindowRule& rule, std::span<const int64_
   return taken;
 }
 
-void Windows::follow_valid(const WindowRule& rule, std::span<const int64_t> starts, const Drawn& out) {
-  if (!std::ranges::all_of(follow(rule, starts, SIZE_MAX, out), std::identity()))
-    fail<CorruptError>("a link between steps is missing");
-}
-
-void Windows::put(const WindowRule& rule, int64_t start, const Drawn& out, size_t row) {
-  follow_valid(rule, {&start, 1}, from_window(out, row, rule.length));
+bool Windows::put(const WindowRule& rule, int64_t start, const Drawn& out, size_t row) {
+  Spares spares;
+  const Drawn tried = spares.like(out, 1, rule.length);
+  if (!follow(rule, {&start, 1}, SIZE_MAX, tried)[0]) return false;
+  copy_window(tried, from_window(out, row, rule.length), rule.length);
+  return true;
 }
 
 // In rounds, which take the same windows as trying one start after the other would.
@@ -81,9 +101,7 @@ size_t Windows::try_starts(const WindowRule& rule, size_t most_tries, const Next
                            const Drawn& out) {
   const size_t wanted = out.masses.size();
   std::vector<int64_t> starts;
-  std::vector<int64_t> spare_seqs;
-  std::vector<float> spare_masses;
-  std::vector<const std::byte*> spare_rows;
+  Spares spares;
   size_t found = 0;
   size_t longest = SIZE_MAX;
   for (size_t tries = 0; found < wanted; tries += starts.size(), check_interrupt()) {
@@ -92,14 +110,8 @@ size_t Windows::try_starts(const WindowRule& rule, size_t most_tries, const Next
     starts.resize(std::min({std::max(missing, std::min(likely_needed, kMostSpareSteps / rule.length)),
                             std::min(most_tries, kTriesPerWindow * (found + 4)) - tries}));
     if (starts.empty()) break;
-    const bool spare = starts.size() > missing;
-    if (spare && spare_masses.size() < starts.size()) {
-      spare_seqs.resize(starts.size() * rule.length);
-      spare_masses.resize(starts.size());
-      spare_rows.resize(out.rows.empty() ? 0 : spare_seqs.size());
-    }
-    const Drawn tried =
-        spare ? Drawn{spare_seqs, spare_masses, spare_rows, out.kept} : from_window(out, found, rule.length);
+    const Drawn tried = starts.size() > missing ? spares.like(out, starts.size(), rule.length)
+                                                : from_window(out, found, rule.length);
     next_starts(starts, tried.masses.first(starts.size()));
     const std::vector<bool> taken = follow(rule, starts, longest, tried);
     for (size_t i = 0; i < taken.size() && found < wanted; ++i) {
@@ -122,7 +134,8 @@ bool Windows::draw(const WindowRule& rule, const Selector& selector, Random& ran
   const Drawn rest = from_window(out, found, rule.length);
   std::vector<int64_t> starts(rest.masses.size());
   list_.draw(rule, selector, random, starts, rest.masses);
-  follow_valid(rule, starts, rest);
+  if (!std::ranges::all_of(follow(rule, starts, SIZE_MAX, rest), std::identity()))
+    fail<CorruptError>("a link between steps is missing");
   return true;
 }
 

@@ -12,8 +12,11 @@ namespace replaydb {
 class Windows {
  public:
   struct Drawn {
-    std::span<int64_t> seqs;  // [n, length], with kPadding past a window's end; all of it if it was evicted
-    std::span<float> masses;  // [n]
+    std::span<int64_t> starts;  // [n]
+    // [n, length], with kPadding past a window's end. A row that the crew has lost is all padding, and its
+    // start may have no window.
+    std::span<int64_t> seqs;
+    std::span<float> masses;           // [n]
     std::span<const std::byte*> rows;  // as the seqs, for the Gatherer; or empty
     KeptRows& kept;
   };
@@ -27,8 +30,8 @@ class Windows {
   // The same result from the first starts that the selector gives. Returns false if they are too few.
   bool draw_among(const WindowRule& rule, std::span<const int64_t> starts,
                   std::span<const float> start_masses, const Drawn& out);
-  // Puts the window of a start that is known to have one in that row.
-  void put(const WindowRule& rule, int64_t start, const Drawn& out, size_t row);
+  // Puts that start in that row. Returns false, and leaves the row, if it has no window.
+  bool put(const WindowRule& rule, int64_t start, const Drawn& out, size_t row);
   [[nodiscard]] WindowList& list() { return list_; }
 
  private:
@@ -37,10 +40,9 @@ class Windows {
   // Returns how many windows it found.
   size_t try_starts(const WindowRule& rule, size_t most_tries, const NextStarts& next_starts,
                     const Drawn& out);
-  // Returns whether each start takes its row: with a window, or because it was evicted meanwhile.
+  // Returns whether each start takes its row: with a window, or because the crew has lost it.
   std::vector<bool> follow(const WindowRule& rule, std::span<const int64_t> starts, size_t longest_time,
                            const Drawn& out);
-  void follow_valid(const WindowRule& rule, std::span<const int64_t> starts, const Drawn& out);
 
   Crew& crew_;
   WindowList list_;

@@ -66,6 +66,24 @@ std::optional<Bytes> LmdbReader::find(RecordKey key) const {
   return found;
 }
 
+void LmdbReader::each_stream(const StreamsRef& ref, const std::function<void(StreamState&)>& visit) const {
+  constexpr const char* kWhat = "the record of open episodes";
+  const Bytes bytes = required({Kind::streams, ref.serial}, kWhat);
+  RecordReader record(bytes, kWhat);
+  uint32_t count = 0;
+  for (record(count); count > 0; --count) {
+    StreamState state{};
+    record(state);
+    visit(state);
+  }
+}
+
+Bytes LmdbReader::required(RecordKey key, const char* what) const {
+  auto bytes = find(key);
+  if (!bytes) fail<CorruptError>("{} is missing", what);
+  return std::move(*bytes);
+}
+
 CheckpointRecord LmdbReader::checkpoint(uint64_t serial) const {
   auto record = get<CheckpointRecord>({Kind::checkpoint, serial}, "a checkpoint's record");
   if (record.serial != serial) fail<CorruptError>("a checkpoint's record is misplaced");

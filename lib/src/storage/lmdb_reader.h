@@ -40,9 +40,8 @@ class LmdbReader {
   [[nodiscard]] std::optional<Bytes> find(RecordKey key) const;
 
   [[nodiscard]] Root root() const { return get<Root>({}, "the root record"); }
-  [[nodiscard]] std::vector<StreamState> streams(const StreamsRef& ref) const {
-    return get<std::vector<StreamState>>({Kind::streams, ref.serial}, "the record of open episodes");
-  }
+  // One at a time, since they are larger in RAM than in the record.
+  void each_stream(const StreamsRef& ref, const std::function<void(StreamState&)>& visit) const;
   [[nodiscard]] Bytes state(uint64_t serial) const {
     return get<Bytes>({Kind::state, serial}, "a checkpoint's state");
   }
@@ -57,10 +56,9 @@ class LmdbReader {
  private:
   template <class T>
   T get(RecordKey key, const char* what) const {
-    const auto bytes = find(key);
-    if (!bytes) fail<CorruptError>("{} is missing", what);
-    return decode_record<T>(*bytes, what);
+    return decode_record<T>(required(key, what), what);
   }
+  [[nodiscard]] Bytes required(RecordKey key, const char* what) const;
 
   const File* data_;
   const ValueTable* salvaged_;

@@ -77,27 +77,21 @@ bool Writer::cuts_stored_streams() {
 void Writer::resume_streams(uint64_t epoch) {
   if (resumed_epoch_ == epoch) return;
   const bool cut = cut_on_resume_;
-  bool changed = false;
   StoredStreams streams = parts_.readers.read([&](Reading& reading) {
     const ReadView& view = reading.view();
     epoch = view.epoch();
-    changed = false;
-    StoredStreams stored = view.data().read_lmdb([&](const LmdbReader& reader) {
-      const uint32_t slot = editor_.slot().number;
-      const Schema& schema = *view.schema();
-      Appender::require_room(count_streams(reader, view.version(), slot, schema.successors.size()), schema,
-                             parts_.budget);
-      return read_streams(reader, view.version(), slot);
-    });
+    const StreamsWanted wanted{editor_.slot().number, Appender::most_streams(*view.schema(), parts_.budget),
+                               cut};
+    StoredStreams stored = view.data().read_lmdb(
+        [&](const LmdbReader& reader) { return read_streams(reader, view.version(), wanted); });
+    Appender::require_room(stored.open, *view.schema(), parts_.budget);
     for (StreamState& state : stored.states) {
-      if (cut && std::ranges::all_of(state.successors, std::logical_not()))
-        changed |= std::exchange(state.open, false);
       if (!reading.rows().find_live(state.last_id)) state.last_id = kNoId;
     }
     return stored;
   });
   const Lock lock(mutex_);
-  appender_.resume(epoch, std::move(streams), changed);
+  appender_.resume(epoch, std::move(streams));
   resumed_epoch_ = epoch;
   cut_on_resume_ = true;
 }

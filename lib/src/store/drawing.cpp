@@ -18,7 +18,7 @@ auto with_tree(Connection& store, Reading& reading, auto&& body) {
 // What was drawn for a row that could not be read, because a commit deleted a segment meanwhile.
 struct LostRow {
   size_t row;
-  int64_t seq;                 // of its first step, or kPadding if that was evicted
+  int64_t seq;                 // of its first step
   std::optional<uint64_t> id;  // of a step in a draft, whose seq may yet change
   float weight;
 };
@@ -30,7 +30,8 @@ struct Attempt {
   uint64_t epoch = 0;
 };
 
-// One attempt at one draw. Its rows get the steps that an `earlier` one lost, where those are still live.
+// One attempt at one draw. Its rows get the steps that an `earlier` one lost, where those are still live and,
+// for windows, turn out to begin one.
 class Draw {
  public:
   Draw(Connection& store, Reading& reading, const Request& request, uint64_t seed, const Attempt& earlier)
@@ -58,7 +59,10 @@ class Draw {
 
   std::vector<LostRow> draw_steps() {
     select_steps(seqs(), batch_.weights.as<float>());
-    end_selection([&](size_t row, int64_t seq) { seqs()[row] = seq; });
+    end_selection([&](size_t row, int64_t seq) {
+      seqs()[row] = seq;
+      return true;
+    });
     // A single step that is lost keeps its seq.
     const std::vector<int64_t> starts(seqs().begin(), request_.n_step > 1 ? seqs().end() : seqs().begin());
     std::vector<size_t> lost =
@@ -74,11 +78,14 @@ class Draw {
     KeptRows kept(reading_.arrays(), reading_.crew().expects_misses() ? 2 * rows.size() : 0,
                   schema_->row_bytes);
     const WindowRule rule{static_cast<size_t>(*request_.length), request_.across_episodes, request_.pad};
-    const Windows::Drawn drawn{seqs(), batch_.weights.as<float>(), rows, kept};
-    select_windows(rule, drawn);
-    end_selection([&](size_t row, int64_t seq) { reading_.windows().put(rule, seq, drawn, row); });
     std::vector<int64_t> starts(request_.n);
-    for (size_t row = 0; row < starts.size(); ++row) starts[row] = drawn.seqs[row * rule.length];
+    const Windows::Drawn drawn{starts, seqs(), batch_.weights.as<float>(), rows, kept};
+    select_windows(rule, drawn);
+    end_selection([&](size_t row, int64_t seq) { return reading_.windows().put(rule, seq, drawn, row); });
+    std::vector<size_t> unfollowed;
+    for (size_t row = 0; row < starts.size(); ++row) {
+      if (seqs()[row * rule.length] == kPadding) unfollowed.push_back(row);
+    }
     const Shape& lead = batch_.ids.shape;
     batch_.mask = reading_.arrays().make(DType::boolean, lead);
     batch_.is_first = reading_.arrays().make(DType::boolean, lead);
@@ -88,9 +95,7 @@ class Draw {
     batch_.columns = reading_.gatherer().gather({seqs(), rows}, lead, leaves_,
                                                 {seqs().data(), batch_.is_first.as<bool>().data(), &lost});
     for (size_t& step : lost) step /= rule.length;
-    for (size_t row = 0; row < starts.size(); ++row) {
-      if (starts[row] == kPadding) lost.push_back(row);
-    }
+    lost.insert(lost.end(), unfollowed.begin(), unfollowed.end());
     return describe_lost(std::move(lost), starts);
   }
 
@@ -107,7 +112,7 @@ class Draw {
     return lost;
   }
 
-  void end_selection(const std::function<void(size_t row, int64_t seq)>& put) {
+  void end_selection(const std::function<bool(size_t row, int64_t seq)>& put) {
     schedule_point("between selecting steps and reading them");
     if (store_.options.priority_alpha) weigh(batch_.weights.as<float>(), least_mass_, request_.beta);
     if (schema_ != reading_.view().schema()) check_request();
@@ -119,8 +124,7 @@ class Draw {
         seq = place ? static_cast<int64_t>(place.seq()) : kPadding;
       }
       if (std::cmp_less(seq, view.begin_seq()) || std::cmp_greater_equal(seq, view.end_seq())) continue;
-      put(row, seq);
-      batch_.weights.as<float>()[row] = earlier_[row].weight;
+      if (put(row, seq)) batch_.weights.as<float>()[row] = earlier_[row].weight;
     }
   }
 

@@ -5,7 +5,7 @@
 namespace replaydb {
 namespace {
 
-// The budget does not count their buffers: mostly under 1 MiB each, and up to 7 MiB more for rare windows.
+// The budget does not count their buffers, which are mostly under 1 MiB each.
 constexpr size_t kMostIdleReaders = 4;
 
 }  // namespace
@@ -36,7 +36,7 @@ void Reading::accept_losses() {
     if (error != nullptr && contents.is_damage(*error)) throw *error;
     const ViewRef newest = contents.views().get();
     if (newest->epoch() != view_->epoch()) throw StaleView{};
-    return newest->begin_seq();
+    return newest->end_seq() > view_->end_seq();
   });
 }
 
@@ -58,7 +58,15 @@ std::unique_ptr<Reader> Readers::lend() {
 
 void Readers::take_back(std::unique_ptr<Reader>& reader) noexcept {
   const Lock lock(mutex_);
-  if (idle_.size() < kMostIdleReaders) idle_.push_back(std::move(reader));
+  const bool stays = idle_.size() < kMostIdleReaders;
+  WindowList& list = reader->windows.list();
+  listed_bytes_ -= reader->listed_bytes;
+  // One Reader may always keep its list, or each draw would list the windows again.
+  if (listed_bytes_ > 0 && listed_bytes_ + list.bytes() > parts_.budget.window_lists_limit()) list.forget();
+  reader->listed_bytes = stays ? list.bytes() : 0;
+  listed_bytes_ += reader->listed_bytes;
+  parts_.budget.set(MemoryBudget::Use::window_lists, listed_bytes_);
+  if (stays) idle_.push_back(std::move(reader));
 }
 
 void Readers::fit_cache() const {

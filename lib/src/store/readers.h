@@ -109,6 +109,7 @@ class Readers {
   const Parts parts_;
   Mutex mutex_;
   std::vector<std::unique_ptr<Reader>> idle_ GUARDED_BY(mutex_);
+  size_t listed_bytes_ GUARDED_BY(mutex_) = 0;  // of all Readers
 };
 
 }  // namespace replaydb

@@ -42,18 +42,18 @@ size_t segment_target(const CommittedState& state, const MemoryBudget& budget) {
   return std::min({by_size, by_disk, budget.total_bytes() / 16});
 }
 
-void Appender::resume(uint64_t epoch, StoredStreams stored, bool changed) {
+void Appender::resume(uint64_t epoch, StoredStreams stored) {
   epoch_ = epoch;
   draft_.reset();
   records_.start({}, 0);
   streams_.clear();
   frame_memory_bytes_ = 0;
-  streams_changed_ = changed;
+  streams_changed_ = stored.cut;
   for (StreamState& state : stored.states) {
     const uint32_t number = state.stream;
     if (worth_keeping(state)) streams_[number].state = {std::move(state)};
   }
-  start_records(changed ? 0 : stored.records);
+  start_records(stored.records);
 }
 
 void Appender::start_records(size_t stored_records) {
@@ -69,13 +69,17 @@ uint64_t Appender::bytes_per_stream(const Schema& schema) {
   return sizeof(Stream) + 80 + sizeof(uint64_t) * successors + 2 * stored_stream_bytes(successors);
 }
 
+uint64_t Appender::most_streams(const Schema& schema, const MemoryBudget& budget) {
+  return room_for_streams(budget) / bytes_per_stream(schema);
+}
+
 void Appender::use_schema(const std::shared_ptr<const Schema>& schema) {
   if (schema_ != schema) agents_.emplace(*(schema_ = schema));
 }
 
 void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>& stream_of) {
   const auto fit = [&](uint64_t streams) {
-    return streams <= kMaxStreams && streams * bytes_per_stream(*schema_) <= room_for_streams(budget_);
+    return streams <= kMaxStreams && streams <= most_streams(*schema_, budget_);
   };
   if (fit(streams_.size() + count)) return;
   const auto total = [&] {

@@ -25,10 +25,12 @@ class Appender : private HeapSink {
  public:
   Appender(CurrentView& views, MemoryBudget& budget) : views_(views), budget_(budget) {}
 
-  // Forgets all of earlier epochs, and goes on from these streams. `changed` if the store has them otherwise.
-  void resume(uint64_t epoch, StoredStreams stored, bool changed);
+  // Forgets all of earlier epochs, and goes on from these streams.
+  void resume(uint64_t epoch, StoredStreams stored);
   [[nodiscard]] std::optional<uint64_t> epoch() const { return epoch_; }
 
+  // As many as the budget has room for.
+  static uint64_t most_streams(const Schema& schema, const MemoryBudget& budget);
   // Throws if the budget has no room for the states of so many streams.
   static void require_room(uint64_t streams, const Schema& schema, const MemoryBudget& budget);
   // Throws if the streams `stream_of(0)` and so on cannot be tracked as well.

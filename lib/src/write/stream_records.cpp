@@ -40,27 +40,27 @@ SavedStreams StreamRecords::next_record() {
   return saved;
 }
 
-uint64_t count_streams(const LmdbReader& reader, const Version& version, uint32_t slot, size_t successors) {
-  uint64_t most = 0;
-  for (const StreamsRef& ref : version.streams) {
-    const auto value = ref.slot == slot ? reader.locate({Kind::streams, ref.serial}) : std::nullopt;
-    if (value) most = std::max<uint64_t>(most, value->size / stored_stream_bytes(successors));
-  }
-  return most;
-}
-
-StoredStreams read_streams(const LmdbReader& reader, const Version& version, uint32_t slot) {
+StoredStreams read_streams(const LmdbReader& reader, const Version& version, const StreamsWanted& wanted) {
   const SerialSet held = reader.root().live.holdings()[Kind::streams];
   StoredStreams stored;
   std::unordered_set<uint32_t> seen;
+  bool only_open = false;
+  const auto take = [&](StreamState& state) {
+    if (!seen.insert(state.stream).second) return;
+    if (wanted.cut && std::ranges::all_of(state.successors, std::logical_not()))
+      stored.cut |= std::exchange(state.open, false);
+    stored.open += state.open ? 1 : 0;
+    if (stored.states.size() == wanted.most && !std::exchange(only_open, true))
+      std::erase_if(stored.states, [](const StreamState& earlier) { return !earlier.open; });
+    if (!only_open || (state.open && stored.open <= wanted.most)) stored.states.push_back(std::move(state));
+  };
   for (const StreamsRef& ref : version.streams) {
-    if (ref.slot != slot) continue;
+    if (ref.slot != wanted.slot) continue;
     if (!held.contains(ref.serial)) throw StaleView{};
     ++stored.records;
-    for (StreamState& state : reader.streams(ref)) {
-      if (seen.insert(state.stream).second) stored.states.push_back(std::move(state));
-    }
+    reader.each_stream(ref, take);
   }
+  if (only_open || stored.cut) stored.records = 0;
   return stored;
 }
 

@@ -34,11 +34,16 @@ class StreamRecords {
 
 struct StoredStreams {
   std::vector<StreamState> states;
-  size_t records = 0;
+  size_t records = 0;  // that hold for these states
+  uint64_t open = 0;   // also those that did not fit
+  bool cut = false;    // whether an episode was ended
 };
-// At least so many, from the records' sizes alone.
-uint64_t count_streams(const LmdbReader& reader, const Version& version, uint32_t slot, size_t successors);
+struct StreamsWanted {
+  uint32_t slot;
+  uint64_t most;  // past so many, the ended ones are left out
+  bool cut;       // ends the episodes that no next_X could go on with
+};
 // Throws StaleView if the live version no longer has those records.
-StoredStreams read_streams(const LmdbReader& reader, const Version& version, uint32_t slot);
+StoredStreams read_streams(const LmdbReader& reader, const Version& version, const StreamsWanted& wanted);
 
 }  // namespace replaydb
