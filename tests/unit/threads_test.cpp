@@ -13,7 +13,7 @@ TEST_F(Threads, DrawsShareTheCacheThatTheyFill) {
     const Store writer = Store::open(path, {.capacity = 2000, .memory = 1 << 20});
     for (int64_t t = 0; t < 2000; ++t) add_step(writer, t % 4 * 10'000 + t / 4, t % 4);
   }
-  const Store store = Store::open(path, {.mode = Mode::read, .memory = 1 << 20, .threads = 3});
+  const Store store = Store::open(path, {.memory = 1 << 20, .mode = Mode::read, .threads = 3});
   const auto draw = [&] {
     for (int round = 0; round < 3; ++round) {
       EXPECT_TRUE(frames_match(store.sample(100, {.n_step = 3})));
