@@ -288,8 +288,13 @@ TEST_P(StoppedDraw, HoldsUpNoOtherCallAndEndsWithRightData) {
   store = Store::open(path, options);
   bool others_done = false;
   scheduler.hold_at(GetParam(), [&] { return others_done; });
-  std::thread drawing =
-      start_thread("a draw", [&] { EXPECT_TRUE(noise_matches(store.sample(200, {.gamma = 1}))); });
+  std::thread drawing = start_thread("a draw", [&] {
+    // A draw plans its reads, so another call must fill the cache on demand.
+    if (std::string_view(GetParam()) == "filling the cache") {
+      EXPECT_TRUE(store.next_episode());
+    }
+    EXPECT_TRUE(noise_matches(store.sample(200, {.gamma = 1})));
+  });
   poll_until([&] { return scheduler.is_holding(); });
   for (int64_t t = 60; t < 200; ++t) {
     add_noise(store, t);
@@ -304,7 +309,7 @@ TEST_P(StoppedDraw, HoldsUpNoOtherCallAndEndsWithRightData) {
 }
 
 INSTANTIATE_TEST_SUITE_P(At, StoppedDraw,
-                         testing::Values("between selecting steps and reading them", "filling the cache",
-                                         "reading past the cache"));
+                         testing::Values("between selecting steps and reading them", "fetching a plan",
+                                         "filling the cache"));
 
 }  // namespace replaydb::test
