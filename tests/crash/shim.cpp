@@ -295,13 +295,22 @@ ssize_t pread(int fd, void* data, size_t size, off_t offset) {
   return syscall(SYS_pread64, fd, data, size, offset);
 }
 
+static thread_local int held_by_ring = -1;
+
+int io_uring_register_files_update(io_uring* ring, unsigned slot, const int* files, unsigned count) {
+  static const auto update = reinterpret_cast<decltype(&io_uring_register_files_update)>(
+      dlsym(dlopen("liburing.so.2", RTLD_NOW), "io_uring_register_files_update"));
+  held_by_ring = files[0];
+  return update(ring, slot, files, count);
+}
+
 // The kernel then fails a struck read, or leaves it short.
 int io_uring_submit(io_uring* ring) {
   static const auto submit = reinterpret_cast<decltype(&io_uring_submit)>(
       dlsym(dlopen("liburing.so.2", RTLD_NOW), "io_uring_submit"));
   for (unsigned i = ring->sq.sqe_head; i != ring->sq.sqe_tail && state.calls != 0; ++i) {
     io_uring_sqe& read = ring->sq.sqes[i & *ring->sq.kring_mask];
-    const std::string path = path_of(read.fd);
+    const std::string path = path_of((read.flags & IOSQE_FIXED_FILE) != 0 ? held_by_ring : read.fd);
     if (i == ring->sq.sqe_head && refused(kRingSubmit, path)) return -errno;
     if (!refused(static_cast<Call>(kRead | kRingRead), path)) continue;
     if (state.action == kShorten) {

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -85,6 +86,13 @@ void start_reading(int descriptor, uint64_t offset, uint64_t size) {
 }
 
 void expect_random_reads(int descriptor) { posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM); }
+
+void note_last_access(int descriptor) {
+  char byte = 0;
+  const iovec first{&byte, 1};
+  if (preadv(descriptor, &first, 1, 0) == 1) fcntl(descriptor, F_SETFL, O_NOATIME);
+}
+
 void drop_from_page_cache(int descriptor) { posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED); }
 
 int set_byte_lock(int descriptor, ByteLock kind, ByteRange range) {

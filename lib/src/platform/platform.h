@@ -33,6 +33,9 @@ void punch_hole(int descriptor, uint64_t offset, uint64_t size);
 void start_writeback(int descriptor);
 void start_reading(int descriptor, uint64_t offset, uint64_t size);
 void expect_random_reads(int descriptor);
+// Notes one access, for the clusters that purge files by its time, and spares later reads that work. Only the
+// file's owner may.
+void note_last_access(int descriptor);
 void drop_from_page_cache(int descriptor);
 
 // Locks on bytes that belong to an open file and not to its process. A count of zero has no end.

@@ -14,6 +14,34 @@ constexpr size_t kRingEntries = 256;
 // Each takes one of the trainer's file descriptors.
 constexpr int kMostRings = 64;
 std::atomic<int> open_rings = 0;
+constexpr int kNoFile = -1;
+
+// While a ring holds the file, its reads do not count references to it, which the threads would contend for.
+// It lets go after each call, or an idle ring would keep a replaced file on the disk.
+class HeldFile {
+ public:
+  HeldFile(io_uring& ring, int descriptor, size_t reads)
+      : ring_(ring),
+        descriptor_(descriptor),
+        held_(reads >= kFewestReads && io_uring_register_files_update(&ring, 0, &descriptor, 1) == 1) {}
+  ~HeldFile() {
+    if (held_) io_uring_register_files_update(&ring_, 0, &kNoFile, 1);
+  }
+  HeldFile(const HeldFile&) = delete;
+  HeldFile& operator=(const HeldFile&) = delete;
+
+  void prepare(io_uring_sqe* request, const RangeRead& read) const {
+    io_uring_prep_read(request, held_ ? 0 : descriptor_, read.out, read.size, read.offset);
+    io_uring_sqe_set_flags(request, held_ ? IOSQE_FIXED_FILE : 0);
+  }
+
+ private:
+  static constexpr size_t kFewestReads = 24;  // that pay for two more system calls
+
+  io_uring& ring_;
+  int descriptor_;
+  bool held_;
+};
 
 }  // namespace
 
@@ -21,6 +49,7 @@ std::unique_ptr<ReadRing> ReadRing::open() {
   auto ring = std::make_unique<io_uring>();
   if (open_rings >= kMostRings || io_uring_queue_init(kRingEntries, ring.get(), 0) != 0) return nullptr;
   std::unique_ptr<ReadRing> opened(new ReadRing(std::move(ring)));
+  io_uring_register_files(opened->ring_.get(), &kNoFile, 1);
   // It came with Linux 5.11. Earlier rings do not read through the page cache well.
   return (opened->ring_->features & IORING_FEAT_EXT_ARG) != 0 ? std::move(opened) : nullptr;
 }
@@ -40,11 +69,12 @@ ReadRing::~ReadRing() {
 
 ReadRing::Outcome ReadRing::read(int descriptor, std::span<RangeRead> reads) {
   Outcome outcome = Outcome::ready;
+  const HeldFile file(*ring_, descriptor, reads.size());
   while (!reads.empty()) {
     const auto part = reads.first(std::min(reads.size(), kRingEntries));
     for (size_t i = 0; i < part.size(); ++i) {
       io_uring_sqe* request = io_uring_get_sqe(ring_.get());
-      io_uring_prep_read(request, descriptor, part[i].out, part[i].size, part[i].offset);
+      file.prepare(request, part[i]);
       request->user_data = i;
     }
     const auto submitted = static_cast<unsigned>(std::max(io_uring_submit(ring_.get()), 0));

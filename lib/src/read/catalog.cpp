@@ -12,6 +12,7 @@ namespace {
 std::shared_ptr<const DataFile> open_data_file(const Path& directory, const ValueTable* salvaged) {
   File file(directory / kDataFile, O_RDONLY);
   platform::expect_random_reads(file.fd());
+  platform::note_last_access(file.fd());
   return std::make_shared<const DataFile>(DataFile{directory, std::move(file), salvaged});
 }
 
