@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import resource
+import subprocess
 import threading
 from pathlib import Path
 
@@ -28,10 +29,16 @@ DRAWS = {
 }
 
 
-def choose(way):
+def require_disk(path):
+    if subprocess.check_output(["stat", "-f", "-c", "%T", path.parent], text=True).strip() in ("tmpfs", "overlayfs"):
+        pytest.skip("this file system is never cold, or is not read through io_uring")
+
+
+def choose(way, path):
     if way == "pread":
-        containers.refuse_io_uring()
-    elif not containers.has_io_uring():
+        return containers.refuse_io_uring()
+    require_disk(path)
+    if not containers.has_io_uring():
         pytest.skip("this kernel refuses io_uring")
 
 
@@ -68,7 +75,7 @@ def reads_of(path, call):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("kind", ["frames", "one stream", "many streams"])
 def test_each_draw_is_the_same_past_the_budget_warm_or_cold_and_after_a_fork(path, way, kind):
-    choose(way)
+    choose(way, path)
     fill(path) if kind == "frames" else fill_with_states(path, 1 if kind == "one stream" else 500)
     with replaydb.open(path, mode="r", threads=1) as roomy:
         expected = {name: draw(roomy) for name, draw in DRAWS.items()}
@@ -95,7 +102,7 @@ def test_each_draw_is_the_same_past_the_budget_warm_or_cold_and_after_a_fork(pat
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_failed_read_gives_an_error_or_the_right_batch(path, way):
-    choose(way)
+    choose(way, path)
     fill(path)
     shim.watch(path.parent)
     outcomes = set()
@@ -120,7 +127,7 @@ def test_a_failed_read_gives_an_error_or_the_right_batch(path, way):
     [(Action.FAIL, Call.RING_READ), (Action.SHORTEN, Call.RING_READ), (Action.FAIL, Call.RING_SUBMIT)],
 )
 def test_pread_finishes_what_a_ring_does_not(path, action, call):
-    choose("ring")
+    choose("ring", path)
     fill(path)
     shim.watch(path.parent)
     with replaydb.open(path, mode="r", memory="1MiB", threads=1) as store:
@@ -131,9 +138,29 @@ def test_pread_finishes_what_a_ring_does_not(path, action, call):
         assert containers.open_rings() == (call == Call.RING_READ)
 
 
+def test_an_idle_ring_keeps_no_file_on_the_disk(path):
+    choose("ring", path)
+    fill(path)
+    with replaydb.open(path, mode="r", memory="1MiB", threads=1) as store:
+        store.sample(200)
+        (ring,) = (link for link in Path("/proc/self/fd").iterdir() if "io_uring" in os.path.realpath(link))
+        description = Path("/proc/self/fdinfo", ring.name).read_text()
+        assert "UserFiles:\t1" in description and "data.mdb" not in description
+
+
+def test_opening_a_store_counts_as_an_access_to_its_data(path):
+    fill(path, count=30)
+    (plain := path.parent / "plain").write_text("read as any program would")
+    for file in (plain, path / "data.mdb"):
+        os.utime(file, (0, 1))
+    plain.read_text()
+    replaydb.open(path, mode="r").close()
+    assert (path / "data.mdb").stat().st_atime >= plain.stat().st_atime
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_a_truncated_file_is_damage(path, way):
-    choose(way)
+    choose(way, path)
     fill(path)
     with replaydb.open(path, mode="r", memory="1MiB") as store:
         os.truncate(path / "data.mdb", (path / "data.mdb").stat().st_size // 2)
@@ -153,7 +180,8 @@ def test_a_row_is_read_once(path, lanes):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_cold_draw_waits_for_each_level_and_not_for_each_row(path, way):
-    choose(way)
+    choose(way, path)
+    require_disk(path)
     fill_with_states(path, 64, 1_000_000)
     with replaydb.open(path, mode="r", memory="1MiB", threads=1) as store:
         for _ in range(2):
@@ -170,6 +198,7 @@ def test_a_warm_store_is_not_taken_for_cold_where_the_page_cache_cannot_be_probe
     if kind == "tmpfs":
         mounts.mount_small_disk(path.parent, kind)
     else:
+        require_disk(path)
         mounts.mount_overlay(path.parent)
     fill_with_states(path, 1, 100_000)
     shim.watch(path.parent)
