@@ -134,6 +134,23 @@ struct StepValues::Storage {
     nb::object present;
     std::array<int64_t, 2 * (kMaxAxes + 1)> axes;
     alignas(16) std::array<std::byte, 16> scalar;
+
+    void set_name(const std::string& prefix, std::string_view key) {
+      const auto is_escaped = [](char c) { return c == '.' || c == '\\'; };
+      // The last step mostly had the same field here.
+      if (prefix.empty() && name == key && std::ranges::none_of(key, is_escaped)) return;
+      name = prefix;
+      for (const char c : key) {
+        if (is_escaped(c)) name += '\\';
+        name += c;
+      }
+    }
+
+    void release() {
+      owner.reset();
+      lengths.reset();
+      present.reset();
+    }
   };
 
   std::vector<std::unique_ptr<Held>> held;  // kept between calls
@@ -148,8 +165,7 @@ struct StepValues::Storage {
   }
 
   void release() {
-    for (size_t i = 0; i < values.size(); ++i)
-      held[i]->owner = held[i]->lengths = held[i]->present = nb::object();
+    for (size_t i = 0; i < values.size(); ++i) held[i]->release();
     values.clear();
   }
 
@@ -175,18 +191,15 @@ struct StepValues::Storage {
       if (values.size() >= kMaxFields) fail<SchemaError>("a step may have {} fields", kMaxFields);
       if (held.size() == values.size()) held.push_back(std::make_unique<Held>());
       Held& slot = *held[values.size()];
-      slot.name = prefix;
-      for (const char c : std::string_view(text, size)) {
-        if (c == '.' || c == '\\') slot.name += '\\';
-        slot.name += c;
-      }
+      slot.set_name(prefix, std::string_view(text, size));
       add(slot, nb::borrow(item), depth);
     }
   }
 
   void add(Held& slot, const nb::object& item, size_t depth) {
     Value value{.name = slot.name};
-    if (!read_array(slot, item, value) && !read_scalar(slot, item, value)) {
+    if (!read_python_scalar(slot, item, value) && !read_array(slot, item, value) &&
+        !read_numpy_scalar(slot, item, value)) {
       if (PyDict_Check(item.ptr()) || nb::isinstance(item, *mapping_class))
         return walk(item, slot.name + ".", depth + 1);
       const nb::object converted = (*convert_value)(text_of(plain_name(slot.name)), item, several);
@@ -201,7 +214,7 @@ struct StepValues::Storage {
     }
     values.push_back(value);
     if (!several && slot.present && !slot.present.is_none() && !nb::bool_(slot.present)) {
-      slot.owner = slot.lengths = slot.present = nb::object();
+      slot.release();
       values.pop_back();
     } else if (several) {
       values.back().lengths = per_step<int64_t>(slot.lengths, value);
@@ -241,26 +254,29 @@ struct StepValues::Storage {
     return true;
   }
 
-  static bool read_scalar(Held& slot, const nb::object& item, Value& value) {
+  static bool read_python_scalar(Held& slot, const nb::object& item, Value& value) {
     const auto set = [&](auto number) {
       std::memcpy(slot.scalar.data(), &number, sizeof number);
+      value.data = slot.scalar.data();
       value.dtype = dtype_of<decltype(number)>();
       return value.untyped = true;
     };
-    value.data = slot.scalar.data();
     if (PyBool_Check(item.ptr())) return set(item.ptr() == Py_True);
     if (PyFloat_CheckExact(item.ptr())) return set(PyFloat_AS_DOUBLE(item.ptr()));
-    if (PyLong_CheckExact(item.ptr())) {
-      int overflow = 0;
-      const int64_t number = PyLong_AsLongLongAndOverflow(item.ptr(), &overflow);
-      return overflow == 0 && set(number);
-    }
+    if (!PyLong_CheckExact(item.ptr())) return false;
+    int overflow = 0;
+    const int64_t number = PyLong_AsLongLongAndOverflow(item.ptr(), &overflow);
+    return overflow == 0 && set(number);
+  }
+
+  static bool read_numpy_scalar(Held& slot, const nb::object& item, Value& value) {
     if (!PyArray_IsScalar(item.ptr(), Number) && !PyArray_IsScalar(item.ptr(), Bool)) return false;
     const nb::object descriptor = nb::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(item.ptr())));
     if (!descriptor) throw nb::python_error();
     const auto dtype = dtype_of_numpy(reinterpret_cast<PyArray_Descr*>(descriptor.ptr())->type_num);
     if (!dtype) return false;
     PyArray_ScalarAsCtype(item.ptr(), slot.scalar.data());
+    value.data = slot.scalar.data();
     value.dtype = *dtype;
     return true;
   }
@@ -283,7 +299,7 @@ StepValues::StepValues(nb::handle step, nb::handle fields, bool several) {
     storage_->walk(step, "", 0);
   }
   storage_->batch = nb::handle();
-  storage_->walk(fields, "", 0);
+  if (nb::len(fields) > 0) storage_->walk(fields, "", 0);
 }
 
 StepValues::~StepValues() {

@@ -32,6 +32,11 @@ void gather(const std::byte* in, std::byte*& out, std::span<const int64_t> shape
   }
 }
 
+bool is_stored_as_given(const Leaf& leaf, const Value& value) {
+  return value.dtype == leaf.dtype() && leaf.stored_dtype == leaf.dtype() && !leaf.variable() &&
+         !leaf.reduced();
+}
+
 ByteSpan cast_or_fail(const Leaf& leaf, DType from, ByteSpan in, DType to, Bytes& out) {
   const size_t count = in.size() / dtype_size(from);
   out.resize(count * dtype_size(to));
@@ -177,6 +182,10 @@ void StepConverter::run(size_t step, bool checking) {
       }
     }
     if (checking && value->dtype == leaf.dtype() && leaf.stored_dtype == leaf.dtype()) continue;
+    if (!several_ && value->strides.empty() && is_stored_as_given(leaf, *value)) {
+      converted_[i].bytes = {static_cast<const std::byte*>(value->data), leaf.bytes};
+      continue;
+    }
     converted_[i].bytes = convert_leaf(leaf, *value, step, length, checking, buffers_[i]);
   }
   largest_variable_bytes_ = std::max(largest_variable_bytes_, variable_bytes);

@@ -79,7 +79,7 @@ void Appender::use_schema(const std::shared_ptr<const Schema>& schema) {
 
 void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>& stream_of) {
   const auto fit = [&](uint64_t streams) {
-    return streams <= kMaxStreams && streams <= most_streams(*schema_, budget_);
+    return streams <= kMaxStreams && streams * bytes_per_stream(*schema_) <= room_for_streams(budget_);
   };
   if (fit(streams_.size() + count)) return;
   const auto total = [&] {
