@@ -8,6 +8,8 @@
 namespace replaydb {
 namespace {
 
+constexpr uint64_t kLongWaitNanoseconds = 1'000'000;
+
 uint64_t batch_bytes(const Batch& batch) {
   uint64_t bytes = batch.ids.bytes();
   for (const Column& column : batch.columns) bytes += column.values.bytes();
@@ -43,7 +45,8 @@ class Prefetcher {
     const auto waited = static_cast<uint64_t>((monotonic_seconds() - began) * 1e9);
     source_->each_store(request_.n, [&](const ProvisionsRef& store, int64_t) {
       store->index.activity.wait_nanoseconds += waited;
-      store->index.publish(store->locks);
+      // The next draw publishes it too, and a write would be much of a short wait.
+      if (waited > kLongWaitNanoseconds) store->index.publish(store->locks);
     });
     return batch;
   }

@@ -96,7 +96,7 @@ def many(setup: Setup) -> list[Figure]:
         for count, peak in ((few, small_peak), (most, large_peak))
     ]
     for call in small:
-        bound = 2 * small[call] + 0.01 if call in ("open", "a commit that evicts a segment") else None
+        bound = 2 * small[call] + 0.01 if call == "open" or call.startswith("a commit") else None
         figures += [
             figure(f"{few:,} segments: {call}", "seconds", small[call]),
             figure(f"{most:,} segments: {call}", "seconds", large[call], bound),
