@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pathlib
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -110,7 +111,7 @@ def plot(rows: Sequence[Row], measured: dict[str, Any], path: pathlib.Path) -> N
         bars = panel.barh(names, [min(times[name], longest) for name in names], color=colours)
         panel.bar_label(bars, [" " + duration(times[name]) for name in names], fontsize=8)
         panel.set(xticks=[], xlim=(0, longest * 1.25))
-        panel.set_title(row.title, fontsize=10, loc="left")
+        panel.set_title(textwrap.fill(row.title, 48), fontsize=10, loc="left")
         panel.tick_params(labelsize=8)
     for panel in panels.flat[len(shown) :]:
         panel.remove()
