@@ -297,8 +297,11 @@ ssize_t pread(int fd, void* data, size_t size, off_t offset) {
 
 static thread_local int held_by_ring = -1;
 
-int io_uring_register_files_update(io_uring* ring, unsigned slot, const int* files, unsigned count) {
-  static const auto update = reinterpret_cast<decltype(&io_uring_register_files_update)>(
+// Under another name, since its declaration differs between versions.
+int hold_file(io_uring* ring, unsigned slot, const int* files,
+              unsigned count) __asm__("io_uring_register_files_update");
+int hold_file(io_uring* ring, unsigned slot, const int* files, unsigned count) {
+  static const auto update = reinterpret_cast<decltype(&hold_file)>(
       dlsym(dlopen("liburing.so.2", RTLD_NOW), "io_uring_register_files_update"));
   held_by_ring = files[0];
   return update(ring, slot, files, count);

@@ -25,7 +25,8 @@ class HeldFile {
         descriptor_(descriptor),
         held_(reads >= kFewestReads && io_uring_register_files_update(&ring, 0, &descriptor, 1) == 1) {}
   ~HeldFile() {
-    if (held_) io_uring_register_files_update(&ring_, 0, &kNoFile, 1);
+    int none = kNoFile;  // older headers want it writable
+    if (held_) io_uring_register_files_update(&ring_, 0, &none, 1);
   }
   HeldFile(const HeldFile&) = delete;
   HeldFile& operator=(const HeldFile&) = delete;

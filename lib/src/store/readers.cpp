@@ -59,12 +59,15 @@ std::unique_ptr<Reader> Readers::lend() {
 void Readers::take_back(std::unique_ptr<Reader>& reader) noexcept {
   const Lock lock(mutex_);
   const bool stays = idle_.size() < kMostIdleReaders;
-  WindowList& list = reader->windows.list();
   listed_bytes_ -= reader->listed_bytes;
-  // One Reader may always keep its list, or each draw would list the windows again.
-  if (listed_bytes_ > 0 && listed_bytes_ + list.bytes() > parts_.budget.window_lists_limit()) list.forget();
-  reader->listed_bytes = stays ? list.bytes() : 0;
+  reader->listed_bytes = stays ? reader->windows.list().bytes() : 0;
   listed_bytes_ += reader->listed_bytes;
+  // The list that was just used always stays, since its Reader is the next to be lent.
+  for (const auto& older : idle_) {
+    if (reader->listed_bytes == 0 || listed_bytes_ <= parts_.budget.window_lists_limit()) break;
+    older->windows.list().forget();
+    listed_bytes_ -= std::exchange(older->listed_bytes, 0);
+  }
   parts_.budget.set(MemoryBudget::Use::window_lists, listed_bytes_);
   if (stays) idle_.push_back(std::move(reader));
 }
