@@ -21,6 +21,7 @@ endmacro()
 
 need_library(lmdb lmdb.h liblmdb-dev)
 need_library(lz4 lz4.h liblz4-dev)
+need_library(turbojpeg turbojpeg.h libturbojpeg0-dev)
 need_library(uring liburing.h liburing-dev)
 need_header(xxhash.h libxxhash-dev)
 need_header(fmt/core.h libfmt-dev)

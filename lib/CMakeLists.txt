@@ -4,23 +4,13 @@ add_library(replaydb::replaydb ALIAS replaydb)
 # A topic includes only those before it. Each compiles as one unit, which halves the build time.
 foreach(topic platform base schema codec storage index read priority write sampling store maintenance)
   file(GLOB sources CONFIGURE_DEPENDS src/${topic}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/kernels.cpp$")
   target_sources(replaydb PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${topic})
 endforeach()
 set_target_properties(replaydb PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-function(add_kernels name)
-  add_library(${name} OBJECT src/base/kernels.cpp)
-  target_include_directories(${name} PRIVATE src)
-  target_compile_definitions(${name} PRIVATE REPLAYDB_KERNELS=${name})
-  target_compile_options(${name} PRIVATE ${ARGN})
-  target_sources(replaydb PRIVATE $<TARGET_OBJECTS:${name}>)
-endfunction()
-add_kernels(kPortableKernels)
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  add_kernels(kAvx2Kernels -mavx2)
-endif()
+include(${PROJECT_SOURCE_DIR}/cmake/kernels.cmake)
+add_kernels(replaydb)
 
 target_include_directories(replaydb
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
@@ -30,7 +20,7 @@ target_compile_definitions(replaydb PRIVATE REPLAYDB_VERSION="${PROJECT_VERSION}
 if(REPLAYDB_TESTS)
   target_compile_definitions(replaydb PUBLIC REPLAYDB_CHECKED)
 endif()
-target_link_libraries(replaydb PRIVATE ${lmdb_LIBRARY} ${lz4_LIBRARY} ${uring_LIBRARY} Threads::Threads)
+target_link_libraries(replaydb PRIVATE ${lmdb_LIBRARY} ${lz4_LIBRARY} ${turbojpeg_LIBRARY} ${uring_LIBRARY} Threads::Threads)
 
 if(REPLAYDB_PYTHON)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)

@@ -8,6 +8,8 @@ import pytest
 # The test's file, and its reason.
 EXPECTED_SKIPS = [
     ("python/test_packaging.py", "run by tools/dev package"),
+    ("python/test_release.py", "run by tools/dev release"),
+    ("integrations/test_cuda.py", "torch sees no CUDA device"),
     ("integrations/test_torchrl.py", "TorchRL's extension does not load beside torch 2.13"),
 ]
 

@@ -30,18 +30,20 @@ void bind_records(nb::module_& module) {
           "__init__",
           [](Field* self, const std::string& name, const std::optional<Shape>& shape, const Text& dtype,
              bool optional, const Text& role, const Text& store_as, bool grayscale,
-             std::optional<std::array<int64_t, 2>> resize) {
+             std::optional<std::array<int64_t, 2>> resize, std::optional<int> jpeg) {
             const Role meaning = !role ? Role::none : *role == "end" ? Role::end : Role::reward;
-            new (self) Field{name,      shape, dtype_named(dtype), optional, meaning, dtype_named(store_as),
-                             grayscale, resize};
+            new (self)
+                Field{name,   shape, dtype_named(dtype), optional, meaning, dtype_named(store_as), grayscale,
+                      resize, jpeg};
           },
           "name"_a, "shape"_a.none(), "dtype"_a.none(), "optional"_a, "role"_a.none(), "store_as"_a.none(),
-          "grayscale"_a, "resize"_a.none())
+          "grayscale"_a, "resize"_a.none(), "jpeg"_a.none())
       .def_ro("name", &Field::name)
       .def_ro("shape", &Field::shape)
       .def_ro("optional", &Field::optional)
       .def_ro("grayscale", &Field::grayscale)
       .def_ro("resize", &Field::resize)
+      .def_ro("jpeg", &Field::jpeg)
       .def_prop_ro("dtype", [](const Field& field) { return name_of(field.dtype); })
       .def_prop_ro("store_as", [](const Field& field) { return name_of(field.store_as); })
       .def_prop_ro("role", [](const Field& field) {

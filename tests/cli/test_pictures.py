@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 import replaydb
-from support.command import result
+from support.command import result, run
+from support.scenes import channels_first, psnr, scenes
 
 ORANGE = (250, 120, 30)
 
@@ -65,6 +66,31 @@ def test_layouts_of_pictures(tmp_path, frame, colour):
         store.add(state=np.zeros((40, 2)), camera=frame)
     assert result("show", tmp_path / "store", "--png", tmp_path / "a.png")["field"] == "camera"
     assert colours(tmp_path / "a.png") == [colour]
+
+
+def test_every_codec_is_named_shown_reported_and_exported(tmp_path):
+    path, frames = tmp_path / "store", scenes(6, 240, 320)
+    steps = {
+        "camera": frames,
+        "floats": channels_first(frames) / np.float32(255),
+        "lossy": frames,
+        "reward": np.ones(6),
+    }
+    with replaydb.open(path, capacity=10, fields={"lossy": replaydb.Field(jpeg=95)}) as store:
+        store.extend(steps, done=np.arange(6) == 5)
+        stored = store[:]
+    assert re.search(r"camera .* picture\n.*floats .* picture\n.*lossy .* jpeg +quality 95\n", run("info", path).stdout)
+    sheets = {}
+    for name in ("camera", "floats", "lossy"):
+        run("show", path, "--field", name, "--png", tmp_path / f"{name}.png")
+        sheets[name] = np.asarray(Image.open(tmp_path / f"{name}.png"))
+    assert np.array_equal(sheets["floats"], sheets["camera"])
+    assert 35 < psnr(sheets["lossy"], sheets["camera"]) < 60
+    run("report", path, "-o", tmp_path / "page.html")
+    (source, *_) = re.findall('base64,(.*?)"', (tmp_path / "page.html").read_text())
+    assert np.array_equal(Image.open(io.BytesIO(base64.b64decode(source))), sheets["camera"])
+    run("export", path, "-o", tmp_path / "npy")
+    assert all(np.array_equal(np.load(tmp_path / f"npy/{name}.npy"), stored[name]) for name in steps)
 
 
 def test_the_report_is_one_page_with_everything(path, tmp_path):

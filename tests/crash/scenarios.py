@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from pathlib import Path
 
 from crash import model, program
 
@@ -9,12 +10,13 @@ NAMES = (
     "create", "commit", "evict", "checkpoint", "restore", "clear", "drop_checkpoint", "resize", "compact", "prune",
     "prune_episodes",
 )  # fmt: skip
+RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1-scenario"  # the history below, in that format
 
 
 class Scenario:
     """A prioritized store that has wrapped over a checkpoint, and the operations to try on it."""
 
-    def __init__(self, name, scratch):
+    def __init__(self, name, scratch, released=False):
         self.author = author = program.Author(random.Random(0))
         opening, flush, close = ("open", None), ("flush", None), ("close", None)
         history = [opening, author.extend(40), author.update(), author.checkpoint("first")]
@@ -32,13 +34,12 @@ class Scenario:
             "prune": [("prune", 10)],
             "prune_episodes": [("prune_episodes", None)],
         }[name]
-        self._original = scratch / "original"
-        self.before = model.Contents()
-        if name != "create":
+        self._original = RELEASED if released else scratch / "original"
+        self.before = model.after(model.Contents(), history if name != "create" else [])
+        if name != "create" and not released:
             runner = program.Runner(self._original, prioritized=True)
             for operation in history:
                 runner.run(operation)
-            self.before = model.after(self.before, history)
 
     def set_up(self, path):
         shutil.rmtree(path, ignore_errors=True)

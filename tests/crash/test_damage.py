@@ -7,10 +7,11 @@ import shutil
 
 import numpy as np
 import pytest
-from crash import effort, steps
+from crash import effort, lmdb_pages, steps
 from crash.processes import PATIENCE, Child
 
 import replaydb
+from support.scenes import channels_first, scenes
 
 STEPS = 120
 
@@ -53,6 +54,24 @@ PARTS = {
     "frame": (lambda key: steps.frames([key])[0, 20].tobytes()),
     "state": (lambda key: b"model " * 20),
 }
+
+
+@pytest.mark.parametrize("jpeg", [None, 90])
+def test_flipped_byte_in_a_picture_or_its_key_raises(path, jpeg):
+    with replaydb.open(path, capacity=10, fields={"obs": replaydb.Field(jpeg=jpeg)}) as store:
+        store.extend(obs=channels_first(scenes(4, 240, 320, moving=False)))
+        sound = store[:]["obs"]
+    ((segment, _),) = lmdb_pages.Pages((path / "data.mdb").read_bytes()).find("S", 1)
+    for offset in segment[1000 : -1000 : len(segment) // 30]:
+        flip(path / "data.mdb", offset)
+        with replaydb.open(path, mode="r") as store:
+            with pytest.raises(replaydb.CorruptError, match="a frame is damaged"):
+                store[:]
+            for position in range(4):
+                with contextlib.suppress(replaydb.CorruptError):
+                    assert np.array_equal(store[position]["obs"], sound[position])
+        assert replaydb.verify(path, full=True)["problems"]
+        flip(path / "data.mdb", offset)
 
 
 @pytest.mark.parametrize("part", ["row", "frame"])

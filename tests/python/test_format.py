@@ -1,4 +1,4 @@
-"""Stores of released formats must keep opening. Run as a script, this writes a fixture of the current format."""
+"""Stores of released formats must keep opening. Run as a script, this writes the fixtures of the current format."""
 
 import shutil
 import sys
@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import replaydb
+from support.command import result
+from support.scenes import channels_first, psnr, scene
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 BACKGROUND = (np.arange(256) ** 2 // 7 % 251).astype(np.uint8)
@@ -47,6 +49,28 @@ def write(path):
     replaydb.compact(path)
 
 
+def camera_step(t):
+    """With every codec and layout that format 2 has added."""
+    fixed, tall = scene(t, 24, 40, moving=False), np.tile(np.arange(200, dtype=np.uint8)[:, None], (3, 1, 210))
+    tall[1, t] = 7
+    return {
+        "fixed": fixed,
+        "shared": fixed,
+        "floats": channels_first(scene(t, 24, 40)) / np.float32(255),
+        "stack": np.concatenate([scene(t + i, 21, 35) for i in range(2)], axis=-1),
+        "depth": scene(t, 24, 40, 1)[..., 0].astype(np.uint16) + 900,
+        "tall": tall,
+        "lossy": channels_first(scene(t, 24, 40)),
+    }
+
+
+def write_cameras(path):
+    with replaydb.open(path, capacity=30, fields={"lossy": replaydb.Field(jpeg=90)}, mode="x") as store:
+        for t in range(6):
+            store.add(camera_step(t))
+    replaydb.compact(path)
+
+
 def assert_holds(store, times):
     assert store[:]["t"].tolist() == list(times)
     for position, t in enumerate(times):
@@ -57,7 +81,7 @@ def assert_holds(store, times):
         assert got["extra"]["goal"].tolist() == (wanted["extra"]["goal"] or [0, 0])
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-1-patches"])
+@pytest.mark.parametrize("name", ["format-1", "format-1-patches", "format-2"])
 def test_a_released_store_opens_whole_and_goes_on(name, tmp_path):
     path = shutil.copytree(FIXTURES / name, tmp_path / "store")
     assert replaydb.verify(path, full=True)["problems"] == []
@@ -70,5 +94,32 @@ def test_a_released_store_opens_whole_and_goes_on(name, tmp_path):
         assert_holds(store, range(15))
 
 
+def test_a_stored_camera_opens_whole_and_goes_on(tmp_path):
+    with replaydb.open(shutil.copytree(FIXTURES / "format-2-cameras", tmp_path / "store")) as store:
+        store.add(camera_step(6))
+        for t in range(7):
+            wanted = camera_step(t)
+            assert psnr(store[t]["lossy"], wanted.pop("lossy")) > 35
+            assert all(np.array_equal(store[t][name], values) for name, values in wanted.items())
+
+
+def test_only_a_write_upgrades_and_it_rewrites_no_step(tmp_path):
+    path = shutil.copytree(FIXTURES / "format-1", tmp_path / "store")
+    for mode in "ra":
+        with replaydb.open(path, mode=mode) as store:
+            store.sample(8)
+    replaydb.copy(path, tmp_path / "copy")
+    replaydb.verify(path, full=True)
+    before = result("info", path)
+    assert (before["format"], before["fields"][1]["codecs"]) == (1, ["format 1"])
+    for name in ("data.mdb", "replaydb.json"):
+        assert (path / name).read_bytes() == (FIXTURES / "format-1" / name).read_bytes()
+    with replaydb.open(path) as store:
+        store.checkpoint("upgraded")
+    after = result("info", path)
+    assert (after["format"], after["fields"]) == (2, before["fields"])
+
+
 if __name__ == "__main__":
     write(sys.argv[1])
+    write_cameras(f"{sys.argv[1]}-cameras")

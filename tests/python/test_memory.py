@@ -66,6 +66,18 @@ with replaydb.open(path, capacity=10**6, memory="8MiB") as store:
         store.sample(100_000, n_step=3, fields="reward")
         store.sample_sequences(1000, 100, fields="reward")
 """
+MANY_THREADS = """
+fields = {"lossy": replaydb.Field(jpeg=90)}
+with replaydb.open(path, capacity=100, memory="16MiB", threads=64, fields=fields) as store:
+    scene = rng.integers(0, 16, (480, 640, 3), np.uint8)
+    for _ in range(30):
+        frame = scene + rng.integers(0, 2, scene.shape, np.uint8)
+        store.add(obs=frame, lossy=frame)
+    store.flush()
+    for _ in range(20):
+        store.sample(32)
+start += 32 * 2 * scene.nbytes
+"""
 LEAKS = """
 with replaydb.open(path, capacity=100, memory="1MiB", priority_alpha=1, fields={"v": replaydb.Field((None,))}) as store:
     try:  # the first exception maps the unwinder's tables, and a draw that starts again may throw one
@@ -92,8 +104,8 @@ def growth(path, script):
 
 @pytest.mark.parametrize(
     ("script", "budget"),
-    [(IMAGES, 8), (PRIORITIES, 8), (MANY_ENVS, 32), (MANY_STREAMS, 16), (LARGE_DRAWS, 8)],
-    ids=["images", "priorities", "envs", "streams", "draws"],
+    [(IMAGES, 8), (PRIORITIES, 8), (MANY_ENVS, 32), (MANY_STREAMS, 16), (LARGE_DRAWS, 8), (MANY_THREADS, 16)],
+    ids=["images", "priorities", "envs", "streams", "draws", "threads"],
 )
 def test_peak_memory_stays_within_the_budget(path, script, budget):
     assert growth(path, script + "print(status('VmHWM') - start)") <= (budget + 32) * MIB

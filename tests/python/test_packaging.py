@@ -40,7 +40,11 @@ def test_a_repaired_wheel_built_from_the_sdist_brings_its_libraries(tmp_path):
     run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)
     run(sys.executable, "-m", "auditwheel", "repair", "-w", tmp_path / "repaired", *(tmp_path / "dist").glob("*.whl"))
     mapped = install_and_use(*(tmp_path / "repaired").glob("*.whl"), tmp_path)
-    libraries = [line for line in mapped.splitlines() if any(f"lib{name}" in line for name in ("lmdb", "lz4", "uring"))]
+    libraries = [
+        line
+        for line in mapped.splitlines()
+        if any(f"lib{name}" in line for name in ("lmdb", "lz4", "turbojpeg", "uring"))
+    ]
     assert libraries
     assert all("replaydb.libs" in line for line in libraries)
 
@@ -66,4 +70,4 @@ def test_missing_libraries_stop_the_build_with_the_install_command(tmp_path):
     hidden = (f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY")
     configure = subprocess.run(["cmake", "-S", ROOT, "-B", tmp_path, *hidden], capture_output=True, text=True)
     assert configure.returncode != 0
-    assert "sudo apt-get install liblmdb-dev liblz4-dev liburing-dev\n" in configure.stderr
+    assert "sudo apt-get install liblmdb-dev liblz4-dev libturbojpeg0-dev liburing-dev\n" in configure.stderr

@@ -1,103 +1,95 @@
-#include "base/random.h"
-#include "codec/frame_encoder.h"
-#include "codec/patch.h"
+#include <set>
+
+#include "codec/frame_ref.h"
+#include "codec/jpeg.h"
 #include "support.h"
+#include "tile_stream.h"
 
 namespace replaydb::test {
 
-Bytes with_changes(Random& random, Bytes bytes, size_t runs) {
-  for (; runs > 0; --runs) {
-    const size_t start = random.below(8) == 0 ? bytes.size() - 1 : random.below(bytes.size());
-    const size_t end = std::min<size_t>(bytes.size(), start + 1 + random.below(40));
-    for (size_t at = start; at < end; at += 1 + random.below(3) * random.below(3))
-      bytes[at] ^= static_cast<std::byte>(1U << random.below(8));
-  }
-  return bytes;
+TEST(TileEncoders, ChooseTheCodecThatPays) {
+  Random random(9);
+  Bytes flat = random_bytes(random, 500);
+  flat.resize(4096);
+  Bytes flash = flat;
+  std::fill(flash.begin() + 1000, flash.end(), std::byte{200});
+  const Bytes scene = noisy_slope(random, 4096, 64, 4);
+  Bytes brighter = scene;
+  for (std::byte& byte : brighter) byte = static_cast<std::byte>(static_cast<int>(byte) + random.below(2));
+  const auto codecs_of = [](const std::vector<Bytes>& frames) {
+    TileStream stream({.width = 64});
+    std::vector<Codec> codecs;
+    for (const Bytes& frame : frames) {
+      EXPECT_EQ(stream.round_trip(frame), frame);
+      codecs.push_back(stream.last_codec());
+    }
+    return codecs;
+  };
+  EXPECT_EQ(codecs_of({flat, with_changes(random, flat, 3), flash, random_bytes(random, 4096)}),
+            (std::vector{Codec::lz4, Codec::patch, Codec::lz4_of_xor, Codec::raw}));
+  EXPECT_EQ(codecs_of({scene, brighter, noisy_slope(random, 4096, 64, 4)}),
+            (std::vector{Codec::picture, Codec::picture_with_key, Codec::picture}));
 }
 
-TEST(Kernels, EachVariantMarksTheBytesThatDiffer) {
-  Random random(7);
-  for (const Kernels* variant : {&kPortableKernels, &kernels()}) {
-    for (size_t size = 1; size < 300; ++size) {
-      const Bytes key = random_bytes(random, size);
-      const Bytes frame = with_changes(random, key, 4);
-      std::vector<uint64_t> bits((size + 63) / 64, UINT64_MAX);
-      variant->mark_differences(frame.data(), key.data(), bits.data(), size);
-      for (size_t i = 0; i < 64 * bits.size(); ++i)
-        ASSERT_EQ((bits[i / 64] >> (i % 64) & 1) != 0, i < size && frame[i] != key[i]) << size << " " << i;
+TEST(TileEncoders, NoticeThatNoiseHasBecomeAPicture) {
+  Random random(10);
+  TileStream stream({.width = 64});
+  stream.round_trip(random_bytes(random, 4096));
+  ASSERT_EQ(stream.last_codec(), Codec::raw);
+  for (int frame = 0; frame < 32; ++frame) stream.round_trip(noisy_slope(random, 4096, 64, 3));
+  EXPECT_EQ(stream.last_codec(), Codec::picture);
+}
+
+TEST(Tiles, OfEveryCodecComeBackWhateverTheShapeIsTakenFor) {
+  Random random(11);
+  std::set<Codec> used;
+  for (int round = 0; round < 200; ++round) {
+    const size_t size = round % 50 == 0 ? kCutBytes : 1 + random.below(6000);
+    const auto width = static_cast<uint16_t>(1 + random.below(100));
+    TileStream stream({.width = width, .channels = static_cast<uint8_t>(1 + random.below(4))});
+    Bytes frame = any_picture(random, size, width);
+    for (int step = 0; step < 6; ++step) {
+      ASSERT_EQ(stream.round_trip(frame), frame) << round;
+      used.insert(stream.last_codec());
+      frame = with_changes(random, frame, random.below(100));
+      if (step == 3) std::fill(frame.begin() + std::ssize(frame) / 2, frame.end(), std::byte{9});
     }
   }
+  EXPECT_EQ(used, (std::set{Codec::raw, Codec::lz4, Codec::lz4_of_xor, Codec::patch, Codec::picture,
+                            Codec::picture_with_key}));
 }
 
-TEST(Patches, GiveTheFrameBackAndNeedAllTheirRoom) {
-  Random random(8);
-  for (int round = 0; round < 600; ++round) {
-    const size_t size = round % 100 == 0 ? kTileBytes : 1 + random.below(round % 3 == 0 ? 12000 : 200);
-    const Bytes key = random_bytes(random, size);
-    const Bytes frame = with_changes(random, key, random.below(random.below(2) == 0 ? 3 : 60));
-    Bytes patch(3 * size);
-    const size_t needed = make_patch(frame, key, patch).value_or(SIZE_MAX);
-    ASSERT_LE(needed, patch.size());
-    ASSERT_EQ(needed == 0, frame == key);
-    patch = Bytes(needed);
-    ASSERT_EQ(make_patch(frame, key, patch), needed);
-    Bytes decoded(size);
-    ASSERT_TRUE(apply_patch(patch, key, decoded));
-    ASSERT_TRUE(decoded == frame) << round;
-    if (needed == 0) continue;
-    patch = Bytes(patch.begin(), patch.end() - 1);
-    EXPECT_FALSE(apply_patch(patch, key, decoded));
-    EXPECT_FALSE(make_patch(frame, key, patch));
+TEST(Tiles, WithAnyByteChangedAreDamaged) {
+  Random random(12);
+  TileStream stream({.width = 32});
+  stream.round_trip(noisy_slope(random, 1024, 32, 2));
+  ASSERT_EQ(stream.last_codec(), Codec::picture);
+  for (size_t at = 0; at < stream.last_tile().size(); ++at) {
+    Bytes tile = stream.last_tile();
+    tile[at] ^= static_cast<std::byte>(1U << random.below(8));
+    EXPECT_THROW(Tile(tile, 0), CorruptError) << at;
   }
+  EXPECT_THROW(Tile(stream.last_tile(), 1), CorruptError);
 }
 
-TEST(Patches, HaveTheBytesThatTheFormatDescribes) {
-  const Bytes key(5000);
-  Bytes frame = key;
-  frame[2] = std::byte{7};
-  frame[4] = std::byte{8};
-  frame[4999] = std::byte{9};
-  std::vector<uint8_t> patch(20);
-  patch.resize(make_patch(frame, key, std::as_writable_bytes(std::span(patch))).value_or(0));
-  EXPECT_EQ(patch, (std::vector<uint8_t>{0x23, 0, 7, 0, 8, 0xf0, 0xff, 0x31, 0x38, 9}));
-  frame.pop_back();
-  EXPECT_FALSE(apply_patch(std::as_bytes(std::span(patch)), ByteSpan(key).first(4999), frame));
-}
-
-class Heap : public HeapSink {
- public:
-  [[nodiscard]] uint64_t next_address() const override { return address_; }
-  void append_tile(ByteSpan tile, size_t /*leaf*/) override {
-    codecs.push_back(static_cast<Codec>(load<TileHeader>(tile.data()).codec));
-    address_ += tile.size();
+TEST(Jpegs, OfOddSizesComeBackNearlyAndDamagedOnesThrow) {
+  Random random(13);
+  JpegEncoder encoder;
+  JpegDecoder decoder;
+  for (int round = 0; round < 100; ++round) {
+    const Band band{1 + random.below(40), 1 + random.below(40), round % 2 == 0 ? 1U : 3U};
+    const Bytes pixels = noisy_slope(random, band.bytes(), band.width * band.channels, 1);
+    const ByteSpan file = encoder.encode(pixels.data(), band, 95);
+    Bytes out(decoder.measure(file).bytes());
+    ASSERT_EQ(out.size(), pixels.size());
+    decoder.decode(file, band, out.data());
+    for (size_t at = 0; at < out.size(); ++at)
+      ASSERT_NEAR(static_cast<int>(out[at]), static_cast<int>(pixels[at]), 6) << round;
+    EXPECT_THROW(decoder.decode(file.first(file.size() - 3), band, out.data()), CorruptError);
+    EXPECT_THROW(decoder.measure(file.first(random.below(100))), CorruptError);
+    const Bytes noise = random_bytes(random, band.bytes());
+    EXPECT_EQ(decoder.measure(encoder.encode(noise.data(), band, 100)).bytes(), band.bytes());
   }
-
-  std::vector<Codec> codecs;
-
- private:
-  uint64_t address_ = 0;
-};
-
-TEST(FrameEncoders, ChooseTheCodecThatPays) {
-  Leaf leaf{.layout = Layout::stacked, .planes = 1};
-  leaf.field.name = "obs";
-  leaf.field.shape = Shape{4096};
-  leaf.field.dtype = DType::uint8;
-  const Schema schema(SchemaRecord{{}, {leaf}});
-  Random random(9);
-  Bytes key = random_bytes(random, 500);
-  key.resize(4096);
-  Bytes flash = key;
-  std::fill(flash.begin() + 1000, flash.end(), std::byte{200});
-  FrameEncoder encoder;
-  FrameMemory memory;
-  Heap heap;
-  Bytes row(schema.row_bytes);
-  for (const Bytes& frame : {key, with_changes(random, key, 3), flash, random_bytes(random, 4096)}) {
-    const LeafBytes step{frame, true};
-    encoder.encode(schema, {&step, 1}, memory, heap, row.data());
-  }
-  EXPECT_EQ(heap.codecs, (std::vector{Codec::lz4, Codec::patch, Codec::lz4_of_xor, Codec::raw}));
 }
 
 }  // namespace replaydb::test

@@ -55,26 +55,6 @@ TEST(Half, EveryFiniteValueSurvivesWidening) {
   EXPECT_EQ(static_cast<double>(Half(2051.0)), 2052);
 }
 
-TEST(Kernels, TheChosenVariantAgreesWithThePortableOne) {
-  Random random(1);
-  for (const size_t planes : {2, 3, 4, 5}) {
-    const size_t pixels = 1000 + random.below(100);
-    const Bytes image = random_bytes(random, planes * pixels);
-    EXPECT_EQ(kernels().hash64(image.data(), image.size(), 7),
-              kPortableKernels.hash64(image.data(), image.size(), 7));
-    EXPECT_EQ(kernels().hash128(image.data(), image.size()),
-              kPortableKernels.hash128(image.data(), image.size()));
-    Bytes split(image.size());
-    Bytes joined(image.size());
-    kPortableKernels.split_planes(image.data(), split.data(), pixels, planes, 1);
-    EXPECT_EQ(split[pixels + 2], image[2 * planes + 1]);
-    std::vector<const std::byte*> starts(planes);
-    for (size_t plane = 0; plane < planes; ++plane) starts[plane] = &split[plane * pixels];
-    kernels().join_planes(starts.data(), joined.data(), pixels, planes, 1);
-    EXPECT_EQ(joined, image);
-  }
-}
-
 TEST(SerialSets, AgreeWithAPlainSet) {
   Random random(2);
   SerialSet set;

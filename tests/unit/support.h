@@ -5,8 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/kernels.h"
-#include "base/random.h"
+#include "made_bytes.h"
 #include "replaydb/replaydb.h"
 
 namespace replaydb::test {
@@ -23,12 +22,6 @@ class WithDirectory : public testing::Test {
   std::filesystem::path root;
   std::filesystem::path path;
 };
-
-inline Bytes random_bytes(Random& random, size_t size) {
-  Bytes bytes(size);
-  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random.next());
-  return bytes;
-}
 
 inline constexpr size_t kSide = 24;
 inline constexpr size_t kStack = 4 * kSide * kSide;

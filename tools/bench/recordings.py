@@ -15,7 +15,7 @@ Steps = dict[str, Array]
 
 GAMES = ("pong", "breakout", "seaquest")
 # A loop is far longer than any buffer looks back for repeats, so replaying it saves no contender any space.
-LENGTHS = {**dict.fromkeys(GAMES, 12_000), "states": 50_000, "camera": 1_000}
+LENGTHS = {**dict.fromkeys(GAMES, 12_000), "states": 50_000, "camera": 1_000, "pusht": 4_000}
 _SCALARS = ("action", "reward", "terminated", "truncated")
 
 
@@ -80,7 +80,7 @@ class Recording:
 
 
 def load(name: str, cache: pathlib.Path) -> Recording:
-    """`name` is a game, "atari" (the games one after another), "states", "wide", "camera" or "noise"."""
+    """`name` is a game, "atari" (the games one after another), "states", "wide", "camera", "pusht" or "noise"."""
     if name == "noise":
         return _noise()
     if name == "wide":
@@ -108,7 +108,7 @@ def ensure(name: str, cache: pathlib.Path, length: int | None = None) -> list[pa
 
 
 def _environment(name: str) -> tuple[Any, int]:
-    """An env whose observation is one frame, channels first, and the number of frames in a stack."""
+    """An env whose observation is one frame, and the number of frames that are stacked along its first axis."""
     import gymnasium
     from gymnasium import wrappers
 
@@ -120,6 +120,8 @@ def _environment(name: str) -> tuple[Any, int]:
         return wrappers.TransformObservation(wrappers.AtariPreprocessing(game), lambda frame: frame[None], None), 4
     if name == "states":
         return wrappers.TransformObservation(gymnasium.make("HalfCheetah-v5"), np.float32, None), 1
+    if name == "pusht":
+        return gymnasium.make("gym_pusht:gym_pusht/PushT-v0", obs_type="pixels"), 1
     os.environ.setdefault("MUJOCO_GL", "egl")
     # The camera follows the body, so the floor moves too; a fixed one would flatter a codec.
     cheetah: Any = gymnasium.make(

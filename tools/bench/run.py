@@ -4,6 +4,7 @@ examples:
   run.py                                          the comparison with the peers
   run.py --rows atari-sample256 --only cpprb      one row again, beside one peer
   run.py promises --rows 'memory-*' --scale 0.1   a quick look at the memory promise
+  run.py cameras --rows box                       real footage, beside NumPy, JPEG in Lance and AV1
   run.py --baseline ../release --only baseline    beside another build of replaydb
 
 Results merge into those of earlier runs at the same sizes. The exit status is 1 if something could not be
@@ -27,7 +28,7 @@ _BUILD = pathlib.Path(__file__).resolve().parents[2] / "build" / "bench"
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("suite", nargs="?", choices=("peers", "promises"), default="peers")
+    parser.add_argument("suite", nargs="?", choices=("peers", "promises", "cameras"), default="peers")
     parser.add_argument("--rows", metavar="A,B", help="these rows; * matches anything")
     parser.add_argument("--only", metavar="A,B", help="these contenders beside replaydb; * matches anything")
     parser.add_argument("--list", action="store_true", help="name the rows and contenders")
@@ -36,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size; targets and bounds assume 1")
     parser.add_argument("--output", type=pathlib.Path, default=_BUILD, metavar="DIR", help="results and recordings")
     parser.add_argument("--scratch", type=pathlib.Path, metavar="DIR", help="stores go here, on the disk to measure")
-    parser.add_argument("--baseline", type=pathlib.Path, metavar="DIR", help="peers: another build, as a contender")
+    parser.add_argument("--baseline", type=pathlib.Path, metavar="DIR", help="another build, as a contender")
     return parser
 
 

@@ -57,17 +57,19 @@ std::string field_notes(const FieldInfo& field) {
   if (declared.role != Role::none) notes.emplace_back(declared.role == Role::end ? "end flag" : "reward");
   if (declared.optional) notes.emplace_back("optional");
   if (declared.store_as) notes.push_back(fmt::format("stored as {}", dtype_name(*declared.store_as)));
+  if (declared.jpeg) notes.push_back(fmt::format("quality {}", *declared.jpeg));
   if (declared.shape != field.sampled_shape) notes.push_back("added as " + format_shape(*declared.shape));
   return fmt::format("{}", fmt::join(notes, ", "));
 }
 
 std::string field_table(const std::vector<FieldInfo>& fields) {
-  Table table("lllrrrl");
-  table.add({"field", "dtype", "shape", "raw", "stored", "ratio"});
+  Table table("lllrrrll");
+  table.add({"field", "dtype", "shape", "raw", "stored", "ratio", "codec"});
   for (const FieldInfo& field : fields) {
     table.add({field.field.name, std::string(dtype_name(*field.field.dtype)),
                format_shape(field.sampled_shape), format_size(field.raw_bytes),
                format_size(field.stored_bytes), format_ratio(field.raw_bytes, field.stored_bytes),
+               field.codecs.empty() ? "-" : fmt::format("{}", fmt::join(field.codecs, "+")),
                field_notes(field)});
   }
   return table.text();

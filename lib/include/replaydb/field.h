@@ -76,6 +76,7 @@ struct Field {
   std::optional<DType> store_as{};  // a narrower float; sampled as `dtype`
   bool grayscale = false;
   std::optional<std::array<int64_t, 2>> resize{};  // height, width
+  std::optional<int> jpeg{};                       // the quality, from 1 to 100
 };
 
 // One field of the steps being added. It borrows everything, and is copied before the call returns.

@@ -19,7 +19,9 @@ struct FieldInfo {
   Field field;
   Shape sampled_shape;  // after grayscale and resize
   uint64_t raw_bytes = 0;
-  uint64_t stored_bytes = 0;  // a frame that X and next_X share counts for X
+  uint64_t stored_bytes = 0;  // a frame counts for the first field that has it, and next_X's for X
+  std::vector<std::string>
+      codecs{};  // of those bytes: "raw", "lz4", "patch", "picture", "jpeg" or "format 1"
 };
 
 struct CheckpointInfo {

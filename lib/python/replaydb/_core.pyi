@@ -20,6 +20,7 @@ class Field:
     store_as: str | None
     grayscale: bool
     resize: list[int] | None
+    jpeg: int | None
     def __init__(
         self,
         *,
@@ -31,6 +32,7 @@ class Field:
         store_as: str | None,
         grayscale: bool,
         resize: Sequence[int] | None,
+        jpeg: int | None,
     ) -> None: ...
 
 class Episode:

@@ -15,8 +15,8 @@ from replaydb import _arguments, _core
 class Field:
     """Declares a field, its `next_` twin and all fields nested under it. The first step supplies the rest.
 
-    `shape` is that of the values as added; a first axis of None is variable. `store_as`, `grayscale` and
-    `resize` lose information.
+    `shape` is that of the values as added; a first axis of None is variable. `store_as`, `grayscale`,
+    `resize` and `jpeg`, which is a quality from 1 to 100, lose information.
     """
 
     shape: Sequence[int | None] | int | None = None
@@ -27,6 +27,7 @@ class Field:
     store_as: Any = None
     grayscale: bool = False
     resize: tuple[int, int] | None = None
+    jpeg: int | None = None
 
     def __post_init__(self) -> None:
         if self.role not in (None, "reward", "end"):
@@ -42,6 +43,10 @@ class Field:
             if np.shape(self.resize) != (2,):
                 raise ValueError(f"resize must be (height, width), got {self.resize!r}")
             object.__setattr__(self, "resize", tuple(_arguments.count("resize", side) for side in self.resize))
+        if self.jpeg is not None:
+            if isinstance(self.jpeg, bool | np.bool_) or self.jpeg not in range(1, 101):
+                raise ValueError(f"jpeg must be a quality from 1 to 100, such as 90, got {self.jpeg!r}")
+            object.__setattr__(self, "jpeg", int(self.jpeg))
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,7 @@ def _declare(name: str, field: Field) -> _core.Field:
             store_as=None if field.store_as is None else field.store_as.name,
             grayscale=bool(field.grayscale),
             resize=field.resize,
+            jpeg=field.jpeg,
         )
     except ValueError as error:
         raise ValueError(f"field {name!r}: {error}") from None
@@ -96,6 +102,7 @@ def describe(fields: Sequence[_core.Field]) -> dict[str, Field]:
             store_as=field.store_as,
             grayscale=field.grayscale,
             resize=None if field.resize is None else (field.resize[0], field.resize[1]),
+            jpeg=field.jpeg,
         )
         for field in fields
     }

@@ -1,56 +1,36 @@
 #include "codec/frame_encoder.h"
 
-#include <algorithm>
+#include "base/invariant.h"
+#include "schema/levels.h"
 
 namespace replaydb {
 namespace {
 
-constexpr uint32_t kKeySteps = 24;
-constexpr uint32_t kBackoffFrames = 15;
+// So that next_X's bytes count as X's.
+size_t owner_of(const Leaf& leaf) { return leaf.predecessor >= 0 ? leaf.predecessor : leaf.index; }
 
-using Frame = FrameMemory::Frame;
-
-const Frame* find_frame(const std::vector<Frame>& frames, const Leaf& leaf, const Frame& wanted) {
-  for (const Frame& frame : std::span(frames).subspan(leaf.first_plane, leaf.planes)) {
-    if (frame.hash == wanted.hash && frame.raw_bytes == wanted.raw_bytes) return &frame;
-  }
-  return nullptr;
-}
-
-// Ages everything by a step, and drops what is out of reach.
-void age_memory(FrameMemory& memory, uint64_t address) {
-  for (Frame& frame : memory.frames) {
-    if (++frame.age > kFrameReuseSteps || address - frame.oldest_address > kHeapReach) frame = {};
-  }
-  for (FrameMemory::KeyFrame& key : memory.keys) {
-    if (!key.tile.empty() && (++key.age >= kKeySteps || address - key.address > kHeapReach))
-      key.tile = Bytes();
-  }
+PictureShape shape_of_tiles(PlaneShape plane, bool colour, size_t item, bool several_tiles) {
+  if (plane.channels_first && several_tiles) plane = {.width = plane.width};
+  if (plane.channels > PictureShape::kMostChannels) plane = {.width = plane.width * plane.channels};
+  if (plane.width > UINT16_MAX || item > PictureShape::kLargestItem) return {};
+  return {.width = static_cast<uint16_t>(plane.width),
+          .channels = static_cast<uint8_t>(colour ? 3 : plane.channels),
+          .item_bytes = static_cast<uint8_t>(item),
+          .channels_first = static_cast<uint8_t>(colour || plane.channels_first ? 1 : 0)};
 }
 
 }  // namespace
 
-uint64_t FrameMemory::oldest_address() const {
-  uint64_t oldest = UINT64_MAX;
-  for (const Frame& frame : frames) oldest = std::min(oldest, frame.oldest_address);
-  for (const KeyFrame& key : keys) {
-    if (!key.tile.empty()) oldest = std::min(oldest, key.address);
-  }
-  return oldest;
-}
-
-size_t FrameMemory::bytes() const {
-  size_t total = frames.size() * sizeof(Frame) + keys.size() * sizeof(KeyFrame);
-  for (const KeyFrame& key : keys) total += key.tile.capacity();
-  return total;
-}
-
 uint64_t FrameEncoder::encode(const Schema& schema, std::span<const LeafBytes> step, FrameMemory& memory,
-                              HeapSink& heap, std::byte* row) {
-  memory.frames.resize(schema.planes);
-  memory.keys.resize(schema.planes);
-  age_memory(memory, heap.next_address());
+                              int64_t room, std::byte* row, const StoredJpeg& stored_jpeg) {
+  memory_ = &memory;
+  room_ = room;
+  stored_jpeg_ = &stored_jpeg;
+  memory.planes.resize(schema.planes);
+  memory.tiles.resize(schema.planes);
+  memory.age(heap_.next_address());
   current_.assign(schema.planes, {});
+  known_.start(schema, memory.planes);
   uint64_t oldest = UINT64_MAX;
   for (const size_t index : schema.framed) {
     const Leaf& leaf = schema.leaves[index];
@@ -58,101 +38,152 @@ uint64_t FrameEncoder::encode(const Schema& schema, std::span<const LeafBytes> s
     if (bytes.empty()) continue;
     if (leaf.layout == Layout::interleaved) {
       planes_.resize(bytes.size());
-      kernels().split_planes(bytes.data(), planes_.data(), leaf.items / leaf.planes, leaf.planes,
-                             dtype_size(leaf.stored_dtype));
+      kernels().split_planes(bytes.data(), planes_.data(), bytes.size() / leaf.planes,
+                             leaf.items / leaf.planes, leaf.planes, dtype_size(leaf.stored_dtype));
       bytes = planes_;
     }
-    // References are shared only between leaves that read them the same way.
-    const Leaf& twin = leaf.twin >= 0 && schema.leaves[leaf.twin].variable() == leaf.variable()
-                           ? schema.leaves[leaf.twin]
-                           : leaf;
-    const size_t owner = leaf.predecessor >= 0 ? leaf.predecessor : index;
-    const size_t frame_bytes = bytes.size() / leaf.planes;
+    encode_leaf(leaf, bytes);
     for (size_t plane = 0; plane < leaf.planes; ++plane) {
-      const ByteSpan raw = bytes.subspan(plane * frame_bytes, frame_bytes);
-      Frame frame{.hash = kernels().hash128(raw.data(), raw.size()),
-                  .raw_bytes = static_cast<uint32_t>(raw.size())};
-      const Frame* known = find_frame(current_, twin, frame);
-      if (known == nullptr) known = find_frame(current_, leaf, frame);
-      if (known == nullptr) known = find_frame(memory.frames, twin, frame);
-      if (known == nullptr) known = find_frame(memory.frames, leaf, frame);
-      if (known != nullptr) {
-        frame = *known;
-      } else {
-        store(raw, leaf.single_tile(kTileBytes), owner, memory.keys[leaf.first_plane + plane], heap, frame);
-      }
-      current_[leaf.first_plane + plane] = frame;
-      oldest = std::min(oldest, frame.oldest_address);
-      save(row + leaf.offset + plane * sizeof(FrameRef), frame.ref);
+      const StoredPlane& stored = current_[leaf.first_plane + plane];
+      FrameRef ref = stored.ref;
+      if (leaf.variable()) ref.bytes = bytes.size();
+      save(row + leaf.offset + plane * sizeof(FrameRef), ref);
+      oldest = std::min(oldest, stored.oldest_address);
     }
   }
-  memory.frames.swap(current_);
+  memory.planes.swap(current_);
   return oldest;
 }
 
 uint64_t FrameEncoder::fingerprint(const Leaf& leaf, const FrameMemory& memory) {
   uint64_t combined = 0;
-  for (const Frame& frame : std::span(memory.frames).subspan(leaf.first_plane, leaf.planes)) {
-    combined = hash64(std::as_bytes(std::span(&frame.hash, 1)), combined);
-  }
+  for (const StoredPlane& plane : std::span(memory.planes).subspan(leaf.first_plane, leaf.planes))
+    combined = hash64(bytes_of(plane.hash), combined);
   return combined;
 }
 
-void FrameEncoder::store(ByteSpan raw, bool one_tile, size_t leaf, FrameMemory::KeyFrame& key, HeapSink& heap,
-                         Frame& frame) {
-  const uint64_t address = heap.next_address();
-  frame.oldest_address = address;
-  if (!one_tile) {
-    frame.ref = {address, static_cast<uint32_t>(raw.size())};
-    for (size_t at = 0; at < raw.size(); at += kTileBytes) {
-      const size_t size =
-          encode_alone(raw.subspan(at, std::min(kTileBytes, raw.size() - at)), heap.next_address(), key);
-      heap.append_tile(std::span(tile_).first(size), leaf);
+void FrameEncoder::encode_leaf(const Leaf& leaf, ByteSpan planes) {
+  const size_t plane_bytes = planes.size() / leaf.planes;
+  hashes_.resize(leaf.planes);
+  for (size_t plane = 0; plane < leaf.planes; ++plane)
+    hashes_[plane] = kernels().hash128(&planes[plane * plane_bytes], plane_bytes);
+  const auto frame_of = [&](size_t plane, size_t count) {
+    return Frame{leaf, plane, std::span(hashes_).subspan(plane, count),
+                 planes.subspan(plane * plane_bytes, count * plane_bytes)};
+  };
+  for (size_t plane = 0; plane < leaf.planes; ++plane) {
+    const bool starts_three = leaf.picture.in_threes && plane % 3 == 0 && plane + 3 <= leaf.planes;
+    if (starts_three && place(frame_of(plane, 3))) {
+      plane += 2;
+    } else {
+      place(frame_of(plane, 1));
     }
-    return;
   }
-  size_t size = key.tile.empty() ? 0 : encode_against(raw, address, key);
-  if (size != 0) {
-    frame.oldest_address = key.address;
+}
+
+// The planes of a stack recur one by one, and a colour picture's do not.
+bool FrameEncoder::looks_like_colour(const Frame& frame) const {
+  const std::span<const Hash128> hashes = frame.hashes;
+  return hashes[0] != hashes[1] && hashes[1] != hashes[2] && hashes[0] != hashes[2] &&
+         std::ranges::none_of(hashes, [&](Hash128 hash) { return known_.has(hash); });
+}
+
+// Finds the frame or stores it. Returns false for three planes that are better stored apart.
+bool FrameEncoder::place(const Frame& frame) {
+  const StoredPlane* known = known_.find(frame.leaf, frame.hashes);
+  const std::optional<StoredPlane> stored = known != nullptr ? *known : store(frame);
+  if (!stored) return false;
+  const auto planes = std::span(current_).subspan(frame.leaf.first_plane + frame.plane, frame.hashes.size());
+  for (size_t channel = 0; channel < planes.size(); ++channel) {
+    planes[channel] = *stored;
+    planes[channel].hash = frame.hashes[channel];
+    planes[channel].channel = channel;
+    if (known == nullptr) known_.add(planes[channel]);
+  }
+  return true;
+}
+
+std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
+  const Leaf& leaf = frame.leaf;
+  const bool colour = frame.hashes.size() == 3;
+  if (colour && !leaf.field.jpeg && !looks_like_colour(frame)) return {};
+  const uint64_t address = heap_.next_address();
+  uint64_t oldest = address;
+  Levels levels = Levels::none;
+  if (leaf.field.jpeg && *stored_jpeg_) {
+    levels = (*stored_jpeg_)(leaf, frame.plane, [&](const Tile& tile) {
+      heap_.append_tile(tiles_.wrap(tile.codec(), tile.code(), heap_.next_address()), owner_of(leaf));
+    });
   } else {
-    // A key that failed its very first frame means a moving camera, where the next one would fail too.
-    if (!key.tile.empty() && key.age <= 1) key.backoff_frames = kBackoffFrames;
-    size = encode_alone(raw, address, key);
-    const bool becomes_key = !key.incompressible && key.backoff_frames == 0;
-    key.tile = becomes_key ? Bytes(tile_.begin(), tile_.begin() + static_cast<ptrdiff_t>(size)) : Bytes();
-    key.address = address;
-    key.age = 0;
+    Frame coded = frame;
+    size_t item = dtype_size(leaf.stored_dtype);
+    if (is_float(leaf.stored_dtype)) levels = narrow_to_levels(frame.bytes, item, narrowed_);
+    if (levels != Levels::none) {
+      coded.bytes = narrowed_;
+      item = 1;
+    }
+    if (leaf.field.jpeg) {
+      invariant(item == 1, "the floats of a JPEG field are checked before they are coded");
+      store_jpeg(coded);
+    } else if (colour && item > PictureShape::kLargestItem) {
+      return {};
+    } else {
+      oldest = store_tiles(coded, item);
+    }
   }
-  frame.ref = {address, static_cast<uint32_t>(size)};
-  heap.append_tile(std::span(tile_).first(size), leaf);
+  const FrameRef ref{address, static_cast<uint8_t>(levels), colour, true,
+                     static_cast<uint32_t>(heap_.next_address() - address)};
+  return StoredPlane{.oldest_address = oldest, .ref = ref, .leaf = static_cast<uint16_t>(leaf.index)};
 }
 
-size_t FrameEncoder::encode_alone(ByteSpan raw, uint64_t address, FrameMemory::KeyFrame& key) {
-  const bool backing_off = key.backoff_frames > 0;
-  if (backing_off) --key.backoff_frames;
-  if (!(backing_off && key.incompressible)) {
-    // Decoding is worth its time only if it saves an eighth.
-    const size_t size = encode_lz4_tile(raw, address, raw.size() - raw.size() / 8, tile_.data());
-    key.incompressible = size == 0;
-    if (size != 0) return size;
-    key.backoff_frames = kBackoffFrames;
+// Returns the oldest address that they need.
+uint64_t FrameEncoder::store_tiles(const Frame& frame, size_t item) {
+  const size_t planes = frame.hashes.size();
+  const size_t plane_bytes = frame.bytes.size() / planes;
+  const size_t cut = kCutBytes / planes;
+  std::vector<TileMemory>& memories = memory_->tiles[frame.leaf.first_plane + frame.plane];
+  memories.resize((plane_bytes + cut - 1) / cut);
+  const PictureShape shape = shape_of_tiles(frame.leaf.picture, planes == 3, item, memories.size() > 1);
+  uint64_t oldest = heap_.next_address();
+  for (size_t at = 0; at < plane_bytes; at += cut) {
+    const size_t part = std::min(cut, plane_bytes - at);
+    ByteSpan raw = frame.bytes.subspan(at, part * planes);
+    if (planes > 1 && memories.size() > 1) {
+      piece_.resize(raw.size());
+      for (size_t i = 0; i < planes; ++i)
+        copy_bytes(&piece_[i * part], frame.bytes.subspan(i * plane_bytes + at, part));
+      raw = piece_;
+    }
+    TileMemory& memory = memories[at / cut];
+    heap_.append_tile(tiles_.encode(raw, shape, heap_.next_address(), memory, room_), owner_of(frame.leaf));
+    oldest = std::min(oldest, memory.key_address);
   }
-  return encode_raw_tile(raw, address, tile_.data());
+  return oldest;
 }
 
-size_t FrameEncoder::encode_against(ByteSpan raw, uint64_t address, const FrameMemory::KeyFrame& key) {
-  if (key_address_ != key.address) {
-    key_bytes_.resize(raw.size());
-    Tile(key.tile, key.address).decode(key_bytes_);
-    key_address_ = key.address;
+void FrameEncoder::store_jpeg(const Frame& frame) {
+  const PlaneShape& shape = frame.leaf.picture;
+  const size_t planes = frame.hashes.size();
+  const size_t plane_bytes = frame.bytes.size() / planes;
+  const size_t row_bytes = shape.width * shape.channels;
+  Band band{0, shape.width, shape.channels * planes};
+  for (size_t row = 0; row < plane_bytes / row_bytes; row += band.rows) {
+    band.rows = std::min(band_rows(band.width, band.channels), shape.height - row % shape.height);
+    const std::byte* pixels = &frame.bytes[row * row_bytes];
+    if (planes > 1) {
+      const std::array channels = {pixels, pixels + plane_bytes, pixels + 2 * plane_bytes};
+      piece_.resize(band.bytes());
+      kernels().join_planes(channels.data(), piece_.data(), band.rows * band.width, planes, 1);
+      pixels = piece_.data();
+    }
+    for (ByteSpan file = jpeg_.encode(pixels, band, *frame.leaf.field.jpeg); !file.empty();) {
+      const ByteSpan part = file.first(std::min(file.size(), kTileBytes));
+      file = file.subspan(part.size());
+      heap_.append_tile(
+          tiles_.wrap(file.empty() ? Codec::jpeg : Codec::jpeg_part, part, heap_.next_address()),
+          owner_of(frame.leaf));
+    }
   }
-  const KeyLink link{static_cast<uint32_t>(address - key.address), static_cast<uint32_t>(key.tile.size())};
-  // The frame alone would take about what its key took, and would decode without a second tile.
-  const size_t limit = key.tile.size() * 3 / 4;
-  if (const size_t size = encode_patch_tile(raw, key_bytes_, link, address, limit, tile_.data())) return size;
-  difference_.assign(raw.begin(), raw.end());
-  kernels().exclusive_or(difference_.data(), key_bytes_.data(), raw.size());
-  return encode_xor_tile(difference_, link, address, limit, tile_.data());
 }
 
 }  // namespace replaydb

@@ -1,16 +1,12 @@
 #pragma once
 
-#include <vector>
+#include <functional>
 
-#include "codec/tile.h"
+#include "codec/frame_memory.h"
+#include "codec/jpeg.h"
 #include "schema/input.h"
 
 namespace replaydb {
-
-// How far back in the heap a row may refer, and for how many steps one stored frame may be reused. Together
-// they bound what eviction has to keep for later rows.
-inline constexpr uint64_t kHeapReach = 256 * kMiB;
-inline constexpr uint32_t kFrameReuseSteps = 32;
 
 // Where tiles go.
 class HeapSink {
@@ -20,52 +16,59 @@ class HeapSink {
   virtual void append_tile(ByteSpan tile, size_t leaf) = 0;
 };
 
-// What one stream's last step left for the next to refer to. Forgetting it costs only space.
-struct FrameMemory {
-  struct Frame {
-    Hash128 hash;
-    FrameRef ref{};
-    uint64_t oldest_address = UINT64_MAX;  // its key's, or its own
-    uint32_t raw_bytes = 0;                // zero: no frame
-    uint32_t age = 0;
-  };
-  struct KeyFrame {
-    Bytes tile;
-    uint64_t address = 0;
-    uint32_t age = 0;
-    uint32_t backoff_frames = 0;  // frames to store before trying a coding that did not pay
-    bool incompressible = false;
-  };
+// For a step that was read from a store: gives `take` each tile of the JPEG frame that starts at a plane, so
+// that it suffers no second loss. Returns the frame's levels.
+using StoredJpeg =
+    std::function<Levels(const Leaf& leaf, size_t plane, const std::function<void(const Tile&)>& take)>;
 
-  std::vector<Frame> frames;  // one per plane of the schema
-  std::vector<KeyFrame> keys;
-
-  [[nodiscard]] uint64_t oldest_address() const;
-  [[nodiscard]] size_t bytes() const;
-};
-
-// Stores the frames of a step that its stream has not just stored. Frames are recognised by a 128-bit hash.
+// Cuts a step into frames, and stores those that its stream has not just stored. Frames are recognised by a
+// 128-bit hash. One thread at a time.
 class FrameEncoder {
  public:
-  // Writes the step's frame references to `row`. Returns the oldest address that they need.
-  uint64_t encode(const Schema& schema, std::span<const LeafBytes> step, FrameMemory& memory, HeapSink& heap,
-                  std::byte* row);
+  explicit FrameEncoder(HeapSink& heap) : heap_(heap) {}
+
+  // Writes the step's frame references to `row`. Returns the oldest address that they need. `room` is by how
+  // many bytes the memory's keys may grow.
+  uint64_t encode(const Schema& schema, std::span<const LeafBytes> step, FrameMemory& memory, int64_t room,
+                  std::byte* row, const StoredJpeg& stored_jpeg = {});
 
   // Of a framed leaf of the step just encoded: equal for equal bytes.
   [[nodiscard]] static uint64_t fingerprint(const Leaf& leaf, const FrameMemory& memory);
 
  private:
-  void store(ByteSpan raw, bool one_tile, size_t leaf, FrameMemory::KeyFrame& key, HeapSink& heap,
-             FrameMemory::Frame& frame);
-  size_t encode_alone(ByteSpan raw, uint64_t address, FrameMemory::KeyFrame& key);
-  size_t encode_against(ByteSpan raw, uint64_t address, const FrameMemory::KeyFrame& key);
+  struct Frame {
+    const Leaf& leaf;
+    size_t plane;
+    std::span<const Hash128> hashes;  // of its planes
+    ByteSpan bytes;
+  };
 
-  std::vector<FrameMemory::Frame> current_;
+  void encode_leaf(const Leaf& leaf, ByteSpan planes);
+  [[nodiscard]] bool looks_like_colour(const Frame& frame) const;
+  bool place(const Frame& frame);
+  std::optional<StoredPlane> store(const Frame& frame);
+  uint64_t store_tiles(const Frame& frame, size_t item);
+  void store_jpeg(const Frame& frame);
+
+  HeapSink& heap_;
+  // These three are encode()'s arguments.
+  FrameMemory* memory_ = nullptr;
+  int64_t room_ = 0;
+  const StoredJpeg* stored_jpeg_ = nullptr;
+
+  std::vector<StoredPlane> current_;
+  KnownPlanes known_;
+  std::vector<Hash128> hashes_;
+  TileEncoder tiles_;
+  JpegEncoder jpeg_;
   Bytes planes_;
-  Bytes tile_ = Bytes(kLargestTile);
-  Bytes key_bytes_;
-  uint64_t key_address_ = UINT64_MAX;  // whose bytes those are
-  Bytes difference_;
+  Bytes narrowed_;
+  Bytes piece_;
 };
+
+// Keys leave a quarter of the limit to the hashes, which save more.
+constexpr int64_t room_for_keys(uint64_t memory_bytes, uint64_t limit) {
+  return static_cast<int64_t>(limit - limit / 4) - static_cast<int64_t>(memory_bytes);
+}
 
 }  // namespace replaydb

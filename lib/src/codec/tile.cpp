@@ -2,97 +2,63 @@
 
 #include <lz4.h>
 
-#include <algorithm>
-
 #include "codec/patch.h"
 
 namespace replaydb {
 namespace {
 
-constexpr size_t kLinkedHeaderBytes = sizeof(TileHeader) + sizeof(KeyLink);
-
-size_t seal_tile(Codec codec, size_t size, uint64_t address, std::byte* tile) {
-  save(tile, TileHeader{0, static_cast<uint8_t>(codec), static_cast<uint32_t>(size - sizeof(TileHeader))});
-  save(tile, record_checksum(tile, size, address));
-  return size;
+bool expand_lz4(ByteSpan block, std::span<std::byte> out) {
+  const int size = static_cast<int>(out.size());
+  return LZ4_decompress_safe(reinterpret_cast<const char*>(block.data()), reinterpret_cast<char*>(out.data()),
+                             static_cast<int>(block.size()), size) == size;
 }
-
-size_t compress_after(size_t prefix, ByteSpan raw, size_t limit, std::byte* tile) {
-  limit = std::min(limit, kLargestTile);
-  if (limit <= prefix) return 0;
-  const int size =
-      LZ4_compress_default(reinterpret_cast<const char*>(raw.data()), reinterpret_cast<char*>(tile + prefix),
-                           static_cast<int>(raw.size()), static_cast<int>(limit - prefix));
-  return size > 0 ? prefix + size : 0;
-}
-
-[[noreturn]] void fail_tile() { fail<CorruptError>("a frame is damaged"); }
 
 }  // namespace
 
-size_t encode_raw_tile(ByteSpan raw, uint64_t address, std::byte* tile) {
-  copy_bytes(tile + sizeof(TileHeader), raw);
-  return seal_tile(Codec::raw, sizeof(TileHeader) + raw.size(), address, tile);
-}
+void fail_frame() { fail<CorruptError>("a frame is damaged"); }
 
-size_t encode_lz4_tile(ByteSpan raw, uint64_t address, size_t limit, std::byte* tile) {
-  const size_t size = compress_after(sizeof(TileHeader), raw, limit, tile);
-  return size == 0 ? 0 : seal_tile(Codec::lz4, size, address, tile);
-}
-
-size_t encode_xor_tile(ByteSpan difference, KeyLink link, uint64_t address, size_t limit, std::byte* tile) {
-  save(tile + sizeof(TileHeader), link);
-  const size_t size = compress_after(kLinkedHeaderBytes, difference, limit, tile);
-  return size == 0 ? 0 : seal_tile(Codec::lz4_of_xor, size, address, tile);
-}
-
-size_t encode_patch_tile(ByteSpan raw, ByteSpan key, KeyLink link, uint64_t address, size_t limit,
-                         std::byte* tile) {
-  if (limit < kLinkedHeaderBytes) return 0;
-  save(tile + sizeof(TileHeader), link);
-  const auto size = make_patch(raw, key, {tile + kLinkedHeaderBytes, tile + std::min(limit, kLargestTile)});
-  return size ? seal_tile(Codec::patch, kLinkedHeaderBytes + *size, address, tile) : 0;
+void seal_tile(Codec codec, uint64_t address, std::span<std::byte> tile) {
+  save(tile.data(),
+       TileHeader{0, static_cast<uint8_t>(codec), static_cast<uint32_t>(tile.size() - sizeof(TileHeader))});
+  save(tile.data(), record_checksum(tile.data(), tile.size(), address));
 }
 
 size_t Tile::size_from_header(const std::byte* header) {
   const size_t size = sizeof(TileHeader) + load<TileHeader>(header).payload_bytes;
-  if (size > kLargestTile) fail_tile();
+  if (size > kLargestTile) fail_frame();
   return size;
 }
 
 std::optional<KeyLink> Tile::guess_key(ByteSpan bytes) {
-  if (bytes.size() < kLinkedHeaderBytes) return {};
-  const auto link = load<KeyLink>(bytes.data() + sizeof(TileHeader));
-  const bool has_key = static_cast<Codec>(load<TileHeader>(bytes.data()).codec) >= Codec::lz4_of_xor;
-  return has_key && link.tile_bytes <= kLargestTile ? std::optional(link) : std::nullopt;
+  if (bytes.size() < sizeof(TileHeader) + sizeof(KeyLink)) return {};
+  const auto link = load<KeyLink>(&bytes[sizeof(TileHeader)]);
+  return has_key(codec_of(bytes)) && link.tile_bytes <= kLargestTile ? std::optional(link) : std::nullopt;
 }
 
-Tile::Tile(ByteSpan bytes, uint64_t address) {
-  if (bytes.size() < sizeof(TileHeader) || size_from_header(bytes.data()) != bytes.size()) fail_tile();
+Tile::Tile(ByteSpan bytes, uint64_t address) : bytes_(bytes) {
+  if (bytes.size() < sizeof(TileHeader) || size_from_header(bytes.data()) != bytes.size()) fail_frame();
   const auto header = load<TileHeader>(bytes.data());
-  if (header.checksum != record_checksum(bytes.data(), bytes.size(), address)) fail_tile();
-  codec_ = static_cast<Codec>(header.codec);
-  payload_ = bytes.subspan(sizeof(TileHeader));
-  if (codec_ > Codec::patch || (has_key() && payload_.size() < sizeof(KeyLink))) fail_tile();
+  if (header.checksum != record_checksum(bytes.data(), bytes.size(), address)) fail_frame();
+  if (header.codec >= kCodecNames.size() || bytes.size() < prefix_bytes(codec())) fail_frame();
 }
 
-void Tile::decode(std::span<std::byte> out, ByteSpan key) const {
-  if (codec_ == Codec::raw) {
-    if (payload_.size() != out.size()) fail_tile();
-    copy_bytes(out.data(), payload_);
-    return;
-  }
-  const ByteSpan block = payload_.subspan(has_key() ? sizeof(KeyLink) : 0);
-  if (codec_ == Codec::patch) {
-    if (!apply_patch(block, key, out)) fail_tile();
-    return;
-  }
-  const int size = static_cast<int>(out.size());
-  if (LZ4_decompress_safe(reinterpret_cast<const char*>(block.data()), reinterpret_cast<char*>(out.data()),
-                          static_cast<int>(block.size()), size) != size) {
-    fail_tile();
-  }
-  if (has_key()) kernels().exclusive_or(out.data(), key.data(), out.size());
+void Tile::decode(std::span<std::byte> out, Picture& scratch) const {
+  if (codec() == Codec::raw && code().size() == out.size()) return copy_bytes(out.data(), code());
+  if (codec() == Codec::lz4 && expand_lz4(code(), out)) return;
+  decode_planes(scratch, out.size(), nullptr, out.data());
+  scratch.join(out.data());
+}
+
+void Tile::decode_change(ByteSpan key, std::span<std::byte> out) const {
+  if (codec() == Codec::patch && apply_patch(code(), key, out)) return;
+  if (codec() != Codec::lz4_of_xor || !expand_lz4(code(), out)) fail_frame();
+  kernels().exclusive_or(out.data(), key.data(), out.size());
+}
+
+void Tile::decode_planes(Picture& into, size_t raw_bytes, const Picture* key,
+                         const std::byte* written_soon) const {
+  const Codec expected = key != nullptr ? Codec::picture_with_key : Codec::picture;
+  if (codec() != expected || !into.decode(code(), raw_bytes, key, written_soon)) fail_frame();
 }
 
 }  // namespace replaydb

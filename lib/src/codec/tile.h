@@ -1,16 +1,24 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
-#include "base/bytes.h"
+#include "codec/picture.h"
 
 // A frame is stored as tiles at consecutive heap addresses. An address is never used twice in a store, and
-// seeds the tile's checksum.
+// seeds the tile's checksum. Any thread may call these.
 namespace replaydb {
 
-inline constexpr size_t kTileBytes = 128 * kKiB;  // of a frame, before coding
+inline constexpr size_t kTileBytes = 128 * kKiB;  // the most that a tile holds, as bytes and as payload
 
-enum class Codec : uint8_t { raw, lz4, lz4_of_xor, patch };
+// The numbers and the names are part of the file format.
+enum class Codec : uint8_t { raw, lz4, lz4_of_xor, patch, picture, picture_with_key, jpeg, jpeg_part };
+inline constexpr std::array<std::string_view, 8> kCodecNames = {
+    "raw", "lz4", "lz4 of xor", "patch", "picture", "picture with key", "jpeg", "jpeg part"};
+
+constexpr bool has_key(Codec codec) {
+  return codec == Codec::lz4_of_xor || codec == Codec::patch || codec == Codec::picture_with_key;
+}
 
 struct TileHeader {
   uint32_t checksum;
@@ -19,7 +27,7 @@ struct TileHeader {
 };
 static_assert(sizeof(TileHeader) == 8);
 
-// Starts the payload of an lz4_of_xor or patch tile.
+// Starts the payload of a tile that has a key.
 struct KeyLink {
   uint32_t distance;  // back from this tile's address
   uint32_t tile_bytes;
@@ -28,21 +36,13 @@ static_assert(sizeof(KeyLink) == 8);
 
 inline constexpr size_t kLargestTile = sizeof(TileHeader) + kTileBytes;
 
-// In a row, one per frame. A frame of several tiles, or a variable one, has its raw size here; one of a
-// single fixed tile has its stored size, so that one read fetches it.
-struct [[gnu::packed]] FrameRef {
-  uint64_t address;
-  uint32_t bytes;
-};
-static_assert(sizeof(FrameRef) == 12);
-
-// These fill `tile`, which has room for kLargestTile, and return its size.
-size_t encode_raw_tile(ByteSpan raw, uint64_t address, std::byte* tile);
-// Zero if they do not get the tile down to `limit` bytes.
-size_t encode_lz4_tile(ByteSpan raw, uint64_t address, size_t limit, std::byte* tile);
-size_t encode_xor_tile(ByteSpan difference, KeyLink link, uint64_t address, size_t limit, std::byte* tile);
-size_t encode_patch_tile(ByteSpan raw, ByteSpan key, KeyLink link, uint64_t address, size_t limit,
-                         std::byte* tile);
+// What comes before the code.
+constexpr size_t prefix_bytes(Codec codec) {
+  return sizeof(TileHeader) + (has_key(codec) ? sizeof(KeyLink) : 0);
+}
+// Writes the header of a tile whose payload is in place.
+void seal_tile(Codec codec, uint64_t address, std::span<std::byte> tile);
+inline Codec codec_of(ByteSpan tile) { return static_cast<Codec>(load<TileHeader>(tile.data()).codec); }
 
 // A tile whose checksum holds. All of these throw CorruptError.
 class Tile {
@@ -53,14 +53,22 @@ class Tile {
   // Without checking the bytes, so it is only good for a plan.
   static std::optional<KeyLink> guess_key(ByteSpan bytes);
 
-  [[nodiscard]] bool has_key() const { return codec_ >= Codec::lz4_of_xor; }
-  [[nodiscard]] KeyLink key() const { return load<KeyLink>(payload_.data()); }
-  // If it has a key, `key` is that tile decoded, of the size of `out`.
-  void decode(std::span<std::byte> out, ByteSpan key = {}) const;
+  [[nodiscard]] Codec codec() const { return codec_of(bytes_); }
+  [[nodiscard]] KeyLink key() const { return load<KeyLink>(&bytes_[sizeof(TileHeader)]); }
+  [[nodiscard]] ByteSpan code() const { return bytes_.subspan(prefix_bytes(codec())); }
+
+  // Of a tile that has no key.
+  void decode(std::span<std::byte> out, Picture& scratch) const;
+  // Of an XOR or a patch. The key has the size of `out`.
+  void decode_change(ByteSpan key, std::span<std::byte> out) const;
+  // Of a picture, with a key if and only if it has one. The other arguments are those of Picture::decode().
+  void decode_planes(Picture& into, size_t raw_bytes, const Picture* key = nullptr,
+                     const std::byte* written_soon = nullptr) const;
 
  private:
-  Codec codec_;
-  ByteSpan payload_;
+  ByteSpan bytes_;
 };
+
+[[noreturn]] void fail_frame();
 
 }  // namespace replaydb

@@ -6,6 +6,7 @@
 #include "maintenance/new_file.h"
 #include "maintenance/values.h"
 #include "storage/audit.h"
+#include "storage/needs.h"
 #include "storage/plain_writer.h"
 
 namespace replaydb {
@@ -77,6 +78,8 @@ class Copier {
       has_.clear();
       PlainWriter writer(file);
       if (!copy_listed([&](RecordKey key, ByteSpan bytes) { writer.put(key, bytes); })) continue;
+      listing_.root.is_format_2 = true;
+      listing_.root.transaction = PlainWriter::kLastTransaction;
       writer.put({}, encode_record(root()));
       writer.finish();
       return result_;
@@ -98,6 +101,7 @@ class Copier {
       return listing;
     });
     Root& root = listing_.root;
+    check_can_write(root.needs, data_.path());
     locks_.hold_values(root.next_serial);
     for (const Stored& value : listing_.values) listing_.bytes += value.size;
     root.writers.clear();

@@ -1,8 +1,21 @@
+#include "storage/directory.h"
 #include "store/handle.h"
 #include "store/versions.h"
 
 namespace replaydb {
 namespace {
+
+// Codecs that users need not tell apart have one name.
+std::vector<std::string> name_codecs(uint32_t codecs) {
+  constexpr std::array<std::string_view, kCodecNames.size()> kNames = {"raw",     "lz4",     "lz4",  "patch",
+                                                                       "picture", "picture", "jpeg", "jpeg"};
+  std::vector<std::string> names;
+  for (size_t codec = 0; codec < kNames.size(); ++codec) {
+    if ((codecs >> codec & 1) != 0 && std::ranges::count(names, kNames[codec]) == 0)
+      names.emplace_back(kNames[codec]);
+  }
+  return names;
+}
 
 std::vector<FieldInfo> describe_fields(const ReadView& view) {
   const Schema& schema = *view.schema();
@@ -11,12 +24,18 @@ std::vector<FieldInfo> describe_fields(const ReadView& view) {
     const size_t in_row = leaf.layout == Layout::in_row ? leaf.bytes : leaf.planes * sizeof(FrameRef);
     fields.push_back({leaf.field, leaf.shape, leaf.variable() ? 0 : view.size() * leaf.sampled_bytes(),
                       view.size() * in_row});
+    if (leaf.layout == Layout::in_row) fields.back().codecs = {"raw"};
     if (leaf.variable()) fields.back().sampled_shape[0] = kVariable;
   }
   for (const LeafUse& use : view.committed_uses()) {
     if (use.leaf >= fields.size()) fail<CorruptError>("a segment's entry is damaged");
     fields[use.leaf].raw_bytes += use.variable_bytes;
     fields[use.leaf].stored_bytes += use.stored_bytes;
+    fields[use.leaf].codecs = name_codecs(use.codecs);
+    if (use.codecs == 0 && use.stored_bytes > 0) fields[use.leaf].codecs = {"format 1"};
+  }
+  for (const size_t next : schema.successors) {
+    if (fields[next].codecs.empty()) fields[next].codecs = fields[schema.leaves[next].predecessor].codecs;
   }
   std::erase_if(fields,
                 [&](const FieldInfo& info) { return schema.leaves[schema.find(info.field.name)].hidden; });
@@ -41,7 +60,7 @@ uint64_t bytes_held(const File& data, const Holdings& held, const Holdings& exce
 Info info(const Path& path) {
   const Store store = Store::open(path, {.memory = 8 * kMiB, .mode = Mode::read});
   const auto open = Handle::of(store).connection();
-  Info result{.format = kFormatVersion, .stats = store.stats()};
+  Info result{.format = stated_format(store.path()), .stats = store.stats()};
   const auto checkpoints = list_checkpoints(*open);
   open->readers.read([&](Reading& reading) {
     const ReadView& view = reading.view();

@@ -12,14 +12,13 @@ constexpr size_t kLargestForBits = 128 * kKiB;
 constexpr size_t kLargestForBytes = 4 * kKiB;
 
 template <class T>
-std::optional<T> decode_exactly(ByteSpan bytes) {
-  auto record = unless_damaged([&] { return decode_record<T>(bytes, "a record"); });
-  return record && std::ranges::equal(encode_record(*record), bytes) ? record : std::nullopt;
+std::optional<T> try_decode(ByteSpan bytes) {
+  return unless_damaged([&] { return decode_record<T>(bytes, "a record"); });
 }
 
 template <class T>
 bool names_itself(RecordKey key, ByteSpan bytes) {
-  const auto record = decode_exactly<T>(bytes);
+  const auto record = try_decode<T>(bytes);
   return record && record->serial == key.serial;
 }
 
@@ -27,19 +26,19 @@ bool fits(RecordKey key, ByteSpan bytes) {
   if (key.part != 0) return false;
   switch (key.kind) {
     case Kind::root:
-      return key.serial == 0 && decode_exactly<Root>(bytes);
+      return key.serial == 0 && try_decode<Root>(bytes);
     case Kind::segment:
       return names_itself<SegmentEntry>(key, bytes);
     case Kind::checkpoint:
       return names_itself<CheckpointRecord>(key, bytes);
     case Kind::schema:
-      return decode_exactly<SchemaRecord>(bytes).has_value();
+      return try_decode<SchemaRecord>(bytes).has_value();
     case Kind::log:
-      return decode_exactly<LogRecord>(bytes).has_value();
+      return try_decode<LogRecord>(bytes).has_value();
     case Kind::streams:
-      return decode_exactly<std::vector<StreamState>>(bytes).has_value();
+      return try_decode<std::vector<StreamState>>(bytes).has_value();
     case Kind::state:
-      return decode_exactly<Bytes>(bytes).has_value();
+      return try_decode<Bytes>(bytes).has_value();
   }
   return false;
 }

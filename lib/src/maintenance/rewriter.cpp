@@ -6,6 +6,8 @@
 namespace replaydb {
 namespace {
 
+constexpr uint64_t kFrameMemoryLimit = 16 * kMiB;
+
 bool may_go_on(Rows& rows, const RowRef& place, const RowHeader& header) {
   try {
     return static_cast<bool>(rows.next(place, header));
@@ -50,11 +52,12 @@ void Rewriter::write_draft() {
 }
 
 void Rewriter::append(std::span<const LeafBytes> step, RowHeader header, std::optional<float> mass,
-                      Chain& chain) {
+                      Chain& chain, const StoredJpeg& stored_jpeg) {
   fill_row(*schema_, step, row_);
+  const int64_t room = room_for_keys(frame_memory_bytes_, kFrameMemoryLimit);
   frame_memory_bytes_ -= chain.frames.bytes();
-  const uint64_t needs_from = encoder_.encode(*schema_, step, chain.frames, *this, row_.data());
-  if (frame_memory_bytes_ > 16 * kMiB) chain.frames = {};
+  const uint64_t needs_from = encoder_.encode(*schema_, step, chain.frames, room, row_.data(), stored_jpeg);
+  if (frame_memory_bytes_ > kFrameMemoryLimit) chain.frames = {};
   frame_memory_bytes_ += chain.frames.bytes();
   if (!chain.kept) header.previous = kNoId;
   save(row_.data(), header);
@@ -91,7 +94,11 @@ void Rewriter::add(Scanner& source, const Options& options) {
         step[i] = source_leaf[i] >= 0 ? stored[source_leaf[i]] : LeafBytes();
       header.id += options.id_offset;
       header.previous += options.id_offset;
-      append(step, header, masses != nullptr ? std::optional(masses->at(place.seq())) : std::nullopt, chain);
+      append(step, header, masses != nullptr ? std::optional(masses->at(place.seq())) : std::nullopt, chain,
+             [&](const Leaf& leaf, size_t plane, const auto& take) {
+               return source.copy_jpeg(place, source.view().schema()->leaves[source_leaf[leaf.index]], plane,
+                                       take);
+             });
     }
     chain.kept = keep;
     if (goes_on) return;

@@ -35,7 +35,8 @@ class Rewriter : private HeapSink {
 
   [[nodiscard]] uint64_t next_address() const override { return edit_.root.next_address; }
   void append_tile(ByteSpan tile, size_t leaf) override;
-  void append(std::span<const LeafBytes> step, RowHeader header, std::optional<float> mass, Chain& chain);
+  void append(std::span<const LeafBytes> step, RowHeader header, std::optional<float> mass, Chain& chain,
+              const StoredJpeg& stored_jpeg);
   Draft& open_draft();
   void write_draft();
 
@@ -47,7 +48,7 @@ class Rewriter : private HeapSink {
   uint64_t segment_bytes_ = 0;
   uint64_t first_serial_ = 0;
   uint64_t frame_memory_bytes_ = 0;
-  FrameEncoder encoder_;
+  FrameEncoder encoder_{*this};
   Bytes row_;
   SegmentImage image_;
 };

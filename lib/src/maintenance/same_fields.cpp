@@ -5,11 +5,15 @@
 namespace replaydb {
 namespace {
 
+// JPEG frames are copied as they are, so they must be cut alike.
+bool same_field(const Leaf& a, const Leaf& b) {
+  return encode_record(a.field) == encode_record(b.field) && a.field.jpeg == b.field.jpeg && a.grey == b.grey;
+}
+
 void check_same_fields(const ReadView& a, const ReadView& b) {
   for (const Leaf& leaf : a.schema()->leaves) {
     const int64_t other = b.schema()->find(leaf.name());
-    if (other < 0 ? !leaf.hidden
-                  : encode_record(leaf.field) != encode_record(b.schema()->leaves[other].field)) {
+    if (other < 0 ? !leaf.hidden : !same_field(leaf, b.schema()->leaves[other])) {
       fail<SchemaError>("field {} of {} {} {}; steps can only join a store with the same fields",
                         quote(plain_name(leaf.name())), quote(a.directory().native()),
                         other < 0 ? "is missing from" : "differs in", quote(b.directory().native()));

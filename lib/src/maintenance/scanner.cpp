@@ -55,6 +55,13 @@ std::span<const LeafBytes> Scanner::read_step(const RowRef& place) {
   return leaves_;
 }
 
+Levels Scanner::copy_jpeg(const RowRef& place, const Leaf& leaf, size_t plane,
+                          const std::function<void(const Tile&)>& take) {
+  const FrameRef ref = FrameRef::at(row_.data() + leaf.offset, plane);
+  decoder_.each_tile(ref, place.segment, take);
+  return ref.levels();
+}
+
 void Scanner::prepare(const Segment& segment, Section last_read) {
   cache_.fit(0);
   cache_.fit(16 * kMiB);

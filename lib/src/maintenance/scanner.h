@@ -32,6 +32,9 @@ class Scanner {
 
   // The step's leaves as they are stored, valid until the next call.
   std::span<const LeafBytes> read_step(const RowRef& place);
+  // A StoredJpeg of the step that was read last, which is at `place`.
+  Levels copy_jpeg(const RowRef& place, const Leaf& leaf, size_t plane,
+                   const std::function<void(const Tile&)>& take);
   [[nodiscard]] RowHeader last_header() const { return load<RowHeader>(row_.data()); }
   // Empties the cache for a segment that is about to be read up to that section, and starts the disk on it.
   void prepare(const Segment& segment, Section last_read);

@@ -23,6 +23,11 @@ void Crew::use(const ReadView* view) {
   }
 }
 
+void Crew::set_size(size_t workers) {
+  size_ = workers;
+  workers_.resize(std::min(workers_.size(), workers));
+}
+
 // Each worker's share begins with its longest task, for which the disk gets a deep queue, and ends with short
 // ones, which even the workers out. A share of 1000 items in slices of 256 is cut into 256, 256, 244, 122, 61
 // and so on, until a task would be too short to pay. Returns the number of workers.

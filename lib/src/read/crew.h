@@ -9,6 +9,10 @@ namespace replaydb {
 struct Worker {
   explicit Worker(Cache& cache) : rows(cache) {}
 
+  static size_t most_bytes(const Schema& schema) {
+    return Fetcher::kArenaBytes + FrameDecoder::most_bytes(schema);
+  }
+
   Rows rows;
   FrameQueue frames{rows};
 };
@@ -36,7 +40,9 @@ class Crew {
   // The view must outlive all that is read from it. Null lets go of the last one.
   void use(const ReadView* view);
   [[nodiscard]] Rows& rows() const { return workers_[0]->rows; }
-  void set_size(size_t workers) { size_ = workers; }
+  // The most workers that a call may use. Any others go, with their buffers.
+  void set_size(size_t workers);
+  [[nodiscard]] size_t helpers() const { return workers_.size() - 1; }
   // Until the call ends, an item whose segment has gone is lost alone. Otherwise all fail with it.
   void accept_losses(LossCheck check) { check_loss_ = std::move(check); }
 

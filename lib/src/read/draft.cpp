@@ -20,7 +20,7 @@ Draft::Draft(const PagePool& pool, size_t target_bytes, size_t row_bytes, Origin
 
 void Draft::append_tile(ByteSpan tile, size_t leaf) {
   invariant(!fill_.sealed && fill_.heap_bytes + tile.size() <= heap_room(), "a draft has room for a tile");
-  add_use(uses_, {static_cast<uint32_t>(leaf), tile.size(), 0});
+  add_use(uses_, {static_cast<uint32_t>(leaf), 1U << static_cast<unsigned>(codec_of(tile)), tile.size(), 0});
   copy_bytes(heap_.get() + fill_.heap_bytes, tile);
   fill_.heap_bytes += tile.size();
   fill_.bytes += tile.size();
@@ -55,7 +55,7 @@ void Draft::link_next_row(uint64_t previous_id) {
 }
 
 void Draft::count_variable_bytes(size_t leaf, uint64_t bytes) {
-  add_use(uses_, {static_cast<uint32_t>(leaf), 0, bytes});
+  add_use(uses_, {.leaf = static_cast<uint32_t>(leaf), .variable_bytes = bytes});
   fill_.variable_bytes += bytes;
 }
 

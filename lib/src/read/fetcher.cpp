@@ -4,7 +4,6 @@ namespace replaydb {
 namespace {
 
 // A full plan with the piece that filled it, and the keys of its frames.
-constexpr size_t kArenaBytes = 768 * kKiB;
 // Copying this much costs less than another read.
 constexpr size_t kLongestGap = kKiB;
 

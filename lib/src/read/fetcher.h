@@ -32,6 +32,7 @@ struct ReadBuffer {
 class Fetcher {
  public:
   static constexpr size_t kPlanBytes = 192 * kKiB;
+  static constexpr size_t kArenaBytes = 768 * kKiB;
 
   struct Counts {
     uint64_t pieces = 0;

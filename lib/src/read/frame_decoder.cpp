@@ -1,98 +1,181 @@
 #include "read/frame_decoder.h"
 
 namespace replaydb {
+namespace {
 
-FrameDecoder::Shelf::Item& FrameDecoder::Shelf::find(uint64_t address, size_t items) {
-  if (items_.size() < items) items_.resize(items);
-  auto item = std::ranges::find(items_, address, &Item::address);
-  if (item == items_.end()) item = std::ranges::min_element(items_, {}, &Item::used);
-  item->used = ++clock_;
-  return *item;
+// Of all planes together. What is converted in a buffer then stays in the CPU's cache.
+constexpr size_t kItemsAtOnce = 32 * kKiB;
+// Fields that share a camera may have others between them.
+constexpr size_t kFewestOutputsSearched = 8;
+
+}  // namespace
+
+size_t FrameDecoder::most_bytes(const Schema& schema) {
+  size_t tile = 0;
+  size_t band = 0;
+  size_t shelved = 0;
+  for (const size_t index : schema.framed) {
+    const Leaf& leaf = schema.leaves[index];
+    const size_t frame =
+        leaf.variable() ? kTileBytes : leaf.bytes / leaf.planes * (leaf.picture.in_threes ? 3 : 1);
+    const size_t piece = std::min(frame, leaf.field.jpeg ? kLargestBand : kTileBytes);
+    size_t& largest = leaf.field.jpeg ? band : tile;
+    largest = std::max(largest, piece);
+    if (leaf.layout == Layout::interleaved) shelved = std::max(shelved, (leaf.planes + 1) * piece);
+  }
+  // A piece may be there as it was read, as it was decoded, and as it is converted.
+  return (3 + 2 * TileReader::kKeptKeys) * tile + 3 * band + shelved;
 }
 
-ByteSpan FrameDecoder::fetch(uint64_t address, size_t size, ReadBuffer& buffer) {
-  auto [segment, offset] = rows_.finder().heap_at(address, size, source_);
-  if (!segment) fail<CorruptError>("a frame is missing");
-  source_ = std::move(segment);
-  return {rows_.fetcher().get({*source_, Section::heap, offset, size}, buffer), size};
-}
-
-void FrameDecoder::decode_tile(uint64_t address, size_t size, std::span<std::byte> out, bool is_key) {
-  const Tile tile(fetch(address, size, is_key ? key_buffer_ : buffer_), address);
-  if (!tile.has_key()) {
-    tile.decode(out);
-    return;
-  }
-  if (is_key) fail<CorruptError>("a key frame is damaged");
-  const KeyLink link = tile.key();
-  tile.decode(out, {shelve(keys_, 8, address - link.distance, link.tile_bytes, out.size()), out.size()});
-}
-
-const std::byte* FrameDecoder::shelve(Shelf& shelf, size_t items, uint64_t address, size_t size,
-                                      size_t raw_bytes) {
-  Shelf::Item& item = shelf.find(address, items);
-  if (item.address != address || item.bytes.size() != raw_bytes) {
-    item.address = UINT64_MAX;
-    item.bytes.resize(raw_bytes);
-    decode_tile(address, size, item.bytes, &shelf == &keys_);
-    item.address = address;
-  }
-  return item.bytes.data();
-}
-
-void FrameDecoder::decode_direct(uint64_t address, size_t size, std::span<std::byte> out) {
-  const std::byte* earlier = nullptr;
-  for (size_t back = 1; back <= recent_outputs_ && earlier == nullptr; ++back) {
-    const Output& output = outputs_[(next_output_ - back) % outputs_.size()];
-    if (output.address == address && output.bytes.size() == out.size()) earlier = output.bytes.data();
-  }
-  if (earlier != nullptr) {
-    std::memcpy(out.data(), earlier, out.size());
-  } else {
-    decode_tile(address, size, out);
-  }
-  outputs_[next_output_++ % outputs_.size()] = {address, out};
+FrameCursor FrameDecoder::Value::frame_at(size_t plane) const {
+  const FrameRef ref = FrameRef::at(refs, plane);
+  if (plane + ref.planes() > leaf.planes) fail_frame();
+  return {leaf, ref};
 }
 
 void FrameDecoder::decode(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, bool as_stored,
                           std::byte* out) {
-  const size_t item = dtype_size(leaf.stored_dtype);
-  const DType out_dtype = as_stored ? leaf.stored_dtype : leaf.dtype();
-  const size_t out_item = dtype_size(out_dtype);
-  const bool interleaved = leaf.layout == Layout::interleaved;
-  const bool single = leaf.single_tile(kTileBytes);
-  const size_t frame_bytes = leaf.variable() ? load<FrameRef>(refs).bytes : leaf.bytes / leaf.planes;
-  std::array<uint64_t, kMaxPlanes> addresses;  // NOLINT: only the leaf's planes are set and read
-  std::array<const std::byte*, kMaxPlanes> planes;
-  recent_outputs_ = 2 * leaf.planes;
-  source_ = owner;
+  const Value value{leaf, refs, as_stored ? leaf.stored_dtype : leaf.dtype(), out};
+  tiles_.start_near(owner);
   try {
-    for (size_t at = 0; at < frame_bytes; at += kTileBytes) {
-      const size_t bytes = std::min(kTileBytes, frame_bytes - at);
-      for (size_t plane = 0; plane < leaf.planes; ++plane) {
-        const auto ref = load<FrameRef>(refs + plane * sizeof(FrameRef));
-        const uint64_t address = at == 0 ? ref.address : addresses[plane];
-        const size_t size =
-            single ? ref.bytes : Tile::size_from_header(fetch(address, sizeof(TileHeader), buffer_).data());
-        addresses[plane] = address + size;
-        std::byte* target = out + (plane * frame_bytes + at) / item * out_item;
-        if (!interleaved && item == out_item) {
-          decode_direct(address, size, {target, bytes});
-          continue;
-        }
-        planes[plane] = shelve(planes_, leaf.planes + 1, address, size, bytes);
-        if (!interleaved) cast_items(leaf.stored_dtype, planes[plane], out_dtype, target, bytes / item);
-      }
-      if (!interleaved) continue;
-      std::byte* target = out + at / item * leaf.planes * out_item;
-      if (item != out_item) joined_.resize(bytes * leaf.planes);
-      kernels().join_planes(planes.data(), item == out_item ? target : joined_.data(), bytes / item,
-                            leaf.planes, item);
-      if (item != out_item)
-        cast_items(leaf.stored_dtype, joined_.data(), out_dtype, target, joined_.size() / item);
-    }
+    leaf.layout == Layout::interleaved ? decode_interleaved(value) : decode_stacked(value);
   } catch (const CorruptError& error) {
-    fail_segment(*source_, error.what());
+    fail_segment(tiles_.source(), error.what());
+  }
+}
+
+void FrameDecoder::each_tile(FrameRef ref, const SegmentRef& owner,
+                             const std::function<void(const Tile&)>& visit) {
+  tiles_.start_near(owner);
+  tiles_.each_tile(ref, visit);
+}
+
+void FrameDecoder::decode_stacked(const Value& value) {
+  std::byte* out = value.out;
+  for (size_t plane = 0; plane < value.leaf.planes;) {
+    const FrameCursor cursor = value.frame_at(plane);
+    const std::span frame(out, cursor.bytes_left / cursor.item_bytes * dtype_size(value.dtype));
+    const Output output{cursor.address, frame, value.dtype};
+    if (!copy_earlier(output, value.leaf.planes, out)) decode_frame(value, cursor, frame);
+    outputs_[next_output_++ % outputs_.size()] = output;
+    plane += cursor.ref.planes();
+    out += frame.size();
+  }
+}
+
+bool FrameDecoder::copy_earlier(const Output& output, size_t planes, std::byte* out) {
+  const size_t searched = std::clamp(2 * planes, kFewestOutputsSearched, outputs_.size());
+  for (size_t back = 1; back <= searched; ++back) {
+    const Output& earlier = outputs_[(next_output_ - back) % outputs_.size()];
+    if (earlier.address != output.address || earlier.bytes.size() != output.bytes.size() ||
+        earlier.dtype != output.dtype)
+      continue;
+    copy_bytes(out, earlier.bytes);
+    return true;
+  }
+  return false;
+}
+
+void FrameDecoder::decode_frame(const Value& value, FrameCursor cursor, std::span<std::byte> out) {
+  const size_t planes = cursor.ref.planes();
+  const size_t out_item = dtype_size(value.dtype);
+  for (size_t at = 0; cursor.bytes_left > 0;) {
+    const size_t bytes = tiles_.advance(cursor);
+    if (out_item == cursor.item_bytes && (planes == 1 || bytes == out.size())) {
+      tiles_.decode(cursor, out.subspan(at, bytes));
+      at += bytes;
+      continue;
+    }
+    piece_.resize(std::max(piece_.size(), bytes));
+    tiles_.decode(cursor, std::span(piece_).first(bytes));
+    const size_t count = bytes / planes / cursor.item_bytes;
+    for (size_t plane = 0; plane < planes; ++plane)
+      widen(value, {&piece_[plane * bytes / planes], cursor.ref.levels()}, count,
+            &out[plane * out.size() / planes + at]);
+    at += count * out_item;
+  }
+}
+
+// Frames may be cut at different places, so each round goes as far as all their pieces reach.
+void FrameDecoder::decode_interleaved(const Value& value) {
+  const Leaf& leaf = value.leaf;
+  strands_.clear();
+  for (size_t plane = 0; plane < leaf.planes; plane += strands_.back().cursor.ref.planes())
+    strands_.push_back({value.frame_at(plane)});
+  for (size_t at = 0; at < leaf.items / leaf.planes;) {
+    runs_.clear();
+    size_t count = kItemsAtOnce / leaf.planes / kBlockBytes * kBlockBytes;
+    for (Strand& strand : strands_) count = std::min(count, find_runs(strand, at, leaf.planes + 1));
+    join_runs(value, count, value.out + at * leaf.planes * dtype_size(value.dtype));
+    at += count;
+  }
+}
+
+// Adds a run for each plane of the frame, from the item `at` on. Returns how many items they have.
+size_t FrameDecoder::find_runs(Strand& strand, size_t at, size_t places) {
+  FrameCursor& cursor = strand.cursor;
+  const size_t planes = cursor.ref.planes();
+  const size_t pixel_bytes = planes * cursor.item_bytes;
+  const auto fits = [&](const ShelvedPiece& piece) {
+    return piece.bytes.size() <= cursor.bytes_left && piece.bytes.size() % pixel_bytes == 0;
+  };
+  const auto decode = [&](ShelvedPiece& piece) {
+    FrameCursor next = cursor;
+    piece.bytes.resize(tiles_.advance(next));
+    tiles_.decode(next, piece.bytes);
+    piece.end_address = next.address;
+  };
+  for (;;) {
+    const ShelvedPiece& piece = pieces_.get(cursor.address, places, fits, decode);
+    const size_t items = piece.bytes.size() / pixel_bytes;
+    if (at < strand.first + items) {
+      for (size_t plane = 0; plane < planes; ++plane)
+        runs_.push_back(
+            {&piece.bytes[(plane * items + at - strand.first) * cursor.item_bytes], cursor.ref.levels()});
+      return strand.first + items - at;
+    }
+    strand.first += items;
+    cursor.address = piece.end_address;
+    cursor.bytes_left -= piece.bytes.size();
+  }
+}
+
+void FrameDecoder::join_runs(const Value& value, size_t count, std::byte* out) {
+  std::array<const std::byte*, kMaxPlanes> planes;  // NOLINT: only the leaf's are set and read
+  const size_t out_item = dtype_size(value.dtype);
+  const Levels levels = runs_[0].levels;
+  if (std::ranges::any_of(runs_, [&](Run run) { return run.levels != levels; })) {
+    piece_.resize(std::max(piece_.size(), runs_.size() * count * out_item));
+    for (size_t plane = 0; plane < runs_.size(); ++plane) {
+      widen(value, runs_[plane], count, &piece_[plane * count * out_item]);
+      planes[plane] = &piece_[plane * count * out_item];
+    }
+    return kernels().join_planes(planes.data(), out, count, runs_.size(), out_item);
+  }
+  std::ranges::transform(runs_, planes.begin(), &Run::items);
+  const size_t item = levels != Levels::none ? 1 : dtype_size(value.leaf.stored_dtype);
+  if (item == out_item) return kernels().join_planes(planes.data(), out, count, runs_.size(), item);
+  piece_.resize(std::max(piece_.size(), runs_.size() * count * item));
+  kernels().join_planes(planes.data(), piece_.data(), count, runs_.size(), item);
+  widen(value, {piece_.data(), levels}, runs_.size() * count, out);
+}
+
+// From the items of a piece to those of the batch.
+void FrameDecoder::widen(const Value& value, Run run, size_t count, std::byte* out) {
+  const DType stored = value.leaf.stored_dtype;
+  const size_t item = dtype_size(stored);
+  if (run.levels == Levels::none) {
+    if (stored == value.dtype) return copy_bytes(out, {run.items, count * item});
+    cast_items(stored, run.items, value.dtype, out, count);
+  } else if (stored == value.dtype) {
+    kernels().levels_to_floats(run.items, out, count, item, run.levels);
+  } else {
+    stored_floats_.resize(kItemsAtOnce * item);
+    for (size_t at = 0; at < count; at += kItemsAtOnce) {
+      const size_t part = std::min(kItemsAtOnce, count - at);
+      kernels().levels_to_floats(run.items + at, stored_floats_.data(), part, item, run.levels);
+      cast_items(stored, stored_floats_.data(), value.dtype, out + at * dtype_size(value.dtype), part);
+    }
   }
 }
 

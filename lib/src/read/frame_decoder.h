@@ -2,22 +2,22 @@
 
 #include <array>
 
-#include "read/rows.h"
+#include "read/tile_reader.h"
 
 namespace replaydb {
 
-// Decodes values straight into a batch, each distinct frame once. One per thread.
+// Puts values together from the pieces of their frames, straight into a batch, each distinct frame once.
+// One per thread.
 class FrameDecoder {
  public:
   // It reads the view that `rows` uses, through their Fetcher.
-  explicit FrameDecoder(Rows& rows) : rows_(rows) {}
+  explicit FrameDecoder(Rows& rows) : tiles_(rows) {}
+
+  // About the most that its buffers grow to for those fields.
+  static size_t most_bytes(const Schema& schema);
 
   // Call it when they use another.
-  void forget_view() {
-    source_.reset();
-    buffer_.size = key_buffer_.size = 0;
-  }
-
+  void forget_view() { tiles_.forget_view(); }
   // Earlier outputs may be gone or changed after this.
   void forget_outputs() { outputs_.fill({}); }
 
@@ -25,43 +25,53 @@ class FrameDecoder {
   // width.
   void decode(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, bool as_stored,
               std::byte* out);
+  void each_tile(FrameRef ref, const SegmentRef& owner, const std::function<void(const Tile&)>& visit);
 
  private:
+  struct Value {
+    const Leaf& leaf;
+    const std::byte* refs;
+    DType dtype;  // in the batch
+    std::byte* out;
+
+    [[nodiscard]] FrameCursor frame_at(size_t plane) const;
+  };
   struct Output {
     uint64_t address = UINT64_MAX;
     ByteSpan bytes;
+    DType dtype = DType::uint8;
   };
-  // Decoded tiles that have no place in the batch: keys, and planes still to be joined or widened.
-  class Shelf {
-   public:
-    struct Item {
-      uint64_t address = UINT64_MAX;
-      uint64_t used = 0;
-      Bytes bytes;
-    };
-    // The item with that address, or else the one used longest ago.
-    Item& find(uint64_t address, size_t items);
-
-   private:
-    std::vector<Item> items_;
-    uint64_t clock_ = 0;
+  // One of an interleaved value, which waits for those of the other planes.
+  struct ShelvedPiece {
+    Bytes bytes;
+    uint64_t end_address = 0;
+  };
+  // A frame of an interleaved value. The cursor is before the piece that has the item `first`.
+  struct Strand {
+    FrameCursor cursor;
+    size_t first = 0;
+  };
+  struct Run {
+    const std::byte* items;
+    Levels levels;
   };
 
-  ByteSpan fetch(uint64_t address, size_t size, ReadBuffer& buffer);
-  void decode_tile(uint64_t address, size_t size, std::span<std::byte> out, bool is_key = false);
-  void decode_direct(uint64_t address, size_t size, std::span<std::byte> out);
-  const std::byte* shelve(Shelf& shelf, size_t items, uint64_t address, size_t size, size_t raw_bytes);
+  void decode_stacked(const Value& value);
+  bool copy_earlier(const Output& output, size_t planes, std::byte* out);
+  void decode_frame(const Value& value, FrameCursor cursor, std::span<std::byte> out);
+  void decode_interleaved(const Value& value);
+  size_t find_runs(Strand& strand, size_t at, size_t places);
+  void join_runs(const Value& value, size_t count, std::byte* out);
+  void widen(const Value& value, Run run, size_t count, std::byte* out);
 
-  Rows& rows_;
-  ReadBuffer buffer_;
-  ReadBuffer key_buffer_;
-  SegmentRef source_;  // of the bytes being read, to blame for a failure
+  TileReader tiles_;
   std::array<Output, 2 * kMaxPlanes> outputs_{};
   size_t next_output_ = 0;
-  size_t recent_outputs_ = 0;
-  Shelf keys_;
-  Shelf planes_;
-  Bytes joined_;
+  Shelf<ShelvedPiece> pieces_;
+  std::vector<Strand> strands_;
+  std::vector<Run> runs_;  // for each plane
+  Bytes piece_;
+  Bytes stored_floats_;
 };
 
 }  // namespace replaydb

@@ -1,6 +1,13 @@
 #include "read/frame_queue.h"
 
 namespace replaydb {
+namespace {
+
+// Of one frame, so that its keys fit the Fetcher's buffer too. The rest is read tile by tile.
+constexpr size_t kLongestFetch = 3 * kLargestTile;
+constexpr size_t kLongestGuess = 16 * kKiB;
+
+}  // namespace
 
 void FrameQueue::clear() {
   jobs_.clear();
@@ -12,47 +19,60 @@ void FrameQueue::enqueue(const Leaf& leaf, const std::byte* refs, const SegmentR
   refs_.insert(refs_.end(), refs, refs + leaf.planes * sizeof(FrameRef));
 }
 
-// It takes as much of the range as its segment has.
+// A range may go on in the next segments. Returns false if all of it is at hand.
 bool FrameQueue::want(uint64_t address, size_t size, const SegmentRef& near) {
-  const auto [segment, offset] = rows_.finder().heap_at(address, 1, near);
-  return segment && rows_.fetcher().want({*segment, Section::heap, offset,
-                                          std::min<size_t>(size, segment->heap_bytes - offset)});
+  bool wanted = false;
+  for (const uint64_t end = address + size; address < end;) {
+    const auto [segment, offset] = rows_.finder().heap_at(address, 1, near);
+    if (!segment) break;
+    const size_t part = std::min<size_t>(end - address, segment->heap_bytes - offset);
+    wanted |= rows_.fetcher().want({*segment, Section::heap, offset, part});
+    address += part;
+  }
+  return wanted;
 }
 
-void FrameQueue::plan_tiles(const Job& job, Purpose purpose) {
+void FrameQueue::plan_frames(const Job& job, Purpose purpose) {
   const Leaf& leaf = *job.leaf;
   const Segment& owner = **job.owner;
-  const bool single = leaf.single_tile(kTileBytes);
   for (size_t plane = 0; plane < leaf.planes; ++plane) {
-    const auto ref = load<FrameRef>(&refs_[job.refs + plane * sizeof(FrameRef)]);
-    if (single) {
-      const auto recent = std::span(planned_).last(std::min<size_t>(planned_.size(), 2 * leaf.planes));
-      if (std::ranges::find(recent, uint64_t{ref.address}, &PlannedTile::address) != recent.end()) continue;
-      if (want(ref.address, ref.bytes, *job.owner)) planned_.push_back({ref.address, ref.bytes, job.owner});
-      continue;
+    const FrameRef ref = FrameRef::at(&refs_[job.refs], plane);
+    const auto recent =
+        std::span(planned_).last(std::min<size_t>({planned_.size(), 2 * leaf.planes, 2 * kMaxPlanes}));
+    if (std::ranges::find(recent, uint64_t{ref.address}, &PlannedFrame::address) != recent.end()) continue;
+    size_t size = ref.bytes;
+    if (!ref.has_stored_size(leaf)) {
+      // Only the tiles' own headers say how long such a frame is, so that is a guess from its segment.
+      size = std::min<size_t>(size + (size / kCutBytes + 1) * sizeof(TileHeader),
+                              kKiB + 2 * size_t{owner.heap_bytes} / owner.rows);
     }
-    // Only the tiles' own headers say how long such a frame is, so that is a guess from its segment.
-    const size_t likely = std::min<size_t>(ref.bytes + (ref.bytes / kTileBytes + 1) * sizeof(TileHeader),
-                                           kKiB + 2 * size_t{owner.heap_bytes} / owner.rows);
-    want(ref.address, purpose == Purpose::fetch ? std::min(likely, 16 * kKiB) : likely, *job.owner);
+    if (purpose == Purpose::fetch)
+      size = std::min(size, ref.has_stored_size(leaf) ? kLongestFetch : kLongestGuess);
+    if (want(ref.address, size, *job.owner))
+      planned_.push_back({ref.address, ref.has_stored_size(leaf) ? size : 0, job.owner});
   }
 }
 
 void FrameQueue::plan_keys() {
   uint64_t last_key = UINT64_MAX;
-  for (const auto [address, size, owner] : planned_) {
-    const auto [segment, offset] = rows_.finder().heap_at(address, size, *owner);
-    const std::byte* tile =
-        segment ? rows_.fetcher().at_hand({*segment, Section::heap, offset, size}) : nullptr;
-    const auto link = tile != nullptr ? Tile::guess_key({tile, size}) : std::nullopt;
-    if (link && std::exchange(last_key, address - link->distance) != address - link->distance)
-      want(last_key, link->tile_bytes, segment);
+  for (const auto [begin, size, owner] : planned_) {
+    for (uint64_t address = begin; address < begin + size;) {
+      constexpr size_t kPrefix = prefix_bytes(Codec::patch);
+      const auto [segment, offset] = rows_.finder().heap_at(address, kPrefix, *owner);
+      const std::byte* tile =
+          segment ? rows_.fetcher().at_hand({*segment, Section::heap, offset, kPrefix}) : nullptr;
+      if (tile == nullptr) break;
+      const auto link = Tile::guess_key({tile, kPrefix});
+      if (link && std::exchange(last_key, address - link->distance) != address - link->distance)
+        want(last_key, link->tile_bytes, segment);
+      address += sizeof(TileHeader) + load<TileHeader>(tile).payload_bytes;
+    }
   }
 }
 
 void FrameQueue::announce_from(size_t first_job) {
   planned_.clear();
-  for (const Job& job : std::span(jobs_).subspan(first_job)) plan_tiles(job, Purpose::announce);
+  for (const Job& job : std::span(jobs_).subspan(first_job)) plan_frames(job, Purpose::announce);
   rows_.fetcher().announce();
 }
 
@@ -68,7 +88,7 @@ void FrameQueue::decode() {
     planned_.clear();
     // A next_X stays with its X, whose frames it mostly has.
     while (end < jobs_.size() && (!fetcher.plan_is_full() || jobs_[end].owner == jobs_[end - 1].owner))
-      plan_tiles(jobs_[end++], Purpose::fetch);
+      plan_frames(jobs_[end++], Purpose::fetch);
     fetcher.fetch();
     plan_keys();
     fetcher.fetch();

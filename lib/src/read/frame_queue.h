@@ -23,14 +23,14 @@ class FrameQueue {
     size_t refs;  // in refs_
     std::byte* out;
   };
-  struct PlannedTile {
+  struct PlannedFrame {
     uint64_t address;
-    uint32_t size;
+    size_t size;  // of the tiles that may name keys
     const SegmentRef* owner;
   };
   enum class Purpose { fetch, announce };
 
-  void plan_tiles(const Job& job, Purpose purpose);
+  void plan_frames(const Job& job, Purpose purpose);
   bool want(uint64_t address, size_t size, const SegmentRef& near);
   void plan_keys();
   void announce_from(size_t first_job);
@@ -39,7 +39,7 @@ class FrameQueue {
   FrameDecoder decoder_;
   std::vector<Job> jobs_;
   Bytes refs_;
-  std::vector<PlannedTile> planned_;  // those that may name a key
+  std::vector<PlannedFrame> planned_;
 };
 
 }  // namespace replaydb

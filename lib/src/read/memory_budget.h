@@ -13,7 +13,9 @@ namespace replaydb {
 // owns the pool of the batches' arrays. Thread-safe, with no lock.
 class MemoryBudget {
  public:
-  enum class Use { table, priorities, streams, prefetch, window_lists };
+  enum class Use { table, priorities, streams, prefetch, window_lists, helpers };
+
+  static constexpr uint64_t kFreeHelperBytes = 8 * kMiB;  // of the 32 MiB beside the budget
 
   explicit MemoryBudget(uint64_t total_bytes) : total_bytes_(total_bytes), arrays_(total_bytes / 4) {}
 
@@ -21,6 +23,8 @@ class MemoryBudget {
   [[nodiscard]] uint64_t table_limit() const { return total_bytes_ / (kChecked ? 128 : 8); }
   [[nodiscard]] uint64_t mass_tree_limit() const { return total_bytes_ / 4; }
   [[nodiscard]] uint64_t window_lists_limit() const { return std::max(total_bytes_ / 4, 8 * kMiB); }
+  // For the buffers of the threads that help callers to read.
+  [[nodiscard]] uint64_t helpers_limit() const { return total_bytes_ / 8 + kFreeHelperBytes; }
   [[nodiscard]] uint64_t frame_memory_limit() const { return std::max(total_bytes_ / 8, 4 * kMiB); }
   // How much may wait for the committer before adding waits too.
   [[nodiscard]] uint64_t backlog_limit() const { return std::min(total_bytes_ / 8, 2 * kAppendBytes); }
@@ -40,7 +44,7 @@ class MemoryBudget {
  private:
   const uint64_t total_bytes_;
   const ArrayPool arrays_;
-  std::array<std::atomic<uint64_t>, 5> uses_{};
+  std::array<std::atomic<uint64_t>, 6> uses_{};
   std::atomic<uint64_t> writing_bytes_ = 0;
 };
 

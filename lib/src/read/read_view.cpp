@@ -34,8 +34,8 @@ std::vector<LeafUse> ReadView::committed_uses() const {
   };
   each_segment(needs_a_look, [&](const SegmentRef& segment) {
     for (const LeafUse& use : segment->uses)
-      add_use(uses,
-              {use.leaf, live_share(*segment, use.stored_bytes), live_share(*segment, use.variable_bytes)});
+      add_use(uses, {use.leaf, use.codecs, live_share(*segment, use.stored_bytes),
+                     live_share(*segment, use.variable_bytes)});
   });
   return uses;
 }

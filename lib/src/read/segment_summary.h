@@ -32,7 +32,7 @@ struct SegmentSummary {
   void fields(auto& io) {
     io(first_serial, last_serial, serials, digest, fingerprint, last_file_offset, first_seq, gapless_from_seq,
        end_seq, disk_bytes, starts, longest_episode, longest_stream, may_move, keys, list_bytes, ids, parents,
-       heap, uses);
+       heap, uses, member_of_each(uses, &LeafUse::codecs));
   }
 
   void append(const Segment& segment);

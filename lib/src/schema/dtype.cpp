@@ -66,6 +66,16 @@ size_t cast_scalars(DType from, const std::byte* in, DType to, std::byte* out, s
   });
 }
 
+size_t narrow_to_halves(DType from, const std::byte* in, std::byte* out, size_t count) {
+  const size_t item = dtype_size(from);
+  if (kernels().narrow_to_halves(in, out, count, item)) return count;
+  for (size_t i = 0; i < count; ++i) {
+    if (std::isinf(read_number(DType::float16, out + 2 * i)) && !std::isinf(read_number(from, in + i * item)))
+      return i;
+  }
+  return count;
+}
+
 }  // namespace
 
 Half::Half(double value) : bits(std::signbit(value) ? 0x8000 : 0) {
@@ -107,6 +117,11 @@ double read_number(DType dtype, const std::byte* item) {
 }
 
 size_t cast_items(DType from, const std::byte* in, DType to, std::byte* out, size_t count) {
+  if (from == DType::float16 && is_float(to) && to != from) {
+    kernels().widen_halves(in, out, count, dtype_size(to));
+    return count;
+  }
+  if (to == DType::float16 && is_float(from) && to != from) return narrow_to_halves(from, in, out, count);
   if (is_complex(from) == is_complex(to)) {
     const size_t parts = is_complex(from) ? 2 : 1;
     return cast_scalars(from, in, to, out, count * parts) / parts;

@@ -3,16 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "schema/input.h"
+#include "schema/layout.h"
 #include "schema/names.h"
-#include "schema/reduce.h"
 
 namespace replaydb {
 namespace {
-
-// Below these sizes, a reference and a second read cost more than sharing the bytes saves.
-constexpr size_t kSmallestFramedBytes = 512;
-constexpr size_t kSmallestPlaneBytes = 128;
 
 bool declares(const Field& declaration, std::string_view name) {
   const auto base = without_next(name);
@@ -37,6 +32,7 @@ Leaf declared_leaf(std::span<const Field> declared, std::string_view name) {
     if (match->dtype) field.dtype = match->dtype;
     if (match->store_as) field.store_as = match->store_as;
     if (match->resize) field.resize = match->resize;
+    if (match->jpeg) field.jpeg = match->jpeg;
     field.optional |= match->optional;
     field.grayscale |= match->grayscale;
     if (match->role != Role::none && covers(match->name, name)) {
@@ -75,68 +71,6 @@ void fill_from_value(Field& field, const Value& value, bool several) {
   if (value.untyped && value.dtype == DType::float64) field.dtype = DType::float32;
   if (value.untyped && value.dtype == DType::complex128) field.dtype = DType::complex64;
   if (field.role == Role::reward && !is_float(*field.dtype)) field.dtype = DType::float32;
-}
-
-// Whether next_X is X moved along its last axis by one.
-bool shifts_along_last_axis(std::span<const Value> values, std::string_view name, bool several) {
-  const std::string_view base = without_next(name).value_or(name);
-  const auto now = std::ranges::find(values, base, &Value::name);
-  const auto next =
-      std::ranges::find_if(values, [&](const Value& value) { return without_next(value.name) == base; });
-  if (now == values.end() || next == values.end() || now->dtype != next->dtype) return false;
-  if (!std::ranges::equal(now->shape, next->shape) || now->shape.size() < (several ? 3 : 2)) return false;
-  Bytes before;
-  Bytes after;
-  const auto shape = now->shape.subspan(several ? 1 : 0);
-  if (element_count(shape) * dtype_size(now->dtype) > 16 * kMiB) return false;
-  const ByteSpan a = contiguous_step(*now, several, 0, shape[0], before);
-  const ByteSpan b = contiguous_step(*next, several, 0, shape[0], after);
-  const size_t item = dtype_size(now->dtype);
-  const size_t pixel = item * shape.back();
-  for (size_t at = 0; at < a.size(); at += pixel) {
-    if (std::memcmp(&a[at] + item, &b[at], pixel - item) != 0) return false;
-  }
-  return true;
-}
-
-// A wrong choice costs space or time, never correctness.
-void choose_layout(Leaf& leaf, std::span<const Value> values, bool several) {
-  const Field& field = leaf.field;
-  check_declaration(field);
-  Shape shape = sampled_shape(field);
-  const size_t bytes = element_count(shape) * dtype_size(field.store_as.value_or(*field.dtype));
-  if (!field.shape->empty() && field.shape->front() == kVariable) {
-    leaf.layout = Layout::variable;
-    leaf.planes = 1;
-    return;
-  }
-  if (bytes < kSmallestFramedBytes || field.role != Role::none) return;
-  leaf.layout = Layout::stacked;
-  leaf.planes = 1;
-  std::erase(shape, 1);
-  if (shape.size() < 2) return;
-  const auto usable = [&](size_t planes) {
-    return planes <= kMaxPlanes && bytes / planes >= kSmallestPlaneBytes;
-  };
-  // A last axis of three is a colour, which decodes faster whole, unless the first step shows otherwise.
-  const bool last_is_stack =
-      usable(shape.back()) && shape.back() < shape.front() &&
-      (shape.back() != 3 || field.grayscale || shifts_along_last_axis(values, field.name, several));
-  if (last_is_stack && shape.size() <= 3) {
-    leaf.layout = Layout::interleaved;
-    leaf.planes = shape.back();
-    return;
-  }
-  const bool colour_image = shape.size() == 3 && shape.back() == 3 && shape.front() > 16;
-  const size_t frame_axes = shape.size() == 2 ? 1 : 2;
-  for (size_t axis = 0;
-       !colour_image && axis + frame_axes < shape.size() && usable(leaf.planes * shape[axis]); ++axis) {
-    leaf.planes *= shape[axis];
-  }
-  if (leaf.planes == 1 && last_is_stack) {
-    leaf.layout = Layout::interleaved;
-    leaf.planes = shape.back();
-  }
 }
 
 // Declared leaves that the first step lacks, and the twins of optional ones.
@@ -203,6 +137,8 @@ void check_same(const Field& stored, const Field& wanted) {
   if (wanted.role != Role::none) differs("role", role(stored.role), role(wanted.role));
   if (wanted.store_as) differs("store_as", dtype(stored.store_as), dtype(wanted.store_as));
   if (wanted.resize) differs("resize", sides(stored), sides(wanted));
+  if (wanted.jpeg)
+    differs("jpeg", stored.jpeg ? std::to_string(*stored.jpeg) : "None", std::to_string(*wanted.jpeg));
   if (wanted.grayscale) differs("grayscale", flag(stored.grayscale), flag(wanted.grayscale));
   if (wanted.optional) differs("optional", flag(stored.optional), flag(wanted.optional));
 }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "replaydb/units.h"
+#include "schema/levels.h"
 #include "schema/names.h"
 #include "schema/reduce.h"
 
@@ -32,9 +33,29 @@ void gather(const std::byte* in, std::byte*& out, std::span<const int64_t> shape
   }
 }
 
+bool needs_levels(const Leaf& leaf) { return leaf.field.jpeg && is_float(leaf.dtype()); }
+
+bool takes_any_numbers(const Leaf& leaf, const Value& value) {
+  return value.dtype == leaf.dtype() && leaf.stored_dtype == leaf.dtype() && !needs_levels(leaf);
+}
+
 bool is_stored_as_given(const Leaf& leaf, const Value& value) {
-  return value.dtype == leaf.dtype() && leaf.stored_dtype == leaf.dtype() && !leaf.variable() &&
-         !leaf.reduced();
+  return takes_any_numbers(leaf, value) && !leaf.variable() && !leaf.reduced();
+}
+
+Levels levels_or_fail(const Leaf& leaf, ByteSpan floats, Bytes& scratch) {
+  const Levels levels = narrow_to_levels(floats, dtype_size(leaf.dtype()), scratch);
+  if (levels != Levels::none) return levels;
+  fail<SchemaError>(
+      "field {} has jpeg, so its floats must all be k or all be k / 255, for whole k from 0 to 255; "
+      "round them to those, or leave jpeg out",
+      label(leaf.name()));
+}
+
+void round_to_levels(Levels levels, size_t item, Bytes& floats, Bytes& scratch) {
+  scratch.resize(floats.size() / item);
+  kernels().nearest_levels(floats.data(), scratch.data(), scratch.size(), item, levels);
+  kernels().levels_to_floats(scratch.data(), floats.data(), scratch.size(), item, levels);
 }
 
 ByteSpan cast_or_fail(const Leaf& leaf, DType from, ByteSpan in, DType to, Bytes& out) {
@@ -77,7 +98,7 @@ ByteSpan contiguous_step(const Value& value, bool several, size_t step, size_t l
   // A channel-last image seen channel first, as SB3 passes it.
   if (shape.size() == 3 && strides[0] == signed_item && strides[2] == used[0] * signed_item &&
       strides[1] == used[2] * strides[2]) {
-    kernels().split_planes(data, out, used[1] * used[2], used[0], item);
+    kernels().split_planes(data, out, bytes / used[0], used[1] * used[2], used[0], item);
   } else {
     gather(data, out, std::span(used).first(axes), strides, run);
   }
@@ -123,8 +144,8 @@ void StepConverter::bind(const Schema& schema, std::span<const Value> values, bo
     const Leaf& leaf = schema.leaves[index];
     check_value(leaf, value);
     bound_[index] = &value;
-    may_fail_ |= value.dtype != leaf.dtype() || leaf.stored_dtype != leaf.dtype() || leaf.variable() ||
-                 value.present != nullptr || value.lengths != nullptr;
+    may_fail_ |= !takes_any_numbers(leaf, value) || leaf.variable() || value.present != nullptr ||
+                 value.lengths != nullptr;
   }
   for (size_t i = 0; i < count; ++i) {
     if (bound_[i] == nullptr && !schema.leaves[i].field.optional) {
@@ -181,7 +202,7 @@ void StepConverter::run(size_t step, bool checking) {
                           format_size(kMaxStepBytes));
       }
     }
-    if (checking && value->dtype == leaf.dtype() && leaf.stored_dtype == leaf.dtype()) continue;
+    if (checking && takes_any_numbers(leaf, *value)) continue;
     if (!several_ && value->strides.empty() && is_stored_as_given(leaf, *value)) {
       converted_[i].bytes = {static_cast<const std::byte*>(value->data), leaf.bytes};
       continue;
@@ -202,11 +223,14 @@ ByteSpan StepConverter::convert_leaf(const Leaf& leaf, const Value& value, size_
   if (casts)
     bytes =
         cast_or_fail(leaf, value.dtype, bytes, leaf.dtype(), leaf.reduced() || narrows ? stages_[1] : out);
+  const bool finds_levels = needs_levels(leaf) && (checking || leaf.reduced());
+  const Levels levels = finds_levels ? levels_or_fail(leaf, bytes, levels_) : Levels::none;
   if (leaf.reduced()) {
     Bytes& reduced = narrows ? stages_[casts ? 0 : 1] : out;
     const size_t images = leaf.variable() ? length : 1;
     reduced.resize(images * leaf.sampled_bytes());
     reduce_image(leaf.field, images, bytes.data(), reduced.data());
+    if (finds_levels) round_to_levels(levels, dtype_size(leaf.dtype()), reduced, levels_);
     bytes = reduced;
   }
   return narrows ? cast_or_fail(leaf, leaf.dtype(), bytes, leaf.stored_dtype, out) : bytes;

@@ -51,6 +51,7 @@ class StepConverter {
   std::vector<LeafBytes> converted_;
   std::vector<Bytes> buffers_;
   Bytes stages_[2];
+  Bytes levels_;
 };
 
 }  // namespace replaydb

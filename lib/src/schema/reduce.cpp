@@ -9,18 +9,6 @@
 namespace replaydb {
 namespace {
 
-struct ImageAxes {
-  size_t height = 0;  // the width follows it
-  std::optional<size_t> channels;
-};
-
-ImageAxes find_image_axes(const Shape& shape) {
-  const size_t rank = shape.size();
-  if (rank == 2) return {0, {}};
-  const bool channels_last = shape[rank - 1] <= 32 && shape[rank - 1] < shape[rank - 3];
-  return channels_last ? ImageAxes{rank - 3, rank - 1} : ImageAxes{rank - 2, rank - 3};
-}
-
 // The source pixels under one output pixel, and the share of each.
 struct Footprint {
   size_t first = 0;
@@ -111,6 +99,13 @@ void reduce_as(const Field& field, size_t length, const std::byte* in, std::byte
 }
 
 }  // namespace
+
+ImageAxes find_image_axes(const Shape& shape) {
+  const size_t rank = shape.size();
+  if (rank == 2) return {0, {}};
+  const bool channels_last = shape[rank - 1] <= 32 && shape[rank - 1] < shape[rank - 3];
+  return channels_last ? ImageAxes{rank - 3, rank - 1} : ImageAxes{rank - 2, rank - 3};
+}
 
 Shape sampled_shape(const Field& field) {
   Shape shape = *field.shape;

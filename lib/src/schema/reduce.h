@@ -7,6 +7,14 @@
 // before the height. Stacked colour frames are groups of three channels.
 namespace replaydb {
 
+struct ImageAxes {
+  size_t height = 0;  // the width follows it
+  std::optional<size_t> channels;
+};
+
+// The shape has at least two axes.
+ImageAxes find_image_axes(const Shape& shape);
+
 // After grayscale and resize, with 1 for a variable axis. Grayscale keeps the channel axis. Throws
 // SchemaError if the field is no image.
 Shape sampled_shape(const Field& field);

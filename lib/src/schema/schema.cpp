@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "replaydb/units.h"
+#include "schema/layout.h"
 #include "schema/names.h"
 #include "schema/reduce.h"
 
@@ -39,10 +40,10 @@ void derive_sizes(Leaf& leaf) {
   const bool in_row = leaf.layout == Layout::in_row;
   const bool splits = leaf.planes >= 1 && leaf.planes <= (variable ? 1 : kMaxPlanes) && leaf.items > 0 &&
                       leaf.items % leaf.planes == 0 && field.role == Role::none;
-  if (leaf.layout > Layout::variable || variable != leaf.variable() ||
-      (in_row ? leaf.planes != 0 : !splits)) {
+  const bool lays_out = field.jpeg ? has_jpeg_layout(leaf) : in_row ? leaf.planes == 0 : splits;
+  if (leaf.layout > Layout::variable || variable != leaf.variable() || !lays_out)
     fail<SchemaError>("field {}: shape {} cannot be stored", quote(field.name), format_shape(*field.shape));
-  }
+  leaf.picture = plane_shape(leaf);
 }
 
 // The one that rounds more, since a value that went into both has been rounded by it.
@@ -75,6 +76,7 @@ void check_declaration(const Field& field) {
   if (field.resize && std::min(field.resize->at(0), field.resize->at(1)) < 1)
     refuse("resize needs positive sides");
   if (field.shape) sampled_shape(field);
+  if (field.jpeg) check_jpeg(field);
 }
 
 Schema::Schema(SchemaRecord record) : SchemaRecord(std::move(record)) {
@@ -112,9 +114,7 @@ Schema::Schema(SchemaRecord record) : SchemaRecord(std::move(record)) {
     leaf.predecessor = base ? find(*base) : -1;
     if (leaf.predecessor >= 0) {
       successors.push_back(i);
-      leaf.twin = leaf.predecessor;
       leaf.compared_as = comparison_dtype(leaves[leaf.predecessor], leaf);
-      leaves[leaf.predecessor].twin = static_cast<int64_t>(i);
     }
     if (leaf.field.role == Role::reward) rewards.push_back(i);
     if (leaf.field.role == Role::end) ends.push_back(i);

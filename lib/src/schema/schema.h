@@ -5,14 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "base/bytes.h"
+#include "base/record.h"
 #include "schema/dtype.h"
 
 namespace replaydb {
 
 inline constexpr size_t kRowHeaderBytes = 32;
 inline constexpr size_t kFrameRefBytes = 12;
-inline constexpr size_t kMaxPlanes = 32;
+inline constexpr size_t kMaxPlanes = 32;  // but a stack of JPEG pictures may have more
 
 // How a value is split into frames, which are stored once however often they recur.
 enum class Layout : uint8_t {
@@ -22,9 +22,20 @@ enum class Layout : uint8_t {
   variable,     // one frame of any length
 };
 
-// A Field as it is stored.
+// A Field as it is stored. Its later members are in the extensions of SchemaRecord.
 struct FieldRecord : Field {
   void fields(auto& io) { io(name, shape, dtype, optional, role, store_as, grayscale, resize); }
+};
+
+// The pictures that a plane holds, one after another.
+struct PlaneShape {
+  size_t height = 0;
+  size_t width = 0;  // zero if it holds none
+  size_t channels = 1;
+  bool channels_first = false;
+  bool in_threes = false;  // three planes in a row may be the channels of a colour picture
+
+  bool operator==(const PlaneShape&) const = default;
 };
 
 // One array of a step.
@@ -34,6 +45,7 @@ struct Leaf {
   Layout layout = Layout::in_row;
   uint32_t planes = 0;
   bool hidden = false;  // the `next_` twin of an optional field, until a step brings it
+  bool grey = false;    // of a JPEG field: its channels come in threes, but are no colours
 
   void fields(auto& io) { io(field, agent, layout, planes, hidden); }
 
@@ -46,17 +58,14 @@ struct Leaf {
   size_t offset = 0;         // in the row: of the value, or of its frame references
   size_t presence_bit = 0;   // counted from the end of the row header
   int64_t predecessor = -1;  // X, of a next_X
-  int64_t twin = -1;         // that, or next_X of an X
-  size_t first_plane = 0;    // counted over all leaves
+  PlaneShape picture{};
+  size_t first_plane = 0;  // counted over all leaves
   // Of a next_X that is not stored as X is: the dtype in which their values are compared.
   std::optional<DType> compared_as;
 
   [[nodiscard]] const std::string& name() const { return field.name; }
   [[nodiscard]] DType dtype() const { return *field.dtype; }
   [[nodiscard]] bool variable() const { return layout == Layout::variable; }
-  [[nodiscard]] bool single_tile(size_t tile_bytes) const {
-    return !variable() && bytes <= planes * tile_bytes;
-  }
   [[nodiscard]] bool reduced() const { return field.grayscale || field.resize; }
   [[nodiscard]] size_t sampled_bytes() const { return items * dtype_size(dtype()); }
 
@@ -71,7 +80,12 @@ struct SchemaRecord {
   std::vector<FieldRecord> declared;
   std::vector<Leaf> leaves;
 
-  void fields(auto& io) { io(declared, leaves); }
+  void fields(auto& io) {
+    io(declared, leaves);
+    const auto quality_of = [](Leaf& leaf) -> auto& { return leaf.field.jpeg; };
+    io.extensions(extension(1, member_of_each(declared, &Field::jpeg), member_of_each(leaves, quality_of),
+                            member_of_each(leaves, &Leaf::grey)));
+  }
 };
 
 // The fields of a store and their places in a row. Immutable.

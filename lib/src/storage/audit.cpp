@@ -133,6 +133,10 @@ Root newest_root(const LmdbReader& reader) {
   const lmdb::Meta& other = reader.metas().previous;
   lmdb::check_page(lmdb::last_freeing_transaction(data, newest) == newest.transaction, newest.page.number);
   Root root = reader.root();
+  // The number may be larger, since a file that `mdb_copy -c` made counts from 1 again.
+  if (root.transaction != 0 && root.transaction < newest.transaction)
+    fail<CorruptError>("data.mdb leads to the root of commit {}, but the last is {}", root.transaction,
+                       newest.transaction);
   const auto earlier = unless_damaged([&] { return reader.previous().root().next_serial; });
   if (earlier && *earlier < root.next_serial) return root;
 

@@ -12,7 +12,19 @@ namespace {
 
 constexpr std::string_view kNewManifestFile = "replaydb.json.new";
 
-void check_manifest(const Path& directory) {
+bool is_own_file(const std::string& name) {
+  const std::array own = {kDataFile,    kManifestFile, kIndexFile,      kLockFile,
+                          kReserveFile, kNewDataFile,  kNewManifestFile};
+  return std::ranges::count(own, name) > 0;
+}
+
+}  // namespace
+
+void fail_damaged(const Path& directory, std::string_view what) {
+  fail<CorruptError>("store {}: {}; see `replaydb verify --repair`", quote(directory.native()), what);
+}
+
+int stated_format(const Path& directory) {
   const Path path = directory / kManifestFile;
   if (!path_exists(path)) fail_damaged(directory, fmt::format("{} is missing", kManifestFile));
   const File file(path, O_RDONLY);
@@ -27,18 +39,7 @@ void check_manifest(const Path& directory) {
     fail<FormatError>("{} has format version {}, and this replaydb reads up to {}; upgrade replaydb",
                       quote(directory.native()), format, kFormatVersion);
   }
-}
-
-bool is_own_file(const std::string& name) {
-  const std::array own = {kDataFile,    kManifestFile, kIndexFile,      kLockFile,
-                          kReserveFile, kNewDataFile,  kNewManifestFile};
-  return std::ranges::count(own, name) > 0;
-}
-
-}  // namespace
-
-void fail_damaged(const Path& directory, std::string_view what) {
-  fail<CorruptError>("store {}: {}; see `replaydb verify --repair`", quote(directory.native()), what);
+  return format;
 }
 
 Path absolute_directory(const Path& path) {
@@ -68,11 +69,11 @@ bool holds_store(const Path& directory) {
           "{} holds an LMDB file but no {}, so it is not a replaydb store; choose another directory",
           quote(directory.native()), kManifestFile);
     }
-    check_manifest(directory);
+    stated_format(directory);
     return true;
   }
   if (has_manifest && !unfinished && path_exists(directory / kManifestFile)) {
-    check_manifest(directory);
+    stated_format(directory);
     fail<CorruptError>("store {}: {} is missing; bring it back from a copy", quote(directory.native()),
                        kDataFile);
   }
@@ -110,8 +111,23 @@ void write_manifest(const Path& directory) {
       nlohmann::json{{"format", kFormatVersion}, {"lmdb", lmdb_version()}}.dump(2) + "\n";
   const File file(directory / kNewManifestFile, O_WRONLY | O_CREAT | O_TRUNC);
   file.write(0, std::as_bytes(std::span(text)));
+  // Those who could read the old one must be able to read this one.
+  std::error_code none;
+  const auto old = std::filesystem::status(directory / kManifestFile, none);
+  if (!none) std::filesystem::permissions(file.path(), old.permissions(), none);
   file.sync();
   rename_durably(file.path(), directory / kManifestFile);
+}
+
+void upgrade_manifest(const Path& directory) {
+  // Whoever renamed it may have been killed before the sync.
+  if (stated_format(directory) == kFormatVersion) return sync_directory(directory);
+  try {
+    write_manifest(directory);
+  } catch (const DiskFullError&) {
+    if (!release_reserve(directory)) throw;
+    write_manifest(directory);
+  }
 }
 
 Path begin_data_file(const Path& directory) {
@@ -122,7 +138,9 @@ Path begin_data_file(const Path& directory) {
 }
 
 void publish_data_file(const Path& directory) {
-  if (!path_exists(directory / kDataFile)) {
+  if (path_exists(directory / kDataFile)) {
+    upgrade_manifest(directory);
+  } else {
     sync_directory(directory);
     write_manifest(directory);
   }

@@ -24,7 +24,11 @@ void require_store(const Path& directory);
 
 // The format version that a manifest states. Throws CorruptError.
 int parse_manifest(std::string_view text);
+int stated_format(const Path& directory);
 void write_manifest(const Path& directory);
+// Before a store of format 1 gets its first byte of format 2, so that the release that wrote it refuses it by
+// name from then on. The caller keeps other commits out.
+void upgrade_manifest(const Path& directory);
 
 // Removes what an interrupted creation or rebuild left, and returns the path to build the data file at.
 Path begin_data_file(const Path& directory);

@@ -1,5 +1,7 @@
 #include "storage/lmdb_reader.h"
 
+#include "storage/needs.h"
+
 namespace replaydb {
 
 LmdbReader::LmdbReader(const File& data, const ValueTable* salvaged)
@@ -64,6 +66,12 @@ std::optional<Bytes> LmdbReader::find(RecordKey key) const {
     return !found;
   });
   return found;
+}
+
+Root LmdbReader::root() const {
+  auto root = get<Root>({}, "the root record");
+  check_can_read(root.needs, data_->path());
+  return root;
 }
 
 void LmdbReader::each_stream(const StreamsRef& ref, const std::function<void(StreamState&)>& visit) const {

@@ -39,7 +39,7 @@ class LmdbReader {
   [[nodiscard]] std::optional<Stored> locate(RecordKey key) const;  // without its bytes
   [[nodiscard]] std::optional<Bytes> find(RecordKey key) const;
 
-  [[nodiscard]] Root root() const { return get<Root>({}, "the root record"); }
+  [[nodiscard]] Root root() const;  // throws FormatError if this release cannot read the store
   // One at a time, since they are larger in RAM than in the record.
   void each_stream(const StreamsRef& ref, const std::function<void(StreamState&)>& visit) const;
   [[nodiscard]] Bytes state(uint64_t serial) const {

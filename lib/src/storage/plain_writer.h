@@ -12,6 +12,8 @@ namespace replaydb {
 // It keeps the small values in memory until finish(). One thread at a time.
 class PlainWriter {
  public:
+  static constexpr uint64_t kLastTransaction = lmdb::kMetaPages - 1;
+
   explicit PlainWriter(const Path& file);
 
   // In any order, each key once.

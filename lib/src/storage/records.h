@@ -8,13 +8,13 @@
 #include <string>
 #include <vector>
 
-#include "base/bytes.h"
+#include "base/record.h"
 #include "storage/serial_set.h"
 
-// The metadata in LMDB. docs/format.md describes these bytes; a change to them is a new format version.
+// The metadata in LMDB. docs/format.md describes these bytes; what is added to them goes in an extension.
 namespace replaydb {
 
-inline constexpr int kFormatVersion = 1;
+inline constexpr int kFormatVersion = 2;
 
 enum class Kind : uint8_t {
   checkpoint = 'C',
@@ -124,6 +124,20 @@ struct PrioritySettings {
   void fields(auto& io) { io(alpha, eps); }
 };
 
+struct NamedCodec {
+  uint8_t number = 0;
+  std::string name;
+  bool operator==(const NamedCodec&) const = default;
+  void fields(auto& io) { io(number, name); }
+};
+
+// What a release must know to use the store. It is by name, so that one that does not can say what it lacks.
+struct Needs {
+  std::vector<std::string> to_read;
+  std::vector<std::string> to_write;
+  std::vector<NamedCodec> codecs;  // that tiles have had
+};
+
 struct Root {
   uint64_t store_id = 0;
   uint64_t epoch = 0;  // changes when the live version is replaced rather than appended to
@@ -140,10 +154,18 @@ struct Root {
   bool untouched_copy = false;
   std::vector<WriterSlot> writers;
   Version live;
+  bool is_format_2 = false;
+  uint64_t transaction = 0;  // LMDB's, that stored it; zero in format 1
+  Needs needs;
 
   void fields(auto& io) {
-    io(store_id, epoch, next_serial, next_id, next_address, capacity, max_disk, priorities, schema_serial,
-       checkpoints, unnamed_checkpoints, has_garbage, untouched_copy, writers, live);
+    io(store_id, epoch, next_serial, next_id, next_address);
+    // Format 1 has a flag here, so a handle of that release stops even if it was opened before the upgrade.
+    io.marker(kFormatVersion, is_format_2);
+    io(capacity, max_disk, priorities, schema_serial, checkpoints, unnamed_checkpoints, has_garbage,
+       untouched_copy, writers, live);
+    io.extensions(extension(1, needs.to_read, needs.to_write), extension(2, needs.codecs),
+                  extension(3, transaction));
   }
   [[nodiscard]] bool sound() const {
     return live.sound() && checkpoints.sound() && capacity != 0U && max_disk != 0U;
@@ -174,6 +196,7 @@ struct CheckpointRecord {
 
   void fields(auto& io) {
     io(serial, name, named, time, capacity, version, slot, streams_cut, seed, draws, state_bytes, state);
+    io.extensions();
   }
   [[nodiscard]] bool sound() const { return version.sound() && state.sound(); }
 

@@ -27,9 +27,8 @@ struct RowHeader {
   uint64_t stream : 32;
   uint64_t time_low : 32;
 
-  [[nodiscard]] double unix_time() const {
-    return static_cast<double>(static_cast<uint64_t>(time_high) << 32 | time_low) / kRowTicksPerSecond;
-  }
+  [[nodiscard]] uint64_t ticks() const { return static_cast<uint64_t>(time_high) << 32 | time_low; }
+  [[nodiscard]] double unix_time() const { return static_cast<double>(ticks()) / kRowTicksPerSecond; }
   void set_unix_time(double seconds) {
     const auto ticks =
         static_cast<uint64_t>(seconds * kRowTicksPerSecond + 0.5);  // NOLINT(bugprone-incorrect-roundings)
@@ -80,6 +79,7 @@ struct HeapSpan {
 
 struct LeafUse {
   uint32_t leaf = 0;
+  uint32_t codecs = 0;  // a bit for each Codec of its tiles; format 1 does not say
   uint64_t stored_bytes = 0;
   uint64_t variable_bytes = 0;  // as sampled
   void fields(auto& io) { io(leaf, stored_bytes, variable_bytes); }
@@ -89,6 +89,7 @@ struct LeafUse {
 inline void add_use(std::vector<LeafUse>& uses, const LeafUse& more) {
   auto sum = std::ranges::lower_bound(uses, more.leaf, {}, &LeafUse::leaf);
   if (sum == uses.end() || sum->leaf != more.leaf) sum = uses.insert(sum, {more.leaf});
+  sum->codecs |= more.codecs;
   sum->stored_bytes += more.stored_bytes;
   sum->variable_bytes += more.variable_bytes;
 }
@@ -108,10 +109,16 @@ struct SegmentEntry {
   std::vector<IdSpan> parents;  // where the continuations' previous steps are
   std::vector<HeapSpan> heap;
   std::vector<LeafUse> uses;
+  // Format 1 has zeros for these.
+  uint64_t schema_serial = 0;  // the root's, when the segment was stored
+  uint64_t earliest_ticks = 0;
+  uint64_t latest_ticks = 0;
 
   void fields(auto& io) {
     io(serial, salt, first_seq, rows, row_bytes, entries, heap_bytes, starts, longest_episode, longest_stream,
        ids, parents, heap, uses);
+    io.extensions(extension(1, schema_serial), extension(2, earliest_ticks, latest_ticks),
+                  extension(3, member_of_each(uses, &LeafUse::codecs)));
   }
 
   [[nodiscard]] uint64_t end_seq() const { return first_seq + rows; }

@@ -157,13 +157,15 @@ void Transaction::erase(RecordKey key) {
   release_map();
 }
 
+uint64_t Transaction::number() const { return mdb_txn_id(transaction_.get()); }
+
 void Transaction::commit() {
   release_map();
   std::optional<Writeback> writeback;
   if (bytes_ >= kTransactionBytes) writeback.emplace(path_);
   int descriptor = -1;
   check(mdb_env_get_fd(environment_.get(), &descriptor));
-  const MetaPageUndo undo(descriptor, mdb_txn_id(transaction_.get()) % lmdb::kMetaPages * page_bytes_);
+  const MetaPageUndo undo(descriptor, number() % lmdb::kMetaPages * page_bytes_);
   const int code = mdb_txn_commit(transaction_.release());
   if (code != 0) undo.finish();
   check(code);

@@ -21,6 +21,7 @@ class Transaction {
   void erase(RecordKey key);
   void commit();
 
+  [[nodiscard]] uint64_t number() const;
   [[nodiscard]] uint64_t bytes() const { return bytes_; }
 
  private:

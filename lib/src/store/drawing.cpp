@@ -47,7 +47,7 @@ class Draw {
     batch_.ids = reading_.arrays().make(
         DType::int64, request_.length ? Shape{request_.n, *request_.length} : Shape{request_.n});
     batch_.weights = reading_.arrays().make(DType::float32, {request_.n});
-    reading_.crew().set_size(
+    reading_.use_threads(
         store_.options.threads.value_or(request_.workers != 0 ? request_.workers : store_.cpus));
     reading_.accept_losses();
     std::vector<LostRow> lost = request_.length ? draw_windows() : draw_steps();
@@ -243,7 +243,7 @@ Batch gather(Connection& store, Reading& reading, Array seqs, const FieldNames& 
   batch.is_first = reading.arrays().make(DType::boolean, batch.ids.shape);
   std::ranges::fill(batch.weights.as<float>(), 1.0F);
   const auto ids = batch.ids.as<int64_t>();
-  reading.crew().set_size(store.options.threads.value_or(store.cpus));
+  reading.use_threads(store.options.threads.value_or(store.cpus));
   batch.columns = reading.gatherer().gather({ids}, batch.ids.shape, leaves,
                                             {ids.data(), batch.is_first.as<bool>().data()});
   return batch;

@@ -6,9 +6,23 @@
 #include "base/random.h"
 #include "storage/audit.h"
 #include "storage/directory.h"
+#include "storage/needs.h"
 #include "store/opening.h"
 
 namespace replaydb {
+
+namespace {
+
+// Under the commit lock. A writer of this release has upgraded the manifest before it is seen as a writer.
+void begin_upgrade(const Path& directory, const Locks& locks) {
+  if (const auto others = locks.writers(); !others.empty() && stated_format(directory) < kFormatVersion) {
+    fail<BusyError>("store {} is being written by process {} with an older replaydb; stop that one first",
+                    quote(directory.native()), others.front());
+  }
+  upgrade_manifest(directory);
+}
+
+}  // namespace
 
 void Editor::claim() {
   constexpr const char* kRemedy = "use another directory, or open it with shared=True in every writer";
@@ -19,13 +33,18 @@ void Editor::claim() {
   const CommitLock no_commits(locks_, options_.busy_timeout);
   locks_.check_writers(options_.shared, kRemedy);
   auto heartbeat = std::make_unique<Heartbeat>(data->directory, locks_);
+  Root root;
   try {
     const File file(path, O_RDONLY);
     file.drop_remote_cache();
-    check_before_writing(LmdbReader(file));
+    const LmdbReader reader(file);
+    check_before_writing(reader);
+    root = reader.root();
   } catch (const CorruptError& error) {
     fail_damaged(data->directory, error.what());
   }
+  check_can_write(root.needs, path);
+  if (!root.is_format_2) begin_upgrade(path.parent_path(), locks_);
   const auto number = locks_.claim(LockRange::writer, 65536);
   if (!number) fail<BusyError>("store {} has 65536 writers", quote(data->directory.native()));
   locks_.claim_writer(options_.shared);

@@ -5,7 +5,7 @@
 namespace replaydb {
 namespace {
 
-// The budget does not count their buffers, which are mostly under 1 MiB each.
+// The budget does not count the buffers of their callers' own threads.
 constexpr size_t kMostIdleReaders = 4;
 
 }  // namespace
@@ -28,6 +28,10 @@ Reading::~Reading() {
 }
 
 const ArrayPool& Reading::arrays() const { return readers_.parts_.budget.arrays(); }
+
+void Reading::use_threads(size_t threads) {
+  readers_.hire(*reader_, threads - 1, Worker::most_bytes(*view_->schema()));
+}
 
 void Reading::accept_losses() {
   reader_->crew.accept_losses([this](const SegmentError* error) {
@@ -56,6 +60,21 @@ std::unique_ptr<Reader> Readers::lend() {
   return reader;
 }
 
+// All that it may use is counted until the call ends. Idle Readers give theirs up for it.
+void Readers::hire(Reader& reader, size_t helpers, size_t bytes_each) {
+  const uint64_t limit = parts_.budget.helpers_limit();
+  const Lock lock(mutex_);
+  helper_bytes_ -= reader.helpers.bytes();
+  for (const auto& idle : idle_) {
+    if (helper_bytes_ + helpers * bytes_each <= limit) break;
+    idle->crew.set_size(1);
+    helper_bytes_ -= std::exchange(idle->helpers, {}).bytes();
+  }
+  reader.helpers = {std::min(helpers, (limit - helper_bytes_) / bytes_each), bytes_each};
+  helper_bytes_ += reader.helpers.bytes();
+  reader.crew.set_size(1 + reader.helpers.count);
+}
+
 void Readers::take_back(std::unique_ptr<Reader>& reader) noexcept {
   const Lock lock(mutex_);
   const bool stays = idle_.size() < kMostIdleReaders;
@@ -69,6 +88,11 @@ void Readers::take_back(std::unique_ptr<Reader>& reader) noexcept {
     listed_bytes_ -= std::exchange(older->listed_bytes, 0);
   }
   parts_.budget.set(MemoryBudget::Use::window_lists, listed_bytes_);
+  helper_bytes_ -= reader->helpers.bytes();
+  reader->helpers.count = stays ? reader->crew.helpers() : 0;
+  helper_bytes_ += reader->helpers.bytes();
+  parts_.budget.set(MemoryBudget::Use::helpers,
+                    helper_bytes_ - std::min(helper_bytes_, MemoryBudget::kFreeHelperBytes));
   if (stays) idle_.push_back(std::move(reader));
 }
 

@@ -26,6 +26,8 @@ class Reading {
   [[nodiscard]] EpisodeMemory& episodes() const { return reader_->episodes; }
   [[nodiscard]] const ArrayPool& arrays() const;
 
+  // Lets the crew have that many threads, or as many as the budget has buffers for.
+  void use_threads(size_t threads);
   // From now on the crew loses the steps that a commit has deleted, and goes on with the rest.
   void accept_losses();
 
@@ -104,12 +106,14 @@ class Readers {
   }
   [[noreturn]] void report_damage(const CorruptError& error) const;
   std::unique_ptr<Reader> lend();
+  void hire(Reader& reader, size_t helpers, size_t bytes_each);
   void take_back(std::unique_ptr<Reader>& reader) noexcept;  // unless enough are idle
 
   const Parts parts_;
   Mutex mutex_;
   std::vector<std::unique_ptr<Reader>> idle_ GUARDED_BY(mutex_);
   size_t listed_bytes_ GUARDED_BY(mutex_) = 0;  // of all Readers
+  size_t helper_bytes_ GUARDED_BY(mutex_) = 0;  // likewise
 };
 
 }  // namespace replaydb

@@ -175,8 +175,9 @@ void Appender::append(std::span<const LeafBytes> step, uint32_t number, std::opt
   if (!schema_->framed.empty()) {
     appending_ = &stream;
     step_address_ = reserved_.next_address;
+    const int64_t room = room_for_keys(frame_memory_bytes_, budget_.frame_memory_limit());
     frame_memory_bytes_ -= stream.frames.bytes();
-    needs_from = encoder_.encode(*schema_, step, stream.frames, *this, row_.data());
+    needs_from = encoder_.encode(*schema_, step, stream.frames, room, row_.data());
     frame_memory_bytes_ += stream.frames.bytes();
   }
   Draft& draft = open_draft();

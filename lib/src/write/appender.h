@@ -89,7 +89,7 @@ class Appender : private HeapSink {
   uint64_t appended_ = 0;
   uint64_t drafts_made_ = 0;
   bool streams_changed_ = false;
-  FrameEncoder encoder_;
+  FrameEncoder encoder_{*this};
   Bytes row_;
   Bytes compared_;
 };

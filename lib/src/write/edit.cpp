@@ -1,6 +1,8 @@
 #include "write/edit.h"
 
 #include "storage/audit.h"
+#include "storage/directory.h"
+#include "storage/needs.h"
 
 namespace replaydb {
 
@@ -8,9 +10,11 @@ Edit::Edit(const File& data, Root previous, Collector& collector)
     : root(previous), data_(data), previous_(std::move(previous)), collector_(collector) {
   // LMDB would quietly make a new file in place of one that is gone.
   const Path path = data.current_path();
+  check_can_write(root.needs, path);
   if (data.size() > 0) {
     reader_.emplace(data);
     check_size(*reader_);
+    if (!root.is_format_2) upgrade_manifest(path.parent_path());
   }
   root.untouched_copy = false;
   transaction_.emplace(path);
@@ -59,11 +63,17 @@ void Edit::append_masses(uint64_t end_seq, std::span<const float> masses) {
   if (!masses.empty()) append_log({0, end_seq - masses.size(), {}, {masses.begin(), masses.end()}});
 }
 
+void Edit::put_root(Root& stored) {
+  stored.is_format_2 = true;
+  stored.transaction = transaction_->number();
+  transaction_->put({}, encode_record(stored));
+}
+
 void Edit::spill(uint64_t at_bytes) {
   if (transaction_->bytes() < at_bytes) return;
   previous_.next_serial = std::max(previous_.next_serial, root.next_serial);
   previous_.has_garbage = true;
-  transaction_->put({}, encode_record(previous_));
+  put_root(previous_);
   transaction_->commit();
   transaction_.emplace(data_.current_path());
   reader_.emplace(data_);
@@ -81,7 +91,7 @@ void Edit::commit() {
   for (const Kind kind : kValueKinds) root.has_garbage |= !added_[kind].without(held[kind]).empty();
   // Each commit takes a serial, which tells its root from the earlier ones that free pages still hold.
   root.next_serial = std::max(root.next_serial, previous_.next_serial) + 1;
-  transaction_->put({}, encode_record(root));
+  put_root(root);
   schedule_point("before LMDB commits");
   transaction_->commit();
   transaction_.reset();

@@ -11,7 +11,7 @@ namespace replaydb {
 // those that the new root no longer holds are deleted, a few with each commit.
 class Edit {
  public:
-  // `previous` is the file's root, or a new file's first.
+  // `previous` is the file's root, or a new file's first. A store of format 1 is upgraded.
   Edit(const File& data, Root previous, Collector& collector);
 
   uint64_t new_serial() { return root.next_serial++; }
@@ -37,6 +37,8 @@ class Edit {
   SerialSet being_copied;  // these values stay for now, also if nothing holds them
 
  private:
+  void put_root(Root& stored);
+
   const File& data_;
   Root previous_;
   Collector& collector_;

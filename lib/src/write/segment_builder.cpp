@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/random.h"
+#include "storage/needs.h"
 
 namespace replaydb {
 namespace {
@@ -130,6 +131,14 @@ std::vector<ByteSpan> join_heaps(SegmentEntry& entry, std::span<const SegmentPar
   return pieces;
 }
 
+void find_time_bounds(SegmentEntry& entry, ByteSpan rows) {
+  for (size_t at = 0; at < entry.directory_offset(0); at += entry.row_bytes) {
+    const uint64_t ticks = load<RowHeader>(&rows[at]).ticks();
+    entry.earliest_ticks = at == 0 ? ticks : std::min(entry.earliest_ticks, ticks);
+    entry.latest_ticks = std::max(entry.latest_ticks, ticks);
+  }
+}
+
 void build_rows(SegmentEntry& entry, std::span<const SegmentPart> parts, Bytes& rows) {
   rows.clear();
   for (const SegmentPart& part : parts)
@@ -160,8 +169,11 @@ SegmentRef put_segment(Edit& edit, std::span<const SegmentPart> parts, SegmentIm
   entry.salt = Random::entropy();
   entry.first_seq = parts[0].entry.first_seq;
   entry.row_bytes = parts[0].entry.row_bytes;
+  entry.schema_serial = edit.root.schema_serial;
   add_totals(entry, parts);
   build_rows(entry, parts, image.rows);
+  find_time_bounds(entry, image.rows);
+  for (const LeafUse& use : entry.uses) note_codecs(edit.root.needs, use.codecs);
   image.heap = join_heaps(entry, parts);
   std::vector<ByteSpan> pieces = {image.rows};
   pieces.insert(pieces.end(), image.heap.begin(), image.heap.end());

@@ -87,6 +87,8 @@ Json field_json(const FieldInfo& field) {
       {"shape", shape_json(field.sampled_shape)},
       {"added_shape", shape_json(*declared.shape)},
       {"stored_dtype", dtype_name(declared.store_as.value_or(*declared.dtype))},
+      {"codecs", field.codecs},
+      {"jpeg", declared.jpeg ? Json(*declared.jpeg) : Json()},
       {"optional", declared.optional},
       {"role", declared.role == Role::none ? Json() : Json(declared.role == Role::end ? "end" : "reward")},
       {"raw_bytes", field.raw_bytes},

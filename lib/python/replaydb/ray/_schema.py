@@ -98,6 +98,8 @@ class _Leaf:
         self.name = name
         self._field = field
         self._dtype = np.dtype(field.dtype)
+        if field.jpeg and self._dtype != np.uint8:
+            raise SchemaError(f"field {name!r}: on a cluster, jpeg needs uint8; add the pictures as that")
         self._variable = shape[:1] == (None,)
         self._plain_shape = None if field.optional or self._variable or field.store_as is not None else shape
         self._empty_shape = tuple(axis or 0 for axis in shape)

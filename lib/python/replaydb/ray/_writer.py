@@ -44,6 +44,7 @@ class Writer:
             options = self._settings.store
             fields = self._coordinator.call("agree", {})
             if not fields and (proposed := _schema.infer(options["fields"], options["memory"], add)):
+                Schema(proposed)  # refuses what it could not check, before the shards are bound to it
                 fields = self._coordinator.call("agree", proposed)
             self._schema = Schema(fields) if fields else None
         return self._schema

@@ -119,7 +119,8 @@ class Ring:
         if (column := self._columns.get(name)) is None:
             field = self.store.fields[name]
             shape: Any = field.shape
-            if None in shape or math.prod(shape) * field.dtype.itemsize > _CACHED_STEP_BYTES or field.store_as:
+            lossy = field.store_as or field.jpeg
+            if None in shape or math.prod(shape) * field.dtype.itemsize > _CACHED_STEP_BYTES or lossy:
                 return self.read(slots, [name])[name]
             stored = self.read(np.arange(self.extent.size), [name])[name]
             column = self._columns[name] = np.zeros((self.extent.capacity, *shape), field.dtype)

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "base/bytes.h"
+
+// The lossless codec for cameras. Each byte is predicted from its neighbours or from a key, and what is left
+// is packed at the least width. docs/format.md describes the bytes.
+namespace replaydb {
+
+// How the bytes of a tile are read as a picture. Any shape that fits them codes them exactly.
+struct PictureShape {
+  static constexpr size_t kMostChannels = 4;
+  static constexpr size_t kLargestItem = 2;
+
+  uint16_t width = 0;  // in pixels; zero for no picture
+  uint8_t channels = 1;
+  uint8_t item_bytes = 1;
+  uint8_t channels_first = 0;
+  uint8_t less_green = 0;  // channels 0 and 2 are coded as their differences from channel 1
+
+  bool operator==(const PictureShape&) const = default;
+  [[nodiscard]] size_t pixel_bytes() const { return size_t{channels} * item_bytes; }
+  [[nodiscard]] bool fits(size_t bytes) const;
+};
+static_assert(sizeof(PictureShape) == 6);
+
+// A tile as the codec predicts it: a plane for each byte of a pixel. It keeps its buffer between uses. One
+// thread at a time.
+class Picture {
+ public:
+  // The shape must fit the bytes.
+  void split(ByteSpan raw, PictureShape shape);
+  // A key has this picture's shape and size. Returns the size of the code, if it fits `out`.
+  std::optional<size_t> encode(const Picture* key, std::span<std::byte> out);
+
+  // Returns whether the code is that of `raw_bytes`. `written_soon` is where join() will put them, if
+  // anywhere.
+  [[nodiscard]] bool decode(ByteSpan code, size_t raw_bytes, const Picture* key,
+                            const std::byte* written_soon);
+  // Gives the bytes back, after which the planes are spent.
+  void join(std::byte* out);
+
+  [[nodiscard]] PictureShape shape() const { return shape_; }
+  [[nodiscard]] size_t size() const { return pixels_ * shape_.pixel_bytes(); }
+
+ private:
+  void lay_out(PictureShape shape, size_t raw_bytes);
+  [[nodiscard]] Prediction prediction(size_t plane, const Picture* key) const;
+  [[nodiscard]] size_t controls_bytes() const;
+  [[nodiscard]] size_t offset_of(size_t plane) const { return origin_ + plane * pitch_; }
+  std::byte* plane(size_t index) { return &planes_[offset_of(index)]; }
+  void apply_green(void (*operation)(std::byte*, const std::byte*, size_t));
+
+  PictureShape shape_;
+  size_t pixels_ = 0;
+  size_t blocks_ = 0;  // of each plane
+  size_t row_bytes_ = 0;
+  size_t origin_ = 0;
+  size_t pitch_ = 0;
+  Bytes planes_;
+  Bytes controls_;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,145 @@
+#include "codec/tile_encoder.h"
+
+#include <lz4.h>
+
+#include <utility>
+
+#include "codec/patch.h"
+
+namespace replaydb {
+namespace {
+
+constexpr uint8_t kBackoffFrames = 15;
+constexpr uint8_t kFramesPerTrial = 32;
+
+// Decoding is worth its time only if it saves an eighth.
+constexpr size_t worth_decoding(size_t raw_bytes) { return raw_bytes - raw_bytes / 8; }
+// Where lz4 does nearly as well as the picture codec, the frames are flat, and lz4 decodes those faster.
+constexpr size_t worth_leaving_lz4(size_t lz4_bytes) { return lz4_bytes * 3 / 4; }
+// The tile alone would take about what its key took, and would decode without a second one.
+constexpr size_t worth_a_key(size_t key_bytes) { return key_bytes * 3 / 4; }
+// A picture pays a byte for each block that has not changed, and a patch does not.
+constexpr bool is_mostly_still(size_t tile_bytes, size_t raw_bytes) {
+  return tile_bytes < 3 * raw_bytes / kBlockBytes;
+}
+
+}  // namespace
+
+bool TileEncoder::try_code(Codec codec, const auto& encode) {
+  const size_t prefix = prefix_bytes(codec);
+  if (limit_ <= prefix) return false;
+  const std::optional<size_t> size = encode(std::span(attempt_).first(limit_).subspan(prefix));
+  if (!size) return false;
+  best_.swap(attempt_);
+  codec_ = codec;
+  size_ = prefix + *size;
+  limit_ = size_ - 1;
+  return true;
+}
+
+bool TileEncoder::try_lz4(Codec codec, ByteSpan bytes) {
+  return try_code(codec, [&](std::span<std::byte> out) {
+    const int size =
+        LZ4_compress_default(reinterpret_cast<const char*>(bytes.data()), reinterpret_cast<char*>(out.data()),
+                             static_cast<int>(bytes.size()), static_cast<int>(out.size()));
+    return size > 0 ? std::optional<size_t>(size) : std::nullopt;
+  });
+}
+
+bool TileEncoder::try_picture(ByteSpan raw, PictureShape shape, const Picture* key) {
+  if (!shape.fits(raw.size())) return false;
+  picture_.split(raw, shape);
+  return try_code(key != nullptr ? Codec::picture_with_key : Codec::picture,
+                  [&](std::span<std::byte> out) { return picture_.encode(key, out); });
+}
+
+bool TileEncoder::try_patch(ByteSpan raw, const TileMemory& memory) {
+  if (std::exchange(key_bytes_address_, UINT64_MAX) != memory.key_address) {
+    key_bytes_.resize(raw.size());
+    Tile(memory.key, memory.key_address).decode(key_bytes_, picture_);
+  }
+  key_bytes_address_ = memory.key_address;
+  return try_code(Codec::patch, [&](std::span<std::byte> out) { return make_patch(raw, key_bytes_, out); });
+}
+
+bool TileEncoder::encode_against_key(ByteSpan raw, const TileMemory& memory) {
+  if (memory.key.empty() || memory.key_raw_bytes != raw.size()) return false;
+  limit_ = worth_a_key(memory.key.size());
+  if (codec_of(memory.key) == Codec::picture) {
+    if (std::exchange(key_picture_address_, UINT64_MAX) != memory.key_address)
+      Tile(memory.key, memory.key_address).decode_planes(key_picture_, raw.size());
+    key_picture_address_ = memory.key_address;
+    const bool coded = try_picture(raw, key_picture_.shape(), &key_picture_);
+    return (is_mostly_still(limit_, raw.size()) && try_patch(raw, memory)) || coded;
+  }
+  if (try_patch(raw, memory)) return true;
+  difference_.assign(raw.begin(), raw.end());
+  kernels().exclusive_or(difference_.data(), key_bytes_.data(), raw.size());
+  return try_lz4(Codec::lz4_of_xor, difference_);
+}
+
+void TileEncoder::hold_trial(ByteSpan raw, PictureShape shape, TileMemory& memory) {
+  memory.frames_to_trial = kFramesPerTrial;
+  bool coded = try_lz4(Codec::lz4, raw);
+  if (coded) limit_ = worth_leaving_lz4(size_);
+  for (const bool less_green : {true, false}) {
+    shape.less_green = less_green ? 1 : 0;
+    if (!try_picture(raw, shape, nullptr)) continue;
+    memory.less_green = less_green;
+    coded = true;
+  }
+  if (!coded) take_as_it_is(Codec::raw, raw);
+  memory.winner = codec_;
+}
+
+void TileEncoder::encode_alone(ByteSpan raw, PictureShape shape, TileMemory& memory) {
+  limit_ = worth_decoding(raw.size());
+  if (memory.frames_to_trial > 0) {
+    if (memory.winner == Codec::raw) return take_as_it_is(Codec::raw, raw);
+    shape.less_green = memory.less_green ? 1 : 0;
+    if (memory.winner == Codec::lz4 ? try_lz4(Codec::lz4, raw) : try_picture(raw, shape, nullptr)) return;
+  }
+  hold_trial(raw, shape, memory);
+}
+
+ByteSpan TileEncoder::encode(ByteSpan raw, PictureShape shape, uint64_t address, TileMemory& memory,
+                             int64_t& key_room) {
+  if (memory.frames_to_trial > 0) --memory.frames_to_trial;
+  if (encode_against_key(raw, memory)) {
+    save(&best_[sizeof(TileHeader)], KeyLink{static_cast<uint32_t>(address - memory.key_address),
+                                             static_cast<uint32_t>(memory.key.size())});
+    return seal(address);
+  }
+  // A key that failed its very first frame means a moving camera, where the next one would fail too.
+  if (!memory.key.empty() && memory.key_age <= 1) memory.backoff_frames = kBackoffFrames;
+  if (memory.backoff_frames > 0) --memory.backoff_frames;
+  encode_alone(raw, shape, memory);
+  const ByteSpan tile = seal(address);
+  key_room += std::ssize(memory.key);
+  const bool becomes_key = codec_ != Codec::raw && memory.backoff_frames == 0 && key_room >= std::ssize(tile);
+  memory.key = becomes_key ? Bytes(tile.begin(), tile.end()) : Bytes();
+  memory.key_address = address;
+  memory.key_raw_bytes = raw.size();
+  memory.key_age = 0;
+  key_room -= std::ssize(memory.key);
+  return tile;
+}
+
+void TileEncoder::take_as_it_is(Codec codec, ByteSpan code) {
+  copy_bytes(&best_[sizeof(TileHeader)], code);
+  codec_ = codec;
+  size_ = sizeof(TileHeader) + code.size();
+}
+
+ByteSpan TileEncoder::seal(uint64_t address) {
+  const auto tile = std::span(best_).first(size_);
+  seal_tile(codec_, address, tile);
+  return tile;
+}
+
+ByteSpan TileEncoder::wrap(Codec codec, ByteSpan code, uint64_t address) {
+  take_as_it_is(codec, code);
+  return seal(address);
+}
+
+}  // namespace replaydb

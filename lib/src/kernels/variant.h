@@ -1,0 +1,39 @@
+#pragma once
+
+#include "base/kernels.h"
+
+// This folder is compiled once for each instruction set, in the namespace that REPLAYDB_VARIANT names. It
+// uses no inline library code, so that no AVX2 instruction can reach the portable variant through the linker.
+// Only these files include it; base/kernels.h says what each function does.
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#elif defined(REPLAYDB_NEON)
+#include <arm_neon.h>
+#endif
+
+namespace replaydb::REPLAYDB_VARIANT {
+
+inline const uint8_t* as_octets(const std::byte* bytes) { return reinterpret_cast<const uint8_t*>(bytes); }
+inline uint8_t* as_octets(std::byte* bytes) { return reinterpret_cast<uint8_t*>(bytes); }
+
+void exclusive_or(std::byte* bytes, const std::byte* with, size_t size);
+void mark_differences(const std::byte* a, const std::byte* b, uint64_t* bits, size_t size);
+
+void split_planes(const std::byte* in, std::byte* out, size_t pitch, size_t pixels, size_t planes,
+                  size_t item);
+void join_planes(const std::byte* const* in, std::byte* out, size_t pixels, size_t planes, size_t item);
+void add_bytes(std::byte* bytes, const std::byte* with, size_t size);
+void subtract_bytes(std::byte* bytes, const std::byte* with, size_t size);
+
+std::byte* encode_plane(const Prediction& how, const std::byte* plane, std::byte* controls, std::byte* bits,
+                        const std::byte* limit);
+const std::byte* decode_plane(const Prediction& how, const std::byte* controls, const std::byte* bits,
+                              const std::byte* end, std::byte* plane, const std::byte* written_soon);
+
+void widen_halves(const std::byte* in, std::byte* out, size_t count, size_t item);
+bool narrow_to_halves(const std::byte* in, std::byte* out, size_t count, size_t item);
+void nearest_levels(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
+void levels_to_floats(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
+
+}  // namespace replaydb::REPLAYDB_VARIANT

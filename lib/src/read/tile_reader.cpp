@@ -1,0 +1,90 @@
+#include "read/tile_reader.h"
+
+namespace replaydb {
+
+FrameCursor::FrameCursor(const Leaf& leaf, FrameRef frame)
+    : ref(frame), address(frame.address), is_jpeg(leaf.field.jpeg) {
+  const size_t stored_item = dtype_size(leaf.stored_dtype);
+  const size_t items = leaf.variable() ? ref.bytes / stored_item : leaf.items / leaf.planes;
+  if (ref.levels() != Levels::none && !is_float(leaf.stored_dtype)) fail_frame();
+  item_bytes = ref.levels() != Levels::none ? 1 : stored_item;
+  bytes_left = items * item_bytes * ref.planes();
+  is_one_tile = bytes_left <= ref.cut_bytes() && ref.has_stored_size(leaf);
+  if ((ref.is_colour && !ref.is_format_2) || (is_jpeg && item_bytes != 1)) fail_frame();
+}
+
+ByteSpan TileReader::fetch(uint64_t address, size_t size, ReadBuffer& buffer) {
+  auto [segment, offset] = rows_.finder().heap_at(address, size, source_);
+  if (!segment) fail<CorruptError>("a frame is missing");
+  source_ = std::move(segment);
+  return {rows_.fetcher().get({*source_, Section::heap, offset, size}, buffer), size};
+}
+
+Tile TileReader::take_tile(uint64_t& address, std::optional<size_t> size) {
+  if (!size) size = Tile::size_from_header(fetch(address, sizeof(TileHeader), buffer_).data());
+  const Tile tile(fetch(address, *size, buffer_), address);
+  address += *size;
+  return tile;
+}
+
+size_t TileReader::advance(FrameCursor& cursor) {
+  size_t bytes = std::min(cursor.bytes_left, cursor.ref.cut_bytes());
+  if (cursor.is_jpeg) {
+    bytes = advance_in_jpeg(cursor);
+  } else {
+    tile_address_ = cursor.address;
+    tile_ = take_tile(cursor.address,
+                      cursor.is_one_tile ? std::optional(size_t{cursor.ref.bytes}) : std::nullopt);
+  }
+  cursor.bytes_left -= bytes;
+  return bytes;
+}
+
+size_t TileReader::advance_in_jpeg(FrameCursor& cursor) {
+  jpeg_parts_.clear();
+  for (bool whole = false; !whole;) {
+    const Tile tile = take_tile(cursor.address);
+    whole = tile.codec() == Codec::jpeg;
+    if (!whole && (tile.codec() != Codec::jpeg_part || jpeg_parts_.size() > kLargestJpeg)) fail_frame();
+    jpeg_file_ = tile.code();
+    if (whole && jpeg_parts_.empty()) break;
+    jpeg_parts_.insert(jpeg_parts_.end(), jpeg_file_.begin(), jpeg_file_.end());
+    jpeg_file_ = jpeg_parts_;
+  }
+  band_ = jpeg_.measure(jpeg_file_);
+  if (band_.bytes() > cursor.bytes_left || (cursor.ref.is_colour && band_.channels != 3)) fail_frame();
+  return band_.bytes();
+}
+
+void TileReader::decode(const FrameCursor& cursor, std::span<std::byte> out) {
+  if (!cursor.is_jpeg)
+    return has_key(tile_->codec()) ? decode_with_key(*tile_, out) : tile_->decode(out, picture_);
+  if (!cursor.ref.is_colour) return jpeg_.decode(jpeg_file_, band_, out.data());
+  jpeg_pixels_.resize(out.size());
+  jpeg_.decode(jpeg_file_, band_, jpeg_pixels_.data());
+  kernels().split_planes(jpeg_pixels_.data(), out.data(), out.size() / 3, out.size() / 3, 3, 1);
+}
+
+void TileReader::decode_with_key(const Tile& tile, std::span<std::byte> out) {
+  const uint64_t address = tile_address_ - tile.key().distance;
+  const auto key_tile = [&] { return Tile(fetch(address, tile.key().tile_bytes, key_buffer_), address); };
+  const auto fits = [&](const auto& key) { return key.size() == out.size(); };
+  if (tile.codec() == Codec::picture_with_key) {
+    const Picture& key = picture_keys_.get(
+        address, kKeptKeys, fits, [&](Picture& into) { key_tile().decode_planes(into, out.size()); });
+    tile.decode_planes(picture_, out.size(), &key, out.data());
+    picture_.join(out.data());
+    return;
+  }
+  const Bytes& key = keys_.get(address, kKeptKeys, fits, [&](Bytes& into) {
+    into.resize(out.size());
+    key_tile().decode(into, picture_);
+  });
+  tile.decode_change(key, out);
+}
+
+void TileReader::each_tile(FrameRef ref, const std::function<void(const Tile&)>& visit) {
+  for (uint64_t address = ref.address; address < ref.address + ref.bytes;) visit(take_tile(address));
+}
+
+}  // namespace replaydb

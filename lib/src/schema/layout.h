@@ -1,0 +1,19 @@
+#pragma once
+
+#include "schema/schema.h"
+
+// How a value is cut into planes, and what pictures those are. Any thread may call these.
+namespace replaydb {
+
+// Sets the layout, the planes and `grey` of a leaf, from its field and the first step. For a lossless field,
+// a wrong choice costs space or time, never correctness.
+void choose_layout(Leaf& leaf, std::span<const Value> values, bool several);
+
+// These two take a leaf whose sizes are derived.
+PlaneShape plane_shape(const Leaf& leaf);
+bool has_jpeg_layout(const Leaf& leaf);
+
+// Throws SchemaError if the field cannot be stored as JPEG, as far as it is declared.
+void check_jpeg(const Field& field);
+
+}  // namespace replaydb

@@ -1,0 +1,35 @@
+"""Seeded frames that behave as a camera's do. They use only integers, so that they are the same everywhere."""
+
+import numpy as np
+
+
+def _scramble(numbers):
+    numbers = (numbers.astype(np.uint32) + np.uint32(1)) * np.uint32(2654435761)
+    numbers = (numbers ^ numbers >> np.uint32(15)) * np.uint32(2246822519)
+    return (numbers >> np.uint32(16)).astype(np.int64)
+
+
+def scene(t, height=48, width=64, channels=3, moving=True):
+    """Slopes under a texture and a sensor's noise, channels last. lz4 finds next to nothing in them."""
+    y, x, channel = np.ogrid[:height, :width, :channels]
+    x = x + (3 * t if moving else 0)
+    slopes = abs((2 * x + y) % 240 - 120) + abs((y + 40 * channel) % 160 - 80)
+    texture = _scramble(y * 4099 + x) % 16
+    noise = _scramble(((t * 1021 + y) * 2053 + x) * 7 + channel) % 2
+    return (slopes + texture + noise).astype(np.uint8)
+
+
+def scenes(count, *arguments, **options):
+    return np.array([scene(t, *arguments, **options) for t in range(count)])
+
+
+def channels_first(frames):
+    return np.ascontiguousarray(np.moveaxis(frames, -1, -3))
+
+
+def stacks(frames, depth, axis, join=np.concatenate):
+    return np.array([join(frames[t : t + depth], axis) for t in range(len(frames) - depth + 1)])
+
+
+def psnr(got, wanted, peak=255):
+    return 10 * np.log10(peak**2 / np.mean((got.astype(float) - wanted) ** 2))

@@ -1,0 +1,111 @@
+#include <fcntl.h>
+
+#include <chrono>
+
+#include "storage/directory.h"
+#include "support.h"
+#include "write/edit.h"
+
+namespace replaydb::test {
+
+class Formats : public WithDirectory {
+ protected:
+  Formats() {
+    const Store store = Store::open(path, {.capacity = 10});
+    add_step(store, 0);
+    store.close();
+  }
+
+  void as_a_later_release(const std::function<void(Needs&)>& change) const {
+    const File data(path / kDataFile, O_RDONLY);
+    Collector collector;
+    Edit edit(data, LmdbReader(data).root(), collector);
+    change(edit.root.needs);
+    edit.commit();
+  }
+
+  static std::string refusal(const std::function<void()>& call) {
+    try {
+      call();
+    } catch (const FormatError& error) {
+      return error.what();
+    }
+    return "none";
+  }
+
+  void expect_no_reading(const std::string& name) const {
+    const auto size = std::filesystem::file_size(path / kDataFile);
+    const std::vector<std::function<void()>> calls = {
+        [&] { Store::open(path, {.mode = Mode::read}); }, [&] { verify(path, {.repair = true}); },
+        [&] { compact(path); }, [&] { copy(path, root / "copy"); }};
+    for (const auto& call : calls) EXPECT_NE(refusal(call).find(name), std::string::npos) << refusal(call);
+    EXPECT_EQ(std::filesystem::file_size(path / kDataFile), size);
+  }
+};
+
+TEST_F(Formats, AFeatureThatReadingNeedsIsNamed) {
+  as_a_later_release([](Needs& needs) { needs.to_read = {"teleport"}; });
+  expect_no_reading("feature 'teleport'");
+}
+
+TEST_F(Formats, AnUnknownCodecIsNamed) {
+  as_a_later_release([](Needs& needs) { needs.codecs.push_back({8, "wavelets"}); });
+  expect_no_reading("codec 'wavelets'");
+}
+
+TEST_F(Formats, AFeatureThatOnlyWritingNeedsLeavesTheStoreReadable) {
+  as_a_later_release([](Needs& needs) { needs.to_write = {"teleport"}; });
+  const Store store = Store::open(path, {});
+  const std::vector<std::function<void()>> calls = {[&] { add_step(store, 1), store.flush(); },
+                                                    [&] { store.clear(); }, [&] { compact(path); },
+                                                    [&] { copy(path, root / "copy"); }};
+  for (const auto& call : calls)
+    EXPECT_NE(refusal(call).find("'teleport'"), std::string::npos) << refusal(call);
+  EXPECT_TRUE(frames_match(store.sample(4)));
+}
+
+TEST_F(Formats, SegmentsKnowTheirSchemaAndTimesAndTheRootItsTransaction) {
+  const File data(path / kDataFile, O_RDONLY);
+  const LmdbReader reader(data);
+  const Root stored = reader.root();
+  EXPECT_EQ(stored.transaction, reader.metas().newest.transaction);
+  const double now =
+      std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+  std::vector<SegmentEntry> entries;
+  reader.scan(Kind::segment, stored.live.segments, [&](const Stored& value) {
+    if (value.key.part == 0) entries.push_back(reader.get<SegmentEntry>(value.key, "an entry"));
+    return true;
+  });
+  ASSERT_EQ(entries.size(), 1U);
+  EXPECT_EQ(entries[0].schema_serial, stored.schema_serial);
+  EXPECT_EQ(entries[0].earliest_ticks, entries[0].latest_ticks);
+  EXPECT_NEAR(static_cast<double>(entries[0].latest_ticks) / kRowTicksPerSecond, now, 300);
+}
+
+struct OlderRecord {
+  int first = 0;
+  int kept = 0;
+  void fields(auto& io) {
+    io(first);
+    io.extensions(extension(2, kept));
+  }
+};
+
+struct LaterRecord {
+  int first = 1;
+  std::string unknown = "skipped";
+  int kept = 2;
+  int appended = 3;
+  void fields(auto& io) {
+    io(first);
+    io.extensions(extension(1, unknown), extension(2, kept, appended));
+  }
+};
+
+TEST(Extensions, ThatAreUnknownAreSkippedAndBlankOnesTakeNoRoom) {
+  const auto read = decode_record<OlderRecord>(encode_record(LaterRecord{}), "a record");
+  EXPECT_EQ(std::pair(read.first, read.kept), std::pair(1, 2));
+  EXPECT_EQ(encode_record(OlderRecord{.first = 5}), encode_record(5));
+}
+
+}  // namespace replaydb::test

@@ -1,0 +1,203 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "made_bytes.h"
+
+namespace replaydb::test {
+
+class EachVariant : public testing::TestWithParam<const Kernels*> {
+ protected:
+  const Kernels& variant = *GetParam();
+  Random random{7};
+};
+INSTANTIATE_TEST_SUITE_P(Kernels, EachVariant, testing::Values(&portable::kKernels, &kernels()),
+                         [](const auto& test) { return test.index == 0 ? "portable" : "best"; });
+
+TEST_P(EachVariant, HashesAsThePortableOneDoes) {
+  for (const size_t size : {1, 17, 240, 241, 5000}) {
+    const Bytes bytes = random_bytes(random, size);
+    EXPECT_EQ(variant.hash64(bytes.data(), size, 7), portable::kKernels.hash64(bytes.data(), size, 7));
+    EXPECT_EQ(variant.hash128(bytes.data(), size), portable::kKernels.hash128(bytes.data(), size));
+  }
+}
+
+TEST_P(EachVariant, MarksTheBytesThatDiffer) {
+  for (size_t size = 1; size < 300; ++size) {
+    const Bytes key = random_bytes(random, size);
+    const Bytes frame = with_changes(random, key, 4);
+    std::vector<uint64_t> bits((size + 63) / 64, UINT64_MAX);
+    variant.mark_differences(frame.data(), key.data(), bits.data(), size);
+    for (size_t i = 0; i < 64 * bits.size(); ++i)
+      ASSERT_EQ((bits[i / 64] >> (i % 64) & 1) != 0, i < size && frame[i] != key[i]) << size << " " << i;
+  }
+}
+
+TEST_P(EachVariant, SplitsAndJoinsPlanes) {
+  for (int round = 0; round < 300; ++round) {
+    const size_t planes = 1 + random.below(6);
+    const size_t item = round % 2 == 0 ? 1 : 1 << random.below(5);
+    const size_t pixels = 1 + random.below(200);
+    const size_t pitch = pixels * item + random.below(40);
+    const Bytes image = random_bytes(random, planes * pixels * item);
+    Bytes split(planes * pitch);
+    variant.split_planes(image.data(), split.data(), pitch, pixels, planes, item);
+    for (size_t at = 0; at < image.size(); ++at)
+      ASSERT_EQ(split[at / item % planes * pitch + at / item / planes * item + at % item], image[at])
+          << round;
+    std::vector<const std::byte*> starts(planes);
+    for (size_t plane = 0; plane < planes; ++plane) starts[plane] = &split[plane * pitch];
+    Bytes joined(image.size());
+    variant.join_planes(starts.data(), joined.data(), pixels, planes, item);
+    ASSERT_EQ(joined, image);
+  }
+}
+
+// Each plane has its margin of zeros in front.
+struct PlaneCase {
+  explicit PlaneCase(Random& random)
+      : row(kBlockBytes + random.below(90)), blocks(1 + random.below(40)), margin(row + 1) {
+    plane = any_picture(random, margin + blocks * kBlockBytes, row);
+    key = with_changes(random, plane, random.below(30));
+    for (size_t at = 0; at < key.size(); ++at)
+      key[at] ^= static_cast<std::byte>(at % row < row / 2 ? at % row * 29 : 0);
+    std::fill_n(plane.begin(), margin, std::byte{0});
+    std::fill_n(key.begin(), margin, std::byte{0});
+    how = {blocks, row, random.below(2) == 0 ? &key[margin] : nullptr};
+  }
+
+  // As docs/format.md describes it, a bit at a time.
+  [[nodiscard]] Bytes decode_slowly(ByteSpan controls, ByteSpan bits) const {
+    Bytes out(plane.size());
+    size_t bit = 0;
+    for (size_t i = 0; i < blocks * kBlockBytes; ++i) {
+      const int control = static_cast<int>(controls[i / 32]);
+      const int code = control >> (i % 32 < 16 ? 0 : 3) & 7;
+      const int width = code == 7 ? 8 : code;
+      int residual = -((1 << width) / 2);
+      for (int place = 0; place < width; ++place, ++bit)
+        residual += (static_cast<int>(bits[bit / 8]) >> (bit % 8) & 1) << place;
+      const auto of = [&](const Bytes& bytes, size_t back) {
+        return static_cast<int>(bytes[margin + i - back]);
+      };
+      const int guesses[] = {of(out, row), of(out, row) + of(out, 1) - of(out, row + 1), of(key, 0),
+                             of(key, 0) + of(out, row) - of(key, row)};
+      out[margin + i] = static_cast<std::byte>(guesses[control >> 6] + residual);
+    }
+    return out;
+  }
+
+  size_t row;
+  size_t blocks;
+  size_t margin;
+  Bytes plane;
+  Bytes key;
+  Prediction how{};
+};
+
+TEST_P(EachVariant, CodesPlanesAsTheFormatSaysAndAsThePortableOneDoes) {
+  std::vector<bool> seen(256);
+  for (int round = 0; round < 1500; ++round) {
+    const PlaneCase made(random);
+    const auto encode = [&](const Kernels& with) {
+      Bytes code(made.blocks + made.plane.size());
+      const std::byte* end = with.encode_plane(made.how, &made.plane[made.margin], code.data(),
+                                               &code[made.blocks], std::to_address(code.end()));
+      return Bytes(std::as_const(code).data(), end);
+    };
+    Bytes code = encode(variant);
+    ASSERT_EQ(code, encode(portable::kKernels)) << round;
+    for (size_t block = 0; block < made.blocks; ++block) seen[static_cast<size_t>(code[block])] = true;
+    ASSERT_EQ(made.decode_slowly(code, ByteSpan(code).subspan(made.blocks)), made.plane) << round;
+    const size_t size = code.size();
+    code.resize(size + 16);
+    Bytes out(made.plane.size());
+    const auto decode = [&](size_t end) {
+      return variant.decode_plane(made.how, code.data(), &code[made.blocks], &code[end], &out[made.margin],
+                                  out.data());
+    };
+    ASSERT_EQ(decode(size), &code[size]);
+    ASSERT_EQ(out, made.plane) << round;
+    ASSERT_EQ(decode(size - 1), nullptr);
+  }
+  EXPECT_GT(std::ranges::count(seen, true), 200);
+}
+
+TEST_P(EachVariant, DecodesAnyControlsAsTheFormatSays) {
+  for (int round = 0; round < 300; ++round) {
+    PlaneCase made(random);
+    made.how.key = &made.key[made.margin];
+    const Bytes controls = random_bytes(random, made.blocks);
+    const Bytes bits = random_bytes(random, made.plane.size());
+    Bytes out(made.plane.size());
+    ASSERT_NE(variant.decode_plane(made.how, controls.data(), bits.data(), &bits[bits.size() - 16],
+                                   &out[made.margin], out.data()),
+              nullptr);
+    ASSERT_EQ(out, made.decode_slowly(controls, bits)) << round;
+  }
+}
+
+template <class Float>
+void check_halves(const Kernels& variant) {
+  constexpr size_t kFinite = 0x7c00;
+  const auto widen = [&](const std::vector<uint16_t>& halves) {
+    std::vector<Float> wide(halves.size());
+    variant.widen_halves(std::as_bytes(std::span(halves)).data(), reinterpret_cast<std::byte*>(wide.data()),
+                         halves.size(), sizeof(Float));
+    return wide;
+  };
+  const auto narrow = [&](const std::vector<Float>& wide, bool finite) {
+    std::vector<uint16_t> halves(wide.size());
+    EXPECT_EQ(
+        variant.narrow_to_halves(std::as_bytes(std::span(wide)).data(),
+                                 reinterpret_cast<std::byte*>(halves.data()), wide.size(), sizeof(Float)),
+        finite);
+    return halves;
+  };
+  std::vector<uint16_t> all(1 << 16);
+  for (size_t bits = 0; bits < all.size(); ++bits) all[bits] = bits;
+  const std::vector<Float> wide = widen(all);
+  std::vector<Float> probes;
+  std::vector<uint16_t> nearest;
+  for (size_t bits = 0; bits < kFinite; ++bits) {
+    const int exponent = static_cast<int>(bits >> 10);
+    ASSERT_EQ(wide[bits], std::ldexp(bits % 1024 + (exponent > 0 ? 1024 : 0), std::max(exponent, 1) - 25));
+    ASSERT_EQ(wide[bits | 0x8000], -wide[bits]);
+    if (bits + 1 == kFinite) break;
+    const Float tie = (wide[bits] + wide[bits + 1]) / 2;
+    probes.insert(probes.end(),
+                  {-wide[bits], std::nextafter(tie, Float{0}), tie, std::nextafter(tie, Float{1e6})});
+    for (const size_t half : {bits | 0x8000, bits, bits + bits % 2, bits + 1}) nearest.push_back(half);
+  }
+  EXPECT_EQ(narrow(probes, true), nearest);
+  EXPECT_TRUE(std::isinf(wide[kFinite]) && std::isnan(wide[kFinite + 1]));
+  for (const size_t count : {1, 16}) {
+    EXPECT_EQ(narrow(std::vector<Float>(count, 65519), true).back(), kFinite - 1);
+    EXPECT_EQ(narrow(std::vector<Float>(count, 65520), false).back(), kFinite);
+    EXPECT_EQ(narrow(std::vector<Float>(count, NAN), true).back(), 0x7e00);
+  }
+}
+
+TEST_P(EachVariant, RoundsToTheNearestHalfAndBack) {
+  check_halves<float>(variant);
+  check_halves<double>(variant);
+}
+
+TEST_P(EachVariant, TurnsEveryLevelIntoItsFloatAndBack) {
+  Bytes levels(777);
+  for (size_t i = 0; i < levels.size(); ++i) levels[i] = static_cast<std::byte>(i);
+  for (const size_t item : {2, 4, 8}) {
+    for (const Levels kind : {Levels::divided, Levels::multiplied, Levels::whole}) {
+      Bytes floats(levels.size() * item);
+      Bytes expected = floats;
+      Bytes back(levels.size());
+      variant.levels_to_floats(levels.data(), floats.data(), levels.size(), item, kind);
+      portable::kKernels.levels_to_floats(levels.data(), expected.data(), levels.size(), item, kind);
+      EXPECT_EQ(floats, expected);
+      variant.nearest_levels(floats.data(), back.data(), levels.size(), item, kind);
+      EXPECT_EQ(back, levels);
+    }
+  }
+}
+
+}  // namespace replaydb::test
