@@ -112,10 +112,15 @@ void FrameDecoder::decode_interleaved(const Value& value) {
 }
 
 // Adds a run for each plane of the frame, from the item `at` on. Returns how many items they have.
+// It asks the shelf for one piece only, so that a round pushes none of its own off.
 size_t FrameDecoder::find_runs(Strand& strand, size_t at, size_t places) {
   FrameCursor& cursor = strand.cursor;
   const size_t planes = cursor.ref.planes();
   const size_t pixel_bytes = planes * cursor.item_bytes;
+  if (at > 0 && at == strand.end) {
+    cursor.address = strand.end_address;
+    cursor.bytes_left -= (strand.end - std::exchange(strand.first, at)) * pixel_bytes;
+  }
   const auto fits = [&](const ShelvedPiece& piece) {
     return piece.bytes.size() <= cursor.bytes_left && piece.bytes.size() % pixel_bytes == 0;
   };
@@ -125,19 +130,13 @@ size_t FrameDecoder::find_runs(Strand& strand, size_t at, size_t places) {
     tiles_.decode(next, piece.bytes);
     piece.end_address = next.address;
   };
-  for (;;) {
-    const ShelvedPiece& piece = pieces_.get(cursor.address, places, fits, decode);
-    const size_t items = piece.bytes.size() / pixel_bytes;
-    if (at < strand.first + items) {
-      for (size_t plane = 0; plane < planes; ++plane)
-        runs_.push_back(
-            {&piece.bytes[(plane * items + at - strand.first) * cursor.item_bytes], cursor.ref.levels()});
-      return strand.first + items - at;
-    }
-    strand.first += items;
-    cursor.address = piece.end_address;
-    cursor.bytes_left -= piece.bytes.size();
-  }
+  const ShelvedPiece& piece = pieces_.get(cursor.address, places, fits, decode);
+  const size_t items = piece.bytes.size() / pixel_bytes;
+  strand.end = strand.first + items;
+  strand.end_address = piece.end_address;
+  for (size_t plane = 0; plane < planes; ++plane)
+    runs_.push_back({&piece.bytes[(plane * items + at - strand.first) * cursor.item_bytes], cursor.ref.levels()});
+  return strand.end - at;
 }
 
 void FrameDecoder::join_runs(const Value& value, size_t count, std::byte* out) {

@@ -46,10 +46,12 @@ class FrameDecoder {
     Bytes bytes;
     uint64_t end_address = 0;
   };
-  // A frame of an interleaved value. The cursor is before the piece that has the item `first`.
+  // A frame of an interleaved value. The cursor is before the piece that has the items from `first` to `end`.
   struct Strand {
     FrameCursor cursor;
     size_t first = 0;
+    size_t end = 0;
+    uint64_t end_address = 0;
   };
   struct Run {
     const std::byte* items;
