@@ -16,6 +16,7 @@ LAYOUTS = {
     "hwc16": lambda: scenes(12).astype(np.uint16) * 2,
     "large-hwc": lambda: scenes(4, 301, 403),
     "large-chw": lambda: channels_first(scenes(4, 401, 403)),
+    "large-chw16": lambda: channels_first(scenes(4, 201, 403)).astype(np.uint16) * 2,
     "large-depth": lambda: scenes(4, 301, 403, 1).astype(np.int16) - 100,
     "cameras": lambda: scenes(24).reshape(12, 2, 48, 64, 3),
 }

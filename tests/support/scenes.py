@@ -15,7 +15,7 @@ def scene(t, height=48, width=64, channels=3, moving=True):
     x = x + (3 * t if moving else 0)
     slopes = abs((2 * x + y) % 240 - 120) + abs((y + 40 * channel) % 160 - 80)
     texture = _scramble(y * 4099 + x) % 16
-    noise = _scramble(((t * 1021 + y) * 2053 + x) * 7 + channel) % 2
+    noise = _scramble(((t * 1021 + y) * 2053 + x) * 7 + channel) % 2 * (moving or y % 8 == 0)
     return (slopes + texture + noise).astype(np.uint8)
 
 

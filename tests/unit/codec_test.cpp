@@ -14,8 +14,8 @@ TEST(TileEncoders, ChooseTheCodecThatPays) {
   Bytes flash = flat;
   std::fill(flash.begin() + 1000, flash.end(), std::byte{200});
   const Bytes scene = noisy_slope(random, 4096, 64, 4);
-  Bytes brighter = scene;
-  for (std::byte& byte : brighter) byte = static_cast<std::byte>(static_cast<int>(byte) + random.below(2));
+  Bytes darker = scene;
+  for (std::byte& byte : darker) byte = static_cast<std::byte>(static_cast<int>(byte) - random.below(2));
   const auto codecs_of = [](const std::vector<Bytes>& frames) {
     TileStream stream({.width = 64});
     std::vector<Codec> codecs;
@@ -27,7 +27,7 @@ TEST(TileEncoders, ChooseTheCodecThatPays) {
   };
   EXPECT_EQ(codecs_of({flat, with_changes(random, flat, 3), flash, random_bytes(random, 4096)}),
             (std::vector{Codec::lz4, Codec::patch, Codec::lz4_of_xor, Codec::raw}));
-  EXPECT_EQ(codecs_of({scene, brighter, noisy_slope(random, 4096, 64, 4)}),
+  EXPECT_EQ(codecs_of({scene, darker, noisy_slope(random, 4096, 64, 4)}),
             (std::vector{Codec::picture, Codec::picture_with_key, Codec::picture}));
 }
 

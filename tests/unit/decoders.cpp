@@ -72,8 +72,8 @@ void decode_changed_picture(const Bytes& input) {
   code.resize(picture.encode(&key, code).value_or(1));
   code.shrink_to_fit();
   overlay(code, input);
-  if (picture.decode(code, frame.size(), frame.size() % 2 == 0 ? &key : nullptr, nullptr))
-    picture.join(Bytes(frame.size()).data());
+  if (picture.decode(code, frame.size(), frame.size() % 2 == 0 ? &key : nullptr))
+    picture.join({Bytes(frame.size()).data()});
 }
 
 void decode_changed_jpeg(const Bytes& input) {

@@ -34,9 +34,9 @@ TEST(Pictures, OfAnyShapeComeBackAndHaveTheSameCodeOnEveryCpu) {
     code.shrink_to_fit();
     digest = hash64(code, digest);
     Bytes out(size);
-    ASSERT_FALSE(decoded.decode(ByteSpan(code).first(code.size() / 2), size, against, nullptr)) << round;
-    ASSERT_TRUE(decoded.decode(code, size, against, out.data())) << round;
-    decoded.join(out.data());
+    ASSERT_FALSE(decoded.decode(ByteSpan(code).first(code.size() / 2), size, against)) << round;
+    ASSERT_TRUE(decoded.decode(code, size, against, {out.data()})) << round;
+    decoded.join({out.data()});
     ASSERT_EQ(out, raw) << round;
     code = Bytes(code.size() - 1);
     ASSERT_FALSE(picture.encode(against, code));
@@ -54,7 +54,7 @@ TEST(Pictures, RefuseAKeyOfAnotherShapeOrSize) {
   Picture key;
   const auto decodes_with = [&](size_t size, uint16_t width) {
     key.split(ByteSpan(raw).first(size), {.width = width});
-    return picture.decode(code, raw.size(), &key, nullptr);
+    return picture.decode(code, raw.size(), &key);
   };
   EXPECT_TRUE(decodes_with(4096, 64));
   EXPECT_FALSE(decodes_with(2048, 64));

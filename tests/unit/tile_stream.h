@@ -13,7 +13,7 @@ inline Bytes decode_against(const Tile& tile, const Tile& key, size_t raw_bytes)
     Picture planes;
     key.decode_planes(planes, raw_bytes);
     tile.decode_planes(picture, raw_bytes, &planes);
-    picture.join(out.data());
+    picture.join({out.data()});
   } else if (has_key(tile.codec())) {
     Bytes bytes(raw_bytes);
     key.decode(bytes, picture);

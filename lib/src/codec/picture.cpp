@@ -54,13 +54,18 @@ void Picture::split(ByteSpan raw, PictureShape shape) {
   apply_green(kernels().subtract_bytes);
 }
 
-void Picture::join(std::byte* out) {
+std::byte* Picture::place_of(size_t plane, PictureTarget target) const {
+  if (target.pitch == 0) return target.bytes + plane * pixels_;
+  return target.bytes + plane / shape_.item_bytes * target.pitch + plane % shape_.item_bytes * pixels_;
+}
+
+void Picture::join(PictureTarget out) {
   apply_green(kernels().add_bytes);
   std::array<const std::byte*, PictureShape::kMostChannels * PictureShape::kLargestItem> planes{};
   for (size_t i = 0; i < shape_.pixel_bytes(); ++i) planes[i] = plane(i);
   const size_t together = shape_.channels_first != 0 ? shape_.item_bytes : shape_.pixel_bytes();
   for (size_t first = 0; first < shape_.pixel_bytes(); first += together)
-    kernels().join_planes(&planes[first], out + first * pixels_, pixels_, together, 1);
+    kernels().join_planes(&planes[first], place_of(first, out), pixels_, together, 1);
 }
 
 std::optional<size_t> Picture::encode(const Picture* key, std::span<std::byte> out) {
@@ -77,7 +82,7 @@ std::optional<size_t> Picture::encode(const Picture* key, std::span<std::byte> o
   return bits + controls_.size() - out.data();
 }
 
-bool Picture::decode(ByteSpan code, size_t raw_bytes, const Picture* key, const std::byte* written_soon) {
+bool Picture::decode(ByteSpan code, size_t raw_bytes, const Picture* key, PictureTarget soon) {
   if (code.size() < sizeof shape_ || !load<PictureShape>(code.data()).fits(raw_bytes)) return false;
   lay_out(load<PictureShape>(code.data()), raw_bytes);
   if (code.size() < sizeof shape_ + controls_bytes()) return false;
@@ -86,7 +91,7 @@ bool Picture::decode(ByteSpan code, size_t raw_bytes, const Picture* key, const 
   const std::byte* controls = code.last(controls_bytes()).data();
   for (size_t i = 0; i < shape_.pixel_bytes() && bits != nullptr; ++i) {
     bits = kernels().decode_plane(prediction(i, key), controls + i * blocks_, bits, controls, plane(i),
-                                  written_soon != nullptr ? written_soon + i * pixels_ : plane(i));
+                                  soon.bytes != nullptr ? place_of(i, soon) : plane(i));
   }
   return bits == controls;
 }

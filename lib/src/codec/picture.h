@@ -23,6 +23,12 @@ struct PictureShape {
 };
 static_assert(sizeof(PictureShape) == 6);
 
+// Where a picture is decoded to.
+struct PictureTarget {
+  std::byte* bytes = nullptr;
+  size_t pitch = 0;  // of channels that come first; zero if they follow one another
+};
+
 // A tile as the codec predicts it: a plane for each byte of a pixel. It keeps its buffer between uses. One
 // thread at a time.
 class Picture {
@@ -32,12 +38,10 @@ class Picture {
   // A key has this picture's shape and size. Returns the size of the code, if it fits `out`.
   std::optional<size_t> encode(const Picture* key, std::span<std::byte> out);
 
-  // Returns whether the code is that of `raw_bytes`. `written_soon` is where join() will put them, if
-  // anywhere.
-  [[nodiscard]] bool decode(ByteSpan code, size_t raw_bytes, const Picture* key,
-                            const std::byte* written_soon);
+  // Returns whether the code is that of `raw_bytes`. `soon` is what join() will get, if anything.
+  [[nodiscard]] bool decode(ByteSpan code, size_t raw_bytes, const Picture* key, PictureTarget soon = {});
   // Gives the bytes back, after which the planes are spent.
-  void join(std::byte* out);
+  void join(PictureTarget out);
 
   [[nodiscard]] PictureShape shape() const { return shape_; }
   [[nodiscard]] size_t size() const { return pixels_ * shape_.pixel_bytes(); }
@@ -48,6 +52,7 @@ class Picture {
   [[nodiscard]] size_t controls_bytes() const;
   [[nodiscard]] size_t offset_of(size_t plane) const { return origin_ + plane * pitch_; }
   std::byte* plane(size_t index) { return &planes_[offset_of(index)]; }
+  [[nodiscard]] std::byte* place_of(size_t plane, PictureTarget target) const;
   void apply_green(void (*operation)(std::byte*, const std::byte*, size_t));
 
   PictureShape shape_;

@@ -42,11 +42,17 @@ Tile::Tile(ByteSpan bytes, uint64_t address) : bytes_(bytes) {
   if (header.codec >= kCodecNames.size() || bytes.size() < prefix_bytes(codec())) fail_frame();
 }
 
+bool Tile::has_three_planes() const {
+  if (!is_picture(codec()) || code().size() < sizeof(PictureShape)) return false;
+  const auto shape = load<PictureShape>(code().data());
+  return shape.channels == 3 && shape.channels_first == 1;
+}
+
 void Tile::decode(std::span<std::byte> out, Picture& scratch) const {
   if (codec() == Codec::raw && code().size() == out.size()) return copy_bytes(out.data(), code());
   if (codec() == Codec::lz4 && expand_lz4(code(), out)) return;
-  decode_planes(scratch, out.size(), nullptr, out.data());
-  scratch.join(out.data());
+  decode_planes(scratch, out.size(), nullptr, {out.data()});
+  scratch.join({out.data()});
 }
 
 void Tile::decode_change(ByteSpan key, std::span<std::byte> out) const {
@@ -55,10 +61,9 @@ void Tile::decode_change(ByteSpan key, std::span<std::byte> out) const {
   kernels().exclusive_or(out.data(), key.data(), out.size());
 }
 
-void Tile::decode_planes(Picture& into, size_t raw_bytes, const Picture* key,
-                         const std::byte* written_soon) const {
+void Tile::decode_planes(Picture& into, size_t raw_bytes, const Picture* key, PictureTarget soon) const {
   const Codec expected = key != nullptr ? Codec::picture_with_key : Codec::picture;
-  if (codec() != expected || !into.decode(code(), raw_bytes, key, written_soon)) fail_frame();
+  if (codec() != expected || !into.decode(code(), raw_bytes, key, soon)) fail_frame();
 }
 
 }  // namespace replaydb

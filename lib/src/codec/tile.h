@@ -20,6 +20,8 @@ constexpr bool has_key(Codec codec) {
   return codec == Codec::lz4_of_xor || codec == Codec::patch || codec == Codec::picture_with_key;
 }
 
+constexpr bool is_picture(Codec codec) { return codec == Codec::picture || codec == Codec::picture_with_key; }
+
 struct TileHeader {
   uint32_t checksum;
   uint32_t codec : 8;
@@ -57,13 +59,16 @@ class Tile {
   [[nodiscard]] KeyLink key() const { return load<KeyLink>(&bytes_[sizeof(TileHeader)]); }
   [[nodiscard]] ByteSpan code() const { return bytes_.subspan(prefix_bytes(codec())); }
 
+  // Whether it is a picture whose bytes are three channels, one after another.
+  [[nodiscard]] bool has_three_planes() const;
+
   // Of a tile that has no key.
   void decode(std::span<std::byte> out, Picture& scratch) const;
   // Of an XOR or a patch. The key has the size of `out`.
   void decode_change(ByteSpan key, std::span<std::byte> out) const;
   // Of a picture, with a key if and only if it has one. The other arguments are those of Picture::decode().
   void decode_planes(Picture& into, size_t raw_bytes, const Picture* key = nullptr,
-                     const std::byte* written_soon = nullptr) const;
+                     PictureTarget soon = {}) const;
 
  private:
   ByteSpan bytes_;

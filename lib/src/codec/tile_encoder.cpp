@@ -18,6 +18,8 @@ constexpr size_t worth_decoding(size_t raw_bytes) { return raw_bytes - raw_bytes
 constexpr size_t worth_leaving_lz4(size_t lz4_bytes) { return lz4_bytes * 3 / 4; }
 // The tile alone would take about what its key took, and would decode without a second one.
 constexpr size_t worth_a_key(size_t key_bytes) { return key_bytes * 3 / 4; }
+// A picture's key takes as long to decode as the picture does, so it must save more.
+constexpr size_t worth_a_picture_key(size_t key_bytes) { return key_bytes * 2 / 5; }
 // A picture pays a byte for each block that has not changed, and a patch does not.
 constexpr bool is_mostly_still(size_t tile_bytes, size_t raw_bytes) {
   return tile_bytes < 3 * raw_bytes / kBlockBytes;
@@ -66,6 +68,7 @@ bool TileEncoder::encode_against_key(ByteSpan raw, const TileMemory& memory) {
   if (memory.key.empty() || memory.key_raw_bytes != raw.size()) return false;
   limit_ = worth_a_key(memory.key.size());
   if (codec_of(memory.key) == Codec::picture) {
+    limit_ = worth_a_picture_key(memory.key.size());
     if (std::exchange(key_picture_address_, UINT64_MAX) != memory.key_address)
       Tile(memory.key, memory.key_address).decode_planes(key_picture_, raw.size());
     key_picture_address_ = memory.key_address;

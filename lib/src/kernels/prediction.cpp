@@ -9,9 +9,8 @@
 namespace replaydb::REPLAYDB_VARIANT {
 namespace {
 
-// Which terms a predictor has, as masks, so that decoding needs no branch.
+// Which terms a predictor has, as masks, so that only the gradient needs a branch.
 struct alignas(32) Terms {
-  std::byte left[kBlockBytes];
   std::byte key[kBlockBytes];
   std::byte key_alone[kBlockBytes];
   std::byte key_above[kBlockBytes];
@@ -22,7 +21,7 @@ struct TermsTable {
 
   constexpr TermsTable() {
     for (size_t i = 0; i < kBlockBytes; ++i) {
-      of[kGradient].left[i] = of[kKey].key[i] = of[kKey].key_alone[i] = of[kKeyAndChangeAbove].key[i] =
+      of[kKey].key[i] = of[kKey].key_alone[i] = of[kKeyAndChangeAbove].key[i] =
           of[kKeyAndChangeAbove].key_above[i] = std::byte{255};
     }
   }
@@ -52,30 +51,32 @@ std::byte* encode_blocks(const Prediction how, const std::byte* plane, std::byte
   return bits;
 }
 
-// It finds each byte's change from the one above, since a gradient is a running sum of those.
+// It finds each byte's change from the one above, since a gradient is a running sum of those. That sum
+// costs more than a branch around it does.
 template <bool kKeyed>
 const std::byte* decode_blocks(const Prediction how, const std::byte* controls, const std::byte* bits,
                                const std::byte* end, std::byte* plane, const std::byte* written_soon) {
-  Block change_on_left{};
+  Block change{};
   for (size_t block = 0; block < how.blocks; ++block) {
     const size_t at = block * kBlockBytes;
     const auto control = static_cast<unsigned>(controls[block]);
     const unsigned pair = control % kWidthPairs;
     if (kPackings.bytes[pair] > end - bits) return nullptr;
     __builtin_prefetch(written_soon + at, 1, 2);
-    const Terms& terms = kTerms.of[control >> kPredictorShift];
     const Block above = load_block(plane + at - how.row_bytes);
     const Block residuals = unpack(bits, pair);
     bits += kPackings.bytes[pair];
-    Block change = residuals + (sums_before(residuals) & load_block(terms.left));
-    if constexpr (kKeyed) {
-      change = change + (load_block(how.key + at) & load_block(terms.key)) -
+    if (control >> kPredictorShift == kGradient) {
+      change = residuals + sums_before(residuals) + repeat_last(change);
+    } else if constexpr (kKeyed) {
+      const Terms& terms = kTerms.of[control >> kPredictorShift];
+      change = residuals + (load_block(how.key + at) & load_block(terms.key)) -
                (load_block(how.key + at - how.row_bytes) & load_block(terms.key_above)) -
                (above & load_block(terms.key_alone));
+    } else {
+      change = residuals;
     }
-    const Block carried = change_on_left & load_block(terms.left);
-    store_block(plane + at, above + change + carried);
-    change_on_left = repeat_last(change) + carried;
+    store_block(plane + at, above + change);
   }
   return bits;
 }

@@ -86,6 +86,11 @@ void FrameDecoder::decode_frame(const Value& value, FrameCursor cursor, std::spa
       at += bytes;
       continue;
     }
+    if (out_item == cursor.item_bytes &&
+        tiles_.try_decode_apart(cursor, bytes, {&out[at], out.size() / planes})) {
+      at += bytes / planes;
+      continue;
+    }
     piece_.resize(std::max(piece_.size(), bytes));
     tiles_.decode(cursor, std::span(piece_).first(bytes));
     const size_t count = bytes / planes / cursor.item_bytes;
@@ -135,7 +140,8 @@ size_t FrameDecoder::find_runs(Strand& strand, size_t at, size_t places) {
   strand.end = strand.first + items;
   strand.end_address = piece.end_address;
   for (size_t plane = 0; plane < planes; ++plane)
-    runs_.push_back({&piece.bytes[(plane * items + at - strand.first) * cursor.item_bytes], cursor.ref.levels()});
+    runs_.push_back(
+        {&piece.bytes[(plane * items + at - strand.first) * cursor.item_bytes], cursor.ref.levels()});
   return strand.end - at;
 }
 

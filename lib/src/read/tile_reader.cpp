@@ -57,30 +57,43 @@ size_t TileReader::advance_in_jpeg(FrameCursor& cursor) {
 }
 
 void TileReader::decode(const FrameCursor& cursor, std::span<std::byte> out) {
-  if (!cursor.is_jpeg)
-    return has_key(tile_->codec()) ? decode_with_key(*tile_, out) : tile_->decode(out, picture_);
-  if (!cursor.ref.is_colour) return jpeg_.decode(jpeg_file_, band_, out.data());
-  jpeg_pixels_.resize(out.size());
-  jpeg_.decode(jpeg_file_, band_, jpeg_pixels_.data());
-  kernels().split_planes(jpeg_pixels_.data(), out.data(), out.size() / 3, out.size() / 3, 3, 1);
+  if (cursor.is_jpeg && !cursor.ref.is_colour) return jpeg_.decode(jpeg_file_, band_, out.data());
+  if (cursor.is_jpeg) return decode_jpeg_apart(out.data(), out.size() / 3);
+  if (is_picture(tile_->codec())) return decode_picture(out.size(), {out.data()});
+  if (!has_key(tile_->codec())) return tile_->decode(out, picture_);
+  const auto fits = [&](const Bytes& key) { return key.size() == out.size(); };
+  const Bytes& key = keys_.get(key_address(), kKeptKeys, fits, [&](Bytes& into) {
+    into.resize(out.size());
+    fetch_key().decode(into, picture_);
+  });
+  tile_->decode_change(key, out);
 }
 
-void TileReader::decode_with_key(const Tile& tile, std::span<std::byte> out) {
-  const uint64_t address = tile_address_ - tile.key().distance;
-  const auto key_tile = [&] { return Tile(fetch(address, tile.key().tile_bytes, key_buffer_), address); };
-  const auto fits = [&](const auto& key) { return key.size() == out.size(); };
-  if (tile.codec() == Codec::picture_with_key) {
-    const Picture& key = picture_keys_.get(
-        address, kKeptKeys, fits, [&](Picture& into) { key_tile().decode_planes(into, out.size()); });
-    tile.decode_planes(picture_, out.size(), &key, out.data());
-    picture_.join(out.data());
-    return;
+bool TileReader::try_decode_apart(const FrameCursor& cursor, size_t bytes, PictureTarget out) {
+  if (!cursor.is_jpeg && !tile_->has_three_planes()) return false;
+  cursor.is_jpeg ? decode_jpeg_apart(out.bytes, out.pitch) : decode_picture(bytes, out);
+  return true;
+}
+
+void TileReader::decode_jpeg_apart(std::byte* out, size_t pitch) {
+  jpeg_pixels_.resize(std::max(jpeg_pixels_.size(), band_.bytes()));
+  jpeg_.decode(jpeg_file_, band_, jpeg_pixels_.data());
+  kernels().split_planes(jpeg_pixels_.data(), out, pitch, band_.rows * band_.width, 3, 1);
+}
+
+Tile TileReader::fetch_key() {
+  return {fetch(key_address(), tile_->key().tile_bytes, key_buffer_), key_address()};
+}
+
+void TileReader::decode_picture(size_t bytes, PictureTarget out) {
+  const Picture* key = nullptr;
+  if (has_key(tile_->codec())) {
+    key = &picture_keys_.get(
+        key_address(), kKeptKeys, [&](const Picture& kept) { return kept.size() == bytes; },
+        [&](Picture& into) { fetch_key().decode_planes(into, bytes); });
   }
-  const Bytes& key = keys_.get(address, kKeptKeys, fits, [&](Bytes& into) {
-    into.resize(out.size());
-    key_tile().decode(into, picture_);
-  });
-  tile.decode_change(key, out);
+  tile_->decode_planes(picture_, bytes, key, out);
+  picture_.join(out);
 }
 
 void TileReader::each_tile(FrameRef ref, const std::function<void(const Tile&)>& visit) {

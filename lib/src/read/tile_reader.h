@@ -42,6 +42,8 @@ class TileReader {
   size_t advance(FrameCursor& cursor);
   // A piece of a colour frame has a part of each plane, one after another.
   void decode(const FrameCursor& cursor, std::span<std::byte> out);
+  // In its place: puts each of those parts straight into its plane, if the codec can.
+  bool try_decode_apart(const FrameCursor& cursor, size_t bytes, PictureTarget out);
 
   // Passes on the tiles of a frame of format 2 as they are.
   void each_tile(FrameRef ref, const std::function<void(const Tile&)>& visit);
@@ -50,7 +52,10 @@ class TileReader {
   ByteSpan fetch(uint64_t address, size_t size, ReadBuffer& buffer);
   Tile take_tile(uint64_t& address, std::optional<size_t> size = {});
   size_t advance_in_jpeg(FrameCursor& cursor);
-  void decode_with_key(const Tile& tile, std::span<std::byte> out);
+  [[nodiscard]] uint64_t key_address() const { return tile_address_ - tile_->key().distance; }
+  Tile fetch_key();
+  void decode_picture(size_t bytes, PictureTarget out);
+  void decode_jpeg_apart(std::byte* out, size_t pitch);
 
   Rows& rows_;
   ReadBuffer buffer_;

@@ -19,6 +19,7 @@ QUALITY = 90
 
 class Keeper(abc.ABC):
     lossless = True
+    laps = 1  # how often it holds the steps
     add: Callable[[Steps], Any] | None = None  # of one step, if it can
 
     def __init__(self, steps: Steps, folder: pathlib.Path) -> None:
@@ -44,17 +45,19 @@ class Keeper(abc.ABC):
 
 
 class Replaydb(Keeper):
-    def __init__(self, steps: Steps, folder: pathlib.Path, memory: str = "256MiB", jpeg: bool = False) -> None:
+    def __init__(self, steps: Steps, folder: pathlib.Path, laps: int = 1, jpeg: bool = False) -> None:
         import replaydb
 
         super().__init__(steps, folder)
         self.lossless = not jpeg
+        self.laps = laps
         fields = {name: replaydb.Field(jpeg=QUALITY) for name in steps if jpeg}
-        self.store = replaydb.open(folder / "store", capacity=len(self.frames), memory=memory, fields=fields)
+        self.store = replaydb.open(folder / "store", capacity=laps * len(self.frames), fields=fields)
         self.add = self.store.add
 
     def fill(self) -> None:
-        self.store.extend(self.steps)
+        for _ in range(self.laps):
+            self.store.extend(self.steps)
         self.flush()
 
     def get(self, indices: Array) -> Array:
@@ -154,7 +157,7 @@ class Av1(Keeper):
 
 KEEPERS: dict[str, Callable[[Steps, pathlib.Path], Keeper]] = {
     "replaydb": Replaydb,
-    "replaydb-past": functools.partial(Replaydb, memory="16MiB"),
+    "replaydb-past": functools.partial(Replaydb, laps=10),
     "replaydb-jpeg": functools.partial(Replaydb, jpeg=True),
     "baseline": Replaydb,
     "numpy": Numpy,

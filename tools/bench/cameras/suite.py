@@ -30,7 +30,7 @@ def _takes_part(setup: Setup, name: str, workload: str) -> bool:
     if name in ("replaydb", "numpy"):
         return True
     if name in ("replaydb-past", "lance-threads"):
-        return workload in ("box", "cup", "vtest")
+        return workload == "box"
     return workload in workloads.CLIPS and workload != "castel"  # whose 16 bits neither JPEG nor this AV1 holds
 
 

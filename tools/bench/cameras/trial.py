@@ -33,12 +33,12 @@ class Trial:
         psnr = float(10 * np.log10(255**2 / error)) if error else None
         if psnr is not None and (self.keeper.lossless or psnr < _WORST_LOSS_DB):
             raise RuntimeError(f"its frames differ from those that it was given, at {psnr:.1f} dB")
-        stored = self.keeper.stored_bytes()
+        stored = self.keeper.stored_bytes() / self.keeper.laps
         return {
             "frame_bytes": stored / len(frames),
             "ratio": frames.nbytes / stored,
             "psnr": psnr,
-            "fill": self.fill_seconds / len(frames),
+            "fill": self.fill_seconds / len(frames) / self.keeper.laps,
         }
 
     def turn(self, call: str) -> Calls | None:
