@@ -96,6 +96,15 @@ def test_a_promise_is_judged_by_its_bound(output):
     assert text.count("| pass") + text.count("| MISS") == len(figures) == 5
 
 
+def test_a_cameras_row_gives_each_keeper_a_size_and_a_time(output):
+    text = python("run.py", "cameras", "--output", output, "--scale", 0.02, "--rows", "pong")
+    keepers = json.loads((output / "cameras-x0.02.json").read_text())["rows"]["pong"]
+    assert set(keepers) == {"replaydb", "numpy"}
+    assert keepers["replaydb"]["frame_bytes"] * 20 < keepers["numpy"]["frame_bytes"] == 56_448
+    assert all(figures["sample"] > 0 and figures["psnr"] is None for figures in keepers.values())
+    assert text.count("| pong") == 2
+
+
 def test_an_unknown_row_is_refused_with_the_choices(output):
     assert "atari-sample256" in python("run.py", "--output", output, "--rows", "tetris", status=2)
 

@@ -167,6 +167,13 @@ def test_a_handle_takes_and_refuses_what_a_store_does(tmp_path, field):
             np.testing.assert_array_equal(ours[key], theirs[key], strict=True)
 
 
+def test_a_handle_takes_jpeg_pictures_only_as_bytes():
+    picture = np.zeros((32, 32, 3), np.uint8)
+    assert Schema({"x": Field(picture.shape, "uint8", jpeg=90)}).one(gather({"x": picture}, {}))
+    with pytest.raises(replaydb.SchemaError, match="'x': on a cluster, jpeg needs uint8"):
+        Schema({"x": Field(picture.shape, "float32", jpeg=90)})
+
+
 def node(root, name, *labels):
     (root / name).mkdir(exist_ok=True)
     for index, store_id in labels:

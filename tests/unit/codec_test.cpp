@@ -47,11 +47,13 @@ TEST(Tiles, OfEveryCodecComeBackWhateverTheShapeIsTakenFor) {
     const size_t size = round % 50 == 0 ? kCutBytes : 1 + random.below(6000);
     const auto width = static_cast<uint16_t>(1 + random.below(100));
     TileStream stream({.width = width, .channels = static_cast<uint8_t>(1 + random.below(4))});
-    Bytes frame = any_picture(random, size, width);
+    Bytes frame = round % 3 == 0 ? noisy_slope(random, size, width, 3) : any_picture(random, size, width);
     for (int step = 0; step < 6; ++step) {
       ASSERT_EQ(stream.round_trip(frame), frame) << round;
       used.insert(stream.last_codec());
       frame = with_changes(random, frame, random.below(100));
+      if (step == 1 && round % 2 == 0)
+        for (std::byte& byte : frame) byte = static_cast<std::byte>(static_cast<int>(byte) + 1);
       if (step == 3) std::fill(frame.begin() + std::ssize(frame) / 2, frame.end(), std::byte{9});
     }
   }

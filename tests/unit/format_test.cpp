@@ -37,7 +37,7 @@ class Formats : public WithDirectory {
     const auto size = std::filesystem::file_size(path / kDataFile);
     const std::vector<std::function<void()>> calls = {
         [&] { Store::open(path, {.mode = Mode::read}); }, [&] { verify(path, {.repair = true}); },
-        [&] { compact(path); }, [&] { copy(path, root / "copy"); }};
+        [&] { compact(path); }, [&] { replaydb::copy(path, root / "copy"); }};
     for (const auto& call : calls) EXPECT_NE(refusal(call).find(name), std::string::npos) << refusal(call);
     EXPECT_EQ(std::filesystem::file_size(path / kDataFile), size);
   }
@@ -58,7 +58,7 @@ TEST_F(Formats, AFeatureThatOnlyWritingNeedsLeavesTheStoreReadable) {
   const Store store = Store::open(path, {});
   const std::vector<std::function<void()>> calls = {[&] { add_step(store, 1), store.flush(); },
                                                     [&] { store.clear(); }, [&] { compact(path); },
-                                                    [&] { copy(path, root / "copy"); }};
+                                                    [&] { replaydb::copy(path, root / "copy"); }};
   for (const auto& call : calls)
     EXPECT_NE(refusal(call).find("'teleport'"), std::string::npos) << refusal(call);
   EXPECT_TRUE(frames_match(store.sample(4)));
@@ -72,8 +72,8 @@ TEST_F(Formats, SegmentsKnowTheirSchemaAndTimesAndTheRootItsTransaction) {
   const double now =
       std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
   std::vector<SegmentEntry> entries;
-  reader.scan(Kind::segment, stored.live.segments, [&](const Stored& value) {
-    if (value.key.part == 0) entries.push_back(reader.get<SegmentEntry>(value.key, "an entry"));
+  reader.scan_segments(stored.live.segments, [&](const SegmentEntry& entry, const Stored&) {
+    entries.push_back(entry);
     return true;
   });
   ASSERT_EQ(entries.size(), 1U);

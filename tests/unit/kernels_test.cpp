@@ -61,9 +61,18 @@ struct PlaneCase {
     key = with_changes(random, plane, random.below(30));
     for (size_t at = 0; at < key.size(); ++at)
       key[at] ^= static_cast<std::byte>(at % row < row / 2 ? at % row * 29 : 0);
+    if (random.below(2) == 0) add_noise_of_every_width(random);
     std::fill_n(plane.begin(), margin, std::byte{0});
     std::fill_n(key.begin(), margin, std::byte{0});
     how = {blocks, row, random.below(2) == 0 ? &key[margin] : nullptr};
+  }
+
+  void add_noise_of_every_width(Random& random) {
+    for (size_t half = margin; half < plane.size(); half += 16) {
+      const uint64_t levels = 1U << random.below(9);
+      for (std::byte& byte : std::span(plane).subspan(half, 16))
+        byte = static_cast<std::byte>(static_cast<uint64_t>(byte) + random.below(levels) - levels / 2);
+    }
   }
 
   // As docs/format.md describes it, a bit at a time.

@@ -41,7 +41,7 @@ TEST(Pictures, OfAnyShapeComeBackAndHaveTheSameCodeOnEveryCpu) {
     code = Bytes(code.size() - 1);
     ASSERT_FALSE(picture.encode(against, code));
   }
-  EXPECT_EQ(digest, 0U);
+  EXPECT_EQ(digest, 12151129766463368460U);
 }
 
 TEST(Pictures, RefuseAKeyOfAnotherShapeOrSize) {
