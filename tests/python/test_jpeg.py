@@ -128,5 +128,5 @@ def test_the_quality_stays_with_the_store(tmp_path):
     keep(tmp_path / "b", {"obs": scenes(2)})
     with pytest.raises(replaydb.SchemaError, match="jpeg"):
         replaydb.open(tmp_path / "a", fields={"obs": Field(jpeg=50)})
-    with pytest.raises(replaydb.SchemaError, match="'obs'.*differs"):
+    with pytest.raises(replaydb.SchemaError, match=r"'obs'.*differs"):
         replaydb.merge([tmp_path / "a", tmp_path / "b"], tmp_path / "c")

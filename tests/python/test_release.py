@@ -40,7 +40,8 @@ with replaydb.open(path, capacity=100, fields={"sound": replaydb.Field((None,))}
     store.extend(pickle.load(sys.stdin.buffer))
     store.checkpoint("old")
 """
-    assert run_release(path, script, steps := make_steps()) == ""
+    steps = make_steps()
+    assert run_release(path, script, steps) == ""
     return steps
 
 
