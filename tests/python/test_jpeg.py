@@ -61,6 +61,19 @@ def test_large_frames_and_noise_at_the_best_quality(tmp_path, form):
     assert psnr(keep(tmp_path / "b", {"obs": noise}, fields={"obs": Field(jpeg=100)}).steps["obs"], noise) > 50
 
 
+def test_a_grey_first_picture_does_not_make_a_camera_grey(tmp_path):
+    frames = scenes(9)
+    keep(tmp_path / "a", {"obs": frames[:-1], "next_obs": frames[1:]}, fields=JPEG)
+    frames[:2] = frames[0, ..., :1]
+    got = keep(tmp_path / "b", {"obs": frames[:-1], "next_obs": frames[1:]}, fields=JPEG).steps["obs"]
+    np.testing.assert_array_equal(got, through_pillow(frames[:-1]))
+    assert replaydb.merge([tmp_path / "a", tmp_path / "b"], tmp_path / "c") == {"steps": 16}
+    grey = stacks(frames[1:, ..., 0], 3, -1, np.stack)
+    keep(tmp_path / "grey", {"obs": grey[:-1], "next_obs": grey[1:]}, fields=JPEG)
+    with pytest.raises(replaydb.SchemaError, match=r"grey frames in .*grey.*colour pictures in"):
+        replaydb.merge([tmp_path / "a", tmp_path / "grey"], tmp_path / "d")
+
+
 def test_fields_share_a_frame_only_if_they_lose_the_same(path):
     frames = scenes(5)
     fields = {"a": Field(jpeg=90), "b": Field(jpeg=20), "z": Field(jpeg=90)}

@@ -87,7 +87,7 @@ def test_floats_of_eight_bits_are_stored_as_bytes(tmp_path, scaling, dtype):
 
 
 @pytest.mark.parametrize("odd", [-0.0, np.nan, np.inf, 256, -1, 0.5, 1e-45, np.nextafter(np.float32(1), 0)])
-def test_one_other_float_costs_its_frame_and_loses_nothing(tmp_path, odd):
+def test_one_other_float_loses_nothing(tmp_path, odd):
     frames = scenes(8, 70, 90) / np.float32(255)
     frames[3, -1, -1, -1] = frames[5, 0, 0, 0] = odd
     keep_exactly(tmp_path / "a", {"a": frames, "b": channels_first(frames), "c": stacks(frames[[*range(8), 0]], 2, -1)})
@@ -98,6 +98,14 @@ def test_a_frame_is_stored_once_under_any_names(tmp_path, frames):
     plain = keep_exactly(tmp_path / "plain", {"obs": frames})
     steps = {"left": frames[1:], "right": frames[1:], "before": frames[:-1], "both": stacks(frames, 2, 0, np.stack)}
     assert keep_exactly(tmp_path / "shared", steps).stored_bytes < 1.05 * plain.stored_bytes
+
+
+def test_a_blank_first_frame_does_not_stop_sharing(tmp_path):
+    frames = scenes(30, 96, 96)
+    frames[:2] = 0
+    steps = {"obs": frames[:-1], "next_obs": frames[1:]}
+    plain = keep_exactly(tmp_path / "plain", steps)
+    assert keep_exactly(tmp_path / "shared", steps | {"camera": frames[:-1]}).stored_bytes < 1.05 * plain.stored_bytes
 
 
 def test_equal_bytes_of_other_shapes_and_dtypes_stay_themselves(path):

@@ -80,6 +80,6 @@ def test_its_open_handle_stops_after_an_upgrade_and_harms_nothing(path, steps, c
     handle.stdout.readline()
     with replaydb.open(path) as store:
         store.extend(steps)
-    assert b"replaydb.errors." in handle.communicate(b"\n")[1]
+    assert b"CorruptError" in handle.communicate(b"\n")[1]
     assert handle.returncode == 1
     assert replaydb.verify(path, full=True)["problems"] == []

@@ -107,4 +107,13 @@ TEST_F(Edits, TheRootDoesNotGrowAfterCheckpointsHaveLeftManyGaps) {
   EXPECT_EQ(commit(append).live.log.ranges.size(), ranges);
 }
 
+TEST_F(Edits, ARootOfAnEarlierCommitIsDamage) {
+  Root stale = commit(append);
+  stale.next_serial += 1;
+  Transaction transaction(data.path());
+  transaction.put({}, encode_record(stale));
+  transaction.commit();
+  EXPECT_THROW(newest_root(LmdbReader(data)), CorruptError);
+}
+
 }  // namespace replaydb::test

@@ -15,8 +15,8 @@ from replaydb import _arguments, _core
 class Field:
     """Declares a field, its `next_` twin and all fields nested under it. The first step supplies the rest.
 
-    `shape` is that of the values as added; a first axis of None is variable. `store_as`, `grayscale`,
-    `resize` and `jpeg`, which is a quality from 1 to 100, lose information.
+    `shape` is that of the values as added; a first axis of None is variable. `jpeg` is a quality from 1 to 100.
+    `store_as`, `grayscale`, `resize` and `jpeg` lose information.
     """
 
     shape: Sequence[int | None] | int | None = None

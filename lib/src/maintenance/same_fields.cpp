@@ -5,9 +5,8 @@
 namespace replaydb {
 namespace {
 
-// JPEG frames are copied as they are, so they must be cut alike.
 bool same_field(const Leaf& a, const Leaf& b) {
-  return encode_record(a.field) == encode_record(b.field) && a.field.jpeg == b.field.jpeg && a.grey == b.grey;
+  return encode_record(a.field) == encode_record(b.field) && a.field.jpeg == b.field.jpeg;
 }
 
 void check_same_fields(const ReadView& a, const ReadView& b) {
@@ -17,6 +16,13 @@ void check_same_fields(const ReadView& a, const ReadView& b) {
       fail<SchemaError>("field {} of {} {} {}; steps can only join a store with the same fields",
                         quote(plain_name(leaf.name())), quote(a.directory().native()),
                         other < 0 ? "is missing from" : "differs in", quote(b.directory().native()));
+    }
+    // JPEG frames are copied as they are, so they must be cut alike.
+    if (other >= 0 && leaf.grey && !b.schema()->leaves[other].grey) {
+      fail<SchemaError>(
+          "field {} is stored as grey frames in {}, but as colour pictures in {}; read the steps of one, and "
+          "extend the other with them",
+          quote(plain_name(leaf.name())), quote(a.directory().native()), quote(b.directory().native()));
     }
   }
 }

@@ -3,7 +3,6 @@
 namespace replaydb {
 namespace {
 
-// A full plan with the piece that filled it, and the keys of its frames.
 // Copying this much costs less than another read.
 constexpr size_t kLongestGap = kKiB;
 

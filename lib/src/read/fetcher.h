@@ -32,6 +32,7 @@ struct ReadBuffer {
 class Fetcher {
  public:
   static constexpr size_t kPlanBytes = 192 * kKiB;
+  // A full plan with the piece that filled it, and the keys of its frames.
   static constexpr size_t kArenaBytes = 768 * kKiB;
 
   struct Counts {

@@ -47,7 +47,7 @@ Levels levels_or_fail(const Leaf& leaf, ByteSpan floats, Bytes& scratch) {
   const Levels levels = narrow_to_levels(floats, dtype_size(leaf.dtype()), scratch);
   if (levels != Levels::none) return levels;
   fail<SchemaError>(
-      "field {} has jpeg, so its floats must all be k or all be k / 255, for whole k from 0 to 255; "
+      "field {} has jpeg, so its floats must all be k, all k / 255 or all k * (1 / 255), for whole k to 255; "
       "round them to those, or leave jpeg out",
       label(leaf.name()));
 }

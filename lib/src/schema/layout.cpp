@@ -30,7 +30,7 @@ Twins find_twins(std::span<const Value> values, std::string_view name) {
   return twins;
 }
 
-enum class Shift { no, yes, blank };  // a blank value moves along any axis
+enum class Shift { no, yes, unknown };  // equal frames move along any axis
 
 // Whether next_X is X moved by one along an axis, which counts back from the last.
 Shift find_shift(Twins twins, size_t from_last, bool several) {
@@ -50,7 +50,18 @@ Shift find_shift(Twins twins, size_t from_last, bool several) {
   for (size_t at = 0; at < a.size(); at += run) {
     if (std::memcmp(&a[at] + stride, &b[at], run - stride) != 0) return Shift::no;
   }
-  return std::memcmp(a.data() + item, a.data(), a.size() - item) == 0 ? Shift::blank : Shift::yes;
+  return std::ranges::equal(a, b) ? Shift::unknown : Shift::yes;
+}
+
+// A camera that recurs in a field with no twin is shared only if both are cut alike.
+bool may_be_stack_of_three(std::span<const Value> values, std::string_view name, bool several) {
+  Twins twins = find_twins(values, name);
+  const auto is_like_it = [&](const Value& value) {
+    return without_next(value.name) && std::ranges::equal(value.shape, twins.now->shape);
+  };
+  if (twins.next == nullptr && twins.now != nullptr && std::ranges::any_of(values, is_like_it))
+    twins.next = twins.now;
+  return find_shift(twins, 0, several) != Shift::no;
 }
 
 // Each plane is one picture, or one channel of all.
@@ -63,8 +74,6 @@ std::pair<Layout, size_t> jpeg_layout(const Shape& shape, bool grey) {
 
 void choose_jpeg_layout(Leaf& leaf, const Shape& shape, Twins twins, bool several) {
   if (const auto channels = find_image_axes(shape).channels; channels && shape[*channels] % 3 == 0) {
-    // A stack starts with copies of its first frame, which is a shift too.
-    if (twins.next == nullptr) twins.next = twins.now;
     leaf.grey =
         leaf.field.grayscale || find_shift(twins, shape.size() - 1 - *channels, several) == Shift::yes;
   }
@@ -93,9 +102,9 @@ void choose_layout(Leaf& leaf, std::span<const Value> values, bool several) {
     return planes <= kMaxPlanes && bytes / planes >= kSmallestPlaneBytes;
   };
   // A last axis of three is a colour, which decodes faster whole, unless the first step shows otherwise.
-  const bool last_is_stack = usable(shape.back()) && shape.back() < shape.front() &&
-                             (shape.back() != 3 || field.grayscale ||
-                              find_shift(find_twins(values, field.name), 0, several) != Shift::no);
+  const bool last_is_stack =
+      usable(shape.back()) && shape.back() < shape.front() &&
+      (shape.back() != 3 || field.grayscale || may_be_stack_of_three(values, field.name, several));
   if (last_is_stack && shape.size() <= 3) {
     leaf.layout = Layout::interleaved;
     leaf.planes = shape.back();

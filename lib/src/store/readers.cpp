@@ -90,6 +90,7 @@ void Readers::take_back(std::unique_ptr<Reader>& reader) noexcept {
   parts_.budget.set(MemoryBudget::Use::window_lists, listed_bytes_);
   helper_bytes_ -= reader->helpers.bytes();
   reader->helpers.count = stays ? reader->crew.helpers() : 0;
+  reader->crew.set_size(1 + reader->helpers.count);
   helper_bytes_ += reader->helpers.bytes();
   parts_.budget.set(MemoryBudget::Use::helpers,
                     helper_bytes_ - std::min(helper_bytes_, MemoryBudget::kFreeHelperBytes));
