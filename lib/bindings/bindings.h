@@ -13,6 +13,8 @@
 #include <cxxabi.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "replaydb/replaydb.h"
 
 namespace replaydb::python {
@@ -62,16 +64,40 @@ auto without_gil(auto&& body) {
 
 nb::object to_python(const Array& array);
 nb::object to_python(const Batch& batch);
+nb::object to_python(std::vector<int64_t> numbers);
+// Any str survives the way there and back, also one with lone surrogates.
+nb::bytes encode_text(nb::handle text);
+nb::object decode_text(std::string_view bytes);
+
+// Looked up once, and never released.
+struct Imported {
+  const char* module;
+  const char* name;
+  nb::handle object{};
+
+  nb::handle operator*() {
+    if (!object) object = nb::object(nb::module_::import_(module).attr(name)).release();
+    return object;
+  }
+};
+inline Imported batch_class{"replaydb._batch", "Batch"};
+
+inline nb::str text_of(std::string_view text) { return nb::str(text.data(), text.size()); }
+
+using NamedOffsets = std::optional<std::vector<std::pair<std::string, std::vector<int64_t>>>>;
+Offsets offsets_of(const NamedOffsets& named);
 
 // The leaves of a step's dicts, borrowed for one call.
 class StepValues {
  public:
-  StepValues(nb::handle step, nb::handle fields, bool several);
+  // An update has ids.
+  StepValues(nb::handle step, nb::handle fields, bool several, std::optional<Shape> id_shape = {});
   ~StepValues();
   StepValues(const StepValues&) = delete;
   StepValues& operator=(const StepValues&) = delete;
 
   [[nodiscard]] std::span<const Value> values() const;
+  [[nodiscard]] std::span<const bool> is_first() const;  // of a Batch that was read
 
  private:
   struct Storage;
@@ -80,6 +106,7 @@ class StepValues {
 
 void bind_sampler(nb::module_& module);
 void bind_store(nb::module_& module);
+void bind_views(nb::module_& module, nb::class_<Store, Sampler>& store);
 void bind_maintenance(nb::module_& module);
 
 }  // namespace replaydb::python

@@ -1,6 +1,14 @@
 #include "bindings.h"
+#include "schema/names.h"
 
 namespace replaydb::python {
+
+Offsets offsets_of(const NamedOffsets& named) {
+  Offsets offsets;
+  for (size_t i = 0; named && i < named->size(); ++i)
+    offsets.push_back({(*named)[i].first, (*named)[i].second});
+  return offsets;
+}
 
 void bind_sampler(nb::module_& module) {
   using Seed = std::optional<uint64_t>;
@@ -10,16 +18,40 @@ void bind_sampler(nb::module_& module) {
       .def("next", [](Batches& batches) { return to_python(without_gil([&] { return batches.next(); })); })
       .def("close", &Batches::close, Released());
 
+  nb::class_<Epoch>(module, "Epoch")
+      .def("next",
+           [](Epoch& epoch) {
+             const auto batch = without_gil([&] { return epoch.next(); });
+             return batch ? to_python(*batch) : nb::none();
+           })
+      .def("size", &Epoch::size)
+      .def("close", &Epoch::close, Released());
+
+  nb::class_<EpochOptions>(module, "Options")
+      .def(
+          "__init__",
+          [](EpochOptions* self, int64_t prefetch, std::optional<int64_t> length, int64_t n_step,
+             double gamma, bool across, bool pad, double beta, const FieldNames& fields, Seed seed,
+             const NamedOffsets& offsets, bool shuffle) {
+            new (self) EpochOptions{{prefetch,
+                                     {n_step, gamma, beta, fields, seed, offsets_of(offsets)},
+                                     length,
+                                     {across, pad, beta, fields, seed}},
+                                    shuffle};
+          },
+          "prefetch"_a, "length"_a.none(), "n_step"_a, "gamma"_a, "across_episodes"_a, "pad"_a, "beta"_a,
+          "fields"_a.none(), "seed"_a.none(), "offsets"_a.none(), "shuffle"_a);
+
   nb::class_<Sampler>(module, "Sampler")
       .def("size", &Sampler::size, Released())
       .def(
           "sample",
           [](const Sampler& self, int64_t n, int64_t n_step, double gamma, double beta,
-             const FieldNames& fields, Seed seed) {
-            return to_python(
-                without_gil([&] { return self.sample(n, {n_step, gamma, beta, fields, seed}); }));
+             const FieldNames& fields, Seed seed, const NamedOffsets& offsets) {
+            return to_python(without_gil(
+                [&] { return self.sample(n, {n_step, gamma, beta, fields, seed, offsets_of(offsets)}); }));
           },
-          "n"_a, "n_step"_a, "gamma"_a, "beta"_a, "fields"_a.none(), "seed"_a.none())
+          "n"_a, "n_step"_a, "gamma"_a, "beta"_a, "fields"_a.none(), "seed"_a.none(), "offsets"_a.none())
       .def(
           "sample_sequences",
           [](const Sampler& self, int64_t n, int64_t length, bool across, bool pad, double beta,
@@ -33,15 +65,34 @@ void bind_sampler(nb::module_& module) {
              return without_gil([&] { return self.update_priorities(span_of(ids), span_of(priorities)); });
            })
       .def(
-          "batches",
-          [](const Sampler& self, int64_t n, int64_t prefetch, std::optional<int64_t> length, int64_t n_step,
-             double gamma, bool across, bool pad, double beta, const FieldNames& fields, Seed seed) {
-            return self.batches(
-                n,
-                {prefetch, {n_step, gamma, beta, fields, seed}, length, {across, pad, beta, fields, seed}});
+          "update",
+          [](const Sampler& self, const Vector<int64_t>& ids, const Shape& id_shape, nb::handle values,
+             nb::handle fields) {
+            const StepValues steps(values, fields, !id_shape.empty(), id_shape);
+            return without_gil([&] { return self.update(span_of(ids), steps.values(), id_shape); });
           },
-          "n"_a, "prefetch"_a, "length"_a.none(), "n_step"_a, "gamma"_a, "across_episodes"_a, "pad"_a,
-          "beta"_a, "fields"_a.none(), "seed"_a.none(), Released());
+          "ids"_a, "id_shape"_a, "values"_a.none(), "fields"_a)
+      .def(
+          "batches",
+          [](const Sampler& self, int64_t n, const EpochOptions& options) {
+            return self.batches(n, options);
+          },
+          Released())
+      .def("epoch", &Sampler::epoch, Released())
+      .def(
+          "field_stats",
+          [](const Sampler& self, const FieldNames& fields) {
+            nb::dict by_name;
+            for (const FieldStats& stats : without_gil([&] { return self.field_stats(fields); })) {
+              by_name[text_of(plain_name(stats.name))] =
+                  nb::module_::import_("builtins")
+                      .attr("dict")("count"_a = stats.count, "mean"_a = to_python(stats.mean),
+                                    "std"_a = to_python(stats.std), "min"_a = to_python(stats.min),
+                                    "max"_a = to_python(stats.max));
+            }
+            return by_name;
+          },
+          "fields"_a.none());
 
   module.def(
       "mix",

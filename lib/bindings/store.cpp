@@ -30,20 +30,21 @@ void bind_records(nb::module_& module) {
           "__init__",
           [](Field* self, const std::string& name, const std::optional<Shape>& shape, const Text& dtype,
              bool optional, const Text& role, const Text& store_as, bool grayscale,
-             std::optional<std::array<int64_t, 2>> resize, std::optional<int> jpeg) {
+             std::optional<std::array<int64_t, 2>> resize, std::optional<int> jpeg, const Text& next_of) {
             const Role meaning = !role ? Role::none : *role == "end" ? Role::end : Role::reward;
-            new (self)
-                Field{name,   shape, dtype_named(dtype), optional, meaning, dtype_named(store_as), grayscale,
-                      resize, jpeg};
+            new (self) Field{
+                name, shape,  dtype_named(dtype), optional, meaning, dtype_named(store_as), grayscale, resize,
+                jpeg, next_of};
           },
           "name"_a, "shape"_a.none(), "dtype"_a.none(), "optional"_a, "role"_a.none(), "store_as"_a.none(),
-          "grayscale"_a, "resize"_a.none(), "jpeg"_a.none())
+          "grayscale"_a, "resize"_a.none(), "jpeg"_a.none(), "next_of"_a.none())
       .def_ro("name", &Field::name)
       .def_ro("shape", &Field::shape)
       .def_ro("optional", &Field::optional)
       .def_ro("grayscale", &Field::grayscale)
       .def_ro("resize", &Field::resize)
       .def_ro("jpeg", &Field::jpeg)
+      .def_ro("next_of", &Field::next_of)
       .def_prop_ro("dtype", [](const Field& field) { return name_of(field.dtype); })
       .def_prop_ro("store_as", [](const Field& field) { return name_of(field.store_as); })
       .def_prop_ro("role", [](const Field& field) {
@@ -51,6 +52,8 @@ void bind_records(nb::module_& module) {
       });
 
   nb::class_<Episode>(module, "Episode")
+      .def_ro("first_id", &Episode::first_id)
+      .def_ro("last_id", &Episode::last_id)
       .def_ro("length", &Episode::length)
       .def_ro("complete", &Episode::complete)
       .def_ro("stream", &Episode::stream)
@@ -96,8 +99,8 @@ void bind_adding(nb::class_<Store, Sampler>& store) {
           [](const Store& self, nb::handle step, nb::handle fields, int64_t stream,
              const MaybeVector<double>& priority) {
             const StepValues values(step, fields, false);
-            const AddOptions options{stream, per_step("priority", priority, values)};
-            without_gil([&] { self.add(values.values(), options); });
+            const AddOptions options{stream, per_step("priority", priority, values), values.is_first()};
+            return without_gil([&] { return self.add(values.values(), options); });
           },
           "step"_a.none(), "fields"_a, "stream"_a, "priority"_a.none())
       .def(
@@ -108,7 +111,7 @@ void bind_adding(nb::class_<Store, Sampler>& store) {
             const AddBatchOptions options{per_step("streams", streams, values),
                                           per_step("skip", skip, values),
                                           per_step("priority", priority, values)};
-            without_gil([&] { self.add_batch(values.values(), options); });
+            return to_python(without_gil([&] { return self.add_batch(values.values(), options); }));
           },
           "steps"_a.none(), "fields"_a, "streams"_a.none(), "skip"_a.none(), "priority"_a.none())
       .def(
@@ -116,22 +119,48 @@ void bind_adding(nb::class_<Store, Sampler>& store) {
           [](const Store& self, nb::handle steps, nb::handle fields, int64_t stream,
              const MaybeVector<double>& priority) {
             const StepValues values(steps, fields, true);
-            const AddOptions options{stream, per_step("priority", priority, values)};
-            without_gil([&] { self.extend(values.values(), options); });
+            const AddOptions options{stream, per_step("priority", priority, values), values.is_first()};
+            return to_python(without_gil([&] { return self.extend(values.values(), options); }));
           },
           "steps"_a.none(), "fields"_a, "stream"_a, "priority"_a.none())
       .def("end_episode", &Store::end_episode, "stream"_a.none(), Released())
+      .def("add_field", &Store::add_field, Released())
+      .def("drop_episodes",
+           [](const Store& self, const Vector<int64_t>& ids) {
+             return without_gil([&] { return self.drop_episodes(span_of(ids)); });
+           })
       .def("flush", &Store::flush, Released());
 }
 
 void bind_reading(nb::class_<Store, Sampler>& store) {
-  const auto by_index = [](auto method) {
-    return [method](const Store& self, const Vector<int64_t>& index, const FieldNames& fields) {
-      return to_python(without_gil([&] { return (self.*method)(span_of(index), fields); }));
-    };
-  };
-  store.def("at", by_index(&Store::at), "positions"_a, "fields"_a.none())
-      .def("get", by_index(&Store::get), "ids"_a, "fields"_a.none())
+  store
+      .def(
+          "at",
+          [](const Store& self, const Vector<int64_t>& positions, const FieldNames& fields) {
+            return to_python(without_gil([&] { return self.at(span_of(positions), fields); }));
+          },
+          "positions"_a, "fields"_a.none())
+      .def(
+          "get",
+          [](const Store& self, const Vector<int64_t>& ids, const FieldNames& fields,
+             const NamedOffsets& offsets) {
+            return to_python(
+                without_gil([&] { return self.get(span_of(ids), fields, offsets_of(offsets)); }));
+          },
+          "ids"_a, "fields"_a.none(), "offsets"_a.none())
+      .def(
+          "get_sequences",
+          [](const Store& self, const Vector<int64_t>& ids, int64_t length, bool across,
+             const FieldNames& fields) {
+            return to_python(
+                without_gil([&] { return self.get_sequences(span_of(ids), length, across, fields); }));
+          },
+          "ids"_a, "length"_a, "across_episodes"_a, "fields"_a.none())
+      .def(
+          "episode_ids",
+          [](const Store& self, const Episode& episode) {
+            return to_python(without_gil([&] { return self.episode_ids(episode.first_id, episode.length); }));
+          })
       .def(
           "slice",
           [](const Store& self, int64_t start, int64_t stop, int64_t step, const FieldNames& fields) {
@@ -194,10 +223,8 @@ void bind_adapters(nb::class_<Store, Sampler>& store) {
              const Goal goal = strategy == "final"     ? Goal::final
                                : strategy == "episode" ? Goal::episode
                                                        : Goal::future;
-             const auto steps = std::make_shared<std::vector<int64_t>>(
+             return to_python(
                  without_gil([&] { return episode_steps(self, span_of(ids), span_of(fractions), goal); }));
-             return to_python(Array{
-                 DType::int64, {std::ssize(*steps)}, {steps, reinterpret_cast<std::byte*>(steps->data())}});
            })
       .def(
           "masses",
@@ -219,6 +246,7 @@ void bind_store(nb::module_& module) {
   bind_reading(store);
   bind_versions(store);
   bind_adapters(store);
+  bind_views(module, store);
   store.def("fields", &Store::fields, Released())
       .def("capacity", &Store::capacity, Released())
       .def("closed", &Store::closed)

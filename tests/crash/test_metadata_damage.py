@@ -225,7 +225,9 @@ def test_a_page_number_cannot_lead_to_another_checkpoints_state():
     with store_in_memory("new") as (path, data, _):
         pages = Pages(data)
         (first, leaf), *_, (last, _) = pages.find("X")
-        at = data.index((first.start // PAGE).to_bytes(8, "little"), leaf * PAGE)
+        serial = min(serial for letter, serial, _ in pages.values if letter == "X")
+        key = b"X" + serial.to_bytes(8, "big") + b"\0"
+        at = data.index(key + (first.start // PAGE).to_bytes(8, "little"), leaf * PAGE) + len(key)
         (path / "data.mdb").write_bytes(data[:at] + (last.start // PAGE).to_bytes(8, "little") + data[at + 8 :])
         with replaydb.open(path, mode="r") as store, pytest.raises(replaydb.CorruptError):
             _ = store.checkpoints()[0].state

@@ -4,8 +4,8 @@
 #include <tuple>
 
 #include "commands.h"
-#include "support/episode_list.h"
-#include "support/stores.h"
+#include "support/selection.h"
+#include "support/values.h"
 
 namespace replaydb::cli {
 namespace {
@@ -25,15 +25,18 @@ struct EpisodesArguments : Arguments {
   std::vector<std::string> endings;
   std::optional<int64_t> stream;
   bool complete = false;
+  EpisodeChoice choice;
+  std::vector<std::string> columns;
 };
 
-bool passes_filters(const EpisodesArguments& args, const Episode& episode) {
+bool passes_filters(const EpisodesArguments& args, const std::optional<View>& view, const Episode& episode) {
   return episode.length >= args.min_length && episode.length <= args.max_length &&
          (!args.min_return || episode.total_reward >= *args.min_return) &&
          (!args.max_return || episode.total_reward <= *args.max_return) &&
          (!args.stream || episode.stream == *args.stream) && (!args.complete || episode.complete) &&
          (args.endings.empty() ||
-          std::ranges::find(args.endings, ending_name(episode)) != args.endings.end());
+          std::ranges::find(args.endings, ending_name(episode)) != args.endings.end()) &&
+         (!view || view->meets(episode));
 }
 
 struct RankedEpisode {
@@ -54,7 +57,8 @@ RankedEpisode ranked(const EpisodesArguments& args, const NumberedEpisode& episo
 
 using EpisodeSink = std::function<void(const NumberedEpisode&)>;
 
-void list_sorted(const Store& store, const EpisodesArguments& args, const EpisodeSink& emit) {
+void list_sorted(const Store& store, const EpisodesArguments& args, const std::optional<View>& view,
+                 const EpisodeSink& emit) {
   std::optional<RankedEpisode> last;
   for (uint64_t left = args.limit; left > 0;) {
     const uint64_t wanted = std::min(left, kSortPage);
@@ -62,7 +66,7 @@ void list_sorted(const Store& store, const EpisodesArguments& args, const Episod
     page.reserve(wanted + 1);
     for_each_episode(store, "Sorting", [&](const NumberedEpisode& episode) {
       const RankedEpisode entry = ranked(args, episode);
-      if (!passes_filters(args, episode) || (last && !(*last < entry))) return true;
+      if (!passes_filters(args, view, episode) || (last && !(*last < entry))) return true;
       if (page.size() == wanted && page.front() < entry) return true;
       page.push_back(entry);
       std::push_heap(page.begin(), page.end());
@@ -81,10 +85,11 @@ void list_sorted(const Store& store, const EpisodesArguments& args, const Episod
 }
 
 void list_episodes(const Store& store, const EpisodesArguments& args, const EpisodeSink& emit) {
-  if (args.sort != "episode" || args.reverse) return list_sorted(store, args, emit);
+  const auto view = args.choice.empty() ? std::nullopt : std::optional(view_where(store, args.choice));
+  if (args.sort != "episode" || args.reverse) return list_sorted(store, args, view, emit);
   uint64_t left = args.limit;
   for_each_episode(store, nullptr, [&](const NumberedEpisode& episode) {
-    if (left > 0 && passes_filters(args, episode)) {
+    if (left > 0 && passes_filters(args, view, episode)) {
       emit(episode);
       --left;
     }
@@ -92,26 +97,76 @@ void list_episodes(const Store& store, const EpisodesArguments& args, const Epis
   });
 }
 
+// What --column shows of an episode's last step, a text for each field.
+std::vector<std::string> last_values(const Store& store, const Episode& episode,
+                                     const std::vector<FieldInfo>& fields, bool json) {
+  std::vector<std::string> texts(fields.size(), json ? "null" : "-");
+  if (fields.empty()) return texts;
+  try {
+    const Batch step = store.get({&episode.last_id, 1}, names_of(fields));
+    for (size_t i = 0; i < fields.size(); ++i) {
+      if (!is_present(step.columns[i])) continue;
+      texts[i].clear();
+      each_value_text(step.columns[i], json, [&](std::string_view piece) { texts[i] += piece; });
+    }
+  } catch (const NotFoundError&) {
+    return texts;  // a writer has evicted it
+  }
+  return texts;
+}
+
+std::vector<FieldInfo> select_columns(const Info& described, const std::vector<std::string>& names) {
+  constexpr uint64_t kMostColumnBytes = 256;
+  const auto fields = names.empty() ? std::vector<FieldInfo>() : select_fields(described, names);
+  for (const FieldInfo& field : fields) {
+    if (step_bytes(field) <= kMostColumnBytes) continue;
+    throw std::invalid_argument(
+        fmt::format("field '{}' is too large for a column; 'replaydb show' prints it", field.field.name));
+  }
+  return fields;
+}
+
 void run_episodes(const EpisodesArguments& args) {
-  const Store store = open_to_read(args.store, info(args.store), args.checkpoint);
+  const Info described = info(args.store, args.checkpoint);
+  const std::vector<FieldInfo> columns = select_columns(described, args.columns);
+  const Store store = open_to_read(args.store, described, args.checkpoint);
   bool started = false;
   if (args.json) {
     const std::string start = fmt::format(R"({{"total":{},"episodes":[)", store.stats().episodes);
     list_episodes(store, args, [&](const NumberedEpisode& episode) {
       print_raw(std::exchange(started, true) ? "," : start);
-      print_raw("\n" + json_text(episode_json(episode, episode.number)));
+      print_raw("\n");
+      print_json_start(episode_json(episode, episode.number));
+      for (size_t i = 0; const std::string& value : last_values(store, episode, columns, true)) {
+        print_raw(fmt::format("{}{}:{}", i == 0 ? R"(,"columns":{)" : ",", json_text(columns[i].field.name),
+                              value));
+        ++i;
+      }
+      print_raw(columns.empty() ? "}" : "}}");
     });
     return print_raw((started ? "\n" : start) + "]}\n");
   }
   constexpr const char* kRow = "{:>8} {:>8} {:>12}  {:<10}  {:<8} {:>6} {:>10}  {}\n";
+  const auto with_columns = [](const std::string& time, const std::vector<std::string>& cells) {
+    std::string text = time;
+    for (size_t width = 19; const std::string& cell : cells) {
+      text = fmt::format("{:<{}}  {}", text, width, cell);
+      width += 14;
+    }
+    return text;
+  };
+  std::vector<std::string> headings;
+  headings.reserve(columns.size());
+  for (const FieldInfo& field : columns) headings.push_back(printable(field.field.name));
   list_episodes(store, args, [&](const NumberedEpisode& episode) {
     if (!std::exchange(started, true)) {
       print_raw(fmt::format(kRow, "episode", "length", "return", "ending", "complete", "stream", "first id",
-                            "last step"));
+                            with_columns("last step", headings)));
     }
-    print_raw(fmt::format(kRow, episode.number, episode.length, format_real(episode.total_reward),
-                          ending_name(episode), episode.complete ? "yes" : "no", episode.stream,
-                          episode.first_id, format_time(episode.time)));
+    print_raw(
+        fmt::format(kRow, episode.number, episode.length, format_real(episode.total_reward),
+                    ending_name(episode), episode.complete ? "yes" : "no", episode.stream, episode.first_id,
+                    with_columns(format_time(episode.time), last_values(store, episode, columns, false))));
   });
   if (!started) print_notice("no episode matches");
 }
@@ -135,6 +190,8 @@ void add_episodes(CLI::App& app) {
       ->check(CLI::IsMember({"terminated", "truncated", "cut", "open"}).description(""));
   add_value(command, "--stream", "N", args.stream, parse_index, "Of this stream");
   command.add_flag("--complete", args.complete, "Stored from the start to an end flag");
+  add_where_option(command, args.choice, "With a step that meets, say, 'success==true'; may be repeated");
+  add_names(command, "--column", args.columns, "Show this field at the last step; may be repeated");
   add_checkpoint_option(command, args.checkpoint, "Read this checkpoint");
 }
 

@@ -3,8 +3,8 @@
 
 #include "commands.h"
 #include "support/npy.h"
+#include "support/selection.h"
 #include "support/step_walk.h"
-#include "support/stores.h"
 #include "support/terminal.h"
 
 namespace replaydb::cli {
@@ -20,6 +20,7 @@ struct ExportArguments : Arguments {
   std::optional<std::string> checkpoint;
   std::vector<std::string> fields;
   bool by_episode = false;
+  EpisodeChoice choice;
 };
 
 // A folder that was empty, and is made so again unless the export succeeds.
@@ -66,11 +67,14 @@ std::string unique_file_name(const std::string& field, std::set<std::string>& ta
 class FieldFiles {
  public:
   FieldFiles(const FieldInfo& field, const std::string& file, OutputFolder& folder, size_t buffer_bytes)
-      : name_(field.field.name),
-        file_(file),
-        values_(folder.file(file), *field.field.dtype,
-                Shape(field.sampled_shape.begin() + (is_variable(field) ? 1 : 0), field.sampled_shape.end()),
-                buffer_bytes) {
+      : name_(field.field.name), file_(file) {
+    const Shape row_shape(field.sampled_shape.begin() + (is_variable(field) ? 1 : 0),
+                          field.sampled_shape.end());
+    if (field.field.dtype == DType::text) {
+      texts_.emplace(folder.file(file), folder.file(file + ".part"), buffer_bytes);
+    } else {
+      values_.emplace(folder.file(file), *field.field.dtype, row_shape, buffer_bytes);
+    }
     if (is_variable(field))
       lengths_.emplace(folder.file("lengths/" + file), DType::int64, Shape{}, buffer_bytes);
     if (field.field.optional)
@@ -82,13 +86,15 @@ class FieldFiles {
   // With lengths, the column has one step.
   void append(const Column& column) {
     const int64_t steps = column.values.shape.front();
-    values_.append(column.values.data.get(), lengths_ ? column.lengths.as<int64_t>().front() : steps);
+    for (int64_t step = 0; texts_ && step < steps; ++step) texts_->append(column.text(step));
+    if (values_)
+      values_->append(column.values.data.get(), lengths_ ? column.lengths.as<int64_t>().front() : steps);
     if (lengths_) lengths_->append(column.lengths.data.get(), steps);
     if (present_) present_->append(column.present.data.get(), steps);
   }
 
   Json finish() {
-    values_.finish();
+    texts_ ? texts_->finish() : values_->finish();
     if (lengths_) lengths_->finish();
     if (present_) present_->finish();
     return {{"name", name_},
@@ -100,7 +106,8 @@ class FieldFiles {
  private:
   std::string name_;
   std::string file_;
-  NpyWriter values_;
+  std::optional<NpyWriter> values_;
+  std::optional<TextNpyWriter> texts_;
   std::optional<NpyWriter> lengths_;
   std::optional<NpyWriter> present_;
 };
@@ -109,11 +116,14 @@ class FieldFiles {
 uint64_t steps_per_read(const std::vector<FieldInfo>& fields) {
   if (std::ranges::any_of(fields, is_variable)) return 1;
   uint64_t bytes = sizeof(int64_t);
-  for (const FieldInfo& field : fields) bytes += step_bytes(field);
+  for (const FieldInfo& field : fields) bytes += field.field.dtype == DType::text ? 16384 : step_bytes(field);
   return std::max<uint64_t>(kExportRunBytes / bytes, 1);
 }
 
 Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, const ExportArguments& args) {
+  const auto part = args.choice.empty()
+                        ? std::nullopt
+                        : std::optional(store.view({.episodes = chosen_episodes(store, args.choice)}));
   OutputFolder folder(args.output);
   const size_t buffer_bytes = kMiB / (fields.size() + 2);
   NpyWriter ids(folder.file("steps/id.npy"), DType::int64, {}, buffer_bytes);
@@ -126,7 +136,7 @@ Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, cons
   }
 
   ProgressBar bar("Exporting");
-  const uint64_t total = store.size();
+  const uint64_t total = part ? part->size() : store.size();
   uint64_t steps = 0;
   const auto write_batch = [&](const Batch& batch) {
     const int64_t count = batch.ids.shape.front();
@@ -135,7 +145,7 @@ Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, cons
     for (FieldFiles& file : files) file.append(*std::ranges::find(batch.columns, file.name(), &Column::name));
     bar.update(steps += count, total);
   };
-  const Walk walk{names_of(fields), steps_per_read(fields), write_batch};
+  const Walk walk{names_of(fields), steps_per_read(fields), write_batch, part};
   const uint64_t missed = args.by_episode ? walk_by_episode(store, walk) : walk_in_arrival_order(store, walk);
 
   ids.finish();
@@ -150,7 +160,7 @@ Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, cons
 }
 
 void run_export(const ExportArguments& args) {
-  const Info described = info(args.store);
+  const Info described = info(args.store, args.checkpoint);
   refuse_output_in_store(args.output, args.store);
   const std::vector<FieldInfo> fields = select_fields(described, args.fields);
   Json index = export_steps(open_to_read(args.store, described, args.checkpoint), fields, args);
@@ -174,6 +184,10 @@ void add_export(CLI::App& app) {
   add_value(command, "-o,--output", "DIR", args.output, parse_text, "A new or empty folder")->required();
   add_names(command, "--field", args.fields, "Only this field; may be repeated");
   command.add_flag("--by-episode", args.by_episode, "Episode after episode, not in order of arrival");
+  auto* episode = add_episode_option(
+      command, args.choice, "Only this episode, by its number in 'replaydb episodes'; may be repeated");
+  add_where_option(command, args.choice, "Only episodes with a step that meets, say, 'success==true'")
+      ->excludes(episode);
   add_checkpoint_option(command, args.checkpoint, "Read this checkpoint");
 }
 

@@ -6,6 +6,50 @@
 namespace replaydb::cli {
 namespace {
 
+struct InfoArguments : Arguments {
+  bool stats = false;
+};
+
+constexpr std::array kFigures = {std::pair("mean", &FieldStats::mean), std::pair("std", &FieldStats::std),
+                                 std::pair("min", &FieldStats::min), std::pair("max", &FieldStats::max)};
+
+Json nested_json(std::span<const double>& values, std::span<const int64_t> shape) {
+  if (shape.empty()) return json_real(std::exchange(values, values.subspan(1)).front());
+  Json list = Json::array();
+  for (int64_t i = 0; i < shape.front(); ++i) list.push_back(nested_json(values, shape.subspan(1)));
+  return list;
+}
+
+Json stats_json(const std::vector<FieldStats>& fields) {
+  Json all = Json::object();
+  for (const FieldStats& field : fields) {
+    all[field.name]["count"] = field.count;
+    for (const auto& [name, member] : kFigures) {
+      std::span<const double> values = (field.*member).as<double>();
+      all[field.name][name] = nested_json(values, (field.*member).shape);
+    }
+  }
+  return all;
+}
+
+std::string stats_table(const std::vector<FieldStats>& fields) {
+  constexpr size_t kMostElements = 32;
+  Table table("lrrrrr");
+  table.add({"field", "steps", "mean", "std", "min", "max"});
+  for (const FieldStats& field : fields) {
+    const size_t elements = field.mean.size();
+    for (size_t i = 0; i < std::min(elements, kMostElements); ++i) {
+      std::vector row = {field.mean.shape.empty() ? field.name : fmt::format("{}[{}]", field.name, i),
+                         format_count(field.count)};
+      for (const auto& [name, member] : kFigures) row.push_back(format_real((field.*member).number(i)));
+      table.add(std::move(row));
+    }
+    if (elements > kMostElements)
+      table.add({fmt::format("{}: {} more with --json", field.name, format_count(elements - kMostElements))});
+  }
+  return table.text();
+}
+
 Json info_json(const std::string& path, const Info& store) {
   Json fields = Json::array();
   for (const FieldInfo& field : store.fields) fields.push_back(field_json(field));
@@ -57,6 +101,7 @@ std::string field_notes(const FieldInfo& field) {
   if (declared.role != Role::none) notes.emplace_back(declared.role == Role::end ? "end flag" : "reward");
   if (declared.optional) notes.emplace_back("optional");
   if (declared.store_as) notes.push_back(fmt::format("stored as {}", dtype_name(*declared.store_as)));
+  if (declared.next_of) notes.push_back("next of " + *declared.next_of);
   if (declared.jpeg) notes.push_back(fmt::format("quality {}", *declared.jpeg));
   if (declared.shape != field.sampled_shape) notes.push_back("added as " + format_shape(*declared.shape));
   return fmt::format("{}", fmt::join(notes, ", "));
@@ -75,21 +120,28 @@ std::string field_table(const std::vector<FieldInfo>& fields) {
   return table.text();
 }
 
-void run_info(const Arguments& args) {
+void run_info(const InfoArguments& args) {
   const Info store = info(args.store);
   const std::string path = std::filesystem::canonical(args.store);
-  if (args.json) return print_json(info_json(path, store));
+  const auto stats = args.stats ? open_to_read(args.store, store).field_stats() : std::vector<FieldStats>();
+  if (args.json) {
+    Json described = info_json(path, store);
+    if (args.stats) described["stats"] = stats_json(stats);
+    return print_json(described);
+  }
   print_raw(overview_table(path, store));
   if (!store.fields.empty()) print_raw("\n" + field_table(store.fields));
+  if (!stats.empty()) print_raw("\n" + stats_table(stats));
   if (!store.checkpoints.empty()) print_raw("\n" + checkpoint_table(store.checkpoints));
 }
 
 }  // namespace
 
 void add_info(CLI::App& app) {
-  add_command(app,
-              {"info", "Fields, steps, space, checkpoints and who is writing", "replaydb info runs/pong"},
-              run_info);
+  auto [command, args] = add_command(
+      app, {"info", "Fields, steps, space, checkpoints and who is writing", "replaydb info runs/pong"},
+      run_info);
+  command.add_flag("--stats", args.stats, "Read all steps for each field's mean, deviation, least and most");
 }
 
 }  // namespace replaydb::cli

@@ -1,5 +1,5 @@
 #include "commands.h"
-#include "support/stores.h"
+#include "support/selection.h"
 #include "support/terminal.h"
 
 namespace replaydb::cli {
@@ -7,6 +7,7 @@ namespace {
 
 struct PruneArguments : DroppingArguments {
   PruneOptions rules;
+  EpisodeChoice choice;
 };
 
 PruneResult prune_with_bar(const std::string& path, PruneOptions rules, bool dry_run) {
@@ -19,19 +20,23 @@ PruneResult prune_with_bar(const std::string& path, PruneOptions rules, bool dry
 std::string pruned_steps(const PruneResult& result) {
   std::string steps = counted(result.steps_dropped, "step");
   if (result.episodes_dropped == 0) return steps;
-  return fmt::format("{} ({} by return or length)", steps, counted(result.episodes_dropped, "episode"));
+  return fmt::format("{} ({})", steps, counted(result.episodes_dropped, "whole episode"));
 }
 
 PruneResult prune_if_confirmed(const PruneArguments& args) {
   const Info described = info(args.store);
   refuse_live_writer(args, described);
-  if (args.dry_run || args.yes) return prune_with_bar(args.store, args.rules, args.dry_run);
+  PruneOptions rules = args.rules;
+  if (!args.choice.empty()) {
+    rules.episodes = chosen_episodes(open_to_read(args.store, described), args.choice);
+    rules.episodes.push_back(-1);  // a rule, even if nothing meets it
+  }
+  if (args.dry_run || args.yes) return prune_with_bar(args.store, rules, args.dry_run);
   const auto start = Clock::now();
-  const PruneResult preview = prune_with_bar(args.store, args.rules, true);
+  const PruneResult preview = prune_with_bar(args.store, rules, true);
   if (preview.steps_dropped == 0) return preview;
   go_ahead(args, described,
            fmt::format("drop {} and keep {}", pruned_steps(preview), format_count(preview.steps_kept)));
-  PruneOptions rules = args.rules;
   if (rules.older_than) *rules.older_than += seconds_since(start);  // a slow answer must not cost more steps
   return prune_with_bar(args.store, rules, false);
 }
@@ -39,9 +44,10 @@ PruneResult prune_if_confirmed(const PruneArguments& args) {
 void run_prune(const PruneArguments& args) {
   const PruneOptions& rules = args.rules;
   if (!rules.keep_last && !rules.older_than && !rules.max_size && !rules.return_below &&
-      !rules.shorter_than) {
+      !rules.shorter_than && args.choice.empty()) {
     throw std::invalid_argument(
-        "say what to drop: --keep-last, --older-than, --max-size, --return-below or --shorter-than");
+        "say what to drop: --keep-last, --older-than, --max-size, --return-below, --shorter-than, --episode "
+        "or --where");
   }
   const PruneResult result = prune_if_confirmed(args);
   if (args.json) {
@@ -71,6 +77,9 @@ void add_prune(CLI::App& app) {
             "Drop episodes with a return below X");
   add_value(command, "--shorter-than", "N", rules.shorter_than, parse_count,
             "Drop episodes of fewer than N steps");
+  add_episode_option(command, args.choice,
+                     "Drop this episode, by its number in 'replaydb episodes'; may be repeated");
+  add_where_option(command, args.choice, "Drop episodes with a step that meets, say, 'success==false'");
 }
 
 }  // namespace replaydb::cli

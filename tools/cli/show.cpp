@@ -2,8 +2,7 @@
 
 #include "commands.h"
 #include "support/contact_sheet.h"
-#include "support/episode_list.h"
-#include "support/stores.h"
+#include "support/selection.h"
 #include "support/values.h"
 
 namespace replaydb::cli {
@@ -28,30 +27,6 @@ struct Selection {
   Episode episode;
   std::optional<uint64_t> number;  // known only if the episodes were counted
 };
-
-// Negative indices count from the end.
-uint64_t resolve_index(int64_t index, uint64_t count, const char* owner, const char* noun) {
-  const int64_t resolved = index < 0 ? index + static_cast<int64_t>(count) : index;
-  if (resolved >= 0 && static_cast<uint64_t>(resolved) < count) return resolved;
-  throw NotFoundError(
-      fmt::format("there is no {} {}: the {} has {}", noun, index, owner, counted(count, noun)));
-}
-
-NumberedEpisode find_episode(const Store& store, const std::string& which) {
-  std::optional<NumberedEpisode> found;
-  if (which == "best" || which == "worst") {
-    const EpisodeSummary summary = summarize_episodes(store);
-    found = which == "best" ? summary.best : summary.worst;
-  } else {
-    const uint64_t number = resolve_index(parse_index(which), store.stats().episodes, "store", "episode");
-    for_each_episode(store, "Searching", [&](const NumberedEpisode& episode) {
-      if (episode.number == number) found = episode;
-      return !found;
-    });
-  }
-  if (!found) throw NotFoundError(fmt::format("the store has no episode '{}'", which));
-  return *found;
-}
 
 Selection select_step(const Store& store, const ShowArguments& args) {
   if (args.episode) {
@@ -130,7 +105,7 @@ void print_step(const Batch& step, const Selection& selection, std::optional<dou
     print_raw(label.substr(0, label.size() - 1));
     if (!is_present(column)) {
       print_raw("absent");
-    } else if (all || column.values.size() <= kValuesShown) {
+    } else if (all || column.values.size() <= kValuesShown || column.values.dtype == DType::text) {
       print_values(column, false);
     } else {
       print_raw(summarize_values(column));
@@ -140,7 +115,7 @@ void print_step(const Batch& step, const Selection& selection, std::optional<dou
 }
 
 void run_show(const ShowArguments& args) {
-  const Info described = info(args.store);
+  const Info described = info(args.store, args.checkpoint);
   const std::vector<FieldInfo> fields = select_fields(described, args.fields);
   Options options = small_handle(described, Mode::read);
   options.checkpoint = args.checkpoint;
@@ -155,15 +130,6 @@ void run_show(const ShowArguments& args) {
   if (options.priority_alpha) priority = store.priorities(ids).front();
   if (args.json) return print_step_json(step, selection, priority);
   print_step(step, selection, priority, args.all);
-}
-
-std::string parse_episode_choice(std::string_view text) {
-  try {
-    if (text != "best" && text != "worst") parse_index(text);
-  } catch (const std::invalid_argument&) {
-    throw std::invalid_argument(fmt::format("expected a number, 'best' or 'worst', got '{}'", text));
-  }
-  return std::string(text);
 }
 
 uint64_t parse_frame_count(std::string_view text) {
@@ -182,7 +148,7 @@ void add_show(CLI::App& app) {
                                      run_show);
   auto* step = add_value(command, "--step", "N", args.step, parse_index,
                          "By position in the store or episode; 0 is the oldest, -1 the newest");
-  auto* episode = add_value(command, "--episode", "N", args.episode, parse_episode_choice,
+  auto* episode = add_value(command, "--episode", "N", args.episode, parse_episode_name,
                             "Its number in 'replaydb episodes', -1 for the newest, best or worst");
   add_value(command, "--id", "ID", args.id, parse_index, "The step with this id")->excludes(step, episode);
   add_names(command, "--field", args.fields, "Only this field; may be repeated");

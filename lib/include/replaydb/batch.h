@@ -34,8 +34,12 @@ struct Array {
 struct Column {
   std::string name;
   Array values;
-  Array lengths{};  // int64, for a variable-length field
-  Array present{};  // bool, for an optional field
+  Array lengths{};                 // int64, for a variable-length field or a text
+  Array present{};                 // bool, for an optional field
+  std::optional<Losses> losses{};  // for a field with grayscale, resize or jpeg
+
+  // Of a text field. `index` counts over all leading axes.
+  [[nodiscard]] std::string_view text(size_t index) const;
 };
 
 // Leading axes are [n], or [n, length] for sequences. An array that does not apply is empty.
@@ -48,6 +52,8 @@ struct Batch {
   Array source;    // int64 [n], the index of the source; mixes only
   // float32; sample() only. One column per reward field, under its name. Without a reward, one named "".
   std::vector<Column> discount;
+  // bool [n, offsets], under each name that has offsets: whether the episode's nearest step stands in.
+  std::vector<Column> padded;
 
   const Array& operator[](std::string_view name) const;
 };

@@ -28,6 +28,7 @@ enum class DType : uint8_t {
   float64,
   complex64,
   complex128,
+  text,  // UTF-8, an item for each byte. A field of it has the shape (), and its values have a variable axis.
 };
 
 std::string_view dtype_name(DType dtype);  // as NumPy spells it
@@ -77,6 +78,13 @@ struct Field {
   bool grayscale = false;
   std::optional<std::array<int64_t, 2>> resize{};  // height, width
   std::optional<int> jpeg{};                       // the quality, from 1 to 100
+  std::optional<std::string> next_of{};            // the field that it is the successor of, as next_X is of X
+};
+
+// What a value has lost in the store that it was read from, so that it does not lose that again.
+struct Losses {
+  Shape shape_as_added;
+  bool jpeg = false;
 };
 
 // One field of the steps being added. It borrows everything, and is copied before the call returns.
@@ -90,6 +98,11 @@ struct Value {
   // For add_batch and extend, one per step: the used length of a padded variable axis, and who is there.
   const int64_t* lengths = nullptr;
   const bool* present = nullptr;
+  const Losses* losses = nullptr;  // of the Column that it comes from
+
+  static Value text(std::string_view name, const char* data, const int64_t& size) {
+    return {.name = name, .dtype = DType::text, .data = data, .shape = {&size, 1}};
+  }
 
   template <class T>
   static Value scalar(std::string_view name, const T& value) {

@@ -55,8 +55,8 @@ struct Info {
   std::vector<Attachment> attached;
 };
 
-// Reads metadata only.
-Info info(const std::filesystem::path& path);
+// Reads metadata only. With a checkpoint, the steps and the fields are that one's.
+Info info(const std::filesystem::path& path, const std::optional<std::string>& checkpoint = {});
 
 // A step goes if any rule takes it. What checkpoints hold stays on disk.
 struct PruneOptions {
@@ -68,12 +68,13 @@ struct PruneOptions {
   std::optional<uint64_t> shorter_than{};
   bool dry_run = false;
   Progress progress{};
+  std::vector<int64_t> episodes{};  // each by the id of any of its steps, as Store::drop_episodes takes them
 };
 
 struct PruneResult {
   uint64_t steps_dropped = 0;
   uint64_t steps_kept = 0;
-  uint64_t episodes_dropped = 0;  // by return_below and shorter_than
+  uint64_t episodes_dropped = 0;  // by return_below, shorter_than and episodes
 };
 
 PruneResult prune(const std::filesystem::path& path, const PruneOptions& options);
@@ -83,7 +84,8 @@ struct CompactResult {
   uint64_t bytes_after = 0;
 };
 
-// Gives free space back to the file system. It needs room for a copy of what is kept.
+// Gives free space back to the file system, and without checkpoints also that of dropped steps and of
+// replaced values. It needs room for a copy of what is kept.
 CompactResult compact(const std::filesystem::path& path, const Progress& progress = {});
 
 struct VerifyOptions {

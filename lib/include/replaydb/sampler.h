@@ -14,12 +14,21 @@ namespace replaydb {
 // Names of fields, or of dicts of fields. Unset means all.
 using FieldNames = std::optional<std::vector<std::string>>;
 
+// A field, or a dict of fields, gains an axis after the batch's: its values that many steps from the chosen
+// one.
+struct FieldOffsets {
+  std::string name;
+  std::vector<int64_t> steps;
+};
+using Offsets = std::vector<FieldOffsets>;
+
 struct SampleOptions {
   int64_t n_step = 1;
   double gamma = 0.99;
   double beta = 0.4;
   FieldNames fields{};
   std::optional<uint64_t> seed{};  // the draw then depends only on it and the contents
+  Offsets offsets{};
 };
 
 struct SequenceOptions {
@@ -51,7 +60,38 @@ class Batches {
   std::shared_ptr<Impl> impl_;
 };
 
-// What a Store and a Mix have in common. Thread-safe; copies refer to the same object.
+struct EpochOptions : BatchesOptions {  // sequences must be padded
+  bool shuffle = true;
+};
+
+// The batches of one pass over the steps that were live at its start, drawn ahead as Batches are.
+class Epoch {
+ public:
+  Epoch(std::shared_ptr<Batches::Impl> impl, uint64_t steps) : impl_(std::move(impl)), steps_(steps) {}
+
+  std::optional<Batch> next();
+  // These count what it had at its start.
+  [[nodiscard]] uint64_t size() const;  // in batches
+  [[nodiscard]] uint64_t steps() const { return steps_; }
+  void close();
+
+ private:
+  std::shared_ptr<Batches::Impl> impl_;
+  uint64_t steps_;
+};
+
+// The arrays are float64, and leave NaN out. They have an item for each element, or each channel of a
+// picture.
+struct FieldStats {
+  std::string name;
+  uint64_t count = 0;  // of the steps that have the field
+  Array mean;
+  Array std;
+  Array min;
+  Array max;
+};
+
+// What a Store, a View and a Mix have in common. Thread-safe; copies refer to the same object.
 class Sampler {
  public:
   struct Source;
@@ -63,7 +103,16 @@ class Sampler {
   // Returns how many were applied. Ids that are gone are skipped; of duplicates the last wins.
   size_t update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) const;
 
+  // Overwrites fields of stored steps, and returns how many steps it changed. The first axes of a value are
+  // `id_shape`, by default one for all the ids, or else it is one value for all. Ids that are gone and -1
+  // are skipped; of duplicates the last wins. Invalid input changes nothing.
+  size_t update(std::span<const int64_t> ids, std::span<const Value> values,
+                const std::optional<Shape>& id_shape = {}) const;
+
   [[nodiscard]] Batches batches(int64_t n, const BatchesOptions& options = {}) const;
+  [[nodiscard]] Epoch epoch(int64_t n, const EpochOptions& options = {}) const;
+  // By default, of all fields that hold real numbers.
+  [[nodiscard]] std::vector<FieldStats> field_stats(const FieldNames& fields = {}) const;
   [[nodiscard]] uint64_t size() const;
 
   // For the library's own use.

@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "replaydb/batch.h"
@@ -50,6 +51,7 @@ struct Options {
 struct AddOptions {
   int64_t stream = 0;
   std::span<const double> priorities{};  // none, one for all steps, or one each
+  std::span<const bool> is_first{};      // for extend: these steps begin an episode
 };
 
 struct AddBatchOptions {
@@ -78,8 +80,41 @@ struct Episode {
   bool complete = false;  // stored from its start to an end flag
   Ending ending = Ending::open;
   bool terminated = false;  // it ended, and not by a field named "truncated" alone
-  double total_reward = 0;  // over all steps, agents and reward fields
+  double total_reward = 0;  // over all steps, agents and reward fields; of several, NaN counts as absent
   double time = 0;          // Unix seconds of its last step
+  int64_t last_id = 0;
+};
+
+enum class Operator { equal, not_equal, less, less_equal, greater, greater_equal, in };
+Operator parse_operator(std::string_view text);  // "==", "!=", "<", "<=", ">", ">=" or "in"
+
+// Of a scalar or text field. A step that lacks the field fails it.
+struct Clause {
+  using Operand = std::variant<int64_t, uint64_t, double, std::string>;
+
+  std::string field;
+  Operator test = Operator::equal;
+  std::vector<Operand> operands{};  // one, unless the test is `in`
+};
+
+struct ViewOptions {
+  std::vector<Clause> where{};                     // all must hold
+  std::optional<std::vector<int64_t>> episodes{};  // each by the id of any of its steps
+};
+
+// The steps of a store that meet some conditions. It follows later adds, updates and evictions, and keeps the
+// handle alive. Thread-safe; copies are the same view.
+class View : public Sampler {
+ public:
+  // As the store's, but only of the episodes that have a step in the view.
+  [[nodiscard]] std::optional<Episode> next_episode(const std::optional<Episode>& previous = {}) const;
+  [[nodiscard]] bool meets(const Episode& episode) const;
+  // They make the same view of another handle, also where the episodes' first steps are gone.
+  [[nodiscard]] ViewOptions options() const;
+
+ private:
+  friend class Store;
+  using Sampler::Sampler;
 };
 
 struct Stats {
@@ -104,21 +139,32 @@ class Store : public Sampler {
  public:
   static Store open(const std::filesystem::path& path, const Options& options = {});
 
-  // Invalid input adds nothing. These wait while the disk is behind.
-  void add(std::span<const Value> step, const AddOptions& options = {}) const;
-  void add(std::initializer_list<Value> step, const AddOptions& options = {}) const {
-    add(std::span(step.begin(), step.size()), options);
+  // Invalid input adds nothing. These wait while the disk is behind, and return the ids; -1 for a skipped
+  // row.
+  int64_t add(std::span<const Value> step, const AddOptions& options = {}) const;
+  int64_t add(std::initializer_list<Value> step, const AddOptions& options = {}) const {
+    return add(std::span(step.begin(), step.size()), options);
   }
-  void add_batch(std::span<const Value> steps, const AddBatchOptions& options = {}) const;
-  void extend(std::span<const Value> steps, const AddOptions& options = {}) const;
+  std::vector<int64_t> add_batch(std::span<const Value> steps, const AddBatchOptions& options = {}) const;
+  std::vector<int64_t> extend(std::span<const Value> steps, const AddOptions& options = {}) const;
   void end_episode(std::optional<int64_t> stream = {}) const;
   void flush() const;
+
+  // Adds an optional field, which older steps lack until they are updated. It needs a dtype; its shape is
+  // by default (). For a field that is there already, it does nothing.
+  void add_field(const Field& field) const;
+  // Drops the steps that the episodes of these ids have now, and returns how many. It is durable on return.
+  uint64_t drop_episodes(std::span<const int64_t> ids) const;
+  [[nodiscard]] View view(ViewOptions options) const;
 
   // By position: 0 is the oldest step and -1 the newest.
   Batch at(std::span<const int64_t> positions, const FieldNames& fields = {}) const;
   // As a Python slice: the bounds are clamped.
   Batch slice(int64_t start, int64_t stop, int64_t step = 1, const FieldNames& fields = {}) const;
-  Batch get(std::span<const int64_t> ids, const FieldNames& fields = {}) const;
+  Batch get(std::span<const int64_t> ids, const FieldNames& fields = {}, const Offsets& offsets = {}) const;
+  // The windows that start at these ids, padded.
+  Batch get_sequences(std::span<const int64_t> ids, int64_t length, bool across_episodes = false,
+                      const FieldNames& fields = {}) const;
 
   // Episodes in the order of their first steps: the first one, or the one after `previous`.
   [[nodiscard]] std::optional<Episode> next_episode(const std::optional<Episode>& previous = {}) const;

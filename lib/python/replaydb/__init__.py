@@ -7,9 +7,10 @@ from replaydb import _core, _processes
 from replaydb._batch import Batch
 from replaydb._field import Field, Limiter
 from replaydb._maintenance import compact, copy, merge, prune, verify
-from replaydb._sampler import Batches, Mix, mix
+from replaydb._records import Checkpoint, Episode
+from replaydb._sampler import Batches, Epoch, Mix, mix
 from replaydb._store import Store, open
-from replaydb._views import Checkpoint, Episode
+from replaydb._view import View
 from replaydb.errors import (
     BusyError,
     CorruptError,
@@ -27,9 +28,9 @@ from replaydb.errors import (
 
 __all__ = [
     "Batch", "Batches", "BusyError", "Checkpoint", "CorruptError", "DiskFullError", "EmptyError", "Episode",
-    "Error", "ExistsError", "Field", "FormatError", "IoError", "Limiter", "Mix", "NotFoundError",
-    "ReadOnlyError", "SchemaError", "Store", "TimeoutError", "compact", "copy", "merge", "mix", "open", "prune",
-    "verify",
+    "Epoch", "Error", "ExistsError", "Field", "FormatError", "IoError", "Limiter", "Mix", "NotFoundError",
+    "ReadOnlyError", "SchemaError", "Store", "TimeoutError", "View", "compact", "copy", "merge", "mix", "open",
+    "prune", "verify",
 ]  # fmt: skip
 __version__ = _core.version()
 

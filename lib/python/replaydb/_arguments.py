@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,16 @@ def names(fields: str | Iterable[str] | None) -> list[str] | None:
     if not all(isinstance(field, str) for field in listed):
         raise TypeError(f"fields must be names, got {fields!r}")
     return listed
+
+
+def offsets(value: Any) -> list[tuple[str, list[int]]] | None:
+    if value is None:
+        return None
+    if not isinstance(value, Mapping) or not all(
+        isinstance(field, str) and np.ndim(value[field]) == 1 for field in value
+    ):
+        raise TypeError(f'offsets must map names to lists of steps, such as {{"obs": [-1, 0]}}, got {value!r}')
+    return [(field, integers(f"the offsets of {field!r}", steps).tolist()) for field, steps in value.items()]
 
 
 def to_numpy(value: Any) -> NDArray[Any]:

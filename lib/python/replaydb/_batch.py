@@ -25,21 +25,27 @@ class Batch(dict[str, Any]):
     source: Any = None
     lengths: Mapping[str, Any] = _NOTHING
     present: Mapping[str, Any] = _NOTHING
+    padded: Mapping[str, Any] = _NOTHING
+    _losses: Mapping[str, Any] = _NOTHING  # what a store must not do to these fields again
 
     def torch(self, device: Any = None) -> Batch:
-        """The same batch as tensors. On the CPU they share the arrays' memory."""
+        """The same batch as tensors. On the CPU they share the arrays' memory. Text stays as it is."""
         import torch
 
         return map_arrays(self, lambda array: torch.as_tensor(array, device=device))
 
 
-def map_arrays(batch: Batch, function: Callable[[Any], Any]) -> Batch:
-    """Applies `function` to every numeric array, attributes included."""
+def is_text(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "UO"
+
+
+def map_arrays(batch: Batch, function: Callable[[Any], Any], *, text: bool = False) -> Batch:
+    """Applies `function` to every numeric array, attributes included, and with `text` to the others too."""
 
     def apply(value: Any) -> Any:
         if isinstance(value, Mapping):
             return {key: apply(item) for key, item in value.items()}
-        if value is None or (isinstance(value, np.ndarray) and value.dtype.kind == "U"):
+        if value is None or isinstance(value, str | tuple) or (not text and is_text(value)):
             return value
         return function(value)
 

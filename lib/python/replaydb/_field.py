@@ -16,7 +16,7 @@ class Field:
     """Declares a field, its `next_` twin and all fields nested under it. The first step supplies the rest.
 
     `shape` is that of the values as added; a first axis of None is variable. `jpeg` is a quality from 1 to 100.
-    `store_as`, `grayscale`, `resize` and `jpeg` lose information.
+    `store_as`, `grayscale`, `resize` and `jpeg` lose information. `next_of` makes it the successor of that field.
     """
 
     shape: Sequence[int | None] | int | None = None
@@ -28,13 +28,16 @@ class Field:
     grayscale: bool = False
     resize: tuple[int, int] | None = None
     jpeg: int | None = None
+    next_of: str | None = None
 
     def __post_init__(self) -> None:
         if self.role not in (None, "reward", "end"):
             raise ValueError(f"role must be 'reward', 'end' or None, got {self.role!r}")
         for name in ("dtype", "store_as"):
             if (dtype := getattr(self, name)) is not None:
-                object.__setattr__(self, name, np.dtype(np.dtype(dtype).name))
+                object.__setattr__(self, name, np.dtype(_dtype_name(np.dtype(dtype))))
+        if not isinstance(self.next_of, str | None):
+            raise TypeError(f"next_of must be the name of a field, got {self.next_of!r}")
         if self.shape is not None:
             axes = (self.shape,) if isinstance(self.shape, int) else self.shape
             shape = tuple(None if axis is None else _arguments.count("shape", axis) for axis in axes)
@@ -64,6 +67,10 @@ class Limiter:
     timeout: float = 60
 
 
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    return "str" if dtype.kind in "UT" else dtype.name
+
+
 def declare(fields: Mapping[str, Field] | None) -> list[_core.Field]:
     if fields is None:
         return []
@@ -80,13 +87,14 @@ def _declare(name: str, field: Field) -> _core.Field:
         return _core.Field(
             name=name,
             shape=None if shape is None else [-1 if axis is None else axis for axis in shape],
-            dtype=None if field.dtype is None else field.dtype.name,
+            dtype=None if field.dtype is None else _dtype_name(field.dtype),
             optional=bool(field.optional),
             role=field.role,
             store_as=None if field.store_as is None else field.store_as.name,
             grayscale=bool(field.grayscale),
             resize=field.resize,
             jpeg=field.jpeg,
+            next_of=field.next_of,
         )
     except ValueError as error:
         raise ValueError(f"field {name!r}: {error}") from None
@@ -103,6 +111,7 @@ def describe(fields: Sequence[_core.Field]) -> dict[str, Field]:
             grayscale=field.grayscale,
             resize=None if field.resize is None else (field.resize[0], field.resize[1]),
             jpeg=field.jpeg,
+            next_of=field.next_of,
         )
         for field in fields
     }

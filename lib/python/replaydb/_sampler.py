@@ -1,4 +1,4 @@
-"""The sampling calls that a store and a mix share."""
+"""The sampling calls that a store, a view and a mix share."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from replaydb import _arguments, _core
 from replaydb._batch import Batch
 
 Names = str | Iterable[str] | None
+Offsets = Mapping[str, Any] | None
 
 
 class Sampler:
@@ -28,8 +29,12 @@ class Sampler:
         beta: float = 0.4,
         fields: Names = None,
         seed: int | None = None,
+        offsets: Offsets = None,
     ) -> Batch:
-        """Draws `n` steps with replacement. With `seed`, the draw depends only on it and the contents."""
+        """Draws `n` steps with replacement. With `seed`, the draw depends only on it and the contents.
+
+        With `offsets={"obs": [-1, 0]}`, that field gains an axis with its values so many steps from the drawn one.
+        """
         return self._finish(
             self._core.sample(
                 n if type(n) is int else _arguments.whole("n", n),
@@ -38,6 +43,7 @@ class Sampler:
                 beta,
                 None if fields is None else _arguments.names(fields),
                 None if seed is None else _arguments.seed(seed),
+                None if offsets is None else _arguments.offsets(offsets),
             )
         )
 
@@ -69,49 +75,84 @@ class Sampler:
         """Returns how many were applied. Ids that are gone are skipped; of duplicates the last wins."""
         return self._core.update_priorities(_arguments.integers("ids", ids), _arguments.reals("priorities", priorities))
 
+    def update(self, ids: Any, values: Mapping[str, Any] | None = None, /, **fields: Any) -> int:
+        """Overwrites fields of stored steps, and returns how many steps it changed.
+
+        A value has the shape of `ids` first, or is one value for all. Ids that are gone are skipped; of
+        duplicates the last wins.
+        """
+        ids = ids if type(ids) is np.ndarray else _arguments.to_numpy(ids)
+        return self._core.update(_arguments.integers("ids", ids), ids.shape, values, fields)
+
+    def field_stats(self, fields: Names = None) -> dict[str, dict[str, Any]]:
+        """The count, mean, std, min and max of each numeric field: per element, or per channel of a picture."""
+        return self._core.field_stats(_arguments.names(fields))
+
+    def epoch(
+        self,
+        n: int,
+        *,
+        shuffle: bool = True,
+        seed: int | None = None,
+        prefetch: int = 2,
+        device: Any = None,
+        **options: Any,
+    ) -> Epoch:
+        """An iterator over each step that is live now, once. It takes the options of `batches`."""
+        chosen = _options("epoch", prefetch, bool(shuffle), options | {"seed": seed})
+        return Epoch(self, device, self._core.epoch(_arguments.whole("n", n), chosen))
+
     def batches(self, n: int, *, prefetch: int = 2, device: Any = None, **options: Any) -> Batches:
         """An endless iterator, filled by native threads.
 
         `options` are those of `sample`, or with `length` those of `sample_sequences`. With a `device`, the
         batches hold torch tensors.
         """
-        return Batches(self, _arguments.whole("n", n), _arguments.whole("prefetch", prefetch), device, options)
+        chosen = _options("batches", prefetch, True, options)
+        return Batches(self, device, self._core.batches(_arguments.whole("n", n), chosen))
 
     def _finish(self, batch: Batch) -> Batch:
         return batch
 
 
+def _options(call: str, prefetch: int, shuffle: bool, options: dict[str, Any]) -> _core.Options:
+    sequences = options.get("length") is not None
+    known = {"length", "beta", "fields", "seed"} | (
+        {"across_episodes", "pad"} if sequences else {"n_step", "gamma", "offsets"}
+    )
+    if unknown := sorted(options.keys() - known):
+        raise TypeError(f"{call}() got the option {unknown[0]!r}; here it takes {', '.join(sorted(known))}")
+    return _core.Options(
+        _arguments.whole("prefetch", prefetch),
+        _arguments.whole("length", options["length"]) if sequences else None,
+        _arguments.whole("n_step", options.get("n_step", 1)),
+        options.get("gamma", 0.99),
+        bool(options.get("across_episodes")),
+        bool(options.get("pad")),
+        options.get("beta", 0.4),
+        _arguments.names(options.get("fields")),
+        _arguments.seed(options.get("seed")),
+        _arguments.offsets(options.get("offsets")),
+        shuffle,
+    )
+
+
 class Batches(Iterator[Batch]):
     """What `batches()` returns. Dropping or closing it stops its thread."""
 
-    def __init__(self, sampler: Sampler, n: int, prefetch: int, device: Any, options: dict[str, Any]) -> None:
-        sequences = options.get("length") is not None
-        known = {"length", "beta", "fields", "seed"} | (
-            {"across_episodes", "pad"} if sequences else {"n_step", "gamma"}
-        )
-        if unknown := sorted(options.keys() - known):
-            raise TypeError(f"batches() got the option {unknown[0]!r}; here it takes {', '.join(sorted(known))}")
+    def __init__(self, sampler: Sampler, device: Any, core: _core.Batches | _core.Epoch) -> None:
         self._sampler = sampler
+        self._core = core
         self._upload = None
         if device is not None:
             from replaydb._cuda import uploader
 
             self._upload = uploader(device)
-        self._core = sampler._core.batches(
-            n,
-            prefetch,
-            _arguments.whole("length", options["length"]) if sequences else None,
-            _arguments.whole("n_step", options.get("n_step", 1)),
-            options.get("gamma", 0.99),
-            bool(options.get("across_episodes")),
-            bool(options.get("pad")),
-            options.get("beta", 0.4),
-            _arguments.names(options.get("fields")),
-            _arguments.seed(options.get("seed")),
-        )
 
     def __next__(self) -> Batch:
-        batch = self._sampler._finish(self._core.next())
+        if (batch := self._core.next()) is None:
+            raise StopIteration
+        batch = self._sampler._finish(batch)
         return batch if self._upload is None else self._upload(batch)
 
     def close(self) -> None:
@@ -122,6 +163,16 @@ class Batches(Iterator[Batch]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class Epoch(Batches):
+    """What `epoch()` returns."""
+
+    _core: _core.Epoch
+
+    def __len__(self) -> int:
+        """The number of its batches, unless steps go meanwhile."""
+        return self._core.size()
 
 
 class Mix(Sampler):

@@ -9,14 +9,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from replaydb import _arguments, _core
 from replaydb._arguments import Amount, Path
 from replaydb._batch import Batch, map_arrays
 from replaydb._core import Field as Declaration
 from replaydb._field import Field, Limiter, declare, describe
-from replaydb._sampler import Names, Sampler
-from replaydb._views import Checkpoint, Episode
+from replaydb._records import Checkpoint, Episode, each_episode, episode_ids
+from replaydb._sampler import Names, Offsets, Sampler
+from replaydb._view import View, Where
 
 Step = Mapping[str, Any]
 
@@ -89,11 +91,9 @@ class Store(Sampler):
         self._core = _core.open(path, fields, **settings)
         self._settings = settings
 
-    def add(
-        self, step: Step | None = None, /, *, stream: int = 0, priority: float | None = None, **fields: Any
-    ) -> None:
-        """Adds one step, given as a dict, as keywords, or both."""
-        self._core.add(
+    def add(self, step: Step | None = None, /, *, stream: int = 0, priority: float | None = None, **fields: Any) -> int:
+        """Adds one step, given as a dict, as keywords, or both, and returns its id."""
+        return self._core.add(
             step,
             fields,
             stream if type(stream) is int else _arguments.whole("stream", stream),
@@ -109,9 +109,9 @@ class Store(Sampler):
         skip: Any = None,
         priority: Any = None,
         **fields: Any,
-    ) -> None:
-        """Adds a step of each env: row i goes to `streams[i]`, by default i, unless `skip[i]`."""
-        self._core.add_batch(
+    ) -> NDArray[np.int64]:
+        """Adds a step of each env: row i goes to `streams[i]`, by default i, unless `skip[i]`. Returns ids, or -1."""
+        return self._core.add_batch(
             steps,
             fields,
             None if streams is None else _arguments.integers("streams", streams),
@@ -119,9 +119,11 @@ class Store(Sampler):
             None if priority is None else _arguments.reals("priority", priority),
         )
 
-    def extend(self, steps: Step | None = None, /, *, stream: int = 0, priority: Any = None, **fields: Any) -> None:
-        """Adds consecutive steps of one stream."""
-        self._core.extend(
+    def extend(
+        self, steps: Step | None = None, /, *, stream: int = 0, priority: Any = None, **fields: Any
+    ) -> NDArray[np.int64]:
+        """Adds consecutive steps of one stream, and returns their ids."""
+        return self._core.extend(
             steps,
             fields,
             _arguments.whole("stream", stream),
@@ -132,8 +134,16 @@ class Store(Sampler):
         """Cuts the open episode of that stream, or of all, without marking it terminal."""
         self._core.end_episode(None if stream is None else _arguments.whole("stream", stream))
 
+    def add_field(self, name: str, field: Field) -> None:
+        """Adds an optional field, which older steps lack until `update` gives them one."""
+        self._core.add_field(declare({name: field})[0])
+
+    def drop_episodes(self, episodes: Any) -> int:
+        """Drops the steps that these episodes have now, and returns how many. Each is an Episode or any of its ids."""
+        return self._core.drop_episodes(episode_ids(self._core, episodes))
+
     def flush(self) -> None:
-        """Returns when every earlier step and priority is durable."""
+        """Returns when every earlier step, update and priority is durable."""
         self._core.flush()
 
     def __getitem__(self, index: Any) -> Batch:
@@ -155,10 +165,23 @@ class Store(Sampler):
             self._core.at(_arguments.integers("positions", positions), _arguments.names(fields)), positions.shape
         )
 
-    def get(self, ids: Any, *, fields: Names = None) -> Batch:
+    def get(self, ids: Any, *, fields: Names = None, offsets: Offsets = None) -> Batch:
         """Reads by id. An id that is gone raises NotFoundError."""
         ids = _arguments.to_numpy(ids)
-        return _shaped(self._core.get(_arguments.integers("ids", ids), _arguments.names(fields)), ids.shape)
+        batch = self._core.get(_arguments.integers("ids", ids), _arguments.names(fields), _arguments.offsets(offsets))
+        return _shaped(batch, ids.shape)
+
+    def get_sequences(self, ids: Any, length: int, *, across_episodes: bool = False, fields: Names = None) -> Batch:
+        """The windows that start at these ids, padded and masked as by `sample_sequences(pad=True)`."""
+        ids = _arguments.to_numpy(ids)
+        starts, length = _arguments.integers("ids", ids), _arguments.whole("length", length)
+        return _shaped(
+            self._core.get_sequences(starts, length, bool(across_episodes), _arguments.names(fields)), ids.shape
+        )
+
+    def view(self, *, where: Where = None, episodes: Any = None) -> View:
+        """The steps that meet all of `where`, such as `[("success", "==", True)]`, and are of those episodes."""
+        return View(self, where, episodes)
 
     def priorities(self, ids: Any) -> Any:
         """The steps' priorities, to float32 precision; NaN for an id that is gone."""
@@ -167,9 +190,7 @@ class Store(Sampler):
 
     def episodes(self) -> Iterator[Episode]:
         """The episodes, lazily, in the order of their first steps."""
-        found = None
-        while (found := self._core.next_episode(found)) is not None:
-            yield Episode(self._core, found)
+        return each_episode(self._core, self._core)
 
     def wait(self, min_size: Amount, timeout: float | None = None) -> None:
         """Blocks until the store holds `min_size` steps, or raises TimeoutError."""
@@ -262,4 +283,4 @@ def _reopen(path: bytes, fields: dict[str, Field], settings: dict[str, Any], ori
 def _shaped(batch: Batch, shape: tuple[int, ...]) -> Batch:
     if len(shape) == 1:
         return batch
-    return map_arrays(batch, lambda array: array.reshape(shape + array.shape[1:]))
+    return map_arrays(batch, lambda array: array.reshape(shape + array.shape[1:]), text=True)

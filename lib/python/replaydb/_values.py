@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,16 @@ from replaydb.errors import SchemaError
 Converted = tuple[NDArray[Any], bool, NDArray[np.int64] | None, NDArray[np.bool_] | None]
 
 
-def convert(name: str, value: Any, several_steps: bool) -> Converted:
+def convert(name: str, value: Any, several_steps: bool) -> tuple[Converted, bool] | dict[int, Any]:
+    """Also says whether the array is text, as padded bytes. A sequence that is no array comes back as a dict."""
+    if (texts := _as_texts(value)) is not None and (several_steps or texts.ndim == 0):
+        return _encode(texts), True
+    if texts is not None or _is_dict(value, several_steps):
+        return dict(enumerate(value))
+    return convert_numbers(name, value, several_steps), False
+
+
+def convert_numbers(name: str, value: Any, several_steps: bool) -> Converted:
     try:
         if several_steps and _is_ragged(value):
             return _pad(name, list(value))
@@ -24,6 +34,60 @@ def convert(name: str, value: Any, several_steps: bool) -> Converted:
     except (ValueError, TypeError, RuntimeError) as error:
         raise SchemaError(f"field {name!r}: expected an array of numbers, got {_describe(value)}: {error}") from None
     return array, _is_untyped(value), None, None
+
+
+def _as_texts(value: Any) -> NDArray[Any] | None:
+    """An array of str and None, if that is all that the value holds."""
+    first = value
+    while isinstance(first, list | tuple):
+        first = next((item for item in first if item is not None), None)
+    if not isinstance(first, str) and not (isinstance(first, np.ndarray) and first.dtype.kind in "UTO"):
+        return None
+    try:
+        texts = np.asarray(value, object)
+    except ValueError:
+        return None
+    if isinstance(value, np.ndarray) and texts.size == 0:
+        return texts
+    kinds = {isinstance(item, str) for item in texts.flat if item is not None}
+    return texts if kinds == {True} else None
+
+
+def _encode(texts: NDArray[Any]) -> Converted:
+    encoded = [b"" if text is None else text.encode("utf-8", "surrogatepass") for text in texts.flat]
+    lengths = np.array([len(text) for text in encoded], np.int64)
+    longest = int(lengths.max(initial=0))
+    padded = np.frombuffer(b"".join(text.ljust(longest, b"\0") for text in encoded), np.uint8)
+    present = np.array([text is not None for text in texts.flat], bool)
+    array = padded.reshape(*texts.shape, longest)
+    return array, False, lengths if texts.ndim else None, None if present.all() else present
+
+
+def _shape(value: Any) -> tuple[int, ...] | None:
+    """None for what is no array of numbers."""
+    if isinstance(value, Mapping | str):
+        return None
+    try:
+        array = value if hasattr(value, "shape") else np.asarray([_shaped_like(item) for item in value])
+    except TypeError:
+        return ()
+    except (ValueError, RuntimeError):
+        return None
+    return None if isinstance(array, np.ndarray) and array.dtype.kind in "UTO" else tuple(array.shape)
+
+
+def _shaped_like(item: Any) -> Any:
+    return to_numpy(item) if hasattr(item, "detach") else item
+
+
+def _is_dict(value: Any, several_steps: bool) -> bool:
+    """Several steps may differ in their first axis, or be None."""
+    if not isinstance(value, list | tuple) or all(type(item) in (float, int, bool) for item in value):
+        return False
+    shapes = {_shape(item) for item in value if item is not None}
+    if several_steps:
+        shapes = {shape and (0, *shape[1:]) for shape in shapes if shape != (0,)}
+    return None in shapes or len(shapes) > 1
 
 
 def _describe(value: Any) -> str:
@@ -38,8 +102,7 @@ def _numeric(name: str, value: Any) -> NDArray[Any]:
         array = array.astype(np.float32)
     if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
         raise SchemaError(
-            f"field {name!r}: expected booleans or numbers of at most 64 bits, got {_describe(value)}; "
-            "store text as an array of bytes or tokens"
+            f"field {name!r}: expected booleans or numbers of at most 64 bits, or a str, got {_describe(value)}"
         )
     if array.dtype == np.float64 and isinstance(value, list | tuple):
         _check_integers_survived(name, value, array)

@@ -7,13 +7,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from replaydb._batch import Batch
+from replaydb._batch import Batch, is_text
 from replaydb._draws import draws
 from replaydb._sampler import Sampler
 
 __all__ = ["dataset"]
 
-_ATTRIBUTES = ("ids", "weights", "discount", "mask", "is_first", "source", "lengths", "present")
+_ATTRIBUTES = ("ids", "weights", "discount", "mask", "is_first", "source", "lengths", "present", "padded")
 
 Element = tuple[dict[str, Any], dict[str, Any]]
 
@@ -47,4 +47,4 @@ def _specs(value: Any, lengths: Mapping[str, Any], name: str | None = None) -> A
     shape = list(value.shape)
     if name is not None and name in lengths:
         shape[lengths[name].ndim] = None
-    return tf.TensorSpec(shape, tf.string if value.dtype.kind == "U" else tf.as_dtype(value.dtype))
+    return tf.TensorSpec(shape, tf.string if is_text(value) else tf.as_dtype(value.dtype))

@@ -11,7 +11,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from replaydb import _arguments
-from replaydb._batch import Batch
+from replaydb._batch import Batch, is_text
 from replaydb._draws import draws
 from replaydb._sampler import Sampler
 
@@ -43,11 +43,15 @@ class Dataset(IterableDataset[Batch]):
 
 def _stack(batches: list[Batch], *, collate_fn_map: Any = None) -> Batch:
     """For a loader with a `batch_size`, which would stack the fields but keep only the first batch's attributes."""
+    stack_array = collate_fn_map[np.ndarray]
+    collate_fn_map = collate_fn_map | {
+        np.ndarray: lambda arrays, **options: np.stack(arrays) if is_text(arrays[0]) else stack_array(arrays, **options)
+    }
     stacked = Batch(collate([dict(batch) for batch in batches], collate_fn_map=collate_fn_map))
     for name, first in vars(batches[0]).items():
         values = [getattr(batch, name) for batch in batches]
-        if isinstance(first, np.ndarray) and first.dtype.kind == "U":
-            setattr(stacked, name, np.stack(values))
+        if name == "_losses":
+            stacked._losses = first
         elif first is not None:
             setattr(stacked, name, collate(values, collate_fn_map=collate_fn_map))
     return stacked

@@ -34,14 +34,14 @@ class Random {
   // In [0, 1).
   double fraction() { return static_cast<double>(next() >> 11) * 0x1p-53; }
 
- private:
-  static constexpr uint64_t kStep = 0x9e3779b97f4a7c15;
-
   static uint64_t scramble(uint64_t x) {
     x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
     x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
     return x ^ (x >> 31);
   }
+
+ private:
+  static constexpr uint64_t kStep = 0x9e3779b97f4a7c15;
 
   uint64_t state_;
 };

@@ -42,6 +42,7 @@ uint64_t FrameEncoder::encode(const Schema& schema, std::span<const LeafBytes> s
                              leaf.items / leaf.planes, leaf.planes, dtype_size(leaf.stored_dtype));
       bytes = planes_;
     }
+    was_jpeg_ = step[index].was_jpeg;
     encode_leaf(leaf, bytes);
     for (size_t plane = 0; plane < leaf.planes; ++plane) {
       const StoredPlane& stored = current_[leaf.first_plane + plane];
@@ -124,11 +125,12 @@ std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
     }
     if (leaf.field.jpeg) {
       invariant(item == 1, "the floats of a JPEG field are checked before they are coded");
-      store_jpeg(coded);
+      int64_t no_keys = -1;  // since a rewrite copies these tiles as they are
+      was_jpeg_ ? void(store_tiles(coded, item, no_keys)) : store_jpeg(coded);
     } else if (colour && item > PictureShape::kLargestItem) {
       return {};
     } else {
-      oldest = store_tiles(coded, item);
+      oldest = store_tiles(coded, item, room_);
     }
   }
   const FrameRef ref{address, static_cast<uint8_t>(levels), colour, true,
@@ -137,7 +139,7 @@ std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
 }
 
 // Returns the oldest address that they need.
-uint64_t FrameEncoder::store_tiles(const Frame& frame, size_t item) {
+uint64_t FrameEncoder::store_tiles(const Frame& frame, size_t item, int64_t& room) {
   const size_t planes = frame.hashes.size();
   const size_t plane_bytes = frame.bytes.size() / planes;
   const size_t cut = kCutBytes / planes;
@@ -155,7 +157,7 @@ uint64_t FrameEncoder::store_tiles(const Frame& frame, size_t item) {
       raw = piece_;
     }
     TileMemory& memory = memories[at / cut];
-    heap_.append_tile(tiles_.encode(raw, shape, heap_.next_address(), memory, room_), owner_of(frame.leaf));
+    heap_.append_tile(tiles_.encode(raw, shape, heap_.next_address(), memory, room), owner_of(frame.leaf));
     oldest = std::min(oldest, memory.key_address);
   }
   return oldest;

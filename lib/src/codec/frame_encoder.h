@@ -47,7 +47,7 @@ class FrameEncoder {
   [[nodiscard]] bool looks_like_colour(const Frame& frame) const;
   bool place(const Frame& frame);
   std::optional<StoredPlane> store(const Frame& frame);
-  uint64_t store_tiles(const Frame& frame, size_t item);
+  uint64_t store_tiles(const Frame& frame, size_t item, int64_t& room);
   void store_jpeg(const Frame& frame);
 
   HeapSink& heap_;
@@ -55,6 +55,7 @@ class FrameEncoder {
   FrameMemory* memory_ = nullptr;
   int64_t room_ = 0;
   const StoredJpeg* stored_jpeg_ = nullptr;
+  bool was_jpeg_ = false;  // of the leaf being encoded
 
   std::vector<StoredPlane> current_;
   KnownPlanes known_;

@@ -8,12 +8,12 @@ namespace replaydb {
 namespace {
 
 SchemaRecord joint_schema(const ReadView& target, const ReadView& source) {
-  if (!source.schema()->complete()) return *target.schema();
+  if (!source.schema()->complete()) return target.schema()->of_rows();
   if (!target.schema()->complete()) {
     check_declarations(*source.schema(), all_declarations(*target.schema(), {}));
-    return *source.schema();
+    return source.schema()->of_rows();
   }
-  SchemaRecord schema = *target.schema();
+  SchemaRecord schema = target.schema()->of_rows();
   accept_fields(schema, target, source);
   return schema;
 }
@@ -33,9 +33,9 @@ void adopt_into(const Path& directory, Scanner& source) {
   const uint64_t id_offset = round_up(edit.root.next_id, uint64_t{1} << kIdBlockBits);
   edit.root.next_id = id_offset + round_up(source.view().root().next_id, uint64_t{1} << kIdBlockBits);
   CheckpointRecord record = *source.view().committed().checkpoint;
-  rewrite_checkpoint(edit, std::make_shared<const Schema>(schema), source, {.id_offset = id_offset}, record);
+  rewrite_checkpoint(edit, schema, source, {.id_offset = id_offset}, record);
   edit.put_checkpoint(record);
-  if (encode_record(schema) != encode_record<SchemaRecord>(*target.schema()))
+  if (encode_record(schema) != encode_record(target.schema()->of_rows()))
     edit.put_schema(encode_record(schema));
   edit.commit();
 }

@@ -107,7 +107,7 @@ class Copier {
     root.writers.clear();
     root.untouched_copy = true;
     root.epoch = Random::entropy();  // a reader of an earlier copy starts afresh
-    result_.steps = root.live.end_seq - root.live.begin_seq;
+    result_.steps = root.live.steps();
   }
 
   void start_again() {

@@ -17,15 +17,36 @@ std::vector<std::string> name_codecs(uint32_t codecs) {
   return names;
 }
 
+void add_updates(const ReadView& view, std::vector<FieldInfo>& fields) {
+  const Journal& journal = view.changes().journal;
+  for (size_t index = 0; index < journal.cells; ++index)
+    fields[(*journal.table)[index].leaf].stored_bytes +=
+        sizeof(uint64_t) + (*journal.table)[index].bytes.size();
+  for (const SegmentRef& sheet : view.changes().sheets->by_serial)
+    fields[sheet->uses[0].leaf].stored_bytes += sheet->used_bytes();
+  const std::vector<LeafUse> packs = view.data().read_lmdb([&](const LmdbReader& reader) {
+    std::vector<LeafUse> uses;
+    const auto add = [&](const SegmentEntry& pack, const Stored&) {
+      for (const LeafUse& use : pack.uses)
+        add_use(uses, {.leaf = use.leaf, .stored_bytes = pack.used_bytes()});
+      return true;
+    };
+    reader.scan_segments(view.version().changes[Kind::pack].serials, add, Kind::pack);
+    return uses;
+  });
+  for (const LeafUse& use : packs) fields.at(use.leaf).stored_bytes += use.stored_bytes;
+}
+
 std::vector<FieldInfo> describe_fields(const ReadView& view) {
   const Schema& schema = *view.schema();
   std::vector<FieldInfo> fields;
   for (const Leaf& leaf : schema.leaves) {
-    const size_t in_row = leaf.layout == Layout::in_row ? leaf.bytes : leaf.planes * sizeof(FrameRef);
+    const size_t in_row = leaf.late ? 0 : !leaf.framed() ? leaf.bytes : leaf.planes * sizeof(FrameRef);
     fields.push_back({leaf.field, leaf.shape, leaf.variable() ? 0 : view.size() * leaf.sampled_bytes(),
                       view.size() * in_row});
     if (leaf.layout == Layout::in_row) fields.back().codecs = {"raw"};
     if (leaf.variable()) fields.back().sampled_shape[0] = kVariable;
+    if (leaf.dtype() == DType::text) fields.back().sampled_shape = {};
   }
   for (const LeafUse& use : view.committed_uses()) {
     if (use.leaf >= fields.size()) fail<CorruptError>("a segment's entry is damaged");
@@ -34,6 +55,7 @@ std::vector<FieldInfo> describe_fields(const ReadView& view) {
     fields[use.leaf].codecs = name_codecs(use.codecs);
     if (use.codecs == 0 && use.stored_bytes > 0) fields[use.leaf].codecs = {"format 1"};
   }
+  add_updates(view, fields);
   for (const size_t next : schema.successors) {
     if (fields[next].codecs.empty()) fields[next].codecs = fields[schema.leaves[next].predecessor].codecs;
   }
@@ -57,8 +79,8 @@ uint64_t bytes_held(const File& data, const Holdings& held, const Holdings& exce
 
 }  // namespace
 
-Info info(const Path& path) {
-  const Store store = Store::open(path, {.memory = 8 * kMiB, .mode = Mode::read});
+Info info(const Path& path, const std::optional<std::string>& checkpoint) {
+  const Store store = Store::open(path, {.memory = 8 * kMiB, .mode = Mode::read, .checkpoint = checkpoint});
   const auto open = Handle::of(store).connection();
   Info result{.format = stated_format(store.path()), .stats = store.stats()};
   const auto checkpoints = list_checkpoints(*open);

@@ -2,7 +2,7 @@
 
 #include "base/waiting.h"
 #include "schema/schema.h"
-#include "storage/segment_format.h"
+#include "storage/change_format.h"
 
 namespace replaydb {
 namespace {
@@ -22,13 +22,26 @@ bool names_itself(RecordKey key, ByteSpan bytes) {
   return record && record->serial == key.serial;
 }
 
+// Only steps have ids.
+Kind kind_of(const SegmentEntry& entry) {
+  return entry.rows == 0 || !entry.ids.empty() ? Kind::segment
+         : entry.heap.empty()                  ? Kind::sheet
+                                               : Kind::pack;
+}
+
 bool fits(RecordKey key, ByteSpan bytes) {
   if (key.part != 0) return false;
   switch (key.kind) {
     case Kind::root:
       return key.serial == 0 && try_decode<Root>(bytes);
+    case Kind::drops:
+      return names_itself<DropRecord>(key, bytes);
+    case Kind::journal:
+      return names_itself<JournalRecord>(key, bytes);
+    case Kind::pack:
     case Kind::segment:
-      return names_itself<SegmentEntry>(key, bytes);
+    case Kind::sheet:
+      return names_itself<SegmentEntry>(key, bytes) && kind_of(*try_decode<SegmentEntry>(bytes)) == key.kind;
     case Kind::checkpoint:
       return names_itself<CheckpointRecord>(key, bytes);
     case Kind::schema:

@@ -6,9 +6,10 @@ namespace replaydb {
 namespace {
 
 // The first source with fields gives the layout, and the first with priorities their settings.
-std::pair<Root, SchemaRecord> plan_merge(const std::vector<Path>& sources) {
+std::pair<Root, SchemaRef> plan_merge(const std::vector<Path>& sources) {
   Root root;
   SchemaRecord schema;
+  std::vector<Leaf> late;
   std::optional<ReadView> first;
   for (const Path& source : sources) {
     with_store(source, [&](const Path& directory) {
@@ -17,12 +18,13 @@ std::pair<Root, SchemaRecord> plan_merge(const std::vector<Path>& sources) {
       root.live.largest_priority = std::max(root.live.largest_priority, stored.version().largest_priority);
       accept_priorities(root, stored);
       if (!stored.schema()->complete()) return;
-      if (!first) schema = *stored.schema();
+      if (!first) schema = stored.schema()->of_rows();
       accept_fields(schema, first ? *first : stored, stored);
+      accept_late_fields(late, schema, stored);
       if (!first) first = std::move(stored);
     });
   }
-  return {root, schema};
+  return {root, std::make_shared<const Schema>(schema, late)};
 }
 
 }  // namespace
@@ -47,8 +49,8 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
   refuse_store();
   NewFile file(target, root);
   Edit& edit = file.edit;
-  edit.put_schema(encode_record(plan.second));
-  Rewriter rewriter(edit, std::make_shared<const Schema>(plan.second));
+  edit.put_schema(encode_record(plan.second->of_rows()));
+  Rewriter rewriter(edit, plan.second);
   for (const Path& source : sources) {
     with_store(source, [&](const Path& directory) {
       Scanner scanner(directory);
@@ -61,7 +63,9 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
                         quote(directory.native()));
       };
       try {
-        rewriter.add(scanner, {.id_offset = edit.root.next_id, .progress = progress});
+        rewriter.add(scanner, {.id_offset = edit.root.next_id,
+                               .progress = progress,
+                               .first_kept_seq = total - std::min(total, *root.capacity)});
       } catch (const StaleView&) {
         outrun();
       } catch (const CorruptError&) {
@@ -73,7 +77,7 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
   }
   rewriter.finish();
   file.publish();
-  return edit.root.live.end_seq - edit.root.live.begin_seq;
+  return edit.root.live.steps();
 }
 
 }  // namespace replaydb

@@ -65,7 +65,7 @@ void rewrite_store(Scanner& scanner, Root root, const Rewriter::Options& options
   for (auto [record, steps_from] : renewed) {
     if (steps_from) {
       Scanner source(view.directory(), steps_from, view.data().salvaged);
-      rewrite_checkpoint(file.edit, view.schema(), source, {.skip_damaged = true}, record);
+      rewrite_checkpoint(file.edit, view.schema()->of_rows(), source, {.skip_damaged = true}, record);
     }
     file.edit.put_checkpoint(record);
   }
@@ -79,12 +79,19 @@ CompactResult compact(const Path& path, const Progress& progress) {
   return with_store(path, [&](const Path& directory) {
     const SoleAccess access(directory);
     const uint64_t before = directory_bytes(directory);
-    const ReadView view = view_store(directory);
+    Scanner scanner(directory);
+    const ReadView& view = scanner.view();
     // What a repair would need of the old file goes with it.
     check_before_writing(LmdbReader(view.file()));
-    NewFile file(directory, view.root());
-    file.copy_values(view, LmdbReader(view.file()).all_holdings(view.root()), progress);
-    file.publish();
+    const Changes& changes = view.version().changes;
+    // Steps that are written anew are shared with no checkpoint.
+    if (view.root().checkpoints.empty() && (changes.dropped_steps > 0 || changes.has_updates())) {
+      rewrite_store(scanner, view.root(), {.progress = progress});
+    } else {
+      NewFile file(directory, view.root());
+      file.copy_values(view, LmdbReader(view.file()).all_holdings(view.root()), progress);
+      file.publish();
+    }
     return CompactResult{before, directory_bytes(directory)};
   });
 }

@@ -1,6 +1,7 @@
 #include "base/waiting.h"
 #include "maintenance/new_file.h"
 #include "sampling/episodes.h"
+#include "store/dropping.h"
 #include "write/live_segments.h"
 
 namespace replaydb {
@@ -10,22 +11,23 @@ namespace {
 Root prune_first(Scanner& scanner, const PruneOptions& options) {
   Root root = scanner.view().root();
   Version& live = root.live;
-  live.begin_seq =
-      std::max(live.begin_seq, live.end_seq - std::min(live.end_seq, options.keep_last.value_or(UINT64_MAX)));
+  const StepSet& dropped = scanner.view().dropped();
+  live.begin_seq = first_kept(dropped, live.begin_seq, live.end_seq, options.keep_last);
   root.writers.clear();
   Root limited = root;
   limited.max_disk = std::min(options.max_size.value_or(UINT64_MAX), root.max_disk.value_or(UINT64_MAX));
   const bool fits =
-      LiveSegments(scanner.view().table()).evict(limited) <= options.max_size.value_or(UINT64_MAX);
+      LiveSegments(scanner.view().table()).evict(limited, dropped) <= options.max_size.value_or(UINT64_MAX);
   live.begin_seq = fits ? limited.live.begin_seq : live.end_seq;
   return root;
 }
 
-void commit_root(const Path& directory, const File& data, const Root& root) {
+// Commits a change, and then deletes what that has freed.
+void commit_in_place(const Path& directory, const File& data, const std::function<void(Edit&)>& change) {
   Collector collector;
   const auto commit = [&](bool first) {
     Edit edit(data, LmdbReader(data).root(), collector);
-    if (first) edit.root = root;
+    if (first) change(edit);
     edit.root.untouched_copy = false;
     edit.commit();
     return edit.root.has_garbage;
@@ -43,18 +45,20 @@ void commit_root(const Path& directory, const File& data, const Root& root) {
 // Applies the rules that look at a step or its episode. It must see each live step, in the order of arrival.
 class Sieve {
  public:
-  Sieve(Rows& rows, const PruneOptions& options, uint64_t begin_seq, double now)
+  Sieve(Rows& rows, const PruneOptions& options, const StepSet& named, uint64_t begin_seq, double now)
       : rows_(rows),
+        named_(named),
         options_(options),
         begin_seq_(begin_seq),
         cutoff_(now - options.older_than.value_or(kForever) + 1 / kRowTicksPerSecond) {}
 
   bool keeps(const RowRef& place, const RowHeader& header) {
     const bool goes_anyway = place.seq() < begin_seq_ || header.unix_time() < cutoff_;
-    if (!options_.return_below && !options_.shorter_than) return !goes_anyway;
+    if (!options_.return_below && !options_.shorter_than && options_.episodes.empty()) return !goes_anyway;
     const auto previous = unwanted_.extract(header.previous);
     const bool begins = begins_episode(rows_, header);
-    if (begins ? !is_unwanted(describe_episode(rows_, place)) : !previous) return !goes_anyway;
+    if (begins ? !named_.contains(place.seq()) && !is_unwanted(describe_episode(rows_, place)) : !previous)
+      return !goes_anyway;
     const bool counted = !begins && previous.mapped();
     episodes_dropped_ += counted || goes_anyway ? 0 : 1;
     if (!header.is_last) unwanted_[header.id] = counted || !goes_anyway;
@@ -71,6 +75,7 @@ class Sieve {
   }
 
   Rows& rows_;
+  const StepSet& named_;  // the steps of the options' episodes
   const PruneOptions& options_;
   uint64_t begin_seq_;
   double cutoff_;
@@ -90,10 +95,14 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
   }
   Root root = prune_first(scanner, options);
   const double now = unix_seconds();
-  PruneResult result{.steps_kept = root.live.end_seq - root.live.begin_seq};
+  const Dropper dropper(scanner.rows(), options.episodes);
+  const auto kept_in_place = [&] {
+    return Ranking(dropper.dropped(), Ranking::Of::others, root.live.begin_seq, root.live.end_seq).size();
+  };
+  PruneResult result{.steps_kept = kept_in_place()};
   // Times need not ascend: merges, shared writers and a clock that is set back all mix them.
-  if (options.older_than || options.return_below || options.shorter_than) {
-    Sieve sieve(scanner.rows(), options, root.live.begin_seq, now);
+  if (options.older_than || options.return_below || options.shorter_than || !options.episodes.empty()) {
+    Sieve sieve(scanner.rows(), options, dropper.dropped(), root.live.begin_seq, now);
     result.steps_kept = 0;
     scanner.each_row(options.progress, [&](const RowRef& place) {
       result.steps_kept += sieve.keeps(place, scanner.rows().header(place)) ? 1 : 0;
@@ -104,12 +113,15 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
   result.steps_dropped = scanner.view().size() - result.steps_kept;
   if (options.dry_run || result.steps_dropped == 0) return result;
   check_before_writing(LmdbReader(scanner.view().file()));
-  if (result.steps_kept == root.live.end_seq - root.live.begin_seq) {
-    LiveSegments(scanner.view().table()).evict(root);
-    commit_root(directory, scanner.view().file(), root);
+  if (result.steps_kept == kept_in_place()) {
+    commit_in_place(directory, scanner.view().file(), [&](Edit& edit) {
+      edit.root.writers.clear();
+      edit.root.live.begin_seq = root.live.begin_seq;
+      dropper.write(edit);
+    });
     return result;
   }
-  Sieve sieve(scanner.rows(), options, root.live.begin_seq, now);
+  Sieve sieve(scanner.rows(), options, dropper.dropped(), root.live.begin_seq, now);
   const auto keep = [&](const RowRef& place, const RowHeader& header) { return sieve.keeps(place, header); };
   rewrite_store(scanner, root, {.keep = keep, .progress = options.progress});
   return result;
@@ -119,7 +131,7 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
 
 PruneResult prune(const Path& path, const PruneOptions& options) {
   require(options.keep_last || options.older_than || options.max_size || options.return_below ||
-              options.shorter_than,
+              options.shorter_than || !options.episodes.empty(),
           "prune needs a rule: keep_last, older_than, max_size, return_below or shorter_than");
   require(options.older_than.value_or(0) >= 0, "older_than must not be negative, got {}",
           options.older_than.value_or(0));

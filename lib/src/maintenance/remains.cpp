@@ -52,6 +52,7 @@ class Search {
     }
     for (const uint64_t page : leaves_) {
       for (const LooseNode& node : likely_nodes(page)) take_loose(node, Reach::search);
+      note_gaps(page);
     }
     for (auto& [key, found] : remains_.records)
       std::ranges::stable_sort(found, std::greater(), &FoundRecord::reach);
@@ -246,6 +247,16 @@ class Search {
     if (names_segment_bytes(node.key())) return note_place(node, reach);
     if (node.big() && !large_records_.emplace(node.key(), node.first_page).second) return;
     if (auto value = sound_record(node)) note_record(node, std::move(*value), reach);
+  }
+
+  void note_gaps(uint64_t page) {
+    const std::vector<LooseNode> nodes = listed_nodes(page);
+    for (size_t i = 1; i < nodes.size(); ++i) {
+      const RecordKey before = nodes[i - 1].key();
+      const RecordKey after = nodes[i].key();
+      if (before.kind == after.kind && (after.kind == Kind::log || after.kind == Kind::journal))
+        remains_.passed_over[after.kind].add(SerialSet::between(before.serial + 1, after.serial));
+    }
   }
 
   void note_place(const LooseNode& node, Reach reach) {

@@ -26,6 +26,8 @@ struct Remains {
   std::map<RecordKey, std::vector<FoundRecord>> records;       // by Reach, the last first
   std::multimap<uint64_t, std::pair<uint64_t, Reach>> places;  // where tree pages put a segment's bytes
   std::vector<uint64_t> large_values;                          // the offset of each that has a sound header
+  // Serials that some page passes over between two keys, and that were therefore deleted at some time.
+  std::map<Kind, SerialSet> passed_over;
   std::set<uint64_t> freed_values;  // those of `large_values` in the last commit's free list
 };
 

@@ -1,6 +1,7 @@
 #include "maintenance/rewriter.h"
 
 #include "base/waiting.h"
+#include "maintenance/same_fields.h"
 #include "write/appender.h"
 
 namespace replaydb {
@@ -10,7 +11,8 @@ constexpr uint64_t kFrameMemoryLimit = 16 * kMiB;
 
 bool may_go_on(Rows& rows, const RowRef& place, const RowHeader& header) {
   try {
-    return static_cast<bool>(rows.next(place, header));
+    const RowRef next = rows.next(place, header);
+    return next && !rows.view().dropped().contains(next.seq());
   } catch (const CorruptError&) {
     return true;  // a repair does without the directories
   }
@@ -19,7 +21,9 @@ bool may_go_on(Rows& rows, const RowRef& place, const RowHeader& header) {
 }  // namespace
 
 Rewriter::Rewriter(Edit& edit, std::shared_ptr<const Schema> schema)
-    : edit_(edit), schema_(std::move(schema)) {}
+    : edit_(edit), schema_(std::move(schema)) {
+  edit.root.live.changes.late_fields = schema_->encode_late();
+}
 
 Draft& Rewriter::open_draft() {
   if (draft_ && draft_->full()) write_draft();
@@ -62,6 +66,8 @@ void Rewriter::append(std::span<const LeafBytes> step, RowHeader header, std::op
   if (!chain.kept) header.previous = kNoId;
   save(row_.data(), header);
   Draft& draft = open_draft();
+  const uint64_t seq = edit_.root.live.end_seq + draft.fill().rows;
+  if (seq >= first_kept_seq_) late_.add(seq, header.stream, step, stored_jpeg);
   draft.append_row(row_, needs_from, mass);
   count_variable_bytes(*schema_, step, draft);
 }
@@ -75,6 +81,7 @@ void Rewriter::add(Scanner& source, const Options& options) {
   const MassTree* masses = source.view().root().priorities ? &source.masses() : nullptr;
   frame_memory_bytes_ = 0;
   segment_bytes_ = options.segment_bytes;
+  first_kept_seq_ = options.first_kept_seq;
   source.each_step(options.progress, [&](const RowRef& place) {
     std::span<const LeafBytes> stored;
     try {
@@ -108,7 +115,10 @@ void Rewriter::add(Scanner& source, const Options& options) {
   if (draft_) write_draft();
 }
 
-void Rewriter::finish() { segments_.evict(edit_.root); }
+void Rewriter::finish(Limits limits) {
+  late_.finish();
+  if (limits == Limits::apply) segments_.evict(edit_.root);
+}
 
 Version without_steps(const Version& version) {
   Version empty;
@@ -118,10 +128,14 @@ Version without_steps(const Version& version) {
   return empty;
 }
 
-void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, Scanner& source,
+void rewrite_checkpoint(Edit& edit, const SchemaRecord& rows, Scanner& source,
                         const Rewriter::Options& options, CheckpointRecord& record) {
   Version live = std::exchange(edit.root.live, without_steps(record.version));
-  Rewriter(edit, std::move(schema)).add(source, options);
+  std::vector<Leaf> late;
+  accept_late_fields(late, rows, source.view());
+  Rewriter rewriter(edit, std::make_shared<const Schema>(rows, late));
+  rewriter.add(source, options);
+  rewriter.finish(Rewriter::Limits::ignore);
   record.version = std::exchange(edit.root.live, std::move(live));
   for (StreamsRef& ref : record.version.streams) {
     const auto streams = source.view().data().read_lmdb([&](const LmdbReader& reader) {

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "codec/frame_encoder.h"
+#include "maintenance/late_columns.h"
 #include "maintenance/scanner.h"
 #include "write/live_segments.h"
 #include "write/segment_builder.h"
@@ -10,6 +10,7 @@
 namespace replaydb {
 
 // Encodes steps anew as the live version of an Edit, keeping their ids, streams, times and masses.
+// Their updates go into their rows.
 class Rewriter : private HeapSink {
  public:
   Rewriter(Edit& edit, std::shared_ptr<const Schema> schema);
@@ -22,10 +23,11 @@ class Rewriter : private HeapSink {
     bool skip_damaged = false;
     Progress progress{};
     uint64_t segment_bytes = 2 * kMiB;
+    uint64_t first_kept_seq = 0;  // finish() is known to evict those before it
   };
   void add(Scanner& source, const Options& options);
-  // Applies the root's capacity and max_disk.
-  void finish();
+  enum class Limits { apply, ignore };  // the root's capacity and max_disk
+  void finish(Limits limits = Limits::apply);
 
  private:
   struct Chain {
@@ -42,10 +44,12 @@ class Rewriter : private HeapSink {
 
   Edit& edit_;
   std::shared_ptr<const Schema> schema_;
+  LateColumns late_{edit_, *schema_};
   PagePool draft_pages_{5 * kMiB, Pages::Use::handle};  // keeps one draft's
   std::unique_ptr<Draft> draft_;
   LiveSegments segments_;
   uint64_t segment_bytes_ = 0;
+  uint64_t first_kept_seq_ = 0;
   uint64_t first_serial_ = 0;
   uint64_t frame_memory_bytes_ = 0;
   FrameEncoder encoder_{*this};
@@ -57,8 +61,8 @@ class Rewriter : private HeapSink {
 Version without_steps(const Version& version);
 
 // Puts the steps of the checkpoint that `source` shows in the Edit, with the streams and state of `record`,
-// as values that no other version shares. `record` then holds those.
-void rewrite_checkpoint(Edit& edit, std::shared_ptr<const Schema> schema, Scanner& source,
+// as values that no other version shares. `record` then holds those. `rows` is the schema of the Edit's rows.
+void rewrite_checkpoint(Edit& edit, const SchemaRecord& rows, Scanner& source,
                         const Rewriter::Options& options, CheckpointRecord& record);
 
 }  // namespace replaydb

@@ -22,8 +22,9 @@ struct FoundSegment {
 // A version's ranges also span deleted values, such as those that a restore took back, and free pages may
 // still have them. Its digest or size tells which of these choices is right; if none is, `recent` does no
 // harm.
-enum class Evidence { in_last_commit, recent, any };
-constexpr std::array kChoices = {Evidence::in_last_commit, Evidence::recent, Evidence::any, Evidence::recent};
+enum class Evidence { in_last_commit, recent, any, not_passed_over };
+constexpr std::array kChoices = {Evidence::in_last_commit, Evidence::recent, Evidence::any,
+                                 Evidence::not_passed_over, Evidence::recent};
 
 class Salvager {
  public:
@@ -47,10 +48,13 @@ class Salvager {
       result_.lost_checkpoints.push_back(serial);
     });
     take_version(root_.live, "");
+    take_changes(root_.live, "");
     SerialSet held_state;
     for (const CheckpointRecord& record : checkpoints) held_state.add(record.state);
     for (CheckpointRecord& record : checkpoints) {
-      take_version(record.version, fmt::format("checkpoint {}: ", quote(record.name)));
+      const std::string whose = fmt::format("checkpoint {}: ", quote(record.name));
+      take_version(record.version, whose);
+      if (!take_changes(record.version, whose)) result_.altered_checkpoints.push_back(record.serial);
       record.state.each([&](uint64_t serial) { take_state(serial, held_state); });
       put({Kind::checkpoint, record.serial}, encode_record(record));
     }
@@ -96,9 +100,12 @@ class Salvager {
     return nullptr;
   }
 
-  [[nodiscard]] bool meets(Evidence wanted, uint64_t serial, const FoundRecord& record) const {
+  [[nodiscard]] bool meets(Evidence wanted, RecordKey key, const FoundRecord& record) const {
+    if (wanted == Evidence::not_passed_over)
+      return !remains_.passed_over.contains(key.kind) ||
+             !remains_.passed_over.at(key.kind).contains(key.serial);
     if (wanted == Evidence::in_last_commit) return record.reach == Reach::last_commit;
-    return wanted == Evidence::any || record.reach != Reach::search || serial >= first_recent_;
+    return wanted == Evidence::any || record.reach != Reach::search || key.serial >= first_recent_;
   }
 
   Root infer_root() {
@@ -197,9 +204,9 @@ class Salvager {
     return unconfirmed;
   }
 
-  const std::optional<FoundSegment>& segment(uint64_t serial) {
+  const std::optional<FoundSegment>& segment(uint64_t serial, Kind kind = Kind::segment) {
     const auto [known, is_new] = segments_.try_emplace(serial);
-    for (const FoundRecord& record : remains_.records.at({Kind::segment, serial})) {
+    for (const FoundRecord& record : remains_.records.at({kind, serial})) {
       if (!is_new || known->second) break;
       auto entry = decode<SegmentEntry>(record);
       const auto offset = find_bytes(entry, record.reach);
@@ -217,7 +224,7 @@ class Salvager {
     uint64_t end_seq = version.end_seq;
     const auto records = records_of(Kind::segment, version.segments);
     for (auto record = records.rbegin(); record != records.rend(); ++record) {
-      const bool likely = meets(wanted, record->first, *record->second);
+      const bool likely = meets(wanted, {Kind::segment, record->first}, *record->second);
       if ((!likely && wanted == Evidence::in_last_commit) || !segment(record->first)) continue;
       const FoundSegment& found = *segment(record->first);
       if (!likely && !found.in_use) continue;
@@ -267,7 +274,7 @@ class Salvager {
       cost = 0;
       for (const auto& [serial, likeliest] : records_of(Kind::log, version.log)) {
         const FoundRecord* record = pick({Kind::log, serial});
-        if (record == nullptr || !meets(wanted, serial, *record)) continue;
+        if (record == nullptr || !meets(wanted, {Kind::log, serial}, *record)) continue;
         serials.push_back(serial);
         cost += log_cost(record->size);
       }
@@ -277,6 +284,48 @@ class Salvager {
     keep_only(serials, Kind::log, version.log);
     version.compaction.reset();
     return std::exchange(version.log_bytes, cost) == cost;
+  }
+
+  // Those that are found, and whose bytes are too.
+  std::vector<uint64_t> choose_changes(Kind kind, const SerialSet& serials, Evidence wanted) {
+    std::vector<uint64_t> chosen;
+    for (const auto& [serial, likeliest] : records_of(kind, serials)) {
+      const bool likely = meets(wanted, {kind, serial}, *likeliest);
+      if (!likely && wanted == Evidence::in_last_commit) continue;
+      if (has_two_parts(kind) ? segment(serial, kind) && (likely || segment(serial, kind)->in_use)
+                              : likely && pick({kind, serial}) != nullptr)
+        chosen.push_back(serial);
+    }
+    return chosen;
+  }
+
+  // Returns whether they are whole.
+  bool take_changes(Version& version, const std::string& whose) {
+    bool whole = true;
+    for (const Kind kind : kChangeKinds) {
+      HeldValues& held = version.changes[kind];
+      std::vector<uint64_t> serials;
+      uint64_t digest = 0;
+      for (const Evidence wanted : kChoices) {
+        serials = choose_changes(kind, held.serials, wanted);
+        digest = 0;
+        for (const uint64_t serial : serials) digest ^= HeldValues::digest_of(serial);
+        if (digest == held.digest) break;
+      }
+      for (const uint64_t serial : serials) {
+        const FoundSegment* found = has_two_parts(kind) ? &*segment(serial, kind) : nullptr;
+        take({kind, serial}, found != nullptr ? *found->record : *pick({kind, serial}));
+        if (found != nullptr) take({kind, serial, 1}, {found->offset, found->entry.used_bytes()});
+      }
+      keep_only(serials, kind, held.serials);
+      // A step whose pack is lost shows as damaged.
+      if (std::exchange(held.digest, digest) == digest || kind == Kind::pack) continue;
+      whole = false;
+      result_.remarks.push_back(whose + (kind == Kind::drops
+                                             ? "some drops are lost; those episodes are back"
+                                             : "some updates are lost; those steps have earlier values"));
+    }
+    return whole;
   }
 
   void take_version(Version& version, const std::string& whose) {

@@ -41,24 +41,29 @@ std::span<const LeafBytes> Scanner::read_step(const RowRef& place) {
   leaves_.assign(schema.leaves.size(), {});
   decoder_.forget_outputs();
   for (const Leaf& leaf : schema.leaves) {
-    if (!leaf.present_in(row_.data())) continue;
-    const std::byte* value = row_.data() + leaf.offset;
-    leaves_[leaf.index] = {{value, leaf.bytes}, true};
-    if (leaf.layout == Layout::in_row) continue;
+    const auto [value, blob] = rows_.value(leaf, place, row_.data());
+    if (value == nullptr) continue;
     Bytes& frame = frames_[leaf.index];
+    if (!leaf.framed()) {
+      // The next update that is read may take this one's place.
+      if (view().is_updated(leaf)) frame.assign(value, value + leaf.bytes);
+      leaves_[leaf.index] = {view().is_updated(leaf) ? ByteSpan(frame) : ByteSpan(value, leaf.bytes), true};
+      continue;
+    }
     const size_t bytes = leaf.variable() ? load<FrameRef>(value).bytes : leaf.bytes;
     if (bytes > kMaxStepBytes) fail_segment(*place.segment, "a length is damaged");
     frame.resize(bytes);
-    decoder_.decode(leaf, value, place.segment, true, frame.data());
-    leaves_[leaf.index].bytes = frame;
+    decoder_.decode(leaf, value, blob != nullptr ? borrow(*blob) : place.segment, true, frame.data());
+    leaves_[leaf.index] = {frame, true};
   }
   return leaves_;
 }
 
 Levels Scanner::copy_jpeg(const RowRef& place, const Leaf& leaf, size_t plane,
                           const std::function<void(const Tile&)>& take) {
-  const FrameRef ref = FrameRef::at(row_.data() + leaf.offset, plane);
-  decoder_.each_tile(ref, place.segment, take);
+  const auto [refs, blob] = rows_.value(leaf, place, row_.data());
+  const FrameRef ref = FrameRef::at(refs, plane);
+  decoder_.each_tile(ref, blob != nullptr ? borrow(*blob) : place.segment, take);
   return ref.levels();
 }
 
@@ -76,8 +81,10 @@ void Scanner::walk(Section last_read, const Progress& progress, const Visit& vis
     check_interrupt();
     prepare(*segment, last_read);
     RowRef place{segment, static_cast<uint32_t>(begin_seq - std::min(begin_seq, segment->first_seq))};
-    for (; place.row < segment->rows; ++place.row) visit(place);
-    if (progress) progress(segment->end_seq() - begin_seq, view().size());
+    for (; place.row < segment->rows; ++place.row) {
+      if (!view().dropped().contains(place.seq())) visit(place);
+    }
+    if (progress) progress(view().live().position_of(segment->end_seq()), view().size());
   });
 }
 

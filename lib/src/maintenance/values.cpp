@@ -1,6 +1,7 @@
 #include "maintenance/values.h"
 
 #include "codec/tile.h"
+#include "storage/change_format.h"
 
 namespace replaydb {
 namespace {
@@ -22,6 +23,16 @@ void check_segment_bytes(const SegmentEntry& entry, ByteSpan bytes) {
   }
 }
 
+void check_pack_bytes(const SegmentEntry& entry, ByteSpan bytes) {
+  bool sound = entry.row_bytes == sizeof(PackRow) && rows_are_sound(entry, bytes);
+  for (size_t at = 0; sound && at < entry.directory_offset(0); at += sizeof(PackRow)) {
+    const auto row = load<PackRow>(&bytes[at]);
+    sound = uint64_t{row.offset} + row.size <= bytes.size() &&
+            blob_checksum(bytes.subspan(row.offset, row.size)) == row.blob_checksum;
+  }
+  if (!sound) fail<CorruptError>("an update is damaged");
+}
+
 const char* name_of(Kind kind) {
   switch (kind) {
     case Kind::checkpoint:
@@ -34,6 +45,9 @@ const char* name_of(Kind kind) {
       return "the record of open episodes";
     case Kind::state:
       return "a checkpoint's state";
+    case Kind::drops:
+    case Kind::journal:
+      return "the record of updates and drops";
     default:
       return "a segment's entry";
   }
@@ -52,10 +66,13 @@ std::optional<Opened> open_value(const LmdbReader& reader, RecordKey key) {
   Opened opened{*value};
   if (!value->has_own_pages) opened.bytes = reader.find(key).value_or(Bytes());
   if (!names_segment_bytes(key)) return opened;
-  reader.scan_segments(SerialSet::only(key.serial), [&](SegmentEntry entry, const Stored&) {
-    opened.entry = std::move(entry);
-    return true;
-  });
+  reader.scan_segments(
+      SerialSet::only(key.serial),
+      [&](SegmentEntry entry, const Stored&) {
+        opened.entry = std::move(entry);
+        return true;
+      },
+      key.kind);
   return opened;
 }
 
@@ -85,13 +102,18 @@ std::optional<Bytes> read_checked(const File& data, RecordKey key, const ValueTa
     if (value.has_own_pages) bytes = data.read(value.offset, entry ? entry->used_bytes() : value.size);
     if (entry) {
       bytes.resize(entry->used_bytes());
-      check_segment_bytes(*entry, bytes);
+      key.kind == Kind::pack ? check_pack_bytes(*entry, bytes) : check_segment_bytes(*entry, bytes);
     } else {
       const RecordReader checked(bytes, name_of(key.kind));
     }
   } catch (const CorruptError& error) {
     if (!open()) return {};
-    if (entry) fail<CorruptError>("segment {}: {}", key.serial, error.what());
+    if (entry)
+      fail<CorruptError>("{} {}: {}",
+                         key.kind == Kind::segment ? "segment"
+                         : key.kind == Kind::pack  ? "pack"
+                                                   : "sheet",
+                         key.serial, error.what());
     throw;
   }
   // The pages of a deleted record may hold another by now.

@@ -110,7 +110,7 @@ class Verifier {
       check_interrupt();
       if (options_.progress) options_.progress(++done, 2 * values_.size());
       if (names_segment_bytes(value.key) && !attempt("", [&] { read_checked(data, value.key, salvaged()); }))
-        flawed_segments_.push_back(value.key.serial);
+        flawed_.push_back(value.key);
     }
   }
 
@@ -122,8 +122,9 @@ class Verifier {
     std::vector<CheckpointRecord> damaged;
     bool changed = salvage_.has_value();
     for (const CheckpointRecord& record : records) {
-      const auto holds = [&](uint64_t serial) { return record.version.segments.contains(serial); };
-      const bool flawed = std::ranges::any_of(flawed_segments_, holds);
+      const Holdings held = record.holdings();
+      const bool flawed =
+          std::ranges::any_of(flawed_, [&](RecordKey key) { return held[key.kind].contains(key.serial); });
       changed |= flawed;
       try {
         if (is_whole(record)) {
@@ -156,10 +157,12 @@ class Verifier {
     const std::string where = fmt::format("checkpoint {}: ", quote(record.name));
     Scanner scanner(directory_, record.name, salvaged(), record.serial);
     const auto [sound, damaged] = check_steps(scanner, where);
+    const bool lost_changes =
+        salvage_ && std::ranges::count(salvage_->altered_checkpoints, record.serial) > 0;
     const bool missing = salvage_ && sound + damaged < scanner.view().size();
     if (missing) note(where, "some of its steps are missing");
     if (!has_its_state(record)) note(where, "its state is damaged");
-    return damaged == 0 && !missing && has_its_state(record);
+    return damaged == 0 && !missing && !lost_changes && has_its_state(record);
   }
 
   // Whether it has a sound step that neither the live store nor a checkpoint that stays is known to have.
@@ -239,9 +242,11 @@ class Verifier {
                      std::pair<uint64_t, uint64_t>& counts) {
     const uint64_t first = std::max(scanner.view().begin_seq(), segment->first_seq);
     const uint64_t end = segment->end_seq();
-    const bool whole = first == segment->first_seq;
+    // Otherwise another version may read its steps differently.
+    const bool is_plain = scanner.view().version().changes.bytes() == 0;
+    const bool whole = first == segment->first_seq && is_plain;
     if (first >= end) return;
-    if (sound_salts_.contains(segment->salt)) {
+    if (is_plain && sound_salts_.contains(segment->salt)) {
       counts.first += full() ? end - first : 1;
       return;
     }
@@ -261,6 +266,7 @@ class Verifier {
       return true;
     };
     for (uint64_t seq = full() ? first : end - 1; seq < end && segment != nullptr; ++seq) {
+      if (scanner.view().dropped().contains(seq)) continue;
       const bool sound =
           check(seq, [&] { scanner.read_step({segment, static_cast<uint32_t>(seq - segment->first_seq)}); });
       ++(sound ? counts.first : counts.second);
@@ -278,7 +284,7 @@ class Verifier {
   size_t faults_ = 0;
   std::optional<Salvage> salvage_;
   std::vector<Stored> values_;
-  std::vector<uint64_t> flawed_segments_;
+  std::vector<RecordKey> flawed_;
   std::set<uint64_t> sound_salts_;
 };
 

@@ -14,6 +14,7 @@ constexpr uint64_t kNodeBytes = 20;
 constexpr size_t kGroup = 16;  // leaves in a cache line
 constexpr size_t kWidestTop = 512;
 constexpr size_t kMostStretches = 4096;
+constexpr size_t kRecentWrites = 65536;
 
 uint64_t next_tick() {
   static std::atomic<uint64_t> ticks = 0;
@@ -124,7 +125,20 @@ float MassTree::at(uint64_t seq) const {
   return mass;
 }
 
+bool MassTree::each_write_since(Mark& mark, const std::function<void(uint64_t, uint64_t)>& visit) const {
+  watched_ = true;
+  const Mark last = std::exchange(mark, {identity_, writes_});
+  if (last.tree != identity_ || writes_ - last.writes > kRecentWrites) return false;
+  for (uint64_t write = last.writes; write < writes_; ++write)
+    std::apply(visit, recent_writes_[write % kRecentWrites]);
+  return true;
+}
+
 void MassTree::write(uint64_t seq, std::span<const float> masses) {
+  if (watched_) {
+    if (recent_writes_.size() < kRecentWrites) recent_writes_.emplace_back();
+    recent_writes_[writes_++ % kRecentWrites] = {seq, seq + masses.size()};
+  }
   while (!masses.empty()) {
     const uint64_t slot = seq & (slots_ - 1);
     // Small writes keep the file's cached pages small, and so later updates cheap.

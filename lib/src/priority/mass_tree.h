@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -26,7 +27,7 @@ class MassTree {
   void fill(uint64_t begin, uint64_t end, float mass);
   void set(uint64_t seq, float mass) {
     const uint64_t slot = seq & (slots_ - 1);
-    if (file_) return write(seq, {&mass, 1});
+    if (file_ || watched_) return write(seq, {&mass, 1});
     leaves()[slot] = mass;
     levels_[0].dirty.add(slot >> block_bits_);
     __builtin_prefetch(levels_[0].least + (slot >> block_bits_), 1);  // for settle()
@@ -39,6 +40,13 @@ class MassTree {
   // Whether a mass in or near that range has changed since the clock of any tree showed that time.
   [[nodiscard]] bool changed_since(uint64_t clock, uint64_t begin_seq, uint64_t end_seq) const;
   [[nodiscard]] uint64_t clock() const { return clock_; }
+  // For one who keeps a copy of some masses: visits the ranges of seqs that were written since its last call
+  // with that mark. Returns false if it cannot tell.
+  struct Mark {
+    uint64_t tree = 0;
+    uint64_t writes = 0;
+  };
+  bool each_write_since(Mark& mark, const std::function<void(uint64_t begin, uint64_t end)>& visit) const;
   // For each fraction of the total, counted from `begin_seq` in the order of arrival, the step that holds it.
   void find(uint64_t begin_seq, std::span<const double> fractions, std::span<int64_t> seqs,
             std::span<float> masses) const;
@@ -93,6 +101,10 @@ class MassTree {
   uint64_t clock_;
   unsigned stretch_bits_;
   std::vector<uint64_t> changed_at_;  // for each stretch of slots
+  const uint64_t identity_ = clock_;
+  mutable bool watched_ = false;
+  std::vector<std::pair<uint64_t, uint64_t>> recent_writes_;  // a ring
+  uint64_t writes_ = 0;
 };
 
 }  // namespace replaydb

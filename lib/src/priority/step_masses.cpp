@@ -6,7 +6,7 @@
 namespace replaydb {
 
 void StepMasses::follow(const ReadView& view) {
-  const Followed now{view.epoch(), view.committed().reloads, view.committed_end_seq(), view.rows_committed()};
+  const DraftPlace now(view);
   const auto before = std::exchange(followed_, now);
   if (!before || before->epoch != now.epoch) {
     tree_.reset();
@@ -15,7 +15,7 @@ void StepMasses::follow(const ReadView& view) {
   }
   if (before->reloads != now.reloads) tree_.reset();
   // The handle's own commit came first, and the other writers' pushed its remaining drafts back.
-  const uint64_t moved_from = before->committed_end_seq + (now.rows_committed - before->rows_committed);
+  const uint64_t moved_from = before->moved_from(now);
   const uint64_t shift = now.committed_end_seq - moved_from;
   if (shift == 0) return;
   trusted_end_seq_ = std::min(trusted_end_seq_, moved_from);
@@ -61,13 +61,15 @@ void StepMasses::catch_up(const ReadView& view) {
   const bool fresh = !tree_ || view.begin_seq() < begin_seq_;
   if (fresh) {
     tree_.reset();
-    tree_ = std::make_unique<MassTree>(view.size(), memory_, view.directory());
+    tree_ = std::make_unique<MassTree>(view.end_seq() - view.begin_seq(), memory_, view.directory());
     begin_seq_ = end_seq_ = trusted_end_seq_ = view.begin_seq();
     next_serial_ = 0;
+    drops_ = std::make_shared<Drops>();
   }
   const bool shifted = trusted_end_seq_ < end_seq_;
   uint64_t drafts_from = trusted_end_seq_;
   move_range(view);
+  follow_drops(view);
   const bool has_records = !version.log.empty() && version.log.ranges.back().end > next_serial_;
   if (fresh && has_records && view.data().salvaged == nullptr) {
     const Uninterruptible caller_holds_a_mutex;
@@ -82,10 +84,22 @@ void StepMasses::catch_up(const ReadView& view) {
     end_seq += fill.rows;
     write_clipped(end_seq - fill.masses.size(), fill.masses, std::max(drafts_from, begin_seq_));
   }
-  for (size_t i = 0; overwritten && i < pending_.size(); ++i) {
-    if (pending_[i].seq >= begin_seq_ && pending_[i].seq < end_seq_)
-      tree_->set(pending_[i].seq, pending_[i].mass);
-  }
+  for (size_t i = 0; overwritten && i < pending_.size(); ++i) set_if_live(pending_[i].seq, pending_[i].mass);
+}
+
+void StepMasses::follow_drops(const ReadView& view) {
+  if (drops_ == view.changes().drops) return;
+  const auto earlier = std::exchange(drops_, view.changes().drops);
+  std::vector<float> masses;
+  drops_->steps.each_changed_chunk(earlier->steps, [&](uint64_t begin, uint64_t end) {
+    masses.resize(end - begin);
+    tree_->read(begin, masses);
+    write_clipped(begin, masses, begin_seq_);
+  });
+}
+
+void StepMasses::set_if_live(uint64_t seq, float mass) {
+  if (seq >= begin_seq_ && seq < end_seq_ && !drops_->steps.contains(seq)) tree_->set(seq, mass);
 }
 
 // Evicted steps get no mass, and new ones that of priority 1 until a record or a draft says otherwise.
@@ -142,16 +156,18 @@ uint64_t StepMasses::replay(const ReadView& view) {
 
 void StepMasses::apply(const LogRecord& record) {
   if (record.seqs.empty()) return write_clipped(record.first_seq, record.masses, begin_seq_);
-  for (size_t i = 0; i < record.seqs.size(); ++i) {
-    if (record.seqs[i] >= begin_seq_ && record.seqs[i] < end_seq_)
-      tree_->set(record.seqs[i], record.masses[i]);
-  }
+  for (size_t i = 0; i < record.seqs.size(); ++i) set_if_live(record.seqs[i], record.masses[i]);
 }
 
 void StepMasses::write_clipped(uint64_t first, std::span<const float> masses, uint64_t from) {
   const uint64_t begin = std::max(first, from);
   const uint64_t end = std::min(first + masses.size(), end_seq_);
-  if (begin < end) tree_->write(begin, masses.subspan(begin - first, end - begin));
+  if (begin >= end) return;
+  masses = masses.subspan(begin - first, end - begin);
+  if (drops_->steps.count(begin, end) == 0) return tree_->write(begin, masses);
+  std::vector<float> live(masses.begin(), masses.end());
+  Ranking(drops_->steps, Ranking::Of::others, begin, end).mask(begin, live);
+  tree_->write(begin, live);
 }
 
 }  // namespace replaydb

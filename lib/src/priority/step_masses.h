@@ -37,22 +37,17 @@ class StepMasses {
   }
 
  private:
-  struct Followed {
-    uint64_t epoch;
-    uint64_t reloads;
-    uint64_t committed_end_seq;
-    uint64_t rows_committed;
-  };
-
   void catch_up(const ReadView& view);
   void move_range(const ReadView& view);
   uint64_t replay(const ReadView& view);
+  void follow_drops(const ReadView& view);
+  void set_if_live(uint64_t seq, float mass);
   void apply(const LogRecord& record);
   void write_clipped(uint64_t first, std::span<const float> masses, uint64_t from);
 
   std::optional<PrioritySettings> wanted_;
   uint64_t memory_;
-  std::optional<Followed> followed_;
+  std::optional<DraftPlace> followed_;
   std::vector<Update> pending_;
   uint64_t updates_ever_ = 0;
   std::unique_ptr<MassTree> tree_;
@@ -60,6 +55,7 @@ class StepMasses {
   uint64_t end_seq_ = 0;
   uint64_t trusted_end_seq_ = 0;
   uint64_t next_serial_ = 0;
+  std::shared_ptr<const Drops> drops_;  // whose steps have no mass in the tree
 };
 
 }  // namespace replaydb

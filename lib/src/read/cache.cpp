@@ -60,8 +60,9 @@ Region* Cache::admit(const Segment& segment, Section section) {
   const size_t size = section_bytes(segment, section);
   if (!has_room(size)) {
     // Threads that only read it do not take its cache line from each other.
-    if (section == Section::rows && refused_rows_bytes_.load(std::memory_order_relaxed) < size)
-      refused_rows_bytes_.store(std::max<uint64_t>(size, kMiB), std::memory_order_relaxed);
+    std::atomic<uint64_t>& refused = refused_bytes_[rank_of(segment, section)];
+    if (section == Section::rows && refused.load(std::memory_order_relaxed) < size)
+      refused.store(std::max<uint64_t>(size, kMiB), std::memory_order_relaxed);
     return nullptr;
   }
   const Lock lock(mutex_);
@@ -71,13 +72,13 @@ Region* Cache::admit(const Segment& segment, Section section) {
 }
 
 void Cache::attach(const Segment& segment, Section section, std::unique_ptr<Region> region) {
-  const auto index = static_cast<size_t>(section);
+  const Rank index = rank_of(segment, section);
   if (admitted_[index].size() >= tidy_at_[index]) {
     std::erase_if(admitted_[index], [](const auto& admitted) { return admitted.expired(); });
     tidy_at_[index] = 2 * admitted_[index].size() + 16;
   }
   admitted_[index].push_back(segment.weak_from_this());
-  segment.cached[index] = region.release();
+  segment.cached[static_cast<size_t>(section)] = region.release();
 }
 
 std::unique_ptr<Region> Cache::warm(std::span<const ByteSpan> pieces) {
@@ -100,15 +101,19 @@ void Cache::adopt(const Segment& segment, Section section, std::unique_ptr<Regio
 
 void Cache::fit(uint64_t limit) {
   limit_.store(limit, std::memory_order_relaxed);
-  if (refused_rows_bytes_.load(std::memory_order_relaxed) == 0 && used_ <= limit) return;
+  const auto none = [](const auto& refused) { return refused.load(std::memory_order_relaxed) == 0; };
+  if (std::ranges::all_of(refused_bytes_, none) && used_ <= limit) return;
   const Lock lock(mutex_);
-  drop_until(Section::heap, limit - std::min(limit, 2 * refused_rows_bytes_.exchange(0)));
-  drop_until(Section::rows, limit);
+  const uint64_t for_sheets = 4 * refused_bytes_[kSheet].exchange(0);
+  drop_until(kHeap, limit - std::min(limit, for_sheets + 2 * refused_bytes_[kRows].exchange(0)));
+  drop_until(kRows, limit - std::min(limit, for_sheets));
+  drop_until(kSheet, limit);
   free_unseen();
 }
 
-void Cache::drop_until(Section section, uint64_t bytes) {
-  auto& admitted = admitted_[static_cast<size_t>(section)];
+void Cache::drop_until(Rank rank, uint64_t bytes) {
+  const Section section = rank == kHeap ? Section::heap : Section::rows;
+  auto& admitted = admitted_[rank];
   for (; !admitted.empty() && used_ - dropped_bytes_ > bytes; admitted.pop_front()) {
     const SegmentRef segment = admitted.front().lock();
     if (!segment) continue;

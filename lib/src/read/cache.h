@@ -66,8 +66,7 @@ class Cache {
 
   // Null unless the bytes are in RAM. `offset` counts from the section's start.
   static const std::byte* peek(const Segment& segment, Section section, size_t offset, size_t size) {
-    if (const Draft* draft = segment.draft)
-      return (section == Section::rows ? draft->rows() : draft->heap()) + offset;
+    if (const std::byte* bytes = segment.in_ram[static_cast<size_t>(section)]) return bytes + offset;
     const Region* region = segment.cached[static_cast<size_t>(section)].load(std::memory_order_acquire);
     return region != nullptr && region->has(offset, size) ? region->data() + offset : nullptr;
   }
@@ -79,28 +78,34 @@ class Cache {
   std::unique_ptr<Region> warm(std::span<const ByteSpan> pieces);
   void adopt(const Segment& segment, Section section, std::unique_ptr<Region> warmed);
 
-  // Drops sections to get within `limit`, and heaps also to make room for rows.
+  // Drops sections to get within `limit`, and also to make room for those of a higher rank.
   void fit(uint64_t limit);
   [[nodiscard]] uint64_t bytes() const { return used_; }
 
  private:
+  // A byte of a sheet saves the most reads, and one of a heap the fewest.
+  enum Rank : uint8_t { kHeap, kRows, kSheet, kRanks };
+  static Rank rank_of(const Segment& segment, Section section) {
+    return segment.is_sheet ? kSheet : section == Section::rows ? kRows : kHeap;
+  }
+
   struct Dropped {
     std::unique_ptr<Region> region;
     uint64_t last_visit;  // that may have seen it
   };
 
   void attach(const Segment& segment, Section section, std::unique_ptr<Region> region) REQUIRES(mutex_);
-  void drop_until(Section section, uint64_t bytes) REQUIRES(mutex_);
+  void drop_until(Rank rank, uint64_t bytes) REQUIRES(mutex_);
   void free_unseen() REQUIRES(mutex_);
   [[nodiscard]] bool has_room(size_t size) const { return used_ + round_up(size, kPageBytes) <= limit_; }
 
   std::atomic<uint64_t> limit_ = 0;
   std::atomic<uint64_t> used_ = 0;
-  std::atomic<uint64_t> refused_rows_bytes_ = 0;
+  std::array<std::atomic<uint64_t>, kRanks> refused_bytes_{};
   Mutex mutex_;
-  // For each Section, oldest first. Some of the segments are gone.
-  std::array<std::deque<std::weak_ptr<const Segment>>, 2> admitted_ GUARDED_BY(mutex_);
-  std::array<size_t, 2> tidy_at_ GUARDED_BY(mutex_) = {};
+  // For each Rank, oldest first. Some of the segments are gone.
+  std::array<std::deque<std::weak_ptr<const Segment>>, kRanks> admitted_ GUARDED_BY(mutex_);
+  std::array<size_t, kRanks> tidy_at_ GUARDED_BY(mutex_) = {};
   std::deque<Dropped> dropped_ GUARDED_BY(mutex_);
   uint64_t dropped_bytes_ GUARDED_BY(mutex_) = 0;
   std::vector<uint64_t> visits_ GUARDED_BY(mutex_);  // those that go on, ascending

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "read/change_loader.h"
 #include "read/table_builder.h"
 #include "storage/audit.h"
 #include "storage/directory.h"
@@ -63,13 +64,15 @@ bool Catalog::is_damage(const SegmentError& error) {
   if (error.serial == 0) return true;  // a draft's
   SegmentRef segment;
   try {
-    segment = state_->table.by_serial(error.serial);
+    segment = state_->changes.sheets->find(error.serial);
+    if (!segment) segment = state_->table.by_serial(error.serial);
   } catch (const StaleView&) {
     return false;
   }
   if (!segment || segment->file_offset != error.file_offset) return false;
   const auto [transaction, bytes] = state_->data->read_lmdb([&](const LmdbReader& reader) {
-    return std::pair(reader.transaction(), reader.locate({Kind::segment, error.serial, 1}));
+    return std::pair(reader.transaction(),
+                     reader.locate({segment->is_sheet ? Kind::sheet : Kind::segment, error.serial, 1}));
   });
   if (bytes && bytes->offset == error.file_offset) return true;
   if (transaction == state_->transaction) load(std::shared_ptr(state_->data), Trust::lmdb_only);
@@ -97,14 +100,18 @@ StateRef Catalog::read_state(const std::shared_ptr<const DataFile>& data, Trust 
   TableBuilder builder(earlier != nullptr ? &earlier->table : nullptr, allowance_);
   const auto index = sharer_ ? sharer_->file() : nullptr;
   bool may_adopt = index && trust != Trust::lmdb_only;
-  return data->read_lmdb([&](const LmdbReader& reader) {
+  ChangeLoader changes;
+  const auto state = data->read_lmdb([&](const LmdbReader& reader) {
     Root root = data->salvaged != nullptr ? reader.root() : newest_root(reader);
     const auto checkpoint =
         settings_.checkpoint ? std::optional(find_checkpoint(reader, root)) : std::nullopt;
     const Version& version = checkpoint ? checkpoint->version : root.live;
-    auto schema = earlier != nullptr && earlier->root.schema_serial == root.schema_serial
-                      ? earlier->schema
-                      : Schema::decode(reader.find({Kind::schema, root.schema_serial}).value_or(Bytes()));
+    const Bytes& late_fields = version.changes.late_fields;
+    auto schema =
+        earlier != nullptr && earlier->root.schema_serial == root.schema_serial &&
+                earlier->version().changes.late_fields == late_fields
+            ? earlier->schema
+            : Schema::decode(reader.find({Kind::schema, root.schema_serial}).value_or(Bytes()), late_fields);
     // Within an epoch, only the ends of the table change.
     if (may_adopt && (earlier == nullptr || earlier->root.epoch != root.epoch)) {
       builder.adopt(index->read_list(index->read_header()), *data, version);
@@ -113,12 +120,15 @@ StateRef Catalog::read_state(const std::shared_ptr<const DataFile>& data, Trust 
     SegmentTable table(builder.build(reader, version, schema->row_bytes), data, reader.transaction(), index);
     // A commit that could not be synced is taken back.
     const bool follows = earlier != nullptr && earlier->root.next_serial <= root.next_serial;
+    changes.read(reader, version, follows && earlier->root.epoch == root.epoch ? earlier : nullptr);
     const uint64_t reloads = state_ ? state_->reloads + (follows ? 0 : 1) : 0;
     const uint64_t epoch = state_ ? state_->epoch + (state_->root.epoch == root.epoch ? 0 : 1) : 0;
-    return std::make_shared<const CommittedState>(CommittedState{data, reader.transaction(), epoch, reloads,
-                                                                 std::move(root), checkpoint,
-                                                                 std::move(schema), std::move(table)});
+    return std::make_shared<CommittedState>(CommittedState{data, reader.transaction(), epoch, reloads,
+                                                           std::move(root), checkpoint, std::move(schema),
+                                                           std::move(table)});
   });
+  state->changes = changes.finish(state->version(), *state->schema);
+  return state;
 }
 
 CheckpointRecord Catalog::find_checkpoint(const LmdbReader& reader, const Root& root) const {

@@ -61,7 +61,9 @@ class Chains {
       const auto header = load<RowHeader>(row);
       if (chain.visited > 0) {
         Rows::check_link(chain.last_id, chain.last_seq, chain.place, header);
-        if (header.is_first && !across_episodes_) return false;
+        // Within an episode, only steps before the live ones can be dropped.
+        if (across_episodes_ ? rows_.view().dropped().contains(chain.place.seq()) : header.is_first)
+          return false;
       }
       const bool wanted = visit(chain.index, chain.visited++, chain.place, row);
       if (!wanted || chain.visited == length_ || (header.is_last && !across_episodes_)) return false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "read/changes.h"
 #include "read/segment_table.h"
 #include "schema/schema.h"
 
@@ -15,6 +16,7 @@ struct CommittedState {
   std::optional<CheckpointRecord> checkpoint;
   std::shared_ptr<const Schema> schema;
   SegmentTable table;
+  CommittedChanges changes{};
 
   [[nodiscard]] const Version& version() const { return checkpoint ? checkpoint->version : root.live; }
   [[nodiscard]] std::optional<uint64_t> capacity() const {

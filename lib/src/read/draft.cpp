@@ -2,10 +2,17 @@
 
 #include <algorithm>
 
+#include "replaydb/field.h"
+
 namespace replaydb {
 namespace {
 
 constexpr size_t kContinuationBytes = 48;
+// What these count for at least. It bounds how many a commit has, and so the journal and the packs it
+// rewrites.
+constexpr size_t kCellBytes = 64;
+constexpr size_t kBlobBytes = 4 * kKiB;
+constexpr size_t kCellRoomBytes = 256 * kKiB;
 
 }  // namespace
 
@@ -52,6 +59,27 @@ void Draft::link_next_row(uint64_t previous_id) {
   const Lock lock(mutex_);
   continuations_.emplace(previous_id, fill_.rows);
   fill_.bytes += kContinuationBytes;
+}
+
+void Draft::append_cell(const PagePool& pool, const CellTable::Cell& cell, bool is_blob) {
+  invariant(!fill_.sealed, "only an open draft takes cells");
+  if (!cells_) cells_ = std::make_unique<CellTable>(target_bytes_ / kCellBytes + kMaxFields + 1);
+  ByteSpan bytes = cell.bytes;
+  if (bytes.size() > CellTable::kInlineBytes) {
+    if (cell_room_.size() < bytes.size()) {
+      const size_t room = round_up(bytes.size(), kCellRoomBytes);
+      const auto lent = pool.lend(room);
+      cells_->keep(lent);
+      fill_.bytes += std::exchange(cell_room_, {lent.get(), room}).size();
+    }
+    copy_bytes(cell_room_.data(), bytes);
+    bytes = cell_room_.first(bytes.size());
+    cell_room_ = cell_room_.subspan(bytes.size());
+  }
+  cells_->append({cell.leaf, cell.step, bytes});
+  ++fill_.cells;
+  fill_.updated.add(cell.leaf);
+  fill_.bytes += std::max(kCellBytes + bytes.size(), is_blob ? kBlobBytes : 0);
 }
 
 void Draft::count_variable_bytes(size_t leaf, uint64_t bytes) {

@@ -6,6 +6,7 @@
 #include "base/mutex.h"
 #include "base/pages.h"
 #include "codec/tile.h"
+#include "read/cell_table.h"
 #include "storage/segment_format.h"
 
 namespace replaydb {
@@ -17,6 +18,8 @@ struct DraftFill {
   uint32_t starts = 0;
   uint16_t longest_episode = 0;
   uint16_t longest_stream = 0;
+  uint32_t cells = 0;
+  LeafMask updated;
   uint64_t first_id = 0;
   uint64_t variable_bytes = 0;
   std::span<const float> masses;  // of the last rows, if the store has priorities
@@ -30,7 +33,8 @@ struct SavedStreams {
   size_t records_kept = 0;
 };
 
-// Steps that are not committed yet: a segment's rows without checksums or links, and its heap.
+// Steps and updates that are not committed yet: a segment's rows without checksums or links, its heap, and
+// cells by id, in which a framed leaf has the blob itself.
 // One thread at a time appends. Any thread may read what a DraftFill covers, and everything once it is
 // sealed.
 class Draft {
@@ -49,6 +53,8 @@ class Draft {
   void append_row(ByteSpan row, uint64_t needs_from, std::optional<float> mass);
   // Lets readers go from a step to the row that is appended next. The draft's ids must be consecutive.
   void link_next_row(uint64_t previous_id);
+  // Those of one step go in even if the draft is full. `pool` lends the room for large ones.
+  void append_cell(const PagePool& pool, const CellTable::Cell& cell, bool is_blob);
   void count_variable_bytes(size_t leaf, uint64_t bytes);
   // No later row of its writer refers to an address before `heap_floor`.
   void seal(SavedStreams streams, uint64_t heap_floor);
@@ -65,6 +71,7 @@ class Draft {
   [[nodiscard]] size_t row_bytes() const { return row_bytes_; }
   [[nodiscard]] const std::byte* rows() const { return rows_.get(); }
   [[nodiscard]] const std::byte* heap() const { return heap_.get(); }
+  [[nodiscard]] const CellTable& cells() const { return *cells_; }  // if its DraftFill has any
   [[nodiscard]] uint32_t rows_to_next(uint32_t row) const;  // zero if the stream has no later row here
   // Rows whose previous step lies in an earlier draft or segment, by that step's id.
   [[nodiscard]] std::optional<uint32_t> continuation_of(uint64_t id) const;
@@ -82,6 +89,8 @@ class Draft {
   // Apart from the rows, since a link is set after readers can see its row.
   const std::unique_ptr<uint32_t[]> links_;
   std::unique_ptr<float[]> masses_;
+  std::unique_ptr<CellTable> cells_;
+  std::span<std::byte> cell_room_;
   mutable Mutex mutex_;
   std::unordered_map<uint64_t, uint32_t> continuations_ GUARDED_BY(mutex_);
   DraftFill fill_;

@@ -14,8 +14,8 @@ size_t FrameDecoder::most_bytes(const Schema& schema) {
   size_t tile = 0;
   size_t band = 0;
   size_t shelved = 0;
-  for (const size_t index : schema.framed) {
-    const Leaf& leaf = schema.leaves[index];
+  for (const Leaf& leaf : schema.leaves) {
+    if (!leaf.framed()) continue;
     const size_t frame =
         leaf.variable() ? kTileBytes : leaf.bytes / leaf.planes * (leaf.picture.in_threes ? 3 : 1);
     const size_t piece = std::min(frame, leaf.field.jpeg ? kLargestBand : kTileBytes);
@@ -86,8 +86,7 @@ void FrameDecoder::decode_frame(const Value& value, FrameCursor cursor, std::spa
       at += bytes;
       continue;
     }
-    if (out_item == cursor.item_bytes &&
-        tiles_.try_decode_apart(cursor, bytes, {&out[at], out.size() / planes})) {
+    if (out_item == cursor.item_bytes && tiles_.try_decode_apart(bytes, {&out[at], out.size() / planes})) {
       at += bytes / planes;
       continue;
     }

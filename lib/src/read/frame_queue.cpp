@@ -76,6 +76,11 @@ void FrameQueue::announce_from(size_t first_job) {
   rows_.fetcher().announce();
 }
 
+void FrameQueue::decode_blob(const Leaf& leaf, const StoredValue& value, std::byte* out) {
+  decoder_.forget_outputs();
+  decoder_.decode(leaf, value.bytes, borrow(*value.blob), false, out);
+}
+
 void FrameQueue::decode() {
   if (jobs_.empty()) return;
   Fetcher& fetcher = rows_.fetcher();

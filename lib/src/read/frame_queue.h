@@ -15,6 +15,8 @@ class FrameQueue {
   // `refs` are the leaf's in a row. `owner` is its segment, and must last until decode() returns.
   void enqueue(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, std::byte* out);
   void decode();
+  // At once, since the next blob takes its place.
+  void decode_blob(const Leaf& leaf, const StoredValue& value, std::byte* out);
 
  private:
   struct Job {

@@ -5,8 +5,8 @@
 namespace replaydb {
 namespace {
 
-size_t stored_length(const Leaf& leaf, const std::byte* row) {
-  return load<FrameRef>(row + leaf.offset).bytes / leaf.bytes;
+size_t stored_length(const Leaf& leaf, StoredValue value) {
+  return value.bytes != nullptr ? load<FrameRef>(value.bytes).bytes / leaf.bytes : 0;
 }
 
 }  // namespace
@@ -42,7 +42,8 @@ std::vector<size_t> Gatherer::longest_values(Steps steps, std::span<const size_t
       const std::byte* row = group.row(step);
       for (size_t i = 0; row != nullptr && i < leaves.size(); ++i) {
         const Leaf& leaf = schema.leaves[leaves[i]];
-        if (leaf.variable()) here[i] = std::max(here[i], stored_length(leaf, row));
+        if (leaf.variable())
+          here[i] = std::max(here[i], stored_length(leaf, worker.rows.value(leaf, group.place(step), row)));
       }
     }
     const std::lock_guard lock(mutex);
@@ -58,6 +59,7 @@ std::vector<Column> Gatherer::allocate(Steps steps, const Shape& lead, std::span
   std::vector<Column> columns(leaves.size());
   targets_.clear();
   plain_targets_.clear();
+  updated_.clear();
   for (size_t i = 0; i < leaves.size(); ++i) {
     const Leaf& leaf = schema.leaves[leaves[i]];
     Shape shape;
@@ -70,7 +72,10 @@ std::vector<Column> Gatherer::allocate(Steps steps, const Shape& lead, std::span
     column.values = arrays_.make(leaf.dtype(), std::move(shape));
     if (leaf.variable()) column.lengths = arrays_.make(DType::int64, lead);
     if (leaf.field.optional) column.present = arrays_.make(DType::boolean, lead);
-    if (leaf.layout == Layout::in_row && !leaf.field.optional && leaf.stored_dtype == leaf.dtype()) {
+    if (leaf.reduced() || leaf.field.jpeg) column.losses = {*leaf.field.shape, leaf.field.jpeg.has_value()};
+    if (crew_.rows().view().is_updated(leaf)) {
+      updated_.push_back(&leaf);
+    } else if (!leaf.framed() && !leaf.field.optional && leaf.stored_dtype == leaf.dtype()) {
       plain_targets_.push_back({column.values.data.get(), leaf.offset, leaf.bytes});
       continue;
     }
@@ -103,6 +108,13 @@ std::vector<Column> Gatherer::gather(Steps steps, const Shape& lead, std::span<c
 }
 
 void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t end, Outputs outputs) const {
+  // The RowGroup fetches these with the rows.
+  worker.rows.fetcher().drop_fetched();
+  for (const Leaf* leaf : updated_) {
+    for (const int64_t seq : steps.seqs.subspan(begin, end - begin)) {
+      if (seq != kPadding) worker.rows.updates().want(*leaf, seq);
+    }
+  }
   RowGroup group(worker.rows, steps, begin, end);
   std::array<int64_t, RowGroup::kMostSteps> ids;  // NOLINT: only the slice's are set and read
   worker.frames.clear();
@@ -118,33 +130,38 @@ void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t en
         std::memset(values + i * bytes, 0, bytes);
       }
     }
-    for (const Target& target : targets_)
-      copy_leaf(target, i, row, group.place(i - begin).segment, worker.frames);
+    const RowRef& place = group.place(i - begin);
+    for (const Target& target : targets_) {
+      const StoredValue value = row != nullptr ? worker.rows.value(*target.leaf, place, row) : StoredValue();
+      copy_leaf(target, i, value, place.segment, worker.frames);
+    }
   }
   worker.frames.decode();
   // Last, since a slice that fails runs again from its seqs.
   if (outputs.ids != nullptr) std::copy_n(ids.begin(), end - begin, outputs.ids + begin);
 }
 
-void Gatherer::copy_leaf(const Target& target, size_t index, const std::byte* row, const SegmentRef& owner,
+void Gatherer::copy_leaf(const Target& target, size_t index, StoredValue value, const SegmentRef& owner,
                          FrameQueue& frames) {
   const Leaf& leaf = *target.leaf;
   std::byte* out = target.values + index * target.stride;
-  const bool present = row != nullptr && leaf.present_in(row);
-  const size_t length = !present ? 0 : leaf.variable() ? stored_length(leaf, row) : 1;
+  const bool present = value.bytes != nullptr;
+  const size_t length = !present ? 0 : leaf.variable() ? stored_length(leaf, value) : 1;
   const size_t bytes = length * leaf.sampled_bytes();
-  if (present && leaf.variable() && load<FrameRef>(row + leaf.offset).bytes % leaf.bytes != 0)
+  if (present && leaf.variable() && load<FrameRef>(value.bytes).bytes % leaf.bytes != 0)
     fail_segment(*owner, "a length is damaged");
   if (bytes > target.stride) throw StaleView{};  // it was lost while the lengths were measured
   if (target.present != nullptr) target.present[index] = present;
   if (target.lengths != nullptr) target.lengths[index] = static_cast<int64_t>(length);
-  std::memset(out + bytes, 0, target.stride - bytes);
+  if (bytes < target.stride) std::memset(out + bytes, 0, target.stride - bytes);
   if (bytes == 0) return;
-  const std::byte* stored = row + leaf.offset;
-  if (leaf.layout != Layout::in_row) {
+  const std::byte* stored = value.bytes;
+  if (value.blob != nullptr) {
+    frames.decode_blob(leaf, value, out);
+  } else if (leaf.framed()) {
     frames.enqueue(leaf, stored, owner, out);
   } else if (leaf.stored_dtype == leaf.dtype()) {
-    std::memcpy(out, stored, bytes);
+    copy_field(out, stored, bytes);
   } else {
     cast_items(leaf.stored_dtype, stored, leaf.dtype(), out, leaf.items);
   }

@@ -38,13 +38,14 @@ class Gatherer {
   std::vector<size_t> longest_values(Steps steps, std::span<const size_t> leaves);
   std::vector<Column> allocate(Steps steps, const Shape& lead, std::span<const size_t> leaves);
   void gather_slice(Worker& worker, Steps steps, size_t begin, size_t end, Outputs outputs) const;
-  static void copy_leaf(const Target& target, size_t index, const std::byte* row, const SegmentRef& owner,
+  static void copy_leaf(const Target& target, size_t index, StoredValue value, const SegmentRef& owner,
                         FrameQueue& frames);
 
   Crew& crew_;
   const ArrayPool& arrays_;
   std::vector<Target> targets_;
   std::vector<PlainTarget> plain_targets_;
+  std::vector<const Leaf*> updated_;
 };
 
 // Throws std::invalid_argument if a batch of that many steps would be larger than the machine's memory.

@@ -13,7 +13,7 @@ namespace replaydb {
 // owns the pool of the batches' arrays. Thread-safe, with no lock.
 class MemoryBudget {
  public:
-  enum class Use { table, priorities, streams, prefetch, window_lists, helpers };
+  enum class Use { table, priorities, streams, prefetch, window_lists, helpers, views };
 
   static constexpr uint64_t kFreeHelperBytes = 8 * kMiB;  // of the 32 MiB beside the budget
 
@@ -33,6 +33,10 @@ class MemoryBudget {
   void set(Use use, uint64_t bytes) {
     uses_[static_cast<size_t>(use)].store(bytes, std::memory_order_relaxed);
   }
+  // For one of several that take part in a Use.
+  void change(Use use, uint64_t from_bytes, uint64_t to_bytes) {
+    uses_[static_cast<size_t>(use)] += to_bytes - from_bytes;
+  }
   void set_aside_for_writing(uint64_t step_bytes);
   // Sets aside up to `count` batches of `bytes` each, and returns how many; the other call undoes it.
   size_t reserve_prefetch(uint64_t bytes, size_t count);
@@ -44,7 +48,7 @@ class MemoryBudget {
  private:
   const uint64_t total_bytes_;
   const ArrayPool arrays_;
-  std::array<std::atomic<uint64_t>, 6> uses_{};
+  std::array<std::atomic<uint64_t>, 7> uses_{};
   std::atomic<uint64_t> writing_bytes_ = 0;
 };
 

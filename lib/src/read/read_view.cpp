@@ -13,6 +13,8 @@ ReadView::ReadView(StateRef state, std::vector<DraftExtent> drafts, uint64_t row
     invariant(draft->origin().epoch == epoch(), "a view's drafts are of its epoch");
     Segment& segment = segments_[i++];
     segment.draft = draft.get();
+    segment.in_ram = {draft->rows(), draft->heap()};
+    updated_.add(fill.updated);
     segment.first_seq = std::exchange(end_seq_, end_seq_ + fill.rows);
     segment.rows = fill.rows;
     segment.row_bytes = draft->row_bytes();
@@ -21,8 +23,10 @@ ReadView::ReadView(StateRef state, std::vector<DraftExtent> drafts, uint64_t row
     segment.longest_episode = fill.longest_episode;
     segment.longest_stream = fill.longest_stream;
   }
-  const uint64_t capacity = state_->capacity().value_or(UINT64_MAX);
-  begin_seq_ = std::max(version().begin_seq, end_seq_ - std::min(end_seq_, capacity));
+  begin_seq_ = first_kept(dropped(), version().begin_seq, end_seq_, state_->capacity());
+  size_ = live().size();
+  updated_.add(changes().journal.leaves);
+  updated_.add(changes().sheets->leaves);
 }
 
 std::vector<LeafUse> ReadView::committed_uses() const {

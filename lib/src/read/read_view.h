@@ -22,10 +22,22 @@ class ReadView {
   [[nodiscard]] const std::shared_ptr<const Schema>& schema() const { return state_->schema; }
   [[nodiscard]] const SegmentTable& table() const { return state_->table; }
 
-  // Of the live steps. The drafts evict at once what their commit will.
+  [[nodiscard]] const CommittedChanges& changes() const { return state_->changes; }
+  [[nodiscard]] const StepSet& dropped() const { return changes().drops->steps; }
+  // It is another whenever those are.
+  [[nodiscard]] uint64_t drops_digest() const { return version().changes[Kind::drops].digest; }
+  // Whether any step may have a cell for that leaf. If not, its row has the value.
+  [[nodiscard]] bool is_updated(const Leaf& leaf) const { return updated_.may_have(leaf.index); }
+
+  // The live steps are those of this range that are not dropped. The drafts evict at once what their commit
+  // will.
   [[nodiscard]] uint64_t begin_seq() const { return begin_seq_; }
   [[nodiscard]] uint64_t end_seq() const { return end_seq_; }
-  [[nodiscard]] uint64_t size() const { return end_seq_ - begin_seq_; }
+  [[nodiscard]] Ranking live() const { return {dropped(), Ranking::Of::others, begin_seq_, end_seq_}; }
+  [[nodiscard]] bool is_live(uint64_t seq) const {
+    return begin_seq_ <= seq && seq < end_seq_ && !dropped().contains(seq);
+  }
+  [[nodiscard]] uint64_t size() const { return size_; }
   [[nodiscard]] uint64_t committed_end_seq() const { return committed_end_seq_; }
   [[nodiscard]] uint64_t uncommitted_steps() const { return end_seq_ - committed_end_seq_; }
   [[nodiscard]] uint64_t rows_committed() const { return rows_committed_; }
@@ -57,6 +69,27 @@ class ReadView {
   uint64_t begin_seq_;
   uint64_t committed_end_seq_;
   uint64_t end_seq_;
+  uint64_t size_;
+  LeafMask updated_;
+};
+
+// Where a view has the handle's own drafts, whose seqs other writers' commits push back.
+struct DraftPlace {
+  uint64_t epoch;
+  uint64_t reloads;
+  uint64_t committed_end_seq;
+  uint64_t rows_committed;
+
+  explicit DraftPlace(const ReadView& view)
+      : epoch(view.epoch()),
+        reloads(view.committed().reloads),
+        committed_end_seq(view.committed_end_seq()),
+        rows_committed(view.rows_committed()) {}
+  // The first seq of those that are still in a draft in `later`, if that is all that the handle has
+  // committed meanwhile. They have moved from there to its committed end.
+  [[nodiscard]] uint64_t moved_from(const DraftPlace& later) const {
+    return committed_end_seq + (later.rows_committed - rows_committed);
+  }
 };
 
 using ViewRef = std::shared_ptr<const ReadView>;

@@ -55,7 +55,7 @@ RowRef Rows::search(const SegmentRef& segment, Directory directory, uint64_t key
 
 RowRef Rows::find_live(uint64_t id) {
   RowRef place = find(id);
-  return place && place.seq() >= view().begin_seq() ? std::move(place) : RowRef{};
+  return place && view().is_live(place.seq()) ? std::move(place) : RowRef{};
 }
 
 RowRef Rows::next_in_later_segment(const RowRef& place, uint64_t id) {
@@ -85,14 +85,14 @@ bool Rows::want_continuation(const RowRef& place, uint64_t id) {
                   : entries_piece(*later, Directory::continuations, 0, std::min(entries, kMostEntries)));
 }
 
-const std::byte* Rows::advance(RowRef& place, RowHeader& header, bool across_episodes) {
-  if (header.is_last && !across_episodes) return nullptr;
+const std::byte* Rows::advance(RowRef& place, RowHeader& header) {
+  if (header.is_last) return nullptr;
   RowRef following = next(place, header);
   if (!following) return nullptr;
   const std::byte* row = fetch(following);
   const auto found = load<RowHeader>(row);
   check_link(header.id, place.seq(), following, found);
-  if (found.is_first && !across_episodes) return nullptr;
+  if (found.is_first) return nullptr;
   place = std::move(following);
   header = found;
   return row;

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "read/fetcher.h"
 #include "read/finder.h"
+#include "read/update_reader.h"
 
 namespace replaydb {
 
@@ -16,10 +16,12 @@ class Rows {
   void use(const ReadView* view) {
     finder_.use(view);
     fetcher_.use(view != nullptr ? &view->file() : nullptr);
+    updates_.use(view);
     buffer_.size = directory_buffer_.size = 0;
   }
   [[nodiscard]] const ReadView& view() const { return finder_.view(); }
   [[nodiscard]] Finder& finder() { return finder_; }
+  [[nodiscard]] UpdateReader& updates() { return updates_; }
   [[nodiscard]] Fetcher& fetcher() { return fetcher_; }
 
   static Piece piece(const RowRef& place) {
@@ -37,8 +39,18 @@ class Rows {
   }
   RowHeader header(const RowRef& place) { return load<RowHeader>(fetch(place)); }
 
+  // A leaf of the step whose checked row that is, with its newest update. It lasts until the next one is
+  // asked for, and no longer than the row.
+  StoredValue value(const Leaf& leaf, const RowRef& place, const std::byte* row) {
+    if (view().is_updated(leaf)) {
+      const StoredValue updated = updates_.find(leaf, place.seq(), load<RowHeader>(row).id);
+      if (updated.bytes != nullptr) return updated;
+    }
+    return {leaf.present_in(row) ? row + leaf.offset : nullptr};
+  }
+
   RowRef at(uint64_t seq) { return finder_.row_at(seq); }
-  // These return no row if there is none. find() may still find a step that was evicted.
+  // These return no row if there is none. find() may still find a step that was evicted or dropped.
   RowRef find(uint64_t id) {
     RowRef found = finder_.row_of(id);
     return found.row == IdSpan::kScattered ? search(found.segment, Directory::ids, id) : std::move(found);
@@ -70,8 +82,8 @@ class Rows {
       fail_segment(*next.segment, "a link between steps is damaged");
   }
 
-  // Moves to the episode's next step, or with `across_episodes` the stream's. Returns that row, or null.
-  const std::byte* advance(RowRef& place, RowHeader& header, bool across_episodes = false);
+  // Moves to the episode's next step. Returns that row, or null.
+  const std::byte* advance(RowRef& place, RowHeader& header);
 
   // `visit` may read other rows.
   void each_entry(const Segment& segment, Directory directory,
@@ -85,6 +97,7 @@ class Rows {
 
   Fetcher fetcher_;
   Finder finder_;
+  UpdateReader updates_{fetcher_};
   ReadBuffer buffer_;
   ReadBuffer directory_buffer_;
 };

@@ -12,8 +12,8 @@ class Region;
 
 enum class Section : uint8_t { rows, heap };  // the directories go with the rows
 
-// A committed segment, or the part of a draft that one view has. Once it is in a table or a view only the
-// Cache changes it, so any thread may read it.
+// A committed segment or sheet, or the part of a draft that one view has. Once it is in a table or a view
+// only the Cache changes it, so any thread may read it.
 struct Segment : SegmentEntry, std::enable_shared_from_this<Segment> {
   Segment() = default;
   Segment(SegmentEntry entry, uint64_t offset) : SegmentEntry(std::move(entry)), file_offset(offset) {}
@@ -38,9 +38,11 @@ struct Segment : SegmentEntry, std::enable_shared_from_this<Segment> {
   }
 
   uint64_t file_offset = 0;
-  const Draft* draft = nullptr;  // then it has no serial, salt, spans or directories
-  bool may_move = false;         // it lies in a tree page: release 0.1 did not pad a copy for larger pages
-  bool stays = false;            // in RAM beyond one lookup, so that caching its bytes pays
+  const Draft* draft = nullptr;              // then it has no serial, salt, spans or directories
+  std::array<const std::byte*, 2> in_ram{};  // each Section of a draft, or the tiles of a blob
+  bool is_sheet = false;
+  bool may_move = false;  // it lies in a tree page: release 0.1 did not pad a copy for larger pages
+  bool stays = false;     // in RAM beyond one lookup, so that caching its bytes pays
   mutable std::array<std::atomic<Region*>, 2> cached{};  // owned
 };
 

@@ -3,14 +3,14 @@
 namespace replaydb {
 
 FrameCursor::FrameCursor(const Leaf& leaf, FrameRef frame)
-    : ref(frame), address(frame.address), is_jpeg(leaf.field.jpeg) {
+    : ref(frame), address(frame.address), may_be_jpeg(leaf.field.jpeg) {
   const size_t stored_item = dtype_size(leaf.stored_dtype);
   const size_t items = leaf.variable() ? ref.bytes / stored_item : leaf.items / leaf.planes;
   if (ref.levels() != Levels::none && !is_float(leaf.stored_dtype)) fail_frame();
   item_bytes = ref.levels() != Levels::none ? 1 : stored_item;
   bytes_left = items * item_bytes * ref.planes();
-  is_one_tile = bytes_left <= ref.cut_bytes() && ref.has_stored_size(leaf);
-  if ((ref.is_colour && !ref.is_format_2) || (is_jpeg && item_bytes != 1)) fail_frame();
+  is_one_tile = !may_be_jpeg && bytes_left <= ref.cut_bytes() && ref.has_stored_size(leaf);
+  if ((ref.is_colour && !ref.is_format_2) || (may_be_jpeg && item_bytes != 1)) fail_frame();
 }
 
 ByteSpan TileReader::fetch(uint64_t address, size_t size, ReadBuffer& buffer) {
@@ -28,28 +28,26 @@ Tile TileReader::take_tile(uint64_t& address, std::optional<size_t> size) {
 }
 
 size_t TileReader::advance(FrameCursor& cursor) {
-  size_t bytes = std::min(cursor.bytes_left, cursor.ref.cut_bytes());
-  if (cursor.is_jpeg) {
-    bytes = advance_in_jpeg(cursor);
-  } else {
-    tile_address_ = cursor.address;
-    tile_ = take_tile(cursor.address,
-                      cursor.is_one_tile ? std::optional(size_t{cursor.ref.bytes}) : std::nullopt);
-  }
+  tile_address_ = cursor.address;
+  tile_ =
+      take_tile(cursor.address, cursor.is_one_tile ? std::optional(size_t{cursor.ref.bytes}) : std::nullopt);
+  is_jpeg_ = cursor.may_be_jpeg && (tile_->codec() == Codec::jpeg || tile_->codec() == Codec::jpeg_part);
+  const size_t bytes =
+      is_jpeg_ ? advance_in_jpeg(cursor) : std::min(cursor.bytes_left, cursor.ref.cut_bytes());
   cursor.bytes_left -= bytes;
   return bytes;
 }
 
 size_t TileReader::advance_in_jpeg(FrameCursor& cursor) {
   jpeg_parts_.clear();
-  for (bool whole = false; !whole;) {
-    const Tile tile = take_tile(cursor.address);
-    whole = tile.codec() == Codec::jpeg;
+  for (Tile tile = *tile_;; tile = take_tile(cursor.address)) {
+    const bool whole = tile.codec() == Codec::jpeg;
     if (!whole && (tile.codec() != Codec::jpeg_part || jpeg_parts_.size() > kLargestJpeg)) fail_frame();
     jpeg_file_ = tile.code();
     if (whole && jpeg_parts_.empty()) break;
     jpeg_parts_.insert(jpeg_parts_.end(), jpeg_file_.begin(), jpeg_file_.end());
     jpeg_file_ = jpeg_parts_;
+    if (whole) break;
   }
   band_ = jpeg_.measure(jpeg_file_);
   if (band_.bytes() > cursor.bytes_left || (cursor.ref.is_colour && band_.channels != 3)) fail_frame();
@@ -57,8 +55,8 @@ size_t TileReader::advance_in_jpeg(FrameCursor& cursor) {
 }
 
 void TileReader::decode(const FrameCursor& cursor, std::span<std::byte> out) {
-  if (cursor.is_jpeg && !cursor.ref.is_colour) return jpeg_.decode(jpeg_file_, band_, out.data());
-  if (cursor.is_jpeg) return decode_jpeg_apart(out.data(), out.size() / 3);
+  if (is_jpeg_ && !cursor.ref.is_colour) return jpeg_.decode(jpeg_file_, band_, out.data());
+  if (is_jpeg_) return decode_jpeg_apart(out.data(), out.size() / 3);
   if (is_picture(tile_->codec())) return decode_picture(out.size(), {out.data()});
   if (!has_key(tile_->codec())) return tile_->decode(out, picture_);
   const auto fits = [&](const Bytes& key) { return key.size() == out.size(); };
@@ -69,9 +67,9 @@ void TileReader::decode(const FrameCursor& cursor, std::span<std::byte> out) {
   tile_->decode_change(key, out);
 }
 
-bool TileReader::try_decode_apart(const FrameCursor& cursor, size_t bytes, PictureTarget out) {
-  if (!cursor.is_jpeg && !tile_->has_three_planes()) return false;
-  cursor.is_jpeg ? decode_jpeg_apart(out.bytes, out.pitch) : decode_picture(bytes, out);
+bool TileReader::try_decode_apart(size_t bytes, PictureTarget out) {
+  if (!is_jpeg_ && !tile_->has_three_planes()) return false;
+  is_jpeg_ ? decode_jpeg_apart(out.bytes, out.pitch) : decode_picture(bytes, out);
   return true;
 }
 

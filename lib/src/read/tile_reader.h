@@ -17,7 +17,7 @@ struct FrameCursor {
   size_t item_bytes = 0;     // in the pieces
   size_t bytes_left = 0;     // in the pieces to come
   bool is_one_tile = false;  // whose size is the ref's
-  bool is_jpeg = false;
+  bool may_be_jpeg = false;
 };
 
 // Fetches and decodes the pieces of frames, with their keys. It owns the last few keys. One per thread.
@@ -43,7 +43,7 @@ class TileReader {
   // A piece of a colour frame has a part of each plane, one after another.
   void decode(const FrameCursor& cursor, std::span<std::byte> out);
   // In its place: puts each of those parts straight into its plane, if the codec can.
-  bool try_decode_apart(const FrameCursor& cursor, size_t bytes, PictureTarget out);
+  bool try_decode_apart(size_t bytes, PictureTarget out);
 
   // Passes on the tiles of a frame of format 2 as they are.
   void each_tile(FrameRef ref, const std::function<void(const Tile&)>& visit);
@@ -65,6 +65,7 @@ class TileReader {
   // What advance() has found.
   std::optional<Tile> tile_;
   uint64_t tile_address_ = 0;
+  bool is_jpeg_ = false;
   ByteSpan jpeg_file_;
   Band band_;
 

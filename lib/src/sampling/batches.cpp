@@ -1,9 +1,8 @@
 #include <list>
 
 #include "base/fail.h"
-#include "base/random.h"
 #include "base/waiting.h"
-#include "sampling/source.h"
+#include "sampling/supply.h"
 
 namespace replaydb {
 namespace {
@@ -16,15 +15,14 @@ uint64_t batch_bytes(const Batch& batch) {
   return bytes;
 }
 
-// Batch i is drawn with the i-th seed, so what the caller gets does not depend on how far ahead the thread
-// is.
+// Draws a Supply's batches ahead on a thread of its own.
 class Prefetcher {
  public:
-  Prefetcher(std::shared_ptr<Sampler::Source> source, Request request, size_t prefetch)
-      : source_(std::move(source)),
-        request_(std::move(request)),
-        prefetch_(prefetch),
-        seed_(request_.seed ? *request_.seed : first_store(*source_)->seeds.take().derived()) {}
+  Prefetcher(std::shared_ptr<Sampler::Source> source, std::shared_ptr<const Supply> supply, size_t prefetch,
+             uint64_t cursor = 0)
+      : source_(std::move(source)), supply_(std::move(supply)), prefetch_(prefetch), cursor_(cursor) {}
+
+  [[nodiscard]] uint64_t cursor() const { return cursor_; }
 
   ~Prefetcher() { stop(); }
 
@@ -38,12 +36,12 @@ class Prefetcher {
     join_thread(thread_);
   }
 
-  Batch next() {
+  std::optional<Batch> next() {
     const double began = monotonic_seconds();
     const Lock consuming(consumer_);
-    Batch batch = draw_admitted(*source_, request_, [&] { return take(began); });
+    std::optional<Batch> batch = supply_->admit([&] { return take(began); });
     const auto waited = static_cast<uint64_t>((monotonic_seconds() - began) * 1e9);
-    source_->each_store(request_.n, [&](const ProvisionsRef& store, int64_t) {
+    source_->each_store(1, [&](const ProvisionsRef& store, int64_t) {
       store->index.activity.wait_nanoseconds += waited;
       // The next draw publishes it too, and a write would be much of a short wait.
       if (waited > kLongWaitNanoseconds) store->index.publish(store->locks);
@@ -52,42 +50,49 @@ class Prefetcher {
   }
 
  private:
-  Batch take(double began) {
+  std::optional<Batch> take(double began) {
+    std::optional<Supply::Drawn> drawn = take_queued(began);
+    if (!drawn || !supply_->is_current(*drawn)) {
+      drawn.reset();
+      drawn = draw_here(began);
+    }
+    if (!drawn) return {};
+    cursor_ = drawn->next_cursor;
+    return std::move(drawn->batch);
+  }
+
+  std::optional<Supply::Drawn> take_queued(double began) {
     const uint64_t replacements = source_->replacements();
-    Lock lock(mutex_);
+    const Lock lock(mutex_);
     const bool was_ready = !queue_.empty();
     while (queue_.empty() && running_ && !stopping_) changed_.wait_interruptibly(mutex_, began);
     require(!stopping_, "the iterator is closed");
-    if (replacements != replacements_) {
-      running_ = false;
-      while (drawing_) changed_.wait_interruptibly(mutex_, began);
-      queue_.clear();
-    }
-    Batch batch;
-    if (queue_.empty()) {
-      // At first, and after the thread failed, the caller draws: it then sees the error as it is now.
-      const uint64_t index = taken_;
-      lock.unlock();
-      batch = draw(index, 0);
-      lock.lock();
-      replacements_ = source_->replacements();
-      resume(batch);
-    } else {
-      batch = std::move(queue_.front());
-      queue_.pop_front();
-      adapt(was_ready);
-    }
-    ++taken_;
-    lock.unlock();
+    if (queue_.empty() || replacements != replacements_ || queued_from_ != cursor_) return {};
+    std::optional<Supply::Drawn> drawn = std::move(queue_.front());
+    queue_.pop_front();
+    queued_from_ = drawn->next_cursor;
+    adapt(was_ready);
     changed_.notify();
-    return batch;
+    return drawn;
   }
 
-  Batch draw(uint64_t index, size_t workers) const {
-    Request request = request_;
-    request.seed = Random::derive(seed_, index);
-    request.workers = workers;
-    return source_->draw(request);
+  // At first, after the thread failed, and once the queue is void. The caller then sees an error as it is
+  // now.
+  std::optional<Supply::Drawn> draw_here(double began) {
+    Lock lock(mutex_);
+    running_ = false;
+    while (drawing_) changed_.wait_interruptibly(mutex_, began);
+    queue_.clear();
+    lock.unlock();
+    std::optional<Supply::Drawn> drawn = supply_->draw(cursor_, 0);
+    const uint64_t replacements = source_->replacements();
+    if (!drawn) return {};
+    lock.lock();
+    replacements_ = replacements;
+    queued_from_ = drawn->next_cursor;
+    resume(drawn->batch);
+    changed_.notify();
+    return drawn;
   }
 
   void resume(const Batch& batch) REQUIRES(mutex_) {
@@ -113,11 +118,11 @@ class Prefetcher {
     for (;;) {
       while (!stopping_ && !(running_ && queue_.size() < depth_)) changed_.wait(mutex_);
       if (stopping_) return;
-      const uint64_t index = taken_ + queue_.size();
+      const uint64_t cursor = queue_.empty() ? queued_from_ : queue_.back().next_cursor;
       const size_t workers = workers_;
       drawing_ = true;
       lock.unlock();
-      std::list<Batch> drawn = try_to_draw(index, workers);
+      std::list<Supply::Drawn> drawn = try_to_draw(cursor, workers);
       lock.lock();
       running_ &= !drawn.empty();
       queue_.splice(queue_.end(), drawn);
@@ -127,10 +132,10 @@ class Prefetcher {
   }
 
   // One batch or none, in a form that joins the queue without an allocation that could fail.
-  std::list<Batch> try_to_draw(uint64_t index, size_t workers) const {
+  std::list<Supply::Drawn> try_to_draw(uint64_t cursor, size_t workers) const {
     try {
-      std::list<Batch> drawn;
-      drawn.push_back(draw(index, workers));
+      std::list<Supply::Drawn> drawn;
+      if (auto batch = supply_->draw(cursor, workers)) drawn.push_back(std::move(*batch));
       return drawn;
     } catch (...) {
       return {};
@@ -138,15 +143,15 @@ class Prefetcher {
   }
 
   const std::shared_ptr<Sampler::Source> source_;
-  const Request request_;
+  const std::shared_ptr<const Supply> supply_;
   const size_t prefetch_;
-  const uint64_t seed_;
+  std::atomic<uint64_t> cursor_;  // of the batch that the caller gets next
   const size_t cpus_ = platform::usable_cpus();
   CallMutex consumer_;
   Mutex mutex_{LockRank::unranked};
   Condition changed_;
-  std::list<Batch> queue_ GUARDED_BY(mutex_);
-  uint64_t taken_ GUARDED_BY(mutex_) = 0;
+  std::list<Supply::Drawn> queue_ GUARDED_BY(mutex_);
+  uint64_t queued_from_ GUARDED_BY(mutex_) = 0;  // a cursor
   uint64_t replacements_ GUARDED_BY(mutex_) = 0;
   std::shared_ptr<MemoryBudget> budget_ GUARDED_BY(mutex_);
   uint64_t batch_bytes_ GUARDED_BY(mutex_) = 0;
@@ -159,44 +164,72 @@ class Prefetcher {
   std::thread thread_;
 };
 
+Request request_of(int64_t n, const BatchesOptions& options) {
+  require(options.prefetch >= 0, "prefetch must not be negative, got {}", options.prefetch);
+  return options.length ? Request::sequences(n, *options.length, options.sequences)
+                        : Request::steps(n, options.steps);
+}
+
 }  // namespace
 
 struct Batches::Impl {
   std::shared_ptr<Sampler::Source> source;
   Request request;
   size_t prefetch;
+  std::shared_ptr<const Supply> supply;
   uint64_t generation = fork_generation();
-  std::unique_ptr<Prefetcher> prefetcher = std::make_unique<Prefetcher>(source, request, prefetch);
+  std::unique_ptr<Prefetcher> prefetcher = std::make_unique<Prefetcher>(source, supply, prefetch);
+  uint64_t abandoned_at = 0;  // a cursor
 
   // In a forked child the thread is gone, and its state may be half changed.
-  bool abandon_if_forked() {
-    if (generation == fork_generation()) return false;
-    generation = fork_generation();
-    [[maybe_unused]] const Prefetcher* leaked = prefetcher.release();
-    return true;
+  bool survives_fork() {
+    if (std::exchange(generation, fork_generation()) != fork_generation() && prefetcher)
+      abandoned_at = prefetcher.release()->cursor();
+    return prefetcher != nullptr;
+  }
+  void close() {
+    if (survives_fork()) prefetcher->stop();
   }
 
-  ~Impl() { abandon_if_forked(); }
+  ~Impl() { survives_fork(); }
 };
 
 Batch Batches::next() {
-  if (impl_->abandon_if_forked() || !impl_->prefetcher) {
+  if (!impl_->survives_fork()) {
     impl_->request.seed.reset();
-    impl_->prefetcher = std::make_unique<Prefetcher>(impl_->source, impl_->request, impl_->prefetch);
+    impl_->prefetcher = std::make_unique<Prefetcher>(
+        impl_->source, endless_supply(impl_->source, impl_->request), impl_->prefetch);
   }
+  return impl_->prefetcher->next().value();
+}
+
+std::optional<Batch> Epoch::next() {
+  if (!impl_->survives_fork())
+    impl_->prefetcher =
+        std::make_unique<Prefetcher>(impl_->source, impl_->supply, impl_->prefetch, impl_->abandoned_at);
   return impl_->prefetcher->next();
 }
 
-void Batches::close() {
-  if (!impl_->abandon_if_forked() && impl_->prefetcher) impl_->prefetcher->stop();
-}
+uint64_t Epoch::size() const { return (steps_ + impl_->request.n - 1) / impl_->request.n; }
+
+void Batches::close() { impl_->close(); }
+void Epoch::close() { impl_->close(); }
 
 Batches Sampler::batches(int64_t n, const BatchesOptions& options) const {
-  require(options.prefetch >= 0, "prefetch must not be negative, got {}", options.prefetch);
-  const Request request = options.length ? Request::sequences(n, *options.length, options.sequences)
-                                         : Request::steps(n, options.steps);
-  return Batches(std::shared_ptr<Batches::Impl>(
-      new Batches::Impl{source_, request, static_cast<size_t>(options.prefetch)}));
+  const Request request = request_of(n, options);
+  return Batches(std::shared_ptr<Batches::Impl>(new Batches::Impl{
+      source_, request, static_cast<size_t>(options.prefetch), endless_supply(source_, request)}));
+}
+
+Epoch Sampler::epoch(int64_t n, const EpochOptions& options) const {
+  const Request request = request_of(n, options);
+  require(!request.length || request.pad,
+          "an epoch has a window for each step, so with a length it needs pad=True");
+  const auto tour = source_->tour();
+  return {std::shared_ptr<Batches::Impl>(
+              new Batches::Impl{source_, request, static_cast<size_t>(options.prefetch),
+                                epoch_supply(*source_, tour, request, options.shuffle)}),
+          tour->size()};
 }
 
 }  // namespace replaydb

@@ -48,7 +48,8 @@ void EpisodeSeqs::erase_from(uint64_t seq) {
 
 void EpisodeMemory::begin_view() {
   ++view_;
-  const std::pair history(rows_.view().epoch(), rows_.view().committed().reloads);
+  const std::array history = {rows_.view().epoch(), rows_.view().committed().reloads,
+                              rows_.view().drops_digest()};
   if (std::exchange(history_, history) != history) {
     known_.clear();
     known_cost_ = tidied_for_seq_ = 0;

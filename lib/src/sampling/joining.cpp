@@ -9,8 +9,12 @@ namespace {
 
 constexpr std::array kBatchArrays = {&Batch::ids, &Batch::weights, &Batch::mask, &Batch::is_first,
                                      &Batch::source};
-constexpr std::array kColumnGroups = {&Batch::columns, &Batch::discount};
+constexpr std::array kColumnGroups = {&Batch::columns, &Batch::discount, &Batch::padded};
 constexpr std::array kColumnArrays = {&Column::values, &Column::lengths, &Column::present};
+
+size_t lead_of(const Column& column, size_t batch_lead) {
+  return column.lengths ? column.lengths.shape.size() : batch_lead;
+}
 
 // `lead` counts the leading axes of the batch's values.
 void scatter(const Array& from, std::span<const size_t> rows, size_t lead, const Array& to) {
@@ -86,9 +90,10 @@ Batch join_batches(const ArrayPool& arrays, const std::vector<Batch>& parts, std
       for (size_t i = 0; i < parts.size(); ++i)
         columns[i] = &column_named(parts[i].*group, first.name, (batch.*group).size());
       Column& column = (batch.*group).emplace_back(Column{first.name, {}});
+      for (const Column* part : columns) column.losses = column.losses ? column.losses : part->losses;
       for (const auto member : kColumnArrays) {
         for (size_t i = 0; i < parts.size(); ++i) pieces[i] = &(columns[i]->*member);
-        column.*member = join_arrays(arrays, pieces, order, lead);
+        column.*member = join_arrays(arrays, pieces, order, lead_of(first, lead));
       }
     }
   }
@@ -101,7 +106,8 @@ void replace_rows(const ArrayPool& arrays, Batch& batch, std::span<const size_t>
   for (const auto group : kColumnGroups) {
     for (size_t i = 0; i < (batch.*group).size(); ++i) {
       for (const auto member : kColumnArrays)
-        replace_in(arrays, (batch.*group)[i].*member, rows, (part.*group)[i].*member, lead);
+        replace_in(arrays, (batch.*group)[i].*member, rows, (part.*group)[i].*member,
+                   lead_of((part.*group)[i], lead));
     }
   }
 }

@@ -17,13 +17,13 @@ namespace replaydb {
 namespace {
 
 std::string describe_sampled(const Field& field) {
-  Shape shape = sampled_shape(field);
-  if (!shape.empty() && field.shape->front() == kVariable) shape[0] = kVariable;
+  Shape shape = is_text(field) ? Shape() : sampled_shape(field);
+  if (!shape.empty() && is_variable(field)) shape[0] = kVariable;
   return fmt::format("{}{} {}", field.optional ? "optional " : "", dtype_name(*field.dtype),
                      format_shape(shape));
 }
 
-class Mix : public Sampler::Source {
+class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
  public:
   explicit Mix(std::vector<MixSource> sources) : sources_(std::move(sources)) {
     require(!sources_.empty(), "a mix needs at least one source");
@@ -41,7 +41,7 @@ class Mix : public Sampler::Source {
       if (source.share > 0 && source.sampler.size() == 0)
         fail<EmptyError>("source {} of the mix is empty", quote(source.name));
     }
-    check_fields(request.fields);
+    check_fields(request);
     const ProvisionsRef first = first_store(*this);
     const ArrayPool& arrays = first->budget->arrays();
     Random random(request.seed ? *request.seed : first->seeds.take().derived());
@@ -51,11 +51,7 @@ class Mix : public Sampler::Source {
       part.n = counts[i];
       part.seed = random.next();
       if (part.n == 0) continue;
-      Batch& batch = parts.emplace_back(at(i).draw(part));
-      for (int64_t& id : batch.ids.as<int64_t>())
-        id = id < 0 ? id : id * std::ssize(sources_) + static_cast<int64_t>(i);
-      batch.source = arrays.make(DType::int64, {part.n});
-      std::ranges::fill(batch.source.as<int64_t>(), i);
+      mark_source(arrays, parts.emplace_back(at(i).draw(part)), i);
     }
     unify_discounts(arrays, parts);
     std::vector<size_t> order(request.n);
@@ -86,6 +82,25 @@ class Mix : public Sampler::Source {
     return applied;
   }
 
+  size_t update(const Revision& revision) override {
+    size_t changed = 0;
+    std::vector<int64_t> own(revision.ids.size());
+    // No source changes before all have taken their part.
+    for (const bool only_check : {true, false}) {
+      for (size_t i = 0; i < sources_.size() && (only_check || !revision.only_check); ++i) {
+        std::ranges::transform(revision.ids, own.begin(), [&](int64_t id) {
+          return id >= 0 && id % sources_.size() == i ? id / std::ssize(sources_) : -1;
+        });
+        if (std::ranges::any_of(own, [](int64_t id) { return id >= 0; }))
+          changed += at(i).update({own, revision.id_shape, revision.values, only_check});
+      }
+    }
+    return changed;
+  }
+
+  std::shared_ptr<const Tour> tour() override {
+    return std::make_shared<const JointTour>(shared_from_this());
+  }
   uint64_t size() override { return sum(&Source::size); }
   uint64_t replacements() override { return sum(&Source::replacements); }
   std::vector<Field> fields() override { return at(0).fields(); }
@@ -100,7 +115,73 @@ class Mix : public Sampler::Source {
   }
 
  private:
+  // The sources' steps one after another, whatever their shares.
+  class JointTour : public Tour {
+   public:
+    explicit JointTour(std::shared_ptr<Mix> mix) : mix_(std::move(mix)) {
+      for (const MixSource& source : mix_->sources_)
+        firsts_.push_back(firsts_.back() + tours_.emplace_back(source.sampler.source()->tour())->size());
+    }
+
+    [[nodiscard]] uint64_t size() const override { return firsts_.back(); }
+
+    void keep_live(std::vector<uint64_t>& positions) const override {
+      std::vector<uint64_t> live;
+      std::vector<size_t> rows;
+      for (size_t i = 0; i < tours_.size(); ++i) {
+        std::vector<uint64_t> own = part_of(positions, i, rows);
+        tours_[i]->keep_live(own);
+        for (const uint64_t position : own) live.push_back(firsts_[i] + position);
+      }
+      std::ranges::sort(live);
+      std::erase_if(positions,
+                    [&](uint64_t position) { return !std::ranges::binary_search(live, position); });
+    }
+
+    [[nodiscard]] std::optional<Batch> read(std::span<const uint64_t> positions,
+                                            const Request& request) const override {
+      mix_->check_fields(request);
+      const ProvisionsRef first = first_store(*mix_);
+      const ArrayPool& arrays = first->budget->arrays();
+      std::vector<Batch> parts;
+      std::vector<size_t> rows;
+      for (size_t i = 0; i < tours_.size(); ++i) {
+        const std::vector<uint64_t> own = part_of(positions, i, rows);
+        if (own.empty()) continue;
+        auto part = tours_[i]->read(own, request);
+        if (!part) return {};
+        mix_->mark_source(arrays, parts.emplace_back(std::move(*part)), i);
+      }
+      unify_discounts(arrays, parts);
+      return join_batches(arrays, parts, rows);
+    }
+
+   private:
+    // It appends where each was among `positions` to `rows`.
+    std::vector<uint64_t> part_of(std::span<const uint64_t> positions, size_t source,
+                                  std::vector<size_t>& rows) const {
+      std::vector<uint64_t> own;
+      for (size_t row = 0; row < positions.size(); ++row) {
+        if (positions[row] < firsts_[source] || positions[row] >= firsts_[source + 1]) continue;
+        own.push_back(positions[row] - firsts_[source]);
+        rows.push_back(row);
+      }
+      return own;
+    }
+
+    std::shared_ptr<Mix> mix_;
+    std::vector<std::shared_ptr<const Tour>> tours_;
+    std::vector<uint64_t> firsts_ = {0};
+  };
+
   [[nodiscard]] Source& at(size_t index) const { return *sources_[index].sampler.source(); }
+
+  void mark_source(const ArrayPool& arrays, Batch& batch, size_t source) const {
+    for (int64_t& id : batch.ids.as<int64_t>())
+      id = id < 0 ? id : id * std::ssize(sources_) + static_cast<int64_t>(source);
+    batch.source = arrays.make(DType::int64, {batch.ids.shape[0]});
+    std::ranges::fill(batch.source.as<int64_t>(), source);
+  }
 
   uint64_t sum(uint64_t (Source::*measure)()) const {
     uint64_t total = 0;
@@ -125,7 +206,9 @@ class Mix : public Sampler::Source {
     return counts;
   }
 
-  void check_fields(const FieldNames& names) {
+  void check_fields(const Request& request) {
+    FieldNames names = request.fields;
+    for (size_t i = 0; names && i < request.offsets.size(); ++i) names->push_back(request.offsets[i].name);
     std::vector<SchemaRef> now;
     list_schemas(now);
     // It never waits, since the holder may have been left behind by a fork.

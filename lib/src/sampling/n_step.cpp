@@ -29,10 +29,6 @@ Array make_per_reward(const ArrayPool& arrays, DType dtype, size_t n, const Leaf
   return arrays.make(dtype, std::move(shape));
 }
 
-bool comes_from_last_step(const Leaf& leaf) {
-  return leaf.field.role == Role::end || (leaf.field.role == Role::none && without_next(leaf.name()));
-}
-
 class NStep {
  public:
   NStep(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays, const NStepRequest& request)
@@ -122,7 +118,7 @@ class NStep {
     for (size_t i = 0; i < sums.size(); ++i) sums[i] = {&values[i * items], &running[i * earners_.size()]};
     const auto visit = [&](size_t chain, size_t nth, const RowRef& place, const std::byte* row) {
       const size_t sample = begin + chain;
-      const Outcome outcome = add_step(sums[chain], sample, nth == 0, place, row);
+      const Outcome outcome = add_step(rows, sums[chain], sample, nth == 0, place, row);
       const bool last = outcome != Outcome::running || nth + 1 == n_step_;
       if (nth == 0) first_rows_[sample] = kept_.keep(place, row);
       last_rows_[sample] = !last || outcome == Outcome::absent ? nullptr
@@ -144,20 +140,24 @@ class NStep {
   }
 
   enum class Outcome { running, ended, absent };  // the last: the step counts for no one
-  Outcome add_step(Sum& sum, size_t sample, bool is_first, const RowRef& place, const std::byte* row) {
+  Outcome add_step(Rows& rows, Sum& sum, size_t sample, bool is_first, const RowRef& place,
+                   const std::byte* row) {
     bool counted = false;
     bool anyone = false;
     double* items = sum.items;
     uint8_t* running = sum.running;
     for (Earner& earner : earners_) {
       const Leaf& leaf = *earner.leaf;
-      const bool absent = !leaf.agent.empty() && !leaf.present_in(row);
+      const std::byte* rewards = rows.value(leaf, place, row).bytes;
+      const bool absent = !leaf.agent.empty() && rewards == nullptr;
       const bool counts = is_first || (*running != 0 && !absent);
       if (counts) {
         const size_t item_bytes = leaf.bytes / leaf.items;
         for (size_t i = 0; i < earner.items; ++i) {
           const size_t item = earner.first_item + i;
-          items[i] += sum.factor * read_number(leaf.stored_dtype, row + leaf.offset + item * item_bytes);
+          items[i] += rewards != nullptr
+                          ? sum.factor * read_number(leaf.stored_dtype, rewards + item * item_bytes)
+                          : 0;
           earner.discount[sample * leaf.items + item] = static_cast<float>(sum.factor * gamma_);
         }
         earner.last[sample] = static_cast<int64_t>(place.seq());
@@ -238,14 +238,18 @@ class NStep {
 
 }  // namespace
 
+bool comes_from_last_step(const Leaf& leaf) {
+  return leaf.field.role == Role::end || (leaf.field.role == Role::none && predecessor_of(leaf.field));
+}
+
 void check_n_step(const Schema& schema) {
-  const auto visible = [&](size_t leaf) { return !schema.leaves[leaf].hidden; };
+  const auto is_successor = [&](const Leaf& leaf) { return leaf.predecessor >= 0 && !leaf.hidden; };
   const auto has_items = [&](size_t leaf) { return schema.leaves[leaf].items > 0; };
   const char* lacks = schema.rewards.empty()                            ? "a reward"
                       : std::ranges::none_of(schema.rewards, has_items) ? "a reward with at least one element"
                       : schema.ends.empty() ? "an end flag (terminated, truncated, done)"
-                      : std::ranges::none_of(schema.successors, visible) ? "a next_X field beside X"
-                                                                         : nullptr;
+                      : std::ranges::none_of(schema.leaves, is_successor) ? "a next_X field beside X"
+                                                                          : nullptr;
   if (lacks != nullptr)
     fail<SchemaError>("n_step > 1 needs {}, but the fields are {}", lacks, schema.list_names());
 }

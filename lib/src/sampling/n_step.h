@@ -16,6 +16,9 @@ struct NStepRequest {
 std::vector<size_t> gather_n_step(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays,
                                   const NStepRequest& request, Batch& batch);
 
+// Of an n-step sum: an end flag or a successor.
+bool comes_from_last_step(const Leaf& leaf);
+
 // Throws SchemaError unless the fields allow n_step > 1.
 void check_n_step(const Schema& schema);
 

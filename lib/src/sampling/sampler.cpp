@@ -33,6 +33,7 @@ Request Request::steps(int64_t n, const SampleOptions& options) {
   Request request = common_request(n, options);
   request.n_step = options.n_step;
   request.gamma = options.gamma;
+  request.offsets = options.offsets;
   return request;
 }
 
@@ -84,6 +85,15 @@ size_t Sampler::update_priorities(std::span<const int64_t> ids, std::span<const 
     return source_->update_priorities(ids, std::vector(ids.size(), priorities[0]));
   require(ids.size() == priorities.size(), "got {} ids but {} priorities", ids.size(), priorities.size());
   return source_->update_priorities(ids, priorities);
+}
+
+size_t Sampler::update(std::span<const int64_t> ids, std::span<const Value> values,
+                       const std::optional<Shape>& id_shape) const {
+  const Shape shape = id_shape.value_or(Shape{std::ssize(ids)});
+  require(element_count(shape) == ids.size(), "got {} ids, but the shape {}", ids.size(),
+          format_shape(shape));
+  require(!values.empty(), "update needs a field and its values, as in update(ids, reward=1.0)");
+  return source_->update({ids, shape, values});
 }
 
 uint64_t Sampler::size() const { return source_->size(); }

@@ -4,18 +4,22 @@
 
 namespace replaydb {
 
-Selector::Selector(const ReadView& view, const MassTree* tree)
-    : begin_seq_(view.begin_seq()), size_(view.size()), tree_(tree) {
-  if (size_ == 0)
+Selector::Selector(const ReadView& view, const MassTree* tree, Members members)
+    : begin_seq_(view.begin_seq()), steps_(members.in(view)), identity_(members.identity), tree_(tree) {
+  if (view.size() > 0 && steps_.size() == 0)
+    fail<EmptyError>("no step of store {} is in the view; add or update steps, or ask for others",
+                     quote(view.directory().native()));
+  if (view.size() == 0)
     fail<EmptyError>("store {} is empty; add steps, or wait() for them", quote(view.directory().native()));
   if (tree != nullptr && tree->total() == 0) {
-    fail<EmptyError>("every step of store {} has mass 0; raise a priority", quote(view.directory().native()));
+    fail<EmptyError>("every step of {}store {} has mass 0; raise a priority",
+                     identity_ != 0 ? "the view of " : "", quote(view.directory().native()));
   }
 }
 
 void Selector::draw(Random& random, std::span<int64_t> seqs, std::span<float> masses) const {
   if (uniform()) {
-    for (int64_t& seq : seqs) seq = static_cast<int64_t>(begin_seq_ + random.below(size_));
+    for (int64_t& seq : seqs) seq = static_cast<int64_t>(steps_.seq_at(random.below(steps_.size())));
     std::ranges::fill(masses, 1.0F);
     return;
   }
@@ -30,6 +34,7 @@ void Selector::draw(Random& random, std::span<int64_t> seqs, std::span<float> ma
 void Selector::read_masses(uint64_t seq, std::span<float> out) const {
   if (uniform()) {
     std::ranges::fill(out, 1.0F);
+    steps_.mask(seq, out);
   } else {
     tree_->read(seq, out);
   }

@@ -8,12 +8,23 @@
 
 namespace replaydb {
 
+// Some of a store's live steps, or with no set all of them.
+struct Members {
+  const StepSet* steps = nullptr;
+  uint64_t identity = 0;  // another for each set, and after each change of it
+
+  [[nodiscard]] Ranking in(const ReadView& view) const {
+    return steps != nullptr ? Ranking(*steps, Ranking::Of::members, view.begin_seq(), view.end_seq())
+                            : view.live();
+  }
+};
+
 // Draws live steps: by their masses if there is a tree, and else uniformly, as if each had mass 1.
-// One thread may use it, while the tree stays as it is.
+// A tree has masses for the members only. One thread may use it, while both stay as they are.
 class Selector {
  public:
   // Throws EmptyError if nothing can be drawn.
-  Selector(const ReadView& view, const MassTree* tree);
+  Selector(const ReadView& view, const MassTree* tree, Members members = {});
 
   void draw(Random& random, std::span<int64_t> seqs, std::span<float> masses) const;
   void read_masses(uint64_t seq, std::span<float> out) const;
@@ -22,11 +33,13 @@ class Selector {
     return tree_ != nullptr && tree_->changed_since(clock, begin_seq, end_seq);
   }
   [[nodiscard]] bool uniform() const { return tree_ == nullptr; }
+  [[nodiscard]] uint64_t members() const { return identity_; }  // zero for all steps
   [[nodiscard]] double least_mass() const { return tree_ != nullptr ? tree_->least() : 1; }
 
  private:
   uint64_t begin_seq_;
-  uint64_t size_;
+  Ranking steps_;
+  uint64_t identity_;
   const MassTree* tree_;
 };
 

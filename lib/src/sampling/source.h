@@ -18,6 +18,7 @@ struct Request {
   bool across_episodes = false;
   bool pad = false;
   FieldNames fields;
+  Offsets offsets;
   std::optional<uint64_t> seed;
   size_t workers = 0;  // a limit for a handle whose threads were not set; zero for none
 
@@ -38,7 +39,27 @@ struct Provisions {
 using ProvisionsRef =
     std::shared_ptr<const Provisions>;  // it keeps the store open, so hold it for one call only
 
-// A store or a mix. Thread-safe.
+// One call of update(). It borrows the caller's arrays.
+struct Revision {
+  std::span<const int64_t> ids;
+  std::span<const int64_t> id_shape;
+  std::span<const Value> values;
+  bool only_check = false;
+};
+
+// The steps that a source had at one moment, by position. Thread-safe.
+class Tour {
+ public:
+  virtual ~Tour() = default;
+  [[nodiscard]] virtual uint64_t size() const = 0;
+  // Takes out those whose steps have gone since.
+  virtual void keep_live(std::vector<uint64_t>& positions) const = 0;
+  // Nothing if any has gone. It takes all from `request` but the count and the seed.
+  [[nodiscard]] virtual std::optional<Batch> read(std::span<const uint64_t> positions,
+                                                  const Request& request) const = 0;
+};
+
+// A store, a view or a mix. Thread-safe.
 struct Sampler::Source {
   virtual ~Source() = default;
 
@@ -46,6 +67,8 @@ struct Sampler::Source {
   virtual size_t update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) = 0;
   // Whether priority updates can apply here. If so, it throws for those that would be refused.
   virtual bool takes_priorities(std::span<const double> priorities) = 0;
+  virtual size_t update(const Revision& revision) = 0;
+  virtual std::shared_ptr<const Tour> tour() = 0;
   virtual uint64_t size() = 0;
   virtual std::vector<Field> fields() = 0;
   // Appends those of its stores. The fields change only with one of them.

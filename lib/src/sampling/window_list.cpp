@@ -14,12 +14,11 @@ constexpr size_t kMostShortChains = 96 * kKiB;
 }  // namespace
 
 void WindowList::use_rule(const WindowRule& rule) {
-  const ReadView& view = rows_.view();
   if (too_short_.size() >= kMostShortChains) too_short_.clear();
-  if (rule == rule_ && epoch_ == view.epoch()) return;
+  if (rule == rule_ && history_ == history()) return;
   forget();
   rule_ = rule;
-  epoch_ = view.epoch();
+  history_ = history();
 }
 
 void WindowList::forget() {
@@ -127,10 +126,19 @@ void WindowList::walk_back(Search& search, uint32_t row, bool last_of_stream) {
   std::vector<uint64_t> ends;
   uint64_t last_id = kNoId;
   size_t steps = 0;
+  size_t visited = 0;
   for (RowRef place{search.segment, row}; place && place.seq() >= begin_seq;) {
-    if (steps % 1024 == 0) check_interrupt();
+    if (++visited % 1024 == 1) check_interrupt();
     const RowHeader header = header_of(search, place);
     const bool here = place.seq() >= segment.first_seq;
+    if (rows_.view().dropped().contains(place.seq())) {
+      if (!here || !rule_.across_episodes) break;
+      // The stream's windows go on before the gap.
+      ends.clear();
+      steps = 0;
+      place = rows_.find(header.previous, place.segment);
+      continue;
+    }
     last_id = steps == 0 ? header.id : last_id;
     if (here) ends.push_back(place.seq());
     if (++steps >= rule_.length) {
@@ -181,8 +189,9 @@ void WindowList::each_mass(const SegmentRef& segment, const Listed& listed, cons
 double WindowList::mass_of(const SegmentRef& segment, Listed& listed, const Selector& selector) {
   const uint64_t from = std::max(listed.first_start, rows_.view().begin_seq());
   if (from > listed.last_start) return 0;
-  if (selector.uniform() && from == listed.first_start) return static_cast<double>(listed.count);
-  if (!listed.weighed_at || listed.weighed_from != from ||
+  if (selector.uniform() && selector.members() == 0 && from == listed.first_start)
+    return static_cast<double>(listed.count);
+  if (!listed.weighed_at || listed.weighed_from != from || listed.weighed_for != selector.members() ||
       selector.changed_since(*listed.weighed_at, from, listed.last_start + 1)) {
     double mass = 0;
     each_mass(segment, listed, selector, [&](uint64_t, std::span<const float> masses) {
@@ -190,6 +199,7 @@ double WindowList::mass_of(const SegmentRef& segment, Listed& listed, const Sele
     });
     listed.mass = mass;
     listed.weighed_from = from;
+    listed.weighed_for = selector.members();
     listed.weighed_at = selector.clock();
   }
   return listed.mass;
@@ -211,7 +221,9 @@ void WindowList::draw(const WindowRule& rule, const Selector& selector, Random& 
     fail<EmptyError>(
         "store {} has no {} consecutive steps of one {}{}; add more, or use pad or a shorter length",
         quote(rows_.view().directory().native()), rule.length, rule.across_episodes ? "stream" : "episode",
-        selector.uniform() ? "" : " that start with a positive mass");
+        selector.members() != 0 ? " that start in the view"
+        : selector.uniform()    ? ""
+                                : " that start with a positive mass");
   }
   std::vector<std::pair<double, size_t>> targets;
   targets.reserve(starts.size());

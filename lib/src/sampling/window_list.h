@@ -37,7 +37,7 @@ class WindowList {
   // The long part of the calls below, which needs no masses.
   void prepare(const WindowRule& rule);
   [[nodiscard]] bool is_prepared(const WindowRule& rule) const {
-    return prepared_ && rule == rule_ && epoch_ == rows_.view().epoch();
+    return prepared_ && rule == rule_ && history_ == history();
   }
 
   [[nodiscard]] size_t bytes() const;  // that it remembers
@@ -62,6 +62,7 @@ class WindowList {
     double mass = 0;
     uint64_t weighed_from = 0;           // a seq
     std::optional<uint64_t> weighed_at;  // by the tree's clock
+    uint64_t weighed_for = 0;            // the selector's members
     uint64_t seen_in_pass = 0;
   };
   struct Window {
@@ -76,6 +77,10 @@ class WindowList {
     ReadBuffer buffer{};
   };
 
+  // Within which a segment has the same windows.
+  [[nodiscard]] std::pair<uint64_t, uint64_t> history() const {
+    return {rows_.view().epoch(), rows_.view().drops_digest()};
+  }
   void use_rule(const WindowRule& rule);
   void each_candidate(const std::function<void(const SegmentRef&, Listed&)>& visit);
   Listed list(const SegmentRef& segment);
@@ -89,7 +94,7 @@ class WindowList {
 
   Rows& rows_;
   WindowRule rule_;
-  uint64_t epoch_ = 0;
+  std::pair<uint64_t, uint64_t> history_;
   bool prepared_ = false;
   std::unordered_map<uint64_t, Listed> known_;  // by salt
   size_t known_runs_ = 0;

@@ -32,6 +32,10 @@ class Windows {
                   std::span<const float> start_masses, const Drawn& out);
   // Puts that start in that row. Returns false, and leaves the row, if it has no window.
   bool put(const WindowRule& rule, int64_t start, const Drawn& out, size_t row);
+  // The padded windows of these starts.
+  void put_all(const WindowRule& rule, std::span<const int64_t> starts, const Drawn& out) {
+    follow(rule, starts, SIZE_MAX, out);
+  }
   [[nodiscard]] WindowList& list() { return list_; }
 
  private:

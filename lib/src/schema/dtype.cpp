@@ -11,7 +11,7 @@
 namespace replaydb {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, size_t>, 14> kDTypes = {{
+constexpr std::array<std::pair<std::string_view, size_t>, 15> kDTypes = {{
     {"bool", 1},
     {"int8", 1},
     {"int16", 2},
@@ -26,6 +26,7 @@ constexpr std::array<std::pair<std::string_view, size_t>, 14> kDTypes = {{
     {"float64", 8},
     {"complex64", 8},
     {"complex128", 16},
+    {"str", 1},
 }};
 
 template <class To, class From>
@@ -108,7 +109,7 @@ DType parse_dtype(std::string_view name) {
   for (size_t i = 0; i < kDTypes.size(); ++i) {
     if (kDTypes[i].first == name) return static_cast<DType>(i);
   }
-  fail<std::invalid_argument>("dtype {} cannot be stored; use bool, an integer, float or complex type",
+  fail<std::invalid_argument>("dtype {} cannot be stored; use bool, str, an integer, float or complex type",
                               quote(name));
 }
 
@@ -158,6 +159,12 @@ size_t Array::size() const { return element_count(shape); }
 double Array::number(size_t index) const {
   if (!data || index >= size()) fail<std::out_of_range>("item {} is past the end of the array", index);
   return read_number(dtype, data.get() + index * dtype_size(dtype));
+}
+
+std::string_view Column::text(size_t index) const {
+  require(values.dtype == DType::text, "field {} holds {}, not text", quote(name), dtype_name(values.dtype));
+  const auto length = static_cast<size_t>(lengths.number(index));
+  return {reinterpret_cast<const char*>(values.data.get()) + index * values.shape.back(), length};
 }
 
 const Array& Batch::operator[](std::string_view name) const {

@@ -17,8 +17,8 @@ struct Half {
 };
 
 constexpr bool is_float(DType dtype) { return dtype >= DType::float16 && dtype <= DType::float64; }
-constexpr bool is_complex(DType dtype) { return dtype >= DType::complex64; }
-constexpr bool is_known(DType dtype) { return dtype <= DType::complex128; }
+constexpr bool is_complex(DType dtype) { return dtype == DType::complex64 || dtype == DType::complex128; }
+constexpr bool is_known(DType dtype) { return dtype <= DType::text; }
 
 // Calls `visitor` with a zero of the dtype's C++ type. Booleans count as bytes, complex numbers as their
 // parts.

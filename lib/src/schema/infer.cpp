@@ -5,26 +5,50 @@
 
 #include "schema/layout.h"
 #include "schema/names.h"
+#include "schema/reduce.h"
 
 namespace replaydb {
 namespace {
 
-bool declares(const Field& declaration, std::string_view name) {
-  const auto base = without_next(name);
-  return covers(declaration.name, name) || (base && covers(declaration.name, *base));
+// `name` with another beginning, if it is `from` or is nested under that.
+std::optional<std::string> moved(std::string_view name, std::string_view from, std::string_view to) {
+  if (!name.starts_with(from) || !covers(from, name)) return {};
+  return std::string(to).append(name.substr(from.size()));
+}
+
+std::optional<std::string> declared_predecessor(std::span<const Field> declared, std::string_view name) {
+  for (const Field& field : declared) {
+    if (auto base = field.next_of ? moved(name, field.name, *field.next_of) : std::nullopt) return base;
+  }
+  return {};
+}
+
+std::string successor_name(std::span<const Field> declared, const std::string& name) {
+  for (const Field& field : declared) {
+    if (auto next = field.next_of ? moved(name, *field.next_of, field.name) : std::nullopt) return *next;
+  }
+  return std::string(kNextPrefix) + name;
+}
+
+bool declares(const Field& declaration, const Field& field) {
+  const auto base = predecessor_of(field);
+  return covers(declaration.name, field.name) || (base && covers(declaration.name, *base));
 }
 
 // What the declarations say of one leaf; the more specific one wins.
 Leaf declared_leaf(std::span<const Field> declared, std::string_view name) {
   check_name(name);
-  std::vector<const Field*> matches;
-  for (const Field& field : declared) {
-    if (declares(field, name)) matches.push_back(&field);
-  }
-  std::ranges::stable_sort(matches, {}, [](const Field* field) { return field->name.size(); });
   Leaf leaf;
   Field& field = leaf.field;
   field.name = name;
+  field.next_of = declared_predecessor(declared, name);
+  std::vector<const Field*> matches;
+  for (const Field& declaration : declared) {
+    if (declares(declaration, field)) matches.push_back(&declaration);
+  }
+  std::ranges::stable_sort(matches, {}, [&](const Field* match) {
+    return std::pair(field.next_of && covers(match->name, name), match->name.size());
+  });
   field.role = conventional_role(root_of(name));
   size_t group = root_of(name).size();
   for (const Field* match : matches) {
@@ -54,6 +78,9 @@ Leaf declared_leaf(std::span<const Field> declared, std::string_view name) {
 }
 
 void fill_from_value(Field& field, const Value& value, bool several) {
+  if (!field.shape && (is_text(field) || value.dtype == DType::text)) field.shape.emplace();
+  if (!field.shape && value.losses != nullptr && (field.grayscale || field.resize))
+    field.shape = value.losses->shape_as_added;
   if (!field.shape) {
     field.shape.emplace(value.shape.begin() + (several ? 1 : 0), value.shape.end());
     const auto is_short = [&](int64_t step) {
@@ -86,6 +113,7 @@ void add_absent_leaves(std::vector<Leaf>& leaves, std::span<const Field> declare
     Leaf leaf = declared_leaf(declared, name);
     if (like != nullptr && !leaf.field.shape) leaf.field.shape = like->shape;
     if (like != nullptr && !leaf.field.dtype) leaf.field.dtype = like->dtype;
+    if (is_text(leaf.field) && !leaf.field.shape) leaf.field.shape.emplace();
     if (!leaf.field.optional && like != nullptr) return;
     if (!leaf.field.optional) fail<SchemaError>("field {} is declared, but the step lacks it", quote(name));
     if (!leaf.field.shape || !leaf.field.dtype) {
@@ -100,28 +128,37 @@ void add_absent_leaves(std::vector<Leaf>& leaves, std::span<const Field> declare
       return other.name != field.name && covers(field.name, other.name);
     });
     const auto found =
-        std::ranges::find_if(leaves, [&](const Leaf& leaf) { return declares(field, leaf.name()); });
+        std::ranges::find_if(leaves, [&](const Leaf& leaf) { return declares(field, leaf.field); });
     if (found == leaves.end() && !is_dict) add(field.name, nullptr, false);
   }
   for (size_t i = 0, count = leaves.size(); i < count; ++i) {
     const Field field = leaves[i].field;  // a copy, since `leaves` grows
     if (!field.optional || field.role != Role::none) continue;
-    if (const auto base = without_next(field.name)) {
+    if (const auto base = predecessor_of(field)) {
       if (roots.contains(root_of(*base)) || std::ranges::count(declared, *base, &Field::name) > 0)
         add(std::string(*base), &field, false);
       continue;
     }
-    const std::string twin = std::string(kNextPrefix) + field.name;
+    const std::string twin = successor_name(declared, field.name);
     const bool expected = roots.contains(root_of(twin));
     if (twin.size() <= kMaxNameBytes && leaves.size() < kMaxFields) add(twin, &field, !expected);
   }
 }
 
-void check_same(const Field& stored, const Field& wanted) {
+void check_predecessors(const Schema& schema) {
+  for (const Leaf& leaf : schema.leaves) {
+    if (!leaf.field.next_of || leaf.predecessor >= 0) continue;
+    fail<SchemaError>("field {} is declared as next_of {}, but the step has no such field; it has {}",
+                      quote(leaf.name()), quote(*leaf.field.next_of), schema.list_names());
+  }
+}
+
+void check_same(const Field& stored, const Field& wanted,
+                const char* remedy = "leave it out, or use a new directory") {
   const auto differs = [&](std::string_view what, const std::string& has, const std::string& got) {
     if (has == got) return;
-    fail<SchemaError>("field {} is stored with {} {}, not {}; leave it out, or use a new directory",
-                      quote(plain_name(stored.name)), what, has, got);
+    fail<SchemaError>("field {} is stored with {} {}, not {}; {}", quote(plain_name(stored.name)), what, has,
+                      got, remedy);
   };
   const auto dtype = [](std::optional<DType> value) {
     return std::string(value ? dtype_name(*value) : "None");
@@ -141,9 +178,43 @@ void check_same(const Field& stored, const Field& wanted) {
     differs("jpeg", stored.jpeg ? std::to_string(*stored.jpeg) : "None", std::to_string(*wanted.jpeg));
   if (wanted.grayscale) differs("grayscale", flag(stored.grayscale), flag(wanted.grayscale));
   if (wanted.optional) differs("optional", flag(stored.optional), flag(wanted.optional));
+  if (wanted.next_of)
+    differs("next_of", quote(predecessor_of(stored).value_or("None")), quote(*wanted.next_of));
 }
 
 }  // namespace
+
+std::unique_ptr<Schema> with_field(const Schema& stored, const Field& field) {
+  Leaf leaf = declared_leaf({&field, 1}, field.name);
+  SchemaRecord record = stored.of_rows();
+  std::vector late(stored.late_leaves().begin(), stored.late_leaves().end());
+  if (const int64_t known = stored.find(field.name); known >= 0) {
+    check_same(stored.leaves[known].field, field, "choose another name");
+    if (!stored.leaves[known].hidden) return nullptr;
+    record.leaves[known].hidden = false;
+    return std::make_unique<Schema>(std::move(record), late);
+  }
+  if (!field.dtype)
+    fail<SchemaError>(R"(field {} needs a dtype, as in Field((3,), "float32") or Field(dtype="str"))",
+                      quote(field.name));
+  leaf.field.optional = true;
+  if (!leaf.field.shape) leaf.field.shape.emplace();
+  choose_layouts({&leaf, 1}, {}, false);
+  if (stored.complete()) {
+    late.push_back(leaf);
+  } else if (const auto earlier = std::ranges::find(record.declared, field.name, &Field::name);
+             earlier != record.declared.end()) {
+    check_same(*earlier, field, "choose another name");
+    earlier->shape = leaf.field.shape;
+    earlier->dtype = leaf.field.dtype;
+    earlier->optional = true;
+  } else {
+    record.declared.push_back(leaf.field);
+  }
+  auto schema = std::make_unique<Schema>(std::move(record), late);
+  check_predecessors(*schema);
+  return schema;
+}
 
 Schema infer_schema(std::span<const Field> declared, std::span<const Value> values, bool several) {
   if (values.size() > kMaxFields)
@@ -159,27 +230,30 @@ Schema infer_schema(std::span<const Field> declared, std::span<const Value> valu
   if (record.leaves.empty() && declared.empty()) fail<SchemaError>("a step needs at least one field");
   // X and next_X must have the same bytes for the same value, even if one of them came as Python numbers.
   for (Leaf& leaf : record.leaves) {
-    const auto base = without_next(leaf.name());
+    const auto base = predecessor_of(leaf.field);
     const auto twin = base ? std::ranges::find(record.leaves, *base, &Leaf::name) : record.leaves.end();
     const bool untyped = base && std::ranges::find(values, leaf.name(), &Value::name)->untyped;
     if (twin != record.leaves.end() && untyped && is_float(twin->dtype())) leaf.field.dtype = twin->dtype();
   }
   add_absent_leaves(record.leaves, declared);
-  for (Leaf& leaf : record.leaves) choose_layout(leaf, values, several);
-  return Schema(std::move(record));
+  choose_layouts(record.leaves, values, several);
+  Schema schema(std::move(record));
+  check_predecessors(schema);
+  return schema;
 }
 
 void check_declarations(const Schema& stored, std::span<const Field> declared) {
   for (const Field& field : declared) {
     const auto earlier = std::ranges::find(stored.declared, field.name, &Field::name);
     if (earlier != stored.declared.end()) check_same(*earlier, field);
-    const auto is_declared = [&](const Leaf& leaf) { return declares(field, leaf.name()); };
+    const auto is_declared = [&](const Leaf& leaf) { return declares(field, leaf.field); };
     if (stored.complete() && std::ranges::none_of(stored.leaves, is_declared)) {
       fail<SchemaError>("the store has no field {}; it has {}", quote(field.name), stored.list_names());
     }
   }
   if (declared.empty()) return;
   for (const Leaf& leaf : stored.leaves) {
+    if (leaf.late && std::ranges::count(declared, leaf.name(), &Field::name) == 0) continue;
     Field wanted = declared_leaf(declared, leaf.name()).field;
     if (wanted.role == conventional_role(root_of(leaf.name()))) wanted.role = Role::none;
     check_same(leaf.field, wanted);

@@ -39,6 +39,14 @@ bool takes_any_numbers(const Leaf& leaf, const Value& value) {
   return value.dtype == leaf.dtype() && leaf.stored_dtype == leaf.dtype() && !needs_levels(leaf);
 }
 
+// Whether it comes from a store that has already made it as small as this field would.
+bool is_reduced(const Leaf& leaf, const Value& value, bool several) {
+  const size_t skip = leaf.variable() ? 1 : 0;
+  const auto shape = value.shape.subspan(several ? 1 : 0);
+  return value.losses != nullptr && leaf.reduced() && shape.size() == leaf.shape.size() &&
+         std::ranges::equal(shape.subspan(skip), std::span(leaf.shape).subspan(skip));
+}
+
 bool is_stored_as_given(const Leaf& leaf, const Value& value) {
   return takes_any_numbers(leaf, value) && !leaf.variable() && !leaf.reduced();
 }
@@ -119,9 +127,11 @@ size_t count_steps(std::span<const Value> values) {
   return values[0].shape[0];
 }
 
-void StepConverter::bind(const Schema& schema, std::span<const Value> values, bool several) {
+void StepConverter::bind(const Schema& schema, std::span<const Value> values, Steps steps) {
+  const bool several = steps != Steps::one;
   schema_ = &schema;
   several_ = several;
+  partial_ = steps == Steps::parts;
   may_fail_ = false;
   largest_variable_bytes_ = 0;
   const size_t count = schema.leaves.size();
@@ -136,18 +146,17 @@ void StepConverter::bind(const Schema& schema, std::span<const Value> values, bo
                              std::none_of(value.present, value.present + value.shape[0], std::identity());
     if (never_there) continue;
     if (index < 0) {
-      fail<SchemaError>(
-          "the store has no field {}; it has {}, and a field that comes later must be declared optional",
-          label(value.name), schema.list_names());
+      fail<SchemaError>("the store has no field {}; it has {}, and add_field() adds another",
+                        label(value.name), schema.list_names());
     }
     if (bound_[index] != nullptr) fail<SchemaError>("field {} came twice", label(value.name));
     const Leaf& leaf = schema.leaves[index];
     check_value(leaf, value);
     bound_[index] = &value;
     may_fail_ |= !takes_any_numbers(leaf, value) || leaf.variable() || value.present != nullptr ||
-                 value.lengths != nullptr;
+                 value.lengths != nullptr || leaf.bytes > kMaxUpdateBytes;
   }
-  for (size_t i = 0; i < count; ++i) {
+  for (size_t i = 0; i < count && !partial_; ++i) {
     if (bound_[i] == nullptr && !schema.leaves[i].field.optional) {
       fail<SchemaError>("the step lacks field {}, which is not optional", label(schema.leaves[i].name()));
     }
@@ -156,7 +165,15 @@ void StepConverter::bind(const Schema& schema, std::span<const Value> values, bo
 
 void StepConverter::check_value(const Leaf& leaf, const Value& value) const {
   const auto shape = value.shape.subspan(several_ ? 1 : 0);
-  const Shape& expected = *leaf.field.shape;
+  if (is_text(leaf.field) != (value.dtype == DType::text)) {
+    fail<SchemaError>("field {} holds {}, got {}; convert the value, or give it a field of its own",
+                      label(leaf.name()), dtype_name(leaf.dtype()),
+                      is_known(value.dtype) ? dtype_name(value.dtype) : "another dtype");
+  }
+  if (is_text(leaf.field) && shape.size() != 1)
+    fail<SchemaError>("field {}: expected one text{}", label(leaf.name()), several_ ? " for each step" : "");
+  const Shape& expected =
+      is_text(leaf.field) || is_reduced(leaf, value, several_) ? leaf.shape : *leaf.field.shape;
   const size_t skip = leaf.variable() ? 1 : 0;
   const bool empty_list = leaf.variable() && shape.size() == 1 && shape[0] == 0;
   if (!empty_list && (shape.size() != expected.size() || (skip == 1 && shape[0] < 0) ||
@@ -184,10 +201,11 @@ void StepConverter::run(size_t step, bool checking) {
     const Value* value = bound_[i];
     converted_[i] = {{}, value != nullptr && (value->present == nullptr || value->present[step])};
     if (!converted_[i].present) {
-      if (!leaf.field.optional)
+      if (!leaf.field.optional && !partial_)
         fail<SchemaError>("step {} lacks field {}, which is not optional", step, label(leaf.name()));
       continue;
     }
+    converted_[i].was_jpeg = value->losses != nullptr && value->losses->jpeg;
     const size_t first_axis = several_ ? 1 : 0;
     const int64_t full = value->shape.size() > first_axis ? value->shape[first_axis] : 1;
     const int64_t length = value->lengths != nullptr ? value->lengths[step] : full;
@@ -202,6 +220,11 @@ void StepConverter::run(size_t step, bool checking) {
                           format_size(kMaxStepBytes));
       }
     }
+    if ((partial_ || leaf.late) && (leaf.variable() ? length : 1) * leaf.bytes > kMaxUpdateBytes) {
+      fail<SchemaError>(
+          "field {}: an update, or a value of a field that was added later, may take {}; split the field",
+          label(leaf.name()), format_size(kMaxUpdateBytes));
+    }
     if (checking && takes_any_numbers(leaf, *value)) continue;
     if (!several_ && value->strides.empty() && is_stored_as_given(leaf, *value)) {
       converted_[i].bytes = {static_cast<const std::byte*>(value->data), leaf.bytes};
@@ -215,17 +238,17 @@ void StepConverter::run(size_t step, bool checking) {
 ByteSpan StepConverter::convert_leaf(const Leaf& leaf, const Value& value, size_t step, size_t length,
                                      bool checking, Bytes& out) {
   const bool casts = value.dtype != leaf.dtype();
+  const bool reduces = leaf.reduced() && !is_reduced(leaf, value, several_);
   const bool narrows = leaf.stored_dtype != leaf.dtype();
   // Only the last stage writes to the leaf's own buffer.
   ByteSpan bytes =
-      contiguous_step(value, several_, step, length, casts || leaf.reduced() || narrows ? stages_[0] : out);
+      contiguous_step(value, several_, step, length, casts || reduces || narrows ? stages_[0] : out);
   if (checking && value.dtype == DType::float64 && leaf.dtype() == DType::float32) rounding.see(leaf, bytes);
   if (casts)
-    bytes =
-        cast_or_fail(leaf, value.dtype, bytes, leaf.dtype(), leaf.reduced() || narrows ? stages_[1] : out);
-  const bool finds_levels = needs_levels(leaf) && (checking || leaf.reduced());
+    bytes = cast_or_fail(leaf, value.dtype, bytes, leaf.dtype(), reduces || narrows ? stages_[1] : out);
+  const bool finds_levels = needs_levels(leaf) && (checking || reduces);
   const Levels levels = finds_levels ? levels_or_fail(leaf, bytes, levels_) : Levels::none;
-  if (leaf.reduced()) {
+  if (reduces) {
     Bytes& reduced = narrows ? stages_[casts ? 0 : 1] : out;
     const size_t images = leaf.variable() ? length : 1;
     reduced.resize(images * leaf.sampled_bytes());

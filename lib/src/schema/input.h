@@ -11,6 +11,7 @@ namespace replaydb {
 struct LeafBytes {
   ByteSpan bytes;
   bool present = false;
+  bool was_jpeg = false;  // so a JPEG field must keep it as it is
 };
 
 // The first `length` entries of a step's value in C order. It copies to `scratch` only if it must.
@@ -22,8 +23,10 @@ size_t count_steps(std::span<const Value> values);
 // Turns callers' values into stored bytes, a step at a time. It keeps its buffers between calls.
 class StepConverter {
  public:
+  enum class Steps { one, several, parts };  // the last are several that may lack any field
+
   // Checks names and shapes. The arguments must outlive the other calls.
-  void bind(const Schema& schema, std::span<const Value> values, bool several);
+  void bind(const Schema& schema, std::span<const Value> values, Steps steps);
 
   // Throws whatever convert() would.
   void check(size_t step);
@@ -45,6 +48,7 @@ class StepConverter {
 
   const Schema* schema_ = nullptr;
   bool several_ = false;
+  bool partial_ = false;
   bool may_fail_ = false;
   uint64_t largest_variable_bytes_ = 0;
   std::vector<const Value*> bound_;

@@ -20,15 +20,34 @@ struct Twins {
   const Value* next = nullptr;
 };
 
-Twins find_twins(std::span<const Value> values, std::string_view name) {
-  const std::string_view base = without_next(name).value_or(name);
-  Twins twins;
-  for (const Value& value : values) {
-    if (value.name == base) twins.now = &value;
-    if (without_next(value.name) == base) twins.next = &value;
+// The values of the first step, by what they are to each other.
+class FirstStep {
+ public:
+  FirstStep(std::span<const Leaf> leaves, std::span<const Value> values, bool several_steps)
+      : several(several_steps) {
+    for (const Value& value : values) by_name_[value.name] = &value;
+    for (const Leaf& leaf : leaves) {
+      const auto base = predecessor_of(leaf.field);
+      if (base && by_name_.contains(leaf.name())) successors_[*base] = by_name_[leaf.name()];
+    }
   }
-  return twins;
-}
+
+  [[nodiscard]] Twins twins_of(const Field& field) const {
+    const std::string_view base = predecessor_of(field).value_or(field.name);
+    const auto in = [&](const auto& values) { return values.contains(base) ? values.at(base) : nullptr; };
+    return {in(by_name_), in(successors_)};
+  }
+  [[nodiscard]] bool has_successor_like(const Value& value) const {
+    return std::ranges::any_of(
+        successors_, [&](const auto& next) { return std::ranges::equal(next.second->shape, value.shape); });
+  }
+
+  const bool several;
+
+ private:
+  std::map<std::string_view, const Value*> by_name_;
+  std::map<std::string_view, const Value*> successors_;  // by their predecessors' names
+};
 
 enum class Shift { no, yes, unknown };  // equal frames move along any axis
 
@@ -54,14 +73,11 @@ Shift find_shift(Twins twins, size_t from_last, bool several) {
 }
 
 // A camera that recurs in a field with no twin is shared only if both are cut alike.
-bool may_be_stack_of_three(std::span<const Value> values, std::string_view name, bool several) {
-  Twins twins = find_twins(values, name);
-  const auto is_like_it = [&](const Value& value) {
-    return without_next(value.name) && std::ranges::equal(value.shape, twins.now->shape);
-  };
-  if (twins.next == nullptr && twins.now != nullptr && std::ranges::any_of(values, is_like_it))
+bool may_be_stack_of_three(const FirstStep& step, const Field& field) {
+  Twins twins = step.twins_of(field);
+  if (twins.next == nullptr && twins.now != nullptr && step.has_successor_like(*twins.now))
     twins.next = twins.now;
-  return find_shift(twins, 0, several) != Shift::no;
+  return find_shift(twins, 0, step.several) != Shift::no;
 }
 
 // Each plane is one picture, or one channel of all.
@@ -80,19 +96,17 @@ void choose_jpeg_layout(Leaf& leaf, const Shape& shape, Twins twins, bool severa
   std::tie(leaf.layout, leaf.planes) = jpeg_layout(shape, leaf.grey);
 }
 
-}  // namespace
-
-void choose_layout(Leaf& leaf, std::span<const Value> values, bool several) {
+void choose_layout(Leaf& leaf, const FirstStep& step) {
   const Field& field = leaf.field;
   check_declaration(field);
   Shape shape = sampled_shape(field);
   const size_t bytes = element_count(shape) * dtype_size(field.store_as.value_or(*field.dtype));
-  if (!field.shape->empty() && field.shape->front() == kVariable) {
+  if (is_variable(field)) {
     leaf.layout = Layout::variable;
     leaf.planes = 1;
     return;
   }
-  if (field.jpeg) return choose_jpeg_layout(leaf, shape, find_twins(values, field.name), several);
+  if (field.jpeg) return choose_jpeg_layout(leaf, shape, step.twins_of(field), step.several);
   if (bytes < kSmallestFramedBytes || field.role != Role::none) return;
   leaf.layout = Layout::stacked;
   leaf.planes = 1;
@@ -102,9 +116,8 @@ void choose_layout(Leaf& leaf, std::span<const Value> values, bool several) {
     return planes <= kMaxPlanes && bytes / planes >= kSmallestPlaneBytes;
   };
   // A last axis of three is a colour, which decodes faster whole, unless the first step shows otherwise.
-  const bool last_is_stack =
-      usable(shape.back()) && shape.back() < shape.front() &&
-      (shape.back() != 3 || field.grayscale || may_be_stack_of_three(values, field.name, several));
+  const bool last_is_stack = usable(shape.back()) && shape.back() < shape.front() &&
+                             (shape.back() != 3 || field.grayscale || may_be_stack_of_three(step, field));
   if (last_is_stack && shape.size() <= 3) {
     leaf.layout = Layout::interleaved;
     leaf.planes = shape.back();
@@ -120,6 +133,13 @@ void choose_layout(Leaf& leaf, std::span<const Value> values, bool several) {
     leaf.layout = Layout::interleaved;
     leaf.planes = shape.back();
   }
+}
+
+}  // namespace
+
+void choose_layouts(std::span<Leaf> leaves, std::span<const Value> values, bool several) {
+  const FirstStep step(leaves, values, several);
+  for (Leaf& leaf : leaves) choose_layout(leaf, step);
 }
 
 PlaneShape plane_shape(const Leaf& leaf) {

@@ -5,9 +5,9 @@
 // How a value is cut into planes, and what pictures those are. Any thread may call these.
 namespace replaydb {
 
-// Sets the layout, the planes and `grey` of a leaf, from its field and the first step. For a lossless field,
-// a wrong choice costs space or time, never correctness.
-void choose_layout(Leaf& leaf, std::span<const Value> values, bool several);
+// Sets the layout, the planes and `grey` of each leaf, from its field and the first step. For a lossless
+// field, a wrong choice costs space or time, never correctness.
+void choose_layouts(std::span<Leaf> leaves, std::span<const Value> values, bool several);
 
 // These two take a leaf whose sizes are derived.
 PlaneShape plane_shape(const Leaf& leaf);

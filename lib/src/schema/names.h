@@ -19,6 +19,11 @@ inline std::optional<std::string_view> without_next(std::string_view name) {
   return name.substr(kNextPrefix.size());
 }
 
+// The name of the field that this one would be the successor of.
+inline std::optional<std::string_view> predecessor_of(const Field& field) {
+  return field.next_of ? std::optional<std::string_view>(*field.next_of) : without_next(field.name);
+}
+
 // The name with its escapes removed, as Python users write it.
 std::string plain_name(std::string_view name);
 

@@ -108,8 +108,9 @@ ImageAxes find_image_axes(const Shape& shape) {
 }
 
 Shape sampled_shape(const Field& field) {
+  if (is_text(field)) return {1};
   Shape shape = *field.shape;
-  const bool variable = !shape.empty() && shape[0] == kVariable;
+  const bool variable = is_variable(field);
   if (variable) shape[0] = 1;
   if (!field.grayscale && !field.resize) return shape;
   const auto refuse = [&](std::string_view need) {

@@ -15,6 +15,11 @@ struct ImageAxes {
 // The shape has at least two axes.
 ImageAxes find_image_axes(const Shape& shape);
 
+inline bool is_text(const Field& field) { return field.dtype == DType::text; }
+inline bool is_variable(const Field& field) {
+  return is_text(field) || (field.shape && !field.shape->empty() && field.shape->front() == kVariable);
+}
+
 // After grayscale and resize, with 1 for a variable axis. Grayscale keeps the channel axis. Throws
 // SchemaError if the field is no image.
 Shape sampled_shape(const Field& field);

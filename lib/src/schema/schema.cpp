@@ -36,7 +36,7 @@ void derive_sizes(Leaf& leaf) {
   leaf.stored_dtype = field.store_as.value_or(*field.dtype);
   leaf.items = element_count(leaf.shape);
   leaf.bytes = leaf.items * dtype_size(leaf.stored_dtype);
-  const bool variable = !field.shape->empty() && field.shape->front() == kVariable;
+  const bool variable = is_variable(field);
   const bool in_row = leaf.layout == Layout::in_row;
   const bool splits = leaf.planes >= 1 && leaf.planes <= (variable ? 1 : kMaxPlanes) && leaf.items > 0 &&
                       leaf.items % leaf.planes == 0 && field.role == Role::none;
@@ -64,6 +64,13 @@ void check_declaration(const Field& field) {
   };
   if ((field.dtype && !is_known(*field.dtype)) || field.role > Role::end) refuse("unknown dtype or role");
   if (field.shape) check_shape(field);
+  const bool loses = field.store_as || field.grayscale || field.resize || field.jpeg;
+  if (is_text(field) && (loses || field.role != Role::none))
+    refuse("a text cannot be a reward or an end flag, or have store_as, grayscale, resize or jpeg");
+  if (is_text(field) && field.shape && !field.shape->empty())
+    refuse("a text has no axes; leave the shape out, and give each text a field of its own");
+  if (field.next_of && (*field.next_of == field.name || field.role != Role::none))
+    refuse("next_of names another field, and does not go with a role");
   if (field.store_as) {
     const bool narrows = !field.dtype || (is_float(*field.dtype) && *field.store_as <= *field.dtype);
     if (!is_float(*field.store_as) || !narrows)
@@ -71,38 +78,40 @@ void check_declaration(const Field& field) {
   }
   if (field.role == Role::reward && field.dtype && !is_float(*field.dtype))
     refuse("a reward needs a float dtype");
-  const bool variable = field.shape && !field.shape->empty() && field.shape->front() == kVariable;
-  if (field.role != Role::none && variable) refuse("a reward or end flag needs a fixed shape");
+  if (field.role != Role::none && is_variable(field)) refuse("a reward or end flag needs a fixed shape");
   if (field.resize && std::min(field.resize->at(0), field.resize->at(1)) < 1)
     refuse("resize needs positive sides");
   if (field.shape) sampled_shape(field);
   if (field.jpeg) check_jpeg(field);
 }
 
-Schema::Schema(SchemaRecord record) : SchemaRecord(std::move(record)) {
+Schema::Schema(SchemaRecord record, std::span<const Leaf> late)
+    : SchemaRecord(std::move(record)), row_leaves(leaves.size()) {
+  leaves.insert(leaves.end(), late.begin(), late.end());
   if (leaves.size() > kMaxFields)
     fail<SchemaError>("a step may have {} fields, got {}", kMaxFields, leaves.size());
+  if (late.size() > kMaxLateFields)
+    fail<SchemaError>("{} fields may be added to a store that has steps; declare more before the first step",
+                      kMaxLateFields);
   size_t optionals = 0;
   for (size_t i = 0; i < leaves.size(); ++i) {
-    derive_sizes(leaves[i]);
-    leaves[i].index = i;
-    if (leaves[i].field.optional) leaves[i].presence_bit = optionals++;
-    if (!by_name_.emplace(leaves[i].name(), i).second)
-      fail<SchemaError>("field {} came twice", quote(leaves[i].name()));
+    Leaf& leaf = leaves[i];
+    derive_sizes(leaf);
+    leaf.index = i;
+    leaf.late = i >= row_leaves;
+    if (leaf.late && (!leaf.field.optional || leaf.field.role == Role::end))
+      fail<SchemaError>(
+          "field {}: an end flag cannot be added later, since that would move episodes' bounds; choose "
+          "another name or role",
+          quote(leaf.name()));
+    if (leaf.field.optional && !leaf.late) leaf.presence_bit = optionals++;
+    if (!by_name_.emplace(leaf.name(), i).second)
+      fail<SchemaError>("field {} came twice", quote(leaf.name()));
   }
   row_bytes = kRowHeaderBytes + (optionals + 7) / 8;
-  for (size_t i = 0; i < leaves.size(); ++i) {
-    Leaf& leaf = leaves[i];
-    for (size_t dot = root_of(leaf.name()).size(); dot < leaf.name().size();) {
-      const std::string_view name = leaf.name();
-      if (find(name.substr(0, dot)) >= 0)
-        fail<SchemaError>("field {} is both an array and a dict", quote(name.substr(0, dot)));
-      dot += 1 + root_of(name.substr(dot + 1)).size();
-    }
-    leaf.offset = row_bytes;
-    leaf.first_plane = planes;
-    row_bytes += leaf.layout == Layout::in_row ? leaf.bytes : leaf.planes * kFrameRefBytes;
-    planes += leaf.planes;
+  size_t late_bytes = 0;
+  for (Leaf& leaf : leaves) {
+    check_nesting(leaf);
     if (!leaf.variable()) {
       stored_step_bytes += leaf.bytes;
       sampled_step_bytes += leaf.hidden ? 0 : leaf.sampled_bytes();
@@ -110,26 +119,56 @@ Schema::Schema(SchemaRecord record) : SchemaRecord(std::move(record)) {
       scratch_bytes = std::max<uint64_t>(
           scratch_bytes, leaf.reduced() ? 2 * input_items * dtype_size(leaf.dtype()) : leaf.bytes);
     }
-    const auto base = without_next(leaf.name());
+    const auto base = predecessor_of(leaf.field);
     leaf.predecessor = base ? find(*base) : -1;
-    if (leaf.predecessor >= 0) {
-      successors.push_back(i);
-      leaf.compared_as = comparison_dtype(leaves[leaf.predecessor], leaf);
-    }
-    if (leaf.field.role == Role::reward) rewards.push_back(i);
-    if (leaf.field.role == Role::end) ends.push_back(i);
-    if (leaf.layout != Layout::in_row) framed.push_back(i);
+    if (leaf.field.role == Role::reward) rewards.push_back(leaf.index);
+    if (!leaf.late) place_in_row(leaf);
+    late_bytes += leaf.late && !leaf.framed() ? leaf.bytes : 0;
   }
   std::stable_partition(framed.begin(), framed.end(), [&](size_t i) { return leaves[i].predecessor < 0; });
-  if (sampled_step_bytes > kMaxStepBytes || row_bytes > 4 * kMiB) {
+  if (sampled_step_bytes > kMaxStepBytes || row_bytes + late_bytes > 4 * kMiB) {
     fail<SchemaError>("a step may take {}, of which 4 MiB in rewards, flags and small fields; got {}",
                       format_size(kMaxStepBytes), format_size(sampled_step_bytes));
   }
 }
 
-std::shared_ptr<const Schema> Schema::decode(ByteSpan sealed) {
+void Schema::check_nesting(const Leaf& leaf) const {
+  const std::string_view name = leaf.name();
+  for (size_t dot = root_of(name).size(); dot < name.size();
+       dot += 1 + root_of(name.substr(dot + 1)).size()) {
+    if (find(name.substr(0, dot)) >= 0)
+      fail<SchemaError>("field {} is both an array and a dict", quote(name.substr(0, dot)));
+  }
+}
+
+void Schema::place_in_row(Leaf& leaf) {
+  leaf.offset = row_bytes;
+  leaf.first_plane = planes;
+  row_bytes += leaf.framed() ? leaf.planes * kFrameRefBytes : leaf.bytes;
+  planes += leaf.planes;
+  if (std::cmp_greater_equal(leaf.predecessor, row_leaves)) leaf.predecessor = -1;
+  if (leaf.predecessor >= 0) {
+    successors.push_back(leaf.index);
+    leaf.compared_as = comparison_dtype(leaves[leaf.predecessor], leaf);
+  }
+  if (leaf.field.role == Role::end) ends.push_back(leaf.index);
+  if (leaf.framed()) framed.push_back(leaf.index);
+}
+
+SchemaRecord Schema::of_rows() const {
+  return {declared, {leaves.begin(), leaves.end() - std::ssize(late_leaves())}};
+}
+
+Bytes Schema::encode_late() const {
+  const auto late = late_leaves();
+  return late.empty() ? Bytes() : encode_record(SchemaRecord{{}, {late.begin(), late.end()}});
+}
+
+std::shared_ptr<const Schema> Schema::decode(ByteSpan sealed, ByteSpan sealed_late) {
   try {
-    return std::make_shared<const Schema>(decode_record<SchemaRecord>(sealed, "the schema"));
+    const auto late =
+        sealed_late.empty() ? SchemaRecord() : decode_record<SchemaRecord>(sealed_late, "the schema");
+    return std::make_shared<const Schema>(decode_record<SchemaRecord>(sealed, "the schema"), late.leaves);
   } catch (const SchemaError& error) {
     fail<CorruptError>("the schema is damaged: {}", error.what());
   }

@@ -12,7 +12,9 @@ namespace replaydb {
 
 inline constexpr size_t kRowHeaderBytes = 32;
 inline constexpr size_t kFrameRefBytes = 12;
-inline constexpr size_t kMaxPlanes = 32;  // but a stack of JPEG pictures may have more
+inline constexpr size_t kMaxLateFields = 64;
+inline constexpr size_t kMaxUpdateBytes = 16 * kMiB;  // of one value, also of a late field
+inline constexpr size_t kMaxPlanes = 32;              // but a stack of JPEG pictures may have more
 
 // How a value is split into frames, which are stored once however often they recur.
 enum class Layout : uint8_t {
@@ -51,7 +53,8 @@ struct Leaf {
 
   // The rest is derived.
   size_t index = 0;
-  Shape shape{};  // as sampled; a variable axis counts 1
+  bool late = false;  // it was added after the first step, so rows have no room for it
+  Shape shape{};      // as sampled; a variable axis counts 1
   DType stored_dtype = DType::uint8;
   size_t items = 0;
   size_t bytes = 0;          // of `items`, as stored
@@ -67,11 +70,13 @@ struct Leaf {
   [[nodiscard]] DType dtype() const { return *field.dtype; }
   [[nodiscard]] bool variable() const { return layout == Layout::variable; }
   [[nodiscard]] bool reduced() const { return field.grayscale || field.resize; }
+  [[nodiscard]] bool framed() const { return layout != Layout::in_row; }
   [[nodiscard]] size_t sampled_bytes() const { return items * dtype_size(dtype()); }
 
   [[nodiscard]] bool present_in(const std::byte* row) const {
     return !field.optional ||
-           (load<uint8_t>(row + kRowHeaderBytes + presence_bit / 8) >> (presence_bit % 8) & 1) != 0;
+           (!late &&
+            (load<uint8_t>(row + kRowHeaderBytes + presence_bit / 8) >> (presence_bit % 8) & 1) != 0);
   }
 };
 
@@ -83,16 +88,23 @@ struct SchemaRecord {
   void fields(auto& io) {
     io(declared, leaves);
     const auto quality_of = [](Leaf& leaf) -> auto& { return leaf.field.jpeg; };
+    const auto next_of = [](Leaf& leaf) -> auto& { return leaf.field.next_of; };
     io.extensions(extension(1, member_of_each(declared, &Field::jpeg), member_of_each(leaves, quality_of),
-                            member_of_each(leaves, &Leaf::grey)));
+                            member_of_each(leaves, &Leaf::grey)),
+                  extension(2, member_of_each(declared, &Field::next_of), member_of_each(leaves, next_of)));
   }
 };
 
 // The fields of a store and their places in a row. Immutable.
 struct Schema : SchemaRecord {
   // Throws SchemaError if the leaves are inconsistent or past a limit.
-  explicit Schema(SchemaRecord record);
-  static std::shared_ptr<const Schema> decode(ByteSpan sealed);
+  explicit Schema(SchemaRecord record, std::span<const Leaf> late = {});
+  static std::shared_ptr<const Schema> decode(ByteSpan sealed, ByteSpan sealed_late = {});
+
+  // The store has the first, and each version its own of the second, which is empty without late leaves.
+  [[nodiscard]] SchemaRecord of_rows() const;
+  [[nodiscard]] Bytes encode_late() const;
+  [[nodiscard]] std::span<const Leaf> late_leaves() const { return std::span(leaves).subspan(row_leaves); }
 
   [[nodiscard]] bool complete() const { return !leaves.empty(); }
   [[nodiscard]] int64_t find(std::string_view name) const;  // -1 if unknown
@@ -100,6 +112,7 @@ struct Schema : SchemaRecord {
   [[nodiscard]] std::vector<size_t> select(const std::optional<std::vector<std::string>>& names) const;
   [[nodiscard]] std::string list_names() const;
 
+  size_t row_leaves = 0;  // the late ones follow them
   size_t row_bytes = 0;
   size_t planes = 0;
   uint64_t stored_step_bytes = 0;   // before deduplication and coding, variable fields aside
@@ -107,10 +120,14 @@ struct Schema : SchemaRecord {
   uint64_t scratch_bytes = 0;       // to convert a step
   std::vector<size_t> rewards;
   std::vector<size_t> ends;
+  // These two have no late leaves.
   std::vector<size_t> successors;  // the next_X leaves
   std::vector<size_t> framed;      // X before next_X
 
  private:
+  void check_nesting(const Leaf& leaf) const;
+  void place_in_row(Leaf& leaf);
+
   std::map<std::string, size_t, std::less<>> by_name_;
 };
 

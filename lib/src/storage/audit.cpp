@@ -125,6 +125,20 @@ Sums sum_sizes(const LmdbReader& reader, Kind kind, const Holdings& held, std::s
   return sums;
 }
 
+// Of the values that have all their parts.
+Digests digest_changes(const LmdbReader& reader, Kind kind, const Holdings& held,
+                       std::span<const uint64_t> bounds) {
+  Digests digests(bounds);
+  RecordKey last;
+  reader.scan(kind, held[kind], [&](const Stored& value) {
+    const bool follows_entry = std::exchange(last, value.key) == RecordKey{kind, value.key.serial, 0};
+    if (has_two_parts(kind) ? value.key.part == 1 && follows_entry : value.key.part == 0)
+      digests.append(value.key.serial, HeldValues::digest_of(value.key.serial));
+    return true;
+  });
+  return digests;
+}
+
 }  // namespace
 
 Root newest_root(const LmdbReader& reader) {
@@ -179,6 +193,9 @@ void check_holdings(const LmdbReader& reader, const Root& root) {
   const Sums streams = sum_sizes(reader, Kind::streams, held, bounds, [](uint64_t) { return uint64_t{1}; });
   const Sums state =
       sum_sizes(reader, Kind::state, held, bounds, [](uint64_t size) { return size - kStateChunkOverhead; });
+  std::vector<Digests> changes;
+  changes.reserve(kChangeKinds.size());
+  for (const Kind kind : kChangeKinds) changes.push_back(digest_changes(reader, kind, held, bounds));
   const auto check = [](bool whole, const char* what, const std::string& whose) {
     if (!whole) fail<CorruptError>("{}{} is incomplete", whose, what);
   };
@@ -187,6 +204,8 @@ void check_holdings(const LmdbReader& reader, const Root& root) {
     check(log.of(version.log) == version.log_bytes, "the priority log", whose);
     check(streams.of(version.holdings()[Kind::streams]) == version.streams.size(),
           "the record of open episodes", whose);
+    for (size_t i = 0; const HeldValues& values : version.changes.values)
+      check(changes[i++].of(values.serials) == values.digest, "the record of updates and drops", whose);
   };
   check(reader.locate({Kind::schema, root.schema_serial}).has_value(), "the schema", "");
   check_version(root.live, "");

@@ -33,9 +33,10 @@ bool LmdbReader::scan(Kind kind, const SerialSet& serials, const ValueVisitor& v
 }
 
 bool LmdbReader::scan_segments(const SerialSet& serials,
-                               const std::function<bool(SegmentEntry, const Stored&)>& visit) const {
+                               const std::function<bool(SegmentEntry, const Stored&)>& visit,
+                               Kind kind) const {
   EntryScan entries(*this);
-  return scan(Kind::segment, serials, [&](const Stored& value) {
+  return scan(kind, serials, [&](const Stored& value) {
     auto entry = entries.take(value);
     return !entry || visit(std::move(*entry), value);
   });

@@ -34,7 +34,8 @@ class LmdbReader {
   // These visit in key order until `visit` returns false, and return whether they got to the end.
   bool scan(Kind kind, const SerialSet& serials, const ValueVisitor& visit) const;
   bool scan_segments(const SerialSet& serials,
-                     const std::function<bool(SegmentEntry, const Stored& bytes)>& visit) const;
+                     const std::function<bool(SegmentEntry, const Stored& bytes)>& visit,
+                     Kind kind = Kind::segment) const;
   [[nodiscard]] Bytes read(const Stored& value) const { return value.read(*data_); }
   [[nodiscard]] std::optional<Stored> locate(RecordKey key) const;  // without its bytes
   [[nodiscard]] std::optional<Bytes> find(RecordKey key) const;

@@ -18,11 +18,15 @@ inline constexpr int kFormatVersion = 2;
 
 enum class Kind : uint8_t {
   checkpoint = 'C',
+  drops = 'D',
   schema = 'F',
+  journal = 'J',
   log = 'L',
+  pack = 'P',  // in two parts, as a segment
   root = 'R',
   segment = 'S',  // part 0 is its entry, part 1 its bytes
   streams = 'T',
+  sheet = 'U',  // likewise
   state = 'X',
 };
 
@@ -47,8 +51,14 @@ struct RecordKey {
   }
 };
 
-inline constexpr std::array kValueKinds = {Kind::checkpoint, Kind::schema,  Kind::log,
-                                           Kind::segment,    Kind::streams, Kind::state};
+inline constexpr std::array kValueKinds = {Kind::checkpoint, Kind::drops, Kind::schema,  Kind::journal,
+                                           Kind::log,        Kind::pack,  Kind::segment, Kind::streams,
+                                           Kind::sheet,      Kind::state};
+inline constexpr std::array kChangeKinds = {Kind::drops, Kind::journal, Kind::pack, Kind::sheet};
+
+constexpr bool has_two_parts(Kind kind) {
+  return kind == Kind::segment || kind == Kind::pack || kind == Kind::sheet;
+}
 
 // The values that something keeps alive.
 struct Holdings {
@@ -79,6 +89,53 @@ struct StreamsRef {
   void fields(auto& io) { io(slot, serial); }
 };
 
+// A version's values of one kind.
+struct HeldValues {
+  SerialSet serials;
+  uint64_t digest = 0;
+  uint64_t bytes = 0;  // what they count for; none counts for nothing
+
+  void fields(auto& io) { io(serials, digest, bytes); }
+  bool operator==(const HeldValues&) const = default;
+  [[nodiscard]] bool empty() const { return bytes == 0; }
+  static uint64_t digest_of(uint64_t serial) { return hash64(bytes_of(serial)); }
+
+  void add(uint64_t serial, uint64_t size) {
+    serials.add(serial);
+    digest ^= digest_of(serial);
+    bytes += size;
+  }
+  void remove(uint64_t serial, uint64_t size) {
+    serials.remove(serial);
+    digest ^= digest_of(serial);
+    bytes -= size;
+    if (empty()) *this = {};
+  }
+};
+
+// What has changed in a version since its steps were added. change_format.h has the values.
+struct Changes {
+  Bytes late_fields;           // a SchemaRecord
+  uint64_t dropped_steps = 0;  // from the version's begin to its end
+  std::array<HeldValues, kChangeKinds.size()> values;
+
+  void fields(auto& io) { io(late_fields, dropped_steps, values); }
+  bool operator==(const Changes&) const = default;
+  HeldValues& operator[](Kind kind) {
+    return values[std::ranges::find(kChangeKinds, kind) - kChangeKinds.begin()];
+  }
+  const HeldValues& operator[](Kind kind) const { return const_cast<Changes&>(*this)[kind]; }
+
+  [[nodiscard]] bool has_updates() const {
+    return !(*this)[Kind::journal].empty() || !(*this)[Kind::sheet].empty();
+  }
+  [[nodiscard]] uint64_t bytes() const {
+    uint64_t total = 0;
+    for (const HeldValues& held : values) total += held.bytes;
+    return total;
+  }
+};
+
 // The contents of the live store or of a checkpoint. A step's `seq` counts in the order of arrival.
 struct Version {
   uint64_t begin_seq = 0;
@@ -91,18 +148,23 @@ struct Version {
   std::optional<LogCompaction> compaction;
   double largest_priority = 1;
   std::vector<StreamsRef> streams;  // newest first
+  Changes changes;                  // in an extension of the record that has the version
 
   void fields(auto& io) {
     io(begin_seq, end_seq, added, segments, digest, log, log_bytes, compaction, largest_priority, streams);
   }
   [[nodiscard]] bool sound() const {
-    return begin_seq <= end_seq && end_seq >> 62 == 0 && segments.sound() && log.sound();
+    return begin_seq <= end_seq && end_seq >> 62 == 0 && segments.sound() && log.sound() &&
+           changes.dropped_steps <= end_seq - begin_seq &&
+           std::ranges::all_of(changes.values, [](const HeldValues& held) { return held.serials.sound(); });
   }
+  [[nodiscard]] uint64_t steps() const { return end_seq - begin_seq - changes.dropped_steps; }
 
   [[nodiscard]] Holdings holdings() const {
     Holdings held;
     held[Kind::segment] = segments;
     held[Kind::log] = log;
+    for (const Kind kind : kChangeKinds) held[kind] = changes[kind].serials;
     for (const StreamsRef& ref : streams) held[Kind::streams].add(ref.serial);
     return held;
   }
@@ -165,7 +227,7 @@ struct Root {
     io(capacity, max_disk, priorities, schema_serial, checkpoints, unnamed_checkpoints, has_garbage,
        untouched_copy, writers, live);
     io.extensions(extension(1, needs.to_read, needs.to_write), extension(2, needs.codecs),
-                  extension(3, transaction));
+                  extension(3, transaction), extension(4, live.changes));
   }
   [[nodiscard]] bool sound() const {
     return live.sound() && checkpoints.sound() && capacity != 0U && max_disk != 0U;
@@ -196,7 +258,7 @@ struct CheckpointRecord {
 
   void fields(auto& io) {
     io(serial, name, named, time, capacity, version, slot, streams_cut, seed, draws, state_bytes, state);
-    io.extensions();
+    io.extensions(extension(1, version.changes));
   }
   [[nodiscard]] bool sound() const { return version.sound() && state.sound(); }
 
@@ -210,7 +272,7 @@ struct CheckpointRecord {
 // What a chunk of a checkpoint's state takes beside its bytes: their count and the checksum.
 inline constexpr uint64_t kStateChunkOverhead = 12;
 
-// Values that change after a step is added. Later records win. Other columns can follow the masses'.
+// The masses of steps. Later records win.
 struct LogRecord {
   uint8_t column = 0;
   uint64_t first_seq = 0;

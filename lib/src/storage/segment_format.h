@@ -148,7 +148,7 @@ struct SegmentEntry {
   }
 };
 
-inline bool names_segment_bytes(RecordKey key) { return key.kind == Kind::segment && key.part == 1; }
+inline bool names_segment_bytes(RecordKey key) { return has_two_parts(key.kind) && key.part == 1; }
 
 // A segment's bytes are padded to this, since a value of half a page or less would live in a tree page, and
 // move.

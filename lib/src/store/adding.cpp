@@ -4,9 +4,9 @@
 // The Writer's way from a call of add() to the Appender.
 namespace replaydb {
 
-void Writer::add(const Additions& additions) {
+void Writer::add(const Additions& additions, std::span<int64_t> ids) {
   check_writable();
-  Adding adding{additions, additions.checked_count()};
+  Adding adding{additions, ids};
   try {
     for (Outcome outcome; (outcome = try_add(adding)) != Outcome::done;)
       outcome == Outcome::must_warn ? warn(*adding.warning) : admit(adding);
@@ -45,8 +45,7 @@ void Writer::admit(Adding& adding) {
   // Samplers wait for min_size committed steps, so a writer that waits for them must commit first.
   const uint64_t min_size = parts_.limiter->min_size();
   ViewRef view = parts_.readers.view();
-  const bool hidden =
-      view->version().end_seq - view->version().begin_seq < min_size && view->size() >= min_size;
+  const bool hidden = view->version().steps() < min_size && view->size() >= min_size;
   view.reset();
   if (hidden) flush();
   adding.counted = parts_.limiter->admit_inserts(adding.kept);
@@ -62,7 +61,7 @@ void Writer::reserve(const std::shared_ptr<const Schema>& replaces, const Schema
   change([&](Edit& edit, const ReadView& view) {
     renewed = before.renewed(edit.root);
     // Otherwise another writer was first, and the steps are checked against its schema.
-    if (schema != nullptr && view.schema() == replaces) edit.put_schema(encode_record<SchemaRecord>(*schema));
+    if (schema != nullptr && view.schema() == replaces) edit.change_schema(*replaces, *schema);
   });
   lock.lock();
   appender_.reserve(renewed);
@@ -150,7 +149,9 @@ Writer::Pause Writer::append_run(Adding& adding, const CommittedState& state) {
       }
       const auto mass =
           additions.priorities.empty() ? adding.usual_mass : scale->mass(additions.priority_of(step));
-      appender_.append(converter_.convert(step), additions.stream_of(step), mass, adding.unix_time);
+      const Appender::Arrival arrival{additions.stream_of(step), mass, adding.unix_time,
+                                      !additions.is_first.empty() && additions.is_first[step]};
+      adding.ids[step] = static_cast<int64_t>(appender_.append(converter_.convert(step), arrival));
       adding.counted -= adding.counted > 0 ? 1 : 0;
       bump(parts_.index.activity.added, 1);
       if (appender_.drafts_sealed() != sealed) pause = Pause::draft_sealed;

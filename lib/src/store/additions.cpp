@@ -19,6 +19,7 @@ size_t Additions::checked_count() const {
   };
   check_size("streams", streams.size());
   check_size("skip", skip.size());
+  check_size("is_first", is_first.size());
   if (priorities.size() != 1) check_size("priority", priorities.size());
   if (stream) check_stream(*stream);
   for (const int64_t each : streams) check_stream(each);
@@ -33,20 +34,24 @@ std::unique_ptr<Schema> validate(const Additions& additions, size_t count, const
         infer_schema(all_declarations(stored, options.fields), additions.values, additions.several));
   }
   const Schema& schema = changed ? *changed : stored;
-  converter.bind(schema, additions.values, additions.several);
+  converter.bind(schema, additions.values,
+                 additions.several ? StepConverter::Steps::several : StepConverter::Steps::one);
   if (changed) check_budget(options, schema.stored_step_bytes, schema.scratch_bytes);
   for (size_t step = 0; converter.may_fail() && step < count; ++step) {
     if (!additions.skips(step)) converter.check(step);
     if (step % 4096 == 4095) check_interrupt();
   }
   check_budget(options, schema.stored_step_bytes + converter.largest_variable_bytes(), schema.scratch_bytes);
+  auto revealed = with_revealed(schema, converter);
+  return revealed ? std::move(revealed) : std::move(changed);
+}
+
+std::unique_ptr<Schema> with_revealed(const Schema& schema, const StepConverter& converter) {
   const auto revealed = [&](const Leaf& leaf) { return leaf.hidden && converter.brings(leaf.index); };
-  if (std::ranges::any_of(schema.leaves, revealed)) {
-    SchemaRecord record = schema;
-    for (Leaf& leaf : record.leaves) leaf.hidden &= !revealed(leaf);
-    changed = std::make_unique<Schema>(std::move(record));
-  }
-  return changed;
+  if (std::ranges::none_of(schema.leaves, revealed)) return nullptr;
+  SchemaRecord record = schema.of_rows();
+  for (Leaf& leaf : record.leaves) leaf.hidden &= !revealed(leaf);
+  return std::make_unique<Schema>(std::move(record), schema.late_leaves());
 }
 
 }  // namespace replaydb

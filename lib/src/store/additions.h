@@ -13,6 +13,7 @@ struct Additions {
   std::span<const int64_t> streams{};
   std::span<const bool> skip{};
   std::span<const double> priorities{};
+  std::span<const bool> is_first{};
 
   // Throws unless the arguments agree on it.
   [[nodiscard]] size_t checked_count() const;
@@ -24,6 +25,10 @@ struct Additions {
     return priorities[priorities.size() == 1 ? 0 : step];
   }
 };
+
+// The schema in which the hidden leaves that `converter` has been bound to are visible, or null if there is
+// none.
+std::unique_ptr<Schema> with_revealed(const Schema& schema, const StepConverter& converter);
 
 void check_stream(int64_t stream);
 

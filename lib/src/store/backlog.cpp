@@ -1,6 +1,7 @@
 #include "store/backlog.h"
 
 #include "storage/directory.h"
+#include "write/update_commit.h"
 
 namespace replaydb {
 
@@ -53,6 +54,10 @@ void Backlog::commit_drafts() {
     return AppendCommit(access.view(), access.masses(), largest, parts_.budget);
   }();
   if (commit.empty()) return;  // another handle has replaced the store's steps, and these with them
+  if (commit.has_cells() && is_journal_full(parts_.views.committed()->version())) {
+    // The committer comes back for the drafts.
+    return turn.commit(fold_journal, Editor::Reserve::keep);
+  }
   uint64_t next_serial = 0;
   const auto write = [&](Edit& edit, const ReadView& view) {
     keep_reserve(view.directory());

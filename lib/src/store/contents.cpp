@@ -58,8 +58,13 @@ void Contents::load() {
 
 void Contents::show_state() {
   const StateRef& state = catalog_.state();
-  if (views_.committed() != state) views_.show(state);
-  summary_bytes_ = state->table.summary_bytes();
+  const StateRef earlier = views_.committed();
+  if (earlier != state) views_.show(state);
+  const auto drops_of = [](const StateRef& of) { return of->version().changes[Kind::drops].digest; };
+  // Steps that are dropped at the ring's beginning need no record.
+  const bool has_shrunk = state->version().steps() < earlier->version().steps() && !state->root.max_disk;
+  drops_seen_ += drops_of(state) != drops_of(earlier) || has_shrunk ? 1 : 0;
+  summary_bytes_ = state->table.summary_bytes() + state->changes.memory_bytes();
   epoch_ = state->epoch;
   check_settings(state->root);
 }

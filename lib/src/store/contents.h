@@ -41,9 +41,9 @@ class Contents {
   [[nodiscard]] CurrentView& views() { return views_; }
   [[nodiscard]] OpenStore& open_store() const { return *open_store_; }
   [[nodiscard]] uint64_t table_bytes() const { return summary_bytes_ + allowance_.used_bytes; }
-  // Changes when the steps are replaced rather than added to: at once if this process does that.
+  // Changes when steps are dropped, or replaced rather than added to: at once if this process replaces them.
   [[nodiscard]] uint64_t replacements() const {
-    return epoch_ + (options_.checkpoint ? 0 : open_store_->epochs());
+    return epoch_ + drops_seen_ + (options_.checkpoint ? 0 : open_store_->epochs());
   }
 
   void refresh(Freshness freshness = Freshness::announced);
@@ -68,6 +68,7 @@ class Contents {
   CurrentView views_;
   std::atomic<uint64_t> summary_bytes_ = 0;
   std::atomic<uint64_t> epoch_ = 0;
+  std::atomic<uint64_t> drops_seen_ = 0;
   std::atomic<bool> sole_writer_ = false;
   // The view has all commits up to this mark, and all before this time.
   std::atomic<uint64_t> loaded_mark_ = 0;

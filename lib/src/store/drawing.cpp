@@ -3,6 +3,7 @@
 #include "sampling/episodes.h"
 #include "sampling/joining.h"
 #include "sampling/n_step.h"
+#include "sampling/offsets.h"
 
 namespace replaydb {
 namespace {
@@ -30,15 +31,22 @@ struct Attempt {
   uint64_t epoch = 0;
 };
 
+// Where a draw's steps come from: all live ones, those of a part, or just these.
+struct Choice {
+  Part* part = nullptr;
+  std::optional<std::span<const int64_t>> seqs{};
+  uint64_t seed = 0;
+};
+
 // One attempt at one draw. Its rows get the steps that an `earlier` one lost, where those are still live and,
 // for windows, turn out to begin one.
 class Draw {
  public:
-  Draw(Connection& store, Reading& reading, const Request& request, uint64_t seed, const Attempt& earlier)
+  Draw(Connection& store, Reading& reading, const Request& request, Choice choice, const Attempt& earlier)
       : store_(store),
         reading_(reading),
         request_(request),
-        seed_(seed),
+        choice_(choice),
         earlier_(earlier.lost),
         earlier_epoch_(earlier.epoch) {}
 
@@ -49,7 +57,6 @@ class Draw {
     batch_.weights = reading_.arrays().make(DType::float32, {request_.n});
     reading_.use_threads(
         store_.options.threads.value_or(request_.workers != 0 ? request_.workers : store_.cpus));
-    reading_.accept_losses();
     std::vector<LostRow> lost = request_.length ? draw_windows() : draw_steps();
     return {std::move(batch_), std::move(lost), std::move(schema_), reading_.view().epoch()};
   }
@@ -58,16 +65,24 @@ class Draw {
   [[nodiscard]] std::span<int64_t> seqs() const { return batch_.ids.as<int64_t>(); }
 
   std::vector<LostRow> draw_steps() {
-    select_steps(seqs(), batch_.weights.as<float>());
+    if (choice_.seqs) {
+      std::ranges::copy(*choice_.seqs, seqs().begin());
+    } else {
+      select_steps(seqs(), batch_.weights.as<float>());
+    }
     end_selection([&](size_t row, int64_t seq) {
       seqs()[row] = seq;
       return true;
     });
     // A single step that is lost keeps its seq.
-    const std::vector<int64_t> starts(seqs().begin(), request_.n_step > 1 ? seqs().end() : seqs().begin());
+    const bool keeps_seq = request_.n_step == 1 && plan_.shifted.empty();
+    const std::vector<int64_t> starts(seqs().begin(), keeps_seq ? seqs().begin() : seqs().end());
     std::vector<size_t> lost =
         gather_n_step(reading_.crew(), reading_.gatherer(), reading_.arrays(),
-                      {seqs(), leaves_, static_cast<size_t>(request_.n_step), request_.gamma}, batch_);
+                      {seqs(), plan_.plain, static_cast<size_t>(request_.n_step), request_.gamma}, batch_);
+    std::ranges::copy(
+        gather_shifted(reading_.crew(), reading_.gatherer(), reading_.arrays(), plan_, starts, batch_),
+        std::back_inserter(lost));
     return describe_lost(std::move(lost), starts.empty() ? seqs() : std::span(starts));
   }
 
@@ -80,7 +95,7 @@ class Draw {
     const WindowRule rule{static_cast<size_t>(*request_.length), request_.across_episodes, request_.pad};
     std::vector<int64_t> starts(request_.n);
     const Windows::Drawn drawn{starts, seqs(), batch_.weights.as<float>(), rows, kept};
-    select_windows(rule, drawn);
+    choice_.seqs ? reading_.windows().put_all(rule, *choice_.seqs, drawn) : select_windows(rule, drawn);
     end_selection([&](size_t row, int64_t seq) { return reading_.windows().put(rule, seq, drawn, row); });
     std::vector<size_t> unfollowed;
     for (size_t row = 0; row < starts.size(); ++row) {
@@ -92,7 +107,7 @@ class Draw {
     std::ranges::transform(seqs(), batch_.mask.as<bool>().begin(),
                            [](int64_t seq) { return seq != kPadding; });
     std::vector<size_t> lost;
-    batch_.columns = reading_.gatherer().gather({seqs(), rows}, lead, leaves_,
+    batch_.columns = reading_.gatherer().gather({seqs(), rows}, lead, plan_.plain,
                                                 {seqs().data(), batch_.is_first.as<bool>().data(), &lost});
     for (size_t& step : lost) step /= rule.length;
     lost.insert(lost.end(), unfollowed.begin(), unfollowed.end());
@@ -114,6 +129,10 @@ class Draw {
 
   void end_selection(const std::function<bool(size_t row, int64_t seq)>& put) {
     schedule_point("between selecting steps and reading them");
+    if (choice_.seqs) {
+      std::ranges::fill(batch_.weights.as<float>(), 1.0F);
+      return;
+    }
     if (store_.options.priority_alpha) weigh(batch_.weights.as<float>(), least_mass_, request_.beta);
     if (schema_ != reading_.view().schema()) check_request();
     const ReadView& view = reading_.view();
@@ -123,26 +142,34 @@ class Draw {
         const RowRef place = reading_.rows().find(*id);
         seq = place ? static_cast<int64_t>(place.seq()) : kPadding;
       }
-      if (std::cmp_less(seq, view.begin_seq()) || std::cmp_greater_equal(seq, view.end_seq())) continue;
+      if (!view.is_live(seq)) continue;
       if (put(row, seq)) batch_.weights.as<float>()[row] = earlier_[row].weight;
     }
   }
 
   void check_request() {
     schema_ = reading_.view().schema();
-    leaves_ = schema_->select(request_.fields);
-    if (request_.n_step > 1 && schema_->complete()) check_n_step(*schema_);
-    check_batch_fits(*schema_, leaves_, request_.samples());
+    plan_ = FieldPlan(*schema_, request_.fields, request_.offsets, request_.samples());
+    if (request_.n_step == 1 || !schema_->complete()) return;
+    check_n_step(*schema_);
+    plan_.check_for_n_step(*schema_);
   }
 
   // Each selection starts from the seed, so only the last one counts.
   void select(auto&& choose) {
-    with_tree(store_, reading_, [&](const MassTree* tree) {
-      const Selector selector(reading_.view(), tree);
-      Random random(seed_);
-      choose(selector, random);
-      least_mass_ = selector.least_mass();
-    });
+    const auto select_among = [&](Members members) {
+      reading_.accept_losses();
+      with_tree(store_, reading_, [&](const MassTree* tree) {
+        if (tree != nullptr && choice_.part != nullptr) tree = &choice_.part->masses(*tree, reading_.view());
+        const Selector selector(reading_.view(), tree, members);
+        Random random(choice_.seed);
+        choose(selector, random);
+        least_mass_ = selector.least_mass();
+      });
+    };
+    if (choice_.part == nullptr) return select_among({});
+    reading_.crew().accept_losses(nullptr);  // a part must test every step
+    choice_.part->with_members(reading_, select_among);
   }
 
   void select_steps(std::span<int64_t> steps, std::span<float> masses) {
@@ -179,21 +206,21 @@ class Draw {
   Connection& store_;
   Reading& reading_;
   const Request& request_;
-  uint64_t seed_;
+  Choice choice_;
   std::span<const LostRow> earlier_;
   uint64_t earlier_epoch_;
   SchemaRef schema_;
-  std::vector<size_t> leaves_;
+  FieldPlan plan_;
   double least_mass_ = 1;
   Batch batch_;
 };
 
 // A large batch can take longer than a fast writer needs to delete some of its segments, so only those rows
 // are read again. The ones whose steps were evicted are drawn anew, from the store as it then is.
-Batch draw_whole(Connection& store, const Request& request, uint64_t seed) {
+Batch draw_whole(Connection& store, const Request& request, Part* from, uint64_t seed) {
   const auto attempt = [&](const Request& part, uint64_t part_seed, const Attempt& earlier) {
     return store.readers.read(
-        [&](Reading& reading) { return Draw(store, reading, part, part_seed, earlier).run(); });
+        [&](Reading& reading) { return Draw(store, reading, part, {from, {}, part_seed}, earlier).run(); });
   };
   Attempt whole = attempt(request, seed, {});
   for (uint64_t round = 0; !whole.lost.empty(); ++round) {
@@ -217,26 +244,34 @@ Batch draw_whole(Connection& store, const Request& request, uint64_t seed) {
 
 }  // namespace
 
-Batch draw(Connection& store, const Request& request) {
+Batch draw(Connection& store, const Request& request, Part* part) {
   const auto taken = request.seed ? std::nullopt : std::optional(store.seeds.take());
   const uint64_t seed = taken ? taken->derived() : *request.seed;
   Batch batch;
   try {
-    batch = draw_whole(store, request, seed);
+    batch = draw_whole(store, request, part, seed);
   } catch (...) {
     if (taken) store.seeds.put_back(*taken);
     throw;
   }
-  store.index.activity.sampled += request.samples();
-  store.readers.fit_cache();
-  store.index.publish(store.locks);
+  note_draw(store, request.samples());
   return batch;
 }
 
-Batch gather(Connection& store, Reading& reading, Array seqs, const FieldNames& fields) {
-  const Schema& schema = *reading.view().schema();
-  const std::vector<size_t> leaves = schema.select(fields);
-  check_batch_fits(schema, leaves, seqs.size());
+Batch read_chosen(Connection& store, Reading& reading, Request request, std::span<const int64_t> seqs) {
+  request.n = std::ssize(seqs);
+  return Draw(store, reading, request, {.seqs = seqs}, {}).run().batch;
+}
+
+void note_draw(Connection& store, uint64_t samples) {
+  store.index.activity.sampled += samples;
+  store.readers.fit_cache();
+  store.index.publish(store.locks);
+}
+
+Batch gather(Connection& store, Reading& reading, Array seqs, const FieldNames& fields,
+             const Offsets& offsets) {
+  const FieldPlan plan(*reading.view().schema(), fields, offsets, seqs.size());
   Batch batch;
   batch.ids = std::move(seqs);
   batch.weights = reading.arrays().make(DType::float32, batch.ids.shape);
@@ -244,8 +279,10 @@ Batch gather(Connection& store, Reading& reading, Array seqs, const FieldNames& 
   std::ranges::fill(batch.weights.as<float>(), 1.0F);
   const auto ids = batch.ids.as<int64_t>();
   reading.use_threads(store.options.threads.value_or(store.cpus));
-  batch.columns = reading.gatherer().gather({ids}, batch.ids.shape, leaves,
+  const std::vector<int64_t> starts(ids.begin(), offsets.empty() ? ids.begin() : ids.end());
+  batch.columns = reading.gatherer().gather({ids}, batch.ids.shape, plan.plain,
                                             {ids.data(), batch.is_first.as<bool>().data()});
+  gather_shifted(reading.crew(), reading.gatherer(), reading.arrays(), plan, starts, batch);
   return batch;
 }
 
@@ -274,7 +311,7 @@ Stats stats(Connection& store) {
               .added = view.version().added + view.uncommitted_steps(),
               .episodes = count_episodes(reading.rows()),
               .raw_bytes = view.size() * view.schema()->sampled_step_bytes,
-              .live_bytes = view.table().disk_bytes()};
+              .live_bytes = view.table().disk_bytes() + view.version().changes.bytes()};
     for (const LeafUse& use : view.committed_uses()) now.raw_bytes += use.variable_bytes;
     for (size_t i = 0; const Segment& draft : view.draft_segments()) {
       now.raw_bytes += view.live_share(draft, view.drafts()[i++].fill.variable_bytes);

@@ -6,6 +6,7 @@
 #include "storage/directory.h"
 #include "store/drawing.h"
 #include "store/opening.h"
+#include "store/tour.h"
 
 namespace replaydb {
 namespace {
@@ -192,6 +193,8 @@ Options Handle::options_for_worker() {
 }
 
 Batch Handle::draw(const Request& request) { return replaydb::draw(*connection(), request); }
+
+std::shared_ptr<const Tour> Handle::tour() { return start_tour(shared_from_this(), nullptr); }
 
 std::vector<Field> Handle::fields() {
   const auto schema = connection()->readers.committed()->schema;

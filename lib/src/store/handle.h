@@ -6,7 +6,7 @@ namespace replaydb {
 
 // What a Store refers to. It outlives its Connection: close() ends that, and a forked child makes another.
 // It also flushes all handles before a fork and at exit. Thread-safe.
-class Handle : public Sampler::Source {
+class Handle : public Sampler::Source, public std::enable_shared_from_this<Handle> {
  public:
   Handle(Path directory, const Options& options);
   ~Handle() override;
@@ -26,6 +26,8 @@ class Handle : public Sampler::Source {
     return connection()->writer.update_priorities(ids, priorities);
   }
   bool takes_priorities(std::span<const double> priorities) override;
+  size_t update(const Revision& revision) override { return connection()->writer.update(revision); }
+  std::shared_ptr<const Tour> tour() override;
   uint64_t size() override { return connection()->readers.view()->size(); }
   std::vector<Field> fields() override;
   void list_schemas(std::vector<SchemaRef>& schemas) override;

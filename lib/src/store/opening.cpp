@@ -7,6 +7,7 @@
 #include "replaydb/units.h"
 #include "schema/infer.h"
 #include "schema/names.h"
+#include "schema/reduce.h"
 #include "storage/directory.h"
 #include "write/edit.h"
 
@@ -46,8 +47,7 @@ void check_options(const Options& options) {
   for (Field field : options.fields) {
     if (field.role == Role::none) field.role = conventional_role(root_of(field.name));
     check_declaration(field);
-    if (field.shape && field.dtype && !field.resize && !field.grayscale &&
-        (field.shape->empty() || field.shape->front() != kVariable)) {
+    if (field.shape && field.dtype && !field.resize && !field.grayscale && !is_variable(field)) {
       bytes += static_cast<double>(element_count(*field.shape) *
                                    dtype_size(field.store_as.value_or(*field.dtype)));
     }

@@ -44,6 +44,8 @@ void Reading::accept_losses() {
   });
 }
 
+void Reading::use_newest() { use(readers_.parts_.contents.views().get()); }
+
 void Reading::use(const ViewRef& view) {
   if (view == view_) return;
   reader_->crew.use(view.get());

@@ -31,6 +31,8 @@ class Reading {
   // From now on the crew loses the steps that a commit has deleted, and goes on with the rest.
   void accept_losses();
 
+  // Whatever was found in the earlier view is void.
+  void use_newest();
   // Runs `body` with the priorities locked. This moves on to the view that they hold for, so whatever was
   // found in the earlier one is void.
   decltype(auto) with_priorities(auto&& body) {

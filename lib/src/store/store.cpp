@@ -13,11 +13,19 @@ std::shared_ptr<Connection> connection_of(const Store& store) { return Handle::o
 
 auto read_from(const Store& store, auto&& body) { return connection_of(store)->readers.read(body); }
 
+std::vector<int64_t> add_several(const Store& store, const Additions& additions) {
+  const auto open = connection_of(store);
+  open->writer.check_writable();
+  std::vector<int64_t> ids(additions.checked_count(), -1);
+  open->writer.add(additions, ids);
+  return ids;
+}
+
 // `choose(reading)` gives the seqs.
-Batch gather_from(const Store& store, const FieldNames& fields, auto&& choose) {
+Batch gather_from(const Store& store, const FieldNames& fields, auto&& choose, const Offsets& offsets = {}) {
   const auto open = connection_of(store);
   return open->readers.read(
-      [&](Reading& reading) { return gather(*open, reading, choose(reading), fields); });
+      [&](Reading& reading) { return gather(*open, reading, choose(reading), fields, offsets); });
 }
 
 Array list_seqs(const Reading& reading, size_t count, auto&& seq_of) {
@@ -29,9 +37,13 @@ Array list_seqs(const Reading& reading, size_t count, auto&& seq_of) {
 RowRef find_or_fail(const Reading& reading, int64_t id) {
   RowRef place = reading.rows().find_live(id);
   if (!place)
-    fail<NotFoundError>("store {} has no step with id {}; it may have been evicted",
+    fail<NotFoundError>("store {} has no step with id {}; it may have been evicted or dropped",
                         quote(reading.view().directory().native()), id);
   return place;
+}
+
+Array seqs_of(const Reading& reading, std::span<const int64_t> ids) {
+  return list_seqs(reading, ids.size(), [&](size_t i) { return find_or_fail(reading, ids[i]).seq(); });
 }
 
 }  // namespace
@@ -43,18 +55,31 @@ Store Store::open(const Path& path, const Options& options) {
   return Store(std::make_shared<Handle>(absolute_directory(path), options));
 }
 
-void Store::add(std::span<const Value> step, const AddOptions& options) const {
-  connection_of(*this)->writer.add(
-      {.values = step, .stream = options.stream, .priorities = options.priorities});
+int64_t Store::add(std::span<const Value> step, const AddOptions& options) const {
+  const Additions additions{.values = step,
+                            .stream = options.stream,
+                            .priorities = options.priorities,
+                            .is_first = options.is_first};
+  int64_t id = -1;
+  connection_of(*this)->writer.add(additions, {&id, additions.checked_count()});
+  return id;
 }
 
-void Store::add_batch(std::span<const Value> steps, const AddBatchOptions& options) const {
-  connection_of(*this)->writer.add({steps, true, {}, options.streams, options.skip, options.priorities});
+std::vector<int64_t> Store::add_batch(std::span<const Value> steps, const AddBatchOptions& options) const {
+  return add_several(*this, {steps, true, {}, options.streams, options.skip, options.priorities});
 }
 
-void Store::extend(std::span<const Value> steps, const AddOptions& options) const {
-  connection_of(*this)->writer.add(
-      {.values = steps, .several = true, .stream = options.stream, .priorities = options.priorities});
+std::vector<int64_t> Store::extend(std::span<const Value> steps, const AddOptions& options) const {
+  return add_several(*this, {.values = steps,
+                             .several = true,
+                             .stream = options.stream,
+                             .priorities = options.priorities,
+                             .is_first = options.is_first});
+}
+
+void Store::add_field(const Field& field) const { replaydb::add_field(*connection_of(*this), field); }
+uint64_t Store::drop_episodes(std::span<const int64_t> ids) const {
+  return replaydb::drop_episodes(*connection_of(*this), ids);
 }
 
 void Store::end_episode(std::optional<int64_t> stream) const {
@@ -65,11 +90,11 @@ void Store::flush() const { connection_of(*this)->writer.flush(); }
 Batch Store::at(std::span<const int64_t> positions, const FieldNames& fields) const {
   return gather_from(*this, fields, [&](Reading& reading) {
     const auto size = static_cast<int64_t>(reading.view().size());
-    return list_seqs(reading, positions.size(), [&, begin_seq = reading.view().begin_seq()](size_t i) {
+    return list_seqs(reading, positions.size(), [&, live = reading.view().live()](size_t i) {
       const int64_t position = positions[i];
       if (position < -size || position >= size)
         fail<std::out_of_range>("position {} is out of range for {} steps", position, size);
-      return begin_seq + (position < 0 ? position + size : position);
+      return live.seq_at(position < 0 ? position + size : position);
     });
   });
 }
@@ -83,28 +108,34 @@ Batch Store::slice(int64_t start, int64_t stop, int64_t step, const FieldNames& 
       return std::clamp(bound < 0 ? bound + size : bound, -back, size - back);
     };
     const int64_t span = step > 0 ? clamp(stop) - clamp(start) : clamp(start) - clamp(stop);
-    const uint64_t first = reading.view().begin_seq() + clamp(start);
+    const Ranking live = reading.view().live();
+    const uint64_t first = clamp(start);
     return list_seqs(reading, span > 0 ? (span - 1) / std::abs(step) + 1 : 0,
-                     [&](size_t i) { return first + i * step; });
+                     [&](size_t i) { return live.seq_at(first + i * step); });
   });
 }
 
-Batch Store::get(std::span<const int64_t> ids, const FieldNames& fields) const {
-  return gather_from(*this, fields, [&](Reading& reading) {
-    return list_seqs(reading, ids.size(), [&](size_t i) { return find_or_fail(reading, ids[i]).seq(); });
+Batch Store::get(std::span<const int64_t> ids, const FieldNames& fields, const Offsets& offsets) const {
+  return gather_from(*this, fields, [&](Reading& reading) { return seqs_of(reading, ids); }, offsets);
+}
+
+Batch Store::get_sequences(std::span<const int64_t> ids, int64_t length, bool across_episodes,
+                           const FieldNames& fields) const {
+  const Request request =
+      Request::sequences(std::max<int64_t>(std::ssize(ids), 1), length,
+                         {.across_episodes = across_episodes, .pad = true, .fields = fields});
+  const auto open = connection_of(*this);
+  return open->readers.read([&](Reading& reading) {
+    const Array seqs = seqs_of(reading, ids);
+    return read_chosen(*open, reading, request, seqs.as<int64_t>());
   });
 }
 
 std::optional<Episode> Store::next_episode(const std::optional<Episode>& previous) const {
   return read_from(*this, [&](Reading& reading) -> std::optional<Episode> {
-    const RowRef last = previous ? reading.rows().find_live(previous->first_id) : RowRef{};
-    for (uint64_t seq = last ? last.seq() + 1 : reading.view().begin_seq(); seq < reading.view().end_seq();
-         ++seq) {
-      const RowRef place = reading.rows().at(seq);
-      if (begins_episode(reading.rows(), reading.rows().header(place)))
-        return describe_episode(reading.rows(), place);
-    }
-    return {};
+    const RowRef first =
+        find_next_episode(reading.rows(), previous ? std::optional(previous->first_id) : std::nullopt);
+    return first ? std::optional(describe_episode(reading.rows(), first)) : std::nullopt;
   });
 }
 

@@ -2,7 +2,11 @@
 
 #include <fcntl.h>
 
+#include "schema/infer.h"
 #include "storage/audit.h"
+#include "store/dropping.h"
+#include "store/opening.h"
+#include "write/update_commit.h"
 
 namespace replaydb {
 namespace {
@@ -42,6 +46,19 @@ void flush_other_handles(Connection& store) {
   }
 }
 
+// For a change that must see all steps that this process has added.
+void change_flushed(Connection& store, const std::function<void(Edit&, Rows&)>& change) {
+  flush_other_handles(store);
+  const Lock calls(store.writer.calls());
+  store.writer.flush();
+  store.writer.change([&](Edit& edit, const ReadView& view) {
+    const Cache::Visit visit(store.cache);
+    Rows rows(store.cache);
+    rows.use(&view);
+    change(edit, rows);
+  });
+}
+
 // How a handle goes on after it has replaced the steps.
 struct Resumption {
   bool cut_open_episodes = true;
@@ -73,7 +90,7 @@ void replace_live(Connection& store,
 
 Checkpoint describe(const CheckpointRecord& record) {
   return {record.name,
-          record.version.end_seq - record.version.begin_seq,
+          record.version.steps(),
           record.time,
           record.state_bytes.value_or(0),
           record.state_bytes.has_value(),
@@ -153,8 +170,7 @@ CheckpointRecord restore_checkpoint(Connection& store, const std::optional<std::
     record = pick_checkpoint(store.directory, checkpoints_of(edit, view), name);
     Root& root = edit.root;
     root.live = record.version;
-    if (root.live.end_seq - root.live.begin_seq > root.capacity.value_or(UINT64_MAX))
-      root.capacity = record.capacity;
+    if (root.live.steps() > root.capacity.value_or(UINT64_MAX)) root.capacity = record.capacity;
     // This handle takes over the streams of the one that made the checkpoint.
     for (StreamsRef& ref : root.live.streams)
       ref.slot = ref.slot == record.slot ? slot : ref.slot == slot ? record.slot : ref.slot;
@@ -178,6 +194,7 @@ void clear(Connection& store, bool with_checkpoints) {
     Version empty;
     empty.added = edit.root.live.added + view.uncommitted_steps();
     empty.largest_priority = store.priorities.largest(view.committed());
+    empty.changes.late_fields = edit.root.live.changes.late_fields;
     edit.root.live = std::move(empty);
     if (with_checkpoints) edit.root.checkpoints = {};
     return Resumption{};
@@ -186,12 +203,36 @@ void clear(Connection& store, bool with_checkpoints) {
 
 void resize(Connection& store, uint64_t capacity) {
   require(capacity >= 1, "capacity must be at least 1, got 0");
-  flush_other_handles(store);
-  const Lock calls(store.writer.calls());
-  store.writer.flush();
-  store.writer.change([&](Edit& edit, const ReadView& view) {
+  change_flushed(store, [&](Edit& edit, Rows& rows) {
     edit.root.capacity = capacity;
-    LiveSegments(view.table()).evict(edit.root);
+    LiveSegments(rows.view().table()).evict(edit.root, rows.view().dropped());
+    release_evicted(edit, rows);
+  });
+}
+
+uint64_t drop_episodes(Connection& store, std::span<const int64_t> ids) {
+  store.writer.check_writable();
+  if (ids.empty()) return 0;
+  uint64_t steps = 0;
+  change_flushed(store, [&](Edit& edit, Rows& rows) {
+    const Dropper dropper(rows, ids);
+    dropper.write(edit);
+    steps = dropper.new_steps();
+  });
+  return steps;
+}
+
+void add_field(Connection& store, const Field& field) {
+  store.writer.check_writable();
+  const Lock calls(store.writer.calls());
+  const auto check = [&](const Schema& stored) {
+    auto extended = with_field(stored, field);
+    if (extended) check_budget(store.options, extended->stored_step_bytes, extended->scratch_bytes);
+    return extended;
+  };
+  if (!check(*store.readers.committed()->schema)) return;
+  store.writer.change([&](Edit& edit, const ReadView& view) {
+    if (const auto extended = check(*view.schema())) edit.change_schema(*view.schema(), *extended);
   });
 }
 

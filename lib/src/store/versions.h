@@ -11,6 +11,8 @@ CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::str
 CheckpointRecord restore_checkpoint(Connection& store, const std::optional<std::string>& name, bool cut);
 void drop_checkpoint(Connection& store, const std::string& name);
 void clear(Connection& store, bool with_checkpoints);
+uint64_t drop_episodes(Connection& store, std::span<const int64_t> ids);
+void add_field(Connection& store, const Field& field);
 void resize(Connection& store, uint64_t capacity);
 
 Checkpoint describe(const CheckpointRecord& record);

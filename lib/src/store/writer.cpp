@@ -115,8 +115,12 @@ void Writer::leave_slot() {
 
 void Writer::report_loss(const std::exception& cause) {
   if (loss_reported_.exchange(true)) return;
-  warn_on_stderr(fmt::format("{} unflushed steps and {} priority updates are lost: {}",
-                             parts_.contents.views().get()->uncommitted_steps(),
+  const ViewRef view = parts_.contents.views().get();
+  uint64_t cells = 0;
+  for (const DraftExtent& extent : view->drafts()) cells += extent.fill.cells;
+  warn_on_stderr(fmt::format("{} unflushed steps{} and {} priority updates are lost: {}",
+                             view->uncommitted_steps(),
+                             cells > 0 ? fmt::format(", {} updated values", cells) : "",
                              parts_.priorities.updates_pending(), cause.what()));
 }
 
@@ -135,7 +139,7 @@ size_t Writer::update_priorities(std::span<const int64_t> ids, std::span<const d
       // Apart from the powers below, so that the CPU overlaps the lookups.
       for (size_t i = 0; i < count; ++i) {
         const RowRef place = rows.find(ids[first + i]);
-        updates[i].seq = place && place.seq() >= rows.view().begin_seq() ? place.seq() : UINT64_MAX;
+        updates[i].seq = place && rows.view().is_live(place.seq()) ? place.seq() : UINT64_MAX;
       }
       size_t live = 0;
       double largest = 0;

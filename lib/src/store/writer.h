@@ -1,6 +1,7 @@
 #pragma once
 
 #include "index/rate_limiter.h"
+#include "sampling/source.h"
 #include "store/additions.h"
 #include "store/backlog.h"
 #include "write/appender.h"
@@ -35,7 +36,9 @@ class Writer {
   Writer& operator=(const Writer&) = delete;
 
   void check_writable() const;
-  void add(const Additions& additions);
+  // `ids` has -1 for each step, and gets the ids of those that are not skipped.
+  void add(const Additions& additions, std::span<int64_t> ids);
+  size_t update(const Revision& revision);
   void end_episode(std::optional<int64_t> stream);
   size_t update_priorities(std::span<const int64_t> ids, std::span<const double> values);
   // Whether end_episode() came after this newest step of its stream.
@@ -65,7 +68,8 @@ class Writer {
   // A call of add() on its way.
   struct Adding {
     const Additions& additions;
-    size_t count;
+    std::span<int64_t> ids;
+    size_t count = ids.size();
     size_t kept = count - std::ranges::count(additions.skip, true);
     bool admitted = false;
     uint64_t counted = 0;  // by the limiter, and not added yet
@@ -86,6 +90,8 @@ class Writer {
   // The mass of a step that comes without a priority, if the store has masses.
   std::optional<float> note_priorities(const Adding& adding, const CommittedState& state) REQUIRES(calls_);
   void reserve(const std::shared_ptr<const Schema>& replaces, const Schema* schema) REQUIRES(calls_);
+  size_t apply_update(std::span<const int64_t> ids, std::span<const size_t> leaves,
+                      const CommittedState& state) REQUIRES(calls_);
   void resume_streams(uint64_t epoch) REQUIRES(calls_);
   void wait_for_room(uint64_t limit) REQUIRES(calls_);
   void await_commit(double timeout, Committer::Failure failure);
@@ -100,6 +106,7 @@ class Writer {
 
   CallMutex calls_;
   StepConverter converter_ GUARDED_BY(calls_);
+  StepConverter update_converter_ GUARDED_BY(calls_);
   bool claimed_ GUARDED_BY(calls_) = false;
   bool has_reserved_ GUARDED_BY(calls_) = false;
   std::optional<uint64_t> resumed_epoch_ GUARDED_BY(calls_);

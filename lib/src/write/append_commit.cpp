@@ -1,6 +1,7 @@
 #include "write/append_commit.h"
 
 #include "write/appender.h"
+#include "write/update_commit.h"
 
 namespace replaydb {
 
@@ -58,7 +59,14 @@ void AppendCommit::write(Edit& edit, const WriterSlot& writer, Cache& cache, Seg
     live.added += fill.rows;
   }
   if (!drafts_.empty()) write_streams(edit, writer);
-  segments_.evict(edit.root);
+  segments_.evict(edit.root, view_->dropped());
+  if (has_cells() || live.changes.bytes() > 0) {
+    const Cache::Visit visit(cache);
+    Rows rows(cache);
+    rows.use(view_.get());
+    release_evicted(edit, rows);
+    write_updates(edit, rows, drafts_);
+  }
   write_log(edit);
 }
 

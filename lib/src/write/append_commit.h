@@ -18,6 +18,10 @@ class AppendCommit {
   AppendCommit(ViewRef view, StepMasses& masses, double largest_priority, const MemoryBudget& budget);
 
   [[nodiscard]] bool empty() const { return drafts_.empty() && updates_.seqs.empty(); }
+  // Then the journal must have room for them.
+  [[nodiscard]] bool has_cells() const {
+    return std::ranges::any_of(drafts_, [](const DraftExtent& extent) { return extent.fill.cells > 0; });
+  }
   [[nodiscard]] size_t updates() const { return updates_.seqs.size(); }
 
   // `image` is a buffer to reuse.

@@ -21,7 +21,7 @@ uint16_t count_up(uint16_t time) { return time == kLongTime ? time : time + 1; }
 void fill_row(const Schema& schema, std::span<const LeafBytes> step, Bytes& row) {
   row.assign(schema.row_bytes, std::byte{0});
   for (const Leaf& leaf : schema.leaves) {
-    if (!step[leaf.index].present) continue;
+    if (!step[leaf.index].present || leaf.late) continue;
     if (leaf.field.optional)
       row[kRowHeaderBytes + leaf.presence_bit / 8] |= std::byte{1} << (leaf.presence_bit % 8);
     if (leaf.layout == Layout::in_row) copy_bytes(row.data() + leaf.offset, step[leaf.index].bytes);
@@ -74,7 +74,9 @@ uint64_t Appender::most_streams(const Schema& schema, const MemoryBudget& budget
 }
 
 void Appender::use_schema(const std::shared_ptr<const Schema>& schema) {
-  if (schema_ != schema) agents_.emplace(*(schema_ = schema));
+  if (schema_ == schema) return;
+  agents_.emplace(*(schema_ = schema));
+  blobs_.forget_leaves();
 }
 
 void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>& stream_of) {
@@ -137,8 +139,8 @@ void Appender::append_tile(ByteSpan tile, size_t leaf) {
 // Equal for a next_X and an X of equal values, and zero if the step lacks the leaf.
 uint64_t Appender::fingerprint(const Leaf& leaf, std::optional<DType> compared_as, const Stream& stream,
                                std::span<const LeafBytes> step) {
-  const auto [bytes, present] = step[leaf.index];
-  if (!present) return 0;
+  if (!step[leaf.index].present) return 0;
+  const ByteSpan bytes = step[leaf.index].bytes;
   if (!compared_as)
     return 1 |
            (leaf.layout == Layout::in_row ? hash64(bytes) : FrameEncoder::fingerprint(leaf, stream.frames));
@@ -165,8 +167,20 @@ bool Appender::continues(Stream& stream, std::span<const LeafBytes> step) {
   return same;
 }
 
-void Appender::append(std::span<const LeafBytes> step, uint32_t number, std::optional<float> mass,
-                      double unix_time) {
+void Appender::append_cell(Draft& draft, uint64_t id, const Leaf& leaf, const LeafBytes& value) {
+  if (value.present)
+    draft.append_cell(cell_pages_, {leaf.index, id, leaf.framed() ? blobs_.encode(leaf, value) : value.bytes},
+                      leaf.framed());
+}
+
+bool Appender::update(uint64_t id, std::span<const LeafBytes> step, std::span<const size_t> leaves) {
+  Draft& draft = open_draft();
+  for (const size_t leaf : leaves) append_cell(draft, id, schema_->leaves[leaf], step[leaf]);
+  return std::ranges::any_of(leaves, [&](size_t leaf) { return step[leaf].present; });
+}
+
+uint64_t Appender::append(std::span<const LeafBytes> step, const Arrival& arrival) {
+  const auto& [number, mass, unix_time, begins_episode] = arrival;
   Stream& stream = streams_[number];
   StreamState& state = stream.state;
   stream.appended_at = ++appended_;
@@ -188,7 +202,7 @@ void Appender::append(std::span<const LeafBytes> step, uint32_t number, std::opt
   header.id = reserved_.next_id++;
   header.previous = state.last_id;
   header.stream = state.stream = number;
-  header.is_first = continues(stream, step) ? 0 : 1;
+  header.is_first = continues(stream, step) && !begins_episode ? 0 : 1;
   header.is_last = agents_->episode_ended(row_.data()) ? 1 : 0;
   header.time_in_episode = state.time_in_episode = header.is_first ? 0 : count_up(state.time_in_episode);
   header.time_in_stream = state.time_in_stream = state.last_id == kNoId ? 0 : count_up(state.time_in_stream);
@@ -201,7 +215,9 @@ void Appender::append(std::span<const LeafBytes> step, uint32_t number, std::opt
   if (header.previous != kNoId) draft.link_next_row(header.previous);
   draft.append_row(row_, needs_from, mass);
   count_variable_bytes(*schema_, step, draft);
+  for (const Leaf& leaf : schema_->late_leaves()) append_cell(draft, header.id, leaf, step[leaf.index]);
   if (frame_memory_bytes_ > budget_.frame_memory_limit()) forget_frames(stream);
+  return header.id;
 }
 
 void Appender::publish() {

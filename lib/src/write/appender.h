@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "codec/frame_encoder.h"
+#include "codec/blob.h"
 #include "read/current_view.h"
 #include "read/memory_budget.h"
 #include "schema/agents.h"
@@ -19,8 +19,8 @@ void count_variable_bytes(const Schema& schema, std::span<const LeafBytes> step,
 // short.
 size_t segment_target(const CommittedState& state, const MemoryBudget& budget);
 
-// Turns steps into drafts, and tracks each stream's episode. It owns the open draft, the encoder and the
-// writer's reservation. One thread at a time.
+// Turns steps and updates into drafts, and tracks each stream's episode. It owns the open draft, the encoder
+// and the writer's reservation. One thread at a time.
 class Appender : private HeapSink {
  public:
   Appender(CurrentView& views, MemoryBudget& budget) : views_(views), budget_(budget) {}
@@ -36,7 +36,16 @@ class Appender : private HeapSink {
   // Throws if the streams `stream_of(0)` and so on cannot be tracked as well.
   void make_room_for(size_t count, const std::function<uint32_t(size_t)>& stream_of);
   void use_schema(const std::shared_ptr<const Schema>& schema);
-  void append(std::span<const LeafBytes> step, uint32_t stream, std::optional<float> mass, double unix_time);
+  struct Arrival {
+    uint32_t stream;
+    std::optional<float> mass;
+    double unix_time;
+    bool begins_episode;  // whatever its values say
+  };
+  // Returns the step's id.
+  uint64_t append(std::span<const LeafBytes> step, const Arrival& arrival);
+  // Gives a step those of these values that are present, all in one draft. Returns whether any is.
+  bool update(uint64_t id, std::span<const LeafBytes> step, std::span<const size_t> leaves);
   void publish();  // lets new views see what was appended
   void end_episode(std::optional<uint32_t> stream);
 
@@ -64,6 +73,7 @@ class Appender : private HeapSink {
   [[nodiscard]] uint64_t next_address() const override { return reserved_.next_address; }
   void append_tile(ByteSpan tile, size_t leaf) override;
   Draft& open_draft();
+  void append_cell(Draft& draft, uint64_t id, const Leaf& leaf, const LeafBytes& value);
   uint64_t fingerprint(const Leaf& leaf, std::optional<DType> compared_as, const Stream& stream,
                        std::span<const LeafBytes> step);
   bool continues(Stream& stream, std::span<const LeafBytes> step);
@@ -78,6 +88,7 @@ class Appender : private HeapSink {
   std::shared_ptr<Draft> draft_;  // the open one
   size_t draft_target_ = 0;
   std::optional<PagePool> draft_pages_;  // for that target
+  PagePool cell_pages_{budget_.backlog_limit() / 2, Pages::Use::handle};
   std::shared_ptr<const Schema> schema_;
   std::optional<Agents> agents_;
   Reservation reserved_;
@@ -90,6 +101,7 @@ class Appender : private HeapSink {
   uint64_t drafts_made_ = 0;
   bool streams_changed_ = false;
   FrameEncoder encoder_{*this};
+  BlobEncoder blobs_;
   Bytes row_;
   Bytes compared_;
 };

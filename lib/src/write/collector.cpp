@@ -11,11 +11,12 @@ constexpr size_t kNewestGaps = 16;
 
 // Returns whether it found all the garbage among the candidates.
 bool find_garbage(const LmdbReader& reader, const Holdings* candidates, const Holdings& held,
-                  size_t large_puts, std::vector<RecordKey>& erased) {
+                  const Collector::Commit& commit, std::vector<RecordKey>& erased) {
   size_t large = 0;
   const auto take = [&](const Stored& value) {
-    if (value.key.part == 0 && (large >= kLargeErasures + large_puts || erased.size() >= kErasures))
-      return false;
+    const bool enough = large >= kLargeErasures + commit.large_puts + commit.released ||
+                        erased.size() >= kErasures + 2 * commit.released;
+    if (value.key.part == 0 && enough) return false;
     if (reader.erasable(value)) erased.push_back(value.key);
     large += value.size >= kLargeValueBytes ? 1 : 0;
     return true;
@@ -26,14 +27,17 @@ bool find_garbage(const LmdbReader& reader, const Holdings* candidates, const Ho
   });
 }
 
-// Closes those of the newest gaps that hold no value, so that the set stays a few ranges long.
+// Closes those of the newest gaps that hold no value, and those that lose their last, so that the set stays a
+// few ranges long.
 void join_ranges(const LmdbReader& reader, Kind kind, SerialSet& set, size_t gaps, const SerialSet& added,
                  const std::vector<RecordKey>& erased) {
   SerialSet empty;
   const auto is_erased = [&](const Stored& value) { return std::ranges::binary_search(erased, value.key); };
-  for (size_t i = set.ranges.size() > gaps ? set.ranges.size() - gaps : 1; i < set.ranges.size(); ++i) {
+  for (size_t i = 1; i < set.ranges.size(); ++i) {
     const uint64_t begin = set.ranges[i - 1].end;
     const uint64_t end = set.ranges[i].begin;
+    const auto loss = std::ranges::lower_bound(erased, RecordKey{kind, begin});
+    if (set.ranges.size() - i > gaps && (loss == erased.end() || *loss >= RecordKey{kind, end})) continue;
     const SerialSet gap = SerialSet::between(begin, end);
     if (added.within(begin, end).empty() && reader.scan(kind, gap, is_erased)) empty.add(gap);
   }
@@ -69,12 +73,13 @@ std::vector<RecordKey> Collector::collect(const LmdbReader& reader, const Commit
       commit.previous.has_garbage || !commit.previous.checkpoints.without(root.checkpoints).empty();
   const Holdings before = commit.previous.holdings();
   std::vector<RecordKey> erased;
-  const bool found_all =
-      find_garbage(reader, search_all ? nullptr : &before, held, commit.large_puts, erased);
+  const bool found_all = find_garbage(reader, search_all ? nullptr : &before, held, commit, erased);
   root.has_garbage = !found_all || !commit.being_copied.empty();
   const size_t gaps = search_all ? SIZE_MAX : kNewestGaps;
   join_ranges(reader, Kind::segment, root.live.segments, gaps, commit.added[Kind::segment], erased);
   join_ranges(reader, Kind::log, root.live.log, gaps, commit.added[Kind::log], erased);
+  for (const Kind kind : kChangeKinds)
+    join_ranges(reader, kind, root.live.changes[kind].serials, kNewestGaps, commit.added[kind], erased);
   return erased;
 }
 

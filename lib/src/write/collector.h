@@ -17,6 +17,7 @@ class Collector {
     const CheckpointRecord* new_checkpoint;  // or null
     const SerialSet& being_copied;           // these values stay for now
     size_t large_puts;
+    size_t released;  // values of updates and drops
   };
 
   struct CheckpointName {

@@ -37,6 +37,12 @@ void Edit::put_schema(ByteSpan sealed) {
   put({Kind::schema, root.schema_serial}, sealed);
 }
 
+void Edit::change_schema(const Schema& stored, const Schema& wanted) {
+  if (const Bytes sealed = encode_record(wanted.of_rows()); sealed != encode_record(stored.of_rows()))
+    put_schema(sealed);
+  root.live.changes.late_fields = wanted.encode_late();
+}
+
 void Edit::put_state(CheckpointRecord& owner, const Bytes& chunk) {
   spill();
   const uint64_t serial = new_serial();
@@ -49,6 +55,11 @@ void Edit::put_checkpoint(CheckpointRecord& record) {
   put({Kind::checkpoint, record.serial}, encode_record(record));
   root.checkpoints.add(record.serial);
   checkpoint_ = record;
+}
+
+void Edit::release(RecordKey key, uint64_t bytes) {
+  root.live.changes[key.kind].remove(key.serial, bytes);
+  ++released_;
 }
 
 void Edit::append_log(const LogRecord& record) {
@@ -83,8 +94,8 @@ void Edit::spill(uint64_t at_bytes) {
 
 void Edit::commit() {
   if (reader_) {
-    const Collector::Commit commit{previous_, added_, checkpoint_ ? &*checkpoint_ : nullptr, being_copied,
-                                   large_puts_};
+    const Collector::Commit commit{previous_,    added_,      checkpoint_ ? &*checkpoint_ : nullptr,
+                                   being_copied, large_puts_, released_};
     for (const RecordKey key : collector_.collect(*reader_, commit, root)) transaction_->erase(key);
   }
   const Holdings held = root.holdings();

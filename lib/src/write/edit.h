@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "schema/schema.h"
 #include "storage/transaction.h"
 #include "write/collector.h"
 
@@ -19,8 +20,12 @@ class Edit {
   void put(RecordKey key, std::span<const ByteSpan> pieces);
   void erase(RecordKey key);  // of a committed value that the root's ranges would still hold
   void put_schema(ByteSpan sealed);
-  void put_state(CheckpointRecord& owner, const Bytes& chunk);  // may spill
-  void put_checkpoint(CheckpointRecord& record);                // gives it its serial
+  void change_schema(const Schema& stored, const Schema& wanted);  // the late leaves are the live version's
+  void put_state(CheckpointRecord& owner, const Bytes& chunk);     // may spill
+  void put_checkpoint(CheckpointRecord& record);                   // gives it its serial
+  // For the kinds of Changes: these two keep the live version's account of them.
+  void hold(RecordKey key, uint64_t bytes) { root.live.changes[key.kind].add(key.serial, bytes); }
+  void release(RecordKey key, uint64_t bytes);
   void append_log(const LogRecord& record);
   void append_masses(uint64_t end_seq, std::span<const float> masses);  // of the steps up to there
   // Those that the root has, which must all be committed.
@@ -47,6 +52,7 @@ class Edit {
   std::optional<CheckpointRecord> checkpoint_;
   Holdings added_;
   size_t large_puts_ = 0;
+  size_t released_ = 0;
 };
 
 }  // namespace replaydb

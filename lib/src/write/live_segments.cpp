@@ -1,5 +1,7 @@
 #include "write/live_segments.h"
 
+#include "read/changes.h"
+
 namespace replaydb {
 
 LiveSegments::LiveSegments(const SegmentTable& table) : table_(&table) {
@@ -58,13 +60,18 @@ std::vector<bool> LiveSegments::find_needed(const Root& root, size_t& dead) {
   return needed;
 }
 
-uint64_t LiveSegments::evict(Root& root) {
+uint64_t LiveSegments::evict(Root& root, const StepSet& dropped) {
   Version& live = root.live;
-  live.begin_seq =
-      std::max(live.begin_seq, live.end_seq - std::min(live.end_seq, root.capacity.value_or(UINT64_MAX)));
-  const uint64_t limit = root.max_disk.value_or(UINT64_MAX);
+  live.begin_seq = first_kept(dropped, live.begin_seq, live.end_seq, root.capacity);
   uint64_t bytes = 0;
   for (const Part& part : parts_) bytes += part.disk_bytes();
+  // Updates go with their steps, so they count as if they were spread evenly over those.
+  const uint64_t segment_bytes = std::max<uint64_t>(bytes, 1);
+  const uint64_t all_bytes = segment_bytes + live.changes.bytes();
+  const auto scaled = [](uint64_t amount, uint64_t by, uint64_t over) {
+    return static_cast<uint64_t>(static_cast<__uint128_t>(amount) * by / over);
+  };
+  const uint64_t limit = scaled(root.max_disk.value_or(UINT64_MAX), segment_bytes, all_bytes);
   size_t dead = 0;
   std::vector<bool> needed;
   uint64_t needed_bytes = 0;
@@ -94,7 +101,8 @@ uint64_t LiveSegments::evict(Root& root) {
     gone.add(SerialSet::between(from, i + 1 < parts_.size() ? parts_[i + 1].first_serial() : UINT64_MAX));
   }
   live.segments = live.segments.without(gone);
-  return bytes + needed_bytes;
+  live.changes.dropped_steps = dropped.count(live.begin_seq, live.end_seq);
+  return scaled(bytes + needed_bytes, all_bytes, segment_bytes);
 }
 
 }  // namespace replaydb

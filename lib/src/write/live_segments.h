@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "base/step_set.h"
 #include "read/segment_table.h"
 
 namespace replaydb {
@@ -21,7 +22,7 @@ class LiveSegments {
 
   // Moves the live version's first step until the root's limits hold, and takes the segments out of it that
   // have no live step and no frame that a live or uncommitted step refers to. Returns the bytes that stay.
-  uint64_t evict(Root& root);
+  uint64_t evict(Root& root, const StepSet& dropped = {});
 
  private:
   struct Part {

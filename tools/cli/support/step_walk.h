@@ -12,6 +12,7 @@ struct Walk {
   FieldNames fields;
   uint64_t run = 1;
   std::function<void(const Batch&)> visit;
+  std::optional<View> part{};  // of whole episodes; otherwise all steps
 };
 
 // These return how many steps were left out.

@@ -65,6 +65,16 @@ std::string html_text(std::string_view text) {
   return result;
 }
 
+std::u32string code_points(std::string_view text) {
+  std::u32string codes;
+  while (!text.empty()) {
+    const Character character = first_character(text);
+    codes += character.valid ? character.code : 0xdc00 + character.code;
+    text.remove_prefix(character.bytes.size());
+  }
+  return codes;
+}
+
 std::string file_name_text(std::string_view text, size_t max_bytes) {
   std::string result;
   while (!text.empty()) {

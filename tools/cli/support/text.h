@@ -13,6 +13,8 @@ namespace replaydb::cli {
 std::string printable(std::string_view text);
 // Printable, and inert in HTML text and attributes.
 std::string html_text(std::string_view text);
+// A byte that is not UTF-8 becomes the surrogate that Python escapes it with.
+std::u32string code_points(std::string_view text);
 // Percent-encodes all that a file system or a shell could read as more than a name.
 std::string file_name_text(std::string_view text, size_t max_bytes);
 

@@ -49,20 +49,22 @@ std::string element_text(const Array& array, size_t index, bool json) {
   }
 }
 
-void print_nested(const Array& array, std::span<const int64_t> shape, size_t& index, bool json) {
-  if (shape.empty()) return print_raw(element_text(array, index++, json));
+void write_nested(const Array& array, std::span<const int64_t> shape, size_t& index, bool json,
+                  const std::function<void(std::string_view)>& take) {
+  if (shape.empty()) return take(element_text(array, index++, json));
   check_interrupt();
-  print_raw("[");
+  take("[");
   for (int64_t i = 0; i < shape.front(); ++i) {
-    if (i > 0) print_raw(json ? "," : ", ");
-    print_nested(array, shape.subspan(1), index, json);
+    if (i > 0) take(json ? "," : ", ");
+    write_nested(array, shape.subspan(1), index, json, take);
   }
-  print_raw("]");
+  take("]");
 }
 
 }  // namespace
 
 Shape shape_in_step(const Column& column) {
+  if (column.values.dtype == DType::text) return {};
   Shape shape(column.values.shape.begin() + 1, column.values.shape.end());
   if (column.lengths) shape.front() = column.lengths.as<int64_t>().front();
   return shape;
@@ -70,9 +72,13 @@ Shape shape_in_step(const Column& column) {
 
 bool is_present(const Column& column) { return !column.present || column.present.as<bool>().front(); }
 
-void print_values(const Column& column, bool json) {
+void print_values(const Column& column, bool json) { each_value_text(column, json, print_raw); }
+
+void each_value_text(const Column& column, bool json, const std::function<void(std::string_view)>& take) {
+  if (column.values.dtype == DType::text)
+    return take(json ? json_text(column.text(0)) : "\"" + printable(column.text(0)) + "\"");
   size_t index = 0;
-  print_nested(column.values, shape_in_step(column), index, json);
+  write_nested(column.values, shape_in_step(column), index, json, take);
 }
 
 std::string summarize_values(const Column& column) {

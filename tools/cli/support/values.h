@@ -2,6 +2,7 @@
 
 #include <replaydb/batch.h>
 
+#include <functional>
 #include <string>
 
 // These take a batch's column of one step, and stream: an array is never held as text.
@@ -10,8 +11,10 @@ namespace replaydb::cli {
 Shape shape_in_step(const Column& column);
 bool is_present(const Column& column);
 
-// As nested lists, exactly. In JSON, NaN and infinities are strings and a complex number is a pair.
+// As nested lists, exactly; a text is quoted. In JSON, NaN and infinities are strings and a complex number is
+// a pair.
 void print_values(const Column& column, bool json);
+void each_value_text(const Column& column, bool json, const std::function<void(std::string_view)>& take);
 std::string summarize_values(const Column& column);
 
 }  // namespace replaydb::cli

@@ -69,6 +69,8 @@ def _choose_fields(store: replaydb.Store, job: Job) -> dict[Name, Name]:
         shape: Any = field.shape
         if field.optional or None in shape:
             problem = "Minari has no optional or variable-length fields"
+        elif field.dtype.kind == "U":
+            problem = "text is not exported to Minari"
         elif name[:1] in (REWARD, TERMINATED, TRUNCATED, DONE) and (len(name) > 1 or shape not in ((), (1,))):
             problem = "Minari takes one reward and one end flag per step"
         elif any("/" in part or "\0" in part or part in ("", ".") for part in name):

@@ -60,14 +60,16 @@ class Schema:
             if (array := leaf.copy_if_plain(value)) is not None:
                 rows[key] = array
             else:
-                given = None if value is None else (_values.convert(leaf.name, value, False)[0][None], None, None)
+                given = (
+                    None if value is None else (_values.convert_numbers(leaf.name, value, False)[0][None], None, None)
+                )
                 leaf.fill(rows, key, 1, given)
         return rows
 
     def several(self, values: dict[Key, Any], source: Any, skip: NDArray[np.bool_] | None) -> tuple[Rows, int]:
         """Also the number of steps, skipped ones included. A Batch as `source` brings lengths and presence."""
         self._check_names(values)
-        converted = {key: _values.convert(self._leaves[key].name, value, True) for key, value in values.items()}
+        converted = {key: _values.convert_numbers(self._leaves[key].name, value, True) for key, value in values.items()}
         counts = {self._leaves[key].name: array.shape[:1] for key, (array, *_) in converted.items()}
         if skip is not None:
             counts["skip"] = skip.shape
@@ -100,6 +102,8 @@ class _Leaf:
         self._dtype = np.dtype(field.dtype)
         if field.jpeg and self._dtype != np.uint8:
             raise SchemaError(f"field {name!r}: on a cluster, jpeg needs uint8; add the pictures as that")
+        if self._dtype.kind == "U":
+            raise SchemaError(f"field {name!r}: a cluster does not take text; add it as an array of bytes or tokens")
         self._variable = shape[:1] == (None,)
         self._plain_shape = None if field.optional or self._variable or field.store_as is not None else shape
         self._empty_shape = tuple(axis or 0 for axis in shape)

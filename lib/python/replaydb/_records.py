@@ -1,8 +1,14 @@
-"""Lazy views of a store's episodes and checkpoints."""
+"""A store's episodes and checkpoints, which are read lazily."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from replaydb import _arguments, _core
 from replaydb._batch import Batch
@@ -33,11 +39,37 @@ class Episode:
         """The sum over all steps, agents and reward fields."""
         return self._episode.total_reward
 
+    @property
+    def ids(self) -> NDArray[np.int64]:
+        """Of its steps, in order. They label it, as in `store.update(episode.ids, success=True)`."""
+        return self._store.episode_ids(self._episode)
+
     def read(self, *, fields: Names = None) -> Batch:
         return self._store.read(self._episode, _arguments.names(fields))
 
     def __repr__(self) -> str:
         return f"<replaydb.Episode of {len(self)} steps, {'complete' if self.complete else 'incomplete'}>"
+
+
+def each_episode(store: _core.Store, source: _core.Store | _core.View) -> Iterator[Episode]:
+    found = None
+    while (found := source.next_episode(found)) is not None:
+        yield Episode(store, found)
+
+
+def episode_ids(store: _core.Store, episodes: Any) -> NDArray[np.int64]:
+    """Ids that name those episodes. An Episode gives both its ends, since either may be gone."""
+    if isinstance(episodes, Episode) or hasattr(episodes, "shape") or not isinstance(episodes, Iterable):
+        episodes = [episodes]
+    ids: list[int] = []
+    for episode in episodes:
+        if not isinstance(episode, Episode):
+            ids += _arguments.integers("episodes that are no Episode", episode).tolist()
+        elif episode._store.path() != store.path():
+            raise ValueError(f"{episode!r} is of another store, {os.fsdecode(episode._store.path())!r}")
+        else:
+            ids += episode._episode.first_id, episode._episode.last_id
+    return np.array(ids, np.int64)
 
 
 class Checkpoint:

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "codec/blob.h"
+#include "write/cell_writers.h"
+
+namespace replaydb {
+
+// Writes the values of a schema's late leaves straight to sheets and packs, for steps that come in the order
+// of their seqs. For the thread that has the Edit.
+class LateColumns {
+ public:
+  LateColumns(Edit& edit, const Schema& schema)
+      : edit_(edit), schema_(schema), columns_(schema.late_leaves().size()) {}
+
+  void add(uint64_t seq, uint32_t stream, std::span<const LeafBytes> step, const StoredJpeg& stored_jpeg);
+  void finish();
+
+ private:
+  struct Open {
+    std::optional<SheetImage> sheet;
+    std::optional<PackWriter> packs;
+  };
+
+  void set(const Leaf& leaf, uint64_t seq, const std::byte* cell);
+
+  Edit& edit_;
+  const Schema& schema_;
+  std::vector<Open> columns_;
+  BlobEncoder blobs_;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,54 @@
+#include "priority/part_masses.h"
+
+namespace replaydb {
+namespace {
+
+constexpr size_t kMostChangedRanges = 65536;
+constexpr size_t kStepsPerCopy = 8192;
+
+}  // namespace
+
+void PartMasses::note_members(uint64_t begin, uint64_t end) {
+  if (changed_.size() == kMostChangedRanges) tree_.reset();
+  if (tree_) changed_.emplace_back(begin, end);
+}
+
+const MassTree& PartMasses::tree(const MassTree& whole, const ReadView& view, const StepSet& members) {
+  try {
+    catch_up(whole, view, members);
+  } catch (...) {
+    tree_.reset();
+    throw;
+  }
+  return *tree_;
+}
+
+void PartMasses::catch_up(const MassTree& whole, const ReadView& view, const StepSet& members) {
+  const auto note_masses = [&](uint64_t begin, uint64_t end) {
+    if (members.count(begin, end) > 0) changed_.emplace_back(begin, end);
+  };
+  const bool fresh = !whole.each_write_since(mark_, note_masses) || !tree_ || view.begin_seq() < begin_seq_;
+  if (fresh) {
+    tree_.reset();
+    tree_ = std::make_unique<MassTree>(whole.slots(), memory_, view.directory());
+    changed_ = {{view.begin_seq(), view.end_seq()}};
+  } else {
+    tree_->fill(begin_seq_, std::min(view.begin_seq(), end_seq_), 0);
+  }
+  begin_seq_ = view.begin_seq();
+  end_seq_ = view.end_seq();
+  const Ranking part(members, Ranking::Of::members, begin_seq_, end_seq_);
+  std::vector<float> masses;
+  for (const auto& [begin, end] : std::exchange(changed_, {})) {
+    for (uint64_t seq = std::max(begin, begin_seq_); seq < std::min(end, end_seq_); seq += masses.size()) {
+      masses.resize(std::min({end - seq, end_seq_ - seq, uint64_t{kStepsPerCopy}}));
+      if (fresh && members.count(seq, seq + masses.size()) == 0) continue;
+      whole.read(seq, masses);
+      part.mask(seq, masses);
+      tree_->write(seq, masses);
+    }
+  }
+  tree_->settle();
+}
+
+}  // namespace replaydb

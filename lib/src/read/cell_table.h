@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "base/bytes.h"
+#include "base/pages.h"
+
+namespace replaydb {
+
+// Cells by leaf and step, in a hash table of fixed capacity that only grows. One thread appends. Any thread
+// may read, with no lock, as many of the first cells as it has been told of; among those, later ones win.
+class CellTable {
+ public:
+  struct Cell {
+    size_t leaf;
+    uint64_t step;  // an id in a draft, a seq in the journal
+    ByteSpan bytes;
+  };
+  static constexpr size_t kInlineBytes = 8;
+
+  explicit CellTable(size_t capacity);
+
+  // For the thread that appends. Larger cells than kInlineBytes must lie in something that it keeps.
+  void append(const Cell& cell);
+  void keep(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
+  void copy(const CellTable& other, size_t count);
+  [[nodiscard]] size_t size() const { return size_; }
+
+  [[nodiscard]] size_t capacity() const { return capacity_; }
+  [[nodiscard]] static size_t bytes_for(size_t cells) {
+    return cells * (sizeof(Entry) + 2 * sizeof(uint32_t));
+  }
+  [[nodiscard]] Cell operator[](size_t index) const;
+  [[nodiscard]] std::optional<ByteSpan> find(size_t leaf, uint64_t step, size_t count) const {
+    const uint64_t key = key_of(leaf, step);
+    for (uint32_t next = bucket(key).load(std::memory_order_acquire); next != 0;
+         next = entries()[next - 1].earlier) {
+      if (entries()[next - 1].key == key && next <= count) return (*this)[next - 1].bytes;
+    }
+    return {};
+  }
+  void prefetch(size_t leaf, uint64_t step) const { __builtin_prefetch(bucket_address(key_of(leaf, step))); }
+
+ private:
+  static constexpr unsigned kStepBits = 48;
+
+  struct Entry {
+    uint64_t key;
+    std::array<std::byte, kInlineBytes> bytes;  // or their address
+    uint32_t size;
+    uint32_t earlier;  // in the same bucket, counted from 1
+  };
+
+  static uint64_t key_of(size_t leaf, uint64_t step) { return leaf << kStepBits | step; }
+  [[nodiscard]] Entry* entries() const { return reinterpret_cast<Entry*>(entries_.data()); }
+  [[nodiscard]] uint32_t* bucket_address(uint64_t key) const {
+    return reinterpret_cast<uint32_t*>(buckets_.data()) + (key * 0x9e3779b97f4a7c15 >> (64 - bucket_bits_));
+  }
+  [[nodiscard]] std::atomic_ref<uint32_t> bucket(uint64_t key) const {
+    return std::atomic_ref(*bucket_address(key));
+  }
+
+  const size_t capacity_;
+  const unsigned bucket_bits_;
+  const Pages entries_;
+  const Pages buckets_;
+  size_t size_ = 0;
+  std::vector<std::shared_ptr<const void>> owners_;
+};
+
+// The leaves that some cells are of. It may have others too.
+class LeafMask {
+ public:
+  void add(size_t leaf) { bits_ |= uint64_t{1} << leaf % 64; }
+  void add(LeafMask other) { bits_ |= other.bits_; }
+  [[nodiscard]] bool may_have(size_t leaf) const { return (bits_ >> leaf % 64 & 1) != 0; }
+
+ private:
+  uint64_t bits_ = 0;
+};
+
+}  // namespace replaydb

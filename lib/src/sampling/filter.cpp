@@ -1,0 +1,129 @@
+#include "sampling/filter.h"
+
+#include "schema/names.h"
+#include "schema/reduce.h"
+
+namespace replaydb {
+namespace {
+
+constexpr std::array<std::string_view, 7> kOperators = {"==", "!=", "<", "<=", ">", ">=", "in"};
+
+// For `in`, the operands are sorted.
+bool holds(Operator test, const auto& value, const auto& operands) {
+  if (test == Operator::in) {
+    const auto found = std::lower_bound(operands.begin(), operands.end(), value);
+    return found != operands.end() && *found == value;
+  }
+  const std::partial_ordering order = value <=> operands[0];
+  const std::array results = {std::is_eq(order),   !std::is_eq(order), std::is_lt(order),
+                              std::is_lteq(order), std::is_gt(order),  std::is_gteq(order)};
+  return results[static_cast<size_t>(test)];
+}
+
+// So that a float32 field equals the 0.1 that it was given.
+long double as_stored(const Leaf& leaf, long double number) {
+  if (!is_float(leaf.stored_dtype)) return number;
+  auto rounded = static_cast<double>(number);
+  for (const DType dtype : {leaf.dtype(), leaf.stored_dtype}) {
+    std::array<std::byte, sizeof(double)> item{};
+    if (cast_items(DType::float64, bytes_of(rounded).data(), dtype, item.data(), 1) == 0) return number;
+    rounded = read_number(dtype, item.data());
+  }
+  return rounded;
+}
+
+}  // namespace
+
+Operator parse_operator(std::string_view text) {
+  const auto* found = std::ranges::find(kOperators, text);
+  require(found != kOperators.end(), "{} is no operator; use ==, !=, <, <=, >, >= or in", quote(text));
+  return static_cast<Operator>(found - kOperators.begin());
+}
+
+Filter::Filter(std::span<const Clause> clauses, SchemaRef schema, Names names) : schema_(std::move(schema)) {
+  for (const Clause& clause : clauses) {
+    require(clause.test == Operator::in || (clause.test < Operator::in && clause.operands.size() == 1),
+            "the test of field {} takes one value; use in for several", quote(clause.field));
+    try {
+      const std::vector<size_t> found = schema_->select(std::vector{clause.field});
+      if (!schema_->complete()) {
+        passes_none_ = true;
+        continue;
+      }
+      const Leaf& leaf = schema_->leaves[found[0]];
+      if (leaf.name() != clause.field && plain_name(leaf.name()) != clause.field)
+        fail<SchemaError>("field {} is a dict; name one of its fields, such as {}", quote(clause.field),
+                          quote(leaf.name()));
+      tests_.push_back(bind(clause, leaf));
+      if (!reads(leaf.index)) leaves_.insert(std::ranges::lower_bound(leaves_, leaf.index), leaf.index);
+    } catch (const SchemaError&) {
+      if (names == Names::must_exist) throw;
+      passes_none_ = true;
+    }
+  }
+}
+
+Filter::Test Filter::bind(const Clause& clause, const Leaf& leaf) {
+  const bool text = is_text(leaf.field);
+  if (!text && (leaf.variable() || leaf.items != 1 || is_complex(leaf.dtype()))) {
+    fail<SchemaError>(
+        "field {} is {} {}, but a test needs one real number or a text; add_field() can hold one to test",
+        quote(clause.field), dtype_name(leaf.dtype()), format_shape(*leaf.field.shape));
+  }
+  Test test{leaf.index, clause.test};
+  for (const Clause::Operand& operand : clause.operands) {
+    if (std::holds_alternative<std::string>(operand) != text) {
+      fail<SchemaError>("field {} holds {}, so compare it with {}", quote(clause.field),
+                        dtype_name(leaf.dtype()), text ? "a text, not a number" : "a number, not a text");
+    }
+    std::visit(
+        [&]<class T>(const T& value) {
+          if constexpr (std::is_arithmetic_v<T>) {
+            if (value == value || clause.test != Operator::in)
+              test.numbers.push_back(
+                  as_stored(leaf, value));  // NOLINT(misc-redundant-expression): NaN has no order
+          } else {
+            test.texts.push_back(value);
+          }
+        },
+        operand);
+  }
+  std::ranges::sort(test.numbers);
+  std::ranges::sort(test.texts);
+  return test;
+}
+
+bool Filter::passes(const Test& test, const Column& column, size_t step) {
+  if (column.present && !column.present.as<bool>()[step]) return false;
+  if (column.values.dtype == DType::text) return holds(test.test, column.text(step), test.texts);
+  return visit_scalar(column.values.dtype, [&]<class T>(T) {
+    using Exact = std::conditional_t<std::is_integral_v<T>, T, double>;
+    return holds(
+        test.test,
+        static_cast<long double>(static_cast<Exact>(load<T>(column.values.data.get() + step * sizeof(T)))),
+        test.numbers);
+  });
+}
+
+void Filter::apply(Gatherer& gatherer, std::vector<int64_t>& seqs) const {
+  if (passes_none_) seqs.clear();
+  if (tests_.empty()) return;
+  // Texts are padded to the longest of a read.
+  const bool has_text =
+      std::ranges::any_of(leaves_, [&](size_t leaf) { return schema_->leaves[leaf].variable(); });
+  const size_t steps_per_read = has_text ? 1024 : 16384;
+  size_t kept = 0;
+  for (size_t first = 0; first < seqs.size(); first += steps_per_read) {
+    const auto part = std::span(seqs).subspan(first, std::min(steps_per_read, seqs.size() - first));
+    const std::vector<Column> columns = gatherer.gather({part}, {std::ssize(part)}, leaves_, {});
+    for (size_t step = 0; step < part.size(); ++step) {
+      const auto is_passed = [&](const Test& test) {
+        return passes(test, columns[std::ranges::lower_bound(leaves_, test.leaf) - leaves_.begin()], step);
+      };
+      if (std::ranges::all_of(tests_, is_passed)) seqs[kept++] = part[step];
+    }
+  }
+  seqs.resize(kept);
+}
+
+}  // namespace replaydb

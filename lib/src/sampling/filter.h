@@ -1,0 +1,38 @@
+#pragma once
+
+#include "read/gather.h"
+#include "replaydb/store.h"
+
+namespace replaydb {
+
+// The clauses of a view, bound to one schema. Immutable.
+class Filter {
+ public:
+  enum class Names { must_exist, may_be_missing };  // as a late field is after a restore
+
+  // Throws, naming the clause, if one does not suit its field.
+  Filter(std::span<const Clause> clauses, SchemaRef schema, Names names);
+
+  [[nodiscard]] const SchemaRef& schema() const { return schema_; }
+  [[nodiscard]] bool reads(size_t leaf) const { return std::ranges::binary_search(leaves_, leaf); }
+  // Takes out the steps that fail.
+  void apply(Gatherer& gatherer, std::vector<int64_t>& seqs) const;
+
+ private:
+  struct Test {
+    size_t leaf;
+    Operator test;
+    std::vector<long double> numbers{};  // which holds every integer exactly
+    std::vector<std::string> texts{};
+  };
+
+  [[nodiscard]] static Test bind(const Clause& clause, const Leaf& leaf);
+  [[nodiscard]] static bool passes(const Test& test, const Column& column, size_t step);
+
+  SchemaRef schema_;
+  std::vector<Test> tests_;
+  std::vector<size_t> leaves_;  // ascending
+  bool passes_none_ = false;
+};
+
+}  // namespace replaydb

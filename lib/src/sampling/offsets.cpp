@@ -1,0 +1,186 @@
+#include "sampling/offsets.h"
+
+#include "read/chains.h"
+#include "read/kept_rows.h"
+#include "sampling/n_step.h"
+#include "schema/names.h"
+
+namespace replaydb {
+namespace {
+
+void check_offsets(const FieldOffsets& offsets, uint64_t steps) {
+  require(!offsets.steps.empty(), "the offsets of {} are empty; give at least one, such as [0]",
+          quote(offsets.name));
+  require(offsets.steps.size() <= kMaxCallSteps / std::max<uint64_t>(steps, 1),
+          "one call may read {} steps, got {} with {} offsets of {}", kMaxCallSteps, steps,
+          offsets.steps.size(), quote(offsets.name));
+  for (const int64_t offset : offsets.steps)
+    require(offset >= -INT32_MAX && offset <= INT32_MAX, "an offset of {} must fit 32 bits, got {}",
+            quote(offsets.name), offset);
+}
+
+// The steps of each start's episode at all the distances that any field wants.
+class Neighbours {
+ public:
+  Neighbours(Crew& crew, const ArrayPool& arrays, const FieldPlan& plan, std::span<const int64_t> starts)
+      : distances_(distances_of(plan)),
+        zero_(index_of(0)),
+        starts_(starts),
+        found_(starts.size() * distances_.size()),
+        kept_(arrays, crew.expects_misses() ? found_.size() : 0, crew.rows().view().schema()->row_bytes) {
+    const Crew::Work work{
+        .items = starts.size(),
+        .rows_each = static_cast<size_t>(std::min<int64_t>(distances_.back() - distances_.front() + 1, 4096)),
+        .longest_slice = RowGroup::most_steps(crew.rows().view().schema()->row_bytes)};
+    lost = crew.share_out(work, [&](Worker& worker, size_t begin, size_t end) {
+      walk_on(worker.rows, begin, end);
+      if (zero_ > 0) walk_back(worker.rows, begin, end);
+    });
+    for (const size_t start : lost) std::ranges::fill(of(start), Neighbour());
+  }
+
+  struct Neighbour {
+    int64_t seq = kPadding;
+    const std::byte* row = nullptr;  // if it is kept
+    bool padded = false;
+  };
+  [[nodiscard]] std::span<Neighbour> of(size_t start) {
+    return std::span(found_).subspan(start * distances_.size(), distances_.size());
+  }
+  [[nodiscard]] size_t index_of(int64_t distance) const {
+    return std::ranges::lower_bound(distances_, distance) - distances_.begin();
+  }
+
+  std::vector<size_t> lost;
+
+ private:
+  static std::vector<int64_t> distances_of(const FieldPlan& plan) {
+    std::vector<int64_t> all = {0};
+    for (const auto& [offsets, leaves] : plan.shifted)
+      all.insert(all.end(), offsets->steps.begin(), offsets->steps.end());
+    std::ranges::sort(all);
+    all.erase(std::unique(all.begin(), all.end()), all.end());
+    return all;
+  }
+
+  void walk_on(Rows& rows, size_t begin, size_t end) {
+    std::vector<size_t> next(end - begin, zero_);
+    std::vector<int64_t> last(end - begin);
+    const auto visit = [&](size_t chain, size_t nth, const RowRef& place, const std::byte* row) {
+      last[chain] = static_cast<int64_t>(place.seq());
+      if (std::cmp_equal(nth, distances_[next[chain]]))
+        of(begin + chain)[next[chain]++] = {last[chain], kept_.keep(place, row)};
+      return true;
+    };
+    Chains(rows, distances_.back() + 1, false).follow(starts_.subspan(begin, end - begin), visit);
+    for (size_t chain = 0; chain < next.size(); ++chain)
+      std::ranges::fill(of(begin + chain).subspan(next[chain]), Neighbour{last[chain], nullptr, true});
+  }
+
+  // A level at a time, as Chains go.
+  void walk_back(Rows& rows, size_t begin, size_t end) {
+    struct Walker {
+      size_t start;
+      RowRef place;
+      size_t missing;  // the first of its neighbours
+    };
+    std::vector<Walker> walkers;
+    for (size_t start = begin; start < end; ++start)
+      walkers.push_back({start, rows.at(starts_[start]), zero_});
+    const auto go_back = [&](Walker& walker, int64_t distance) {
+      const std::byte* row = rows.fetch(walker.place);
+      const auto header = load<RowHeader>(row);
+      const auto seq = static_cast<int64_t>(walker.place.seq());
+      if (distance == distances_[walker.missing - 1])
+        of(walker.start)[--walker.missing] = {seq, kept_.keep(walker.place, row)};
+      if (walker.missing == 0) return false;
+      walker.place = header.is_first ? RowRef{} : rows.find(header.previous, walker.place.segment);
+      if (walker.place && rows.view().is_live(walker.place.seq())) return true;
+      std::ranges::fill(of(walker.start).first(walker.missing), Neighbour{seq, nullptr, true});
+      return false;
+    };
+    for (int64_t distance = 0; !walkers.empty(); --distance) {
+      rows.fetcher().drop_fetched();
+      for (const Walker& walker : walkers) rows.fetcher().want(Rows::piece(walker.place));
+      rows.fetcher().fetch();
+      size_t going = 0;
+      for (Walker& walker : walkers) {
+        if (go_back(walker, distance)) std::swap(walkers[going++], walker);
+      }
+      walkers.resize(going);
+    }
+  }
+
+  const std::vector<int64_t> distances_;  // ascending, with 0
+  const size_t zero_;
+  const std::span<const int64_t> starts_;
+  std::vector<Neighbour> found_;
+  KeptRows kept_;
+};
+
+}  // namespace
+
+FieldPlan::FieldPlan(const Schema& schema, const FieldNames& fields, const Offsets& offsets, uint64_t steps)
+    : plain(schema.select(fields)) {
+  for (const FieldOffsets& named : offsets) {
+    check_offsets(named, steps);
+    std::vector<size_t> leaves = schema.select(std::vector{named.name});
+    std::erase_if(plain, [&](size_t leaf) { return std::ranges::binary_search(leaves, leaf); });
+    // The more specific name wins.
+    std::erase_if(leaves, [&](size_t leaf) {
+      return std::ranges::any_of(offsets, [&](const FieldOffsets& other) {
+        return std::pair(other.name.size(), &other) > std::pair(named.name.size(), &named) &&
+               covers(other.name, schema.leaves[leaf].name());
+      });
+    });
+    check_batch_fits(schema, leaves, steps * named.steps.size());
+    shifted.push_back({&named, std::move(leaves)});
+  }
+  check_batch_fits(schema, plain, steps);
+}
+
+void FieldPlan::check_for_n_step(const Schema& schema) const {
+  for (const auto& [offsets, leaves] : shifted) {
+    for (const size_t index : leaves) {
+      const Leaf& leaf = schema.leaves[index];
+      require(leaf.field.role == Role::none && !comes_from_last_step(leaf),
+              "field {} cannot have offsets with n_step > 1, which sums rewards and takes end flags and "
+              "successors "
+              "from the sum's last step; use n_step=1, or leave its offsets out",
+              quote(plain_name(leaf.name())));
+    }
+  }
+}
+
+std::vector<size_t> gather_shifted(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays,
+                                   const FieldPlan& plan, std::span<const int64_t> starts, Batch& batch) {
+  if (plan.shifted.empty()) return {};
+  Neighbours neighbours(crew, arrays, plan, starts);
+  std::vector<size_t> lost = std::move(neighbours.lost);
+  for (const auto& [offsets, leaves] : plan.shifted) {
+    const Shape lead = {std::ssize(starts), std::ssize(offsets->steps)};
+    std::vector<size_t> indices;
+    for (const int64_t offset : offsets->steps) indices.push_back(neighbours.index_of(offset));
+    std::vector<int64_t> seqs(element_count(lead));
+    std::vector<const std::byte*> rows(seqs.size());
+    const auto padded =
+        batch.padded.emplace_back(Column{offsets->name, arrays.make(DType::boolean, lead)}).values.as<bool>();
+    for (size_t start = 0, at = 0; start < starts.size(); ++start) {
+      for (const size_t index : indices) {
+        const auto& found = neighbours.of(start)[index];
+        seqs[at] = found.seq;
+        rows[at] = found.row;
+        padded[at++] = found.padded;
+      }
+    }
+    std::vector<size_t> lost_steps;
+    std::ranges::move(gatherer.gather({seqs, rows}, lead, leaves, {.lost = &lost_steps}),
+                      std::back_inserter(batch.columns));
+    for (const size_t step : lost_steps) lost.push_back(step / indices.size());
+  }
+  const Schema& schema = *crew.rows().view().schema();
+  std::ranges::sort(batch.columns, {}, [&](const Column& column) { return schema.find(column.name); });
+  return lost;
+}
+
+}  // namespace replaydb

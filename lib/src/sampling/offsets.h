@@ -1,0 +1,31 @@
+#pragma once
+
+#include "read/gather.h"
+#include "replaydb/sampler.h"
+
+// Reads fields at fixed distances from the chosen steps, in the view that the crew uses, for the crew's
+// caller.
+namespace replaydb {
+
+// Which leaves a call reads at which steps. It borrows the offsets.
+struct FieldPlan {
+  struct Shifted {
+    const FieldOffsets* offsets;
+    std::vector<size_t> leaves;
+  };
+
+  FieldPlan() = default;
+  // Throws if a name or an offset is wrong, or if a batch of that many steps could not be held.
+  FieldPlan(const Schema& schema, const FieldNames& fields, const Offsets& offsets, uint64_t steps);
+  void check_for_n_step(const Schema& schema) const;
+
+  std::vector<size_t> plain;
+  std::vector<Shifted> shifted;
+};
+
+// Adds the shifted columns and `padded` to a batch that has the plain ones. Returns the rows that the crew
+// has lost, some of them twice.
+std::vector<size_t> gather_shifted(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays,
+                                   const FieldPlan& plan, std::span<const int64_t> starts, Batch& batch);
+
+}  // namespace replaydb
