@@ -7,7 +7,7 @@ from crash import program, steps
 import replaydb
 
 # When one of the others returns, everything before it is durable.
-BUFFERED = ("open", "add", "add_batch", "extend", "update")
+BUFFERED = ("open", "add", "add_batch", "extend", "update", "label")
 
 
 @dataclass(frozen=True)
@@ -15,11 +15,12 @@ class Contents:
     capacity: int = program.CAPACITY
     keys: tuple = ()
     checkpoints: dict = field(default_factory=dict)  # name: (Contents, state)
+    labels: tuple | None = None  # of (key, serial), once the store has the fields for them
     priorities: dict = field(default_factory=dict, compare=False, repr=False)  # by key
 
     def __repr__(self):
         saved = {name: contents for name, (contents, _) in self.checkpoints.items()}
-        return f"<{len(self.keys)} of {self.capacity} steps: {_runs(self.keys)}; checkpoints {saved}>"
+        return f"<{len(self.keys)} of {self.capacity} steps: {_runs(self.keys)}; labels {self.labels}; checkpoints {saved}>"
 
 
 def _runs(keys):
@@ -28,8 +29,12 @@ def _runs(keys):
 
 
 def stages(before, operation):
-    """What the store holds as an operation goes on. All but the adds take effect at once."""
-    kind, argument = operation
+    """What the store holds as an operation goes on. All but the adds and labels take effect at once."""
+    for stage in _stages(before, *operation):
+        yield replace(stage, labels=stage.labels and tuple(pair for pair in stage.labels if pair[0] in stage.keys))
+
+
+def _stages(before, kind, argument):
     if kind in ("add", "add_batch", "extend"):
         priorities = before.priorities | {key: program.first_priority(key) for key in argument}
         for count in range(1, len(argument) + 1):
@@ -37,6 +42,16 @@ def stages(before, operation):
     elif kind == "update":
         changed = {key: argument for key in before.keys if (key + argument) % 3 == 0}
         yield replace(before, priorities=before.priorities | changed)
+    elif kind == "add_field":
+        yield replace(before, labels=before.labels or ())
+    elif kind == "label" and before.labels is not None:
+        labels = dict(before.labels)
+        yield before
+        for key in (key for key in before.keys if (key + argument) % 2 == 0):
+            labels[key] = argument
+            yield replace(before, labels=tuple(sorted(labels.items())))
+    elif kind == "drop_episodes":
+        yield replace(before, keys=tuple(key for key in before.keys if (key // steps.EPISODE + argument) % 3))
     elif kind == "checkpoint":
         saved = replace(before, checkpoints={}), program.state_of(argument[1])
         yield replace(before, checkpoints=before.checkpoints | {argument[0]: saved})
@@ -68,7 +83,7 @@ def outcomes(contents, operations, finished):
     """All that a crash may leave once `finished` operations have returned."""
     possible = [contents]
     for index, operation in enumerate(operations[: finished + 1]):
-        if operation[0] == "drop_checkpoint":  # it takes effect at once, and leaves buffered steps as they are
+        if operation[0] in ("drop_checkpoint", "add_field"):  # at once, and what is buffered stays as it is
             dropped = [after(earlier, [operation]) for earlier in possible]
             possible = dropped if index < finished else possible + dropped
             continue
@@ -115,13 +130,14 @@ class Inspector:
 
     def _read_steps(self, store):
         if len(store) == 0:
-            return Contents(store.capacity)
+            return Contents(store.capacity, labels=() if "label" in store.fields else None)
         batch = store[:]
+        labels = steps.check_labels(batch)
         keys = steps.check(batch)
         self.note_ids(zip(batch.ids.tolist(), keys, strict=True))
         assert set(steps.check(store.sample(4))) <= set(keys)
         steps.check_windows(store.sample_sequences(4, 5, pad=True))
         if self._options["priority_alpha"] is None:
-            return Contents(store.capacity, tuple(keys))
+            return Contents(store.capacity, tuple(keys), labels=labels)
         priorities = dict(zip(keys, steps.priorities_of(store, batch.ids).tolist(), strict=True))
-        return Contents(store.capacity, tuple(keys), priorities=priorities)
+        return Contents(store.capacity, tuple(keys), labels=labels, priorities=priorities)

@@ -49,6 +49,9 @@ class Author:
     def update(self):
         return "update", self._new_serial()
 
+    def label(self):
+        return "label", self._new_serial()
+
     def checkpoint(self, name):
         return "checkpoint", (name, self._new_serial())
 
@@ -57,9 +60,10 @@ class Author:
         rng, program, names = self._rng, [("open", None)], set(model.checkpoints)
         weights = {"add": 3, "add_batch": 3, "extend": 6, "flush": 4, "update": 3 * prioritized, "checkpoint": 3}
         weights |= {"restore": 2, "drop_checkpoint": 1, "clear": 1, "resize": 0.5, "close": 1.5}
+        weights |= {"add_field": 2, "label": 4, "drop_episodes": 1.5}
         while len(program) < length:
             (kind,) = rng.choices(list(weights), list(weights.values()))
-            if kind in ("add", "add_batch", "update"):
+            if kind in ("add", "add_batch", "update", "label"):
                 program.append(getattr(self, kind)())
             elif kind == "extend":
                 program.append(self.extend(rng.choice([2, 9, 25, 70]), rng.randrange(3)))
@@ -72,6 +76,10 @@ class Author:
                     names.remove(name)
             elif kind == "resize":
                 program.append((kind, rng.randrange(CAPACITY // 2, CAPACITY * 2)))
+            elif kind == "drop_episodes":
+                program += [("flush", None), (kind, rng.randrange(3))]
+            elif kind == "add_field":
+                program += [self.add(), ("flush", None), (kind, None)]
             elif kind in ("flush", "clear"):
                 program.append((kind, None))
             elif kind == "close":
@@ -102,6 +110,17 @@ class Runner:
             batch = self.store.read(slice(None), fields="key")
             chosen = batch.ids[(batch["key"] + argument) % 3 == 0]
             assert self.store.update_priorities(chosen, np.full(len(chosen), argument)) == len(chosen)
+        elif kind == "add_field":
+            self.store.add_field("label", replaydb.Field((40, 40), "uint8"))
+        elif kind == "label" and "label" in self.store.fields and len(self.store):
+            batch = self.store.read(slice(None), fields="key")
+            chosen = (batch["key"] + argument) % 2 == 0
+            labels = steps.make_labels(batch["key"][chosen], argument)
+            assert self.store.update(batch.ids[chosen], labels) == chosen.sum()
+        elif kind == "drop_episodes" and len(self.store):
+            batch = self.store.read(slice(None), fields="key")
+            chosen = batch.ids[(batch["key"] // steps.EPISODE + argument) % 3 == 0]
+            assert self.store.drop_episodes(chosen) == len(chosen)
         elif kind == "checkpoint":
             self.store.checkpoint(argument[0], state=state_of(argument[1]))
         elif kind in ("restore", "drop_checkpoint", "resize"):

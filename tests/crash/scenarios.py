@@ -8,7 +8,7 @@ from crash import model, program
 
 NAMES = (
     "create", "commit", "evict", "checkpoint", "restore", "clear", "drop_checkpoint", "resize", "compact", "prune",
-    "prune_episodes",
+    "prune_episodes", "add_field", "label", "drop_episodes",
 )  # fmt: skip
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1-scenario"  # the history below, in that format
 
@@ -30,6 +30,9 @@ class Scenario:
             "clear": [opening, ("clear", None), author.add(), flush],
             "drop_checkpoint": [opening, ("drop_checkpoint", "first"), close],
             "resize": [opening, ("resize", 10)],
+            "add_field": [opening, ("add_field", None), author.add(), flush],
+            "label": [opening, ("add_field", None), author.label(), flush, author.label(), author.extend(9), flush],
+            "drop_episodes": [opening, ("drop_episodes", 0), author.extend(40), flush],
             "compact": [("compact", None)],
             "prune": [("prune", 10)],
             "prune_episodes": [("prune_episodes", None)],

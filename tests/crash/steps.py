@@ -42,10 +42,28 @@ def check(batch):
     """Returns the keys of a batch whose every byte is right."""
     keys = batch["key"]
     expected = make(keys)
-    assert batch.keys() == expected.keys()
+    assert batch.keys() - {"label"} == expected.keys()
+    if "label" in batch:  # an absent one is all zeros
+        serials = batch["label"][:, 0, :8].copy().view(np.int64)[:, 0]
+        expected["action"] += np.where(serials != 0, serials - keys, 0)[:, None]
     for name, values in expected.items():
         assert np.array_equal(batch[name], values), f"wrong data in {name!r}"
     return keys.tolist()
+
+
+def make_labels(keys, serial):
+    """A large value for a late field, and new ones for a field of the rows."""
+    return {"label": frames(np.asarray(keys) + serial), "action": make(keys)["action"] + serial}
+
+
+def check_labels(batch):
+    """Returns the key and the serial of each labelled step, or None without the field."""
+    if "label" not in batch:
+        return None
+    keys, present = batch["key"], batch.present["label"]
+    serials = np.where(present, batch["label"][:, 0, :8].copy().view(np.int64)[:, 0] - keys, 0)
+    assert np.array_equal(batch["label"][present], frames(keys + serials)[present]), "wrong data in 'label'"
+    return tuple(sorted(zip(keys[present].tolist(), serials[present].tolist(), strict=True)))
 
 
 def check_windows(batch):

@@ -11,19 +11,19 @@ import numpy as np
 import pytest
 
 import replaydb
-from support import model_checks
+from support import model_changes, model_checks
 from support.batches import nest
 from support.model import Model, top, total_reward
 from support.random_schema import Environment, Schema, pick
 
-OPERATIONS = 70
+OPERATIONS = 90
 CAPACITIES = (1, 2, 7, 30, 30, 100, 100, 400, 1500)
 WEIGHTS = {
     "add": 10, "add_batch": 10, "extend": 8, "bad_add": 2, "reset_unannounced": 2, "end_episode": 2, "flush": 8,
     "switch_writer": 5, "update_priorities": 6, "sample": 8, "sample_sequences": 8, "read": 3, "read_all": 2,
     "episodes": 3, "follow": 3, "reopen": 3, "resize": 1, "checkpoint": 4, "restore": 2, "drop_checkpoint": 0.7,
     "view_checkpoint": 1, "clear": 0.7, "prune": 2, "compact": 0.5, "copy": 0.7,
-}  # fmt: skip
+} | model_changes.WEIGHTS  # fmt: skip
 
 
 def seeds():
@@ -32,7 +32,7 @@ def seeds():
     return range(int(os.environ.get("REPLAYDB_MODEL_SEEDS", "100")))
 
 
-class Run:
+class Run(model_changes.Changes):
     """Does each operation to a store and to the model. Writers flush between turns, which fixes the order."""
 
     def __init__(self, seed, directory):
@@ -46,6 +46,7 @@ class Run:
         self.flush_rate = pick(rng, 0, 0, 0.3, 1)
         self.environments = {}
         self.ids = set()
+        self.views = []
         self.log = [
             f"seed {seed}: {self.schema}",
             f"{self.writer_count} writers, streams {self.streams}, alpha {self.alpha}",
@@ -58,6 +59,10 @@ class Run:
     def store(self):
         return self.handles[self.writer]
 
+    @property
+    def has_fields(self):
+        return bool(self.ids)
+
     def note(self, *details):
         self.log.append("    " + " ".join(map(str, details)))
 
@@ -65,7 +70,7 @@ class Run:
         rng = self.rng
         if self.alpha is not None:
             settings.update(priority_alpha=self.alpha, priority_eps=self.eps)
-        if not self.model.live.added:
+        if not self.has_fields:
             settings["fields"] = self.schema.declarations()
         for _ in range(self.writer_count):
             tuning = {
@@ -98,18 +103,6 @@ class Run:
         del self.handles[1:]
         self.writer = 0
 
-    def learn_ids(self):
-        """An id never names a second step."""
-        steps = self.model.live.steps
-        assert len(self.store) == len(steps)
-        new = sum(step.id is None for step in steps)
-        if new:
-            ids = self.store.read(slice(-new, None), fields=["action"]).ids.tolist()
-            assert len(set(ids) - self.ids) == new
-            self.ids.update(ids)
-            for step, step_id in zip(steps[-new:], ids, strict=True):
-                step.id = step_id
-
     def produce(self, stream):
         key = self.writer, stream
         if key not in self.environments:
@@ -120,7 +113,7 @@ class Run:
         columns = {}
         for name, leaf in self.schema.leaves.items():
             values = [step.get(name) for step in steps]
-            ragged = None in leaf.shape or any(value is None for value in values)
+            ragged = None in leaf.shape or leaf.kind == "text" or any(value is None for value in values)
             columns[name] = values if ragged else np.stack(values)
         return nest(columns)
 
@@ -130,10 +123,14 @@ class Run:
     def new_priorities(self, count):
         return self.priorities(count) if self.alpha is not None and self.rng.random() < 0.3 else None
 
-    def record(self, streams, steps, priorities):
-        for index, (stream, step) in enumerate(zip(streams, steps, strict=True)):
+    def record(self, streams, steps, priorities, ids):
+        """An id never names a second step."""
+        for index, (stream, step, step_id) in enumerate(zip(streams, steps, ids, strict=True)):
+            assert step_id not in self.ids and (step_id == -1) == (step is None)
             if step is not None:
-                self.model.add((self.writer, stream), self.schema.stored(step), priorities and priorities[index])
+                values, priority = self.schema.stored(step), priorities and priorities[index]
+                self.model.add((self.writer, stream), values, priority).id = step_id
+                self.ids.add(step_id)
         if self.rng.random() < self.flush_rate:
             self.store.flush()
 
@@ -142,8 +139,8 @@ class Run:
             stream = pick(self.rng, *self.streams)
             step, priorities = self.produce(stream), self.new_priorities(1)
             self.note("stream", stream)
-            self.store.add(nest(step), stream=stream, priority=priorities and priorities[0])
-            self.record([stream], [step], priorities)
+            step_id = self.store.add(nest(step), stream=stream, priority=priorities and priorities[0])
+            self.record([stream], [step], priorities, [step_id])
 
     def add_batch(self):
         for _ in range(self.rng.integers(1, 4)):
@@ -152,15 +149,15 @@ class Run:
             rows = [Environment(self.schema).step() if skip[i] else self.produce(streams[i]) for i in range(len(skip))]
             priorities = self.new_priorities(len(rows))
             self.note("streams", streams, "skipping", np.flatnonzero(skip))
-            self.store.add_batch(self.columns(rows), streams=streams, skip=skip, priority=priorities)
-            self.record(streams, [None if skip[i] else row for i, row in enumerate(rows)], priorities)
+            ids = self.store.add_batch(self.columns(rows), streams=streams, skip=skip, priority=priorities)
+            self.record(streams, [None if skip[i] else row for i, row in enumerate(rows)], priorities, ids.tolist())
 
     def extend(self):
         stream, count = pick(self.rng, *self.streams), pick(self.rng, 1, 3, 10, 10, 40, self.model.capacity // 8 + 1)
         steps, priorities = [self.produce(stream) for _ in range(count)], self.new_priorities(count)
         self.note("stream", stream, "count", count)
-        self.store.extend(self.columns(steps), stream=stream, priority=priorities)
-        self.record([stream] * count, steps, priorities)
+        ids = self.store.extend(self.columns(steps), stream=stream, priority=priorities)
+        self.record([stream] * count, steps, priorities, ids.tolist())
 
     def bad_add(self):
         if self.model.live.steps:
@@ -189,7 +186,6 @@ class Run:
             self.note("to", self.writer)
 
     def update_priorities(self):
-        self.learn_ids()
         if self.alpha is None or not self.ids:
             return
         live = {step.id: step for step in self.model.live.steps}
@@ -201,12 +197,11 @@ class Run:
             if step_id in live:
                 self.model.set_priority(live[step_id], priority)
 
-    def sampling_checks(self):
-        self.learn_ids()
+    def sampling_checks(self, view=None, members=None):
         live, masses = self.model.live, None
         if self.alpha is not None:
             masses = {step: (live.priorities[step] + self.eps) ** self.alpha for step in live.steps}
-        return model_checks.SamplingChecks(self.model, self.store, masses)
+        return model_checks.SamplingChecks(self.model, view or self.store, masses, members)
 
     def some_fields(self):
         names = sorted({top(name) for name in self.schema.leaves})
@@ -231,7 +226,6 @@ class Run:
         self.sampling_checks().sequences(*arguments)
 
     def read(self):
-        self.learn_ids()
         steps = self.model.live.steps
         if steps:
             positions = self.rng.integers(-len(steps), len(steps), 8)
@@ -243,7 +237,6 @@ class Run:
                 self.store.get([gone])
 
     def read_all(self):
-        self.learn_ids()
         live = self.model.live
         model_checks.check_contents(self.schema, self.store, live)
         assert self.store.capacity == self.model.capacity
@@ -253,11 +246,9 @@ class Run:
             np.testing.assert_allclose(actual, [live.priorities[step] for step in live.steps], rtol=1e-5, atol=1e-6)
 
     def episodes(self):
-        self.learn_ids()
         model_checks.check_episodes(self.schema, self.store, self.model.live, self.rng)
 
     def follow(self):
-        self.learn_ids()
         self.store.flush()
         model_checks.check_contents(self.schema, self.follower, self.model.live)
 
@@ -272,7 +263,6 @@ class Run:
         self.model.keep_last(self.model.capacity)
 
     def checkpoint(self):
-        self.learn_ids()
         name, state = pick(self.rng, None, None, "a", "b"), pick(self.rng, None, b"", self.rng.bytes(5000))
         checkpoint = self.store.checkpoint(name, state=state)
         self.note(checkpoint)
@@ -292,6 +282,7 @@ class Run:
         name = name or list(self.model.checkpoints)[-1]
         assert (checkpoint.name, checkpoint.state) == (name, self.model.checkpoints[name].state)
         self.model.restore(self.writer, name, cut)
+        self.forget_episode_views()
         self.rewind_environments()
         self.read_all()
 
@@ -301,8 +292,8 @@ class Run:
             newest = self.model.live.newest.get(key)
             if newest and self.schema.has_next and self.rng.random() < 0.7:
                 for name, leaf in self.schema.observed.items():
-                    if f"next_{name}" in newest.values and leaf.kind != "reduced":
-                        environment.observation[name] = newest.values[f"next_{name}"]
+                    if f"next_{name}" in newest.added and leaf.kind != "reduced":
+                        environment.observation[name] = newest.added[f"next_{name}"]
 
     def drop_checkpoint(self):
         if self.model.checkpoints:
@@ -324,9 +315,9 @@ class Run:
         self.note("checkpoints", checkpoints)
         self.store.clear(checkpoints=checkpoints)
         self.model.clear(checkpoints)
+        self.forget_episode_views()
 
     def prune(self):
-        self.learn_ids()
         self.close()
         live, before = self.model.live, len(self.model.live.steps)
         closed = live.closed_episodes()
@@ -349,7 +340,6 @@ class Run:
         self.open()
 
     def copy(self):
-        self.learn_ids()
         self.store.flush()
         destination = self.path.with_name("copy")
         replaydb.copy(self.path, destination)

@@ -16,6 +16,7 @@ def top(name):
 @dataclass(eq=False)
 class Step:
     values: dict  # by dotted name, as they are to be read back; an absent field is missing
+    added: dict  # as they were before any update
     stream: tuple  # writer, stream
     previous: "Step | None"  # in its stream
     episode: int
@@ -34,9 +35,14 @@ class Contents:
     added: int = 0
     newest: dict = field(default_factory=dict)  # step by stream
     open_streams: set = field(default_factory=set)
+    late: dict = field(default_factory=dict)  # leaves by name
+    saved_values: dict = field(default_factory=dict)  # by step; in a checkpoint only
 
     def snapshot(self):
         return Contents(**{name: copy.copy(value) for name, value in vars(self).items()})
+
+    def values_of(self, step):
+        return self.saved_values.get(step, step.values)
 
     def episodes(self):
         """Lists of steps, in the order of their first steps."""
@@ -81,9 +87,10 @@ class Model:
     def add(self, stream, values, priority=None):
         live = self.live
         previous = live.newest.get(stream)
-        continues = stream in live.open_streams and follows(previous.values, values)
+        continues = stream in live.open_streams and follows(previous.added, values)
         step = Step(
             values=values,
+            added=values,
             stream=stream,
             previous=previous,
             episode=previous.episode if continues else next(self._episode_numbers),
@@ -96,6 +103,7 @@ class Model:
         self.set_priority(step, live.largest_priority if priority is None else priority)
         live.added += 1
         self.keep_last(self.capacity)
+        return step
 
     def set_priority(self, step, priority):
         self.live.priorities[step] = priority
@@ -121,6 +129,7 @@ class Model:
     def checkpoint(self, writer, name, state, named):
         self.checkpoints.pop(name, None)
         self.checkpoints[name] = Checkpoint(self.live.snapshot(), state, named, self.capacity, writer)
+        self.checkpoints[name].contents.saved_values = {step: step.values for step in self.live.steps}
         for old in [name for name, checkpoint in self.checkpoints.items() if not checkpoint.named][:-2]:
             del self.checkpoints[old]
 
@@ -128,6 +137,9 @@ class Model:
         """The writer takes over the streams of the one that made the checkpoint."""
         checkpoint = self.checkpoints[name]
         self.live = live = checkpoint.contents.snapshot()
+        while live.saved_values:
+            step, step.values = live.saved_values.popitem()
+        self.schema.set_late(live.late)
         if len(live.steps) > self.capacity:
             self.capacity = checkpoint.capacity
         swap = {writer: checkpoint.writer, checkpoint.writer: writer}
@@ -137,7 +149,7 @@ class Model:
             self.interrupt()
 
     def clear(self, checkpoints):
-        self.live = Contents(added=self.live.added, largest_priority=self.live.largest_priority)
+        self.live = Contents(added=self.live.added, largest_priority=self.live.largest_priority, late=self.live.late)
         if checkpoints:
             self.checkpoints.clear()
 
@@ -202,9 +214,13 @@ def is_outcome(name):
     return name.startswith("next_") or top(name) in END_FLAGS
 
 
+def as_bytes(value):
+    return value.encode() if isinstance(value, str) else value.tobytes()
+
+
 def follows(previous, values):
     return all(
-        previous[f"next_{name}"].tobytes() == value.tobytes()
+        as_bytes(previous[f"next_{name}"]) == as_bytes(value)
         for name, value in values.items()
         if f"next_{name}" in previous
     )

@@ -1,5 +1,7 @@
 """Compares what a handle returns with the model's contents."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -8,9 +10,9 @@ from support.batches import assert_identical, flatten
 from support.model import top, total_reward
 
 
-def check_rows(schema, batch, rows, *, fields=None, summed=False):
+def check_rows(schema, batch, rows, *, fields=None, summed=False, leading=None):
     """`rows` has the values of each step in row-major order, and {} for padding."""
-    leading = batch.ids.shape
+    leading = leading or batch.ids.shape
     actual = flatten(batch)
     leaves = {name: leaf for name, leaf in schema.leaves.items() if fields is None or top(name) in fields}
     assert actual.keys() == leaves.keys(), f"got the fields {sorted(actual)}, not {sorted(leaves)}"
@@ -26,6 +28,10 @@ def check_rows(schema, batch, rows, *, fields=None, summed=False):
             lengths = np.array([0 if value is None else len(value) for value in values], np.int64)
             assert_identical(batch.lengths[name], lengths.reshape(leading), f"lengths[{name}]")
             shape = (lengths.max(initial=0), *shape[1:])
+        if leaf.kind == "text":
+            assert actual[name].dtype == object and actual[name].shape == leading, name
+            assert actual[name].ravel().tolist() == [value or "" for value in values], name
+            continue
         expected = np.zeros((len(rows), *shape), leaf.dtype)
         for index, value in enumerate(values):
             if value is not None:
@@ -38,8 +44,8 @@ def check_rows(schema, batch, rows, *, fields=None, summed=False):
             assert_identical(actual[name], expected, name)
 
 
-def check_steps(schema, batch, steps):
-    check_rows(schema, batch, [step.values for step in steps])
+def check_steps(schema, batch, steps, values_of=lambda step: step.values):
+    check_rows(schema, batch, [values_of(step) for step in steps])
     assert_identical(batch.ids, np.array([step.id for step in steps], np.int64), "ids")
     assert_identical(batch.is_first, np.array([step.is_first for step in steps], bool), "is_first")
 
@@ -47,7 +53,8 @@ def check_steps(schema, batch, steps):
 def check_contents(schema, store, contents):
     assert len(store) == len(contents.steps), f"len is {len(store)}, not {len(contents.steps)}"
     if contents.steps:
-        check_steps(schema, store[:], contents.steps)
+        leaves = {name: leaf for name, leaf in schema.leaves.items() if not name.startswith("late")} | contents.late
+        check_steps(SimpleNamespace(leaves=leaves), store[:], contents.steps, contents.values_of)
     stats = store.stats()
     actual = stats["steps"], stats["added"], stats["episodes"]
     expected = len(contents.steps), contents.added, len(contents.episodes())
@@ -65,15 +72,29 @@ def check_episodes(schema, store, contents, rng):
     )
     for index in rng.permutation(len(found))[:4]:
         check_steps(schema, found[index].read(), expected[index])
+        assert found[index].ids.tolist() == [step.id for step in expected[index]]
+
+
+def check_windows(schema, batch, runs, length, fields=None):
+    cells = [step for run in runs for step in run + [None] * (length - len(run))]
+    for name, dtype, values in (
+        ("ids", np.int64, [step.id if step else -1 for step in cells]),
+        ("mask", bool, [bool(step) for step in cells]),
+        ("is_first", bool, [bool(step and step.is_first) for step in cells]),
+    ):
+        assert_identical(getattr(batch, name), np.array(values, dtype).reshape(len(runs), length), name)
+    check_rows(schema, batch, [step.values if step else {} for step in cells], fields=fields)
 
 
 class SamplingChecks:
-    """For one handle. `masses` is None where it samples uniformly."""
+    """For one handle, or a view with these `members`. `masses` is None where it samples uniformly."""
 
-    def __init__(self, model, store, masses):
+    def __init__(self, model, store, masses, members=None):
         self.model = model
         self.store = store
         self.masses = masses or dict.fromkeys(model.live.steps, 1.0)
+        if members is not None:
+            self.masses = dict.fromkeys(self.masses, 0) | {step: self.masses[step] for step in members}
         self.uniform = masses is None
         self.by_id = {step.id: step for step in model.live.steps}
 
@@ -106,14 +127,7 @@ class SamplingChecks:
             return
         batch = self.store.sample_sequences(n, length, beta=beta, fields=fields, **options)
         drawn = self._drawn(batch, batch.ids[:, 0], n, drawable, beta)
-        cells = [step for first in drawn for step in runs[first] + [None] * (length - len(runs[first]))]
-        for name, dtype, values in (
-            ("ids", np.int64, [step.id if step else -1 for step in cells]),
-            ("mask", bool, [bool(step) for step in cells]),
-            ("is_first", bool, [bool(step and step.is_first) for step in cells]),
-        ):
-            assert_identical(getattr(batch, name), np.array(values, dtype).reshape(n, length), name)
-        check_rows(self.model.schema, batch, [step.values if step else {} for step in cells], fields=fields)
+        check_windows(self.model.schema, batch, [runs[first] for first in drawn], length, fields)
         self._check_reach(
             drawable, lambda many: self.store.sample_sequences(many, length, fields=["action"], **options).ids[:, 0]
         )

@@ -112,8 +112,21 @@ def reduced(rng):
     )
 
 
+TEXTS = ("push", "lift", "", "pousser à gauche 🤖", "a\0b", "long " * 300)
+
+
+def text(rng):
+    return Leaf("text", (), "str", lambda last: last if last and rng.random() < 0.8 else pick(rng, *TEXTS), str)
+
+
+def label(rng):
+    """Few values, so that a test on it takes some steps and leaves others."""
+    dtype = pick(rng, "int8", "int64", "uint16", "float32", "float16")
+    return Leaf("label", (), dtype, lambda _: np.asarray(rng.integers(4), dtype))
+
+
 def any_leaf(rng):
-    return pick(rng, vector, vector, stack, stack, variable, halved, reduced)(rng)
+    return pick(rng, vector, vector, stack, stack, variable, halved, reduced, text, label)(rng)
 
 
 class Schema:
@@ -136,7 +149,7 @@ class Schema:
         self.leaves = dict(self.observed)
         if self.has_next:
             self.leaves.update({f"next_{name}": leaf for name, leaf in self.observed.items()})
-        self.drawn = {"action": vector(rng)}
+        self.drawn = {"action": vector(rng), "tag": replace(pick(rng, label, text)(rng), optional=rng.random() < 0.3)}
         for index in range(rng.integers(3)):
             self.drawn[f"info.level.x{index}"] = replace(any_leaf(rng), optional=rng.random() < 0.5)
         if has_reward:
@@ -148,6 +161,13 @@ class Schema:
         self.leaves.update(self.drawn)
         for flag in self.flags:
             self.leaves.update(self._per_agent(flag, Leaf("flag", (), pick(rng, "bool", "bool", "float32"), None)))
+
+    def set_late(self, late):
+        """The leaves that `add_field` has added."""
+        for leaves in (self.leaves, self.drawn):
+            for name in [name for name in leaves if name.startswith("late")]:
+                del leaves[name]
+            leaves.update(late)
 
     def _reward_drawer(self, leaf):
         """Quarters, so that an episode's return is exact in any order of summing."""
@@ -182,7 +202,7 @@ class Schema:
         return {
             name: leaf.declaration()
             for name, leaf in self.leaves.items()
-            if not name.startswith("next_") and (leaf.optional or leaf.options or None in leaf.shape)
+            if not name.startswith(("next_", "late")) and (leaf.optional or leaf.options or None in leaf.shape)
         }
 
     def stored(self, step):

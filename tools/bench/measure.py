@@ -107,6 +107,11 @@ def seconds_of(call: Callable[..., Any], *arguments: Any) -> float:
     return time.perf_counter() - start
 
 
+def medians_in_turns(*calls: Callable[[], Any], turns: int = 21) -> list[float]:
+    """Of their seconds. They take turns, as the machine drifts."""
+    return np.median([[seconds_of(call) for call in calls] for _ in range(turns)], axis=0).tolist()  # type: ignore[no-any-return]
+
+
 def _kibibytes(path: str, key: str) -> int:
     return int(re.findall(rf"^{key}:\s+(\d+) kB", pathlib.Path(path).read_text(), re.MULTILINE)[0]) << 10
 

@@ -11,7 +11,7 @@ CellTable::CellTable(size_t capacity)
       buckets_(sizeof(uint32_t) << bucket_bits_) {}
 
 void CellTable::append(const Cell& cell) {
-  invariant(size_ < capacity_, "a table has room for a cell");
+  invariant(size_ < std::min<size_t>(capacity_, kIndexMask), "a table has room for a cell");
   Entry& entry = entries()[size_];
   entry.key = key_of(cell.leaf, cell.step);
   entry.size = cell.bytes.size();
@@ -20,8 +20,9 @@ void CellTable::append(const Cell& cell) {
   } else {
     save(entry.bytes.data(), cell.bytes.data());
   }
-  entry.earlier = bucket(entry.key).load(std::memory_order_relaxed);
-  bucket(entry.key).store(++size_, std::memory_order_release);
+  const uint32_t head = bucket(entry.key).load(std::memory_order_relaxed);
+  entry.earlier = head & kIndexMask;
+  bucket(entry.key).store((head & ~kIndexMask) | mark_of(entry.key) | ++size_, std::memory_order_release);
 }
 
 void CellTable::copy(const CellTable& other, size_t count) {

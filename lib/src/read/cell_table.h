@@ -34,8 +34,9 @@ class CellTable {
   [[nodiscard]] Cell operator[](size_t index) const;
   [[nodiscard]] std::optional<ByteSpan> find(size_t leaf, uint64_t step, size_t count) const {
     const uint64_t key = key_of(leaf, step);
-    for (uint32_t next = bucket(key).load(std::memory_order_acquire); next != 0;
-         next = entries()[next - 1].earlier) {
+    const uint32_t head = bucket(key).load(std::memory_order_acquire);
+    if ((head & mark_of(key)) == 0) return {};
+    for (uint32_t next = head & kIndexMask; next != 0; next = entries()[next - 1].earlier) {
       if (entries()[next - 1].key == key && next <= count) return (*this)[next - 1].bytes;
     }
     return {};
@@ -44,6 +45,9 @@ class CellTable {
 
  private:
   static constexpr unsigned kStepBits = 48;
+  // A bucket has its newest entry, counted from 1, and a mark for each key. Most lookups find no cell, and
+  // the marks spare them reading an entry.
+  static constexpr uint32_t kIndexMask = (1U << 24) - 1;
 
   struct Entry {
     uint64_t key;
@@ -53,6 +57,7 @@ class CellTable {
   };
 
   static uint64_t key_of(size_t leaf, uint64_t step) { return leaf << kStepBits | step; }
+  static uint32_t mark_of(uint64_t key) { return (kIndexMask + 1) << (key * 0xbf58476d1ce4e5b9 >> 61); }
   [[nodiscard]] Entry* entries() const { return reinterpret_cast<Entry*>(entries_.data()); }
   [[nodiscard]] uint32_t* bucket_address(uint64_t key) const {
     return reinterpret_cast<uint32_t*>(buckets_.data()) + (key * 0x9e3779b97f4a7c15 >> (64 - bucket_bits_));

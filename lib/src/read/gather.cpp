@@ -115,7 +115,8 @@ void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t en
       if (seq != kPadding) worker.rows.updates().want(*leaf, seq);
     }
   }
-  RowGroup group(worker.rows, steps, begin, end);
+  RowGroup group(worker.rows, steps, begin, end,
+                 targets_.empty() ? RowGroup::Places::of_unknown_rows : RowGroup::Places::all);
   std::array<int64_t, RowGroup::kMostSteps> ids;  // NOLINT: only the slice's are set and read
   worker.frames.clear();
   for (size_t i = begin; i < end; ++i) {

@@ -15,12 +15,16 @@ struct Steps {
 // thread.
 class RowGroup {
  public:
-  RowGroup(Rows& rows, Steps steps, size_t begin, size_t end) : rows_(rows) {
+  enum class Places { all, of_unknown_rows };
+
+  RowGroup(Rows& rows, Steps steps, size_t begin, size_t end, Places places = Places::all) : rows_(rows) {
     Fetcher& fetcher = rows.fetcher();
     fetcher.drop_fetched();
     located_.reserve(end - begin);
     // Short loops, so that the CPU works on many steps' chains of pointers at once.
-    for (const int64_t seq : steps.seqs.subspan(begin, end - begin)) located_.emplace_back(rows, seq);
+    const bool skips_known = places == Places::of_unknown_rows && !steps.rows.empty();
+    for (size_t i = begin; i < end; ++i)
+      located_.emplace_back(rows, skips_known && steps.rows[i] != nullptr ? kPadding : steps.seqs[i]);
     for (size_t i = begin; Located & step : located_) {
       step.row = steps.rows.empty() ? nullptr : steps.rows[i++];
       step.checked = step.row != nullptr || !step.place;

@@ -58,7 +58,10 @@ Episode describe_episode(Rows& rows, RowRef place) {
     }
     if (header.is_last) episode.terminated = Agents(schema).terminated(row);
   }
-  episode.ending = header.is_last ? Ending::ended : rows.next(place, header) ? Ending::cut : Ending::open;
+  const RowRef next = header.is_last ? RowRef{} : rows.next(place, header);
+  episode.ending = header.is_last                            ? Ending::ended
+                   : next && rows.view().is_live(next.seq()) ? Ending::cut
+                                                             : Ending::open;
   episode.complete = from_start && header.is_last;
   episode.time = header.unix_time();
   episode.last_id = static_cast<int64_t>(header.id);

@@ -14,8 +14,9 @@ AppendCommit::AppendCommit(ViewRef view, StepMasses& masses, double largest_prio
   uint64_t bytes = 0;
   uint64_t end_seq = view_->committed_end_seq();
   for (const auto& [draft, fill] : view_->drafts()) {
-    const bool enough = bytes >= std::max(kTransactionBytes, budget.backlog_limit() / 2) ||
-                        bytes + fill.bytes > kAppendBytes + kMiB;
+    // The pages of the values that updates replace stay in the file for two more commits.
+    const uint64_t wanted = std::max(kTransactionBytes, fill.cells > 0 ? 0 : budget.backlog_limit() / 2);
+    const bool enough = bytes >= wanted || bytes + fill.bytes > kAppendBytes + kMiB;
     if (!fill.sealed || (enough && !drafts_.empty())) break;
     drafts_ = view_->drafts().first(drafts_.size() + 1);
     bytes += fill.bytes;

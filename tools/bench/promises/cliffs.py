@@ -8,7 +8,6 @@ import pathlib
 import statistics
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
 import measure
@@ -18,12 +17,6 @@ from measure import MIB, Setup
 
 import replaydb
 from promises.figure import Figure, figure
-
-
-def _medians(*calls: Callable[[], Any], turns: int = 21) -> list[float]:
-    """They take turns, as the machine drifts."""
-    times = [[measure.seconds_of(call) for call in calls] for _ in range(turns)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
 def _pair(easy: str, hard: str, times: list[float], factor: float | None) -> list[Figure]:
@@ -50,14 +43,16 @@ def agents(setup: Setup) -> list[Figure]:
         store.flush()
         calls.append(functools.partial(store.sample, 256, n_step=3))
     title = "512 agents that end {}: sample(256, n_step=3)"
-    return _pair(title.format("together"), title.format("one by one"), _medians(*calls), 3)
+    return _pair(title.format("together"), title.format("one by one"), measure.medians_in_turns(*calls), 3)
 
 
 def whole_episodes(setup: Setup) -> list[Figure]:
     figures = []
     for where, memory, factor in (("in the cache", "256MiB", 5), ("past the budget", "8MiB", None)):
         with _episodes(setup.scratch / memory, setup.scaled(1e6), 200, memory=memory) as store:
-            times = _medians(*(functools.partial(store.sample_sequences, 32, length) for length in (100, 200)))
+            times = measure.medians_in_turns(
+                *(functools.partial(store.sample_sequences, 32, length) for length in (100, 200))
+            )
         title = f"episodes of 200 steps, {where}: 32 windows of "
         figures += _pair(title + "100", title + "200", times, factor)
     return figures
@@ -75,7 +70,7 @@ def no_window(setup: Setup) -> list[Figure]:
         title = "a ring of 4,096 streams that is too short for any window: "
         return [
             figure(title + "the first refusal", "seconds", measure.seconds_of(refused)),
-            figure(title + "later ones", "seconds", _medians(refused)[0]),
+            figure(title + "later ones", "seconds", measure.medians_in_turns(refused)[0]),
         ]
 
 
@@ -96,7 +91,7 @@ def priority_at_ends(setup: Setup) -> list[Figure]:
 
             title = f"{steps:,} steps, {envs} streams, all priority on episodes' ends; 32 windows of 8, updated: "
             figures.append(figure(title + "the first call", "seconds", measure.seconds_of(draw_and_update)))
-            figures.append(figure(title + "later ones", "seconds", _medians(draw_and_update)[0]))
+            figures.append(figure(title + "later ones", "seconds", measure.medians_in_turns(draw_and_update)[0]))
     return figures
 
 
@@ -115,10 +110,10 @@ def beside_writer(setup: Setup) -> list[Figure]:
             writer.extend(obs=frames)
         writer.flush()
         with replaydb.open(setup.scratch / "store", mode="r", memory="16MiB", threads=1) as reader:
-            alone = _medians(functools.partial(reader.sample, 8192))
+            alone = measure.medians_in_turns(functools.partial(reader.sample, 8192))
             writing = threading.Thread(target=write)
             writing.start()
-            beside = _medians(functools.partial(reader.sample, 8192))
+            beside = measure.medians_in_turns(functools.partial(reader.sample, 8192))
             stop.set()
             writing.join()
     title = "sample(8192) from a ring of 200 MB, "
@@ -162,7 +157,7 @@ def checkpoints(setup: Setup) -> list[Figure]:
         made = count
         now = {
             "one more": statistics.median(times[-50:]),
-            "verify": _medians(lambda: replaydb.verify(path), turns=3)[0],
+            "verify": measure.medians_in_turns(lambda: replaydb.verify(path), turns=3)[0],
         }
         for (call, seconds), factor in zip(now.items(), (2, 15), strict=True):
             bound = factor * first[call] if call in first else None
@@ -179,7 +174,12 @@ def hindsight(setup: Setup) -> list[Figure]:
     fractions = np.random.default_rng(0).random(288)
     stores = [_episodes(setup.scratch / str(length), setup.scaled(1e6), length) for length in (50, 5000)]
     title = "HER's goals for a batch, with episodes of "
-    return _pair(title + "50", title + "5,000", _medians(*(functools.partial(goals, s) for s in stores), turns=101), 2)
+    return _pair(
+        title + "50",
+        title + "5,000",
+        measure.medians_in_turns(*(functools.partial(goals, s) for s in stores), turns=101),
+        2,
+    )
 
 
 def mixes(setup: Setup) -> list[Figure]:
@@ -188,5 +188,7 @@ def mixes(setup: Setup) -> list[Figure]:
         store.extend({f"field{i}": np.zeros(1000, np.float32) for i in range(100)})
         store.flush()
     mix = replaydb.mix({name: (store, 1) for name, store in stores.items()})
-    times = _medians(lambda: [store.sample(32) for store in stores.values()], lambda: mix.sample(256), turns=101)
+    times = measure.medians_in_turns(
+        lambda: [store.sample(32) for store in stores.values()], lambda: mix.sample(256), turns=101
+    )
     return _pair("8 stores of 100 fields: sample(32) of each", "their mix: sample(256)", times, 1.5)

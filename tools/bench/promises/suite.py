@@ -10,7 +10,7 @@ import recordings
 from measure import Setup
 from output import Results, table
 
-from promises import cliffs, curve, latency, memory, segments, space, threads
+from promises import changes, cliffs, curve, latency, memory, segments, space, threads
 from promises.figure import cells
 
 # The measurement, and the recordings that it needs.
@@ -31,6 +31,10 @@ _ROWS = {
     "threads-add": (threads.adding, ("camera",)),
     "threads-draw": (threads.drawing, ("camera", "atari", "states")),
     "segments": (segments.many, ()),
+    "change-scalars": (changes.scalars, ()),
+    "change-latents": (changes.latents, ()),
+    "change-offsets": (changes.offsets, ()),
+    "change-at-scale": (changes.at_scale, ()),
     "cliff-agents": (cliffs.agents, ()),
     "cliff-whole-episodes": (cliffs.whole_episodes, ()),
     "cliff-no-window": (cliffs.no_window, ()),
