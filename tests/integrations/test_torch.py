@@ -102,3 +102,22 @@ def test_bad_options_are_refused_before_any_worker_starts(tmp_path):
 
 def test_example(tmp_path, monkeypatch, capsys):
     assert run_example("torch_dataloader.py", tmp_path, monkeypatch, capsys) == "gains: [1.0, -2.0, 3.0]\n"
+
+
+def test_text_stays_text_beside_tensors(tmp_path):
+    with replaydb.open(tmp_path, capacity=10) as store:
+        store.extend(t=[0, 1], task=["push", "lift"])
+        view = store.view(where=[("t", "==", 1)])
+        assert next(view.epoch(2, device="cpu"))["task"].tolist() == ["lift"]
+        dataset = replaydb.torch.Dataset(view, 3, batches=2, offsets={"t": [-1, 0]})
+        (stacked,) = torch.utils.data.DataLoader(dataset, batch_size=2)
+        assert stacked["task"].tolist() == [["lift"] * 3] * 2 and stacked["t"].tolist() == [[[0, 1]] * 3] * 2
+        assert not stacked.padded["t"].any()
+
+
+def test_cloning_example_learns(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["pusht_cloning.py", "--episodes", "30", "--epochs", "5"])
+    first, *epochs = run_example("pusht_cloning.py", tmp_path, monkeypatch, capsys).splitlines()
+    train, held_out, total = (int(word) for word in first.split() if word.isdigit())
+    assert 0 < held_out < train and train + held_out < total
+    assert float(epochs[-1].split()[-1]) < 0.6 * float(epochs[0].split()[-1])

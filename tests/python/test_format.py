@@ -71,6 +71,20 @@ def write_cameras(path):
     replaydb.compact(path)
 
 
+def write_changes(path):
+    """With a sheet, a journal, packs, a drop record, a late field, text and next_of."""
+    with replaydb.open(path, capacity=30, fields={"after": replaydb.Field(next_of="t")}, mode="x") as store:
+        t = np.arange(30)
+        ids = store.extend(t=t, after=t + 1, reward=t * 0.0, task=["push"] * 30, done=t % 10 == 9)
+        store.add_field("note", replaydb.Field(dtype=str))
+        store.update(np.tile(ids, 6000), reward=np.tile(t, 6000))
+        store.flush()
+        store.update(ids[:2], reward=-1, task="lift", note=["a", "b"])
+        store.drop_episodes(ids[10])
+        store.checkpoint("changed")
+    replaydb.compact(path)
+
+
 def assert_holds(store, times):
     assert store[:]["t"].tolist() == list(times)
     for position, t in enumerate(times):
@@ -103,6 +117,17 @@ def test_a_stored_camera_opens_whole_and_goes_on(tmp_path):
             assert all(np.array_equal(store[t][name], values) for name, values in wanted.items())
 
 
+def test_stored_changes_open_whole_and_go_on(tmp_path):
+    path = shutil.copytree(FIXTURES / "format-2-changes", tmp_path / "store")
+    assert replaydb.verify(path, full=True)["problems"] == []
+    with replaydb.open(path) as store:
+        store.update(store[1].ids, note="c")
+        batch = store[:]
+        assert batch["reward"].tolist() == [-1, -1, *range(2, 10), *range(20, 30)]
+        assert (batch["task"][:3].tolist(), batch["note"][:3].tolist()) == (["lift", "lift", "push"], ["a", "c", ""])
+        assert store.fields["after"].next_of == "t" and store.stats()["episodes"] == 2
+
+
 def test_only_a_write_upgrades_and_it_rewrites_no_step(tmp_path):
     path = shutil.copytree(FIXTURES / "format-1", tmp_path / "store")
     for mode in "ra":
@@ -123,3 +148,4 @@ def test_only_a_write_upgrades_and_it_rewrites_no_step(tmp_path):
 if __name__ == "__main__":
     write(sys.argv[1])
     write_cameras(f"{sys.argv[1]}-cameras")
+    write_changes(f"{sys.argv[1]}-changes")

@@ -1,0 +1,130 @@
+"""Updates and drops on a full disk, through a fold that is cut short, and with damaged bytes."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+from crash import effort, shim
+from crash.lmdb_pages import Pages
+from crash.mounts import mount_small_disk
+from crash.processes import Child
+from crash.test_full_disk import KINDS, use_up
+from crash.test_kills import kills_in_turn
+
+import replaydb
+
+STEPS = 60
+
+
+def values(turn):
+    """`wide` fills the journal in two turns of `relabel`, and `large` goes in packs."""
+    rows = np.arange(STEPS)[:, None] + 1000 * turn
+    return {"wide": np.int32(rows + np.arange(100)), "large": np.int32(rows * np.arange(200))}
+
+
+def relabel(store, turn, repeats=1):
+    ids = store.read(slice(None), fields=[]).ids
+    store.update(np.tile(ids, repeats), wide=np.tile(values(turn)["wide"][ids], (repeats, 1)))
+    store.update(ids, large=values(turn)["large"][ids])
+    store.flush()
+
+
+def create(path):
+    """With a sheet, a full journal, a pack, a dropped episode and a checkpoint of earlier ones."""
+    with replaydb.open(path, capacity=STEPS) as store:
+        store.extend(values(0), done=np.arange(STEPS) % 10 == 9)
+        store.drop_episodes(15)
+        for turn in (1, 2):
+            relabel(store, turn, repeats=110)
+            if turn == 1:
+                store.checkpoint("first")
+
+
+def turns_of(store):
+    """For each field, which turn each step's value is of."""
+    batch = store[:]
+    turns = {"wide": batch["wide"][:, 0] // 1000, "large": batch["large"][:, 1] // 1000}
+    for name, found in turns.items():
+        assert all(np.array_equal(row, values(t)[name][i]) for row, t, i in zip(batch[name], found, batch.ids, strict=True))
+    return {name: set(found.tolist()) for name, found in turns.items()}
+
+
+@KINDS
+def test_changes_wait_for_room_or_change_nothing(path, kind):
+    mount_small_disk(path.parent, kind)
+    store = replaydb.open(path, capacity=STEPS)
+    store.extend(values(0), done=np.arange(STEPS) % 10 == 9)
+    store.flush()
+    use_up(path.parent)
+    assert store.drop_episodes(15) == 10  # in the reserve
+    store.add_field("note", replaydb.Field(dtype=str))
+    use_up(path.parent)
+    with pytest.raises(replaydb.DiskFullError, match=str(path)):
+        relabel(store, 1, repeats=110)
+    effort.counts["full file systems"] += 1
+    with replaydb.open(path, mode="r") as reader:
+        assert len(reader) == 50 and "note" in reader.fields and turns_of(reader)["large"] == {0}
+    (path.parent / "ballast").unlink()
+    os.sync()
+    store.flush()
+    relabel(store, 2)
+    store.close()
+    with replaydb.open(path) as store:
+        assert turns_of(store) == {"wide": {2}, "large": {2}}
+    assert replaydb.verify(path, full=True)["problems"] == []
+
+
+def test_kill_at_each_system_call_of_a_fold(path, scratch):
+    def run(fault):
+        shim.watch(path.parent)
+        store = replaydb.open(path)
+        fault()
+        relabel(store, 3)
+
+    create(scratch / "original")
+    for fault in kills_in_turn():
+        shutil.rmtree(path, ignore_errors=True)
+        shutil.copytree(scratch / "original", path)
+        killed = Child(run, fault).was_killed()
+        with replaydb.open(path) as store:
+            assert turns_of(store) in [{"wide": {turn}, "large": {turn}} for turn in ((2, 3) if killed else (3,))]
+            relabel(store, 4)
+            assert turns_of(store) == {"wide": {4}, "large": {4}}
+            store.restore("first")
+            assert turns_of(store) == {"wide": {1}, "large": {1}}
+        assert replaydb.verify(path, full=True)["problems"] == []
+        if not killed:
+            break
+        effort.counts["kills in a fold"] += 1
+
+
+@pytest.mark.parametrize(("letter", "part"), [("D", 0), ("J", 0), ("P", 0), ("P", 1), ("U", 0), ("U", 1)])
+@pytest.mark.parametrize("harm", ["a bit", "wiped"])
+def test_damage_is_raised_and_a_repair_says_what_it_cost(path, letter, part, harm):
+    create(path)
+    with replaydb.open(path) as store:
+        store.update(0, large=values(2)["large"][0])  # which folds the journal
+        store.drop_checkpoint("first")
+    data = bytearray((path / "data.mdb").read_bytes())
+    place, _ = Pages(data).find(letter, part)[-1]
+    if harm == "a bit":
+        data[place.start + 12] ^= 1
+    else:
+        data[place.start : place.stop] = bytes(len(place))
+    (path / "data.mdb").write_bytes(data)
+    try:
+        with replaydb.open(path, mode="r") as store:
+            assert len(store) == 50 and turns_of(store) == {"wide": {2}, "large": {2}}
+    except replaydb.CorruptError:
+        effort.counts["damaged updates and drops"] += 1
+    with pytest.raises(replaydb.CorruptError):
+        replaydb.copy(path, path.with_name("copy"))
+    report = replaydb.verify(path, repair=True)
+    assert report["repaired"] and replaydb.verify(path, full=True)["problems"] == []
+    said = " ".join(report["problems"])
+    with replaydb.open(path) as store:
+        assert len(store) + report["steps_damaged"] == (60 if "drops are lost" in said else 50)
+        is_whole = not len(store) or turns_of(store) == {"wide": {2}, "large": {2}}
+        assert is_whole or "are lost" in said
+        assert harm == "wiped" or (is_whole and report["steps_damaged"] <= part)
