@@ -249,6 +249,11 @@ std::span<const bool> StepValues::is_first() const {
   if (!storage_->is_first || !nb::try_cast(storage_->is_first, flags, false) ||
       flags.ndim() != (storage_->several ? 1 : 0))
     return {};
+  // They say nothing about a batch whose values were cut.
+  const auto has_other_length = [&](const Value& value) {
+    return !value.shape.empty() && std::cmp_not_equal(value.shape[0], flags.size());
+  };
+  if (storage_->several && std::ranges::any_of(storage_->values, has_other_length)) return {};
   return {flags.data(), flags.size()};
 }
 

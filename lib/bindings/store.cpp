@@ -156,11 +156,10 @@ void bind_reading(nb::class_<Store, Sampler>& store) {
                 without_gil([&] { return self.get_sequences(span_of(ids), length, across, fields); }));
           },
           "ids"_a, "length"_a, "across_episodes"_a, "fields"_a.none())
-      .def(
-          "episode_ids",
-          [](const Store& self, const Episode& episode) {
-            return to_python(without_gil([&] { return self.episode_ids(episode.first_id, episode.length); }));
-          })
+      .def("episode_ids",
+           [](const Store& self, const Episode& episode) {
+             return to_python(without_gil([&] { return self.episode_ids(episode); }));
+           })
       .def(
           "slice",
           [](const Store& self, int64_t start, int64_t stop, int64_t step, const FieldNames& fields) {

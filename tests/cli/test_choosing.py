@@ -45,7 +45,8 @@ def test_an_episode_meets_a_filter_if_any_step_does(path, tests, numbers):
 def test_columns_have_the_last_steps_values(path):
     listed = result("episodes", path, "--column", "task", "--column", "success")["episodes"]
     assert [episode["columns"] for episode in listed] == [
-        {"task": task, "success": success} for task, success in zip(TASKS, [True, False, False, None, False], strict=True)
+        {"task": task, "success": success}
+        for task, success in zip(TASKS, [True, False, False, None, False], strict=True)
     ]
     lines = run("episodes", path, "--column", "task", "--sort", "length").stdout.splitlines()
     assert lines[0].endswith("task") and lines[1].endswith('"lift, then turn"') and lines[-1].endswith('"<b>é\\x1b[2J"')
@@ -104,8 +105,23 @@ def test_show_info_and_report_take_text(path, tmp_path):
     assert '"<b>é\\x1b[2J"' in run("show", path, "--episode", "2").stdout
     info = result("info", path, "--stats")
     assert [(field["dtype"], field["shape"]) for field in info["fields"] if field["name"] == "task"] == [("str", [])]
-    assert info["stats"]["t"] == {"count": 45, "mean": 22, "std": pytest.approx(np.arange(45).std()), "min": 0, "max": 44}
+    assert info["stats"]["t"] == {
+        "count": 45,
+        "mean": 22,
+        "std": pytest.approx(np.arange(45).std()),
+        "min": 0,
+        "max": 44,
+    }
     assert (info["stats"]["success"]["count"], len(info["stats"]["obs"]["mean"])) == (38, 4)
     assert "obs[3]" in run("info", path, "--stats").stdout and "stats" not in result("info", path)
     assert result("report", path, "-o", tmp_path / "report.html")["best"]["episode"] == 2
     assert result("plan", path, "--capacity", "1M", "--time", "10ms")
+
+
+def test_a_filter_that_would_silently_match_nothing_is_refused(path, tmp_path):
+    assert len(result("episodes", path, "--where", "task in (push,123)")["episodes"]) == 3
+    assert "repeat --where" in run("episodes", path, "--where", "task==push and x>1", code=2).stderr
+    assert (
+        "nothing to export" in run("export", path, "--output", tmp_path / "out", "--where", "task==fly", code=3).stderr
+    )
+    assert not (tmp_path / "out").exists()

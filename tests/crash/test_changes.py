@@ -46,7 +46,9 @@ def turns_of(store):
     batch = store[:]
     turns = {"wide": batch["wide"][:, 0] // 1000, "large": batch["large"][:, 1] // 1000}
     for name, found in turns.items():
-        assert all(np.array_equal(row, values(t)[name][i]) for row, t, i in zip(batch[name], found, batch.ids, strict=True))
+        assert all(
+            np.array_equal(row, values(t)[name][i]) for row, t, i in zip(batch[name], found, batch.ids, strict=True)
+        )
     return {name: set(found.tolist()) for name, found in turns.items()}
 
 

@@ -1,6 +1,12 @@
 """Offsets, epochs, views and field_stats. The model test has them together with everything else."""
 
+import contextlib
 import multiprocessing
+import operator
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -83,7 +89,9 @@ def test_steps_that_go_are_left_out_of_an_epoch_also_from_queued_batches(open_st
     ids = labelled(store)
     epoch = store.epoch(7, prefetch=4)
     first = set(next(epoch).ids.tolist())
-    {"evicted": lambda: labelled(store, 50), "dropped": lambda: store.drop_episodes(ids[:50]), "cleared": store.clear}[how]()
+    {"evicted": lambda: labelled(store, 50), "dropped": lambda: store.drop_episodes(ids[:50]), "cleared": store.clear}[
+        how
+    ]()
     rest = list(epoch)
     kept = set() if how == "cleared" else set(ids[50:].tolist()) - first
     assert sorted(step_id for batch in rest for step_id in batch.ids.tolist()) == sorted(kept)
@@ -118,7 +126,13 @@ def test_a_wrong_clause_is_named(store, where, error, message):
 
 def test_numbers_are_compared_as_they_are_stored(store):
     store.extend(x=np.float32([0.1, np.nan, 2]), big=np.uint64([2**64 - 1, 2**64 - 2, 0]))
-    counts = {("x", "==", 0.1): 1, ("x", ">", 0.1): 1, ("x", "!=", 2): 2, ("x", "in", (np.nan, 2)): 1, ("x", "<", 1e300): 2}
+    counts = {
+        ("x", "==", 0.1): 1,
+        ("x", ">", 0.1): 1,
+        ("x", "!=", 2): 2,
+        ("x", "in", (np.nan, 2)): 1,
+        ("x", "<", 1e300): 2,
+    }
     counts |= {("big", "==", 2**64 - 1): 1, ("big", ">", -1): 3, ("big", "==", np.False_): 1}
     assert {clause: len(store.view(where=[clause])) for clause in counts} == counts
 
@@ -148,21 +162,111 @@ def test_a_view_follows_updates_that_were_folded_meanwhile(open_store):
             assert len(view) == labels.sum() and view.sample(500)["label"].all()
 
 
-def drawn_in_child(view):
-    return sorted(set(view.sample(500)["obs"].tolist())), len(view)
-
-
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_view_goes_to_another_process(store, method):
     labelled(store)
     view = store.view(where=[("third", "in", {0})], episodes=list(store.episodes())[1:3])
-    context = multiprocessing.get_context(method)
-    with context.Pool(1) as pool:
-        assert pool.apply(drawn_in_child, [view]) == (list(range(12, 30, 3)), 6)
-    child = multiprocessing.get_context("fork").Process(target=lambda: drawn_in_child(view)[1] == 6 or 1 / 0)
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        drawn = pool.apply_async(operator.methodcaller("sample", 500), [view]).get(60)
+    assert sorted(set(drawn["obs"].tolist())) == list(range(12, 30, 3))
+
+
+def test_a_forked_view_keeps_an_episode_whose_named_step_was_evicted(open_store):
+    store = open_store(capacity=20)
+    view = store.view(episodes=labelled(store, 20)[:1])
+    labelled(store, 7)
+    store.flush()
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(len(view)))
     child.start()
     child.join()
-    assert child.exitcode == 0
+    assert child.exitcode == len(view) == 3
+
+
+def test_a_view_finds_an_episode_that_is_committed_later(open_store):
+    store = open_store(capacity=100, commit_interval=1000)
+    labelled(store, 10)
+    store.flush()
+    view = open_store(mode="r").view(episodes=labelled(store, 10)[:1])
+    assert len(view) == 0
+    store.flush()
+    assert len(view) == 10
+
+
+def test_episodes_may_come_in_an_array(store):
+    labelled(store)
+    shuffled = np.random.default_rng(0).permutation(list(store.episodes()))
+    assert len(store.view(episodes=shuffled[:3])) == store.drop_episodes(shuffled[:3]) == 30
+
+
+def test_an_episodes_ids_leave_out_what_has_gone(open_store):
+    store = open_store(capacity=20)
+    ids = labelled(store, 20)
+    first, _ = store.episodes()
+    labelled(store, 7)
+    assert first.ids.tolist() == ids[7:10].tolist()
+    with pytest.raises(TypeError, match=r"pass its \.ids"):
+        store.update(first, third=0)
+    labelled(store, 7)
+    assert store.update(first.ids, third=0) == 0
+
+
+@contextlib.contextmanager
+def repeating(action):
+    stop = threading.Event()
+
+    def repeat():
+        while not stop.is_set():
+            action()
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            stop.set()
+        running.result()
+
+
+@pytest.mark.parametrize("alpha", [None, 1.0])
+def test_a_drawn_step_meets_the_filter_while_another_thread_relabels(open_store, alpha):
+    store = open_store(capacity=120, priority_alpha=alpha)
+    ids = labelled(store)
+    view = store.view(where=[("third", "==", 1)])
+    rng = np.random.default_rng(0)
+    with repeating(lambda: store.update(ids[2:], third=rng.integers(2, size=118))):
+        assert all((view.sample(64)["third"] == 1).all() for _ in range(3000))
+
+
+def test_an_epoch_gives_no_step_twice_beside_other_writers(open_store):
+    store, other = (open_store(capacity=10**6, shared=True, commit_interval=1000) for _ in range(2))
+    store.add(t=0)
+    with repeating(lambda: (store.add(t=1), time.sleep(1e-4))):
+        for _ in range(30):
+            epoch = store.epoch(4096, prefetch=0)
+            other.extend(t=[2] * 5)
+            other.flush()
+            batches = list(epoch)
+            ids = np.concatenate([batch.ids for batch in batches])
+            assert len(set(ids.tolist())) == len(ids)
+
+
+def test_an_epoch_does_not_end_early_when_the_file_is_rewritten(open_store, path):
+    with open_store(capacity=120) as store:
+        store.drop_episodes(labelled(store)[50])
+    epoch = open_store(mode="r").epoch(2, prefetch=0)
+    next(epoch)
+    replaydb.compact(path)
+    with pytest.raises(replaydb.NotFoundError, match="start another epoch"):
+        list(epoch)
+
+
+def test_prioritized_views_share_their_part_of_the_budget(open_store):
+    store = open_store(capacity=500_000, priority_alpha=1.0, memory="32MiB")
+    store.extend(k=np.arange(500_000, dtype=np.int32) % 30)
+    views = [store.view(where=[("k", "==", k)]) for k in range(30)]
+    for k, view in enumerate(views):
+        assert (view.sample(64)["k"] == k).all()
+    assert store.stats()["memory_bytes"] <= 32 << 20
 
 
 @pytest.mark.parametrize("alpha", [None, 1.0])
@@ -218,23 +322,30 @@ def test_field_stats_are_per_element_and_per_channel(open_store):
     rng = np.random.default_rng(0)
     steps = {"chunk": rng.normal(1e6, 1, (700, 16, 7)), "last": rng.integers(0, 256, (700, 48, 64, 3), np.uint8)}
     steps |= {"first": rng.random((700, 3, 16, 16), np.float32), "flag": rng.random(700) < 0.3}
+    steps |= {"wide": rng.random((700, 50, 32), np.float32), "agents": rng.random((700, 4, 10, 12), np.float32)}
     store = open_store(capacity=1000)
     store.extend(steps, task=["a"] * 700)
     stats = store.field_stats()
     assert list(stats) == list(steps)
-    for name, axes in {"chunk": 0, "last": (0, 1, 2), "first": (0, 2, 3), "flag": 0}.items():
+    for name, axes in {"chunk": 0, "last": (0, 1, 2), "first": (0, 2, 3), "flag": 0, "wide": 0, "agents": 0}.items():
         assert stats[name]["count"] == 700
         for figure in ("mean", "std", "min", "max"):
             wanted = getattr(steps[name].astype(float), figure)(axes)
             np.testing.assert_allclose(stats[name][figure], wanted, rtol=1e-9, strict=True)
     with pytest.raises(replaydb.SchemaError, match="'task' holds str"):
         store.field_stats("task")
+    mixed = replaydb.mix({"empty": (open_store("empty", capacity=1), 1), "full": (store, 1)})
+    assert mixed.field_stats("flag")["flag"]["count"] == 700
 
 
 def test_field_stats_count_what_is_there(open_store):
     store = open_store(capacity=10, fields={"goal": Field((2,), float, optional=True), "path": Field((None, 2), float)})
     store.extend(counting(0, 3), goal=[None, [1, np.nan], [3, 4]], path=[[[0, 0]], [], [[3, 3], [6, 0]]])
     stats = store.field_stats(["goal", "path"])
-    assert (stats["goal"]["count"], stats["goal"]["mean"].tolist(), stats["path"]["mean"].tolist()) == (2, [2, 4], [3, 1])
+    assert (stats["goal"]["count"], stats["goal"]["mean"].tolist(), stats["path"]["mean"].tolist()) == (
+        2,
+        [2, 4],
+        [3, 1],
+    )
     part = store.view(where=[("obs", "==", 0)]).field_stats("goal")["goal"]
     assert part["count"] == 0 and np.isnan(part["mean"]).all()

@@ -132,7 +132,7 @@ def test_disk_levels_off_under_rewrites_and_eviction(open_store, path, wraps):
     assert store.stats()["live_bytes"] < 3 * latents.nbytes
     assert directory_bytes(path) < 2 * latents.nbytes + 32 * MIB
     store.resize(1)
-    assert store.stats()["live_bytes"] < 2 * MIB
+    assert store.stats()["live_bytes"] < 0.6 * latents.nbytes  # the last step's segment stays whole
 
 
 def test_max_disk_counts_updates(open_store):

@@ -112,7 +112,29 @@ def test_a_batch_that_was_read_is_added_without_a_second_loss(open_store, tmp_pa
 
 
 def test_a_batch_of_exact_pictures_still_becomes_jpeg(open_store):
-    source, target = open_store("source", capacity=10), open_store("target", capacity=10, fields={"obs": Field(jpeg=50)})
+    source, target = (
+        open_store("source", capacity=10),
+        open_store("target", capacity=10, fields={"obs": Field(jpeg=50)}),
+    )
     source.extend(obs=scenes(3))
     target.extend(source[:])
     assert not np.array_equal(target[:]["obs"], source[:]["obs"])
+
+
+@pytest.mark.parametrize("reducers", [{"resize": (8, 8)}, {"grayscale": True}])
+def test_a_batch_that_was_read_can_be_reduced_further(open_store, reducers):
+    source = open_store("source", capacity=4, fields={"obs": Field(resize=(16, 16))})
+    source.extend(obs=np.full((4, 32, 32, 3), 7, np.uint8))
+    target = open_store("target", capacity=4, fields={"obs": Field(**reducers)})
+    target.extend(source[:])
+    assert target[0]["obs"].shape == ((8, 8, 3) if "resize" in reducers else (16, 16, 1))
+
+
+def test_a_batch_whose_values_were_cut_is_added(open_store):
+    source, target = open_store("source", capacity=20), open_store("target", capacity=20)
+    source.extend(t=np.arange(20), done=np.arange(20) % 5 == 4)
+    batch = source[:]
+    for name in batch:
+        batch[name] = batch[name][:7]
+    target.extend(batch)
+    assert [len(episode) for episode in target.episodes()] == [5, 2]

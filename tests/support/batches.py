@@ -41,7 +41,9 @@ def assert_identical(actual, expected, name="array"):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
         f"{name} is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
     )
-    if actual.tobytes() != expected.tobytes():
+    if actual.dtype.hasobject:
+        assert actual.tolist() == expected.tolist(), name
+    elif actual.tobytes() != expected.tobytes():
         np.testing.assert_array_equal(actual, expected, err_msg=name)
         raise AssertionError(f"{name} has equal values in other bits")
 

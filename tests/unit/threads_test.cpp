@@ -61,6 +61,43 @@ TEST_F(Threads, AddSampleUpdateAndCheckpointAtOnce) {
   EXPECT_EQ(store.stats().added, 601U);
 }
 
+TEST_F(Threads, UpdateDropAndChooseAtOnce) {
+  const Store store =
+      Store::open(path, {.capacity = 300, .priority_alpha = 0.5, .commit_interval = 0.005, .threads = 2});
+  for (int64_t t = 0; t < 100; ++t) add_step(store, t);
+  const View view = store.view({.where = {{"reward", Operator::in, {1.0}}}});
+  std::atomic<bool> adding = true;
+  std::vector<std::jthread> threads;
+  const auto repeat = [&](auto body) {
+    threads.emplace_back([&adding, body] {
+      do body();
+      while (adding);
+    });
+  };
+  repeat([&] {
+    const Batch batch = store.sample(1);
+    const float reward = batch["t"].as<int64_t>()[0] % 2 == 0 ? 1 : 2;
+    store.update(batch.ids.as<int64_t>(), std::array{Value::scalar("reward", reward)});
+  });
+  for (int drawer = 0; drawer < 2; ++drawer) {
+    repeat([&] {
+      const Batch batch = view.sample(16);
+      EXPECT_TRUE(frames_match(batch));
+      EXPECT_EQ(std::ranges::count(batch["reward"].as<float>(), 1.0F), 16);
+    });
+  }
+  repeat([&] {
+    for (Epoch epoch = view.epoch(64); const auto batch = epoch.next();) EXPECT_TRUE(frames_match(*batch));
+  });
+  for (int64_t t = 100; t < 500; ++t) {
+    add_step(store, t);
+    if (t % 100 == 99) {
+      EXPECT_EQ(store.drop_episodes(store.slice(-1, INT64_MAX).ids.as<int64_t>()), 10U);
+    }
+  }
+  adding = false;
+}
+
 TEST_F(Threads, ClearingAndClosingBesideOtherHandlesAndCallers) {
   const Store store = Store::open(path, {.capacity = 100, .commit_interval = 0.001});
   const Store other = Store::open(path, {.commit_interval = 0.001});

@@ -124,6 +124,8 @@ Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, cons
   const auto part = args.choice.empty()
                         ? std::nullopt
                         : std::optional(store.view({.episodes = chosen_episodes(store, args.choice)}));
+  if (part && part->size() == 0)
+    throw NotFoundError("no episode meets --where, so there is nothing to export");
   OutputFolder folder(args.output);
   const size_t buffer_bytes = kMiB / (fields.size() + 2);
   NpyWriter ids(folder.file("steps/id.npy"), DType::int64, {}, buffer_bytes);

@@ -79,7 +79,7 @@ void add_prune(CLI::App& app) {
             "Drop episodes of fewer than N steps");
   add_episode_option(command, args.choice,
                      "Drop this episode, by its number in 'replaydb episodes'; may be repeated");
-  add_where_option(command, args.choice, "Drop episodes with a step that meets, say, 'success==false'");
+  add_where_option(command, args.choice, "Drop episodes with a step that meets, say, 'collision==true'");
 }
 
 }  // namespace replaydb::cli

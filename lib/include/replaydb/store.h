@@ -173,6 +173,7 @@ class Store : public Sampler {
   Batch read(const Episode& episode, const FieldNames& fields = {}) const;
   // Up to `count` ids of the step's episode, from that step on.
   [[nodiscard]] std::vector<int64_t> episode_ids(int64_t id, uint64_t count) const;
+  [[nodiscard]] std::vector<int64_t> episode_ids(const Episode& episode) const;  // of its live steps
 
   // As this handle was opened. A step that is gone gives NaN.
   [[nodiscard]] std::vector<double> priorities(std::span<const int64_t> ids) const;

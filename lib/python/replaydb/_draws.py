@@ -15,7 +15,7 @@ from replaydb._sampler import Sampler
 def draws(source: Sampler, n: int, options: dict[str, Any]) -> Callable[..., Batch]:
     """`source.sample`, or with a `length` `source.sample_sequences`. Options are checked here, not in a worker."""
     if not hasattr(source, "sample_sequences"):
-        raise TypeError(f"source must be a replaydb store or mix, got {source!r}")
+        raise TypeError(f"source must be a replaydb store or mix, or a view, got {source!r}")
     if "seed" in options:
         raise TypeError("a seed here would make every batch the same; give it to replaydb.open")
     if _arguments.whole("n", n) < 1:

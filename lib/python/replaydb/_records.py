@@ -41,7 +41,7 @@ class Episode:
 
     @property
     def ids(self) -> NDArray[np.int64]:
-        """Of its steps, in order. They label it, as in `store.update(episode.ids, success=True)`."""
+        """Of its live steps, in order. They label it, as in `store.update(episode.ids, success=True)`."""
         return self._store.episode_ids(self._episode)
 
     def read(self, *, fields: Names = None) -> Batch:
@@ -59,6 +59,8 @@ def each_episode(store: _core.Store, source: _core.Store | _core.View) -> Iterat
 
 def episode_ids(store: _core.Store, episodes: Any) -> NDArray[np.int64]:
     """Ids that name those episodes. An Episode gives both its ends, since either may be gone."""
+    if isinstance(episodes, np.ndarray) and episodes.dtype == object:
+        episodes = list(episodes.flat)
     if isinstance(episodes, Episode) or hasattr(episodes, "shape") or not isinstance(episodes, Iterable):
         episodes = [episodes]
     ids: list[int] = []

@@ -81,7 +81,10 @@ class Sampler:
         A value has the shape of `ids` first, or is one value for all. Ids that are gone are skipped; of
         duplicates the last wins.
         """
-        ids = ids if type(ids) is np.ndarray else _arguments.to_numpy(ids)
+        if type(ids) is not np.ndarray:
+            if hasattr(ids, "ids"):
+                raise TypeError(f"update takes ids, got a whole {type(ids).__name__}; pass its .ids")
+            ids = _arguments.to_numpy(ids)
         return self._core.update(_arguments.integers("ids", ids), ids.shape, values, fields)
 
     def field_stats(self, fields: Names = None) -> dict[str, dict[str, Any]]:

@@ -19,7 +19,7 @@ __all__ = ["Dataset"]
 
 
 class Dataset(IterableDataset[Batch]):
-    """Batches of `n` from a store or mix, as tensors. Use it with `DataLoader(dataset, batch_size=None)`.
+    """Batches of `n` from a store, view or mix, as tensors, for `DataLoader(dataset, batch_size=None)`.
 
     An epoch has `batches` batches over all workers, or never ends. `options` are those of `sample`, or with
     `length` those of `sample_sequences`. Each worker draws its own random stream and follows new commits.

@@ -132,7 +132,7 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
 PruneResult prune(const Path& path, const PruneOptions& options) {
   require(options.keep_last || options.older_than || options.max_size || options.return_below ||
               options.shorter_than || !options.episodes.empty(),
-          "prune needs a rule: keep_last, older_than, max_size, return_below or shorter_than");
+          "prune needs a rule: keep_last, older_than, max_size, return_below, shorter_than or episodes");
   require(options.older_than.value_or(0) >= 0, "older_than must not be negative, got {}",
           options.older_than.value_or(0));
   require(!std::isnan(options.return_below.value_or(0)), "return_below must be a number, got nan");

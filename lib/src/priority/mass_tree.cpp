@@ -83,7 +83,7 @@ MassTree::MassTree(uint64_t least_slots, uint64_t memory, const Path& scratch_di
     pages_.prefer_huge_pages();
   } else {
     file_ = File::scratch(scratch_directory, slots_ * sizeof(float));
-    for (block_bits_ = 7; (slots_ >> block_bits_) * kNodeBytes > std::max(memory, kMiB);) ++block_bits_;
+    for (block_bits_ = 7; (slots_ >> block_bits_) * kNodeBytes > std::max(memory, 256 * kKiB);) ++block_bits_;
     block_.resize(size_t{1} << block_bits_);
   }
   stretch_bits_ = std::max<unsigned>(block_bits_, std::bit_width((slots_ - 1) / kMostStretches));

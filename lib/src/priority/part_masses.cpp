@@ -8,8 +8,13 @@ constexpr size_t kStepsPerCopy = 8192;
 
 }  // namespace
 
+void PartMasses::forget_tree() {
+  tree_.reset();
+  budget_->change(MemoryBudget::Use::view_masses, std::exchange(counted_bytes_, 0), 0);
+}
+
 void PartMasses::note_members(uint64_t begin, uint64_t end) {
-  if (changed_.size() == kMostChangedRanges) tree_.reset();
+  if (changed_.size() == kMostChangedRanges) forget_tree();
   if (tree_) changed_.emplace_back(begin, end);
 }
 
@@ -17,7 +22,7 @@ const MassTree& PartMasses::tree(const MassTree& whole, const ReadView& view, co
   try {
     catch_up(whole, view, members);
   } catch (...) {
-    tree_.reset();
+    forget_tree();
     throw;
   }
   return *tree_;
@@ -29,8 +34,10 @@ void PartMasses::catch_up(const MassTree& whole, const ReadView& view, const Ste
   };
   const bool fresh = !whole.each_write_since(mark_, note_masses) || !tree_ || view.begin_seq() < begin_seq_;
   if (fresh) {
-    tree_.reset();
-    tree_ = std::make_unique<MassTree>(whole.slots(), memory_, view.directory());
+    forget_tree();
+    tree_ = std::make_unique<MassTree>(whole.slots(), budget_->view_masses_limit(), view.directory());
+    counted_bytes_ = tree_->memory_bytes();
+    budget_->change(MemoryBudget::Use::view_masses, 0, counted_bytes_);
     changed_ = {{view.begin_seq(), view.end_seq()}};
   } else {
     tree_->fill(begin_seq_, std::min(view.begin_seq(), end_seq_), 0);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "priority/mass_tree.h"
+#include "read/memory_budget.h"
 #include "read/read_view.h"
 
 namespace replaydb {
@@ -9,18 +10,22 @@ namespace replaydb {
 // also has that one.
 class PartMasses {
  public:
-  explicit PartMasses(uint64_t memory) : memory_(memory) {}
+  explicit PartMasses(std::shared_ptr<MemoryBudget> budget) : budget_(std::move(budget)) {}
+  ~PartMasses() { forget_tree(); }
+  PartMasses(const PartMasses&) = delete;
+  PartMasses& operator=(const PartMasses&) = delete;
 
   // Some of these steps have joined or left.
   void note_members(uint64_t begin, uint64_t end);
   // `whole` holds for the view.
   const MassTree& tree(const MassTree& whole, const ReadView& view, const StepSet& members);
-  [[nodiscard]] uint64_t memory_bytes() const { return tree_ ? tree_->memory_bytes() : 0; }
 
  private:
   void catch_up(const MassTree& whole, const ReadView& view, const StepSet& members);
+  void forget_tree();
 
-  uint64_t memory_;
+  const std::shared_ptr<MemoryBudget> budget_;
+  uint64_t counted_bytes_ = 0;
   std::unique_ptr<MassTree> tree_;
   MassTree::Mark mark_;
   uint64_t begin_seq_ = 0;  // it has no mass outside these

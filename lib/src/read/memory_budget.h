@@ -13,7 +13,7 @@ namespace replaydb {
 // owns the pool of the batches' arrays. Thread-safe, with no lock.
 class MemoryBudget {
  public:
-  enum class Use { table, priorities, streams, prefetch, window_lists, helpers, views };
+  enum class Use { table, priorities, streams, prefetch, window_lists, helpers, views, view_masses };
 
   static constexpr uint64_t kFreeHelperBytes = 8 * kMiB;  // of the 32 MiB beside the budget
 
@@ -22,6 +22,12 @@ class MemoryBudget {
   [[nodiscard]] uint64_t total_bytes() const { return total_bytes_; }
   [[nodiscard]] uint64_t table_limit() const { return total_bytes_ / (kChecked ? 128 : 8); }
   [[nodiscard]] uint64_t mass_tree_limit() const { return total_bytes_ / 4; }
+  // For one more view's tree: half of what the others leave of an eighth. A smaller tree reads more of its
+  // file.
+  [[nodiscard]] uint64_t view_masses_limit() const {
+    const uint64_t used = uses_[static_cast<size_t>(Use::view_masses)];
+    return (total_bytes_ / 8 - std::min(total_bytes_ / 8, used)) / 2;
+  }
   [[nodiscard]] uint64_t window_lists_limit() const { return std::max(total_bytes_ / 4, 8 * kMiB); }
   // For the buffers of the threads that help callers to read.
   [[nodiscard]] uint64_t helpers_limit() const { return total_bytes_ / 8 + kFreeHelperBytes; }
@@ -48,7 +54,7 @@ class MemoryBudget {
  private:
   const uint64_t total_bytes_;
   const ArrayPool arrays_;
-  std::array<std::atomic<uint64_t>, 7> uses_{};
+  std::array<std::atomic<uint64_t>, 8> uses_{};
   std::atomic<uint64_t> writing_bytes_ = 0;
 };
 

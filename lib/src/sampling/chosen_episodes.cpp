@@ -35,8 +35,13 @@ void ChosenEpisodes::follow(Rows& rows) {
     }
     walked_end_seq_ = rows.view().end_seq();
   }
-  for (; looked_up_ < named_.size(); ++looked_up_, walking_ = false) {
-    const RowRef place = rows.find_live(named_[looked_up_]);
+  if (std::exchange(committed_end_seq_, rows.view().committed_end_seq()) != rows.view().committed_end_seq()) {
+    pending_.insert(pending_.begin(), missing_.begin(), missing_.end());
+    missing_.clear();
+  }
+  for (; !pending_.empty(); pending_.pop_back(), walking_ = false) {
+    const RowRef place = rows.find_live(pending_.back());
+    if (!place) missing_.push_back(pending_.back());
     if (place && (std::exchange(walking_, true) || !steps_.contains(place.seq())))
       walk(rows, first_of_episode(rows, place));
   }

@@ -23,7 +23,9 @@ class ChosenEpisodes {
   void walk(Rows& rows, RowRef place);
 
   std::vector<int64_t> named_;
-  size_t looked_up_ = 0;
+  std::vector<int64_t> pending_{named_.rbegin(), named_.rend()};  // the next to look up is the last
+  std::vector<int64_t> missing_;                                  // another handle may yet commit them
+  uint64_t committed_end_seq_ = 0;
   std::vector<int64_t> closed_;  // the last steps
   std::vector<int64_t> open_;    // likewise, of those that may go on
   uint64_t walked_end_seq_ = 0;

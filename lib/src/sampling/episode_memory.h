@@ -58,8 +58,8 @@ class EpisodeMemory {
   std::map<Key, Known> known_;
   size_t known_cost_ = 0;
   uint64_t view_ = 0;
-  std::array<uint64_t, 3>
-      history_{};  // the epoch, the reloads and the drops, within which a committed seq stays
+  // The epoch, the reloads and the drops, within which a committed seq stays.
+  std::array<uint64_t, 3> history_{};
   uint64_t tidied_for_seq_ = 0;
 };
 

@@ -9,13 +9,16 @@ constexpr uint64_t kBytesPerRead = 4 * kMiB;
 
 bool holds_reals(const Field& field) { return !is_text(field) && !is_complex(*field.dtype); }
 
-// Small arrays of two or three axes are as likely to be chunks of actions or tables of agents.
+// Floats of two or three axes are as likely to be chunks of actions or tables of agents.
 std::optional<ImageAxes> picture_axes(const Field& field, const Shape& shape) {
   if (shape.size() < 2) return {};
   const ImageAxes axes = find_image_axes(shape);
-  const int64_t least_side = (axes.channels ? 8 : 32) / (field.dtype == DType::uint8 ? 2 : 1);
-  const bool fits = std::min(shape[axes.height], shape[axes.height + 1]) >= least_side &&
-                    (!axes.channels || shape[*axes.channels] <= 32);
+  const int64_t side = std::min(shape[axes.height], shape[axes.height + 1]);
+  const int64_t channels = axes.channels ? shape[*axes.channels] : 0;
+  const int64_t least_bytes_side = axes.channels ? 4 : 16;
+  const int64_t least_other_side = axes.channels && channels <= 4 ? 16 : 64;
+  const bool fits =
+      channels <= 32 && side >= (field.dtype == DType::uint8 ? least_bytes_side : least_other_side);
   return fits || field.jpeg || field.grayscale || field.resize ? std::optional(axes) : std::nullopt;
 }
 
@@ -120,7 +123,8 @@ class FieldSummer {
 std::vector<FieldStats> Sampler::field_stats(const FieldNames& fields) const {
   std::vector<SchemaRef> schemas;
   source_->list_schemas(schemas);
-  const Schema& schema = *schemas[0];
+  const auto complete = std::ranges::find_if(schemas, &Schema::complete);
+  const Schema& schema = complete != schemas.end() ? **complete : *schemas[0];
   std::vector<FieldSummer> summers;
   std::vector<std::string> names;
   uint64_t step_bytes = 64;

@@ -79,9 +79,8 @@ Filter::Test Filter::bind(const Clause& clause, const Leaf& leaf) {
     std::visit(
         [&]<class T>(const T& value) {
           if constexpr (std::is_arithmetic_v<T>) {
-            if (value == value || clause.test != Operator::in)
-              test.numbers.push_back(
-                  as_stored(leaf, value));  // NOLINT(misc-redundant-expression): NaN has no order
+            const bool can_be_sorted = !std::isnan(static_cast<double>(value));
+            if (can_be_sorted || clause.test != Operator::in) test.numbers.push_back(as_stored(leaf, value));
           } else {
             test.texts.push_back(value);
           }
@@ -105,23 +104,22 @@ bool Filter::passes(const Test& test, const Column& column, size_t step) {
   });
 }
 
+size_t Filter::steps_per_read() const {
+  // Texts are padded to the longest of a read.
+  const auto is_text = [&](size_t leaf) { return schema_->leaves[leaf].variable(); };
+  return std::ranges::any_of(leaves_, is_text) ? 1024 : 16384;
+}
+
 void Filter::apply(Gatherer& gatherer, std::vector<int64_t>& seqs) const {
   if (passes_none_) seqs.clear();
-  if (tests_.empty()) return;
-  // Texts are padded to the longest of a read.
-  const bool has_text =
-      std::ranges::any_of(leaves_, [&](size_t leaf) { return schema_->leaves[leaf].variable(); });
-  const size_t steps_per_read = has_text ? 1024 : 16384;
+  if (tests_.empty() || seqs.empty()) return;
+  const std::vector<Column> columns = gatherer.gather({seqs}, {std::ssize(seqs)}, leaves_, {});
   size_t kept = 0;
-  for (size_t first = 0; first < seqs.size(); first += steps_per_read) {
-    const auto part = std::span(seqs).subspan(first, std::min(steps_per_read, seqs.size() - first));
-    const std::vector<Column> columns = gatherer.gather({part}, {std::ssize(part)}, leaves_, {});
-    for (size_t step = 0; step < part.size(); ++step) {
-      const auto is_passed = [&](const Test& test) {
-        return passes(test, columns[std::ranges::lower_bound(leaves_, test.leaf) - leaves_.begin()], step);
-      };
-      if (std::ranges::all_of(tests_, is_passed)) seqs[kept++] = part[step];
-    }
+  for (size_t step = 0; step < seqs.size(); ++step) {
+    const auto is_passed = [&](const Test& test) {
+      return passes(test, columns[std::ranges::lower_bound(leaves_, test.leaf) - leaves_.begin()], step);
+    };
+    if (std::ranges::all_of(tests_, is_passed)) seqs[kept++] = seqs[step];
   }
   seqs.resize(kept);
 }

@@ -145,8 +145,7 @@ void FieldPlan::check_for_n_step(const Schema& schema) const {
       const Leaf& leaf = schema.leaves[index];
       require(leaf.field.role == Role::none && !comes_from_last_step(leaf),
               "field {} cannot have offsets with n_step > 1, which sums rewards and takes end flags and "
-              "successors "
-              "from the sum's last step; use n_step=1, or leave its offsets out",
+              "successors from the sum's last step; use n_step=1, or leave its offsets out",
               quote(plain_name(leaf.name())));
     }
   }

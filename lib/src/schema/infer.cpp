@@ -77,10 +77,19 @@ Leaf declared_leaf(std::span<const Field> declared, std::string_view name) {
   return leaf;
 }
 
+// Whether the value was read from a field with these reducers.
+bool was_reduced_alike(Field field, const Value& value, bool several) {
+  if (value.losses == nullptr || !(field.grayscale || field.resize)) return false;
+  field.shape = value.losses->shape_as_added;
+  const Shape reduced = sampled_shape(field);
+  const size_t skipped = is_variable(field) ? 1 : 0;
+  return std::ranges::equal(reduced | std::views::drop(skipped),
+                            value.shape | std::views::drop(skipped + (several ? 1 : 0)));
+}
+
 void fill_from_value(Field& field, const Value& value, bool several) {
   if (!field.shape && (is_text(field) || value.dtype == DType::text)) field.shape.emplace();
-  if (!field.shape && value.losses != nullptr && (field.grayscale || field.resize))
-    field.shape = value.losses->shape_as_added;
+  if (!field.shape && was_reduced_alike(field, value, several)) field.shape = value.losses->shape_as_added;
   if (!field.shape) {
     field.shape.emplace(value.shape.begin() + (several ? 1 : 0), value.shape.end());
     const auto is_short = [&](int64_t step) {

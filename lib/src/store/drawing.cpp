@@ -135,15 +135,24 @@ class Draw {
     }
     if (store_.options.priority_alpha) weigh(batch_.weights.as<float>(), least_mass_, request_.beta);
     if (schema_ != reading_.view().schema()) check_request();
+    for (size_t row = 0; row < earlier_seqs_.size(); ++row) {
+      if (earlier_seqs_[row] != kPadding && put(row, earlier_seqs_[row]))
+        batch_.weights.as<float>()[row] = earlier_[row].weight;
+    }
+  }
+
+  void find_earlier(Members members) {
     const ReadView& view = reading_.view();
-    for (size_t row = 0; row < earlier_.size() && view.epoch() == earlier_epoch_; ++row) {
-      int64_t seq = earlier_[row].seq;
-      if (const auto id = earlier_[row].id) {
-        const RowRef place = reading_.rows().find(*id);
+    earlier_seqs_.clear();
+    for (const LostRow& lost : view.epoch() == earlier_epoch_ ? earlier_ : std::span<const LostRow>()) {
+      int64_t seq = lost.seq;
+      if (lost.id) {
+        const RowRef place = reading_.rows().find(*lost.id);
         seq = place ? static_cast<int64_t>(place.seq()) : kPadding;
       }
-      if (!view.is_live(seq)) continue;
-      if (put(row, seq)) batch_.weights.as<float>()[row] = earlier_[row].weight;
+      const bool may_be_drawn =
+          view.is_live(seq) && (members.steps == nullptr || members.steps->contains(seq));
+      earlier_seqs_.push_back(may_be_drawn ? seq : kPadding);
     }
   }
 
@@ -158,14 +167,16 @@ class Draw {
   // Each selection starts from the seed, so only the last one counts.
   void select(auto&& choose) {
     const auto select_among = [&](Members members) {
-      reading_.accept_losses();
       with_tree(store_, reading_, [&](const MassTree* tree) {
-        if (tree != nullptr && choice_.part != nullptr) tree = &choice_.part->masses(*tree, reading_.view());
+        if (tree != nullptr && choice_.part != nullptr)
+          tree = &choice_.part->masses(*tree, reading_, members);
+        reading_.accept_losses();
         const Selector selector(reading_.view(), tree, members);
         Random random(choice_.seed);
         choose(selector, random);
         least_mass_ = selector.least_mass();
       });
+      find_earlier(members);
     };
     if (choice_.part == nullptr) return select_among({});
     reading_.crew().accept_losses(nullptr);  // a part must test every step
@@ -209,6 +220,7 @@ class Draw {
   Choice choice_;
   std::span<const LostRow> earlier_;
   uint64_t earlier_epoch_;
+  std::vector<int64_t> earlier_seqs_;  // padding for those that must be drawn anew
   SchemaRef schema_;
   FieldPlan plan_;
   double least_mass_ = 1;

@@ -17,7 +17,7 @@ Part::Part(const ViewOptions& options, std::shared_ptr<MemoryBudget> budget, siz
       budget_(std::move(budget)),
       threads_(threads),
       identity_(new_identity()),
-      masses_(budget_->mass_tree_limit() / 2) {
+      masses_(budget_) {
   if (options.episodes) episodes_.emplace(*options.episodes);
 }
 
@@ -28,7 +28,6 @@ std::optional<std::vector<int64_t>> Part::episode_ids() {
 
 // Each step leaves a state from which the next call can go on, since a writer may outrun a long one.
 void Part::follow(Reading& reading) {
-  reading.use_newest();
   const ReadView& view = reading.view();
   if (!filter_ || filter_->schema() != view.schema()) {
     filter_ = Filter(where_, view.schema(),
@@ -97,18 +96,21 @@ void Part::note_draft_cells(Rows& rows) {
   }
 }
 
-// A step that only the drafts have evicted is tested too, since it may come back.
+// A step that only the drafts have evicted is tested too, since it may come back. What each read finds is
+// kept, since a writer may void the next.
 void Part::test_stale(Reading& reading) {
   if (stale_ranges_.empty() && stale_steps_.empty()) return;
   const ReadView& view = reading.view();
   reading.use_threads(threads_);
+  const uint64_t steps_per_read = filter_->steps_per_read();
   for (; !stale_ranges_.empty(); stale_ranges_.pop_front()) {
     auto& [begin, end] = stale_ranges_.front();
     end = std::min(end, view.end_seq());
-    for (begin = std::max(begin, view.version().begin_seq); begin < end;
-         begin = chunk_start(begin) + StepSet::kChunkSteps) {
-      test_range(reading, begin, std::min(end, chunk_start(begin) + StepSet::kChunkSteps));
-      if (end - begin > StepSet::kChunkSteps) check_interrupt();
+    for (begin = std::max(begin, view.version().begin_seq); begin < end;) {
+      const uint64_t read_end = std::min(end, begin - begin % steps_per_read + steps_per_read);
+      test_range(reading, begin, read_end);
+      begin = read_end;
+      if (begin < end) check_interrupt();
     }
   }
   std::erase_if(stale_steps_, [&](uint64_t seq) {
@@ -117,10 +119,18 @@ void Part::test_stale(Reading& reading) {
   });
   std::ranges::sort(stale_steps_);
   stale_steps_.erase(std::unique(stale_steps_.begin(), stale_steps_.end()), stale_steps_.end());
-  std::vector<int64_t> passed = stale_steps_;
+  while (!stale_steps_.empty()) {
+    const auto last = std::span(stale_steps_).last(std::min<size_t>(stale_steps_.size(), steps_per_read));
+    test_steps(reading, last);
+    stale_steps_.resize(stale_steps_.size() - last.size());
+  }
+}
+
+void Part::test_steps(Reading& reading, std::span<const int64_t> seqs) {
+  std::vector<int64_t> passed(seqs.begin(), seqs.end());
   filter_->apply(reading.gatherer(), passed);
   std::array<std::vector<int64_t>, 2> moved;  // out, and in
-  for (const int64_t seq : std::exchange(stale_steps_, {})) {
+  for (const int64_t seq : seqs) {
     const bool passes = std::ranges::binary_search(passed, seq);
     if (passes == members_.contains(seq)) continue;
     moved[passes ? 1 : 0].push_back(seq);
@@ -155,19 +165,14 @@ void Part::note_change(uint64_t begin, uint64_t end) {
   masses_.note_members(begin, end);
 }
 
-const MassTree& Part::masses(const MassTree& whole, const ReadView& view) {
-  const DraftPlace now(view);
-  const bool moved = followed_->moved_from(now) != now.committed_end_seq &&
-                     members_.count(followed_->committed_end_seq, UINT64_MAX) > 0;
-  if (now.epoch != followed_->epoch || now.reloads != followed_->reloads || moved) throw StaleView{};
-  const MassTree& tree = masses_.tree(whole, view, members_);
-  count_memory();
-  return tree;
+const MassTree& Part::masses(const MassTree& whole, Reading& reading, Members& members) {
+  follow(reading);
+  members = {&members_, identity_};
+  return masses_.tree(whole, reading.view(), members_);
 }
 
 void Part::count_memory() {
-  const uint64_t bytes =
-      members_.memory_bytes() + masses_.memory_bytes() + (episodes_ ? episodes_->steps().memory_bytes() : 0);
+  const uint64_t bytes = members_.memory_bytes() + (episodes_ ? episodes_->steps().memory_bytes() : 0);
   budget_->change(MemoryBudget::Use::views, std::exchange(counted_bytes_, bytes), bytes);
 }
 

@@ -21,11 +21,12 @@ class Part {
   // Runs `body(members)` with the lock. This moves `reading` on to the view that those are of.
   decltype(auto) with_members(Reading& reading, auto&& body) {
     const Lock lock(mutex_);
+    reading.use_newest();
     follow(reading);
     return body(Members{&members_, identity_});
   }
-  // For that body, while it has the priorities. Throws StaleView if their view has moved the members.
-  const MassTree& masses(const MassTree& whole, const ReadView& view);
+  // For that body, while it has the priorities, whose view may be newer. This moves `members` on to it.
+  const MassTree& masses(const MassTree& whole, Reading& reading, Members& members);
 
   [[nodiscard]] std::optional<std::vector<int64_t>> episode_ids();
 
@@ -45,6 +46,7 @@ class Part {
   void note_committed_changes(const ReadView& view);
   void note_draft_cells(Rows& rows);
   void test_stale(Reading& reading);
+  void test_steps(Reading& reading, std::span<const int64_t> seqs);  // ascending
   void test_range(Reading& reading, uint64_t begin, uint64_t end);
   void remove(uint64_t begin, uint64_t end);
   void note_change(uint64_t begin, uint64_t end);

@@ -167,6 +167,21 @@ std::vector<int64_t> Store::episode_ids(int64_t id, uint64_t count) const {
   });
 }
 
+std::vector<int64_t> Store::episode_ids(const Episode& episode) const {
+  return read_from(*this, [&](Reading& reading) {
+    Rows& rows = reading.rows();
+    std::vector<int64_t> ids;
+    const RowRef last = rows.find_live(episode.last_id);
+    if (!last) return ids;
+    const RowRef first = rows.find_live(episode.first_id);
+    walk_episode(rows, first ? first : first_of_episode(rows, last), episode.length,
+                 [&](const RowRef& place, const RowHeader& header) {
+                   if (place.seq() <= last.seq()) ids.push_back(header.id);
+                 });
+    return ids;
+  });
+}
+
 std::vector<double> Store::priorities(std::span<const int64_t> ids) const {
   const auto open = connection_of(*this);
   return open->readers.read([&](Reading& reading) {

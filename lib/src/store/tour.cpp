@@ -10,14 +10,17 @@ uint64_t history_of(const ReadView& view) {
   return view.committed().checkpoint ? view.committed().checkpoint->serial : view.root().epoch;
 }
 
+uint64_t steps_added(const ReadView& view) { return view.version().added + view.uncommitted_steps(); }
+
 class StoreTour : public Tour {
  public:
-  StoreTour(std::shared_ptr<Handle> handle, const ReadView& view, const StepSet* members)
+  StoreTour(std::shared_ptr<Handle> handle, const ReadView& view, uint64_t end_seq, const StepSet* members)
       : handle_(std::move(handle)),
         history_(history_of(view)),
+        added_(steps_added(view)),
         set_(members != nullptr ? *members : view.dropped()),
-        steps_(set_, members != nullptr ? Ranking::Of::members : Ranking::Of::others, view.begin_seq(),
-               view.end_seq()) {}
+        steps_(set_, members != nullptr ? Ranking::Of::members : Ranking::Of::others,
+               std::min(view.begin_seq(), end_seq), end_seq) {}
 
   [[nodiscard]] uint64_t size() const override { return steps_.size(); }
 
@@ -43,11 +46,15 @@ class StoreTour : public Tour {
 
  private:
   [[nodiscard]] bool has(const ReadView& view, uint64_t seq) const {
-    return history_of(view) == history_ && view.is_live(seq);
+    if (history_of(view) == history_) return view.is_live(seq);
+    const bool has_only_newer_steps = steps_added(view) - (view.end_seq() - view.begin_seq()) >= added_;
+    if (has_only_newer_steps) return false;
+    fail<NotFoundError>("the store was restored, pruned or compacted during an epoch; start another epoch");
   }
 
   const std::shared_ptr<Handle> handle_;
   const uint64_t history_;
+  const uint64_t added_;
   const StepSet set_;
   const Ranking steps_;
 };
@@ -56,11 +63,13 @@ class StoreTour : public Tour {
 
 std::shared_ptr<const Tour> start_tour(std::shared_ptr<Handle> handle, Part* part) {
   const auto store = handle->connection();
-  // Other writers would move the seqs of what is not committed.
+  // Other writers would move the seqs of what is not committed, such as what another thread adds from now on.
   if (store->options.shared) store->writer.flush();
   return store->readers.read([&](Reading& reading) {
     const auto start = [&](Members members) {
-      return std::make_shared<const StoreTour>(handle, reading.view(), members.steps);
+      const ReadView& view = reading.view();
+      const uint64_t end_seq = store->options.shared ? view.committed_end_seq() : view.end_seq();
+      return std::make_shared<const StoreTour>(handle, view, end_seq, members.steps);
     };
     return part != nullptr ? part->with_members(reading, start) : start({});
   });

@@ -26,6 +26,8 @@ class ViewSource : public Sampler::Source {
       return part().with_members(reading, [&](Members members) { return body(reading, members); });
     });
   }
+  // Before it is shared. A child then finds an episode whose named step has been evicted.
+  void name_episodes_by_their_ends() { options_.episodes = part().episode_ids(); }
   ViewOptions options() { return {options_.where, part().episode_ids()}; }
 
   Batch draw(const Request& request) override {
@@ -67,7 +69,7 @@ class ViewSource : public Sampler::Source {
   }
 
   const std::shared_ptr<Handle> handle_;
-  const ViewOptions options_;
+  ViewOptions options_;
   std::atomic<Made*> made_ = nullptr;
 };
 
@@ -83,6 +85,7 @@ bool has_member(Rows& rows, RowRef place, const StepSet& members) {
 View Store::view(ViewOptions options) const {
   View made(std::make_shared<ViewSource>(Handle::of(*this).shared_from_this(), std::move(options)));
   made.source()->size();  // which tests the steps, and so reports a wrong clause now
+  ViewSource::of(made).name_episodes_by_their_ends();
   return made;
 }
 

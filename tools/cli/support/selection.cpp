@@ -56,7 +56,10 @@ Clause parse_clause(const std::string& text, const std::vector<Field>& fields) {
   });
   std::string values = trimmed(text.substr(end));
   const bool several = clause.test == Operator::in;
-  if (several && values.starts_with('[') && values.ends_with(']'))
+  if (!values.ends_with('"') && !values.ends_with('\'') && values.find_first_of("=<>") != std::string::npos)
+    throw std::invalid_argument("expected one comparison; repeat --where for more, or put a text in quotes");
+  if (several && ((values.starts_with('[') && values.ends_with(']')) ||
+                  (values.starts_with('(') && values.ends_with(')'))))
     values = values.substr(1, values.size() - 2);
   for (const std::string& value : split_values(values, several))
     clause.operands.push_back(field == fields.end() || field->dtype == DType::text ? value
