@@ -20,7 +20,8 @@ class Contents:
 
     def __repr__(self):
         saved = {name: contents for name, (contents, _) in self.checkpoints.items()}
-        return f"<{len(self.keys)} of {self.capacity} steps: {_runs(self.keys)}; labels {self.labels}; checkpoints {saved}>"
+        steps = f"{len(self.keys)} of {self.capacity} steps: {_runs(self.keys)}"
+        return f"<{steps}; labels {self.labels}; checkpoints {saved}>"
 
 
 def _runs(keys):

@@ -89,7 +89,7 @@ def test_no_reader_sees_a_step_updated_in_part(open_store):
     seen = set()
     while not done.is_set():
         for batch in (handle.sample(64) for handle in handles):
-            assert (batch["wide"].T == batch["small"]).all() and (batch["large"].T == batch["small"]).all()
+            assert (batch["small"] == batch["wide"].T).all() and (batch["small"] == batch["large"].T).all()
             seen.update(batch["small"].tolist())
     writer.join()
     assert len(seen) > 10 and store[:]["small"].max() == 149
