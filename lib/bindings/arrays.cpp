@@ -75,6 +75,7 @@ nb::object decode_text(std::string_view bytes) {
   // C++ may have stored what is no UTF-8.
   for (const char* errors : {"surrogatepass", "surrogateescape"}) {
     PyErr_Clear();
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it takes the size
     if (PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), errors))
       return nb::steal(text);
   }

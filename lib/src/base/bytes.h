@@ -18,13 +18,13 @@ static_assert(std::endian::native == std::endian::little && sizeof(size_t) == 8)
 template <class T>
 T load(const std::byte* from) {
   T value;
-  std::memcpy(&value, from, sizeof value);
+  std::memcpy(static_cast<void*>(&value), from, sizeof value);
   return value;
 }
 
 template <class T>
 void save(std::byte* to, const T& value) {
-  std::memcpy(to, &value, sizeof value);
+  std::memcpy(to, static_cast<const void*>(&value), sizeof value);
 }
 
 template <class T>

@@ -159,6 +159,7 @@ std::vector<size_t> gather_shifted(Crew& crew, Gatherer& gatherer, const ArrayPo
   for (const auto& [offsets, leaves] : plan.shifted) {
     const Shape lead = {std::ssize(starts), std::ssize(offsets->steps)};
     std::vector<size_t> indices;
+    indices.reserve(offsets->steps.size());
     for (const int64_t offset : offsets->steps) indices.push_back(neighbours.index_of(offset));
     std::vector<int64_t> seqs(element_count(lead));
     std::vector<const std::byte*> rows(seqs.size());

@@ -38,7 +38,7 @@ class Writer:
         self._cuts: set[int] = set()  # streams whose next step starts an episode
         self._turns: dict[tuple[int, ...], int] = {}
 
-    def schema(self, add: Callable[[replaydb.Store], None]) -> Schema | None:
+    def schema(self, add: Callable[[replaydb.Store], object]) -> Schema | None:
         """The store's fields. If there are none yet, `add` shows them, unless it adds nothing."""
         if self._schema is None:
             options = self._settings.store
