@@ -25,7 +25,7 @@ Fields = dict[str, Field]
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-def infer(declared: Mapping[str, Field], memory: int, add: Callable[[replaydb.Store], None]) -> Fields:
+def infer(declared: Mapping[str, Field], memory: int, add: Callable[[replaydb.Store], object]) -> Fields:
     """The fields that a store takes from its first steps."""
     with (
         tempfile.TemporaryDirectory(prefix="replaydb-") as scratch,
