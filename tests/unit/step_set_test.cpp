@@ -19,7 +19,8 @@ TEST(StepSets, AgreeWithAPlainSet) {
     const uint64_t end = std::min(kEnd, begin + random.below(90'000));
     const uint64_t stride = std::array{1, 2, 7, 5000}[random.below(4)];
     std::vector<int64_t> seqs;
-    for (uint64_t seq = begin; seq < end; seq += 1 + random.below(stride)) seqs.push_back(static_cast<int64_t>(seq));
+    for (uint64_t seq = begin; seq < end; seq += 1 + random.below(stride))
+      seqs.push_back(static_cast<int64_t>(seq));
     const StepSet earlier = set;
     const uint64_t earlier_size = model.size();
     if (round % 5 == 3) {
@@ -35,13 +36,15 @@ TEST(StepSets, AgreeWithAPlainSet) {
     ASSERT_EQ(earlier.count(0, UINT64_MAX), earlier_size);
     const std::vector listed(model.begin(), model.end());
     StepSet stored;
-    for (uint64_t first = 0; first < kEnd; first += StepSet::kChunkSteps) stored.set_bounds(first, set.bounds(first));
+    for (uint64_t first = 0; first < kEnd; first += StepSet::kChunkSteps)
+      stored.set_bounds(first, set.bounds(first));
     std::vector<uint64_t> runs;
     stored.each_run(begin, kEnd, [&](uint64_t seq, uint64_t run_end) {
       while (seq < run_end) runs.push_back(seq++);
     });
     ASSERT_TRUE(std::equal(runs.begin(), runs.end(), model.lower_bound(begin), model.end())) << round;
-    for (uint64_t seq = 0; seq < kEnd + 100; seq += seq % 65536 > 65400 || seq % 65536 < 3 ? 1 : 1 + random.below(100)) {
+    for (uint64_t seq = 0; seq < kEnd + 100;
+         seq += seq % 65536 > 65400 || seq % 65536 < 3 ? 1 : 1 + random.below(100)) {
       const uint64_t before = std::ranges::lower_bound(listed, seq) - listed.begin();
       ASSERT_EQ(set.count_before(seq), before) << round;
       ASSERT_EQ(set.contains(seq), model.contains(seq)) << round;
