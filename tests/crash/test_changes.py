@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from crash import effort, shim
+from crash import effort, shim, steps
 from crash.lmdb_pages import Pages
 from crash.mounts import mount_small_disk
 from crash.processes import Child
@@ -130,3 +130,49 @@ def test_damage_is_raised_and_a_repair_says_what_it_cost(path, letter, part, har
         is_whole = not len(store) or turns_of(store) == {"wide": {2}, "large": {2}}
         assert is_whole or "are lost" in said
         assert harm == "wiped" or (is_whole and report["steps_damaged"] <= part)
+
+
+def create_with_frames(path):
+    with replaydb.open(path, capacity=1000) as store:
+        return store.extend(steps.make(range(30 * steps.EPISODE)))
+
+
+KEPT = [*range(steps.EPISODE), *range(29 * steps.EPISODE, 30 * steps.EPISODE)]
+
+
+def drop_the_middle(store, ids):
+    before = store.stats()["live_bytes"]
+    store.drop_episodes(ids[steps.EPISODE : -steps.EPISODE])
+    assert store.stats()["live_bytes"] < before / 2
+
+
+def test_kill_at_each_system_call_of_a_drop_that_frees_frames(path, scratch):
+    def run(fault):
+        shim.watch(path.parent)
+        store = replaydb.open(path)
+        fault()
+        drop_the_middle(store, ids)
+
+    ids = create_with_frames(scratch / "original")
+    for fault in kills_in_turn():
+        shutil.rmtree(path, ignore_errors=True)
+        shutil.copytree(scratch / "original", path)
+        killed = Child(run, fault).was_killed()
+        with replaydb.open(path) as store:
+            assert steps.keys_of(store) in ([KEPT, list(range(len(ids)))] if killed else [KEPT])
+            store.extend(steps.make(range(1000, 1010)))
+        assert replaydb.verify(path, full=True)["problems"] == []
+        if not killed:
+            break
+        effort.counts["kills while frames are freed"] += 1
+
+
+def test_a_repair_finds_the_segments_whose_frames_were_freed(path):
+    ids = create_with_frames(path)
+    with replaydb.open(path) as store:
+        drop_the_middle(store, ids)
+    with (path / "data.mdb").open("r+b") as data:
+        data.write(bytes(8192))  # both meta pages
+    assert replaydb.verify(path, repair=True)["repaired"]
+    with replaydb.open(path) as store:
+        assert steps.keys_of(store) == KEPT

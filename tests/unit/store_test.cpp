@@ -2,11 +2,29 @@
 #include <fstream>
 
 #include "base/random.h"
-#include "support.h"
+#include "noise_steps.h"
 
 namespace replaydb::test {
 
 using Stores = WithDirectory;
+
+// Pages have about four segments here, so the segments that are replaced lie in closed ones.
+TEST_F(Stores, HandlesFollowDropsThatFreeFrames) {
+  const Store store = Store::open(path, {.capacity = 400, .memory = kLeastMemory});
+  const Store reader = Store::open(path, {.mode = Mode::read, .memory = kLeastMemory});
+  Random random(2);
+  for (int64_t t = 0; t < 1500;) {
+    const int64_t steps = 10 * static_cast<int64_t>(2 + random.below(9));
+    for (const int64_t end = t + steps; t < end; ++t) add_noise(store, t);
+    store.flush();
+    ASSERT_TRUE(noise_matches(reader.sample(16)));
+    const uint64_t before = store.stats().live_bytes;
+    ASSERT_EQ(store.drop_episodes(store.slice(10 - steps, INT64_MAX).ids.as<int64_t>()), steps - 10);
+    ASSERT_TRUE(steps < 50 || store.stats().live_bytes < before);
+    ASSERT_TRUE(noise_matches(reader.slice(0, INT64_MAX)));
+  }
+  EXPECT_TRUE(verify(path, {.full = true}).problems.empty());
+}
 
 TEST_F(Stores, RandomOperationsAgreeWithAQueue) {
   const Options options{.capacity = 150, .memory = 1 << 20, .seed = 1, .priority_alpha = 0.6};

@@ -68,7 +68,8 @@ struct PruneOptions {
   std::optional<uint64_t> shorter_than{};
   bool dry_run = false;
   Progress progress{};
-  std::vector<int64_t> episodes{};  // each by the id of any of its steps, as Store::drop_episodes takes them
+  // Each by the id of any of its steps, as Store::drop_episodes takes them.
+  std::optional<std::vector<int64_t>> episodes{};
 };
 
 struct PruneResult {

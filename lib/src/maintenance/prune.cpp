@@ -54,7 +54,7 @@ class Sieve {
 
   bool keeps(const RowRef& place, const RowHeader& header) {
     const bool goes_anyway = place.seq() < begin_seq_ || header.unix_time() < cutoff_;
-    if (!options_.return_below && !options_.shorter_than && options_.episodes.empty()) return !goes_anyway;
+    if (!options_.return_below && !options_.shorter_than && !options_.episodes) return !goes_anyway;
     const auto previous = unwanted_.extract(header.previous);
     const bool begins = begins_episode(rows_, header);
     if (begins ? !named_.contains(place.seq()) && !is_unwanted(describe_episode(rows_, place)) : !previous)
@@ -95,13 +95,13 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
   }
   Root root = prune_first(scanner, options);
   const double now = unix_seconds();
-  const Dropper dropper(scanner.rows(), options.episodes);
+  const Dropper dropper(scanner.rows(), options.episodes.value_or(std::vector<int64_t>()));
   const auto kept_in_place = [&] {
     return Ranking(dropper.dropped(), Ranking::Of::others, root.live.begin_seq, root.live.end_seq).size();
   };
   PruneResult result{.steps_kept = kept_in_place()};
   // Times need not ascend: merges, shared writers and a clock that is set back all mix them.
-  if (options.older_than || options.return_below || options.shorter_than || !options.episodes.empty()) {
+  if (options.older_than || options.return_below || options.shorter_than || options.episodes) {
     Sieve sieve(scanner.rows(), options, dropper.dropped(), root.live.begin_seq, now);
     result.steps_kept = 0;
     scanner.each_row(options.progress, [&](const RowRef& place) {
@@ -131,7 +131,7 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
 
 PruneResult prune(const Path& path, const PruneOptions& options) {
   require(options.keep_last || options.older_than || options.max_size || options.return_below ||
-              options.shorter_than || !options.episodes.empty(),
+              options.shorter_than || options.episodes,
           "prune needs a rule: keep_last, older_than, max_size, return_below, shorter_than or episodes");
   require(options.older_than.value_or(0) >= 0, "older_than must not be negative, got {}",
           options.older_than.value_or(0));

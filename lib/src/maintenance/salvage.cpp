@@ -180,10 +180,10 @@ class Salvager {
       return is_sealed(entry, at, data_.read(offset + at, entry.row_bytes));
     };
     const auto probe = [&] {
-      if (entry.rows > 0 || entry.heap.empty())
+      if (entry.rows > 0 || entry.heap_bytes == 0)
         return entry.rows > 0 && (has_row(0) || (rows == Rows::first_or_last && has_row(entry.rows - 1)));
       const size_t size = Tile::size_from_header(data_.read(offset, sizeof(TileHeader)).data());
-      const Tile checked(data_.read(offset, size), entry.heap[0].begin);
+      const Tile checked(data_.read(offset, size), entry.stored_addresses().ranges[0].begin);
       return true;
     };
     return unless_damaged(probe).value_or(false);

@@ -6,6 +6,15 @@
 namespace replaydb {
 namespace {
 
+void check_tiles(ByteSpan tiles, uint64_t end_address) {
+  while (!tiles.empty()) {
+    const size_t size = tiles.size() < sizeof(TileHeader) ? SIZE_MAX : Tile::size_from_header(tiles.data());
+    if (size > tiles.size()) fail<CorruptError>("a frame is damaged");
+    const Tile checked(tiles.first(size), end_address - tiles.size());
+    tiles = tiles.subspan(size);
+  }
+}
+
 void check_segment_bytes(const SegmentEntry& entry, ByteSpan bytes) {
   if (!rows_are_sound(entry, bytes)) fail<CorruptError>("a step is damaged");
   for (size_t at = entry.directory_offset(0); at < entry.heap_offset(); at += sizeof(DirectoryEntry)) {
@@ -13,13 +22,8 @@ void check_segment_bytes(const SegmentEntry& entry, ByteSpan bytes) {
       fail<CorruptError>("a directory is damaged");
   }
   for (const HeapSpan& span : entry.heap) {
-    ByteSpan tiles = bytes.subspan(entry.heap_offset() + span.offset, span.end - span.begin);
-    while (!tiles.empty()) {
-      const size_t size = tiles.size() < sizeof(TileHeader) ? SIZE_MAX : Tile::size_from_header(tiles.data());
-      if (size > tiles.size()) fail<CorruptError>("a frame is damaged");
-      const Tile checked(tiles.first(size), span.end - tiles.size());
-      tiles = tiles.subspan(size);
-    }
+    for (const SerialSet runs = entry.stored_addresses(span); const auto [begin, end] : runs.ranges)
+      check_tiles(bytes.subspan(entry.heap_offset() + entry.offset_in_heap(span, begin), end - begin), end);
   }
 }
 

@@ -14,7 +14,10 @@ Priorities::Access::~Access() {
   priorities_.updates_made_.store(masses_.updates_ever(), std::memory_order_release);
   priorities_.updates_settled_.store(masses_.updates_ever() - masses_.pending().size(),
                                      std::memory_order_release);
-  priorities_.budget_.set(MemoryBudget::Use::priorities, masses_.memory_bytes());
+  // The cache only shrinks between calls, so it leaves room for a tree that the next one may load.
+  const bool may_load = !masses_.loaded() && priorities_.scale(view_->committed());
+  const uint64_t room = may_load ? std::min(priorities_.budget_.mass_tree_limit(), 5 * view_->size()) : 0;
+  priorities_.budget_.set(MemoryBudget::Use::priorities, masses_.memory_bytes() + room);
 }
 
 PriorityScale Priorities::check(const CommittedState& state, std::span<const double> priorities) const {

@@ -30,7 +30,9 @@ class Priorities {
   };
 
   Priorities(const CurrentView& views, std::optional<PrioritySettings> wanted, MemoryBudget& budget)
-      : views_(views), wanted_(wanted), budget_(budget), masses_(wanted, budget.mass_tree_limit()) {}
+      : views_(views), wanted_(wanted), budget_(budget), masses_(wanted, budget.mass_tree_limit()) {
+    const Access counts_the_tree(*this);
+  }
 
   [[nodiscard]] std::optional<PriorityScale> scale(const CommittedState& state) const {
     return priority_scale(state.root, wanted_);

@@ -65,7 +65,7 @@ RowRef Finder::draft_row_of(uint64_t id) const {
 Finder::HeapRef Finder::heap_at(uint64_t address, size_t size, const SegmentRef& near) {
   const auto in = [&](const SegmentRef& segment) -> HeapRef {
     const HeapSpan* span = segment ? segment->span_of_address(address, size) : nullptr;
-    return span != nullptr ? HeapRef{segment, span->offset + (address - span->begin)} : HeapRef{};
+    return span != nullptr ? HeapRef{segment, segment->offset_in_heap(*span, address)} : HeapRef{};
   };
   if (HeapRef found = in(near); found.segment) return found;
   for (const Segment& segment : view_->draft_segments()) {

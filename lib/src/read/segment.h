@@ -31,6 +31,7 @@ struct Segment : SegmentEntry, std::enable_shared_from_this<Segment> {
     return nullptr;
   }
   [[nodiscard]] const HeapSpan* span_of_address(uint64_t address, size_t size) const {
+    if (!holes.empty() && !holes.within(address, address + size).empty()) return nullptr;
     for (const HeapSpan& span : heap) {
       if (span.begin <= address && address < span.end && size <= span.end - address) return &span;
     }

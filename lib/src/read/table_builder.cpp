@@ -157,6 +157,9 @@ std::vector<PageRef> TableBuilder::build(const LmdbReader& reader, const Version
     if (usable(page)) more.push_back(page);
   }
   if (!more.empty()) merge_pages(closed, more);
+  // Thinning replaces any number of the last segments, and the version's ranges may go on spanning those.
+  while (!closed.empty() && !reader.locate({Kind::segment, closed.back()->summary().last_serial, 0}))
+    closed.pop_back();
   return Attempt(*this, reader, version, row_bytes).run(closed);
 }
 

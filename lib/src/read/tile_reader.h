@@ -47,6 +47,8 @@ class TileReader {
 
   // Passes on the tiles of a frame of format 2 as they are.
   void each_tile(FrameRef ref, const std::function<void(const Tile&)>& visit);
+  // Passes on the addresses that a whole frame needs: those of its tiles, and of their keys.
+  void each_range(FrameCursor cursor, const std::function<void(uint64_t begin, uint64_t end)>& visit);
 
  private:
   ByteSpan fetch(uint64_t address, size_t size, ReadBuffer& buffer);

@@ -10,6 +10,7 @@ namespace replaydb {
 inline constexpr uint64_t kNoId = (uint64_t{1} << 48) - 1;
 inline constexpr unsigned kIdBlockBits = 24;  // within a block, ids ascend in the order of arrival
 inline constexpr uint32_t kMaxSegmentRows = (1U << 20) - 1;
+inline constexpr size_t kMostHoles = 128;  // of a segment, whose entry lists them
 inline constexpr uint16_t kLongTime = UINT16_MAX;  // the two step counters stop here
 inline constexpr double kRowTicksPerSecond = 100;
 
@@ -113,12 +114,14 @@ struct SegmentEntry {
   uint64_t schema_serial = 0;  // the root's, when the segment was stored
   uint64_t earliest_ticks = 0;
   uint64_t latest_ticks = 0;
+  SerialSet holes{};          // addresses of its spans that no live step needed, and that the heap leaves out
+  uint32_t thinned_rows = 0;  // dropped ones whose tiles have gone that way
 
   void fields(auto& io) {
     io(serial, salt, first_seq, rows, row_bytes, entries, heap_bytes, starts, longest_episode, longest_stream,
        ids, parents, heap, uses);
     io.extensions(extension(1, schema_serial), extension(2, earliest_ticks, latest_ticks),
-                  extension(3, member_of_each(uses, &LeafUse::codecs)));
+                  extension(3, member_of_each(uses, &LeafUse::codecs)), extension(4, holes.ranges, thinned_rows));
   }
 
   [[nodiscard]] uint64_t end_seq() const { return first_seq + rows; }
@@ -130,18 +133,31 @@ struct SegmentEntry {
   [[nodiscard]] uint64_t heap_offset() const { return directory_offset(entries.size()); }
   [[nodiscard]] uint64_t used_bytes() const { return heap_offset() + heap_bytes; }
   [[nodiscard]] uint64_t disk_bytes() const { return round_up(used_bytes() + 16, kPageBytes); }
+  [[nodiscard]] SerialSet stored_addresses(const HeapSpan& span) const {
+    return SerialSet::between(span.begin, span.end).without(holes);
+  }
+  [[nodiscard]] SerialSet stored_addresses() const {
+    SerialSet addresses;
+    for (const HeapSpan& span : heap) addresses.add(stored_addresses(span));
+    return addresses;
+  }
+  // Of an address in that span which lies in no hole.
+  [[nodiscard]] uint64_t offset_in_heap(const HeapSpan& span, uint64_t address) const {
+    const uint64_t skipped = holes.empty() ? 0 : holes.within(span.begin, address).size();
+    return span.offset + (address - span.begin - skipped);
+  }
 
   [[nodiscard]] bool sound() const {
     for (const IdSpan& span : ids) {
       const bool fits = span.row == IdSpan::kScattered || span.row + (span.last - span.first) < rows;
       if (span.first > span.last || span.last >= kNoId || !fits) return false;
     }
+    if (!holes.sound() || thinned_rows > rows) return false;
     uint64_t spanned = 0;
     for (const HeapSpan& span : heap) {
-      spanned += span.needs_from < span.end ? span.end - span.begin : 0;
-      if (span.begin > span.end || span.end - span.begin > heap_bytes ||
-          span.offset + (span.end - span.begin) > heap_bytes)
-        return false;
+      const uint64_t bytes = span.end - span.begin - holes.within(span.begin, span.end).size();
+      spanned += span.needs_from < span.end ? bytes : 0;
+      if (span.begin > span.end || bytes > heap_bytes || span.offset + bytes > heap_bytes) return false;
     }
     return rows <= kMaxSegmentRows && row_bytes >= sizeof(RowHeader) && first_seq >> 62 == 0 &&
            starts <= rows && spanned == heap_bytes && used_bytes() <= 64 * kMiB;

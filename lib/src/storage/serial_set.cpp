@@ -11,6 +11,19 @@ SerialSet SerialSet::between(uint64_t begin, uint64_t end) {
   return set;
 }
 
+SerialSet SerialSet::of(std::vector<Range> ranges) {
+  std::ranges::sort(ranges, {}, &Range::begin);
+  SerialSet set;
+  set.add(SerialSet{std::move(ranges)});
+  return set;
+}
+
+uint64_t SerialSet::size() const {
+  uint64_t size = 0;
+  for (const Range& range : ranges) size += range.end - range.begin;
+  return size;
+}
+
 bool SerialSet::sound() const {
   uint64_t floor = 0;
   for (const Range& range : ranges) {

@@ -5,7 +5,7 @@
 
 namespace replaydb {
 
-// Serial numbers, as sorted disjoint ranges. A range may include numbers that name nothing.
+// Serial numbers or addresses, as sorted disjoint ranges. A range may include numbers that name nothing.
 struct SerialSet {
   struct Range {
     uint64_t begin = 0;
@@ -19,11 +19,13 @@ struct SerialSet {
   void fields(auto& io) { io(ranges); }
   bool operator==(const SerialSet&) const = default;
   static SerialSet between(uint64_t begin, uint64_t end);
+  static SerialSet of(std::vector<Range> ranges);  // in any order, and none empty
   static SerialSet only(uint64_t serial) { return between(serial, serial + 1); }
   static SerialSet everything() { return between(0, UINT64_MAX); }
 
   [[nodiscard]] bool sound() const;
   [[nodiscard]] bool empty() const { return ranges.empty(); }
+  [[nodiscard]] uint64_t size() const;
   [[nodiscard]] bool contains(uint64_t serial) const;
   [[nodiscard]] SerialSet without(const SerialSet& other) const;
   [[nodiscard]] SerialSet from(uint64_t serial) const { return without(between(0, serial)); }

@@ -6,6 +6,7 @@
 #include "storage/audit.h"
 #include "store/dropping.h"
 #include "store/opening.h"
+#include "write/thinner.h"
 #include "write/update_commit.h"
 
 namespace replaydb {
@@ -46,17 +47,34 @@ void flush_other_handles(Connection& store) {
   }
 }
 
-// For a change that must see all steps that this process has added.
-void change_flushed(Connection& store, const std::function<void(Edit&, Rows&)>& change) {
-  flush_other_handles(store);
-  const Lock calls(store.writer.calls());
-  store.writer.flush();
-  store.writer.change([&](Edit& edit, const ReadView& view) {
+Editor::Change with_rows(Connection& store, std::function<void(Edit&, Rows&)> change) {
+  return [&store, change = std::move(change)](Edit& edit, const ReadView& view) {
     const Cache::Visit visit(store.cache);
     Rows rows(store.cache);
     rows.use(&view);
     change(edit, rows);
-  });
+  };
+}
+
+// For a change that must see all steps that this process has added.
+void change_flushed(Connection& store, std::function<void(Edit&, Rows&)> change) {
+  flush_other_handles(store);
+  const Lock calls(store.writer.calls());
+  store.writer.flush();
+  store.writer.change(with_rows(store, std::move(change)));
+}
+
+// It only saves space, so a store that is full, busy or damaged goes without, and other calls report that.
+void thin_last_segments(Connection& store) {
+  try {
+    if (!Thinner(*store.contents.views().get()).has_work()) return;
+    const Lock calls(store.writer.calls());
+    store.writer.change(with_rows(store, [](Edit& edit, Rows& rows) { Thinner(rows.view()).write(edit, rows); }));
+  } catch (const StaleView&) {
+    return;  // another handle has evicted or thinned them
+  } catch (const Error&) {
+    store.writer.note_possible_garbage();
+  }
 }
 
 // How a handle goes on after it has replaced the steps.
@@ -219,6 +237,7 @@ uint64_t drop_episodes(Connection& store, std::span<const int64_t> ids) {
     dropper.write(edit);
     steps = dropper.new_steps();
   });
+  if (steps > 0) thin_last_segments(store);
   return steps;
 }
 

@@ -40,6 +40,10 @@ void Writer::change(const Editor::Change& body, Company company, const std::func
     if (company == Company::refused) editor_.check_alone();
     turn.commit(body, Editor::Reserve::may_use, committed);
   }
+  note_possible_garbage();
+}
+
+void Writer::note_possible_garbage() {
   backlog_.note_possible_garbage();
   parts_.committer.wake();
 }

@@ -60,6 +60,7 @@ class Writer {
   // Commits in the caller's thread, and leaves the backlog as it is.
   void change(const Editor::Change& body, Company company = Company::allowed,
               const std::function<void()>& committed = {}) REQUIRES(calls_);
+  void note_possible_garbage();  // after a change that failed
   // Whether the open episodes that the store has for this slot will be cut rather than continued.
   [[nodiscard]] bool cuts_stored_streams() REQUIRES(calls_);
   void set_cut_on_resume(bool cut) REQUIRES(calls_) { cut_on_resume_ = cut; }

@@ -76,12 +76,13 @@ void AppendCommit::write_segment(Edit& edit, const Draft& draft, Cache& cache, S
   std::vector parts = {SegmentPart::of(draft, live.end_seq)};
   std::deque<Bytes> merged;
   // A segment absorbs the one before it unless that is much larger, so a step is rewritten log n times.
-  for (uint64_t bytes = parts[0].entry.used_bytes(); written_.empty();) {
+  for (uint64_t bytes = parts[0].entry.used_bytes(), holes = 0; written_.empty();) {
     const SegmentRef before = segments_.back();
     if (!before || before->end_seq() <= live.begin_seq || bytes + before->used_bytes() > target_ ||
         before->used_bytes() > std::max(2 * bytes, 32 * kKiB)) {
       break;
     }
+    if ((holes += before->holes.ranges.size()) > kMostHoles) break;
     const Bytes& old = merged.emplace_back(view_->file().read(before->file_offset, before->used_bytes()));
     if (!rows_are_sound(*before, old)) break;  // new checksums must not cover old damage
     parts.insert(parts.begin(), {*before, old.data(), old.data() + before->heap_offset()});

@@ -31,7 +31,6 @@ void LiveSegments::pop_back(Version& live) {
 // Of the first `dead` parts, which are still needed. Pages that are needed in part become their segments.
 std::vector<bool> LiveSegments::find_needed(const Root& root, size_t& dead) {
   if (dead == 0) return {};
-  // Sets of addresses, for which ranges serve as they do for serials.
   SerialSet of_dead;
   SerialSet addresses;
   for (size_t i = 0; i < dead; ++i) {

@@ -102,6 +102,8 @@ void add_totals(SegmentEntry& entry, std::span<const SegmentPart> parts) {
     entry.rows += part.entry.rows;
     entry.heap_bytes += part.entry.heap_bytes;
     entry.starts += part.entry.starts;
+    entry.holes.add(part.entry.holes);
+    entry.thinned_rows += part.entry.thinned_rows;
     entry.longest_episode = std::max(entry.longest_episode, part.entry.longest_episode);
     entry.longest_stream = std::max(entry.longest_stream, part.entry.longest_stream);
     for (const LeafUse& use : part.entry.uses) add_use(entry.uses, use);
@@ -126,7 +128,7 @@ std::vector<ByteSpan> join_heaps(SegmentEntry& entry, std::span<const SegmentPar
     } else {
       entry.heap.push_back({span.begin, span.end, span.needs_from, offset});
     }
-    offset += pieces.emplace_back(bytes, span.end - span.begin).size();
+    offset += pieces.emplace_back(bytes, entry.stored_addresses(span).size()).size();
   }
   return pieces;
 }

@@ -41,7 +41,14 @@ uint64_t walk_in_arrival_order(const Store& store, const Walk& walk) {
   const Sampler& source = walk.part ? static_cast<const Sampler&>(*walk.part) : store;
   Epoch pass = source.epoch(kIdsAtOnce, options);
   uint64_t missed = pass.steps();
-  while (const auto batch = pass.next()) missed -= visit_ids(store, walk, batch->ids.as<int64_t>());
+  const auto next = [&]() -> std::optional<Batch> {
+    try {
+      return pass.next();
+    } catch (const NotFoundError&) {
+      return {};  // a restore or a rewrite has replaced the steps
+    }
+  };
+  while (const auto batch = next()) missed -= visit_ids(store, walk, batch->ids.as<int64_t>());
   return missed;
 }
 
