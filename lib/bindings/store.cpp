@@ -232,6 +232,9 @@ void bind_adapters(nb::class_<Store, Sampler>& store) {
             return std::tuple(found.steps, found.total, found.least, found.largest_priority);
           },
           Released())
+      .def("stream_tails", stream_tails, Released())
+      .def("added", steps_ever_added, Released())
+      .def("update_mark", update_mark, Released())
       .def("raise_largest_priority", raise_largest_priority, Released())
       .def("window_mass", window_mass, Released());
 }

@@ -140,9 +140,8 @@ def test_a_subclass_that_overrides_the_hooks_gets_the_stock_result(tmp_path, opt
     assert_same_transitions(ours, stock)
 
 
-@pytest.mark.parametrize("base", [ReplayBuffer, PrioritizedReplayBuffer])
-def test_an_override_of_get_samples_is_refused_by_name(tmp_path, base):
-    class Augmenting(base):
+def test_a_prioritized_buffer_refuses_an_override_of_get_samples_by_name(tmp_path):
+    class Augmenting(PrioritizedReplayBuffer):
         def _get_samples(self, batch_inds, env=None):
             return "mine"
 
@@ -163,11 +162,9 @@ def test_an_override_of_get_samples_is_refused_by_name(tmp_path, base):
 
     with pytest.warns(UserWarning, match=r"BuildingOnSample\._get_samples.*never calls it"):
         assert counting(tmp_path, kind=BuildingOnSample).sample(1) == ("mine", [[0]])
-    plain = counting(tmp_path, kind=base)
+    plain = counting(tmp_path, kind=PrioritizedReplayBuffer)
     with pytest.raises(NotImplementedError, match="_get_samples"):
         plain._get_samples = Augmenting._get_samples
-    with pytest.raises(NotImplementedError, match="_get_samples"):
-        plain._get_samples(np.arange(1))
 
 
 def test_a_stock_subclass_as_a_second_base_must_come_first(tmp_path):
@@ -225,7 +222,7 @@ def test_a_done_that_is_a_sum_of_two_flags_is_true(tmp_path):
 
 def test_a_write_to_dones_is_refused_also_with_optimize_memory_usage(tmp_path):
     buffer = counting(tmp_path, optimize_memory_usage=True)
-    with pytest.raises(AttributeError, match="dones"):
+    with pytest.raises(ValueError, match="dones is read-only"):
         buffer.dones[0] = True
 
 

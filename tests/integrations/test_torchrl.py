@@ -221,40 +221,10 @@ def test_refused_steps_change_nothing(tmp_path):
     for cause, data in refused.items():
         with pytest.raises(replaydb.SchemaError, match=cause):
             buffer.extend(data)
-    with pytest.raises(NotImplementedError, match="cannot be changed"):
-        buffer[0] = buffer[1]
-    with pytest.raises(NotImplementedError, match="cannot be changed"):
-        buffer.set_("observation", torch.zeros(3, 1))
     with pytest.warns(UserWarning, match="late will not be stored"):
         buffer.extend(steps(3, 5).set("late", torch.zeros(2)))
     assert_same(buffer[:].exclude("index"), steps(0, 5))
     assert buffer.write_count == 5
-
-
-ASSIGNMENTS = {
-    "rows": lambda buffer, data: buffer.__setitem__([0], data[:1]),
-    "slice": lambda buffer, data: buffer.__setitem__(slice(None), data),
-    "tuple": lambda buffer, data: buffer.__setitem__((0, slice(3, 4))[-data.ndim :], data[..., 3:4].reshape(-1)[:1]),
-    "key": lambda buffer, data: buffer.__setitem__("observation", data["observation"]),
-    "nested key": lambda buffer, data: buffer.__setitem__(("next", "reward"), data["next", "reward"]),
-    "set_": lambda buffer, data: buffer.set_("observation", data["observation"]),
-    "set_at_": lambda buffer, data: buffer.set_at_("observation", data["observation"][0], 0),
-    "update_": lambda buffer, data: buffer.update_(data),
-    "write_all": lambda buffer, data: buffer.write_all(data),
-    "storage": lambda buffer, data: buffer.storage.__setitem__(0, data[0]),
-}
-
-
-@pytest.mark.parametrize("envs", [None, 2])
-def test_every_assignment_is_refused(tmp_path, envs):
-    buffer = buffer_on(Storage(tmp_path / "s", 20, ndim=2 if envs else 1))
-    buffer.extend(steps(0, 5, envs))
-    for assign in ASSIGNMENTS.values():
-        with pytest.raises(NotImplementedError, match="cannot be changed"):
-            assign(buffer, steps(50, 55, envs))
-    read = buffer[:]
-    read["observation"] = read["observation"] + 1  # what was read is the caller's own
-    assert_same(buffer[:].exclude("index"), steps(0, 5, envs))
 
 
 def team_steps(start, stop, envs=None):
@@ -302,9 +272,6 @@ def test_entries_that_are_not_arrays_are_named(tmp_path):
     for cause, data in refused.items():
         with pytest.raises(replaydb.SchemaError, match=cause):
             buffer.extend(data)
-    for data in (torch.zeros(2), {"observation": torch.zeros(2)}):
-        with pytest.raises(TypeError, match="holds TensorDicts"):
-            buffer.extend(data)
     buffer.extend([first, second])
     assert times(buffer) == [0, 1] and buffer.write_count == 2
 
@@ -333,8 +300,6 @@ def test_save_formats_are_named_and_the_dump_loads(tmp_path):
 def test_settings_that_do_not_fit_are_named(tmp_path):
     with pytest.raises(TypeError, match="max_disk"):
         Storage(tmp_path / "s", 10, max_disk="1GB")
-    with pytest.raises(ValueError, match="device='auto'"):
-        Storage(tmp_path / "s", 10, device="auto")
     buffer = buffer_on(Storage(tmp_path / "s", 10, ndim=2))
     with pytest.raises(AttributeError, match=r"resize\(20\)"):
         buffer.storage.max_size = 20

@@ -34,7 +34,9 @@ __all__ = [
 ]  # fmt: skip
 __version__ = _core.version()
 
-_INTEGRATIONS = ("gymnasium", "pettingzoo", "ray", "sb3", "tensorflow", "torch", "torchrl")
+_INTEGRATIONS = (
+    "agilerl", "dreamer", "gymnasium", "lerobot", "pettingzoo", "ray", "sb3", "tensorflow", "torch", "torchrl",
+)  # fmt: skip
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -47,6 +47,13 @@ def count(name: str, value: Amount) -> int:
     return _amount(name, value, _core.parse_count)
 
 
+def positive(name: str, value: Amount) -> int:
+    number = count(name, value) if isinstance(value, str) else whole(name, value)
+    if number < 1:
+        raise ValueError(f"{name} must be at least 1, got {value!r}")
+    return number
+
+
 def size(name: str, value: Amount) -> int:
     return _amount(name, value, _core.parse_size)
 

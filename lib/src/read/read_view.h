@@ -40,6 +40,7 @@ class ReadView {
   [[nodiscard]] uint64_t size() const { return size_; }
   [[nodiscard]] uint64_t committed_end_seq() const { return committed_end_seq_; }
   [[nodiscard]] uint64_t uncommitted_steps() const { return end_seq_ - committed_end_seq_; }
+  [[nodiscard]] uint64_t added() const { return version().added + uncommitted_steps(); }
   [[nodiscard]] uint64_t rows_committed() const { return rows_committed_; }
 
   // The same drafts, as they are to their writer and as they are to a reader.

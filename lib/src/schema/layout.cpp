@@ -12,7 +12,6 @@ constexpr size_t kSmallestFramedBytes = 512;
 constexpr size_t kSmallestPlaneBytes = 128;
 
 constexpr int64_t kWidestJpeg = 16384;
-constexpr size_t kMostJpegPlanes = 4096;
 
 // X and next_X in the first step. Either is null if the step lacks it.
 struct Twins {
@@ -96,6 +95,13 @@ void choose_jpeg_layout(Leaf& leaf, const Shape& shape, Twins twins, bool severa
   std::tie(leaf.layout, leaf.planes) = jpeg_layout(shape, leaf.grey);
 }
 
+// A trajectory's pictures, all but one of which its successor has too.
+bool is_long_clip(const Shape& shape, size_t bytes, Twins twins) {
+  if (shape.size() < 4 || twins.now == nullptr || twins.next == nullptr) return false;
+  const auto pictures = static_cast<size_t>(shape.front());
+  return pictures > kMaxPlanes && pictures <= kMaxStackedPlanes && bytes / pictures >= kKiB;
+}
+
 void choose_layout(Leaf& leaf, const FirstStep& step) {
   const Field& field = leaf.field;
   check_declaration(field);
@@ -110,6 +116,10 @@ void choose_layout(Leaf& leaf, const FirstStep& step) {
   if (bytes < kSmallestFramedBytes || field.role != Role::none) return;
   leaf.layout = Layout::stacked;
   leaf.planes = 1;
+  if (is_long_clip(shape, bytes, step.twins_of(field))) {
+    leaf.planes = shape.front();
+    return;
+  }
   std::erase(shape, 1);
   if (shape.size() < 2) return;
   const auto usable = [&](size_t planes) {
@@ -182,9 +192,9 @@ void check_jpeg(const Field& field) {
   if (shape.size() < 2 || element_count(shape) == 0 || field.shape->front() == kVariable)
     refuse(fmt::format("needs pictures of a fixed shape, got {}; declare it for the cameras alone", got));
   if (shape[find_image_axes(shape).height + 1] > kWidestJpeg ||
-      jpeg_layout(shape, false).second > kMostJpegPlanes) {
+      jpeg_layout(shape, false).second > kMaxStackedPlanes) {
     refuse(fmt::format("takes up to {} pictures or channels, {} pixels wide, got shape {}; split the field",
-                       kMostJpegPlanes, kWidestJpeg, got));
+                       kMaxStackedPlanes, kWidestJpeg, got));
   }
 }
 

@@ -38,7 +38,8 @@ void derive_sizes(Leaf& leaf) {
   leaf.bytes = leaf.items * dtype_size(leaf.stored_dtype);
   const bool variable = is_variable(field);
   const bool in_row = leaf.layout == Layout::in_row;
-  const bool splits = leaf.planes >= 1 && leaf.planes <= (variable ? 1 : kMaxPlanes) && leaf.items > 0 &&
+  const size_t most_planes = variable ? 1 : leaf.layout == Layout::stacked ? kMaxStackedPlanes : kMaxPlanes;
+  const bool splits = leaf.planes >= 1 && leaf.planes <= most_planes && leaf.items > 0 &&
                       leaf.items % leaf.planes == 0 && field.role == Role::none;
   const bool lays_out = field.jpeg ? has_jpeg_layout(leaf) : in_row ? leaf.planes == 0 : splits;
   if (leaf.layout > Layout::variable || variable != leaf.variable() || !lays_out)

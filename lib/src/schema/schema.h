@@ -14,7 +14,8 @@ inline constexpr size_t kRowHeaderBytes = 32;
 inline constexpr size_t kFrameRefBytes = 12;
 inline constexpr size_t kMaxLateFields = 64;
 inline constexpr size_t kMaxUpdateBytes = 16 * kMiB;  // of one value, also of a late field
-inline constexpr size_t kMaxPlanes = 32;              // but a stack of JPEG pictures may have more
+inline constexpr size_t kMaxPlanes = 32;  // of a leaf that is interleaved, or is no stack of pictures
+inline constexpr size_t kMaxStackedPlanes = 4096;
 
 // How a value is split into frames, which are stored once however often they recur.
 enum class Layout : uint8_t {

@@ -2,6 +2,7 @@
 
 #include "store/drawing.h"
 #include "store/handle.h"
+#include "write/stream_records.h"
 
 namespace replaydb {
 
@@ -30,6 +31,48 @@ std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> 
     }
     return chosen;
   });
+}
+
+std::vector<std::pair<uint32_t, std::vector<int64_t>>> stream_tails(const Store& store, uint64_t count) {
+  return Handle::of(store).connection()->readers.read([&](Reading& reading) {
+    const ReadView& view = reading.view();
+    const StoredStreams streams = view.data().read_lmdb([&](const LmdbReader& reader) {
+      return read_streams(reader, view.version(), {.slot = 0, .most = UINT64_MAX, .cut = false});
+    });
+    std::vector<std::pair<uint32_t, std::vector<int64_t>>> tails;
+    for (const StreamState& state : streams.states) {
+      RowRef place = reading.rows().find_live(state.last_id);
+      if (!place) continue;
+      std::vector<int64_t>& ids = tails.emplace_back(state.stream, std::vector<int64_t>()).second;
+      while (place && ids.size() < count) {
+        const RowHeader header = reading.rows().header(place);
+        ids.push_back(header.id);
+        place = reading.rows().find_live(header.previous);
+      }
+      std::ranges::reverse(ids);
+    }
+    return tails;
+  });
+}
+
+uint64_t update_mark(const Store& store, std::string_view leaf) {
+  return Handle::of(store).connection()->readers.read([&](Reading& reading) -> uint64_t {
+    const ReadView& view = reading.view();
+    const int64_t index = view.schema() ? view.schema()->find(leaf) : -1;
+    if (index < 0 || !view.is_updated(view.schema()->leaves[index])) return 0;
+    const Changes& changes = view.version().changes;
+    uint64_t mark = changes[Kind::journal].digest ^ changes[Kind::sheet].digest;
+    for (const auto& [draft, fill] : view.drafts()) {
+      if (fill.cells > 0)
+        mark ^= hash64(bytes_of(std::array<uint64_t, 2>{draft->origin().number, fill.cells}));
+    }
+    return mark;
+  });
+}
+
+uint64_t steps_ever_added(const Store& store) {
+  return Handle::of(store).connection()->readers.read(
+      [](Reading& reading) { return reading.view().added(); });
 }
 
 Masses masses(const Store& store) {

@@ -320,7 +320,7 @@ Stats stats(Connection& store) {
     const Masses masses = total_masses(store, reading);
     const ReadView& view = reading.view();
     Stats now{.steps = view.size(),
-              .added = view.version().added + view.uncommitted_steps(),
+              .added = view.added(),
               .episodes = count_episodes(reading.rows()),
               .raw_bytes = view.size() * view.schema()->sampled_step_bytes,
               .live_bytes = view.table().disk_bytes() + view.version().changes.bytes()};

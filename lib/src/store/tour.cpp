@@ -10,14 +10,12 @@ uint64_t history_of(const ReadView& view) {
   return view.committed().checkpoint ? view.committed().checkpoint->serial : view.root().epoch;
 }
 
-uint64_t steps_added(const ReadView& view) { return view.version().added + view.uncommitted_steps(); }
-
 class StoreTour : public Tour {
  public:
   StoreTour(std::shared_ptr<Handle> handle, const ReadView& view, uint64_t end_seq, const StepSet* members)
       : handle_(std::move(handle)),
         history_(history_of(view)),
-        added_(steps_added(view)),
+        added_(view.added()),
         set_(members != nullptr ? *members : view.dropped()),
         steps_(set_, members != nullptr ? Ranking::Of::members : Ranking::Of::others,
                std::min(view.begin_seq(), end_seq), end_seq) {}
@@ -47,7 +45,7 @@ class StoreTour : public Tour {
  private:
   [[nodiscard]] bool has(const ReadView& view, uint64_t seq) const {
     if (history_of(view) == history_) return view.is_live(seq);
-    const bool has_only_newer_steps = steps_added(view) - (view.end_seq() - view.begin_seq()) >= added_;
+    const bool has_only_newer_steps = view.added() - (view.end_seq() - view.begin_seq()) >= added_;
     if (has_only_newer_steps) return false;
     fail<NotFoundError>("the store was restored, pruned or compacted during an epoch; start another epoch");
   }

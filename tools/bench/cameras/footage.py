@@ -16,14 +16,19 @@ _VISP = pathlib.Path("/usr/share/visp-images-data/ViSP-images")
 _MOST_FRAMES = 400
 
 
-def _video(name: str) -> Array:
+def video(name: str, side: int | None = None) -> Array:
     import av
 
     path = _OPENCV / name
     data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     with av.open(io.BytesIO(data), "r") as container:
         frames = itertools.islice(container.decode(video=0), _MOST_FRAMES)
-        return np.array([frame.to_ndarray(format="rgb24") for frame in frames])
+        return np.array(
+            [
+                frame.to_ndarray(format="rgb24", width=side, height=side, interpolation="AREA" if side else None)
+                for frame in frames
+            ]
+        )
 
 
 def _shrunk(frames: Array, side: int) -> Array:
@@ -51,9 +56,9 @@ def _depth(folder: str) -> Array:
 
 
 CLIPS: dict[str, Callable[[], Array]] = {
-    "box": lambda: _video("opencv4/html/box.mp4.gz"),
-    "cup": lambda: _video("opencv4/html/cup.mp4.gz"),
-    "vtest": lambda: _video("examples/data/vtest.avi"),
+    "box": lambda: video("opencv4/html/box.mp4.gz"),
+    "cup": lambda: video("opencv4/html/cup.mp4.gz"),
+    "vtest": lambda: video("examples/data/vtest.avi"),
     "box128": lambda: _shrunk(CLIPS["box"](), 128),
     "cube": lambda: _grey("mbt/cube"),
     "mire-2": lambda: _grey("mire-2"),

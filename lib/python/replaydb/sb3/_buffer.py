@@ -20,10 +20,10 @@ from replaydb import _arguments
 from replaydb._batch import Batch
 from replaydb._store import Store
 from replaydb.errors import EmptyError, SchemaError
-from replaydb.sb3 import _models, _overrides, _stock
+from replaydb.sb3 import _models, _overrides, _ring, _stock
 from replaydb.sb3._capacity import rounded
 from replaydb.sb3._home import Home
-from replaydb.sb3._layout import Layout, timeouts_of
+from replaydb.sb3._layout import STEP_FIELDS, Layout, timeouts_of
 from replaydb.sb3._stored import StoredBuffer
 
 _CPU = torch.device("cpu")
@@ -48,6 +48,8 @@ class ReplayBuffer(StoredBuffer):
 
     _STOCK_ARRAYS: ClassVar[tuple[str, ...]] = _overrides.STOCK_ARRAYS
 
+    _UNCALLED_METHODS: ClassVar[tuple[str, ...]] = ()  # of SB3's, which `sample` would call there
+
     _added_at_reset = 0
 
     def __init__(
@@ -71,8 +73,8 @@ class ReplayBuffer(StoredBuffer):
         # SB3's constructors would allocate the arrays that this class replaces.
         _overrides.warn_of_hidden_methods(type(self))
         model = _models.building()
-        capacity = _positive("buffer_size", _arguments.count("buffer_size", buffer_size))
-        self.n_envs = _positive("n_envs", n_envs)
+        capacity = _arguments.positive("buffer_size", buffer_size)
+        self.n_envs = _arguments.positive("n_envs", n_envs)
         self.observation_space = observation_space
         self.action_space = action_space
         self.obs_shape = get_obs_shape(observation_space)  # type: ignore[assignment]
@@ -80,10 +82,10 @@ class ReplayBuffer(StoredBuffer):
         self.device = get_device(device)
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
-        self.n_steps = _positive("n_steps", getattr(model, "n_steps", 1) if n_steps is None else n_steps)
+        self.n_steps = _arguments.positive("n_steps", getattr(model, "n_steps", 1) if n_steps is None else n_steps)
         self.gamma = _arguments.real("gamma", getattr(model, "gamma", 0.99) if gamma is None else gamma)
         self._generator = None if seed is None else np.random.default_rng(_arguments.seed(seed))
-        keep_saves = None if keep_saves is None else _positive("keep_saves", keep_saves)
+        keep_saves = None if keep_saves is None else _arguments.positive("keep_saves", keep_saves)
         home = Home(path, capacity, options, resume=resume, keep_saves=keep_saves)
         self._move_in(home, model)
 
@@ -107,14 +109,14 @@ class ReplayBuffer(StoredBuffer):
     def pos(self) -> int:  # type: ignore[override]
         if not self.full:
             return self.size()
-        return self._rows(self._filled_store().stats()["added"] - self._added_at_reset) % self.buffer_size
+        return self._rows(self._filled_store()._core.added() - self._added_at_reset) % self.buffer_size
 
     def reset(self) -> None:
         """Empties the store. Saves stay loadable."""
         self._first_use_is_checked = True
         if self._storage.for_reading() is not None:
             self.store.clear()
-            self._added_at_reset = self.store.stats()["added"]
+            self._added_at_reset = self.store._core.added()
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
         self._join_holder()
@@ -155,10 +157,28 @@ class ReplayBuffer(StoredBuffer):
         return count
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        return self._samples(self._draw(batch_size, env), env)
+        if "_get_samples" not in vars(self) and type(self)._get_samples is ReplayBuffer._get_samples:
+            return self._samples(self._draw(batch_size, env), env)
+        self._store_to_sample(batch_size)
+        if not (rows := self.size()):
+            raise EmptyError(f"the store {self._storage.home.path!r} has no steps to sample; add some first")
+        rows -= self.optimize_memory_usage and self.full  # SB3 has the newest successor in the oldest row
+        later_rows = (self._random(batch_size) * rows).astype(np.int64)
+        return self._get_samples((self.pos - 1 - later_rows) % self.buffer_size, env=env)
 
     def _get_samples(self, batch_inds: Any, env: VecNormalize | None = None) -> Any:
-        _overrides.refuse_method("_get_samples")
+        """The steps in these rows of SB3's arrays, each of a random env."""
+        rows, store = _arguments.integers("batch_inds", batch_inds), self._filled_store()
+        positions = _ring.positions(self, rows, (self._random(len(rows)) * self.n_envs).astype(np.int64))
+        if ((rows < -self.buffer_size) | (np.where(rows < 0, rows + self.buffer_size, rows) >= self.size())).any():
+            raise IndexError(f"batch_inds must be among the {self.size()} rows that hold steps, got {batch_inds}")
+        positions = positions.clip(0)  # max_disk may have evicted a part of the oldest row
+        if self.n_steps > 1:
+            windows = store.get_sequences(store.read(positions, fields=()).ids, self.n_steps, fields="reward")
+            return self._samples(self._as_sb3(self._sum_normalized(store, windows, env)), env)
+        batch = self._as_sb3(store.read(positions, fields=STEP_FIELDS))
+        batch["reward"] = self._normalize_reward(batch["reward"], env)
+        return self._samples(batch, env)
 
     def _rows(self, steps: int) -> int:
         return -(-steps // self.n_envs)
@@ -182,8 +202,8 @@ class ReplayBuffer(StoredBuffer):
 
     def _store_to_sample(self, batch_size: int) -> Store:
         if type(batch_size) is not int or batch_size < 1:
-            _positive("batch_size", batch_size)
-        _overrides.check_uncalled_overrides(type(self))
+            _arguments.positive("batch_size", batch_size)
+        _overrides.check_uncalled_overrides(type(self), self._UNCALLED_METHODS)
         store = self._filled_store()
         if not self._first_use_is_checked and self._has_model:
             self._check_first_use(store)
@@ -245,6 +265,8 @@ class ReplayBuffer(StoredBuffer):
     def __getattr__(self, name: str) -> Any:
         if name == "dones" and self.optimize_memory_usage and _models.is_starting_to_learn():
             return _RestartMark(self)
+        if name in _overrides.STOCK_ARRAYS and "_storage" in vars(self):
+            return _ring.array(self, name)
         hint = ": the steps are on disk, read them with buffer.store[a:b]" if name in self._STOCK_ARRAYS else ""
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
 
@@ -264,13 +286,13 @@ class ReplayBuffer(StoredBuffer):
             _overrides.warn_of_write(name, "it follows the store; call buffer.store.resize(steps)")
         elif name in _SHAPES and _SHAPES[name](value) != _SHAPES[name](getattr(self, name)):
             _overrides.refuse_write(name, "a store keeps its fields; build a buffer with other spaces and a new path")
-        elif name in _overrides.POSITIONAL_METHODS and hasattr(type(self), name):
+        elif name in self._UNCALLED_METHODS:
             _overrides.refuse_method(name)
         elif name == "n_envs":
-            value = _positive(name, value)
+            value = _arguments.positive(name, value)
             self._storage.layout = self._layout_for(self.observation_space, self.action_space, value)
         elif name == "n_steps":
-            value = _positive(name, value)
+            value = _arguments.positive(name, value)
         return value
 
 
@@ -285,10 +307,3 @@ class _RestartMark:
 
     def __setitem__(self, row: int, done: bool) -> None:
         self._buffer.store.end_episode()
-
-
-def _positive(name: str, value: Any) -> int:
-    number = _arguments.whole(name, value)
-    if number < 1:
-        raise ValueError(f"{name} must be at least 1, got {value!r}")
-    return number

@@ -21,12 +21,11 @@ from replaydb._store import Store
 from replaydb.errors import EmptyError
 from replaydb.sb3 import _models, _overrides
 from replaydb.sb3._buffer import ReplayBuffer
-from replaydb.sb3._layout import Column, Layout
+from replaydb.sb3._layout import STEP_FIELDS, Column, Layout
 
 Ids = NDArray[np.int64]
 
 _INFO = "pickled_info"
-_STEP_FIELDS = ("obs", "action", "reward", "next_obs", "terminated")
 _SCAN_STEPS = 4096
 
 
@@ -38,6 +37,7 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
     """SB3's HerReplayBuffer on disk. It takes that class's arguments, and ReplayBuffer's except `n_steps`."""
 
     _STOCK_ARRAYS = _overrides.STOCK_ARRAYS + _overrides.HER_ARRAYS
+    _UNCALLED_METHODS = _overrides.HER_METHODS
 
     _cut_is_due = False
 
@@ -91,6 +91,12 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
     def truncate_last_trajectory(self) -> None:
         """Cuts the open episodes, so that they can be sampled."""
         self._join_holder()
+        if self.size() and not self._cut_is_due and _has_open_episode(self._filled_store(), self.n_envs):
+            warnings.warn(
+                "The last trajectory in the replay buffer will be truncated. If the env goes on in that episode, "
+                "load the buffer with truncate_last_traj=False.",
+                stacklevel=2,
+            )
         self._cut_is_due = self.size() > 0
         # A loaded buffer may be on its way to a model, and must not change the pickle's store before it is there.
         if not (self._seeks_model and self._storage.reads_a_save):
@@ -101,7 +107,7 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
         self._cut_if_due()
         store = self._store_to_sample(batch_size)
         ids, goal_ids = self._draw_finished(store, batch_size)
-        batch = self._as_sb3(store.get(ids, fields=_STEP_FIELDS))
+        batch = self._as_sb3(store.get(ids, fields=STEP_FIELDS))
         real = batch_size - int(self.her_ratio * batch_size)
         if real < batch_size:
             self._relabel(batch, real, self._goals(store, goal_ids[real:]), self._infos(store, ids[real:]))
@@ -233,7 +239,16 @@ def _strategy(strategy: GoalSelectionStrategy | str) -> GoalSelectionStrategy:
 def _has_finished_episode(store: Store) -> bool:
     """Reads no further than the open episodes reach."""
     for start in range(0, len(store), _SCAN_STEPS):
-        ids = store.read(slice(start, start + _SCAN_STEPS), fields="terminated").ids
-        if (store._core.episode_steps(ids, np.zeros(len(ids)), "final") >= 0).any():
+        if _are_finished(store, slice(start, start + _SCAN_STEPS)).any():
             return True
     return False
+
+
+def _has_open_episode(store: Store, n_envs: int) -> bool:
+    return not _are_finished(store, slice(-n_envs, None)).all()
+
+
+def _are_finished(store: Store, positions: slice) -> NDArray[np.bool_]:
+    """Whether each step's episode has ended, or was cut."""
+    ids = store.read(positions, fields=()).ids
+    return store._core.episode_steps(ids, np.zeros(len(ids)), "final") >= 0

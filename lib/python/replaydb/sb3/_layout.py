@@ -17,6 +17,7 @@ from replaydb.errors import SchemaError
 
 Shape = tuple[int, ...]
 
+STEP_FIELDS = ("obs", "action", "reward", "next_obs", "terminated")  # what a sample is made of
 _FLAGS = {"terminated": "done", "truncated": "TimeLimit.truncated"}  # SB3 would keep a fraction
 
 

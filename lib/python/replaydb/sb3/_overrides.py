@@ -12,16 +12,10 @@ from stable_baselines3.common.buffers import BaseBuffer
 STOCK_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 HER_ARRAYS = ("infos", "ep_start", "ep_length", "_current_ep_start")
 
-# They take positions in SB3's arrays.
-POSITIONAL_METHODS = (
-    "_get_samples",
-    "_get_real_samples",
-    "_get_virtual_samples",
-    "_sample_goals",
-    "_compute_episode_length",
-)
+# HER's `sample` draws by id here, and calls none of these.
+HER_METHODS = ("_get_samples", "_get_real_samples", "_get_virtual_samples", "_sample_goals", "_compute_episode_length")
 # These buffers replace them without calling the base class's.
-_REPLACED_METHODS = ("add", "sample", "reset", "size", "truncate_last_trajectory")
+_REPLACED_METHODS = ("add", "sample", "reset", "size", "_get_samples", "truncate_last_trajectory")
 
 
 def refuse_method(name: str) -> NoReturn:
@@ -29,9 +23,9 @@ def refuse_method(name: str) -> NoReturn:
 
 
 @functools.cache
-def check_uncalled_overrides(kind: type[BaseBuffer]) -> None:
+def check_uncalled_overrides(kind: type[BaseBuffer], names: tuple[str, ...]) -> None:
     """For `sample` to call. A subclass with a `sample` of its own may be calling these methods itself."""
-    for name in POSITIONAL_METHODS:
+    for name in names:
         defining = _overriding(kind, name)
         if not all(map(_is_users, defining)) and any(map(_is_users, defining)):
             if not _is_users(_overriding(kind, "sample")[0]):
@@ -67,7 +61,7 @@ def warn_of_write(name: str, remedy: str) -> None:
 
 def _never_called(name: str) -> str:
     return (
-        f"{name} works on SB3's arrays, which a replaydb buffer does not have, so the buffer never calls it; "
+        f"{name} takes rows of SB3's arrays, but this buffer draws steps by their ids, so it never calls it; "
         "override or call sample() instead, or read the steps from buffer.store"
     )
 

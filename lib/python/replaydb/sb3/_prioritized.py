@@ -31,6 +31,8 @@ class PrioritizedSamples(NamedTuple):
 class PrioritizedReplayBuffer(ReplayBuffer):
     """A ReplayBuffer that draws a step in proportion to `(priority + priority_eps) ** priority_alpha`."""
 
+    _UNCALLED_METHODS = ("_get_samples",)
+
     def __init__(self, *arguments: Any, priority_alpha: float = 0.6, **options: Any) -> None:
         super().__init__(*arguments, priority_alpha=_arguments.real("priority_alpha", priority_alpha), **options)
 

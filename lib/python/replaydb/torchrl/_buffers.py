@@ -15,11 +15,13 @@ from replaydb.torchrl._ring import Change
 _ASSIGNMENTS = frozenset(("__setitem__", "set_", "set_at_", "update_"))
 
 
-def make_append(writer: Any) -> None:
-    """Makes a round-robin writer start each write at its storage's head. It would trust its own cursor."""
-    if isinstance(writer, RoundRobinWriter) and "extend" not in vars(writer):
-        writer.add = functools.partial(_write, writer, "add")
-        writer.extend = functools.partial(_write, writer, "extend")
+def make_append(writer: Any) -> bool:
+    """Makes a round-robin writer start each write at its storage's head. True if it trusted its own cursor so far."""
+    if not isinstance(writer, RoundRobinWriter) or "extend" in vars(writer):
+        return False
+    writer.add = functools.partial(_write, writer, "add")
+    writer.extend = functools.partial(_write, writer, "extend")
+    return True
 
 
 def _write(writer: Any, method: str, data: Any) -> Any:

@@ -1,7 +1,8 @@
 """TorchRL's keys as field names, so that a store finds successors, rewards and episode ends in them.
 
 ("next", "reward") is `reward`, and likewise the end flags; any other ("next", X) is `next_X`. A top-level key that
-would be mistaken for one of those moves under `root`.
+would be mistaken for one of those moves under `root`. Where a step is a whole trajectory, its flags end no episode of
+the store's, and are `next_done` and so on.
 """
 
 from __future__ import annotations
@@ -18,8 +19,10 @@ LANE = "env"  # with ndim=2: a step's env, and the number of envs
 
 # An empty field for each nested TensorDict whose leaves do not tell its batch size. No key maps to these names.
 _BATCH_SIZE = "root.batch_size"
+_ITEM_SIZE = "root.item_size"  # that of the step itself, whose key is ()
 
-_OUTCOMES = ("reward", "done", "terminated", "truncated")
+END_FLAGS = ("done", "terminated", "truncated")
+_OUTCOMES = ("reward", *END_FLAGS)
 _RESERVED = (*_OUTCOMES, "rewards", "dones", "is_last", "root", LANE)
 
 
@@ -28,10 +31,11 @@ def is_key(index: Any) -> bool:
 
 
 @functools.cache
-def to_field(key: Key) -> str:
+def to_field(key: Key, of_trajectory: bool = False) -> str:
     first, *rest = key
     if first == "next" and rest:
-        parts = rest if rest[0] in _OUTCOMES else [f"next_{rest[0]}", *rest[1:]]
+        is_outcome = rest[0] == "reward" or (rest[0] in END_FLAGS and not of_trajectory)
+        parts = rest if is_outcome else [f"next_{rest[0]}", *rest[1:]]
     elif first in _RESERVED or first.startswith("next_"):
         parts = ["root", *key]
     else:
@@ -50,11 +54,13 @@ def to_key(field: str) -> Key:
 
 
 def to_batch_size_field(key: Key) -> str:
-    return nested_name(_BATCH_SIZE, _join(key))
+    return nested_name(_BATCH_SIZE, _join(key)) if key else _ITEM_SIZE
 
 
 def to_batch_size_key(field: str) -> Key | None:
     """None for a field that holds a tensor."""
+    if field == _ITEM_SIZE:
+        return ()
     return split_name(split_name(field)[-1]) if field.startswith(f"{_BATCH_SIZE}.") else None
 
 

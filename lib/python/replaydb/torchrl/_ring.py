@@ -20,7 +20,7 @@ from replaydb._names import split_name
 from replaydb._store import Store
 from replaydb.errors import SchemaError
 from replaydb.torchrl._index import Slots
-from replaydb.torchrl._keys import LANE, to_batch_size_field, to_batch_size_key
+from replaydb.torchrl._keys import END_FLAGS, LANE, Key, to_batch_size_field, to_batch_size_key, to_key
 from replaydb.torchrl._tensordicts import BatchSizes, Leaves
 
 # Samplers read a whole column of flags or trajectory ids for every batch, so those stay in RAM.
@@ -50,11 +50,13 @@ class Ring:
     added: int
     _envs: int | None
     _columns: dict[str, NDArray[Any]]
+    _update_marks: dict[str, int]  # of each column, when it was read
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self._names: dict[str, tuple[str, ...]] = {}
         self._batch_sizes: BatchSizes = {}
+        self._update_marks = {}
         self.start_over(0)
 
     @property
@@ -111,12 +113,13 @@ class Ring:
         return Change((self.head + np.arange(-min(count, size) if appended else -size, 0)) % capacity, appended)
 
     def read(self, slots: Slots, names: list[str] | None = None) -> Leaves:
-        capacity, size, _ = self.extent
-        batch = self.store.read((slots - self.head + size) % capacity, fields=names)
+        batch = self.store.read(self._positions(slots), fields=names)
         return {name: _find(batch, self.names[name]) for name in names or self.names}
 
     def column(self, name: str, slots: Slots) -> NDArray[Any]:
-        if (column := self._columns.get(name)) is None:
+        mark = self.store._core.update_mark(name)
+        if (column := self._columns.get(name)) is None or mark != self._update_marks[name]:
+            self._update_marks[name] = mark
             field = self.store.fields[name]
             shape: Any = field.shape
             lossy = field.store_as or field.jpeg
@@ -149,11 +152,36 @@ class Ring:
         self.extent, self.added = extent, self.added + count
         self._move_head(self.head + count)
 
+    def assign(self, slots: Slots, values: Mapping[Key, NDArray[Any]]) -> None:
+        """Writes only the entries that differ, since an updated value takes room beside the one that was added."""
+        names = {to_key(name): name for name in self.names}
+        if unknown := [key for key in values if key not in names]:
+            raise KeyError(f"{self.store.path} has no entry {unknown[0]}: its first steps fixed the keys")
+        stored = self.store.read(self._positions(slots), fields=[names[key] for key in values])
+        changed: dict[str, Any] = {}
+        for key, value in values.items():
+            old = _find(stored, parts := self.names[names[key]])
+            try:
+                new = np.broadcast_to(value, old.shape)
+            except ValueError:
+                raise SchemaError(f"key {key}: expected the shape {old.shape}, got {value.shape}") from None
+            if np.array_equal(new, old, equal_nan=old.dtype.kind in "fc"):
+                continue
+            if parts[0] in END_FLAGS:
+                raise SchemaError(f"key {key}: end flags cannot be changed; assign steps with the stored flags")
+            _place(changed, parts, new)
+        if changed:
+            self.store.update(stored.ids, changed)
+
+    def _positions(self, slots: Slots) -> Slots:
+        capacity, size, _ = self.extent
+        return (slots - self.head + size) % capacity
+
     def _as_steps(self, leaves: Leaves, batch_sizes: BatchSizes) -> dict[str, Any]:
         if self.names:
             extra = sorted(leaves.keys() - self.names.keys())
             differing = (key for key, size in batch_sizes.items() if size != self.batch_sizes.get(key, ()))
-            if extra := [*extra, *(f"the batch size of {'.'.join(key)}" for key in differing)]:
+            if extra := [*extra, *(f"the batch size of {'.'.join(key) or 'a step'}" for key in differing)]:
                 warnings.warn(
                     f"{self.store.path}: {', '.join(extra)} will not be stored, because the store's first steps fixed "
                     "what it holds",
@@ -173,8 +201,9 @@ class Ring:
     def _learn_fields(self) -> None:
         if not self._names:
             fields: dict[str, Any] = self.store.fields
-            self._batch_sizes = {key: fields[name].shape[1:] for name in fields if (key := to_batch_size_key(name))}
-            self._names = {name: split_name(name) for name in fields if name != LANE and not to_batch_size_key(name)}
+            sized = {name: key for name in fields if (key := to_batch_size_key(name)) is not None}
+            self._batch_sizes = {key: fields[name].shape[1:] for name, key in sized.items()}
+            self._names = {name: split_name(name) for name in fields if name != LANE and name not in sized}
 
     def _move_head(self, slot: int) -> None:
         capacity, size, _ = self.extent
@@ -193,7 +222,7 @@ class Ring:
         return Extent(self.store.capacity or 0, size, self._id_at(-1) if size else None)
 
     def _added(self) -> int:
-        return int(self.store.stats()["added"])
+        return self.store._core.added()
 
     def _id_at(self, position: int) -> int | None:
         # Asked several times for every batch, so without the argument checks of `read`.

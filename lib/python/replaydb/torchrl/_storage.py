@@ -10,25 +10,38 @@ import threading
 import warnings
 from collections.abc import Iterator
 from multiprocessing.context import get_spawning_popen
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase, lazy_stack
+from tensordict import TensorDictBase
 from torchrl.data import TensorStorage, TensorStorageCheckpointer
 
 from replaydb import _arguments, _store
 from replaydb._arguments import Amount, Path, to_numpy
 from replaydb._store import Store
 from replaydb.errors import BusyError, EmptyError, SchemaError
-from replaydb.torchrl import _buffers, _pickles, _saves, _scratch, _tensordicts
+from replaydb.torchrl import _buffers, _pickles, _pytrees, _saves, _scratch, _tensordicts
+from replaydb.torchrl._assigning import Assigner, leaves_under
 from replaydb.torchrl._index import Slots, select
-from replaydb.torchrl._keys import is_key, to_key
+from replaydb.torchrl._keys import Key, is_key, to_key
 from replaydb.torchrl._location import Location
 from replaydb.torchrl._ring import Change, Ring
 
 # What `_bind` sets, and so what pickles and copies leave out.
 _BOUND = ("store", "_location", "_ring", "_locks", "_holding_still")
+_STOCK_KEYWORDS = (
+    "auto_cleanup", "cleanup_memmap", "compilable", "consolidated", "existsok", "scratch_dir", "shared_init",
+)  # fmt: skip
+
+
+def _without_stock_keywords(options: dict[str, Any]) -> dict[str, Any]:
+    """Most say how TorchRL's own storages hold their tensors, which makes no difference here."""
+    for name in ("scratch_dir", "auto_cleanup"):
+        if options.get(name):
+            warnings.warn(f"{name} has no effect: the steps are kept in `path`, and stay there", stacklevel=3)
+    shared = {"shared": True} if options.get("shared_init") else {}
+    return {name: value for name, value in options.items() if name not in _STOCK_KEYWORDS} | shared
 
 
 def _derived(getter: Any) -> Any:
@@ -37,14 +50,15 @@ def _derived(getter: Any) -> Any:
 
 
 class Storage(TensorStorage):  # type: ignore[misc]
-    """Takes the place of `LazyTensorStorage(max_size)` or `LazyMemmapStorage(max_size)`, for TensorDicts.
+    """Takes the place of `LazyTensorStorage(max_size)` or `LazyMemmapStorage(max_size)`.
 
-    Opens or resumes the store at `path` with `options`, as `replaydb.open` does. Steps are only ever appended.
+    Opens or resumes the store at `path` with `options`, as `replaydb.open` does; it also takes those storages' keywords.
     With `ndim=2`, each env of a batch has its own stream. Pass `shared=True` if collector processes write.
     """
 
     supports_conditional_update = False
     store: Store
+    _takes_device_of_data = False
     _stale_cursor: int | None = None  # where the writer in a pickle of version 0.1 believes the head to be
 
     def __init__(
@@ -54,9 +68,9 @@ class Storage(TensorStorage):  # type: ignore[misc]
             raise ValueError(f"ndim must be 1, or 2 for a batch of envs, got {ndim!r}")
         if limits := sorted(options.keys() & {"capacity", "max_disk"}):
             raise TypeError(f"TorchRL's ring has a fixed number of slots: give max_size instead of {limits[0]}")
-        if device == "auto":
-            raise ValueError("device='auto' is not supported: name the device that batches should go to")
-        device = torch.device(device)
+        self._takes_device_of_data = device == "auto"
+        device = torch.device("cpu" if device == "auto" else device)
+        options = _without_stock_keywords(options)
         store = _store.open(path, capacity=max_size, **options)
         if store.capacity is None:
             store.close()
@@ -110,46 +124,45 @@ class Storage(TensorStorage):  # type: ignore[misc]
                 buffer._init_writer._cursor = self._cursor
 
     def get(self, index: Any) -> Any:
-        """For a slice or a key, reads only the entries that are then used."""
-        if is_key(index):
-            return self[:][index]
-        parts = index if isinstance(index, tuple) else (index,)
+        """For a slice or a key of TensorDicts, reads only the entries that are then used."""
+        parts = (slice(None),) if is_key(index) else index if isinstance(index, tuple) else (index,)
         lazy = all(isinstance(part, slice) for part in parts)
-        if lazy and _buffers.is_assigning():
-            self._refuse_overwrite()
         with self._still() as ring:
-            if not ring.extent.size:
-                raise EmptyError(f"{self.store.path}: the storage holds no steps")
-            slots = select(parts, (ring.extent.size // self._envs, self._envs)[: self.ndim])
+            slots = self._stored_slots(parts)
             shape = torch.Size(slots.shape)
+            if lazy and not is_key(index) and _buffers.is_assigning():
+                return Assigner(slots, self._set_entries, self._set_items)
             if lazy:
                 readers = {to_key(name): functools.partial(self._column, name, slots) for name in ring.names}
-                return _tensordicts.put_together_lazily(readers, ring.batch_sizes, shape, self.device)
-            leaves = {to_key(name): leaf for name, leaf in ring.read(slots).items()}
-            return _tensordicts.put_together(leaves, ring.batch_sizes, shape, self.device)
+                data = _tensordicts.put_together_lazily(readers, ring.batch_sizes, shape, self.device)
+            else:
+                leaves = {to_key(name): leaf for name, leaf in ring.read(slots).items()}
+                data = _tensordicts.put_together(leaves, ring.batch_sizes, shape, self.device)
+            data = data[index] if is_key(index) else data
+            return _pytrees.from_tensordict(data) if _pytrees.is_pytree(ring.batch_sizes) else data
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
-        if not set_cursor or isinstance(cursor, slice):
-            self._refuse_overwrite()
+        """Steps that go to the head of the ring are appended, and those for other stored slots replace their values."""
         if os.getpid() != self._process and not self._shared:
             raise BusyError(f"{self.store.path}: to write from other processes, make the storage with shared=True")
-        for buffer in self._attached_entities:
-            _buffers.make_append(getattr(buffer, "_writer", None))  # if it did not come through `attach`
-        if not (times := to_numpy(cursor)).size:
-            return
+        # Of buffers that did not come through `attach`.
+        strays = [_buffers.make_append(getattr(buffer, "_writer", None)) for buffer in self._attached_entities]
         with self._still() as ring:
-            steps, envs = self._as_steps(data, single=not times.ndim)
-            capacity, first = ring.extent.capacity, int(times.flat[0])
-            consecutive = np.array_equal(times.reshape(-1), (first + np.arange(len(steps))) % (capacity // envs))
-            if not consecutive or first not in (self._cursor, self._stale_cursor):
-                self._refuse_overwrite()
-            unannounced = None
-            if first != self._cursor:  # so the writer will name the wrong slots to the sampler
-                unannounced = Change((ring.head + np.arange(steps.numel())) % capacity, appended=True)
-            self._location.warn_if_temporary()
-            ring.append(*_tensordicts.take_apart(steps), envs if self.ndim == 2 else None, self._shared)
-            self._stale_cursor = None
-            self._changed(unannounced)
+            if is_key(cursor):
+                self._set_entries(self._stored_slots((slice(None),)), leaves_under(cursor, data))
+            elif isinstance(cursor, slice | tuple) or (times := to_numpy(cursor)).dtype == bool:
+                self._set_items(self._stored_slots(cursor if isinstance(cursor, tuple) else (cursor,)), data)
+            elif not times.size:
+                return
+            elif set_cursor and self._follows_head(times):
+                self._append(data, times)
+            elif set_cursor and any(strays):
+                raise NotImplementedError(
+                    f"{self.store.path}: this buffer's writer would have overwritten stored steps, because the buffer "
+                    "was not constructed with this storage; it appends from now on, so repeat the call"
+                )
+            else:
+                self._replace_and_append(times, data, ring.extent.size // self._envs)
 
     def dumps(self, path: Path) -> None:
         """Makes a checkpoint and writes its name under `path`. Dumping there again drops that checkpoint."""
@@ -232,10 +245,6 @@ class Storage(TensorStorage):  # type: ignore[misc]
     def _content_devices(self) -> Any:
         return {self.device}
 
-    def _bump_mutation_revision(self) -> None:
-        """Buffers call this after editing `storage[:]` in place, which here has edited a copy."""
-        self._refuse_overwrite()
-
     @property
     def _mutation_revision(self) -> Any:
         self._follow()
@@ -286,7 +295,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
             return ring
 
     def _changed(self, unannounced: Change | None = None) -> None:
-        super()._bump_mutation_revision()
+        self._bump_mutation_revision()
         if unannounced is not None:
             for buffer in self._attached_entities:
                 _buffers.announce(buffer, unannounced, self._ring.extent.capacity)
@@ -310,17 +319,76 @@ class Storage(TensorStorage):  # type: ignore[misc]
         with self._still() as ring:
             return torch.from_numpy(ring.column(name, slots)).to(self.device)
 
-    def _as_steps(self, data: Any, single: bool) -> tuple[TensorDictBase, int]:
+    def _stored_slots(self, index: tuple[Any, ...]) -> Slots:
+        if not (size := self._ring.extent.size):
+            raise EmptyError(f"{self.store.path}: the storage holds no steps")
+        return select(index, (size // self._envs, self._envs)[: self.ndim])
+
+    def _follows_head(self, times: Slots) -> bool:
+        """The ring's length in time is not known before the first steps have told their number of envs."""
+        first, steps = int(times.flat[0]), np.diff(times.ravel())
+        wraps = (times.ravel()[1:] == 0) & ((not len(self)) | (steps == 1 - self.max_size // self._envs))
+        return first in (self._cursor, self._stale_cursor) and bool(((steps == 1) | wraps).all())
+
+    def _append(self, data: Any, times: Slots) -> None:
+        ring, (steps, envs) = self._ring, self._as_steps(data, times)
+        unannounced = None
+        if times.flat[0] != self._cursor:  # so the writer will name the wrong slots to the sampler
+            unannounced = Change((ring.head + np.arange(times.size * envs)) % ring.extent.capacity, appended=True)
+        self._location.warn_if_temporary()
+        ring.append(*_tensordicts.to_rows(steps, self.ndim), envs if self.ndim == 2 else None, self._shared)
+        if self._takes_device_of_data:
+            self.device = steps.device or next(iter(steps.values(include_nested=True, leaves_only=True))).device
+        self._stale_cursor, self._takes_device_of_data = None, False
+        self._changed(unannounced)
+
+    def _replace_and_append(self, times: Slots, data: Any, stored: int) -> None:
+        """A writer that replaces steps may fill the ring in the same call."""
+        new = np.flatnonzero(times >= stored)
+        if not new.size:
+            return self._set_items(self._stored_slots((times,)), data)
+        new, old = new[np.argsort(times.flat[new])], np.flatnonzero(times < stored)
+        if times.max() >= self.max_size // self._envs or not np.array_equal(
+            times.flat[new], stored + np.arange(new.size)
+        ):
+            raise IndexError(
+                f"{self.store.path}: new steps must follow the {stored} stored ones, got the index {times}"
+            )
+        steps, _ = self._as_steps(data, times)
+        if old.size:
+            self._set_items(self._stored_slots((times.flat[old],)), steps[torch.from_numpy(old)])
+        return self._append(steps[torch.from_numpy(new)], times.flat[new])
+
+    def _set_items(self, slots: Slots, data: Any) -> None:
+        """Steps are broadcast, so one may stand for all. As in TorchRL, keys that the store lacks are left out."""
+        data = _pytrees.to_tensordict(_pytrees.stacked(data) if slots.ndim else data, 0)
+        stored = set(map(to_key, self._ring.names))
+        leaves, _ = _tensordicts.take_apart(data, data.ndim)
+        self._set_entries(slots, {key: leaf for key, leaf in leaves.items() if key in stored} or leaves)
+
+    def _set_entries(self, slots: Slots, values: dict[Key, Any]) -> None:
+        with self._still() as ring:
+            self._location.warn_if_temporary()
+            ring.assign(slots, values)
+            if self._shared:
+                self.store.flush()
+            self._changed()
+
+    def _as_steps(self, data: Any, times: Slots) -> tuple[TensorDictBase, int]:
         """The steps with time as their first axis, and their number of envs."""
-        if isinstance(data, list) and all(isinstance(step, TensorDictBase) for step in data):
-            data = lazy_stack(data)
-        if not isinstance(data, TensorDictBase):
-            raise TypeError(f"this storage holds TensorDicts, got a {type(data).__name__}; put the data in one")
-        data = data.unsqueeze(0) if single else data
-        if data.ndim != self.ndim:
+        if times.ndim:
+            data = _pytrees.to_tensordict(_pytrees.stacked(data), self.ndim)
+        else:
+            data = _pytrees.to_tensordict(data, self.ndim - 1).unsqueeze(0)
+        if data.ndim < self.ndim or len(data) != times.size:
             raise SchemaError(
-                f"expected steps with {self.ndim} batch axes, got batch size {list(data.shape)}: reshape them, "
-                "or make the storage with ndim=2 for [envs, time]"
+                f"expected {times.size} steps with {self.ndim} batch axes, got batch size {list(data.shape)}: "
+                "reshape them, or make the storage with the ndim that they have"
+            )
+        if len(self) and (size := self._ring.batch_sizes.get((), ())) != data.shape[self.ndim :]:
+            raise SchemaError(
+                f"{self.store.path} holds items of batch size {list(size)}, got {list(data.shape[self.ndim :])}: "
+                "reshape them, or make a storage with ndim=2 for [envs, time]"
             )
         envs = data.shape[1] if self.ndim == 2 else 1
         if len(self) and envs != self._envs:
@@ -328,12 +396,6 @@ class Storage(TensorStorage):  # type: ignore[misc]
         if self.max_size % envs:
             raise SchemaError(f"max_size must be a multiple of the {envs} envs, got {self.max_size}")
         return data, envs
-
-    def _refuse_overwrite(self) -> NoReturn:
-        raise NotImplementedError(
-            f"{self.store.path}: steps cannot be changed or written out of order; use add or extend with a "
-            "round-robin writer, on a buffer that was constructed with this storage"
-        )
 
     def _warn_of_save_format(self, what: str) -> None:
         warnings.warn(

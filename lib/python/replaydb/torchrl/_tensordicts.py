@@ -17,31 +17,41 @@ from replaydb.errors import SchemaError
 from replaydb.torchrl._keys import Key, to_field
 
 Leaves = dict[str, NDArray[Any]]  # by field name, with the batch axes made one
-# For one step, the batch size of each nested TensorDict that is empty or has more axes than its parent.
+# For one step, the batch size of each nested TensorDict that is empty or has more axes than its parent. A step that is
+# a whole trajectory has its own under the key ().
 BatchSizes = dict[Key, tuple[int, ...]]
 Reader = Callable[[], torch.Tensor]
 
 
-def take_apart(data: TensorDictBase) -> tuple[Leaves, BatchSizes]:
-    leaves: Leaves = {}
-    batch_sizes: BatchSizes = {}
+def take_apart(data: TensorDictBase, batch_axes: int) -> tuple[dict[Key, NDArray[Any]], BatchSizes]:
+    """The first `batch_axes` of the data count steps."""
+    leaves: dict[Key, NDArray[Any]] = {}
+    batch_sizes: BatchSizes = {(): tuple(data.shape[batch_axes:])} if data.ndim > batch_axes else {}
 
     def visit(parent: Any, path: Key) -> None:
         for key, value in _entries(parent, path):
             if not isinstance(value, torch.Tensor) and is_tensor_collection(value) and not is_non_tensor(value):
                 if value.ndim > parent.ndim or not list(value.keys()):
-                    batch_sizes[key] = tuple(value.shape[data.ndim :])
+                    batch_sizes[key] = tuple(value.shape[batch_axes:])
                 visit(value, key)
             else:
-                leaves[to_field(key)] = _rows(key, value, data.shape)
+                leaves[key] = _array(key, value, data.shape)
 
     visit(data, ())
     return leaves, batch_sizes
 
 
+def to_rows(data: TensorDictBase, batch_axes: int) -> tuple[Leaves, BatchSizes]:
+    leaves, batch_sizes = take_apart(data, batch_axes)
+    count = data.shape[:batch_axes].numel()
+    rows = {key: leaf.reshape(count, *leaf.shape[batch_axes:]) for key, leaf in leaves.items()}
+    return {to_field(key, () in batch_sizes): leaf for key, leaf in rows.items()}, batch_sizes
+
+
 def put_together(leaves: Mapping[Key, Any], batch_sizes: BatchSizes, shape: torch.Size, device: Any) -> TensorDict:
-    result = TensorDict({key: torch.from_numpy(leaf) for key, leaf in leaves.items()}, shape, device=device)
-    for key in sorted(batch_sizes, key=len):
+    tensors = {key: torch.from_numpy(leaf) for key, leaf in leaves.items()}
+    result = TensorDict(tensors, shape + batch_sizes.get((), ()), device=device)
+    for key in sorted(filter(None, batch_sizes), key=len):
         if result.get(key, None) is None:
             result.create_nested(key)
         result.get(key).batch_size = shape + batch_sizes[key]
@@ -63,7 +73,7 @@ def put_together_lazily(
         result._tensordict = entries  # type: ignore[assignment]
         return result
 
-    return build((), shape)
+    return build((), shape + batch_sizes.get((), ()))
 
 
 class _LazyEntries(UserDict[str, Any]):
@@ -97,13 +107,13 @@ def _entries(parent: Any, path: Key) -> list[tuple[Key, Any]]:
     return entries
 
 
-def _rows(key: Key, value: Any, batch_size: torch.Size) -> NDArray[Any]:
+def _array(key: Key, value: Any, batch_size: torch.Size) -> NDArray[Any]:
     if not isinstance(value, torch.Tensor):
         raise SchemaError(f"key {_shown(key)}: expected a tensor, got a {type(value).__name__}; encode or exclude it")
     if value.is_nested or value.layout != torch.strided or value.shape[: len(batch_size)] != batch_size:
         raise SchemaError(f"key {_shown(key)}: expected a dense tensor with a row for each step; convert or exclude it")
     try:
-        return to_numpy(value.flatten(0, len(batch_size) - 1) if len(batch_size) > 1 else value)
+        return to_numpy(value)
     except TypeError as error:
         raise SchemaError(f"key {_shown(key)}: cannot store {value.dtype}; convert it to float32") from error
 

@@ -1,0 +1,229 @@
+"""DreamerV3's replay, in a store. It imports nothing of Dreamer's."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replaydb import _arguments, _finding, _store
+from replaydb._batch import Batch
+from replaydb._field import Field
+from replaydb._names import nested_name
+from replaydb._warning import warn_caller
+from replaydb.errors import EmptyError, NotFoundError
+
+__all__ = ["Replay"]
+
+_STEPID_BYTES = 20  # the last eight are the step's id
+_LATENTS = ("enc/", "dyn/", "dec/")
+_UNLIMITED = 2**40
+_REFUSED_OPTIONS = ("mode", "checkpoint", "shared", "priority_alpha")
+
+
+class Replay:
+    """Takes the place of `embodied.replay.Replay`. Its length and `capacity` count windows of `length` steps.
+
+    `options` go to `replaydb.open`, and `store` is the store. Any thread may call it.
+    """
+
+    def __init__(
+        self,
+        length: int,
+        capacity: _arguments.Amount | None,
+        directory: Any,
+        *,
+        online: bool = False,
+        seed: int | None = 0,
+        selector: Any = None,
+        name: str = "unnamed",
+        chunksize: int | None = None,
+        save_wait: bool = True,
+        **options: Any,
+    ) -> None:
+        _require_uniform(selector)
+        if refused := [option for option in _REFUSED_OPTIONS if option in options]:
+            raise TypeError(f"Dreamer's replay is its store's only writer, and draws uniformly: leave out {refused[0]}")
+        self.length = _arguments.positive("length", length)
+        self.capacity = None if capacity is None else _arguments.positive("capacity", capacity)
+        self.directory, self.online, self.name = directory, online, name
+        path = _local_path(directory)
+        # An existing store's capacity has room for the tails of its streams too.
+        at_first = None if _finding.checkpoints_at(path) is not None else self.capacity or _UNLIMITED
+        self.store = _store.open(path, capacity=at_first, seed=seed, **options)
+        self._lock = threading.Lock()
+        self._metrics: Counter[str] = Counter()
+        self._start_streams()
+
+    def __len__(self) -> int:
+        with self._lock:
+            oldest = self._oldest_id()
+            unstarted = sum(_count_from(oldest, tail) for tail in self._tails.values())
+            return max(len(self.store) - unstarted, 0)
+
+    def add(self, step: Mapping[str, Any], worker: Hashable = 0) -> None:
+        step = {key: np.asarray(value) for key, value in step.items() if not key.startswith("log/") and key != "stepid"}
+        with self._lock:
+            if (stream := self._streams.get(worker)) is None:
+                stream = self._admit(worker)
+            tail, count = self._tails[stream], self._added[stream]
+            if not count and tail and "is_first" in step:  # windows may reach it from the steps of an earlier run
+                step["is_first"] = np.ones_like(step["is_first"])
+            tail.append(self.store.add(step, stream=stream) if self._added else self._add_first(step, stream))
+            self._added[stream] += 1
+            if len(tail) == self.length:
+                start = tail.popleft()
+                self._metrics["inserts"] += 1
+                if self.online and count % self.length == 0 and count + 1 >= self.length:
+                    self._queue.append(start)
+
+    def sample(self, batch: int, mode: str = "train") -> dict[str, NDArray[Any]]:
+        """`[batch, length, ...]`, once there is a window. In mode "train", the online queue is served first."""
+        if mode not in ("train", "report", "eval"):
+            raise ValueError(f"mode must be 'train', 'report' or 'eval', got {mode!r}")
+        batch, queued = _arguments.positive("batch", batch), []
+        if mode == "train":
+            with self._lock:
+                self._metrics["samples"] += batch
+                oldest = self._oldest_id()
+                while self._queue and len(queued) < batch:
+                    if (start := self._queue.popleft()) >= oldest:
+                        queued.append(start)
+        while (windows := self._windows(batch, queued)) is None:
+            queued = []
+            time.sleep(0.01)
+        return _annotated(windows)
+
+    def update(self, data: Mapping[str, Any]) -> None:
+        """Writes values back to the steps of `data["stepid"]`. Draws are uniform, so a `priority` is left out."""
+        ids = _from_stepids(data["stepid"])
+        if values := {key: value for key, value in data.items() if key not in ("stepid", "priority")}:
+            self.store.update(ids, values)
+        with self._lock:
+            self._metrics["updates"] += ids.size
+
+    def stats(self) -> dict[str, Any]:
+        """As in Dreamer, the counts are those since the last call."""
+        with self._lock:
+            metrics, self._metrics = self._metrics, Counter()
+        stored = self.store.stats()
+        return {
+            "items": len(self),
+            "streams": len(self._streams),
+            "ram_gb": stored["memory_bytes"] / 2**30,
+            "disk_gb": stored["disk_bytes"] / 2**30,
+            **{name: metrics[name] for name in ("inserts", "samples", "updates")},
+            "replay_ratio": self.length * metrics["samples"] / metrics["inserts"] if metrics["inserts"] else math.nan,
+        }
+
+    def save(self) -> dict[str, Any]:
+        """Makes a checkpoint, which copies no steps. The newest two can be loaded."""
+        checkpoint = self.store.checkpoint()
+        return {"checkpoint": checkpoint.name, "time": checkpoint.time}
+
+    def load(self, data: Mapping[str, Any] | None = None) -> None:
+        """Goes back to the steps of that save. Without one, it keeps those that the store has."""
+        if data is None:
+            return
+        with self._lock:
+            if any(data == {"checkpoint": kept.name, "time": kept.time} for kept in self.store.checkpoints()):
+                self.store.restore(data["checkpoint"])
+                self._start_streams()
+            else:
+                warn_caller(
+                    f"{self.store.path} does not have this save, which is another store's or not among its newest two, "
+                    f"so the replay goes on with the {len(self.store)} steps that are there"
+                )
+
+    def _start_streams(self) -> None:
+        # The ids of each stream's newest steps, which start no window yet.
+        self._tails = {stream: deque(ids) for stream, ids in self.store._core.stream_tails(self.length - 1)}
+        self._streams: dict[Hashable, int] = {}  # by worker
+        self._added: Counter[int] = Counter()  # by stream
+        self._queue: deque[int] = deque(maxlen=self.capacity and self.capacity // self.length + 1024)
+
+    def _admit(self, worker: Hashable) -> int:
+        """Each stream needs room for its tail, beside the steps that start windows."""
+        stream = len(self._streams)
+        self._tails.setdefault(stream, deque())
+        steps = self.capacity + len(self._tails) * (self.length - 1) if self.capacity else _UNLIMITED
+        if steps != self.store.capacity:
+            self.store.resize(steps)
+        self._streams[worker] = stream
+        return stream
+
+    def _add_first(self, step: dict[str, NDArray[Any]], stream: int) -> int:
+        """Latents become late fields, since an update then replaces them on disk, and is not stored beside them."""
+        stored = self.store.fields
+        latents = {key: step[key] for key in step if key.startswith(_LATENTS) and nested_name(None, key) not in stored}
+        first = self.store.add({key: value for key, value in step.items() if key not in latents}, stream=stream)
+        for key, value in latents.items():
+            self.store.add_field(nested_name(None, key), Field(value.shape, value.dtype))
+        if latents:
+            self.store.update(first, latents)
+        return first
+
+    def _oldest_id(self) -> float:
+        ids = self.store.read(slice(1), fields=()).ids
+        return int(ids[0]) if len(ids) else math.inf
+
+    def _windows(self, count: int, queued: list[int]) -> Batch | None:
+        """None if there is no window yet, or if steps have gone meanwhile."""
+        try:
+            if not queued:
+                return self.store.sample_sequences(count, self.length, across_episodes=True)
+            starts = list(queued)
+            if count > len(queued):
+                drawn = self.store.sample_sequences(count - len(queued), self.length, across_episodes=True, fields=())
+                starts += drawn.ids[:, 0].tolist()
+            windows = self.store.get_sequences(starts, self.length, across_episodes=True)
+        except (EmptyError, NotFoundError):
+            return None
+        return windows if windows.mask.all() else None
+
+
+def _require_uniform(selector: Any) -> None:
+    parts = selector.selectors if type(selector).__name__ == "Mixture" else [] if selector is None else [selector]
+    if others := [type(part).__name__ for part in parts if type(part).__name__ != "Uniform"]:
+        raise NotImplementedError(
+            f"this replay draws uniformly, and cannot honour the selector {' or '.join(others)}; "
+            "leave replay.fracs at uniform: 1.0"
+        )
+
+
+def _local_path(directory: Any) -> str:
+    """Dreamer has a class of paths of its own, which may be URLs."""
+    if directory is None or "://" in str(directory):
+        raise ValueError(f"directory must be a folder on a local disk, got {directory}")
+    return str(directory)
+
+
+def _count_from(oldest: float, ids: deque[int]) -> int:
+    """One writer's ids ascend."""
+    while ids and ids[0] < oldest:
+        ids.popleft()
+    return len(ids)
+
+
+def _annotated(windows: Batch) -> dict[str, NDArray[Any]]:
+    data = dict(windows)
+    data["stepid"] = np.zeros((*windows.ids.shape, _STEPID_BYTES), np.uint8)
+    data["stepid"][..., -8:] = windows.ids.astype(">i8")[..., None].view(np.uint8)
+    if "is_first" in data:
+        data["is_first"][:, 0] = True
+        if "is_last" in data:  # also of an episode that was abandoned
+            data["is_last"][:, :-1] |= data["is_first"][:, 1:]
+    return data
+
+
+def _from_stepids(stepids: Any) -> NDArray[np.int64]:
+    stepids = np.asarray(stepids)
+    if stepids.dtype != np.uint8 or stepids.shape[-1:] != (_STEPID_BYTES,) or stepids[..., :-8].any():
+        raise ValueError(f"stepid must be as this replay's sample gave it, got {stepids.dtype} {stepids.shape}")
+    return np.ascontiguousarray(stepids[..., -8:]).view(">i8")[..., 0].astype(np.int64)

@@ -1,0 +1,193 @@
+"""LeRobot's ReplayBuffer, in a store."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from replaydb import _arguments, _store
+from replaydb._batch import Batch
+from replaydb._names import split_name
+from replaydb._warning import warn_caller
+from replaydb.errors import EmptyError, ExistsError
+from replaydb.lerobot._datasets import transitions
+
+Tensors = Mapping[str, torch.Tensor]
+
+_INFO = "complementary_info"
+_PICTURES = "observation.image"  # how LeRobot's keys of pictures begin
+_IMPORTING = "before-dataset"  # a checkpoint that stays until a dataset is whole
+
+
+class _EmptyBufferError(EmptyError, RuntimeError):
+    """LeRobot raises a RuntimeError here."""
+
+
+class ReplayBuffer:
+    """Takes the place of `lerobot.rl.buffer.ReplayBuffer`, and continues with the steps that `path` holds.
+
+    `storage_device` and `optimize_memory` have no effect: steps are on disk, and a frame is stored once anyway.
+    `options` go to `replaydb.open`, and `store` is the store.
+    """
+
+    def __init__(
+        self,
+        path: _arguments.Path,
+        capacity: _arguments.Amount,
+        device: Any = "cuda:0",
+        state_keys: Iterable[str] | None = None,
+        image_augmentation_function: Callable[[torch.Tensor], torch.Tensor] | None = None,
+        use_drq: bool = True,
+        storage_device: Any = "cpu",
+        optimize_memory: bool = False,
+        **options: Any,
+    ) -> None:
+        if image_augmentation_function is None and use_drq:
+            from lerobot.rl.buffer import random_shift
+
+            image_augmentation_function = random_shift
+        self.device, self.storage_device, self.optimize_memory = device, storage_device, optimize_memory
+        self.state_keys = [] if state_keys is None else list(state_keys)
+        self.image_augmentation_function, self.use_drq = image_augmentation_function, use_drq
+        self.store = _store.open(path, capacity=_arguments.positive("capacity", capacity), **options)
+        self._shapes: dict[str, dict[str, Any]] = {}  # of the keys of `state` and of the infos
+        self._enum_keys: dict[str, enum.Enum] = {}
+        self._left_out: set[str] = set()
+
+    @classmethod
+    def from_lerobot_dataset(
+        cls,
+        path: _arguments.Path,
+        lerobot_dataset: Any,
+        device: Any = "cuda:0",
+        state_keys: Iterable[str] | None = None,
+        capacity: _arguments.Amount | None = None,
+        *arguments: Any,
+        **options: Any,
+    ) -> ReplayBuffer:
+        """Reads the dataset a frame at a time into an empty store. If it is killed, the next call starts again."""
+        if state_keys is None:
+            raise ValueError("state_keys must name the dataset's features that make up a state")
+        capacity = len(lerobot_dataset) if capacity is None else _arguments.count("capacity", capacity)
+        _require_room(capacity, lerobot_dataset)
+        buffer = cls(path, capacity, device, state_keys, *arguments, **options)
+        if buffer._has_steps():
+            buffer.store.close()
+            raise ExistsError(f"{path} holds steps already: go on with ReplayBuffer(path, ...), or use a new path")
+        buffer._fill(lerobot_dataset)
+        return buffer
+
+    def __len__(self) -> int:
+        return len(self.store)
+
+    @property
+    def size(self) -> int:
+        return len(self.store)
+
+    @property
+    def capacity(self) -> int | None:
+        return self.store.capacity
+
+    def add(
+        self,
+        state: Tensors,
+        action: torch.Tensor,
+        reward: Any,
+        next_state: Tensors,
+        done: Any,
+        truncated: Any,
+        complementary_info: Mapping[Any, Any] | None = None,
+    ) -> None:
+        """As in LeRobot, values have a first axis of 1 and become float32, and the first transition fixes the keys."""
+        info = {self._info_name(key): _floats(value) for key, value in (complementary_info or {}).items()}
+        if shapes := self._stored_shapes():
+            self._warn_of_left_out(state.keys() - shapes["state"].keys() | info.keys() - shapes[_INFO].keys())
+            info = {key: info.get(key, np.zeros(shape, np.float32)) for key, shape in shapes[_INFO].items()}
+        keys = shapes["state"] if shapes else state
+        step = {
+            "state": {key: _floats(state[key]) for key in keys if key in state},
+            "action": _floats(action),
+            "reward": _floats(reward),
+            "next_state": {key: _floats(next_state[key]) for key in keys if key in next_state},
+            "done": bool(done),
+            "truncated": bool(truncated),
+        }
+        self.store.add({**step, _INFO: info} if info else step)
+
+    def sample(self, batch_size: int) -> dict[str, Any]:
+        if not (size := len(self)):
+            raise _EmptyBufferError(f"{self.store.path} holds no transitions to sample; add some first")
+        seed = int(torch.randint(2**62, ()))  # so that LeRobot's `set_seed` applies
+        return self._finish(self.store.sample(min(batch_size, size), seed=seed).torch(self.device))
+
+    def get_iterator(
+        self, batch_size: int, async_prefetch: bool = True, queue_size: int = 2
+    ) -> Iterator[dict[str, Any]]:
+        while not async_prefetch or len(self) < batch_size:
+            yield self.sample(batch_size)
+        with self.store.batches(batch_size, prefetch=queue_size, device=self.device) as batches:
+            yield from map(self._finish, batches)
+
+    def to_lerobot_dataset(self, repo_id: str, fps: float = 1, root: Any = None, task_name: str | None = None) -> None:
+        """The learner saves its buffers with this call. Here it makes a checkpoint, and writes no dataset."""
+        self.store.checkpoint()
+
+    def _has_steps(self) -> bool:
+        """Other than those of a dataset that was read in part."""
+        return len(self) > 0 and not any(kept.name == _IMPORTING for kept in self.store.checkpoints())
+
+    def _fill(self, dataset: Any) -> None:
+        _require_room(self.capacity or 0, dataset)
+        if len(self):
+            self.store.restore(_IMPORTING)
+        self.store.checkpoint(_IMPORTING)
+        for transition in transitions(dataset, self.state_keys):
+            self.add(**transition)
+        self.store.flush()
+        self.store.drop_checkpoint(_IMPORTING)
+
+    def _stored_shapes(self) -> dict[str, dict[str, Any]]:
+        if not self._shapes and (fields := self.store.fields):
+            named = [(split_name(name), field.shape) for name, field in fields.items()]
+            self._shapes = {
+                part: {name[-1]: shape for name, shape in named if name[0] == part} for part in ("state", _INFO)
+            }
+        return self._shapes
+
+    def _info_name(self, key: Any) -> Any:
+        """LeRobot's teleoperators name their events with an enum."""
+        if not isinstance(key, enum.Enum):
+            return key
+        self._enum_keys[str(key.value)] = key
+        return str(key.value)
+
+    def _warn_of_left_out(self, keys: set[str]) -> None:
+        if new := keys - self._left_out:
+            self._left_out |= new
+            warn_caller(
+                f"{self.store.path}: {', '.join(sorted(new))} will not be stored, because the first transition fixed "
+                "the keys"
+            )
+
+    def _finish(self, batch: Batch) -> dict[str, Any]:
+        if self.use_drq and self.image_augmentation_function is not None:
+            for key in (key for key in batch["state"] if key.startswith(_PICTURES)):
+                for states in (batch["state"], batch["next_state"]):
+                    states[key] = self.image_augmentation_function(states[key])
+        info = {self._enum_keys.get(key, key): value for key, value in batch.get(_INFO, {}).items()}
+        return {**batch, "done": batch["done"].float(), "truncated": batch["truncated"].float(), _INFO: info or None}
+
+
+def _require_room(capacity: int, dataset: Any) -> None:
+    if capacity < len(dataset):
+        raise ValueError(f"capacity must be at least the dataset's {len(dataset)} frames, got {capacity}")
+
+
+def _floats(value: Any) -> NDArray[np.float32]:
+    array = _arguments.to_numpy(value).astype(np.float32, copy=False)
+    return array.reshape(array.shape[1:]) if array.shape[:1] == (1,) else array

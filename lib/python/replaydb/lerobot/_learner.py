@@ -1,0 +1,44 @@
+"""Puts the buffers into LeRobot's learner, which has no setting for their class."""
+
+from __future__ import annotations
+
+import pathlib
+from typing import Any
+
+from replaydb import _arguments
+from replaydb.lerobot._buffer import ReplayBuffer
+
+
+def use_in(learner: Any, path: _arguments.Path | None = None, **options: Any) -> None:
+    """Makes the module `lerobot.rl.learner` keep its buffers in the stores `replay` and `replay_offline`.
+
+    They lie under `path`, by default the run's `output_dir`. `options` go to `replaydb.open` for each.
+    """
+
+    def make(cfg: Any, device: Any, name: str, capacity: int) -> ReplayBuffer:
+        folder = pathlib.Path(cfg.output_dir if path is None else path) / name
+        return ReplayBuffer(folder, capacity, device, cfg.policy.input_features, **options)
+
+    def saved_by_lerobot(cfg: Any, name: str) -> Any:
+        """What a run that began with LeRobot's own buffers has exported."""
+        root = pathlib.Path(cfg.output_dir) / name
+        if not cfg.resume or not root.exists():
+            return None
+        return learner.LeRobotDataset(repo_id=cfg.dataset and cfg.dataset.repo_id, root=root)
+
+    def online(cfg: Any, device: Any, storage_device: Any) -> ReplayBuffer:
+        buffer = make(cfg, device, "replay", cfg.policy.online_buffer_capacity)
+        if not buffer._has_steps() and (dataset := saved_by_lerobot(cfg, "dataset")) is not None:
+            buffer._fill(dataset)
+        return buffer
+
+    def offline(cfg: Any, device: Any, storage_device: Any) -> ReplayBuffer:
+        buffer = make(cfg, device, "replay_offline", cfg.policy.offline_buffer_capacity)
+        if not buffer._has_steps():
+            buffer._fill(saved_by_lerobot(cfg, "dataset_offline") or learner.make_dataset(cfg))
+        return buffer
+
+    for name, function in {"initialize_replay_buffer": online, "initialize_offline_replay_buffer": offline}.items():
+        if not hasattr(learner, name):
+            raise TypeError(f"use_in takes the module lerobot.rl.learner of LeRobot 0.4, but {learner!r} lacks {name}")
+        setattr(learner, name, function)

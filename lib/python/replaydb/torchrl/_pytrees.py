@@ -1,0 +1,72 @@
+"""Plain tensors and pytrees as TensorDicts, whose keys tell their structure to any later process."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase, lazy_stack
+from torch.utils._pytree import tree_map
+
+from replaydb.errors import SchemaError
+from replaydb.torchrl._keys import Key
+
+# Empty entries that say what a TensorDict stands for.
+_PYTREE, _TENSOR = "__pytree__", "__tensor__"
+_TENSOR_KEY = "data"
+_ITEM_KEYS = {tuple: "({})", list: "[{}]"}
+_ITEM_KEY = re.compile(r"\(\d+\)|\[\d+\]")
+
+
+def stacked(data: Any) -> Any:
+    """TorchRL takes a list for several steps, and any other pytree for one whose tensors have a row for each."""
+    if not isinstance(data, list):
+        return data
+    if all(isinstance(step, TensorDictBase) for step in data):
+        return lazy_stack(data)
+    for step in data:
+        _entries(step)
+    return tree_map(lambda *leaves: torch.stack(leaves), *data)
+
+
+def to_tensordict(tree: Any, batch_axes: int) -> TensorDictBase:
+    if isinstance(tree, TensorDictBase):
+        return tree
+    entries = {_TENSOR_KEY: tree, _TENSOR: {}} if isinstance(tree, torch.Tensor) else {**_entries(tree), _PYTREE: {}}
+    data = TensorDict(entries)
+    sizes = {leaf.shape[:batch_axes] for leaf in data.values(include_nested=True, leaves_only=True)}
+    if len(sizes) != 1 or len(size := sizes.pop()) != batch_axes:
+        raise SchemaError(f"expected tensors that agree in their first {batch_axes} axes, which count the steps")
+    data.batch_size = size
+    return data
+
+
+def is_pytree(empty_entries: Container[Key]) -> bool:
+    return (_PYTREE,) in empty_entries or (_TENSOR,) in empty_entries
+
+
+def from_tensordict(data: Any) -> Any:
+    if not isinstance(data, TensorDictBase):
+        return data
+    keys = [key for key in data.keys() if key != _PYTREE]  # noqa: SIM118 (a TensorDict iterates over its first axis)
+    if _TENSOR in keys:
+        return data[_TENSOR_KEY]
+    for kind, pattern in _ITEM_KEYS.items():
+        if pattern.format(0) in keys:
+            return kind(from_tensordict(data[pattern.format(index)]) for index in range(len(keys)))
+    return {key: from_tensordict(data[key]) for key in keys}
+
+
+def _entries(tree: Any) -> Any:
+    if isinstance(tree, torch.Tensor):
+        return tree
+    if type(tree) in _ITEM_KEYS and tree:
+        return {_ITEM_KEYS[type(tree)].format(index): _entries(item) for index, item in enumerate(tree)}
+    if isinstance(tree, dict) and all(isinstance(key, str) and not _ITEM_KEY.fullmatch(key) for key in tree):
+        return {key: _entries(item) for key, item in tree.items()}
+    raise TypeError(
+        "this storage holds TensorDicts, tensors, and plain tuples, lists and dicts of tensors with names as keys, "
+        f"got {tree!r:.80}; convert it to one of those"
+    )

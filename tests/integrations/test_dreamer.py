@@ -1,0 +1,171 @@
+"""What DreamerV3 asks of its replay. tests/trainers has the comparison with Dreamer's own."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import replaydb
+from replaydb.dreamer import Replay
+from support.batches import assert_identical
+from support.dreamer import feed, starts, step
+from support.frequencies import assert_uniform
+
+
+@pytest.mark.parametrize(
+    ("length", "workers", "capacity"), [(1, 1, 1), (1, 2, 3), (5, 1, 10), (5, 3, 16), (4, 2, None)]
+)
+def test_length_and_capacity_count_windows(tmp_path, length, workers, capacity):
+    replay = Replay(length, capacity, tmp_path)
+    for t in range(30):
+        feed(replay, [t], workers)
+        assert len(replay) == min(workers * max(t + 2 - length, 0), capacity or 1000)
+    assert len(set(starts(replay))) == len(replay)
+
+
+def test_windows_are_uniform_and_cross_episodes(tmp_path):
+    replay = feed(Replay(5, 40, tmp_path), range(50), workers=2)
+    batch = replay.sample(20_000)
+    assert_uniform(batch["key"][:, 0], [1000 * worker + t for worker in (0, 1) for t in range(26, 46)])
+    assert (np.diff(batch["key"]) == 1).all() and "log/score" not in batch
+    times = batch["key"] % 1000
+    assert_identical(batch["is_first"], (times % 7 == 0) | (np.arange(5) == 0))
+    assert_identical(batch["is_last"], (times % 7 == 6) & ((times % 21 != 20) | (np.arange(5) < 4)))
+    assert batch["stepid"].shape == (20_000, 5, 20) and batch["stepid"].dtype == np.uint8
+    assert_identical(batch["dyn/deter"][..., 0], times.astype(np.float32))
+
+
+def test_fresh_windows_are_served_once_and_only_to_training(tmp_path):
+    replay = feed(Replay(4, 100, tmp_path, online=True), range(13), workers=2)
+    starts(replay, 10, "report")
+    assert starts(replay, 4, "train") == [1, 1001, 5, 1005]
+    mixed = starts(replay, 400, "train")
+    assert mixed[:2] == [9, 1009] and len(set(mixed)) == 20
+    feed(replay, range(13, 200), workers=2)
+    assert starts(replay, 2, "train") == [149, 1149]  # the earlier ones were evicted
+
+
+def test_latents_are_written_back_and_replace_the_old_ones_on_disk(tmp_path):
+    replay, random = Replay(8, 400, tmp_path), np.random.default_rng(0)
+    for t in range(400):
+        replay.add({"key": t, "dyn/deter": random.random(4096, np.float32)})
+    replay.store.flush()
+    before = replay.store.stats()["live_bytes"]
+    batch = replay.sample(400)
+    latents = random.random((400, 4096), np.float32)
+    replay.update({"stepid": batch["stepid"][:, 1:], "dyn/deter": latents[batch["key"][:, 1:]], "priority": 1})
+    replay.store.flush()
+    assert replay.store.stats()["live_bytes"] < 1.1 * before
+    written = np.unique(batch["key"][:, 1:])
+    assert_identical(replay.store[written]["dyn/deter"], latents[written])
+    assert (replay.store[0]["dyn/deter"] != latents[0]).any()
+
+
+def test_updates_of_steps_that_are_gone_are_skipped(tmp_path):
+    replay = feed(Replay(3, 5, tmp_path), range(7))
+    batch = replay.sample(4)
+    feed(replay, range(7, 20))
+    replay.update({"stepid": batch["stepid"], "dyn/deter": -np.ones_like(batch["dyn/deter"])})
+    assert replay.store[:]["dyn/deter"].min() == 13
+
+
+def test_load_goes_back_to_the_save_and_new_steps_begin_an_episode(tmp_path):
+    replay = feed(Replay(4, 1000, tmp_path, online=True), range(10), workers=3)
+    saved = replay.save()
+    batch = feed(replay, range(10, 20), workers=3).sample(50)
+    replay.update({"stepid": batch["stepid"], "dyn/deter": -np.ones_like(batch["dyn/deter"])})
+    replay.store.close()
+
+    replay = Replay(4, 1000, tmp_path, online=True)
+    assert len(replay) == 3 * 17
+    replay.load(saved)
+    assert len(replay) == 3 * 7 == len(set(starts(replay)))
+    assert replay.store[:]["dyn/deter"].min() == 0
+    feed(replay, range(101, 106), workers=2)
+    assert starts(replay, 2, "train") == [102, 1102]
+    assert len(replay) == 3 * 7 + 2 * 5 == len(set(starts(replay)))
+    batch = replay.sample(500)
+    assert batch["is_first"][batch["key"] == 101].all()
+    assert batch["is_last"][:, :-1][batch["key"][:, 1:] == 101].all()
+
+
+def test_a_run_goes_on_from_a_save_that_was_made_before_its_first_step(tmp_path):
+    saved = (replay := Replay(2, 100, tmp_path)).save()
+    feed(replay, range(5)).load(saved)
+    assert len(feed(replay, range(10, 12))) == 1
+    assert replay.sample(1)["dyn/deter"][0, :, 0].tolist() == [10, 11]
+
+
+def test_the_count_is_exact_once_a_worker_of_an_earlier_run_is_evicted(tmp_path):
+    feed(Replay(4, 20, tmp_path), range(30), workers=3).store.close()
+    replay = Replay(4, 20, tmp_path)
+    for t in range(100, 140):
+        assert len(feed(replay, [t])) == len(set(starts(replay, 600)))
+    replay.store.close()
+    assert len(feed(Replay(4, 20, tmp_path), range(200, 205))) == 20
+
+
+def test_a_save_that_is_gone_is_named_and_the_steps_stay(tmp_path):
+    replay = feed(Replay(2, 100, tmp_path), range(5))
+    old, *_ = (feed(replay, [t]).save() for t in range(5, 8))
+    with pytest.warns(RuntimeWarning, match="goes on with the 8 steps"):
+        replay.load(old)
+    replay.load(None)
+    assert len(replay) == 7
+
+
+def test_stats_count_since_the_last_call(tmp_path):
+    replay = feed(Replay(4, 100, tmp_path), range(13), workers=2)
+    replay.update({"stepid": replay.sample(5)["stepid"]})
+    replay.sample(3, "report")
+    wanted = {"items": 20, "streams": 2, "inserts": 20, "samples": 5, "updates": 20, "replay_ratio": 1}
+    assert wanted.items() <= replay.stats().items()
+    assert np.isnan(replay.stats()["replay_ratio"])
+
+
+def test_sampling_waits_for_a_window_beside_adds_updates_and_loads(tmp_path):
+    replay, done = Replay(5, 30, tmp_path, online=True), threading.Event()
+
+    def train():
+        batches = 0
+        while not done.is_set() or not batches:
+            batch, batches = replay.sample(4), batches + 1
+            assert ((np.diff(batch["key"]) == 1) | batch["is_first"][:, 1:]).all()
+            replay.update({"stepid": batch["stepid"], "dyn/deter": batch["dyn/deter"]})
+
+    def act(worker):
+        for t in range(300):
+            replay.add(step(t, worker), threading.get_ident())
+
+    with ThreadPoolExecutor(5) as pool:
+        trainers = [pool.submit(train) for _ in range(2)]
+        actors = [pool.submit(act, worker) for worker in range(3)]
+        try:
+            while not all(actor.done() for actor in actors):
+                replay.load(replay.save())
+        finally:
+            done.set()
+            feed(replay, range(5))
+        [job.result() for job in actors + trainers]
+
+
+def test_what_it_cannot_do_is_refused_by_name(tmp_path):
+    uniform, recency = (type(name, (), {})() for name in ("Uniform", "Recency"))
+    mixture = type("Mixture", (), {"selectors": [uniform, recency]})()
+    for selector in (recency, mixture):
+        with pytest.raises(NotImplementedError, match="selector Recency"):
+            Replay(4, 10, tmp_path, selector=selector)
+    with pytest.raises(TypeError, match="priority_alpha"):
+        Replay(4, 10, tmp_path, priority_alpha=1)
+    with pytest.raises(ValueError, match="local disk, got gs://"):
+        Replay(4, 10, "gs://bucket/replay")
+    assert not list(tmp_path.iterdir())
+    replay = feed(Replay(4, 10, tmp_path, selector=uniform, chunksize=1024), range(4))
+    with pytest.raises(replaydb.SchemaError, match="image"):
+        replay.add({**step(4), "image": np.zeros(3)})
+    with pytest.raises(ValueError, match="stepid"):
+        replay.update({"stepid": np.ones((1, 4, 20), np.uint8), "reward": 0})
+    with pytest.raises(ValueError, match="mode"):
+        replay.sample(1, "test")
+    assert len(replay) == 1
