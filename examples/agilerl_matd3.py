@@ -5,40 +5,47 @@ import io
 from typing import Any
 
 import numpy as np
-import pygame
 from agilerl.algorithms import MATD3
 from agilerl.training.train_multi_agent_off_policy import train_multi_agent_off_policy
+from agilerl.vector.pz_async_vec_env import AsyncPettingZooVecEnv
 from gymnasium import spaces
-from mpe2 import simple_spread_v3
+from mpe2 import simple_spread_v4
 from pettingzoo.utils import BaseParallelWrapper
 
 import replaydb.agilerl
 
-SIDE = 48
+ENVS = 2
+SIDE = 48  # pixels
+REACH = 2.0  # of a camera, to each side
 
 
 class Cameras(BaseParallelWrapper):
-    """Gives each robot of simple_spread the picture of an overhead camera, beside its sensors."""
+    """Gives each robot of simple_spread a camera in place of its sensors: the scene from above, centred on the robot."""
 
     def __init__(self) -> None:
-        super().__init__(simple_spread_v3.parallel_env(continuous_actions=True))
+        super().__init__(simple_spread_v4.parallel_env(continuous_actions=True))
 
-    def observation_space(self, agent: str) -> spaces.Dict:
-        camera = spaces.Box(0, 255, (3, SIDE, SIDE), np.uint8)
-        return spaces.Dict({"camera": camera, "sensors": self.env.observation_space(agent)})
+    def observation_space(self, agent: str) -> spaces.Box:
+        return spaces.Box(0, 255, (3, SIDE, SIDE), np.uint8)
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
-        sensors, infos = self.env.reset(seed, options)
-        return self._observe(sensors), infos
+        _, infos = self.env.reset(seed, options)
+        return self._pictures(), infos
 
     def step(self, actions: Any) -> tuple[Any, ...]:
-        sensors, *outcome = self.env.step(actions)
-        return self._observe(sensors), *outcome
+        _, *outcome = self.env.step(actions)
+        return self._pictures(), *outcome
 
-    def _observe(self, sensors: dict[str, Any]) -> dict[str, Any]:
-        self.unwrapped.draw()
-        camera = pygame.surfarray.array3d(pygame.transform.scale(self.unwrapped.screen, (SIDE, SIDE))).T
-        return {robot: {"camera": camera, "sensors": values} for robot, values in sensors.items()}
+    def _pictures(self) -> dict[str, Any]:
+        world, pictures = self.unwrapped.world, {}
+        x, y = np.meshgrid(*[np.linspace(-REACH, REACH, SIDE)] * 2)
+        for robot in world.agents:
+            pixels = np.full((SIDE, SIDE, 3), 255, np.uint8)
+            for thing in [*world.landmarks, *world.agents]:
+                right, up = thing.state.p_pos - robot.state.p_pos
+                pixels[np.hypot(x - right, y - up) < max(thing.size, 0.1)] = 200 * thing.color
+            pictures[robot.name] = pixels.transpose(2, 0, 1)
+        return pictures
 
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -53,6 +60,7 @@ agent = MATD3(
     [env.observation_space(robot) for robot in robots],
     [env.action_space(robot) for robot in robots],
     agent_ids=robots,
+    vect_noise_dim=ENVS,
     batch_size=32,
     learn_step=10,
     lr_critic=1e-3,
@@ -64,9 +72,9 @@ if memory.store.checkpoints():
 print(f"starting at step {agent.steps} with {len(memory)} transitions", flush=True)
 
 while agent.steps < args.steps:
-    until = agent.steps + args.interval
+    envs, until = AsyncPettingZooVecEnv([Cameras] * ENVS, context="fork"), agent.steps + args.interval
     (agent,), returns = train_multi_agent_off_policy(
-        Cameras(), "spread", "MATD3", [agent], memory, max_steps=until, evo_steps=args.interval, verbose=False
+        envs, "spread", "MATD3", [agent], memory, max_steps=until, evo_steps=args.interval, verbose=False
     )
     agent.save_checkpoint(state := io.BytesIO())
     memory.store.checkpoint(state=state.getvalue())  # the networks and the transitions, all or nothing

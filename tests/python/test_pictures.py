@@ -135,3 +135,11 @@ def test_any_shape_comes_back(path, seed):
             frame.flat[rng.integers(frame.size, size=kind**4)] = 1
         frames.append(frame)
     keep_exactly(path, {"obs": np.array(frames[:-1]), "next_obs": np.array(frames[1:])})
+
+
+def test_floats_that_hold_bfloat16_take_half_their_size(path):
+    bits = np.random.default_rng(0).integers(0, 2**16, (40, 50_000), np.uint32) << 16
+    bits[1::4] = bits[::4]
+    bits[1::4, 7] = 0  # a patch, whose key is halved
+    kept = keep_exactly(path, {"latent": bits.view(np.float32)})
+    assert kept.codecs["latent"] == ["patch", "bfloat16"]

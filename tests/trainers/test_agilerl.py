@@ -108,4 +108,4 @@ def test_the_example_is_killed_and_resumes(tmp_path):
     assert "starting at step 100 with 100 transitions" in printed
     assert re.findall(r"checkpoint at step (\d+)", printed) == ["150", "200"]
     with replaydb.open(tmp_path, mode="r") as store:
-        assert len(store) == 200 and store.stats()["live_bytes"] < store.stats()["raw_bytes"] / 24
+        assert len(store) == 200 and store.stats()["live_bytes"] < store.stats()["raw_bytes"] / 20

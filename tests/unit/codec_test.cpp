@@ -31,6 +31,24 @@ TEST(TileEncoders, ChooseTheCodecThatPays) {
             (std::vector{Codec::picture, Codec::picture_with_key, Codec::picture}));
 }
 
+TEST(TileEncoders, HalveFloatsThatHoldBfloat16UnlessLz4DoesBetter) {
+  Random random(13);
+  const auto codec_for = [](const Bytes& frame) {
+    TileStream stream({});
+    EXPECT_EQ(stream.round_trip(frame), frame);
+    return stream.last_codec();
+  };
+  for (const size_t values : {131, 1024, 30001}) {
+    Bytes floats = random_bytes(random, 4 * values);
+    for (size_t i = 0; i < values; ++i) floats[4 * i] = floats[4 * i + 1] = std::byte{0};
+    EXPECT_EQ(codec_for(floats), Codec::bfloat16);
+    floats[4 * values - 4] = std::byte{1};
+    EXPECT_NE(codec_for(floats), Codec::bfloat16);
+    std::fill(floats.begin() + std::ssize(floats) / 8, floats.end(), std::byte{0});
+    EXPECT_EQ(codec_for(floats), Codec::lz4);
+  }
+}
+
 TEST(TileEncoders, NoticeThatNoiseHasBecomeAPicture) {
   Random random(10);
   TileStream stream({.width = 64});

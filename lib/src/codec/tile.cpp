@@ -2,6 +2,7 @@
 
 #include <lz4.h>
 
+#include "codec/bfloat16.h"
 #include "codec/patch.h"
 
 namespace replaydb {
@@ -51,6 +52,7 @@ bool Tile::has_three_planes() const {
 void Tile::decode(std::span<std::byte> out, Picture& scratch) const {
   if (codec() == Codec::raw && code().size() == out.size()) return copy_bytes(out.data(), code());
   if (codec() == Codec::lz4 && expand_lz4(code(), out)) return;
+  if (codec() == Codec::bfloat16 && widen_bfloat16(code(), out)) return;
   decode_planes(scratch, out.size(), nullptr, {out.data()});
   scratch.join({out.data()});
 }

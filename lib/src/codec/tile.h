@@ -12,9 +12,19 @@ namespace replaydb {
 inline constexpr size_t kTileBytes = 128 * kKiB;  // the most that a tile holds, as bytes and as payload
 
 // The numbers and the names are part of the file format.
-enum class Codec : uint8_t { raw, lz4, lz4_of_xor, patch, picture, picture_with_key, jpeg, jpeg_part };
-inline constexpr std::array<std::string_view, 8> kCodecNames = {
-    "raw", "lz4", "lz4 of xor", "patch", "picture", "picture with key", "jpeg", "jpeg part"};
+enum class Codec : uint8_t {
+  raw,
+  lz4,
+  lz4_of_xor,
+  patch,
+  picture,
+  picture_with_key,
+  jpeg,
+  jpeg_part,
+  bfloat16
+};
+inline constexpr std::array<std::string_view, 9> kCodecNames = {
+    "raw", "lz4", "lz4 of xor", "patch", "picture", "picture with key", "jpeg", "jpeg part", "bfloat16"};
 
 constexpr bool has_key(Codec codec) {
   return codec == Codec::lz4_of_xor || codec == Codec::patch || codec == Codec::picture_with_key;

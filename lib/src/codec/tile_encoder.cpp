@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "codec/bfloat16.h"
 #include "codec/patch.h"
 
 namespace replaydb {
@@ -25,6 +26,13 @@ constexpr bool is_mostly_still(size_t tile_bytes, size_t raw_bytes) {
   return tile_bytes < 3 * raw_bytes / kBlockBytes;
 }
 
+std::optional<size_t> compress_lz4(ByteSpan bytes, std::span<std::byte> out) {
+  const int size =
+      LZ4_compress_default(reinterpret_cast<const char*>(bytes.data()), reinterpret_cast<char*>(out.data()),
+                           static_cast<int>(bytes.size()), static_cast<int>(out.size()));
+  return size > 0 ? std::optional<size_t>(size) : std::nullopt;
+}
+
 }  // namespace
 
 bool TileEncoder::try_code(Codec codec, const auto& encode) {
@@ -40,11 +48,18 @@ bool TileEncoder::try_code(Codec codec, const auto& encode) {
 }
 
 bool TileEncoder::try_lz4(Codec codec, ByteSpan bytes) {
-  return try_code(codec, [&](std::span<std::byte> out) {
-    const int size =
-        LZ4_compress_default(reinterpret_cast<const char*>(bytes.data()), reinterpret_cast<char*>(out.data()),
-                             static_cast<int>(bytes.size()), static_cast<int>(out.size()));
-    return size > 0 ? std::optional<size_t>(size) : std::nullopt;
+  return try_code(codec, [&](std::span<std::byte> out) { return compress_lz4(bytes, out); });
+}
+
+bool TileEncoder::try_bfloat16(ByteSpan raw) {
+  return try_code(Codec::bfloat16, [&](std::span<std::byte> out) { return narrow_to_bfloat16(raw, out); });
+}
+
+bool TileEncoder::has_part_that_lz4_halves(ByteSpan raw) {
+  const size_t part = std::min<size_t>(raw.size(), 512);
+  const size_t last = raw.size() - part;
+  return std::ranges::any_of(std::array{size_t{0}, last / 2, last}, [&](size_t at) {
+    return compress_lz4(raw.subspan(at, part), std::span(attempt_).first(part / 2)).has_value();
   });
 }
 
@@ -83,8 +98,10 @@ bool TileEncoder::encode_against_key(ByteSpan raw, const TileMemory& memory) {
 
 void TileEncoder::hold_trial(ByteSpan raw, PictureShape shape, TileMemory& memory) {
   memory.frames_to_trial = kFramesPerTrial;
-  bool coded = try_lz4(Codec::lz4, raw);
+  const bool is_halved = try_bfloat16(raw);
+  bool coded = (!is_halved || has_part_that_lz4_halves(raw)) && try_lz4(Codec::lz4, raw);
   if (coded) limit_ = worth_leaving_lz4(size_);
+  coded |= is_halved;
   for (const bool less_green : {true, false}) {
     shape.less_green = less_green ? 1 : 0;
     if (!try_picture(raw, shape, nullptr)) continue;
@@ -97,7 +114,7 @@ void TileEncoder::hold_trial(ByteSpan raw, PictureShape shape, TileMemory& memor
 
 void TileEncoder::encode_alone(ByteSpan raw, PictureShape shape, TileMemory& memory) {
   limit_ = worth_decoding(raw.size());
-  if (memory.frames_to_trial > 0) {
+  if (memory.frames_to_trial > 0 && memory.winner != Codec::bfloat16) {  // whose trial is as quick
     if (memory.winner == Codec::raw) return take_as_it_is(Codec::raw, raw);
     shape.less_green = memory.less_green ? 1 : 0;
     if (memory.winner == Codec::lz4 ? try_lz4(Codec::lz4, raw) : try_picture(raw, shape, nullptr)) return;

@@ -29,9 +29,11 @@ class TileEncoder {
   // Each of these makes its code the best so far, if the tile then has at most `limit_` bytes.
   bool try_code(Codec codec, const auto& encode);
   bool try_lz4(Codec codec, ByteSpan bytes);
+  bool try_bfloat16(ByteSpan raw);
   bool try_picture(ByteSpan raw, PictureShape shape, const Picture* key);
   bool try_patch(ByteSpan raw, const TileMemory& memory);
 
+  bool has_part_that_lz4_halves(ByteSpan raw);
   bool encode_against_key(ByteSpan raw, const TileMemory& memory);
   void encode_alone(ByteSpan raw, PictureShape shape, TileMemory& memory);
   void hold_trial(ByteSpan raw, PictureShape shape, TileMemory& memory);

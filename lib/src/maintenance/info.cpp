@@ -7,8 +7,8 @@ namespace {
 
 // Codecs that users need not tell apart have one name.
 std::vector<std::string> name_codecs(uint32_t codecs) {
-  constexpr std::array<std::string_view, kCodecNames.size()> kNames = {"raw",     "lz4",     "lz4",  "patch",
-                                                                       "picture", "picture", "jpeg", "jpeg"};
+  constexpr std::array<std::string_view, kCodecNames.size()> kNames = {
+      "raw", "lz4", "lz4", "patch", "picture", "picture", "jpeg", "jpeg", "bfloat16"};
   std::vector<std::string> names;
   for (size_t codec = 0; codec < kNames.size(); ++codec) {
     if ((codecs >> codec & 1) != 0 && std::ranges::count(names, kNames[codec]) == 0)
