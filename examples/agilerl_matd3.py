@@ -20,7 +20,7 @@ REACH = 2.0  # of a camera, to each side
 
 
 class Cameras(BaseParallelWrapper):
-    """Gives each robot of simple_spread a camera in place of its sensors: the scene from above, centred on the robot."""
+    """Gives each robot of simple_spread a camera in place of its sensors: the scene from above, centred on it."""
 
     def __init__(self) -> None:
         super().__init__(simple_spread_v4.parallel_env(continuous_actions=True))

@@ -87,7 +87,8 @@ class Replay:
         """`[batch, length, ...]`, once there is a window. In mode "train", the online queue is served first."""
         if mode not in ("train", "report", "eval"):
             raise ValueError(f"mode must be 'train', 'report' or 'eval', got {mode!r}")
-        batch, queued = _arguments.positive("batch", batch), []
+        batch = _arguments.positive("batch", batch)
+        queued: list[int] = []
         if mode == "train":
             with self._lock:
                 self._metrics["samples"] += batch

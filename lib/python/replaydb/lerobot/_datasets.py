@@ -13,8 +13,8 @@ _INFO_PREFIX = "complementary_info."
 
 def transitions(dataset: Any, state_keys: list[str]) -> Iterator[dict[str, Any]]:
     """Each frame is decoded once. The last of an episode is its own successor."""
-    frames = (_checked(dataset[index], state_keys) for index in range(len(dataset)))
-    for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
+    frames: Iterator[Any] = (_checked(dataset[index], state_keys) for index in range(len(dataset)))
+    for frame, following in itertools.pairwise(itertools.chain[Any](frames, [None])):
         ends = following is None or bool(following["episode_index"] != frame["episode_index"])
         done = bool(frame.get("next.done", ends))
         successor = frame if following is None or ends or done else following

@@ -81,7 +81,7 @@ class StoredArray(NDArrayOperatorsMixin):
 
 def _a_part_per_axis(index: Any, shape: tuple[int, ...]) -> list[Any]:
     """Masks become their positions. A None stays, and so does the Ellipsis, which then stands for no axis."""
-    given = [
+    given: list[Any] = [
         part if part is None or part is Ellipsis or isinstance(part, slice) else np.asarray(part)
         for part in (index if isinstance(index, tuple) else (index,))
     ]

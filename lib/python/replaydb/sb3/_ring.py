@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replaydb._batch import Batch
 from replaydb._names import split_name
 from replaydb.sb3._arrays import Cells, StoredArray
 from replaydb.sb3._layout import Column
@@ -49,9 +48,10 @@ def _read(buffer: ReplayBuffer, field: str, cell: Any, dtype: Any, rows: Cells, 
     found = positions(buffer, rows, envs)
     if not (stored := found >= 0).any():
         return np.zeros((len(found), *cell), dtype)
-    batch: Batch = buffer._filled_store().read(found[stored], fields=field)
-    values = functools.reduce(dict.__getitem__, split_name(field), batch)
-    values = np.asarray(values, dtype).reshape(len(batch.ids), *cell)
+    batch = buffer._filled_store().read(found[stored], fields=field)
+    values = np.asarray(functools.reduce(dict.__getitem__, split_name(field), batch), dtype).reshape(
+        len(batch.ids), *cell
+    )
     if stored.all():
         return values
     padded = np.zeros((len(found), *cell), dtype)

@@ -59,7 +59,7 @@ class Assigner:
 
 
 def _as_key(key: Any) -> Key:
-    key = unravel_key(key) if key else ()
+    key = unravel_key(key) if key else ()  # type: ignore[no-untyped-call]
     return (key,) if isinstance(key, str) else tuple(key)
 
 

@@ -16,7 +16,7 @@ from replaydb.torchrl._keys import Key
 # Empty entries that say what a TensorDict stands for.
 _PYTREE, _TENSOR = "__pytree__", "__tensor__"
 _TENSOR_KEY = "data"
-_ITEM_KEYS = {tuple: "({})", list: "[{}]"}
+_ITEM_KEYS: dict[type, str] = {tuple: "({})", list: "[{}]"}
 _ITEM_KEY = re.compile(r"\(\d+\)|\[\d+\]")
 
 

@@ -52,8 +52,8 @@ def _derived(getter: Any) -> Any:
 class Storage(TensorStorage):  # type: ignore[misc]
     """Takes the place of `LazyTensorStorage(max_size)` or `LazyMemmapStorage(max_size)`.
 
-    Opens or resumes the store at `path` with `options`, as `replaydb.open` does; it also takes those storages' keywords.
-    With `ndim=2`, each env of a batch has its own stream. Pass `shared=True` if collector processes write.
+    Opens or resumes the store at `path` with `options`, as `replaydb.open` does, and takes those storages' keywords
+    too. With `ndim=2`, each env of a batch has its own stream. Pass `shared=True` if collector processes write.
     """
 
     supports_conditional_update = False
