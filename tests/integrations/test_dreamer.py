@@ -99,11 +99,12 @@ def test_a_run_goes_on_from_a_save_that_was_made_before_its_first_step(tmp_path)
 
 def test_the_count_is_exact_once_a_worker_of_an_earlier_run_is_evicted(tmp_path):
     feed(Replay(4, 20, tmp_path), range(30), workers=3).store.close()
-    replay = Replay(4, 20, tmp_path)
+    (replay := Replay(4, 20, tmp_path)).load()
     for t in range(100, 140):
         assert len(feed(replay, [t])) == len(set(starts(replay, 600)))
     replay.store.close()
-    assert len(feed(Replay(4, 20, tmp_path), range(200, 205))) == 20
+    with pytest.warns(RuntimeWarning, match="loaded no save, but starts with the 29 steps"):
+        assert len(feed(Replay(4, 20, tmp_path), range(200, 205))) == 20
 
 
 def test_a_save_that_is_gone_is_named_and_the_steps_stay(tmp_path):

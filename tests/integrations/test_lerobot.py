@@ -1,12 +1,13 @@
 """What LeRobot's learner asks of its buffers. tests/trainers has the comparison with LeRobot's own."""
 
 import enum
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import replaydb
-from replaydb.lerobot import ReplayBuffer
+from replaydb.lerobot import ReplayBuffer, use_in
 from support.lerobot import STATE_KEYS, contents, feed, state, transition
 
 
@@ -48,13 +49,31 @@ def test_the_iterator_augments_pictures_and_grows_with_the_buffer(tmp_path, pref
 
 def test_the_first_transition_fixes_the_keys(tmp_path):
     event = enum.Enum("Events", {"HELP": "is_intervention"}).HELP
-    buffer = feed(buffer_at(tmp_path), [0], complementary_info={event: True})
+    buffer = feed(buffer_at(tmp_path / "s"), [0], complementary_info={event: True})
     with pytest.warns(RuntimeWarning, match="discrete_penalty, gripper will not be stored"):
         feed(buffer, [1, 2])
     assert [found["complementary_info"] for found in contents(buffer).values()] == [{event: 1}, {event: 0}, {event: 0}]
     with pytest.raises(replaydb.SchemaError, match="front"):
         buffer.add(**transition(3, state={STATE_KEYS[1]: state(3)[STATE_KEYS[1]]}))
-    assert len(buffer) == 3
+    with pytest.raises(replaydb.SchemaError, match="next_state lacks"):
+        buffer_at(tmp_path / "new").add(**transition(0, next_state=None))
+    assert feed(buffer, [3], reward=torch.ones(1, 1), complementary_info=None).sample(8)["reward"].shape == (4,)
+
+
+def test_only_a_resumed_learner_goes_on_with_stored_steps(tmp_path):
+    learner = SimpleNamespace(initialize_replay_buffer=None, initialize_offline_replay_buffer=None)
+    use_in(learner, tmp_path, use_drq=False)
+
+    def start(resume):
+        policy = SimpleNamespace(input_features=STATE_KEYS, online_buffer_capacity=10)
+        cfg = SimpleNamespace(resume=resume, output_dir=tmp_path / "run", policy=policy)
+        return learner.initialize_replay_buffer(cfg, "cpu", "cpu")
+
+    with pytest.warns(RuntimeWarning, match="resumes with an empty"):
+        feed(start(resume=True), range(3)).store.close()
+    with pytest.raises(replaydb.ExistsError, match="earlier run"):
+        start(resume=False)
+    assert len(start(resume=True)) == 3
 
 
 def test_saving_makes_a_checkpoint_and_no_dataset(tmp_path):
@@ -77,6 +96,8 @@ def test_a_dataset_that_was_read_in_part_is_read_again(tmp_path):
         read(frames, capacity=7)
     with pytest.raises(replaydb.SchemaError, match="lacks 'observation"):
         read([*frames[:7], {"episode_index": 1}])
+    with pytest.raises(replaydb.FormatError, match="only a part of a dataset"):
+        buffer_at(tmp_path, None)
     buffer = read(frames)
     found = contents(buffer).values()
     assert [int(one["next_state"][STATE_KEYS[1]][0]) for one in found] == [1, 2, 3, 3, 5, 6, 7, 7]

@@ -86,7 +86,7 @@ def test_only_the_indexed_steps_are_read(tmp_path):
     frames = spaces.Box(0, 255, (4, 84, 84), np.uint8)
     buffer = ReplayBuffer(10**9, frames, COUNTER, "cpu", path=tmp_path)
     buffer.add(obs := frames.sample(), obs, np.zeros(1), 0, False, [{}])
-    assert buffer.observations.nbytes > 2**44
+    assert buffer.observations.nbytes > 2**44 and buffer.observations.itemsize == 1 and buffer.observations.copy
     assert_identical(buffer.observations[[0, 10**9 - 1], 0, :], np.array([obs, 0 * obs]))
 
 

@@ -36,6 +36,11 @@ def test_a_trajectory_is_added_and_replaced_with_its_flags(tmp_path):
         for start in range(6):
             buffer.add(trajectories(start, start + 1)[0])
         buffer[1] = trajectories(20, 21)[0]
+    for index in ((..., 1), (1, 2), torch.ones(4, 5, dtype=torch.bool)):
+        with pytest.raises(IndexError, match="whole trajectories"):
+            ours.set_at_("observation", torch.tensor(9.0), index)
+    with pytest.warns(UserWarning, match="advantage will not be stored"):
+        ours[0] = ours[0].set("advantage", torch.zeros(5))
     assert_same(ours[:], theirs[:])
     assert_same(ours[2], theirs[2])
     with pytest.raises(replaydb.SchemaError, match=r"items of batch size \[5\], got \[\]"):

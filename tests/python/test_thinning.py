@@ -61,13 +61,27 @@ def test_a_run_that_drops_most_episodes_takes_the_disk_of_the_rest(open_store, t
         assert directory_bytes(store.path) < 5 * rest.stats()["live_bytes"]
 
 
-def test_dropped_steps_do_not_push_live_ones_out_of_max_disk(open_store):
+@pytest.mark.parametrize("idle", [[], [LENGTH - 1], [0]], ids=["alone", "beside an ended stream", "beside an open one"])
+def test_dropped_steps_do_not_push_live_ones_out_of_max_disk(open_store, idle):
     store = open_store(max_disk="4MiB", fields=FIELDS)
+    for key in idle:
+        add(store, key, stream=1)
     for key in range(4000):
         step = add(store, key)
         if key % LENGTH == LENGTH - 1 and key > 2 * LENGTH:
             store.drop_episodes(step)
-    assert check(store) == list(range(2 * LENGTH))
+    assert check(store) == [*idle, *range(2 * LENGTH)]
+
+
+def test_dropped_frames_that_take_no_room_are_not_worth_a_copy(open_store):
+    store, noise, failures = open_store(capacity=10**4), np.random.default_rng(0), []
+    for _ in range(10):
+        store.extend(obs=noise.integers(0, 256, (50, 8192), np.uint8), done=np.arange(50) == 49)
+        failures += store.extend(obs=np.zeros((200, 8192), np.uint8), done=np.arange(200) == 199).tolist()
+    store.flush()
+    before = directory_bytes(store.path)
+    assert store.drop_episodes(failures) == 2000
+    assert directory_bytes(store.path) < 1.2 * before
 
 
 def test_later_steps_keep_the_dropped_frames_and_keys_that_they_need(open_store):
@@ -112,10 +126,11 @@ def test_checkpoints_and_copies_keep_their_steps(open_store, tmp_path):
     ids = [add(store, key) for key in range(10 * LENGTH)]
     store.update_priorities(ids, np.arange(len(ids)) + 1)
     store.checkpoint("all")
+    held = store.stats()["live_bytes"]
+    ids += [add(store, key) for key in range(10 * LENGTH, 20 * LENGTH)]
     replaydb.copy(store.path, tmp_path / "copy")
-    before = store.stats()["live_bytes"]
     store.drop_episodes(ids[LENGTH:])
-    assert store.stats()["live_bytes"] < before / 3
+    assert held < store.stats()["live_bytes"] < 1.3 * held  # what the checkpoint holds is not written again
     np.testing.assert_allclose(store.priorities(ids[:LENGTH]), np.arange(LENGTH) + 1, rtol=1e-4)
     replaydb.copy(store.path, tmp_path / "copy")
     with replaydb.open(tmp_path / "copy") as copy:

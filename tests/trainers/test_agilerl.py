@@ -56,6 +56,7 @@ def assert_same(ours, theirs, batch_size=8):
         assert getattr(ours, name) == getattr(theirs, name)
 
 
+@pytest.mark.filterwarnings("ignore:.*steps of an earlier run")
 @pytest.mark.parametrize("step", [alone, team])
 def test_the_same_calls_give_the_same_batches(tmp_path, step):
     ours, theirs = ReplayBuffer(tmp_path, 20), stock.ReplayBuffer(20)
@@ -89,6 +90,10 @@ def test_mistakes_are_named(tmp_path):
         _ = memory.storage
     with pytest.raises(replaydb.SchemaError, match="resize"):
         ReplayBuffer(tmp_path, 30)
+    memory.add(alone(0))
+    memory.store.close()
+    with pytest.warns(RuntimeWarning, match="n_step_memory"):
+        ReplayBuffer(tmp_path, None).sample(1, return_idx=True)
 
 
 @pytest.mark.filterwarnings("error:Memory is not")

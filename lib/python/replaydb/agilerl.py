@@ -10,6 +10,7 @@ from agilerl.components import replay_buffer
 from tensordict import TensorDict
 
 from replaydb import _arguments, _store
+from replaydb._warning import warn_caller
 from replaydb.errors import EmptyError
 
 __all__ = ["ReplayBuffer"]
@@ -27,14 +28,15 @@ class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
     def __init__(
         self,
         path: _arguments.Path,
-        max_size: _arguments.Amount,
+        max_size: _arguments.Amount | None,
         device: str | torch.device = "cpu",
         dtype: torch.dtype = torch.float32,
         **options: Any,
     ) -> None:
         self.device, self.dtype = device, dtype
-        self.store = _store.open(path, capacity=_arguments.positive("max_size", max_size), **options)
+        self.store = _store.open(path, capacity=max_size, **options)
         self._cleared_at = 0
+        self._has_earlier_steps = len(self.store) > 0
 
     def __len__(self) -> int:
         return len(self.store)
@@ -77,11 +79,16 @@ class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
         samples = TensorDict(dict(batch), batch_size=places.shape, device=self.device)
         if return_idx:
             samples["idxs"] = places
+            if self._has_earlier_steps:
+                warn_caller(
+                    f"{self.store.path} has steps of an earlier run, so `idxs` do not name the same steps in a buffer "
+                    "that started empty, such as an n_step_memory; beside one, start with memory.clear()"
+                )
         return samples
 
     def clear(self) -> None:
         self.store.clear()
-        self._cleared_at = self.counter
+        self._cleared_at, self._has_earlier_steps = self.counter, False
 
 
 def _with_feature_axes(data: Any) -> dict[str, Any]:

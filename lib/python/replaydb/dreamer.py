@@ -60,6 +60,7 @@ class Replay:
         self._lock = threading.Lock()
         self._metrics: Counter[str] = Counter()
         self._start_streams()
+        self._expects_load = len(self.store) > 0
 
     def __len__(self) -> int:
         with self._lock:
@@ -130,6 +131,7 @@ class Replay:
 
     def load(self, data: Mapping[str, Any] | None = None) -> None:
         """Goes back to the steps of that save. Without one, it keeps those that the store has."""
+        self._expects_load = False
         if data is None:
             return
         with self._lock:
@@ -151,6 +153,11 @@ class Replay:
 
     def _admit(self, worker: Hashable) -> int:
         """Each stream needs room for its tail, beside the steps that start windows."""
+        if self._expects_load and not self._streams:
+            warn_caller(
+                f"this run has loaded no save, but starts with the {len(self.store)} steps that an earlier one left in "
+                f"{self.store.path}; call load() if that is meant, or use a new directory"
+            )
         stream = len(self._streams)
         self._tails.setdefault(stream, deque())
         steps = self.capacity + len(self._tails) * (self.length - 1) if self.capacity else _UNLIMITED

@@ -27,6 +27,7 @@ struct Connection {
   const std::unique_ptr<RateLimiter> limiter;
   Writer writer;
   const Provisions provisions;
+  std::atomic<uint64_t> first_serial_to_thin = 0;  // the segments before it were read, and did not pay
 };
 
 }  // namespace replaydb

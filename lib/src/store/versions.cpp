@@ -67,9 +67,12 @@ void change_flushed(Connection& store, std::function<void(Edit&, Rows&)> change)
 // It only saves space, so a store that is full, busy or damaged goes without, and other calls report that.
 void thin_last_segments(Connection& store) {
   try {
-    if (!Thinner(*store.contents.views().get()).has_work()) return;
+    std::atomic<uint64_t>& first = store.first_serial_to_thin;
+    if (!Thinner(*store.contents.views().get(), first).has_work()) return;
     const Lock calls(store.writer.calls());
-    store.writer.change(with_rows(store, [](Edit& edit, Rows& rows) { Thinner(rows.view()).write(edit, rows); }));
+    store.writer.change(with_rows(store, [&](Edit& edit, Rows& rows) {
+      first = std::max(first.load(), Thinner(rows.view(), first).write(edit, rows));
+    }));
   } catch (const StaleView&) {
     return;  // another handle has evicted or thinned them
   } catch (const Error&) {

@@ -246,15 +246,17 @@ void Appender::end_episode(std::optional<uint32_t> number) {
 
 // Forgets the frames of idle streams, and returns the oldest address that a later row may refer to.
 uint64_t Appender::raise_heap_floor() {
+  constexpr uint64_t kPauseSteps = 256;
   uint64_t heap_floor = std::min(step_address_, reserved_.next_address);
   if (!schema_ || schema_->framed.empty()) return heap_floor;
-  const uint64_t live_steps = views_.get()->size();
+  const uint64_t longest_pause = std::min(views_.get()->size(), kPauseSteps + 4 * streams_.size());
   for (auto& [number, stream] : streams_) {
     const uint64_t oldest = stream.frames.oldest_address();
     if (oldest == UINT64_MAX) continue;
-    // An idle stream must not keep evicted segments on disk.
+    // An idle stream must not keep evicted or dropped frames on disk.
+    const uint64_t pause = appended_ - stream.appended_at;
     const bool stale =
-        appended_ - stream.appended_at > live_steps || reserved_.next_address - oldest > kHeapReach;
+        pause > (stream.state.open ? longest_pause : 1) || reserved_.next_address - oldest > kHeapReach;
     if (stale && &stream != appending_) {
       forget_frames(stream);
     } else {

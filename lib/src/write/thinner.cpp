@@ -23,7 +23,8 @@ SerialSet needed_by(Rows& rows, const SegmentRef& segment) {
   std::unordered_set<uint64_t> frames;
   for (RowRef place{segment, 0}; place.row < segment->rows; ++place.row) {
     // A step that only the drafts have evicted may come back.
-    if (place.seq() < rows.view().version().begin_seq || rows.view().dropped().contains(place.seq())) continue;
+    if (place.seq() < rows.view().version().begin_seq || rows.view().dropped().contains(place.seq()))
+      continue;
     const std::byte* row = rows.fetch(place);
     for (const size_t index : schema.framed) {
       const Leaf& leaf = schema.leaves[index];
@@ -48,6 +49,24 @@ SerialSet worth_listing(SerialSet holes, const SerialSet& existing) {
   std::ranges::sort(holes.ranges, {}, &SerialSet::Range::begin);
   return holes;
 }
+
+// Finds how many of the last segments gain the most. It gets the last one first.
+struct Balance {
+  uint64_t freed = 0;
+  uint64_t copied = 0;
+  uint64_t best_gain = 0;
+  size_t count = 0;
+  size_t best_count = 0;
+
+  void add(const Segment& segment, uint64_t freed_bytes) {
+    freed += freed_bytes;
+    copied += segment.used_bytes() - freed_bytes;
+    ++count;
+    if (freed < kLeastFreedBytes || freed <= copied + best_gain) return;
+    best_gain = freed - copied;
+    best_count = count;
+  }
+};
 
 // A segment with more holes, in RAM.
 struct Thinned {
@@ -118,8 +137,11 @@ class Joiner {
 }  // namespace
 
 // It reads no step, and takes a segment's steps for equal in size.
-Thinner::Thinner(const ReadView& view) : view_(view) {
+Thinner::Thinner(const ReadView& view, uint64_t first_serial) : view_(view) {
   if (view.schema()->framed.empty()) return;
+  // A checkpoint holds the segments before it, so those would be stored twice.
+  if (const SerialSet& held = view.root().checkpoints; !held.empty())
+    first_serial = std::max(first_serial, held.ranges.back().end);
   for (const WriterSlot& writer : view.root().writers)
     reserved_.add(SerialSet::between(writer.heap_floor, writer.heap_end));
   std::error_code unknown;  // which counts as plenty
@@ -127,30 +149,23 @@ Thinner::Thinner(const ReadView& view) : view_(view) {
                                    std::filesystem::space(view.directory(), unknown).available / 2});
   LiveSegments segments(view.table());
   Version unused = view.version();
-  uint64_t freed = 0;
-  uint64_t copied = 0;
-  uint64_t best_gain = 0;
-  size_t best_count = 0;
+  Balance balance;
   double share = 0;  // a segment without rows has the frames of the next one's first step
   while (const SegmentRef segment = segments.back()) {
-    if (segment->end_seq() <= view.version().begin_seq || chosen_.size() == kMostSegments) break;
+    if (segment->end_seq() <= view.version().begin_seq || segment->serial < first_serial) break;
     if (segment->rows > 0) {
-      const uint64_t since = std::max<uint64_t>(dropped_rows(*segment), segment->thinned_rows) - segment->thinned_rows;
+      const uint64_t since =
+          std::max<uint64_t>(dropped_rows(*segment), segment->thinned_rows) - segment->thinned_rows;
       share = since == 0 ? 0 : static_cast<double>(since) / (segment->rows - segment->thinned_rows);
     }
     const auto bytes = static_cast<uint64_t>(
         share * static_cast<double>(segment->stored_addresses().without(reserved_).size()));
-    freed += bytes;
-    copied += segment->used_bytes() - bytes;
-    if (copied > limit) break;
+    if (balance.copied + segment->used_bytes() - bytes > limit || chosen_.size() == kMostSegments) break;
+    balance.add(*segment, bytes);
     chosen_.push_back(segment);
-    if (freed >= kLeastFreedBytes && freed > copied + best_gain) {
-      best_gain = freed - copied;
-      best_count = chosen_.size();
-    }
     segments.pop_back(unused);
   }
-  chosen_.resize(best_count);
+  chosen_.resize(balance.best_count);
 }
 
 uint64_t Thinner::dropped_rows(const Segment& segment) const {
@@ -175,17 +190,24 @@ std::vector<Thinner::Plan> Thinner::find_holes(Rows& rows) const {
   return plans;
 }
 
-void Thinner::write(Edit& edit, Rows& rows) const {
+uint64_t Thinner::write(Edit& edit, Rows& rows) const {
   const std::vector<Plan> plans = find_holes(rows);
+  Balance balance;
+  for (size_t i = 0; i < chosen_.size(); ++i) {
+    const SerialSet stored = chosen_[i]->stored_addresses();
+    balance.add(*chosen_[i], stored.size() - stored.without(plans[i].holes).size());
+  }
+  const size_t count = balance.best_count;
   LiveSegments segments(view_.table());
-  for (size_t i = 0; i < chosen_.size(); ++i) segments.pop_back(edit.root.live);
+  for (size_t i = 0; i < count; ++i) segments.pop_back(edit.root.live);
   Joiner joiner(edit);
-  for (size_t i = chosen_.size(); i-- > 0; check_interrupt()) {
+  for (size_t i = count; i-- > 0; check_interrupt()) {
     Thinned thinned = cut_holes(view_.file(), *chosen_[i], plans[i].holes);
     thinned.entry.thinned_rows = plans[i].thinned_rows;
     joiner.add(std::move(thinned));
   }
   joiner.put();
+  return count < chosen_.size() ? chosen_[count]->serial + 1 : 0;
 }
 
 }  // namespace replaydb

@@ -9,12 +9,13 @@ namespace replaydb {
 // give segments their order, so it can only replace all from some segment on. For one thread.
 class Thinner {
  public:
-  // Chooses the segments: none, unless that frees more than it copies.
-  explicit Thinner(const ReadView& view);
+  // Chooses segments from that serial on, by an estimate: none, unless that frees more than it copies.
+  Thinner(const ReadView& view, uint64_t first_serial);
 
   [[nodiscard]] bool has_work() const { return !chosen_.empty(); }
-  // The Edit starts from that view, and `rows` use it.
-  void write(Edit& edit, Rows& rows) const;
+  // The Edit starts from that view, and `rows` use it. It leaves out the segments that do not pay after all.
+  // If it did, it returns the serial from which on the next Thinner should look, and otherwise zero.
+  uint64_t write(Edit& edit, Rows& rows) const;
 
  private:
   struct Plan {

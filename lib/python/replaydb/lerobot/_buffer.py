@@ -14,7 +14,7 @@ from replaydb import _arguments, _store
 from replaydb._batch import Batch
 from replaydb._names import split_name
 from replaydb._warning import warn_caller
-from replaydb.errors import EmptyError, ExistsError
+from replaydb.errors import EmptyError, ExistsError, FormatError, SchemaError
 from replaydb.lerobot._datasets import transitions
 
 Tensors = Mapping[str, torch.Tensor]
@@ -38,7 +38,7 @@ class ReplayBuffer:
     def __init__(
         self,
         path: _arguments.Path,
-        capacity: _arguments.Amount,
+        capacity: _arguments.Amount | None,
         device: Any = "cuda:0",
         state_keys: Iterable[str] | None = None,
         image_augmentation_function: Callable[[torch.Tensor], torch.Tensor] | None = None,
@@ -47,6 +47,7 @@ class ReplayBuffer:
         optimize_memory: bool = False,
         **options: Any,
     ) -> None:
+        will_fill = options.pop("_will_fill", False)
         if image_augmentation_function is None and use_drq:
             from lerobot.rl.buffer import random_shift
 
@@ -54,7 +55,10 @@ class ReplayBuffer:
         self.device, self.storage_device, self.optimize_memory = device, storage_device, optimize_memory
         self.state_keys = [] if state_keys is None else list(state_keys)
         self.image_augmentation_function, self.use_drq = image_augmentation_function, use_drq
-        self.store = _store.open(path, capacity=_arguments.positive("capacity", capacity), **options)
+        self.store = _store.open(path, capacity=capacity, **options)
+        if not will_fill and len(self) and not self._has_steps():
+            self.store.close()
+            raise FormatError(f"{path} holds only a part of a dataset; call from_lerobot_dataset again to finish it")
         self._shapes: dict[str, dict[str, Any]] = {}  # of the keys of `state` and of the infos
         self._enum_keys: dict[str, enum.Enum] = {}
         self._left_out: set[str] = set()
@@ -75,7 +79,7 @@ class ReplayBuffer:
             raise ValueError("state_keys must name the dataset's features that make up a state")
         capacity = len(lerobot_dataset) if capacity is None else _arguments.count("capacity", capacity)
         _require_room(capacity, lerobot_dataset)
-        buffer = cls(path, capacity, device, state_keys, *arguments, **options)
+        buffer = cls(path, capacity, device, state_keys, *arguments, _will_fill=True, **options)
         if buffer._has_steps():
             buffer.store.close()
             raise ExistsError(f"{path} holds steps already: go on with ReplayBuffer(path, ...), or use a new path")
@@ -109,11 +113,14 @@ class ReplayBuffer:
             self._warn_of_left_out(state.keys() - shapes["state"].keys() | info.keys() - shapes[_INFO].keys())
             info = {key: info.get(key, np.zeros(shape, np.float32)) for key, shape in shapes[_INFO].items()}
         keys = shapes["state"] if shapes else state
+        for name, given in {"state": state, "next_state": next_state or {}}.items():
+            if missing := [key for key in keys if key not in given]:
+                raise SchemaError(f"{name} lacks {missing[0]!r}; give it, also with optimize_memory")
         step = {
-            "state": {key: _floats(state[key]) for key in keys if key in state},
+            "state": {key: _floats(state[key]) for key in keys},
             "action": _floats(action),
-            "reward": _floats(reward),
-            "next_state": {key: _floats(next_state[key]) for key in keys if key in next_state},
+            "reward": _floats(reward).reshape(()),
+            "next_state": {key: _floats(next_state[key]) for key in keys},
             "done": bool(done),
             "truncated": bool(truncated),
         }

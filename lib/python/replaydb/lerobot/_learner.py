@@ -6,6 +6,8 @@ import pathlib
 from typing import Any
 
 from replaydb import _arguments
+from replaydb._warning import warn_caller
+from replaydb.errors import ExistsError
 from replaydb.lerobot._buffer import ReplayBuffer
 
 
@@ -17,7 +19,11 @@ def use_in(learner: Any, path: _arguments.Path | None = None, **options: Any) ->
 
     def make(cfg: Any, device: Any, name: str, capacity: int) -> ReplayBuffer:
         folder = pathlib.Path(cfg.output_dir if path is None else path) / name
-        return ReplayBuffer(folder, capacity, device, cfg.policy.input_features, **options)
+        buffer = ReplayBuffer(folder, capacity, device, cfg.policy.input_features, _will_fill=True, **options)
+        if not cfg.resume and buffer._has_steps():
+            buffer.store.close()
+            raise ExistsError(f"{folder} holds the steps of an earlier run; resume that, or give use_in a new path")
+        return buffer
 
     def saved_by_lerobot(cfg: Any, name: str) -> Any:
         """What a run that began with LeRobot's own buffers has exported."""
@@ -30,6 +36,8 @@ def use_in(learner: Any, path: _arguments.Path | None = None, **options: Any) ->
         buffer = make(cfg, device, "replay", cfg.policy.online_buffer_capacity)
         if not buffer._has_steps() and (dataset := saved_by_lerobot(cfg, "dataset")) is not None:
             buffer._fill(dataset)
+        if cfg.resume and not len(buffer):
+            warn_caller(f"this run resumes with an empty {buffer.store.path}; if its steps are elsewhere, pass `path`")
         return buffer
 
     def offline(cfg: Any, device: Any, storage_device: Any) -> ReplayBuffer:

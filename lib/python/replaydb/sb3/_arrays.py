@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,15 +18,9 @@ class StoredArray(NDArrayOperatorsMixin):
 
     def __init__(self, name: str, shape: tuple[int, ...], dtype: Any, read: Callable[[Cells, Cells], Any]) -> None:
         self.shape, self.dtype, self.ndim = shape, np.dtype(dtype), len(shape)
+        self.size, self.itemsize = math.prod(shape), self.dtype.itemsize
+        self.nbytes = self.size * self.itemsize
         self._name, self._read = name, read
-
-    @property
-    def size(self) -> int:
-        return self._blank.size
-
-    @property
-    def nbytes(self) -> int:
-        return self._blank.nbytes
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -66,6 +61,8 @@ class StoredArray(NDArrayOperatorsMixin):
         """An array's other methods, such as `mean`, read all of it."""
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        if callable(getattr(np.ndarray, name)):
+            return lambda *arguments, **keywords: getattr(np.asarray(self), name)(*arguments, **keywords)
         return getattr(np.asarray(self), name)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -73,10 +70,6 @@ class StoredArray(NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"<{self._name} on disk: {self.dtype} of shape {self.shape}>"
-
-    @property
-    def _blank(self) -> NDArray[Any]:
-        return np.broadcast_to(np.empty((), self.dtype), self.shape)
 
 
 def _a_part_per_axis(index: Any, shape: tuple[int, ...]) -> list[Any]:

@@ -20,13 +20,15 @@ class Assigner:
     def __init__(
         self,
         slots: Slots,
+        of_trajectories: bool,
         set_entries: Callable[[Slots, dict[Key, Any]], None],
         set_items: Callable[[Slots, Any], None],
     ) -> None:
-        self._slots, self._set_entries, self._set_items = slots, set_entries, set_items
+        self._slots, self._of_trajectories = slots, of_trajectories
+        self._set_entries, self._set_items = set_entries, set_items
 
     def transpose(self, first: int, second: int) -> Assigner:
-        return Assigner(self._slots.swapaxes(first, second), self._set_entries, self._set_items)
+        return Assigner(self._slots.swapaxes(first, second), self._of_trajectories, self._set_entries, self._set_items)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if is_key(index):
@@ -54,8 +56,15 @@ class Assigner:
         )
 
     def _at(self, index: Any) -> Slots:
-        parts = index if isinstance(index, tuple) else (index,)
-        return np.asarray(self._slots[tuple(to_numpy(part) if hasattr(part, "detach") else part for part in parts)])
+        given = index if isinstance(index, tuple) else (index,)
+        parts = tuple(to_numpy(part) if hasattr(part, "detach") else part for part in given)
+        axes = sum(part.ndim if isinstance(part, np.ndarray) and part.dtype == bool else 1 for part in parts)
+        if self._of_trajectories and (axes > self._slots.ndim or any(part is Ellipsis for part in parts)):
+            raise IndexError(
+                f"an assignment takes whole trajectories, and cannot index their time, got {index!r}; "
+                "read them, edit the copy, and assign that"
+            )
+        return np.asarray(self._slots[parts])
 
 
 def _as_key(key: Any) -> Key:

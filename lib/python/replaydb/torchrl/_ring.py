@@ -173,6 +173,13 @@ class Ring:
         if changed:
             self.store.update(stored.ids, changed)
 
+    def warn_of_left_out(self, names: list[str]) -> None:
+        warnings.warn(
+            f"{self.store.path}: {', '.join(names)} will not be stored, because the store's first steps fixed what it "
+            "holds",
+            stacklevel=3,
+        )
+
     def _positions(self, slots: Slots) -> Slots:
         capacity, size, _ = self.extent
         return (slots - self.head + size) % capacity
@@ -182,11 +189,7 @@ class Ring:
             extra = sorted(leaves.keys() - self.names.keys())
             differing = (key for key, size in batch_sizes.items() if size != self.batch_sizes.get(key, ()))
             if extra := [*extra, *(f"the batch size of {'.'.join(key) or 'a step'}" for key in differing)]:
-                warnings.warn(
-                    f"{self.store.path}: {', '.join(extra)} will not be stored, because the store's first steps fixed "
-                    "what it holds",
-                    stacklevel=2,
-                )
+                self.warn_of_left_out(extra)
             leaves, batch_sizes = {name: leaves[name] for name in leaves if name in self.names}, self.batch_sizes
         if not leaves:
             raise SchemaError(f"{self.store.path}: the steps have none of the fields {', '.join(self.names)}")

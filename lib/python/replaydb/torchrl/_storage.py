@@ -30,6 +30,7 @@ from replaydb.torchrl._ring import Change, Ring
 
 # What `_bind` sets, and so what pickles and copies leave out.
 _BOUND = ("store", "_location", "_ring", "_locks", "_holding_still")
+_NO_DATA = ("index", "priority_weight")  # a buffer adds these to what it samples
 _STOCK_KEYWORDS = (
     "auto_cleanup", "cleanup_memmap", "compilable", "consolidated", "existsok", "scratch_dir", "shared_init",
 )  # fmt: skip
@@ -131,7 +132,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
             slots = self._stored_slots(parts)
             shape = torch.Size(slots.shape)
             if lazy and not is_key(index) and _buffers.is_assigning():
-                return Assigner(slots, self._set_entries, self._set_items)
+                return Assigner(slots, () in ring.batch_sizes, self._set_entries, self._set_items)
             if lazy:
                 readers = {to_key(name): functools.partial(self._column, name, slots) for name in ring.names}
                 data = _tensordicts.put_together_lazily(readers, ring.batch_sizes, shape, self.device)
@@ -360,11 +361,14 @@ class Storage(TensorStorage):  # type: ignore[misc]
         return self._append(steps[torch.from_numpy(new)], times.flat[new])
 
     def _set_items(self, slots: Slots, data: Any) -> None:
-        """Steps are broadcast, so one may stand for all. As in TorchRL, keys that the store lacks are left out."""
+        """Steps are broadcast, so one may stand for all."""
+        data = torch.as_tensor(data) if isinstance(data, int | float) else data
         data = _pytrees.to_tensordict(_pytrees.stacked(data) if slots.ndim else data, 0)
         stored = set(map(to_key, self._ring.names))
         leaves, _ = _tensordicts.take_apart(data, data.ndim)
         self._set_entries(slots, {key: leaf for key, leaf in leaves.items() if key in stored} or leaves)
+        if extra := sorted(".".join(key) for key in leaves.keys() - stored if key[0] not in _NO_DATA):
+            self._ring.warn_of_left_out(extra)
 
     def _set_entries(self, slots: Slots, values: dict[Key, Any]) -> None:
         with self._still() as ring:
