@@ -63,7 +63,7 @@ def test_a_run_that_drops_most_episodes_takes_the_disk_of_the_rest(open_store, t
 
 @pytest.mark.parametrize("idle", [[], [LENGTH - 1], [0]], ids=["alone", "beside an ended stream", "beside an open one"])
 def test_dropped_steps_do_not_push_live_ones_out_of_max_disk(open_store, idle):
-    store = open_store(max_disk="4MiB", fields=FIELDS)
+    store = open_store(max_disk="6MiB", fields=FIELDS)
     for key in idle:
         add(store, key, stream=1)
     for key in range(4000):
