@@ -129,3 +129,18 @@ def test_charts_stay_small_and_finite(tmp_path, rewards):
     assert len(page) < 50_000
     assert "<polyline" in page
     assert not re.search("nan|inf", "".join(re.findall("<svg.*</svg>", page)))
+
+
+@pytest.mark.parametrize(("near", "far", "dtype"), [(1, 1000, "float32"), (500, 65535, "uint16"), (0.01, 1, "float32")])
+def test_a_far_plane_does_not_turn_the_scene_black(tmp_path, near, far, dtype):
+    depth = np.repeat([near, 2 * near, 3 * near, far], 32 * 128).reshape(128, 128).astype(dtype)
+    with replaydb.open(tmp_path / "s", capacity=1) as store:
+        store.add(depth=depth)
+    result("show", tmp_path / "s", "--png", tmp_path / "a.png")
+    assert [grey for grey, _, _ in colours(tmp_path / "a.png")] == pytest.approx([0, 128, 255], abs=1)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.GIF", "a.jpg"])
+def test_another_formats_extension_is_refused(path, tmp_path, name):
+    assert "replaydb-convert video" in run("show", path, "--png", tmp_path / name, code=2).stderr
+    assert not (tmp_path / name).exists()

@@ -127,11 +127,11 @@ def test_one_observation_more_than_actions(tmp_path, any_block_size):
     assert_same(contents(tmp_path / "store")[0], steps([1, 2]))
 
 
-def test_text_becomes_bytes(tmp_path, any_block_size):
+def test_text_stays_text(tmp_path, any_block_size):
     texts = ["go left", "", "zurück"] + ["stop"] * 5
     succeed("import", write_hdf5(tmp_path / "a.h5", d4rl(mission=np.array(texts, h5py.string_dtype()))), tmp_path / "s")
     found, _ = contents(tmp_path / "s")
-    assert [bytes(row[:n]).decode() for row, n in zip(found["mission"], found.lengths["mission"], strict=True)] == texts
+    assert found["mission"].tolist() == texts
 
 
 def drqv2_episode(first, length, last_discount):

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import replaydb
-from support.converting import contents, fail, run, succeed
+from support.converting import contents, fail, peak_growth, run, succeed
 
 COMMAND = [sys.executable, "-m", "replaydb.convert"]
 
@@ -30,7 +30,7 @@ def source(tmp_path):
     return tmp_path / "data.npz"
 
 
-@pytest.mark.parametrize("command", [[], ["import"], ["export"]])
+@pytest.mark.parametrize("command", [[], ["import"], ["export"], ["video"]])
 def test_help_has_an_example(command):
     code, out, _ = run(*command, "--help")
     assert code == 0 and f"\n  replaydb-convert {''.join(command)}" in out
@@ -39,6 +39,7 @@ def test_help_has_an_example(command):
 def test_json_keys(source, tmp_path):
     assert list(succeed("import", source, tmp_path / "new" / "store")) == [
         "format", "store", "steps", "episodes", "capacity", "disk_bytes", "fields", "rows_left_out", "notes",
+        "layout", "complete_episodes", "shortest_episode", "longest_episode",
     ]  # fmt: skip
 
 
@@ -141,16 +142,6 @@ def test_termination_leaves_nothing(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["long.h5"]
 
 
-PEAK_GROWTH = """
-import sys, h5py
-from replaydb.convert import main
-def peak(): return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) << 10
-before = peak()
-assert main(sys.argv[1:]) == 0
-print(peak() - before)
-"""
-
-
 @pytest.mark.parametrize("name", ["big.npz", "big.hdf5", "big.pkl"])
 def test_files_are_streamed(tmp_path, name):
     rows = 3200
@@ -167,8 +158,8 @@ def test_files_are_streamed(tmp_path, name):
         with (tmp_path / name).open("wb") as file:
             pickle.dump(buffer, file, protocol=5)
     arguments = ["import", tmp_path / name, tmp_path / "store", "--memory", "32MiB", "--trust-pickle"]
-    out = subprocess.check_output([sys.executable, "-c", PEAK_GROWTH, *arguments], text=True)
+    growth = peak_growth(*arguments)
     (tmp_path / name).unlink()
-    assert int(out.split()[-1]) < obs.nbytes / 2
+    assert growth < obs.nbytes / 2
     with replaydb.open(tmp_path / "store", mode="r") as store:
         assert len(store) == rows - 1

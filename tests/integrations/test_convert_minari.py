@@ -73,6 +73,22 @@ def test_any_path_into_a_dataset_names_it(tmp_path, root):
         assert succeed("import", root / "random-v0" / inner, tmp_path / str(index))["steps"] == steps
 
 
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+def test_an_info_that_only_a_later_episode_has(tmp_path, data_format):
+    ends = {"terminations": [False, True], "truncations": [False, False]}
+    infos = [{"time": [0, 1, 2]}, {"time": [0, 1, 2], "goal": [7.0, 8.0, 9.0]}]
+    episodes = [
+        EpisodeBuffer(observations=[0, 1, 0], actions=[0, 1], rewards=[0, 1], infos=own, **ends) for own in infos
+    ]
+    both = {"observation_space": spaces.Discrete(2), "action_space": spaces.Discrete(2)}
+    minari.create_dataset_from_buffers("late-v0", episodes, data_format=data_format, **both)
+    succeed("import", "late-v0", tmp_path / "store")
+    found, _ = contents(tmp_path / "store")
+    assert found["next_infos"]["goal"].tolist() == [0, 0, 8, 9]
+    assert found.present["infos.goal"].tolist() == [False, False, True, True]
+    assert "infos.goal" not in succeed("import", "late-v0", tmp_path / "less", "--drop", "infos/goal")["fields"]
+
+
 def test_jpeg_images_and_text(tmp_path):
     observed = spaces.Dict(image=spaces.Box(0, 255, (32, 32, 3), np.uint8), mission=spaces.Text(20))
     images = np.random.default_rng(0).integers(0, 256, (3, 32, 32, 3), np.uint8)
@@ -89,9 +105,9 @@ def test_jpeg_images_and_text(tmp_path):
     succeed("import", "grid-v0", tmp_path / "store")
     found, lengths = contents(tmp_path / "store")
     assert_same(found["next_obs"]["image"], dataset[0].observations["image"][1:])
-    assert [bytes(row) for row in found["next_obs"]["mission"]] == [b"gofar", b"stop\0"]
+    assert found["next_obs"]["mission"].tolist() == ["gofar", "stop"]
     assert lengths == [2]
-    assert "variable-length" in fail("export", tmp_path / "store", "grid-v1")[1]
+    assert "text is not" in fail("export", tmp_path / "store", "grid-v1")[1]
     succeed("export", tmp_path / "store", "grid-v1", "--drop", "obs.mission")
     exported = minari.load_dataset("grid-v1")[0]
     assert_same(exported.observations, {"image": dataset[0].observations["image"]})

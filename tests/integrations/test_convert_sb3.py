@@ -114,7 +114,7 @@ def test_a_cut_pickle(tmp_path, image_buffer):
 
 def test_a_pickle_is_not_loaded_unless_trusted(tmp_path, image_buffer, monkeypatch):
     save_to_pkl(tmp_path / "buffer.pkl", image_buffer)
-    monkeypatch.setattr("replaydb.convert._sb3.load_mapped", lambda file: pytest.fail("it was loaded"))
+    monkeypatch.setattr("replaydb.convert._readers.sb3.load_mapped", lambda file: pytest.fail("it was loaded"))
     code, message = fail("import", tmp_path / "buffer.pkl", tmp_path / "store")
     assert code == 2 and "--trust-pickle" in message
 

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import json
+import subprocess
+import sys
 
 import numpy as np
 
@@ -20,7 +22,7 @@ def run(*arguments):
 
 def succeed(*arguments):
     code, out, err = run(*arguments, "--json")
-    assert (code, err) == (0, "")
+    assert (code, err) == (0, ""), err
     return json.loads(out)
 
 
@@ -44,3 +46,37 @@ def assert_same(found, expected):
             assert_same(found[key], expected[key])
     else:
         np.testing.assert_array_equal(found, expected, strict=isinstance(expected, np.ndarray))
+
+
+def imported(source, *options):
+    """The result, all steps, and the episodes' lengths, of a new store beside the source."""
+    store = next(path for index in range(99) if not (path := source.parent / f"store-{index}").exists())
+    return succeed("import", source, store, *options), *contents(store)
+
+
+def refused(source, *options):
+    """The exit code and the message. Nothing is left beside the source."""
+    before = set(source.parent.iterdir())
+    code, message = fail("import", source, source.parent / "refused", *options)
+    assert set(source.parent.iterdir()) == before
+    return code, message
+
+
+def flat(values):
+    return np.ravel(values).tolist()
+
+
+_PEAK_GROWTH = """
+import sys, av, h5py, pyarrow.parquet
+from replaydb.convert import main
+def peak(): return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) << 10
+before = peak()
+assert main(sys.argv[1:]) == 0
+print(peak() - before)
+"""
+
+
+def peak_growth(*arguments):
+    """Of the memory of a new process that runs the command, in bytes."""
+    out = subprocess.check_output([sys.executable, "-c", _PEAK_GROWTH, *map(str, arguments)], text=True)
+    return int(out.split()[-1])

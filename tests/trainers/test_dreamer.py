@@ -11,7 +11,8 @@ import pytest
 import replaydb
 from replaydb.dreamer import Replay
 from support.batches import assert_identical
-from support.dreamer import feed
+from support.converting import imported
+from support.dreamer import feed, step
 from support.trainers import run_script
 
 CLONE = os.environ["REPLAYDB_DREAMER"]
@@ -82,6 +83,20 @@ def test_the_same_calls_give_the_same_windows(tmp_path, length, workers, capacit
         replay.load(saved)
     assert len(both[0]) == len(both[1])
     assert_same(windows(both[0]), windows(stock))
+
+
+def test_its_chunks_are_imported(tmp_path):
+    stock = embodied.replay.Replay(2, directory=tmp_path / "replay", chunksize=8, save_wait=True)
+    for t in range(30):
+        stock.add({**step(t), "state": np.float32([t]), "action": np.float32([-t])})
+    stock.save()
+    wanted = windows(stock)
+    wanted = {key: values[~wanted["is_first"][:, 1]] for key, values in wanted.items()}
+    _, found, _ = imported(tmp_path / "replay")
+    for name in ("image", "state"):
+        assert_identical(np.stack([found["obs"][name], found["next_obs"][name]], 1), wanted[name])
+    assert_identical(found["action"], wanted["action"][:, 0])
+    assert_identical(found["reward"], wanted["reward"][:, 1])
 
 
 def test_dreamers_selectors(tmp_path):

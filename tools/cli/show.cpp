@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <sstream>
 
 #include "commands.h"
@@ -51,9 +53,21 @@ std::string describe_episode(const Selection& selection) {
                      ending_name(episode));
 }
 
+void refuse_other_format(const std::filesystem::path& file) {
+  constexpr std::array kOthers = {".avi", ".bmp", ".gif", ".jpeg", ".jpg",  ".mkv",  ".mov",
+                                  ".mp4", ".pdf", ".svg", ".tif",  ".tiff", ".webm", ".webp"};
+  const std::string extension = CLI::detail::to_lower(file.extension().string());
+  if (std::ranges::find(kOthers, extension) == kOthers.end()) return;
+  throw std::invalid_argument(fmt::format(
+      "--png writes a PNG, but the name ends with {}; end it with .png, or write an MP4 or a GIF with "
+      "`replaydb-convert video STORE FILE --episode N`",
+      extension));
+}
+
 void save_contact_sheet(const Store& store, const Selection& selection, const std::vector<FieldInfo>& fields,
                         const ShowArguments& args) {
   refuse_output_in_store(*args.png, args.store);
+  refuse_other_format(*args.png);
   const std::optional<FieldInfo> field = find_picture_field(fields);
   if (!field) {
     throw std::invalid_argument(

@@ -65,6 +65,7 @@ struct Palette {
 struct ValueRange {
   double least = std::numeric_limits<double>::infinity();
   double most = -std::numeric_limits<double>::infinity();
+  std::vector<double> examples;  // up to 32 by 32 of each frame
 
   void include(const Array& values, const FrameLayout& layout, int64_t channel) {
     for (int64_t y = 0; y < layout.height; ++y) {
@@ -73,8 +74,18 @@ struct ValueRange {
         if (!std::isfinite(value)) continue;
         least = std::min(least, value);
         most = std::max(most, value);
+        if (y % (layout.height / 32 + 1) == 0 && x % (layout.width / 32 + 1) == 0) examples.push_back(value);
       }
     }
+  }
+
+  // The 2nd and the 98th percentile of a depth picture, without its far plane and its holes.
+  [[nodiscard]] std::pair<double, double> of_scene() const {
+    std::vector<double> scene = examples;
+    std::erase_if(scene, [&](double value) { return value == most || value == 0; });
+    if (scene.empty()) return {};
+    std::ranges::sort(scene);
+    return {scene[scene.size() / 50], scene[scene.size() - 1 - scene.size() / 50]};
   }
 };
 
@@ -99,9 +110,15 @@ Palette choose_palette(const Store& store, const FieldInfo& field, const FrameLa
   if (layout.channels == 4 && opaque) palette.channels = {0, 1, 2};
 
   const bool bytes = *field.field.dtype == DType::uint8;
-  if (range.least >= 0 && range.most <= 1) {
+  const bool are_shares = range.least >= 0 && range.most <= 1;
+  const bool is_depth = !bytes && palette.channels[0] == palette.channels[2] &&
+                        (!are_shares || field.field.name.find("depth") != std::string::npos);
+  if (const auto [near, far] = range.of_scene(); is_depth && near < far) {
+    palette.black = near;
+    palette.white = far;
+  } else if (are_shares) {
     palette.white = 1;
-  } else if (range.least < range.most && (!bytes || range.most < 16)) {  // such as depths, or cell types
+  } else if (range.least < range.most && (!bytes || range.most < 16)) {  // such as cell types
     palette.black = std::min(range.least, 0.0);
     palette.white = range.most;
   }

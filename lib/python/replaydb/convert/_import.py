@@ -3,47 +3,59 @@
 from __future__ import annotations
 
 import itertools
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import replaydb
-from replaydb.convert import _hdf5, _minari, _npz, _sb3, _sources
+from replaydb.convert import _hdf5, _npz, _sources
+from replaydb.convert._declarations import Declarations
 from replaydb.convert._job import Block, Job, staged
-from replaydb.convert._names import dotted, nest
+from replaydb.convert._names import nest
+from replaydb.convert._readers import lerobot, minari, sb3, torchrl
 from replaydb.errors import EmptyError, SchemaError
 
-_READERS = {"sb3": _sb3.read, "minari": _minari.read, "hdf5": _hdf5.read, "npz": _npz.read}
+_READERS = {"hdf5": _hdf5, "npz": _npz, "sb3": sb3, "minari": minari, "lerobot": lerobot, "torchrl": torchrl}
 _UNLIMITED = 10**12  # until the steps are counted
 
 
-def run(sources: list[str], destination: Path, job: Job, *, capacity: int | None, memory: int) -> dict[str, Any]:
+def run(
+    sources: list[str], destination: Path, job: Job, declarations: Declarations, *, capacity: int | None, memory: int
+) -> dict[str, Any]:
     kind, paths = _sources.find(sources)
-    if kind in ("sb3", "minari") and (job.layout or job.max_episode_steps):
+    if kind not in ("hdf5", "npz") and (job.layout or job.max_episode_steps):
         raise ValueError("--layout and --max-episode-steps apply to HDF5 and .npz files only")
-    job.progress.total = sum(_minari.size(path) if kind == "minari" else path.stat().st_size for path in paths)
     with staged(destination) as path:
-        blocks = itertools.dropwhile(lambda block: not block.steps, _READERS[kind](paths, job))
-        if (first := next(blocks, None)) is None:
-            raise EmptyError("there are no steps to import")
-        text = replaydb.Field((None,), "uint8")
-        fields = {dotted(name): text for name, values in first.steps.items() if values.dtype == object}
-        with replaydb.open(path, mode="x", capacity=capacity or _UNLIMITED, memory=memory, fields=fields) as store:
-            _fill(store, itertools.chain([first], blocks))
-            job.origin = ""
-            if capacity is None:
-                store.resize(max(len(store), job.source_capacity))
-            store.flush()
-            result = _describe(store, job)
-    return {"format": kind, "store": str(destination), **result, "notes": list(job.notes)}
+        # Fields that only some episodes have must be declared before the first step, and so take a second pass.
+        while True:
+            job.start_pass(sum(map(_sources.size, paths)))
+            blocks = itertools.dropwhile(lambda block: not block.steps, _READERS[kind].read(paths, job))
+            if (first := next(blocks, None)) is None:
+                raise EmptyError("there are no steps to import")
+            fields = declarations.fields(first, job)
+            with replaydb.open(path, mode="x", capacity=capacity or _UNLIMITED, memory=memory, fields=fields) as store:
+                if _fill(store, itertools.chain([first], blocks), declarations):
+                    job.origin = ""
+                    job.naming.check_all_used(declarations.names)
+                    if capacity is None:
+                        store.resize(max(len(store), job.source_capacity))
+                    store.flush()
+                    return {"format": kind, "store": str(destination), **_describe(store, job)}
+            shutil.rmtree(path)
 
 
-def _fill(store: replaydb.Store, blocks: Iterator[Block]) -> None:
+def _fill(store: replaydb.Store, blocks: Iterator[Block], declarations: Declarations) -> bool:
+    """False if it found fields to declare. It then reads on, to find them all."""
+    is_whole = True
     for block in blocks:
+        is_whole = declarations.cover(block) and is_whole
         try:
-            _add(store, block)
+            if is_whole:
+                _add(store, block)
         except SchemaError as error:
             raise SchemaError(f"{error}. --drop NAME leaves a field out") from None
+    return is_whole
 
 
 def _add(store: replaydb.Store, block: Block) -> None:
@@ -66,6 +78,13 @@ def _describe(store: replaydb.Store, job: Job) -> dict[str, Any]:
         job.note(f"left out {job.rows_left_out:,} rows whose obs or next_obs was not recorded")
     if stats["added"] > stats["steps"]:
         job.note(f"--capacity kept the last {stats['steps']:,} of {stats['added']:,} steps")
+    complete, shortest, longest = 0, stats["steps"], 0
+    for episode in store.episodes():
+        complete, shortest, longest = (
+            complete + episode.complete,
+            min(shortest, len(episode)),
+            max(longest, len(episode)),
+        )
     return {
         "steps": stats["steps"],
         "episodes": stats["episodes"],
@@ -73,4 +92,9 @@ def _describe(store: replaydb.Store, job: Job) -> dict[str, Any]:
         "disk_bytes": stats["disk_bytes"],
         "fields": list(store.fields),
         "rows_left_out": job.rows_left_out,
+        "notes": list(job.notes),
+        "layout": ", ".join(job.layouts),
+        "complete_episodes": complete,
+        "shortest_episode": shortest,
+        "longest_episode": longest,
     }

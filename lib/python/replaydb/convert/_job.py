@@ -11,12 +11,18 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from replaydb.convert._names import Arrays, Naming
 from replaydb.errors import CorruptError, Error, ExistsError
 
 BLOCK_BYTES = 4 << 20
+
+Item = TypeVar("Item")
+
+
+class _UntrustedError(ValueError):
+    pass
 
 
 @dataclass
@@ -35,6 +41,9 @@ class Progress:
         self.total = 1.0
         self._done = 0.0
         self._drawn_at: float | None = None
+
+    def restart(self, total: float) -> None:
+        self.total, self._done = total, 0.0
 
     def advance(self, amount: float) -> None:
         self._done += amount
@@ -59,7 +68,21 @@ class Job:
     origin: str = ""  # the file being read
     source_capacity: int = 0
     rows_left_out: int = 0
+    layouts: dict[str, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
+
+    def start_pass(self, source_bytes: int) -> None:
+        self.progress.restart(source_bytes)
+        self.source_capacity = self.rows_left_out = 0
+
+    def found_layout(self, name: str) -> None:
+        self.layouts[name] = None
+
+    def require_trust(self) -> None:
+        if not self.trust_pickle:
+            raise _UntrustedError(
+                "a pickle can run any code when it is loaded; if you trust this one, pass --trust-pickle"
+            )
 
     def note(self, text: str) -> None:
         self.notes[text] = None
@@ -77,10 +100,16 @@ def reading(kind: str) -> Iterator[None]:
     """Other libraries answer a damaged file with any kind of exception."""
     try:
         yield
-    except (Error, ImportError, MemoryError, PermissionError):
+    except (Error, ImportError, MemoryError, PermissionError, _UntrustedError):
         raise
     except Exception as error:
         raise CorruptError(f"this {kind} is damaged or incomplete ({type(error).__name__}: {error})") from error
+
+
+def each_read(items: Iterator[Item], kind: str) -> Iterator[Item]:
+    """As `reading`, for each item, but not for what the caller does with it."""
+    with reading(kind):
+        yield from items
 
 
 @contextlib.contextmanager

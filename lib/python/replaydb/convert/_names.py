@@ -37,6 +37,10 @@ _SPELLINGS = {
 }
 
 
+# What the Dreamers store beside the observation.
+_NOT_OBSERVED = re.compile(r"action|reward|discount|stepid|id|reset|consec|logprob|log|log_.*|dyn|enc|dec|deter|stoch")
+
+
 def show(name: Name) -> str:
     return "/".join(name)
 
@@ -44,6 +48,19 @@ def show(name: Name) -> str:
 def dotted(name: Name) -> str:
     """As a store spells it."""
     return ".".join(nested_name(None, part) for part in name)
+
+
+def may_be_observed(name: Name) -> bool:
+    """In a file whose observation has no key of its own."""
+    return name not in (*FLAGS, STEP_TYPE) and not _NOT_OBSERVED.fullmatch(name[0])
+
+
+def is_episode_number(name: Name) -> bool:
+    return bool(re.fullmatch(r"(episode|ep|traj|trajectory)(ids?|index|idx|number)|episode", _plain(name[-1])))
+
+
+def _plain(key: str) -> str:
+    return re.sub(r"[\s_.-]", "", key.lower())
 
 
 def successor(name: Name) -> Name:
@@ -79,10 +96,11 @@ def nest(leaves: Arrays) -> dict[str, Any]:
 
 @dataclass
 class Naming:
-    """Decides what each field is called, from `--drop`, `--rename` and the usual spellings."""
+    """Decides what each field is called, from `--drop`, `--rename`, `--keep` and the usual spellings."""
 
     drops: list[str] = field(default_factory=list)
     renames: list[tuple[str, str]] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
     _used: set[str] = field(default_factory=set)
 
     def edit(self, leaves: Arrays) -> Arrays:
@@ -109,6 +127,18 @@ class Naming:
                     raise _clash(name[:depth])
         return edited
 
+    def keeps(self, name: Name) -> bool:
+        return any(self._match(name, typed) for typed in self.kept)
+
+    def accept_prefix(self, group: str) -> None:
+        """Lets the user type a name as the file has it, where a reader takes its fields out of that group."""
+
+        def inside(typed: str) -> str:
+            return re.sub(rf"^{group}[/.]", "", typed)
+
+        self.drops = [inside(typed) for typed in self.drops]
+        self.renames = [(inside(old), new) for old, new in self.renames]
+
     def check_all_used(self, names: Iterable[Name]) -> None:
         for typed in (*self.drops, *(old for old, _ in self.renames)):
             if typed not in self._used:
@@ -127,12 +157,12 @@ def _clash(name: Name) -> SchemaError:
     return SchemaError(f"two fields would be called {show(name)!r}; --drop or --rename one")
 
 
-def standardise(leaves: Arrays) -> Arrays:
+def standardise(leaves: Arrays, *, but: Iterable[Name] = ()) -> Arrays:
     """Gives the fields with a meaning their standard names."""
-    heads = {name[0]: re.sub(r"[\s_.-]", "", name[0].lower()) for name in leaves}
+    heads = {name[0]: _plain(name[0]) for name in leaves}
     standard: dict[str, str] = {}
     for (meaning,), patterns in _SPELLINGS.items():
-        for pattern in patterns:
+        for pattern in () if (meaning,) in but else patterns:
             found = [head for head, plain in heads.items() if re.fullmatch(pattern, plain)]
             if len(found) > 1:
                 raise SchemaError(f"{found[0]!r} and {found[1]!r} both look like {meaning}; --drop or --rename one")

@@ -7,6 +7,10 @@ import pickle
 import struct
 from typing import IO, Any, ClassVar
 
+from replaydb.errors import FormatError
+
+RESAVE = "load it with that, and if it is an SB3 buffer, save it again with pickle.dump(buffer, file, protocol=5)"
+
 _NUMPY_MODULES = (
     "numpy",
     "numpy.core.multiarray",
@@ -46,7 +50,7 @@ class _Unpickler(pickle._Unpickler):
     append: Any
     _unframer: Any
 
-    def __init__(self, file: IO[bytes], mapped: mmap.mmap) -> None:
+    def __init__(self, file: IO[bytes], mapped: mmap.mmap | None) -> None:
         super().__init__(file)
         self._file = file
         self._mapped = mapped
@@ -54,11 +58,15 @@ class _Unpickler(pickle._Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module in _NUMPY_MODULES and name in _NUMPY_NAMES:
             return super().find_class(module, name)
+        if (module, name) == ("_codecs", "encode"):  # how protocol 2 writes bytes
+            return lambda text, _: text.encode("latin1")
+        if module.startswith("joblib"):
+            raise FormatError(f"it was saved with joblib; {RESAVE}")
         return type(name, (Placeholder,), {"__module__": module})
 
     def _load_bytearray(self) -> None:
         (size,) = struct.unpack("<Q", self.read(8))
-        if self._unframer.current_frame is not None:  # only small ones lie inside a frame
+        if self._mapped is None or self._unframer.current_frame is not None:  # only small ones lie inside a frame
             self.append(bytearray(self.read(size)))
             return
         start = self._file.tell()
@@ -68,6 +76,10 @@ class _Unpickler(pickle._Unpickler):
         self.append(memoryview(self._mapped)[start : start + size])
 
     dispatch[pickle.BYTEARRAY8[0]] = _load_bytearray
+
+
+def load_arrays(file: IO[bytes]) -> Any:
+    return _Unpickler(file, None).load()
 
 
 def load_mapped(file: IO[bytes]) -> tuple[Any, mmap.mmap]:

@@ -7,12 +7,18 @@ import re
 import zipfile
 from pathlib import Path
 
-from replaydb.convert import _minari
+from replaydb.convert._pickle import RESAVE
+from replaydb.convert._readers import lerobot, minari, torchrl
 from replaydb.errors import FormatError, NotFoundError
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _SUFFIXES = {".npz": "npz", ".hdf5": "hdf5", ".h5": "hdf5"}
-_EXPECTED = "expected an SB3 buffer pickle, a Minari dataset, an HDF5 or .npz file, or a directory of such files"
+_FOLDERS = {"lerobot": lerobot, "torchrl": torchrl}
+_EXPECTED = (
+    "expected an SB3 buffer pickle, a LeRobot or Minari dataset, a TorchRL dump, an HDF5 or .npz file, or a directory "
+    "of such files"
+)
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x78": "zlib, as by joblib"}
 
 
 def find(sources: list[str]) -> tuple[str, list[Path]]:
@@ -28,15 +34,27 @@ def find(sources: list[str]) -> tuple[str, list[Path]]:
     return next(iter(kinds)), [path for _, path in found.values()]
 
 
+def size(path: Path) -> int:
+    return sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file())
+
+
+def _dataset(path: Path) -> tuple[str, Path] | None:
+    if data := minari.data_directory(path):
+        return "minari", data
+    if (path / "data/main_data.hdf5").is_file():  # of Minari up to 0.4
+        return "hdf5", path / "data/main_data.hdf5"
+    return next(((kind, path) for kind, reader in _FOLDERS.items() if reader.recognises(path)), None)
+
+
 def _expand(path: Path) -> list[tuple[str, Path]]:
     if not path.exists():
         root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
-        if data := _minari.data_directory(root / path):
-            return [("minari", data)]
+        if dataset := _dataset(root / path):
+            return [dataset]
         hint = f", nor is it a Minari dataset in {root}; `minari download` fetches one"
         raise NotFoundError(f"{path} does not exist{hint if re.search(r'-v[0-9]+$', path.name) else ''}")
-    if data := _minari.data_directory(path):
-        return [("minari", data)]
+    if dataset := _dataset(path):
+        return [dataset]
     if not path.is_dir():
         return [(_format(path), path)]
     # Hidden files include the `._name.npz` that macOS leaves beside each file.
@@ -63,21 +81,25 @@ def _format(path: Path) -> str:
     if head.startswith(b"\x80"):
         return "sb3"
     if head.startswith(b"PK"):
-        if _is_sb3_model(path):
+        members = _members(path)
+        if any(member.endswith("/data.pkl") for member in members):
+            raise FormatError(f"{path} was saved with torch.save; {RESAVE}")
+        if "_stable_baselines3_version" in members:
             raise FormatError(f"{path} is an SB3 model, which holds no steps; import what save_replay_buffer writes")
         return "npz"
     if head.startswith(b"version https://git-lfs"):
         raise FormatError(f"{path} is a Git LFS pointer; `git lfs pull` fetches the data")
-    if head.startswith(b"\x1f\x8b"):
-        raise FormatError(f"{path} is compressed with gzip; unpack it first")
+    for magic, compression in _COMPRESSIONS.items():
+        if head.startswith(magic) and (magic != b"\x78" or int.from_bytes(head[:2], "big") % 31 == 0):
+            raise FormatError(f"{path} is compressed with {compression}; unpack it first")
     if path.suffix.lower() in _SUFFIXES:  # its reader says what is wrong; HDF5 may also start with a user block
         return _SUFFIXES[path.suffix.lower()]
     raise FormatError(f"{path} is in no known format; {_EXPECTED}")
 
 
-def _is_sb3_model(path: Path) -> bool:
+def _members(path: Path) -> list[str]:
     try:
         with zipfile.ZipFile(path) as archive:
-            return "_stable_baselines3_version" in archive.namelist()
+            return archive.namelist()
     except zipfile.BadZipFile:
-        return False
+        return []

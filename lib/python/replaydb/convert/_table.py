@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from replaydb.convert import _doubts
 from replaydb.convert import _names as names
+from replaydb.convert._columns import Unreadable
 from replaydb.convert._job import BLOCK_BYTES, Job, reading
 from replaydb.convert._names import ACTION, DISCOUNT, FLAGS, NEXT_OBS, OBS, REWARD, STEP_TYPE, Arrays, Name, show
 from replaydb.errors import SchemaError
@@ -25,27 +27,46 @@ class Table:
 
     origin: str
     columns: Arrays
-    weight: float  # its part of the progress bar
+    weight: float | None = None  # its part of the progress bar; by default the bytes that are read
     rows: int | None = None  # where the arrays are longer than their contents
     dreamer_chunk: bool = False
+    is_known: bool = False  # a reader has recognised the file, and the rows line up as D4RL's do
+
+    @property
+    def is_of_world_model(self) -> bool:
+        """The Dreamers store each part of an observation under its own name, beside their flags."""
+        flags = self.columns.keys() >= {("is_first",), ("is_terminal",)}
+        return not self.is_known and (self.dreamer_chunk or ("stepid",) in self.columns or flags)
 
 
-@dataclass
-class Unreadable:
-    """Stands in for a column."""
+def named_columns(table: Table, job: Job) -> Arrays:
+    job.origin = table.origin
+    columns = job.naming.edit(table.columns)
+    if not table.is_known:  # or else a later episode may have the field
+        job.naming.check_all_used(table.columns)
+    if job.layout == "unchanged":
+        return columns
+    standard = names.standardise(columns)
+    if table.is_of_world_model and job.layout != "d4rl" and not names.has(standard, NEXT_OBS):
+        standard = _with_all_observed(standard, names.standardise(columns, but=[OBS]), job)
+    names.require(standard, ACTION)
+    return standard
 
-    reason: str
+
+def _with_all_observed(standard: Arrays, unnamed: Arrays, job: Job) -> Arrays:
+    observed = [name for name in unnamed if names.may_be_observed(name) and not job.naming.keeps(name)]
+    if names.has(standard, OBS) and len({name[0] for name in observed}) == 1:
+        return standard
+    moved = [name for name in observed if len(name) == 1 or not names.under(name, OBS)]
+    return {(*OBS, *name) if name in moved else name: column for name, column in unnamed.items()}
 
 
 def blocks(table: Table, job: Job) -> Iterator[Arrays]:
     """A column with one row more than the actions is given as `X` and `next_X`."""
-    job.origin = table.origin
-    columns = job.naming.edit(table.columns)
-    job.naming.check_all_used(table.columns)
-    if job.layout != "unchanged":
-        columns = names.standardise(columns)
-        names.require(columns, ACTION)
+    columns = named_columns(table, job)
     rows = _count_rows(columns)
+    if not table.is_known and not table.is_of_world_model and job.layout != "unchanged":
+        _doubts.check(columns, rows, job)
     columns = {name: column for name, column in columns.items() if _is_usable(name, columns, rows, job)}
     wanted = rows if table.rows is None else table.rows
     if wanted > rows:
@@ -59,12 +80,12 @@ def blocks(table: Table, job: Job) -> Iterator[Arrays]:
             longer = column.shape[0] > rows
             with reading("file"):
                 values = np.asarray(column[start : start + count + longer])
-            values = _encode_text(values) if _is_text(column) else values
+            values = _as_text(name, values) if _is_text(column) else values
             block[name] = values[:count] if job.layout == "unchanged" else _tidy(name, values[:count], start)
             if longer:
                 block[names.successor(name)] = values[1:]
         yield block
-        job.progress.advance(table.weight * count / wanted)
+        job.progress.advance(count * (row_bytes if table.weight is None else table.weight / wanted))
 
 
 def _count_rows(columns: Arrays) -> int:
@@ -100,13 +121,16 @@ def _is_text(column: Any) -> bool:
     return column.dtype.kind in "US" or (column.dtype.metadata or {}).get("vlen") in (str, bytes)
 
 
-def _encode_text(values: NDArray[Any]) -> NDArray[Any]:
-    """An array of objects, each the UTF-8 bytes of a row."""
-    encoded = np.empty(len(values), object)
-    for row, text in enumerate(values):
-        lines = [line.encode() if isinstance(line, str) else bytes(line) for line in np.asarray(text, object).flat]
-        encoded[row] = np.frombuffer(b"\n".join(lines), np.uint8)
-    return encoded
+def _as_text(name: Name, values: NDArray[Any]) -> NDArray[Any]:
+    """An array of objects, a `str` for each row. Several texts in a row become lines."""
+    try:
+        rows = (
+            [line if isinstance(line, str) else bytes(line).decode() for line in np.asarray(row, object).flat]
+            for row in values
+        )
+        return np.array(["\n".join(lines) for lines in rows], object)
+    except UnicodeDecodeError:
+        raise SchemaError(f"{show(name)!r} holds bytes that are no UTF-8 text; --drop leaves it out") from None
 
 
 def _tidy(name: Name, values: NDArray[Any], first_row: int) -> NDArray[Any]:

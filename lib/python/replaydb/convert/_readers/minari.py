@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from replaydb.convert import _layouts
+from replaydb.convert._columns import Unreadable
 from replaydb.convert._job import Block, Job, load, reading
 from replaydb.convert._names import flatten
-from replaydb.convert._table import Table, Unreadable
+from replaydb.convert._table import Table
 from replaydb.errors import CorruptError, FormatError
 
 _FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")
@@ -27,22 +28,19 @@ def _is_data(path: Path) -> bool:
     return (path / "metadata.json").is_file() and ((path / "main_data.hdf5").exists() or (path / "0").is_dir())
 
 
-def size(data: Path) -> int:
-    return sum(file.stat().st_size for file in data.rglob("*"))
-
-
 def read(paths: list[Path], job: Job) -> Iterator[Block]:
+    job.found_layout("Minari")
     for data in paths:
         job.origin = str(data)
         storage, episodes, promised = _open(data)
-        weight, found = size(data) / max(1, episodes), 0
+        found = 0
         for index in range(episodes):
             job.origin = f"{data}, episode {index}"
             with reading("dataset"):
                 (episode,) = storage.get_episodes([index])
             leaves = flatten({**{key: episode[key] for key in _FIELDS}, "infos": episode.get("infos") or {}})
             columns = {name: _column(leaf) for name, leaf in leaves.items()}
-            yield from _layouts.steps([Table(job.origin, columns, weight)], job)
+            yield from _layouts.steps([Table(job.origin, columns, is_known=True)], job)
             found += len(episode["rewards"])
         if found != promised:
             job.origin = str(data)

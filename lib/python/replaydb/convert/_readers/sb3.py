@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from replaydb.convert import _names as names
-from replaydb.convert._job import BLOCK_BYTES, Block, Job, reading
+from replaydb.convert._job import BLOCK_BYTES, Block, Job, each_read, reading
 from replaydb.convert._names import ACTION, NEXT_OBS, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name
 from replaydb.convert._pickle import load_mapped
+from replaydb.convert._readers import old_her
 from replaydb.errors import FormatError
 
 _ATTRIBUTES = {"observations", "actions", "rewards", "dones", "pos", "full"}
@@ -21,8 +22,7 @@ _ATTRIBUTES = {"observations", "actions", "rewards", "dones", "pos", "full"}
 def read(paths: list[Path], job: Job) -> Iterator[Block]:
     for index, path in enumerate(paths):
         job.origin = str(path)
-        if not job.trust_pickle:
-            raise ValueError("a pickle can run any code when it is loaded; if you trust this one, pass --trust-pickle")
+        job.require_trust()
         with path.open("rb") as file, reading("pickle"):
             buffer, mapped = load_mapped(file)
         if not getattr(buffer, "__dict__", {}).keys() >= _ATTRIBUTES:
@@ -30,7 +30,16 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
             raise FormatError(f"it holds a {kind}, not the arrays of an SB3 replay buffer")
         if index:
             yield Block({}, cut=True)
-        yield from _oldest_first(buffer, mapped, job)
+        is_old_her = old_her.recognises(buffer)
+        job.found_layout(old_her.NAME if is_old_her else "SB3")
+        yield from _old_her(buffer, mapped, job) if is_old_her else _oldest_first(buffer, mapped, job)
+
+
+def _old_her(buffer: Any, mapped: mmap.mmap, job: Job) -> Iterator[Block]:
+    for steps in each_read(old_her.episodes(buffer, job), "buffer"):
+        mapped.madvise(mmap.MADV_DONTNEED)
+        yield Block(job.naming.edit(steps), cut=True)
+        job.progress.advance(sum(values.nbytes for values in steps.values()))
 
 
 def _oldest_first(buffer: Any, mapped: mmap.mmap, job: Job) -> Iterator[Block]:

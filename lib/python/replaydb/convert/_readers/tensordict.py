@@ -1,0 +1,52 @@
+"""TorchRL's steps, which have their outcome under `next`, as `TensorDict.to_h5` writes them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from replaydb.convert._columns import item
+from replaydb.convert._groups import datasets
+from replaydb.convert._job import Job
+from replaydb.convert._names import DONE, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name, successor
+from replaydb.errors import SchemaError
+
+NAME = "TensorDict"
+
+_FLAGS = (DONE, TERMINATED, TRUNCATED)
+_NOT_OBSERVED = ("step_count", "is_init", "episode_reward", "traj_count")
+
+
+def recognises(file: Any) -> bool:
+    return hasattr(file.get("next"), "keys") and ("action" in file or "next/done" in file)
+
+
+def recordings(file: Any, job: Job) -> Iterator[Arrays]:
+    """With two batch axes, the last is time."""
+    columns = as_steps(datasets(file))
+    shape: tuple[int, ...] = columns[DONE].shape if DONE in columns else ()
+    batch = shape[:-1] if shape[-1:] == (1,) and len(shape) > 1 else shape
+    if len(batch) > 2:
+        raise SchemaError(f"its steps have the batch size {list(batch)}; reshape them to [envs, time], and save again")
+    if len(batch) < 2:
+        yield columns
+    else:
+        yield from ({name: item(column, env) for name, column in columns.items()} for env in range(batch[0]))
+
+
+def as_steps(columns: Arrays) -> Arrays:
+    """The flags at the top are those of the step before, and are left out. What `next` has too is observed."""
+    observed = [name for name in columns if ("next", *name) in columns and name[:1] not in (REWARD, *_FLAGS)]
+    observed = [name for name in observed if name[0] not in _NOT_OBSERVED]
+    is_alone = {name[0] for name in observed} == {"observation"}
+
+    def renamed(name: Name) -> Name:
+        return name if name not in observed else (*OBS, *name[1:]) if is_alone else (*OBS, *name)
+
+    steps: Arrays = {}
+    for name, column in columns.items():
+        if name[0] == "next":
+            steps[name[1:] if name[1:2] in (REWARD, *_FLAGS) else successor(renamed(name[1:]))] = column
+        elif name[:1] not in (REWARD, *_FLAGS):
+            steps[renamed(name)] = column
+    return steps

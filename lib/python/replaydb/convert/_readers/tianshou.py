@@ -1,0 +1,39 @@
+"""What `save_hdf5` writes in Tianshou: the whole ring, or one for each env, with its cursors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from replaydb.convert._columns import Unreadable, ring
+from replaydb.convert._groups import datasets
+from replaydb.convert._job import Job
+from replaydb.convert._names import Arrays
+from replaydb.errors import CorruptError
+
+NAME = "Tianshou"
+
+
+def recognises(file: Any) -> bool:
+    return "_meta" in file and "last_index" in file and file.attrs.keys() >= {"maxsize", "_size"}
+
+
+def recordings(file: Any, job: Job) -> Iterator[Arrays]:
+    job.naming.accept_prefix("_meta")
+    columns = {name: _unless_pickled(column) for name, column in datasets(file["_meta"]).items()}
+    capacity = int(file.attrs["maxsize"])
+    job.source_capacity += capacity
+    if file.attrs.get("stack_num", 1) > 1:
+        job.note("observations are single frames, as stored; `offsets` stacks them when sampling")
+    firsts = file["_offset"][()].tolist() if "_offset" in file else [0]
+    sizes = file["_lengths"][()].tolist() if "_offset" in file else [int(file.attrs["_size"])]
+    for first, end, size, newest in zip(firsts, [*firsts[1:], capacity], sizes, file["last_index"][()], strict=True):
+        if size and not first <= newest < first + size <= min(end, len(file["_meta/act"])):
+            raise CorruptError(f"a ring of {end - first} rows cannot hold {size} steps, the newest at {newest - first}")
+        if size:
+            yield ring(columns, first, size, (int(newest) - first + 1) % size)
+
+
+def _unless_pickled(column: Any) -> Any:
+    is_array = column.attrs.get("__data_type__") in ("ndarray", "Tensor")
+    return column if is_array else Unreadable("it holds pickled objects")

@@ -1,0 +1,94 @@
+"""What `dumps` writes for a TorchRL buffer with a tensor storage: a file for each entry of the whole ring."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replaydb.convert import _layouts
+from replaydb.convert._columns import Lazy, Unreadable, item, ring
+from replaydb.convert._job import Block, Job, reading
+from replaydb.convert._names import Arrays, Name
+from replaydb.convert._readers.tensordict import as_steps
+from replaydb.convert._table import Table
+from replaydb.errors import CorruptError, FormatError
+
+
+def recognises(folder: Path) -> bool:
+    return (folder / "buffer_metadata.json").is_file() and (folder / "storage").is_dir()
+
+
+def read(paths: list[Path], job: Job) -> Iterator[Block]:
+    job.found_layout("TorchRL")
+    for folder in paths:
+        job.origin = str(folder)
+        with reading("dump"):
+            found = list(_recordings(folder, job))
+        for columns in found:
+            yield from _layouts.steps([Table(job.origin, columns, is_known=True)], job)
+
+
+def _recordings(folder: Path, job: Job) -> Iterator[Arrays]:
+    storage = folder / "storage"
+    if not (storage / "next/meta.json").is_file() or not (folder / "writer/metadata.json").is_file():
+        raise FormatError(
+            "expected a dump of TensorDicts with a `next` entry, by a round-robin writer and the default checkpointer; "
+            "load it in TorchRL, and extend a buffer that has a replaydb.torchrl.Storage from it"
+        )
+    columns = as_steps({name: column for name, column in _entries(storage, ()) if name != ("index",)})
+    rows, *others = _json(storage / "meta.json")["shape"]
+    size, writer = _json(storage / "storage_metadata.json")["len"], _json(folder / "writer/metadata.json")
+    job.source_capacity += rows * math.prod(others)
+    filled = min(rows, writer.get("write_count", 0)) if others else size
+    if len(others) > 1 or size not in (filled, filled * math.prod(others)) or filled > rows:
+        raise FormatError(f"cannot tell which of its {[rows, *others]} slots hold its {size} steps")
+    oldest = writer["cursor"] % rows if filled == rows else 0
+    if not others:
+        yield ring(columns, 0, filled, oldest)
+    elif size == filled:  # each item is a trajectory
+        for index in range(filled):
+            yield {name: item(column, (oldest + index) % rows) for name, column in columns.items()}
+    else:
+        for env in range(others[0]):
+            yield ring({name: _of_env(column, env) for name, column in columns.items()}, 0, filled, oldest)
+
+
+def _entries(folder: Path, root: Name) -> Iterator[tuple[Name, Any]]:
+    for key, entry in _json(folder / "meta.json").items():
+        if not isinstance(entry, dict):
+            continue
+        if Path(key).name != key or key == "..":
+            raise FormatError(f"cannot read the entry {key!r}, which is no name of a file")
+        if entry.get("type") == "TensorDict":
+            yield from _entries(folder / key, (*root, key))
+        elif entry.get("is_nested") or (dtype := entry.get("dtype", "").removeprefix("torch.")) not in np.sctypeDict:
+            yield (*root, key), Unreadable("it is no dense tensor of a type that NumPy has")
+        else:
+            yield (*root, key), _Mapped(folder / f"{key}.memmap", tuple(entry["shape"]), np.dtype(dtype))
+
+
+class _Mapped:
+    """Maps its file for one read at a time, so that no page of it stays resident."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.shape, self.dtype, self._path = shape, dtype, path
+        if (found := path.stat().st_size) != (wanted := math.prod(shape) * dtype.itemsize):
+            raise CorruptError(f"{path} should have {wanted:,} bytes, but has {found:,}")
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.array(np.memmap(self._path, self.dtype, "r", shape=self.shape)[index])
+
+
+def _of_env(column: Any, env: int) -> Any:
+    if isinstance(column, Unreadable):
+        return column
+    return Lazy((column.shape[0], *column.shape[2:]), column.dtype, lambda start, stop: column[start:stop, env])
+
+
+def _json(path: Path) -> Any:
+    return json.loads(path.read_bytes())

@@ -1,0 +1,97 @@
+"""Writes an episode's cameras, side by side, as an MP4 or a GIF."""
+
+from __future__ import annotations
+
+import itertools
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import replaydb
+from replaydb.convert import _names as names
+from replaydb.convert._encoding import Movie, frame_rate
+from replaydb.convert._job import Job
+from replaydb.convert._pictures import display_range, is_picture, newest_frame
+from replaydb.errors import NotFoundError, SchemaError
+
+_LEAST_HEIGHT = 256  # smaller frames grow by a whole factor
+_GAP = 4
+_FRAMES_FOR_RANGE = 8
+
+
+def run(
+    store: replaydb.Store, file: Path, job: Job, *, episode: str, fields: list[str], fps: float | None
+) -> dict[str, Any]:
+    if file.suffix.lower() not in (".mp4", ".gif"):
+        raise ValueError(f"FILE must end with .mp4 or .gif, got {file.name!r}; `replaydb show --png` draws a PNG")
+    cameras, ids = _cameras(store, fields), _find_episode(store, episode).ids
+    rate = frame_rate(store, fps)
+    job.progress.total = len(ids)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".replaydb-convert-", dir=file.parent) as scratch:
+        with Movie(draft := Path(scratch, file.name), rate) as movie:
+            for frame in _frames(store, ids, cameras):
+                movie.add(frame)
+                job.progress.advance(1)
+        draft.replace(file)
+    return {"path": str(file), "steps": len(ids), "episodes": 1, "fields": cameras, "fps": float(rate), "notes": []}
+
+
+def _cameras(store: replaydb.Store, wanted: list[str]) -> list[str]:
+    """A name may be that of a dict. One that is asked for by its own name may be smaller than a picture."""
+    shapes = {name: np.shape(values)[1:] for name, values in _leaves(store[:1]).items()}
+    pictures = [name for name, shape in shapes.items() if is_picture(shape, store.fields[name].dtype)]
+    chosen = [name for name in pictures if name.removeprefix("next_") == name or name[5:] not in shapes]
+    if wanted:
+        chosen = []
+        for typed in wanted:
+            found = [name for name in pictures if name.startswith(f"{typed}.")]
+            found += [typed] if len(shapes.get(typed, ())) >= 2 else []
+            if not found:
+                raise SchemaError(f"--field {typed!r} is no picture; the store has {', '.join(pictures) or 'none'}")
+            chosen += found
+    if not chosen:
+        raise SchemaError(f"{store.path} has no pictures; --field takes any field of two or more axes")
+    return chosen
+
+
+def _find_episode(store: replaydb.Store, which: str) -> replaydb.Episode:
+    """They are numbered as by `replaydb episodes`."""
+    count = store.stats()["episodes"]
+    if which in ("best", "worst") and count:
+        sign = 1 if which == "best" else -1
+        return max(
+            store.episodes(), key=lambda found: (found.complete, np.nan_to_num(sign * found.total_reward, nan=-np.inf))
+        )
+    if not count or not -count <= int(which) < count:
+        raise NotFoundError(f"there is no episode {which}: the store has {count}, numbered from 0")
+    return next(itertools.islice(store.episodes(), int(which) % count, None))
+
+
+def _frames(store: replaydb.Store, ids: NDArray[np.int64], cameras: list[str]) -> Iterator[NDArray[np.uint8]]:
+    def read(step: int) -> dict[str, NDArray[Any]]:
+        return {name: newest_frame(values) for name, values in _leaves(store.get(step, fields=cameras)).items()}
+
+    examples = [read(step) for step in ids[:: max(1, len(ids) // _FRAMES_FOR_RANGE)]]
+    ranges = {name: display_range([one[name] for one in examples], name) for name in cameras}
+    height = max(_LEAST_HEIGHT, *(frame.shape[0] for frame in examples[0].values()))
+    for frames in map(read, ids):
+        panels = [_panel(frames[name], *ranges[name], height) for name in cameras]
+        tallest = max(len(panel) for panel in panels)
+        row = np.hstack([np.pad(panel, ((0, tallest - len(panel)), (0, _GAP), (0, 0))) for panel in panels])[:, :-_GAP]
+        yield np.pad(row, ((0, row.shape[0] % 2), (0, row.shape[1] % 2), (0, 0)))  # players want even sides
+
+
+def _panel(frame: NDArray[Any], black: float, white: float, height: int) -> NDArray[np.uint8]:
+    shares = np.nan_to_num((frame.astype(np.float32) - black) / (white - black), posinf=1).clip(0, 1)
+    pixels = np.broadcast_to((255 * shares).round().astype(np.uint8), (*frame.shape[:2], 3))
+    factor = height // len(frame)
+    return pixels.repeat(factor, 0).repeat(factor, 1)
+
+
+def _leaves(batch: replaydb.Batch) -> dict[str, Any]:
+    return {names.dotted(name): values for name, values in names.flatten(batch).items()}
