@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from replaydb.convert import _names as names
 from replaydb.convert._columns import item
