@@ -176,3 +176,15 @@ def test_a_repair_finds_the_segments_whose_frames_were_freed(path):
     assert replaydb.verify(path, repair=True)["repaired"]
     with replaydb.open(path) as store:
         assert steps.keys_of(store) == KEPT
+
+
+@KINDS
+def test_a_drop_on_a_full_disk_goes_without_freeing_frames(path, kind):
+    mount_small_disk(path.parent, kind)
+    ids = create_with_frames(path)
+    with replaydb.open(path) as store:
+        use_up(path.parent)
+        assert store.drop_episodes(ids[steps.EPISODE : -steps.EPISODE]) == len(ids) - len(KEPT)
+        assert steps.keys_of(store) == KEPT
+    effort.counts["full file systems"] += 1
+    assert replaydb.verify(path, full=True)["problems"] == []

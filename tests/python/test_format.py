@@ -85,6 +85,23 @@ def write_changes(path):
     replaydb.compact(path)
 
 
+def clip_step(t):
+    """With a plane for each picture of a clip, and float32 that holds bfloat16."""
+    clip = np.array([frame(40 * t + i) for i in range(41)])[:, None]
+    bits = (np.arange(t * 4096, (t + 1) * 4096, dtype=np.uint32) ** 2 * np.uint32(2654435761)) >> 18 << 16
+    return {"t": t, "clip": clip[:-1], "next_clip": clip[1:], "latent": bits.view(np.float32), "done": True}
+
+
+def write_holes(path):
+    """A copy keeps the holes that `compact` would close."""
+    with replaydb.open(f"{path}.full", capacity=30, mode="x") as store:
+        ids = [store.add(clip_step(t)) for t in range(20)]
+    with replaydb.open(store.path) as store:
+        store.drop_episodes(ids[1:-1])
+    replaydb.copy(store.path, path)
+    shutil.rmtree(store.path)
+
+
 def assert_holds(store, times):
     assert store[:]["t"].tolist() == list(times)
     for position, t in enumerate(times):
@@ -115,6 +132,17 @@ def test_a_stored_camera_opens_whole_and_goes_on(tmp_path):
             wanted = camera_step(t)
             assert psnr(store[t]["lossy"], wanted.pop("lossy")) > 35
             assert all(np.array_equal(store[t][name], values) for name, values in wanted.items())
+
+
+def test_stored_holes_and_clips_open_whole_and_go_on(tmp_path):
+    path = shutil.copytree(FIXTURES / "format-2-holes", tmp_path / "store")
+    assert replaydb.verify(path, full=True)["problems"] == []
+    assert "bfloat16" in result("info", path)["fields"][3]["codecs"]
+    with replaydb.open(path) as store:
+        assert store.stats()["live_bytes"] < 20 * 8192
+        store.add(clip_step(20))
+        for position, t in enumerate([0, 19, 20]):
+            assert all(np.array_equal(store[position][name], values) for name, values in clip_step(t).items())
 
 
 def test_stored_changes_open_whole_and_go_on(tmp_path):
@@ -149,3 +177,4 @@ if __name__ == "__main__":
     write(sys.argv[1])
     write_cameras(f"{sys.argv[1]}-cameras")
     write_changes(f"{sys.argv[1]}-changes")
+    write_holes(f"{sys.argv[1]}-holes")
