@@ -17,6 +17,9 @@ from support.layouts import column, write_ogbench, write_robomimic
 from support.scenes import channels_first, psnr, scenes
 from support.torchrl import rl, steps
 
+# isort: split
+from torchrl.collectors.utils import split_trajectories
+
 
 @pytest.fixture(params=[1, 4 << 20], ids=["row", "whole"])
 def any_block_size(request, monkeypatch):
@@ -118,7 +121,7 @@ def test_arrays_of_episodes_and_time(tmp_path, write, any_block_size):
     obs = column(1, 2, 3, 11, 12, 13).reshape(2, 3, 1)
     arrays = {"observations": obs, "actions": -obs[:, :2], "rewards": obs[:, :2, 0], "terminals": obs[:, 1:, 0] == 13}
     source = write(tmp_path / "a.npz", **arrays)
-    assert "[episode, time], pass --layout d4rl" in refused(source)[1]
+    assert "--first-axis episodes" in refused(source)[1]
     _, found, lengths = imported(source, "--layout", "d4rl")
     assert (flat(found["obs"]), flat(found["next_obs"]), lengths) == ([1, 2, 11, 12], [2, 3, 12, 13], [2, 2])
     assert flat(found["terminated"]) == [False, False, False, True]
@@ -176,6 +179,9 @@ WHOLE = {**PLAIN, "next_obs": OBS + 1, "terminals": OBS[:, 0] == 3}
         ({**WHOLE, "cuts": [3, 5]}, "cuts"),
         ({**WHOLE, "infos/TimeLimit.truncated": OBS[:, 0] == 12}, "infos/TimeLimit.truncated"),
         ({**PLAIN, "over": OBS[:, 0] == 3}, "over"),
+        ({**PLAIN, "dones": OBS[:, 0] < 0, "late": OBS[:, 0] == 3}, "late"),
+        ({**PLAIN, "dones": OBS[:, 0] < 0, "env_id": [0, 1, 0, 1, 0]}, "env_id"),
+        ({**PLAIN, "dones": OBS[:, 0] < 0, "infos/is_first": OBS[:, 0] == 11}, "infos/is_first"),
         ({**WHOLE, "wrist": scenes(5)}, "wrist"),
         ({**PLAIN, "terminals": WHOLE["terminals"], "pixels": OBS}, "pixels"),
     ],
@@ -186,6 +192,50 @@ def test_what_the_general_reader_does_not_understand_is_named_with_options_that_
     assert f": {name!r} " in message
     options = [[option, name] for option in ("--keep", "--drop") if f"{option} {shlex.quote(name)}" in message]
     assert options and all(imported(source, "--layout", "d4rl", *option)[0]["steps"] >= 4 for option in options)
+
+
+def test_an_axis_of_episodes_is_not_guessed_at(tmp_path):
+    obs = column(*range(12)).reshape(2, 3, 2)
+    arrays = {"obs": obs, "actions": obs[..., :1], "rewards": obs[..., 0]}
+    for name, filled in {"episode_lengths": [3, 2], "size": 1}.items():
+        assert (
+            f"{name!r} could mark"
+            in refused(npz(tmp_path / "a.npz", **arrays, **{name: filled}), "--layout", "d4rl")[1]
+        )
+    source = npz(tmp_path / "a.npz", **arrays | {"rewards": [1.0, 2.0]})
+    assert "--first-axis steps" in refused(source, "--layout", "d4rl")[1]
+    assert imported(source, "--layout", "d4rl", "--first-axis", "steps")[2] == [1]
+    assert imported(source, "--layout", "d4rl", "--first-axis", "episodes", "--drop", "rewards")[2] == [2, 2]
+    assert imported(npz(source, obs=obs, actions=obs[..., 0]), "--layout", "d4rl")[2] == [2, 2]
+    team = npz(source, **arrays, next_obs=obs + 6, dones=[False, True])
+    assert imported(team)[1]["reward"].shape == (2, 3)
+
+
+def test_a_world_models_padding_is_not_taken_for_an_observation(tmp_path):
+    flags = {"is_first": OBS[:, 0] == 1, "is_terminal": OBS[:, 0] == 3}
+    source = npz(tmp_path / "a.npz", image=OBS, action=OBS, reward=OBS, mask=OBS[:, 0] < 4, **flags)
+    assert "'mask' could mark" in refused(source, "--layout", "dreamer")[1]
+
+
+def test_padded_trajectories_of_torchrl(tmp_path):
+    data = split_trajectories(torchrl_steps(3, 9), prefix="collector")
+    data.to_h5(tmp_path / "steps.h5").close()
+    (buffer := rl.ReplayBuffer(storage=rl.LazyTensorStorage(4))).extend(data)
+    buffer.dumps(tmp_path / "dump")
+    for source in ("steps.h5", "dump"):
+        _, found, lengths = imported(tmp_path / source)
+        assert (flat(found["obs"]), lengths) == (list(range(3, 9)), [4, 2])
+
+
+def test_numbered_groups_are_episodes_in_numeric_order(tmp_path):
+    arrays = {f"traj_{n}/{name}": values for n in range(11) for name, values in (WHOLE | {"obs": OBS + n}).items()}
+    assert flat(imported(hdf5(tmp_path / "a.h5", **arrays))[1]["obs"][::5]) == list(range(1, 12))
+
+
+def test_a_time_limit_counts_from_each_episodes_start(tmp_path, any_block_size):
+    obs = column(*range(6))
+    source = npz(tmp_path / "a.npz", obs=obs, next_obs=obs + 1, actions=obs, episode_id=[0, 0, 1, 1, 1, 1])
+    assert imported(source, "--max-episode-steps", 3)[2] == [2, 3, 1]
 
 
 def test_the_advised_renames_give_episodes_and_successors(tmp_path, any_block_size):
@@ -199,8 +249,8 @@ def test_the_advised_renames_give_episodes_and_successors(tmp_path, any_block_si
 
 def test_a_size_among_the_attributes_and_flags_without_rewards(tmp_path):
     with h5py.File(source := hdf5(tmp_path / "a.h5", **WHOLE), "a") as file:
-        file.attrs["size"] = 3
-    assert "'size' could mark" in refused(source)[1]
+        file.attrs.update(size=3, obs=1, max_episode_steps=9)
+    assert "'size' could mark" in refused(source)[1] and imported(source, "--drop", "size")[2] == [3, 2]
     source = hdf5(source, obs=OBS, actions=OBS, terminals=WHOLE["terminals"])
     assert "--layout d4rl" in refused(source)[1]
     assert flat(imported(source, "--rename", "terminals=timeouts")[1]["next_obs"]) == [2, 3, 12]
@@ -208,6 +258,7 @@ def test_a_size_among_the_attributes_and_flags_without_rewards(tmp_path):
 
 def test_ordinary_extras_need_no_option_and_the_layout_is_printed(tmp_path):
     extras = {"success": OBS[:, 0] > 2, "qpos": OBS, "goal_pos": OBS, "episode_returns": [1.5, 2.5], "seed": 3}
+    extras |= {"step_time": OBS[:, 0], "goal_index": [0] * 5, "seeds": [1, 2]}
     code, out, _ = run("import", npz(tmp_path / "a.npz", **WHOLE, **extras), tmp_path / "store")
     assert code == 0 and "\nlayout: d4rl\nepisodes: 2 to 3 steps long; 1 end with a flag\n" in out
 

@@ -51,6 +51,18 @@ def test_a_camera_that_is_dropped_need_not_be_there(tmp_path):
     assert found["next_obs"]["images"].keys() == {"wrist"} and found["obs"]["images"]["wrist"].shape == (12, 16, 20, 3)
 
 
+def test_options_do_not_change_how_episodes_end(tmp_path):
+    assert imported(dataset := export(tmp_path), "--drop", "next_done")[1]["terminated"].sum() == 1
+    assert "renamed 'done'" in refused(dataset, "--rename", "next_done=done")[1]
+
+
+def test_a_stack_is_exported_as_its_newest_frame(tmp_path):
+    with replaydb.open(tmp_path / "s", capacity=1) as store:
+        store.add(obs=np.arange(4, dtype=np.uint8)[:, None, None] + np.zeros((20, 20), np.uint8), action=0)
+    result = succeed("export", store.path, tmp_path / "d", "--format", "lerobot", "--task", "x", "--lossless")
+    assert "newest frame" in result["notes"][0] and (imported(tmp_path / "d")[1]["obs"]["image"] == 3).all()
+
+
 def edit_info(dataset, **changes):
     file = dataset / "meta/info.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))

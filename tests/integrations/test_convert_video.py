@@ -21,9 +21,10 @@ def test_cameras_stand_side_by_side(tmp_path, name):
     result = succeed("video", record_robot(tmp_path / "robot"), tmp_path / name, "--episode", 1, "--fps", 5)
     frames, times = frames_of(tmp_path / name)
     assert result["fields"] == ["obs.top", "obs.wrist"] and times == pytest.approx([0, 0.2, 0.4])
+    rows, columns = (2 * np.arange(33) + 1) * 128 // 33, 388 + (2 * np.arange(47) + 1) * 182 // 47
     for t, frame in enumerate(frames, 5):
         assert psnr(frame[2:256:4, 2:384:4], camera(t)) > 30
-        assert psnr(frame[3:231:7, 391:717:7], camera(-t, 33, 47)) > 30
+        assert psnr(frame[np.ix_(rows, columns)], camera(-t, 33, 47)) > 30
 
 
 @pytest.mark.parametrize(("episode", "length"), [("-1", 4), ("best", 4), ("worst", 5)])
@@ -47,6 +48,7 @@ def test_a_far_plane_leaves_the_scene_visible_and_a_stack_shows_its_newest_frame
     ("arguments", "code", "cause"),
     [
         (["a.png", "--episode", 0], 2, "replaydb show --png"),
+        (["a.gif", "--episode", 0, "--fps", 60], 2, "at most 50"),
         (["a.mp4", "--episode", 3], 3, "the store has 3"),
         (["a.mp4", "--episode", "last"], 2, "'best'"),
         (["a.mp4", "--episode", 0, "--field", "action"], 1, "obs.top, obs.wrist"),

@@ -44,6 +44,13 @@ def test_tianshou(tmp_path, steps, envs):
     assert flat(renamed["action"]) == flat(wanted.act) and "info" not in renamed
 
 
+def test_tianshous_offline_data_keep_their_order(tmp_path):
+    t = np.arange(5)
+    ReplayBuffer.from_data(t, t, t * 1.0, t == 2, t < 0, t == 2, t + 1).save_hdf5(tmp_path / "buffer.hdf5")
+    _, found, lengths = imported(tmp_path / "buffer.hdf5")
+    assert (flat(found["obs"]), lengths) == (flat(t), [3, 2])
+
+
 @pytest.mark.parametrize("parts", [1, 2])
 def test_d3rlpy(tmp_path, parts):
     t = np.arange(36)

@@ -27,7 +27,8 @@ PruneResult prune_if_confirmed(const PruneArguments& args) {
   const Info described = info(args.store);
   refuse_live_writer(args, described);
   PruneOptions rules = args.rules;
-  if (!args.choice.empty()) rules.episodes = chosen_episodes(open_to_read(args.store, described), args.choice);
+  if (!args.choice.empty())
+    rules.episodes = chosen_episodes(open_to_read(args.store, described), args.choice);
   if (args.dry_run || args.yes) return prune_with_bar(args.store, rules, args.dry_run);
   const auto start = Clock::now();
   const PruneResult preview = prune_with_bar(args.store, rules, true);

@@ -49,7 +49,8 @@ void SegmentSummary::append(const Segment& segment) {
   auto& [seq_keys, id_keys, address_keys] = keys;
   seq_keys += 1;
   id_keys += segment.ids.size();
-  list_bytes += bytes_with_lists(segment) + 24 * (3 + segment.ids.size() + segment.heap.size() + segment.holes.ranges.size());
+  list_bytes += bytes_with_lists(segment) +
+                24 * (3 + segment.ids.size() + segment.heap.size() + segment.holes.ranges.size());
   for (const IdSpan& span : segment.ids) widen(ids, span);
   for (const IdSpan& span : segment.parents) widen(parents, span);
   for (const HeapSpan& span : segment.heap) {

@@ -94,7 +94,8 @@ void TileReader::decode_picture(size_t bytes, PictureTarget out) {
   picture_.join(out);
 }
 
-void TileReader::each_range(FrameCursor cursor, const std::function<void(uint64_t begin, uint64_t end)>& visit) {
+void TileReader::each_range(FrameCursor cursor,
+                            const std::function<void(uint64_t begin, uint64_t end)>& visit) {
   while (cursor.bytes_left > 0) {
     advance(cursor);
     if (!is_jpeg_ && has_key(tile_->codec())) visit(key_address(), key_address() + tile_->key().tile_bytes);

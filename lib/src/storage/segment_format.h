@@ -10,7 +10,7 @@ namespace replaydb {
 inline constexpr uint64_t kNoId = (uint64_t{1} << 48) - 1;
 inline constexpr unsigned kIdBlockBits = 24;  // within a block, ids ascend in the order of arrival
 inline constexpr uint32_t kMaxSegmentRows = (1U << 20) - 1;
-inline constexpr size_t kMostHoles = 128;  // of a segment, whose entry lists them
+inline constexpr size_t kMostHoles = 128;          // of a segment, whose entry lists them
 inline constexpr uint16_t kLongTime = UINT16_MAX;  // the two step counters stop here
 inline constexpr double kRowTicksPerSecond = 100;
 
@@ -121,7 +121,8 @@ struct SegmentEntry {
     io(serial, salt, first_seq, rows, row_bytes, entries, heap_bytes, starts, longest_episode, longest_stream,
        ids, parents, heap, uses);
     io.extensions(extension(1, schema_serial), extension(2, earliest_ticks, latest_ticks),
-                  extension(3, member_of_each(uses, &LeafUse::codecs)), extension(4, holes.ranges, thinned_rows));
+                  extension(3, member_of_each(uses, &LeafUse::codecs)),
+                  extension(4, holes.ranges, thinned_rows));
   }
 
   [[nodiscard]] uint64_t end_seq() const { return first_seq + rows; }

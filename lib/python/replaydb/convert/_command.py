@@ -78,6 +78,7 @@ def _run(arguments: argparse.Namespace, job: Job) -> dict[str, Any]:
             with replaydb.open(store_path, mode="r", checkpoint=arguments.checkpoint, memory=arguments.memory) as store:
                 return _write_out(store, arguments, job)
         job.layout = arguments.layout
+        job.first_axis = arguments.first_axis
         job.max_episode_steps = arguments.max_episode_steps
         job.trust_pickle = arguments.trust_pickle
         declarations = Declarations(arguments.jpeg, arguments.resize)

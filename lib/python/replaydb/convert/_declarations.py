@@ -51,8 +51,15 @@ class Declarations:
             self.names[name] = {"dtype": "str"} if values.dtype == object else {"shape": shape, "dtype": values.dtype}
             lossy = {"resize": self.resize, "jpeg": self.jpeg} if is_picture(shape, values.dtype) else {}
             lossy = {
-                option: value for option, value in lossy.items() if value and (option != "jpeg" or holds_bytes(values))
+                option: value
+                for option, value in lossy.items()
+                if value and (option != "jpeg" or _suits_jpeg(name, values))
             }
             if lossy and name[:1] != ACTION:
                 self._pictures[name] = lossy
         return not uneven
+
+
+def _suits_jpeg(name: Name, values: Any) -> bool:
+    """Blank floats do not show whether later ones will hold bytes."""
+    return holds_bytes(values) and "depth" not in name[-1] and bool(values.dtype.kind != "f" or values.any())

@@ -4,53 +4,85 @@ from __future__ import annotations
 
 import re
 import shlex
-from typing import Any
+from typing import Any, NamedTuple
 
 from replaydb.convert import _names as names
-from replaydb.convert._columns import Unreadable
 from replaydb.convert._job import Job
-from replaydb.convert._names import ACTION, DISCOUNT, FLAGS, NEXT_OBS, OBS, REWARD, STEP_TYPE, Arrays, Name, show
+from replaydb.convert._names import (
+    ACTION,
+    DISCOUNT,
+    FLAGS,
+    IS_FIRST,
+    NEXT_OBS,
+    OBS,
+    REWARD,
+    STEP_TYPE,
+    Arrays,
+    Name,
+    show,
+)
 from replaydb.convert._pictures import is_picture
 from replaydb.errors import SchemaError
 
 _UNDERSTOOD = (OBS, NEXT_OBS, ACTION, REWARD, DISCOUNT, STEP_TYPE, ("stepid",), *FLAGS)
-_ENDS = r"dones?|terminals?|terminated|truncated|timeouts?"
+_ENDS = r"dones?|terms?|terminals?|terminated|truncs?|truncated|timeouts?|resets?|first|last|starts?|ends?"
+_FILLED = r"valids?|masks?|filled|full|pad|padding"
 _MARKS = re.compile(
-    rf"{_ENDS}|ep|eps|episodes?|trajs?|trajector(y|ies)|demos?|rollouts?|valids?|masks?|filled|full|resets?|first|last|"
-    r"starts?|ends?|len|lens|lengths?|sizes?|ptr|pointer|cursor|top|idxs?|index|indices|t|steps?|timesteps?|"
-    r"cont|continues?|alive|boundar(y|ies)|pad|padding"
+    rf"{_ENDS}|{_FILLED}|ep|eps|episodes?|trajs?|trajector(y|ies)|demos?|rollouts?|envs?|workers?|len|lens|lengths?|"
+    r"sizes?|ptr|pointer|cursor|top|idxs?|index|indices|t|steps?|timesteps?|cont|continues?|alive|boundar(y|ies)"
 )
 _COUNTS = re.compile(r"pos|position|counts?|counter|n|num")  # of a number that is not one for each row
+_NO_MARKS = {"return", "returns", "reward", "rewards", "seed", "seeds", "dim", "dims", "shape", "max"}
 _OBSERVATIONS = re.compile(r"obs|observations?|images?|imgs?|pixels?|rgb|depth|cameras?|cam|frames?|proprio")
 _INFOS = ("info", "infos")
 
 
 def check(columns: Arrays, rows: int, job: Job) -> None:
     """The columns have their standard names."""
-    has_ends = any(name in (*FLAGS, STEP_TYPE, DISCOUNT) or names.is_episode_number(name) for name in columns)
-    for name, column in columns.items():
-        if isinstance(column, Unreadable) or column.shape is None or job.naming.keeps(name):
-            continue
-        if name[:1] not in _UNDERSTOOD and _could_mark(name, column, rows, has_ends):
-            _refuse_mark(name, column.shape[:1] == (rows,))
+    check_marks(columns, rows, job)
+    for name, column in _unsettled(columns, job).items():
         if column.shape[:1] == (rows,) and _lacks_successor(name, columns):
             _refuse_observation(name, names.has(columns, NEXT_OBS))
+
+
+def check_marks(columns: Arrays, rows: int | None, job: Job) -> None:
+    has_ends = any(name in (*FLAGS, STEP_TYPE, DISCOUNT) or names.is_episode_number(name) for name in columns)
+    known = _Known(has_ends, has_starts=IS_FIRST in columns, has_successors=names.has(columns, NEXT_OBS))
+    for name, column in _unsettled(columns, job).items():
+        if name[:1] not in _UNDERSTOOD and _could_mark(name, column, rows, known):
+            _refuse_mark(name, column.shape[:1] == (rows,))
+
+
+class _Known(NamedTuple):
+    has_ends: bool
+    has_starts: bool
+    has_successors: bool
+
+
+def _unsettled(columns: Arrays, job: Job) -> Arrays:
+    arrays = {name: column for name, column in columns.items() if getattr(column, "shape", None) is not None}
+    return {name: column for name, column in arrays.items() if not job.naming.keeps(name)}
 
 
 def _words(name: Name) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name[-1])]
 
 
-def _could_mark(name: Name, column: Any, rows: int, has_ends: bool) -> bool:
+def _could_mark(name: Name, column: Any, rows: int | None, known: _Known) -> bool:
     kind, shape, words = column.dtype.kind, column.shape, _words(name)
-    if kind not in "biuf" or shape[1:] not in ((), (1,)) or names.is_episode_number(name):
+
+    def is_named(pattern: str | re.Pattern[str]) -> bool:
+        return any(re.fullmatch(pattern, word) for word in words)
+
+    if kind not in "biuf" or shape[1:] not in ((), (1,)) or names.is_episode_number(name) or _NO_MARKS & {*words}:
         return False
     if name[0] in _INFOS:
-        return any(re.fullmatch(_ENDS, word) for word in words)
-    is_named_so = any(map(_MARKS.fullmatch, words)) and not {"return", "returns", "reward", "rewards"} & {*words}
-    if shape[:1] == (rows,):
-        return is_named_so or (kind != "f" and not has_ends)
-    return is_named_so or any(map(_COUNTS.fullmatch, words)) or (kind in "iu" and bool(shape))
+        return is_named(_ENDS)
+    if shape[:1] != (rows,):
+        return is_named(_MARKS) or is_named(_COUNTS) or (kind in "iu" and bool(shape))
+    if known.has_ends and known.has_successors:  # a jump in the observations shows any other end
+        return is_named(_ENDS) or is_named(_FILLED)
+    return is_named(_MARKS) or (kind != "f" and not known.has_ends) or (kind == "b" and not known.has_starts)
 
 
 def _lacks_successor(name: Name, columns: Arrays) -> bool:
@@ -68,15 +100,18 @@ def _refuse_mark(name: Name, has_rows: bool) -> None:
     remedy = f"If it does neither, pass --drop {typed}; otherwise cut the arrays to their steps, and save end flags"
     if has_rows:
         remedy = (
-            f"Pass --rename {typed}=done if it is true at an episode's last row, {typed}=is_first if at its first, "
-            f"{typed}=episode_id if it numbers the episodes, or --keep {typed} if it is ordinary data"
+            f"Pass --keep {typed} if it is ordinary data, or --rename {typed}=NAME with terminated, truncated or "
+            "is_first if it is true at such a row, or episode_id if it numbers the episodes. If it is false at an end "
+            "or in padding, or rows of several envs alternate, save the steps again with one of those"
         )
     raise SchemaError(f"{show(name)!r} could mark episodes, or the rows that are filled. {remedy}")
 
 
 def _refuse_observation(name: Name, has_next: bool) -> None:
     typed = shlex.quote(show(name))
-    nested = "" if has_next else f"--rename {typed}=obs/{typed} and likewise for the other observation, or "
+    nested = f"--rename {typed}=obs/{typed} and likewise for the other observation, "
+    if has_next:
+        nested = f"--rename NAME={shlex.quote(show(names.successor(name)))} if another array is that, "
     raise SchemaError(
         f"{show(name)!r} looks like an observation, but would get no successor. "
         f"Pass {nested}--keep {typed} to store it without one, or --drop {typed}"

@@ -6,38 +6,61 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from replaydb.convert import _doubts
 from replaydb.convert import _names as names
 from replaydb.convert._columns import item
 from replaydb.convert._job import Job
-from replaydb.convert._names import ACTION, DONE, FLAGS, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name
+from replaydb.convert._names import (
+    ACTION,
+    DONE,
+    FLAGS,
+    NEXT_OBS,
+    OBS,
+    REWARD,
+    STEP_LAST,
+    STEP_TYPE,
+    TERMINATED,
+    TRUNCATED,
+    Arrays,
+    Name,
+)
 from replaydb.convert._table import Table, named_columns
 from replaydb.errors import SchemaError
 
 
 def split(table: Table, job: Job) -> Iterator[Table] | None:
     """A table for each episode, or None if the table has a row for each step."""
-    if table.is_known or table.dreamer_chunk or job.layout == "unchanged":
+    if table.is_known or table.dreamer_chunk or job.layout == "unchanged" or job.first_axis == "steps":
         return None
-    shapes: dict[Name, Any] = {
-        name: getattr(column, "shape", None) or () for name, column in named_columns(table, job).items()
-    }
-    scalars = [shapes[name] for name in (*FLAGS, REWARD) if name in shapes]
-    actions = [shape for name, shape in shapes.items() if names.under(name, ACTION)]
-    observed = [shape for name, shape in shapes.items() if names.under(name, OBS)]
-    if len(axes := actions[0][:2]) < 2 or axes[1] < 2 or (not scalars and len(actions[0]) < 3):
+    named = named_columns(table, job)
+    shapes: dict[Name, Any] = {name: getattr(column, "shape", None) or () for name, column in named.items()}
+    axes = next(shape for name, shape in shapes.items() if names.under(name, ACTION))[:2]
+    if job.first_axis is None and not _has_episode_axis(shapes, axes, job):
         return None
-    if any(shape[:2] != axes for shape in scalars) or any(
-        shape[:2] not in (axes, (axes[0], axes[1] + 1)) for shape in observed
-    ):
-        return None
-    if job.layout is None:
-        raise SchemaError(
-            f"its arrays all begin with the two axes {list(axes)}. If those are [episode, time], pass --layout d4rl, "
-            "drqv2 or dreamer; if they are [step, agent], --layout unchanged. Save [time, env] with its axes swapped"
-        )
+    if len(axes) < 2:
+        raise SchemaError(f"with --first-axis episodes, the actions need an axis of time, but have the shape {axes}")
+    _doubts.check_marks({name: column for name, column in named.items() if len(shapes[name]) < 2}, None, job)
     weight = None if table.weight is None else table.weight / axes[0]
     columns = ({name: item(column, index) for name, column in table.columns.items()} for index in range(axes[0]))
     return (replace(table, columns=own, weight=weight) for own in columns)
+
+
+def _has_episode_axis(shapes: dict[Name, Any], axes: tuple[int, ...], job: Job) -> bool:
+    """Raises if the shapes allow both. Agents, stacks and chunks of actions give a step such an axis too."""
+    observed = [shape for name, shape in shapes.items() if names.under(name, OBS)]
+    if len(axes) < 2 or axes[1] < 2 or any(shape[:2] not in (axes, (axes[0], axes[1] + 1)) for shape in observed):
+        return False
+    have_both = [shapes[name][:2] == axes for name in (*FLAGS, STEP_TYPE, REWARD) if name in shapes]
+    are_vectors = all(len(shape) == 2 for shape in observed)
+    if not (have_both and all(have_both)) and (are_vectors or (have_both and names.has(shapes, NEXT_OBS))):
+        return False
+    if job.layout is None or not all(have_both):
+        raise SchemaError(
+            f"its observations and actions begin with the two axes {list(axes)}. Pass --first-axis episodes if those "
+            "are [episode, time], or --first-axis steps if the second is a step's own. Save [time, env] with its axes "
+            "swapped"
+        )
+    return True
 
 
 def without_padding(rows: Iterator[Arrays]) -> Iterator[Arrays]:
@@ -45,6 +68,7 @@ def without_padding(rows: Iterator[Arrays]) -> Iterator[Arrays]:
     has_ended = False
     for block in rows:
         ends = [block[name] for name in (TERMINATED, TRUNCATED, DONE) if name in block]
+        ends += [block[STEP_TYPE] == STEP_LAST] if STEP_TYPE in block else []
         if has_ended or any(flags[:-1].any() for flags in ends):
             raise SchemaError(
                 "an episode's rows go on after its end flag, and may be padding; save the steps in flat arrays without "

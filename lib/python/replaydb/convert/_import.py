@@ -24,8 +24,8 @@ def run(
     sources: list[str], destination: Path, job: Job, declarations: Declarations, *, capacity: int | None, memory: int
 ) -> dict[str, Any]:
     kind, paths = _sources.find(sources)
-    if kind not in ("hdf5", "npz") and (job.layout or job.max_episode_steps):
-        raise ValueError("--layout and --max-episode-steps apply to HDF5 and .npz files only")
+    if kind not in ("hdf5", "npz") and (job.layout or job.first_axis or job.max_episode_steps):
+        raise ValueError("--layout, --first-axis and --max-episode-steps apply to HDF5 and .npz files only")
     with staged(destination) as path:
         # Fields that only some episodes have must be declared before the first step, and so take a second pass.
         while True:

@@ -61,6 +61,7 @@ class Progress:
 class Job:
     naming: Naming
     layout: str | None = None
+    first_axis: str | None = None
     max_episode_steps: int | None = None
     trust_pickle: bool = False
     progress: Progress = field(default_factory=Progress)

@@ -21,6 +21,8 @@ from replaydb.convert._names import (
     NEXT_OBS,
     OBS,
     REWARD,
+    STEP_FIRST,
+    STEP_LAST,
     STEP_TYPE,
     TERMINATED,
     TRUNCATED,
@@ -32,11 +34,11 @@ from replaydb.errors import SchemaError
 
 LAYOUTS = ("d4rl", "dreamer", "drqv2", "unchanged")
 
-_STEP_FIRST, _STEP_LAST = 0, 2  # dm_env.StepType
-
 
 def known_steps(reader: Any, file: Any, job: Job) -> Iterator[Block]:
     """Of an HDF5 or .npz file that one of `_readers` has recognised."""
+    if job.layout in ("dreamer", "drqv2") or job.first_axis:
+        raise ValueError(f"this is a file of {reader.NAME}, whose layout is known; leave out --layout and --first-axis")
     job.found_layout(reader.NAME)
     for columns in each_read(reader.recordings(file, job), f"file of {reader.NAME}"):
         yield from steps([Table(job.origin, columns, is_known=True)], job)
@@ -177,9 +179,10 @@ def _end_flags(time_limit: int | None) -> Callable[[Arrays], Arrays]:
         if time_limit is not None:
             counts = np.arange(1, len(done) + 1)
             ends = terminated | truncated
-            starts = np.maximum.accumulate(np.r_[-elapsed, np.where(ends, counts, -elapsed)])
-            truncated = truncated | (~terminated & ((counts - starts[:-1]) % time_limit == 0))
-            elapsed = int(counts[-1] - starts[-1])
+            begins = _flag(rows, IS_FIRST) | np.r_[False, ends[:-1]]
+            steps = counts - np.maximum.accumulate(np.where(begins, counts - 1, -elapsed))
+            truncated = truncated | (~terminated & (steps % time_limit == 0))
+            elapsed = 0 if ends[-1] else int(steps[-1])
         others = {name: values for name, values in rows.items() if name != DONE}
         return {**others, TERMINATED: terminated, TRUNCATED: truncated}
 
@@ -212,7 +215,7 @@ def _name_observations(rows: Arrays) -> Arrays:
         raise SchemaError("it has next observations, so its layout is d4rl")
     if STEP_TYPE in rows:
         kinds = rows.pop(STEP_TYPE)
-        rows |= {IS_FIRST: kinds == _STEP_FIRST, DONE: kinds == _STEP_LAST}
+        rows |= {IS_FIRST: kinds == STEP_FIRST, DONE: kinds == STEP_LAST}
     if TERMINATED not in rows and DISCOUNT in rows:
         rows[TERMINATED] = (rows[DISCOUNT] == 0) & ~_flag(rows, IS_FIRST)
     ends = _flag(rows, DONE) | _flag(rows, TRUNCATED)

@@ -42,7 +42,8 @@ def run(
     if not len(store):
         raise EmptyError(f"{store.path} has no steps to export")
     features, stored = _lerobot_features.choose(store, job, lossless=lossless)
-    if task is None and (TASK not in stored or store.fields[names.dotted(stored[TASK])].dtype.kind != "U"):
+    own = store.fields[names.dotted(stored[TASK])] if TASK in stored else None
+    if task is None and (own is None or own.dtype.kind != "U" or own.optional):
         raise SchemaError("LeRobot needs a task's text for each frame: pass --task TEXT, or --rename a text to task")
     job.progress.total = total = len(store)
     with staged(folder) as root:

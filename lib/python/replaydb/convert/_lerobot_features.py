@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +52,8 @@ def choose(store: replaydb.Store, job: Job, *, lossless: bool) -> tuple[dict[str
         if is_successor or name in (TASK, TERMINATED, TRUNCATED, DONE) or show(name) in _OWN:
             continue
         feature = _feature(store, source, example, "image" if lossless else "video")
+        if feature.is_picture and math.prod(example[source].shape) not in (size := math.prod(feature.shape), size // 3):
+            job.note(f"{show(source)!r} is a stack, of which only the newest frame is exported")
         if (key := _key(name, feature)) in features or "/" in key:
             raise SchemaError(f"cannot export {show(source)!r} as {key!r}; use --drop or --rename")
         features[key] = feature
@@ -76,7 +79,7 @@ def stats(store: replaydb.Store, features: dict[str, Feature]) -> dict[str, Any]
 
 def _feature(store: replaydb.Store, source: Name, example: Arrays, picture: str) -> Feature:
     field, values = store.fields[names.dotted(source)], example[source][0]
-    if field.dtype.kind == "U":
+    if field.dtype.kind == "U" and not field.optional:
         return Feature(source, "string", (1,))
     shape: Any = field.shape
     if field.optional or None in shape or field.dtype.kind == "c" or values.ndim > 5 or not values.size:
@@ -84,10 +87,10 @@ def _feature(store: replaydb.Store, source: Name, example: Arrays, picture: str)
             f"cannot export {show(source)!r}: LeRobot has no optional, variable-length, empty or complex features; "
             "use --drop"
         )
-    if is_picture(values.shape, values.dtype) and values.ndim <= 3:
-        height, width, channels = newest_frame(values, all_channels=True).shape
+    if is_picture(values.shape, values.dtype):
+        height, width, _ = newest_frame(values).shape
         spread = store.read(np.linspace(0, len(store) - 1, 8).astype(int), fields=names.dotted(source))
-        if channels in (1, 3) and holds_bytes(frames := names.flatten(spread)[source]):
+        if holds_bytes(frames := names.flatten(spread)[source]):
             return Feature(
                 source, picture, (height, width, 3), 1 if frames.dtype.kind == "f" and frames.max() <= 1 else 255
             )

@@ -16,6 +16,7 @@ Arrays = dict[Name, Any]
 OBS, NEXT_OBS, ACTION, REWARD = ("obs",), ("next_obs",), ("action",), ("reward",)
 TERMINATED, TRUNCATED, DONE = ("terminated",), ("truncated",), ("done",)
 IS_FIRST, STEP_TYPE, DISCOUNT = ("is_first",), ("step_type",), ("discount",)
+STEP_FIRST, STEP_LAST = 0, 2  # dm_env.StepType
 FLAGS = (TERMINATED, TRUNCATED, DONE, IS_FIRST)
 
 # Patterns for names in lower case without separators. A later pattern counts only where no earlier one matches,

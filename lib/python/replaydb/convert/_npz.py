@@ -74,8 +74,8 @@ def _chunks(chain: list[_File], job: Job) -> Iterator[Table]:
 
 def _single(path: Path, job: Job) -> Iterator[Block]:
     with _opened(path, job) as archive:
-        # Only a missing reward tells OGBench's files from D4RL's, so the user may overrule that.
-        readers = (gail, imitation, *([] if job.layout else [ogbench]))
+        # Only their names tell these two from a user's own arrays, so the options may overrule them.
+        readers = [imitation, *([gail] if job.layout in (None, "d4rl") else []), *([] if job.layout else [ogbench])]
         if reader := next((reader for reader in readers if reader.recognises(archive)), None):
             yield from _layouts.known_steps(reader, archive, job)
             return

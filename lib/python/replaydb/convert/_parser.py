@@ -60,6 +60,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--capacity", type=_positive(_arguments.count), metavar="N", help="default: all steps, or SB3's buffer_size")
     add("--trust-pickle", action="store_true", help="load SB3's or cpprb's pickle; a pickle can run any code")
     add("--layout", choices=LAYOUTS, help="how the rows of HDF5 and .npz files line up; by default detected")
+    add("--first-axis", choices=("steps", "episodes"), help="what the first axis of those files' arrays counts")
     add("--max-episode-steps", type=_positive(_arguments.count), metavar="N", help="for files without timeouts")
     add("--keep", action="append", default=[], metavar="NAME", help="this array is ordinary data; may be repeated")
     add("--jpeg", type=_quality, metavar="Q", help="store 8-bit pictures as JPEG of that quality, from 1 to 100")

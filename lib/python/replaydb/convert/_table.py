@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ class Table:
     rows: int | None = None  # where the arrays are longer than their contents
     dreamer_chunk: bool = False
     is_known: bool = False  # a reader has recognised the file, and the rows line up as D4RL's do
+    attributes: Arrays = field(default_factory=dict)  # a buffer may have saved its size or its cursor as one
 
     @property
     def is_of_world_model(self) -> bool:
@@ -42,12 +43,19 @@ class Table:
 def named_columns(table: Table, job: Job) -> Arrays:
     job.origin = table.origin
     columns = job.naming.edit(table.columns)
+    if job.layout != "unchanged":
+        _doubts.check_marks(job.naming.edit(table.attributes), None, job)
     if not table.is_known:  # or else a later episode may have the field
         job.naming.check_all_used(table.columns)
     if job.layout == "unchanged":
         return columns
     standard = names.standardise(columns)
     if table.is_of_world_model and job.layout != "d4rl" and not names.has(standard, NEXT_OBS):
+        if not table.dreamer_chunk:
+            unknown = {
+                name: column for name, column in standard.items() if name in FLAGS or names.may_be_observed(name)
+            }
+            _doubts.check_marks(unknown, _count_rows(standard), job)
         standard = _with_all_observed(standard, names.standardise(columns, but=[OBS]), job)
     names.require(standard, ACTION)
     return standard
@@ -55,7 +63,8 @@ def named_columns(table: Table, job: Job) -> Arrays:
 
 def _with_all_observed(standard: Arrays, unnamed: Arrays, job: Job) -> Arrays:
     observed = [name for name in unnamed if names.may_be_observed(name) and not job.naming.keeps(name)]
-    if names.has(standard, OBS) and len({name[0] for name in observed}) == 1:
+    is_chosen = any(new == show(OBS) for _, new in job.naming.renames)
+    if names.has(standard, OBS) and (is_chosen or len({name[0] for name in observed}) == 1):
         return standard
     moved = [name for name in observed if len(name) == 1 or not names.under(name, OBS)]
     return {(*OBS, *name) if name in moved else name: column for name, column in unnamed.items()}

@@ -20,6 +20,7 @@ from replaydb.errors import NotFoundError, SchemaError
 
 _LEAST_HEIGHT = 256  # smaller frames grow by a whole factor
 _GAP = 4
+_MOST_GIF_FPS = 50
 _FRAMES_FOR_RANGE = 8
 
 
@@ -30,6 +31,8 @@ def run(
         raise ValueError(f"FILE must end with .mp4 or .gif, got {file.name!r}; `replaydb show --png` draws a PNG")
     cameras, ids = _cameras(store, fields), _find_episode(store, episode).ids
     rate = frame_rate(store, fps)
+    if file.suffix.lower() == ".gif" and rate > _MOST_GIF_FPS:
+        raise ValueError(f"a GIF plays at most {_MOST_GIF_FPS} frames a second; pass a lower --fps, or write an .mp4")
     job.progress.total = len(ids)
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".replaydb-convert-", dir=file.parent) as scratch:
@@ -78,19 +81,19 @@ def _frames(store: replaydb.Store, ids: NDArray[np.int64], cameras: list[str]) -
 
     examples = [read(step) for step in ids[:: max(1, len(ids) // _FRAMES_FOR_RANGE)]]
     ranges = {name: display_range([one[name] for one in examples], name) for name in cameras}
-    height = max(_LEAST_HEIGHT, *(frame.shape[0] for frame in examples[0].values()))
+    tallest = max(map(len, examples[0].values()))
+    height = tallest * max(1, _LEAST_HEIGHT // tallest)
     for frames in map(read, ids):
         panels = [_panel(frames[name], *ranges[name], height) for name in cameras]
-        tallest = max(len(panel) for panel in panels)
-        row = np.hstack([np.pad(panel, ((0, tallest - len(panel)), (0, _GAP), (0, 0))) for panel in panels])[:, :-_GAP]
+        row = np.hstack([np.pad(panel, ((0, 0), (0, _GAP), (0, 0))) for panel in panels])[:, :-_GAP]
         yield np.pad(row, ((0, row.shape[0] % 2), (0, row.shape[1] % 2), (0, 0)))  # players want even sides
 
 
 def _panel(frame: NDArray[Any], black: float, white: float, height: int) -> NDArray[np.uint8]:
     shares = np.nan_to_num((frame.astype(np.float32) - black) / (white - black), posinf=1).clip(0, 1)
     pixels = np.broadcast_to((255 * shares).round().astype(np.uint8), (*frame.shape[:2], 3))
-    factor = height // len(frame)
-    return pixels.repeat(factor, 0).repeat(factor, 1)
+    width = frame.shape[1] * height // len(frame)
+    return pixels[np.arange(height) * len(frame) // height][:, np.arange(width) * frame.shape[1] // width]
 
 
 def _leaves(batch: replaydb.Batch) -> dict[str, Any]:

@@ -17,11 +17,12 @@ from replaydb.convert._job import BLOCK_BYTES, Block, Job, each_read, load, read
 from replaydb.convert._layouts import with_following
 from replaydb.convert._names import ACTION, IS_FIRST, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name
 from replaydb.convert._readers.lerobot_files import Dataset, Episode, Rows, Video
-from replaydb.errors import CorruptError
+from replaydb.errors import CorruptError, SchemaError
 
 _PLACES = ("index", "frame_index", "task_index")  # the store knows these itself
+_END_FLAGS = ("done", "dones", "terminated", "truncated", "is_last", "is_first")
 _PICTURES = ("video", "image")
-_DONE = ("next_done",)
+_DONE = ("",)  # `next.done` once more, whatever the options do to its field
 
 
 def recognises(folder: Path) -> bool:
@@ -36,6 +37,9 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
         job.found_layout(f"LeRobot {dataset.version}")
         fields = job.naming.edit(_field_names(dataset.features))
         job.naming.check_all_used(_field_names(dataset.features))
+        if flags := [name for name in fields if name[0] in _END_FLAGS]:
+            raise SchemaError(f"the dataset's episodes give the end flags, so no field may be renamed {flags[0][0]!r}")
+        fields |= {_DONE: "next.done"} if "next.done" in dataset.features else {}
         weight = job.progress.total / len(paths) / max(dataset.frames, 1)
         with contextlib.ExitStack() as stack:
             rows = stack.enter_context(contextlib.closing(Rows()))
@@ -59,7 +63,7 @@ def _field_names(features: dict[str, Any]) -> dict[Name, str]:
             name = REWARD if rest else ACTION
         elif head == "next" and rest:
             name = (f"next_{rest}",)
-        elif head in ("done", "terminated", "truncated", "is_last", "is_first", "dones"):
+        elif head in _END_FLAGS:
             name = (f"recorded_{key}",)  # or it would end an episode that the dataset goes on with
         else:
             root, path = (OBS, rest) if head == "observation" and rest else (OBS, key) if is_seen else ((), key)
@@ -114,7 +118,7 @@ def _steps(frames: Iterator[Arrays]) -> Iterator[Arrays]:
     """`next.done` may be true before the last frame too, as in PushT, so only the last one's ends the episode."""
     for now, later in with_following(frames):
         is_last = later[IS_FIRST]
-        step = {name: values for name, values in now.items() if name != IS_FIRST}
+        step = {name: values for name, values in now.items() if name not in (IS_FIRST, _DONE)}
         step |= {names.successor(name): later[name] for name in now if names.under(name, OBS)}
         step[TERMINATED] = is_last & (now[_DONE] != 0 if _DONE in now else False)
         step[TRUNCATED] = is_last & ~step[TERMINATED]

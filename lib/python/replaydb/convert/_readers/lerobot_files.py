@@ -136,7 +136,11 @@ class Video:
     def at(self, path: Path, time: float) -> NDArray[np.uint8]:
         if path != self._path:
             self.close()
-            self._path, self._container, self._frame = path, load("av").open(str(_existing(path)), format="mp4"), None
+            self._path, self._container, self._frame = (
+                path,
+                load("av").open(str(_existing(path, ", or --drop that camera")), format="mp4"),
+                None,
+            )
         if self._frame is None or not -self._tolerance < time - self._frame.time < _SEEK_SECONDS:
             stream = self._container.streams.video[0]
             self._container.seek(max(0, int((time - self._tolerance) / stream.time_base)), stream=stream)
@@ -154,9 +158,9 @@ class Video:
             self._container.close()
 
 
-def _existing(path: Path) -> Path:
+def _existing(path: Path, remedy: str = "") -> Path:
     if not path.is_file():
-        raise CorruptError(f"{path} is missing; download the whole dataset, or --drop that camera")
+        raise CorruptError(f"{path} is missing; download the whole dataset{remedy}")
     with path.open("rb") as file:
         if file.read(23) == b"version https://git-lfs":
             raise FormatError(f"{path} is a Git LFS pointer; `git lfs pull` fetches the data")

@@ -14,7 +14,9 @@ _ALWAYS = {"observations", "actions", "terminals"}
 
 
 def recognises(file: Archive) -> bool:
-    return _ALWAYS <= file.keys <= _ALWAYS | {"qpos", "qvel", "button_states"}
+    shapes = [getattr(column, "shape", ()) for column in file.columns.values()]
+    has_keys = _ALWAYS <= file.keys <= _ALWAYS | {"qpos", "qvel", "button_states"}
+    return has_keys and len({shape[:1] for shape in shapes}) == 1 and min(map(len, shapes)) == 1
 
 
 def recordings(file: Archive, job: Job) -> Iterator[Arrays]:

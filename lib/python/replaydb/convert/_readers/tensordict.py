@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from replaydb.convert._columns import item
+import numpy as np
+
+from replaydb.convert._columns import item, part
 from replaydb.convert._groups import datasets
 from replaydb.convert._job import Job
 from replaydb.convert._names import DONE, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name, successor
@@ -29,9 +31,20 @@ def recordings(file: Any, job: Job) -> Iterator[Arrays]:
     if len(batch) > 2:
         raise SchemaError(f"its steps have the batch size {list(batch)}; reshape them to [envs, time], and save again")
     if len(batch) < 2:
-        yield columns
+        yield unpadded(columns)
     else:
-        yield from ({name: item(column, env) for name, column in columns.items()} for env in range(batch[0]))
+        yield from (unpadded({name: item(column, env) for name, column in columns.items()}) for env in range(batch[0]))
+
+
+def unpadded(columns: Arrays) -> Arrays:
+    """`split_trajectories` pads trajectories to one length, and says so in a mask."""
+    name = next((name for name in (("collector", "mask"), ("mask",)) if name in columns), None)
+    if name is None or getattr(mask := columns[name], "dtype", None) != np.bool_ or mask.shape[1:] not in ((), (1,)):
+        return columns
+    filled = np.ravel(mask[:])
+    if not filled[: (rows := int(filled.sum()))].all():
+        raise SchemaError(f"{'/'.join(name)!r} marks padding between its steps; save only the steps where it is true")
+    return {other: part(column, 0, rows) for other, column in columns.items() if other != name}
 
 
 def as_steps(columns: Arrays) -> Arrays:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from replaydb.convert._columns import Unreadable, ring
@@ -25,13 +25,20 @@ def recordings(file: Any, job: Job) -> Iterator[Arrays]:
     job.source_capacity += capacity
     if file.attrs.get("stack_num", 1) > 1:
         job.note("observations are single frames, as stored; `offsets` stacks them when sampling")
-    firsts = file["_offset"][()].tolist() if "_offset" in file else [0]
-    sizes = file["_lengths"][()].tolist() if "_offset" in file else [int(file.attrs["_size"])]
-    for first, end, size, newest in zip(firsts, [*firsts[1:], capacity], sizes, file["last_index"][()], strict=True):
-        if size and not first <= newest < first + size <= min(end, len(file["_meta/act"])):
-            raise CorruptError(f"a ring of {end - first} rows cannot hold {size} steps, the newest at {newest - first}")
+    for first, end, size, cursor in _rings(file, capacity):
+        if size and not first <= cursor <= first + size <= min(end, len(file["_meta/act"])):
+            raise CorruptError(f"a ring of {end - first} rows cannot hold {size} steps, and go on at {cursor - first}")
         if size:
-            yield ring(columns, first, size, (int(newest) - first + 1) % size)
+            yield ring(columns, first, size, (cursor - first) % size)
+
+
+def _rings(file: Any, capacity: int) -> Iterable[tuple[int, int, int, int]]:
+    """Of each: its first row, its end, its steps, and the row that is written next."""
+    if "_offset" not in file:
+        cursor = file.attrs["_insertion_idx" if "_insertion_idx" in file.attrs else "_index"]
+        return [(0, capacity, int(file.attrs["_size"]), int(cursor))]
+    firsts, sizes, cursors = file["_offset"][()].tolist(), file["_lengths"][()].tolist(), file["last_index"][()] + 1
+    return zip(firsts, [*firsts[1:], capacity], sizes, cursors.tolist(), strict=True)
 
 
 def _unless_pickled(column: Any) -> Any:

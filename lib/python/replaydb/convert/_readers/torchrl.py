@@ -14,7 +14,7 @@ from replaydb.convert import _layouts
 from replaydb.convert._columns import Lazy, Unreadable, item, ring
 from replaydb.convert._job import Block, Job, reading
 from replaydb.convert._names import Arrays, Name
-from replaydb.convert._readers.tensordict import as_steps
+from replaydb.convert._readers.tensordict import as_steps, unpadded
 from replaydb.convert._table import Table
 from replaydb.errors import CorruptError, FormatError
 
@@ -28,7 +28,7 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
     for folder in paths:
         job.origin = str(folder)
         with reading("dump"):
-            found = list(_recordings(folder, job))
+            found = list(map(unpadded, _recordings(folder, job)))
         for columns in found:
             yield from _layouts.steps([Table(job.origin, columns, is_known=True)], job)
 
