@@ -11,7 +11,7 @@ using Stores = WithDirectory;
 // Pages have about four segments here, so the segments that are replaced lie in closed ones.
 TEST_F(Stores, HandlesFollowDropsThatFreeFrames) {
   const Store store = Store::open(path, {.capacity = 400, .memory = kLeastMemory});
-  const Store reader = Store::open(path, {.mode = Mode::read, .memory = kLeastMemory});
+  const Store reader = Store::open(path, {.memory = kLeastMemory, .mode = Mode::read});
   Random random(2);
   for (int64_t t = 0; t < 1500;) {
     const int64_t steps = 10 * static_cast<int64_t>(2 + random.below(9));
