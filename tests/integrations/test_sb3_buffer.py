@@ -246,8 +246,7 @@ def test_a_bad_step_is_named_and_adds_nothing(tmp_path):
         buffer.add(image, image, [0], [0], [False], {})
     with pytest.raises(replaydb.EmptyError):
         buffer.sample(1)
-    with pytest.raises(AttributeError, match=r"buffer\.store"):
-        _ = buffer.observations
+    assert not buffer.observations[0].any()
     assert not (tmp_path / "store").exists()
 
 

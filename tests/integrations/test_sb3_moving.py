@@ -348,10 +348,12 @@ def test_her_cuts_the_last_episode_only_in_its_own_store(tmp_path, by_hand):
     if by_hand:
         buffer = load_from_pkl(tmp_path / "buffer.pkl")
         buffer.set_env(model.get_env())
-        buffer.truncate_last_trajectory()
+        with pytest.warns(UserWarning, match="last trajectory"):
+            buffer.truncate_last_trajectory()
         model.replay_buffer = buffer
     else:
-        model.load_replay_buffer(tmp_path / "buffer.pkl")
+        with pytest.warns(UserWarning, match="last trajectory"):
+            model.load_replay_buffer(tmp_path / "buffer.pkl")
     assert len(model.replay_buffer.sample(16).rewards) == 16
     assert (model.replay_buffer.store.path.name, model.replay_buffer.size()) == ("own", 8)
     assert files(tmp_path / "store") == before

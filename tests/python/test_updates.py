@@ -234,7 +234,9 @@ def test_dropped_steps_leave_room_and_compact_frees_their_space(open_store, path
     store, rng = open_store(capacity=400), np.random.default_rng(0)
     ids = store.extend(t=np.arange(400), x=rng.random((400, 2000)), done=np.arange(400) % 100 == 99)
     other = open_store()
+    store.checkpoint("held")  # so that the drop frees no frames itself
     assert store.drop_episodes([list(store.episodes())[1], ids[250]]) == 200
+    store.drop_checkpoint("held")
     assert store.drop_episodes(ids[250]) == 0
     assert len(other) == 200 and store.stats()["episodes"] == 2
     with pytest.raises(replaydb.NotFoundError, match="dropped"):

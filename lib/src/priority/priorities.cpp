@@ -14,10 +14,13 @@ Priorities::Access::~Access() {
   priorities_.updates_made_.store(masses_.updates_ever(), std::memory_order_release);
   priorities_.updates_settled_.store(masses_.updates_ever() - masses_.pending().size(),
                                      std::memory_order_release);
-  // The cache only shrinks between calls, so it leaves room for a tree that the next one may load.
-  const bool may_load = !masses_.loaded() && priorities_.scale(view_->committed());
-  const uint64_t room = may_load ? std::min(priorities_.budget_.mass_tree_limit(), 5 * view_->size()) : 0;
+  const uint64_t room = masses_.loaded() ? 0 : priorities_.room_for_tree(*view_);
   priorities_.budget_.set(MemoryBudget::Use::priorities, masses_.memory_bytes() + room);
+}
+
+uint64_t Priorities::room_for_tree(const ReadView& view) const {
+  constexpr uint64_t kBytesPerStep = 5;
+  return scale(view.committed()) ? std::min(budget_.mass_tree_limit(), kBytesPerStep * view.size()) : 0;
 }
 
 PriorityScale Priorities::check(const CommittedState& state, std::span<const double> priorities) const {

@@ -31,7 +31,7 @@ class Priorities {
 
   Priorities(const CurrentView& views, std::optional<PrioritySettings> wanted, MemoryBudget& budget)
       : views_(views), wanted_(wanted), budget_(budget), masses_(wanted, budget.mass_tree_limit()) {
-    const Access counts_the_tree(*this);
+    budget_.set(MemoryBudget::Use::priorities, room_for_tree(*views_.get()));
   }
 
   [[nodiscard]] std::optional<PriorityScale> scale(const CommittedState& state) const {
@@ -52,6 +52,9 @@ class Priorities {
   }
 
  private:
+  // The cache only shrinks between calls, so it leaves room for a tree that the next one may load.
+  [[nodiscard]] uint64_t room_for_tree(const ReadView& view) const;
+
   const CurrentView& views_;
   const std::optional<PrioritySettings> wanted_;
   MemoryBudget& budget_;
