@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replaydb.convert._names import Arrays
+from replaydb.convert._names import TERMINATED, TRUNCATED, Arrays
 
 
 @dataclass
@@ -62,5 +62,10 @@ def item(column: Any, index: int) -> Any:
     return Lazy(column.shape[1:], column.dtype, lambda start, stop: column[index, start:stop])
 
 
-def at_last_row(rows: int, value: bool = True) -> Lazy:
+def end_flags(rows: int, terminated: bool) -> Arrays:
+    """The flags of one whole episode: its last row is terminated, or else truncated."""
+    return {TERMINATED: _at_last_row(rows, terminated), TRUNCATED: _at_last_row(rows, not terminated)}
+
+
+def _at_last_row(rows: int, value: bool) -> Lazy:
     return Lazy((rows,), np.dtype(bool), lambda start, stop: (np.arange(start, stop) == rows - 1) & value)

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from replaydb.convert._columns import at_last_row
+from replaydb.convert._columns import end_flags
 from replaydb.convert._job import Job
-from replaydb.convert._names import TERMINATED, TRUNCATED, Arrays
+from replaydb.convert._names import Arrays
 
 NAME = "d3rlpy"
 
@@ -24,7 +24,7 @@ def recordings(file: Any, job: Job) -> Iterator[Arrays]:
         for key in keys:
             columns |= _entry(file, key, f"{key}_{episode}")
         rows, terminated = len(file[f"actions_{episode}"]), bool(file[f"terminated_{episode}"][()])
-        yield {**columns, TERMINATED: at_last_row(rows, terminated), TRUNCATED: at_last_row(rows, not terminated)}
+        yield columns | end_flags(rows, terminated)
 
 
 def _entry(file: Any, key: str, name: str) -> Arrays:

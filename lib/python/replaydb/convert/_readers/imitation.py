@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterator
 
 from replaydb.convert._archive import Archive
-from replaydb.convert._columns import at_last_row, part
+from replaydb.convert._columns import end_flags, part
 from replaydb.convert._job import Job
-from replaydb.convert._names import TERMINATED, TRUNCATED, Arrays
+from replaydb.convert._names import Arrays
 from replaydb.errors import CorruptError
 
 NAME = "imitation"
@@ -35,4 +35,4 @@ def recordings(file: Archive, job: Job) -> Iterator[Arrays]:
             (key,): part(file.columns[key,], start, count) for key in ("acts", "rews", "infos") if key in file.keys
         }
         columns["obs",] = part(file.columns["obs",], start + index, count + 1)
-        yield {**columns, TERMINATED: at_last_row(count, ended), TRUNCATED: at_last_row(count, not ended)}
+        yield columns | end_flags(count, ended)

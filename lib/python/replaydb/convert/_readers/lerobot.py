@@ -35,8 +35,9 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
         with reading("LeRobot dataset"):
             dataset = Dataset(root)
         job.found_layout(f"LeRobot {dataset.version}")
-        fields = job.naming.edit(_field_names(dataset.features))
-        job.naming.check_all_used(_field_names(dataset.features))
+        found = _field_names(dataset.features)
+        fields = job.naming.edit(found)
+        job.naming.check_all_used(found)
         if flags := [name for name in fields if name[0] in _END_FLAGS]:
             raise SchemaError(f"the dataset's episodes give the end flags, so no field may be renamed {flags[0][0]!r}")
         fields |= {_DONE: "next.done"} if "next.done" in dataset.features else {}

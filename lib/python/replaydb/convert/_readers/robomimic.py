@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from replaydb.convert._columns import at_last_row
+from replaydb.convert._columns import end_flags
 from replaydb.convert._groups import datasets
 from replaydb.convert._job import Job
-from replaydb.convert._names import TERMINATED, TRUNCATED, Arrays
+from replaydb.convert._names import Arrays
 from replaydb.errors import CorruptError
 
 NAME = "robomimic"
@@ -32,4 +32,4 @@ def recordings(file: Any, job: Job) -> Iterator[Arrays]:
         succeeded = rows > 0 and "dones" in demo and bool(demo["dones"][-1])
         if ("dones",) in columns:
             columns["demo_dones",] = columns.pop(("dones",))
-        yield {**columns, TERMINATED: at_last_row(rows, succeeded), TRUNCATED: at_last_row(rows, not succeeded)}
+        yield columns | end_flags(rows, succeeded)
