@@ -120,7 +120,7 @@ def train(store: replaydb.ray.ShardedStore, actor_count: int, updates: int) -> N
     with store.batches(BATCH_SIZE, n_step=N_STEP, gamma=GAMMA, device="cpu") as batches:
         while learner.updates < last:
             batch = next(batches)
-            store.update_priorities(batch.ids, learner.update(batch))
+            store.update_priorities(batch.ids, learner.update(batch), wait=False)
             if learner.updates % 5 == 0:
                 restart_finished_rollouts(timeout=0)
             if learner.updates % CHECKPOINT_EVERY == 0 or learner.updates == last:

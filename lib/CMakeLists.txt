@@ -2,7 +2,7 @@ add_library(replaydb STATIC)
 add_library(replaydb::replaydb ALIAS replaydb)
 
 # A topic includes only those before it. Each compiles as one unit, which halves the build time.
-foreach(topic platform base schema codec storage index read priority write sampling store maintenance)
+foreach(topic platform base schema codec storage index read priority write sampling store remote maintenance)
   file(GLOB sources CONFIGURE_DEPENDS src/${topic}/*.cpp)
   target_sources(replaydb PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${topic})

@@ -15,6 +15,7 @@
 
 #include <algorithm>
 
+#include "base/fail.h"
 #include "replaydb/replaydb.h"
 
 namespace replaydb::python {
@@ -23,6 +24,8 @@ namespace nb = nanobind;
 
 template <class T>
 using Vector = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+template <class T>
+using MaybeVector = std::optional<Vector<T>>;
 
 template <class T>
 std::span<const T> span_of(const Vector<T>& vector) {
@@ -104,9 +107,19 @@ class StepValues {
   std::unique_ptr<Storage> storage_;
 };
 
+// To the library, an empty list means "not given".
+template <class T>
+std::span<const T> per_step(const char* name, const MaybeVector<T>& vector, const StepValues& steps) {
+  const bool no_steps =
+      !steps.values().empty() && !steps.values()[0].shape.empty() && steps.values()[0].shape[0] == 0;
+  require(!vector || vector->size() > 0 || no_steps, "{} is empty; it needs an entry for each step", name);
+  return span_of(vector);
+}
+
 void bind_sampler(nb::module_& module);
 void bind_store(nb::module_& module);
 void bind_views(nb::module_& module, nb::class_<Store, Sampler>& store);
 void bind_maintenance(nb::module_& module);
+void bind_remote(nb::module_& module);
 
 }  // namespace replaydb::python

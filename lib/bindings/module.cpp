@@ -66,4 +66,5 @@ NB_MODULE(_core, module) {
   bind_sampler(module);
   bind_store(module);
   bind_maintenance(module);
+  bind_remote(module);
 }

@@ -1,4 +1,3 @@
-#include "base/fail.h"
 #include "bindings.h"
 #include "store/adapters.h"
 
@@ -7,21 +6,10 @@ namespace {
 
 using namespace nb::literals;
 using Text = std::optional<std::string>;
-template <class T>
-using MaybeVector = std::optional<Vector<T>>;
 
 Text name_of(std::optional<DType> dtype) { return dtype ? Text(dtype_name(*dtype)) : Text(); }
 std::optional<DType> dtype_named(const Text& name) {
   return name ? std::optional(parse_dtype(*name)) : std::nullopt;
-}
-
-// To the library, an empty list means "not given".
-template <class T>
-std::span<const T> per_step(const char* name, const MaybeVector<T>& vector, const StepValues& steps) {
-  const bool no_steps =
-      !steps.values().empty() && !steps.values()[0].shape.empty() && steps.values()[0].shape[0] == 0;
-  require(!vector || vector->size() > 0 || no_steps, "{} is empty; it needs an entry for each step", name);
-  return span_of(vector);
 }
 
 void bind_records(nb::module_& module) {
@@ -235,8 +223,7 @@ void bind_adapters(nb::class_<Store, Sampler>& store) {
       .def("stream_tails", stream_tails, Released())
       .def("added", steps_ever_added, Released())
       .def("update_mark", update_mark, Released())
-      .def("raise_largest_priority", raise_largest_priority, Released())
-      .def("window_mass", window_mass, Released());
+      .def("raise_largest_priority", raise_largest_priority, Released());
 }
 
 }  // namespace

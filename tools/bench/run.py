@@ -5,6 +5,7 @@ examples:
   run.py --rows atari-sample256 --only cpprb      one row again, beside one peer
   run.py promises --rows 'memory-*' --scale 0.1   a quick look at the memory promise
   run.py cameras --rows box                       real footage, beside NumPy, JPEG in Lance and AV1
+  run.py cluster --baseline ../release            shards on Ray, beside a local store and another build
   run.py --baseline ../release --only baseline    beside another build of replaydb
 
 Results merge into those of earlier runs at the same sizes. The exit status is 1 if something could not be
@@ -28,7 +29,7 @@ _BUILD = pathlib.Path(__file__).resolve().parents[2] / "build" / "bench"
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("suite", nargs="?", choices=("peers", "promises", "cameras"), default="peers")
+    parser.add_argument("suite", nargs="?", choices=("peers", "promises", "cameras", "cluster"), default="peers")
     parser.add_argument("--rows", metavar="A,B", help="these rows; * matches anything")
     parser.add_argument("--only", metavar="A,B", help="these contenders beside replaydb; * matches anything")
     parser.add_argument("--list", action="store_true", help="name the rows and contenders")

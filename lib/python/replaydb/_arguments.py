@@ -132,5 +132,14 @@ def integers(name: str, value: Any) -> NDArray[np.int64]:
     return vector(name, value, np.int64, "iu")
 
 
+def shaped_ids(ids: Any) -> tuple[NDArray[np.int64], tuple[int, ...]]:
+    """The ids of an update, flat, and their shape."""
+    if type(ids) is not np.ndarray:
+        if hasattr(ids, "ids"):
+            raise TypeError(f"update takes ids, got a whole {type(ids).__name__}; pass its .ids")
+        ids = to_numpy(ids)
+    return integers("ids", ids), ids.shape
+
+
 def reals(name: str, value: Any) -> NDArray[np.float64]:
     return vector(name, value, np.float64, "fiu")

@@ -81,11 +81,7 @@ class Sampler:
         A value has the shape of `ids` first, or is one value for all. Ids that are gone are skipped; of
         duplicates the last wins.
         """
-        if type(ids) is not np.ndarray:
-            if hasattr(ids, "ids"):
-                raise TypeError(f"update takes ids, got a whole {type(ids).__name__}; pass its .ids")
-            ids = _arguments.to_numpy(ids)
-        return self._core.update(_arguments.integers("ids", ids), ids.shape, values, fields)
+        return self._core.update(*_arguments.shaped_ids(ids), values, fields)
 
     def field_stats(self, fields: Names = None) -> dict[str, dict[str, Any]]:
         """The count, mean, std, min and max of each numeric field: per element, or per channel of a picture."""
@@ -102,7 +98,7 @@ class Sampler:
         **options: Any,
     ) -> Epoch:
         """An iterator over each step that is live now, once. It takes the options of `batches`."""
-        chosen = _options("epoch", prefetch, bool(shuffle), options | {"seed": seed})
+        chosen = sampling_options("epoch", prefetch, bool(shuffle), options | {"seed": seed})
         return Epoch(self, device, self._core.epoch(_arguments.whole("n", n), chosen))
 
     def batches(self, n: int, *, prefetch: int = 2, device: Any = None, **options: Any) -> Batches:
@@ -111,14 +107,14 @@ class Sampler:
         `options` are those of `sample`, or with `length` those of `sample_sequences`. With a `device`, the
         batches hold torch tensors.
         """
-        chosen = _options("batches", prefetch, True, options)
+        chosen = sampling_options("batches", prefetch, True, options)
         return Batches(self, device, self._core.batches(_arguments.whole("n", n), chosen))
 
     def _finish(self, batch: Batch) -> Batch:
         return batch
 
 
-def _options(call: str, prefetch: int, shuffle: bool, options: dict[str, Any]) -> _core.Options:
+def sampling_options(call: str, prefetch: int, shuffle: bool, options: dict[str, Any]) -> _core.Options:
     sequences = options.get("length") is not None
     known = {"length", "beta", "fields", "seed"} | (
         {"across_episodes", "pad"} if sequences else {"n_step", "gamma", "offsets"}

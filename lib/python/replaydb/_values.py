@@ -21,10 +21,10 @@ def convert(name: str, value: Any, several_steps: bool) -> tuple[Converted, bool
         return _encode(texts), True
     if texts is not None or _is_dict(value, several_steps):
         return dict(enumerate(value))
-    return convert_numbers(name, value, several_steps), False
+    return _convert_numbers(name, value, several_steps), False
 
 
-def convert_numbers(name: str, value: Any, several_steps: bool) -> Converted:
+def _convert_numbers(name: str, value: Any, several_steps: bool) -> Converted:
     try:
         if several_steps and _is_ragged(value):
             return _pad(name, list(value))

@@ -103,9 +103,9 @@ Array ArrayPool::make(DType dtype, Shape shape) const {
   Array array{dtype, std::move(shape), nullptr};
   if (bytes < kSmallestPooled) {
     // Aligning by hand avoids aligned_alloc, which is slow and fragments the heap.
-    auto block = std::make_shared_for_overwrite<unsigned char[]>(bytes + kAlignment);
-    auto* start = reinterpret_cast<std::byte*>(block.get());
-    array.data = {std::move(block), start + -reinterpret_cast<uintptr_t>(start) % kAlignment};
+    auto* start = new std::byte[bytes + kAlignment];
+    array.data = {start + -reinterpret_cast<uintptr_t>(start) % kAlignment,
+                  [start](std::byte*) { delete[] start; }};
     return array;
   }
   // Sizes in steps of 1/32 let padded batches of varying length share buffers.

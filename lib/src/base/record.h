@@ -77,6 +77,8 @@ class RecordWriter {
       put(value.has_value());
       if (value) put(*value);
     } else if constexpr (requires { value.begin(); }) {
+      require(value.size() <= UINT32_MAX,
+              "one array of a message may take 4 GiB; ask for fewer steps at a time");
       put(static_cast<uint32_t>(value.size()));
       if constexpr (PlainArray<T>) {
         const ByteSpan items = std::as_bytes(std::span(value));
@@ -133,6 +135,11 @@ class RecordReader {
       if constexpr (std::is_same_v<T, bool>) check(load<uint8_t>(rest_.data()) <= 1);
       value = load<T>(rest_.data());
       rest_ = rest_.subspan(sizeof value);
+    } else if constexpr (std::is_same_v<T, ByteSpan>) {  // it borrows from the record's bytes
+      uint32_t size = 0;
+      get(size);
+      check(size <= rest_.size());
+      value = std::exchange(rest_, rest_.subspan(size)).first(size);
     } else if constexpr (requires { value.has_value(); }) {
       bool there = false;
       get(there);

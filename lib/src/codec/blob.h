@@ -14,6 +14,10 @@ class BlobEncoder : private HeapSink {
   void forget_leaves() { schemas_.clear(); }
   // Valid until the next call. `stored_jpeg` is as for FrameEncoder.
   ByteSpan encode(const Leaf& leaf, const LeafBytes& value, const StoredJpeg& stored_jpeg = {});
+  // What a cell holds of a value: its blob, or the value itself if the leaf has no frames.
+  ByteSpan encode_cell(const Leaf& leaf, const LeafBytes& value) {
+    return leaf.framed() ? encode(leaf, value) : value.bytes;
+  }
 
  private:
   [[nodiscard]] uint64_t next_address() const override { return next_address_; }

@@ -6,9 +6,6 @@
 namespace replaydb {
 namespace {
 
-// So that next_X's bytes count as X's.
-size_t owner_of(const Leaf& leaf) { return leaf.predecessor >= 0 ? leaf.predecessor : leaf.index; }
-
 PictureShape shape_of_tiles(PlaneShape plane, bool colour, size_t item, bool several_tiles) {
   if (plane.channels_first && several_tiles) plane = {.width = plane.width};
   if (plane.channels > PictureShape::kMostChannels) plane = {.width = plane.width * plane.channels};
@@ -113,7 +110,7 @@ std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
   Levels levels = Levels::none;
   if (leaf.field.jpeg && *stored_jpeg_) {
     levels = (*stored_jpeg_)(leaf, frame.plane, [&](const Tile& tile) {
-      heap_.append_tile(tiles_.wrap(tile.codec(), tile.code(), heap_.next_address()), owner_of(leaf));
+      heap_.append_tile(tiles_.wrap(tile.codec(), tile.code(), heap_.next_address()), leaf.frame_owner());
     });
   } else {
     Frame coded = frame;
@@ -157,7 +154,8 @@ uint64_t FrameEncoder::store_tiles(const Frame& frame, size_t item, int64_t& roo
       raw = piece_;
     }
     TileMemory& memory = memories[at / cut];
-    heap_.append_tile(tiles_.encode(raw, shape, heap_.next_address(), memory, room), owner_of(frame.leaf));
+    heap_.append_tile(tiles_.encode(raw, shape, heap_.next_address(), memory, room),
+                      frame.leaf.frame_owner());
     oldest = std::min(oldest, memory.key_address);
   }
   return oldest;
@@ -183,7 +181,7 @@ void FrameEncoder::store_jpeg(const Frame& frame) {
       file = file.subspan(part.size());
       heap_.append_tile(
           tiles_.wrap(file.empty() ? Codec::jpeg : Codec::jpeg_part, part, heap_.next_address()),
-          owner_of(frame.leaf));
+          frame.leaf.frame_owner());
     }
   }
 }

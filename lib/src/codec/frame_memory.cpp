@@ -24,11 +24,17 @@ void FrameMemory::age(uint64_t address) {
         tile.key = Bytes();
     }
   }
+  if (moved.empty()) return;
+  for (MovedTile& tile : moved) ++tile.age;
+  std::erase_if(moved, [&](const MovedTile& tile) {
+    return tile.age > kFrameReuseSteps || address - tile.oldest_address > kHeapReach;
+  });
 }
 
 uint64_t FrameMemory::oldest_address() const {
   uint64_t oldest = UINT64_MAX;
   for (const StoredPlane& plane : planes) oldest = std::min(oldest, plane.oldest_address);
+  for (const MovedTile& tile : moved) oldest = std::min(oldest, tile.oldest_address);
   for (const std::vector<TileMemory>& of_plane : tiles) {
     for (const TileMemory& tile : of_plane)
       oldest = std::min(oldest, tile.key.empty() ? UINT64_MAX : tile.key_address);
@@ -37,7 +43,7 @@ uint64_t FrameMemory::oldest_address() const {
 }
 
 size_t FrameMemory::bytes() const {
-  size_t total = planes.size() * sizeof(StoredPlane);
+  size_t total = planes.size() * sizeof(StoredPlane) + moved.capacity() * sizeof(MovedTile);
   for (const std::vector<TileMemory>& of_plane : tiles) {
     total += sizeof(std::vector<TileMemory>) + of_plane.capacity() * sizeof(TileMemory);
     for (const TileMemory& tile : of_plane) total += tile.key.capacity();

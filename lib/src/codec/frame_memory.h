@@ -21,11 +21,21 @@ struct StoredPlane {
   uint8_t channel = 0;  // of a colour frame
 };
 
+// A tile that came from another process, and has got another address here.
+struct MovedTile {
+  uint64_t sent_address = 0;
+  uint64_t address = 0;
+  uint64_t oldest_address = 0;  // that it needs, or that its frame does if it starts one
+  uint8_t age = 0;
+  bool starts_frame = false;  // the frame's other tiles follow it
+};
+
 // What one stream's last step left for the next to refer to. Forgetting it costs only space.
 struct FrameMemory {
   // Each has an item for each plane of the schema.
   std::vector<StoredPlane> planes;
   std::vector<std::vector<TileMemory>> tiles;
+  std::vector<MovedTile> moved;  // in place of those two if the stream is encoded elsewhere; by sent address
 
   // Makes all a step older, and drops what is out of reach from that address.
   void age(uint64_t address);

@@ -65,6 +65,7 @@ class Tile {
   // Without checking the bytes, so it is only good for a plan.
   static std::optional<KeyLink> guess_key(ByteSpan bytes);
 
+  [[nodiscard]] ByteSpan bytes() const { return bytes_; }
   [[nodiscard]] Codec codec() const { return codec_of(bytes_); }
   [[nodiscard]] KeyLink key() const { return load<KeyLink>(&bytes_[sizeof(TileHeader)]); }
   [[nodiscard]] ByteSpan code() const { return bytes_.subspan(prefix_bytes(codec())); }

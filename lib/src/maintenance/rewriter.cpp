@@ -69,7 +69,7 @@ void Rewriter::append(std::span<const LeafBytes> step, RowHeader header, std::op
   const uint64_t seq = edit_.root.live.end_seq + draft.fill().rows;
   if (seq >= first_kept_seq_) late_.add(seq, header.stream, step, stored_jpeg);
   draft.append_row(row_, needs_from, mass);
-  count_variable_bytes(*schema_, step, draft);
+  count_variable_bytes(*schema_, row_.data(), draft);
 }
 
 void Rewriter::add(Scanner& source, const Options& options) {

@@ -19,7 +19,7 @@ Scanner::Scanner(const Path& directory, const std::optional<std::string>& checkp
 void Scanner::use_newest() {
   view_.emplace(catalog_.state());
   rows_.use(&view());
-  decoder_.forget_view();
+  tiles_.forget_view();
 }
 
 bool Scanner::refresh() {
@@ -53,7 +53,9 @@ std::span<const LeafBytes> Scanner::read_step(const RowRef& place) {
     const size_t bytes = leaf.variable() ? load<FrameRef>(value).bytes : leaf.bytes;
     if (bytes > kMaxStepBytes) fail_segment(*place.segment, "a length is damaged");
     frame.resize(bytes);
-    decoder_.decode(leaf, value, blob != nullptr ? borrow(*blob) : place.segment, true, frame.data());
+    const std::byte* refs = value;
+    tiles_.read_near(blob != nullptr ? borrow(*blob) : place.segment,
+                     [&] { decoder_.decode(leaf, refs, true, frame.data()); });
     leaves_[leaf.index] = {frame, true};
   }
   return leaves_;
@@ -63,7 +65,8 @@ Levels Scanner::copy_jpeg(const RowRef& place, const Leaf& leaf, size_t plane,
                           const std::function<void(const Tile&)>& take) {
   const auto [refs, blob] = rows_.value(leaf, place, row_.data());
   const FrameRef ref = FrameRef::at(refs, plane);
-  decoder_.each_tile(ref, blob != nullptr ? borrow(*blob) : place.segment, take);
+  tiles_.read_near(blob != nullptr ? borrow(*blob) : place.segment,
+                   [&] { decoder_.tiles().each_tile(ref, take); });
   return ref.levels();
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
+#include "codec/frame_decoder.h"
 #include "maintenance/sole_access.h"
 #include "priority/step_masses.h"
 #include "read/catalog.h"
-#include "read/frame_decoder.h"
 #include "read/rows.h"
+#include "read/stored_tiles.h"
 #include "replaydb/maintenance.h"
 #include "schema/input.h"
 #include "storage/audit.h"
@@ -52,7 +53,8 @@ class Scanner {
   Catalog catalog_;
   std::optional<ReadView> view_;
   Rows rows_{cache_};
-  FrameDecoder decoder_{rows_};
+  StoredTiles tiles_{rows_};
+  FrameDecoder decoder_{tiles_};
   StepMasses masses_{{}, 8 * kMiB};
   Bytes row_;
   std::vector<Bytes> frames_;

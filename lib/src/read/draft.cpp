@@ -87,6 +87,11 @@ void Draft::count_variable_bytes(size_t leaf, uint64_t bytes) {
   fill_.variable_bytes += bytes;
 }
 
+void Draft::note_position(SenderPosition position) {
+  if (!positions_.empty() && positions_.back().sender == position.sender) positions_.pop_back();
+  positions_.push_back(position);
+}
+
 void Draft::seal(SavedStreams streams, uint64_t heap_floor) {
   streams_ = std::move(streams);
   heap_floor_ = heap_floor;

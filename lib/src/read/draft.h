@@ -56,6 +56,7 @@ class Draft {
   // Those of one step go in even if the draft is full. `pool` lends the room for large ones.
   void append_cell(const PagePool& pool, const CellTable::Cell& cell, bool is_blob);
   void count_variable_bytes(size_t leaf, uint64_t bytes);
+  void note_position(SenderPosition position);  // after the row that was appended last
   // No later row of its writer refers to an address before `heap_floor`.
   void seal(SavedStreams streams, uint64_t heap_floor);
   [[nodiscard]] bool full() const { return fill_.bytes >= target_bytes_ || fill_.rows == kMaxSegmentRows; }
@@ -64,6 +65,7 @@ class Draft {
   [[nodiscard]] const DraftFill& fill() const { return fill_; }
   [[nodiscard]] SegmentEntry entry() const;  // what a segment's builder needs of it
   [[nodiscard]] const SavedStreams& streams() const { return streams_; }
+  [[nodiscard]] std::span<const SenderPosition> positions() const { return positions_; }  // the newest last
   [[nodiscard]] uint64_t heap_floor() const { return heap_floor_; }
 
   // For any thread. Links may lead past the rows that it knows of.
@@ -97,6 +99,7 @@ class Draft {
   std::vector<LeafUse> uses_;
   uint64_t needs_from_;
   SavedStreams streams_;
+  std::vector<SenderPosition> positions_;
   uint64_t heap_floor_ = 0;
 };
 

@@ -9,7 +9,9 @@ constexpr size_t kLongestGuess = 16 * kKiB;
 
 }  // namespace
 
-void FrameQueue::clear() {
+void FrameQueue::start(TileBag* bag) {
+  bag_ = bag;
+  if (bag != nullptr) bagged_frames_.clear();
   jobs_.clear();
   refs_.clear();
 }
@@ -76,9 +78,22 @@ void FrameQueue::announce_from(size_t first_job) {
   rows_.fetcher().announce();
 }
 
+void FrameQueue::finish(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, std::byte* out) {
+  tiles_.read_near(owner, [&] {
+    if (bag_ == nullptr) return decoder_.decode(leaf, refs, false, out);
+    for (size_t plane = 0; plane < leaf.planes; ++plane) {
+      const FrameRef ref = FrameRef::at(refs, plane);
+      if (!bagged_frames_.insert(ref.address).second) continue;
+      decoder_.tiles().each_needed({leaf, ref}, [&](uint64_t address, const Tile& tile, TileSource::Part) {
+        bag_->put(address, tile.bytes());
+      });
+    }
+  });
+}
+
 void FrameQueue::decode_blob(const Leaf& leaf, const StoredValue& value, std::byte* out) {
   decoder_.forget_outputs();
-  decoder_.decode(leaf, value.bytes, borrow(*value.blob), false, out);
+  finish(leaf, value.bytes, borrow(*value.blob), out);
 }
 
 void FrameQueue::decode() {
@@ -98,7 +113,7 @@ void FrameQueue::decode() {
     plan_keys();
     fetcher.fetch();
     for (const Job& job : std::span(jobs_).subspan(first, end - first))
-      decoder_.decode(*job.leaf, &refs_[job.refs], *job.owner, false, job.out);
+      finish(*job.leaf, &refs_[job.refs], *job.owner, job.out);
   }
 }
 

@@ -28,11 +28,12 @@ Crew::Work Gatherer::work_for(size_t steps, size_t bytes_each) const {
           .longest_slice = RowGroup::most_steps(crew_.rows().view().schema()->row_bytes)};
 }
 
-// For each leaf; zero unless it is variable.
+// For each leaf; zero unless it is variable and gets decoded.
 std::vector<size_t> Gatherer::longest_values(Steps steps, std::span<const size_t> leaves) {
   const Schema& schema = *crew_.rows().view().schema();
   std::vector<size_t> longest(leaves.size());
-  if (std::ranges::none_of(leaves, [&](size_t leaf) { return schema.leaves[leaf].variable(); }))
+  if (bag_ != nullptr ||
+      std::ranges::none_of(leaves, [&](size_t leaf) { return schema.leaves[leaf].variable(); }))
     return longest;
   std::mutex mutex;
   const auto measure = [&](Worker& worker, size_t begin, size_t end) {
@@ -65,11 +66,18 @@ std::vector<Column> Gatherer::allocate(Steps steps, const Shape& lead, std::span
     Shape shape;
     shape.reserve(lead.size() + leaf.shape.size());
     shape.insert(shape.end(), lead.begin(), lead.end());
-    shape.insert(shape.end(), leaf.shape.begin(), leaf.shape.end());
-    if (leaf.variable()) shape[lead.size()] = static_cast<int64_t>(longest[i]);
+    const bool as_refs = bag_ != nullptr && leaf.framed();
+    size_t stride = leaf.sampled_bytes() * (leaf.variable() ? longest[i] : 1);
+    if (as_refs) {
+      shape.push_back(static_cast<int64_t>(stride = leaf.planes * sizeof(FrameRef)));
+      undecoded_->leaves.insert_or_assign(leaf.name(), leaf);
+    } else {
+      shape.insert(shape.end(), leaf.shape.begin(), leaf.shape.end());
+      if (leaf.variable()) shape[lead.size()] = static_cast<int64_t>(longest[i]);
+    }
     Column& column = columns[i];
     column.name = leaf.name();
-    column.values = arrays_.make(leaf.dtype(), std::move(shape));
+    column.values = arrays_.make(as_refs ? DType::uint8 : leaf.dtype(), std::move(shape));
     if (leaf.variable()) column.lengths = arrays_.make(DType::int64, lead);
     if (leaf.field.optional) column.present = arrays_.make(DType::boolean, lead);
     if (leaf.reduced() || leaf.field.jpeg) column.losses = {*leaf.field.shape, leaf.field.jpeg.has_value()};
@@ -79,22 +87,17 @@ std::vector<Column> Gatherer::allocate(Steps steps, const Shape& lead, std::span
       plain_targets_.push_back({column.values.data.get(), leaf.offset, leaf.bytes});
       continue;
     }
-    targets_.push_back({&leaf, column.values.data.get(),
-                        leaf.sampled_bytes() * (leaf.variable() ? longest[i] : 1),
+    targets_.push_back({&leaf, column.values.data.get(), stride,
                         reinterpret_cast<int64_t*>(column.lengths.data.get()),
                         reinterpret_cast<bool*>(column.present.data.get())});
   }
-  // Frames that X and next_X share are then decoded once, while they are in the CPU's cache.
-  std::ranges::sort(targets_, {}, [](const Target& target) {
-    const Leaf& leaf = *target.leaf;
-    return std::pair(leaf.predecessor >= 0 ? static_cast<size_t>(leaf.predecessor) : leaf.index,
-                     leaf.predecessor >= 0);
-  });
+  std::ranges::sort(targets_, {}, [](const Target& target) { return target.leaf->decoding_order(); });
   return columns;
 }
 
 std::vector<Column> Gatherer::gather(Steps steps, const Shape& lead, std::span<const size_t> leaves,
                                      Outputs outputs) {
+  bag_ = undecoded_ != nullptr && !outputs.must_decode ? &undecoded_->tiles : nullptr;
   std::vector<Column> columns = allocate(steps, lead, leaves);
   Crew::Work work = work_for(steps.seqs.size(), 0);
   for (const PlainTarget& target : plain_targets_) work.bytes_each += target.bytes;
@@ -118,7 +121,7 @@ void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t en
   RowGroup group(worker.rows, steps, begin, end,
                  targets_.empty() ? RowGroup::Places::of_unknown_rows : RowGroup::Places::all);
   std::array<int64_t, RowGroup::kMostSteps> ids;  // NOLINT: only the slice's are set and read
-  worker.frames.clear();
+  worker.frames.start(bag_);
   for (size_t i = begin; i < end; ++i) {
     const std::byte* row = group.row(i - begin);
     const auto header = row != nullptr ? load<RowHeader>(row) : RowHeader{};
@@ -143,12 +146,13 @@ void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t en
 }
 
 void Gatherer::copy_leaf(const Target& target, size_t index, StoredValue value, const SegmentRef& owner,
-                         FrameQueue& frames) {
+                         FrameQueue& frames) const {
   const Leaf& leaf = *target.leaf;
   std::byte* out = target.values + index * target.stride;
   const bool present = value.bytes != nullptr;
   const size_t length = !present ? 0 : leaf.variable() ? stored_length(leaf, value) : 1;
-  const size_t bytes = length * leaf.sampled_bytes();
+  const bool as_refs = bag_ != nullptr && leaf.framed();
+  const size_t bytes = as_refs && length > 0 ? target.stride : length * leaf.sampled_bytes();
   if (present && leaf.variable() && load<FrameRef>(value.bytes).bytes % leaf.bytes != 0)
     fail_segment(*owner, "a length is damaged");
   if (bytes > target.stride) throw StaleView{};  // it was lost while the lengths were measured
@@ -157,6 +161,7 @@ void Gatherer::copy_leaf(const Target& target, size_t index, StoredValue value, 
   if (bytes < target.stride) std::memset(out + bytes, 0, target.stride - bytes);
   if (bytes == 0) return;
   const std::byte* stored = value.bytes;
+  if (as_refs) copy_field(out, stored, bytes);
   if (value.blob != nullptr) {
     frames.decode_blob(leaf, value, out);
   } else if (leaf.framed()) {

@@ -6,6 +6,13 @@
 
 namespace replaydb {
 
+// What a draw leaves for another process to decode. The column of each of these leaves has frame references
+// in place of values: bytes, with one axis after the leading ones.
+struct Undecoded {
+  TileBag tiles;
+  std::map<std::string, Leaf> leaves{};
+};
+
 // Builds the arrays of a batch from steps named by seq, in the view that the crew uses. One caller at a time.
 class Gatherer {
  public:
@@ -13,9 +20,13 @@ class Gatherer {
     int64_t* ids = nullptr;  // may be the seqs themselves
     bool* is_first = nullptr;
     std::vector<size_t>* lost = nullptr;  // gets the steps that the crew has lost, whose values are void
+    bool must_decode = false;             // the caller works on the values
   };
 
   Gatherer(Crew& crew, const ArrayPool& arrays) : crew_(crew), arrays_(arrays) {}
+
+  // From now on, frames go there. With null, they are decoded again.
+  void leave_undecoded(Undecoded* undecoded) { undecoded_ = undecoded; }
 
   // One column per leaf, with the leading axes `lead`, whose product is the number of steps.
   std::vector<Column> gather(Steps steps, const Shape& lead, std::span<const size_t> leaves, Outputs outputs);
@@ -38,11 +49,13 @@ class Gatherer {
   std::vector<size_t> longest_values(Steps steps, std::span<const size_t> leaves);
   std::vector<Column> allocate(Steps steps, const Shape& lead, std::span<const size_t> leaves);
   void gather_slice(Worker& worker, Steps steps, size_t begin, size_t end, Outputs outputs) const;
-  static void copy_leaf(const Target& target, size_t index, StoredValue value, const SegmentRef& owner,
-                        FrameQueue& frames);
+  void copy_leaf(const Target& target, size_t index, StoredValue value, const SegmentRef& owner,
+                 FrameQueue& frames) const;
 
   Crew& crew_;
   const ArrayPool& arrays_;
+  Undecoded* undecoded_ = nullptr;
+  TileBag* bag_ = nullptr;  // of this call, if it does not decode
   std::vector<Target> targets_;
   std::vector<PlainTarget> plain_targets_;
   std::vector<const Leaf*> updated_;

@@ -164,12 +164,6 @@ class Prefetcher {
   std::thread thread_;
 };
 
-Request request_of(int64_t n, const BatchesOptions& options) {
-  require(options.prefetch >= 0, "prefetch must not be negative, got {}", options.prefetch);
-  return options.length ? Request::sequences(n, *options.length, options.sequences)
-                        : Request::steps(n, options.steps);
-}
-
 }  // namespace
 
 struct Batches::Impl {
@@ -216,13 +210,13 @@ void Batches::close() { impl_->close(); }
 void Epoch::close() { impl_->close(); }
 
 Batches Sampler::batches(int64_t n, const BatchesOptions& options) const {
-  const Request request = request_of(n, options);
+  const Request request = Request::of(n, options);
   return Batches(std::shared_ptr<Batches::Impl>(new Batches::Impl{
       source_, request, static_cast<size_t>(options.prefetch), endless_supply(source_, request)}));
 }
 
 Epoch Sampler::epoch(int64_t n, const EpochOptions& options) const {
-  const Request request = request_of(n, options);
+  const Request request = Request::of(n, options);
   require(!request.length || request.pad,
           "an epoch has a window for each step, so with a length it needs pad=True");
   const auto tour = source_->tour();

@@ -7,11 +7,6 @@
 namespace replaydb {
 namespace {
 
-constexpr std::array kBatchArrays = {&Batch::ids, &Batch::weights, &Batch::mask, &Batch::is_first,
-                                     &Batch::source};
-constexpr std::array kColumnGroups = {&Batch::columns, &Batch::discount, &Batch::padded};
-constexpr std::array kColumnArrays = {&Column::values, &Column::lengths, &Column::present};
-
 size_t lead_of(const Column& column, size_t batch_lead) {
   return column.lengths ? column.lengths.shape.size() : batch_lead;
 }
@@ -52,14 +47,6 @@ Array join_arrays(const ArrayPool& arrays, std::span<const Array* const> parts, 
   return joined;
 }
 
-// Stores mostly have their fields in the same order.
-const Column& column_named(const std::vector<Column>& columns, const std::string& name, size_t likely) {
-  if (likely < columns.size() && columns[likely].name == name) return columns[likely];
-  const auto found = std::ranges::find(columns, name, &Column::name);
-  if (found == columns.end()) fail<SchemaError>("field {} is not in every source", quote(name));
-  return *found;
-}
-
 void replace_in(const ArrayPool& arrays, Array& array, std::span<const size_t> rows, const Array& part,
                 size_t lead) {
   if (!array) return;
@@ -87,8 +74,10 @@ Batch join_batches(const ArrayPool& arrays, const std::vector<Batch>& parts, std
   std::vector<const Column*> columns(parts.size());
   for (const auto group : kColumnGroups) {
     for (const Column& first : parts[0].*group) {
-      for (size_t i = 0; i < parts.size(); ++i)
-        columns[i] = &column_named(parts[i].*group, first.name, (batch.*group).size());
+      for (size_t i = 0; i < parts.size(); ++i) {
+        columns[i] = find_column(parts[i].*group, first.name, (batch.*group).size());
+        if (columns[i] == nullptr) fail<SchemaError>("field {} is not in every source", quote(first.name));
+      }
       Column& column = (batch.*group).emplace_back(Column{first.name, {}});
       for (const Column* part : columns) column.losses = column.losses ? column.losses : part->losses;
       for (const auto member : kColumnArrays) {

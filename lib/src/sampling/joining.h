@@ -1,10 +1,25 @@
 #pragma once
 
+#include <algorithm>
+
 #include "base/pages.h"
 
 // Puts the rows of several batches into one. A variable axis, which follows the leading ones, is padded to
 // the longest. Any thread may call these.
 namespace replaydb {
+
+inline constexpr std::array kBatchArrays = {&Batch::ids, &Batch::weights, &Batch::mask, &Batch::is_first,
+                                            &Batch::source};
+inline constexpr std::array kColumnGroups = {&Batch::columns, &Batch::discount, &Batch::padded};
+inline constexpr std::array kColumnArrays = {&Column::values, &Column::lengths, &Column::present};
+
+// Null if there is none. Stores mostly have their fields in the same order, so it tries `likely` first.
+template <class Named>
+const Named* find_column(const std::vector<Named>& columns, const std::string& name, size_t likely) {
+  if (likely < columns.size() && columns[likely].name == name) return &columns[likely];
+  const auto found = std::ranges::find(columns, name, &Named::name);
+  return found != columns.end() ? &*found : nullptr;
+}
 
 // Row i of the concatenation goes to order[i]. Throws SchemaError if a part lacks a column of the first.
 Batch join_batches(const ArrayPool& arrays, const std::vector<Batch>& parts, std::span<const size_t> order);

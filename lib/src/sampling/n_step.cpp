@@ -97,8 +97,13 @@ class NStep {
     }
     // The rows that were kept are those at which everyone had ended.
     const Steps steps{last, std::span(last_rows_).first(key.empty() ? last.size() : 0)};
-    std::vector<Column> columns = gatherer_.gather(steps, {std::ssize(last)}, leaves, {.lost = &lost_});
-    patch_slices(key, std::move(last), leaves, columns);
+    std::vector<const Earner*> sliced;
+    for (const Earner& earner : earners_) {
+      if (earner.leaf->agent == key && earner.slices > 1) sliced.push_back(&earner);
+    }
+    std::vector<Column> columns =
+        gatherer_.gather(steps, {std::ssize(last)}, leaves, {.lost = &lost_, .must_decode = !sliced.empty()});
+    patch_slices(sliced, std::move(last), leaves, columns);
     return columns;
   }
 
@@ -173,12 +178,8 @@ class NStep {
 
   // An agent of an array that ended early gets its part of each such array from its own last step. Each round
   // takes, for every sample, the latest of those steps that is left.
-  void patch_slices(const std::string& key, std::vector<int64_t> last, std::span<const size_t> leaves,
-                    std::vector<Column>& columns) {
-    std::vector<const Earner*> sliced;
-    for (const Earner& earner : earners_) {
-      if (earner.leaf->agent == key && earner.slices > 1) sliced.push_back(&earner);
-    }
+  void patch_slices(const std::vector<const Earner*>& sliced, std::vector<int64_t> last,
+                    std::span<const size_t> leaves, std::vector<Column>& columns) {
     while (!sliced.empty()) {
       std::vector<int64_t> earlier(last.size(), kPadding);
       for (const Earner* earner : sliced) {
@@ -210,7 +211,9 @@ class NStep {
         seqs.push_back(last[sample]);
       }
       std::vector<size_t> lost;
-      const Array own = gatherer_.gather({seqs}, {std::ssize(seqs)}, {&index, 1}, {.lost = &lost})[0].values;
+      const Array own =
+          gatherer_.gather({seqs}, {std::ssize(seqs)}, {&index, 1}, {.lost = &lost, .must_decode = true})[0]
+              .values;
       for (const size_t i : lost) lost_.push_back(samples[i]);
       for (const Earner* earner : sliced) {
         for (size_t i = 0; i < samples.size(); ++i) {

@@ -48,6 +48,17 @@ Request Request::sequences(int64_t n, int64_t length, const SequenceOptions& opt
   return request;
 }
 
+Request Request::of(int64_t n, const BatchesOptions& options) {
+  require(options.prefetch >= 0, "prefetch must not be negative, got {}", options.prefetch);
+  return options.length ? sequences(n, *options.length, options.sequences) : steps(n, options.steps);
+}
+
+void Revision::check() const {
+  require(element_count(id_shape) == ids.size(), "got {} ids, but the shape {}", ids.size(),
+          format_shape(id_shape));
+  require(!values.empty(), "update needs a field and its values, as in update(ids, reward=1.0)");
+}
+
 ProvisionsRef first_store(Sampler::Source& source) {
   ProvisionsRef first;
   source.each_store(1, [&](const ProvisionsRef& store, int64_t) { first = first ? first : store; });
@@ -90,10 +101,9 @@ size_t Sampler::update_priorities(std::span<const int64_t> ids, std::span<const 
 size_t Sampler::update(std::span<const int64_t> ids, std::span<const Value> values,
                        const std::optional<Shape>& id_shape) const {
   const Shape shape = id_shape.value_or(Shape{std::ssize(ids)});
-  require(element_count(shape) == ids.size(), "got {} ids, but the shape {}", ids.size(),
-          format_shape(shape));
-  require(!values.empty(), "update needs a field and its values, as in update(ids, reward=1.0)");
-  return source_->update({ids, shape, values});
+  const Revision revision{ids, shape, values};
+  revision.check();
+  return source_->update(revision);
 }
 
 uint64_t Sampler::size() const { return source_->size(); }

@@ -8,6 +8,8 @@
 
 namespace replaydb {
 
+struct Undecoded;
+
 // One sampling call, of either kind.
 struct Request {
   int64_t n = 0;
@@ -20,11 +22,13 @@ struct Request {
   FieldNames fields;
   Offsets offsets;
   std::optional<uint64_t> seed;
-  size_t workers = 0;  // a limit for a handle whose threads were not set; zero for none
+  size_t workers = 0;              // a limit for a handle whose threads were not set; zero for none
+  Undecoded* undecoded = nullptr;  // gets the frames, if another process is to decode them
 
   // These check the arguments.
   static Request steps(int64_t n, const SampleOptions& options);
   static Request sequences(int64_t n, int64_t length, const SequenceOptions& options);
+  static Request of(int64_t n, const BatchesOptions& options);
   [[nodiscard]] uint64_t samples() const { return n * length.value_or(1); }
 };
 
@@ -45,6 +49,8 @@ struct Revision {
   std::span<const int64_t> id_shape;
   std::span<const Value> values;
   bool only_check = false;
+
+  void check() const;  // as far as that needs no schema
 };
 
 // The steps that a source had at one moment, by position. Thread-safe.

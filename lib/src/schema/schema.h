@@ -73,6 +73,10 @@ struct Leaf {
   [[nodiscard]] bool reduced() const { return field.grayscale || field.resize; }
   [[nodiscard]] bool framed() const { return layout != Layout::in_row; }
   [[nodiscard]] size_t sampled_bytes() const { return items * dtype_size(dtype()); }
+  // The leaf that its frames count for: X for a next_X.
+  [[nodiscard]] size_t frame_owner() const { return predecessor >= 0 ? predecessor : index; }
+  // In this order, frames that X and next_X share are decoded once, while they are in the CPU's cache.
+  [[nodiscard]] std::pair<size_t, bool> decoding_order() const { return {frame_owner(), predecessor >= 0}; }
 
   [[nodiscard]] bool present_in(const std::byte* row) const {
     return !field.optional ||

@@ -180,6 +180,22 @@ struct WriterSlot {
   void fields(auto& io) { io(number, token, drafts_committed, heap_floor, heap_end); }
 };
 
+// How many steps of a writer in another process have been stored.
+struct SenderPosition {
+  uint64_t sender = 0;
+  uint64_t position = 0;
+  bool operator==(const SenderPosition&) const = default;
+  void fields(auto& io) { io(sender, position); }
+};
+inline constexpr size_t kMostSenders = 16384;  // that a root remembers
+
+inline std::optional<uint64_t> find_position(std::span<const SenderPosition> newest_last, uint64_t sender) {
+  for (const SenderPosition& entry : newest_last | std::views::reverse) {
+    if (entry.sender == sender) return entry.position;
+  }
+  return {};
+}
+
 struct PrioritySettings {
   double alpha = 0;
   double eps = 0;
@@ -219,6 +235,8 @@ struct Root {
   bool is_format_2 = false;
   uint64_t transaction = 0;  // LMDB's, that stored it; zero in format 1
   Needs needs;
+  // The newest last. They are no part of a version, so that a repeated message cannot undo a restore.
+  std::vector<SenderPosition> senders;
 
   void fields(auto& io) {
     io(store_id, epoch, next_serial, next_id, next_address);
@@ -227,7 +245,7 @@ struct Root {
     io(capacity, max_disk, priorities, schema_serial, checkpoints, unnamed_checkpoints, has_garbage,
        untouched_copy, writers, live);
     io.extensions(extension(1, needs.to_read, needs.to_write), extension(2, needs.codecs),
-                  extension(3, transaction), extension(4, live.changes));
+                  extension(3, transaction), extension(4, live.changes), extension(5, senders));
   }
   [[nodiscard]] bool sound() const {
     return live.sound() && checkpoints.sound() && capacity != 0U && max_disk != 0U;

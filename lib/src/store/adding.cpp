@@ -16,6 +16,22 @@ void Writer::add(const Additions& additions, std::span<int64_t> ids) {
   }
 }
 
+void Writer::add_encoded(const Additions& additions, const EncodedSteps& steps) {
+  std::vector<int64_t> ids(additions.streams.size());
+  Adding adding{.additions = additions, .ids = ids, .encoded = &steps};
+  const Lock calls(calls_);
+  if (!has_reserved_) reserve(nullptr, nullptr);
+  const StateRef state = parts_.readers.committed();
+  if (!additions.priorities.empty()) parts_.priorities.check(*state, additions.priorities);
+  wait_for_room(parts_.budget.backlog_limit());
+  append(adding, *state);
+}
+
+uint64_t Writer::position_of(uint64_t sender) {
+  const Lock lock(mutex_);
+  return appender_.position_of(sender);
+}
+
 Writer::Outcome Writer::try_add(Adding& adding) {
   const Lock calls(calls_);
   const StateRef state = ensure_schema(adding);
@@ -151,7 +167,9 @@ Writer::Pause Writer::append_run(Adding& adding, const CommittedState& state) {
           additions.priorities.empty() ? adding.usual_mass : scale->mass(additions.priority_of(step));
       const Appender::Arrival arrival{additions.stream_of(step), mass, adding.unix_time,
                                       !additions.is_first.empty() && additions.is_first[step]};
-      adding.ids[step] = static_cast<int64_t>(appender_.append(converter_.convert(step), arrival));
+      adding.ids[step] = static_cast<int64_t>(adding.encoded != nullptr
+                                                  ? appender_.append((*adding.encoded)(step), arrival)
+                                                  : appender_.append(converter_.convert(step), arrival));
       adding.counted -= adding.counted > 0 ? 1 : 0;
       bump(parts_.index.activity.added, 1);
       if (appender_.drafts_sealed() != sealed) pause = Pause::draft_sealed;

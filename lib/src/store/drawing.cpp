@@ -52,6 +52,7 @@ class Draw {
 
   Attempt run() {
     check_request();
+    reading_.gatherer().leave_undecoded(request_.undecoded);
     batch_.ids = reading_.arrays().make(
         DType::int64, request_.length ? Shape{request_.n, *request_.length} : Shape{request_.n});
     batch_.weights = reading_.arrays().make(DType::float32, {request_.n});

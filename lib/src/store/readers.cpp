@@ -20,6 +20,7 @@ Reading::Reading(Readers& readers)
 }
 
 Reading::~Reading() {
+  reader_->gatherer.leave_undecoded(nullptr);
   const auto [pieces, misses] = reader_->crew.finish();
   SharedIndex::Activity& activity = readers_.parts_.activity;
   if (pieces > misses) activity.cache_hits += pieces - misses;

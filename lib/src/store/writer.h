@@ -39,6 +39,13 @@ class Writer {
   // `ids` has -1 for each step, and gets the ids of those that are not skipped.
   void add(const Additions& additions, std::span<int64_t> ids);
   size_t update(const Revision& revision);
+  // The same for what another process has checked and encoded. `additions` has no values, and the schema must
+  // stay as it is meanwhile.
+  using EncodedSteps = std::function<EncodedStep(size_t step)>;
+  void add_encoded(const Additions& additions, const EncodedSteps& steps);
+  size_t update_encoded(std::span<const int64_t> ids,
+                        const std::function<std::span<const EncodedValue>(size_t index)>& values_of);
+  [[nodiscard]] uint64_t position_of(uint64_t sender);
   void end_episode(std::optional<int64_t> stream);
   size_t update_priorities(std::span<const int64_t> ids, std::span<const double> values);
   // Whether end_episode() came after this newest step of its stream.
@@ -78,6 +85,7 @@ class Writer {
     size_t next_step = 0;
     double unix_time = 0;
     std::optional<float> usual_mass{};
+    const EncodedSteps* encoded = nullptr;  // in place of the converter's
   };
   // The last two must be seen to without `calls_`, after which the call starts again.
   enum class Outcome { done, must_warn, must_be_admitted };
@@ -91,8 +99,9 @@ class Writer {
   // The mass of a step that comes without a priority, if the store has masses.
   std::optional<float> note_priorities(const Adding& adding, const CommittedState& state) REQUIRES(calls_);
   void reserve(const std::shared_ptr<const Schema>& replaces, const Schema* schema) REQUIRES(calls_);
-  size_t apply_update(std::span<const int64_t> ids, std::span<const size_t> leaves,
-                      const CommittedState& state) REQUIRES(calls_);
+  // `change(appender, index)` returns whether it gave the step of that index a value.
+  size_t apply_update(std::span<const int64_t> ids, const CommittedState& state, const auto& change)
+      REQUIRES(calls_);
   void resume_streams(uint64_t epoch) REQUIRES(calls_);
   void wait_for_room(uint64_t limit) REQUIRES(calls_);
   void await_commit(double timeout, Committer::Failure failure);

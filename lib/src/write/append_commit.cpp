@@ -1,5 +1,7 @@
 #include "write/append_commit.h"
 
+#include <unordered_set>
+
 #include "write/appender.h"
 #include "write/update_commit.h"
 
@@ -60,6 +62,7 @@ void AppendCommit::write(Edit& edit, const WriterSlot& writer, Cache& cache, Seg
     live.added += fill.rows;
   }
   if (!drafts_.empty()) write_streams(edit, writer);
+  write_positions(edit.root.senders);
   segments_.evict(edit.root, view_->dropped());
   if (has_cells() || live.changes.bytes() > 0) {
     const Cache::Visit visit(cache);
@@ -115,6 +118,19 @@ void AppendCommit::write_streams(Edit& edit, const WriterSlot& writer) const {
     streams.insert(streams.begin(), {writer.number, edit.new_serial()});
     edit.put({Kind::streams, streams.front().serial}, saved.record);
   }
+}
+
+void AppendCommit::write_positions(std::vector<SenderPosition>& senders) const {
+  const size_t before = senders.size();
+  for (const auto& [draft, fill] : drafts_)
+    senders.insert(senders.end(), draft->positions().begin(), draft->positions().end());
+  if (senders.size() == before) return;
+  std::unordered_set<uint64_t> seen;
+  std::vector<SenderPosition> newest;
+  for (const SenderPosition& entry : senders | std::views::reverse) {
+    if (newest.size() < kMostSenders && seen.insert(entry.sender).second) newest.push_back(entry);
+  }
+  senders.assign(newest.rbegin(), newest.rend());
 }
 
 void AppendCommit::write_log(Edit& edit) const {

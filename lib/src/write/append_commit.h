@@ -39,6 +39,7 @@ class AppendCommit {
   void plan_compaction(StepMasses& masses);
   void write_segment(Edit& edit, const Draft& draft, Cache& cache, SegmentImage& image);
   void write_streams(Edit& edit, const WriterSlot& writer) const;
+  void write_positions(std::vector<SenderPosition>& senders) const;
   void write_log(Edit& edit) const;
 
   ViewRef view_;

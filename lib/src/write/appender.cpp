@@ -28,11 +28,12 @@ void fill_row(const Schema& schema, std::span<const LeafBytes> step, Bytes& row)
   }
 }
 
-void count_variable_bytes(const Schema& schema, std::span<const LeafBytes> step, Draft& draft) {
+void count_variable_bytes(const Schema& schema, const std::byte* row, Draft& draft) {
   for (const size_t index : schema.framed) {
     const Leaf& leaf = schema.leaves[index];
     if (leaf.variable())
-      draft.count_variable_bytes(index, step[index].bytes.size() / leaf.bytes * leaf.sampled_bytes());
+      draft.count_variable_bytes(
+          index, FrameRef::at(row + leaf.offset, 0).bytes / leaf.bytes * leaf.sampled_bytes());
   }
 }
 
@@ -136,41 +137,13 @@ void Appender::append_tile(ByteSpan tile, size_t leaf) {
   reserved_.next_address += tile.size();
 }
 
-// Equal for a next_X and an X of equal values, and zero if the step lacks the leaf.
-uint64_t Appender::fingerprint(const Leaf& leaf, std::optional<DType> compared_as, const Stream& stream,
-                               std::span<const LeafBytes> step) {
-  if (!step[leaf.index].present) return 0;
-  const ByteSpan bytes = step[leaf.index].bytes;
-  if (!compared_as)
-    return 1 |
-           (leaf.layout == Layout::in_row ? hash64(bytes) : FrameEncoder::fingerprint(leaf, stream.frames));
-  if (leaf.stored_dtype == *compared_as) return 1 | hash64(bytes);
-  const size_t count = bytes.size() / dtype_size(leaf.stored_dtype);
-  compared_.resize(count * dtype_size(*compared_as));
-  // A value that does not fit is not the other's.
-  const bool fits =
-      cast_items(leaf.stored_dtype, bytes.data(), *compared_as, compared_.data(), count) == count;
-  return 1 | (fits ? hash64(compared_) : ~hash64(bytes));
-}
-
-// Whether the step goes on with the stream's episode. It also notes the step's next_X for the next call.
-bool Appender::continues(Stream& stream, std::span<const LeafBytes> step) {
-  bool same = stream.state.open;
-  stream.state.successors.resize(schema_->successors.size());
-  for (size_t i = 0; i < schema_->successors.size(); ++i) {
-    const Leaf& next = schema_->leaves[schema_->successors[i]];
-    const auto of = [&](const Leaf& leaf) { return fingerprint(leaf, next.compared_as, stream, step); };
-    const uint64_t expected = std::exchange(stream.state.successors[i], of(next));
-    const uint64_t actual = same && expected != 0 ? of(schema_->leaves[next.predecessor]) : 0;
-    if (actual != 0 && actual != expected) same = false;
-  }
-  return same;
+void Appender::append_cell(Draft& draft, uint64_t id, const EncodedValue& value) {
+  draft.append_cell(cell_pages_, {value.leaf, id, value.bytes}, schema_->leaves[value.leaf].framed());
 }
 
 void Appender::append_cell(Draft& draft, uint64_t id, const Leaf& leaf, const LeafBytes& value) {
   if (value.present)
-    draft.append_cell(cell_pages_, {leaf.index, id, leaf.framed() ? blobs_.encode(leaf, value) : value.bytes},
-                      leaf.framed());
+    append_cell(draft, id, {static_cast<uint32_t>(leaf.index), blobs_.encode_cell(leaf, value)});
 }
 
 bool Appender::update(uint64_t id, std::span<const LeafBytes> step, std::span<const size_t> leaves) {
@@ -179,45 +152,86 @@ bool Appender::update(uint64_t id, std::span<const LeafBytes> step, std::span<co
   return std::ranges::any_of(leaves, [&](size_t leaf) { return step[leaf].present; });
 }
 
+bool Appender::update(uint64_t id, std::span<const EncodedValue> values) {
+  Draft& draft = open_draft();
+  for (const EncodedValue& value : values) append_cell(draft, id, value);
+  return !values.empty();
+}
+
+// Returns the oldest address that the row needs, as `store` does.
+uint64_t Appender::store_frames(Stream& stream, const auto& store) {
+  if (schema_->framed.empty()) return UINT64_MAX;
+  appending_ = &stream;
+  step_address_ = reserved_.next_address;
+  const int64_t room = room_for_keys(frame_memory_bytes_, budget_.frame_memory_limit());
+  frame_memory_bytes_ -= stream.frames.bytes();
+  const uint64_t needs_from = store(room);
+  frame_memory_bytes_ += stream.frames.bytes();
+  return needs_from;
+}
+
 uint64_t Appender::append(std::span<const LeafBytes> step, const Arrival& arrival) {
-  const auto& [number, mass, unix_time, begins_episode] = arrival;
-  Stream& stream = streams_[number];
-  StreamState& state = stream.state;
+  Stream& stream = streams_[arrival.stream];
   stream.appended_at = ++appended_;
   fill_row(*schema_, step, row_);
-  uint64_t needs_from = UINT64_MAX;
-  if (!schema_->framed.empty()) {
-    appending_ = &stream;
-    step_address_ = reserved_.next_address;
-    const int64_t room = room_for_keys(frame_memory_bytes_, budget_.frame_memory_limit());
-    frame_memory_bytes_ -= stream.frames.bytes();
-    needs_from = encoder_.encode(*schema_, step, stream.frames, room, row_.data());
-    frame_memory_bytes_ += stream.frames.bytes();
-  }
+  const uint64_t needs_from = store_frames(stream, [&](int64_t room) {
+    return encoder_.encode(*schema_, step, stream.frames, room, row_.data());
+  });
   Draft& draft = open_draft();
+  const bool continues =
+      succession_.continues(*schema_, step, stream.frames, stream.state.open, stream.state.successors);
+  const uint64_t id = append_row(draft, stream, needs_from, continues, arrival);
+  for (const Leaf& leaf : schema_->late_leaves()) append_cell(draft, id, leaf, step[leaf.index]);
+  return id;
+}
+
+uint64_t Appender::append(const EncodedStep& step, const Arrival& arrival) {
+  row_.resize(schema_->row_bytes);
+  copy_bytes(row_.data() + kRowHeaderBytes, step.row);
+  Stream& stream = streams_[arrival.stream];
+  stream.appended_at = ++appended_;
+  const uint64_t needs_from = store_frames(
+      stream, [&](int64_t) { return mover_.move(*schema_, step.tiles, stream.frames, row_.data()); });
+  Draft& draft = open_draft();
+  stream.state.successors.assign(schema_->successors.size(), 0);  // the sender compares those
+  const uint64_t id = append_row(draft, stream, needs_from, stream.state.open, arrival);
+  draft.note_position(step.position);
+  for (const EncodedValue& value : step.late) append_cell(draft, id, value);
+  return id;
+}
+
+uint64_t Appender::append_row(Draft& draft, Stream& stream, uint64_t needs_from, bool continues,
+                              const Arrival& arrival) {
   appending_ = nullptr;
   step_address_ = UINT64_MAX;
-
+  StreamState& state = stream.state;
   RowHeader header{};
   header.id = reserved_.next_id++;
   header.previous = state.last_id;
-  header.stream = state.stream = number;
-  header.is_first = continues(stream, step) && !begins_episode ? 0 : 1;
+  header.stream = state.stream = arrival.stream;
+  header.is_first = continues && !arrival.begins_episode ? 0 : 1;
   header.is_last = agents_->episode_ended(row_.data()) ? 1 : 0;
   header.time_in_episode = state.time_in_episode = header.is_first ? 0 : count_up(state.time_in_episode);
   header.time_in_stream = state.time_in_stream = state.last_id == kNoId ? 0 : count_up(state.time_in_stream);
-  header.set_unix_time(unix_time);
+  header.set_unix_time(arrival.unix_time);
   save(row_.data(), header);
   state.last_id = header.id;
   state.open = header.is_last == 0;
   records_.note_change(stream.state);
 
   if (header.previous != kNoId) draft.link_next_row(header.previous);
-  draft.append_row(row_, needs_from, mass);
-  count_variable_bytes(*schema_, step, draft);
-  for (const Leaf& leaf : schema_->late_leaves()) append_cell(draft, header.id, leaf, step[leaf.index]);
+  draft.append_row(row_, needs_from, arrival.mass);
+  count_variable_bytes(*schema_, row_.data(), draft);
   if (frame_memory_bytes_ > budget_.frame_memory_limit()) forget_frames(stream);
   return header.id;
+}
+
+uint64_t Appender::position_of(uint64_t sender) const {
+  const ViewRef view = views_.get();
+  for (const auto& [draft, fill] : view->drafts() | std::views::reverse) {
+    if (const auto position = find_position(draft->positions(), sender)) return *position;
+  }
+  return find_position(view->root().senders, sender).value_or(0);
 }
 
 void Appender::publish() {

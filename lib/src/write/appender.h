@@ -3,6 +3,8 @@
 #include <unordered_map>
 
 #include "codec/blob.h"
+#include "codec/frame_mover.h"
+#include "codec/succession.h"
 #include "read/current_view.h"
 #include "read/memory_budget.h"
 #include "schema/agents.h"
@@ -13,11 +15,25 @@ namespace replaydb {
 
 // Writes a step's presence bits and in-row values after the header, and counts its variable-length bytes.
 void fill_row(const Schema& schema, std::span<const LeafBytes> step, Bytes& row);
-void count_variable_bytes(const Schema& schema, std::span<const LeafBytes> step, Draft& draft);
+void count_variable_bytes(const Schema& schema, const std::byte* row, Draft& draft);
 
 // How large segments grow: small ones let a small store level off, large ones keep a large store's table
 // short.
 size_t segment_target(const CommittedState& state, const MemoryBudget& budget);
+
+// The value of an update or a late leaf, as a draft's cell has it.
+struct EncodedValue {
+  uint32_t leaf = 0;
+  ByteSpan bytes;
+};
+
+// A step that another process has checked and encoded for this schema.
+struct EncodedStep {
+  ByteSpan row;  // without the header; it refers to the tiles by the sender's addresses
+  std::span<const AddressedTile> tiles;
+  std::span<const EncodedValue> late;
+  SenderPosition position;  // after this step; it is committed with the step
+};
 
 // Turns steps and updates into drafts, and tracks each stream's episode. It owns the open draft, the encoder
 // and the writer's reservation. One thread at a time.
@@ -44,8 +60,12 @@ class Appender : private HeapSink {
   };
   // Returns the step's id.
   uint64_t append(std::span<const LeafBytes> step, const Arrival& arrival);
+  uint64_t append(const EncodedStep& step, const Arrival& arrival);
+  // How many steps of that sender have been appended and published, whether or not they are committed.
+  [[nodiscard]] uint64_t position_of(uint64_t sender) const;
   // Gives a step those of these values that are present, all in one draft. Returns whether any is.
   bool update(uint64_t id, std::span<const LeafBytes> step, std::span<const size_t> leaves);
+  bool update(uint64_t id, std::span<const EncodedValue> values);
   void publish();  // lets new views see what was appended
   void end_episode(std::optional<uint32_t> stream);
 
@@ -74,9 +94,10 @@ class Appender : private HeapSink {
   void append_tile(ByteSpan tile, size_t leaf) override;
   Draft& open_draft();
   void append_cell(Draft& draft, uint64_t id, const Leaf& leaf, const LeafBytes& value);
-  uint64_t fingerprint(const Leaf& leaf, std::optional<DType> compared_as, const Stream& stream,
-                       std::span<const LeafBytes> step);
-  bool continues(Stream& stream, std::span<const LeafBytes> step);
+  void append_cell(Draft& draft, uint64_t id, const EncodedValue& value);
+  uint64_t store_frames(Stream& stream, const auto& store);
+  uint64_t append_row(Draft& draft, Stream& stream, uint64_t needs_from, bool continues,
+                      const Arrival& arrival);
   void forget_frames(Stream& stream);
   uint64_t raise_heap_floor();
   static uint64_t bytes_per_stream(const Schema& schema);
@@ -101,9 +122,10 @@ class Appender : private HeapSink {
   uint64_t drafts_made_ = 0;
   bool streams_changed_ = false;
   FrameEncoder encoder_{*this};
+  FrameMover mover_{*this};
   BlobEncoder blobs_;
+  Succession succession_;
   Bytes row_;
-  Bytes compared_;
 };
 
 }  // namespace replaydb

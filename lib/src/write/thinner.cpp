@@ -3,7 +3,8 @@
 #include <unordered_set>
 
 #include "base/waiting.h"
-#include "read/tile_reader.h"
+#include "codec/tile_reader.h"
+#include "read/stored_tiles.h"
 #include "write/live_segments.h"
 #include "write/segment_builder.h"
 
@@ -18,8 +19,12 @@ constexpr size_t kMostSegments = 4096;
 // The addresses of the tiles that its live steps have, with their keys.
 SerialSet needed_by(Rows& rows, const SegmentRef& segment) {
   const Schema& schema = *rows.view().schema();
-  TileReader tiles(rows);
+  StoredTiles source(rows);
+  TileReader tiles(source);
   std::vector<SerialSet::Range> ranges;
+  const auto note = [&](uint64_t address, const Tile& tile, TileSource::Part) {
+    ranges.push_back({address, address + tile.bytes().size()});
+  };
   std::unordered_set<uint64_t> frames;
   for (RowRef place{segment, 0}; place.row < segment->rows; ++place.row) {
     // A step that only the drafts have evicted may come back.
@@ -31,8 +36,7 @@ SerialSet needed_by(Rows& rows, const SegmentRef& segment) {
       for (size_t plane = 0; leaf.present_in(row) && plane < leaf.planes; ++plane) {
         const FrameCursor frame(leaf, FrameRef::at(row + leaf.offset, plane));
         if (frame.bytes_left == 0 || !frames.insert(frame.address).second) continue;
-        tiles.start_near(segment);
-        tiles.each_range(frame, [&](uint64_t begin, uint64_t end) { ranges.push_back({begin, end}); });
+        source.read_near(segment, [&] { tiles.each_needed(frame, note); });
       }
     }
   }

@@ -2,6 +2,7 @@
 
 import pathlib
 import re
+import shutil
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ import ray
 import replaydb
 from support.frequencies import assert_frequencies, assert_uniform
 from support.loopback_ray import DISK
+from support.scenes import scenes
 
 ROOT = pathlib.Path(__file__).parents[3]
 FIELDS = {"words": replaydb.Field((None,), "uint8"), "extra": replaydb.Field((2,), "float32", optional=True)}
@@ -190,6 +192,82 @@ def test_resize(store):
     store.resize(30)
     assert len(store) == 25
     store.resize(30_001)
+
+
+def test_what_the_handle_lacks_is_refused_by_name_and_listed_in_the_manual(store):
+    manual = (ROOT / "docs/clusters.md").read_text()
+    lacking = [name for name in dir(replaydb.Store) if not name.startswith("_") and not hasattr(store, name)]
+    assert "view" in lacking
+    for name in lacking:
+        assert f"`{name}`" in manual
+        with pytest.raises(AttributeError, match=f"a sharded store has no {name};"):
+            getattr(store, name)
+    with pytest.raises(TypeError, match="by position"):
+        store[0]
+
+
+def test_text_offsets_updates_and_new_fields(cluster):
+    frames = scenes(7, 120, 160)  # so that a batch is several pieces of an answer
+    options = {"shards": 2, "prefer_local": False, "fields": {"goal": replaydb.Field((), "int8", optional=True)}}
+    with replaydb.ray.open(f"{DISK}/changes", capacity=100, **options) as store:
+        other = ray.get(ray.put(store))
+        for t in range(3):
+            steps = {"t": [t, 3 + t], "obs": frames[[t, 3 + t]], "task": ["push", "pousser 🤖"], "done": [False] * 2}
+            (store if t else other).add_batch(steps)
+            other.flush()
+        store.checkpoint("early")
+        for n in (4, 40, 40, 400, 400, 1):
+            batch = store.sample(n, offsets={"obs": [0, 1]})
+            t, last = batch["t"], batch.padded["obs"][:, 1]
+            assert (batch["obs"] == frames[np.stack([t, t + ~last], 1)]).all() and (last == (t % 3 != 1)).all()
+            assert batch["task"].tolist() == ["push" if step < 3 else "pousser 🤖" for step in t]
+
+        batch = store.sample(200, fields="t")
+        ids = batch.ids[np.unique(batch["t"], return_index=True)[1]]
+        store.add_field("note", replaydb.Field(dtype=str))
+        with pytest.raises(replaydb.SchemaError, match="int8"):
+            store.update(ids, goal=[1, 1, 1, 1, 1, 300])
+        with pytest.raises(replaydb.SchemaError, match="end flag"):
+            store.update(ids, done=True)
+        assert other.update(np.c_[ids[[0, 5]], [-1, 10**6]], note=[["a", "x"], ["f", "y"]], obs=frames[6]) == 2
+        other.add(t=6, obs=frames[6], task="", done=True, note="new", goal=1, next_goal=2)
+        other.close()
+        batch = store.sample(300)
+        found = {
+            *zip(batch["t"].tolist(), batch["note"], batch["goal"].tolist(), batch["next_goal"].tolist(), strict=True)
+        }
+        assert found == {(0, "a", 0, 0), *((t, "", 0, 0) for t in range(1, 5)), (5, "f", 0, 0), (6, "new", 1, 2)}
+        assert (batch["obs"] == frames[np.where(batch["note"] == "", batch["t"], 6)]).all()
+
+        store.restore("early")
+        with pytest.raises(replaydb.SchemaError, match=r"no field .note"):
+            store.add(t=6, obs=frames[6], task="", done=True, note="gone")
+        store._shards.one(1, "add_field", "half", replaydb.Field((), "int8"))  # as an interrupted call leaves it
+        assert not store.sample(50).present["half"].any() and len(store) == 6
+
+
+def test_shards_of_the_first_release_resume(cluster):
+    for node in "ab":
+        shutil.copytree(ROOT / "tests/fixtures/ray-0.1.0" / node, cluster.root / node / "released")
+    with replaydb.ray.open(f"{DISK}/released", priority_alpha=1, prefer_local=False) as store:
+        old = [*range(9), 100, 101, 102]
+        assert_frequencies(
+            store.sample(5000, seed=0)["t"], {t: 1 + t % 3 for t in old}, unlike={"is uniform": dict.fromkeys(old, 1)}
+        )
+        t, square = np.array([9, 103, 200]), np.ones((24, 24), np.uint8)
+        store.add_batch(t=t, obs=t[:, None, None] * square, next_obs=(t + 1)[:, None, None] * square, extra=t % 100)
+        batch = store.sample(500)
+        assert set(batch["t"]) == {*old, *t} and batch["t"].dtype == np.int16
+        assert (batch["obs"] == batch["t"][:, None, None]).all() and (batch["next_obs"] == batch["obs"] + 1).all()
+        assert (batch.present["extra"] == ~np.isin(batch["t"], old[9:])).all() and (
+            batch["extra"] == batch.present["extra"] * batch["t"] % 100
+        ).all()
+        assert (
+            sorted(shard["steps"] for shard in store.stats()["shards"]) == [1, 4, 10] and store.stats()["episodes"] == 5
+        )
+        restored = store.restore("early")
+        assert (restored.state, len(store)) == (b"weights", 7)
+    assert not list(cluster.root.glob("*/released/*ledger*"))
 
 
 def test_the_manuals_samples(cluster, tmp_path, monkeypatch):

@@ -89,6 +89,57 @@ def test_a_new_step_gets_the_largest_priority_of_any_shard(store):
     assert [shard["total_mass"] for shard in store.stats()["shards"]] == [100, 100]
 
 
+def test_priorities_that_do_not_wait_arrive_in_order_and_before_the_next_draw(store, cluster):
+    store.extend(t=[0, 1])
+    add_from_b(store, [2, 3])
+    batch = store.sample(200)
+    ids, priorities = batch.ids[np.unique(batch["t"], return_index=True)[1]], np.array([0.0, 4, 0, 0])
+    pids = [shard["pid"] for shard in store.stats()["shards"]]
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        assert store.update_priorities(ids, [9, 9, 9, 9], wait=False) is None
+        store.update_priorities(ids, priorities, wait=False)
+        priorities[:] = 1
+        with pytest.raises(ValueError, match="-1"):
+            store.update_priorities(ids, -priorities, wait=False)
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+    assert set(store.sample(50)["t"]) == {1}
+    store.update_priorities(ids, [0, 0, 0, 4], wait=False)
+    assert set(store.sample(50)["t"]) == {3}
+
+    with variant(store) as other:
+        store.update_priorities(ids[:1], 16, wait=False)  # no call of this handle follows
+        deadline = time.monotonic() + 30
+        while other.stats()["total_mass"] != 6:
+            assert time.monotonic() < deadline
+    store.update_priorities(ids[1:2], 25, wait=False)
+    store.flush()
+    os.kill(shard_on(store, "a")["pid"], signal.SIGKILL)
+    assert store.stats()["total_mass"] == 11
+
+
+def test_a_killed_writer_leaves_its_flushed_steps_and_a_gapless_rest(store, cluster):
+    class Writer:
+        def start(self, store, first):
+            store.extend(t=first + np.arange(100))
+            store.flush()
+            threading.Thread(target=lambda: [store.add(t=t) for t in range(first + 100, first + 10**5)]).start()
+            return os.getpid()
+
+    for first in (0, 10**6):
+        actor = ray.remote(Writer).options(resources={"b": 1}).remote()
+        pid = ray.get(actor.start.remote(store, first))
+        store.wait(len(store) + 1, timeout=30)
+        os.kill(pid, signal.SIGKILL)
+    store.checkpoint()
+    t = np.array(stored_on(cluster, "b"))
+    for own in (t[t < 10**6], t[t >= 10**6] - 10**6):
+        assert len(own) >= 100 and own.tolist() == list(range(len(own)))
+
+
 def test_killing_a_shard_while_writing_loses_and_repeats_nothing(store, cluster):
     stop, counts = threading.Event(), [0, 0]
 

@@ -15,12 +15,13 @@ from typing import Any
 import ray
 from ray import exceptions
 
+from replaydb import _core
+from replaydb._field import Field, declare
 from replaydb.errors import NotFoundError, SchemaError
 from replaydb.ray import _checkpoints, _placement
 from replaydb.ray._checkpoints import Record
 from replaydb.ray._directory import Label
 from replaydb.ray._placement import Node
-from replaydb.ray._schema import Fields
 from replaydb.ray._shard import Shard
 from replaydb.ray._shards import ClosedError, Place, ShardError, Shards, check_connected, fetch, fetch_from_coordinator
 
@@ -41,6 +42,12 @@ class Settings:
     prefer_local: bool
     write_buffer: int
 
+    def for_writers(self) -> _core.WriterOptions:
+        store = self.store
+        return _core.WriterOptions(
+            declare(store["fields"]), store["memory"], store["priority_alpha"], store.get("priority_eps")
+        )
+
 
 def share(total: int | None, index: int, shards: int) -> int | None:
     return None if total is None else (total + shards - 1 - index) // shards
@@ -53,7 +60,7 @@ class Coordinator:
         self._places: list[Place | None] = []
         self._nodes: list[Node] = []
         self._looked_at = 0.0
-        self._fields: Fields = {}
+        self._schemas: dict[int, bytes] = {}  # of the shards, once steps have defined them
         self._writers: Counter[tuple[int, ...]] = Counter()
         self._partial = settings.allow_missing
         self._closed = False
@@ -137,14 +144,30 @@ class Coordinator:
         finally:
             self._shards.close()
 
-    def agree(self, proposed: Fields) -> Fields:
-        """The first proposal wins."""
-        if not self._fields:
-            known = self._shards.all("agree", {}, partial=self._partial)
-            if fields := next((fields for fields in known.values() if fields), proposed):
-                self._shards.each("agree", dict.fromkeys(known, (fields,)), partial=self._partial)
-                self._fields = fields
-        return self._fields
+    def schema(self, index: int, proposed: bytes | None) -> bytes:
+        """That shard's. Those of version 0.1.0 have the same fields, but may differ in their order and layout."""
+        if proposed is not None or not self._schemas:
+            found = self.agree(proposed)
+            if not self._schemas:
+                return next(iter(found.values()))
+        if index not in self._schemas:
+            self._schemas[index], _ = self._shards.one(index, "agree", next(iter(self._schemas.values())))
+        return self._schemas[index]
+
+    def agree(self, proposed: bytes | None = None) -> dict[int, bytes]:
+        """Gives each shard the fields that any has. Of the first steps' proposals, the first wins."""
+        if not (found := self._shards.all("agree", None, partial=self._partial)):
+            raise self._shards.missing(self._shards.indices)
+        for schema in filter(None, dict.fromkeys([*(own for own, defined in found.values() if defined), proposed])):
+            found = self._shards.each("agree", dict.fromkeys(found, (schema,)), partial=self._partial)
+        self._schemas = {index: own for index, (own, defined) in found.items() if defined}
+        return {index: own for index, (own, _) in found.items()}
+
+    def add_field(self, name: str, field: Field) -> None:
+        self._shards.all("capacity")  # no shard changes unless all are there
+        self.agree()
+        self._schemas = {}
+        self._shards.all("add_field", name, field)
 
     def turn(self, candidates: tuple[int, ...]) -> int:
         """Writers that have the same shards to choose from start at different ones."""
@@ -162,6 +185,7 @@ class Coordinator:
 
     def restore(self, name: str | None) -> Record:
         record = _checkpoints.find(self._shards, name)
+        self._schemas = {}
         self._shards.all("restore", record.tag)
         return record
 

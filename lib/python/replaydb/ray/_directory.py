@@ -1,4 +1,4 @@
-"""A node's part of a sharded store: `shard-N` (a store), `shard-N.json` (whose it is) and `shard-N.ledger`."""
+"""A node's part of a sharded store: `shard-N`, a store, and `shard-N.json`, which says whose it is."""
 
 from __future__ import annotations
 
@@ -58,6 +58,12 @@ def _read_label(file: Path) -> Label:
         return Label(str(found["store_id"]), int(found["shards"]), bool(found["complete"]))
     except (ValueError, KeyError, TypeError) as error:
         raise CorruptError(f"{file} is damaged ({error}); replace it with a copy of another shard's") from None
+
+
+def remove_ledger(shard: Path) -> None:
+    """Version 0.1.0 kept the positions of its writers there. They have ended, since a cluster has one version."""
+    for file in shard.parent.glob(f"{shard.name}.ledger*"):
+        file.unlink(missing_ok=True)
 
 
 def write_label(root: Path, index: int, label: Label) -> None:

@@ -5,32 +5,35 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import inspect
+import itertools
 import os
 import threading
 import time
 import weakref
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, overload
 
 import numpy as np
 import ray
+from numpy.typing import NDArray
 
-from replaydb import _arguments, errors
+from replaydb import _arguments, _core, errors
 from replaydb._arguments import Amount, Path
 from replaydb._batch import Batch
 from replaydb._field import Field, declare
-from replaydb._sampler import Names
-from replaydb._store import Step
-from replaydb.ray import _coordinator, _sampling, _schema
+from replaydb._sampler import Names, Offsets, sampling_options
+from replaydb._store import Step, Store
+from replaydb.ray import _coordinator, _sampling
+from replaydb.ray._batches import Batches
 from replaydb.ray._checkpoints import Checkpoint, Record
 from replaydb.ray._coordinator import Connection, Settings
 from replaydb.ray._outbox import sending
-from replaydb.ray._sampling import Batches
+from replaydb.ray._priorities import PriorityQueue
 from replaydb.ray._shards import ClosedError, Place, Shards
-from replaydb.ray._writer import Writer, check_priorities
+from replaydb.ray._writer import Writer
 
 _SUMMED = ("steps", "added", "episodes", "raw_bytes", "live_bytes", "disk_bytes", "memory_bytes", "total_mass")
+_SEED_STEP = 0xD1B54A32D192ED03  # so that iterators with neighbouring seeds share no round
 _open_handles: weakref.WeakSet[ShardedStore] = weakref.WeakSet()
 
 
@@ -70,7 +73,7 @@ def open(
         "threads": threads,
     }
     if priority_eps is not None:
-        store["priority_eps"] = priority_eps
+        store["priority_eps"] = _arguments.real("priority_eps", priority_eps)
     settings = Settings(
         path=location if location.startswith(("~", "$")) else os.path.abspath(location),
         store=store,
@@ -96,6 +99,17 @@ def _positive(name: str, value: Any) -> Any:
     return value
 
 
+def _refusal(call: str) -> str:
+    return (
+        f"a sharded store has no {call}; open one of its shards, whose paths stats() gives, with replaydb.open: "
+        'with mode="r" at any time, and to change it once the sharded store is closed'
+    )
+
+
+def _reals(priority: Any) -> NDArray[np.float64] | None:
+    return None if priority is None else _arguments.reals("priority", priority)
+
+
 class ShardedStore:
     """What `replaydb.ray.open` returns. Its calls are those of a Store, and it is thread-safe.
 
@@ -115,9 +129,12 @@ class ShardedStore:
         self._opener = opener
         self._shards = Shards(list(places), functools.partial(coordinator.submit, "relocate"), settings.timeout)
         self._writer = Writer(settings, coordinator, self._shards)
+        self._options = settings.for_writers()
+        self._priorities = PriorityQueue(self._shards, settings.allow_missing, settings.write_buffer)
+        self._sampler = _core.ShardSampler(len(places), settings.store["memory"])
+        self._answer_sizes: Callable[..., dict[int, int]] = functools.lru_cache(64)(lambda *kind_of_draw: {})
         self._lock = threading.Lock()
         self._seeds = np.random.default_rng(seed)
-        self._updated: set[int] = set()  # shards with priorities that flush must cover
         self._loaders: weakref.WeakSet[Batches] = weakref.WeakSet()
         self._wait_seconds = 0.0
         self._closed = False
@@ -127,11 +144,10 @@ class ShardedStore:
     def add(
         self, step: Step | None = None, /, *, stream: int = 0, priority: float | None = None, **fields: Any
     ) -> None:
-        """Checks and copies one step. It waits only while the stream's shard is behind."""
+        """Checks and encodes one step. It waits only while the stream's shard is behind."""
         self._check_open()
-        if schema := self._writer.schema(lambda store: store.add(step, **fields)):
-            rows = schema.one(_schema.gather(step, fields)) | self._writer.priorities(priority, 1)
-            self._writer.put(rows, np.array([stream if type(stream) is int else _arguments.whole("stream", stream)]))
+        stream = stream if type(stream) is int else _arguments.whole("stream", stream)
+        self._writer.add(_core.Steps(step, fields, False, stream, None, None, _reals(priority)))
 
     def add_batch(
         self,
@@ -145,22 +161,27 @@ class ShardedStore:
     ) -> None:
         """Adds a step of each env: row i goes to `streams[i]`, by default i, unless `skip[i]`."""
         self._check_open()
-        if schema := self._writer.schema(lambda store: store.add_batch(steps, skip=skip, **fields)):
-            skip = None if skip is None else _arguments.vector("skip", skip, np.bool_, "biuf")
-            rows, count = schema.several(_schema.gather(steps, fields), steps, skip)
-            streams = np.arange(count) if streams is None else _arguments.integers("streams", streams).copy()
-            if len(streams) != count:
-                raise ValueError(f"streams must name one stream for each of {count} steps, got {len(streams)}")
-            rows |= self._writer.priorities(priority, count, skip)
-            self._writer.put(rows, streams if skip is None else streams[~skip])
+        streams = None if streams is None else _arguments.integers("streams", streams)
+        skip = None if skip is None else _arguments.vector("skip", skip, np.bool_, "biuf")
+        self._writer.add(_core.Steps(steps, fields, True, None, streams, skip, _reals(priority)))
 
     def extend(self, steps: Step | None = None, /, *, stream: int = 0, priority: Any = None, **fields: Any) -> None:
         """Adds consecutive steps of one stream."""
         self._check_open()
-        if schema := self._writer.schema(lambda store: store.extend(steps, **fields)):
-            rows, count = schema.several(_schema.gather(steps, fields), steps, None)
-            rows |= self._writer.priorities(priority, count)
-            self._writer.put(rows, np.full(count, _arguments.whole("stream", stream)))
+        self._writer.add(
+            _core.Steps(steps, fields, True, _arguments.whole("stream", stream), None, None, _reals(priority))
+        )
+
+    def update(self, ids: Any, values: Mapping[str, Any] | None = None, /, **fields: Any) -> int:
+        """Overwrites fields of stored steps, durably, and returns how many steps it changed."""
+        self._check_open()
+        return self._writer.update(*_arguments.shaped_ids(ids), values, fields)
+
+    def add_field(self, name: str, field: Field) -> None:
+        """Adds an optional field to every shard. Older steps lack it until `update` gives them one."""
+        declare({name: field})
+        self._on_all("add_field", name, field)
+        self._writer.forget_schemas()
 
     def end_episode(self, stream: int | None = None) -> None:
         """Cuts the open episode of that stream of this handle, or of all, without marking it terminal."""
@@ -171,13 +192,7 @@ class ShardedStore:
         """Returns when every earlier step and priority of this handle is durable."""
         self._check_open()
         self._writer.drain(durable=True)
-        with self._lock:
-            updated, self._updated = self._updated, set()
-        try:
-            self._shards.each("flush", dict.fromkeys(updated, ()), partial=self._settings.allow_missing)
-        except BaseException:
-            self._updated |= updated
-            raise
+        self._priorities.flush()
 
     def sample(
         self,
@@ -188,10 +203,11 @@ class ShardedStore:
         beta: float = 0.4,
         fields: Names = None,
         seed: int | None = None,
+        offsets: Offsets = None,
     ) -> Batch:
         """Draws `n` steps with replacement, with the distribution and the weights of one big store."""
-        options = {"n_step": n_step, "gamma": gamma, "beta": beta, "fields": fields}
-        return self._draw(n, 1, options, self._generator(seed))[0]
+        options = {"n_step": n_step, "gamma": gamma, "beta": beta, "fields": fields, "offsets": offsets}
+        return self._rounds("sample", n, 1, options | {"seed": seed})().next_batches()[0]
 
     def sample_sequences(
         self,
@@ -205,54 +221,51 @@ class ShardedStore:
         seed: int | None = None,
     ) -> Batch:
         """Draws `[n, length, ...]` windows, each consecutive in one stream."""
-        options = {"length": length, "across_episodes": across_episodes, "pad": pad, "beta": beta, "fields": fields}
-        return self._draw(n, 1, options, self._generator(seed))[0]
+        options = {"across_episodes": across_episodes, "pad": pad, "beta": beta, "fields": fields, "seed": seed}
+        return self._rounds(
+            "sample_sequences", n, 1, options | {"length": _arguments.whole("length", length)}
+        )().next_batches()[0]
 
     def batches(self, n: int, *, prefetch: int = 2, device: Any = None, **options: Any) -> Batches:
-        """An endless iterator. A thread fetches `prefetch` batches in one round while the last round's are used.
+        """An endless iterator. `prefetch` batches are fetched in one round trip while the last round's are used.
 
         `options` are those of `sample`, or with `length` those of `sample_sequences`. With a `device`, the
         batches hold torch tensors.
         """
         self._check_open()
-        if options.get("length") is None:
-            options.pop("length", None)
-        try:
-            bound = inspect.signature(self.sample_sequences if "length" in options else self.sample).bind(n, **options)
-        except TypeError as error:
-            raise TypeError(f"batches() {error}") from None
-        bound.apply_defaults()
-        options = {**bound.arguments, "fields": _arguments.names(bound.arguments["fields"])}
-        n, generator = _positive("n", _arguments.whole("n", options.pop("n"))), self._generator(options.pop("seed"))
-        count = max(1, _arguments.count("prefetch", prefetch))
+        fetch = self._rounds("batches", n, max(1, _arguments.count("prefetch", prefetch)), options)
         upload = None
         if device is not None:
             from replaydb._cuda import uploader
 
             upload = uploader(device)
-        loader = Batches(lambda: self._draw(n, count, options, generator), upload, self._count_wait)
+        loader = Batches(fetch, upload, self._count_wait)
         self._loaders.add(loader)
         return loader
 
-    def update_priorities(self, ids: Any, priorities: Any) -> int:
-        """Returns how many were applied. Ids that are gone, or on a shard that is left out, are skipped."""
-        self._catch_up()
+    @overload
+    def update_priorities(self, ids: Any, priorities: Any, *, wait: Literal[True] = True) -> int: ...
+    @overload
+    def update_priorities(self, ids: Any, priorities: Any, *, wait: bool) -> int | None: ...
+    def update_priorities(self, ids: Any, priorities: Any, *, wait: bool = True) -> int | None:
+        """Returns how many were applied. Ids that are gone, or on a shard that is left out, are skipped.
+
+        With `wait=False` it returns None at once, and they travel with this handle's next draw, or within 0.2 s.
+        """
+        self._check_open()
         ids, priorities = _arguments.integers("ids", ids), _arguments.reals("priorities", priorities)
-        if len(ids) != len(priorities):
+        if len(priorities) not in (1, len(ids)):
             raise ValueError(f"there must be a priority for each of {len(ids)} ids, got {len(priorities)}")
-        check_priorities(priorities)
-        local, homes = np.divmod(ids, len(self._shards.indices))
-        updates = {int(index): (local[homes == index], priorities[homes == index]) for index in np.unique(homes)}
-        partial = self._settings.allow_missing
-        replies = self._shards.each("update_priorities", updates, partial=partial).values()
-        with self._lock:
-            self._updated.update(updates)
-        if risen := [largest for _, largest in replies if largest is not None]:
-            self._shards.tell(self._shards.indices, "raise_largest_priority", max(risen))
-        return sum(applied for applied, _ in replies)
+        self._options.check_priorities(priorities)
+        update = ids, np.broadcast_to(priorities, ids.shape)
+        if not wait:
+            self._priorities.put(update)
+            return None
+        self._catch_up()
+        return self._priorities.apply(update)
 
     def __len__(self) -> int:
-        return sum(masses.steps for masses in self._ask_all("masses").values())
+        return sum(self._ask_all("size").values())
 
     def wait(self, min_size: Amount, timeout: float | None = None) -> None:
         """Blocks until the shards hold `min_size` steps, or raises TimeoutError."""
@@ -282,12 +295,15 @@ class ShardedStore:
             raise TypeError(f"state must be bytes, got a {type(state).__name__}; serialise it first")
         if name is not None and _arguments.name(name)[:1] in ("", "#"):
             raise ValueError(f"a checkpoint's name must not be empty or start with '#', got {name!r}")
-        seed = int(self._generator(None).integers(2**63))
+        seed = self._next_seed()
         return self._resume(self._on_all("checkpoint", name or "", seed, None if state is None else bytes(state)))
 
     def restore(self, name: str | None = None) -> Checkpoint:
         """Returns every shard to that checkpoint, by default the newest, and cuts the open episodes."""
-        return self._resume(self._on_all("restore", None if name is None else _arguments.name(name)))
+        try:
+            return self._resume(self._on_all("restore", None if name is None else _arguments.name(name)))
+        finally:
+            self._writer.forget_schemas()
 
     def checkpoints(self) -> list[Checkpoint]:
         """Those that every shard has, oldest first."""
@@ -322,6 +338,14 @@ class ShardedStore:
             steps.callback(setattr, self, "_closed", True)
             self.flush()
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(Store, name):
+            raise AttributeError(f"'ShardedStore' object has no attribute {name!r}")
+        raise AttributeError(_refusal(name))
+
+    def __getitem__(self, index: Any) -> Any:
+        raise TypeError(_refusal("reading by position"))
+
     def __enter__(self) -> ShardedStore:
         return self
 
@@ -337,6 +361,7 @@ class ShardedStore:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._catch_up()
+        self._priorities.send()
         return ShardedStore, (self._settings, self._coordinator, self._shards.places)
 
     def _stop_shards(self) -> None:
@@ -354,6 +379,7 @@ class ShardedStore:
 
     def _ask_all(self, method: str) -> dict[int, Any]:
         self._catch_up()
+        self._priorities.send()
         if found := self._shards.all(method, partial=self._settings.allow_missing):
             return found
         raise self._shards.missing(self._shards.indices)
@@ -361,26 +387,42 @@ class ShardedStore:
     def _on_all(self, method: str, *arguments: Any) -> Any:
         self._check_open()
         self._writer.drain(durable=True)
+        self._priorities.send()
         return self._coordinator.call(method, *arguments)
 
-    def _generator(self, seed: int | None) -> np.random.Generator:
+    def _next_seed(self) -> int:
         with self._lock:
-            return np.random.default_rng(self._seeds.integers(2**63) if seed is None else _arguments.seed(seed))
+            return int(self._seeds.integers(2**63))
 
-    def _draw(self, n: int, count: int, options: dict[str, Any], generator: np.random.Generator) -> list[Batch]:
-        options = {**options, "fields": _arguments.names(options["fields"])}
-        if "length" in options:
-            options["length"] = _positive("length", _arguments.whole("length", options["length"]))
-            options |= {flag: bool(options[flag]) for flag in ("across_episodes", "pad")}
-        sizes = [_positive("n", _arguments.whole("n", n))] * count
-        self._catch_up()
-        return _sampling.draw(self._shards, sizes, options, generator, self._settings.allow_missing)
+    def _rounds(self, call: str, n: int, count: int, options: dict[str, Any]) -> Callable[[], _core.ShardedDraw]:
+        """Each call of the result fetches `count` batches."""
+        self._check_open()
+        n, chosen = _positive("n", _arguments.whole("n", n)), sampling_options(call, count, True, options)
+        seed = _arguments.seed(options.get("seed"))
+        seeds = itertools.count(self._next_seed() if seed is None else seed, _SEED_STEP)
+        sizes = self._answer_sizes(n * count, options.get("length"))
+
+        def attempt(seed: int) -> _core.ShardedDraw:
+            draw = _core.ShardedDraw(self._sampler, n, chosen, count, seed % 2**64)
+            _sampling.fetch(draw, self._shards, self._priorities, self._settings.allow_missing, sizes)
+            return draw
+
+        def fetch() -> _core.ShardedDraw:
+            self._catch_up()
+            try:
+                return attempt(seed := next(seeds))
+            except errors.SchemaError:  # a new field may have reached only some shards
+                self._coordinator.call("agree")
+                return attempt(seed)
+
+        return fetch
 
     def _count_wait(self, seconds: float) -> None:
         self._wait_seconds += seconds
 
     def _resume(self, record: Record) -> Checkpoint:
         self._seeds = np.random.default_rng(record.seed)
+        self._sampler.forget_masses()
         return Checkpoint(record, self._read_state)
 
     def _read_state(self, tag: str) -> bytes | None:

@@ -6,35 +6,21 @@ import contextlib
 import os
 import socket
 import time
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 import replaydb
-from replaydb.ray import _directory, _rows
-from replaydb.ray._ledger import Ledger
-from replaydb.ray._rows import Rows
-from replaydb.ray._schema import Fields
+from replaydb import _core
+from replaydb.ray import _directory
 
-STREAMS, PRIORITY = ("streams",), ("priority",)
-_OPEN_STREAMS = 60_000  # below the store's limit; writers that have gone leave theirs open
+Priorities = tuple[NDArray[np.int64], NDArray[np.float64]]  # by the shard's own ids
+# Ray puts a result of up to 100 KiB in its reply, and a larger one in its object store, which takes milliseconds.
+PIECE_BYTES = 96_000
 _HANDOVER_SECONDS = 2  # for a killed predecessor's lock to go
-
-
-@dataclass
-class Chunk:
-    """Steps with their streams, and perhaps priorities."""
-
-    rows: Rows
-    cuts: list[int] = field(default_factory=list)  # streams whose episodes are cut before these steps
-    position: int = 0  # how many steps the writer sent to this shard before
-
-    @property
-    def end(self) -> int:
-        return self.position + len(self.rows[STREAMS])
 
 
 class Receipt(NamedTuple):
@@ -44,23 +30,13 @@ class Receipt(NamedTuple):
     refusal: str | None
 
 
-class Masses(NamedTuple):
-    steps: int
-    total: float
-    least: float
-    largest_priority: float
-
-
 class Shard:
     def __init__(self, path: str, index: int, options: dict[str, Any]) -> None:
         # Ray does not restart an actor whose constructor fails, so the store opens at first use.
         self._path = path
         self._index = index
         self._options = options
-        self._store: replaydb.Store | None = None
-        self._added = 0
-        self._streams: dict[tuple[str, int], int] = {}  # a writer's stream to the store's, least recently used first
-        self._flushed_at = time.monotonic()
+        self._opened: tuple[replaydb.Store, _core.Shard] | None = None
         self._closed = False
 
     @cached_property
@@ -69,29 +45,24 @@ class Shard:
 
     @property
     def store(self) -> replaydb.Store:
+        return self._open()[0]
+
+    @property
+    def _end(self) -> _core.Shard:
+        return self._open()[1]
+
+    def _open(self) -> tuple[replaydb.Store, _core.Shard]:
         if self._closed:
             raise ValueError("the sharded store was closed")
-        if self._store is None:
-            self._store = self._open()
-        return self._store
-
-    def _open(self) -> replaydb.Store:
-        if not self._folder.exists():
-            raise replaydb.NotFoundError(f"{self._folder} is gone from {socket.gethostname()}")
-        with contextlib.ExitStack() as undo:
-            self._ledger = Ledger(self._folder.with_suffix(".ledger"), _HANDOVER_SECONDS)
-            undo.callback(self._ledger.close)
-            store = undo.enter_context(replaydb.open(self._folder, **self._options))
-            _take_over(store)
-            self._added = store.stats()["added"]
-            self._ledger.recover(self._added)
-            if not store.fields and (agreed := self._ledger.fields()):
-                store.close()
-                store = undo.enter_context(replaydb.open(self._folder, **{**self._options, "fields": agreed}))
-                _take_over(store)
-            undo.pop_all()
-        self._streams.clear()
-        return store
+        if self._opened is None:
+            if not self._folder.exists():
+                raise replaydb.NotFoundError(f"{self._folder} is gone from {socket.gethostname()}")
+            with contextlib.ExitStack() as undo:
+                store = undo.enter_context(replaydb.open(self._folder, **self._options))
+                self._opened = store, _take_over(store)
+                undo.pop_all()
+            _directory.remove_ledger(self._folder)
+        return self._opened
 
     def create(self, capacity: int | None) -> None:
         replaydb.open(self._folder, capacity=capacity, **self._options).close()
@@ -102,92 +73,51 @@ class Shard:
     def capacity(self) -> int | None:
         return self.store.capacity
 
-    def agree(self, proposed: Fields) -> Fields:
-        """The fields, which are `proposed` if there were none."""
-        if known := self.store.fields or self._ledger.fields():
-            return known
-        if proposed:
-            replaydb.open(self._folder, mode="r", fields=proposed).close()  # refuses what contradicts a declaration
-            self._ledger.save_fields(proposed)
-            self._release()
-        return proposed
+    def size(self) -> int:
+        return len(self.store)
 
-    def write(self, writer: str, oldest: int, chunks: list[Chunk], flush: bool, fields: Fields) -> Receipt:
-        """Stores those steps that come next for the writer, which can repeat any from `oldest` on.
+    def agree(self, schema: bytes | None) -> tuple[bytes, bool]:
+        """Takes in what that schema has beyond its own. Returns its own, and whether steps have defined it yet."""
+        return self._end.agree(schema), bool(self.store._core.fields())
 
-        After a restart that lost steps, it stores nothing, and the receipt tells the writer where to go back to.
-        """
-        if fields:
-            self.agree(fields)
-        largest = self.masses().largest_priority
-        position = max(self._ledger.stored(writer), oldest)
-        refusal, announced = None, False
-        for chunk in chunks:
-            if not chunk.position <= position < chunk.end:
-                continue
-            if not announced:
-                self._ledger.announce(writer, position, chunks[-1].end - position, self._added)
-                announced = True
-            try:
-                self._add(writer, chunk, position)
-                self._added += chunk.end - position
-            except Exception as error:
-                before, self._added = self._added, self.store.stats()["added"]
-                self._ledger.advance(writer, position + self._added - before)
-                if not isinstance(error, ValueError | TypeError):
-                    raise
-                refusal, announced = f"{chunk.end - position} steps were not stored: {error}", False
-            position = chunk.end
-            self._ledger.advance(writer, position)
-        if flush or time.monotonic() > self._flushed_at + self._options["commit_interval"]:
+    def add_field(self, name: str, field: replaydb.Field) -> None:
+        self.store.add_field(name, field)
+
+    def write(self, writer: int, durable: int, parcels: list[bytes], flush: bool) -> Receipt:
+        """`durable` is what the writer's last receipt said."""
+        largest = self._largest()
+        stored, refusal = self._end.receive(writer, durable, parcels)
+        if flush:
             self.flush()
-        return Receipt(position, max(self._ledger.durable(writer), oldest), self._largest_if_above(largest), refusal)
+        durable = max(self._end.committed_position(writer), durable)
+        return Receipt(stored, durable, self._largest_if_above(largest), refusal)
 
-    def _add(self, writer: str, chunk: Chunk, position: int) -> None:
-        if position == chunk.position:
-            for stream in chunk.cuts:
-                if (writer, stream) in self._streams:
-                    self.store.end_episode(self._streams[writer, stream])
-        rows = _rows.take(chunk.rows, slice(position - chunk.position, None))
-        distinct, inverse = np.unique(rows.pop(STREAMS), return_inverse=True)
-        streams = np.array([self._stream(writer, stream) for stream in distinct.tolist()])
-        priority = rows.pop(PRIORITY, None)
-        self.store.add_batch(_rows.to_batch(rows), streams=streams[inverse], priority=priority)
-
-    def _stream(self, writer: str, stream: int) -> int:
-        number = self._streams.pop((writer, stream), None)
-        if number is None:
-            number = len(self._streams)
-            if number == _OPEN_STREAMS:
-                number = self._streams.pop(next(iter(self._streams)))
-                self.store.end_episode(number)
-        self._streams[writer, stream] = number
-        return number
+    def update(self, message: bytes) -> int:
+        """It commits at once, since nobody keeps the values to send them again."""
+        changed = self._end.update(message)
+        self.flush()
+        return changed
 
     def flush(self) -> None:
         self.store.flush()
-        self._ledger.settle()
-        self._flushed_at = time.monotonic()
 
-    def masses(self, window: tuple[int, bool, bool] | None = None) -> Masses:
-        """With a `window` of length, across_episodes and pad, the total is that of the valid windows."""
-        masses = Masses(*self.store._core.masses())
-        return masses if window is None else masses._replace(total=self.store._core.window_mass(*window))
+    def draw(self, order: bytes, priorities: Priorities | None, pieces: int) -> Any:
+        """The answer in that many pieces, of which only the last can be large."""
+        if priorities is not None:
+            self.store.update_priorities(*priorities)
+        *small, rest = np.split(self._end.answer(order), PIECE_BYTES * np.arange(1, pieces))
+        last = rest if len(rest) > PIECE_BYTES else rest.tobytes()  # an array reaches the learner without a copy
+        return [*map(np.ndarray.tobytes, small), last] if small else last
 
-    def draw(self, method: str, n: int, options: dict[str, Any]) -> tuple[Rows, float] | str:
-        """The rows and the mass that their weights are relative to, or why there are none."""
-        try:
-            return _rows.from_batch(getattr(self.store, method)(n, **options)), self.masses().least
-        except replaydb.EmptyError as error:
-            return str(error)
+    def update_priorities(self, priorities: Priorities) -> tuple[int, float | None]:
+        largest = self._largest()
+        return self.store.update_priorities(*priorities), self._largest_if_above(largest)
 
-    def update_priorities(self, ids: Any, priorities: Any) -> tuple[int, float | None]:
-        largest = self.masses().largest_priority
-        return self.store.update_priorities(ids, priorities), self._largest_if_above(largest)
+    def _largest(self) -> float:
+        return self.store._core.masses()[3]
 
     def _largest_if_above(self, before: float) -> float | None:
-        largest = self.masses().largest_priority
-        return largest if largest > before else None
+        return largest if (largest := self._largest()) > before else None
 
     def raise_largest_priority(self, priority: float) -> None:
         self.store._core.raise_largest_priority(priority)
@@ -208,17 +138,12 @@ class Shard:
         raise replaydb.NotFoundError("that checkpoint has been dropped or replaced")
 
     def drop_checkpoints(self, tags: list[str]) -> None:
-        present = self.checkpoints()
-        for tag in tags:
-            if tag in present:
-                self.store.drop_checkpoint(tag)
+        for tag in self.checkpoints().keys() & tags:
+            self.store.drop_checkpoint(tag)
 
     def restore(self, tag: str) -> None:
-        self.flush()  # the ledger must be settled before `added` goes back
-        try:
-            self.store.restore(tag)
-        finally:
-            self._release()
+        self.flush()  # or the writers would send the steps again that it drops
+        self.store.restore(tag)
 
     def clear(self, checkpoints: bool) -> None:
         self.flush()
@@ -229,22 +154,17 @@ class Shard:
 
     def close(self) -> None:
         self._closed = True
-        self._release()
-
-    def _release(self) -> None:
-        store, self._store = self._store, None
-        if store is not None:
-            with contextlib.closing(self._ledger):
-                store.close()
+        if self._opened is not None:
+            self._opened[0].close()
 
 
-def _take_over(store: replaydb.Store) -> None:
-    """Cuts the open episodes, since their writers are no longer known."""
+def _take_over(store: replaydb.Store) -> _core.Shard:
     deadline = time.monotonic() + _HANDOVER_SECONDS
     while True:
         try:
-            return store.end_episode()
+            return _core.Shard(store._core)
         except replaydb.BusyError:
             if time.monotonic() > deadline:
-                raise
+                message = f"another process writes to {store.path}; open a sharded store once, and pass its handle"
+                raise replaydb.BusyError(message) from None
             time.sleep(0.05)

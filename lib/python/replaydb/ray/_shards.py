@@ -75,13 +75,31 @@ class Shards:
     def all(self, method: str, *arguments: Any, partial: bool = False) -> dict[int, Any]:
         return self.each(method, dict.fromkeys(self.indices, arguments), partial=partial)
 
-    def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]], *, partial: bool = False) -> dict[int, Any]:
-        """With `partial`, shards that stay away are left out, and are not waited for again until they are back."""
+    def each(
+        self,
+        method: str,
+        arguments: Mapping[int, tuple[Any, ...]],
+        *,
+        partial: bool = False,
+        returns: Mapping[int, int] | None = None,
+    ) -> dict[int, Any]:
+        """With `partial`, shards that stay away are left out, and are not waited for again until they are back.
+
+        `returns` says how many values each shard's call returns. Several come as a list.
+        """
+
+        def submit(index: int) -> Any:
+            place: Any = self.places[index]
+            call = getattr(place.actor, method)
+            if returns and returns[index] > 1:
+                call = call.options(num_returns=returns[index])
+            return call.remote(*arguments[index])
+
         deadline = time.monotonic() + self._timeout
         wanted = arguments.keys() - (self.away() if partial else ())
         results: dict[int, Any] = {}
         while True:
-            self._attempt(method, {index: arguments[index] for index in wanted - results.keys()}, results, deadline)
+            self._attempt(submit, wanted - results.keys(), results, deadline)
             if len(results) == len(wanted) or time.monotonic() >= deadline:
                 break
             time.sleep(_RETRY_SECONDS)
@@ -129,34 +147,31 @@ class Shards:
 
     def _ask_after(self, index: int) -> None:
         with contextlib.suppress(Error, ClosedError, exceptions.RayError):
-            self.one(index, "masses")
+            self.one(index, "size")
 
-    def _attempt(self, method: str, arguments: dict[int, Any], results: dict[int, Any], deadline: float) -> None:
+    def _attempt(
+        self, submit: Callable[[int], Any], indices: set[int], results: dict[int, Any], deadline: float
+    ) -> None:
         self._check_open()
-        searches = {self._relocate(index, self.places[index]): index for index in arguments if index in self._dead}
-        calls = {}
-        for index in arguments.keys() - searches.values():
-            calls[self._submit(index, method, arguments[index])] = index
+        searches = {self._relocate(index, self.places[index]): index for index in indices & self._dead}
+        calls = {index: submit(index) for index in indices.difference(searches.values())}
         for search in self._wait(list(searches), deadline):
             with contextlib.suppress(exceptions.ActorUnavailableError):
                 if place := fetch_from_coordinator(search):
                     index = searches[search]
                     self.places[index] = place
                     self._dead.discard(index)
-                    calls[self._submit(index, method, arguments[index])] = index
-        for call in self._wait(list(calls), deadline):
+                    calls[index] = submit(index)
+        by_last = {call[-1] if isinstance(call, list) else call: index for index, call in calls.items()}
+        for index in map(by_last.__getitem__, self._wait(list(by_last), deadline)):
             try:
-                results[calls[call]] = fetch(call, f"shard {calls[call]}: ")
+                results[index] = fetch(calls[index], f"shard {index}: ")
             except (exceptions.ActorDiedError, exceptions.ActorUnschedulableError):
-                self._dead.add(calls[call])  # Ray restarts a process, but gives up when the node goes
+                self._dead.add(index)  # Ray restarts a process, but gives up when the node goes
             except exceptions.RayTaskError:
                 raise
             except exceptions.RayError:
                 pass
-
-    def _submit(self, index: int, method: str, arguments: tuple[Any, ...]) -> Any:
-        place: Any = self.places[index]
-        return getattr(place.actor, method).remote(*arguments)
 
     def _wait(self, references: list[Any], deadline: float) -> list[Any]:
         """Those that are ready by the deadline."""

@@ -1,9 +1,9 @@
-"""Routes one handle's steps: each stream to one shard's outbox."""
+"""Routes one handle's steps, each stream to one shard's outbox, and its updates to the shards of their steps."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,74 +11,57 @@ import ray
 from numpy.typing import NDArray
 
 import replaydb
-from replaydb import _arguments
-from replaydb.ray import _rows, _schema
+from replaydb import _core
 from replaydb.ray._coordinator import Connection, Settings
 from replaydb.ray._outbox import Outbox
-from replaydb.ray._rows import Rows
-from replaydb.ray._schema import Schema
-from replaydb.ray._shard import PRIORITY, STREAMS, Chunk
 from replaydb.ray._shards import ShardError, Shards
-
-
-def check_priorities(priorities: NDArray[np.float64]) -> None:
-    if not (valid := np.isfinite(priorities) & (priorities >= 0)).all():
-        raise ValueError(f"priorities must be finite and not negative, got {priorities[~valid][0]}")
 
 
 class Writer:
     def __init__(self, settings: Settings, coordinator: Connection, shards: Shards) -> None:
         self._settings = settings
+        self._options = settings.for_writers()
         self._coordinator = coordinator
         self._shards = shards
         self._lock = threading.Lock()  # keeps a call's steps together
-        self._schema: Schema | None = None
+        self._schemas: dict[int, bytes] = {}  # as the shards last had them
         self._outboxes: dict[int, Outbox] = {}
         self._homes: dict[int, int] = {}  # a stream's shard
-        self._cuts: set[int] = set()  # streams whose next step starts an episode
         self._turns: dict[tuple[int, ...], int] = {}
 
-    def schema(self, add: Callable[[replaydb.Store], object]) -> Schema | None:
-        """The store's fields. If there are none yet, `add` shows them, unless it adds nothing."""
-        if self._schema is None:
-            options = self._settings.store
-            fields = self._coordinator.call("agree", {})
-            if not fields and (proposed := _schema.infer(options["fields"], options["memory"], add)):
-                Schema(proposed)  # refuses what it could not check, before the shards are bound to it
-                fields = self._coordinator.call("agree", proposed)
-            self._schema = Schema(fields) if fields else None
-        return self._schema
-
-    def priorities(self, priority: Any, count: int, skip: NDArray[np.bool_] | None = None) -> Rows:
-        if priority is None:
-            return {}
-        if self._settings.store["priority_alpha"] is None:
-            raise ValueError("a priority needs a store opened with priority_alpha")
-        given = _arguments.reals("priority", priority)
-        if len(given) not in (1, count):
-            raise ValueError(f"priority must be one number, or one for each of {count} steps, got {len(given)}")
-        priorities = np.broadcast_to(given, count)[slice(None) if skip is None else ~skip].copy()
-        check_priorities(priorities)
-        return {PRIORITY: priorities}
-
-    def put(self, rows: Rows, streams: NDArray[np.int64]) -> None:
+    def add(self, steps: _core.Steps) -> None:
         """All of the steps, or after an error none."""
-        if not len(streams):
-            return
-        distinct = streams.tolist() if len(streams) == 1 else list(dict.fromkeys(streams.tolist()))
-        if wrong := [stream for stream in distinct if not 0 <= stream < 2**32]:
-            raise ValueError(f"a stream must be between 0 and 2^32 - 1, got {wrong[0]}")
-        rows[STREAMS] = streams
         with self._lock:
-            routes = self._route(distinct)
-            for index, theirs in routes.items():
-                part = rows if len(routes) == 1 else _rows.take(rows, np.isin(streams, theirs))
-                self._outboxes[index].put(Chunk(part, [stream for stream in theirs if stream in self._cuts]))
-            self._cuts.difference_update(distinct)
+            routes = self._route(steps.streams())
+            if len(routes) > 1:
+                self._with_schemas(routes, lambda index: self._outboxes[index].sender.add(steps, routes[index], True))
+            self._with_schemas(
+                routes, lambda index: self._outboxes[index].put(steps, routes[index] if len(routes) > 1 else None)
+            )
+
+    def update(self, ids: NDArray[np.int64], shape: tuple[int, ...], values: Any, fields: Mapping[str, Any]) -> int:
+        """No shard hears of it before the values for all are checked."""
+        own, homes = np.divmod(ids, len(self._shards.indices))
+        messages = {}
+
+        def encode(index: int) -> bytes | None:
+            theirs = np.where(homes == index, own, -1)
+            message, is_schema = _core.encode_update(self._schemas[index], self._options, theirs, shape, values, fields)
+            messages[index] = (message,)
+            return message if is_schema else None
+
+        with self._lock:
+            self._with_schemas(np.unique(homes[ids >= 0]).tolist() or [0], encode)
+        return sum(self._shards.each("update", messages).values())
 
     def end_episode(self, stream: int | None) -> None:
         with self._lock:
-            self._cuts.update(self._homes if stream is None else self._homes.keys() & {stream})
+            for outbox in self._outboxes.values() if stream is None or stream in self._homes else ():
+                outbox.sender.end_episode(stream)
+
+    def forget_schemas(self) -> None:
+        with self._lock:
+            self._schemas.clear()
 
     def hurry(self) -> None:
         for outbox in list(self._outboxes.values()):
@@ -101,6 +84,29 @@ class Writer:
     def join(self) -> None:
         for outbox in self._outboxes.values():
             outbox.join()
+
+    def _with_schemas(self, indices: Iterable[int], encode: Callable[[int], bytes | None]) -> None:
+        """Calls `encode` for each shard until it returns no schema that the shards must agree to first."""
+        for index in indices:
+            if index not in self._schemas or (index in self._outboxes and self._outboxes[index].is_outdated):
+                self._learn_schema(index)
+            while True:
+                try:
+                    if (proposed := encode(index)) is None:
+                        break
+                except replaydb.SchemaError:
+                    if not self._learn_schema(index):  # another handle may have added the field
+                        raise
+                else:
+                    self._learn_schema(index, proposed)
+
+    def _learn_schema(self, index: int, proposed: bytes | None = None) -> bool:
+        """Returns whether it has changed."""
+        before = self._schemas.get(index)
+        self._schemas[index] = self._coordinator.call("schema", index, proposed)
+        if index in self._outboxes:
+            self._outboxes[index].use_schema(self._schemas[index])
+        return self._schemas[index] != before
 
     def _route(self, streams: list[int]) -> dict[int, list[int]]:
         """The streams by shard, each of which has room."""
@@ -132,9 +138,7 @@ class Writer:
         index = candidates[self._turns[candidates] % len(candidates)]
         self._turns[candidates] += 1
         if index not in self._outboxes:
-            assert self._schema is not None
             interval = settings.store["commit_interval"]
-            self._outboxes[index] = Outbox(shards, index, self._schema.fields, settings.write_buffer, interval)
-        if stream in self._homes:  # it may have been on that shard before
-            self._cuts.add(stream)
+            self._outboxes[index] = Outbox(shards, index, self._options, settings.write_buffer, interval)
+        self._outboxes[index].sender.end_episode(stream)  # it may have been on that shard before
         self._homes[stream] = index

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
+
 #include "codec/frame_ref.h"
 #include "codec/jpeg.h"
-#include "read/rows.h"
-#include "read/shelf.h"
+#include "codec/shelf.h"
+#include "codec/tile_source.h"
 
 namespace replaydb {
 
@@ -21,25 +23,25 @@ struct FrameCursor {
 };
 
 // Fetches and decodes the pieces of frames, with their keys. It owns the last few keys. One per thread.
-// All calls throw CorruptError, which source() is to blame for.
+// All calls throw CorruptError.
 class TileReader {
  public:
+  // Gets a checked tile, which lasts for that call.
+  using NeededTile = std::function<void(uint64_t address, const Tile& tile, TileSource::Part part)>;
+
   // As many as the tiles of a 480x640 colour frame, whose keys next_X and a sequence then find decoded.
   static constexpr size_t kKeptKeys = 8;
 
-  // It reads the view that `rows` uses, through their Fetcher.
-  explicit TileReader(Rows& rows) : rows_(rows) {}
+  explicit TileReader(TileSource& source) : source_(source) {}
 
-  // Call it when they use another.
-  void forget_view() {
-    source_.reset();
-    buffer_.size = key_buffer_.size = 0;
+  // Call it when an address may have come to mean other bytes.
+  void forget_keys() {
+    keys_.forget();
+    picture_keys_.forget();
   }
-  void start_near(const SegmentRef& owner) { source_ = owner; }
-  [[nodiscard]] const Segment& source() const { return *source_; }
 
   // Moves the cursor past a piece, and returns the piece's size. decode() must come before the next call.
-  size_t advance(FrameCursor& cursor);
+  size_t advance(FrameCursor& cursor, const NeededTile& visit = {});
   // A piece of a colour frame has a part of each plane, one after another.
   void decode(const FrameCursor& cursor, std::span<std::byte> out);
   // In its place: puts each of those parts straight into its plane, if the codec can.
@@ -47,22 +49,18 @@ class TileReader {
 
   // Passes on the tiles of a frame of format 2 as they are.
   void each_tile(FrameRef ref, const std::function<void(const Tile&)>& visit);
-  // Passes on the addresses that a whole frame needs: those of its tiles, and of their keys.
-  void each_range(FrameCursor cursor, const std::function<void(uint64_t begin, uint64_t end)>& visit);
+  // Passes on all that a whole frame needs: each of its tiles in turn, followed by its key if it has one.
+  void each_needed(FrameCursor cursor, const NeededTile& visit);
 
  private:
-  ByteSpan fetch(uint64_t address, size_t size, ReadBuffer& buffer);
   Tile take_tile(uint64_t& address, std::optional<size_t> size = {});
-  size_t advance_in_jpeg(FrameCursor& cursor);
+  size_t advance_in_jpeg(FrameCursor& cursor, const NeededTile& visit);
   [[nodiscard]] uint64_t key_address() const { return tile_address_ - tile_->key().distance; }
   Tile fetch_key();
   void decode_picture(size_t bytes, PictureTarget out);
   void decode_jpeg_apart(std::byte* out, size_t pitch);
 
-  Rows& rows_;
-  ReadBuffer buffer_;
-  ReadBuffer key_buffer_;
-  SegmentRef source_;
+  TileSource& source_;
 
   // What advance() has found.
   std::optional<Tile> tile_;

@@ -1,4 +1,4 @@
-#include "read/frame_decoder.h"
+#include "codec/frame_decoder.h"
 
 namespace replaydb {
 namespace {
@@ -33,21 +33,15 @@ FrameCursor FrameDecoder::Value::frame_at(size_t plane) const {
   return {leaf, ref};
 }
 
-void FrameDecoder::decode(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, bool as_stored,
-                          std::byte* out) {
-  const Value value{leaf, refs, as_stored ? leaf.stored_dtype : leaf.dtype(), out};
-  tiles_.start_near(owner);
-  try {
-    leaf.layout == Layout::interleaved ? decode_interleaved(value) : decode_stacked(value);
-  } catch (const CorruptError& error) {
-    fail_segment(tiles_.source(), error.what());
-  }
+void FrameDecoder::forget_tiles() {
+  tiles_.forget_keys();
+  pieces_.forget();
+  forget_outputs();
 }
 
-void FrameDecoder::each_tile(FrameRef ref, const SegmentRef& owner,
-                             const std::function<void(const Tile&)>& visit) {
-  tiles_.start_near(owner);
-  tiles_.each_tile(ref, visit);
+void FrameDecoder::decode(const Leaf& leaf, const std::byte* refs, bool as_stored, std::byte* out) {
+  const Value value{leaf, refs, as_stored ? leaf.stored_dtype : leaf.dtype(), out};
+  leaf.layout == Layout::interleaved ? decode_interleaved(value) : decode_stacked(value);
 }
 
 void FrameDecoder::decode_stacked(const Value& value) {

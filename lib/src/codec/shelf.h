@@ -25,6 +25,10 @@ class Shelf {
     return item->decoded;
   }
 
+  void forget() {
+    for (Item& item : items_) item.address = UINT64_MAX;
+  }
+
  private:
   struct Item {
     uint64_t address = UINT64_MAX;

@@ -1,4 +1,4 @@
-#include "read/tile_reader.h"
+#include "codec/tile_reader.h"
 
 namespace replaydb {
 
@@ -13,34 +13,29 @@ FrameCursor::FrameCursor(const Leaf& leaf, FrameRef frame)
   if ((ref.is_colour && !ref.is_format_2) || (may_be_jpeg && item_bytes != 1)) fail_frame();
 }
 
-ByteSpan TileReader::fetch(uint64_t address, size_t size, ReadBuffer& buffer) {
-  auto [segment, offset] = rows_.finder().heap_at(address, size, source_);
-  if (!segment) fail<CorruptError>("a frame is missing");
-  source_ = std::move(segment);
-  return {rows_.fetcher().get({*source_, Section::heap, offset, size}, buffer), size};
-}
-
 Tile TileReader::take_tile(uint64_t& address, std::optional<size_t> size) {
-  if (!size) size = Tile::size_from_header(fetch(address, sizeof(TileHeader), buffer_).data());
-  const Tile tile(fetch(address, *size, buffer_), address);
+  constexpr auto kPart = TileSource::Part::tile;
+  if (!size) size = Tile::size_from_header(source_.fetch(address, sizeof(TileHeader), kPart).data());
+  const Tile tile(source_.fetch(address, *size, kPart), address);
   address += *size;
   return tile;
 }
 
-size_t TileReader::advance(FrameCursor& cursor) {
+size_t TileReader::advance(FrameCursor& cursor, const NeededTile& visit) {
   tile_address_ = cursor.address;
   tile_ =
       take_tile(cursor.address, cursor.is_one_tile ? std::optional(size_t{cursor.ref.bytes}) : std::nullopt);
+  if (visit) visit(tile_address_, *tile_, TileSource::Part::tile);
   is_jpeg_ = cursor.may_be_jpeg && (tile_->codec() == Codec::jpeg || tile_->codec() == Codec::jpeg_part);
   const size_t bytes =
-      is_jpeg_ ? advance_in_jpeg(cursor) : std::min(cursor.bytes_left, cursor.ref.cut_bytes());
+      is_jpeg_ ? advance_in_jpeg(cursor, visit) : std::min(cursor.bytes_left, cursor.ref.cut_bytes());
   cursor.bytes_left -= bytes;
   return bytes;
 }
 
-size_t TileReader::advance_in_jpeg(FrameCursor& cursor) {
+size_t TileReader::advance_in_jpeg(FrameCursor& cursor, const NeededTile& visit) {
   jpeg_parts_.clear();
-  for (Tile tile = *tile_;; tile = take_tile(cursor.address)) {
+  for (Tile tile = *tile_;;) {
     const bool whole = tile.codec() == Codec::jpeg;
     if (!whole && (tile.codec() != Codec::jpeg_part || jpeg_parts_.size() > kLargestJpeg)) fail_frame();
     jpeg_file_ = tile.code();
@@ -48,6 +43,9 @@ size_t TileReader::advance_in_jpeg(FrameCursor& cursor) {
     jpeg_parts_.insert(jpeg_parts_.end(), jpeg_file_.begin(), jpeg_file_.end());
     jpeg_file_ = jpeg_parts_;
     if (whole) break;
+    const uint64_t address = cursor.address;
+    tile = take_tile(cursor.address);
+    if (visit) visit(address, tile, TileSource::Part::tile);
   }
   band_ = jpeg_.measure(jpeg_file_);
   if (band_.bytes() > cursor.bytes_left || (cursor.ref.is_colour && band_.channels != 3)) fail_frame();
@@ -80,7 +78,7 @@ void TileReader::decode_jpeg_apart(std::byte* out, size_t pitch) {
 }
 
 Tile TileReader::fetch_key() {
-  return {fetch(key_address(), tile_->key().tile_bytes, key_buffer_), key_address()};
+  return {source_.fetch(key_address(), tile_->key().tile_bytes, TileSource::Part::key), key_address()};
 }
 
 void TileReader::decode_picture(size_t bytes, PictureTarget out) {
@@ -94,13 +92,11 @@ void TileReader::decode_picture(size_t bytes, PictureTarget out) {
   picture_.join(out);
 }
 
-void TileReader::each_range(FrameCursor cursor,
-                            const std::function<void(uint64_t begin, uint64_t end)>& visit) {
+void TileReader::each_needed(FrameCursor cursor, const NeededTile& visit) {
   while (cursor.bytes_left > 0) {
-    advance(cursor);
-    if (!is_jpeg_ && has_key(tile_->codec())) visit(key_address(), key_address() + tile_->key().tile_bytes);
+    advance(cursor, visit);
+    if (!is_jpeg_ && has_key(tile_->codec())) visit(key_address(), fetch_key(), TileSource::Part::key);
   }
-  visit(cursor.ref.address, cursor.address);
 }
 
 void TileReader::each_tile(FrameRef ref, const std::function<void(const Tile&)>& visit) {

@@ -2,30 +2,27 @@
 
 #include <array>
 
-#include "read/tile_reader.h"
+#include "codec/tile_reader.h"
 
 namespace replaydb {
 
 // Puts values together from the pieces of their frames, straight into a batch, each distinct frame once.
-// One per thread.
+// One per thread. Its calls throw CorruptError.
 class FrameDecoder {
  public:
-  // It reads the view that `rows` uses, through their Fetcher.
-  explicit FrameDecoder(Rows& rows) : tiles_(rows) {}
+  explicit FrameDecoder(TileSource& source) : tiles_(source) {}
 
   // About the most that its buffers grow to for those fields.
   static size_t most_bytes(const Schema& schema);
 
-  // Call it when they use another.
-  void forget_view() { tiles_.forget_view(); }
+  // Call it when an address may have come to mean other bytes.
+  void forget_tiles();
   // Earlier outputs may be gone or changed after this.
   void forget_outputs() { outputs_.fill({}); }
 
-  // `refs` are the leaf's in the row of a step of `owner`. Unless `as_stored`, floats get their declared
-  // width.
-  void decode(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, bool as_stored,
-              std::byte* out);
-  void each_tile(FrameRef ref, const SegmentRef& owner, const std::function<void(const Tile&)>& visit);
+  // `refs` are the leaf's in a row. Unless `as_stored`, floats get their declared width.
+  void decode(const Leaf& leaf, const std::byte* refs, bool as_stored, std::byte* out);
+  [[nodiscard]] TileReader& tiles() { return tiles_; }
 
  private:
   struct Value {

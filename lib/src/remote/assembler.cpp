@@ -1,0 +1,99 @@
+#include "remote/assembler.h"
+
+#include "sampling/joining.h"
+
+namespace replaydb {
+namespace {
+
+constexpr size_t kTaskBytes = 256 * kKiB;  // enough to pay for waking a thread
+
+}  // namespace
+
+Batch Assembler::assemble(std::span<const Share> shares) {
+  std::vector<Batch> parts;
+  std::vector<size_t> order;
+  std::vector<std::vector<Undone>> undone(shares.size());
+  for (const Share& share : shares) {
+    std::vector<Undone>& columns = undone[parts.size()];
+    Batch& part = parts.emplace_back(share.answer->rows(share.first_row, share.places.size()));
+    order.insert(order.end(), share.places.begin(), share.places.end());
+    // Each shard has cut its values into frames in its own way, so references are not joined.
+    for (Column& column : part.columns) {
+      if (const Leaf* leaf = share.answer->undecoded(column.name))
+        columns.push_back({leaf, std::exchange(column.values, {})});
+    }
+    std::ranges::sort(columns, {}, [](const Undone& column) { return column.leaf->decoding_order(); });
+  }
+  Batch batch = join_batches(arrays_, parts, order);
+  size_t row_bytes = 0;
+  for (Column& column : batch.columns) {
+    if (column.values) continue;
+    for (std::vector<Undone>& columns : undone) {
+      Undone& own =
+          *std::ranges::find(columns, column.name, [](const Undone& each) { return each.leaf->name(); });
+      if (!column.values) allocate(column, own, order.size());
+      own.values = column.values;
+    }
+    row_bytes += column.values.bytes() / order.size();
+  }
+  if (row_bytes > 0) decode(shares, undone, row_bytes);
+  return batch;
+}
+
+void Assembler::allocate(Column& column, const Undone& like, size_t rows) const {
+  const Leaf& leaf = *like.leaf;
+  Shape shape(like.refs.shape.begin(), like.refs.shape.end() - 1);
+  const size_t lead = shape.size();
+  shape[0] = static_cast<int64_t>(rows);
+  shape.insert(shape.end(), leaf.shape.begin(), leaf.shape.end());
+  if (leaf.variable()) shape[lead] = std::ranges::max(column.lengths.as<int64_t>());
+  column.values = arrays_.make(leaf.dtype(), std::move(shape));
+}
+
+void Assembler::decode(std::span<const Share> shares, std::span<const std::vector<Undone>> undone,
+                       size_t row_bytes) {
+  struct Task {
+    size_t share;
+    size_t begin;
+    size_t end;
+  };
+  std::vector<Task> tasks;
+  const size_t rows_each = kTaskBytes / row_bytes + 1;
+  for (size_t share = 0; share < shares.size(); ++share) {
+    for (size_t row = 0, rows = shares[share].places.size(); row < rows; row += rows_each)
+      tasks.push_back({share, row, std::min(rows, row + rows_each)});
+  }
+  const size_t workers = std::clamp<size_t>(undone[0][0].values.shape[0] / rows_each, 1, cpus_);
+  const Lock calls(calls_);
+  while (workers_.size() < workers) workers_.emplace_back();
+  pool_.run(tasks.size(), workers, [&](size_t task, size_t index) {
+    const auto [share, begin, end] = tasks[task];
+    Worker& worker = workers_[index];
+    worker.tiles.use(shares[share].answer->answer().tiles);
+    worker.decoder.forget_tiles();  // each shard has its own addresses
+    for (size_t row = begin; row < end; ++row)
+      decode_row(worker.decoder, undone[share], row, shares[share].places[row]);
+  });
+}
+
+// A step at a time, since its columns share frames.
+void Assembler::decode_row(FrameDecoder& decoder, std::span<const Undone> columns, size_t row, size_t place) {
+  for (size_t nth = 0, most = 1; nth < most; ++nth) {
+    for (const auto& [leaf, refs, values] : columns) {
+      const size_t steps = refs.shape.size() > 2 ? refs.shape[1] : 1;
+      most = std::max(most, steps);
+      if (nth >= steps) continue;
+      const size_t stride = values.bytes() / values.shape[0] / steps;
+      const std::byte* step_refs = refs.data.get() + (row * steps + nth) * refs.shape.back();
+      std::byte* out = values.data.get() + (place * steps + nth) * stride;
+      // No frame has such a reference: it stands for padding, or for a value that is absent or empty.
+      const FrameRef first = FrameRef::at(step_refs, 0);
+      const size_t length = first.bytes == 0 ? 0 : leaf->variable() ? first.bytes / leaf->bytes : 1;
+      const size_t bytes = length * leaf->sampled_bytes();
+      std::memset(out + bytes, 0, stride - bytes);
+      if (bytes > 0) decoder.decode(*leaf, step_refs, false, out);
+    }
+  }
+}
+
+}  // namespace replaydb

@@ -1,0 +1,204 @@
+#include "remote/sender.h"
+
+#include "base/random.h"
+#include "base/warn.h"
+#include "priority/scale.h"
+#include "store/opening.h"
+#include "write/appender.h"
+
+namespace replaydb {
+
+void check_sent_priorities(const Options& options, std::span<const double> priorities) {
+  const auto settings = wanted_priorities(options);
+  if (!settings) fail<SchemaError>("a priority needs a store opened with priority_alpha");
+  PriorityScale{*settings}.check(priorities);
+}
+
+size_t Sender::Stream::bytes() const {
+  size_t total = frames.bytes();
+  for (const auto& [address, tile] : earlier_tiles) total += tile.size();
+  return total;
+}
+
+// Each has addresses of its own, so that a shard cannot take one's tiles for another's.
+Sender::Sender(Options options, size_t parcel_bytes)
+    : options_(std::move(options)),
+      parcel_bytes_(parcel_bytes),
+      id_(Random::entropy()),
+      next_address_(Random::entropy() >> 5),
+      open_address_(next_address_) {}
+
+void Sender::use_schema(ByteSpan schema) {
+  auto sent = decode_record<SentSchema>(schema, "a shard's schema");
+  const Lock calls(calls_);
+  if (sent == open_.schema) return;
+  seal();
+  schema_ = sent.decode();
+  open_.schema = std::move(sent);
+  blobs_.forget_leaves();
+}
+
+std::optional<Bytes> Sender::add(Additions additions, std::optional<std::span<const int64_t>> streams,
+                                 bool only_check) {
+  const size_t count = additions.checked_count();
+  if (!additions.priorities.empty()) check_sent_priorities(options_, additions.priorities);
+  const auto skip = streams ? std::make_unique<bool[]>(count) : nullptr;
+  if (streams) {
+    std::vector<int64_t> sorted(streams->begin(), streams->end());
+    std::ranges::sort(sorted);
+    for (size_t step = 0; step < count; ++step)
+      skip[step] = additions.skips(step) || !std::ranges::binary_search(sorted, additions.stream_of(step));
+    additions.skip = {skip.get(), count};
+  }
+  for (;;) {
+    Lock calls(calls_);
+    require(schema_ != nullptr, "a sender needs its shard's schema");
+    if (const auto changed = validate(additions, count, *schema_, options_, converter_))
+      return encode_record(SentSchema::of(*changed));
+    if (const auto warning = converter_.rounding.take_warning(options_.fields)) {
+      calls.unlock();
+      warn(*warning);
+      continue;
+    }
+    for (size_t step = 0; step < count && !only_check; ++step) {
+      if (!additions.skips(step)) append(additions, step);
+      if (open_bytes_ < parcel_bytes_) continue;
+      seal();
+      if (step + 1 < count) check_interrupt();
+    }
+    return {};
+  }
+}
+
+void Sender::append(const Additions& additions, size_t step) {
+  const std::span<const LeafBytes> values = converter_.convert(step);
+  Stream& stream = streams_[additions.stream_of(step)];
+  fill_row(*schema_, values, row_);
+  if (!schema_->framed.empty()) encode_frames(stream, values);
+  const bool continues =
+      succession_.continues(*schema_, values, stream.frames, stream.open, stream.successors);
+  stream.open = true;  // the shard reads the end flags
+  if (stream_bytes_ > budget_.frame_memory_limit()) {
+    stream_bytes_ -= stream.bytes();
+    stream.frames = {};
+    stream.earlier_tiles.clear();
+  }
+
+  const auto index = static_cast<uint32_t>(open_.streams.size());
+  for (const Leaf& leaf : schema_->late_leaves()) {
+    if (!values[leaf.index].present) continue;
+    const ByteSpan cell = blobs_.encode_cell(leaf, values[leaf.index]);
+    open_.cells.push_back({index, static_cast<uint32_t>(leaf.index), {cell.begin(), cell.end()}});
+    cell_bytes_ += sizeof(SentCell) + cell.size();
+  }
+  if (!additions.priorities.empty()) {
+    open_.priorities.resize(index, NAN);
+    open_.priorities.push_back(additions.priority_of(step));
+  }
+  open_.streams.push_back(additions.stream_of(step));
+  open_.begins_episode.push_back(!continues || (!additions.is_first.empty() && additions.is_first[step]) ? 1
+                                                                                                         : 0);
+  open_.rows.insert(open_.rows.end(), row_.begin() + kRowHeaderBytes, row_.end());
+  open_bytes_ = open_.rows.size() + tiles_.bytes() + cell_bytes_ + sizeof(double) * open_.priorities.size() +
+                (sizeof(uint32_t) + 1) * open_.streams.size();
+  ++accepted_;
+}
+
+void Sender::encode_frames(Stream& stream, std::span<const LeafBytes> step) {
+  stream.in_parcel = true;
+  const int64_t room = room_for_keys(stream_bytes_, budget_.frame_memory_limit());
+  const size_t before = stream.frames.bytes();
+  const uint64_t needs_from = encoder_.encode(*schema_, step, stream.frames, room, row_.data());
+  stream_bytes_ += stream.frames.bytes() - before;
+  if (needs_from < open_address_)
+    each_needed_tile(stream, [&](uint64_t address, ByteSpan tile) { tiles_.put(address, tile); });
+}
+
+void Sender::append_tile(ByteSpan tile, size_t /*leaf*/) {
+  tiles_.put(next_address_, tile);
+  next_address_ += tile.size();
+}
+
+// Of the stream's last step.
+void Sender::each_needed_tile(const Stream& stream,
+                              const std::function<void(uint64_t, ByteSpan)>& visit) const {
+  const auto take = [&](uint64_t address) {
+    ByteSpan tile = tiles_.find(address);
+    if (tile.empty()) tile = stream.earlier_tiles.at(address);
+    visit(address, tile);
+    return tile;
+  };
+  for (const StoredPlane& plane : stream.frames.planes) {
+    if (plane.oldest_address == UINT64_MAX || plane.channel != 0) continue;
+    for (uint64_t address = plane.ref.address; address < plane.ref.address + plane.ref.bytes;) {
+      const ByteSpan tile = take(address);
+      if (const auto key = Tile::guess_key(tile)) take(address - key->distance);
+      address += tile.size();
+    }
+  }
+}
+
+void Sender::keep_needed_tiles(Stream& stream) {
+  std::map<uint64_t, Bytes> kept;
+  const auto keep = [&](uint64_t address, ByteSpan tile) {
+    kept.try_emplace(address, tile.begin(), tile.end());
+  };
+  each_needed_tile(stream, keep);
+  for (const std::vector<TileMemory>& of_plane : stream.frames.tiles) {
+    for (const TileMemory& memory : of_plane) {
+      if (!memory.key.empty()) keep(memory.key_address, memory.key);
+    }
+  }
+  stream_bytes_ -= stream.bytes();
+  stream.earlier_tiles = std::move(kept);
+  stream_bytes_ += stream.bytes();
+}
+
+void Sender::seal() {
+  if (open_.streams.empty()) return;
+  for (const uint32_t number : open_.streams) {
+    Stream& stream = streams_[number];
+    if (std::exchange(stream.in_parcel, false)) keep_needed_tiles(stream);
+  }
+  open_.tiles = tiles_.list();
+  parcels_.push_back({accepted_, std::make_shared<const Bytes>(encode_message(open_, open_bytes_))});
+  sealed_bytes_ += parcels_.back().bytes->capacity();
+  sealed_ = accepted_.load();
+  open_ = {std::move(open_.schema), accepted_};
+  open_address_ = next_address_;
+  open_bytes_ = cell_bytes_ = 0;
+  tiles_.clear();
+}
+
+void Sender::end_episode(std::optional<uint32_t> number) {
+  const Lock calls(calls_);
+  if (!number) {
+    for (auto& [ignored, stream] : streams_) stream.open = false;
+  } else if (const auto found = streams_.find(*number); found != streams_.end()) {
+    found->second.open = false;
+  }
+}
+
+Sender::Dispatch Sender::dispatch(uint64_t stored) {
+  const Lock calls(calls_);
+  Dispatch next;
+  size_t bytes = 0;
+  for (size_t i = 0; bytes < parcel_bytes_; ++i) {
+    if (i == parcels_.size()) seal();
+    if (i == parcels_.size()) break;
+    const Sealed& parcel = parcels_[i];
+    (parcel.end <= stored ? next.bytes_before : bytes) += parcel.bytes->capacity();
+    if (parcel.end <= stored) continue;
+    next.parcels.push_back(parcel.bytes);
+    next.is_last = parcel.end == accepted_;
+  }
+  return next;
+}
+
+void Sender::release(uint64_t durable) {
+  const Lock calls(calls_);
+  for (; !parcels_.empty() && parcels_.front().end <= durable; parcels_.pop_front())
+    sealed_bytes_ -= parcels_.front().bytes->capacity();
+}
+
+}  // namespace replaydb

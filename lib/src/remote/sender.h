@@ -1,0 +1,98 @@
+#pragma once
+
+#include <deque>
+
+#include "base/waiting.h"
+#include "codec/blob.h"
+#include "codec/succession.h"
+#include "remote/messages.h"
+#include "store/additions.h"
+
+namespace replaydb {
+
+// Throws what a shard that was opened with these options would.
+void check_sent_priorities(const Options& options, std::span<const double> priorities);
+
+// One writer's end of the way to one shard. It checks and encodes steps as a store does, numbers them, and
+// owns their parcels until the shard has made them durable. Thread-safe.
+class Sender : private HeapSink {
+ public:
+  // What to send next.
+  struct Dispatch {
+    std::vector<std::shared_ptr<const Bytes>> parcels;
+    bool is_last = true;        // no step is left after these
+    uint64_t bytes_before = 0;  // that are held for steps which the shard has stored
+  };
+
+  // Of the options, it takes the fields, the memory and the priorities' settings.
+  Sender(Options options, size_t parcel_bytes);
+
+  // The shard's, from Shard::agree(). It comes before the first steps.
+  void use_schema(ByteSpan schema);
+  // Takes the steps of those streams, or of all, unless it is only to check them. If they define or extend
+  // the schema it takes none, and returns the one that the shards must agree to first.
+  std::optional<Bytes> add(Additions additions, std::optional<std::span<const int64_t>> streams,
+                           bool only_check);
+  void end_episode(std::optional<uint32_t> stream);
+
+  // About a parcel's worth, from where the shard has got to.
+  Dispatch dispatch(uint64_t stored);
+  void release(uint64_t durable);
+
+  [[nodiscard]] uint64_t id() const { return id_; }
+  // These count steps, and never wait.
+  [[nodiscard]] uint64_t accepted() const { return accepted_; }
+  [[nodiscard]] uint64_t sealed() const { return sealed_; }
+  [[nodiscard]] uint64_t held_bytes() const { return sealed_bytes_ + open_bytes_; }
+
+ private:
+  struct Stream {
+    FrameMemory frames;
+    std::map<uint64_t, Bytes> earlier_tiles;  // of sealed parcels, that `frames` may lead a step to
+    std::vector<uint64_t> successors;
+    bool open = false;
+    bool in_parcel = false;
+
+    [[nodiscard]] size_t bytes() const;
+  };
+  struct Sealed {
+    uint64_t end;  // a position
+    std::shared_ptr<const Bytes> bytes;
+  };
+
+  [[nodiscard]] uint64_t next_address() const override { return next_address_; }
+  void append_tile(ByteSpan tile, size_t leaf) override;
+  void append(const Additions& additions, size_t step);
+  void encode_frames(Stream& stream, std::span<const LeafBytes> step);
+  void each_needed_tile(const Stream& stream, const std::function<void(uint64_t, ByteSpan)>& visit) const;
+  void keep_needed_tiles(Stream& stream);
+  void seal();
+
+  const Options options_;
+  const size_t parcel_bytes_;
+  const uint64_t id_;
+  const MemoryBudget budget_{options_.memory};
+  const PagePool pool_{parcel_bytes_ + kMiB, Pages::Use::batch};
+  std::atomic<uint64_t> accepted_ = 0;
+  std::atomic<uint64_t> sealed_ = 0;
+  std::atomic<uint64_t> sealed_bytes_ = 0;
+  std::atomic<uint64_t> open_bytes_ = 0;
+
+  CallMutex calls_;  // for all that follows
+  SchemaRef schema_;
+  StepConverter converter_;
+  FrameEncoder encoder_{*this};
+  BlobEncoder blobs_;
+  Succession succession_;
+  Bytes row_;
+  std::unordered_map<uint32_t, Stream> streams_;
+  uint64_t stream_bytes_ = 0;
+  uint64_t next_address_;
+  Parcel open_;
+  uint64_t open_address_;  // of its first new tile
+  size_t cell_bytes_ = 0;
+  TileBag tiles_{pool_};
+  std::deque<Sealed> parcels_;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "remote/messages.h"
+#include "replaydb/store.h"
+
+namespace replaydb {
+
+struct EncodedUpdate {
+  Bytes bytes;
+  bool is_schema = false;  // one that the shards must agree to first, in place of the update
+};
+
+// Checks an update as a store does, and encodes it for the shard that has this schema. It leaves out the
+// values of negative ids. Any thread may call it.
+EncodedUpdate encode_update(ByteSpan schema, const Options& options, const Revision& revision);
+
+}  // namespace replaydb
