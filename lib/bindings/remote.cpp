@@ -139,6 +139,11 @@ void bind_shard(nb::module_& module) {
              return std::pair(receipt.stored, receipt.refusal);
            })
       .def("committed_position", &Shard::committed_position, Released())
+      .def("priority_settings",
+           [](const Shard& self) {
+             const auto settings = without_gil([&] { return self.priority_settings(); });
+             return settings ? std::optional(std::pair(settings->alpha, settings->eps)) : std::nullopt;
+           })
       .def("update",
            [](Shard& self, const nb::bytes& message) {
              return without_gil([&, bytes = bytes_in(message)] { return self.update(bytes); });

@@ -11,7 +11,7 @@ from support import random_schema
 from support.batches import arrays_of, assert_identical, counting, flatten, nest
 from support.frequencies import assert_frequencies
 from support.scenes import scenes, stacks
-from support.wire import Learner, new_shard
+from support.wire import Learner, new_shard, resealed_damages
 
 
 @pytest.fixture
@@ -196,6 +196,19 @@ def test_a_damaged_answer_reaches_no_batch(shards):
         ):
             with pytest.raises(replaydb.CorruptError, match="damaged"):
                 learner.sample(1, tamper=damage)
+
+
+def test_a_wrong_answer_under_a_right_checksum_is_refused_or_harmless(shards):
+    parts = shards(1)
+    parts[0].store.add(obs=scenes(1, 12, 16)[0], task="push")
+    answers, refusals = [], set()
+    Learner(parts).sample(1, tamper=lambda sent: answers.append(sent) or sent)
+    for damaged in resealed_damages(answers[-1]):
+        try:
+            assert len(Learner(parts).sample(1, tamper=lambda _, damaged=damaged: damaged).ids) == 1
+        except (replaydb.Error, ValueError, RuntimeError) as error:  # the last, for a name that is not UTF-8
+            refusals.add(str(error))
+    assert any("frame" in refusal for refusal in refusals)
 
 
 @pytest.mark.parametrize("part", ["key", "frame"])

@@ -15,7 +15,7 @@ from support import random_schema
 from support.batches import assert_same_batch, nest
 from support.command import result
 from support.scenes import channels_first, scenes, stacks
-from support.wire import Learner, Writer, assert_sound, new_shard, reopened
+from support.wire import Learner, Writer, assert_sound, new_shard, reopened, resealed_damages
 
 
 @pytest.fixture
@@ -226,6 +226,35 @@ def test_a_damaged_message_stores_nothing(shard):
             with pytest.raises(replaydb.CorruptError, match="damaged"):
                 shard.write(writer.sender.id, 0, [damaged], False)
     assert len(shard.store) == 0 and writer.send().stored == len(shard.store) == 1
+
+
+def test_a_wrong_message_under_a_right_checksum_leaves_the_shard_sound(shard):
+    writer = Writer(shard)
+    writer.extend({"obs": scenes(2, 12, 16), "t": [0, 1]})  # a wrong length of text shows only when it is decoded
+    (parcel,) = writer.parcels()
+    refusals = set()
+    for sender, damaged in enumerate(resealed_damages(parcel)):
+        try:
+            shard.write(sender, 0, [damaged], False)
+        except (replaydb.Error, ValueError) as error:
+            refusals.add(str(error))
+    assert refusals >= {"a message with steps is damaged", "a frame is missing", "a frame is damaged"}
+    assert_sound(shard)
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_idle_streams_leave_room_for_the_frames_of_busy_ones(tmp_path, ends):
+    shard = new_shard(tmp_path)
+    writer = Writer(shard, memory=16 << 20)
+    frames = stacks(scenes(45, 84, 84, channels=1, moving=False), 4, -1)
+    sent = []
+    for stream in range(300):
+        last = ends & (np.arange(40) == 39)
+        writer.extend({"obs": frames[:40], "next_obs": frames[1:41], "terminated": last}, stream)
+        writer.send()
+        sent.append(writer.sent_bytes)
+    assert sent[-1] - sent[-11] < 1.1 * sent[9]
+    shard.close()
 
 
 def test_a_shard_has_one_owner_even_while_it_is_empty(shard, tmp_path):

@@ -6,6 +6,7 @@ namespace with nothing but `lo` enforces it.
 """
 
 import contextlib
+import inspect
 import os
 import shutil
 import socket
@@ -69,7 +70,8 @@ class LocalCluster:
         import ray
         from ray.cluster_utils import Cluster
 
-        self._cluster = Cluster(enable_token_auth=False)
+        has_tokens = "enable_token_auth" in inspect.signature(Cluster).parameters  # the oldest Ray has none
+        self._cluster = Cluster(enable_token_auth=False) if has_tokens else Cluster()
         self.nodes = {}
         for name in self._names:
             self.add_node(name)

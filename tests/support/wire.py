@@ -1,5 +1,7 @@
 """The two ends of a sharded store's messages, joined by hand and not through Ray."""
 
+import xxhash
+
 import replaydb
 from replaydb import _arguments, _core
 from replaydb._field import declare
@@ -85,6 +87,14 @@ class Learner:
     def sample(self, n, **options):
         (batch,) = self.fetch(n, **options).next_batches()
         return batch
+
+
+def resealed_damages(message):
+    """The message with each of its bytes wrong in turn, under a checksum that holds."""
+    for at in range(len(message) - 8):
+        for flipped in (1, 0x80):
+            body = message[:at] + bytes([message[at] ^ flipped]) + message[at + 1 : -8]
+            yield body + xxhash.xxh3_64_intdigest(body).to_bytes(8, "little")
 
 
 def assert_sound(shard):

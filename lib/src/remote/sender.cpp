@@ -34,6 +34,7 @@ void Sender::use_schema(ByteSpan schema) {
   if (sent == open_.schema) return;
   seal();
   schema_ = sent.decode();
+  agents_.emplace(*schema_);
   open_.schema = std::move(sent);
   blobs_.forget_leaves();
 }
@@ -77,12 +78,8 @@ void Sender::append(const Additions& additions, size_t step) {
   if (!schema_->framed.empty()) encode_frames(stream, values);
   const bool continues =
       succession_.continues(*schema_, values, stream.frames, stream.open, stream.successors);
-  stream.open = true;  // the shard reads the end flags
-  if (stream_bytes_ > budget_.frame_memory_limit()) {
-    stream_bytes_ -= stream.bytes();
-    stream.frames = {};
-    stream.earlier_tiles.clear();
-  }
+  stream.open = !agents_->episode_ended(row_.data());
+  if (stream_bytes_ > budget_.frame_memory_limit()) forget_frames(stream);
 
   const auto index = static_cast<uint32_t>(open_.streams.size());
   for (const Leaf& leaf : schema_->late_leaves()) {
@@ -101,7 +98,30 @@ void Sender::append(const Additions& additions, size_t step) {
   open_.rows.insert(open_.rows.end(), row_.begin() + kRowHeaderBytes, row_.end());
   open_bytes_ = open_.rows.size() + tiles_.bytes() + cell_bytes_ + sizeof(double) * open_.priorities.size() +
                 (sizeof(uint32_t) + 1) * open_.streams.size();
-  ++accepted_;
+  stream.added_at = ++accepted_;
+  forget_idle_streams();
+}
+
+void Sender::forget_frames(Stream& stream) {
+  stream_bytes_ -= stream.bytes();
+  stream.frames = {};
+  stream.earlier_tiles.clear();
+}
+
+// Or their frames would take the room that the busy ones need. It looks seldom enough to cost O(1) a step.
+void Sender::forget_idle_streams() {
+  constexpr uint64_t kPauseSteps = 256;
+  const bool is_crowded = stream_bytes_ > budget_.frame_memory_limit() / 2;
+  if (accepted_ - swept_at_ < streams_.size() + (is_crowded ? 0 : kPauseSteps)) return;
+  swept_at_ = accepted_;
+  const uint64_t longest_pause = kPauseSteps + 4 * streams_.size();
+  for (auto next = streams_.begin(); next != streams_.end();) {
+    Stream& stream = next->second;
+    const uint64_t pause = accepted_ - stream.added_at;
+    const bool is_idle = pause > (stream.open ? longest_pause : 1);
+    if (is_idle) forget_frames(stream);
+    next = is_idle && !stream.open ? streams_.erase(next) : std::next(next);
+  }
 }
 
 void Sender::encode_frames(Stream& stream, std::span<const LeafBytes> step) {
@@ -157,8 +177,9 @@ void Sender::keep_needed_tiles(Stream& stream) {
 void Sender::seal() {
   if (open_.streams.empty()) return;
   for (const uint32_t number : open_.streams) {
-    Stream& stream = streams_[number];
-    if (std::exchange(stream.in_parcel, false)) keep_needed_tiles(stream);
+    const auto found = streams_.find(number);
+    if (found != streams_.end() && std::exchange(found->second.in_parcel, false))
+      keep_needed_tiles(found->second);
   }
   open_.tiles = tiles_.list();
   parcels_.push_back({accepted_, std::make_shared<const Bytes>(encode_message(open_, open_bytes_))});

@@ -6,6 +6,7 @@
 #include "codec/blob.h"
 #include "codec/succession.h"
 #include "remote/messages.h"
+#include "schema/agents.h"
 #include "store/additions.h"
 
 namespace replaydb {
@@ -50,6 +51,7 @@ class Sender : private HeapSink {
     FrameMemory frames;
     std::map<uint64_t, Bytes> earlier_tiles;  // of sealed parcels, that `frames` may lead a step to
     std::vector<uint64_t> successors;
+    uint64_t added_at = 0;  // the position after its last step
     bool open = false;
     bool in_parcel = false;
 
@@ -66,6 +68,8 @@ class Sender : private HeapSink {
   void encode_frames(Stream& stream, std::span<const LeafBytes> step);
   void each_needed_tile(const Stream& stream, const std::function<void(uint64_t, ByteSpan)>& visit) const;
   void keep_needed_tiles(Stream& stream);
+  void forget_frames(Stream& stream);
+  void forget_idle_streams();
   void seal();
 
   const Options options_;
@@ -80,6 +84,7 @@ class Sender : private HeapSink {
 
   CallMutex calls_;  // for all that follows
   SchemaRef schema_;
+  std::optional<Agents> agents_;
   StepConverter converter_;
   FrameEncoder encoder_{*this};
   BlobEncoder blobs_;
@@ -87,6 +92,7 @@ class Sender : private HeapSink {
   Bytes row_;
   std::unordered_map<uint32_t, Stream> streams_;
   uint64_t stream_bytes_ = 0;
+  uint64_t swept_at_ = 0;  // the position when idle streams were last forgotten
   uint64_t next_address_;
   Parcel open_;
   uint64_t open_address_;  // of its first new tile

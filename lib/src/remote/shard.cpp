@@ -111,6 +111,10 @@ uint64_t Shard::committed_position(uint64_t sender) const {
   return find_position(connection()->readers.committed()->root.senders, sender).value_or(0);
 }
 
+std::optional<PrioritySettings> Shard::priority_settings() const {
+  return connection()->readers.committed()->root.priorities;
+}
+
 size_t Shard::update(ByteSpan message) {
   const auto update = decode_record<SentUpdate>(message, "a message with an update");
   const auto open = connection();

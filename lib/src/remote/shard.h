@@ -27,6 +27,7 @@ class Shard {
   // restart that lost steps it stores nothing, and the receipt tells the sender where to go back to.
   Receipt receive(uint64_t sender, uint64_t durable, std::span<const ByteSpan> parcels);
   [[nodiscard]] uint64_t committed_position(uint64_t sender) const;
+  [[nodiscard]] std::optional<PrioritySettings> priority_settings() const;
   size_t update(ByteSpan message);
   [[nodiscard]] Bytes answer(ByteSpan order) const;
 

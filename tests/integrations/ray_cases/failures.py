@@ -229,6 +229,42 @@ def test_a_shard_whose_node_goes_is_missed_and_comes_back_with_its_disk(store, c
     strict.close(), lenient.close()
 
 
+def test_a_writer_that_has_never_met_a_missing_shard_leaves_it_out(cluster):
+    path = f"{DISK}/never-met"
+    with replaydb.ray.open(path, capacity=100, prefer_local=False) as store:
+        store.add_batch(t=[0, 1])
+    with replaydb.ray.open(path, allow_missing=True, prefer_local=False, timeout=2) as store:
+        cluster.remove_node("b")
+        store.add_batch(t=[2, 3])
+        store.flush()
+        assert len(store) == 3
+    cluster.add_node("b")
+
+
+def test_priorities_are_taken_by_a_handle_that_does_not_draw_by_them(cluster):
+    path = f"{DISK}/no-alpha"
+    with replaydb.ray.open(path, capacity=100, shards=1, **OPTIONS) as store:
+        store.add(t=0)
+    with replaydb.ray.open(path) as store:
+        assert store.update_priorities(store.sample(1).ids, [9]) == 1
+        store.add(t=1, priority=16)
+    with replaydb.ray.open(path, **OPTIONS) as store:
+        assert store.stats()["total_mass"] == 3 + 4
+
+
+def test_an_update_follows_a_field_that_another_handle_has_replaced(store):
+    store.add(t=0)
+    store.checkpoint("bare")
+    other, ids = variant(store), store.sample(1).ids
+    store.add_field("label", replaydb.Field((), "int8"))
+    other.update(ids, label=1)
+    store.restore("bare")
+    store.add_field("label", replaydb.Field((), "float32"))
+    assert other.update(ids, label=2) == 1 and store.sample(1)["label"].tolist() == [2.0]
+    other.close()
+    store.restore("bare")
+
+
 def test_a_new_cluster_resumes_from_the_same_directories(store, cluster):
     store.extend(t=[0, 1, 2], priority=4)
     add_from_b(store, [10, 11], 16)

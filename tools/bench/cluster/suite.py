@@ -19,7 +19,7 @@ from output import Results, duration, number, size, table, verdict
 _BENCH = pathlib.Path(__file__).resolve().parents[1]
 _TESTS = _BENCH.parents[1] / "tests"
 sys.path.append(str(_TESTS))
-from cluster.trial import CLUSTERS, PREFETCH, WORKLOADS  # noqa: E402
+from cluster.trial import CLUSTERS, FEW_STEPS, PREFETCH, WORKLOADS  # noqa: E402
 from support import loopback_ray  # noqa: E402
 
 NAMES = DEFAULT = list(WORKLOADS)
@@ -86,6 +86,7 @@ def _unit_costs(rows: dict[str, Any]) -> str:
         "a step as stored": lambda one: size(one["live_bytes"]),
         "read from disk per sampled step": lambda one: size(one["read_bytes"]),
         "sent per added step": lambda one: size(one["add"]["sent_bytes"]),
+        f"the same, if the handle reads after every {FEW_STEPS}": lambda one: size(one["add few"]["sent_bytes"]),
         "sent per sampled step": lambda one: size(one["sample"]["sent_bytes"]),
         "shard's CPU per added step": lambda one: duration(one["add"]["shard_cpu"]),
         "shard's CPU per sampled step": lambda one: duration(one["batches"]["shard_cpu"]),

@@ -23,6 +23,7 @@ from support.containers import refuse_io_uring
 # The first has its shard on the other node, so that all of its traffic crosses the network.
 CLUSTERS: dict[str, dict[str, Any]] = {"1 shard": {"shards": 1, "resource": "b"}, "2 shards": {"shards": 2}}
 PREFETCH = 8
+FEW_STEPS = 4
 
 
 class Workload(NamedTuple):
@@ -112,6 +113,13 @@ def _exercise(store: Any, steps: list[dict[str, Any]], workload: Workload, secon
     for label, prefetch in (("batches", PREFETCH), ("default batches", 2)):
         with store.batches(n, prefetch=prefetch) as batches:
             costs[label] = _cost(store, lambda: [next(batches) for _ in range(PREFETCH)], n * PREFETCH, seconds)
+
+    def add_and_send() -> None:
+        for step in itertools.islice(feeds[0], FEW_STEPS):
+            store.add(step)
+        len(store)
+
+    costs["add few"] = _cost(store, add_and_send, FEW_STEPS, seconds / 3)
     costs["len"] = _cost(store, lambda: len(store), 1, seconds / 3)
     sizes = {key: stats[key] / stats["steps"] for key in ("raw_bytes", "live_bytes")}
     return sizes | {call: vars(cost) for call, cost in costs.items()}

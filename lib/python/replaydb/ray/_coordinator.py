@@ -9,7 +9,7 @@ import contextlib
 import secrets
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
@@ -41,12 +41,12 @@ class Settings:
     allow_missing: bool
     prefer_local: bool
     write_buffer: int
+    stored_priorities: tuple[float, float] | None = None  # alpha and eps
 
     def for_writers(self) -> _core.WriterOptions:
         store = self.store
-        return _core.WriterOptions(
-            declare(store["fields"]), store["memory"], store["priority_alpha"], store.get("priority_eps")
-        )
+        alpha, eps = self.stored_priorities or (store["priority_alpha"], store.get("priority_eps"))
+        return _core.WriterOptions(declare(store["fields"]), store["memory"], alpha, eps)
 
 
 def share(total: int | None, index: int, shards: int) -> int | None:
@@ -65,8 +65,8 @@ class Coordinator:
         self._partial = settings.allow_missing
         self._closed = False
 
-    def open(self, capacity: int | None, count: int | None) -> tuple[str, list[Place | None]]:
-        """The store's id, and where its shards are."""
+    def open(self, capacity: int | None, count: int | None) -> tuple[str, Settings, list[Place | None]]:
+        """The store's id, the settings with what the store adds to them, and where its shards are."""
         settings = self._settings
         patience = max(settings.timeout, _START_SECONDS)
         nodes = _placement.look(settings.path, settings.resource, patience, strict=True)
@@ -98,8 +98,9 @@ class Coordinator:
             shards.all("label", label)
             shards.all("label", Label(label.store_id, label.shards, complete=True))
         self._check_capacity(shards.all("capacity", partial=settings.allow_missing), capacity)
+        stored = next(iter(shards.all("priority_settings", partial=settings.allow_missing).values()), None)
         shards.close()
-        return label.store_id, self._places
+        return label.store_id, replace(settings, stored_priorities=stored), self._places
 
     def _check_capacity(self, stored: dict[int, int | None], capacity: int | None) -> None:
         total = sum(part or 0 for part in stored.values())
@@ -241,13 +242,15 @@ class Connection:
                 ray.kill(self.actor)
 
 
-def start(settings: Settings, capacity: int | None, count: int | None) -> tuple[Connection, list[Place | None]]:
+def start(
+    settings: Settings, capacity: int | None, count: int | None
+) -> tuple[Settings, Connection, list[Place | None]]:
     """The coordinator runs beside the caller, and ends with it."""
     check_connected()
     actor = _Coordinator.options(**_placement.on_node(ray.get_runtime_context().get_node_id())).remote(settings)
     try:
-        store_id, places = fetch(actor.open.remote(capacity, count))
+        store_id, settings, places = fetch(actor.open.remote(capacity, count))
     except BaseException:
         ray.kill(actor)
         raise
-    return Connection(actor, store_id, len(places)), places
+    return settings, Connection(actor, store_id, len(places)), places

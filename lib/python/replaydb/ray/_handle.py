@@ -85,7 +85,7 @@ def open(
         write_buffer=_positive("write_buffer", _arguments.size("write_buffer", write_buffer)),
     )
     seed = _arguments.seed(seed)
-    coordinator, places = _coordinator.start(
+    settings, coordinator, places = _coordinator.start(
         settings,
         None if capacity is None else _arguments.count("capacity", capacity),
         None if shards is None else _positive("shards", _arguments.count("shards", shards)),

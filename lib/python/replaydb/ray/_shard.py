@@ -73,6 +73,9 @@ class Shard:
     def capacity(self) -> int | None:
         return self.store.capacity
 
+    def priority_settings(self) -> tuple[float, float] | None:
+        return self._end.priority_settings()
+
     def size(self) -> int:
         return len(self.store)
 

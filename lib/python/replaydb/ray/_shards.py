@@ -130,6 +130,11 @@ class Shards:
                     thread.start()
             return set(self._away)
 
+    def note_away(self, index: int) -> None:
+        """For a shard that did not answer someone else."""
+        with self._lock:
+            self._away.setdefault(index, None)
+
     def missing(self, indices: Iterable[int]) -> ShardError:
         places = [(index, self.places[index]) for index in sorted(indices)]
         named = ", ".join(f"shard {index}{f' (last on {place.address})' if place else ''}" for index, place in places)

@@ -50,9 +50,17 @@ class Writer:
             messages[index] = (message,)
             return message if is_schema else None
 
-        with self._lock:
-            self._with_schemas(np.unique(homes[ids >= 0]).tolist() or [0], encode)
-        return sum(self._shards.each("update", messages).values())
+        indices = np.unique(homes[ids >= 0]).tolist() or [0]
+        while True:
+            with self._lock:
+                self._with_schemas(indices, encode)
+            try:
+                return sum(self._shards.each("update", messages).values())
+            except replaydb.SchemaError:  # another handle may have restored, and added the field anew
+                with self._lock:
+                    changed = [index for index in indices if self._learn_schema(index)]
+                if not changed:
+                    raise
 
     def end_episode(self, stream: int | None) -> None:
         with self._lock:
@@ -88,8 +96,7 @@ class Writer:
     def _with_schemas(self, indices: Iterable[int], encode: Callable[[int], bytes | None]) -> None:
         """Calls `encode` for each shard until it returns no schema that the shards must agree to first."""
         for index in indices:
-            if index not in self._schemas or (index in self._outboxes and self._outboxes[index].is_outdated):
-                self._learn_schema(index)
+            self._ensure_schema(index)
             while True:
                 try:
                     if (proposed := encode(index)) is None:
@@ -100,16 +107,24 @@ class Writer:
                 else:
                     self._learn_schema(index, proposed)
 
+    def _ensure_schema(self, index: int) -> None:
+        if index not in self._schemas or (index in self._outboxes and self._outboxes[index].is_outdated):
+            self._learn_schema(index)
+
     def _learn_schema(self, index: int, proposed: bytes | None = None) -> bool:
         """Returns whether it has changed."""
         before = self._schemas.get(index)
-        self._schemas[index] = self._coordinator.call("schema", index, proposed)
+        try:
+            self._schemas[index] = self._coordinator.call("schema", index, proposed)
+        except ShardError:
+            self._shards.note_away(index)
+            raise
         if index in self._outboxes:
             self._outboxes[index].use_schema(self._schemas[index])
         return self._schemas[index] != before
 
     def _route(self, streams: list[int]) -> dict[int, list[int]]:
-        """The streams by shard, each of which has room."""
+        """The streams by shard, each of which has room and a known schema."""
         while True:
             away = self._shards.away() if self._settings.allow_missing else set()
             routes: dict[int, list[int]] = {}
@@ -120,6 +135,7 @@ class Writer:
             try:
                 for index in routes:
                     self._outboxes[index].make_room()
+                    self._ensure_schema(index)
                 return routes
             except ShardError:
                 if not self._settings.allow_missing:
