@@ -8,6 +8,7 @@ option(REPLAYDB_CLI "Build the replaydb command" ON)
 option(REPLAYDB_PYTHON "Build the Python extension" OFF)
 option(REPLAYDB_TESTS "Build the C++ tests" OFF)
 option(REPLAYDB_BENCH "Build what the benchmarks need" OFF)
+set(REPLAYDB_LICENCES "" CACHE PATH "A folder with the licences of what a wheel bundles")
 set(REPLAYDB_SANITIZE "" CACHE STRING "What -fsanitize gets, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -12,8 +12,14 @@ void set_nested(nb::handle dict, std::string_view name, const nb::object& value)
   }
   const std::vector<std::string> parts = split_name(name);
   for (size_t i = 0; i + 1 < parts.size(); ++i) {
-    dict = PyDict_SetDefault(dict.ptr(), text_of(parts[i]).ptr(), nb::dict().ptr());
-    if (!dict) throw nb::python_error();
+    const auto key = text_of(parts[i]);
+    nb::handle inner = PyDict_GetItem(dict.ptr(), key.ptr());
+    if (!inner) {
+      const nb::dict created;
+      if (PyDict_SetItem(dict.ptr(), key.ptr(), created.ptr()) != 0) throw nb::python_error();
+      inner = created;  // the outer dict keeps it alive
+    }
+    dict = inner;
   }
   dict[text_of(parts.back())] = value;
 }
@@ -47,7 +53,8 @@ nb::object texts_of(const Column& column) {
   auto** items = static_cast<PyObject**>(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.ptr())));
   for (size_t i = 0, count = column.lengths.size(); i < count; ++i) {
     const bool repeats = i > 0 && column.text(i) == column.text(i - 1);
-    Py_XSETREF(items[i], (repeats ? nb::borrow(items[i - 1]) : decode_text(column.text(i))).release().ptr());
+    nb::object text = repeats ? nb::borrow(items[i - 1]) : decode_text(column.text(i));
+    Py_DecRef(std::exchange(items[i], text.release().ptr()));
   }
   return array;
 }

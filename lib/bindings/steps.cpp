@@ -195,7 +195,7 @@ struct StepValues::Storage {
       return value.untyped = true;
     };
     if (PyBool_Check(item.ptr())) return set(item.ptr() == Py_True);
-    if (PyFloat_CheckExact(item.ptr())) return set(PyFloat_AS_DOUBLE(item.ptr()));
+    if (PyFloat_CheckExact(item.ptr())) return set(PyFloat_AsDouble(item.ptr()));
     if (!PyLong_CheckExact(item.ptr())) return false;
     int overflow = 0;
     const int64_t number = PyLong_AsLongLongAndOverflow(item.ptr(), &overflow);

@@ -1,11 +1,14 @@
-"""Each way to install, outside the checkout. These builds take minutes, so `tools/dev package` runs them."""
+"""Each way to install from source, outside the checkout. They take minutes, so `tools/dev package` runs them."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from support.rootless import run_as_nobody
 
 ROOT = Path(__file__).parents[2]
 # Unoptimised, since only the packaging is in question.
@@ -36,17 +39,40 @@ def install_and_use(source, folder):
 
 
 @slow
-def test_a_repaired_wheel_built_from_the_sdist_brings_its_libraries(tmp_path):
-    run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)
-    run(sys.executable, "-m", "auditwheel", "repair", "-w", tmp_path / "repaired", *(tmp_path / "dist").glob("*.whl"))
-    mapped = install_and_use(*(tmp_path / "repaired").glob("*.whl"), tmp_path)
-    libraries = [
-        line
-        for line in mapped.splitlines()
-        if any(f"lib{name}" in line for name in ("lmdb", "lz4", "turbojpeg", "uring"))
-    ]
-    assert libraries
-    assert all("replaydb.libs" in line for line in libraries)
+def test_a_user_without_root_builds_it_in_a_conda_environment(tmp_path):
+    micromamba, prefix = Path(shutil.which("micromamba")).resolve(), tmp_path / "env"
+    run(
+        micromamba,
+        "create",
+        "--quiet",
+        "--yes",
+        "--always-copy",
+        "--prefix",
+        prefix,
+        "--file",
+        ROOT / "environment.yml",
+    )
+    requirements = ("-r", ROOT / "tools/requirements/wheel.txt")
+    run(prefix / "bin/python", "-m", "pip", "download", "--quiet", "--dest", tmp_path / "index", *requirements)
+    run("git", "clone", "--quiet", ROOT, tmp_path / "clone")
+    shutil.copy(micromamba, tmp_path / "micromamba")
+    (tmp_path / "job.py").write_text(MAIN_JOB)
+    script = f"""
+    (cd clone && ../micromamba run --prefix {prefix} pip install --quiet .)
+    rm -r clone
+    env/bin/python job.py
+    env/bin/replaydb info store
+    """
+    printed = run_as_nobody(
+        script, tmp_path, PIP_NO_INDEX=1, PIP_FIND_LINKS=tmp_path / "index", SKBUILD_CMAKE_BUILD_TYPE="None"
+    )
+    assert f"{prefix}/lib/liblmdb.so" in printed and "next_obs" in printed
+
+
+@slow
+def test_the_sdist_installs(tmp_path):
+    run(sys.executable, "-m", "build", "--sdist", "--outdir", tmp_path / "dist", ROOT)
+    assert str(tmp_path / "env") in install_and_use(*(tmp_path / "dist").glob("*.tar.gz"), tmp_path)
 
 
 @slow
@@ -66,8 +92,22 @@ def test_the_cpp_example_builds_against_the_installed_library(tmp_path):
     assert "next_obs" in run(tmp_path / "bin/replaydb", "info", tmp_path / "runs/walk")
 
 
-def test_missing_libraries_stop_the_build_with_the_install_command(tmp_path):
-    hidden = (f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY")
-    configure = subprocess.run(["cmake", "-S", ROOT, "-B", tmp_path, *hidden], capture_output=True, text=True)
-    assert configure.returncode != 0
-    assert "sudo apt-get install liblmdb-dev liblz4-dev libturbojpeg0-dev liburing-dev\n" in configure.stderr
+def configure(folder, *options, **variables):
+    command = ["cmake", "-S", ROOT, "-B", folder / "build", *options]
+    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+
+
+def test_missing_libraries_stop_the_build_with_both_remedies(tmp_path):
+    done = configure(tmp_path, f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY")
+    assert done.returncode != 0
+    assert "sudo apt-get install liblmdb-dev liblz4-dev libturbojpeg0-dev liburing-dev libpng-dev\n" in done.stderr
+    assert "conda install -c conda-forge lmdb=0.9 lz4-c libjpeg-turbo liburing libpng\n" in done.stderr
+
+
+def test_an_active_conda_environment_comes_first_and_its_lmdb_must_be_0_9(tmp_path):
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include/lmdb.h").write_text("#define MDB_VERSION_MAJOR\t1\n")
+    done = configure(tmp_path, CONDA_PREFIX=str(tmp_path))
+    assert done.returncode != 0
+    assert f"{tmp_path}/include/lmdb.h is not of LMDB 0.9" in " ".join(done.stderr.split())
+    assert "conda install -c conda-forge lmdb=0.9\n" in done.stderr

@@ -16,7 +16,7 @@ namespace replaydb {
 template <class E, class... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(fmt::format_string<const Args&...> format,
                                                  const Args&... args) {
-  throw E(fmt::vformat(format, fmt::make_format_args(args...)));
+  throw E(fmt::format<const Args&...>(format, args...));
 }
 
 template <class... Args>

@@ -113,7 +113,7 @@ Palette choose_palette(const Store& store, const FieldInfo& field, const FrameLa
   const bool are_shares = range.least >= 0 && range.most <= 1;
   const bool is_depth = !bytes && palette.channels[0] == palette.channels[2] &&
                         (!are_shares || field.field.name.find("depth") != std::string::npos);
-  if (const auto [near, far] = range.of_scene(); is_depth && near < far) {
+  if (const auto [near, far] = is_depth ? range.of_scene() : std::pair(0.0, 0.0); near < far) {
     palette.black = near;
     palette.white = far;
   } else if (are_shares) {

@@ -1,24 +1,22 @@
 #include "support/png.h"
 
-#include <new>
+#include <png.h>
 
-#define STB_IMAGE_WRITE_IMPLEMENTATION
-#define STBI_WRITE_NO_STDIO
-#include <stb/stb_image_write.h>
+#include <stdexcept>
 
 namespace replaydb::cli {
 
 std::string encode_png(const Image& image) {
-  std::string png;
-  const auto append = [](void* target, void* bytes, int size) {
-    static_cast<std::string*>(target)->append(static_cast<const char*>(bytes), size);
-  };
-  const auto width = static_cast<int>(image.width);
-  const auto height = static_cast<int>(image.height);
-  if (stbi_write_png_to_func(append, &png, width, height, 3, image.rgb.data(), 3 * width) == 0) {
-    throw std::bad_alloc();
-  }
-  return png;
+  png_image header{.version = PNG_IMAGE_VERSION,
+                   .width = static_cast<png_uint_32>(image.width),
+                   .height = static_cast<png_uint_32>(image.height),
+                   .format = PNG_FORMAT_RGB};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(header);
+  std::string file(size, '\0');
+  if (png_image_write_to_memory(&header, file.data(), &size, 0, image.rgb.data(), 0, nullptr) == 0)
+    throw std::runtime_error(std::string("cannot write a PNG: ") + header.message);
+  file.resize(size);
+  return file;
 }
 
 }  // namespace replaydb::cli
