@@ -7,7 +7,6 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 set(missing_in_debian "")
 set(missing_in_conda "")
-set(explanation "")
 
 macro(note_missing debian conda)
   list(APPEND missing_in_debian ${debian})
@@ -36,10 +35,12 @@ need_library(lmdb lmdb.h liblmdb-dev lmdb=0.9)
 if(lmdb_h_DIR)
   file(STRINGS ${lmdb_h_DIR}/lmdb.h is_lmdb_0 REGEX "^#define MDB_VERSION_MAJOR[ \t]+0")
   if(NOT is_lmdb_0)
-    set(explanation "${lmdb_h_DIR}/lmdb.h is not of LMDB 0.9, and later versions have another file format.\n")
-    note_missing(liblmdb-dev lmdb=0.9)
+    set(header ${lmdb_h_DIR}/lmdb.h)
     unset(lmdb_h_DIR CACHE)
     unset(lmdb_LIBRARY CACHE)
+    message(FATAL_ERROR "${header} is not of LMDB 0.9, and later versions have another file format. "
+      "Install a wheel, which has its own. Or run this in an active conda environment, or make one from environment.yml:\n"
+      "  conda install -c conda-forge lmdb=0.9\n")
   endif()
 endif()
 need_library(lz4 lz4.h liblz4-dev lz4-c)
@@ -67,7 +68,7 @@ if(missing_in_debian)
     list(REMOVE_DUPLICATES ${missing})
     list(JOIN ${missing} " " ${missing})
   endforeach()
-  message(FATAL_ERROR "Libraries are missing. ${explanation}"
+  message(FATAL_ERROR "Libraries are missing. "
     "With root, on Debian or Ubuntu, run:\n  sudo apt-get install ${missing_in_debian}\n"
     "Without root, run this in an active conda environment, or make one from environment.yml:\n"
     "  conda install -c conda-forge ${missing_in_conda}\n")

@@ -41,17 +41,7 @@ def install_and_use(source, folder):
 @slow
 def test_a_user_without_root_builds_it_in_a_conda_environment(tmp_path):
     micromamba, prefix = Path(shutil.which("micromamba")).resolve(), tmp_path / "env"
-    run(
-        micromamba,
-        "create",
-        "--quiet",
-        "--yes",
-        "--always-copy",
-        "--prefix",
-        prefix,
-        "--file",
-        ROOT / "environment.yml",
-    )
+    run(micromamba, "create", "--quiet", "--yes", "--always-copy", "-p", prefix, "--file", ROOT / "environment.yml")
     requirements = ("-r", ROOT / "tools/requirements/wheel.txt")
     run(prefix / "bin/python", "-m", "pip", "download", "--quiet", "--dest", tmp_path / "index", *requirements)
     run("git", "clone", "--quiet", ROOT, tmp_path / "clone")
@@ -110,4 +100,4 @@ def test_an_active_conda_environment_comes_first_and_its_lmdb_must_be_0_9(tmp_pa
     done = configure(tmp_path, CONDA_PREFIX=str(tmp_path))
     assert done.returncode != 0
     assert f"{tmp_path}/include/lmdb.h is not of LMDB 0.9" in " ".join(done.stderr.split())
-    assert "conda install -c conda-forge lmdb=0.9\n" in done.stderr
+    assert "conda install -c conda-forge lmdb=0.9\n" in done.stderr and "apt-get" not in done.stderr

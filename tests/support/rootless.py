@@ -1,10 +1,11 @@
-"""A user who is not root, on a minimal Debian that has no compiler, no network and none of replaydb's libraries."""
+"""A user who is not root, on a minimal Debian that has no compiler, no network, no LMDB and no picture libraries."""
 
 import subprocess
 
 from environments import AS_ROOT, minimal_root
 
 NOBODY = 65534
+_PREMISES = 'test "$(id -u)" != 0\ntest -z "$(command -v cc c++ gcc)"\n'
 
 
 def run_as_nobody(script, home, visible=(), **variables):
@@ -18,7 +19,7 @@ def run_as_nobody(script, home, visible=(), **variables):
     sandbox = ["bwrap", *mounts, "--unshare-net", "--chdir", home, "--cap-add", "ALL"]
     user = ["/usr/bin/setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--inh-caps=-all"]
     variables = {"HOME": home, "PATH": "/usr/bin", **variables}
-    shell = ["env", "-i", *(f"{name}={value}" for name, value in variables.items()), "bash", "-ec", script]
+    shell = ["env", "-i", *(f"{name}={value}" for name, value in variables.items()), "bash", "-ec", _PREMISES + script]
     owner = home.stat()
     subprocess.run([*AS_ROOT, "chown", "-R", f"{NOBODY}:{NOBODY}", home], check=True)
     try:

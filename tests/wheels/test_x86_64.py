@@ -28,7 +28,6 @@ def test_a_user_with_no_root_and_no_compiler_runs_the_example(wheel_of, target, 
     shutil.copy(toolchain() / "lib/libstdc++.so.6", tmp_path)  # for NumPy: Debian's needs a newer glibc
     (tmp_path / "example.py").write_text(EXAMPLE + WHERE_FROM)
     script = f"""
-    test "$(id -u)" != 0 && test -z "$(command -v cc c++ gcc)"
     {python} -m venv env
     env/bin/pip install --quiet --no-index --find-links . replaydb
     env/bin/python example.py > new.txt

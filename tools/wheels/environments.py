@@ -21,14 +21,15 @@ _DEBIAN = "bookworm"
 
 
 def _made(name: str, *command: object) -> Path:
-    """`{}` in the command is the folder. One whose making was interrupted is made again."""
+    """`{}` in the command is the folder, and a Path an input. It is made again if interrupted, or if those change."""
     folder, done = WORK / name, WORK / f"{name}.done"
     words = [str(folder) if word == "{}" else str(word) for word in command]
-    if not done.exists() or done.read_text() != repr(words):
+    recipe = repr([*words, *(word.read_text() for word in command if isinstance(word, Path))])
+    if not done.exists() or done.read_text() != recipe:
         WORK.mkdir(parents=True, exist_ok=True)
         subprocess.run([*(AS_ROOT if folder.exists() else ()), "rm", "-rf", "--one-file-system", folder], check=True)
         subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
-        done.write_text(repr(words))
+        done.write_text(recipe)
     return folder
 
 

@@ -46,7 +46,7 @@ def _gather(licences: dict[str, list[Path]], python: Path, folder: Path) -> None
     licences["robin_map"] = [*packages.glob("nanobind/ext/robin_map/**/robin_growth_policy.h")]
     for name, files in licences.items():
         if not files:
-            sys.exit(f"found no licence of {name}")
+            sys.exit(f"Found no licence of {name}. If micromamba's cache was cleaned, delete {WORK}, and run again.")
         (folder / name).mkdir(parents=True)
         for file in files:
             text = file.read_text(errors="replace")
