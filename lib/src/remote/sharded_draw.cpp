@@ -49,9 +49,11 @@ void ShardedDraw::ask_by_forecast() {
                     : std::min(kDriftsCovered * drift, kMostSpareRows / 2 / static_cast<double>(shards - 1));
   std::vector<size_t> rows(shards);
   for (const double fraction : ends.empty() ? std::span<const double>() : fractions_) {
-    size_t shard = std::ranges::upper_bound(ends, fraction - margin) - ends.begin();
-    do ++rows[shard];
-    while (ends[shard] <= fraction + margin && ++shard < shards);
+    for (size_t shard = std::ranges::upper_bound(ends, fraction - margin) - ends.begin(); shard < shards;
+         ++shard) {
+      ++rows[shard];
+      if (ends[shard] > fraction + margin) break;
+    }
   }
   for (size_t shard = 0; shard < shards; ++shard) asked_[shard] = rows[shard];
 }

@@ -75,10 +75,9 @@ size_t Writer::update(const Revision& revision) {
     } else if (!claimed_) {
       become_writer();  // until then, another process could replace the steps and their fields
     } else {
-      return apply_update(
-          revision.ids, *state, [&, &converter = update_converter_](Appender& appender, size_t index) {
-            return appender.update(revision.ids[index], converter.convert(index), revised.leaves);
-          });
+      return apply_update(revision.ids, *state, [&](Appender& appender, size_t index) UNCHECKED_LOCKS {
+        return appender.update(revision.ids[index], update_converter_.convert(index), revised.leaves);
+      });
     }
   }
 }
