@@ -1,7 +1,7 @@
 """What DreamerV3 asks of its replay. tests/trainers has the comparison with Dreamer's own."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -149,6 +149,31 @@ def test_sampling_waits_for_a_window_beside_adds_updates_and_loads(tmp_path):
             done.set()
             feed(replay, range(5))
         [job.result() for job in actors + trainers]
+
+
+def test_a_batch_from_before_a_load_of_no_steps_is_not_written_back(tmp_path):
+    replay = Replay(4, 100, tmp_path)
+    empty = replay.save()
+    batch = feed(replay, range(13)).sample(5)
+    replay.load(empty)
+    for times in ([], range(20, 24)):
+        feed(replay, times).update({"stepid": batch["stepid"], "dyn/deter": batch["dyn/deter"]})
+    assert replay.sample(1)["dyn/deter"][0, :, 0].tolist() == [20, 21, 22, 23]
+
+
+def test_a_save_never_has_a_first_step_without_its_latents(tmp_path, monkeypatch):
+    replay, saves = Replay(1, 100, tmp_path), []
+    with ThreadPoolExecutor(1) as pool:
+
+        def add_field_beside_a_save(*arguments, add_field=replaydb.Store.add_field):
+            saves.append(pool.submit(replay.save))
+            wait(saves, timeout=0.2)
+            add_field(*arguments)
+
+        monkeypatch.setattr(replaydb.Store, "add_field", add_field_beside_a_save)
+        feed(replay, [5])
+    replay.load(saves[0].result())
+    assert replay.sample(1)["dyn/deter"][0, 0, 0] == 5
 
 
 def test_what_it_cannot_do_is_refused_by_name(tmp_path):

@@ -105,9 +105,10 @@ class Replay:
     def update(self, data: Mapping[str, Any]) -> None:
         """Writes values back to the steps of `data["stepid"]`. Draws are uniform, so a `priority` is left out."""
         ids = _from_stepids(data["stepid"])
-        if values := {key: value for key, value in data.items() if key not in ("stepid", "priority")}:
-            self.store.update(ids, values)
+        values = {key: value for key, value in data.items() if key not in ("stepid", "priority")}
         with self._lock:
+            if values and len(self.store):  # loading a save of no steps takes the latents' fields away
+                self.store.update(ids, values)
             self._metrics["updates"] += ids.size
 
     def stats(self) -> dict[str, Any]:
@@ -126,7 +127,8 @@ class Replay:
 
     def save(self) -> dict[str, Any]:
         """Makes a checkpoint, which copies no steps. The newest two can be loaded."""
-        checkpoint = self.store.checkpoint()
+        with self._lock:  # not between a first step and its latents
+            checkpoint = self.store.checkpoint()
         return {"checkpoint": checkpoint.name, "time": checkpoint.time}
 
     def load(self, data: Mapping[str, Any] | None = None) -> None:
