@@ -1,4 +1,4 @@
-"""Prints each skipped test with its reason. In CI, a skip that is not listed here fails the run."""
+"""Orders the tests, and prints each skip with its reason. In CI, a skip that is not listed here fails the run."""
 
 import os
 import re
@@ -12,6 +12,11 @@ EXPECTED_SKIPS = [
     ("integrations/test_cuda.py", "torch sees no CUDA device"),
     ("integrations/test_torchrl.py", "TorchRL's extension does not load beside torch 2.13"),
 ]
+
+
+def pytest_collection_modifyitems(items):
+    """The cluster's cases are one long test that mostly waits. Started last, it would leave the other cores idle."""
+    items.sort(key=lambda item: item.path.name != "test_ray.py")
 
 
 def skips(config):
