@@ -182,6 +182,8 @@ def test_what_it_cannot_do_is_refused_by_name(tmp_path):
     for selector in (recency, mixture):
         with pytest.raises(NotImplementedError, match="selector Recency"):
             Replay(4, 10, tmp_path, selector=selector)
+    with pytest.raises(TypeError, match="length must be a whole number"):
+        Replay("1k", "1M", tmp_path)
     with pytest.raises(TypeError, match="priority_alpha"):
         Replay(4, 10, tmp_path, priority_alpha=1)
     with pytest.raises(ValueError, match="local disk, got gs://"):

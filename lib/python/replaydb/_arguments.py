@@ -47,11 +47,15 @@ def count(name: str, value: Amount) -> int:
     return _amount(name, value, _core.parse_count)
 
 
-def positive(name: str, value: Amount) -> int:
-    number = count(name, value) if isinstance(value, str) else whole(name, value)
+def positive(name: str, value: Any) -> int:
+    number = whole(name, value)
     if number < 1:
         raise ValueError(f"{name} must be at least 1, got {value!r}")
     return number
+
+
+def capacity(name: str, value: Amount) -> int:
+    return positive(name, count(name, value) if isinstance(value, str) else value)
 
 
 def size(name: str, value: Amount) -> int:

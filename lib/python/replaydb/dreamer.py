@@ -51,7 +51,7 @@ class Replay:
         if refused := [option for option in _REFUSED_OPTIONS if option in options]:
             raise TypeError(f"Dreamer's replay is its store's only writer, and draws uniformly: leave out {refused[0]}")
         self.length = _arguments.positive("length", length)
-        self.capacity = None if capacity is None else _arguments.positive("capacity", capacity)
+        self.capacity = None if capacity is None else _arguments.capacity("capacity", capacity)
         self.directory, self.online, self.name = directory, online, name
         path = _local_path(directory)
         # An existing store's capacity has room for the tails of its streams too.

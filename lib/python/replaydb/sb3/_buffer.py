@@ -73,7 +73,7 @@ class ReplayBuffer(StoredBuffer):
         # SB3's constructors would allocate the arrays that this class replaces.
         _overrides.warn_of_hidden_methods(type(self))
         model = _models.building()
-        capacity = _arguments.positive("buffer_size", buffer_size)
+        capacity = _arguments.capacity("buffer_size", buffer_size)
         self.n_envs = _arguments.positive("n_envs", n_envs)
         self.observation_space = observation_space
         self.action_space = action_space
