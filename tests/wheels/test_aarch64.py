@@ -22,9 +22,11 @@ def arm_python(wheel_of, tmp_path_factory):
     subprocess.run([sys.executable, "-m", "pip", "install", *options, *packages], check=True)
     (folder / "bin").mkdir()
     programs = {"python": root / "usr/bin/python3.11", "replaydb": folder / "site/replaydb/_command"}
+    # Without -R, the emulator keeps a record of each page that was ever mapped, until the machine's memory is gone.
+    emulator = f"qemu-aarch64 -cpu cortex-a72 -R 64G -L {root}"
     for name, program in programs.items():
         variables = f"PYTHONHOME={root}/usr PYTHONPATH={folder}/site:$PYTHONPATH"
-        script = f'#!/bin/sh\n{variables} exec qemu-aarch64 -cpu cortex-a72 -L {root} -0 "$0" {program} "$@"\n'
+        script = f'#!/bin/sh\n{variables} exec {emulator} -0 "$0" {program} "$@"\n'
         (folder / "bin" / name).write_text(script)
         (folder / "bin" / name).chmod(0o755)
     python = folder / "bin/python"
