@@ -8,8 +8,8 @@ import pytest
 from environments import ROOT, arm_root
 
 pytestmark = pytest.mark.parametrize("target", ["aarch64"])
-# They need torch or CMake, or what the emulator does not pass on.
-LEFT_OUT = ["test_packaging", "test_release", "test_skips", "test_docs", "torch_tensors"]
+LEFT_OUT = ["test_packaging", "test_release", "test_skips", "test_docs", "torch_tensors"]  # they need other tools
+LEFT_OUT += ["test_peak_memory_stays_within_the_budget", "test_calls_leak_nothing"]  # they would measure the emulator
 
 
 @pytest.fixture(scope="module")
