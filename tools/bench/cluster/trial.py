@@ -35,8 +35,8 @@ class Workload(NamedTuple):
 WORKLOADS = {
     "states": Workload("HalfCheetah states", 256, 50_000),
     "pong": Workload("Pong, 4x84x84", 256, 24_000),
-    "box": Workload("box, 480x640x3", 16, 1600),
-    "vtest": Workload("vtest, 576x768x3", 16, 1600),
+    "box": Workload("box, 480x640x3", 16, 800),
+    "vtest": Workload("vtest, 576x768x3", 16, 800),
 }
 
 
