@@ -38,7 +38,8 @@ def _conda(name: str, *packages: object) -> Path:
 
 
 def toolchain() -> Path:
-    return _conda("toolchain", "--file", ROOT / "environment.yml", "gxx_linux-64=14", "sysroot_linux-64=2.28")
+    lz4 = "lz4-c=1.10.0=h5888daf_1"  # the next build of this version decompresses a tenth more slowly
+    return _conda("toolchain", "--file", ROOT / "environment.yml", "gxx_linux-64=14", "sysroot_linux-64=2.28", lz4)
 
 
 def python_for(version: str) -> Path:
