@@ -26,7 +26,7 @@ class Archive:
         self.columns: Arrays = {tuple(key.split("/")): _column(archive.open(f"{key}.npy")) for key in keys}
 
     def whole(self, key: str) -> NDArray[Any]:
-        return npy.read_array(self._archive.open(f"{key}.npy"), allow_pickle=False)
+        return np.asarray(npy.read_array(self._archive.open(f"{key}.npy"), allow_pickle=False))
 
     def unpickled(self, key: str) -> Any:
         member = self._archive.open(f"{key}.npy")
@@ -41,8 +41,9 @@ class Archive:
 
 
 def _header(member: IO[bytes]) -> Any:
-    read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
-    return read_header(member)
+    if npy.read_magic(member) == (1, 0):
+        return npy.read_array_header_1_0(member)
+    return npy.read_array_header_2_0(member)
 
 
 def _column(member: IO[bytes]) -> Any:

@@ -93,7 +93,8 @@ def _panel(frame: NDArray[Any], black: float, white: float, height: int) -> NDAr
     shares = np.nan_to_num((frame.astype(np.float32) - black) / (white - black), posinf=1).clip(0, 1)
     pixels = np.broadcast_to((255 * shares).round().astype(np.uint8), (*frame.shape[:2], 3))
     width = frame.shape[1] * height // len(frame)
-    return pixels[np.arange(height) * len(frame) // height][:, np.arange(width) * frame.shape[1] // width]
+    rows, columns = np.arange(height) * len(frame) // height, np.arange(width) * frame.shape[1] // width
+    return pixels.take(rows, axis=0).take(columns, axis=1)
 
 
 def _leaves(batch: replaydb.Batch) -> dict[str, Any]:
