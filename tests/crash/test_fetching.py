@@ -175,7 +175,8 @@ def test_a_row_is_read_once(path, lanes):
         store.sample(256, n_step=3)
         assert 200 < reads_of(path, lambda: store.sample(256)) < 270
         assert reads_of(path, lambda: store.sample(256, n_step=3)) < (270 if lanes == 1 else 3 * 270)
-        assert reads_of(path, lambda: store.sample_sequences(4, 64)) < (30 if lanes == 1 else 2 * 256)
+        # Seeded, since each start that a draw rejects costs reads too.
+        assert reads_of(path, lambda: store.sample_sequences(4, 64, seed=0)) < (30 if lanes == 1 else 2 * 256)
 
 
 @pytest.mark.parametrize("way", WAYS)
