@@ -9,7 +9,7 @@ from agilerl.algorithms import MATD3
 from agilerl.training.train_multi_agent_off_policy import train_multi_agent_off_policy
 from agilerl.vector.pz_async_vec_env import AsyncPettingZooVecEnv
 from gymnasium import spaces
-from mpe2 import simple_spread_v4
+from mpe2.simple_spread import simple_spread
 from pettingzoo.utils import BaseParallelWrapper
 
 import replaydb.agilerl
@@ -23,7 +23,7 @@ class Cameras(BaseParallelWrapper):
     """Gives each robot of simple_spread a camera in place of its sensors: the scene from above, centred on it."""
 
     def __init__(self) -> None:
-        super().__init__(simple_spread_v4.parallel_env(continuous_actions=True))
+        super().__init__(simple_spread.parallel_env(continuous_actions=True))
 
     def observation_space(self, agent: str) -> spaces.Box:
         return spaces.Box(0, 255, (3, SIDE, SIDE), np.uint8)

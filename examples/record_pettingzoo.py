@@ -1,11 +1,11 @@
 """Records a parallel game into runs/spread, and a turn-based one into runs/tictactoe."""
 
-from mpe2 import simple_spread_v4
+from mpe2.simple_spread import simple_spread
 from pettingzoo.classic import tictactoe_v3
 
 import replaydb.pettingzoo
 
-team = replaydb.pettingzoo.ParallelRecorder(simple_spread_v4.parallel_env(), "runs/spread", capacity=100_000)
+team = replaydb.pettingzoo.ParallelRecorder(simple_spread.parallel_env(), "runs/spread", capacity=100_000)
 team.reset(seed=0)
 while team.agents:
     team.step({agent: team.action_space(agent).sample() for agent in team.agents})

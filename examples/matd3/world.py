@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pygame
-from mpe2 import simple_spread_v4
+from mpe2.simple_spread import simple_spread
 from numpy.typing import NDArray
 
 ROBOTS = 3
@@ -20,7 +20,7 @@ Policy = Callable[[Observation], NDArray[np.float32]]
 
 class World:
     def __init__(self) -> None:
-        self._env = simple_spread_v4.parallel_env(N=ROBOTS, max_cycles=EPISODE_STEPS, continuous_actions=True)
+        self._env = simple_spread.parallel_env(N=ROBOTS, max_cycles=EPISODE_STEPS, continuous_actions=True)
         self._robots = self._env.possible_agents
 
     def play(self, policy: Policy, seed: int) -> Iterator[dict[str, Any]]:

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
-from mpe2 import simple_speaker_listener_v4, simple_spread_v4
+from mpe2 import simple_speaker_listener_v4
+from mpe2.simple_spread import simple_spread
 from pettingzoo import ParallelEnv
 from pettingzoo.classic import tictactoe_v3
 from pettingzoo.utils.wrappers import BaseWrapper
@@ -112,7 +113,7 @@ def test_an_unlisted_agent_is_named_and_no_step_spans_it(tmp_path):
 
 def test_a_parallel_game_is_recorded_as_it_was_played(tmp_path):
     with replaydb.open(tmp_path / "s", capacity=100) as store:
-        env = ParallelRecorder(simple_spread_v4.parallel_env(max_cycles=4, continuous_actions=True), store, stream=3)
+        env = ParallelRecorder(simple_spread.parallel_env(max_cycles=4, continuous_actions=True), store, stream=3)
         obs, _ = env.reset(seed=0)
         played = []
         while env.agents:
