@@ -7,6 +7,7 @@ dependencies:
   - python>=3.10,<3.14
   - pip
   - cxx-compiler
+  - binutils  # for ar, which cxx-compiler does not put on the PATH
   - cmake
   - ninja
   - lmdb=0.9  # 1.0 has another file format
