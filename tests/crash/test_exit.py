@@ -32,7 +32,8 @@ store.wait(20)
 
 def run(path, ending, before=""):
     program = OPENING.format(before=before) + textwrap.dedent(ending)
-    done = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, timeout=PATIENCE)
+    python = [sys.executable, "-W", "ignore:This process (pid="]  # from 3.12 on, it warns of any fork beside a thread
+    done = subprocess.run([*python, "-c", program, path], capture_output=True, text=True, timeout=PATIENCE)
     with replaydb.open(path, mode="r") as store:
         keys = store[:]["key"].tolist()
     assert keys == list(range(len(keys)))
