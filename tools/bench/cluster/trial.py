@@ -29,7 +29,7 @@ FEW_STEPS = 4
 class Workload(NamedTuple):
     title: str
     batch: int
-    steps: int  # that the store is filled with; so many that a batch seldom has a frame twice
+    steps: int  # that the store is filled with; so many that few of a batch's frames are repeats
 
 
 WORKLOADS = {
