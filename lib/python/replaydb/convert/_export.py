@@ -27,10 +27,12 @@ def run(store: replaydb.Store, dataset_id: str, job: Job, *, env_id: str | None)
     env_spec, spaces = (None, _spaces.infer(store, stored)) if env_id is None else _spaces.of_env(env_id)
     destination = load("minari.storage").get_dataset_path(dataset_id)
     counts: Counter[str] = Counter()
+    # The last Minari for Python 3.10 has no such option, and never writes JPEG to HDF5.
+    lossless = {} if minari.__version__ == "0.5.3" else {"jpeg_encoding": False}
     with staged(destination) as path:
         path.mkdir()
         storage = load("minari.dataset.minari_storage").MinariStorage.new(
-            path / "data", spaces[OBS], spaces[ACTION], env_spec, "hdf5", jpeg_encoding=False
+            path / "data", spaces[OBS], spaces[ACTION], env_spec, "hdf5", **lossless
         )
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
         storage.update_episodes(_episodes(store, stored, spaces, counts, job))
