@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import TimeoutError as StillRunning
 
 import pytest
 
@@ -60,7 +61,7 @@ def test_closing_wakes_a_blocked_call(open_store):
     store = open_store(capacity=10, limiter=Limiter(1, min_size=5, timeout=200))
     with ThreadPoolExecutor() as pool:
         blocked = pool.submit(store.sample, 1)
-        with pytest.raises(TimeoutError):
+        with pytest.raises(StillRunning):
             blocked.result(0.05)
         store.close()
         with pytest.raises(ValueError, match="closed"):

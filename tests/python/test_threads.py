@@ -4,6 +4,7 @@ import contextlib
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import TimeoutError as StillRunning
 
 import numpy as np
 import pytest
@@ -96,7 +97,7 @@ def test_waiting_lets_other_threads_use_the_handle(store):
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(store.wait, 3, 60)
         for _ in range(3):
-            with pytest.raises(TimeoutError):
+            with pytest.raises(StillRunning):
                 waiting.result(0.02)
             store.add(x=1)
         waiting.result(30)
