@@ -73,10 +73,11 @@ class LocalCluster:
         has_tokens = "enable_token_auth" in inspect.signature(Cluster).parameters  # the oldest Ray has none
         self._cluster = Cluster(enable_token_auth=False) if has_tokens else Cluster()
         self.nodes = {}
-        for name in self._names:
-            self.add_node(name)
+        self.add_node(self._names[0])
         os.environ["RAY_ADDRESS"] = self._cluster.address
-        ray.init(log_to_driver=False, logging_level="ERROR")
+        ray.init(log_to_driver=False, logging_level="ERROR")  # now, since the oldest Ray joins any node of its address
+        for name in self._names[1:]:
+            self.add_node(name)
 
     def add_node(self, name):
         """A node of the same name has the same disk, and another id."""
