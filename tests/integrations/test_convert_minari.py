@@ -107,6 +107,9 @@ def test_jpeg_images_and_text(tmp_path):
     assert_same(found["next_obs"]["image"], dataset[0].observations["image"][1:])
     assert found["next_obs"]["mission"].tolist() == ["gofar", "stop"]
     assert lengths == [2]
+    if minari.__version__ == "0.5.3":
+        assert "as JPEG, with loss" in fail("export", tmp_path / "store", "grid-v1", "--drop", "obs.mission")[1]
+        return
     assert "text is not" in fail("export", tmp_path / "store", "grid-v1")[1]
     succeed("export", tmp_path / "store", "grid-v1", "--drop", "obs.mission")
     exported = minari.load_dataset("grid-v1")[0]

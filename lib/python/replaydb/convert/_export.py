@@ -27,8 +27,7 @@ def run(store: replaydb.Store, dataset_id: str, job: Job, *, env_id: str | None)
     env_spec, spaces = (None, _spaces.infer(store, stored)) if env_id is None else _spaces.of_env(env_id)
     destination = load("minari.storage").get_dataset_path(dataset_id)
     counts: Counter[str] = Counter()
-    # The last Minari for Python 3.10 has no such option, and never writes JPEG to HDF5.
-    lossless = {} if minari.__version__ == "0.5.3" else {"jpeg_encoding": False}
+    lossless = {} if _always_writes_jpeg() else {"jpeg_encoding": False}
     with staged(destination) as path:
         path.mkdir()
         storage = load("minari.dataset.minari_storage").MinariStorage.new(
@@ -51,6 +50,11 @@ def run(store: replaydb.Store, dataset_id: str, job: Job, *, env_id: str | None)
     }
 
 
+def _always_writes_jpeg() -> bool:
+    """The last Minari for Python 3.10 takes any array of bytes for a picture, and has no option against that."""
+    return bool(load("minari").__version__ == "0.5.3")
+
+
 def _namespace(dataset_id: str) -> str | None:
     try:
         return load("minari.dataset.minari_dataset").parse_dataset_id(dataset_id)[0]  # type: ignore[no-any-return]
@@ -71,6 +75,8 @@ def _choose_fields(store: replaydb.Store, job: Job) -> dict[Name, Name]:
         shape: Any = field.shape
         if field.optional or None in shape:
             problem = "Minari has no optional or variable-length fields"
+        elif field.dtype == np.uint8 and shape and _always_writes_jpeg():
+            problem = "Minari 0.5.3 would store it as JPEG, with loss (0.5.4, which needs Python 3.11, does not)"
         elif field.dtype.kind == "U":
             problem = "text is not exported to Minari"
         elif name[:1] in (REWARD, TERMINATED, TRUNCATED, DONE) and (len(name) > 1 or shape not in ((), (1,))):
