@@ -94,7 +94,7 @@ def _panel(frame: NDArray[Any], black: float, white: float, height: int) -> NDAr
     pixels = np.broadcast_to((255 * shares).round().astype(np.uint8), (*frame.shape[:2], 3))
     width = frame.shape[1] * height // len(frame)
     rows, columns = np.arange(height) * len(frame) // height, np.arange(width) * frame.shape[1] // width
-    return pixels.take(rows, axis=0).take(columns, axis=1)
+    return np.asarray(pixels[rows][:, columns], np.uint8)
 
 
 def _leaves(batch: replaydb.Batch) -> dict[str, Any]:
