@@ -155,7 +155,7 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
     def _draw_finished(self, store: Store, count: int) -> tuple[Ids, Ids]:
         """Steps, and for each the step that supplies its goal. Draws from open episodes are drawn again."""
         strategy = self.goal_selection_strategy.name.lower()
-        ids: NDArray[np.int64] = np.empty(0, np.int64)
+        ids: Ids = np.empty(0, np.int64)
         goal_ids = ids
         draws = count + count // 8
         while len(ids) < count:
