@@ -39,14 +39,15 @@ void bind_maintenance(nb::module_& module) {
 
   module.def(
       "copy",
-      [](const nb::bytes& source, const nb::bytes& destination,
-         const std::optional<std::string>& checkpoint) {
-        const CopyResult result = without_gil(
-            [&, from = path_of(source), to = path_of(destination)] { return copy(from, to, {checkpoint}); });
+      [](const nb::bytes& source, const nb::bytes& destination, const std::optional<std::string>& checkpoint,
+         bool overwrite) {
+        const CopyResult result = without_gil([&, from = path_of(source), to = path_of(destination)] {
+          return copy(from, to, {.checkpoint = checkpoint, .overwrite = overwrite});
+        });
         return as_dict("steps"_a = result.steps, "bytes_copied"_a = result.bytes_copied,
                        "bytes_reused"_a = result.bytes_reused);
       },
-      "source"_a, "destination"_a, "checkpoint"_a.none());
+      "source"_a, "destination"_a, "checkpoint"_a.none(), "overwrite"_a);
 
   module.def("adopt_checkpoint", [](const nb::bytes& source, const std::string& name,
                                     const nb::bytes& destination) {

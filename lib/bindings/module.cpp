@@ -61,6 +61,7 @@ NB_MODULE(_core, module) {
   module.def("version", version);
   module.def("parse_size", parse_size);
   module.def("parse_count", parse_count);
+  module.def("parse_capacity", parse_capacity);
   module.def("parse_duration", parse_duration);
   module.def("flush_all", flush_all, Released());
   bind_sampler(module);

@@ -39,14 +39,6 @@ void bind_records(nb::module_& module) {
         return field.role == Role::none ? Text() : Text(field.role == Role::end ? "end" : "reward");
       });
 
-  nb::class_<Episode>(module, "Episode")
-      .def_ro("first_id", &Episode::first_id)
-      .def_ro("last_id", &Episode::last_id)
-      .def_ro("length", &Episode::length)
-      .def_ro("complete", &Episode::complete)
-      .def_ro("stream", &Episode::stream)
-      .def_ro("total_reward", &Episode::total_reward);
-
   nb::class_<Checkpoint>(module, "Checkpoint")
       .def_ro("name", &Checkpoint::name)
       .def_ro("steps", &Checkpoint::steps)
@@ -104,19 +96,16 @@ void bind_adding(nb::class_<Store, Sampler>& store) {
           "steps"_a.none(), "fields"_a, "streams"_a.none(), "skip"_a.none(), "priority"_a.none())
       .def(
           "extend",
-          [](const Store& self, nb::handle steps, nb::handle fields, int64_t stream,
+          [](const Store& self, nb::handle steps, nb::handle fields, std::optional<int64_t> stream,
              const MaybeVector<double>& priority) {
             const StepValues values(steps, fields, true);
-            const AddOptions options{stream, per_step("priority", priority, values), values.is_first()};
+            const AddOptions options{stream.value_or(0), per_step("priority", priority, values),
+                                     values.is_first()};
             return to_python(without_gil([&] { return self.extend(values.values(), options); }));
           },
-          "steps"_a.none(), "fields"_a, "stream"_a, "priority"_a.none())
+          "steps"_a.none(), "fields"_a, "stream"_a.none(), "priority"_a.none())
       .def("end_episode", &Store::end_episode, "stream"_a.none(), Released())
       .def("add_field", &Store::add_field, Released())
-      .def("drop_episodes",
-           [](const Store& self, const Vector<int64_t>& ids) {
-             return without_gil([&] { return self.drop_episodes(span_of(ids)); });
-           })
       .def("flush", &Store::flush, Released());
 }
 
@@ -160,7 +149,6 @@ void bind_reading(nb::class_<Store, Sampler>& store) {
             return to_python(without_gil([&] { return self.read(episode, fields); }));
           },
           "episode"_a, "fields"_a.none())
-      .def("next_episode", &Store::next_episode, "previous"_a.none(), Released())
       .def("priorities",
            [](const Store& self, const Vector<int64_t>& ids) {
              return without_gil([&] { return self.priorities(span_of(ids)); });
@@ -181,12 +169,12 @@ void bind_versions(nb::class_<Store, Sampler>& store) {
   store
       .def(
           "checkpoint",
-          [](const Store& self, const Text& name, const std::optional<nb::bytes>& state) {
+          [](const Store& self, const Text& name, const std::optional<nb::bytes>& state, bool replace) {
             std::optional<std::span<const std::byte>> bytes;
             if (state) bytes = std::as_bytes(std::span(state->c_str(), state->size()));
-            return without_gil([&] { return self.checkpoint(name, bytes); });
+            return without_gil([&] { return self.checkpoint(name, bytes, replace); });
           },
-          "name"_a.none(), "state"_a.none())
+          "name"_a.none(), "state"_a.none(), "replace"_a)
       .def("state",
            [](const Store& self, const Checkpoint& checkpoint) {
              nb::bytes state(static_cast<const void*>(nullptr), checkpoint.state_bytes);
@@ -238,7 +226,7 @@ void bind_store(nb::module_& module) {
   bind_views(module, store);
   store.def("fields", &Store::fields, Released())
       .def("capacity", &Store::capacity, Released())
-      .def("closed", &Store::closed)
+      .def("closed", &Store::closed, Released())
       .def("close", &Store::close, Released())
       .def("path",
            [](const Store& self) { return nb::bytes(self.path().c_str(), self.path().native().size()); })

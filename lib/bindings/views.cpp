@@ -21,6 +21,19 @@ void bind_views(nb::module_& module, nb::class_<Store, Sampler>& store) {
   using namespace nb::literals;
   using Clauses = std::vector<std::tuple<std::string, std::string, nb::list>>;
 
+  nb::class_<Episode>(module, "Episode")
+      .def_ro("first_id", &Episode::first_id)
+      .def_ro("last_id", &Episode::last_id)
+      .def_ro("length", &Episode::length)
+      .def_ro("complete", &Episode::complete)
+      .def_ro("stream", &Episode::stream)
+      .def_ro("total_reward", &Episode::total_reward);
+
+  store.def("next_episode", &Store::next_episode, "previous"_a.none(), Released())
+      .def("drop_episodes", [](const Store& self, const Vector<int64_t>& ids) {
+        return without_gil([&] { return self.drop_episodes(span_of(ids)); });
+      });
+
   nb::class_<View, Sampler>(module, "View")
       .def("next_episode", &View::next_episode, "previous"_a.none(), Released())
       .def("episode_ids", [](const View& self) { return self.options().episodes; }, Released());

@@ -90,7 +90,7 @@ struct CompactResult {
 CompactResult compact(const std::filesystem::path& path, const Progress& progress = {});
 
 struct VerifyOptions {
-  bool full = false;     // every checksum, not only the metadata and a step of each segment
+  bool full = true;      // every checksum; otherwise only the metadata and a step of each segment
   bool repair = false;   // drops what is damaged; implies `full`
   bool dry_run = false;  // with `repair`: reports, and changes nothing
   Progress progress{};
@@ -109,6 +109,7 @@ VerifyResult verify(const std::filesystem::path& path, const VerifyOptions& opti
 struct CopyOptions {
   std::optional<std::string> checkpoint{};  // only this one, which also becomes the copy's live contents
   Progress progress{};
+  bool overwrite = false;  // also replaces a copy that has something which the source never had
 };
 
 struct CopyResult {

@@ -14,6 +14,7 @@
 #include "replaydb/batch.h"
 #include "replaydb/field.h"
 #include "replaydb/sampler.h"
+#include "replaydb/units.h"
 
 namespace replaydb {
 
@@ -32,7 +33,7 @@ struct Limiter {
 };
 
 struct Options {
-  std::optional<uint64_t> capacity{};
+  std::optional<uint64_t> capacity{};  // or kUnlimited
   std::optional<uint64_t> max_disk{};
   uint64_t memory = uint64_t{256} << 20;
   std::optional<uint64_t> seed{};
@@ -52,6 +53,7 @@ struct AddOptions {
   int64_t stream = 0;
   std::span<const double> priorities{};  // none, one for all steps, or one each
   std::span<const bool> is_first{};      // for extend: these steps begin an episode
+  std::span<const int64_t> streams{};    // for extend: each step's stream, in place of `stream`
 };
 
 struct AddBatchOptions {
@@ -180,14 +182,15 @@ class Store : public Sampler {
 
   void wait(uint64_t min_size, std::optional<double> timeout = {}) const;
 
+  // An empty store replaces a checkpoint that has steps only with `replace`, and else throws ExistsError.
   Checkpoint checkpoint(const std::optional<std::string>& name = {},
-                        std::optional<std::span<const std::byte>> state = {}) const;
+                        std::optional<std::span<const std::byte>> state = {}, bool replace = false) const;
   Checkpoint restore(const std::optional<std::string>& name = {}, bool cut = true) const;
   [[nodiscard]] std::vector<Checkpoint> checkpoints() const;                 // oldest first
   void state(const Checkpoint& checkpoint, std::span<std::byte> out) const;  // `out` has state_bytes
   void drop_checkpoint(const std::string& name) const;
   void clear(bool checkpoints = false) const;
-  void resize(uint64_t capacity) const;
+  void resize(uint64_t capacity) const;  // or kUnlimited
 
   [[nodiscard]] Stats stats() const;
   [[nodiscard]] std::vector<Field> fields() const;  // every leaf; empty before the first step
@@ -197,8 +200,9 @@ class Store : public Sampler {
   // Flushes, and returns options that open this store in another process, with a seed of its own.
   [[nodiscard]] Options options_for_worker() const;
 
-  // Flushes and releases everything, also when flushing throws. Later calls throw std::invalid_argument.
-  void close() const;
+  // Flushes and releases everything. Later calls throw std::invalid_argument. If flushing throws, the handle
+  // stays open with its steps, so that the call can be repeated; `discard` gives those steps up.
+  void close(bool discard = false) const;
   [[nodiscard]] bool closed() const;
 
  private:

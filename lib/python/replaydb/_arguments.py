@@ -47,6 +47,11 @@ def count(name: str, value: Amount) -> int:
     return _amount(name, value, _core.parse_count)
 
 
+def step_limit(value: Amount) -> int:
+    """A store's capacity, which may be "unlimited"."""
+    return _amount("capacity", value, _core.parse_capacity)
+
+
 def positive(name: str, value: Any) -> int:
     number = whole(name, value)
     if number < 1:

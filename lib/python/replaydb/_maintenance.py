@@ -41,20 +41,20 @@ def compact(path: Path) -> dict[str, Any]:
     return _core.compact(_arguments.path(path))
 
 
-def verify(path: Path, *, full: bool = False, repair: bool = False, dry_run: bool = False) -> dict[str, Any]:
-    """Checks the metadata, or with `full` every checksum. `repair` drops only what is damaged."""
+def verify(path: Path, *, full: bool = True, repair: bool = False, dry_run: bool = False) -> dict[str, Any]:
+    """Checks every checksum, or with `full=False` only the metadata. `repair` drops only what is damaged."""
     return _core.verify(_arguments.path(path), bool(full), bool(repair), bool(dry_run))
 
 
-def copy(source: Path, destination: Path, *, checkpoint: str | None = None) -> dict[str, Any]:
+def copy(source: Path, destination: Path, *, checkpoint: str | None = None, overwrite: bool = False) -> dict[str, Any]:
     """Makes a consistent copy, also beside a writer. A repeat copies only what is new."""
     name = None if checkpoint is None else _arguments.name(checkpoint)
-    return _core.copy(_arguments.path(source), _arguments.path(destination), name)
+    return _core.copy(_arguments.path(source), _arguments.path(destination), name, bool(overwrite))
 
 
 def merge(sources: Iterable[Path], destination: Path, *, capacity: Amount | None = None) -> dict[str, Any]:
     """Creates a store of the sources' live steps, by default with room for all of them."""
     if isinstance(sources, str):
         raise TypeError(f"sources must be a list of paths, got {sources!r}")
-    limit = None if capacity is None else _arguments.count("capacity", capacity)
+    limit = None if capacity is None else _arguments.step_limit(capacity)
     return {"steps": _core.merge([_arguments.path(source) for source in sources], _arguments.path(destination), limit)}

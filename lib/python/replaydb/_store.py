@@ -23,13 +23,6 @@ from replaydb._view import View, Where
 Step = Mapping[str, Any]
 
 
-class _Default(float):
-    """A default that a stored setting overrides."""
-
-
-_DEFAULT_EPS = _Default(1e-6)
-
-
 def open(
     path: Path,
     *,
@@ -41,7 +34,7 @@ def open(
     mode: Literal["a", "x", "r"] = "a",
     shared: bool = False,
     priority_alpha: float | None = None,
-    priority_eps: float = _DEFAULT_EPS,
+    priority_eps: float | None = None,
     commit_interval: float = 5.0,
     threads: int | None = None,
     checkpoint: str | None = None,
@@ -50,22 +43,22 @@ def open(
 ) -> Store:
     """Opens the store in the directory `path`, or creates it when `capacity` or `max_disk` is given.
 
-    `memory` is the handle's whole RAM budget. Opening never destroys anything, and stored limits and fields
-    apply when omitted.
+    `capacity="unlimited"` keeps every step. `memory` is the handle's whole RAM budget. Opening never destroys
+    anything, and stored limits and fields apply when omitted.
     """
     if mode not in ("a", "x", "r"):
         raise ValueError(f"mode must be 'a', 'x' or 'r', got {mode!r}")
     if limiter is not None and not isinstance(limiter, Limiter):
         raise TypeError(f"limiter must be a replaydb.Limiter, got {limiter!r}")
     settings = {
-        "capacity": None if capacity is None else _arguments.count("capacity", capacity),
+        "capacity": None if capacity is None else _arguments.step_limit(capacity),
         "max_disk": None if max_disk is None else _arguments.size("max_disk", max_disk),
         "memory": _arguments.size("memory", memory),
         "seed": _arguments.seed(seed),
         "mode": mode,
         "shared": bool(shared),
         "priority_alpha": None if priority_alpha is None else _arguments.real("priority_alpha", priority_alpha),
-        "priority_eps": None if priority_eps is _DEFAULT_EPS else _arguments.real("priority_eps", priority_eps),
+        "priority_eps": None if priority_eps is None else _arguments.real("priority_eps", priority_eps),
         "commit_interval": _arguments.real("commit_interval", commit_interval),
         "threads": None if threads is None else _arguments.count("threads", threads),
         "checkpoint": None if checkpoint is None else _arguments.name(checkpoint),
@@ -120,13 +113,16 @@ class Store(Sampler):
         )
 
     def extend(
-        self, steps: Step | None = None, /, *, stream: int = 0, priority: Any = None, **fields: Any
+        self, steps: Step | None = None, /, *, stream: int | None = None, priority: Any = None, **fields: Any
     ) -> NDArray[np.int64]:
-        """Adds consecutive steps of one stream, and returns their ids."""
+        """Adds consecutive steps of one stream, by default 0, and returns their ids.
+
+        A `Batch` that was read from a store keeps its episodes, and its streams stay apart.
+        """
         return self._core.extend(
             steps,
             fields,
-            _arguments.whole("stream", stream),
+            None if stream is None else _arguments.whole("stream", stream),
             None if priority is None else _arguments.reals("priority", priority),
         )
 
@@ -198,12 +194,16 @@ class Store(Sampler):
             _arguments.count("min_size", min_size), None if timeout is None else _arguments.real("timeout", timeout)
         )
 
-    def checkpoint(self, name: str | None = None, *, state: bytes | None = None) -> Checkpoint:
-        """Records steps, priorities, open episodes, the random state and `state`, all or nothing."""
+    def checkpoint(self, name: str | None = None, *, state: bytes | None = None, replace: bool = False) -> Checkpoint:
+        """Records steps, priorities, open episodes, the random state and `state`, all or nothing.
+
+        It replaces a checkpoint of the same name. An empty store replaces one that has steps only with `replace`.
+        """
         if state is not None and not isinstance(state, bytes | bytearray | memoryview):
             raise TypeError(f"state must be bytes, got a {type(state).__name__}; serialise it first")
         name = None if name is None else _arguments.name(name)
-        return Checkpoint(self._core, self._core.checkpoint(name, None if state is None else bytes(state)))
+        state = None if state is None else bytes(state)
+        return Checkpoint(self._core, self._core.checkpoint(name, state, bool(replace)))
 
     def restore(self, name: str | None = None, *, cut: bool = True) -> Checkpoint:
         """Returns the store to that checkpoint, by default the newest. Later steps are dropped.
@@ -224,8 +224,8 @@ class Store(Sampler):
         self._core.clear(bool(checkpoints))
 
     def resize(self, capacity: Amount) -> None:
-        """Growing keeps everything; shrinking keeps the newest steps."""
-        self._core.resize(_arguments.count("capacity", capacity))
+        """Growing keeps everything; shrinking keeps the newest steps. "unlimited" lifts the capacity."""
+        self._core.resize(_arguments.step_limit(capacity))
 
     def stats(self) -> dict[str, Any]:
         return self._core.stats()
@@ -247,9 +247,13 @@ class Store(Sampler):
     def closed(self) -> bool:
         return self._core.closed()
 
-    def close(self) -> None:
-        """Flushes and releases the handle. Batches stay valid."""
-        self._core.close()
+    def close(self, *, discard: bool = False) -> None:
+        """Flushes and releases the handle. Batches stay valid.
+
+        If the commit fails, the handle stays open, so that the call can be repeated. `discard` gives up what
+        cannot be committed.
+        """
+        self._core.close(bool(discard))
 
     def __enter__(self) -> Store:
         return self

@@ -87,6 +87,10 @@ uint64_t parse_count(std::string_view text) {
   return std::llround(count);
 }
 
+uint64_t parse_capacity(std::string_view text) {
+  return normalise_quantity(text) == "unlimited" ? kUnlimited : parse_count(text);
+}
+
 double parse_duration(std::string_view text) {
   const std::string clean = normalise_quantity(text);
   std::string_view rest = clean;

@@ -92,7 +92,7 @@ void Handle::release() {
   last.swap(connection_);
 }
 
-void Handle::close() {
+void Handle::close(bool /*discard*/) {
   // An interrupted close leaves the handle open, with its steps.
   const auto open = connection_if_open();
   try {

@@ -18,7 +18,7 @@ class Handle : public Sampler::Source, public std::enable_shared_from_this<Handl
   [[nodiscard]] const Path& directory() const { return directory_; }
   Path current_directory();  // it differs once the open store's folder is renamed
   Options options_for_worker();
-  void close();
+  void close(bool discard = false);
   bool closed();
 
   Batch draw(const Request& request) override;

@@ -60,7 +60,7 @@ void create(const Path& directory, const Options& options) {
   Root root;
   root.store_id = Random::entropy();
   root.epoch = Random::entropy();
-  root.capacity = options.capacity;
+  root.capacity = stored_capacity(options.capacity);
   root.max_disk = options.max_disk;
   if (options.priority_alpha) root.priorities = wanted_priorities(options);
   SchemaRecord schema;
@@ -91,9 +91,12 @@ void check_budget(const Options& options, uint64_t step_bytes, uint64_t scratch_
 void check_options_against(const CommittedState& state, const Options& options) {
   const auto differs = [&](const char* name, std::optional<uint64_t> has, std::optional<uint64_t> got,
                            const char* remedy) {
-    if (!got || got == has) return;
+    const auto spelled = [](uint64_t limit) {
+      return limit == kUnlimited ? "unlimited" : std::to_string(limit);
+    };
+    if (!got || got == has.value_or(kUnlimited)) return;
     fail<SchemaError>("store {} has {} {}, not {}; leave it out{}", quote(state.data->directory.native()),
-                      name, has ? std::to_string(*has) : "None", *got, remedy);
+                      name, spelled(has.value_or(kUnlimited)), spelled(*got), remedy);
   };
   differs("capacity", state.root.capacity, options.capacity, ", and call resize() to change it");
   differs("max_disk", state.root.max_disk, options.max_disk,

@@ -72,7 +72,8 @@ std::vector<int64_t> Store::add_batch(std::span<const Value> steps, const AddBat
 std::vector<int64_t> Store::extend(std::span<const Value> steps, const AddOptions& options) const {
   return add_several(*this, {.values = steps,
                              .several = true,
-                             .stream = options.stream,
+                             .stream = options.streams.empty() ? std::optional(options.stream) : std::nullopt,
+                             .streams = options.streams,
                              .priorities = options.priorities,
                              .is_first = options.is_first});
 }
@@ -208,8 +209,9 @@ void Store::wait(uint64_t min_size, std::optional<double> timeout) const {
   }
 }
 
-Checkpoint Store::checkpoint(const std::optional<std::string>& name, std::optional<ByteSpan> state) const {
-  return describe(make_checkpoint(*connection_of(*this), name, state));
+Checkpoint Store::checkpoint(const std::optional<std::string>& name, std::optional<ByteSpan> state,
+                             bool replace) const {
+  return describe(make_checkpoint(*connection_of(*this), name, state, replace));
 }
 
 Checkpoint Store::restore(const std::optional<std::string>& name, bool cut) const {
@@ -250,7 +252,7 @@ std::optional<uint64_t> Store::capacity() const {
 
 const Path& Store::path() const { return Handle::of(*this).directory(); }
 Options Store::options_for_worker() const { return Handle::of(*this).options_for_worker(); }
-void Store::close() const { Handle::of(*this).close(); }
+void Store::close(bool discard) const { Handle::of(*this).close(discard); }
 bool Store::closed() const { return Handle::of(*this).closed(); }
 
 }  // namespace replaydb

@@ -40,6 +40,17 @@ std::vector<CheckpointRecord> checkpoints_of(const Edit& edit, const ReadView& v
   return LmdbReader(view.file()).checkpoints(edit.root);
 }
 
+// A script that saves a phase and clears the store would otherwise erase that phase when it is run again.
+void refuse_to_empty(const Path& directory, const std::vector<CheckpointRecord>& records,
+                     const std::string& name) {
+  const auto old = std::ranges::find(records, name, &CheckpointRecord::name);
+  if (old == records.end() || old->version.steps() == 0) return;
+  fail<ExistsError>(
+      "checkpoint {} of store {} has {} steps, and the store is empty; choose another name, or pass "
+      "replace=True (--replace) to give those steps up",
+      quote(name), quote(directory.native()), old->version.steps());
+}
+
 void flush_other_handles(Connection& store) {
   store.writer.check_writable();
   for (const auto& writer : store.contents.open_store().writers()) {
@@ -151,7 +162,7 @@ std::vector<CheckpointRecord> list_checkpoints(Connection& store) {
 }
 
 CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::string>& name,
-                                 std::optional<ByteSpan> state) {
+                                 std::optional<ByteSpan> state, bool replace) {
   require(!name || (!name->empty() && name->size() <= kMaxNameBytes),
           "a checkpoint's name must have 1 to {} bytes", kMaxNameBytes);
   flush_other_handles(store);
@@ -160,7 +171,9 @@ CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::str
   store.writer.flush();
   const bool streams_cut = store.writer.cuts_stored_streams();
   CheckpointRecord record;
-  store.writer.change([&](Edit& edit, const ReadView&) {
+  store.writer.change([&](Edit& edit, const ReadView& view) {
+    if (name && !replace && edit.root.live.steps() == 0)
+      refuse_to_empty(store.directory, checkpoints_of(edit, view), *name);
     const Seeds::Position seeds = store.seeds.position();
     record = {.name = name.value_or(""),
               .named = name.has_value(),
@@ -225,7 +238,7 @@ void clear(Connection& store, bool with_checkpoints) {
 void resize(Connection& store, uint64_t capacity) {
   require(capacity >= 1, "capacity must be at least 1, got 0");
   change_flushed(store, [&](Edit& edit, Rows& rows) {
-    edit.root.capacity = capacity;
+    edit.root.capacity = stored_capacity(capacity);
     LiveSegments(rows.view().table()).evict(edit.root, rows.view().dropped());
     release_evicted(edit, rows);
   });

@@ -7,7 +7,7 @@ namespace replaydb {
 
 std::vector<CheckpointRecord> list_checkpoints(Connection& store);
 CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::string>& name,
-                                 std::optional<ByteSpan> state);
+                                 std::optional<ByteSpan> state, bool replace);
 CheckpointRecord restore_checkpoint(Connection& store, const std::optional<std::string>& name, bool cut);
 void drop_checkpoint(Connection& store, const std::string& name);
 void clear(Connection& store, bool with_checkpoints);
