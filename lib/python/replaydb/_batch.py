@@ -23,6 +23,7 @@ class Batch(dict[str, Any]):
     mask: Any = None
     is_first: Any = None
     source: Any = None
+    streams: Any = None
     lengths: Mapping[str, Any] = _NOTHING
     present: Mapping[str, Any] = _NOTHING
     padded: Mapping[str, Any] = _NOTHING

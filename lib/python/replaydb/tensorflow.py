@@ -13,7 +13,7 @@ from replaydb._sampler import Sampler
 
 __all__ = ["dataset"]
 
-_ATTRIBUTES = ("ids", "weights", "discount", "mask", "is_first", "source", "lengths", "present", "padded")
+_ATTRIBUTES = ("ids", "weights", "discount", "mask", "is_first", "source", "streams", "lengths", "present", "padded")
 
 Element = tuple[dict[str, Any], dict[str, Any]]
 
