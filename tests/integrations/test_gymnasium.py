@@ -1,6 +1,4 @@
-import copy
 import functools
-import warnings
 
 import gymnasium
 import numpy as np
@@ -10,6 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 import replaydb
 from replaydb.gymnasium import Recorder, VectorRecorder
+from support.batches import assert_identical
 from support.examples import run_example
 
 
@@ -172,8 +171,17 @@ def test_infos_as_a_list(tmp_path):
 def test_a_same_step_reset_that_reuses_the_final_observations_array(tmp_path):
     options = {"env_fns": [lambda: Thrifty(2)], "autoreset_mode": AutoresetMode.SAME_STEP}
     assert two_episodes(SyncVectorEnv(**options), tmp_path / "sync") == TWO_EPISODES
-    with pytest.warns(UserWarning, match="return a copy from step"):
+    with pytest.raises(ValueError, match="use next-step autoreset"):
         two_episodes(AsyncVectorEnv(**options, context="fork"), tmp_path / "async")
+    assert two_episodes(AsyncVectorEnv(options["env_fns"], context="fork"), tmp_path / "next") == TWO_EPISODES
+
+
+def test_an_episode_may_end_in_the_array_that_the_next_starts_with(tmp_path):
+    def make():
+        return gymnasium.wrappers.TransformObservation(Counter(2), lambda obs: obs * (obs < 10), None)
+
+    envs = AsyncVectorEnv([make], autoreset_mode=AutoresetMode.SAME_STEP, context="fork")
+    assert [episode[-1][1] for episode in two_episodes(envs, tmp_path / "s")] == [2, 0]
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
@@ -236,21 +244,135 @@ def test_a_single_env_keeps_its_final_observation(tmp_path, wrap):
         assert transitions(store[:]) == [(0, 1, 0.5, False, True), (10, 11, 0.5, False, True)]
 
 
-def test_steps_past_an_end_are_stored_or_reported(tmp_path):
+def test_a_step_past_an_end_is_stored_or_raises(tmp_path):
     env = Recorder(Counter(1), tmp_path / "s", capacity=10)
     env.reset()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        env.step(0)
-        env.step(0)
+    env.step(0)
+    env.step(0)
     assert transitions(env.store[:]) == [(0, 1, 0.5, False, True), (1, 2, 1, False, False)]
     unpaid = Recorder(gymnasium.wrappers.TransformReward(Counter(1), lambda reward: 0), env.store)
     unpaid.reset()
     unpaid.step(0)
-    with pytest.warns(UserWarning, match="taken for an automatic reset"):
+    with pytest.raises(RuntimeError, match="a move or an automatic reset"):
         unpaid.step(0)
     assert len(env.store) == 3
     env.close()
+
+
+class Lives(gymnasium.Wrapper):
+    """Every second step loses a life, and none has a reward. A reset before the game is over changes nothing."""
+
+    obs = None
+
+    def reset(self, **options):
+        return self.env.reset(**options) if self.obs is None else (self.obs, {})
+
+    def step(self, action):
+        self.obs, _, terminated, truncated, info = self.env.step(action)
+        return self.obs, 0.0, terminated or self.unwrapped.time in (2, 4), truncated, info
+
+
+@pytest.mark.parametrize("autoreset", [False, True])
+def test_a_game_goes_on_after_a_lost_life(tmp_path, autoreset):
+    game = gymnasium.wrappers.Autoreset(Counter(6)) if autoreset else Counter(6)
+    env = Recorder(Lives(game), tmp_path / "s", capacity=10)
+    env.reset()
+    for _ in range(6):
+        if env.step(0)[2] and not autoreset:
+            env.reset()
+    assert [episode.read()["obs"][:, 0].tolist() for episode in env.store.episodes()] == [[0, 1], [2, 3], [4, 5]]
+    env.close()
+
+
+def test_no_step_leads_to_a_reset_whose_end_flag_a_wrapper_hid(tmp_path):
+    class Endless(gymnasium.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:2], False, False, {}
+
+    env = Recorder(Endless(gymnasium.wrappers.Autoreset(Counter(2))), tmp_path / "s", capacity=10)
+    env.reset()
+    for _ in range(4):
+        env.step(0)
+    assert [episode.read()["next_obs"][:, 0].tolist() for episode in env.store.episodes()] == [[1, 2], [11]]
+    env.close()
+
+
+def test_a_single_env_that_resets_within_its_last_step_is_refused(tmp_path):
+    class SameStep(gymnasium.Wrapper):
+        def step(self, action):
+            obs, reward, terminated, truncated, info = self.env.step(action)
+            if terminated:
+                info, obs = {"final_observation": obs}, self.env.reset()[0]
+            return obs, reward, terminated, truncated, info
+
+    with replaydb.open(tmp_path / "s", capacity=10) as store:
+        outside, under = Recorder(SameStep(Counter(2)), store), SameStep(Recorder(Counter(2), store))
+        outside.reset(), under.reset(), outside.step(0)
+        with pytest.raises(ValueError, match="put the recorder under the wrapper"):
+            outside.step(0)
+        for _ in range(4):
+            under.step(0)
+        assert complete_episodes(store, 0) == [] and complete_episodes(store, 1) == TWO_EPISODES
+
+
+def test_a_vector_env_that_names_no_mode_and_plays_on_after_an_end(tmp_path):
+    class Unnamed(gymnasium.vector.VectorEnv):
+        num_envs, single_observation_space, single_action_space = 1, Counter.observation_space, Counter.action_space
+
+        def __init__(self, **metadata):
+            self.game, self.metadata = Counter(2), metadata
+
+        def reset(self, **options):
+            return self.game.reset()[0][None], {}
+
+        def step(self, actions):
+            return *(np.array([value]) for value in self.game.step(0)[:4]), {}
+
+    with pytest.raises(ValueError, match="name the env's mode"):
+        two_episodes(Unnamed(), tmp_path / "s")
+    assert two_episodes(Unnamed(autoreset_mode=AutoresetMode.DISABLED), tmp_path / "named") == TWO_EPISODES[:1]
+
+
+@pytest.mark.parametrize("vector", [False, True])
+@pytest.mark.parametrize("stored_shape", [None, (1,)])
+def test_a_reward_of_one_element_is_a_number(tmp_path, vector, stored_shape):
+    def sometimes_an_array(reward):
+        return reward if np.all(reward == 1) else np.asarray(reward)[..., None]
+
+    for options in ({"fields": {"reward": replaydb.Field(stored_shape)}}, {}):
+        if vector:
+            envs = SyncVectorEnv([lambda: Counter(9)])
+            envs = gymnasium.wrappers.vector.TransformReward(envs, sometimes_an_array)
+            env = VectorRecorder(envs, tmp_path / "s", capacity=10, **options)
+        else:
+            single = gymnasium.wrappers.TransformReward(Counter(9), sometimes_an_array)
+            env = Recorder(single, tmp_path / "s", capacity=10, **options)
+        env.reset()
+        for _ in range(3):
+            env.step([0] if vector else 0)
+        rewards = env.store[:]["reward"]
+        env.close()
+    assert_identical(rewards, np.float32([0.5, 1, 1.5] * 2).reshape(6, *stored_shape or ()))
+
+
+def test_observations_that_are_normalised_or_noisy_cut_no_episode(tmp_path):
+    noise = np.random.default_rng(0)
+    makers = [lambda n=n: gymnasium.wrappers.NormalizeObservation(Counter(n)) for n in (2, 10)]
+    envs = SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED)
+
+    class Noisy(VectorWrapper):
+        def reset(self, **options):
+            obs, info = self.env.reset(**options)
+            return obs + noise.random(obs.shape), info
+
+    envs = VectorRecorder(Noisy(envs), tmp_path / "s", capacity=100)
+    envs.reset()
+    for _ in range(10):
+        if (ended := envs.step([0, 0])[2]).any():
+            envs.reset(options={"reset_mask": ended})
+    assert sorted(map(len, envs.store.episodes())) == [2, 2, 2, 2, 2, 10]
+    assert envs.store.sample(500, n_step=3, gamma=1)["reward"].max() == 4 + 4.5 + 5
+    envs.close()
 
 
 @pytest.mark.parametrize("vector", [False, True])
@@ -280,7 +402,7 @@ def test_values_that_their_space_does_not_describe_are_named(tmp_path):
         return Recorder(gymnasium.wrappers.TransformObservation(Chatty(2), change, None), store)
 
     with replaydb.open(tmp_path / "s", capacity=10) as store:
-        with pytest.warns(UserWarning, match=r"\['depth'\] will not be stored"):
+        with pytest.raises(replaydb.SchemaError, match=r"does not list the entries \['depth'\]"):
             showing(lambda obs: {**obs, "depth": 1}).reset()
         with pytest.raises(replaydb.SchemaError, match=r"'obs\.pair': expected the entries \[0, 1\]"):
             showing(lambda obs: {**obs, "pair": (1,)}).reset()
@@ -345,16 +467,6 @@ def test_a_bad_action_is_refused_before_the_env_moves(tmp_path, action):
     env.close()
 
 
-def test_a_deep_copy_says_where_its_steps_go(tmp_path):
-    env = Recorder(Counter(9), tmp_path / "s", capacity=10)
-    env.reset()
-    with pytest.warns(UserWarning, match="same store"):
-        copy.deepcopy(env).close()
-    copy.deepcopy(env.env).step(0)
-    assert len(env.store) == 0
-    env.close()
-
-
 def test_misuse_is_explained(tmp_path):
     graphs = Counter(2)
     graphs.observation_space = spaces.Dict({"map": spaces.Graph(spaces.Discrete(2), None)})
@@ -377,7 +489,6 @@ def test_example(tmp_path, monkeypatch, capsys):
         assert printed.startswith(f"{len(store)} steps")
 
 
-@pytest.mark.filterwarnings("error:a final observation")
 def test_an_episode_may_end_in_the_discrete_state_that_the_next_starts_in(tmp_path):
     make = functools.partial(gymnasium.make, "FrozenLake-v1", is_slippery=False, max_episode_steps=1)
     envs = AsyncVectorEnv([make], autoreset_mode=AutoresetMode.SAME_STEP, context="fork")

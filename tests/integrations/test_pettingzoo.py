@@ -9,6 +9,7 @@ from pettingzoo.utils.wrappers import BaseWrapper
 
 import replaydb
 from replaydb.pettingzoo import ParallelRecorder, TurnRecorder
+from support.batches import assert_identical
 from support.examples import run_example
 
 
@@ -91,6 +92,54 @@ def test_a_reward_for_an_agent_that_has_left_is_kept(tmp_path, nothing):
     assert episode.complete
     assert episode.read()["reward"]["B"].tolist() == [1, 1, 1, 0, 7]
     assert episode.read().present["reward.B"].tolist() == [True, True, True, False, True]
+    env.close()
+
+
+def test_a_reward_of_one_element_is_a_number(tmp_path):
+    class Arrays(Shifts):
+        def step(self, actions):
+            obs, rewards, *rest = super().step(actions)
+            return obs, {**rewards, "A": np.ones(1) if self.time % 2 else 2.0}, *rest
+
+    class TurnArrays(BaseWrapper):
+        @property
+        def _cumulative_rewards(self):
+            return {
+                agent: np.array([reward]) if reward else 0 for agent, reward in self.env._cumulative_rewards.items()
+            }
+
+    env = ParallelRecorder(Arrays(), tmp_path / "parallel", capacity=100)
+    env.reset()
+    while env.agents:
+        env.step(dict.fromkeys(env.agents, 0))
+    assert_identical(env.store[:]["reward"]["A"], np.float32([1, 2, 1, 2, 1]))
+    env.close()
+    env = TurnRecorder(TurnArrays(tictactoe_v3.env()), tmp_path / "turns", capacity=100)
+    env.reset()
+    for square in (0, 3, 1, 4, 2, None, None):
+        env.step(square)
+    assert_identical(np.sort(env.store[:]["reward"]), np.float32([-1, 0, 0, 0, 1]))
+    env.close()
+
+
+@pytest.mark.parametrize(("agents", "reward", "error"), [(["A"], 0, "automatic reset"), ([], 1, "no agent acted")])
+def test_a_step_after_the_games_end_raises_if_it_may_be_a_move(tmp_path, agents, reward, error):
+    class Encore(Shifts):
+        def step(self, actions):
+            result = super().step(actions)
+            if self.time < 5:
+                return result
+            self.agents = agents
+            return result if self.time == 5 else (self.observe(agents), {"A": reward}, {}, {}, {})
+
+    env = ParallelRecorder(Encore(), tmp_path / "s", capacity=100)
+    for _ in range(2):
+        env.reset()
+        for _ in range(5):
+            env.step(dict.fromkeys(env.agents, 0))
+    with pytest.raises(RuntimeError, match=error):
+        env.step(dict.fromkeys(env.agents, 0))
+    assert [len(episode) for episode in env.store.episodes()] == [5, 5]
     env.close()
 
 

@@ -3,17 +3,38 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorObservationWrapper, VectorWrapper
+
+from replaydb._arguments import to_numpy
 
 _MODE = "autoreset_mode"
 
 
-def has_autoreset_wrapper(env: gymnasium.Env[Any, Any]) -> bool:
-    return any(isinstance(wrapper, gymnasium.wrappers.Autoreset) for wrapper in _wrappers(env))
+class SingleAutoreset:
+    """What Gymnasium's `Autoreset` wrappers under a single env are about to do."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        self._wrappers = [wrapper for wrapper in _wrappers(env) if isinstance(wrapper, gymnasium.wrappers.Autoreset)]
+
+    def resets_next(self) -> bool | None:
+        """None if there is no such wrapper. End flags cannot tell, since a wrapper above may raise or hide them."""
+        return any(wrapper.autoreset for wrapper in self._wrappers) if self._wrappers else None
+
+
+def require_final_observation(obs: Any, info: Any) -> None:
+    """For a single env's step that ended an episode."""
+    for key in ("final_obs", "final_observation"):
+        if isinstance(info, Mapping) and key in info and not data_equivalence(info[key], obs):
+            raise ValueError(
+                f"the env reset itself in the step that ended its episode, as info[{key!r}] shows; put the recorder "
+                "under the wrapper that resets"
+            )
 
 
 class VectorAutoreset:
@@ -28,11 +49,20 @@ class VectorAutoreset:
         listed = AutoresetMode(env.metadata.get(_MODE, AutoresetMode.NEXT_STEP))
         self.mode = listed if own is None else AutoresetMode(own)
         self._certain = own is not None and self.mode == listed
+        self._is_named = own is not None or _MODE in env.metadata
         if (self.mode, listed) == (AutoresetMode.DISABLED, AutoresetMode.NEXT_STEP):
             self.mode = listed  # right for both: with autoreset disabled, a reset follows each end
         self._env = env
         if self.mode == AutoresetMode.SAME_STEP:
             _prepare_for_same_step(env)
+
+    def require_resets(self, rows: Any, reward: Any, ended: Any) -> None:
+        """Checks that the step only reset these envs. Under a named mode, a wrapper may give a reset a reward."""
+        if not self._is_named and (np.any(to_numpy(reward)[rows]) or ended[rows].any()):
+            raise ValueError(
+                "the step after an episode's end had a reward or an end flag, so it may be a move and no automatic "
+                f"reset; name the env's mode in its metadata[{_MODE!r}]"
+            )
 
     def final_observations(self, info: Any) -> Any:
         """For a step in which an env ended: the final observations by row, or None if `step` has returned them."""

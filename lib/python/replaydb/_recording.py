@@ -1,72 +1,171 @@
-"""What the Gymnasium and PettingZoo recorders share: values of spaces as fields, and their store."""
+"""What the Gymnasium and PettingZoo recorders share: their store, their streams in it, and what a copy does."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
-import warnings
-from collections.abc import Iterator, Mapping
+import threading
+import weakref
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
-from numpy.typing import NDArray
 
-from replaydb import _store
+from replaydb import _arguments, _store
 from replaydb._arguments import Path, to_numpy
 from replaydb._field import Field
-from replaydb._names import nested_name
+from replaydb._store import Step, Store
 from replaydb.errors import SchemaError
 
-Space = spaces.Space[Any]
-
-_ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
-
-
-def leaves(name: str, space: Space) -> Iterator[tuple[str, Field]]:
-    """The fields that hold the values of a space."""
-    if (parts := _parts(space)) is not None:
-        for key, part in parts.items():
-            yield from leaves(nested_name(name, str(key)), part)
-    elif isinstance(space, _ARRAYS):
-        yield name, Field(space.shape, space.dtype)
-    elif isinstance(space, spaces.Text):
-        yield name, Field((None,), np.uint8)
-    elif isinstance(space, spaces.Sequence) and isinstance(item := space.feature_space, _ARRAYS):
-        yield name, Field((None, *(item.shape or ())), item.dtype)
-    else:
-        raise TypeError(
-            f"cannot record {name!r}, whose space is {space}: expected Box, Discrete, MultiBinary, MultiDiscrete, "
-            "a Sequence of one of those, Text, Dict or Tuple; convert or drop it in a wrapper under the recorder"
-        )
+_lock = threading.Lock()
+_unclosed: weakref.WeakSet[Recording] = weakref.WeakSet()
 
 
-def convert(name: str, space: Space, value: Any, envs: int | None = None) -> Any:
-    """A copy of a value, or of one for each of `envs`, as its fields take it. Envs reuse their arrays."""
-    if (parts := _parts(space)) is not None:
-        given = _given_parts(name, parts, value)
-        return {str(key): convert(nested_name(name, str(key)), part, given[key], envs) for key, part in parts.items()}
-    if isinstance(space, _ARRAYS):
-        return _array(name, space, value, () if envs is None else (envs,))
-    if envs is not None:
-        return [convert(name, space, row) for row in value]
-    if isinstance(space, spaces.Sequence):
-        return _array(name, space.feature_space, value, (len(value),))
-    if not isinstance(value, str):
-        raise SchemaError(f"field {name!r}: expected a string for the space {space}, got {value!r}")
-    return np.frombuffer(value.encode(), np.uint8)
+class Recording:
+    """One recorder's way into a store: `count` consecutive streams from `first`, or else the lowest free ones.
+
+    A path is opened with `options`, and with those of the `needed` fields that a first step cannot tell.
+    """
+
+    def __init__(
+        self,
+        store: Store | Path,
+        needed: Mapping[str, Field],
+        options: Mapping[str, Any],
+        first: int | None,
+        count: int = 1,
+    ) -> None:
+        self._given_first = None if first is None else _arguments.whole("stream", first)
+        self._count = count
+        self._store = _open(store, needed, options)
+        self._owns_store = self._store is not store
+        fields = {**(options.get("fields") or {}), **getattr(self._store, "fields", {})}
+        self._fields_of_one_element = {name for name, field in fields.items() if field.shape == (1,)}
+        self._has_begun = False
+        self._holds_streams = False  # until a reset, and after another recorder's reset on the same streams
+        self._reserve_streams()
+
+    @property
+    def store(self) -> Store:
+        return self._store
+
+    def begin(self, rows: Any = slice(None)) -> None:
+        """For a reset: cuts the open episodes of those streams."""
+        if not self._holds_streams:
+            self._reserve_streams(take=True)
+            self._has_begun, rows = True, slice(None)
+        for stream in self._streams[rows]:
+            self._store.end_episode(stream)
+
+    def require_streams(self) -> None:
+        """For a step, before the env moves."""
+        if not self._holds_streams:
+            raise RuntimeError(
+                f"stream {self._first} has passed to another recorder, or this recorder was closed; call reset(). "
+                "Recorders that take turns at steps need different streams, which they get by default"
+            )
+
+    def add(self, step: Step, row: int = 0) -> None:
+        self._store.add(step, stream=self._first + row)
+
+    def add_batch(self, steps: Step, skip: Any) -> None:
+        self._store.add_batch(steps, streams=self._streams, skip=skip)
+
+    def reward(self, value: Any, name: str = "reward", envs: int | None = None) -> Any:
+        """Python floats, which take the field's dtype. An array of one element counts as a number."""
+        given = to_numpy(value)
+        if given.dtype.kind == "c" or (given.dtype == object and any(item is None for item in given.flat)):
+            raise SchemaError(f"field {name!r}: expected real numbers, got {value!r}")
+        rows = () if envs is None else (envs,)
+        if given.size == (envs or 1):
+            given = given.reshape((*rows, 1) if name in self._fields_of_one_element else rows)
+        return given.astype(np.float64).tolist()
+
+    def close(self) -> None:
+        with _lock:
+            _unclosed.discard(self)
+            self._holds_streams = False
+        if self._owns_store:
+            self._store.close()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Recording:
+        return _NoRecording(may_reset=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Before its first reset an env has no state to plan from, so the pickle is on its way to a worker.
+        if self._has_begun:
+            return _NoRecording, (False,)
+        state = {"_owns_store": self._owns_store, "_fields_of_one_element": self._fields_of_one_element}
+        return Recording, (self._store, {}, {}, self._given_first, self._count), state
+
+    def _reserve_streams(self, *, take: bool = False) -> None:
+        """With `take`, other recorders lose these streams. Only a number that the user gave can be theirs."""
+        with _lock:
+            others = [other for other in _unclosed if other is not self and other._store is self._store]
+            if self._given_first is not None:
+                self._first = self._given_first
+            elif self not in _unclosed or any(map(self._overlaps, others)):
+                self._first = 0
+                for other in sorted(others, key=lambda other: other._first):
+                    if self._overlaps(other):
+                        self._first = other._first + other._count
+            self._streams = self._first + np.arange(self._count)
+            _unclosed.add(self)
+            if take:
+                for other in filter(self._overlaps, others):
+                    other._holds_streams = False
+                self._holds_streams = True
+
+    def _overlaps(self, other: Recording) -> bool:
+        return self._first < other._first + other._count and other._first < self._first + self._count
 
 
-def reward(value: Any) -> Any:
-    """Python floats, which become float32 unless the field is declared otherwise."""
-    given = to_numpy(value)
-    if given.dtype.kind == "c" or (given.dtype == object and any(item is None for item in given.flat)):
-        raise SchemaError(f"field 'reward': expected real numbers, got {value!r}")
-    return given.astype(np.float64).tolist()
+class _NoRecording(Recording):
+    """What a copy of a recorder has. Planners copy an env to try moves, which must not be stored as if played."""
+
+    def __init__(self, may_reset: bool) -> None:
+        self._may_reset = may_reset
+
+    @property
+    def store(self) -> Store:
+        raise ValueError("a copy of a recorder has no store; use the original's")
+
+    def begin(self, rows: Any = slice(None)) -> None:
+        # A worker or a resumed run would otherwise play on, and store nothing.
+        if not self._may_reset:
+            raise RuntimeError(
+                "this recorder was pickled after a reset, so it records nothing. To record, wrap its `env` in a new "
+                "recorder; to play without recording, use its `env`"
+            )
+
+    def require_streams(self) -> None:
+        pass
+
+    def add(self, step: Step, row: int = 0) -> None:
+        pass
+
+    def add_batch(self, steps: Step, skip: Any) -> None:
+        pass
+
+    def reward(self, value: Any, name: str = "reward", envs: int | None = None) -> Any:
+        return value
+
+    def close(self) -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _NoRecording, (self._may_reset,)
 
 
-def open_store(store: _store.Store | Path, needed: Mapping[str, Field], options: Mapping[str, Any]) -> _store.Store:
-    """Returns an open store as it is. For a path, declares what a first step cannot tell."""
+def unexplained_step() -> RuntimeError:
+    """For a step that follows an end with no reset in between, and has neither a reward nor an end flag."""
+    return RuntimeError(
+        "cannot tell whether the step after an episode's end was a move or an automatic reset; call reset() after each "
+        "end. To play on after a lost life, let a wrapper under the recorder ignore that reset"
+    )
+
+
+def _open(store: Store | Path, needed: Mapping[str, Field], options: Mapping[str, Any]) -> Store:
     if not isinstance(store, str | os.PathLike):
         if not hasattr(store, "add_batch"):
             raise TypeError(f"store must be a replaydb store or a path, got {store!r}")
@@ -79,17 +178,6 @@ def open_store(store: _store.Store | Path, needed: Mapping[str, Field], options:
     return _store.open(store, **{**options, "fields": fields})
 
 
-class CopyWarning:
-    """An attribute of each recorder. Planners deep-copy an env to try moves, which would be stored as if played."""
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> CopyWarning:
-        warnings.warn(
-            "a deep copy of a recorder adds its steps to the same store; to leave them out, copy `recorder.env`",
-            stacklevel=1,
-        )
-        return self
-
-
 def _is_variable(field: Field) -> bool:
     return isinstance(field.shape, tuple) and None in field.shape
 
@@ -97,41 +185,3 @@ def _is_variable(field: Field) -> bool:
 def _override(field: Field, declared: Field) -> Field:
     given = {key: value for key, value in vars(declared).items() if value is not None and value is not False}
     return dataclasses.replace(field, **given)
-
-
-def _parts(space: Space) -> Mapping[Any, Space] | None:
-    if isinstance(space, spaces.Tuple):
-        return dict(enumerate(space.spaces))
-    return space.spaces if isinstance(space, spaces.Dict) else None
-
-
-def _given_parts(name: str, parts: Mapping[Any, Space], value: Any) -> dict[Any, Any]:
-    try:
-        given = {key: value[key] for key in parts}
-    except (LookupError, TypeError):
-        raise SchemaError(f"field {name!r}: expected the entries {list(parts)} of its space, got {value!r}") from None
-    if isinstance(value, Mapping | tuple | list) and len(value) > len(parts):
-        extra = [key for key in (value if isinstance(value, Mapping) else range(len(value))) if key not in parts]
-        warnings.warn(f"field {name!r}: {extra} will not be stored, because its space does not list them", stacklevel=1)
-    return given
-
-
-def _array(name: str, space: Space, value: Any, leading: tuple[int, ...]) -> NDArray[Any]:
-    given = to_numpy(value)
-    shape = (*leading, *(space.shape or ()))
-    # Envs accept an action with or without axes of length 1.
-    if given.shape != shape and _long_axes(given.shape) != _long_axes(shape) and (given.size or 0 not in shape):
-        raise SchemaError(f"field {name!r}: expected shape {shape} for the space {space}, got {given.shape}")
-    if given.dtype == space.dtype:
-        return given.reshape(shape).copy()
-    if given.dtype.kind in "biuf":
-        with np.errstate(all="ignore"):
-            array = given.astype(space.dtype)
-        rounded = array.dtype.kind == "f" and np.array_equal(np.isfinite(array), np.isfinite(given))
-        if rounded or np.array_equal(array, given):
-            return array.reshape(shape)
-    raise SchemaError(f"field {name!r}: expected values that fit {space.dtype} for the space {space}, got {value!r}")
-
-
-def _long_axes(shape: tuple[int, ...]) -> list[int]:
-    return [axis for axis in shape if axis != 1]

@@ -3,93 +3,85 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from replaydb import _recording
 from replaydb._arguments import Path, to_numpy
-from replaydb._autoreset import VectorAutoreset, has_autoreset_wrapper
-from replaydb._recording import Space, convert
+from replaydb._autoreset import SingleAutoreset, VectorAutoreset, require_final_observation
+from replaydb._field import Field
+from replaydb._recording import Recording, unexplained_step
+from replaydb._spaces import Space, convert, leaves
 from replaydb._store import Store
 
 __all__ = ["Recorder", "VectorRecorder"]
 
 
 class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Adds each step of one env to `stream`.
+    """Adds each step of one env to `stream`, by default one that no other recorder of this handle has.
 
     `store` is an open store, or a path that is opened with `options` and closed with the env.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any], store: Store | Path, *, stream: int = 0, **options: Any) -> None:
+    def __init__(
+        self, env: gymnasium.Env[Any, Any], store: Store | Path, *, stream: int | None = None, **options: Any
+    ) -> None:
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"env must be a gymnasium.Env, got {env!r}; vector envs take a VectorRecorder")
         super().__init__(env)
-        self.store = _open(store, env.observation_space, env.action_space, options)
-        self._owns_store = self.store is not store
-        self._copy_warning = _recording.CopyWarning()
-        self._stream = stream
+        self._recording = Recording(store, _fields(env.observation_space, env.action_space), options, stream)
+        self._autoreset = SingleAutoreset(env)
         self._obs: Any = None  # None until a reset, and after an observation was refused
         self._ended = False
+
+    @property
+    def store(self) -> Store:
+        return self._recording.store
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
         self._obs, self._ended = None, False
+        self._recording.begin()
         self._obs = convert("obs", self.observation_space, obs)
-        self.store.end_episode(self._stream)
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         _require_reset(self._obs)
+        self._recording.require_streams()
         taken = convert("action", self.action_space, action)
+        is_reset = self._autoreset.resets_next()
         obs, reward, terminated, truncated, info = self.env.step(action)
         previous, self._obs = self._obs, None
-        self._obs = convert("next_obs", self.observation_space, obs)
         after_end, self._ended = self._ended, bool(terminated or truncated)
-        if not (after_end and self._was_a_reset(reward)):
-            self.store.add(
-                obs=previous,
-                action=taken,
-                reward=_recording.reward(reward),
-                next_obs=self._obs,
-                terminated=bool(terminated),
-                truncated=bool(truncated),
-                stream=self._stream,
-            )
+        if self._ended:
+            require_final_observation(obs, info)
+        self._obs = convert("next_obs", self.observation_space, obs)
+        if is_reset:
+            self._recording.begin()
+        elif after_end and is_reset is None and not (self._ended or to_numpy(reward).any()):
+            raise unexplained_step()
+        else:
+            step = {"obs": previous, "action": taken, "reward": self._recording.reward(reward), "next_obs": self._obs}
+            self._recording.add({**step, "terminated": bool(terminated), "truncated": bool(truncated)})
         return obs, reward, terminated, truncated, info
 
     def close(self) -> None:
         try:
             super().close()
         finally:
-            if self._owns_store:
-                self.store.close()
-
-    def _was_a_reset(self, reward: Any) -> bool:
-        """For a step that followed an episode's end with no `reset` in between."""
-        if has_autoreset_wrapper(self.env):
-            return True
-        if self._ended or to_numpy(reward).any():
-            return False
-        warnings.warn(
-            "a step after an episode's end had no reward or end flag, so it was taken for an automatic reset and is "
-            "not stored; call reset() after each end, or use gymnasium.wrappers.Autoreset",
-            stacklevel=3,
-        )
-        return True
+            self._recording.close()
 
 
 class VectorRecorder(VectorWrapper):
     """Adds the steps of env i to stream `first_stream + i`, in any autoreset mode.
 
+    By default the streams are ones that no other recorder of this handle has.
     `store` is an open store, or a path that is opened with `options` and closed with the envs.
     """
 
-    def __init__(self, env: VectorEnv, store: Store | Path, *, first_stream: int = 0, **options: Any) -> None:
+    def __init__(self, env: VectorEnv, store: Store | Path, *, first_stream: int | None = None, **options: Any) -> None:
         if not isinstance(env, VectorEnv):
             raise TypeError(f"env must be a gymnasium.vector.VectorEnv, got {env!r}; single envs take a Recorder")
         batch_size = getattr(env.unwrapped, "batch_size", None)
@@ -99,69 +91,76 @@ class VectorRecorder(VectorWrapper):
                 "make it without batch_size"
             )
         autoreset = VectorAutoreset(env)
-        opened = _open(store, env.single_observation_space, env.single_action_space, options)
+        fields = _fields(env.single_observation_space, env.single_action_space)
+        recording = Recording(store, fields, options, first_stream, env.num_envs)
         super().__init__(env)
-        self.store = opened
-        self._owns_store = opened is not store
-        self._copy_warning = _recording.CopyWarning()
+        self._recording = recording
         self._autoreset = autoreset
-        self._streams = first_stream + np.arange(env.num_envs)
         self._obs: Any = None  # None until a reset, and after an observation was refused
         self._awaiting_reset = np.zeros(env.num_envs, bool)
+        self._may_lose_finals = isinstance(env.unwrapped, AsyncVectorEnv)
+
+    @property
+    def store(self) -> Store:
+        return self._recording.store
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         mask = (options or {}).get("reset_mask")  # first, because the env removes it from `options`
         obs, info = self.env.reset(seed=seed, options=options)
-        chosen = slice(None) if mask is None else to_numpy(mask).astype(bool)
-        self._obs = None
-        self._obs = convert("obs", self.single_observation_space, obs, self.num_envs)
+        chosen = np.ones(self.num_envs, bool) if mask is None else to_numpy(mask).astype(bool)
+        previous, self._obs = self._obs, None
         self._awaiting_reset[chosen] = False
-        for stream in self._streams[chosen]:
-            self.store.end_episode(stream)
+        self._recording.begin(chosen)
+        self._obs = convert("obs", self.single_observation_space, obs, self.num_envs)
+        # A wrapper may show the other envs' observations with new noise or scales, which would cut their episodes.
+        # Other kinds of vector env may ignore the mask, and reset all.
+        if previous is not None and isinstance(self.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            _copy_rows(self._obs, previous, np.flatnonzero(~chosen))
         return obs, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         _require_reset(self._obs)
+        self._recording.require_streams()
         taken = convert("action", self.single_action_space, actions, self.num_envs)
         obs, reward, terminated, truncated, info = self.env.step(actions)
         flags = {"terminated": to_numpy(terminated).astype(bool), "truncated": to_numpy(truncated).astype(bool)}
         ended = flags["terminated"] | flags["truncated"]
         previous, self._obs = self._obs, None
         skip, self._awaiting_reset = self._awaiting_reset, np.zeros_like(self._awaiting_reset)
+        self._autoreset.require_resets(skip, reward, ended)
         finals = self._autoreset.final_observations(info) if ended.any() else None
         if self._autoreset.mode == AutoresetMode.NEXT_STEP:
             self._awaiting_reset = ended
         self._obs = convert("next_obs", self.single_observation_space, obs, self.num_envs)
         next_obs = self._obs if finals is None else self._with_final_observations(ended, finals)
-        step = {"obs": previous, "action": taken, "reward": _recording.reward(reward), "next_obs": next_obs, **flags}
-        self.store.add_batch(step, streams=self._streams, skip=skip)
+        rewards = self._recording.reward(reward, envs=self.num_envs)
+        self._recording.add_batch(
+            {"obs": previous, "action": taken, "reward": rewards, "next_obs": next_obs, **flags}, skip
+        )
         return obs, reward, terminated, truncated, info
 
     def close(self, **kwargs: Any) -> None:
         try:
             super().close(**kwargs)
         finally:
-            if self._owns_store:
-                self.store.close()
+            self._recording.close()
 
     def _with_final_observations(self, ended: Any, finals: Any) -> Any:
-        next_obs = copy.deepcopy(self._obs)
-        for row in np.flatnonzero(ended):
+        next_obs, rows = copy.deepcopy(self._obs), np.flatnonzero(ended)
+        for row in rows:
             _set_row(next_obs, row, convert("next_obs", self.single_observation_space, finals[row]))
-            may_be_reused = isinstance(self.unwrapped, AsyncVectorEnv) and _has_array(finals[row])
-            if may_be_reused and _same_row(next_obs, self._obs, row):
-                warnings.warn(
-                    "a final observation equals the first of the next episode. If the env's reset() writes into the "
-                    "array that step() returned, AsyncVectorEnv has lost the true one: return a copy from step(), "
-                    "or use next-step autoreset",
-                    stacklevel=3,
-                )
+        # An env whose reset overwrites its final observation does so every time, so one difference clears it.
+        if self._may_lose_finals and all(_has_array(finals[r]) and _same_row(next_obs, self._obs, r) for r in rows):
+            raise ValueError(
+                "a final observation equals the first of the next episode, as when reset() writes into the array that "
+                "step() returned and AsyncVectorEnv loses the true one; use next-step autoreset, or SyncVectorEnv"
+            )
+        self._may_lose_finals = False
         return next_obs
 
 
-def _open(store: Store | Path, observations: Space, actions: Space, options: dict[str, Any]) -> Store:
-    fields = dict([*_recording.leaves("obs", observations), *_recording.leaves("action", actions)])
-    return _recording.open_store(store, fields, options)
+def _fields(observations: Space, actions: Space) -> dict[str, Field]:
+    return dict([*leaves("obs", observations), *leaves("action", actions)])
 
 
 def _require_reset(obs: Any) -> None:
@@ -178,6 +177,17 @@ def _same_row(rows: Any, others: Any, row: Any) -> bool:
     if isinstance(rows, dict):
         return all(_same_row(part, others[key], row) for key, part in rows.items())
     return np.array_equal(rows[row], others[row])
+
+
+def _copy_rows(target: Any, source: Any, rows: Any) -> None:
+    if isinstance(target, dict):
+        for key, part in target.items():
+            _copy_rows(part, source[key], rows)
+    elif isinstance(target, list):
+        for row in rows:
+            target[row] = source[row]
+    else:
+        target[rows] = source[rows]
 
 
 def _set_row(rows: Any, row: Any, value: Any) -> None:

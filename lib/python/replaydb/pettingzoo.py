@@ -11,11 +11,11 @@ import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
-from replaydb import _recording
 from replaydb._arguments import Path
 from replaydb._field import Field
 from replaydb._names import nested_name
-from replaydb._recording import convert, leaves
+from replaydb._recording import Recording, unexplained_step
+from replaydb._spaces import Space, convert, leaves
 from replaydb._store import Store
 from replaydb.errors import SchemaError
 
@@ -27,34 +27,37 @@ _OUTCOMES = {"reward": Field((), "float32"), "terminated": Field((), "bool"), "t
 class ParallelRecorder(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[misc]
     """Adds each step of a parallel game to `stream`. Every field is a dict by agent.
 
+    By default the stream is one that no other recorder of this handle has.
     `store` is an open store, or a path that is opened with `options` and closed with the env. With a path, every
     agent's fields are declared optional, so agents may come and go.
     """
 
     def __init__(
-        self, env: ParallelEnv[Any, Any, Any], store: Store | Path, *, stream: int = 0, **options: Any
+        self, env: ParallelEnv[Any, Any, Any], store: Store | Path, *, stream: int | None = None, **options: Any
     ) -> None:
         if not isinstance(env, ParallelEnv):
             raise TypeError(f"env must be a pettingzoo.ParallelEnv, got {env!r}; turn-based games take a TurnRecorder")
         super().__init__(env)
-        fields = _fields_by_agent(env, _OUTCOMES)
-        self.store = _recording.open_store(store, fields, options)
-        self._owns_store = self.store is not store
-        self._copy_warning = _recording.CopyWarning()
-        self._stream = stream
+        self._recording = Recording(store, _fields_by_agent(env, _OUTCOMES), options, stream)
         self._listed = set(env.possible_agents)
         self._obs: dict[str, Any] | None = None  # None until a reset, and after an observation was refused
+        self._ended = False
+
+    @property
+    def store(self) -> Store:
+        return self._recording.store
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         obs, info = self.env.reset(seed=seed, options=options)
-        self._obs = None
+        self._obs, self._ended = None, False
+        self._recording.begin()
         self._obs = self._observations(obs)
-        self.store.end_episode(self._stream)
         return obs, info
 
     def step(self, actions: dict[Any, Any]) -> tuple[Any, Any, Any, Any, Any]:
         if self._obs is None:
             raise RuntimeError("call reset() on the recorder before step()")
+        self._recording.require_streams()
         acting = list(self.env.agents)
         taken = {
             str(agent): convert(nested_name("action", str(agent)), self.action_space(agent), actions[agent])
@@ -69,24 +72,33 @@ class ParallelRecorder(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[misc
         paid = [
             agent for agent in self.possible_agents if agent in reward and (agent in involved or np.any(reward[agent]))
         ]
-        if acting:
-            self.store.add(
-                obs={str(agent): previous[str(agent)] for agent in acting if str(agent) in previous},
-                action=taken,
-                reward={str(agent): _recording.reward(reward[agent]) for agent in paid},
-                next_obs={str(agent): self._obs[str(agent)] for agent in involved if agent in obs},
-                terminated={str(agent): bool(terminated.get(agent)) for agent in involved},
-                truncated={str(agent): bool(truncated.get(agent)) for agent in involved},
-                stream=self._stream,
-            )
+        ends = [terminated.get(agent) or truncated.get(agent) for agent in involved]
+        after_end, self._ended = self._ended, all(ends)
+        if not acting:
+            if any(np.any(reward[agent]) for agent in paid):
+                raise RuntimeError("cannot record a reward for a step in which no agent acted; call reset() first")
+        elif after_end and not (any(ends) or any(np.any(reward[agent]) for agent in paid)):
+            raise unexplained_step()
+        else:
+            step = {
+                "obs": {str(agent): previous[str(agent)] for agent in acting if str(agent) in previous},
+                "action": taken,
+                "reward": {str(agent): self._reward(agent, reward[agent]) for agent in paid},
+                "next_obs": {str(agent): self._obs[str(agent)] for agent in involved if agent in obs},
+                "terminated": {str(agent): bool(terminated.get(agent)) for agent in involved},
+                "truncated": {str(agent): bool(truncated.get(agent)) for agent in involved},
+            }
+            self._recording.add(step)
         return obs, reward, terminated, truncated, info
 
     def close(self) -> None:
         try:
             self.env.close()
         finally:
-            if self._owns_store:
-                self.store.close()
+            self._recording.close()
+
+    def _reward(self, agent: Any, value: Any) -> Any:
+        return self._recording.reward(value, nested_name("reward", str(agent)))
 
     def _observations(self, obs: Mapping[Any, Any]) -> dict[str, Any]:
         for agent in self.env.agents:
@@ -103,11 +115,12 @@ class TurnRecorder(BaseWrapper[Any, Any, Any]):  # type: ignore[misc]
 
     A step runs from one of an agent's turns to its next, and has the reward that it gathered in between. If the
     agents' spaces differ, `obs`, `action` and `next_obs` are dicts by agent with one entry present.
+    By default the streams are ones that no other recorder of this handle has.
     `store` is an open store, or a path that is opened with `options` and closed with the env.
     """
 
     def __init__(
-        self, env: AECEnv[Any, Any, Any], store: Store | Path, *, first_stream: int = 0, **options: Any
+        self, env: AECEnv[Any, Any, Any], store: Store | Path, *, first_stream: int | None = None, **options: Any
     ) -> None:
         if not isinstance(env, AECEnv):
             raise TypeError(f"env must be a pettingzoo.AECEnv, got {env!r}; parallel games take a ParallelRecorder")
@@ -118,19 +131,20 @@ class TurnRecorder(BaseWrapper[Any, Any, Any]):  # type: ignore[misc]
             for agent in self._numbers
         )
         self._alike = all(fields == first for fields in others)
-        self.store = _recording.open_store(store, first if self._alike else _fields_by_agent(env, {}), options)
-        self._owns_store = self.store is not store
-        self._copy_warning = _recording.CopyWarning()
-        self._first_stream = first_stream
+        needed = first if self._alike else _fields_by_agent(env, {})
+        self._recording = Recording(store, needed, options, first_stream, len(self._numbers))
         self._moves: dict[Any, tuple[Any, Any]] = {}  # by agent: an observation and action that await their outcome
         self._turn: tuple[Any, Any] | None = None  # the selected agent's observation, as given and as recorded
+
+    @property
+    def store(self) -> Store:
+        return self._recording.store
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         self._leave_game()
         self.env.reset(seed=seed, options=options)
+        self._recording.begin()
         self._begin_turn()
-        for number in self._numbers.values():
-            self.store.end_episode(self._first_stream + number)
 
     def observe(self, agent: Any) -> Any:
         """The selected agent is shown what is recorded, even where observing twice would differ."""
@@ -141,6 +155,7 @@ class TurnRecorder(BaseWrapper[Any, Any, Any]):  # type: ignore[misc]
     def step(self, action: Any) -> None:
         if self._turn is None:
             raise RuntimeError("no game is in progress; call reset() on the recorder before step()")
+        self._recording.require_streams()
         agent = self.env.agent_selection
         if self._has_ended(agent):
             self.env.step(action)
@@ -155,8 +170,7 @@ class TurnRecorder(BaseWrapper[Any, Any, Any]):  # type: ignore[misc]
             self._leave_game()
             self.env.close()
         finally:
-            if self._owns_store:
-                self.store.close()
+            self._recording.close()
 
     def _begin_turn(self) -> None:
         self._turn = None
@@ -178,21 +192,21 @@ class TurnRecorder(BaseWrapper[Any, Any, Any]):  # type: ignore[misc]
 
     def _add(self, agent: Any, next_obs: Any) -> None:
         obs, action = self._moves.pop(agent)
-        self.store.add(
-            obs=obs,
-            action=action,
-            reward=_recording.reward(self.env._cumulative_rewards[agent]),
-            next_obs=next_obs,
-            terminated=bool(self.env.terminations[agent]),
-            truncated=bool(self.env.truncations[agent]),
-            agent=self._numbers[agent],
-            stream=self._first_stream + self._numbers[agent],
-        )
+        step = {
+            "obs": obs,
+            "action": action,
+            "reward": self._recording.reward(self.env._cumulative_rewards[agent]),
+            "next_obs": next_obs,
+            "terminated": bool(self.env.terminations[agent]),
+            "truncated": bool(self.env.truncations[agent]),
+            "agent": self._numbers[agent],
+        }
+        self._recording.add(step, self._numbers[agent])
 
     def _has_ended(self, agent: Any) -> bool:
         return bool(self.env.terminations[agent] or self.env.truncations[agent])
 
-    def _convert(self, name: str, agent: Any, space: _recording.Space, value: Any) -> Any:
+    def _convert(self, name: str, agent: Any, space: Space, value: Any) -> Any:
         if self._alike:
             return convert(name, space, value)
         return {str(agent): convert(nested_name(name, str(agent)), space, value)}
