@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 from replaydb import _arguments
 from replaydb._batch import Batch
-from replaydb._sampler import Sampler
+from replaydb._sampler import Mix, Sampler
+from replaydb._store import Store
+from replaydb._view import View
 
 
 def draws(source: Sampler, n: int, options: dict[str, Any]) -> Callable[..., Batch]:
@@ -31,3 +36,26 @@ def draws(source: Sampler, n: int, options: dict[str, Any]) -> Callable[..., Bat
     except TypeError as error:
         raise TypeError(f"the options go to {call.__name__}(), which {error}") from None
     return functools.partial(call, n, **options)
+
+
+def seeds_of_rank(source: Sampler, rank: int) -> Iterator[int | None]:
+    """A seed for each draw of one pass. Ranks open the source with one `seed`, and must not draw the same batches.
+
+    Rank 0 draws from the source's own stream, as a single process does.
+    """
+    if rank == 0:
+        return itertools.repeat(None)
+    random = np.random.default_rng(np.random.SeedSequence(_child_seed(source), spawn_key=[rank]))
+    return (int(random.integers(2**63)) for _ in itertools.count())
+
+
+def _child_seed(source: Any) -> int | None:
+    """Another one at each call, derived from the source's `seed`. None if it has no seed."""
+    if isinstance(source, Mix):
+        first, _ = next(iter(source._sources.values()))
+        return _child_seed(first)
+    if isinstance(source, View):
+        return _child_seed(source._store)
+    if isinstance(source, Store):
+        return source._core.worker_settings()[0]
+    return int(source._next_seed())  # the handle of shards on Ray

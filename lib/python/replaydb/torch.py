@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from replaydb import _arguments
 from replaydb._batch import Batch, is_text
-from replaydb._draws import draws
+from replaydb._draws import draws, seeds_of_rank
 from replaydb._sampler import Sampler
 
 __all__ = ["Dataset"]
@@ -22,23 +23,34 @@ class Dataset(IterableDataset[Batch]):
     """Batches of `n` from a store, view or mix, as tensors, for `DataLoader(dataset, batch_size=None)`.
 
     An epoch has `batches` batches over all workers, or never ends. `options` are those of `sample`, or with
-    `length` those of `sample_sequences`. Each worker draws its own random stream and follows new commits.
+    `length` those of `sample_sequences`. Each worker of each rank of `torch.distributed` draws its own random stream,
+    and follows new commits.
     """
 
     def __init__(self, source: Sampler, n: int, *, batches: int | None = None, **options: Any) -> None:
+        self._source = source
         self._draw = draws(source, n, options)
+        self._rank_of_sender = 0  # a spawned worker has no process group to ask
         self._batches = None if batches is None else _arguments.count("batches", batches)
 
     def __iter__(self) -> Iterator[Batch]:
         worker = get_worker_info()
         first, stride = (0, 1) if worker is None else (worker.id, worker.num_workers)
+        seeds = seeds_of_rank(self._source, self._rank())
         for _ in itertools.count() if self._batches is None else range(first, self._batches, stride):
-            yield self._draw().torch()
+            yield self._draw(seed=next(seeds)).torch()
 
     def __len__(self) -> int:
         if self._batches is None:
             raise TypeError("this dataset is endless; give it `batches` for a length")
         return self._batches
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_rank_of_sender": self._rank()}
+
+    def _rank(self) -> int:
+        in_group = distributed.is_available() and distributed.is_initialized()
+        return distributed.get_rank() if in_group else self._rank_of_sender
 
 
 def _stack(batches: list[Batch], *, collate_fn_map: Any = None) -> Batch:
