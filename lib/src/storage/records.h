@@ -216,6 +216,14 @@ struct Needs {
   std::vector<NamedCodec> codecs;  // that tiles have had
 };
 
+// The commits of one store between two copies. A copy that is written to goes on in a branch of its own.
+struct Branch {
+  uint64_t id = 0;
+  uint64_t end_serial = 0;
+  bool operator==(const Branch&) const = default;
+  void fields(auto& io) { io(id, end_serial); }
+};
+
 struct Root {
   uint64_t store_id = 0;
   uint64_t epoch = 0;  // changes when the live version is replaced rather than appended to
@@ -237,6 +245,8 @@ struct Root {
   Needs needs;
   // The newest last. They are no part of a version, so that a repeated message cannot undo a restore.
   std::vector<SenderPosition> senders;
+  uint64_t branch = 0;           // zero unless `copy` made this store
+  std::vector<Branch> ancestry;  // the branches that it was copied from, oldest first
 
   void fields(auto& io) {
     io(store_id, epoch, next_serial, next_id, next_address);
@@ -245,7 +255,8 @@ struct Root {
     io(capacity, max_disk, priorities, schema_serial, checkpoints, unnamed_checkpoints, has_garbage,
        untouched_copy, writers, live);
     io.extensions(extension(1, needs.to_read, needs.to_write), extension(2, needs.codecs),
-                  extension(3, transaction), extension(4, live.changes), extension(5, senders));
+                  extension(3, transaction), extension(4, live.changes), extension(5, senders),
+                  extension(6, branch, ancestry));
   }
   [[nodiscard]] bool sound() const {
     return live.sound() && checkpoints.sound() && capacity != 0U && max_disk != 0U;

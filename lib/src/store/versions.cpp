@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "read/generation.h"
 #include "schema/infer.h"
 #include "storage/audit.h"
 #include "store/dropping.h"
@@ -225,6 +226,7 @@ void drop_checkpoint(Connection& store, const std::string& name) {
 void clear(Connection& store, bool with_checkpoints) {
   store.writer.check_writable();
   replace_live(store, [&](Edit& edit, const ReadView& view) {
+    edit.root.epoch = new_generation_for_clear();
     Version empty;
     empty.added = edit.root.live.added + view.uncommitted_steps();
     empty.largest_priority = store.priorities.largest(view.committed());
