@@ -32,3 +32,11 @@ def test_a_path_that_holds_something_else_is_refused(tmp_path):
     (tmp_path / "shard-0.json").write_text("{")
     with pytest.raises(replaydb.CorruptError, match=r"shard-0\.json"):
         _directory.inspect(str(tmp_path))
+
+
+def test_a_label_is_not_written_through_a_link(tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    (tmp_path / "shard-0.json.new").symlink_to(tmp_path / "notes")
+    label = _directory.Label("a", 1, complete=True)
+    _directory.write_label(tmp_path, 0, label)
+    assert (tmp_path / "notes").read_text() == "mine" and _directory.inspect(str(tmp_path)).labels == {0: label}

@@ -2,6 +2,7 @@
 
 import pathlib
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -187,7 +188,49 @@ def test_a_checkpoint_that_a_shard_lacks_does_not_count(store):
     assert [len(tags) for tags in store._shards.all("checkpoints").values()] == [2, 2, 2]
 
 
+def test_a_name_that_only_some_shards_have_stays_until_it_is_dropped(store):
+    fill_unevenly(store)
+    store.checkpoint("phase")
+    (tag,) = store._shards.one(1, "checkpoints")
+    store._shards.one(1, "drop_checkpoints", [tag])  # as a shard from an older backup lacks it
+    store.checkpoint("next")
+    assert [len(tags) for tags in store._shards.all("checkpoints").values()] == [2, 1, 2]
+    with pytest.raises(replaydb.NotFoundError, match=r"only some shards have \['phase'\]"):
+        store.restore("phase")
+    store.drop_checkpoint("phase")
+    assert [len(tags) for tags in store._shards.all("checkpoints").values()] == [1, 1, 1]
+
+
+def test_an_empty_cluster_replaces_a_checkpoint_with_steps_only_when_told(store):
+    store.checkpoint("phase")
+    store.checkpoint("phase")
+    fill_unevenly(store)
+    store.checkpoint("phase")
+    store.clear()
+    with pytest.raises(replaydb.ExistsError, match="'phase' has 85 steps, and the store is empty"):
+        store.checkpoint("phase")
+    assert store.restore("phase").steps == len(store) == 85
+    store.clear()
+    store.extend(episode(0, 3))  # Two shards stay empty.
+    assert store.checkpoint("phase").steps == 3
+    store.clear()
+    store.checkpoint("phase", replace=True)
+    assert [saved.steps for saved in store.checkpoints()] == [0]
+
+
 def test_resize(store):
+    fill_unevenly(store)
+    with pytest.raises(ValueError, match="the 85 steps would fit in 100") as refused:
+        store.resize(100)
+    needed = int(str(refused.value).split()[-1])
+    with pytest.raises(ValueError, match="would be evicted"):
+        store.resize(needed - 1)
+    store.resize(needed)
+    assert len(store) == 85
+    store.resize("unlimited")
+    store.extend(episode(1000, 20_000), stream=5)
+    assert len(store) == 20_085
+    store.clear()
     fill_unevenly(store)
     store.resize(30)
     assert len(store) == 25
@@ -198,6 +241,8 @@ def test_what_the_handle_lacks_is_refused_by_name_and_listed_in_the_manual(store
     manual = (ROOT / "docs/clusters.md").read_text()
     lacking = [name for name in dir(replaydb.Store) if not name.startswith("_") and not hasattr(store, name)]
     assert "view" in lacking
+    with pytest.raises(AttributeError, match="a sharded store has no episodes;"):
+        store.episodes(where=[("done", "==", True)], match="last")
     for name in lacking:
         assert f"`{name}`" in manual
         with pytest.raises(AttributeError, match=f"a sharded store has no {name};"):
@@ -209,7 +254,8 @@ def test_what_the_handle_lacks_is_refused_by_name_and_listed_in_the_manual(store
 def test_text_offsets_updates_and_new_fields(cluster):
     frames = scenes(7, 120, 160)  # so that a batch is several pieces of an answer
     options = {"shards": 2, "prefer_local": False, "fields": {"goal": replaydb.Field((), "int8", optional=True)}}
-    with replaydb.ray.open(f"{DISK}/changes", capacity=100, **options) as store:
+    with replaydb.ray.open(f"{DISK}/changes", capacity="unlimited", **options) as store:
+        assert store._shards.all("capacity") == {0: None, 1: None}
         other = ray.get(ray.put(store))
         for t in range(3):
             steps = {"t": [t, 3 + t], "obs": frames[[t, 3 + t]], "task": ["push", "pousser 🤖"], "done": [False] * 2}
@@ -267,7 +313,34 @@ def test_shards_of_the_first_release_resume(cluster):
         )
         restored = store.restore("early")
         assert (restored.state, len(store)) == (b"weights", 7)
-    assert not list(cluster.root.glob("*/released/*ledger*"))
+
+
+def test_shards_of_the_second_release_open_whole_and_go_on(cluster):
+    fixture = ROOT / "tests/fixtures/ray-0.2.0"
+    step = runpy.run_path(fixture / "write.py")["step"]
+    for node in "ab":
+        shutil.copytree(fixture / node, cluster.root / node / "second")
+
+    def assert_holds(times, updated):
+        batch = store.sample(1000, seed=0)
+        assert len(store) == len(times) and set(batch["t"]) == set(times)
+        wanted = [step(t) | ({"reward": -1} if t == updated else {}) for t in batch["t"]]
+        for name in wanted[0]:
+            assert (batch[name] == np.array([values[name] for values in wanted], batch[name].dtype)).all(), name
+        assert batch["speed"].dtype == np.float32
+        assert not updated or (batch["note"] == np.where(batch["t"] == updated, "slipped", "")).all()
+
+    with replaydb.ray.open(f"{DISK}/second", capacity=90, priority_alpha=1, prefer_local=False) as store:
+        old = [*range(9), *range(100, 106)]
+        assert_holds(old, updated=2)
+        assert [shard["total_mass"] for shard in store.stats()["shards"]] == [18, 12, 0]
+        new = [first + t for t in range(4) for first in (150, 160, 170)]
+        for t in new:
+            store.add(step(t), stream=t // 10)
+        assert_holds(old + new, updated=2)
+        assert [shard["episodes"] for shard in store.stats()["shards"]] == [2, 2, 1]  # `timeouts` ends none
+        assert store.restore("early").state == b"weights"
+        assert_holds([*range(4), *range(100, 103)], updated=None)
 
 
 def test_the_manuals_samples(cluster, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Priorities across shards, then shards that die, hang and stay away. test_ray.py runs these, in this order."""
 
 import os
+import resource
 import signal
 import threading
 import time
@@ -199,6 +200,54 @@ def test_a_hanging_shard_holds_writers_back_and_stores_their_retries_once(store,
     assert stored_on(cluster, "a") == list(range(count))
 
 
+def test_a_close_that_fails_can_be_repeated_or_give_up(store, cluster):
+    patient, hasty, pid = variant(store, timeout=0.5), variant(store, timeout=0.5), shard_on(store, "a")["pid"]
+    for handle, t in ((patient, 0), (hasty, 10)):
+        handle.add(t=t)
+        handle.flush()
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        patient.add(t=1)
+        hasty.add(t=11)
+        with pytest.raises(replaydb.ray.ShardError):
+            patient.close()
+        hasty.close(discard=True)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert hasty.closed and not patient.closed
+    store.wait(3, timeout=30)
+    patient.add(t=2)
+    patient.close()
+    assert [t for t in stored_on(cluster, "a") if t != 11] == [0, 10, 1, 2]
+
+
+def test_the_opener_stops_no_shard_before_the_steps_that_it_knows_of_are_durable(cluster):
+    class Writer:
+        def add(self, store):
+            self.store = store
+            store.extend(t=np.arange(5000))
+            return len(store)
+
+    store = replaydb.ray.open(f"{DISK}/full", capacity="unlimited", shards=1, commit_interval=1000)
+    store.add(t=-1)
+    store.flush()
+    (shard,) = store.stats()["shards"]
+    limits = resource.prlimit(shard["pid"], resource.RLIMIT_FSIZE)
+    resource.prlimit(shard["pid"], resource.RLIMIT_FSIZE, (os.path.getsize(f"{shard['path']}/data.mdb"), limits[1]))
+    actor = ray.remote(Writer).remote()
+    assert ray.get(actor.add.remote(store)) == 5001
+    ray.kill(actor)
+    with pytest.raises(replaydb.IoError):
+        store.close()
+    resource.prlimit(shard["pid"], resource.RLIMIT_FSIZE, limits)
+    copy = variant(store)
+    copy.add(t=5000)
+    store.close()
+    copy.close()
+    with replaydb.open(shard["path"], mode="r") as stored:
+        assert stored[:]["t"].tolist() == list(range(-1, 5001))
+
+
 def test_the_coordinator_can_be_killed(store):
     store.extend(t=[1, 2, 3])
     saved = store.checkpoint()
@@ -243,12 +292,14 @@ def test_a_writer_that_has_never_met_a_missing_shard_leaves_it_out(cluster):
 
 def test_priorities_are_taken_by_a_handle_that_does_not_draw_by_them(cluster):
     path = f"{DISK}/no-alpha"
-    with replaydb.ray.open(path, capacity=100, shards=1, **OPTIONS) as store:
+    with replaydb.ray.open(path, capacity="unlimited", shards=1, **OPTIONS) as store:
         store.add(t=0)
     with replaydb.ray.open(path) as store:
         assert store.update_priorities(store.sample(1).ids, [9]) == 1
         store.add(t=1, priority=16)
-    with replaydb.ray.open(path, **OPTIONS) as store:
+    with pytest.raises(replaydb.SchemaError, match="has the capacity unlimited, not 100"):
+        replaydb.ray.open(path, capacity=100)
+    with replaydb.ray.open(path, capacity="unlimited", **OPTIONS) as store:
         assert store.stats()["total_mass"] == 3 + 4
 
 

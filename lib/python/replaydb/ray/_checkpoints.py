@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
-from replaydb.errors import NotFoundError
+from replaydb.errors import ExistsError, NotFoundError
 from replaydb.ray._shards import Shards
 
 _TAG = re.compile(r"(?P<serial>\d+)-(?P<seed>[0-9a-f]{16}):(?P<name>.*)", re.DOTALL)
@@ -76,25 +76,45 @@ def listed(shards: Shards) -> list[Record]:
 
 
 def find(shards: Shards, name: str | None) -> Record:
-    records = listed(shards)
-    if matching := [record for record in records if name in (None, record.name)]:
+    records = _records(shards)
+    if matching := [record for record in _current(records) if name in (None, record.name)]:
         return matching[-1]
+    raise _not_found(records, name)
+
+
+def _not_found(records: list[Record], name: str | None) -> NotFoundError:
     wanted = "no checkpoint" if name is None else f"no checkpoint {name!r}"
-    raise NotFoundError(f"there is {wanted} that every shard has; there are {[record.name for record in records]}")
+    names = [record.name for record in _current(records)]
+    partial = sorted({record.name for record in records if not record.complete}.difference(names))
+    others = f", and only some shards have {partial}" if partial else ""
+    return NotFoundError(f"there is {wanted} that every shard has; there are {names}{others}")
 
 
-def create(shards: Shards, name: str, seed: int, state: bytes | None) -> Record:
+def create(shards: Shards, name: str, seed: int, state: bytes | None, replace: bool) -> Record:
     """Older ones go only after every shard has the new one."""
-    serial = max((record.serial for record in _records(shards)), default=0) + 1
+    records = _records(shards)
+    # Each shard sees a new tag, and may well be empty, so only the whole store can be held to this rule.
+    steps = max((record.steps for record in records if name and record.given_name == name), default=0)
+    if steps and not replace and not any(shards.all("size").values()):
+        raise ExistsError(
+            f"checkpoint {name!r} has {steps} steps, and the store is empty; choose another name, or pass "
+            "replace=True to give those steps up"
+        )
+    serial = max((record.serial for record in records), default=0) + 1
     tag = f"{serial}-{seed:016x}:{name}"
     shards.each("checkpoint", {index: (tag, None if index else state) for index in shards.indices})
     records = _records(shards)
     kept = _current(records)
-    if needless := [record.tag for record in records if record not in kept]:
+    # A name that only some shards have stays: one shard may have come back from an older backup.
+    replaced = {"", *(record.given_name for record in kept)}
+    if needless := [record.tag for record in records if record not in kept and record.given_name in replaced]:
         shards.all("drop_checkpoints", needless, partial=True)
     return kept[-1]
 
 
 def drop(shards: Shards, name: str) -> None:
-    find(shards, name)
-    shards.all("drop_checkpoints", [record.tag for record in _records(shards) if record.name == name])
+    """Also one that only some shards have."""
+    records = _records(shards)
+    if not (tags := [record.tag for record in records if record.name == name]):
+        raise _not_found(records, name)
+    shards.all("drop_checkpoints", tags)

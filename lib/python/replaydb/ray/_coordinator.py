@@ -22,7 +22,7 @@ from replaydb.ray import _checkpoints, _placement
 from replaydb.ray._checkpoints import Record
 from replaydb.ray._directory import Label
 from replaydb.ray._placement import Node
-from replaydb.ray._shard import Shard
+from replaydb.ray._shard import Capacity, Shard
 from replaydb.ray._shards import ClosedError, Place, ShardError, Shards, check_connected, fetch, fetch_from_coordinator
 
 _LOOK_EVERY_SECONDS = 1
@@ -49,8 +49,13 @@ class Settings:
         return _core.WriterOptions(declare(store["fields"]), store["memory"], alpha, eps)
 
 
-def share(total: int | None, index: int, shards: int) -> int | None:
-    return None if total is None else (total + shards - 1 - index) // shards
+def share(total: Capacity | None, index: int, shards: int) -> Capacity | None:
+    return (total + shards - 1 - index) // shards if isinstance(total, int) else total
+
+
+def _require_step_per_shard(capacity: Capacity | None, shards: int) -> None:
+    if isinstance(capacity, int) and capacity < shards:
+        raise ValueError(f"capacity must be at least the number of shards, {shards}, got {capacity}")
 
 
 class Coordinator:
@@ -65,7 +70,7 @@ class Coordinator:
         self._partial = settings.allow_missing
         self._closed = False
 
-    def open(self, capacity: int | None, count: int | None) -> tuple[str, Settings, list[Place | None]]:
+    def open(self, capacity: Capacity | None, count: int | None) -> tuple[str, Settings, list[Place | None]]:
         """The store's id, the settings with what the store adds to them, and where its shards are."""
         settings = self._settings
         patience = max(settings.timeout, _START_SECONDS)
@@ -78,8 +83,7 @@ class Coordinator:
         self._store_id = label.store_id
         if count not in (None, label.shards):
             raise SchemaError(f"the store at {settings.path} has {label.shards} shards, not {count}; omit `shards`")
-        if capacity is not None and capacity < label.shards:
-            raise ValueError(f"capacity must be at least the number of shards, {label.shards}, got {capacity}")
+        _require_step_per_shard(capacity, label.shards)
         holders = [_placement.holders(nodes, index, label.store_id) for index in range(label.shards)]
         absent = [index for index, found in enumerate(holders) if not found]
         if absent and not creating and not settings.allow_missing:
@@ -102,11 +106,11 @@ class Coordinator:
         shards.close()
         return label.store_id, replace(settings, stored_priorities=stored), self._places
 
-    def _check_capacity(self, stored: dict[int, int | None], capacity: int | None) -> None:
-        total = sum(part or 0 for part in stored.values())
+    def _check_capacity(self, stored: dict[int, int | None], capacity: Capacity | None) -> None:
+        total = "unlimited" if None in stored.values() else sum(filter(None, stored.values()))
         if capacity not in (None, total) and len(stored) == len(self._places):
             raise SchemaError(
-                f"the store at {self._settings.path} has the capacity {total or None}, not {capacity}; "
+                f"the store at {self._settings.path} has the capacity {total}, not {capacity}; "
                 "open it without one and call resize"
             )
 
@@ -175,8 +179,8 @@ class Coordinator:
         self._writers[candidates] += 1
         return self._writers[candidates] - 1
 
-    def checkpoint(self, name: str, seed: int, state: bytes | None) -> Record:
-        return _checkpoints.create(self._shards, name, seed, state)
+    def checkpoint(self, name: str, seed: int, state: bytes | None, replace: bool) -> Record:
+        return _checkpoints.create(self._shards, name, seed, state, replace)
 
     def checkpoints(self) -> list[Record]:
         return _checkpoints.listed(self._shards)
@@ -194,26 +198,40 @@ class Coordinator:
         self._shards.all("capacity")  # no shard changes unless all are there
         self._shards.all("clear", checkpoints)
 
-    def resize(self, capacity: int) -> None:
-        count = len(self._shards.all("capacity"))
-        if capacity < count:
-            raise ValueError(f"capacity must be at least the number of shards, {count}, got {capacity}")
+    def resize(self, capacity: Capacity) -> None:
+        sizes = self._shards.all("size")
+        count = len(sizes)
+        _require_step_per_shard(capacity, count)
+        needed = max((steps - 1) * count + index + 1 for index, steps in sizes.items())
+        if isinstance(capacity, int) and sum(sizes.values()) <= capacity < needed:
+            raise ValueError(
+                f"the {sum(sizes.values())} steps would fit in {capacity}, but the shards have {list(sizes.values())} "
+                f"and get equal shares, so steps would be evicted; pass at least {needed}"
+            )
         self._shards.each("resize", {index: (share(capacity, index, count),) for index in range(count)})
 
-    def close(self) -> None:
-        """Returns when the shards that are there have flushed and released their stores."""
+    def close(self, discard: bool) -> None:
+        """Stops the shards. Unless `discard`, all of them go on running if one cannot commit what it has received."""
+        actors = {index: place.actor for index, place in enumerate(self._places) if place}
+        answering = actors if discard else self._ask_once(actors, "flush")
         self._closed = True
-        places = {index: place for index, place in enumerate(self._places) if place}
-        closing = {index: place.actor.close.remote() for index, place in places.items()}
-        ready, _ = ray.wait(list(closing.values()), num_returns=len(closing), timeout=self._settings.timeout)
         try:
-            for index, reference in closing.items():
-                with contextlib.suppress(exceptions.RayActorError, exceptions.ActorUnschedulableError):
-                    if reference in ready:
-                        fetch(reference, f"shard {index}: ")
+            self._ask_once(answering, "close", discard)
         finally:
-            for place in places.values():
-                ray.kill(place.actor)
+            for actor in actors.values():
+                ray.kill(actor)
+
+    def _ask_once(self, actors: dict[int, Any], method: str, *arguments: Any) -> dict[int, Any]:
+        """Returns the actors that answered. A shard that is away is not started again for this."""
+        calls = {index: getattr(actor, method).remote(*arguments) for index, actor in actors.items()}
+        ready, _ = ray.wait(list(calls.values()), num_returns=len(calls), timeout=self._settings.timeout)
+        answered = {}
+        for index, call in calls.items():
+            with contextlib.suppress(exceptions.RayActorError, exceptions.ActorUnschedulableError):
+                if call in ready:
+                    fetch(call, f"shard {index}: ")
+                    answered[index] = actors[index]
+        return answered
 
 
 _Coordinator: Any = ray.remote(max_restarts=-1, max_task_retries=-1)(Coordinator)
@@ -234,16 +252,16 @@ class Connection:
     def call(self, method: str, *arguments: Any) -> Any:
         return fetch_from_coordinator(self.submit(method, *arguments))
 
-    def stop(self) -> None:
-        try:
-            self.call("close")
-        finally:
-            if ray.is_initialized():
-                ray.kill(self.actor)
+    def stop(self, discard: bool) -> None:
+        """If a shard cannot commit, it raises and can be repeated."""
+        with contextlib.suppress(ClosedError):
+            self.call("close", discard)
+        if ray.is_initialized():
+            ray.kill(self.actor)
 
 
 def start(
-    settings: Settings, capacity: int | None, count: int | None
+    settings: Settings, capacity: Capacity | None, count: int | None
 ) -> tuple[Settings, Connection, list[Place | None]]:
     """The coordinator runs beside the caller, and ends with it."""
     check_connected()

@@ -60,15 +60,10 @@ def _read_label(file: Path) -> Label:
         raise CorruptError(f"{file} is damaged ({error}); replace it with a copy of another shard's") from None
 
 
-def remove_ledger(shard: Path) -> None:
-    """Version 0.1.0 kept the positions of its writers there. They have ended, since a cluster has one version."""
-    for file in shard.parent.glob(f"{shard.name}.ledger*"):
-        file.unlink(missing_ok=True)
-
-
 def write_label(root: Path, index: int, label: Label) -> None:
     draft = root / f"shard-{index}.json.new"
-    with draft.open("w") as file:
+    draft.unlink(missing_ok=True)  # Writing through a symbolic link would overwrite another file.
+    with draft.open("x") as file:
         json.dump({"format": _FORMAT, **vars(label)}, file)
         file.flush()
         os.fsync(file.fileno())

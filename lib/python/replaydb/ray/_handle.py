@@ -27,8 +27,9 @@ from replaydb.ray import _coordinator, _sampling
 from replaydb.ray._batches import Batches
 from replaydb.ray._checkpoints import Checkpoint, Record
 from replaydb.ray._coordinator import Connection, Settings
-from replaydb.ray._outbox import sending
+from replaydb.ray._outbox import flush_outboxes
 from replaydb.ray._priorities import PriorityQueue
+from replaydb.ray._shard import Capacity
 from replaydb.ray._shards import ClosedError, Place, Shards
 from replaydb.ray._writer import Writer
 
@@ -59,8 +60,9 @@ def open(
     """Opens the sharded store at `path` on the nodes of the connected Ray cluster, or creates it.
 
     `capacity` and `max_disk` are split evenly among `shards`, by default one per node that has the custom `resource`.
-    `memory` and `threads` are each shard's. A shard that stays away for `timeout` seconds raises ShardError, or with
-    `allow_missing` is left out. The shards run until this handle is closed or its process ends.
+    `capacity="unlimited"` keeps every step. `memory` and `threads` are each shard's. A shard that stays away for
+    `timeout` seconds raises ShardError, or with `allow_missing` is left out. The shards run until this handle is closed
+    or its process ends.
     """
     location = os.fspath(path) if isinstance(path, os.PathLike) else path
     _arguments.path(location)
@@ -87,10 +89,15 @@ def open(
     seed = _arguments.seed(seed)
     settings, coordinator, places = _coordinator.start(
         settings,
-        None if capacity is None else _arguments.count("capacity", capacity),
+        None if capacity is None else _capacity(capacity),
         None if shards is None else _positive("shards", _arguments.count("shards", shards)),
     )
     return ShardedStore(settings, coordinator, places, seed, opener=True)
+
+
+def _capacity(value: Amount) -> Capacity:
+    steps = _arguments.step_limit(value)
+    return "unlimited" if steps == _arguments.step_limit("unlimited") else steps
 
 
 def _positive(name: str, value: Any) -> Any:
@@ -289,14 +296,17 @@ class ShardedStore:
             "missing": [index for index in self._shards.indices if index not in found],
         }
 
-    def checkpoint(self, name: str | None = None, *, state: bytes | None = None) -> Checkpoint:
-        """Records this handle's steps, those that others have sent, and `state`. It counts once every shard has it."""
+    def checkpoint(self, name: str | None = None, *, state: bytes | None = None, replace: bool = False) -> Checkpoint:
+        """Records this handle's steps, those that others have sent, and `state`. It counts once every shard has it.
+
+        It replaces a checkpoint of the same name. If all shards are empty, one that has steps needs `replace`.
+        """
         if state is not None and not isinstance(state, bytes | bytearray | memoryview):
             raise TypeError(f"state must be bytes, got a {type(state).__name__}; serialise it first")
         if name is not None and _arguments.name(name)[:1] in ("", "#"):
             raise ValueError(f"a checkpoint's name must not be empty or start with '#', got {name!r}")
-        seed = self._next_seed()
-        return self._resume(self._on_all("checkpoint", name or "", seed, None if state is None else bytes(state)))
+        state = None if state is None else bytes(state)
+        return self._resume(self._on_all("checkpoint", name or "", self._next_seed(), state, bool(replace)))
 
     def restore(self, name: str | None = None) -> Checkpoint:
         """Returns every shard to that checkpoint, by default the newest, and cuts the open episodes."""
@@ -317,26 +327,33 @@ class ShardedStore:
         self._on_all("clear", bool(checkpoints))
 
     def resize(self, capacity: Amount) -> None:
-        """Splits the new capacity evenly. A shard that shrinks keeps its newest steps."""
-        self._on_all("resize", _arguments.count("capacity", capacity))
+        """Splits the new capacity evenly, and a shard that shrinks keeps its newest steps. "unlimited" lifts it.
+
+        A capacity that has room for all the steps is refused if an even split would evict some.
+        """
+        self._on_all("resize", _capacity(capacity))
 
     @property
     def closed(self) -> bool:
         return self._closed
 
-    def close(self) -> None:
-        """Flushes and releases the handle, also if flushing raises. The one that `open` returned stops the shards."""
+    def close(self, *, discard: bool = False) -> None:
+        """Flushes and releases the handle. The one that `open` returned stops the shards.
+
+        If the flush fails, the handle stays open and the shards run on, so that the call can be repeated. `discard`
+        gives up what cannot be committed.
+        """
         if self._closed:
             return
-        with contextlib.ExitStack() as steps:  # the last comes first
-            if self._opener:
-                steps.callback(self._stop_shards)
-            for loader in self._loaders:
-                steps.callback(loader.close)
-            steps.callback(self._writer.join)
-            steps.callback(self._shards.close)
-            steps.callback(setattr, self, "_closed", True)
-            self.flush()
+        try:
+            with contextlib.suppress(*((errors.Error, ClosedError) if discard else ())):
+                self.flush()
+                if self._opener:
+                    flush_outboxes(self._coordinator.store_id)
+        except ClosedError:  # The shards have gone for good, so a repeat could not succeed.
+            self._release(discard=True)
+            raise
+        self._release(bool(discard))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(Store, name):
@@ -364,9 +381,22 @@ class ShardedStore:
         self._priorities.send()
         return ShardedStore, (self._settings, self._coordinator, self._shards.places)
 
-    def _stop_shards(self) -> None:
-        with contextlib.suppress(ClosedError):
-            self._coordinator.stop()
+    def _close_at_exit(self) -> None:
+        """Nobody can repeat this call, so the shards that work commit whatever has failed."""
+        try:
+            self.close()
+        finally:
+            if not self._closed:
+                self._release(discard=True)
+
+    def _release(self, discard: bool) -> None:
+        if self._opener:
+            self._coordinator.stop(discard)
+        self._closed = True
+        self._shards.close()
+        self._writer.join()
+        for loader in self._loaders:
+            loader.close()
 
     def _check_open(self) -> None:
         if self._closed:
@@ -436,6 +466,5 @@ def _close_all() -> None:
     if ray.is_initialized():
         with contextlib.ExitStack() as steps:
             for handle in sorted(_open_handles, key=lambda handle: not handle._opener):
-                steps.callback(handle.close)
-            for outbox in sending():  # of handles that were dropped, too
-                steps.callback(outbox.settle, outbox.hurry(durable=True), durable=True)
+                steps.callback(handle._close_at_exit)
+            steps.callback(flush_outboxes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
 import time
@@ -14,20 +15,30 @@ from replaydb.ray._shards import ClosedError, Shards
 
 _LINGER_SECONDS = 0.2  # how long a step waits for company
 _RETRY_SECONDS = 0.2
-_sending: set[Outbox] = set()
+_sending: set[Outbox] = set()  # those that hold steps
 
 
-def sending() -> list[Outbox]:
-    """The outboxes of this process that hold steps."""
-    return list(_sending)
+def flush_outboxes(store_id: str | None = None) -> None:
+    """Makes durable what this process holds for that store, or for all, also for handles that were dropped."""
+    with contextlib.ExitStack() as waits:
+        for outbox in list(_sending):
+            if store_id in (None, outbox.store_id):
+                waits.callback(outbox.settle, outbox.hurry(durable=True), durable=True)
 
 
 class Outbox:
     """A thread sends one message at a time, and runs for as long as any step is not durable."""
 
     def __init__(
-        self, shards: Shards, index: int, options: _core.WriterOptions, limit: int, commit_interval: float
+        self,
+        store_id: str,
+        shards: Shards,
+        index: int,
+        options: _core.WriterOptions,
+        limit: int,
+        commit_interval: float,
     ) -> None:
+        self.store_id = store_id
         self.sender = _core.Sender(options, max(1, limit // 8))
         self.is_outdated = True  # the sender needs the shard's schema
         self._shards = shards

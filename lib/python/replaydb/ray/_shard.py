@@ -8,7 +8,7 @@ import socket
 import time
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ import replaydb
 from replaydb import _core
 from replaydb.ray import _directory
 
+Capacity = int | Literal["unlimited"]
 Priorities = tuple[NDArray[np.int64], NDArray[np.float64]]  # by the shard's own ids
 # Ray puts a result of up to 100 KiB in its reply, and a larger one in its object store, which takes milliseconds.
 PIECE_BYTES = 96_000
@@ -61,10 +62,9 @@ class Shard:
                 store = undo.enter_context(replaydb.open(self._folder, **self._options))
                 self._opened = store, _take_over(store)
                 undo.pop_all()
-            _directory.remove_ledger(self._folder)
         return self._opened
 
-    def create(self, capacity: int | None) -> None:
+    def create(self, capacity: Capacity | None) -> None:
         replaydb.open(self._folder, capacity=capacity, **self._options).close()
 
     def label(self, label: _directory.Label) -> None:
@@ -152,13 +152,13 @@ class Shard:
         self.flush()
         self.store.clear(checkpoints=checkpoints)
 
-    def resize(self, capacity: int) -> None:
+    def resize(self, capacity: Capacity) -> None:
         self.store.resize(capacity)
 
-    def close(self) -> None:
+    def close(self, discard: bool = False) -> None:
         self._closed = True
         if self._opened is not None:
-            self._opened[0].close()
+            self._opened[0].close(discard=discard)
 
 
 def _take_over(store: replaydb.Store) -> _core.Shard:

@@ -154,7 +154,7 @@ class Writer:
         index = candidates[self._turns[candidates] % len(candidates)]
         self._turns[candidates] += 1
         if index not in self._outboxes:
-            interval = settings.store["commit_interval"]
-            self._outboxes[index] = Outbox(shards, index, self._options, settings.write_buffer, interval)
+            store_id, interval = self._coordinator.store_id, settings.store["commit_interval"]
+            self._outboxes[index] = Outbox(store_id, shards, index, self._options, settings.write_buffer, interval)
         self._outboxes[index].sender.end_episode(stream)  # it may have been on that shard before
         self._homes[stream] = index
