@@ -47,6 +47,8 @@ struct Options {
   std::optional<std::string> checkpoint{};  // with Mode::read
   std::optional<Limiter> limiter{};
   double busy_timeout = 30;  // seconds to wait for another writer's commit
+  // With Mode::read: the handle stays at the commit that it opened, and writers keep those steps on disk.
+  bool snapshot = false;
 };
 
 struct AddOptions {

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from replaydb import _arguments, _core
 from replaydb._arguments import Amount, Path
-from replaydb._batch import Batch, map_arrays
+from replaydb._batch import Batch, map_arrays, register_collate
 from replaydb._core import Field as Declaration
 from replaydb._field import Field, Limiter, declare, describe
 from replaydb._records import Checkpoint, Episode, each_episode, episode_ids
@@ -81,6 +81,7 @@ class Store(Sampler):
     _core: _core.Store
 
     def __init__(self, path: bytes, fields: list[Declaration], settings: dict[str, Any]) -> None:
+        register_collate()
         self._core = _core.open(path, fields, **settings)
         self._settings = settings
 
