@@ -1,5 +1,5 @@
 #include "support.h"
-#include "write/live_segments.h"
+#include "write/byte_account.h"
 
 namespace replaydb::test {
 
@@ -60,7 +60,7 @@ TEST_F(Eviction, ASegmentGoesWithItsLastStepUnlessItsFramesAreNeeded) {
   append(300, 299);
   append(400, 400);
   root.capacity = 15;
-  EXPECT_EQ(one_by_one().evict(root), 3 * kPageBytes);
+  one_by_one().evict(root);
   EXPECT_EQ(root.live.begin_seq, 35U);
   EXPECT_EQ(kept(root), (std::vector<size_t>{2, 3, 4}));
 }
@@ -74,11 +74,20 @@ TEST_F(Eviction, AWritersUncommittedStepsKeepTheirFrames) {
   EXPECT_EQ(kept(root), (std::vector<size_t>{0, 3}));
 }
 
-TEST_F(Eviction, MaxDiskSparesTheNewestSteps) {
+TEST_F(Eviction, StepsShareTheirSegmentAndTheFramesThatItBorrows) {
+  append(0, 0);
+  append(100, 60);
+  append(200, 200);
+  SegmentBytes bytes(one_by_one());
+  EXPECT_EQ(bytes.from(0), 3 * kPageBytes);
+  EXPECT_EQ(bytes.from(10), 2 * kPageBytes + 40);
+  EXPECT_EQ(bytes.from(15), kPageBytes + (kPageBytes + 40) / 2);
+  EXPECT_EQ(bytes.from(30), 0U);
+}
+
+TEST_F(Eviction, MaxDiskSparesTheNewestStep) {
   for (const uint64_t address : {0, 100, 200}) append(address, address);
-  root.max_disk = 1;
-  EXPECT_EQ(one_by_one().evict(root), kPageBytes);
-  EXPECT_EQ(root.live.begin_seq, 20U);
+  EXPECT_EQ(SegmentBytes(one_by_one()).first_within(1, 0, newest_step({}, root.live)), 29U);
 }
 
 TEST_F(Eviction, OnlyThePageOfTheNewOldestStepIsRead) {
@@ -112,10 +121,15 @@ TEST_F(Eviction, PagesChangeNoResult) {
       address += 100;
     }
     root.capacity = 1 + random.below(400);
-    if (random.below(2) == 0) root.max_disk = 1 + random.below(30 * kPageBytes);
-    Root paged = root;
+    const uint64_t limit = random.below(2) == 0 ? 1 + random.below(30 * kPageBytes) : UINT64_MAX;
     const SegmentTable table = in_pages(random);
-    ASSERT_EQ(LiveSegments(table).evict(paged), one_by_one().evict(root)) << "round " << round;
+    const uint64_t last = newest_step({}, root.live);
+    Root paged = root;
+    paged.live.begin_seq = SegmentBytes(LiveSegments(table)).first_within(limit, 0, last);
+    root.live.begin_seq = SegmentBytes(one_by_one()).first_within(limit, 0, last);
+    ASSERT_TRUE(root.live.begin_seq == last || SegmentBytes(one_by_one()).from(root.live.begin_seq) <= limit);
+    LiveSegments(table).evict(paged);
+    one_by_one().evict(root);
     ASSERT_EQ(paged.live.begin_seq, root.live.begin_seq) << "round " << round;
     ASSERT_EQ(kept(paged), kept(root)) << "round " << round;
   }

@@ -1,6 +1,7 @@
 #include "storage/directory.h"
 #include "store/handle.h"
 #include "store/versions.h"
+#include "write/byte_account.h"
 
 namespace replaydb {
 namespace {
@@ -18,12 +19,7 @@ std::vector<std::string> name_codecs(uint32_t codecs) {
 }
 
 void add_updates(const ReadView& view, std::vector<FieldInfo>& fields) {
-  const Journal& journal = view.changes().journal;
-  for (size_t index = 0; index < journal.cells; ++index)
-    fields[(*journal.table)[index].leaf].stored_bytes +=
-        sizeof(uint64_t) + (*journal.table)[index].bytes.size();
-  for (const SegmentRef& sheet : view.changes().sheets->by_serial)
-    fields[sheet->uses[0].leaf].stored_bytes += sheet->used_bytes();
+  for (size_t leaf = 0; const uint64_t bytes : cell_bytes_by_leaf(view)) fields[leaf++].stored_bytes += bytes;
   const std::vector<LeafUse> packs = view.data().read_lmdb([&](const LmdbReader& reader) {
     std::vector<LeafUse> uses;
     const auto add = [&](const SegmentEntry& pack, const Stored&) {

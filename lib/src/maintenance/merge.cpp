@@ -1,6 +1,7 @@
 #include "base/random.h"
 #include "maintenance/new_file.h"
 #include "maintenance/same_fields.h"
+#include "store/opening.h"
 
 namespace replaydb {
 namespace {
@@ -43,7 +44,7 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
   const uint64_t total = root.live.added;
   root.store_id = Random::entropy();
   root.epoch = Random::entropy();
-  root.capacity = options.capacity.value_or(std::max<uint64_t>(total, 1));
+  root.capacity = stored_capacity(options.capacity);
   make_directories(target);
   const SoleAccess access(target);
   refuse_store();
@@ -65,7 +66,7 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
       try {
         rewriter.add(scanner, {.id_offset = edit.root.next_id,
                                .progress = progress,
-                               .first_kept_seq = total - std::min(total, *root.capacity)});
+                               .first_kept_seq = total - std::min(total, root.capacity.value_or(total))});
       } catch (const StaleView&) {
         outrun();
       } catch (const CorruptError&) {
@@ -76,6 +77,7 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
     });
   }
   rewriter.finish();
+  rewriter.evict_for_capacity();
   file.publish();
   return edit.root.live.steps();
 }

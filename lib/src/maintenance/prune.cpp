@@ -1,26 +1,12 @@
 #include "base/waiting.h"
 #include "maintenance/new_file.h"
+#include "maintenance/size_limit.h"
 #include "sampling/episodes.h"
 #include "store/dropping.h"
-#include "write/live_segments.h"
+#include "write/update_commit.h"
 
 namespace replaydb {
 namespace {
-
-// The root with its begin_seq past the steps that keep_last and max_size take.
-Root prune_first(Scanner& scanner, const PruneOptions& options) {
-  Root root = scanner.view().root();
-  Version& live = root.live;
-  const StepSet& dropped = scanner.view().dropped();
-  live.begin_seq = first_kept(dropped, live.begin_seq, live.end_seq, options.keep_last);
-  root.writers.clear();
-  Root limited = root;
-  limited.max_disk = std::min(options.max_size.value_or(UINT64_MAX), root.max_disk.value_or(UINT64_MAX));
-  const bool fits =
-      LiveSegments(scanner.view().table()).evict(limited, dropped) <= options.max_size.value_or(UINT64_MAX);
-  live.begin_seq = fits ? limited.live.begin_seq : live.end_seq;
-  return root;
-}
 
 // Commits a change, and then deletes what that has freed.
 void commit_in_place(const Path& directory, const File& data, const std::function<void(Edit&)>& change) {
@@ -39,6 +25,19 @@ void commit_in_place(const Path& directory, const File& data, const std::functio
       if (!release_reserve(directory)) throw;
       more = commit(first);
     }
+  }
+}
+
+// It only saves space, so a full disk goes without.
+void free_dead_blobs(Scanner& scanner, std::span<const uint64_t> packs) {
+  try {
+    for (size_t done = 0; !packs.empty(); packs = packs.subspan(done)) {
+      scanner.refresh();
+      commit_in_place(scanner.view().directory(), scanner.view().file(),
+                      [&](Edit& edit) { done = rewrite_packs(edit, scanner.rows(), packs); });
+    }
+  } catch (const DiskFullError&) {
+    keep_reserve(scanner.view().directory());
   }
 }
 
@@ -93,7 +92,10 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
     fail<SchemaError>("return_below needs a reward, but the fields are {}",
                       scanner.view().schema()->list_names());
   }
-  Root root = prune_first(scanner, options);
+  const SizePlan size = options.max_size ? plan_size(scanner, *options.max_size) : SizePlan();
+  Root root = scanner.view().root();
+  root.live.begin_seq = first_kept(scanner.view().dropped(), std::max(root.live.begin_seq, size.begin_seq),
+                                   root.live.end_seq, options.keep_last);
   const double now = unix_seconds();
   const Dropper dropper(scanner.rows(), options.episodes.value_or(std::vector<int64_t>()));
   const auto kept_in_place = [&] {
@@ -111,14 +113,16 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
     result.episodes_dropped = sieve.episodes_dropped();
   }
   result.steps_dropped = scanner.view().size() - result.steps_kept;
-  if (options.dry_run || result.steps_dropped == 0) return result;
+  if (options.dry_run || (result.steps_dropped == 0 && !size.must_rewrite && size.packs.empty()))
+    return result;
   check_before_writing(LmdbReader(scanner.view().file()));
-  if (result.steps_kept == kept_in_place()) {
+  if (result.steps_kept == kept_in_place() && !size.must_rewrite) {
     commit_in_place(directory, scanner.view().file(), [&](Edit& edit) {
       edit.root.writers.clear();
       edit.root.live.begin_seq = root.live.begin_seq;
       dropper.write(edit);
     });
+    free_dead_blobs(scanner, size.packs);
     return result;
   }
   Sieve sieve(scanner.rows(), options, dropper.dropped(), root.live.begin_seq, now);

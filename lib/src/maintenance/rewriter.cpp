@@ -115,10 +115,7 @@ void Rewriter::add(Scanner& source, const Options& options) {
   if (draft_) write_draft();
 }
 
-void Rewriter::finish(Limits limits) {
-  late_.finish();
-  if (limits == Limits::apply) segments_.evict(edit_.root);
-}
+void Rewriter::finish() { late_.finish(); }
 
 Version without_steps(const Version& version) {
   Version empty;
@@ -135,7 +132,7 @@ void rewrite_checkpoint(Edit& edit, const SchemaRecord& rows, Scanner& source,
   accept_late_fields(late, rows, source.view());
   Rewriter rewriter(edit, std::make_shared<const Schema>(rows, late));
   rewriter.add(source, options);
-  rewriter.finish(Rewriter::Limits::ignore);
+  rewriter.finish();
   record.version = std::exchange(edit.root.live, std::move(live));
   for (StreamsRef& ref : record.version.streams) {
     const auto streams = source.view().data().read_lmdb([&](const LmdbReader& reader) {

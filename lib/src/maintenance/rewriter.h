@@ -23,11 +23,12 @@ class Rewriter : private HeapSink {
     bool skip_damaged = false;
     Progress progress{};
     uint64_t segment_bytes = 2 * kMiB;
-    uint64_t first_kept_seq = 0;  // finish() is known to evict those before it
+    uint64_t first_kept_seq = 0;  // evict_for_capacity() will take the steps before it
   };
   void add(Scanner& source, const Options& options);
-  enum class Limits { apply, ignore };  // the root's capacity and max_disk
-  void finish(Limits limits = Limits::apply);
+  void finish();
+  // After finish(). Steps may take more room than before, so a rewrite never evicts for max_disk.
+  void evict_for_capacity() { segments_.evict(edit_.root); }
 
  private:
   struct Chain {

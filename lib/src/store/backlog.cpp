@@ -26,6 +26,25 @@ void Backlog::seal() {
 }
 
 void Backlog::commit() {
+  const auto lower = [](std::atomic<bool>* flag) { *flag = false; };
+  const std::unique_ptr<std::atomic<bool>, decltype(lower)> raised(&may_exceed_limit_, lower);
+  may_exceed_limit_ = parts_.views.committed()->root.max_disk.has_value();
+  commit_with_retries();
+  enforce_disk_limit();
+}
+
+// The steps are durable by now, so no caller hears of a failure. The next commit tries again.
+void Backlog::enforce_disk_limit() {
+  try {
+    disk_limit_.enforce();
+  } catch (const StaleView&) {
+    return;  // another writer has evicted
+  } catch (const Error&) {
+    note_possible_garbage();
+  }
+}
+
+void Backlog::commit_with_retries() {
   // Updates can only follow their steps.
   if (crowded() && parts_.priorities.updates_pending() > 0) seal_draft_();
   // On a copy-on-write disk the sweep needs room as the steps do, so pages may be discarded for each.

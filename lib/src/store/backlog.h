@@ -1,6 +1,6 @@
 #pragma once
 
-#include "store/editor.h"
+#include "store/disk_limit.h"
 #include "store/readers.h"
 #include "write/append_commit.h"
 
@@ -23,11 +23,14 @@ class Backlog : public Committer::Work {
 
   // `seal_draft` closes the open draft, and returns the newest one's number.
   Backlog(Parts parts, std::function<uint64_t()> seal_draft)
-      : parts_(parts), seal_draft_(std::move(seal_draft)) {}
+      : parts_(parts),
+        seal_draft_(std::move(seal_draft)),
+        disk_limit_(parts.options, parts.views, parts.editor, parts.cache) {}
 
-  // Of the sealed drafts and the priority updates.
+  // Of the sealed drafts and the priority updates. It is not zero until max_disk holds for those.
   [[nodiscard]] uint64_t bytes() const {
-    return parts_.views.sealed_bytes() + parts_.priorities.updates_pending() * sizeof(StepMasses::Update);
+    return parts_.views.sealed_bytes() + parts_.priorities.updates_pending() * sizeof(StepMasses::Update) +
+           (may_exceed_limit_ ? 1 : 0);
   }
   [[nodiscard]] bool crowded() const;  // enough is waiting to be worth a commit
   // If the disk is found full, it is then worth sweeping and trying again.
@@ -39,11 +42,15 @@ class Backlog : public Committer::Work {
   bool sweep() override;
 
  private:
+  void commit_with_retries();
   void commit_drafts();
+  void enforce_disk_limit();
   void sweep_all();
 
   const Parts parts_;
   const std::function<uint64_t()> seal_draft_;
+  DiskLimit disk_limit_;
+  std::atomic<bool> may_exceed_limit_ = false;
   std::atomic<bool> may_have_freed_ = false;
   // At the last seal.
   uint64_t last_draft_ = 0;

@@ -7,6 +7,7 @@
 #include "storage/audit.h"
 #include "store/dropping.h"
 #include "store/opening.h"
+#include "write/live_segments.h"
 #include "write/thinner.h"
 #include "write/update_commit.h"
 
@@ -80,10 +81,11 @@ void change_flushed(Connection& store, std::function<void(Edit&, Rows&)> change)
 void thin_last_segments(Connection& store) {
   try {
     std::atomic<uint64_t>& first = store.first_serial_to_thin;
-    if (!Thinner(*store.contents.views().get(), first).has_work()) return;
+    constexpr auto kUrgency = Thinner::Urgency::saves_space;
+    if (!Thinner(*store.contents.views().get(), kUrgency, first).has_work()) return;
     const Lock calls(store.writer.calls());
     store.writer.change(with_rows(store, [&](Edit& edit, Rows& rows) {
-      first = std::max(first.load(), Thinner(rows.view(), first).write(edit, rows));
+      first = std::max(first.load(), Thinner(rows.view(), kUrgency, first).write(edit, rows));
     }));
   } catch (const StaleView&) {
     return;  // another handle has evicted or thinned them

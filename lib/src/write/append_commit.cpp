@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "write/appender.h"
+#include "write/byte_account.h"
 #include "write/update_commit.h"
 
 namespace replaydb {
@@ -63,8 +64,14 @@ void AppendCommit::write(Edit& edit, const WriterSlot& writer, Cache& cache, Seg
   }
   if (!drafts_.empty()) write_streams(edit, writer);
   write_positions(edit.root.senders);
+  const bool has_changes = has_cells() || live.changes.bytes() > 0;
+  // What updates and drops cost is known only after the commit, so a DiskLimit evicts for those.
+  if (edit.root.max_disk && !has_changes) {
+    live.begin_seq =
+        SegmentBytes(segments_).first_within(*edit.root.max_disk, live.begin_seq, newest_step({}, live));
+  }
   segments_.evict(edit.root, view_->dropped());
-  if (has_cells() || live.changes.bytes() > 0) {
+  if (has_changes) {
     const Cache::Visit visit(cache);
     Rows rows(cache);
     rows.use(view_.get());

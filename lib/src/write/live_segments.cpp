@@ -28,21 +28,27 @@ void LiveSegments::pop_back(Version& live) {
   live.segments = live.segments.within(0, parts_.empty() ? 0 : parts_.back().last_serial() + 1);
 }
 
+SerialSet LiveSegments::needed_among(const SerialSet& addresses, size_t first_part) const {
+  SerialSet needed;
+  for (size_t i = first_part; i < parts_.size() && !addresses.empty(); ++i) {
+    for (const HeapSpan& span : parts_[i].heap()) {
+      if (const SerialSet found = addresses.within(span.needs_from, span.begin); !found.empty())
+        needed.add(found);
+    }
+  }
+  return needed;
+}
+
 // Of the first `dead` parts, which are still needed. Pages that are needed in part become their segments.
 std::vector<bool> LiveSegments::find_needed(const Root& root, size_t& dead) {
   if (dead == 0) return {};
   SerialSet of_dead;
-  SerialSet addresses;
   for (size_t i = 0; i < dead; ++i) {
     for (const HeapSpan& span : parts_[i].heap()) of_dead.add(SerialSet::between(span.begin, span.end));
   }
-  const auto need = [&](uint64_t from, uint64_t to) {
-    if (const SerialSet found = of_dead.within(from, to); !found.empty()) addresses.add(found);
-  };
-  for (const WriterSlot& writer : root.writers) need(writer.heap_floor, writer.heap_end);
-  for (size_t i = dead; i < parts_.size(); ++i) {
-    for (const HeapSpan& span : parts_[i].heap()) need(span.needs_from, span.begin);
-  }
+  SerialSet addresses = needed_among(of_dead, dead);
+  for (const WriterSlot& writer : root.writers)
+    addresses.add(of_dead.within(writer.heap_floor, writer.heap_end));
   const auto is_needed = [&](const HeapSpan& span) {
     return !addresses.within(span.begin, span.end).empty();
   };
@@ -59,39 +65,18 @@ std::vector<bool> LiveSegments::find_needed(const Root& root, size_t& dead) {
   return needed;
 }
 
-uint64_t LiveSegments::evict(Root& root, const StepSet& dropped) {
+void LiveSegments::evict(Root& root, const StepSet& dropped) {
   Version& live = root.live;
   live.begin_seq = first_kept(dropped, live.begin_seq, live.end_seq, root.capacity);
-  uint64_t bytes = 0;
-  for (const Part& part : parts_) bytes += part.disk_bytes();
-  // Updates go with their steps, so they count as if they were spread evenly over those.
-  const uint64_t segment_bytes = std::max<uint64_t>(bytes, 1);
-  const uint64_t all_bytes = segment_bytes + live.changes.bytes();
-  const auto scaled = [](uint64_t amount, uint64_t by, uint64_t over) {
-    return static_cast<uint64_t>(static_cast<__uint128_t>(amount) * by / over);
-  };
-  const uint64_t limit = scaled(root.max_disk.value_or(UINT64_MAX), segment_bytes, all_bytes);
   size_t dead = 0;
-  std::vector<bool> needed;
-  uint64_t needed_bytes = 0;
-  for (;;) {
-    for (; dead < parts_.size() && parts_[dead].end_seq() <= live.begin_seq; ++dead)
-      bytes -= parts_[dead].disk_bytes();
-    // The newest steps stay, whatever they take.
-    const bool last = dead == parts_.size() || parts_[dead].end_seq() == live.end_seq;
-    if (dead < parts_.size() && parts_[dead].page != nullptr &&
-        (last || bytes - parts_[dead].disk_bytes() <= limit)) {
+  while (dead < parts_.size() && (parts_[dead].end_seq() <= live.begin_seq || parts_[dead].page != nullptr)) {
+    if (parts_[dead].end_seq() <= live.begin_seq) {
+      ++dead;
+    } else {
       split(dead);
-      continue;
     }
-    if (last || bytes <= limit) {
-      needed = find_needed(root, dead);
-      needed_bytes = 0;
-      for (size_t i = 0; i < dead; ++i) needed_bytes += needed[i] ? parts_[i].disk_bytes() : 0;
-      if (last || bytes + needed_bytes <= limit) break;
-    }
-    live.begin_seq = parts_[dead].end_seq();
   }
+  const std::vector<bool> needed = find_needed(root, dead);
   SerialSet gone;
   for (size_t i = 0; i < dead; ++i) {
     if (needed[i]) continue;
@@ -101,7 +86,6 @@ uint64_t LiveSegments::evict(Root& root, const StepSet& dropped) {
   }
   live.segments = live.segments.without(gone);
   live.changes.dropped_steps = dropped.count(live.begin_seq, live.end_seq);
-  return scaled(bytes + needed_bytes, all_bytes, segment_bytes);
 }
 
 }  // namespace replaydb

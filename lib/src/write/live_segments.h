@@ -20,11 +20,13 @@ class LiveSegments {
   // Takes the last segment out of `live`, but not its steps: the caller puts those in a new one.
   void pop_back(Version& live);
 
-  // Moves the live version's first step until the root's limits hold, and takes the segments out of it that
-  // have no live step and no frame that a live or uncommitted step refers to. Returns the bytes that stay.
-  uint64_t evict(Root& root, const StepSet& dropped = {});
+  // Moves the live version's first step until the root's capacity holds, and takes the segments out of it
+  // that have no live step and no frame that a live or uncommitted step refers to.
+  void evict(Root& root, const StepSet& dropped = {});
 
  private:
+  friend class SegmentBytes;
+
   struct Part {
     const TablePage* page;  // or else the segment
     SegmentRef segment;
@@ -48,6 +50,8 @@ class LiveSegments {
   };
 
   size_t split(size_t index);  // returns how many parts it added
+  // Those of the addresses that the rows from that part on may refer to.
+  [[nodiscard]] SerialSet needed_among(const SerialSet& addresses, size_t first_part) const;
   std::vector<bool> find_needed(const Root& root, size_t& dead);
 
   const SegmentTable* table_ = nullptr;

@@ -13,6 +13,8 @@ namespace {
 
 // Other writers wait for the commit lock meanwhile, and the disk needs that much room.
 constexpr uint64_t kMostCopiedBytes = 512 * kMiB;
+// To spare live steps, a byte that is freed is worth this many that are copied.
+constexpr uint64_t kUrgentCopyRatio = 16;
 constexpr uint64_t kLeastFreedBytes = kChecked ? kKiB : 64 * kKiB;
 constexpr size_t kMostSegments = 4096;
 
@@ -56,6 +58,7 @@ SerialSet worth_listing(SerialSet holes, const SerialSet& existing) {
 
 // Finds how many of the last segments gain the most. It gets the last one first.
 struct Balance {
+  bool is_urgent = false;
   uint64_t freed = 0;
   uint64_t copied = 0;
   uint64_t best_gain = 0;
@@ -66,8 +69,9 @@ struct Balance {
     freed += freed_bytes;
     copied += segment.used_bytes() - freed_bytes;
     ++count;
-    if (freed < kLeastFreedBytes || freed <= copied + best_gain) return;
-    best_gain = freed - copied;
+    const uint64_t price = is_urgent && copied <= kMostCopiedBytes ? copied / kUrgentCopyRatio : copied;
+    if (freed < (is_urgent ? kPageBytes : kLeastFreedBytes) || freed <= price + best_gain) return;
+    best_gain = freed - price;
     best_count = count;
   }
 };
@@ -141,19 +145,18 @@ class Joiner {
 }  // namespace
 
 // It reads no step, and takes a segment's steps for equal in size.
-Thinner::Thinner(const ReadView& view, uint64_t first_serial) : view_(view) {
+Thinner::Thinner(const ReadView& view, Urgency urgency, uint64_t first_serial)
+    : view_(view), urgency_(urgency) {
   if (view.schema()->framed.empty()) return;
   // A checkpoint holds the segments before it, so those would be stored twice.
-  if (const SerialSet& held = view.root().checkpoints; !held.empty())
+  if (const SerialSet& held = view.root().checkpoints; !held.empty() && urgency == Urgency::saves_space)
     first_serial = std::max(first_serial, held.ranges.back().end);
   for (const WriterSlot& writer : view.root().writers)
     reserved_.add(SerialSet::between(writer.heap_floor, writer.heap_end));
-  std::error_code unknown;  // which counts as plenty
-  const uint64_t limit = std::min({kMostCopiedBytes, view.root().max_disk.value_or(UINT64_MAX) / 2,
-                                   std::filesystem::space(view.directory(), unknown).available / 2});
+  const uint64_t limit = most_copied_bytes();
   LiveSegments segments(view.table());
   Version unused = view.version();
-  Balance balance;
+  Balance balance{.is_urgent = urgency == Urgency::instead_of_eviction};
   double share = 0;  // a segment without rows has the frames of the next one's first step
   while (const SegmentRef segment = segments.back()) {
     if (segment->end_seq() <= view.version().begin_seq || segment->serial < first_serial) break;
@@ -170,6 +173,16 @@ Thinner::Thinner(const ReadView& view, uint64_t first_serial) : view_(view) {
     segments.pop_back(unused);
   }
   chosen_.resize(balance.best_count);
+}
+
+uint64_t Thinner::most_copied_bytes() const {
+  const uint64_t half_of_limit = view_.root().max_disk.value_or(UINT64_MAX) / 2;
+  uint64_t bytes = std::min(kMostCopiedBytes, half_of_limit);
+  // A longer copy would outlast the busy_timeout of another writer.
+  if (urgency_ == Urgency::instead_of_eviction)
+    bytes = view_.root().writers.size() > 1 ? kMostCopiedBytes : std::max(kMostCopiedBytes, half_of_limit);
+  std::error_code unknown;  // which counts as plenty
+  return std::min(bytes, std::filesystem::space(view_.directory(), unknown).available / 2);
 }
 
 uint64_t Thinner::dropped_rows(const Segment& segment) const {
@@ -201,7 +214,8 @@ uint64_t Thinner::write(Edit& edit, Rows& rows) const {
     const SerialSet stored = chosen_[i]->stored_addresses();
     balance.add(*chosen_[i], stored.size() - stored.without(plans[i].holes).size());
   }
-  const size_t count = balance.best_count;
+  // Each commit to a full store asks again, so a wrong estimate is set right by writing all the segments.
+  const size_t count = urgency_ == Urgency::instead_of_eviction ? chosen_.size() : balance.best_count;
   LiveSegments segments(view_.table());
   for (size_t i = 0; i < count; ++i) segments.pop_back(edit.root.live);
   Joiner joiner(edit);
@@ -212,6 +226,20 @@ uint64_t Thinner::write(Edit& edit, Rows& rows) const {
   }
   joiner.put();
   return count < chosen_.size() ? chosen_[count]->serial + 1 : 0;
+}
+
+void each_unneeded_heap(Rows& rows, const std::function<void(const Segment&, uint64_t)>& visit) {
+  LiveSegments segments(rows.view().table());
+  Version unused = rows.view().version();
+  SerialSet needed;
+  for (SegmentRef segment; (segment = segments.back()) && segment->end_seq() > unused.begin_seq;) {
+    check_interrupt();
+    needed.add(needed_by(rows, segment));
+    const SerialSet stored = segment->stored_addresses();
+    visit(*segment, stored.without(needed).size());
+    needed = needed.without(stored);
+    segments.pop_back(unused);
+  }
 }
 
 }  // namespace replaydb

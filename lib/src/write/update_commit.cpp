@@ -8,29 +8,12 @@
 namespace replaydb {
 namespace {
 
-struct Pack {
-  SegmentEntry entry;
-  uint64_t file_offset;
-};
-
 // Nothing if the Edit does not hold it.
-std::optional<Pack> release_pack(Edit& edit, const ReadView& view, uint64_t serial) {
+std::optional<StoredPack> release_pack(Edit& edit, const ReadView& view, uint64_t serial) {
   if (!edit.root.live.changes[Kind::pack].serials.contains(serial)) return {};
-  std::optional<Pack> pack;
-  const auto take = [&](SegmentEntry entry, const Stored& bytes) {
-    pack = {std::move(entry), bytes.offset};
-    return true;
-  };
-  LmdbReader(view.file()).scan_segments(SerialSet::only(serial), take, Kind::pack);
+  std::optional<StoredPack> pack = read_pack(view, serial);
   if (pack) edit.release({Kind::pack, serial}, pack->entry.disk_bytes());
   return pack;
-}
-
-// Damage must not stop all later commits. It only leaves a pack on disk until a repair.
-std::optional<BlobCell> committed_blob(Rows& rows, const Leaf& leaf, uint64_t seq) {
-  const std::byte* cell =
-      unless_damaged([&] { return rows.updates().committed_cell(leaf, seq); }).value_or(nullptr);
-  return cell != nullptr ? std::optional(load<BlobCell>(cell)) : std::nullopt;
 }
 
 // The new blobs of one leaf, and those that share a pack with one that they replace. All are packed anew, so
@@ -45,13 +28,25 @@ class Repacker {
         {.stream = stream.value_or(0), .seq = place.seq(), .blob_checksum = blob_checksum(blob)}, blob};
   }
 
+  // The Edit must have released the pack.
+  void add_survivors(const StoredPack& pack) {
+    for (const PackRow& row : pack.rows) {
+      const bool gone = row.seq < edit_.root.live.begin_seq || rows_.view().dropped().contains(row.seq);
+      if (!gone) blobs_.try_emplace(row.seq, Blob{row, {}, pack.file_offset + row.offset});
+    }
+  }
+
   void write(JournalRecord::Column& column) {
     std::set<uint64_t> replaced;
     for (const auto& [seq, blob] : blobs_) {
-      if (const auto old = committed_blob(rows_, leaf_, seq)) replaced.insert(old->pack);
+      const auto old = blob.file_offset == 0 ? committed_blob(rows_, leaf_, seq) : std::nullopt;
+      if (old) replaced.insert(old->pack);
+    }
+    for (const uint64_t serial : replaced) {
+      if (const auto pack = release_pack(edit_, rows_.view(), serial)) add_survivors(*pack);
     }
     std::vector<Blob> all;
-    for (const uint64_t serial : replaced) take_survivors(serial, all);
+    all.reserve(blobs_.size());
     for (const auto& [seq, blob] : blobs_) all.push_back(blob);
     // The steps of a window are then replaced together again, and leave few survivors.
     std::ranges::sort(all, {}, [](const Blob& blob) { return std::pair(blob.row.stream, blob.row.seq); });
@@ -77,29 +72,57 @@ class Repacker {
     uint64_t file_offset = 0;  // of a survivor, which keeps its checksum
   };
 
-  void take_survivors(uint64_t serial, std::vector<Blob>& all) {
-    const auto pack = release_pack(edit_, rows_.view(), serial);
-    if (!pack || pack->entry.row_bytes != sizeof(PackRow)) return;
-    const Bytes listed = rows_.view().file().read(pack->file_offset, pack->entry.heap_offset());
-    for (size_t at = 0; at < pack->entry.directory_offset(0); at += sizeof(PackRow)) {
-      const auto row = load<PackRow>(&listed[at]);
-      const bool gone = row.seq < edit_.root.live.begin_seq || rows_.view().dropped().contains(row.seq);
-      if (is_sealed(pack->entry, at, bytes_of(row)) && !gone && !blobs_.contains(row.seq))
-        all.push_back({row, {}, pack->file_offset + row.offset});
-    }
-  }
-
   Edit& edit_;
   Rows& rows_;
   const Leaf& leaf_;
   std::map<uint64_t, Blob> blobs_;  // by seq
 };
 
+using Columns = std::map<size_t, JournalRecord::Column>;  // by leaf
+
+void write_journal(Edit& edit, Columns columns, std::map<size_t, Repacker>& repackers) {
+  for (auto& [leaf, repacker] : repackers) repacker.write(columns[leaf]);
+  std::erase_if(columns, [](const auto& column) { return column.second.seqs.empty(); });
+  if (columns.empty()) return;
+  JournalRecord record{edit.new_serial(), {}};
+  for (auto& [leaf, column] : columns) record.columns.emplace_back(std::move(column)).leaf = leaf;
+  const Bytes bytes = encode_record(record);
+  edit.put({Kind::journal, record.serial}, bytes);
+  edit.hold({Kind::journal, record.serial}, log_cost(bytes.size()));
+}
+
 }  // namespace
+
+std::optional<StoredPack> read_pack(const ReadView& view, uint64_t serial) {
+  if (!view.version().changes[Kind::pack].serials.contains(serial)) return {};
+  return view.data().read_lmdb([&](const LmdbReader& reader) {
+    std::optional<StoredPack> pack;
+    const auto take = [&](SegmentEntry entry, const Stored& bytes) {
+      pack = {std::move(entry), bytes.offset};
+      return true;
+    };
+    reader.scan_segments(SerialSet::only(serial), take, Kind::pack);
+    if (!pack || pack->entry.row_bytes != sizeof(PackRow)) return pack;
+    const Bytes listed = reader.file().read(pack->file_offset, pack->entry.directory_offset(0));
+    for (size_t at = 0; at < listed.size(); at += sizeof(PackRow)) {
+      const auto row = load<PackRow>(&listed[at]);
+      if (is_sealed(pack->entry, at, bytes_of(row))) pack->rows.push_back(row);
+    }
+    return pack;
+  });
+}
+
+// Damage must not stop all later commits. It only leaves a pack on disk until a repair.
+std::optional<BlobCell> committed_blob(Rows& rows, const Leaf& leaf, uint64_t seq) {
+  if (!leaf.framed()) return {};
+  const std::byte* cell =
+      unless_damaged([&] { return rows.updates().committed_cell(leaf, seq); }).value_or(nullptr);
+  return cell != nullptr ? std::optional(load<BlobCell>(cell)) : std::nullopt;
+}
 
 void write_updates(Edit& edit, Rows& rows, std::span<const DraftExtent> drafts) {
   const ReadView& view = rows.view();
-  std::map<size_t, JournalRecord::Column> columns;
+  Columns columns;
   std::map<size_t, Repacker> repackers;
   for (const auto& [draft, fill] : drafts) {
     for (size_t index = 0; index < fill.cells; ++index) {
@@ -115,13 +138,27 @@ void write_updates(Edit& edit, Rows& rows, std::span<const DraftExtent> drafts) 
       column.cells.insert(column.cells.end(), bytes.begin(), bytes.end());
     }
   }
-  if (columns.empty()) return;
-  for (auto& [leaf, repacker] : repackers) repacker.write(columns[leaf]);
-  JournalRecord record{edit.new_serial(), {}};
-  for (auto& [leaf, column] : columns) record.columns.emplace_back(std::move(column)).leaf = leaf;
-  const Bytes bytes = encode_record(record);
-  edit.put({Kind::journal, record.serial}, bytes);
-  edit.hold({Kind::journal, record.serial}, log_cost(bytes.size()));
+  write_journal(edit, std::move(columns), repackers);
+}
+
+size_t rewrite_packs(Edit& edit, Rows& rows, std::span<const uint64_t> serials) {
+  // Their survivors are sorted together, so that later evictions reach few packs.
+  constexpr size_t kPacksPerCommit = 256;
+  const ReadView& view = rows.view();
+  if (is_journal_full(view.version())) {
+    fold_journal(edit, view);
+    return 0;
+  }
+  serials = serials.first(std::min(serials.size(), kPacksPerCommit));
+  std::map<size_t, Repacker> repackers;
+  for (const uint64_t serial : serials) {
+    const auto pack = release_pack(edit, view, serial);
+    if (!pack) continue;
+    const Leaf& leaf = view.schema()->leaves.at(pack->entry.uses.at(0).leaf);
+    repackers.try_emplace(leaf.index, edit, rows, leaf).first->second.add_survivors(*pack);
+  }
+  write_journal(edit, {}, repackers);
+  return serials.size();
 }
 
 void fold_journal(Edit& edit, const ReadView& view) {

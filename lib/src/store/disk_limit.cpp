@@ -1,0 +1,98 @@
+#include "store/disk_limit.h"
+
+#include "write/thinner.h"
+#include "write/update_commit.h"
+
+namespace replaydb {
+namespace {
+
+// Eviction frees this much more than it must, so that few commits are followed by another.
+uint64_t eviction_slack(uint64_t max_disk) { return std::min(max_disk / 32, 64 * kMiB); }
+
+// A commit lock, and the rows of the newest view.
+struct TurnWithRows {
+  TurnWithRows(Editor& editor, double timeout, CurrentView& views, Cache& cache)
+      : turn(editor, timeout), view(views.get()), visit(cache), rows(cache) {
+    rows.use(view.get());
+  }
+
+  Editor::Turn turn;
+  ViewRef view;
+  Cache::Visit visit;
+  Rows rows;
+};
+
+}  // namespace
+
+bool DiskLimit::is_exceeded() const {
+  const ViewRef view = views_.get();
+  const std::optional<uint64_t> limit = view->root().max_disk;
+  if (!limit || view->version().changes.bytes() == 0) return false;
+  return view->table().disk_bytes() + view->version().changes.bytes() > *limit / 2 &&
+         committed_live_bytes(*view) > *limit;
+}
+
+void DiskLimit::enforce() {
+  if (!is_exceeded()) return;
+  try {
+    if (views_.committed()->version().changes.dropped_steps > 0) thin();
+  } catch (const CorruptError&) {   // NOLINT(bugprone-empty-catch): the limit must hold beside damage too
+  } catch (const DiskFullError&) {  // NOLINT(bugprone-empty-catch): eviction needs no room
+  }
+  // A plan only estimates what packs take once they are rewritten, so it may need a second one.
+  for (int round = 0; round < 3 && is_exceeded(); ++round) rewrite(evict());
+}
+
+void DiskLimit::thin() {
+  TurnWithRows locked(editor_, options_.busy_timeout, views_, cache_);
+  const Thinner thinner(*locked.view, Thinner::Urgency::instead_of_eviction);
+  if (!thinner.has_work()) return;
+  locked.turn.commit([&](Edit& edit, const ReadView&) { thinner.write(edit, locked.rows); },
+                     Editor::Reserve::keep);
+}
+
+void DiskLimit::free_dropped_blobs(EvictionPlan& plan, const ReadView& view) {
+  if (std::exchange(freed_epoch_, view.epoch()) != view.epoch()) freed_ = {};
+  if (view.version().changes[Kind::pack].empty()) return;
+  view.dropped().each_changed_chunk(freed_, [&](uint64_t first_seq, uint64_t end_seq) {
+    view.dropped().each_run(std::max(first_seq, plan.begin_seq()), end_seq, [&](uint64_t seq, uint64_t end) {
+      for (; seq < end; ++seq) {
+        if (!freed_.contains(seq)) plan.free_blobs_of(seq);
+      }
+    });
+  });
+  freed_ = view.dropped();
+}
+
+std::vector<uint64_t> DiskLimit::evict() {
+  TurnWithRows locked(editor_, options_.busy_timeout, views_, cache_);
+  const ReadView& view = *locked.view;
+  const Version& live = view.version();
+  const uint64_t limit = view.root().max_disk.value_or(UINT64_MAX);
+  EvictionPlan plan(locked.rows);
+  free_dropped_blobs(plan, view);
+  if (plan.bytes() > limit)
+    plan.evict_until(limit - eviction_slack(limit), newest_step(view.dropped(), live));
+  const auto write = [&](Edit& edit, const ReadView&) {
+    edit.root.live.begin_seq = plan.begin_seq();
+    LiveSegments(view.table()).evict(edit.root, view.dropped());
+    release_evicted(edit, locked.rows);
+  };
+  if (plan.begin_seq() > live.begin_seq) locked.turn.commit(write, Editor::Reserve::may_use);
+  return plan.packs_to_rewrite();
+}
+
+void DiskLimit::rewrite(std::span<const uint64_t> packs) {
+  // A failure leaves some of the dropped steps' blobs, which the next plan must find again.
+  StepSet freed = std::exchange(freed_, {});
+  while (!packs.empty()) {
+    TurnWithRows locked(editor_, options_.busy_timeout, views_, cache_);
+    size_t done = 0;
+    locked.turn.commit([&](Edit& edit, const ReadView&) { done = rewrite_packs(edit, locked.rows, packs); },
+                       Editor::Reserve::keep);
+    packs = packs.subspan(done);
+  }
+  freed_ = std::move(freed);
+}
+
+}  // namespace replaydb

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "read/cache.h"
+#include "store/editor.h"
+#include "write/byte_account.h"
+
+namespace replaydb {
+
+// Brings a store that has updates or drops back within max_disk, in commits of its own. The bytes of dropped
+// steps go first, and only then the oldest live steps. An AppendCommit does this itself for any other store.
+// For the committer's thread.
+class DiskLimit {
+ public:
+  // The arguments must outlive it.
+  DiskLimit(const Options& options, CurrentView& views, Editor& editor, Cache& cache)
+      : options_(options), views_(views), editor_(editor), cache_(cache) {}
+
+  void enforce();
+
+ private:
+  [[nodiscard]] bool is_exceeded() const;
+  void thin();
+  // Returns the packs that have blobs of steps that are gone.
+  std::vector<uint64_t> evict();
+  void free_dropped_blobs(EvictionPlan& plan, const ReadView& view);
+  void rewrite(std::span<const uint64_t> packs);
+
+  const Options& options_;
+  CurrentView& views_;
+  Editor& editor_;
+  Cache& cache_;
+  // The dropped steps whose blobs were freed.
+  StepSet freed_;
+  uint64_t freed_epoch_ = 0;
+};
+
+}  // namespace replaydb

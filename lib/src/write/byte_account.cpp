@@ -1,0 +1,215 @@
+#include "write/byte_account.h"
+
+#include <numeric>
+
+#include "base/waiting.h"
+#include "write/update_commit.h"
+
+namespace replaydb {
+namespace {
+
+// A sheet's line has up to 32 cells, so a cell costs a whole number of these shares.
+constexpr uint64_t kSharesPerByte = 32;
+
+uint64_t scaled(uint64_t amount, uint64_t by, uint64_t over) {
+  return static_cast<uint64_t>(static_cast<__uint128_t>(amount) * by / over);
+}
+
+// A cell in the journal costs what it will cost in a sheet, so that a fold evicts nothing.
+uint64_t shares_of_cell(const SheetShape& shape) {
+  return shape.line_bytes * kSharesPerByte >> shape.line_bits;
+}
+
+bool has_line(const ReadView& view, size_t leaf, uint64_t seq) {
+  const SheetRun* run = view.changes().sheets->of(leaf);
+  const Segment* sheet = run != nullptr ? run->sheet_of(seq) : nullptr;
+  return sheet != nullptr && run->shape.line_of(seq) < sheet->rows;
+}
+
+std::vector<uint64_t> cell_shares_by_leaf(const ReadView& view, uint64_t begin_seq) {
+  std::vector<uint64_t> cells(view.schema()->leaves.size());
+  const Sheets& sheets = *view.changes().sheets;
+  for (const SegmentRef& sheet : sheets.by_serial) {
+    const size_t leaf = sheet->uses[0].leaf;
+    const uint64_t end_seq =
+        std::min(sheet->first_seq + (uint64_t{sheet->rows} << sheets.of(leaf)->shape.line_bits),
+                 view.committed_end_seq());
+    cells[leaf] += end_seq - std::min(end_seq, std::max(sheet->first_seq, begin_seq));
+  }
+  const Journal& journal = view.changes().journal;
+  for (size_t index = 0; index < journal.cells; ++index) {
+    const auto [leaf, seq, cell] = (*journal.table)[index];
+    if (seq >= begin_seq && !has_line(view, leaf, seq) && journal.find(leaf, seq) == cell.data())
+      ++cells[leaf];
+  }
+  for (const Leaf& leaf : view.schema()->leaves) {
+    if (cells[leaf.index] > 0) cells[leaf.index] *= shares_of_cell(SheetShape(cell_bytes(leaf)));
+  }
+  return cells;
+}
+
+uint64_t cell_shares(const ReadView& view, uint64_t begin_seq) {
+  if (!view.version().changes.has_updates()) return 0;
+  const std::vector<uint64_t> shares = cell_shares_by_leaf(view, begin_seq);
+  return std::reduce(shares.begin(), shares.end());
+}
+
+uint64_t committed_bytes_from(const ReadView& view, uint64_t seq) {
+  return SegmentBytes(LiveSegments(view.table())).from(seq) + cell_shares(view, seq) / kSharesPerByte +
+         view.version().changes[Kind::pack].bytes;
+}
+
+}  // namespace
+
+SegmentBytes::SegmentBytes(LiveSegments segments) : rest_(std::move(segments)) {
+  for (const LiveSegments::Part& part : rest_.parts_) rest_bytes_ += part.disk_bytes();
+}
+
+void SegmentBytes::move_to(uint64_t seq) {
+  auto& parts = rest_.parts_;
+  while (!parts.empty() && (parts.front().end_seq() <= seq || parts.front().page != nullptr)) {
+    if (parts.front().end_seq() > seq) {
+      rest_.split(0);
+      continue;
+    }
+    for (const HeapSpan& span : parts.front().heap()) borrowed_.add(SerialSet::between(span.begin, span.end));
+    rest_bytes_ -= parts.front().disk_bytes();
+    parts.pop_front();
+  }
+  borrowed_ = rest_.needed_among(borrowed_, 0);
+  head_bytes_ = parts.empty() ? 0 : parts.front().disk_bytes();
+  head_rows_ = parts.empty() ? 1 : std::max(parts.front().segment->rows, 1U);
+  head_end_seq_ = parts.empty() ? UINT64_MAX : parts.front().end_seq();
+}
+
+uint64_t SegmentBytes::from(uint64_t seq) {
+  if (seq >= head_end_seq_) move_to(seq);
+  const uint64_t rows = std::min(head_end_seq_ - seq, head_rows_);
+  return rest_bytes_ - head_bytes_ + scaled(head_bytes_ + borrowed_.size(), rows, head_rows_);
+}
+
+uint64_t SegmentBytes::first_within(uint64_t limit, uint64_t seq, uint64_t last) {
+  // The pages that must go whole are not read.
+  uint64_t later = rest_bytes_;
+  for (const LiveSegments::Part& part : rest_.parts_) {
+    if ((later -= part.disk_bytes()) <= limit) break;
+    seq = std::max(seq, part.end_seq());
+  }
+  while (seq < last && from(seq) > limit) {
+    const uint64_t room = limit - std::min(limit, rest_bytes_ - head_bytes_);
+    seq = head_end_seq_ - scaled(room, head_rows_, head_bytes_ + borrowed_.size());
+  }
+  return std::min(seq, last);
+}
+
+std::vector<uint64_t> cell_bytes_by_leaf(const ReadView& view) {
+  std::vector<uint64_t> bytes = cell_shares_by_leaf(view, view.begin_seq());
+  for (uint64_t& shares : bytes) shares /= kSharesPerByte;
+  return bytes;
+}
+
+uint64_t live_bytes(const ReadView& view) {
+  uint64_t bytes = committed_bytes_from(view, view.begin_seq());
+  for (const Segment& draft : view.draft_segments()) bytes += view.live_share(draft, draft.used_bytes());
+  return bytes;
+}
+
+uint64_t committed_live_bytes(const ReadView& view) {
+  return committed_bytes_from(view, view.version().begin_seq);
+}
+
+EvictionPlan::EvictionPlan(Rows& rows)
+    : rows_(rows),
+      view_(rows.view()),
+      segments_(LiveSegments(view_.table())),
+      begin_seq_(view_.version().begin_seq),
+      cell_shares_(cell_shares(view_, begin_seq_)),
+      pack_bytes_(view_.version().changes[Kind::pack].bytes) {
+  for (const Leaf& leaf : view_.schema()->leaves) {
+    if (view_.is_updated(leaf)) updated_.emplace_back(&leaf, SheetShape(cell_bytes(leaf)));
+  }
+}
+
+uint64_t EvictionPlan::update_bytes() const { return cell_shares_ / kSharesPerByte + pack_bytes_; }
+
+void EvictionPlan::count_survivors(uint64_t pack, bool unless_whole) {
+  if (packs_.contains(pack)) return;
+  const auto stored = unless_damaged([&] { return read_pack(view_, pack); }).value_or(std::nullopt);
+  Survivors survivors;
+  if (stored) {
+    bool is_whole = true;
+    for (uint32_t counted = 0; const PackRow& row : stored->rows) {
+      if (row.seq < begin_seq_ || view_.dropped().contains(row.seq)) {
+        is_whole = false;
+        continue;
+      }
+      survivors.weight += sizeof row + row.size;
+      survivors.bytes += sizeof row + (std::exchange(counted, row.offset) != row.offset ? row.size : 0);
+    }
+    if (is_whole && unless_whole) return;
+    pack_bytes_ += survivors.cost() - stored->entry.disk_bytes();
+  }
+  packs_[pack] = survivors;
+}
+
+void EvictionPlan::free_blobs_of(uint64_t seq) {
+  for (const auto& [leaf, shape] : updated_) {
+    if (const auto cell = committed_blob(rows_, *leaf, seq)) count_survivors(cell->pack, true);
+  }
+}
+
+void EvictionPlan::free_all_dead_blobs() {
+  const std::vector<uint64_t> serials = view_.data().read_lmdb([&](const LmdbReader& reader) {
+    std::vector<uint64_t> found;
+    reader.scan(Kind::pack, view_.version().changes[Kind::pack].serials, [&](const Stored& value) {
+      if (value.key.part == 0) found.push_back(value.key.serial);
+      return true;
+    });
+    return found;
+  });
+  for (const uint64_t pack : serials) {
+    check_interrupt();
+    count_survivors(pack, true);
+  }
+}
+
+void EvictionPlan::evict_blob(const BlobCell& cell) {
+  count_survivors(cell.pack, false);
+  Survivors& survivors = packs_[cell.pack];
+  if (survivors.weight == 0 || view_.dropped().contains(begin_seq_)) return;
+  const uint64_t weight =
+      survivors.weight - std::min<uint64_t>(survivors.weight, sizeof(PackRow) + cell.size);
+  pack_bytes_ -= survivors.cost();
+  survivors = {scaled(survivors.bytes, weight, survivors.weight), weight};
+  pack_bytes_ += survivors.cost();
+}
+
+void EvictionPlan::evict_next() {
+  for (const auto& [leaf, shape] : updated_) {
+    if (!has_line(view_, leaf->index, begin_seq_) &&
+        view_.changes().journal.find(leaf->index, begin_seq_) == nullptr)
+      continue;
+    cell_shares_ -= std::min(cell_shares_, shares_of_cell(shape));
+    if (const auto cell = committed_blob(rows_, *leaf, begin_seq_)) evict_blob(*cell);
+  }
+  if (++begin_seq_ % 4096 == 0) check_interrupt();
+}
+
+void EvictionPlan::evict_until(uint64_t limit, uint64_t last, const std::function<int64_t(uint64_t)>& freed) {
+  if (updated_.empty() && !freed) {
+    begin_seq_ = segments_.first_within(limit, begin_seq_, last);
+    return;
+  }
+  while (begin_seq_ < last &&
+         std::cmp_greater(static_cast<int64_t>(bytes()) - (freed ? freed(begin_seq_) : 0), limit))
+    evict_next();
+}
+
+std::vector<uint64_t> EvictionPlan::packs_to_rewrite() const {
+  std::vector<uint64_t> serials;
+  serials.reserve(packs_.size());
+  for (const auto& [serial, survivors] : packs_) serials.push_back(serial);
+  return serials;
+}
+
+}  // namespace replaydb

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <map>
+
+#include "read/rows.h"
+#include "write/live_segments.h"
+
+// The one account of the bytes that steps cost, which max_disk, prune, stats and info all use. A step costs
+// its share of its segment, and what its updates take. A dropped step costs what has not been freed of those.
+// Evicted steps cost nothing, although the oldest segment, the oldest sheets and the journal go a little
+// later. Each object is for one thread.
+namespace replaydb {
+
+// What segments cost while their oldest steps are taken away. Each call's `seq` is at least the last one's.
+class SegmentBytes {
+ public:
+  explicit SegmentBytes(LiveSegments segments);
+
+  // Of the steps from `seq` on, with the frames that they need of earlier segments.
+  uint64_t from(uint64_t seq);
+  // The first seq up to `last` from which on the steps cost at most `limit`, or else `last`.
+  uint64_t first_within(uint64_t limit, uint64_t seq, uint64_t last);
+
+ private:
+  void move_to(uint64_t seq);
+
+  LiveSegments rest_;  // from the oldest segment that has a step
+  uint64_t rest_bytes_ = 0;
+  SerialSet borrowed_;  // the addresses of earlier segments that the rest needs
+  uint64_t head_bytes_ = 0;
+  uint64_t head_rows_ = 1;
+  uint64_t head_end_seq_ = 0;
+};
+
+// What the cells of the view's committed steps cost, by leaf. Blobs come on top.
+std::vector<uint64_t> cell_bytes_by_leaf(const ReadView& view);
+// What the view's steps cost. An update counts once it is committed.
+uint64_t live_bytes(const ReadView& view);
+uint64_t committed_live_bytes(const ReadView& view);  // as if the view had no drafts
+
+// max_disk never evicts this step, whatever it costs.
+inline uint64_t newest_step(const StepSet& dropped, const Version& version) {
+  return first_kept(dropped, version.begin_seq, version.end_seq, 1);
+}
+
+// Takes the oldest committed steps of a view away, on paper, until the rest fit a limit.
+class EvictionPlan {
+ public:
+  explicit EvictionPlan(Rows& rows);  // they use the view, and must outlive the plan
+
+  // These count the blobs of steps that are gone already as freed.
+  void free_blobs_of(uint64_t seq);
+  void free_all_dead_blobs();  // it reads every pack's rows
+  // Stops at `last`. `freed(seq)` is what the caller will free of the steps from there on.
+  void evict_until(uint64_t limit, uint64_t last, const std::function<int64_t(uint64_t seq)>& freed = {});
+
+  [[nodiscard]] uint64_t begin_seq() const { return begin_seq_; }
+  [[nodiscard]] uint64_t bytes() { return segments_.from(begin_seq_) + update_bytes(); }
+  // The packs that must be written anew for bytes() to come true.
+  [[nodiscard]] std::vector<uint64_t> packs_to_rewrite() const;
+
+ private:
+  // The blobs of a pack that stay. Steps may share a blob, so `bytes` falls in proportion to `weight`.
+  struct Survivors {
+    uint64_t bytes = 0;
+    uint64_t weight = 0;
+    [[nodiscard]] uint64_t cost() const { return weight == 0 ? 0 : bytes + kPageBytes; }
+  };
+
+  [[nodiscard]] uint64_t update_bytes() const;
+  void count_survivors(uint64_t pack, bool unless_whole);
+  void evict_blob(const BlobCell& cell);
+  void evict_next();
+
+  Rows& rows_;
+  const ReadView& view_;
+  SegmentBytes segments_;
+  uint64_t begin_seq_;
+  std::vector<std::pair<const Leaf*, SheetShape>> updated_;
+  uint64_t cell_shares_ = 0;
+  uint64_t pack_bytes_;
+  std::map<uint64_t, Survivors> packs_;  // by serial
+};
+
+}  // namespace replaydb
