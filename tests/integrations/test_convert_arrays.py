@@ -61,7 +61,7 @@ def test_d4rl_v2_keeps_infos_and_leaves_out_the_policy(tmp_path, any_block_size)
     found, lengths = contents(tmp_path / "store")
     assert_same(found, {**D4RL_STEPS, "infos": {"qpos": qpos}})
     assert lengths == [3, 3, 2]
-    assert (result["format"], result["steps"], result["episodes"], result["capacity"]) == ("hdf5", 8, 3, 8)
+    assert (result["format"], result["steps"], result["episodes"], result["capacity"]) == ("hdf5", 8, 3, None)
     assert [note.split(":")[0] for note in result["notes"]] == ["left out 'metadata'", "left out 'seed'"]
 
 

@@ -14,6 +14,10 @@ struct CheckpointArguments : DroppingArguments {
   std::optional<std::string> name;
 };
 
+struct CheckpointCreateArguments : CheckpointArguments {
+  bool replace = false;
+};
+
 const CheckpointInfo* checkpoint_named(const Info& store, const std::string& name) {
   const auto found = std::ranges::find_if(
       store.checkpoints, [&](const CheckpointInfo& entry) { return entry.checkpoint.name == name; });
@@ -47,10 +51,16 @@ void run_checkpoint_list(const CheckpointListArguments& args) {
   print_raw(checkpoint_table(checkpoints));
 }
 
-void run_checkpoint_create(const CheckpointArguments& args) {
+void run_checkpoint_create(const CheckpointCreateArguments& args) {
   const Info described = info(args.store);
   const CheckpointInfo* replaced = checkpoint_named(described, *args.name);
   if (replaced != nullptr) {
+    // The store would refuse too, but only after the question, and not in a dry run.
+    if (!args.replace && described.stats.steps == 0 && replaced->checkpoint.steps > 0) {
+      throw ExistsError(
+          fmt::format("the store is empty, but {} is not; choose another name, or pass --replace",
+                      describe_checkpoint(replaced->checkpoint)));
+    }
     refuse_live_writer(args, described);
     go_ahead(args, described, "replace " + describe_checkpoint(replaced->checkpoint));
   }
@@ -59,7 +69,7 @@ void run_checkpoint_create(const CheckpointArguments& args) {
     Options options = small_handle(described, Mode::append);
     options.shared = !described.writers.empty();  // writers that share the store let one more in
     const Store store = Store::open(args.store, options);
-    made = store.checkpoint(args.name);
+    made = store.checkpoint(args.name, {}, args.replace);
     store.close();
   }
   if (args.json) {
@@ -122,10 +132,11 @@ void add_checkpoint(CLI::App& app) {
   add_checkpoint_action(
       group, {"list", "What each checkpoint holds, oldest first", "replaydb checkpoint list runs/pong"},
       run_checkpoint_list, "Only this checkpoint");
-  add_checkpoint_action(
+  auto [create, args] = add_command(
       group, {"create", "Keep the live steps under a name", "replaydb checkpoint create runs/pong phase-2"},
-      run_checkpoint_create, "A checkpoint of this name is replaced")
-      ->required();
+      run_checkpoint_create);
+  add_value(create, "NAME", "", args.name, parse_text, "A checkpoint of this name is replaced")->required();
+  create.add_flag("--replace", args.replace, "Let an empty store replace a checkpoint that has steps");
   add_checkpoint_action(group,
                         {"restore", "Return to a checkpoint, dropping later steps",
                          "replaydb checkpoint restore runs/pong phase-1 --yes"},

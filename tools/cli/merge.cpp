@@ -34,7 +34,7 @@ void add_merge(CLI::App& app) {
       ->expected(1, -1)
       ->allow_extra_args();
   add_value(command, "-o,--output", "DIR", args->output, parse_text, "The new store")->required();
-  add_value(command, "--capacity", "N", args->capacity, parse_positive, "By default, room for all steps");
+  add_value(command, "--capacity", "N", args->capacity, parse_capacity, "The most steps to keep (unlimited)");
   command.callback([args] { run_merge(*args); });
 }
 

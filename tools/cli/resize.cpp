@@ -11,6 +11,8 @@ struct ResizeArguments : DroppingArguments {
 };
 
 void run_resize(const ResizeArguments& args) {
+  if (args.capacity == 0) throw std::invalid_argument("CAPACITY: expected at least 1, got 0");
+  const bool is_unlimited = args.capacity == kUnlimited;
   const Info described = info(args.store);
   refuse_live_writer(args, described);
   const uint64_t kept = std::min(described.stats.steps, args.capacity);
@@ -23,13 +25,14 @@ void run_resize(const ResizeArguments& args) {
   }
   if (args.json) {
     return print_json({{"dry_run", args.dry_run},
-                       {"capacity", args.capacity},
+                       {"capacity", is_unlimited ? Json() : Json(args.capacity)},
                        {"capacity_before", json_or_null(described.capacity)},
                        {"steps_dropped", dropped},
                        {"steps_kept", kept}});
   }
   print_line(fmt::format("{} the capacity to {}, dropping {}.", args.dry_run ? "Would set" : "Set",
-                         format_count(args.capacity), dropped > 0 ? loss : "nothing"));
+                         is_unlimited ? "unlimited" : format_count(args.capacity),
+                         dropped > 0 ? loss : "nothing"));
 }
 
 }  // namespace
@@ -39,7 +42,8 @@ void add_resize(CLI::App& app) {
       app,
       {"resize", "Change the capacity; shrinking keeps the newest steps", "replaydb resize runs/pong 2M"},
       run_resize);
-  add_value(command, "CAPACITY", "", args.capacity, parse_positive, "The most steps to keep")->required();
+  add_value(command, "CAPACITY", "", args.capacity, parse_capacity, "The most steps to keep, or 'unlimited'")
+      ->required();
 }
 
 }  // namespace replaydb::cli

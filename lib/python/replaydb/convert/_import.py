@@ -17,11 +17,16 @@ from replaydb.convert._readers import lerobot, minari, sb3, torchrl
 from replaydb.errors import EmptyError, SchemaError
 
 _READERS = {"hdf5": _hdf5, "npz": _npz, "sb3": sb3, "minari": minari, "lerobot": lerobot, "torchrl": torchrl}
-_UNLIMITED = 10**12  # until the steps are counted
 
 
 def run(
-    sources: list[str], destination: Path, job: Job, declarations: Declarations, *, capacity: int | None, memory: int
+    sources: list[str],
+    destination: Path,
+    job: Job,
+    declarations: Declarations,
+    *,
+    capacity: int | str | None,
+    memory: int,
 ) -> dict[str, Any]:
     kind, paths = _sources.find(sources)
     if kind not in ("hdf5", "npz") and (job.layout or job.first_axis or job.max_episode_steps):
@@ -34,12 +39,17 @@ def run(
             if (first := next(blocks, None)) is None:
                 raise EmptyError("there are no steps to import")
             fields = declarations.fields(first, job)
-            with replaydb.open(path, mode="x", capacity=capacity or _UNLIMITED, memory=memory, fields=fields) as store:
+            with replaydb.open(path, mode="x", capacity=capacity or "unlimited", memory=memory, fields=fields) as store:
                 if _fill(store, itertools.chain([first], blocks), declarations):
                     job.origin = ""
                     job.naming.check_all_used(declarations.names)
-                    if capacity is None:
-                        store.resize(max(len(store), job.source_capacity))
+                    # A buffer was meant to forget its oldest steps. A dataset was not, even beside a buffer.
+                    if capacity is None and len(job.buffer_capacities) == len(paths):
+                        store.resize(max(len(store), sum(job.buffer_capacities)))
+                        job.note(
+                            f"as in the buffer, steps past {store.capacity:,} will evict the oldest; "
+                            "`replaydb resize STORE unlimited` keeps all"
+                        )
                     store.flush()
                     return {"format": kind, "store": str(destination), **_describe(store, job)}
             shutil.rmtree(path)

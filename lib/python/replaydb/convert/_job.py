@@ -67,14 +67,14 @@ class Job:
     progress: Progress = field(default_factory=Progress)
     # The rest is filled in on the way.
     origin: str = ""  # the file being read
-    source_capacity: int = 0
+    buffer_capacities: list[int] = field(default_factory=list)  # of the sources that are replay buffers
     rows_left_out: int = 0
     layouts: dict[str, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
 
     def start_pass(self, source_bytes: int) -> None:
         self.progress.restart(source_bytes)
-        self.source_capacity = self.rows_left_out = 0
+        self.buffer_capacities, self.rows_left_out = [], 0
 
     def found_layout(self, name: str) -> None:
         self.layouts[name] = None

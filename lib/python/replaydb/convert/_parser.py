@@ -57,7 +57,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = commands.add_parser("import", help=about, description=about, epilog=_IMPORT_EXAMPLES).add_argument
     add("sources", nargs="+", type=_path, metavar="SOURCE", help="a file, a directory, or a local Minari dataset's id")
     add("store", type=_path, metavar="STORE", help="the directory to create")
-    add("--capacity", type=_positive(_arguments.count), metavar="N", help="default: all steps, or SB3's buffer_size")
+    add("--capacity", type=_capacity, metavar="N", help="or 'unlimited'; default: a saved buffer's own, else unlimited")
     add("--trust-pickle", action="store_true", help="load SB3's or cpprb's pickle; a pickle can run any code")
     add("--layout", choices=LAYOUTS, help="how the rows of HDF5 and .npz files line up; by default detected")
     add("--first-axis", choices=("steps", "episodes"), help="what the first axis of those files' arrays counts")
@@ -101,6 +101,10 @@ def _add_naming(add: Callable[..., object]) -> None:
 def _add_shared(add: Callable[..., object]) -> None:
     add("--memory", type=_positive(_arguments.size), default="256MiB", metavar="SIZE", help="default: %(default)s")
     add("--json", action="store_true", help="print the result as JSON")
+
+
+def _capacity(text: str) -> int | str:
+    return "unlimited" if text.strip().lower() == "unlimited" else _positive(_arguments.count)(text)
 
 
 def _positive(parse: Callable[[str, str], int]) -> Callable[[str], int]:

@@ -24,7 +24,7 @@ def episodes(buffer: Any, job: Job) -> Iterator[Arrays]:
     if not buffer.online_sampling:
         raise FormatError("with online_sampling=False, its steps are mixed with relabelled ones, and have no order")
     slots = len(buffer.episode_lengths)
-    job.source_capacity += slots * buffer.max_episode_length
+    job.buffer_capacities.append(slots * buffer.max_episode_length)
     first, count = (buffer.pos, slots) if buffer.full else (0, buffer.pos)
     overwritten = bool(buffer.full and buffer.current_idx)
     for slot in range(first + overwritten, first + count):

@@ -44,7 +44,7 @@ def _old_her(buffer: Any, mapped: mmap.mmap, job: Job) -> Iterator[Block]:
 
 def _oldest_first(buffer: Any, mapped: mmap.mmap, job: Job) -> Iterator[Block]:
     slots, envs = buffer.rewards.shape
-    job.source_capacity += slots * envs
+    job.buffer_capacities.append(slots * envs)
     first, rows = (buffer.pos, slots) if buffer.full else (0, buffer.pos)
     if getattr(buffer, "optimize_memory_usage", False):
         job.note("with optimize_memory_usage, SB3 overwrote each episode's final next_obs with the reset observation")

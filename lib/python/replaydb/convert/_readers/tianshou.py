@@ -22,7 +22,7 @@ def recordings(file: Any, job: Job) -> Iterator[Arrays]:
     job.naming.accept_prefix("_meta")
     columns = {name: _unless_pickled(column) for name, column in datasets(file["_meta"]).items()}
     capacity = int(file.attrs["maxsize"])
-    job.source_capacity += capacity
+    job.buffer_capacities.append(capacity)
     if file.attrs.get("stack_num", 1) > 1:
         job.note("observations are single frames, as stored; `offsets` stacks them when sampling")
     for first, end, size, cursor in _rings(file, capacity):

@@ -43,7 +43,7 @@ def _recordings(folder: Path, job: Job) -> Iterator[Arrays]:
     columns = as_steps({name: column for name, column in _entries(storage, ()) if name != ("index",)})
     rows, *others = _json(storage / "meta.json")["shape"]
     size, writer = _json(storage / "storage_metadata.json")["len"], _json(folder / "writer/metadata.json")
-    job.source_capacity += rows * math.prod(others)
+    job.buffer_capacities.append(rows * math.prod(others))
     filled = min(rows, writer.get("write_count", 0)) if others else size
     if len(others) > 1 or size not in (filled, filled * math.prod(others)) or filled > rows:
         raise FormatError(f"cannot tell which of its {[rows, *others]} slots hold its {size} steps")
