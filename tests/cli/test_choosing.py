@@ -42,6 +42,15 @@ def test_an_episode_meets_a_filter_if_any_step_does(path, tests, numbers):
     assert [episode["episode"] for episode in listed] == numbers
 
 
+@pytest.mark.parametrize("order", [[], ["--sort", "time"]])
+@pytest.mark.parametrize(("match", "numbers"), [("any", [0, 1, 2]), ("all", [0, 1]), ("last", [0, 1])])
+def test_the_command_numbers_and_matches_episodes_as_python_does(path, order, match, numbers):
+    listed = result("episodes", path, "--where", "t<20", "--match", match, *order)["episodes"]
+    with replaydb.open(path, mode="r") as store:
+        found = [episode.number for episode in store.episodes(where=[("t", "<", 20)], match=match)]
+    assert [episode["episode"] for episode in listed] == found == numbers
+
+
 def test_columns_have_the_last_steps_values(path):
     listed = result("episodes", path, "--column", "task", "--column", "success")["episodes"]
     assert [episode["columns"] for episode in listed] == [
@@ -61,6 +70,10 @@ def test_columns_have_the_last_steps_values(path):
         (["--where", "success==yes"], "--where 'success==yes'"),
         (["--where", "obs>0"], "'obs' is uint8"),
         (["--episode", "first"], "a number, 'best' or 'worst'"),
+        (["--where", "success==false"], "episode 2 meets the condition in only 19 of its 20 steps"),
+        (["--where", "success==false", "--episode", "0", "--keep-last", "1"], "--match"),
+        (["--where", "success==false", "--match", "most"], "any, all or last"),
+        (["--episode", "0", "--match", "any"], "--where"),
     ],
 )
 def test_a_wrong_choice_is_a_usage_error_and_drops_nothing(path, words, message):
@@ -72,7 +85,10 @@ def test_a_wrong_choice_is_a_usage_error_and_drops_nothing(path, words, message)
     ("words", "lengths"),
     [
         (["--episode", "1", "--episode", "-1"], [10, 20, 7]),
-        (["--where", "success==true"], [3, 7, 5]),
+        (["--where", "success==true", "--match", "any"], [3, 7, 5]),
+        (["--where", "success==true", "--match", "all"], [3, 20, 7, 5]),
+        (["--where", "success==false", "--match", "last"], [10, 7]),
+        (["--where", "task==push", "--episode", "1"], [20, 5]),
         (["--where", "task==none"], [10, 3, 20, 7, 5]),
         (["--episode", "2", "--shorter-than", "4", "--keep-last", "40"], [5, 7, 5]),
     ],

@@ -120,7 +120,7 @@ class Runner:
         elif kind == "drop_episodes" and len(self.store):
             batch = self.store.read(slice(None), fields="key")
             chosen = batch.ids[(batch["key"] // steps.EPISODE + argument) % 3 == 0]
-            assert self.store.drop_episodes(chosen) == len(chosen)
+            assert self.store.drop_episodes(self.store.episodes(ids=chosen)) == len(chosen)
         elif kind == "checkpoint":
             self.store.checkpoint(argument[0], state=state_of(argument[1]))
         elif kind in ("restore", "drop_checkpoint", "resize"):

@@ -34,7 +34,7 @@ def create(path):
     """With a sheet, a full journal, a pack, a dropped episode and a checkpoint of earlier ones."""
     with replaydb.open(path, capacity=STEPS) as store:
         store.extend(values(0), done=np.arange(STEPS) % 10 == 9)
-        store.drop_episodes(15)
+        store.drop_episodes(store.episodes(ids=15))
         for turn in (1, 2):
             relabel(store, turn, repeats=110)
             if turn == 1:
@@ -59,7 +59,7 @@ def test_changes_wait_for_room_or_change_nothing(path, kind):
     store.extend(values(0), done=np.arange(STEPS) % 10 == 9)
     store.flush()
     use_up(path.parent)
-    assert store.drop_episodes(15) == 10  # in the reserve
+    assert store.drop_episodes(store.episodes(ids=15)) == 10  # in the reserve
     store.add_field("note", replaydb.Field(dtype=str))
     use_up(path.parent)
     with pytest.raises(replaydb.DiskFullError, match=str(path)):
@@ -142,7 +142,7 @@ KEPT = [*range(steps.EPISODE), *range(29 * steps.EPISODE, 30 * steps.EPISODE)]
 
 def drop_the_middle(store, ids):
     before = store.stats()["live_bytes"]
-    store.drop_episodes(ids[steps.EPISODE : -steps.EPISODE])
+    store.drop_episodes(store.episodes(ids=ids[steps.EPISODE : -steps.EPISODE]))
     assert store.stats()["live_bytes"] < before / 2
 
 
@@ -184,7 +184,7 @@ def test_a_drop_on_a_full_disk_goes_without_freeing_frames(path, kind):
     ids = create_with_frames(path)
     with replaydb.open(path) as store:
         use_up(path.parent)
-        assert store.drop_episodes(ids[steps.EPISODE : -steps.EPISODE]) == len(ids) - len(KEPT)
+        assert store.drop_episodes(store.episodes(ids=ids[steps.EPISODE : -steps.EPISODE])) == len(ids) - len(KEPT)
         assert steps.keys_of(store) == KEPT
     effort.counts["full file systems"] += 1
     assert replaydb.verify(path, full=True)["problems"] == []

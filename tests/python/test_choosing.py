@@ -89,9 +89,11 @@ def test_steps_that_go_are_left_out_of_an_epoch_also_from_queued_batches(open_st
     ids = labelled(store)
     epoch = store.epoch(7, prefetch=4)
     first = set(next(epoch).ids.tolist())
-    {"evicted": lambda: labelled(store, 50), "dropped": lambda: store.drop_episodes(ids[:50]), "cleared": store.clear}[
-        how
-    ]()
+    {
+        "evicted": lambda: labelled(store, 50),
+        "dropped": lambda: store.drop_episodes(store.episodes(ids=ids[:50])),
+        "cleared": store.clear,
+    }[how]()
     rest = list(epoch)
     kept = set() if how == "cleared" else set(ids[50:].tolist()) - first
     assert sorted(step_id for batch in rest for step_id in batch.ids.tolist()) == sorted(kept)
@@ -173,7 +175,7 @@ def test_a_view_goes_to_another_process(store, method):
 
 def test_a_forked_view_keeps_an_episode_whose_named_step_was_evicted(open_store):
     store = open_store(capacity=20)
-    view = store.view(episodes=labelled(store, 20)[:1])
+    view = store.view(episodes=store.episodes(ids=labelled(store, 20)[:1]))
     labelled(store, 7)
     store.flush()
     child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(len(view)))
@@ -186,7 +188,7 @@ def test_a_view_finds_an_episode_that_is_committed_later(open_store):
     store = open_store(capacity=100, commit_interval=1000)
     labelled(store, 10)
     store.flush()
-    view = open_store(mode="r").view(episodes=labelled(store, 10)[:1])
+    view = open_store(mode="r").view(episodes=store.episodes(ids=labelled(store, 10)[:1]))
     assert len(view) == 0
     store.flush()
     assert len(view) == 10
@@ -252,7 +254,7 @@ def test_an_epoch_gives_no_step_twice_beside_other_writers(open_store):
 
 def test_an_epoch_does_not_end_early_when_the_file_is_rewritten(open_store, path):
     with open_store(capacity=120) as store:
-        store.drop_episodes(labelled(store)[50])
+        store.drop_episodes(store.episodes(ids=labelled(store)[50]))
     epoch = open_store(mode="r").epoch(2, prefetch=0)
     next(epoch)
     replaydb.compact(path)
@@ -283,7 +285,7 @@ def test_frequencies(open_store, alpha, chosen):
         store.update(ids[100:104], third=[0, 1, 1, 0])
         kept[100:104] = True, False, False, True
     if chosen != "view":
-        store.drop_episodes(ids[[55, 61, 150]])
+        store.drop_episodes(store.episodes(ids=ids[[55, 61, 150]]))
         kept &= ~np.isin(t // 10, [5, 6, 15])
     if alpha:
         store.update_priorities(ids, priorities)
@@ -308,11 +310,11 @@ def test_rare_windows_keep_to_the_view_and_avoid_dropped_steps(open_store, acros
     ids = store.extend(obs=t, odd=t % 2, done=np.where(long, t % 50 == 49, True))
     store.flush()
     if across:
-        store.drop_episodes(ids[~long & (t % 25 == 0)])
-        store.drop_episodes(ids[~long & (np.roll(long, 1) | np.roll(long, -1))])
+        store.drop_episodes(store.episodes(ids=ids[~long & (t % 25 == 0)]))
+        store.drop_episodes(store.episodes(ids=ids[~long & (np.roll(long, 1) | np.roll(long, -1))]))
     view = store.view(where=[("odd", "==", 1)])
     store.sample_sequences(8, 45, across_episodes=across)
-    store.drop_episodes(ids[600 * 50])
+    store.drop_episodes(store.episodes(ids=ids[600 * 50]))
     firsts = [*range(500, 506), *(range(15000, 15056) if across else [*range(15000, 15006), *range(15050, 15056)])]
     for source, starts in ((store, firsts), (view, firsts[1::2]), (store, firsts)):
         assert_uniform(source.sample_sequences(30_000, 45, across_episodes=across, fields=[]).ids[:, 0], starts)

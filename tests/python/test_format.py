@@ -80,7 +80,7 @@ def write_changes(path):
         store.update(np.tile(ids, 6000), reward=np.tile(t, 6000))
         store.flush()
         store.update(ids[:2], reward=-1, task="lift", note=["a", "b"])
-        store.drop_episodes(ids[10])
+        store.drop_episodes(store.episodes(ids=ids[10]))
         store.checkpoint("changed")
     replaydb.compact(path)
 
@@ -97,7 +97,7 @@ def write_holes(path):
     with replaydb.open(f"{path}.full", capacity=30, mode="x") as store:
         ids = [store.add(clip_step(t)) for t in range(20)]
     with replaydb.open(store.path) as store:
-        store.drop_episodes(ids[1:-1])
+        store.drop_episodes(store.episodes(ids=ids[1:-1]))
     replaydb.copy(store.path, path)
     shutil.rmtree(store.path)
 

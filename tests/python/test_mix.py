@@ -63,6 +63,55 @@ def test_ids_are_unique_and_route_priorities_home(sources):
     assert batch.weights == pytest.approx((batch["obs"] // 100 * 100 + 1) / (batch["obs"] + 1))
 
 
+ID_CALLS = {
+    "get": lambda store, ids: store.get(ids),
+    "get_sequences": lambda store, ids: store.get_sequences(ids, 2),
+    "priorities": lambda store, ids: store.priorities(ids),
+    "episodes": lambda store, ids: store.episodes(ids=ids),
+    "update": lambda store, ids: store.update(ids, reward=-1.0),
+    "update_priorities": lambda store, ids: store.update_priorities(ids, 9.0),
+    "a view's update": lambda store, ids: store.view().update(ids, reward=-1.0),
+    "a view's update_priorities": lambda store, ids: store.view().update_priorities(ids, 9.0),
+}
+
+
+def assert_unchanged(sources):
+    for store in sources.values():
+        assert store.stats()["total_mass"] == 10 and (store[:]["reward"] >= 0).all()
+
+
+@pytest.mark.parametrize("call", ID_CALLS)
+@pytest.mark.parametrize("shares", [(1,), (1, 1)], ids=str)
+def test_a_store_refuses_the_ids_of_its_mix(sources, shares, call):
+    batch = mixed(sources, *shares).sample(8)
+    with pytest.raises(ValueError, match="is of a mix"):
+        ID_CALLS[call](sources["a"], [*sources["a"][:2].ids.tolist(), *batch.ids[batch.source == "a"].tolist()])
+    assert_unchanged(sources)
+
+
+@pytest.mark.parametrize("call", ["update", "update_priorities"])
+def test_a_mix_refuses_the_ids_of_a_store_and_of_other_mixes(sources, call):
+    inner = mixed(sources, 1, 1)
+    outer = replaydb.mix({"a": (inner, 1), "b": (sources["c"], 1)})
+    swapped = replaydb.mix({name: (sources[name], 1) for name in "ba"})
+    drawn = {source: source.sample(8).ids for source in (sources["a"], inner, outer, swapped)}
+    for mix in (inner, outer, swapped):
+        for ids in [ids for source, ids in drawn.items() if source is not mix] + [drawn[mix].astype(np.int32)]:
+            with pytest.raises(ValueError, match="not of this mix"):
+                ID_CALLS[call](mix, ids)
+    assert_unchanged(sources)
+
+
+def test_ids_reach_their_steps_through_a_nested_mix_that_is_unpickled_or_has_other_shares(sources):
+    def nested(*shares):
+        return replaydb.mix({"old": (mixed(sources, *shares), 1), "new": (sources["c"], 1)})
+
+    batch = pickle.loads(pickle.dumps(nested(1, 1))).sample(12, seed=0)
+    assert nested(1, 5).update(batch.ids, reward=-1.0) == len(set(batch["obs"]))
+    changed = [obs for store in sources.values() for obs in store[:]["obs"][store[:]["reward"] < 0]]
+    assert set(changed) == set(batch["obs"])
+
+
 def test_a_bad_priority_changes_no_source(sources):
     both = mixed(sources, 1, 1)
     batch = both.sample(20)

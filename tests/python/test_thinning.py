@@ -46,7 +46,7 @@ def test_a_run_that_drops_most_episodes_takes_the_disk_of_the_rest(open_store, t
             key = env * 1_000_013 + t
             step = add(store, key, env)
             if key % LENGTH == LENGTH - 1 and key // LENGTH % 10:
-                store.drop_episodes(step)
+                store.drop_episodes(store.episodes(ids=step))
                 reader = reader or open_store(mode="r")
                 if len(reader):
                     assert_identical((batch := reader.sample(1))["obs"][0], frame(batch["key"][0]))
@@ -69,7 +69,7 @@ def test_dropped_steps_do_not_push_live_ones_out_of_max_disk(open_store, idle):
     for key in range(4000):
         step = add(store, key)
         if key % LENGTH == LENGTH - 1 and key > 2 * LENGTH:
-            store.drop_episodes(step)
+            store.drop_episodes(store.episodes(ids=step))
     assert check(store) == [*idle, *range(2 * LENGTH)]
 
 
@@ -80,7 +80,7 @@ def test_dropped_frames_that_take_no_room_are_not_worth_a_copy(open_store):
         failures += store.extend(obs=np.zeros((200, 8192), np.uint8), done=np.arange(200) == 199).tolist()
     store.flush()
     before = directory_bytes(store.path)
-    assert store.drop_episodes(failures) == 2000
+    assert store.drop_episodes(store.episodes(ids=failures)) == 2000
     assert directory_bytes(store.path) < 1.2 * before
 
 
@@ -90,12 +90,12 @@ def test_later_steps_keep_the_dropped_frames_and_keys_that_they_need(open_store)
     ids = [add(other, key) for key in range(8 * LENGTH)]
     other.flush()
     before = store.stats()["live_bytes"]
-    assert store.drop_episodes(ids) == len(ids)
+    assert store.drop_episodes(store.episodes(ids=ids)) == len(ids)
     assert store.stats()["live_bytes"] < before / 3
     for key in range(8 * LENGTH, 16 * LENGTH):
         ids.append(add(other, key))
     other.close()
-    store.drop_episodes(ids[10 * LENGTH :])
+    store.drop_episodes(store.episodes(ids=ids[10 * LENGTH :]))
     assert store.stats()["live_bytes"] < before / 2
     assert check(store) == list(range(8 * LENGTH, 10 * LENGTH))
 
@@ -106,7 +106,7 @@ def test_frames_that_fill_several_segments(open_store):
     store.close()
     store = open_store()
     before = store.stats()["live_bytes"]
-    assert store.drop_episodes(ids[5]) == LENGTH
+    assert store.drop_episodes(store.episodes(ids=ids[5])) == LENGTH
     assert store.stats()["live_bytes"] < before / 2
     assert check(store, side=600) == [37, 38, 39, 80, 81, 82]
 
@@ -116,7 +116,7 @@ def test_jpeg_frames(open_store):
     ids = [store.add(obs=scene(t, 120, 160), done=t % 50 == 49) for t in range(300)]
     store.flush()
     wanted, before = store.get(ids[50:100])["obs"], store.stats()["live_bytes"]
-    store.drop_episodes(ids[:50] + ids[100:])
+    store.drop_episodes(store.episodes(ids=ids[:50] + ids[100:]))
     assert store.stats()["live_bytes"] < before / 3
     assert_identical(store[:]["obs"], wanted)
 
@@ -129,7 +129,7 @@ def test_checkpoints_and_copies_keep_their_steps(open_store, tmp_path):
     held = store.stats()["live_bytes"]
     ids += [add(store, key) for key in range(10 * LENGTH, 20 * LENGTH)]
     replaydb.copy(store.path, tmp_path / "copy")
-    store.drop_episodes(ids[LENGTH:])
+    store.drop_episodes(store.episodes(ids=ids[LENGTH:]))
     assert held < store.stats()["live_bytes"] < 1.3 * held  # what the checkpoint holds is not written again
     np.testing.assert_allclose(store.priorities(ids[:LENGTH]), np.arange(LENGTH) + 1, rtol=1e-4)
     replaydb.copy(store.path, tmp_path / "copy")
@@ -150,6 +150,6 @@ def test_a_damaged_frame_does_not_stop_a_drop(open_store):
     assert b"step 1" in data
     (store.path / "data.mdb").write_bytes(data.replace(b"step 1", b"step 2"))
     store = open_store()
-    assert store.drop_episodes(ids[LENGTH:]) == 9 * LENGTH
+    assert store.drop_episodes(store.episodes(ids=ids[LENGTH:])) == 9 * LENGTH
     with pytest.raises(replaydb.CorruptError):
         store[:]

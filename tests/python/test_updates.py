@@ -235,9 +235,9 @@ def test_dropped_steps_leave_room_and_compact_frees_their_space(open_store, path
     ids = store.extend(t=np.arange(400), x=rng.random((400, 2000)), done=np.arange(400) % 100 == 99)
     other = open_store()
     store.checkpoint("held")  # so that the drop frees no frames itself
-    assert store.drop_episodes([list(store.episodes())[1], ids[250]]) == 200
+    assert store.drop_episodes([list(store.episodes())[1], *store.episodes(ids=ids[250])]) == 200
     store.drop_checkpoint("held")
-    assert store.drop_episodes(ids[250]) == 0
+    assert store.drop_episodes(store.episodes(ids=ids[250])) == 0
     assert len(other) == 200 and store.stats()["episodes"] == 2
     with pytest.raises(replaydb.NotFoundError, match="dropped"):
         store.get(ids[100])
@@ -267,7 +267,7 @@ def test_queued_batches_have_no_dropped_step(store):
     ids = store.extend(t=np.arange(20), done=np.arange(20) == 9)
     with store.batches(50) as batches:
         next(batches)
-        store.drop_episodes(ids[0])
+        store.drop_episodes(store.episodes(ids=ids[0]))
         assert all(next(batches)["t"].min() >= 10 for _ in range(4))
 
 

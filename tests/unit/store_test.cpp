@@ -19,7 +19,9 @@ TEST_F(Stores, HandlesFollowDropsThatFreeFrames) {
     store.flush();
     ASSERT_TRUE(noise_matches(reader.sample(16)));
     const uint64_t before = store.stats().live_bytes;
-    ASSERT_EQ(store.drop_episodes(store.slice(10 - steps, INT64_MAX).ids.as<int64_t>()), steps - 10);
+    const Batch newest = store.slice(10 - steps, INT64_MAX);
+    const std::span ids = newest.ids.as<int64_t>();
+    ASSERT_EQ(store.drop_episodes(store.episodes({.ids = std::vector(ids.begin(), ids.end())})), steps - 10);
     ASSERT_TRUE(steps < 50 || store.stats().live_bytes < before);
     ASSERT_TRUE(noise_matches(reader.slice(0, INT64_MAX)));
   }

@@ -92,7 +92,7 @@ TEST_F(Threads, UpdateDropAndChooseAtOnce) {
   for (int64_t t = 100; t < 500; ++t) {
     add_step(store, t);
     if (t % 100 == 99) {
-      EXPECT_EQ(store.drop_episodes(store.slice(-1, INT64_MAX).ids.as<int64_t>()), 10U);
+      EXPECT_EQ(store.drop_episodes(store.episodes({.numbers = std::vector<int64_t>{-1}})), 10U);
     }
   }
   adding = false;

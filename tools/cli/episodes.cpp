@@ -29,24 +29,23 @@ struct EpisodesArguments : Arguments {
   std::vector<std::string> columns;
 };
 
-bool passes_filters(const EpisodesArguments& args, const std::optional<View>& view, const Episode& episode) {
+bool passes_filters(const EpisodesArguments& args, const Episode& episode) {
   return episode.length >= args.min_length && episode.length <= args.max_length &&
          (!args.min_return || episode.total_reward >= *args.min_return) &&
          (!args.max_return || episode.total_reward <= *args.max_return) &&
          (!args.stream || episode.stream == *args.stream) && (!args.complete || episode.complete) &&
          (args.endings.empty() ||
-          std::ranges::find(args.endings, ending_name(episode)) != args.endings.end()) &&
-         (!view || view->meets(episode));
+          std::ranges::find(args.endings, ending_name(episode)) != args.endings.end());
 }
 
 struct RankedEpisode {
   std::tuple<bool, double, int64_t> rank;  // NaN goes last, and the id breaks ties
-  NumberedEpisode episode;
+  Episode episode;
 
   bool operator<(const RankedEpisode& other) const { return rank < other.rank; }
 };
 
-RankedEpisode ranked(const EpisodesArguments& args, const NumberedEpisode& episode) {
+RankedEpisode ranked(const EpisodesArguments& args, const Episode& episode) {
   double key = episode.total_reward;
   if (args.sort == "episode") key = static_cast<double>(episode.number);
   if (args.sort == "length") key = static_cast<double>(episode.length);
@@ -55,27 +54,26 @@ RankedEpisode ranked(const EpisodesArguments& args, const NumberedEpisode& episo
   return {{false, args.reverse ? -key : key, episode.first_id}, episode};
 }
 
-using EpisodeSink = std::function<void(const NumberedEpisode&)>;
+using EpisodeSink = std::function<void(const Episode&)>;
 
-void list_sorted(const Store& store, const EpisodesArguments& args, const std::optional<View>& view,
+void list_sorted(const Store& store, const EpisodesArguments& args, const Episodes& met,
                  const EpisodeSink& emit) {
   std::optional<RankedEpisode> last;
   for (uint64_t left = args.limit; left > 0;) {
     const uint64_t wanted = std::min(left, kSortPage);
     std::vector<RankedEpisode> page;  // a heap, with the entry that goes out first on top
     page.reserve(wanted + 1);
-    for_each_episode(store, "Sorting", [&](const NumberedEpisode& episode) {
-      const RankedEpisode entry = ranked(args, episode);
-      if (!passes_filters(args, view, episode) || (last && !(*last < entry))) return true;
-      if (page.size() == wanted && page.front() < entry) return true;
+    for (Episodes episodes = walk_episodes(store, "Sorting", met); const auto episode = episodes.next();) {
+      const RankedEpisode entry = ranked(args, *episode);
+      if (!passes_filters(args, *episode) || (last && !(*last < entry))) continue;
+      if (page.size() == wanted && page.front() < entry) continue;
       page.push_back(entry);
       std::push_heap(page.begin(), page.end());
       if (page.size() > wanted) {
         std::pop_heap(page.begin(), page.end());
         page.pop_back();
       }
-      return true;
-    });
+    }
     std::sort_heap(page.begin(), page.end());
     for (const RankedEpisode& entry : page) emit(entry.episode);
     if (page.size() < wanted) return;
@@ -85,16 +83,16 @@ void list_sorted(const Store& store, const EpisodesArguments& args, const std::o
 }
 
 void list_episodes(const Store& store, const EpisodesArguments& args, const EpisodeSink& emit) {
-  const auto view = args.choice.empty() ? std::nullopt : std::optional(view_where(store, args.choice));
-  if (args.sort != "episode" || args.reverse) return list_sorted(store, args, view, emit);
-  uint64_t left = args.limit;
-  for_each_episode(store, nullptr, [&](const NumberedEpisode& episode) {
-    if (left > 0 && passes_filters(args, view, episode)) {
-      emit(episode);
-      --left;
-    }
-    return left > 0;
-  });
+  const Episodes met = episodes_where(store, args.choice);
+  if (args.sort != "episode" || args.reverse) return list_sorted(store, args, met, emit);
+  Episodes episodes = walk_episodes(store, nullptr, met);
+  for (uint64_t left = args.limit; left > 0;) {
+    const auto episode = episodes.next();
+    if (!episode) return;
+    if (!passes_filters(args, *episode)) continue;
+    emit(*episode);
+    --left;
+  }
 }
 
 // What --column shows of an episode's last step, a text for each field.
@@ -133,7 +131,7 @@ void run_episodes(const EpisodesArguments& args) {
   bool started = false;
   if (args.json) {
     const std::string start = fmt::format(R"({{"total":{},"episodes":[)", store.stats().episodes);
-    list_episodes(store, args, [&](const NumberedEpisode& episode) {
+    list_episodes(store, args, [&](const Episode& episode) {
       print_raw(std::exchange(started, true) ? "," : start);
       print_raw("\n");
       print_json_start(episode_json(episode, episode.number));
@@ -158,7 +156,7 @@ void run_episodes(const EpisodesArguments& args) {
   std::vector<std::string> headings;
   headings.reserve(columns.size());
   for (const FieldInfo& field : columns) headings.push_back(printable(field.field.name));
-  list_episodes(store, args, [&](const NumberedEpisode& episode) {
+  list_episodes(store, args, [&](const Episode& episode) {
     if (!std::exchange(started, true)) {
       print_raw(fmt::format(kRow, "episode", "length", "return", "ending", "complete", "stream", "first id",
                             with_columns("last step", headings)));

@@ -28,7 +28,7 @@ PruneResult prune_if_confirmed(const PruneArguments& args) {
   refuse_live_writer(args, described);
   PruneOptions rules = args.rules;
   if (!args.choice.empty())
-    rules.episodes = chosen_episodes(open_to_read(args.store, described), args.choice);
+    rules.episodes = ids_to_drop(chosen_episodes(open_to_read(args.store, described), args.choice));
   if (args.dry_run || args.yes) return prune_with_bar(args.store, rules, args.dry_run);
   const auto start = Clock::now();
   const PruneResult preview = prune_with_bar(args.store, rules, true);
@@ -77,7 +77,7 @@ void add_prune(CLI::App& app) {
             "Drop episodes of fewer than N steps");
   add_episode_option(command, args.choice,
                      "Drop this episode, by its number in 'replaydb episodes'; may be repeated");
-  add_where_option(command, args.choice, "Drop episodes with a step that meets, say, 'collision==true'");
+  add_where_option(command, args.choice, "Drop episodes that meet, say, 'success==false'");
 }
 
 }  // namespace replaydb::cli

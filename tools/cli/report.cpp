@@ -37,7 +37,7 @@ std::string episode_sections(const Store& store, const EpisodeSummary& summary, 
                     Histogram::Scale::whole_numbers);
   double earliest = std::numeric_limits<double>::max();
   double latest = 0;
-  for_each_episode(store, "Drawing", [&](const NumberedEpisode& episode) {
+  for_each_episode(store, "Drawing", [&](const Episode& episode) {
     if (summary.complete_only && !episode.complete) return true;
     returns.add(episode.number, episode.total_reward);
     lengths.add(static_cast<double>(episode.length));
@@ -119,7 +119,7 @@ std::string checkpoint_section(const Info& store) {
                       html_table({"name", "made", "steps", "stored", "beyond live"}, rows));
 }
 
-std::string frames_section(const Store& store, const char* heading, const NumberedEpisode& episode,
+std::string frames_section(const Store& store, const char* heading, const Episode& episode,
                            const std::optional<FieldInfo>& picture) {
   const std::string note =
       fmt::format("Episode {}: return {}, {}, {}.", episode.number, format_real(episode.total_reward),
@@ -164,7 +164,7 @@ void run_report(const ReportArguments& args) {
                                         checkpoint_section(described) + frames));
 
   if (!args.json) return print_line(fmt::format("Wrote {}.", args.output));
-  const auto extreme = [](const std::optional<NumberedEpisode>& episode) {
+  const auto extreme = [](const std::optional<Episode>& episode) {
     return episode ? episode_json(*episode, episode->number) : Json();
   };
   print_json({{"output", args.output},

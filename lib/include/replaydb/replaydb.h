@@ -1,6 +1,7 @@
 #pragma once
 
 #include "replaydb/batch.h"
+#include "replaydb/episode.h"
 #include "replaydb/error.h"
 #include "replaydb/field.h"
 #include "replaydb/maintenance.h"

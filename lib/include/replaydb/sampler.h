@@ -129,7 +129,8 @@ struct MixSource {
   double share = 1;
 };
 
-// Draws exact shares of each batch from several sources. An id is `source's id * sources + source's index`.
+// Draws exact shares of each batch from several sources. Its ids are its own: a store, or a mix of other
+// names, throws std::invalid_argument for them, as the mix does for theirs.
 // Unless a call brings a seed, the first source's random state is used.
 Sampler mix(std::vector<MixSource> sources);
 

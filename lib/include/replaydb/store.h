@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "replaydb/batch.h"
+#include "replaydb/episode.h"
 #include "replaydb/field.h"
 #include "replaydb/sampler.h"
 #include "replaydb/units.h"
@@ -19,7 +20,7 @@
 namespace replaydb {
 
 enum class Mode {
-  append,  // opens, or creates when a capacity or max_disk is given
+  append,  // opens, or creates when a capacity (or kUnlimited) or max_disk is given
   create,  // throws ExistsError if a store is there
   read,
 };
@@ -73,22 +74,6 @@ struct Checkpoint {
   uint64_t serial = 0;  // tells checkpoints of the same name apart
 };
 
-enum class Ending { open, cut, ended };
-
-// A description; Store::read gives the steps.
-struct Episode {
-  int64_t first_id = 0;
-  uint64_t position = 0;  // of its first stored step, when it was found
-  uint64_t length = 0;
-  int64_t stream = 0;
-  bool complete = false;  // stored from its start to an end flag
-  Ending ending = Ending::open;
-  bool terminated = false;  // it ended, and not by a field named "truncated" alone
-  double total_reward = 0;  // over all steps, agents and reward fields; of several, NaN counts as absent
-  double time = 0;          // Unix seconds of its last step
-  int64_t last_id = 0;
-};
-
 enum class Operator { equal, not_equal, less, less_equal, greater, greater_equal, in };
 Operator parse_operator(std::string_view text);  // "==", "!=", "<", "<=", ">", ">=" or "in"
 
@@ -102,17 +87,27 @@ struct Clause {
 };
 
 struct ViewOptions {
-  std::vector<Clause> where{};                     // all must hold
-  std::optional<std::vector<int64_t>> episodes{};  // each by the id of any of its steps
+  std::vector<Clause> where{};  // all must hold
+  std::optional<Episodes> episodes{};
+};
+
+// An episode is chosen if it meets all of these.
+struct EpisodeOptions {
+  std::vector<Clause> where{};
+  std::optional<Match> match{};                   // by default any, but then see ids_to_drop()
+  std::optional<std::vector<int64_t>> numbers{};  // -1 is the newest; one out of range throws NotFoundError
+  std::optional<std::vector<int64_t>> ids{};      // of any of its steps; those that are gone are skipped
 };
 
 // The steps of a store that meet some conditions. It follows later adds, updates and evictions, and keeps the
 // handle alive. Thread-safe; copies are the same view.
 class View : public Sampler {
  public:
-  // As the store's, but only of the episodes that have a step in the view.
-  [[nodiscard]] std::optional<Episode> next_episode(const std::optional<Episode>& previous = {}) const;
-  [[nodiscard]] bool meets(const Episode& episode) const;
+  // As the store's, with being in the view as the condition.
+  [[nodiscard]] Episodes episodes(std::optional<Match> match = {}) const;
+  [[nodiscard]] std::optional<Episode> next_episode(const std::optional<Episode>& previous = {},
+                                                    std::optional<Match> match = {}) const;
+  [[nodiscard]] bool meets(const Episode& episode, Match match = Match::any) const;
   // They make the same view of another handle, also where the episodes' first steps are gone.
   [[nodiscard]] ViewOptions options() const;
 
@@ -157,8 +152,9 @@ class Store : public Sampler {
   // Adds an optional field, which older steps lack until they are updated. It needs a dtype; its shape is
   // by default (). For a field that is there already, it does nothing.
   void add_field(const Field& field) const;
-  // Drops the steps that the episodes of these ids have now, and returns how many. It is durable on return.
-  uint64_t drop_episodes(std::span<const int64_t> ids) const;
+  // Drops the steps that the episodes have now, and returns how many. It is durable on return. It drops
+  // nothing if ids_to_drop() refuses an episode.
+  uint64_t drop_episodes(Episodes episodes, std::optional<Match> match = {}) const;
   [[nodiscard]] View view(ViewOptions options) const;
 
   // By position: 0 is the oldest step and -1 the newest.
@@ -170,7 +166,10 @@ class Store : public Sampler {
   Batch get_sequences(std::span<const int64_t> ids, int64_t length, bool across_episodes = false,
                       const FieldNames& fields = {}) const;
 
-  // Episodes in the order of their first steps: the first one, or the one after `previous`.
+  // In the order of their first steps. Episodes that numbers or ids name are found at once, and others
+  // lazily.
+  [[nodiscard]] Episodes episodes(const EpisodeOptions& options = {}) const;
+  // The first episode, or the one after `previous`.
   [[nodiscard]] std::optional<Episode> next_episode(const std::optional<Episode>& previous = {}) const;
   // The episode that holds a step.
   [[nodiscard]] Episode episode_of(int64_t id) const;

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from replaydb import _arguments, _core
 from replaydb._batch import Batch
 from replaydb._sampler import Names
+
+Match = Literal["any", "all", "last"] | None
 
 
 class Episode:
@@ -24,6 +26,11 @@ class Episode:
 
     def __len__(self) -> int:
         return self._episode.length
+
+    @property
+    def number(self) -> int:
+        """As `replaydb episodes` printed it when the search began: 0 is the oldest stored episode."""
+        return self._episode.number
 
     @property
     def complete(self) -> bool:
@@ -51,27 +58,30 @@ class Episode:
         return f"<replaydb.Episode of {len(self)} steps, {'complete' if self.complete else 'incomplete'}>"
 
 
-def each_episode(store: _core.Store, source: _core.Store | _core.View) -> Iterator[Episode]:
-    found = None
-    while (found := source.next_episode(found)) is not None:
+def each_episode(store: _core.Store, episodes: _core.Episodes) -> Iterator[Episode]:
+    while (found := episodes.next()) is not None:
         yield Episode(store, found)
 
 
-def episode_ids(store: _core.Store, episodes: Any) -> NDArray[np.int64]:
-    """Ids that name those episodes. An Episode gives both its ends, since either may be gone."""
-    if isinstance(episodes, np.ndarray) and episodes.dtype == object:
-        episodes = list(episodes.flat)
-    if isinstance(episodes, Episode) or hasattr(episodes, "shape") or not isinstance(episodes, Iterable):
-        episodes = [episodes]
-    ids: list[int] = []
-    for episode in episodes:
+def check_match(match: Match) -> Match:
+    if match is not None and not isinstance(match, str):
+        raise TypeError(f"match must be 'any', 'all' or 'last', got {match!r}")
+    return match
+
+
+def unwrap_episodes(store: _core.Store, episodes: Any) -> Iterator[_core.Episode]:
+    """Takes one Episode of the store, or several."""
+    if hasattr(episodes, "shape"):
+        episodes = _arguments.to_numpy(episodes).flat
+    for episode in episodes if isinstance(episodes, Iterable) and not isinstance(episodes, str) else [episodes]:
         if not isinstance(episode, Episode):
-            ids += _arguments.integers("episodes that are no Episode", episode).tolist()
-        elif episode._store.path() != store.path():
+            raise TypeError(
+                f"episodes must be Episode objects, got {episode!r}; "
+                "pass store.episodes(ids=...) or store.episodes(numbers=...)"
+            )
+        if episode._store.path() != store.path():
             raise ValueError(f"{episode!r} is of another store, {os.fsdecode(episode._store.path())!r}")
-        else:
-            ids += episode._episode.first_id, episode._episode.last_id
-    return np.array(ids, np.int64)
+        yield episode._episode
 
 
 class Checkpoint:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pathlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -16,9 +16,9 @@ from replaydb._arguments import Amount, Path
 from replaydb._batch import Batch, map_arrays, register_collate
 from replaydb._core import Field as Declaration
 from replaydb._field import Field, Limiter, declare, describe
-from replaydb._records import Checkpoint, Episode, each_episode, episode_ids
+from replaydb._records import Checkpoint, Episode, Match, check_match, each_episode, unwrap_episodes
 from replaydb._sampler import Names, Offsets, Sampler
-from replaydb._view import View, Where
+from replaydb._view import View, Where, parse_where
 
 Step = Mapping[str, Any]
 
@@ -135,9 +135,13 @@ class Store(Sampler):
         """Adds an optional field, which older steps lack until `update` gives them one."""
         self._core.add_field(declare({name: field})[0])
 
-    def drop_episodes(self, episodes: Any) -> int:
-        """Drops the steps that these episodes have now, and returns how many. Each is an Episode or any of its ids."""
-        return self._core.drop_episodes(episode_ids(self._core, episodes))
+    def drop_episodes(self, episodes: Episode | Iterable[Episode], *, match: Match = None) -> int:
+        """Drops the steps that these episodes have now, and returns how many.
+
+        If a condition chose an episode and only some of its steps meet it, nothing is dropped and ValueError is
+        raised, unless `match` was given here or to `episodes`.
+        """
+        return self._core.drop_episodes(unwrap_episodes(self._core, episodes), check_match(match))
 
     def flush(self) -> None:
         """Returns when every earlier step, update and priority is durable."""
@@ -176,18 +180,26 @@ class Store(Sampler):
             self._core.get_sequences(starts, length, bool(across_episodes), _arguments.names(fields)), ids.shape
         )
 
-    def view(self, *, where: Where = None, episodes: Any = None) -> View:
+    def view(self, *, where: Where = None, episodes: Episode | Iterable[Episode] | None = None) -> View:
         """The steps that meet all of `where`, such as `[("success", "==", True)]`, and are of those episodes."""
-        return View(self, where, episodes)
+        return View(self, where, None if episodes is None else unwrap_episodes(self._core, episodes))
 
     def priorities(self, ids: Any) -> Any:
         """The steps' priorities, to float32 precision; NaN for an id that is gone."""
         ids = _arguments.to_numpy(ids)
         return np.array(self._core.priorities(_arguments.integers("ids", ids))).reshape(ids.shape)
 
-    def episodes(self) -> Iterator[Episode]:
-        """The episodes, lazily, in the order of their first steps."""
-        return each_episode(self._core, self._core)
+    def episodes(
+        self, *, where: Where = None, match: Match = None, numbers: Any = None, ids: Any = None
+    ) -> Iterator[Episode]:
+        """The episodes that meet all the arguments, lazily, in the order of their first steps.
+
+        Any step of an episode must meet `where`, or as `match` says, all its steps or the last. `numbers` are as
+        `Episode.number`, and `ids` are those of any of the episodes' steps.
+        """
+        numbers = None if numbers is None else _arguments.integers("numbers", _listed(numbers))
+        ids = None if ids is None else _arguments.integers("ids", _listed(ids))
+        return each_episode(self._core, self._core.episodes(parse_where(where), check_match(match), numbers, ids))
 
     def wait(self, min_size: Amount, timeout: float | None = None) -> None:
         """Blocks until the store holds `min_size` steps, or raises TimeoutError."""
@@ -283,6 +295,11 @@ def _reopen(path: bytes, fields: dict[str, Field], settings: dict[str, Any], ori
     if origin not in (None, os.getpid()) and settings["seed"] is not None:
         settings["seed"] ^= os.getpid() << 32
     return Store(path, declare(fields), settings)
+
+
+def _listed(integers: Any) -> Any:
+    """NumPy makes no array of a set's or a generator's items."""
+    return list(integers) if isinstance(integers, Iterable) and not hasattr(integers, "shape") else integers
 
 
 def _shaped(batch: Batch, shape: tuple[int, ...]) -> Batch:

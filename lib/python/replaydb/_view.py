@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from replaydb import _arguments, _core
-from replaydb._records import Episode, each_episode, episode_ids
+from replaydb._records import Episode, Match, check_match, each_episode
 from replaydb._sampler import Sampler
 
 if TYPE_CHECKING:
@@ -24,19 +24,18 @@ class View(Sampler):
 
     _core: _core.View
 
-    def __init__(self, store: Store, where: Where, episodes: Any) -> None:
-        if where is not None and not isinstance(where, Iterable):
-            raise TypeError(f"{_USAGE}, got {where!r}")
-        clauses = [] if where is None else [_clause(clause) for clause in where]
+    def __init__(self, store: Store, where: Where, episodes: Iterable[Any] | None) -> None:
+        if isinstance(episodes, list) and episodes and isinstance(episodes[0], int):
+            # Earlier releases pickled a view's episodes as ids.
+            episodes = iter(store._core.episodes([], None, None, np.array(episodes, np.int64)).next, None)
+        clauses = parse_where(where)
         self._store = store
         self._where = [(field, test, values if test == "in" else values[0]) for field, test, values in clauses]
-        self._core = store._core.view(
-            clauses, None if episodes is None else episode_ids(store._core, episodes).tolist()
-        )
+        self._core = store._core.view(clauses, episodes)
 
-    def episodes(self) -> Iterator[Episode]:
-        """Those that have a step in the view, whole."""
-        return each_episode(self._store._core, self._core)
+    def episodes(self, *, match: Match = None) -> Iterator[Episode]:
+        """The whole episodes that have any step in the view, or as `match` says, all their steps or the last."""
+        return each_episode(self._store._core, self._core.episodes(check_match(match)))
 
     def __bool__(self) -> bool:
         return True
@@ -45,7 +44,13 @@ class View(Sampler):
         return f"<replaydb.View of {str(self._store.path)!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return View, (self._store, self._where, self._core.episode_ids())
+        return View, (self._store, self._where, self._core.bookmarks())
+
+
+def parse_where(where: Where) -> list[tuple[str, str, list[Any]]]:
+    if where is not None and not isinstance(where, Iterable):
+        raise TypeError(f"{_USAGE}, got {where!r}")
+    return [] if where is None else [_clause(clause) for clause in where]
 
 
 def _clause(clause: Any) -> tuple[str, str, list[Any]]:

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "base/waiting.h"
+#include "sampling/per_process.h"
 #include "sampling/supply.h"
 
 namespace replaydb {
@@ -171,37 +172,33 @@ struct Batches::Impl {
   Request request;
   size_t prefetch;
   std::shared_ptr<const Supply> supply;
-  uint64_t generation = fork_generation();
-  std::unique_ptr<Prefetcher> prefetcher = std::make_unique<Prefetcher>(source, supply, prefetch);
-  uint64_t abandoned_at = 0;  // a cursor
+  PerProcess<Prefetcher> prefetcher{std::make_unique<Prefetcher>(source, supply, prefetch)};
+  std::atomic<bool> closed = false;
 
-  // In a forked child the thread is gone, and its state may be half changed.
-  bool survives_fork() {
-    if (std::exchange(generation, fork_generation()) != fork_generation() && prefetcher)
-      abandoned_at = prefetcher.release()->cursor();
-    return prefetcher != nullptr;
+  std::optional<Batch> next(auto&& remake_after_fork) {
+    require(!closed, "the iterator is closed");
+    return prefetcher.get(remake_after_fork).next();
   }
   void close() {
-    if (survives_fork()) prefetcher->stop();
+    closed = true;
+    if (Prefetcher* own = prefetcher.if_made()) own->stop();
   }
-
-  ~Impl() { survives_fork(); }
 };
 
 Batch Batches::next() {
-  if (!impl_->survives_fork()) {
-    impl_->request.seed.reset();
-    impl_->prefetcher = std::make_unique<Prefetcher>(
-        impl_->source, endless_supply(impl_->source, impl_->request), impl_->prefetch);
-  }
-  return impl_->prefetcher->next().value();
+  const auto with_another_seed = [&](const Prefetcher& /*inherited*/) {
+    Request request = impl_->request;
+    request.seed.reset();
+    return std::make_unique<Prefetcher>(impl_->source, endless_supply(impl_->source, request),
+                                        impl_->prefetch);
+  };
+  return impl_->next(with_another_seed).value();
 }
 
 std::optional<Batch> Epoch::next() {
-  if (!impl_->survives_fork())
-    impl_->prefetcher =
-        std::make_unique<Prefetcher>(impl_->source, impl_->supply, impl_->prefetch, impl_->abandoned_at);
-  return impl_->prefetcher->next();
+  return impl_->next([&](const Prefetcher& inherited) {
+    return std::make_unique<Prefetcher>(impl_->source, impl_->supply, impl_->prefetch, inherited.cursor());
+  });
 }
 
 uint64_t Epoch::size() const { return (steps_ + impl_->request.n - 1) / impl_->request.n; }

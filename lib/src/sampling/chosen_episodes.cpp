@@ -1,51 +1,203 @@
 #include "sampling/chosen_episodes.h"
 
+#include <numeric>
+
 #include "base/waiting.h"
+#include "read/generation.h"
 #include "sampling/episodes.h"
 
 namespace replaydb {
+namespace {
 
-std::vector<int64_t> ChosenEpisodes::ids() const {
-  std::vector<int64_t> all = named_;
-  all.insert(all.end(), closed_.begin(), closed_.end());
-  all.insert(all.end(), open_.begin(), open_.end());
-  std::ranges::sort(all);
-  all.erase(std::unique(all.begin(), all.end()), all.end());
+// A step that only the drafts have evicted counts, since it may come back.
+bool is_stored(const ReadView& view, const RowRef& place) {
+  return place && place.seq() >= view.version().begin_seq && !view.dropped().contains(place.seq());
+}
+
+// Whether steps may have been added and evicted since the episode was last seen.
+bool has_unseen_steps(const Episode::Tail& tail, const ReadView& view) {
+  return tail.generation != generation_of(view) || tail.seen_end_seq < view.version().begin_seq;
+}
+
+// Writers number their streams independently, and each takes its ids from blocks of its own.
+bool is_of_same_writer(const Episode::Tail& tail, uint64_t last_id, const RowHeader& header,
+                       const ReadView& view) {
+  return tail.generation == generation_of(view) && header.id >> kIdBlockBits == last_id >> kIdBlockBits;
+}
+
+}  // namespace
+
+ChosenEpisodes::ChosenEpisodes(Episodes episodes) {
+  while (const auto episode = episodes.next()) {
+    tracks_.push_back({episode->first_id, episode->last_id, episode->last_id, episode->tail,
+                       static_cast<uint32_t>(episode->stream), episode->ending == Ending::open});
+  }
+  tracks_.shrink_to_fit();
+  due_.resize(tracks_.size());
+  std::iota(due_.rbegin(), due_.rend(), 0);
+}
+
+Episodes ChosenEpisodes::episodes() const {
+  std::vector<Episode> all;
+  for (const Track& track : tracks_) {
+    Episode& episode = all.emplace_back(Episode{.first_id = track.first_id,
+                                                .stream = track.stream,
+                                                .ending = track.is_open ? Ending::open : Ending::ended,
+                                                .last_id = track.last_id,
+                                                .tail = track.tail});
+    // Another handle numbers the steps that are not committed in its own way.
+    episode.tail.seen_end_seq = std::min(episode.tail.seen_end_seq, committed_end_seq_);
+    if (is_writing_track_) episode.tail.generation = 0;  // the fork may have torn this tail
+    if (track.named_id != track.first_id && track.named_id != track.last_id)
+      all.push_back({.first_id = track.named_id, .ending = Ending::ended, .last_id = track.named_id});
+  }
   return all;
 }
 
-void ChosenEpisodes::forget_seqs() { *this = ChosenEpisodes(ids()); }
+uint64_t ChosenEpisodes::memory_bytes() {
+  return steps().memory_bytes() + tracks_.size() * (sizeof(Track) + sizeof(size_t));
+}
 
-void ChosenEpisodes::walk(Rows& rows, RowRef place) {
-  RowHeader header = rows.header(place);
-  do {
-    steps_.add(place.seq());
-    if (place.seq() % 4096 == 0) check_interrupt();
-  } while (rows.advance(place, header) != nullptr);
-  (header.is_last || rows.next(place, header) ? closed_ : open_).push_back(static_cast<int64_t>(header.id));
+void ChosenEpisodes::look_again(std::vector<size_t>& tracks) {
+  due_.insert(due_.end(), tracks.begin(), tracks.end());
+  tracks.clear();
+}
+
+void ChosenEpisodes::forget_seqs(uint64_t from) {
+  for (auto* tracks : {&growing_, &lost_, &missing_}) look_again(*tracks);
+  for (const size_t index : due_) {
+    Episode::Tail& tail = tracks_[index].tail;
+    if (tail.last_seq >= committed_end_seq_) tail.last_seq = UINT64_MAX;
+    tail.seen_end_seq = std::min(tail.seen_end_seq, committed_end_seq_);
+  }
+  seen_end_seq_ = std::min(seen_end_seq_, from);
+  if (from > 0 && steps().count(from, UINT64_MAX) == 0) return;
+  steps().remove(from, UINT64_MAX);
+  for (size_t index = 0; index < tracks_.size(); ++index) {
+    Track& track = tracks_[index];
+    if (track.tail.last_seq >= from && std::exchange(track.is_settled, false)) due_.push_back(index);
+  }
 }
 
 void ChosenEpisodes::follow(Rows& rows) {
-  if (walked_end_seq_ != rows.view().end_seq()) {
-    // walk() puts each at the back again, or among the closed.
-    for (size_t left = open_.size(); left > 0; --left) {
-      if (const RowRef last = rows.find_live(open_[left - 1])) walk(rows, last);
-      std::swap(open_[left - 1], open_.back());
-      open_.pop_back();
+  const ReadView& view = rows.view();
+  if (std::exchange(committed_end_seq_, view.committed_end_seq()) != view.committed_end_seq()) {
+    look_again(lost_);
+    look_again(missing_);
+  }
+  if (seen_end_seq_ != view.end_seq()) look_again(growing_);
+  for (; !due_.empty(); due_.pop_back()) look_up(rows, due_.back());
+  if (seen_end_seq_ != view.end_seq() && !lost_.empty()) search_for_lost(rows);
+  seen_end_seq_ = view.end_seq();
+  steps().remove(0, view.version().begin_seq / StepSet::kChunkSteps * StepSet::kChunkSteps);
+}
+
+void ChosenEpisodes::look_up(Rows& rows, size_t index) {
+  const ReadView& view = rows.view();
+  Track& track = tracks_[index];
+  for (const int64_t id : {track.last_id, track.named_id, track.first_id}) {
+    const RowRef place = rows.find(id);
+    if (is_stored(view, place)) return walk(rows, index, place);
+    // What follows a dropped episode is an episode of its own.
+    if (place && view.dropped().contains(place.seq())) track.is_open = false;
+  }
+  const bool is_same_generation = track.tail.generation == generation_of(view);
+  if (is_same_generation ? view.dropped().contains(track.tail.last_seq) : began_with_clear(view))
+    track.is_open = false;
+  (track.is_open ? lost_ : missing_).push_back(index);
+}
+
+// Steps join in their episode's order, so a walk that failed leaves no step out before one that has joined.
+void ChosenEpisodes::walk(Rows& rows, size_t index, RowRef place) {
+  if (!steps_.contains(place.seq())) place = first_of_episode(rows, place);
+  RowHeader header = rows.header(place);
+  uint64_t walked = 0;
+  do {
+    if (!steps_.contains(place.seq())) first_joined_ = std::min(first_joined_, place.seq());
+    steps_.add(place.seq());
+    if (++walked % kRowsPerInterruptCheck == 0) check_interrupt();
+  } while (rows.advance(place, header) != nullptr);
+  const bool is_open = !header.is_last && !rows.next(place, header);
+  if (is_open) growing_.push_back(index);
+  Track& track = tracks_[index];
+  is_writing_track_ = true;
+  track.last_id = static_cast<int64_t>(header.id);
+  track.tail = tail_of(rows.view(), place, header);
+  track.tail.seen_end_seq = rows.view().end_seq();
+  track.stream = header.stream;
+  track.is_open = is_open;
+  track.is_settled = !is_open;
+  is_writing_track_ = false;
+}
+
+// `header` is a later step with the track's stream number, and has no stored step before it in its episode.
+// Rows do not name their episode, so this goes by their two counters, which stop at kLongTime.
+ChosenEpisodes::Kinship ChosenEpisodes::compare(const Track& track, const RowHeader& header,
+                                                const ReadView& view) {
+  const Episode::Tail& tail = track.tail;
+  if (header.is_first) return Kinship::other_episode;
+  if (header.previous == static_cast<uint64_t>(track.last_id)) return Kinship::same_episode;
+  if (!has_unseen_steps(tail, view)) return Kinship::other_episode;
+  // The stream has gone on by at most so many steps, and in the same episode by exactly `steps`.
+  const int64_t ids = static_cast<int64_t>(header.id) - track.last_id;
+  const auto time = static_cast<int64_t>(header.time_in_episode);
+  const int64_t steps = time - tail.time_in_episode;
+  const auto time_in_stream = static_cast<int64_t>(header.time_in_stream);
+  const bool counters_agree =
+      steps > 1 && time_in_stream == std::min<int64_t>(tail.time_in_stream + steps, kLongTime);
+  if (steps > ids || (time < kLongTime && !counters_agree)) return Kinship::other_episode;
+  const bool is_certain = time_in_stream < kLongTime || time >= ids;
+  return is_certain && is_of_same_writer(tail, track.last_id, header, view) ? Kinship::same_episode
+                                                                            : Kinship::unknown;
+}
+
+// Looks among the new steps for the rest of the open episodes whose known steps are all evicted.
+void ChosenEpisodes::search_for_lost(Rows& rows) {
+  const ReadView& view = rows.view();
+  std::unordered_multimap<uint32_t, size_t> by_stream;
+  for (const size_t index : lost_) by_stream.emplace(tracks_[index].stream, index);
+  std::unordered_set<size_t> doubted;
+  // Returns whether the step decides what became of the track's episode.
+  const auto decides = [&](size_t index, const RowRef& place, const RowHeader& header) {
+    Track& track = tracks_[index];
+    if (static_cast<int64_t>(header.id) <= track.last_id) return false;
+    const RowRef previous = header.is_first ? RowRef{} : rows.find(header.previous, place.segment);
+    if (is_stored(view, previous)) return false;
+    const bool follows_a_drop = previous && view.dropped().contains(previous.seq());
+    const Kinship kinship = follows_a_drop ? Kinship::other_episode : compare(track, header, view);
+    if (kinship == Kinship::same_episode) {
+      walk(rows, index, place);
+    } else if (kinship == Kinship::other_episode &&
+               is_of_same_writer(track.tail, track.last_id, header, view)) {
+      track.is_open = false;
+      missing_.push_back(index);
+    } else {
+      if (kinship == Kinship::unknown) doubted.insert(index);
+      return false;
     }
-    walked_end_seq_ = rows.view().end_seq();
+    doubted.erase(index);
+    std::erase(lost_, index);
+    return true;
+  };
+  for (uint64_t seq = std::max(seen_end_seq_, view.version().begin_seq);
+       seq < view.end_seq() && !lost_.empty(); ++seq) {
+    if (seq % kRowsPerInterruptCheck == 0) check_interrupt();
+    if (view.dropped().contains(seq)) continue;
+    const RowRef place = rows.at(seq);
+    const RowHeader header = rows.header(place);
+    for (auto [item, end] = by_stream.equal_range(header.stream); item != end;)
+      item = decides(item->second, place, header) ? by_stream.erase(item) : std::next(item);
   }
-  if (std::exchange(committed_end_seq_, rows.view().committed_end_seq()) != rows.view().committed_end_seq()) {
-    pending_.insert(pending_.begin(), missing_.begin(), missing_.end());
-    missing_.clear();
+  if (!doubted.empty()) {
+    fail<NotFoundError>(
+        "the view cannot tell whether stream {} of store {} is still in the view's open episode, since all "
+        "steps that it saw of that episode are evicted; choose the episodes again",
+        tracks_[*doubted.begin()].stream, quote(view.directory().native()));
   }
-  for (; !pending_.empty(); pending_.pop_back(), walking_ = false) {
-    const RowRef place = rows.find_live(pending_.back());
-    if (!place) missing_.push_back(pending_.back());
-    if (place && (std::exchange(walking_, true) || !steps_.contains(place.seq())))
-      walk(rows, first_of_episode(rows, place));
+  for (const size_t index : lost_) {
+    Episode::Tail& tail = tracks_[index].tail;
+    if (!has_unseen_steps(tail, view)) tail.seen_end_seq = view.end_seq();
   }
-  steps().remove(0, rows.view().version().begin_seq / StepSet::kChunkSteps * StepSet::kChunkSteps);
 }
 
 }  // namespace replaydb

@@ -1,35 +1,61 @@
 #pragma once
 
+#include <atomic>
+
 #include "read/rows.h"
+#include "replaydb/episode.h"
 
 namespace replaydb {
 
 // The steps of some episodes, which may grow. One thread at a time, with views in their order.
 class ChosenEpisodes {
  public:
-  // Each is named by the id of any of its steps.
-  explicit ChosenEpisodes(std::vector<int64_t> ids) : named_(std::move(ids)) {}
+  explicit ChosenEpisodes(Episodes episodes);
 
-  // Call it when seqs have come to mean other steps.
-  void forget_seqs();
-  // Finds what the view of `rows` has of them. After a failure, the next call goes on from there.
+  // Call it when the seqs from this one on have come to mean other steps.
+  void forget_seqs(uint64_t from);
+  // Finds what the view of `rows` has of the episodes. After a failure, the next call goes on from there.
+  // Throws NotFoundError if it cannot tell whether some steps continue an episode.
   void follow(Rows& rows);
 
   [[nodiscard]] StepSet& steps() { return steps_.settle(); }
-  // Those that were named, and the newest of each episode, which is the last to be evicted.
-  [[nodiscard]] std::vector<int64_t> ids() const;
+  // The least seq that has joined steps() since the last call, or UINT64_MAX.
+  uint64_t take_first_joined() { return std::exchange(first_joined_, UINT64_MAX); }
+  [[nodiscard]] uint64_t memory_bytes();
+
+  // Chooses the same episodes elsewhere; only their ids, streams, endings and tails are set. A forked child
+  // may call it on its parent's object, whatever the parent's threads were doing.
+  [[nodiscard]] Episodes episodes() const;
 
  private:
-  void walk(Rows& rows, RowRef place);
+  // What is known of one episode. Any of its three ids may be gone, by eviction or by a restore.
+  struct Track {
+    int64_t first_id;
+    int64_t named_id;  // the last step when the episode was chosen
+    int64_t last_id;   // the last step that was seen
+    Episode::Tail tail;
+    uint32_t stream;
+    bool is_open;
+    bool is_settled = false;  // it was found, and has ended; then no list below has it
+  };
+  enum class Kinship { same_episode, other_episode, unknown };
 
-  std::vector<int64_t> named_;
-  std::vector<int64_t> pending_{named_.rbegin(), named_.rend()};  // the next to look up is the last
-  std::vector<int64_t> missing_;                                  // another handle may yet commit them
+  static Kinship compare(const Track& track, const RowHeader& header, const ReadView& view);
+  void look_again(std::vector<size_t>& tracks);
+  void look_up(Rows& rows, size_t index);
+  void walk(Rows& rows, size_t index, RowRef place);
+  void search_for_lost(Rows& rows);
+
+  std::vector<Track> tracks_;  // its size never changes
+  std::atomic<bool> is_writing_track_ = false;
+  // Indices of tracks.
+  std::vector<size_t> due_;      // to look up
+  std::vector<size_t> growing_;  // found, and open
+  std::vector<size_t> lost_;     // not found, and open: later steps may continue them
+  std::vector<size_t> missing_;  // not found, and ended: another handle may yet commit them
   uint64_t committed_end_seq_ = 0;
-  std::vector<int64_t> closed_;  // the last steps
-  std::vector<int64_t> open_;    // likewise, of those that may go on
-  uint64_t walked_end_seq_ = 0;
-  bool walking_ = false;  // after a failure, an episode is there in part
+  uint64_t seen_end_seq_ = 0;
+  uint64_t first_joined_ = UINT64_MAX;
   StepCollector steps_;
 };
 

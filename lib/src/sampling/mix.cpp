@@ -23,9 +23,22 @@ std::string describe_sampled(const Field& field) {
                      format_shape(shape));
 }
 
+// It goes by the sources' names, so a mix that is unpickled or made again with other shares has the same tag.
+int64_t id_tag_of(std::span<const MixSource> sources) {
+  uint64_t hash = 0;
+  int64_t depth = 0;
+  for (const MixSource& source : sources) {
+    const int64_t inner = source.sampler.source()->id_tag();
+    hash = Random::derive(hash ^ hash64(std::as_bytes(std::span(source.name))), inner);
+    depth = std::max(depth, inner & kIdTagDepthMask);
+  }
+  return make_id_tag(hash, depth);
+}
+
+// Below its tag, an id is `the source's untagged id * sources + the source's index`.
 class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
  public:
-  explicit Mix(std::vector<MixSource> sources) : sources_(std::move(sources)) {
+  explicit Mix(std::vector<MixSource> sources) : sources_(std::move(sources)), id_tag_(id_tag_of(sources_)) {
     require(!sources_.empty(), "a mix needs at least one source");
     for (const MixSource& source : sources_) {
       require(source.share >= 0 && std::isfinite(source.share),
@@ -69,8 +82,8 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
       require(priorities[i] >= 0 && std::isfinite(priorities[i]),
               "a priority must be finite and not negative, got {}", priorities[i]);
       if (ids[i] < 0) continue;
-      own_ids[ids[i] % sources_.size()].push_back(ids[i] / std::ssize(sources_));
-      own_priorities[ids[i] % sources_.size()].push_back(priorities[i]);
+      own_ids[source_of(ids[i])].push_back(id_in_source(ids[i]));
+      own_priorities[source_of(ids[i])].push_back(priorities[i]);
     }
     for (size_t i = 0; i < sources_.size(); ++i) {
       if (!at(i).takes_priorities(own_priorities[i])) own_ids[i].clear();
@@ -89,7 +102,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     for (const bool only_check : {true, false}) {
       for (size_t i = 0; i < sources_.size() && (only_check || !revision.only_check); ++i) {
         std::ranges::transform(revision.ids, own.begin(), [&](int64_t id) {
-          return id >= 0 && id % sources_.size() == i ? id / std::ssize(sources_) : -1;
+          return id >= 0 && source_of(id) == i ? id_in_source(id) : -1;
         });
         if (std::ranges::any_of(own, [](int64_t id) { return id >= 0; }))
           changed += at(i).update({own, revision.id_shape, revision.values, only_check});
@@ -102,6 +115,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     return std::make_shared<const JointTour>(shared_from_this());
   }
   uint64_t size() override { return sum(&Source::size); }
+  [[nodiscard]] int64_t id_tag() const override { return id_tag_; }
   uint64_t replacements() override { return sum(&Source::replacements); }
   std::vector<Field> fields() override { return at(0).fields(); }
   void list_schemas(std::vector<SchemaRef>& schemas) override {
@@ -176,9 +190,21 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
 
   [[nodiscard]] Source& at(size_t index) const { return *sources_[index].sampler.source(); }
 
+  [[nodiscard]] size_t source_of(int64_t id) const { return (id & kUntaggedIdMask) % sources_.size(); }
+  [[nodiscard]] int64_t id_in_source(int64_t id) const {
+    return at(source_of(id)).id_tag() << kIdTagShift | (id & kUntaggedIdMask) / std::ssize(sources_);
+  }
+
   void mark_source(const ArrayPool& arrays, Batch& batch, size_t source) const {
-    for (int64_t& id : batch.ids.as<int64_t>())
-      id = id < 0 ? id : id * std::ssize(sources_) + static_cast<int64_t>(source);
+    const int64_t id_limit = kUntaggedIdMask / std::ssize(sources_);
+    for (int64_t& id : batch.ids.as<int64_t>()) {
+      if (id < 0) continue;
+      id &= kUntaggedIdMask;
+      if (id >= id_limit)
+        fail<Error>("the ids of source {} are too large for so many sources; mix fewer",
+                    quote(sources_[source].name));
+      id = id_tag_ << kIdTagShift | (id * std::ssize(sources_) + static_cast<int64_t>(source));
+    }
     batch.source = arrays.make(DType::int64, {batch.ids.shape[0]});
     std::ranges::fill(batch.source.as<int64_t>(), source);
   }
@@ -276,6 +302,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
   }
 
   std::vector<MixSource> sources_;
+  const int64_t id_tag_;
   double total_share_ = 0;
   std::mutex mutex_;
   // What the last check of the fields has passed; under that mutex.

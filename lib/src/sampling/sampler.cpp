@@ -92,6 +92,7 @@ Batch Sampler::sample_sequences(int64_t n, int64_t length, const SequenceOptions
 }
 
 size_t Sampler::update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) const {
+  check_id_tags(ids, source_->id_tag());
   if (priorities.size() == 1 && ids.size() != 1)
     return source_->update_priorities(ids, std::vector(ids.size(), priorities[0]));
   require(ids.size() == priorities.size(), "got {} ids but {} priorities", ids.size(), priorities.size());
@@ -103,6 +104,7 @@ size_t Sampler::update(std::span<const int64_t> ids, std::span<const Value> valu
   const Shape shape = id_shape.value_or(Shape{std::ssize(ids)});
   const Revision revision{ids, shape, values};
   revision.check();
+  check_id_tags(ids, source_->id_tag());
   return source_->update(revision);
 }
 

@@ -3,6 +3,7 @@
 #include "index/rate_limiter.h"
 #include "read/memory_budget.h"
 #include "replaydb/sampler.h"
+#include "sampling/mix_ids.h"
 #include "sampling/seeds.h"
 #include "schema/schema.h"
 
@@ -76,6 +77,7 @@ struct Sampler::Source {
   virtual size_t update(const Revision& revision) = 0;
   virtual std::shared_ptr<const Tour> tour() = 0;
   virtual uint64_t size() = 0;
+  [[nodiscard]] virtual int64_t id_tag() const { return 0; }  // see mix_ids.h
   virtual std::vector<Field> fields() = 0;
   // Appends those of its stores. The fields change only with one of them.
   virtual void list_schemas(std::vector<SchemaRef>& schemas) = 0;

@@ -12,18 +12,17 @@ uint64_t chunk_start(uint64_t seq) { return seq - seq % StepSet::kChunkSteps; }
 
 }  // namespace
 
-Part::Part(const ViewOptions& options, std::shared_ptr<MemoryBudget> budget, size_t threads)
-    : where_(options.where),
+Part::Part(ViewOptions options, std::shared_ptr<MemoryBudget> budget, size_t threads)
+    : where_(std::move(options.where)),
       budget_(std::move(budget)),
       threads_(threads),
       identity_(new_identity()),
       masses_(budget_) {
-  if (options.episodes) episodes_.emplace(*options.episodes);
+  if (options.episodes) episodes_.emplace(std::move(*options.episodes));
 }
 
-std::optional<std::vector<int64_t>> Part::episode_ids() {
-  const Lock lock(mutex_);
-  return episodes_ ? std::optional(episodes_->ids()) : std::nullopt;
+ViewOptions Part::options() const {
+  return {where_, episodes_ ? std::optional(episodes_->episodes()) : std::nullopt};
 }
 
 // Each step leaves a state from which the next call can go on, since a writer may outrun a long one.
@@ -35,7 +34,11 @@ void Part::follow(Reading& reading) {
     names_checked_ |= view.schema()->complete();
   }
   follow_seqs(view);
-  if (episodes_) episodes_->follow(reading.rows());
+  if (episodes_) {
+    episodes_->follow(reading.rows());
+    if (const uint64_t joined = episodes_->take_first_joined(); joined < tested_end_seq_)
+      stale_ranges_.emplace_back(joined, tested_end_seq_);
+  }
   note_committed_changes(view);
   note_draft_cells(reading.rows());
   if (tested_end_seq_ < view.end_seq())
@@ -48,19 +51,20 @@ void Part::follow(Reading& reading) {
 void Part::follow_seqs(const ReadView& view) {
   const DraftPlace now(view);
   const auto before = std::exchange(followed_, now);
+  uint64_t trusted_end_seq = 0;
   if (!before || before->epoch != now.epoch || before->reloads != now.reloads) {
     seen_ = {.drops = view.changes().drops};
     stale_ranges_.clear();
     stale_steps_.clear();
-    tested_end_seq_ = 0;
-  } else if (const uint64_t moved_from = before->moved_from(now); moved_from != now.committed_end_seq) {
-    tested_end_seq_ = std::min({tested_end_seq_, moved_from, now.committed_end_seq});
+  } else if (before->moved_from(now) != now.committed_end_seq) {
+    // Another handle has committed, before or after this one, so any step that was in a draft may have moved.
+    trusted_end_seq = std::min(before->committed_end_seq, now.committed_end_seq);
   } else {
     return;
   }
+  tested_end_seq_ = std::min(tested_end_seq_, trusted_end_seq);
   remove(tested_end_seq_, UINT64_MAX);
-  if (episodes_ && (tested_end_seq_ == 0 || episodes_->steps().count(tested_end_seq_, UINT64_MAX) > 0))
-    episodes_->forget_seqs();
+  if (episodes_ && before) episodes_->forget_seqs(trusted_end_seq);
 }
 
 void Part::note_committed_changes(const ReadView& view) {
@@ -172,7 +176,7 @@ const MassTree& Part::masses(const MassTree& whole, Reading& reading, Members& m
 }
 
 void Part::count_memory() {
-  const uint64_t bytes = members_.memory_bytes() + (episodes_ ? episodes_->steps().memory_bytes() : 0);
+  const uint64_t bytes = members_.memory_bytes() + (episodes_ ? episodes_->memory_bytes() : 0);
   budget_->change(MemoryBudget::Use::views, std::exchange(counted_bytes_, bytes), bytes);
 }
 

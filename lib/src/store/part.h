@@ -13,7 +13,7 @@ namespace replaydb {
 // have changed it. It has a lock of its own, which comes before all others of a read.
 class Part {
  public:
-  Part(const ViewOptions& options, std::shared_ptr<MemoryBudget> budget, size_t threads);
+  Part(ViewOptions options, std::shared_ptr<MemoryBudget> budget, size_t threads);
   ~Part() { budget_->change(MemoryBudget::Use::views, counted_bytes_, 0); }
   Part(const Part&) = delete;
   Part& operator=(const Part&) = delete;
@@ -28,7 +28,8 @@ class Part {
   // For that body, while it has the priorities, whose view may be newer. This moves `members` on to it.
   const MassTree& masses(const MassTree& whole, Reading& reading, Members& members);
 
-  [[nodiscard]] std::optional<std::vector<int64_t>> episode_ids();
+  // For that body, or for a forked child that asks its parent's Part.
+  [[nodiscard]] ViewOptions options() const;
 
  private:
   // How much of a view's updates and drops it has taken note of.

@@ -1,6 +1,6 @@
 #include "replaydb/store.h"
 
-#include "sampling/episodes.h"
+#include "sampling/episode_search.h"
 #include "storage/directory.h"
 #include "store/drawing.h"
 #include "store/handle.h"
@@ -35,11 +35,10 @@ Array list_seqs(const Reading& reading, size_t count, auto&& seq_of) {
 }
 
 RowRef find_or_fail(const Reading& reading, int64_t id) {
-  RowRef place = reading.rows().find_live(id);
-  if (!place)
-    fail<NotFoundError>("store {} has no step with id {}; it may have been evicted or dropped",
-                        quote(reading.view().directory().native()), id);
-  return place;
+  if (RowRef place = reading.rows().find_live(id)) return place;
+  check_id_tags({&id, 1});
+  fail<NotFoundError>("store {} has no step with id {}; it may have been evicted or dropped",
+                      quote(reading.view().directory().native()), id);
 }
 
 Array seqs_of(const Reading& reading, std::span<const int64_t> ids) {
@@ -79,7 +78,8 @@ std::vector<int64_t> Store::extend(std::span<const Value> steps, const AddOption
 }
 
 void Store::add_field(const Field& field) const { replaydb::add_field(*connection_of(*this), field); }
-uint64_t Store::drop_episodes(std::span<const int64_t> ids) const {
+uint64_t Store::drop_episodes(Episodes episodes, std::optional<Match> match) const {
+  const std::vector<int64_t> ids = ids_to_drop(std::move(episodes), match);
   return replaydb::drop_episodes(*connection_of(*this), ids);
 }
 
@@ -133,16 +133,14 @@ Batch Store::get_sequences(std::span<const int64_t> ids, int64_t length, bool ac
 }
 
 std::optional<Episode> Store::next_episode(const std::optional<Episode>& previous) const {
-  return read_from(*this, [&](Reading& reading) -> std::optional<Episode> {
-    const RowRef first =
-        find_next_episode(reading.rows(), previous ? std::optional(previous->first_id) : std::nullopt);
-    return first ? std::optional(describe_episode(reading.rows(), first)) : std::nullopt;
-  });
+  EpisodeCursor cursor(previous);
+  return read_from(*this, [&](Reading& reading) { return cursor.next(reading.rows()); });
 }
 
 Episode Store::episode_of(int64_t id) const {
   return read_from(*this, [&](Reading& reading) {
-    return describe_episode(reading.rows(), first_of_episode(reading.rows(), find_or_fail(reading, id)));
+    find_or_fail(reading, id);
+    return find_episodes(reading.rows(), {.ids = std::vector{id}}).front();
   });
 }
 
@@ -184,6 +182,7 @@ std::vector<int64_t> Store::episode_ids(const Episode& episode) const {
 }
 
 std::vector<double> Store::priorities(std::span<const int64_t> ids) const {
+  check_id_tags(ids);
   const auto open = connection_of(*this);
   return open->readers.read([&](Reading& reading) {
     const PriorityScale scale = open->priorities.check(reading.view().committed(), {});

@@ -1,4 +1,5 @@
-#include "sampling/episodes.h"
+#include "sampling/episode_search.h"
+#include "sampling/per_process.h"
 #include "store/drawing.h"
 #include "store/tour.h"
 
@@ -9,13 +10,7 @@ namespace {
 class ViewSource : public Sampler::Source {
  public:
   ViewSource(std::shared_ptr<Handle> handle, ViewOptions options)
-      : handle_(std::move(handle)), options_(std::move(options)) {}
-  ~ViewSource() override {
-    const Made* made = made_;
-    if (made != nullptr && made->generation == fork_generation()) delete made;
-  }
-  ViewSource(const ViewSource&) = delete;
-  ViewSource& operator=(const ViewSource&) = delete;
+      : handle_(std::move(handle)), part_(make_part(std::move(options))) {}
 
   static ViewSource& of(const Sampler& view) { return static_cast<ViewSource&>(*view.source()); }
 
@@ -26,9 +21,9 @@ class ViewSource : public Sampler::Source {
       return part().with_members(reading, [&](Members members) { return body(reading, members); });
     });
   }
-  // Before it is shared. A child then finds an episode whose named step has been evicted.
-  void name_episodes_by_their_ends() { options_.episodes = part().episode_ids(); }
-  ViewOptions options() { return {options_.where, part().episode_ids()}; }
+  ViewOptions options() {
+    return read([&](const Reading&, Members) { return part().options(); });
+  }
 
   Batch draw(const Request& request) override {
     return replaydb::draw(*handle_->connection(), request, &part());
@@ -53,31 +48,26 @@ class ViewSource : public Sampler::Source {
   }
 
  private:
-  struct Made {
-    uint64_t generation;
-    Part part;
-  };
-
-  // With no lock, which a fork could leave held. The parent's is left as it is.
-  Part& part() {
-    Made* made = made_;
-    if (made != nullptr && made->generation == fork_generation()) return made->part;
+  std::unique_ptr<Part> make_part(ViewOptions options) {
     const auto store = handle_->connection();
-    std::unique_ptr<Made> own(new Made{
-        fork_generation(), Part(options_, store->budget, store->options.threads.value_or(store->cpus))});
-    return made_.compare_exchange_strong(made, own.get()) ? own.release()->part : made->part;
+    return std::make_unique<Part>(std::move(options), store->budget,
+                                  store->options.threads.value_or(store->cpus));
+  }
+  Part& part() {
+    return part_.get([&](const Part& inherited) { return make_part(inherited.options()); });
   }
 
   const std::shared_ptr<Handle> handle_;
-  ViewOptions options_;
-  std::atomic<Made*> made_ = nullptr;
+  PerProcess<Part> part_;
 };
 
-bool has_member(Rows& rows, RowRef place, const StepSet& members) {
-  for (RowHeader header = rows.header(place); !members.contains(place.seq());) {
-    if (rows.advance(place, header) == nullptr) return false;
-  }
-  return true;
+// The series of what `next_episode(previous)` finds.
+Episodes series_of(auto next_episode) {
+  return Episodes([next_episode, previous = std::optional<Episode>()]() mutable {
+    auto found = next_episode(previous);
+    if (found) previous = found;
+    return found;
+  });
 }
 
 }  // namespace
@@ -85,30 +75,44 @@ bool has_member(Rows& rows, RowRef place, const StepSet& members) {
 View Store::view(ViewOptions options) const {
   View made(std::make_shared<ViewSource>(Handle::of(*this).shared_from_this(), std::move(options)));
   made.source()->size();  // which tests the steps, and so reports a wrong clause now
-  ViewSource::of(made).name_episodes_by_their_ends();
   return made;
+}
+
+Episodes Store::episodes(const EpisodeOptions& options) const {
+  if (options.ids) check_id_tags(*options.ids);
+  const bool is_named = options.ids || options.numbers;
+  if (!options.where.empty()) {
+    const View met = view({.where = options.where});
+    if (!is_named) return met.episodes(options.match);
+    return ViewSource::of(met).read([&](Reading& reading, Members members) {
+      return find_episodes(reading.rows(), options, {members.steps, options.match});
+    });
+  }
+  if (!is_named)
+    return series_of([store = *this](const auto& previous) { return store.next_episode(previous); });
+  return Handle::of(*this).connection()->readers.read(
+      [&](Reading& reading) { return find_episodes(reading.rows(), options); });
 }
 
 ViewOptions View::options() const { return ViewSource::of(*this).options(); }
 
-bool View::meets(const Episode& episode) const {
+bool View::meets(const Episode& episode, Match match) const {
   return ViewSource::of(*this).read([&](Reading& reading, Members members) {
     const RowRef first = reading.rows().find_live(episode.first_id);
-    return first && has_member(reading.rows(), first, *members.steps);
+    return first && describe_episode(reading.rows(), first, members.steps).matches(match);
   });
 }
 
-std::optional<Episode> View::next_episode(const std::optional<Episode>& previous) const {
-  std::optional<int64_t> passed = previous ? std::optional(previous->first_id) : std::nullopt;
-  return ViewSource::of(*this).read([&](Reading& reading, Members members) -> std::optional<Episode> {
-    Rows& rows = reading.rows();
-    for (RowRef first; (first = find_next_episode(rows, passed));
-         passed = rows.header(first).id, check_interrupt()) {
-      if (members.steps->count(first.seq(), UINT64_MAX) == 0) break;
-      if (has_member(rows, first, *members.steps)) return describe_episode(rows, first);
-    }
-    return {};
-  });
+std::optional<Episode> View::next_episode(const std::optional<Episode>& previous,
+                                          std::optional<Match> match) const {
+  EpisodeCursor cursor(previous);
+  return ViewSource::of(*this).read(
+      [&](Reading& reading, Members members) { return cursor.next(reading.rows(), {members.steps, match}); });
+}
+
+Episodes View::episodes(std::optional<Match> match) const {
+  return series_of(
+      [view = *this, match](const auto& previous) { return view.next_episode(previous, match); });
 }
 
 }  // namespace replaydb

@@ -10,7 +10,7 @@
 namespace replaydb::cli {
 namespace {
 
-void include_in(EpisodeSummary& summary, const NumberedEpisode& episode) {
+void include_in(EpisodeSummary& summary, const Episode& episode) {
   summary.shortest = summary.count == 0 ? episode.length : std::min(summary.shortest, episode.length);
   summary.longest = std::max(summary.longest, episode.length);
   summary.steps += episode.length;
@@ -26,18 +26,28 @@ void include_in(EpisodeSummary& summary, const NumberedEpisode& episode) {
 
 }  // namespace
 
-void for_each_episode(const Store& store, const char* label,
-                      const std::function<bool(const NumberedEpisode&)>& visit) {
-  std::optional<ProgressBar> bar;
-  if (label != nullptr) bar.emplace(label);
+Episodes walk_episodes(const Store& store, const char* label, Episodes episodes) {
+  const auto bar = std::make_shared<std::optional<ProgressBar>>();
+  if (label != nullptr) bar->emplace(label);
   // A fast writer must not keep the walk going for ever.
   const uint64_t total = store.stats().episodes;
-  std::optional<Episode> episode;
-  for (uint64_t number = 0; number < total; ++number) {
+  return Episodes([bar, total, episodes = std::move(episodes)]() mutable -> std::optional<Episode> {
     check_interrupt();
-    if (bar) bar->update(number, total);
-    episode = store.next_episode(episode);
-    if (!episode || !visit({*episode, number})) return;
+    const auto episode = episodes.next();
+    if (!episode || episode->number >= total) {
+      bar->reset();
+      return {};
+    }
+    if (*bar) (*bar)->update(episode->number, total);
+    return episode;
+  });
+}
+
+void for_each_episode(const Store& store, const char* label,
+                      const std::function<bool(const Episode&)>& visit) {
+  Episodes episodes = walk_episodes(store, label, store.episodes());
+  while (const auto episode = episodes.next()) {
+    if (!visit(*episode)) return;
   }
 }
 
@@ -65,7 +75,7 @@ EpisodeSummary summarize_episodes(const Store& store) {
   EpisodeSummary all;
   EpisodeSummary complete;
   complete.complete_only = true;
-  for_each_episode(store, "Reading episodes", [&](const NumberedEpisode& episode) {
+  for_each_episode(store, "Reading episodes", [&](const Episode& episode) {
     include_in(all, episode);
     if (episode.complete) include_in(complete, episode);
     return true;

@@ -8,13 +8,13 @@
 
 namespace replaydb::cli {
 
-struct NumberedEpisode : Episode {
-  uint64_t number = 0;  // 0 is the oldest stored
-};
+using NumberedEpisode = Episode;
 
-// Oldest first, until `visit` returns false. With a label, it shows a progress bar.
+// The same episodes, but for those that a writer begins meanwhile. With a label, it shows a progress bar.
+Episodes walk_episodes(const Store& store, const char* label, Episodes episodes);
+// Walks all episodes in that way, until `visit` returns false.
 void for_each_episode(const Store& store, const char* label,
-                      const std::function<bool(const NumberedEpisode&)>& visit);
+                      const std::function<bool(const Episode&)>& visit);
 
 // The ids of an episode's steps at these ascending offsets.
 std::vector<int64_t> ids_at(const Store& store, const Episode& episode, const std::vector<uint64_t>& offsets);
@@ -29,8 +29,8 @@ struct EpisodeSummary {
   // These leave out returns that are NaN or infinite.
   double mean_return = 0;
   uint64_t finite_returns = 0;
-  std::optional<NumberedEpisode> best;
-  std::optional<NumberedEpisode> worst;
+  std::optional<Episode> best;
+  std::optional<Episode> worst;
 };
 
 EpisodeSummary summarize_episodes(const Store& store);

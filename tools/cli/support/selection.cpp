@@ -74,7 +74,11 @@ CLI::Option* add_episode_option(CLI::App& command, EpisodeChoice& choice, const 
 }
 
 CLI::Option* add_where_option(CLI::App& command, EpisodeChoice& choice, const char* help) {
-  return add_names(command, "--where", choice.where, help)->type_name("TEST");
+  CLI::Option* where = add_names(command, "--where", choice.where, help)->type_name("TEST");
+  add_value(command, "--match", "HOW", choice.match, parse_match,
+            "Which steps must meet --where: any, all or last")
+      ->needs(where);
+  return where;
 }
 
 uint64_t resolve_index(int64_t index, uint64_t count, const char* owner, const char* noun) {
@@ -84,17 +88,13 @@ uint64_t resolve_index(int64_t index, uint64_t count, const char* owner, const c
       fmt::format("there is no {} {}: the {} has {}", noun, index, owner, counted(count, noun)));
 }
 
-NumberedEpisode find_episode(const Store& store, const std::string& which) {
-  std::optional<NumberedEpisode> found;
+Episode find_episode(const Store& store, const std::string& which) {
+  std::optional<Episode> found;
   if (which == "best" || which == "worst") {
     const EpisodeSummary summary = summarize_episodes(store);
     found = which == "best" ? summary.best : summary.worst;
   } else {
-    const uint64_t number = resolve_index(parse_index(which), store.stats().episodes, "store", "episode");
-    for_each_episode(store, "Searching", [&](const NumberedEpisode& episode) {
-      if (episode.number == number) found = episode;
-      return !found;
-    });
+    found = store.episodes({.numbers = std::vector{parse_index(which)}}).next();
   }
   if (!found) throw NotFoundError(fmt::format("the store has no episode '{}'", which));
   return *found;
@@ -109,8 +109,8 @@ std::string parse_episode_name(std::string_view text) {
   return std::string(text);
 }
 
-View view_where(const Store& store, const EpisodeChoice& choice) {
-  ViewOptions options;
+Episodes episodes_where(const Store& store, const EpisodeChoice& choice) {
+  EpisodeOptions options{.match = choice.match};
   for (const std::string& text : choice.where) {
     try {
       options.where.push_back(parse_clause(text, store.fields()));
@@ -119,24 +119,23 @@ View view_where(const Store& store, const EpisodeChoice& choice) {
     }
   }
   try {
-    return store.view(options);
+    return store.episodes(options);
   } catch (const SchemaError& error) {
     throw std::invalid_argument(fmt::format("--where: {}", error.what()));
   }
 }
 
-std::vector<int64_t> chosen_episodes(const Store& store, const EpisodeChoice& choice) {
-  std::vector<int64_t> ids;
-  ids.reserve(choice.episodes.size());
+Episodes chosen_episodes(const Store& store, const EpisodeChoice& choice) {
+  std::vector<Episode> named;
+  named.reserve(choice.episodes.size());
   for (const std::string& which : choice.episodes)
-    ids.push_back(find_episode(store, parse_episode_name(which)).first_id);
-  if (choice.where.empty()) return ids;
-  const View view = view_where(store, choice);
-  for_each_episode(store, "Searching", [&](const NumberedEpisode& episode) {
-    if (view.meets(episode)) ids.push_back(episode.first_id);
-    return true;
+    named.push_back(find_episode(store, parse_episode_name(which)));
+  if (choice.where.empty()) return named;
+  Episodes met = walk_episodes(store, "Searching", episodes_where(store, choice));
+  return Episodes([first = Episodes(std::move(named)), met = std::move(met)]() mutable {
+    const auto episode = first.next();
+    return episode ? episode : met.next();
   });
-  return ids;
 }
 
 }  // namespace replaydb::cli

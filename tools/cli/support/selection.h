@@ -9,22 +9,23 @@ namespace replaydb::cli {
 struct EpisodeChoice {
   std::vector<std::string> episodes;  // numbers, "best" or "worst"
   std::vector<std::string> where;     // such as "success==true"
+  std::optional<Match> match;
 
   [[nodiscard]] bool empty() const { return episodes.empty() && where.empty(); }
 };
 
-// Both may be repeated.
+// Both may be repeated. --where brings --match with it.
 CLI::Option* add_episode_option(CLI::App& command, EpisodeChoice& choice, const char* help);
 CLI::Option* add_where_option(CLI::App& command, EpisodeChoice& choice, const char* help);
 std::string parse_episode_name(std::string_view text);
 
 // Negative indices count from the end.
 uint64_t resolve_index(int64_t index, uint64_t count, const char* owner, const char* noun);
-NumberedEpisode find_episode(const Store& store, const std::string& which);
+Episode find_episode(const Store& store, const std::string& which);
 
-// The steps that meet all of --where. A wrong test is a usage error.
-View view_where(const Store& store, const EpisodeChoice& choice);
-// The first ids of the episodes that are named, and of those that have such a step.
-std::vector<int64_t> chosen_episodes(const Store& store, const EpisodeChoice& choice);
+// The episodes that meet --where, or without it all. A wrong test is a usage error.
+Episodes episodes_where(const Store& store, const EpisodeChoice& choice);
+// The episodes that are named, and then those that meet --where.
+Episodes chosen_episodes(const Store& store, const EpisodeChoice& choice);
 
 }  // namespace replaydb::cli

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "sampling/source.h"
+
+namespace replaydb {
+
+// An object that a forked child makes anew on first use. Thread-safe without a lock, which a fork could leave
+// held. The child never destroys its parent's object, whose threads are gone and whose state may be half
+// changed.
+template <class T>
+class PerProcess {
+ public:
+  explicit PerProcess(std::unique_ptr<T> first) : newest_(new Made{fork_generation(), std::move(first)}) {}
+  ~PerProcess() {
+    if (if_made() != nullptr) delete newest_.load();
+  }
+  PerProcess(const PerProcess&) = delete;
+  PerProcess& operator=(const PerProcess&) = delete;
+
+  // `remake(inherited)` returns a std::unique_ptr<T>. Several threads may run it, and one result is kept.
+  T& get(auto&& remake) {
+    Made* made = newest_;
+    if (made->generation == fork_generation()) return *made->object;
+    auto own = std::make_unique<Made>(Made{fork_generation(), remake(std::as_const(*made->object))});
+    return *(newest_.compare_exchange_strong(made, own.get()) ? own.release() : made)->object;
+  }
+
+  // Null in a child that has not made its own yet.
+  [[nodiscard]] T* if_made() const {
+    const Made* made = newest_;
+    return made->generation == fork_generation() ? made->object.get() : nullptr;
+  }
+
+ private:
+  struct Made {
+    uint64_t generation;
+    std::unique_ptr<T> object;
+  };
+
+  std::atomic<Made*> newest_;
+};
+
+}  // namespace replaydb
