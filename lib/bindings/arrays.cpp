@@ -112,7 +112,10 @@ nb::object to_python(const Array& array) {
 }
 
 nb::object to_python(const Batch& batch) {
-  nb::object result = (*batch_class)();
+  // Its __init__ is only for libraries that rebuild a batch from its items.
+  nb::object result = nb::steal(reinterpret_cast<newfunc>(PyType_GetSlot(&PyDict_Type, Py_tp_new))(
+      reinterpret_cast<PyTypeObject*>((*batch_class).ptr()), nb::tuple().ptr(), nullptr));
+  if (!result) throw nb::python_error();
   const auto is_text = [](const Column& column) { return column.values.dtype == DType::text; };
   for (const Column& column : batch.columns)
     set_nested(result, column.name, is_text(column) ? texts_of(column) : to_python(column.values));
@@ -135,7 +138,8 @@ nb::object to_python(const Batch& batch) {
                                      std::pair(PyUnicode_InternFromString("weights"), &Batch::weights),
                                      std::pair(PyUnicode_InternFromString("mask"), &Batch::mask),
                                      std::pair(PyUnicode_InternFromString("is_first"), &Batch::is_first),
-                                     std::pair(PyUnicode_InternFromString("source"), &Batch::source)};
+                                     std::pair(PyUnicode_InternFromString("source"), &Batch::source),
+                                     std::pair(PyUnicode_InternFromString("streams"), &Batch::streams)};
   for (const auto& [name, member] : members) {
     if (batch.*member) nb::setattr(result, nb::handle(name), to_python(batch.*member));
   }

@@ -17,6 +17,7 @@
 
 #include "base/fail.h"
 #include "replaydb/replaydb.h"
+#include "schema/schema.h"
 
 namespace replaydb::python {
 
@@ -93,14 +94,21 @@ Offsets offsets_of(const NamedOffsets& named);
 // The leaves of a step's dicts, borrowed for one call.
 class StepValues {
  public:
+  // It is asked for only if a value is a list, which the stored fields tell how to read. It may be null.
+  using SchemaOf = std::function<SchemaRef()>;
+  static SchemaOf schema_of(const Sampler& sampler);
+
   // An update has ids.
-  StepValues(nb::handle step, nb::handle fields, bool several, std::optional<Shape> id_shape = {});
+  StepValues(nb::handle step, nb::handle fields, const SchemaOf& schema, bool several,
+             std::optional<Shape> id_shape = {});
   ~StepValues();
   StepValues(const StepValues&) = delete;
   StepValues& operator=(const StepValues&) = delete;
 
   [[nodiscard]] std::span<const Value> values() const;
-  [[nodiscard]] std::span<const bool> is_first() const;  // of a Batch that was read
+  // Where consecutive steps go, with the episodes and streams of a Batch that was read. The result borrows
+  // from this.
+  [[nodiscard]] AddOptions consecutive(std::optional<int64_t> stream, std::span<const double> priorities);
 
  private:
   struct Storage;

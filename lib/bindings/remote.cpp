@@ -19,12 +19,18 @@ using namespace nb::literals;
 nb::bytes to_bytes(ByteSpan bytes) { return nb::bytes(static_cast<const void*>(bytes.data()), bytes.size()); }
 ByteSpan bytes_in(const nb::bytes& bytes) { return std::as_bytes(std::span(bytes.c_str(), bytes.size())); }
 
+StepValues::SchemaOf schema_in(const std::optional<nb::bytes>& message) {
+  return [&message] {
+    return message ? decode_record<SentSchema>(bytes_in(*message), "a shard's schema").decode() : nullptr;
+  };
+}
+
 // One call's steps, which may go to several shards. It holds what the Additions borrow.
 struct SentSteps {
   SentSteps(nb::handle step, nb::handle fields, bool several, std::optional<int64_t> stream,
             MaybeVector<int64_t> given_streams, MaybeVector<bool> given_skip,
-            MaybeVector<double> given_priority)
-      : values(step, fields, several),
+            MaybeVector<double> given_priority, bool consecutive, const std::optional<nb::bytes>& schema)
+      : values(step, fields, schema_in(schema), several),
         streams(std::move(given_streams)),
         skip(std::move(given_skip)),
         priority(std::move(given_priority)),
@@ -33,8 +39,13 @@ struct SentSteps {
                   stream,
                   per_step("streams", streams, values),
                   per_step("skip", skip, values),
-                  per_step("priority", priority, values),
-                  stream ? values.is_first() : std::span<const bool>()} {}
+                  per_step("priority", priority, values)} {
+    if (!stream && !consecutive) return;
+    const AddOptions options = values.consecutive(stream, {});
+    additions.stream = options.streams.empty() ? std::optional(options.stream) : std::nullopt;
+    additions.streams = options.streams;
+    additions.is_first = options.is_first;
+  }
 
   [[nodiscard]] std::vector<uint32_t> distinct_streams() const {
     const size_t count = additions.checked_count();
@@ -75,9 +86,9 @@ void bind_writing_end(nb::module_& module) {
 
   nb::class_<SentSteps>(module, "Steps")
       .def(nb::init<nb::handle, nb::handle, bool, std::optional<int64_t>, MaybeVector<int64_t>,
-                    MaybeVector<bool>, MaybeVector<double>>(),
+                    MaybeVector<bool>, MaybeVector<double>, bool, const std::optional<nb::bytes>&>(),
            "step"_a.none(), "fields"_a, "several"_a, "stream"_a.none(), "streams"_a.none(), "skip"_a.none(),
-           "priority"_a.none())
+           "priority"_a.none(), "consecutive"_a = false, "schema"_a = nb::none())
       .def("streams", &SentSteps::distinct_streams);
 
   nb::class_<Sender>(module, "Sender")
@@ -112,7 +123,7 @@ void bind_writing_end(nb::module_& module) {
       "encode_update",
       [](const nb::bytes& schema, const Options& options, const Vector<int64_t>& ids, const Shape& id_shape,
          nb::handle values, nb::handle fields) {
-        const StepValues steps(values, fields, !id_shape.empty(), id_shape);
+        const StepValues steps(values, fields, schema_in(schema), !id_shape.empty(), id_shape);
         const EncodedUpdate update = without_gil([&, bytes = bytes_in(schema)] {
           return encode_update(bytes, options, {span_of(ids), id_shape, steps.values()});
         });

@@ -68,7 +68,7 @@ void bind_sampler(nb::module_& module) {
           "update",
           [](const Sampler& self, const Vector<int64_t>& ids, const Shape& id_shape, nb::handle values,
              nb::handle fields) {
-            const StepValues steps(values, fields, !id_shape.empty(), id_shape);
+            const StepValues steps(values, fields, StepValues::schema_of(self), !id_shape.empty(), id_shape);
             return without_gil([&] { return self.update(span_of(ids), steps.values(), id_shape); });
           },
           "ids"_a, "id_shape"_a, "values"_a.none(), "fields"_a)

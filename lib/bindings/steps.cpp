@@ -1,8 +1,11 @@
 // Steps' values from Python's dicts.
 #include "base/fail.h"
 #include "numpy_api.h"
+#include "sampling/source.h"
 #include "schema/dtype.h"
+#include "schema/infer.h"
 #include "schema/names.h"
+#include "schema/reduce.h"
 
 namespace replaydb::python {
 namespace {
@@ -28,6 +31,12 @@ nb::object name_of_key(PyObject* key, const std::string& prefix) {
                            .c_str());
 }
 
+// As an array in C order, or null if the batch lacks it.
+nb::object attribute_of(nb::handle batch, const char* name) {
+  const nb::object value = batch.attr(name);
+  return value.is_none() ? nb::object() : (*to_numpy)(value).attr("copy")();
+}
+
 }  // namespace
 
 struct StepValues::Storage {
@@ -37,6 +46,7 @@ struct StepValues::Storage {
     nb::object owner;
     nb::object lengths;
     nb::object present;
+    nb::object starts;
     Losses losses;
     std::array<int64_t, 2 * (kMaxAxes + 1)> axes;
     alignas(16) std::array<std::byte, 16> scalar;
@@ -56,6 +66,7 @@ struct StepValues::Storage {
       owner.reset();
       lengths.reset();
       present.reset();
+      starts.reset();
     }
   };
 
@@ -65,7 +76,13 @@ struct StepValues::Storage {
   std::optional<size_t> ids;
   bool needs_c_order = false;
   nb::handle batch;
+  const SchemaOf* schema_of = nullptr;
+  std::optional<SchemaRef> schema;
+  // Of a Batch.
   nb::object is_first;
+  nb::object read_ids;
+  nb::object read_streams;
+  std::vector<int64_t> streams;
 
   // Guarded by the GIL.
   static std::vector<std::unique_ptr<Storage>>& spare() {
@@ -76,7 +93,23 @@ struct StepValues::Storage {
   void release() {
     for (size_t i = 0; i < values.size(); ++i) held[i]->release();
     values.clear();
+    schema.reset();
     is_first.reset();
+    read_ids.reset();
+    read_streams.reset();
+    streams = {};
+  }
+
+  // What the store expects of a list under that name, as replaydb._lists.Expected has it.
+  nb::object expected_of(const std::string& name, nb::handle item) {
+    if (!PyList_Check(item.ptr()) && !PyTuple_Check(item.ptr())) return nb::none();
+    if (!schema) schema = (*schema_of)();
+    if (!*schema) return nb::none();
+    const Schema& stored = **schema;
+    if (stored.complete()) return nb::make_tuple(stored.numbered_members(name), nb::none());
+    const Field declared = declaration_of(all_declarations(stored, {}), name);
+    if (!declared.shape || !is_variable(declared)) return nb::none();
+    return nb::make_tuple(nb::none(), declared.shape->size());
   }
 
   void walk(nb::handle mapping, const std::string& prefix, size_t depth) {
@@ -108,15 +141,17 @@ struct StepValues::Storage {
         !read_numpy_scalar(slot, item, value) && !read_text(slot, item, value)) {
       if (PyDict_Check(item.ptr()) || nb::isinstance(item, *mapping_class))
         return walk(item, slot.name + ".", depth + 1);
-      const nb::object result = (*convert_value)(text_of(plain_name(slot.name)), item, several);
+      const nb::object result =
+          (*convert_value)(text_of(plain_name(slot.name)), item, several, expected_of(slot.name, item));
       if (PyDict_Check(result.ptr())) return walk(result, slot.name + ".", depth + 1);
-      const nb::object converted = result[0];
-      if (!read_array(slot, converted[0], value))
+      if (!read_array(slot, result[0], value))
         fail<SchemaError>("field {}: its dtype cannot be stored", quote(slot.name));
-      value.untyped = nb::cast<bool>(converted[1]);
-      slot.lengths = converted[2];
-      slot.present = converted[3];
       if (nb::cast<bool>(result[1])) value.dtype = DType::text;
+      value.untyped = nb::cast<bool>(result[2]);
+      slot.present = result[3];
+      slot.lengths = result[4];
+      slot.starts = result[5];
+      if (!slot.starts.is_none()) set_packed_shape(slot, nb::cast<Shape>(result[6]), value);
     }
     if (batch) read_from_batch(slot, value);
     values.push_back(value);
@@ -126,14 +161,36 @@ struct StepValues::Storage {
     } else if (several) {
       values.back().lengths = per_step<int64_t>(slot.lengths, value);
       values.back().present = per_step<bool>(slot.present, value);
+      values.back().starts = per_step<int64_t>(slot.starts, value);
     }
+  }
+
+  static void set_packed_shape(Held& slot, const Shape& shape, Value& value) {
+    if (shape.size() > kMaxAxes + 1)
+      fail<SchemaError>("field {}: at most {} axes are allowed", quote(slot.name), kMaxAxes);
+    std::ranges::copy(shape, slot.axes.begin());
+    value.shape = std::span(slot.axes).first(shape.size());
+  }
+
+  // An attribute of the Batch, if it has an entry for each step. It says nothing of a batch whose values were
+  // cut.
+  template <class T>
+  std::span<const T> of_each_step(const nb::object& array) const {
+    nb::ndarray<const T, nb::c_contig, nb::device::cpu> entries;
+    if (!array || !nb::try_cast(array, entries, false) || entries.ndim() != (several ? 1 : 0)) return {};
+    const auto has_other_length = [&](const Value& value) {
+      return !value.shape.empty() && std::cmp_not_equal(value.shape[0], entries.size());
+    };
+    if (several && std::ranges::any_of(values, has_other_length)) return {};
+    return {entries.data(), entries.size()};
   }
 
   void read_from_batch(Held& slot, Value& value) const {
     const nb::str name = text_of(plain_name(slot.name));
     for (const auto& [attribute, member] :
          {std::pair("lengths", &Held::lengths), std::pair("present", &Held::present)}) {
-      if (const nb::object found = batch.attr(attribute).attr("get")(name); !found.is_none())
+      if (const nb::object found = batch.attr(attribute).attr("get")(name);
+          !found.is_none() && (member == &Held::present || !slot.starts || slot.starts.is_none()))
         slot.*member = (*to_numpy)(found);
     }
     if (const nb::object losses = batch.attr("_losses").attr("get")(name); !losses.is_none()) {
@@ -215,12 +272,23 @@ struct StepValues::Storage {
   }
 };
 
-StepValues::StepValues(nb::handle step, nb::handle fields, bool several, std::optional<Shape> id_shape) {
+StepValues::SchemaOf StepValues::schema_of(const Sampler& sampler) {
+  return [&sampler] {
+    std::vector<SchemaRef> schemas;
+    without_gil([&] { sampler.source()->list_schemas(schemas); });
+    const auto complete = std::ranges::find_if(schemas, &Schema::complete);
+    return complete != schemas.end() ? *complete : schemas[0];
+  };
+}
+
+StepValues::StepValues(nb::handle step, nb::handle fields, const SchemaOf& schema, bool several,
+                       std::optional<Shape> id_shape) {
   need_numpy();
   auto& spare = Storage::spare();
   if (spare.empty()) spare.push_back(std::make_unique<Storage>());
   storage_ = std::move(spare.back());
   spare.pop_back();
+  storage_->schema_of = &schema;
   storage_->several = several;
   storage_->ids = id_shape ? std::optional(element_count(*id_shape)) : std::nullopt;
   storage_->needs_c_order = id_shape && id_shape->size() > 1;
@@ -232,8 +300,11 @@ StepValues::StepValues(nb::handle step, nb::handle fields, bool several, std::op
     }
     storage_->batch = !plain && nb::isinstance(step, *batch_class) ? step : nb::handle();
     storage_->walk(step, "", 0);
-    if (storage_->batch && !step.attr("is_first").is_none())
-      storage_->is_first = (*to_numpy)(step.attr("is_first"));
+    if (storage_->batch) {
+      storage_->is_first = attribute_of(step, "is_first");
+      storage_->read_streams = attribute_of(step, "streams");
+      if (storage_->read_streams) storage_->read_ids = attribute_of(step, "ids");
+    }
   }
   storage_->batch = nb::handle();
   if (nb::len(fields) > 0) storage_->walk(fields, "", 0);
@@ -244,17 +315,13 @@ StepValues::~StepValues() {
   Storage::spare().push_back(std::move(storage_));
 }
 
-std::span<const bool> StepValues::is_first() const {
-  nb::ndarray<const bool, nb::c_contig, nb::device::cpu> flags;
-  if (!storage_->is_first || !nb::try_cast(storage_->is_first, flags, false) ||
-      flags.ndim() != (storage_->several ? 1 : 0))
-    return {};
-  // They say nothing about a batch whose values were cut.
-  const auto has_other_length = [&](const Value& value) {
-    return !value.shape.empty() && std::cmp_not_equal(value.shape[0], flags.size());
-  };
-  if (storage_->several && std::ranges::any_of(storage_->values, has_other_length)) return {};
-  return {flags.data(), flags.size()};
+AddOptions StepValues::consecutive(std::optional<int64_t> stream, std::span<const double> priorities) {
+  const auto ids = storage_->of_each_step<int64_t>(storage_->read_ids);
+  const auto streams = storage_->of_each_step<int64_t>(storage_->read_streams);
+  if (storage_->several && !ids.empty() && !streams.empty())
+    storage_->streams = streams_apart(ids, streams, stream);
+  return {stream.value_or(0), priorities, storage_->of_each_step<bool>(storage_->is_first),
+          storage_->streams};
 }
 
 std::span<const Value> StepValues::values() const { return storage_->values; }

@@ -18,14 +18,19 @@ void bind_records(nb::module_& module) {
           "__init__",
           [](Field* self, const std::string& name, const std::optional<Shape>& shape, const Text& dtype,
              bool optional, const Text& role, const Text& store_as, bool grayscale,
-             std::optional<std::array<int64_t, 2>> resize, std::optional<int> jpeg, const Text& next_of) {
-            const Role meaning = !role ? Role::none : *role == "end" ? Role::end : Role::reward;
-            new (self) Field{
-                name, shape,  dtype_named(dtype), optional, meaning, dtype_named(store_as), grayscale, resize,
-                jpeg, next_of};
+             std::optional<std::array<int64_t, 2>> resize, std::optional<int> jpeg, const Text& next_of,
+             bool inexact) {
+            const Role meaning = !role             ? Role::none
+                                 : *role == "end"  ? Role::end
+                                 : *role == "data" ? Role::data
+                                                   : Role::reward;
+            new (self) Field{name,      shape,   dtype_named(dtype),
+                             optional,  meaning, dtype_named(store_as),
+                             grayscale, resize,  jpeg,
+                             next_of,   inexact};
           },
           "name"_a, "shape"_a.none(), "dtype"_a.none(), "optional"_a, "role"_a.none(), "store_as"_a.none(),
-          "grayscale"_a, "resize"_a.none(), "jpeg"_a.none(), "next_of"_a.none())
+          "grayscale"_a, "resize"_a.none(), "jpeg"_a.none(), "next_of"_a.none(), "inexact"_a)
       .def_ro("name", &Field::name)
       .def_ro("shape", &Field::shape)
       .def_ro("optional", &Field::optional)
@@ -33,10 +38,11 @@ void bind_records(nb::module_& module) {
       .def_ro("resize", &Field::resize)
       .def_ro("jpeg", &Field::jpeg)
       .def_ro("next_of", &Field::next_of)
+      .def_ro("inexact", &Field::inexact)
       .def_prop_ro("dtype", [](const Field& field) { return name_of(field.dtype); })
       .def_prop_ro("store_as", [](const Field& field) { return name_of(field.store_as); })
       .def_prop_ro("role", [](const Field& field) {
-        return field.role == Role::none ? Text() : Text(field.role == Role::end ? "end" : "reward");
+        return field.role == Role::none ? Text() : Text(role_name(field.role));
       });
 
   nb::class_<Checkpoint>(module, "Checkpoint")
@@ -78,8 +84,8 @@ void bind_adding(nb::class_<Store, Sampler>& store) {
           "add",
           [](const Store& self, nb::handle step, nb::handle fields, int64_t stream,
              const MaybeVector<double>& priority) {
-            const StepValues values(step, fields, false);
-            const AddOptions options{stream, per_step("priority", priority, values), values.is_first()};
+            StepValues values(step, fields, StepValues::schema_of(self), false);
+            const AddOptions options = values.consecutive(stream, per_step("priority", priority, values));
             return without_gil([&] { return self.add(values.values(), options); });
           },
           "step"_a.none(), "fields"_a, "stream"_a, "priority"_a.none())
@@ -87,7 +93,7 @@ void bind_adding(nb::class_<Store, Sampler>& store) {
           "add_batch",
           [](const Store& self, nb::handle steps, nb::handle fields, const MaybeVector<int64_t>& streams,
              const MaybeVector<bool>& skip, const MaybeVector<double>& priority) {
-            const StepValues values(steps, fields, true);
+            const StepValues values(steps, fields, StepValues::schema_of(self), true);
             const AddBatchOptions options{per_step("streams", streams, values),
                                           per_step("skip", skip, values),
                                           per_step("priority", priority, values)};
@@ -98,9 +104,8 @@ void bind_adding(nb::class_<Store, Sampler>& store) {
           "extend",
           [](const Store& self, nb::handle steps, nb::handle fields, std::optional<int64_t> stream,
              const MaybeVector<double>& priority) {
-            const StepValues values(steps, fields, true);
-            const AddOptions options{stream.value_or(0), per_step("priority", priority, values),
-                                     values.is_first()};
+            StepValues values(steps, fields, StepValues::schema_of(self), true);
+            const AddOptions options = values.consecutive(stream, per_step("priority", priority, values));
             return to_python(without_gil([&] { return self.extend(values.values(), options); }));
           },
           "steps"_a.none(), "fields"_a, "stream"_a.none(), "priority"_a.none())

@@ -32,7 +32,7 @@ def test_python_numbers(store):
     batch = store[:]
     assert_identical(batch["flag"], [True, False])
     assert_identical(batch["count"], [2**53 + 1, -(2**63)])
-    assert_identical(batch["real"], np.array([np.nan, 0.1], np.float32))
+    assert_identical(batch["real"], [np.nan, 0.1])
     assert_identical(batch["wide"], [0.1, 0.1])
     assert_identical(batch["reward"], np.array([0, 0.5], np.float32))
 
@@ -110,7 +110,7 @@ def test_python_numbers_that_fit_are_accepted(open_store, dtype, value):
     assert store[0]["x"].item() == value
 
 
-@pytest.mark.parametrize("value", [2**64, -(2**63) - 1, 1e39, [0.5, 2**53 + 1]], ids=str)
+@pytest.mark.parametrize("value", [2**64, -(2**63) - 1, [0.5, 2**53 + 1]], ids=str)
 def test_a_first_python_number_that_does_not_fit_raises(store, value):
     with pytest.raises(replaydb.SchemaError, match="huge"):
         store.add(huge=value)
@@ -140,26 +140,8 @@ def test_store_as_refuses_to_overflow(open_store):
     assert len(store) == 0
 
 
-@pytest.mark.parametrize("start", [1.8e9, 1.8e18, 1e6], ids=["time.time", "nanoseconds", "time.monotonic"])
-def test_doubles_that_float32_makes_equal_get_one_warning(store, start):
-    with pytest.warns(RuntimeWarning, match=r"'info.time'.*Field\(dtype=\"float64\"\)") as caught:
-        for tick in range(30):
-            store.add(info={"time": [0.5, start + tick / 30]}, reward=0.1)
-    assert [warning.filename for warning in caught] == [__file__]
-    assert store[:]["info"]["time"].dtype == np.float32 and len(store) == 30
-
-
 @pytest.mark.filterwarnings("error")
-def test_ordinary_and_declared_rounding_gets_none(open_store):
-    store = open_store(capacity=100, fields={"coarse": Field(dtype="float32"), "time": Field(dtype="float64")})
-    for tick in range(30):
-        time = 1.8e9 + tick / 30
-        store.add(coarse=time, time=time, x=[0.1, 1e30, -1e9, np.inf, np.nan], settling=1 + 1e-9 * tick)
-    assert len(set(store[:]["time"])) == 30
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_warning_that_raises_adds_nothing(store):
-    with pytest.raises(RuntimeWarning):
-        store.extend(time=[1.8e9 + 0.5] * 2)
-    assert len(store) == 0
+def test_a_field_that_is_declared_float32_rounds_python_floats(open_store):
+    store = open_store(capacity=100, fields={"coarse": Field(dtype="float32")})
+    store.add(coarse=1.8e9 + 0.5)
+    assert_identical(store[:]["coarse"], np.array([1.8e9], np.float32))

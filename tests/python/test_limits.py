@@ -107,3 +107,23 @@ def test_a_batch_larger_than_the_machines_memory_is_refused(store):
         with pytest.raises(ValueError, match="fewer steps or fields"):
             call()
     assert set(store.sample(2**16, fields="t")["t"]) == {7}
+
+
+def test_too_many_offsets_or_ids_are_refused_before_they_are_converted(store):
+    first = store.add(x=0)
+    assert store.get([first], offsets={"x": range(2**18)})["x"].shape == (1, 2**18)
+    for offsets in (range(2**18 + 1), range(2**40), np.broadcast_to(0, 2**40)):
+        with pytest.raises(ValueError, match="262144 offsets"):
+            store.sample(1, offsets={"x": offsets})
+    for ids in (range(2**40), np.broadcast_to(first, 2**40)):
+        for call in (lambda ids: store.update(ids, x=1), lambda ids: store.update_priorities(ids, 1), store.get):
+            with pytest.raises(ValueError, match="268435456 steps"):
+                call(ids)
+
+
+def test_a_late_field_that_no_value_could_fill_is_refused(store):
+    store.add(x=0)
+    with pytest.raises(replaydb.SchemaError, match=r"16\.0 MiB"):
+        store.add_field("large", Field((2**24 + 1,), "uint8"))
+    store.add_field("large", Field((2**24,), "uint8"))
+    assert store.fields["large"].shape == (2**24,)

@@ -78,6 +78,37 @@ with replaydb.open(path, capacity=100, memory="16MiB", threads=64, fields=fields
         store.sample(32)
 start += 32 * 2 * scene.nbytes
 """
+ONE_LONG_TEXT = """
+texts = ["push"] * 700 + ["x" * 200_000] + ["push"] * 1299
+ragged = [np.zeros(len(text), np.uint8) for text in texts]
+with replaydb.open(path, capacity=10_000, memory="16MiB", fields={"tokens": replaydb.Field((None,))}) as store:
+    ids = store.extend(task=texts, tokens=ragged)
+    store.flush()
+    assert len(store.view(where=[("task", "==", "push")])) == 1999
+    store.update(ids, task=texts, tokens=ragged)
+    assert store.read(slice(None), fields="task")["task"].tolist() == texts
+    replaydb.mix({"a": (store, 1), "b": (store, 1)}).sample(10_000, fields="task")
+"""
+MANY_OFFSETS = """
+with replaydb.open(path, capacity=10**6, memory="8MiB") as store:
+    store.extend(x=np.zeros(100_000, np.float32), done=np.arange(100_000) % 2000 == 1999)
+    batch = store.sample(4096, offsets={"x": range(1000)})
+start += batch["x"].nbytes + batch.padded["x"].nbytes
+"""
+POINT_CLOUD = """
+with replaydb.open(path, capacity=10, memory="32MiB") as store:
+    store.add(points=rng.random((640 * 480, 6), np.float32))
+with replaydb.open(path, memory="32MiB") as store:
+    start += 4 * store.field_stats()["points"]["mean"].nbytes
+"""
+MANY_CALLERS = """
+from concurrent.futures import ThreadPoolExecutor
+with replaydb.open(path, capacity=10**6, memory="8MiB") as store:
+    for _ in range(100):
+        store.extend(obs=rng.integers(0, 16, (10, 256, 256, 3), np.uint8))
+with replaydb.open(path, memory="8MiB") as store, ThreadPoolExecutor(128) as pool:
+    list(pool.map(lambda _: [store.sample(1).ids for _ in range(30)], range(128)))
+"""
 LEAKS = """
 with replaydb.open(path, capacity=100, memory="1MiB", priority_alpha=1, fields={"v": replaydb.Field((None,))}) as store:
     try:  # the first exception maps the unwinder's tables, and a draw that starts again may throw one
@@ -102,11 +133,21 @@ def growth(path, script):
     )
 
 
-@pytest.mark.parametrize(
-    ("script", "budget"),
-    [(IMAGES, 8), (PRIORITIES, 8), (MANY_ENVS, 32), (MANY_STREAMS, 16), (LARGE_DRAWS, 8), (MANY_THREADS, 16)],
-    ids=["images", "priorities", "envs", "streams", "draws", "threads"],
-)
+BUDGETS = {
+    "images": (IMAGES, 8),
+    "priorities": (PRIORITIES, 8),
+    "envs": (MANY_ENVS, 32),
+    "streams": (MANY_STREAMS, 16),
+    "draws": (LARGE_DRAWS, 8),
+    "threads": (MANY_THREADS, 16),
+    "texts": (ONE_LONG_TEXT, 16),
+    "offsets": (MANY_OFFSETS, 8),
+    "statistics": (POINT_CLOUD, 32),
+    "callers": (MANY_CALLERS, 8),
+}
+
+
+@pytest.mark.parametrize(("script", "budget"), BUDGETS.values(), ids=BUDGETS)
 def test_peak_memory_stays_within_the_budget(path, script, budget):
     assert growth(path, script + "print(status('VmHWM') - start)") <= (budget + 32) * MIB
 

@@ -102,7 +102,7 @@ def test_lists_tuples_and_any_mapping_are_accepted(store):
     store.add(types.MappingProxyType({"x": collections.OrderedDict(a=[[1, 2], (3, 4)], b=[0.5])}), y=(True, False))
     store.extend({"x": {"b": [[1.5]], "a": [np.array([[5, 6], [7, 8]])]}, "y": [[False, True]]})
     assert_identical(store[:]["x"]["a"], np.arange(1, 9).reshape(2, 2, 2))
-    assert_identical(store[:]["x"]["b"], np.array([[0.5], [1.5]], np.float32))
+    assert_identical(store[:]["x"]["b"], [[0.5], [1.5]])
     assert_identical(store[:]["y"], np.eye(2, dtype=bool))
 
 

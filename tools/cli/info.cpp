@@ -98,7 +98,9 @@ std::string overview_table(const std::string& path, const Info& store) {
 std::string field_notes(const FieldInfo& field) {
   const Field& declared = field.field;
   std::vector<std::string> notes;
-  if (declared.role != Role::none) notes.emplace_back(declared.role == Role::end ? "end flag" : "reward");
+  if (declared.role != Role::none)
+    notes.emplace_back(declared.role == Role::end ? "end flag" : role_name(declared.role));
+  if (declared.inexact) notes.emplace_back("inexact");
   if (declared.optional) notes.emplace_back("optional");
   if (declared.store_as) notes.push_back(fmt::format("stored as {}", dtype_name(*declared.store_as)));
   if (declared.next_of) notes.push_back("next of " + *declared.next_of);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -37,6 +38,8 @@ struct Column {
   Array lengths{};                 // int64, for a variable-length field or a text
   Array present{};                 // bool, for an optional field
   std::optional<Losses> losses{};  // for a field with grayscale, resize or jpeg
+  // int64, where each text begins in `values`. Only texts that padding would more than double have it.
+  Array starts{};
 
   // Of a text field. `index` counts over all leading axes.
   [[nodiscard]] std::string_view text(size_t index) const;
@@ -50,6 +53,7 @@ struct Batch {
   Array mask;      // bool; sequences only
   Array is_first;  // bool, episode starts; all but sample()
   Array source;    // int64 [n], the index of the source; mixes only
+  Array streams;   // int64, each step's stream, and -1 in padding; all but sample() and sample_sequences()
   // float32; sample() only. One column per reward field, under its name. Without a reward, one named "".
   std::vector<Column> discount;
   // bool [n, offsets], under each name that has offsets: whether the episode's nearest step stands in.
@@ -57,5 +61,10 @@ struct Batch {
 
   const Array& operator[](std::string_view name) const;
 };
+
+// The `streams` with which extend() keeps the steps of a batch apart as their store did. Each writer has its
+// own stream 0, so the ids count too. With `first`, the streams are numbered from there.
+std::vector<int64_t> streams_apart(std::span<const int64_t> ids, std::span<const int64_t> streams,
+                                   std::optional<int64_t> first = {});
 
 }  // namespace replaydb

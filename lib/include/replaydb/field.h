@@ -49,7 +49,10 @@ constexpr DType dtype_of() {
   }
 }
 
-enum class Role : uint8_t { none, reward, end };
+// `data` takes a conventional meaning away from a name, such as that of "terminal" or "discount".
+enum class Role : uint8_t { none, reward, end, data };
+
+std::string_view role_name(Role role);  // empty for none
 
 using Shape = std::vector<int64_t>;
 inline constexpr int64_t kVariable = -1;  // as the first axis of a Field's shape
@@ -59,7 +62,8 @@ inline constexpr size_t kMaxNesting = 16;
 inline constexpr size_t kMaxAxes = 16;
 inline constexpr size_t kMaxNameBytes = 1024;
 inline constexpr uint64_t kMaxStepBytes = uint64_t{1} << 30;
-inline constexpr uint64_t kMaxCallSteps = uint64_t{1} << 28;  // that one call adds or draws
+inline constexpr uint64_t kMaxCallSteps = uint64_t{1} << 28;  // that one call adds, draws, reads or updates
+inline constexpr size_t kMaxOffsets = size_t{1} << 18;        // of one field
 inline constexpr size_t kMaxStreams = 65536;                  // with an open episode, per writer
 
 // Nested fields are named with dots: "obs.camera". A dot or backslash within one part takes a backslash.
@@ -79,6 +83,7 @@ struct Field {
   std::optional<std::array<int64_t, 2>> resize{};  // height, width
   std::optional<int> jpeg{};                       // the quality, from 1 to 100
   std::optional<std::string> next_of{};            // the field that it is the successor of, as next_X is of X
+  bool inexact = false;  // X need not equal the next_X before it, so a mismatch cuts no episode
 };
 
 // What a value has lost in the store that it was read from, so that it does not lose that again.
@@ -94,11 +99,13 @@ struct Value {
   const void* data = nullptr;
   std::span<const int64_t> shape{};    // for add_batch and extend, the first axis counts steps
   std::span<const int64_t> strides{};  // in bytes; empty means C order
-  bool untyped = false;                // a Python number: if it defines a field, float64 becomes float32
+  bool untyped = false;                // Python numbers, which take the dtype of a reward or of a twin
   // For add_batch and extend, one per step: the used length of a padded variable axis, and who is there.
   const int64_t* lengths = nullptr;
   const bool* present = nullptr;
   const Losses* losses = nullptr;  // of the Column that it comes from
+  // With `lengths`, for steps that lie packed and not padded: where each begins along the variable axis.
+  const int64_t* starts = nullptr;
 
   static Value text(std::string_view name, const char* data, const int64_t& size) {
     return {.name = name, .dtype = DType::text, .data = data, .shape = {&size, 1}};

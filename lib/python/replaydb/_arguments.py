@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,11 @@ from replaydb import _core
 
 Path = str | os.PathLike[str]
 Amount = int | float | str
+
+# The library has these limits too. They are checked here so that no huge input is converted first.
+_MOST_STEPS = 2**28
+_MOST_OFFSETS = 2**18
+_MOST_NESTING = 34  # 16 levels of fields, 16 axes, and two axes of steps
 
 
 def whole(name: str, value: Any) -> int:
@@ -109,11 +114,33 @@ def names(fields: str | Iterable[str] | None) -> list[str] | None:
 def offsets(value: Any) -> list[tuple[str, list[int]]] | None:
     if value is None:
         return None
-    if not isinstance(value, Mapping) or not all(
-        isinstance(field, str) and np.ndim(value[field]) == 1 for field in value
-    ):
-        raise TypeError(f'offsets must map names to lists of steps, such as {{"obs": [-1, 0]}}, got {value!r}')
-    return [(field, integers(f"the offsets of {field!r}", steps).tolist()) for field, steps in value.items()]
+    usage = 'offsets must map names to lists of steps, such as {"obs": [-1, 0]}'
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{usage}, got {value!r}")
+    named = []
+    for field, steps in value.items():
+        if isinstance(steps, Sequence | np.ndarray) and getattr(steps, "ndim", 1) and len(steps) > _MOST_OFFSETS:
+            raise ValueError(f"a field may have {_MOST_OFFSETS} offsets, got {len(steps)} of {field!r}")
+        if not isinstance(field, str) or (array := to_numpy(steps)).ndim != 1:
+            raise TypeError(f"{usage}, got {value!r}")
+        named.append((field, integers(f"the offsets of {field!r}", array).tolist()))
+    return named
+
+
+def check_nesting(value: list[Any] | tuple[Any, ...]) -> None:
+    """NumPy and loops alike would take for ever over a list that contains itself."""
+    level: Iterable[Any] = [value]
+    for _ in range(_MOST_NESTING):
+        parents = [each for each in level if any(issubclass(kind, list | tuple) for kind in set(map(type, each)))]
+        if not parents:
+            return
+        level = {id(item): item for each in parents for item in each if isinstance(item, list | tuple)}.values()
+    raise ValueError(f"a list contains itself, or is nested more than {_MOST_NESTING} levels deep")
+
+
+def _check_count(count: int) -> None:
+    if count > _MOST_STEPS:
+        raise ValueError(f"one call may take {_MOST_STEPS} steps, got {count}; split it into several calls")
 
 
 def to_numpy(value: Any) -> NDArray[Any]:
@@ -123,12 +150,18 @@ def to_numpy(value: Any) -> NDArray[Any]:
         if str(value.dtype) == "torch.bfloat16":  # NumPy lacks it, and float32 holds it exactly
             value = value.float()
         return value.resolve_conj().resolve_neg().numpy()  # type: ignore[no-any-return]
+    if isinstance(value, list | tuple):
+        check_nesting(value)
+    elif isinstance(value, range):
+        _check_count(len(value))
     return np.asarray(value)
 
 
 def vector(name: str, value: Any, dtype: type[np.generic], kinds: str) -> NDArray[Any]:
     """A flat array of `dtype`, from one whose dtype is of the NumPy `kinds`."""
     array = value if type(value) is np.ndarray else to_numpy(value)
+    if array.size > _MOST_STEPS:
+        _check_count(array.size)
     kind = array.dtype.kind
     if kind not in kinds and array.size:
         raise TypeError(f"{name} must hold {np.dtype(dtype).name} values, got {array.dtype}")

@@ -17,22 +17,25 @@ class Field:
 
     `shape` is that of the values as added; a first axis of None is variable. `jpeg` is a quality from 1 to 100.
     `store_as`, `grayscale`, `resize` and `jpeg` lose information. `next_of` makes it the successor of that field.
+    `role="data"` takes the usual meaning away from a name such as "terminal". With `inexact`, a value that differs
+    from the `next_` twin of the step before cuts no episode.
     """
 
     shape: Sequence[int | None] | int | None = None
     dtype: Any = None
     _: KW_ONLY
     optional: bool = False
-    role: Literal["reward", "end"] | None = None
+    role: Literal["reward", "end", "data"] | None = None
     store_as: Any = None
     grayscale: bool = False
     resize: tuple[int, int] | None = None
     jpeg: int | None = None
     next_of: str | None = None
+    inexact: bool = False
 
     def __post_init__(self) -> None:
-        if self.role not in (None, "reward", "end"):
-            raise ValueError(f"role must be 'reward', 'end' or None, got {self.role!r}")
+        if self.role not in (None, "reward", "end", "data"):
+            raise ValueError(f"role must be 'reward', 'end', 'data' or None, got {self.role!r}")
         for name in ("dtype", "store_as"):
             if (dtype := getattr(self, name)) is not None:
                 object.__setattr__(self, name, np.dtype(_dtype_name(np.dtype(dtype))))
@@ -95,6 +98,7 @@ def _declare(name: str, field: Field) -> _core.Field:
             resize=field.resize,
             jpeg=field.jpeg,
             next_of=field.next_of,
+            inexact=bool(field.inexact),
         )
     except ValueError as error:
         raise ValueError(f"field {name!r}: {error}") from None
@@ -112,6 +116,7 @@ def describe(fields: Sequence[_core.Field]) -> dict[str, Field]:
             resize=None if field.resize is None else (field.resize[0], field.resize[1]),
             jpeg=field.jpeg,
             next_of=field.next_of,
+            inexact=field.inexact,
         )
         for field in fields
     }

@@ -2,38 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from replaydb._arguments import to_numpy
+from replaydb._arguments import check_nesting, to_numpy
+from replaydb._lists import Expected, as_dict
 from replaydb.errors import SchemaError
 
-# The array, whether Python numbers made it, and for several steps their lengths and presence.
-Converted = tuple[NDArray[Any], bool, NDArray[np.int64] | None, NDArray[np.bool_] | None]
+
+class Converted(NamedTuple):
+    """The bindings read these members by position."""
+
+    array: NDArray[Any]
+    is_text: bool = False  # then the array has UTF-8
+    untyped: bool = False  # Python numbers made it
+    present: NDArray[np.bool_] | None = None
+    # Steps of different lengths lie packed in the array, since padding could take many times their size.
+    lengths: NDArray[np.int64] | None = None
+    starts: NDArray[np.int64] | None = None
+    padded_shape: tuple[int, ...] = ()
 
 
-def convert(name: str, value: Any, several_steps: bool) -> tuple[Converted, bool] | dict[int, Any]:
-    """Also says whether the array is text, as padded bytes. A sequence that is no array comes back as a dict."""
-    if (texts := _as_texts(value)) is not None and (several_steps or texts.ndim == 0):
-        return _encode(texts), True
-    if texts is not None or _is_dict(value, several_steps):
-        return dict(enumerate(value))
-    return _convert_numbers(name, value, several_steps), False
-
-
-def _convert_numbers(name: str, value: Any, several_steps: bool) -> Converted:
+def convert(name: str, value: Any, several_steps: bool, expected: Expected | None) -> Converted | dict[Any, Any]:
+    """A sequence that is no array comes back as a dict."""
     try:
+        if isinstance(value, list | tuple):
+            check_nesting(value)
+            texts = _as_texts(value) if several_steps and not (expected and expected[0]) else None
+            if texts is None and (fields := as_dict(name, value, several_steps, expected)) is not None:
+                return fields
+        else:
+            texts = _as_texts(value)
+        if texts is not None:
+            return _encode(texts) if several_steps or texts.ndim == 0 else dict(enumerate(value))
         if several_steps and _is_ragged(value):
-            return _pad(name, list(value))
-        array = _numeric(name, value)
+            return _pack(name, list(value))
+        return Converted(_numeric(name, value), untyped=_is_untyped(value))
     except SchemaError:
         raise
     except (ValueError, TypeError, RuntimeError) as error:
         raise SchemaError(f"field {name!r}: expected an array of numbers, got {_describe(value)}: {error}") from None
-    return array, _is_untyped(value), None, None
 
 
 def _as_texts(value: Any) -> NDArray[Any] | None:
@@ -54,40 +64,18 @@ def _as_texts(value: Any) -> NDArray[Any] | None:
 
 
 def _encode(texts: NDArray[Any]) -> Converted:
-    encoded = [b"" if text is None else text.encode("utf-8", "surrogatepass") for text in texts.flat]
+    """A text that several steps have is encoded once."""
+    numbers: dict[str | None, int] = {}
+    chosen = np.array([numbers.setdefault(text, len(numbers)) for text in texts.flat], np.int64)
+    encoded = [b"" if text is None else text.encode("utf-8", "surrogatepass") for text in numbers]
+    array = np.frombuffer(b"".join(encoded), np.uint8)
+    if texts.ndim == 0:
+        return Converted(array, is_text=True)
     lengths = np.array([len(text) for text in encoded], np.int64)
-    longest = int(lengths.max(initial=0))
-    padded = np.frombuffer(b"".join(text.ljust(longest, b"\0") for text in encoded), np.uint8)
-    present = np.array([text is not None for text in texts.flat], bool)
-    array = padded.reshape(*texts.shape, longest)
-    return array, False, lengths if texts.ndim else None, None if present.all() else present
-
-
-def _shape(value: Any) -> tuple[int, ...] | None:
-    """None for what is no array of numbers."""
-    if isinstance(value, Mapping | str):
-        return None
-    try:
-        array = value if hasattr(value, "shape") else np.asarray([_shaped_like(item) for item in value])
-    except TypeError:
-        return ()
-    except (ValueError, RuntimeError):
-        return None
-    return None if isinstance(array, np.ndarray) and array.dtype.kind in "UTO" else tuple(array.shape)
-
-
-def _shaped_like(item: Any) -> Any:
-    return to_numpy(item) if hasattr(item, "detach") else item
-
-
-def _is_dict(value: Any, several_steps: bool) -> bool:
-    """Several steps may differ in their first axis, or be None."""
-    if not isinstance(value, list | tuple) or all(type(item) in (float, int, bool) for item in value):
-        return False
-    shapes = {_shape(item) for item in value if item is not None}
-    if several_steps:
-        shapes = {shape and (0, *shape[1:]) for shape in shapes if shape != (0,)}
-    return None in shapes or len(shapes) > 1
+    present = chosen != numbers[None] if None in numbers else None
+    starts = np.cumsum(lengths) - lengths
+    shape = (*texts.shape, int(lengths.max(initial=0)))
+    return Converted(array, True, False, present, lengths[chosen], starts[chosen], shape)
 
 
 def _describe(value: Any) -> str:
@@ -140,18 +128,21 @@ def _is_ragged(value: Any) -> bool:
     return any(row is None for row in value) or len({_length(row) for row in value}) > 1
 
 
-def _pad(name: str, rows: list[Any]) -> Converted:
+def _pack(name: str, rows: list[Any]) -> Converted:
     present = np.array([row is not None for row in rows], bool)
     arrays = {index: _numeric(name, row) for index, row in enumerate(rows) if row is not None}
     filled = {index: array for index, array in arrays.items() if array.size} or arrays
     if not filled:
-        return np.zeros(len(rows), np.float32), True, None, present
+        return Converted(np.zeros(len(rows)), untyped=True, present=present)
     first_index, first = next(iter(filled.items()))
     if any(array.shape[1:] != first.shape[1:] or array.ndim != first.ndim for array in filled.values()):
         raise SchemaError(f"field {name!r}: steps may differ in their first axis only")
-    lengths = np.array([max(_length(row), 0) for row in rows], np.int64)
-    shape = (int(lengths.max()), *first.shape[1:]) if first.ndim else ()
-    padded = np.zeros((len(rows), *shape), np.result_type(*{array.dtype for array in filled.values()}))
-    for index, array in filled.items():
-        padded[(index, slice(len(array))) if array.ndim else index] = array
-    return padded, _is_untyped(rows[first_index]), lengths if first.ndim else None, present
+    untyped = _is_untyped(rows[first_index])
+    if first.ndim == 0:
+        scalars = np.zeros(len(rows), np.result_type(*{array.dtype for array in filled.values()}))
+        scalars[list(filled)] = list(filled.values())
+        return Converted(scalars, untyped=untyped, present=present)
+    lengths = np.array([len(filled.get(index, ())) for index in range(len(rows))], np.int64)
+    packed = np.ascontiguousarray(np.concatenate(list(filled.values())))
+    shape = (len(rows), int(lengths.max()), *first.shape[1:])
+    return Converted(packed, False, untyped, present, lengths, np.cumsum(lengths) - lengths, shape)

@@ -1,11 +1,24 @@
 #include "base/thread_pool.h"
 
 #include <algorithm>
+#include <stdexcept>
 #include <utility>
 
 #include "base/waiting.h"
 
 namespace replaydb {
+
+namespace {
+
+// Of the run that this thread is helping with.
+thread_local const std::atomic<bool>* run_has_failed = nullptr;
+
+}  // namespace
+
+void ThreadPool::check_interrupt() {
+  if (run_has_failed == nullptr) return replaydb::check_interrupt();
+  if (*run_has_failed) throw std::runtime_error("another task has failed");
+}
 
 ThreadPool::~ThreadPool() {
   {
@@ -29,6 +42,7 @@ void ThreadPool::run(size_t tasks, size_t workers, const Task& task) {
   }
   std::unique_lock lock(mutex_);
   task_ = &task;
+  failed_ = false;
   if (shares_.size() != workers) shares_ = std::vector<Share>(workers);
   for (size_t i = 0; i < workers; ++i) {
     shares_[i].next = tasks * i / workers;
@@ -42,15 +56,28 @@ void ThreadPool::run(size_t tasks, size_t workers, const Task& task) {
   lock.lock();
   workers_ = 0;
   lock.unlock();
-  // A helper's last task is about to end, which is sooner than this thread could sleep and wake.
-  const double spin_until = monotonic_seconds() + 100e-6;
-  while (const uint32_t busy = busy_helpers_.load()) {
-    if (monotonic_seconds() > spin_until) busy_helpers_.wait(busy);
-  }
+  await_helpers();
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
+void ThreadPool::await_helpers() {
+  // A helper's last task mostly ends sooner than this thread could sleep and wake.
+  const double spin_until = monotonic_seconds() + 100e-6;
+  while (busy_helpers_ > 0) {
+    if (monotonic_seconds() <= spin_until) continue;
+    std::unique_lock lock(mutex_);
+    if (finished_.wait_for(lock, std::chrono::milliseconds(20), [&] { return busy_helpers_ == 0; })) return;
+    lock.unlock();
+    try {
+      if (!failed_) replaydb::check_interrupt();
+    } catch (...) {
+      give_up();
+    }
+  }
+}
+
 void ThreadPool::help(size_t worker) {
+  run_has_failed = &failed_;
   std::unique_lock lock(mutex_);
   for (uint64_t seen = 0;;) {
     posted_.wait(lock, [&] { return stopping_ || (round_ != seen && worker < workers_); });
@@ -60,8 +87,8 @@ void ThreadPool::help(size_t worker) {
     lock.unlock();
     work(worker);
     --busy_helpers_;
-    busy_helpers_.notify_one();
     lock.lock();
+    finished_.notify_one();
   }
 }
 
@@ -72,10 +99,15 @@ void ThreadPool::work(size_t worker) {
       for (size_t i = share.next++; i < share.end; i = share.next++) (*task_)(i, worker);
     }
   } catch (...) {
-    for (Share& share : shares_) share.next = share.end;
-    const std::lock_guard lock(mutex_);
-    failure_ = std::current_exception();
+    give_up();
   }
+}
+
+void ThreadPool::give_up() {
+  for (Share& share : shares_) share.next = share.end;
+  const std::lock_guard lock(mutex_);
+  // The caller's own failure may be a Ctrl-C, which must not be lost.
+  if (!failed_.exchange(true) || run_has_failed == nullptr) failure_ = std::current_exception();
 }
 
 }  // namespace replaydb

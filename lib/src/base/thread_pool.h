@@ -25,6 +25,9 @@ class ThreadPool {
   // time, which its core's cache may still hold.
   void run(size_t tasks, size_t workers, const Task& task);
 
+  // For a long task, in any worker. It throws on Ctrl-C, and also once another task of its run has failed.
+  static void check_interrupt();
+
  private:
   struct alignas(64) Share {
     std::atomic<size_t> next = 0;
@@ -33,9 +36,12 @@ class ThreadPool {
 
   void help(size_t worker);
   void work(size_t worker);
+  void give_up();  // with the exception that is being handled
+  void await_helpers();
 
   std::mutex mutex_;
   std::condition_variable posted_;
+  std::condition_variable finished_;
   std::vector<std::thread> helpers_;
   const Task* task_ = nullptr;
   std::vector<Share> shares_;
@@ -43,6 +49,7 @@ class ThreadPool {
   uint64_t round_ = 0;
   bool stopping_ = false;
   std::exception_ptr failure_;
+  std::atomic<bool> failed_ = false;
   std::atomic<uint32_t> busy_helpers_ = 0;
 };
 

@@ -23,6 +23,7 @@ bool Succession::continues(const Schema& schema, std::span<const LeafBytes> step
   successors.resize(schema.successors.size());
   for (size_t i = 0; i < successors.size(); ++i) {
     const Leaf& next = schema.leaves[schema.successors[i]];
+    if (!schema.must_match(next)) continue;  // its fingerprint stays zero, as if the step lacked it
     const auto of = [&](const Leaf& leaf) {
       return fingerprint(leaf, next.compared_as, frames, step[leaf.index]);
     };

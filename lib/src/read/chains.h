@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/thread_pool.h"
 #include "read/rows.h"
 
 namespace replaydb {
@@ -30,6 +31,7 @@ class Chains {
 
  private:
   static constexpr size_t kRowsAhead = 8;
+  static constexpr size_t kStepsPerCheck = 4096;
 
   struct Chain {
     RowRef place;
@@ -51,6 +53,7 @@ class Chains {
   // Returns whether it waits for the next level.
   bool go_on(Chain& chain, auto&& visit) {
     for (;;) {
+      if (++steps_ % kStepsPerCheck == 0) ThreadPool::check_interrupt();
       if (!chain.found) {
         chain.place = rows_.next_in_later_segment(chain.place, chain.last_id);
         if (!chain.place) return false;
@@ -80,6 +83,7 @@ class Chains {
   Rows& rows_;
   size_t length_;
   bool across_episodes_;
+  size_t steps_ = 0;  // of all chains
 };
 
 }  // namespace replaydb

@@ -1,6 +1,8 @@
 #include "read/gather.h"
 
+#include "read/text_columns.h"
 #include "replaydb/units.h"
+#include "schema/reduce.h"
 
 namespace replaydb {
 namespace {
@@ -28,36 +30,35 @@ Crew::Work Gatherer::work_for(size_t steps, size_t bytes_each) const {
           .longest_slice = RowGroup::most_steps(crew_.rows().view().schema()->row_bytes)};
 }
 
-// For each leaf; zero unless it is variable and gets decoded.
-std::vector<size_t> Gatherer::longest_values(Steps steps, std::span<const size_t> leaves) {
+// Gives the columns of variable leaves their lengths. Those stay zero for now if nothing gets decoded.
+void Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t> leaves,
+                       std::span<Column> columns) {
   const Schema& schema = *crew_.rows().view().schema();
-  std::vector<size_t> longest(leaves.size());
-  if (bag_ != nullptr ||
-      std::ranges::none_of(leaves, [&](size_t leaf) { return schema.leaves[leaf].variable(); }))
-    return longest;
-  std::mutex mutex;
-  const auto measure = [&](Worker& worker, size_t begin, size_t end) {
+  std::vector<std::pair<const Leaf*, std::span<int64_t>>> variable;
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    if (!schema.leaves[leaves[i]].variable()) continue;
+    columns[i].lengths = arrays_.make(DType::int64, lead);
+    std::ranges::fill(
+        variable.emplace_back(&schema.leaves[leaves[i]], columns[i].lengths.as<int64_t>()).second, 0);
+  }
+  if (bag_ != nullptr || variable.empty()) return;
+  crew_.share_out(work_for(steps.seqs.size(), 0), [&](Worker& worker, size_t begin, size_t end) {
     RowGroup group(worker.rows, steps, begin, end);
-    std::vector<size_t> here(leaves.size());
     for (size_t step = 0; step < end - begin; ++step) {
       const std::byte* row = group.row(step);
-      for (size_t i = 0; row != nullptr && i < leaves.size(); ++i) {
-        const Leaf& leaf = schema.leaves[leaves[i]];
-        if (leaf.variable())
-          here[i] = std::max(here[i], stored_length(leaf, worker.rows.value(leaf, group.place(step), row)));
+      if (row == nullptr) continue;
+      for (const auto& [leaf, lengths] : variable) {
+        const StoredValue value = worker.rows.value(*leaf, group.place(step), row);
+        lengths[begin + step] = static_cast<int64_t>(stored_length(*leaf, value));
       }
     }
-    const std::lock_guard lock(mutex);
-    for (size_t i = 0; i < leaves.size(); ++i) longest[i] = std::max(longest[i], here[i]);
-  };
-  crew_.share_out(work_for(steps.seqs.size(), 0), measure);
-  return longest;
+  });
 }
 
 std::vector<Column> Gatherer::allocate(Steps steps, const Shape& lead, std::span<const size_t> leaves) {
   const Schema& schema = *crew_.rows().view().schema();
-  const std::vector<size_t> longest = longest_values(steps, leaves);
   std::vector<Column> columns(leaves.size());
+  measure(steps, lead, leaves, columns);
   targets_.clear();
   plain_targets_.clear();
   updated_.clear();
@@ -67,18 +68,23 @@ std::vector<Column> Gatherer::allocate(Steps steps, const Shape& lead, std::span
     shape.reserve(lead.size() + leaf.shape.size());
     shape.insert(shape.end(), lead.begin(), lead.end());
     const bool as_refs = bag_ != nullptr && leaf.framed();
-    size_t stride = leaf.sampled_bytes() * (leaf.variable() ? longest[i] : 1);
+    Column& column = columns[i];
+    const int64_t longest = leaf.variable() ? longest_of(column) : 1;
+    size_t stride = leaf.sampled_bytes() * longest;
     if (as_refs) {
       shape.push_back(static_cast<int64_t>(stride = leaf.planes * sizeof(FrameRef)));
       undecoded_->leaves.insert_or_assign(leaf.name(), leaf);
     } else {
       shape.insert(shape.end(), leaf.shape.begin(), leaf.shape.end());
-      if (leaf.variable()) shape[lead.size()] = static_cast<int64_t>(longest[i]);
+      if (leaf.variable()) shape[lead.size()] = longest;
     }
-    Column& column = columns[i];
     column.name = leaf.name();
-    column.values = arrays_.make(as_refs ? DType::uint8 : leaf.dtype(), std::move(shape));
-    if (leaf.variable()) column.lengths = arrays_.make(DType::int64, lead);
+    // A message to another process has no place for the starts of packed texts.
+    if (is_text(leaf.field) && undecoded_ == nullptr) {
+      stride = allocate_texts(arrays_, column);
+    } else {
+      column.values = arrays_.make(as_refs ? DType::uint8 : leaf.dtype(), std::move(shape));
+    }
     if (leaf.field.optional) column.present = arrays_.make(DType::boolean, lead);
     if (leaf.reduced() || leaf.field.jpeg) column.losses = {*leaf.field.shape, leaf.field.jpeg.has_value()};
     if (crew_.rows().view().is_updated(leaf)) {
@@ -89,7 +95,8 @@ std::vector<Column> Gatherer::allocate(Steps steps, const Shape& lead, std::span
     }
     targets_.push_back({&leaf, column.values.data.get(), stride,
                         reinterpret_cast<int64_t*>(column.lengths.data.get()),
-                        reinterpret_cast<bool*>(column.present.data.get())});
+                        reinterpret_cast<bool*>(column.present.data.get()),
+                        reinterpret_cast<const int64_t*>(column.starts.data.get())});
   }
   std::ranges::sort(targets_, {}, [](const Target& target) { return target.leaf->decoding_order(); });
   return columns;
@@ -127,6 +134,8 @@ void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t en
     const auto header = row != nullptr ? load<RowHeader>(row) : RowHeader{};
     ids[i - begin] = row != nullptr ? static_cast<int64_t>(header.id) : kPadding;
     if (outputs.is_first != nullptr) outputs.is_first[i] = header.is_first;
+    if (outputs.streams != nullptr)
+      outputs.streams[i] = row != nullptr ? static_cast<int64_t>(header.stream) : kPadding;
     for (const auto [values, offset, bytes] : plain_targets_) {
       if (row != nullptr) {
         copy_field(values + i * bytes, row + offset, bytes);
@@ -148,17 +157,19 @@ void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t en
 void Gatherer::copy_leaf(const Target& target, size_t index, StoredValue value, const SegmentRef& owner,
                          FrameQueue& frames) const {
   const Leaf& leaf = *target.leaf;
-  std::byte* out = target.values + index * target.stride;
+  const bool packed = target.starts != nullptr;
+  std::byte* out = target.values + (packed ? target.starts[index] : index * target.stride);
+  const size_t room = packed ? target.lengths[index] : target.stride;
   const bool present = value.bytes != nullptr;
   const size_t length = !present ? 0 : leaf.variable() ? stored_length(leaf, value) : 1;
   const bool as_refs = bag_ != nullptr && leaf.framed();
   const size_t bytes = as_refs && length > 0 ? target.stride : length * leaf.sampled_bytes();
   if (present && leaf.variable() && load<FrameRef>(value.bytes).bytes % leaf.bytes != 0)
     fail_segment(*owner, "a length is damaged");
-  if (bytes > target.stride) throw StaleView{};  // it was lost while the lengths were measured
+  if (bytes > room) throw StaleView{};  // it was lost while the lengths were measured
   if (target.present != nullptr) target.present[index] = present;
   if (target.lengths != nullptr) target.lengths[index] = static_cast<int64_t>(length);
-  if (bytes < target.stride) std::memset(out + bytes, 0, target.stride - bytes);
+  if (bytes < room) std::memset(out + bytes, 0, room - bytes);
   if (bytes == 0) return;
   const std::byte* stored = value.bytes;
   if (as_refs) copy_field(out, stored, bytes);

@@ -19,8 +19,16 @@ class Gatherer {
   struct Outputs {
     int64_t* ids = nullptr;  // may be the seqs themselves
     bool* is_first = nullptr;
+    int64_t* streams = nullptr;
     std::vector<size_t>* lost = nullptr;  // gets the steps that the crew has lost, whose values are void
     bool must_decode = false;             // the caller works on the values
+
+    // Into those arrays that the batch has.
+    static Outputs of(const Batch& batch, std::vector<size_t>* lost = nullptr) {
+      return {reinterpret_cast<int64_t*>(batch.ids.data.get()),
+              reinterpret_cast<bool*>(batch.is_first.data.get()),
+              reinterpret_cast<int64_t*>(batch.streams.data.get()), lost};
+    }
   };
 
   Gatherer(Crew& crew, const ArrayPool& arrays) : crew_(crew), arrays_(arrays) {}
@@ -38,6 +46,7 @@ class Gatherer {
     size_t stride;
     int64_t* lengths;
     bool* present;
+    const int64_t* starts;  // of packed texts, which have no stride
   };
   struct PlainTarget {  // one memcpy from the row
     std::byte* values;
@@ -46,7 +55,7 @@ class Gatherer {
   };
 
   [[nodiscard]] Crew::Work work_for(size_t steps, size_t bytes_each) const;
-  std::vector<size_t> longest_values(Steps steps, std::span<const size_t> leaves);
+  void measure(Steps steps, const Shape& lead, std::span<const size_t> leaves, std::span<Column> columns);
   std::vector<Column> allocate(Steps steps, const Shape& lead, std::span<const size_t> leaves);
   void gather_slice(Worker& worker, Steps steps, size_t begin, size_t end, Outputs outputs) const;
   void copy_leaf(const Target& target, size_t index, StoredValue value, const SegmentRef& owner,

@@ -1,6 +1,8 @@
 #include "remote/assembler.h"
 
+#include "read/text_columns.h"
 #include "sampling/joining.h"
+#include "schema/reduce.h"
 
 namespace replaydb {
 namespace {
@@ -33,6 +35,7 @@ Batch Assembler::assemble(std::span<const Share> shares) {
           *std::ranges::find(columns, column.name, [](const Undone& each) { return each.leaf->name(); });
       if (!column.values) allocate(column, own, order.size());
       own.values = column.values;
+      own.starts = column.starts;
     }
     row_bytes += column.values.bytes() / order.size();
   }
@@ -42,11 +45,15 @@ Batch Assembler::assemble(std::span<const Share> shares) {
 
 void Assembler::allocate(Column& column, const Undone& like, size_t rows) const {
   const Leaf& leaf = *like.leaf;
+  if (is_text(leaf.field)) {
+    allocate_texts(arrays_, column);
+    return;
+  }
   Shape shape(like.refs.shape.begin(), like.refs.shape.end() - 1);
   const size_t lead = shape.size();
   shape[0] = static_cast<int64_t>(rows);
   shape.insert(shape.end(), leaf.shape.begin(), leaf.shape.end());
-  if (leaf.variable()) shape[lead] = std::ranges::max(column.lengths.as<int64_t>());
+  if (leaf.variable()) shape[lead] = longest_of(column);
   column.values = arrays_.make(leaf.dtype(), std::move(shape));
 }
 
@@ -79,18 +86,19 @@ void Assembler::decode(std::span<const Share> shares, std::span<const std::vecto
 // A step at a time, since its columns share frames.
 void Assembler::decode_row(FrameDecoder& decoder, std::span<const Undone> columns, size_t row, size_t place) {
   for (size_t nth = 0, most = 1; nth < most; ++nth) {
-    for (const auto& [leaf, refs, values] : columns) {
+    for (const auto& [leaf, refs, values, starts] : columns) {
       const size_t steps = refs.shape.size() > 2 ? refs.shape[1] : 1;
       most = std::max(most, steps);
       if (nth >= steps) continue;
       const size_t stride = values.bytes() / values.shape[0] / steps;
       const std::byte* step_refs = refs.data.get() + (row * steps + nth) * refs.shape.back();
-      std::byte* out = values.data.get() + (place * steps + nth) * stride;
+      const size_t index = place * steps + nth;
+      std::byte* out = values.data.get() + (starts ? starts.as<int64_t>()[index] : index * stride);
       // No frame has such a reference: it stands for padding, or for a value that is absent or empty.
       const FrameRef first = FrameRef::at(step_refs, 0);
       const size_t length = first.bytes == 0 ? 0 : leaf->variable() ? first.bytes / leaf->bytes : 1;
       const size_t bytes = length * leaf->sampled_bytes();
-      std::memset(out + bytes, 0, stride - bytes);
+      if (!starts) std::memset(out + bytes, 0, stride - bytes);
       if (bytes > 0) decoder.decode(*leaf, step_refs, false, out);
     }
   }

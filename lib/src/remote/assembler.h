@@ -30,6 +30,7 @@ class Assembler {
     const Leaf* leaf;
     Array refs;
     Array values{};  // of the batch
+    Array starts{};  // likewise, if its texts are packed
   };
   struct Worker {
     ListedTiles tiles;

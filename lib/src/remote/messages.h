@@ -98,7 +98,7 @@ struct Answer {
   std::string why_empty;  // if nothing can be drawn
 
   uint64_t rows = 0;
-  std::array<std::optional<SentArray>, 5> arrays;  // as kBatchArrays lists them
+  std::array<std::optional<SentArray>, 6> arrays;  // as kBatchArrays lists them
   std::array<std::vector<SentColumn>, 3> columns;  // as kColumnGroups does
   Bytes undecoded;                                 // a schema of the leaves that have references, if any do
   std::vector<AddressedTile> tiles;

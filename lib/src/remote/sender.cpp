@@ -1,7 +1,6 @@
 #include "remote/sender.h"
 
 #include "base/random.h"
-#include "base/warn.h"
 #include "priority/scale.h"
 #include "store/opening.h"
 #include "write/appender.h"
@@ -51,24 +50,17 @@ std::optional<Bytes> Sender::add(Additions additions, std::optional<std::span<co
       skip[step] = additions.skips(step) || !std::ranges::binary_search(sorted, additions.stream_of(step));
     additions.skip = {skip.get(), count};
   }
-  for (;;) {
-    Lock calls(calls_);
-    require(schema_ != nullptr, "a sender needs its shard's schema");
-    if (const auto changed = validate(additions, count, *schema_, options_, converter_))
-      return encode_record(SentSchema::of(*changed));
-    if (const auto warning = converter_.rounding.take_warning(options_.fields)) {
-      calls.unlock();
-      warn(*warning);
-      continue;
-    }
-    for (size_t step = 0; step < count && !only_check; ++step) {
-      if (!additions.skips(step)) append(additions, step);
-      if (open_bytes_ < parcel_bytes_) continue;
-      seal();
-      if (step + 1 < count) check_interrupt();
-    }
-    return {};
+  const Lock calls(calls_);
+  require(schema_ != nullptr, "a sender needs its shard's schema");
+  if (const auto changed = validate(additions, count, *schema_, options_, converter_))
+    return encode_record(SentSchema::of(*changed));
+  for (size_t step = 0; step < count && !only_check; ++step) {
+    if (!additions.skips(step)) append(additions, step);
+    if (open_bytes_ < parcel_bytes_) continue;
+    seal();
+    if (step + 1 < count) check_interrupt();
   }
+  return {};
 }
 
 void Sender::append(const Additions& additions, size_t step) {

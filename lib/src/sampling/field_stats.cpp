@@ -22,7 +22,8 @@ std::optional<ImageAxes> picture_axes(const Field& field, const Shape& shape) {
   return fits || field.jpeg || field.grayscale || field.resize ? std::optional(axes) : std::nullopt;
 }
 
-// Of one element or channel. The sums are of differences from the first value, which keeps them exact enough.
+// Of some values of one element or channel. The sums are of differences from an origin near the values, which
+// keeps them exact enough.
 struct Moments {
   double count = 0;
   double origin = 0;
@@ -31,91 +32,116 @@ struct Moments {
   double min = INFINITY;
   double max = -INFINITY;
 
+  // Without an origin, the first value is it.
   template <class T>
-  void add(const std::byte* items, size_t number, size_t stride) {
-    Moments part{.origin = origin};
+  static Moments of(const std::byte* items, size_t number, size_t stride, std::optional<double> origin) {
+    Moments part{.origin = origin.value_or(0)};
     for (size_t i = 0; i < number; ++i) {
       const auto value = static_cast<double>(load<T>(items + i * stride * sizeof(T)));
       if (std::isnan(value)) continue;
-      if (count + part.count++ == 0 && std::isfinite(value)) part.origin = value;
+      if (part.count++ == 0 && !origin && std::isfinite(value)) part.origin = value;
       part.sum += value - part.origin;
       part.squares += (value - part.origin) * (value - part.origin);
       part.min = std::min(part.min, value);
       part.max = std::max(part.max, value);
     }
-    *this = {count + part.count,      part.origin,
-             sum + part.sum,          squares + part.squares,
-             std::min(min, part.min), std::max(max, part.max)};
-  }
-
-  [[nodiscard]] double mean() const { return origin + sum / count; }
-  [[nodiscard]] double deviation() const {
-    return std::sqrt(std::max(squares / count - (sum / count) * (sum / count), 0.0));
+    return part;
   }
 };
 
+// It sums in the arrays of the result, since a large field's figures take many times the field's size. Until
+// the end, `std` holds the sum of the squared differences from the mean.
 class FieldSummer {
  public:
-  explicit FieldSummer(const Field& field) : name_(field.name), shape_(sampled_shape(field)) {
-    if (is_variable(field)) shape_.erase(shape_.begin());
-    entry_items_ = element_count(shape_);
-    if (const auto axes = picture_axes(field, shape_)) {
-      if (axes->channels < axes->height) run_ = shape_[axes->height] * shape_[axes->height + 1];
-      shape_ = axes->channels ? Shape{shape_[*axes->channels]} : Shape();
+  FieldSummer(const Field& field, const ArrayPool& arrays) {
+    Shape shape = sampled_shape(field);
+    if (is_variable(field)) shape.erase(shape.begin());
+    entry_items_ = element_count(shape);
+    if (const auto axes = picture_axes(field, shape)) {
+      if (axes->channels < axes->height) run_ = shape[axes->height] * shape[axes->height + 1];
+      shape = axes->channels ? Shape{shape[*axes->channels]} : Shape();
     }
-    moments_.resize(element_count(shape_));
+    const auto filled = [&](double value) {
+      Array array = arrays.make(DType::float64, shape);
+      std::ranges::fill(array.as<double>(), value);
+      return array;
+    };
+    stats_ = {field.name, 0, filled(0), filled(0), filled(INFINITY), filled(-INFINITY)};
+    means_ = stats_.mean.as<double>();
+    squares_ = stats_.std.as<double>();
+    least_ = stats_.min.as<double>();
+    most_ = stats_.max.as<double>();
   }
 
   void add(const Batch& batch) {
-    const Column& column = *std::ranges::find(batch.columns, name_, &Column::name);
+    const Column& column = *std::ranges::find(batch.columns, stats_.name, &Column::name);
     const size_t steps = batch.ids.size();
     const size_t step_bytes = column.values.bytes() / steps;
     if (!column.present && !column.lengths) {
-      steps_ += steps;
+      stats_.count += steps;
       return add_items(column.values.dtype, column.values.data.get(), column.values.size());
     }
     for (size_t step = 0; step < steps; ++step) {
       if (column.present && !column.present.as<bool>()[step]) continue;
-      ++steps_;
+      ++stats_.count;
       add_items(column.values.dtype, column.values.data.get() + step * step_bytes,
                 entry_items_ * (column.lengths ? column.lengths.as<int64_t>()[step] : 1));
     }
   }
 
-  [[nodiscard]] FieldStats result(const ArrayPool& arrays) const {
-    const auto figure = [&](auto of) {
-      Array array = arrays.make(DType::float64, shape_);
-      std::ranges::transform(moments_, array.as<double>().begin(), [&](const Moments& moments) {
-        return moments.count > 0 ? std::invoke(of, moments) : NAN;
-      });
-      return array;
-    };
-    return {name_,
-            steps_,
-            figure(&Moments::mean),
-            figure(&Moments::deviation),
-            figure(&Moments::min),
-            figure(&Moments::max)};
+  FieldStats finish() {
+    for (size_t i = 0; i < means_.size(); ++i) {
+      squares_[i] = std::sqrt(std::max(squares_[i] / count_of(i), 0.0));
+      if (count_of(i) == 0) means_[i] = squares_[i] = least_[i] = most_[i] = NAN;
+    }
+    return std::move(stats_);
   }
 
  private:
-  // They go round the moments, `run_` for each.
+  [[nodiscard]] double count_of(size_t element) const { return seen_ - (nans_.empty() ? 0 : nans_[element]); }
+
+  // The items go round the elements, `run_` for each.
   void add_items(DType dtype, const std::byte* items, size_t count) {
     if (count == 0) return;
+    const size_t elements = means_.size();
+    const size_t each = run_ > 1 ? run_ : count / elements;
     visit_scalar(dtype, [&]<class T>(T) {
-      for (size_t i = 0; run_ == 1 && i < moments_.size(); ++i)
-        moments_[i].add<T>(items + i * sizeof(T), count / moments_.size(), moments_.size());
-      for (size_t i = 0; run_ > 1 && i < count / run_; ++i)
-        moments_[i % moments_.size()].add<T>(items + i * run_ * sizeof(T), run_, 1);
+      for (size_t first = 0; first < count; first += each * elements) {
+        for (size_t i = 0; i < elements; ++i) {
+          const bool has_origin = count_of(i) > 0 && std::isfinite(means_[i]);
+          const Moments part =
+              Moments::of<T>(items + (first + i * run_) * sizeof(T), each, run_ > 1 ? 1 : elements,
+                             has_origin ? std::optional(means_[i]) : std::nullopt);
+          merge(i, part, static_cast<double>(each));
+        }
+        seen_ += static_cast<double>(each);
+      }
     });
   }
 
-  std::string name_;
-  Shape shape_;
+  // The part's origin is the mean so far, from which the earlier values' differences add up to zero.
+  void merge(size_t element, const Moments& part, double values) {
+    const double count = count_of(element) + part.count;
+    if (part.count < values) {
+      nans_.resize(means_.size());
+      nans_[element] += values - part.count;
+    }
+    if (part.count == 0) return;
+    means_[element] = (std::isfinite(means_[element]) ? part.origin : means_[element]) + part.sum / count;
+    squares_[element] += part.squares - part.sum * part.sum / count;
+    least_[element] = std::min(least_[element], part.min);
+    most_[element] = std::max(most_[element], part.max);
+  }
+
+  FieldStats stats_;
+  std::span<double> means_;
+  std::span<double> squares_;
+  std::span<double> least_;
+  std::span<double> most_;
   size_t entry_items_;  // of a value, or of an entry along its variable axis
   size_t run_ = 1;
-  uint64_t steps_ = 0;
-  std::vector<Moments> moments_;
+  double seen_ = 0;           // values of each element
+  std::vector<double> nans_;  // those of them that were NaN; empty until one is
 };
 
 }  // namespace
@@ -135,7 +161,7 @@ std::vector<FieldStats> Sampler::field_stats(const FieldNames& fields) const {
       fail<SchemaError>("field {} holds {}, and field_stats takes real numbers; leave it out",
                         quote(plain_name(leaf.name())), dtype_name(leaf.dtype()));
     }
-    summers.emplace_back(leaf.field);
+    summers.emplace_back(leaf.field, first_store(*source_)->budget->arrays());
     names.push_back(leaf.name());
     step_bytes += leaf.variable() ? kBytesPerRead : leaf.sampled_bytes();
   }
@@ -149,8 +175,7 @@ std::vector<FieldStats> Sampler::field_stats(const FieldNames& fields) const {
   }
   std::vector<FieldStats> stats;
   stats.reserve(summers.size());
-  for (const FieldSummer& summer : summers)
-    stats.push_back(summer.result(first_store(*source_)->budget->arrays()));
+  for (FieldSummer& summer : summers) stats.push_back(summer.finish());
   return stats;
 }
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/bytes.h"
+#include "read/text_columns.h"
 
 namespace replaydb {
 namespace {
@@ -61,7 +62,67 @@ void replace_in(const ArrayPool& arrays, Array& array, std::span<const size_t> r
   scatter(part, rows, lead, array);
 }
 
+bool holds_texts(const Column& column) { return column.values && column.values.dtype == DType::text; }
+
+// Notes the texts of row i of `from` as those of rows[i].
+void scatter_texts(const Column& from, std::span<const size_t> rows, std::span<std::string_view> texts) {
+  const size_t each = from.lengths.size() / std::max<size_t>(rows.size(), 1);
+  for (size_t i = 0; i < from.lengths.size(); ++i) texts[rows[i / each] * each + i % each] = from.text(i);
+}
+
+void join_columns(const ArrayPool& arrays, std::span<const Column* const> parts,
+                  std::span<const size_t> order, size_t lead, Column& joined) {
+  std::vector<const Array*> pieces(parts.size());
+  const bool texts = holds_texts(*parts[0]);
+  for (const auto member : std::span(kColumnArrays).subspan(texts ? 1 : 0)) {
+    for (size_t i = 0; i < parts.size(); ++i) pieces[i] = &(parts[i]->*member);
+    joined.*member = join_arrays(arrays, pieces, order, lead_of(*parts[0], lead));
+  }
+  if (!texts) return;
+  std::vector<std::string_view> all(joined.lengths.size());
+  for (const Column* part : parts) {
+    scatter_texts(*part, order.first(part->lengths.shape[0]), all);
+    order = order.subspan(part->lengths.shape[0]);
+  }
+  fill_texts(arrays, joined, all);
+}
+
+void replace_in(const ArrayPool& arrays, Column& column, std::span<const size_t> rows, const Column& part,
+                size_t lead) {
+  const Column before = holds_texts(column) ? column : Column();  // it keeps the old texts alive
+  std::vector<std::string_view> texts(before.values ? column.lengths.size() : 0);
+  for (size_t i = 0; i < texts.size(); ++i) texts[i] = before.text(i);
+  for (const auto member : std::span(kColumnArrays).subspan(before.values ? 1 : 0))
+    replace_in(arrays, column.*member, rows, part.*member, lead_of(part, lead));
+  if (!before.values) return;
+  scatter_texts(part, rows, texts);
+  fill_texts(arrays, column, texts);
+}
+
+Array blank_array(const ArrayPool& arrays, const Array& like, size_t rows) {
+  if (!like) return {};
+  Shape shape = like.shape;
+  shape[0] = static_cast<int64_t>(rows);
+  if (like.dtype == DType::text) shape.back() = 0;
+  Array blank = arrays.make(like.dtype, std::move(shape));
+  std::memset(blank.data.get(), 0, blank.bytes());
+  return blank;
+}
+
 }  // namespace
+
+Batch blank_batch(const ArrayPool& arrays, const Batch& like, size_t rows) {
+  Batch batch;
+  for (const auto member : kBatchArrays) batch.*member = blank_array(arrays, like.*member, rows);
+  for (const auto group : kColumnGroups) {
+    for (const Column& model : like.*group) {
+      Column& column =
+          (batch.*group).emplace_back(Column{.name = model.name, .values = {}, .losses = model.losses});
+      for (const auto member : kColumnArrays) column.*member = blank_array(arrays, model.*member, rows);
+    }
+  }
+  return batch;
+}
 
 Batch join_batches(const ArrayPool& arrays, const std::vector<Batch>& parts, std::span<const size_t> order) {
   const size_t lead = parts[0].ids.shape.size();
@@ -80,24 +141,18 @@ Batch join_batches(const ArrayPool& arrays, const std::vector<Batch>& parts, std
       }
       Column& column = (batch.*group).emplace_back(Column{first.name, {}});
       for (const Column* part : columns) column.losses = column.losses ? column.losses : part->losses;
-      for (const auto member : kColumnArrays) {
-        for (size_t i = 0; i < parts.size(); ++i) pieces[i] = &(columns[i]->*member);
-        column.*member = join_arrays(arrays, pieces, order, lead_of(first, lead));
-      }
+      join_columns(arrays, columns, order, lead, column);
     }
   }
   return batch;
 }
 
 void replace_rows(const ArrayPool& arrays, Batch& batch, std::span<const size_t> rows, const Batch& part) {
-  const size_t lead = batch.ids.shape.size();
+  const size_t lead = std::max<size_t>(batch.ids.shape.size(), 1);
   for (const auto member : kBatchArrays) replace_in(arrays, batch.*member, rows, part.*member, lead);
   for (const auto group : kColumnGroups) {
-    for (size_t i = 0; i < (batch.*group).size(); ++i) {
-      for (const auto member : kColumnArrays)
-        replace_in(arrays, (batch.*group)[i].*member, rows, (part.*group)[i].*member,
-                   lead_of((part.*group)[i], lead));
-    }
+    for (size_t i = 0; i < (batch.*group).size(); ++i)
+      replace_in(arrays, (batch.*group)[i], rows, (part.*group)[i], lead);
   }
 }
 

@@ -4,7 +4,9 @@
 
 #include "read/chains.h"
 #include "read/kept_rows.h"
+#include "schema/advice.h"
 #include "schema/agents.h"
+#include "schema/infer.h"
 #include "schema/names.h"
 
 namespace replaydb {
@@ -29,14 +31,20 @@ Array make_per_reward(const ArrayPool& arrays, DType dtype, size_t n, const Leaf
   return arrays.make(dtype, std::move(shape));
 }
 
+// A store may be older than the meaning of a conventional name.
+bool may_mark_ends(std::string_view name) {
+  return name == "masks" || name == "not_done" || name == "discount" || conventional_role(name) == Role::end;
+}
+
 class NStep {
  public:
-  NStep(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays, const NStepRequest& request)
+  NStep(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays, const NStepRequest& request,
+        std::span<int64_t> seqs)
       : crew_(crew),
         gatherer_(gatherer),
         schema_(*crew.rows().view().schema()),
         agents_(schema_),
-        seqs_(request.seqs),
+        seqs_(seqs),
         n_step_(request.n_step),
         gamma_(request.gamma),
         kept_(arrays, crew.expects_misses() ? 2 * seqs_.size() : 0, schema_.row_bytes),
@@ -84,9 +92,9 @@ class NStep {
     return "";
   }
 
-  std::vector<Column> gather_first(std::span<const size_t> leaves) {
+  std::vector<Column> gather_first(std::span<const size_t> leaves, const Batch& batch) {
     return gatherer_.gather({seqs_, first_rows_}, {std::ssize(seqs_)}, leaves,
-                            {.ids = seqs_.data(), .lost = &lost_});
+                            Gatherer::Outputs::of(batch, &lost_));
   }
 
   std::vector<Column> gather_last(const std::string& key, std::span<const size_t> leaves) {
@@ -242,10 +250,10 @@ class NStep {
 }  // namespace
 
 bool comes_from_last_step(const Leaf& leaf) {
-  return leaf.field.role == Role::end || (leaf.field.role == Role::none && predecessor_of(leaf.field));
+  return leaf.field.role == Role::end || (!has_meaning(leaf.field) && predecessor_of(leaf.field));
 }
 
-void check_n_step(const Schema& schema) {
+void check_n_step(const Schema& schema, std::span<const size_t> leaves, std::span<const Field> declared) {
   const auto is_successor = [&](const Leaf& leaf) { return leaf.predecessor >= 0 && !leaf.hidden; };
   const auto has_items = [&](size_t leaf) { return schema.leaves[leaf].items > 0; };
   const char* lacks = schema.rewards.empty()                            ? "a reward"
@@ -255,12 +263,23 @@ void check_n_step(const Schema& schema) {
                                                                           : nullptr;
   if (lacks != nullptr)
     fail<SchemaError>("n_step > 1 needs {}, but the fields are {}", lacks, schema.list_names());
+  for (const size_t index : leaves) {
+    const Leaf& leaf = schema.leaves[index];
+    if (leaf.field.role != Role::none || comes_from_last_step(leaf) || !may_mark_ends(root_of(leaf.name())) ||
+        declaration_of(declared, leaf.name()).role == Role::data)
+      continue;
+    fail<SchemaError>(
+        "n_step > 1 would take field {} from the first step of a sum, which is wrong if it marks episodes' "
+        "ends; "
+        "leave it out of `fields` and use the end flags, or open the store with {}",
+        quote(plain_name(leaf.name())), as_declared(root_of(leaf.name()), R"(role="data")"));
+  }
 }
 
 std::vector<size_t> gather_n_step(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays,
                                   const NStepRequest& request, Batch& batch) {
   const Schema& schema = *crew.rows().view().schema();
-  const auto seqs = request.seqs;
+  const auto seqs = batch.ids.as<int64_t>();
   const auto leaves = request.leaves;
   if (schema.rewards.empty())
     batch.discount.push_back({"", make_per_reward(arrays, DType::float32, seqs.size(), nullptr)});
@@ -272,11 +291,11 @@ std::vector<size_t> gather_n_step(Crew& crew, Gatherer& gatherer, const ArrayPoo
     for (const Column& column : batch.discount)
       std::ranges::fill(column.values.as<float>(), static_cast<float>(request.gamma));
     std::vector<size_t> lost;
-    batch.columns = gatherer.gather({seqs}, {std::ssize(seqs)}, leaves, {.ids = seqs.data(), .lost = &lost});
+    batch.columns = gatherer.gather({seqs}, {std::ssize(seqs)}, leaves, Gatherer::Outputs::of(batch, &lost));
     return lost;
   }
 
-  NStep walker(crew, gatherer, arrays, request);
+  NStep walker(crew, gatherer, arrays, request, seqs);
   std::map<size_t, Array> sums;
   for (size_t i = 0; i < schema.rewards.size(); ++i) {
     const Leaf& leaf = schema.leaves[schema.rewards[i]];
@@ -299,7 +318,7 @@ std::vector<size_t> gather_n_step(Crew& crew, Gatherer& gatherer, const ArrayPoo
     }
   };
   for (const auto& [key, group] : last) place(group, walker.gather_last(key, group));
-  place(first, walker.gather_first(first));
+  place(first, walker.gather_first(first, batch));
   return walker.take_lost();
 }
 

@@ -1,7 +1,11 @@
 #include "sampling/offsets.h"
 
+#include <numeric>
+
+#include "base/waiting.h"
 #include "read/chains.h"
 #include "read/kept_rows.h"
+#include "sampling/joining.h"
 #include "sampling/n_step.h"
 #include "schema/names.h"
 
@@ -11,6 +15,8 @@ namespace {
 void check_offsets(const FieldOffsets& offsets, uint64_t steps) {
   require(!offsets.steps.empty(), "the offsets of {} are empty; give at least one, such as [0]",
           quote(offsets.name));
+  require(offsets.steps.size() <= kMaxOffsets, "a field may have {} offsets, got {} of {}", kMaxOffsets,
+          offsets.steps.size(), quote(offsets.name));
   require(offsets.steps.size() <= kMaxCallSteps / std::max<uint64_t>(steps, 1),
           "one call may read {} steps, got {} with {} offsets of {}", kMaxCallSteps, steps,
           offsets.steps.size(), quote(offsets.name));
@@ -88,6 +94,7 @@ class Neighbours {
     for (size_t start = begin; start < end; ++start)
       walkers.push_back({start, rows.at(starts_[start]), zero_});
     const auto go_back = [&](Walker& walker, int64_t distance) {
+      if (distance % 64 == 0) ThreadPool::check_interrupt();
       const std::byte* row = rows.fetch(walker.place);
       const auto header = load<RowHeader>(row);
       const auto seq = static_cast<int64_t>(walker.place.seq());
@@ -143,7 +150,7 @@ void FieldPlan::check_for_n_step(const Schema& schema) const {
   for (const auto& [offsets, leaves] : shifted) {
     for (const size_t index : leaves) {
       const Leaf& leaf = schema.leaves[index];
-      require(leaf.field.role == Role::none && !comes_from_last_step(leaf),
+      require(!has_meaning(leaf.field) && !comes_from_last_step(leaf),
               "field {} cannot have offsets with n_step > 1, which sums rewards and takes end flags and "
               "successors from the sum's last step; use n_step=1, or leave its offsets out",
               quote(plain_name(leaf.name())));
@@ -151,11 +158,20 @@ void FieldPlan::check_for_n_step(const Schema& schema) const {
   }
 }
 
-std::vector<size_t> gather_shifted(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays,
-                                   const FieldPlan& plan, std::span<const int64_t> starts, Batch& batch) {
-  if (plan.shifted.empty()) return {};
+bool FieldPlan::reads_neighbours() const {
+  return std::ranges::any_of(shifted, [](const Shifted& field) {
+    return std::ranges::any_of(field.offsets->steps, [](int64_t offset) { return offset != 0; });
+  });
+}
+
+namespace {
+
+// The shifted columns and `padded` of these starts. It appends to `lost` the starts that the crew loses.
+Batch read_shifted(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays, const FieldPlan& plan,
+                   std::span<const int64_t> starts, std::vector<size_t>& lost) {
+  Batch batch;
   Neighbours neighbours(crew, arrays, plan, starts);
-  std::vector<size_t> lost = std::move(neighbours.lost);
+  std::ranges::copy(neighbours.lost, std::back_inserter(lost));
   for (const auto& [offsets, leaves] : plan.shifted) {
     const Shape lead = {std::ssize(starts), std::ssize(offsets->steps)};
     std::vector<size_t> indices;
@@ -178,7 +194,46 @@ std::vector<size_t> gather_shifted(Crew& crew, Gatherer& gatherer, const ArrayPo
                       std::back_inserter(batch.columns));
     for (const size_t step : lost_steps) lost.push_back(step / indices.size());
   }
+  return batch;
+}
+
+// Finding a neighbour takes about 50 bytes, often more than its value. A large call is therefore read in
+// pieces, each of which is copied into the batch.
+size_t starts_per_piece(const Schema& schema, const FieldPlan& plan, size_t starts) {
+  constexpr size_t kMostNeighbours = 128 * kKiB;
+  constexpr size_t kPieceBytes = 4 * kMiB;
+  size_t neighbours = 0;
+  size_t bytes = 1;
+  for (const auto& [offsets, leaves] : plan.shifted) {
+    neighbours += offsets->steps.size();
+    for (const size_t leaf : leaves) bytes += offsets->steps.size() * schema.leaves[leaf].sampled_bytes();
+  }
+  if (starts * neighbours <= kMostNeighbours) return starts;
+  return std::max<size_t>(std::min(kMostNeighbours / neighbours, kPieceBytes / bytes), 1);
+}
+
+}  // namespace
+
+std::vector<size_t> gather_shifted(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays,
+                                   const FieldPlan& plan, std::span<const int64_t> starts, Batch& batch) {
+  if (plan.shifted.empty()) return {};
   const Schema& schema = *crew.rows().view().schema();
+  const size_t most = starts_per_piece(schema, plan, starts.size());
+  std::vector<size_t> lost;
+  Batch whole = most >= starts.size() ? read_shifted(crew, gatherer, arrays, plan, starts, lost) : Batch();
+  for (size_t first = 0; most < starts.size() && first < starts.size(); first += most) {
+    check_interrupt();
+    std::vector<size_t> rows(std::min(most, starts.size() - first));
+    std::iota(rows.begin(), rows.end(), first);
+    std::vector<size_t> lost_here;
+    const Batch piece =
+        read_shifted(crew, gatherer, arrays, plan, starts.subspan(first, rows.size()), lost_here);
+    if (first == 0) whole = blank_batch(arrays, piece, starts.size());
+    replace_rows(arrays, whole, rows, piece);
+    for (const size_t row : lost_here) lost.push_back(first + row);
+  }
+  batch.padded = std::move(whole.padded);
+  std::ranges::move(whole.columns, std::back_inserter(batch.columns));
   std::ranges::sort(batch.columns, {}, [&](const Column& column) { return schema.find(column.name); });
   return lost;
 }

@@ -18,6 +18,7 @@ struct FieldPlan {
   // Throws if a name or an offset is wrong, or if a batch of that many steps could not be held.
   FieldPlan(const Schema& schema, const FieldNames& fields, const Offsets& offsets, uint64_t steps);
   void check_for_n_step(const Schema& schema) const;
+  [[nodiscard]] bool reads_neighbours() const;
 
   std::vector<size_t> plain;
   std::vector<Shifted> shifted;

@@ -22,8 +22,9 @@ struct Reader {
   Gatherer gatherer;
   Windows windows{crew};
   EpisodeMemory episodes{crew.rows()};
-  size_t listed_bytes = 0;  // of its windows, as the budget has counted them
-  Helpers helpers;          // likewise
+  size_t listed_bytes = 0;             // of its windows, as the budget has counted them
+  Helpers helpers;                     // likewise
+  std::optional<size_t> caller_bytes;  // while it builds a batch: what its caller's buffers count for
 };
 
 }  // namespace replaydb

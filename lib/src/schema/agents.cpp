@@ -14,10 +14,17 @@ bool Agents::Flag::set_in(const std::byte* row) const {
 
 Agents::Agents(const Schema& schema) {
   std::map<std::tuple<std::string, size_t, size_t>, std::vector<Flag>> grouped;
+  // Beside a flag for terminal states, "done" and "is_last" are true at a time limit too.
+  const bool names_termination = std::ranges::any_of(
+      schema.ends, [&](size_t index) { return means_termination(root_of(schema.leaves[index].name())); });
   for (const size_t index : schema.ends) {
     const Leaf& leaf = schema.leaves[index];
+    const std::string_view root = root_of(leaf.name());
+    const bool is_terminal = names_termination && conventional_role(root) == Role::end
+                                 ? means_termination(root)
+                                 : !means_truncation(root);
     for (size_t i = 0; i < leaf.items; ++i) {
-      const Flag flag{&leaf, leaf.offset + i * dtype_size(leaf.stored_dtype)};
+      const Flag flag{&leaf, leaf.offset + i * dtype_size(leaf.stored_dtype), is_terminal};
       (leaf.agent.empty() && leaf.items == 1 ? shared_ : grouped[{leaf.agent, leaf.items, i}])
           .push_back(flag);
     }
@@ -45,9 +52,7 @@ bool Agents::agent_ended(const std::byte* row, size_t agent) const {
 }
 
 bool Agents::terminated(const std::byte* row) const {
-  const auto terminal = [&](const Flag& flag) {
-    return root_of(flag.leaf->name()) != "truncated" && flag.set_in(row);
-  };
+  const auto terminal = [&](const Flag& flag) { return flag.is_terminal && flag.set_in(row); };
   return std::ranges::any_of(shared_, terminal) || std::ranges::any_of(agents_, [&](const Agent& agent) {
            return std::ranges::any_of(agent.flags, terminal);
          });

@@ -16,7 +16,7 @@ class Agents {
 
   [[nodiscard]] bool episode_ended(const std::byte* row) const;
   [[nodiscard]] bool agent_ended(const std::byte* row, size_t agent) const;
-  // Whether a flag other than "truncated" is set.
+  // Whether the flags say that the state is terminal, and not only that the episode is over.
   [[nodiscard]] bool terminated(const std::byte* row) const;
 
   // The agent with that key, and that index among `count`; or kEveryone.
@@ -26,6 +26,7 @@ class Agents {
   struct Flag {
     const Leaf* leaf;
     size_t offset;
+    bool is_terminal;
     [[nodiscard]] bool set_in(const std::byte* row) const;
   };
   struct Agent {

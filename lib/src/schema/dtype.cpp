@@ -164,7 +164,8 @@ double Array::number(size_t index) const {
 std::string_view Column::text(size_t index) const {
   require(values.dtype == DType::text, "field {} holds {}, not text", quote(name), dtype_name(values.dtype));
   const auto length = static_cast<size_t>(lengths.number(index));
-  return {reinterpret_cast<const char*>(values.data.get()) + index * values.shape.back(), length};
+  const size_t start = starts ? starts.as<int64_t>()[index] : index * values.shape.back();
+  return {reinterpret_cast<const char*>(values.data.get()) + start, length};
 }
 
 const Array& Batch::operator[](std::string_view name) const {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "replaydb/units.h"
+#include "schema/advice.h"
 #include "schema/layout.h"
 #include "schema/names.h"
 #include "schema/reduce.h"
@@ -35,8 +37,8 @@ bool declares(const Field& declaration, const Field& field) {
   return covers(declaration.name, field.name) || (base && covers(declaration.name, *base));
 }
 
-// What the declarations say of one leaf; the more specific one wins.
-Leaf declared_leaf(std::span<const Field> declared, std::string_view name) {
+// The more specific declaration wins, and `usual_role` applies if none gives a role.
+Leaf declared_leaf(std::span<const Field> declared, std::string_view name, Role usual_role) {
   check_name(name);
   Leaf leaf;
   Field& field = leaf.field;
@@ -49,7 +51,7 @@ Leaf declared_leaf(std::span<const Field> declared, std::string_view name) {
   std::ranges::stable_sort(matches, {}, [&](const Field* match) {
     return std::pair(field.next_of && covers(match->name, name), match->name.size());
   });
-  field.role = conventional_role(root_of(name));
+  field.role = usual_role;
   size_t group = root_of(name).size();
   for (const Field* match : matches) {
     if (match->shape) field.shape = match->shape;
@@ -59,12 +61,13 @@ Leaf declared_leaf(std::span<const Field> declared, std::string_view name) {
     if (match->jpeg) field.jpeg = match->jpeg;
     field.optional |= match->optional;
     field.grayscale |= match->grayscale;
+    field.inexact |= match->inexact;
     if (match->role != Role::none && covers(match->name, name)) {
       field.role = match->role;
       if (match->name.size() < name.size()) group = std::max(group, match->name.size());
     }
   }
-  if (field.role != Role::none && group < name.size()) {
+  if (has_meaning(field) && group < name.size()) {
     // The agent of "reward.a" and of "a.reward" is "a".
     std::vector<std::string> parts = split_name(name);
     if (conventional_role(parts.front()) == Role::none && conventional_role(parts.back()) != Role::none) {
@@ -75,6 +78,10 @@ Leaf declared_leaf(std::span<const Field> declared, std::string_view name) {
     }
   }
   return leaf;
+}
+
+Leaf declared_leaf(std::span<const Field> declared, std::string_view name) {
+  return declared_leaf(declared, name, conventional_role(root_of(name)));
 }
 
 // Whether the value was read from a field with these reducers.
@@ -98,15 +105,31 @@ void fill_from_value(Field& field, const Value& value, bool several) {
     for (int64_t step = 0; value.lengths != nullptr && !field.shape->empty() && step < value.shape[0];
          ++step) {
       if (!is_short(step)) continue;
-      fail<SchemaError>("field {}: the steps differ in length; declare it as Field((None, ...))",
-                        quote(field.name));
+      fail<SchemaError>("field {}: the steps differ in length; open the store with {}",
+                        quote(plain_name(field.name)), as_variable(field));
     }
   }
   if (field.dtype) return;
-  field.dtype = value.dtype;
-  if (value.untyped && value.dtype == DType::float64) field.dtype = DType::float32;
-  if (value.untyped && value.dtype == DType::complex128) field.dtype = DType::complex64;
-  if (field.role == Role::reward && !is_float(*field.dtype)) field.dtype = DType::float32;
+  const bool is_plain_reward = field.role == Role::reward && (value.untyped || !is_float(value.dtype));
+  field.dtype = is_plain_reward ? DType::float32 : value.dtype;
+}
+
+// X and next_X must have the same bytes for the same value, even if one of them came as Python numbers.
+void match_twins(std::vector<Leaf>& leaves, std::span<const Field> declared, std::span<const Value> values) {
+  const auto is_free = [&](const Leaf& leaf) {
+    return std::ranges::find(values, leaf.name(), &Value::name)->untyped &&
+           !declaration_of(declared, leaf.name()).dtype;
+  };
+  for (Leaf& next : leaves) {
+    const auto base = predecessor_of(next.field);
+    const auto now = base ? std::ranges::find(leaves, *base, &Leaf::name) : leaves.end();
+    if (now == leaves.end()) continue;
+    if (is_free(next) && is_float(now->dtype())) {
+      next.field.dtype = now->dtype();
+    } else if (is_free(*now) && now->dtype() == DType::float64 && next.dtype() == DType::float32) {
+      now->field.dtype = DType::float32;
+    }
+  }
 }
 
 // Declared leaves that the first step lacks, and the twins of optional ones.
@@ -142,7 +165,7 @@ void add_absent_leaves(std::vector<Leaf>& leaves, std::span<const Field> declare
   }
   for (size_t i = 0, count = leaves.size(); i < count; ++i) {
     const Field field = leaves[i].field;  // a copy, since `leaves` grows
-    if (!field.optional || field.role != Role::none) continue;
+    if (!field.optional || has_meaning(field)) continue;
     if (const auto base = predecessor_of(field)) {
       if (roots.contains(root_of(*base)) || std::ranges::count(declared, *base, &Field::name) > 0)
         add(std::string(*base), &field, false);
@@ -162,6 +185,14 @@ void check_predecessors(const Schema& schema) {
   }
 }
 
+void check_late_size(const Field& field) {
+  const uint64_t bytes =
+      element_count(sampled_shape(field)) * dtype_size(field.store_as.value_or(*field.dtype));
+  if (bytes <= kMaxUpdateBytes) return;
+  fail<SchemaError>("field {}: a field that is added later may take {} a step, got {}; split the field",
+                    quote(plain_name(field.name)), format_size(kMaxUpdateBytes), format_size(bytes));
+}
+
 void check_same(const Field& stored, const Field& wanted,
                 const char* remedy = "leave it out, or use a new directory") {
   const auto differs = [&](std::string_view what, const std::string& has, const std::string& got) {
@@ -174,13 +205,13 @@ void check_same(const Field& stored, const Field& wanted,
   };
   const auto sides = [](const Field& field) { return field.resize ? format_shape(*field.resize) : "None"; };
   const auto flag = [](bool value) { return std::string(value ? "True" : "False"); };
-  const auto role = [](Role value) {
-    return std::string(value == Role::none ? "None" : value == Role::end ? "end" : "reward");
-  };
+  const auto role = [](Role value) { return std::string(value == Role::none ? "None" : role_name(value)); };
   if (wanted.shape && stored.shape)
     differs("shape", format_shape(*stored.shape), format_shape(*wanted.shape));
   if (wanted.dtype && stored.dtype) differs("dtype", dtype(stored.dtype), dtype(wanted.dtype));
-  if (wanted.role != Role::none) differs("role", role(stored.role), role(wanted.role));
+  if (wanted.role != Role::none && (has_meaning(stored) || has_meaning(wanted)))
+    differs("role", role(stored.role), role(wanted.role));
+  if (wanted.inexact) differs("inexact", flag(stored.inexact), flag(wanted.inexact));
   if (wanted.store_as) differs("store_as", dtype(stored.store_as), dtype(wanted.store_as));
   if (wanted.resize) differs("resize", sides(stored), sides(wanted));
   if (wanted.jpeg)
@@ -210,6 +241,7 @@ std::unique_ptr<Schema> with_field(const Schema& stored, const Field& field) {
   if (!leaf.field.shape) leaf.field.shape.emplace();
   choose_layouts({&leaf, 1}, {}, false);
   if (stored.complete()) {
+    check_late_size(leaf.field);
     late.push_back(leaf);
   } else if (const auto earlier = std::ranges::find(record.declared, field.name, &Field::name);
              earlier != record.declared.end()) {
@@ -217,6 +249,7 @@ std::unique_ptr<Schema> with_field(const Schema& stored, const Field& field) {
     earlier->shape = leaf.field.shape;
     earlier->dtype = leaf.field.dtype;
     earlier->optional = true;
+    if (field.role != Role::none) earlier->role = field.role;
   } else {
     record.declared.push_back(leaf.field);
   }
@@ -237,13 +270,7 @@ Schema infer_schema(std::span<const Field> declared, std::span<const Value> valu
     fill_from_value(record.leaves.back().field, value, several);
   }
   if (record.leaves.empty() && declared.empty()) fail<SchemaError>("a step needs at least one field");
-  // X and next_X must have the same bytes for the same value, even if one of them came as Python numbers.
-  for (Leaf& leaf : record.leaves) {
-    const auto base = predecessor_of(leaf.field);
-    const auto twin = base ? std::ranges::find(record.leaves, *base, &Leaf::name) : record.leaves.end();
-    const bool untyped = base && std::ranges::find(values, leaf.name(), &Value::name)->untyped;
-    if (twin != record.leaves.end() && untyped && is_float(twin->dtype())) leaf.field.dtype = twin->dtype();
-  }
+  match_twins(record.leaves, declared, values);
   add_absent_leaves(record.leaves, declared);
   choose_layouts(record.leaves, values, several);
   Schema schema(std::move(record));
@@ -263,14 +290,12 @@ void check_declarations(const Schema& stored, std::span<const Field> declared) {
   if (declared.empty()) return;
   for (const Leaf& leaf : stored.leaves) {
     if (leaf.late && std::ranges::count(declared, leaf.name(), &Field::name) == 0) continue;
-    Field wanted = declared_leaf(declared, leaf.name()).field;
-    if (wanted.role == conventional_role(root_of(leaf.name()))) wanted.role = Role::none;
-    check_same(leaf.field, wanted);
+    check_same(leaf.field, declaration_of(declared, leaf.name()));
   }
 }
 
-bool declares_dtype(std::span<const Field> declared, std::string_view name) {
-  return declared_leaf(declared, name).field.dtype.has_value();
+Field declaration_of(std::span<const Field> declared, std::string_view name) {
+  return declared_leaf(declared, name, Role::none).field;
 }
 
 std::vector<Field> all_declarations(const Schema& stored, std::span<const Field> more) {

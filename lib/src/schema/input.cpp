@@ -4,6 +4,7 @@
 #include <array>
 
 #include "replaydb/units.h"
+#include "schema/advice.h"
 #include "schema/levels.h"
 #include "schema/names.h"
 #include "schema/reduce.h"
@@ -31,6 +32,11 @@ void gather(const std::byte* in, std::byte*& out, std::span<const int64_t> shape
       out += run;
     }
   }
+}
+
+std::string advice_on_length(const Leaf& leaf) {
+  if (leaf.variable() || has_meaning(leaf.field) || leaf.field.jpeg) return "";
+  return "; if its length varies, use a new directory with " + as_variable(leaf.field);
 }
 
 bool needs_levels(const Leaf& leaf) { return leaf.field.jpeg && is_float(leaf.dtype()); }
@@ -72,9 +78,10 @@ ByteSpan cast_or_fail(const Leaf& leaf, DType from, ByteSpan in, DType to, Bytes
   const size_t done = cast_items(from, in.data(), to, out.data(), count);
   if (done < count) {
     fail<SchemaError>(
-        "field {} is stored as {}, which cannot hold {} ({}); convert the value, or declare a wider dtype",
-        label(leaf.name()), dtype_name(to), format_item(from, &in[done * dtype_size(from)]),
-        dtype_name(from));
+        "field {} is stored as {}, which cannot hold {} ({}); convert the value, or use a new directory with "
+        "{}",
+        label(leaf.name()), dtype_name(to), format_item(from, &in[done * dtype_size(from)]), dtype_name(from),
+        as_holding(leaf.field, from));
   }
   return out;
 }
@@ -87,6 +94,7 @@ ByteSpan contiguous_step(const Value& value, bool several, size_t step, size_t l
   const size_t bytes = shape.empty() ? item : length * element_count(shape.subspan(1)) * item;
   const auto* data = static_cast<const std::byte*>(value.data);
   if (bytes == 0) return {};
+  if (value.starts != nullptr) return {data + value.starts[step] * (bytes / length), bytes};
   if (value.strides.empty()) return {data + step * element_count(shape) * item, bytes};
   if (several) data += static_cast<int64_t>(step) * value.strides[0];
   const auto strides = value.strides.subspan(several ? 1 : 0);
@@ -178,11 +186,15 @@ void StepConverter::check_value(const Leaf& leaf, const Value& value) const {
   const bool empty_list = leaf.variable() && shape.size() == 1 && shape[0] == 0;
   if (!empty_list && (shape.size() != expected.size() || (skip == 1 && shape[0] < 0) ||
                       !std::equal(shape.begin() + skip, shape.end(), expected.begin() + skip))) {
-    fail<SchemaError>("field {}: expected shape {}{}, got {}", label(leaf.name()), format_shape(expected),
-                      several_ ? " for each step" : "", format_shape(shape));
+    const bool only_length = !shape.empty() && shape.size() == expected.size() &&
+                             std::equal(shape.begin() + 1, shape.end(), expected.begin() + 1);
+    fail<SchemaError>("field {}: expected shape {}{}, got {}{}", label(leaf.name()), format_shape(expected),
+                      several_ ? " for each step" : "", format_shape(shape),
+                      only_length ? advice_on_length(leaf) : "");
   }
   if (!is_known(value.dtype) || (!value.strides.empty() && value.strides.size() != value.shape.size()) ||
-      (value.data == nullptr && element_count(value.shape) > 0)) {
+      (value.data == nullptr && element_count(value.shape) > 0) ||
+      (value.starts != nullptr && (value.lengths == nullptr || !value.strides.empty() || shape.empty()))) {
     fail<std::invalid_argument>("field {}: its data, dtype or strides are invalid", label(leaf.name()));
   }
 }
@@ -209,9 +221,9 @@ void StepConverter::run(size_t step, bool checking) {
     const size_t first_axis = several_ ? 1 : 0;
     const int64_t full = value->shape.size() > first_axis ? value->shape[first_axis] : 1;
     const int64_t length = value->lengths != nullptr ? value->lengths[step] : full;
-    if (length != full && (!leaf.variable() || length < 0 || length > full)) {
-      fail<SchemaError>("field {}: step {} has length {}, expected {}", label(leaf.name()), step, length,
-                        full);
+    if (length != full && (!leaf.variable() || length < 0 || (length > full && value->starts == nullptr))) {
+      fail<SchemaError>("field {}: step {} has length {}, expected {}{}", label(leaf.name()), step, length,
+                        full, advice_on_length(leaf));
     }
     if (leaf.variable()) {
       variable_bytes += std::min<uint64_t>(length, 2 * kMaxStepBytes) * leaf.sampled_bytes();
@@ -243,7 +255,6 @@ ByteSpan StepConverter::convert_leaf(const Leaf& leaf, const Value& value, size_
   // Only the last stage writes to the leaf's own buffer.
   ByteSpan bytes =
       contiguous_step(value, several_, step, length, casts || reduces || narrows ? stages_[0] : out);
-  if (checking && value.dtype == DType::float64 && leaf.dtype() == DType::float32) rounding.see(leaf, bytes);
   if (casts)
     bytes = cast_or_fail(leaf, value.dtype, bytes, leaf.dtype(), reduces || narrows ? stages_[1] : out);
   const bool finds_levels = needs_levels(leaf) && (checking || reduces);

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "schema/rounding.h"
+#include "schema/schema.h"
 
 namespace replaydb {
 
@@ -37,8 +37,6 @@ class StepConverter {
   [[nodiscard]] bool brings(size_t leaf) const { return bound_[leaf] != nullptr; }
   // The variable-length bytes of the largest step seen since bind().
   [[nodiscard]] uint64_t largest_variable_bytes() const { return largest_variable_bytes_; }
-
-  RoundingWatch rounding;  // it sees the steps that are checked
 
  private:
   void check_value(const Leaf& leaf, const Value& value) const;

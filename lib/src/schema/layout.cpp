@@ -113,7 +113,7 @@ void choose_layout(Leaf& leaf, const FirstStep& step) {
     return;
   }
   if (field.jpeg) return choose_jpeg_layout(leaf, shape, step.twins_of(field), step.several);
-  if (bytes < kSmallestFramedBytes || field.role != Role::none) return;
+  if (bytes < kSmallestFramedBytes || has_meaning(field)) return;
   leaf.layout = Layout::stacked;
   leaf.planes = 1;
   if (is_long_clip(shape, bytes, step.twins_of(field))) {
@@ -180,7 +180,7 @@ void check_jpeg(const Field& field) {
   if (*field.jpeg < 1 || *field.jpeg > 100)
     refuse(fmt::format("takes a quality from 1 to 100, got {}", *field.jpeg));
   if (field.store_as) refuse("stores 8 bits of each value already; leave store_as out");
-  if (field.role != Role::none) refuse("is for pictures, not for a reward or an end flag");
+  if (has_meaning(field)) refuse("is for pictures, not for a reward or an end flag");
   if (field.dtype && *field.dtype != DType::uint8 && !is_float(*field.dtype)) {
     refuse(fmt::format(
         "needs uint8, or floats that hold 8-bit values, got {}; leave it out to store the field with no loss",

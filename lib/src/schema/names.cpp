@@ -57,10 +57,22 @@ bool covers(std::string_view pattern, std::string_view name) {
 
 Role conventional_role(std::string_view part) {
   if (part == "reward" || part == "rewards") return Role::reward;
-  for (const std::string_view flag : {"terminated", "truncated", "done", "dones", "is_last"}) {
-    if (part == flag) return Role::end;
-  }
-  return Role::none;
+  const bool means_either = part == "done" || part == "dones" || part == "is_last";
+  return means_either || means_truncation(part) || means_termination(part) ? Role::end : Role::none;
+}
+
+bool means_truncation(std::string_view part) {
+  return part == "truncated" || part == "truncations" || part == "timeouts";
+}
+
+bool means_termination(std::string_view part) {
+  return part == "terminated" || part == "terminations" || part == "terminal" || part == "terminals" ||
+         part == "is_terminal";
+}
+
+std::string_view role_name(Role role) {
+  constexpr std::array<std::string_view, 4> kNames = {"", "reward", "end", "data"};
+  return kNames.at(static_cast<size_t>(role));
 }
 
 void check_name(std::string_view name) {

@@ -40,7 +40,7 @@ void derive_sizes(Leaf& leaf) {
   const bool in_row = leaf.layout == Layout::in_row;
   const size_t most_planes = variable ? 1 : leaf.layout == Layout::stacked ? kMaxStackedPlanes : kMaxPlanes;
   const bool splits = leaf.planes >= 1 && leaf.planes <= most_planes && leaf.items > 0 &&
-                      leaf.items % leaf.planes == 0 && field.role == Role::none;
+                      leaf.items % leaf.planes == 0 && !has_meaning(field);
   const bool lays_out = field.jpeg ? has_jpeg_layout(leaf) : in_row ? leaf.planes == 0 : splits;
   if (leaf.layout > Layout::variable || variable != leaf.variable() || !lays_out)
     fail<SchemaError>("field {}: shape {} cannot be stored", quote(field.name), format_shape(*field.shape));
@@ -63,14 +63,17 @@ void check_declaration(const Field& field) {
   const auto refuse = [&](std::string_view reason) {
     fail<SchemaError>("field {}: {}", quote(field.name), reason);
   };
-  if ((field.dtype && !is_known(*field.dtype)) || field.role > Role::end) refuse("unknown dtype or role");
+  const auto refuse_role = [&](std::string_view reason) {
+    refuse(fmt::format("{}; Field(role=\"data\") makes it an ordinary field", reason));
+  };
+  if ((field.dtype && !is_known(*field.dtype)) || field.role > Role::data) refuse("unknown dtype or role");
   if (field.shape) check_shape(field);
   const bool loses = field.store_as || field.grayscale || field.resize || field.jpeg;
-  if (is_text(field) && (loses || field.role != Role::none))
-    refuse("a text cannot be a reward or an end flag, or have store_as, grayscale, resize or jpeg");
+  if (is_text(field) && loses) refuse("a text cannot have store_as, grayscale, resize or jpeg");
+  if (is_text(field) && has_meaning(field)) refuse_role("a text cannot be a reward or an end flag");
   if (is_text(field) && field.shape && !field.shape->empty())
     refuse("a text has no axes; leave the shape out, and give each text a field of its own");
-  if (field.next_of && (*field.next_of == field.name || field.role != Role::none))
+  if (field.next_of && (*field.next_of == field.name || has_meaning(field)))
     refuse("next_of names another field, and does not go with a role");
   if (field.store_as) {
     const bool narrows = !field.dtype || (is_float(*field.dtype) && *field.store_as <= *field.dtype);
@@ -78,8 +81,8 @@ void check_declaration(const Field& field) {
       refuse("store_as takes a narrower float type, for a float field");
   }
   if (field.role == Role::reward && field.dtype && !is_float(*field.dtype))
-    refuse("a reward needs a float dtype");
-  if (field.role != Role::none && is_variable(field)) refuse("a reward or end flag needs a fixed shape");
+    refuse_role("a reward needs a float dtype");
+  if (has_meaning(field) && is_variable(field)) refuse_role("a reward or end flag needs a fixed shape");
   if (field.resize && std::min(field.resize->at(0), field.resize->at(1)) < 1)
     refuse("resize needs positive sides");
   if (field.shape) sampled_shape(field);
@@ -103,7 +106,7 @@ Schema::Schema(SchemaRecord record, std::span<const Leaf> late)
     if (leaf.late && (!leaf.field.optional || leaf.field.role == Role::end))
       fail<SchemaError>(
           "field {}: an end flag cannot be added later, since that would move episodes' bounds; choose "
-          "another name or role",
+          "another name, or role=\"data\"",
           quote(leaf.name()));
     if (leaf.field.optional && !leaf.late) leaf.presence_bit = optionals++;
     if (!by_name_.emplace(leaf.name(), i).second)
@@ -194,6 +197,14 @@ std::vector<size_t> Schema::select(const std::optional<std::vector<std::string>>
     }
   }
   return chosen;
+}
+
+size_t Schema::numbered_members(std::string_view name) const {
+  for (size_t count = 0;; ++count) {
+    const std::string member = fmt::format("{}.{}", name, count);
+    const auto nested = by_name_.lower_bound(member + '.');
+    if (find(member) < 0 && (nested == by_name_.end() || !covers(member, nested->first))) return count;
+  }
 }
 
 std::string Schema::list_names() const {

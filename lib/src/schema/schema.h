@@ -27,7 +27,13 @@ enum class Layout : uint8_t {
 
 // A Field as it is stored. Its later members are in the extensions of SchemaRecord.
 struct FieldRecord : Field {
-  void fields(auto& io) { io(name, shape, dtype, optional, role, store_as, grayscale, resize); }
+  // Role::data is such a later member, and is stored here as none.
+  void fields(auto& io) {
+    const Role given = role == Role::data ? Role::none : role;
+    Role stored = given;
+    io(name, shape, dtype, optional, stored, store_as, grayscale, resize);
+    if (stored != given) role = stored;
+  }
 };
 
 // The pictures that a plane holds, one after another.
@@ -94,9 +100,23 @@ struct SchemaRecord {
     io(declared, leaves);
     const auto quality_of = [](Leaf& leaf) -> auto& { return leaf.field.jpeg; };
     const auto next_of = [](Leaf& leaf) -> auto& { return leaf.field.next_of; };
+    const auto is_inexact = [](Leaf& leaf) -> auto& { return leaf.field.inexact; };
+    std::vector<uint8_t> is_data;
+    each_field([&](const Field& field) { is_data.push_back(field.role == Role::data ? 1 : 0); });
     io.extensions(extension(1, member_of_each(declared, &Field::jpeg), member_of_each(leaves, quality_of),
                             member_of_each(leaves, &Leaf::grey)),
-                  extension(2, member_of_each(declared, &Field::next_of), member_of_each(leaves, next_of)));
+                  extension(2, member_of_each(declared, &Field::next_of), member_of_each(leaves, next_of)),
+                  extension(3, member_of_each(declared, &Field::inexact), member_of_each(leaves, is_inexact)),
+                  extension(4, std::span(is_data)));
+    each_field([&, i = size_t{0}](Field& field) mutable {
+      if (is_data[i++] != 0 && field.role == Role::none) field.role = Role::data;
+    });
+  }
+
+ private:
+  void each_field(auto&& visit) {
+    for (Field& field : declared) visit(field);
+    for (Leaf& leaf : leaves) visit(leaf.field);
   }
 };
 
@@ -116,6 +136,12 @@ struct Schema : SchemaRecord {
   // The visible leaves under those names, in the schema's order.
   [[nodiscard]] std::vector<size_t> select(const std::optional<std::vector<std::string>>& names) const;
   [[nodiscard]] std::string list_names() const;
+  // How many of `name.0`, `name.1` and so on there are, each a leaf or a dict.
+  [[nodiscard]] size_t numbered_members(std::string_view name) const;
+  // Whether an episode is cut where X differs from that next_X of the step before.
+  [[nodiscard]] bool must_match(const Leaf& next) const {
+    return !next.field.inexact && !leaves[next.predecessor].field.inexact;
+  }
 
   size_t row_leaves = 0;  // the late ones follow them
   size_t row_bytes = 0;

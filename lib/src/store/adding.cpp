@@ -1,4 +1,3 @@
-#include "base/warn.h"
 #include "store/writer.h"
 
 // The Writer's way from a call of add() to the Appender.
@@ -8,8 +7,7 @@ void Writer::add(const Additions& additions, std::span<int64_t> ids) {
   check_writable();
   Adding adding{additions, ids};
   try {
-    for (Outcome outcome; (outcome = try_add(adding)) != Outcome::done;)
-      outcome == Outcome::must_warn ? warn(*adding.warning) : admit(adding);
+    while (try_add(adding) == Outcome::must_be_admitted) admit(adding);
   } catch (...) {
     if (adding.counted > 0) parts_.limiter->uncount({.inserted = adding.counted});
     throw;
@@ -35,14 +33,14 @@ uint64_t Writer::position_of(uint64_t sender) {
 Writer::Outcome Writer::try_add(Adding& adding) {
   const Lock calls(calls_);
   const StateRef state = ensure_schema(adding);
-  if (!state) return adding.warning ? Outcome::must_warn : Outcome::done;
+  if (!state) return Outcome::done;
   if (parts_.limiter != nullptr && !adding.admitted) return Outcome::must_be_admitted;
   wait_for_room(parts_.budget.backlog_limit());
   append(adding, *state);
   return Outcome::done;
 }
 
-// Returns a state whose schema takes the steps, or null if there is a warning or nothing to add.
+// Returns a state whose schema takes the steps, or null if there is nothing to add.
 StateRef Writer::ensure_schema(Adding& adding) {
   const Additions& additions = adding.additions;
   for (;;) {
@@ -50,8 +48,7 @@ StateRef Writer::ensure_schema(Adding& adding) {
     if (!additions.priorities.empty()) parts_.priorities.check(*state, additions.priorities);
     if (adding.kept == 0 && (adding.count == 0 || !state->schema->complete())) return nullptr;
     const auto changed = validate(additions, adding.count, *state->schema, parts_.options, converter_);
-    if (adding.kept == 0 || (adding.warning = converter_.rounding.take_warning(parts_.options.fields)))
-      return nullptr;
+    if (adding.kept == 0) return nullptr;
     if (!changed && has_reserved_) return state;
     reserve(state->schema, changed.get());
   }

@@ -1,13 +1,33 @@
 #include "store/additions.h"
 
+#include <set>
+
 #include "base/waiting.h"
 #include "schema/infer.h"
+#include "storage/segment_format.h"
 #include "store/opening.h"
 
 namespace replaydb {
 
 void check_stream(int64_t stream) {
   require(stream >= 0 && stream <= UINT32_MAX, "stream must be from 0 to {}, got {}", UINT32_MAX, stream);
+}
+
+// Writers that work side by side have different blocks of ids. The numbers depend on nothing else, so a store
+// may be read and added in pieces, and those of the first block stay as they are.
+std::vector<int64_t> streams_apart(std::span<const int64_t> ids, std::span<const int64_t> streams,
+                                   std::optional<int64_t> first) {
+  require(ids.size() == streams.size(), "got {} ids but {} streams", ids.size(), streams.size());
+  std::vector<int64_t> apart(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const uint64_t block = static_cast<uint64_t>(ids[i]) >> kIdBlockBits;
+    apart[i] = static_cast<uint32_t>(streams[i] ^ (block * kMaxStreams));
+  }
+  if (!first) return apart;
+  const std::set<int64_t> distinct(apart.begin(), apart.end());
+  const std::vector<int64_t> sorted(distinct.begin(), distinct.end());
+  for (int64_t& stream : apart) stream = *first + (std::ranges::lower_bound(sorted, stream) - sorted.begin());
+  return apart;
 }
 
 size_t Additions::checked_count() const {

@@ -2,8 +2,10 @@
 
 #include "sampling/episodes.h"
 #include "sampling/joining.h"
+#include "sampling/mismatches.h"
 #include "sampling/n_step.h"
 #include "sampling/offsets.h"
+#include "write/byte_account.h"
 
 namespace replaydb {
 namespace {
@@ -56,6 +58,9 @@ class Draw {
     batch_.ids = reading_.arrays().make(
         DType::int64, request_.length ? Shape{request_.n, *request_.length} : Shape{request_.n});
     batch_.weights = reading_.arrays().make(DType::float32, {request_.n});
+    if (choice_.seqs) batch_.streams = reading_.arrays().make(DType::int64, batch_.ids.shape);
+    if (choice_.seqs || request_.length)
+      batch_.is_first = reading_.arrays().make(DType::boolean, batch_.ids.shape);
     reading_.use_threads(
         store_.options.threads.value_or(request_.workers != 0 ? request_.workers : store_.cpus));
     std::vector<LostRow> lost = request_.length ? draw_windows() : draw_steps();
@@ -80,7 +85,7 @@ class Draw {
     const std::vector<int64_t> starts(seqs().begin(), keeps_seq ? seqs().begin() : seqs().end());
     std::vector<size_t> lost =
         gather_n_step(reading_.crew(), reading_.gatherer(), reading_.arrays(),
-                      {seqs(), plan_.plain, static_cast<size_t>(request_.n_step), request_.gamma}, batch_);
+                      {plan_.plain, static_cast<size_t>(request_.n_step), request_.gamma}, batch_);
     std::ranges::copy(
         gather_shifted(reading_.crew(), reading_.gatherer(), reading_.arrays(), plan_, starts, batch_),
         std::back_inserter(lost));
@@ -104,12 +109,11 @@ class Draw {
     }
     const Shape& lead = batch_.ids.shape;
     batch_.mask = reading_.arrays().make(DType::boolean, lead);
-    batch_.is_first = reading_.arrays().make(DType::boolean, lead);
     std::ranges::transform(seqs(), batch_.mask.as<bool>().begin(),
                            [](int64_t seq) { return seq != kPadding; });
     std::vector<size_t> lost;
-    batch_.columns = reading_.gatherer().gather({seqs(), rows}, lead, plan_.plain,
-                                                {seqs().data(), batch_.is_first.as<bool>().data(), &lost});
+    batch_.columns =
+        reading_.gatherer().gather({seqs(), rows}, lead, plan_.plain, Gatherer::Outputs::of(batch_, &lost));
     for (size_t& step : lost) step /= rule.length;
     lost.insert(lost.end(), unfollowed.begin(), unfollowed.end());
     return describe_lost(std::move(lost), starts);
@@ -160,9 +164,12 @@ class Draw {
   void check_request() {
     schema_ = reading_.view().schema();
     plan_ = FieldPlan(*schema_, request_.fields, request_.offsets, request_.samples());
-    if (request_.n_step == 1 || !schema_->complete()) return;
-    check_n_step(*schema_);
-    plan_.check_for_n_step(*schema_);
+    if (request_.n_step > 1 && schema_->complete()) {
+      check_n_step(*schema_, plan_.plain, store_.options.fields);
+      plan_.check_for_n_step(*schema_);
+    }
+    if (request_.n_step > 1 || request_.length > 1 || plan_.reads_neighbours())
+      check_steps_are_joined(reading_.rows(), reading_.gatherer());
   }
 
   // Each selection starts from the seed, so only the last one counts.
@@ -258,6 +265,15 @@ Batch draw_whole(Connection& store, const Request& request, Part* from, uint64_t
 }  // namespace
 
 Batch draw(Connection& store, const Request& request, Part* part) {
+  // A shard draws for many handles, each of which keeps this rule itself.
+  if (!store.options.priority_alpha && store.priorities.updates_made() > 0 && request.undecoded == nullptr) {
+    fail<SchemaError>(
+        "this handle has updated priorities, but would draw uniformly; open store {} with priority_alpha={}, "
+        "or "
+        "draw from a second handle",
+        quote(store.directory.native()),
+        store.readers.committed()->root.priorities.value_or(PrioritySettings()).alpha);
+  }
   const auto taken = request.seed ? std::nullopt : std::optional(store.seeds.take());
   const uint64_t seed = taken ? taken->derived() : *request.seed;
   Batch batch;
@@ -285,16 +301,17 @@ void note_draw(Connection& store, uint64_t samples) {
 Batch gather(Connection& store, Reading& reading, Array seqs, const FieldNames& fields,
              const Offsets& offsets) {
   const FieldPlan plan(*reading.view().schema(), fields, offsets, seqs.size());
+  if (plan.reads_neighbours()) check_steps_are_joined(reading.rows(), reading.gatherer());
   Batch batch;
   batch.ids = std::move(seqs);
+  batch.streams = reading.arrays().make(DType::int64, batch.ids.shape);
   batch.weights = reading.arrays().make(DType::float32, batch.ids.shape);
   batch.is_first = reading.arrays().make(DType::boolean, batch.ids.shape);
   std::ranges::fill(batch.weights.as<float>(), 1.0F);
   const auto ids = batch.ids.as<int64_t>();
   reading.use_threads(store.options.threads.value_or(store.cpus));
   const std::vector<int64_t> starts(ids.begin(), offsets.empty() ? ids.begin() : ids.end());
-  batch.columns = reading.gatherer().gather({ids}, batch.ids.shape, plan.plain,
-                                            {ids.data(), batch.is_first.as<bool>().data()});
+  batch.columns = reading.gatherer().gather({ids}, batch.ids.shape, plan.plain, Gatherer::Outputs::of(batch));
   gather_shifted(reading.crew(), reading.gatherer(), reading.arrays(), plan, starts, batch);
   return batch;
 }
@@ -324,12 +341,10 @@ Stats stats(Connection& store) {
               .added = view.added(),
               .episodes = count_episodes(reading.rows()),
               .raw_bytes = view.size() * view.schema()->sampled_step_bytes,
-              .live_bytes = view.table().disk_bytes() + view.version().changes.bytes()};
+              .live_bytes = live_bytes(view)};
     for (const LeafUse& use : view.committed_uses()) now.raw_bytes += use.variable_bytes;
-    for (size_t i = 0; const Segment& draft : view.draft_segments()) {
+    for (size_t i = 0; const Segment& draft : view.draft_segments())
       now.raw_bytes += view.live_share(draft, view.drafts()[i++].fill.variable_bytes);
-      now.live_bytes += view.live_share(draft, draft.used_bytes());
-    }
     now.total_mass = masses.total;
     now.least_mass = masses.least;
     return now;

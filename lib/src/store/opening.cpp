@@ -116,10 +116,14 @@ void prepare_directory(const Path& directory, const Options& options) {
     }
     return there;
   };
+  if (options.mode == Mode::read) return require_store(directory);
   if (is_there()) return;
-  require(has_limit || options.mode != Mode::create, "creating store {} needs a capacity or max_disk",
-          quote(directory.native()));
-  if (!has_limit || options.mode == Mode::read) return require_store(directory);
+  constexpr const char* kLimits = "a capacity or max_disk, or capacity=\"unlimited\"";
+  require(has_limit || options.mode != Mode::create, "creating store {} needs {}", quote(directory.native()),
+          kLimits);
+  if (!has_limit)
+    fail<NotFoundError>("there is no store at {}; to create one, pass {}", quote(directory.native()),
+                        kLimits);
   make_directories(directory);
   const Locks locks(directory, Locks::Access::write);
   const CommitLock lock(locks, options.busy_timeout);

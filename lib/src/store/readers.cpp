@@ -5,7 +5,7 @@
 namespace replaydb {
 namespace {
 
-// The budget does not count the buffers of their callers' own threads.
+// The budget does not count the buffers of that many callers' own threads.
 constexpr size_t kMostIdleReaders = 4;
 
 }  // namespace
@@ -31,7 +31,10 @@ Reading::~Reading() {
 const ArrayPool& Reading::arrays() const { return readers_.parts_.budget.arrays(); }
 
 void Reading::use_threads(size_t threads) {
-  readers_.hire(*reader_, threads - 1, Worker::most_bytes(*view_->schema()));
+  const auto hire = [&] {
+    return readers_.hire(*reader_, threads - 1, Worker::most_bytes(*view_->schema()));
+  };
+  if (!hire()) poll_until(hire);
 }
 
 void Reading::accept_losses() {
@@ -64,18 +67,29 @@ std::unique_ptr<Reader> Readers::lend() {
 }
 
 // All that it may use is counted until the call ends. Idle Readers give theirs up for it.
-void Readers::hire(Reader& reader, size_t helpers, size_t bytes_each) {
+bool Readers::hire(Reader& reader, size_t helpers, size_t bytes_each) {
   const uint64_t limit = parts_.budget.helpers_limit();
   const Lock lock(mutex_);
-  helper_bytes_ -= reader.helpers.bytes();
+  helper_bytes_ -= std::exchange(reader.helpers, {}).bytes();
+  const size_t own_bytes = reader.caller_bytes || free_callers_ < kMostIdleReaders ? 0 : bytes_each;
   for (const auto& idle : idle_) {
-    if (helper_bytes_ + helpers * bytes_each <= limit) break;
+    if (helper_bytes_ + own_bytes + helpers * bytes_each <= limit) break;
     idle->crew.set_size(1);
     helper_bytes_ -= std::exchange(idle->helpers, {}).bytes();
+  }
+  if (helper_bytes_ + own_bytes > limit) {
+    reader.crew.set_size(1);
+    return false;
+  }
+  if (!reader.caller_bytes) {
+    reader.caller_bytes = own_bytes;
+    helper_bytes_ += own_bytes;
+    free_callers_ += own_bytes == 0 ? 1 : 0;
   }
   reader.helpers = {std::min(helpers, (limit - helper_bytes_) / bytes_each), bytes_each};
   helper_bytes_ += reader.helpers.bytes();
   reader.crew.set_size(1 + reader.helpers.count);
+  return true;
 }
 
 void Readers::take_back(std::unique_ptr<Reader>& reader) noexcept {
@@ -91,7 +105,9 @@ void Readers::take_back(std::unique_ptr<Reader>& reader) noexcept {
     listed_bytes_ -= std::exchange(older->listed_bytes, 0);
   }
   parts_.budget.set(MemoryBudget::Use::window_lists, listed_bytes_);
-  helper_bytes_ -= reader->helpers.bytes();
+  const auto caller_bytes = std::exchange(reader->caller_bytes, {});
+  free_callers_ -= caller_bytes == 0U ? 1 : 0;
+  helper_bytes_ -= caller_bytes.value_or(0) + reader->helpers.bytes();
   reader->helpers.count = stays ? reader->crew.helpers() : 0;
   reader->crew.set_size(1 + reader->helpers.count);
   helper_bytes_ += reader->helpers.bytes();

@@ -26,7 +26,8 @@ class Reading {
   [[nodiscard]] EpisodeMemory& episodes() const { return reader_->episodes; }
   [[nodiscard]] const ArrayPool& arrays() const;
 
-  // Lets the crew have that many threads, or as many as the budget has buffers for.
+  // Lets the crew have that many threads, or as many as the budget has buffers for. It waits while so many
+  // other calls are under way that the budget has none even for the caller.
   void use_threads(size_t threads);
   // From now on the crew loses the steps that a commit has deleted, and goes on with the rest.
   void accept_losses();
@@ -108,7 +109,7 @@ class Readers {
   }
   [[noreturn]] void report_damage(const CorruptError& error) const;
   std::unique_ptr<Reader> lend();
-  void hire(Reader& reader, size_t helpers, size_t bytes_each);
+  bool hire(Reader& reader, size_t helpers, size_t bytes_each);
   void take_back(std::unique_ptr<Reader>& reader) noexcept;  // unless enough are idle
 
   const Parts parts_;
@@ -116,6 +117,7 @@ class Readers {
   std::vector<std::unique_ptr<Reader>> idle_ GUARDED_BY(mutex_);
   size_t listed_bytes_ GUARDED_BY(mutex_) = 0;  // of all Readers
   size_t helper_bytes_ GUARDED_BY(mutex_) = 0;  // likewise
+  size_t free_callers_ GUARDED_BY(mutex_) = 0;  // the calls under way whose own buffers count for nothing
 };
 
 }  // namespace replaydb

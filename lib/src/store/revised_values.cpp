@@ -7,6 +7,8 @@
 namespace replaydb {
 
 RevisedValues::RevisedValues(const Revision& revision, const Schema& schema) : ids_(revision.ids) {
+  require(ids_.size() <= kMaxCallSteps, "one call may update {} steps, got {}; update them in several calls",
+          kMaxCallSteps, ids_.size());
   axes_.reserve(2 * revision.values.size());
   for (const Value& value : revision.values) {
     const int64_t index = schema.find(value.name);
