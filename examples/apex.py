@@ -75,7 +75,7 @@ class Learner:
         """One step of double Q-learning on n-step returns. Returns the new priorities."""
         with torch.no_grad():
             best = self.online(batch["next_obs"]).argmax(1, keepdim=True)
-            future = self.target(batch["next_obs"]).gather(1, best)[:, 0] * ~batch["terminated"]
+            future = self.target(batch["next_obs"]).gather(1, best)[:, 0] * (batch["terminated"] == 0)
             target = batch["reward"] + batch.discount * future
         value = self.online(batch["obs"]).gather(1, batch["action"][:, None])[:, 0]
         losses = torch.nn.functional.smooth_l1_loss(value, target, reduction="none")

@@ -104,10 +104,12 @@ with replaydb.open(path, memory="32MiB") as store:
 MANY_CALLERS = """
 from concurrent.futures import ThreadPoolExecutor
 with replaydb.open(path, capacity=10**6, memory="8MiB") as store:
-    for _ in range(100):
-        store.extend(obs=rng.integers(0, 16, (10, 256, 256, 3), np.uint8))
-with replaydb.open(path, memory="8MiB") as store, ThreadPoolExecutor(128) as pool:
-    list(pool.map(lambda _: [store.sample(1).ids for _ in range(30)], range(128)))
+    for _ in range(40):
+        obs = rng.random((1001, 100), np.float32)
+        store.extend(obs=obs[:-1], next_obs=obs[1:], reward=obs[1:, 0], done=obs[1:, 1] < 0.002)
+with replaydb.open(path, memory="8MiB") as store, ThreadPoolExecutor(64) as pool:
+    list(pool.map(lambda _: len(store.sample(4096, n_step=5, fields="reward")), range(128)))
+start += 64 * 4096 * 20
 """
 LEAKS = """
 with replaydb.open(path, capacity=100, memory="1MiB", priority_alpha=1, fields={"v": replaydb.Field((None,))}) as store:

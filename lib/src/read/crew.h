@@ -50,8 +50,9 @@ class Crew {
   std::vector<size_t> share_out(const Work& work, const Slice& slice);
   // After a loss: whether steps have been added since this view.
   [[nodiscard]] bool view_is_behind() const { return view_is_behind_; }
-  // Whether the last call read from the file.
-  [[nodiscard]] bool expects_misses() const { return miss_share_ > 0; }
+  // KeptRows pay if the last call read from the file. The budget has room for those of only a few calls.
+  void allow_kept_rows(bool allowed) { may_keep_rows_ = allowed; }
+  [[nodiscard]] bool should_keep_rows() const { return may_keep_rows_ && miss_share_ > 0; }
   // Ends a call, and returns its counts.
   Fetcher::Counts finish();
 
@@ -70,6 +71,7 @@ class Crew {
   const ReadView* view_ = nullptr;
   size_t size_ = 1;
   double miss_share_ = 1;
+  bool may_keep_rows_ = true;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::vector<size_t> task_starts_;
   LossCheck check_loss_;

@@ -47,7 +47,7 @@ class NStep {
         seqs_(seqs),
         n_step_(request.n_step),
         gamma_(request.gamma),
-        kept_(arrays, crew.expects_misses() ? 2 * seqs_.size() : 0, schema_.row_bytes),
+        kept_(arrays, crew.should_keep_rows() ? 2 * seqs_.size() : 0, schema_.row_bytes),
         first_rows_(seqs_.size()),
         last_rows_(seqs_.size()) {}
 

@@ -33,7 +33,7 @@ class Neighbours {
         zero_(index_of(0)),
         starts_(starts),
         found_(starts.size() * distances_.size()),
-        kept_(arrays, crew.expects_misses() ? found_.size() : 0, crew.rows().view().schema()->row_bytes) {
+        kept_(arrays, crew.should_keep_rows() ? found_.size() : 0, crew.rows().view().schema()->row_bytes) {
     const Crew::Work work{
         .items = starts.size(),
         .rows_each = static_cast<size_t>(std::min<int64_t>(distances_.back() - distances_.front() + 1, 4096)),

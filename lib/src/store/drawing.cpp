@@ -96,7 +96,7 @@ class Draw {
     constexpr size_t kMostKnownRows = 128 * kKiB;
     std::vector<const std::byte*> rows(seqs().size() <= kMostKnownRows ? seqs().size() : 0);
     // With room for starts that turn out too late.
-    KeptRows kept(reading_.arrays(), reading_.crew().expects_misses() ? 2 * rows.size() : 0,
+    KeptRows kept(reading_.arrays(), reading_.crew().should_keep_rows() ? 2 * rows.size() : 0,
                   schema_->row_bytes);
     const WindowRule rule{static_cast<size_t>(*request_.length), request_.across_episodes, request_.pad};
     std::vector<int64_t> starts(request_.n);

@@ -83,6 +83,7 @@ bool Readers::hire(Reader& reader, size_t helpers, size_t bytes_each) {
   }
   if (!reader.caller_bytes) {
     reader.caller_bytes = own_bytes;
+    reader.crew.allow_kept_rows(own_bytes == 0);
     helper_bytes_ += own_bytes;
     free_callers_ += own_bytes == 0 ? 1 : 0;
   }
