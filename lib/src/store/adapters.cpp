@@ -7,7 +7,7 @@
 namespace replaydb {
 
 std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> ids,
-                                   std::span<const double> fractions, Goal goal) {
+                                   std::span<const double> fractions, Goal goal, bool as_if_cut) {
   require(ids.size() == fractions.size(), "got {} ids but {} fractions", ids.size(), fractions.size());
   require(std::ranges::all_of(fractions, [](double part) { return part >= 0 && part < 1; }),
           "fractions must be in [0, 1)");
@@ -23,7 +23,8 @@ std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> 
       const EpisodeSeqs& seqs = reading.episodes().episode_of(place, goal == Goal::episode, spare);
       const RowRef end = rows.at(seqs[seqs.size() - 1]);
       const RowHeader last = rows.header(end);
-      if (!last.is_last && !rows.next(end, last) && !open->writer.has_cut(reading.view(), last)) continue;
+      if (!as_if_cut && !last.is_last && !rows.next(end, last) && !open->writer.has_cut(reading.view(), last))
+        continue;
       const uint64_t first =
           seqs.count_before(goal == Goal::episode ? reading.view().begin_seq() : place.seq());
       const auto ahead = static_cast<uint64_t>(fractions[i] * static_cast<double>(seqs.size() - first));
@@ -37,7 +38,9 @@ std::vector<std::pair<uint32_t, std::vector<int64_t>>> stream_tails(const Store&
   return Handle::of(store).connection()->readers.read([&](Reading& reading) {
     const ReadView& view = reading.view();
     const StoredStreams streams = view.data().read_lmdb([&](const LmdbReader& reader) {
-      return read_streams(reader, view.version(), {.slot = 0, .most = UINT64_MAX, .cut = false});
+      const bool of_checkpoint = static_cast<bool>(view.committed().checkpoint);
+      return read_streams(reader, view.version(),
+                          {.slot = 0, .most = UINT64_MAX, .cut = false, .of_checkpoint = of_checkpoint});
     });
     std::vector<std::pair<uint32_t, std::vector<int64_t>>> tails;
     for (const StreamState& state : streams.states) {

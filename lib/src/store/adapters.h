@@ -8,9 +8,10 @@ namespace replaydb {
 enum class Goal { future, final, episode };
 
 // For hindsight replay: the id of the step at each fraction of the rest of a step's episode, of its last
-// step, or at that fraction of all of it. -1 if the step is gone or its episode is still open.
+// step, or at that fraction of all of it. -1 if the step is gone or its episode is still open, unless
+// `as_if_cut` takes such an episode to end at its newest step.
 std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> ids,
-                                   std::span<const double> fractions, Goal goal);
+                                   std::span<const double> fractions, Goal goal, bool as_if_cut = false);
 
 // For counting windows across episodes: the ids of the last `count` committed steps of each stream of the
 // first writer, oldest first, as far as they are live. A stream that has no live step is left out.

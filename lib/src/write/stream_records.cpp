@@ -41,7 +41,9 @@ SavedStreams StreamRecords::next_record() {
 }
 
 StoredStreams read_streams(const LmdbReader& reader, const Version& version, const StreamsWanted& wanted) {
-  const SerialSet held = reader.root().live.holdings()[Kind::streams];
+  const Root root = reader.root();
+  const SerialSet held =
+      (wanted.of_checkpoint ? reader.all_holdings(root) : root.live.holdings())[Kind::streams];
   StoredStreams stored;
   std::unordered_set<uint32_t> seen;
   bool only_open = false;

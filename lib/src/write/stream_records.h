@@ -42,8 +42,9 @@ struct StreamsWanted {
   uint32_t slot;
   uint64_t most;  // past so many, the ended ones are left out
   bool cut;       // ends the episodes that no next_X could go on with
+  bool of_checkpoint = false;
 };
-// Throws StaleView if the live version no longer has those records.
+// Throws StaleView if the live version, or for a checkpoint's version the store, no longer has those records.
 StoredStreams read_streams(const LmdbReader& reader, const Version& version, const StreamsWanted& wanted);
 
 }  // namespace replaydb
