@@ -66,7 +66,8 @@ agent = MATD3(
     lr_critic=1e-3,
 )
 
-memory = replaydb.agilerl.ReplayBuffer(args.path, max_size=1_000_000)  # in place of AgileRL's ReplayBuffer(max_size)
+# In place of AgileRL's ReplayBuffer(max_size). A run that was killed before its first checkpoint keeps its steps too.
+memory = replaydb.agilerl.ReplayBuffer(args.path, max_size=1_000_000, resume=True)
 if memory.store.checkpoints():
     agent.load_checkpoint(io.BytesIO(memory.store.restore().state))
 print(f"starting at step {agent.steps} with {len(memory)} transitions", flush=True)

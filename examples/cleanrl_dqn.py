@@ -1,4 +1,4 @@
-"""A single-file DQN in the style of CleanRL. Only the buffer's import and its `path` are replaydb's."""
+"""A single-file DQN in the style of CleanRL. Only the buffer's import, `path` and `resume` are replaydb's."""
 
 import argparse
 import copy
@@ -31,6 +31,7 @@ buffer = ReplayBuffer(
     "cpu",
     handle_timeout_termination=False,
     path=arguments.path,
+    resume=False,  # each run gets a numbered folder
 )
 
 obs, _ = envs.reset(seed=0)
@@ -60,4 +61,4 @@ for step in range(arguments.steps):
 
 with buffer.store as store:
     print("last returns:", [episode.total_reward for episode in store.episodes()][-6:-1])
-    print(f"{len(store)} steps in {arguments.path}")
+    print(f"{len(store)} steps in {store.path}")

@@ -20,10 +20,15 @@ model = DQN(
     gamma=0.9,
     target_update_interval=200,
     replay_buffer_class=replaydb.sb3.HerReplayBuffer,
-    replay_buffer_kwargs={"path": arguments.path, "n_sampled_goal": 4, "goal_selection_strategy": "future"},
+    replay_buffer_kwargs={
+        "path": arguments.path,
+        "resume": False,
+        "n_sampled_goal": 4,
+        "goal_selection_strategy": "future",
+    },
     verbose=1,
 )
 model.learn(arguments.steps, log_interval=200)
 
 with model.replay_buffer.store as store:
-    print(f"{len(store)} steps in {arguments.path}")
+    print(f"{len(store)} steps in {store.path}")

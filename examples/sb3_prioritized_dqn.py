@@ -16,10 +16,10 @@ model = replaydb.sb3.PrioritizedDQN(
     batch_size=128,
     n_steps=5,
     target_update_interval=128,
-    replay_buffer_kwargs={"path": arguments.path, "priority_alpha": 0.6},
+    replay_buffer_kwargs={"path": arguments.path, "resume": False, "priority_alpha": 0.6},
     verbose=1,
 )
 model.learn(arguments.steps, log_interval=20)
 
 with model.replay_buffer.store as store:
-    print(f"{len(store)} steps in {arguments.path}")
+    print(f"{len(store)} steps in {store.path}")

@@ -20,10 +20,10 @@ model = SAC(
     gamma=0.98,
     policy_kwargs={"net_arch": [64, 64]},
     replay_buffer_class=replaydb.sb3.ReplayBuffer,
-    replay_buffer_kwargs={"path": arguments.path, "n_steps": 3},
+    replay_buffer_kwargs={"path": arguments.path, "resume": False, "n_steps": 3},
     verbose=1,
 )
 model.learn(arguments.steps)
 
 with model.replay_buffer.store as store:
-    print(f"{len(store)} steps in {arguments.path}")
+    print(f"{len(store)} steps in {store.path}")

@@ -1,5 +1,8 @@
 """What DreamerV3 asks of its replay. tests/trainers has the comparison with Dreamer's own."""
 
+import json
+import pathlib
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -103,17 +106,57 @@ def test_the_count_is_exact_once_a_worker_of_an_earlier_run_is_evicted(tmp_path)
     for t in range(100, 140):
         assert len(feed(replay, [t])) == len(set(starts(replay, 600)))
     replay.store.close()
-    with pytest.warns(RuntimeWarning, match="loaded no save, but starts with the 29 steps"):
-        assert len(feed(Replay(4, 20, tmp_path), range(200, 205))) == 20
+    assert len(feed(Replay(4, 20, tmp_path, resume=True), range(200, 205))) == 20
 
 
-def test_a_save_that_is_gone_is_named_and_the_steps_stay(tmp_path):
-    replay = feed(Replay(2, 100, tmp_path), range(5))
+def test_a_new_run_refuses_an_earlier_runs_steps(tmp_path):
+    feed(Replay(4, 100, tmp_path), range(9)).store.close()
+    replay = Replay(4, 100, tmp_path)
+    for use in (starts, Replay.save, lambda replay: feed(replay, [0])):
+        with pytest.raises(replaydb.ExistsError, match="has 9 steps"):
+            use(replay)
+    assert set(starts(feed(Replay(4, 100, tmp_path, resume=False), range(50, 54)))) == {50}
+    assert (len(replay.store), replay.store.checkpoints()) == (9, [])
+
+
+def test_every_save_loads_and_a_load_alone_changes_nothing(tmp_path):
+    replay = Replay(2, 100, tmp_path)
+    saves = [feed(replay, range(t, t + 5)).save() for t in (0, 5, 10)]
+    feed(replay, [15])
+    for steps, saved in zip((5, 10, 15), saves, strict=True):
+        replay.load(saved)
+        assert set(starts(replay)) == set(range(steps - 1))
+    replay.store.close()
+    assert len(Replay(2, 100, tmp_path).store) == 16
+
+
+def test_a_save_that_is_gone_raises_and_the_steps_stay(tmp_path):
+    replay = feed(Replay(2, 100, tmp_path, keep_saves=2), range(5))
     old, *_ = (feed(replay, [t]).save() for t in range(5, 8))
-    with pytest.warns(RuntimeWarning, match="goes on with the 8 steps"):
+    with pytest.raises(replaydb.NotFoundError, match="keep_saves"):
         replay.load(old)
-    replay.load(None)
     assert len(replay) == 7
+
+
+def test_a_save_of_another_run_is_copied_in(tmp_path):
+    saved = feed(Replay(3, 100, tmp_path / "a"), range(6)).save()
+    replay = feed(Replay(3, 100, tmp_path / "b"), range(50, 55))
+    replay.load(saved)
+    assert len(feed(replay, [6])) == 5 and set(starts(replay)) == set(range(5))
+
+
+def test_the_saves_of_a_release_load(tmp_path):
+    shutil.copytree(pathlib.Path(__file__).parents[1] / "fixtures" / "dreamer-0.2.0", tmp_path, dirs_exist_ok=True)
+    replay = Replay(3, 100, tmp_path / "replay")
+    for steps, saved in zip((5, 10), json.loads((tmp_path / "saves.json").read_text()), strict=True):
+        replay.load(saved)
+        step = {"key": np.int32(99), "is_first": True, "is_last": False, "is_terminal": False}
+        replay.add({**step, "dyn/deter": np.full(4, -99, np.float32)})
+        stored = replay.store[:]
+        assert stored["key"].tolist() == [key for t in range(steps) for key in (t, 1000 + t)] + [99]
+        assert_identical(stored["dyn/deter"][:, 0], -stored["key"].astype(np.float32))
+        assert_identical(stored["is_terminal"], stored["key"] % 1000 == 6)
+        assert len(replay) == 2 * (steps - 2) + 1 == len(set(starts(replay)))
 
 
 def test_stats_count_since_the_last_call(tmp_path):

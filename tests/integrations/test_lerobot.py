@@ -1,6 +1,7 @@
 """What LeRobot's learner asks of its buffers. tests/trainers has the comparison with LeRobot's own."""
 
 import enum
+import pickle
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +18,10 @@ def buffer_at(path, capacity=20, **options):
 
 def test_transitions_come_back_as_floats_and_survive_a_restart(tmp_path):
     feed(buffer_at(tmp_path), range(15)).store.close()
-    found = contents(feed(buffer_at(tmp_path), range(15, 25)))
+    for use in (contents, lambda buffer: feed(buffer, [0]), lambda buffer: next(buffer.get_iterator(8))):
+        with pytest.raises(replaydb.ExistsError, match="has 15 steps"):
+            use(buffer_at(tmp_path))
+    found = contents(feed(buffer_at(tmp_path, resume=True), range(15, 25)))
     assert list(found) == list(range(5, 25))
     wanted = {
         "state": {key: value[0].float() for key, value in state(19).items()},
@@ -47,12 +51,15 @@ def test_the_iterator_augments_pictures_and_grows_with_the_buffer(tmp_path, pref
         assert torch.equal(batch[part][STATE_KEYS[1]][:1], wanted[STATE_KEYS[1]])
 
 
-def test_the_first_transition_fixes_the_keys(tmp_path):
+def test_a_later_info_is_stored_and_the_first_state_fixes_its_keys(tmp_path):
     event = enum.Enum("Events", {"HELP": "is_intervention"}).HELP
     buffer = feed(buffer_at(tmp_path / "s"), [0], complementary_info={event: True})
-    with pytest.warns(RuntimeWarning, match="discrete_penalty, gripper will not be stored"):
-        feed(buffer, [1, 2])
-    assert [found["complementary_info"] for found in contents(buffer).values()] == [{event: 1}, {event: 0}, {event: 0}]
+    feed(buffer, [1, 2])
+    assert [found["complementary_info"] for found in contents(buffer).values()] == [
+        {event: t == 0, "discrete_penalty": -0.5 * (t > 0), "gripper": t} for t in range(3)
+    ]
+    with pytest.raises(replaydb.SchemaError, match="state has 'later'"):
+        buffer.add(**transition(3, state={**state(3), "later": torch.zeros(1, 1)}))
     with pytest.raises(replaydb.SchemaError, match="front"):
         buffer.add(**transition(3, state={STATE_KEYS[1]: state(3)[STATE_KEYS[1]]}))
     with pytest.raises(replaydb.SchemaError, match="next_state lacks"):
@@ -69,11 +76,23 @@ def test_only_a_resumed_learner_goes_on_with_stored_steps(tmp_path):
         cfg = SimpleNamespace(resume=resume, output_dir=tmp_path / "run", policy=policy)
         return learner.initialize_replay_buffer(cfg, "cpu", "cpu")
 
-    with pytest.warns(RuntimeWarning, match="resumes with an empty"):
-        feed(start(resume=True), range(3)).store.close()
+    with pytest.raises(replaydb.NotFoundError, match=r"resumes, but .* has no steps"):
+        start(resume=True)
+    feed(start(resume=False), range(3)).store.close()
     with pytest.raises(replaydb.ExistsError, match="earlier run"):
         start(resume=False)
-    assert len(start(resume=True)) == 3
+    assert len(feed(start(resume=True), [3])) == 4
+    use_in(learner, tmp_path, resume=False, use_drq=False)
+    assert feed(start(resume=False), [0]).store.path == tmp_path / "replay" / "1"
+    use_in(learner, tmp_path / "lost", resume=True, use_drq=False)
+    assert len(start(resume=True)) == 0
+
+
+def test_a_pickle_has_the_steps_of_its_time(tmp_path):
+    buffer = feed(buffer_at(tmp_path), range(3))
+    saved = pickle.dumps(buffer)
+    feed(buffer, range(3, 6)).store.close()
+    assert list(contents(feed(pickle.loads(saved), [9]))) == [0, 1, 2, 9]
 
 
 def test_saving_makes_a_checkpoint_and_no_dataset(tmp_path):
@@ -102,5 +121,6 @@ def test_a_dataset_that_was_read_in_part_is_read_again(tmp_path):
     found = contents(buffer).values()
     assert [int(one["next_state"][STATE_KEYS[1]][0]) for one in found] == [1, 2, 3, 3, 5, 6, 7, 7]
     assert [int(one["done"]) for one in found] == [0, 0, 0, 1] * 2 and buffer.store.checkpoints() == []
-    with pytest.raises(replaydb.ExistsError, match="go on with ReplayBuffer"):
+    with pytest.raises(replaydb.ExistsError, match="resume=True"):
         read(frames)
+    assert len(contents(read(frames, resume=True))) == 8

@@ -159,7 +159,7 @@ def test_reset_empties_the_buffer(tmp_path):
 def test_draws_follow_numpy_unless_the_buffer_has_a_seed(tmp_path):
     def draws(numpy_seed, **options):
         np.random.seed(numpy_seed)
-        buffer = counter_buffer(tmp_path, **options)
+        buffer = counter_buffer(tmp_path, resume=True, **options)
         return [buffer.sample(16).observations.tolist() for _ in range(2)]
 
     writer = counter_buffer(tmp_path)

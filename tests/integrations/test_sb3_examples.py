@@ -32,8 +32,11 @@ def run(monkeypatch, capsys, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["sb3_sac.py", "sb3_her.py", "sb3_prioritized_dqn.py", "cleanrl_dqn.py"])
-def test_examples_train(run, name):
-    assert run(name, "--path", "store", "--steps", 120).out.endswith("120 steps in store\n")
+def test_examples_train_and_can_be_run_again(run, tmp_path, name):
+    for number, steps in enumerate((120, 4), 1):
+        assert run(name, "--path", "store", "--steps", steps).out.endswith(
+            f"{steps} steps in {tmp_path}/store/{number}\n"
+        )
 
 
 def test_the_demo_continues_from_its_steps(run, tmp_path):

@@ -206,7 +206,7 @@ def test_writes_take_effect_or_are_refused(tmp_path):
     for name, value in {"n_steps": 3, "copy_info_dict": True}.items():
         with pytest.raises((AttributeError, ValueError), match=name):
             setattr(ours, name, value)
-    with pytest.warns(UserWarning, match="setting ep_length does not change"):
+    with pytest.raises(AttributeError, match="ep_length cannot be set"):
         ours.ep_length = np.zeros(1)
 
 

@@ -20,7 +20,7 @@ from support.sb3 import collector, files, observations, stored_steps
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:Path .* Will create it")
 
-RELEASED = pathlib.Path(__file__).parents[1] / "fixtures" / "sb3-0.1.0"
+FIXTURES = pathlib.Path(__file__).parents[1] / "fixtures"
 
 
 def saved_run(folder, algorithm=DQN, later=200, **options):
@@ -61,10 +61,10 @@ def by_bytes(model, file):
     model.replay_buffer = pickle.loads(file.read_bytes())
 
 
-FROM_A_FILE = [by_method, by_open_file, by_load_from_pkl, by_pickle]
+FROM_A_FILE = [by_method, by_open_file, by_load_from_pkl]
 
 
-@pytest.mark.parametrize("load", [*FROM_A_FILE, by_bytes])
+@pytest.mark.parametrize("load", [*FROM_A_FILE, by_pickle, by_bytes])
 def test_a_copied_run_goes_on_in_the_copy(tmp_path, load):
     a, b = tmp_path / "a", tmp_path / "b"
     saved = saved_run(a)
@@ -101,68 +101,27 @@ def test_a_buffer_without_a_model_goes_on_in_the_store_beside_its_pickle(tmp_pat
     assert (store.path, len(store), stored_steps(tmp_path / "a" / "store")) == (tmp_path / "b" / "store", 40, 240)
 
 
-def test_another_open_file_does_not_lead_a_pickle_to_a_copy_of_its_store(tmp_path):
-    saved_run(tmp_path / "a")
-    shutil.copytree(tmp_path / "a", tmp_path / "b")
-    (tmp_path / "b" / "progress.csv").write_text("steps\n240\n")
-    with (tmp_path / "a" / "saves" / "buffer.pkl").open("rb") as file, (tmp_path / "b" / "progress.csv").open() as log:
-        log.readline()
-        store = pickle.load(file).store
-    assert (store.path, stored_steps(tmp_path / "b" / "store")) == (tmp_path / "a" / "store", 240)
-
-
 def test_a_renamed_store_is_found_as_the_models_path(tmp_path):
     saved = saved_run(tmp_path)
     (tmp_path / "store").rename(tmp_path / "renamed")
-    with pytest.raises(replaydb.NotFoundError, match="model's `path`"):
+    with pytest.raises(replaydb.NotFoundError, match="directory as `path`"):
         load_from_pkl(tmp_path / "saves" / "buffer.pkl")
     model = collector(tmp_path / "renamed")
     model.load_replay_buffer(tmp_path / "saves" / "buffer.pkl")
     assert observations(model) == saved
 
 
-@pytest.mark.parametrize("load", [by_method, by_pickle])
-def test_the_path_in_a_zip_follows_a_copied_run(tmp_path, load):
+@pytest.mark.parametrize("load", FROM_A_FILE)
+def test_a_copied_run_whose_zip_names_the_original_leaves_it_alone(tmp_path, load):
     a, b = tmp_path / "a", tmp_path / "b"
     saved_run(a)
     shutil.copytree(a, b)
     before = files(a / "store")
     model = DQN.load(b / "saves" / "model", make_vec_env("CartPole-v1"))
-    with pytest.warns(UserWarning, match="goes on in the store that came with its files"):
-        load(model, b / "saves" / "buffer.pkl")
-        model.learn(4).replay_buffer.close()
-    model.save(b / "saves" / "model")
-    DQN.load(b / "saves" / "model", model.get_env()).learn(4).replay_buffer.close()
-    assert (stored_steps(b / "store"), files(a / "store")) == (48, before)
-
-
-@pytest.mark.parametrize("moved", ["the run", "the working directory"])
-def test_the_path_in_a_zip_makes_no_second_store(tmp_path, monkeypatch, moved):
-    monkeypatch.chdir(tmp_path)
-    saved_run(tmp_path / "a" if moved == "the run" else pathlib.Path("a"))
-    run = (tmp_path / "a").rename(tmp_path / "b") if moved == "the run" else tmp_path / "a"
-    monkeypatch.chdir(run / "saves")
-    model = DQN.load("model", make_vec_env("CartPole-v1"))
-    model.load_replay_buffer("buffer.pkl")
-    assert model.learn(4).replay_buffer.size() == 44
-    assert list(tmp_path.rglob("data.mdb")) == [run / "store" / "data.mdb"]
-
-
-@pytest.mark.parametrize("named_by", ["the caller", "the original's zip"])
-def test_a_copys_save_that_is_loaded_into_the_original_loses_nothing(tmp_path, named_by):
-    a, b = tmp_path / "a", tmp_path / "b"
-    saved_run(a)
-    shutil.copytree(a, b)
-    options = {"replay_buffer_kwargs": {"path": a / "store"}} if named_by == "the caller" else {}
-    for _ in range(2):
-        model = DQN.load((b if options else a) / "saves" / "model", make_vec_env("CartPole-v1"), **options)
-        with pytest.warns(UserWarning, match="will replace the steps.*before-load"):
-            model.load_replay_buffer(b / "saves" / "buffer.pkl")
-        model.learn(4).replay_buffer.close()
-    with replaydb.open(a / "store", mode="r") as store:
-        kept = {checkpoint.name: checkpoint.steps for checkpoint in store.checkpoints()[1:]}
-        assert (len(store), kept) == (44, {"before-load": 240, "before-load-2": 44})
-    assert stored_steps(b / "store") == 240
+    load(model, b / "saves" / "buffer.pkl")
+    with pytest.raises(replaydb.ExistsError, match=r"240 steps of another run.*Pass another `path`"):
+        model.learn(4)
+    assert files(a / "store") == before
 
 
 def test_an_earlier_runs_steps_outlast_a_save_from_another_store(tmp_path):
@@ -170,11 +129,14 @@ def test_an_earlier_runs_steps_outlast_a_save_from_another_store(tmp_path):
     earlier = collector(tmp_path / "own", seed=1).learn(12)
     own = observations(earlier)
     earlier.replay_buffer.close()
-    model = collector(tmp_path / "own")
-    with pytest.warns(UserWarning, match="will replace the steps.*before-load"):
-        model.load_replay_buffer(tmp_path / "a" / "saves" / "buffer.pkl")
-    assert observations(model) == saved
-    model.replay_buffer.store.restore("before-load")
+    refused, model = collector(tmp_path / "own"), collector(tmp_path / "own", buffer={"resume": True})
+    for loading in (refused, model):
+        loading.load_replay_buffer(tmp_path / "a" / "saves" / "buffer.pkl")
+    with pytest.raises(replaydb.ExistsError, match="resume=True"):
+        refused.learn(4)
+    assert observations(model.learn(4))[:40] == saved
+    store = model.replay_buffer.store
+    store.restore(next(kept.name for kept in store.checkpoints() if kept.name.startswith("before-load")))
     assert observations(model) == own
 
 
@@ -213,7 +175,7 @@ def test_a_load_leaves_a_buffer_that_was_borrowed_from_another_model_alone(tmp_p
     lender, borrower = collector(tmp_path / "lender").learn(8), collector(tmp_path / "own")
     borrower.replay_buffer = lender.replay_buffer
     borrower.learn(4).load_replay_buffer(tmp_path / "saves" / "buffer.pkl")
-    assert (observations(borrower), borrower.replay_buffer.store.path.name) == (saved, "own")
+    assert (observations(borrower.learn(4))[:40], borrower.replay_buffer.store.path.name) == (saved, "own")
     assert lender.replay_buffer.size() == 12
 
 
@@ -252,7 +214,7 @@ def test_a_save_that_has_gone_or_does_not_fit_changes_nothing(tmp_path):
     model.replay_buffer.close()
     model.load_replay_buffer(tmp_path / "a" / "saves" / "buffer.pkl")
     shutil.rmtree(tmp_path / "a")
-    with pytest.raises(replaydb.NotFoundError, match="has gone since"):
+    with pytest.raises(replaydb.NotFoundError, match="Looked in"):
         model.learn(4)
     assert (stored_steps(tmp_path / "car"), stored_steps(tmp_path / "own")) == (8, 8)
 
@@ -281,7 +243,7 @@ def test_the_settings_that_a_save_overrules_are_named(tmp_path):
     with pytest.warns(UserWarning, match="n_steps"):
         model.load_replay_buffer(tmp_path / "saves" / "buffer.pkl")
     with pytest.warns(UserWarning, match="buffer_size is 16.*capacity 1000"):
-        assert observations(model) == saved
+        assert observations(model.learn(4))[:40] == saved
     assert (model.replay_buffer.n_steps, model.replay_buffer.buffer_size) == (1, 1000)
 
 
@@ -355,7 +317,9 @@ def test_her_cuts_the_last_episode_only_in_its_own_store(tmp_path, by_hand):
         with pytest.warns(UserWarning, match="last trajectory"):
             model.load_replay_buffer(tmp_path / "buffer.pkl")
     assert len(model.replay_buffer.sample(16).rewards) == 16
-    assert (model.replay_buffer.store.path.name, model.replay_buffer.size()) == ("own", 8)
+    assert not (tmp_path / "own").exists()
+    store = model.learn(4).replay_buffer.store
+    assert (store.path.name, [len(episode) for episode in store.episodes()]) == ("own", [8, 4])
     assert files(tmp_path / "store") == before
 
 
@@ -373,9 +337,10 @@ def test_a_deep_copy_goes_on_in_another_models_store_only(tmp_path):
 
 
 @pytest.mark.parametrize("store", ["store", "own"])
-def test_the_files_of_version_0_1_0_load(tmp_path, store):
+@pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
+def test_the_files_of_a_release_load(tmp_path, store, version):
     """That run was saved at 40 steps, trained to 60, and has been moved."""
-    shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(FIXTURES / f"sb3-{version}", tmp_path, dirs_exist_ok=True)
     with replaydb.open(tmp_path / "store", mode="r") as released:
         saved = released[:40]["obs"].tolist()
     assert load_from_pkl(tmp_path / "buffer.pkl").size() == 40
@@ -386,3 +351,15 @@ def test_the_files_of_version_0_1_0_load(tmp_path, store):
     assert (model.replay_buffer.size(), model.replay_buffer.buffer_size) == (44, 100)
     model.replay_buffer.close()
     assert stored_steps(tmp_path / "store") == (44 if store == "store" else 60)
+
+
+def test_the_her_and_prioritized_saves_of_a_release_load(tmp_path):
+    shutil.copytree(FIXTURES / "sb3-0.2.0", tmp_path, dirs_exist_ok=True)
+    prioritized, her = (load_from_pkl(tmp_path / f"{name}.pkl") for name in ("prioritized", "her"))
+    for _ in range(2):  # as it is read, and as it is restored
+        store = prioritized.store
+        assert store[:]["obs"].flatten().tolist() == list(range(5))
+        np.testing.assert_allclose(store.priorities(store[:].ids), range(1, 6), rtol=1e-5)
+        store.end_episode()
+    her.set_env(make_vec_env(lambda: BitFlippingEnv(30)))
+    assert (her.size(), len(her.sample(16).rewards)) == (8, 16)  # its one episode was to be cut

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 
+import gymnasium
 import pytest
 from gymnasium import spaces
 from stable_baselines3 import DQN
@@ -22,12 +23,26 @@ def trial(path, **buffer):
     return model.learn(8).learn(8).replay_buffer.size()
 
 
-def test_the_default_continues_and_warns_a_new_model_once(tmp_path):
+def test_the_default_refuses_an_earlier_runs_steps(tmp_path):
     assert trial(tmp_path) == 16
-    for found in (16, 32):
-        with pytest.warns(UserWarning, match=f"starts with the {found} steps.*resume=False") as caught:
-            assert trial(tmp_path) == found + 16
-        assert len(caught) == 1
+    with pytest.raises(replaydb.ExistsError, match=r"has 16 steps.*resume=True.*resume=False"):
+        trial(tmp_path)
+    with pytest.raises(replaydb.ExistsError):
+        collector(tmp_path).learn(4, reset_num_timesteps=False)
+    assert stored_steps(tmp_path) == 16
+
+
+def test_fine_tuning_neither_trains_on_the_old_tasks_steps_nor_evicts_them(tmp_path):
+    model = collector(tmp_path / "run", buffer_size=16).learn(16)
+    model.save(tmp_path / "model")
+    model.replay_buffer.close()
+    env = gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda _: 2.0)
+    with pytest.raises(replaydb.ExistsError, match=r"reset_num_timesteps=False.*resume=False"):
+        DQN.load(tmp_path / "model", env).learn(8)
+    tuned = DQN.load(tmp_path / "model", env, replay_buffer_kwargs={"path": tmp_path / "run", "resume": False})
+    assert set(tuned.learn(8).replay_buffer.sample(100).rewards.flatten().tolist()) == {2}
+    with replaydb.open(tmp_path / "run", mode="r") as store:
+        assert store[:]["reward"].tolist() == [1] * 16
 
 
 def test_resume_true_continues_without_a_word(tmp_path):
@@ -77,7 +92,8 @@ def test_runs_that_start_at_once_get_a_folder_each(tmp_path):
         process.join()
     assert [process.exitcode for process in processes] == [0] * 6
     assert sorted(os.listdir(tmp_path / "runs")) == list("123456")
-    readers = [ReplayBuffer(8, COUNTER, spaces.Discrete(2), "cpu", path=run) for run in (tmp_path / "runs").iterdir()]
+    runs = (tmp_path / "runs").iterdir()
+    readers = [ReplayBuffer(8, COUNTER, spaces.Discrete(2), "cpu", path=run, mode="r") for run in runs]
     assert sorted(map(counters, readers)) == [[t] for t in range(6)]
 
 
@@ -98,15 +114,15 @@ def test_a_model_that_ran_with_resume_false_loads(tmp_path):
     assert observations(with_save.learn(8))[:8] == saved
     with_save.replay_buffer.close()
     with pytest.warns(UserWarning, match="starts with an empty buffer"):
-        DQN.load(tmp_path / "model", env).learn(4).replay_buffer.close()
+        DQN.load(tmp_path / "model", env).learn(4, reset_num_timesteps=False).replay_buffer.close()
     assert {path.name: stored_steps(path) for path in runs.iterdir()} == {"1": 12, "2": 16, "3": 4}
 
     in_place = DQN.load(tmp_path / "model", env, replay_buffer_kwargs={"path": runs / "1"})
-    assert in_place.learn(4).replay_buffer.size() == 16
+    assert in_place.learn(4, reset_num_timesteps=False).replay_buffer.size() == 16
 
 
 @pytest.mark.parametrize("start", ["zip", "save", "reset"])
-def test_no_warning_where_the_steps_are_expected_or_replaced(tmp_path, start):
+def test_no_refusal_where_the_steps_are_expected_or_replaced(tmp_path, start):
     first = collector(tmp_path / "store").learn(8)
     first.save(tmp_path / "model")
     first.save_replay_buffer(tmp_path / "buffer")
@@ -116,25 +132,27 @@ def test_no_warning_where_the_steps_are_expected_or_replaced(tmp_path, start):
         model.load_replay_buffer(tmp_path / "buffer")
     if start == "reset":
         model.replay_buffer.reset()
-    assert model.learn(4).replay_buffer.size() == {"zip": 20, "save": 12, "reset": 4}[start]
+    model.learn(4, reset_num_timesteps=start != "zip")
+    assert model.replay_buffer.size() == {"zip": 20, "save": 12, "reset": 4}[start]
 
 
-def test_a_script_without_a_model_is_warned_when_it_adds(tmp_path):
+def test_a_script_without_a_model_is_refused_when_it_draws_or_adds(tmp_path):
     first, second = (ReplayBuffer(8, COUNTER, spaces.Discrete(2), "cpu", path=tmp_path) for _ in range(2))
     add_counter(first, 0)
     first.close()
-    assert counters(second) == [0]
-    with pytest.warns(UserWarning, match="starts with the 1 steps"):
-        add_counter(second, 1)
+    assert (second.size(), second.observations[0, 0, 0]) == (1, 0)
+    for use in (counters, lambda buffer: add_counter(buffer, 1)):
+        with pytest.raises(replaydb.ExistsError, match="has 1 steps"):
+            use(second)
 
 
-def test_two_live_models_on_one_store_warn_unless_they_share_it(tmp_path):
+def test_a_model_stops_when_another_writes_its_store_unless_they_share_it(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "store")
     first, second = collector(tmp_path / "store"), collector(tmp_path / "link", buffer={"resume": True})
     first.learn(4)
-    with pytest.warns(UserWarning, match="two live buffers") as caught:
-        second.learn(8)
-    assert len(caught) == 1
+    second.learn(8)
+    with pytest.raises(replaydb.ExistsError, match="has 12 steps"):
+        first.learn(4)
 
     sharing = [collector(tmp_path / "shared", buffer={"shared": True, "resume": True}).learn(4) for _ in range(2)]
     for model in sharing:

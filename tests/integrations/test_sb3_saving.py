@@ -11,6 +11,7 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.save_util import load_from_pkl, save_to_pkl
 
 import replaydb
 from replaydb.sb3 import PrioritizedDQN, PrioritizedReplayBuffer, ReplayBuffer
@@ -84,7 +85,50 @@ def test_a_loaded_model_goes_on_with_the_stored_steps(tmp_path):
     model = dqn(tmp_path / "store").learn(32)
     model.save(tmp_path / "model")
     model.replay_buffer.close()
-    assert DQN.load(tmp_path / "model", model.get_env()).learn(8).replay_buffer.size() == 40
+    loaded = DQN.load(tmp_path / "model", model.get_env())
+    assert loaded.learn(8, reset_num_timesteps=False).replay_buffer.size() == 40
+
+
+def test_looking_at_an_old_save_leaves_the_runs_later_steps(tmp_path):
+    model = dqn(tmp_path / "store").learn(8)
+    model.save_replay_buffer(tmp_path / "early")
+    model.learn(8, reset_num_timesteps=False).replay_buffer.close()
+    before = files(tmp_path / "store")
+    model.load_replay_buffer(tmp_path / "early")
+    for buffer in (load_from_pkl(tmp_path / "early"), model.replay_buffer):
+        assert len(buffer.store) == len(buffer.store[:]["obs"]) == len(rows(buffer.sample(500))) == 8
+        buffer.close()
+    assert files(tmp_path / "store") == before
+
+
+def test_saves_to_one_file_take_level_disk(tmp_path):
+    noise, sizes = spaces.Box(0, 1, (1000,), seed=0), []
+    buffer = ReplayBuffer(100, noise, spaces.Discrete(2), "cpu", path=tmp_path / "store")
+    for _ in range(12):
+        for _ in range(100):
+            buffer.add(noise.sample(), noise.sample(), [0], 0, False, [{}])
+        save_to_pkl(tmp_path / "latest", buffer)
+        sizes.append(buffer.store.stats()["disk_bytes"])
+    assert len(buffer.store.checkpoints()) == 1 and sizes[-1] < 1.5 * sizes[3]
+    assert load_from_pkl(tmp_path / "latest").size() == 100
+
+
+def test_saves_in_one_file_do_not_release_each_other(tmp_path):
+    buffer = filled(tmp_path / "store", range(2))
+    save_to_pkl(tmp_path / "both.pkl", [buffer, copy.copy(buffer)])
+    add_counter(buffer, 2)
+    with (tmp_path / "both.pkl").open("ab") as file:
+        save_to_pkl(file, buffer)
+    assert [loaded.size() for loaded in load_from_pkl(tmp_path / "both.pkl")] == [2, 2]
+
+
+def test_a_model_that_was_loaded_beside_its_steps_can_be_copied(tmp_path):
+    model = dqn(tmp_path / "store").learn(8)
+    model.save(tmp_path / "model")
+    twin = copy.deepcopy(DQN.load(tmp_path / "model"))
+    with pytest.raises(replaydb.ExistsError):
+        twin.replay_buffer.sample(1)
+    assert (model.learn(4).replay_buffer.size(), model.replay_buffer.store.checkpoints()) == (12, [])
 
 
 def test_every_save_loads_exactly_after_the_ring_has_wrapped(tmp_path):
@@ -177,7 +221,7 @@ def test_a_save_without_its_store_says_so(tmp_path):
     saved = pickle.dumps(buffer)
     buffer.close()
     shutil.rmtree(tmp_path / "store")
-    with pytest.raises(FileNotFoundError, match="holds no steps"):
+    with pytest.raises(FileNotFoundError, match=f"Looked in: {tmp_path}/store. Pass"):
         pickle.loads(saved)
     assert not (tmp_path / "store").exists()
 

@@ -160,8 +160,8 @@ def test_a_prioritized_buffer_refuses_an_override_of_get_samples_by_name(tmp_pat
         def sample(self, batch_size, env=None):
             return self._get_samples(None), super().sample(batch_size).observations.tolist()
 
-    with pytest.warns(UserWarning, match=r"BuildingOnSample\._get_samples.*never calls it"):
-        assert counting(tmp_path, kind=BuildingOnSample).sample(1) == ("mine", [[0]])
+    with pytest.raises(NotImplementedError, match=r"BuildingOnSample\._get_samples.*never calls it"):
+        counting(tmp_path, kind=BuildingOnSample).sample(1)
     plain = counting(tmp_path, kind=PrioritizedReplayBuffer)
     with pytest.raises(NotImplementedError, match="_get_samples"):
         plain._get_samples = Augmenting._get_samples
@@ -172,7 +172,7 @@ def test_a_stock_subclass_as_a_second_base_must_come_first(tmp_path):
         def add(self, obs, *rest):
             super().add(obs * 2, *rest)
 
-    with pytest.warns(UserWarning, match=r"Doubling\.add.*before"):
+    with pytest.raises(TypeError, match=r"Doubling\.add.*before"):
         counting(tmp_path, kind=type("Hidden", (ReplayBuffer, Doubling), {}))
     buffer = counting(tmp_path, kind=type("Called", (Doubling, ReplayBuffer), {}))
     add_counter(buffer, 3)
@@ -186,6 +186,9 @@ def test_a_stock_subclass_as_a_second_base_must_come_first(tmp_path):
         ("full", False),
         ("observation_space", VECTOR),
         ("action_dim", 2),
+        ("rewards", np.zeros((8, 1))),
+        ("observations", None),
+        ("buffer_size", 16),
     ],
 )
 def test_a_write_that_could_have_no_effect_is_refused(tmp_path, name, value):
@@ -194,17 +197,6 @@ def test_a_write_that_could_have_no_effect_is_refused(tmp_path, name, value):
     with pytest.raises(AttributeError, match=f"{name} cannot be set"):
         setattr(buffer, name, value)
     assert (buffer.pos, buffer.buffer_size, counters(buffer)) == (1, 8, [1])
-
-
-@pytest.mark.parametrize(("name", "value"), [("rewards", []), ("observations", None), ("buffer_size", 16)])
-def test_a_write_that_a_program_may_not_rely_on_warns(tmp_path, name, value):
-    buffer = counting(tmp_path)
-    add_counter(buffer, 1)
-    with pytest.warns(UserWarning, match=f"setting {name} does not change") as caught:
-        setattr(buffer, name, value)
-    assert caught[0].filename == __file__
-    assert (buffer.buffer_size, counters(buffer)) == (8, [1])
-    assert name == "buffer_size" or getattr(buffer, name) is value
 
 
 def test_a_space_may_be_given_other_bounds(tmp_path):
@@ -220,10 +212,15 @@ def test_a_done_that_is_a_sum_of_two_flags_is_true(tmp_path):
     assert buffer.store[:]["terminated"].tolist() == [False, True, True]
 
 
-def test_a_write_to_dones_is_refused_also_with_optimize_memory_usage(tmp_path):
-    buffer = counting(tmp_path, optimize_memory_usage=True)
-    with pytest.raises(ValueError, match="dones is read-only"):
-        buffer.dones[0] = True
+@pytest.mark.parametrize("optimized", [False, True])
+def test_a_write_to_dones_points_to_the_call_that_cuts_an_episode(tmp_path, optimized):
+    buffer = counting(tmp_path, optimize_memory_usage=optimized)
+    add_counter(buffer, 0)
+    with pytest.raises(ValueError, match=r"dones is read-only.*buffer\.store\.end_episode\(\)"):
+        buffer.dones[buffer.pos - 1] = True
+    buffer.store.end_episode()
+    add_counter(buffer, 1)
+    assert [len(episode) for episode in buffer.store.episodes()] == [1, 1]
 
 
 def test_other_writes_take_effect(tmp_path):

@@ -163,6 +163,16 @@ def test_saving_over_a_file_releases_only_a_save_that_no_other_file_holds(tmp_pa
     assert values(buffer.store) == [0, 1]
 
 
+def test_a_save_that_could_not_be_written_releases_nothing(tmp_path):
+    buffer, file = buffer_at(tmp_path / "store", [0], keep_saves=1), tmp_path / "latest"
+    first = save_to(buffer, file)
+    with pytest.raises(OSError, match="full"), buffer.saving(file):
+        raise OSError("full")
+    assert buffer.store.checkpoints()[0].name == first["checkpoint"]
+    newest = save_to(buffer, file)
+    assert [checkpoint.name for checkpoint in buffer.store.checkpoints()] == [newest["checkpoint"]]
+
+
 def test_keep_saves_spares_the_save_that_runs_keep_dying_after(tmp_path):
     save = saved_run(tmp_path)
     for _ in range(4):

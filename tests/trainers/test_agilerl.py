@@ -1,5 +1,6 @@
 """Beside AgileRL's own buffer, and in its own loops."""
 
+import pickle
 import re
 
 import gymnasium
@@ -45,30 +46,29 @@ def team(t):
     return step.to_tensordict().auto_batch_size_(1)
 
 
-def assert_same(ours, theirs, batch_size=8):
+def assert_same(ours, theirs, batch_size=8, return_idx=True):
     batches = []
     for buffer in (ours, theirs):
         torch.manual_seed(buffer.counter)
-        batches.append(buffer.sample(batch_size, return_idx=True))
+        batches.append(buffer.sample(batch_size, return_idx=return_idx))
     torch.testing.assert_close(*(batch.to_dict() for batch in batches), rtol=0, atol=0, equal_nan=True)
     assert len({(batch.batch_size, batch.device) for batch in batches}) == 1
     for name in ("size", "counter", "max_size", "is_full", "initialized"):
         assert getattr(ours, name) == getattr(theirs, name)
 
 
-@pytest.mark.filterwarnings("ignore:.*steps of an earlier run")
 @pytest.mark.parametrize("step", [alone, team])
 def test_the_same_calls_give_the_same_batches(tmp_path, step):
     ours, theirs = ReplayBuffer(tmp_path, 20), stock.ReplayBuffer(20)
     for t in range(40):
         if t == 15:
             ours.store.close()
-            ours = ReplayBuffer(tmp_path, 20)
+            ours = ReplayBuffer(tmp_path, 20, resume=True)
         for buffer in (ours, theirs):
             if t == 25:
                 buffer.clear()
             buffer.add(step(t))
-        assert_same(ours, theirs)
+        assert_same(ours, theirs, return_idx=not 15 <= t < 25)
     assert max(map(len, ours.store.episodes())) == 4
 
 
@@ -92,8 +92,25 @@ def test_mistakes_are_named(tmp_path):
         ReplayBuffer(tmp_path, 30)
     memory.add(alone(0))
     memory.store.close()
-    with pytest.warns(RuntimeWarning, match="n_step_memory"):
-        ReplayBuffer(tmp_path, None).sample(1, return_idx=True)
+    with pytest.raises(replaydb.ExistsError, match="n_step_memory"):
+        ReplayBuffer(tmp_path, None, resume=True).sample(1, return_idx=True)
+    for use in (lambda memory: memory.sample(1), lambda memory: memory.add(alone(1))):
+        with pytest.raises(replaydb.ExistsError, match="has 3 steps"):
+            use(ReplayBuffer(tmp_path, 20))
+    assert ReplayBuffer(tmp_path, 20, resume=False).store.path == tmp_path / "1"
+
+
+def test_a_pickle_has_the_steps_of_its_time(tmp_path):
+    both = ReplayBuffer(tmp_path, 20), stock.ReplayBuffer(20)
+    for t in range(12):
+        if t == 8:
+            saved = pickle.dumps(both)
+        for buffer in both:
+            buffer.add(alone(t))
+    assert_same(*(both := pickle.loads(saved)))
+    for buffer in both:
+        buffer.add(alone(20))
+    assert_same(*both)
 
 
 @pytest.mark.filterwarnings("error:Memory is not")

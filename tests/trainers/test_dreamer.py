@@ -85,6 +85,23 @@ def test_the_same_calls_give_the_same_windows(tmp_path, length, workers, capacit
     assert_same(windows(both[0]), windows(stock))
 
 
+@pytest.mark.parametrize("keep", [1, 3, None])
+def test_all_that_dreamers_checkpointer_keeps_loads_and_the_rest_is_released(tmp_path, keep):
+    checkpointer = elements.Checkpoint(tmp_path / "ckpt", keep=keep)
+    checkpointer.replay = replay = Replay(1, 100, tmp_path / "replay")
+    feed(replay, [0])
+    checkpointer.save(tmp_path / "best")
+    for t in range(1, 7):
+        feed(replay, [t])
+        checkpointer.save()
+    assert len(replay.store.checkpoints()) == 1 + (keep + 1 if keep else 6)
+    sizes = []
+    for done in sorted(tmp_path.rglob("done")):
+        checkpointer.load(done.parent)
+        sizes.append(len(replay))
+    assert sizes == [1, *range(8 - (keep or 6), 8)]
+
+
 def test_its_chunks_are_imported(tmp_path):
     stock = embodied.replay.Replay(2, directory=tmp_path / "replay", chunksize=8, save_wait=True)
     for t in range(30):

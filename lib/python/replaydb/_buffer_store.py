@@ -8,7 +8,8 @@ import itertools
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from multiprocessing.context import get_spawning_popen
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from replaydb._saves import Save
 from replaydb._store import Store
 from replaydb._warning import warn_caller
 from replaydb.errors import Error, ExistsError, FormatError, NotFoundError, ReadOnlyError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _LIMITS = ("capacity", "max_disk")
 _READING_OPTIONS = ("memory", "threads", "seed", "priority_alpha", "priority_eps")
@@ -54,6 +58,7 @@ class BufferStore:
         self.keep_saves = None if keep_saves is None else _arguments.positive("keep_saves", keep_saves)
         self.loaded: Save | None = None  # what is read, until a write restores it
         self.owns_steps = False  # whether this run added or loaded the steps at `path`
+        self.is_snapshot = False
         self._needs_folder = self.resume is False  # until it has one, `path` is the numbered folders' parent
         self._store: Store | None = None
         self._writing = False
@@ -67,10 +72,13 @@ class BufferStore:
     def read_only(self) -> bool:
         return self.options.get("mode") == "r"
 
+    def is_at(self, directory: str) -> bool:
+        return not self._needs_folder and os.path.realpath(self.path) == os.path.realpath(directory)
+
     @property
     def store(self) -> Store:
         """The store for the user, which is created if need be. It stays one object, and writes to it keep the rule."""
-        if self.loaded is not None and not (self.read_only or self._is_at(self.loaded["path"])) and self._exists():
+        if self.loaded is not None and not (self.read_only or self.is_at(self.loaded["path"])) and self._exists():
             self._copy_in()  # so that the ids which the user reads are still right after the first write
         return self.for_reading() or self._use(self._open_live())
 
@@ -85,7 +93,7 @@ class BufferStore:
     def for_drawing(self) -> Store | None:
         """As `for_reading`, but refuses another run's steps."""
         store = self.for_reading()
-        if store is not None and not self.owns_steps and self.loaded is None:
+        if store is not None and not (self.owns_steps or self.resume or self.read_only) and self.loaded is None:
             self._refuse_found_steps(store)
         return store
 
@@ -106,76 +114,82 @@ class BufferStore:
             self._store.close()
 
     def save(self, file: Path | None = None) -> dict[str, Any]:
-        """Makes a save, and releases those beyond `keep_saves`.
+        """Makes a save, and releases those beyond `keep_saves` and the one that `file` held. `file` must exist."""
+        with self.saving(file) as save:
+            return save
 
-        If `file` exists, the caller is writing over it, which releases the save that it held. A caller that replaces
-        its files by renaming names a `file` that does not exist yet, and calls `release` itself.
-        """
-        written = file if file is not None and os.path.isfile(file) else None
+    @contextlib.contextmanager
+    def saving(self, file: Path | None = None) -> Iterator[dict[str, Any]]:
+        """As `save`, but nothing is released until the block has written the new save, in place if to `file`."""
+        released: set[str] = set()
         if self.loaded is not None:
-            save = self._save_again(written)
+            save = self._save_again(file)
         elif self.read_only:
             save = {"checkpoint": None, "path": self.path}
         else:
-            save = self._save_live(written)
+            save, released = self._save_live(file)
         path = save["path"]
         from_file = None if file is None else os.path.relpath(os.path.realpath(path), _saves.folder_of(file))
-        return {**save, "given_path": self.given_path if self._is_at(path) else path, "path_from_file": from_file}
-
-    def release(self, save: Save) -> None:
-        """Drops the save's checkpoint, if the store at `path` has it and this buffer does not read it."""
-        is_read = self.loaded is not None and self.loaded["checkpoint"] == save["checkpoint"]
-        if not is_read and not self.read_only and self._exists() and _saves.holds(self.path, save):
-            with self._live() as store:
-                _saves.release(store, [save["checkpoint"]])
+        yield {**save, "given_path": self.given_path if self.is_at(path) else path, "path_from_file": from_file}
+        if released:
+            _saves.release(self.store, released)
 
     def load(self, save: Save, file: Path | None = None) -> None:
         """Reads the save from now on. If that raises, nothing has changed."""
         directory = _saves.find(save, None if self._needs_folder else self.path, file)
         if save["checkpoint"] is None:
-            if self._is_at(directory):
+            if self.is_at(directory):
                 return
             raise NotFoundError(f"a read-only buffer made this save, which has no checkpoint. Open {directory} itself.")
         loaded = {"checkpoint": save["checkpoint"], "time": save.get("time"), "path": directory}
         self._use(self._open_save(loaded))
         # The file lies beside a copy of its store, and `path` still names the original, whose run may have gone on.
         beside = _saves.beside(save, file)
-        is_of_copy = beside and self._is_at(save["path"]) and not self._is_at(beside) and _saves.holds(beside, save)
-        self.loaded, self._save_is_foreign = loaded, bool(is_of_copy) or not self._is_at(directory)
+        is_of_copy = beside and self.is_at(save["path"]) and not self.is_at(beside) and _saves.holds(beside, save)
+        self.loaded, self._save_is_foreign = loaded, bool(is_of_copy) or not self.is_at(directory)
         self._recent_saves.append(save["checkpoint"])
+        if self.is_at(directory) and self.options.get("mode") == "x":  # the run goes on in the store that it created
+            del self.options["mode"]
 
     @classmethod
-    def from_save(cls, save: Save, options: Mapping[str, Any], file: Path | None = None, **settings: Any) -> Any:
+    def from_save(cls, save: Save, options: Mapping[str, Any], file: Path | None = None, **settings: Any) -> Self:
         """For an unpickled buffer, which has no path of its own and goes on in the store that holds its save."""
         directory, given = _saves.find(save, None, file), save.get("given_path")
         path = given if given is not None and os.path.abspath(given) == directory else directory
         loading = cls(path, _for_reopening(options), **settings)
-        loading.load(save)
+        loading.load(save, file)
         return loading
 
-    def snapshot(self) -> Any:
+    def snapshot(self) -> Self:
         """A read-only BufferStore of the steps as they are now. Its checkpoint goes with it, unless it is saved."""
         save, lease = self.loaded, self._lease
         if save is None and not self.read_only:
-            save = {"checkpoint": _saves.checkpoint(self.for_writing(), _COPY).name, "path": self.path}
+            try:
+                store = self.for_writing()
+            except ExistsError:  # a model that was loaded for inference may be copied, and its copy refuses them too
+                return self.duplicate()
+            save = {"checkpoint": _saves.checkpoint(store, _COPY).name, "path": self.path}
             lease = _Lease(save, self.options)
         snapshot = self.duplicate()
         snapshot.options = {**_for_reopening(self.options), "mode": "r"}
-        snapshot.loaded, snapshot._lease = save, lease
+        snapshot.loaded, snapshot._lease, snapshot.is_snapshot = save, lease, True
         return snapshot
 
-    def duplicate(self) -> Any:
+    def duplicate(self) -> Self:
         """The same settings and state, with a handle of its own that is not open yet."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _store=None, _writing=False, options=dict(self.options))
         twin._recent_saves = list(self._recent_saves)
         return twin
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self.snapshot()
 
     def __getstate__(self) -> dict[str, Any]:
-        settings = {"trainer": self.trainer, "keep_saves": self.keep_saves, "cut": self.cut}
+        settings: dict[str, Any] = {"trainer": self.trainer, "keep_saves": self.keep_saves, "cut": self.cut}
+        if get_spawning_popen() is not None and self.loaded is None:  # a worker shares the live store
+            settings["resume"] = self.resume or self.owns_steps or None
+            return {"save": {"checkpoint": None, "path": self.path}, "options": self.options, **settings}
         return {"save": self.save(), "options": self.options, **settings}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -187,9 +201,6 @@ class BufferStore:
 
     def _check(self, store: Store) -> None:
         """An adapter raises here if it cannot use a store or a save that was just opened."""
-
-    def _is_at(self, directory: str) -> bool:
-        return not self._needs_folder and os.path.realpath(self.path) == os.path.realpath(directory)
 
     def _exists(self) -> bool:
         return not self._needs_folder and _saves.holds(self.path)
@@ -282,7 +293,7 @@ class BufferStore:
 
     def _others(self) -> list[BufferStore]:
         """This process's other buffers that have written the store."""
-        return [other for other in _writers if other is not self and self._is_at(other.path)]
+        return [other for other in _writers if other is not self and self.is_at(other.path)]
 
     def _flush_others(self) -> None:
         for other in self._others():
@@ -290,17 +301,13 @@ class BufferStore:
                 other._store.flush()
 
     def _refuse_found_steps(self, store: Store) -> None:
-        if self.resume or self.read_only:
-            return
         self._flush_others()
-        if steps := len(store):
-            raise ExistsError(self._found_steps_message(steps))
+        if not self.resume and (steps := len(store)):
+            found = f"{self.path} has {steps} steps that this run neither added nor loaded"
+            raise ExistsError(f"{found}. {self._resume_advice()}")
 
-    def _found_steps_message(self, steps: int) -> str:
-        return (
-            f"{self.path} has {steps} steps that this run neither added nor loaded. Pass resume=True to go on with "
-            "them, or resume=False to start empty in a numbered folder."
-        )
+    def _resume_advice(self) -> str:
+        return "Pass resume=True to go on with them, or resume=False to start empty in a numbered folder."
 
     def _restored(self) -> Store:
         if self.read_only:
@@ -335,7 +342,7 @@ class BufferStore:
         """Makes the loaded save one that the store at `path` holds. The live steps stay as they are."""
         save = self.loaded
         assert save is not None
-        if not self._is_at(save["path"]):
+        if not self.is_at(save["path"]):
             _saves.find(save, None, None)
             self._flush_others()
             with self._open_live() as live:  # creates the store with this buffer's own limits
@@ -346,7 +353,8 @@ class BufferStore:
 
     # Saving.
 
-    def _save_live(self, file: Path | None) -> Save:
+    def _save_live(self, file: Path | None) -> tuple[Save, set[str]]:
+        """Also returns the names of the saves that the new one supersedes."""
         store = self.for_writing()
         made = _saves.checkpoint(store, self.trainer)
         self._recent_saves.append(made.name)
@@ -359,8 +367,7 @@ class BufferStore:
             names = [name for name in names if name.startswith(f"{self.trainer}-")]
             # The save that a run came from stays too, since the newer ones may be of runs that died while saving.
             released |= set(names[:-keep]) - set(self._recent_saves[-keep:])
-        _saves.release(store, released)
-        return {"checkpoint": made.name, "time": made.time, "path": self.path}
+        return {"checkpoint": made.name, "time": made.time, "path": self.path}, released
 
     def _save_again(self, file: Path | None) -> Save:
         """Nothing has changed since the load, so the new save shares the loaded one's checkpoint."""

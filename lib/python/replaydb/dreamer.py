@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replaydb import _arguments, _finding, _store
+from replaydb import _arguments
 from replaydb._batch import Batch
+from replaydb._buffer_store import BufferStore
+from replaydb._callers import frames
 from replaydb._field import Field
 from replaydb._names import nested_name
-from replaydb._warning import warn_caller
 from replaydb.errors import EmptyError, NotFoundError
 
 __all__ = ["Replay"]
@@ -24,13 +25,15 @@ __all__ = ["Replay"]
 _STEPID_BYTES = 20  # the last eight are the step's id
 _LATENTS = ("enc/", "dyn/", "dec/")
 _UNLIMITED = 2**40
+_SAVES = "dreamer"  # how their names begin
 _REFUSED_OPTIONS = ("mode", "checkpoint", "shared", "priority_alpha")
 
 
 class Replay:
     """Takes the place of `embodied.replay.Replay`. Its length and `capacity` count windows of `length` steps.
 
-    `options` go to `replaydb.open`, and `store` is the store. Any thread may call it.
+    Steps of another run raise ExistsError, unless `load` or `resume=True` goes on with them, or `resume=False` starts
+    in a numbered folder. `options` go to `replaydb.open`, and `store` is the store. Any thread may call it.
     """
 
     def __init__(
@@ -45,6 +48,8 @@ class Replay:
         name: str = "unnamed",
         chunksize: int | None = None,
         save_wait: bool = True,
+        resume: bool | None = None,
+        keep_saves: int | None = None,
         **options: Any,
     ) -> None:
         _require_uniform(selector)
@@ -53,14 +58,19 @@ class Replay:
         self.length = _arguments.positive("length", length)
         self.capacity = None if capacity is None else _arguments.capacity("capacity", capacity)
         self.directory, self.online, self.name = directory, online, name
-        path = _local_path(directory)
-        # An existing store's capacity has room for the tails of its streams too.
-        at_first = None if _finding.checkpoints_at(path) is not None else self.capacity or _UNLIMITED
-        self.store = _store.open(path, capacity=at_first, seed=seed, **options)
+        self._storage = BufferStore(
+            _local_path(directory),
+            {"seed": seed, **options},
+            trainer=_SAVES,
+            resume=resume,
+            keep_saves=keep_saves,
+            new_capacity=self.capacity or _UNLIMITED,  # an existing store has room for its streams' tails too
+        )
+        self._keep_saves = self._storage.keep_saves
+        self.store = self._storage.store
         self._lock = threading.Lock()
         self._metrics: Counter[str] = Counter()
         self._start_streams()
-        self._expects_load = len(self.store) > 0
 
     def __len__(self) -> int:
         with self._lock:
@@ -71,6 +81,7 @@ class Replay:
     def add(self, step: Mapping[str, Any], worker: Hashable = 0) -> None:
         step = {key: np.asarray(value) for key, value in step.items() if not key.startswith("log/") and key != "stepid"}
         with self._lock:
+            self._storage.for_writing()
             if (stream := self._streams.get(worker)) is None:
                 stream = self._admit(worker)
             tail, count = self._tails[stream], self._added[stream]
@@ -90,8 +101,9 @@ class Replay:
             raise ValueError(f"mode must be 'train', 'report' or 'eval', got {mode!r}")
         batch = _arguments.positive("batch", batch)
         queued: list[int] = []
-        if mode == "train":
-            with self._lock:
+        with self._lock:
+            self._storage.for_drawing()
+            if mode == "train":
                 self._metrics["samples"] += batch
                 oldest = self._oldest_id()
                 while self._queue and len(queued) < batch:
@@ -115,7 +127,7 @@ class Replay:
         """As in Dreamer, the counts are those since the last call."""
         with self._lock:
             metrics, self._metrics = self._metrics, Counter()
-        stored = self.store.stats()
+            stored = self.store.stats()
         return {
             "items": len(self),
             "streams": len(self._streams),
@@ -126,25 +138,22 @@ class Replay:
         }
 
     def save(self) -> dict[str, Any]:
-        """Makes a checkpoint, which copies no steps. The newest two can be loaded."""
+        """Makes a checkpoint, which copies no steps. It outlasts the file that Dreamer writes for it."""
         with self._lock:  # not between a first step and its latents
-            checkpoint = self.store.checkpoint()
-        return {"checkpoint": checkpoint.name, "time": checkpoint.time}
+            storage = self._storage
+            storage.for_writing()
+            storage.trainer, storage.keep_saves = _saves_to_keep(self._keep_saves)
+            return storage.save()
 
     def load(self, data: Mapping[str, Any] | None = None) -> None:
-        """Goes back to the steps of that save. Without one, it keeps those that the store has."""
-        self._expects_load = False
-        if data is None:
-            return
+        """Goes back to the steps of that save. Without one, it goes on with those that the store has."""
         with self._lock:
-            if any(data == {"checkpoint": kept.name, "time": kept.time} for kept in self.store.checkpoints()):
-                self.store.restore(data["checkpoint"])
-                self._start_streams()
+            if data is None:
+                self._storage.owns_steps = True
             else:
-                warn_caller(
-                    f"{self.store.path} does not have this save, which is another store's or not among its newest two, "
-                    f"so the replay goes on with the {len(self.store)} steps that are there"
-                )
+                self._storage.load(data)
+                self.store = self._storage.store  # its ids, and so the streams' tails, now outlast the first write
+                self._start_streams()
 
     def _start_streams(self) -> None:
         # The ids of each stream's newest steps, which start no window yet.
@@ -155,11 +164,6 @@ class Replay:
 
     def _admit(self, worker: Hashable) -> int:
         """Each stream needs room for its tail, beside the steps that start windows."""
-        if self._expects_load and not self._streams:
-            warn_caller(
-                f"this run has loaded no save, but starts with the {len(self.store)} steps that an earlier one left in "
-                f"{self.store.path}; call load() if that is meant, or use a new directory"
-            )
         stream = len(self._streams)
         self._tails.setdefault(stream, deque())
         steps = self.capacity + len(self._tails) * (self.length - 1) if self.capacity else _UNLIMITED
@@ -185,6 +189,7 @@ class Replay:
 
     def _windows(self, count: int, queued: list[int]) -> Batch | None:
         """None if there is no window yet, or if steps have gone meanwhile."""
+        handle = self.store._core
         try:
             if not queued:
                 return self.store.sample_sequences(count, self.length, across_episodes=True)
@@ -195,7 +200,22 @@ class Replay:
             windows = self.store.get_sequences(starts, self.length, across_episodes=True)
         except (EmptyError, NotFoundError):
             return None
+        except Exception:
+            with self._lock:  # a load, or the first write after it, closes the handle and opens another
+                if handle is self.store._core:
+                    raise
+            return None
         return windows if windows.mask.all() else None
+
+
+def _saves_to_keep(keep_saves: int | None) -> tuple[str, int | None]:
+    """How the name of the save that is being made begins, and how many saves of such names stay."""
+    for frame in frames("save"):
+        checkpointer: Any = frame.f_locals.get("self")
+        # Dreamer's checkpointer deletes only folders that it named itself, and only when the new one is whole.
+        if frame.f_locals.get("folder") and (keep := getattr(checkpointer, "_keep", None)):
+            return f"{_SAVES}.{checkpointer._directory.name}", max(keep + 1, keep_saves or 0)
+    return _SAVES, keep_saves
 
 
 def _require_uniform(selector: Any) -> None:

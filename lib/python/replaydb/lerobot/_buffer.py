@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from replaydb import _arguments, _store
+from replaydb import _arguments
 from replaydb._batch import Batch
-from replaydb._names import split_name
-from replaydb._warning import warn_caller
-from replaydb.errors import EmptyError, ExistsError, FormatError, SchemaError
+from replaydb._buffer_store import BufferStore
+from replaydb._field import Field
+from replaydb._names import nested_name, split_name
+from replaydb._store import Store
+from replaydb.errors import EmptyError, FormatError, SchemaError
 from replaydb.lerobot._datasets import transitions
 
 Tensors = Mapping[str, torch.Tensor]
@@ -29,8 +31,10 @@ class _EmptyBufferError(EmptyError, RuntimeError):
 
 
 class ReplayBuffer:
-    """Takes the place of `lerobot.rl.buffer.ReplayBuffer`, and continues with the steps that `path` holds.
+    """Takes the place of `lerobot.rl.buffer.ReplayBuffer`, in the directory `path`.
 
+    Steps of another run raise ExistsError, unless `resume=True` goes on with them, or `resume=False` starts in a
+    numbered folder. Pickling makes a checkpoint, and `keep_saves` releases all but that many of the newest.
     `storage_device` and `optimize_memory` have no effect: steps are on disk, and a frame is stored once anyway.
     `options` go to `replaydb.open`, and `store` is the store.
     """
@@ -45,6 +49,9 @@ class ReplayBuffer:
         use_drq: bool = True,
         storage_device: Any = "cpu",
         optimize_memory: bool = False,
+        *,
+        resume: bool | None = None,
+        keep_saves: int | None = None,
         **options: Any,
     ) -> None:
         will_fill = options.pop("_will_fill", False)
@@ -55,13 +62,13 @@ class ReplayBuffer:
         self.device, self.storage_device, self.optimize_memory = device, storage_device, optimize_memory
         self.state_keys = [] if state_keys is None else list(state_keys)
         self.image_augmentation_function, self.use_drq = image_augmentation_function, use_drq
-        self.store = _store.open(path, capacity=capacity, **options)
-        if not will_fill and len(self) and not self._has_steps():
+        options = dict(capacity=capacity, **options)
+        self._storage = BufferStore(path, options, trainer="lerobot", resume=resume, keep_saves=keep_saves)
+        if len(self) and not will_fill and not self._has_steps():
             self.store.close()
             raise FormatError(f"{path} holds only a part of a dataset; call from_lerobot_dataset again to finish it")
         self._shapes: dict[str, dict[str, Any]] = {}  # of the keys of `state` and of the infos
         self._enum_keys: dict[str, enum.Enum] = {}
-        self._left_out: set[str] = set()
 
     @classmethod
     def from_lerobot_dataset(
@@ -81,10 +88,14 @@ class ReplayBuffer:
         _require_room(capacity, lerobot_dataset)
         buffer = cls(path, capacity, device, state_keys, *arguments, _will_fill=True, **options)
         if buffer._has_steps():
-            buffer.store.close()
-            raise ExistsError(f"{path} holds steps already: go on with ReplayBuffer(path, ...), or use a new path")
-        buffer._fill(lerobot_dataset)
+            buffer._storage.for_drawing()  # raises without resume=True
+        else:
+            buffer._fill(lerobot_dataset)
         return buffer
+
+    @property
+    def store(self) -> Store:
+        return self._storage.store
 
     def __len__(self) -> int:
         return len(self.store)
@@ -107,10 +118,15 @@ class ReplayBuffer:
         truncated: Any,
         complementary_info: Mapping[Any, Any] | None = None,
     ) -> None:
-        """As in LeRobot, values have a first axis of 1 and become float32, and the first transition fixes the keys."""
+        """As in LeRobot, values have a first axis of 1 and become float32, and the first state fixes the keys."""
+        store = self._storage.for_writing()
         info = {self._info_name(key): _floats(value) for key, value in (complementary_info or {}).items()}
         if shapes := self._stored_shapes():
-            self._warn_of_left_out(state.keys() - shapes["state"].keys() | info.keys() - shapes[_INFO].keys())
+            if new := sorted((state.keys() - shapes["state"].keys()) & set(self.state_keys or state)):
+                raise SchemaError(f"state has {new[0]!r}, which the first transition lacked; give it in all or none")
+            for key in info.keys() - shapes[_INFO].keys():
+                store.add_field(nested_name(_INFO, key), Field(info[key].shape, "float32"))
+                shapes[_INFO][key] = info[key].shape
             info = {key: info.get(key, np.zeros(shape, np.float32)) for key, shape in shapes[_INFO].items()}
         keys = shapes["state"] if shapes else state
         for name, given in {"state": state, "next_state": next_state or {}}.items():
@@ -124,9 +140,10 @@ class ReplayBuffer:
             "done": bool(done),
             "truncated": bool(truncated),
         }
-        self.store.add({**step, _INFO: info} if info else step)
+        store.add({**step, _INFO: info} if info else step)
 
     def sample(self, batch_size: int) -> dict[str, Any]:
+        self._storage.for_drawing()
         if not (size := len(self)):
             raise _EmptyBufferError(f"{self.store.path} holds no transitions to sample; add some first")
         seed = int(torch.randint(2**62, ()))  # so that LeRobot's `set_seed` applies
@@ -135,14 +152,15 @@ class ReplayBuffer:
     def get_iterator(
         self, batch_size: int, async_prefetch: bool = True, queue_size: int = 2
     ) -> Iterator[dict[str, Any]]:
-        while not async_prefetch or len(self) < batch_size:
+        while not async_prefetch or len(self) < batch_size or self._storage.loaded is not None:
             yield self.sample(batch_size)
+        self._storage.for_drawing()
         with self.store.batches(batch_size, prefetch=queue_size, device=self.device) as batches:
             yield from map(self._finish, batches)
 
     def to_lerobot_dataset(self, repo_id: str, fps: float = 1, root: Any = None, task_name: str | None = None) -> None:
         """The learner saves its buffers with this call. Here it makes a checkpoint, and writes no dataset."""
-        self.store.checkpoint()
+        self._storage.for_writing().checkpoint()
 
     def _has_steps(self) -> bool:
         """Other than those of a dataset that was read in part."""
@@ -172,14 +190,6 @@ class ReplayBuffer:
             return key
         self._enum_keys[str(key.value)] = key
         return str(key.value)
-
-    def _warn_of_left_out(self, keys: set[str]) -> None:
-        if new := keys - self._left_out:
-            self._left_out |= new
-            warn_caller(
-                f"{self.store.path}: {', '.join(sorted(new))} will not be stored, because the first transition fixed "
-                "the keys"
-            )
 
     def _finish(self, batch: Batch) -> dict[str, Any]:
         if self.use_drq and self.image_augmentation_function is not None:

@@ -6,23 +6,25 @@ import pathlib
 from typing import Any
 
 from replaydb import _arguments
-from replaydb._warning import warn_caller
-from replaydb.errors import ExistsError
+from replaydb.errors import ExistsError, NotFoundError
 from replaydb.lerobot._buffer import ReplayBuffer
 
 
-def use_in(learner: Any, path: _arguments.Path | None = None, **options: Any) -> None:
+def use_in(learner: Any, path: _arguments.Path | None = None, *, resume: bool | None = None, **options: Any) -> None:
     """Makes the module `lerobot.rl.learner` keep its buffers in the stores `replay` and `replay_offline`.
 
-    They lie under `path`, by default the run's `output_dir`. `options` go to `replaydb.open` for each.
+    They lie under `path`, by default the run's `output_dir`. `resume` is as for `ReplayBuffer`, and by default true
+    for a run that LeRobot resumes. `options` go to `replaydb.open` for each.
     """
 
     def make(cfg: Any, device: Any, name: str, capacity: int) -> ReplayBuffer:
         folder = pathlib.Path(cfg.output_dir if path is None else path) / name
-        buffer = ReplayBuffer(folder, capacity, device, cfg.policy.input_features, _will_fill=True, **options)
-        if not cfg.resume and buffer._has_steps():
+        goes_on = True if resume is None and cfg.resume else resume
+        keys = cfg.policy.input_features
+        buffer = ReplayBuffer(folder, capacity, device, keys, resume=goes_on, _will_fill=True, **options)
+        if not goes_on and buffer._has_steps():
             buffer.store.close()
-            raise ExistsError(f"{folder} holds the steps of an earlier run; resume that, or give use_in a new path")
+            raise ExistsError(f"{folder} holds the steps of an earlier run; give use_in resume=True or resume=False")
         return buffer
 
     def saved_by_lerobot(cfg: Any, name: str) -> Any:
@@ -36,8 +38,12 @@ def use_in(learner: Any, path: _arguments.Path | None = None, **options: Any) ->
         buffer = make(cfg, device, "replay", cfg.policy.online_buffer_capacity)
         if not buffer._has_steps() and (dataset := saved_by_lerobot(cfg, "dataset")) is not None:
             buffer._fill(dataset)
-        if cfg.resume and not len(buffer):
-            warn_caller(f"this run resumes with an empty {buffer.store.path}; if its steps are elsewhere, pass `path`")
+        if cfg.resume and resume is None and not len(buffer):
+            buffer.store.close()
+            raise NotFoundError(
+                f"this run resumes, but {buffer._storage.path} has no steps. Give use_in their `path`, or resume=True "
+                "to go on without them."
+            )
         return buffer
 
     def offline(cfg: Any, device: Any, storage_device: Any) -> ReplayBuffer:

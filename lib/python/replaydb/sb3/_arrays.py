@@ -46,6 +46,8 @@ class StoredArray(NDArrayOperatorsMixin):
         return block[tuple(parts)]
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        if self._name in ("dones", "timeouts"):
+            raise ValueError(f"{self._name} is read-only; to cut the open episodes, call buffer.store.end_episode()")
         raise ValueError(f"{self._name} is read-only; to change stored steps, call buffer.store.update(ids, ...)")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:

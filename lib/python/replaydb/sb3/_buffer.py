@@ -22,8 +22,8 @@ from replaydb._store import Store
 from replaydb.errors import EmptyError, SchemaError
 from replaydb.sb3 import _models, _overrides, _ring, _stock
 from replaydb.sb3._capacity import rounded
-from replaydb.sb3._home import Home
 from replaydb.sb3._layout import STEP_FIELDS, Layout, timeouts_of
+from replaydb.sb3._storage import Storage
 from replaydb.sb3._stored import StoredBuffer
 
 _CPU = torch.device("cpu")
@@ -41,9 +41,8 @@ class ReplayBuffer(StoredBuffer):
 
     `n_steps` and `gamma` are by default those of the model that builds the buffer. Without `seed`, draws follow
     NumPy's global generator, which SB3 seeds. Pickling makes a checkpoint of the store; `keep_saves` releases all
-    but that many of the newest. `resume=True` continues with the directory's steps, and `resume=False` starts empty
-    in a new numbered folder under `path`; the default continues, and warns if the model is new. `options` go to
-    `replaydb.open`.
+    but that many of the newest. Steps of another run raise ExistsError, unless `resume=True` goes on with them, or
+    `resume=False` starts empty in a new numbered folder under `path`. `options` go to `replaydb.open`.
     """
 
     _STOCK_ARRAYS: ClassVar[tuple[str, ...]] = _overrides.STOCK_ARRAYS
@@ -71,7 +70,7 @@ class ReplayBuffer(StoredBuffer):
         **options: Any,
     ) -> None:
         # SB3's constructors would allocate the arrays that this class replaces.
-        _overrides.warn_of_hidden_methods(type(self))
+        _overrides.refuse_hidden_methods(type(self))
         model = _models.building()
         capacity = _arguments.capacity("buffer_size", buffer_size)
         self.n_envs = _arguments.positive("n_envs", n_envs)
@@ -85,16 +84,20 @@ class ReplayBuffer(StoredBuffer):
         self.n_steps = _arguments.positive("n_steps", getattr(model, "n_steps", 1) if n_steps is None else n_steps)
         self.gamma = _arguments.real("gamma", getattr(model, "gamma", 0.99) if gamma is None else gamma)
         self._generator = None if seed is None else np.random.default_rng(_arguments.seed(seed))
-        keep_saves = None if keep_saves is None else _arguments.positive("keep_saves", keep_saves)
-        home = Home(path, capacity, options, resume=resume, keep_saves=keep_saves)
-        self._move_in(home, model)
+        layout = self._layout_for(observation_space, action_space, self.n_envs)
+        self._storage = Storage(
+            path, options, buffer_size=capacity, layout=layout, resume=resume, keep_saves=keep_saves
+        )
+        if model is not None:
+            self._storage.of_loaded_model = model.num_timesteps > 0
+            self._attach(model, self.n_steps, self.gamma)
 
     @property
     def buffer_size(self) -> int:  # type: ignore[override]
         """The store's capacity. As in SB3, it is in rows of one step per env."""
         store = self._storage.for_reading()
         capacity = None if store is None else store.capacity
-        return max(self._rows(capacity or rounded(self._storage.home.buffer_size, self.n_envs)), self.size())
+        return max(self._rows(capacity or rounded(self._storage.buffer_size, self.n_envs)), self.size())
 
     def size(self) -> int:
         """As in SB3, in rows of one step per env."""
@@ -109,11 +112,10 @@ class ReplayBuffer(StoredBuffer):
     def pos(self) -> int:  # type: ignore[override]
         if not self.full:
             return self.size()
-        return self._rows(self._filled_store()._core.added() - self._added_at_reset) % self.buffer_size
+        return self._rows(self._storage.store._core.added() - self._added_at_reset) % self.buffer_size
 
     def reset(self) -> None:
         """Empties the store. Saves stay loadable."""
-        self._first_use_is_checked = True
         if self._storage.for_reading() is not None:
             self.store.clear()
             self._added_at_reset = self.store._core.added()
@@ -122,10 +124,7 @@ class ReplayBuffer(StoredBuffer):
         self._join_holder()
         timeouts = timeouts_of(infos) if self.handle_timeout_termination else None
         step = self._step(self._storage.layout, obs, next_obs, action, reward, done, timeouts, infos)
-        store = self.store
-        if not self._first_use_is_checked:
-            self._check_first_use(store)
-        store.add_batch(step)
+        self._storage.for_writing().add_batch(step)
 
     def extend(self, *columns: Any, **keywords: Any) -> None:
         if keywords:  # SB3 takes them, and adds nothing
@@ -139,9 +138,7 @@ class ReplayBuffer(StoredBuffer):
         if (found := layout.shapes()) != (wanted := self._storage.layout.shapes()):
             raise SchemaError(f"this buffer holds the shapes {wanted}, but extend_from got a buffer of {found}")
         layout = self._layout_for(self.observation_space, self.action_space, stock.n_envs)
-        store, count = self.store, 0
-        if not self._first_use_is_checked and len(store):
-            self._check_first_use(store)
+        store, count = self._writable_store(), 0
         store.end_episode()
         for row in _stock.rows(stock):
             store.add_batch(self._step(layout, *row))
@@ -161,7 +158,7 @@ class ReplayBuffer(StoredBuffer):
             return self._samples(self._draw(batch_size, env), env)
         self._store_to_sample(batch_size)
         if not (rows := self.size()):
-            raise EmptyError(f"the store {self._storage.home.path!r} has no steps to sample; add some first")
+            raise EmptyError(f"the store {self._storage.path!r} has no steps to sample; add some first")
         rows -= self.optimize_memory_usage and self.full  # SB3 has the newest successor in the oldest row
         later_rows = (self._random(batch_size) * rows).astype(np.int64)
         return self._get_samples((self.pos - 1 - later_rows) % self.buffer_size, env=env)
@@ -189,9 +186,9 @@ class ReplayBuffer(StoredBuffer):
         return layout.step(obs, next_obs, action, reward, done, timeouts)
 
     def _filled_store(self) -> Store:
-        store = self._storage.for_reading()
+        store = self._storage.for_drawing()
         if store is None:
-            raise EmptyError(f"there is no store at {self._storage.home.path!r} to sample from; add steps first")
+            raise EmptyError(f"there is no store at {self._storage.path!r} to sample from; add steps first")
         return store
 
     def _random(self, size: int | None = None) -> Any:
@@ -204,10 +201,7 @@ class ReplayBuffer(StoredBuffer):
         if type(batch_size) is not int or batch_size < 1:
             _arguments.positive("batch_size", batch_size)
         _overrides.check_uncalled_overrides(type(self), self._UNCALLED_METHODS)
-        store = self._filled_store()
-        if not self._first_use_is_checked and self._has_model:
-            self._check_first_use(store)
-        return store
+        return self._filled_store()
 
     def _draw(self, batch_size: int, env: VecNormalize | None, beta: float = 0.0) -> Batch:
         """A batch in SB3's shapes, whose rewards are normalised."""
@@ -277,13 +271,13 @@ class ReplayBuffer(StoredBuffer):
             super().__setattr__(name, value)
 
     def _checked_write(self, name: str, value: Any) -> Any:
-        """Gives a write to one of SB3's attributes its effect, or says that it has none."""
+        """Gives a write to one of SB3's attributes its effect, or refuses it."""
         if name in self._STOCK_ARRAYS:
-            _overrides.warn_of_write(name, "they are on disk; add them with add() or extend_from()")
+            _overrides.refuse_write(name, "the steps are on disk; change them with buffer.store.update(ids, ...)")
         elif name in ("pos", "full"):
             _overrides.refuse_write(name, "it follows the store; reset() empties the buffer")
         elif name == "buffer_size" and value != self.buffer_size:
-            _overrides.warn_of_write(name, "it follows the store; call buffer.store.resize(steps)")
+            _overrides.refuse_write(name, "it follows the store; call buffer.store.resize(steps)")
         elif name in _SHAPES and _SHAPES[name](value) != _SHAPES[name](getattr(self, name)):
             _overrides.refuse_write(name, "a store keeps its fields; build a buffer with other spaces and a new path")
         elif name in self._UNCALLED_METHODS:
@@ -306,4 +300,4 @@ class _RestartMark:
         self._buffer = buffer
 
     def __setitem__(self, row: int, done: bool) -> None:
-        self._buffer.store.end_episode()
+        self._buffer._writable_store().end_episode()

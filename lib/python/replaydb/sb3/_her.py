@@ -39,8 +39,6 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
     _STOCK_ARRAYS = _overrides.STOCK_ARRAYS + _overrides.HER_ARRAYS
     _UNCALLED_METHODS = _overrides.HER_METHODS
 
-    _cut_is_due = False
-
     def __init__(
         self,
         buffer_size: int,
@@ -80,31 +78,22 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
         self.goal_selection_strategy = _strategy(goal_selection_strategy)
         self.n_sampled_goal = n_sampled_goal  # sets her_ratio too
 
-    @property
-    def store(self) -> Store:
-        store = super().store
-        if self._cut_is_due:
-            store.end_episode()
-            self._cut_is_due = False
-        return store
-
     def truncate_last_trajectory(self) -> None:
         """Cuts the open episodes, so that they can be sampled."""
         self._join_holder()
-        if self.size() and not self._cut_is_due and _has_open_episode(self._filled_store(), self.n_envs):
+        if self.size() and not self._storage.cut_is_due and _has_open_episode(self._filled_store(), self.n_envs):
             warnings.warn(
                 "The last trajectory in the replay buffer will be truncated. If the env goes on in that episode, "
                 "load the buffer with truncate_last_traj=False.",
                 stacklevel=2,
             )
-        self._cut_is_due = self.size() > 0
-        # A loaded buffer may be on its way to a model, and must not change the pickle's store before it is there.
-        if not (self._seeks_model and self._storage.reads_a_save):
-            self._cut_if_due()
+        if self._storage.loaded is not None:
+            self._storage.cut_is_due = True  # a load writes nothing
+        elif self.size():
+            self._storage.for_writing().end_episode()
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """Steps of finished episodes: real ones first, then those with a new goal."""
-        self._cut_if_due()
         store = self._store_to_sample(batch_size)
         ids, goal_ids = self._draw_finished(store, batch_size)
         batch = self._as_sb3(store.get(ids, fields=STEP_FIELDS))
@@ -126,10 +115,6 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
     def _compute_episode_length(self, *arguments: Any, **keywords: Any) -> None:
         _overrides.refuse_method("_compute_episode_length")
 
-    def _cut_if_due(self) -> None:
-        if self._cut_is_due:
-            _ = self.store
-
     def _checked_write(self, name: str, value: Any) -> Any:
         if name == "n_steps":
             _require_single_steps(value)
@@ -138,7 +123,7 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
         elif name == "n_sampled_goal":
             value = _arguments.count(name, value)
             self.her_ratio = 1 - 1 / (value + 1)
-        elif name == "copy_info_dict" and value and not self._storage.declares(_INFO):
+        elif name == "copy_info_dict" and value and _INFO not in (self._storage.options.get("fields") or {}):
             _overrides.refuse_write(name, "the store has no field for infos; pass it in replay_buffer_kwargs")
         return super()._checked_write(name, value)
 
@@ -160,7 +145,7 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
         draws = count + count // 8
         while len(ids) < count:
             drawn = store.sample(draws, fields="terminated", seed=self._draw_seed()).ids
-            goals = store._core.episode_steps(drawn, self._random(draws), strategy)
+            goals = store._core.episode_steps(drawn, self._random(draws), strategy, *[True] * self._storage.cut_is_due)
             finished = goals >= 0
             if not finished.any() and not _has_finished_episode(store):
                 raise _NoFinishedEpisodeError(
@@ -199,10 +184,6 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "env": None}
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        self._cut_if_due()  # the copy cannot write
-        return super().__deepcopy__(memo)
 
 
 def _require_single_steps(n_steps: Any) -> None:

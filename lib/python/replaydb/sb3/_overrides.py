@@ -1,10 +1,9 @@
-"""Names the subclasses and attribute writes that work on SB3's buffers and would have no effect on these."""
+"""Refuses the subclasses and attribute writes that work on SB3's buffers and would have no effect on these."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import warnings
 from typing import Any, NoReturn
 
 from stable_baselines3.common.buffers import BaseBuffer
@@ -19,31 +18,31 @@ _REPLACED_METHODS = ("add", "sample", "reset", "size", "_get_samples", "truncate
 
 
 def refuse_method(name: str) -> NoReturn:
-    raise NotImplementedError(_never_called(name))
+    raise NotImplementedError(
+        f"{name} takes rows of SB3's arrays, but this buffer draws steps by their ids, so it never calls it; "
+        "override or call sample() instead, or read the steps from buffer.store"
+    )
 
 
 @functools.cache
 def check_uncalled_overrides(kind: type[BaseBuffer], names: tuple[str, ...]) -> None:
-    """For `sample` to call. A subclass with a `sample` of its own may be calling these methods itself."""
+    """For `sample` to call, since SB3's `sample` would call these methods."""
     for name in names:
         defining = _overriding(kind, name)
         if not all(map(_is_users, defining)) and any(map(_is_users, defining)):
-            if not _is_users(_overriding(kind, "sample")[0]):
-                refuse_method(f"{kind.__name__}.{name}")
-            warnings.warn(_never_called(f"{kind.__name__}.{name}"), stacklevel=2)
+            refuse_method(f"{kind.__name__}.{name}")
 
 
-def warn_of_hidden_methods(kind: type[BaseBuffer]) -> None:
+def refuse_hidden_methods(kind: type[BaseBuffer]) -> None:
     """A subclass of SB3's buffer that is listed after replaydb's among the bases loses these methods."""
     for name in _REPLACED_METHODS:
         defining = _overriding(kind, name)
         if not defining or _is_users(defining[0]):
             continue
         if hidden := next(filter(_is_users, defining), None):
-            warnings.warn(
+            raise TypeError(
                 f"{hidden.__name__}.{name} is never called; to use it, list {hidden.__name__} before replaydb's "
-                f"buffer among the bases of {kind.__name__}",
-                stacklevel=3,
+                f"buffer among the bases of {kind.__name__}"
             )
 
 
@@ -53,17 +52,6 @@ def is_overridden(buffer: BaseBuffer, name: str) -> bool:
 
 def refuse_write(name: str, remedy: str) -> NoReturn:
     raise AttributeError(f"{name} cannot be set on a replaydb buffer: {remedy}")
-
-
-def warn_of_write(name: str, remedy: str) -> None:
-    warnings.warn(f"setting {name} does not change a replaydb buffer's steps or size: {remedy}", stacklevel=4)
-
-
-def _never_called(name: str) -> str:
-    return (
-        f"{name} takes rows of SB3's arrays, but this buffer draws steps by their ids, so it never calls it; "
-        "override or call sample() instead, or read the steps from buffer.store"
-    )
 
 
 def _overriding(kind: type[BaseBuffer], name: str) -> list[type]:

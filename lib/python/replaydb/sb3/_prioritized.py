@@ -40,15 +40,15 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self, batch_size: int, env: VecNormalize | None = None, *, beta: float = 0.4
     ) -> PrioritizedSamples:
         self._join_holder()
-        if self._storage.reads_another_store and not self._storage.home.read_only:
-            self._storage.for_writing()  # the ids must be those of the store that takes the updates
+        if self._storage.loaded is not None:
+            _ = self.store  # the ids must be those of the store that takes the updates
         batch = self._draw(batch_size, env, beta)
         weights = self._tensor_maker()(batch.weights.astype(np.float32, copy=False)[:, None])
         return PrioritizedSamples._make((*self._samples(batch, env), weights, batch.ids))
 
     def update_priorities(self, ids: Any, priorities: Any) -> int:
         """Returns how many were applied; steps that are gone are skipped."""
-        return self.store.update_priorities(ids, priorities)
+        return self._writable_store().update_priorities(ids, priorities)
 
 
 class PrioritizedDQN(DQN):

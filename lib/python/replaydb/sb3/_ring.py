@@ -48,7 +48,7 @@ def _read(buffer: ReplayBuffer, field: str, cell: Any, dtype: Any, rows: Cells, 
     found = positions(buffer, rows, envs)
     if not (stored := found >= 0).any():
         return np.zeros((len(found), *cell), dtype)
-    batch = buffer._filled_store().read(found[stored], fields=field)
+    batch = buffer._storage.store.read(found[stored], fields=field)
     values = np.asarray(functools.reduce(dict.__getitem__, split_name(field), batch), dtype).reshape(
         len(batch.ids), *cell
     )

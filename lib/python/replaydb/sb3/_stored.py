@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
+import os
 import warnings
-from typing import Any
+import weakref
+from typing import Any, NamedTuple
 
 from stable_baselines3.common import buffers
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+from replaydb import _arguments
 from replaydb._store import Store
 from replaydb.sb3 import _models
-from replaydb.sb3._home import Home
 from replaydb.sb3._layout import Layout
-from replaydb.sb3._storage import Storage
+from replaydb.sb3._storage import STORE_OPTIONS, Storage
+
+
+class _Settings(NamedTuple):
+    """What a model was given for its buffer."""
+
+    storage: Storage
+    n_steps: int
+    gamma: float
+
+
+# Not an attribute of the model, which SB3 would write into its zip.
+_settings: weakref.WeakKeyDictionary[OffPolicyAlgorithm, _Settings] = weakref.WeakKeyDictionary()
 
 
 class StoredBuffer(buffers.ReplayBuffer):
@@ -24,61 +37,40 @@ class StoredBuffer(buffers.ReplayBuffer):
     gamma: float
     _storage: Storage
     _seeks_model = False  # loaded or copied, and not yet seen in a model that has a path
+    _is_being_copied = False
 
     @property
     def store(self) -> Store:
-        """The live store. Asking for it creates it, or restores the save that this buffer was loaded from."""
+        """The store, which is created if need be. After a load it shows the save, and its first write restores that."""
         self._join_holder()
-        return self._storage.for_writing()
+        return self._storage.store
 
     def close(self) -> None:
         """Flushes and releases the store. A later call opens it again."""
         self._storage.close()
 
-    def _move_in(self, home: Home, model: OffPolicyAlgorithm | None) -> None:
-        """The last part of a constructor."""
-        self._storage = Storage(home, self._layout_for(self.observation_space, self.action_space, self.n_envs))
-        self._has_model = model is not None
-        self._is_new_run = model is None or model.num_timesteps == 0
-        self._first_use_is_checked = home.read_only
-        if model is not None:
-            home.zip_file = _models.zip_of(model)
-            _models.attach(self, model, _models.Settings(home, self.n_steps, self.gamma))
+    def _writable_store(self) -> Store:
+        self._join_holder()
+        return self._storage.for_writing()
 
     def _layout_for(self, observation_space: Any, action_space: Any, n_envs: int) -> Layout:
         return Layout(observation_space, action_space, n_envs, self._maybe_cast_dtype(action_space.dtype))
 
-    def _check_first_use(self, store: Store) -> None:
-        """Warns of a start that the user may not expect. Not when the buffer is built: a load or reset may follow."""
-        self._first_use_is_checked = True
-        home, at_first = self._storage.home, self._storage.steps_found
-        found = len(store) if at_first is None else min(at_first, len(store))
-        if home.resume is None and self._is_new_run and found:
-            warnings.warn(
-                f"this new run starts with the {found} steps that an earlier one left in {home.path!r}; pass "
-                "resume=True beside `path` if that is meant, or resume=False to start empty in a numbered folder",
-                stacklevel=3,
-            )
-        elif home.resume is False and not self._is_new_run and not len(store):
-            warnings.warn(
-                f"this loaded model has resume=False, so it starts with an empty buffer in {home.path!r}; to go on "
-                "with its steps, call load_replay_buffer, or load it with its run's numbered folder as `path`",
-                stacklevel=3,
-            )
+    def _attach(self, model: OffPolicyAlgorithm, n_steps: int, gamma: float) -> None:
+        """Loading a stock pickle runs no code of this package. What shows is that the model lets go of its buffer."""
+        _settings[model], self._seeks_model = _Settings(self._storage, n_steps, gamma), False
+        weakref.finalize(self, _warn_if_in_ram, weakref.ref(model), self._storage.path)
 
     def _join_holder(self) -> None:
         """A buffer is not told when it is assigned to a model, so it looks before each change."""
-        if self._seeks_model and (model := _models.holding(self)) is not None:
-            self._join(model, _models.settings_of(model))
+        if self._seeks_model and (model := _models.holding(self, list(_settings))) is not None:
+            if (settings := _settings_of(model, self._storage.layout)) is not None:
+                self._storage = self._storage.moved_to(settings.storage)
+            self._join(model, settings)
 
-    def _join(self, model: OffPolicyAlgorithm, settings: _models.Settings | None) -> None:
-        """From here on, this loaded buffer writes where the model was told to."""
-        if settings is not None and self._storage.move_to(settings.home):
-            home = self._storage.home
-            if home is not settings.home:  # the run was moved, and the model's next zip must say so
-                model.replay_buffer_kwargs = {**model.replay_buffer_kwargs, "path": home.path}
-            _models.attach(self, model, dataclasses.replace(settings, home=home))
-            self._seeks_model = False
+    def _join(self, model: OffPolicyAlgorithm, settings: _Settings | None) -> None:
+        if settings is not None and self._storage.read_only == settings.storage.read_only:
+            self._attach(model, settings.n_steps, settings.gamma)
             saved, given = (self.n_steps, self.gamma), (settings.n_steps, settings.gamma)
             if saved != given and max(self.n_steps, settings.n_steps) > 1:
                 warnings.warn(
@@ -91,18 +83,28 @@ class StoredBuffer(buffers.ReplayBuffer):
 
     def __getstate__(self) -> dict[str, Any]:
         self._join_holder()
-        return {**vars(self), "_storage": self._storage.save()}
+        storage = self._storage
+        if self._is_being_copied:
+            return dict(vars(self))
+        save = storage.save(_models.file_being_saved(storage.path))
+        settings = {name: getattr(storage, name) for name in ("buffer_size", "options", "keep_saves", "cut_is_due")}
+        return {**vars(self), "_storage": save | settings}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {**state, "_first_use_is_checked": True, "_seeks_model": True}
-        # A pickle of version 0.1.0 has these two among its attributes.
-        state.pop("buffer_size", None)
-        saved = {"keep_saves": state.pop("_keep_saves", None), **state.pop("_storage")}
-        vars(self).update(state)
-        model = _models.loading()
-        settings = None if model is None else _settings_of(model)
+        vars(self).update(state, _seeks_model=True, _is_being_copied=False)
+        if isinstance(state["_storage"], Storage):  # a deep copy
+            return
+        save, file = _take_save(vars(self)), _models.file_being_loaded()
         layout = self._layout_for(self.observation_space, self.action_space, self.n_envs)
-        self._storage = Storage.load(saved, layout, None if settings is None else settings.home.path)
+        model = _models.loading()
+        settings = None if model is None else _settings_of(model, layout)
+        if settings is not None and save["checkpoint"] is not None:
+            self._storage = settings.storage.successor(save, file, layout)
+        else:
+            saved = {"buffer_size": save["buffer_size"], "keep_saves": save["keep_saves"]}
+            self._storage = Storage.from_save(save, save["options"], file, layout=layout, **saved)
+            self._storage._size_is_checked = True
+        self._storage.cut_is_due = save["cut_is_due"]
         if model is not None:
             self._join(model, settings)
 
@@ -113,23 +115,49 @@ class StoredBuffer(buffers.ReplayBuffer):
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> StoredBuffer:
-        """A read-only snapshot. Its checkpoint is no save, and goes with it."""
+        """A read-only snapshot. It goes through `__getstate__`, where a subclass leaves out what cannot be copied."""
         self._join_holder()
-        storage = self._storage.snapshot()
-        # Goes through __getstate__, where a subclass leaves out what cannot be copied.
         source = copy.copy(self)
-        source._storage, source._seeks_model = storage.without_lease(), False
+        source._is_being_copied, source._seeks_model = True, False
         snapshot = memo[id(self)] = object.__new__(type(self))
         snapshot.__setstate__(copy.deepcopy(source.__getstate__(), memo))
-        snapshot._storage = storage
         return snapshot
 
 
-def _settings_of(model: OffPolicyAlgorithm) -> _models.Settings | None:
-    """The buffer that the model has now counts, since it may have been built by hand, unless it is borrowed."""
+def _take_save(state: dict[str, Any]) -> dict[str, Any]:
+    """Removes the save from a pickle's state. The pickles of earlier releases have parts of it in other places."""
+    state.pop("buffer_size", None)
+    save = {"keep_saves": state.pop("_keep_saves", None), "cut_is_due": state.pop("_cut_is_due", False)}
+    save |= state.pop("_storage")
+    if "paths" in save:  # such a pickle does not say where its store lay, so the store may be in the pickle's folder
+        given_path, path = save.pop("paths")
+        save |= {"given_path": given_path, "path": path, "path_from_file": os.path.basename(path)}
+    return save
+
+
+def _settings_of(model: OffPolicyAlgorithm, layout: Layout) -> _Settings | None:
+    """None for a model that was given no path."""
     present = getattr(model, "replay_buffer", None)
-    if isinstance(present, StoredBuffer) and not (
-        present._seeks_model or _models.is_anothers(present._storage.home, model)
-    ):
-        return _models.Settings(present._storage.home, present.n_steps, present.gamma)
-    return _models.settings_of(model)
+    if isinstance(present, StoredBuffer) and not present._seeks_model:  # it may have been built by hand
+        lenders = (other for other, lent in _settings.items() if other is not model and lent[0] is present._storage)
+        if next(lenders, None) is None:
+            return _Settings(present._storage, present.n_steps, present.gamma)
+    given = model.replay_buffer_kwargs
+    if model not in _settings and given.get("path") is not None:  # it came out of its zip with a buffer
+        options = {name: value for name, value in given.items() if name in STORE_OPTIONS}
+        rule = {name: given.get(name) for name in ("resume", "keep_saves")}
+        size = _arguments.count("buffer_size", model.buffer_size)
+        storage = Storage(given["path"], options, buffer_size=size, layout=layout, **rule)
+        _settings[model] = _Settings(storage, given.get("n_steps") or model.n_steps, given.get("gamma") or model.gamma)
+    return _settings.get(model)
+
+
+def _warn_if_in_ram(model: weakref.ref[OffPolicyAlgorithm], path: str) -> None:
+    successor = getattr(model(), "replay_buffer", None)
+    if isinstance(successor, buffers.BaseBuffer) and "observations" in vars(successor):
+        warnings.warn(
+            f"the model's buffer is now a {type(successor).__name__} in RAM, and new steps will not reach "
+            f"{path!r}; to move the steps of one of SB3's own buffers into the store, call "
+            "model.replay_buffer.extend_from(pickle_or_buffer) instead of loading or assigning it",
+            stacklevel=3,
+        )
