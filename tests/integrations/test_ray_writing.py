@@ -274,6 +274,24 @@ def test_the_first_fields_agreed_bind_an_empty_shard(shard):
     assert shard.store[:]["t"].dtype == np.int16
 
 
+@pytest.mark.parametrize("declared", [False, True])
+def test_declarations_of_plain_data_and_inexact_twins_reach_the_shard(tmp_path, declared):
+    fields = {"timeouts": Field(role="data"), "obs": Field(inexact=True)} if declared else {}
+    shard = new_shard(tmp_path, fields=fields)
+    writer, t = Writer(shard, fields), np.arange(40)
+    writer.extend({"obs": t * 1.0, "next_obs": t + 1.5, "reward": t * 0 + 1.0, "done": t == 39, "timeouts": t == 9})
+    writer.send()
+    if declared:
+        assert shard.store.stats()["episodes"] == 1
+        batch = Learner([shard]).sample(500, n_step=3, gamma=1)
+        assert (batch["reward"] == np.minimum(3, 40 - batch["obs"])).all()
+    else:
+        assert shard.store.fields["timeouts"].role == "end"
+        with pytest.raises(replaydb.SchemaError, match="inexact=True"):
+            Learner([shard]).sample(1, n_step=3)
+    shard.close()
+
+
 def test_late_fields_travel_with_steps_and_updates(shard):
     pictures = scenes(3)
     writer = Writer(shard)

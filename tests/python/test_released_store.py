@@ -69,6 +69,11 @@ def test_it_opens_whole_with_its_limits_and_checkpoints(path):
 
 def test_sums_and_windows_run_past_what_was_plain_data(path):
     with replaydb.open(path, mode="r", seed=0) as store:
+        with pytest.raises(replaydb.SchemaError, match='role="data"'):
+            store.sample(1, n_step=6)
+        batch = store.sample(2000, n_step=6, gamma=1, fields=["key", "reward"])
+        assert set(batch["reward"][batch["key"] == 18]) == {6}
+    with replaydb.open(path, seed=0, fields=dict.fromkeys(FLAGS[1:], replaydb.Field(role="data"))) as store:
         batch = store.sample(2000, n_step=6, gamma=1)
         assert set(batch["reward"][batch["key"] == 18]) == {6}
         assert set(store.sample_sequences(500, 6)["key"][:, 0]) == {18, 20, 36, 37, 38}

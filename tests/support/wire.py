@@ -36,7 +36,7 @@ class Writer:
     def put(self, values, several, stream=None, streams=None, priority=None):
         streams = None if streams is None else _arguments.integers("streams", streams)
         priority = None if priority is None else _arguments.reals("priority", priority)
-        steps = _core.Steps(values, {}, several, stream, streams, None, priority)
+        steps = _core.Steps(values, {}, several, stream, streams, None, priority, False, self.schema)
         while (proposed := self.sender.add(steps, None, False)) is not None:
             self.learn(proposed)
 

@@ -115,6 +115,17 @@ def test_add_copies_and_cuts(store):
     assert batch.present["extra"].all()
 
 
+def test_extend_keeps_the_streams_of_a_batch_apart(store, tmp_path):
+    with replaydb.open(tmp_path / "old", capacity=100, fields=FIELDS) as old:
+        for t in np.arange(4) * 100 + np.arange(6)[:, None]:
+            old.add_batch(obs={"t": t}, next_obs={"t": t + 1}, reward=t * 1.0, done=[False] * 4, words=[[7]] * 4)
+        store.extend(old[:])
+    assert (len(store), store.stats()["episodes"]) == (24, 4)
+    assert {*map(tuple, store.sample_sequences(200, 6)["obs"]["t"] - np.arange(6))} == {
+        (first,) * 6 for first in (0, 100, 200, 300)
+    }
+
+
 def test_bad_calls_raise_at_once_and_add_nothing(store):
     store.extend(episode(0, 3))
     good = episode(3, 3)
@@ -290,6 +301,18 @@ def test_text_offsets_updates_and_new_fields(cluster):
             store.add(t=6, obs=frames[6], task="", done=True, note="gone")
         store._shards.one(1, "add_field", "half", replaydb.Field((), "int8"))  # as an interrupted call leaves it
         assert not store.sample(50).present["half"].any() and len(store) == 6
+
+
+def test_a_new_handle_reads_a_list_by_the_stored_fields(cluster):
+    fields = {"tokens": replaydb.Field((None,), "int32")}
+    with replaydb.ray.open(f"{DISK}/lists", capacity=100, shards=1, fields=fields) as store:
+        store.add(tokens=[np.full(1, 1), np.full(3, 2)])
+        with ray.get(ray.put(store)) as other:
+            for handle in (other, store):
+                handle.add(tokens=[np.full(2, 1), np.full(2, 2)])
+        batch = store.sample(100)
+        assert len(store) == 3 and (batch["tokens"]["1"][:, :2] == 2).all()
+        assert set(batch.lengths["tokens.0"]) == {1, 2}
 
 
 def test_shards_of_the_first_release_resume(cluster):

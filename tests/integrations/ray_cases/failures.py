@@ -1,8 +1,11 @@
 """Priorities across shards, then shards that die, hang and stay away. test_ray.py runs these, in this order."""
 
+import copy
 import os
 import resource
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -11,7 +14,7 @@ import pytest
 import ray
 
 import replaydb
-from support.frequencies import assert_frequencies
+from support.frequencies import assert_frequencies, assert_uniform
 from support.loopback_ray import DISK
 
 PATH = f"{DISK}/failures"
@@ -50,8 +53,8 @@ def add_from_b(store, t, priority=None):
 
 def variant(store, **settings):
     """A copy of the handle, as if the store had been opened with these settings."""
-    copy, (old, *rest) = store.__reduce__()
-    return copy(type(old)(**vars(old) | settings), *rest)
+    make, (old, *rest) = store.__reduce__()
+    return make(type(old)(**vars(old) | settings), *rest)
 
 
 def test_priorities_and_weights_are_those_of_one_store(store, cluster, tmp_path):
@@ -240,12 +243,24 @@ def test_the_opener_stops_no_shard_before_the_steps_that_it_knows_of_are_durable
     with pytest.raises(replaydb.IoError):
         store.close()
     resource.prlimit(shard["pid"], resource.RLIMIT_FSIZE, limits)
-    copy = variant(store)
-    copy.add(t=5000)
+    other = variant(store)
+    other.add(t=5000)
     store.close()
-    copy.close()
+    other.close()
     with replaydb.open(shard["path"], mode="r") as stored:
         assert stored[:]["t"].tolist() == list(range(-1, 5001))
+
+
+def test_steps_that_are_lost_at_exit_fail_the_process(cluster):
+    program = f"""
+import ray, replaydb.ray
+ray.init(address="auto")
+store = replaydb.ray.open("{DISK}/exit", capacity=100, shards=1, commit_interval=1000)
+store.add(t=0)
+ray.shutdown()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 1 and "steps of a sharded store may be lost" in done.stderr, done.stderr
 
 
 def test_the_coordinator_can_be_killed(store):
@@ -296,7 +311,11 @@ def test_priorities_are_taken_by_a_handle_that_does_not_draw_by_them(cluster):
         store.add(t=0)
     with replaydb.ray.open(path) as store:
         assert store.update_priorities(store.sample(1).ids, [9]) == 1
+        with pytest.raises(replaydb.SchemaError, match=r"would draw uniformly; open .* with priority_alpha=0\.5"):
+            store.sample(1)
         store.add(t=1, priority=16)
+        with copy.copy(store) as other:
+            assert_uniform(other.sample(4000)["t"], [0, 1])
     with pytest.raises(replaydb.SchemaError, match="has the capacity unlimited, not 100"):
         replaydb.ray.open(path, capacity=100)
     with replaydb.ray.open(path, capacity="unlimited", **OPTIONS) as store:
@@ -321,11 +340,11 @@ def test_a_new_cluster_resumes_from_the_same_directories(store, cluster):
     add_from_b(store, [10, 11], 16)
     store.checkpoint("early", state=b"weights")
     store.add(t=3, priority=1)
-    copy = variant(store)
+    other = variant(store)
     store.close()
     with pytest.raises(ValueError, match="closed"):
-        len(copy)
-    copy.close()
+        len(other)
+    other.close()
     cluster.stop()
     with pytest.raises(ValueError, match=r"ray\.init"):
         replaydb.ray.open(PATH)

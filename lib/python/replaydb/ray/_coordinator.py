@@ -244,6 +244,7 @@ class Connection:
     actor: Any
     store_id: str
     count: int
+    session: str  # Each `open` has its own, which the copies of its handle share.
 
     def submit(self, method: str, *arguments: Any) -> Any:
         check_connected()
@@ -271,4 +272,4 @@ def start(
     except BaseException:
         ray.kill(actor)
         raise
-    return settings, Connection(actor, store_id, len(places)), places
+    return settings, Connection(actor, store_id, len(places), secrets.token_hex(8)), places

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 import os
+import sys
 import threading
 import time
 import weakref
@@ -144,6 +145,7 @@ class ShardedStore:
         self._seeds = np.random.default_rng(seed)
         self._loaders: weakref.WeakSet[Batches] = weakref.WeakSet()
         self._wait_seconds = 0.0
+        self._has_updated_priorities = False
         self._closed = False
         _open_handles.add(self)
         weakref.finalize(self, self._writer.hurry).atexit = False
@@ -154,7 +156,7 @@ class ShardedStore:
         """Checks and encodes one step. It waits only while the stream's shard is behind."""
         self._check_open()
         stream = stream if type(stream) is int else _arguments.whole("stream", stream)
-        self._writer.add(_core.Steps(step, fields, False, stream, None, None, _reals(priority)))
+        self._writer.add(step, fields, False, stream, None, None, _reals(priority), False)
 
     def add_batch(
         self,
@@ -170,14 +172,18 @@ class ShardedStore:
         self._check_open()
         streams = None if streams is None else _arguments.integers("streams", streams)
         skip = None if skip is None else _arguments.vector("skip", skip, np.bool_, "biuf")
-        self._writer.add(_core.Steps(steps, fields, True, None, streams, skip, _reals(priority)))
+        self._writer.add(steps, fields, True, None, streams, skip, _reals(priority), False)
 
-    def extend(self, steps: Step | None = None, /, *, stream: int = 0, priority: Any = None, **fields: Any) -> None:
-        """Adds consecutive steps of one stream."""
+    def extend(
+        self, steps: Step | None = None, /, *, stream: int | None = None, priority: Any = None, **fields: Any
+    ) -> None:
+        """Adds consecutive steps of one stream, by default 0.
+
+        A `Batch` that was read from a store keeps its episodes, and its streams stay apart.
+        """
         self._check_open()
-        self._writer.add(
-            _core.Steps(steps, fields, True, _arguments.whole("stream", stream), None, None, _reals(priority))
-        )
+        stream = None if stream is None else _arguments.whole("stream", stream)
+        self._writer.add(steps, fields, True, stream, None, None, _reals(priority), True)
 
     def update(self, ids: Any, values: Mapping[str, Any] | None = None, /, **fields: Any) -> int:
         """Overwrites fields of stored steps, durably, and returns how many steps it changed."""
@@ -265,6 +271,7 @@ class ShardedStore:
             raise ValueError(f"there must be a priority for each of {len(ids)} ids, got {len(priorities)}")
         self._options.check_priorities(priorities)
         update = ids, np.broadcast_to(priorities, ids.shape)
+        self._has_updated_priorities |= len(ids) > 0
         if not wait:
             self._priorities.put(update)
             return None
@@ -349,7 +356,7 @@ class ShardedStore:
             with contextlib.suppress(*((errors.Error, ClosedError) if discard else ())):
                 self.flush()
                 if self._opener:
-                    flush_outboxes(self._coordinator.store_id)
+                    flush_outboxes(self._coordinator.session)
         except ClosedError:  # The shards have gone for good, so a repeat could not succeed.
             self._release(discard=True)
             raise
@@ -438,6 +445,7 @@ class ShardedStore:
             return draw
 
         def fetch() -> _core.ShardedDraw:
+            self._refuse_uniform_draw()
             self._catch_up()
             try:
                 return attempt(seed := next(seeds))
@@ -446,6 +454,15 @@ class ShardedStore:
                 return attempt(seed)
 
         return fetch
+
+    def _refuse_uniform_draw(self) -> None:
+        """A shard draws for all handles, so it cannot keep this rule as a local store does."""
+        settings = self._settings
+        if self._has_updated_priorities and settings.store["priority_alpha"] is None and settings.stored_priorities:
+            raise errors.SchemaError(
+                f"this handle has updated priorities, but would draw uniformly; open {settings.path} with "
+                f"priority_alpha={settings.stored_priorities[0]:g}, or draw from a copy of the handle"
+            )
 
     def _count_wait(self, seconds: float) -> None:
         self._wait_seconds += seconds
@@ -463,8 +480,12 @@ class ShardedStore:
 @atexit.register
 def _close_all() -> None:
     """It runs before Ray's own exit handler, which was registered earlier."""
-    if ray.is_initialized():
-        with contextlib.ExitStack() as steps:
+    with contextlib.ExitStack() as steps:
+        if ray.is_initialized():
             for handle in sorted(_open_handles, key=lambda handle: not handle._opener):
                 steps.callback(handle._close_at_exit)
-            steps.callback(flush_outboxes)
+        try:
+            flush_outboxes()
+        except (errors.Error, ClosedError) as error:
+            _core.fail_at_exit()
+            print(f"replaydb: unflushed steps of a sharded store may be lost: {error}", file=sys.stderr)

@@ -15,14 +15,14 @@ from replaydb.ray._shards import ClosedError, Shards
 
 _LINGER_SECONDS = 0.2  # how long a step waits for company
 _RETRY_SECONDS = 0.2
-_sending: set[Outbox] = set()  # those that hold steps
+_sending: set[Outbox] = set()  # The outboxes that hold steps, until those are durable or given up.
 
 
-def flush_outboxes(store_id: str | None = None) -> None:
-    """Makes durable what this process holds for that store, or for all, also for handles that were dropped."""
+def flush_outboxes(session: str | None = None) -> None:
+    """Makes durable what this process holds for that session, or for all, also for handles that were dropped."""
     with contextlib.ExitStack() as waits:
         for outbox in list(_sending):
-            if store_id in (None, outbox.store_id):
+            if session in (None, outbox.session):
                 waits.callback(outbox.settle, outbox.hurry(durable=True), durable=True)
 
 
@@ -31,14 +31,14 @@ class Outbox:
 
     def __init__(
         self,
-        store_id: str,
+        session: str,
         shards: Shards,
         index: int,
         options: _core.WriterOptions,
         limit: int,
         commit_interval: float,
     ) -> None:
-        self.store_id = store_id
+        self.session = session
         self.sender = _core.Sender(options, max(1, limit // 8))
         self.is_outdated = True  # the sender needs the shard's schema
         self._shards = shards
@@ -94,11 +94,12 @@ class Outbox:
             self._wait_until(lambda: (self._durable if durable else self._stored) >= position)
 
     def join(self) -> None:
-        """After the shards' connection is closed."""
+        """Gives up the steps that are left, after the shards' connection is closed."""
         thread = self._thread
         self.hurry(durable=True)
         if thread is not None:
             thread.join()
+        _sending.discard(self)
 
     def _is_full(self) -> bool:
         return self.sender.held_bytes >= self._limit
@@ -128,7 +129,6 @@ class Outbox:
                     self._failure = error
                     self._changed.notify_all()
                 if isinstance(error, ClosedError):
-                    _sending.discard(self)
                     return
                 time.sleep(_RETRY_SECONDS)
 

@@ -29,10 +29,15 @@ class Writer:
         self._homes: dict[int, int] = {}  # a stream's shard
         self._turns: dict[tuple[int, ...], int] = {}
 
-    def add(self, steps: _core.Steps) -> None:
-        """All of the steps, or after an error none."""
+    def add(self, *arguments: Any) -> None:
+        """Adds all of the steps, or after an error none. The arguments are those of `_core.Steps`, up to its schema."""
         with self._lock:
+            schema = self._any_schema()
+            steps = _core.Steps(*arguments, schema)
             routes = self._route(steps.streams())
+            if self._any_schema() is not schema:  # The stored fields decide how a list is read.
+                steps = _core.Steps(*arguments, self._any_schema())
+                routes = self._route(steps.streams())
             if len(routes) > 1:
                 self._with_schemas(routes, lambda index: self._outboxes[index].sender.add(steps, routes[index], True))
             self._with_schemas(
@@ -92,6 +97,9 @@ class Writer:
     def join(self) -> None:
         for outbox in self._outboxes.values():
             outbox.join()
+
+    def _any_schema(self) -> bytes | None:
+        return next(iter(self._schemas.values()), None)
 
     def _with_schemas(self, indices: Iterable[int], encode: Callable[[int], bytes | None]) -> None:
         """Calls `encode` for each shard until it returns no schema that the shards must agree to first."""
@@ -154,7 +162,7 @@ class Writer:
         index = candidates[self._turns[candidates] % len(candidates)]
         self._turns[candidates] += 1
         if index not in self._outboxes:
-            store_id, interval = self._coordinator.store_id, settings.store["commit_interval"]
-            self._outboxes[index] = Outbox(store_id, shards, index, self._options, settings.write_buffer, interval)
+            session, interval = self._coordinator.session, settings.store["commit_interval"]
+            self._outboxes[index] = Outbox(session, shards, index, self._options, settings.write_buffer, interval)
         self._outboxes[index].sender.end_episode(stream)  # it may have been on that shard before
         self._homes[stream] = index
