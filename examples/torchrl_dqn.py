@@ -10,7 +10,8 @@ from torchrl.objectives import DQNLoss, SoftUpdate
 
 import replaydb.torchrl
 
-buffer = TensorDictReplayBuffer(storage=replaydb.torchrl.Storage("runs/torchrl", 1_000_000), batch_size=64)
+storage = replaydb.torchrl.Storage("runs/torchrl", 1_000_000, resume=True)
+buffer = TensorDictReplayBuffer(storage=storage, batch_size=64)
 
 env = GymEnv("CartPole-v1")
 actor = QValueActor(MLP(in_features=4, out_features=2, num_cells=[64]), spec=env.action_spec)

@@ -1,5 +1,7 @@
 import itertools
 import multiprocessing
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -84,6 +86,17 @@ def test_a_loader_that_stacks_batches_stacks_their_attributes(tmp_path):
         assert store.get(batch.ids)["t"].tolist() == batch["t"].tolist()
         (mixed,) = DataLoader(Dataset(replaydb.mix({"all": (store, 1)}), 2, batches=2), batch_size=2)
         assert mixed.source.tolist() == [["all", "all"]] * 2
+
+
+def test_a_dataset_of_ones_own_has_its_ids_stacked_without_an_import(tmp_path):
+    program = """
+import sys, torch, replaydb
+with replaydb.open(sys.argv[1], capacity=10) as store:
+    ids = store.extend(t=[5, 6, 7], task=["a", "b", "c"])
+    (batch,) = torch.utils.data.DataLoader(store, batch_size=3)
+    assert batch.ids.tolist() == ids.tolist() and list(batch["task"]) == ["a", "b", "c"]
+"""
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
 
 
 def test_bad_options_are_refused_before_any_worker_starts(tmp_path):

@@ -109,7 +109,7 @@ def test_a_batch_costs_no_memory_in_proportion_to_the_store(tmp_path):
 @pytest.mark.parametrize("envs", [None, 2])
 def test_a_reopened_storage_goes_on_after_its_steps(tmp_path, stored, envs):
     for span in ((0, stored), (stored, stored + 3)):
-        storage = Storage(tmp_path / "s", 20, ndim=2 if envs else 1)
+        storage = Storage(tmp_path / "s", 20, ndim=2 if envs else 1, resume=True)
         buffer = buffer_on(storage, sampler=rl.SliceSampler(slice_len=3))
         buffer.extend(steps(*span, envs))
         slices = buffer.sample(600)["observation"].view(-1, 3)
@@ -219,10 +219,10 @@ def test_refused_steps_change_nothing(tmp_path):
         "'mission'": steps(3, 5).set_non_tensor("mission", "go"),
     }
     for cause, data in refused.items():
-        with pytest.raises(replaydb.SchemaError, match=cause):
-            buffer.extend(data)
-    with pytest.warns(UserWarning, match="late will not be stored"):
-        buffer.extend(steps(3, 5).set("late", torch.zeros(2)))
+        for attempt in (data, data.clone().set("late", torch.zeros(data.shape))):
+            with pytest.raises(replaydb.SchemaError, match=cause):
+                buffer.extend(attempt)
+    buffer.extend(steps(3, 5))
     assert_same(buffer[:].exclude("index"), steps(0, 5))
     assert buffer.write_count == 5
 
@@ -246,7 +246,7 @@ def test_nested_entries_keep_their_batch_sizes(tmp_path, envs):
     ndim = 2 if envs else 1
     theirs = buffer_on(rl.LazyTensorStorage(20, ndim=ndim))
     for start in (0, 5):
-        ours = buffer_on(Storage(tmp_path / "s", 20, ndim=ndim))
+        ours = buffer_on(Storage(tmp_path / "s", 20, ndim=ndim, resume=True))
         if start:
             assert ours.sample(4)["agents"].shape == (4, 3)
         for buffer in (ours, theirs):
@@ -276,25 +276,25 @@ def test_entries_that_are_not_arrays_are_named(tmp_path):
     assert times(buffer) == [0, 1] and buffer.write_count == 2
 
 
-def test_a_key_that_only_some_stacked_steps_have_is_left_out_by_name(tmp_path):
+def test_a_key_that_only_some_stacked_steps_have_is_refused(tmp_path):
     buffer = rl.ReplayBuffer(storage=Storage(tmp_path / "s", 10))
     first, second = steps(0, 2).unbind(0)
-    with pytest.warns(UserWarning, match="'rare' will not be stored"):
-        buffer.extend(lazy_stack([first.clone().set("rare", torch.zeros(1)), second]))
-    assert_same(buffer[:], steps(0, 2))
+    with pytest.raises(replaydb.SchemaError, match=r"'rare': only some.*a call of their own"):
+        buffer.extend(lazy_stack([second.clone().set("rare", torch.ones(())), first]))
+    buffer.add(first)
+    buffer.add(second.set("rare", torch.ones(())))
+    assert buffer["rare"].tolist() == [0, 1]
 
 
-def test_save_formats_are_named_and_the_dump_loads(tmp_path):
-    with pytest.warns(UserWarning, match="checkpointer=FlatStorageCheckpointer has no effect"):
-        buffer = buffer_on(Storage(tmp_path / "s", 10), checkpointer=rl.FlatStorageCheckpointer())
-    for name, hook in {"register_save_hook": rl.TED2Flat(), "register_load_hook": rl.Flat2TED()}.items():
-        with pytest.warns(UserWarning, match=f"{name} has no effect"):
-            getattr(buffer, name)(hook)
-    buffer.extend(steps(0, 3))
-    buffer.dumps(tmp_path / "dump")
-    buffer.extend(steps(3, 5))
-    buffer.loads(tmp_path / "dump")
-    assert times(buffer) == [0, 1, 2]
+def test_hooks_and_save_formats_are_refused(tmp_path):
+    with pytest.raises(NotImplementedError, match="checkpointer=FlatStorageCheckpointer would never run"):
+        buffer_on(Storage(tmp_path / "s", 10), checkpointer=rl.FlatStorageCheckpointer())
+    buffer = buffer_on(Storage(tmp_path / "s", 10), checkpointer=rl.TensorStorageCheckpointer())
+    for owner in (buffer, buffer.storage.checkpointer):
+        with pytest.raises(NotImplementedError, match="a save hook would never run"):
+            owner.register_save_hook(rl.TED2Flat())
+        with pytest.raises(NotImplementedError, match="a load hook would never run"):
+            owner.register_load_hook(rl.Flat2TED())
 
 
 def test_settings_that_do_not_fit_are_named(tmp_path):
@@ -308,6 +308,18 @@ def test_settings_that_do_not_fit_are_named(tmp_path):
     buffer.extend(steps(0, 2, envs=2))
     with pytest.raises(replaydb.SchemaError, match="2 envs side by side, got 5"):
         buffer.extend(steps(0, 2, envs=5))
+
+
+def test_a_store_without_a_capacity_needs_one(tmp_path):
+    buffer_on(storage := Storage(tmp_path / "s", 10)).extend(steps(0, 3))
+    with storage.store as store:
+        store.resize("unlimited")
+    for max_size in (None, 10):
+        with pytest.raises(replaydb.SchemaError, match="resize"):
+            Storage(tmp_path / "s", max_size)
+    with replaydb.open(tmp_path / "s") as store:
+        store.resize(10)
+    assert times(buffer_on(Storage(tmp_path / "s", 10))) == [0, 1, 2]
 
 
 def test_example(tmp_path, monkeypatch, capsys):

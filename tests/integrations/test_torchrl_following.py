@@ -1,5 +1,7 @@
 """A TorchRL buffer whose store is changed by other means than the buffer's own."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -111,17 +113,33 @@ class Tree:
         self.values[index] = value
 
 
-def test_priorities_stay_with_their_steps_or_start_afresh(tmp_path, monkeypatch):
+@pytest.fixture
+def trees(monkeypatch):
     for name in ("SumSegmentTreeFp32", "MinSegmentTreeFp32", "SumSegmentTreeFp64", "MinSegmentTreeFp64"):
         monkeypatch.setattr(f"torchrl.data.replay_buffers.samplers.prioritized.{name}", Tree)
 
+
+def test_priorities_stay_with_their_steps_or_start_afresh(tmp_path, trees):
     def priorities():
         return dict(zip(times(buffer), buffer.sampler._sum_tree.values.round(decimals=3).tolist(), strict=False))
 
     buffer = buffer_on(Storage(tmp_path / "s", 4, shared=True), sampler=rl.PrioritizedSampler(4, alpha=1, beta=1))
     buffer.update_priority(buffer.extend(steps(0, 4)), torch.tensor([0.125, 0.25, 0.5, 0.75]))
-    buffer_on(Storage(tmp_path / "s", shared=True)).extend(steps(4, 6))
+    buffer_on(Storage(tmp_path / "s", shared=True, resume=True)).extend(steps(4, 6))
     assert priorities() == {2: 0.5, 3: 0.75, 4: 1, 5: 1}
     buffer.storage.store.resize(6)
     buffer.extend(steps(6, 8))
     assert priorities() == dict.fromkeys(range(2, 8), 1)
+
+
+def test_priorities_outlast_the_write_that_restores_a_pickle(tmp_path, trees):
+    buffer = buffer_on(Storage(tmp_path / "s", 4), sampler=rl.PrioritizedSampler(4, alpha=1, beta=1))
+    buffer.extend(steps(0, 2))
+    buffer.update_priority(buffer.extend(steps(2, 6)), torch.tensor([0.125, 0.25, 0.5, 0.75]))
+    priorities, pickled = buffer.sampler._sum_tree.values.clone(), pickle.dumps(buffer.storage)
+    buffer.extend(steps(6, 9))
+    loaded = buffer_on(pickle.loads(pickled), sampler=rl.PrioritizedSampler(4, alpha=1, beta=1))
+    loaded.sampler._sum_tree.values = priorities
+    loaded.extend(steps(20, 21))
+    assert times(loaded) == [4, 5, 20, 3]
+    assert loaded.sampler._sum_tree.values[[0, 1, 3]].tolist() == pytest.approx([0.5, 0.75, 0.25])

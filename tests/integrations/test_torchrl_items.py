@@ -1,10 +1,12 @@
 """Items other than single TensorDict steps, and assignment, beside TorchRL's own storage."""
 
 import collections
+import sys
 
 import numpy as np
 import pytest
 import torch
+from tensordict import TensorDict, tensorclass
 from torch.utils._pytree import tree_map, tree_structure
 
 import replaydb
@@ -19,7 +21,7 @@ def trajectories(start, stop):
 def test_whole_trajectories_are_items(tmp_path):
     theirs = buffer_on(rl.LazyTensorStorage(8))
     for start in range(0, 12, 4):
-        ours = buffer_on(Storage(tmp_path / "s", 8))
+        ours = buffer_on(Storage(tmp_path / "s", 8, resume=True))
         for buffer in (ours, theirs):
             buffer.extend(trajectories(start, start + 4))
             buffer.set_rng(torch.Generator().manual_seed(start))
@@ -39,10 +41,10 @@ def test_a_trajectory_is_added_and_replaced_with_its_flags(tmp_path):
     for index in ((..., 1), (1, 2), torch.ones(4, 5, dtype=torch.bool)):
         with pytest.raises(IndexError, match="whole trajectories"):
             ours.set_at_("observation", torch.tensor(9.0), index)
-    with pytest.warns(UserWarning, match="advantage will not be stored"):
-        ours[0] = ours[0].set("advantage", torch.zeros(5))
     assert_same(ours[:], theirs[:])
     assert_same(ours[2], theirs[2])
+    ours[1] = ours[1].set("advantage", torch.ones(5))
+    assert ours["advantage"].tolist() == [[0] * 5, [1] * 5, [0] * 5, [0] * 5]
     with pytest.raises(replaydb.SchemaError, match=r"items of batch size \[5\], got \[\]"):
         ours.extend(steps(0, 5))
 
@@ -66,6 +68,7 @@ TREES = {
     "tensor": lambda t: t[..., None].float(),
     "scalars": lambda t: t,
     "tuple": lambda t: (t, t.float(), *[-t] * 10),
+    "integer keys": lambda t: {1: t, -2: {"1": -t, 1: t.bfloat16()}},
     "dict": lambda t: {"z": t, "done": t % 2 == 0, "a": [t.half(), {"data": (t,)}], "next": {"z": t + 1}},
 }
 
@@ -83,7 +86,7 @@ def test_tensors_and_pytrees_keep_their_structure(tmp_path, tree, envs):
     ndim = 2 if envs else 1
     theirs = rl.ReplayBuffer(storage=rl.LazyTensorStorage(12, ndim=ndim))
     for start, stop in [(0, 3), (3, 8)]:
-        ours = rl.ReplayBuffer(storage=Storage(tmp_path / "s", 12, ndim=ndim))
+        ours = rl.ReplayBuffer(storage=Storage(tmp_path / "s", 12, ndim=ndim, resume=True))
         for buffer in (ours, theirs):
             buffer.extend(make(start, stop))
             if not envs:
@@ -98,12 +101,125 @@ def test_tensors_and_pytrees_keep_their_structure(tmp_path, tree, envs):
 
 def test_other_items_are_refused_by_name(tmp_path):
     buffer, row = rl.ReplayBuffer(storage=Storage(tmp_path / "s", 10)), torch.zeros(2)
-    for data in (collections.namedtuple("Pair", "a b")(row, row), {1: row}, {"a": row, "b": None}, ["a", "b"]):
+    for data in (collections.namedtuple("Pair", "a b")(row, row), {1.5: row}, {"a": row, "b": None}, ["a", "b"]):
         with pytest.raises(TypeError, match="plain tuples, lists and dicts"):
             buffer.extend(data)
     with pytest.raises(replaydb.SchemaError, match="agree in their first"):
         buffer.extend((row, torch.zeros(3)))
     assert len(buffer) == 0
+
+
+@pytest.mark.parametrize("tree", ["tensor", "tuple"])
+def test_a_pytree_cannot_change_its_structure(tmp_path, tree):
+    buffer, t = rl.ReplayBuffer(storage=Storage(tmp_path / "s", 10)), torch.arange(2)
+    buffer.extend((t,))
+    with pytest.raises(replaydb.SchemaError, match="keep their first structure"):
+        buffer.extend(TREES[tree](t))
+    assert [leaf.tolist() for leaf in buffer[:]] == [[0, 1]]
+
+
+@tensorclass
+class Arm:
+    angle: torch.Tensor
+
+
+@tensorclass
+class Step:
+    t: torch.Tensor
+    arm: Arm
+    done: torch.Tensor
+    note: torch.Tensor = None
+
+
+def class_steps(start, stop):
+    t = torch.arange(start, stop)
+    return Step(t=t, arm=Arm(angle=t / 2, batch_size=t.shape), done=t % 3 == 2, batch_size=t.shape)
+
+
+def test_tensorclasses_come_back_as_they_were_given(tmp_path, monkeypatch):
+    ours, theirs = (
+        rl.ReplayBuffer(storage=storage) for storage in (Storage(tmp_path / "s", 8), rl.LazyTensorStorage(8))
+    )
+    for buffer in (ours, theirs):
+        buffer.extend(class_steps(0, 6))
+        buffer.add(class_steps(6, 7)[0])
+        buffer.extend(list(class_steps(7, 9).unbind(0)))
+        buffer[2] = class_steps(20, 21)[0]
+        buffer.set_rng(torch.Generator().manual_seed(0))
+    for read in (lambda buffer: buffer.sample(4), lambda buffer: buffer[:], lambda buffer: buffer[1]):
+        actual, expected = read(ours), read(theirs)
+        assert (type(actual), type(actual.arm), actual.note) == (Step, Arm, None)
+        assert_same(actual._tensordict, expected._tensordict)
+    ours.storage.store.close()
+
+    monkeypatch.setattr("replaydb.torchrl._tensordicts._classes", {})  # as in a later process
+    assert type(Storage(tmp_path / "s", mode="r")[0]) is Step
+    monkeypatch.delattr(sys.modules[__name__], "Step")
+    assert type(Storage(tmp_path / "s", mode="r")[0]) is TensorDict
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.bool, torch.bfloat16])
+def test_bfloat16_and_whole_rewards_come_back_as_they_were_given(tmp_path, dtype):
+    rewards = torch.tensor([[1], [0], [2**40 + 1]]).to(dtype)
+    data = steps(4, 7).update({"h": torch.randn(3, 5).bfloat16(), ("next", "reward"): rewards})
+    (first := buffer_on(Storage(tmp_path / "s", 10))).extend(data)
+    first.storage.store.close()
+    buffer = buffer_on(Storage(tmp_path / "s", resume=True))
+    assert_same(buffer[:].exclude("index"), data)
+    assert_same(buffer[[0, 1, 2]].exclude("index"), data)
+    assert next(buffer.storage.store.episodes()).total_reward == rewards.double().sum()
+    buffer[0] = data[1]
+    assert_same(buffer[0].exclude("index"), data[1])
+
+
+@pytest.mark.parametrize("reward", [0.5, 2**53 + 1])
+def test_a_reward_that_would_not_come_back_is_refused(tmp_path, reward):
+    buffer = buffer_on(Storage(tmp_path / "s", 10))
+    buffer.extend(steps(0, 1).set(("next", "reward"), torch.tensor([[3]])))
+    with pytest.raises(replaydb.SchemaError, match="give floats from the start"):
+        buffer.extend(steps(1, 2).set(("next", "reward"), torch.tensor([[reward]])))
+    assert buffer["next", "reward"].tolist() == [[3]]
+
+
+def test_keys_that_a_store_would_take_for_end_flags_end_no_episode(tmp_path):
+    names = ["terminal", "terminals", "terminations", "is_terminal", "timeouts", "truncations"]
+    data = steps(0, 7).update({name: torch.arange(7.0) for name in names})
+    buffer = buffer_on(Storage(tmp_path / "s", 10))
+    buffer.extend(data)
+    assert_same(buffer[:].exclude("index"), data)
+    assert [len(episode) for episode in buffer.storage.store.episodes()] == [7]
+
+
+def later_steps(start, stop, envs):
+    data = steps(start, stop, envs)
+    t = data["observation"]
+    agents = TensorDict({"x": t.expand(*data.shape, 3).bfloat16()}, [*data.shape, 3])
+    return data.update({"log_prob": -t, "agents": agents, "next": {"log_prob": t, "truncated": t > 0}})
+
+
+@pytest.mark.parametrize("envs", [None, 2])
+def test_keys_that_appear_later_are_stored(tmp_path, envs):
+    ndim = 2 if envs else 1
+    buffer = buffer_on(Storage(tmp_path / "s", 20, ndim=ndim))
+    reader = buffer_on(Storage(tmp_path / "s", ndim=ndim, mode="r"))
+    buffer.extend(steps(0, 2, envs))
+    early = buffer.state_dict()
+    assert len(reader) == len(buffer)
+    buffer.extend(later_steps(2, 4, envs))
+    buffer.extend(steps(4, 6, envs))
+    buffer.storage.store.flush()
+
+    expected = later_steps(0, 6, envs)
+    for key in ("log_prob", ("agents", "x"), ("next", "log_prob"), ("next", "truncated")):
+        expected[key] = expected[key].clone()
+        expected[key].transpose(0, ndim - 1)[[0, 1, 4, 5]] = 0
+    for found in (buffer[:], reader[:]):
+        assert_same(found.exclude("index"), expected)
+        assert found["agents"].shape == expected["agents"].shape
+    assert reader.sample(3)["agents", "x"].dtype == torch.bfloat16
+    buffer.load_state_dict(early)
+    assert_same(buffer[:].exclude("index"), steps(0, 2, envs))
+    assert "log_prob" not in reader.sample(3)
 
 
 ASSIGNMENTS = {
@@ -161,7 +277,7 @@ def test_a_refused_assignment_changes_nothing(tmp_path):
     buffer = buffer_on(Storage(tmp_path / "s", 10))
     buffer.extend(steps(0, 3))
     with pytest.raises(replaydb.SchemaError, match="end flags cannot be changed"):
-        buffer[0] = steps(6, 7)[0]
+        buffer[0] = steps(6, 7).set("late", torch.ones(1))[0]
     with pytest.raises(replaydb.SchemaError, match=r"expected the shape \(3, 1\)"):
         buffer.set_("observation", torch.zeros(3, 2))
     with pytest.raises(KeyError, match="late"):
@@ -169,6 +285,8 @@ def test_a_refused_assignment_changes_nothing(tmp_path):
     with pytest.raises(IndexError, match="follow the 3 stored"):
         buffer[5] = steps(0, 1)[0]
     assert_same(buffer[:].exclude("index"), steps(0, 3))
+    buffer[1:] = buffer[1:].set("late", torch.ones(2))
+    assert buffer["late"].tolist() == [0, 1, 1]
 
 
 def test_a_writer_that_keeps_the_best_steps(tmp_path):

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import multiprocessing
 import pickle
 import shutil
 from pathlib import Path
@@ -11,11 +12,6 @@ import torch
 
 import replaydb
 from support.torchrl import Storage, assert_same, buffer_on, rl, steps, times
-
-# Written by version 0.1 on a ring of 8: a dump at 5 steps, a state dict at 10, and a pickle at 11.
-RELEASED = Path(__file__).parents[1] / "fixtures/torchrl-0.1"
-
-pytestmark = pytest.mark.filterwarnings("error:.*(has changed since|will not be stored)")
 
 
 def filled(path, count, max_size=10, envs=None):
@@ -65,7 +61,7 @@ def test_a_copy_that_was_saved_stays_and_one_that_was_abandoned_goes(tmp_path):
     shutil.copytree(kept, tmp_path / "s/copy-killed")
     (tmp_path / "s/copy-killed.temporary").touch()
 
-    reopened = buffer_on(Storage(tmp_path / "s"))
+    reopened = buffer_on(Storage(tmp_path / "s", resume=True))
     assert copies(tmp_path / "s") == [kept]
     live = copy.deepcopy(reopened)
     Storage(tmp_path / "s")
@@ -120,12 +116,11 @@ def test_a_moved_dump_is_copied_into_other_stores(tmp_path, envs):
 def test_a_state_dict_from_a_live_store_spares_the_loaders_own(tmp_path):
     source, loader = filled(tmp_path / "a", 13), filled(tmp_path / "b", 2)
     theirs, own = source.state_dict(), loader.state_dict()
-    assert theirs["_storage"]["checkpoint"] == own["_storage"]["checkpoint"]
     loader.load_state_dict(theirs)
     assert_same(loader[:], source[:])
     loader.load_state_dict(own)
     assert times(loader) == [0, 1]
-    assert len(loader.storage.store.checkpoints()) == 1 and copies(tmp_path / "b") == []
+    assert copies(tmp_path / "b") == []
 
 
 def test_a_save_that_cannot_be_loaded_changes_nothing(tmp_path):
@@ -142,14 +137,18 @@ def test_a_save_that_cannot_be_loaded_changes_nothing(tmp_path):
     with pytest.raises(replaydb.SchemaError, match=r"resize\(10\)"):
         larger.loads(tmp_path / "dump")
     larger.storage.store.resize(10)
-    with pytest.raises(replaydb.ReadOnlyError, match="checkpoint="):
-        buffer_on(Storage(tmp_path / "larger", mode="r")).loads(tmp_path / "dump")
+    (reader := buffer_on(Storage(tmp_path / "larger", mode="r"))).loads(tmp_path / "dump")
+    assert times(reader) == [0, 1, 2]
+    with pytest.raises(replaydb.ExistsError, match="2 steps of another run"):
+        (stranger := buffer_on(Storage(tmp_path / "larger"))).loads(tmp_path / "dump")
+    assert times(stranger) == [0, 1]
+    stranger.storage.store.close()
     assert times(larger) == [0, 1] and larger.storage.store.checkpoints() == []
     larger.loads(tmp_path / "dump")
     assert times(larger) == [0, 1, 2]
 
     source.storage.store.clear(checkpoints=True)
-    with pytest.raises(replaydb.NotFoundError, match="lacks the checkpoint"):
+    with pytest.raises(replaydb.NotFoundError, match=f"not found. Looked in: {tmp_path}/unlike, {tmp_path}/a"):
         unlike.loads(tmp_path / "dump")
 
 
@@ -167,24 +166,35 @@ def test_a_pickle_follows_a_relative_path(tmp_path, monkeypatch):
     with pickle.loads(pickled).storage.store as store:
         assert store.path == tmp_path / "a/s"
     shutil.rmtree(tmp_path / "a")
-    with pytest.raises(replaydb.NotFoundError, match="present path"):
+    with pytest.raises(replaydb.NotFoundError, match=f"Looked in: {tmp_path}/s, {tmp_path}/a/s. .*a link to it"):
         pickle.loads(pickled)
+    (tmp_path / "s").symlink_to(tmp_path / "b/s")
+    assert times(pickle.loads(pickled)) == [0, 1, 2]
 
 
-@pytest.mark.parametrize("module", [pickle, torch])
 @pytest.mark.parametrize("transfer", [shutil.copytree, shutil.move])
-def test_a_pickle_goes_on_in_the_store_that_came_with_it(tmp_path, module, transfer):
+def test_torch_load_goes_on_in_the_store_that_came_with_its_file(tmp_path, transfer):
     buffer = filled(tmp_path / "a/s", 3)
     with (tmp_path / "a/buffer").open("wb") as file:
-        (pickle.dump if module is pickle else torch.save)(buffer, file)
+        torch.save(buffer, file)
+    buffer.extend(steps(3, 4))
     buffer.storage.store.close()
     transfer(tmp_path / "a", tmp_path / "b")
-    with (tmp_path / "b/buffer").open("rb") as file:
-        loaded = pickle.load(file) if module is pickle else torch.load(file.name, weights_only=False)
-    loaded.extend(steps(3, 5))
+    loaded = torch.load(tmp_path / "b/buffer", weights_only=False)
+    loaded.extend(steps(7, 9))
     loaded.storage.store.close()
-    assert stored(tmp_path / "b/s") == [0, 1, 2, 3, 4]
-    assert stored(tmp_path / "a/s") == [0, 1, 2] if transfer is shutil.copytree else not (tmp_path / "a").exists()
+    assert stored(tmp_path / "b/s") == [0, 1, 2, 7, 8]
+    assert stored(tmp_path / "a/s") == [0, 1, 2, 3] if transfer is shutil.copytree else not (tmp_path / "a").exists()
+
+
+def test_torch_save_releases_the_save_that_its_file_held(tmp_path):
+    buffer = buffer_on(Storage(tmp_path / "s", 10))
+    for t in range(4):
+        buffer.extend(steps(t, t + 1))
+        torch.save({"buffer": buffer}, tmp_path / ("last.pt" if t else "first.pt"))
+    assert len(buffer.storage.store.checkpoints()) == 2
+    loaded = [torch.load(tmp_path / name, weights_only=False)["buffer"] for name in ("first.pt", "last.pt")]
+    assert list(map(times, loaded)) == [[0], [0, 1, 2, 3]]
 
 
 def test_a_pickle_leaves_another_store_of_the_same_name_alone(tmp_path, monkeypatch):
@@ -195,76 +205,154 @@ def test_a_pickle_leaves_another_store_of_the_same_name_alone(tmp_path, monkeypa
         buffer = filled("s", 3)
         pickles[project] = pickle.dumps(buffer)
         buffer.storage.store.close()
-    Path("of_a.pkl").write_bytes(pickles["a"])
-    with Path("of_a.pkl").open("rb") as file:
-        assert pickle.load(file).storage.store.path == tmp_path / "a/s"
+    assert pickle.loads(pickles["a"]).storage.store.path == tmp_path / "a/s"
 
 
-def test_an_outdated_pickle_says_so_and_drops_no_step(tmp_path):
-    buffer, stock = filled(tmp_path / "s", 4), buffer_on(rl.LazyTensorStorage(10))
-    pickled = pickle.dumps(buffer)
+def test_a_pickle_is_a_save_and_changes_nothing_before_a_write(tmp_path):
+    buffer = filled(tmp_path / "s", 4)
+    torch.save(buffer, tmp_path / "buffer.pt")
     buffer.extend(steps(4, 13))
     buffer.storage.store.close()
-    with pytest.warns(UserWarning, match="has changed since"):
-        loaded = pickle.loads(pickled)
-    loaded.extend(steps(13, 15))
-    stock.extend(steps(0, 15))
-    assert_same(loaded[:], stock[:])
+    loaded = torch.load(tmp_path / "buffer.pt", weights_only=False)
+    assert times(loaded) == times(copy.deepcopy(loaded)) == [0, 1, 2, 3] and max(times(loaded.sample(50))) == 3
+    assert stored(tmp_path / "s") == list(range(3, 13))
+    loaded.extend(steps(20, 22))
+    loaded.storage.store.close()
+    assert stored(tmp_path / "s") == [0, 1, 2, 3, 20, 21]
 
 
-@pytest.fixture
-def released(tmp_path):
-    return Path(shutil.copytree(RELEASED, tmp_path / "run"))
+def test_a_pickle_of_a_shared_buffer_drops_no_other_writers_steps_unasked(tmp_path):
+    buffer = buffer_on(Storage(tmp_path / "s", 10, shared=True))
+    buffer.extend(steps(0, 2))
+    loaded = pickle.loads(pickle.dumps(buffer))
+    buffer.extend(steps(2, 4))
+    with pytest.raises(replaydb.BusyError, match=r"load_state_dict\(buffer.state_dict\(\)\)"):
+        loaded.extend(steps(20, 21))
+    assert stored(tmp_path / "s") == [0, 1, 2, 3]
+    loaded.load_state_dict(loaded.state_dict())
+    loaded.extend(steps(20, 21))
+    assert stored(tmp_path / "s") == [0, 1, 20]
 
 
-def released_steps(start, stop):
-    data = steps(start, stop).select()
-    data["t"] = steps(start, stop)["observation"][:, 0].long()
-    data["agents", "x"] = data["t"][:, None].expand(-1, 3)
-    return data
+def test_a_buffer_that_goes_through_a_pipe_is_no_save(tmp_path):
+    buffer = buffer_on(Storage(tmp_path / "s", 10, shared=True))
+    buffer.extend(steps(0, 2))
+    sender, receiver = multiprocessing.Pipe()
+    sender.send(buffer)
+    buffer.extend(steps(2, 4))
+    receiver.recv().extend(steps(4, 5))
+    assert times(buffer) == [0, 1, 2, 3, 4] and buffer.storage.store.checkpoints() == []
 
 
-def load_released_pickle(folder, name):
-    """The pickles are text, and name the store where it was written."""
-    return pickle.loads((folder / name).read_bytes().replace(b"/tmp/run/store", bytes(folder / "store")))
+@pytest.mark.parametrize("keep_saves", [None, 2])
+def test_state_dicts_stay_loadable_until_they_are_released(tmp_path, keep_saves):
+    buffer = buffer_on(Storage(tmp_path / "s", 10, keep_saves=keep_saves))
+    for t in range(4):
+        buffer.extend(steps(t, t + 1))
+        torch.save(buffer.state_dict(), tmp_path / f"{t}.pt")
+    for t in range(4):
+        state = torch.load(tmp_path / f"{t}.pt", weights_only=True)
+        if keep_saves and t < 2:
+            with pytest.raises(replaydb.NotFoundError, match="keep_saves"):
+                buffer.load_state_dict(state)
+            assert len(buffer) == 4
+        else:
+            buffer.load_state_dict(state)
+            assert times(buffer) == stored(tmp_path / "s") == list(range(t + 1))
 
 
-@pytest.mark.parametrize("into", ["its store, moved", "another store"])
-def test_a_released_dump_and_state_dict_load(released, tmp_path, into):
-    buffer = buffer_on(Storage(released / "store" if into == "its store, moved" else tmp_path / "other", 8))
-    buffer.load_state_dict(load_released_pickle(released, "state_dict.pkl"))
-    buffer.extend(released_steps(20, 21))
-    assert buffer["t"].tolist() == [8, 9, 20, 3, 4, 5, 6, 7]
-    if into == "another store":
-        note = released / "dump/storage/replaydb-checkpoint.json"
-        note.write_text(note.read_text().replace("/tmp/run/store", str(released / "store")))
-    buffer.loads(released / "dump")
-    assert buffer["t"].tolist() == [0, 1, 2, 3, 4]
-    assert buffer.sample(4)["agents", "x"].shape == (4, 3)
+def test_dumping_over_a_dump_spares_the_saves_that_share_its_checkpoint(tmp_path):
+    first = filled(tmp_path / "s", 2)
+    first.dumps(tmp_path / "a")
+    first.storage.store.close()
+    buffer = buffer_on(Storage(tmp_path / "s"))
+    buffer.loads(tmp_path / "a")
+    buffer.dumps(tmp_path / "b")
+    for t in (2, 3):
+        buffer.extend(steps(t, t + 1))
+        buffer.dumps(tmp_path / "a")
+    assert len(buffer.storage.store.checkpoints()) == 2
+    buffer.loads(tmp_path / "b")
+    assert times(buffer) == [0, 1]
 
 
-@pytest.mark.parametrize("later", [None, "steps", "restore"])
-def test_a_released_pickle_loads(released, later):
-    other = buffer_on(Storage(released / "store"))
-    if later == "steps":
-        other.extend(released_steps(11, 13))
-    elif later == "restore":
-        other.loads(released / "dump")
-    other.storage.store.close()
-    buffer = load_released_pickle(released, "buffer.pkl")
-    for start in (20, 21):
-        buffer.extend(released_steps(start, start + 1))
-    expected = {
-        None: [8, 9, 10, 20, 21, 5, 6, 7],
-        "steps": [10, 11, 12, 20, 21, 7, 8, 9],
-        "restore": [0, 1, 2, 3, 4, 20, 21],
-    }
-    assert buffer["t"].tolist() == expected[later]
+def test_a_dump_that_cannot_be_written_leaves_the_earlier_one(tmp_path, monkeypatch):
+    buffer = filled(tmp_path / "s", 2)
+    buffer.dumps(tmp_path / "dump")
+    buffer.extend(steps(2, 4))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("json.dumps", lambda save: 1 / 0)
+        buffer.dumps(tmp_path / "dump")
+    buffer.loads(tmp_path / "dump")
+    assert times(buffer) == [0, 1]
 
 
-def test_a_released_store_says_that_it_lacks_batch_sizes(released):
-    buffer, data = buffer_on(Storage(released / "store")), released_steps(11, 13)
-    data["agents"].batch_size = [2, 3]
-    with pytest.warns(UserWarning, match="the batch size of agents will not be stored"):
-        buffer.extend(data)
-    assert buffer.storage.store[:]["t"].tolist() == list(range(5, 13))
+def test_a_new_run_that_loads_a_dump_changes_nothing_until_it_writes_and_then_its_workers_follow(tmp_path):
+    first = buffer_on(Storage(tmp_path / "s", 10), batch_size=100)
+    first.extend(steps(0, 2))
+    first.dumps(tmp_path / "dump")
+    first.extend(steps(2, 6))
+    first.storage.store.close()
+    buffer = buffer_on(Storage(tmp_path / "s"))
+    buffer.loads(tmp_path / "dump")
+    options = {"num_workers": 1, "multiprocessing_context": "fork", "persistent_workers": True}
+    loader = torch.utils.data.DataLoader(buffer.as_dataset(num_batches=1), None, collate_fn=times, **options)
+    assert set(*loader) == {0, 1} and stored(tmp_path / "s") == list(range(6))
+    buffer.extend(steps(20, 21))
+    buffer.storage.store.flush()
+    assert set(*loader) == {0, 1, 20} and stored(tmp_path / "s") == [0, 1, 20]
+
+
+def test_another_runs_steps_are_refused(tmp_path):
+    filled(tmp_path / "s", 3).storage.store.close()
+    buffer = buffer_on(Storage(tmp_path / "s", 10))
+    for call in (
+        lambda: buffer.extend(steps(3, 4)),
+        lambda: buffer.sample(2),
+        lambda: buffer.set_("observation", torch.zeros(3, 1)),
+        lambda: buffer.dumps(tmp_path / "dump"),
+        lambda: copy.deepcopy(buffer).sample(2),
+    ):
+        with pytest.raises(replaydb.ExistsError, match=r"3 steps.*resume=True"):
+            call()
+    assert not buffer.storage.cleanup() and stored(tmp_path / "s") == [0, 1, 2]
+    buffer.empty()
+    buffer.extend(steps(7, 8))
+    assert times(buffer.sample(2)) == [7, 7]
+
+
+def test_resume_false_starts_in_a_numbered_folder(tmp_path):
+    for t in (1, 2):
+        buffer = buffer_on(Storage(tmp_path / "s", 10, resume=False))
+        buffer.extend(steps(t, t + 1))
+        buffer.storage.store.close()
+    assert [stored(tmp_path / "s" / number) for number in "12"] == [[1], [2]]
+
+
+def test_a_worker_draws_what_its_parent_adds_later(tmp_path):
+    buffer = buffer_on(Storage(tmp_path / "s", 10))
+    sender, receiver = multiprocessing.Pipe()
+    worker = multiprocessing.get_context("fork").Process(
+        target=lambda: receiver.send(times(buffer.sample(receiver.recv())))
+    )
+    worker.start()
+    buffer.extend(steps(5, 6))
+    buffer.storage.store.flush()
+    sender.send(2)
+    worker.join()
+    assert worker.exitcode == 0 and sender.recv() == [5, 5]
+
+
+def test_cleanup_deletes_the_store_but_no_save_and_no_other_file(tmp_path):
+    storage = filled(tmp_path / "plain", 3).storage
+    assert storage.cleanup() and not storage.cleanup() and not (tmp_path / "plain").exists()
+
+    storage = filled(tmp_path / "noted", 3).storage
+    (tmp_path / "noted/notes.txt").touch()
+    assert storage.cleanup() and [file.name for file in (tmp_path / "noted").iterdir()] == ["notes.txt"]
+
+    buffer = filled(tmp_path / "saved", 3)
+    buffer.dumps(tmp_path / "dump")
+    assert buffer.storage.cleanup() and stored(tmp_path / "saved") == []
+    (later := buffer_on(Storage(tmp_path / "saved"))).loads(tmp_path / "dump")
+    assert times(later) == [0, 1, 2]

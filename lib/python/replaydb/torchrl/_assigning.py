@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
-from tensordict import TensorDictBase
+from tensordict import is_tensor_collection
 from tensordict.utils import unravel_key
 
 from replaydb._arguments import to_numpy
@@ -73,7 +73,7 @@ def _as_key(key: Any) -> Key:
 
 
 def leaves_under(key: Any, value: Any) -> dict[Key, Any]:
-    if not isinstance(value, dict | TensorDictBase):
+    if not isinstance(value, dict) and not is_tensor_collection(value):
         return {_as_key(key): to_numpy(value)}
     nested = (leaves_under((*_as_key(key), *_as_key(name)), item) for name, item in value.items())
     return {leaf_key: leaf for leaves in nested for leaf_key, leaf in leaves.items()}

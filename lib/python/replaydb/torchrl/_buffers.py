@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from typing import Any
 
 import torch
 from torchrl.data import PrioritizedSampler, ReplayBuffer, RoundRobinWriter
 from torchrl.data.replay_buffers.samplers import StalenessAwareSampler
 
+from replaydb import _callers
 from replaydb.torchrl._ring import Change
 
-_ASSIGNMENTS = frozenset(("__setitem__", "set_", "set_at_", "update_"))
+_ASSIGNMENTS = ("__setitem__", "set_", "set_at_", "update_")
 
 
 def make_append(writer: Any) -> bool:
@@ -59,9 +59,4 @@ def is_assigning() -> bool:
 
     A buffer does those by editing `storage[:]` in place, and the storage sees nothing but that read.
     """
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_code.co_name in _ASSIGNMENTS and isinstance(frame.f_locals.get("self"), ReplayBuffer):
-            return True
-        frame = frame.f_back
-    return False
+    return any(isinstance(frame.f_locals.get("self"), ReplayBuffer) for frame in _callers.frames(*_ASSIGNMENTS))

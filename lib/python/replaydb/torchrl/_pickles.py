@@ -1,43 +1,105 @@
-"""What a pickle keeps of a ring. It holds no steps, so the store may have changed by the time it is loaded."""
+"""What a pickle of a `Storage` says of its store, and how that is opened again.
+
+A pickle is a save, unless it goes to a worker. Those of versions 0.1.0 and 0.2.0 name a store and no checkpoint in it.
+"""
 
 from __future__ import annotations
 
-import warnings
+import os
 import zlib
 from typing import Any
 
 import numpy as np
 
-from replaydb._store import Store
+from replaydb import _callers, _saves
+from replaydb._field import Limiter
+from replaydb.errors import NotFoundError
 from replaydb.torchrl._ring import Extent, Ring
+from replaydb.torchrl._ring_store import TRAINER, RingStore
+
+KEYS = ("worker", "ring", "save", "options", "keep_saves", "location")  # all that this module adds to a state
 
 
-def ring_state(ring: Ring) -> dict[str, Any]:
-    return {"head": ring.head, "extent": tuple(ring.extent), "added": ring.added, "checksum": _newest_checksum(ring)}
+def for_worker(source: RingStore, ring: Ring) -> dict[str, Any]:
+    return {"worker": source.state_for_worker(), "ring": (ring.head, ring.extent, ring.added)}
 
 
-def ring_from(store: Store, state: dict[str, Any], *, warn: bool) -> Ring:
-    """The ring as it was. Its next `follow` tells the buffer's sampler what has changed since."""
-    ring, extent = Ring(store), Extent(*state["extent"])
-    if warn and (ring.extent, _newest_checksum(ring)) != (extent, state["checksum"]):
-        warnings.warn(
-            f"{store.path} has changed since this buffer was pickled, and the buffer goes on from the "
-            f"{ring.extent.size} steps that are there now; a pickle holds no steps, so use dumps and loads to go back",
-            stacklevel=2,
-        )
-    ring.head, ring.extent, ring.added = state["head"], extent, state["added"]
-    return ring
+def as_save(source: RingStore, ring: Ring) -> dict[str, Any]:
+    save = source.save(_file_of_torch("save"))
+    return {"save": save | ring.state(), "options": source.options, "keep_saves": source.keep_saves}
 
 
-def ring_from_version_0_1(store: Store, ndim: int, newest_time: int | None) -> tuple[Ring, int]:
-    """Those pickles tell only where the newest step was. Also returns the cursor that their writer has."""
-    ring = Ring(store)
-    envs = (ring.envs() or 1) if ndim == 2 else 1
+def reopen(state: dict[str, Any]) -> tuple[RingStore, Ring, int | None]:
+    """Also returns the cursor that the buffer's writer will use once, if that is not the ring's."""
+    if "worker" in state:
+        ring = Ring((source := RingStore.of_worker(state["worker"])).store)
+        ring.head, ring.extent, ring.added = state["ring"]
+        return source, ring, None
+    if "store" in state:
+        return _open_version_0_1(state)
+    try:
+        return *(_open_save(state) if "save" in state else _open_version_0_2(state)), None
+    except NotFoundError as error:
+        cause = str(error).partition(" Pass ")[0]
+        raise NotFoundError(f"{cause} A pickle takes no new path: put its store, or a link to it, back.") from None
+
+
+def _open_save(state: dict[str, Any]) -> tuple[RingStore, Ring]:
+    settings = {"trainer": TRAINER, "keep_saves": state["keep_saves"]}
+    source = RingStore.from_save(state["save"], state["options"], _file_of_torch("load"), **settings)
+    return source, Ring(source.store, state["save"]["head"])
+
+
+def _file_of_torch(function: str) -> str | None:
+    """The file of the running `torch.save` or `torch.load`, which tell the objects in it nothing."""
+    for frame in _callers.frames(function):
+        if frame.f_globals["__name__"] == "torch.serialization":
+            file = frame.f_locals["f"]
+            name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
+            return os.fsdecode(name) if isinstance(name, str | os.PathLike) and os.path.isfile(name) else None
+    return None
+
+
+class _OldRingStore(RingStore):
+    def _resume_advice(self) -> str:
+        return "A pickle of version 0.2.0 cannot go back. Set buffer.storage.resume = True to go on with them."
+
+
+def _open_version_0_2(state: dict[str, Any]) -> tuple[RingStore, Ring]:
+    """The ring is as it was. Its next `follow` tells the buffer's sampler what has changed since."""
+    location, saved = state["location"], state["ring"]
+    (given_path, path), tag = location["paths"], location["tag"]
+    # An empty file told a store and its copies from others that are called the same.
+    if tag is not None and os.path.exists(os.path.join(given_path, tag)):
+        path = given_path
+    source = _open(_saves.find({"checkpoint": None, "path": path}, None, None), location["settings"])
+    ring, extent = Ring(source.store), Extent(*saved["extent"])
+    if extent.size and not ring.extent.size:
+        raise NotFoundError(f"{source.path} has been emptied since this pickle was written.")
+    source.owns_steps = (ring.extent, _newest_checksum(ring)) == (extent, saved["checksum"])
+    ring.head, ring.extent, ring.added = saved["head"], extent, saved["added"]
+    return source, ring
+
+
+def _open_version_0_1(state: dict[str, Any]) -> tuple[RingStore, Ring, int]:
+    """These pickles tell only where the newest step was."""
+    with state["store"] as store:
+        source = _open(str(store.path), {**store._settings, "shared": state["_shared"]})
+    source.owns_steps = True
+    ring, newest_time = Ring(source.store), state["last_cursor_index__context"]
+    envs = (ring.envs() or 1) if state["ndim"] == 2 else 1
     head = 0 if newest_time is None else (newest_time + 1) * envs % ring.extent.capacity
     ring.start_over(head)
     if ring.head != head:
         ring.extent = Extent(ring.extent.capacity, head, None)  # so that `follow` starts the sampler afresh
-    return ring, head // envs
+    return source, ring, head // envs
+
+
+def _open(path: str, settings: dict[str, Any]) -> RingStore:
+    if (limiter := settings.get("limiter")) is not None:
+        rate, min_size, tolerance, timeout = limiter
+        settings = {**settings, "limiter": Limiter(rate, min_size=min_size, tolerance=tolerance, timeout=timeout)}
+    return _OldRingStore(path, settings, trainer=TRAINER)
 
 
 def _newest_checksum(ring: Ring) -> int:
@@ -45,4 +107,4 @@ def _newest_checksum(ring: Ring) -> int:
     if not ring.extent.size:
         return 0
     leaves = ring.read(np.array([ring.head - 1]))
-    return zlib.crc32(b"".join(leaves[name].tobytes() for name in sorted(leaves)))
+    return zlib.crc32(b"".join(leaves[key].tobytes() for key in sorted(leaves, key=ring.layout.names.__getitem__)))

@@ -7,7 +7,7 @@ from collections.abc import Container
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase, lazy_stack
+from tensordict import TensorDict, is_tensor_collection, lazy_stack
 from torch.utils._pytree import tree_map
 
 from replaydb.errors import SchemaError
@@ -17,22 +17,23 @@ from replaydb.torchrl._keys import Key
 _PYTREE, _TENSOR = "__pytree__", "__tensor__"
 _TENSOR_KEY = "data"
 _ITEM_KEYS: dict[type, str] = {tuple: "({})", list: "[{}]"}
-_ITEM_KEY = re.compile(r"\(\d+\)|\[\d+\]")
+_INTEGER_KEY = re.compile(r"__int__(-?\d+)")
+_OWN_KEY = re.compile(rf"\(\d+\)|\[\d+\]|{_INTEGER_KEY.pattern}")
 
 
 def stacked(data: Any) -> Any:
     """TorchRL takes a list for several steps, and any other pytree for one whose tensors have a row for each."""
     if not isinstance(data, list):
         return data
-    if all(isinstance(step, TensorDictBase) for step in data):
+    if all(is_tensor_collection(step) for step in data):
         return lazy_stack(data)
     for step in data:
         _entries(step)
     return tree_map(lambda *leaves: torch.stack(leaves), *data)
 
 
-def to_tensordict(tree: Any, batch_axes: int) -> TensorDictBase:
-    if isinstance(tree, TensorDictBase):
+def to_tensordict(tree: Any, batch_axes: int) -> Any:
+    if is_tensor_collection(tree):
         return tree
     entries = {_TENSOR_KEY: tree, _TENSOR: {}} if isinstance(tree, torch.Tensor) else {**_entries(tree), _PYTREE: {}}
     data = TensorDict(entries)
@@ -48,15 +49,17 @@ def is_pytree(empty_entries: Container[Key]) -> bool:
 
 
 def from_tensordict(data: Any) -> Any:
-    if not isinstance(data, TensorDictBase):
+    if not isinstance(data, TensorDict):
         return data
-    keys = [key for key in data.keys() if key != _PYTREE]  # noqa: SIM118 (a TensorDict iterates over its first axis)
+    keys = [str(key) for key in data.keys() if key != _PYTREE]  # noqa: SIM118 (a TensorDict iterates over its rows)
     if _TENSOR in keys:
         return data[_TENSOR_KEY]
     for kind, pattern in _ITEM_KEYS.items():
         if pattern.format(0) in keys:
             return kind(from_tensordict(data[pattern.format(index)]) for index in range(len(keys)))
-    return {key: from_tensordict(data[key]) for key in keys}
+    return {
+        int(match[1]) if (match := _INTEGER_KEY.fullmatch(key)) else key: from_tensordict(data[key]) for key in keys
+    }
 
 
 def _entries(tree: Any) -> Any:
@@ -64,9 +67,13 @@ def _entries(tree: Any) -> Any:
         return tree
     if type(tree) in _ITEM_KEYS and tree:
         return {_ITEM_KEYS[type(tree)].format(index): _entries(item) for index, item in enumerate(tree)}
-    if isinstance(tree, dict) and all(isinstance(key, str) and not _ITEM_KEY.fullmatch(key) for key in tree):
-        return {key: _entries(item) for key, item in tree.items()}
+    if isinstance(tree, dict) and all(map(_can_be_key, tree)):
+        return {key if isinstance(key, str) else f"__int__{key}": _entries(item) for key, item in tree.items()}
     raise TypeError(
-        "this storage holds TensorDicts, tensors, and plain tuples, lists and dicts of tensors with names as keys, "
-        f"got {tree!r:.80}; convert it to one of those"
+        "this storage holds TensorDicts, tensorclasses, tensors, and plain tuples, lists and dicts of tensors with "
+        f"names or integers as keys, got {tree!r:.80}; convert it to one of those"
     )
+
+
+def _can_be_key(key: Any) -> bool:
+    return type(key) is int or (isinstance(key, str) and not _OWN_KEY.fullmatch(key))

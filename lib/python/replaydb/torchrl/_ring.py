@@ -9,19 +9,18 @@ from __future__ import annotations
 
 import math
 import sys
-import warnings
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from replaydb._names import split_name
+from replaydb._field import Field
 from replaydb._store import Store
 from replaydb.errors import SchemaError
 from replaydb.torchrl._index import Slots
-from replaydb.torchrl._keys import END_FLAGS, LANE, Key, to_batch_size_field, to_batch_size_key, to_key
-from replaydb.torchrl._tensordicts import BatchSizes, Leaves
+from replaydb.torchrl._keys import END_FLAGS, LANE, Key, to_key
+from replaydb.torchrl._layout import Layout
+from replaydb.torchrl._tensordicts import Leaves, Structure
 
 # Samplers read a whole column of flags or trajectory ids for every batch, so those stay in RAM.
 _CACHED_STEP_BYTES = 8
@@ -49,26 +48,14 @@ class Ring:
     extent: Extent
     added: int
     _envs: int | None
-    _columns: dict[str, NDArray[Any]]
-    _update_marks: dict[str, int]  # of each column, when it was read
+    _columns: dict[Key, NDArray[Any]]
+    _update_marks: dict[Key, int]  # of each column, when it was read
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, head: int = 0) -> None:
         self.store = store
-        self._names: dict[str, tuple[str, ...]] = {}
-        self._batch_sizes: BatchSizes = {}
+        self.layout = Layout({})
         self._update_marks = {}
-        self.start_over(0)
-
-    @property
-    def names(self) -> Mapping[str, tuple[str, ...]]:
-        """The name of each field that holds a tensor, and its parts."""
-        self._learn_fields()
-        return self._names
-
-    @property
-    def batch_sizes(self) -> BatchSizes:
-        self._learn_fields()
-        return self._batch_sizes
+        self.start_over(head)
 
     def envs(self) -> int | None:
         """How many envs wrote side by side, if any step is stored."""
@@ -87,18 +74,25 @@ class Ring:
         self._envs = None
         self._columns = {}
         self._measure()
+        self._learn_fields()
         self._move_head(head)
+
+    def state(self) -> dict[str, int]:
+        """What a save needs beside its checkpoint."""
+        return {"head": self.head, "max_size": self.extent.capacity}
 
     def is_current(self) -> bool:
         return self._look() == self.extent
 
     def follow(self) -> Change | None:
         """Takes in what was done to the store other than by `append`."""
+        self._learn_fields()
         if self.is_current():
             return None
         before, added_before = self.extent, self.added
         self._columns = {}
         self._measure()
+        self._learn_fields()  # again, for the steps that have just been counted
         capacity, size, _ = self.extent
         count = self.added - added_before
         # Processes that write in turns agree on the head, because each moves it by the same counts.
@@ -112,33 +106,40 @@ class Ring:
             self._envs = None
         return Change((self.head + np.arange(-min(count, size) if appended else -size, 0)) % capacity, appended)
 
-    def read(self, slots: Slots, names: list[str] | None = None) -> Leaves:
-        batch = self.store.read(self._positions(slots), fields=names)
-        return {name: _find(batch, self.names[name]) for name in names or self.names}
+    def read(self, slots: Slots) -> Leaves:
+        batch = self.store.read(self._positions(slots))
+        return {key: self.layout.leaf(batch, key) for key in self.layout.names}
 
-    def column(self, name: str, slots: Slots) -> NDArray[Any]:
+    def column(self, key: Key, slots: Slots) -> NDArray[Any]:
+        name = self.layout.names[key]
         mark = self.store._core.update_mark(name)
-        if (column := self._columns.get(name)) is None or mark != self._update_marks[name]:
-            self._update_marks[name] = mark
-            field = self.store.fields[name]
-            shape: Any = field.shape
+        if (column := self._columns.get(key)) is None or mark != self._update_marks[key]:
+            self._update_marks[key] = mark
+            field = self.layout.fields[name]
             lossy = field.store_as or field.jpeg
-            if None in shape or math.prod(shape) * field.dtype.itemsize > _CACHED_STEP_BYTES or lossy:
-                return self.read(slots, [name])[name]
-            stored = self.read(np.arange(self.extent.size), [name])[name]
-            column = self._columns[name] = np.zeros((self.extent.capacity, *shape), field.dtype)
+            if None in field.shape or math.prod(field.shape) * field.dtype.itemsize > _CACHED_STEP_BYTES or lossy:
+                return self._read_entry(key, slots)
+            stored = self._read_entry(key, np.arange(self.extent.size))
+            column = self._columns[key] = np.zeros((self.extent.capacity, *field.shape), field.dtype)
             column[: len(stored)] = stored
         return column.take(slots, axis=0)
 
-    def append(self, leaves: Leaves, batch_sizes: BatchSizes, envs: int | None, shared: bool) -> None:
+    def append(self, rows: Leaves, structure: Structure, envs: int | None, shared: bool) -> None:
         """The leaves have a row for each slot from the head on."""
-        steps = self._as_steps(leaves, batch_sizes)
-        count = len(next(iter(leaves.values())))
+        if not rows:
+            raise SchemaError(f"{self.store.path}: the steps hold no tensor")
+        if self.layout.fields and (late := self.layout.late_fields(rows, structure, 1)):
+            self.layout.check_fit(rows)
+            self.add_fields(late)
+        count = len(next(iter(rows.values())))
+        steps = (self.layout if self.layout.fields else Layout.of_first_steps(rows, structure)).as_steps(rows, count)
         if envs is None:
             self.store.extend(steps)
         else:
             streams = np.arange(count, dtype=np.int32) % envs
             self.store.add_batch({**steps, LANE: np.stack([streams, np.full_like(streams, envs)], 1)}, streams=streams)
+        if not self.layout.fields:
+            self._learn_fields()
         if shared:
             self.store.flush()  # the next writer's steps must arrive after these
         capacity, size, _ = self.extent
@@ -146,67 +147,52 @@ class Ring:
         if extent[:2] != (capacity, min(size + count, capacity)) or (shared and self._added() != self.added + count):
             return  # something else has happened too, which is for `follow`
         newest = np.arange(max(0, count - capacity), count)
-        self._columns = {name: column for name, column in self._columns.items() if name in leaves}
-        for name, column in self._columns.items():
-            column[(self.head + newest) % capacity] = leaves[name][newest]
+        self._columns = {key: column for key, column in self._columns.items() if key in rows}
+        for key, column in self._columns.items():
+            column[(self.head + newest) % capacity] = rows[key][newest]
         self.extent, self.added = extent, self.added + count
         self._move_head(self.head + count)
 
-    def assign(self, slots: Slots, values: Mapping[Key, NDArray[Any]]) -> None:
-        """Writes only the entries that differ, since an updated value takes room beside the one that was added."""
-        names = {to_key(name): name for name in self.names}
-        if unknown := [key for key in values if key not in names]:
-            raise KeyError(f"{self.store.path} has no entry {unknown[0]}: its first steps fixed the keys")
-        stored = self.store.read(self._positions(slots), fields=[names[key] for key in values])
-        changed: dict[str, Any] = {}
-        for key, value in values.items():
-            old = _find(stored, parts := self.names[names[key]])
-            try:
-                new = np.broadcast_to(value, old.shape)
-            except ValueError:
-                raise SchemaError(f"key {key}: expected the shape {old.shape}, got {value.shape}") from None
+    def add_fields(self, late: dict[str, Field]) -> None:
+        """The steps that lack a late field read as zeros."""
+        for name, field in late.items():
+            self.store.add_field(name, field)
+        self._learn_fields()
+
+    def assign(self, slots: Slots, values: Leaves, late: dict[str, Field]) -> None:
+        """Writes only the entries that differ, since an updated value takes room beside the one that was added.
+
+        `late` has the fields for the keys that are new. They are added once the other keys have been checked.
+        """
+        layout = self.layout
+        changed = {key: value for key, value in values.items() if key not in layout.names}
+        stored = self.store.read(self._positions(slots), fields=[layout.names[key] for key in values.keys() - changed])
+        for name, field in late.items():
+            if (key := to_key(name)) in changed:
+                changed[key] = _broadcast(key, changed[key], slots.shape + tuple(field.shape))  # type: ignore[arg-type]
+        for key in values.keys() - changed:
+            old = layout.leaf(stored, key)
+            new = _broadcast(key, values[key], old.shape)
             if np.array_equal(new, old, equal_nan=old.dtype.kind in "fc"):
                 continue
-            if parts[0] in END_FLAGS:
+            if layout.paths[layout.names[key]][0] in END_FLAGS:
                 raise SchemaError(f"key {key}: end flags cannot be changed; assign steps with the stored flags")
-            _place(changed, parts, new)
+            changed[key] = new
+        self.add_fields(late)
         if changed:
-            self.store.update(stored.ids, changed)
+            self.store.update(stored.ids, self.layout.as_values(changed))
 
-    def warn_of_left_out(self, names: list[str]) -> None:
-        warnings.warn(
-            f"{self.store.path}: {', '.join(names)} will not be stored, because the store's first steps fixed what it "
-            "holds",
-            stacklevel=3,
-        )
+    def _read_entry(self, key: Key, slots: Slots) -> NDArray[Any]:
+        return self.layout.leaf(self.store.read(self._positions(slots), fields=[self.layout.names[key]]), key)
 
     def _positions(self, slots: Slots) -> Slots:
         capacity, size, _ = self.extent
         return (slots - self.head + size) % capacity
 
-    def _as_steps(self, leaves: Leaves, batch_sizes: BatchSizes) -> dict[str, Any]:
-        if self.names:
-            extra = sorted(leaves.keys() - self.names.keys())
-            differing = (key for key, size in batch_sizes.items() if size != self.batch_sizes.get(key, ()))
-            if extra := [*extra, *(f"the batch size of {'.'.join(key) or 'a step'}" for key in differing)]:
-                self.warn_of_left_out(extra)
-            leaves, batch_sizes = {name: leaves[name] for name in leaves if name in self.names}, self.batch_sizes
-        if not leaves:
-            raise SchemaError(f"{self.store.path}: the steps have none of the fields {', '.join(self.names)}")
-        count = len(next(iter(leaves.values())))
-        steps: dict[str, Any] = {}
-        for name, leaf in leaves.items():
-            _place(steps, self.names.get(name) or split_name(name), leaf)
-        for key, size in batch_sizes.items():
-            _place(steps, split_name(to_batch_size_field(key)), np.empty((count, 0, *size), bool))
-        return steps
-
     def _learn_fields(self) -> None:
-        if not self._names:
-            fields: dict[str, Any] = self.store.fields
-            sized = {name: key for name in fields if (key := to_batch_size_key(name)) is not None}
-            self._batch_sizes = {key: fields[name].shape[1:] for name, key in sized.items()}
-            self._names = {name: split_name(name) for name in fields if name != LANE and name not in sized}
+        """Another process may have added a late field, and a restore may have removed one."""
+        if [field.name for field in self.store._core.fields()] != list(self.layout.fields):
+            self.layout, self._columns = Layout(self.store.fields), {}
 
     def _move_head(self, slot: int) -> None:
         capacity, size, _ = self.extent
@@ -233,13 +219,8 @@ class Ring:
         return int(ids[0]) if ids.size else None
 
 
-def _find(tree: Any, parts: tuple[str, ...]) -> Any:
-    for part in parts:
-        tree = tree[part]
-    return tree
-
-
-def _place(tree: dict[str, Any], parts: tuple[str, ...], leaf: Any) -> None:
-    for part in parts[:-1]:
-        tree = tree.setdefault(part, {})
-    tree[parts[-1]] = leaf
+def _broadcast(key: Key, value: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    try:
+        return np.broadcast_to(value, shape)
+    except ValueError:
+        raise SchemaError(f"key {key}: expected the shape {shape}, got {value.shape}") from None

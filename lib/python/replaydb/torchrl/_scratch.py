@@ -12,9 +12,10 @@ import os
 import pathlib
 import shutil
 import uuid
+import warnings
 import weakref
 
-from replaydb._store import Store
+from replaydb import _core
 
 _MARK = ".temporary"
 
@@ -25,15 +26,21 @@ class Scratch:
     def __init__(self, home: pathlib.Path) -> None:
         remove_abandoned(home)
         self.path = home / f"copy-{uuid.uuid4().hex[:12]}"
-        self.stores: list[Store] = []  # to be closed first
+        self.handles: list[_core.Store] = []  # to be closed first; a Python Store would keep its owner alive
+        self._warned = False
         self._mark = self.path.with_suffix(_MARK)
         lock = os.open(self._mark, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
-        self.release = weakref.finalize(self, _release, self._mark, lock, self.stores, os.getpid())
+        self.release = weakref.finalize(self, _release, self._mark, lock, self.handles, os.getpid())
         fcntl.flock(lock, fcntl.LOCK_EX)
 
-    @property
-    def kept(self) -> bool:
-        return not self._mark.exists()
+    def warn_once(self) -> None:
+        """For when a deep copy is written."""
+        if not self._warned and self._mark.exists():
+            warnings.warn(
+                f"this buffer is a deep copy: its steps go to {self.path}, which is deleted with it unless you save it",
+                stacklevel=2,
+            )
+        self._warned = True
 
     def keep(self) -> None:
         self._mark.unlink(missing_ok=True)
@@ -56,11 +63,11 @@ def sync(path: pathlib.Path) -> None:
         os.close(descriptor)
 
 
-def _release(mark: pathlib.Path, lock: int, stores: list[Store], owner: int) -> None:
+def _release(mark: pathlib.Path, lock: int, handles: list[_core.Store], owner: int) -> None:
     try:
         if os.getpid() == owner and mark.exists():
-            for store in stores:
-                store.close()
+            for handle in handles:
+                handle.close(True)
             _remove(mark)
     finally:
         os.close(lock)

@@ -7,42 +7,31 @@ import copy
 import functools
 import os
 import threading
-import warnings
 from collections.abc import Iterator
 from multiprocessing.context import get_spawning_popen
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
 import torch
 from tensordict import TensorDictBase
-from torchrl.data import TensorStorage, TensorStorageCheckpointer
+from torchrl.data import TensorStorage
 
-from replaydb import _arguments, _store
 from replaydb._arguments import Amount, Path, to_numpy
+from replaydb._field import Field
 from replaydb._store import Store
 from replaydb.errors import BusyError, EmptyError, SchemaError
-from replaydb.torchrl import _buffers, _pickles, _pytrees, _saves, _scratch, _tensordicts
+from replaydb.torchrl import _buffers, _pickles, _pytrees, _scratch, _stock, _tensordicts
 from replaydb.torchrl._assigning import Assigner, leaves_under
 from replaydb.torchrl._index import Slots, select
-from replaydb.torchrl._keys import Key, is_key, to_key
-from replaydb.torchrl._location import Location
+from replaydb.torchrl._keys import Key, is_key
 from replaydb.torchrl._ring import Change, Ring
+from replaydb.torchrl._ring_store import TRAINER, RingStore, read_dump
+from replaydb.torchrl._tensordicts import Leaves
 
 # What `_bind` sets, and so what pickles and copies leave out.
-_BOUND = ("store", "_location", "_ring", "_locks", "_holding_still")
-_NO_DATA = ("index", "priority_weight")  # a buffer adds these to what it samples
-_STOCK_KEYWORDS = (
-    "auto_cleanup", "cleanup_memmap", "compilable", "consolidated", "existsok", "scratch_dir", "shared_init",
-)  # fmt: skip
-
-
-def _without_stock_keywords(options: dict[str, Any]) -> dict[str, Any]:
-    """Most say how TorchRL's own storages hold their tensors, which makes no difference here."""
-    for name in ("scratch_dir", "auto_cleanup"):
-        if options.get(name):
-            warnings.warn(f"{name} has no effect: the steps are kept in `path`, and stay there", stacklevel=3)
-    shared = {"shared": True} if options.get("shared_init") else {}
-    return {name: value for name, value in options.items() if name not in _STOCK_KEYWORDS} | shared
+_BOUND = ("store", "_source", "_ring", "_locks", "_holding_still")
+_NO_DATA = ("index", "index_generation", "priority_weight")  # a buffer adds these to what it samples
 
 
 def _derived(getter: Any) -> Any:
@@ -53,17 +42,28 @@ def _derived(getter: Any) -> Any:
 class Storage(TensorStorage):  # type: ignore[misc]
     """Takes the place of `LazyTensorStorage(max_size)` or `LazyMemmapStorage(max_size)`.
 
-    Opens or resumes the store at `path` with `options`, as `replaydb.open` does, and takes those storages' keywords
-    too. With `ndim=2`, each env of a batch has its own stream. Pass `shared=True` if collector processes write.
+    Opens the store at `path` with `options`, as `replaydb.open` does, and takes those storages' keywords too. Steps
+    that this run neither added nor loaded raise ExistsError, unless `resume` says whether to go on with them. With
+    `keep_saves`, only that many saves stay loadable. With `ndim=2`, each env of a batch has its own stream. Pass
+    `shared=True` if collector processes write.
     """
 
     supports_conditional_update = False
     store: Store
     _takes_device_of_data = False
+    _found_steps = False  # whether the store had steps when the storage was made
     _stale_cursor: int | None = None  # where the writer in a pickle of version 0.1 believes the head to be
 
     def __init__(
-        self, path: Path, max_size: Amount | None = None, *, ndim: int = 1, device: Any = "cpu", **options: Any
+        self,
+        path: Path,
+        max_size: Amount | None = None,
+        *,
+        ndim: int = 1,
+        device: Any = "cpu",
+        resume: bool | None = None,
+        keep_saves: int | None = None,
+        **options: Any,
     ) -> None:
         if ndim not in (1, 2):
             raise ValueError(f"ndim must be 1, or 2 for a batch of envs, got {ndim!r}")
@@ -71,17 +71,14 @@ class Storage(TensorStorage):  # type: ignore[misc]
             raise TypeError(f"TorchRL's ring has a fixed number of slots: give max_size instead of {limits[0]}")
         self._takes_device_of_data = device == "auto"
         device = torch.device("cpu" if device == "auto" else device)
-        options = _without_stock_keywords(options)
-        store = _store.open(path, capacity=max_size, **options)
-        if store.capacity is None:
-            store.close()
-            raise SchemaError(f"{path}: TorchRL's ring needs a capacity, and this store has none; set one with resize")
-        self._bind(Location(store, os.fsdecode(_arguments.path(path))), Ring(store))
-        if not self._location.read_only:
-            _scratch.remove_abandoned(store.path)
-        super().__init__(None, store.capacity, device=device, ndim=ndim)
+        options = {**_stock.without_keywords(options), "capacity": max_size}
+        source = RingStore(path, options, trainer=TRAINER, resume=resume, keep_saves=keep_saves)
+        self._bind(source, Ring(source.store))
+        if not source.read_only:
+            _scratch.remove_abandoned(self.store.path)
+        super().__init__(None, self.store.capacity, device=device, ndim=ndim)
         self.initialized = True  # or collectors would allocate it by writing made-up steps and emptying it
-        self._shared = bool(options.get("shared"))
+        self._found_steps = len(self) > 0
         self._process = os.getpid()
 
     def __len__(self) -> int:
@@ -97,22 +94,25 @@ class Storage(TensorStorage):  # type: ignore[misc]
             raise AttributeError(f"max_size is the store's capacity: call storage.store.resize({value})")
 
     @property
+    def resume(self) -> bool | None:
+        """Set it to True to go on with the steps that were found."""
+        return self._source.resume
+
+    @resume.setter
+    def resume(self, value: bool) -> None:
+        if value is not True:
+            raise ValueError("resume can only be set to True; pass other values to a new Storage")
+        self._source.resume = True
+
+    @property
     def checkpointer(self) -> Any:
         return self._checkpointer
 
     @checkpointer.setter
     def checkpointer(self, value: Any) -> None:
-        if value is not None and (
-            type(value) is not TensorStorageCheckpointer or value._save_hooks or value._load_hooks
-        ):
-            self._warn_of_save_format(f"checkpointer={type(value).__name__}")
-        self._checkpointer = TensorStorageCheckpointer()
+        _stock.check_checkpointer(value)
 
-    def register_save_hook(self, hook: Any) -> None:
-        self._warn_of_save_format("register_save_hook")
-
-    def register_load_hook(self, hook: Any) -> None:
-        self._warn_of_save_format("register_load_hook")
+    _checkpointer = _derived(lambda self: _stock.Checkpointer())
 
     def attach(self, buffer: Any) -> None:
         self._follow()
@@ -129,23 +129,23 @@ class Storage(TensorStorage):  # type: ignore[misc]
         parts = (slice(None),) if is_key(index) else index if isinstance(index, tuple) else (index,)
         lazy = all(isinstance(part, slice) for part in parts)
         with self._still() as ring:
-            slots = self._stored_slots(parts)
+            # To a worker, the steps that its parent has added since would look like another run's.
+            if not lazy and (self._found_steps or os.getpid() == self._process):
+                self._source.for_drawing()
+            slots, structure = self._stored_slots(parts), ring.layout.structure
             shape = torch.Size(slots.shape)
             if lazy and not is_key(index) and _buffers.is_assigning():
-                return Assigner(slots, () in ring.batch_sizes, self._set_entries, self._set_items)
+                return Assigner(slots, () in structure.batch_sizes, self._set_entries, self._set_items)
             if lazy:
-                readers = {to_key(name): functools.partial(self._column, name, slots) for name in ring.names}
-                data = _tensordicts.put_together_lazily(readers, ring.batch_sizes, shape, self.device)
+                readers = {key: functools.partial(self._column, key, slots) for key in ring.layout.names}
+                data = _tensordicts.put_together_lazily(readers, structure, shape, self.device)
             else:
-                leaves = {to_key(name): leaf for name, leaf in ring.read(slots).items()}
-                data = _tensordicts.put_together(leaves, ring.batch_sizes, shape, self.device)
+                data = _tensordicts.put_together(ring.read(slots), structure, shape, self.device)
             data = data[index] if is_key(index) else data
-            return _pytrees.from_tensordict(data) if _pytrees.is_pytree(ring.batch_sizes) else data
+            return _pytrees.from_tensordict(data) if _pytrees.is_pytree(structure.batch_sizes) else data
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         """Steps that go to the head of the ring are appended, and those for other stored slots replace their values."""
-        if os.getpid() != self._process and not self._shared:
-            raise BusyError(f"{self.store.path}: to write from other processes, make the storage with shared=True")
         # Of buffers that did not come through `attach`.
         strays = [_buffers.make_append(getattr(buffer, "_writer", None)) for buffer in self._attached_entities]
         with self._still() as ring:
@@ -166,23 +166,25 @@ class Storage(TensorStorage):  # type: ignore[misc]
                 self._replace_and_append(times, data, ring.extent.size // self._envs)
 
     def dumps(self, path: Path) -> None:
-        """Makes a checkpoint and writes its name under `path`. Dumping there again drops that checkpoint."""
+        """Makes a checkpoint and writes its name under `path`. Dumping there again releases that checkpoint."""
         with self._still() as ring:
-            _saves.dump(self._location, ring.head, path)
+            self._source.dump(path, ring.state())
 
     def loads(self, path: Path) -> None:
-        self.load_state_dict(_saves.read(path))
+        self._load(*read_dump(path))
 
     def state_dict(self) -> dict[str, Any]:
-        """Refers to an unnamed checkpoint, so the newest two can be loaded."""
+        """Makes a checkpoint, and returns its name with a few other plain values."""
         with self._still() as ring:
-            return _saves.save(self._location, ring.head)
+            return self._source.save() | ring.state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """A save from another store is copied in, and that store is only read."""
-        with self._still() as ring:
-            ring.start_over(_saves.restore(self._location, state_dict))
-            self._changed()
+        self._load(state_dict, None)
+
+    def cleanup(self) -> bool:
+        """Deletes this run's steps and closes the store, whose files go too unless it holds saves."""
+        return self._source.delete()
 
     def flatten(self) -> Storage:
         if self.ndim > 1:
@@ -200,34 +202,39 @@ class Storage(TensorStorage):  # type: ignore[misc]
     def __deepcopy__(self, memo: dict[int, Any]) -> Storage:
         """Has a store of its own, which goes with it."""
         with self._still() as ring:
-            state, ring_state, location = self._unbound_state(), _pickles.ring_state(ring), self._location.copy()
+            state, head, source = self._unbound_state(), ring.head, self._source.copy()
         duplicate = memo[id(self)] = object.__new__(type(self))
-        duplicate._bind(location, _pickles.ring_from(location.store, ring_state, warn=False))
+        duplicate._bind(source, Ring(source.store, head))
         TensorStorage.__setstate__(duplicate, {**copy.deepcopy(state, memo), "_process": os.getpid()})
         return duplicate
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Refers to the store, and holds no steps."""
+    def __getstate__(self, *, for_worker: bool = False) -> dict[str, Any]:
+        refer = _pickles.for_worker if for_worker or get_spawning_popen() is not None else _pickles.as_save
         with self._still() as ring:
-            state = {**self._unbound_state(), "ring": _pickles.ring_state(ring)}
-            if get_spawning_popen() is not None:
-                return {**state, "store": self.store}
-            # Not a worker's, so it belongs to whoever loads it.
-            return {**state, "location": self._location.to_reference(), "_process": None}
+            return self._unbound_state() | refer(self._source, ring)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        saved = "location" in state
-        location = (
-            Location.from_reference(state["location"]) if saved else Location(state["store"], str(state["store"].path))
-        )
-        if "ring" in state:
-            ring = _pickles.ring_from(location.store, state["ring"], warn=saved)
-        else:
-            newest_time = state["last_cursor_index__context"]
-            ring, self._stale_cursor = _pickles.ring_from_version_0_1(location.store, state["ndim"], newest_time)
-        rest = {name: value for name, value in state.items() if name not in ("location", "ring", *_BOUND)}
-        super().__setstate__({**rest, "_process": state["_process"] or os.getpid()})
-        self._bind(location, ring)
+        source, ring, stale_cursor = _pickles.reopen(state)
+        super().__setstate__({name: value for name, value in state.items() if name not in (*_pickles.KEYS, *_BOUND)})
+        self._bind(source, ring)
+        if "worker" not in state:
+            self._process, self._stale_cursor = os.getpid(), stale_cursor
+
+    def _load(self, save: dict[str, Any], file: Path | None) -> None:
+        if "checkpoint" not in save:
+            raise ValueError(
+                f"expected the state of a replaydb storage, got one with the keys {sorted(save)}; load it into the "
+                "kind of storage that saved it, and extend this buffer from that one"
+            )
+        with self._still() as ring:
+            if save["max_size"] != ring.extent.capacity:
+                raise SchemaError(
+                    f"this save has max_size {save['max_size']}, not {ring.extent.capacity}: "
+                    f"call storage.store.resize({save['max_size']}) first"
+                )
+            self._source.go_back(save, file)
+            ring.start_over(save["head"])
+            self._changed()
 
     # The private part of TorchRL's interface.
 
@@ -267,8 +274,8 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     # The ring, kept in step with the store.
 
-    def _bind(self, location: Location, ring: Ring) -> None:
-        self.store, self._location, self._ring = location.store, location, ring
+    def _bind(self, source: RingStore, ring: Ring) -> None:
+        self.store, self._source, self._ring = source.store, source, ring
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork may inherit one that is held
         self._holding_still: int | None = None
 
@@ -283,17 +290,34 @@ class Storage(TensorStorage):  # type: ignore[misc]
         with self._locks.get(process) or self._locks.setdefault(process, threading.RLock()):
             outer, self._holding_still = self._holding_still, process
             try:
-                if outer != process and (change := self._ring.follow()) is not None:
-                    self._changed(change)
+                if outer != process:
+                    self._source.follow_restore()
+                    if (change := self._ring.follow()) is not None:
+                        self._changed(change)
                 yield self._ring
             finally:
                 self._holding_still = outer
 
     def _follow(self) -> Ring:
-        if self._holding_still == os.getpid() or self._ring.is_current():
+        if self._holding_still == os.getpid() or (self._source.loaded is None and self._ring.is_current()):
             return self._ring
         with self._still() as ring:
             return ring
+
+    def _before_write(self) -> None:
+        """Restores a loaded save, or refuses."""
+        source = self._source
+        if os.getpid() != self._process and not source.shared:
+            raise BusyError(f"{self.store.path}: to write from other processes, make the storage with shared=True")
+        if source.loaded is not None and source.shared and not source.read_only:
+            raise BusyError(
+                f"{self.store.path}: writing to this unpickled buffer would drop what other processes have added. Call "
+                "buffer.load_state_dict(buffer.state_dict()) to drop it, or make a Storage with resume=True to keep it"
+            )
+        source.for_writing()
+        source.follow_restore()
+        if source.scratch is not None:
+            source.scratch.warn_once()
 
     def _changed(self, unannounced: Change | None = None) -> None:
         self._bump_mutation_revision()
@@ -316,9 +340,9 @@ class Storage(TensorStorage):  # type: ignore[misc]
     def _cursor(self) -> int:
         return self._ring.head // self._envs
 
-    def _column(self, name: str, slots: Slots) -> torch.Tensor:
+    def _column(self, key: Key, slots: Slots) -> Any:
         with self._still() as ring:
-            return torch.from_numpy(ring.column(name, slots)).to(self.device)
+            return ring.column(key, slots)
 
     def _stored_slots(self, index: tuple[Any, ...]) -> Slots:
         if not (size := self._ring.extent.size):
@@ -336,8 +360,9 @@ class Storage(TensorStorage):  # type: ignore[misc]
         unannounced = None
         if times.flat[0] != self._cursor:  # so the writer will name the wrong slots to the sampler
             unannounced = Change((ring.head + np.arange(times.size * envs)) % ring.extent.capacity, appended=True)
-        self._location.warn_if_temporary()
-        ring.append(*_tensordicts.to_rows(steps, self.ndim), envs if self.ndim == 2 else None, self._shared)
+        rows, structure = _tensordicts.to_rows(steps, self.ndim)
+        self._before_write()
+        ring.append(rows, structure, envs if self.ndim == 2 else None, self._source.shared)
         if self._takes_device_of_data:
             self.device = steps.device or next(iter(steps.values(include_nested=True, leaves_only=True))).device
         self._stale_cursor, self._takes_device_of_data = None, False
@@ -364,17 +389,22 @@ class Storage(TensorStorage):  # type: ignore[misc]
         """Steps are broadcast, so one may stand for all."""
         data = torch.as_tensor(data) if isinstance(data, int | float) else data
         data = _pytrees.to_tensordict(_pytrees.stacked(data) if slots.ndim else data, 0)
-        stored = set(map(to_key, self._ring.names))
-        leaves, _ = _tensordicts.take_apart(data, data.ndim)
-        self._set_entries(slots, {key: leaf for key, leaf in leaves.items() if key in stored} or leaves)
-        if extra := sorted(".".join(key) for key in leaves.keys() - stored if key[0] not in _NO_DATA):
-            self._ring.warn_of_left_out(extra)
+        layout = self._ring.layout
+        batch_axes = max(0, data.ndim - len(layout.structure.batch_sizes.get((), ())))
+        leaves, structure = _tensordicts.take_apart(data, batch_axes)
+        leaves = {key: leaf for key, leaf in leaves.items() if key in layout.names or key[0] not in _NO_DATA}
+        self._assign(slots, leaves, layout.late_fields(leaves, structure, batch_axes))
 
-    def _set_entries(self, slots: Slots, values: dict[Key, Any]) -> None:
+    def _set_entries(self, slots: Slots, values: Leaves) -> None:
+        if unknown := [key for key in values if key not in self._ring.layout.names]:
+            raise KeyError(f"{self.store.path} has no entry {unknown[0]}; to add a key, assign steps that have it")
+        self._assign(slots, values, {})
+
+    def _assign(self, slots: Slots, values: Leaves, late: dict[str, Field]) -> None:
         with self._still() as ring:
-            self._location.warn_if_temporary()
-            ring.assign(slots, values)
-            if self._shared:
+            self._before_write()
+            ring.assign(slots, values, late)
+            if self._source.shared:
                 self.store.flush()
             self._changed()
 
@@ -389,7 +419,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
                 f"expected {times.size} steps with {self.ndim} batch axes, got batch size {list(data.shape)}: "
                 "reshape them, or make the storage with the ndim that they have"
             )
-        if len(self) and (size := self._ring.batch_sizes.get((), ())) != data.shape[self.ndim :]:
+        if len(self) and (size := self._ring.layout.structure.batch_sizes.get((), ())) != data.shape[self.ndim :]:
             raise SchemaError(
                 f"{self.store.path} holds items of batch size {list(size)}, got {list(data.shape[self.ndim :])}: "
                 "reshape them, or make a storage with ndim=2 for [envs, time]"
@@ -401,9 +431,10 @@ class Storage(TensorStorage):  # type: ignore[misc]
             raise SchemaError(f"max_size must be a multiple of the {envs} envs, got {self.max_size}")
         return data, envs
 
-    def _warn_of_save_format(self, what: str) -> None:
-        warnings.warn(
-            f"{what} has no effect: a dump of this storage is a checkpoint in its store, and holds no steps to "
-            "convert; leave it out",
-            stacklevel=3,
-        )
+
+def _reduce_for_worker(storage: Storage) -> tuple[Any, ...]:
+    """What goes through a queue, a pipe or a pool is a worker's too, and no save."""
+    return object.__new__, (Storage,), storage.__getstate__(for_worker=True)
+
+
+ForkingPickler.register(Storage, _reduce_for_worker)

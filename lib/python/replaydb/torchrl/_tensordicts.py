@@ -2,83 +2,119 @@
 
 from __future__ import annotations
 
-import warnings
+import functools
+import sys
 from collections import UserDict
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
-from tensordict import TensorDict, TensorDictBase, is_tensor_collection
+from tensordict import TensorDict, TensorDictBase, is_tensor_collection, is_tensorclass
 from tensordict.utils import is_non_tensor
 
 from replaydb._arguments import to_numpy
 from replaydb.errors import SchemaError
-from replaydb.torchrl._keys import Key, to_field
+from replaydb.torchrl._keys import Key
 
-Leaves = dict[str, NDArray[Any]]  # by field name, with the batch axes made one
-# For one step, the batch size of each nested TensorDict that is empty or has more axes than its parent. A step that is
-# a whole trajectory has its own under the key ().
-BatchSizes = dict[Key, tuple[int, ...]]
-Reader = Callable[[], torch.Tensor]
+Leaves = dict[Key, NDArray[Any]]
+Reader = Callable[[], NDArray[Any]]
+
+_classes: dict[str, Any] = {}  # the tensorclasses that this process has stored, local ones included
 
 
-def take_apart(data: TensorDictBase, batch_axes: int) -> tuple[dict[Key, NDArray[Any]], BatchSizes]:
+class Structure(NamedTuple):
+    """What the arrays of one item do not tell. The item itself has the key ()."""
+
+    batch_sizes: dict[Key, tuple[int, ...]]  # of each TensorDict that is empty or has more axes than its parent
+    dtypes: dict[Key, torch.dtype]  # of each tensor that a store holds in another dtype
+    classes: dict[Key, str]  # of each tensorclass, as "module:name"
+
+
+def take_apart(data: Any, batch_axes: int) -> tuple[Leaves, Structure]:
     """The first `batch_axes` of the data count steps."""
-    leaves: dict[Key, NDArray[Any]] = {}
-    batch_sizes: BatchSizes = {(): tuple(data.shape[batch_axes:])} if data.ndim > batch_axes else {}
+    leaves: Leaves = {}
+    structure = Structure({(): tuple(data.shape[batch_axes:])} if data.ndim > batch_axes else {}, {}, {})
 
     def visit(parent: Any, path: Key) -> None:
+        if type(parent) is not TensorDict and is_tensorclass(parent):
+            structure.classes[path] = name = f"{type(parent).__module__}:{type(parent).__qualname__}"
+            _classes[name], parent = type(parent), parent._tensordict
         for key, value in _entries(parent, path):
             if not isinstance(value, torch.Tensor) and is_tensor_collection(value) and not is_non_tensor(value):
                 if value.ndim > parent.ndim or not list(value.keys()):
-                    batch_sizes[key] = tuple(value.shape[batch_axes:])
+                    structure.batch_sizes[key] = tuple(value.shape[batch_axes:])
                 visit(value, key)
             else:
                 leaves[key] = _array(key, value, data.shape)
+                if value.dtype == torch.bfloat16 or (key[:2] == ("next", "reward") and leaves[key].dtype.kind in "biu"):
+                    structure.dtypes[key] = value.dtype
 
     visit(data, ())
-    return leaves, batch_sizes
+    return leaves, structure
 
 
-def to_rows(data: TensorDictBase, batch_axes: int) -> tuple[Leaves, BatchSizes]:
-    leaves, batch_sizes = take_apart(data, batch_axes)
+def to_rows(data: TensorDictBase, batch_axes: int) -> tuple[Leaves, Structure]:
+    """As `take_apart`, with the batch axes made one."""
+    leaves, structure = take_apart(data, batch_axes)
     count = data.shape[:batch_axes].numel()
-    rows = {key: leaf.reshape(count, *leaf.shape[batch_axes:]) for key, leaf in leaves.items()}
-    return {to_field(key, () in batch_sizes): leaf for key, leaf in rows.items()}, batch_sizes
+    return {key: leaf.reshape(count, *leaf.shape[batch_axes:]) for key, leaf in leaves.items()}, structure
 
 
-def put_together(leaves: Mapping[Key, Any], batch_sizes: BatchSizes, shape: torch.Size, device: Any) -> TensorDict:
-    tensors = {key: torch.from_numpy(leaf) for key, leaf in leaves.items()}
+def put_together(leaves: Leaves, structure: Structure, shape: torch.Size, device: Any) -> Any:
+    batch_sizes = structure.batch_sizes
+    tensors = {key: _tensor(leaf, structure.dtypes.get(key)) for key, leaf in leaves.items()}
     result = TensorDict(tensors, shape + batch_sizes.get((), ()), device=device)
     for key in sorted(filter(None, batch_sizes), key=len):
         if result.get(key, None) is None:
             result.create_nested(key)
         result.get(key).batch_size = shape + batch_sizes[key]
-    return result
+    for key in sorted(filter(None, structure.classes), key=len, reverse=True):
+        result.set(key, _as_class(result.get(key), structure.classes[key]))
+    return _as_class(result, structure.classes.get(()))
 
 
-def put_together_lazily(
-    readers: Mapping[Key, Reader], batch_sizes: BatchSizes, shape: torch.Size, device: Any
-) -> TensorDict:
+def put_together_lazily(readers: Mapping[Key, Reader], structure: Structure, shape: torch.Size, device: Any) -> Any:
     """The result reads an entry only when it is asked for."""
+    batch_sizes = structure.batch_sizes
 
-    def build(path: Key, batch_size: torch.Size) -> TensorDict:
+    def read(key: Key) -> torch.Tensor:
+        return _tensor(readers[key](), structure.dtypes.get(key)).to(device)
+
+    def build(path: Key, batch_size: torch.Size) -> Any:
         entries = _LazyEntries()
         below = (key[: len(path) + 1] for key in (*readers, *batch_sizes) if key[: len(path)] == path != key)
         for key in dict.fromkeys(below):
             nested_size = shape + batch_sizes[key] if key in batch_sizes else batch_size
-            entries[key[-1]] = readers[key] if key in readers else build(key, nested_size)
+            entries[key[-1]] = functools.partial(read, key) if key in readers else build(key, nested_size)
         result = TensorDict(batch_size=batch_size, device=device)
         result._tensordict = entries  # type: ignore[assignment]
-        return result
+        return _as_class(result, structure.classes.get(path))
 
     return build((), shape + batch_sizes.get((), ()))
 
 
+def _tensor(leaf: NDArray[Any], dtype: torch.dtype | None) -> torch.Tensor:
+    return torch.from_numpy(leaf) if dtype is None else torch.from_numpy(leaf).to(dtype)
+
+
+def _as_class(data: Any, name: str | None) -> Any:
+    """A name in a store imports nothing. The data stay a TensorDict if the program has no such class for their keys."""
+    if name is None:
+        return data
+    found: Any = _classes.get(name)
+    if found is None:
+        module, _, path = name.partition(":")
+        found = functools.reduce(
+            lambda outer, part: getattr(outer, part, None), path.split("."), sys.modules.get(module)
+        )
+    fits = found is not None and is_tensorclass(found) and set(data.keys()) <= found.__dataclass_fields__.keys()
+    return found.from_tensordict(data) if fits else data
+
+
 class _LazyEntries(UserDict[str, Any]):
     def __getitem__(self, key: str) -> Any:
-        if callable(entry := self.data[key]):
+        if isinstance(entry := self.data[key], functools.partial):
             entry = self.data[key] = entry()
         return entry
 
@@ -91,10 +127,9 @@ def _entries(parent: Any, path: Key) -> list[tuple[Key, Any]]:
     if type(parent) is not TensorDict and (members := getattr(parent, "tensordicts", None)):
         keys = [set(member.keys()) for member in members]
         if uneven := sorted(set.union(*keys) - set.intersection(*keys)):
-            warnings.warn(
-                f"{', '.join(_shown((*path, name)) for name in uneven)} will not be stored, because only some of the "
-                "stacked TensorDicts have it; fill it in or exclude it",
-                stacklevel=2,
+            raise SchemaError(
+                f"key {_shown((*path, uneven[0]))}: only some of the stacked TensorDicts have it; fill it in, exclude "
+                "it, or add those steps in a call of their own"
             )
     entries = []
     for name in parent.keys():  # noqa: SIM118 (a TensorDict iterates over its first axis)
