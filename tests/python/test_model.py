@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import replaydb
-from support import model_changes, model_checks
+from support import model_changes, model_checks, model_handles
 from support.batches import nest
 from support.model import Model, top, total_reward
 from support.random_schema import Environment, Schema, pick
@@ -357,12 +357,10 @@ class Run(model_changes.Changes):
         assert replaydb.verify(self.path, full=True)["problems"] == []
 
 
-@pytest.mark.parametrize("seed", seeds())
-def test_a_store_agrees_with_the_model(seed, tmp_path):
-    run = Run(seed, tmp_path)
-    chances = np.array(list(WEIGHTS.values())) / sum(WEIGHTS.values())
+def play(run, weights, seed):
+    chances = np.array(list(weights.values())) / sum(weights.values())
     try:
-        for operation in run.rng.choice(list(WEIGHTS), OPERATIONS, p=chances):
+        for operation in run.rng.choice(list(weights), OPERATIONS, p=chances):
             run.perform(operation)
         run.finish()
     except BaseException:
@@ -370,5 +368,17 @@ def test_a_store_agrees_with_the_model(seed, tmp_path):
         raise
     finally:
         run.close()
-        run.follower.close()
+
+
+@pytest.mark.parametrize("seed", seeds())
+def test_a_store_agrees_with_the_model(seed, tmp_path):
+    run = Run(seed, tmp_path)
+    with run.follower:
+        play(run, WEIGHTS, seed)
+    shutil.rmtree(tmp_path)
+
+
+@pytest.mark.parametrize("seed", seeds())
+def test_views_and_epochs_agree_with_the_model_beside_uncommitted_steps(seed, tmp_path):
+    play(model_handles.HandlesRun(seed, tmp_path), model_handles.WEIGHTS, seed)
     shutil.rmtree(tmp_path)

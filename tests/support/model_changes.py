@@ -19,20 +19,15 @@ WEIGHTS = {
 }  # fmt: skip
 OPERATORS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt}
 OPERATORS |= {">=": operator.ge, "in": lambda value, values: any(value == other for other in values)}
+MATCHES = {"any": any, "all": all, "last": operator.itemgetter(-1)}
 
 
-@dataclass
+@dataclass(eq=False)
 class View:
     view: replaydb.View
     store: replaydb.Store
     where: list
-    episodes: dict | None  # by the model's number, the newest step that it has seen
-
-    def follow(self, steps):
-        """It loses an episode once all that it has seen of it is gone."""
-        if self.episodes is not None:
-            kept = {step.episode for step in set(self.episodes.values()).intersection(steps)}
-            self.episodes = {step.episode: step for step in steps if step.episode in kept}
+    episodes: set | None  # the model's numbers
 
     def has(self, step):
         passes = all(name in step.values and OPERATORS[test](step.values[name], x) for name, test, x in self.where)
@@ -98,10 +93,15 @@ class Changes:
     def drop_episodes(self):
         episodes = self.model.live.episodes()
         indices = self.some(range(len(episodes)), pick(self.rng, 1, 3, 20)) if episodes else []
-        found = list(self.store.episodes())
-        named = [found[index] if self.rng.random() < 0.5 else pick(self.rng, *episodes[index]).id for index in indices]
+        ids = [pick(self.rng, *episodes[index]).id for index in indices]
         self.note([(episodes[index][0].id, len(episodes[index])) for index in indices])
-        assert self.store.drop_episodes([*named, -1]) == sum(len(episodes[index]) for index in set(indices))
+        found = list(self.store.episodes(**pick(self.rng, {"numbers": indices}, {"ids": [*ids, -1]})))
+        assert [episode.number for episode in found] == sorted(set(indices))
+        dropped = {episodes[index][0].episode for index in indices}
+        for kept in [view for view in self.views if dropped & (view.episodes or set())]:
+            if self.is_usable(kept):  # which shows it the steps, so that it notices their drop
+                kept.episodes -= dropped
+        assert self.store.drop_episodes(found) == sum(len(episodes[index]) for index in set(indices))
         self.model.drop_episodes([episodes[index] for index in indices])
 
     def clause(self):
@@ -115,9 +115,23 @@ class Changes:
         where = [self.clause() for _ in range(pick(self.rng, 0, 1, 1, 2))]
         named = self.some(self.model.live.steps, 6) if self.model.live.steps and self.rng.random() < 0.4 else None
         self.note(where, named and [step.id for step in named])
-        view = self.store.view(where=where, episodes=named and [step.id for step in named])
-        self.views = [*self.views[-3:], View(view, self.store, where, named and {step.episode: step for step in named})]
-        self.views[-1].follow(self.model.live.steps)
+        view = self.store.view(where=where, episodes=named and self.store.episodes(ids=[step.id for step in named]))
+        self.views = [*self.views[-3:], View(view, self.store, where, named and {step.episode for step in named})]
+
+    def is_usable(self, kept):
+        """Among several writers' equal streams, a view may say that it has lost an open episode."""
+        if kept.store.closed:
+            return False
+        if kept.store is not self.store:
+            self.store.flush()
+        try:
+            len(kept.view)
+        except replaydb.NotFoundError as error:
+            if not ("cannot tell" in str(error) and self.writer_count > 1):
+                raise
+            self.views.remove(kept)
+            return False
+        return True
 
     def forget_episode_views(self):
         """The model cannot tell which of an episode's ids such a view has seen, and so what a restore leaves it."""
@@ -125,8 +139,7 @@ class Changes:
 
     def use_view(self):
         rng, live = self.rng, self.model.live
-        for kept in [view for view in self.views if view.store is self.store]:
-            kept.follow(live.steps)
+        for kept in filter(self.is_usable, [view for view in self.views if view.store is self.store]):
             self.note(kept.where, kept.episodes and list(kept.episodes))
             view, members = kept.view, [step for step in live.steps if kept.has(step)]
             assert len(view) == len(members)
@@ -134,9 +147,11 @@ class Changes:
             checks = self.sampling_checks(view, members)
             checks.steps(view.sample, 8, pick(rng, 1, 3) if self.schema.allows_n_step else 1, 0.9, 0.4, None)
             checks.sequences(3, pick(rng, 2, 5), pick(rng, False, True), pick(rng, False, True), 0.4, ["action"])
-            met = {step.episode for step in members}
-            assert [episode.ids[0] for episode in view.episodes()] == [
-                steps[0].id for steps in live.episodes() if steps[0].episode in met
+            match = pick(rng, None, *MATCHES)
+            assert [(episode.number, episode.ids[0]) for episode in view.episodes(match=match)] == [
+                (number, steps[0].id)
+                for number, steps in enumerate(live.episodes())
+                if MATCHES[match or "any"]([kept.has(step) for step in steps])
             ]
             if rng.random() < 0.1:
                 twin = pickle.loads(pickle.dumps(view))
