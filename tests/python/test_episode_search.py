@@ -1,5 +1,7 @@
 """Choosing episodes by condition, number or id, and what drop_episodes refuses."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -146,6 +148,23 @@ def test_match_says_what_is_dropped(store, choose, match, kept, told):
     else:
         assert store.drop_episodes(choose(store), match=match) == 200 - 20 * kept
     assert left(store) == list(range(kept))
+
+
+@pytest.mark.parametrize(("match", "kept"), [(None, range(11)), ("last", [*range(8), 10]), ("any", [])])
+def test_an_open_episode_that_succeeds_after_it_was_listed_is_tested_again(store, match, kept):
+    store.add(success=False, done=False, t=0, episode=10)
+    listed = list(store.episodes(where=FAILED, match=match, numbers=range(10 if match is None else 0, 11)))
+    store.add(success=True, done=True, t=1, episode=10)
+    with pytest.raises(ValueError, match="only 1 of its 2") if match is None else contextlib.nullcontext():
+        store.drop_episodes(listed)
+    assert left(store) == list(kept)
+
+
+def test_an_open_episode_that_goes_on_meeting_the_condition_is_dropped_whole(store):
+    store.add(success=False, done=False, t=0, episode=10)
+    listed = list(store.episodes(where=[("episode", "==", 10)]))
+    store.add(success=True, done=True, t=1, episode=10)
+    assert store.drop_episodes(listed) == 2
 
 
 def test_a_label_of_whole_episodes_needs_no_match(store):

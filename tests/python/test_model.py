@@ -264,7 +264,12 @@ class Run(model_changes.Changes):
 
     def checkpoint(self):
         name, state = pick(self.rng, None, None, "a", "b"), pick(self.rng, None, b"", self.rng.bytes(5000))
-        checkpoint = self.store.checkpoint(name, state=state)
+        earlier = self.model.checkpoints.get(name)
+        erases = bool(earlier and earlier.contents.steps and not self.model.live.steps)
+        if erases:
+            with pytest.raises(replaydb.ExistsError, match="replace=True"):
+                self.store.checkpoint(name, state=state)
+        checkpoint = self.store.checkpoint(name, state=state, replace=erases)
         self.note(checkpoint)
         assert checkpoint.steps == len(self.model.live.steps)
         assert name in (None, checkpoint.name)

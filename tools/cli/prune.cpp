@@ -32,9 +32,12 @@ PruneResult prune_if_confirmed(const PruneArguments& args) {
   if (args.dry_run || args.yes) return prune_with_bar(args.store, rules, args.dry_run);
   const auto start = Clock::now();
   const PruneResult preview = prune_with_bar(args.store, rules, true);
-  if (preview.steps_dropped == 0) return preview;
-  go_ahead(args, described,
-           fmt::format("drop {} and keep {}", pruned_steps(preview), format_count(preview.steps_kept)));
+  // A size limit may free the bytes of dropped steps without dropping another.
+  if (preview.steps_dropped == 0 && !rules.max_size) return preview;
+  if (preview.steps_dropped > 0) {
+    go_ahead(args, described,
+             fmt::format("drop {} and keep {}", pruned_steps(preview), format_count(preview.steps_kept)));
+  }
   if (rules.older_than) *rules.older_than += seconds_since(start);  // a slow answer must not cost more steps
   return prune_with_bar(args.store, rules, false);
 }

@@ -2,12 +2,15 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 // Descriptions of a store's episodes, and series of them.
 namespace replaydb {
+
+struct Clause;
 
 enum class Ending { open, cut, ended };
 
@@ -38,16 +41,17 @@ struct Episode {
   int64_t last_id = 0;
   uint64_t number = 0;  // among all episodes; 0 is the oldest when the search began
 
-  // How it meets the condition that chose it, if one did.
+  // The condition that chose it, if one did, and how it meets that condition.
+  std::shared_ptr<const std::vector<Clause>> where{};
+  std::optional<Match> match{};
   uint64_t unmatched_steps = 0;
   bool last_step_matches = true;
-  bool match_was_given = false;
 
   // For the library's own use.
   uint64_t first_seq = 0;
   Tail tail{};
 
-  [[nodiscard]] bool matches(Match match) const;
+  [[nodiscard]] bool matches(Match how) const;
 };
 
 // A lazy series of episodes, for one thread. A copy goes on by itself from the same place.

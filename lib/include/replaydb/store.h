@@ -153,7 +153,7 @@ class Store : public Sampler {
   // by default (). For a field that is there already, it does nothing.
   void add_field(const Field& field) const;
   // Drops the steps that the episodes have now, and returns how many. It is durable on return. It drops
-  // nothing if ids_to_drop() refuses an episode.
+  // nothing if ids_to_drop() refuses an episode. An open one that has grown is first tested again.
   uint64_t drop_episodes(Episodes episodes, std::optional<Match> match = {}) const;
   [[nodiscard]] View view(ViewOptions options) const;
 

@@ -16,7 +16,8 @@ std::optional<Episode> describe_if_met(Rows& rows, const RowRef& first, uint64_t
                                        const EpisodeCondition& condition) {
   Episode episode = describe_episode(rows, first, condition.members);
   episode.number = number;
-  episode.match_was_given = condition.match.has_value();
+  episode.where = condition.where;
+  episode.match = condition.match;
   return episode.matches(condition.match.value_or(Match::any)) ? std::optional(episode) : std::nullopt;
 }
 
@@ -81,9 +82,9 @@ Match parse_match(std::string_view text) {
   return static_cast<Match>(found - kMatchNames.begin());
 }
 
-bool Episode::matches(Match match) const {
-  if (match == Match::last) return last_step_matches;
-  return unmatched_steps == 0 || (match == Match::any && unmatched_steps < length);
+bool Episode::matches(Match how) const {
+  if (how == Match::last) return last_step_matches;
+  return unmatched_steps == 0 || (how == Match::any && unmatched_steps < length);
 }
 
 Episodes::Episodes(std::vector<Episode> listed)
@@ -96,12 +97,12 @@ std::vector<int64_t> ids_to_drop(Episodes episodes, std::optional<Match> match) 
   std::vector<int64_t> ids;
   while (const auto episode = episodes.next()) {
     require(
-        match || episode->match_was_given || episode->unmatched_steps == 0,
+        match || episode->match || episode->unmatched_steps == 0,
         "episode {} meets the condition in only {} of its {} steps, so nothing was dropped; say which steps "
         "must meet it: match=\"any\", \"all\" or \"last\" (--match)",
         episode->number, episode->length - episode->unmatched_steps, episode->length);
     // Either end may be gone by now.
-    if (episode->matches(match.value_or(Match::any)))
+    if (episode->matches(match.value_or(Match::any)) && episode->matches(episode->match.value_or(Match::any)))
       ids.insert(ids.end(), {episode->first_id, episode->last_id});
   }
   return ids;

@@ -8,6 +8,7 @@ namespace replaydb {
 // Which episodes a search takes: with no members, all of them.
 struct EpisodeCondition {
   const StepSet* members = nullptr;
+  std::shared_ptr<const std::vector<Clause>> where{};  // which the members meet
   std::optional<Match> match{};
 };
 

@@ -105,7 +105,7 @@ bool Filter::passes(const Test& test, const Column& column, size_t step) {
 }
 
 size_t Filter::steps_per_read() const {
-  // Texts are padded to the longest of a read.
+  // Texts may be long.
   const auto is_text = [&](size_t leaf) { return schema_->leaves[leaf].variable(); };
   return std::ranges::any_of(leaves_, is_text) ? 1024 : 16384;
 }

@@ -78,10 +78,6 @@ std::vector<int64_t> Store::extend(std::span<const Value> steps, const AddOption
 }
 
 void Store::add_field(const Field& field) const { replaydb::add_field(*connection_of(*this), field); }
-uint64_t Store::drop_episodes(Episodes episodes, std::optional<Match> match) const {
-  const std::vector<int64_t> ids = ids_to_drop(std::move(episodes), match);
-  return replaydb::drop_episodes(*connection_of(*this), ids);
-}
 
 void Store::end_episode(std::optional<int64_t> stream) const {
   connection_of(*this)->writer.end_episode(stream);

@@ -2,6 +2,7 @@
 #include "sampling/per_process.h"
 #include "store/drawing.h"
 #include "store/tour.h"
+#include "store/versions.h"
 
 namespace replaydb {
 namespace {
@@ -10,7 +11,9 @@ namespace {
 class ViewSource : public Sampler::Source {
  public:
   ViewSource(std::shared_ptr<Handle> handle, ViewOptions options)
-      : handle_(std::move(handle)), part_(make_part(std::move(options))) {}
+      : handle_(std::move(handle)),
+        where_(options.where.empty() ? nullptr : std::make_shared<const std::vector<Clause>>(options.where)),
+        part_(make_part(std::move(options))) {}
 
   static ViewSource& of(const Sampler& view) { return static_cast<ViewSource&>(*view.source()); }
 
@@ -19,6 +22,12 @@ class ViewSource : public Sampler::Source {
     const auto store = handle_->connection();
     return store->readers.read([&](Reading& reading) {
       return part().with_members(reading, [&](Members members) { return body(reading, members); });
+    });
+  }
+  // Runs `body(rows, condition)`, where the condition is to be in the view.
+  auto search(std::optional<Match> match, auto&& body) {
+    return read([&](Reading& reading, Members members) {
+      return body(reading.rows(), EpisodeCondition{members.steps, where_, match});
     });
   }
   ViewOptions options() {
@@ -58,19 +67,50 @@ class ViewSource : public Sampler::Source {
   }
 
   const std::shared_ptr<Handle> handle_;
+  const std::shared_ptr<const std::vector<Clause>> where_;  // or null
   PerProcess<Part> part_;
 };
 
 // The series of what `next_episode(previous)` finds.
 Episodes series_of(auto next_episode) {
-  return Episodes([next_episode, previous = std::optional<Episode>()]() mutable {
+  return Episodes([next_episode = std::move(next_episode), previous = std::optional<Episode>()]() mutable {
     auto found = next_episode(previous);
     if (found) previous = found;
     return found;
   });
 }
 
+// An open episode may have gained steps since a condition chose it, such as the one that reached the goal.
+void test_later_steps(const Store& store, Episode& episode) {
+  if (episode.ending != Ending::open || !episode.where) return;
+  const bool has_grown = Handle::of(store).connection()->readers.read([&](Reading& reading) {
+    const RowRef last = reading.rows().find_live(episode.last_id);
+    return last && walk_episode(reading.rows(), last, 2, [](const RowRef&, const RowHeader&) {}) == 2;
+  });
+  if (!has_grown) return;
+  const View own = store.view({*episode.where, std::vector{episode}});
+  ViewSource::of(own).read([&](Reading& reading, Members members) {
+    Rows& rows = reading.rows();
+    const RowRef last = rows.find_live(episode.last_id);
+    if (!last) return;
+    const Episode now = describe_episode(rows, first_of_episode(rows, last), members.steps);
+    episode.length = now.length;
+    episode.unmatched_steps = now.unmatched_steps;
+    episode.last_step_matches = now.last_step_matches;
+  });
+}
+
 }  // namespace
+
+uint64_t Store::drop_episodes(Episodes episodes, std::optional<Match> match) const {
+  const Episodes as_they_are_now([&] {
+    auto episode = episodes.next();
+    if (episode) test_later_steps(*this, *episode);
+    return episode;
+  });
+  const std::vector<int64_t> ids = ids_to_drop(as_they_are_now, match);
+  return replaydb::drop_episodes(*Handle::of(*this).connection(), ids);
+}
 
 View Store::view(ViewOptions options) const {
   View made(std::make_shared<ViewSource>(Handle::of(*this).shared_from_this(), std::move(options)));
@@ -84,8 +124,8 @@ Episodes Store::episodes(const EpisodeOptions& options) const {
   if (!options.where.empty()) {
     const View met = view({.where = options.where});
     if (!is_named) return met.episodes(options.match);
-    return ViewSource::of(met).read([&](Reading& reading, Members members) {
-      return find_episodes(reading.rows(), options, {members.steps, options.match});
+    return ViewSource::of(met).search(options.match, [&](Rows& rows, const EpisodeCondition& condition) {
+      return find_episodes(rows, options, condition);
     });
   }
   if (!is_named)
@@ -106,8 +146,8 @@ bool View::meets(const Episode& episode, Match match) const {
 std::optional<Episode> View::next_episode(const std::optional<Episode>& previous,
                                           std::optional<Match> match) const {
   EpisodeCursor cursor(previous);
-  return ViewSource::of(*this).read(
-      [&](Reading& reading, Members members) { return cursor.next(reading.rows(), {members.steps, match}); });
+  return ViewSource::of(*this).search(
+      match, [&](Rows& rows, const EpisodeCondition& condition) { return cursor.next(rows, condition); });
 }
 
 Episodes View::episodes(std::optional<Match> match) const {

@@ -33,7 +33,7 @@ Episodes walk_episodes(const Store& store, const char* label, Episodes episodes)
   const uint64_t total = store.stats().episodes;
   return Episodes([bar, total, episodes = std::move(episodes)]() mutable -> std::optional<Episode> {
     check_interrupt();
-    const auto episode = episodes.next();
+    auto episode = episodes.next();
     if (!episode || episode->number >= total) {
       bar->reset();
       return {};
