@@ -1,6 +1,7 @@
 #include "base/warn.h"
 #include "bindings.h"
 #include "platform/platform.h"
+#include "store/handle.h"
 
 namespace replaydb::python {
 namespace {
@@ -64,6 +65,8 @@ NB_MODULE(_core, module) {
   module.def("parse_capacity", parse_capacity);
   module.def("parse_duration", parse_duration);
   module.def("flush_all", flush_all, Released());
+  module.def("flush_at_exit", Handle::flush_at_exit, Released());
+  module.def("fail_at_exit", Handle::fail_at_exit);
   bind_sampler(module);
   bind_store(module);
   bind_maintenance(module);

@@ -54,9 +54,8 @@ def test_an_export_beside_evictions_has_whole_steps_once(start_trainer, tmp_path
     path, _ = start_trainer()
     index = result("export", path, "-o", tmp_path / "npy", *order)
     t = np.load(tmp_path / "npy/t.npy")
-    assert len(t) == index["steps"] > 0
-    assert (np.diff(t) > 0).all()
-    assert t[-1] - t[0] + 1 <= index["steps"] + index["steps_missed"]
+    assert (len(t), index["steps"], index["steps_missed"]) == (20_000, 20_000, 0)
+    assert (np.diff(t) == 1).all()
     np.testing.assert_array_equal(np.load(tmp_path / "npy/image.npy")[:, 3, 3], t % 251)
 
 

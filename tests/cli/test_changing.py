@@ -199,7 +199,11 @@ def test_verify_finds_a_flipped_byte_and_repair_drops_little(noise):
     data[data.index(images[1500].tobytes()[:64])] ^= 1
     (path / "data.mdb").write_bytes(data)
 
-    found = result("verify", path, "--full", code=5)
+    quick = result("verify", path, "--quick")
+    assert not quick["full"] and quick["steps_checked"] < 100
+    run("verify", path, "--quick", "--repair", code=2)
+    found = result("verify", path, code=5)
+    assert found == result("verify", path, "--full", code=5)
     assert (found["ok"], found["repaired"]) == (False, False)
     assert found["problems"]
     assert "would drop" in run("verify", path, "--repair", "--dry-run", code=5).stdout

@@ -33,6 +33,7 @@ def test_info_agrees_with_the_library(path):
         "next_of": None,
         "optional": False,
         "role": None,
+        "inexact": False,
         "raw_bytes": 45 * 4096,
     }
     assert (fields["reward"]["role"], fields["truncated"]["role"]) == ("reward", "end")

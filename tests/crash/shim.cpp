@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -73,6 +74,7 @@ struct {
   bool lasting = false;
   int log = -1;
   long page_bytes = 0;
+  long file_system = 0;
   pthread_mutex_t order = PTHREAD_MUTEX_INITIALIZER;
 } state;
 
@@ -265,6 +267,14 @@ void shim_set_page_bytes(long bytes) { state.page_bytes = bytes; }
 
 long sysconf(int name) noexcept {
   return name == _SC_PAGESIZE && state.page_bytes != 0 ? state.page_bytes : REAL(sysconf)(name);
+}
+
+void shim_set_file_system(long type) { state.file_system = type; }
+
+int statfs(const char* path, struct statfs* status) noexcept {
+  const int result = REAL(statfs)(path, status);
+  if (result == 0 && state.file_system != 0) status->f_type = state.file_system;
+  return result;
 }
 
 int64_t shim_fired() { return state.fired; }

@@ -66,3 +66,8 @@ def kill_after(seconds):
 def set_page_bytes(size):
     """What `sysconf` says, and so the size of a new LMDB file's pages, up to 32 KiB."""
     _library.shim_set_page_bytes(ctypes.c_long(size))
+
+
+def set_file_system(magic):
+    """The type that `statfs` gives for every path."""
+    _library.shim_set_file_system(ctypes.c_long(magic))

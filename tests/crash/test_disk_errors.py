@@ -1,5 +1,6 @@
 """A disk that refuses, or cuts short, each write and sync in turn."""
 
+import contextlib
 import errno
 import itertools
 import shutil
@@ -118,7 +119,8 @@ def test_failed_background_commit_surfaces_in_the_next_call(path, call, code):
         assert steps.keys_of(store) == list(range(6))
 
 
-def test_close_reports_a_failure_and_still_lets_go(path):
+@pytest.mark.parametrize(("discard", "kept"), [(False, [0, 1, 2]), (True, [0, 2])])
+def test_a_close_that_fails_can_be_repeated_or_told_to_discard(path, discard, kept):
     store = replaydb.open(path, capacity=100)
     store.add(steps.one(0))
     store.flush()
@@ -127,6 +129,10 @@ def test_close_reports_a_failure_and_still_lets_go(path):
     shim.arm(Action.FAIL, Call.WRITE, value=errno.EIO, lasting=True)
     with pytest.raises(replaydb.IoError):
         store.close()
+    assert not store.closed and steps.keys_of(store) == [0, 1]
+    if not discard:
+        shim.disarm()
+    store.close(discard=discard)
     shim.disarm()
     assert store.closed
 
@@ -135,7 +141,33 @@ def test_close_reports_a_failure_and_still_lets_go(path):
             successor.add(steps.one(2))
             return steps.keys_of(successor)
 
-    assert Child(take_over).result() == [0, 2]
+    assert Child(take_over).result() == kept
+
+
+def test_discard_gives_up_only_what_cannot_be_committed(path):
+    store = replaydb.open(path, capacity=100)
+    store.add(steps.one(0))
+    store.close(discard=True)
+    assert steps.keys_of(replaydb.open(path)) == [0]
+
+
+def test_a_limiter_loses_no_count_that_it_cannot_write(path):
+    def calls_until_blocked(call):
+        with contextlib.suppress(replaydb.TimeoutError):
+            for count in range(100):  # noqa: B007
+                call()
+        return count
+
+    limiter = replaydb.Limiter(1, min_size=1, tolerance=10, timeout=0.01)
+    with replaydb.open(path, capacity=100, limiter=limiter) as actor, replaydb.open(path, limiter=limiter) as learner:
+        actor.add(key=0)
+        actor.flush()
+        shim.watch(path)
+        shim.arm(Action.FAIL, Call.WRITE, value=errno.EIO, lasting=True, file="replaydb.index")
+        assert calls_until_blocked(lambda: learner.sample(1)) == 11
+        shim.disarm()
+        assert calls_until_blocked(lambda: learner.sample(1)) == 0
+        assert calls_until_blocked(lambda: actor.add(key=0)) == 22
 
 
 def test_failed_read_is_an_error_and_passes(path):

@@ -71,16 +71,39 @@ def test_exit_with_daemon_threads_inside_calls(path):
         assert (code, message) == (0, "") and stored >= 20
 
 
-def test_failed_commit_at_exit_is_reported(path):
-    ending = """
-        store.flush()
-        store.add(key=5)
-        from crash import shim
-        shim.watch(store.path)
-        shim.arm(shim.Action.FAIL, shim.Call.WRITE, value=28, lasting=True)
-    """
-    code, message, stored = run(path, ending)
-    assert code >= 0 and "DiskFullError" in message and stored == 5
+FULL_DISK = """
+import multiprocessing
+from crash import shim
+def add_on_a_full_disk():
+    store.add(key=5)
+    shim.watch(store.path)
+    shim.arm(shim.Action.FAIL, shim.Call.WRITE, value=28, lasting=True)
+store.close()
+store = replaydb.open(store.path, commit_interval=3600)
+"""
+IN_A_CHILD = """
+child = multiprocessing.get_context("fork").Process(target=add_on_a_full_disk)
+child.start(); child.join(); sys.exit(10 + child.exitcode)
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [
+        ("add_on_a_full_disk()", 1),
+        ("add_on_a_full_disk(); del store", 1),
+        ("add_on_a_full_disk(); sys.exit(3)", 3),
+        (IN_A_CHILD, 11),
+    ],
+    ids=["end of script", "last reference dropped", "a status of its own", "a child of multiprocessing"],
+)
+def test_steps_lost_at_exit_are_reported_and_fail_the_process(path, ending, code):
+    status, message, stored = run(path, FULL_DISK + ending)
+    assert (status, stored, message.count("1 unflushed steps")) == (code, 5, 1) and "No space left" in message
+
+
+def test_steps_that_were_discarded_are_no_failure(path):
+    assert run(path, FULL_DISK + "add_on_a_full_disk(); store.close(discard=True)") == (0, "", 5)
 
 
 def run_and_move(path, move):
@@ -109,4 +132,4 @@ def test_steps_follow_a_renamed_folder(path, scratch, renamed, then):
 def test_steps_of_a_removed_store_are_reported(path, ending):
     """A move to another file system is a copy and a removal."""
     done = run_and_move(path, f"shutil.rmtree(store.path)\n{ending}")
-    assert done.stderr.count("5 unflushed steps") == 1 and str(path) in done.stderr
+    assert done.stderr.count("5 unflushed steps") == 1 and str(path) in done.stderr and done.returncode == 0

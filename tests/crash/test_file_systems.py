@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import signal
+import threading
 import time
 import warnings
 from pathlib import Path
@@ -11,9 +12,11 @@ from pathlib import Path
 import pytest
 from crash import effort, shim, steps
 from crash.mounts import fuse_view, hide_mounts
-from crash.processes import Child, Mailbox
+from crash.processes import Child, Mailbox, sleep_for_ever
 
 import replaydb
+
+HOST_AT = 16  # in the lock file
 
 
 def open_remote(path, capacity=100_000, **options):
@@ -70,6 +73,62 @@ def test_writers_that_start_together_lose_no_flushed_step(path):
             assert flushed and sorted(keys_at(path.parent / name)) == flushed
 
 
+@pytest.mark.parametrize(("magic", "name"), [(0x18031977, "WEKA"), (0x6B414653, "AFS"), (0x12345678, "unknown")])
+def test_only_known_file_systems_count_as_local(path, magic, name):
+    shim.set_file_system(magic)
+    with pytest.warns(RuntimeWarning, match=name), replaydb.open(path, capacity=10) as store:
+        store.add(steps.one(0))
+        assert any((path / "replaydb.lock").read_bytes()[:8]), "there is no heartbeat"
+
+
+class StillWaiting(Exception):
+    pass
+
+
+def add_within(seconds, store, key):
+    def give_up(*_):
+        raise StillWaiting
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(seconds)
+    store.add(steps.one(key))
+    signal.alarm(0)
+
+
+@pytest.mark.parametrize("writer", ["dead", "dead on another host", "stopped"])
+def test_a_silent_writer_is_taken_for_dead_at_once_only_if_it_died_here(path, writer):
+    def write(view):
+        store = open_remote(view)
+        store.add(steps.one(0))
+        store.flush()
+        ready.put()
+        sleep_for_ever()
+
+    hide_mounts()
+    with fuse_view(path.parent, "a") as a, fuse_view(path.parent, "b") as b:
+        ready = Mailbox()
+        first = Child(write, a / path.name)
+        ready.take(first)
+        first.signal(signal.SIGSTOP if writer == "stopped" else signal.SIGKILL)
+        assert first.has_stopped() == (writer == "stopped")
+        if writer == "dead on another host":
+            with open(path / "replaydb.lock", "r+b") as lock:
+                os.pwrite(lock.fileno(), b"far away", HOST_AT)
+        with open_remote(b / path.name) as second:
+            if writer == "dead":
+                add_within(30, second, 1)
+            else:
+                with pytest.raises(StillWaiting):
+                    add_within(4, second, 1)
+            if writer == "stopped":
+                threading.Timer(0.2, first.signal, [signal.SIGCONT]).start()
+                with pytest.raises(replaydb.BusyError, match="locks"):
+                    second.add(steps.one(1))
+            elif effort.SOAK:
+                add_within(90, second, 1 + (writer == "dead"))
+        first.kill()
+
+
 def test_a_writer_that_was_taken_for_dead_notices_at_its_commit(path):
     def write_across_a_stop(view):
         store = open_remote(view)
@@ -84,9 +143,11 @@ def test_a_writer_that_was_taken_for_dead_notices_at_its_commit(path):
     with fuse_view(path.parent, "a") as a, fuse_view(path.parent, "b") as b:
         stopped = Child(write_across_a_stop, a / path.name)
         assert stopped.has_stopped()
+        os.truncate(path / "replaydb.lock", 0)  # in place of a minute of silence
         with open_remote(b / path.name) as store:
             store.add(steps.one(1))
             store.flush()
+            time.sleep(1.5)  # the other mount caches the file's attributes for a second
             stopped.signal(signal.SIGCONT)
             stopped.result()
             store.add(steps.one(2))

@@ -1,6 +1,5 @@
 """Small file systems that really fill up."""
 
-import contextlib
 import errno
 import itertools
 import os
@@ -88,8 +87,7 @@ def test_a_store_can_free_space_on_a_full_disk(path, kind, remedy, reopen):
     flushed, _ = add_until_full(store, first=1000)
     use_up(path.parent)
     if reopen:
-        with contextlib.suppress(replaydb.DiskFullError):
-            store.close()
+        store.close(discard=True)
         use_up(path.parent)
         store = replaydb.open(path, priority_alpha=0.5)
     getattr(store, remedy)(*{"clear": (), "drop_checkpoint": ("old",), "resize": (50,)}[remedy])
@@ -105,8 +103,9 @@ def test_a_store_can_free_space_on_a_full_disk(path, kind, remedy, reopen):
 @KINDS
 def test_prune_works_and_compact_loses_nothing_on_a_full_disk(path, kind):
     mount_small_disk(path.parent, kind)
-    with contextlib.suppress(replaydb.DiskFullError), replaydb.open(path, capacity=100_000) as store:
-        flushed, _ = add_until_full(store)
+    store = replaydb.open(path, capacity=100_000)
+    flushed, _ = add_until_full(store)
+    store.close(discard=True)
     use_up(path.parent)
     with pytest.raises(replaydb.DiskFullError):
         replaydb.compact(path)

@@ -77,3 +77,18 @@ def test_a_store_reads_right_with_an_index_that_is(path, fate, writable):
             add(store, 500)
         check(path, steps + 500)
         assert index.stat().st_size > COUNTERS_BYTES + PAGES_BYTES
+
+
+def test_a_limiter_stays_whole_when_the_index_is_replaced(path):
+    limiter = replaydb.Limiter(1, min_size=1, tolerance=10, timeout=0.01)
+    with replaydb.open(path, capacity=1000, limiter=limiter) as actor:
+        actor.add(key=0)
+        actor.flush()
+        (path / "replaydb.index").unlink()
+        with replaydb.open(path, limiter=limiter) as learner:
+            for _ in range(50):
+                actor.add(key=0)
+                learner.sample(1)
+            with pytest.raises(replaydb.TimeoutError):
+                actor.extend(key=[0] * 20)
+                actor.add(key=0)

@@ -217,7 +217,7 @@ def test_a_damaged_free_list_is_found_before_any_write():
             with pytest.raises(replaydb.CorruptError):
                 change(path)
         assert (path / "data.mdb").read_bytes() == damaged
-        assert replaydb.verify(path)["problems"]
+        assert replaydb.verify(path, full=False)["problems"]
         assert check_repair(path, sound)[1] == {}
 
 

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif("REPLAYDB_RELEASE" not in os.environ, reason="ru
 
 def start_release(path, script):
     environment = {**os.environ, "PYTHONPATH": os.environ["REPLAYDB_RELEASE"]}
-    prelude = "import pickle, sys, replaydb; path = sys.argv[1]; assert not hasattr(replaydb.Field, 'jpeg')\n"
+    prelude = f"import pickle, sys, replaydb; path = sys.argv[1]; assert replaydb.__file__ != {replaydb.__file__!r}\n"
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     return subprocess.Popen([sys.executable, "-u", "-c", prelude + script, path], env=environment, **pipes)
 
@@ -45,41 +45,63 @@ with replaydb.open(path, capacity=100, fields={"sound": replaydb.Field((None,))}
     return steps
 
 
-def test_its_store_opens_whole_takes_steps_and_is_then_refused_by_name(path, steps, tmp_path):
+def assert_holds(path, steps, times):
+    assert replaydb.verify(path)["problems"] == []
     with replaydb.open(path, mode="r") as store:
-        assert all(np.array_equal(store[:][name], values) for name, values in steps.items())
+        assert all(np.array_equal(store[:][name], np.concatenate([values] * times)) for name, values in steps.items())
+
+
+def test_its_store_opens_whole_takes_steps_and_goes_back_to_it(path, steps, tmp_path):
+    assert_holds(path, steps, 1)
+    with replaydb.open(path) as store:
+        store.extend(steps)
     replaydb.copy(path, tmp_path / "copy")
-    assert run_release(path, "replaydb.open(path).sample(4)") == ""
-    with replaydb.open(path) as store:
-        store.extend(steps)
-    replaydb.merge([path], tmp_path / "merged")
-    for folder in (path, tmp_path / "merged"):
-        with replaydb.open(folder, mode="r") as store:
-            assert all(np.array_equal(store[:][name], np.concatenate([values] * 2)) for name, values in steps.items())
-        assert replaydb.verify(folder, full=True)["problems"] == []
-    for folder in (path, tmp_path / "copy"):
-        for call in ("open(path)", "open(path, mode='r')", "verify(path, repair=True)", "compact(path)"):
-            assert "has format version 2, and this replaydb reads up to 1" in run_release(folder, f"replaydb.{call}")
+    replaydb.merge([path], tmp_path / "merged", capacity=100)
+    script = """
+assert replaydb.verify(path, full=True)["problems"] == []
+with replaydb.open(path) as store:
+    store.extend(pickle.load(sys.stdin.buffer))
+"""
+    for folder in (path, tmp_path / "copy", tmp_path / "merged"):
+        assert_holds(folder, steps, 2)
+        assert run_release(folder, script, steps) == ""
+        assert_holds(folder, steps, 3)
 
 
-def test_its_running_writer_holds_the_upgrade_off(path, steps):
-    script = "s = replaydb.open(path, shared=True); s.extend(dict(s[:1])); s.flush(); print(); input(); s.close()"
+def test_its_running_writer_takes_turns_with_this_one(path, steps):
+    script = """
+with replaydb.open(path, shared=True) as store:
+    kept = dict(store[:10])
+    for _ in sys.stdin:
+        store.extend(kept); store.flush(); print()
+"""
     writer = start_release(path, script)
-    writer.stdout.readline()
     with replaydb.open(path, shared=True) as store:
-        with pytest.raises(replaydb.BusyError, match=f"process {writer.pid} with an older replaydb"):
+        for _ in range(4):
+            writer.stdin.write(b"\n")
+            writer.stdin.flush()
+            writer.stdout.readline()
             store.extend(steps)
-        assert writer.communicate(b"\n")[1] == b""
-        store.extend(steps)
-        assert len(store) == 21
+            store.flush()
+    assert writer.communicate()[1] == b""
+    assert_holds(path, steps, 9)
 
 
-@pytest.mark.parametrize("call", ["s.sample(50)", "s.extend(kept); s.flush()"])
-def test_its_open_handle_stops_after_an_upgrade_and_harms_nothing(path, steps, call):
-    handle = start_release(path, f"s = replaydb.open(path); kept = dict(s[:1]); print(); input(); {call}")
-    handle.stdout.readline()
+def test_its_copies_are_updated_only_from_a_later_state(path, steps, tmp_path):
+    script = """
+for day in ("monday", "friday"):
     with replaydb.open(path) as store:
+        store.extend(dict(store[:10]))
+    for _ in range(9 if day == "monday" else 1):
+        replaydb.copy(path, f"{path}-{day}")
+"""
+    assert run_release(path, script) == ""
+    with pytest.raises(replaydb.ExistsError, match="overwrite"):
+        replaydb.copy(f"{path}-monday", f"{path}-friday")
+    replaydb.copy(f"{path}-friday", f"{path}-monday")
+    replaydb.copy(f"{path}-friday", tmp_path / "scratch")
+    with replaydb.open(tmp_path / "scratch") as store:
         store.extend(steps)
-    assert b"CorruptError" in handle.communicate(b"\n")[1]
-    assert handle.returncode == 1
-    assert replaydb.verify(path, full=True)["problems"] == []
+    for day in ("monday", "friday"):
+        assert replaydb.copy(tmp_path / "scratch", f"{path}-{day}")["bytes_reused"] > 0
+        assert_holds(f"{path}-{day}", steps, 4)

@@ -34,7 +34,7 @@ def test_a_sound_store_has_no_problems(path, sound):
     assert result["steps_checked"] >= 600
 
 
-@pytest.mark.parametrize("options", [{"full": True}, {"repair": True, "dry_run": True}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"repair": True, "dry_run": True}], ids=str)
 def test_damage_is_reported_and_never_read(open_store, path, damaged, options):
     result = replaydb.verify(path, **options)
     assert result["problems"] and not result["repaired"]
@@ -43,6 +43,10 @@ def test_damage_is_reported_and_never_read(open_store, path, damaged, options):
     assert len(store) == 600
     with pytest.raises(replaydb.CorruptError):
         store[300]
+
+
+def test_a_quick_check_reads_few_steps(path, sound):
+    assert 0 < replaydb.verify(path, full=False)["steps_checked"] < 60
 
 
 def test_a_repair_drops_only_what_is_damaged(open_store, path, damaged):

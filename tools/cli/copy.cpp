@@ -6,14 +6,35 @@ namespace replaydb::cli {
 namespace {
 
 struct CopyArguments : Arguments {
+  bool yes = false;
   std::string destination;
   std::optional<std::string> checkpoint;
 };
 
+CopyResult copy_with_bar(const CopyArguments& args, bool overwrite) {
+  ProgressBar bar("Copying");
+  return replaydb::copy(args.store, args.destination,
+                        {.checkpoint = args.checkpoint, .progress = bar.callback(), .overwrite = overwrite});
+}
+
+CopyResult copy_if_confirmed(const CopyArguments& args) {
+  try {
+    return copy_with_bar(args, args.yes);
+  } catch (const OverwriteError&) {
+    const Info theirs = info(args.destination);
+    DroppingArguments replaced;
+    replaced.store = args.destination;
+    go_ahead(
+        replaced, theirs,
+        fmt::format("replace '{}', which is no earlier copy, and leave {} in place of its {} and {}",
+                    args.destination, counted(info(args.store, args.checkpoint).stats.steps, "step"),
+                    counted(theirs.stats.steps, "step"), counted(theirs.checkpoints.size(), "checkpoint")));
+  }
+  return copy_with_bar(args, true);
+}
+
 void run_copy(const CopyArguments& args) {
-  const CopyResult result =
-      replaydb::copy(args.store, args.destination,
-                     {.checkpoint = args.checkpoint, .progress = ProgressBar("Copying").callback()});
+  const CopyResult result = copy_if_confirmed(args);
   if (args.json) {
     return print_json({{"destination", args.destination},
                        {"steps", result.steps},
@@ -36,6 +57,7 @@ void add_copy(CLI::App& app) {
   add_value(command, "DESTINATION", "", args.destination, parse_text, "New, empty, or an earlier copy")
       ->required();
   add_checkpoint_option(command, args.checkpoint, "Copy only this checkpoint, as the live steps too");
+  command.add_flag("-y,--yes", args.yes, "Replace a later or changed copy without asking");
 }
 
 }  // namespace replaydb::cli

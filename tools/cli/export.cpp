@@ -148,14 +148,14 @@ Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, cons
     bar.update(steps += count, total);
   };
   const Walk walk{names_of(fields), steps_per_read(fields), write_batch, part};
-  const uint64_t missed = args.by_episode ? walk_by_episode(store, walk) : walk_in_arrival_order(store, walk);
+  args.by_episode ? walk_by_episode(store, walk) : walk_in_arrival_order(store, walk);
 
   ids.finish();
   is_first.finish();
   Json listed = Json::array();
   for (FieldFiles& file : files) listed.push_back(file.finish());
   Json index = {
-      {"steps", steps}, {"steps_missed", missed}, {"by_episode", args.by_episode}, {"fields", listed}};
+      {"steps", steps}, {"steps_missed", total - steps}, {"by_episode", args.by_episode}, {"fields", listed}};
   write_file(folder.file("export.json"), json_text(index) + "\n");
   folder.keep();
   return index;
@@ -165,12 +165,10 @@ void run_export(const ExportArguments& args) {
   const Info described = info(args.store, args.checkpoint);
   refuse_output_in_store(args.output, args.store);
   const std::vector<FieldInfo> fields = select_fields(described, args.fields);
-  Json index = export_steps(open_to_read(args.store, described, args.checkpoint), fields, args);
-  if (const uint64_t missed = index["steps_missed"]; missed > 0) {
-    print_notice(
-        fmt::format("a writer dropped {} before they were read; export a --checkpoint to get them all",
-                    counted(missed, "step")));
-  }
+  Options options = small_handle(described, Mode::read);
+  options.checkpoint = args.checkpoint;
+  options.snapshot = true;
+  Json index = export_steps(Store::open(args.store, options), fields, args);
   index["output"] = args.output;
   if (args.json) return print_json(index);
   print_line(fmt::format("Wrote {} of {} to {}.", counted(index["steps"], "step"),

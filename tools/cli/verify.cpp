@@ -6,14 +6,14 @@ namespace replaydb::cli {
 namespace {
 
 struct VerifyArguments : DroppingArguments {
-  bool full = false;
+  bool quick = false;
   bool repair = false;
 };
 
 VerifyResult verify_with_bar(const VerifyArguments& args, bool dry_run) {
   ProgressBar bar(args.repair && !dry_run ? "Repairing" : "Verifying");
   return verify(args.store,
-                {.full = args.full, .repair = args.repair, .dry_run = dry_run, .progress = bar.callback()});
+                {.full = !args.quick, .repair = args.repair, .dry_run = dry_run, .progress = bar.callback()});
 }
 
 std::string repair_loss(const VerifyResult& result) {
@@ -33,14 +33,13 @@ VerifyResult verify_if_confirmed(const VerifyArguments& args) {
 
 void print_verdict(const VerifyArguments& args, const VerifyResult& result) {
   for (const std::string& problem : result.problems) print_line(problem);
-  const bool full = args.full || args.repair;
   const bool loses = result.steps_damaged > 0 || !result.checkpoints_damaged.empty();
   if (result.problems.empty()) {
     print_line(fmt::format("No damage found in the metadata and {}.{}", counted(result.steps_checked, "step"),
-                           full ? "" : " Add --full to check every step."));
+                           args.quick ? " The other steps were not checked." : ""));
   } else if (result.repaired) {
     print_line(fmt::format("Repaired: dropped {}.", loses ? repair_loss(result) : "nothing"));
-  } else if (full && (!args.repair || args.dry_run) && loses) {
+  } else if (!args.quick && (!args.repair || args.dry_run) && loses) {
     print_line(fmt::format("A repair would drop {}.", repair_loss(result)));
   }
 }
@@ -54,7 +53,7 @@ void run_verify(const VerifyArguments& args) {
   const VerifyResult result = verify_if_confirmed(args);
   if (args.json) {
     print_json({{"ok", result.problems.empty()},
-                {"full", args.full || args.repair},
+                {"full", !args.quick},
                 {"dry_run", args.dry_run},
                 {"repaired", result.repaired},
                 {"steps_checked", result.steps_checked},
@@ -74,10 +73,10 @@ void run_verify(const VerifyArguments& args) {
 
 void add_verify(CLI::App& app) {
   auto [command, args] = add_command(
-      app, {"verify", "Look for damage, and with --repair drop it", "replaydb verify runs/pong --full"},
-      run_verify);
-  command.add_flag("--full", args.full, "Check every checksum, not only the metadata and some steps");
-  command.add_flag("--repair", args.repair, "Drop what is damaged, and say what; implies --full");
+      app, {"verify", "Look for damage, and with --repair drop it", "replaydb verify runs/pong"}, run_verify);
+  auto* full = command.add_flag("--full")->description("Check every checksum, which is the default");
+  auto* repair = command.add_flag("--repair", args.repair, "Drop what is damaged, and say what");
+  command.add_flag("--quick", args.quick, "Check only the metadata and some steps")->excludes(full, repair);
 }
 
 }  // namespace replaydb::cli

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "replaydb/error.h"
 #include "replaydb/store.h"
 
 // Whole-store operations. Each works within a fixed amount of memory and is safe to kill. Those that change
@@ -112,19 +113,24 @@ struct CopyOptions {
   bool overwrite = false;  // also replaces a copy that has something which the source never had
 };
 
+// The destination is such a copy, and `overwrite` was not given.
+struct OverwriteError : ExistsError {
+  using ExistsError::ExistsError;
+};
+
 struct CopyResult {
   uint64_t steps = 0;
   uint64_t bytes_copied = 0;
   uint64_t bytes_reused = 0;
 };
 
-// A consistent copy, also of a store that is being written. `destination` is new, empty, or an earlier copy
-// that nobody has written to since; then only what is new is copied. It needs no locks there.
+// A consistent copy, also of a store that is being written. `destination` is new, empty, or a copy of an
+// earlier state that nobody has written to since; then only what is new is copied. It needs no locks there.
 CopyResult copy(const std::filesystem::path& source, const std::filesystem::path& destination,
                 const CopyOptions& options = {});
 
 struct MergeOptions {
-  std::optional<uint64_t> capacity{};  // by default, room for all steps
+  std::optional<uint64_t> capacity{};  // by default, no limit
   Progress progress{};
 };
 

@@ -47,13 +47,16 @@ def verify(path: Path, *, full: bool = True, repair: bool = False, dry_run: bool
 
 
 def copy(source: Path, destination: Path, *, checkpoint: str | None = None, overwrite: bool = False) -> dict[str, Any]:
-    """Makes a consistent copy, also beside a writer. A repeat copies only what is new."""
+    """Makes a consistent copy, also beside a writer. A repeat copies only what is new.
+
+    A copy that is newer than the source, or has been written to, raises ExistsError unless `overwrite` is given.
+    """
     name = None if checkpoint is None else _arguments.name(checkpoint)
     return _core.copy(_arguments.path(source), _arguments.path(destination), name, bool(overwrite))
 
 
 def merge(sources: Iterable[Path], destination: Path, *, capacity: Amount | None = None) -> dict[str, Any]:
-    """Creates a store of the sources' live steps, by default with room for all of them."""
+    """Creates a store of the sources' live steps. It has no limit unless `capacity` is given."""
     if isinstance(sources, str):
         raise TypeError(f"sources must be a list of paths, got {sources!r}")
     limit = None if capacity is None else _arguments.step_limit(capacity)

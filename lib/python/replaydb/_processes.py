@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import atexit
-from multiprocessing import reduction, util
+import contextlib
+import os
+import sys
+from multiprocessing import parent_process, reduction, util
 from typing import Any
 
 from replaydb import _core
@@ -15,9 +18,20 @@ def _reduce_for_worker(store: Store) -> tuple[Any, ...]:
     return _reopen, store._reference()
 
 
+def _fail_child_that_lost_steps() -> None:
+    """multiprocessing ignores what a finalizer raises, so this one sets the exit status itself."""
+    if parent_process() is None or not _core.flush_at_exit():
+        return
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+    os._exit(1)
+
+
 def _flush_when_child_exits(_: object = None) -> None:
-    """A child of multiprocessing skips atexit, but runs these."""
+    """A child of multiprocessing skips atexit, but runs these: the first before it waits for its own children."""
     util.Finalize(None, _core.flush_all, exitpriority=0)
+    util.Finalize(None, _fail_child_that_lost_steps, exitpriority=-sys.maxsize)
 
 
 def install() -> None:

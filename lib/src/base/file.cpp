@@ -42,6 +42,10 @@ void fail_system(int code, std::string_view action, const Path& path) {
       fail<ReadOnlyError>("{}; check the permissions, or open with mode \"r\"", text);
     case ENOENT:
       fail<NotFoundError>("{}", text);
+    case ELOOP:
+      if (!is_link(path)) fail<IoError>("{}", text);
+      fail<ReadOnlyError>("cannot {} {}: it is a symbolic link; delete the link", action,
+                          quote(path.native()));
     case ENOMEM:
       fail<IoError>("{}; a commit maps the data file, so `ulimit -v` must exceed its size", text);
     case ENODEV:
@@ -57,6 +61,7 @@ void fail_system(int code, std::string_view action, const Path& path) {
 File File::try_open(const Path& path, int flags) {
   File file;
   file.path_ = path;
+  if ((flags & O_ACCMODE) != O_RDONLY) flags |= O_NOFOLLOW;
   // O_NONBLOCK: a FIFO in a file's place must not hang the open.
   file.fd_ =
       platform::retry_interrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666); });
@@ -175,6 +180,16 @@ bool path_exists(const Path& path) {
   if (lstat(path.c_str(), &status) == 0) return true;
   if (errno != ENOENT && errno != ENOTDIR) fail_system(errno, "examine", path);
   return false;
+}
+
+bool is_link(const Path& path) noexcept {
+  struct stat status {};
+  return lstat(path.c_str(), &status) == 0 && S_ISLNK(status.st_mode);
+}
+
+Path without_link(Path path) noexcept {
+  if (is_link(path)) ::unlink(path.c_str());
+  return path;
 }
 
 void sync_directory(const Path& directory) { File(directory, O_RDONLY | O_DIRECTORY).sync(); }

@@ -16,7 +16,8 @@ using Path = std::filesystem::path;
 // Throws the error that fits `code`, an errno: "cannot ACTION PATH: reason; remedy".
 [[noreturn]] void fail_system(int code, std::string_view action, const Path& path);
 
-// Owns a descriptor. It has no position, so threads may share a const one.
+// Owns a descriptor. It has no position, so threads may share a const one. It never opens a symbolic link for
+// writing, since the link may lead to any of the user's files.
 class File {
  public:
   File() = default;
@@ -68,6 +69,9 @@ class File {
 };
 
 bool path_exists(const Path& path);
+bool is_link(const Path& path) noexcept;
+// For a file that holds no data: removes a symbolic link in its place, and returns the path.
+Path without_link(Path path) noexcept;
 void sync_directory(const Path& directory);
 void make_directories(const Path& directory);
 void rename_durably(const Path& from, const Path& to);

@@ -13,7 +13,7 @@ namespace replaydb {
 class Heartbeat {
  public:
   // Under the commit lock, before claim_writer(). Throws BusyError if a writer is alive that `locks` cannot
-  // see. If the last one crashed, that takes three seconds to tell.
+  // see. If the last one crashed, that takes a second to tell on its own host, and a minute on another.
   Heartbeat(const Path& directory, const Locks& locks);
   ~Heartbeat();
   Heartbeat(const Heartbeat&) = delete;

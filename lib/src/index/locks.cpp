@@ -149,6 +149,11 @@ void Locks::hold_values(uint64_t end_serial) const noexcept {
   unlock(kHeldValues + count, 0);
 }
 
+void Locks::hold_all_values() const {
+  hold_values(UINT64_MAX);
+  const CommitPause until_the_running_commit_ends(*this);
+}
+
 SerialSet Locks::held_values() const {
   int64_t end = kHeldValues;
   // Each probe tells of one holder.

@@ -34,6 +34,8 @@ class Locks {
 
   // Asks writers not to delete the values before that serial, while these locks live. Not all can hear it.
   void hold_values(uint64_t end_serial) const noexcept;
+  // The same for all values, from the end of the running commit on.
+  void hold_all_values() const;
   [[nodiscard]] SerialSet held_values() const;
 
   // The right to write belongs to a process, which may claim it through several handles.

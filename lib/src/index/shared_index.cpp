@@ -23,8 +23,10 @@ struct Slot {
 constexpr uint64_t kCommitMarkAt = 0;
 constexpr uint64_t kCountsAt = 64;
 constexpr uint64_t kSlotsAt = 128;
-constexpr uint32_t kSlots = 1022;
-static_assert(kSlotsAt + kSlots * sizeof(Slot) == kTablePagesAt);
+constexpr uint32_t kSlots = 894;
+// A size of 64 bits, and then a record.
+constexpr uint64_t kFreeListSumsAt = kSlotsAt + kSlots * sizeof(Slot);
+static_assert(kFreeListSumsAt + sizeof(uint64_t) + FreeListSums::kMostBytes <= kTablePagesAt);
 
 // A handle shows exact figures unless it has been busy for a while, and then it spends little on them.
 constexpr double kWritesPerSecond = 500;
@@ -33,7 +35,8 @@ constexpr double kLongestBurst = 2;  // seconds' worth of writes
 }  // namespace
 
 SharedIndex::SharedIndex(const Path& directory, bool may_create)
-    : file_(File::try_open(directory / kIndexFile, O_RDWR | (may_create ? O_CREAT : 0))),
+    : file_(File::try_open(may_create ? without_link(directory / kIndexFile) : directory / kIndexFile,
+                           O_RDWR | (may_create ? O_CREAT : 0))),
       writable_(static_cast<bool>(file_)) {
   if (!file_) file_ = File::try_open(directory / kIndexFile, O_RDONLY);
   if (writable_ && may_create && file_.size() < kTablePagesAt)
@@ -47,23 +50,64 @@ std::optional<T> SharedIndex::read(uint64_t offset) const {
   return got == sizeof value ? std::optional(value) : std::nullopt;
 }
 
-void SharedIndex::write(uint64_t offset, const auto& value) const {
-  if (writable_) std::ignore = pwrite(file_.fd(), &value, sizeof value, static_cast<off_t>(offset));
+bool SharedIndex::write(uint64_t offset, ByteSpan bytes) const {
+  return writable_ &&
+         pwrite(file_.fd(), bytes.data(), bytes.size(), static_cast<off_t>(offset)) == std::ssize(bytes);
+}
+
+int SharedIndex::follow_replacement() const {
+  if (!file_ || !file_.replaced() || file_.moved_to()) return 0;
+  const File named = File::try_open(file_.path(), writable_ ? O_RDWR : O_RDONLY);
+  // Other threads may be using the descriptor, so it keeps its number.
+  return named ? platform::replace_descriptor(file_.fd(), named.fd()) : errno;
+}
+
+std::optional<FreeListSums> SharedIndex::free_list_sums() const {
+  const uint64_t size = read<uint64_t>(kFreeListSumsAt).value_or(0);
+  if (size == 0 || size > FreeListSums::kMostBytes) return {};
+  try {
+    return decode_record<FreeListSums>(file_.read(kFreeListSumsAt + sizeof size, size), "the shared index");
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+void SharedIndex::set_free_list_sums(const FreeListSums& sums) const {
+  const Bytes record = encode_record(sums);
+  Bytes bytes(sizeof(uint64_t) + record.size());
+  save(bytes.data(), uint64_t{record.size()});
+  copy_bytes(&bytes[sizeof(uint64_t)], record);
+  write(kFreeListSumsAt, bytes);
 }
 
 std::optional<uint64_t> SharedIndex::commit_mark() const { return read<uint64_t>(kCommitMarkAt); }
 
 // The caller has the commit lock.
-void SharedIndex::announce_commit() const { write(kCommitMarkAt, commit_mark().value_or(0) + 1); }
+void SharedIndex::announce_commit() const {
+  const uint64_t mark = commit_mark().value_or(0) + 1;
+  write(kCommitMarkAt, bytes_of(mark));
+}
 
 bool SharedIndex::change_counts(const Locks& locks, const std::function<bool(LimiterCounts&)>& change) {
   const Lock lock(counts_mutex_);
-  return locks.with_counts_locked([&] {
-    LimiterCounts counts = read<LimiterCounts>(kCountsAt).value_or(LimiterCounts());
-    const bool changed = change(counts);
-    if (changed) write(kCountsAt, counts);
-    return changed;
+  LimiterCounts& unwritten = unwritten_counts_;
+  int error = 0;
+  const bool changed = locks.with_counts_locked([&] {
+    error = follow_replacement();
+    const LimiterCounts stored = read<LimiterCounts>(kCountsAt).value_or(LimiterCounts());
+    LimiterCounts counts{stored.inserted + unwritten.inserted, stored.sampled + unwritten.sampled};
+    if (error != 0) return false;
+    LimiterCounts wanted = counts;
+    const bool accepted = change(wanted);
+    if (!accepted && unwritten.inserted == 0 && unwritten.sampled == 0) return false;
+    if (accepted) counts = wanted;
+    unwritten = write(kCountsAt, bytes_of(counts))
+                    ? LimiterCounts()
+                    : LimiterCounts{counts.inserted - stored.inserted, counts.sampled - stored.sampled};
+    return accepted;
   });
+  if (error != 0) fail_system(error, "open", file_.path());
+  return changed;
 }
 
 void SharedIndex::publish(const Locks& locks) {
@@ -77,9 +121,15 @@ void SharedIndex::publish(const Locks& locks) {
     return;  // a reader works where locks do not; it just goes unseen
   }
   if (!slot_) return;
-  write(kSlotsAt + *slot_ * sizeof(Slot),
-        Slot{static_cast<uint64_t>(getpid()), activity.writer, activity.added, activity.sampled,
-             activity.cache_hits, activity.cache_misses, activity.memory_bytes, activity.wait_nanoseconds});
+  const Slot slot{static_cast<uint64_t>(getpid()),
+                  activity.writer,
+                  activity.added,
+                  activity.sampled,
+                  activity.cache_hits,
+                  activity.cache_misses,
+                  activity.memory_bytes,
+                  activity.wait_nanoseconds};
+  write(kSlotsAt + *slot_ * sizeof(Slot), bytes_of(slot));
 }
 
 std::vector<Attachment> SharedIndex::attachments(const Locks& locks) const {

@@ -8,6 +8,7 @@
 #include "base/mutex.h"
 #include "index/locks.h"
 #include "replaydb/maintenance.h"
+#include "storage/free_list.h"
 
 namespace replaydb {
 
@@ -15,11 +16,11 @@ namespace replaydb {
 inline constexpr uint64_t kTableHeaderAt = 16;
 inline constexpr uint64_t kTablePagesAt = 65536;
 
-// What handles tell each other: that there was a commit, the limiter's counts, and each handle's activity.
-// Nothing in it is trusted, so any bytes are valid, and a handle works without it. Thread-safe.
-// The file is not mapped: touching a map is a signal once the file is truncated, and so is writing to one on
-// a full copy-on-write disk.
-class SharedIndex {
+// What handles tell each other: that there was a commit, the checksums of LMDB's free list, the limiter's
+// counts, and each handle's activity. Nothing in it is trusted, so any bytes are valid, and a handle works
+// without it. Thread-safe. The file is not mapped: touching a map is a signal once the file is truncated, and
+// so is writing to one on a full copy-on-write disk.
+class SharedIndex : public FreeListCheck::SharedSums {
  public:
   using Counter = std::atomic<uint64_t>;
 
@@ -42,12 +43,19 @@ class SharedIndex {
 
   [[nodiscard]] bool writable() const { return writable_; }
 
+  // Moves to the file that has taken this one's place, if any. Returns an errno, or zero.
+  int follow_replacement() const;
+
   // It changes with each commit to this store. Nothing if the file cannot tell.
   [[nodiscard]] std::optional<uint64_t> commit_mark() const;
   void announce_commit() const;
 
+  [[nodiscard]] std::optional<FreeListSums> free_list_sums() const override;
+  void set_free_list_sums(const FreeListSums& sums) const override;
+
   // Stores the counts if `change` returns true, as one step for all handles. Returns false if it did not, or
-  // if another handle was in the middle of it.
+  // if another handle was in the middle of it. What cannot be written, as on a full disk, counts for this
+  // handle at once and for the others later.
   bool change_counts(const Locks& locks, const std::function<bool(LimiterCounts&)>& change);
 
   // Writes `activity` where attachments() finds it. In a long burst of calls, most do nothing.
@@ -59,11 +67,12 @@ class SharedIndex {
  private:
   template <class T>
   [[nodiscard]] std::optional<T> read(uint64_t offset) const;
-  void write(uint64_t offset, const auto& value) const;
+  bool write(uint64_t offset, ByteSpan bytes) const;
 
   File file_;
   bool writable_ = false;
   Mutex counts_mutex_;
+  LimiterCounts unwritten_counts_ GUARDED_BY(counts_mutex_);  // to add to the file's
   Mutex slot_mutex_;
   bool claimed_ GUARDED_BY(slot_mutex_) = false;
   std::optional<uint32_t> slot_ GUARDED_BY(slot_mutex_);

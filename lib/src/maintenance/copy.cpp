@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/random.h"
+#include "maintenance/ancestry.h"
 #include "maintenance/new_file.h"
 #include "maintenance/values.h"
 #include "storage/audit.h"
@@ -46,19 +47,26 @@ class Copier {
 
   [[nodiscard]] const Root& root() const { return listing_.root; }
 
-  // A serial names the same bytes in both stores, unless they have been written apart.
-  void note_existing(const LmdbReader& theirs, const Path& destination) {
-    at_destination(destination, [&] {
+  // Returns whether the store at the destination can be updated in place, rather than replaced.
+  bool note_existing(const LmdbReader& theirs, const Path& destination) {
+    const auto [their_root, is_earlier] = at_destination(destination, [&] {
       check_before_writing(theirs);
-      if (theirs.root().store_id != root().store_id || !theirs.root().untouched_copy) refuse(destination);
+      return std::pair(theirs.root(), descends_from(root().ancestry, theirs));
     });
-    for (const Kind kind : kValueKinds) {
-      theirs.scan(kind, SerialSet::everything(), [&](const Stored& value) {
-        if (value.key.part == 0 && differs(theirs, value)) refuse(destination);
-        has_[value.key] = false;
-        return true;
-      });
+    if (their_root.store_id != root().store_id) {
+      fail<ExistsError>("{} is another store, and no copy of {}; choose a new directory",
+                        quote(destination.native()), quote(source_.native()));
     }
+    if (their_root.untouched_copy && is_earlier && note_values(theirs)) return true;
+    has_.clear();
+    if (options_.overwrite) return false;
+    fail<OverwriteError>(
+        "{} ({} steps) {} {}{} ({} steps); choose a new directory, or pass overwrite=True to replace it",
+        quote(destination.native()), their_root.live.steps(),
+        their_root.untouched_copy ? "is no earlier copy of"
+                                  : "has been written to, and is no untouched copy of",
+        options_.checkpoint ? fmt::format("checkpoint {} of ", quote(*options_.checkpoint)) : "",
+        quote(source_.native()), root().live.steps());
   }
 
   CopyResult fill(Edit& edit) {
@@ -89,10 +97,10 @@ class Copier {
  private:
   // From here on, writers leave the listed values alone.
   void list() {
-    locks_.hold_values(UINT64_MAX);
-    { const CommitPause until_the_running_commit_ends(locks_); }
+    locks_.hold_all_values();
     listing_ = read_lmdb_at_length(data_, locks_, [&](const LmdbReader& reader) {
       Listing listing{newest_root(reader)};
+      listing.root.ancestry = ancestry_of(reader, listing.root);
       if (options_.checkpoint) keep_only_checkpoint(reader, listing.root);
       check_pages(reader);
       check_holdings(reader, listing.root);
@@ -106,6 +114,7 @@ class Copier {
     for (const Stored& value : listing_.values) listing_.bytes += value.size;
     root.writers.clear();
     root.untouched_copy = true;
+    root.branch = Random::entropy() | 1;
     root.epoch = Random::entropy();  // a reader of an earlier copy starts afresh
     result_.steps = root.live.steps();
   }
@@ -151,9 +160,14 @@ class Copier {
     return whole;
   }
 
-  [[noreturn]] void refuse(const Path& destination) const {
-    fail<ExistsError>("{} is not an untouched copy of {}; choose a new directory",
-                      quote(destination.native()), quote(source_.native()));
+  // Returns whether each serial names the same bytes in both stores. It may not after `cp` has made a branch.
+  bool note_values(const LmdbReader& theirs) {
+    return std::ranges::all_of(kValueKinds, [&](Kind kind) {
+      return theirs.scan(kind, SerialSet::everything(), [&](const Stored& value) {
+        has_[value.key] = false;
+        return value.key.part != 0 || !differs(theirs, value);
+      });
+    });
   }
 
   void keep_only_checkpoint(const LmdbReader& reader, Root& root) const {
@@ -163,6 +177,7 @@ class Copier {
     root.live = record->version;
     root.capacity = record->capacity;
     root.checkpoints = SerialSet::only(record->serial);
+    root.ancestry = ancestry_until(std::move(root.ancestry), record->serial);
   }
 
   // Whether the source has another record under that key. Equal checksums spare reading it.
@@ -230,9 +245,11 @@ CopyResult copy(const Path& source, const Path& destination, const CopyOptions& 
     }
     if (exists || holds_store(target)) {
       const File data(target / kDataFile, O_RDONLY);
-      copier.note_existing(at_destination(target, [&] { return LmdbReader(data); }), target);
-      if (data.can_be_mapped()) return update_copy(copier, data);
-    } else if (File(begin_data_file(target), O_RDONLY).can_be_mapped()) {
+      const bool in_place =
+          copier.note_existing(at_destination(target, [&] { return LmdbReader(data); }), target);
+      if (in_place && data.can_be_mapped()) return update_copy(copier, data);
+    }
+    if (File(begin_data_file(target), O_RDONLY).can_be_mapped()) {
       NewFile file(target, copier.root());
       const CopyResult result = copier.fill(file.edit);
       file.publish();

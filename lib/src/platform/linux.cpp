@@ -11,6 +11,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <csignal>
+#include <cstdlib>
 #include <ctime>
 #include <fstream>
 #include <string>
@@ -40,8 +42,38 @@ std::filesystem::path path_of_descriptor(int descriptor) {
   return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor), unknown);
 }
 
+int replace_descriptor(int descriptor, int other) {
+  return retry_interrupted([&] { return dup3(other, descriptor, O_CLOEXEC); }) < 0 ? errno : 0;
+}
+
 std::optional<std::string_view> remote_file_system(const std::filesystem::path& path) {
-  static constexpr auto kMagicNumbers = std::to_array<std::pair<uint32_t, std::string_view>>({
+  static constexpr auto kLocal = std::to_array<uint32_t>({
+      0xEF53,      // ext2, ext3 and ext4
+      0x58465342,  // XFS
+      0x9123683E,  // btrfs
+      0x2FC12FC1,  // ZFS
+      0xF2F52010,  // F2FS
+      0xCA451A4E,  // bcachefs
+      0x3153464A,  // JFS
+      0x52654973,  // ReiserFS
+      0x3434,      // NILFS
+      0x24051905,  // UBIFS
+      0x01021994,  // tmpfs
+      0x858458F6,  // ramfs
+      0x794C7630,  // overlayfs
+      0x61756673,  // aufs
+      0xF15F,      // eCryptfs
+      0x4D44,      // FAT
+      0x2011BAB0,  // exFAT
+      0x5346544E,  // NTFS
+      0x7366746E,  // ntfs3
+      0x482B,      // HFS+
+      0x73717368,  // SquashFS
+      0xE0F5E1E2,  // EROFS
+      0x9660,      // ISO 9660
+      0x15013346,  // UDF
+  });
+  static constexpr auto kNames = std::to_array<std::pair<uint32_t, std::string_view>>({
       {0x65735546, "FUSE"},
       {0x6969, "NFS"},
       {0x517B, "SMB"},
@@ -53,14 +85,18 @@ std::optional<std::string_view> remote_file_system(const std::filesystem::path& 
       {0x00C36400, "Ceph"},
       {0xAAD7AAEA, "PanFS"},
       {0x5346414F, "AFS"},
+      {0x6B414653, "AFS"},
+      {0x18031977, "WEKA"},
       {0x01021997, "9P"},
   });
   struct statfs status {};
   if (statfs(path.c_str(), &status) != 0) return {};
-  for (const auto& [magic, name] : kMagicNumbers) {
-    if (magic == static_cast<uint32_t>(status.f_type)) return name;
+  const auto type = static_cast<uint32_t>(status.f_type);
+  if (std::ranges::count(kLocal, type) > 0) return {};
+  for (const auto& [magic, name] : kNames) {
+    if (magic == type) return name;
   }
-  return {};
+  return "of an unknown type";
 }
 
 int allocate_file(int descriptor, uint64_t size) {
@@ -114,6 +150,32 @@ int find_byte_lock(int descriptor, ByteRange range, std::optional<ByteRange>& he
 void keep_from_children(std::byte* pages, size_t size) { madvise(pages, size, MADV_DONTFORK); }
 void prefer_huge_pages(std::byte* pages, size_t size) { madvise(pages, size, MADV_HUGEPAGE); }
 void release_pages(std::byte* pages, size_t size) { madvise(pages, size, MADV_DONTNEED); }
+
+std::string process_id_space() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::error_code unknown;
+  const std::string space = std::filesystem::read_symlink("/proc/self/ns/pid", unknown);
+  return boot.empty() || space.empty() ? "" : boot + space;
+}
+
+// A process that was killed stays a zombie until its parent waits for it.
+bool has_ended(int64_t pid) {
+  if (pid <= 0 || pid > INT32_MAX) return false;
+  if (kill(static_cast<pid_t>(pid), 0) != 0) return errno == ESRCH;
+  std::string status;
+  std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), status);
+  const size_t name_end = status.rfind(") ");
+  return name_end != std::string::npos && status.compare(name_end, 3, ") Z") == 0;
+}
+
+bool check_at_exit(bool (*has_failed)()) {
+  // In glibc an exit handler may call exit() again. The other handlers still run, and the last status counts.
+  const auto handler = [](int status, void* check) {
+    if (reinterpret_cast<bool (*)()>(check)() && status == 0) std::exit(EXIT_FAILURE);
+  };
+  return on_exit(handler, reinterpret_cast<void*>(has_failed)) == 0;
+}
 
 uint64_t physical_memory_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 

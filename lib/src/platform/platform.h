@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 
 // Every system call that POSIX lacks, so that a port needs one more file like linux.cpp. These hold no state,
@@ -24,7 +25,10 @@ extern const int kOpenOnlyToFollow;
 extern const int kOpenNameless;
 
 std::filesystem::path path_of_descriptor(int descriptor);  // empty if it is not known
+// Makes `descriptor` refer to the other's file, in one step. Returns an errno, or zero.
+int replace_descriptor(int descriptor, int other);
 // The kind of a file system that other hosts or mounts may share without sharing its locks, such as "NFS".
+// Only those that are known to be local have none.
 std::optional<std::string_view> remote_file_system(const std::filesystem::path& path);
 
 int allocate_file(int descriptor, uint64_t size);  // returns an errno, or zero
@@ -52,6 +56,13 @@ int find_byte_lock(int descriptor, ByteRange range, std::optional<ByteRange>& he
 void keep_from_children(std::byte* pages, size_t size);
 void prefer_huge_pages(std::byte* pages, size_t size);
 void release_pages(std::byte* pages, size_t size);  // private ones are zero when next touched
+
+// The same text in all processes that see each other under the same ids, and in no others. Empty if unknown.
+std::string process_id_space();
+bool has_ended(int64_t pid);  // false if that is not certain
+
+// After exit() has begun, a status of zero becomes 1 if `has_failed` returns true. Call it once.
+bool check_at_exit(bool (*has_failed)());
 
 uint64_t physical_memory_bytes();
 std::optional<uint64_t> resident_bytes(int64_t pid);

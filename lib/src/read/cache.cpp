@@ -50,6 +50,7 @@ bool Region::fill(const File& file, uint64_t file_offset, size_t offset, size_t 
 
 void Region::fill(std::span<const ByteSpan> all) {
   join_bytes(pages_.data(), all);
+  std::fill_n(blocks_.get(), missing_.load(), Block::filled);
   missing_ = 0;
 }
 

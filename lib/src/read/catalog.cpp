@@ -34,6 +34,7 @@ Catalog::Catalog(const Path& directory, Settings settings)
       settings_(std::move(settings)),
       allowance_(std::make_shared<TableAllowance>(settings_.table_bytes)) {
   if (settings_.locks != nullptr) sharer_.emplace(directory, *settings_.locks);
+  if (settings_.snapshot) settings_.locks->hold_all_values();
   const auto data = open_data_file(directory, settings_.salvaged);
   if (settings_.salvaged == nullptr) {
     data->read_lmdb([](const LmdbReader& reader) {
@@ -42,17 +43,18 @@ Catalog::Catalog(const Path& directory, Settings settings)
     });
   }
   load(data, Trust::index);
+  if (settings_.snapshot) settings_.locks->hold_values(state_->root.next_serial);
 }
 
 bool Catalog::refresh() {
   const auto data = state_->data;
-  if (data->file.replaced() && !data->file.moved_to()) {
-    load(open_data_file(directory_, settings_.salvaged), Trust::index);
+  if (!settings_.snapshot && data->file.replaced() && !data->file.moved_to()) {
+    reload(open_data_file(directory_, settings_.salvaged), Trust::index);
   } else if (sharer_ && sharer_->needs_new_file(state_->table)) {
     sharer_.emplace(directory_, *settings_.locks);
-    load(data, Trust::index);
+    reload(data, Trust::index);
   } else if (LmdbReader(data->file, data->salvaged).transaction() != state_->transaction) {
-    load(data, state_->table.may_move() ? Trust::lmdb_only : Trust::earlier_and_index);
+    reload(data, state_->table.may_move() ? Trust::lmdb_only : Trust::earlier_and_index);
   } else {
     if (sharer_) sharer_->share(*state_);
     return false;
@@ -75,7 +77,7 @@ bool Catalog::is_damage(const SegmentError& error) {
                      reader.locate({segment->is_sheet ? Kind::sheet : Kind::segment, error.serial, 1}));
   });
   if (bytes && bytes->offset == error.file_offset) return true;
-  if (transaction == state_->transaction) load(std::shared_ptr(state_->data), Trust::lmdb_only);
+  if (transaction == state_->transaction) reload(std::shared_ptr(state_->data), Trust::lmdb_only);
   return false;
 }
 
@@ -95,6 +97,23 @@ void Catalog::load(const std::shared_ptr<const DataFile>& data, Trust trust) {
                    trust == Trust::lmdb_only ? TableSharer::Listing::suspect : TableSharer::Listing::trusted);
 }
 
+void Catalog::reload(const std::shared_ptr<const DataFile>& data, Trust trust) {
+  try {
+    load(data, trust);
+  } catch (const CorruptError&) {
+    if (!settings_.snapshot) throw;
+    fail<BusyError>(
+        "store {} lost steps while they were being read, to a writer that cannot see this reader's lock or "
+        "whose disk is full; make a checkpoint there, and read that checkpoint",
+        quote(directory_.native()));
+  }
+}
+
+Root Catalog::read_root(const LmdbReader& reader, const DataFile& data) const {
+  if (settings_.snapshot && state_) return state_->root;
+  return data.salvaged != nullptr ? reader.root() : newest_root(reader);
+}
+
 StateRef Catalog::read_state(const std::shared_ptr<const DataFile>& data, Trust trust) const {
   const CommittedState* earlier = trust == Trust::earlier_and_index ? state_.get() : nullptr;
   TableBuilder builder(earlier != nullptr ? &earlier->table : nullptr, allowance_);
@@ -102,7 +121,7 @@ StateRef Catalog::read_state(const std::shared_ptr<const DataFile>& data, Trust 
   bool may_adopt = index && trust != Trust::lmdb_only;
   ChangeLoader changes;
   const auto state = data->read_lmdb([&](const LmdbReader& reader) {
-    Root root = data->salvaged != nullptr ? reader.root() : newest_root(reader);
+    Root root = read_root(reader, *data);
     const auto checkpoint =
         settings_.checkpoint ? std::optional(find_checkpoint(reader, root)) : std::nullopt;
     const Version& version = checkpoint ? checkpoint->version : root.live;

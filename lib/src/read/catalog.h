@@ -15,6 +15,7 @@ class Catalog {
     const Locks* locks = nullptr;             // with them, it uses the shared index and keeps it up
     const ValueTable* salvaged = nullptr;     // then there may be gaps between the segments
     uint64_t checkpoint_serial = 0;           // if it is known, which spares reading the others
+    bool snapshot = false;  // it keeps its first root, and asks through `locks` that the values of that stay
   };
 
   Catalog(const Path& directory, Settings settings);
@@ -33,6 +34,8 @@ class Catalog {
   enum class Trust { earlier_and_index, index, lmdb_only };
 
   void load(const std::shared_ptr<const DataFile>& data, Trust trust);
+  void reload(const std::shared_ptr<const DataFile>& data, Trust trust);
+  [[nodiscard]] Root read_root(const LmdbReader& reader, const DataFile& data) const;
   [[nodiscard]] StateRef read_state(const std::shared_ptr<const DataFile>& data, Trust trust) const;
   [[nodiscard]] CheckpointRecord find_checkpoint(const LmdbReader& reader, const Root& root) const;
 

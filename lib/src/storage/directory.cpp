@@ -1,6 +1,7 @@
 #include "storage/directory.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
@@ -51,24 +52,22 @@ Path absolute_directory(const Path& path) {
   return full.has_filename() ? full : full.parent_path();
 }
 
-bool holds_store(const Path& directory) {
+namespace {
+
+// `refuse` gets the reason why the path holds something else, and throws.
+bool holds_store_or(const Path& directory, const std::function<void(const std::string&)>& refuse) {
   Path existing = directory;
   while (!path_exists(existing)) existing = existing.parent_path();
   std::error_code error;
-  if (!std::filesystem::is_directory(existing, error)) {
-    fail<FormatError>("{} is not a directory, so {} cannot be a store", quote(existing.native()),
-                      quote(directory.native()));
-  }
+  if (!std::filesystem::is_directory(existing, error))
+    refuse(fmt::format("{} is not a directory", existing == directory ? "it" : quote(existing.native())));
   if (existing != directory) return false;
   // In this order, a concurrent creation is seen either as unfinished or as whole.
   const bool has_manifest = path_exists(directory / kManifestFile);
   const bool unfinished = path_exists(directory / kNewDataFile);
   if (path_exists(directory / kDataFile)) {
-    if (!path_exists(directory / kManifestFile) && !path_exists(directory / kLockFile)) {
-      fail<FormatError>(
-          "{} holds an LMDB file but no {}, so it is not a replaydb store; choose another directory",
-          quote(directory.native()), kManifestFile);
-    }
+    if (!path_exists(directory / kManifestFile) && !path_exists(directory / kLockFile))
+      refuse(fmt::format("it holds an LMDB file but no {}", kManifestFile));
     stated_format(directory);
     return true;
   }
@@ -79,20 +78,53 @@ bool holds_store(const Path& directory) {
   }
   for (const auto& entry : std::filesystem::directory_iterator(directory, error)) {
     const std::string name = entry.path().filename();
-    if (!is_own_file(name) && name != "lost+found") {
-      fail<FormatError>("{} is not a replaydb store: it holds {}; choose a new or empty directory",
-                        quote(directory.native()), quote(name));
-    }
+    if (!is_own_file(name) && name != "lost+found") refuse("it holds " + quote(name));
   }
   if (error) fail_system(error.value(), "list", directory);
   return false;
 }
 
-void require_store(const Path& directory) {
-  if (!holds_store(directory)) {
-    fail<NotFoundError>("there is no store at {}; opening with a capacity or max_disk creates one",
-                        quote(directory.native()));
+// People often give a store's file, or the folder of their runs.
+std::string advise_on_path(const Path& path) {
+  constexpr size_t kMostEntries = 1000;
+  std::error_code error;
+  const auto has_manifest = [&](const Path& folder) {
+    return std::filesystem::exists(folder / kManifestFile, error);
+  };
+  std::optional<Path> nearby;
+  if (has_manifest(path.parent_path())) nearby = path.parent_path();
+  std::filesystem::directory_iterator entry(path, error);
+  for (size_t i = 0; i < kMostEntries && entry != end(entry); ++i, entry.increment(error)) {
+    if ((!nearby || entry->path() < *nearby) && has_manifest(entry->path())) nearby = entry->path();
   }
+  return nearby ? fmt::format("did you mean {}?", quote(nearby->native()))
+                : fmt::format("give the directory that holds {}", kManifestFile);
+}
+
+}  // namespace
+
+bool holds_store(const Path& directory) {
+  return holds_store_or(directory, [&](const std::string& reason) {
+    fail<FormatError>("{} is not a replaydb store: {}; choose a new or empty directory",
+                      quote(directory.native()), reason);
+  });
+}
+
+void require_store(const Path& directory) {
+  const auto refuse = [&](const std::string& reason) {
+    fail<FormatError>("{} is not a replaydb store: {}; {}", quote(directory.native()), reason,
+                      advise_on_path(directory));
+  };
+  if (!holds_store_or(directory, refuse))
+    fail<NotFoundError>("there is no store at {}; {}", quote(directory.native()), advise_on_path(directory));
+}
+
+void refuse_linked_data_file(const Path& file) {
+  if (!is_link(file)) return;
+  fail<ReadOnlyError>(
+      "cannot write {}: it is a symbolic link; link the store's directory instead, or let `replaydb compact` "
+      "replace the link by a copy",
+      quote(file.native()));
 }
 
 int parse_manifest(std::string_view text) {
@@ -109,7 +141,7 @@ int parse_manifest(std::string_view text) {
 void write_manifest(const Path& directory) {
   const std::string text =
       nlohmann::json{{"format", kFormatVersion}, {"lmdb", lmdb_version()}}.dump(2) + "\n";
-  const File file(directory / kNewManifestFile, O_WRONLY | O_CREAT | O_TRUNC);
+  const File file(without_link(directory / kNewManifestFile), O_WRONLY | O_CREAT | O_TRUNC);
   file.write(0, std::as_bytes(std::span(text)));
   // Those who could read the old one must be able to read this one.
   std::error_code none;
@@ -131,7 +163,7 @@ void upgrade_manifest(const Path& directory) {
 }
 
 Path begin_data_file(const Path& directory) {
-  Path path = directory / kNewDataFile;
+  Path path = without_link(directory / kNewDataFile);
   // Emptied, not removed: beside a manifest, it marks a creation as unfinished.
   File(path, O_WRONLY | O_CREAT | O_TRUNC).sync();
   return path;
@@ -154,12 +186,16 @@ void sync_names(const Path& directory) {
 }
 
 void keep_reserve(const Path& directory) noexcept {
-  const File file = File::try_open(directory / kReserveFile, O_WRONLY | O_CREAT);
+  const File file = File::try_open(without_link(directory / kReserveFile), O_WRONLY | O_CREAT);
   if (file) platform::allocate_file(file.fd(), kMiB);
 }
 
-bool release_reserve(const Path& directory) noexcept {
-  return ::unlink((directory / kReserveFile).c_str()) == 0;
+bool release_reserve(const Path& directory) {
+  const Path path = directory / kReserveFile;
+  struct stat status {};
+  if (lstat(path.c_str(), &status) == 0 && ::unlink(path.c_str()) == 0 && status.st_blocks > 0) return true;
+  // It was released before, and a commit of steps may have failed in its room since.
+  return discard_failed_commits(directory / kDataFile);
 }
 
 }  // namespace replaydb

@@ -20,7 +20,11 @@ Path absolute_directory(const Path& path);
 // True for a store, and false for nothing, an empty directory or an unfinished creation. Anything else
 // throws FormatError, or CorruptError if only the manifest is at fault.
 bool holds_store(const Path& directory);
+// The same errors and NotFoundError, with advice for a caller that would not create a store.
 void require_store(const Path& directory);
+
+// A data file that is a symbolic link can be read. Writing would change a file that may be another store's.
+void refuse_linked_data_file(const Path& file);
 
 // The format version that a manifest states. Throws CorruptError.
 int parse_manifest(std::string_view text);
@@ -40,7 +44,8 @@ void sync_names(const Path& directory);
 
 // Deleting from LMDB needs free pages first, so a little space is set aside for a full disk.
 void keep_reserve(const Path& directory) noexcept;
-bool release_reserve(const Path& directory) noexcept;
+// Under the commit lock. Returns whether it may have made room.
+bool release_reserve(const Path& directory);
 
 // Adds the store's path and the remedy to a CorruptError's text.
 [[noreturn]] void fail_damaged(const Path& directory, std::string_view what);

@@ -181,6 +181,15 @@ void audit_tree(const File& data, const Meta& meta, Table table,
   check_page(whole && entries == (table == Table::free ? meta.free : meta.main).entries, meta.page.number);
 }
 
+void audit_free_records(const File& data, const Meta& meta, uint64_t first_transaction,
+                        const std::function<bool(const Stored&, uint64_t)>& visit) {
+  uint64_t leaf = 0;
+  const std::function<void(uint64_t)> enter = [&](uint64_t page) { leaf = page; };
+  const ValueVisitor visit_record = [&](const Stored& record) { return visit(record, leaf); };
+  std::ignore =
+      Walk{data, meta, Table::free, {.begin = {Kind{0}, first_transaction}}, visit_record, &enter}.run();
+}
+
 void each_free_page(const File& data, const Meta& meta, const std::function<void(uint64_t)>& visit,
                     uint64_t end) {
   const ValueVisitor list_pages = [&](const Stored& value) {

@@ -45,6 +45,11 @@ void audit_tree(const File& data, const Meta& meta, Table table,
                 const std::function<void(uint64_t)>& visit_page,
                 const std::function<void(const Stored&)>& visit);
 
+// Visits the free list's records from that transaction's on, each with the number of its leaf, until `visit`
+// returns false. It checks the pages on the way as audit_tree() does.
+void audit_free_records(const File& data, const Meta& meta, uint64_t first_transaction,
+                        const std::function<bool(const Stored&, uint64_t leaf)>& visit);
+
 // Of those that transactions before `end` have freed; within each transaction, from the last page down.
 void each_free_page(const File& data, const Meta& meta, const std::function<void(uint64_t)>& visit,
                     uint64_t end = UINT64_MAX);

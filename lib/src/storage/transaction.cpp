@@ -7,7 +7,9 @@
 
 #include <cerrno>
 
-#include "storage/lmdb_tree.h"
+#include "storage/audit.h"
+#include "storage/directory.h"
+#include "storage/free_list.h"
 #include "storage/segment_format.h"
 #include "storage/writeback.h"
 
@@ -73,7 +75,9 @@ std::string lmdb_version() {
 
 void discard_free_pages(const Path& file) {
   const File data(file, O_RDWR);
-  const lmdb::Meta meta = lmdb::read_metas(data).newest;
+  const LmdbReader reader(data);
+  check_pages(reader);  // a page that is listed by mistake holds steps
+  const lmdb::Meta& meta = reader.metas().newest;
   uint64_t first = 0;
   uint64_t count = 0;
   const auto discard_run = [&] {
@@ -86,14 +90,25 @@ void discard_free_pages(const Path& file) {
   };
   lmdb::each_free_page(data, meta, extend_run, meta.transaction);
   if (count > 0) discard_run();
-  // What a failed commit has left.
-  const uint64_t end = (meta.last_page + 1) * meta.page_bytes();
-  if (data.size() > end) data.discard(end, data.size() - end);
-  data.sync();
+  if (!discard_failed_commits(file)) data.sync();
 }
 
-Transaction::Transaction(Path file)
-    : path_(std::move(file)), environment_(nullptr, mdb_env_close), transaction_(nullptr, mdb_txn_abort) {
+bool discard_failed_commits(const Path& file) {
+  const File data(file, O_RDWR);
+  const lmdb::Meta meta = lmdb::read_metas(data).newest;
+  const uint64_t end = (meta.last_page + 1) * meta.page_bytes();
+  if (data.size() <= end) return false;
+  data.discard(end, data.size() - end);
+  data.sync();
+  return true;
+}
+
+Transaction::Transaction(Path file, FreeListCheck* free_list)
+    : path_(std::move(file)),
+      free_list_(free_list),
+      environment_(nullptr, mdb_env_close),
+      transaction_(nullptr, mdb_txn_abort) {
+  refuse_linked_data_file(path_);
   static const std::string checked_version = lmdb_version();
   MDB_env* environment = nullptr;
   check(mdb_env_create(&environment));
@@ -145,6 +160,7 @@ void Transaction::put(RecordKey key, std::span<const ByteSpan> pieces) {
   const size_t size = total_size(pieces);
   MDB_val data{std::max(size, least_value_bytes(key, page_bytes_)), nullptr};
   bytes_ += data.mv_size;
+  if (free_list_ != nullptr) free_list_->before_put(data.mv_size);
   check(mdb_put(transaction_.get(), table_, &name, &data, MDB_RESERVE));
   join_bytes(static_cast<std::byte*>(data.mv_data), pieces);
   std::memset(static_cast<std::byte*>(data.mv_data) + size, 0, data.mv_size - size);
@@ -153,6 +169,11 @@ void Transaction::put(RecordKey key, std::span<const ByteSpan> pieces) {
 void Transaction::erase(RecordKey key) {
   RecordKey::Encoded encoded = key.encode();
   MDB_val name{encoded.size(), encoded.data()};
+  if (free_list_ != nullptr) {
+    MDB_val value{};
+    check(mdb_get(transaction_.get(), table_, &name, &value));
+    free_list_->before_erase(value.mv_size);
+  }
   check(mdb_del(transaction_.get(), table_, &name, nullptr));
   release_map();
 }
@@ -169,6 +190,7 @@ void Transaction::commit() {
   const int code = mdb_txn_commit(transaction_.release());
   if (code != 0) undo.finish();
   check(code);
+  if (free_list_ != nullptr) free_list_->after_commit();
 }
 
 void Transaction::check(int code) const {

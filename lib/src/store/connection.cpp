@@ -9,7 +9,8 @@ namespace replaydb {
 namespace {
 
 bool may_write_to(const Path& directory, const Options& options) {
-  return options.mode != Mode::read && access((directory / kDataFile).c_str(), W_OK) == 0;
+  return options.mode != Mode::read && !is_link(directory / kDataFile) &&
+         access((directory / kDataFile).c_str(), W_OK) == 0;
 }
 
 // After the checks, since the first to join a limiter resets its counts.

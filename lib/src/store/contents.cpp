@@ -16,7 +16,10 @@ Contents::Contents(const Path& directory, const Options& options, const SharedIn
     : directory_(directory),
       options_(options),
       index_(index),
-      catalog_(directory, {options.checkpoint, budget.table_limit(), &locks}),
+      catalog_(directory, {.checkpoint = options.checkpoint,
+                           .table_bytes = budget.table_limit(),
+                           .locks = &locks,
+                           .snapshot = options.snapshot}),
       allowance_(catalog_.allowance()),
       open_store_(OpenStore::of(directory, catalog_.state()->root.store_id)),
       views_(catalog_.state()) {
@@ -40,6 +43,7 @@ void Contents::refresh(Freshness freshness) {
 }
 
 void Contents::load() {
+  index_.follow_replacement();
   const auto mark = commit_mark();
   const double now = coarse_seconds();
   try {

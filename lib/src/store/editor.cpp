@@ -11,23 +11,11 @@
 
 namespace replaydb {
 
-namespace {
-
-// Under the commit lock. A writer of this release has upgraded the manifest before it is seen as a writer.
-void begin_upgrade(const Path& directory, const Locks& locks) {
-  if (const auto others = locks.writers(); !others.empty() && stated_format(directory) < kFormatVersion) {
-    fail<BusyError>("store {} is being written by process {} with an older replaydb; stop that one first",
-                    quote(directory.native()), others.front());
-  }
-  upgrade_manifest(directory);
-}
-
-}  // namespace
-
 void Editor::claim() {
   constexpr const char* kRemedy = "use another directory, or open it with shared=True in every writer";
   const auto data = contents_.views().committed()->data;
   const Path path = data->file.current_path();
+  refuse_linked_data_file(path);
   if (access(path.c_str(), W_OK) != 0) fail_system(errno, "write", path);
   locks_.check_writers(options_.shared, kRemedy);
   const CommitLock no_commits(locks_, options_.busy_timeout);
@@ -39,12 +27,12 @@ void Editor::claim() {
     file.drop_remote_cache();
     const LmdbReader reader(file);
     check_before_writing(reader);
+    free_list_.trust(reader);
     root = reader.root();
   } catch (const CorruptError& error) {
     fail_damaged(data->directory, error.what());
   }
   check_can_write(root.needs, path);
-  if (!root.is_format_2) begin_upgrade(path.parent_path(), locks_);
   const auto number = locks_.claim(LockRange::writer, 65536);
   if (!number) fail<BusyError>("store {} has 65536 writers", quote(data->directory.native()));
   locks_.claim_writer(options_.shared);
@@ -94,7 +82,7 @@ void Editor::Turn::commit(const Change& change, Reserve reserve, const std::func
   } catch (const CorruptError& error) {
     fail_damaged(view->directory(), error.what());
   } catch (const DiskFullError&) {
-    if (reserve == Reserve::keep || !release_reserve(view->directory())) throw;
+    if (reserve == Reserve::keep || !release_reserve(view->file().current_path().parent_path())) throw;
     new_epoch = attempt(change, *view);
   }
   editor_.slot_committed_ = true;
@@ -107,7 +95,7 @@ void Editor::Turn::commit(const Change& change, Reserve reserve, const std::func
 
 bool Editor::Turn::attempt(const Change& change, const ReadView& view) const {
   const WriterSlot& own = editor_.slot_;
-  Edit edit(view.file(), view.root(), editor_.collector_);
+  Edit edit(view.file(), view.root(), editor_.collector_, &editor_.free_list_);
   edit.being_copied = editor_.locks_.held_values();
   std::erase_if(edit.root.writers, [&](const WriterSlot& slot) {
     return slot.token != own.token && !editor_.locks_.held_by_another(LockRange::writer, slot.number);

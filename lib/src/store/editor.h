@@ -34,7 +34,7 @@ class Editor {
 
   // The arguments must outlive it.
   Editor(const Options& options, Contents& contents, SharedIndex& index, const Locks& locks)
-      : options_(options), contents_(contents), index_(index), locks_(locks) {}
+      : options_(options), contents_(contents), index_(index), locks_(locks), free_list_(index) {}
 
   // Takes the right to write, and checks that the file is fit for that. Once, before any other call.
   void claim();
@@ -61,6 +61,7 @@ class Editor {
   CallMutex committing_;
   // For the Turn.
   Collector collector_;
+  FreeListCheck free_list_;
   bool slot_committed_ = false;
 };
 

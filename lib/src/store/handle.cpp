@@ -23,21 +23,26 @@ Handles& handles() {
 
 void warn_of_remote_file_system(const Path& directory) {
   if (const auto kind = platform::remote_file_system(directory)) {
-    warn(
-        fmt::format("store {} is on a {} file system, where other hosts may not see its locks or its latest "
-                    "bytes; use it "
-                    "from one host only, or keep it on a local disk and save it here with `replaydb copy`",
-                    quote(directory.native()), *kind));
+    warn(fmt::format(
+        "store {} is on a file system ({}) where other hosts may not see its locks or its latest "
+        "bytes; use it from one host only, or keep it on a local disk and save it here with `replaydb copy`",
+        quote(directory.native()), *kind));
   }
 }
 
 }  // namespace
 
+void Handle::install_hooks() {
+  const auto in_parent = [] { after_fork(false); };
+  const auto in_child = [] { after_fork(true); };
+  static const bool hooked =
+      pthread_atfork(before_fork, in_parent, in_child) == 0 && platform::check_at_exit(flush_at_exit);
+  if (!hooked) throw std::bad_alloc();
+}
+
 Handle::Handle(Path directory, const Options& options) : directory_(std::move(directory)), options_(options) {
-  static const int hooks = pthread_atfork(
-                               before_fork, [] { after_fork(false); }, [] { after_fork(true); }) +
-                           std::atexit(flush_at_exit);
-  if (hooks != 0) throw std::bad_alloc();
+  install_hooks();
+  require(!options.snapshot || options.mode == Mode::read, "a snapshot needs mode \"r\"");
   prepare_directory(directory_, options_);
   if (options_.mode != Mode::read) warn_of_remote_file_system(directory_);
   connection_ = Connection::open(directory_, options_);
@@ -53,7 +58,7 @@ Handle::~Handle() {
   if (const auto open = connection_if_open()) {
     try {
       const Uninterruptible quiet;
-      close();
+      open->writer.close(Writer::Uncommitted::report_loss);
     } catch (const std::exception& error) {
       open->writer.report_loss(error);
     }
@@ -64,9 +69,16 @@ Handle::~Handle() {
 }
 
 std::shared_ptr<Connection> Handle::connection() {
-  const Lock lock(mutex_);
+  std::shared_ptr<Connection> reopened;  // another thread's may come first
+  Lock lock(mutex_);
+  if (!connection_ && !closed_) {
+    const Options options = options_;
+    lock.unlock();
+    reopened = Connection::open(directory_, options);
+    lock.lock();
+    if (!connection_ && !closed_) connection_ = reopened;
+  }
   if (closed_) fail<std::invalid_argument>("store {} is closed", quote(directory_.native()));
-  if (!connection_) connection_ = Connection::open(directory_, options_);
   return connection_;
 }
 
@@ -92,15 +104,9 @@ void Handle::release() {
   last.swap(connection_);
 }
 
-void Handle::close(bool /*discard*/) {
-  // An interrupted close leaves the handle open, with its steps.
-  const auto open = connection_if_open();
-  try {
-    if (open) open->writer.close();
-  } catch (const Error&) {
-    if (open->committer.stopped()) release();
-    throw;
-  }
+void Handle::close(bool discard) {
+  if (const auto open = connection_if_open())
+    open->writer.close(discard ? Writer::Uncommitted::discard : Writer::Uncommitted::keep_and_throw);
   release();
 }
 
@@ -133,7 +139,8 @@ void Handle::flush_all() {
   if (first) std::rethrow_exception(first);
 }
 
-void Handle::flush_at_exit() {
+bool Handle::flush_at_exit() {
+  SigtermGuard::yield_to_signal();
   const Uninterruptible quiet;
   for (const auto& open : open_connections()) {
     try {
@@ -142,6 +149,12 @@ void Handle::flush_at_exit() {
       open->writer.report_loss(error);
     }
   }
+  return Writer::has_lost_changes();
+}
+
+void Handle::fail_at_exit() {
+  install_hooks();
+  Writer::note_lost_changes();
 }
 
 void Handle::before_fork() {

@@ -12,7 +12,11 @@ class Handle : public Sampler::Source, public std::enable_shared_from_this<Handl
   ~Handle() override;
 
   static Handle& of(const Sampler& store) { return static_cast<Handle&>(*store.source()); }
+  static std::vector<std::shared_ptr<Connection>> open_connections();
   static void flush_all();
+  // Reports on stderr what it cannot commit. Returns whether the process has lost changes, now or earlier.
+  static bool flush_at_exit();
+  static void fail_at_exit();  // for steps that were lost on their way to another process
 
   std::shared_ptr<Connection> connection();
   [[nodiscard]] const Path& directory() const { return directory_; }
@@ -35,8 +39,7 @@ class Handle : public Sampler::Source, public std::enable_shared_from_this<Handl
   void each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t)>& visit) override;
 
  private:
-  static std::vector<std::shared_ptr<Connection>> open_connections();
-  static void flush_at_exit();
+  static void install_hooks();
   static void before_fork() UNCHECKED_LOCKS;
   static void after_fork(bool in_child) UNCHECKED_LOCKS;
   std::shared_ptr<Connection> connection_if_open();
@@ -44,6 +47,8 @@ class Handle : public Sampler::Source, public std::enable_shared_from_this<Handl
   [[nodiscard]] std::optional<uint64_t> worker_seed() const REQUIRES(mutex_);
 
   const Path directory_;
+  // A thread that forks or drops a handle waits for it with the host's own lock held, so its holder may not
+  // check for Ctrl-C.
   Mutex mutex_{LockRank::unranked};
   Options options_ GUARDED_BY(mutex_);  // for opening it again
   std::shared_ptr<Connection> connection_ GUARDED_BY(mutex_);

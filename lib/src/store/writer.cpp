@@ -1,8 +1,15 @@
 #include "store/writer.h"
 
+#include <unistd.h>
+
 #include "base/warn.h"
 
 namespace replaydb {
+namespace {
+
+std::atomic<pid_t> process_with_loss = 0;  // not a flag, since a forked child has lost nothing
+
+}  // namespace
 
 Writer::Writer(Parts parts)
     : parts_(parts),
@@ -25,7 +32,10 @@ void Writer::become_writer() {
   if (parts_.committer.stopped()) parts_.committer.check_usable();
   if (!claimed_) {
     parts_.contents.refresh();
+    auto guard = std::make_unique<SigtermGuard>();
     editor_.claim();
+    SigtermGuard::yield_to_signal();  // flush_for_good() may have passed this writer over
+    sigterm_guard_ = std::move(guard);
     claimed_ = true;
     parts_.budget.set_aside_for_writing(parts_.contents.views().committed()->schema->stored_step_bytes);
   }
@@ -85,19 +95,29 @@ void Writer::flush_quietly(double timeout) {
   if (!parts_.committer.stopped()) await_commit(timeout, Committer::Failure::is_kept);
 }
 
-void Writer::close() {
+void Writer::flush_for_good() {
+  if (!claimed_) return;
+  flush_quietly(kForever);  // first, since the call under way may be long
+  calls_.lock();
+  flush_quietly(kForever);
+}
+
+void Writer::close(Uncommitted uncommitted) {
+  std::unique_ptr<SigtermGuard> guard;  // it ends after the calls are let go
   const Lock calls(calls_);
   if (parts_.committer.stopped()) return;
-  std::exception_ptr failure;
+  bool committed = false;
   try {
     await_commit(kForever, Committer::Failure::is_reported);
-  } catch (const Error&) {
-    failure = std::current_exception();
+    committed = true;
+  } catch (const Error& error) {
+    if (uncommitted == Uncommitted::keep_and_throw) throw;
+    if (uncommitted == Uncommitted::report_loss) report_loss(error);
   }
   parts_.committer.stop();
-  if (!failure && has_reserved_) leave_slot();
+  if (committed && has_reserved_) leave_slot();
   editor_.resign();
-  if (failure) std::rethrow_exception(failure);
+  guard = std::move(sigterm_guard_);
 }
 
 void Writer::leave_slot() {
@@ -117,7 +137,11 @@ void Writer::leave_slot() {
   }
 }
 
+bool Writer::has_lost_changes() { return process_with_loss == getpid(); }
+void Writer::note_lost_changes() { process_with_loss = getpid(); }
+
 void Writer::report_loss(const std::exception& cause) {
+  if (dynamic_cast<const NotFoundError*>(&cause) == nullptr) note_lost_changes();
   if (loss_reported_.exchange(true)) return;
   const ViewRef view = parts_.contents.views().get();
   uint64_t cells = 0;

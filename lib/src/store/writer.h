@@ -4,6 +4,7 @@
 #include "sampling/source.h"
 #include "store/additions.h"
 #include "store/backlog.h"
+#include "store/sigterm.h"
 #include "write/appender.h"
 
 namespace replaydb {
@@ -30,6 +31,9 @@ class Writer {
   // Whether other processes may have the right to write during a change.
   enum class Company { allowed, refused };
 
+  // What close() does with the changes that it cannot commit.
+  enum class Uncommitted { keep_and_throw, discard, report_loss };
+
   explicit Writer(Parts parts);
   ~Writer() { parts_.committer.stop(); }
   Writer(const Writer&) = delete;
@@ -54,11 +58,16 @@ class Writer {
   void flush();
   // On behalf of another handle or the process: a failure is also left for this handle's next call.
   void flush_quietly(double timeout);
+  // For a process that is about to die: every later call that would change the store waits for ever.
+  void flush_for_good() UNCHECKED_LOCKS;
   void forget_failure() { parts_.committer.forget_failure(); }
-  // Unless it is interrupted or refused as a reentry, the handle is then closed, also if it throws.
-  void close();
+  // If it throws, the handle stays open.
+  void close(Uncommitted uncommitted);
   // Says on stderr what is not committed, and why; once.
   void report_loss(const std::exception& cause);
+  // Whether this process has reported a loss, other than that of a store which was deleted.
+  static bool has_lost_changes();
+  static void note_lost_changes();
 
   // Held through each call that changes the store, also while that waits.
   CallMutex& calls() RETURN_CAPABILITY(calls_) { return calls_; }
@@ -81,14 +90,13 @@ class Writer {
     size_t kept = count - std::ranges::count(additions.skip, true);
     bool admitted = false;
     uint64_t counted = 0;  // by the limiter, and not added yet
-    std::optional<std::string> warning{};
     size_t next_step = 0;
     double unix_time = 0;
     std::optional<float> usual_mass{};
     const EncodedSteps* encoded = nullptr;  // in place of the converter's
   };
-  // The last two must be seen to without `calls_`, after which the call starts again.
-  enum class Outcome { done, must_warn, must_be_admitted };
+  // The limiter admits a call without `calls_`, after which the call starts again.
+  enum class Outcome { done, must_be_admitted };
   enum class Pause { none, draft_sealed, reservation_used_up };
 
   Outcome try_add(Adding& adding);
@@ -117,7 +125,8 @@ class Writer {
   CallMutex calls_;
   StepConverter converter_ GUARDED_BY(calls_);
   StepConverter update_converter_ GUARDED_BY(calls_);
-  bool claimed_ GUARDED_BY(calls_) = false;
+  std::atomic<bool> claimed_ = false;  // it changes under `calls_`
+  std::unique_ptr<SigtermGuard> sigterm_guard_ GUARDED_BY(calls_);
   bool has_reserved_ GUARDED_BY(calls_) = false;
   std::optional<uint64_t> resumed_epoch_ GUARDED_BY(calls_);
   bool cut_on_resume_ GUARDED_BY(calls_) = true;

@@ -2,12 +2,17 @@
 
 #include "storage/audit.h"
 #include "storage/directory.h"
+#include "storage/free_list.h"
 #include "storage/needs.h"
 
 namespace replaydb {
 
-Edit::Edit(const File& data, Root previous, Collector& collector)
-    : root(previous), data_(data), previous_(std::move(previous)), collector_(collector) {
+Edit::Edit(const File& data, Root previous, Collector& collector, FreeListCheck* free_list)
+    : root(previous),
+      data_(data),
+      previous_(std::move(previous)),
+      collector_(collector),
+      free_list_(free_list) {
   // LMDB would quietly make a new file in place of one that is gone.
   const Path path = data.current_path();
   check_can_write(root.needs, path);
@@ -17,7 +22,12 @@ Edit::Edit(const File& data, Root previous, Collector& collector)
     if (!root.is_format_2) upgrade_manifest(path.parent_path());
   }
   root.untouched_copy = false;
-  transaction_.emplace(path);
+  begin_transaction(path);
+}
+
+void Edit::begin_transaction(const Path& path) {
+  if (free_list_ != nullptr) free_list_->begin(data_);
+  transaction_.emplace(path, free_list_);
 }
 
 void Edit::put(RecordKey key, std::span<const ByteSpan> pieces) {
@@ -86,7 +96,7 @@ void Edit::spill(uint64_t at_bytes) {
   previous_.has_garbage = true;
   put_root(previous_);
   transaction_->commit();
-  transaction_.emplace(data_.current_path());
+  begin_transaction(data_.current_path());
   reader_.emplace(data_);
   added_ = {};
   large_puts_ = 0;

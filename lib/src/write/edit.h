@@ -13,7 +13,8 @@ namespace replaydb {
 class Edit {
  public:
   // `previous` is the file's root, or a new file's first. A store of format 1 is upgraded.
-  Edit(const File& data, Root previous, Collector& collector);
+  // Without `free_list`, the caller has just audited the file.
+  Edit(const File& data, Root previous, Collector& collector, FreeListCheck* free_list = nullptr);
 
   uint64_t new_serial() { return root.next_serial++; }
   void put(RecordKey key, ByteSpan value) { put(key, {&value, 1}); }
@@ -42,11 +43,13 @@ class Edit {
   SerialSet being_copied;  // these values stay for now, also if nothing holds them
 
  private:
+  void begin_transaction(const Path& path);
   void put_root(Root& stored);
 
   const File& data_;
   Root previous_;
   Collector& collector_;
+  FreeListCheck* free_list_;
   std::optional<LmdbReader> reader_;
   std::optional<Transaction> transaction_;
   std::optional<CheckpointRecord> checkpoint_;

@@ -17,14 +17,18 @@ struct Reservation {
 
   [[nodiscard]] Reservation renewed(Root& root) const {
     constexpr uint64_t kAddressBlock = uint64_t{1} << 36;
+    constexpr uint64_t kEndAddress = uint64_t{1} << 59;  // the blobs' addresses begin there
+    const auto used_up = [](const char* what) {
+      fail<Error>("the store has used up its {}; `replaydb merge` makes a new one of it", what);
+    };
     Reservation more = *this;
     if (next_id == end_id) {
       more.next_id = root.next_id;
       more.end_id = root.next_id = round_up(root.next_id + 1, uint64_t{1} << kIdBlockBits);
-      if (more.end_id >= kNoId)
-        fail<Error>("the store has used up its ids; `replaydb merge` makes a new one of it");
+      if (more.end_id >= kNoId) used_up("ids");
     }
     if (lacks_addresses()) {
+      if (root.next_address > kEndAddress - kAddressBlock) used_up("addresses");
       if (root.next_address != end_address) more.next_address = root.next_address;
       more.end_address = root.next_address += kAddressBlock;
     }

@@ -157,7 +157,7 @@ def checkpoints(setup: Setup) -> list[Figure]:
         made = count
         now = {
             "one more": statistics.median(times[-50:]),
-            "verify": measure.medians_in_turns(lambda: replaydb.verify(path), turns=3)[0],
+            "verify": measure.medians_in_turns(lambda: replaydb.verify(path, full=False), turns=3)[0],
         }
         for (call, seconds), factor in zip(now.items(), (2, 15), strict=True):
             bound = factor * first[call] if call in first else None

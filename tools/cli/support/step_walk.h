@@ -4,8 +4,7 @@
 
 #include <functional>
 
-// Walks over the steps that a store holds at the start, at most `run` in a batch. A writer may go on adding
-// and evicting meanwhile: no step comes twice, and those evicted before their turn are left out.
+// Walks over the steps of a store that was opened as a snapshot, at most `run` in a batch.
 namespace replaydb::cli {
 
 struct Walk {
@@ -15,8 +14,7 @@ struct Walk {
   std::optional<View> part{};  // of whole episodes; otherwise all steps
 };
 
-// These return how many steps were left out.
-uint64_t walk_in_arrival_order(const Store& store, const Walk& walk);
-uint64_t walk_by_episode(const Store& store, const Walk& walk);
+void walk_in_arrival_order(const Store& store, const Walk& walk);
+void walk_by_episode(const Store& store, const Walk& walk);
 
 }  // namespace replaydb::cli

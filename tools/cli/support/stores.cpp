@@ -81,19 +81,19 @@ FieldNames names_of(const std::vector<FieldInfo>& fields) {
 
 Json field_json(const FieldInfo& field) {
   const Field& declared = field.field;
-  return {
-      {"name", declared.name},
-      {"dtype", dtype_name(*declared.dtype)},
-      {"shape", shape_json(field.sampled_shape)},
-      {"added_shape", shape_json(*declared.shape)},
-      {"stored_dtype", dtype_name(declared.store_as.value_or(*declared.dtype))},
-      {"codecs", field.codecs},
-      {"jpeg", declared.jpeg ? Json(*declared.jpeg) : Json()},
-      {"next_of", json_or_null(declared.next_of)},
-      {"optional", declared.optional},
-      {"role", declared.role == Role::none ? Json() : Json(declared.role == Role::end ? "end" : "reward")},
-      {"raw_bytes", field.raw_bytes},
-      {"stored_bytes", field.stored_bytes}};
+  return {{"name", declared.name},
+          {"dtype", dtype_name(*declared.dtype)},
+          {"shape", shape_json(field.sampled_shape)},
+          {"added_shape", shape_json(*declared.shape)},
+          {"stored_dtype", dtype_name(declared.store_as.value_or(*declared.dtype))},
+          {"codecs", field.codecs},
+          {"jpeg", declared.jpeg ? Json(*declared.jpeg) : Json()},
+          {"next_of", json_or_null(declared.next_of)},
+          {"optional", declared.optional},
+          {"role", declared.role == Role::none ? Json() : Json(role_name(declared.role))},
+          {"inexact", declared.inexact},
+          {"raw_bytes", field.raw_bytes},
+          {"stored_bytes", field.stored_bytes}};
 }
 
 Json checkpoint_json(const CheckpointInfo& checkpoint) {
