@@ -232,6 +232,7 @@ ASSIGNMENTS = {
     "update_": lambda buffer, data: buffer.update_(data.transpose(0, -1), keys_to_update=["observation", "collector"]),
     "write_all": lambda buffer, data: buffer.write_all(data),
     "storage": lambda buffer, data: buffer.storage.__setitem__(0, data[..., 0]),
+    "dict": lambda buffer, data: buffer.storage.__setitem__(0, data[..., 0].to_dict()),
     "storage.set": lambda buffer, data: buffer.storage.set(2, data[..., 2]),
 }
 
@@ -271,6 +272,20 @@ def test_assigning_a_key_takes_effect_and_writes_only_what_differs(tmp_path):
         if commits:
             storage.store.flush()
         assert times(buffer)[0] == t
+
+
+def test_a_late_field_that_comes_or_goes_without_a_step(tmp_path):
+    buffer = buffer_on(Storage(tmp_path / "s", 10))
+    buffer.extend(steps(0, 2))
+    store = buffer.storage.store
+    store.checkpoint()
+    for read in (lambda: buffer[[0, 1]], lambda: buffer[:]):
+        store.add_field("score", replaydb.Field(dtype="int8"))
+        store.add_field("comment", replaydb.Field(dtype=str))
+        store.update(store[1].ids, score=7)
+        assert read()["score"].tolist() == [0, 7]
+        store.restore()
+        assert_same(read().exclude("index"), steps(0, 2))
 
 
 def test_a_refused_assignment_changes_nothing(tmp_path):

@@ -29,6 +29,7 @@ class Layout:
     def __init__(self, fields: Mapping[str, Any]) -> None:
         self.fields = fields
         self.paths = {name: split_name(name) for name in fields}
+        self.optional = {name for name, field in fields.items() if field.optional}
         self.names: dict[Key, str] = {}
         self.structure = Structure({}, {}, {})
         self._markers: dict[str, tuple[int, ...]] = {}  # the shapes of those that every step must bring
@@ -46,9 +47,10 @@ class Layout:
         """What the store lacks to hold these leaves, whose first `batch_axes` count steps."""
         new = {key: leaf for key, leaf in leaves.items() if key not in self.names}
         sizes = {key: size for key, size in structure.batch_sizes.items() if key not in self.structure.batch_sizes}
-        if not new and not sizes:
+        of_pytrees = is_pytree(self.structure.batch_sizes) or is_pytree(structure.batch_sizes)
+        if not new and (of_pytrees or not sizes):
             return {}
-        if is_pytree(self.structure.batch_sizes) or is_pytree(structure.batch_sizes):
+        if of_pytrees:
             raise SchemaError("tensors and pytrees must keep their first structure; only TensorDicts can gain keys")
         parents = {key[:length] for key in self.names for length in range(len(key))}
         dtypes = {key: dtype for key, dtype in structure.dtypes.items() if key in new}

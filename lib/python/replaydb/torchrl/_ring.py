@@ -74,7 +74,7 @@ class Ring:
         self._envs = None
         self._columns = {}
         self._measure()
-        self._learn_fields()
+        self.learn_fields()
         self._move_head(head)
 
     def state(self) -> dict[str, int]:
@@ -86,13 +86,12 @@ class Ring:
 
     def follow(self) -> Change | None:
         """Takes in what was done to the store other than by `append`."""
-        self._learn_fields()
         if self.is_current():
             return None
         before, added_before = self.extent, self.added
         self._columns = {}
         self._measure()
-        self._learn_fields()  # again, for the steps that have just been counted
+        self.learn_fields()
         capacity, size, _ = self.extent
         count = self.added - added_before
         # Processes that write in turns agree on the head, because each moves it by the same counts.
@@ -106,8 +105,15 @@ class Ring:
             self._envs = None
         return Change((self.head + np.arange(-min(count, size) if appended else -size, 0)) % capacity, appended)
 
+    def learn_fields(self) -> None:
+        """Another process may have added a late field, and a restore may have removed one."""
+        if [field.name for field in self.store._core.fields()] != list(self.layout.fields):
+            self.layout, self._columns = Layout(self.store.fields), {}
+
     def read(self, slots: Slots) -> Leaves:
         batch = self.store.read(self._positions(slots))
+        if batch.present.keys() != self.layout.optional:
+            self.learn_fields()
         return {key: self.layout.leaf(batch, key) for key in self.layout.names}
 
     def column(self, key: Key, slots: Slots) -> NDArray[Any]:
@@ -128,6 +134,8 @@ class Ring:
         """The leaves have a row for each slot from the head on."""
         if not rows:
             raise SchemaError(f"{self.store.path}: the steps hold no tensor")
+        if rows.keys() - self.layout.names.keys() or self.layout.optional:
+            self.learn_fields()
         if self.layout.fields and (late := self.layout.late_fields(rows, structure, 1)):
             self.layout.check_fit(rows)
             self.add_fields(late)
@@ -139,7 +147,7 @@ class Ring:
             streams = np.arange(count, dtype=np.int32) % envs
             self.store.add_batch({**steps, LANE: np.stack([streams, np.full_like(streams, envs)], 1)}, streams=streams)
         if not self.layout.fields:
-            self._learn_fields()
+            self.learn_fields()
         if shared:
             self.store.flush()  # the next writer's steps must arrive after these
         capacity, size, _ = self.extent
@@ -157,7 +165,7 @@ class Ring:
         """The steps that lack a late field read as zeros."""
         for name, field in late.items():
             self.store.add_field(name, field)
-        self._learn_fields()
+        self.learn_fields()
 
     def assign(self, slots: Slots, values: Leaves, late: dict[str, Field]) -> None:
         """Writes only the entries that differ, since an updated value takes room beside the one that was added.
@@ -188,11 +196,6 @@ class Ring:
     def _positions(self, slots: Slots) -> Slots:
         capacity, size, _ = self.extent
         return (slots - self.head + size) % capacity
-
-    def _learn_fields(self) -> None:
-        """Another process may have added a late field, and a restore may have removed one."""
-        if [field.name for field in self.store._core.fields()] != list(self.layout.fields):
-            self.layout, self._columns = Layout(self.store.fields), {}
 
     def _move_head(self, slot: int) -> None:
         capacity, size, _ = self.extent

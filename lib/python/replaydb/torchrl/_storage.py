@@ -132,7 +132,11 @@ class Storage(TensorStorage):  # type: ignore[misc]
             # To a worker, the steps that its parent has added since would look like another run's.
             if not lazy and (self._found_steps or os.getpid() == self._process):
                 self._source.for_drawing()
-            slots, structure = self._stored_slots(parts), ring.layout.structure
+            slots = self._stored_slots(parts)
+            if lazy:
+                ring.learn_fields()
+            leaves = {} if lazy else ring.read(slots)
+            structure = ring.layout.structure  # which the read may have renewed
             shape = torch.Size(slots.shape)
             if lazy and not is_key(index) and _buffers.is_assigning():
                 return Assigner(slots, () in structure.batch_sizes, self._set_entries, self._set_items)
@@ -140,7 +144,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
                 readers = {key: functools.partial(self._column, key, slots) for key in ring.layout.names}
                 data = _tensordicts.put_together_lazily(readers, structure, shape, self.device)
             else:
-                data = _tensordicts.put_together(ring.read(slots), structure, shape, self.device)
+                data = _tensordicts.put_together(leaves, structure, shape, self.device)
             data = data[index] if is_key(index) else data
             return _pytrees.from_tensordict(data) if _pytrees.is_pytree(structure.batch_sizes) else data
 
@@ -389,6 +393,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
         """Steps are broadcast, so one may stand for all."""
         data = torch.as_tensor(data) if isinstance(data, int | float) else data
         data = _pytrees.to_tensordict(_pytrees.stacked(data) if slots.ndim else data, 0)
+        self._ring.learn_fields()
         layout = self._ring.layout
         batch_axes = max(0, data.ndim - len(layout.structure.batch_sizes.get((), ())))
         leaves, structure = _tensordicts.take_apart(data, batch_axes)
