@@ -232,7 +232,6 @@ ASSIGNMENTS = {
     "update_": lambda buffer, data: buffer.update_(data.transpose(0, -1), keys_to_update=["observation", "collector"]),
     "write_all": lambda buffer, data: buffer.write_all(data),
     "storage": lambda buffer, data: buffer.storage.__setitem__(0, data[..., 0]),
-    "dict": lambda buffer, data: buffer.storage.__setitem__(0, data[..., 0].to_dict()),
     "storage.set": lambda buffer, data: buffer.storage.set(2, data[..., 2]),
 }
 
@@ -301,7 +300,8 @@ def test_a_refused_assignment_changes_nothing(tmp_path):
         buffer[5] = steps(0, 1)[0]
     assert_same(buffer[:].exclude("index"), steps(0, 3))
     buffer[1:] = buffer[1:].set("late", torch.ones(2))
-    assert buffer["late"].tolist() == [0, 1, 1]
+    buffer.storage[0] = {"late": torch.tensor(2.0)}
+    assert buffer["late"].tolist() == [2, 1, 1]
 
 
 def test_a_writer_that_keeps_the_best_steps(tmp_path):
