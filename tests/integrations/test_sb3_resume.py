@@ -59,7 +59,7 @@ def test_resume_false_starts_each_run_in_a_numbered_folder(tmp_path):
     assert {path.name: stored_steps(path) for path in (tmp_path / "runs").iterdir()} == {"1": 12, "2": 12, "3": 12}
     assert options == {"path": tmp_path / "runs", "resume": False}
     with pytest.raises(replaydb.FormatError, match=r"resume=False.*runs/3"):
-        trial(tmp_path / "runs")
+        collector(tmp_path / "runs").replay_buffer.size()
 
 
 def test_resume_false_leaves_a_store_at_the_path_alone(tmp_path):

@@ -17,8 +17,7 @@ from replaydb import _arguments, _saves, _store
 from replaydb._arguments import Path
 from replaydb._saves import Save
 from replaydb._store import Store
-from replaydb._warning import warn_caller
-from replaydb.errors import Error, ExistsError, FormatError, NotFoundError, ReadOnlyError
+from replaydb.errors import ExistsError, FormatError, NotFoundError, ReadOnlyError
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -46,7 +45,7 @@ class BufferStore:
         trainer: str,
         resume: bool | None = None,
         keep_saves: int | None = None,
-        new_capacity: int | None = None,
+        new_capacity: int | str | None = None,
         cut: bool = True,
     ) -> None:
         if not isinstance(resume, bool | np.bool_ | None):
@@ -64,7 +63,7 @@ class BufferStore:
         self._writing = False
         self._save_is_foreign = False
         self._recent_saves: list[str] = []  # those that this run loaded or made
-        self._lease: _Lease | None = None
+        self._lease: _saves.Lease | None = None
         if self._needs_folder and self.read_only:
             raise ValueError('resume=False starts a new store, which mode="r" cannot write; leave one of them out')
 
@@ -169,7 +168,7 @@ class BufferStore:
             except ExistsError:  # a model that was loaded for inference may be copied, and its copy refuses them too
                 return self.duplicate()
             save = {"checkpoint": _saves.checkpoint(store, _COPY).name, "path": self.path}
-            lease = _Lease(save, self.options)
+            lease = _saves.Lease(save, self.options)
         snapshot = self.duplicate()
         snapshot.options = {**_for_reopening(self.options), "mode": "r"}
         snapshot.loaded, snapshot._lease, snapshot.is_snapshot = save, lease, True
@@ -203,7 +202,15 @@ class BufferStore:
         """An adapter raises here if it cannot use a store or a save that was just opened."""
 
     def _exists(self) -> bool:
-        return not self._needs_folder and _saves.holds(self.path)
+        if self._needs_folder or not os.path.exists(self.path):
+            return False
+        try:
+            _store.open(self.path, mode="r").close()
+        except NotFoundError:
+            return False
+        except FormatError:  # what is there is not empty, and opening it says why it cannot be used
+            pass
+        return True
 
     def _open_live(self) -> Store:
         if self._needs_folder:
@@ -216,7 +223,7 @@ class BufferStore:
         try:
             store = _store.open(self.path, **options)
         except FormatError:
-            if os.path.isdir(self.path) and (last := _last_number(self.path)) and not self._exists():
+            if os.path.isdir(self.path) and (last := _last_number(self.path)) and not _saves.holds(self.path):
                 raise FormatError(
                     f"{self.path} holds the numbered folders of resume=False. Pass resume=False for a new run, or the "
                     f"path {os.path.join(self.path, str(last))} to go on with the last."
@@ -389,26 +396,6 @@ _WRITES: dict[str, Callable[[BufferStore], contextlib.AbstractContextManager[Sto
     ),
     "drop_checkpoint": BufferStore._live,
 }
-
-
-class _Lease:
-    """Drops a snapshot's checkpoint when the last snapshot that reads it has gone."""
-
-    def __init__(self, save: Save, options: Mapping[str, Any]) -> None:
-        needed = {name: options[name] for name in ("memory", "shared", "busy_timeout") if name in options}
-        self.keep = weakref.finalize(self, _drop_checkpoint, save, needed, os.getpid()).detach
-
-
-def _drop_checkpoint(save: Save, options: dict[str, Any], owner: int) -> None:
-    if os.getpid() != owner:  # a forked child only borrows the snapshot
-        return
-    try:
-        with _store.open(save["path"], **options) as store:
-            store.drop_checkpoint(save["checkpoint"])
-    except NotFoundError:
-        pass
-    except Error as error:
-        warn_caller(f"a deep copy's checkpoint stays on disk: {error}. Run `replaydb checkpoint drop` to release it.")
 
 
 def _for_reopening(options: Mapping[str, Any]) -> dict[str, Any]:

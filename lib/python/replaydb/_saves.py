@@ -18,6 +18,7 @@ import os
 import pathlib
 import secrets
 import tempfile
+import weakref
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -25,7 +26,8 @@ from replaydb import _arguments, _core, _maintenance, _store
 from replaydb._arguments import Path
 from replaydb._records import Checkpoint
 from replaydb._store import Store
-from replaydb.errors import FormatError, NotFoundError
+from replaydb._warning import warn_caller
+from replaydb.errors import Error, FormatError, NotFoundError
 
 Save = Mapping[str, Any]
 
@@ -109,6 +111,26 @@ def release(store: Store, names: Collection[str]) -> None:
         if name in present:
             store.drop_checkpoint(name)
         forget_file(str(store.path), name)
+
+
+class Lease:
+    """Drops a snapshot's checkpoint when the last snapshot that reads it has gone."""
+
+    def __init__(self, save: Save, options: Mapping[str, Any]) -> None:
+        needed = {name: options[name] for name in ("memory", "shared", "busy_timeout") if name in options}
+        self.keep = weakref.finalize(self, _drop_checkpoint, save, needed, os.getpid()).detach
+
+
+def _drop_checkpoint(save: Save, options: dict[str, Any], owner: int) -> None:
+    if os.getpid() != owner:  # a forked child only borrows the snapshot
+        return
+    try:
+        with _store.open(save["path"], **options) as store:
+            store.drop_checkpoint(save["checkpoint"])
+    except NotFoundError:
+        pass
+    except Error as error:
+        warn_caller(f"a deep copy's checkpoint stays on disk: {error}. Run `replaydb checkpoint drop` to release it.")
 
 
 def _is_of(save: Save, kept: Checkpoint) -> bool:

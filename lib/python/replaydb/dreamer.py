@@ -24,7 +24,6 @@ __all__ = ["Replay"]
 
 _STEPID_BYTES = 20  # the last eight are the step's id
 _LATENTS = ("enc/", "dyn/", "dec/")
-_UNLIMITED = 2**40
 _SAVES = "dreamer"  # how their names begin
 _REFUSED_OPTIONS = ("mode", "checkpoint", "shared", "priority_alpha")
 
@@ -64,7 +63,7 @@ class Replay:
             trainer=_SAVES,
             resume=resume,
             keep_saves=keep_saves,
-            new_capacity=self.capacity or _UNLIMITED,  # an existing store has room for its streams' tails too
+            new_capacity=self.capacity or "unlimited",  # an existing store has room for its streams' tails too
         )
         self._keep_saves = self._storage.keep_saves
         self.store = self._storage.store
@@ -166,9 +165,9 @@ class Replay:
         """Each stream needs room for its tail, beside the steps that start windows."""
         stream = len(self._streams)
         self._tails.setdefault(stream, deque())
-        steps = self.capacity + len(self._tails) * (self.length - 1) if self.capacity else _UNLIMITED
+        steps = self.capacity + len(self._tails) * (self.length - 1) if self.capacity else None
         if steps != self.store.capacity:
-            self.store.resize(steps)
+            self.store.resize(steps or "unlimited")
         self._streams[worker] = stream
         return stream
 

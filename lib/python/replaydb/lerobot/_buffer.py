@@ -167,7 +167,7 @@ class ReplayBuffer:
         return len(self) > 0 and not any(kept.name == _IMPORTING for kept in self.store.checkpoints())
 
     def _fill(self, dataset: Any) -> None:
-        _require_room(self.capacity or 0, dataset)
+        _require_room(self.capacity, dataset)
         if len(self):
             self.store.restore(_IMPORTING)
         self.store.checkpoint(_IMPORTING)
@@ -200,8 +200,8 @@ class ReplayBuffer:
         return {**batch, "done": batch["done"].float(), "truncated": batch["truncated"].float(), _INFO: info or None}
 
 
-def _require_room(capacity: int, dataset: Any) -> None:
-    if capacity < len(dataset):
+def _require_room(capacity: int | None, dataset: Any) -> None:
+    if capacity is not None and capacity < len(dataset):
         raise ValueError(f"capacity must be at least the dataset's {len(dataset)} frames, got {capacity}")
 
 

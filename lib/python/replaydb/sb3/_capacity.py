@@ -35,7 +35,7 @@ def check_capacity(store: Store, buffer_size: int, n_envs: int, *, strict: bool)
     found = f"buffer_size is {buffer_size}, but the store {str(store.path)!r} has"
     resize = "`replaydb resize` or Store.resize"
     if capacity is None:
-        warnings.warn(f"{found} no capacity, so only max_disk limits it; give it one with {resize}", stacklevel=2)
+        warnings.warn(f"{found} no capacity, so buffer_size does not limit it; give it one with {resize}", stacklevel=2)
     elif strict:
         raise SchemaError(f"{found} the capacity {capacity}; pass that as buffer_size, or change it with {resize}")
     else:
