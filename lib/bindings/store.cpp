@@ -197,15 +197,17 @@ void bind_versions(nb::class_<Store, Sampler>& store) {
 
 void bind_adapters(nb::class_<Store, Sampler>& store) {
   store
-      .def("episode_steps",
-           [](const Store& self, const Vector<int64_t>& ids, const Vector<double>& fractions,
-              std::string_view strategy) {
-             const Goal goal = strategy == "final"     ? Goal::final
-                               : strategy == "episode" ? Goal::episode
-                                                       : Goal::future;
-             return to_python(
-                 without_gil([&] { return episode_steps(self, span_of(ids), span_of(fractions), goal); }));
-           })
+      .def(
+          "episode_steps",
+          [](const Store& self, const Vector<int64_t>& ids, const Vector<double>& fractions,
+             std::string_view strategy, bool as_if_cut) {
+            const Goal goal = strategy == "final"     ? Goal::final
+                              : strategy == "episode" ? Goal::episode
+                                                      : Goal::future;
+            return to_python(without_gil(
+                [&] { return episode_steps(self, span_of(ids), span_of(fractions), goal, as_if_cut); }));
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg() = false)
       .def(
           "masses",
           [](const Store& self) {

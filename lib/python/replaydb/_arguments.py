@@ -119,8 +119,9 @@ def offsets(value: Any) -> list[tuple[str, list[int]]] | None:
         raise TypeError(f"{usage}, got {value!r}")
     named = []
     for field, steps in value.items():
-        if isinstance(steps, Sequence | np.ndarray) and getattr(steps, "ndim", 1) and len(steps) > _MOST_OFFSETS:
-            raise ValueError(f"a field may have {_MOST_OFFSETS} offsets, got {len(steps)} of {field!r}")
+        count = len(steps) if isinstance(steps, Sequence) else to_numpy(steps).size
+        if count > _MOST_OFFSETS:
+            raise ValueError(f"a field may have {_MOST_OFFSETS} offsets, got {count} of {field!r}")
         if not isinstance(field, str) or (array := to_numpy(steps)).ndim != 1:
             raise TypeError(f"{usage}, got {value!r}")
         named.append((field, integers(f"the offsets of {field!r}", array).tolist()))

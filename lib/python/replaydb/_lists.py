@@ -69,7 +69,11 @@ def _tuple_holds_steps(name: str, dicts: list[Mapping[Any, Any]]) -> bool:
 def _first_axes(mapping: Mapping[Any, Any]) -> set[int | None]:
     """Of the arrays that lie directly in it; None stands for a scalar or a text."""
     values = (value for value in mapping.values() if not isinstance(value, Mapping))
-    return {len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else None for value in values}
+    return {len(value) if has_axes(value) else None for value in values}
+
+
+def has_axes(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replaydb._arguments import check_nesting, to_numpy
-from replaydb._lists import Expected, as_dict
+from replaydb._lists import Expected, as_dict, has_axes
 from replaydb.errors import SchemaError
 
 
@@ -115,9 +115,7 @@ def _is_untyped(value: Any) -> bool:
 
 
 def _length(row: Any) -> int:
-    if isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0:
-        return len(row)
-    return -1
+    return len(row) if has_axes(row) else -1
 
 
 def _is_ragged(value: Any) -> bool:
