@@ -119,6 +119,16 @@ def test_a_new_run_refuses_an_earlier_runs_steps(tmp_path):
     assert (len(replay.store), replay.store.checkpoints()) == (9, [])
 
 
+def test_a_thread_that_draws_before_the_load_gets_only_the_saves_steps(tmp_path):
+    saved = (replay := feed(Replay(4, 100, tmp_path), range(6))).save()
+    feed(replay, range(6, 30)).store.close()
+    replay = Replay(4, 100, tmp_path)
+    with ThreadPoolExecutor(1) as pool:
+        wait([drawn := pool.submit(starts, replay)], timeout=0.1)
+        replay.load(saved)
+    assert set(drawn.result()) == {0, 1, 2}
+
+
 def test_every_save_loads_and_a_load_alone_changes_nothing(tmp_path):
     replay = Replay(2, 100, tmp_path)
     saves = [feed(replay, range(t, t + 5)).save() for t in (0, 5, 10)]

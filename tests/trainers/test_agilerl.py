@@ -113,6 +113,16 @@ def test_a_pickle_has_the_steps_of_its_time(tmp_path):
     assert_same(*both)
 
 
+def test_a_pickle_of_an_earlier_release_goes_on_with_its_store(tmp_path):
+    (memory := ReplayBuffer(tmp_path, 20)).add(alone(0))
+    state = {name: value for name, value in vars(memory).items() if name != "_buffer_store"} | {"store": memory.store}
+    memory.store.flush()
+    loaded = object.__new__(ReplayBuffer)
+    loaded.__setstate__(pickle.loads(pickle.dumps(state)))
+    loaded.add(alone(1))
+    assert (len(loaded), loaded.max_size) == (6, 20)
+
+
 @pytest.mark.filterwarnings("error:Memory is not")
 def test_dqn_trains_in_the_single_agent_loop(tmp_path):
     env, memory = gymnasium.make_vec("CartPole-v1", 2, "sync"), ReplayBuffer(tmp_path, 1000)

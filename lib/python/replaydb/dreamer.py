@@ -18,12 +18,13 @@ from replaydb._buffer_store import BufferStore
 from replaydb._callers import frames
 from replaydb._field import Field
 from replaydb._names import nested_name
-from replaydb.errors import EmptyError, NotFoundError
+from replaydb.errors import EmptyError, ExistsError, NotFoundError
 
 __all__ = ["Replay"]
 
 _STEPID_BYTES = 20  # the last eight are the step's id
 _LATENTS = ("enc/", "dyn/", "dec/")
+_POLL_SECONDS = 0.01
 _SAVES = "dreamer"  # how their names begin
 _REFUSED_OPTIONS = ("mode", "checkpoint", "shared", "priority_alpha")
 
@@ -100,9 +101,10 @@ class Replay:
             raise ValueError(f"mode must be 'train', 'report' or 'eval', got {mode!r}")
         batch = _arguments.positive("batch", batch)
         queued: list[int] = []
-        with self._lock:
-            self._storage.for_drawing()
-            if mode == "train":
+        while not self._may_draw():
+            time.sleep(_POLL_SECONDS)
+        if mode == "train":
+            with self._lock:
                 self._metrics["samples"] += batch
                 oldest = self._oldest_id()
                 while self._queue and len(queued) < batch:
@@ -110,7 +112,7 @@ class Replay:
                         queued.append(start)
         while (windows := self._windows(batch, queued)) is None:
             queued = []
-            time.sleep(0.01)
+            time.sleep(_POLL_SECONDS)
         return _annotated(windows)
 
     def update(self, data: Mapping[str, Any]) -> None:
@@ -153,6 +155,17 @@ class Replay:
                 self._storage.load(data)
                 self.store = self._storage.store  # its ids, and so the streams' tails, now outlast the first write
                 self._start_streams()
+
+    def _may_draw(self) -> bool:
+        """Dreamer's prefetching threads start before it loads its save, so they wait where the main thread raises."""
+        try:
+            with self._lock:
+                self._storage.for_drawing()
+        except ExistsError:
+            if threading.current_thread() is threading.main_thread():
+                raise
+            return False
+        return True
 
     def _start_streams(self) -> None:
         # The ids of each stream's newest steps, which start no window yet.
