@@ -12,7 +12,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 import replaydb
 from replaydb.convert import _table
-from support.converting import flat, imported, refused, run
+from support.converting import flat, imported, refused, run, succeed
 from support.layouts import column, write_ogbench, write_robomimic
 from support.scenes import channels_first, psnr, scenes
 from support.torchrl import rl, steps
@@ -279,3 +279,17 @@ def test_jpeg_and_resize_apply_to_pictures_alone(tmp_path):
     with replaydb.open(result["store"], mode="r") as store:
         assert [store.fields[f"obs.{name}"].jpeg for name in pictures] == [90, 90, None]
     assert "none among" in refused(npz(source, **WHOLE), "--jpeg", 90)[1]
+
+
+def test_n_step_sums_of_an_import_leave_its_discount_out(tmp_path):
+    """DrQ-v2's `discount` marks the end, so the first step's would be wrong for a sum."""
+    rows = np.arange(5, dtype=np.float32)[:, None]
+    np.savez(
+        tmp_path / "episode.npz", observation=rows, action=rows, reward=np.sign(rows), discount=np.float32(rows < 4)
+    )
+    succeed("import", tmp_path / "episode.npz", tmp_path / "store")
+    with replaydb.open(tmp_path / "store", mode="r") as store:
+        with pytest.raises(replaydb.SchemaError, match=r"'discount'.*leave it out of `fields`"):
+            store.sample(8, n_step=3)
+        batch = store.sample(64, n_step=3, fields=["obs", "next_obs", "reward", "terminated"])
+        np.testing.assert_array_equal(batch["terminated"], batch["obs"][:, 0] >= 1)

@@ -52,7 +52,8 @@ def test_the_steps_are_those_that_sb3_samples(tmp_path, envs, steps, monkeypatch
 
 def test_training_goes_on_from_the_imported_store(tmp_path):
     import_saved(DQN("MlpPolicy", cartpole(2), buffer_size=300, learning_starts=1000).learn(80), tmp_path)
-    settings = {"replay_buffer_class": replaydb.sb3.ReplayBuffer, "replay_buffer_kwargs": {"path": tmp_path / "store"}}
+    options = {"path": tmp_path / "store", "resume": True}
+    settings = {"replay_buffer_class": replaydb.sb3.ReplayBuffer, "replay_buffer_kwargs": options}
     model = DQN("MlpPolicy", cartpole(2), buffer_size=300, learning_starts=0, **settings).learn(16)
     assert len(model.replay_buffer.store) == 96
     model.replay_buffer.close()

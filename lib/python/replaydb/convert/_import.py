@@ -39,7 +39,8 @@ def run(
             if (first := next(blocks, None)) is None:
                 raise EmptyError("there are no steps to import")
             fields = declarations.fields(first, job)
-            with replaydb.open(path, mode="x", capacity=capacity or "unlimited", memory=memory, fields=fields) as store:
+            store = replaydb.open(path, mode="x", capacity=capacity or "unlimited", memory=memory, fields=fields)
+            try:
                 if _fill(store, itertools.chain([first], blocks), declarations):
                     job.origin = ""
                     job.naming.check_all_used(declarations.names)
@@ -52,6 +53,8 @@ def run(
                         )
                     store.flush()
                     return {"format": kind, "store": str(destination), **_describe(store, job)}
+            finally:
+                store.close(discard=True)  # an import that is whole has flushed
             shutil.rmtree(path)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -72,7 +71,7 @@ def _find_episode(store: replaydb.Store, which: str) -> replaydb.Episode:
         )
     if not count or not -count <= int(which) < count:
         raise NotFoundError(f"there is no episode {which}: the store has {count}, numbered from 0")
-    return next(itertools.islice(store.episodes(), int(which) % count, None))
+    return next(store.episodes(numbers=int(which)))
 
 
 def _frames(store: replaydb.Store, ids: NDArray[np.int64], cameras: list[str]) -> Iterator[NDArray[np.uint8]]:
