@@ -10,15 +10,9 @@ from replaydb import Field
 from replaydb.dreamer import Replay
 from support.batches import directory_bytes
 from support.command import result
+from support.size_model import latents
 
 MB = 10**6
-
-
-def latents(keys, width=2560):
-    """Incompressible, and the same for the same key."""
-    table = np.random.default_rng(0).integers(0, 2**32, (64, width), np.uint32)
-    keys = np.asarray(keys, np.uint32)
-    return table[keys % 64] * (2 * keys[:, None] + 1)
 
 
 def label(store, keys, ids, width=2560):

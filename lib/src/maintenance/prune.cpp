@@ -2,6 +2,7 @@
 #include "maintenance/new_file.h"
 #include "maintenance/size_limit.h"
 #include "sampling/episodes.h"
+#include "sampling/mismatches.h"
 #include "store/dropping.h"
 #include "write/update_commit.h"
 
@@ -92,6 +93,7 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
     fail<SchemaError>("return_below needs a reward, but the fields are {}",
                       scanner.view().schema()->list_names());
   }
+  if (options.shorter_than || options.return_below) check_steps_are_joined(scanner.view());
   const SizePlan size = options.max_size ? plan_size(scanner, *options.max_size) : SizePlan();
   Root root = scanner.view().root();
   root.live.begin_seq = first_kept(scanner.view().dropped(), std::max(root.live.begin_seq, size.begin_seq),

@@ -1,51 +1,73 @@
 #include "maintenance/size_limit.h"
 
+#include "base/waiting.h"
 #include "write/byte_account.h"
-#include "write/thinner.h"
+#include "write/segment_cutter.h"
+#include "write/update_commit.h"
 
 namespace replaydb {
 namespace {
 
-// What a rewrite frees of the segments from a seq on. Each call's seq is at least the last one's.
-class DroppedBytes {
+// What a late field will take once a rewrite has numbered the live steps anew. It gets the newest step first.
+class LateBytes {
  public:
-  explicit DroppedBytes(Rows& rows) : dropped_(rows.view().dropped()) {
-    each_unneeded_heap(rows, [&](const Segment& segment, uint64_t heap_bytes) {
-      const uint64_t bytes =
-          heap_bytes + dropped_.count(segment.first_seq, segment.end_seq()) * segment.row_bytes;
-      if (bytes == 0) return;
-      segments_.push_back({segment.first_seq, segment.end_seq(), segment.disk_bytes(), bytes});
-      total_ += bytes;
-    });
-  }
+  explicit LateBytes(const Leaf& leaf) : leaf_(&leaf), shape_(cell_bytes(leaf)) {}
 
-  int64_t operator()(uint64_t seq) {
-    for (; !segments_.empty() && segments_.back().end_seq <= seq; segments_.pop_back())
-      total_ -= segments_.back().freed_bytes;
-    if (segments_.empty() || seq <= segments_.back().first_seq) return static_cast<int64_t>(total_);
-    // The account shares the oldest segment among all its rows, but only the live rows will be left.
-    const auto [first_seq, end_seq, disk_bytes, freed_bytes] = segments_.back();
-    const auto live_from = [this, end = end_seq](uint64_t from) {
-      return end - from - dropped_.count(from, end);
-    };
-    const uint64_t charged = disk_bytes * (end_seq - seq) / (end_seq - first_seq);
-    const uint64_t left =
-        (disk_bytes - freed_bytes) * live_from(seq) / std::max<uint64_t>(live_from(first_seq), 1);
-    return static_cast<int64_t>(total_ - freed_bytes + charged - left);
+  double of_step(Rows& rows, uint64_t seq) {
+    // A sheet may begin anywhere, and has room for all its steps before the last that has a cell.
+    if (rows.updates().committed_cell(*leaf_, seq) != nullptr) cells_left_ = uint64_t{1} << shape_.sheet_bits;
+    if (cells_left_ == 0) return 0;
+    --cells_left_;
+    auto bytes = static_cast<double>(shape_.line_bytes) / (1U << shape_.line_bits);
+    if (const auto blob = committed_blob(rows, *leaf_, seq)) {
+      const std::pair place(blob->pack, blob->offset);
+      bytes += 3 * sizeof(PackRow);  // with its share of the pack's last page
+      if (std::exchange(last_blob_, place) != place) bytes += blob->size;
+    }
+    return bytes;
   }
 
  private:
-  struct Thinnable {
-    uint64_t first_seq;
-    uint64_t end_seq;
-    uint64_t disk_bytes;
-    uint64_t freed_bytes;
-  };
-
-  const StepSet& dropped_;
-  std::vector<Thinnable> segments_;  // the oldest last
-  uint64_t total_ = 0;
+  const Leaf* leaf_;
+  SheetShape shape_;
+  uint64_t cells_left_ = 0;
+  std::pair<uint64_t, uint32_t> last_blob_;
 };
+
+// The first step from which on the live steps should fit `limit` after a rewrite. It reads all their tiles.
+uint64_t first_that_fits_anew(Rows& rows, uint64_t limit) {
+  const ReadView& view = rows.view();
+  std::vector<LateBytes> late(view.schema()->late_leaves().begin(), view.schema()->late_leaves().end());
+  // Frames may compress less than they did, and each value's last page is partly empty.
+  double room = 0.97 * static_cast<double>(limit) - static_cast<double>(kPageBytes * (1 + late.size()));
+  LiveSegments segments(view.table());
+  Version unused = view.version();
+  SerialSet needed;
+  uint64_t first = view.end_seq();
+  for (SegmentRef segment; (segment = segments.back()) && segment->end_seq() > view.begin_seq();
+       segments.pop_back(unused)) {
+    check_interrupt();
+    const uint64_t begin = std::max(view.begin_seq(), segment->first_seq);
+    const uint64_t end = std::max(begin, segment->end_of_rows());
+    needed.add(needed_tiles(rows, segment, {begin, end}));
+    const SerialSet stored = segment->stored_addresses();
+    const auto heap_bytes = static_cast<double>(stored.size() - stored.without(needed).size());
+    needed = needed.without(stored);
+    const uint64_t steps = end - begin - view.dropped().count(begin, end);
+    // These frames belong to the step that was counted last.
+    if (steps == 0 && (room -= heap_bytes) < 0) return std::min(first + 1, view.end_seq());
+    for (uint64_t seq = end; seq-- > begin;) {
+      if (view.dropped().contains(seq)) continue;
+      // Without the dropped steps, ids no longer follow each other, and need a directory.
+      room -= static_cast<double>(segment->row_bytes + sizeof(DirectoryEntry)) +
+              heap_bytes / static_cast<double>(steps);
+      for (LateBytes& field : late) room -= field.of_step(rows, seq);
+      if (room < 0) return first;
+      first = seq;
+    }
+  }
+  return first;
+}
 
 }  // namespace
 
@@ -54,16 +76,14 @@ SizePlan plan_size(Scanner& scanner, uint64_t max_size) {
   if (live_bytes(view) <= max_size) return {view.begin_seq()};
   EvictionPlan in_place(scanner.rows());
   in_place.free_all_dead_blobs();
-  EvictionPlan rewritten = in_place;
   in_place.evict_until(max_size, view.end_seq());
-  if (view.version().changes.dropped_steps > 0) {
-    // What steps take once they are encoded anew is an estimate, so some room stays free.
-    rewritten.evict_until(max_size - max_size / 64, view.end_seq(), DroppedBytes(scanner.rows()));
+  if (view.version().changes.dropped_steps > 0 && in_place.begin_seq() > view.begin_seq()) {
+    const uint64_t begin_seq = first_that_fits_anew(scanner.rows(), max_size);
     const auto steps_from = [&](uint64_t seq) { return view.size() - view.live().position_of(seq); };
     // A rewrite needs room for a copy, so it must save more than a few steps.
-    const uint64_t steps = steps_from(rewritten.begin_seq());
+    const uint64_t steps = steps_from(begin_seq);
     const uint64_t least_saved = steps == view.size() ? 0 : steps / 32;
-    if (steps > steps_from(in_place.begin_seq()) + least_saved) return {rewritten.begin_seq(), true};
+    if (steps > steps_from(in_place.begin_seq()) + least_saved) return {begin_seq, true};
   }
   return {in_place.begin_seq(), false, in_place.packs_to_rewrite()};
 }

@@ -50,7 +50,8 @@ class ReadView {
   // The part of a segment's `amount` that falls to its live steps.
   [[nodiscard]] uint64_t live_share(const Segment& segment, uint64_t amount) const {
     if (segment.first_seq >= begin_seq_) return amount;
-    return segment.end_seq() <= begin_seq_ ? 0 : amount * (segment.end_seq() - begin_seq_) / segment.rows;
+    return segment.end_of_rows() <= begin_seq_ ? 0
+                                               : amount * (segment.end_of_rows() - begin_seq_) / segment.rows;
   }
   // What each field takes in the live steps that are committed. It reads only the first pages.
   [[nodiscard]] std::vector<LeafUse> committed_uses() const;

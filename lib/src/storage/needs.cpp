@@ -13,9 +13,10 @@ namespace {
 
 }  // namespace
 
-// All that this release does is part of format 2 itself, so any feature is a later release's.
 void check_can_read(const Needs& needs, const Path& data_file) {
-  if (!needs.to_read.empty()) fail_lacking(data_file, "reading", "feature", needs.to_read.front());
+  for (const std::string& feature : needs.to_read) {
+    if (feature != kGapsFeature) fail_lacking(data_file, "reading", "feature", feature);
+  }
   for (const auto& [number, name] : needs.codecs) {
     if (number >= kCodecNames.size() || kCodecNames[number] != name)
       fail_lacking(data_file, "reading", "codec", name);
@@ -25,6 +26,10 @@ void check_can_read(const Needs& needs, const Path& data_file) {
 void check_can_write(const Needs& needs, const Path& data_file) {
   if (!needs.to_write.empty())
     fail_lacking(data_file, "changing or copying", "feature", needs.to_write.front());
+}
+
+void note_feature(Needs& needs, std::string_view feature) {
+  if (std::ranges::count(needs.to_read, feature) == 0) needs.to_read.emplace_back(feature);
 }
 
 void note_codecs(Needs& needs, uint32_t codecs) {

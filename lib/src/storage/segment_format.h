@@ -116,16 +116,18 @@ struct SegmentEntry {
   uint64_t latest_ticks = 0;
   SerialSet holes{};          // addresses of its spans that no live step needed, and that the heap leaves out
   uint32_t thinned_rows = 0;  // dropped ones whose tiles have gone that way
+  uint64_t gap = 0;           // dropped steps that follow the rows, and have no row any more
 
   void fields(auto& io) {
     io(serial, salt, first_seq, rows, row_bytes, entries, heap_bytes, starts, longest_episode, longest_stream,
        ids, parents, heap, uses);
     io.extensions(extension(1, schema_serial), extension(2, earliest_ticks, latest_ticks),
                   extension(3, member_of_each(uses, &LeafUse::codecs)),
-                  extension(4, holes.ranges, thinned_rows));
+                  extension(4, holes.ranges, thinned_rows), extension(5, gap));
   }
 
-  [[nodiscard]] uint64_t end_seq() const { return first_seq + rows; }
+  [[nodiscard]] uint64_t end_of_rows() const { return first_seq + rows; }
+  [[nodiscard]] uint64_t end_seq() const { return end_of_rows() + gap; }
   [[nodiscard]] uint64_t directory_offset(size_t directory) const {
     uint64_t offset = uint64_t{rows} * row_bytes;
     for (size_t i = 0; i < directory; ++i) offset += entries[i] * sizeof(DirectoryEntry);
@@ -160,8 +162,8 @@ struct SegmentEntry {
       spanned += span.needs_from < span.end ? bytes : 0;
       if (span.begin > span.end || bytes > heap_bytes || span.offset + bytes > heap_bytes) return false;
     }
-    return rows <= kMaxSegmentRows && row_bytes >= sizeof(RowHeader) && first_seq >> 62 == 0 &&
-           starts <= rows && spanned == heap_bytes && used_bytes() <= 64 * kMiB;
+    return rows <= kMaxSegmentRows && row_bytes >= sizeof(RowHeader) && (first_seq | gap) >> 62 == 0 &&
+           starts <= rows + gap && spanned == heap_bytes && used_bytes() <= 64 * kMiB;
   }
 };
 

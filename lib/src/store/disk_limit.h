@@ -2,7 +2,6 @@
 
 #include "read/cache.h"
 #include "store/editor.h"
-#include "write/byte_account.h"
 
 namespace replaydb {
 
@@ -19,10 +18,12 @@ class DiskLimit {
 
  private:
   [[nodiscard]] bool is_exceeded() const;
+  void free_dropped_steps();
+  void free_dropped_updates();
+  std::vector<uint64_t> packs_of_new_drops(const ReadView& view);
   void thin();
   // Returns the packs that have blobs of steps that are gone.
   std::vector<uint64_t> evict();
-  void free_dropped_blobs(EvictionPlan& plan, const ReadView& view);
   void rewrite(std::span<const uint64_t> packs);
 
   const Options& options_;

@@ -92,7 +92,7 @@ void AppendCommit::write_segment(Edit& edit, const Draft& draft, Cache& cache, S
         before->used_bytes() > std::max(2 * bytes, 32 * kKiB)) {
       break;
     }
-    if ((holes += before->holes.ranges.size()) > kMostHoles) break;
+    if (before->gap > 0 || (holes += before->holes.ranges.size()) > kMostHoles) break;
     const Bytes& old = merged.emplace_back(view_->file().read(before->file_offset, before->used_bytes()));
     if (!rows_are_sound(*before, old)) break;  // new checksums must not cover old damage
     parts.insert(parts.begin(), {*before, old.data(), old.data() + before->heap_offset()});

@@ -39,7 +39,8 @@ std::vector<uint64_t> cell_shares_by_leaf(const ReadView& view, uint64_t begin_s
   const Journal& journal = view.changes().journal;
   for (size_t index = 0; index < journal.cells; ++index) {
     const auto [leaf, seq, cell] = (*journal.table)[index];
-    if (seq >= begin_seq && !has_line(view, leaf, seq) && journal.find(leaf, seq) == cell.data())
+    if (seq >= begin_seq && !has_line(view, leaf, seq) && !view.dropped().contains(seq) &&
+        journal.find(leaf, seq) == cell.data())
       ++cells[leaf];
   }
   for (const Leaf& leaf : view.schema()->leaves) {
@@ -55,20 +56,21 @@ uint64_t cell_shares(const ReadView& view, uint64_t begin_seq) {
 }
 
 uint64_t committed_bytes_from(const ReadView& view, uint64_t seq) {
-  return SegmentBytes(LiveSegments(view.table())).from(seq) + cell_shares(view, seq) / kSharesPerByte +
-         view.version().changes[Kind::pack].bytes;
+  return SegmentBytes(LiveSegments(view.table()), view.dropped()).from(seq) +
+         cell_shares(view, seq) / kSharesPerByte + view.version().changes[Kind::pack].bytes;
 }
 
 }  // namespace
 
-SegmentBytes::SegmentBytes(LiveSegments segments) : rest_(std::move(segments)) {
+SegmentBytes::SegmentBytes(LiveSegments segments, StepSet dropped)
+    : rest_(std::move(segments)), dropped_(std::move(dropped)) {
   for (const LiveSegments::Part& part : rest_.parts_) rest_bytes_ += part.disk_bytes();
 }
 
 void SegmentBytes::move_to(uint64_t seq) {
   auto& parts = rest_.parts_;
-  while (!parts.empty() && (parts.front().end_seq() <= seq || parts.front().page != nullptr)) {
-    if (parts.front().end_seq() > seq) {
+  while (!parts.empty() && (parts.front().page != nullptr || parts.front().segment->end_of_rows() <= seq)) {
+    if (parts.front().page != nullptr && parts.front().end_seq() > seq) {
       rest_.split(0);
       continue;
     }
@@ -78,14 +80,20 @@ void SegmentBytes::move_to(uint64_t seq) {
   }
   borrowed_ = rest_.needed_among(borrowed_, 0);
   head_bytes_ = parts.empty() ? 0 : parts.front().disk_bytes();
-  head_rows_ = parts.empty() ? 1 : std::max(parts.front().segment->rows, 1U);
-  head_end_seq_ = parts.empty() ? UINT64_MAX : parts.front().end_seq();
+  head_end_seq_ = parts.empty() ? UINT64_MAX : parts.front().segment->end_of_rows();
+  is_head_thinned_ = !parts.empty() && parts.front().segment->thinned_rows > 0;
+  head_steps_ = parts.empty() ? 1 : std::max<uint64_t>(head_steps_from(parts.front().segment->first_seq), 1);
+}
+
+uint64_t SegmentBytes::head_steps_from(uint64_t seq) const {
+  return head_end_seq_ - seq - (is_head_thinned_ ? dropped_.count(seq, head_end_seq_) : 0);
 }
 
 uint64_t SegmentBytes::from(uint64_t seq) {
   if (seq >= head_end_seq_) move_to(seq);
-  const uint64_t rows = std::min(head_end_seq_ - seq, head_rows_);
-  return rest_bytes_ - head_bytes_ + scaled(head_bytes_ + borrowed_.size(), rows, head_rows_);
+  if (rest_.parts_.empty()) return 0;
+  const uint64_t steps = std::min(head_steps_from(seq), head_steps_);
+  return rest_bytes_ - head_bytes_ + scaled(head_bytes_ + borrowed_.size(), steps, head_steps_);
 }
 
 uint64_t SegmentBytes::first_within(uint64_t limit, uint64_t seq, uint64_t last) {
@@ -97,7 +105,9 @@ uint64_t SegmentBytes::first_within(uint64_t limit, uint64_t seq, uint64_t last)
   }
   while (seq < last && from(seq) > limit) {
     const uint64_t room = limit - std::min(limit, rest_bytes_ - head_bytes_);
-    seq = head_end_seq_ - scaled(room, head_rows_, head_bytes_ + borrowed_.size());
+    const uint64_t steps = scaled(room, head_steps_, head_bytes_ + borrowed_.size());
+    seq = steps > 0 && is_head_thinned_ ? first_kept(dropped_, seq, head_end_seq_, steps)
+                                        : head_end_seq_ - steps;
   }
   return std::min(seq, last);
 }
@@ -121,7 +131,7 @@ uint64_t committed_live_bytes(const ReadView& view) {
 EvictionPlan::EvictionPlan(Rows& rows)
     : rows_(rows),
       view_(rows.view()),
-      segments_(LiveSegments(view_.table())),
+      segments_(LiveSegments(view_.table()), view_.dropped()),
       begin_seq_(view_.version().begin_seq),
       cell_shares_(cell_shares(view_, begin_seq_)),
       pack_bytes_(view_.version().changes[Kind::pack].bytes) {
@@ -152,12 +162,6 @@ void EvictionPlan::count_survivors(uint64_t pack, bool unless_whole) {
   packs_[pack] = survivors;
 }
 
-void EvictionPlan::free_blobs_of(uint64_t seq) {
-  for (const auto& [leaf, shape] : updated_) {
-    if (const auto cell = committed_blob(rows_, *leaf, seq)) count_survivors(cell->pack, true);
-  }
-}
-
 void EvictionPlan::free_all_dead_blobs() {
   const std::vector<uint64_t> serials = view_.data().read_lmdb([&](const LmdbReader& reader) {
     std::vector<uint64_t> found;
@@ -186,23 +190,18 @@ void EvictionPlan::evict_blob(const BlobCell& cell) {
 
 void EvictionPlan::evict_next() {
   for (const auto& [leaf, shape] : updated_) {
-    if (!has_line(view_, leaf->index, begin_seq_) &&
-        view_.changes().journal.find(leaf->index, begin_seq_) == nullptr)
-      continue;
-    cell_shares_ -= std::min(cell_shares_, shares_of_cell(shape));
+    const bool is_charged = has_line(view_, leaf->index, begin_seq_) ||
+                            (view_.changes().journal.find(leaf->index, begin_seq_) != nullptr &&
+                             !view_.dropped().contains(begin_seq_));
+    if (is_charged) cell_shares_ -= std::min(cell_shares_, shares_of_cell(shape));
     if (const auto cell = committed_blob(rows_, *leaf, begin_seq_)) evict_blob(*cell);
   }
   if (++begin_seq_ % 4096 == 0) check_interrupt();
 }
 
-void EvictionPlan::evict_until(uint64_t limit, uint64_t last, const std::function<int64_t(uint64_t)>& freed) {
-  if (updated_.empty() && !freed) {
-    begin_seq_ = segments_.first_within(limit, begin_seq_, last);
-    return;
-  }
-  while (begin_seq_ < last &&
-         std::cmp_greater(static_cast<int64_t>(bytes()) - (freed ? freed(begin_seq_) : 0), limit))
-    evict_next();
+void EvictionPlan::evict_until(uint64_t limit, uint64_t last) {
+  if (updated_.empty()) begin_seq_ = segments_.first_within(limit, begin_seq_, last);
+  while (begin_seq_ < last && bytes() > limit) evict_next();
 }
 
 std::vector<uint64_t> EvictionPlan::packs_to_rewrite() const {

@@ -14,7 +14,7 @@ namespace replaydb {
 // What segments cost while their oldest steps are taken away. Each call's `seq` is at least the last one's.
 class SegmentBytes {
  public:
-  explicit SegmentBytes(LiveSegments segments);
+  explicit SegmentBytes(LiveSegments segments, StepSet dropped = {});
 
   // Of the steps from `seq` on, with the frames that they need of earlier segments.
   uint64_t from(uint64_t seq);
@@ -23,12 +23,16 @@ class SegmentBytes {
 
  private:
   void move_to(uint64_t seq);
+  [[nodiscard]] uint64_t head_steps_from(uint64_t seq) const;
 
   LiveSegments rest_;  // from the oldest segment that has a step
+  StepSet dropped_;
   uint64_t rest_bytes_ = 0;
   SerialSet borrowed_;  // the addresses of earlier segments that the rest needs
+  // The oldest of the rest. Its rows share its bytes, but not the dropped ones once their tiles have gone.
+  bool is_head_thinned_ = false;
   uint64_t head_bytes_ = 0;
-  uint64_t head_rows_ = 1;
+  uint64_t head_steps_ = 1;
   uint64_t head_end_seq_ = 0;
 };
 
@@ -48,11 +52,9 @@ class EvictionPlan {
  public:
   explicit EvictionPlan(Rows& rows);  // they use the view, and must outlive the plan
 
-  // These count the blobs of steps that are gone already as freed.
-  void free_blobs_of(uint64_t seq);
-  void free_all_dead_blobs();  // it reads every pack's rows
-  // Stops at `last`. `freed(seq)` is what the caller will free of the steps from there on.
-  void evict_until(uint64_t limit, uint64_t last, const std::function<int64_t(uint64_t seq)>& freed = {});
+  // Counts the blobs of steps that are gone already as freed. It reads every pack's rows.
+  void free_all_dead_blobs();
+  void evict_until(uint64_t limit, uint64_t last);  // it stops at `last`
 
   [[nodiscard]] uint64_t begin_seq() const { return begin_seq_; }
   [[nodiscard]] uint64_t bytes() { return segments_.from(begin_seq_) + update_bytes(); }

@@ -99,7 +99,9 @@ class Linker {
 
 void add_totals(SegmentEntry& entry, std::span<const SegmentPart> parts) {
   for (const SegmentPart& part : parts) {
+    invariant(entry.gap == 0 || part.entry.rows == 0, "no row of a segment follows its gap");
     entry.rows += part.entry.rows;
+    entry.gap += part.entry.gap;
     entry.heap_bytes += part.entry.heap_bytes;
     entry.starts += part.entry.starts;
     entry.holes.add(part.entry.holes);
@@ -176,6 +178,7 @@ SegmentRef put_segment(Edit& edit, std::span<const SegmentPart> parts, SegmentIm
   build_rows(entry, parts, image.rows);
   find_time_bounds(entry, image.rows);
   for (const LeafUse& use : entry.uses) note_codecs(edit.root.needs, use.codecs);
+  if (entry.gap > 0) note_feature(edit.root.needs, kGapsFeature);
   image.heap = join_heaps(entry, parts);
   std::vector<ByteSpan> pieces = {image.rows};
   pieces.insert(pieces.end(), image.heap.begin(), image.heap.end());

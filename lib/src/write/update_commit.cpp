@@ -172,6 +172,8 @@ void fold_journal(Edit& edit, const ReadView& view) {
     const Segment* old = run != nullptr ? run->sheet_of(seq) : nullptr;
     // A full journal takes no more, so a later sheet has all of it.
     if (seq < view.version().begin_seq || (old != nullptr && old->serial > journal.last_serial)) continue;
+    // A dropped step's cell may be the one that frees a pack.
+    if (!view.schema()->leaves[leaf].framed() && view.dropped().contains(seq)) continue;
     const std::pair key(leaf, (run != nullptr ? run->shape : SheetShape(cell.size())).first_seq(seq));
     auto image = images.find(key);
     if (image == images.end() && images.size() == kSheetsPerCommit) {

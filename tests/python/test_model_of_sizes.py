@@ -1,0 +1,10 @@
+"""max_disk and prune(max_size=) beside late fields, updates, drops and checkpoints, in random order."""
+
+import pytest
+
+from support.size_model import SizeRun
+
+
+@pytest.mark.parametrize("seed", [*range(7), 45])
+def test_a_limit_in_bytes_takes_only_the_oldest_steps_that_do_not_fit(path, seed):
+    SizeRun(seed, path).run(calls=120)
