@@ -251,15 +251,26 @@ def test_the_opener_stops_no_shard_before_the_steps_that_it_knows_of_are_durable
         assert stored[:]["t"].tolist() == list(range(-1, 5001))
 
 
-def test_steps_that_are_lost_at_exit_fail_the_process(cluster):
+def end_with_a_step_unflushed(name, ending):
     program = f"""
-import ray, replaydb.ray
+import signal, ray, replaydb.ray
 ray.init(address="auto")
-store = replaydb.ray.open("{DISK}/exit", capacity=100, shards=1, commit_interval=1000)
-store.add(t=0)
-ray.shutdown()
+store = replaydb.ray.open("{DISK}/{name}", capacity=100, shards=1, commit_interval=1000)
+store.add(t=7)
+{ending}
 """
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+
+
+def test_a_driver_that_gets_sigterm_delivers_its_steps(cluster):
+    assert end_with_a_step_unflushed("sigterm", "signal.raise_signal(signal.SIGTERM)").returncode != 0
+    (directory,) = cluster.root.glob("*/sigterm/shard-0")
+    with replaydb.open(directory, mode="r") as shard:
+        assert shard[:]["t"].tolist() == [7]
+
+
+def test_steps_that_are_lost_at_exit_fail_the_process(cluster):
+    done = end_with_a_step_unflushed("exit", "len(store); ray.shutdown()")
     assert done.returncode == 1 and "steps of a sharded store may be lost" in done.stderr, done.stderr
 
 

@@ -156,7 +156,7 @@ class ShardedStore:
         """Checks and encodes one step. It waits only while the stream's shard is behind."""
         self._check_open()
         stream = stream if type(stream) is int else _arguments.whole("stream", stream)
-        self._writer.add(step, fields, False, stream, None, None, _reals(priority), False)
+        self._writer.add(functools.partial(_core.Steps, step, fields, False, stream, None, None, _reals(priority)))
 
     def add_batch(
         self,
@@ -172,7 +172,7 @@ class ShardedStore:
         self._check_open()
         streams = None if streams is None else _arguments.integers("streams", streams)
         skip = None if skip is None else _arguments.vector("skip", skip, np.bool_, "biuf")
-        self._writer.add(steps, fields, True, None, streams, skip, _reals(priority), False)
+        self._writer.add(functools.partial(_core.Steps, steps, fields, True, None, streams, skip, _reals(priority)))
 
     def extend(
         self, steps: Step | None = None, /, *, stream: int | None = None, priority: Any = None, **fields: Any
@@ -183,7 +183,9 @@ class ShardedStore:
         """
         self._check_open()
         stream = None if stream is None else _arguments.whole("stream", stream)
-        self._writer.add(steps, fields, True, stream, None, None, _reals(priority), True)
+        self._writer.add(
+            functools.partial(_core.Steps, steps, fields, True, stream, None, None, _reals(priority), consecutive=True)
+        )
 
     def update(self, ids: Any, values: Mapping[str, Any] | None = None, /, **fields: Any) -> int:
         """Overwrites fields of stored steps, durably, and returns how many steps it changed."""
@@ -486,6 +488,6 @@ def _close_all() -> None:
                 steps.callback(handle._close_at_exit)
         try:
             flush_outboxes()
-        except (errors.Error, ClosedError) as error:
+        except Exception as error:  # Ray raises all kinds while it shuts down.
             _core.fail_at_exit()
             print(f"replaydb: unflushed steps of a sharded store may be lost: {error}", file=sys.stderr)

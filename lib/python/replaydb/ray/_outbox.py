@@ -8,10 +8,12 @@ import threading
 import time
 from collections.abc import Callable
 
+import ray
+
 from replaydb import _core
 from replaydb.errors import SchemaError
 from replaydb.ray._shard import Receipt
-from replaydb.ray._shards import ClosedError, Shards
+from replaydb.ray._shards import ClosedError, Shards, check_connected
 
 _LINGER_SECONDS = 0.2  # how long a step waits for company
 _RETRY_SECONDS = 0.2
@@ -97,7 +99,7 @@ class Outbox:
         """Gives up the steps that are left, after the shards' connection is closed."""
         thread = self._thread
         self.hurry(durable=True)
-        if thread is not None:
+        if thread is not None and ray.is_initialized():
             thread.join()
         _sending.discard(self)
 
@@ -108,7 +110,8 @@ class Outbox:
         """Each attempt to send ends within the timeout, with progress or a failure."""
         if not isinstance(self._failure, ClosedError):
             self._failure = None  # the next attempt may succeed
-        self._changed.wait_for(lambda: done() or self._failure)
+        while not self._changed.wait_for(lambda: done() or self._failure, _RETRY_SECONDS):
+            check_connected()  # A call that is under way when Ray shuts down may never return.
         if self._refusal or not done():
             self._raise_failure()
 

@@ -38,6 +38,7 @@ def check_connected() -> None:
 
 def fetch(reference: Any, prefix: str = "") -> Any:
     """Raises our own errors as they were raised remotely."""
+    check_connected()  # Another thread may have shut Ray down during the wait for this result.
     try:
         return ray.get(reference)
     except exceptions.RayTaskError as error:

@@ -29,14 +29,14 @@ class Writer:
         self._homes: dict[int, int] = {}  # a stream's shard
         self._turns: dict[tuple[int, ...], int] = {}
 
-    def add(self, *arguments: Any) -> None:
-        """Adds all of the steps, or after an error none. The arguments are those of `_core.Steps`, up to its schema."""
+    def add(self, read: Callable[..., _core.Steps]) -> None:
+        """Adds all of the steps that `read(schema=...)` gives, or after an error none."""
         with self._lock:
             schema = self._any_schema()
-            steps = _core.Steps(*arguments, schema)
+            steps = read(schema=schema)
             routes = self._route(steps.streams())
             if self._any_schema() is not schema:  # The stored fields decide how a list is read.
-                steps = _core.Steps(*arguments, self._any_schema())
+                steps = read(schema=self._any_schema())
                 routes = self._route(steps.streams())
             if len(routes) > 1:
                 self._with_schemas(routes, lambda index: self._outboxes[index].sender.add(steps, routes[index], True))
