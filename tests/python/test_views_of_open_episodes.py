@@ -46,15 +46,37 @@ def test_an_idle_view_takes_no_later_episode_of_the_stream(open_store, end, expe
     assert steps_of(view) == expected
 
 
-def test_an_idle_view_tells_the_streams_of_several_envs_and_writers_apart(open_store):
-    a, b = (open_store(capacity=60, shared=True) for _ in range(2))
+def test_an_idle_view_tells_the_streams_of_several_envs_apart(open_store):
+    store = open_store(capacity=30)
     for t in range(100):
-        for first, writer in ((0, a), (3000, b)):
-            writer.add_batch(t=first + 1000 * np.arange(3) + t, done=[False, t == 50, False])
+        store.add_batch(t=1000 * np.arange(3) + t, done=[False, t == 50, False])
+        if t == 0:
+            view = store.view(episodes=store.episodes(numbers=[0, 1]))
+    store.flush()
+    assert steps_of(view) == list(range(90, 100))
+
+
+def test_an_idle_view_tells_the_equal_streams_of_two_writers_apart(open_store):
+    a, b = (open_store(capacity=20, shared=True) for _ in range(2))
+    for t in range(0, 100, 5):
+        for first, writer in ((0, a), (1000, b)):
+            play(writer, first + t, first + t + 5)
             writer.flush()
         if t == 0:
-            view = a.view(episodes=a.episodes(where=[("t", "in", [0, 1000, 5000])]))
-    assert sorted(steps_of(view)) == [*range(90, 100), *range(5090, 5100)]
+            views = [a.view(episodes=episode) for episode in a.episodes()]
+    assert [steps_of(view) for view in views] == [list(range(90, 100)), list(range(1090, 1100))]
+
+
+def test_a_view_does_not_guess_after_a_restore_has_handed_its_stream_to_another_writer(open_store):
+    a, b = (open_store(capacity=20) for _ in range(2))
+    play(a, 0, 10)
+    a.checkpoint()
+    b.restore()
+    view = b.view(episodes=b.episodes())
+    play(a, 100, 200)
+    a.flush()
+    with pytest.raises(replaydb.NotFoundError, match="cannot tell"):
+        len(view)
 
 
 @pytest.mark.parametrize("busy", [False, True])
@@ -82,15 +104,17 @@ def test_what_follows_a_dropped_or_cleared_episode_is_not_in_its_view(open_store
     assert len(view) == 0
 
 
-def test_a_view_that_cannot_tell_says_so(open_store):
+@pytest.mark.parametrize("ends", [[], [149_950]], ids=["open", "ended since"])
+def test_a_view_that_cannot_tell_says_so(open_store, ends):
     """A step counts the steps before it in its episode only up to 65,535."""
     store = open_store(capacity=100)
     play(store, 0, 70_000)
     near, far = store.view(episodes=store.episodes()), store.view(episodes=store.episodes())
     for stop in (110_000, 150_000):
-        play(store, stop - 40_000, stop)
-        store.flush()
         assert len(near) == 100
+        play(store, stop - 40_000, stop, ends=ends)
+        store.flush()
+    assert len(near) == (51 if ends else 100)
     with pytest.raises(replaydb.NotFoundError, match="choose the episodes again"):
         len(far)
     assert len(store.view(episodes=store.episodes())) == 100

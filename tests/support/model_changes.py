@@ -119,7 +119,7 @@ class Changes:
         self.views = [*self.views[-3:], View(view, self.store, where, named and {step.episode for step in named})]
 
     def is_usable(self, kept):
-        """Among several writers' equal streams, a view may say that it has lost an open episode."""
+        """Among several writers, a view may say that it has lost an open episode."""
         if kept.store.closed:
             return False
         if kept.store is not self.store:

@@ -187,7 +187,7 @@ class HandlesRun:
         ]
 
     def choose_view(self, view=None):
-        """None if there is none, or if it says that it has lost an episode among several writers' equal streams."""
+        """None if there is none, or if it says that it has lost an episode among several writers."""
         if not self.views:
             return None
         view = view or pick(self.rng, *self.views)
@@ -195,7 +195,7 @@ class HandlesRun:
         try:
             size = len(view.view)
         except replaydb.NotFoundError as error:
-            if not ("cannot tell" in str(error) and self.same_streams and len(self.writers) > 1):
+            if not ("cannot tell" in str(error) and view.episodes and len(self.writers) > 1):
                 raise
             self.views.remove(view)
             return None
@@ -213,7 +213,7 @@ class HandlesRun:
     def pickle_view(self):
         if view := self.choose_view():
             self.flush_all()
-            if self.choose_view(view) and not self.same_streams:
+            if self.choose_view(view) and (view.episodes is None or len(self.writers) == 1):
                 twin = pickle.loads(pickle.dumps(view.view))
                 with twin._store:
                     assert len(twin) == len(self.members(view)), "the view's pickle has other steps"

@@ -25,6 +25,18 @@ bool is_of_same_writer(const Episode::Tail& tail, uint64_t last_id, const RowHea
   return tail.generation == generation_of(view) && header.id >> kIdBlockBits == last_id >> kIdBlockBits;
 }
 
+bool has_streams_of_one_writer(const ReadView& view) {
+  const auto& streams = view.version().streams;
+  return std::ranges::adjacent_find(streams, std::not_equal_to(), &StreamsRef::slot) == streams.end();
+}
+
+[[noreturn]] void fail_to_tell(const ReadView& view, uint32_t stream) {
+  fail<NotFoundError>(
+      "the view cannot tell whether stream {} of store {} is still in the view's open episode, since all "
+      "steps that it saw of that episode are evicted; choose the episodes again",
+      stream, quote(view.directory().native()));
+}
+
 }  // namespace
 
 ChosenEpisodes::ChosenEpisodes(Episodes episodes) {
@@ -146,7 +158,10 @@ ChosenEpisodes::Kinship ChosenEpisodes::compare(const Track& track, const RowHea
   const bool counters_agree =
       steps > 1 && time_in_stream == std::min<int64_t>(tail.time_in_stream + steps, kLongTime);
   if (steps > ids || (time < kLongTime && !counters_agree)) return Kinship::other_episode;
-  const bool is_certain = time_in_stream < kLongTime || time >= ids;
+  // Counters that agree prove nothing among several writers, since a restore or a restart can hand one of
+  // them another's streams. An episode that is as long as all ids since then must reach back to the track's
+  // step.
+  const bool is_certain = time >= ids || (time_in_stream < kLongTime && has_streams_of_one_writer(view));
   return is_certain && is_of_same_writer(tail, track.last_id, header, view) ? Kinship::same_episode
                                                                             : Kinship::unknown;
 }
@@ -165,15 +180,16 @@ void ChosenEpisodes::search_for_lost(Rows& rows) {
     if (is_stored(view, previous)) return false;
     const bool follows_a_drop = previous && view.dropped().contains(previous.seq());
     const Kinship kinship = follows_a_drop ? Kinship::other_episode : compare(track, header, view);
+    if (kinship == Kinship::unknown) doubted.insert(index);
+    // Only the oldest step of the track's own stream settles it. Other writers use that stream number too.
+    if (kinship != Kinship::same_episode && !is_of_same_writer(track.tail, track.last_id, header, view))
+      return false;
+    if (kinship == Kinship::unknown) fail_to_tell(view, track.stream);
     if (kinship == Kinship::same_episode) {
       walk(rows, index, place);
-    } else if (kinship == Kinship::other_episode &&
-               is_of_same_writer(track.tail, track.last_id, header, view)) {
+    } else {
       track.is_open = false;
       missing_.push_back(index);
-    } else {
-      if (kinship == Kinship::unknown) doubted.insert(index);
-      return false;
     }
     doubted.erase(index);
     std::erase(lost_, index);
@@ -188,12 +204,7 @@ void ChosenEpisodes::search_for_lost(Rows& rows) {
     for (auto [item, end] = by_stream.equal_range(header.stream); item != end;)
       item = decides(item->second, place, header) ? by_stream.erase(item) : std::next(item);
   }
-  if (!doubted.empty()) {
-    fail<NotFoundError>(
-        "the view cannot tell whether stream {} of store {} is still in the view's open episode, since all "
-        "steps that it saw of that episode are evicted; choose the episodes again",
-        tracks_[*doubted.begin()].stream, quote(view.directory().native()));
-  }
+  if (!doubted.empty()) fail_to_tell(view, tracks_[*doubted.begin()].stream);
   for (const size_t index : lost_) {
     Episode::Tail& tail = tracks_[index].tail;
     if (!has_unseen_steps(tail, view)) tail.seen_end_seq = view.end_seq();

@@ -8,8 +8,6 @@
 
 namespace replaydb::cli {
 
-using NumberedEpisode = Episode;
-
 // The same episodes, but for those that a writer begins meanwhile. With a label, it shows a progress bar.
 Episodes walk_episodes(const Store& store, const char* label, Episodes episodes);
 // Walks all episodes in that way, until `visit` returns false.
