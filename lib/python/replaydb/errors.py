@@ -12,7 +12,7 @@ class NotFoundError(Error, FileNotFoundError):
 
 
 class ExistsError(Error, FileExistsError):
-    """`mode="x"` found a store."""
+    """A store is already there, or steps that the call would replace or mix with."""
 
 
 class SchemaError(Error, ValueError):
