@@ -145,6 +145,16 @@ def test_max_disk_holds_after_commits_that_only_update(open_store, order):
     assert_labelled(store)
 
 
+def test_max_disk_holds_if_a_commit_evicts_the_only_step_that_it_updates(open_store):
+    store = open_store(max_disk=4 * MB, capacity=400, commit_interval=1000)
+    ids = store.extend(x=np.concatenate([np.zeros((20, 2560), np.uint32), latents(range(380))]))
+    store.flush()
+    store.update(ids[:1], x=latents([1000]))
+    store.extend(x=latents(range(380, 400)))
+    store.flush()
+    assert_full(store, 4 * MB)
+
+
 def test_values_that_were_replaced_evict_nothing(open_store):
     store, ids = late_store(open_store, 1000, 100, max_disk=MB // 2)
     for _ in range(20):

@@ -41,8 +41,8 @@ struct TurnWithRows {
 bool DiskLimit::is_exceeded() const {
   const ViewRef view = views_.get();
   const std::optional<uint64_t> limit = view->root().max_disk;
-  if (!limit || view->version().changes.bytes() == 0) return false;
-  return view->table().disk_bytes() + view->version().changes.bytes() > *limit / 2 &&
+  // The first test is the cheaper one.
+  return limit && view->table().disk_bytes() + view->version().changes.bytes() > *limit / 2 &&
          committed_live_bytes(*view) > *limit;
 }
 
