@@ -1,6 +1,7 @@
 """Model.load, save_replay_buffer and load_replay_buffer."""
 
 import copy
+import gc
 import pickle
 import shutil
 import subprocess
@@ -87,6 +88,14 @@ def test_a_loaded_model_goes_on_with_the_stored_steps(tmp_path):
     model.replay_buffer.close()
     loaded = DQN.load(tmp_path / "model", model.get_env())
     assert loaded.learn(8, reset_num_timesteps=False).replay_buffer.size() == 40
+
+
+def test_a_model_that_lets_go_of_its_buffer_releases_the_store(tmp_path):
+    model = dqn(tmp_path).learn(8)
+    model.replay_buffer = None
+    gc.collect()
+    run = subprocess.run([sys.executable, "-c", LIVE_RUN, tmp_path], input="\n", capture_output=True, text=True)
+    assert run.stdout == "9\n"
 
 
 def test_looking_at_an_old_save_leaves_the_runs_later_steps(tmp_path):

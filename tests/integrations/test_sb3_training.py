@@ -94,7 +94,8 @@ def test_the_models_n_steps_and_gamma_apply(tmp_path):
     model = build(DQN, "CartPole-v1", tmp_path / "store", n_steps=3, gamma=0.5).learn(40)
     model.save(tmp_path / "model")
     model.replay_buffer.close()
-    for buffer in (model.replay_buffer, DQN.load(tmp_path / "model").replay_buffer):
+    loaded = DQN.load(tmp_path / "model", replay_buffer_kwargs={"path": tmp_path / "store", "resume": True})
+    for buffer in (model.replay_buffer, loaded.replay_buffer):
         batch = buffer.sample(1000)
         found = {tuple(row) for row in np.hstack([batch.rewards, batch.discounts]).tolist()}
         assert found == {(1, 0.5), (1.5, 0.25), (1.75, 0.125)}

@@ -28,7 +28,8 @@ def test_the_models_n_steps_and_gamma_apply(sbx, tmp_path):
     assert model._n_updates > 0
     model.save(tmp_path / "model")
     model.replay_buffer.close()
-    for buffer in (model.replay_buffer, sbx.DQN.load(tmp_path / "model").replay_buffer):
+    loaded = sbx.DQN.load(tmp_path / "model", replay_buffer_kwargs={"path": tmp_path / "store", "resume": True})
+    for buffer in (model.replay_buffer, loaded.replay_buffer):
         batch = buffer.sample(1000)
         found = {tuple(row) for row in np.hstack([batch.rewards, batch.discounts]).tolist()}
         assert found == {(1, 0.5), (1.5, 0.25), (1.75, 0.125)}

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _LIMITS = ("capacity", "max_disk")
 _READING_OPTIONS = ("memory", "threads", "seed", "priority_alpha", "priority_eps")
-_COPY = "copy"  # how the checkpoints begin that are no saves
+_COPY = "copy"  # how the names of snapshots' checkpoints begin
 
 _writers: weakref.WeakSet[BufferStore] = weakref.WeakSet()
 
@@ -165,7 +165,9 @@ class BufferStore:
         if save is None and not self.read_only:
             try:
                 store = self.for_writing()
-            except ExistsError:  # a model that was loaded for inference may be copied, and its copy refuses them too
+            except (
+                ExistsError
+            ):  # a model that was loaded for inference may be copied, and its copy refuses the steps too
                 return self.duplicate()
             save = {"checkpoint": _saves.checkpoint(store, _COPY).name, "path": self.path}
             lease = _saves.Lease(save, self.options)

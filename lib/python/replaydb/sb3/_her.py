@@ -145,7 +145,7 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
         draws = count + count // 8
         while len(ids) < count:
             drawn = store.sample(draws, fields="terminated", seed=self._draw_seed()).ids
-            goals = store._core.episode_steps(drawn, self._random(draws), strategy, *[True] * self._storage.cut_is_due)
+            goals = store._core.episode_steps(drawn, self._random(draws), strategy, self._storage.cut_is_due)
             finished = goals >= 0
             if not finished.any() and not _has_finished_episode(store):
                 raise _NoFinishedEpisodeError(

@@ -112,6 +112,6 @@ class Storage(BufferStore):
         if not self.of_loaded_model:
             return super()._resume_advice()
         return (
-            "Call learn(reset_num_timesteps=False) to go on with them, or load the model with resume=False and the "
-            "`path` in replay_buffer_kwargs to start empty in a numbered folder."
+            "To go on with them, call learn(reset_num_timesteps=False), or load the model with resume=True beside "
+            "`path` in replay_buffer_kwargs. With resume=False there, it starts empty in a numbered folder."
         )

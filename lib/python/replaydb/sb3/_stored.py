@@ -57,9 +57,8 @@ class StoredBuffer(buffers.ReplayBuffer):
         return Layout(observation_space, action_space, n_envs, self._maybe_cast_dtype(action_space.dtype))
 
     def _attach(self, model: OffPolicyAlgorithm, n_steps: int, gamma: float) -> None:
-        """Loading a stock pickle runs no code of this package. What shows is that the model lets go of its buffer."""
         _settings[model], self._seeks_model = _Settings(self._storage, n_steps, gamma), False
-        weakref.finalize(self, _warn_if_in_ram, weakref.ref(model), self._storage.path)
+        weakref.finalize(self, _after_buffer, weakref.ref(model), self._storage)
 
     def _join_holder(self) -> None:
         """A buffer is not told when it is assigned to a model, so it looks before each change."""
@@ -152,12 +151,18 @@ def _settings_of(model: OffPolicyAlgorithm, layout: Layout) -> _Settings | None:
     return _settings.get(model)
 
 
-def _warn_if_in_ram(model: weakref.ref[OffPolicyAlgorithm], path: str) -> None:
-    successor = getattr(model(), "replay_buffer", None)
+def _after_buffer(reference: weakref.ref[OffPolicyAlgorithm], storage: Storage) -> None:
+    """A model that lets go of its buffer keeps the settings, but not the handle and its lock."""
+    if (model := reference()) is None:
+        return
+    if (settings := _settings[model]).storage is storage:
+        _settings[model] = settings._replace(storage=storage.duplicate())
+    # Loading a stock pickle runs no code of this package, so this is the first sign of it.
+    successor = getattr(model, "replay_buffer", None)
     if isinstance(successor, buffers.BaseBuffer) and "observations" in vars(successor):
         warnings.warn(
             f"the model's buffer is now a {type(successor).__name__} in RAM, and new steps will not reach "
-            f"{path!r}; to move the steps of one of SB3's own buffers into the store, call "
+            f"{storage.path!r}; to move the steps of one of SB3's own buffers into the store, call "
             "model.replay_buffer.extend_from(pickle_or_buffer) instead of loading or assigning it",
             stacklevel=3,
         )
