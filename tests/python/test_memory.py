@@ -89,6 +89,12 @@ with replaydb.open(path, capacity=10_000, memory="16MiB", fields={"tokens": repl
     assert store.read(slice(None), fields="task")["task"].tolist() == texts
     replaydb.mix({"a": (store, 1), "b": (store, 1)}).sample(10_000, fields="task")
 """
+MANY_LONG_TEXTS = """
+with replaydb.open(path, capacity=10_000, memory="16MiB") as store:
+    for t in range(1000):
+        store.add(task=str(t % 4) * 200_000)
+    assert len(store.view(where=[("task", "==", "1" * 200_000)])) == 250
+"""
 MANY_OFFSETS = """
 with replaydb.open(path, capacity=10**6, memory="8MiB") as store:
     store.extend(x=np.zeros(100_000, np.float32), done=np.arange(100_000) % 2000 == 1999)
@@ -143,6 +149,7 @@ BUDGETS = {
     "draws": (LARGE_DRAWS, 8),
     "threads": (MANY_THREADS, 16),
     "texts": (ONE_LONG_TEXT, 16),
+    "view of texts": (MANY_LONG_TEXTS, 16),
     "offsets": (MANY_OFFSETS, 8),
     "statistics": (POINT_CLOUD, 32),
     "callers": (MANY_CALLERS, 8),

@@ -1,5 +1,7 @@
 #include "read/gather.h"
 
+#include <numeric>
+
 #include "read/text_columns.h"
 #include "replaydb/units.h"
 #include "schema/reduce.h"
@@ -30,9 +32,10 @@ Crew::Work Gatherer::work_for(size_t steps, size_t bytes_each) const {
           .longest_slice = RowGroup::most_steps(crew_.rows().view().schema()->row_bytes)};
 }
 
-// Gives the columns of variable leaves their lengths. Those stay zero for now if nothing gets decoded.
-void Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t> leaves,
-                       std::span<Column> columns) {
+// Gives the columns of variable leaves their lengths, and returns their bytes. The lengths stay zero for now
+// if nothing gets decoded.
+size_t Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t> leaves,
+                         std::span<Column> columns) {
   const Schema& schema = *crew_.rows().view().schema();
   std::vector<std::pair<const Leaf*, std::span<int64_t>>> variable;
   for (size_t i = 0; i < leaves.size(); ++i) {
@@ -41,7 +44,7 @@ void Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t> l
     std::ranges::fill(
         variable.emplace_back(&schema.leaves[leaves[i]], columns[i].lengths.as<int64_t>()).second, 0);
   }
-  if (bag_ != nullptr || variable.empty()) return;
+  if (bag_ != nullptr || variable.empty()) return 0;
   crew_.share_out(work_for(steps.seqs.size(), 0), [&](Worker& worker, size_t begin, size_t end) {
     RowGroup group(worker.rows, steps, begin, end);
     for (size_t step = 0; step < end - begin; ++step) {
@@ -53,12 +56,14 @@ void Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t> l
       }
     }
   });
+  size_t bytes = 0;
+  for (const auto& [leaf, lengths] : variable)
+    bytes += leaf->sampled_bytes() * std::accumulate(lengths.begin(), lengths.end(), size_t{0});
+  return bytes;
 }
 
-std::vector<Column> Gatherer::allocate(Steps steps, const Shape& lead, std::span<const size_t> leaves) {
+void Gatherer::allocate(const Shape& lead, std::span<const size_t> leaves, std::span<Column> columns) {
   const Schema& schema = *crew_.rows().view().schema();
-  std::vector<Column> columns(leaves.size());
-  measure(steps, lead, leaves, columns);
   targets_.clear();
   plain_targets_.clear();
   updated_.clear();
@@ -99,13 +104,14 @@ std::vector<Column> Gatherer::allocate(Steps steps, const Shape& lead, std::span
                         reinterpret_cast<const int64_t*>(column.starts.data.get())});
   }
   std::ranges::sort(targets_, {}, [](const Target& target) { return target.leaf->decoding_order(); });
-  return columns;
 }
 
 std::vector<Column> Gatherer::gather(Steps steps, const Shape& lead, std::span<const size_t> leaves,
                                      Outputs outputs) {
   bag_ = undecoded_ != nullptr && !outputs.must_decode ? &undecoded_->tiles : nullptr;
-  std::vector<Column> columns = allocate(steps, lead, leaves);
+  std::vector<Column> columns(leaves.size());
+  if (measure(steps, lead, leaves, columns) > outputs.most_variable_bytes && steps.seqs.size() > 1) return {};
+  allocate(lead, leaves, columns);
   Crew::Work work = work_for(steps.seqs.size(), 0);
   for (const PlainTarget& target : plain_targets_) work.bytes_each += target.bytes;
   for (const Target& target : targets_) work.bytes_each += target.stride;

@@ -22,6 +22,9 @@ class Gatherer {
     int64_t* streams = nullptr;
     std::vector<size_t>* lost = nullptr;  // gets the steps that the crew has lost, whose values are void
     bool must_decode = false;             // the caller works on the values
+    // If several steps have more than that in variable-length values, nothing is read and there are no
+    // columns.
+    size_t most_variable_bytes = SIZE_MAX;
 
     // Into those arrays that the batch has.
     static Outputs of(const Batch& batch, std::vector<size_t>* lost = nullptr) {
@@ -55,8 +58,8 @@ class Gatherer {
   };
 
   [[nodiscard]] Crew::Work work_for(size_t steps, size_t bytes_each) const;
-  void measure(Steps steps, const Shape& lead, std::span<const size_t> leaves, std::span<Column> columns);
-  std::vector<Column> allocate(Steps steps, const Shape& lead, std::span<const size_t> leaves);
+  size_t measure(Steps steps, const Shape& lead, std::span<const size_t> leaves, std::span<Column> columns);
+  void allocate(const Shape& lead, std::span<const size_t> leaves, std::span<Column> columns);
   void gather_slice(Worker& worker, Steps steps, size_t begin, size_t end, Outputs outputs) const;
   void copy_leaf(const Target& target, size_t index, StoredValue value, const SegmentRef& owner,
                  FrameQueue& frames) const;

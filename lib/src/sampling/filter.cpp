@@ -104,16 +104,19 @@ bool Filter::passes(const Test& test, const Column& column, size_t step) {
   });
 }
 
-size_t Filter::steps_per_read() const {
-  // Texts may be long.
-  const auto is_text = [&](size_t leaf) { return schema_->leaves[leaf].variable(); };
-  return std::ranges::any_of(leaves_, is_text) ? 1024 : 16384;
-}
-
 void Filter::apply(Gatherer& gatherer, std::vector<int64_t>& seqs) const {
   if (passes_none_) seqs.clear();
   if (tests_.empty() || seqs.empty()) return;
-  const std::vector<Column> columns = gatherer.gather({seqs}, {std::ssize(seqs)}, leaves_, {});
+  const std::vector<Column> columns =
+      gatherer.gather({seqs}, {std::ssize(seqs)}, leaves_, {.most_variable_bytes = 2 * kMiB});
+  if (columns.empty()) {  // the texts are too long for one read
+    std::vector<int64_t> later(seqs.begin() + std::ssize(seqs) / 2, seqs.end());
+    seqs.resize(seqs.size() / 2);
+    apply(gatherer, seqs);
+    apply(gatherer, later);
+    seqs.insert(seqs.end(), later.begin(), later.end());
+    return;
+  }
   size_t kept = 0;
   for (size_t step = 0; step < seqs.size(); ++step) {
     const auto is_passed = [&](const Test& test) {

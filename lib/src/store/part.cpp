@@ -106,12 +106,11 @@ void Part::test_stale(Reading& reading) {
   if (stale_ranges_.empty() && stale_steps_.empty()) return;
   const ReadView& view = reading.view();
   reading.use_threads(threads_);
-  const uint64_t steps_per_read = filter_->steps_per_read();
   for (; !stale_ranges_.empty(); stale_ranges_.pop_front()) {
     auto& [begin, end] = stale_ranges_.front();
     end = std::min(end, view.end_seq());
     for (begin = std::max(begin, view.version().begin_seq); begin < end;) {
-      const uint64_t read_end = std::min(end, begin - begin % steps_per_read + steps_per_read);
+      const uint64_t read_end = std::min(end, begin - begin % Filter::kStepsPerRead + Filter::kStepsPerRead);
       test_range(reading, begin, read_end);
       begin = read_end;
       if (begin < end) check_interrupt();
@@ -124,7 +123,8 @@ void Part::test_stale(Reading& reading) {
   std::ranges::sort(stale_steps_);
   stale_steps_.erase(std::unique(stale_steps_.begin(), stale_steps_.end()), stale_steps_.end());
   while (!stale_steps_.empty()) {
-    const auto last = std::span(stale_steps_).last(std::min<size_t>(stale_steps_.size(), steps_per_read));
+    const auto last =
+        std::span(stale_steps_).last(std::min<size_t>(stale_steps_.size(), Filter::kStepsPerRead));
     test_steps(reading, last);
     stale_steps_.resize(stale_steps_.size() - last.size());
   }
