@@ -58,7 +58,7 @@ size_t Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t>
   });
   size_t bytes = 0;
   for (const auto& [leaf, lengths] : variable)
-    bytes += leaf->sampled_bytes() * std::accumulate(lengths.begin(), lengths.end(), size_t{0});
+    bytes += leaf->sampled_bytes() * std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
   return bytes;
 }
 

@@ -14,7 +14,7 @@ int64_t longest_of(const Column& column) {
 
 size_t allocate_texts(const ArrayPool& arrays, Column& column) {
   const auto lengths = column.lengths.as<int64_t>();
-  const size_t total = std::accumulate(lengths.begin(), lengths.end(), size_t{0});
+  const size_t total = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
   size_t width = longest_of(column);
   column.starts = {};
   if (width * lengths.size() > 2 * total + kMiB) {
