@@ -2,10 +2,14 @@
 
 import os
 import random
+import signal
+import threading
 
 import numpy as np
 import pytest
+from crash import shim
 from crash.mounts import hide_mounts, mount
+from crash.processes import Child
 
 import replaydb
 
@@ -92,3 +96,21 @@ def test_a_limiter_stays_whole_when_the_index_is_replaced(path):
             with pytest.raises(replaydb.TimeoutError):
                 actor.extend(key=[0] * 20)
                 actor.add(key=0)
+
+
+@pytest.mark.parametrize("meanwhile", ["another thread forks", "a signal handler reads"])
+def test_a_handle_that_reopens_after_a_fork_blocks_nobody(path, meanwhile):
+    def reopen_slowly():
+        (path / "replaydb.index").unlink()  # so that the whole table is read from LMDB
+        shim.watch(path)
+        shim.arm(shim.Action.DELAY, shim.Call.READ, value=10_000, lasting=True, file="data.mdb")
+        if meanwhile == "another thread forks":
+            threading.Timer(0.03, lambda: Child(int).result()).start()
+        else:
+            signal.signal(signal.SIGALRM, lambda *_: (shim.disarm(), len(store)))
+            signal.setitimer(signal.ITIMER_REAL, 0.03)
+        return len(store)
+
+    steps, _ = grow_index(path, COUNTERS_BYTES + PAGES_BYTES)  # only a long table is read with checks for Ctrl-C
+    with replaydb.open(path) as store:
+        assert Child(reopen_slowly).result() == steps

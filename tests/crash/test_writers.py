@@ -5,7 +5,6 @@ import itertools
 import os
 import select
 import signal
-import threading
 import time
 
 import pytest
@@ -216,20 +215,3 @@ def test_copy_to_a_file_system_without_locks(path, scratch):
     replaydb.copy(path, scratch / "next job")
     with replaydb.open(scratch / "next job") as store:
         assert steps.keys_of(store) == list(range(5))
-
-
-@pytest.mark.parametrize("meanwhile", ["another thread forks", "a signal handler reads"])
-def test_a_handle_that_reopens_after_a_fork_blocks_nobody(path, meanwhile):
-    def reopen_slowly():
-        shim.watch(path)
-        shim.arm(shim.Action.DELAY, shim.Call.READ, value=10_000, lasting=True, file="data.mdb")
-        if meanwhile == "another thread forks":
-            threading.Timer(0.03, lambda: Child(int).result()).start()
-        else:
-            signal.signal(signal.SIGALRM, lambda *_: (shim.disarm(), len(store)))
-            signal.setitimer(signal.ITIMER_REAL, 0.03)
-        return len(store)
-
-    with replaydb.open(path, capacity=100) as store:
-        store.add(steps.one(0))
-        assert Child(reopen_slowly).result() == 1
