@@ -76,7 +76,7 @@ std::shared_ptr<Connection> Handle::connection() {
     lock.unlock();
     reopened = Connection::open(directory_, options);
     lock.lock();
-    if (!connection_ && !closed_) connection_ = reopened;
+    if (!connection_ && !closed_) connection_ = std::move(reopened);
   }
   if (closed_) fail<std::invalid_argument>("store {} is closed", quote(directory_.native()));
   return connection_;

@@ -140,7 +140,7 @@ void Writer::leave_slot() {
 bool Writer::has_lost_changes() { return process_with_loss == getpid(); }
 void Writer::note_lost_changes() { process_with_loss = getpid(); }
 
-void Writer::report_loss(const std::exception& cause) {
+void Writer::report_loss(const std::exception& cause) noexcept try {
   if (dynamic_cast<const NotFoundError*>(&cause) == nullptr) note_lost_changes();
   if (loss_reported_.exchange(true)) return;
   const ViewRef view = parts_.contents.views().get();
@@ -150,6 +150,8 @@ void Writer::report_loss(const std::exception& cause) {
                              view->uncommitted_steps(),
                              cells > 0 ? fmt::format(", {} updated values", cells) : "",
                              parts_.priorities.updates_pending(), cause.what()));
+} catch (...) {
+  std::fputs("replaydb: unflushed changes are lost\n", stderr);  // there is no memory to say more
 }
 
 size_t Writer::update_priorities(std::span<const int64_t> ids, std::span<const double> values) {

@@ -64,7 +64,7 @@ class Writer {
   // If it throws, the handle stays open.
   void close(Uncommitted uncommitted);
   // Says on stderr what is not committed, and why; once.
-  void report_loss(const std::exception& cause);
+  void report_loss(const std::exception& cause) noexcept;
   // Whether this process has reported a loss, other than that of a store which was deleted.
   static bool has_lost_changes();
   static void note_lost_changes();
