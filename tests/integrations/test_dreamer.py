@@ -119,14 +119,33 @@ def test_a_new_run_refuses_an_earlier_runs_steps(tmp_path):
     assert (len(replay.store), replay.store.checkpoints()) == (9, [])
 
 
+class Prefetch:
+    """Has the names of Dreamer's class, whose threads begin to draw before the load."""
+
+    def _worker(self, replay):
+        return starts(replay)
+
+
 def test_a_thread_that_draws_before_the_load_gets_only_the_saves_steps(tmp_path):
     saved = (replay := feed(Replay(4, 100, tmp_path), range(6))).save()
     feed(replay, range(6, 30)).store.close()
     replay = Replay(4, 100, tmp_path)
     with ThreadPoolExecutor(1) as pool:
-        wait([drawn := pool.submit(starts, replay)], timeout=0.1)
+        wait([drawn := pool.submit(Prefetch()._worker, replay)], timeout=0.1)
         replay.load(saved)
     assert set(drawn.result()) == {0, 1, 2}
+
+
+@pytest.mark.parametrize("prefetches", [False, True])
+def test_a_thread_that_only_draws_another_runs_steps_raises(tmp_path, monkeypatch, prefetches):
+    feed(Replay(4, 100, tmp_path), range(6)).store.close()
+    replay = Replay(4, 100, tmp_path)
+    if prefetches:
+        monkeypatch.setattr(replaydb.dreamer, "_LOAD_SECONDS", 0.05)
+    with ThreadPoolExecutor(1) as pool:
+        wait([drawn := pool.submit(Prefetch()._worker if prefetches else starts, replay)], timeout=30)
+        replay.load()  # ends a thread that still waits
+    assert isinstance(drawn.exception(), replaydb.ExistsError)
 
 
 def test_every_save_loads_and_a_load_alone_changes_nothing(tmp_path):

@@ -25,6 +25,7 @@ __all__ = ["Replay"]
 _STEPID_BYTES = 20  # the last eight are the step's id
 _LATENTS = ("enc/", "dyn/", "dec/")
 _POLL_SECONDS = 0.01
+_LOAD_SECONDS = 600  # how long a prefetching thread waits for Dreamer to load its save
 _SAVES = "dreamer"  # how their names begin
 _REFUSED_OPTIONS = ("mode", "checkpoint", "shared", "priority_alpha")
 
@@ -101,8 +102,7 @@ class Replay:
             raise ValueError(f"mode must be 'train', 'report' or 'eval', got {mode!r}")
         batch = _arguments.positive("batch", batch)
         queued: list[int] = []
-        while not self._may_draw():
-            time.sleep(_POLL_SECONDS)
+        self._require_own_steps()
         if mode == "train":
             with self._lock:
                 self._metrics["samples"] += batch
@@ -156,16 +156,18 @@ class Replay:
                 self.store = self._storage.store  # its ids, and so the streams' tails, now outlast the first write
                 self._start_streams()
 
-    def _may_draw(self) -> bool:
-        """Dreamer's prefetching threads start before it loads its save, so they wait where the main thread raises."""
-        try:
-            with self._lock:
-                self._storage.for_drawing()
-        except ExistsError:
-            if threading.current_thread() is threading.main_thread():
-                raise
-            return False
-        return True
+    def _require_own_steps(self) -> None:
+        """Dreamer's prefetching threads start before it loads its save, so they wait where other callers raise."""
+        deadline = time.monotonic() + _LOAD_SECONDS
+        while True:
+            try:
+                with self._lock:
+                    self._storage.for_drawing()
+                return
+            except ExistsError:
+                if not _is_prefetching() or time.monotonic() > deadline:
+                    raise
+            time.sleep(_POLL_SECONDS)
 
     def _start_streams(self) -> None:
         # The ids of each stream's newest steps, which start no window yet.
@@ -228,6 +230,11 @@ def _saves_to_keep(keep_saves: int | None) -> tuple[str, int | None]:
         if frame.f_locals.get("folder") and (keep := getattr(checkpointer, "_keep", None)):
             return f"{_SAVES}.{checkpointer._directory.name}", max(keep + 1, keep_saves or 0)
     return _SAVES, keep_saves
+
+
+def _is_prefetching() -> bool:
+    """Whether this is a thread of `embodied.streams.Prefetch`."""
+    return any(type(frame.f_locals.get("self")).__name__ == "Prefetch" for frame in frames("_worker"))
 
 
 def _require_uniform(selector: Any) -> None:
