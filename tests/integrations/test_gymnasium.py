@@ -334,7 +334,7 @@ def test_a_vector_env_that_names_no_mode_and_plays_on_after_an_end(tmp_path):
 
 
 @pytest.mark.parametrize("vector", [False, True])
-@pytest.mark.parametrize("stored_shape", [None, (1,)])
+@pytest.mark.parametrize("stored_shape", [None, (), (1,)])
 def test_a_reward_of_one_element_is_a_number(tmp_path, vector, stored_shape):
     def sometimes_an_array(reward):
         return reward if np.all(reward == 1) else np.asarray(reward)[..., None]
@@ -352,7 +352,18 @@ def test_a_reward_of_one_element_is_a_number(tmp_path, vector, stored_shape):
             env.step([0] if vector else 0)
         rewards = env.store[:]["reward"]
         env.close()
-    assert_identical(rewards, np.float32([0.5, 1, 1.5] * 2).reshape(6, *stored_shape or ()))
+    assert_identical(rewards, np.float32([0.5, 1, 1.5] * 2).reshape(6, *(1,) * (stored_shape != ())))
+
+
+@pytest.mark.parametrize("declared", [None, (), (1,)])
+@pytest.mark.parametrize("shapes", [[(), (1,)], [(1,), ()]])
+def test_the_declared_field_or_the_first_reward_fixes_the_shape_for_all_recorders(tmp_path, declared, shapes):
+    with replaydb.open(tmp_path, capacity=10, fields={"reward": replaydb.Field(declared)}) as store:
+        shaped = [gymnasium.wrappers.TransformReward(Counter(9), functools.partial(np.full, s)) for s in shapes]
+        for env in [Recorder(env, store) for env in shaped]:
+            env.reset()
+            env.step(0)
+        assert_identical(store[:]["reward"], np.full((2, *(shapes[0] if declared is None else declared)), 0.5, "f4"))
 
 
 def test_observations_that_are_normalised_or_noisy_cut_no_episode(tmp_path):

@@ -13,7 +13,7 @@ import numpy as np
 
 from replaydb import _arguments, _store
 from replaydb._arguments import Path, to_numpy
-from replaydb._field import Field
+from replaydb._field import Field, describe
 from replaydb._store import Step, Store
 from replaydb.errors import SchemaError
 
@@ -39,8 +39,7 @@ class Recording:
         self._count = count
         self._store = _open(store, needed, options)
         self._owns_store = self._store is not store
-        fields = {**(options.get("fields") or {}), **getattr(self._store, "fields", {})}
-        self._fields_of_one_element = {name for name, field in fields.items() if field.shape == (1,)}
+        self._reward_shapes: dict[str, tuple[int, ...]] = {}  # by field, for rewards of one element
         self._has_begun = False
         self._holds_streams = False  # until a reset, and after another recorder's reset on the same streams
         self._reserve_streams()
@@ -72,13 +71,15 @@ class Recording:
         self._store.add_batch(steps, streams=self._streams, skip=skip)
 
     def reward(self, value: Any, name: str = "reward", envs: int | None = None) -> Any:
-        """Python floats, which take the field's dtype. An array of one element counts as a number."""
+        """Python floats, which take the field's dtype. A number and an array of one element stand for each other."""
         given = to_numpy(value)
         if given.dtype.kind == "c" or (given.dtype == object and any(item is None for item in given.flat)):
             raise SchemaError(f"field {name!r}: expected real numbers, got {value!r}")
         rows = () if envs is None else (envs,)
         if given.size == (envs or 1):
-            given = given.reshape((*rows, 1) if name in self._fields_of_one_element else rows)
+            if name not in self._reward_shapes:
+                self._reward_shapes[name] = self._reward_shape(name, given.shape[len(rows) :])
+            given = given.reshape(rows + self._reward_shapes[name])
         return given.astype(np.float64).tolist()
 
     def close(self) -> None:
@@ -95,8 +96,14 @@ class Recording:
         # Before its first reset an env has no state to plan from, so the pickle is on its way to a worker.
         if self._has_begun:
             return _NoRecording, (False,)
-        state = {"_owns_store": self._owns_store, "_fields_of_one_element": self._fields_of_one_element}
-        return Recording, (self._store, {}, {}, self._given_first, self._count), state
+        return Recording, (self._store, {}, {}, self._given_first, self._count), {"_owns_store": self._owns_store}
+
+    def _reward_shape(self, name: str, first: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the stored or declared field if that has one element, or else that of the first reward."""
+        store = self._store
+        fields = (store.fields or describe(store._declared)) if isinstance(store, Store) else {}
+        shapes = getattr(fields.get(name), "shape", None), first
+        return next((shape for shape in shapes if shape is not None and set(shape) <= {1}), ())
 
     def _reserve_streams(self, *, take: bool = False) -> None:
         """With `take`, other recorders lose these streams. Only a number that the user gave can be theirs."""

@@ -83,7 +83,7 @@ class Store(Sampler):
     def __init__(self, path: bytes, fields: list[Declaration], settings: dict[str, Any]) -> None:
         register_collate()
         self._core = _core.open(path, fields, **settings)
-        self._settings = settings
+        self._declared, self._settings = fields, settings
 
     def add(self, step: Step | None = None, /, *, stream: int = 0, priority: float | None = None, **fields: Any) -> int:
         """Adds one step, given as a dict, as keywords, or both, and returns its id."""
