@@ -92,7 +92,8 @@ def test_a_pickle_has_the_steps_of_its_time(tmp_path):
     buffer = feed(buffer_at(tmp_path), range(3))
     saved = pickle.dumps(buffer)
     feed(buffer, range(3, 6)).store.close()
-    assert list(contents(feed(pickle.loads(saved), [9]))) == [0, 1, 2, 9]
+    with pytest.warns(RuntimeWarning, match="later-steps"):
+        assert list(contents(feed(pickle.loads(saved), [9]))) == [0, 1, 2, 9]
 
 
 def test_saving_makes_a_checkpoint_and_no_dataset(tmp_path):

@@ -124,6 +124,32 @@ def test_a_copied_run_whose_zip_names_the_original_leaves_it_alone(tmp_path, loa
     assert files(a / "store") == before
 
 
+@pytest.mark.parametrize("has_model", [False, True])
+def test_a_plain_pickle_from_a_copied_run_deletes_none_of_the_originals_steps(tmp_path, has_model):
+    a, b = tmp_path / "a", tmp_path / "b"
+    saved_run(a)
+    shutil.copytree(a, b)
+    buffer = pickle.loads((b / "saves" / "buffer.pkl").read_bytes())
+    if has_model:
+        model = DQN.load(b / "saves" / "model", make_vec_env("CartPole-v1"))
+        model.replay_buffer = buffer
+    with pytest.warns(RuntimeWarning, match="later-steps"):
+        buffer.add(np.zeros((1, 4)), np.zeros((1, 4)), [0], 0, False, [{}])
+    assert (buffer.size(), [kept.steps for kept in buffer.store.checkpoints()]) == (41, [40, 240])
+
+
+def test_a_merged_store_keeps_all_its_steps_through_training_and_a_save(tmp_path):
+    saved = saved_run(tmp_path, later=0)
+    replaydb.merge([tmp_path / "store"], tmp_path / "merged")
+    model = collector(tmp_path / "merged", buffer_size=16, learning_starts=0, buffer={"resume": True})
+    with pytest.warns(UserWarning, match="no capacity"):
+        model.learn(8).save_replay_buffer(tmp_path / "merged.pkl")
+    model.learn(8).load_replay_buffer(tmp_path / "merged.pkl")
+    buffer = model.learn(4).replay_buffer
+    assert (buffer.size(), buffer.store.capacity) == (52, None)
+    assert observations(model)[:40] == buffer.observations[:40, 0].tolist() == saved
+
+
 def test_an_earlier_runs_steps_outlast_a_save_from_another_store(tmp_path):
     saved = saved_run(tmp_path / "a")
     earlier = collector(tmp_path / "own", seed=1).learn(12)

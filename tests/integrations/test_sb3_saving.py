@@ -180,7 +180,8 @@ def test_the_first_change_drops_the_steps_after_the_save(tmp_path):
     loaded = pickle.loads(pickle.dumps(pickle.loads(saved)))
     assert (counters(loaded), counters(buffer)) == ([0, 1, 2], [0, 1, 2, 50])
     buffer.close()
-    add_counter(loaded, 3)
+    with pytest.warns(RuntimeWarning, match="later-steps"):
+        add_counter(loaded, 3)
     batch = loaded.sample(200)
     assert {tuple(row) for row in np.hstack([batch.observations, batch.rewards]).tolist()} == {
         (0, 1), (1, 3), (2, 5), (3, 3),
@@ -194,7 +195,8 @@ def test_an_empty_buffer_loads_empty(tmp_path):
     buffer.close()
     loaded = pickle.loads(saved)
     assert loaded.size() == 0
-    add_counter(loaded, 7)
+    with pytest.warns(RuntimeWarning, match="later-steps"):
+        add_counter(loaded, 7)
     assert counters(loaded) == [7]
 
 

@@ -26,6 +26,24 @@ def wrapped_buffer(path, envs=None, **options):
     return buffer
 
 
+def test_a_store_without_a_capacity_is_refused_until_it_has_one(tmp_path):
+    with pytest.raises(ValueError, match="unlimited"):
+        Storage(tmp_path / "s", "unlimited")
+    buffer = buffer_on(Storage(tmp_path / "s", 12))
+    buffer.extend(steps(0, 5))
+    buffer.storage.store.resize("unlimited")
+    replaydb.merge([tmp_path / "s"], tmp_path / "merged")
+    for use in (lambda: buffer.sample(4), lambda: buffer.extend(steps(5, 6)), lambda: Storage(tmp_path / "merged")):
+        with pytest.raises(replaydb.SchemaError, match=r"no capacity.*resize"):
+            use()
+    buffer.storage.store.resize(20)
+    with replaydb.open(tmp_path / "merged") as merged:
+        merged.resize(20)
+    for resized in (buffer, buffer_on(Storage(tmp_path / "merged", resume=True))):
+        resized.extend(steps(5, 7))
+        assert times(resized) == list(range(7))
+
+
 @pytest.mark.parametrize("envs", [None, 2])
 @pytest.mark.parametrize("change", CHANGES)
 def test_size_capacity_and_slots_follow_the_store(tmp_path, change, envs):
@@ -140,6 +158,7 @@ def test_priorities_outlast_the_write_that_restores_a_pickle(tmp_path, trees):
     buffer.extend(steps(6, 9))
     loaded = buffer_on(pickle.loads(pickled), sampler=rl.PrioritizedSampler(4, alpha=1, beta=1))
     loaded.sampler._sum_tree.values = priorities
-    loaded.extend(steps(20, 21))
+    with pytest.warns(RuntimeWarning, match="later-steps"):
+        loaded.extend(steps(20, 21))
     assert times(loaded) == [4, 5, 20, 3]
     assert loaded.sampler._sum_tree.values[[0, 1, 3]].tolist() == pytest.approx([0.5, 0.75, 0.25])

@@ -197,6 +197,29 @@ def test_torch_save_releases_the_save_that_its_file_held(tmp_path):
     assert list(map(times, loaded)) == [[0], [0, 1, 2, 3]]
 
 
+def test_saves_in_one_file_do_not_release_each_other(tmp_path):
+    buffer = filled(tmp_path / "s", 3)
+    torch.save([buffer, copy.copy(buffer.storage)], tmp_path / "both.pt")
+    assert [len(loaded) for loaded in torch.load(tmp_path / "both.pt", weights_only=False)] == [3, 3]
+    with (tmp_path / "both.pt").open("ab") as file:
+        torch.save(buffer, file)
+    assert len(buffer.storage.store.checkpoints()) == 3
+
+
+def test_a_pickle_from_a_copied_run_deletes_none_of_the_originals_steps(tmp_path):
+    buffer = filled(tmp_path / "a/s", 3)
+    (tmp_path / "a/buffer").write_bytes(pickle.dumps(buffer))
+    buffer.extend(steps(3, 5))
+    buffer.storage.store.close()
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    loaded = pickle.loads((tmp_path / "b/buffer").read_bytes())
+    with pytest.warns(RuntimeWarning, match="later-steps"):
+        loaded.extend(steps(7, 9))
+    assert times(loaded) == [0, 1, 2, 7, 8]
+    loaded.storage.store.restore(loaded.storage.store.checkpoints()[-1].name)
+    assert times(loaded) == [0, 1, 2, 3, 4]
+
+
 def test_a_pickle_leaves_another_store_of_the_same_name_alone(tmp_path, monkeypatch):
     pickles = {}
     for project in "ab":
@@ -229,7 +252,8 @@ def test_a_pickle_of_a_shared_buffer_drops_no_other_writers_steps_unasked(tmp_pa
     with pytest.raises(replaydb.BusyError, match=r"load_state_dict\(buffer.state_dict\(\)\)"):
         loaded.extend(steps(20, 21))
     assert stored(tmp_path / "s") == [0, 1, 2, 3]
-    loaded.load_state_dict(loaded.state_dict())
+    with pytest.warns(RuntimeWarning, match="later-steps"):
+        loaded.load_state_dict(loaded.state_dict())
     loaded.extend(steps(20, 21))
     assert stored(tmp_path / "s") == [0, 1, 20]
 

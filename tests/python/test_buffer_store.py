@@ -73,7 +73,8 @@ def test_a_buffer_whose_store_another_has_taken_over_stops(tmp_path):
     first = buffer_at(tmp_path, [0])
     second = pickle.loads(pickle.dumps(first))
     first.store.add(x=1)
-    second.store.add(x=9)
+    with pytest.warns(RuntimeWarning, match="later-steps"):
+        second.store.add(x=9)
     with pytest.raises(replaydb.ExistsError):
         first.store.add(x=2)
     assert values(second.for_drawing()) == [0, 9]
@@ -183,6 +184,24 @@ def test_keep_saves_spares_the_save_that_runs_keep_dying_after(tmp_path):
         assert len(buffer.store.checkpoints()) <= 3
     newest = [buffer.save()["checkpoint"] for _ in range(2)]
     assert [checkpoint.name for checkpoint in buffer.store.checkpoints()] == newest
+
+
+def test_a_pickle_keeps_the_steps_that_came_after_it_within_keep_saves(tmp_path):
+    buffer = buffer_at(tmp_path, [0], keep_saves=2)
+    buffer = pickle.loads(pickle.dumps(buffer))
+    buffer.store.add(x=1)
+    assert len(buffer.store.checkpoints()) == 1
+    for run in range(4):
+        saved = pickle.dumps(buffer)
+        buffer.store.add(x=100 + run)
+        buffer = pickle.loads(saved)
+        with pytest.warns(RuntimeWarning, match="later-steps"):
+            buffer.store.add(x=2 + run)
+    buffer.save()
+    later = [kept.name for kept in buffer.store.checkpoints() if kept.name.startswith("later-steps")]
+    assert len(later) == 2 and values(buffer.store) == [0, 1, 2, 3, 4, 5]
+    buffer.store.restore(later[-1])
+    assert values(buffer.store) == [0, 1, 2, 3, 4, 103]
 
 
 def test_a_deep_copy_only_reads_and_its_checkpoint_goes_with_it(tmp_path):

@@ -108,8 +108,9 @@ def test_a_pickle_has_the_steps_of_its_time(tmp_path):
         for buffer in both:
             buffer.add(alone(t))
     assert_same(*(both := pickle.loads(saved)))
-    for buffer in both:
-        buffer.add(alone(20))
+    with pytest.warns(RuntimeWarning, match="later-steps"):
+        for buffer in both:
+            buffer.add(alone(20))
     assert_same(*both)
 
 

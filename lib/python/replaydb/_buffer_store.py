@@ -17,6 +17,7 @@ from replaydb import _arguments, _saves, _store
 from replaydb._arguments import Path
 from replaydb._saves import Save
 from replaydb._store import Store
+from replaydb._warning import warn_caller
 from replaydb.errors import ExistsError, FormatError, NotFoundError, ReadOnlyError
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _LIMITS = ("capacity", "max_disk")
 _READING_OPTIONS = ("memory", "threads", "seed", "priority_alpha", "priority_eps")
 _COPY = "copy"  # how the names of snapshots' checkpoints begin
+_LATER = "later-steps"  # how those begin that hold what came after a loaded save
 
 _writers: weakref.WeakSet[BufferStore] = weakref.WeakSet()
 
@@ -58,10 +60,12 @@ class BufferStore:
         self.loaded: Save | None = None  # what is read, until a write restores it
         self.owns_steps = False  # whether this run added or loaded the steps at `path`
         self.is_snapshot = False
+        self.is_loaded_path = False  # whether `path` came out of a saved file, and not from the user
         self._needs_folder = self.resume is False  # until it has one, `path` is the numbered folders' parent
         self._store: Store | None = None
         self._writing = False
         self._save_is_foreign = False
+        self._save_may_be_foreign = False
         self._recent_saves: list[str] = []  # those that this run loaded or made
         self._lease: _saves.Lease | None = None
         if self._needs_folder and self.read_only:
@@ -142,10 +146,12 @@ class BufferStore:
             raise NotFoundError(f"a read-only buffer made this save, which has no checkpoint. Open {directory} itself.")
         loaded = {"checkpoint": save["checkpoint"], "time": save.get("time"), "path": directory}
         self._use(self._open_save(loaded))
-        # The file lies beside a copy of its store, and `path` still names the original, whose run may have gone on.
+        # The file may have come with a copy of its store, while `path` names the original, whose run has gone on.
         beside = _saves.beside(save, file)
-        is_of_copy = beside and self.is_at(save["path"]) and not self.is_at(beside) and _saves.holds(beside, save)
-        self.loaded, self._save_is_foreign = loaded, bool(is_of_copy) or not self.is_at(directory)
+        may_be_of_copy = self.is_at(save.get("path") or directory) and not (beside and self.is_at(beside))
+        is_of_copy = may_be_of_copy and beside is not None and _saves.holds(beside, save)
+        self.loaded, self._save_is_foreign = loaded, is_of_copy or not self.is_at(directory)
+        self._save_may_be_foreign = may_be_of_copy and self.is_loaded_path and not self.owns_steps
         self._recent_saves.append(save["checkpoint"])
         if self.is_at(directory) and self.options.get("mode") == "x":  # the run goes on in the store that it created
             del self.options["mode"]
@@ -156,6 +162,7 @@ class BufferStore:
         directory, given = _saves.find(save, None, file), save.get("given_path")
         path = given if given is not None and os.path.abspath(given) == directory else directory
         loading = cls(path, _for_reopening(options), **settings)
+        loading.is_loaded_path = True
         loading.load(save, file)
         return loading
 
@@ -165,9 +172,7 @@ class BufferStore:
         if save is None and not self.read_only:
             try:
                 store = self.for_writing()
-            except (
-                ExistsError
-            ):  # a model that was loaded for inference may be copied, and its copy refuses the steps too
+            except ExistsError:  # a model that was loaded for inference may be copied; its copy refuses the steps too
                 return self.duplicate()
             save = {"checkpoint": _saves.checkpoint(store, _COPY).name, "path": self.path}
             lease = _saves.Lease(save, self.options)
@@ -330,6 +335,11 @@ class BufferStore:
             on_failure.enter_context(live)
             if self._replaces_found_steps(live):
                 _saves.checkpoint(live, "before-load")
+            elif self._save_may_be_foreign and len(live) and _extent(live) != _extent(self.store):
+                warn_caller(
+                    f"{self.path} went on after this save, which may have come with a copy of the run. The checkpoint "
+                    f"{_saves.checkpoint(live, _LATER).name} keeps those steps; `replaydb checkpoint drop` releases it."
+                )
             live.restore(name, cut=self.cut)
             if name.startswith(_COPY) and self._save_is_foreign:
                 live.drop_checkpoint(name)
@@ -373,9 +383,10 @@ class BufferStore:
             _saves.note_file(self.path, made.name, file)
         if (keep := self.keep_saves) is not None:
             names = [kept.name for kept in store.checkpoints() if kept.name not in released]
-            names = [name for name in names if name.startswith(f"{self.trainer}-")]
-            # The save that a run came from stays too, since the newer ones may be of runs that died while saving.
-            released |= set(names[:-keep]) - set(self._recent_saves[-keep:])
+            for prefix in self.trainer, _LATER:
+                older = [name for name in names if name.startswith(f"{prefix}-")][:-keep]
+                # The save that a run came from stays too, since the newer ones may be of runs that died while saving.
+                released |= set(older) - set(self._recent_saves[-keep:])
         return {"checkpoint": made.name, "time": made.time, "path": self.path}, released
 
     def _save_again(self, file: Path | None) -> Save:
@@ -403,6 +414,11 @@ _WRITES: dict[str, Callable[[BufferStore], contextlib.AbstractContextManager[Sto
 def _for_reopening(options: Mapping[str, Any]) -> dict[str, Any]:
     """The store has its limits by now, and they may have been changed since."""
     return {name: value for name, value in options.items() if name not in _LIMITS and (name, value) != ("mode", "x")}
+
+
+def _extent(store: Store) -> tuple[int, list[int]]:
+    """Tells two states of one store apart, since an id is never used again."""
+    return len(store), store.read(slice(-1, None), fields=()).ids.tolist()
 
 
 def _make_numbered_folder(parent: str) -> str:

@@ -1,8 +1,12 @@
 """For the adapters of trainers that tell a buffer too little about a call."""
 
 import inspect
+import weakref
 from collections.abc import Iterator
 from types import FrameType
+
+# For each file or pickler that is being written, the paths of the stores that have put a save into it.
+_saved_to: weakref.WeakKeyDictionary[object, set[str]] = weakref.WeakKeyDictionary()
 
 
 def frames(*functions: str) -> Iterator[FrameType]:
@@ -12,3 +16,11 @@ def frames(*functions: str) -> Iterator[FrameType]:
         if frame.f_code.co_name in functions:
             yield frame
         frame = frame.f_back
+
+
+def is_first_save(writer: object, store_path: str) -> bool:
+    """Only a store's first save in a file replaces an earlier one. A second would release the first."""
+    paths = _saved_to.setdefault(writer, set())
+    is_first = store_path not in paths
+    paths.add(store_path)
+    return is_first

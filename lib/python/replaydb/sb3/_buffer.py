@@ -89,7 +89,7 @@ class ReplayBuffer(StoredBuffer):
             path, options, buffer_size=capacity, layout=layout, resume=resume, keep_saves=keep_saves
         )
         if model is not None:
-            self._storage.of_loaded_model = model.num_timesteps > 0
+            self._storage.is_loaded_path = model.num_timesteps > 0
             self._attach(model, self.n_steps, self.gamma)
 
     @property

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import os
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from replaydb._callers import frames
-
-# For each file that SB3 has open, the paths of the stores that have written a save to it.
-_saved_to: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
+from replaydb._callers import frames, is_first_save
 
 
 def building() -> OffPolicyAlgorithm | None:
@@ -51,10 +47,8 @@ def file_being_loaded() -> str | None:
 def file_being_saved(store_path: str) -> str | None:
     """None too if the file has other contents, since the new save then replaces no earlier one."""
     file = _file_of("save_to_pkl", "save_to_zip_file")
-    if _name(file) is None or file.tell() or store_path in _saved_to.setdefault(file, set()):
-        return None
-    _saved_to[file].add(store_path)
-    return _name(file)
+    name = _name(file)
+    return name if name is not None and not file.tell() and is_first_save(file, store_path) else None
 
 
 def _file_of(*functions: str) -> Any:

@@ -22,7 +22,6 @@ STORE_OPTIONS = frozenset(inspect.signature(replaydb.open).parameters) - {"path"
 class Storage(BufferStore):
     """It opens nothing at first, since SB3 builds a buffer whenever it loads a model, even beside a live run."""
 
-    of_loaded_model = False
     cut_is_due = False  # whether the open episodes of the loaded save end when it is restored
     _size_is_checked = False
     _source: tuple[Save, Path | None]  # what `load` was last given
@@ -102,14 +101,14 @@ class Storage(BufferStore):
             self._size_is_checked = True
 
     def _goes_on(self) -> bool:
-        return self.of_loaded_model and _models.goes_on_learning(self)
+        return self.is_loaded_path and _models.goes_on_learning(self)
 
     def _refuse_found_steps(self, store: Store) -> None:
         if not self._goes_on():
             super()._refuse_found_steps(store)
 
     def _resume_advice(self) -> str:
-        if not self.of_loaded_model:
+        if not self.is_loaded_path:
             return super()._resume_advice()
         return (
             "To go on with them, call learn(reset_num_timesteps=False), or load the model with resume=True beside "

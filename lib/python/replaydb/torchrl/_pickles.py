@@ -25,7 +25,7 @@ def for_worker(source: RingStore, ring: Ring) -> dict[str, Any]:
 
 
 def as_save(source: RingStore, ring: Ring) -> dict[str, Any]:
-    save = source.save(_file_of_torch("save"))
+    save = source.save(_file_being_saved(source.path))
     return {"save": save | ring.state(), "options": source.options, "keep_saves": source.keep_saves}
 
 
@@ -50,14 +50,25 @@ def _open_save(state: dict[str, Any]) -> tuple[RingStore, Ring]:
     return source, Ring(source.store, state["save"]["head"])
 
 
+def _file_being_saved(store_path: str) -> str | None:
+    """None too if the file has other contents, since the new save then replaces no earlier one."""
+    name, pickler = _file_of_torch("save"), _local_of_torch("pickler", "_save", "_legacy_save")
+    if name is None or pickler is None or not _callers.is_first_save(pickler, store_path):
+        return None
+    file = _local_of_torch("f", "save")
+    return None if hasattr(file, "tell") and file.tell() else name
+
+
 def _file_of_torch(function: str) -> str | None:
     """The file of the running `torch.save` or `torch.load`, which tell the objects in it nothing."""
-    for frame in _callers.frames(function):
-        if frame.f_globals["__name__"] == "torch.serialization":
-            file = frame.f_locals["f"]
-            name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
-            return os.fsdecode(name) if isinstance(name, str | os.PathLike) and os.path.isfile(name) else None
-    return None
+    file = _local_of_torch("f", function)
+    name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
+    return os.fsdecode(name) if isinstance(name, str | os.PathLike) and os.path.isfile(name) else None
+
+
+def _local_of_torch(name: str, *functions: str) -> Any:
+    frames = (frame for frame in _callers.frames(*functions) if frame.f_globals["__name__"] == "torch.serialization")
+    return next((frame.f_locals.get(name) for frame in frames), None)
 
 
 class _OldRingStore(RingStore):

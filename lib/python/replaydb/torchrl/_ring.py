@@ -211,7 +211,7 @@ class Ring:
 
     def _look(self) -> Extent:
         size = len(self.store)
-        return Extent(self.store.capacity or 0, size, self._id_at(-1) if size else None)
+        return Extent(capacity_of(self.store), size, self._id_at(-1) if size else None)
 
     def _added(self) -> int:
         return self.store._core.added()
@@ -220,6 +220,15 @@ class Ring:
         # Asked several times for every batch, so without the argument checks of `read`.
         ids = self.store._core.slice(position, position + 1 or sys.maxsize, 1, []).ids
         return int(ids[0]) if ids.size else None
+
+
+def capacity_of(store: Store) -> int:
+    if (capacity := store.capacity) is None:
+        raise SchemaError(
+            f"{store.path} has no capacity, which TorchRL's ring needs; give it one with `replaydb resize` or "
+            "Store.resize"
+        )
+    return capacity
 
 
 def _broadcast(key: Key, value: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:

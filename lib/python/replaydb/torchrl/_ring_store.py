@@ -16,7 +16,8 @@ from replaydb._arguments import Path
 from replaydb._buffer_store import BufferStore
 from replaydb._saves import Save
 from replaydb._store import Store
-from replaydb.errors import NotFoundError, SchemaError
+from replaydb.errors import NotFoundError
+from replaydb.torchrl._ring import capacity_of
 from replaydb.torchrl._scratch import Scratch, sync
 
 TRAINER = "torchrl"
@@ -143,8 +144,7 @@ class RingStore(BufferStore):
         self._use(self._open_live())
 
     def _check(self, store: Store) -> None:
-        if store.capacity is None:
-            raise SchemaError(f"{store.path} has no capacity, which TorchRL's ring needs; run `replaydb resize` on it")
+        capacity_of(store)
 
 
 def read_dump(folder: Path) -> tuple[dict[str, Any], pathlib.Path]:

@@ -69,6 +69,8 @@ class Storage(TensorStorage):  # type: ignore[misc]
             raise ValueError(f"ndim must be 1, or 2 for a batch of envs, got {ndim!r}")
         if limits := sorted(options.keys() & {"capacity", "max_disk"}):
             raise TypeError(f"TorchRL's ring has a fixed number of slots: give max_size instead of {limits[0]}")
+        if max_size == "unlimited":
+            raise ValueError("TorchRL's ring has a fixed number of slots: max_size cannot be 'unlimited'")
         self._takes_device_of_data = device == "auto"
         device = torch.device("cpu" if device == "auto" else device)
         options = {**_stock.without_keywords(options), "capacity": max_size}
