@@ -1,6 +1,7 @@
 """One handle, or several, used from many threads."""
 
 import contextlib
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -184,3 +185,25 @@ def test_a_draw_under_way_does_not_keep_a_closed_writers_place(open_store):
         again = open_store()
         again.add(obs=FRAMES[39], next_obs=FRAMES[40])
     assert [len(episode) for episode in again.episodes()] == [40]
+
+
+MANY_CALLERS_OF_A_VIEW = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np, replaydb
+
+with replaydb.open(sys.argv[1], capacity=10**6, memory="2MiB") as store, ThreadPoolExecutor(48) as pool:
+    store.extend(good=np.ones(10, bool), obs=np.zeros((10, 64, 64, 3), np.uint8))
+    view = store.view(where=[("good", "==", True)])
+
+    def work(turn):
+        store.add(good=True, obs=np.zeros((64, 64, 3), np.uint8))
+        return len(view) if turn % 2 else view.sample(16)["good"].all()
+
+    assert all(pool.map(work, range(10_000))) and len(view) == 10_010
+"""
+
+
+def test_a_view_does_not_wait_for_buffers_that_its_other_callers_hold(path):
+    """More threads draw than the budget has buffers for. A deadlock would leave threads behind, hence the process."""
+    subprocess.run([sys.executable, "-c", MANY_CALLERS_OF_A_VIEW, path], check=True, timeout=120)

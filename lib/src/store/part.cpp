@@ -105,7 +105,8 @@ void Part::note_draft_cells(Rows& rows) {
 void Part::test_stale(Reading& reading) {
   if (stale_ranges_.empty() && stale_steps_.empty()) return;
   const ReadView& view = reading.view();
-  reading.use_threads(threads_);
+  // The calls that have the budget's buffers may be waiting for this view's lock.
+  reading.try_to_use_threads(threads_);
   for (; !stale_ranges_.empty(); stale_ranges_.pop_front()) {
     auto& [begin, end] = stale_ranges_.front();
     end = std::min(end, view.end_seq());

@@ -31,10 +31,11 @@ Reading::~Reading() {
 const ArrayPool& Reading::arrays() const { return readers_.parts_.budget.arrays(); }
 
 void Reading::use_threads(size_t threads) {
-  const auto hire = [&] {
-    return readers_.hire(*reader_, threads - 1, Worker::most_bytes(*view_->schema()));
-  };
-  if (!hire()) poll_until(hire);
+  if (!try_to_use_threads(threads)) poll_until([&] { return try_to_use_threads(threads); });
+}
+
+bool Reading::try_to_use_threads(size_t threads) {
+  return readers_.hire(*reader_, threads - 1, Worker::most_bytes(*view_->schema()));
 }
 
 void Reading::accept_losses() {

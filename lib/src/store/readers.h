@@ -27,8 +27,12 @@ class Reading {
   [[nodiscard]] const ArrayPool& arrays() const;
 
   // Lets the crew have that many threads, or as many as the budget has buffers for. It waits while so many
-  // other calls are under way that the budget has none even for the caller.
+  // other calls are under way that the budget has none even for the caller. Those calls may need any lock, so
+  // the caller must hold none.
   void use_threads(size_t threads);
+  // Never waits. If it returns false, the crew is the caller alone, and the budget does not count its
+  // buffers.
+  bool try_to_use_threads(size_t threads);
   // From now on the crew loses the steps that a commit has deleted, and goes on with the rest.
   void accept_losses();
 
