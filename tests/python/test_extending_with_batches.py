@@ -63,3 +63,11 @@ def test_a_given_stream_is_the_first_of_the_batchs(store, open_store):
     assert new[:4].streams.tolist() == [10, 11, 12, 13] and episodes(new) == episodes(store)
     new.extend(list(store.episodes())[3].read(), stream=1)
     assert new[-5:].streams.tolist() == [1] * 5
+
+
+def test_a_given_stream_keeps_envs_apart_in_pieces_that_lack_some(store, open_store):
+    add_envs(store, range(6))
+    new = open_store("new", capacity=1000)
+    for batch in store.epoch(3, shuffle=False):
+        new.extend(batch, stream=10)
+    assert episodes(new) == episodes(store) and new[:].streams.tolist() == [10, 11, 12, 13] * 6

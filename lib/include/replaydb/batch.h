@@ -63,7 +63,8 @@ struct Batch {
 };
 
 // The `streams` with which extend() keeps the steps of a batch apart as their store did. Each writer has its
-// own stream 0, so the ids count too. With `first`, the streams are numbered from there.
+// own stream 0, so the ids count too. With `first`, a single stream gets that number, and several have it
+// added to theirs.
 std::vector<int64_t> streams_apart(std::span<const int64_t> ids, std::span<const int64_t> streams,
                                    std::optional<int64_t> first = {});
 

@@ -1,7 +1,5 @@
 #include "store/additions.h"
 
-#include <set>
-
 #include "base/waiting.h"
 #include "schema/infer.h"
 #include "storage/segment_format.h"
@@ -24,9 +22,10 @@ std::vector<int64_t> streams_apart(std::span<const int64_t> ids, std::span<const
     apart[i] = static_cast<uint32_t>(streams[i] ^ (block * kMaxStreams));
   }
   if (!first) return apart;
-  const std::set<int64_t> distinct(apart.begin(), apart.end());
-  const std::vector<int64_t> sorted(distinct.begin(), distinct.end());
-  for (int64_t& stream : apart) stream = *first + (std::ranges::lower_bound(sorted, stream) - sorted.begin());
+  check_stream(*first);
+  // Numbering a piece's streams without gaps would join different envs wherever a piece lacks one of them.
+  const bool is_one_stream = std::ranges::adjacent_find(apart, std::not_equal_to()) == apart.end();
+  for (int64_t& stream : apart) stream = *first + (is_one_stream ? 0 : stream);
   return apart;
 }
 
