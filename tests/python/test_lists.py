@@ -62,6 +62,23 @@ def test_a_list_of_tuples_runs_over_the_steps(store):
     assert store[2:]["obs"]["0"].tolist() == [[0, 0], [1, 1]] and store[2:]["obs"]["1"].tolist() == [0, 1]
 
 
+def test_a_tuple_of_as_many_steps_as_members_is_not_transposed(store):
+    store.add(obs={0: 0, 1: 0})
+    steps = ((1, 2), (3, 4))
+    with pytest.raises(replaydb.SchemaError, match=r"pass list\(value\) for steps"):
+        store.extend(obs=steps)
+    store.extend(obs=list(steps))
+    store.extend(obs=dict(enumerate(steps)))
+    store.extend(obs=(np.array([5, 6]), np.array([7, 8])))
+    assert store[1:]["obs"]["0"].tolist() == [1, 3, 1, 2, 5, 6]
+
+
+def test_an_undeclared_group_that_began_with_equal_lengths_is_told_what_to_declare(store):
+    store.add(tokens=group(4, 4, 4))
+    with pytest.raises(replaydb.SchemaError, match=r'fields=\{"tokens": Field\(\(None,\)\)\}'):
+        store.add(tokens=group(1, 2, 3))
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_group_of_ragged_arrays_may_happen_to_have_equal_lengths(open_store, order):
     store = open_store(capacity=9, fields={"tokens": Field((None,), "int32")})

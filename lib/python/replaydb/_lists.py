@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,14 @@ def _are_steps(name: str, items: Sequence[Any], given: list[Any], members: int |
     if members == 0 or not all(isinstance(item, list | tuple) for item in given):
         return False
     if members:
-        return all(len(item) == members for item in given) and (isinstance(items, list) or len(items) != members)
+        if any(len(item) != members for item in given):
+            return False
+        if isinstance(items, list) or len(items) != members:
+            return True
+        # A vector env's tuple of tuples has no bare numbers.
+        if any(isinstance(value, Number | np.bool_) for item in given if isinstance(item, tuple) for value in item):
+            raise _ambiguous(name, "tuples")
+        return False
     same_length = len({len(item) for item in given}) == 1
     return isinstance(items, list) and same_length and any(_is_group(item, axes) for item in given)
 
@@ -59,11 +67,15 @@ def _tuple_holds_steps(name: str, dicts: list[Mapping[Any, Any]]) -> bool:
     if len(counts) > 1 or None in counts:
         return True
     if counts <= {len(dicts)} and all(item.keys() == dicts[0].keys() for item in dicts):
-        raise SchemaError(
-            f"field {name!r}: this tuple of dicts could run over the steps or over the field's members; "
-            "pass list(value) for steps, or dict(enumerate(value)) for members"
-        )
+        raise _ambiguous(name, "dicts")
     return False
+
+
+def _ambiguous(name: str, items: str) -> SchemaError:
+    return SchemaError(
+        f"field {name!r}: this tuple of {items} could run over the steps or over the field's members; "
+        "pass list(value) for steps, or dict(enumerate(value)) for members"
+    )
 
 
 def _first_axes(mapping: Mapping[Any, Any]) -> set[int | None]:

@@ -39,6 +39,22 @@ std::string advice_on_length(const Leaf& leaf) {
   return "; if its length varies, use a new directory with " + as_variable(leaf.field);
 }
 
+[[noreturn]] void refuse_unknown(const Schema& schema, std::string_view name) {
+  // A list whose arrays differ in shape comes as the members "0", "1" and so on.
+  const int64_t parent = name.ends_with(".0") ? schema.find(name.substr(0, name.size() - 2)) : -1;
+  if (parent < 0) {
+    fail<SchemaError>("the store has no field {}; it has {}, and add_field() adds another", label(name),
+                      schema.list_names());
+  }
+  Field member = schema.leaves[parent].field;
+  const bool has_rows = member.shape->size() > 1 && !is_variable(member);
+  if (has_rows) member.shape->erase(member.shape->begin());
+  fail<SchemaError>("field {} is stored as one value, but got a list of several that make no array; {}",
+                    label(member.name),
+                    has_rows ? "if their lengths vary, use a new directory with " + as_variable(member)
+                             : "give it as dict(enumerate(value)) in a new directory");
+}
+
 bool needs_levels(const Leaf& leaf) { return leaf.field.jpeg && is_float(leaf.dtype()); }
 
 bool takes_any_numbers(const Leaf& leaf, const Value& value) {
@@ -153,10 +169,7 @@ void StepConverter::bind(const Schema& schema, std::span<const Value> values, St
     const bool never_there = several && value.present != nullptr &&
                              std::none_of(value.present, value.present + value.shape[0], std::identity());
     if (never_there) continue;
-    if (index < 0) {
-      fail<SchemaError>("the store has no field {}; it has {}, and add_field() adds another",
-                        label(value.name), schema.list_names());
-    }
+    if (index < 0) refuse_unknown(schema, value.name);
     if (bound_[index] != nullptr) fail<SchemaError>("field {} came twice", label(value.name));
     const Leaf& leaf = schema.leaves[index];
     check_value(leaf, value);
