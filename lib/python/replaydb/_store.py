@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pathlib
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -299,7 +299,8 @@ def _reopen(path: bytes, fields: dict[str, Field], settings: dict[str, Any], ori
 
 def _listed(integers: Any) -> Any:
     """NumPy makes no array of a set's or a generator's items."""
-    return list(integers) if isinstance(integers, Iterable) and not hasattr(integers, "shape") else integers
+    is_lazy = isinstance(integers, Iterable) and not isinstance(integers, Sequence) and not hasattr(integers, "shape")
+    return list(integers) if is_lazy else integers
 
 
 def _shaped(batch: Batch, shape: tuple[int, ...]) -> Batch:
