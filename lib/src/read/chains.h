@@ -18,6 +18,7 @@ class Chains {
   void follow(std::span<const int64_t> starts, auto&& visit) {
     std::vector<Chain> chains = locate(starts);
     while (!chains.empty()) {
+      ThreadPool::check_interrupt();
       rows_.fetcher().drop_fetched();
       rows_.fetcher().fetch();
       size_t waiting = 0;
@@ -53,7 +54,6 @@ class Chains {
   // Returns whether it waits for the next level.
   bool go_on(Chain& chain, auto&& visit) {
     for (;;) {
-      if (++steps_ % kStepsPerCheck == 0) ThreadPool::check_interrupt();
       if (!chain.found) {
         chain.place = rows_.next_in_later_segment(chain.place, chain.last_id);
         if (!chain.place) return false;
@@ -70,6 +70,7 @@ class Chains {
       }
       const bool wanted = visit(chain.index, chain.visited++, chain.place, row);
       if (!wanted || chain.visited == length_ || (header.is_last && !across_episodes_)) return false;
+      if (chain.visited % kStepsPerCheck == 0) ThreadPool::check_interrupt();
       chain.last_id = header.id;
       chain.last_seq = chain.place.seq();
       const uint32_t hop = Rows::hop_in_segment(chain.place, header);
@@ -83,7 +84,6 @@ class Chains {
   Rows& rows_;
   size_t length_;
   bool across_episodes_;
-  size_t steps_ = 0;  // of all chains
 };
 
 }  // namespace replaydb

@@ -32,20 +32,28 @@ struct Moments {
   double min = INFINITY;
   double max = -INFINITY;
 
-  // Without an origin, the first value is it.
+  // Without an origin, the first finite value is it.
   template <class T>
   static Moments of(const std::byte* items, size_t number, size_t stride, std::optional<double> origin) {
+    const auto item = [&](size_t i) { return static_cast<double>(load<T>(items + i * stride * sizeof(T))); };
+    for (size_t i = 0; i < number && !origin; ++i) {
+      if (std::isfinite(item(i))) origin = item(i);
+    }
     Moments part{.origin = origin.value_or(0)};
+    size_t nans = 0;
     for (size_t i = 0; i < number; ++i) {
-      const auto value = static_cast<double>(load<T>(items + i * stride * sizeof(T)));
-      if (std::isnan(value)) continue;
-      if (part.count++ == 0 && !origin && std::isfinite(value)) part.origin = value;
+      const double value = item(i);
+      if (std::isnan(value)) {
+        ++nans;
+        continue;
+      }
       part.sum += value - part.origin;
       part.squares += (value - part.origin) * (value - part.origin);
       part.min = std::min(part.min, value);
       part.max = std::max(part.max, value);
     }
-    return part;
+    // A copy, so that the loop keeps its sums in registers and not in the caller's memory.
+    return {static_cast<double>(number - nans), part.origin, part.sum, part.squares, part.min, part.max};
   }
 };
 
