@@ -81,7 +81,8 @@ void SegmentBytes::move_to(uint64_t seq) {
   borrowed_ = rest_.needed_among(borrowed_, 0);
   head_bytes_ = parts.empty() ? 0 : parts.front().disk_bytes();
   head_end_seq_ = parts.empty() ? UINT64_MAX : parts.front().segment->end_of_rows();
-  is_head_thinned_ = !parts.empty() && parts.front().segment->thinned_rows > 0;
+  is_head_thinned_ =
+      !parts.empty() && (parts.front().segment->thinned_rows > 0 || !parts.front().segment->holes.empty());
   head_steps_ = parts.empty() ? 1 : std::max<uint64_t>(head_steps_from(parts.front().segment->first_seq), 1);
 }
 
