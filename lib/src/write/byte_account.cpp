@@ -202,7 +202,8 @@ void EvictionPlan::evict_next() {
 
 void EvictionPlan::evict_until(uint64_t limit, uint64_t last) {
   if (updated_.empty()) begin_seq_ = segments_.first_within(limit, begin_seq_, last);
-  while (begin_seq_ < last && bytes() > limit) evict_next();
+  // A commit begins at a live step, which may need frames that a dropped step before it seemed to pay for.
+  while (begin_seq_ < last && (view_.dropped().contains(begin_seq_) || bytes() > limit)) evict_next();
 }
 
 std::vector<uint64_t> EvictionPlan::packs_to_rewrite() const {
