@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from crash.lmdb_pages import Pages
 
 import replaydb
 from replaydb import Field
@@ -104,6 +105,19 @@ def test_whole_store_calls_pass_over_gaps(open_store, path, tmp_path, call):
             data.write(bytes(8192))  # both of LMDB's meta pages
         assert replaydb.verify(path, repair=True)["repaired"]
     assert_holds(open_store(priority_alpha=1.0), [9, 29] if call == "prune" else [0, 9, 29])
+
+
+def test_a_repair_that_has_lost_the_drops_reads_no_gap(open_store, path):
+    data = (shutil.copytree(FIXTURE, path) / "data.mdb").read_bytes()
+    [(place, _)] = Pages(data).find("D")
+    (path / "data.mdb").write_bytes(data.replace(data[place.start : place.stop], b"U" * len(place)))
+    result = replaydb.verify(path, repair=True)
+    assert result["repaired"] and "some drops are lost; those episodes are back" in result["problems"]
+    assert not any("a step is damaged" in problem for problem in result["problems"])
+    assert replaydb.verify(path)["problems"] == []
+    batch = open_store()[:]
+    assert set(np.concatenate([episode(number)["key"] for number in (0, 9, 29)])) <= set(batch["key"])
+    np.testing.assert_array_equal(batch["frame"], latents(batch["key"] // 25, 200))
 
 
 def test_an_episode_that_goes_on_after_it_was_dropped_counts_anew(open_store):

@@ -49,6 +49,13 @@ def test_a_quick_check_reads_few_steps(path, sound):
     assert 0 < replaydb.verify(path, full=False)["steps_checked"] < 60
 
 
+def test_a_quick_check_reads_a_live_step_of_a_segment_that_ends_in_dropped_steps(open_store, path):
+    with open_store(capacity=10) as store:
+        store.extend(t=np.arange(10), done=np.arange(10) % 5 == 4)
+        store.drop_episodes(store.episodes(numbers=-1))
+    assert replaydb.verify(path, full=False)["steps_checked"] == 1
+
+
 def test_a_repair_drops_only_what_is_damaged(open_store, path, damaged):
     assert replaydb.verify(path, repair=True)["repaired"]
     assert replaydb.verify(path, full=True)["problems"] == []

@@ -241,7 +241,8 @@ class Verifier {
   void check_segment(Scanner& scanner, SegmentRef segment, const std::string& where,
                      std::pair<uint64_t, uint64_t>& counts) {
     const uint64_t first = std::max(scanner.view().begin_seq(), segment->first_seq);
-    const uint64_t end = segment->end_seq();
+    // A gap has no rows, also where a repair has lost the record that its steps were dropped.
+    const uint64_t end = segment->end_of_rows();
     // Otherwise another version may read its steps differently.
     const bool is_plain = scanner.view().version().changes.bytes() == 0;
     const bool whole = first == segment->first_seq && is_plain;
@@ -265,7 +266,8 @@ class Verifier {
       }
       return true;
     };
-    for (uint64_t seq = full() ? first : end - 1; seq < end && segment != nullptr; ++seq) {
+    for (uint64_t seq = full() ? first : first_kept(scanner.view().dropped(), first, end, 1);
+         seq < end && segment != nullptr; ++seq) {
       if (scanner.view().dropped().contains(seq)) continue;
       const bool sound =
           check(seq, [&] { scanner.read_step({segment, static_cast<uint32_t>(seq - segment->first_seq)}); });
