@@ -71,6 +71,7 @@ Store open_store(const nb::bytes& path, const std::vector<Field>& fields, const 
   take("checkpoint", options.checkpoint);
   take("limiter", limiter);
   take("busy_timeout", options.busy_timeout);
+  if (settings.contains("snapshot")) take("snapshot", options.snapshot);  // only replaydb-convert gives it
   options.mode = mode == "r" ? Mode::read : mode == "x" ? Mode::create : Mode::append;
   if (threads) options.threads = static_cast<int>(std::min<int64_t>(*threads, INT32_MAX));
   if (limiter) options.limiter = std::apply([](auto... values) { return Limiter{values...}; }, *limiter);

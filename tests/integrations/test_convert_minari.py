@@ -10,6 +10,7 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
 import replaydb
+from replaydb.convert._job import Progress
 from support.converting import assert_same, contents, fail, succeed
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
@@ -197,3 +198,18 @@ def test_export_overwrites_nothing(store):
     steps = record("CartPole-v1", "run-v0").total_steps
     assert "left untouched" in fail("export", store.path, "run-v0")[1]
     assert minari.load_dataset("run-v0").total_steps == steps
+
+
+def test_an_export_beside_a_writer_has_the_steps_of_its_start(tmp_path, monkeypatch):
+    def record_three_episodes(*_):
+        if (first := store.stats()["added"]) < 60:
+            obs = np.arange(first, first + 30, dtype=np.float32)
+            store.extend(obs=obs, next_obs=obs + 1, action=obs, reward=obs, terminated=obs % 10 == 9)
+            store.flush()
+
+    with replaydb.open(tmp_path / "store", capacity=30) as store:
+        record_three_episodes()
+        monkeypatch.setattr(Progress, "advance", record_three_episodes)
+        succeed("export", store.path, "held-v0")
+        assert store[0]["obs"] == 30
+    assert [episode.rewards[0] for episode in minari.load_dataset("held-v0")] == [0, 10, 20]

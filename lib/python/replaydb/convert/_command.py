@@ -75,7 +75,7 @@ def _run(arguments: argparse.Namespace, job: Job) -> dict[str, Any]:
     restore_signal = _treat_sigterm_as_interrupt()
     try:
         if arguments.command != "import":
-            with replaydb.open(store_path, mode="r", checkpoint=arguments.checkpoint, memory=arguments.memory) as store:
+            with _open_snapshot(store_path, arguments) as store:
                 return _write_out(store, arguments, job)
         job.layout = arguments.layout
         job.first_axis = arguments.first_axis
@@ -88,6 +88,12 @@ def _run(arguments: argparse.Namespace, job: Job) -> dict[str, Any]:
     finally:
         restore_signal()
         job.progress.erase()
+
+
+def _open_snapshot(path: Path, arguments: argparse.Namespace) -> replaydb.Store:
+    """The handle keeps the steps that the store has now, whatever a writer evicts or adds meanwhile."""
+    with replaydb.open(path, mode="r", checkpoint=arguments.checkpoint, memory=arguments.memory) as store:
+        return replaydb.Store(bytes(path), [], store._settings | {"snapshot": True})
 
 
 def _write_out(store: replaydb.Store, arguments: argparse.Namespace, job: Job) -> dict[str, Any]:
