@@ -91,6 +91,7 @@ def test_a_call_of_too_many_steps_is_refused_at_once(store):
         lambda: store.sample(10**9),
         lambda: store.sample_sequences(2**14, 2**14 + 1, pad=True),
         lambda: store.batches(2**28 + 1),
+        lambda: store.episodes(ids=range(2**40)),
         lambda: replaydb.mix({"a": (store, 1)}).sample(10**9),
         lambda: store.extend(x=np.zeros((10**11, 0))),
         lambda: store.add_batch(x=np.zeros((10**11, 0))),

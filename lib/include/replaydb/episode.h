@@ -35,7 +35,7 @@ struct Episode {
   int64_t stream = 0;
   bool complete = false;  // stored from its start to an end flag
   Ending ending = Ending::open;
-  bool terminated = false;  // it ended, and not by a field named "truncated" alone
+  bool terminated = false;  // its end flags say that the last state is terminal
   double total_reward = 0;  // over all steps, agents and reward fields; of several, NaN counts as absent
   double time = 0;          // Unix seconds of its last step
   int64_t last_id = 0;

@@ -49,7 +49,8 @@ constexpr DType dtype_of() {
   }
 }
 
-// `data` takes a conventional meaning away from a name, such as that of "terminal" or "discount".
+// `data` takes a conventional meaning away from a name, such as that of "terminal" or "discount". A
+// next_X stays the successor of X.
 enum class Role : uint8_t { none, reward, end, data };
 
 std::string_view role_name(Role role);  // empty for none

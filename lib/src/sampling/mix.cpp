@@ -260,9 +260,11 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
           const auto other = std::ranges::find(all[b], field.name, &Field::name);
           const std::string theirs = other == all[b].end() ? "missing" : describe_sampled(*other);
           if (theirs != describe_sampled(field)) {
-            fail<SchemaError>("field {} is {} in source {}, but {} in source {}", quote(field.name),
-                              describe_sampled(field), quote(sources_[a].name), theirs,
-                              quote(sources_[b].name));
+            fail<SchemaError>(
+                "field {} is {} in source {}, but {} in source {}; leave it out of `fields`, or declare it "
+                "alike in a new store",
+                quote(field.name), describe_sampled(field), quote(sources_[a].name), theirs,
+                quote(sources_[b].name));
           }
         }
       }
