@@ -122,6 +122,13 @@ def test_too_many_offsets_or_ids_are_refused_before_they_are_converted(store):
                 call(ids)
 
 
+def test_a_condition_with_too_many_values_is_refused(store):
+    store.extend(x=np.arange(9))
+    assert len(store.view(where=[("x", "in", range(3))])) == 3
+    with pytest.raises(ValueError, match="268435456"):
+        store.view(where=[("x", "in", range(2**40))])
+
+
 def test_a_late_field_that_no_value_could_fill_is_refused(store):
     store.add(x=0)
     with pytest.raises(replaydb.SchemaError, match=r"16\.0 MiB"):

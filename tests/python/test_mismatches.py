@@ -89,7 +89,8 @@ def test_the_steps_move_to_an_inexact_store_as_the_guide_says(store, open_store)
         store.add_batch(obs=noise[t, 0], next_obs=noise[t, 1], done=[t % 25 == 24] * 3)
     new = open_store("new", capacity=1000, fields={"obs": Field(inexact=True)})
     for batch in store.epoch(16, shuffle=False):
-        new.add_batch(batch, streams=batch.streams)
+        batch.is_first = None
+        new.extend(batch)
     assert [len(episode) for episode in new.episodes()] == [25] * 6
 
 

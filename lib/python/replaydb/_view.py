@@ -61,6 +61,8 @@ def _clause(clause: Any) -> tuple[str, str, list[Any]]:
     field, test, value = clause
     if test == "in" and (isinstance(value, str) or not isinstance(value, Iterable)):
         raise TypeError(f"field {field!r}: 'in' takes a list of values, got {value!r}")
+    if isinstance(value, range):
+        value = _arguments.to_numpy(value)  # which refuses a range past the limit of a call
     return field, test, [_operand(field, item) for item in (value if test == "in" else [value])]
 
 
