@@ -100,6 +100,21 @@ def test_a_store_can_free_space_on_a_full_disk(path, kind, remedy, reopen):
         assert store.checkpoints() == []
 
 
+def test_freed_space_serves_more_than_the_next_commit_on_a_copy_on_write_disk(path):
+    """The first commits fit into the room that the reserve has left, and later ones need the freed pages."""
+    mount_small_disk(path.parent, "btrfs")
+    store = replaydb.open(path, capacity=100_000)
+    add(store, range(250))
+    store.checkpoint("old")
+    store.clear()
+    use_up(path.parent)
+    store.drop_checkpoint("old")
+    for key in range(120):
+        add(store, [key])
+        store.flush()
+    assert keys_of(store) == list(range(120))
+
+
 @KINDS
 def test_prune_works_and_compact_loses_nothing_on_a_full_disk(path, kind):
     mount_small_disk(path.parent, kind)

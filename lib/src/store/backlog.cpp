@@ -52,7 +52,10 @@ void Backlog::commit_with_retries() {
   for (int attempt = 0;; ++attempt) {
     try {
       if (attempt > 0) sweep_all();
-      return commit_drafts();
+      commit_drafts();
+      // The pages that the sweep freed may still have to be discarded for a later commit.
+      if (attempt > 0) note_possible_garbage();
+      return;
     } catch (const DiskFullError&) {
       const bool hopeless =
           attempt == 0 && !may_have_freed_.exchange(false) && !parts_.editor.is_being_copied();
