@@ -90,20 +90,20 @@ void SharedIndex::announce_commit() const {
 
 bool SharedIndex::change_counts(const Locks& locks, const std::function<bool(LimiterCounts&)>& change) {
   const Lock lock(counts_mutex_);
-  LimiterCounts& unwritten = unwritten_counts_;
   int error = 0;
-  const bool changed = locks.with_counts_locked([&] {
+  const bool changed = locks.with_counts_locked([&]() UNCHECKED_LOCKS {
     error = follow_replacement();
     const LimiterCounts stored = read<LimiterCounts>(kCountsAt).value_or(LimiterCounts());
-    LimiterCounts counts{stored.inserted + unwritten.inserted, stored.sampled + unwritten.sampled};
+    LimiterCounts counts{stored.inserted + unwritten_counts_.inserted,
+                         stored.sampled + unwritten_counts_.sampled};
     if (error != 0) return false;
     LimiterCounts wanted = counts;
     const bool accepted = change(wanted);
-    if (!accepted && unwritten.inserted == 0 && unwritten.sampled == 0) return false;
+    if (!accepted && unwritten_counts_.inserted == 0 && unwritten_counts_.sampled == 0) return false;
     if (accepted) counts = wanted;
-    unwritten = write(kCountsAt, bytes_of(counts))
-                    ? LimiterCounts()
-                    : LimiterCounts{counts.inserted - stored.inserted, counts.sampled - stored.sampled};
+    unwritten_counts_ = write(kCountsAt, bytes_of(counts)) ? LimiterCounts()
+                                                           : LimiterCounts{counts.inserted - stored.inserted,
+                                                                           counts.sampled - stored.sampled};
     return accepted;
   });
   if (error != 0) fail_system(error, "open", file_.path());
