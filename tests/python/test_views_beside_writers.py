@@ -71,7 +71,7 @@ def act(path, turns):
 def test_a_view_and_an_epoch_beside_an_actor_process(open_store, path):
     learner = open_store(capacity=1000, shared=True, commit_interval=1000)
     view = learner.view(where=GOOD)
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("fork")
     turns, actors_end = context.Pipe()
     actor = context.Process(target=act, args=(path, actors_end), daemon=True)
     actor.start()
