@@ -156,6 +156,20 @@ def test_stored_changes_open_whole_and_go_on(tmp_path):
         assert store.fields["after"].next_of == "t" and store.stats()["episodes"] == 2
 
 
+def write_meanings(path):
+    fields = {"obs": replaydb.Field(inexact=True), "terminal": replaydb.Field(role="data")}
+    with replaydb.open(path, capacity="unlimited", fields=fields, mode="x") as store:
+        store.extend(obs=[0, 1, 2], next_obs=[7, 7, 7], terminal=[True] * 3, done=[False, False, True])
+    replaydb.compact(path)
+
+
+def test_stored_inexact_and_data_fields_keep_their_meanings(tmp_path):
+    with replaydb.open(shutil.copytree(FIXTURES / "format-2-meanings", tmp_path / "store")) as store:
+        assert store.capacity is None and store.fields["obs"].inexact and store.fields["terminal"].role == "data"
+        store.extend(dict(store[:]))
+        assert [episode.read()["obs"].tolist() for episode in store.episodes()] == [[0, 1, 2]] * 2
+
+
 def test_only_a_write_upgrades_and_it_rewrites_no_step(tmp_path):
     path = shutil.copytree(FIXTURES / "format-1", tmp_path / "store")
     for mode in "ra":
@@ -178,3 +192,4 @@ if __name__ == "__main__":
     write_cameras(f"{sys.argv[1]}-cameras")
     write_changes(f"{sys.argv[1]}-changes")
     write_holes(f"{sys.argv[1]}-holes")
+    write_meanings(f"{sys.argv[1]}-meanings")
