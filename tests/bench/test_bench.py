@@ -46,7 +46,9 @@ def test_partial_runs_merge_into_ratios_against_the_peer(output):
     ratio = next(entry for entry in results["ratios"] if entry["row"] == "pong-add")
     assert ratio["rival"] == "sb3"
     assert ratio["ratio"] == added["sb3"]["median"] / added["sb3"]["replaydb"]
-    assert added["sb3"]["replaydb"] != added["numpy"]["replaydb"] == added["replaydb"]["median"]
+    assert added["numpy"]["replaydb"] == added["replaydb"]["median"]
+    # Each peer keeps the time of its own run. In one row, two times of a few microseconds may be equal by chance.
+    assert any(row["sb3"]["replaydb"] != row["numpy"]["replaydb"] for row in results["rows"].values())
     assert "(without cpprb" in text
     assert (output / "peers-x0.002.png").read_bytes().startswith(b"\x89PNG")
     assert not list((output / "scratch").iterdir())

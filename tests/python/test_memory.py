@@ -131,7 +131,8 @@ with replaydb.open(path, capacity=100, memory="1MiB", priority_alpha=1, fields={
         store.flush()
         return status("VmRSS")
     levels = [work(5000) for _ in range(12)]
-print(min(levels[-3:]) - min(levels[3:6]))  # write buffers come and go
+# A leak grows in all rounds. A write buffer that is first needed in some round adds up to 2 MiB once.
+print(np.sort(np.diff(levels[3:]))[:6].clip(0).sum())
 """
 
 
