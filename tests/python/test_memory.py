@@ -171,4 +171,4 @@ def test_rewriting_keeps_nothing_for_streams_that_have_ended(path, call):
 
 
 def test_calls_leak_nothing(path):
-    assert growth(path, LEAKS) < 0.9 * MIB  # 32 bytes a round would be more
+    assert growth(path, LEAKS) < 0.6 * MIB  # 32 bytes a round would be more
