@@ -122,7 +122,8 @@ class Runner:
             chosen = batch.ids[(batch["key"] // steps.EPISODE + argument) % 3 == 0]
             assert self.store.drop_episodes(self.store.episodes(ids=chosen)) == len(chosen)
         elif kind == "checkpoint":
-            self.store.checkpoint(argument[0], state=state_of(argument[1]))
+            # A program may save an empty store over a checkpoint with steps, which needs `replace`.
+            self.store.checkpoint(argument[0], state=state_of(argument[1]), replace=len(self.store) == 0)
         elif kind in ("restore", "drop_checkpoint", "resize"):
             getattr(self.store, kind)(argument)
         elif kind in ("flush", "clear", "close"):
