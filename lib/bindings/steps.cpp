@@ -151,7 +151,7 @@ struct StepValues::Storage {
       slot.present = result[3];
       slot.lengths = result[4];
       slot.starts = result[5];
-      if (!slot.starts.is_none()) set_packed_shape(slot, nb::cast<Shape>(result[6]), value);
+      if (!slot.starts.is_none()) set_shape(slot, nb::cast<Shape>(result[6]), value);
     }
     if (batch) read_from_batch(slot, value);
     values.push_back(value);
@@ -165,7 +165,7 @@ struct StepValues::Storage {
     }
   }
 
-  static void set_packed_shape(Held& slot, const Shape& shape, Value& value) {
+  static void set_shape(Held& slot, std::span<const int64_t> shape, Value& value) {
     if (shape.size() > kMaxAxes + 1)
       fail<SchemaError>("field {}: at most {} axes are allowed", quote(slot.name), kMaxAxes);
     std::ranges::copy(shape, slot.axes.begin());
@@ -230,10 +230,7 @@ struct StepValues::Storage {
     const auto dtype = dtype_of_numpy(PyArray_TYPE(array));
     if (!dtype || PyArray_ISBYTESWAPPED(array)) return false;
     const size_t rank = PyArray_NDIM(array);
-    if (rank > kMaxAxes + 1)
-      fail<SchemaError>("field {}: at most {} axes are allowed", quote(slot.name), kMaxAxes);
-    std::copy_n(PyArray_DIMS(array), rank, slot.axes.begin());
-    value.shape = std::span(slot.axes).first(rank);
+    set_shape(slot, {PyArray_DIMS(array), rank}, value);
     if (!PyArray_IS_C_CONTIGUOUS(array)) {
       std::copy_n(PyArray_STRIDES(array), rank, &slot.axes[rank]);
       value.strides = std::span(slot.axes).subspan(rank, rank);
@@ -273,12 +270,7 @@ struct StepValues::Storage {
 };
 
 StepValues::SchemaOf StepValues::schema_of(const Sampler& sampler) {
-  return [&sampler] {
-    std::vector<SchemaRef> schemas;
-    without_gil([&] { sampler.source()->list_schemas(schemas); });
-    const auto complete = std::ranges::find_if(schemas, &Schema::complete);
-    return complete != schemas.end() ? *complete : schemas[0];
-  };
+  return [&sampler] { return without_gil([&] { return first_complete_schema(*sampler.source()); }); };
 }
 
 StepValues::StepValues(nb::handle step, nb::handle fields, const SchemaOf& schema, bool several,

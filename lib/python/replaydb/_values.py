@@ -38,7 +38,10 @@ def convert(name: str, value: Any, several_steps: bool, expected: Expected | Non
         if texts is not None:
             return _encode(texts) if several_steps or texts.ndim == 0 else dict(enumerate(value))
         if several_steps and _is_ragged(value):
-            return _pack(name, list(value))
+            rows = list(value)
+            if isinstance(value, np.ndarray):
+                check_nesting(rows)
+            return _pack(name, rows)
         return Converted(_numeric(name, value), untyped=_is_untyped(value))
     except SchemaError:
         raise
@@ -85,7 +88,8 @@ def _describe(value: Any) -> str:
 def _numeric(name: str, value: Any) -> NDArray[Any]:
     if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
         value = [to_numpy(item) for item in value]
-    array = to_numpy(value)
+    # `convert` has checked a list's nesting, which `to_numpy` would do again.
+    array = np.asarray(value) if isinstance(value, list | tuple) else to_numpy(value)
     if array.dtype.name == "bfloat16":
         array = array.astype(np.float32)
     if array.dtype.kind not in "biufc" or array.dtype.char in "gG":

@@ -32,7 +32,6 @@ class Chains {
 
  private:
   static constexpr size_t kRowsAhead = 8;
-  static constexpr size_t kStepsPerCheck = 4096;
 
   struct Chain {
     RowRef place;
@@ -70,7 +69,7 @@ class Chains {
       }
       const bool wanted = visit(chain.index, chain.visited++, chain.place, row);
       if (!wanted || chain.visited == length_ || (header.is_last && !across_episodes_)) return false;
-      if (chain.visited % kStepsPerCheck == 0) ThreadPool::check_interrupt();
+      if (chain.visited % kRowsPerInterruptCheck == 0) ThreadPool::check_interrupt();
       chain.last_id = header.id;
       chain.last_seq = chain.place.seq();
       const uint32_t hop = Rows::hop_in_segment(chain.place, header);

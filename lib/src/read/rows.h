@@ -7,6 +7,8 @@
 
 namespace replaydb {
 
+inline constexpr uint64_t kRowsPerInterruptCheck = 4096;
+
 // Reads the checked rows of one view, and follows the links between them. One per thread.
 class Rows {
  public:

@@ -6,8 +6,6 @@
 // Episodes of the view that `rows` uses, in the thread that has those.
 namespace replaydb {
 
-inline constexpr uint64_t kRowsPerInterruptCheck = 4096;
-
 // Whether no live step of the same episode precedes this one.
 bool begins_episode(Rows& rows, const RowHeader& header);
 RowRef first_of_episode(Rows& rows, RowRef place);

@@ -155,15 +155,12 @@ class FieldSummer {
 }  // namespace
 
 std::vector<FieldStats> Sampler::field_stats(const FieldNames& fields) const {
-  std::vector<SchemaRef> schemas;
-  source_->list_schemas(schemas);
-  const auto complete = std::ranges::find_if(schemas, &Schema::complete);
-  const Schema& schema = complete != schemas.end() ? **complete : *schemas[0];
+  const SchemaRef schema = first_complete_schema(*source_);
   std::vector<FieldSummer> summers;
   std::vector<std::string> names;
   uint64_t step_bytes = 64;
-  for (const size_t index : schema.select(fields)) {
-    const Leaf& leaf = schema.leaves[index];
+  for (const size_t index : schema->select(fields)) {
+    const Leaf& leaf = schema->leaves[index];
     if (!holds_reals(leaf.field)) {
       if (!fields || std::ranges::count(*fields, leaf.name()) == 0) continue;
       fail<SchemaError>("field {} holds {}, and field_stats takes real numbers; leave it out",

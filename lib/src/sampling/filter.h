@@ -16,7 +16,7 @@ class Filter {
   [[nodiscard]] const SchemaRef& schema() const { return schema_; }
   [[nodiscard]] bool reads(size_t leaf) const { return std::ranges::binary_search(leaves_, leaf); }
   static constexpr uint64_t kStepsPerRead = 16384;
-  // Takes out the steps that fail, in one read.
+  // Takes out the steps that fail. Only long texts take more than one read.
   void apply(Gatherer& gatherer, std::vector<int64_t>& seqs) const;
 
  private:

@@ -65,6 +65,13 @@ ProvisionsRef first_store(Sampler::Source& source) {
   return first;
 }
 
+SchemaRef first_complete_schema(Sampler::Source& source) {
+  std::vector<SchemaRef> schemas;
+  source.list_schemas(schemas);
+  const auto complete = std::ranges::find_if(schemas, &Schema::complete);
+  return complete != schemas.end() ? *complete : schemas[0];
+}
+
 Batch draw_admitted(Sampler::Source& source, const Request& request, const std::function<Batch()>& draw) {
   std::vector<std::pair<ProvisionsRef, uint64_t>> counted;
   try {

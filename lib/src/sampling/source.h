@@ -91,6 +91,9 @@ struct Sampler::Source {
 // A mix takes its seeds and its memory from its first store.
 ProvisionsRef first_store(Sampler::Source& source);
 
+// Of the source's first store that has its fields, or else of its first store.
+SchemaRef first_complete_schema(Sampler::Source& source);
+
 // Runs `draw` once the limiters admit the request. A draw that fails does not count.
 Batch draw_admitted(Sampler::Source& source, const Request& request, const std::function<Batch()>& draw);
 

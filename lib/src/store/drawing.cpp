@@ -269,8 +269,7 @@ Batch draw(Connection& store, const Request& request, Part* part) {
   if (!store.options.priority_alpha && store.priorities.updates_made() > 0 && request.undecoded == nullptr) {
     fail<SchemaError>(
         "this handle has updated priorities, but would draw uniformly; open store {} with priority_alpha={}, "
-        "or "
-        "draw from a second handle",
+        "or draw from a second handle",
         quote(store.directory.native()),
         store.readers.committed()->root.priorities.value_or(PrioritySettings()).alpha);
   }
