@@ -59,7 +59,9 @@ void bind_maintenance(nb::module_& module) {
       [](const std::vector<nb::bytes>& sources, const nb::bytes& destination, Count capacity) {
         std::vector<std::filesystem::path> paths(sources.size());
         std::ranges::transform(sources, paths.begin(), path_of);
-        return without_gil([&, to = path_of(destination)] { return merge(paths, to, {capacity}); });
+        const MergeResult result =
+            without_gil([&, to = path_of(destination)] { return merge(paths, to, {capacity}); });
+        return as_dict("steps"_a = result.steps, "metadata_left_out"_a = result.metadata_left_out);
       },
       "sources"_a, "destination"_a, "capacity"_a.none());
 }

@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "schema/metadata.h"
 #include "store/adapters.h"
 
 namespace replaydb::python {
@@ -234,6 +235,8 @@ void bind_store(nb::module_& module) {
   bind_views(module, store);
   store.def("fields", &Store::fields, Released())
       .def("capacity", &Store::capacity, Released())
+      .def("metadata", &Store::metadata, Released())
+      .def("set_metadata", &Store::set_metadata, Released())
       .def("closed", &Store::closed, Released())
       .def("close", &Store::close, Released())
       .def("path",
@@ -246,6 +249,8 @@ void bind_store(nb::module_& module) {
           },
           Released());
   module.def("open", open_store);
+  module.attr("MAX_METADATA_BYTES") = kMaxMetadataBytes;
+  module.attr("MAX_METADATA_DEPTH") = kMaxMetadataDepth;
 }
 
 }  // namespace replaydb::python

@@ -11,7 +11,7 @@ from support.command import result, run, strict_json
 # The keys of --json are public: they may be added to, never renamed or removed.
 KEYS = {
     "info": "path format steps capacity max_disk added episodes raw_bytes stored_bytes disk_bytes priority_alpha "
-    "priority_eps writers fields checkpoints",
+    "priority_eps writers fields checkpoints metadata",
     "episodes": "total episodes",
     "show": "png field width height steps episode",
     "report": "output episodes_charted mean_return best worst",
@@ -27,7 +27,7 @@ KEYS = {
     "resize": "dry_run capacity capacity_before steps_dropped steps_kept",
     "verify": "ok full dry_run repaired steps_checked steps_damaged checkpoints_damaged problems",
     "copy": "destination steps bytes_copied bytes_reused",
-    "merge": "destination steps",
+    "merge": "destination steps metadata_left_out",
     "export": "output steps steps_missed by_episode fields",
     "plan": "capacity steps_measured stored_bytes_per_step raw_bytes_per_step stored_bytes disk_bytes "
     "disk_available_bytes ram_bytes in_ram_buffer_bytes rates recommendation",

@@ -111,7 +111,7 @@ def halves(open_store):
 
 
 def test_merge_joins_steps_episodes_and_priorities(open_store, halves, path):
-    assert replaydb.merge(halves, path) == {"steps": 10}
+    assert replaydb.merge(halves, path)["steps"] == 10
     merged = open_store(priority_alpha=1.0, seed=0)
     assert merged[:]["obs"].tolist() == list(range(10))
     assert [(len(episode), episode.complete) for episode in merged.episodes()] == [(2, True), (3, False)] * 2
@@ -120,7 +120,7 @@ def test_merge_joins_steps_episodes_and_priorities(open_store, halves, path):
 
 
 def test_merge_into_a_smaller_capacity_keeps_the_last(open_store, halves, path):
-    assert replaydb.merge(halves, path, capacity=7) == {"steps": 7}
+    assert replaydb.merge(halves, path, capacity=7)["steps"] == 7
     assert open_store()[:]["obs"].tolist() == list(range(3, 10))
 
 

@@ -170,6 +170,25 @@ def test_stored_inexact_and_data_fields_keep_their_meanings(tmp_path):
         assert [episode.read()["obs"].tolist() for episode in store.episodes()] == [[0, 1, 2]] * 2
 
 
+METADATA = {"robot": "é", "fps": 30, "gains": {"p": [1.0, None]}}
+
+
+def write_metadata(path):
+    with replaydb.open(path, capacity=30, mode="x") as store:
+        store.set_metadata(METADATA)
+        store.add(t=0)
+    replaydb.compact(path)
+
+
+def test_stored_metadata_opens_and_goes_on(tmp_path):
+    path = shutil.copytree(FIXTURES / "format-2-metadata", tmp_path / "store")
+    with replaydb.open(path) as store:
+        store.add(t=1)
+        store.flush()
+        assert repr(store.metadata) == repr(METADATA) and store[:]["t"].tolist() == [0, 1]
+    assert replaydb.verify(path)["problems"] == []
+
+
 def test_only_a_write_upgrades_and_it_rewrites_no_step(tmp_path):
     path = shutil.copytree(FIXTURES / "format-1", tmp_path / "store")
     for mode in "ra":
@@ -193,3 +212,4 @@ if __name__ == "__main__":
     write_changes(f"{sys.argv[1]}-changes")
     write_holes(f"{sys.argv[1]}-holes")
     write_meanings(f"{sys.argv[1]}-meanings")
+    write_metadata(f"{sys.argv[1]}-metadata")

@@ -67,7 +67,7 @@ def test_a_grey_first_picture_does_not_make_a_camera_grey(tmp_path):
     frames[:2] = frames[0, ..., :1]
     got = keep(tmp_path / "b", {"obs": frames[:-1], "next_obs": frames[1:]}, fields=JPEG).steps["obs"]
     np.testing.assert_array_equal(got, through_pillow(frames[:-1]))
-    assert replaydb.merge([tmp_path / "a", tmp_path / "b"], tmp_path / "c") == {"steps": 16}
+    assert replaydb.merge([tmp_path / "a", tmp_path / "b"], tmp_path / "c")["steps"] == 16
     grey = stacks(frames[1:, ..., 0], 3, -1, np.stack)
     keep(tmp_path / "grey", {"obs": grey[:-1], "next_obs": grey[1:]}, fields=JPEG)
     with pytest.raises(replaydb.SchemaError, match=r"grey frames in .*grey.*colour pictures in"):

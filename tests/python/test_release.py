@@ -105,3 +105,18 @@ for day in ("monday", "friday"):
     for day in ("monday", "friday"):
         assert replaydb.copy(tmp_path / "scratch", f"{path}-{day}")["bytes_reused"] > 0
         assert_holds(f"{path}-{day}", steps, 4)
+
+
+def test_it_reads_a_store_with_metadata_but_cannot_lose_that(path, steps):
+    with replaydb.open(path) as store:
+        store.set_metadata({"fps": 30})
+    read = "assert replaydb.verify(path, full=True)['ok'] and len(replaydb.open(path, mode='r')[:].ids) == 10"
+    assert run_release(path, read) == ""
+    add = "with replaydb.open(path) as store: store.extend(pickle.load(sys.stdin.buffer))"
+    for script in (add, "replaydb.compact(path)", "replaydb.copy(path, path + '-copy')"):
+        assert "needs the feature 'metadata'" in run_release(path, script, steps)
+    with replaydb.open(path) as store:
+        assert store.metadata == {"fps": 30}
+        store.set_metadata({})
+    assert run_release(path, add, steps) == ""
+    assert_holds(path, steps, 2)

@@ -87,6 +87,29 @@ TEST_F(Stores, MaintenanceKeepsTheRightSteps) {
   EXPECT_EQ(Store::open(root / "copy").restore("all").steps, 49U);
 }
 
+TEST_F(Stores, MetadataIsCheckedAndComparedAsJson) {
+  const Store store = Store::open(path, {.capacity = 10});
+  const std::string compact = R"({"a b":[1.50,"\" ,"],"\u0063":"\u00e9","d":1})";
+  store.set_metadata(R"( { "a b": [1.50, "\" ,"], "\u0063": "\u00e9", "d": 1 } )");
+  const std::vector<std::string> refused = {
+      "",
+      "[]",
+      "{",
+      R"({"a":1 2})",
+      R"({"a":1e999})",
+      R"({"a":"\)",
+      "{\"a\":\"\xff\"}",
+      R"({"a":[{"b":1,"\u0062":2}]})",
+      std::string("{}\0}", 4),
+      R"({"a":)" + std::string(400'000, '[') + std::string(400'000, ']') + "}"};
+  for (const std::string& json : refused) EXPECT_THROW(store.set_metadata(json), std::invalid_argument);
+  EXPECT_EQ(store.metadata(), compact);
+
+  Store::open(root / "other", {.capacity = 10}).set_metadata(R"({"c":"é","a b":[1.5,"\" ,"]})");
+  EXPECT_EQ(merge({path, root / "other"}, root / "merged").metadata_left_out, std::vector<std::string>{"d"});
+  EXPECT_EQ(Store::open(root / "merged").metadata(), R"({"a b":[1.50,"\" ,"],"\u0063":"\u00e9"})");
+}
+
 TEST_F(Stores, FlippedBytesNeverReachABatch) {
   {
     const Store store = Store::open(path, {.capacity = 100});

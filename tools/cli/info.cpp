@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "commands.h"
+#include "schema/metadata.h"
 #include "support/stores.h"
 
 namespace replaydb::cli {
@@ -73,7 +74,7 @@ Json info_json(const std::string& path, const Info& store) {
           {"checkpoints", checkpoints}};
 }
 
-std::string overview_table(const std::string& path, const Info& store) {
+std::string overview_table(const std::string& path, const Info& store, const std::string& metadata) {
   const Stats& stats = store.stats;
   std::string steps = format_count(stats.steps);
   if (store.capacity) steps += " of " + format_count(*store.capacity);
@@ -92,6 +93,7 @@ std::string overview_table(const std::string& path, const Info& store) {
   }
   table.add({"writing",
              store.writers.empty() ? "nobody" : fmt::format("process {}", fmt::join(store.writers, ", "))});
+  if (metadata != kNoMetadata) table.add({"metadata", shortened(metadata)});
   return table.text();
 }
 
@@ -125,13 +127,17 @@ std::string field_table(const std::vector<FieldInfo>& fields) {
 void run_info(const InfoArguments& args) {
   const Info store = info(args.store);
   const std::string path = std::filesystem::canonical(args.store);
-  const auto stats = args.stats ? open_to_read(args.store, store).field_stats() : std::vector<FieldStats>();
+  const Store handle = open_to_read(args.store, store);
+  const std::string metadata = handle.metadata();
+  const auto stats = args.stats ? handle.field_stats() : std::vector<FieldStats>();
   if (args.json) {
     Json described = info_json(path, store);
     if (args.stats) described["stats"] = stats_json(stats);
-    return print_json(described);
+    // Parsing the metadata would round its long integers.
+    print_json_start(described);
+    return print_raw(",\"metadata\":" + ascii_json(metadata) + "}\n");
   }
-  print_raw(overview_table(path, store));
+  print_raw(overview_table(path, store, metadata));
   if (!store.fields.empty()) print_raw("\n" + field_table(store.fields));
   if (!stats.empty()) print_raw("\n" + stats_table(stats));
   if (!store.checkpoints.empty()) print_raw("\n" + checkpoint_table(store.checkpoints));

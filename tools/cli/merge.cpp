@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "commands.h"
 #include "support/stores.h"
 #include "support/terminal.h"
@@ -13,11 +15,17 @@ struct MergeArguments {
 };
 
 void run_merge(const MergeArguments& args) {
-  const uint64_t steps = replaydb::merge(
+  const MergeResult merged = replaydb::merge(
       args.stores, args.output, {.capacity = args.capacity, .progress = ProgressBar("Merging").callback()});
-  if (args.json) return print_json({{"destination", args.output}, {"steps", steps}});
-  print_line(fmt::format("{} now holds {} from {}.", args.output, counted(steps, "step"),
+  if (args.json)
+    return print_json({{"destination", args.output},
+                       {"steps", merged.steps},
+                       {"metadata_left_out", merged.metadata_left_out}});
+  print_line(fmt::format("{} now holds {} from {}.", args.output, counted(merged.steps, "step"),
                          counted(args.stores.size(), "store")));
+  if (merged.metadata_left_out.empty()) return;
+  print_line("Left out the metadata that they do not agree on: " +
+             shortened(fmt::format("{}", fmt::join(merged.metadata_left_out, ", "))));
 }
 
 }  // namespace

@@ -56,7 +56,7 @@ struct Info {
   std::vector<Attachment> attached;
 };
 
-// Reads metadata only. With a checkpoint, the steps and the fields are that one's.
+// Reads no steps. With a checkpoint, the steps and the fields are that one's.
 Info info(const std::filesystem::path& path, const std::optional<std::string>& checkpoint = {});
 
 // A step goes if any rule takes it. What checkpoints hold stays on disk.
@@ -91,7 +91,7 @@ struct CompactResult {
 CompactResult compact(const std::filesystem::path& path, const Progress& progress = {});
 
 struct VerifyOptions {
-  bool full = true;      // every checksum; otherwise only the metadata and a step of each segment
+  bool full = true;      // every checksum; otherwise only the records and a step of each segment
   bool repair = false;   // drops what is damaged; implies `full`
   bool dry_run = false;  // with `repair`: reports, and changes nothing
   Progress progress{};
@@ -134,8 +134,16 @@ struct MergeOptions {
   Progress progress{};
 };
 
-// Creates a store of the sources' live steps, one source after the other, and returns its size.
-uint64_t merge(const std::vector<std::filesystem::path>& sources, const std::filesystem::path& destination,
-               const MergeOptions& options = {});
+struct MergeResult {
+  uint64_t steps = 0;
+  // The dotted names of the keys that the sources do not agree on, sorted; up to 1 MiB of names.
+  std::vector<std::string> metadata_left_out{};
+
+  operator uint64_t() const { return steps; }  // for programs that take the result as a count
+};
+
+// Creates a store of the sources' live steps, one source after the other, with the metadata that all share.
+MergeResult merge(const std::vector<std::filesystem::path>& sources, const std::filesystem::path& destination,
+                  const MergeOptions& options = {});
 
 }  // namespace replaydb

@@ -193,6 +193,11 @@ class Store : public Sampler {
   void clear(bool checkpoints = false) const;
   void resize(uint64_t capacity) const;  // or kUnlimited
 
+  // The text of a JSON object that describes the store; "{}" if none was set. clear() and restore() keep it.
+  [[nodiscard]] std::string metadata() const;
+  // Replaces all of it, and is durable on return. Without its white space, the text may take 1 MiB.
+  void set_metadata(std::string_view json) const;
+
   [[nodiscard]] Stats stats() const;
   [[nodiscard]] std::vector<Field> fields() const;  // every leaf; empty before the first step
   [[nodiscard]] std::optional<uint64_t> capacity() const;

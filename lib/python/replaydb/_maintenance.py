@@ -42,7 +42,7 @@ def compact(path: Path) -> dict[str, Any]:
 
 
 def verify(path: Path, *, full: bool = True, repair: bool = False, dry_run: bool = False) -> dict[str, Any]:
-    """Checks every checksum, or with `full=False` only the metadata. `repair` drops only what is damaged."""
+    """Checks every checksum, or with `full=False` only the records and some steps. `repair` drops the damage."""
     return _core.verify(_arguments.path(path), bool(full), bool(repair), bool(dry_run))
 
 
@@ -56,8 +56,11 @@ def copy(source: Path, destination: Path, *, checkpoint: str | None = None, over
 
 
 def merge(sources: Iterable[Path], destination: Path, *, capacity: Amount | None = None) -> dict[str, Any]:
-    """Creates a store of the sources' live steps. It has no limit unless `capacity` is given."""
+    """Creates a store of the sources' live steps. It has no limit unless `capacity` is given.
+
+    The store gets the metadata that all sources agree on, and the result's `metadata_left_out` names the other keys.
+    """
     if isinstance(sources, str):
         raise TypeError(f"sources must be a list of paths, got {sources!r}")
     limit = None if capacity is None else _arguments.step_limit(capacity)
-    return {"steps": _core.merge([_arguments.path(source) for source in sources], _arguments.path(destination), limit)}
+    return _core.merge([_arguments.path(source) for source in sources], _arguments.path(destination), limit)

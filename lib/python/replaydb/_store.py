@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import pathlib
 import sys
@@ -16,6 +17,7 @@ from replaydb._arguments import Amount, Path
 from replaydb._batch import Batch, map_arrays, register_collate
 from replaydb._core import Field as Declaration
 from replaydb._field import Field, Limiter, declare, describe
+from replaydb._metadata import encode_metadata
 from replaydb._records import Checkpoint, Episode, Match, check_match, each_episode, unwrap_episodes
 from replaydb._sampler import Names, Offsets, Sampler
 from replaydb._view import View, Where, parse_where
@@ -242,6 +244,16 @@ class Store(Sampler):
 
     def stats(self) -> dict[str, Any]:
         return self._core.stats()
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What `set_metadata` stored, as a new dict. Changing that dict does not change the store."""
+        metadata: dict[str, Any] = json.loads(self._core.metadata())
+        return metadata
+
+    def set_metadata(self, mapping: Mapping[str, Any]) -> None:
+        """Replaces the store's description, such as `{"fps": 30}`, by up to 1 MiB of JSON. It is durable on return."""
+        self._core.set_metadata(encode_metadata(mapping))
 
     @property
     def path(self) -> pathlib.Path:

@@ -44,6 +44,8 @@ bool fits(RecordKey key, ByteSpan bytes) {
       return names_itself<SegmentEntry>(key, bytes) && kind_of(*try_decode<SegmentEntry>(bytes)) == key.kind;
     case Kind::checkpoint:
       return names_itself<CheckpointRecord>(key, bytes);
+    case Kind::metadata:
+      return names_itself<MetadataRecord>(key, bytes);
     case Kind::schema:
       return try_decode<SchemaRecord>(bytes).has_value();
     case Kind::log:

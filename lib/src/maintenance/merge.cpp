@@ -1,13 +1,15 @@
 #include "base/random.h"
 #include "maintenance/new_file.h"
 #include "maintenance/same_fields.h"
+#include "schema/metadata.h"
 #include "store/opening.h"
+#include "store/versions.h"
 
 namespace replaydb {
 namespace {
 
 // The first source with fields gives the layout, and the first with priorities their settings.
-std::pair<Root, SchemaRef> plan_merge(const std::vector<Path>& sources) {
+std::pair<Root, SchemaRef> plan_merge(const std::vector<Path>& sources, CommonMetadata& metadata) {
   Root root;
   SchemaRecord schema;
   std::vector<Leaf> late;
@@ -18,6 +20,7 @@ std::pair<Root, SchemaRef> plan_merge(const std::vector<Path>& sources) {
       root.live.added += stored.size();
       root.live.largest_priority = std::max(root.live.largest_priority, stored.version().largest_priority);
       accept_priorities(root, stored);
+      metadata.add(read_metadata(stored));
       if (!stored.schema()->complete()) return;
       if (!first) schema = stored.schema()->of_rows();
       accept_fields(schema, first ? *first : stored, stored);
@@ -30,7 +33,7 @@ std::pair<Root, SchemaRef> plan_merge(const std::vector<Path>& sources) {
 
 }  // namespace
 
-uint64_t merge(const std::vector<Path>& sources, const Path& destination, const MergeOptions& options) {
+MergeResult merge(const std::vector<Path>& sources, const Path& destination, const MergeOptions& options) {
   require(!sources.empty(), "merge needs at least one source");
   require(options.capacity != 0U, "capacity must be at least 1, got 0");
   const Path target = absolute_directory(destination);
@@ -39,7 +42,8 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
       fail<ExistsError>("there is a store at {} already; choose a new directory", quote(target.native()));
   };
   refuse_store();
-  const auto plan = plan_merge(sources);
+  CommonMetadata metadata;
+  const auto plan = plan_merge(sources, metadata);
   Root root = plan.first;
   const uint64_t total = root.live.added;
   root.store_id = Random::entropy();
@@ -51,6 +55,7 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
   NewFile file(target, root);
   Edit& edit = file.edit;
   edit.put_schema(encode_record(plan.second->of_rows()));
+  edit.put_metadata(metadata.json());
   Rewriter rewriter(edit, plan.second);
   for (const Path& source : sources) {
     with_store(source, [&](const Path& directory) {
@@ -79,7 +84,7 @@ uint64_t merge(const std::vector<Path>& sources, const Path& destination, const 
   rewriter.finish();
   rewriter.evict_for_capacity();
   file.publish();
-  return edit.root.live.steps();
+  return {edit.root.live.steps(), metadata.left_out()};
 }
 
 }  // namespace replaydb

@@ -4,6 +4,7 @@
 #include "codec/tile.h"
 #include "maintenance/remains.h"
 #include "storage/audit.h"
+#include "storage/needs.h"
 
 namespace replaydb {
 namespace {
@@ -38,6 +39,7 @@ class Salvager {
     }
     root_ = root ? *root : infer_root();
     take_schema();
+    take_metadata();
     std::vector<CheckpointRecord> checkpoints;
     SerialSet(root_.checkpoints).each([&](uint64_t serial) {
       if (const FoundRecord* found = pick({Kind::checkpoint, serial})) {
@@ -155,6 +157,7 @@ class Salvager {
         live.log_bytes += log_cost(record.size);
       });
     }
+    later(Kind::metadata, [&](uint64_t serial, const FoundRecord&) { name_metadata(root, serial); });
     later(Kind::checkpoint, [&](uint64_t serial, const FoundRecord& record) {
       const std::string name = decode<CheckpointRecord>(record).name;
       for (const auto& [older, found] : records_of(Kind::checkpoint, root.checkpoints)) {
@@ -169,6 +172,14 @@ class Salvager {
     if (schema == nullptr) schema = under_flipped_key(Kind::schema, root_.schema_serial, {});
     if (schema == nullptr) fail<CorruptError>("no copy of the schema is left");
     take({Kind::schema, root_.schema_serial}, *schema);
+  }
+
+  void take_metadata() {
+    const RecordKey key{Kind::metadata, root_.metadata_serial};
+    if (key.serial == 0) return;
+    if (const FoundRecord* found = pick(key)) return take(key, *found);
+    name_metadata(root_, 0);
+    result_.remarks.emplace_back("the store's metadata is lost; set it again after the repair");
   }
 
   enum class Rows { first, first_or_last };

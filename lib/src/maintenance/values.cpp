@@ -43,6 +43,8 @@ const char* name_of(Kind kind) {
       return "a checkpoint's record";
     case Kind::schema:
       return "the schema";
+    case Kind::metadata:
+      return "the store's metadata";
     case Kind::log:
       return "the priority log";
     case Kind::streams:

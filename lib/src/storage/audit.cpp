@@ -208,6 +208,8 @@ void check_holdings(const LmdbReader& reader, const Root& root) {
       check(changes[i++].of(values.serials) == values.digest, "the record of updates and drops", whose);
   };
   check(reader.locate({Kind::schema, root.schema_serial}).has_value(), "the schema", "");
+  check(root.metadata_serial == 0 || reader.locate({Kind::metadata, root.metadata_serial}),
+        "the store's metadata", "");
   check_version(root.live, "");
   for (const CheckpointRecord& record : checkpoints) {
     const std::string whose = fmt::format("checkpoint {}: ", quote(record.name));

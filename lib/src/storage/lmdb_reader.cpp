@@ -1,5 +1,6 @@
 #include "storage/lmdb_reader.h"
 
+#include "schema/metadata.h"
 #include "storage/needs.h"
 
 namespace replaydb {
@@ -103,6 +104,13 @@ std::vector<CheckpointRecord> LmdbReader::checkpoints(const Root& root) const {
   std::vector<CheckpointRecord> records;
   root.checkpoints.each([&](uint64_t serial) { records.push_back(checkpoint(serial)); });
   return records;
+}
+
+std::string LmdbReader::metadata(uint64_t serial) const {
+  if (serial == 0) return std::string(kNoMetadata);
+  auto record = get<MetadataRecord>({Kind::metadata, serial}, "the store's metadata");
+  if (record.serial != serial) fail<CorruptError>("the store's metadata is misplaced");
+  return std::move(record.json);
 }
 
 Holdings LmdbReader::all_holdings(const Root& root) const {

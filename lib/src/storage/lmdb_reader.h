@@ -48,6 +48,7 @@ class LmdbReader {
   }
   [[nodiscard]] CheckpointRecord checkpoint(uint64_t serial) const;
   [[nodiscard]] std::vector<CheckpointRecord> checkpoints(const Root& root) const;
+  [[nodiscard]] std::string metadata(uint64_t serial) const;  // an empty object for serial zero
   // What the root and its checkpoints hold.
   [[nodiscard]] Holdings all_holdings(const Root& root) const;
 

@@ -24,12 +24,19 @@ void check_can_read(const Needs& needs, const Path& data_file) {
 }
 
 void check_can_write(const Needs& needs, const Path& data_file) {
-  if (!needs.to_write.empty())
-    fail_lacking(data_file, "changing or copying", "feature", needs.to_write.front());
+  for (const std::string& feature : needs.to_write) {
+    if (feature != kMetadataFeature) fail_lacking(data_file, "changing or copying", "feature", feature);
+  }
 }
 
 void note_feature(Needs& needs, std::string_view feature) {
   if (std::ranges::count(needs.to_read, feature) == 0) needs.to_read.emplace_back(feature);
+}
+
+void name_metadata(Root& root, uint64_t serial) {
+  root.metadata_serial = serial;
+  std::erase(root.needs.to_write, kMetadataFeature);
+  if (serial != 0) root.needs.to_write.emplace_back(kMetadataFeature);
 }
 
 void note_codecs(Needs& needs, uint32_t codecs) {

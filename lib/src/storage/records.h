@@ -11,7 +11,7 @@
 #include "base/record.h"
 #include "storage/serial_set.h"
 
-// The metadata in LMDB. docs/format.md describes these bytes; what is added to them goes in an extension.
+// The records in LMDB. docs/format.md describes these bytes; what is added to them goes in an extension.
 namespace replaydb {
 
 inline constexpr int kFormatVersion = 2;
@@ -22,6 +22,7 @@ enum class Kind : uint8_t {
   schema = 'F',
   journal = 'J',
   log = 'L',
+  metadata = 'M',
   pack = 'P',  // in two parts, as a segment
   root = 'R',
   segment = 'S',  // part 0 is its entry, part 1 its bytes
@@ -51,9 +52,9 @@ struct RecordKey {
   }
 };
 
-inline constexpr std::array kValueKinds = {Kind::checkpoint, Kind::drops, Kind::schema,  Kind::journal,
-                                           Kind::log,        Kind::pack,  Kind::segment, Kind::streams,
-                                           Kind::sheet,      Kind::state};
+inline constexpr std::array kValueKinds = {Kind::checkpoint, Kind::drops,    Kind::schema, Kind::journal,
+                                           Kind::log,        Kind::metadata, Kind::pack,   Kind::segment,
+                                           Kind::streams,    Kind::sheet,    Kind::state};
 inline constexpr std::array kChangeKinds = {Kind::drops, Kind::journal, Kind::pack, Kind::sheet};
 
 constexpr bool has_two_parts(Kind kind) {
@@ -247,6 +248,7 @@ struct Root {
   std::vector<SenderPosition> senders;
   uint64_t branch = 0;           // zero unless `copy` made this store
   std::vector<Branch> ancestry;  // the branches that it was copied from, oldest first
+  uint64_t metadata_serial = 0;  // zero if the store has no metadata
 
   void fields(auto& io) {
     io(store_id, epoch, next_serial, next_id, next_address);
@@ -256,7 +258,7 @@ struct Root {
        untouched_copy, writers, live);
     io.extensions(extension(1, needs.to_read, needs.to_write), extension(2, needs.codecs),
                   extension(3, transaction), extension(4, live.changes), extension(5, senders),
-                  extension(6, branch, ancestry));
+                  extension(6, branch, ancestry), extension(7, metadata_serial));
   }
   [[nodiscard]] bool sound() const {
     return live.sound() && checkpoints.sound() && capacity != 0U && max_disk != 0U;
@@ -267,6 +269,7 @@ struct Root {
     Holdings held = live.holdings();
     held[Kind::schema].add(schema_serial);
     held[Kind::checkpoint] = checkpoints;
+    if (metadata_serial != 0) held[Kind::metadata].add(metadata_serial);
     return held;
   }
 };
@@ -296,6 +299,14 @@ struct CheckpointRecord {
     held[Kind::state] = state;
     return held;
   }
+};
+
+// What the user has said about the store.
+struct MetadataRecord {
+  uint64_t serial = 0;
+  std::string json;  // as compact_metadata() gives it
+  void fields(auto& io) { io(serial, json); }
+  [[nodiscard]] bool sound() const { return json.starts_with('{') && json.ends_with('}'); }
 };
 
 // What a chunk of a checkpoint's state takes beside its bytes: their count and the checksum.

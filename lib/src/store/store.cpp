@@ -241,6 +241,12 @@ void Store::resize(uint64_t capacity) const { replaydb::resize(*connection_of(*t
 Stats Store::stats() const { return replaydb::stats(*connection_of(*this)); }
 std::vector<Field> Store::fields() const { return source()->fields(); }
 
+std::string Store::metadata() const {
+  return read_from(*this, [](Reading& reading) { return read_metadata(reading.view()); });
+}
+
+void Store::set_metadata(std::string_view json) const { replaydb::set_metadata(*connection_of(*this), json); }
+
 std::optional<uint64_t> Store::capacity() const {
   return connection_of(*this)->readers.committed()->capacity();
 }

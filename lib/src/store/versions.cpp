@@ -4,6 +4,7 @@
 
 #include "read/generation.h"
 #include "schema/infer.h"
+#include "schema/metadata.h"
 #include "storage/audit.h"
 #include "store/dropping.h"
 #include "store/opening.h"
@@ -259,6 +260,22 @@ uint64_t drop_episodes(Connection& store, std::span<const int64_t> ids) {
   });
   if (steps > 0) thin_last_segments(store);
   return steps;
+}
+
+std::string read_metadata(const ReadView& view) {
+  const uint64_t serial = view.root().metadata_serial;
+  if (serial == 0) return std::string(kNoMetadata);
+  return view.data().read_lmdb([&](const LmdbReader& reader) {
+    // A later commit may have replaced the record, and deleted it.
+    return reader.metadata(reader.locate({Kind::metadata, serial}) ? serial : reader.root().metadata_serial);
+  });
+}
+
+void set_metadata(Connection& store, std::string_view json) {
+  store.writer.check_writable();
+  const std::string compact = compact_metadata(json);
+  const Lock calls(store.writer.calls());
+  store.writer.change([&](Edit& edit, const ReadView&) { edit.put_metadata(compact); });
 }
 
 void add_field(Connection& store, const Field& field) {

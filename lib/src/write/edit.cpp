@@ -1,5 +1,6 @@
 #include "write/edit.h"
 
+#include "schema/metadata.h"
 #include "storage/audit.h"
 #include "storage/directory.h"
 #include "storage/free_list.h"
@@ -51,6 +52,12 @@ void Edit::change_schema(const Schema& stored, const Schema& wanted) {
   if (const Bytes sealed = encode_record(wanted.of_rows()); sealed != encode_record(stored.of_rows()))
     put_schema(sealed);
   root.live.changes.late_fields = wanted.encode_late();
+}
+
+void Edit::put_metadata(const std::string& compact_json) {
+  const uint64_t serial = compact_json == kNoMetadata ? 0 : new_serial();
+  if (serial != 0) put({Kind::metadata, serial}, encode_record(MetadataRecord{serial, compact_json}));
+  name_metadata(root, serial);
 }
 
 void Edit::put_state(CheckpointRecord& owner, const Bytes& chunk) {

@@ -22,8 +22,9 @@ class Edit {
   void erase(RecordKey key);  // of a committed value that the root's ranges would still hold
   void put_schema(ByteSpan sealed);
   void change_schema(const Schema& stored, const Schema& wanted);  // the late leaves are the live version's
-  void put_state(CheckpointRecord& owner, const Bytes& chunk);     // may spill
-  void put_checkpoint(CheckpointRecord& record);                   // gives it its serial
+  void put_metadata(const std::string& compact_json);
+  void put_state(CheckpointRecord& owner, const Bytes& chunk);  // may spill
+  void put_checkpoint(CheckpointRecord& record);                // gives it its serial
   // For the kinds of Changes: these two keep the live version's account of them.
   void hold(RecordKey key, uint64_t bytes) { root.live.changes[key.kind].add(key.serial, bytes); }
   void release(RecordKey key, uint64_t bytes);

@@ -75,6 +75,28 @@ std::u32string code_points(std::string_view text) {
   return codes;
 }
 
+std::string ascii_json(std::string_view compact_json) {
+  std::string out;
+  for (const uint32_t point : code_points(compact_json)) {
+    if (point < 0x7F) {
+      out += static_cast<char>(point);
+    } else if (point < 0x10000) {
+      out += fmt::format("\\u{:04x}", point);
+    } else {
+      out += fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((point - 0x10000) >> 10), 0xDC00 + (point & 0x3FF));
+    }
+  }
+  return out;
+}
+
+std::string shortened(std::string_view text) {
+  size_t end = 300;
+  if (text.size() <= end) return std::string(text);
+  // The cut must not fall within a character.
+  while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xC0) == 0x80) --end;
+  return fmt::format("{}... (whole with --json)", text.substr(0, end));
+}
+
 std::string file_name_text(std::string_view text, size_t max_bytes) {
   std::string result;
   while (!text.empty()) {

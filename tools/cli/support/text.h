@@ -15,6 +15,10 @@ std::string printable(std::string_view text);
 std::string html_text(std::string_view text);
 // A byte that is not UTF-8 becomes the surrogate that Python escapes it with.
 std::u32string code_points(std::string_view text);
+// The same JSON, with escapes for all that is not printable ASCII.
+std::string ascii_json(std::string_view compact_json);
+// Cuts a long text to a few lines' length, and says that --json has the rest.
+std::string shortened(std::string_view text);
 // Percent-encodes all that a file system or a shell could read as more than a name.
 std::string file_name_text(std::string_view text, size_t max_bytes);
 
