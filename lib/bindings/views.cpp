@@ -1,5 +1,6 @@
 #include "base/fail.h"
 #include "bindings.h"
+#include "store/episode_choice.h"
 
 namespace replaydb::python {
 namespace {
@@ -38,6 +39,13 @@ std::optional<Match> match_of(const MatchName& name) {
 std::optional<std::vector<int64_t>> list_of(const MaybeVector<int64_t>& numbers) {
   if (!numbers) return {};
   return std::vector(numbers->data(), numbers->data() + numbers->size());
+}
+
+std::vector<std::string> words_of(const std::vector<nb::bytes>& encoded) {
+  std::vector<std::string> words;
+  words.reserve(encoded.size());
+  for (const nb::bytes& word : encoded) words.emplace_back(word.c_str(), word.size());
+  return words;
 }
 
 Bookmark bookmark_of(const Episode& episode) {
@@ -103,6 +111,14 @@ void bind_views(nb::module_& module, nb::class_<Store, Sampler>& store) {
             return without_gil([&] { return self.episodes(options); });
           },
           "where"_a, "match"_a.none(), "numbers"_a.none(), "ids"_a.none())
+      .def(
+          "choose_episodes",
+          [](const Store& self, const std::vector<nb::bytes>& where, const MatchName& match,
+             const std::vector<nb::bytes>& episodes) {
+            const EpisodeChoice choice{words_of(episodes), words_of(where), match_of(match)};
+            return without_gil([&] { return choose_episodes(self, choice); });
+          },
+          "where"_a, "match"_a.none(), "episodes"_a)
       .def(
           "drop_episodes",
           [](const Store& self, const nb::iterable& items, const MatchName& name) {

@@ -121,9 +121,10 @@ uint64_t steps_per_read(const std::vector<FieldInfo>& fields) {
 }
 
 Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, const ExportArguments& args) {
-  const auto part = args.choice.empty()
-                        ? std::nullopt
-                        : std::optional(store.view({.episodes = chosen_episodes(store, args.choice)}));
+  const auto part =
+      args.choice.empty()
+          ? std::nullopt
+          : std::optional(store.view({.episodes = choose_episodes(store, args.choice, walk_episodes)}));
   if (part && part->size() == 0)
     throw NotFoundError("no episode meets --where, so there is nothing to export");
   OutputFolder folder(args.output);

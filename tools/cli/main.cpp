@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "commands.h"
+#include "store/episode_choice.h"
 #include "support/arguments.h"
 #include "support/output.h"
 #include "support/terminal.h"
@@ -27,7 +28,8 @@ bool is_a(const std::exception& error) {
 }
 
 ExitCode exit_code_of(const std::exception& error) {
-  if (is_a<CLI::ParseError>(error) || is_a<std::invalid_argument>(error)) return kBadUsage;
+  if (is_a<CLI::ParseError>(error) || is_a<std::invalid_argument>(error) || is_a<WhereError>(error))
+    return kBadUsage;
   if (is_a<NotFoundError>(error) || is_a<std::out_of_range>(error)) return kNotFound;
   if (is_a<BusyError>(error)) return kBusy;
   if (is_a<CorruptError>(error)) return kDamaged;

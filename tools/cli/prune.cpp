@@ -28,7 +28,8 @@ PruneResult prune_if_confirmed(const PruneArguments& args) {
   refuse_live_writer(args, described);
   PruneOptions rules = args.rules;
   if (!args.choice.empty())
-    rules.episodes = ids_to_drop(chosen_episodes(open_to_read(args.store, described), args.choice));
+    rules.episodes =
+        ids_to_drop(choose_episodes(open_to_read(args.store, described), args.choice, walk_episodes));
   if (args.dry_run || args.yes) return prune_with_bar(args.store, rules, args.dry_run);
   const auto start = Clock::now();
   const PruneResult preview = prune_with_bar(args.store, rules, true);

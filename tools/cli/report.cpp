@@ -145,7 +145,8 @@ void run_report(const ReportArguments& args) {
   Options options = small_handle(described, Mode::read);
   options.priority_alpha = described.priority_alpha;
   const Store store = Store::open(args.store, options);
-  const EpisodeSummary summary = summarize_episodes(store);
+  const EpisodeSummary summary =
+      summarize_episodes(walk_episodes(store, "Reading episodes", store.episodes()));
 
   // Frames are read first, since a running trainer evicts them.
   std::string frames;

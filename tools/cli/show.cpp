@@ -32,7 +32,7 @@ struct Selection {
 
 Selection select_step(const Store& store, const ShowArguments& args) {
   if (args.episode) {
-    const Episode episode = find_episode(store, *args.episode);
+    const Episode episode = find_named_episode(store, *args.episode, walk_episodes);
     const uint64_t offset = resolve_index(args.step.value_or(0), episode.length, "episode", "step");
     return {ids_at(store, episode, {offset}).front(), episode, episode.number};
   }

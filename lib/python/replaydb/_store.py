@@ -203,6 +203,11 @@ class Store(Sampler):
         ids = None if ids is None else _arguments.integers("ids", _listed(ids))
         return each_episode(self._core, self._core.episodes(parse_where(where), check_match(match), numbers, ids))
 
+    def _choose_episodes(self, where: list[str], match: str | None, episodes: list[str]) -> Iterator[Episode]:
+        """The episodes that the command line's --where, --match and --episode choose, each once and oldest first."""
+        chosen = self._core.choose_episodes([*map(os.fsencode, where)], match, [*map(os.fsencode, episodes)])
+        return each_episode(self._core, chosen)
+
     def wait(self, min_size: Amount, timeout: float | None = None) -> None:
         """Blocks until the store holds `min_size` steps, or raises TimeoutError."""
         self._core.wait(

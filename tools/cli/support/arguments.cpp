@@ -2,10 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-#include <cstdlib>
-#include <limits>
-
 namespace replaydb::cli {
 namespace {
 
@@ -64,28 +60,6 @@ uint64_t parse_positive(std::string_view text) {
   const uint64_t count = parse_count(text);
   if (count == 0) throw std::invalid_argument(fmt::format("expected at least 1, got '{}'", text));
   return count;
-}
-
-int64_t parse_index(std::string_view text) {
-  const bool negative = text.starts_with('-');
-  const uint64_t count = parse_count(text.substr(negative ? 1 : 0));
-  if (count > std::numeric_limits<int64_t>::max()) {
-    throw std::invalid_argument(fmt::format("'{}' is too large", text));
-  }
-  return negative ? -static_cast<int64_t>(count) : static_cast<int64_t>(count);
-}
-
-double parse_real(std::string_view text) {
-  std::string digits(text);
-  std::erase(digits, '_');
-  char* end = nullptr;
-  const double value = std::strtod(digits.c_str(), &end);
-  if (!digits.empty() && *end == '\0' && !std::isnan(value)) return value;
-  try {
-    return static_cast<double>(parse_index(text));
-  } catch (const std::invalid_argument&) {
-    throw std::invalid_argument(fmt::format("expected a number such as -20.5 or 1e3, got '{}'", text));
-  }
 }
 
 void join_sizes(std::vector<std::string>& words) {

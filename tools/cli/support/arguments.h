@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "base/numbers.h"
+
 namespace replaydb::cli {
 
 struct Arguments {
@@ -66,8 +68,6 @@ CLI::Option* add_checkpoint_option(CLI::App& command, std::optional<std::string>
 
 std::string parse_text(std::string_view text);
 uint64_t parse_positive(std::string_view text);
-int64_t parse_index(std::string_view text);  // a count that may be negative
-double parse_real(std::string_view text);
 
 // Makes one word of an unquoted "10 GiB".
 void join_sizes(std::vector<std::string>& words);

@@ -3,42 +3,19 @@
 #include <replaydb/error.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "support/terminal.h"
 
 namespace replaydb::cli {
-namespace {
-
-void include_in(EpisodeSummary& summary, const Episode& episode) {
-  summary.shortest = summary.count == 0 ? episode.length : std::min(summary.shortest, episode.length);
-  summary.longest = std::max(summary.longest, episode.length);
-  summary.steps += episode.length;
-  ++summary.count;
-
-  const double value = episode.total_reward;
-  if (!std::isfinite(value)) return;
-  summary.mean_return += (value - summary.mean_return) / static_cast<double>(++summary.finite_returns);
-  // Of equals the newest, which a running trainer evicts last.
-  if (!summary.best || value >= summary.best->total_reward) summary.best = episode;
-  if (!summary.worst || value <= summary.worst->total_reward) summary.worst = episode;
-}
-
-}  // namespace
 
 Episodes walk_episodes(const Store& store, const char* label, Episodes episodes) {
   const auto bar = std::make_shared<std::optional<ProgressBar>>();
   if (label != nullptr) bar->emplace(label);
-  // A fast writer must not keep the walk going for ever.
   const uint64_t total = store.stats().episodes;
-  return Episodes([bar, total, episodes = std::move(episodes)]() mutable -> std::optional<Episode> {
-    check_interrupt();
-    auto episode = episodes.next();
-    if (!episode || episode->number >= total) {
-      bar->reset();
-      return {};
-    }
-    if (*bar) (*bar)->update(episode->number, total);
+  return Episodes([bar, total, present = present_episodes(store, std::move(episodes))]() mutable {
+    auto episode = present.next();
+    if (!episode) bar->reset();
+    if (episode && *bar) (*bar)->update(episode->number, total);
     return episode;
   });
 }
@@ -69,18 +46,6 @@ std::vector<int64_t> ids_at(const Store& store, const Episode& episode,
     ids.push_back(id);
   }
   return ids;
-}
-
-EpisodeSummary summarize_episodes(const Store& store) {
-  EpisodeSummary all;
-  EpisodeSummary complete;
-  complete.complete_only = true;
-  for_each_episode(store, "Reading episodes", [&](const Episode& episode) {
-    include_in(all, episode);
-    if (episode.complete) include_in(complete, episode);
-    return true;
-  });
-  return complete.count > 0 ? complete : all;
 }
 
 std::string_view ending_name(const Episode& episode) {
