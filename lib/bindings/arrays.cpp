@@ -63,9 +63,9 @@ nb::object texts_of(const Column& column) {
 void set_by_name(nb::handle batch, const char* attribute, const std::vector<Column>& columns, const auto& has,
                  const auto& of) {
   if (std::ranges::none_of(columns, has)) return;
-  nb::dict by_name;
+  const nb::object by_name = dict_by_name(columns);
   for (const Column& column : columns) {
-    if (has(column)) by_name[text_of(plain_name(column.name))] = of(column);
+    if (has(column)) by_name[text_of(column.name)] = of(column);
   }
   nb::setattr(batch, attribute, by_name);
 }

@@ -1,5 +1,4 @@
 #include "bindings.h"
-#include "schema/names.h"
 
 namespace replaydb::python {
 
@@ -82,9 +81,10 @@ void bind_sampler(nb::module_& module) {
       .def(
           "field_stats",
           [](const Sampler& self, const FieldNames& fields) {
-            nb::dict by_name;
-            for (const FieldStats& stats : without_gil([&] { return self.field_stats(fields); })) {
-              by_name[text_of(plain_name(stats.name))] =
+            const auto all = without_gil([&] { return self.field_stats(fields); });
+            nb::object by_name = dict_by_name(all);
+            for (const FieldStats& stats : all) {
+              by_name[text_of(stats.name)] =
                   nb::module_::import_("builtins")
                       .attr("dict")("count"_a = stats.count, "mean"_a = to_python(stats.mean),
                                     "std"_a = to_python(stats.std), "min"_a = to_python(stats.min),

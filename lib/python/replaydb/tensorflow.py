@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from replaydb._batch import Batch, is_text
 from replaydb._draws import draws
+from replaydb._names import nested_name
 from replaydb._sampler import Sampler
 
 __all__ = ["dataset"]
@@ -38,12 +39,13 @@ def dataset(source: Sampler, n: int, **options: Any) -> tf.data.Dataset:
 
 def _element(batch: Batch) -> Element:
     attributes = {name: getattr(batch, name) for name in _ATTRIBUTES}
-    return dict(batch), {name: value for name, value in attributes.items() if value is not None and len(value)}
+    info = {name: value for name, value in attributes.items() if value is not None and len(value)}
+    return dict(batch), {name: dict(value) if isinstance(value, Mapping) else value for name, value in info.items()}
 
 
 def _specs(value: Any, lengths: Mapping[str, Any], name: str | None = None) -> Any:
     if isinstance(value, Mapping):
-        return {key: _specs(item, lengths, key if name is None else f"{name}.{key}") for key, item in value.items()}
+        return {key: _specs(item, lengths, nested_name(name, key)) for key, item in value.items()}
     shape = list(value.shape)
     if name is not None and name in lengths:
         shape[lengths[name].ndim] = None
