@@ -78,3 +78,43 @@ def test_a_failed_export_leaves_nothing(path, tmp_path):
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # noqa: E731
     assert "obs.npy" in run("export", path, "-o", tmp_path / "npy", preexec_fn=limit, code=1).stderr
     assert not (tmp_path / "npy").exists()
+
+
+def episodes_by_id(path):
+    with replaydb.open(path, mode="r") as store:
+        return {step: episode.number for episode in store.episodes() for step in episode.ids.tolist()}
+
+
+@pytest.mark.parametrize(
+    "words", [[], ["--by-episode"], ["--where", "env==1"], ["--episode", "-1", "--episode", "2", "--by-episode"]]
+)
+def test_each_step_of_a_vector_env_has_its_episodes_number(tmp_path, words):
+    """Episodes are long, short, open, cut, dropped and partly evicted, and two writers use the same streams."""
+    path, random = tmp_path / "store", np.random.default_rng(0)
+    with replaydb.open(path, capacity=5000, shared=True) as first, replaydb.open(path, shared=True) as second:
+        for turn in range(40):
+            store = (first, second)[turn % 2]
+            for _ in range(50):
+                store.add_batch(env=np.arange(3), done=random.random(3) < [0, 0.02, 0.5])
+            if turn % 7 == 0:
+                store.end_episode(1)
+            store.flush()
+        first.drop_episodes(first.episodes(numbers=[7, 30]))
+    run("export", path, "-o", tmp_path / "npy", *words)
+    ids, numbers = (np.load(tmp_path / f"npy/steps/{name}.npy") for name in ("id", "episode"))
+    wanted = episodes_by_id(path)
+    assert numbers.dtype == np.int64 and len(set(numbers)) > 1
+    assert numbers.tolist() == [wanted[step] for step in ids.tolist()]
+
+
+def test_episode_numbers_are_those_that_the_command_lists(path, tmp_path):
+    run("export", path, "-o", tmp_path / "npy")
+    listed = result("episodes", path)["episodes"]
+    wanted = [episode["episode"] for episode in listed for _ in range(episode["length"])]
+    assert np.load(tmp_path / "npy/steps/episode.npy").tolist() == wanted
+
+
+@pytest.mark.parametrize(("name", "word"), [("x.parquet", "x.parquet"), ("my x.PARQUET", "'my x.PARQUET'")])
+def test_a_parquet_file_is_left_to_the_converter(path, tmp_path, name, word):
+    assert f"replaydb-convert export store {word}\n" in run("export", "store", "-o", name, cwd=tmp_path, code=2).stderr
+    assert not (tmp_path / name).exists()

@@ -2,9 +2,9 @@ add_executable(replaydb-cli
   main.cpp
   checkpoint.cpp clear.cpp compact.cpp copy.cpp episodes.cpp export.cpp info.cpp merge.cpp plan.cpp prune.cpp
   report.cpp resize.cpp show.cpp verify.cpp watch.cpp
-  support/arguments.cpp support/charts.cpp support/contact_sheet.cpp support/episode_list.cpp support/npy.cpp
-  support/output.cpp support/png.cpp support/report_page.cpp support/selection.cpp support/step_walk.cpp
-  support/stores.cpp support/terminal.cpp support/text.cpp support/values.cpp)
+  support/arguments.cpp support/charts.cpp support/contact_sheet.cpp support/converter.cpp support/episode_list.cpp
+  support/episode_numbers.cpp support/npy.cpp support/output.cpp support/png.cpp support/report_page.cpp
+  support/selection.cpp support/step_walk.cpp support/stores.cpp support/terminal.cpp support/text.cpp support/values.cpp)
 
 # One translation unit, since parsing CLI11 and the JSON library is most of the work.
 set_target_properties(replaydb-cli PROPERTIES OUTPUT_NAME replaydb UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

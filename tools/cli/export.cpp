@@ -2,6 +2,7 @@
 #include <set>
 
 #include "commands.h"
+#include "support/episode_numbers.h"
 #include "support/npy.h"
 #include "support/selection.h"
 #include "support/step_walk.h"
@@ -128,9 +129,11 @@ Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, cons
   if (part && part->size() == 0)
     throw NotFoundError("no episode meets --where, so there is nothing to export");
   OutputFolder folder(args.output);
-  const size_t buffer_bytes = kMiB / (fields.size() + 2);
+  const size_t buffer_bytes = kMiB / (fields.size() + 3);
   NpyWriter ids(folder.file("steps/id.npy"), DType::int64, {}, buffer_bytes);
   NpyWriter is_first(folder.file("steps/is_first.npy"), DType::boolean, {}, buffer_bytes);
+  NpyWriter episodes(folder.file("steps/episode.npy"), DType::int64, {}, buffer_bytes);
+  EpisodeNumbers numbers(store, part);
   std::vector<FieldFiles> files;
   files.reserve(fields.size());
   std::set<std::string> taken;
@@ -145,6 +148,10 @@ Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, cons
     const int64_t count = batch.ids.shape.front();
     ids.append(batch.ids.data.get(), count);
     is_first.append(batch.is_first.data.get(), count);
+    for (const int64_t id : batch.ids.as<int64_t>()) {
+      const int64_t number = numbers.of_next_step(id);
+      episodes.append(reinterpret_cast<const std::byte*>(&number), 1);
+    }
     for (FieldFiles& file : files) file.append(*std::ranges::find(batch.columns, file.name(), &Column::name));
     bar.update(steps += count, total);
   };
@@ -153,6 +160,7 @@ Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, cons
 
   ids.finish();
   is_first.finish();
+  episodes.finish();
   Json listed = Json::array();
   for (FieldFiles& file : files) listed.push_back(file.finish());
   Json index = {
@@ -162,7 +170,15 @@ Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, cons
   return index;
 }
 
+void refuse_parquet(const ExportArguments& args) {
+  if (!CLI::detail::to_lower(args.output).ends_with(".parquet")) return;
+  throw std::invalid_argument(fmt::format(
+      "this command writes a folder of .npy files; for Parquet, run: replaydb-convert export {} {}",
+      shell_word(args.store), shell_word(args.output)));
+}
+
 void run_export(const ExportArguments& args) {
+  refuse_parquet(args);
   const Info described = info(args.store, args.checkpoint);
   refuse_output_in_store(args.output, args.store);
   const std::vector<FieldInfo> fields = select_fields(described, args.fields);

@@ -7,6 +7,7 @@
 #include "commands.h"
 #include "store/episode_choice.h"
 #include "support/arguments.h"
+#include "support/converter.h"
 #include "support/output.h"
 #include "support/terminal.h"
 
@@ -15,7 +16,12 @@ namespace {
 
 enum ExitCode { kDone, kFailed, kBadUsage, kNotFound, kBusy, kDamaged, kNotConfirmed, kDiskFull };
 
-constexpr const char* kMainFooter = R"(Example:
+constexpr const char* kMainFooter = R"(With the converter, replaydb-convert, which the Python package has:
+  replaydb import ...          Make a store of a dataset or another library's buffer
+  replaydb video ...           Write an episode as a video
+  replaydb-convert export ...  Write the steps in a format other than .npy
+
+Example:
   replaydb info runs/pong
 
 Every command has --help and --json.
@@ -56,7 +62,15 @@ std::string explain(const CLI::App& app, const CLI::ParseError& error) {
   return fmt::format("{}; see '{} --help'", message, path);
 }
 
-ExitCode run(std::vector<std::string> words) {
+ExitCode run(const std::string& program, std::vector<std::string> words) {
+  // --json belongs to the command, but people also put it first.
+  if (words.size() > 2 && words.front() == "--json") {
+    std::rotate(words.begin(), words.begin() + 1, std::ranges::find(words, "--"));
+  }
+  // This comes before catch_interrupts(), so that the converter inherits the caller's signal settings.
+  if (!words.empty() && is_converter_command(words.front())) run_converter(program, words);
+  catch_interrupts();
+
   CLI::App app("Look into a replay store, prune it, repair it and move its data.", "replaydb");
   app.set_version_flag("--version", "replaydb " + std::string(version()));
   app.require_subcommand(1);
@@ -68,10 +82,6 @@ ExitCode run(std::vector<std::string> words) {
   app.footer(kMainFooter);
 
   const bool bare = words.empty();
-  // --json belongs to the command, but people also put it first.
-  if (words.size() > 2 && words.front() == "--json") {
-    std::rotate(words.begin(), words.begin() + 1, std::ranges::find(words, "--"));
-  }
   join_sizes(words);
   std::ranges::reverse(words);  // as CLI11 takes them
   try {
@@ -93,8 +103,7 @@ ExitCode run(std::vector<std::string> words) {
 int main(int argc, char** argv) {
   using namespace replaydb::cli;
   try {
-    catch_interrupts();
-    return run({argv + 1, argv + argc});
+    return run(argv[0], {argv + 1, argv + argc});
   } catch (const Interrupted&) {
     return end_by_interrupt();
   } catch (const std::exception& error) {

@@ -97,6 +97,13 @@ std::string shortened(std::string_view text) {
   return fmt::format("{}... (whole with --json)", text.substr(0, end));
 }
 
+std::string shell_word(std::string_view text) {
+  if (text.find_first_of(" \t\n!\"#$&'()*;<>?[\\]`{|}~") == std::string_view::npos) return std::string(text);
+  std::string word = "'";
+  for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return word + "'";
+}
+
 std::string file_name_text(std::string_view text, size_t max_bytes) {
   std::string result;
   while (!text.empty()) {

@@ -19,6 +19,8 @@ std::u32string code_points(std::string_view text);
 std::string ascii_json(std::string_view compact_json);
 // Cuts a long text to a few lines' length, and says that --json has the rest.
 std::string shortened(std::string_view text);
+// In quotes, if a shell would otherwise read it as more than one plain word.
+std::string shell_word(std::string_view text);
 // Percent-encodes all that a file system or a shell could read as more than a name.
 std::string file_name_text(std::string_view text, size_t max_bytes);
 
