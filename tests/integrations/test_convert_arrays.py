@@ -81,7 +81,8 @@ def test_a_time_limit_stands_in_for_missing_timeouts(tmp_path, any_block_size):
     source = write_hdf5(
         tmp_path / "v0.hdf5", {**arrays, "terminals": np.isin(obs, [11, 42]).astype(np.float32)[:, None]}
     )
-    assert "--max-episode-steps" in succeed("import", source, tmp_path / "blind")["notes"][0]
+    assert "--max-episode-steps N" in fail("import", source, tmp_path / "store")[1]
+    assert succeed("import", source, tmp_path / "endless", "--max-episode-steps", "unlimited")["episodes"] == 2
     succeed("import", source, tmp_path / "store", "--max-episode-steps", 3)
     next_obs = [11, 11, 21, 22, 31, 32, 41, 42, 42]
     expected = steps([10, 11, 20, 21, 30, 31, 40, 41, 42], terminated=[11, 42], truncated=[21, 31], next_obs=next_obs)

@@ -63,6 +63,31 @@ def test_bad_options(source, tmp_path, option):
     assert code == 2 and option[0] in message and option[1] in message
 
 
+def test_options_may_stand_between_the_sources_and_the_store(tmp_path):
+    for name in "abc":
+        np.savez(tmp_path / f"{name}.npz", **arrays(3))
+    first, *others = sorted(tmp_path.iterdir())
+    result = succeed("import", first, "--capacity", 99, *others, "--drop", "reward", tmp_path / "store")
+    assert (result["steps"], result["capacity"], "reward" in result["fields"]) == (9, 99, False)
+
+
+@pytest.mark.parametrize(
+    ("file", "kind"),
+    [("1.0.0/a-train.tfrecord-00000-of-00001", "RLDS"), ("run.mcap", "MCAP"), ("steps.csv", "CSV"), ("a.npy", "NumPy")],
+)
+def test_formats_that_are_not_imported_are_named(tmp_path, file, kind):
+    (path := tmp_path / "data" / file).parent.mkdir(parents=True)
+    path.write_bytes(b"\x80 obs,action")
+    for source in (path, tmp_path / "data"):
+        code, message = fail("import", source, tmp_path / "store")
+        assert code == 1 and kind in message and "is not imported" in message
+
+
+def test_what_else_a_folder_holds_is_named(source, tmp_path):
+    (tmp_path / "success.json").write_text("[]")
+    assert "'success.json'" in succeed("import", tmp_path, tmp_path / "store")["notes"][0]
+
+
 def test_missing_sources(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     assert fail("import", tmp_path / "gone.npz", tmp_path / "store")[0] == 3

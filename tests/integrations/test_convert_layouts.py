@@ -13,7 +13,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 import replaydb
 from replaydb.convert import _table
 from support.converting import flat, imported, refused, run, succeed
-from support.layouts import column, write_ogbench, write_robomimic
+from support.layouts import column, hdf5, npz, write_ogbench, write_robomimic
 from support.scenes import channels_first, psnr, scenes
 from support.torchrl import rl, steps
 
@@ -24,17 +24,6 @@ from torchrl.collectors.utils import split_trajectories
 @pytest.fixture(params=[1, 4 << 20], ids=["row", "whole"])
 def any_block_size(request, monkeypatch):
     monkeypatch.setattr(_table, "BLOCK_BYTES", request.param)
-
-
-def npz(path, **arrays):
-    np.savez(path, **arrays)
-    return path
-
-
-def hdf5(path, **arrays):
-    with h5py.File(path, "w") as file:
-        file.update(arrays)
-    return path
 
 
 def test_all_that_a_dreamer_observes_gets_a_successor(tmp_path):
@@ -108,14 +97,6 @@ def test_ogbench_has_a_row_more_than_steps(tmp_path, any_block_size):
     assert result["layout"] == "OGBench" and not found["terminated"].any()
 
 
-@pytest.mark.parametrize("options", [[], ["--layout", "d4rl"]])
-def test_gails_episodes_keep_their_last_rewards(tmp_path, options, any_block_size):
-    obs, starts = column(1, 2, 3, 11, 12), [True, False, False, True, False]
-    source = npz(tmp_path / "a.npz", obs=obs, actions=obs, rewards=[0.0, 0, 1, 0, 2], episode_starts=starts)
-    with replaydb.open(imported(source, *options)[0]["store"], mode="r") as store:
-        assert [(len(one), one.total_reward, one.complete) for one in store.episodes()] == [(3, 1, True), (2, 2, True)]
-
-
 @pytest.mark.parametrize("write", [npz, hdf5])
 def test_arrays_of_episodes_and_time(tmp_path, write, any_block_size):
     obs = column(1, 2, 3, 11, 12, 13).reshape(2, 3, 1)
@@ -175,7 +156,7 @@ WHOLE = {**PLAIN, "next_obs": OBS + 1, "terminals": OBS[:, 0] == 3}
         ({**WHOLE, "ptr": [3]}, "ptr"),
         ({**WHOLE, "valid": OBS[:, 0] < 12}, "valid"),
         ({**WHOLE, "masks": OBS * 0 + 1}, "masks"),
-        ({**WHOLE, "episodeEnds": [3, 5]}, "episodeEnds"),
+        ({**WHOLE, "lastRows": [3, 5]}, "lastRows"),
         ({**WHOLE, "cuts": [3, 5]}, "cuts"),
         ({**WHOLE, "infos/TimeLimit.truncated": OBS[:, 0] == 12}, "infos/TimeLimit.truncated"),
         ({**PLAIN, "over": OBS[:, 0] == 3}, "over"),
@@ -191,20 +172,21 @@ def test_what_the_general_reader_does_not_understand_is_named_with_options_that_
     _, message = refused(source, "--layout", "d4rl")
     assert f": {name!r} " in message
     options = [[option, name] for option in ("--keep", "--drop") if f"{option} {shlex.quote(name)}" in message]
-    assert options and all(imported(source, "--layout", "d4rl", *option)[0]["steps"] >= 4 for option in options)
+    layout = "--layout", "d4rl", "--max-episode-steps", "unlimited"
+    assert options and all(imported(source, *layout, *option)[0]["steps"] >= 4 for option in options)
 
 
 def test_an_axis_of_episodes_is_not_guessed_at(tmp_path):
     obs = column(*range(12)).reshape(2, 3, 2)
     arrays = {"obs": obs, "actions": obs[..., :1], "rewards": obs[..., 0]}
-    for name, filled in {"episode_lengths": [3, 2], "size": 1}.items():
+    for name, filled in {"filled": [3, 2], "size": 1}.items():
         assert (
             f"{name!r} could mark"
             in refused(npz(tmp_path / "a.npz", **arrays, **{name: filled}), "--layout", "d4rl")[1]
         )
     source = npz(tmp_path / "a.npz", **arrays | {"rewards": [1.0, 2.0]})
     assert "--first-axis steps" in refused(source, "--layout", "d4rl")[1]
-    assert imported(source, "--layout", "d4rl", "--first-axis", "steps")[2] == [1]
+    assert imported(source, "--layout", "d4rl", "--first-axis", "steps", "--ends", "truncated")[2] == [1]
     assert imported(source, "--layout", "d4rl", "--first-axis", "episodes", "--drop", "rewards")[2] == [2, 2]
     assert imported(npz(source, obs=obs, actions=obs[..., 0]), "--layout", "d4rl")[2] == [2, 2]
     team = npz(source, **arrays, next_obs=obs + 6, dones=[False, True])
@@ -240,7 +222,7 @@ def test_a_time_limit_counts_from_each_episodes_start(tmp_path, any_block_size):
 
 def test_the_advised_renames_give_episodes_and_successors(tmp_path, any_block_size):
     source = npz(tmp_path / "a.npz", **PLAIN, run=[7, 7, 7, 2, 2], pixels=OBS * 2)
-    options = "--layout d4rl --rename run=episode_id --rename pixels=obs/pixels --rename obs=obs/state"
+    options = "--ends truncated --rename run=episode_id --rename pixels=obs/pixels --rename obs=obs/state"
     _, found, lengths = imported(source, *options.split())
     assert (flat(found["next_obs"]["pixels"]), lengths) == ([4, 6, 24], [2, 1])
     _, found, lengths = imported(npz(source, **PLAIN, next_obs=np.roll(OBS, -1), traj_id=[0, 0, 0, 1, 1]))
@@ -252,7 +234,7 @@ def test_a_size_among_the_attributes_and_flags_without_rewards(tmp_path):
         file.attrs.update(size=3, obs=1, max_episode_steps=9)
     assert "'size' could mark" in refused(source)[1] and imported(source, "--drop", "size")[2] == [3, 2]
     source = hdf5(source, obs=OBS, actions=OBS, terminals=WHOLE["terminals"])
-    assert "--layout d4rl" in refused(source)[1]
+    assert "--layout demos" in refused(source)[1] and imported(source, "--layout", "demos")[2] == [3, 2]
     assert flat(imported(source, "--rename", "terminals=timeouts")[1]["next_obs"]) == [2, 3, 12]
 
 

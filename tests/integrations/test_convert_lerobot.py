@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import replaydb
-from replaydb.convert import _lerobot_export
-from replaydb.convert._readers import lerobot
+from replaydb.convert import _lerobot_export, _selection
+from replaydb.convert._readers import lerobot_files
 from support.converting import assert_same, contents, fail, flat, imported, peak_growth, refused, succeed
 from support.robots import camera, record_robot
 from support.scenes import psnr
@@ -28,7 +28,9 @@ def export(folder, *options):
 def test_round_trip(tmp_path, monkeypatch, lossless, small):
     if small:
         monkeypatch.setattr(_lerobot_export, "_FILE_SECONDS", 0.1)
-        monkeypatch.setattr(lerobot, "BLOCK_BYTES", 1)
+        monkeypatch.setattr(_lerobot_export, "_HELD_EPISODES", 2)
+        monkeypatch.setattr(_selection, "BLOCK_BYTES", 1)
+        monkeypatch.setattr(lerobot_files, "BLOCK_BYTES", 1)
     dataset = export(tmp_path, *["--lossless"] * lossless)
     assert len(list(dataset.glob("data/*/*"))) == (3 if small else 1)
     (result, found, lengths), (wanted, _) = imported(dataset), contents(tmp_path / "robot")
@@ -54,13 +56,6 @@ def test_a_camera_that_is_dropped_need_not_be_there(tmp_path):
 def test_options_do_not_change_how_episodes_end(tmp_path):
     assert imported(dataset := export(tmp_path), "--drop", "next_done")[1]["terminated"].sum() == 1
     assert "renamed 'done'" in refused(dataset, "--rename", "next_done=done")[1]
-
-
-def test_a_stack_is_exported_as_its_newest_frame(tmp_path):
-    with replaydb.open(tmp_path / "s", capacity=1) as store:
-        store.add(obs=np.arange(4, dtype=np.uint8)[:, None, None] + np.zeros((20, 20), np.uint8), action=0)
-    result = succeed("export", store.path, tmp_path / "d", "--format", "lerobot", "--task", "x", "--lossless")
-    assert "newest frame" in result["notes"][0] and (imported(tmp_path / "d")[1]["obs"]["image"] == 3).all()
 
 
 def edit_info(dataset, **changes):

@@ -111,7 +111,20 @@ def test_jpeg_images_and_text(tmp_path):
     if minari.__version__ == "0.5.3":
         assert "as JPEG, with loss" in fail("export", tmp_path / "store", "grid-v1", "--drop", "obs.mission")[1]
         return
-    assert "text is not" in fail("export", tmp_path / "store", "grid-v1")[1]
+    succeed("export", tmp_path / "store", "grid-v2")
+    assert minari.load_dataset("grid-v2")[0].observations["mission"] == ["go", "gofar", "stop"]
+    assert (
+        "texts' space"
+        in fail(
+            "export",
+            tmp_path / "store",
+            "grid-v1",
+            "--rename",
+            "obs.mission=obs/goal",
+            "--rename",
+            "next_obs.mission=next_obs/goal",
+        )[1]
+    )
     succeed("export", tmp_path / "store", "grid-v1", "--drop", "obs.mission")
     exported = minari.load_dataset("grid-v1")[0]
     assert_same(exported.observations, {"image": dataset[0].observations["image"]})
@@ -168,14 +181,15 @@ def store(tmp_path):
 
 
 def test_export_beside_a_writer(store):
-    result = succeed("export", store.path, "run-v0")
+    result = succeed("export", store.path, "run-v0", "--discrete", "action=4")
     first, second = minari.load_dataset("run-v0")
     assert first.observations[:, 0].tolist() == [0, 1, 2, 3] and second.observations[:, 0].tolist() == [10, 11, 12, 13]
     assert (first.terminations.tolist(), first.truncations.tolist()) == ([False, False, True], [False] * 3)
     assert (second.terminations.tolist(), second.truncations.tolist()) == ([False] * 3, [False, False, True])
     assert second.rewards.tolist() == [10, 11, 12] and second.infos["value"][:, 0].tolist() == [20, 22, 24]
+    assert minari.load_dataset("run-v0").action_space == spaces.Discrete(4)
     assert "1 episodes without an end flag" in result["notes"][0]
-    assert succeed("export", store.path, "early-v0", "--checkpoint", "t0")["steps"] == 2
+    assert succeed("export", store.path, "early-v0", "--checkpoint", "t0", "--discrete", "action=4")["steps"] == 2
 
 
 @pytest.mark.parametrize(
@@ -187,11 +201,32 @@ def test_export_beside_a_writer(store):
         (["run-v0", "--env", "Nothing-v1"], "Nothing"),
         (["run-v0", "--checkpoint", "never"], "never"),
         (["run-v0", "--drop", "next_state"], "next_obs"),
+        (["run-v0"], "--discrete action=N"),
+        (["run-v0", "--discrete", "action=2"], "from 0 to 2, but its space is Discrete(2)"),
+        (["run-v0", "--discrete", "value=2"], "no single number among the observations and actions"),
     ],
 )
 def test_a_failed_export_leaves_no_dataset(store, root, arguments, cause):
     assert cause in fail("export", store.path, *arguments)[1]
     assert not list(root.glob("**/*"))
+
+
+def test_a_round_trip_keeps_an_action_that_was_never_taken_and_the_labels(tmp_path):
+    ends = {"terminations": [False, True], "truncations": [False, False]}
+    episodes = [EpisodeBuffer(observations=[0, 1, 0], actions=[1, 2], rewards=[0, n], **ends) for n in range(3)]
+    both = {"observation_space": spaces.Discrete(5), "action_space": spaces.Discrete(4)}
+    original = minari.create_dataset_from_buffers("few-v0", episodes, author="Some Lab", **both)
+    original.storage.update_episode_metadata([{"success": n > 0} for n in range(3)])
+    succeed("import", "few-v0", tmp_path / "store")
+    with replaydb.open(tmp_path / "store") as store:
+        store.add_field("remark", replaydb.Field(dtype="str"))
+        store.update(next(store.episodes(numbers=2)).ids, remark="zurück")
+    succeed("export", tmp_path / "store", "few-v1", "--where", "success==true")
+    copy = minari.load_dataset("few-v1")
+    assert (copy.observation_space, copy.action_space) == tuple(both.values())
+    assert [episode.rewards[-1] for episode in copy] == [1, 2] and set(copy.storage.metadata["author"]) == {"Some Lab"}
+    assert [text.decode() for episode in copy for text in episode.infos["remark"]] == ["", "", "zurück", "zurück"]
+    assert [episode.infos["present"]["remark"].all() for episode in copy] == [False, True]
 
 
 def test_export_overwrites_nothing(store):

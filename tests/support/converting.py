@@ -62,6 +62,10 @@ def refused(source, *options):
     return code, message
 
 
+def noted(result, text):
+    return any(text in note for note in result["notes"])
+
+
 def flat(values):
     return np.ravel(values).tolist()
 
@@ -71,12 +75,12 @@ import sys, av, h5py, pyarrow.parquet
 from replaydb.convert import main
 def peak(): return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) << 10
 before = peak()
-assert main(sys.argv[1:]) == 0
+assert main(sys.argv[2:]) == int(sys.argv[1])
 print(peak() - before)
 """
 
 
-def peak_growth(*arguments):
+def peak_growth(*arguments, code=0):
     """Of the memory of a new process that runs the command, in bytes."""
-    out = subprocess.check_output([sys.executable, "-c", _PEAK_GROWTH, *map(str, arguments)], text=True)
+    out = subprocess.check_output([sys.executable, "-c", _PEAK_GROWTH, str(code), *map(str, arguments)], text=True)
     return int(out.split()[-1])

@@ -8,6 +8,17 @@ def column(*values):
     return np.array(values, np.float32)[:, None]
 
 
+def npz(path, **arrays):
+    np.savez(path, **arrays)
+    return path
+
+
+def hdf5(path, **arrays):
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+    return path
+
+
 def write_robomimic(path, demos=11, with_next=True):
     """Demo N has the observations 10 N, 10 N + 1 and 10 N + 2. Even ones succeed from their second step on."""
     with h5py.File(path, "w") as file:

@@ -6,6 +6,7 @@ import copy
 import functools
 import math
 import zipfile
+from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
@@ -13,51 +14,60 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from replaydb.convert._columns import Unreadable
+from replaydb.convert._container import Group
 from replaydb.convert._job import BLOCK_BYTES
-from replaydb.convert._names import Arrays
-from replaydb.convert._pickle import load_arrays
+
+
+@dataclass
+class Pickled(Unreadable):
+    """Only a reader that the user trusts loads `member`, which stands at the start of the pickle."""
+
+    member: Any = None
 
 
 class Archive:
     def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
-        keys = [member.removesuffix(".npy") for member in archive.namelist() if member.endswith(".npy")]
-        self.keys = set(keys)
-        self.columns: Arrays = {tuple(key.split("/")): _column(archive.open(f"{key}.npy")) for key in keys}
-
-    def whole(self, key: str) -> NDArray[Any]:
-        return np.asarray(npy.read_array(self._archive.open(f"{key}.npy"), allow_pickle=False))
-
-    def unpickled(self, key: str) -> Any:
-        member = self._archive.open(f"{key}.npy")
-        _header(member)
-        return load_arrays(member)
+        self.root = Group()
+        self._streams: list[_Stream] = []
+        for member in (member for member in archive.namelist() if not member.endswith("/")):
+            *groups, key = member.removesuffix(".npy").split("/")
+            column = _column(archive.open(member)) if member.endswith(".npy") else Unreadable("it is no array")
+            self.root.subgroup(groups)[key] = column
+            self._streams += [column] if isinstance(column, _Stream) else []
 
     def finish(self) -> None:
         """zipfile checks a member's CRC at its end."""
-        for column in self.columns.values():
-            if isinstance(column, _Stream):
-                column.finish()
-
-
-def _header(member: IO[bytes]) -> Any:
-    if npy.read_magic(member) == (1, 0):
-        return npy.read_array_header_1_0(member)
-    return npy.read_array_header_2_0(member)
+        for stream in self._streams:
+            stream.finish()
 
 
 def _column(member: IO[bytes]) -> Any:
-    shape, column_major, dtype = _header(member)
+    is_first_version = npy.read_magic(member) == (1, 0)
+    shape, column_major, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(member)
     if dtype.hasobject:
-        return Unreadable("it holds pickled objects; save it as an array of numbers")
-    if column_major or not shape:  # its rows are scattered over the whole member, or it has none
-        member.seek(0)
-        return npy.read_array(member, allow_pickle=False)
-    return _Stream(member, shape, dtype)
+        return Pickled("it holds pickled objects; save it as an array of numbers", member=member)
+    return _Whole(member, shape, dtype) if column_major or not shape else _Stream(member, shape, dtype)
+
+
+@dataclass
+class _Whole:
+    """Its rows are scattered over the whole member, or it has none."""
+
+    member: IO[bytes]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @functools.cached_property
+    def _values(self) -> Any:
+        self.member.seek(0)
+        return npy.read_array(self.member, allow_pickle=False)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._values[index]
 
 
 class _Stream:
-    """It is sliced front to back, with at most one row of overlap."""
+    """It is fast when it is sliced front to back, with at most one row of overlap."""
 
     def __init__(self, member: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape = shape
@@ -76,11 +86,12 @@ class _Stream:
 
     def __getitem__(self, rows: slice) -> NDArray[Any]:
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        overlap = self._last_row if rows.start < self._rows_read else b""
-        data = overlap + self._member.read((rows.stop - self._rows_read) * row_bytes)
-        self._rows_read = rows.stop
-        self._last_row = data[len(data) - row_bytes :]
-        return np.frombuffer(data, self.dtype).reshape(rows.stop - rows.start, *self.shape[1:])
+        count = rows.stop - rows.start
+        overlap = self._last_row if count and rows.start == self._rows_read - 1 else b""
+        self._member.seek(self._first_byte + rows.start * row_bytes + len(overlap))
+        data = overlap + self._member.read(count * row_bytes - len(overlap))
+        self._rows_read, self._last_row = rows.stop, data[len(data) - row_bytes :]
+        return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
 
     def finish(self) -> None:
         while self._member.tell() > self._first_byte and self._member.read(BLOCK_BYTES):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replaydb.convert._names import TERMINATED, TRUNCATED, Arrays
+from replaydb.convert._job import Job, reading
+from replaydb.convert._names import TERMINATED, TRUNCATED, Arrays, Name, show
+from replaydb.errors import SchemaError
 
 
 @dataclass
 class Unreadable:
-    """Stands in for a column."""
+    """Stands in for a column. The import leaves it out with a note, unless it is refused."""
 
     reason: str
+    is_refused: bool = False  # then only --drop gets past it
 
 
 @dataclass
@@ -55,11 +59,30 @@ def ring(columns: Arrays, first: int, size: int, oldest: int) -> Arrays:
 
 def item(column: Any, index: int) -> Any:
     """Of `[episode, time, ...]`, one episode's rows."""
-    if isinstance(column, Unreadable) or len(column.shape) < 2:
-        return Unreadable(column.reason if isinstance(column, Unreadable) else "it does not have a row per step")
+    if isinstance(column, Unreadable):
+        return column
+    if len(column.shape) < 2:
+        return Unreadable("it does not have a row per step")
     if hasattr(column, "flattened"):  # it can only be read front to back
         return part(column.flattened, index * column.shape[1], column.shape[1])
     return Lazy(column.shape[1:], column.dtype, lambda start, stop: column[index, start:stop])
+
+
+def whole(column: Any, name: Name, job: Job) -> NDArray[Any]:
+    """All of an array that describes the others, such as the bounds of the episodes."""
+    if isinstance(column, Unreadable):
+        raise SchemaError(f"cannot read {show(name)!r}: {column.reason}")
+    check_size(name, math.prod(column.shape) * column.dtype.itemsize, job)
+    with reading("file"):
+        return np.asarray(column[0 : column.shape[0]] if column.shape else column[()])
+
+
+def check_size(name: Name, size: int, job: Job) -> None:
+    """A tiny file may declare huge arrays."""
+    if size > job.memory:
+        raise SchemaError(
+            f"{show(name)!r} must be read {size:,} bytes at a time, more than --memory; raise that, or --drop it"
+        )
 
 
 def end_flags(rows: int, terminated: bool) -> Arrays:

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import replaydb
-from replaydb.convert import _export, _import, _lerobot_export, _video
+from replaydb.convert import _import, _lerobot_export, _minari_export, _parquet_export, _video
 from replaydb.convert._declarations import Declarations
 from replaydb.convert._job import Job
 from replaydb.convert._names import Naming
-from replaydb.convert._parser import USAGE, make_parser, say
+from replaydb.convert._parser import USAGE, parse, say
+from replaydb.convert._selection import Selection
 
 
 class _Terminated(KeyboardInterrupt):
@@ -40,10 +41,10 @@ _EXIT_CODES: tuple[tuple[type[BaseException], int], ...] = (
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command with `argv`, by default the process's arguments, and returns its exit code."""
     try:
-        arguments = make_parser().parse_args(argv)
+        arguments = parse(sys.argv[1:] if argv is None else argv)
     except SystemExit as stop:
         return int(stop.code or 0)
-    job = Job(Naming(arguments.drop, arguments.rename, arguments.keep))
+    job = Job(Naming(arguments.drop, arguments.rename, arguments.keep), arguments.memory)
     try:
         result = _run(arguments, job)
     except (replaydb.Error, ValueError, OSError, ImportError, MemoryError, KeyboardInterrupt) as error:
@@ -80,11 +81,12 @@ def _run(arguments: argparse.Namespace, job: Job) -> dict[str, Any]:
         job.layout = arguments.layout
         job.first_axis = arguments.first_axis
         job.max_episode_steps = arguments.max_episode_steps
+        job.ends = arguments.ends
+        job.jumps = arguments.jumps
+        job.channel_order = arguments.channel_order
         job.trust_pickle = arguments.trust_pickle
         declarations = Declarations(arguments.jpeg, arguments.resize)
-        return _import.run(
-            arguments.sources, store_path, job, declarations, capacity=arguments.capacity, memory=arguments.memory
-        )
+        return _import.run(arguments.sources, store_path, job, declarations, arguments.capacity)
     finally:
         restore_signal()
         job.progress.erase()
@@ -100,14 +102,22 @@ def _write_out(store: replaydb.Store, arguments: argparse.Namespace, job: Job) -
     if arguments.command == "video":
         file = Path(arguments.file).expanduser()
         return _video.run(store, file, job, episode=arguments.episode, fields=arguments.field, fps=arguments.fps)
-    if arguments.format == "minari":
-        if arguments.fps or arguments.task is not None or arguments.lossless:
-            raise ValueError("--fps, --task and --lossless need --format lerobot")
-        return _export.run(store, arguments.dataset, job, env_id=arguments.env)
-    if arguments.env:
-        raise ValueError("--env is for Minari; leave it out")
-    folder = Path(arguments.dataset).expanduser()
-    return _lerobot_export.run(store, folder, job, fps=arguments.fps, task=arguments.task, lossless=arguments.lossless)
+    path = Path(arguments.dataset).expanduser()
+    kind = arguments.format or ("parquet" if path.suffix.lower() == ".parquet" else "minari")
+    if kind != "lerobot" and (arguments.fps or arguments.task is not None or arguments.lossless):
+        raise ValueError("--fps, --task and --lossless need --format lerobot")
+    if kind != "minari" and (arguments.env or arguments.discrete):
+        raise ValueError("--env and --discrete are for Minari; leave them out")
+    if arguments.env and arguments.discrete:
+        raise ValueError("--env gives all the spaces; leave out --discrete")
+    selection = Selection(store, job, arguments.where, arguments.match, arguments.episode)
+    if kind == "minari":
+        return _minari_export.run(selection, arguments.dataset, job, env_id=arguments.env, discrete=arguments.discrete)
+    if kind == "parquet":
+        return _parquet_export.run(selection, path, job)
+    return _lerobot_export.run(
+        selection, path, job, fps=arguments.fps, task=arguments.task, lossless=arguments.lossless
+    )
 
 
 def _treat_sigterm_as_interrupt() -> Callable[[], object]:

@@ -1,65 +1,115 @@
-"""What an import declares before its first step: lossy pictures, and fields that only some episodes have."""
+"""What an import declares before its first step. A later step that needs other declarations takes another pass."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 import replaydb
-from replaydb.convert._job import Block, Job
-from replaydb.convert._names import ACTION, FLAGS, NEXT_OBS, OBS, REWARD, Name, dotted, listing
+from replaydb.convert._job import Block, Finding, Job
+from replaydb.convert._names import ACTION, FLAGS, NEXT_OBS, OBS, REWARD, Name, dotted, listing, show
 from replaydb.convert._pictures import holds_bytes, is_picture
 from replaydb.errors import SchemaError
 
-_NEVER_OPTIONAL = (OBS, NEXT_OBS, ACTION, REWARD, *FLAGS)
+_NEVER_LACKING = (OBS, NEXT_OBS, ACTION, REWARD, *FLAGS)
+_TEXT = np.dtype(str), ()
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """What the values of a field have been so far. `dtype` is None while they have all been missing."""
+
+    dtype: np.dtype[Any] | None = None
+    shape: tuple[int | None, ...] = ()
+    is_optional: bool = False
+    is_widened: bool = False
+    suits_jpeg: bool = True
+
+    def with_values(self, dtype: np.dtype[Any], shape: tuple[int | None, ...], may_vary: bool) -> _Seen:
+        """Values that cannot share a field change nothing here; the store refuses them."""
+        if self.dtype is None:
+            return _Seen(dtype, shape, self.is_optional)
+        wider = self.dtype
+        if "U" not in (wider.kind, dtype.kind) and not np.can_cast(dtype, wider):
+            wider = np.result_type(wider, dtype)
+        varies = may_vary and shape[:1] != self.shape[:1] and shape[1:] == self.shape[1:] and bool(shape and self.shape)
+        shape = (None, *shape[1:]) if varies else self.shape
+        return _Seen(wider, shape, self.is_optional, self.is_widened or wider != self.dtype, self.suits_jpeg)
 
 
 @dataclass
 class Declarations:
     jpeg: int | None = None
     resize: tuple[int, int] | None = None
-    names: dict[Name, dict[str, Any]] = field(default_factory=dict)  # of all blocks so far, with shapes and dtypes
-    _optional: set[Name] = field(default_factory=set)
-    _pictures: dict[Name, dict[str, Any]] = field(default_factory=dict)
-
-    def fields(self, first: Block, job: Job) -> dict[str, replaydb.Field]:
-        self.cover(first)
-        if (self.jpeg or self.resize) and not self._pictures:
-            wanted = "pictures" if self.resize else "8-bit pictures"
-            raise SchemaError(f"--jpeg and --resize apply to {wanted}, and there are none among {listing(self.names)}")
-        for option in ("jpeg", "resize"):
-            if chosen := [name for name, lossy in self._pictures.items() if option in lossy]:
-                job.note(f"--{option} applies to {listing(chosen)}")
-        if self._optional:
-            job.note(f"only some steps have {listing(sorted(self._optional))}, which the store has as optional")
-        optional = {name: {**self.names[name], "optional": True} for name in self._optional}
-        declared = sorted(optional.keys() | self._pictures.keys())
-        return {
-            dotted(name): replaydb.Field(**optional.get(name, {}), **self._pictures.get(name, {})) for name in declared
-        }
+    seen: dict[Name, _Seen] = field(default_factory=dict)
 
     def cover(self, block: Block) -> bool:
         """Whether a store with the fields so far takes the block. If not, the next ones will."""
         if not block.steps:
             return True
-        uneven = block.steps.keys() ^ self.names.keys() if self.names else set()
-        uneven = {name for name in uneven - self._optional if name[:1] not in _NEVER_OPTIONAL}
-        self._optional |= uneven
-        for name in [name for name in block.steps if name not in self.names]:
-            values = block.steps[name]
-            shape = values.shape[1 + block.envs :]
-            self.names[name] = {"dtype": "str"} if values.dtype == object else {"shape": shape, "dtype": values.dtype}
-            lossy = {"resize": self.resize, "jpeg": self.jpeg} if is_picture(shape, values.dtype) else {}
-            lossy = {
-                option: value
-                for option, value in lossy.items()
-                if value and (option != "jpeg" or _suits_jpeg(name, values))
-            }
-            if lossy and name[:1] != ACTION:
-                self._pictures[name] = lossy
-        return not uneven
+        before = dict(self.seen)
+        for name, values in block.steps.items():
+            self.seen[name] = self._with_block(self.seen.get(name, _Seen()), values, block.envs)
+        for name in block.steps.keys() ^ before.keys() if before else ():
+            if name[:1] not in _NEVER_LACKING:
+                self.seen[name] = replace(self.seen[name], is_optional=True)
+            elif name not in before:
+                del self.seen[name]  # the store refuses it
+        return self.seen == before
+
+    def fields(self, job: Job) -> dict[str, replaydb.Field]:
+        fields = {}
+        for name, seen in self.seen.items():
+            options = job.declared.get(dotted(name), {}) | self._losses(name)
+            if name in job.findings[Finding.INEXACT]:
+                options["inexact"] = True
+            if seen.is_optional or seen.is_widened or None in seen.shape:
+                options |= {"optional": seen.is_optional, "dtype": seen.dtype}
+                options |= {"shape": seen.shape} if seen.dtype is not None and seen.dtype.kind != "U" else {}
+                if name[:1] == REWARD and seen.dtype is not None and seen.dtype.kind != "f":
+                    del options["dtype"]  # a store has rewards as floats
+            if options and seen.dtype is not None:
+                fields[dotted(name)] = replaydb.Field(**options)
+        return fields
+
+    def check_losses(self) -> None:
+        if (self.jpeg or self.resize) and not any(map(self._losses, self.seen)):
+            wanted = "pictures" if self.resize else "8-bit pictures"
+            raise SchemaError(f"--jpeg and --resize apply to {wanted}, and there are none among {listing(self.seen)}")
+
+    def add_notes(self, job: Job) -> None:
+        for option in ("jpeg", "resize"):
+            if chosen := [name for name in self.seen if option in self._losses(name)]:
+                job.note(f"--{option} applies to {listing(chosen)}")
+        job.leave_out([name for name, seen in self.seen.items() if seen.dtype is None], "no step has a value of it")
+        if optional := sorted(name for name, seen in self.seen.items() if seen.is_optional and seen.dtype is not None):
+            job.note(f"only some steps have {listing(optional)}, which the store has as optional")
+        for name, seen in self.seen.items():
+            if seen.is_widened:
+                job.note(f"{show(name)!r} has several dtypes, and is stored as {seen.dtype}")
+        if inexact := sorted(job.findings[Finding.INEXACT]):
+            job.note(f"{listing(inexact)} is not always its `next_` twin of the step before, and is declared inexact")
+
+    def _with_block(self, seen: _Seen, values: NDArray[Any], has_envs: bool) -> _Seen:
+        if values.dtype != object:
+            seen = seen.with_values(values.dtype.newbyteorder("="), values.shape[1 + has_envs :], False)
+            if self.jpeg and seen.suits_jpeg and is_picture(seen.shape, values.dtype) and not holds_bytes(values):
+                return replace(seen, suits_jpeg=False)
+            return seen
+        for kind in set(map(_kind, values)):
+            seen = replace(seen, is_optional=True) if kind is None else seen.with_values(*kind, True)
+        return seen
+
+    def _losses(self, name: Name) -> dict[str, Any]:
+        seen = self.seen[name]
+        if name[:1] == ACTION or seen.dtype is None or not is_picture(seen.shape, seen.dtype):
+            return {}
+        losses = {"resize": self.resize, "jpeg": self.jpeg if seen.suits_jpeg and "depth" not in name[-1] else None}
+        return {option: value for option, value in losses.items() if value}
 
 
-def _suits_jpeg(name: Name, values: Any) -> bool:
-    """Blank floats do not show whether later ones will hold bytes."""
-    return holds_bytes(values) and "depth" not in name[-1] and bool(values.dtype.kind != "f" or values.any())
+def _kind(item: Any) -> tuple[np.dtype[Any], tuple[int, ...]] | None:
+    return None if item is None else _TEXT if isinstance(item, str) else (item.dtype, item.shape)

@@ -10,6 +10,7 @@ from replaydb.convert import _names as names
 from replaydb.convert._job import Job
 from replaydb.convert._names import (
     ACTION,
+    BOUNDS,
     DISCOUNT,
     FLAGS,
     IS_FIRST,
@@ -24,7 +25,7 @@ from replaydb.convert._names import (
 from replaydb.convert._pictures import is_picture
 from replaydb.errors import SchemaError
 
-_UNDERSTOOD = (OBS, NEXT_OBS, ACTION, REWARD, DISCOUNT, STEP_TYPE, ("stepid",), *FLAGS)
+_UNDERSTOOD = (OBS, NEXT_OBS, ACTION, REWARD, DISCOUNT, STEP_TYPE, ("stepid",), *FLAGS, *BOUNDS)
 _ENDS = r"dones?|terms?|terminals?|terminated|truncs?|truncated|timeouts?|resets?|first|last|starts?|ends?"
 _FILLED = r"valids?|masks?|filled|full|pad|padding"
 _MARKS = re.compile(
@@ -37,17 +38,17 @@ _OBSERVATIONS = re.compile(r"obs|observations?|images?|imgs?|pixels?|rgb|depth|c
 _INFOS = ("info", "infos")
 
 
-def check(columns: Arrays, rows: int, job: Job) -> None:
+def check(columns: Arrays, rows: int, has_episodes: bool, job: Job) -> None:
     """The columns have their standard names."""
-    check_marks(columns, rows, job)
+    check_marks(columns, rows, job, has_episodes=has_episodes)
     for name, column in _unsettled(columns, job).items():
         if column.shape[:1] == (rows,) and _lacks_successor(name, columns):
             _refuse_observation(name, names.has(columns, NEXT_OBS))
 
 
-def check_marks(columns: Arrays, rows: int | None, job: Job) -> None:
+def check_marks(columns: Arrays, rows: int | None, job: Job, *, has_episodes: bool = False) -> None:
     has_ends = any(name in (*FLAGS, STEP_TYPE, DISCOUNT) or names.is_episode_number(name) for name in columns)
-    known = _Known(has_ends, has_starts=IS_FIRST in columns, has_successors=names.has(columns, NEXT_OBS))
+    known = _Known(has_ends, IS_FIRST in columns, names.has(columns, NEXT_OBS), has_episodes)
     for name, column in _unsettled(columns, job).items():
         if name[:1] not in _UNDERSTOOD and _could_mark(name, column, rows, known):
             _refuse_mark(name, column.shape[:1] == (rows,))
@@ -57,6 +58,7 @@ class _Known(NamedTuple):
     has_ends: bool
     has_starts: bool
     has_successors: bool
+    has_episodes: bool
 
 
 def _unsettled(columns: Arrays, job: Job) -> Arrays:
@@ -79,8 +81,8 @@ def _could_mark(name: Name, column: Any, rows: int | None, known: _Known) -> boo
     if name[0] in _INFOS:
         return is_named(_ENDS)
     if shape[:1] != (rows,):
-        return is_named(_MARKS) or is_named(_COUNTS) or (kind in "iu" and bool(shape))
-    if known.has_ends and known.has_successors:  # a jump in the observations shows any other end
+        return is_named(_MARKS) or is_named(_COUNTS) or (kind in "iu" and bool(shape) and not known.has_episodes)
+    if known.has_episodes or (known.has_ends and known.has_successors):  # a jump in the observations shows an end
         return is_named(_ENDS) or is_named(_FILLED)
     return is_named(_MARKS) or (kind != "f" and not known.has_ends) or (kind == "b" and not known.has_starts)
 
@@ -97,12 +99,16 @@ def _lacks_successor(name: Name, columns: Arrays) -> bool:
 
 def _refuse_mark(name: Name, has_rows: bool) -> None:
     typed = shlex.quote(show(name))
-    remedy = f"If it does neither, pass --drop {typed}; otherwise cut the arrays to their steps, and save end flags"
+    remedy = (
+        f"If it does neither, pass --drop {typed}. If it has each episode's first row, the row after its last, or its "
+        f"length, pass --rename {typed}=NAME with episode_starts, episode_ends or episode_lengths. Otherwise cut the "
+        "arrays to their steps, and save end flags"
+    )
     if has_rows:
         remedy = (
-            f"Pass --keep {typed} if it is ordinary data, or --rename {typed}=NAME with terminated, truncated or "
-            "is_first if it is true at such a row, or episode_id if it numbers the episodes. If it is false at an end "
-            "or in padding, or rows of several envs alternate, save the steps again with one of those"
+            f"Pass --keep {typed} if it is ordinary data, or --rename {typed}=NAME with terminated, truncated, "
+            "episode_ends or is_first if it is true at such a row, or episode_id if it numbers the episodes. If it is "
+            "false at an end or in padding, or rows of several envs alternate, save the steps again with one of those"
         )
     raise SchemaError(f"{show(name)!r} could mark episodes, or the rows that are filled. {remedy}")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -10,44 +11,78 @@ import numpy as np
 from numpy.typing import NDArray
 
 import replaydb
-from replaydb.convert._job import load
+from replaydb.convert import _depth
+from replaydb.convert._job import Job, load
 
 _USUAL_FPS = 30
 
 
-def frame_rate(store: replaydb.Store, fps: float | None) -> Fraction:
-    """By default that of the first episode's `timestamp`, which an imported LeRobot dataset has."""
-    if fps is None and getattr(store.fields.get("timestamp"), "shape", None) == () and len(store) > 1:
-        times = store.get(next(store.episodes()).ids[:64], fields="timestamp")["timestamp"]
-        if times.dtype.kind == "f" and len(times) > 1 and 1e-3 < (period := np.median(np.diff(times))) <= 10:
-            fps = round(1 / float(period), 2)
-    return Fraction(fps or _USUAL_FPS).limit_denominator(1001)
+def frame_rate(store: replaydb.Store, episodes: Iterable[replaydb.Episode], fps: float | None, job: Job) -> Fraction:
+    """By default that of the store's metadata, or else that of the episodes' `timestamp`."""
+    rate: Any = fps or store.metadata.get("fps") or _rate_of_timestamps(store, episodes)
+    if rate is None:
+        job.note(f"the store does not say its frame rate, so it counts as {_USUAL_FPS} a second; --fps says otherwise")
+    elif not isinstance(rate, int | float) or not 0.01 <= rate <= 1000:
+        raise ValueError(
+            f"the store's metadata have the fps {rate!r}, which is no number from 0.01 to 1000; pass --fps"
+        )
+    return Fraction(rate or _USUAL_FPS).limit_denominator(1001)
+
+
+def _rate_of_timestamps(store: replaydb.Store, episodes: Iterable[replaydb.Episode]) -> float | None:
+    """By the usual time between two steps, which a pause does not change."""
+    field = store.fields.get("timestamp")
+    if field is None or field.shape != () or field.dtype.kind != "f":
+        return None
+    times = (store.get(episode.ids, fields="timestamp")["timestamp"] for episode in episodes if len(episode) > 1)
+    periods = np.fromiter((_usual_gap(own.astype(np.float64)) for own in times), np.float64)
+    return round(1 / float(period), 2) if len(periods) and 1e-3 < (period := np.median(periods)) <= 10 else None
+
+
+def _usual_gap(times: NDArray[np.float64]) -> float:
+    """Late float32 times are coarse, so it is the mean of the gaps near their median."""
+    gaps = np.diff(times)
+    median = np.sort(gaps)[len(gaps) // 2]
+    return float(gaps[np.abs(gaps - median) <= abs(median) / 4].mean()) if np.isfinite(median) else 0.0
 
 
 class Movie:
-    """A GIF, or H.264 in an MP4, by the file's extension. `options` are the encoder's. All frames have one size."""
+    """A GIF or an MP4, by the file's extension. `options` are the encoder's. All frames have one size and dtype."""
 
     def __init__(self, path: Path, fps: Fraction, **options: str) -> None:
-        self._av = load("av")
+        self._av, self._fps, self._options = load("av"), fps, options
         self._is_gif = path.suffix.lower() == ".gif"
         self._container = self._av.open(str(path), "w")
-        options = {} if self._is_gif else {"crf": "18", **options}
-        self._stream = self._container.add_stream("gif" if self._is_gif else "libx264", fps, options=options)
+        self._stream: Any = None
         self.frames = 0
 
-    def add(self, pixels: NDArray[np.uint8]) -> None:
-        """`[height, width, 3]`."""
+    def add(self, pixels: NDArray[Any]) -> None:
+        """RGB, which an MP4 has as H.264, or 12-bit depth codes, which it has as lossless HEVC."""
         if not self.frames:
-            height, width = self._stream.height, self._stream.width = pixels.shape[:2]
-            self._stream.pix_fmt = "pal8" if self._is_gif else "yuv444p" if height % 2 or width % 2 else "yuv420p"
-        frame = self._with_palette(pixels) if self._is_gif else self._av.VideoFrame.from_ndarray(pixels, "rgb24")
+            self._add_stream(pixels)
+        layout = _depth.PIXEL_FORMAT if pixels.ndim == 2 else "rgb24"
+        frame = self._with_palette(pixels) if self._is_gif else self._av.VideoFrame.from_ndarray(pixels, layout)
         frame.pts = self.frames
         self._container.mux(self._stream.encode(frame))
         self.frames += 1
 
     @property
-    def pixel_format(self) -> str:
-        return str(self._stream.pix_fmt)
+    def format(self) -> dict[str, str]:
+        return {"codec": self._stream.codec_context.codec.canonical_name, "pix_fmt": self._stream.pix_fmt}
+
+    def _add_stream(self, pixels: NDArray[Any]) -> None:
+        height, width = pixels.shape[:2]
+        codec, layout, options = "libx264", "yuv444p" if height % 2 or width % 2 else "yuv420p", {"crf": "18"}
+        if self._is_gif:
+            codec, layout, options = "gif", "pal8", {}
+        elif pixels.ndim == 2:
+            codec, layout, options = (
+                "libx265",
+                _depth.PIXEL_FORMAT,
+                {"x265-params": "lossless=1:open-gop=0:log-level=none"},
+            )
+        self._stream = self._container.add_stream(codec, self._fps, options=options | self._options)
+        self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, layout
 
     def __enter__(self) -> Movie:
         return self

@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from replaydb.convert import _doubts
+import numpy as np
+
+from replaydb.convert import _bounds, _doubts
 from replaydb.convert import _names as names
-from replaydb.convert._columns import item
+from replaydb.convert._columns import Unreadable, item, part, whole
 from replaydb.convert._job import Job
 from replaydb.convert._names import (
     ACTION,
     DONE,
+    EPISODE_LENGTHS,
     FLAGS,
     NEXT_OBS,
     OBS,
@@ -34,15 +37,35 @@ def split(table: Table, job: Job) -> Iterator[Table] | None:
         return None
     named = named_columns(table, job)
     shapes: dict[Name, Any] = {name: getattr(column, "shape", None) or () for name, column in named.items()}
-    axes = next(shape for name, shape in shapes.items() if names.under(name, ACTION))[:2]
+    axes: tuple[int, ...] = next((shape for name, shape in shapes.items() if names.under(name, ACTION)), ())[:2]
     if job.first_axis is None and not _has_episode_axis(shapes, axes, job):
         return None
     if len(axes) < 2:
         raise SchemaError(f"with --first-axis episodes, the actions need an axis of time, but have the shape {axes}")
     _doubts.check_marks({name: column for name, column in named.items() if len(shapes[name]) < 2}, None, job)
+    lengths = np.full(axes[0], axes[1])
+    if EPISODE_LENGTHS in named:
+        lengths = _bounds.lengths(named[EPISODE_LENGTHS], axes[0], axes[1], job)
+        job.note("the rows past each episode's length are padding, and are left out")
+    columns = {name: column for name, column in table.columns.items() if column is not named.get(EPISODE_LENGTHS)}
+    labels = {name: whole(column, name, job) for name, column in columns.items() if _is_label(column, axes[0])}
     weight = None if table.weight is None else table.weight / axes[0]
-    columns = ({name: item(column, index) for name, column in table.columns.items()} for index in range(axes[0]))
-    return (replace(table, columns=own, weight=weight) for own in columns)
+
+    def episode(index: int) -> Table:
+        padding = int(axes[1] - lengths[index])
+        own = {name: _unpadded(item(column, index), padding) for name, column in columns.items() if name not in labels}
+        constants = table.constants | {name: values[index] for name, values in labels.items()}
+        return replace(table, columns=own, weight=weight, is_episode=True, constants=constants)
+
+    return map(episode, range(axes[0]))
+
+
+def _is_label(column: Any, episodes: int) -> bool:
+    return getattr(column, "shape", None) == (episodes,)
+
+
+def _unpadded(column: Any, padding: int) -> Any:
+    return column if isinstance(column, Unreadable) else part(column, 0, column.shape[0] - padding)
 
 
 def _has_episode_axis(shapes: dict[Name, Any], axes: tuple[int, ...], job: Job) -> bool:
@@ -71,8 +94,8 @@ def without_padding(rows: Iterator[Arrays]) -> Iterator[Arrays]:
         ends += [block[STEP_TYPE] == STEP_LAST] if STEP_TYPE in block else []
         if has_ended or any(flags[:-1].any() for flags in ends):
             raise SchemaError(
-                "an episode's rows go on after its end flag, and may be padding; save the steps in flat arrays without "
-                "it, or pass --layout unchanged to store each episode as one row"
+                "an episode's rows go on after its end flag, and may be padding; save `episode_lengths` beside "
+                "them, or pass --layout unchanged to store each episode as one row"
             )
         has_ended = any(flags[-1] for flags in ends)
         yield block

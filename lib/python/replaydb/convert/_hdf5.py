@@ -1,25 +1,31 @@
-"""Opens HDF5 files, and finds the reader for each."""
+"""Opens HDF5 files, and finds the reader for each. Nothing is read from any other file that one points to."""
 
 from __future__ import annotations
 
-import numbers
-import re
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from replaydb.convert import _layouts
-from replaydb.convert._groups import datasets
-from replaydb.convert._job import Block, Job, each_read, load, reading
-from replaydb.convert._names import Arrays
-from replaydb.convert._readers import d3rlpy, old_minari, robomimic, tensordict, tianshou
-from replaydb.convert._table import Table
+from replaydb.convert._columns import Unreadable
+from replaydb.convert._container import Container
+from replaydb.convert._job import Block, Job, load, reading
+from replaydb.convert._readers import (
+    aloha,
+    arrays,
+    d3rlpy,
+    diffusion_policy,
+    old_minari,
+    robomimic,
+    tensordict,
+    tianshou,
+)
 
-_READERS = (robomimic, old_minari, d3rlpy, tianshou, tensordict)
-# D4RL keeps the policy's weights in the first, and second views of the same steps in the other.
-_NOT_STEPS = ("metadata", "virtual")
+_READERS = (robomimic, old_minari, d3rlpy, tianshou, tensordict, diffusion_policy, aloha, arrays)
+_ELSEWHERE = Unreadable(
+    "its values lie in another file, which an import does not follow; copy them into this one", is_refused=True
+)
 
 
 def read(paths: list[Path], job: Job) -> Iterator[Block]:
@@ -29,25 +35,33 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
         with reading("HDF5 file"):
             file = h5py.File(path, "r")
         with file:
-            with reading("HDF5 file"):
-                reader = next((reader for reader in _READERS if reader.recognises(file)), None)
-            if reader is not None:
-                yield from _layouts.known_steps(reader, file, job)
-                continue
-            for table in each_read(_general(file, path, job), "HDF5 file"):
-                yield from _layouts.steps([table], job)
+            yield from _layouts.steps_of_file(Container(_Group(file, job), job), _READERS, "HDF5 file", job)
 
 
-def _general(file: Any, path: Path, job: Job) -> Iterator[Table]:
-    skipped = [key for key in _NOT_STEPS if hasattr(file.get(key), "keys")]
-    for key in skipped:
-        job.note(f"left out {key!r}: it does not hold steps")
-    whole = {key: value for key, value in file.attrs.items() if isinstance(value, numbers.Integral)}
-    counts: Arrays = {(key,): np.asarray(value) for key, value in whole.items()}
-    keys = [key for key in file if key not in skipped]
-    numbered = [re.fullmatch(r"(\D*)([0-9]+)", key) for key in keys if hasattr(file[key], "keys")]
-    if len(keys) == len(numbered) and all(numbered) and len({match[1] for match in numbered if match}) == 1:
-        groups = sorted(keys, key=lambda key: int(re.sub(r"\D", "", key)))  # each is a recording of its own
-        yield from (Table(f"{path}, {key}", datasets(file[key])) for key in groups)
-    else:
-        yield Table(str(path), datasets({key: file[key] for key in keys}), path.stat().st_size, attributes=counts)
+class _Group:
+    def __init__(self, group: Any, job: Job) -> None:
+        self._group, self._job, self._h5py = group, job, load("h5py")
+        self.attrs = group.attrs
+
+    def keys(self) -> Any:
+        return self._group.keys()
+
+    def get(self, key: str) -> Any:
+        if (link := self._group.get(key, getlink=True)) is None:
+            return None
+        if isinstance(link, self._h5py.ExternalLink):
+            return _ELSEWHERE
+        if isinstance(link, self._h5py.SoftLink) and self._group.get(key) is None:
+            return Unreadable("it is a link to nothing")
+        item = self._group[key]
+        if item.id.fileno != self._group.id.fileno:  # a soft link may lead through an external one
+            return _ELSEWHERE
+        if isinstance(item, self._h5py.Group):
+            return _Group(item, self._job)
+        if not isinstance(item, self._h5py.Dataset) or item.shape is None:
+            return Unreadable("it holds no values")
+        if item.external or (item.is_virtual and any(source.file_name != "." for source in item.virtual_sources())):
+            return _ELSEWHERE
+        if item.chunks and math.prod(item.chunks) * item.dtype.itemsize > self._job.memory and item.compression:
+            return Unreadable("one of its chunks is larger than --memory; raise that", is_refused=True)
+        return item

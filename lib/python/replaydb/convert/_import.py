@@ -9,41 +9,42 @@ from pathlib import Path
 from typing import Any
 
 import replaydb
-from replaydb.convert import _hdf5, _npz, _sources
+from replaydb.convert import _endings, _hdf5, _npz, _parquet, _sources, _zarr
 from replaydb.convert._declarations import Declarations
-from replaydb.convert._job import Block, Job, staged
+from replaydb.convert._job import Block, Finding, Job, staged
 from replaydb.convert._names import nest
 from replaydb.convert._readers import lerobot, minari, sb3, torchrl
 from replaydb.errors import EmptyError, SchemaError
 
-_READERS = {"hdf5": _hdf5, "npz": _npz, "sb3": sb3, "minari": minari, "lerobot": lerobot, "torchrl": torchrl}
+_ARRAY_READERS = {"hdf5": _hdf5, "npz": _npz, "zarr": _zarr, "parquet": _parquet}
+_READERS = {**_ARRAY_READERS, "sb3": sb3, "minari": minari, "lerobot": lerobot, "torchrl": torchrl}
+_EARLY_SHARE = 0.05  # of the sources; a pass that fails within it starts again at once
 
 
 def run(
-    sources: list[str],
-    destination: Path,
-    job: Job,
-    declarations: Declarations,
-    *,
-    capacity: int | str | None,
-    memory: int,
+    sources: list[str], destination: Path, job: Job, declarations: Declarations, capacity: int | str | None
 ) -> dict[str, Any]:
-    kind, paths = _sources.find(sources)
-    if kind not in ("hdf5", "npz") and (job.layout or job.first_axis or job.max_episode_steps):
-        raise ValueError("--layout, --first-axis and --max-episode-steps apply to HDF5 and .npz files only")
+    kind, paths, passed_over = _sources.find(sources)
+    if kind not in _ARRAY_READERS and (job.layout or job.first_axis or job.max_episode_steps or job.channel_order):
+        raise ValueError(
+            "--layout, --first-axis, --max-episode-steps and --channel-order apply to HDF5, .npz, Zarr and Parquet only"
+        )
+    if kind == "sb3" and job.ends:
+        raise ValueError("an SB3 buffer says how its episodes ended; leave out --ends")
     with staged(destination) as path:
-        # Fields that only some episodes have must be declared before the first step, and so take a second pass.
         while True:
             job.start_pass(sum(map(_sources.size, paths)))
+            job.leave_out(passed_over, "it is no source of this import")
             blocks = itertools.dropwhile(lambda block: not block.steps, _READERS[kind].read(paths, job))
             if (first := next(blocks, None)) is None:
                 raise EmptyError("there are no steps to import")
-            fields = declarations.fields(first, job)
-            store = replaydb.open(path, mode="x", capacity=capacity or "unlimited", memory=memory, fields=fields)
+            declarations.cover(first)
+            declarations.check_losses()
+            fields = declarations.fields(job)
+            store = replaydb.open(path, mode="x", capacity=capacity or "unlimited", memory=job.memory, fields=fields)
             try:
-                if _fill(store, itertools.chain([first], blocks), declarations):
-                    job.origin = ""
-                    job.naming.check_all_used(declarations.names)
+                if _fill(store, itertools.chain([first], blocks), declarations, job):
+                    _finish(store, declarations, job)
                     # A buffer was meant to forget its oldest steps. A dataset was not, even beside a buffer.
                     if capacity is None and len(job.buffer_capacities) == len(paths):
                         store.resize(max(len(store), sum(job.buffer_capacities)))
@@ -56,19 +57,38 @@ def run(
             finally:
                 store.close(discard=True)  # an import that is whole has flushed
             shutil.rmtree(path)
+            if job.new_findings:  # they may add fields, which would then look optional
+                declarations.seen.clear()
 
 
-def _fill(store: replaydb.Store, blocks: Iterator[Block], declarations: Declarations) -> bool:
-    """False if it found fields to declare. It then reads on, to find them all."""
+def _fill(store: replaydb.Store, blocks: Iterator[Block], declarations: Declarations, job: Job) -> bool:
+    """False if it found something that the first step must know. It then reads on, to find all such things."""
     is_whole = True
     for block in blocks:
-        is_whole = declarations.cover(block) and is_whole
-        try:
-            if is_whole:
+        is_whole = declarations.cover(block) and is_whole and not job.new_findings
+        if not is_whole and job.progress.share < _EARLY_SHARE:
+            break
+        if is_whole:
+            valueless = [name for name, seen in declarations.seen.items() if seen.dtype is None]
+            block.steps = {name: values for name, values in block.steps.items() if name not in valueless}
+            try:
                 _add(store, block)
-        except SchemaError as error:
-            raise SchemaError(f"{error}. --drop NAME leaves a field out") from None
-    return is_whole
+            except SchemaError as error:
+                raise SchemaError(f"{error}. --drop NAME leaves a field out") from None
+    return is_whole and not job.new_findings
+
+
+def _finish(store: replaydb.Store, declarations: Declarations, job: Job) -> None:
+    job.origin = ""
+    job.naming.check_all_used(declarations.seen)
+    _endings.check_all_steps(store.stats()["added"], job)
+    declarations.add_notes(job)
+    metadata, too_large = job.metadata.agreed()
+    job.leave_out(too_large, "the store's metadata have no room for it")
+    disputed = [name for name in job.metadata.disputed if name not in job.findings[Finding.VARYING]]
+    job.leave_out(disputed, "the sources' metadata differ in it")
+    if metadata:
+        store.set_metadata(nest(metadata))
 
 
 def _add(store: replaydb.Store, block: Block) -> None:
@@ -105,7 +125,7 @@ def _describe(store: replaydb.Store, job: Job) -> dict[str, Any]:
         "disk_bytes": stats["disk_bytes"],
         "fields": list(store.fields),
         "rows_left_out": job.rows_left_out,
-        "notes": list(job.notes),
+        "notes": job.all_notes(),
         "layout": ", ".join(job.layouts),
         "complete_episodes": complete,
         "shortest_episode": shortest,

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from replaydb.convert import _episode_axis
+from replaydb.convert import _endings, _episode_axis
 from replaydb.convert import _names as names
-from replaydb.convert._job import Block, Job, each_read
+from replaydb.convert._container import Container
+from replaydb.convert._endings import flag, length, shifted, starts_next, with_next_row
+from replaydb.convert._job import Block, Job, each_read, reading
+from replaydb.convert._metadata import as_json
 from replaydb.convert._names import (
     ACTION,
     DISCOUNT,
     DONE,
+    END_FLAGS,
     FLAGS,
     IS_FIRST,
     NEXT_OBS,
@@ -27,21 +32,31 @@ from replaydb.convert._names import (
     TERMINATED,
     TRUNCATED,
     Arrays,
-    Name,
 )
-from replaydb.convert._table import Table, blocks
+from replaydb.convert._table import Table, blocks, named_columns
 from replaydb.errors import SchemaError
 
-LAYOUTS = ("d4rl", "dreamer", "drqv2", "unchanged")
+LAYOUTS = ("d4rl", "demos", "dreamer", "drqv2", "unchanged")
+
+_MOST_CONSTANT_LETTERS = 2000  # every step gets a copy
 
 
-def known_steps(reader: Any, file: Any, job: Job) -> Iterator[Block]:
-    """Of an HDF5 or .npz file that one of `_readers` has recognised."""
-    if job.layout in ("dreamer", "drqv2") or job.first_axis:
-        raise ValueError(f"this is a file of {reader.NAME}, whose layout is known; leave out --layout and --first-axis")
-    job.found_layout(reader.NAME)
-    for columns in each_read(reader.recordings(file, job), f"file of {reader.NAME}"):
-        yield from steps([Table(job.origin, columns, is_known=True)], job)
+def steps_of_file(file: Container, readers: Sequence[Any], kind: str, job: Job) -> Iterator[Block]:
+    """Through the first of the modules of `_readers` that recognises it."""
+    origin = job.origin
+    with reading(kind):
+        reader = next(reader for reader in readers if reader.recognises(file))
+    if reader.NAME:
+        job.found_layout(reader.NAME)
+    for table in each_read(reader.tables(file, job), f"file of {reader.NAME}" if reader.NAME else kind):
+        if table.is_known and (job.layout in ("dreamer", "drqv2") or job.first_axis):
+            raise ValueError(
+                f"this is a file of {reader.NAME}, whose layout is known; leave out --layout and --first-axis"
+            )
+        yield from steps([replace(table, constants=file.varying_attributes() | table.constants)], job)
+        job.origin = origin
+    with reading(kind):
+        file.finish()
 
 
 def steps(tables: Iterable[Table], job: Job) -> Iterator[Block]:
@@ -50,178 +65,184 @@ def steps(tables: Iterable[Table], job: Job) -> Iterator[Block]:
     if (first := next(tables, None)) is None:
         return
     episodes = _episode_axis.split(first, job)
-    for recording in [itertools.chain([first], tables)] if episodes is None else ([table] for table in episodes):
-        yield from _steps_of_recording(recording, job, may_go_on=episodes is None)
+    for table, others in [(first, tables)] if episodes is None else ((table, iter(())) for table in episodes):
+        found = _steps_of_recording(table, others, job, may_go_on=episodes is None)
+        yield from with_constants(found, job.naming.edit(table.constants), job)
     for _ in tables:  # which lets their file be checked and closed
         pass
 
 
-def _steps_of_recording(tables: Iterable[Table], job: Job, *, may_go_on: bool) -> Iterator[Block]:
-    pairs = ((table, block) for table in tables for block in blocks(table, job))
-    if (head := next(pairs, None)) is None:
+def with_constants(found: Iterable[Block], constants: Arrays, job: Job) -> Iterator[Block]:
+    """What a source says of a whole episode, such as `success`, becomes a field of each of its steps."""
+    values = {name: _scalar(value) for name, value in constants.items() if value is not None}
+    long = [name for name, value in values.items() if isinstance(value, str) and len(value) > _MOST_CONSTANT_LETTERS]
+    job.leave_out(long, f"it is an attribute of over {_MOST_CONSTANT_LETTERS:,} letters")
+    values = {name: value for name, value in values.items() if name not in long}
+    for block in found:
+        recorded = list(block.steps)
+        for name, value in values.items() if recorded else ():
+            others = [*recorded, *(other for other in values if other[0] != name[0])]
+            column = np.full(length(block.steps), value, object if isinstance(value, str) else None)
+            block.steps[names.as_data(name, others)] = column
+        yield block
+
+
+def _scalar(value: Any) -> Any:
+    """A number or a text. Lists may differ in length from one episode to the next, so they become JSON."""
+    if isinstance(value, np.number | np.bool_ | float) or (isinstance(value, int) and abs(value) < 1 << 63):
+        return value
+    return plain if isinstance(plain := as_json(value), str) else json.dumps(plain, ensure_ascii=False)
+
+
+def _steps_of_recording(table: Table, others: Iterator[Table], job: Job, *, may_go_on: bool) -> Iterator[Block]:
+    columns = named_columns(table, job)
+    later = (block for other in others for block in blocks(other, named_columns(other, job), job))
+    rows: Iterator[Arrays] = itertools.chain(blocks(table, columns, job), later)
+    if (first := next(rows, None)) is None:
         return
-    is_known = head[0].is_known and job.layout != "unchanged"
-    layout = "d4rl" if is_known else job.layout or _detect(*head)
-    if not is_known:
+    rows, has_episodes = itertools.chain([first], rows), table.has_episodes(columns)
+    layout = job.layout or _detect(table, first, has_episodes)
+    if not table.is_known or layout == "unchanged":
         job.found_layout(layout if may_go_on else f"{layout} in [episode, time]")
-    rows = itertools.chain([head[1]], (block for _, block in pairs))
     if layout == "unchanged":
         yield from _split_at_starts(rows)
     else:
-        marked = _with_numbered_starts(rows if may_go_on else _episode_axis.without_padding(rows))
-        yield from _from_d4rl(marked, job, is_known) if layout == "d4rl" else map(Block, _from_arrivals(marked, layout))
+        keeps_flag = IS_FIRST in columns and not has_episodes
+        rows = _endings.with_numbered_starts(rows if may_go_on else _episode_axis.without_padding(rows), job)
+        if layout in ("dreamer", "drqv2"):
+            yield from map(Block, _from_arrivals(_endings.check_successors(rows, True, job), layout, job))
+        else:
+            names.require(first, OBS)
+            default = _default_ending(table, first, layout, has_episodes, job)
+            rows = _endings.within_bounds(rows, job) if has_episodes else rows
+            rows = _endings.settled(rows, has_episodes or layout == "demos", default, job)
+            rows = _endings.check_successors(rows, has_episodes, job)
+            if names.has(first, NEXT_OBS):
+                yield from _split_at_starts(rows, keeps_flag=keeps_flag)
+            else:
+                yield from with_successors(rows, job, keeps_all=layout == "demos")
     yield Block({}, cut=True)
 
 
-def _detect(table: Table, rows: Arrays) -> str:
+def _detect(table: Table, rows: Arrays, has_episodes: bool) -> str:
     if names.has(rows, NEXT_OBS):
         return "d4rl"
+    if table.is_known:
+        return "demos" if has_episodes and REWARD not in rows else "d4rl"
     if table.dreamer_chunk or ("stepid",) in rows:
         return "dreamer"
     first = [values[0] for name, values in rows.items() if name[:1] in (ACTION, REWARD)]
     if DISCOUNT in rows and not any(np.nan_to_num(value).any() for value in first):
         return "drqv2"
-    names.require(rows, *([] if IS_FIRST in rows else [OBS]))
-    if rows.keys() & {TERMINATED, TRUNCATED, DONE} and not rows.keys() & {IS_FIRST, STEP_TYPE, DISCOUNT}:
+    has_starts = IS_FIRST in rows and not has_episodes
+    names.require(rows, *([] if has_starts else [OBS]))
+    if (has_episodes or rows.keys() & {*END_FLAGS}) and not has_starts and not rows.keys() & {STEP_TYPE, DISCOUNT}:
+        if REWARD not in rows and has_episodes:
+            return "demos"
         if REWARD not in rows and rows.keys() & {TERMINATED, DONE}:
             raise SchemaError(
                 "it has no rewards, so an end flag may mark a last step, or a row with only the final observation. "
-                "Pass --layout d4rl for the first, or --rename the flag to timeouts for the second"
+                "Pass --layout demos for the first, or --rename the flag to timeouts for the second"
             )
         return "d4rl"
     raise SchemaError(
-        "cannot tell how its rows line up. Pass --layout d4rl if a row's action and reward follow its observation, "
-        "drqv2 if both led to it, or dreamer if the reward led to it and the action follows"
+        "cannot tell how its rows line up. Pass --layout demos if the file is one demonstration, d4rl if a row's "
+        "action and reward follow its observation, drqv2 if both led to it, or dreamer if the reward led to it and the "
+        "action follows"
     )
 
 
-def _with_numbered_starts(rows: Iterator[Arrays]) -> Iterator[Arrays]:
-    """An episode starts wherever a column of episodes' numbers changes."""
-    last: Arrays = {}
-    for block in rows:
-        for name in _numbering(block):
-            numbers = block[name].reshape(-1)
-            block[IS_FIRST] = _flag(block, IS_FIRST) | (numbers != np.append(last.get(name, numbers[0]), numbers[:-1]))
-            last[name] = numbers[-1]
-        yield block
-
-
-def _numbering(rows: Arrays) -> list[Name]:
-    return [name for name, values in rows.items() if names.is_episode_number(name) and values.size == len(values)]
-
-
-def _length(rows: Arrays) -> int:
-    return len(next(iter(rows.values())))
+def _default_ending(table: Table, rows: Arrays, layout: str, has_episodes: bool, job: Job) -> str | None:
+    """Of an episode without an end flag. Raises if the following row could be taken for a successor by a guess."""
+    if names.has(rows, NEXT_OBS):
+        return None
+    if layout == "demos":
+        return "truncated"
+    has_flags = bool(rows.keys() & {*END_FLAGS})
+    if has_episodes or IS_FIRST in rows:
+        if has_flags or REWARD not in rows:
+            return None
+        if not (job.ends or job.max_episode_steps):
+            raise SchemaError(f"it does not say how its episodes ended. {_endings.ASK_HOW}")
+        return "terminated"
+    is_answered = job.max_episode_steps or (job.ends and not has_flags)
+    timeouts = [name for name in table.columns if names.means(name[0], TRUNCATED)]
+    if not (is_answered or TRUNCATED in rows or job.naming.drops_any(timeouts)):
+        raise SchemaError(
+            "it has no timeouts and no next observations, so a step could lead into a reset. Pass --max-episode-steps "
+            "N with the env's time limit, or --max-episode-steps unlimited if it had none"
+            + ("" if has_flags else ". If it is one episode, --ends terminated or --ends truncated says how that ended")
+        )
+    return None
 
 
 def _take(rows: Arrays, index: Any) -> Arrays:
     return {name: values[index] for name, values in rows.items()}
 
 
-def _flag(rows: Arrays, name: Name) -> NDArray[np.bool_]:
-    return rows[name] if name in rows else np.zeros(_length(rows), bool)
+def with_successors(rows: Iterable[Arrays], job: Job, *, keeps_all: bool) -> Iterator[Block]:
+    """A row holds an observation, the action taken there and its outcome, and the next row has the successor.
 
-
-def with_following(rows: Iterable[Arrays]) -> Iterator[tuple[Arrays, Arrays]]:
-    """Pairs each row with the one after it. The final row gets a copy of itself, marked `is_first`."""
-    held: Arrays = {}
-    for block in rows:
-        block[IS_FIRST] = _flag(block, IS_FIRST)
-        if held:
-            if _signature(held) != _signature(block):
-                raise SchemaError(f"its fields differ from the file before: {names.listing(block)}")
-            block = {name: np.concatenate([held[name], values]) for name, values in block.items()}
-        yield _take(block, slice(-1)), _take(block, slice(1, None))
-        held = _take(block, slice(-1, None))
-    yield held, {**held, IS_FIRST: np.ones(1, bool)}
-
-
-def _signature(rows: Arrays) -> dict[Name, Any]:
-    return {name: (values.shape[1:], values.dtype) for name, values in rows.items()}
-
-
-def _from_d4rl(rows: Iterator[Arrays], job: Job, is_known: bool) -> Iterator[Block]:
-    """A row holds an observation, the action taken there, and its outcome."""
-    first = next(rows)
-    names.require(first, OBS)
-    complete = names.has(first, NEXT_OBS)
-    if not (complete or is_known or first.keys() & {TRUNCATED, IS_FIRST} or job.max_episode_steps):
-        job.note("no timeouts are recorded; if episodes had a time limit, import again with --max-episode-steps")
-    flagged = map(_end_flags(job.max_episode_steps), itertools.chain([first], rows))
-    if complete:
-        yield from _split_at_starts(flagged, keeps_flag=not _numbering(first))
-        return
-    for now, later in with_following(flagged):
-        # The observation after an episode's last row is unknown. A terminal step needs none, so it repeats its own.
-        ended = now[TERMINATED]
-        kept = ended | ~(now[TRUNCATED] | later[IS_FIRST])
+    The observation after an episode's last row is unknown. A terminal step needs none, so it repeats its own, as every
+    last step does with `keeps_all`.
+    """
+    for now, following in with_next_row(rows):
+        repeats = now[TERMINATED] | (now[TRUNCATED] & keeps_all)
+        kept = repeats | ~(now[TRUNCATED] | starts_next(now, following))
         job.rows_left_out += int((~kept).sum())
         step = {name: values for name, values in now.items() if name != IS_FIRST}
-        step[TRUNCATED] = now[TRUNCATED] | (~ended & later[TRUNCATED] & ~later[TERMINATED])
+        if not keeps_all:
+            stops = shifted(now, following, TRUNCATED) & ~shifted(now, following, TERMINATED)
+            step[TRUNCATED] = now[TRUNCATED] | (~repeats & stops)
         for name in filter(lambda name: names.under(name, OBS), now):
-            step[names.successor(name)] = later[name].copy()
-            step[names.successor(name)][ended] = now[name][ended]
+            step[names.successor(name)] = shifted(now, following, name)
+            step[names.successor(name)][repeats] = now[name][repeats]
+        if repeats.any():
+            job.note("the observation after an episode's last step was not recorded, so its next_obs repeats its obs")
         if kept.any():
-            yield Block(_take(step, kept))
+            yield Block(step if kept.all() else _take(step, kept))
 
 
-def _end_flags(time_limit: int | None) -> Callable[[Arrays], Arrays]:
-    """Settles `terminated` and `truncated`, for one block after the other."""
-    elapsed = 0
-
-    def settle(rows: Arrays) -> Arrays:
-        nonlocal elapsed
-        done, terminated, truncated = (_flag(rows, name) for name in (DONE, TERMINATED, TRUNCATED))
-        if TERMINATED in rows:
-            truncated = truncated | (done & ~terminated)
-        else:
-            terminated = done & ~truncated
-        if time_limit is not None:
-            counts = np.arange(1, len(done) + 1)
-            ends = terminated | truncated
-            begins = _flag(rows, IS_FIRST) | np.r_[False, ends[:-1]]
-            steps = counts - np.maximum.accumulate(np.where(begins, counts - 1, -elapsed))
-            truncated = truncated | (~terminated & (steps % time_limit == 0))
-            elapsed = 0 if ends[-1] else int(steps[-1])
-        others = {name: values for name, values in rows.items() if name != DONE}
-        return {**others, TERMINATED: terminated, TRUNCATED: truncated}
-
-    return settle
-
-
-def _from_arrivals(rows: Iterable[Arrays], layout: str) -> Iterator[Arrays]:
+def _from_arrivals(rows: Iterable[Arrays], layout: str, job: Job) -> Iterator[Arrays]:
     """A row holds an observation and the reward for arriving there, so an episode has one more than it has steps."""
     from_later = [REWARD, DISCOUNT, *([ACTION, ("logprob",)] if layout == "drqv2" else [])]
     held: Arrays | None = None  # the last step is known only at the end
-    for now, later in with_following(map(_name_observations, rows)):
-        step = {name: (later if name[:1] in from_later else now)[name] for name in now if name not in FLAGS}
-        step |= {names.successor(name): later[name] for name in now if names.under(name, OBS)}
-        step[TERMINATED] = later[TERMINATED]
-        step[TRUNCATED] = later[DONE] & ~later[TERMINATED]
-        step = _take(step, ~(now[DONE] | later[IS_FIRST]))
+    for now, following in with_next_row(map(_name_observations, rows)):
+        data = [name for name in now if name not in FLAGS]
+        step = {name: shifted(now, following, name) if name[:1] in from_later else now[name] for name in data}
+        step |= {names.successor(name): shifted(now, following, name) for name in now if names.under(name, OBS)}
+        step[TERMINATED] = shifted(now, following, TERMINATED)
+        step[TRUNCATED] = shifted(now, following, DONE) & ~step[TERMINATED]
+        step = _take(step, ~(now[DONE] | starts_next(now, following)))
         if len(step[TERMINATED]):
             if held is not None:
                 yield held
             held = step
     if held is not None:
+        moved = names.listing(name for name in held if name[:1] in from_later)
+        job.note(
+            f"an episode has a row more than it has steps: its first row's {moved} and its last row's other values, "
+            "but for the observation, belong to no step"
+        )
         if layout == "drqv2":  # these files are written when their episode is over
             held[TRUNCATED][-1] = not held[TERMINATED][-1]
         yield held
 
 
 def _name_observations(rows: Arrays) -> Arrays:
-    """Also gives every row the flags `is_first`, `done` and `terminated`."""
+    """Also gives every row the flags `done` and `terminated`."""
     if names.has(rows, NEXT_OBS):
         raise SchemaError("it has next observations, so its layout is d4rl")
+    rows = dict(rows)
     if STEP_TYPE in rows:
         kinds = rows.pop(STEP_TYPE)
         rows |= {IS_FIRST: kinds == STEP_FIRST, DONE: kinds == STEP_LAST}
     if TERMINATED not in rows and DISCOUNT in rows:
-        rows[TERMINATED] = (rows[DISCOUNT] == 0) & ~_flag(rows, IS_FIRST)
-    ends = _flag(rows, DONE) | _flag(rows, TRUNCATED)
+        rows[TERMINATED] = (rows[DISCOUNT] == 0) & ~flag(rows, IS_FIRST)
+    ends = flag(rows, DONE) | flag(rows, TRUNCATED)
     if IS_FIRST not in rows:  # or else an episode may go on after a lost life, which is terminal
-        ends |= _flag(rows, TERMINATED)
-    rows |= {DONE: ends, TERMINATED: _flag(rows, TERMINATED)}
+        ends |= flag(rows, TERMINATED)
+    rows |= {DONE: ends, TERMINATED: flag(rows, TERMINATED)}
     if not names.has(rows, OBS):
         observed = set(filter(names.may_be_observed, rows))
         rows = {(*OBS, *name) if name in observed else name: values for name, values in rows.items()}
@@ -232,9 +253,14 @@ def _name_observations(rows: Arrays) -> Arrays:
 def _split_at_starts(rows: Iterable[Arrays], *, keeps_flag: bool = True) -> Iterator[Block]:
     """An abandoned episode has no end flag: only the next one's `is_first` shows it."""
     for block in rows:
-        flags = block.get(IS_FIRST, ()) if keeps_flag else block.pop(IS_FIRST, ())
-        starts = set(np.flatnonzero(flags).tolist()) if np.ndim(flags) == 1 else set()
-        for start, stop in itertools.pairwise(sorted({0, *starts, _length(block)})):
-            if start in starts:
-                yield Block({}, cut=True)
-            yield Block(_take(block, slice(start, stop)))
+        flags = block.get(IS_FIRST, ())
+        block = block if keeps_flag else {name: values for name, values in block.items() if name != IS_FIRST}
+        yield from split_at(block, flags if np.ndim(flags) == 1 else ())
+
+
+def split_at(block: Arrays, is_first: Any) -> Iterator[Block]:
+    starts = set(np.flatnonzero(is_first).tolist())
+    for start, stop in itertools.pairwise(sorted({0, *starts, length(block)})):
+        if start in starts:
+            yield Block({}, cut=True)
+        yield Block(_take(block, slice(start, stop)))

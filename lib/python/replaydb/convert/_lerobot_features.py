@@ -3,108 +3,229 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-import replaydb
+from replaydb.convert import _depth
 from replaydb.convert import _names as names
 from replaydb.convert._job import Job
-from replaydb.convert._names import ACTION, DONE, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name, show
-from replaydb.convert._pictures import holds_bytes, is_picture, newest_frame
+from replaydb.convert._lerobot_pictures import Picture, Survey
+from replaydb.convert._names import ACTION, END_FLAGS, OBS, REWARD, Name, listing, show
+from replaydb.convert._selection import Rows, Selection, end_flags
 from replaydb.errors import SchemaError
 
 TASK = ("task",)
-_OWN = ("timestamp", "frame_index", "episode_index", "index", "task_index")  # LeRobot numbers its frames itself
+LANGUAGE_KEYS = ("language_persistent", "language_events")
+# LeRobot numbers its frames itself.
+PLACES = {
+    "timestamp": "float32",
+    "frame_index": "int64",
+    "episode_index": "int64",
+    "index": "int64",
+    "task_index": "int64",
+}
+TIME_TOLERANCE = 1e-4  # seconds, within which LeRobot's loader must find a frame
 
 
 @dataclass
 class Feature:
     source: Name
-    dtype: str  # NumPy's name, "string", "video" or "image"
+    dtype: str  # NumPy's name, "string", "language", "video" or "image"
     shape: tuple[int, ...]
-    white: int = 255  # of a picture, as stored
-
-    @property
-    def is_picture(self) -> bool:
-        return self.dtype in ("video", "image")
-
-    def pixels(self, values: NDArray[Any]) -> NDArray[np.uint8]:
-        """Of one step, as `[height, width, 3]`."""
-        frame = newest_frame(values)
-        if frame.dtype != np.uint8:
-            frame = (frame * (255 / self.white)).round().clip(0, 255).astype(np.uint8)
-        return np.ascontiguousarray(np.broadcast_to(frame, self.shape))
+    picture: Picture | None = None
+    is_presence: bool = False  # it says which steps have the source
+    described: dict[str, Any] = field(default_factory=dict)  # the rest of its entry in info.json
 
 
-def choose(store: replaydb.Store, job: Job, *, lossless: bool) -> tuple[dict[str, Feature], dict[Name, Name]]:
-    """The features by LeRobot's names, and the store's name for each standard one."""
-    example = names.flatten(store[:1])
-    stored = names.standardise(job.naming.edit({name: name for name in example}))
-    job.naming.check_all_used(example)
-    features: dict[str, Feature] = {}
-    for name, source in stored.items():
-        is_successor = name[0].startswith("next_") and (name[0].removeprefix("next_"), *name[1:]) in stored
-        if is_successor:
-            job.note("LeRobot has no next observations, so each episode's final one is left out")
-        if is_successor or name in (TASK, TERMINATED, TRUNCATED, DONE) or show(name) in _OWN:
-            continue
-        feature = _feature(store, source, example, "image" if lossless else "video")
-        if feature.is_picture and math.prod(example[source].shape) not in (size := math.prod(feature.shape), size // 3):
-            job.note(f"{show(source)!r} is a stack, of which only the newest frame is exported")
-        if (key := _key(name, feature)) in features or "/" in key:
-            raise SchemaError(f"cannot export {show(source)!r} as {key!r}; use --drop or --rename")
-        features[key] = feature
-    return features, stored
+class Features:
+    """`by_key` has them by LeRobot's names, and `stored` has the store's name for each standard one."""
 
-
-def stats(store: replaydb.Store, features: dict[str, Feature]) -> dict[str, Any]:
-    """What LeRobot's policies normalise with. Pictures run from 0 to 1 there, and have their channels first."""
-    numeric = {key: feature for key, feature in features.items() if feature.dtype != "string"}
-    found = store.field_stats([names.dotted(feature.source) for feature in numeric.values()])
-    result: dict[str, Any] = {}
-    for key, feature in numeric.items():
-        own = found[names.dotted(feature.source)]
-        result[key] = {"count": [own["count"]]}
-        for kind in ("min", "max", "mean", "std"):
-            values = np.ravel(own[kind])
-            if feature.is_picture:
-                values = np.broadcast_to(values if len(values) == 3 else values.mean(), 3) / feature.white
-            shape = (3, 1, 1) if feature.is_picture else feature.shape if values.size == np.prod(feature.shape) else -1
-            result[key][kind] = values.reshape(shape).tolist()
-    return result
-
-
-def _feature(store: replaydb.Store, source: Name, example: Arrays, picture: str) -> Feature:
-    field, values = store.fields[names.dotted(source)], example[source][0]
-    if field.dtype.kind == "U" and not field.optional:
-        return Feature(source, "string", (1,))
-    shape: Any = field.shape
-    if field.optional or None in shape or field.dtype.kind == "c" or values.ndim > 5 or not values.size:
-        raise SchemaError(
-            f"cannot export {show(source)!r}: LeRobot has no optional, variable-length, empty or complex features; "
-            "use --drop"
-        )
-    if is_picture(values.shape, values.dtype):
-        height, width, _ = newest_frame(values).shape
-        spread = store.read(np.linspace(0, len(store) - 1, 8).astype(int), fields=names.dotted(source))
-        if holds_bytes(frames := names.flatten(spread)[source]):
-            return Feature(
-                source, picture, (height, width, 3), 1 if frames.dtype.kind == "f" and frames.max() <= 1 else 255
+    def __init__(self, selection: Selection, fps: Fraction, job: Job, *, lossless: bool) -> None:
+        self._selection, self._job, self._metadata = selection, job, selection.store.metadata
+        self.recorded: dict[str, Any] = _member(self._metadata, "lerobot")  # what an import of LeRobot kept
+        self.recorded_features: dict[str, Any] = _member(self.recorded, "features")
+        self._keys = {feature.get("field"): key for key, feature in self.recorded_features.items()}
+        self.stored = names.standardise(selection.stored, but=names.BOUNDS)
+        self.flags = [self.stored[name] for name in END_FLAGS if name in self.stored]
+        exported = self._without_successors_and_flags()
+        self._surveys = {
+            name: Survey(name, selection.example[source][0, ...], self._recorded(source))
+            for name, source in exported.items()
+            if Survey.suits(selection.example[source][0, ...], self._recorded(source))
+        }
+        self._places = {name: exported.pop(name) for name in list(exported) if show(name) in PLACES}
+        self.has_terminated = False
+        exported |= self._survey(fps)
+        self.by_key: dict[str, Feature] = {}
+        for name, source in exported.items():
+            feature = self._feature(name, source, lossless)
+            self._add(
+                self._keys[names.dotted(source)]
+                if self._recorded(source) and name not in self._renumbered
+                else _key(name, feature),
+                feature,
             )
-    return Feature(source, values.dtype.name, values.shape or (1,))
+        self._mark_lacking()
+        if lossy := [
+            feature.source for feature in self.by_key.values() if feature.picture and feature.picture.is_lossy
+        ]:
+            job.note(f"{listing(lossy)} became H.264 video, with loss; --lossless keeps every pixel")
+
+    def stats(self) -> dict[str, Any]:
+        """What LeRobot's policies normalise with. Pictures have their channels first there."""
+        numeric = {
+            key: own
+            for key, own in self.by_key.items()
+            if own.dtype not in ("string", "language") and not own.is_presence
+        }
+        found = self._selection.view().field_stats([names.dotted(feature.source) for feature in numeric.values()])
+        return {key: _stats(feature, found[names.dotted(feature.source)]) for key, feature in numeric.items()}
+
+    def _recorded(self, source: Name) -> dict[str, Any]:
+        """The feature that the field was imported from, unless it is renamed now."""
+        is_same = self._selection.stored.get(source) == source
+        return _member(self.recorded_features, self._keys.get(names.dotted(source), "")) if is_same else {}
+
+    def _without_successors_and_flags(self) -> dict[Name, Name]:
+        fields, exported = self._selection.fields, dict(self.stored)
+        for name in names.twins(self.stored):
+            if not fields[self.stored[name]].inexact or names.under(name, OBS):
+                lost = "all of them are" if fields[self.stored[name]].inexact else "each episode's final one is"
+                self._job.note(f"LeRobot has no next observations, so {lost} left out")
+                del exported[names.successor(name)]
+        for name in (TASK, *END_FLAGS):
+            if name in exported and self._selection.example[exported[name]].size == 1:
+                del exported[name]
+        return exported
+
+    def _survey(self, fps: Fraction) -> dict[Name, Name]:
+        """Reads every step. Returns the fields that are named as LeRobot's numbers, but hold other values."""
+        surveys = {name: survey for name, survey in self._surveys.items() if survey.needs_values}
+        differing: set[Name] = set()
+        steps = episodes = 0
+        for rows in self._selection.blocks([*(self.stored[name] for name in (*surveys, *self._places)), *self.flags]):
+            for name, survey in surveys.items():
+                survey.add(rows.values[self.stored[name]], rows.frames)
+            numbers = episodes - 1 + np.cumsum(rows.frames == 0)
+            own = {"timestamp": rows.frames / float(fps), "frame_index": rows.frames, "episode_index": numbers}
+            own |= {"index": steps + np.arange(len(rows)), "task_index": np.full(len(rows), np.nan)}
+            differing |= {name for name, source in self._places.items() if _differs(rows, source, own[show(name)])}
+            self.has_terminated |= bool(end_flags(rows, self.stored)[0].any())
+            steps, episodes = steps + len(rows), int(numbers[-1]) + 1
+        if ("episode_index",) in differing and self._recorded(self._places["episode_index",]):
+            differing.remove(("episode_index",))
+            self._job.note("'episode_index' numbers the exported episodes anew")
+        self._renumbered = {
+            names.as_data(name, self.stored): self._places[name] for name in self._places if name in differing
+        }
+        for name, source in self._renumbered.items():
+            self._job.note(f"LeRobot counts {show(source)!r} itself, so the store's other values are in {show(name)!r}")
+        return self._renumbered
+
+    def _feature(self, name: Name, source: Name, lossless: bool) -> Feature:
+        declared, values = self._selection.fields[source], self._selection.example[source][0, ...]
+        recorded = self._recorded(source)
+        described = {key: value for key, value in recorded.items() if key not in ("dtype", "shape", "field")}
+        described.setdefault("names", _member(self._metadata, "names").get(names.dotted(source)))
+        if declared.dtype.kind == "U":
+            return Feature(source, "language" if show(name) in LANGUAGE_KEYS else "string", (1,), described=described)
+        if None in (declared.shape or ()) or declared.dtype.kind == "c" or values.ndim > 5 or not values.size:  # type: ignore[operator]
+            raise SchemaError(
+                f"cannot export {show(source)!r}: LeRobot has no variable-length, empty or complex features, and none "
+                "of over five axes; use --drop, or export to Parquet"
+            )
+        if name not in self._surveys or (picture := self._surveys[name].picture(lossless)) is None:
+            described = {"names": None} if recorded.get("dtype") in ("video", "image") else described
+            return Feature(source, values.dtype.name, values.shape or (1,), described=described)
+        if self._surveys[name].is_stack:
+            self._job.note(f"{show(source)!r} is a stack, of which only the newest frame is exported")
+        elif math.prod(picture.shape) != values.size:
+            self._job.note(f"left out the alpha channel of {show(source)!r}, which is opaque throughout")
+        if picture.white and values.dtype.kind == "f":
+            self._job.note(
+                f"{show(source)!r} has floats from 0 to {picture.white} in 256 levels, and became an 8-bit picture"
+            )
+        height, width, channels = picture.shape
+        is_first = (
+            (recorded.get("names") or [""])[0] in ("channel", "channels")
+            if isinstance(recorded.get("names"), list)
+            else False
+        )
+        described = {key: value for key, value in described.items() if key not in ("info", "video_info")}
+        described["names"] = recorded.get("names", ["height", "width", "channels"])
+        if picture.white is None:
+            described["info"] = self._depth_info(source, picture, recorded, values.dtype)
+        shape = (
+            (channels, height, width)
+            if is_first or recorded.get("shape") == [channels, height, width]
+            else picture.shape
+        )
+        return Feature(source, picture.dtype, shape, picture, described=described)
+
+    def _depth_info(self, source: Name, picture: Picture, recorded: dict[str, Any], dtype: np.dtype[Any]) -> Any:
+        unit = _member(self._metadata, "units").get(names.dotted(source))
+        if unit not in ("m", "mm"):
+            unit = "m" if dtype.kind == "f" else "mm"
+            self._job.note(
+                f"{show(source)!r} is depth in {unit}, as {dtype} is in LeRobot; metadata['units'] says otherwise"
+            )
+        return {"is_depth_map": True, "depth_unit": unit} | (
+            _depth.settings(recorded) if picture.dtype == "video" else {}
+        )
+
+    def _mark_lacking(self) -> None:
+        lacking = self._selection.lacking(feature.source for feature in self.by_key.values())
+        for key, feature in list(self.by_key.items()):
+            if feature.source in lacking:
+                self._add(f"present.{key}", Feature(feature.source, "bool", (1,), None, True, {"names": None}))
+                self._job.note(
+                    f"the steps that lack {show(feature.source)!r} have zeros or no text, and a false 'present.{key}'"
+                )
+
+    def _add(self, key: str, feature: Feature) -> None:
+        if key in self.by_key or "/" in key or key in ("", ".", ".."):
+            raise SchemaError(f"cannot export {show(feature.source)!r} as {key!r}; use --drop or --rename")
+        self.by_key[key] = feature
+
+
+def _member(values: dict[str, Any], key: str) -> dict[str, Any]:
+    """Users may set any metadata."""
+    return found if isinstance(found := values.get(key), dict) else {}
+
+
+def _differs(rows: Rows, source: Name, wanted: Any) -> bool:
+    values = rows.values[source]
+    if values.dtype.kind not in "iuf" or values.size != len(rows):
+        return True
+    return not ((np.abs(values.reshape(-1) - wanted) < 1e-6) | (values.reshape(-1) == np.float32(wanted))).all()
 
 
 def _key(name: Name, feature: Feature) -> str:
     if name == REWARD:
         return "next.reward"
     if not names.under(name, OBS):
-        return (
-            ".".join(name)
-            if name[:1] == ACTION
-            else ".".join(name).replace("next_", "next.", name[0].startswith("next_"))
-        )
-    path = ".".join(name[1:]).removeprefix("observation.") or ("image" if feature.is_picture else "state")
-    return f"observation.{'images.' if feature.is_picture and not path.startswith('image') else ''}{path}"
+        return ".".join(name).replace("next_", "next.", name[0].startswith("next_") and name[:1] != ACTION)
+    path = ".".join(name[1:]).removeprefix("observation.") or ("image" if feature.picture else "state")
+    return f"observation.{'images.' if feature.picture and not path.startswith('image') else ''}{path}"
+
+
+def _stats(feature: Feature, found: dict[str, Any]) -> dict[str, Any]:
+    own = {kind: np.nan_to_num(found[kind]) for kind in ("min", "max", "mean", "std")}
+    shape = list(feature.shape)
+    if feature.picture is not None:
+        # The store has an entry for each channel, also for those of a stack's older frames.
+        channels, white = feature.picture.shape[2], feature.picture.white or 1
+        own = {
+            kind: np.ravel(values)[feature.picture.channels] if values.ndim == 1 else values
+            for kind, values in own.items()
+        }
+        least, most, mean, std = (values.reshape(-1, channels) / white for values in own.values())
+        pooled = np.sqrt((std**2).mean(0) + mean.var(0))
+        own, shape = {"min": least.min(0), "max": most.max(0), "mean": mean.mean(0), "std": pooled}, [channels, 1, 1]
+    elif (size := own["mean"].size) != math.prod(shape):  # the store took it for a picture
+        axis = max((axis for axis, side in enumerate(shape) if side == size), default=0)
+        shape = [size if index == axis else 1 for index in range(len(shape))]
+    return {"count": [found["count"]]} | {kind: values.reshape(shape).tolist() for kind, values in own.items()}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from replaydb._names import nested_name
+from replaydb._names import nested_name, split_name
 from replaydb.errors import SchemaError
 
 Name = tuple[str, ...]
@@ -17,11 +17,16 @@ OBS, NEXT_OBS, ACTION, REWARD = ("obs",), ("next_obs",), ("action",), ("reward",
 TERMINATED, TRUNCATED, DONE = ("terminated",), ("truncated",), ("done",)
 IS_FIRST, STEP_TYPE, DISCOUNT = ("is_first",), ("step_type",), ("discount",)
 STEP_FIRST, STEP_LAST = 0, 2  # dm_env.StepType
-FLAGS = (TERMINATED, TRUNCATED, DONE, IS_FIRST)
+END_FLAGS = (TERMINATED, TRUNCATED, DONE)
+FLAGS = (*END_FLAGS, IS_FIRST)
+EPISODE_STARTS, EPISODE_ENDS, EPISODE_LENGTHS = ("episode_starts",), ("episode_ends",), ("episode_lengths",)
+BOUNDS = (EPISODE_STARTS, EPISODE_ENDS, EPISODE_LENGTHS)
+
+_EPISODE = "(episode|ep|traj|trajectory|demo|rollout|path)s?"
 
 # Patterns for names in lower case without separators. A later pattern counts only where no earlier one matches,
 # so `states` beside `observations` is an extra field.
-_SPELLINGS = {
+_SPELLINGS: dict[Name, tuple[str, ...]] = {
     OBS: ("obs|observations?|obses|obs[t1]", "states?|o|s"),
     NEXT_OBS: (
         "(next|new)(obs|obses|observations?)|(obs|observations?)(next|2|tp1)",
@@ -32,7 +37,10 @@ _SPELLINGS = {
     TERMINATED: ("(is)?(terminals?|terminateds?|terminations?)",),
     TRUNCATED: ("(is)?(timeouts?|truncateds?|truncations?)|timelimittruncated",),
     DONE: ("(is)?dones?|islast", "d"),
-    IS_FIRST: ("isfirst|episodestarts?",),
+    IS_FIRST: ("isfirst",),
+    EPISODE_STARTS: (f"{_EPISODE}(start|begin)(s|idxs?|index|indices)?",),
+    EPISODE_ENDS: (f"{_EPISODE}(end(s|idxs?|index|indices)?|terminals)",),
+    EPISODE_LENGTHS: (f"{_EPISODE}(len|length|size)s?",),
     STEP_TYPE: ("steptypes?",),
     DISCOUNT: ("discounts?",),
 }
@@ -51,13 +59,45 @@ def dotted(name: Name) -> str:
     return ".".join(nested_name(None, part) for part in name)
 
 
+def spellings(name: Name) -> tuple[str, ...]:
+    """As a user may type it."""
+    return show(name), ".".join(name), dotted(name)
+
+
 def may_be_observed(name: Name) -> bool:
     """In a file whose observation has no key of its own."""
     return name not in (*FLAGS, STEP_TYPE) and not _NOT_OBSERVED.fullmatch(name[0])
 
 
 def is_episode_number(name: Name) -> bool:
-    return bool(re.fullmatch(r"(episode|ep|traj|trajectory)(ids?|index|idx|number)|episode", _plain(name[-1])))
+    return bool(re.fullmatch(r"(episode|eps?|traj|trajectory)(ids?|index|idx|number)|episode", _plain(name[-1])))
+
+
+def is_of_one_episode(key: str) -> bool:
+    """Whether a group or a file is named as `traj_7` is."""
+    return bool(re.fullmatch(f"{_EPISODE}[0-9]+", _plain(key)))
+
+
+def means(key: str, meaning: Name) -> bool:
+    """Whether the key is one of the unmistakable spellings."""
+    return bool(re.fullmatch(_SPELLINGS[meaning][0], _plain(key)))
+
+
+def as_data(name: Name, others: Iterable[Name]) -> Name:
+    """A name under which the store takes the values for plain data: no flag, reward, successor or other field."""
+    roots, root = {other[0] for other in others} | {"obs", "next_obs", "terminated", "truncated"}, name[0]
+    while (
+        {root, root.removeprefix("next_"), f"next_{root}"} & roots
+        or root in ("reward", "rewards")
+        or any(means(root, flag) for flag in FLAGS)
+    ):
+        root = f"recorded_{root}"
+    return (root, *name[1:])
+
+
+def nested_at_dots(key: str, keys: Iterable[str]) -> Name:
+    """Of a table's column. It stays whole if it begins with the name of another column."""
+    return (key,) if any(key.startswith(f"{other}.") for other in keys) else split_name(key) or (key,)
 
 
 def _plain(key: str) -> str:
@@ -68,6 +108,12 @@ def successor(name: Name) -> Name:
     return (f"next_{name[0]}", *name[1:])
 
 
+def twins(names: Iterable[Name]) -> list[Name]:
+    """The names that have a successor among the others."""
+    names = dict.fromkeys(names)
+    return [name for name in names if successor(name) in names]
+
+
 def under(name: Name, root: Name) -> bool:
     return name[: len(root)] == root
 
@@ -76,13 +122,14 @@ def has(names: Iterable[Name], root: Name) -> bool:
     return any(under(name, root) for name in names)
 
 
-def flatten(tree: Any, root: Name = ()) -> Arrays:
+def flatten(tree: Any, root: Name = (), *, keeps_empty: bool = False) -> Arrays:
     """The leaves of nested dicts and tuples. A tuple's items are named by their index."""
     if isinstance(tree, tuple):
         tree = dict(enumerate(tree))
-    if not isinstance(tree, Mapping):
+    if not isinstance(tree, Mapping) or (keeps_empty and root and not tree):
         return {root: tree}
-    return {name: leaf for key, item in tree.items() for name, leaf in flatten(item, (*root, str(key))).items()}
+    parts = (flatten(item, (*root, str(key)), keeps_empty=keeps_empty) for key, item in tree.items())
+    return {name: leaf for part in parts for name, leaf in part.items()}
 
 
 def nest(leaves: Arrays) -> dict[str, Any]:
@@ -131,6 +178,9 @@ class Naming:
     def keeps(self, name: Name) -> bool:
         return any(self._match(name, typed) for typed in self.kept)
 
+    def drops_any(self, names: Iterable[Name]) -> bool:
+        return any(self._match(name, typed) for name in names for typed in self.drops)
+
     def accept_prefix(self, group: str) -> None:
         """Lets the user type a name as the file has it, where a reader takes its fields out of that group."""
 
@@ -140,6 +190,15 @@ class Naming:
         self.drops = [inside(typed) for typed in self.drops]
         self.renames = [(inside(old), new) for old, new in self.renames]
 
+    def accept_aliases(self, aliases: dict[str, Name]) -> None:
+        """Lets the user type a name as the source has it, where a reader gives the field another."""
+
+        def own(typed: str) -> str:
+            return show(aliases[typed]) if typed in aliases else typed
+
+        self.drops = [own(typed) for typed in self.drops]
+        self.renames = [(own(old), new) for old, new in self.renames]
+
     def check_all_used(self, names: Iterable[Name]) -> None:
         for typed in (*self.drops, *(old for old, _ in self.renames)):
             if typed not in self._used:
@@ -148,7 +207,7 @@ class Naming:
     def _match(self, name: Name, typed: str) -> int:
         """How many leading parts of `name` the user has typed, with slashes or with dots."""
         for depth in range(1, len(name) + 1):
-            if typed in (show(name[:depth]), ".".join(name[:depth]), dotted(name[:depth])):
+            if typed in spellings(name[:depth]):
                 self._used.add(typed)
                 return depth
         return 0
@@ -173,15 +232,16 @@ def standardise(leaves: Arrays, *, but: Iterable[Name] = ()) -> Arrays:
     return {(standard.get(name[0], name[0]), *name[1:]): leaf for name, leaf in leaves.items()}
 
 
-def require(names: Iterable[Name], *roots: Name) -> None:
+def require(names: Iterable[Name], *roots: Name, otherwise: str = "") -> None:
     names = list(names)
     for root in roots:
         if not has(names, root):
             raise SchemaError(
                 f"no field looks like {show(root)}; found {listing(names)}. Name it with --rename NAME={show(root)}"
+                + otherwise
             )
 
 
-def listing(names: Iterable[Name]) -> str:
+def listing(names: Iterable[Name], most: int = 20) -> str:
     shown = [repr(show(name)) for name in names]
-    return ", ".join(shown[:20]) + (", ..." if len(shown) > 20 else "") or "no fields"
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "") or "no fields"

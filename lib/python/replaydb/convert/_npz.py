@@ -11,8 +11,9 @@ from pathlib import Path
 
 from replaydb.convert import _layouts
 from replaydb.convert._archive import Archive
+from replaydb.convert._container import Container
 from replaydb.convert._job import Block, Job, reading
-from replaydb.convert._readers import cpprb, gail, imitation, ogbench
+from replaydb.convert._readers import arrays, cpprb, imitation, ogbench
 from replaydb.convert._table import Table
 
 _CHUNK_NAME = re.compile(r"\d{8}T\d{6}(?:F\d+)?-(?P<uuid>\w+)-(?P<successor>\w+)-(?P<rows>\d+)")
@@ -54,34 +55,26 @@ def _recordings(paths: list[Path]) -> Iterator[list[_File]]:
 
 
 @contextlib.contextmanager
-def _opened(path: Path, job: Job) -> Iterator[Archive]:
+def _opened(path: Path, job: Job) -> Iterator[Container]:
     job.origin = str(path)
     with reading(".npz file"):
         file = zipfile.ZipFile(path)
     with file:
         with reading(".npz file"):
             archive = Archive(file)
-        yield archive
+        yield Container(archive.root, job)
         with reading(".npz file"):
             archive.finish()
 
 
 def _chunks(chain: list[_File], job: Job) -> Iterator[Table]:
-    for file in chain:
-        with _opened(file.path, job) as archive:
-            yield Table(job.origin, archive.columns, file.path.stat().st_size, file.rows, dreamer_chunk=True)
+    for chunk in chain:
+        with _opened(chunk.path, job) as file:
+            yield Table(job.origin, file.take(), chunk.path.stat().st_size, chunk.rows, dreamer_chunk=True)
 
 
 def _single(path: Path, job: Job) -> Iterator[Block]:
-    with _opened(path, job) as archive:
-        # Only their names tell these two from a user's own arrays, so the options may overrule them.
-        readers = [imitation, *([gail] if job.layout in (None, "d4rl") else []), *([] if job.layout else [ogbench])]
-        if reader := next((reader for reader in readers if reader.recognises(archive)), None):
-            yield from _layouts.known_steps(reader, archive, job)
-            return
-        columns = archive.columns
-        if cpprb.recognises(archive):
-            job.found_layout(cpprb.NAME)
-            with reading(".npz file"):
-                columns = cpprb.columns(archive, job)
-        yield from _layouts.steps([Table(job.origin, columns, path.stat().st_size)], job)
+    with _opened(path, job) as file:
+        # Only its names tell OGBench's file from a user's own arrays, so the option may overrule them.
+        readers = [imitation, cpprb, *([] if job.layout else [ogbench]), arrays]
+        yield from _layouts.steps_of_file(file, readers, ".npz file", job)

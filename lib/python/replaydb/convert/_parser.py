@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import replaydb
 from replaydb import _arguments
+from replaydb.convert._job import UNLIMITED
 from replaydb.convert._layouts import LAYOUTS
 
 USAGE = 2  # the exit code
@@ -19,10 +20,12 @@ _IMPORT_EXAMPLES = """examples:
   replaydb-convert import logdir/replay runs/dreamer --drop dyn
   replaydb-convert import D4RL/door/human-v2 runs/door
   replaydb-convert import datasets/so101_pick runs/pick --jpeg 90 --resize 240x320
+  replaydb-convert import pusht_replay.zarr runs/pusht
   replaydb-convert import buffer.pkl runs/pong --trust-pickle --capacity 2M"""
 _EXPORT_EXAMPLES = """examples:
   replaydb-convert export runs/cartpole cartpole/dqn-v0 --env CartPole-v1
-  replaydb-convert export runs/pick datasets/pick --format lerobot"""
+  replaydb-convert export runs/pick datasets/pick --format lerobot --where 'success==true'
+  replaydb-convert export runs/cartpole steps.parquet"""
 _VIDEO_EXAMPLES = """example:
   replaydb-convert video runs/pick best.mp4 --episode best"""
 
@@ -43,7 +46,16 @@ class _Parser(argparse.ArgumentParser):
         raise SystemExit(USAGE)
 
 
-def make_parser() -> argparse.ArgumentParser:
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Options may stand between the sources and the store, which argparse allows only without subcommands."""
+    parser, commands = _make_parsers()
+    if not argv or argv[0] not in commands:
+        return parser.parse_args(argv)
+    defaults = argparse.Namespace(command=argv[0], drop=[], rename=[], keep=[])
+    return commands[argv[0]].parse_intermixed_args(argv[1:], defaults)
+
+
+def _make_parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     parser = _Parser(
         prog="replaydb-convert",
         description="Moves steps between replaydb stores and other libraries' files.",
@@ -51,31 +63,39 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {replaydb.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="{import,export,video}")
-    parser.set_defaults(drop=[], rename=[], keep=[])
 
-    about = "create a store from LeRobot or Minari datasets, SB3 or TorchRL buffers, HDF5 or .npz files"
+    about = (
+        "create a store from LeRobot or Minari datasets, SB3 or TorchRL buffers, or HDF5, .npz, Zarr or Parquet files"
+    )
     add = commands.add_parser("import", help=about, description=about, epilog=_IMPORT_EXAMPLES).add_argument
     add("sources", nargs="+", type=_path, metavar="SOURCE", help="a file, a directory, or a local Minari dataset's id")
     add("store", type=_path, metavar="STORE", help="the directory to create")
     add("--capacity", type=_capacity, metavar="N", help="or 'unlimited'; default: a saved buffer's own, else unlimited")
     add("--trust-pickle", action="store_true", help="load SB3's or cpprb's pickle; a pickle can run any code")
-    add("--layout", choices=LAYOUTS, help="how the rows of HDF5 and .npz files line up; by default detected")
-    add("--first-axis", choices=("steps", "episodes"), help="what the first axis of those files' arrays counts")
-    add("--max-episode-steps", type=_positive(_arguments.count), metavar="N", help="for files without timeouts")
+    add("--layout", choices=LAYOUTS, help="how the rows of arrays line up; by default detected")
+    add("--first-axis", choices=("steps", "episodes"), help="what the first axis of arrays counts")
+    add("--max-episode-steps", type=_time_limit, metavar="N", help="or 'unlimited'; for files without timeouts")
+    add("--ends", choices=("terminated", "truncated"), help="how episodes ended, where the source does not say")
+    add("--jumps", choices=("cut", "keep"), help="whether an obs that is not the last next_obs cuts an episode")
+    add("--channel-order", choices=("rgb", "bgr"), help="how JPEG and PNG rows are decoded; bgr is OpenCV's order")
     add("--keep", action="append", default=[], metavar="NAME", help="this array is ordinary data; may be repeated")
     add("--jpeg", type=_quality, metavar="Q", help="store 8-bit pictures as JPEG of that quality, from 1 to 100")
     add("--resize", type=_sides, metavar="HxW", help="scale pictures to that height and width")
     _add_naming(add)
     _add_shared(add)
 
-    about = "write a store's episodes as a Minari dataset, under MINARI_DATASETS_PATH, or as a LeRobot dataset"
+    about = "write a store's episodes as a Minari dataset, under MINARI_DATASETS_PATH, a LeRobot dataset or Parquet"
     add = commands.add_parser("export", help=about, description=about, epilog=_EXPORT_EXAMPLES).add_argument
     add("store", type=_path, metavar="STORE", help="the store to read")
-    add("dataset", type=_path, metavar="DATASET", help="a new Minari id such as pong/random-v0, or LeRobot's folder")
-    add("--format", choices=("minari", "lerobot"), default="minari", help="default: %(default)s")
-    add("--env", metavar="ID", help="the Gymnasium env that gives the spaces; by default they are inferred")
+    add("dataset", type=_path, metavar="DATASET", help="a Minari id such as pong/random-v0, or a new folder or file")
+    add("--format", choices=("minari", "lerobot", "parquet"), help="default: parquet for a .parquet file, else minari")
+    add("--where", action="append", default=[], metavar="TEST", help="only episodes that meet it: 'success==true'")
+    add("--match", choices=("any", "all", "last"), help="which steps of an episode must meet --where; default: any")
+    add("--episode", action="append", default=[], type=_episode, metavar="N", help="only that one; may be repeated")
+    add("--env", metavar="ID", help="Minari: the Gymnasium env that gives the spaces")
+    add("--discrete", action="append", default=[], type=_choices, metavar="NAME=N", help="Minari: it has N values")
     add("--checkpoint", metavar="NAME", help="export that checkpoint, not the live steps")
-    add("--fps", type=_rate, metavar="N", help="LeRobot: frames a second; default: by the field timestamp, or 30")
+    add("--fps", type=_rate, metavar="N", help="LeRobot: frames a second; default: the store's, or 30")
     add("--task", metavar="TEXT", help="LeRobot: the task of every frame; default: the field task")
     add("--lossless", action="store_true", help="LeRobot: store pictures as PNG images, not as videos")
     _add_naming(add)
@@ -87,10 +107,10 @@ def make_parser() -> argparse.ArgumentParser:
     add("file", type=_path, metavar="FILE", help="the .mp4 or .gif to write")
     add("--episode", type=_episode, required=True, metavar="N", help="its number, -1 for the newest, best or worst")
     add("--field", action="append", default=[], metavar="NAME", help="default: all pictures; may be repeated")
-    add("--fps", type=_rate, metavar="N", help="frames a second; default: by the field timestamp, or 30")
+    add("--fps", type=_rate, metavar="N", help="frames a second; default: the store's, or 30")
     add("--checkpoint", metavar="NAME", help="read that checkpoint, not the live steps")
     _add_shared(add)
-    return parser
+    return parser, commands.choices
 
 
 def _add_naming(add: Callable[..., object]) -> None:
@@ -105,6 +125,17 @@ def _add_shared(add: Callable[..., object]) -> None:
 
 def _capacity(text: str) -> int | str:
     return "unlimited" if text.strip().lower() == "unlimited" else _positive(_arguments.count)(text)
+
+
+def _time_limit(text: str) -> int:
+    return UNLIMITED if isinstance(limit := _capacity(text), str) else limit
+
+
+def _choices(text: str) -> tuple[str, int]:
+    name, _, count = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"expected a field and its number of values, such as action=4, got {text!r}")
+    return name, _positive(_arguments.count)(count)
 
 
 def _positive(parse: Callable[[str, str], int]) -> Callable[[str], int]:

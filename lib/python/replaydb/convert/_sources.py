@@ -7,31 +7,52 @@ import re
 import zipfile
 from pathlib import Path
 
+from replaydb.convert import _zarr
+from replaydb.convert._job import refuse_lfs_pointer
+from replaydb.convert._names import Name
 from replaydb.convert._pickle import RESAVE
 from replaydb.convert._readers import lerobot, minari, torchrl
 from replaydb.errors import FormatError, NotFoundError
 
-_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-_SUFFIXES = {".npz": "npz", ".hdf5": "hdf5", ".h5": "hdf5"}
-_FOLDERS = {"lerobot": lerobot, "torchrl": torchrl}
+_MAGICS = {b"\x89HDF\r\n\x1a\n": "hdf5", b"\x80": "sb3", b"PAR1": "parquet"}
+# Of the files in a folder. A later group counts only if the folder has none of an earlier one.
+_SUFFIXES = ((".npz", ".hdf5", ".h5"), (".zarr", ".zarr.zip"), (".parquet",))
+_BY_SUFFIX = {".npz": "npz", ".hdf5": "hdf5", ".h5": "hdf5", ".parquet": "parquet"}
+_FOLDERS = {"lerobot": lerobot, "torchrl": torchrl, "zarr": _zarr}
 _EXPECTED = (
-    "expected an SB3 buffer pickle, a LeRobot or Minari dataset, a TorchRL dump, an HDF5 or .npz file, or a directory "
-    "of such files"
+    "expected a LeRobot or Minari dataset, an SB3 buffer pickle, a TorchRL dump, an HDF5, .npz, Zarr or Parquet file, "
+    "or a directory of such files"
 )
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x78": "zlib, as by joblib"}
+_ADD_THEM = "read it with its own library, and give each episode to `store.extend`"
+# The pattern of a file's name, what that file is, and how its steps can come in.
+_NOT_IMPORTED = (
+    (
+        r".*\.tfrecord(-.*|s)?|.*\.array_record-.*",
+        "RLDS or TFRecord",
+        f"convert it to LeRobot's format, or {_ADD_THEM}",
+    ),
+    (r".*\.(mcap|bag|db3)", "MCAP or a ROS bag", f"its topics must first be lined up as steps, so {_ADD_THEM}"),
+    (r".*\.(csv|tsv)", "CSV", "save it as Parquet, with a list column for each vector"),
+    (r".*\.(arrow|feather)", "Arrow", "save it as Parquet"),
+    (r".*\.lance", "Lance", "save it as Parquet"),
+    (r".*\.npy", "a single NumPy array", "save all the arrays in one file with numpy.savez"),
+)
 
 
-def find(sources: list[str]) -> tuple[str, list[Path]]:
-    """The format and the paths, each once."""
+def find(sources: list[str]) -> tuple[str, list[Path], list[Name]]:
+    """The format, the paths, each once, and what else the folders among them hold."""
     found: dict[Path, tuple[str, Path]] = {}
+    passed_over: list[Path] = []
     for source in sources:
-        for kind, path in _expand(Path(source).expanduser()):
+        for kind, path in _expand(Path(source).expanduser(), passed_over):
             found.setdefault(path.resolve(), (kind, path))
     kinds = {kind: path for kind, path in found.values()}
     if len(kinds) > 1:
         mixed = " and ".join(f"{path} is {kind}" for kind, path in kinds.items())
         raise FormatError(f"{mixed}; import each format to its own store, and join them with `replaydb merge`")
-    return next(iter(kinds)), [path for _, path in found.values()]
+    others: list[Name] = [(path.name,) for path in passed_over if path.resolve() not in found]
+    return next(iter(kinds)), [path for _, path in found.values()], others
 
 
 def size(path: Path) -> int:
@@ -46,7 +67,7 @@ def _dataset(path: Path) -> tuple[str, Path] | None:
     return next(((kind, path) for kind, reader in _FOLDERS.items() if reader.recognises(path)), None)
 
 
-def _expand(path: Path) -> list[tuple[str, Path]]:
+def _expand(path: Path, passed_over: list[Path]) -> list[tuple[str, Path]]:
     if not path.exists():
         root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
         if dataset := _dataset(root / path):
@@ -57,13 +78,25 @@ def _expand(path: Path) -> list[tuple[str, Path]]:
         return [dataset]
     if not path.is_dir():
         return [(_format(path), path)]
+    if (path / "replaydb.json").exists():
+        raise FormatError(f"{path} is a store already; the sources come first, and the new store last")
     # Hidden files include the `._name.npz` that macOS leaves beside each file.
-    files = [file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".")]
-    if not files:
-        if (path / "replaydb.json").exists():
-            raise FormatError(f"{path} is a store already; the sources come first, and the new store last")
-        raise FormatError(f"{path} has no .npz or HDF5 files directly in it; {_EXPECTED}")
-    return [(_SUFFIXES[file.suffix.lower()], file) for file in sorted(files, key=_natural_order)]
+    entries = sorted((entry for entry in path.iterdir() if not entry.name.startswith(".")), key=_natural_order)
+    for suffixes in _SUFFIXES:
+        if files := [entry for entry in entries if entry.name.lower().endswith(suffixes)]:
+            passed_over += [entry for entry in entries if not entry.name.lower().endswith(suffixes)]
+            return [_dataset(file) or (_format(file), file) for file in files]
+    for entry in (path, *entries, *path.glob("[0-9]*.*.*/*")):  # TensorFlow Datasets has a folder for each version
+        _refuse_if_not_imported(entry)
+    below = next((file for suffix in _BY_SUFFIX for file in path.glob(f"*/*{suffix}")), None)
+    remedy = f"name those in its folders, as in {path}/*/*{below.suffix}" if below else _EXPECTED
+    raise FormatError(f"{path} has no .npz or HDF5 files directly in it, nor Zarr or Parquet; {remedy}")
+
+
+def _refuse_if_not_imported(path: Path) -> None:
+    for pattern, kind, remedy in _NOT_IMPORTED:
+        if re.fullmatch(pattern, path.name.lower()):
+            raise FormatError(f"{path} is {kind}, which is not imported; {remedy}")
 
 
 def _natural_order(path: Path) -> list[str | int]:
@@ -76,24 +109,26 @@ def _format(path: Path) -> str:
         raise FormatError(f"{path} is not a regular file; {_EXPECTED}")
     with path.open("rb") as file:
         head = file.read(64)
-    if head.startswith(_HDF5_MAGIC):
-        return "hdf5"
-    if head.startswith(b"\x80"):
-        return "sb3"
+    refuse_lfs_pointer(path)
+    _refuse_if_not_imported(path)
+    if kind := next((kind for magic, kind in _MAGICS.items() if head.startswith(magic)), None):
+        return kind
     if head.startswith(b"PK"):
         members = _members(path)
         if any(member.endswith("/data.pkl") for member in members):
             raise FormatError(f"{path} was saved with torch.save; {RESAVE}")
         if "_stable_baselines3_version" in members:
             raise FormatError(f"{path} is an SB3 model, which holds no steps; import what save_replay_buffer writes")
+        if _zarr.is_among(members):
+            return "zarr"
+        if members and not any(member.endswith(".npy") for member in members):
+            raise FormatError(f"{path} is a zip of other files; unpack it first")
         return "npz"
-    if head.startswith(b"version https://git-lfs"):
-        raise FormatError(f"{path} is a Git LFS pointer; `git lfs pull` fetches the data")
     for magic, compression in _COMPRESSIONS.items():
         if head.startswith(magic) and (magic != b"\x78" or int.from_bytes(head[:2], "big") % 31 == 0):
             raise FormatError(f"{path} is compressed with {compression}; unpack it first")
-    if path.suffix.lower() in _SUFFIXES:  # its reader says what is wrong; HDF5 may also start with a user block
-        return _SUFFIXES[path.suffix.lower()]
+    if path.suffix.lower() in _BY_SUFFIX:  # its reader says what is wrong; HDF5 may also start with a user block
+        return _BY_SUFFIX[path.suffix.lower()]
     raise FormatError(f"{path} is in no known format; {_EXPECTED}")
 
 

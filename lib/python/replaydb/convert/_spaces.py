@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Any
 
 import numpy as np
 
-import replaydb
 from replaydb.convert import _names as names
 from replaydb.convert._job import load
 from replaydb.convert._names import ACTION, OBS, Arrays, Name, show
+from replaydb.convert._selection import Selection
 from replaydb.errors import SchemaError
-
-_SCAN_STEPS = 65536
 
 
 def of_env(env_id: str) -> tuple[Any, Arrays]:
@@ -25,19 +24,32 @@ def of_env(env_id: str) -> tuple[Any, Arrays]:
         raise ValueError(f"--env {env_id!r}: {error}") from None
 
 
-def infer(store: replaydb.Store, stored: dict[Name, Name]) -> Arrays:
-    """Integer scalars are Discrete over the stored values. Any other array is a Box as wide as its dtype."""
-    spaces = load("gymnasium.spaces")
-    example = names.flatten(store[:1])
+def infer(
+    selection: Selection, stored: dict[Name, Name], described: dict[str, Any], discrete: list[tuple[str, int]]
+) -> Arrays:
+    """A field has the space that it was imported with, or that `--discrete` gives it, or else the widest Box."""
+    spaces, recorded = load("gymnasium.spaces"), _leaves(_recorded(described))
+    counts = {}
+    for typed, count in discrete:
+        found = [name for name, source in stored.items() if typed in {*names.spellings(name), *names.spellings(source)}]
+        if not found or found[0][:1] not in (OBS, ACTION) or selection.example[stored[found[0]]].size != 1:
+            raise ValueError(f"--discrete {typed!r} is no single number among the observations and actions")
+        counts[found[0]] = count
 
     def leaf(name: Name) -> Any:
-        shape, dtype = example[stored[name]].shape[1:], example[stored[name]].dtype
-        if dtype.kind == "c":
-            raise SchemaError(f"cannot export {show(stored[name])!r}: Gymnasium has no space of complex numbers")
+        shape, dtype = selection.example[stored[name]].shape[1:], selection.example[stored[name]].dtype
+        if name in counts:
+            return spaces.Discrete(counts[name])
+        if name in recorded and (recorded[name].shape or ()) == shape:
+            return recorded[name]
+        if dtype.kind in "cO":
+            kind = "complex numbers have no space" if dtype.kind == "c" else "its texts' space is not known"
+            raise SchemaError(f"cannot export {show(stored[name])!r}: {kind}; use --env, --drop or --rename")
         if dtype.kind in "iu" and not shape:
-            low, high = _range(store, [stored[key] for key in (name, names.successor(name)) if key in stored])
-            if high - low < 2**31:
-                return spaces.Discrete(high - low + 1, start=low)
+            raise SchemaError(
+                f"{show(stored[name])!r} is discrete, but the steps cannot show a value that was never taken; pass "
+                f"--env ID, or --discrete {shlex.quote(names.dotted(stored[name]))}=N for the values from 0 to N - 1"
+            )
         if dtype.kind in "iu":
             return spaces.Box(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
         return spaces.Box(0, 1, shape, dtype) if dtype.kind == "b" else spaces.Box(-np.inf, np.inf, shape, dtype)
@@ -54,13 +66,23 @@ def infer(store: replaydb.Store, stored: dict[Name, Name]) -> Arrays:
     return {root: combine(tree[root[0]]) for root in (OBS, ACTION)}
 
 
-def _range(store: replaydb.Store, fields: list[Name]) -> tuple[int, int]:
-    low = high = 0
-    for start in range(0, len(store), _SCAN_STEPS):
-        batch = store.read(slice(start, start + _SCAN_STEPS), fields=[names.dotted(name) for name in fields])
-        for values in names.flatten(batch).values():
-            low, high = min(low, int(values.min(initial=0))), max(high, int(values.max(initial=0)))
-    return low, high
+def are_recorded(spaces: Arrays, described: dict[str, Any]) -> bool:
+    return _leaves(spaces) == _leaves(_recorded(described))
+
+
+def _recorded(described: dict[str, Any]) -> Arrays:
+    """Those in the metadata of the Minari dataset that the store was imported from."""
+    keys = {OBS: "observation_space", ACTION: "action_space"}
+    parse = load("minari.serialization").deserialize_space
+    return {root: parse(described[key]) for root, key in keys.items() if key in described}
+
+
+def _leaves(spaces: Arrays) -> Arrays:
+    found: Arrays = {}
+    for name, space in spaces.items():
+        members = names.flatten(getattr(space, "spaces", space), name)
+        found |= members if name in members else _leaves(members)
+    return found
 
 
 def fit(steps: Arrays, root: Name, space: Any) -> Any:
@@ -71,8 +93,15 @@ def fit(steps: Arrays, root: Name, space: Any) -> Any:
         return {key: fit(steps, (*root, key), item) for key, item in space.spaces.items()}
     if isinstance(space, spaces.Tuple) and keys == set(map(str, range(len(space)))):
         return tuple(fit(steps, (*root, str(index)), item) for index, item in enumerate(space.spaces))
+    if root in steps and isinstance(space, spaces.Text) and steps[root].dtype == object:
+        return steps[root].tolist()
     if root in steps and space.shape is not None:
         values = steps[root]
+        if isinstance(space, spaces.Discrete) and ((values < space.start) | (values >= space.start + space.n)).any():
+            raise SchemaError(
+                f"{show(root)!r} has values from {values.min()} to {values.max()}, but its space is {space}; "
+                "correct --env or --discrete"
+            )
         # SB3 gives a discrete value an axis of its own.
         if [size for size in values.shape[1:] if size != 1] == [size for size in space.shape if size != 1]:
             return values.reshape(len(values), *space.shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,14 +12,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replaydb.convert import _doubts
+from replaydb.convert import _bounds, _doubts
 from replaydb.convert import _names as names
-from replaydb.convert._columns import Unreadable
+from replaydb.convert._columns import Unreadable, check_size
+from replaydb.convert._encoded import decoded
 from replaydb.convert._job import BLOCK_BYTES, Job, reading
-from replaydb.convert._names import ACTION, DISCOUNT, FLAGS, NEXT_OBS, OBS, REWARD, STEP_TYPE, Arrays, Name, show
+from replaydb.convert._names import (
+    ACTION,
+    BOUNDS,
+    DISCOUNT,
+    FLAGS,
+    NEXT_OBS,
+    OBS,
+    REWARD,
+    STEP_TYPE,
+    Arrays,
+    Name,
+    show,
+)
 from replaydb.errors import SchemaError
 
 _SCALARS = (REWARD, DISCOUNT, STEP_TYPE, *FLAGS)
+_ESSENTIAL = (OBS, NEXT_OBS, ACTION, *_SCALARS)
+_NOT_SENSED = re.compile(r"(.*_)?(actions?|time|timestamps?|success)(_.*)?")
+_OBJECT_BYTES = 1024  # a guess at a text or a list, which only sizes the blocks
 
 
 @dataclass
@@ -30,7 +47,11 @@ class Table:
     weight: float | None = None  # its part of the progress bar; by default the bytes that are read
     rows: int | None = None  # where the arrays are longer than their contents
     dreamer_chunk: bool = False
-    is_known: bool = False  # a reader has recognised the file, and the rows line up as D4RL's do
+    is_known: bool = False  # a reader has recognised the file, and a row's action follows its observation
+    is_episode: bool = False  # the source says that these rows are one whole episode
+    has_bare_observations: bool = False  # all that is no action or flag is observed, and there may be no action
+    channel_order: str = "rgb"  # in which its library decodes pictures
+    constants: Arrays = field(default_factory=dict)  # values that hold for all the rows
     attributes: Arrays = field(default_factory=dict)  # a buffer may have saved its size or its cursor as one
 
     @property
@@ -39,25 +60,37 @@ class Table:
         flags = self.columns.keys() >= {("is_first",), ("is_terminal",)}
         return not self.is_known and (self.dreamer_chunk or ("stepid",) in self.columns or flags)
 
+    def has_episodes(self, named: Arrays) -> bool:
+        """Whether the source says where each episode starts and ends, apart from any end flags."""
+        return self.is_episode or any(name in BOUNDS or names.is_episode_number(name) for name in named)
+
 
 def named_columns(table: Table, job: Job) -> Arrays:
     job.origin = table.origin
     columns = job.naming.edit(table.columns)
     if job.layout != "unchanged":
         _doubts.check_marks(job.naming.edit(table.attributes), None, job)
-    if not table.is_known:  # or else a later episode may have the field
+    if not table.is_known and not table.constants:  # or else a later episode may have the field
         job.naming.check_all_used(table.columns)
+    for name, column in columns.items():
+        if isinstance(column, Unreadable) and column.is_refused:
+            raise SchemaError(f"cannot read {show(name)!r}: {column.reason}, or --drop it")
     if job.layout == "unchanged":
         return columns
-    standard = names.standardise(columns)
+    kept = [name for name in BOUNDS if any(names.means(key[0], name) and job.naming.keeps(key) for key in columns)]
+    standard = names.standardise(columns, but=kept)
+    standard = {(f"recorded_{name[0]}",) if name in kept else name: column for name, column in standard.items()}
+    if table.has_bare_observations or (job.layout == "demos" and not names.has(standard, OBS)):
+        return standard if names.has(standard, NEXT_OBS) else _with_all_sensed(standard, columns, job)
     if table.is_of_world_model and job.layout != "d4rl" and not names.has(standard, NEXT_OBS):
         if not table.dreamer_chunk:
             unknown = {
                 name: column for name, column in standard.items() if name in FLAGS or names.may_be_observed(name)
             }
-            _doubts.check_marks(unknown, _count_rows(standard), job)
+            _doubts.check_marks(unknown, count_rows(standard), job)
         standard = _with_all_observed(standard, names.standardise(columns, but=[OBS]), job)
-    names.require(standard, ACTION)
+    if job.layout != "demos":
+        names.require(standard, ACTION, otherwise=", or pass --layout demos if it has only observations")
     return standard
 
 
@@ -70,17 +103,35 @@ def _with_all_observed(standard: Arrays, unnamed: Arrays, job: Job) -> Arrays:
     return {(*OBS, *name) if name in moved else name: column for name, column in unnamed.items()}
 
 
-def blocks(table: Table, job: Job) -> Iterator[Arrays]:
-    """A column with one row more than the actions is given as `X` and `next_X`."""
-    columns = named_columns(table, job)
-    rows = _count_rows(columns)
-    if not table.is_known and not table.is_of_world_model and job.layout != "unchanged":
-        _doubts.check(columns, rows, job)
-    columns = {name: column for name, column in columns.items() if _is_usable(name, columns, rows, job)}
+def _with_all_sensed(standard: Arrays, columns: Arrays, job: Job) -> Arrays:
+    """Unless one array is called the observation, all that has a row per step and no other meaning is a part of it."""
+    if any(names.means(name[0], OBS) and len(name) == 1 for name in columns):
+        return standard
+    unnamed, rows = (
+        names.standardise(columns, but=[OBS, *(name for name in BOUNDS if name not in standard)]),
+        count_rows(standard),
+    )
+
+    def is_sensed(name: Name) -> bool:
+        is_other = name[:1] in (*_ESSENTIAL, *BOUNDS) or names.is_episode_number(name) or _NOT_SENSED.fullmatch(name[0])
+        return not is_other and getattr(unnamed[name], "shape", ())[:1] == (rows,) and not job.naming.keeps(name)
+
+    return {(*OBS, *name) if is_sensed(name) else name: column for name, column in unnamed.items()}
+
+
+def blocks(table: Table, columns: Arrays, job: Job) -> Iterator[Arrays]:
+    """Of the named columns. One with a row more than the actions is given as `X` and `next_X`."""
+    rows = count_rows(columns)
+    if job.layout != "unchanged":
+        if not table.is_known and not table.is_of_world_model:
+            _doubts.check(columns, rows, table.has_episodes(columns), job)
+        if columns.keys() & {*BOUNDS}:
+            columns = _bounds.apply(columns, rows, job)
+    columns = _usable(columns, rows, job.channel_order or table.channel_order, job)
     wanted = rows if table.rows is None else table.rows
     if wanted > rows:
         raise SchemaError(f"its name promises {wanted} rows, but it has {rows}")
-    row_bytes = sum(math.prod(column.shape[1:]) * column.dtype.itemsize for column in columns.values())
+    row_bytes = sum(map(_row_bytes, columns.values()))
     size = max(1, BLOCK_BYTES // max(1, row_bytes))
     for start in range(0, wanted, size):
         count = min(size, wanted - start)
@@ -89,7 +140,7 @@ def blocks(table: Table, job: Job) -> Iterator[Arrays]:
             longer = column.shape[0] > rows
             with reading("file"):
                 values = np.asarray(column[start : start + count + longer])
-            values = _as_text(name, values) if _is_text(column) else values
+            values = _as_text(name, values, job) if _is_text(column) else values
             block[name] = values[:count] if job.layout == "unchanged" else _tidy(name, values[:count], start)
             if longer:
                 block[names.successor(name)] = values[1:]
@@ -97,32 +148,54 @@ def blocks(table: Table, job: Job) -> Iterator[Arrays]:
         job.progress.advance(count * (row_bytes if table.weight is None else table.weight / wanted))
 
 
-def _count_rows(columns: Arrays) -> int:
+def count_rows(columns: Arrays) -> int:
     """Those of the actions, or else the most common count."""
-    counts = {name: int(column.shape[0]) for name, column in columns.items() if getattr(column, "shape", None)}
+    shapes = {name: getattr(column, "shape", None) for name, column in columns.items() if name not in BOUNDS}
+    counts = {name: int(shape[0]) for name, shape in shapes.items() if shape}
     of_actions = [count for name, count in counts.items() if names.under(name, ACTION)]
-    return statistics.mode(of_actions or counts.values() or [0])
+    return max(statistics.multimode(of_actions or counts.values() or [0]))
 
 
-def _is_usable(name: Name, columns: Arrays, rows: int, job: Job) -> bool:
+def _row_bytes(column: Any) -> int:
+    return math.prod(column.shape[1:]) * int(column.dtype.itemsize if column.dtype.kind != "O" else _OBJECT_BYTES)
+
+
+def _usable(columns: Arrays, rows: int, channel_order: str, job: Job) -> Arrays:
+    usable = {}
+    for name, column in columns.items():
+        if (problem := _problem_of_shape(name, columns, rows)) is None:
+            check_size(name, _row_bytes(column), job)
+            with reading("file"):
+                column = decoded(name, column, channel_order, job)
+            problem = _problem_of_type(name, column)
+        if problem is None:
+            usable[name] = column
+        elif name[:1] in _ESSENTIAL:
+            raise SchemaError(f"cannot read {show(name)!r}: {problem}; --drop leaves it out")
+        else:
+            job.leave_out([name], problem)
+    return usable
+
+
+def _problem_of_shape(name: Name, columns: Arrays, rows: int) -> str | None:
     column = columns[name]
     may_be_longer = name[:1] not in (ACTION, NEXT_OBS, *_SCALARS) and names.successor(name) not in columns
     if isinstance(column, Unreadable):
-        problem = column.reason
-    elif column.dtype.kind not in "biufc" and not _is_text(column):
-        problem = f"it holds {column.dtype}, not numbers or text"
-    elif name[:1] in _SCALARS and _is_text(column):
-        problem = "it holds text, not numbers"
-    elif not column.shape or not rows <= column.shape[0] <= rows + may_be_longer:
-        problem = "it does not have a row per step"
-        if name[:1] in (OBS, NEXT_OBS, ACTION, *_SCALARS):
-            problem = f"its shape is {column.shape}, but there are {rows} actions"
-    else:
-        return True
-    if name[:1] in (OBS, NEXT_OBS, ACTION, *_SCALARS):
-        raise SchemaError(f"cannot read {show(name)!r}: {problem}")
-    job.note(f"left out {show(name)!r}: {problem}")
-    return False
+        return column.reason
+    if column.shape and rows <= column.shape[0] <= rows + may_be_longer:
+        return None
+    if name[:1] in _ESSENTIAL:
+        return f"its shape is {column.shape}, but there are {rows} actions"
+    return "it does not have a row per step"
+
+
+def _problem_of_type(name: Name, column: Any) -> str | None:
+    is_number = column.dtype.kind in "biufc"
+    if not is_number and not _is_text(column) and not _has_arrays(column):
+        return f"it holds {column.dtype}, not numbers or text"
+    if name[:1] in _SCALARS and not is_number:
+        return "it holds text, not numbers" if _is_text(column) else "some of its values are missing"
+    return None
 
 
 def _is_text(column: Any) -> bool:
@@ -130,14 +203,23 @@ def _is_text(column: Any) -> bool:
     return column.dtype.kind in "US" or (column.dtype.metadata or {}).get("vlen") in (str, bytes)
 
 
-def _as_text(name: Name, values: NDArray[Any]) -> NDArray[Any]:
-    """An array of objects, a `str` for each row. Several texts in a row become lines."""
+def _has_arrays(column: Any) -> bool:
+    """Whether each row is an array of its own, or None."""
+    return isinstance((column.dtype.metadata or {}).get("vlen"), np.dtype) and len(column.shape) == 1
+
+
+def _as_text(name: Name, values: NDArray[Any], job: Job) -> NDArray[Any]:
+    """An array of objects: a `str` for each row, or None if it has none."""
+
+    def text(item: Any) -> Any:
+        return item.decode() if isinstance(item, bytes) else item
+
     try:
-        rows = (
-            [line if isinstance(line, str) else bytes(line).decode() for line in np.asarray(row, object).flat]
-            for row in values
-        )
-        return np.array(["\n".join(lines) for lines in rows], object)
+        if values.ndim == 1:
+            return np.array([text(item) for item in values.tolist()], object)
+        if math.prod(values.shape[1:]) > 1:
+            job.note(f"the texts in a row of {show(name)!r} became the lines of one text")
+        return np.array(["\n".join(map(text, row.reshape(-1).tolist())) for row in values], object)
     except UnicodeDecodeError:
         raise SchemaError(f"{show(name)!r} holds bytes that are no UTF-8 text; --drop leaves it out") from None
 

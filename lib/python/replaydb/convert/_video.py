@@ -15,7 +15,7 @@ from replaydb.convert import _names as names
 from replaydb.convert._encoding import Movie, frame_rate
 from replaydb.convert._job import Job
 from replaydb.convert._pictures import display_range, is_picture, newest_frame
-from replaydb.errors import NotFoundError, SchemaError
+from replaydb.errors import SchemaError
 
 _LEAST_HEIGHT = 256  # smaller frames grow by a whole factor
 _GAP = 4
@@ -28,8 +28,8 @@ def run(
 ) -> dict[str, Any]:
     if file.suffix.lower() not in (".mp4", ".gif"):
         raise ValueError(f"FILE must end with .mp4 or .gif, got {file.name!r}; `replaydb show --png` draws a PNG")
-    cameras, ids = _cameras(store, fields), _find_episode(store, episode).ids
-    rate = frame_rate(store, fps)
+    cameras, (chosen,) = _cameras(store, fields), store._choose_episodes([], None, [episode])
+    ids, rate = chosen.ids, frame_rate(store, [chosen], fps, job)
     if file.suffix.lower() == ".gif" and rate > _MOST_GIF_FPS:
         raise ValueError(f"a GIF plays at most {_MOST_GIF_FPS} frames a second; pass a lower --fps, or write an .mp4")
     job.progress.total = len(ids)
@@ -40,7 +40,14 @@ def run(
                 movie.add(frame)
                 job.progress.advance(1)
         draft.replace(file)
-    return {"path": str(file), "steps": len(ids), "episodes": 1, "fields": cameras, "fps": float(rate), "notes": []}
+    return {
+        "path": str(file),
+        "steps": len(ids),
+        "episodes": 1,
+        "fields": cameras,
+        "fps": float(rate),
+        "notes": job.all_notes(),
+    }
 
 
 def _cameras(store: replaydb.Store, wanted: list[str]) -> list[str]:
@@ -59,19 +66,6 @@ def _cameras(store: replaydb.Store, wanted: list[str]) -> list[str]:
     if not chosen:
         raise SchemaError(f"{store.path} has no pictures; --field takes any field of two or more axes")
     return chosen
-
-
-def _find_episode(store: replaydb.Store, which: str) -> replaydb.Episode:
-    """They are numbered as by `replaydb episodes`."""
-    count = store.stats()["episodes"]
-    if which in ("best", "worst") and count:
-        sign = 1 if which == "best" else -1
-        return max(
-            store.episodes(), key=lambda found: (found.complete, np.nan_to_num(sign * found.total_reward, nan=-np.inf))
-        )
-    if not count or not -count <= int(which) < count:
-        raise NotFoundError(f"there is no episode {which}: the store has {count}, numbered from 0")
-    return next(store.episodes(numbers=int(which)))
 
 
 def _frames(store: replaydb.Store, ids: NDArray[np.int64], cameras: list[str]) -> Iterator[NDArray[np.uint8]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import io
+import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,17 +12,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from replaydb.convert import _arrow, _depth, _layouts
 from replaydb.convert import _names as names
-from replaydb.convert._job import BLOCK_BYTES, Block, Job, each_read, load, reading
-from replaydb.convert._layouts import with_following
-from replaydb.convert._names import ACTION, IS_FIRST, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name
-from replaydb.convert._readers.lerobot_files import Dataset, Episode, Rows, Video
+from replaydb.convert._encoded import decode
+from replaydb.convert._job import Block, Job, each_read, reading
+from replaydb.convert._metadata import as_json
+from replaydb.convert._names import ACTION, DONE, END_FLAGS, FLAGS, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name
+from replaydb.convert._readers.lerobot_cameras import Camera
+from replaydb.convert._readers.lerobot_files import Dataset, Episode, Rows, existing
 from replaydb.errors import CorruptError, SchemaError
 
+PICTURES = ("video", "image")
+
 _PLACES = ("index", "frame_index", "task_index")  # the store knows these itself
-_END_FLAGS = ("done", "dones", "terminated", "truncated", "is_last", "is_first")
-_PICTURES = ("video", "image")
-_DONE = ("",)  # `next.done` once more, whatever the options do to its field
+_KIND = "LeRobot dataset"
 
 
 def recognises(folder: Path) -> bool:
@@ -30,98 +33,203 @@ def recognises(folder: Path) -> bool:
 
 
 def read(paths: list[Path], job: Job) -> Iterator[Block]:
-    for root in paths:
-        job.origin = str(root)
-        with reading("LeRobot dataset"):
-            dataset = Dataset(root)
+    datasets = [_opened(root, job) for root in paths]  # so that ones which cannot be joined are refused at once
+    frames = sum(dataset.frames for dataset, _ in datasets)
+    for dataset, fields in datasets:
+        job.origin = str(dataset.root)
         job.found_layout(f"LeRobot {dataset.version}")
-        found = _field_names(dataset.features)
-        fields = job.naming.edit(found)
-        job.naming.check_all_used(found)
-        if flags := [name for name in fields if name[0] in _END_FLAGS]:
-            raise SchemaError(f"the dataset's episodes give the end flags, so no field may be renamed {flags[0][0]!r}")
-        fields |= {_DONE: "next.done"} if "next.done" in dataset.features else {}
-        weight = job.progress.total / len(paths) / max(dataset.frames, 1)
-        with contextlib.ExitStack() as stack:
-            rows = stack.enter_context(contextlib.closing(Rows()))
-            videos = {key: stack.enter_context(contextlib.closing(Video(dataset.fps))) for key in dataset.video_keys}
-            for episode in dataset.episodes:
-                job.origin = f"{root}, episode {episode.number}"
-                frames = each_read(_frames(dataset, episode, fields, rows, videos), "LeRobot dataset")
-                for block in _steps(frames) if episode.length else ():
-                    job.progress.advance(weight * len(block[TERMINATED]))
-                    yield Block(block)
+        job.leave_out([(name,) for name in dataset.unread_files()], "it holds no listed episode's frames")
+        job.leave_out([(key,) for key in _PLACES[:2] if key in dataset.features], "it only numbers the frames")
+        with contextlib.closing(_Reader(dataset, fields, job)) as reader:
+            for episode in each_read(dataset.episodes(), _KIND):
+                job.origin = f"{dataset.root}, episode {episode.number}"
+                steps = _layouts.with_successors(each_read(reader.rows(episode), _KIND), job, keeps_all=True)
+                yield from _layouts.with_constants(steps, job.naming.edit(names.flatten(episode.labels)), job)
+                job.progress.advance(job.progress.total * episode.length / max(frames, 1))
+            reader.add_notes()
+
+
+def _opened(root: Path, job: Job) -> tuple[Dataset, dict[Name, str]]:
+    """With the key of each field of the store."""
+    job.origin = str(root)
+    with reading(_KIND):
+        dataset = Dataset(root)
+    found = _field_names(dataset.features)
+    job.naming.accept_aliases({key: name for name, key in found.items()})
+    fields = job.naming.edit(found)
+    for name in fields:
+        is_flag = any(names.means(name[0], flag) for flag in FLAGS)
+        if is_flag or (name[0].startswith("next_") and names.as_data(name, set(fields) - {name}) != name):
+            raise SchemaError(f"the dataset gives the end flags and successors, so no field may be renamed {name[0]!r}")
+    job.metadata.add(job.origin, _description(dataset, fields))
+    return dataset, fields
 
 
 def _field_names(features: dict[str, Any]) -> dict[Name, str]:
     """Maps a store's name to LeRobot's. Names nest at their dots, unless a feature's name begins with another's."""
-    found: dict[Name, str] = {}
-    for key in (key for key in (*features, "task") if key not in _PLACES):
+    wanted: dict[str, Name] = {}
+    for key in (key for key in (*features, *["task"] * ("task_index" in features)) if key not in _PLACES):
         head, _, rest = key.partition(".")
-        is_seen = key == "state" or features.get(key, {}).get("dtype") in _PICTURES
-        name: Name
-        if key in ("next.reward", "actions"):
-            name = REWARD if rest else ACTION
+        is_seen = key == "state" or features.get(key, {}).get("dtype") in PICTURES
+        if key in ("next.reward", "actions") and (REWARD if rest else ACTION)[0] not in features:
+            wanted[key] = REWARD if rest else ACTION
         elif head == "next" and rest:
-            name = (f"next_{rest}",)
-        elif head in _END_FLAGS:
-            name = (f"recorded_{key}",)  # or it would end an episode that the dataset goes on with
+            wanted[key] = (f"next_{rest}",)
         else:
             root, path = (OBS, rest) if head == "observation" and rest else (OBS, key) if is_seen else ((), key)
             is_clear = not any(key.startswith(f"{other}.") for other in features)
-            name = (*root, *(path.split(".") if is_clear else [path]))
-        found[name if name not in found else (key,)] = key
+            wanted[key] = (*root, *(path.split(".") if is_clear else [path]))
+    found: dict[Name, str] = {}
+    for key, name in wanted.items():
+        # A flag would end an episode that the dataset goes on with, and a successor would cut it.
+        is_flag = any(names.means(name[0], flag) for flag in FLAGS)
+        others = [other for other in wanted.values() if other[0] != name[0]]
+        name = names.as_data(name, others) if is_flag or name[0].startswith("next_") else name
+        found[name if name not in found else names.as_data((key,), [*found, *wanted.values()])] = key
     return found
 
 
-def _frames(
-    dataset: Dataset, episode: Episode, fields: dict[Name, str], rows: Rows, videos: dict[str, Video]
-) -> Iterator[Arrays]:
-    frame_bytes = sum(8 * math.prod(dataset.features.get(key, {}).get("shape", ())) for key in fields.values())
-    done = 0
-    for table in rows.of(episode, max(1, 4 * BLOCK_BYTES // max(frame_bytes, 1))):
-        if table["frame_index"].to_pylist() != list(range(done, done + len(table))):
-            raise CorruptError(f"its frames from {done} on are not numbered in order")
-        done += len(table)
-        block: Arrays = {}
-        for name, key in fields.items():
-            if key in videos:
-                path, start = episode.videos[key]
-                block[name] = np.stack([videos[key].at(path, start + time) for time in table["timestamp"].to_pylist()])
-            elif key == "task" and key not in dataset.features:
-                block[name] = np.array([dataset.tasks[index] for index in table["task_index"].to_pylist()], object)
-            else:
-                block[name] = _values(table[key], dataset.features[key], dataset)
-        yield block
-    if done != episode.length:
-        raise CorruptError(f"the metadata promise {episode.length} frames, but {episode.data} has {done}")
+def _description(dataset: Dataset, fields: dict[Name, str]) -> Arrays:
+    """What an export needs to give the dataset back."""
+    described: Arrays = {("fps",): dataset.fps}
+    stored = {key: names.dotted(name) for name, key in fields.items()}
+    for key, feature in dataset.features.items():
+        own: dict[str, Any] = {**feature, "field": stored.get(key)}
+        if key in stored and feature["dtype"] not in PICTURES and feature.get("names") is not None:
+            described["names", stored[key]] = own.pop("names")
+        if key in stored and _depth.is_marked(feature):
+            described["units", stored[key]] = (
+                "mm" if feature["dtype"] == "video" else (own.get("info") or {}).get("depth_unit")
+            )
+        described |= {("lerobot", "features", key, entry): value for entry, value in own.items()}
+    others = dict(dataset.others, tasks=[dataset.tasks[index] for index in sorted(dataset.tasks)])
+    described["robot_type",] = others.pop("robot_type", None)
+    described |= {("lerobot", key): value for key, value in others.items()}
+    return {name: as_json(value) for name, value in described.items() if value is not None}
 
 
-def _values(column: Any, feature: dict[str, Any], dataset: Dataset) -> NDArray[Any]:
-    """As in LeRobot's loader, the shape `[1]` is a scalar."""
-    if column.null_count:
-        raise CorruptError("a value is missing")
-    if feature["dtype"] == "image":
-        sources = (
-            io.BytesIO(item["bytes"]) if item["bytes"] else dataset.path(item["path"]) for item in column.to_pylist()
+class _Reader:
+    def __init__(self, dataset: Dataset, fields: dict[Name, str], job: Job) -> None:
+        self._dataset, self._fields, self._job = dataset, fields, job
+        features = dataset.features
+        self._cameras = {key: Camera(key, dataset, job) for key in dataset.video_keys if key in fields.values()}
+        pictures = [features[key] for key in fields.values() if features.get(key, {}).get("dtype") in PICTURES]
+        self._rows = Rows(sum(4 * math.prod(feature["shape"]) for feature in pictures), job)
+        # RLDS's `is_last` is true at every end, and so says nothing of its kind.
+        keys = [key for key in features if "last" not in key and features[key]["dtype"] != "string"]
+        self._flags = {
+            flag: [key for key in keys if names.means(key.removeprefix("next."), flag)] for flag in END_FLAGS
+        }
+
+    def rows(self, episode: Episode) -> Iterator[Arrays]:
+        count, texts = 0, set()
+        for table in self._rows.of(episode) if episode.length else ():
+            if count + len(table) <= episode.length:
+                block = self._block(table, episode, count)
+                texts |= set(self._tasks(table)) if "task_index" in table.schema.names else set()
+                yield block
+            count += len(table)
+        if count != episode.length:
+            raise CorruptError(f"the metadata promise {episode.length} frames, but {episode.data} has {count}")
+        if not count:
+            self._job.note("left out the episodes that have no frames")
+        elif any(task not in texts for task in as_json(episode.tasks) if isinstance(task, str)):
+            self._job.note("left out the tasks that the list of episodes gives an episode, but none of its frames")
+
+    def add_notes(self) -> None:
+        self._rows.add_notes()
+
+    def close(self) -> None:
+        self._rows.close()
+        for camera in self._cameras.values():
+            camera.close()
+
+    def _block(self, table: Any, episode: Episode, first_row: int) -> Arrays:
+        columns, features, rows = table.schema.names, self._dataset.features, first_row + np.arange(len(table))
+        unlisted = [(key,) for key in columns if key not in features]
+        self._job.leave_out(unlisted, "meta/info.json does not list it among the features")
+        self._job.leave_out(
+            [(key,) for key in columns if key in self._dataset.video_keys], "that column only points into its video"
         )
-        return np.stack([np.asarray(load("PIL.Image").open(source)) for source in sources])
-    if feature["dtype"] == "string":
-        return np.array(column.to_pylist(), object).reshape(len(column))
-    flat = getattr(column, "storage", column)
-    while hasattr(flat, "flatten"):
-        flat = flat.flatten()
-    shape = () if list(feature["shape"]) == [1] else feature["shape"]
-    return np.asarray(flat.to_numpy(zero_copy_only=False), feature["dtype"]).reshape(len(column), *shape)
+        if "frame_index" in columns and not np.array_equal(np.ravel(self._dense(table, "frame_index")), rows):
+            raise CorruptError(f"its frames from {first_row} on are not numbered in order")
+        times = np.ravel(self._dense(table, "timestamp")) if "timestamp" in columns else rows / self._dataset.fps
+        block: Arrays = {}
+        for name, key in self._fields.items():
+            if key in self._cameras:
+                block[name] = self._cameras[key].frames(episode, first_row, times.astype(np.float64))
+            elif key not in features:
+                block[name] = self._tasks(table)
+            elif key in columns:
+                block[name] = self._values(table, key)
+            else:
+                self._job.leave_out([(key,)], "meta/info.json lists it, but a table lacks it")
+        is_last = rows == episode.length - 1
+        terminated = is_last & bool(is_last[-1] and self._has_terminated(table.slice(len(table) - 1)))
+        return block | {TERMINATED: terminated, TRUNCATED: is_last & ~terminated}
 
+    def _has_terminated(self, last_row: Any) -> bool:
+        """`next.done` may be true before the last frame too, as in PushT, so only the last one's counts."""
+        found = {
+            flag: [self._dense(last_row, key).any() for key in keys if key in last_row.schema.names]
+            for flag, keys in self._flags.items()
+        }
+        if found[TERMINATED]:
+            return any(found[TERMINATED])
+        if any(found[TRUNCATED]):
+            return False
+        if not self._job.ends and not any(found.values()):
+            self._job.note("it does not say how its episodes ended, so they count as truncated; --ends says otherwise")
+        return self._job.ends == "terminated" if self._job.ends else any(found[DONE])
 
-def _steps(frames: Iterator[Arrays]) -> Iterator[Arrays]:
-    """`next.done` may be true before the last frame too, as in PushT, so only the last one's ends the episode."""
-    for now, later in with_following(frames):
-        is_last = later[IS_FIRST]
-        step = {name: values for name, values in now.items() if name not in (IS_FIRST, _DONE)}
-        step |= {names.successor(name): later[name] for name in now if names.under(name, OBS)}
-        step[TERMINATED] = is_last & (now[_DONE] != 0 if _DONE in now else False)
-        step[TRUNCATED] = is_last & ~step[TERMINATED]
-        if len(is_last):
-            yield step
+    def _tasks(self, table: Any) -> NDArray[Any]:
+        numbers, places = np.unique(self._dense(table, "task_index"), return_inverse=True)
+        if unknown := [number for number in numbers.tolist() if number not in self._dataset.tasks]:
+            raise CorruptError(
+                f"a frame has the task_index {unknown[0]}, but {self._dataset.tasks_file} has no such task"
+            )
+        return np.array([self._dataset.tasks[number] for number in numbers.tolist()], object)[places.reshape(-1)]
+
+    def _dense(self, table: Any, key: str) -> NDArray[Any]:
+        values = _arrow.dense(table[key])
+        if values is None or values.dtype.kind not in "biuf":
+            raise SchemaError(f"{key!r} is not numbers of one shape in every frame; --drop leaves it out")
+        return values
+
+    def _values(self, table: Any, key: str) -> NDArray[Any]:
+        feature = self._dataset.features[key]
+        if feature["dtype"] == "image":
+            pictures = np.stack([self._picture(item, key) for item in table[key].to_pylist()])
+            return pictures[..., None] if pictures.ndim == 3 and _depth.is_marked(feature) else pictures
+        if feature["dtype"] not in np.sctypeDict or np.dtype(feature["dtype"]).kind not in "biuf":
+            return np.array([self._text(item, key, feature) for item in table[key].to_pylist()], object)
+        values = self._dense(table, key)
+        shape = () if feature["shape"] == [1] else tuple(feature["shape"])  # as in LeRobot's loader
+        if values.size == len(values) * math.prod(shape):
+            values = values.reshape(len(values), *shape)
+        else:
+            self._job.note(f"{key!r} is listed with the shape {feature['shape']}, but has {list(values.shape[1:])}")
+        with np.errstate(all="ignore"):
+            listed = values.astype(feature["dtype"], copy=False)
+        if listed is values or np.array_equal(listed, values, equal_nan=True):
+            return listed
+        if listed.dtype.kind == "f" and (np.isfinite(listed) == np.isfinite(values)).all():
+            self._job.note(f"{key!r} is rounded from {values.dtype} to {listed.dtype}, as which it is listed")
+            return listed
+        self._job.note(f"{key!r} is listed as {listed.dtype}, but has values that need {values.dtype}")
+        return values
+
+    def _picture(self, item: Any, key: str) -> NDArray[Any]:
+        if isinstance(item, dict):
+            item = item["bytes"] or existing(self._dataset.path(item["path"]), f", or pass --drop {key}")
+        if not isinstance(item, bytes | Path):
+            raise SchemaError(f"a frame has no picture in {key!r}; --drop leaves it out")
+        return decode(item)
+
+    def _text(self, item: Any, key: str, feature: dict[str, Any]) -> str | None:
+        if feature["dtype"] == "string" and isinstance(item, list) and len(item) == 1:
+            (item,) = item
+        if item is None or isinstance(item, str):
+            return item
+        self._job.note(f"{key!r} became text, in JSON")
+        return json.dumps(as_json(item), ensure_ascii=False)

@@ -1,35 +1,40 @@
-"""robomimic's demonstrations, and those of MimicGen and LIBERO: a group `data/demo_N` for each."""
+"""robomimic's demonstrations, and those of MimicGen, LIBERO and Isaac Lab: a group `data/demo_N` for each."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
-from replaydb.convert._columns import end_flags
-from replaydb.convert._groups import datasets
+from replaydb.convert._columns import end_flags, whole
+from replaydb.convert._container import Container
 from replaydb.convert._job import Job
-from replaydb.convert._names import Arrays
+from replaydb.convert._metadata import as_json
+from replaydb.convert._table import Table, count_rows
 from replaydb.errors import CorruptError
 
 NAME = "robomimic"
 
 
-def recognises(file: Any) -> bool:
-    keys = list(getattr(file.get("data"), "keys", list)())
-    return bool(keys) and all(re.fullmatch(r"demo_[0-9]+", key) for key in keys)
+def recognises(file: Container) -> bool:
+    return bool(_demos(file))
 
 
-def recordings(file: Any, job: Job) -> Iterator[Arrays]:
-    if "mask" in file:
-        job.note("left out 'mask': all demonstrations are imported, in the order of their numbers")
-    for key in sorted(file["data"], key=lambda key: int(key.removeprefix("demo_"))):
-        demo = file["data"][key]
-        columns, rows = datasets(demo), len(demo["actions"])
-        if (promised := demo.attrs.get("num_samples", rows)) != rows:
+def tables(file: Container, job: Job) -> Iterator[Table]:
+    origin = job.origin
+    file.own("total", "num_demos")
+    masks = {key: set(as_json(file.value("mask", key).reshape(-1))) for key in file.members("mask")}
+    for key in _demos(file):
+        columns, constants = file.episode("data", key)
+        rows = getattr(columns.get(("actions",)), "shape", (count_rows(columns),))[0]
+        if (promised := constants.pop(("num_samples",), rows)) != rows:
             raise CorruptError(f"{key} promises {promised} steps, but has {rows}")
-        # `dones` may be true from the first success on, while the demonstration continues.
-        succeeded = rows > 0 and "dones" in demo and bool(demo["dones"][-1])
-        if ("dones",) in columns:
-            columns["demo_dones",] = columns.pop(("dones",))
-        yield columns | end_flags(rows, succeeded)
+        if ("dones",) in columns:  # it may be true from the first success on, while the demonstration continues
+            dones = columns["demo_dones",] = columns.pop(("dones",))
+            columns |= end_flags(rows, bool(whole(dones, ("dones",), job)[-1:].any()))
+        constants |= {("mask", mask): key in members for mask, members in masks.items()}
+        yield Table(f"{origin}, {key}", columns, is_known=True, is_episode=True, constants=constants)
+
+
+def _demos(file: Container) -> list[str]:
+    keys = [key for key in file.members("data") if re.fullmatch(r"demo_[0-9]+", key)]
+    return sorted(keys, key=lambda key: int(key.removeprefix("demo_")))

@@ -17,6 +17,7 @@ from replaydb.convert._readers import old_her
 from replaydb.errors import FormatError
 
 _ATTRIBUTES = {"observations", "actions", "rewards", "dones", "pos", "full"}
+_READ = _ATTRIBUTES | {"next_observations", "timeouts", "episode_lengths"}
 
 
 def read(paths: list[Path], job: Job) -> Iterator[Block]:
@@ -28,6 +29,9 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
         if not getattr(buffer, "__dict__", {}).keys() >= _ATTRIBUTES:
             kind = f"{type(buffer).__module__}.{type(buffer).__name__}"
             raise FormatError(f"it holds a {kind}, not the arrays of an SB3 replay buffer")
+        others = {key: value for key, value in vars(buffer).items() if key not in _READ}
+        arrays = [(key,) for key, value in others.items() if isinstance(value, np.ndarray | list) and len(value)]
+        job.leave_out(arrays, "it is no part of a plain buffer's steps")
         if index:
             yield Block({}, cut=True)
         is_old_her = old_her.recognises(buffer)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from replaydb.convert._columns import item, part
-from replaydb.convert._groups import datasets
+from replaydb.convert._container import Container
 from replaydb.convert._job import Job
 from replaydb.convert._names import DONE, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name, successor
+from replaydb.convert._table import Table
 from replaydb.errors import SchemaError
 
 NAME = "TensorDict"
@@ -19,24 +19,30 @@ _FLAGS = (DONE, TERMINATED, TRUNCATED)
 _NOT_OBSERVED = ("step_count", "is_init", "episode_reward", "traj_count")
 
 
-def recognises(file: Any) -> bool:
-    return hasattr(file.get("next"), "keys") and ("action" in file or "next/done" in file)
+def recognises(file: Container) -> bool:
+    return bool(file.members("next")) and (file.find("action") is not None or "done" in file.members("next"))
 
 
-def recordings(file: Any, job: Job) -> Iterator[Arrays]:
+def tables(file: Container, job: Job) -> Iterator[Table]:
     """With two batch axes, the last is time."""
-    columns = as_steps(datasets(file))
+    columns = as_steps(file.take(), job)
     shape: tuple[int, ...] = columns[DONE].shape if DONE in columns else ()
     batch = shape[:-1] if shape[-1:] == (1,) and len(shape) > 1 else shape
     if len(batch) > 2:
         raise SchemaError(f"its steps have the batch size {list(batch)}; reshape them to [envs, time], and save again")
     if len(batch) < 2:
-        yield unpadded(columns)
+        yield table(columns, job)
     else:
-        yield from (unpadded({name: item(column, env) for name, column in columns.items()}) for env in range(batch[0]))
+        yield from (
+            table({name: item(column, env) for name, column in columns.items()}, job) for env in range(batch[0])
+        )
 
 
-def unpadded(columns: Arrays) -> Arrays:
+def table(columns: Arrays, job: Job) -> Table:
+    return Table(job.origin, _unpadded(columns, job), is_known=True)
+
+
+def _unpadded(columns: Arrays, job: Job) -> Arrays:
     """`split_trajectories` pads trajectories to one length, and says so in a mask."""
     name = next((name for name in (("collector", "mask"), ("mask",)) if name in columns), None)
     if name is None or getattr(mask := columns[name], "dtype", None) != np.bool_ or mask.shape[1:] not in ((), (1,)):
@@ -44,10 +50,11 @@ def unpadded(columns: Arrays) -> Arrays:
     filled = np.ravel(mask[:])
     if not filled[: (rows := int(filled.sum()))].all():
         raise SchemaError(f"{'/'.join(name)!r} marks padding between its steps; save only the steps where it is true")
+    job.leave_out([name], "it marks padding, which is left out too")
     return {other: part(column, 0, rows) for other, column in columns.items() if other != name}
 
 
-def as_steps(columns: Arrays) -> Arrays:
+def as_steps(columns: Arrays, job: Job) -> Arrays:
     """The flags at the top are those of the step before, and are left out. What `next` has too is observed."""
     observed = [name for name in columns if ("next", *name) in columns and name[:1] not in (REWARD, *_FLAGS)]
     observed = [name for name in observed if name[0] not in _NOT_OBSERVED]
@@ -62,4 +69,6 @@ def as_steps(columns: Arrays) -> Arrays:
             steps[name[1:] if name[1:2] in (REWARD, *_FLAGS) else successor(renamed(name[1:]))] = column
         elif name[:1] not in (REWARD, *_FLAGS):
             steps[renamed(name)] = column
+        else:
+            job.leave_out([name], "at the top it is that of the step before; a step has the one under 'next'")
     return steps

@@ -6,41 +6,44 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from replaydb.convert._columns import Unreadable, ring
-from replaydb.convert._groups import datasets
+from replaydb.convert._container import Container
 from replaydb.convert._job import Job
-from replaydb.convert._names import Arrays
+from replaydb.convert._table import Table
 from replaydb.errors import CorruptError
 
 NAME = "Tianshou"
 
 
-def recognises(file: Any) -> bool:
-    return "_meta" in file and "last_index" in file and file.attrs.keys() >= {"maxsize", "_size"}
+def recognises(file: Container) -> bool:
+    return {"_meta", "last_index"} <= {*file.members()} and file.find().attrs.keys() >= {"maxsize", "_size"}
 
 
-def recordings(file: Any, job: Job) -> Iterator[Arrays]:
+def tables(file: Container, job: Job) -> Iterator[Table]:
+    attributes = file.find().attrs
+    file.own("__data_type__", *attributes)  # they are the buffer's cursors and settings
     job.naming.accept_prefix("_meta")
-    columns = {name: _unless_pickled(column) for name, column in datasets(file["_meta"]).items()}
-    capacity = int(file.attrs["maxsize"])
+    columns = {name: _unless_pickled(column) for name, column in file.take("_meta").items()}
+    capacity = int(attributes["maxsize"])
     job.buffer_capacities.append(capacity)
-    if file.attrs.get("stack_num", 1) > 1:
+    if attributes.get("stack_num", 1) > 1:
         job.note("observations are single frames, as stored; `offsets` stacks them when sampling")
     for first, end, size, cursor in _rings(file, capacity):
-        if size and not first <= cursor <= first + size <= min(end, len(file["_meta/act"])):
+        if size and not first <= cursor <= first + size <= min(end, file.find("_meta", "act").shape[0]):
             raise CorruptError(f"a ring of {end - first} rows cannot hold {size} steps, and go on at {cursor - first}")
         if size:
-            yield ring(columns, first, size, (cursor - first) % size)
+            yield Table(job.origin, ring(columns, first, size, (cursor - first) % size), is_known=True)
 
 
-def _rings(file: Any, capacity: int) -> Iterable[tuple[int, int, int, int]]:
+def _rings(file: Container, capacity: int) -> Iterable[tuple[int, int, int, int]]:
     """Of each: its first row, its end, its steps, and the row that is written next."""
-    if "_offset" not in file:
-        cursor = file.attrs["_insertion_idx" if "_insertion_idx" in file.attrs else "_index"]
-        return [(0, capacity, int(file.attrs["_size"]), int(cursor))]
-    firsts, sizes, cursors = file["_offset"][()].tolist(), file["_lengths"][()].tolist(), file["last_index"][()] + 1
+    attributes, cursors = file.find().attrs, file.value("last_index") + 1
+    if file.find("_offset") is None:
+        cursor = attributes["_insertion_idx" if "_insertion_idx" in attributes else "_index"]
+        return [(0, capacity, int(attributes["_size"]), int(cursor))]
+    firsts, sizes = file.value("_offset").tolist(), file.value("_lengths").tolist()
     return zip(firsts, [*firsts[1:], capacity], sizes, cursors.tolist(), strict=True)
 
 
 def _unless_pickled(column: Any) -> Any:
-    is_array = column.attrs.get("__data_type__") in ("ndarray", "Tensor")
+    is_array = isinstance(column, Unreadable) or column.attrs.get("__data_type__") in ("ndarray", "Tensor")
     return column if is_array else Unreadable("it holds pickled objects")

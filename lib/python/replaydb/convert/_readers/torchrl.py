@@ -14,9 +14,10 @@ from replaydb.convert import _layouts
 from replaydb.convert._columns import Lazy, Unreadable, item, ring
 from replaydb.convert._job import Block, Job, reading
 from replaydb.convert._names import Arrays, Name
-from replaydb.convert._readers.tensordict import as_steps, unpadded
-from replaydb.convert._table import Table
+from replaydb.convert._readers.tensordict import as_steps, table
 from replaydb.errors import CorruptError, FormatError
+
+_READ = {"storage", "writer", "buffer_metadata.json"}
 
 
 def recognises(folder: Path) -> bool:
@@ -28,9 +29,11 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
     for folder in paths:
         job.origin = str(folder)
         with reading("dump"):
-            found = list(map(unpadded, _recordings(folder, job)))
-        for columns in found:
-            yield from _layouts.steps([Table(job.origin, columns, is_known=True)], job)
+            tables = [table(columns, job) for columns in _recordings(folder, job)]
+        others = {path.name for path in folder.iterdir() if not path.is_dir() or any(path.iterdir())}
+        job.leave_out([(name,) for name in sorted(others - _READ)], "it is no part of the steps")
+        for own in tables:
+            yield from _layouts.steps([own], job)
 
 
 def _recordings(folder: Path, job: Job) -> Iterator[Arrays]:
@@ -40,7 +43,10 @@ def _recordings(folder: Path, job: Job) -> Iterator[Arrays]:
             "expected a dump of TensorDicts with a `next` entry, by a round-robin writer and the default checkpointer; "
             "load it in TorchRL, and extend a buffer that has a replaydb.torchrl.Storage from it"
         )
-    columns = as_steps({name: column for name, column in _entries(storage, ()) if name != ("index",)})
+    entries = dict(_entries(storage, ()))
+    if entries.pop(("index",), None) is not None:
+        job.leave_out([("index",)], "it only has each step's place in the buffer")
+    columns = as_steps(entries, job)
     rows, *others = _json(storage / "meta.json")["shape"]
     size, writer = _json(storage / "storage_metadata.json")["len"], _json(folder / "writer/metadata.json")
     job.buffer_capacities.append(rows * math.prod(others))

@@ -1,0 +1,73 @@
+"""Columns with a JPEG or PNG file in each row, which may be padded with zeros."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replaydb.convert._columns import Lazy
+from replaydb.convert._job import Job, load
+from replaydb.convert._names import Name, show
+from replaydb.errors import CorruptError
+
+_MAGICS = {b"\xff\xd8\xff\xe0": "JPEG", b"\xff\xd8\xff\xe1": "JPEG", b"\xff\xd8\xff\xdb": "JPEG", b"\x89PNG": "PNG"}
+_LEAST_BYTES = 64
+
+
+def decode(file: Any) -> NDArray[Any]:
+    """Of a path, or of a file's bytes."""
+    with load("PIL.Image").open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
+        return np.asarray(image)
+
+
+def encode(pixels: NDArray[Any]) -> bytes:
+    """Without loss: as PNG, or as TIFF if they are floats."""
+    image, file = load("PIL.Image").fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels), io.BytesIO()
+    image.save(file, **({"format": "TIFF"} if pixels.dtype.kind == "f" else {"format": "PNG", "compress_level": 1}))
+    return file.getvalue()
+
+
+def decoded(name: Name, column: Any, order: str, job: Job) -> Any:
+    """The column's pictures, or the column if it has none. A column that has some must have one in each row."""
+    is_bytes = column.dtype.kind == "S" or (column.dtype.metadata or {}).get("vlen") in (bytes, np.dtype(np.uint8))
+    is_padded = column.dtype == np.uint8 and len(column.shape) == 2 and column.shape[1] >= _LEAST_BYTES
+    if not (is_padded or (is_bytes and len(column.shape) == 1)) or not column.shape[0]:
+        return column
+
+    def refuse(row: int, problem: str) -> CorruptError:
+        return CorruptError(f"{show(name)!r} holds JPEG or PNG files, but row {row} {problem}; --drop leaves it out")
+
+    def picture(file: Any, row: int) -> NDArray[Any]:
+        try:
+            pixels = decode(bytes(file))
+        except (OSError, TypeError, SyntaxError):
+            raise refuse(row, "is no whole picture") from None
+        return pixels[..., ::-1] if order == "bgr" and pixels.shape[2:] == (3,) else pixels
+
+    def read_pictures(start: int, stop: int) -> NDArray[Any]:
+        pictures = np.empty((stop - start, *first.shape), first.dtype)
+        for row, file in enumerate(column[start:stop], start):
+            if ((pixels := picture(file, row)).shape, pixels.dtype) != (first.shape, first.dtype):
+                raise refuse(row, f"has the shape {pixels.shape}, and row 0 has {first.shape}")
+            pictures[row - start] = pixels
+        return pictures
+
+    def read_bytes(start: int, stop: int) -> Any:
+        values = column[start:stop]
+        if np.isin(np.ascontiguousarray(values[:, :4]).view("S4"), list(_MAGICS)).any():
+            raise refuse(0, "is no picture")
+        return values
+
+    (file,) = column[0:1]
+    if not isinstance(file, bytes | np.ndarray) or (kind := _MAGICS.get(bytes(file[:4]))) is None:
+        return Lazy(column.shape, column.dtype, read_bytes) if is_padded else column
+    first = picture(file, 0)
+    other = "rgb" if order == "bgr" else "bgr"
+    colours = (
+        f", with the channels in {'OpenCV' if order == 'bgr' else 'Pillow'}'s order; --channel-order {other} swaps them"
+    )
+    job.note(f"decoded the {kind} files in {show(name)!r}{colours if first.shape[2:] == (3,) else ''}")
+    return Lazy((column.shape[0], *first.shape), first.dtype, read_pictures)

@@ -1,0 +1,191 @@
+"""Settles where and how episodes end, and asks where the source does not say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replaydb.convert import _names as names
+from replaydb.convert._job import Finding, Job
+from replaydb.convert._names import DONE, END_FLAGS, IS_FIRST, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name, show
+from replaydb.errors import SchemaError
+
+_FEW_CUTS = 10
+ASK_HOW = (
+    "Pass --ends terminated if each episode ended in a terminal state, --ends truncated if each was stopped, or "
+    "--max-episode-steps N if those of N steps were stopped and the others terminated"
+)
+
+
+def length(rows: Arrays) -> int:
+    return len(next(iter(rows.values())))
+
+
+def flag(rows: Arrays, name: Name) -> NDArray[np.bool_]:
+    return rows[name] if name in rows else np.zeros(length(rows), bool)
+
+
+def has_ended(rows: Arrays) -> NDArray[np.bool_]:
+    return flag(rows, TERMINATED) | flag(rows, TRUNCATED) | flag(rows, DONE)
+
+
+def with_next_row(blocks: Iterable[Arrays]) -> Iterator[tuple[Arrays, Arrays | None]]:
+    """Pairs each block with the row that follows it, or None."""
+    held: Arrays | None = None
+    for block in blocks:
+        if held is not None:
+            if held.keys() != block.keys() or any(held[name].shape[1:] != block[name].shape[1:] for name in held):
+                raise SchemaError(f"its fields differ from the file before: {names.listing(block)}")
+            yield held, {name: values[:1] for name, values in block.items()}
+        held = block
+    if held is not None:
+        yield held, None
+
+
+def shifted(block: Arrays, following: Arrays | None, name: Name) -> NDArray[Any]:
+    """Each row's next value. The final row repeats its own."""
+    return np.concatenate([block[name][1:], block[name][-1:] if following is None else following[name]])
+
+
+def starts_next(block: Arrays, following: Arrays | None) -> NDArray[np.bool_]:
+    """Whether the next row starts an episode, or there is none."""
+    return np.append(flag(block, IS_FIRST)[1:], following is None or flag(following, IS_FIRST)[0])
+
+
+def with_numbered_starts(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
+    """An episode starts wherever a column of episodes' numbers changes."""
+    last: Arrays = {}
+    was_ended = False
+    unfinished: set[object] = set()  # only these can show that episodes alternate
+    for block in blocks:
+        for name in numbering(block):
+            numbers = block[name].reshape(-1)
+            before = np.append(last.get(name, numbers[:1]), numbers[:-1])
+            changes = numbers != before
+            block[IS_FIRST], last[name] = flag(block, IS_FIRST) | changes, numbers[-1:]
+            ended = np.append(was_ended, has_ended(block)[:-1])
+            for row in np.flatnonzero(changes) if job.ends is None else ():
+                if (name, numbers[row]) in unfinished:
+                    raise SchemaError(
+                        f"{show(name)!r} comes back to {numbers[row]}, so rows of several episodes may alternate; save "
+                        "them one episode after another. If its numbers are only used again, pass --ends"
+                    )
+                if not ended[row]:
+                    unfinished.add((name, before[row]))
+        was_ended = bool(has_ended(block)[-1])
+        yield block
+
+
+def numbering(rows: Arrays) -> list[Name]:
+    return [name for name, values in rows.items() if names.is_episode_number(name) and values.size == len(values)]
+
+
+def within_bounds(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
+    """Where the source gives its episodes, a flag counts only at their last rows. Some stay true after a success."""
+    early = job.findings[Finding.EARLY_FLAG]
+    for block, following in with_next_row(blocks):
+        is_last, block = starts_next(block, following), dict(block)
+        for name in (name for name in END_FLAGS if name in block):
+            if (block[name] & ~is_last).any():
+                job.find(Finding.EARLY_FLAG, name)
+            if name in early:
+                recorded = names.as_data(name, block)
+                job.note(
+                    f"{show(name)!r} is true before the end of an episode, so it is kept as {show(recorded)!r}, and "
+                    "ends one only at its last row"
+                )
+                block[recorded], block[name] = block[name], block[name] & is_last
+        yield block
+
+
+def settled(blocks: Iterable[Arrays], has_episodes: bool, default: str | None, job: Job) -> Iterator[Arrays]:
+    """Gives each row `terminated` and `truncated`. `default` is the ending of an episode that has no flag."""
+    elapsed, limit = 0, job.max_episode_steps
+    for block, following in with_next_row(blocks):
+        done, terminated, truncated = (flag(block, name) for name in (DONE, TERMINATED, TRUNCATED))
+        ended, is_last = done | terminated | truncated, starts_next(block, following)
+        counts = np.arange(1, len(done) + 1)
+        begins = flag(block, IS_FIRST) | np.append(False, ended[:-1])
+        steps = counts - np.maximum.accumulate(np.where(begins, counts - 1, -elapsed))
+        elapsed = 0 if ended[-1] else int(steps[-1])
+        at_limit = steps % limit == 0 if limit else np.zeros_like(done)
+        if TERMINATED in block:
+            truncated = truncated | (done & ~terminated)
+        elif TRUNCATED in block:
+            terminated = done & ~truncated
+        else:
+            truncated = done & (at_limit | (job.ends == "truncated"))
+            terminated = done & ~truncated
+            if REWARD in block and not (limit or job.ends):
+                _count_longest(steps[done], job)
+        truncated = truncated | (at_limit & ~terminated)
+        # The end of a file that has flags, but no episodes, is no end of an episode.
+        if (ending := job.ends or default) and (has_episodes or not block.keys() & {*END_FLAGS}):
+            unflagged = is_last & ~terminated & ~truncated
+            terminated, truncated = (
+                terminated | unflagged & (ending == "terminated"),
+                truncated | unflagged & (ending == "truncated"),
+            )
+            if unflagged.any() and not job.ends and not limit:
+                job.note(f"episodes without an end flag count as {ending}; --ends says otherwise")
+        others = {name: values for name, values in block.items() if name != DONE}
+        yield {**others, TERMINATED: terminated, TRUNCATED: truncated}
+
+
+def _count_longest(lengths: NDArray[np.int64], job: Job) -> None:
+    if len(lengths):
+        most, count = job.longest_done
+        longest = max(most, int(lengths.max()))
+        job.longest_done = longest, count * (longest == most) + int((lengths == longest).sum())
+        job.note("`done` counts as terminated; --max-episode-steps or --ends says otherwise")
+
+
+def check_all_steps(total: int, job: Job) -> None:
+    """Asks what only all the steps together can call into doubt."""
+    if job.jumps is None and job.cuts > max(_FEW_CUTS, total // 2):
+        raise SchemaError(
+            f"in {job.cuts:,} of {total:,} steps, next_obs is not the following step's obs. Pass --jumps cut if the "
+            "rows are shuffled or of several envs, so that each jump cuts an episode, or --jumps keep if the "
+            "observations have noise or are normalised"
+        )
+    if job.cuts:
+        job.note(f"an episode is cut at each of {job.cuts:,} steps whose next_obs is not the following step's obs")
+    steps, count = job.longest_done
+    if count > 1:  # `done` does not tell a time limit from a terminal state, but equal lengths show one
+        raise SchemaError(
+            f"`done` ends {count:,} episodes after {steps:,} steps and none later, as a time limit would. {ASK_HOW}"
+        )
+
+
+def check_successors(blocks: Iterable[Arrays], has_episodes: bool, job: Job) -> Iterator[Arrays]:
+    """A store cuts an episode where `X` is not the `next_X` of the step before. That is right only after a reset."""
+    for block, following in with_next_row(blocks):
+        goes_on, is_jump = ~has_ended(block) & ~starts_next(block, following), np.zeros(length(block), bool)
+        for name in names.twins(block):
+            successors = block[names.successor(name)]
+            differs = goes_on & np.append(
+                _differ(block[name][1:], successors[:-1]),
+                following is None or _differ(following[name], successors[-1:]),
+            )
+            if names.under(name, OBS) and not has_episodes and job.jumps != "keep":
+                is_jump |= differs
+            elif differs.any():
+                job.find(Finding.INEXACT, name)
+        job.cuts += int(is_jump.sum())
+        yield block
+
+
+def _differ(values: NDArray[np.generic], others: NDArray[np.generic]) -> NDArray[np.bool_]:
+    """Row by row, as a store compares them: by their bytes, in the coarser dtype."""
+    if object in (values.dtype, others.dtype):
+        return np.array([not np.array_equal(*pair) for pair in zip(values, others, strict=True)], bool)
+    if values.shape != others.shape or not values.size:
+        return np.full(len(values), values.shape != others.shape)
+    dtype = min(values.dtype, others.dtype, key=lambda dtype: dtype.itemsize)
+    first, second = (
+        np.ascontiguousarray(rows, dtype).reshape(len(rows), -1).view(np.uint8) for rows in (values, others)
+    )
+    return np.asarray((first != second).any(1))

@@ -1,0 +1,118 @@
+"""Which fields an export to LeRobot writes as pictures, and how. Every exported step counts towards that."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replaydb.convert import _depth
+from replaydb.convert._names import Name
+from replaydb.convert._pictures import is_picture, newest_frame
+
+_NO_CAMERA = re.compile(
+    r"(^|[^a-z])(seg|segmentations?|masks?|labels?|depths?|normals?|flow|tactile|touch|forces?)([^a-z]|$)"
+)
+_LEAST_CAMERA_SIDE = 32
+
+
+@dataclass(frozen=True)
+class Picture:
+    dtype: str  # "video" or "image"
+    shape: tuple[int, ...]  # height, width and channels
+    channels: slice  # which of a step's channels it has
+    white: int | None  # as stored; depth has none
+    depth_codes: NDArray[np.int16] | None = None
+
+    @property
+    def is_lossy(self) -> bool:
+        return self.dtype == "video" and self.white is not None
+
+    def pixels(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Of one step."""
+        frame = newest_frame(values, all_channels=True)[..., self.channels]
+        if self.depth_codes is not None:
+            return np.asarray(self.depth_codes[frame[..., 0]], np.uint16)
+        if self.white is not None and frame.dtype != np.uint8:
+            frame = (frame * np.float32(255 / self.white)).round().astype(np.uint8)
+        return np.ascontiguousarray(frame)
+
+
+class Survey:
+    """Of one field that is shaped like a picture, or was one in LeRobot."""
+
+    def __init__(self, name: Name, example: NDArray[Any], recorded: dict[str, Any]) -> None:
+        self._name, self._recorded, self._dtype = ".".join(name).lower(), recorded, example.dtype
+        self._shape = newest_frame(example, all_channels=True).shape
+        channels, self._has_leading_axes = self._shape[2], example.ndim > 3
+        # The channels of a frame, for each way in which the steps so far could be a stack that moves on by one.
+        widths = [] if channels in (1, 3) or recorded else [width for width in (3, 1) if channels % width == 0]
+        self._widths = [channels] if self._has_leading_axes else widths
+        self._has_pairs = self._has_shades = False
+        self._last: NDArray[Any] | None = None
+        self._whites = {1, 255} if self._dtype.kind == "f" else {255} if self._dtype == np.uint8 else set()
+        self._is_opaque = channels == 4 and self._dtype == np.uint8 and not recorded
+        was_depth_video = recorded.get("dtype") == "video" and _depth.is_marked(recorded) and self._dtype == np.uint16
+        self._codes = _depth.codes(recorded) if was_depth_video else None
+
+    @staticmethod
+    def suits(example: NDArray[Any], recorded: dict[str, Any]) -> bool:
+        was_picture = recorded.get("dtype") in ("video", "image") and example.ndim in (2, 3)
+        return was_picture or (not recorded and is_picture(example.shape, example.dtype))
+
+    @property
+    def needs_values(self) -> bool:
+        return bool(
+            self._widths or self._is_opaque or self._codes is not None or (self._whites and self._dtype.kind == "f")
+        )
+
+    def add(self, values: NDArray[Any], frames: NDArray[np.int64]) -> None:
+        if self._dtype.kind == "f":
+            self._whites = {white for white in self._whites if _holds_levels(values, white)}
+            self._has_shades = self._has_shades or bool(((values != 0) & (values != 1)).any())
+        if self._codes is not None and (self._codes[values] < 0).any():
+            self._codes = None
+        for step, frame in zip(values, frames, strict=True) if self._widths or self._is_opaque else ():
+            # The axis along which a stack would move comes first.
+            now = step if self._has_leading_axes else np.moveaxis(newest_frame(step, all_channels=True), 2, 0)
+            self._is_opaque = self._is_opaque and not self._has_leading_axes and bool((now[3] == 255).all())
+            if frame and (last := self._last) is not None:
+                shifts = {width: 1 if self._has_leading_axes else width for width in self._widths}
+                self._widths = [width for width, by in shifts.items() if np.array_equal(now[:-by], last[by:])]
+                self._has_pairs = True
+            self._last = now
+
+    @property
+    def is_stack(self) -> bool:
+        return bool(self._widths) and self._has_pairs
+
+    def picture(self, lossless: bool) -> Picture | None:
+        """None if only an array keeps its values."""
+        height, width, channels = self._shape
+        if self._has_leading_axes and not self.is_stack:
+            return None
+        kept = slice(-self._widths[0], None) if self.is_stack else slice(3 if self._is_opaque else None)
+        shape = height, width, len(range(channels)[kept])
+        is_depth = _depth.is_marked(self._recorded) or "depth" in self._name
+        if is_depth and shape[2] == 1 and self._dtype in (np.uint16, np.float32):
+            is_video = self._codes is not None and not lossless and min(height, width) >= 16  # as HEVC needs
+            return Picture("video" if is_video else "image", shape, kept, None, self._codes if is_video else None)
+        is_camera = shape[2] == 3 and min(height, width) >= _LEAST_CAMERA_SIDE and not _NO_CAMERA.search(self._name)
+        # LeRobot divides a picture by 255, which only a camera's whole numbers can stand.
+        whites = self._whites - {255} if self._dtype.kind == "f" and not is_camera else self._whites
+        if not whites or shape[2] not in (1, 3, 4) or (self._dtype.kind == "f" and not self._has_shades):
+            return None
+        is_video = shape[2] == 3 and self._recorded["dtype"] == "video" if self._recorded else is_camera
+        return Picture("video" if is_video and not lossless else "image", shape, kept, min(whites))
+
+
+def _holds_levels(values: NDArray[Any], white: int) -> bool:
+    """Whether they are exactly `k * white / 255`, for whole k from 0 to 255."""
+    with np.errstate(all="ignore"):
+        levels = (values * np.float32(255 / white)).round().clip(0, 255).astype(values.dtype)
+    if white == 255:
+        return bool(np.array_equal(levels, values))
+    return bool(((levels / values.dtype.type(255) == values) | (levels * values.dtype.type(1 / 255) == values)).all())

@@ -1,0 +1,70 @@
+"""Writes a store's episodes as one Parquet file, with a row for each step and a column for each field."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replaydb.convert import _arrow
+from replaydb.convert import _names as names
+from replaydb.convert._job import Job, load, staged
+from replaydb.convert._names import Name, show
+from replaydb.convert._parquet import OWN_KEY
+from replaydb.convert._pictures import is_picture
+from replaydb.convert._selection import Rows, Selection
+from replaydb.errors import SchemaError
+
+
+def run(selection: Selection, file: Path, job: Job) -> dict[str, Any]:
+    arrow, stored = load("pyarrow"), {names.dotted(name): source for name, source in selection.stored.items()}
+    for source in stored.values():
+        if selection.fields[source].dtype.kind == "c":
+            raise SchemaError(f"cannot export {show(source)!r}: Parquet has no complex numbers; use --drop")
+    roots = {name[0] for name in selection.stored}
+    episode = next(key for count in itertools.count() if (key := "episode" + "_" * count) not in roots)
+    pictures = [source for source in stored.values() if _is_colour_picture(selection, source)]
+    if pictures:
+        job.note(f"each value of {names.listing(pictures)} is a PNG file")
+    own = {"episode": episode, "fields": _declarations(selection), "metadata": selection.store.metadata}
+    with staged(file, "file") as path, contextlib.ExitStack() as stack:
+        writer = None
+        for rows in selection.blocks(stored.values()):
+            columns = {key: _column(rows, source, source in pictures) for key, source in stored.items()}
+            table = arrow.table({episode: rows.episodes, **columns}, metadata={OWN_KEY: json.dumps(own)})
+            if writer is None:
+                writer = stack.enter_context(load("pyarrow.parquet").ParquetWriter(path, table.schema))
+            writer.write_table(table)
+            job.progress.advance(len(rows))
+    return selection.result("parquet", file.name, file, job)
+
+
+def _is_colour_picture(selection: Selection, source: Name) -> bool:
+    """As a list of numbers, Parquet would take four bytes for each."""
+    shape, dtype = selection.example[source].shape[1:], selection.example[source].dtype
+    is_fixed = None not in (selection.fields[source].shape or ())  # type: ignore[operator]
+    return is_fixed and dtype == np.uint8 and shape[2:] == (3,) and is_picture(shape, dtype)
+
+
+def _column(rows: Rows, source: Name, is_picture: bool) -> Any:
+    values, present = rows.values[source], rows.present.get(source)
+    if is_picture:
+        return _arrow.picture_files(values, present)
+    lengths = None if values.dtype == object else rows.lengths.get(source)
+    return _arrow.nested_lists(values, lengths=lengths, present=present, is_fixed=True)
+
+
+def _declarations(selection: Selection) -> dict[str, dict[str, Any]]:
+    """What the names and values do not show, for an import."""
+    exported = {names.dotted(source): names.dotted(name) for name, source in selection.stored.items()}
+    declared: dict[str, dict[str, Any]] = {}
+    for name, source in selection.stored.items():
+        field = selection.fields[source]
+        options = {"role": field.role, "next_of": exported.get(field.next_of or ""), "inexact": field.inexact}
+        if options := {option: value for option, value in options.items() if value}:
+            declared[names.dotted(name)] = options
+    return declared

@@ -1,0 +1,29 @@
+"""An episode of ALOHA or ACT: `action` beside `observations/qpos`, with raw pictures or a JPEG file in each row."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from replaydb.convert import _names as names
+from replaydb.convert._container import Container
+from replaydb.convert._job import Job
+from replaydb.convert._names import FLAGS, NEXT_OBS
+from replaydb.convert._table import Table
+
+NAME = "ALOHA"
+
+
+def recognises(file: Container) -> bool:
+    has_episodes = any(names.means(key, meaning) for key in file.members() for meaning in (NEXT_OBS, *FLAGS))
+    return file.find("action") is not None and file.find("observations", "qpos") is not None and not has_episodes
+
+
+def tables(file: Container, job: Job) -> Iterator[Table]:
+    file.own("compress")
+    if file.find("compress_len") is not None:
+        file.leave_out("compress_len", reason="it only has the sizes of the JPEG files")
+    # ALOHA hands RGB pictures to OpenCV's encoder, so only OpenCV's decoder gives them back as they were.
+    yield Table(
+        job.origin, file.take(), os.path.getsize(job.origin), is_known=True, is_episode=True, channel_order="bgr"
+    )

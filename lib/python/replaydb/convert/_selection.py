@@ -1,0 +1,115 @@
+"""The episodes and the fields that an export writes, read a block at a time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import replaydb
+from replaydb.convert import _names as names
+from replaydb.convert._job import BLOCK_BYTES, Job
+from replaydb.convert._names import DONE, TERMINATED, TRUNCATED, Arrays, Name
+from replaydb.errors import EmptyError
+
+_MOST_ROWS = 65536
+_MOST_RAGGED_ROWS = 256  # their sizes are not known beforehand
+
+
+@dataclass
+class Rows:
+    """Steps in the order of their episodes. The dicts go by the store's names."""
+
+    values: Arrays
+    present: Arrays  # of the optional fields
+    lengths: Arrays  # of the variable-length fields
+    episodes: NDArray[np.int64]  # as `replaydb episodes` numbers them
+    frames: NDArray[np.int64]  # each step's place in its episode
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def by_episode(self) -> Iterator[Rows]:
+        for start, stop in itertools.pairwise(np.union1d(np.flatnonzero(self.frames == 0), [0, len(self)])):
+            parts = (
+                {name: rows[start:stop] for name, rows in own.items()}
+                for own in (self.values, self.present, self.lengths)
+            )
+            yield Rows(*parts, self.episodes[start:stop], self.frames[start:stop])  # type: ignore[call-arg,arg-type]
+
+
+class Selection:
+    def __init__(
+        self, store: replaydb.Store, job: Job, where: list[str], match: str | None, episodes: list[str]
+    ) -> None:
+        self.store, self._choice = store, (where, match, episodes)
+        self.count = self.steps = self.longest = 0
+        for length in map(len, self.episodes()) if len(store) else ():
+            self.count, self.steps, self.longest = self.count + 1, self.steps + length, max(self.longest, length)
+        if not self.steps:
+            raise EmptyError(f"{store.path} has no {'episode that meets --where' if len(store) else 'steps to export'}")
+        self.example = names.flatten(store[:1])
+        self.fields = {name: store.fields[names.dotted(name)] for name in self.example}
+        self.stored: dict[Name, Name] = job.naming.edit({name: name for name in self.example})  # by the exported names
+        job.naming.check_all_used(self.example)
+        job.progress.total = self.steps
+
+    def episodes(self) -> Iterator[replaydb.Episode]:
+        return self.store._choose_episodes(*self._choice)
+
+    def view(self) -> Any:
+        return self.store if self.steps == len(self.store) else self.store.view(episodes=self.episodes())
+
+    def blocks(self, fields: Iterable[Name], *, whole_episodes: bool = False) -> Iterator[Rows]:
+        """Short episodes share a block, and long ones take several unless they must be whole."""
+        fields = list(dict.fromkeys(fields))
+        size = min(_MOST_ROWS, 2 * BLOCK_BYTES // max(1, sum(self.example[name].nbytes for name in fields)) + 1)
+        if any(None in (self.fields[name].shape or ()) or self.fields[name].dtype.kind == "U" for name in fields):  # type: ignore[operator]
+            size = min(size, _MOST_RAGGED_ROWS)
+        held: list[NDArray[np.int64]] = []
+        count = 0
+        for episode in self.episodes():
+            ids = episode.ids
+            for start in range(0, len(ids), step := len(ids) if whole_episodes else size):
+                part = ids[start : start + step]
+                held.append(np.stack([part, np.full(len(part), episode.number), start + np.arange(len(part))]))
+                if (count := count + len(part)) >= size:
+                    yield self._read(held, fields)
+                    held, count = [], 0
+        if held:
+            yield self._read(held, fields)
+
+    def _read(self, held: list[NDArray[np.int64]], fields: list[Name]) -> Rows:
+        ids, episodes, frames = np.concatenate(held, axis=1)
+        batch = self.store.get(ids, fields=[names.dotted(name) for name in fields])
+        present, lengths = (
+            {name: own[names.dotted(name)] for name in fields if names.dotted(name) in own}
+            for own in (batch.present, batch.lengths)
+        )
+        return Rows(names.flatten(batch), present, lengths, episodes, frames)
+
+    def lacking(self, fields: Iterable[Name]) -> list[Name]:
+        """Those that some step lacks."""
+        optional = [name for name in fields if self.fields[name].optional]
+        blocks = self.blocks(optional) if optional else ()
+        found = {name for rows in blocks for name, present in rows.present.items() if not present.all()}
+        return [name for name in optional if name in found]
+
+    def result(self, kind: str, dataset: str, path: object, job: Job) -> dict[str, Any]:
+        counts = {"steps": self.steps, "episodes": self.count}
+        return {"format": kind, "dataset": dataset, "path": str(path), **counts, "notes": job.all_notes()}
+
+
+def end_flags(rows: Rows, stored: dict[Name, Name]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """`terminated` and `truncated`, from whichever flags the store has. Of several agents, all must have ended."""
+    done, terminated, truncated = (
+        rows.values[stored[name]].reshape(len(rows), -1).all(1) if name in stored else np.zeros(len(rows), bool)
+        for name in (DONE, TERMINATED, TRUNCATED)
+    )
+    if TERMINATED not in stored:
+        terminated = done & ~truncated
+    return terminated, truncated | (done & ~terminated)
