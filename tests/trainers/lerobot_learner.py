@@ -9,11 +9,11 @@ import sys
 import threading
 
 from lerobot.configs.default import DatasetConfig
-from lerobot.configs.train import TrainRLServerPipelineConfig
 from lerobot.configs.types import FeatureType, PolicyFeature
 from lerobot.envs.configs import HILSerlRobotEnvConfig
-from lerobot.policies.sac.configuration_sac import SACConfig
-from lerobot.rl import learner
+from lerobot.policies.gaussian_actor.configuration_gaussian_actor import GaussianActorConfig
+from lerobot.rl import SACAlgorithmConfig, learner
+from lerobot.rl.train_rl import TrainRLServerPipelineConfig
 from lerobot.transport.utils import transitions_to_bytes
 
 import replaydb.lerobot
@@ -28,21 +28,20 @@ inputs = {
     STATE_KEYS[1]: PolicyFeature(FeatureType.STATE, (2,)),
 }
 outputs = {"action": PolicyFeature(FeatureType.ACTION, (3,))}
-policy = SACConfig(
+policy = GaussianActorConfig(
     input_features=inputs,
     output_features=outputs,
     push_to_hub=False,
-    use_torch_compile=False,
-    async_prefetch=True,
     online_step_before_learning=10,
     online_buffer_capacity=500,
     offline_buffer_capacity=500,
 )
 features = inputs | outputs
 cfg = TrainRLServerPipelineConfig(
-    dataset=DatasetConfig("tests/demonstrations", str(folder / "demonstrations")),
+    dataset=DatasetConfig("tests/demonstrations", root=str(folder / "demonstrations")),
     env=HILSerlRobotEnvConfig(task="push", features=features, features_map={key: key for key in features}),
     policy=policy,
+    algorithm=SACAlgorithmConfig.from_policy_config(policy),
     output_dir=folder / "run",
     resume=first > 0,
     batch_size=8,
