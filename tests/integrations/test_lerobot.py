@@ -2,6 +2,8 @@
 
 import enum
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +11,7 @@ import torch
 
 import replaydb
 from replaydb.lerobot import ReplayBuffer, use_in
-from support.lerobot import STATE_KEYS, contents, feed, state, transition
+from support.lerobot import STATE_KEYS, contents, feed, rows, state, transition
 
 
 def buffer_at(path, capacity=20, **options):
@@ -49,6 +51,30 @@ def test_the_iterator_augments_pictures_and_grows_with_the_buffer(tmp_path, pref
         wanted = state(int(batch["reward"][0]) + ahead)
         assert torch.equal(batch[part][STATE_KEYS[0]][:1], -wanted[STATE_KEYS[0]])
         assert torch.equal(batch[part][STATE_KEYS[1]][:1], wanted[STATE_KEYS[1]])
+
+
+@pytest.mark.parametrize("prefetch", [False, True])
+def test_a_batch_may_be_empty(tmp_path, prefetch):
+    buffer = feed(buffer_at(tmp_path), range(3))
+    for batch in buffer.sample(0), next(buffer.get_iterator(0, prefetch)):
+        torch.testing.assert_close(batch, rows(buffer.sample(1), slice(0)))
+
+
+def test_threads_may_add_at_once(tmp_path):
+    buffer, together = buffer_at(tmp_path, 40), threading.Barrier(4, timeout=20)
+
+    def add(first):
+        for t in range(first, 40, 4):
+            step = transition(t, complementary_info={f"round {t // 4}": 1})
+            together.wait()
+            buffer.add(**step)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add, range(4)))
+    found = contents(buffer)
+    assert list(found) == list(range(40))
+    for t, step in found.items():
+        assert step["complementary_info"] == {f"round {n}": n == t // 4 for n in range(10)}
 
 
 def test_a_later_info_is_stored_and_the_first_state_fixes_its_keys(tmp_path):
@@ -100,6 +126,16 @@ def test_saving_makes_a_checkpoint_and_no_dataset(tmp_path):
     buffer = feed(buffer_at(tmp_path / "s"), range(5))
     buffer.to_lerobot_dataset(repo_id="x", fps=10, root=tmp_path / "dataset")
     assert [kept.steps for kept in buffer.store.checkpoints()] == [5] and not (tmp_path / "dataset").exists()
+
+
+def test_only_the_8_bit_pictures_of_a_dataset_are_scaled(tmp_path):
+    values = torch.tensor([0, 51, 255], dtype=torch.uint8)
+    given = {STATE_KEYS[0]: values.view(3, 1, 1), STATE_KEYS[1]: values, "observation.images.depth": values.float()}
+    frame = {**given, "action": torch.zeros(3), "next.reward": torch.tensor(0), "episode_index": torch.tensor(0)}
+    step = contents(ReplayBuffer.from_lerobot_dataset(tmp_path, [frame] * 2, "cpu", given, use_drq=False))[0]
+    wanted = {key: value.float() for key, value in given.items()}
+    wanted[STATE_KEYS[0]] = torch.tensor([0, 0.2, 1]).view(3, 1, 1)
+    torch.testing.assert_close([step["state"], step["next_state"]], [wanted] * 2, rtol=0, atol=0)
 
 
 def test_a_dataset_that_was_read_in_part_is_read_again(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -17,12 +18,11 @@ from replaydb._field import Field
 from replaydb._names import nested_name, split_name
 from replaydb._store import Store
 from replaydb.errors import EmptyError, FormatError, SchemaError
-from replaydb.lerobot._datasets import transitions
+from replaydb.lerobot._datasets import PICTURES, transitions
 
 Tensors = Mapping[str, torch.Tensor]
 
 _INFO = "complementary_info"
-_PICTURES = "observation.image"  # how LeRobot's keys of pictures begin
 _IMPORTING = "before-dataset"  # a checkpoint that stays until a dataset is whole
 
 
@@ -69,6 +69,13 @@ class ReplayBuffer:
             raise FormatError(f"{path} holds only a part of a dataset; call from_lerobot_dataset again to finish it")
         self._shapes: dict[str, dict[str, Any]] = {}  # of the keys of `state` and of the infos
         self._enum_keys: dict[str, enum.Enum] = {}
+        self._add_lock = threading.Lock()  # Threads must not race to create the same field.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_add_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _add_lock=threading.Lock())
 
     @classmethod
     def from_lerobot_dataset(
@@ -119,40 +126,45 @@ class ReplayBuffer:
         complementary_info: Mapping[Any, Any] | None = None,
     ) -> None:
         """As in LeRobot, values have a first axis of 1 and become float32, and the first state fixes the keys."""
-        store = self._storage.for_writing()
-        info = {self._info_name(key): _floats(value) for key, value in (complementary_info or {}).items()}
-        if shapes := self._stored_shapes():
-            if new := sorted((state.keys() - shapes["state"].keys()) & set(self.state_keys or state)):
-                raise SchemaError(f"state has {new[0]!r}, which the first transition lacked; give it in all or none")
-            for key in info.keys() - shapes[_INFO].keys():
-                store.add_field(nested_name(_INFO, key), Field(info[key].shape, "float32"))
-                shapes[_INFO][key] = info[key].shape
-            info = {key: info.get(key, np.zeros(shape, np.float32)) for key, shape in shapes[_INFO].items()}
-        keys = shapes["state"] if shapes else state
-        for name, given in {"state": state, "next_state": next_state or {}}.items():
-            if missing := [key for key in keys if key not in given]:
-                raise SchemaError(f"{name} lacks {missing[0]!r}; give it, also with optimize_memory")
-        step = {
-            "state": {key: _floats(state[key]) for key in keys},
-            "action": _floats(action),
-            "reward": _floats(reward).reshape(()),
-            "next_state": {key: _floats(next_state[key]) for key in keys},
-            "done": bool(done),
-            "truncated": bool(truncated),
-        }
-        store.add({**step, _INFO: info} if info else step)
+        with self._add_lock:
+            store = self._storage.for_writing()
+            info = {self._info_name(key): _floats(value) for key, value in (complementary_info or {}).items()}
+            if shapes := self._stored_shapes():
+                if new := sorted((state.keys() - shapes["state"].keys()) & set(self.state_keys or state)):
+                    raise SchemaError(
+                        f"state has {new[0]!r}, which the first transition lacked; give it in all or none"
+                    )
+                for key in info.keys() - shapes[_INFO].keys():
+                    store.add_field(nested_name(_INFO, key), Field(info[key].shape, "float32"))
+                    shapes[_INFO][key] = info[key].shape
+                info = {key: info.get(key, np.zeros(shape, np.float32)) for key, shape in shapes[_INFO].items()}
+            keys = shapes["state"] if shapes else state
+            for name, given in {"state": state, "next_state": next_state or {}}.items():
+                if missing := [key for key in keys if key not in given]:
+                    raise SchemaError(f"{name} lacks {missing[0]!r}; give it, also with optimize_memory")
+            step = {
+                "state": {key: _floats(state[key]) for key in keys},
+                "action": _floats(action),
+                "reward": _floats(reward).reshape(()),
+                "next_state": {key: _floats(next_state[key]) for key in keys},
+                "done": bool(done),
+                "truncated": bool(truncated),
+            }
+            store.add({**step, _INFO: info} if info else step)
 
     def sample(self, batch_size: int) -> dict[str, Any]:
         self._storage.for_drawing()
         if not (size := len(self)):
             raise _EmptyBufferError(f"{self.store.path} holds no transitions to sample; add some first")
+        if batch_size == 0:  # LeRobot's mixer asks the offline buffer for no rows when `online_ratio` is 1.
+            return self._finish(self.store[:0].torch(self.device))
         seed = int(torch.randint(2**62, ()))  # so that LeRobot's `set_seed` applies
         return self._finish(self.store.sample(min(batch_size, size), seed=seed).torch(self.device))
 
     def get_iterator(
         self, batch_size: int, async_prefetch: bool = True, queue_size: int = 2
     ) -> Iterator[dict[str, Any]]:
-        while not async_prefetch or len(self) < batch_size or self._storage.loaded is not None:
+        while not async_prefetch or not 0 < batch_size <= len(self) or self._storage.loaded is not None:
             yield self.sample(batch_size)
         self._storage.for_drawing()
         with self.store.batches(batch_size, prefetch=queue_size, device=self.device) as batches:
@@ -193,7 +205,7 @@ class ReplayBuffer:
 
     def _finish(self, batch: Batch) -> dict[str, Any]:
         if self.use_drq and self.image_augmentation_function is not None:
-            for key in (key for key in batch["state"] if key.startswith(_PICTURES)):
+            for key in (key for key in batch["state"] if key.startswith(PICTURES)):
                 for states in (batch["state"], batch["next_state"]):
                     states[key] = self.image_augmentation_function(states[key])
         info = {self._enum_keys.get(key, key): value for key, value in batch.get(_INFO, {}).items()}

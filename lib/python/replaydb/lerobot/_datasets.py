@@ -6,14 +6,17 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 from replaydb.errors import SchemaError
 
+PICTURES = "observation.image"  # how LeRobot's keys of pictures begin
 _INFO_PREFIX = "complementary_info."
 
 
 def transitions(dataset: Any, state_keys: list[str]) -> Iterator[dict[str, Any]]:
     """Each frame is decoded once. The last of an episode is its own successor."""
-    frames: Iterator[Any] = (_checked(dataset[index], state_keys) for index in range(len(dataset)))
+    frames = (_scaled(_checked(dataset[index], state_keys), state_keys) for index in range(len(dataset)))
     for frame, following in itertools.pairwise(itertools.chain[Any](frames, [None])):
         ends = following is None or bool(following["episode_index"] != frame["episode_index"])
         done = bool(frame.get("next.done", ends))
@@ -34,6 +37,12 @@ def _checked(frame: Any, state_keys: list[str]) -> Any:
     if missing := [key for key in (*state_keys, "action", "next.reward") if key not in frame]:
         raise SchemaError(f"the dataset lacks {missing[0]!r}; it has {', '.join(frame)}")
     return frame
+
+
+def _scaled(frame: Any, state_keys: list[str]) -> Any:
+    """The learner loads videos as 8-bit pictures, but the actor's pictures, in the same batches, are from 0 to 1."""
+    pictures = (key for key in state_keys if key.startswith(PICTURES) and frame[key].dtype == torch.uint8)
+    return {**frame, **{key: frame[key] / 255 for key in pictures}}
 
 
 def _batched(value: Any) -> Any:

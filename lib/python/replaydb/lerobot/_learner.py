@@ -54,5 +54,5 @@ def use_in(learner: Any, path: _arguments.Path | None = None, *, resume: bool | 
 
     for name, function in {"initialize_replay_buffer": online, "initialize_offline_replay_buffer": offline}.items():
         if not hasattr(learner, name):
-            raise TypeError(f"use_in takes the module lerobot.rl.learner of LeRobot 0.4, but {learner!r} lacks {name}")
+            raise TypeError(f"use_in takes the module lerobot.rl.learner, but {learner!r} lacks {name}")
         setattr(learner, name, function)
