@@ -140,6 +140,20 @@ def test_each_copy_has_the_newest(store, path, tmp_path, checkpoint):
         assert replaydb.verify(tmp_path / "copy")["problems"] == []
 
 
+@pytest.mark.parametrize("checkpoint", [None, "early"])
+@pytest.mark.parametrize("older", [{}, {"fps": 1}])
+def test_an_older_copy_does_not_take_it_back_unasked(store, path, tmp_path, checkpoint, older):
+    store.add(t=0)
+    store.checkpoint("early")
+    for name, given in {"old": older, "new": {"fps": 2}}.items():
+        store.set_metadata(given)
+        replaydb.copy(path, tmp_path / name, checkpoint=checkpoint)
+    with pytest.raises(replaydb.ExistsError, match="overwrite"):
+        replaydb.copy(tmp_path / "old", tmp_path / "new")
+    replaydb.copy(tmp_path / "new", tmp_path / "old")
+    assert stored(tmp_path / "old") == stored(tmp_path / "new") == "{'fps': 2}"
+
+
 def test_rewrites_keep_it(path):
     create(path, ROBOT)
     with replaydb.open(path) as store:

@@ -23,6 +23,7 @@ struct Listing {
   Holdings held;
   std::vector<Stored> values;
   uint64_t bytes = 0;
+  uint64_t metadata_end = 0;  // a metadata record from this serial on is newer than the source's metadata
 };
 
 // Damage there must not be reported as the source's.
@@ -57,7 +58,9 @@ class Copier {
       fail<ExistsError>("{} is another store, and no copy of {}; choose a new directory",
                         quote(destination.native()), quote(source_.native()));
     }
-    if (their_root.untouched_copy && is_earlier && note_values(theirs)) return true;
+    // The ancestry of a checkpoint's copy ends at the checkpoint, but the copy may have later metadata.
+    const bool has_later_metadata = their_root.metadata_serial >= listing_.metadata_end;
+    if (their_root.untouched_copy && is_earlier && !has_later_metadata && note_values(theirs)) return true;
     has_.clear();
     if (options_.overwrite) return false;
     fail<OverwriteError>(
@@ -101,6 +104,8 @@ class Copier {
     listing_ = read_lmdb_at_length(data_, locks_, [&](const LmdbReader& reader) {
       Listing listing{newest_root(reader)};
       listing.root.ancestry = ancestry_of(reader, listing.root);
+      const uint64_t metadata = listing.root.metadata_serial;
+      listing.metadata_end = metadata != 0 ? metadata + 1 : listing.root.ancestry.back().end_serial;
       if (options_.checkpoint) keep_only_checkpoint(reader, listing.root);
       check_pages(reader);
       check_holdings(reader, listing.root);
