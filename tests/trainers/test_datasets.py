@@ -94,7 +94,7 @@ def test_cpprbs_files_that_cannot_be_read_for_certain(tmp_path):
     assert "safe=True" in refused(source, "--trust-pickle")[1]
     cpprb_buffer(7).save_transitions(source)
     assert "had not wrapped" in refused(source, "--trust-pickle")[1]
-    assert imported(source, "--trust-pickle", "--layout", "d4rl")[2] == [6]
+    assert imported(source, "--trust-pickle", "--layout", "d4rl", "--max-episode-steps", "unlimited")[2] == [6]
 
 
 def test_ogbench(tmp_path):

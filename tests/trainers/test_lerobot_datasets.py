@@ -1,14 +1,21 @@
 """Datasets that LeRobot wrote, and exports that it loads. Its release 0.3.3, in `old` beside it, writes version 2.1."""
 
+import json
 import pathlib
 import pickle
 import sys
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import torch
+from lerobot.datasets import language
+from lerobot.datasets.depth_utils import dequantize_depth
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-from replaydb.convert import _lerobot_export
+import replaydb
+from replaydb.convert import _depth, _lerobot_export
 from support.converting import contents, flat, imported, succeed
 from support.robots import camera, record_robot
 from support.scenes import psnr
@@ -69,3 +76,126 @@ def test_lerobot_loads_an_export(tmp_path, monkeypatch, options):
         stats["observation.images.top"]["mean"], wanted["obs"]["top"].mean((0, 1, 2))[:, None, None] / 255
     )
     np.testing.assert_allclose(flat(stats["observation.images.wrist"]["max"]), wanted["obs"]["wrist"].max((0, 2, 3)))
+
+
+def depth_of(t):
+    return np.uint16(np.linspace(200, 9000, 64 * 64).reshape(64, 64, 1) + 37 * t)
+
+
+@pytest.fixture
+def annotated(tmp_path):
+    """Written by LeRobot, with depth as a video and as images, and language in the types that LeRobot gives it."""
+    camera_axes, depth = ["height", "width", "channels"], {"is_depth_map": True}
+    features = {
+        "action": {"dtype": "float32", "shape": (2,), "names": ["waist.pos", "elbow.pos"]},
+        "observation.state": {"dtype": "float32", "shape": (2,), "names": ["waist.pos", "elbow.pos"]},
+        "observation.images.top": {"dtype": "video", "shape": (64, 96, 3), "names": camera_axes},
+        "observation.images.depth": {"dtype": "video", "shape": (64, 64, 1), "names": camera_axes, "info": dict(depth)},
+        "observation.images.raw": {"dtype": "image", "shape": (64, 64, 1), "names": camera_axes, "info": dict(depth)},
+    }
+    dataset = LeRobotDataset.create("tests/arm", 20, features, root := tmp_path / "annotated", robot_type="so101")
+    for episode, length in enumerate([4, 6, 3]):
+        for t in range(length):
+            pair = np.float32([episode, t])
+            values = pair, -pair, camera(t), depth_of(t), np.float32(depth_of(t) / 1000)
+            dataset.add_frame({**dict(zip(features, values, strict=True)), "task": ["lift", "zurück"][episode % 2]})
+        dataset.save_episode()
+    dataset.finalize()
+    (file,) = root.glob("data/*/*.parquet")
+    table = pq.read_table(file)
+    plan = {"role": "assistant", "content": "reach", "style": "subtask", "timestamp": 0.05}
+    speech = {
+        "role": "assistant",
+        "tool_calls": [json.dumps({"function": {"name": "say", "arguments": {"text": "ü"}}})],
+    }
+    for key, rows, kind in [
+        ("language_persistent", [[plan]] * 13, language.language_persistent_arrow_type()),
+        ("language_events", [[speech] * (t == 5) for t in range(13)], language.language_events_arrow_type()),
+    ]:
+        plain = pa.struct(
+            [
+                field.with_type(pa.list_(pa.string())) if field.name == "tool_calls" else field
+                for field in kind.value_type
+            ]
+        )
+        table = table.append_column(key, pa.array(rows, pa.list_(plain)).cast(kind))
+    pq.write_table(table, file)
+    info = json.loads((root / "meta/info.json").read_text())
+    info["features"] |= language.language_feature_info()
+    (root / "meta/info.json").write_text(json.dumps(info | {"tools": language.DEFAULT_TOOLS}))
+    return LeRobotDataset("tests/arm", root, video_backend="pyav")
+
+
+def test_depth_and_language_are_as_lerobot_reads_them(annotated):
+    _, found, _ = imported(annotated.root)
+    for index in range(len(annotated)):
+        frame, pictures = annotated[index], found["obs"]["images"]
+        assert flat(pictures["depth"][index]) == flat(frame["observation.images.depth"])
+        assert flat(pictures["raw"][index] * 1000) == flat(frame["observation.images.raw"])
+        assert json.loads(found["language_persistent"][index]) == frame["language_persistent"]
+    assert [len(json.loads(text)) for text in found["language_events"]] == [index == 5 for index in range(13)]
+
+
+@pytest.mark.parametrize("settings", [(0.01, 10.0, 3.5, True), (0.2, 3.0, 0.1, True), (0.0, 80.0, 0.0, False)])
+def test_every_depth_code_is_lerobots(settings):
+    codes = torch.arange(4096).reshape(1, 64, 64)
+    ours = _depth.millimetres({"info": dict(zip(_depth.DEFAULTS, settings, strict=True))})
+    assert flat(ours) == flat(dequantize_depth(codes, *settings))
+
+
+def described(dataset):
+    keys = "dtype", "shape", "names"
+    return [(key, [feature[entry] for entry in keys]) for key, feature in dataset.features.items() if key != "success"]
+
+
+@pytest.mark.parametrize("chosen", [[0, 1, 2], [0, 2]])
+def test_a_dataset_that_is_imported_labelled_and_exported_is_the_same_in_lerobot(tmp_path, annotated, chosen):
+    with replaydb.open(path := imported(annotated.root)[0]["store"]) as store:
+        store.add_field("success", replaydb.Field(dtype=bool))
+        for episode in store.episodes():
+            store.update(episode.ids, success=episode.number != 1)
+    succeed("export", path, tmp_path / "out", "--format", "lerobot", *["--where", "success==true"] * (1 not in chosen))
+    copy = LeRobotDataset("tests/arm", tmp_path / "out", video_backend="pyav")
+    assert described(copy) == described(annotated) and copy.meta.depth_keys == annotated.meta.depth_keys
+    assert (copy.fps, copy.meta.robot_type, copy.meta.tools) == (20, "so101", annotated.meta.tools)
+    assert copy.meta.tasks.equals(annotated.meta.tasks)
+    for key in ("length", "tasks"):
+        assert list(copy.meta.episodes[key]) == [annotated.meta.episodes[number][key] for number in chosen]
+    frames = [frame for index in range(len(annotated)) if (frame := annotated[index])["episode_index"] in chosen]
+    assert len(copy) == len(frames)
+    for index, theirs in enumerate(frames):
+        ours = copy[index]
+        assert ours.pop("success") == (theirs["episode_index"] != 1) and ours.keys() == theirs.keys()
+        assert psnr(*(as_bytes(frame.pop("observation.images.top")) for frame in (ours, theirs))) > 33
+        for key in theirs.keys() - ({"index", "episode_index"} if 1 not in chosen else set()):
+            assert torch.equal(ours[key], theirs[key]) if torch.is_tensor(ours[key]) else ours[key] == theirs[key], key
+    for key in annotated.meta.depth_keys:
+        mean = torch.stack([frame[key] for frame in frames]).mean()
+        assert flat(copy.meta.stats[key]["mean"]) == pytest.approx([mean], rel=1e-4)
+
+
+def test_lerobot_loads_masks_sensors_and_labels_that_some_steps_lack(tmp_path):
+    rng = np.random.default_rng(0)
+    obs = {"classes": rng.integers(0, 6, (4, 32, 32), np.uint8), "rgbd": rng.integers(0, 256, (4, 32, 32, 4), np.uint8)}
+    obs |= {"tactile": rng.normal(size=(4, 16, 16, 3)).astype("f4"), "depth": rng.integers(0, 60000, (4, 32, 32), "u2")}
+    with replaydb.open(tmp_path / "s", capacity=4) as store:
+        ids = store.extend(obs=obs, action=np.ones((4, 2), np.float32))
+        store.add_field("score", replaydb.Field(dtype="float32"))
+        store.update(ids[2:], score=0.5)
+    succeed("export", tmp_path / "s", tmp_path / "out", "--format", "lerobot", "--task", "touch")
+    frame = LeRobotDataset("tests/arm", tmp_path / "out")[1]
+    for name in ("classes", "rgbd"):
+        assert flat(as_bytes(frame[f"observation.images.{name}"])) == flat(obs[name][1])
+    assert flat(frame["observation.tactile"]) == flat(obs["tactile"][1])
+    assert flat(frame["observation.images.depth"]) == flat(obs["depth"][1]) and not frame["present.score"]
+
+
+def test_lerobot_finds_the_last_frames_of_the_longest_episode_that_is_exported(tmp_path):
+    with replaydb.open(tmp_path / "s", capacity="unlimited") as store:
+        for length in (14_999, 61_440):  # the second begins late in the first one's file
+            shades = np.uint8(np.arange(length) % 8 * 30)[:, None, None, None]
+            store.extend(obs=np.broadcast_to(shades, (length, 32, 32, 3)), done=np.arange(length) == length - 1)
+    succeed("export", tmp_path / "s", tmp_path / "out", "--format", "lerobot", "--task", "wait")
+    dataset = LeRobotDataset("tests/arm", tmp_path / "out", video_backend="pyav")
+    for t in range(61_380, 61_440):
+        assert float(dataset[14_999 + t]["observation.image"].mean() * 255) == pytest.approx(t % 8 * 30, abs=4)
