@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -150,6 +151,8 @@ int find_byte_lock(int descriptor, ByteRange range, std::optional<ByteRange>& he
 void keep_from_children(std::byte* pages, size_t size) { madvise(pages, size, MADV_DONTFORK); }
 void prefer_huge_pages(std::byte* pages, size_t size) { madvise(pages, size, MADV_HUGEPAGE); }
 void release_pages(std::byte* pages, size_t size) { madvise(pages, size, MADV_DONTNEED); }
+
+void release_free_heap() { malloc_trim(0); }
 
 std::string process_id_space() {
   std::string boot;

@@ -57,6 +57,9 @@ void keep_from_children(std::byte* pages, size_t size);
 void prefer_huge_pages(std::byte* pages, size_t size);
 void release_pages(std::byte* pages, size_t size);  // private ones are zero when next touched
 
+// Gives the pages of freed heap memory back to the kernel.
+void release_free_heap();
+
 // The same text in all processes that see each other under the same ids, and in no others. Empty if unknown.
 std::string process_id_space();
 bool has_ended(int64_t pid);  // false if that is not certain

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "base/warn.h"
+#include "platform/platform.h"
 #include "storage/directory.h"
 #include "store/drawing.h"
 #include "store/opening.h"
@@ -105,9 +106,14 @@ void Handle::release() {
 }
 
 void Handle::close(bool discard) {
-  if (const auto open = connection_if_open())
+  bool may_have_written = false;
+  if (const auto open = connection_if_open()) {
     open->writer.close(discard ? Writer::Uncommitted::discard : Writer::Uncommitted::keep_and_throw);
+    may_have_written = open->options.mode != Mode::read;
+  }
   release();
+  // Commits leave some MiB in the heaps of their threads, where the next handle's threads cannot use them.
+  if (may_have_written) platform::release_free_heap();
 }
 
 bool Handle::closed() {
