@@ -49,12 +49,14 @@ def test_bounds_must_agree_and_may_be_kept_as_data(tmp_path):
     assert "different episodes" in refused(source)[1]
     assert flat(imported(source, "--drop", "episode_lengths")[1]["success"]) == [0, 0, 0, 1, 1]
     source = npz(source, **DEMOS, episode_ends=[3, 5], ep_len=[3, 3, 3, 2, 2])
+    assert "pass --keep ep_len" in refused(source)[1]
     assert flat(imported(source, "--keep", "ep_len")[1]["ep_len"]) == [3, 3, 3, 2, 2]
 
 
 def test_lengths_cut_the_padding_off(tmp_path):
     obs = column(1, 2, 0, 0, 11, 12, 13, 14).reshape(2, 4, 1)
     arrays = {"obs": obs, "actions": -obs[:, :3], "episode_lengths": [1, 3], "success": [True, False]}
+    arrays["terminals"] = [[True] * 3, [False, False, True]]
     _, found, lengths = imported(npz(tmp_path / "a.npz", **arrays), "--first-axis", "episodes")
     assert (lengths, flat(found["next_obs"]), flat(found["success"])) == ([1, 3], [2, 12, 13, 14], [1, 0, 0, 0])
 
@@ -112,6 +114,24 @@ def test_a_flag_that_stays_true_splits_no_episode(tmp_path):
         result, "before the end"
     )
     assert flat(found["terminated"]) == [0, 0, 1] * 2
+
+
+@pytest.mark.parametrize("name", ["episodes_3", "rollout_0"])
+def test_a_files_name_does_not_overrule_its_flags(tmp_path, name):
+    source = npz(tmp_path / f"{name}.npz", **DEMOS, rewards=OBS, terminals=OBS == 3, timeouts=OBS < 0)
+    assert flat(imported(source)[1]["next_obs"]) == [2, 3, 3, 12]
+    assert "how its rows line up" in refused(npz(source, **DEMOS, rewards=OBS, is_first=OBS == 1, dones=OBS == 12))[1]
+
+
+def test_equal_observations_do_not_join_episodes(tmp_path):
+    same = np.zeros(6, int)
+    source = npz(tmp_path / "a.npz", obs=same, actions=same, rewards=same, terminals=same, episode_lengths=[3, 3])
+    assert imported(source)[2] == [2, 2]
+
+
+def test_an_option_that_changes_nothing_says_so(tmp_path):
+    source = npz(tmp_path / "a.npz", **DEMOS, next_obs=OBS + 1, terminals=OBS == 3)
+    assert noted(imported(source, "--ends", "truncated")[0], "--ends changed nothing")
 
 
 def test_rows_of_episodes_that_alternate_are_refused(tmp_path):

@@ -1,9 +1,12 @@
 """What an HDF5 file holds beside its arrays of steps: attributes, masks, picture files and links."""
 
+import io
+
 import cv2
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 
 import replaydb
 from support.converting import assert_same, flat, imported, noted, peak_growth, refused, succeed
@@ -41,6 +44,11 @@ def test_robomimics_masks_are_fields(tmp_path):
     with h5py.File(source := write_robomimic(tmp_path / "demo.hdf5", demos=3), "a") as file:
         file["mask/valid"] = np.array([b"demo_2", b"demo_1"])
     assert_same(imported(source)[1]["mask"], {"train": np.arange(9) < 3, "valid": np.arange(9) >= 3})
+
+
+@pytest.mark.parametrize("option", [["--ends", "truncated"], ["--max-episode-steps", 3]])
+def test_options_overrule_robomimics_dones(tmp_path, option):
+    assert not imported(write_robomimic(tmp_path / "demo.hdf5"), *option)[1]["terminated"].any()
 
 
 def write_aloha(path, count=4, encode=None, **attributes):
@@ -111,6 +119,40 @@ def test_an_attribute_that_differs_between_files_is_a_field_and_the_others_are_m
     }
     write_aloha(folder / "episode_3.hdf5", 1, fps=30)
     assert "its fps is 30" in refused(folder)[1]
+
+
+def test_attributes_that_vary_keep_apart_and_can_be_dropped(tmp_path):
+    (folder := tmp_path / "episodes").mkdir()
+    for number in range(2):
+        with h5py.File(hdf5(folder / f"{number}.h5", **STEPS, **{"left/x": [1, 2], "right/x": [1, 2]}), "a") as file:
+            file["left"].attrs["gain"], file["right"].attrs["gain"], file.attrs["tag"] = (
+                number,
+                -number,
+                [1.5, "a"][number],
+            )
+    assert "--drop" in refused(folder, "--keep", "left", "--keep", "right")[1]
+    _, found, _ = imported(folder, "--drop", "tag", "--keep", "left", "--keep", "right")
+    assert (flat(found["left_gain"]), flat(found["right_gain"])) == ([0, 0, 1, 1], [0, 0, -1, -1])
+
+
+def test_a_part_of_the_observation_that_a_file_lacks_is_dropped_by_the_stores_name(tmp_path):
+    (folder := tmp_path / "episodes").mkdir()
+    write_aloha(folder / "episode_0.hdf5")
+    with h5py.File(write_aloha(folder / "episode_1.hdf5"), "a") as file:
+        file["observations/effort"] = np.ones((4, 2))
+    assert "--drop obs/effort" in refused(folder)[1]
+    found = imported(folder, "--drop", "obs/effort", "--rename", "obs.qpos=obs.state")[1]
+    assert found["next_obs"].keys() == {"state", "images"}
+
+
+@pytest.mark.parametrize("settings", [{"format": "JPEG", "comment": b"first"}, {"format": "PNG"}])
+def test_a_jpeg_that_starts_with_a_comment_and_a_png_with_a_palette(tmp_path, settings):
+    picture = Image.fromarray(camera(0))
+    (picture.quantize() if settings["format"] == "PNG" else picture).save(file := io.BytesIO(), **settings)
+    data = file.getvalue()
+    data = data[:2] + data[data.index(b"\xff\xfe") :] if "comment" in settings else data  # as FFmpeg writes it
+    source = hdf5(tmp_path / "a.h5", obs=padded([np.frombuffer(data, np.uint8)] * 3), actions=STEPS["actions"])
+    assert psnr(imported(source)[1]["obs"][0] + 0.1, camera(0)) > 30
 
 
 def test_numbered_groups_within_a_group_and_beside_others(tmp_path):

@@ -210,7 +210,11 @@ def test_padded_trajectories_of_torchrl(tmp_path):
 
 
 def test_numbered_groups_are_episodes_in_numeric_order(tmp_path):
-    arrays = {f"traj_{n}/{name}": values for n in range(11) for name, values in (WHOLE | {"obs": OBS + n}).items()}
+    arrays = {
+        f"traj_{n}/{name}": values
+        for n in range(11)
+        for name, values in (WHOLE | {"obs": OBS + n, "next_obs": OBS + n + 1}).items()
+    }
     assert flat(imported(hdf5(tmp_path / "a.h5", **arrays))[1]["obs"][::5]) == list(range(1, 12))
 
 

@@ -67,7 +67,7 @@ def frames(count=6):
 def test_all_but_a_colour_camera_keeps_its_values(tmp_path, name, values, dtype, any_block_size):
     export = exported(tmp_path, {"obs": {name: values, "top": np.resize(frames(), (len(values), 32, 32, 3))}})
     key = next(key for key in export.dtypes if key.endswith(name))
-    assert export.dtypes[key] == dtype and noted(export.result, "'obs/top' became H.264 video, with loss")
+    assert export.dtypes[key] == dtype and noted(export.result, "'obs/top' became video, with loss")
     obs = imported(export.folder)[1]["obs"]
     assert_same((obs | obs["images"])[name], values)
     mean = np.array(export.stats[key]["mean"]) * (255 if values.dtype == np.uint8 and dtype == "image" else 1)
@@ -84,11 +84,13 @@ def test_a_camera_of_floats_is_a_picture_though_it_starts_black(tmp_path, white,
 
 
 @pytest.mark.parametrize("stack", [np.stack, np.concatenate, lambda own: np.concatenate(own, -1)])
-@pytest.mark.parametrize("channels", [1, 3])
-def test_a_stack_is_exported_as_its_newest_frame(tmp_path, stack, channels, any_block_size):
+@pytest.mark.parametrize(("channels", "depth"), [(1, 4), (1, 3), (3, 4)])
+def test_a_stack_is_exported_as_its_newest_frame(tmp_path, stack, channels, depth, any_block_size):
     pixels = frames(8)[..., :channels]
     given = np.moveaxis(pixels, -1, 1) if stack is np.concatenate else pixels
-    export = exported(tmp_path, {"obs": np.stack([stack(list(given[t : t + 4])) for t in range(5)])}, "--lossless")
+    export = exported(
+        tmp_path, {"obs": np.stack([stack(list(given[t + 4 - depth : t + 4])) for t in range(5)])}, "--lossless"
+    )
     assert noted(export.result, "newest frame")
     assert flat(imported(export.folder)[1]["obs"]["image"]) == flat(pixels[3:])
 
@@ -112,6 +114,36 @@ def test_an_episode_too_long_for_lerobots_timestamps_is_refused(tmp_path):
     message = fail(*command)[1]
     assert "past frame 61,44" in message and "--lossless" in message
     assert succeed(*command, "--drop", "obs")["steps"] == 61_500
+
+
+def test_the_statistics_are_numpys(tmp_path, any_block_size):
+    values = RNG.normal(1e6, 1, (60, 2))
+    values[7, 0] = np.nan
+    export = exported(tmp_path, {"action": values, "done": np.arange(60) == 19})
+    episodes = pq.read_table(export.folder / "meta/episodes/chunk-000/file-000.parquet").to_pylist()
+    second = {key.split("/")[-1]: value for key, value in episodes[1].items() if key.startswith("stats/action/")}
+    for found, own in [(export.stats["action"], values), (second, values[20:])]:
+        wanted = {kind: getattr(np, f"nan{kind}")(own, 0) for kind in ("min", "max", "mean", "std")}
+        wanted |= {f"q{share:02}": np.nanpercentile(own, share, 0) for share in (1, 10, 50, 90, 99)}
+        assert found == {kind: pytest.approx(flat(own), abs=1e-6) for kind, own in wanted.items()} | {
+            "count": [len(own)]
+        }
+
+
+def test_quantiles_of_more_steps_than_the_sample_holds(tmp_path):
+    stats = exported(tmp_path, {"action": np.arange(300_000.0)[:, None].repeat(4, 1)}).stats["action"]
+    assert [stats[kind][0] / 300_000 for kind in ("q01", "q50", "q99")] == pytest.approx([0.01, 0.5, 0.99], abs=0.01)
+
+
+def test_data_that_are_spelled_like_an_end_flag_stay_data(tmp_path):
+    with replaydb.open(tmp_path / "s", capacity=3, fields={"done": replaydb.Field(role="data")}) as store:
+        store.extend(d=[0.5, 1, 2], done=[True, True, False], terminated=[False, False, True])
+    table = Export(tmp_path / "s", "--task", "go").table
+    assert (table["d"], table["recorded_done"], table["next.done"]) == ([0.5, 1, 2], [1, 1, 0], [0, 0, 1])
+
+
+def test_a_successor_is_renamed_with_its_field(labelled):
+    assert not [key for key in Export(labelled, "--rename", "obs.top=obs.front").dtypes if "top" in key]
 
 
 def test_keys_with_dots(tmp_path):

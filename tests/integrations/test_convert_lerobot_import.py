@@ -178,6 +178,26 @@ def test_datasets_that_mean_different_things_are_not_joined(tmp_path, changes, c
         assert (result["episodes"], store.metadata["fps"]) == (3, 10)
 
 
+def test_a_renamed_feature_goes_out_under_its_new_name(tmp_path):
+    source = write_dataset(
+        tmp_path / "d", features={"leader": feature("int64", names=["grip"])}, columns={"leader": lambda e, t: t}
+    )
+    options = "--drop action --rename leader=action --rename observation.state=observation.joints"
+    result, found, _ = imported(source, *options.split())
+    assert found["next_obs"].keys() == {"joints"}
+    succeed("export", result["store"], tmp_path / "out", "--format", "lerobot")
+    features = info_of(tmp_path / "out")["features"]
+    assert (features["action"]["names"], features["observation.joints"]["names"]) == (["grip"], JOINTS)
+
+
+def test_joints_are_compared_though_the_first_dataset_names_none(tmp_path):
+    orders = enumerate([None, JOINTS, JOINTS[::-1]])
+    sources = [
+        write_dataset(tmp_path / str(n), features={"action": feature("float32", 2, names=own)}) for n, own in orders
+    ]
+    assert "names/action" in fail("import", *sources, tmp_path / "store")[1]
+
+
 def test_all_else_that_a_dataset_holds_is_imported_or_named(tmp_path):
     columns = {
         "precise": lambda e, t: t / 3,

@@ -23,7 +23,7 @@ def write(path, **columns):
     return path
 
 
-STEPS = {"eps_id": list("aaabb"), "obs": [[t, -t] for t in (1.0, 2, 3, 11, 12)], "action": [0, 1, 0, 1, 0]}
+STEPS = {"eps_id": list("aaabb"), "obs": [[t, -t] for t in (1.0, 2.0, 3.0, 11.0, 12.0)], "action": [0, 1, 0, 1, 0]}
 
 
 def test_columns_of_every_kind(tmp_path):
@@ -54,7 +54,8 @@ def test_columns_of_every_kind(tmp_path):
 def test_an_episode_goes_on_from_shard_to_shard(tmp_path):
     (folder := tmp_path / "data").mkdir()
     for number, rows in enumerate([slice(2), slice(2, 5)]):
-        write(folder / f"train-0000{number}-of-00002.parquet", **{key: values[rows] for key, values in STEPS.items()})
+        columns = STEPS | {"goal": [[1, 2]] * 4 + [None]}
+        write(folder / f"train-0000{number}-of-00002.parquet", **{key: values[rows] for key, values in columns.items()})
     _, found, lengths = imported(folder)
     assert lengths == [3, 2] and flat(found["next_obs"][:, 0]) == [2, 3, 3, 12, 12]
 
@@ -74,9 +75,60 @@ def test_an_episode_in_each_row(tmp_path):
     assert (lengths, flat(found["next_obs"]), flat(found["level"])) == ([2, 1], [2, 3, 12], ["easy", "easy", "hard"])
 
 
-def test_a_missing_reward_and_a_cut_file_are_refused(tmp_path):
-    source = write(tmp_path / "a.parquet", **STEPS, reward=[1.0, 2, 3, 4, None])
-    assert "'reward': some of its values are missing" in refused(source)[1]
+def test_nan_as_pandas_writes_it(tmp_path):
+    columns = STEPS | {"obs": [[1.0, None]] * 5, "reward": [1.0, 2, 3, 4, None]}
+    result, found, lengths = imported(write(tmp_path / "a.parquet", **columns), "--ends", "terminated")
+    assert (
+        lengths == [3, 2] and np.isnan(found["obs"][:, 1]).all() and flat(np.isnan(found["reward"])) == [0, 0, 0, 0, 1]
+    )
+    assert noted(result, "'reward' became NaN")
+
+
+def test_the_outcome_under_next_wins(tmp_path):
+    later = {"next": [{"reward": 1.0, "terminated": t in (2, 4)} for t in range(5)]}
+    result, found, _ = imported(
+        write(tmp_path / "a.parquet", **STEPS, **later, reward=[0.0] * 5, terminated=[False] * 5)
+    )
+    assert (flat(found["reward"]), found["terminated"].sum()) == ([1] * 5, 2) and noted(result, "under 'next'")
+
+
+def test_what_the_paths_say_becomes_fields(tmp_path):
+    paths = [
+        tmp_path / "robot=left%20arm" / f"day={day}" / f"{split}-00000-of-00001.parquet"
+        for day, split in enumerate(["train", "test"])
+    ]
+    for path in paths:
+        path.parent.mkdir(parents=True)
+        write(path, **STEPS)
+    found, _ = contents(succeed("import", *paths, tmp_path / "s")["store"])
+    assert [flat(found[name][::5]) for name in ("robot", "day", "split")] == [
+        ["left arm"] * 2,
+        [0, 1],
+        ["train", "test"],
+    ]
+
+
+def test_padded_episodes_in_rows(tmp_path):
+    columns = {"obs": [[[1], [2], [0]]], "actions": [[5, 0]], "terminals": [[True, False]]}
+    assert "padding" in refused(write(tmp_path / "a.parquet", **columns), "--first-axis", "episodes")[1]
+    _, found, _ = imported(write(tmp_path / "a.parquet", **columns, episode_length=[1]), "--first-axis", "episodes")
+    assert (flat(found["next_obs"]), flat(found["terminated"])) == ([2], [True])
+
+
+def test_an_optional_picture_and_an_updated_successor_come_back(tmp_path):
+    with replaydb.open(tmp_path / "s", capacity=9) as store:
+        ids = store.extend(obs=np.arange(4.0), next_obs=np.arange(1.0, 5))
+        store.add_field("goal", replaydb.Field((64, 96, 3), "uint8"))
+        store.update(ids[2], goal=camera(0), next_obs=99)
+    succeed("export", tmp_path / "s", tmp_path / "a.parquet", "--rename", "obs=state")
+    _, found, lengths = imported(tmp_path / "a.parquet")
+    assert (lengths, flat(found["next_state"]), flat(found.present["goal"])) == ([4], [1, 2, 99, 4], [0, 0, 1, 0])
+    assert_same(found["goal"][2], camera(0))
+
+
+def test_a_missing_flag_and_a_cut_file_are_refused(tmp_path):
+    source = write(tmp_path / "a.parquet", **STEPS, terminated=[False] * 4 + [None])
+    assert "'terminated': some of its values are missing" in refused(source)[1]
     source.write_bytes(source.read_bytes()[:-20])
     assert refused(source)[0] == 5
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from lerobot.datasets import language
+from lerobot.datasets import dataset_tools, language
 from lerobot.datasets.depth_utils import dequantize_depth
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
@@ -171,7 +171,33 @@ def test_a_dataset_that_is_imported_labelled_and_exported_is_the_same_in_lerobot
             assert torch.equal(ours[key], theirs[key]) if torch.is_tensor(ours[key]) else ours[key] == theirs[key], key
     for key in annotated.meta.depth_keys:
         mean = torch.stack([frame[key] for frame in frames]).mean()
-        assert flat(copy.meta.stats[key]["mean"]) == pytest.approx([mean], rel=1e-4)
+        assert flat(copy.meta.stats[key]["mean"]) == pytest.approx([float(mean)], rel=1e-4)
+
+
+def test_lerobots_tools_work_on_an_export(tmp_path):
+    features = {"action": {"dtype": "float32", "shape": (2,), "names": ["waist", "elbow"]}}
+    features["observation.images.top"] = {
+        "dtype": "video",
+        "shape": (64, 96, 3),
+        "names": ["height", "width", "channels"],
+    }
+
+    def record(dataset):
+        for t in range(4):
+            dataset.add_frame({"action": np.float32([t, 1]), "observation.images.top": camera(t), "task": "lift"})
+        dataset.save_episode()
+        dataset.finalize()
+        return LeRobotDataset("tests/arm", dataset.root, video_backend="pyav")
+
+    original = record(LeRobotDataset.create("tests/arm", 20, features, tmp_path / "original"))
+    succeed("export", imported(original.root)[0]["store"], tmp_path / "out", "--format", "lerobot")
+    copy = LeRobotDataset("tests/arm", tmp_path / "out", video_backend="pyav")
+    merged = dataset_tools.merge_datasets([original, copy], "tests/merged", tmp_path / "merged")
+    fewer = dataset_tools.delete_episodes(merged, [0], tmp_path / "fewer", "tests/fewer")
+    longer = record(LeRobotDataset.resume("tests/arm", root=tmp_path / "out"))
+    assert (len(merged), len(fewer), len(longer)) == (8, 4, 8)
+    assert fewer.meta.stats["action"].keys() == original.meta.stats["action"].keys()
+    assert flat(fewer.meta.stats["action"]["mean"]) == [1.5, 1]
 
 
 def test_lerobot_loads_masks_sensors_and_labels_that_some_steps_lack(tmp_path):
@@ -192,7 +218,7 @@ def test_lerobot_loads_masks_sensors_and_labels_that_some_steps_lack(tmp_path):
 
 def test_lerobot_finds_the_last_frames_of_the_longest_episode_that_is_exported(tmp_path):
     with replaydb.open(tmp_path / "s", capacity="unlimited") as store:
-        for length in (14_999, 61_440):  # the second begins late in the first one's file
+        for length in (14_999, 61_440):  # the second must not begin late in the first one's file
             shades = np.uint8(np.arange(length) % 8 * 30)[:, None, None, None]
             store.extend(obs=np.broadcast_to(shades, (length, 32, 32, 3)), done=np.arange(length) == length - 1)
     succeed("export", tmp_path / "s", tmp_path / "out", "--format", "lerobot", "--task", "wait")

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import enum
+import re
+import shlex
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,23 +13,42 @@ from numpy.typing import NDArray
 
 from replaydb.convert._columns import Lazy, Unreadable, whole
 from replaydb.convert._job import Job
-from replaydb.convert._names import BOUNDS, EPISODE_ENDS, EPISODE_LENGTHS, EPISODE_STARTS, IS_FIRST, Arrays, Name, show
+from replaydb.convert._names import EPISODE, IS_FIRST, Arrays, Name, plain, show
 from replaydb.errors import SchemaError
 
-_MEANINGS: dict[Name, str] = {
-    EPISODE_STARTS: "a flag for each row, or each episode's first row",
-    EPISODE_ENDS: "a flag for each row, or the row after each episode's last",
-    EPISODE_LENGTHS: "each episode's number of rows",
+
+class Bound(enum.Enum):
+    STARTS = "a flag for each row, or each episode's first row"
+    ENDS = "a flag for each row, or the row after each episode's last"
+    LENGTHS = "each episode's number of rows"
+
+
+_SPELLINGS = {
+    Bound.STARTS: f"{EPISODE}s?(start|begin)(s|idxs?|index|indices)?",
+    Bound.ENDS: f"{EPISODE}s?(end(s|idxs?|index|indices)?|terminals)",
+    Bound.LENGTHS: f"{EPISODE}s?(len|length|size)s?",
 }
 
 
-def apply(columns: Arrays, rows: int, job: Job) -> Arrays:
+def find(names: Iterable[Name], job: Job) -> dict[Name, Bound]:
+    """Those of the names that give episodes, unless --keep says that they are data."""
+    spelled = {name: plain(name[0]) for name in names if len(name) == 1 and not job.naming.keeps(name)}
+    return {
+        name: kind for name in spelled for kind, pattern in _SPELLINGS.items() if re.fullmatch(pattern, spelled[name])
+    }
+
+
+def find_lengths(names: Iterable[Name], job: Job) -> Name | None:
+    return next((name for name, kind in find(names, job).items() if kind is Bound.LENGTHS), None)
+
+
+def apply(columns: Arrays, bounds: dict[Name, Bound], rows: int, job: Job) -> Arrays:
     """Puts `is_first` in place of the bounds. An array with a value for each episode gets one for each row."""
-    found: Arrays = {name: _starts(name, whole(columns[name], name, job), rows) for name in BOUNDS if name in columns}
+    found = {name: _starts(name, kind, whole(columns[name], name, job), rows) for name, kind in bounds.items()}
     (name, starts), *others = found.items()
     for other, own in others:
         if not np.array_equal(np.unique(own), np.unique(starts)):
-            raise SchemaError(f"{show(name)!r} and {show(other)!r} give different episodes; --drop one")
+            raise SchemaError(f"{show(name)!r} and {show(other)!r} give different episodes; --drop or --keep one")
 
     def spread(values: NDArray[Any]) -> Lazy:
         def read(start: int, stop: int) -> Any:
@@ -42,17 +65,22 @@ def apply(columns: Arrays, rows: int, job: Job) -> Arrays:
     for name, column in result.items():
         if not isinstance(column, Unreadable) and column.shape[:1] == (len(starts),) != (rows,):
             result[name] = spread(whole(column, name, job))
+            job.note(f"{show(name)!r} has a value for each episode, which each of its steps gets")
     if IS_FIRST in result:
         result["recorded_is_first",] = result[IS_FIRST]
     return result | {IS_FIRST: Lazy((rows,), np.dtype(bool), flags)}
 
 
-def lengths(column: Any, episodes: int, most: int, job: Job) -> NDArray[np.int64]:
+def lengths(name: Name, given: NDArray[Any], episodes: int, most: int) -> NDArray[np.int64]:
     """Of episodes that are padded to `most` rows."""
-    values = _integers(whole(column, EPISODE_LENGTHS, job))
+    values = _integers(given)
     if values is None or len(values) != episodes or ((values < 0) | (values > most)).any():
-        raise SchemaError(f"'episode_lengths' must be {episodes} numbers from 0 to {most}; --drop leaves it out")
+        raise SchemaError(f"{show(name)!r} must be a number from 0 to {most} for each episode; {_remedy(name)}")
     return values
+
+
+def _remedy(name: Name) -> str:
+    return f"if it is ordinary data, pass --keep {shlex.quote(show(name))}"
 
 
 def _integers(values: NDArray[Any]) -> NDArray[np.int64] | None:
@@ -61,20 +89,20 @@ def _integers(values: NDArray[Any]) -> NDArray[np.int64] | None:
     return values.reshape(-1).astype(np.int64)
 
 
-def _starts(name: Name, given: NDArray[Any], rows: int) -> NDArray[np.int64]:
+def _starts(name: Name, kind: Bound, given: NDArray[Any], rows: int) -> NDArray[np.int64]:
     """Each episode's first row. An empty episode has that of the next."""
     values = _integers(given)
     if values is not None and len(values):
-        if name != EPISODE_LENGTHS and len(values) == rows and np.isin(values, (0, 1)).all():
-            marked = np.flatnonzero(values) + (name == EPISODE_ENDS)
+        if kind is not Bound.LENGTHS and len(values) == rows and np.isin(values, (0, 1)).all():
+            marked = np.flatnonzero(values) + (kind is Bound.ENDS)
             return np.union1d([0], marked[marked < rows])
-        edges = np.r_[values, rows] if name == EPISODE_STARTS else np.r_[0, values]
-        edges = edges.cumsum() if name == EPISODE_LENGTHS else edges
+        edges = np.r_[values, rows] if kind is Bound.STARTS else np.r_[0, values]
+        edges = edges.cumsum() if kind is Bound.LENGTHS else edges
         if edges[0] == 0 and edges[-1] == rows and (np.diff(edges) >= 0).all():
             return np.asarray(edges[:-1])
     elif not rows:
         return np.zeros(0, np.int64)
     raise SchemaError(
-        f"{show(name)!r} must be {_MEANINGS[name]}, for {rows:,} rows in all, but is "
-        f"{np.array2string(given.reshape(-1), threshold=6)}; save it again so, or --drop it"
+        f"{show(name)!r} must be {kind.value}, for {rows:,} rows in all, but is "
+        f"{np.array2string(given.reshape(-1), threshold=6)}; {_remedy(name)}"
     )

@@ -28,6 +28,7 @@ class Lazy:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read: Callable[[int, int], Any]  # from a first row to an end
+    item_bytes: int = 1024  # the most that an item takes, if they are objects
 
     def __getitem__(self, rows: slice) -> Any:
         return self.read(*rows.indices(self.shape[0])[:2])

@@ -87,15 +87,15 @@ class Container:
 
     def varying_attributes(self) -> Arrays:
         """Of those met so far, a label of success and the ones that differ between the sources. They become fields."""
-        varying = self._job.findings[Finding.VARYING]
-        return {
-            (name[-1] if is_group(self.find(*name[:-1])) else "_".join(name),): value
-            for name, value in self._attributes.items()
-            if ("attributes", show(name)) in varying or re.fullmatch(r"(is_)?success(ful)?", name[-1])
-        }
+        fields: Arrays = {}
+        for name, value in self._attributes.items():
+            key = "attributes", show(name)
+            if key in self._job.findings[Finding.VARYING] or re.fullmatch(r"(is_)?success(ful)?", name[-1]):
+                fields["_".join(name).removeprefix("data_" * (len(name) > 1)),] = value
+                self._job.metadata.in_fields.add(key)
+        return fields
 
     def finish(self) -> None:
-        met = {("attributes", show(name)) for name in self._attributes}
         self._describe((), self._root)
         for key in self.members():
             self._job.leave_out([(key, *name) for name in self._left_over(key)], "it is no part of the steps")
@@ -103,9 +103,8 @@ class Container:
         if isinstance(rate := values.get(("attributes", "fps")), int | float):
             values["fps",] = rate
         self._job.metadata.add(self._job.origin, values)
-        for name in self._job.metadata.disputed:
-            if name in met or name not in values:
-                self._job.find(Finding.VARYING, name)
+        for name in self._job.metadata.disputed.keys() - self._job.metadata.in_fields:
+            self._job.find(Finding.VARYING, name)
 
     def _left_over(self, key: str) -> Arrays:
         return {} if () in self._taken or (key,) in self._taken else self.take(key)

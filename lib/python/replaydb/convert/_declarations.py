@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -53,11 +54,13 @@ class Declarations:
         before = dict(self.seen)
         for name, values in block.steps.items():
             self.seen[name] = self._with_block(self.seen.get(name, _Seen()), values, block.envs)
-        for name in block.steps.keys() ^ before.keys() if before else ():
-            if name[:1] not in _NEVER_LACKING:
-                self.seen[name] = replace(self.seen[name], is_optional=True)
-            elif name not in before:
-                del self.seen[name]  # the store refuses it
+        for name in sorted(block.steps.keys() ^ before.keys(), reverse=True) if before else ():  # `obs` before its twin
+            if name[:1] in _NEVER_LACKING:
+                raise SchemaError(
+                    f"only some of the sources' episodes have {show(name)!r}, but a step needs its whole observation, "
+                    f"action and reward; --drop {shlex.quote(show(name))} leaves it out"
+                )
+            self.seen[name] = replace(self.seen[name], is_optional=True)
         return self.seen == before
 
     def fields(self, job: Job) -> dict[str, replaydb.Field]:

@@ -6,11 +6,11 @@ import re
 import shlex
 from typing import Any, NamedTuple
 
+from replaydb.convert import _bounds
 from replaydb.convert import _names as names
 from replaydb.convert._job import Job
 from replaydb.convert._names import (
     ACTION,
-    BOUNDS,
     DISCOUNT,
     FLAGS,
     IS_FIRST,
@@ -25,7 +25,7 @@ from replaydb.convert._names import (
 from replaydb.convert._pictures import is_picture
 from replaydb.errors import SchemaError
 
-_UNDERSTOOD = (OBS, NEXT_OBS, ACTION, REWARD, DISCOUNT, STEP_TYPE, ("stepid",), *FLAGS, *BOUNDS)
+_UNDERSTOOD = (OBS, NEXT_OBS, ACTION, REWARD, DISCOUNT, STEP_TYPE, ("stepid",), *FLAGS)
 _ENDS = r"dones?|terms?|terminals?|terminated|truncs?|truncated|timeouts?|resets?|first|last|starts?|ends?"
 _FILLED = r"valids?|masks?|filled|full|pad|padding"
 _MARKS = re.compile(
@@ -54,6 +54,11 @@ def check_marks(columns: Arrays, rows: int | None, job: Job, *, has_episodes: bo
             _refuse_mark(name, column.shape[:1] == (rows,))
 
 
+def may_mark_episodes(key: str) -> bool:
+    """By its name alone."""
+    return any(re.fullmatch(f"{_ENDS}|{_FILLED}|{names.EPISODE}s?", word) for word in _words((key,)))
+
+
 class _Known(NamedTuple):
     has_ends: bool
     has_starts: bool
@@ -63,7 +68,8 @@ class _Known(NamedTuple):
 
 def _unsettled(columns: Arrays, job: Job) -> Arrays:
     arrays = {name: column for name, column in columns.items() if getattr(column, "shape", None) is not None}
-    return {name: column for name, column in arrays.items() if not job.naming.keeps(name)}
+    bounds = _bounds.find(arrays, job)
+    return {name: column for name, column in arrays.items() if not job.naming.keeps(name) and name not in bounds}
 
 
 def _words(name: Name) -> list[str]:
@@ -94,7 +100,8 @@ def _lacks_successor(name: Name, columns: Arrays) -> bool:
         return names.under(name, OBS) and names.has(columns, NEXT_OBS)
     column = columns[name]
     looks_so = is_picture(column.shape[1:], column.dtype) or any(map(_OBSERVATIONS.fullmatch, _words(name)))
-    return looks_so and len(column.shape) > 1 and names.has(columns, OBS)
+    has_files = column.dtype.kind == "S" or (column.dtype.metadata or {}).get("vlen") is bytes
+    return looks_so and (len(column.shape) > 1 or has_files) and names.has(columns, OBS)
 
 
 def _refuse_mark(name: Name, has_rows: bool) -> None:

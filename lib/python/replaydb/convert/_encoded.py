@@ -13,14 +13,16 @@ from replaydb.convert._job import Job, load
 from replaydb.convert._names import Name, show
 from replaydb.errors import CorruptError
 
-_MAGICS = {b"\xff\xd8\xff\xe0": "JPEG", b"\xff\xd8\xff\xe1": "JPEG", b"\xff\xd8\xff\xdb": "JPEG", b"\x89PNG": "PNG"}
+# A JPEG's first marker is an application's segment, a comment, or a table.
+_MAGICS = {b"\xff\xd8\xff" + bytes([marker]): "JPEG" for marker in (*range(0xE0, 0xF0), 0xFE, 0xDB, 0xC4, 0xC0)}
+_MAGICS[b"\x89PNG"] = "PNG"
 _LEAST_BYTES = 64
 
 
-def decode(file: Any) -> NDArray[Any]:
+def decode(file: Any, *, applies_palette: bool = False) -> NDArray[Any]:
     """Of a path, or of a file's bytes."""
     with load("PIL.Image").open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
-        return np.asarray(image)
+        return np.asarray(image.convert() if applies_palette and image.mode == "P" else image)
 
 
 def encode(pixels: NDArray[Any]) -> bytes:
@@ -31,7 +33,7 @@ def encode(pixels: NDArray[Any]) -> bytes:
 
 
 def decoded(name: Name, column: Any, order: str, job: Job) -> Any:
-    """The column's pictures, or the column if it has none. A column that has some must have one in each row."""
+    """The column's pictures, or the column if it has none. Only a column that `lacks_rows` may have rows without."""
     is_bytes = column.dtype.kind == "S" or (column.dtype.metadata or {}).get("vlen") in (bytes, np.dtype(np.uint8))
     is_padded = column.dtype == np.uint8 and len(column.shape) == 2 and column.shape[1] >= _LEAST_BYTES
     if not (is_padded or (is_bytes and len(column.shape) == 1)) or not column.shape[0]:
@@ -42,16 +44,18 @@ def decoded(name: Name, column: Any, order: str, job: Job) -> Any:
 
     def picture(file: Any, row: int) -> NDArray[Any]:
         try:
-            pixels = decode(bytes(file))
+            pixels = decode(bytes(file), applies_palette=True)
         except (OSError, TypeError, SyntaxError):
             raise refuse(row, "is no whole picture") from None
         return pixels[..., ::-1] if order == "bgr" and pixels.shape[2:] == (3,) else pixels
 
     def read_pictures(start: int, stop: int) -> NDArray[Any]:
-        pictures = np.empty((stop - start, *first.shape), first.dtype)
+        pictures = np.empty((stop - start, *shape), dtype)
         for row, file in enumerate(column[start:stop], start):
+            if file is None:
+                continue
             if ((pixels := picture(file, row)).shape, pixels.dtype) != (first.shape, first.dtype):
-                raise refuse(row, f"has the shape {pixels.shape}, and row 0 has {first.shape}")
+                raise refuse(row, f"has the shape {pixels.shape}, and row {first_row} has {first.shape}")
             pictures[row - start] = pixels
         return pictures
 
@@ -61,13 +65,17 @@ def decoded(name: Name, column: Any, order: str, job: Job) -> Any:
             raise refuse(0, "is no picture")
         return values
 
-    (file,) = column[0:1]
+    first_row = getattr(column, "first_present", 0)
+    (file,) = column[first_row : first_row + 1]
     if not isinstance(file, bytes | np.ndarray) or (kind := _MAGICS.get(bytes(file[:4]))) is None:
         return Lazy(column.shape, column.dtype, read_bytes) if is_padded else column
-    first = picture(file, 0)
+    first = picture(file, first_row)
+    shape, dtype = first.shape, first.dtype
+    if getattr(column, "lacks_rows", False):
+        shape, dtype = (), np.dtype(object, metadata={"vlen": first.dtype})
     other = "rgb" if order == "bgr" else "bgr"
     colours = (
         f", with the channels in {'OpenCV' if order == 'bgr' else 'Pillow'}'s order; --channel-order {other} swaps them"
     )
     job.note(f"decoded the {kind} files in {show(name)!r}{colours if first.shape[2:] == (3,) else ''}")
-    return Lazy((column.shape[0], *first.shape), first.dtype, read_pictures)
+    return Lazy((column.shape[0], *shape), dtype, read_pictures, first.nbytes)

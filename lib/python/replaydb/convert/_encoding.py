@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
@@ -15,6 +16,7 @@ from replaydb.convert import _depth
 from replaydb.convert._job import Job, load
 
 _USUAL_FPS = 30
+_LEAST_AV1_SIDE = 32
 
 
 def frame_rate(store: replaydb.Store, episodes: Iterable[replaydb.Episode], fps: float | None, job: Job) -> Fraction:
@@ -49,7 +51,8 @@ def _usual_gap(times: NDArray[np.float64]) -> float:
 class Movie:
     """A GIF or an MP4, by the file's extension. `options` are the encoder's. All frames have one size and dtype."""
 
-    def __init__(self, path: Path, fps: Fraction, **options: str) -> None:
+    def __init__(self, path: Path, fps: Fraction, *, prefers_av1: bool = False, **options: str) -> None:
+        self._prefers_av1 = prefers_av1
         self._av, self._fps, self._options = load("av"), fps, options
         self._is_gif = path.suffix.lower() == ".gif"
         self._container = self._av.open(str(path), "w")
@@ -57,7 +60,7 @@ class Movie:
         self.frames = 0
 
     def add(self, pixels: NDArray[Any]) -> None:
-        """RGB, which an MP4 has as H.264, or 12-bit depth codes, which it has as lossless HEVC."""
+        """RGB, which an MP4 has as H.264 or AV1, or 12-bit depth codes, which it has as lossless HEVC."""
         if not self.frames:
             self._add_stream(pixels)
         layout = _depth.PIXEL_FORMAT if pixels.ndim == 2 else "rgb24"
@@ -75,12 +78,15 @@ class Movie:
         codec, layout, options = "libx264", "yuv444p" if height % 2 or width % 2 else "yuv420p", {"crf": "18"}
         if self._is_gif:
             codec, layout, options = "gif", "pal8", {}
-        elif pixels.ndim == 2:
+        elif pixels.ndim == 2:  # x265 is not always lossless between frames, so each is a key frame
             codec, layout, options = (
                 "libx265",
                 _depth.PIXEL_FORMAT,
-                {"x265-params": "lossless=1:open-gop=0:log-level=none"},
+                {"x265-params": "lossless=1:keyint=1:log-level=none"},
             )
+        elif self._prefers_av1 and layout == "yuv420p" and min(height, width) >= _LEAST_AV1_SIDE:
+            os.environ.setdefault("SVT_LOG", "1")  # or it prints its settings
+            codec, options = "libsvtav1", {"crf": "20", "preset": "10"}
         self._stream = self._container.add_stream(codec, self._fps, options=options | self._options)
         self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, layout
 

@@ -119,8 +119,11 @@ def settled(blocks: Iterable[Arrays], has_episodes: bool, default: str | None, j
         else:
             truncated = done & (at_limit | (job.ends == "truncated"))
             terminated = done & ~truncated
-            if REWARD in block and not (limit or job.ends):
-                _count_longest(steps[done], job)
+            if done.any() and not (limit or job.ends):
+                job.note("`done` counts as terminated; --max-episode-steps or --ends says otherwise")
+                if REWARD in block:
+                    _count_longest(steps[done], job)
+        job.has_used_ends |= not block.keys() & {TERMINATED, TRUNCATED} and bool(done.any())
         truncated = truncated | (at_limit & ~terminated)
         # The end of a file that has flags, but no episodes, is no end of an episode.
         if (ending := job.ends or default) and (has_episodes or not block.keys() & {*END_FLAGS}):
@@ -129,6 +132,7 @@ def settled(blocks: Iterable[Arrays], has_episodes: bool, default: str | None, j
                 terminated | unflagged & (ending == "terminated"),
                 truncated | unflagged & (ending == "truncated"),
             )
+            job.has_used_ends |= bool(unflagged.any())
             if unflagged.any() and not job.ends and not limit:
                 job.note(f"episodes without an end flag count as {ending}; --ends says otherwise")
         others = {name: values for name, values in block.items() if name != DONE}
@@ -136,11 +140,9 @@ def settled(blocks: Iterable[Arrays], has_episodes: bool, default: str | None, j
 
 
 def _count_longest(lengths: NDArray[np.int64], job: Job) -> None:
-    if len(lengths):
-        most, count = job.longest_done
-        longest = max(most, int(lengths.max()))
-        job.longest_done = longest, count * (longest == most) + int((lengths == longest).sum())
-        job.note("`done` counts as terminated; --max-episode-steps or --ends says otherwise")
+    most, count = job.longest_done
+    longest = max(most, int(lengths.max()))
+    job.longest_done = longest, count * (longest == most) + int((lengths == longest).sum())
 
 
 def check_all_steps(total: int, job: Job) -> None:
@@ -151,6 +153,8 @@ def check_all_steps(total: int, job: Job) -> None:
             "rows are shuffled or of several envs, so that each jump cuts an episode, or --jumps keep if the "
             "observations have noise or are normalised"
         )
+    if job.ends and not job.has_used_ends:
+        job.note("--ends changed nothing, since the source says how its episodes ended")
     if job.cuts:
         job.note(f"an episode is cut at each of {job.cuts:,} steps whose next_obs is not the following step's obs")
     steps, count = job.longest_done
@@ -165,17 +169,20 @@ def check_successors(blocks: Iterable[Arrays], has_episodes: bool, job: Job) -> 
     for block, following in with_next_row(blocks):
         goes_on, is_jump = ~has_ended(block) & ~starts_next(block, following), np.zeros(length(block), bool)
         for name in names.twins(block):
-            successors = block[names.successor(name)]
-            differs = goes_on & np.append(
-                _differ(block[name][1:], successors[:-1]),
-                following is None or _differ(following[name], successors[-1:]),
-            )
+            differs = goes_on & jumps(block, following, name)
             if names.under(name, OBS) and not has_episodes and job.jumps != "keep":
                 is_jump |= differs
             elif differs.any():
                 job.find(Finding.INEXACT, name)
         job.cuts += int(is_jump.sum())
         yield block
+
+
+def jumps(block: Arrays, following: Arrays | None, name: Name) -> NDArray[np.bool_]:
+    """Whether each row's successor differs from the next row's own value."""
+    successors = block[names.successor(name)]
+    last = [False] if following is None else _differ(following[name], successors[-1:])
+    return np.append(_differ(block[name][1:], successors[:-1]), last)
 
 
 def _differ(values: NDArray[np.generic], others: NDArray[np.generic]) -> NDArray[np.bool_]:

@@ -15,7 +15,6 @@ from replaydb.convert._job import Job
 from replaydb.convert._names import (
     ACTION,
     DONE,
-    EPISODE_LENGTHS,
     FLAGS,
     NEXT_OBS,
     OBS,
@@ -33,7 +32,9 @@ from replaydb.errors import SchemaError
 
 def split(table: Table, job: Job) -> Iterator[Table] | None:
     """A table for each episode, or None if the table has a row for each step."""
-    if table.is_known or table.dreamer_chunk or job.layout == "unchanged" or job.first_axis == "steps":
+    if table.is_known or table.dreamer_chunk or table.is_of_episode_axis:
+        return None
+    if job.layout == "unchanged" or job.first_axis == "steps":
         return None
     named = named_columns(table, job)
     shapes: dict[Name, Any] = {name: getattr(column, "shape", None) or () for name, column in named.items()}
@@ -43,19 +44,18 @@ def split(table: Table, job: Job) -> Iterator[Table] | None:
     if len(axes) < 2:
         raise SchemaError(f"with --first-axis episodes, the actions need an axis of time, but have the shape {axes}")
     _doubts.check_marks({name: column for name, column in named.items() if len(shapes[name]) < 2}, None, job)
-    lengths = np.full(axes[0], axes[1])
-    if EPISODE_LENGTHS in named:
-        lengths = _bounds.lengths(named[EPISODE_LENGTHS], axes[0], axes[1], job)
-        job.note("the rows past each episode's length are padding, and are left out")
-    columns = {name: column for name, column in table.columns.items() if column is not named.get(EPISODE_LENGTHS)}
+    lengths, given = np.full(axes[0], axes[1]), _bounds.find_lengths(named, job)
+    if given is not None:
+        lengths = _bounds.lengths(given, whole(named[given], given, job), axes[0], axes[1])
+    columns = {name: column for name, column in table.columns.items() if given is None or column is not named[given]}
     labels = {name: whole(column, name, job) for name, column in columns.items() if _is_label(column, axes[0])}
     weight = None if table.weight is None else table.weight / axes[0]
 
     def episode(index: int) -> Table:
-        padding = int(axes[1] - lengths[index])
-        own = {name: _unpadded(item(column, index), padding) for name, column in columns.items() if name not in labels}
+        own = {name: item(column, index) for name, column in columns.items() if name not in labels}
         constants = table.constants | {name: values[index] for name, values in labels.items()}
-        return replace(table, columns=own, weight=weight, is_episode=True, constants=constants)
+        padding = None if given is None else int(axes[1] - lengths[index])
+        return as_episode(replace(table, columns=own, weight=weight, constants=constants), padding, job)
 
     return map(episode, range(axes[0]))
 
@@ -64,8 +64,23 @@ def _is_label(column: Any, episodes: int) -> bool:
     return getattr(column, "shape", None) == (episodes,)
 
 
-def _unpadded(column: Any, padding: int) -> Any:
-    return column if isinstance(column, Unreadable) else part(column, 0, column.shape[0] - padding)
+def as_episode(table: Table, padding: int | None, job: Job) -> Table:
+    """One item of `[episode, time]`, without its rows of padding if their number is known."""
+    columns = table.columns
+    if padding:
+        job.note("the rows past each episode's length are padding, and are left out")
+        columns = {
+            name: own if isinstance(own, Unreadable) else part(own, 0, own.shape[0] - padding)
+            for name, own in columns.items()
+        }
+    return replace(
+        table,
+        columns=columns,
+        is_episode=True,
+        is_of_episode_axis=True,
+        may_be_padded=padding is None,
+        is_whole_file=False,
+    )
 
 
 def _has_episode_axis(shapes: dict[Name, Any], axes: tuple[int, ...], job: Job) -> bool:

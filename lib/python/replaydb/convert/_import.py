@@ -11,7 +11,7 @@ from typing import Any
 import replaydb
 from replaydb.convert import _endings, _hdf5, _npz, _parquet, _sources, _zarr
 from replaydb.convert._declarations import Declarations
-from replaydb.convert._job import Block, Finding, Job, staged
+from replaydb.convert._job import Block, Job, staged
 from replaydb.convert._names import nest
 from replaydb.convert._readers import lerobot, minari, sb3, torchrl
 from replaydb.errors import EmptyError, SchemaError
@@ -31,6 +31,7 @@ def run(
         )
     if kind == "sb3" and job.ends:
         raise ValueError("an SB3 buffer says how its episodes ended; leave out --ends")
+    job.source_count = len(paths)
     with staged(destination) as path:
         while True:
             job.start_pass(sum(map(_sources.size, paths)))
@@ -85,7 +86,7 @@ def _finish(store: replaydb.Store, declarations: Declarations, job: Job) -> None
     declarations.add_notes(job)
     metadata, too_large = job.metadata.agreed()
     job.leave_out(too_large, "the store's metadata have no room for it")
-    disputed = [name for name in job.metadata.disputed if name not in job.findings[Finding.VARYING]]
+    disputed = [name for name in job.metadata.disputed if name not in job.metadata.in_fields]
     job.leave_out(disputed, "the sources' metadata differ in it")
     if metadata:
         store.set_metadata(nest(metadata))

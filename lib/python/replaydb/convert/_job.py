@@ -82,10 +82,12 @@ class Job:
     trust_pickle: bool = False
     progress: Progress = field(default_factory=Progress)
     # The rest is filled in on the way.
+    source_count: int = 1
     origin: str = ""  # the file being read
     buffer_capacities: list[int] = field(default_factory=list)  # of the sources that are replay buffers
     rows_left_out: int = 0
     cuts: int = 0  # where the observations jump, and no flag ends an episode
+    has_used_ends: bool = False
     longest_done: tuple[int, int] = (0, 0)  # of the episodes that only `done` ends: the most steps, and how often
     metadata: Metadata = field(default_factory=Metadata)
     declared: dict[str, dict[str, Any]] = field(default_factory=dict)  # arguments of Field that a source gives

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from replaydb.convert import _endings, _episode_axis
+from replaydb.convert import _bounds, _endings, _episode_axis
 from replaydb.convert import _names as names
 from replaydb.convert._container import Container
 from replaydb.convert._endings import flag, length, shifted, starts_next, with_next_row
@@ -33,7 +33,7 @@ from replaydb.convert._names import (
     TRUNCATED,
     Arrays,
 )
-from replaydb.convert._table import Table, blocks, named_columns
+from replaydb.convert._table import Table, blocks, count_rows, named_columns
 from replaydb.errors import SchemaError
 
 LAYOUTS = ("d4rl", "demos", "dreamer", "drqv2", "unchanged")
@@ -66,7 +66,7 @@ def steps(tables: Iterable[Table], job: Job) -> Iterator[Block]:
         return
     episodes = _episode_axis.split(first, job)
     for table, others in [(first, tables)] if episodes is None else ((table, iter(())) for table in episodes):
-        found = _steps_of_recording(table, others, job, may_go_on=episodes is None)
+        found = _steps_of_recording(table, others, job)
         yield from with_constants(found, job.naming.edit(table.constants), job)
     for _ in tables:  # which lets their file be checked and closed
         pass
@@ -94,23 +94,26 @@ def _scalar(value: Any) -> Any:
     return plain if isinstance(plain := as_json(value), str) else json.dumps(plain, ensure_ascii=False)
 
 
-def _steps_of_recording(table: Table, others: Iterator[Table], job: Job, *, may_go_on: bool) -> Iterator[Block]:
+def _steps_of_recording(table: Table, others: Iterator[Table], job: Job) -> Iterator[Block]:
     columns = named_columns(table, job)
     later = (block for other in others for block in blocks(other, named_columns(other, job), job))
     rows: Iterator[Arrays] = itertools.chain(blocks(table, columns, job), later)
     if (first := next(rows, None)) is None:
         return
-    rows, has_episodes = itertools.chain([first], rows), table.has_episodes(columns)
-    layout = job.layout or _detect(table, first, has_episodes)
+    rows, has_episodes = itertools.chain([first], rows), table.has_episodes(columns, job)
+    layout = job.layout or _detect(table, first, has_episodes, IS_FIRST in columns)
     if not table.is_known or layout == "unchanged":
-        job.found_layout(layout if may_go_on else f"{layout} in [episode, time]")
+        job.found_layout(f"{layout} in [episode, time]" if table.is_of_episode_axis else layout)
     if layout == "unchanged":
         yield from _split_at_starts(rows)
     else:
-        keeps_flag = IS_FIRST in columns and not has_episodes
-        rows = _endings.with_numbered_starts(rows if may_go_on else _episode_axis.without_padding(rows), job)
+        starts = [name for name, kind in _bounds.find(columns, job).items() if kind is _bounds.Bound.STARTS]
+        is_flagged = IS_FIRST in columns or any(columns[name].shape[0] == count_rows(columns, job) for name in starts)
+        keeps_flag = is_flagged and not _endings.numbering(first)
+        rows = _endings.with_numbered_starts(_episode_axis.without_padding(rows) if table.may_be_padded else rows, job)
         if layout in ("dreamer", "drqv2"):
-            yield from map(Block, _from_arrivals(_endings.check_successors(rows, True, job), layout, job))
+            found = _from_arrivals(_endings.check_successors(rows, True, job), layout, job)
+            yield from _split_at_starts(found, keeps_flag=False)
         else:
             names.require(first, OBS)
             default = _default_ending(table, first, layout, has_episodes, job)
@@ -124,7 +127,7 @@ def _steps_of_recording(table: Table, others: Iterator[Table], job: Job, *, may_
     yield Block({}, cut=True)
 
 
-def _detect(table: Table, rows: Arrays, has_episodes: bool) -> str:
+def _detect(table: Table, rows: Arrays, has_episodes: bool, has_starts: bool) -> str:
     if names.has(rows, NEXT_OBS):
         return "d4rl"
     if table.is_known:
@@ -134,7 +137,6 @@ def _detect(table: Table, rows: Arrays, has_episodes: bool) -> str:
     first = [values[0] for name, values in rows.items() if name[:1] in (ACTION, REWARD)]
     if DISCOUNT in rows and not any(np.nan_to_num(value).any() for value in first):
         return "drqv2"
-    has_starts = IS_FIRST in rows and not has_episodes
     names.require(rows, *([] if has_starts else [OBS]))
     if (has_episodes or rows.keys() & {*END_FLAGS}) and not has_starts and not rows.keys() & {STEP_TYPE, DISCOUNT}:
         if REWARD not in rows and has_episodes:
@@ -190,7 +192,7 @@ def with_successors(rows: Iterable[Arrays], job: Job, *, keeps_all: bool) -> Ite
         repeats = now[TERMINATED] | (now[TRUNCATED] & keeps_all)
         kept = repeats | ~(now[TRUNCATED] | starts_next(now, following))
         job.rows_left_out += int((~kept).sum())
-        step = {name: values for name, values in now.items() if name != IS_FIRST}
+        step = dict(now)
         if not keeps_all:
             stops = shifted(now, following, TRUNCATED) & ~shifted(now, following, TERMINATED)
             step[TRUNCATED] = now[TRUNCATED] | (~repeats & stops)
@@ -200,7 +202,7 @@ def with_successors(rows: Iterable[Arrays], job: Job, *, keeps_all: bool) -> Ite
         if repeats.any():
             job.note("the observation after an episode's last step was not recorded, so its next_obs repeats its obs")
         if kept.any():
-            yield Block(step if kept.all() else _take(step, kept))
+            yield from _split_at_starts([step if kept.all() else _take(step, kept)], keeps_flag=False)
 
 
 def _from_arrivals(rows: Iterable[Arrays], layout: str, job: Job) -> Iterator[Arrays]:
@@ -211,7 +213,7 @@ def _from_arrivals(rows: Iterable[Arrays], layout: str, job: Job) -> Iterator[Ar
         data = [name for name in now if name not in FLAGS]
         step = {name: shifted(now, following, name) if name[:1] in from_later else now[name] for name in data}
         step |= {names.successor(name): shifted(now, following, name) for name in now if names.under(name, OBS)}
-        step[TERMINATED] = shifted(now, following, TERMINATED)
+        step[IS_FIRST], step[TERMINATED] = flag(now, IS_FIRST), shifted(now, following, TERMINATED)
         step[TRUNCATED] = shifted(now, following, DONE) & ~step[TERMINATED]
         step = _take(step, ~(now[DONE] | starts_next(now, following)))
         if len(step[TERMINATED]):
@@ -255,6 +257,10 @@ def _split_at_starts(rows: Iterable[Arrays], *, keeps_flag: bool = True) -> Iter
     for block in rows:
         flags = block.get(IS_FIRST, ())
         block = block if keeps_flag else {name: values for name, values in block.items() if name != IS_FIRST}
+        if not keeps_flag and len(
+            flags
+        ):  # an end flag needs no cut after it, and short episodes can then share a block
+            flags = flags & ~np.append(False, _endings.has_ended(block)[:-1])
         yield from split_at(block, flags if np.ndim(flags) == 1 else ())
 
 

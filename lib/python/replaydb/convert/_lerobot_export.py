@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from replaydb.convert import _arrow
+from replaydb.convert import _arrow, _lerobot_stats
 from replaydb.convert._encoding import Movie, frame_rate
 from replaydb.convert._job import Job, load, staged
 from replaydb.convert._lerobot_features import PLACES, TASK, TIME_TOLERANCE, Feature, Features
+from replaydb.convert._lerobot_stats import Stats
 from replaydb.convert._names import show
 from replaydb.convert._selection import Rows, Selection, end_flags
 from replaydb.errors import SchemaError
@@ -24,7 +25,7 @@ _DATA_PATH, _VIDEO_PATH = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE
 _FILES_IN_CHUNK = 1000
 _FILE_MEGABYTES = 100
 _FILE_SECONDS = 500  # LeRobot finds frames by times in float32
-_HELD_EPISODES = 1000
+_HELD_EPISODES = 250
 
 
 def run(
@@ -38,12 +39,11 @@ def run(
             _check_length(selection.longest, rate)
         sources = [*(feature.source for feature in features.by_key.values()), *features.flags]
         sources += [features.stored[TASK]] if task is None else []
-        with contextlib.closing(_Writer(root, features, rate, task)) as writer:
+        with contextlib.closing(_Writer(root, features, rate, task, selection.longest)) as writer:
             for rows in (own for block in selection.blocks(sources) for own in block.by_episode()):
                 writer.add(rows)
                 job.progress.advance(len(rows))
             writer.finish(selection.store.metadata.get("robot_type"))
-        _write_json(root / "meta/stats.json", features.stats())
     return selection.result("lerobot", folder.name, folder, job)
 
 
@@ -67,7 +67,8 @@ def _check_length(frames: int, fps: Fraction) -> None:
 class _Writer:
     """The table and the videos begin a new file together, between two episodes."""
 
-    def __init__(self, root: Path, features: Features, fps: Fraction, task: str | None) -> None:
+    def __init__(self, root: Path, features: Features, fps: Fraction, task: str | None, longest: int) -> None:
+        self._file_seconds = _FILE_SECONDS if longest / fps <= _FILE_SECONDS else 0  # a long episode must start at 0
         self._root, self._features, self._fps, self._task, self._arrow = root, features, fps, task, load("pyarrow")
         self._frames = self._episode_count = self._frames_before_file = 0
         self._episodes: list[dict[str, Any]] = []  # the newest ones
@@ -77,6 +78,8 @@ class _Writer:
         self._tables: dict[Path, Any] = {}
         self._movies: dict[str, Movie] = {}
         self._paths: list[Path] = []
+        self._dataset_stats: dict[str, Stats] = {}
+        self._episode_stats: dict[str, Stats] = {}
         # An imported dataset has its own flags among the features, or had none.
         has_flags = any(key in features.by_key for key in ("next.done", "next.terminated"))
         needs_done = (
@@ -90,11 +93,22 @@ class _Writer:
             self._begin_episode()
         columns = {}
         for key, feature in self._features.by_key.items():
-            if feature.picture is not None and key in self._movies:
-                for values in rows.values[feature.source]:
-                    self._movies[key].add(feature.picture.pixels(values))
-            else:
-                columns[key] = _column(key, feature, rows)
+            values = (rows.present if feature.is_presence else rows.values)[feature.source]
+            if (picture := feature.picture) is None:
+                columns[key] = _column(key, feature, values)
+                if values.dtype != object:
+                    self._count(key, len(rows), _lerobot_stats.columns(values), is_picture=False)
+                continue
+            pixels = np.stack([picture.pixels(step) for step in values])
+            scale = 255 if picture.white else 1  # LeRobot's pictures run from 0 to 1
+            self._count(key, len(rows), _lerobot_stats.columns(pixels, is_picture=True) / scale, is_picture=True)
+            if key not in self._movies:
+                columns[key] = _arrow.picture_files(pixels)
+                continue
+            for frame in (
+                pixels if picture.depth_codes is None else picture.depth_codes[pixels[..., 0]].astype(np.uint16)
+            ):
+                self._movies[key].add(frame)
         tasks = (
             [self._task] * len(rows) if self._task is not None else rows.values[self._features.stored[TASK]].tolist()
         )
@@ -107,6 +121,8 @@ class _Writer:
             "task_index": [self._tasks.setdefault(task, len(self._tasks)) for task in tasks],
         }
         columns |= {key: np.asarray(own[key], dtype) for key, dtype in self._own.items()}
+        for key in self._own:
+            self._count(key, len(rows), _lerobot_stats.columns(columns[key]), is_picture=False)
         self._append(self._paths[0], self._arrow.table(columns))
         self._frames += len(rows)
         episode = self._episodes[-1]
@@ -114,7 +130,9 @@ class _Writer:
         episode |= {"dataset_to_index": self._frames} | self._times("to")
 
     def finish(self, robot_type: Any) -> None:
+        self._end_episode()
         self._write_episodes()
+        _write_json(self._root / "meta/stats.json", {key: stats.result() for key, stats in self._dataset_stats.items()})
         # LeRobot reads the tasks with pandas, and takes their texts from its index.
         column = {
             "name": "task",
@@ -154,10 +172,23 @@ class _Writer:
     def _rate(self) -> float:
         return int(self._fps) if self._fps.denominator == 1 else float(self._fps)
 
+    def _count(self, key: str, steps: int, values: Any, *, is_picture: bool) -> None:
+        for stats in (self._dataset_stats, self._episode_stats):
+            if key not in stats:
+                stats[key] = Stats(len(values), is_picture)
+            stats[key].add(steps, values)
+
+    def _end_episode(self) -> None:
+        """LeRobot's tools need each episode's statistics to record on, to delete episodes or to merge."""
+        for key, stats in self._episode_stats.items():
+            self._episodes[-1] |= {f"stats/{key}/{kind}": values for kind, values in stats.result().items()}
+        self._episode_stats = {}
+
     def _begin_episode(self) -> None:
+        self._end_episode()
         seconds = (self._frames - self._frames_before_file) / self._fps
         largest = max((path.stat().st_size for path in self._paths if path.exists()), default=math.inf)
-        if seconds > _FILE_SECONDS or largest > _FILE_MEGABYTES << 20:
+        if seconds > self._file_seconds or largest > _FILE_MEGABYTES << 20:
             self._begin_files()
         if len(self._episodes) == _HELD_EPISODES:
             self._write_episodes()
@@ -192,9 +223,10 @@ class _Writer:
         for path in videos.values():
             path.parent.mkdir(parents=True, exist_ok=True)
         # A key frame every two frames, as LeRobot has, keeps its random reads short.
-        self._movies = {
-            key: self._files.enter_context(Movie(path, self._fps, g="2", bf="0")) for key, path in videos.items()
-        }
+        for key, path in videos.items():
+            # LeRobot merges only datasets with the same codec.
+            movie = Movie(path, self._fps, prefers_av1=self._features.by_key[key].was_av1, g="2", bf="0")
+            self._movies[key] = self._files.enter_context(movie)
 
     def _times(self, end: str) -> dict[str, float]:
         return {f"videos/{key}/{end}_timestamp": float(movie.frames / self._fps) for key, movie in self._movies.items()}
@@ -218,12 +250,9 @@ class _Writer:
         return {key: described[key] for key in (*recorded, *described) if key in described}
 
 
-def _column(key: str, feature: Feature, rows: Rows) -> Any:
-    values = (rows.present if feature.is_presence else rows.values)[feature.source]
-    if feature.picture is not None:
-        return _arrow.picture_files(map(feature.picture.pixels, values))
+def _column(key: str, feature: Feature, values: Any) -> Any:
     if feature.dtype != "language":
-        return _arrow.nested_lists(values.reshape(len(rows)) if feature.shape == (1,) else values)
+        return _arrow.nested_lists(values.reshape(len(values)) if feature.shape == (1,) else values)
     arrow = load("pyarrow")
     members = dict.fromkeys(("role", "content", "style"), arrow.string())
     members |= {"timestamp": arrow.float32()} if key == "language_persistent" else {}

@@ -13,7 +13,8 @@ from replaydb.convert import _depth
 from replaydb.convert import _names as names
 from replaydb.convert._job import Job
 from replaydb.convert._lerobot_pictures import Picture, Survey
-from replaydb.convert._names import ACTION, END_FLAGS, OBS, REWARD, Name, listing, show
+from replaydb.convert._names import END_FLAGS, OBS, Name, listing, show
+from replaydb.convert._readers.lerobot import PICTURES, feature_key
 from replaydb.convert._selection import Rows, Selection, end_flags
 from replaydb.errors import SchemaError
 
@@ -38,6 +39,7 @@ class Feature:
     picture: Picture | None = None
     is_presence: bool = False  # it says which steps have the source
     described: dict[str, Any] = field(default_factory=dict)  # the rest of its entry in info.json
+    was_av1: bool = False
 
 
 class Features:
@@ -48,7 +50,7 @@ class Features:
         self.recorded: dict[str, Any] = _member(self._metadata, "lerobot")  # what an import of LeRobot kept
         self.recorded_features: dict[str, Any] = _member(self.recorded, "features")
         self._keys = {feature.get("field"): key for key, feature in self.recorded_features.items()}
-        self.stored = names.standardise(selection.stored, but=names.BOUNDS)
+        self.stored = selection.standard()
         self.flags = [self.stored[name] for name in END_FLAGS if name in self.stored]
         exported = self._without_successors_and_flags()
         self._surveys = {
@@ -65,24 +67,14 @@ class Features:
             self._add(
                 self._keys[names.dotted(source)]
                 if self._recorded(source) and name not in self._renumbered
-                else _key(name, feature),
+                else feature_key(name, feature.picture is not None),
                 feature,
             )
         self._mark_lacking()
         if lossy := [
             feature.source for feature in self.by_key.values() if feature.picture and feature.picture.is_lossy
         ]:
-            job.note(f"{listing(lossy)} became H.264 video, with loss; --lossless keeps every pixel")
-
-    def stats(self) -> dict[str, Any]:
-        """What LeRobot's policies normalise with. Pictures have their channels first there."""
-        numeric = {
-            key: own
-            for key, own in self.by_key.items()
-            if own.dtype not in ("string", "language") and not own.is_presence
-        }
-        found = self._selection.view().field_stats([names.dotted(feature.source) for feature in numeric.values()])
-        return {key: _stats(feature, found[names.dotted(feature.source)]) for key, feature in numeric.items()}
+            job.note(f"{listing(lossy)} became video, with loss; --lossless keeps every pixel")
 
     def _recorded(self, source: Name) -> dict[str, Any]:
         """The feature that the field was imported from, unless it is renamed now."""
@@ -93,8 +85,7 @@ class Features:
         fields, exported = self._selection.fields, dict(self.stored)
         for name in names.twins(self.stored):
             if not fields[self.stored[name]].inexact or names.under(name, OBS):
-                lost = "all of them are" if fields[self.stored[name]].inexact else "each episode's final one is"
-                self._job.note(f"LeRobot has no next observations, so {lost} left out")
+                self._job.note("left out the `next_` fields: LeRobot has the following frame in their place")
                 del exported[names.successor(name)]
         for name in (TASK, *END_FLAGS):
             if name in exported and self._selection.example[exported[name]].size == 1:
@@ -103,12 +94,13 @@ class Features:
 
     def _survey(self, fps: Fraction) -> dict[Name, Name]:
         """Reads every step. Returns the fields that are named as LeRobot's numbers, but hold other values."""
-        surveys = {name: survey for name, survey in self._surveys.items() if survey.needs_values}
+        for name, survey in self._surveys.items():
+            blocks = self._selection.blocks([source := self.stored[name]])
+            while survey.needs_values and (block := next(blocks, None)) is not None:
+                survey.add(block.values[source], block.frames)
         differing: set[Name] = set()
         steps = episodes = 0
-        for rows in self._selection.blocks([*(self.stored[name] for name in (*surveys, *self._places)), *self.flags]):
-            for name, survey in surveys.items():
-                survey.add(rows.values[self.stored[name]], rows.frames)
+        for rows in self._selection.blocks([*self._places.values(), *self.flags]):
             numbers = episodes - 1 + np.cumsum(rows.frames == 0)
             own = {"timestamp": rows.frames / float(fps), "frame_index": rows.frames, "episode_index": numbers}
             own |= {"index": steps + np.arange(len(rows)), "task_index": np.full(len(rows), np.nan)}
@@ -138,7 +130,9 @@ class Features:
                 "of over five axes; use --drop, or export to Parquet"
             )
         if name not in self._surveys or (picture := self._surveys[name].picture(lossless)) is None:
-            described = {"names": None} if recorded.get("dtype") in ("video", "image") else described
+            if name in self._surveys:
+                self._job.note(f"{show(source)!r} is an array and no camera, since no picture could hold its values")
+            described = {"names": None} if recorded.get("dtype") in PICTURES else described
             return Feature(source, values.dtype.name, values.shape or (1,), described=described)
         if self._surveys[name].is_stack:
             self._job.note(f"{show(source)!r} is a stack, of which only the newest frame is exported")
@@ -156,6 +150,7 @@ class Features:
         )
         described = {key: value for key, value in described.items() if key not in ("info", "video_info")}
         described["names"] = recorded.get("names", ["height", "width", "channels"])
+        video = recorded.get("info") or recorded.get("video_info") or {}
         if picture.white is None:
             described["info"] = self._depth_info(source, picture, recorded, values.dtype)
         shape = (
@@ -163,7 +158,9 @@ class Features:
             if is_first or recorded.get("shape") == [channels, height, width]
             else picture.shape
         )
-        return Feature(source, picture.dtype, shape, picture, described=described)
+        return Feature(
+            source, picture.dtype, shape, picture, described=described, was_av1=video.get("video.codec") == "av1"
+        )
 
     def _depth_info(self, source: Name, picture: Picture, recorded: dict[str, Any], dtype: np.dtype[Any]) -> Any:
         unit = _member(self._metadata, "units").get(names.dotted(source))
@@ -201,31 +198,3 @@ def _differs(rows: Rows, source: Name, wanted: Any) -> bool:
     if values.dtype.kind not in "iuf" or values.size != len(rows):
         return True
     return not ((np.abs(values.reshape(-1) - wanted) < 1e-6) | (values.reshape(-1) == np.float32(wanted))).all()
-
-
-def _key(name: Name, feature: Feature) -> str:
-    if name == REWARD:
-        return "next.reward"
-    if not names.under(name, OBS):
-        return ".".join(name).replace("next_", "next.", name[0].startswith("next_") and name[:1] != ACTION)
-    path = ".".join(name[1:]).removeprefix("observation.") or ("image" if feature.picture else "state")
-    return f"observation.{'images.' if feature.picture and not path.startswith('image') else ''}{path}"
-
-
-def _stats(feature: Feature, found: dict[str, Any]) -> dict[str, Any]:
-    own = {kind: np.nan_to_num(found[kind]) for kind in ("min", "max", "mean", "std")}
-    shape = list(feature.shape)
-    if feature.picture is not None:
-        # The store has an entry for each channel, also for those of a stack's older frames.
-        channels, white = feature.picture.shape[2], feature.picture.white or 1
-        own = {
-            kind: np.ravel(values)[feature.picture.channels] if values.ndim == 1 else values
-            for kind, values in own.items()
-        }
-        least, most, mean, std = (values.reshape(-1, channels) / white for values in own.values())
-        pooled = np.sqrt((std**2).mean(0) + mean.var(0))
-        own, shape = {"min": least.min(0), "max": most.max(0), "mean": mean.mean(0), "std": pooled}, [channels, 1, 1]
-    elif (size := own["mean"].size) != math.prod(shape):  # the store took it for a picture
-        axis = max((axis for axis, side in enumerate(shape) if side == size), default=0)
-        shape = [size if index == axis else 1 for index in range(len(shape))]
-    return {"count": [found["count"]]} | {kind: values.reshape(shape).tolist() for kind, values in own.items()}

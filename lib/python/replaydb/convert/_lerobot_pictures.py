@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from replaydb.convert import _depth
 from replaydb.convert._names import Name
 from replaydb.convert._pictures import is_picture, newest_frame
+from replaydb.convert._readers.lerobot import PICTURES
 
 _NO_CAMERA = re.compile(
     r"(^|[^a-z])(seg|segmentations?|masks?|labels?|depths?|normals?|flow|tactile|touch|forces?)([^a-z]|$)"
@@ -34,8 +36,6 @@ class Picture:
     def pixels(self, values: NDArray[Any]) -> NDArray[Any]:
         """Of one step."""
         frame = newest_frame(values, all_channels=True)[..., self.channels]
-        if self.depth_codes is not None:
-            return np.asarray(self.depth_codes[frame[..., 0]], np.uint16)
         if self.white is not None and frame.dtype != np.uint8:
             frame = (frame * np.float32(255 / self.white)).round().astype(np.uint8)
         return np.ascontiguousarray(frame)
@@ -49,9 +49,10 @@ class Survey:
         self._shape = newest_frame(example, all_channels=True).shape
         channels, self._has_leading_axes = self._shape[2], example.ndim > 3
         # The channels of a frame, for each way in which the steps so far could be a stack that moves on by one.
-        widths = [] if channels in (1, 3) or recorded else [width for width in (3, 1) if channels % width == 0]
+        widths = [] if recorded else [width for width in (3, 1) if channels % width == 0 and channels > width]
         self._widths = [channels] if self._has_leading_axes else widths
-        self._has_pairs = self._has_shades = False
+        self._has_moved = self._has_shades = False
+        self._frames = math.prod(example.shape[:-3])
         self._last: NDArray[Any] | None = None
         self._whites = {1, 255} if self._dtype.kind == "f" else {255} if self._dtype == np.uint8 else set()
         self._is_opaque = channels == 4 and self._dtype == np.uint8 and not recorded
@@ -60,7 +61,7 @@ class Survey:
 
     @staticmethod
     def suits(example: NDArray[Any], recorded: dict[str, Any]) -> bool:
-        was_picture = recorded.get("dtype") in ("video", "image") and example.ndim in (2, 3)
+        was_picture = recorded.get("dtype") in PICTURES and example.ndim in (2, 3)
         return was_picture or (not recorded and is_picture(example.shape, example.dtype))
 
     @property
@@ -82,17 +83,17 @@ class Survey:
             if frame and (last := self._last) is not None:
                 shifts = {width: 1 if self._has_leading_axes else width for width in self._widths}
                 self._widths = [width for width, by in shifts.items() if np.array_equal(now[:-by], last[by:])]
-                self._has_pairs = True
+                self._has_moved = self._has_moved or not np.array_equal(now, last)
             self._last = now
 
     @property
     def is_stack(self) -> bool:
-        return bool(self._widths) and self._has_pairs
+        return bool(self._widths) and self._has_moved
 
     def picture(self, lossless: bool) -> Picture | None:
         """None if only an array keeps its values."""
         height, width, channels = self._shape
-        if self._has_leading_axes and not self.is_stack:
+        if self._has_leading_axes and not self.is_stack and self._frames > 1:
             return None
         kept = slice(-self._widths[0], None) if self.is_stack else slice(3 if self._is_opaque else None)
         shape = height, width, len(range(channels)[kept])

@@ -19,23 +19,27 @@ class Metadata:
     """The values on which all sources agree, by their paths."""
 
     def __init__(self) -> None:
-        self._values: Arrays = {}
-        self._first: str | None = None
+        self._values: Arrays = {}  # each as the first source that has it gives it
+        self._origins: dict[Name, str] = {}
+        self._is_first = True
         self.disputed: dict[Name, None] = {}
+        self.in_fields: set[Name] = set()  # these are fields of the steps as well
 
     def add(self, origin: str, values: Arrays) -> None:
         """Takes all that one source says."""
-        if self._first is None:
-            self._first, self._values = origin, values
         for name in self._values | values:
-            ours, theirs = self._values.get(name), values.get(name)
-            if ours != theirs:
-                if name[0] in _MUST_AGREE and None not in (ours, theirs):
+            if name not in values or (name not in self._values and not self._is_first):
+                self.disputed[name] = None
+            if name not in self._values:
+                self._values[name], self._origins[name] = values[name], origin
+            elif (theirs := values.get(name, ours := self._values[name])) != ours:
+                if name[0] in _MUST_AGREE:
                     raise SchemaError(
-                        f"its {show(name)} is {theirs}, but that of {self._first} is {ours}; import each to a store of "
-                        "its own. `replaydb.mix` draws from several, and `replaydb merge` joins them as they are"
+                        f"its {show(name)} is {theirs}, but that of {self._origins[name]} is {ours}; import each to a "
+                        "store of its own. `replaydb.mix` draws from several, and `replaydb merge` joins them anyway"
                     )
                 self.disputed[name] = None
+        self._is_first = False
 
     def agreed(self) -> tuple[Arrays, list[Name]]:
         """The values that fit a store, and the names of the largest ones if not all do."""

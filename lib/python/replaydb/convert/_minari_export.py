@@ -11,6 +11,7 @@ import numpy as np
 
 from replaydb.convert import _names as names
 from replaydb.convert import _spaces
+from replaydb.convert._endings import jumps
 from replaydb.convert._job import Job, load, staged
 from replaydb.convert._names import ACTION, END_FLAGS, NEXT_OBS, OBS, REWARD, Arrays, Name, show
 from replaydb.convert._selection import Rows, Selection, end_flags
@@ -90,7 +91,7 @@ def _metadata(selection: Selection) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def _choose_fields(selection: Selection, job: Job) -> dict[Name, Name]:
     """Maps each name in the dataset to the store's."""
-    stored = names.standardise(selection.stored, but=names.BOUNDS)
+    stored = selection.standard()
     alone = [name for name in stored if names.under(name, NEXT_OBS) and (*OBS, *name[1:]) not in stored]
     job.leave_out([stored.pop(name) for name in alone], "Minari has no place for a successor alone")
     names.require(stored, OBS, ACTION, REWARD, *(names.successor(name) for name in stored if names.under(name, OBS)))
@@ -119,7 +120,7 @@ def _episodes(
         terminated, truncated = end_flags(rows, stored)
         unfinished += not (terminated | truncated)[-1]
         truncated[-1] |= not terminated[-1]
-        steps = _with_successors_joined(rows, stored, selection, job)
+        steps = _with_successors_joined(rows, stored, job)
         extras = {name: values for name, values in steps.items() if name[:1] not in _STEP_FIELDS}
         is_infos = all(name[0] == "infos" and len(name) > 1 for name in extras)
         extras = {
@@ -139,13 +140,15 @@ def _episodes(
         job.note(f"marked {unfinished:,} episodes without an end flag as truncated")
 
 
-def _with_successors_joined(rows: Rows, stored: dict[Name, Name], selection: Selection, job: Job) -> Arrays:
+def _with_successors_joined(rows: Rows, stored: dict[Name, Name], job: Job) -> Arrays:
     """`X` and `next_X` become one array with a row more."""
     steps = {name: rows.values[source] for name, source in stored.items()}
     for name in (name for name in names.twins(steps) if name in steps and name[:1] != ACTION):
-        is_inexact = selection.fields[stored[name]].inexact
+        is_inexact = bool(jumps(steps, None, name).any())
         if is_inexact and name[:1] == OBS:
-            job.note(f"{show(stored[name])!r} is inexact, but Minari keeps only the last successor of an episode")
+            job.note(
+                f"{show(stored[name])!r} is not always its last successor, but Minari keeps only an episode's final one"
+            )
         if name[:1] == OBS or (not is_inexact and steps[name].shape == steps[names.successor(name)].shape):
             steps[name] = np.concatenate([steps[name], steps.pop(names.successor(name))[-1:]])
     return steps

@@ -19,10 +19,8 @@ IS_FIRST, STEP_TYPE, DISCOUNT = ("is_first",), ("step_type",), ("discount",)
 STEP_FIRST, STEP_LAST = 0, 2  # dm_env.StepType
 END_FLAGS = (TERMINATED, TRUNCATED, DONE)
 FLAGS = (*END_FLAGS, IS_FIRST)
-EPISODE_STARTS, EPISODE_ENDS, EPISODE_LENGTHS = ("episode_starts",), ("episode_ends",), ("episode_lengths",)
-BOUNDS = (EPISODE_STARTS, EPISODE_ENDS, EPISODE_LENGTHS)
 
-_EPISODE = "(episode|ep|traj|trajectory|demo|rollout|path)s?"
+EPISODE = "(episode|ep|traj|trajectory|demo|rollout|path)"  # as a pattern
 
 # Patterns for names in lower case without separators. A later pattern counts only where no earlier one matches,
 # so `states` beside `observations` is an extra field.
@@ -38,9 +36,6 @@ _SPELLINGS: dict[Name, tuple[str, ...]] = {
     TRUNCATED: ("(is)?(timeouts?|truncateds?|truncations?)|timelimittruncated",),
     DONE: ("(is)?dones?|islast", "d"),
     IS_FIRST: ("isfirst",),
-    EPISODE_STARTS: (f"{_EPISODE}(start|begin)(s|idxs?|index|indices)?",),
-    EPISODE_ENDS: (f"{_EPISODE}(end(s|idxs?|index|indices)?|terminals)",),
-    EPISODE_LENGTHS: (f"{_EPISODE}(len|length|size)s?",),
     STEP_TYPE: ("steptypes?",),
     DISCOUNT: ("discounts?",),
 }
@@ -70,17 +65,17 @@ def may_be_observed(name: Name) -> bool:
 
 
 def is_episode_number(name: Name) -> bool:
-    return bool(re.fullmatch(r"(episode|eps?|traj|trajectory)(ids?|index|idx|number)|episode", _plain(name[-1])))
+    return bool(re.fullmatch(r"(episode|eps?|traj|trajectory)(ids?|index|idx|number)|episode", plain(name[-1])))
 
 
 def is_of_one_episode(key: str) -> bool:
     """Whether a group or a file is named as `traj_7` is."""
-    return bool(re.fullmatch(f"{_EPISODE}[0-9]+", _plain(key)))
+    return bool(re.fullmatch(f"{EPISODE}[0-9]+", plain(key)))
 
 
 def means(key: str, meaning: Name) -> bool:
     """Whether the key is one of the unmistakable spellings."""
-    return bool(re.fullmatch(_SPELLINGS[meaning][0], _plain(key)))
+    return bool(re.fullmatch(_SPELLINGS[meaning][0], plain(key)))
 
 
 def as_data(name: Name, others: Iterable[Name]) -> Name:
@@ -100,7 +95,8 @@ def nested_at_dots(key: str, keys: Iterable[str]) -> Name:
     return (key,) if any(key.startswith(f"{other}.") for other in keys) else split_name(key) or (key,)
 
 
-def _plain(key: str) -> str:
+def plain(key: str) -> str:
+    """In lower case, without separators."""
     return re.sub(r"[\s_.-]", "", key.lower())
 
 
@@ -152,7 +148,7 @@ class Naming:
     _used: set[str] = field(default_factory=set)
 
     def edit(self, leaves: Arrays) -> Arrays:
-        """Applies `--rename` and `--drop`, which takes `next_X` along with `X`."""
+        """Applies `--rename` and `--drop`, which take `next_X` along with `X`."""
         edited: Arrays = {}
         for name, leaf in leaves.items():
             twin = (name[0].removeprefix("next_"), *name[1:])
@@ -162,10 +158,10 @@ class Naming:
                 if self._match(name, typed) or (twin in leaves and self._match(twin, typed))
             ]:
                 continue
-            for old, new in self.renames:
-                if depth := self._match(name, old):
-                    name = (*new.split("/"), *name[depth:])
-                    break
+            if (renamed := self._renamed(name)) is not None:
+                name = renamed
+            elif twin != name and twin in leaves and (renamed := self._renamed(twin)) is not None:
+                name = successor(renamed)
             if name in edited:
                 raise _clash(name)
             edited[name] = leaf
@@ -174,6 +170,16 @@ class Naming:
                 if name[:depth] in edited:
                     raise _clash(name[:depth])
         return edited
+
+    def edit_again(self, standard: Arrays, sources: Iterable[Name]) -> Arrays:
+        """Lets the user type a name as the store will have it: applies the options that match no name of the source."""
+        sources = list(sources)
+
+        def is_left(typed: str) -> bool:
+            return not any(self._match(name, typed) for name in sources)
+
+        drops, renames = list(filter(is_left, self.drops)), [pair for pair in self.renames if is_left(pair[0])]
+        return Naming(drops, renames, _used=self._used).edit(standard) if drops or renames else standard
 
     def keeps(self, name: Name) -> bool:
         return any(self._match(name, typed) for typed in self.kept)
@@ -204,6 +210,15 @@ class Naming:
             if typed not in self._used:
                 raise ValueError(f"there is no field {typed!r} to drop or rename; found {listing(names)}")
 
+    def _renamed(self, name: Name) -> Name | None:
+        for old, new in self.renames:
+            if depth := self._match(name, old):
+                # A part of the observation may be typed as a store or LeRobot spells it.
+                new = re.sub(r"^observation\.", "obs.", new)
+                is_dotted = new.startswith(("obs.", "next_obs.")) and "/" not in new
+                return (*(split_name(new) if is_dotted else new.split("/")), *name[depth:])
+        return None
+
     def _match(self, name: Name, typed: str) -> int:
         """How many leading parts of `name` the user has typed, with slashes or with dots."""
         for depth in range(1, len(name) + 1):
@@ -219,11 +234,11 @@ def _clash(name: Name) -> SchemaError:
 
 def standardise(leaves: Arrays, *, but: Iterable[Name] = ()) -> Arrays:
     """Gives the fields with a meaning their standard names."""
-    heads = {name[0]: _plain(name[0]) for name in leaves}
+    heads = {name[0]: plain(name[0]) for name in leaves}
     standard: dict[str, str] = {}
     for (meaning,), patterns in _SPELLINGS.items():
         for pattern in () if (meaning,) in but else patterns:
-            found = [head for head, plain in heads.items() if re.fullmatch(pattern, plain)]
+            found = [head for head, spelled in heads.items() if re.fullmatch(pattern, spelled)]
             if len(found) > 1:
                 raise SchemaError(f"{found[0]!r} and {found[1]!r} both look like {meaning}; --drop or --rename one")
             if found:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import re
+import urllib.parse
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,108 +14,145 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replaydb.convert import _arrow, _layouts
+from replaydb.convert import _arrow, _bounds, _endings, _episode_axis, _layouts
 from replaydb.convert import _names as names
 from replaydb.convert._columns import Unreadable, check_size
-from replaydb.convert._job import BLOCK_BYTES, Block, Job, each_read, load, reading
+from replaydb.convert._job import BLOCK_BYTES, Block, Finding, Job, each_read, load, reading
 from replaydb.convert._metadata import as_json
 from replaydb.convert._names import END_FLAGS, OBS, REWARD, Arrays, Name
-from replaydb.convert._table import Table, blocks, named_columns
+from replaydb.convert._table import Table, blocks, count_rows, named_columns
 from replaydb.errors import SchemaError
 
 OWN_KEY = b"replaydb"  # in the metadata of an export
 
 _KIND = "Parquet file"
 _OF_LIBRARIES = (b"pandas", b"huggingface", b"ARROW:schema")  # these only restate the columns' types
+_MOST_TEXTS = 256
 _SHARD = re.compile(r"[0-9]+-of-[0-9]+.*|(?<=^part-)[0-9]+.*")
 
 
 def read(paths: list[Path], job: Job) -> Iterator[Block]:
     # An episode may go on from one shard of a table to the next.
     for _, group in itertools.groupby(paths, lambda path: path.with_name(_SHARD.sub("*", path.name))):
-        shards = list(group)
-        job.origin = str(shards[0])
-        with reading(_KIND), _arrow.open_parquet(shards[0]) as file:
-            is_own = OWN_KEY in (file.schema_arrow.metadata or {}) and job.layout is None
-        files = (file for path in shards for file in _opened(path, job))
-        if is_own:
-            yield from (block for file in files for block in _exported_steps(file, job))
-        elif job.first_axis == "episodes":
-            for table in each_read((table for file in files for table in _episodes(file, job)), _KIND):
-                yield from _layouts.steps([table], job)
-        else:
-            yield from _layouts.steps(each_read((_table(file, job) for file in files), _KIND), job)
+        with reading(_KIND):
+            shards = _Shards(list(group), job)
+        if shards.own is not None and job.layout is None:
+            yield from _exported_steps(shards, job)
+            continue
+        tables = _episodes(shards, job) if job.first_axis == "episodes" else _table(shards, job)
+        for table in each_read(tables, _KIND):
+            yield from _layouts.steps([table], job)
 
 
-def _opened(path: Path, job: Job) -> Iterator[Any]:
-    job.origin = str(path)
-    with reading(_KIND):
-        file = _arrow.open_parquet(path)
-        described = {
-            key: value for key, value in (file.schema_arrow.metadata or {}).items() if key not in _OF_LIBRARIES
-        }
-        values = names.flatten(json.loads(described.pop(OWN_KEY, "{}")).get("metadata", {}), keeps_empty=True)
-    job.metadata.add(job.origin, values | {("attributes", as_json(key)): as_json(described[key]) for key in described})
-    with file:
-        yield file
+class _Shards:
+    """The files of one table."""
+
+    def __init__(self, paths: list[Path], job: Job) -> None:
+        self.paths, self.rows, self.row_bytes = paths, 0, 1
+        self.size = sum(path.stat().st_size for path in paths)
+        for path in paths:
+            job.origin = str(path)
+            with _arrow.open_parquet(path) as file:
+                if path == paths[0]:
+                    self.schema = file.schema_arrow
+                elif not file.schema_arrow.equals(self.schema):
+                    raise SchemaError(
+                        f"its columns differ from those of {paths[0].name}; save all shards with one schema"
+                    )
+                self.rows, self.row_bytes = (
+                    self.rows + file.metadata.num_rows,
+                    max(self.row_bytes, _arrow.row_bytes(file)),
+                )
+        job.origin, self.keys = str(paths[0]), self.schema.names
+        if len(set(self.keys)) < len(self.keys):
+            raise SchemaError("two of its columns have the same name; save it again with another name for one")
+        check_size(("a row",), self.row_bytes // 8, job)
+        described = {key: value for key, value in (self.schema.metadata or {}).items() if key not in _OF_LIBRARIES}
+        self.own = json.loads(described.pop(OWN_KEY, "null"))
+        values = names.flatten((self.own or {}).get("metadata", {}), keeps_empty=True)
+        job.metadata.add(
+            job.origin, values | {("attributes", as_json(key)): as_json(described[key]) for key in described}
+        )
+
+    def batches(self, rows: int, keys: list[str]) -> Iterator[Any]:
+        for path in self.paths:
+            with _arrow.open_parquet(path) as file:
+                yield from file.iter_batches(rows, columns=keys, use_threads=False)
 
 
-def _table(file: Any, job: Job) -> Table:
-    columns = {_with_outcome_at_top(name): column for name, column in _columns(file, job).items()}
+def _table(shards: _Shards, job: Job) -> Iterator[Table]:
+    columns = _with_outcome_at_top(_columns(shards, job), job)
     for name, column in job.naming.edit(columns).items():
-        is_list = getattr(column, "is_ragged", False)
-        if (
-            is_list
-            and any(names.means(name[0], meaning) for meaning in (REWARD, *END_FLAGS))
-            and job.layout != "unchanged"
-        ):
+        if getattr(column, "is_ragged", False) and _outcome(name[0]) and job.layout != "unchanged":
             raise SchemaError(
                 f"{names.show(name)!r} has a list in each row; pass --first-axis episodes if a row is one"
             )
-    return Table(
-        job.origin, columns, Path(job.origin).stat().st_size, is_episode=names.is_of_one_episode(Path(job.origin).stem)
+    is_named = names.is_of_one_episode(shards.paths[0].stem)
+    yield Table(
+        job.origin, columns, shards.size, is_named_episode=is_named, is_whole_file=True, constants=_labels(shards, job)
     )
 
 
-def _with_outcome_at_top(name: Name) -> Name:
-    """LeRobot's and TorchRL's tables have `next.reward`."""
-    if name[0] != "next" or len(name) == 1:
-        return name
-    if names.means(name[1], OBS):
-        return names.successor(name[1:])
-    return name[1:] if any(names.means(name[1], meaning) for meaning in (REWARD, *END_FLAGS)) else name
+def _labels(shards: _Shards, job: Job) -> Arrays:
+    """What the path says of all the rows: the columns of a partition, and the split of a Hugging Face dataset."""
+    path = shards.paths[0]
+    folders = itertools.takewhile(lambda name: "=" in name, reversed(path.parent.parts))
+    labels = {key: urllib.parse.unquote(text) for key, _, text in (folder.partition("=") for folder in folders)}
+    if job.source_count > len(shards.paths) and (split := re.match(r"(\w+)-[0-9]+-of-", path.name)):
+        labels["split"] = split[1]
+    return {(key,): int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text for key, text in labels.items()}
 
 
-def _columns(file: Any, job: Job) -> Arrays:
-    keys, size = file.schema_arrow.names, _arrow.row_bytes(file)
-    if len(set(keys)) < len(keys):
-        raise SchemaError("two of its columns have the same name; save it again with another name for one")
-    check_size(("a row",), size // 8, job)
+def _outcome(key: str) -> Name | None:
+    return next((meaning for meaning in (REWARD, *END_FLAGS) if names.means(key, meaning)), None)
+
+
+def _with_outcome_at_top(columns: Arrays, job: Job) -> Arrays:
+    """LeRobot's and TorchRL's tables have a step's reward and flags under `next`."""
+    later = {name for name in columns if name[0] == "next" and len(name) > 1}
+    outcomes = {_outcome(name[1]) for name in later} - {None}
+    earlier = [name for name in columns if _outcome(name[0]) in outcomes]
+    job.leave_out(earlier, "a step has the one under 'next'")
+
+    def renamed(name: Name) -> Name:
+        if name in later and names.means(name[1], OBS):
+            return names.successor(name[1:])
+        return name[1:] if name in later and _outcome(name[1]) else name
+
+    return {renamed(name): column for name, column in columns.items() if name not in earlier}
+
+
+def _columns(shards: _Shards, job: Job) -> Arrays:
     columns: Arrays = {}
-    for key in keys:
-        rows = _Rows(file, key, max(1, BLOCK_BYTES // size))
+    for key in shards.keys:
+        rows = _Rows(shards, key)
         found = {path: _Column(rows, path, array) for path, array in _arrow.leaves(rows.between(0, 0))}
-        if any(column.is_number for column in found.values()):
-            for batch in rows.batches():  # any row may be missing, or differ in shape
-                for path, array in _arrow.leaves(batch):
-                    found[path].survey(array)
+        if any(column.is_text for column in found.values()):  # a text that repeats takes no room in the file
+            rows.batch_rows = min(rows.batch_rows, _MOST_TEXTS)
+        for batch in rows.batches():  # any row may be missing, or differ in shape
+            for path, array in _arrow.leaves(batch):
+                found[path].survey(array)
         for path, column in found.items():
-            name = (*names.nested_at_dots(key, keys), *path)
+            name = (*names.nested_at_dots(key, shards.keys), *path)
+            if name in columns:
+                raise SchemaError(
+                    f"two of its columns would be called {names.show(name)!r}; save it again with another name for one"
+                )
             columns[name] = column.surveyed(name, job)
     return columns
 
 
 class _Rows:
-    """One column of a file. It is fast when it is read front to back."""
+    """One column of a table. It is fast when it is read front to back."""
 
-    def __init__(self, file: Any, key: str, batch_rows: int) -> None:
-        self._file, self._key, self._batch_rows, self._arrow = file, key, batch_rows, load("pyarrow")
-        self.count: int = file.metadata.num_rows
-        self._none = self._arrow.nulls(0, file.schema_arrow.field(key).type)
+    def __init__(self, shards: _Shards, key: str) -> None:
+        self._shards, self._key, self._arrow = shards, key, load("pyarrow")
+        self.count, self.batch_rows = shards.rows, max(1, BLOCK_BYTES // shards.row_bytes)
+        self._none = self._arrow.nulls(0, shards.schema.field(key).type)
         self._first, self._held, self._batches = 0, self._none, self.batches()
 
     def batches(self) -> Iterator[Any]:
-        for batch in self._file.iter_batches(self._batch_rows, columns=[self._key], use_threads=False):
+        for batch in self._shards.batches(self.batch_rows, [self._key]):
             yield batch[self._key]
 
     def between(self, start: int, stop: int) -> Any:
@@ -122,9 +160,11 @@ class _Rows:
             self._first, self._held, self._batches = 0, self._none, self.batches()
         parts, end = [self._held], self._first + len(self._held)
         while end < stop:
+            if end <= start:
+                self._first, parts = end, []
             parts.append(next(self._batches))
             end += len(parts[-1])
-        held = self._arrow.concat_arrays(parts) if len(parts) > 1 else self._held
+        held = self._arrow.concat_arrays(parts) if len(parts) > 1 else parts[0]
         self._first, self._held = start, held.slice(start - self._first)
         return self._held.slice(0, stop - start)
 
@@ -135,36 +175,51 @@ class _Column:
         values, levels = _arrow.unnest(empty)
         self._type, self._sizes = values.type, [set[int]() for _ in levels]
         self._is_time = types.is_timestamp(self._type) or types.is_duration(self._type)
-        self._is_text = bool(re.fullmatch(r"(large_|fixed_size_)?(string|binary)(_view|\[[0-9]+\])?", str(self._type)))
+        self.is_text = bool(re.fullmatch(r"(large_|fixed_size_)?(string|binary)(_view|\[[0-9]+\])?", str(self._type)))
         self.is_number = self._is_time or any(
             is_kind(self._type) for is_kind in (types.is_integer, types.is_floating, types.is_boolean)
         )
-        self._lacks_rows = self._lacks_values = False
+        self.lacks_rows = self._lacks_lists = self._lacks_values = False
+        self.first_present = self.item_bytes = 0
 
     def survey(self, array: Any) -> None:
         values, levels = _arrow.unnest(array)
-        self._lacks_rows |= bool(array.null_count)
-        self._lacks_values |= bool(values.null_count) or any((level < 0).any() for level in levels)
+        if not self.item_bytes:  # no row so far has had a value
+            self.first_present += int(np.argmax(np.append(array.is_valid(), True)))
+        if len(array) > array.null_count:
+            self.item_bytes = max(self.item_bytes, array.nbytes // (len(array) - array.null_count) + 1)
+        self.lacks_rows |= bool(array.null_count)
+        self._lacks_values |= bool(values.null_count)
+        self._lacks_lists |= any((level < 0).any() for level in levels)
         for sizes, level in zip(self._sizes, levels, strict=True):
             sizes |= {int(level.min()), int(level.max())} if len(level) else set()
 
     def surveyed(self, name: Name, job: Job) -> Any:
         """Itself, now with `shape` and `dtype`, or else why it cannot be read."""
-        if not self.is_number and not self._is_text:
+        if not self.is_number and not self.is_text:
             return Unreadable(f"it holds {self._type}, not numbers or text")
-        if self.is_number and (self._lacks_values or any(len(sizes) > 1 for sizes in self._sizes[1:])):
+        # pandas writes NaN as null, and a reward cannot be optional.
+        is_reward = self.lacks_rows and not self._sizes and _outcome(name[-1]) == REWARD
+        has_nan = (self._lacks_values or is_reward) and load("pyarrow").types.is_floating(self._type)
+        if has_nan:
+            job.note(f"the nulls among the numbers of {names.show(name)!r} became NaN")
+            self._lacks_values, self.lacks_rows = False, self.lacks_rows and not is_reward
+        if self.is_number and (
+            self._lacks_lists or self._lacks_values or any(len(sizes) > 1 for sizes in self._sizes[1:])
+        ):
             return Unreadable("its lists lack values, or differ in more than their first axis")
         if self._is_time:
             job.note(f"{names.show(name)!r} holds {self._type}, and became the int64 that counts its unit")
+        self.first_present *= bool(self.item_bytes)
         self._axes = tuple(max(sizes, default=0) for sizes in self._sizes)
         self.is_ragged = self.is_number and any(len(sizes) > 1 for sizes in self._sizes)
         self.shape: tuple[int, ...] = (self._rows.count,)
         self.dtype = np.dtype(np.int64 if self._is_time else self._type.to_pandas_dtype() if self.is_number else object)
-        if self._is_text:
+        if self.is_text:
             if self._sizes:
                 job.note(f"the lists of texts in {names.show(name)!r} became JSON")
             self.dtype = np.dtype(object, metadata={"vlen": str if "string" in str(self._type) else bytes})
-        elif self._lacks_rows or self.is_ragged:
+        elif self.lacks_rows or self.is_ragged:
             self.dtype = np.dtype(object, metadata={"vlen": self.dtype})
         else:
             self.shape += self._axes
@@ -174,7 +229,7 @@ class _Column:
         if isinstance(index, tuple):
             return np.asarray(self[index[0] : index[0] + 1][(0, *index[1:])])
         array = dict(_arrow.leaves(self._rows.between(*index.indices(self.shape[0])[:2])))[self._path]
-        if self._is_text:
+        if self.is_text:
             texts = array.to_pylist()
             return np.array(
                 [json.dumps(as_json(text), ensure_ascii=False) if isinstance(text, list) else text for text in texts],
@@ -182,43 +237,55 @@ class _Column:
             )
         if self._is_time and not self._sizes:
             array = array.cast("int64")
-        values: Any = _arrow.each_row(array, self._axes[1:]) if self.dtype == object else _arrow.dense(array)
-        return np.asarray(values, self.dtype)
+        if self.dtype == object:
+            return _arrow.each_row(array, self._axes[1:])
+        values = _arrow.unnest(array)[0] if self._sizes else array  # a null float becomes NaN
+        return np.asarray(values.to_numpy(zero_copy_only=False), self.dtype).reshape(len(array), *self._axes)
 
 
-def _episodes(file: Any, job: Job) -> Iterator[Table]:
+def _episodes(shards: _Shards, job: Job) -> Iterator[Table]:
     """A row is an episode. A list has a value for each of its steps, and any other value holds for them all."""
-    keys, origin = file.schema_arrow.names, job.origin
-    weight = Path(origin).stat().st_size / max(1, file.metadata.num_rows)
-    for number, row in enumerate(file.iter_batches(1, use_threads=False)):
-        columns, constants = {}, {}
-        for key in keys:
-            for name, array in _arrow.leaves(row[key], names.nested_at_dots(key, keys)):
-                if not hasattr(array, "value_lengths"):
+    origin = job.origin
+    for number, row in enumerate(shards.batches(1, shards.keys)):
+        columns: Arrays = {}
+        constants = _labels(shards, job)
+        for key in shards.keys:
+            for name, array in _arrow.leaves(row[key], names.nested_at_dots(key, shards.keys)):
+                if hasattr(array, "value_lengths"):
+                    columns |= {inner: _steps(steps) for inner, steps in _arrow.leaves(array.flatten(), name)}
+                else:
                     constants[name] = array[0].as_py()
-                    continue
-                for inner, steps in _arrow.leaves(array.flatten(), name):
-                    values = _arrow.dense(steps)
-                    is_text = (
-                        values is not None
-                        and values.dtype == object
-                        and all(isinstance(text, str) for text in values.flat)
-                    )
-                    problem = Unreadable("its rows lack values, or differ in shape")
-                    columns[inner] = problem if values is None else values.astype(str) if is_text else values
-        job.found_layout("an episode in each row")
-        yield Table(f"{origin}, row {number}", columns, weight, is_known=True, is_episode=True, constants=constants)
+        table = Table(f"{origin}, row {number}", _with_outcome_at_top(columns, job), shards.size / shards.rows)
+        padding = None
+        if (given := _bounds.find_lengths(constants, job)) is not None:
+            rows = count_rows(names.standardise(job.naming.edit(table.columns)), job)
+            padding = rows - int(_bounds.lengths(given, np.array([constants.pop(given)]), 1, rows)[0])
+        yield _episode_axis.as_episode(replace(table, constants=constants), padding, job)
 
 
-def _exported_steps(file: Any, job: Job) -> Iterator[Block]:
+def _steps(array: Any) -> Any:
+    if (values := _arrow.dense(array)) is None:
+        return Unreadable("its rows lack values, or differ in shape")
+    return (
+        values.astype(str) if values.dtype == object and all(isinstance(text, str) for text in values.flat) else values
+    )
+
+
+def _exported_steps(shards: _Shards, job: Job) -> Iterator[Block]:
     """What `export` wrote comes back as it was, whatever its fields are."""
     job.found_layout("replaydb")
     with reading(_KIND):
-        own, columns = json.loads(file.schema_arrow.metadata[OWN_KEY]), _columns(file, job)
-        episodes, start, last = columns.pop((own["episode"],)), 0, -1
-        job.declared |= own["fields"]
-    table, unchanged = Table(job.origin, columns, Path(job.origin).stat().st_size), replace(job, layout="unchanged")
-    for block in blocks(table, named_columns(table, unchanged), unchanged):
-        numbers = episodes[start : (start := start + len(next(iter(block.values()))))]
-        yield from _layouts.split_at(block, numbers != np.append(last, numbers[:-1]))
-        last = numbers[-1]
+        columns = _columns(shards, job)
+        job.declared |= shards.own["fields"]
+    if (episodes := columns.pop((shards.own["episode"],), None)) is None:
+        raise SchemaError(f"its column {shards.own['episode']!r} is gone; --layout says how to read it without")
+    table, unchanged = Table(job.origin, columns, shards.size), replace(job, layout="unchanged")
+    start, last = 0, -1
+    for block, following in _endings.with_next_row(blocks(table, named_columns(table, unchanged), unchanged)):
+        numbers = episodes[start : (start := start + _endings.length(block)) + 1]
+        is_first, last = numbers != np.append(last, numbers[:-1]), numbers[_endings.length(block) - 1]
+        goes_on = np.append(~is_first[1:], False)[: _endings.length(block)]
+        for name in names.twins(block):  # an update may have made them differ
+            if (goes_on & _endings.jumps(block, following, name)).any():
+                job.find(Finding.INEXACT, name)
+        yield from _layouts.split_at(block, is_first[: _endings.length(block)])

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 import replaydb
 from replaydb.convert import _names as names
 from replaydb.convert._job import BLOCK_BYTES, Job
-from replaydb.convert._names import DONE, TERMINATED, TRUNCATED, Arrays, Name
+from replaydb.convert._names import DONE, END_FLAGS, TERMINATED, TRUNCATED, Arrays, Name
 from replaydb.errors import EmptyError
 
 _MOST_ROWS = 65536
@@ -46,6 +46,8 @@ class Selection:
     def __init__(
         self, store: replaydb.Store, job: Job, where: list[str], match: str | None, episodes: list[str]
     ) -> None:
+        if where and episodes:
+            raise ValueError("pass either --where or --episode")
         self.store, self._choice = store, (where, match, episodes)
         self.count = self.steps = self.longest = 0
         for length in map(len, self.episodes()) if len(store) else ():
@@ -61,8 +63,19 @@ class Selection:
     def episodes(self) -> Iterator[replaydb.Episode]:
         return self.store._choose_episodes(*self._choice)
 
-    def view(self) -> Any:
-        return self.store if self.steps == len(self.store) else self.store.view(episodes=self.episodes())
+    def standard(self) -> dict[Name, Name]:
+        """As `stored`, with the standard names. A field is no end flag just because it is spelled like one."""
+        has_ends = any(field.role == "end" for field in self.fields.values())
+        data = {}
+        for name, source in self.stored.items():
+            role = self.fields[source].role
+            could_end = name[0] == "d" or any(names.means(name[0], flag) for flag in END_FLAGS)
+            # A store may be older than the meaning of a name such as `terminals`.
+            is_end = role == "end" or name != source or (role is None and not has_ends and name[0] != "d")
+            if could_end and not is_end:
+                data[name] = source
+        standard = names.standardise({name: source for name, source in self.stored.items() if name not in data})
+        return standard | {names.as_data(name, standard): source for name, source in data.items()}
 
     def blocks(self, fields: Iterable[Name], *, whole_episodes: bool = False) -> Iterator[Rows]:
         """Short episodes share a block, and long ones take several unless they must be whole."""
@@ -85,6 +98,8 @@ class Selection:
 
     def _read(self, held: list[NDArray[np.int64]], fields: list[Name]) -> Rows:
         ids, episodes, frames = np.concatenate(held, axis=1)
+        if not fields:
+            return Rows({}, {}, {}, episodes, frames)
         batch = self.store.get(ids, fields=[names.dotted(name) for name in fields])
         present, lengths = (
             {name: own[names.dotted(name)] for name in fields if names.dotted(name) in own}

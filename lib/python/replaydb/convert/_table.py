@@ -19,7 +19,6 @@ from replaydb.convert._encoded import decoded
 from replaydb.convert._job import BLOCK_BYTES, Job, reading
 from replaydb.convert._names import (
     ACTION,
-    BOUNDS,
     DISCOUNT,
     FLAGS,
     NEXT_OBS,
@@ -35,7 +34,7 @@ from replaydb.errors import SchemaError
 _SCALARS = (REWARD, DISCOUNT, STEP_TYPE, *FLAGS)
 _ESSENTIAL = (OBS, NEXT_OBS, ACTION, *_SCALARS)
 _NOT_SENSED = re.compile(r"(.*_)?(actions?|time|timestamps?|success)(_.*)?")
-_OBJECT_BYTES = 1024  # a guess at a text or a list, which only sizes the blocks
+_OBJECT_BYTES = 1024  # a guess at a text or a list, for a column that has no `item_bytes`
 
 
 @dataclass
@@ -49,6 +48,10 @@ class Table:
     dreamer_chunk: bool = False
     is_known: bool = False  # a reader has recognised the file, and a row's action follows its observation
     is_episode: bool = False  # the source says that these rows are one whole episode
+    is_named_episode: bool = False  # only the name of its file or group says so
+    is_whole_file: bool = False
+    is_of_episode_axis: bool = False  # it is one item of `[episode, time]`
+    may_be_padded: bool = False
     has_bare_observations: bool = False  # all that is no action or flag is observed, and there may be no action
     channel_order: str = "rgb"  # in which its library decodes pictures
     constants: Arrays = field(default_factory=dict)  # values that hold for all the rows
@@ -60,38 +63,46 @@ class Table:
         flags = self.columns.keys() >= {("is_first",), ("is_terminal",)}
         return not self.is_known and (self.dreamer_chunk or ("stepid",) in self.columns or flags)
 
-    def has_episodes(self, named: Arrays) -> bool:
+    def has_episodes(self, named: Arrays, job: Job) -> bool:
         """Whether the source says where each episode starts and ends, apart from any end flags."""
-        return self.is_episode or any(name in BOUNDS or names.is_episode_number(name) for name in named)
+        if self.is_episode or _bounds.find(named, job) or any(map(names.is_episode_number, named)):
+            return True
+        # `rollout_0` may hold several episodes, so a name counts only where nothing else could tell.
+        rows = [getattr(column, "shape", ())[:1] for name, column in named.items() if names.under(name, OBS)]
+        has_marks = any(name[:1] in (*FLAGS, STEP_TYPE, NEXT_OBS) for name in named)
+        return self.is_named_episode and (not has_marks or (count_rows(named, job) + 1,) in rows)
 
 
 def named_columns(table: Table, job: Job) -> Arrays:
     job.origin = table.origin
-    columns = job.naming.edit(table.columns)
+    columns, _ = job.naming.edit(table.columns), job.naming.edit(table.constants)
     if job.layout != "unchanged":
         _doubts.check_marks(job.naming.edit(table.attributes), None, job)
-    if not table.is_known and not table.constants:  # or else a later episode may have the field
+    if job.layout != "unchanged":
+        columns = job.naming.edit_again(_standardised(table, columns, job), table.columns)
+    if table.is_whole_file and job.source_count == 1:  # or else a later table may have the field
         job.naming.check_all_used(table.columns)
     for name, column in columns.items():
         if isinstance(column, Unreadable) and column.is_refused:
             raise SchemaError(f"cannot read {show(name)!r}: {column.reason}, or --drop it")
-    if job.layout == "unchanged":
-        return columns
-    kept = [name for name in BOUNDS if any(names.means(key[0], name) and job.naming.keeps(key) for key in columns)]
-    standard = names.standardise(columns, but=kept)
-    standard = {(f"recorded_{name[0]}",) if name in kept else name: column for name, column in standard.items()}
+    if job.layout not in ("unchanged", "demos") and not table.has_bare_observations:
+        otherwise = ". --layout demos takes observations alone, and --layout unchanged any rows"
+        names.require(columns, ACTION, otherwise=otherwise)
+    return columns
+
+
+def _standardised(table: Table, columns: Arrays, job: Job) -> Arrays:
+    standard = names.standardise(columns)
+    if names.has(standard, NEXT_OBS):
+        return standard
     if table.has_bare_observations or (job.layout == "demos" and not names.has(standard, OBS)):
-        return standard if names.has(standard, NEXT_OBS) else _with_all_sensed(standard, columns, job)
-    if table.is_of_world_model and job.layout != "d4rl" and not names.has(standard, NEXT_OBS):
-        if not table.dreamer_chunk:
-            unknown = {
-                name: column for name, column in standard.items() if name in FLAGS or names.may_be_observed(name)
-            }
-            _doubts.check_marks(unknown, count_rows(standard), job)
-        standard = _with_all_observed(standard, names.standardise(columns, but=[OBS]), job)
-    if job.layout != "demos":
-        names.require(standard, ACTION, otherwise=", or pass --layout demos if it has only observations")
-    return standard
+        return _with_all_sensed(standard, columns, job)
+    if not table.is_of_world_model or job.layout == "d4rl":
+        return standard
+    if not table.dreamer_chunk:
+        unknown = {name: column for name, column in standard.items() if name in FLAGS or names.may_be_observed(name)}
+        _doubts.check_marks(unknown, count_rows(standard, job), job)
+    return _with_all_observed(standard, names.standardise(columns, but=[OBS]), job)
 
 
 def _with_all_observed(standard: Arrays, unnamed: Arrays, job: Job) -> Arrays:
@@ -107,13 +118,10 @@ def _with_all_sensed(standard: Arrays, columns: Arrays, job: Job) -> Arrays:
     """Unless one array is called the observation, all that has a row per step and no other meaning is a part of it."""
     if any(names.means(name[0], OBS) and len(name) == 1 for name in columns):
         return standard
-    unnamed, rows = (
-        names.standardise(columns, but=[OBS, *(name for name in BOUNDS if name not in standard)]),
-        count_rows(standard),
-    )
+    unnamed, rows, bounds = names.standardise(columns, but=[OBS]), count_rows(standard, job), _bounds.find(columns, job)
 
     def is_sensed(name: Name) -> bool:
-        is_other = name[:1] in (*_ESSENTIAL, *BOUNDS) or names.is_episode_number(name) or _NOT_SENSED.fullmatch(name[0])
+        is_other = name[:1] in (*_ESSENTIAL, *bounds) or names.is_episode_number(name) or _NOT_SENSED.fullmatch(name[0])
         return not is_other and getattr(unnamed[name], "shape", ())[:1] == (rows,) and not job.naming.keeps(name)
 
     return {(*OBS, *name) if is_sensed(name) else name: column for name, column in unnamed.items()}
@@ -121,12 +129,12 @@ def _with_all_sensed(standard: Arrays, columns: Arrays, job: Job) -> Arrays:
 
 def blocks(table: Table, columns: Arrays, job: Job) -> Iterator[Arrays]:
     """Of the named columns. One with a row more than the actions is given as `X` and `next_X`."""
-    rows = count_rows(columns)
+    rows = count_rows(columns, job)
     if job.layout != "unchanged":
         if not table.is_known and not table.is_of_world_model:
-            _doubts.check(columns, rows, table.has_episodes(columns), job)
-        if columns.keys() & {*BOUNDS}:
-            columns = _bounds.apply(columns, rows, job)
+            _doubts.check(columns, rows, table.has_episodes(columns, job), job)
+        if bounds := _bounds.find(columns, job):
+            columns = _bounds.apply(columns, bounds, rows, job)
     columns = _usable(columns, rows, job.channel_order or table.channel_order, job)
     wanted = rows if table.rows is None else table.rows
     if wanted > rows:
@@ -148,16 +156,18 @@ def blocks(table: Table, columns: Arrays, job: Job) -> Iterator[Arrays]:
         job.progress.advance(count * (row_bytes if table.weight is None else table.weight / wanted))
 
 
-def count_rows(columns: Arrays) -> int:
+def count_rows(columns: Arrays, job: Job) -> int:
     """Those of the actions, or else the most common count."""
-    shapes = {name: getattr(column, "shape", None) for name, column in columns.items() if name not in BOUNDS}
+    bounds = _bounds.find(columns, job)
+    shapes = {name: getattr(column, "shape", None) for name, column in columns.items() if name not in bounds}
     counts = {name: int(shape[0]) for name, shape in shapes.items() if shape}
     of_actions = [count for name, count in counts.items() if names.under(name, ACTION)]
     return max(statistics.multimode(of_actions or counts.values() or [0]))
 
 
 def _row_bytes(column: Any) -> int:
-    return math.prod(column.shape[1:]) * int(column.dtype.itemsize if column.dtype.kind != "O" else _OBJECT_BYTES)
+    item_bytes = column.dtype.itemsize if column.dtype.kind != "O" else getattr(column, "item_bytes", _OBJECT_BYTES)
+    return int(math.prod(column.shape[1:]) * item_bytes)
 
 
 def _usable(columns: Arrays, rows: int, channel_order: str, job: Job) -> Arrays:

@@ -108,11 +108,14 @@ class _Chunked:
         self._first, self._held = 0, np.empty(0)
 
     def __getitem__(self, index: Any) -> Any:
+        row_bytes = max(1, math.prod(self.shape[1:]) * self._array.dtype.itemsize)
+        if isinstance(index, tuple) and index and row_bytes <= _MOST_HELD_BYTES:  # a part of one episode
+            return self[index[0] : index[0] + 1][(0, *index[1:])]
         if not isinstance(index, slice):
             return self._array[index]
         start, stop, _ = index.indices(self.shape[0])
         if not self._first <= start <= stop <= self._first + len(self._held) or not len(self._held):
-            row_bytes, rows = max(1, math.prod(self.shape[1:]) * self._array.dtype.itemsize), self._array.chunks[0]
+            rows = self._array.chunks[0]
             end = min(-(-stop // rows) * rows, start + _MOST_HELD_BYTES // row_bytes)
             self._first, self._held = start, self._array[start : max(end, stop)]
         return self._held[start - self._first : stop - self._first]

@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+from replaydb.convert import _doubts
 from replaydb.convert import _names as names
 from replaydb.convert._container import Container
 from replaydb.convert._job import Job
-from replaydb.convert._names import FLAGS, NEXT_OBS
+from replaydb.convert._names import NEXT_OBS
 from replaydb.convert._table import Table
 
 NAME = "ALOHA"
 
 
 def recognises(file: Container) -> bool:
-    has_episodes = any(names.means(key, meaning) for key in file.members() for meaning in (NEXT_OBS, *FLAGS))
+    has_episodes = any(_doubts.may_mark_episodes(key) or names.means(key, NEXT_OBS) for key in file.members())
     return file.find("action") is not None and file.find("observations", "qpos") is not None and not has_episodes
 
 

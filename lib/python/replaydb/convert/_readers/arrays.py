@@ -33,13 +33,20 @@ def tables(file: Container, job: Job) -> Iterator[Table]:
     if groups := _numbered_groups(file, (), job):
         for path in groups:
             columns, constants = file.episode(*path)
-            is_episode = names.is_of_one_episode(path[-1]) or names.is_of_one_episode("".join(path[-2:]))
-            yield Table(f"{origin}, {names.show(path)}", columns, is_episode=is_episode, constants=constants)
+            is_named = names.is_of_one_episode(path[-1]) or names.is_of_one_episode(path[0].rstrip("s") + path[-1])
+            yield Table(f"{origin}, {names.show(path)}", columns, is_named_episode=is_named, constants=constants)
         return
     whole = {key: value for key, value in file.find().attrs.items() if isinstance(value, numbers.Integral)}
     counts: Arrays = {(key,): np.asarray(value) for key, value in whole.items()}
     weight = os.path.getsize(origin) if os.path.isfile(origin) else None
-    yield Table(origin, file.take(), weight, is_episode=names.is_of_one_episode(Path(origin).stem), attributes=counts)
+    yield Table(
+        origin,
+        file.take(),
+        weight,
+        is_named_episode=names.is_of_one_episode(Path(origin).stem),
+        is_whole_file=True,
+        attributes=counts,
+    )
 
 
 def _numbered_groups(file: Container, path: Name, job: Job) -> list[Name]:

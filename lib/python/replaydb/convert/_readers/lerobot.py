@@ -1,4 +1,4 @@
-"""LeRobot's datasets, versions 2.1 and 3.0. Every frame becomes a step; an episode's last is its own successor."""
+"""LeRobot's datasets, versions 2 and 3. Every frame becomes a step; an episode's last is its own successor."""
 
 from __future__ import annotations
 
@@ -38,7 +38,12 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
     for dataset, fields in datasets:
         job.origin = str(dataset.root)
         job.found_layout(f"LeRobot {dataset.version}")
-        job.leave_out([(name,) for name in dataset.unread_files()], "it holds no listed episode's frames")
+        for name in dataset.unread_files():
+            is_derived = name.startswith("meta/") and "stats" in name
+            job.leave_out(
+                [(name,)],
+                "an export computes statistics anew" if is_derived else "no listed episode has its frames there",
+            )
         job.leave_out([(key,) for key in _PLACES[:2] if key in dataset.features], "it only numbers the frames")
         with contextlib.closing(_Reader(dataset, fields, job)) as reader:
             for episode in each_read(dataset.episodes(), _KIND):
@@ -61,7 +66,7 @@ def _opened(root: Path, job: Job) -> tuple[Dataset, dict[Name, str]]:
         is_flag = any(names.means(name[0], flag) for flag in FLAGS)
         if is_flag or (name[0].startswith("next_") and names.as_data(name, set(fields) - {name}) != name):
             raise SchemaError(f"the dataset gives the end flags and successors, so no field may be renamed {name[0]!r}")
-    job.metadata.add(job.origin, _description(dataset, fields))
+    job.metadata.add(job.origin, _description(dataset, fields, found))
     return dataset, fields
 
 
@@ -89,11 +94,25 @@ def _field_names(features: dict[str, Any]) -> dict[Name, str]:
     return found
 
 
-def _description(dataset: Dataset, fields: dict[Name, str]) -> Arrays:
-    """What an export needs to give the dataset back."""
+def feature_key(name: Name, is_picture: bool) -> str:
+    """LeRobot's name for a field."""
+    if name == REWARD:
+        return "next.reward"
+    if not names.under(name, OBS):
+        return ".".join(name).replace("next_", "next.", name[0].startswith("next_"))
+    path = ".".join(name[1:]).removeprefix("observation.") or ("image" if is_picture else "state")
+    return f"observation.{'images.' if is_picture and not path.startswith('image') else ''}{path}"
+
+
+def _description(dataset: Dataset, fields: dict[Name, str], unedited: dict[Name, str]) -> Arrays:
+    """What an export needs to give the dataset back, with the user's new names."""
     described: Arrays = {("fps",): dataset.fps}
     stored = {key: names.dotted(name) for name, key in fields.items()}
+    renamed = {key: name for name, key in fields.items() if unedited.get(name) != key}
     for key, feature in dataset.features.items():
+        if key not in stored and key not in _PLACES:
+            continue
+        exported = feature_key(renamed[key], feature["dtype"] in PICTURES) if key in renamed else key
         own: dict[str, Any] = {**feature, "field": stored.get(key)}
         if key in stored and feature["dtype"] not in PICTURES and feature.get("names") is not None:
             described["names", stored[key]] = own.pop("names")
@@ -101,7 +120,7 @@ def _description(dataset: Dataset, fields: dict[Name, str]) -> Arrays:
             described["units", stored[key]] = (
                 "mm" if feature["dtype"] == "video" else (own.get("info") or {}).get("depth_unit")
             )
-        described |= {("lerobot", "features", key, entry): value for entry, value in own.items()}
+        described |= {("lerobot", "features", exported, entry): value for entry, value in own.items()}
     others = dict(dataset.others, tasks=[dataset.tasks[index] for index in sorted(dataset.tasks)])
     described["robot_type",] = others.pop("robot_type", None)
     described |= {("lerobot", key): value for key, value in others.items()}
@@ -163,7 +182,7 @@ class _Reader:
             elif key in columns:
                 block[name] = self._values(table, key)
             else:
-                self._job.leave_out([(key,)], "meta/info.json lists it, but a table lacks it")
+                self._job.note(f"{key!r} is a feature, but some or all of the tables lack it")
         is_last = rows == episode.length - 1
         terminated = is_last & bool(is_last[-1] and self._has_terminated(table.slice(len(table) - 1)))
         return block | {TERMINATED: terminated, TRUNCATED: is_last & ~terminated}
@@ -178,6 +197,7 @@ class _Reader:
             return any(found[TERMINATED])
         if any(found[TRUNCATED]):
             return False
+        self._job.has_used_ends = True
         if not self._job.ends and not any(found.values()):
             self._job.note("it does not say how its episodes ended, so they count as truncated; --ends says otherwise")
         return self._job.ends == "terminated" if self._job.ends else any(found[DONE])

@@ -24,6 +24,7 @@ _OF_THE_FILES = (
 )
 _OF_EVERY_EPISODE = ("episode_index", "length", "tasks", "dataset_from_index", "dataset_to_index")
 _READ = ("meta/info.json", "meta/tasks.jsonl", "meta/tasks.parquet", "meta/episodes.jsonl", "meta/episodes")
+_MOST_ROWS = 2048
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Dataset:
         self.version = str(info.values.get("codebase_version")).removeprefix("v")
         if self.version not in ("2.0", "2.1", "3.0"):
             raise FormatError(
-                f"its version is {self.version}, but only LeRobot's 2.1 and 3.0 are read; convert it there"
+                f"its version is {self.version}, but only LeRobot's 2.0, 2.1 and 3.0 are read; convert it there"
             )
         if (storage := info.values.get("storage_format")) not in (None, "lerobot"):
             raise FormatError(
@@ -248,6 +249,7 @@ class Rows:
         self._path, self._file = path, _arrow.open_parquet(existing(path))
         self._unread.setdefault(path, self._file.metadata.num_rows)
         size = max(1, 4 * BLOCK_BYTES // (self._frame_bytes + _arrow.row_bytes(self._file)))
+        size = min(size, _MOST_ROWS)  # a text that repeats takes no room in the file
         self._batches, self._rest = self._file.iter_batches(size, use_threads=False), None
 
 

@@ -25,12 +25,13 @@ def tables(file: Container, job: Job) -> Iterator[Table]:
     masks = {key: set(as_json(file.value("mask", key).reshape(-1))) for key in file.members("mask")}
     for key in _demos(file):
         columns, constants = file.episode("data", key)
-        rows = getattr(columns.get(("actions",)), "shape", (count_rows(columns),))[0]
+        rows = getattr(columns.get(("actions",)), "shape", (count_rows(columns, job),))[0]
         if (promised := constants.pop(("num_samples",), rows)) != rows:
             raise CorruptError(f"{key} promises {promised} steps, but has {rows}")
         if ("dones",) in columns:  # it may be true from the first success on, while the demonstration continues
             dones = columns["demo_dones",] = columns.pop(("dones",))
-            columns |= end_flags(rows, bool(whole(dones, ("dones",), job)[-1:].any()))
+            has_succeeded = bool(whole(dones, ("dones",), job)[-1:].any()) and rows != job.max_episode_steps
+            columns |= {} if job.ends else end_flags(rows, has_succeeded)
         constants |= {("mask", mask): key in members for mask, members in masks.items()}
         yield Table(f"{origin}, {key}", columns, is_known=True, is_episode=True, constants=constants)
 
