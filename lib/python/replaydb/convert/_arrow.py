@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -101,10 +102,12 @@ def nested_lists(values: NDArray[Any], *, lengths: Any = None, present: Any = No
     return arrow.ListArray.from_arrays(offsets, column, mask=None if missing is None else arrow.array(missing))
 
 
-def picture_files(pictures: Any, present: Any = None) -> Any:
-    """As Hugging Face's datasets store pictures, without loss."""
-    arrow = load("pyarrow")
-    files = [
-        {"bytes": encode(pixels)} if present is None or present[row] else None for row, pixels in enumerate(pictures)
-    ]
+def picture_files(pictures: NDArray[Any], present: Any = None, known: dict[bytes, bytes] | None = None) -> Any:
+    """As Hugging Face's datasets store pictures, without loss. `known` keeps the files for a twin's pictures."""
+    arrow, known = load("pyarrow"), {} if known is None else known
+    keys = [repr(pixels.shape).encode() + pixels.tobytes() for pixels in pictures]
+    new = {key: pixels for key, pixels in zip(keys, pictures, strict=True) if key not in known}
+    with ThreadPoolExecutor() as pool:
+        known |= zip(new, pool.map(encode, new.values()), strict=True)
+    files = [{"bytes": known[key]} if present is None or present[row] else None for row, key in enumerate(keys)]
     return arrow.array(files, arrow.struct({"bytes": arrow.binary(), "path": arrow.string()}))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from replaydb.convert import _arrow, _lerobot_stats
+from replaydb.convert import _arrow
 from replaydb.convert._encoding import Movie, frame_rate
 from replaydb.convert._job import Job, load, staged
 from replaydb.convert._lerobot_features import PLACES, TASK, TIME_TOLERANCE, Feature, Features
@@ -97,11 +97,10 @@ class _Writer:
             if (picture := feature.picture) is None:
                 columns[key] = _column(key, feature, values)
                 if values.dtype != object:
-                    self._count(key, len(rows), _lerobot_stats.columns(values), is_picture=False)
+                    _count(self._episode_stats, key, Stats(values))
                 continue
             pixels = np.stack([picture.pixels(step) for step in values])
-            scale = 255 if picture.white else 1  # LeRobot's pictures run from 0 to 1
-            self._count(key, len(rows), _lerobot_stats.columns(pixels, is_picture=True) / scale, is_picture=True)
+            _count(self._episode_stats, key, Stats(pixels, is_picture=True))
             if key not in self._movies:
                 columns[key] = _arrow.picture_files(pixels)
                 continue
@@ -122,7 +121,7 @@ class _Writer:
         }
         columns |= {key: np.asarray(own[key], dtype) for key, dtype in self._own.items()}
         for key in self._own:
-            self._count(key, len(rows), _lerobot_stats.columns(columns[key]), is_picture=False)
+            _count(self._episode_stats, key, Stats(columns[key]))
         self._append(self._paths[0], self._arrow.table(columns))
         self._frames += len(rows)
         episode = self._episodes[-1]
@@ -132,7 +131,7 @@ class _Writer:
     def finish(self, robot_type: Any) -> None:
         self._end_episode()
         self._write_episodes()
-        _write_json(self._root / "meta/stats.json", {key: stats.result() for key, stats in self._dataset_stats.items()})
+        _write_json(self._root / "meta/stats.json", self._results(self._dataset_stats))
         # LeRobot reads the tasks with pandas, and takes their texts from its index.
         column = {
             "name": "task",
@@ -172,17 +171,16 @@ class _Writer:
     def _rate(self) -> float:
         return int(self._fps) if self._fps.denominator == 1 else float(self._fps)
 
-    def _count(self, key: str, steps: int, values: Any, *, is_picture: bool) -> None:
-        for stats in (self._dataset_stats, self._episode_stats):
-            if key not in stats:
-                stats[key] = Stats(len(values), is_picture)
-            stats[key].add(steps, values)
+    def _results(self, stats: dict[str, Stats]) -> dict[str, dict[str, Any]]:
+        """LeRobot's 8-bit pictures run from 0 to 1."""
+        scaled = [key for key, feature in self._features.by_key.items() if feature.picture and feature.picture.white]
+        return {key: own.result(255 if key in scaled else 1) for key, own in stats.items()}
 
     def _end_episode(self) -> None:
         """LeRobot's tools need each episode's statistics to record on, to delete episodes or to merge."""
-        for key, stats in self._episode_stats.items():
-            self._episodes[-1] |= {f"stats/{key}/{kind}": values for kind, values in stats.result().items()}
-        self._episode_stats = {}
+        for key, found in self._results(self._episode_stats).items():
+            self._episodes[-1] |= {f"stats/{key}/{kind}": values for kind, values in found.items()}
+            _count(self._dataset_stats, key, self._episode_stats.pop(key))
 
     def _begin_episode(self) -> None:
         self._end_episode()
@@ -248,6 +246,10 @@ class _Writer:
             others = {entry: value for entry, value in recorded.get(key, {}).items() if entry != "field"}
             described[key] = {"names": None} | others | {"dtype": dtype, "shape": [1]}
         return {key: described[key] for key in (*recorded, *described) if key in described}
+
+
+def _count(stats: dict[str, Stats], key: str, more: Stats) -> None:
+    stats[key] = stats[key].merge(more) if key in stats else more
 
 
 def _column(key: str, feature: Feature, values: Any) -> Any:

@@ -34,7 +34,10 @@ def run(selection: Selection, file: Path, job: Job) -> dict[str, Any]:
     with staged(file, "file") as path, contextlib.ExitStack() as stack:
         writer = None
         for rows in selection.blocks(stored.values()):
-            columns = {key: _column(rows, source, source in pictures) for key, source in stored.items()}
+            files: dict[bytes, bytes] = {}
+            columns = {
+                key: _column(rows, source, files if source in pictures else None) for key, source in stored.items()
+            }
             table = arrow.table({episode: rows.episodes, **columns}, metadata={OWN_KEY: json.dumps(own)})
             if writer is None:
                 writer = stack.enter_context(load("pyarrow.parquet").ParquetWriter(path, table.schema))
@@ -50,10 +53,11 @@ def _is_colour_picture(selection: Selection, source: Name) -> bool:
     return is_fixed and dtype == np.uint8 and shape[2:] == (3,) and is_picture(shape, dtype)
 
 
-def _column(rows: Rows, source: Name, is_picture: bool) -> Any:
+def _column(rows: Rows, source: Name, files: dict[bytes, bytes] | None) -> Any:
+    """`files` has the block's PNG files so far, if the field is a picture."""
     values, present = rows.values[source], rows.present.get(source)
-    if is_picture:
-        return _arrow.picture_files(values, present)
+    if files is not None:
+        return _arrow.picture_files(values, present, files)
     lengths = None if values.dtype == object else rows.lengths.get(source)
     return _arrow.nested_lists(values, lengths=lengths, present=present, is_fixed=True)
 
