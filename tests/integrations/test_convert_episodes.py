@@ -119,7 +119,8 @@ def test_a_flag_that_stays_true_splits_no_episode(tmp_path):
 @pytest.mark.parametrize("name", ["episodes_3", "rollout_0"])
 def test_a_files_name_does_not_overrule_its_flags(tmp_path, name):
     source = npz(tmp_path / f"{name}.npz", **DEMOS, rewards=OBS, terminals=OBS == 3, timeouts=OBS < 0)
-    assert flat(imported(source)[1]["next_obs"]) == [2, 3, 3, 12]
+    result, found, _ = imported(source)
+    assert flat(found["next_obs"]) == [2, 3, 3, 12] and noted(result, "named as one episode") == (name == "rollout_0")
     assert "how its rows line up" in refused(npz(source, **DEMOS, rewards=OBS, is_first=OBS == 1, dones=OBS == 12))[1]
 
 

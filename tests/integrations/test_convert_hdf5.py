@@ -98,6 +98,15 @@ def test_aloha_with_raw_pictures_or_jpeg_rows(tmp_path, encode):
         assert_same(swapped[..., ::-1], found["obs"]["images"]["top"])
 
 
+def test_alohas_names_with_flags_are_several_episodes_and_other_arrays_change_nothing(tmp_path):
+    with h5py.File(source := write_aloha(tmp_path / "a.hdf5"), "a") as file:
+        file.update(end_effector=np.ones((4, 7)))
+    assert imported(source)[0]["layout"] == "ALOHA"
+    with h5py.File(source, "a") as file:
+        file.update(terminations=[0, 1, 0, 1], truncations=[0] * 4, rewards=[0.0] * 4)
+    assert imported(source)[2] == [2, 2]
+
+
 @pytest.mark.parametrize("row", [0, 2])
 def test_a_row_that_is_no_jpeg_among_jpegs_is_refused(tmp_path, row):
     with h5py.File(source := write_aloha(tmp_path / "episode_0.hdf5", encode=padded), "a") as file:

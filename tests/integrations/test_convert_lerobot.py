@@ -28,7 +28,7 @@ def export(folder, *options):
 def test_round_trip(tmp_path, monkeypatch, lossless, small):
     if small:
         monkeypatch.setattr(_lerobot_export, "_FILE_SECONDS", 0.1)
-        monkeypatch.setattr(_lerobot_export, "_HELD_EPISODES", 2)
+        monkeypatch.setattr(_lerobot_export, "_HELD_STATS", 100)
         monkeypatch.setattr(_selection, "BLOCK_BYTES", 1)
         monkeypatch.setattr(lerobot_files, "BLOCK_BYTES", 1)
     dataset = export(tmp_path, *["--lossless"] * lossless)

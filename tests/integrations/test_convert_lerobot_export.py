@@ -142,6 +142,10 @@ def test_data_that_are_spelled_like_an_end_flag_stay_data(tmp_path):
     assert (table["d"], table["recorded_done"], table["next.done"]) == ([0.5, 1, 2], [1, 1, 0], [0, 0, 1])
 
 
+def test_a_time_limit_under_a_name_without_a_role_is_no_termination(tmp_path):
+    assert exported(tmp_path, {"done": [True, True], "timeout": [True, False]}).table["next.done"] == [False, True]
+
+
 def test_a_successor_is_renamed_with_its_field(labelled):
     assert not [key for key in Export(labelled, "--rename", "obs.top=obs.front").dtypes if "top" in key]
 

@@ -103,7 +103,7 @@ def test_what_the_paths_say_becomes_fields(tmp_path):
     found, _ = contents(succeed("import", *paths, tmp_path / "s")["store"])
     assert [flat(found[name][::5]) for name in ("robot", "day", "split")] == [
         ["left arm"] * 2,
-        [0, 1],
+        ["0", "1"],
         ["train", "test"],
     ]
 
@@ -113,6 +113,43 @@ def test_padded_episodes_in_rows(tmp_path):
     assert "padding" in refused(write(tmp_path / "a.parquet", **columns), "--first-axis", "episodes")[1]
     _, found, _ = imported(write(tmp_path / "a.parquet", **columns, episode_length=[1]), "--first-axis", "episodes")
     assert (flat(found["next_obs"]), flat(found["terminated"])) == ([2], [True])
+    source = write(tmp_path / "a.parquet", **columns, length=[1])
+    assert "'length' could mark" in refused(source, "--first-axis", "episodes")[1]
+    assert imported(source, "--first-axis", "episodes", "--rename", "length=episode_lengths")[2] == [1]
+
+
+def test_shards_may_differ_in_their_columns(tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    write(
+        folder / "part-0.parquet",
+        odd=[1],
+        x=[None],
+        times=pa.array([[1]], pa.list_(pa.timestamp("s"))),
+        obs=[1],
+        eps_id=[0],
+    )
+    write(folder / "part-1.parquet", eps_id=[0], obs=[2.5], x=["a"], odd=["b"], late=[[1, 2]])
+    assert "'odd': its type differs" in refused(folder, "--layout", "demos")[1]
+    found = imported(folder, "--layout", "demos", "--drop", "odd")[1]
+    assert (flat(found["next_obs"]), flat(found["x"]), flat(found.present["late"])) == ([2.5, 2.5], ["", "a"], [0, 1])
+
+
+def test_declarations_that_the_values_do_not_show_come_back(tmp_path):
+    fields = {"audio": replaydb.Field((None, 8), "float32"), "points": replaydb.Field((None,), "float32")}
+    fields |= {
+        "reward.a": replaydb.Field((), "float32", optional=True),
+        "goal": replaydb.Field((), "int8", optional=True),
+    }
+    with replaydb.open(tmp_path / "s", capacity=9, fields=fields) as store:
+        for t in range(3):
+            reward = {"a": 1.0 if t else None, "b": 2.0}
+            store.add(
+                audio=np.zeros((0, 8)), points=[np.nan] * t, next_points=[np.nan] * (t + 1), reward=reward, goal=1
+            )
+        wanted = store.fields
+    succeed("export", tmp_path / "s", tmp_path / "a.parquet")
+    with replaydb.open(imported(tmp_path / "a.parquet")[0]["store"], mode="r") as store:
+        assert store.fields == wanted and flat(store[:].present["reward.a"]) == [0, 1, 1]
 
 
 def test_an_optional_picture_and_an_updated_successor_come_back(tmp_path):

@@ -76,6 +76,7 @@ def each_row(array: Any, inner: tuple[int, ...]) -> NDArray[Any]:
     """An object for each row: None, or its values, whose axes after the first are `inner`."""
     values, lengths = unnest(array)
     values, rows = values.to_numpy(zero_copy_only=False), np.full(len(array), None, object)
+    values = values.astype(np.int64) if values.dtype.kind in "mM" else values
     if lengths:
         values = np.split(values.reshape(int(lengths[0].sum()), *inner), np.cumsum(lengths[0]))[:-1]
     for row, value in zip(np.flatnonzero(array.is_valid().to_numpy(zero_copy_only=False)), values, strict=True):

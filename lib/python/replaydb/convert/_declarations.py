@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 import replaydb
 from replaydb.convert._job import Block, Finding, Job
-from replaydb.convert._names import ACTION, FLAGS, NEXT_OBS, OBS, REWARD, Name, dotted, listing, show
+from replaydb.convert._names import ACTION, END_FLAGS, NEXT_OBS, OBS, REWARD, Name, dotted, listing, show
 from replaydb.convert._pictures import holds_bytes, is_picture
 from replaydb.errors import SchemaError
 
-_NEVER_LACKING = (OBS, NEXT_OBS, ACTION, REWARD, *FLAGS)
+_NEVER_LACKING = (OBS, NEXT_OBS, ACTION, REWARD, *END_FLAGS)
 _TEXT = np.dtype(str), ()
 
 
@@ -66,7 +66,7 @@ class Declarations:
     def fields(self, job: Job) -> dict[str, replaydb.Field]:
         fields = {}
         for name, seen in self.seen.items():
-            options = job.declared.get(dotted(name), {}) | self._losses(name)
+            options = self._losses(name)
             if name in job.findings[Finding.INEXACT]:
                 options["inexact"] = True
             if seen.is_optional or seen.is_widened or None in seen.shape:
@@ -74,6 +74,7 @@ class Declarations:
                 options |= {"shape": seen.shape} if seen.dtype is not None and seen.dtype.kind != "U" else {}
                 if name[:1] == REWARD and seen.dtype is not None and seen.dtype.kind != "f":
                     del options["dtype"]  # a store has rewards as floats
+            options |= job.declared.get(dotted(name), {})
             if options and seen.dtype is not None:
                 fields[dotted(name)] = replaydb.Field(**options)
         return fields

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from replaydb.convert import _bounds
 from replaydb.convert import _names as names
+from replaydb.convert._encoded import has_files
 from replaydb.convert._job import Job
 from replaydb.convert._names import (
     ACTION,
@@ -100,8 +101,7 @@ def _lacks_successor(name: Name, columns: Arrays) -> bool:
         return names.under(name, OBS) and names.has(columns, NEXT_OBS)
     column = columns[name]
     looks_so = is_picture(column.shape[1:], column.dtype) or any(map(_OBSERVATIONS.fullmatch, _words(name)))
-    has_files = column.dtype.kind == "S" or (column.dtype.metadata or {}).get("vlen") is bytes
-    return looks_so and (len(column.shape) > 1 or has_files) and names.has(columns, OBS)
+    return looks_so and (len(column.shape) > 1 or has_files(column)) and names.has(columns, OBS)
 
 
 def _refuse_mark(name: Name, has_rows: bool) -> None:

@@ -32,6 +32,13 @@ def encode(pixels: NDArray[Any]) -> bytes:
     return file.getvalue()
 
 
+def has_files(column: Any) -> bool:
+    """By its first row, for a column of byte strings."""
+    if column.dtype.kind != "S" and (column.dtype.metadata or {}).get("vlen") is not bytes:
+        return False
+    return any(isinstance(file, bytes) and file[:4] in _MAGICS for file in column[0 : min(1, column.shape[0])])
+
+
 def decoded(name: Name, column: Any, order: str, job: Job) -> Any:
     """The column's pictures, or the column if it has none. Only a column that `lacks_rows` may have rows without."""
     is_bytes = column.dtype.kind == "S" or (column.dtype.metadata or {}).get("vlen") in (bytes, np.dtype(np.uint8))

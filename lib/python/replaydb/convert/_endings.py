@@ -101,6 +101,17 @@ def within_bounds(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
         yield block
 
 
+def noting_several(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
+    """Of a table whose name says that it is one episode, but whose flags decide."""
+    for block, following in with_next_row(blocks):
+        if has_ended(block)[: -1 if following is None else None].any():
+            job.note(
+                "end flags part a file or group that is named as one episode; if they stay true after a success, "
+                "--rename that array to keep it as data, and pass --ends"
+            )
+        yield block
+
+
 def settled(blocks: Iterable[Arrays], has_episodes: bool, default: str | None, job: Job) -> Iterator[Arrays]:
     """Gives each row `terminated` and `truncated`. `default` is the ending of an episode that has no flag."""
     elapsed, limit = 0, job.max_episode_steps
@@ -185,10 +196,19 @@ def jumps(block: Arrays, following: Arrays | None, name: Name) -> NDArray[np.boo
     return np.append(_differ(block[name][1:], successors[:-1]), last)
 
 
+def _items_differ(value: Any, other: Any) -> bool:
+    """Of two texts or arrays. A missing value differs from none."""
+    if value is None or other is None:
+        return False
+    return bool(
+        value != other if isinstance(value, str) else _differ(np.asarray(value)[None], np.asarray(other)[None])[0]
+    )
+
+
 def _differ(values: NDArray[np.generic], others: NDArray[np.generic]) -> NDArray[np.bool_]:
     """Row by row, as a store compares them: by their bytes, in the coarser dtype."""
     if object in (values.dtype, others.dtype):
-        return np.array([not np.array_equal(*pair) for pair in zip(values, others, strict=True)], bool)
+        return np.array([_items_differ(*pair) for pair in zip(values, others, strict=True)], bool)
     if values.shape != others.shape or not values.size:
         return np.full(len(values), values.shape != others.shape)
     dtype = min(values.dtype, others.dtype, key=lambda dtype: dtype.itemsize)

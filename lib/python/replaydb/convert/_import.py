@@ -75,7 +75,8 @@ def _fill(store: replaydb.Store, blocks: Iterator[Block], declarations: Declarat
             try:
                 _add(store, block)
             except SchemaError as error:
-                raise SchemaError(f"{error}. --drop NAME leaves a field out") from None
+                cause = str(error).partition("; ")[0]  # the rest is advice for a program
+                raise SchemaError(f"{cause}; --drop NAME leaves a field out") from None
     return is_whole and not job.new_findings
 
 

@@ -117,8 +117,9 @@ def _steps_of_recording(table: Table, others: Iterator[Table], job: Job) -> Iter
         else:
             names.require(first, OBS)
             default = _default_ending(table, first, layout, has_episodes, job)
-            rows = _endings.within_bounds(rows, job) if has_episodes else rows
-            rows = _endings.settled(rows, has_episodes or layout == "demos", default, job)
+            if has_episodes or table.is_named_episode:
+                rows = (_endings.within_bounds if has_episodes else _endings.noting_several)(rows, job)
+            rows = _endings.settled(rows, has_episodes or table.is_named_episode or layout == "demos", default, job)
             rows = _endings.check_successors(rows, has_episodes, job)
             if names.has(first, NEXT_OBS):
                 yield from _split_at_starts(rows, keeps_flag=keeps_flag)
@@ -169,7 +170,7 @@ def _default_ending(table: Table, rows: Arrays, layout: str, has_episodes: bool,
         return "terminated"
     is_answered = job.max_episode_steps or (job.ends and not has_flags)
     timeouts = [name for name in table.columns if names.means(name[0], TRUNCATED)]
-    if not (is_answered or TRUNCATED in rows or job.naming.drops_any(timeouts)):
+    if not (is_answered or TRUNCATED in rows or job.naming.drops_any([*timeouts, TRUNCATED])):
         raise SchemaError(
             "it has no timeouts and no next observations, so a step could lead into a reset. Pass --max-episode-steps "
             "N with the env's time limit, or --max-episode-steps unlimited if it had none"

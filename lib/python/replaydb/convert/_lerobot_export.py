@@ -25,7 +25,7 @@ _DATA_PATH, _VIDEO_PATH = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE
 _FILES_IN_CHUNK = 1000
 _FILE_MEGABYTES = 100
 _FILE_SECONDS = 500  # LeRobot finds frames by times in float32
-_HELD_EPISODES = 250
+_HELD_STATS = 20_000  # entries of the statistics of the episodes that are not written yet
 
 
 def run(
@@ -188,7 +188,8 @@ class _Writer:
         largest = max((path.stat().st_size for path in self._paths if path.exists()), default=math.inf)
         if seconds > self._file_seconds or largest > _FILE_MEGABYTES << 20:
             self._begin_files()
-        if len(self._episodes) == _HELD_EPISODES:
+        entries = sum(feature.shape[-1] for feature in self._features.by_key.values()) + 10 * len(self._own)
+        if len(self._episodes) * entries >= _HELD_STATS:
             self._write_episodes()
         chunk, file = divmod(self._file_number, _FILES_IN_CHUNK)
         row = {"episode_index": self._episode_count, "tasks": [], "dataset_from_index": self._frames}

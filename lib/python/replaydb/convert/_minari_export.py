@@ -120,7 +120,7 @@ def _episodes(
         terminated, truncated = end_flags(rows, stored)
         unfinished += not (terminated | truncated)[-1]
         truncated[-1] |= not terminated[-1]
-        steps = _with_successors_joined(rows, stored, job)
+        steps = _with_successors_joined(rows, stored, selection, job)
         extras = {name: values for name, values in steps.items() if name[:1] not in _STEP_FIELDS}
         is_infos = all(name[0] == "infos" and len(name) > 1 for name in extras)
         extras = {
@@ -140,15 +140,16 @@ def _episodes(
         job.note(f"marked {unfinished:,} episodes without an end flag as truncated")
 
 
-def _with_successors_joined(rows: Rows, stored: dict[Name, Name], job: Job) -> Arrays:
+def _with_successors_joined(rows: Rows, stored: dict[Name, Name], selection: Selection, job: Job) -> Arrays:
     """`X` and `next_X` become one array with a row more."""
     steps = {name: rows.values[source] for name, source in stored.items()}
     for name in (name for name in names.twins(steps) if name in steps and name[:1] != ACTION):
-        is_inexact = bool(jumps(steps, None, name).any())
-        if is_inexact and name[:1] == OBS:
+        if name[:1] != OBS and selection.fields[stored[name]].inexact:
+            continue
+        if jumps(steps, None, name).any():
             job.note(
                 f"{show(stored[name])!r} is not always its last successor, but Minari keeps only an episode's final one"
             )
-        if name[:1] == OBS or (not is_inexact and steps[name].shape == steps[names.successor(name)].shape):
+        if name[:1] == OBS or steps[name].shape == steps[names.successor(name)].shape:
             steps[name] = np.concatenate([steps[name], steps.pop(names.successor(name))[-1:]])
     return steps

@@ -197,13 +197,13 @@ class Naming:
         self.renames = [(inside(old), new) for old, new in self.renames]
 
     def accept_aliases(self, aliases: dict[str, Name]) -> None:
-        """Lets the user type a name as the source has it, where a reader gives the field another."""
+        """Lets the user type names as LeRobot has them."""
 
         def own(typed: str) -> str:
             return show(aliases[typed]) if typed in aliases else typed
 
         self.drops = [own(typed) for typed in self.drops]
-        self.renames = [(own(old), new) for old, new in self.renames]
+        self.renames = [(own(old), re.sub(r"^observation\.", "obs.", new)) for old, new in self.renames]
 
     def check_all_used(self, names: Iterable[Name]) -> None:
         for typed in (*self.drops, *(old for old, _ in self.renames)):
@@ -213,8 +213,7 @@ class Naming:
     def _renamed(self, name: Name) -> Name | None:
         for old, new in self.renames:
             if depth := self._match(name, old):
-                # A part of the observation may be typed as a store or LeRobot spells it.
-                new = re.sub(r"^observation\.", "obs.", new)
+                # A part of the observation may be typed as a store spells it.
                 is_dotted = new.startswith(("obs.", "next_obs.")) and "/" not in new
                 return (*(split_name(new) if is_dotted else new.split("/")), *name[depth:])
         return None

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replaydb.convert import _arrow, _bounds, _endings, _episode_axis, _layouts
+from replaydb.convert import _arrow, _bounds, _doubts, _endings, _episode_axis, _layouts
 from replaydb.convert import _names as names
 from replaydb.convert._columns import Unreadable, check_size
 from replaydb.convert._job import BLOCK_BYTES, Block, Finding, Job, each_read, load, reading
@@ -28,6 +28,8 @@ OWN_KEY = b"replaydb"  # in the metadata of an export
 _KIND = "Parquet file"
 _OF_LIBRARIES = (b"pandas", b"huggingface", b"ARROW:schema")  # these only restate the columns' types
 _MOST_TEXTS = 256
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_MIXED = Unreadable("its type differs from shard to shard; save them all with one", is_refused=True)
 _SHARD = re.compile(r"[0-9]+-of-[0-9]+.*|(?<=^part-)[0-9]+.*")
 
 
@@ -49,35 +51,55 @@ class _Shards:
 
     def __init__(self, paths: list[Path], job: Job) -> None:
         self.paths, self.rows, self.row_bytes = paths, 0, 1
-        self.size = sum(path.stat().st_size for path in paths)
-        for path in paths:
+        self.size, self._arrow = sum(path.stat().st_size for path in paths), load("pyarrow")
+        self.types: dict[str, Any] = {}  # that hold every shard's values; None where none does
+        for path in reversed(paths):
             job.origin = str(path)
             with _arrow.open_parquet(path) as file:
-                if path == paths[0]:
-                    self.schema = file.schema_arrow
-                elif not file.schema_arrow.equals(self.schema):
-                    raise SchemaError(
-                        f"its columns differ from those of {paths[0].name}; save all shards with one schema"
-                    )
-                self.rows, self.row_bytes = (
-                    self.rows + file.metadata.num_rows,
-                    max(self.row_bytes, _arrow.row_bytes(file)),
-                )
-        job.origin, self.keys = str(paths[0]), self.schema.names
-        if len(set(self.keys)) < len(self.keys):
-            raise SchemaError("two of its columns have the same name; save it again with another name for one")
+                schema, self.rows = file.schema_arrow, self.rows + file.metadata.num_rows
+                self.row_bytes = max(self.row_bytes, _arrow.row_bytes(file))
+            if len(set(schema.names)) < len(schema):
+                raise SchemaError("two of its columns have the same name; save it again with another name for one")
+            self.types = {field.name: self._unified(field) for field in schema} | {
+                key: kind for key, kind in self.types.items() if key not in schema.names
+            }
+        self.keys = list(self.types)
         check_size(("a row",), self.row_bytes // 8, job)
-        described = {key: value for key, value in (self.schema.metadata or {}).items() if key not in _OF_LIBRARIES}
+        described = {key: value for key, value in (schema.metadata or {}).items() if key not in _OF_LIBRARIES}
         self.own = json.loads(described.pop(OWN_KEY, "null"))
         values = names.flatten((self.own or {}).get("metadata", {}), keeps_empty=True)
         job.metadata.add(
             job.origin, values | {("attributes", as_json(key)): as_json(described[key]) for key in described}
         )
 
-    def batches(self, rows: int, keys: list[str]) -> Iterator[Any]:
+    def batches(self, rows: int, keys: list[str]) -> Iterator[dict[str, Any]]:
+        """A column that a shard lacks is null there."""
         for path in self.paths:
             with _arrow.open_parquet(path) as file:
-                yield from file.iter_batches(rows, columns=keys, use_threads=False)
+                own = [key for key in keys if key in file.schema_arrow.names]
+                for batch in file.iter_batches(rows, columns=own or file.schema_arrow.names[:1], use_threads=False):
+                    yield {
+                        key: self._cast(batch[key] if key in own else self._arrow.nulls(len(batch)), key)
+                        for key in keys
+                    }
+
+    def _cast(self, array: Any, key: str) -> Any:
+        if array.type == self.types[key]:
+            return array
+        return (
+            array.cast(self.types[key])
+            if array.null_count < len(array)
+            else self._arrow.nulls(len(array), self.types[key])
+        )
+
+    def _unified(self, field: Any) -> Any:
+        if (known := self.types.get(field.name, field.type)) is None or known == field.type:
+            return known
+        try:
+            both = [self._arrow.schema([own]) for own in (field, field.with_type(known))]
+            return self._arrow.unify_schemas(both, promote_options="permissive")[0].type
+        except (TypeError, ValueError):
+            return None
 
 
 def _table(shards: _Shards, job: Job) -> Iterator[Table]:
@@ -88,19 +110,24 @@ def _table(shards: _Shards, job: Job) -> Iterator[Table]:
                 f"{names.show(name)!r} has a list in each row; pass --first-axis episodes if a row is one"
             )
     is_named = names.is_of_one_episode(shards.paths[0].stem)
-    yield Table(
+    table = Table(
         job.origin, columns, shards.size, is_named_episode=is_named, is_whole_file=True, constants=_labels(shards, job)
     )
+    yield replace(table, is_episode=any(map(names.is_episode_number, table.constants)))
 
 
 def _labels(shards: _Shards, job: Job) -> Arrays:
     """What the path says of all the rows: the columns of a partition, and the split of a Hugging Face dataset."""
     path = shards.paths[0]
-    folders = itertools.takewhile(lambda name: "=" in name, reversed(path.parent.parts))
-    labels = {key: urllib.parse.unquote(text) for key, _, text in (folder.partition("=") for folder in folders)}
+    folders = itertools.takewhile(bool, (re.fullmatch(r"(\w+)=([^=]*)", name) for name in reversed(path.parent.parts)))
+    labels: Arrays = {
+        (match[1],): urllib.parse.unquote(match[2]) for match in folders if match and match[2] != _NO_PARTITION
+    }
     if job.source_count > len(shards.paths) and (split := re.match(r"(\w+)-[0-9]+-of-", path.name)):
-        labels["split"] = split[1]
-    return {(key,): int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text for key, text in labels.items()}
+        labels["split",] = split[1]
+    for name in labels:
+        job.note(f"{names.show(name)!r} is a text from the files' paths")
+    return labels
 
 
 def _outcome(key: str) -> Name | None:
@@ -124,7 +151,11 @@ def _with_outcome_at_top(columns: Arrays, job: Job) -> Arrays:
 
 def _columns(shards: _Shards, job: Job) -> Arrays:
     columns: Arrays = {}
+    declared = shards.own["fields"] if shards.own else {}
     for key in shards.keys:
+        if shards.types[key] is None:
+            columns[names.nested_at_dots(key, shards.keys)] = _MIXED
+            continue
         rows = _Rows(shards, key)
         found = {path: _Column(rows, path, array) for path, array in _arrow.leaves(rows.between(0, 0))}
         if any(column.is_text for column in found.values()):  # a text that repeats takes no room in the file
@@ -138,7 +169,7 @@ def _columns(shards: _Shards, job: Job) -> Arrays:
                 raise SchemaError(
                     f"two of its columns would be called {names.show(name)!r}; save it again with another name for one"
                 )
-            columns[name] = column.surveyed(name, job)
+            columns[name] = column.surveyed(name, declared.get(names.dotted(name), {}), job)
     return columns
 
 
@@ -148,7 +179,7 @@ class _Rows:
     def __init__(self, shards: _Shards, key: str) -> None:
         self._shards, self._key, self._arrow = shards, key, load("pyarrow")
         self.count, self.batch_rows = shards.rows, max(1, BLOCK_BYTES // shards.row_bytes)
-        self._none = self._arrow.nulls(0, shards.schema.field(key).type)
+        self._none = self._arrow.nulls(0, shards.types[key])
         self._first, self._held, self._batches = 0, self._none, self.batches()
 
     def batches(self) -> Iterator[Any]:
@@ -194,12 +225,18 @@ class _Column:
         for sizes, level in zip(self._sizes, levels, strict=True):
             sizes |= {int(level.min()), int(level.max())} if len(level) else set()
 
-    def surveyed(self, name: Name, job: Job) -> Any:
-        """Itself, now with `shape` and `dtype`, or else why it cannot be read."""
+    def surveyed(self, name: Name, declared: dict[str, Any], job: Job) -> Any:
+        """Itself, now with `shape` and `dtype`, or else why it cannot be read. `declared` is what an export said."""
         if not self.is_number and not self.is_text:
             return Unreadable(f"it holds {self._type}, not numbers or text")
         # pandas writes NaN as null, and a reward cannot be optional.
-        is_reward = self.lacks_rows and not self._sizes and _outcome(name[-1]) == REWARD
+        is_reward = (
+            self.lacks_rows
+            and not self._sizes
+            and not declared
+            and name[:-1] in ((), ("next",))
+            and _outcome(name[-1]) == REWARD
+        )
         has_nan = (self._lacks_values or is_reward) and load("pyarrow").types.is_floating(self._type)
         if has_nan:
             job.note(f"the nulls among the numbers of {names.show(name)!r} became NaN")
@@ -211,8 +248,8 @@ class _Column:
         if self._is_time:
             job.note(f"{names.show(name)!r} holds {self._type}, and became the int64 that counts its unit")
         self.first_present *= bool(self.item_bytes)
-        self._axes = tuple(max(sizes, default=0) for sizes in self._sizes)
-        self.is_ragged = self.is_number and any(len(sizes) > 1 for sizes in self._sizes)
+        self._axes = tuple(declared.get("shape") or (max(sizes, default=0) for sizes in self._sizes))
+        self.is_ragged = self.is_number and ("shape" in declared or any(len(sizes) > 1 for sizes in self._sizes))
         self.shape: tuple[int, ...] = (self._rows.count,)
         self.dtype = np.dtype(np.int64 if self._is_time else self._type.to_pandas_dtype() if self.is_number else object)
         if self.is_text:
@@ -246,10 +283,11 @@ class _Column:
 def _episodes(shards: _Shards, job: Job) -> Iterator[Table]:
     """A row is an episode. A list has a value for each of its steps, and any other value holds for them all."""
     origin = job.origin
-    for number, row in enumerate(shards.batches(1, shards.keys)):
-        columns: Arrays = {}
+    keys = [key for key in shards.keys if shards.types[key] is not None]
+    for number, row in enumerate(shards.batches(1, keys)):
+        columns: Arrays = {(key,): _MIXED for key in shards.keys if key not in keys}
         constants = _labels(shards, job)
-        for key in shards.keys:
+        for key in keys:
             for name, array in _arrow.leaves(row[key], names.nested_at_dots(key, shards.keys)):
                 if hasattr(array, "value_lengths"):
                     columns |= {inner: _steps(steps) for inner, steps in _arrow.leaves(array.flatten(), name)}
@@ -257,9 +295,14 @@ def _episodes(shards: _Shards, job: Job) -> Iterator[Table]:
                     constants[name] = array[0].as_py()
         table = Table(f"{origin}, row {number}", _with_outcome_at_top(columns, job), shards.size / shards.rows)
         padding = None
-        if (given := _bounds.find_lengths(constants, job)) is not None:
+        sources = job.naming.edit({name: name for name in constants})
+        counts = {
+            name: np.asarray(constants[source]) for name, source in sources.items() if type(constants[source]) is int
+        }
+        _doubts.check_marks(counts, None, job)
+        if (given := _bounds.find_lengths(sources, job)) is not None:
             rows = count_rows(names.standardise(job.naming.edit(table.columns)), job)
-            padding = rows - int(_bounds.lengths(given, np.array([constants.pop(given)]), 1, rows)[0])
+            padding = rows - int(_bounds.lengths(given, np.array([constants.pop(sources[given])]), 1, rows)[0])
         yield _episode_axis.as_episode(replace(table, constants=constants), padding, job)
 
 

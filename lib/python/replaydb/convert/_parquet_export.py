@@ -68,7 +68,14 @@ def _declarations(selection: Selection) -> dict[str, dict[str, Any]]:
     declared: dict[str, dict[str, Any]] = {}
     for name, source in selection.stored.items():
         field = selection.fields[source]
-        options = {"role": field.role, "next_of": exported.get(field.next_of or ""), "inexact": field.inexact}
+        options: dict[str, Any] = {
+            "role": field.role,
+            "next_of": exported.get(field.next_of or ""),
+            "inexact": field.inexact,
+        }
+        options |= {"optional": field.optional}
+        if field.dtype.kind != "U" and None in (field.shape or ()):  # type: ignore[operator]
+            options |= {"shape": [None, *selection.example[source].shape[2:]], "dtype": field.dtype.name}
         if options := {option: value for option, value in options.items() if value}:
             declared[names.dotted(name)] = options
     return declared

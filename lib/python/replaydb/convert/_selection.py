@@ -65,14 +65,18 @@ class Selection:
 
     def standard(self) -> dict[Name, Name]:
         """As `stored`, with the standard names. A field is no end flag just because it is spelled like one."""
-        has_ends = any(field.role == "end" for field in self.fields.values())
+        ends = [source[0] for source, field in self.fields.items() if field.role == "end"]
         data = {}
         for name, source in self.stored.items():
+            # A store has no role for `timeout`, and may be older than the meaning of `terminals`.
+            wanted = [
+                flag for flag in ([TRUNCATED] if ends else END_FLAGS) if not any(names.means(end, flag) for end in ends)
+            ]
             role = self.fields[source].role
-            could_end = name[0] == "d" or any(names.means(name[0], flag) for flag in END_FLAGS)
-            # A store may be older than the meaning of a name such as `terminals`.
-            is_end = role == "end" or name != source or (role is None and not has_ends and name[0] != "d")
-            if could_end and not is_end:
+            is_end = (
+                role == "end" or name != source or (role is None and any(names.means(name[0], flag) for flag in wanted))
+            )
+            if not is_end and (name[0] == "d" or any(names.means(name[0], flag) for flag in END_FLAGS)):
                 data[name] = source
         standard = names.standardise({name: source for name, source in self.stored.items() if name not in data})
         return standard | {names.as_data(name, standard): source for name, source in data.items()}

@@ -177,7 +177,7 @@ def _usable(columns: Arrays, rows: int, channel_order: str, job: Job) -> Arrays:
             check_size(name, _row_bytes(column), job)
             with reading("file"):
                 column = decoded(name, column, channel_order, job)
-            problem = _problem_of_type(name, column)
+            problem = _problem_of_type(name, column, job)
         if problem is None:
             usable[name] = column
         elif name[:1] in _ESSENTIAL:
@@ -199,11 +199,11 @@ def _problem_of_shape(name: Name, columns: Arrays, rows: int) -> str | None:
     return "it does not have a row per step"
 
 
-def _problem_of_type(name: Name, column: Any) -> str | None:
+def _problem_of_type(name: Name, column: Any, job: Job) -> str | None:
     is_number = column.dtype.kind in "biufc"
     if not is_number and not _is_text(column) and not _has_arrays(column):
         return f"it holds {column.dtype}, not numbers or text"
-    if name[:1] in _SCALARS and not is_number:
+    if name[:1] in _SCALARS and not is_number and (_is_text(column) or job.layout != "unchanged"):
         return "it holds text, not numbers" if _is_text(column) else "some of its values are missing"
     return None
 

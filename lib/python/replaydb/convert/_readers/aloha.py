@@ -9,15 +9,20 @@ from replaydb.convert import _doubts
 from replaydb.convert import _names as names
 from replaydb.convert._container import Container
 from replaydb.convert._job import Job
-from replaydb.convert._names import NEXT_OBS
+from replaydb.convert._names import FLAGS, NEXT_OBS
 from replaydb.convert._table import Table
 
 NAME = "ALOHA"
 
 
 def recognises(file: Container) -> bool:
-    has_episodes = any(_doubts.may_mark_episodes(key) or names.means(key, NEXT_OBS) for key in file.members())
-    return file.find("action") is not None and file.find("observations", "qpos") is not None and not has_episodes
+    if file.find("action") is None or file.find("observations", "qpos") is None:
+        return False
+    flags = [key for key in file.members() if getattr(file.find(key), "shape", (0, 0))[1:] in ((), (1,))]
+    has_meanings = any(names.means(key, meaning) for key in file.members() for meaning in (NEXT_OBS, *FLAGS))
+    return not has_meanings and (
+        file.find("compress_len") is not None or not any(map(_doubts.may_mark_episodes, flags))
+    )
 
 
 def tables(file: Container, job: Job) -> Iterator[Table]:

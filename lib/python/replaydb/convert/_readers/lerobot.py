@@ -76,7 +76,9 @@ def _field_names(features: dict[str, Any]) -> dict[Name, str]:
     for key in (key for key in (*features, *["task"] * ("task_index" in features)) if key not in _PLACES):
         head, _, rest = key.partition(".")
         is_seen = key == "state" or features.get(key, {}).get("dtype") in PICTURES
-        if key in ("next.reward", "actions") and (REWARD if rest else ACTION)[0] not in features:
+        if key in ("reward", "rewards") and "next.reward" in features:
+            wanted[key] = names.as_data((key,), [])
+        elif key == "next.reward" or (key == "actions" and "action" not in features):
             wanted[key] = REWARD if rest else ACTION
         elif head == "next" and rest:
             wanted[key] = (f"next_{rest}",)
