@@ -147,7 +147,7 @@ def test_language_is_text_and_goes_out_as_it_came(tmp_path):
     assert list(map(json.loads, found["language_persistent"])) == [[], rows]
     succeed("export", result["store"], tmp_path / "out", "--format", "lerobot")
     assert info_of(tmp_path / "out")["features"] == info_of(source)["features"]
-    assert_same(imported(tmp_path / "out")[1]["language_persistent"], found["language_persistent"])
+    assert list(map(json.loads, imported(tmp_path / "out")[1]["language_persistent"])) == [[], rows]
 
 
 def test_a_round_trip_keeps_the_rate_the_robot_the_joints_and_the_tasks(tmp_path):

@@ -204,7 +204,7 @@ class _Column:
     def __init__(self, rows: _Rows, path: Name, empty: Any) -> None:
         self._rows, self._path, types = rows, path, load("pyarrow").types
         values, levels = _arrow.unnest(empty)
-        self._type, self._sizes = values.type, [set[int]() for _ in levels]
+        self._empty, self._type, self._sizes = values, values.type, [set[int]() for _ in levels]
         self._is_time = types.is_timestamp(self._type) or types.is_duration(self._type)
         self.is_text = bool(re.fullmatch(r"(large_|fixed_size_)?(string|binary)(_view|\[[0-9]+\])?", str(self._type)))
         self.is_number = self._is_time or any(
@@ -251,7 +251,13 @@ class _Column:
         self._axes = tuple(declared.get("shape") or (max(sizes, default=0) for sizes in self._sizes))
         self.is_ragged = self.is_number and ("shape" in declared or any(len(sizes) > 1 for sizes in self._sizes))
         self.shape: tuple[int, ...] = (self._rows.count,)
-        self.dtype = np.dtype(np.int64 if self._is_time else self._type.to_pandas_dtype() if self.is_number else object)
+        self.dtype = np.dtype(
+            np.int64
+            if self._is_time
+            else self._empty.to_numpy(zero_copy_only=False).dtype
+            if self.is_number
+            else object
+        )
         if self.is_text:
             if self._sizes:
                 job.note(f"the lists of texts in {names.show(name)!r} became JSON")
