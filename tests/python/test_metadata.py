@@ -51,6 +51,12 @@ def test_numpy_values_tuples_and_other_mappings_become_plain(store):
     assert repr(store.metadata) == repr({"low": [[-1.0, 0.5]], "n": 3, "ok": True, "size": [2, "rgb"]})
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.0.0", reason="needs NumPy 2")
+def test_an_array_of_numpys_string_dtype_becomes_a_list(store):
+    store.set_metadata({"joints": np.array(["pan", "é"], "T")})
+    assert store.metadata == {"joints": ["pan", "é"]}
+
+
 def nested(levels, width=1):
     value = 0
     for _ in range(levels - 1):
@@ -216,6 +222,12 @@ def test_a_repair_of_a_step_keeps_it(store, path):
             [],
         ),
         ([{"a": 1, "b": 2**100, "c": None, "d": "1"}, {"a": True, "b": 2**100 + 1, "d": 1}], {}, ["a", "b", "c", "d"]),
+        ([{"a": 2**53 + 1, "b": 2.0**100}, {"a": 2.0**53, "b": 2**100 + 1}], {}, ["a", "b"]),
+        (
+            [{"a": -(2**53), "b": 2.0**100, "c": 0}, {"a": -(2.0**53), "b": 2**100, "c": -0.0}],
+            {"a": -(2**53), "b": 2.0**100, "c": 0},
+            [],
+        ),
     ],
 )
 def test_merge_keeps_what_all_sources_agree_on(tmp_path, path, sources, agreed, left_out):

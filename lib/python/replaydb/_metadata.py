@@ -33,7 +33,7 @@ class _Converter:
         self._least_bytes = 0
 
     def convert(self, value: Any, keys: _Keys) -> Any:
-        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufUO":
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufUTO":
             # An axis of length zero leaves no items, but the axes before it still make lists.
             self._check_room(math.prod(max(length, 1) for length in value.shape))
             value = value.tolist()

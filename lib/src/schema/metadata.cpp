@@ -85,7 +85,12 @@ bool is_same_json(std::string_view ours, std::string_view theirs) {
   };
   // The parser would round integers of more than 64 bits, and two that differ could then be equal.
   if (is_container(ours) || is_container(theirs) || (is_integer(ours) && is_integer(theirs))) return false;
-  return nlohmann::json::parse(ours) == nlohmann::json::parse(theirs);
+  if (nlohmann::json::parse(ours) != nlohmann::json::parse(theirs)) return false;
+  if (is_integer(theirs)) std::swap(ours, theirs);
+  if (!is_integer(ours)) return true;
+  // That comparison rounded the integer to a float, so the float's exact digits decide.
+  const auto real = nlohmann::json::parse(theirs).get<double>();
+  return real == 0 || fmt::format("{:.0f}", real) == ours;
 }
 
 }  // namespace
