@@ -74,7 +74,7 @@ Json info_json(const std::string& path, const Info& store) {
           {"checkpoints", checkpoints}};
 }
 
-std::string overview_table(const std::string& path, const Info& store, const std::string& metadata) {
+std::string overview_table(const std::string& path, const Info& store) {
   const Stats& stats = store.stats;
   std::string steps = format_count(stats.steps);
   if (store.capacity) steps += " of " + format_count(*store.capacity);
@@ -93,7 +93,7 @@ std::string overview_table(const std::string& path, const Info& store, const std
   }
   table.add({"writing",
              store.writers.empty() ? "nobody" : fmt::format("process {}", fmt::join(store.writers, ", "))});
-  if (metadata != kNoMetadata) table.add({"metadata", shortened(metadata)});
+  if (store.metadata != kNoMetadata) table.add({"metadata", shortened(store.metadata.value_or("damaged"))});
   return table.text();
 }
 
@@ -127,20 +127,24 @@ std::string field_table(const std::vector<FieldInfo>& fields) {
 void run_info(const InfoArguments& args) {
   const Info store = info(args.store);
   const std::string path = std::filesystem::canonical(args.store);
-  const Store handle = open_to_read(args.store, store);
-  const std::string metadata = handle.metadata();
-  const auto stats = args.stats ? handle.field_stats() : std::vector<FieldStats>();
+  const auto stats = args.stats ? open_to_read(args.store, store).field_stats() : std::vector<FieldStats>();
   if (args.json) {
     Json described = info_json(path, store);
     if (args.stats) described["stats"] = stats_json(stats);
     // Parsing the metadata would round its long integers.
     print_json_start(described);
-    return print_raw(",\"metadata\":" + ascii_json(metadata) + "}\n");
+    print_raw(",\"metadata\":" + ascii_json(store.metadata.value_or("null")) + "}\n");
+  } else {
+    print_raw(overview_table(path, store));
+    if (!store.fields.empty()) print_raw("\n" + field_table(store.fields));
+    if (!stats.empty()) print_raw("\n" + stats_table(stats));
+    if (!store.checkpoints.empty()) print_raw("\n" + checkpoint_table(store.checkpoints));
   }
-  print_raw(overview_table(path, store, metadata));
-  if (!store.fields.empty()) print_raw("\n" + field_table(store.fields));
-  if (!stats.empty()) print_raw("\n" + stats_table(stats));
-  if (!store.checkpoints.empty()) print_raw("\n" + checkpoint_table(store.checkpoints));
+  if (!store.metadata) {
+    throw CorruptError(
+        "the store's metadata is damaged; run `replaydb verify --repair` on the store, or replace the "
+        "metadata with `set_metadata`");
+  }
 }
 
 }  // namespace

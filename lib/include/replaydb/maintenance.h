@@ -54,6 +54,7 @@ struct Info {
   std::vector<CheckpointInfo> checkpoints;
   std::vector<int64_t> writers;  // process ids
   std::vector<Attachment> attached;
+  std::optional<std::string> metadata{};  // as Store::metadata() gives it; absent if it is damaged
 };
 
 // Reads no steps. With a checkpoint, the steps and the fields are that one's.

@@ -97,6 +97,11 @@ Info info(const Path& path, const std::optional<std::string>& checkpoint) {
     }
   });
   try {
+    result.metadata = store.metadata();
+  } catch (const CorruptError&) {
+    result.metadata.reset();  // the rest does not depend on it
+  }
+  try {
     const Locks locks(store.path(), Locks::Access::inspect);
     result.writers = locks.writers();
     result.attached = open->index.attachments(locks);
