@@ -3,7 +3,7 @@
 import shutil
 
 import replaydb
-from support.command import result, run
+from support.command import result, run, strict_json
 
 
 def describe(path, metadata):
@@ -28,6 +28,28 @@ def test_info_is_short_and_safe_for_a_terminal_and_whole_with_json(path):
     assert line.isprintable() and len(line) < 400 and line.endswith("日... (whole with --json)")
     assert run("info", path, "--json").stdout.isascii()
     assert repr(result("info", path, "--stats")["metadata"]) == repr(metadata)
+
+
+def test_info_prints_the_rest_and_then_reports_damaged_metadata(path):
+    describe(path, {"robot": "so-100"})
+    sound = result("info", path, "--stats")
+    data = path / "data.mdb"
+    data.write_bytes(data.read_bytes().replace(b"so-100", b"??????"))
+    done = run("info", path, code=5)
+    assert ["metadata", "damaged"] in map(str.split, done.stdout.splitlines())
+    assert all(field["name"] in done.stdout for field in sound["fields"])
+    assert "metadata is damaged" in done.stderr and "verify --repair" in done.stderr
+    assert strict_json(run("info", path, "--stats", "--json", code=5).stdout) == sound | {"metadata": None}
+    describe(path, {"fps": 30})
+    assert shown(path) == ['{"fps":30}']
+
+
+def test_copy_says_that_it_would_replace_metadata(path, tmp_path):
+    run("copy", path, tmp_path / "old")
+    describe(path, {"fps": 30})
+    run("copy", path, tmp_path / "new")
+    assert "and replace its metadata" in run("copy", tmp_path / "old", tmp_path / "new", code=6).stderr
+    assert shown(tmp_path / "new") == ['{"fps":30}']
 
 
 def test_merge_names_what_it_left_out(path, tmp_path):

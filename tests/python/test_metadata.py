@@ -147,17 +147,57 @@ def test_each_copy_has_the_newest(store, path, tmp_path, checkpoint):
 
 
 @pytest.mark.parametrize("checkpoint", [None, "early"])
-@pytest.mark.parametrize("older", [{}, {"fps": 1}])
-def test_an_older_copy_does_not_take_it_back_unasked(store, path, tmp_path, checkpoint, older):
+@pytest.mark.parametrize(("older", "newer"), [({}, {"fps": 2}), ({"fps": 1}, {"fps": 2}), ({"fps": 1}, {})])
+def test_an_older_copy_does_not_take_it_back_unasked(store, path, tmp_path, checkpoint, older, newer):
     store.add(t=0)
     store.checkpoint("early")
-    for name, given in {"old": older, "new": {"fps": 2}}.items():
+    for name, given in {"old": older, "new": newer}.items():
         store.set_metadata(given)
         replaydb.copy(path, tmp_path / name, checkpoint=checkpoint)
     with pytest.raises(replaydb.ExistsError, match="overwrite"):
         replaydb.copy(tmp_path / "old", tmp_path / "new")
     replaydb.copy(tmp_path / "new", tmp_path / "old")
-    assert stored(tmp_path / "old") == stored(tmp_path / "new") == "{'fps': 2}"
+    assert stored(tmp_path / "old") == stored(tmp_path / "new") == repr(newer)
+
+
+def train_on(path, metadata=None):
+    with replaydb.open(path) as store:
+        for t in range(8):
+            store.add(t=t)
+            store.flush()
+        if metadata is not None:
+            store.set_metadata(metadata)
+
+
+@pytest.mark.parametrize("of_branch", [None, {}, {"v": "branch"}])
+def test_another_branch_does_not_replace_it_unasked(store, path, tmp_path, of_branch):
+    branch, backup = tmp_path / "branch", tmp_path / "backup"
+    store.add(t=0)
+    store.checkpoint("early")
+    replaydb.copy(path, branch, checkpoint="early")
+    store.set_metadata({"v": "precious"})
+    replaydb.copy(path, backup, checkpoint="early")
+    train_on(branch, of_branch)
+    with pytest.raises(replaydb.ExistsError, match=r"metadata of .* may be newer.*overwrite=True"):
+        replaydb.copy(branch, backup)
+    assert stored(backup) == "{'v': 'precious'}"
+    replaydb.copy(branch, backup, overwrite=True)
+    assert stored(backup) == repr(of_branch or {})
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "given"), [(None, None), (None, {}), (None, {"v": 2}), ("early", None), ("early", {"v": 1})]
+)
+def test_a_run_that_goes_on_from_its_backup_updates_that_backup(store, path, tmp_path, checkpoint, given):
+    resumed, backup = tmp_path / "resumed", tmp_path / "backup"
+    store.add(t=0)
+    store.checkpoint("early")
+    store.set_metadata({"v": 1})
+    replaydb.copy(path, backup, checkpoint=checkpoint)
+    replaydb.copy(backup, resumed)
+    train_on(resumed, given)
+    assert replaydb.copy(resumed, backup)["steps"] == 9
+    assert stored(backup) == repr({"v": 1} if given is None else given)
 
 
 def test_rewrites_keep_it(path):
@@ -195,6 +235,15 @@ def test_damage_is_reported_and_a_repair_keeps_the_steps(path, tmp_path, damaged
     assert replaydb.verify(path)["problems"] == []
     with replaydb.open(path) as store:
         assert store.metadata == repaired and store[:]["t"].tolist() == list(range(10))
+
+
+def test_a_store_whose_repair_lost_it_does_not_take_it_from_the_backup(path, tmp_path):
+    replaydb.copy(create(path, ROBOT), tmp_path / "backup")
+    overwrite(path, b"so-100", b"??????")
+    assert replaydb.verify(path, repair=True)["repaired"]
+    with pytest.raises(replaydb.ExistsError, match="metadata"):
+        replaydb.copy(path, tmp_path / "backup")
+    assert stored(tmp_path / "backup") == repr(ROBOT)
 
 
 def test_a_repair_of_a_step_keeps_it(store, path):

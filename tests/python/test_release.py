@@ -118,5 +118,8 @@ def test_it_reads_a_store_with_metadata_but_cannot_lose_that(path, steps):
     with replaydb.open(path) as store:
         assert store.metadata == {"fps": 30}
         store.set_metadata({})
+    replaydb.copy(path, f"{path}-backup")
     assert run_release(path, add, steps) == ""
+    replaydb.copy(path, f"{path}-backup")
     assert_holds(path, steps, 2)
+    assert_holds(f"{path}-backup", steps, 2)

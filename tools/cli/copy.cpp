@@ -22,13 +22,15 @@ CopyResult copy_if_confirmed(const CopyArguments& args) {
     return copy_with_bar(args, args.yes);
   } catch (const OverwriteError&) {
     const Info theirs = info(args.destination);
+    const Info ours = info(args.store, args.checkpoint);
     DroppingArguments replaced;
     replaced.store = args.destination;
     go_ahead(
         replaced, theirs,
-        fmt::format("replace '{}', which is no earlier copy, and leave {} in place of its {} and {}",
-                    args.destination, counted(info(args.store, args.checkpoint).stats.steps, "step"),
-                    counted(theirs.stats.steps, "step"), counted(theirs.checkpoints.size(), "checkpoint")));
+        fmt::format("replace '{}', which is no earlier copy, and leave {} in place of its {} and {}{}",
+                    args.destination, counted(ours.stats.steps, "step"), counted(theirs.stats.steps, "step"),
+                    counted(theirs.checkpoints.size(), "checkpoint"),
+                    ours.metadata == theirs.metadata ? "" : ", and replace its metadata"));
   }
   return copy_with_bar(args, true);
 }

@@ -50,4 +50,14 @@ bool descends_from(const Ancestry& ancestry, const LmdbReader& reader) {
   });
 }
 
+bool has_had_metadata_of(const Root& root, const Ancestry& ancestry, const Root& other) {
+  if (other.metadata_change_serial == 0) return true;
+  if (root.metadata_change_serial < other.metadata_change_serial) return false;
+  // A checkpoint's copy may have metadata from after the end of its ancestry.
+  if (root.metadata_change_branch == other.metadata_change_branch) return true;
+  return std::ranges::any_of(ancestry, [&](const Branch& branch) {
+    return branch.id == other.metadata_change_branch && branch.end_serial > other.metadata_change_serial;
+  });
+}
+
 }  // namespace replaydb

@@ -14,5 +14,8 @@ Ancestry ancestry_of(const LmdbReader& reader, const Root& root);
 Ancestry ancestry_until(Ancestry ancestry, uint64_t serial);
 // Whether the state that `ancestry` leads to has had every value that the store of `reader` holds.
 bool descends_from(const Ancestry& ancestry, const LmdbReader& reader);
+// Whether the metadata of `root`, whose ancestry is given, is known to be that of `other` or a later state of
+// it.
+bool has_had_metadata_of(const Root& root, const Ancestry& ancestry, const Root& other);
 
 }  // namespace replaydb

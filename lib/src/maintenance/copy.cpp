@@ -23,7 +23,8 @@ struct Listing {
   Holdings held;
   std::vector<Stored> values;
   uint64_t bytes = 0;
-  uint64_t metadata_end = 0;  // a metadata record from this serial on is newer than the source's metadata
+  std::string metadata;
+  Ancestry whole_ancestry;  // the root's may end at a checkpoint, but the metadata is the store's newest
 };
 
 // Damage there must not be reported as the source's.
@@ -58,11 +59,20 @@ class Copier {
       fail<ExistsError>("{} is another store, and no copy of {}; choose a new directory",
                         quote(destination.native()), quote(source_.native()));
     }
-    // The ancestry of a checkpoint's copy ends at the checkpoint, but the copy may have later metadata.
-    const bool has_later_metadata = their_root.metadata_serial >= listing_.metadata_end;
-    if (their_root.untouched_copy && is_earlier && !has_later_metadata && note_values(theirs)) return true;
+    const bool is_earlier_copy = their_root.untouched_copy && is_earlier;
+    const bool has_other_metadata =
+        is_earlier_copy && !has_had_metadata_of(root(), listing_.whole_ancestry, their_root) &&
+        at_destination(destination, [&] { return theirs.metadata(theirs.root().metadata_serial); }) !=
+            listing_.metadata;
+    if (is_earlier_copy && !has_other_metadata && note_values(theirs)) return true;
     has_.clear();
     if (options_.overwrite) return false;
+    if (has_other_metadata) {
+      fail<OverwriteError>(
+          "the metadata of {} differs from that of {}, and may be newer; choose a new directory, or pass "
+          "overwrite=True to replace it",
+          quote(destination.native()), quote(source_.native()));
+    }
     fail<OverwriteError>(
         "{} ({} steps) {} {}{} ({} steps); choose a new directory, or pass overwrite=True to replace it",
         quote(destination.native()), their_root.live.steps(),
@@ -104,11 +114,11 @@ class Copier {
     listing_ = read_lmdb_at_length(data_, locks_, [&](const LmdbReader& reader) {
       Listing listing{newest_root(reader)};
       listing.root.ancestry = ancestry_of(reader, listing.root);
-      const uint64_t metadata = listing.root.metadata_serial;
-      listing.metadata_end = metadata != 0 ? metadata + 1 : listing.root.ancestry.back().end_serial;
+      listing.whole_ancestry = listing.root.ancestry;
       if (options_.checkpoint) keep_only_checkpoint(reader, listing.root);
       check_pages(reader);
       check_holdings(reader, listing.root);
+      listing.metadata = reader.metadata(listing.root.metadata_serial);
       listing.held = reader.all_holdings(listing.root);
       listing.values = list_values(reader, listing.held);
       return listing;

@@ -35,6 +35,8 @@ void note_feature(Needs& needs, std::string_view feature) {
 
 void name_metadata(Root& root, uint64_t serial) {
   root.metadata_serial = serial;
+  root.metadata_change_branch = root.branch;
+  root.metadata_change_serial = serial;
   std::erase(root.needs.to_write, kMetadataFeature);
   if (serial != 0) root.needs.to_write.emplace_back(kMetadataFeature);
 }

@@ -249,6 +249,9 @@ struct Root {
   uint64_t branch = 0;           // zero unless `copy` made this store
   std::vector<Branch> ancestry;  // the branches that it was copied from, oldest first
   uint64_t metadata_serial = 0;  // zero if the store has no metadata
+  // Where the metadata was last set, also to an empty object. The serial is zero if that is not known.
+  uint64_t metadata_change_branch = 0;
+  uint64_t metadata_change_serial = 0;
 
   void fields(auto& io) {
     io(store_id, epoch, next_serial, next_id, next_address);
@@ -258,7 +261,8 @@ struct Root {
        untouched_copy, writers, live);
     io.extensions(extension(1, needs.to_read, needs.to_write), extension(2, needs.codecs),
                   extension(3, transaction), extension(4, live.changes), extension(5, senders),
-                  extension(6, branch, ancestry), extension(7, metadata_serial));
+                  extension(6, branch, ancestry),
+                  extension(7, metadata_serial, metadata_change_branch, metadata_change_serial));
   }
   [[nodiscard]] bool sound() const {
     return live.sound() && checkpoints.sound() && capacity != 0U && max_disk != 0U;

@@ -55,9 +55,11 @@ void Edit::change_schema(const Schema& stored, const Schema& wanted) {
 }
 
 void Edit::put_metadata(const std::string& compact_json) {
-  const uint64_t serial = compact_json == kNoMetadata ? 0 : new_serial();
-  if (serial != 0) put({Kind::metadata, serial}, encode_record(MetadataRecord{serial, compact_json}));
-  name_metadata(root, serial);
+  const uint64_t serial = new_serial();
+  const bool is_empty = compact_json == kNoMetadata;
+  if (!is_empty) put({Kind::metadata, serial}, encode_record(MetadataRecord{serial, compact_json}));
+  name_metadata(root, is_empty ? 0 : serial);
+  root.metadata_change_serial = serial;  // an older copy must not bring back what was cleared
 }
 
 void Edit::put_state(CheckpointRecord& owner, const Bytes& chunk) {
