@@ -5,6 +5,7 @@ import gc
 import os
 import pickle
 import shutil
+import threading
 
 import pytest
 
@@ -214,3 +215,32 @@ def test_a_deep_copy_only_reads_and_its_checkpoint_goes_with_it(tmp_path):
     del snapshot
     gc.collect()
     assert buffer.store.checkpoints() == []
+
+
+@pytest.mark.parametrize(("own", "expected"), [({}, {"fps": 30}), ({"fps": 50}, {"fps": 50})])
+def test_a_save_brings_its_metadata_to_a_path_that_has_none(tmp_path, own, expected):
+    first = buffer_at(tmp_path / "first", [0, 1])
+    first.store.set_metadata({"fps": 30})
+    save = first.save()
+    second = buffer_at(tmp_path / "second")
+    second.store.set_metadata(own)
+    second.load(save)
+    second.for_writing().add(x=2)
+    assert second.store.path == tmp_path / "second"
+    assert (values(second.store), second.store.metadata) == ([0, 1, 2], expected)
+
+
+def test_another_thread_may_start_writing_while_a_buffer_looks_for_others(tmp_path, monkeypatch):
+    buffers = [buffer_at(tmp_path / "earlier", [0])]
+    buffer = buffer_at(tmp_path / "own")
+    thread = threading.Thread(target=lambda: buffers.append(buffer_at(tmp_path / "later", [1])))
+
+    def is_at(path):
+        if thread.ident is None and path == buffers[0].path:
+            thread.start()
+            thread.join()
+        return BufferStore.is_at(buffer, path)
+
+    monkeypatch.setattr(buffer, "is_at", is_at)
+    buffer.for_writing().add(x=2)
+    assert [values(each.store) for each in (*buffers, buffer)] == [[0], [1], [2]]

@@ -28,7 +28,7 @@ _READING_OPTIONS = ("memory", "threads", "seed", "priority_alpha", "priority_eps
 _COPY = "copy"  # how the names of snapshots' checkpoints begin
 _LATER = "later-steps"  # how those begin that hold what came after a loaded save
 
-_writers: weakref.WeakSet[BufferStore] = weakref.WeakSet()
+_writers: weakref.WeakValueDictionary[int, BufferStore] = weakref.WeakValueDictionary()
 
 
 class BufferStore:
@@ -303,11 +303,13 @@ class BufferStore:
         self.owns_steps = self._writing = True
         for name in _WRITES:
             vars(self._store).pop(name, None)
-        _writers.add(self)
+        _writers[id(self)] = self
 
     def _others(self) -> list[BufferStore]:
         """This process's other buffers that have written the store."""
-        return [other for other in _writers if other is not self and self.is_at(other.path)]
+        # `valuerefs` makes its list in one step, so another thread may add a writer meanwhile.
+        writers = (reference() for reference in _writers.valuerefs())
+        return [other for other in writers if other is not None and other is not self and self.is_at(other.path)]
 
     def _flush_others(self) -> None:
         for other in self._others():

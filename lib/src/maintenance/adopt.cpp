@@ -3,6 +3,7 @@
 #include "maintenance/rewriter.h"
 #include "maintenance/same_fields.h"
 #include "schema/infer.h"
+#include "store/versions.h"
 
 namespace replaydb {
 namespace {
@@ -37,6 +38,8 @@ void adopt_into(const Path& directory, Scanner& source) {
   edit.put_checkpoint(record);
   if (encode_record(schema) != encode_record(target.schema()->of_rows()))
     edit.put_schema(encode_record(schema));
+  if (edit.root.metadata_serial == 0 && source.view().root().metadata_serial != 0)
+    edit.put_metadata(read_metadata(source.view()));
   edit.commit();
 }
 
