@@ -63,7 +63,7 @@ nb::object texts_of(const Column& column) {
 void set_by_name(nb::handle batch, const char* attribute, const std::vector<Column>& columns, const auto& has,
                  const auto& of) {
   if (std::ranges::none_of(columns, has)) return;
-  const nb::object by_name = dict_by_name(columns);
+  nb::dict by_name;
   for (const Column& column : columns) {
     if (has(column)) by_name[text_of(column.name)] = of(column);
   }

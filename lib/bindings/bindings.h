@@ -85,13 +85,6 @@ struct Imported {
   }
 };
 inline Imported batch_class{"replaydb._batch", "Batch"};
-inline Imported by_name_class{"replaydb._names", "ByName"};
-
-// An empty dict for the names of these columns or fields. It is a plain one unless some name has an escape.
-nb::object dict_by_name(const auto& named) {
-  const auto has_escape = [](const auto& item) { return item.name.find('\\') != std::string::npos; };
-  return std::ranges::any_of(named, has_escape) ? (*by_name_class)() : nb::dict();
-}
 
 inline nb::str text_of(std::string_view text) { return nb::str(text.data(), text.size()); }
 

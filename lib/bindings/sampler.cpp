@@ -81,9 +81,8 @@ void bind_sampler(nb::module_& module) {
       .def(
           "field_stats",
           [](const Sampler& self, const FieldNames& fields) {
-            const auto all = without_gil([&] { return self.field_stats(fields); });
-            nb::object by_name = dict_by_name(all);
-            for (const FieldStats& stats : all) {
+            nb::dict by_name;
+            for (const FieldStats& stats : without_gil([&] { return self.field_stats(fields); })) {
               by_name[text_of(stats.name)] =
                   nb::module_::import_("builtins")
                       .attr("dict")("count"_a = stats.count, "mean"_a = to_python(stats.mean),

@@ -185,26 +185,15 @@ struct StepValues::Storage {
     return {entries.data(), entries.size()};
   }
 
-  // A ByName's own lookup could give the entry of "a\.b" for "a.b". Any other dict may be the caller's, who
-  // may have left the escapes out.
-  [[nodiscard]] nb::object batch_entry(const char* attribute, const std::string& name) const {
-    const nb::object entries = batch.attr(attribute);
-    if (nb::isinstance(entries, *by_name_class)) {
-      const nb::handle found = PyDict_GetItem(entries.ptr(), text_of(name).ptr());
-      return found ? nb::borrow(found) : nb::none();
-    }
-    const nb::object get = entries.attr("get");
-    return get(text_of(name), get(text_of(plain_name(name))));
-  }
-
   void read_from_batch(Held& slot, Value& value) const {
+    const nb::str name = text_of(slot.name);
     for (const auto& [attribute, member] :
          {std::pair("lengths", &Held::lengths), std::pair("present", &Held::present)}) {
-      if (const nb::object found = batch_entry(attribute, slot.name);
+      if (const nb::object found = batch.attr(attribute).attr("get")(name);
           !found.is_none() && (member == &Held::present || !slot.starts || slot.starts.is_none()))
         slot.*member = (*to_numpy)(found);
     }
-    if (const nb::object losses = batch_entry("_losses", slot.name); !losses.is_none()) {
+    if (const nb::object losses = batch.attr("_losses").attr("get")(name); !losses.is_none()) {
       slot.losses = {nb::cast<Shape>(losses[0]), nb::cast<bool>(losses[1])};
       value.losses = &slot.losses;
     }

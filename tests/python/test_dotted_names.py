@@ -34,23 +34,22 @@ def test_every_result_spells_them_as_fields_does(store, path, tmp_path):
 @pytest.mark.parametrize("name", [JOINT, "obs.joint.pos"])
 def test_padded_has_the_name_that_offsets_was_given(store, name):
     padded = store.get(store[:].ids, offsets={name: [1]}).padded
-    assert list(padded) == [name] and padded["obs.joint.pos"].tolist() == [[False], [True]]
+    assert list(padded) == [name] and padded[name].tolist() == [[False], [True]]
 
 
-def test_a_lookup_may_leave_the_backslashes_out(store):
-    assert store.field_stats()["observation.state"]["mean"] == 2
+def test_the_results_are_plain_dicts(store):
+    stats = store.field_stats()
+    assert type(stats) is dict and stats[STATE]["mean"] == 2
     for batch in (store[:], store[[[0, 1]]], pickle.loads(pickle.dumps(store[:]))):
-        assert batch.lengths["observation.state"].ravel().tolist() == [1, 2]
-        assert batch.present.get("obs.joint.pos").ravel().tolist() == [True, False]
-        assert "obs.joint.pos" in batch.present and "obs.t" not in batch.present
-        with pytest.raises(KeyError):
-            batch.present["obs.joint"]
+        assert type(batch.lengths) is type(batch.present) is dict
+        assert batch.lengths[STATE].ravel().tolist() == [1, 2]
+        assert batch.present[JOINT].ravel().tolist() == [True, False]
 
 
-def test_a_batch_is_added_again_under_either_spelling(store):
+def test_a_batch_is_added_again_with_its_lengths_and_absences(store):
     batch = store[:]
     store.extend(batch)
-    batch.lengths = {"observation.state": np.array([1, 1])}
+    batch.lengths = {STATE: np.array([1, 1])}
     store.extend(batch)
     assert store[:].lengths[STATE].tolist() == [1, 2, 1, 2, 1, 1]
     assert store[:].present[JOINT].tolist() == [True, False] * 3
@@ -63,3 +62,4 @@ def test_a_dotted_key_and_a_nested_key_stay_apart(open_store):
     store.extend(store[:])
     assert {name: stats["mean"] for name, stats in store.field_stats().items()} == {"a\\.b": 1, "a.b": 15}
     assert store[:]["a"]["b"].tolist() == [10, 20, 10, 20]
+    assert "a.b" not in store[:].present and "a.b" not in store.field_stats("a\\.b")

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from replaydb._attributes import DictWithAttributes
-from replaydb._names import ByName
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -80,8 +79,7 @@ def _map_leaves(value: Any, function: Callable[[Any], Any], text: bool = False) 
     if hasattr(value, "to"):
         return function(value)
     if isinstance(value, Mapping):
-        mapped = {key: _map_leaves(item, function, text) for key, item in value.items()}
-        return ByName(mapped) if isinstance(value, ByName) else mapped
+        return {key: _map_leaves(item, function, text) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(_map_leaves(item, function, text) for item in value)
     return value

@@ -39,8 +39,7 @@ def dataset(source: Sampler, n: int, **options: Any) -> tf.data.Dataset:
 
 def _element(batch: Batch) -> Element:
     attributes = {name: getattr(batch, name) for name in _ATTRIBUTES}
-    info = {name: value for name, value in attributes.items() if value is not None and len(value)}
-    return dict(batch), {name: dict(value) if isinstance(value, Mapping) else value for name, value in info.items()}
+    return dict(batch), {name: value for name, value in attributes.items() if value is not None and len(value)}
 
 
 def _specs(value: Any, lengths: Mapping[str, Any], name: str | None = None) -> Any:

@@ -315,6 +315,17 @@ def test_a_new_handle_reads_a_list_by_the_stored_fields(cluster):
         assert set(batch.lengths["tokens.0"]) == {1, 2}
 
 
+def test_a_key_with_a_dot_is_named_as_in_fields(cluster):
+    fields = {"a\\.b": replaydb.Field((None,), "int32", optional=True)}
+    with replaydb.ray.open(f"{DISK}/dots", capacity=100, shards=1, fields=fields) as store:
+        store.add({"a.b": [1, 2], "t": 2})
+        store.add(t=0)
+        store.extend(store.sample(20))
+        batch = store.sample(200)
+        assert list(batch.lengths) == list(batch.present) == ["a\\.b"]
+        assert (batch.lengths["a\\.b"] == batch["t"]).all() and (batch.present["a\\.b"] == (batch["t"] > 0)).all()
+
+
 def test_shards_of_the_first_release_resume(cluster):
     for node in "ab":
         shutil.copytree(ROOT / "tests/fixtures/ray-0.1.0" / node, cluster.root / node / "released")
