@@ -162,6 +162,36 @@ def test_peak_memory_stays_within_the_budget(path, script, budget):
     assert growth(path, script + "print(status('VmHWM') - start)") <= (budget + 32) * MIB
 
 
+FREED_HEAP = """
+import os
+with replaydb.open(path, capacity=10) as store:
+    store.add(x=0)
+
+def end_a_handle(use, end):
+    stores = [replaydb.open(path)]
+    use(stores[0])
+    blocks = [b"x" * (60_000 + number % 2) for number in range(2000)]
+    del blocks[::2]
+    before = status("VmRSS")
+    end(stores)
+    print(before - status("VmRSS"), flush=True)
+
+add, close = lambda store: store.add(x=1), lambda stores: stores[0].close()
+"""
+ENDINGS = {
+    "closed": ("end_a_handle(add, close)", True),
+    "dropped": ("end_a_handle(add, list.clear)", True),
+    "only drew": ("end_a_handle(lambda store: store.sample(1), close)", False),
+    "only updated": ("end_a_handle(lambda store: store.update(store[:].ids, x=[1]), close)", False),
+    "forked": ("os.wait() if os.fork() else end_a_handle(add, close)", False),
+}
+
+
+@pytest.mark.parametrize(("script", "is_given_back"), ENDINGS.values(), ids=ENDINGS)
+def test_only_a_handle_that_committed_steps_gives_freed_heap_back(path, script, is_given_back):
+    assert (growth(path, FREED_HEAP + script) > 30 * MIB) == is_given_back
+
+
 @pytest.mark.parametrize("call", ["merge([path], path + '2')", "prune(path, return_below=1)"])
 def test_rewriting_keeps_nothing_for_streams_that_have_ended(path, call):
     with replaydb.open(path, capacity=10**6) as store:

@@ -81,12 +81,15 @@ void Backlog::commit_drafts() {
     return turn.commit(fold_journal, Editor::Reserve::keep);
   }
   uint64_t next_serial = 0;
+  bool has_steps = false;
   const auto write = [&](Edit& edit, const ReadView& view) {
     keep_reserve(view.directory());
     commit.write(edit, parts_.editor.slot(), parts_.cache, image_);
     next_serial = edit.root.next_serial;
+    has_steps = edit.root.live.added != view.root().live.added;
   };
   turn.commit(write, Editor::Reserve::keep);
+  if (has_steps) has_committed_steps_ = true;
   Priorities::Access(parts_.priorities).masses().note_commit(commit.updates(), next_serial);
   commit.hand_over_regions(parts_.views.committed()->table, parts_.cache);
 }

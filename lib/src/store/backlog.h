@@ -33,6 +33,7 @@ class Backlog : public Committer::Work {
            (may_exceed_limit_ ? 1 : 0);
   }
   [[nodiscard]] bool crowded() const;  // enough is waiting to be worth a commit
+  [[nodiscard]] bool has_committed_steps() const { return has_committed_steps_; }
   // If the disk is found full, it is then worth sweeping and trying again.
   void note_possible_garbage() { may_have_freed_ = true; }
 
@@ -52,6 +53,7 @@ class Backlog : public Committer::Work {
   DiskLimit disk_limit_;
   std::atomic<bool> may_exceed_limit_ = false;
   std::atomic<bool> may_have_freed_ = false;
+  std::atomic<bool> has_committed_steps_ = false;
   // At the last seal.
   uint64_t last_draft_ = 0;
   uint64_t updates_made_ = 0;

@@ -64,9 +64,12 @@ Handle::~Handle() {
       open->writer.report_loss(error);
     }
   }
-  Handles& known = handles();
-  const Lock lock(known.mutex);
-  std::erase(known.all, this);
+  {
+    Handles& known = handles();
+    const Lock lock(known.mutex);
+    std::erase(known.all, this);
+  }
+  release();
 }
 
 std::shared_ptr<Connection> Handle::connection() {
@@ -100,20 +103,22 @@ Path Handle::current_directory() {
 
 void Handle::release() {
   std::shared_ptr<Connection> last;  // it ends after the mutex is let go
-  const Lock lock(mutex_);
-  closed_ = true;
-  last.swap(connection_);
+  {
+    const Lock lock(mutex_);
+    closed_ = true;
+    last.swap(connection_);
+  }
+  const bool has_committed_steps = last && last->writer.has_committed_steps();
+  last.reset();
+  // Commits leave some MiB in the heaps of their threads, where the next handle's threads cannot use them.
+  // Giving them back walks the whole heap, which in a forked child is mostly the parent's.
+  if (has_committed_steps && fork_generation() == 0) platform::release_free_heap();
 }
 
 void Handle::close(bool discard) {
-  bool may_have_written = false;
-  if (const auto open = connection_if_open()) {
+  if (const auto open = connection_if_open())
     open->writer.close(discard ? Writer::Uncommitted::discard : Writer::Uncommitted::keep_and_throw);
-    may_have_written = open->options.mode != Mode::read;
-  }
   release();
-  // Commits leave some MiB in the heaps of their threads, where the next handle's threads cannot use them.
-  if (may_have_written) platform::release_free_heap();
 }
 
 bool Handle::closed() {

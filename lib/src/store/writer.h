@@ -61,6 +61,7 @@ class Writer {
   // For a process that is about to die: every later call that would change the store waits for ever.
   void flush_for_good() UNCHECKED_LOCKS;
   void forget_failure() { parts_.committer.forget_failure(); }
+  [[nodiscard]] bool has_committed_steps() const { return backlog_.has_committed_steps(); }
   // If it throws, the handle stays open.
   void close(Uncommitted uncommitted);
   // Says on stderr what is not committed, and why; once.
