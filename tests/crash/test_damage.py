@@ -158,7 +158,7 @@ def test_flipped_bytes_anywhere_in_the_data_file(path, scratch):
     for _ in range(effort.rounds(40, 600)):
         shutil.rmtree(path, ignore_errors=True)
         shutil.copytree(scratch / "original", path)
-        # By page first, or the sparse pages of metadata would hardly ever be hit.
+        # By page first, or the sparse pages of records would hardly ever be hit.
         offset, mask = int(rng.choice(used[used // 4096 == rng.choice(pages)])), 1 << rng.randrange(8)
         print(f"flipped {mask:#x} at page {offset // 4096}, byte {offset % 4096}")
         flip(path / "data.mdb", offset, mask)

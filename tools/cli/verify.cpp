@@ -35,7 +35,7 @@ void print_verdict(const VerifyArguments& args, const VerifyResult& result) {
   for (const std::string& problem : result.problems) print_line(problem);
   const bool loses = result.steps_damaged > 0 || !result.checkpoints_damaged.empty();
   if (result.problems.empty()) {
-    print_line(fmt::format("No damage found in the metadata and {}.{}", counted(result.steps_checked, "step"),
+    print_line(fmt::format("No damage found in the records and {}.{}", counted(result.steps_checked, "step"),
                            args.quick ? " The other steps were not checked." : ""));
   } else if (result.repaired) {
     print_line(fmt::format("Repaired: dropped {}.", loses ? repair_loss(result) : "nothing"));
@@ -76,7 +76,7 @@ void add_verify(CLI::App& app) {
       app, {"verify", "Look for damage, and with --repair drop it", "replaydb verify runs/pong"}, run_verify);
   auto* full = command.add_flag("--full")->description("Check every checksum, which is the default");
   auto* repair = command.add_flag("--repair", args.repair, "Drop what is damaged, and say what");
-  command.add_flag("--quick", args.quick, "Check only the metadata and some steps")->excludes(full, repair);
+  command.add_flag("--quick", args.quick, "Check only the records and some steps")->excludes(full, repair);
 }
 
 }  // namespace replaydb::cli

@@ -6,10 +6,10 @@
 
 #include "base/bytes.h"
 
-// Turns metadata into checksummed bytes and back. A reader or writer belongs to one thread.
+// Turns records into checksummed bytes and back. A reader or writer belongs to one thread.
 namespace replaydb {
 
-// A metadata record lists its members once, in `void fields(auto& io) { io(a, b, c); }`. Numbers are stored
+// A record lists its members once, in `void fields(auto& io) { io(a, b, c); }`. Numbers are stored
 // as they are in memory, sequences after a u32 count, and optionals after a flag byte.
 template <class T>
 concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T>;

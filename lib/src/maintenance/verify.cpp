@@ -21,8 +21,8 @@ class Verifier {
     if (options_.repair && !options_.dry_run) access.emplace(directory_);
     const size_t before = faults_;
     const File data(directory_ / kDataFile, O_RDONLY);
-    if (!attempt("", [&] { check_metadata(data); })) {
-      if (full()) attempt("beyond repair: ", [&] { salvage_metadata(data); });
+    if (!attempt("", [&] { check_records(data); })) {
+      if (full()) attempt("beyond repair: ", [&] { salvage_records(data); });
       if (!salvage_) return result_;
     }
     std::optional<Scanner> live;
@@ -73,7 +73,7 @@ class Verifier {
   }
 
   // The pages, and every record but the checkpoints' states, which only a full check reads.
-  void check_metadata(const File& data) {
+  void check_records(const File& data) {
     const Locks locks(directory_, Locks::Access::inspect);
     values_ = read_lmdb_at_length(data, locks, [](const LmdbReader& reader) {
       check_before_writing(reader);
@@ -95,7 +95,7 @@ class Verifier {
       fail<CorruptError>("the page header before byte {} of data.mdb is damaged", value.offset);
   }
 
-  void salvage_metadata(const File& data) {
+  void salvage_records(const File& data) {
     salvage_ = salvage(data);
     for (const std::string& remark : salvage_->remarks) note("", remark);
     for (const uint64_t serial : salvage_->lost_checkpoints)
