@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import replaydb
-from replaydb.convert import _parquet, _selection, _table
+from replaydb.convert import _parquet_columns, _selection, _table
 from replaydb.convert._encoded import encode
 from support.converting import assert_same, contents, fail, flat, imported, noted, refused, succeed
 from support.robots import camera, record_robot
@@ -14,7 +14,7 @@ from support.robots import camera, record_robot
 
 @pytest.fixture(autouse=True, params=[1, 4 << 20], ids=["row", "whole"])
 def any_block_size(request, monkeypatch):
-    for module in (_parquet, _selection, _table):
+    for module in (_parquet_columns, _selection, _table):
         monkeypatch.setattr(module, "BLOCK_BYTES", request.param)
 
 

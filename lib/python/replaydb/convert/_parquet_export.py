@@ -14,7 +14,7 @@ from replaydb.convert import _arrow
 from replaydb.convert import _names as names
 from replaydb.convert._job import Job, load, staged
 from replaydb.convert._names import Name, show
-from replaydb.convert._parquet import OWN_KEY
+from replaydb.convert._parquet_columns import OWN_KEY
 from replaydb.convert._pictures import is_picture
 from replaydb.convert._selection import Rows, Selection
 from replaydb.errors import SchemaError
