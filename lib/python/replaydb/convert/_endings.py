@@ -213,6 +213,7 @@ def _differ(values: NDArray[np.generic], others: NDArray[np.generic]) -> NDArray
         return np.full(len(values), values.shape != others.shape)
     dtype = min(values.dtype, others.dtype, key=lambda dtype: dtype.itemsize)
     first, second = (
-        np.ascontiguousarray(rows, dtype).reshape(len(rows), -1).view(np.uint8) for rows in (values, others)
+        np.ascontiguousarray(rows, dtype).reshape(len(rows), -1).view(f"u{min(dtype.itemsize, 8)}")
+        for rows in (values, others)
     )
     return np.asarray((first != second).any(1))
