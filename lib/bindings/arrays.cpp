@@ -65,7 +65,12 @@ void set_by_name(nb::handle batch, const char* attribute, const std::vector<Colu
   if (std::ranges::none_of(columns, has)) return;
   nb::dict by_name;
   for (const Column& column : columns) {
-    if (has(column)) by_name[text_of(column.name)] = of(column);
+    if (!has(column)) continue;
+    // A key with a dot keeps its backslash only where it would pass for a nested field.
+    const std::string plain = plain_name(column.name);
+    const auto is_called_so = [&](const Column& other) { return other.name == plain; };
+    const bool is_clear = plain == column.name || std::ranges::none_of(columns, is_called_so);
+    by_name[text_of(is_clear ? plain : column.name)] = of(column);
   }
   nb::setattr(batch, attribute, by_name);
 }

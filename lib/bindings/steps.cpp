@@ -187,13 +187,18 @@ struct StepValues::Storage {
 
   void read_from_batch(Held& slot, Value& value) const {
     const nb::str name = text_of(slot.name);
+    const nb::str plain = text_of(plain_name(slot.name));
+    const auto entry = [&](const char* attribute) -> nb::object {
+      const nb::object get = batch.attr(attribute).attr("get");
+      return get(name, get(plain));
+    };
     for (const auto& [attribute, member] :
          {std::pair("lengths", &Held::lengths), std::pair("present", &Held::present)}) {
-      if (const nb::object found = batch.attr(attribute).attr("get")(name);
+      if (const nb::object found = entry(attribute);
           !found.is_none() && (member == &Held::present || !slot.starts || slot.starts.is_none()))
         slot.*member = (*to_numpy)(found);
     }
-    if (const nb::object losses = batch.attr("_losses").attr("get")(name); !losses.is_none()) {
+    if (const nb::object losses = entry("_losses"); !losses.is_none()) {
       slot.losses = {nb::cast<Shape>(losses[0]), nb::cast<bool>(losses[1])};
       value.losses = &slot.losses;
     }

@@ -51,7 +51,7 @@ def test_an_import_needs_no_path(tmp_path):
         next_obs=np.arange(1, 7),
         action=np.zeros(6),
         reward=np.ones(6),
-        done=done,
+        terminated=done,
     )
     assert (
         json.loads(run("--json", "import", tmp_path / "steps.npz", tmp_path / "store", env=NO_PATH).stdout)["steps"]

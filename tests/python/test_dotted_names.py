@@ -1,4 +1,4 @@
-"""A key with a dot in it has one name in `fields`, `field_stats`, a batch's attributes and the commands."""
+"""A key with a dot in it has one name in `fields`, `field_stats` and the commands. A batch drops its backslash."""
 
 import pickle
 
@@ -21,10 +21,10 @@ def store(open_store):
     return store
 
 
-def test_every_result_spells_them_as_fields_does(store, path, tmp_path):
+def test_statistics_and_commands_spell_them_as_fields_does(store, path, tmp_path):
     names = {STATE, JOINT, "obs.t"}
     assert set(store.fields) == set(store.field_stats()) == set(store.view().field_stats()) == names
-    assert (list(store[:].lengths), list(store[:].present)) == ([STATE], [JOINT])
+    assert (list(store[:].lengths), list(store[:].present)) == (["observation.state"], ["obs.joint.pos"])
     described = result("info", path, "--stats")
     assert {field["name"] for field in described["fields"]} == set(described["stats"]) == names
     assert {field["name"] for field in result("export", path, "-o", tmp_path / "npy")["fields"]} == names
@@ -32,9 +32,9 @@ def test_every_result_spells_them_as_fields_does(store, path, tmp_path):
 
 
 @pytest.mark.parametrize("name", [JOINT, "obs.joint.pos"])
-def test_padded_has_the_name_that_offsets_was_given(store, name):
+def test_offsets_take_either_spelling(store, name):
     padded = store.get(store[:].ids, offsets={name: [1]}).padded
-    assert list(padded) == [name] and padded[name].tolist() == [[False], [True]]
+    assert padded["obs.joint.pos"].tolist() == [[False], [True]]
 
 
 def test_the_results_are_plain_dicts(store):
@@ -42,17 +42,24 @@ def test_the_results_are_plain_dicts(store):
     assert type(stats) is dict and stats[STATE]["mean"] == 2
     for batch in (store[:], store[[[0, 1]]], pickle.loads(pickle.dumps(store[:]))):
         assert type(batch.lengths) is type(batch.present) is dict
-        assert batch.lengths[STATE].ravel().tolist() == [1, 2]
-        assert batch.present[JOINT].ravel().tolist() == [True, False]
+        assert batch.lengths["observation.state"].ravel().tolist() == [1, 2]
+        assert batch.present["obs.joint.pos"].ravel().tolist() == [True, False]
 
 
 def test_a_batch_is_added_again_with_its_lengths_and_absences(store):
     batch = store[:]
     store.extend(batch)
-    batch.lengths = {STATE: np.array([1, 1])}
+    batch.lengths = {"observation.state": np.array([1, 1])}
     store.extend(batch)
-    assert store[:].lengths[STATE].tolist() == [1, 2, 1, 2, 1, 1]
-    assert store[:].present[JOINT].tolist() == [True, False] * 3
+    assert store[:].lengths["observation.state"].tolist() == [1, 2, 1, 2, 1, 1]
+    assert store[:].present["obs.joint.pos"].tolist() == [True, False] * 3
+
+
+def test_a_batch_is_not_compressed_with_loss_again(open_store):
+    store = open_store(capacity=10, fields={"a\\.b": replaydb.Field(jpeg=30, resize=(24, 24))})
+    store.add({"a.b": np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8)})
+    store.extend(store[:])
+    np.testing.assert_array_equal(*store[:]["a.b"])
 
 
 def test_a_dotted_key_and_a_nested_key_stay_apart(open_store):

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from replaydb._batch import Batch, is_text
 from replaydb._draws import draws
-from replaydb._names import nested_name
 from replaydb._sampler import Sampler
 
 __all__ = ["dataset"]
@@ -44,7 +43,7 @@ def _element(batch: Batch) -> Element:
 
 def _specs(value: Any, lengths: Mapping[str, Any], name: str | None = None) -> Any:
     if isinstance(value, Mapping):
-        return {key: _specs(item, lengths, nested_name(name, key)) for key, item in value.items()}
+        return {key: _specs(item, lengths, key if name is None else f"{name}.{key}") for key, item in value.items()}
     shape = list(value.shape)
     if name is not None and name in lengths:
         shape[lengths[name].ndim] = None

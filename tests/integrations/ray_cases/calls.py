@@ -322,8 +322,8 @@ def test_a_key_with_a_dot_is_named_as_in_fields(cluster):
         store.add(t=0)
         store.extend(store.sample(20))
         batch = store.sample(200)
-        assert list(batch.lengths) == list(batch.present) == ["a\\.b"]
-        assert (batch.lengths["a\\.b"] == batch["t"]).all() and (batch.present["a\\.b"] == (batch["t"] > 0)).all()
+        assert list(batch.lengths) == list(batch.present) == ["a.b"]
+        assert (batch.lengths["a.b"] == batch["t"]).all() and (batch.present["a.b"] == (batch["t"] > 0)).all()
 
 
 def test_shards_of_the_first_release_resume(cluster):

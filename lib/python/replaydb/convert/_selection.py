@@ -85,7 +85,7 @@ class Selection:
         """Short episodes share a block, and long ones take several unless they must be whole."""
         fields = list(dict.fromkeys(fields))
         size = min(_MOST_ROWS, 2 * BLOCK_BYTES // max(1, sum(self.example[name].nbytes for name in fields)) + 1)
-        if any(None in (self.fields[name].shape or ()) or self.fields[name].dtype.kind == "U" for name in fields):  # type: ignore[operator]
+        if any(self._is_ragged(name) or self.fields[name].dtype.kind == "U" for name in fields):
             size = min(size, _MOST_RAGGED_ROWS)
         held: list[NDArray[np.int64]] = []
         count = 0
@@ -100,15 +100,21 @@ class Selection:
         if held:
             yield self._read(held, fields)
 
+    def _is_ragged(self, name: Name) -> bool:
+        shape: Any = self.fields[name].shape
+        return None in shape and self.fields[name].dtype.kind != "U"
+
     def _read(self, held: list[NDArray[np.int64]], fields: list[Name]) -> Rows:
         ids, episodes, frames = np.concatenate(held, axis=1)
         if not fields:
             return Rows({}, {}, {}, episodes, frames)
         batch = self.store.get(ids, fields=[names.dotted(name) for name in fields])
-        present, lengths = (
-            {name: own[names.dotted(name)] for name in fields if names.dotted(name) in own}
-            for own in (batch.present, batch.lengths)
-        )
+
+        def entry(by_name: Any, name: Name) -> Any:
+            return by_name.get(names.dotted(name), by_name.get(".".join(name)))
+
+        present = {name: entry(batch.present, name) for name in fields if self.fields[name].optional}
+        lengths = {name: entry(batch.lengths, name) for name in fields if self._is_ragged(name)}
         return Rows(names.flatten(batch), present, lengths, episodes, frames)
 
     def lacking(self, fields: Iterable[Name]) -> list[Name]:
