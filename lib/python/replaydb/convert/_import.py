@@ -31,10 +31,10 @@ def run(
         )
     if kind == "sb3" and job.ends:
         raise ValueError("an SB3 buffer says how its episodes ended; leave out --ends")
-    job.source_count = len(paths)
+    job.source_count, source_bytes = len(paths), sum(map(_sources.size, paths))
     with staged(destination) as path:
         while True:
-            job.start_pass(sum(map(_sources.size, paths)))
+            job.start_pass(source_bytes)
             job.leave_out(passed_over, "it is no source of this import")
             blocks = itertools.dropwhile(lambda block: not block.steps, _READERS[kind].read(paths, job))
             if (first := next(blocks, None)) is None:

@@ -258,9 +258,8 @@ def _split_at_starts(rows: Iterable[Arrays], *, keeps_flag: bool = True) -> Iter
     for block in rows:
         flags = block.get(IS_FIRST, ())
         block = block if keeps_flag else {name: values for name, values in block.items() if name != IS_FIRST}
-        if not keeps_flag and len(
-            flags
-        ):  # an end flag needs no cut after it, and short episodes can then share a block
+        if not keeps_flag and len(flags):
+            # An end flag needs no cut after it, and short episodes can then share a block.
             flags = flags & ~np.append(False, _endings.has_ended(block)[:-1])
         yield from split_at(block, flags if np.ndim(flags) == 1 else ())
 

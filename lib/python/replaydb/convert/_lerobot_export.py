@@ -219,11 +219,9 @@ class _Writer:
         keys = [key for key, feature in self._features.by_key.items() if feature.dtype == "video"]
         videos = {key: self._root / _VIDEO_PATH.format(video_key=key, **place) for key in keys}
         self._paths = [self._root / _DATA_PATH.format(**place), *videos.values()]
-        for path in videos.values():
-            path.parent.mkdir(parents=True, exist_ok=True)
-        # A key frame every two frames, as LeRobot has, keeps its random reads short.
         for key, path in videos.items():
-            # LeRobot merges only datasets with the same codec.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # A key frame every two frames keeps LeRobot's random reads short. It merges only datasets of one codec.
             movie = Movie(path, self._fps, prefers_av1=self._features.by_key[key].was_av1, g="2", bf="0")
             self._movies[key] = self._files.enter_context(movie)
 

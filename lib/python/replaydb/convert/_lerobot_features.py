@@ -124,7 +124,7 @@ class Features:
         described.setdefault("names", _member(self._metadata, "names").get(names.dotted(source)))
         if declared.dtype.kind == "U":
             return Feature(source, "language" if show(name) in LANGUAGE_KEYS else "string", (1,), described=described)
-        if None in (declared.shape or ()) or declared.dtype.kind == "c" or values.ndim > 5 or not values.size:  # type: ignore[operator]
+        if self._selection.is_ragged(source) or declared.dtype.kind == "c" or values.ndim > 5 or not values.size:
             raise SchemaError(
                 f"cannot export {show(source)!r}: LeRobot has no variable-length, empty or complex features, and none "
                 "of over five axes; use --drop, or export to Parquet"
@@ -143,11 +143,8 @@ class Features:
                 f"{show(source)!r} has floats from 0 to {picture.white} in 256 levels, and became an 8-bit picture"
             )
         height, width, channels = picture.shape
-        is_first = (
-            (recorded.get("names") or [""])[0] in ("channel", "channels")
-            if isinstance(recorded.get("names"), list)
-            else False
-        )
+        axes = recorded.get("names")
+        is_first = isinstance(axes, list) and axes[:1] in (["channel"], ["channels"])
         described = {key: value for key, value in described.items() if key not in ("info", "video_info")}
         described["names"] = recorded.get("names", ["height", "width", "channels"])
         video = recorded.get("info") or recorded.get("video_info") or {}

@@ -98,7 +98,7 @@ def _choose_fields(selection: Selection, job: Job) -> dict[Name, Name]:
     for name, source in stored.items():
         field = selection.fields[source]
         shape: Any = field.shape
-        if None in shape:
+        if selection.is_ragged(source):
             problem = "Minari has no variable-length fields"
         elif field.dtype == np.uint8 and shape and _always_writes_jpeg():
             problem = "Minari 0.5.3 would store it as JPEG, with loss (0.5.4, which needs Python 3.11, does not)"

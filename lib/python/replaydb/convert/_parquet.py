@@ -84,11 +84,11 @@ def _with_outcome_at_top(columns: Arrays, job: Job) -> Arrays:
 
 def _episodes(shards: Shards, job: Job) -> Iterator[Table]:
     """A row is an episode. A list has a value for each of its steps, and any other value holds for them all."""
-    origin = job.origin
+    origin, labels = job.origin, _labels(shards, job)
     keys = [key for key in shards.keys if shards.types[key] is not None]
     for number, row in enumerate(shards.batches(1, keys)):
         columns: Arrays = {(key,): MIXED for key in shards.keys if key not in keys}
-        constants = _labels(shards, job)
+        constants = dict(labels)
         for key in keys:
             for name, array in _arrow.leaves(row[key], names.nested_at_dots(key, shards.keys)):
                 if hasattr(array, "value_lengths"):

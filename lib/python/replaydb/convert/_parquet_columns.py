@@ -188,18 +188,13 @@ class _Column:
         self._axes = tuple(declared.get("shape") or (max(sizes, default=0) for sizes in self._sizes))
         self.is_ragged = self.is_number and ("shape" in declared or any(len(sizes) > 1 for sizes in self._sizes))
         self.shape: tuple[int, ...] = (self._rows.count,)
-        self.dtype = np.dtype(
-            np.int64
-            if self._is_time
-            else self._empty.to_numpy(zero_copy_only=False).dtype
-            if self.is_number
-            else object
-        )
         if self.is_text:
             if self._sizes:
                 job.note(f"the lists of texts in {names.show(name)!r} became JSON")
             self.dtype = np.dtype(object, metadata={"vlen": str if "string" in str(self._type) else bytes})
-        elif self.lacks_rows or self.is_ragged:
+            return self
+        self.dtype = np.dtype(np.int64 if self._is_time else self._empty.to_numpy(zero_copy_only=False).dtype)
+        if self.lacks_rows or self.is_ragged:
             self.dtype = np.dtype(object, metadata={"vlen": self.dtype})
         else:
             self.shape += self._axes
@@ -215,8 +210,6 @@ class _Column:
                 [json.dumps(as_json(text), ensure_ascii=False) if isinstance(text, list) else text for text in texts],
                 object,
             )
-        if self._is_time and not self._sizes:
-            array = array.cast("int64")
         if self.dtype == object:
             return _arrow.each_row(array, self._axes[1:])
         values = _arrow.unnest(array)[0] if self._sizes else array  # a null float becomes NaN

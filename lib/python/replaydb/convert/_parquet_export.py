@@ -30,7 +30,7 @@ def run(selection: Selection, file: Path, job: Job) -> dict[str, Any]:
     pictures = [source for source in stored.values() if _is_colour_picture(selection, source)]
     if pictures:
         job.note(f"each value of {names.listing(pictures)} is a PNG file")
-    own = {"episode": episode, "fields": _declarations(selection), "metadata": selection.store.metadata}
+    own = json.dumps({"episode": episode, "fields": _declarations(selection), "metadata": selection.store.metadata})
     with staged(file, "file") as path, contextlib.ExitStack() as stack:
         writer = None
         for rows in selection.blocks(stored.values()):
@@ -38,7 +38,7 @@ def run(selection: Selection, file: Path, job: Job) -> dict[str, Any]:
             columns = {
                 key: _column(rows, source, files if source in pictures else None) for key, source in stored.items()
             }
-            table = arrow.table({episode: rows.episodes, **columns}, metadata={OWN_KEY: json.dumps(own)})
+            table = arrow.table({episode: rows.episodes, **columns}, metadata={OWN_KEY: own})
             if writer is None:
                 writer = stack.enter_context(load("pyarrow.parquet").ParquetWriter(path, table.schema))
             writer.write_table(table)
@@ -49,8 +49,7 @@ def run(selection: Selection, file: Path, job: Job) -> dict[str, Any]:
 def _is_colour_picture(selection: Selection, source: Name) -> bool:
     """As a list of numbers, Parquet would take four bytes for each."""
     shape, dtype = selection.example[source].shape[1:], selection.example[source].dtype
-    is_fixed = None not in (selection.fields[source].shape or ())  # type: ignore[operator]
-    return is_fixed and dtype == np.uint8 and shape[2:] == (3,) and is_picture(shape, dtype)
+    return not selection.is_ragged(source) and dtype == np.uint8 and shape[2:] == (3,) and is_picture(shape, dtype)
 
 
 def _column(rows: Rows, source: Name, files: dict[bytes, bytes] | None) -> Any:
@@ -58,8 +57,7 @@ def _column(rows: Rows, source: Name, files: dict[bytes, bytes] | None) -> Any:
     values, present = rows.values[source], rows.present.get(source)
     if files is not None:
         return _arrow.picture_files(values, present, files)
-    lengths = None if values.dtype == object else rows.lengths.get(source)
-    return _arrow.nested_lists(values, lengths=lengths, present=present, is_fixed=True)
+    return _arrow.nested_lists(values, lengths=rows.lengths.get(source), present=present, is_fixed=True)
 
 
 def _declarations(selection: Selection) -> dict[str, dict[str, Any]]:
@@ -72,9 +70,9 @@ def _declarations(selection: Selection) -> dict[str, dict[str, Any]]:
             "role": field.role,
             "next_of": exported.get(field.next_of or ""),
             "inexact": field.inexact,
+            "optional": field.optional,
         }
-        options |= {"optional": field.optional}
-        if field.dtype.kind != "U" and None in (field.shape or ()):  # type: ignore[operator]
+        if selection.is_ragged(source):
             options |= {"shape": [None, *selection.example[source].shape[2:]], "dtype": field.dtype.name}
         if options := {option: value for option, value in options.items() if value}:
             declared[names.dotted(name)] = options

@@ -55,7 +55,8 @@ class Selection:
         if not self.steps:
             raise EmptyError(f"{store.path} has no {'episode that meets --where' if len(store) else 'steps to export'}")
         self.example = names.flatten(store[:1])
-        self.fields = {name: store.fields[names.dotted(name)] for name in self.example}
+        declared = store.fields
+        self.fields = {name: declared[names.dotted(name)] for name in self.example}
         self.stored: dict[Name, Name] = job.naming.edit({name: name for name in self.example})  # by the exported names
         job.naming.check_all_used(self.example)
         job.progress.total = self.steps
@@ -66,12 +67,11 @@ class Selection:
     def standard(self) -> dict[Name, Name]:
         """As `stored`, with the standard names. A field is no end flag just because it is spelled like one."""
         ends = [source[0] for source, field in self.fields.items() if field.role == "end"]
+        # A store has no role for `timeout`, and may be older than the meaning of `terminals`.
+        candidates = [TRUNCATED] if ends else END_FLAGS
+        wanted = [flag for flag in candidates if not any(names.means(end, flag) for end in ends)]
         data = {}
         for name, source in self.stored.items():
-            # A store has no role for `timeout`, and may be older than the meaning of `terminals`.
-            wanted = [
-                flag for flag in ([TRUNCATED] if ends else END_FLAGS) if not any(names.means(end, flag) for end in ends)
-            ]
             role = self.fields[source].role
             is_end = (
                 role == "end" or name != source or (role is None and any(names.means(name[0], flag) for flag in wanted))
@@ -85,7 +85,7 @@ class Selection:
         """Short episodes share a block, and long ones take several unless they must be whole."""
         fields = list(dict.fromkeys(fields))
         size = min(_MOST_ROWS, 2 * BLOCK_BYTES // max(1, sum(self.example[name].nbytes for name in fields)) + 1)
-        if any(self._is_ragged(name) or self.fields[name].dtype.kind == "U" for name in fields):
+        if any(self.is_ragged(name) or self.fields[name].dtype.kind == "U" for name in fields):
             size = min(size, _MOST_RAGGED_ROWS)
         held: list[NDArray[np.int64]] = []
         count = 0
@@ -100,7 +100,7 @@ class Selection:
         if held:
             yield self._read(held, fields)
 
-    def _is_ragged(self, name: Name) -> bool:
+    def is_ragged(self, name: Name) -> bool:
         shape: Any = self.fields[name].shape
         return None in shape and self.fields[name].dtype.kind != "U"
 
@@ -114,7 +114,7 @@ class Selection:
             return by_name.get(names.dotted(name), by_name.get(".".join(name)))
 
         present = {name: entry(batch.present, name) for name in fields if self.fields[name].optional}
-        lengths = {name: entry(batch.lengths, name) for name in fields if self._is_ragged(name)}
+        lengths = {name: entry(batch.lengths, name) for name in fields if self.is_ragged(name)}
         return Rows(names.flatten(batch), present, lengths, episodes, frames)
 
     def lacking(self, fields: Iterable[Name]) -> list[Name]:
