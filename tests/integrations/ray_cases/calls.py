@@ -249,7 +249,7 @@ def test_resize(store):
 
 
 def test_what_the_handle_lacks_is_refused_by_name_and_listed_in_the_manual(store):
-    manual = (ROOT / "docs/clusters.md").read_text()
+    manual = (ROOT / "docs/ray.md").read_text()
     lacking = [name for name in dir(replaydb.Store) if not name.startswith("_") and not hasattr(store, name)]
     assert "view" in lacking
     with pytest.raises(AttributeError, match="a sharded store has no episodes;"):
@@ -381,7 +381,7 @@ def test_the_manuals_samples(cluster, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ray, "init", lambda **_: None)  # this process is connected
     names = {}
-    for code in re.findall(r"```py\n(.*?)```", (ROOT / "docs/clusters.md").read_text(), re.DOTALL):
+    for code in re.findall(r"```py\n(.*?)```", (ROOT / "docs/ray.md").read_text(), re.DOTALL):
         exec(code, names)
     assert names["batch"]["obs"].shape == (256, 4) and names["store"].closed
 
