@@ -27,7 +27,7 @@ if(REPLAYDB_SANITIZE)
 endif()
 
 include(GNUInstallDirs)
-include(cmake/dependencies.cmake)
+include(lib/cmake/dependencies.cmake)
 
 add_subdirectory(lib)
 if(REPLAYDB_CLI)

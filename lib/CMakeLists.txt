@@ -1,15 +1,19 @@
 add_library(replaydb STATIC)
 add_library(replaydb::replaydb ALIAS replaydb)
 
-# A topic includes only those before it. Each compiles as one unit, which halves the build time.
-foreach(topic platform base schema codec storage index read priority write sampling store remote maintenance)
-  file(GLOB sources CONFIGURE_DEPENDS src/${topic}/*.cpp)
+# Lowest first: a folder includes only those before it, which tools/layers.py checks.
+set(folders platform base kernels schema codec format lmdb shared fetch table updates snapshot gather priority write sampling
+  api remote maintenance repair)
+list(REMOVE_ITEM folders kernels)  # add_kernels() compiles these, once for each instruction set
+# Each folder compiles as one unit, which halves the build time.
+foreach(folder ${folders})
+  file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
   target_sources(replaydb PRIVATE ${sources})
-  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${topic})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
 endforeach()
 set_target_properties(replaydb PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-include(${PROJECT_SOURCE_DIR}/cmake/kernels.cmake)
+include(cmake/kernels.cmake)
 add_kernels(replaydb)
 
 target_include_directories(replaydb
@@ -46,5 +50,5 @@ if(NOT SKBUILD)
   install(TARGETS replaydb EXPORT replaydbTargets)
   install(DIRECTORY include/ TYPE INCLUDE)
   install(EXPORT replaydbTargets NAMESPACE replaydb:: DESTINATION ${config_dir})
-  install(FILES ../cmake/replaydbConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/replaydbConfigVersion.cmake DESTINATION ${config_dir})
+  install(FILES cmake/replaydbConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/replaydbConfigVersion.cmake DESTINATION ${config_dir})
 endif()

@@ -1,7 +1,7 @@
+#include "api/handle.h"
 #include "base/warn.h"
 #include "bindings.h"
 #include "platform/platform.h"
-#include "store/handle.h"
 
 namespace replaydb::python {
 namespace {

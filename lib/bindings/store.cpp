@@ -1,6 +1,6 @@
+#include "api/adapters.h"
 #include "bindings.h"
 #include "schema/metadata.h"
-#include "store/adapters.h"
 
 namespace replaydb::python {
 namespace {

@@ -1,6 +1,6 @@
+#include "api/episode_choice.h"
 #include "base/fail.h"
 #include "bindings.h"
-#include "store/episode_choice.h"
 
 namespace replaydb::python {
 namespace {

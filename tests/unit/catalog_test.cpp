@@ -1,10 +1,10 @@
-#include "read/catalog.h"
+#include "snapshot/catalog.h"
 
 #include <fcntl.h>
 
+#include "api/handle.h"
+#include "lmdb/directory.h"
 #include "noise_steps.h"
-#include "storage/directory.h"
-#include "store/handle.h"
 
 namespace replaydb::test {
 

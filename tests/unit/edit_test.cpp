@@ -1,9 +1,9 @@
-#include "write/edit.h"
+#include "lmdb/edit.h"
 
 #include <fcntl.h>
 
-#include "storage/audit.h"
-#include "storage/directory.h"
+#include "lmdb/audit.h"
+#include "lmdb/directory.h"
 #include "support.h"
 
 namespace replaydb::test {

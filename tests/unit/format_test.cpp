@@ -2,9 +2,9 @@
 
 #include <chrono>
 
-#include "storage/directory.h"
+#include "lmdb/directory.h"
+#include "lmdb/edit.h"
 #include "support.h"
-#include "write/edit.h"
 
 namespace replaydb::test {
 

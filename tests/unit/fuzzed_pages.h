@@ -5,12 +5,12 @@
 
 #include <cstdlib>
 
-#include "maintenance/salvage.h"
+#include "lmdb/audit.h"
+#include "lmdb/directory.h"
+#include "lmdb/transaction.h"
 #include "maintenance/values.h"
+#include "repair/salvage.h"
 #include "replaydb/replaydb.h"
-#include "storage/audit.h"
-#include "storage/directory.h"
-#include "storage/transaction.h"
 
 // The fuzz target's way into the reader of LMDB's pages. Random bytes would never get past a meta page, so
 // the input is a list of changes to a real store.

@@ -1,9 +1,9 @@
 #include <fcntl.h>
 
-#include "maintenance/mending.h"
-#include "storage/audit.h"
-#include "storage/plain_writer.h"
-#include "storage/transaction.h"
+#include "lmdb/audit.h"
+#include "lmdb/plain_writer.h"
+#include "lmdb/transaction.h"
+#include "repair/mending.h"
 #include "support.h"
 
 namespace replaydb::test {

@@ -5,13 +5,13 @@
 
 #include "base/pages.h"
 #include "base/random.h"
-#include "read/key_index.h"
-#include "read/seq_map.h"
+#include "format/segment_format.h"
+#include "lmdb/audit.h"
+#include "lmdb/transaction.h"
 #include "schema/dtype.h"
-#include "storage/audit.h"
-#include "storage/segment_format.h"
-#include "storage/transaction.h"
 #include "support.h"
+#include "table/key_index.h"
+#include "table/seq_map.h"
 
 namespace replaydb::test {
 

@@ -4,8 +4,8 @@
 #include <cerrno>
 #include <system_error>
 
+#include "api/episode_choice.h"
 #include "commands.h"
-#include "store/episode_choice.h"
 #include "support/arguments.h"
 #include "support/converter.h"
 #include "support/output.h"

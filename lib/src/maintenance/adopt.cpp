@@ -1,9 +1,9 @@
 #include "maintenance/adopt.h"
 
+#include "api/versions.h"
 #include "maintenance/rewriter.h"
 #include "maintenance/same_fields.h"
 #include "schema/infer.h"
-#include "store/versions.h"
 
 namespace replaydb {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "storage/lmdb_reader.h"
+#include "lmdb/lmdb_reader.h"
 
 // Tells whether one copy of a store is a later state than another. Serials alone cannot: two copies that are
 // both written to hand out the same ones. An ancestry lists the branches that lead to a state, oldest first.

@@ -3,12 +3,12 @@
 #include <map>
 
 #include "base/random.h"
+#include "format/needs.h"
+#include "lmdb/audit.h"
+#include "lmdb/plain_writer.h"
 #include "maintenance/ancestry.h"
 #include "maintenance/new_file.h"
 #include "maintenance/values.h"
-#include "storage/audit.h"
-#include "storage/needs.h"
-#include "storage/plain_writer.h"
 
 namespace replaydb {
 namespace {

@@ -1,6 +1,6 @@
-#include "storage/directory.h"
-#include "store/handle.h"
-#include "store/versions.h"
+#include "api/handle.h"
+#include "api/versions.h"
+#include "lmdb/directory.h"
 #include "write/byte_account.h"
 
 namespace replaydb {

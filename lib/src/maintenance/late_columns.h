@@ -1,7 +1,7 @@
 #pragma once
 
 #include "codec/blob.h"
-#include "write/cell_writers.h"
+#include "updates/cell_writers.h"
 
 namespace replaydb {
 

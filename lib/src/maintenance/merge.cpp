@@ -1,9 +1,9 @@
+#include "api/opening.h"
+#include "api/versions.h"
 #include "base/random.h"
 #include "maintenance/new_file.h"
 #include "maintenance/same_fields.h"
 #include "schema/metadata.h"
-#include "store/opening.h"
-#include "store/versions.h"
 
 namespace replaydb {
 namespace {

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 
 #include "base/random.h"
+#include "lmdb/audit.h"
 #include "maintenance/values.h"
-#include "storage/audit.h"
 
 namespace replaydb {
 

@@ -1,10 +1,10 @@
 #include "base/waiting.h"
+#include "gather/episodes.h"
 #include "maintenance/new_file.h"
 #include "maintenance/size_limit.h"
-#include "sampling/episodes.h"
 #include "sampling/mismatches.h"
-#include "store/dropping.h"
-#include "write/update_commit.h"
+#include "updates/update_commit.h"
+#include "write/dropping.h"
 
 namespace replaydb {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "read/read_view.h"
+#include "snapshot/read_view.h"
 
 // Whether one store's steps fit another, for the commands that move steps between stores.
 namespace replaydb {

@@ -1,15 +1,15 @@
 #pragma once
 
 #include "codec/frame_decoder.h"
+#include "gather/rows.h"
+#include "gather/stored_tiles.h"
+#include "lmdb/audit.h"
+#include "lmdb/directory.h"
 #include "maintenance/sole_access.h"
 #include "priority/step_masses.h"
-#include "read/catalog.h"
-#include "read/rows.h"
-#include "read/stored_tiles.h"
 #include "replaydb/maintenance.h"
 #include "schema/input.h"
-#include "storage/audit.h"
-#include "storage/directory.h"
+#include "snapshot/catalog.h"
 
 namespace replaydb {
 

@@ -1,9 +1,9 @@
 #include "maintenance/size_limit.h"
 
 #include "base/waiting.h"
+#include "updates/update_commit.h"
 #include "write/byte_account.h"
 #include "write/segment_cutter.h"
-#include "write/update_commit.h"
 
 namespace replaydb {
 namespace {

@@ -1,7 +1,7 @@
 #include "maintenance/sole_access.h"
 
-#include "index/shared_index.h"
 #include "replaydb/store.h"
+#include "shared/shared_index.h"
 
 namespace replaydb {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "index/heartbeat.h"
+#include "shared/heartbeat.h"
 
 namespace replaydb {
 

@@ -1,7 +1,7 @@
 #include "maintenance/values.h"
 
 #include "codec/tile.h"
-#include "storage/change_format.h"
+#include "format/change_format.h"
 
 namespace replaydb {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "base/waiting.h"
-#include "index/locks.h"
-#include "storage/lmdb_reader.h"
+#include "lmdb/lmdb_reader.h"
+#include "shared/locks.h"
 
 // Reads a store value by value, without decoding steps, for the commands that check or copy all of it.
 // All of these may run beside a writer.

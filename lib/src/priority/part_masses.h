@@ -1,8 +1,8 @@
 #pragma once
 
+#include "fetch/memory_budget.h"
 #include "priority/mass_tree.h"
-#include "read/memory_budget.h"
-#include "read/read_view.h"
+#include "snapshot/read_view.h"
 
 namespace replaydb {
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "fetch/memory_budget.h"
 #include "priority/step_masses.h"
-#include "read/current_view.h"
-#include "read/memory_budget.h"
+#include "snapshot/current_view.h"
 
 namespace replaydb {
 

@@ -2,8 +2,8 @@
 
 #include <cfloat>
 
+#include "format/records.h"
 #include "priority/power.h"
-#include "storage/records.h"
 
 namespace replaydb {
 

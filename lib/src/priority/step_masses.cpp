@@ -1,7 +1,7 @@
 #include "priority/step_masses.h"
 
 #include "base/waiting.h"
-#include "storage/audit.h"
+#include "lmdb/audit.h"
 
 namespace replaydb {
 

@@ -2,7 +2,7 @@
 
 #include "priority/mass_tree.h"
 #include "priority/scale.h"
-#include "read/read_view.h"
+#include "snapshot/read_view.h"
 
 namespace replaydb {
 

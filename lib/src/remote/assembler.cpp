@@ -1,6 +1,6 @@
 #include "remote/assembler.h"
 
-#include "read/text_columns.h"
+#include "gather/text_columns.h"
 #include "sampling/joining.h"
 #include "schema/reduce.h"
 

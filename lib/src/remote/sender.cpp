@@ -1,8 +1,8 @@
 #include "remote/sender.h"
 
+#include "api/opening.h"
 #include "base/random.h"
 #include "priority/scale.h"
-#include "store/opening.h"
 #include "write/appender.h"
 
 namespace replaydb {

@@ -7,7 +7,7 @@
 #include "codec/succession.h"
 #include "remote/messages.h"
 #include "schema/agents.h"
-#include "store/additions.h"
+#include "write/additions.h"
 
 namespace replaydb {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "read/gather.h"
+#include "gather/gather.h"
 #include "remote/messages.h"
 
 // A batch on its way into an Answer, and out of it. Any thread may call these.

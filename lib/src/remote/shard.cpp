@@ -1,11 +1,11 @@
 #include "remote/shard.h"
 
+#include "api/handle.h"
+#include "api/opening.h"
 #include "remote/agreement.h"
 #include "remote/sent_batch.h"
+#include "sampling/drawing.h"
 #include "schema/names.h"
-#include "store/drawing.h"
-#include "store/handle.h"
-#include "store/opening.h"
 
 namespace replaydb {
 

@@ -2,8 +2,8 @@
 
 #include <list>
 
+#include "api/connection.h"
 #include "remote/messages.h"
-#include "store/connection.h"
 
 namespace replaydb {
 

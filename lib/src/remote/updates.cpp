@@ -2,8 +2,8 @@
 
 #include "base/waiting.h"
 #include "codec/blob.h"
-#include "store/additions.h"
-#include "store/revised_values.h"
+#include "write/additions.h"
+#include "write/revised_values.h"
 
 namespace replaydb {
 

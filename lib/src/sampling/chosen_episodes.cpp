@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "base/waiting.h"
-#include "read/generation.h"
-#include "sampling/episodes.h"
+#include "gather/episodes.h"
+#include "snapshot/generation.h"
 
 namespace replaydb {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "read/rows.h"
+#include "gather/rows.h"
 #include "replaydb/episode.h"
 
 namespace replaydb {

@@ -1,7 +1,7 @@
 #include "sampling/episode_memory.h"
 
 #include "base/waiting.h"
-#include "sampling/episodes.h"
+#include "gather/episodes.h"
 
 namespace replaydb {
 namespace {

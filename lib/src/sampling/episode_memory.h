@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "read/rows.h"
+#include "gather/rows.h"
 
 namespace replaydb {
 

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/waiting.h"
-#include "read/generation.h"
+#include "snapshot/generation.h"
 
 namespace replaydb {
 namespace {

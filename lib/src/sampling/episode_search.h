@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sampling/episodes.h"
+#include "gather/episodes.h"
 
 // Finds and numbers episodes in the view that `rows` uses, in the thread that has those.
 namespace replaydb {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "read/gather.h"
+#include "gather/gather.h"
 #include "replaydb/store.h"
 
 namespace replaydb {

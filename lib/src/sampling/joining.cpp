@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "base/bytes.h"
-#include "read/text_columns.h"
+#include "gather/text_columns.h"
 
 namespace replaydb {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "read/gather.h"
+#include "gather/gather.h"
 
 // Tells when an X that differs from the next_X before it has cut a store into single steps. It holds no
 // state, and reads the view that `rows` and `gatherer` use, in the thread that has those.

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "read/chains.h"
-#include "read/kept_rows.h"
+#include "gather/chains.h"
+#include "gather/kept_rows.h"
 #include "schema/advice.h"
 #include "schema/agents.h"
 #include "schema/infer.h"

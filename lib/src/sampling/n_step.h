@@ -1,6 +1,6 @@
 #pragma once
 
-#include "read/gather.h"
+#include "gather/gather.h"
 
 // N-step returns in the view that the crew uses, for the crew's caller.
 namespace replaydb {

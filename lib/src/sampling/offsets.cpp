@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "base/waiting.h"
-#include "read/chains.h"
-#include "read/kept_rows.h"
+#include "gather/chains.h"
+#include "gather/kept_rows.h"
 #include "sampling/joining.h"
 #include "sampling/n_step.h"
 #include "schema/names.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "read/gather.h"
+#include "gather/gather.h"
 #include "replaydb/sampler.h"
 
 // Reads fields at fixed distances from the chosen steps, in the view that the crew uses, for the crew's

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "read/gather.h"
+#include "gather/gather.h"
 #include "sampling/episode_memory.h"
 #include "sampling/windows.h"
 

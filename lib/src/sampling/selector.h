@@ -4,7 +4,7 @@
 
 #include "base/random.h"
 #include "priority/mass_tree.h"
-#include "read/read_view.h"
+#include "snapshot/read_view.h"
 
 namespace replaydb {
 

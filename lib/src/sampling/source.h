@@ -1,11 +1,11 @@
 #pragma once
 
-#include "index/rate_limiter.h"
-#include "read/memory_budget.h"
+#include "fetch/memory_budget.h"
 #include "replaydb/sampler.h"
 #include "sampling/mix_ids.h"
 #include "sampling/seeds.h"
 #include "schema/schema.h"
+#include "shared/rate_limiter.h"
 
 namespace replaydb {
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <unordered_map>
 
-#include "read/rows.h"
+#include "gather/rows.h"
 #include "sampling/selector.h"
 
 namespace replaydb {

@@ -1,8 +1,8 @@
 #include "sampling/windows.h"
 
 #include "base/waiting.h"
-#include "read/chains.h"
-#include "read/row_group.h"
+#include "gather/chains.h"
+#include "gather/row_group.h"
 
 namespace replaydb {
 namespace {

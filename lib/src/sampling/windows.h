@@ -1,7 +1,7 @@
 #pragma once
 
-#include "read/crew.h"
-#include "read/kept_rows.h"
+#include "gather/crew.h"
+#include "gather/kept_rows.h"
 #include "sampling/window_list.h"
 
 namespace replaydb {

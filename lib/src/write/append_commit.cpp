@@ -2,9 +2,9 @@
 
 #include <unordered_set>
 
+#include "updates/update_commit.h"
 #include "write/appender.h"
 #include "write/byte_account.h"
-#include "write/update_commit.h"
 
 namespace replaydb {
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "fetch/cache.h"
+#include "fetch/memory_budget.h"
 #include "priority/step_masses.h"
-#include "read/cache.h"
-#include "read/memory_budget.h"
 #include "write/live_segments.h"
 #include "write/segment_builder.h"
 

@@ -5,9 +5,9 @@
 #include "codec/blob.h"
 #include "codec/frame_mover.h"
 #include "codec/succession.h"
-#include "read/current_view.h"
-#include "read/memory_budget.h"
+#include "fetch/memory_budget.h"
 #include "schema/agents.h"
+#include "snapshot/current_view.h"
 #include "write/reservation.h"
 #include "write/stream_records.h"
 

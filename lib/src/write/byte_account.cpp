@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "base/waiting.h"
-#include "write/update_commit.h"
+#include "updates/update_commit.h"
 
 namespace replaydb {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "read/rows.h"
+#include "gather/rows.h"
 #include "write/live_segments.h"
 
 // The one account of the bytes that steps cost, which max_disk, prune, stats and info all use. A step costs

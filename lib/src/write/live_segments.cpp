@@ -1,6 +1,6 @@
 #include "write/live_segments.h"
 
-#include "read/changes.h"
+#include "updates/changes.h"
 
 namespace replaydb {
 

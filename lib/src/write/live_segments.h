@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "base/step_set.h"
-#include "read/segment_table.h"
+#include "table/segment_table.h"
 
 namespace replaydb {
 

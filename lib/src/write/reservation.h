@@ -1,7 +1,7 @@
 #pragma once
 
+#include "format/segment_format.h"
 #include "schema/schema.h"
-#include "storage/segment_format.h"
 
 namespace replaydb {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/random.h"
-#include "storage/needs.h"
+#include "format/needs.h"
 
 namespace replaydb {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "read/segment.h"
-#include "write/edit.h"
+#include "lmdb/edit.h"
+#include "table/segment.h"
 
 // Lays steps out as a segment, in the thread that has the Edit.
 namespace replaydb {

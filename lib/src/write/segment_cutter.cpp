@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "codec/tile_reader.h"
-#include "read/stored_tiles.h"
+#include "gather/stored_tiles.h"
 
 namespace replaydb {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "read/rows.h"
+#include "gather/rows.h"
 #include "write/segment_builder.h"
 
 namespace replaydb {

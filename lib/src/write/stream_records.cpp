@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "read/segment.h"
+#include "table/segment.h"
 
 namespace replaydb {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "read/draft.h"
-#include "storage/lmdb_reader.h"
+#include "lmdb/lmdb_reader.h"
+#include "snapshot/draft.h"
 
 namespace replaydb {
 

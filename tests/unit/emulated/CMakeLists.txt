@@ -4,7 +4,7 @@ project(emulated_tests LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 20)
 set(root ${PROJECT_SOURCE_DIR}/../../..)
 set(gtest /usr/src/googletest/googletest)
-include(${root}/cmake/kernels.cmake)
+include(${root}/lib/cmake/kernels.cmake)
 
 add_executable(emulated_tests
   ../kernels_test.cpp ../patch_test.cpp ../picture_test.cpp ${root}/lib/src/codec/patch.cpp

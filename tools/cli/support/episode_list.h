@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "store/episode_choice.h"
+#include "api/episode_choice.h"
 #include "support/output.h"
 
 namespace replaydb::cli {

@@ -1,0 +1,248 @@
+#include "api/handle.h"
+
+#include <pthread.h>
+
+#include "api/opening.h"
+#include "base/warn.h"
+#include "lmdb/directory.h"
+#include "platform/platform.h"
+#include "sampling/drawing.h"
+#include "sampling/tour.h"
+
+namespace replaydb {
+namespace {
+
+struct Handles {
+  Mutex mutex{LockRank::unranked};  // before any handle's own
+  std::vector<Handle*> all GUARDED_BY(mutex);
+};
+
+Handles& handles() {
+  static auto* open = new Handles;  // never destroyed: handles may close during exit
+  return *open;
+}
+
+void warn_of_remote_file_system(const Path& directory) {
+  if (const auto kind = platform::remote_file_system(directory)) {
+    warn(fmt::format(
+        "store {} is on a file system ({}) where other hosts may not see its locks or its latest "
+        "bytes; use it from one host only, or keep it on a local disk and save it here with `replaydb copy`",
+        quote(directory.native()), *kind));
+  }
+}
+
+}  // namespace
+
+void Handle::install_hooks() {
+  const auto in_parent = [] { after_fork(false); };
+  const auto in_child = [] { after_fork(true); };
+  static const bool hooked =
+      pthread_atfork(before_fork, in_parent, in_child) == 0 && platform::check_at_exit(flush_at_exit);
+  if (!hooked) throw std::bad_alloc();
+}
+
+Handle::Handle(Path directory, const Options& options) : directory_(std::move(directory)), options_(options) {
+  install_hooks();
+  require(!options.snapshot || options.mode == Mode::read, "a snapshot needs mode \"r\"");
+  prepare_directory(directory_, options_);
+  if (options_.mode != Mode::read) warn_of_remote_file_system(directory_);
+  connection_ = Connection::open(directory_, options_);
+  // From here on, the options are those for opening it again.
+  options_.capacity = options_.max_disk = std::nullopt;
+  if (options_.mode == Mode::create) options_.mode = Mode::append;
+  Handles& known = handles();
+  const Lock lock(known.mutex);
+  known.all.push_back(this);
+}
+
+Handle::~Handle() {
+  if (const auto open = connection_if_open()) {
+    try {
+      const Uninterruptible quiet;
+      open->writer.close(Writer::Uncommitted::report_loss);
+    } catch (const std::exception& error) {
+      open->writer.report_loss(error);
+    }
+  }
+  {
+    Handles& known = handles();
+    const Lock lock(known.mutex);
+    std::erase(known.all, this);
+  }
+  release();
+}
+
+std::shared_ptr<Connection> Handle::connection() {
+  std::shared_ptr<Connection> reopened;  // another thread's may come first
+  Lock lock(mutex_);
+  if (!connection_ && !closed_) {
+    const Options options = options_;
+    lock.unlock();
+    reopened = Connection::open(directory_, options);
+    lock.lock();
+    if (!connection_ && !closed_) connection_ = std::move(reopened);
+  }
+  if (closed_) fail<std::invalid_argument>("store {} is closed", quote(directory_.native()));
+  return connection_;
+}
+
+std::shared_ptr<Connection> Handle::connection_if_open() {
+  const Lock lock(mutex_);
+  return connection_;
+}
+
+Path Handle::current_directory() {
+  const auto open = connection_if_open();
+  if (!open) return directory_;
+  return open->contents.views()
+      .committed()
+      ->data->file.moved_to()
+      .value_or(directory_ / kDataFile)
+      .parent_path();
+}
+
+void Handle::release() {
+  std::shared_ptr<Connection> last;  // it ends after the mutex is let go
+  {
+    const Lock lock(mutex_);
+    closed_ = true;
+    last.swap(connection_);
+  }
+  const bool has_committed_steps = last && last->writer.has_committed_steps();
+  last.reset();
+  // Commits leave some MiB in the heaps of their threads, where the next handle's threads cannot use them.
+  // Giving them back walks the whole heap, which in a forked child is mostly the parent's.
+  if (has_committed_steps && fork_generation() == 0) platform::release_free_heap();
+}
+
+void Handle::close(bool discard) {
+  if (const auto open = connection_if_open())
+    open->writer.close(discard ? Writer::Uncommitted::discard : Writer::Uncommitted::keep_and_throw);
+  release();
+}
+
+bool Handle::closed() {
+  const Lock lock(mutex_);
+  return closed_;
+}
+
+std::vector<std::shared_ptr<Connection>> Handle::open_connections() {
+  std::vector<std::shared_ptr<Connection>> connections;
+  Handles& known = handles();
+  const Lock lock(known.mutex);
+  for (Handle* handle : known.all) {
+    if (auto open = handle->connection_if_open()) connections.push_back(std::move(open));
+  }
+  return connections;
+}
+
+void Handle::flush_all() {
+  std::exception_ptr first;
+  for (const auto& open : open_connections()) {
+    try {
+      open->writer.flush_quietly(kForever);
+    } catch (const NotFoundError& error) {
+      open->writer.report_loss(error);  // no retry can bring the store back
+    } catch (const Error&) {
+      if (!first) first = std::current_exception();
+    }
+  }
+  if (first) std::rethrow_exception(first);
+}
+
+bool Handle::flush_at_exit() {
+  SigtermGuard::yield_to_signal();
+  const Uninterruptible quiet;
+  for (const auto& open : open_connections()) {
+    try {
+      open->writer.flush_quietly(kForever);
+    } catch (const std::exception& error) {
+      open->writer.report_loss(error);
+    }
+  }
+  return Writer::has_lost_changes();
+}
+
+void Handle::fail_at_exit() {
+  install_hooks();
+  Writer::note_lost_changes();
+}
+
+void Handle::before_fork() {
+  for (const auto& open : open_connections()) {
+    try {
+      const Uninterruptible quiet;
+      open->writer.flush_quietly(open->options.busy_timeout);
+    } catch (const std::exception&) {
+      continue;  // the parent's next call reports it
+    }
+  }
+  handles().mutex.lock();
+  for (Handle* handle : handles().all) {
+    handle->mutex_.lock();
+    ++handle->workers_;
+  }
+  OpenStore::before_fork();
+  Locks::before_fork();
+}
+
+// The child's connections have lost their threads, in the middle of anything. They are left as they are.
+void Handle::after_fork(bool in_child) {
+  Locks::after_fork(in_child);
+  OpenStore::after_fork(in_child);
+  if (in_child) note_fork_in_child();
+  for (Handle* handle : handles().all) {
+    if (in_child) {
+      static auto* abandoned = new std::vector<std::shared_ptr<Connection>>;
+      abandoned->push_back(std::move(handle->connection_));
+      handle->options_.seed = handle->worker_seed();
+      handle->workers_ = 0;
+    }
+    handle->mutex_.unlock();
+  }
+  handles().mutex.unlock();
+}
+
+std::optional<uint64_t> Handle::worker_seed() const {
+  return options_.seed ? std::optional(Random::derive(~*options_.seed, workers_)) : std::nullopt;
+}
+
+Options Handle::options_for_worker() {
+  connection()->writer.flush();
+  const Lock lock(mutex_);
+  ++workers_;
+  Options options = options_;
+  options.seed = worker_seed();
+  return options;
+}
+
+Batch Handle::draw(const Request& request) { return replaydb::draw(*connection(), request); }
+
+std::shared_ptr<const Tour> Handle::tour() { return start_tour(shared_from_this(), nullptr); }
+
+std::vector<Field> Handle::fields() {
+  const auto schema = connection()->readers.committed()->schema;
+  std::vector<Field> visible;
+  for (const size_t leaf : schema->select({})) visible.push_back(schema->leaves[leaf].field);
+  return visible;
+}
+
+void Handle::list_schemas(std::vector<SchemaRef>& schemas) {
+  schemas.push_back(connection()->readers.committed()->schema);
+}
+
+bool Handle::takes_priorities(std::span<const double> priorities) {
+  const auto store = connection();
+  if (store->options.mode == Mode::read) return false;
+  const auto scale = store->priorities.scale(*store->readers.committed());
+  if (scale) scale->check(priorities);
+  return scale.has_value();
+}
+
+void Handle::each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t)>& visit) {
+  auto store = connection();
+  const Provisions* provisions = &store->provisions;
+  visit(ProvisionsRef(std::move(store), provisions), n);
+}
+
+}  // namespace replaydb

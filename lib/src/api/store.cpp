@@ -1,0 +1,259 @@
+#include "replaydb/store.h"
+
+#include "api/handle.h"
+#include "api/versions.h"
+#include "lmdb/directory.h"
+#include "sampling/drawing.h"
+#include "sampling/episode_search.h"
+
+namespace replaydb {
+namespace {
+
+std::shared_ptr<Connection> connection_of(const Store& store) { return Handle::of(store).connection(); }
+
+auto read_from(const Store& store, auto&& body) { return connection_of(store)->readers.read(body); }
+
+std::vector<int64_t> add_several(const Store& store, const Additions& additions) {
+  const auto open = connection_of(store);
+  open->writer.check_writable();
+  std::vector<int64_t> ids(additions.checked_count(), -1);
+  open->writer.add(additions, ids);
+  return ids;
+}
+
+// `choose(reading)` gives the seqs.
+Batch gather_from(const Store& store, const FieldNames& fields, auto&& choose, const Offsets& offsets = {}) {
+  const auto open = connection_of(store);
+  return open->readers.read(
+      [&](Reading& reading) { return gather(*open, reading, choose(reading), fields, offsets); });
+}
+
+Array list_seqs(const Reading& reading, size_t count, auto&& seq_of) {
+  Array seqs = reading.arrays().make(DType::int64, {static_cast<int64_t>(count)});
+  for (size_t i = 0; int64_t & seq : seqs.as<int64_t>()) seq = static_cast<int64_t>(seq_of(i++));
+  return seqs;
+}
+
+RowRef find_or_fail(const Reading& reading, int64_t id) {
+  if (RowRef place = reading.rows().find_live(id)) return place;
+  check_id_tags({&id, 1});
+  fail<NotFoundError>("store {} has no step with id {}; it may have been evicted or dropped",
+                      quote(reading.view().directory().native()), id);
+}
+
+Array seqs_of(const Reading& reading, std::span<const int64_t> ids) {
+  return list_seqs(reading, ids.size(), [&](size_t i) { return find_or_fail(reading, ids[i]).seq(); });
+}
+
+}  // namespace
+
+std::string_view version() { return REPLAYDB_VERSION; }
+void flush_all() { Handle::flush_all(); }
+
+Store Store::open(const Path& path, const Options& options) {
+  return Store(std::make_shared<Handle>(absolute_directory(path), options));
+}
+
+int64_t Store::add(std::span<const Value> step, const AddOptions& options) const {
+  const Additions additions{.values = step,
+                            .stream = options.stream,
+                            .priorities = options.priorities,
+                            .is_first = options.is_first};
+  int64_t id = -1;
+  connection_of(*this)->writer.add(additions, {&id, additions.checked_count()});
+  return id;
+}
+
+std::vector<int64_t> Store::add_batch(std::span<const Value> steps, const AddBatchOptions& options) const {
+  return add_several(*this, {steps, true, {}, options.streams, options.skip, options.priorities});
+}
+
+std::vector<int64_t> Store::extend(std::span<const Value> steps, const AddOptions& options) const {
+  return add_several(*this, {.values = steps,
+                             .several = true,
+                             .stream = options.streams.empty() ? std::optional(options.stream) : std::nullopt,
+                             .streams = options.streams,
+                             .priorities = options.priorities,
+                             .is_first = options.is_first});
+}
+
+void Store::add_field(const Field& field) const { replaydb::add_field(*connection_of(*this), field); }
+
+void Store::end_episode(std::optional<int64_t> stream) const {
+  connection_of(*this)->writer.end_episode(stream);
+}
+void Store::flush() const { connection_of(*this)->writer.flush(); }
+
+Batch Store::at(std::span<const int64_t> positions, const FieldNames& fields) const {
+  return gather_from(*this, fields, [&](Reading& reading) {
+    const auto size = static_cast<int64_t>(reading.view().size());
+    return list_seqs(reading, positions.size(), [&, live = reading.view().live()](size_t i) {
+      const int64_t position = positions[i];
+      if (position < -size || position >= size)
+        fail<std::out_of_range>("position {} is out of range for {} steps", position, size);
+      return live.seq_at(position < 0 ? position + size : position);
+    });
+  });
+}
+
+Batch Store::slice(int64_t start, int64_t stop, int64_t step, const FieldNames& fields) const {
+  require(step != 0 && step != INT64_MIN, "a slice's step cannot be {}", step);
+  return gather_from(*this, fields, [&](Reading& reading) {
+    const auto size = static_cast<int64_t>(reading.view().size());
+    const int64_t back = step < 0 ? 1 : 0;
+    const auto clamp = [&](int64_t bound) {
+      return std::clamp(bound < 0 ? bound + size : bound, -back, size - back);
+    };
+    const int64_t span = step > 0 ? clamp(stop) - clamp(start) : clamp(start) - clamp(stop);
+    const Ranking live = reading.view().live();
+    const uint64_t first = clamp(start);
+    return list_seqs(reading, span > 0 ? (span - 1) / std::abs(step) + 1 : 0,
+                     [&](size_t i) { return live.seq_at(first + i * step); });
+  });
+}
+
+Batch Store::get(std::span<const int64_t> ids, const FieldNames& fields, const Offsets& offsets) const {
+  return gather_from(*this, fields, [&](Reading& reading) { return seqs_of(reading, ids); }, offsets);
+}
+
+Batch Store::get_sequences(std::span<const int64_t> ids, int64_t length, bool across_episodes,
+                           const FieldNames& fields) const {
+  const Request request =
+      Request::sequences(std::max<int64_t>(std::ssize(ids), 1), length,
+                         {.across_episodes = across_episodes, .pad = true, .fields = fields});
+  const auto open = connection_of(*this);
+  return open->readers.read([&](Reading& reading) {
+    const Array seqs = seqs_of(reading, ids);
+    return read_chosen(*open, reading, request, seqs.as<int64_t>());
+  });
+}
+
+std::optional<Episode> Store::next_episode(const std::optional<Episode>& previous) const {
+  EpisodeCursor cursor(previous);
+  return read_from(*this, [&](Reading& reading) { return cursor.next(reading.rows()); });
+}
+
+Episode Store::episode_of(int64_t id) const {
+  return read_from(*this, [&](Reading& reading) {
+    find_or_fail(reading, id);
+    return find_episodes(reading.rows(), {.ids = std::vector{id}}).front();
+  });
+}
+
+Batch Store::read(const Episode& episode, const FieldNames& fields) const {
+  return gather_from(*this, fields, [&](Reading& reading) {
+    Array seqs = reading.arrays().make(DType::int64, {static_cast<int64_t>(episode.length)});
+    int64_t* out = seqs.as<int64_t>().data();
+    const auto note = [&](const RowRef& place, const RowHeader&) {
+      *out++ = static_cast<int64_t>(place.seq());
+    };
+    seqs.shape[0] = static_cast<int64_t>(
+        walk_episode(reading.rows(), find_or_fail(reading, episode.first_id), episode.length, note));
+    return seqs;
+  });
+}
+
+std::vector<int64_t> Store::episode_ids(int64_t id, uint64_t count) const {
+  return read_from(*this, [&](Reading& reading) {
+    std::vector<int64_t> ids;
+    walk_episode(reading.rows(), find_or_fail(reading, id), count,
+                 [&](const RowRef&, const RowHeader& header) { ids.push_back(header.id); });
+    return ids;
+  });
+}
+
+std::vector<int64_t> Store::episode_ids(const Episode& episode) const {
+  return read_from(*this, [&](Reading& reading) {
+    Rows& rows = reading.rows();
+    std::vector<int64_t> ids;
+    const RowRef last = rows.find_live(episode.last_id);
+    if (!last) return ids;
+    const RowRef first = rows.find_live(episode.first_id);
+    walk_episode(rows, first ? first : first_of_episode(rows, last), episode.length,
+                 [&](const RowRef& place, const RowHeader& header) {
+                   if (place.seq() <= last.seq()) ids.push_back(header.id);
+                 });
+    return ids;
+  });
+}
+
+std::vector<double> Store::priorities(std::span<const int64_t> ids) const {
+  check_id_tags(ids);
+  const auto open = connection_of(*this);
+  return open->readers.read([&](Reading& reading) {
+    const PriorityScale scale = open->priorities.check(reading.view().committed(), {});
+    return reading.with_priorities([&](const Priorities::Access& access) {
+      const MassTree& tree = access.tree();
+      std::vector<double> values;
+      for (const int64_t id : ids) {
+        const RowRef place = reading.rows().find_live(id);
+        values.push_back(place ? scale.priority(tree.at(place.seq())) : NAN);
+      }
+      return values;
+    });
+  });
+}
+
+void Store::wait(uint64_t min_size, std::optional<double> timeout) const {
+  require(!timeout || *timeout >= 0, "timeout must not be negative, got {}", timeout.value_or(0));
+  require(min_size <= capacity().value_or(UINT64_MAX), "min_size {} is above the capacity, {}", min_size,
+          capacity().value_or(0));
+  if (!poll_until([&] { return size() >= min_size; }, timeout.value_or(kForever))) {
+    fail<TimeoutError>("store {} has {} steps after {} s, not {}", quote(path().native()), size(), *timeout,
+                       min_size);
+  }
+}
+
+Checkpoint Store::checkpoint(const std::optional<std::string>& name, std::optional<ByteSpan> state,
+                             bool replace) const {
+  return describe(make_checkpoint(*connection_of(*this), name, state, replace));
+}
+
+Checkpoint Store::restore(const std::optional<std::string>& name, bool cut) const {
+  return describe(restore_checkpoint(*connection_of(*this), name, cut));
+}
+
+std::vector<Checkpoint> Store::checkpoints() const {
+  std::vector<Checkpoint> all;
+  for (const CheckpointRecord& record : list_checkpoints(*connection_of(*this)))
+    all.push_back(describe(record));
+  return all;
+}
+
+void Store::state(const Checkpoint& checkpoint, std::span<std::byte> out) const {
+  require(out.size() == checkpoint.state_bytes, "the state has {} bytes, but the buffer {}",
+          checkpoint.state_bytes, out.size());
+  try {
+    read_state(Handle::of(*this).current_directory(), checkpoint, [&](ByteSpan chunk) {
+      copy_bytes(out.data(), chunk);
+      out = out.subspan(chunk.size());
+    });
+  } catch (const CorruptError& error) {
+    fail_damaged(path(), error.what());
+  }
+}
+
+void Store::drop_checkpoint(const std::string& name) const {
+  replaydb::drop_checkpoint(*connection_of(*this), name);
+}
+void Store::clear(bool checkpoints) const { replaydb::clear(*connection_of(*this), checkpoints); }
+void Store::resize(uint64_t capacity) const { replaydb::resize(*connection_of(*this), capacity); }
+Stats Store::stats() const { return replaydb::stats(*connection_of(*this)); }
+std::vector<Field> Store::fields() const { return source()->fields(); }
+
+std::string Store::metadata() const {
+  return read_from(*this, [](Reading& reading) { return read_metadata(reading.view()); });
+}
+
+void Store::set_metadata(std::string_view json) const { replaydb::set_metadata(*connection_of(*this), json); }
+
+std::optional<uint64_t> Store::capacity() const {
+  return connection_of(*this)->readers.committed()->capacity();
+}
+
+const Path& Store::path() const { return Handle::of(*this).directory(); }
+Options Store::options_for_worker() const { return Handle::of(*this).options_for_worker(); }
+void Store::close(bool discard) const { Handle::of(*this).close(discard); }
+bool Store::closed() const { return Handle::of(*this).closed(); }
+
+}  // namespace replaydb

@@ -1,0 +1,158 @@
+#include "api/versions.h"
+#include "sampling/drawing.h"
+#include "sampling/episode_search.h"
+#include "sampling/per_process.h"
+#include "sampling/tour.h"
+
+namespace replaydb {
+namespace {
+
+// What a View refers to. A forked child makes its Part anew, as it does its Connection. Thread-safe.
+class ViewSource : public Sampler::Source {
+ public:
+  ViewSource(std::shared_ptr<Handle> handle, ViewOptions options)
+      : handle_(std::move(handle)),
+        where_(options.where.empty() ? nullptr : std::make_shared<const std::vector<Clause>>(options.where)),
+        part_(make_part(std::move(options))) {}
+
+  static ViewSource& of(const Sampler& view) { return static_cast<ViewSource&>(*view.source()); }
+
+  // Runs `body(reading, members)`.
+  auto read(auto&& body) {
+    const auto store = handle_->connection();
+    return store->readers.read([&](Reading& reading) {
+      return part().with_members(reading, [&](Members members) { return body(reading, members); });
+    });
+  }
+  // Runs `body(rows, condition)`, where the condition is to be in the view.
+  auto search(std::optional<Match> match, auto&& body) {
+    return read([&](Reading& reading, Members members) {
+      return body(reading.rows(), EpisodeCondition{members.steps, where_, match});
+    });
+  }
+  ViewOptions options() {
+    return read([&](const Reading&, Members) { return part().options(); });
+  }
+
+  Batch draw(const Request& request) override {
+    return replaydb::draw(*handle_->connection(), request, &part());
+  }
+  std::shared_ptr<const Tour> tour() override { return start_tour(handle_, &part()); }
+  uint64_t size() override {
+    return read([](const Reading& reading, Members members) { return members.in(reading.view()).size(); });
+  }
+
+  size_t update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) override {
+    return handle_->update_priorities(ids, priorities);
+  }
+  bool takes_priorities(std::span<const double> priorities) override {
+    return handle_->takes_priorities(priorities);
+  }
+  size_t update(const Revision& revision) override { return handle_->update(revision); }
+  std::vector<Field> fields() override { return handle_->fields(); }
+  void list_schemas(std::vector<SchemaRef>& schemas) override { handle_->list_schemas(schemas); }
+  uint64_t replacements() override { return handle_->replacements(); }
+  void each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t)>& visit) override {
+    handle_->each_store(n, visit);
+  }
+
+ private:
+  std::unique_ptr<Part> make_part(ViewOptions options) {
+    const auto store = handle_->connection();
+    return std::make_unique<Part>(std::move(options), store->budget,
+                                  store->options.threads.value_or(store->cpus));
+  }
+  Part& part() {
+    return part_.get([&](const Part& inherited) { return make_part(inherited.options()); });
+  }
+
+  const std::shared_ptr<Handle> handle_;
+  const std::shared_ptr<const std::vector<Clause>> where_;  // or null
+  PerProcess<Part> part_;
+};
+
+// The series of what `next_episode(previous)` finds.
+Episodes series_of(auto next_episode) {
+  return Episodes([next_episode = std::move(next_episode), previous = std::optional<Episode>()]() mutable {
+    auto found = next_episode(previous);
+    if (found) previous = found;
+    return found;
+  });
+}
+
+// An open episode may have gained steps since a condition chose it, such as the one that reached the goal.
+void test_later_steps(const Store& store, Episode& episode) {
+  if (episode.ending != Ending::open || !episode.where) return;
+  const bool has_grown = Handle::of(store).connection()->readers.read([&](Reading& reading) {
+    const RowRef last = reading.rows().find_live(episode.last_id);
+    return last && walk_episode(reading.rows(), last, 2, [](const RowRef&, const RowHeader&) {}) == 2;
+  });
+  if (!has_grown) return;
+  const View own = store.view({*episode.where, std::vector{episode}});
+  ViewSource::of(own).read([&](Reading& reading, Members members) {
+    Rows& rows = reading.rows();
+    const RowRef last = rows.find_live(episode.last_id);
+    if (!last) return;
+    const Episode now = describe_episode(rows, first_of_episode(rows, last), members.steps);
+    episode.length = now.length;
+    episode.unmatched_steps = now.unmatched_steps;
+    episode.last_step_matches = now.last_step_matches;
+  });
+}
+
+}  // namespace
+
+uint64_t Store::drop_episodes(Episodes episodes, std::optional<Match> match) const {
+  const Episodes as_they_are_now([&] {
+    auto episode = episodes.next();
+    if (episode) test_later_steps(*this, *episode);
+    return episode;
+  });
+  const std::vector<int64_t> ids = ids_to_drop(as_they_are_now, match);
+  return replaydb::drop_episodes(*Handle::of(*this).connection(), ids);
+}
+
+View Store::view(ViewOptions options) const {
+  View made(std::make_shared<ViewSource>(Handle::of(*this).shared_from_this(), std::move(options)));
+  made.source()->size();  // which tests the steps, and so reports a wrong clause now
+  return made;
+}
+
+Episodes Store::episodes(const EpisodeOptions& options) const {
+  if (options.ids) check_id_tags(*options.ids);
+  const bool is_named = options.ids || options.numbers;
+  if (!options.where.empty()) {
+    const View met = view({.where = options.where});
+    if (!is_named) return met.episodes(options.match);
+    return ViewSource::of(met).search(options.match, [&](Rows& rows, const EpisodeCondition& condition) {
+      return find_episodes(rows, options, condition);
+    });
+  }
+  if (!is_named)
+    return series_of([store = *this](const auto& previous) { return store.next_episode(previous); });
+  return Handle::of(*this).connection()->readers.read(
+      [&](Reading& reading) { return find_episodes(reading.rows(), options); });
+}
+
+ViewOptions View::options() const { return ViewSource::of(*this).options(); }
+
+bool View::meets(const Episode& episode, Match match) const {
+  return ViewSource::of(*this).read([&](Reading& reading, Members members) {
+    const RowRef first = reading.rows().find_live(episode.first_id);
+    return first && describe_episode(reading.rows(), first, members.steps).matches(match);
+  });
+}
+
+std::optional<Episode> View::next_episode(const std::optional<Episode>& previous,
+                                          std::optional<Match> match) const {
+  EpisodeCursor cursor(previous);
+  return ViewSource::of(*this).search(
+      match, [&](Rows& rows, const EpisodeCondition& condition) { return cursor.next(rows, condition); });
+}
+
+Episodes View::episodes(std::optional<Match> match) const {
+  return series_of(
+      [view = *this, match](const auto& previous) { return view.next_episode(previous, match); });
+}
+
+}  // namespace replaydb

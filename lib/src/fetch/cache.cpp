@@ -1,0 +1,144 @@
+#include "fetch/cache.h"
+
+#include <algorithm>
+
+namespace replaydb {
+namespace {
+
+size_t section_bytes(const Segment& segment, Section section) {
+  return section == Section::rows ? segment.heap_offset() : segment.heap_bytes;
+}
+
+}  // namespace
+
+Region::Region(size_t size, std::atomic<uint64_t>& account)
+    : pages_(size),
+      size_(size),
+      account_(account),
+      blocks_(new std::atomic<Block>[size / kBlockBytes + 1]()),
+      missing_(round_up(size, kBlockBytes) / kBlockBytes) {
+  account_ += pages_.size();
+}
+
+Region::~Region() { account_ -= pages_.size(); }
+
+bool Region::claim(size_t block) {
+  Block was = Block::empty;
+  return blocks_[block].compare_exchange_strong(was, Block::filling);
+}
+
+void Region::end_claim(size_t block, bool filled) {
+  blocks_[block] = filled ? Block::filled : Block::empty;
+  if (filled) --missing_;
+}
+
+bool Region::fill(const File& file, uint64_t file_offset, size_t offset, size_t size) {
+  for (size_t block = offset / kBlockBytes; block * kBlockBytes < offset + size; ++block) {
+    if (blocks_[block] == Block::filled) continue;
+    if (!claim(block)) return false;
+    schedule_point("filling the cache");
+    try {
+      file.read(file_offset + block * kBlockBytes, block_bytes(block));
+    } catch (...) {
+      end_claim(block, false);
+      throw;
+    }
+    end_claim(block, true);
+  }
+  return true;
+}
+
+void Region::fill(std::span<const ByteSpan> all) {
+  join_bytes(pages_.data(), all);
+  std::fill_n(blocks_.get(), missing_.load(), Block::filled);
+  missing_ = 0;
+}
+
+Region* Cache::admit(const Segment& segment, Section section) {
+  auto& slot = segment.cached[static_cast<size_t>(section)];
+  if (Region* region = slot.load()) return region;
+  if (!segment.stays) return nullptr;
+  const size_t size = section_bytes(segment, section);
+  if (!has_room(size)) {
+    // Threads that only read it do not take its cache line from each other.
+    std::atomic<uint64_t>& refused = refused_bytes_[rank_of(segment, section)];
+    if (section == Section::rows && refused.load(std::memory_order_relaxed) < size)
+      refused.store(std::max<uint64_t>(size, kMiB), std::memory_order_relaxed);
+    return nullptr;
+  }
+  const Lock lock(mutex_);
+  if (slot.load() == nullptr && has_room(size))
+    attach(segment, section, std::make_unique<Region>(size, used_));
+  return slot;
+}
+
+void Cache::attach(const Segment& segment, Section section, std::unique_ptr<Region> region) {
+  const Rank index = rank_of(segment, section);
+  if (admitted_[index].size() >= tidy_at_[index]) {
+    std::erase_if(admitted_[index], [](const auto& admitted) { return admitted.expired(); });
+    tidy_at_[index] = 2 * admitted_[index].size() + 16;
+  }
+  admitted_[index].push_back(segment.weak_from_this());
+  segment.cached[static_cast<size_t>(section)] = region.release();
+}
+
+std::unique_ptr<Region> Cache::warm(std::span<const ByteSpan> pieces) {
+  const size_t size = total_size(pieces);
+  std::unique_ptr<Region> region;
+  {
+    const Lock lock(mutex_);
+    if (size == 0 || !has_room(size)) return nullptr;
+    region = std::make_unique<Region>(size, used_);
+  }
+  region->fill(pieces);
+  return region;
+}
+
+void Cache::adopt(const Segment& segment, Section section, std::unique_ptr<Region> warmed) {
+  const Lock lock(mutex_);
+  if (warmed && segment.stays && segment.cached[static_cast<size_t>(section)] == nullptr)
+    attach(segment, section, std::move(warmed));
+}
+
+void Cache::fit(uint64_t limit) {
+  limit_.store(limit, std::memory_order_relaxed);
+  const auto none = [](const auto& refused) { return refused.load(std::memory_order_relaxed) == 0; };
+  if (std::ranges::all_of(refused_bytes_, none) && used_ <= limit) return;
+  const Lock lock(mutex_);
+  const uint64_t for_sheets = 4 * refused_bytes_[kSheet].exchange(0);
+  drop_until(kHeap, limit - std::min(limit, for_sheets + 2 * refused_bytes_[kRows].exchange(0)));
+  drop_until(kRows, limit - std::min(limit, for_sheets));
+  drop_until(kSheet, limit);
+  free_unseen();
+}
+
+void Cache::drop_until(Rank rank, uint64_t bytes) {
+  const Section section = rank == kHeap ? Section::heap : Section::rows;
+  auto& admitted = admitted_[rank];
+  for (; !admitted.empty() && used_ - dropped_bytes_ > bytes; admitted.pop_front()) {
+    const SegmentRef segment = admitted.front().lock();
+    if (!segment) continue;
+    Dropped& dropped = dropped_.emplace_back(Dropped{nullptr, last_visit_});
+    dropped.region.reset(segment->cached[static_cast<size_t>(section)].exchange(nullptr));
+    dropped_bytes_ += dropped.region->memory_bytes();
+  }
+}
+
+void Cache::free_unseen() {
+  for (; !dropped_.empty() && (visits_.empty() || dropped_.front().last_visit < visits_[0]);
+       dropped_.pop_front())
+    dropped_bytes_ -= dropped_.front().region->memory_bytes();
+}
+
+Cache::Visit::Visit(Cache& cache) : cache_(cache) {
+  const Lock lock(cache.mutex_);
+  number_ = cache.visits_.emplace_back(++cache.last_visit_);
+}
+
+Cache::Visit::~Visit() {
+  const Lock lock(cache_.mutex_);
+  std::erase(cache_.visits_, number_);
+  cache_.free_unseen();
+}
+
+}  // namespace replaydb

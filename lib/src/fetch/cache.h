@@ -1,0 +1,115 @@
+#pragma once
+
+#include <deque>
+
+#include "base/file.h"
+#include "table/segment.h"
+
+namespace replaydb {
+
+// A section of one segment in RAM, filled a block at a time as it is read. Thread-safe, with no lock.
+class Region {
+ public:
+  static constexpr size_t kBlockBytes = 16 * kKiB;
+
+  Region(size_t size, std::atomic<uint64_t>& account);
+  ~Region();
+
+  [[nodiscard]] const std::byte* data() const { return pages_.data(); }
+  [[nodiscard]] uint64_t memory_bytes() const { return pages_.size(); }
+  [[nodiscard]] bool has(size_t offset, size_t size) const {
+    if (missing_.load(std::memory_order_acquire) == 0) return true;
+    for (size_t block = offset / kBlockBytes; block * kBlockBytes < offset + size; ++block) {
+      if (blocks_[block].load(std::memory_order_acquire) != Block::filled) return false;
+    }
+    return true;
+  }
+  // Returns false if another thread is still filling some of it.
+  bool fill(const File& file, uint64_t file_offset, size_t offset, size_t size);
+  void fill(std::span<const ByteSpan> all);
+
+  // To fill a block oneself. The claim fails unless it is empty.
+  bool claim(size_t block);
+  [[nodiscard]] std::span<std::byte> block_bytes(size_t block) const {
+    return {pages_.data() + block * kBlockBytes, std::min(kBlockBytes, size_ - block * kBlockBytes)};
+  }
+  void end_claim(size_t block, bool filled);
+
+ private:
+  enum class Block : uint8_t { empty, filling, filled };
+
+  Pages pages_;
+  size_t size_;
+  std::atomic<uint64_t>& account_;
+  std::unique_ptr<std::atomic<Block>[]> blocks_;
+  std::atomic<size_t> missing_;
+};
+
+// The bytes of segments that a handle keeps in RAM. Sections are admitted first come, first served, and stay
+// until their segment goes or the budget shrinks: under random sampling, replacing one by another gains
+// nothing. The rest is read from the file each time. Thread-safe; it must outlive the segments.
+class Cache {
+ public:
+  // While it lives, no region is freed that a fetch may have pointed into. Whoever fetches beside another
+  // thread's fit() needs one.
+  class Visit {
+   public:
+    explicit Visit(Cache& cache);
+    ~Visit();
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+
+   private:
+    Cache& cache_;
+    uint64_t number_;
+  };
+
+  // Null unless the bytes are in RAM. `offset` counts from the section's start.
+  static const std::byte* peek(const Segment& segment, Section section, size_t offset, size_t size) {
+    if (const std::byte* bytes = segment.in_ram[static_cast<size_t>(section)]) return bytes + offset;
+    const Region* region = segment.cached[static_cast<size_t>(section)].load(std::memory_order_acquire);
+    return region != nullptr && region->has(offset, size) ? region->data() + offset : nullptr;
+  }
+
+  // The section's region, which may still lack any of its blocks, or null if there is no room for it.
+  Region* admit(const Segment& segment, Section section);
+
+  // A filled region for a section that is being written, or null if there is no room.
+  std::unique_ptr<Region> warm(std::span<const ByteSpan> pieces);
+  void adopt(const Segment& segment, Section section, std::unique_ptr<Region> warmed);
+
+  // Drops sections to get within `limit`, and also to make room for those of a higher rank.
+  void fit(uint64_t limit);
+  [[nodiscard]] uint64_t bytes() const { return used_; }
+
+ private:
+  // A byte of a sheet saves the most reads, and one of a heap the fewest.
+  enum Rank : uint8_t { kHeap, kRows, kSheet, kRanks };
+  static Rank rank_of(const Segment& segment, Section section) {
+    return segment.is_sheet ? kSheet : section == Section::rows ? kRows : kHeap;
+  }
+
+  struct Dropped {
+    std::unique_ptr<Region> region;
+    uint64_t last_visit;  // that may have seen it
+  };
+
+  void attach(const Segment& segment, Section section, std::unique_ptr<Region> region) REQUIRES(mutex_);
+  void drop_until(Rank rank, uint64_t bytes) REQUIRES(mutex_);
+  void free_unseen() REQUIRES(mutex_);
+  [[nodiscard]] bool has_room(size_t size) const { return used_ + round_up(size, kPageBytes) <= limit_; }
+
+  std::atomic<uint64_t> limit_ = 0;
+  std::atomic<uint64_t> used_ = 0;
+  std::array<std::atomic<uint64_t>, kRanks> refused_bytes_{};
+  Mutex mutex_;
+  // For each Rank, oldest first. Some of the segments are gone.
+  std::array<std::deque<std::weak_ptr<const Segment>>, kRanks> admitted_ GUARDED_BY(mutex_);
+  std::array<size_t, kRanks> tidy_at_ GUARDED_BY(mutex_) = {};
+  std::deque<Dropped> dropped_ GUARDED_BY(mutex_);
+  uint64_t dropped_bytes_ GUARDED_BY(mutex_) = 0;
+  std::vector<uint64_t> visits_ GUARDED_BY(mutex_);  // those that go on, ascending
+  uint64_t last_visit_ GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "base/invariant.h"
+#include "base/pages.h"
+#include "lmdb/transaction.h"
+
+namespace replaydb {
+
+// How a handle's `memory` is shared out. Each part says what it takes, and the cache gets the rest. It also
+// owns the pool of the batches' arrays. Thread-safe, with no lock.
+class MemoryBudget {
+ public:
+  enum class Use { table, priorities, streams, prefetch, window_lists, helpers, views, view_masses };
+
+  static constexpr uint64_t kFreeHelperBytes = 8 * kMiB;  // of the 32 MiB beside the budget
+
+  explicit MemoryBudget(uint64_t total_bytes) : total_bytes_(total_bytes), arrays_(total_bytes / 4) {}
+
+  [[nodiscard]] uint64_t total_bytes() const { return total_bytes_; }
+  [[nodiscard]] uint64_t table_limit() const { return total_bytes_ / (kChecked ? 128 : 8); }
+  [[nodiscard]] uint64_t mass_tree_limit() const { return total_bytes_ / 4; }
+  // For one more view's tree: half of what the others leave of an eighth. A smaller tree reads more of its
+  // file.
+  [[nodiscard]] uint64_t view_masses_limit() const {
+    const uint64_t used = uses_[static_cast<size_t>(Use::view_masses)];
+    return (total_bytes_ / 8 - std::min(total_bytes_ / 8, used)) / 2;
+  }
+  [[nodiscard]] uint64_t window_lists_limit() const { return std::max(total_bytes_ / 4, 8 * kMiB); }
+  // For the buffers of the threads that help callers to read.
+  [[nodiscard]] uint64_t helpers_limit() const { return total_bytes_ / 8 + kFreeHelperBytes; }
+  [[nodiscard]] uint64_t frame_memory_limit() const { return std::max(total_bytes_ / 8, 4 * kMiB); }
+  // How much may wait for the committer before adding waits too.
+  [[nodiscard]] uint64_t backlog_limit() const { return std::min(total_bytes_ / 8, 2 * kAppendBytes); }
+  [[nodiscard]] const ArrayPool& arrays() const { return arrays_; }
+
+  void set(Use use, uint64_t bytes) {
+    uses_[static_cast<size_t>(use)].store(bytes, std::memory_order_relaxed);
+  }
+  // For one of several that take part in a Use.
+  void change(Use use, uint64_t from_bytes, uint64_t to_bytes) {
+    uses_[static_cast<size_t>(use)] += to_bytes - from_bytes;
+  }
+  void set_aside_for_writing(uint64_t step_bytes);
+  // Sets aside up to `count` batches of `bytes` each, and returns how many; the other call undoes it.
+  size_t reserve_prefetch(uint64_t bytes, size_t count);
+  void release_prefetch(uint64_t bytes) { uses_[static_cast<size_t>(Use::prefetch)] -= bytes; }
+
+  [[nodiscard]] uint64_t used_bytes() const;  // by the Uses
+  [[nodiscard]] uint64_t cache_limit() const;
+
+ private:
+  const uint64_t total_bytes_;
+  const ArrayPool arrays_;
+  std::array<std::atomic<uint64_t>, 8> uses_{};
+  std::atomic<uint64_t> writing_bytes_ = 0;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,350 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <compare>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/record.h"
+#include "format/serial_set.h"
+
+// The records in LMDB. docs/format.md describes these bytes; what is added to them goes in an extension.
+namespace replaydb {
+
+inline constexpr int kFormatVersion = 2;
+
+enum class Kind : uint8_t {
+  checkpoint = 'C',
+  drops = 'D',
+  schema = 'F',
+  journal = 'J',
+  log = 'L',
+  metadata = 'M',
+  pack = 'P',  // in two parts, as a segment
+  root = 'R',
+  segment = 'S',  // part 0 is its entry, part 1 its bytes
+  streams = 'T',
+  sheet = 'U',  // likewise
+  state = 'X',
+};
+
+// Every value but the root is written once, under a serial that is never used again.
+struct RecordKey {
+  Kind kind = Kind::root;
+  uint64_t serial = 0;
+  uint8_t part = 0;
+
+  using Encoded = std::array<std::byte, 10>;
+  auto operator<=>(const RecordKey&) const = default;
+
+  [[nodiscard]] Encoded encode() const {
+    Encoded bytes{static_cast<std::byte>(kind)};
+    save(&bytes[1], __builtin_bswap64(serial));
+    bytes[9] = std::byte{part};
+    return bytes;
+  }
+
+  static RecordKey decode(const std::byte* bytes) {
+    return {load<Kind>(bytes), __builtin_bswap64(load<uint64_t>(bytes + 1)), load<uint8_t>(bytes + 9)};
+  }
+};
+
+inline constexpr std::array kValueKinds = {Kind::checkpoint, Kind::drops,    Kind::schema, Kind::journal,
+                                           Kind::log,        Kind::metadata, Kind::pack,   Kind::segment,
+                                           Kind::streams,    Kind::sheet,    Kind::state};
+inline constexpr std::array kChangeKinds = {Kind::drops, Kind::journal, Kind::pack, Kind::sheet};
+
+constexpr bool has_two_parts(Kind kind) {
+  return kind == Kind::segment || kind == Kind::pack || kind == Kind::sheet;
+}
+
+// The values that something keeps alive.
+struct Holdings {
+  std::array<SerialSet, kValueKinds.size()> sets;
+
+  SerialSet& operator[](Kind kind) {
+    return sets[std::ranges::find(kValueKinds, kind) - kValueKinds.begin()];
+  }
+  const SerialSet& operator[](Kind kind) const { return const_cast<Holdings&>(*this)[kind]; }
+  void add(const Holdings& other) {
+    for (size_t i = 0; i < sets.size(); ++i) sets[i].add(other.sets[i]);
+  }
+};
+
+// A copy of all masses, written a piece per commit. When it is whole, the log before it can go.
+struct LogCompaction {
+  uint64_t first_serial = 0;
+  uint64_t log_bytes_before = 0;
+  uint64_t next_seq = 0;
+  uint64_t end_seq = 0;
+  uint64_t needs_begin_seq = 0;  // it skipped the steps before this one
+  void fields(auto& io) { io(first_serial, log_bytes_before, next_seq, end_seq, needs_begin_seq); }
+};
+
+struct StreamsRef {
+  uint32_t slot = 0;
+  uint64_t serial = 0;
+  void fields(auto& io) { io(slot, serial); }
+};
+
+// A version's values of one kind.
+struct HeldValues {
+  SerialSet serials;
+  uint64_t digest = 0;
+  uint64_t bytes = 0;  // what they count for; none counts for nothing
+
+  void fields(auto& io) { io(serials, digest, bytes); }
+  bool operator==(const HeldValues&) const = default;
+  [[nodiscard]] bool empty() const { return bytes == 0; }
+  static uint64_t digest_of(uint64_t serial) { return hash64(bytes_of(serial)); }
+
+  void add(uint64_t serial, uint64_t size) {
+    serials.add(serial);
+    digest ^= digest_of(serial);
+    bytes += size;
+  }
+  void remove(uint64_t serial, uint64_t size) {
+    serials.remove(serial);
+    digest ^= digest_of(serial);
+    bytes -= size;
+    if (empty()) *this = {};
+  }
+};
+
+// What has changed in a version since its steps were added. change_format.h has the values.
+struct Changes {
+  Bytes late_fields;           // a SchemaRecord
+  uint64_t dropped_steps = 0;  // from the version's begin to its end
+  std::array<HeldValues, kChangeKinds.size()> values;
+
+  void fields(auto& io) { io(late_fields, dropped_steps, values); }
+  bool operator==(const Changes&) const = default;
+  HeldValues& operator[](Kind kind) {
+    return values[std::ranges::find(kChangeKinds, kind) - kChangeKinds.begin()];
+  }
+  const HeldValues& operator[](Kind kind) const { return const_cast<Changes&>(*this)[kind]; }
+
+  [[nodiscard]] bool has_updates() const {
+    return !(*this)[Kind::journal].empty() || !(*this)[Kind::sheet].empty();
+  }
+  [[nodiscard]] uint64_t bytes() const {
+    uint64_t total = 0;
+    for (const HeldValues& held : values) total += held.bytes;
+    return total;
+  }
+};
+
+// The contents of the live store or of a checkpoint. A step's `seq` counts in the order of arrival.
+struct Version {
+  uint64_t begin_seq = 0;
+  uint64_t end_seq = 0;
+  uint64_t added = 0;
+  SerialSet segments;
+  uint64_t digest = 0;  // the XOR of their salts
+  SerialSet log;
+  uint64_t log_bytes = 0;
+  std::optional<LogCompaction> compaction;
+  double largest_priority = 1;
+  std::vector<StreamsRef> streams;  // newest first
+  Changes changes;                  // in an extension of the record that has the version
+
+  void fields(auto& io) {
+    io(begin_seq, end_seq, added, segments, digest, log, log_bytes, compaction, largest_priority, streams);
+  }
+  [[nodiscard]] bool sound() const {
+    return begin_seq <= end_seq && end_seq >> 62 == 0 && segments.sound() && log.sound() &&
+           changes.dropped_steps <= end_seq - begin_seq &&
+           std::ranges::all_of(changes.values, [](const HeldValues& held) { return held.serials.sound(); });
+  }
+  [[nodiscard]] uint64_t steps() const { return end_seq - begin_seq - changes.dropped_steps; }
+
+  [[nodiscard]] Holdings holdings() const {
+    Holdings held;
+    held[Kind::segment] = segments;
+    held[Kind::log] = log;
+    for (const Kind kind : kChangeKinds) held[kind] = changes[kind].serials;
+    for (const StreamsRef& ref : streams) held[Kind::streams].add(ref.serial);
+    return held;
+  }
+};
+
+// A writing handle. Its streams' states stay under the slot's number for the next handle that takes it.
+struct WriterSlot {
+  uint32_t number = 0;
+  uint64_t token = 0;
+  uint64_t drafts_committed = 0;
+  uint64_t heap_floor = 0;  // its uncommitted rows may refer to these addresses
+  uint64_t heap_end = 0;
+  void fields(auto& io) { io(number, token, drafts_committed, heap_floor, heap_end); }
+};
+
+// How many steps of a writer in another process have been stored.
+struct SenderPosition {
+  uint64_t sender = 0;
+  uint64_t position = 0;
+  bool operator==(const SenderPosition&) const = default;
+  void fields(auto& io) { io(sender, position); }
+};
+inline constexpr size_t kMostSenders = 16384;  // that a root remembers
+
+inline std::optional<uint64_t> find_position(std::span<const SenderPosition> newest_last, uint64_t sender) {
+  for (const SenderPosition& entry : newest_last | std::views::reverse) {
+    if (entry.sender == sender) return entry.position;
+  }
+  return {};
+}
+
+struct PrioritySettings {
+  double alpha = 0;
+  double eps = 0;
+  void fields(auto& io) { io(alpha, eps); }
+};
+
+struct NamedCodec {
+  uint8_t number = 0;
+  std::string name;
+  bool operator==(const NamedCodec&) const = default;
+  void fields(auto& io) { io(number, name); }
+};
+
+// What a release must know to use the store. It is by name, so that one that does not can say what it lacks.
+struct Needs {
+  std::vector<std::string> to_read;
+  std::vector<std::string> to_write;
+  std::vector<NamedCodec> codecs;  // that tiles have had
+};
+
+// The commits of one store between two copies. A copy that is written to goes on in a branch of its own.
+struct Branch {
+  uint64_t id = 0;
+  uint64_t end_serial = 0;
+  bool operator==(const Branch&) const = default;
+  void fields(auto& io) { io(id, end_serial); }
+};
+
+struct Root {
+  uint64_t store_id = 0;
+  uint64_t epoch = 0;  // changes when the live version is replaced rather than appended to
+  uint64_t next_serial = 1;
+  uint64_t next_id = 0;
+  uint64_t next_address = 0;
+  std::optional<uint64_t> capacity;
+  std::optional<uint64_t> max_disk;
+  std::optional<PrioritySettings> priorities;
+  uint64_t schema_serial = 0;
+  SerialSet checkpoints;
+  uint64_t unnamed_checkpoints = 0;  // ever taken
+  bool has_garbage = false;          // values that nothing holds may exist
+  bool untouched_copy = false;
+  std::vector<WriterSlot> writers;
+  Version live;
+  bool is_format_2 = false;
+  uint64_t transaction = 0;  // LMDB's, that stored it; zero in format 1
+  Needs needs;
+  // The newest last. They are no part of a version, so that a repeated message cannot undo a restore.
+  std::vector<SenderPosition> senders;
+  uint64_t branch = 0;           // zero unless `copy` made this store
+  std::vector<Branch> ancestry;  // the branches that it was copied from, oldest first
+  uint64_t metadata_serial = 0;  // zero if the store has no metadata
+  // Where the metadata was last set, also to an empty object. The serial is zero if that is not known.
+  uint64_t metadata_change_branch = 0;
+  uint64_t metadata_change_serial = 0;
+
+  void fields(auto& io) {
+    io(store_id, epoch, next_serial, next_id, next_address);
+    // Format 1 has a flag here, so a handle of that release stops even if it was opened before the upgrade.
+    io.marker(kFormatVersion, is_format_2);
+    io(capacity, max_disk, priorities, schema_serial, checkpoints, unnamed_checkpoints, has_garbage,
+       untouched_copy, writers, live);
+    io.extensions(extension(1, needs.to_read, needs.to_write), extension(2, needs.codecs),
+                  extension(3, transaction), extension(4, live.changes), extension(5, senders),
+                  extension(6, branch, ancestry),
+                  extension(7, metadata_serial, metadata_change_branch, metadata_change_serial));
+  }
+  [[nodiscard]] bool sound() const {
+    return live.sound() && checkpoints.sound() && capacity != 0U && max_disk != 0U;
+  }
+
+  // What checkpoints hold comes on top.
+  [[nodiscard]] Holdings holdings() const {
+    Holdings held = live.holdings();
+    held[Kind::schema].add(schema_serial);
+    held[Kind::checkpoint] = checkpoints;
+    if (metadata_serial != 0) held[Kind::metadata].add(metadata_serial);
+    return held;
+  }
+};
+
+struct CheckpointRecord {
+  uint64_t serial = 0;
+  std::string name;
+  bool named = false;
+  double time = 0;
+  std::optional<uint64_t> capacity;
+  Version version;
+  uint32_t slot = 0;
+  bool streams_cut = false;  // the handle had not resumed its streams since a reopen
+  uint64_t seed = 0;
+  uint64_t draws = 0;
+  std::optional<uint64_t> state_bytes;
+  SerialSet state;
+
+  void fields(auto& io) {
+    io(serial, name, named, time, capacity, version, slot, streams_cut, seed, draws, state_bytes, state);
+    io.extensions(extension(1, version.changes));
+  }
+  [[nodiscard]] bool sound() const { return version.sound() && state.sound(); }
+
+  [[nodiscard]] Holdings holdings() const {
+    Holdings held = version.holdings();
+    held[Kind::state] = state;
+    return held;
+  }
+};
+
+// What the user has said about the store.
+struct MetadataRecord {
+  uint64_t serial = 0;
+  std::string json;  // as compact_metadata() gives it
+  void fields(auto& io) { io(serial, json); }
+  [[nodiscard]] bool sound() const { return json.starts_with('{') && json.ends_with('}'); }
+};
+
+// What a chunk of a checkpoint's state takes beside its bytes: their count and the checksum.
+inline constexpr uint64_t kStateChunkOverhead = 12;
+
+// The masses of steps. Later records win.
+struct LogRecord {
+  uint8_t column = 0;
+  uint64_t first_seq = 0;
+  std::vector<uint64_t> seqs;  // empty for a run from first_seq
+  std::vector<float> masses;
+
+  void fields(auto& io) { io(column, first_seq, seqs, masses); }
+  [[nodiscard]] bool sound() const {
+    return column == 0 && (seqs.empty() || seqs.size() == masses.size()) && first_seq >> 62 == 0 &&
+           std::ranges::all_of(masses, [](float mass) { return mass >= 0 && std::isfinite(mass); });
+  }
+};
+
+// A record counts for at least this much, so that many small ones also lead to a compaction.
+inline uint64_t log_cost(uint64_t record_bytes) { return std::max<uint64_t>(record_bytes, 1024); }
+
+// Where a stream stopped.
+struct StreamState {
+  uint32_t stream = 0;
+  uint64_t last_id = 0;
+  uint16_t time_in_episode = 0;
+  uint16_t time_in_stream = 0;
+  bool open = false;
+  std::vector<uint64_t> successors;  // a hash per next_X leaf; zero if it was absent
+
+  void fields(auto& io) { io(stream, last_id, time_in_episode, time_in_stream, open, successors); }
+};
+
+constexpr size_t stored_stream_bytes(size_t successors) { return 21 + sizeof(uint64_t) * successors; }
+
+}  // namespace replaydb

@@ -1,0 +1,191 @@
+#pragma once
+
+#include <vector>
+
+#include "format/records.h"
+
+// A segment's bytes: rows in the order of arrival, three directories, the heap of tiles, padding.
+namespace replaydb {
+
+inline constexpr uint64_t kNoId = (uint64_t{1} << 48) - 1;
+inline constexpr unsigned kIdBlockBits = 24;  // within a block, ids ascend in the order of arrival
+inline constexpr uint32_t kMaxSegmentRows = (1U << 20) - 1;
+inline constexpr size_t kMostHoles = 128;          // of a segment, whose entry lists them
+inline constexpr uint16_t kLongTime = UINT16_MAX;  // the two step counters stop here
+inline constexpr double kRowTicksPerSecond = 100;
+
+struct RowHeader {
+  uint64_t checksum : 32;
+  uint64_t next : 20;     // rows ahead to the stream's next step; zero if that is not in this segment
+  uint64_t is_first : 1;  // of an episode
+  uint64_t is_last : 1;   // by its end flags
+  uint64_t unused : 2;
+  uint64_t time_high : 8;
+  uint64_t id : 48;
+  uint64_t time_in_episode : 16;
+  uint64_t previous : 48;  // the id of the stream's previous step, or kNoId
+  uint64_t time_in_stream : 16;
+  uint64_t stream : 32;
+  uint64_t time_low : 32;
+
+  [[nodiscard]] uint64_t ticks() const { return static_cast<uint64_t>(time_high) << 32 | time_low; }
+  [[nodiscard]] double unix_time() const { return static_cast<double>(ticks()) / kRowTicksPerSecond; }
+  void set_unix_time(double seconds) {
+    const auto ticks =
+        static_cast<uint64_t>(seconds * kRowTicksPerSecond + 0.5);  // NOLINT(bugprone-incorrect-roundings)
+    time_high = ticks >> 32;
+    time_low = static_cast<uint32_t>(ticks);
+  }
+};
+static_assert(sizeof(RowHeader) == 32);
+
+enum class Directory : uint8_t {
+  continuations,  // rows whose previous step lies elsewhere, sorted by its id
+  ids,            // all rows, sorted by id; only where the id spans do not tell
+  ends,           // the last row here of each episode; the key is an EndKey
+};
+
+struct DirectoryEntry {
+  uint32_t checksum;
+  uint32_t row;
+  uint64_t key;
+};
+static_assert(sizeof(DirectoryEntry) == 16);
+
+struct EndKey {
+  uint16_t time_in_episode;
+  uint16_t time_in_stream;
+  uint32_t last_of_stream;  // in this segment
+};
+static_assert(sizeof(EndKey) == 8);
+
+// Ids of one block.
+struct IdSpan {
+  static constexpr uint32_t kScattered = UINT32_MAX;
+
+  uint64_t first = 0;
+  uint64_t last = 0;
+  uint32_t row = kScattered;  // of `first`, if the rest follow it without gaps
+  void fields(auto& io) { io(first, last, row); }
+  [[nodiscard]] bool holds(uint64_t id) const { return first <= id && id <= last; }
+};
+
+struct HeapSpan {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+  uint64_t needs_from = 0;  // this segment's rows refer to addresses from here to `end`
+  uint32_t offset = 0;      // in the segment's heap
+  void fields(auto& io) { io(begin, end, needs_from, offset); }
+};
+
+struct LeafUse {
+  uint32_t leaf = 0;
+  uint32_t codecs = 0;  // a bit for each Codec of its tiles; format 1 does not say
+  uint64_t stored_bytes = 0;
+  uint64_t variable_bytes = 0;  // as sampled
+  void fields(auto& io) { io(leaf, stored_bytes, variable_bytes); }
+};
+
+// `uses` stay sorted by leaf.
+inline void add_use(std::vector<LeafUse>& uses, const LeafUse& more) {
+  auto sum = std::ranges::lower_bound(uses, more.leaf, {}, &LeafUse::leaf);
+  if (sum == uses.end() || sum->leaf != more.leaf) sum = uses.insert(sum, {more.leaf});
+  sum->codecs |= more.codecs;
+  sum->stored_bytes += more.stored_bytes;
+  sum->variable_bytes += more.variable_bytes;
+}
+
+struct SegmentEntry {
+  uint64_t serial = 0;
+  uint64_t salt = 0;  // random; with its offset, it seeds the checksum of each row and directory entry
+  uint64_t first_seq = 0;
+  uint32_t rows = 0;
+  uint32_t row_bytes = 0;
+  std::array<uint32_t, 3> entries{};  // per Directory
+  uint32_t heap_bytes = 0;
+  uint32_t starts = 0;  // rows that begin an episode, or have no previous step
+  uint16_t longest_episode = 0;
+  uint16_t longest_stream = 0;
+  std::vector<IdSpan> ids;
+  std::vector<IdSpan> parents;  // where the continuations' previous steps are
+  std::vector<HeapSpan> heap;
+  std::vector<LeafUse> uses;
+  // Format 1 has zeros for these.
+  uint64_t schema_serial = 0;  // the root's, when the segment was stored
+  uint64_t earliest_ticks = 0;
+  uint64_t latest_ticks = 0;
+  SerialSet holes{};          // addresses of its spans that no live step needed, and that the heap leaves out
+  uint32_t thinned_rows = 0;  // dropped ones whose tiles have gone that way
+  uint64_t gap = 0;           // dropped steps that follow the rows, and have no row any more
+
+  void fields(auto& io) {
+    io(serial, salt, first_seq, rows, row_bytes, entries, heap_bytes, starts, longest_episode, longest_stream,
+       ids, parents, heap, uses);
+    io.extensions(extension(1, schema_serial), extension(2, earliest_ticks, latest_ticks),
+                  extension(3, member_of_each(uses, &LeafUse::codecs)),
+                  extension(4, holes.ranges, thinned_rows), extension(5, gap));
+  }
+
+  [[nodiscard]] uint64_t end_of_rows() const { return first_seq + rows; }
+  [[nodiscard]] uint64_t end_seq() const { return end_of_rows() + gap; }
+  [[nodiscard]] uint64_t directory_offset(size_t directory) const {
+    uint64_t offset = uint64_t{rows} * row_bytes;
+    for (size_t i = 0; i < directory; ++i) offset += entries[i] * sizeof(DirectoryEntry);
+    return offset;
+  }
+  [[nodiscard]] uint64_t heap_offset() const { return directory_offset(entries.size()); }
+  [[nodiscard]] uint64_t used_bytes() const { return heap_offset() + heap_bytes; }
+  [[nodiscard]] uint64_t disk_bytes() const { return round_up(used_bytes() + 16, kPageBytes); }
+  [[nodiscard]] SerialSet stored_addresses(const HeapSpan& span) const {
+    return SerialSet::between(span.begin, span.end).without(holes);
+  }
+  [[nodiscard]] SerialSet stored_addresses() const {
+    SerialSet addresses;
+    for (const HeapSpan& span : heap) addresses.add(stored_addresses(span));
+    return addresses;
+  }
+  // Of an address in that span which lies in no hole.
+  [[nodiscard]] uint64_t offset_in_heap(const HeapSpan& span, uint64_t address) const {
+    const uint64_t skipped = holes.empty() ? 0 : holes.within(span.begin, address).size();
+    return span.offset + (address - span.begin - skipped);
+  }
+
+  [[nodiscard]] bool sound() const {
+    for (const IdSpan& span : ids) {
+      const bool fits = span.row == IdSpan::kScattered || span.row + (span.last - span.first) < rows;
+      if (span.first > span.last || span.last >= kNoId || !fits) return false;
+    }
+    if (!holes.sound() || thinned_rows > rows) return false;
+    uint64_t spanned = 0;
+    for (const HeapSpan& span : heap) {
+      const uint64_t bytes = span.end - span.begin - holes.within(span.begin, span.end).size();
+      spanned += span.needs_from < span.end ? bytes : 0;
+      if (span.begin > span.end || bytes > heap_bytes || span.offset + bytes > heap_bytes) return false;
+    }
+    return rows <= kMaxSegmentRows && row_bytes >= sizeof(RowHeader) && (first_seq | gap) >> 62 == 0 &&
+           starts <= rows + gap && spanned == heap_bytes && used_bytes() <= 64 * kMiB;
+  }
+};
+
+inline bool names_segment_bytes(RecordKey key) { return has_two_parts(key.kind) && key.part == 1; }
+
+// A segment's bytes are padded to this, since a value of half a page or less would live in a tree page, and
+// move.
+inline size_t least_value_bytes(RecordKey key, size_t page_bytes) {
+  return names_segment_bytes(key) ? page_bytes / 2 + 1 : 0;
+}
+
+// Whether a row or a directory entry at that offset of its segment is as it was written.
+inline bool is_sealed(const SegmentEntry& segment, size_t offset, ByteSpan item) {
+  return load<uint32_t>(item.data()) == record_checksum(item.data(), item.size(), segment.salt + offset);
+}
+
+// `rows` starts with the segment's rows.
+inline bool rows_are_sound(const SegmentEntry& segment, ByteSpan rows) {
+  for (size_t at = 0; at < segment.directory_offset(0); at += segment.row_bytes) {
+    if (!is_sealed(segment, at, rows.subspan(at, segment.row_bytes))) return false;
+  }
+  return true;
+}
+
+}  // namespace replaydb

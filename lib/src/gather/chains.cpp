@@ -1,0 +1,42 @@
+#include "gather/chains.h"
+
+namespace replaydb {
+
+std::vector<Chains::Chain> Chains::locate(std::span<const int64_t> starts) {
+  rows_.fetcher().drop_fetched();
+  std::vector<Chain> chains;
+  chains.reserve(starts.size());
+  for (uint32_t index = 0; const int64_t seq : starts) chains.push_back({rows_.at(seq), true, index++});
+  for (const Chain& chain : chains) want_row(chain, rows_.usual_hop);
+  return chains;
+}
+
+void Chains::prefetch_row(const Chain& chain) const {
+  const Piece row = Rows::piece(chain.place);
+  if (const std::byte* bytes = row.cached()) prefetch({bytes, row.size});
+}
+
+// It guesses that the next hops are as long, and guesses further as the chain proves to be long. Close steps
+// come in the same read. Far ones take reads of their own, which pays only while those wait for the disk.
+bool Chains::want_uncached_row(const Chain& chain, uint32_t hop) {
+  constexpr size_t kCloseHopBytes = 2 * kKiB;
+  constexpr size_t kMostFarHops = 7;
+  Fetcher& fetcher = rows_.fetcher();
+  Piece piece = Rows::piece(chain.place);
+  if (fetcher.at_hand(piece) != nullptr) return false;
+  const size_t hop_bytes = hop * piece.size;
+  const size_t hops_here = (chain.place.segment->rows - 1 - chain.place.row) / hop;
+  const size_t hops = fetcher.plan_is_full() ? 0 : std::min(length_ - 1 - chain.visited, hops_here);
+  if (hop_bytes > kCloseHopBytes) {
+    for (size_t far = std::min({hops, chain.visited, fetcher.cold() ? kMostFarHops : 0}); far > 0; --far)
+      fetcher.want({piece.segment, piece.section, piece.offset + far * hop_bytes, piece.size});
+  } else if (chain.visited > 0) {
+    piece.size +=
+        std::min({hops, 8 * kKiB / hop_bytes + 4 * chain.visited, 64 * kKiB / hop_bytes}) * hop_bytes;
+  } else if (hops * hop_bytes <= 2 * kCloseHopBytes) {
+    piece.size += hops * hop_bytes;
+  }
+  return fetcher.want(piece);
+}
+
+}  // namespace replaydb

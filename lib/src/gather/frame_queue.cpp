@@ -1,0 +1,120 @@
+#include "gather/frame_queue.h"
+
+namespace replaydb {
+namespace {
+
+// Of one frame, so that its keys fit the Fetcher's buffer too. The rest is read tile by tile.
+constexpr size_t kLongestFetch = 3 * kLargestTile;
+constexpr size_t kLongestGuess = 16 * kKiB;
+
+}  // namespace
+
+void FrameQueue::start(TileBag* bag) {
+  bag_ = bag;
+  if (bag != nullptr) bagged_frames_.clear();
+  jobs_.clear();
+  refs_.clear();
+}
+
+void FrameQueue::enqueue(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, std::byte* out) {
+  jobs_.push_back({&leaf, &owner, refs_.size(), out});
+  refs_.insert(refs_.end(), refs, refs + leaf.planes * sizeof(FrameRef));
+}
+
+// A range may go on in the next segments. Returns false if all of it is at hand.
+bool FrameQueue::want(uint64_t address, size_t size, const SegmentRef& near) {
+  bool wanted = false;
+  for (const uint64_t end = address + size; address < end;) {
+    const auto [segment, offset] = rows_.finder().heap_at(address, 1, near);
+    if (!segment) break;
+    const size_t part = std::min<size_t>(end - address, segment->heap_bytes - offset);
+    wanted |= rows_.fetcher().want({*segment, Section::heap, offset, part});
+    address += part;
+  }
+  return wanted;
+}
+
+void FrameQueue::plan_frames(const Job& job, Purpose purpose) {
+  const Leaf& leaf = *job.leaf;
+  const Segment& owner = **job.owner;
+  for (size_t plane = 0; plane < leaf.planes; ++plane) {
+    const FrameRef ref = FrameRef::at(&refs_[job.refs], plane);
+    const auto recent =
+        std::span(planned_).last(std::min<size_t>({planned_.size(), 2 * leaf.planes, 2 * kMaxPlanes}));
+    if (std::ranges::find(recent, uint64_t{ref.address}, &PlannedFrame::address) != recent.end()) continue;
+    size_t size = ref.bytes;
+    if (!ref.has_stored_size(leaf)) {
+      // Only the tiles' own headers say how long such a frame is, so that is a guess from its segment.
+      size = std::min<size_t>(size + (size / kCutBytes + 1) * sizeof(TileHeader),
+                              kKiB + 2 * size_t{owner.heap_bytes} / owner.rows);
+    }
+    if (purpose == Purpose::fetch)
+      size = std::min(size, ref.has_stored_size(leaf) ? kLongestFetch : kLongestGuess);
+    if (want(ref.address, size, *job.owner))
+      planned_.push_back({ref.address, ref.has_stored_size(leaf) ? size : 0, job.owner});
+  }
+}
+
+void FrameQueue::plan_keys() {
+  uint64_t last_key = UINT64_MAX;
+  for (const auto [begin, size, owner] : planned_) {
+    for (uint64_t address = begin; address < begin + size;) {
+      constexpr size_t kPrefix = prefix_bytes(Codec::patch);
+      const auto [segment, offset] = rows_.finder().heap_at(address, kPrefix, *owner);
+      const std::byte* tile =
+          segment ? rows_.fetcher().at_hand({*segment, Section::heap, offset, kPrefix}) : nullptr;
+      if (tile == nullptr) break;
+      const auto link = Tile::guess_key({tile, kPrefix});
+      if (link && std::exchange(last_key, address - link->distance) != address - link->distance)
+        want(last_key, link->tile_bytes, segment);
+      address += sizeof(TileHeader) + load<TileHeader>(tile).payload_bytes;
+    }
+  }
+}
+
+void FrameQueue::announce_from(size_t first_job) {
+  planned_.clear();
+  for (const Job& job : std::span(jobs_).subspan(first_job)) plan_frames(job, Purpose::announce);
+  rows_.fetcher().announce();
+}
+
+void FrameQueue::finish(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, std::byte* out) {
+  tiles_.read_near(owner, [&] {
+    if (bag_ == nullptr) return decoder_.decode(leaf, refs, false, out);
+    for (size_t plane = 0; plane < leaf.planes; ++plane) {
+      const FrameRef ref = FrameRef::at(refs, plane);
+      if (!bagged_frames_.insert(ref.address).second) continue;
+      decoder_.tiles().each_needed({leaf, ref}, [&](uint64_t address, const Tile& tile, TileSource::Part) {
+        bag_->put(address, tile.bytes());
+      });
+    }
+  });
+}
+
+void FrameQueue::decode_blob(const Leaf& leaf, const StoredValue& value, std::byte* out) {
+  decoder_.forget_outputs();
+  finish(leaf, value.bytes, borrow(*value.blob), out);
+}
+
+void FrameQueue::decode() {
+  if (jobs_.empty()) return;
+  Fetcher& fetcher = rows_.fetcher();
+  decoder_.forget_outputs();
+  bool announced = false;
+  for (size_t first = 0, end = 0; first < jobs_.size(); first = end) {
+    fetcher.drop_fetched();
+    // The disk then works on the later plans while this one is decoded.
+    if (fetcher.cold() && !std::exchange(announced, true)) announce_from(first);
+    planned_.clear();
+    // A next_X stays with its X, whose frames it mostly has.
+    while (end < jobs_.size() && (!fetcher.plan_is_full() || jobs_[end].owner == jobs_[end - 1].owner))
+      plan_frames(jobs_[end++], Purpose::fetch);
+    fetcher.fetch();
+    plan_keys();
+    fetcher.fetch();
+    for (const Job& job : std::span(jobs_).subspan(first, end - first))
+      finish(*job.leaf, &refs_[job.refs], *job.owner, job.out);
+  }
+}
+
+}  // namespace replaydb

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "codec/frame_decoder.h"
+#include "codec/tile_bag.h"
+#include "gather/stored_tiles.h"
+
+namespace replaydb {
+
+// The values of a slice that wait for their frames. It plans and fetches their tiles, then the keys that
+// those name, and has them decoded, as many at a time as a plan holds. One per thread.
+class FrameQueue {
+ public:
+  explicit FrameQueue(Rows& rows) : rows_(rows), tiles_(rows) {}
+
+  void forget_view() { tiles_.forget_view(); }
+  // Starts a slice. With a bag, its tiles are checked and put there, and nothing is decoded.
+  void start(TileBag* bag);
+  // `refs` are the leaf's in a row. `owner` is its segment, and must last until decode() returns.
+  void enqueue(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, std::byte* out);
+  void decode();
+  // At once, since the next blob takes its place.
+  void decode_blob(const Leaf& leaf, const StoredValue& value, std::byte* out);
+
+ private:
+  struct Job {
+    const Leaf* leaf;
+    const SegmentRef* owner;
+    size_t refs;  // in refs_
+    std::byte* out;
+  };
+  struct PlannedFrame {
+    uint64_t address;
+    size_t size;  // of the tiles that may name keys
+    const SegmentRef* owner;
+  };
+  enum class Purpose { fetch, announce };
+
+  void finish(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, std::byte* out);
+  void plan_frames(const Job& job, Purpose purpose);
+  bool want(uint64_t address, size_t size, const SegmentRef& near);
+  void plan_keys();
+  void announce_from(size_t first_job);
+
+  Rows& rows_;
+  StoredTiles tiles_;
+  FrameDecoder decoder_{tiles_};
+  TileBag* bag_ = nullptr;
+  std::unordered_set<uint64_t> bagged_frames_;
+  std::vector<Job> jobs_;
+  Bytes refs_;
+  std::vector<PlannedFrame> planned_;
+};
+
+}  // namespace replaydb

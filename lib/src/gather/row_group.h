@@ -1,0 +1,75 @@
+#pragma once
+
+#include "gather/rows.h"
+
+namespace replaydb {
+
+inline constexpr int64_t kPadding = -1;  // in place of a seq
+
+struct Steps {
+  std::span<const int64_t> seqs;
+  std::span<const std::byte* const> rows{};  // if they are known: each one checked, or null
+};
+
+// The rows of some steps, planned and fetched together. They last until the Fetcher's next plan. For one
+// thread.
+class RowGroup {
+ public:
+  enum class Places { all, of_unknown_rows };
+
+  RowGroup(Rows& rows, Steps steps, size_t begin, size_t end, Places places = Places::all) : rows_(rows) {
+    Fetcher& fetcher = rows.fetcher();
+    fetcher.drop_fetched();
+    located_.reserve(end - begin);
+    // Short loops, so that the CPU works on many steps' chains of pointers at once.
+    const bool skips_known = places == Places::of_unknown_rows && !steps.rows.empty();
+    for (size_t i = begin; i < end; ++i)
+      located_.emplace_back(rows, skips_known && steps.rows[i] != nullptr ? kPadding : steps.seqs[i]);
+    for (size_t i = begin; Located & step : located_) {
+      step.row = steps.rows.empty() ? nullptr : steps.rows[i++];
+      step.checked = step.row != nullptr || !step.place;
+      if (!step.checked && (step.row = Rows::piece(step.place).cached()) == nullptr)
+        fetcher.want(Rows::piece(step.place));
+    }
+    fetcher.fetch();
+    // Each row is on a page of its own. In a loop this tight, the CPU looks up several pages at a time.
+    for (const Located& step : located_) {
+      if (step.row != nullptr) __builtin_prefetch(step.row);
+    }
+  }
+
+  static constexpr size_t kMostSteps = 256;
+  static size_t most_steps(size_t row_bytes) {
+    return std::clamp<size_t>(Fetcher::kPlanBytes / row_bytes, 1, kMostSteps);
+  }
+
+  [[nodiscard]] const RowRef& place(size_t index) const { return located_[index].place; }
+  // Checked, or null for padding. Call it for each in turn; a row lasts until the next call.
+  [[gnu::always_inline]] const std::byte* row(size_t index) {
+    // Fetching a few rows ahead hides the memory's latency; asking for all at once overflows the CPU's queue.
+    constexpr size_t kRowsAhead = 8;
+    const size_t end = std::min(index + kRowsAhead + 1, located_.size());
+    for (size_t i = index == 0 ? 0 : index + kRowsAhead; i < end; ++i) {
+      if (located_[i].row != nullptr) prefetch({located_[i].row, row_bytes_});
+    }
+    const Located& step = located_[index];
+    if (step.checked) return step.row;
+    if (step.row == nullptr) return rows_.fetch(step.place);
+    ++rows_.fetcher().counts.pieces;
+    return Rows::checked(step.place, step.row);
+  }
+
+ private:
+  struct Located {
+    Located(Rows& rows, int64_t seq) : place(seq == kPadding ? RowRef{} : rows.at(seq)) {}
+    RowRef place;
+    const std::byte* row = nullptr;  // if it is in RAM
+    bool checked = false;
+  };
+
+  Rows& rows_;
+  const size_t row_bytes_ = rows_.view().schema()->row_bytes;
+  std::vector<Located> located_;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <functional>
+
+#include "gather/finder.h"
+#include "updates/update_reader.h"
+
+namespace replaydb {
+
+inline constexpr uint64_t kRowsPerInterruptCheck = 4096;
+
+// Reads the checked rows of one view, and follows the links between them. One per thread.
+class Rows {
+ public:
+  explicit Rows(Cache& cache) : fetcher_(cache) {}
+
+  // The view must outlive all that is read from it. Null lets go of the last one.
+  void use(const ReadView* view) {
+    finder_.use(view);
+    fetcher_.use(view != nullptr ? &view->file() : nullptr);
+    updates_.use(view);
+    buffer_.size = directory_buffer_.size = 0;
+  }
+  [[nodiscard]] const ReadView& view() const { return finder_.view(); }
+  [[nodiscard]] Finder& finder() { return finder_; }
+  [[nodiscard]] UpdateReader& updates() { return updates_; }
+  [[nodiscard]] Fetcher& fetcher() { return fetcher_; }
+
+  static Piece piece(const RowRef& place) {
+    const size_t size = place.segment->row_bytes;
+    return {*place.segment, Section::rows, place.row * size, size};
+  }
+  // Valid until the next call on this object.
+  const std::byte* fetch(const RowRef& place) { return checked(place, fetcher_.get(piece(place), buffer_)); }
+  static const std::byte* checked(const RowRef& place, const std::byte* row) {
+    const Segment& segment = *place.segment;
+    if (segment.draft == nullptr &&
+        !is_sealed(segment, size_t{place.row} * segment.row_bytes, {row, segment.row_bytes}))
+      fail_segment(segment, "a step is damaged");
+    return row;
+  }
+  RowHeader header(const RowRef& place) { return load<RowHeader>(fetch(place)); }
+
+  // A leaf of the step whose checked row that is, with its newest update. It lasts until the next one is
+  // asked for, and no longer than the row.
+  StoredValue value(const Leaf& leaf, const RowRef& place, const std::byte* row) {
+    if (view().is_updated(leaf)) {
+      const StoredValue updated = updates_.find(leaf, place.seq(), load<RowHeader>(row).id);
+      if (updated.bytes != nullptr) return updated;
+    }
+    return {leaf.present_in(row) ? row + leaf.offset : nullptr};
+  }
+
+  RowRef at(uint64_t seq) { return finder_.row_at(seq); }
+  // These return no row if there is none. find() may still find a step that was evicted or dropped.
+  RowRef find(uint64_t id) {
+    RowRef found = finder_.row_of(id);
+    return found.row == IdSpan::kScattered ? search(found.segment, Directory::ids, id) : std::move(found);
+  }
+  RowRef find(uint64_t id, const SegmentRef& likely) {
+    const IdSpan* span = likely->span_of_id(id);
+    if (span == nullptr || span->row == IdSpan::kScattered) return find(id);
+    return {likely, static_cast<uint32_t>(span->row + (id - span->first))};
+  }
+  RowRef find_live(uint64_t id);
+  // In the stream, whichever episode it is of.
+  RowRef next(const RowRef& place, const RowHeader& header) {
+    const uint32_t hop = hop_in_segment(place, header);
+    return hop > 0 ? RowRef{place.segment, place.row + hop} : next_in_later_segment(place, header.id);
+  }
+  // How many rows ahead that is, or zero if the segment does not have it.
+  static uint32_t hop_in_segment(const RowRef& place, const RowHeader& header) {
+    const Segment& segment = *place.segment;
+    const uint32_t hop = segment.draft != nullptr ? segment.draft->rows_to_next(place.row) : header.next;
+    if (place.row + hop < segment.rows) return hop;
+    if (segment.draft == nullptr) fail_segment(segment, "a step is damaged");
+    return 0;  // it was added after the view was made
+  }
+  RowRef next_in_later_segment(const RowRef& place, uint64_t id);
+  // Plans what that will most likely read, and returns false if it is at hand.
+  bool want_continuation(const RowRef& place, uint64_t id);
+  static void check_link(uint64_t id, uint64_t seq, const RowRef& next, const RowHeader& next_header) {
+    if (next_header.previous != id || next.seq() <= seq)
+      fail_segment(*next.segment, "a link between steps is damaged");
+  }
+
+  // Moves to the episode's next step. Returns that row, or null.
+  const std::byte* advance(RowRef& place, RowHeader& header);
+
+  // `visit` may read other rows.
+  void each_entry(const Segment& segment, Directory directory,
+                  const std::function<void(const DirectoryEntry&)>& visit);
+
+  uint32_t usual_hop = 1;  // the last that a chain took, as a guess at the next
+
+ private:
+  DirectoryEntry entry(const Segment& segment, Directory directory, size_t index);
+  RowRef search(const SegmentRef& segment, Directory directory, uint64_t key);
+
+  Fetcher fetcher_;
+  Finder finder_;
+  UpdateReader updates_{fetcher_};
+  ReadBuffer buffer_;
+  ReadBuffer directory_buffer_;
+};
+
+}  // namespace replaydb

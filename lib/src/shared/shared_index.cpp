@@ -1,0 +1,147 @@
+#include "shared/shared_index.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/waiting.h"
+#include "lmdb/directory.h"
+
+namespace replaydb {
+namespace {
+
+struct Slot {
+  uint64_t pid;
+  uint64_t writer;
+  uint64_t added;
+  uint64_t sampled;
+  uint64_t cache_hits;
+  uint64_t cache_misses;
+  uint64_t memory_bytes;
+  uint64_t wait_nanoseconds;
+};
+
+constexpr uint64_t kCommitMarkAt = 0;
+constexpr uint64_t kCountsAt = 64;
+constexpr uint64_t kSlotsAt = 128;
+constexpr uint32_t kSlots = 894;
+// A size of 64 bits, and then a record.
+constexpr uint64_t kFreeListSumsAt = kSlotsAt + kSlots * sizeof(Slot);
+static_assert(kFreeListSumsAt + sizeof(uint64_t) + FreeListSums::kMostBytes <= kTablePagesAt);
+
+// A handle shows exact figures unless it has been busy for a while, and then it spends little on them.
+constexpr double kWritesPerSecond = 500;
+constexpr double kLongestBurst = 2;  // seconds' worth of writes
+
+}  // namespace
+
+SharedIndex::SharedIndex(const Path& directory, bool may_create)
+    : file_(File::try_open(may_create ? without_link(directory / kIndexFile) : directory / kIndexFile,
+                           O_RDWR | (may_create ? O_CREAT : 0))),
+      writable_(static_cast<bool>(file_)) {
+  if (!file_) file_ = File::try_open(directory / kIndexFile, O_RDONLY);
+  if (writable_ && may_create && file_.size() < kTablePagesAt)
+    platform::allocate_file(file_.fd(), kTablePagesAt);
+}
+
+template <class T>
+std::optional<T> SharedIndex::read(uint64_t offset) const {
+  T value{};
+  const ssize_t got = file_ ? pread(file_.fd(), &value, sizeof value, static_cast<off_t>(offset)) : 0;
+  return got == sizeof value ? std::optional(value) : std::nullopt;
+}
+
+bool SharedIndex::write(uint64_t offset, ByteSpan bytes) const {
+  return writable_ &&
+         pwrite(file_.fd(), bytes.data(), bytes.size(), static_cast<off_t>(offset)) == std::ssize(bytes);
+}
+
+int SharedIndex::follow_replacement() const {
+  if (!file_ || !file_.replaced() || file_.moved_to()) return 0;
+  const File named = File::try_open(file_.path(), writable_ ? O_RDWR : O_RDONLY);
+  // Other threads may be using the descriptor, so it keeps its number.
+  return named ? platform::replace_descriptor(file_.fd(), named.fd()) : errno;
+}
+
+std::optional<FreeListSums> SharedIndex::free_list_sums() const {
+  const uint64_t size = read<uint64_t>(kFreeListSumsAt).value_or(0);
+  if (size == 0 || size > FreeListSums::kMostBytes) return {};
+  try {
+    return decode_record<FreeListSums>(file_.read(kFreeListSumsAt + sizeof size, size), "the shared index");
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+void SharedIndex::set_free_list_sums(const FreeListSums& sums) const {
+  const Bytes record = encode_record(sums);
+  Bytes bytes(sizeof(uint64_t) + record.size());
+  save(bytes.data(), uint64_t{record.size()});
+  copy_bytes(&bytes[sizeof(uint64_t)], record);
+  write(kFreeListSumsAt, bytes);
+}
+
+std::optional<uint64_t> SharedIndex::commit_mark() const { return read<uint64_t>(kCommitMarkAt); }
+
+// The caller has the commit lock.
+void SharedIndex::announce_commit() const {
+  const uint64_t mark = commit_mark().value_or(0) + 1;
+  write(kCommitMarkAt, bytes_of(mark));
+}
+
+bool SharedIndex::change_counts(const Locks& locks, const std::function<bool(LimiterCounts&)>& change) {
+  const Lock lock(counts_mutex_);
+  int error = 0;
+  const bool changed = locks.with_counts_locked([&]() UNCHECKED_LOCKS {
+    error = follow_replacement();
+    const LimiterCounts stored = read<LimiterCounts>(kCountsAt).value_or(LimiterCounts());
+    LimiterCounts counts{stored.inserted + unwritten_counts_.inserted,
+                         stored.sampled + unwritten_counts_.sampled};
+    if (error != 0) return false;
+    LimiterCounts wanted = counts;
+    const bool accepted = change(wanted);
+    if (!accepted && unwritten_counts_.inserted == 0 && unwritten_counts_.sampled == 0) return false;
+    if (accepted) counts = wanted;
+    unwritten_counts_ = write(kCountsAt, bytes_of(counts)) ? LimiterCounts()
+                                                           : LimiterCounts{counts.inserted - stored.inserted,
+                                                                           counts.sampled - stored.sampled};
+    return accepted;
+  });
+  if (error != 0) fail_system(error, "open", file_.path());
+  return changed;
+}
+
+void SharedIndex::publish(const Locks& locks) {
+  const double now = coarse_seconds();
+  if (!writable_ || next_write_at_ > now) return;
+  const Lock lock(slot_mutex_);
+  next_write_at_ = std::max(next_write_at_.load(), now - kLongestBurst) + 1 / kWritesPerSecond;
+  try {
+    if (!std::exchange(claimed_, true)) slot_ = locks.claim(LockRange::activity, kSlots);
+  } catch (const IoError&) {
+    return;  // a reader works where locks do not; it just goes unseen
+  }
+  if (!slot_) return;
+  const Slot slot{static_cast<uint64_t>(getpid()),
+                  activity.writer,
+                  activity.added,
+                  activity.sampled,
+                  activity.cache_hits,
+                  activity.cache_misses,
+                  activity.memory_bytes,
+                  activity.wait_nanoseconds};
+  write(kSlotsAt + *slot_ * sizeof(Slot), bytes_of(slot));
+}
+
+std::vector<Attachment> SharedIndex::attachments(const Locks& locks) const {
+  std::vector<Attachment> found;
+  for (uint32_t i = 0; i < kSlots; ++i) {
+    const Slot slot = read<Slot>(kSlotsAt + i * sizeof(Slot)).value_or(Slot{});
+    if (slot.pid == 0 || !locks.held_by_another(LockRange::activity, i)) continue;
+    found.push_back({static_cast<int64_t>(slot.pid), slot.writer != 0, slot.added, slot.sampled,
+                     slot.cache_hits, slot.cache_misses, slot.memory_bytes,
+                     1e-9 * static_cast<double>(slot.wait_nanoseconds)});
+  }
+  return found;
+}
+
+}  // namespace replaydb

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "format/segment_format.h"
+
+namespace replaydb {
+
+// What a segment can be looked up by.
+enum class Lookup : uint8_t { seq, id, address };
+inline constexpr std::array kLookups = {Lookup::seq, Lookup::id, Lookup::address};
+
+// Branch-free, since lookups are random: the last index whose key is at most `key`, or 0. It takes as many
+// rounds as `most_keys` would, so that searches of lists of different lengths end at the same branch.
+inline size_t last_not_above(std::span<const uint64_t> keys, uint64_t key, size_t most_keys = 0) {
+  size_t base = 0;
+  size_t count = keys.size();
+  for (size_t longest = std::max(most_keys, count); longest > 1; longest -= longest / 2) {
+    const size_t half = count / 2;
+    base += keys[base + half] <= key ? half : 0;
+    count -= half;
+  }
+  return base;
+}
+
+// Where the spans of seqs, ids or addresses begin, and which item has each. Items are segments or their
+// summaries; no two have the same id or address.
+struct KeyColumn {
+  std::vector<uint64_t> keys;  // ascending
+  std::vector<uint32_t> items;
+
+  // The only item that may have `key`.
+  [[nodiscard]] std::optional<uint32_t> find(uint64_t key, size_t most_keys = 0) const {
+    return keys.empty() ? std::nullopt : std::optional(items[last_not_above(keys, key, most_keys)]);
+  }
+};
+
+// Immutable once built, so any thread may read it.
+class KeyIndex {
+ public:
+  KeyIndex() = default;
+  KeyIndex(size_t count, const auto& item_at) {
+    std::array<std::vector<std::pair<uint64_t, uint32_t>>, kLookups.size()> found;
+    auto& [seqs, ids, addresses] = found;
+    for (uint32_t i = 0; i < count; ++i) {
+      const auto& item = item_at(i);
+      seqs.emplace_back(item.first_seq, i);
+      for (const IdSpan& span : item.ids) ids.emplace_back(span.first, i);
+      for (const HeapSpan& span : item.heap) {
+        if (span.begin < span.end) addresses.emplace_back(span.begin, i);
+      }
+    }
+    for (size_t i = 0; i < found.size(); ++i) {
+      if (!std::ranges::is_sorted(found[i])) std::ranges::sort(found[i]);
+      for (const auto& [key, item] : found[i]) {
+        columns_[i].keys.push_back(key);
+        columns_[i].items.push_back(item);
+      }
+    }
+  }
+
+  const KeyColumn& operator[](Lookup by) const { return columns_[static_cast<size_t>(by)]; }
+
+ private:
+  std::array<KeyColumn, kLookups.size()> columns_;
+};
+
+}  // namespace replaydb

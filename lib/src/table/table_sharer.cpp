@@ -1,0 +1,133 @@
+#include "table/table_sharer.h"
+
+#include <unordered_map>
+
+#include "base/waiting.h"
+#include "shared/shared_index.h"
+
+namespace replaydb {
+namespace {
+
+using Listed = TableFile::Listed;
+
+constexpr double kSecondsAfterFailure = 10;
+
+bool lacks_place(const PageRef& page) { return page->closed() && !page->place().readable(); }
+
+// Hands out the gaps between the extents that readers may be using, from the first on.
+class FreeSpace {
+ public:
+  FreeSpace(const TableFile::Header& header, const std::vector<Listed>& listed) {
+    if (!listed.empty()) used_.push_back(header.list);
+    for (const Listed& page : listed) used_.push_back(page.extent);
+    std::ranges::sort(used_, {}, &TableFile::Extent::offset);
+  }
+
+  TableFile::Extent take(uint64_t bytes) {
+    for (; next_ < used_.size() && used_[next_].offset < offset_ + bytes; ++next_)
+      offset_ = std::max(offset_, used_[next_].offset + used_[next_].bytes);
+    return {std::exchange(offset_, offset_ + bytes), bytes};
+  }
+
+ private:
+  std::vector<TableFile::Extent> used_;
+  size_t next_ = 0;
+  uint64_t offset_ = kTablePagesAt;
+};
+
+std::unordered_map<uint64_t, TableFile::Extent> by_fingerprint(const std::vector<Listed>& listed) {
+  std::unordered_map<uint64_t, TableFile::Extent> extents;
+  for (const Listed& page : listed) extents.emplace(page.summary.fingerprint, page.extent);
+  return extents;
+}
+
+void find_places(const SegmentTable& table, const std::vector<Listed>& listed, bool garbled) {
+  const auto extents = by_fingerprint(listed);
+  for (const PageRef& page : table.pages()) {
+    const auto found = extents.find(page->summary().fingerprint);
+    if (found == extents.end()) {
+      page->set_place({});
+    } else if (found->second.offset != page->place().offset) {
+      page->set_place({found->second.offset, garbled});
+    }
+  }
+}
+
+std::vector<Version> stored_versions(const DataFile& data) {
+  return data.read_lmdb([](const LmdbReader& reader) {
+    const Root root = reader.root();
+    std::vector<Version> versions = {root.live};
+    for (CheckpointRecord& record : reader.checkpoints(root)) versions.push_back(std::move(record.version));
+    return versions;
+  });
+}
+
+}  // namespace
+
+bool TableSharer::needs_new_file(const SegmentTable& table) const {
+  return std::ranges::any_of(table.pages(), lacks_place) && file_->is_outdated();
+}
+
+bool TableSharer::is_new_search(const TableFile::Header& header, const SegmentTable& table) {
+  std::pair search(header, uint64_t{0});
+  for (const PageRef& page : table.pages()) search.second ^= lacks_place(page) ? page->summary().digest : 0;
+  return std::exchange(searched_, search) != search;
+}
+
+void TableSharer::share(const CommittedState& state, Listing listing) {
+  const auto has_work = [&] {
+    return listing == Listing::suspect || std::ranges::any_of(state.table.pages(), lacks_place);
+  };
+  if (!has_work() || state.table.may_move()) return;
+  const bool locked = file_->writable() && coarse_seconds() >= write_after_ && locks_.try_lock_table();
+  const auto unlock = [](const Locks* locks) { locks->unlock_table(); };
+  const std::unique_ptr<const Locks, decltype(unlock)> held(locked ? &locks_ : nullptr, unlock);
+  const TableFile::Header header = file_->read_header();
+  if (!is_new_search(header, state.table) && !locked && listing == Listing::trusted) return;
+  std::vector<Listed> listed = file_->read_list(header);
+  find_places(state.table, listed, listing == Listing::suspect);
+  try {
+    if (locked && has_work()) publish(state, header, std::move(listed));
+  } catch (const Error&) {
+    write_after_ = coarse_seconds() + kSecondsAfterFailure;
+  } catch (const StaleView&) {
+    return;  // the next table is shared instead
+  }
+}
+
+void TableSharer::publish(const CommittedState& state, const TableFile::Header& header,
+                          std::vector<Listed> listed) const {
+  const SegmentTable& table = state.table;
+  FreeSpace space(header, listed);
+  const auto extents = by_fingerprint(listed);
+  const std::vector<Version> versions = stored_versions(*state.data);
+  // What fits this state is either one of its pages, which are listed anew, or wrong.
+  std::erase_if(listed, [&](const Listed& page) {
+    return page.summary.fits(state.version()) ||
+           std::ranges::none_of(versions, [&](const Version& version) { return page.summary.fits(version); });
+  });
+  std::vector<std::pair<const TablePage*, uint64_t>> written;
+  for (const PageRef& page : table.pages()) {
+    if (!page->closed()) continue;
+    const auto found = extents.find(page->summary().fingerprint);
+    TableFile::Extent extent = found != extents.end() ? found->second : TableFile::Extent{};
+    if (extent.bytes == 0 || !page->place().readable()) {
+      check_interrupt();
+      const Bytes bytes = TableFile::encode_page(page->summary(), *table.open(*page));
+      if (extent.bytes != bytes.size()) extent = space.take(bytes.size());
+      file_->write(extent.offset, bytes);
+      written.emplace_back(page.get(), extent.offset);
+    }
+    listed.push_back({page->summary(), extent});
+  }
+  std::ranges::sort(listed, {}, [](const Listed& page) { return page.summary.first_serial; });
+  const Bytes list = encode_record(listed);
+  const TableFile::Extent extent = space.take(list.size());
+  file_->write(extent.offset, list);
+  uint64_t end = extent.offset + extent.bytes;
+  for (const Listed& page : listed) end = std::max(end, page.extent.offset + page.extent.bytes);
+  file_->switch_to(extent, list, end);
+  for (const auto& [page, offset] : written) page->set_place({offset});
+}
+
+}  // namespace replaydb

@@ -1,0 +1,198 @@
+#include "updates/change_loader.h"
+
+namespace replaydb {
+namespace {
+
+constexpr const char* kChanges = "the record of updates and drops";
+
+template <class Record>
+Record read_change(const LmdbReader& reader, const Stored& value) {
+  auto record = decode_record<Record>(reader.read(value), kChanges);
+  if (record.serial != value.key.serial) fail<CorruptError>("{} is misplaced", kChanges);
+  return record;
+}
+
+void check_change(bool sound) {
+  if (!sound) fail<CorruptError>("{} is damaged", kChanges);
+}
+
+uint64_t checksum_of_record(const LmdbReader& reader, uint64_t serial) {
+  const auto value = reader.locate({Kind::journal, serial});
+  if (!value || value->size < sizeof(uint64_t)) return 0;
+  const Bytes last = value->has_own_pages ? reader.file().read(value->offset + value->size - 8, 8)
+                                          : *reader.find(value->key);
+  return load<uint64_t>(&last[last.size() - 8]);
+}
+
+void append_record(Journal& journal, const std::shared_ptr<const JournalRecord>& record,
+                   const Schema& schema) {
+  bool borrows = false;
+  for (const auto& [leaf, seqs, cells] : record->columns) {
+    check_change(leaf < schema.leaves.size());
+    const size_t size = cell_bytes(schema.leaves[leaf]);
+    check_change(cells.size() == seqs.size() * size &&
+                 std::ranges::all_of(seqs, [](uint64_t seq) { return seq < kNoId; }));
+    for (size_t i = 0; i < seqs.size(); ++i)
+      journal.table->append({leaf, seqs[i], std::span(cells).subspan(i * size, size)});
+    journal.leaves.add(leaf);
+    borrows |= size > CellTable::kInlineBytes;
+  }
+  if (borrows) journal.table->keep(record);
+  journal.cells = journal.table->size();
+  if (journal.first_serial == 0) journal.first_serial = record->serial;
+  journal.last_serial = record->serial;
+}
+
+void place_sheet(Sheets& sheets, const SegmentRef& sheet, const Schema& schema, const Version& version) {
+  check_change(sheet->uses.size() == 1 && sheet->uses[0].leaf < schema.leaves.size());
+  const Leaf& leaf = schema.leaves[sheet->uses[0].leaf];
+  sheets.by_leaf.resize(std::max(sheets.by_leaf.size(), leaf.index + 1));
+  std::optional<SheetRun>& run = sheets.by_leaf[leaf.index];
+  const SheetShape shape(cell_bytes(leaf));
+  if (!run) run = {shape, version.begin_seq >> shape.sheet_bits};
+  check_change(sheet->row_bytes == shape.line_bytes &&
+               sheet->first_seq == shape.first_seq(sheet->first_seq) && sheet->first_seq < version.end_seq);
+  sheets.by_serial.push_back(sheet);
+  sheets.leaves.add(leaf.index);
+  if (sheet->first_seq >> shape.sheet_bits < run->first_index) return;
+  const uint64_t index = (sheet->first_seq >> shape.sheet_bits) - run->first_index;
+  run->sheets.resize(std::max<size_t>(run->sheets.size(), index + 1));
+  run->sheets[index] = sheet;
+}
+
+}  // namespace
+
+bool ChangeLoader::is_unchanged(const Version& version, Kind kind) const {
+  return earlier_ != nullptr && earlier_->version().changes[kind].digest == version.changes[kind].digest;
+}
+
+// A journal only grows until it is folded.
+Journal ChangeLoader::journal_so_far(const Version& version) const {
+  if (earlier_ == nullptr) return {};
+  const Journal& journal = earlier_->changes.journal;
+  const SerialSet& serials = version.changes[Kind::journal].serials;
+  return serials.contains(journal.first_serial) && serials.contains(journal.last_serial) ? journal
+                                                                                         : Journal();
+}
+
+void ChangeLoader::list(const LmdbReader& reader, Kind kind, const SerialSet& serials,
+                        const std::function<void(const Stored&)>& take) {
+  std::vector<uint64_t>& listed = listed_[kind];
+  reader.scan(kind, serials, [&](const Stored& value) {
+    take(value);
+    if (value.key.part == (has_two_parts(kind) ? 1 : 0)) listed.push_back(value.key.serial);
+    return true;
+  });
+}
+
+void ChangeLoader::read(const LmdbReader& reader, const Version& version, const CommittedState* earlier) {
+  const Changes& changes = version.changes;
+  earlier_ = earlier;
+  listed_.clear();
+  if (changes.bytes() == 0) return;
+  const Journal known = journal_so_far(version);
+  if (known.cells > 0 && checksum_of_record(reader, known.last_serial) != known.last_checksum)
+    earlier_ = nullptr;
+  list(reader, Kind::journal, changes[Kind::journal].serials.from(journal_so_far(version).last_serial + 1),
+       [&](const Stored& value) {
+         if (!journal_.contains(value.key.serial))
+           journal_[value.key.serial] =
+               std::make_shared<const JournalRecord>(read_change<JournalRecord>(reader, value));
+       });
+  if (!listed_[Kind::journal].empty())
+    last_checksum_ = checksum_of_record(reader, listed_[Kind::journal].back());
+  EntryScan entries(reader);
+  const auto take_sheet = [&](const Stored& value) {
+    const uint64_t serial = value.key.serial;
+    if (sheets_.contains(serial) || (earlier_ != nullptr && earlier_->changes.sheets->find(serial))) return;
+    if (auto entry = entries.take(value)) {
+      const auto sheet = make_segment(std::move(*entry), value);
+      sheet->stays = sheet->is_sheet = true;
+      sheets_[serial] = sheet;
+    }
+  };
+  if (!is_unchanged(version, Kind::sheet))
+    list(reader, Kind::sheet, changes[Kind::sheet].serials, take_sheet);
+  const auto take_drops = [&](const Stored& value) {
+    const uint64_t serial = value.key.serial;
+    if (drops_.contains(serial) ||
+        (earlier_ != nullptr &&
+         std::ranges::binary_search(earlier_->changes.drops->records, serial, {}, &Drops::Record::serial)))
+      return;
+    const auto record = read_change<DropRecord>(reader, value);
+    auto& [described, chunk] = drops_[serial];
+    described = {serial, record.first_seq, value.size};
+    chunk.steps.set_bounds(record.first_seq, record.steps);
+    chunk.starts.set_bounds(record.first_seq, record.starts);
+    chunk.tips.set_bounds(record.first_seq, record.tips);
+  };
+  if (!is_unchanged(version, Kind::drops))
+    list(reader, Kind::drops, changes[Kind::drops].serials, take_drops);
+}
+
+void ChangeLoader::check_listed(const Version& version, Kind kind, uint64_t digest) {
+  for (const uint64_t serial : listed_[kind]) digest ^= HeldValues::digest_of(serial);
+  if (digest != version.changes[kind].digest) fail<CorruptError>("{} is incomplete", kChanges);
+}
+
+Journal ChangeLoader::build_journal(const Version& version, const Schema& schema) {
+  Journal journal = journal_so_far(version);
+  check_listed(version, Kind::journal, journal.digest);
+  journal.digest = version.changes[Kind::journal].digest;
+  const std::vector<uint64_t>& serials = listed_[Kind::journal];
+  if (serials.empty()) return journal;
+  journal.last_checksum = last_checksum_;
+  size_t cells = journal.cells;
+  for (const uint64_t serial : serials) {
+    for (const auto& column : journal_[serial]->columns) cells += column.seqs.size();
+  }
+  if (!journal.table || journal.table->size() != journal.cells || cells > journal.table->capacity()) {
+    const auto smaller = std::exchange(
+        journal.table, std::make_shared<CellTable>(std::min(4 * cells, cells + 128 * kKiB) + kKiB));
+    if (smaller) journal.table->copy(*smaller, journal.cells);
+  }
+  for (const uint64_t serial : serials)
+    append_record(journal, std::exchange(journal_[serial], nullptr), schema);
+  return journal;
+}
+
+std::shared_ptr<const Sheets> ChangeLoader::build_sheets(const Version& version, const Schema& schema) {
+  if (is_unchanged(version, Kind::sheet)) return earlier_->changes.sheets;
+  check_listed(version, Kind::sheet);
+  const auto sheets = std::make_shared<Sheets>();
+  for (const uint64_t serial : listed_[Kind::sheet])
+    place_sheet(*sheets, sheets_.contains(serial) ? sheets_[serial] : earlier_->changes.sheets->find(serial),
+                schema, version);
+  return sheets;
+}
+
+std::shared_ptr<const Drops> ChangeLoader::build_drops(const Version& version) {
+  if (is_unchanged(version, Kind::drops)) return earlier_->changes.drops;
+  check_listed(version, Kind::drops);
+  const auto drops =
+      earlier_ != nullptr ? std::make_shared<Drops>(*earlier_->changes.drops) : std::make_shared<Drops>();
+  const auto replace_chunk = [&](uint64_t first_seq, const Drops& source) {
+    for (const auto set : {&Drops::steps, &Drops::starts, &Drops::tips})
+      ((*drops).*set).set_bounds(first_seq, (source.*set).bounds(first_seq));
+  };
+  const std::vector<uint64_t>& serials = listed_[Kind::drops];
+  std::erase_if(drops->records, [&](const Drops::Record& record) {
+    const bool gone = !std::ranges::binary_search(serials, record.serial);
+    if (gone) replace_chunk(record.first_seq, {});
+    return gone;
+  });
+  for (const uint64_t serial : serials) {
+    const auto read = drops_.extract(serial);
+    if (!read) continue;
+    replace_chunk(read.mapped().first.first_seq, read.mapped().second);
+    drops->records.push_back(read.mapped().first);
+  }
+  std::ranges::sort(drops->records, {}, &Drops::Record::serial);
+  return drops;
+}
+
+CommittedChanges ChangeLoader::finish(const Version& version, const Schema& schema) {
+  return {build_journal(version, schema), build_sheets(version, schema), build_drops(version)};
+}
+
+}  // namespace replaydb

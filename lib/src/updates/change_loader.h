@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+
+#include "snapshot/committed_state.h"
+
+namespace replaydb {
+
+// Reads a version's updates and drops from LMDB, apart from those that an earlier state has. One thread at a
+// time.
+class ChangeLoader {
+ public:
+  // It counts only if `reader` is not outdated afterwards. The next attempt, for any version, goes on from
+  // what this one has read. `earlier` is a state of the same file and epoch that outlives the loader, or
+  // null.
+  void read(const LmdbReader& reader, const Version& version, const CommittedState* earlier);
+  // Of the last attempt.
+  [[nodiscard]] CommittedChanges finish(const Version& version, const Schema& schema);
+
+ private:
+  [[nodiscard]] bool is_unchanged(const Version& version, Kind kind) const;
+  [[nodiscard]] Journal journal_so_far(const Version& version) const;
+  void list(const LmdbReader& reader, Kind kind, const SerialSet& serials,
+            const std::function<void(const Stored&)>& take);
+  void check_listed(const Version& version, Kind kind, uint64_t digest = 0);
+  Journal build_journal(const Version& version, const Schema& schema);
+  std::shared_ptr<const Sheets> build_sheets(const Version& version, const Schema& schema);
+  std::shared_ptr<const Drops> build_drops(const Version& version);
+
+  const CommittedState* earlier_ = nullptr;
+  uint64_t last_checksum_ = 0;  // of the journal
+  std::map<Kind, std::vector<uint64_t>> listed_;
+  // By serial, which each of these has in its own bytes.
+  std::map<uint64_t, std::shared_ptr<const JournalRecord>> journal_;
+  std::map<uint64_t, SegmentRef> sheets_;
+  std::map<uint64_t, std::pair<Drops::Record, Drops>> drops_;
+};
+
+}  // namespace replaydb

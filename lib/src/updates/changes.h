@@ -1,0 +1,76 @@
+#pragma once
+
+#include "format/change_format.h"
+#include "table/segment.h"
+#include "updates/cell_table.h"
+
+// The updates and drops of one committed version, as they are in RAM. All of these are immutable, so any
+// thread may read them.
+namespace replaydb {
+
+struct Journal {
+  std::shared_ptr<CellTable> table;  // which later versions may have appended to
+  size_t cells = 0;
+  LeafMask leaves;
+  uint64_t first_serial = 0;  // it changes when the journal is folded
+  uint64_t last_serial = 0;
+  uint64_t last_checksum = 0;  // since the serial of a commit that is taken back is used again
+  uint64_t digest = 0;
+
+  [[nodiscard]] const std::byte* find(size_t leaf, uint64_t seq) const {
+    return leaves.may_have(leaf) ? table->find(leaf, seq, cells).value_or(ByteSpan()).data() : nullptr;
+  }
+};
+
+// Those of one leaf.
+struct SheetRun {
+  SheetShape shape;
+  uint64_t first_index = 0;
+  std::vector<SegmentRef> sheets{};  // null where no step has a cell
+
+  [[nodiscard]] const Segment* sheet_of(uint64_t seq) const {
+    const uint64_t index = (seq >> shape.sheet_bits) - first_index;
+    return index < sheets.size() ? sheets[index].get() : nullptr;
+  }
+};
+
+struct Sheets {
+  std::vector<std::optional<SheetRun>> by_leaf;
+  std::vector<SegmentRef> by_serial;  // ascending
+  LeafMask leaves;
+
+  [[nodiscard]] const SheetRun* of(size_t leaf) const {
+    return leaf < by_leaf.size() && by_leaf[leaf] ? &*by_leaf[leaf] : nullptr;
+  }
+  [[nodiscard]] SegmentRef find(uint64_t serial) const {
+    const auto found = std::ranges::lower_bound(by_serial, serial, {}, &Segment::serial);
+    return found != by_serial.end() && (*found)->serial == serial ? *found : nullptr;
+  }
+};
+
+// The sets are those of DropRecord. They may also have steps that were evicted.
+struct Drops {
+  struct Record {
+    uint64_t serial;
+    uint64_t first_seq;
+    uint64_t bytes;
+  };
+
+  StepSet steps;
+  StepSet starts;
+  StepSet tips;
+  std::vector<Record> records;  // by serial
+};
+
+struct CommittedChanges {
+  Journal journal;
+  std::shared_ptr<const Sheets> sheets = std::make_shared<Sheets>();
+  std::shared_ptr<const Drops> drops = std::make_shared<Drops>();
+
+  [[nodiscard]] uint64_t memory_bytes() const;
+};
+
+// The first step that a version keeps of those from `begin` to `end`, or `end`.
+uint64_t first_kept(const StepSet& dropped, uint64_t begin, uint64_t end, std::optional<uint64_t> capacity);
+
+}  // namespace replaydb

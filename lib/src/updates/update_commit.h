@@ -1,0 +1,34 @@
+#pragma once
+
+#include "gather/rows.h"
+#include "lmdb/edit.h"
+
+// What commits do with updates, in the thread that has the Edit. `rows` use the view that it starts from.
+namespace replaydb {
+
+struct StoredPack {
+  SegmentEntry entry;
+  uint64_t file_offset = 0;
+  std::vector<PackRow> rows{};  // the sound ones
+};
+std::optional<StoredPack> read_pack(const ReadView& view, uint64_t serial);  // nothing if the view lacks it
+// Nothing if the leaf has no frames, if the step has no committed update of it, or if its cell is damaged.
+std::optional<BlobCell> committed_blob(Rows& rows, const Leaf& leaf, uint64_t seq);
+
+// Puts the drafts' cells in the journal, once the Edit has the drafts' steps and has evicted.
+void write_updates(Edit& edit, Rows& rows, std::span<const DraftExtent> drafts);
+
+inline bool is_journal_full(const Version& version) {
+  return version.changes[Kind::journal].bytes >= kJournalBytes;
+}
+// Brings some sheets up to date with the journal. With the last of them, the journal goes.
+void fold_journal(Edit& edit, const ReadView& view);
+
+// Writes the first few of those packs anew, without the blobs of evicted and dropped steps, and returns how
+// many. It returns zero if it had to fold the journal instead.
+size_t rewrite_packs(Edit& edit, Rows& rows, std::span<const uint64_t> serials);
+
+// Lets go of the updates and drops of the steps that the Edit has evicted. Each Edit that evicts calls it.
+void release_evicted(Edit& edit, Rows& rows);
+
+}  // namespace replaydb

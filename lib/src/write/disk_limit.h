@@ -1,0 +1,38 @@
+#pragma once
+
+#include "fetch/cache.h"
+#include "write/editor.h"
+
+namespace replaydb {
+
+// Brings a store that has updates or drops back within max_disk, in commits of its own. The bytes of dropped
+// steps go first, and only then the oldest live steps. An AppendCommit does this itself for any other store.
+// For the committer's thread.
+class DiskLimit {
+ public:
+  // The arguments must outlive it.
+  DiskLimit(const Options& options, CurrentView& views, Editor& editor, Cache& cache)
+      : options_(options), views_(views), editor_(editor), cache_(cache) {}
+
+  void enforce();
+
+ private:
+  [[nodiscard]] bool is_exceeded() const;
+  void free_dropped_steps();
+  void free_dropped_updates();
+  std::vector<uint64_t> packs_of_new_drops(const ReadView& view);
+  void thin();
+  // Returns the packs that have blobs of steps that are gone.
+  std::vector<uint64_t> evict();
+  void rewrite(std::span<const uint64_t> packs);
+
+  const Options& options_;
+  CurrentView& views_;
+  Editor& editor_;
+  Cache& cache_;
+  // The dropped steps whose blobs were freed.
+  StepSet freed_;
+  uint64_t freed_epoch_ = 0;
+};
+
+}  // namespace replaydb
