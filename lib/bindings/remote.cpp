@@ -34,26 +34,26 @@ struct SentSteps {
         streams(std::move(given_streams)),
         skip(std::move(given_skip)),
         priority(std::move(given_priority)),
-        additions{values.values(),
-                  several,
-                  stream,
-                  per_step("streams", streams, values),
-                  per_step("skip", skip, values),
-                  per_step("priority", priority, values)} {
+        request{values.values(),
+                several,
+                stream,
+                per_step("streams", streams, values),
+                per_step("skip", skip, values),
+                per_step("priority", priority, values)} {
     if (!stream && !consecutive) return;
     const AddOptions options = values.consecutive(stream, {});
-    additions.stream = options.streams.empty() ? std::optional(options.stream) : std::nullopt;
-    additions.streams = options.streams;
-    additions.is_first = options.is_first;
+    request.stream = options.streams.empty() ? std::optional(options.stream) : std::nullopt;
+    request.streams = options.streams;
+    request.is_first = options.is_first;
   }
 
   [[nodiscard]] std::vector<uint32_t> distinct_streams() const {
-    const size_t count = additions.checked_count();
+    const size_t count = request.checked_count();
     std::vector<uint32_t> distinct;
     std::set<uint32_t> seen;
-    for (size_t step = 0; step < (additions.stream ? std::min<size_t>(count, 1) : count); ++step) {
-      if (!additions.skips(step) && seen.insert(additions.stream_of(step)).second)
-        distinct.push_back(additions.stream_of(step));
+    for (size_t step = 0; step < (request.stream ? std::min<size_t>(count, 1) : count); ++step) {
+      if (!request.skips(step) && seen.insert(request.stream_of(step)).second)
+        distinct.push_back(request.stream_of(step));
     }
     return distinct;
   }
@@ -62,12 +62,12 @@ struct SentSteps {
   MaybeVector<int64_t> streams;
   MaybeVector<bool> skip;
   MaybeVector<double> priority;
-  Additions additions;
+  AddRequest request;
 };
 
 struct HeldDraw {
   ShardedDraw draw;
-  std::vector<Vector<uint8_t>> answers{};  // that it borrows
+  std::vector<Vector<uint8_t>> replies{};  // that it borrows
 };
 
 void bind_writing_end(nb::module_& module) {
@@ -101,7 +101,7 @@ void bind_writing_end(nb::module_& module) {
           "add",
           [](Sender& self, const SentSteps& steps, const std::optional<std::vector<int64_t>>& streams,
              bool only_check) {
-            const auto schema = without_gil([&] { return self.add(steps.additions, streams, only_check); });
+            const auto schema = without_gil([&] { return self.add(steps.request, streams, only_check); });
             return schema ? nb::object(to_bytes(*schema)) : nb::none();
           },
           "steps"_a, "streams"_a.none(), "only_check"_a)
@@ -109,9 +109,10 @@ void bind_writing_end(nb::module_& module) {
       .def("dispatch",
            [](Sender& self, uint64_t stored) {
              const Sender::Dispatch next = without_gil([&] { return self.dispatch(stored); });
-             nb::list parcels;
-             for (const auto& parcel : next.parcels) parcels.append(to_bytes(*parcel));
-             return nb::make_tuple(parcels, next.is_last, next.bytes_before);
+             nb::list append_requests;
+             for (const auto& append_request : next.append_requests)
+               append_requests.append(to_bytes(*append_request));
+             return nb::make_tuple(append_requests, next.is_last, next.bytes_before);
            })
       .def("release", &Sender::release, Released())
       .def_prop_ro("id", &Sender::id)
@@ -143,9 +144,9 @@ void bind_shard(nb::module_& module) {
           },
           "schema"_a.none())
       .def("receive",
-           [](Shard& self, uint64_t sender, uint64_t durable, const std::vector<nb::bytes>& parcels) {
-             std::vector<ByteSpan> spans(parcels.size());
-             std::ranges::transform(parcels, spans.begin(), bytes_in);
+           [](Shard& self, uint64_t sender, uint64_t durable, const std::vector<nb::bytes>& append_requests) {
+             std::vector<ByteSpan> spans(append_requests.size());
+             std::ranges::transform(append_requests, spans.begin(), bytes_in);
              const Shard::Receipt receipt = without_gil([&] { return self.receive(sender, durable, spans); });
              return std::pair(receipt.stored, receipt.refusal);
            })
@@ -159,10 +160,10 @@ void bind_shard(nb::module_& module) {
            [](Shard& self, const nb::bytes& message) {
              return without_gil([&, bytes = bytes_in(message)] { return self.update(bytes); });
            })
-      .def("answer", [](const Shard& self, const nb::bytes& order) {
+      .def("answer", [](const Shard& self, const nb::bytes& draw_request) {
         // An array, which Ray hands to the learner without a copy.
-        const auto bytes =
-            std::make_shared<Bytes>(without_gil([&, given = bytes_in(order)] { return self.answer(given); }));
+        const auto bytes = std::make_shared<Bytes>(
+            without_gil([&, given = bytes_in(draw_request)] { return self.reply(given); }));
         return to_python(Array{DType::uint8, {std::ssize(*bytes)}, {bytes, bytes->data()}});
       });
 }
@@ -180,15 +181,16 @@ void bind_sampling_end(nb::module_& module) {
            })
       .def("orders",
            [](const HeldDraw& self) {
-             nb::dict orders;
-             for (const auto& [shard, order] : self.draw.orders()) orders[nb::int_(shard)] = to_bytes(order);
-             return orders;
+             nb::dict draw_requests;
+             for (const auto& [shard, draw_request] : self.draw.draw_requests())
+               draw_requests[nb::int_(shard)] = to_bytes(draw_request);
+             return draw_requests;
            })
       .def("take",
-           [](HeldDraw& self, const std::map<size_t, Vector<uint8_t>>& answers) {
+           [](HeldDraw& self, const std::map<size_t, Vector<uint8_t>>& replies) {
              ShardedDraw::Messages messages;
-             for (const auto& [shard, answer] : answers)
-               messages[shard] = std::as_bytes(span_of(self.answers.emplace_back(answer)));
+             for (const auto& [shard, reply] : replies)
+               messages[shard] = std::as_bytes(span_of(self.replies.emplace_back(reply)));
              without_gil([&] { self.draw.take(messages); });
            })
       .def("next_batches",

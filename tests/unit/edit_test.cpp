@@ -41,7 +41,7 @@ class Edits : public WithDirectory {
   }
 
   File data;
-  Collector collector;
+  GarbageCollector collector;
 };
 
 TEST_F(Edits, OneThatIsNotCommittedChangesNothing) {

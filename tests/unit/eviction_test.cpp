@@ -26,17 +26,17 @@ class Eviction : public testing::Test {
     return live;
   }
 
-  [[nodiscard]] SegmentTable in_pages(Random& random) const {
-    const auto allowance = std::make_shared<TableAllowance>(0);
-    std::vector<PageRef> pages;
+  [[nodiscard]] SegmentTable in_blocks(Random& random) const {
+    const auto table_budget = std::make_shared<TableBudget>(0);
+    std::vector<BlockRef> blocks;
     for (auto first = segments.begin(); first != segments.end();) {
       const auto end = first + std::min(static_cast<ptrdiff_t>(1 + random.below(6)), segments.end() - first);
       SegmentSummary summary;
       std::for_each(first, end, [&](const SegmentRef& segment) { summary.append(*segment); });
-      pages.push_back(std::make_shared<const TablePage>(summary, TablePage::State::open, allowance));
-      pages.back()->keep({std::exchange(first, end), end});
+      blocks.push_back(std::make_shared<const TableBlock>(summary, TableBlock::State::open, table_budget));
+      blocks.back()->keep({std::exchange(first, end), end});
     }
-    return {pages, nullptr, 0, nullptr};
+    return {blocks, nullptr, 0, nullptr};
   }
 
   [[nodiscard]] std::vector<size_t> kept(const Root& evicted) const {
@@ -90,26 +90,26 @@ TEST_F(Eviction, MaxDiskSparesTheNewestStep) {
   EXPECT_EQ(SegmentBytes(one_by_one()).first_within(1, 0, newest_step({}, root.live)), 29U);
 }
 
-TEST_F(Eviction, OnlyThePageOfTheNewOldestStepIsRead) {
-  const auto allowance = std::make_shared<TableAllowance>(0);
-  std::vector<PageRef> pages;
-  for (uint64_t page = 0; page < 5; ++page) {
+TEST_F(Eviction, OnlyTheBlockOfTheNewOldestStepIsRead) {
+  const auto table_budget = std::make_shared<TableBudget>(0);
+  std::vector<BlockRef> blocks;
+  for (uint64_t block = 0; block < 5; ++block) {
     SegmentSummary summary;
-    for (const uint64_t address : {200 * page, 200 * page + 100}) {
+    for (const uint64_t address : {200 * block, 200 * block + 100}) {
       append(address, address);
       summary.append(*segments.back());
     }
-    pages.push_back(std::make_shared<const TablePage>(summary, TablePage::State::closed, allowance));
+    blocks.push_back(std::make_shared<const TableBlock>(summary, TableBlock::State::closed, table_budget));
   }
-  pages[2]->keep({segments[4], segments[5]});
-  const SegmentTable table(pages, std::make_shared<const DataFile>(), 0,
-                           nullptr);  // reading another page throws
+  blocks[2]->keep({segments[4], segments[5]});
+  const SegmentTable table(blocks, std::make_shared<const DataFile>(), 0,
+                           nullptr);  // reading another block throws
   root.capacity = 45;
   LiveSegments(table).evict(root);
   EXPECT_EQ(kept(root), (std::vector<size_t>{5, 6, 7, 8, 9}));
 }
 
-TEST_F(Eviction, PagesChangeNoResult) {
+TEST_F(Eviction, BlocksChangeNoResult) {
   Random random(5);
   for (int round = 0; round < 300; ++round) {
     root = {};
@@ -122,7 +122,7 @@ TEST_F(Eviction, PagesChangeNoResult) {
     }
     root.capacity = 1 + random.below(400);
     const uint64_t limit = random.below(2) == 0 ? 1 + random.below(30 * kPageBytes) : UINT64_MAX;
-    const SegmentTable table = in_pages(random);
+    const SegmentTable table = in_blocks(random);
     const uint64_t last = newest_step({}, root.live);
     Root paged = root;
     paged.live.begin_seq = SegmentBytes(LiveSegments(table)).first_within(limit, 0, last);

@@ -16,9 +16,9 @@ class Formats : public WithDirectory {
     store.close();
   }
 
-  void as_a_later_release(const std::function<void(Needs&)>& change) const {
+  void as_a_later_release(const std::function<void(Requirements&)>& change) const {
     const File data(path / kDataFile, O_RDONLY);
-    Collector collector;
+    GarbageCollector collector;
     Edit edit(data, LmdbReader(data).root(), collector);
     change(edit.root.needs);
     edit.commit();
@@ -44,17 +44,17 @@ class Formats : public WithDirectory {
 };
 
 TEST_F(Formats, AFeatureThatReadingNeedsIsNamed) {
-  as_a_later_release([](Needs& needs) { needs.to_read = {"teleport"}; });
+  as_a_later_release([](Requirements& needs) { needs.to_read = {"teleport"}; });
   expect_no_reading("feature 'teleport'");
 }
 
 TEST_F(Formats, AnUnknownCodecIsNamed) {
-  as_a_later_release([](Needs& needs) { needs.codecs.push_back({8, "wavelets"}); });
+  as_a_later_release([](Requirements& needs) { needs.codecs.push_back({8, "wavelets"}); });
   expect_no_reading("codec 'wavelets'");
 }
 
 TEST_F(Formats, AFeatureThatOnlyWritingNeedsLeavesTheStoreReadable) {
-  as_a_later_release([](Needs& needs) { needs.to_write = {"teleport"}; });
+  as_a_later_release([](Requirements& needs) { needs.to_write = {"teleport"}; });
   const Store store = Store::open(path, {});
   const std::vector<std::function<void()>> calls = {[&] { add_step(store, 1), store.flush(); },
                                                     [&] { store.clear(); }, [&] { compact(path); },

@@ -49,12 +49,13 @@ class History {
   // Whether `seen` can be all of the store, oldest first.
   [[nodiscard]] bool explains(const Steps& seen, const Call& read, int handle) const {
     return seen.size() <= capacity_ && std::set(seen.begin(), seen.end()).size() == seen.size() &&
-           in_some_epoch(read, [&](const Replacement& start) { return explains(start, seen, read, handle); });
+           in_some_generation(read,
+                              [&](const Replacement& start) { return explains(start, seen, read, handle); });
   }
 
   // Whether all of `drawn` can have been in the store at once.
   [[nodiscard]] bool allows(const Steps& drawn, const Call& read) const {
-    return in_some_epoch(read, [&](const Replacement& start) {
+    return in_some_generation(read, [&](const Replacement& start) {
       return std::ranges::all_of(
           drawn, [&](int64_t t) { return std::ranges::count(start.steps, t) > 0 || may_follow(t, start); });
     });
@@ -76,7 +77,7 @@ class History {
   std::deque<Replacement> replacements;
 
  private:
-  bool in_some_epoch(const Call& read, const auto& holds) const {
+  bool in_some_generation(const Call& read, const auto& holds) const {
     return std::ranges::any_of(replacements, [&](const Replacement& start) {
       const auto ends_it = [&](const Replacement& later) {
         return start.call.precedes(later.call) && later.call.precedes(read);

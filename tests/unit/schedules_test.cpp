@@ -131,7 +131,7 @@ class Crowd {
                                                           std::array{static_cast<double>(t) + 1.5});
     history_.end(call);
     if (applied == 1) history_.steps.at(t).update = call;
-    // Within an epoch, a step that is there before and after was there all along.
+    // Within a generation, a step that is there before and after was there all along.
     const double priority = handle.store.priorities(all.ids.as<int64_t>().subspan(row, 1))[0];
     history_.end(around);
     if (std::isnan(priority) || history_.overlaps_a_replacement(around)) return;

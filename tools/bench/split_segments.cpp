@@ -6,7 +6,7 @@ int main(int count, char** arguments) try {
   const replaydb::Path directory = replaydb::absolute_directory(arguments[1]);
   const replaydb::SoleAccess access(directory);
   replaydb::Scanner scanner(directory);
-  replaydb::rewrite_store(scanner, scanner.view().root(), {.segment_bytes = std::stoull(arguments[2])});
+  replaydb::rewrite_store(scanner, scanner.snapshot().root(), {.segment_bytes = std::stoull(arguments[2])});
   return 0;
 } catch (const std::exception& error) {
   std::ignore = std::fprintf(stderr, "%s\n", error.what());

@@ -17,8 +17,8 @@ std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> 
 // first writer, oldest first, as far as they are live. A stream that has no live step is left out.
 std::vector<std::pair<uint32_t, std::vector<int64_t>>> stream_tails(const Store& store, uint64_t count);
 
-// For keeping a leaf's values in RAM: a number that changes with each update that may have touched it.
-uint64_t update_mark(const Store& store, std::string_view leaf);
+// For keeping a column's values in RAM: a number that changes with each update that may have touched it.
+uint64_t update_mark(const Store& store, std::string_view column);
 
 // Stats::added, without the rest.
 uint64_t steps_ever_added(const Store& store);

@@ -15,10 +15,10 @@ bool may_write_to(const Path& directory, const Options& options) {
 
 // After the checks, since the first to join a limiter resets its counts.
 std::unique_ptr<RateLimiter> check_and_join_limiter(Connection& store) {
-  check_options_against(*store.contents.views().committed(), store.options);
+  check_options_against(*store.contents.current().committed(), store.options);
   if (!store.options.limiter) return nullptr;
   return std::make_unique<RateLimiter>(*store.options.limiter, store.directory, store.index, store.locks,
-                                       [&store] { return store.readers.view()->size(); });
+                                       [&store] { return store.readers.snapshot()->size(); });
 }
 
 }  // namespace
@@ -31,14 +31,14 @@ Connection::Connection(Path path, Options wanted)
       index(directory, may_write_to(directory, options)),
       locks(directory, may_write_to(directory, options) ? Locks::Access::write : Locks::Access::inspect),
       contents(directory, options, index, locks, *budget),
-      priorities(contents.views(), wanted_priorities(options), *budget),
+      priorities(contents.current(), wanted_priorities(options), *budget),
       committer(directory, options.commit_interval),
       readers({contents, priorities, committer, cache, *budget, index.activity}),
       seeds(options.seed ? *options.seed : Random::entropy()),
       limiter(check_and_join_limiter(*this)),
       writer({directory, options, contents, priorities, readers, committer, cache, *budget, index, locks,
               limiter.get()}),
-      provisions{budget, seeds, limiter.get(), index, locks} {}
+      sampling{budget, seeds, limiter.get(), index, locks} {}
 
 std::shared_ptr<Connection> Connection::open(const Path& directory, const Options& options) {
   try {

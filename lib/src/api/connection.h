@@ -22,12 +22,12 @@ struct Connection {
   Contents contents;
   Priorities priorities;
   Committer committer;
-  Readers readers;
+  ReaderPool readers;
   Seeds seeds;
   const std::unique_ptr<RateLimiter> limiter;
   Writer writer;
-  const Provisions provisions;
-  std::atomic<uint64_t> first_serial_to_thin = 0;  // the segments before it were read, and did not pay
+  const SamplingContext sampling;
+  std::atomic<uint64_t> first_serial_to_vacuum = 0;  // the segments before it were read, and did not pay
 };
 
 }  // namespace replaydb

@@ -6,8 +6,8 @@
 #include "base/warn.h"
 #include "lmdb/directory.h"
 #include "platform/platform.h"
-#include "sampling/drawing.h"
-#include "sampling/tour.h"
+#include "sampling/draw.h"
+#include "sampling/epoch_steps.h"
 
 namespace replaydb {
 namespace {
@@ -94,7 +94,7 @@ std::shared_ptr<Connection> Handle::connection_if_open() {
 Path Handle::current_directory() {
   const auto open = connection_if_open();
   if (!open) return directory_;
-  return open->contents.views()
+  return open->contents.current()
       .committed()
       ->data->file.moved_to()
       .value_or(directory_ / kDataFile)
@@ -218,12 +218,14 @@ Options Handle::options_for_worker() {
 
 Batch Handle::draw(const Request& request) { return replaydb::draw(*connection(), request); }
 
-std::shared_ptr<const Tour> Handle::tour() { return start_tour(shared_from_this(), nullptr); }
+std::shared_ptr<const EpochSteps> Handle::epoch_steps() {
+  return epoch_steps_of(shared_from_this(), nullptr);
+}
 
 std::vector<Field> Handle::fields() {
   const auto schema = connection()->readers.committed()->schema;
   std::vector<Field> visible;
-  for (const size_t leaf : schema->select({})) visible.push_back(schema->leaves[leaf].field);
+  for (const size_t column : schema->select({})) visible.push_back(schema->columns[column].field);
   return visible;
 }
 
@@ -239,10 +241,10 @@ bool Handle::takes_priorities(std::span<const double> priorities) {
   return scale.has_value();
 }
 
-void Handle::each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t)>& visit) {
+void Handle::each_store(int64_t n, const std::function<void(const SamplingContextRef&, int64_t)>& visit) {
   auto store = connection();
-  const Provisions* provisions = &store->provisions;
-  visit(ProvisionsRef(std::move(store), provisions), n);
+  const SamplingContext* sampling = &store->sampling;
+  visit(SamplingContextRef(std::move(store), sampling), n);
 }
 
 }  // namespace replaydb

@@ -30,13 +30,13 @@ class Handle : public Sampler::Source, public std::enable_shared_from_this<Handl
     return connection()->writer.update_priorities(ids, priorities);
   }
   bool takes_priorities(std::span<const double> priorities) override;
-  size_t update(const Revision& revision) override { return connection()->writer.update(revision); }
-  std::shared_ptr<const Tour> tour() override;
-  uint64_t size() override { return connection()->readers.view()->size(); }
+  size_t update(const UpdateRequest& request) override { return connection()->writer.update(request); }
+  std::shared_ptr<const EpochSteps> epoch_steps() override;
+  uint64_t size() override { return connection()->readers.snapshot()->size(); }
   std::vector<Field> fields() override;
   void list_schemas(std::vector<SchemaRef>& schemas) override;
   uint64_t replacements() override { return connection()->contents.replacements(); }
-  void each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t)>& visit) override;
+  void each_store(int64_t n, const std::function<void(const SamplingContextRef&, int64_t)>& visit) override;
 
  private:
   static void install_hooks();

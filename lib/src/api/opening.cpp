@@ -59,13 +59,13 @@ void create(const Path& directory, const Options& options) {
   const File data(begin_data_file(directory), O_RDONLY);
   Root root;
   root.store_id = Random::entropy();
-  root.epoch = Random::entropy();
+  root.generation = Random::entropy();
   root.capacity = stored_capacity(options.capacity);
   root.max_disk = options.max_disk;
   if (options.priority_alpha) root.priorities = wanted_priorities(options);
   SchemaRecord schema;
   for (const Field& field : options.fields) schema.declared.push_back({field});
-  Collector collector;
+  GarbageCollector collector;
   Edit edit(data, root, collector);
   edit.put_schema(encode_record(schema));
   edit.commit();
@@ -80,7 +80,7 @@ std::optional<PrioritySettings> wanted_priorities(const Options& options) {
 }
 
 void check_budget(const Options& options, uint64_t step_bytes, uint64_t scratch_bytes) {
-  // A step is in a draft, in its sources' conversions, and in a batch or a commit.
+  // A step is in a write buffer, in its sources' conversions, and in a batch or a commit.
   const uint64_t needed = round_up(2 * step_bytes + 2 * scratch_bytes, kMiB);
   if (needed > options.memory) {
     fail<SchemaError>("a step of {} needs memory of at least {}MiB, but the budget is {}",

@@ -3,7 +3,7 @@
 #include "api/handle.h"
 #include "api/versions.h"
 #include "lmdb/directory.h"
-#include "sampling/drawing.h"
+#include "sampling/draw.h"
 #include "sampling/episode_search.h"
 
 namespace replaydb {
@@ -13,11 +13,11 @@ std::shared_ptr<Connection> connection_of(const Store& store) { return Handle::o
 
 auto read_from(const Store& store, auto&& body) { return connection_of(store)->readers.read(body); }
 
-std::vector<int64_t> add_several(const Store& store, const Additions& additions) {
+std::vector<int64_t> add_several(const Store& store, const AddRequest& request) {
   const auto open = connection_of(store);
   open->writer.check_writable();
-  std::vector<int64_t> ids(additions.checked_count(), -1);
-  open->writer.add(additions, ids);
+  std::vector<int64_t> ids(request.checked_count(), -1);
+  open->writer.add(request, ids);
   return ids;
 }
 
@@ -25,24 +25,24 @@ std::vector<int64_t> add_several(const Store& store, const Additions& additions)
 Batch gather_from(const Store& store, const FieldNames& fields, auto&& choose, const Offsets& offsets = {}) {
   const auto open = connection_of(store);
   return open->readers.read(
-      [&](Reading& reading) { return gather(*open, reading, choose(reading), fields, offsets); });
+      [&](ReadScope& scope) { return gather(*open, scope, choose(scope), fields, offsets); });
 }
 
-Array list_seqs(const Reading& reading, size_t count, auto&& seq_of) {
-  Array seqs = reading.arrays().make(DType::int64, {static_cast<int64_t>(count)});
+Array list_seqs(const ReadScope& scope, size_t count, auto&& seq_of) {
+  Array seqs = scope.arrays().make(DType::int64, {static_cast<int64_t>(count)});
   for (size_t i = 0; int64_t & seq : seqs.as<int64_t>()) seq = static_cast<int64_t>(seq_of(i++));
   return seqs;
 }
 
-RowRef find_or_fail(const Reading& reading, int64_t id) {
-  if (RowRef place = reading.rows().find_live(id)) return place;
+RowRef find_or_fail(const ReadScope& scope, int64_t id) {
+  if (RowRef place = scope.rows().find_live(id)) return place;
   check_id_tags({&id, 1});
   fail<NotFoundError>("store {} has no step with id {}; it may have been evicted or dropped",
-                      quote(reading.view().directory().native()), id);
+                      quote(scope.snapshot().directory().native()), id);
 }
 
-Array seqs_of(const Reading& reading, std::span<const int64_t> ids) {
-  return list_seqs(reading, ids.size(), [&](size_t i) { return find_or_fail(reading, ids[i]).seq(); });
+Array seqs_of(const ReadScope& scope, std::span<const int64_t> ids) {
+  return list_seqs(scope, ids.size(), [&](size_t i) { return find_or_fail(scope, ids[i]).seq(); });
 }
 
 }  // namespace
@@ -55,12 +55,12 @@ Store Store::open(const Path& path, const Options& options) {
 }
 
 int64_t Store::add(std::span<const Value> step, const AddOptions& options) const {
-  const Additions additions{.values = step,
-                            .stream = options.stream,
-                            .priorities = options.priorities,
-                            .is_first = options.is_first};
+  const AddRequest request{.values = step,
+                           .stream = options.stream,
+                           .priorities = options.priorities,
+                           .is_first = options.is_first};
   int64_t id = -1;
-  connection_of(*this)->writer.add(additions, {&id, additions.checked_count()});
+  connection_of(*this)->writer.add(request, {&id, request.checked_count()});
   return id;
 }
 
@@ -85,9 +85,9 @@ void Store::end_episode(std::optional<int64_t> stream) const {
 void Store::flush() const { connection_of(*this)->writer.flush(); }
 
 Batch Store::at(std::span<const int64_t> positions, const FieldNames& fields) const {
-  return gather_from(*this, fields, [&](Reading& reading) {
-    const auto size = static_cast<int64_t>(reading.view().size());
-    return list_seqs(reading, positions.size(), [&, live = reading.view().live()](size_t i) {
+  return gather_from(*this, fields, [&](ReadScope& scope) {
+    const auto size = static_cast<int64_t>(scope.snapshot().size());
+    return list_seqs(scope, positions.size(), [&, live = scope.snapshot().live()](size_t i) {
       const int64_t position = positions[i];
       if (position < -size || position >= size)
         fail<std::out_of_range>("position {} is out of range for {} steps", position, size);
@@ -98,22 +98,22 @@ Batch Store::at(std::span<const int64_t> positions, const FieldNames& fields) co
 
 Batch Store::slice(int64_t start, int64_t stop, int64_t step, const FieldNames& fields) const {
   require(step != 0 && step != INT64_MIN, "a slice's step cannot be {}", step);
-  return gather_from(*this, fields, [&](Reading& reading) {
-    const auto size = static_cast<int64_t>(reading.view().size());
+  return gather_from(*this, fields, [&](ReadScope& scope) {
+    const auto size = static_cast<int64_t>(scope.snapshot().size());
     const int64_t back = step < 0 ? 1 : 0;
     const auto clamp = [&](int64_t bound) {
       return std::clamp(bound < 0 ? bound + size : bound, -back, size - back);
     };
     const int64_t span = step > 0 ? clamp(stop) - clamp(start) : clamp(start) - clamp(stop);
-    const Ranking live = reading.view().live();
+    const Ranking live = scope.snapshot().live();
     const uint64_t first = clamp(start);
-    return list_seqs(reading, span > 0 ? (span - 1) / std::abs(step) + 1 : 0,
+    return list_seqs(scope, span > 0 ? (span - 1) / std::abs(step) + 1 : 0,
                      [&](size_t i) { return live.seq_at(first + i * step); });
   });
 }
 
 Batch Store::get(std::span<const int64_t> ids, const FieldNames& fields, const Offsets& offsets) const {
-  return gather_from(*this, fields, [&](Reading& reading) { return seqs_of(reading, ids); }, offsets);
+  return gather_from(*this, fields, [&](ReadScope& scope) { return seqs_of(scope, ids); }, offsets);
 }
 
 Batch Store::get_sequences(std::span<const int64_t> ids, int64_t length, bool across_episodes,
@@ -122,49 +122,49 @@ Batch Store::get_sequences(std::span<const int64_t> ids, int64_t length, bool ac
       Request::sequences(std::max<int64_t>(std::ssize(ids), 1), length,
                          {.across_episodes = across_episodes, .pad = true, .fields = fields});
   const auto open = connection_of(*this);
-  return open->readers.read([&](Reading& reading) {
-    const Array seqs = seqs_of(reading, ids);
-    return read_chosen(*open, reading, request, seqs.as<int64_t>());
+  return open->readers.read([&](ReadScope& scope) {
+    const Array seqs = seqs_of(scope, ids);
+    return read_chosen(*open, scope, request, seqs.as<int64_t>());
   });
 }
 
 std::optional<Episode> Store::next_episode(const std::optional<Episode>& previous) const {
   EpisodeCursor cursor(previous);
-  return read_from(*this, [&](Reading& reading) { return cursor.next(reading.rows()); });
+  return read_from(*this, [&](ReadScope& scope) { return cursor.next(scope.rows()); });
 }
 
 Episode Store::episode_of(int64_t id) const {
-  return read_from(*this, [&](Reading& reading) {
-    find_or_fail(reading, id);
-    return find_episodes(reading.rows(), {.ids = std::vector{id}}).front();
+  return read_from(*this, [&](ReadScope& scope) {
+    find_or_fail(scope, id);
+    return find_episodes(scope.rows(), {.ids = std::vector{id}}).front();
   });
 }
 
 Batch Store::read(const Episode& episode, const FieldNames& fields) const {
-  return gather_from(*this, fields, [&](Reading& reading) {
-    Array seqs = reading.arrays().make(DType::int64, {static_cast<int64_t>(episode.length)});
+  return gather_from(*this, fields, [&](ReadScope& scope) {
+    Array seqs = scope.arrays().make(DType::int64, {static_cast<int64_t>(episode.length)});
     int64_t* out = seqs.as<int64_t>().data();
     const auto note = [&](const RowRef& place, const RowHeader&) {
       *out++ = static_cast<int64_t>(place.seq());
     };
     seqs.shape[0] = static_cast<int64_t>(
-        walk_episode(reading.rows(), find_or_fail(reading, episode.first_id), episode.length, note));
+        walk_episode(scope.rows(), find_or_fail(scope, episode.first_id), episode.length, note));
     return seqs;
   });
 }
 
 std::vector<int64_t> Store::episode_ids(int64_t id, uint64_t count) const {
-  return read_from(*this, [&](Reading& reading) {
+  return read_from(*this, [&](ReadScope& scope) {
     std::vector<int64_t> ids;
-    walk_episode(reading.rows(), find_or_fail(reading, id), count,
+    walk_episode(scope.rows(), find_or_fail(scope, id), count,
                  [&](const RowRef&, const RowHeader& header) { ids.push_back(header.id); });
     return ids;
   });
 }
 
 std::vector<int64_t> Store::episode_ids(const Episode& episode) const {
-  return read_from(*this, [&](Reading& reading) {
-    Rows& rows = reading.rows();
+  return read_from(*this, [&](ReadScope& scope) {
+    Rows& rows = scope.rows();
     std::vector<int64_t> ids;
     const RowRef last = rows.find_live(episode.last_id);
     if (!last) return ids;
@@ -180,13 +180,13 @@ std::vector<int64_t> Store::episode_ids(const Episode& episode) const {
 std::vector<double> Store::priorities(std::span<const int64_t> ids) const {
   check_id_tags(ids);
   const auto open = connection_of(*this);
-  return open->readers.read([&](Reading& reading) {
-    const PriorityScale scale = open->priorities.check(reading.view().committed(), {});
-    return reading.with_priorities([&](const Priorities::Access& access) {
+  return open->readers.read([&](ReadScope& scope) {
+    const PriorityScale scale = open->priorities.check(scope.snapshot().committed(), {});
+    return scope.with_priorities([&](const Priorities::Access& access) {
       const MassTree& tree = access.tree();
       std::vector<double> values;
       for (const int64_t id : ids) {
-        const RowRef place = reading.rows().find_live(id);
+        const RowRef place = scope.rows().find_live(id);
         values.push_back(place ? scale.priority(tree.at(place.seq())) : NAN);
       }
       return values;
@@ -242,7 +242,7 @@ Stats Store::stats() const { return replaydb::stats(*connection_of(*this)); }
 std::vector<Field> Store::fields() const { return source()->fields(); }
 
 std::string Store::metadata() const {
-  return read_from(*this, [](Reading& reading) { return read_metadata(reading.view()); });
+  return read_from(*this, [](ReadScope& scope) { return read_metadata(scope.snapshot()); });
 }
 
 void Store::set_metadata(std::string_view json) const { replaydb::set_metadata(*connection_of(*this), json); }

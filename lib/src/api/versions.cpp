@@ -8,9 +8,9 @@
 #include "schema/metadata.h"
 #include "snapshot/generation.h"
 #include "updates/update_commit.h"
-#include "write/dropping.h"
+#include "write/episode_dropper.h"
 #include "write/live_segments.h"
-#include "write/thinner.h"
+#include "write/vacuum.h"
 
 namespace replaydb {
 namespace {
@@ -28,8 +28,9 @@ const CheckpointRecord& pick_checkpoint(const Path& directory, const std::vector
 
 void name_checkpoint(Edit& edit, CheckpointRecord& record) {
   const auto& earlier = edit.checkpoint_names();
-  while (!record.named && (record.name.empty() ||
-                           std::ranges::count(earlier, record.name, &Collector::CheckpointName::name) > 0)) {
+  while (!record.named &&
+         (record.name.empty() ||
+          std::ranges::count(earlier, record.name, &GarbageCollector::CheckpointName::name) > 0)) {
     record.name = fmt::format("auto-{}", ++edit.root.unnamed_checkpoints);
   }
   size_t unnamed = record.named ? 0 : 1;
@@ -39,8 +40,8 @@ void name_checkpoint(Edit& edit, CheckpointRecord& record) {
   }
 }
 
-std::vector<CheckpointRecord> checkpoints_of(const Edit& edit, const ReadView& view) {
-  return LmdbReader(view.file()).checkpoints(edit.root);
+std::vector<CheckpointRecord> checkpoints_of(const Edit& edit, const Snapshot& snapshot) {
+  return LmdbReader(snapshot.file()).checkpoints(edit.root);
 }
 
 // A script that saves a phase and clears the store would otherwise erase that phase when it is run again.
@@ -62,10 +63,10 @@ void flush_other_handles(Connection& store) {
 }
 
 Editor::Change with_rows(Connection& store, std::function<void(Edit&, Rows&)> change) {
-  return [&store, change = std::move(change)](Edit& edit, const ReadView& view) {
-    const Cache::Visit visit(store.cache);
+  return [&store, change = std::move(change)](Edit& edit, const Snapshot& snapshot) {
+    const Cache::ReadGuard visit(store.cache);
     Rows rows(store.cache);
-    rows.use(&view);
+    rows.use(&snapshot);
     change(edit, rows);
   };
 }
@@ -79,16 +80,16 @@ void change_flushed(Connection& store, std::function<void(Edit&, Rows&)> change)
 }
 
 // It only saves space, so a store that is full, busy or damaged goes without, and other calls report that.
-void thin_last_segments(Connection& store) {
+void vacuum_last_segments(Connection& store) {
   try {
-    std::atomic<uint64_t>& first = store.first_serial_to_thin;
-    constexpr auto kUrgency = Thinner::Urgency::saves_space;
-    if (!Thinner(*store.contents.views().get(), kUrgency, first).has_work()) return;
+    std::atomic<uint64_t>& first = store.first_serial_to_vacuum;
+    constexpr auto kUrgency = Vacuum::Urgency::saves_space;
+    if (!Vacuum(*store.contents.current().get(), kUrgency, first).has_work()) return;
     const Lock calls(store.writer.calls());
     store.writer.change(with_rows(store, [&](Edit& edit, Rows& rows) {
-      first = std::max(first.load(), Thinner(rows.view(), kUrgency, first).write(edit, rows));
+      first = std::max(first.load(), Vacuum(rows.snapshot(), kUrgency, first).write(edit, rows));
     }));
-  } catch (const StaleView&) {
+  } catch (const StaleSnapshot&) {
     return;  // another handle has evicted or thinned them
   } catch (const Error&) {
     store.writer.note_possible_garbage();
@@ -101,21 +102,21 @@ struct Resumption {
   std::optional<Seeds::Position> seeds{};
 };
 
-// It begins a new epoch, in which all that any handle has not committed is void. Each handle drops that by
-// itself, when it sees the commit. Their calls are waited for only so that none goes on adding in vain.
+// It begins a new generation, in which all that any handle has not committed is void. Each handle drops that
+// by itself, when it sees the commit. Their calls are waited for only so that none goes on adding in vain.
 void replace_live(Connection& store,
-                  const std::function<Resumption(Edit&, const ReadView&)>& replace) UNCHECKED_LOCKS {
+                  const std::function<Resumption(Edit&, const Snapshot&)>& replace) UNCHECKED_LOCKS {
   const auto writers = store.contents.open_store().writers();
   std::vector<std::unique_lock<CallMutex>> quiet;
   quiet.reserve(writers.size());
   for (const auto& writer : writers) quiet.emplace_back(writer->calls());
   Resumption resumption;
-  const auto change = [&](Edit& edit, const ReadView& view) {
-    edit.root.epoch = Random::entropy();
+  const auto change = [&](Edit& edit, const Snapshot& snapshot) {
+    edit.root.generation = Random::entropy();
     for (WriterSlot& slot : edit.root.writers) slot.heap_floor = slot.heap_end = 0;
-    resumption = replace(edit, view);
+    resumption = replace(edit, snapshot);
   };
-  store.writer.change(change, Writer::Company::refused, [&]() UNCHECKED_LOCKS {
+  store.writer.change(change, Writer::Access::exclusive, [&]() UNCHECKED_LOCKS {
     store.writer.set_cut_on_resume(resumption.cut_open_episodes);
     if (resumption.seeds) store.seeds.move_to(*resumption.seeds);
     for (const auto& writer : writers) writer->forget_failure();
@@ -159,8 +160,8 @@ void read_state(const Path& directory, const Checkpoint& checkpoint,
 }
 
 std::vector<CheckpointRecord> list_checkpoints(Connection& store) {
-  return store.readers.read([](Reading& reading) {
-    return reading.view().data().read_lmdb(
+  return store.readers.read([](ReadScope& scope) {
+    return scope.snapshot().data().read_lmdb(
         [](const LmdbReader& reader) { return reader.checkpoints(reader.root()); });
   });
 }
@@ -175,9 +176,9 @@ CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::str
   store.writer.flush();
   const bool streams_cut = store.writer.cuts_stored_streams();
   CheckpointRecord record;
-  store.writer.change([&](Edit& edit, const ReadView& view) {
+  store.writer.change([&](Edit& edit, const Snapshot& snapshot) {
     if (name && !replace && edit.root.live.steps() == 0)
-      refuse_to_empty(store.directory, checkpoints_of(edit, view), *name);
+      refuse_to_empty(store.directory, checkpoints_of(edit, snapshot), *name);
     const Seeds::Position seeds = store.seeds.position();
     record = {.name = name.value_or(""),
               .named = name.has_value(),
@@ -203,9 +204,9 @@ CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::str
 CheckpointRecord restore_checkpoint(Connection& store, const std::optional<std::string>& name, bool cut) {
   store.writer.check_writable();
   CheckpointRecord record = pick_checkpoint(store.directory, list_checkpoints(store), name);
-  replace_live(store, [&](Edit& edit, const ReadView& view) {
+  replace_live(store, [&](Edit& edit, const Snapshot& snapshot) {
     const uint32_t slot = store.writer.slot_number();
-    record = pick_checkpoint(store.directory, checkpoints_of(edit, view), name);
+    record = pick_checkpoint(store.directory, checkpoints_of(edit, snapshot), name);
     Root& root = edit.root;
     root.live = record.version;
     if (root.live.steps() > root.capacity.value_or(UINT64_MAX)) root.capacity = record.capacity;
@@ -221,18 +222,19 @@ void drop_checkpoint(Connection& store, const std::string& name) {
   store.writer.check_writable();
   pick_checkpoint(store.directory, list_checkpoints(store), name);
   const Lock calls(store.writer.calls());
-  store.writer.change([&](Edit& edit, const ReadView& view) {
-    edit.root.checkpoints.remove(pick_checkpoint(store.directory, checkpoints_of(edit, view), name).serial);
+  store.writer.change([&](Edit& edit, const Snapshot& snapshot) {
+    edit.root.checkpoints.remove(
+        pick_checkpoint(store.directory, checkpoints_of(edit, snapshot), name).serial);
   });
 }
 
 void clear(Connection& store, bool with_checkpoints) {
   store.writer.check_writable();
-  replace_live(store, [&](Edit& edit, const ReadView& view) {
-    edit.root.epoch = new_generation_for_clear();
+  replace_live(store, [&](Edit& edit, const Snapshot& snapshot) {
+    edit.root.generation = new_generation_for_clear();
     Version empty;
-    empty.added = edit.root.live.added + view.uncommitted_steps();
-    empty.largest_priority = store.priorities.largest(view.committed());
+    empty.added = edit.root.live.added + snapshot.uncommitted_steps();
+    empty.largest_priority = store.priorities.largest(snapshot.committed());
     empty.changes.late_fields = edit.root.live.changes.late_fields;
     edit.root.live = std::move(empty);
     if (with_checkpoints) edit.root.checkpoints = {};
@@ -244,7 +246,7 @@ void resize(Connection& store, uint64_t capacity) {
   require(capacity >= 1, "capacity must be at least 1, got 0");
   change_flushed(store, [&](Edit& edit, Rows& rows) {
     edit.root.capacity = stored_capacity(capacity);
-    LiveSegments(rows.view().table()).evict(edit.root, rows.view().dropped());
+    LiveSegments(rows.snapshot().table()).evict(edit.root, rows.snapshot().dropped());
     release_evicted(edit, rows);
   });
 }
@@ -254,18 +256,18 @@ uint64_t drop_episodes(Connection& store, std::span<const int64_t> ids) {
   if (ids.empty()) return 0;
   uint64_t steps = 0;
   change_flushed(store, [&](Edit& edit, Rows& rows) {
-    const Dropper dropper(rows, ids);
+    const EpisodeDropper dropper(rows, ids);
     dropper.write(edit);
     steps = dropper.new_steps();
   });
-  if (steps > 0) thin_last_segments(store);
+  if (steps > 0) vacuum_last_segments(store);
   return steps;
 }
 
-std::string read_metadata(const ReadView& view) {
-  const uint64_t serial = view.root().metadata_serial;
+std::string read_metadata(const Snapshot& snapshot) {
+  const uint64_t serial = snapshot.root().metadata_serial;
   if (serial == 0) return std::string(kNoMetadata);
-  return view.data().read_lmdb([&](const LmdbReader& reader) {
+  return snapshot.data().read_lmdb([&](const LmdbReader& reader) {
     // A later commit may have replaced the record, and deleted it.
     return reader.metadata(reader.locate({Kind::metadata, serial}) ? serial : reader.root().metadata_serial);
   });
@@ -275,7 +277,7 @@ void set_metadata(Connection& store, std::string_view json) {
   store.writer.check_writable();
   const std::string compact = compact_metadata(json);
   const Lock calls(store.writer.calls());
-  store.writer.change([&](Edit& edit, const ReadView&) { edit.put_metadata(compact); });
+  store.writer.change([&](Edit& edit, const Snapshot&) { edit.put_metadata(compact); });
 }
 
 void add_field(Connection& store, const Field& field) {
@@ -287,8 +289,8 @@ void add_field(Connection& store, const Field& field) {
     return extended;
   };
   if (!check(*store.readers.committed()->schema)) return;
-  store.writer.change([&](Edit& edit, const ReadView& view) {
-    if (const auto extended = check(*view.schema())) edit.change_schema(*view.schema(), *extended);
+  store.writer.change([&](Edit& edit, const Snapshot& snapshot) {
+    if (const auto extended = check(*snapshot.schema())) edit.change_schema(*snapshot.schema(), *extended);
   });
 }
 

@@ -12,7 +12,7 @@ CheckpointRecord restore_checkpoint(Connection& store, const std::optional<std::
 void drop_checkpoint(Connection& store, const std::string& name);
 void clear(Connection& store, bool with_checkpoints);
 uint64_t drop_episodes(Connection& store, std::span<const int64_t> ids);
-std::string read_metadata(const ReadView& view);
+std::string read_metadata(const Snapshot& snapshot);
 void set_metadata(Connection& store, std::string_view json);
 void add_field(Connection& store, const Field& field);
 void resize(Connection& store, uint64_t capacity);

@@ -1,8 +1,8 @@
 #include "api/versions.h"
-#include "sampling/drawing.h"
+#include "sampling/draw.h"
 #include "sampling/episode_search.h"
+#include "sampling/epoch_steps.h"
 #include "sampling/per_process.h"
-#include "sampling/tour.h"
 
 namespace replaydb {
 namespace {
@@ -13,33 +13,33 @@ class ViewSource : public Sampler::Source {
   ViewSource(std::shared_ptr<Handle> handle, ViewOptions options)
       : handle_(std::move(handle)),
         where_(options.where.empty() ? nullptr : std::make_shared<const std::vector<Clause>>(options.where)),
-        part_(make_part(std::move(options))) {}
+        filtered_(make_filtered(std::move(options))) {}
 
   static ViewSource& of(const Sampler& view) { return static_cast<ViewSource&>(*view.source()); }
 
   // Runs `body(reading, members)`.
   auto read(auto&& body) {
     const auto store = handle_->connection();
-    return store->readers.read([&](Reading& reading) {
-      return part().with_members(reading, [&](Members members) { return body(reading, members); });
+    return store->readers.read([&](ReadScope& scope) {
+      return filtered().with_members(scope, [&](Members members) { return body(scope, members); });
     });
   }
   // Runs `body(rows, condition)`, where the condition is to be in the view.
   auto search(std::optional<Match> match, auto&& body) {
-    return read([&](Reading& reading, Members members) {
-      return body(reading.rows(), EpisodeCondition{members.steps, where_, match});
+    return read([&](ReadScope& scope, Members members) {
+      return body(scope.rows(), EpisodeCondition{members.steps, where_, match});
     });
   }
   ViewOptions options() {
-    return read([&](const Reading&, Members) { return part().options(); });
+    return read([&](const ReadScope&, Members) { return filtered().options(); });
   }
 
   Batch draw(const Request& request) override {
-    return replaydb::draw(*handle_->connection(), request, &part());
+    return replaydb::draw(*handle_->connection(), request, &filtered());
   }
-  std::shared_ptr<const Tour> tour() override { return start_tour(handle_, &part()); }
+  std::shared_ptr<const EpochSteps> epoch_steps() override { return epoch_steps_of(handle_, &filtered()); }
   uint64_t size() override {
-    return read([](const Reading& reading, Members members) { return members.in(reading.view()).size(); });
+    return read([](const ReadScope& scope, Members members) { return members.in(scope.snapshot()).size(); });
   }
 
   size_t update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) override {
@@ -48,27 +48,27 @@ class ViewSource : public Sampler::Source {
   bool takes_priorities(std::span<const double> priorities) override {
     return handle_->takes_priorities(priorities);
   }
-  size_t update(const Revision& revision) override { return handle_->update(revision); }
+  size_t update(const UpdateRequest& request) override { return handle_->update(request); }
   std::vector<Field> fields() override { return handle_->fields(); }
   void list_schemas(std::vector<SchemaRef>& schemas) override { handle_->list_schemas(schemas); }
   uint64_t replacements() override { return handle_->replacements(); }
-  void each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t)>& visit) override {
+  void each_store(int64_t n, const std::function<void(const SamplingContextRef&, int64_t)>& visit) override {
     handle_->each_store(n, visit);
   }
 
  private:
-  std::unique_ptr<Part> make_part(ViewOptions options) {
+  std::unique_ptr<FilteredSteps> make_filtered(ViewOptions options) {
     const auto store = handle_->connection();
-    return std::make_unique<Part>(std::move(options), store->budget,
-                                  store->options.threads.value_or(store->cpus));
+    return std::make_unique<FilteredSteps>(std::move(options), store->budget,
+                                           store->options.threads.value_or(store->cpus));
   }
-  Part& part() {
-    return part_.get([&](const Part& inherited) { return make_part(inherited.options()); });
+  FilteredSteps& filtered() {
+    return filtered_.get([&](const FilteredSteps& inherited) { return make_filtered(inherited.options()); });
   }
 
   const std::shared_ptr<Handle> handle_;
   const std::shared_ptr<const std::vector<Clause>> where_;  // or null
-  PerProcess<Part> part_;
+  PerProcess<FilteredSteps> filtered_;
 };
 
 // The series of what `next_episode(previous)` finds.
@@ -83,14 +83,14 @@ Episodes series_of(auto next_episode) {
 // An open episode may have gained steps since a condition chose it, such as the one that reached the goal.
 void test_later_steps(const Store& store, Episode& episode) {
   if (episode.ending != Ending::open || !episode.where) return;
-  const bool has_grown = Handle::of(store).connection()->readers.read([&](Reading& reading) {
-    const RowRef last = reading.rows().find_live(episode.last_id);
-    return last && walk_episode(reading.rows(), last, 2, [](const RowRef&, const RowHeader&) {}) == 2;
+  const bool has_grown = Handle::of(store).connection()->readers.read([&](ReadScope& scope) {
+    const RowRef last = scope.rows().find_live(episode.last_id);
+    return last && walk_episode(scope.rows(), last, 2, [](const RowRef&, const RowHeader&) {}) == 2;
   });
   if (!has_grown) return;
   const View own = store.view({*episode.where, std::vector{episode}});
-  ViewSource::of(own).read([&](Reading& reading, Members members) {
-    Rows& rows = reading.rows();
+  ViewSource::of(own).read([&](ReadScope& scope, Members members) {
+    Rows& rows = scope.rows();
     const RowRef last = rows.find_live(episode.last_id);
     if (!last) return;
     const Episode now = describe_episode(rows, first_of_episode(rows, last), members.steps);
@@ -131,15 +131,15 @@ Episodes Store::episodes(const EpisodeOptions& options) const {
   if (!is_named)
     return series_of([store = *this](const auto& previous) { return store.next_episode(previous); });
   return Handle::of(*this).connection()->readers.read(
-      [&](Reading& reading) { return find_episodes(reading.rows(), options); });
+      [&](ReadScope& scope) { return find_episodes(scope.rows(), options); });
 }
 
 ViewOptions View::options() const { return ViewSource::of(*this).options(); }
 
 bool View::meets(const Episode& episode, Match match) const {
-  return ViewSource::of(*this).read([&](Reading& reading, Members members) {
-    const RowRef first = reading.rows().find_live(episode.first_id);
-    return first && describe_episode(reading.rows(), first, members.steps).matches(match);
+  return ViewSource::of(*this).read([&](ReadScope& scope, Members members) {
+    const RowRef first = scope.rows().find_live(episode.first_id);
+    return first && describe_episode(scope.rows(), first, members.steps).matches(match);
   });
 }
 

@@ -2,26 +2,27 @@
 
 namespace replaydb {
 
-const Schema& BlobEncoder::schema_of(const Leaf& leaf) {
-  if (const auto known = schemas_.find(leaf.index); known != schemas_.end()) return known->second;
-  SchemaRecord record{{}, {leaf}};
-  record.leaves[0].field.optional = false;
-  return schemas_.emplace(leaf.index, std::move(record)).first->second;
+const Schema& BlobEncoder::schema_of(const ColumnSpec& column) {
+  if (const auto known = schemas_.find(column.index); known != schemas_.end()) return known->second;
+  SchemaRecord record{{}, {column}};
+  record.columns[0].field.optional = false;
+  return schemas_.emplace(column.index, std::move(record)).first->second;
 }
 
-void BlobEncoder::append_tile(ByteSpan tile, size_t /*leaf*/) {
+void BlobEncoder::append_tile(ByteSpan tile, size_t /*column*/) {
   blob_.insert(blob_.end(), tile.begin(), tile.end());
   next_address_ += tile.size();
 }
 
-ByteSpan BlobEncoder::encode(const Leaf& leaf, const LeafBytes& value, const StoredJpeg& stored_jpeg) {
-  const Schema& schema = schema_of(leaf);
+ByteSpan BlobEncoder::encode(const ColumnSpec& column, const ColumnBytes& value,
+                             const StoredJpeg& stored_jpeg) {
+  const Schema& schema = schema_of(column);
   // Readers know decoded tiles by their addresses. These lie far above a store's own, and equal values get
   // equal ones, and so equal blobs.
-  const uint64_t hash = hash64(value.bytes, 2 * leaf.index + (value.was_jpeg || stored_jpeg ? 1 : 0));
+  const uint64_t hash = hash64(value.bytes, 2 * column.index + (value.was_jpeg || stored_jpeg ? 1 : 0));
   next_address_ = uint64_t{1} << 59 | hash >> 6;
   row_.assign(schema.row_bytes, std::byte{0});
-  blob_.resize(leaf.planes * sizeof(FrameRef));
+  blob_.resize(column.planes * sizeof(FrameRef));
   FrameMemory none;
   encoder_.encode(schema, {&value, 1}, none, -1, row_.data(), stored_jpeg);
   copy_bytes(blob_.data(), std::span(row_).subspan(kRowHeaderBytes));

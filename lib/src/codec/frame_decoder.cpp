@@ -14,14 +14,14 @@ size_t FrameDecoder::most_bytes(const Schema& schema) {
   size_t tile = 0;
   size_t band = 0;
   size_t shelved = 0;
-  for (const Leaf& leaf : schema.leaves) {
-    if (!leaf.framed()) continue;
+  for (const ColumnSpec& column : schema.columns) {
+    if (!column.framed()) continue;
     const size_t frame =
-        leaf.variable() ? kTileBytes : leaf.bytes / leaf.planes * (leaf.picture.in_threes ? 3 : 1);
-    const size_t piece = std::min(frame, leaf.field.jpeg ? kLargestBand : kTileBytes);
-    size_t& largest = leaf.field.jpeg ? band : tile;
+        column.variable() ? kTileBytes : column.bytes / column.planes * (column.picture.in_threes ? 3 : 1);
+    const size_t piece = std::min(frame, column.field.jpeg ? kLargestBand : kTileBytes);
+    size_t& largest = column.field.jpeg ? band : tile;
     largest = std::max(largest, piece);
-    if (leaf.layout == Layout::interleaved) shelved = std::max(shelved, (leaf.planes + 1) * piece);
+    if (column.layout == Layout::interleaved) shelved = std::max(shelved, (column.planes + 1) * piece);
   }
   // A piece may be there as it was read, as it was decoded, and as it is converted.
   return (3 + 2 * TileReader::kKeptKeys) * tile + 3 * band + shelved;
@@ -29,8 +29,8 @@ size_t FrameDecoder::most_bytes(const Schema& schema) {
 
 FrameCursor FrameDecoder::Value::frame_at(size_t plane) const {
   const FrameRef ref = FrameRef::at(refs, plane);
-  if (plane + ref.planes() > leaf.planes) fail_frame();
-  return {leaf, ref};
+  if (plane + ref.planes() > column.planes) fail_frame();
+  return {column, ref};
 }
 
 void FrameDecoder::forget_tiles() {
@@ -39,18 +39,18 @@ void FrameDecoder::forget_tiles() {
   forget_outputs();
 }
 
-void FrameDecoder::decode(const Leaf& leaf, const std::byte* refs, bool as_stored, std::byte* out) {
-  const Value value{leaf, refs, as_stored ? leaf.stored_dtype : leaf.dtype(), out};
-  leaf.layout == Layout::interleaved ? decode_interleaved(value) : decode_stacked(value);
+void FrameDecoder::decode(const ColumnSpec& column, const std::byte* refs, bool as_stored, std::byte* out) {
+  const Value value{column, refs, as_stored ? column.stored_dtype : column.dtype(), out};
+  column.layout == Layout::interleaved ? decode_interleaved(value) : decode_stacked(value);
 }
 
 void FrameDecoder::decode_stacked(const Value& value) {
   std::byte* out = value.out;
-  for (size_t plane = 0; plane < value.leaf.planes;) {
+  for (size_t plane = 0; plane < value.column.planes;) {
     const FrameCursor cursor = value.frame_at(plane);
     const std::span frame(out, cursor.bytes_left / cursor.item_bytes * dtype_size(value.dtype));
     const Output output{cursor.address, frame, value.dtype};
-    if (!copy_earlier(output, value.leaf.planes, out)) decode_frame(value, cursor, frame);
+    if (!copy_earlier(output, value.column.planes, out)) decode_frame(value, cursor, frame);
     outputs_[next_output_++ % outputs_.size()] = output;
     plane += cursor.ref.planes();
     out += frame.size();
@@ -96,15 +96,15 @@ void FrameDecoder::decode_frame(const Value& value, FrameCursor cursor, std::spa
 
 // Frames may be cut at different places, so each round goes as far as all their pieces reach.
 void FrameDecoder::decode_interleaved(const Value& value) {
-  const Leaf& leaf = value.leaf;
+  const ColumnSpec& column = value.column;
   strands_.clear();
-  for (size_t plane = 0; plane < leaf.planes; plane += strands_.back().cursor.ref.planes())
+  for (size_t plane = 0; plane < column.planes; plane += strands_.back().cursor.ref.planes())
     strands_.push_back({value.frame_at(plane)});
-  for (size_t at = 0; at < leaf.items / leaf.planes;) {
+  for (size_t at = 0; at < column.items / column.planes;) {
     runs_.clear();
-    size_t count = kItemsAtOnce / leaf.planes / kBlockBytes * kBlockBytes;
-    for (Strand& strand : strands_) count = std::min(count, find_runs(strand, at, leaf.planes + 1));
-    join_runs(value, count, value.out + at * leaf.planes * dtype_size(value.dtype));
+    size_t count = kItemsAtOnce / column.planes / kBlockBytes * kBlockBytes;
+    for (Strand& strand : strands_) count = std::min(count, find_runs(strand, at, column.planes + 1));
+    join_runs(value, count, value.out + at * column.planes * dtype_size(value.dtype));
     at += count;
   }
 }
@@ -139,7 +139,7 @@ size_t FrameDecoder::find_runs(Strand& strand, size_t at, size_t places) {
 }
 
 void FrameDecoder::join_runs(const Value& value, size_t count, std::byte* out) {
-  std::array<const std::byte*, kMaxPlanes> planes;  // NOLINT: only the leaf's are set and read
+  std::array<const std::byte*, kMaxPlanes> planes;  // NOLINT: only the column's are set and read
   const size_t out_item = dtype_size(value.dtype);
   const Levels levels = runs_[0].levels;
   if (std::ranges::any_of(runs_, [&](Run run) { return run.levels != levels; })) {
@@ -151,7 +151,7 @@ void FrameDecoder::join_runs(const Value& value, size_t count, std::byte* out) {
     return kernels().join_planes(planes.data(), out, count, runs_.size(), out_item);
   }
   std::ranges::transform(runs_, planes.begin(), &Run::items);
-  const size_t item = levels != Levels::none ? 1 : dtype_size(value.leaf.stored_dtype);
+  const size_t item = levels != Levels::none ? 1 : dtype_size(value.column.stored_dtype);
   if (item == out_item) return kernels().join_planes(planes.data(), out, count, runs_.size(), item);
   piece_.resize(std::max(piece_.size(), runs_.size() * count * item));
   kernels().join_planes(planes.data(), piece_.data(), count, runs_.size(), item);
@@ -160,7 +160,7 @@ void FrameDecoder::join_runs(const Value& value, size_t count, std::byte* out) {
 
 // From the items of a piece to those of the batch.
 void FrameDecoder::widen(const Value& value, Run run, size_t count, std::byte* out) {
-  const DType stored = value.leaf.stored_dtype;
+  const DType stored = value.column.stored_dtype;
   const size_t item = dtype_size(stored);
   if (run.levels == Levels::none) {
     if (stored == value.dtype) return copy_bytes(out, {run.items, count * item});

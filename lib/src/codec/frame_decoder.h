@@ -20,13 +20,13 @@ class FrameDecoder {
   // Earlier outputs may be gone or changed after this.
   void forget_outputs() { outputs_.fill({}); }
 
-  // `refs` are the leaf's in a row. Unless `as_stored`, floats get their declared width.
-  void decode(const Leaf& leaf, const std::byte* refs, bool as_stored, std::byte* out);
+  // `refs` are the column's in a row. Unless `as_stored`, floats get their declared width.
+  void decode(const ColumnSpec& column, const std::byte* refs, bool as_stored, std::byte* out);
   [[nodiscard]] TileReader& tiles() { return tiles_; }
 
  private:
   struct Value {
-    const Leaf& leaf;
+    const ColumnSpec& column;
     const std::byte* refs;
     DType dtype;  // in the batch
     std::byte* out;

@@ -18,7 +18,7 @@ PictureShape shape_of_tiles(PlaneShape plane, bool colour, size_t item, bool sev
 
 }  // namespace
 
-uint64_t FrameEncoder::encode(const Schema& schema, std::span<const LeafBytes> step, FrameMemory& memory,
+uint64_t FrameEncoder::encode(const Schema& schema, std::span<const ColumnBytes> step, FrameMemory& memory,
                               int64_t room, std::byte* row, const StoredJpeg& stored_jpeg) {
   memory_ = &memory;
   room_ = room;
@@ -30,22 +30,22 @@ uint64_t FrameEncoder::encode(const Schema& schema, std::span<const LeafBytes> s
   known_.start(schema, memory.planes);
   uint64_t oldest = UINT64_MAX;
   for (const size_t index : schema.framed) {
-    const Leaf& leaf = schema.leaves[index];
+    const ColumnSpec& column = schema.columns[index];
     ByteSpan bytes = step[index].bytes;
     if (bytes.empty()) continue;
-    if (leaf.layout == Layout::interleaved) {
+    if (column.layout == Layout::interleaved) {
       planes_.resize(bytes.size());
-      kernels().split_planes(bytes.data(), planes_.data(), bytes.size() / leaf.planes,
-                             leaf.items / leaf.planes, leaf.planes, dtype_size(leaf.stored_dtype));
+      kernels().split_planes(bytes.data(), planes_.data(), bytes.size() / column.planes,
+                             column.items / column.planes, column.planes, dtype_size(column.stored_dtype));
       bytes = planes_;
     }
     was_jpeg_ = step[index].was_jpeg;
-    encode_leaf(leaf, bytes);
-    for (size_t plane = 0; plane < leaf.planes; ++plane) {
-      const StoredPlane& stored = current_[leaf.first_plane + plane];
+    encode_column(column, bytes);
+    for (size_t plane = 0; plane < column.planes; ++plane) {
+      const StoredPlane& stored = current_[column.first_plane + plane];
       FrameRef ref = stored.ref;
-      if (leaf.variable()) ref.bytes = bytes.size();
-      save(row + leaf.offset + plane * sizeof(FrameRef), ref);
+      if (column.variable()) ref.bytes = bytes.size();
+      save(row + column.offset + plane * sizeof(FrameRef), ref);
       oldest = std::min(oldest, stored.oldest_address);
     }
   }
@@ -53,24 +53,24 @@ uint64_t FrameEncoder::encode(const Schema& schema, std::span<const LeafBytes> s
   return oldest;
 }
 
-uint64_t FrameEncoder::fingerprint(const Leaf& leaf, const FrameMemory& memory) {
+uint64_t FrameEncoder::fingerprint(const ColumnSpec& column, const FrameMemory& memory) {
   uint64_t combined = 0;
-  for (const StoredPlane& plane : std::span(memory.planes).subspan(leaf.first_plane, leaf.planes))
+  for (const StoredPlane& plane : std::span(memory.planes).subspan(column.first_plane, column.planes))
     combined = hash64(bytes_of(plane.hash), combined);
   return combined;
 }
 
-void FrameEncoder::encode_leaf(const Leaf& leaf, ByteSpan planes) {
-  const size_t plane_bytes = planes.size() / leaf.planes;
-  hashes_.resize(leaf.planes);
-  for (size_t plane = 0; plane < leaf.planes; ++plane)
+void FrameEncoder::encode_column(const ColumnSpec& column, ByteSpan planes) {
+  const size_t plane_bytes = planes.size() / column.planes;
+  hashes_.resize(column.planes);
+  for (size_t plane = 0; plane < column.planes; ++plane)
     hashes_[plane] = kernels().hash128(&planes[plane * plane_bytes], plane_bytes);
   const auto frame_of = [&](size_t plane, size_t count) {
-    return Frame{leaf, plane, std::span(hashes_).subspan(plane, count),
+    return Frame{column, plane, std::span(hashes_).subspan(plane, count),
                  planes.subspan(plane * plane_bytes, count * plane_bytes)};
   };
-  for (size_t plane = 0; plane < leaf.planes; ++plane) {
-    const bool starts_three = leaf.picture.in_threes && plane % 3 == 0 && plane + 3 <= leaf.planes;
+  for (size_t plane = 0; plane < column.planes; ++plane) {
+    const bool starts_three = column.picture.in_threes && plane % 3 == 0 && plane + 3 <= column.planes;
     if (starts_three && place(frame_of(plane, 3))) {
       plane += 2;
     } else {
@@ -88,10 +88,11 @@ bool FrameEncoder::looks_like_colour(const Frame& frame) const {
 
 // Finds the frame or stores it. Returns false for three planes that are better stored apart.
 bool FrameEncoder::place(const Frame& frame) {
-  const StoredPlane* known = known_.find(frame.leaf, frame.hashes);
+  const StoredPlane* known = known_.find(frame.column, frame.hashes);
   const std::optional<StoredPlane> stored = known != nullptr ? *known : store(frame);
   if (!stored) return false;
-  const auto planes = std::span(current_).subspan(frame.leaf.first_plane + frame.plane, frame.hashes.size());
+  const auto planes =
+      std::span(current_).subspan(frame.column.first_plane + frame.plane, frame.hashes.size());
   for (size_t channel = 0; channel < planes.size(); ++channel) {
     planes[channel] = *stored;
     planes[channel].hash = frame.hashes[channel];
@@ -102,25 +103,25 @@ bool FrameEncoder::place(const Frame& frame) {
 }
 
 std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
-  const Leaf& leaf = frame.leaf;
+  const ColumnSpec& column = frame.column;
   const bool colour = frame.hashes.size() == 3;
-  if (colour && !leaf.field.jpeg && !looks_like_colour(frame)) return {};
+  if (colour && !column.field.jpeg && !looks_like_colour(frame)) return {};
   const uint64_t address = heap_.next_address();
   uint64_t oldest = address;
   Levels levels = Levels::none;
-  if (leaf.field.jpeg && *stored_jpeg_) {
-    levels = (*stored_jpeg_)(leaf, frame.plane, [&](const Tile& tile) {
-      heap_.append_tile(tiles_.wrap(tile.codec(), tile.code(), heap_.next_address()), leaf.frame_owner());
+  if (column.field.jpeg && *stored_jpeg_) {
+    levels = (*stored_jpeg_)(column, frame.plane, [&](const Tile& tile) {
+      heap_.append_tile(tiles_.wrap(tile.codec(), tile.code(), heap_.next_address()), column.frame_owner());
     });
   } else {
     Frame coded = frame;
-    size_t item = dtype_size(leaf.stored_dtype);
-    if (is_float(leaf.stored_dtype)) levels = narrow_to_levels(frame.bytes, item, narrowed_);
+    size_t item = dtype_size(column.stored_dtype);
+    if (is_float(column.stored_dtype)) levels = narrow_to_levels(frame.bytes, item, narrowed_);
     if (levels != Levels::none) {
       coded.bytes = narrowed_;
       item = 1;
     }
-    if (leaf.field.jpeg) {
+    if (column.field.jpeg) {
       invariant(item == 1, "the floats of a JPEG field are checked before they are coded");
       int64_t no_keys = -1;  // since a rewrite copies these tiles as they are
       was_jpeg_ ? void(store_tiles(coded, item, no_keys)) : store_jpeg(coded);
@@ -132,7 +133,7 @@ std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
   }
   const FrameRef ref{address, static_cast<uint8_t>(levels), colour, true,
                      static_cast<uint32_t>(heap_.next_address() - address)};
-  return StoredPlane{.oldest_address = oldest, .ref = ref, .leaf = static_cast<uint16_t>(leaf.index)};
+  return StoredPlane{.oldest_address = oldest, .ref = ref, .column = static_cast<uint16_t>(column.index)};
 }
 
 // Returns the oldest address that they need.
@@ -140,9 +141,9 @@ uint64_t FrameEncoder::store_tiles(const Frame& frame, size_t item, int64_t& roo
   const size_t planes = frame.hashes.size();
   const size_t plane_bytes = frame.bytes.size() / planes;
   const size_t cut = kCutBytes / planes;
-  std::vector<TileMemory>& memories = memory_->tiles[frame.leaf.first_plane + frame.plane];
+  std::vector<TileMemory>& memories = memory_->tiles[frame.column.first_plane + frame.plane];
   memories.resize((plane_bytes + cut - 1) / cut);
-  const PictureShape shape = shape_of_tiles(frame.leaf.picture, planes == 3, item, memories.size() > 1);
+  const PictureShape shape = shape_of_tiles(frame.column.picture, planes == 3, item, memories.size() > 1);
   uint64_t oldest = heap_.next_address();
   for (size_t at = 0; at < plane_bytes; at += cut) {
     const size_t part = std::min(cut, plane_bytes - at);
@@ -155,14 +156,14 @@ uint64_t FrameEncoder::store_tiles(const Frame& frame, size_t item, int64_t& roo
     }
     TileMemory& memory = memories[at / cut];
     heap_.append_tile(tiles_.encode(raw, shape, heap_.next_address(), memory, room),
-                      frame.leaf.frame_owner());
+                      frame.column.frame_owner());
     oldest = std::min(oldest, memory.key_address);
   }
   return oldest;
 }
 
 void FrameEncoder::store_jpeg(const Frame& frame) {
-  const PlaneShape& shape = frame.leaf.picture;
+  const PlaneShape& shape = frame.column.picture;
   const size_t planes = frame.hashes.size();
   const size_t plane_bytes = frame.bytes.size() / planes;
   const size_t row_bytes = shape.width * shape.channels;
@@ -176,12 +177,12 @@ void FrameEncoder::store_jpeg(const Frame& frame) {
       kernels().join_planes(channels.data(), piece_.data(), band.rows * band.width, planes, 1);
       pixels = piece_.data();
     }
-    for (ByteSpan file = jpeg_.encode(pixels, band, *frame.leaf.field.jpeg); !file.empty();) {
+    for (ByteSpan file = jpeg_.encode(pixels, band, *frame.column.field.jpeg); !file.empty();) {
       const ByteSpan part = file.first(std::min(file.size(), kTileBytes));
       file = file.subspan(part.size());
       heap_.append_tile(
           tiles_.wrap(file.empty() ? Codec::jpeg : Codec::jpeg_part, part, heap_.next_address()),
-          frame.leaf.frame_owner());
+          frame.column.frame_owner());
     }
   }
 }

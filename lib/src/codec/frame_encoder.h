@@ -13,13 +13,13 @@ class HeapSink {
  public:
   virtual ~HeapSink() = default;
   [[nodiscard]] virtual uint64_t next_address() const = 0;
-  virtual void append_tile(ByteSpan tile, size_t leaf) = 0;
+  virtual void append_tile(ByteSpan tile, size_t column) = 0;
 };
 
 // For a step that was read from a store: gives `take` each tile of the JPEG frame that starts at a plane, so
 // that it suffers no second loss. Returns the frame's levels.
-using StoredJpeg =
-    std::function<Levels(const Leaf& leaf, size_t plane, const std::function<void(const Tile&)>& take)>;
+using StoredJpeg = std::function<Levels(const ColumnSpec& column, size_t plane,
+                                        const std::function<void(const Tile&)>& take)>;
 
 // Cuts a step into frames, and stores those that its stream has not just stored. Frames are recognised by a
 // 128-bit hash. One thread at a time.
@@ -29,21 +29,21 @@ class FrameEncoder {
 
   // Writes the step's frame references to `row`. Returns the oldest address that they need. `room` is by how
   // many bytes the memory's keys may grow.
-  uint64_t encode(const Schema& schema, std::span<const LeafBytes> step, FrameMemory& memory, int64_t room,
+  uint64_t encode(const Schema& schema, std::span<const ColumnBytes> step, FrameMemory& memory, int64_t room,
                   std::byte* row, const StoredJpeg& stored_jpeg = {});
 
-  // Of a framed leaf of the step just encoded: equal for equal bytes.
-  [[nodiscard]] static uint64_t fingerprint(const Leaf& leaf, const FrameMemory& memory);
+  // Of a framed column of the step just encoded: equal for equal bytes.
+  [[nodiscard]] static uint64_t fingerprint(const ColumnSpec& column, const FrameMemory& memory);
 
  private:
   struct Frame {
-    const Leaf& leaf;
+    const ColumnSpec& column;
     size_t plane;
     std::span<const Hash128> hashes;  // of its planes
     ByteSpan bytes;
   };
 
-  void encode_leaf(const Leaf& leaf, ByteSpan planes);
+  void encode_column(const ColumnSpec& column, ByteSpan planes);
   [[nodiscard]] bool looks_like_colour(const Frame& frame) const;
   bool place(const Frame& frame);
   std::optional<StoredPlane> store(const Frame& frame);
@@ -55,7 +55,7 @@ class FrameEncoder {
   FrameMemory* memory_ = nullptr;
   int64_t room_ = 0;
   const StoredJpeg* stored_jpeg_ = nullptr;
-  bool was_jpeg_ = false;  // of the leaf being encoded
+  bool was_jpeg_ = false;  // of the column being encoded
 
   std::vector<StoredPlane> current_;
   KnownPlanes known_;

@@ -7,7 +7,7 @@ constexpr uint8_t kKeySteps = 24;
 
 static_assert(kMaxFields <= UINT16_MAX);
 
-bool read_frames_alike(const Leaf& a, const Leaf& b) {
+bool read_frames_alike(const ColumnSpec& a, const ColumnSpec& b) {
   return a.stored_dtype == b.stored_dtype && a.field.jpeg == b.field.jpeg &&
          (!a.field.jpeg || a.picture == b.picture);
 }
@@ -73,11 +73,11 @@ void KnownPlanes::add(const StoredPlane& plane) {
   slots_[probe(plane.hash, is_same)] = &plane;
 }
 
-const StoredPlane* KnownPlanes::find(const Leaf& leaf, std::span<const Hash128> hashes) const {
+const StoredPlane* KnownPlanes::find(const ColumnSpec& column, std::span<const Hash128> hashes) const {
   return slots_[probe(hashes[0], [&](const StoredPlane& known) {
     return known.channel == 0 && known.ref.planes() == hashes.size() &&
            std::ranges::equal(std::span(&known, hashes.size()), hashes, {}, &StoredPlane::hash) &&
-           read_frames_alike(schema_->leaves[known.leaf], leaf);
+           read_frames_alike(schema_->columns[known.column], column);
   })];
 }
 

@@ -16,7 +16,7 @@ struct StoredPlane {
   Hash128 hash;                          // of its bytes before any coding
   uint64_t oldest_address = UINT64_MAX;  // its keys', or its own; this value means no plane
   FrameRef ref{};                        // with the size of its tiles
-  uint16_t leaf = 0;
+  uint16_t column = 0;
   uint8_t age = 0;
   uint8_t channel = 0;  // of a colour frame
 };
@@ -50,8 +50,8 @@ class KnownPlanes {
   void start(const Schema& schema, std::span<const StoredPlane> last_step);
   void add(const StoredPlane& plane);
 
-  // The first plane of a frame that `leaf` can use for those planes, one or three. Null if there is none.
-  [[nodiscard]] const StoredPlane* find(const Leaf& leaf, std::span<const Hash128> hashes) const;
+  // The first plane of a frame that `column` can use for those planes, one or three. Null if there is none.
+  [[nodiscard]] const StoredPlane* find(const ColumnSpec& column, std::span<const Hash128> hashes) const;
   [[nodiscard]] bool has(Hash128 hash) const;
 
  private:

@@ -27,22 +27,22 @@ uint64_t FrameMover::move(const Schema& schema, std::span<const AddressedTile> s
   memory.age(heap_.next_address());
   uint64_t oldest = UINT64_MAX;
   for (const size_t index : schema.framed) {
-    const Leaf& leaf = schema.leaves[index];
-    for (size_t plane = 0; leaf.present_in(row) && plane < leaf.planes; ++plane) {
-      FrameRef ref = FrameRef::at(row + leaf.offset, plane);
-      const FrameCursor frame(leaf, ref);
+    const ColumnSpec& column = schema.columns[index];
+    for (size_t plane = 0; column.present_in(row) && plane < column.planes; ++plane) {
+      FrameRef ref = FrameRef::at(row + column.offset, plane);
+      const FrameCursor frame(column, ref);
       if (frame.bytes_left == 0) continue;
       const auto known = recall(memory, ref.address);
-      const MovedTile first = known && known->starts_frame ? *known : move_frame(leaf, frame, memory);
+      const MovedTile first = known && known->starts_frame ? *known : move_frame(column, frame, memory);
       ref.address = first.address;
-      save(row + leaf.offset + plane * sizeof(FrameRef), ref);
+      save(row + column.offset + plane * sizeof(FrameRef), ref);
       oldest = std::min(oldest, first.oldest_address);
     }
   }
   return oldest;
 }
 
-MovedTile FrameMover::move_frame(const Leaf& leaf, FrameCursor frame, FrameMemory& memory) {
+MovedTile FrameMover::move_frame(const ColumnSpec& column, FrameCursor frame, FrameMemory& memory) {
   struct Waiting {
     uint64_t sent_address;
     ByteSpan bytes;
@@ -51,12 +51,12 @@ MovedTile FrameMover::move_frame(const Leaf& leaf, FrameCursor frame, FrameMemor
   // Keys go first, since a frame's own tiles must be consecutive.
   std::vector<Waiting> tiles;
   uint64_t oldest = UINT64_MAX;
-  reader_.each_needed(frame, [&](uint64_t sent_address, const Tile& tile, TileSource::Part part) {
-    if (part == TileSource::Part::tile) return void(tiles.push_back({sent_address, tile.bytes()}));
+  reader_.each_needed(frame, [&](uint64_t sent_address, const Tile& tile, TileSource::Purpose purpose) {
+    if (purpose == TileSource::Purpose::tile) return void(tiles.push_back({sent_address, tile.bytes()}));
     if (has_key(tile.codec())) fail_frame();
     auto key = recall(memory, sent_address);
     if (!key) {
-      const uint64_t address = append(leaf, tile.bytes(), {});
+      const uint64_t address = append(column, tile.bytes(), {});
       key = remember(memory, {sent_address, address, address});
     }
     tiles.back().key_address = key->address;
@@ -64,18 +64,18 @@ MovedTile FrameMover::move_frame(const Leaf& leaf, FrameCursor frame, FrameMemor
   });
   const uint64_t first_address = heap_.next_address();
   for (const auto& [sent_address, bytes, key_address] : tiles) {
-    const uint64_t address = append(leaf, bytes, key_address);
+    const uint64_t address = append(column, bytes, key_address);
     if (!key_address) remember(memory, {sent_address, address, address});
   }
   return remember(memory, {frame.address, first_address, std::min(oldest, first_address), 0, true});
 }
 
-uint64_t FrameMover::append(const Leaf& leaf, ByteSpan tile, std::optional<uint64_t> key_address) {
+uint64_t FrameMover::append(const ColumnSpec& column, ByteSpan tile, std::optional<uint64_t> key_address) {
   const uint64_t address = heap_.next_address();
   tile_.assign(tile.begin(), tile.end());
   if (key_address) save(&tile_[sizeof(TileHeader)], static_cast<uint32_t>(address - *key_address));
   seal_tile(codec_of(tile), address, tile_);
-  heap_.append_tile(tile_, leaf.frame_owner());
+  heap_.append_tile(tile_, column.frame_owner());
   return address;
 }
 

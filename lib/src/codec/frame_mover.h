@@ -19,8 +19,8 @@ class FrameMover {
                 std::byte* row);
 
  private:
-  MovedTile move_frame(const Leaf& leaf, FrameCursor frame, FrameMemory& memory);
-  uint64_t append(const Leaf& leaf, ByteSpan tile, std::optional<uint64_t> key_address);
+  MovedTile move_frame(const ColumnSpec& column, FrameCursor frame, FrameMemory& memory);
+  uint64_t append(const ColumnSpec& column, ByteSpan tile, std::optional<uint64_t> key_address);
 
   HeapSink& heap_;
   ListedTiles sent_;

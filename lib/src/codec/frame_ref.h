@@ -26,8 +26,8 @@ struct [[gnu::packed]] FrameRef {
   [[nodiscard]] Levels levels() const { return static_cast<Levels>(levels_code); }
   [[nodiscard]] size_t planes() const { return is_colour ? 3 : 1; }
   [[nodiscard]] size_t cut_bytes() const { return is_format_2 ? kCutBytes : kTileBytes; }
-  [[nodiscard]] bool has_stored_size(const Leaf& leaf) const {
-    return !leaf.variable() && (is_format_2 || leaf.bytes <= leaf.planes * kTileBytes);
+  [[nodiscard]] bool has_stored_size(const ColumnSpec& column) const {
+    return !column.variable() && (is_format_2 || column.bytes <= column.planes * kTileBytes);
   }
 };
 static_assert(sizeof(FrameRef) == kFrameRefBytes);

@@ -36,7 +36,7 @@ void TileBag::clear() {
   bytes_ = 0;
 }
 
-ByteSpan ListedTiles::fetch(uint64_t address, size_t size, Part /*part*/) {
+ByteSpan ListedTiles::fetch(uint64_t address, size_t size, Purpose /*part*/) {
   const auto found = std::ranges::lower_bound(tiles_, address, {}, &AddressedTile::address);
   if (found == tiles_.end() || found->address != address || found->bytes.size() < size)
     fail<CorruptError>("a frame is missing");

@@ -41,7 +41,7 @@ class TileBag {
 class ListedTiles : public TileSource {
  public:
   void use(std::span<const AddressedTile> tiles) { tiles_ = tiles; }
-  ByteSpan fetch(uint64_t address, size_t size, Part part) override;
+  ByteSpan fetch(uint64_t address, size_t size, Purpose purpose) override;
 
  private:
   std::span<const AddressedTile> tiles_;

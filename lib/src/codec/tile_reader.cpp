@@ -2,19 +2,19 @@
 
 namespace replaydb {
 
-FrameCursor::FrameCursor(const Leaf& leaf, FrameRef frame)
-    : ref(frame), address(frame.address), may_be_jpeg(leaf.field.jpeg) {
-  const size_t stored_item = dtype_size(leaf.stored_dtype);
-  const size_t items = leaf.variable() ? ref.bytes / stored_item : leaf.items / leaf.planes;
-  if (ref.levels() != Levels::none && !is_float(leaf.stored_dtype)) fail_frame();
+FrameCursor::FrameCursor(const ColumnSpec& column, FrameRef frame)
+    : ref(frame), address(frame.address), may_be_jpeg(column.field.jpeg) {
+  const size_t stored_item = dtype_size(column.stored_dtype);
+  const size_t items = column.variable() ? ref.bytes / stored_item : column.items / column.planes;
+  if (ref.levels() != Levels::none && !is_float(column.stored_dtype)) fail_frame();
   item_bytes = ref.levels() != Levels::none ? 1 : stored_item;
   bytes_left = items * item_bytes * ref.planes();
-  is_one_tile = !may_be_jpeg && bytes_left <= ref.cut_bytes() && ref.has_stored_size(leaf);
+  is_one_tile = !may_be_jpeg && bytes_left <= ref.cut_bytes() && ref.has_stored_size(column);
   if ((ref.is_colour && !ref.is_format_2) || (may_be_jpeg && item_bytes != 1)) fail_frame();
 }
 
 Tile TileReader::take_tile(uint64_t& address, std::optional<size_t> size) {
-  constexpr auto kPart = TileSource::Part::tile;
+  constexpr auto kPart = TileSource::Purpose::tile;
   if (!size) size = Tile::size_from_header(source_.fetch(address, sizeof(TileHeader), kPart).data());
   const Tile tile(source_.fetch(address, *size, kPart), address);
   address += *size;
@@ -25,7 +25,7 @@ size_t TileReader::advance(FrameCursor& cursor, const NeededTile& visit) {
   tile_address_ = cursor.address;
   tile_ =
       take_tile(cursor.address, cursor.is_one_tile ? std::optional(size_t{cursor.ref.bytes}) : std::nullopt);
-  if (visit) visit(tile_address_, *tile_, TileSource::Part::tile);
+  if (visit) visit(tile_address_, *tile_, TileSource::Purpose::tile);
   is_jpeg_ = cursor.may_be_jpeg && (tile_->codec() == Codec::jpeg || tile_->codec() == Codec::jpeg_part);
   const size_t bytes =
       is_jpeg_ ? advance_in_jpeg(cursor, visit) : std::min(cursor.bytes_left, cursor.ref.cut_bytes());
@@ -45,7 +45,7 @@ size_t TileReader::advance_in_jpeg(FrameCursor& cursor, const NeededTile& visit)
     if (whole) break;
     const uint64_t address = cursor.address;
     tile = take_tile(cursor.address);
-    if (visit) visit(address, tile, TileSource::Part::tile);
+    if (visit) visit(address, tile, TileSource::Purpose::tile);
   }
   band_ = jpeg_.measure(jpeg_file_);
   if (band_.bytes() > cursor.bytes_left || (cursor.ref.is_colour && band_.channels != 3)) fail_frame();
@@ -78,7 +78,7 @@ void TileReader::decode_jpeg_apart(std::byte* out, size_t pitch) {
 }
 
 Tile TileReader::fetch_key() {
-  return {source_.fetch(key_address(), tile_->key().tile_bytes, TileSource::Part::key), key_address()};
+  return {source_.fetch(key_address(), tile_->key().tile_bytes, TileSource::Purpose::key), key_address()};
 }
 
 void TileReader::decode_picture(size_t bytes, PictureTarget out) {
@@ -95,7 +95,7 @@ void TileReader::decode_picture(size_t bytes, PictureTarget out) {
 void TileReader::each_needed(FrameCursor cursor, const NeededTile& visit) {
   while (cursor.bytes_left > 0) {
     advance(cursor, visit);
-    if (!is_jpeg_ && has_key(tile_->codec())) visit(key_address(), fetch_key(), TileSource::Part::key);
+    if (!is_jpeg_ && has_key(tile_->codec())) visit(key_address(), fetch_key(), TileSource::Purpose::key);
   }
 }
 

@@ -12,7 +12,7 @@ namespace replaydb {
 // Where a frame is being read. Its pieces are its tiles decoded, or the bands of a JPEG.
 struct FrameCursor {
   FrameCursor() = default;
-  FrameCursor(const Leaf& leaf, FrameRef frame);
+  FrameCursor(const ColumnSpec& column, FrameRef frame);
 
   FrameRef ref{};
   uint64_t address = 0;      // of the next piece
@@ -27,7 +27,7 @@ struct FrameCursor {
 class TileReader {
  public:
   // Gets a checked tile, which lasts for that call.
-  using NeededTile = std::function<void(uint64_t address, const Tile& tile, TileSource::Part part)>;
+  using NeededTile = std::function<void(uint64_t address, const Tile& tile, TileSource::Purpose part)>;
 
   // As many as the tiles of a 480x640 colour frame, whose keys next_X and a sequence then find decoded.
   static constexpr size_t kKeptKeys = 8;

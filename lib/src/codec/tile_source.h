@@ -7,12 +7,12 @@ namespace replaydb {
 // Where a TileReader finds bytes by their addresses: a store's heap, or a message. One thread at a time.
 class TileSource {
  public:
-  enum class Part { tile, key };
+  enum class Purpose { tile, key };
 
   virtual ~TileSource() = default;
   // Unchecked bytes from the start of a tile on. They last until the next call for the same part. Throws
   // CorruptError if they are missing.
-  virtual ByteSpan fetch(uint64_t address, size_t size, Part part) = 0;
+  virtual ByteSpan fetch(uint64_t address, size_t size, Purpose purpose) = 0;
 };
 
 }  // namespace replaydb

@@ -57,7 +57,7 @@ void Region::fill(std::span<const ByteSpan> all) {
 Region* Cache::admit(const Segment& segment, Section section) {
   auto& slot = segment.cached[static_cast<size_t>(section)];
   if (Region* region = slot.load()) return region;
-  if (!segment.stays) return nullptr;
+  if (!segment.is_cacheable) return nullptr;
   const size_t size = section_bytes(segment, section);
   if (!has_room(size)) {
     // Threads that only read it do not take its cache line from each other.
@@ -96,7 +96,7 @@ std::unique_ptr<Region> Cache::warm(std::span<const ByteSpan> pieces) {
 
 void Cache::adopt(const Segment& segment, Section section, std::unique_ptr<Region> warmed) {
   const Lock lock(mutex_);
-  if (warmed && segment.stays && segment.cached[static_cast<size_t>(section)] == nullptr)
+  if (warmed && segment.is_cacheable && segment.cached[static_cast<size_t>(section)] == nullptr)
     attach(segment, section, std::move(warmed));
 }
 
@@ -105,10 +105,10 @@ void Cache::fit(uint64_t limit) {
   const auto none = [](const auto& refused) { return refused.load(std::memory_order_relaxed) == 0; };
   if (std::ranges::all_of(refused_bytes_, none) && used_ <= limit) return;
   const Lock lock(mutex_);
-  const uint64_t for_sheets = 4 * refused_bytes_[kSheet].exchange(0);
-  drop_until(kHeap, limit - std::min(limit, for_sheets + 2 * refused_bytes_[kRows].exchange(0)));
-  drop_until(kRows, limit - std::min(limit, for_sheets));
-  drop_until(kSheet, limit);
+  const uint64_t for_overlays = 4 * refused_bytes_[kOverlay].exchange(0);
+  drop_until(kHeap, limit - std::min(limit, for_overlays + 2 * refused_bytes_[kRows].exchange(0)));
+  drop_until(kRows, limit - std::min(limit, for_overlays));
+  drop_until(kOverlay, limit);
   free_unseen();
 }
 
@@ -130,12 +130,12 @@ void Cache::free_unseen() {
     dropped_bytes_ -= dropped_.front().region->memory_bytes();
 }
 
-Cache::Visit::Visit(Cache& cache) : cache_(cache) {
+Cache::ReadGuard::ReadGuard(Cache& cache) : cache_(cache) {
   const Lock lock(cache.mutex_);
   number_ = cache.visits_.emplace_back(++cache.last_visit_);
 }
 
-Cache::Visit::~Visit() {
+Cache::ReadGuard::~ReadGuard() {
   const Lock lock(cache_.mutex_);
   std::erase(cache_.visits_, number_);
   cache_.free_unseen();

@@ -52,12 +52,12 @@ class Cache {
  public:
   // While it lives, no region is freed that a fetch may have pointed into. Whoever fetches beside another
   // thread's fit() needs one.
-  class Visit {
+  class ReadGuard {
    public:
-    explicit Visit(Cache& cache);
-    ~Visit();
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
+    explicit ReadGuard(Cache& cache);
+    ~ReadGuard();
+    ReadGuard(const ReadGuard&) = delete;
+    ReadGuard& operator=(const ReadGuard&) = delete;
 
    private:
     Cache& cache_;
@@ -83,10 +83,10 @@ class Cache {
   [[nodiscard]] uint64_t bytes() const { return used_; }
 
  private:
-  // A byte of a sheet saves the most reads, and one of a heap the fewest.
-  enum Rank : uint8_t { kHeap, kRows, kSheet, kRanks };
+  // A byte of an overlay saves the most reads, and one of a heap the fewest.
+  enum Rank : uint8_t { kHeap, kRows, kOverlay, kRanks };
   static Rank rank_of(const Segment& segment, Section section) {
-    return segment.is_sheet ? kSheet : section == Section::rows ? kRows : kHeap;
+    return segment.is_overlay ? kOverlay : section == Section::rows ? kRows : kHeap;
   }
 
   struct Dropped {

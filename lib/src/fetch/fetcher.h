@@ -23,10 +23,10 @@ struct ReadBuffer {
   Bytes bytes;
   uint64_t salt = 0;  // of the segment whose bytes those are, from `offset` in the file on
   uint64_t offset = 0;
-  uint64_t size = 0;  // set it to zero for another view, in which the segment may lie elsewhere
+  uint64_t size = 0;  // set it to zero for another snapshot, in which the segment may lie elsewhere
 };
 
-// Gets the bytes of one view's segments. A caller plans the pieces of one level with want(), and fetch()
+// Gets the bytes of one snapshot's segments. A caller plans the pieces of one level with want(), and fetch()
 // reads them together: into the cache if that has room, and else into a buffer of its own. A plan only makes
 // get() faster, so it may be a guess, and an error in fetching it is left for get() to meet. One per thread.
 class Fetcher {

@@ -3,7 +3,7 @@
 namespace replaydb {
 
 void MemoryBudget::set_aside_for_writing(uint64_t step_bytes) {
-  // A writer has its backlog, up to half as much again during a long call, the draft being filled, a
+  // A writer has its backlog, up to half as much again during a long call, the write buffer being filled, a
   // segment's rows and a transaction.
   writing_bytes_.store(2 * backlog_limit() + std::min(backlog_limit(), kAppendBytes) + step_bytes,
                        std::memory_order_relaxed);

@@ -7,9 +7,9 @@
 
 // The values that hold updates and drops. docs/format.md describes these bytes.
 //
-// An update gives a step a cell for a leaf: the value itself, or for a framed leaf the place of its blob in a
-// pack. A cell in the journal counts before one in a sheet, and that before the step's row.
-// Sheets and packs have a SegmentEntry and checked rows, as segments do, and their leaf as its only use.
+// An update gives a step a cell for a column: the value itself, or for a framed column the place of its blob
+// in a pack. A cell in the journal counts before one in an overlay, and that before the step's row. Overlays
+// and packs have a SegmentEntry and checked rows, as segments do, and their column as its only use.
 namespace replaydb {
 
 struct BlobCell {
@@ -21,7 +21,9 @@ struct BlobCell {
 };
 static_assert(sizeof(BlobCell) == 24);
 
-inline size_t cell_bytes(const Leaf& leaf) { return leaf.framed() ? sizeof(BlobCell) : leaf.bytes; }
+inline size_t cell_bytes(const ColumnSpec& column) {
+  return column.framed() ? sizeof(BlobCell) : column.bytes;
+}
 inline uint32_t blob_checksum(ByteSpan blob) { return static_cast<uint32_t>(hash64(blob)); }
 
 // A row of a pack. Each step of it that is not gone has a cell that leads here.
@@ -36,19 +38,21 @@ struct PackRow {
 };
 static_assert(sizeof(PackRow) == sizeof(RowHeader));
 
-// A sheet has the cells of one leaf for consecutive seqs. Its rows are lines: a checksum, a u32 with a bit
-// for each cell that is set, and a few cells. Lines after the last that has one are left out.
-struct SheetShape {
+// An overlay has the cells of one column for consecutive seqs. Its rows are lines: a checksum, a u32 with a
+// bit for each cell that is set, and a few cells. Lines after the last that has one are left out.
+struct OverlayShape {
   static constexpr size_t kLineHeaderBytes = 8;
 
-  explicit SheetShape(size_t cell)
+  explicit OverlayShape(size_t cell)
       : cell_bytes(cell),
         line_bits(std::bit_width(std::clamp<size_t>(120 / std::max<size_t>(cell, 1), 1, 32)) - 1),
         line_bytes(std::max(kLineHeaderBytes + (cell << line_bits), sizeof(RowHeader))),
-        sheet_bits(line_bits + std::bit_width(std::max<size_t>(512 * kKiB / line_bytes, 1)) - 1) {}
+        overlay_bits(line_bits + std::bit_width(std::max<size_t>(512 * kKiB / line_bytes, 1)) - 1) {}
 
-  [[nodiscard]] uint64_t first_seq(uint64_t seq) const { return seq >> sheet_bits << sheet_bits; }
-  [[nodiscard]] uint64_t end_seq(uint64_t seq) const { return first_seq(seq) + (uint64_t{1} << sheet_bits); }
+  [[nodiscard]] uint64_t first_seq(uint64_t seq) const { return seq >> overlay_bits << overlay_bits; }
+  [[nodiscard]] uint64_t end_seq(uint64_t seq) const {
+    return first_seq(seq) + (uint64_t{1} << overlay_bits);
+  }
   [[nodiscard]] uint32_t line_of(uint64_t seq) const { return (seq - first_seq(seq)) >> line_bits; }
   [[nodiscard]] uint32_t slot_of(uint64_t seq) const { return seq & ((1U << line_bits) - 1); }
   // Null if it is not set.
@@ -60,16 +64,16 @@ struct SheetShape {
   size_t cell_bytes;
   unsigned line_bits;  // log2 of a line's cells
   size_t line_bytes;
-  unsigned sheet_bits;  // log2 of a sheet's cells
+  unsigned overlay_bits;  // log2 of an overlay's cells
 };
 
 // The cells of one commit. Later ones win.
 struct JournalRecord {
   struct Column {
-    uint32_t leaf = 0;
+    uint32_t column = 0;
     std::vector<uint64_t> seqs;
     Bytes cells;
-    void fields(auto& io) { io(leaf, seqs, cells); }
+    void fields(auto& io) { io(column, seqs, cells); }
   };
 
   uint64_t serial = 0;
@@ -77,7 +81,7 @@ struct JournalRecord {
   void fields(auto& io) { io(serial, columns); }
 };
 
-// Every handle has the journal in RAM, so from this size on it is folded into sheets before it takes more.
+// Every handle has the journal in RAM, so from this size on it is folded into overlays before it takes more.
 inline constexpr uint64_t kJournalBytes = kChecked ? 4 * kKiB : 2 * kMiB;
 
 // The dropped steps of one chunk of a StepSet, as its bounds.

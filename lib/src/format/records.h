@@ -27,7 +27,7 @@ enum class Kind : uint8_t {
   root = 'R',
   segment = 'S',  // part 0 is its entry, part 1 its bytes
   streams = 'T',
-  sheet = 'U',  // likewise
+  overlay = 'U',  // likewise
   state = 'X',
 };
 
@@ -54,22 +54,22 @@ struct RecordKey {
 
 inline constexpr std::array kValueKinds = {Kind::checkpoint, Kind::drops,    Kind::schema, Kind::journal,
                                            Kind::log,        Kind::metadata, Kind::pack,   Kind::segment,
-                                           Kind::streams,    Kind::sheet,    Kind::state};
-inline constexpr std::array kChangeKinds = {Kind::drops, Kind::journal, Kind::pack, Kind::sheet};
+                                           Kind::streams,    Kind::overlay,  Kind::state};
+inline constexpr std::array kChangeKinds = {Kind::drops, Kind::journal, Kind::pack, Kind::overlay};
 
 constexpr bool has_two_parts(Kind kind) {
-  return kind == Kind::segment || kind == Kind::pack || kind == Kind::sheet;
+  return kind == Kind::segment || kind == Kind::pack || kind == Kind::overlay;
 }
 
 // The values that something keeps alive.
-struct Holdings {
+struct SerialsByKind {
   std::array<SerialSet, kValueKinds.size()> sets;
 
   SerialSet& operator[](Kind kind) {
     return sets[std::ranges::find(kValueKinds, kind) - kValueKinds.begin()];
   }
-  const SerialSet& operator[](Kind kind) const { return const_cast<Holdings&>(*this)[kind]; }
-  void add(const Holdings& other) {
+  const SerialSet& operator[](Kind kind) const { return const_cast<SerialsByKind&>(*this)[kind]; }
+  void add(const SerialsByKind& other) {
     for (size_t i = 0; i < sets.size(); ++i) sets[i].add(other.sets[i]);
   }
 };
@@ -128,7 +128,7 @@ struct Changes {
   const HeldValues& operator[](Kind kind) const { return const_cast<Changes&>(*this)[kind]; }
 
   [[nodiscard]] bool has_updates() const {
-    return !(*this)[Kind::journal].empty() || !(*this)[Kind::sheet].empty();
+    return !(*this)[Kind::journal].empty() || !(*this)[Kind::overlay].empty();
   }
   [[nodiscard]] uint64_t bytes() const {
     uint64_t total = 0;
@@ -161,8 +161,8 @@ struct Version {
   }
   [[nodiscard]] uint64_t steps() const { return end_seq - begin_seq - changes.dropped_steps; }
 
-  [[nodiscard]] Holdings holdings() const {
-    Holdings held;
+  [[nodiscard]] SerialsByKind holdings() const {
+    SerialsByKind held;
     held[Kind::segment] = segments;
     held[Kind::log] = log;
     for (const Kind kind : kChangeKinds) held[kind] = changes[kind].serials;
@@ -175,10 +175,10 @@ struct Version {
 struct WriterSlot {
   uint32_t number = 0;
   uint64_t token = 0;
-  uint64_t drafts_committed = 0;
+  uint64_t buffers_committed = 0;
   uint64_t heap_floor = 0;  // its uncommitted rows may refer to these addresses
   uint64_t heap_end = 0;
-  void fields(auto& io) { io(number, token, drafts_committed, heap_floor, heap_end); }
+  void fields(auto& io) { io(number, token, buffers_committed, heap_floor, heap_end); }
 };
 
 // How many steps of a writer in another process have been stored.
@@ -211,7 +211,7 @@ struct NamedCodec {
 };
 
 // What a release must know to use the store. It is by name, so that one that does not can say what it lacks.
-struct Needs {
+struct Requirements {
   std::vector<std::string> to_read;
   std::vector<std::string> to_write;
   std::vector<NamedCodec> codecs;  // that tiles have had
@@ -227,7 +227,7 @@ struct Branch {
 
 struct Root {
   uint64_t store_id = 0;
-  uint64_t epoch = 0;  // changes when the live version is replaced rather than appended to
+  uint64_t generation = 0;  // changes when the live version is replaced rather than appended to
   uint64_t next_serial = 1;
   uint64_t next_id = 0;
   uint64_t next_address = 0;
@@ -243,7 +243,7 @@ struct Root {
   Version live;
   bool is_format_2 = false;
   uint64_t transaction = 0;  // LMDB's, that stored it; zero in format 1
-  Needs needs;
+  Requirements needs;
   // The newest last. They are no part of a version, so that a repeated message cannot undo a restore.
   std::vector<SenderPosition> senders;
   uint64_t branch = 0;           // zero unless `copy` made this store
@@ -254,7 +254,7 @@ struct Root {
   uint64_t metadata_change_serial = 0;
 
   void fields(auto& io) {
-    io(store_id, epoch, next_serial, next_id, next_address);
+    io(store_id, generation, next_serial, next_id, next_address);
     // Format 1 has a flag here, so a handle of that release stops even if it was opened before the upgrade.
     io.marker(kFormatVersion, is_format_2);
     io(capacity, max_disk, priorities, schema_serial, checkpoints, unnamed_checkpoints, has_garbage,
@@ -269,8 +269,8 @@ struct Root {
   }
 
   // What checkpoints hold comes on top.
-  [[nodiscard]] Holdings holdings() const {
-    Holdings held = live.holdings();
+  [[nodiscard]] SerialsByKind holdings() const {
+    SerialsByKind held = live.holdings();
     held[Kind::schema].add(schema_serial);
     held[Kind::checkpoint] = checkpoints;
     if (metadata_serial != 0) held[Kind::metadata].add(metadata_serial);
@@ -298,8 +298,8 @@ struct CheckpointRecord {
   }
   [[nodiscard]] bool sound() const { return version.sound() && state.sound(); }
 
-  [[nodiscard]] Holdings holdings() const {
-    Holdings held = version.holdings();
+  [[nodiscard]] SerialsByKind holdings() const {
+    SerialsByKind held = version.holdings();
     held[Kind::state] = state;
     return held;
   }
@@ -340,7 +340,7 @@ struct StreamState {
   uint16_t time_in_episode = 0;
   uint16_t time_in_stream = 0;
   bool open = false;
-  std::vector<uint64_t> successors;  // a hash per next_X leaf; zero if it was absent
+  std::vector<uint64_t> successors;  // a hash per next_X column; zero if it was absent
 
   void fields(auto& io) { io(stream, last_id, time_in_episode, time_in_stream, open, successors); }
 };

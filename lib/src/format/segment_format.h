@@ -78,18 +78,18 @@ struct HeapSpan {
   void fields(auto& io) { io(begin, end, needs_from, offset); }
 };
 
-struct LeafUse {
-  uint32_t leaf = 0;
+struct ColumnUse {
+  uint32_t column = 0;
   uint32_t codecs = 0;  // a bit for each Codec of its tiles; format 1 does not say
   uint64_t stored_bytes = 0;
   uint64_t variable_bytes = 0;  // as sampled
-  void fields(auto& io) { io(leaf, stored_bytes, variable_bytes); }
+  void fields(auto& io) { io(column, stored_bytes, variable_bytes); }
 };
 
-// `uses` stay sorted by leaf.
-inline void add_use(std::vector<LeafUse>& uses, const LeafUse& more) {
-  auto sum = std::ranges::lower_bound(uses, more.leaf, {}, &LeafUse::leaf);
-  if (sum == uses.end() || sum->leaf != more.leaf) sum = uses.insert(sum, {more.leaf});
+// `uses` stay sorted by column.
+inline void add_use(std::vector<ColumnUse>& uses, const ColumnUse& more) {
+  auto sum = std::ranges::lower_bound(uses, more.column, {}, &ColumnUse::column);
+  if (sum == uses.end() || sum->column != more.column) sum = uses.insert(sum, {more.column});
   sum->codecs |= more.codecs;
   sum->stored_bytes += more.stored_bytes;
   sum->variable_bytes += more.variable_bytes;
@@ -109,21 +109,21 @@ struct SegmentEntry {
   std::vector<IdSpan> ids;
   std::vector<IdSpan> parents;  // where the continuations' previous steps are
   std::vector<HeapSpan> heap;
-  std::vector<LeafUse> uses;
+  std::vector<ColumnUse> uses;
   // Format 1 has zeros for these.
   uint64_t schema_serial = 0;  // the root's, when the segment was stored
   uint64_t earliest_ticks = 0;
   uint64_t latest_ticks = 0;
-  SerialSet holes{};          // addresses of its spans that no live step needed, and that the heap leaves out
-  uint32_t thinned_rows = 0;  // dropped ones whose tiles have gone that way
-  uint64_t gap = 0;           // dropped steps that follow the rows, and have no row any more
+  SerialSet holes{};  // addresses of its spans that no live step needed, and that the heap leaves out
+  uint32_t vacuumed_rows = 0;  // dropped ones whose tiles have gone that way
+  uint64_t gap = 0;            // dropped steps that follow the rows, and have no row any more
 
   void fields(auto& io) {
     io(serial, salt, first_seq, rows, row_bytes, entries, heap_bytes, starts, longest_episode, longest_stream,
        ids, parents, heap, uses);
     io.extensions(extension(1, schema_serial), extension(2, earliest_ticks, latest_ticks),
-                  extension(3, member_of_each(uses, &LeafUse::codecs)),
-                  extension(4, holes.ranges, thinned_rows), extension(5, gap));
+                  extension(3, member_of_each(uses, &ColumnUse::codecs)),
+                  extension(4, holes.ranges, vacuumed_rows), extension(5, gap));
   }
 
   [[nodiscard]] uint64_t end_of_rows() const { return first_seq + rows; }
@@ -155,7 +155,7 @@ struct SegmentEntry {
       const bool fits = span.row == IdSpan::kScattered || span.row + (span.last - span.first) < rows;
       if (span.first > span.last || span.last >= kNoId || !fits) return false;
     }
-    if (!holes.sound() || thinned_rows > rows) return false;
+    if (!holes.sound() || vacuumed_rows > rows) return false;
     uint64_t spanned = 0;
     for (const HeapSpan& span : heap) {
       const uint64_t bytes = span.end - span.begin - holes.within(span.begin, span.end).size();

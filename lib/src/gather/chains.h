@@ -64,7 +64,7 @@ class Chains {
       if (chain.visited > 0) {
         Rows::check_link(chain.last_id, chain.last_seq, chain.place, header);
         // Within an episode, only steps before the live ones can be dropped.
-        if (across_episodes_ ? rows_.view().dropped().contains(chain.place.seq()) : header.is_first)
+        if (across_episodes_ ? rows_.snapshot().dropped().contains(chain.place.seq()) : header.is_first)
           return false;
       }
       const bool wanted = visit(chain.index, chain.visited++, chain.place, row);

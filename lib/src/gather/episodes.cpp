@@ -30,21 +30,21 @@ uint64_t walk_episode(Rows& rows, RowRef place, uint64_t count,
   return visited;
 }
 
-Episode::Tail tail_of(const ReadView& view, const RowRef& last, const RowHeader& header) {
-  return {generation_of(view), last.seq(), view.committed_end_seq(),
+Episode::Tail tail_of(const Snapshot& snapshot, const RowRef& last, const RowHeader& header) {
+  return {generation_id(snapshot), last.seq(), snapshot.committed_end_seq(),
           static_cast<uint16_t>(header.time_in_episode), static_cast<uint16_t>(header.time_in_stream)};
 }
 
 Episode describe_episode(Rows& rows, RowRef place, const StepSet* members) {
-  const Schema& schema = *rows.view().schema();
+  const Schema& schema = *rows.snapshot().schema();
   // Among several, NaN marks an agent that is not there. A sole one is a fault, and must show.
   const bool skips_nan =
-      schema.rewards.size() > 1 || (!schema.rewards.empty() && schema.leaves[schema.rewards[0]].items > 1);
+      schema.rewards.size() > 1 || (!schema.rewards.empty() && schema.columns[schema.rewards[0]].items > 1);
   const std::byte* row = rows.fetch(place);
   auto header = load<RowHeader>(row);
   const bool from_start = header.is_first;
   Episode episode{.first_id = static_cast<int64_t>(header.id),
-                  .position = rows.view().live().position_of(place.seq()),
+                  .position = rows.snapshot().live().position_of(place.seq()),
                   .stream = static_cast<int64_t>(header.stream),
                   .first_seq = place.seq()};
   for (; row != nullptr; row = rows.advance(place, header)) {
@@ -52,32 +52,32 @@ Episode describe_episode(Rows& rows, RowRef place, const StepSet* members) {
     episode.last_step_matches = members == nullptr || members->contains(place.seq());
     episode.unmatched_steps += episode.last_step_matches ? 0 : 1;
     for (const size_t index : schema.rewards) {
-      const Leaf& leaf = schema.leaves[index];
-      const std::byte* rewards = rows.value(leaf, place, row).bytes;
-      for (size_t at = 0; rewards != nullptr && at < leaf.bytes; at += dtype_size(leaf.stored_dtype)) {
-        const double reward = read_number(leaf.stored_dtype, rewards + at);
+      const ColumnSpec& column = schema.columns[index];
+      const std::byte* rewards = rows.value(column, place, row).bytes;
+      for (size_t at = 0; rewards != nullptr && at < column.bytes; at += dtype_size(column.stored_dtype)) {
+        const double reward = read_number(column.stored_dtype, rewards + at);
         episode.total_reward += skips_nan && std::isnan(reward) ? 0 : reward;
       }
     }
     if (header.is_last) episode.terminated = Agents(schema).terminated(row);
   }
   const RowRef next = header.is_last ? RowRef{} : rows.next(place, header);
-  episode.ending = header.is_last                            ? Ending::ended
-                   : next && rows.view().is_live(next.seq()) ? Ending::cut
-                                                             : Ending::open;
+  episode.ending = header.is_last                                ? Ending::ended
+                   : next && rows.snapshot().is_live(next.seq()) ? Ending::cut
+                                                                 : Ending::open;
   episode.complete = from_start && header.is_last;
   episode.time = header.unix_time();
   episode.last_id = static_cast<int64_t>(header.id);
-  episode.tail = tail_of(rows.view(), place, header);
+  episode.tail = tail_of(rows.snapshot(), place, header);
   return episode;
 }
 
 uint64_t count_episodes(Rows& rows, uint64_t from, uint64_t to) {
-  const uint64_t begin_seq = rows.view().begin_seq();
+  const uint64_t begin_seq = rows.snapshot().begin_seq();
   from = std::max(from, begin_seq);
-  to = std::min(to, rows.view().end_seq());
+  to = std::min(to, rows.snapshot().end_seq());
   if (from >= to) return 0;
-  const Drops& drops = *rows.view().changes().drops;
+  const Drops& drops = *rows.snapshot().changes().drops;
   uint64_t count = 0;
   // The steps outside this range are counted one by one.
   uint64_t summed_from = from;
@@ -88,16 +88,16 @@ uint64_t count_episodes(Rows& rows, uint64_t from, uint64_t to) {
   };
   const auto has_orphans = [&](std::span<const IdSpan> parents) {
     return std::ranges::any_of(parents, [&](const IdSpan& span) {
-      return !rows.finder().in_live_page(span.first) && is_evicted(span.first);
+      return !rows.finder().in_live_block(span.first) && is_evicted(span.first);
     });
   };
-  const auto needs_a_look = [&](const SegmentSummary& page) {
-    if (page.first_seq < from || page.end_seq > to) return page.end_seq > from && page.first_seq < to;
-    if (has_orphans(page.parents)) return true;
-    count += page.starts;
+  const auto needs_a_look = [&](const SegmentSummary& block) {
+    if (block.first_seq < from || block.end_seq > to) return block.end_seq > from && block.first_seq < to;
+    if (has_orphans(block.parents)) return true;
+    count += block.starts;
     return false;
   };
-  rows.view().each_segment(needs_a_look, [&](const SegmentRef& segment) {
+  rows.snapshot().each_segment(needs_a_look, [&](const SegmentRef& segment) {
     if (segment->first_seq < from || segment->end_seq() > to) {
       for (uint64_t seq = std::max(from, segment->first_seq); seq < std::min(to, segment->end_seq()); ++seq) {
         const RowRef place{segment, static_cast<uint32_t>(seq - segment->first_seq)};
@@ -112,8 +112,8 @@ uint64_t count_episodes(Rows& rows, uint64_t from, uint64_t to) {
       if (row >= segment->rows || drops.steps.contains(segment->first_seq + row)) return;
       if (is_evicted(previous) && !rows.header({segment, row}).is_first) ++count;
     };
-    if (segment->draft != nullptr) {
-      for (const auto& [previous, row] : segment->draft->continuations()) count_orphan(previous, row);
+    if (segment->write_buffer != nullptr) {
+      for (const auto& [previous, row] : segment->write_buffer->continuations()) count_orphan(previous, row);
     } else if (has_orphans(segment->parents)) {
       rows.each_entry(*segment, Directory::continuations,
                       [&](const DirectoryEntry& entry) { count_orphan(entry.key, entry.row); });

@@ -3,7 +3,7 @@
 #include "gather/rows.h"
 #include "replaydb/store.h"
 
-// Episodes of the view that `rows` uses, in the thread that has those.
+// Episodes of the snapshot that `rows` uses, in the thread that has those.
 namespace replaydb {
 
 // Whether no live step of the same episode precedes this one.
@@ -11,7 +11,7 @@ bool begins_episode(Rows& rows, const RowHeader& header);
 RowRef first_of_episode(Rows& rows, RowRef place);
 // The episode from `first` on, without its number. `members` are the steps that meet a condition.
 Episode describe_episode(Rows& rows, RowRef first, const StepSet* members = nullptr);
-Episode::Tail tail_of(const ReadView& view, const RowRef& last, const RowHeader& header);
+Episode::Tail tail_of(const Snapshot& snapshot, const RowRef& last, const RowHeader& header);
 // Calls `visit(place, header)` for up to `count` steps of the episode, and returns how many there were.
 uint64_t walk_episode(Rows& rows, RowRef place, uint64_t count,
                       const std::function<void(const RowRef&, const RowHeader&)>& visit);

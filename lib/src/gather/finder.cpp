@@ -12,51 +12,51 @@ bool has_key(const auto& item, uint64_t end_seq, Lookup by, uint64_t key) {
 
 }  // namespace
 
-void Finder::use(const ReadView* view) {
-  view_ = view;
-  table_ = view != nullptr ? &view->table() : nullptr;
+void Finder::use(const Snapshot* snapshot) {
+  snapshot_ = snapshot;
+  table_ = snapshot != nullptr ? &snapshot->table() : nullptr;
   if (std::exchange(segments_read_, 0) > 0) recent_ = {};
-  if (std::exchange(recent_page_, nullptr) != nullptr) recent_list_.reset();
+  if (std::exchange(recent_block_, nullptr) != nullptr) recent_list_.reset();
 }
 
-SegmentRef Finder::page_in(const TablePage& page, Lookup by, uint64_t key) {
-  if (!has_key(page.summary(), page.summary().end_seq, by, key)) return nullptr;
-  if (recent_page_ != &page && !page.has_room()) {
+SegmentRef Finder::block_in(const TableBlock& block, Lookup by, uint64_t key) {
+  if (!has_key(block.summary(), block.summary().end_seq, by, key)) return nullptr;
+  if (recent_block_ != &block && !block.has_room()) {
     for (const SegmentRef& segment : recent_) {
       if (segment && has_key(*segment, segment->end_seq(), by, key)) return segment;
     }
-    if (SegmentRef segment = table_->read_segment(page, by, key))
+    if (SegmentRef segment = table_->read_segment(block, by, key))
       return recent_[segments_read_++ % recent_.size()] = std::move(segment);
   }
-  return *open(page)->find(by, key);
+  return *open(block)->find(by, key);
 }
 
-std::shared_ptr<const SegmentList> Finder::open(const TablePage& page) {
-  if (page.resident() != nullptr) return table_->open(page);
-  if (recent_page_ != &page) {
-    recent_list_ = table_->open(page);
-    recent_page_ = &page;
+std::shared_ptr<const SegmentList> Finder::open(const TableBlock& block) {
+  if (block.resident() != nullptr) return table_->open(block);
+  if (recent_block_ != &block) {
+    recent_list_ = table_->open(block);
+    recent_block_ = &block;
   }
   return recent_list_;
 }
 
 RowRef Finder::other_row_at(uint64_t seq) {
-  SegmentRef segment = seq >= view_->committed_end_seq() ? draft_at(seq) : find(Lookup::seq, seq);
-  invariant(segment != nullptr, "each step of a view has a segment");
+  SegmentRef segment = seq >= snapshot_->committed_end_seq() ? buffer_at(seq) : find(Lookup::seq, seq);
+  invariant(segment != nullptr, "each step of a snapshot has a segment");
   const auto row = static_cast<uint32_t>(seq - segment->first_seq);
   return {std::move(segment), row};
 }
 
-SegmentRef Finder::draft_at(uint64_t seq) const {
-  const auto drafts = view_->draft_segments();
-  const auto found = std::ranges::upper_bound(drafts, seq, {}, &Segment::end_seq);
-  invariant(found != drafts.end(), "a step lies within its view");
+SegmentRef Finder::buffer_at(uint64_t seq) const {
+  const auto write_buffers = snapshot_->buffered_segments();
+  const auto found = std::ranges::upper_bound(write_buffers, seq, {}, &Segment::end_seq);
+  invariant(found != write_buffers.end(), "a step lies within its snapshot");
   return borrow(*found);
 }
 
-RowRef Finder::draft_row_of(uint64_t id) const {
-  for (size_t i = 0; const auto& [draft, fill] : view_->drafts()) {
-    const Segment& segment = view_->draft_segments()[i++];
+RowRef Finder::buffered_row_of(uint64_t id) const {
+  for (size_t i = 0; const auto& [write_buffer, fill] : snapshot_->write_buffers()) {
+    const Segment& segment = snapshot_->buffered_segments()[i++];
     if (id - fill.first_id < fill.rows) return {borrow(segment), static_cast<uint32_t>(id - fill.first_id)};
   }
   return {};
@@ -68,29 +68,29 @@ Finder::HeapRef Finder::heap_at(uint64_t address, size_t size, const SegmentRef&
     return span != nullptr ? HeapRef{segment, segment->offset_in_heap(*span, address)} : HeapRef{};
   };
   if (HeapRef found = in(near); found.segment) return found;
-  for (const Segment& segment : view_->draft_segments()) {
-    const uint64_t offset = address - segment.draft->origin().address;
+  for (const Segment& segment : snapshot_->buffered_segments()) {
+    const uint64_t offset = address - segment.write_buffer->origin().address;
     if (offset < segment.heap_bytes && size <= segment.heap_bytes - offset) return {borrow(segment), offset};
   }
   return in(find(Lookup::address, address));
 }
 
-bool Finder::in_live_page(uint64_t id) const {
-  const TablePage* page = table_->find_page(Lookup::id, id);
-  return page != nullptr && page->summary().first_seq >= view_->begin_seq() &&
-         any_holds(page->summary().ids, id);
+bool Finder::in_live_block(uint64_t id) const {
+  const TableBlock* block = table_->find_block(Lookup::id, id);
+  return block != nullptr && block->summary().first_seq >= snapshot_->begin_seq() &&
+         any_holds(block->summary().ids, id);
 }
 
 RowRef Finder::search_later(const Segment& segment, uint64_t id,
                             const std::function<RowRef(const SegmentRef&)>& search) {
-  if (segment.end_seq() >= view_->committed_end_seq()) return {};
+  if (segment.end_seq() >= snapshot_->committed_end_seq()) return {};
   // A stream that is being written goes on in the very next one.
   const SegmentRef next = find(Lookup::seq, segment.end_seq());
   if (RowRef found = next && any_holds(next->parents, id) ? search(next) : RowRef{}) return found;
   const uint64_t after = next ? next->serial : segment.serial;
-  for (const PageRef& page : table_->pages_from(after + 1)) {
-    if (!any_holds(page->summary().parents, id)) continue;
-    const auto list = open(*page);
+  for (const BlockRef& block : table_->blocks_from(after + 1)) {
+    if (!any_holds(block->summary().parents, id)) continue;
+    const auto list = open(*block);
     for (const SegmentRef& later : list->segments()) {
       if (later->serial <= after || !any_holds(later->parents, id)) continue;
       if (RowRef found = search(later)) return found;

@@ -16,9 +16,10 @@ void FrameQueue::start(TileBag* bag) {
   refs_.clear();
 }
 
-void FrameQueue::enqueue(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, std::byte* out) {
-  jobs_.push_back({&leaf, &owner, refs_.size(), out});
-  refs_.insert(refs_.end(), refs, refs + leaf.planes * sizeof(FrameRef));
+void FrameQueue::enqueue(const ColumnSpec& column, const std::byte* refs, const SegmentRef& owner,
+                         std::byte* out) {
+  jobs_.push_back({&column, &owner, refs_.size(), out});
+  refs_.insert(refs_.end(), refs, refs + column.planes * sizeof(FrameRef));
 }
 
 // A range may go on in the next segments. Returns false if all of it is at hand.
@@ -35,23 +36,23 @@ bool FrameQueue::want(uint64_t address, size_t size, const SegmentRef& near) {
 }
 
 void FrameQueue::plan_frames(const Job& job, Purpose purpose) {
-  const Leaf& leaf = *job.leaf;
+  const ColumnSpec& column = *job.column;
   const Segment& owner = **job.owner;
-  for (size_t plane = 0; plane < leaf.planes; ++plane) {
+  for (size_t plane = 0; plane < column.planes; ++plane) {
     const FrameRef ref = FrameRef::at(&refs_[job.refs], plane);
     const auto recent =
-        std::span(planned_).last(std::min<size_t>({planned_.size(), 2 * leaf.planes, 2 * kMaxPlanes}));
+        std::span(planned_).last(std::min<size_t>({planned_.size(), 2 * column.planes, 2 * kMaxPlanes}));
     if (std::ranges::find(recent, uint64_t{ref.address}, &PlannedFrame::address) != recent.end()) continue;
     size_t size = ref.bytes;
-    if (!ref.has_stored_size(leaf)) {
+    if (!ref.has_stored_size(column)) {
       // Only the tiles' own headers say how long such a frame is, so that is a guess from its segment.
       size = std::min<size_t>(size + (size / kCutBytes + 1) * sizeof(TileHeader),
                               kKiB + 2 * size_t{owner.heap_bytes} / owner.rows);
     }
     if (purpose == Purpose::fetch)
-      size = std::min(size, ref.has_stored_size(leaf) ? kLongestFetch : kLongestGuess);
+      size = std::min(size, ref.has_stored_size(column) ? kLongestFetch : kLongestGuess);
     if (want(ref.address, size, *job.owner))
-      planned_.push_back({ref.address, ref.has_stored_size(leaf) ? size : 0, job.owner});
+      planned_.push_back({ref.address, ref.has_stored_size(column) ? size : 0, job.owner});
   }
 }
 
@@ -78,22 +79,23 @@ void FrameQueue::announce_from(size_t first_job) {
   rows_.fetcher().announce();
 }
 
-void FrameQueue::finish(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, std::byte* out) {
+void FrameQueue::finish(const ColumnSpec& column, const std::byte* refs, const SegmentRef& owner,
+                        std::byte* out) {
   tiles_.read_near(owner, [&] {
-    if (bag_ == nullptr) return decoder_.decode(leaf, refs, false, out);
-    for (size_t plane = 0; plane < leaf.planes; ++plane) {
+    if (bag_ == nullptr) return decoder_.decode(column, refs, false, out);
+    for (size_t plane = 0; plane < column.planes; ++plane) {
       const FrameRef ref = FrameRef::at(refs, plane);
       if (!bagged_frames_.insert(ref.address).second) continue;
-      decoder_.tiles().each_needed({leaf, ref}, [&](uint64_t address, const Tile& tile, TileSource::Part) {
-        bag_->put(address, tile.bytes());
-      });
+      decoder_.tiles().each_needed(
+          {column, ref},
+          [&](uint64_t address, const Tile& tile, TileSource::Purpose) { bag_->put(address, tile.bytes()); });
     }
   });
 }
 
-void FrameQueue::decode_blob(const Leaf& leaf, const StoredValue& value, std::byte* out) {
+void FrameQueue::decode_blob(const ColumnSpec& column, const StoredValue& value, std::byte* out) {
   decoder_.forget_outputs();
-  finish(leaf, value.bytes, borrow(*value.blob), out);
+  finish(column, value.bytes, borrow(*value.blob), out);
 }
 
 void FrameQueue::decode() {
@@ -113,7 +115,7 @@ void FrameQueue::decode() {
     plan_keys();
     fetcher.fetch();
     for (const Job& job : std::span(jobs_).subspan(first, end - first))
-      finish(*job.leaf, &refs_[job.refs], *job.owner, job.out);
+      finish(*job.column, &refs_[job.refs], *job.owner, job.out);
   }
 }
 

@@ -14,18 +14,18 @@ class FrameQueue {
  public:
   explicit FrameQueue(Rows& rows) : rows_(rows), tiles_(rows) {}
 
-  void forget_view() { tiles_.forget_view(); }
+  void forget_snapshot() { tiles_.forget_snapshot(); }
   // Starts a slice. With a bag, its tiles are checked and put there, and nothing is decoded.
   void start(TileBag* bag);
-  // `refs` are the leaf's in a row. `owner` is its segment, and must last until decode() returns.
-  void enqueue(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, std::byte* out);
+  // `refs` are the column's in a row. `owner` is its segment, and must last until decode() returns.
+  void enqueue(const ColumnSpec& column, const std::byte* refs, const SegmentRef& owner, std::byte* out);
   void decode();
   // At once, since the next blob takes its place.
-  void decode_blob(const Leaf& leaf, const StoredValue& value, std::byte* out);
+  void decode_blob(const ColumnSpec& column, const StoredValue& value, std::byte* out);
 
  private:
   struct Job {
-    const Leaf* leaf;
+    const ColumnSpec* column;
     const SegmentRef* owner;
     size_t refs;  // in refs_
     std::byte* out;
@@ -37,7 +37,7 @@ class FrameQueue {
   };
   enum class Purpose { fetch, announce };
 
-  void finish(const Leaf& leaf, const std::byte* refs, const SegmentRef& owner, std::byte* out);
+  void finish(const ColumnSpec& column, const std::byte* refs, const SegmentRef& owner, std::byte* out);
   void plan_frames(const Job& job, Purpose purpose);
   bool want(uint64_t address, size_t size, const SegmentRef& near);
   void plan_keys();

@@ -6,7 +6,7 @@
 namespace replaydb {
 
 // Keeps the rows that a draw has read to follow their links, so that it need not read and check them again to
-// copy them. It lives within one call and one view. Thread-safe.
+// copy them. It lives within one call and one snapshot. Thread-safe.
 class KeptRows {
  public:
   // Past `rows` of those that the cache lacks, or a few MiB of them, it keeps no more.

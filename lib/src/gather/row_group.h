@@ -68,7 +68,7 @@ class RowGroup {
   };
 
   Rows& rows_;
-  const size_t row_bytes_ = rows_.view().schema()->row_bytes;
+  const size_t row_bytes_ = rows_.snapshot().schema()->row_bytes;
   std::vector<Located> located_;
 };
 

@@ -55,7 +55,7 @@ RowRef Rows::search(const SegmentRef& segment, Directory directory, uint64_t key
 
 RowRef Rows::find_live(uint64_t id) {
   RowRef place = find(id);
-  return place && view().is_live(place.seq()) ? std::move(place) : RowRef{};
+  return place && snapshot().is_live(place.seq()) ? std::move(place) : RowRef{};
 }
 
 RowRef Rows::next_in_later_segment(const RowRef& place, uint64_t id) {
@@ -63,8 +63,8 @@ RowRef Rows::next_in_later_segment(const RowRef& place, uint64_t id) {
     return search(later, Directory::continuations, id);
   };
   if (RowRef found = finder_.search_later(*place.segment, id, continuation)) return found;
-  for (const Segment& later : view().draft_segments()) {
-    const auto row = later.first_seq > place.seq() ? later.draft->continuation_of(id) : std::nullopt;
+  for (const Segment& later : snapshot().buffered_segments()) {
+    const auto row = later.first_seq > place.seq() ? later.write_buffer->continuation_of(id) : std::nullopt;
     if (row && *row < later.rows) return {borrow(later), *row};
   }
   return {};
@@ -73,7 +73,7 @@ RowRef Rows::next_in_later_segment(const RowRef& place, uint64_t id) {
 bool Rows::want_continuation(const RowRef& place, uint64_t id) {
   constexpr size_t kMostEntries = 256;
   const uint64_t seq = place.segment->end_seq();
-  if (seq >= view().committed_end_seq()) return false;
+  if (seq >= snapshot().committed_end_seq()) return false;
   const SegmentRef later = at(seq).segment;
   const size_t entries = later->entries[static_cast<size_t>(Directory::continuations)];
   if (!any_holds(later->parents, id) || entries == 0) return false;

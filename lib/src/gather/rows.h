@@ -9,19 +9,19 @@ namespace replaydb {
 
 inline constexpr uint64_t kRowsPerInterruptCheck = 4096;
 
-// Reads the checked rows of one view, and follows the links between them. One per thread.
+// Reads the checked rows of one snapshot, and follows the links between them. One per thread.
 class Rows {
  public:
   explicit Rows(Cache& cache) : fetcher_(cache) {}
 
-  // The view must outlive all that is read from it. Null lets go of the last one.
-  void use(const ReadView* view) {
-    finder_.use(view);
-    fetcher_.use(view != nullptr ? &view->file() : nullptr);
-    updates_.use(view);
+  // The snapshot must outlive all that is read from it. Null lets go of the last one.
+  void use(const Snapshot* snapshot) {
+    finder_.use(snapshot);
+    fetcher_.use(snapshot != nullptr ? &snapshot->file() : nullptr);
+    updates_.use(snapshot);
     buffer_.size = directory_buffer_.size = 0;
   }
-  [[nodiscard]] const ReadView& view() const { return finder_.view(); }
+  [[nodiscard]] const Snapshot& snapshot() const { return finder_.snapshot(); }
   [[nodiscard]] Finder& finder() { return finder_; }
   [[nodiscard]] UpdateReader& updates() { return updates_; }
   [[nodiscard]] Fetcher& fetcher() { return fetcher_; }
@@ -34,21 +34,21 @@ class Rows {
   const std::byte* fetch(const RowRef& place) { return checked(place, fetcher_.get(piece(place), buffer_)); }
   static const std::byte* checked(const RowRef& place, const std::byte* row) {
     const Segment& segment = *place.segment;
-    if (segment.draft == nullptr &&
+    if (segment.write_buffer == nullptr &&
         !is_sealed(segment, size_t{place.row} * segment.row_bytes, {row, segment.row_bytes}))
       fail_segment(segment, "a step is damaged");
     return row;
   }
   RowHeader header(const RowRef& place) { return load<RowHeader>(fetch(place)); }
 
-  // A leaf of the step whose checked row that is, with its newest update. It lasts until the next one is
+  // A column of the step whose checked row that is, with its newest update. It lasts until the next one is
   // asked for, and no longer than the row.
-  StoredValue value(const Leaf& leaf, const RowRef& place, const std::byte* row) {
-    if (view().is_updated(leaf)) {
-      const StoredValue updated = updates_.find(leaf, place.seq(), load<RowHeader>(row).id);
+  StoredValue value(const ColumnSpec& column, const RowRef& place, const std::byte* row) {
+    if (snapshot().is_updated(column)) {
+      const StoredValue updated = updates_.find(column, place.seq(), load<RowHeader>(row).id);
       if (updated.bytes != nullptr) return updated;
     }
-    return {leaf.present_in(row) ? row + leaf.offset : nullptr};
+    return {column.present_in(row) ? row + column.offset : nullptr};
   }
 
   RowRef at(uint64_t seq) { return finder_.row_at(seq); }
@@ -71,10 +71,11 @@ class Rows {
   // How many rows ahead that is, or zero if the segment does not have it.
   static uint32_t hop_in_segment(const RowRef& place, const RowHeader& header) {
     const Segment& segment = *place.segment;
-    const uint32_t hop = segment.draft != nullptr ? segment.draft->rows_to_next(place.row) : header.next;
+    const uint32_t hop =
+        segment.write_buffer != nullptr ? segment.write_buffer->rows_to_next(place.row) : header.next;
     if (place.row + hop < segment.rows) return hop;
-    if (segment.draft == nullptr) fail_segment(segment, "a step is damaged");
-    return 0;  // it was added after the view was made
+    if (segment.write_buffer == nullptr) fail_segment(segment, "a step is damaged");
+    return 0;  // it was added after the snapshot was made
   }
   RowRef next_in_later_segment(const RowRef& place, uint64_t id);
   // Plans what that will most likely read, and returns false if it is at hand.

@@ -5,14 +5,14 @@
 
 namespace replaydb {
 
-// The tiles of the view that `rows` uses, through their Fetcher. It owns the buffers for those that no plan
-// has fetched. One per thread.
+// The tiles of the snapshot that `rows` uses, through their Fetcher. It owns the buffers for those that no
+// plan has fetched. One per thread.
 class StoredTiles : public TileSource {
  public:
   explicit StoredTiles(Rows& rows) : rows_(rows) {}
 
-  // Call it when they use another view.
-  void forget_view() {
+  // Call it when they use another snapshot.
+  void forget_snapshot() {
     source_.reset();
     for (ReadBuffer& buffer : buffers_) buffer.size = 0;
   }
@@ -27,12 +27,13 @@ class StoredTiles : public TileSource {
     }
   }
 
-  ByteSpan fetch(uint64_t address, size_t size, Part part) override {
+  ByteSpan fetch(uint64_t address, size_t size, Purpose purpose) override {
     auto [segment, offset] = rows_.finder().heap_at(address, size, source_);
     if (!segment) fail<CorruptError>("a frame is missing");
     source_ = std::move(segment);
-    return {rows_.fetcher().get({*source_, Section::heap, offset, size}, buffers_[static_cast<size_t>(part)]),
-            size};
+    return {
+        rows_.fetcher().get({*source_, Section::heap, offset, size}, buffers_[static_cast<size_t>(purpose)]),
+        size};
   }
 
  private:

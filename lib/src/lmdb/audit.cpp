@@ -102,7 +102,7 @@ class Totals {
 
 std::vector<uint64_t> range_bounds(const Root& root, const std::vector<CheckpointRecord>& checkpoints) {
   std::set<uint64_t> bounds;
-  const auto add = [&](const Holdings& held) {
+  const auto add = [&](const SerialsByKind& held) {
     for (const SerialSet& set : held.sets) {
       for (const SerialSet::Range& range : set.ranges) bounds.insert({range.begin, range.end});
     }
@@ -115,8 +115,8 @@ std::vector<uint64_t> range_bounds(const Root& root, const std::vector<Checkpoin
 using Digests = Totals<std::bit_xor<>, std::bit_xor<>>;
 using Sums = Totals<std::plus<>, std::minus<>>;
 
-Sums sum_sizes(const LmdbReader& reader, Kind kind, const Holdings& held, std::span<const uint64_t> bounds,
-               uint64_t (*amount)(uint64_t size)) {
+Sums sum_sizes(const LmdbReader& reader, Kind kind, const SerialsByKind& held,
+               std::span<const uint64_t> bounds, uint64_t (*amount)(uint64_t size)) {
   Sums sums(bounds);
   reader.scan(kind, held[kind], [&](const Stored& value) {
     if (value.key.part == 0) sums.append(value.key.serial, amount(value.size));
@@ -126,7 +126,7 @@ Sums sum_sizes(const LmdbReader& reader, Kind kind, const Holdings& held, std::s
 }
 
 // Of the values that have all their parts.
-Digests digest_changes(const LmdbReader& reader, Kind kind, const Holdings& held,
+Digests digest_changes(const LmdbReader& reader, Kind kind, const SerialsByKind& held,
                        std::span<const uint64_t> bounds) {
   Digests digests(bounds);
   RecordKey last;
@@ -180,7 +180,7 @@ void check_pages(const LmdbReader& reader) {
 }
 
 void check_holdings(const LmdbReader& reader, const Root& root) {
-  const Holdings held = reader.all_holdings(root);
+  const SerialsByKind held = reader.all_holdings(root);
   const std::vector<CheckpointRecord> checkpoints = reader.checkpoints(root);
   const std::vector<uint64_t> bounds = range_bounds(root, checkpoints);
   Digests salts(bounds);

@@ -1,6 +1,6 @@
 #include "lmdb/edit.h"
 
-#include "format/needs.h"
+#include "format/requirements.h"
 #include "lmdb/audit.h"
 #include "lmdb/directory.h"
 #include "lmdb/free_list.h"
@@ -8,7 +8,7 @@
 
 namespace replaydb {
 
-Edit::Edit(const File& data, Root previous, Collector& collector, FreeListCheck* free_list)
+Edit::Edit(const File& data, Root previous, GarbageCollector& collector, FreeListCheck* free_list)
     : root(previous),
       data_(data),
       previous_(std::move(previous)),
@@ -113,11 +113,11 @@ void Edit::spill(uint64_t at_bytes) {
 
 void Edit::commit() {
   if (reader_) {
-    const Collector::Commit commit{previous_,    added_,      checkpoint_ ? &*checkpoint_ : nullptr,
-                                   being_copied, large_puts_, released_};
+    const GarbageCollector::Commit commit{previous_,    added_,      checkpoint_ ? &*checkpoint_ : nullptr,
+                                          being_copied, large_puts_, released_};
     for (const RecordKey key : collector_.collect(*reader_, commit, root)) transaction_->erase(key);
   }
-  const Holdings held = root.holdings();
+  const SerialsByKind held = root.holdings();
   for (const Kind kind : kValueKinds) root.has_garbage |= !added_[kind].without(held[kind]).empty();
   // Each commit takes a serial, which tells its root from the earlier ones that free pages still hold.
   root.next_serial = std::max(root.next_serial, previous_.next_serial) + 1;

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "lmdb/collector.h"
+#include "lmdb/garbage_collector.h"
 #include "lmdb/transaction.h"
 #include "schema/schema.h"
 
@@ -14,14 +14,14 @@ class Edit {
  public:
   // `previous` is the file's root, or a new file's first. A store of format 1 is upgraded.
   // Without `free_list`, the caller has just audited the file.
-  Edit(const File& data, Root previous, Collector& collector, FreeListCheck* free_list = nullptr);
+  Edit(const File& data, Root previous, GarbageCollector& collector, FreeListCheck* free_list = nullptr);
 
   uint64_t new_serial() { return root.next_serial++; }
   void put(RecordKey key, ByteSpan value) { put(key, {&value, 1}); }
   void put(RecordKey key, std::span<const ByteSpan> pieces);
   void erase(RecordKey key);  // of a committed value that the root's ranges would still hold
   void put_schema(ByteSpan sealed);
-  void change_schema(const Schema& stored, const Schema& wanted);  // the late leaves are the live version's
+  void change_schema(const Schema& stored, const Schema& wanted);  // the late columns are the live version's
   void put_metadata(const std::string& compact_json);
   void put_state(CheckpointRecord& owner, const Bytes& chunk);  // may spill
   void put_checkpoint(CheckpointRecord& record);                // gives it its serial
@@ -31,7 +31,7 @@ class Edit {
   void append_log(const LogRecord& record);
   void append_masses(uint64_t end_seq, std::span<const float> masses);  // of the steps up to there
   // Those that the root has, which must all be committed.
-  const std::vector<Collector::CheckpointName>& checkpoint_names() {
+  const std::vector<GarbageCollector::CheckpointName>& checkpoint_names() {
     return collector_.checkpoints(reader_.value(), root.checkpoints);
   }
 
@@ -49,12 +49,12 @@ class Edit {
 
   const File& data_;
   Root previous_;
-  Collector& collector_;
+  GarbageCollector& collector_;
   FreeListCheck* free_list_;
   std::optional<LmdbReader> reader_;
   std::optional<Transaction> transaction_;
   std::optional<CheckpointRecord> checkpoint_;
-  Holdings added_;
+  SerialsByKind added_;
   size_t large_puts_ = 0;
   size_t released_ = 0;
 };

@@ -1,6 +1,6 @@
 #include "lmdb/lmdb_reader.h"
 
-#include "format/needs.h"
+#include "format/requirements.h"
 #include "schema/metadata.h"
 
 namespace replaydb {
@@ -113,8 +113,8 @@ std::string LmdbReader::metadata(uint64_t serial) const {
   return std::move(record.json);
 }
 
-Holdings LmdbReader::all_holdings(const Root& root) const {
-  Holdings held = root.holdings();
+SerialsByKind LmdbReader::all_holdings(const Root& root) const {
+  SerialsByKind held = root.holdings();
   for (const CheckpointRecord& record : checkpoints(root)) held.add(record.holdings());
   return held;
 }

@@ -50,7 +50,7 @@ class LmdbReader {
   [[nodiscard]] std::vector<CheckpointRecord> checkpoints(const Root& root) const;
   [[nodiscard]] std::string metadata(uint64_t serial) const;  // an empty object for serial zero
   // What the root and its checkpoints hold.
-  [[nodiscard]] Holdings all_holdings(const Root& root) const;
+  [[nodiscard]] SerialsByKind all_holdings(const Root& root) const;
 
   // LMDB frees as many pages as a large value's header says, so one with a damaged header must stay.
   [[nodiscard]] bool erasable(const Stored& value) const;

@@ -8,7 +8,7 @@
 namespace replaydb {
 namespace {
 
-SchemaRecord joint_schema(const ReadView& target, const ReadView& source) {
+SchemaRecord joint_schema(const Snapshot& target, const Snapshot& source) {
   if (!source.schema()->complete()) return target.schema()->of_rows();
   if (!target.schema()->complete()) {
     check_declarations(*source.schema(), all_declarations(*target.schema(), {}));
@@ -21,25 +21,25 @@ SchemaRecord joint_schema(const ReadView& target, const ReadView& source) {
 
 void adopt_into(const Path& directory, Scanner& source) {
   const SoleAccess access(directory);
-  const ReadView target = view_store(directory);
+  const Snapshot target = newest_snapshot(directory);
   const LmdbReader reader(target.file());
   check_before_writing(reader);
-  const SchemaRecord schema = joint_schema(target, source.view());
-  Collector collector;
+  const SchemaRecord schema = joint_schema(target, source.snapshot());
+  GarbageCollector collector;
   Edit edit(target.file(), target.root(), collector);
-  accept_priorities(edit.root, source.view());
+  accept_priorities(edit.root, source.snapshot());
   for (const CheckpointRecord& old : reader.checkpoints(edit.root)) {
-    if (old.name == source.view().committed().checkpoint->name) edit.root.checkpoints.remove(old.serial);
+    if (old.name == source.snapshot().committed().checkpoint->name) edit.root.checkpoints.remove(old.serial);
   }
   const uint64_t id_offset = round_up(edit.root.next_id, uint64_t{1} << kIdBlockBits);
-  edit.root.next_id = id_offset + round_up(source.view().root().next_id, uint64_t{1} << kIdBlockBits);
-  CheckpointRecord record = *source.view().committed().checkpoint;
+  edit.root.next_id = id_offset + round_up(source.snapshot().root().next_id, uint64_t{1} << kIdBlockBits);
+  CheckpointRecord record = *source.snapshot().committed().checkpoint;
   rewrite_checkpoint(edit, schema, source, {.id_offset = id_offset}, record);
   edit.put_checkpoint(record);
   if (encode_record(schema) != encode_record(target.schema()->of_rows()))
     edit.put_schema(encode_record(schema));
-  if (edit.root.metadata_serial == 0 && source.view().root().metadata_serial != 0)
-    edit.put_metadata(read_metadata(source.view()));
+  if (edit.root.metadata_serial == 0 && source.snapshot().root().metadata_serial != 0)
+    edit.put_metadata(read_metadata(source.snapshot()));
   edit.commit();
 }
 
@@ -52,7 +52,7 @@ void adopt_checkpoint(const Path& source, const std::string& name, const Path& d
   }
   with_store(source, [&](const Path& from) {
     Scanner scanner(from, name);
-    check_page_numbers(scanner.view().file());
+    check_page_numbers(scanner.snapshot().file());
     with_store(destination, [&](const Path& to) {
       if (from != to) adopt_into(to, scanner);
     });

@@ -7,7 +7,7 @@ namespace {
 constexpr size_t kMostBranches = 64;
 
 uint64_t newest_held_serial(const LmdbReader& reader, const Root& root) {
-  const Holdings held = reader.all_holdings(root);
+  const SerialsByKind held = reader.all_holdings(root);
   uint64_t newest = 0;
   for (const Kind kind : kValueKinds) {
     reader.scan(kind, held[kind], [&](const Stored& value) {

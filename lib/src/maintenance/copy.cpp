@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/random.h"
-#include "format/needs.h"
+#include "format/requirements.h"
 #include "lmdb/audit.h"
 #include "lmdb/plain_writer.h"
 #include "maintenance/ancestry.h"
@@ -20,7 +20,7 @@ constexpr int kMostRounds = 100;
 
 struct Listing {
   Root root;
-  Holdings held;
+  SerialsByKind held;
   std::vector<Stored> values;
   uint64_t bytes = 0;
   std::string metadata;
@@ -130,7 +130,7 @@ class Copier {
     root.writers.clear();
     root.untouched_copy = true;
     root.branch = Random::entropy() | 1;
-    root.epoch = Random::entropy();  // a reader of an earlier copy starts afresh
+    root.generation = Random::entropy();  // a reader of an earlier copy starts afresh
     result_.steps = root.live.steps();
   }
 
@@ -228,7 +228,7 @@ class Copier {
 };
 
 CopyResult update_copy(Copier& copier, const File& data) {
-  Collector collector;
+  GarbageCollector collector;
   Edit edit(data, LmdbReader(data).root(), collector);
   const CopyResult result = copier.fill(edit);
   edit.commit();

@@ -18,49 +18,53 @@ std::vector<std::string> name_codecs(uint32_t codecs) {
   return names;
 }
 
-void add_updates(const ReadView& view, std::vector<FieldInfo>& fields) {
-  for (size_t leaf = 0; const uint64_t bytes : cell_bytes_by_leaf(view)) fields[leaf++].stored_bytes += bytes;
-  const std::vector<LeafUse> packs = view.data().read_lmdb([&](const LmdbReader& reader) {
-    std::vector<LeafUse> uses;
+void add_updates(const Snapshot& snapshot, std::vector<FieldInfo>& fields) {
+  for (size_t column = 0; const uint64_t bytes : cell_bytes_by_column(snapshot))
+    fields[column++].stored_bytes += bytes;
+  const std::vector<ColumnUse> packs = snapshot.data().read_lmdb([&](const LmdbReader& reader) {
+    std::vector<ColumnUse> uses;
     const auto add = [&](const SegmentEntry& pack, const Stored&) {
-      for (const LeafUse& use : pack.uses)
-        add_use(uses, {.leaf = use.leaf, .stored_bytes = pack.used_bytes()});
+      for (const ColumnUse& use : pack.uses)
+        add_use(uses, {.column = use.column, .stored_bytes = pack.used_bytes()});
       return true;
     };
-    reader.scan_segments(view.version().changes[Kind::pack].serials, add, Kind::pack);
+    reader.scan_segments(snapshot.version().changes[Kind::pack].serials, add, Kind::pack);
     return uses;
   });
-  for (const LeafUse& use : packs) fields.at(use.leaf).stored_bytes += use.stored_bytes;
+  for (const ColumnUse& use : packs) fields.at(use.column).stored_bytes += use.stored_bytes;
 }
 
-std::vector<FieldInfo> describe_fields(const ReadView& view) {
-  const Schema& schema = *view.schema();
+std::vector<FieldInfo> describe_fields(const Snapshot& snapshot) {
+  const Schema& schema = *snapshot.schema();
   std::vector<FieldInfo> fields;
-  for (const Leaf& leaf : schema.leaves) {
-    const size_t in_row = leaf.late ? 0 : !leaf.framed() ? leaf.bytes : leaf.planes * sizeof(FrameRef);
-    fields.push_back({leaf.field, leaf.shape, leaf.variable() ? 0 : view.size() * leaf.sampled_bytes(),
-                      view.size() * in_row});
-    if (leaf.layout == Layout::in_row) fields.back().codecs = {"raw"};
-    if (leaf.variable()) fields.back().sampled_shape[0] = kVariable;
-    if (leaf.dtype() == DType::text) fields.back().sampled_shape = {};
+  for (const ColumnSpec& column : schema.columns) {
+    const size_t in_row = column.late        ? 0
+                          : !column.framed() ? column.bytes
+                                             : column.planes * sizeof(FrameRef);
+    fields.push_back({column.field, column.shape,
+                      column.variable() ? 0 : snapshot.size() * column.sampled_bytes(),
+                      snapshot.size() * in_row});
+    if (column.layout == Layout::in_row) fields.back().codecs = {"raw"};
+    if (column.variable()) fields.back().sampled_shape[0] = kVariable;
+    if (column.dtype() == DType::text) fields.back().sampled_shape = {};
   }
-  for (const LeafUse& use : view.committed_uses()) {
-    if (use.leaf >= fields.size()) fail<CorruptError>("a segment's entry is damaged");
-    fields[use.leaf].raw_bytes += use.variable_bytes;
-    fields[use.leaf].stored_bytes += use.stored_bytes;
-    fields[use.leaf].codecs = name_codecs(use.codecs);
-    if (use.codecs == 0 && use.stored_bytes > 0) fields[use.leaf].codecs = {"format 1"};
+  for (const ColumnUse& use : snapshot.committed_uses()) {
+    if (use.column >= fields.size()) fail<CorruptError>("a segment's entry is damaged");
+    fields[use.column].raw_bytes += use.variable_bytes;
+    fields[use.column].stored_bytes += use.stored_bytes;
+    fields[use.column].codecs = name_codecs(use.codecs);
+    if (use.codecs == 0 && use.stored_bytes > 0) fields[use.column].codecs = {"format 1"};
   }
-  add_updates(view, fields);
+  add_updates(snapshot, fields);
   for (const size_t next : schema.successors) {
-    if (fields[next].codecs.empty()) fields[next].codecs = fields[schema.leaves[next].predecessor].codecs;
+    if (fields[next].codecs.empty()) fields[next].codecs = fields[schema.columns[next].predecessor].codecs;
   }
   std::erase_if(fields,
-                [&](const FieldInfo& info) { return schema.leaves[schema.find(info.field.name)].hidden; });
+                [&](const FieldInfo& info) { return schema.columns[schema.find(info.field.name)].hidden; });
   return fields;
 }
 
-uint64_t bytes_held(const File& data, const Holdings& held, const Holdings& except) {
+uint64_t bytes_held(const File& data, const SerialsByKind& held, const SerialsByKind& except) {
   return read_lmdb(data, [&](const LmdbReader& reader) {
     uint64_t bytes = 0;
     for (const Kind kind : kValueKinds) {
@@ -80,20 +84,20 @@ Info info(const Path& path, const std::optional<std::string>& checkpoint) {
   const auto open = Handle::of(store).connection();
   Info result{.format = stated_format(store.path()), .stats = store.stats()};
   const auto checkpoints = list_checkpoints(*open);
-  open->readers.read([&](Reading& reading) {
-    const ReadView& view = reading.view();
-    const Root& root = view.root();
+  open->readers.read([&](ReadScope& scope) {
+    const Snapshot& snapshot = scope.snapshot();
+    const Root& root = snapshot.root();
     result.capacity = root.capacity;
     result.max_disk = root.max_disk;
     if (root.priorities) {
       result.priority_alpha = root.priorities->alpha;
       result.priority_eps = root.priorities->eps;
     }
-    result.fields = describe_fields(view);
+    result.fields = describe_fields(snapshot);
     result.checkpoints.clear();
     for (const CheckpointRecord& record : checkpoints) {
-      result.checkpoints.push_back({describe(record), bytes_held(view.file(), record.holdings(), {}),
-                                    bytes_held(view.file(), record.holdings(), root.holdings())});
+      result.checkpoints.push_back({describe(record), bytes_held(snapshot.file(), record.holdings(), {}),
+                                    bytes_held(snapshot.file(), record.holdings(), root.holdings())});
     }
   });
   try {

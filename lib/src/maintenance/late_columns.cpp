@@ -2,36 +2,36 @@
 
 namespace replaydb {
 
-void LateColumns::set(const Leaf& leaf, uint64_t seq, const std::byte* cell) {
-  std::optional<SheetImage>& sheet = columns_[leaf.index - schema_.row_leaves].sheet;
-  if (sheet && !sheet->covers(seq)) {
-    sheet->put(edit_);
-    sheet.reset();
+void LateColumns::set(const ColumnSpec& column, uint64_t seq, const std::byte* cell) {
+  std::optional<OverlayImage>& overlay = columns_[column.index - schema_.row_columns].overlay;
+  if (overlay && !overlay->covers(seq)) {
+    overlay->put(edit_);
+    overlay.reset();
     edit_.spill();
   }
-  if (!sheet) sheet.emplace(leaf, seq);
-  sheet->set(seq, cell);
+  if (!overlay) overlay.emplace(column, seq);
+  overlay->set(seq, cell);
 }
 
-void LateColumns::add(uint64_t seq, uint32_t stream, std::span<const LeafBytes> step,
+void LateColumns::add(uint64_t seq, uint32_t stream, std::span<const ColumnBytes> step,
                       const StoredJpeg& stored_jpeg) {
-  for (const Leaf& leaf : schema_.late_leaves()) {
-    const LeafBytes& value = step[leaf.index];
+  for (const ColumnSpec& column : schema_.late_columns()) {
+    const ColumnBytes& value = step[column.index];
     if (!value.present) continue;
-    if (!leaf.framed()) {
-      set(leaf, seq, value.bytes.data());
+    if (!column.framed()) {
+      set(column, seq, value.bytes.data());
       continue;
     }
-    std::optional<PackWriter>& packs = columns_[leaf.index - schema_.row_leaves].packs;
+    std::optional<PackWriter>& packs = columns_[column.index - schema_.row_columns].packs;
     if (!packs)
-      packs.emplace(edit_, leaf.index, [this, &leaf](uint64_t step_seq, const BlobCell& cell) {
-        set(leaf, step_seq, bytes_of(cell).data());
+      packs.emplace(edit_, column.index, [this, &column](uint64_t step_seq, const BlobCell& cell) {
+        set(column, step_seq, bytes_of(cell).data());
       });
-    // The encoder has a leaf of its own.
-    const StoredJpeg of_leaf = [&](const Leaf&, size_t plane, const auto& take) {
-      return stored_jpeg(leaf, plane, take);
+    // The encoder has a column of its own.
+    const StoredJpeg of_column = [&](const ColumnSpec&, size_t plane, const auto& take) {
+      return stored_jpeg(column, plane, take);
     };
-    const ByteSpan blob = blobs_.encode(leaf, value, of_leaf);
+    const ByteSpan blob = blobs_.encode(column, value, of_column);
     packs->add({.stream = stream, .seq = seq, .blob_checksum = blob_checksum(blob)}, blob);
   }
 }
@@ -39,7 +39,7 @@ void LateColumns::add(uint64_t seq, uint32_t stream, std::span<const LeafBytes> 
 void LateColumns::finish() {
   for (Open& column : columns_) {
     if (column.packs) column.packs->finish();
-    if (column.sheet) column.sheet->put(edit_);
+    if (column.overlay) column.overlay->put(edit_);
     edit_.spill();
   }
 }

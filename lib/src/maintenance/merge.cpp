@@ -12,11 +12,11 @@ namespace {
 std::pair<Root, SchemaRef> plan_merge(const std::vector<Path>& sources, CommonMetadata& metadata) {
   Root root;
   SchemaRecord schema;
-  std::vector<Leaf> late;
-  std::optional<ReadView> first;
+  std::vector<ColumnSpec> late;
+  std::optional<Snapshot> first;
   for (const Path& source : sources) {
     with_store(source, [&](const Path& directory) {
-      ReadView stored = view_store(directory);
+      Snapshot stored = newest_snapshot(directory);
       root.live.added += stored.size();
       root.live.largest_priority = std::max(root.live.largest_priority, stored.version().largest_priority);
       accept_priorities(root, stored);
@@ -47,7 +47,7 @@ MergeResult merge(const std::vector<Path>& sources, const Path& destination, con
   Root root = plan.first;
   const uint64_t total = root.live.added;
   root.store_id = Random::entropy();
-  root.epoch = Random::entropy();
+  root.generation = Random::entropy();
   root.capacity = stored_capacity(options.capacity);
   make_directories(target);
   const SoleAccess access(target);
@@ -72,13 +72,13 @@ MergeResult merge(const std::vector<Path>& sources, const Path& destination, con
         rewriter.add(scanner, {.id_offset = edit.root.next_id,
                                .progress = progress,
                                .first_kept_seq = total - std::min(total, root.capacity.value_or(total))});
-      } catch (const StaleView&) {
+      } catch (const StaleSnapshot&) {
         outrun();
       } catch (const CorruptError&) {
         if (scanner.refresh()) outrun();
         throw;
       }
-      edit.root.next_id += round_up(scanner.view().root().next_id, uint64_t{1} << kIdBlockBits);
+      edit.root.next_id += round_up(scanner.snapshot().root().next_id, uint64_t{1} << kIdBlockBits);
     });
   }
   rewriter.finish();

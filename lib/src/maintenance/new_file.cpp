@@ -24,7 +24,7 @@ void UnfinishedFile::publish() const {
   TableFile(directory_).forget_list();
 }
 
-void NewFile::copy_values(const ReadView& source, const Holdings& held, const Progress& progress) {
+void NewFile::copy_values(const Snapshot& source, const SerialsByKind& held, const Progress& progress) {
   const std::vector<Stored> values =
       source.data().read_lmdb([&](const LmdbReader& reader) { return list_values(reader, held); });
   uint64_t total = 0;
@@ -52,24 +52,25 @@ void NewFile::publish() {
 
 void rewrite_store(Scanner& scanner, Root root, const Rewriter::Options& options,
                    const std::vector<RenewedCheckpoint>& renewed) {
-  const ReadView& view = scanner.view();
+  const Snapshot& snapshot = scanner.snapshot();
   root.live = without_steps(root.live);
-  root.epoch = Random::entropy();
+  root.generation = Random::entropy();
   root.writers.clear();
-  Holdings held = view.data().read_lmdb([&](const LmdbReader& reader) { return reader.all_holdings(root); });
+  SerialsByKind held =
+      snapshot.data().read_lmdb([&](const LmdbReader& reader) { return reader.all_holdings(root); });
   for (const RenewedCheckpoint& checkpoint : renewed) {
     if (!checkpoint.steps_from) held.add(checkpoint.record.holdings());
   }
-  NewFile file(view.directory(), root);
-  file.copy_values(view, held);
+  NewFile file(snapshot.directory(), root);
+  file.copy_values(snapshot, held);
   for (auto [record, steps_from] : renewed) {
     if (steps_from) {
-      Scanner source(view.directory(), steps_from, view.data().salvaged);
-      rewrite_checkpoint(file.edit, view.schema()->of_rows(), source, {.skip_damaged = true}, record);
+      Scanner source(snapshot.directory(), steps_from, snapshot.data().salvaged);
+      rewrite_checkpoint(file.edit, snapshot.schema()->of_rows(), source, {.skip_damaged = true}, record);
     }
     file.edit.put_checkpoint(record);
   }
-  Rewriter rewriter(file.edit, view.schema());
+  Rewriter rewriter(file.edit, snapshot.schema());
   rewriter.add(scanner, options);
   rewriter.finish();
   file.publish();
@@ -80,16 +81,16 @@ CompactResult compact(const Path& path, const Progress& progress) {
     const SoleAccess access(directory);
     const uint64_t before = directory_bytes(directory);
     Scanner scanner(directory);
-    const ReadView& view = scanner.view();
+    const Snapshot& snapshot = scanner.snapshot();
     // What a repair would need of the old file goes with it.
-    check_before_writing(LmdbReader(view.file()));
-    const Changes& changes = view.version().changes;
+    check_before_writing(LmdbReader(snapshot.file()));
+    const Changes& changes = snapshot.version().changes;
     // Steps that are written anew are shared with no checkpoint.
-    if (view.root().checkpoints.empty() && (changes.dropped_steps > 0 || changes.has_updates())) {
-      rewrite_store(scanner, view.root(), {.progress = progress});
+    if (snapshot.root().checkpoints.empty() && (changes.dropped_steps > 0 || changes.has_updates())) {
+      rewrite_store(scanner, snapshot.root(), {.progress = progress});
     } else {
-      NewFile file(directory, view.root());
-      file.copy_values(view, LmdbReader(view.file()).all_holdings(view.root()), progress);
+      NewFile file(directory, snapshot.root());
+      file.copy_values(snapshot, LmdbReader(snapshot.file()).all_holdings(snapshot.root()), progress);
       file.publish();
     }
     return CompactResult{before, directory_bytes(directory)};

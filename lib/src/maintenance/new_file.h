@@ -29,12 +29,12 @@ class NewFile {
       : unfinished_(directory), edit(unfinished_.file(), root, collector_) {}
 
   // From a file that nobody is writing. Throws CorruptError for a damaged value.
-  void copy_values(const ReadView& source, const Holdings& held, const Progress& progress = {});
+  void copy_values(const Snapshot& source, const SerialsByKind& held, const Progress& progress = {});
   void publish();
 
  private:
   UnfinishedFile unfinished_;
-  Collector collector_;
+  GarbageCollector collector_;
 
  public:
   Edit edit;

@@ -4,14 +4,14 @@
 #include "maintenance/size_limit.h"
 #include "sampling/mismatches.h"
 #include "updates/update_commit.h"
-#include "write/dropping.h"
+#include "write/episode_dropper.h"
 
 namespace replaydb {
 namespace {
 
 // Commits a change, and then deletes what that has freed.
 void commit_in_place(const Path& directory, const File& data, const std::function<void(Edit&)>& change) {
-  Collector collector;
+  GarbageCollector collector;
   const auto commit = [&](bool first) {
     Edit edit(data, LmdbReader(data).root(), collector);
     if (first) change(edit);
@@ -34,11 +34,11 @@ void free_dead_blobs(Scanner& scanner, std::span<const uint64_t> packs) {
   try {
     for (size_t done = 0; !packs.empty(); packs = packs.subspan(done)) {
       scanner.refresh();
-      commit_in_place(scanner.view().directory(), scanner.view().file(),
+      commit_in_place(scanner.snapshot().directory(), scanner.snapshot().file(),
                       [&](Edit& edit) { done = rewrite_packs(edit, scanner.rows(), packs); });
     }
   } catch (const DiskFullError&) {
-    keep_reserve(scanner.view().directory());
+    keep_reserve(scanner.snapshot().directory());
   }
 }
 
@@ -88,18 +88,19 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
   std::optional<SoleAccess> access;
   if (!options.dry_run) access.emplace(directory);
   Scanner scanner(directory);
-  if (options.return_below && scanner.view().schema()->complete() &&
-      scanner.view().schema()->rewards.empty()) {
+  if (options.return_below && scanner.snapshot().schema()->complete() &&
+      scanner.snapshot().schema()->rewards.empty()) {
     fail<SchemaError>("return_below needs a reward, but the fields are {}",
-                      scanner.view().schema()->list_names());
+                      scanner.snapshot().schema()->list_names());
   }
-  if (options.shorter_than || options.return_below) check_steps_are_joined(scanner.view());
+  if (options.shorter_than || options.return_below) check_steps_are_joined(scanner.snapshot());
   const SizePlan size = options.max_size ? plan_size(scanner, *options.max_size) : SizePlan();
-  Root root = scanner.view().root();
-  root.live.begin_seq = first_kept(scanner.view().dropped(), std::max(root.live.begin_seq, size.begin_seq),
-                                   root.live.end_seq, options.keep_last);
+  Root root = scanner.snapshot().root();
+  root.live.begin_seq =
+      first_kept(scanner.snapshot().dropped(), std::max(root.live.begin_seq, size.begin_seq),
+                 root.live.end_seq, options.keep_last);
   const double now = unix_seconds();
-  const Dropper dropper(scanner.rows(), options.episodes.value_or(std::vector<int64_t>()));
+  const EpisodeDropper dropper(scanner.rows(), options.episodes.value_or(std::vector<int64_t>()));
   const auto kept_in_place = [&] {
     return Ranking(dropper.dropped(), Ranking::Of::others, root.live.begin_seq, root.live.end_seq).size();
   };
@@ -114,12 +115,12 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
     });
     result.episodes_dropped = sieve.episodes_dropped();
   }
-  result.steps_dropped = scanner.view().size() - result.steps_kept;
+  result.steps_dropped = scanner.snapshot().size() - result.steps_kept;
   if (options.dry_run || (result.steps_dropped == 0 && !size.must_rewrite && size.packs.empty()))
     return result;
-  check_before_writing(LmdbReader(scanner.view().file()));
+  check_before_writing(LmdbReader(scanner.snapshot().file()));
   if (result.steps_kept == kept_in_place() && !size.must_rewrite) {
-    commit_in_place(directory, scanner.view().file(), [&](Edit& edit) {
+    commit_in_place(directory, scanner.snapshot().file(), [&](Edit& edit) {
       edit.root.writers.clear();
       edit.root.live.begin_seq = root.live.begin_seq;
       dropper.write(edit);
@@ -148,8 +149,8 @@ PruneResult prune(const Path& path, const PruneOptions& options) {
         return prune_store(directory, options);
       } catch (const SegmentError& error) {
         // A dry run starts again if a live writer evicted what it was reading.
-        if (Catalog(directory, {}).is_damage(error)) throw;
-      } catch (const StaleView&) {
+        if (StateLoader(directory, {}).is_damage(error)) throw;
+      } catch (const StaleSnapshot&) {
         continue;
       }
     }

@@ -12,7 +12,7 @@ constexpr uint64_t kFrameMemoryLimit = 16 * kMiB;
 bool may_go_on(Rows& rows, const RowRef& place, const RowHeader& header) {
   try {
     const RowRef next = rows.next(place, header);
-    return next && !rows.view().dropped().contains(next.seq());
+    return next && !rows.snapshot().dropped().contains(next.seq());
   } catch (const CorruptError&) {
     return true;  // a repair does without the directories
   }
@@ -25,37 +25,37 @@ Rewriter::Rewriter(Edit& edit, std::shared_ptr<const Schema> schema)
   edit.root.live.changes.late_fields = schema_->encode_late();
 }
 
-Draft& Rewriter::open_draft() {
-  if (draft_ && draft_->full()) write_draft();
-  if (!draft_) {
+WriteBuffer& Rewriter::open_buffer() {
+  if (write_buffer_ && write_buffer_->full()) write_segment();
+  if (!write_buffer_) {
     const uint64_t target =
         std::min(std::max(edit_.root.max_disk.value_or(UINT64_MAX) / 16, 8 * kKiB), segment_bytes_);
-    draft_ = std::make_unique<Draft>(draft_pages_, target, schema_->row_bytes,
-                                     Draft::Origin{.address = next_address()});
+    write_buffer_ = std::make_unique<WriteBuffer>(buffer_pages_, target, schema_->row_bytes,
+                                                  WriteBuffer::Origin{.address = next_address()});
   }
-  return *draft_;
+  return *write_buffer_;
 }
 
-void Rewriter::append_tile(ByteSpan tile, size_t leaf) {
-  open_draft().append_tile(tile, leaf);
+void Rewriter::append_tile(ByteSpan tile, size_t column) {
+  open_buffer().append_tile(tile, column);
   edit_.root.next_address += tile.size();
 }
 
-void Rewriter::write_draft() {
+void Rewriter::write_segment() {
   Version& live = edit_.root.live;
-  const SegmentPart part = SegmentPart::of(*draft_, live.end_seq);
+  const SegmentInput part = SegmentInput::of(*write_buffer_, live.end_seq);
   const SegmentRef segment = put_segment(edit_, {&part, 1}, image_);
   segments_.push_back(segment);
   if (first_serial_ == 0) first_serial_ = segment->serial;
   live.segments.add(SerialSet::between(first_serial_, segment->serial + 1));
   live.digest ^= segment->salt;
   live.end_seq += segment->rows;
-  edit_.append_masses(live.end_seq, draft_->fill().masses);
-  draft_.reset();
+  edit_.append_masses(live.end_seq, write_buffer_->fill().masses);
+  write_buffer_.reset();
   edit_.spill();
 }
 
-void Rewriter::append(std::span<const LeafBytes> step, RowHeader header, std::optional<float> mass,
+void Rewriter::append(std::span<const ColumnBytes> step, RowHeader header, std::optional<float> mass,
                       Chain& chain, const StoredJpeg& stored_jpeg) {
   fill_row(*schema_, step, row_);
   const int64_t room = room_for_keys(frame_memory_bytes_, kFrameMemoryLimit);
@@ -65,25 +65,26 @@ void Rewriter::append(std::span<const LeafBytes> step, RowHeader header, std::op
   frame_memory_bytes_ += chain.frames.bytes();
   if (!chain.kept) header.previous = kNoId;
   save(row_.data(), header);
-  Draft& draft = open_draft();
-  const uint64_t seq = edit_.root.live.end_seq + draft.fill().rows;
+  WriteBuffer& write_buffer = open_buffer();
+  const uint64_t seq = edit_.root.live.end_seq + write_buffer.fill().rows;
   if (seq >= first_kept_seq_) late_.add(seq, header.stream, step, stored_jpeg);
-  draft.append_row(row_, needs_from, mass);
-  count_variable_bytes(*schema_, row_.data(), draft);
+  write_buffer.append_row(row_, needs_from, mass);
+  count_variable_bytes(*schema_, row_.data(), write_buffer);
 }
 
 void Rewriter::add(Scanner& source, const Options& options) {
   std::unordered_map<uint64_t, Chain> chains;  // those that go on, by the id of their last step so far
-  std::vector<LeafBytes> step(schema_->leaves.size());
-  std::vector<int64_t> source_leaf;
-  source_leaf.reserve(step.size());
-  for (const Leaf& leaf : schema_->leaves) source_leaf.push_back(source.view().schema()->find(leaf.name()));
-  const MassTree* masses = source.view().root().priorities ? &source.masses() : nullptr;
+  std::vector<ColumnBytes> step(schema_->columns.size());
+  std::vector<int64_t> source_column;
+  source_column.reserve(step.size());
+  for (const ColumnSpec& column : schema_->columns)
+    source_column.push_back(source.snapshot().schema()->find(column.name()));
+  const MassTree* masses = source.snapshot().root().priorities ? &source.masses() : nullptr;
   frame_memory_bytes_ = 0;
   segment_bytes_ = options.segment_bytes;
   first_kept_seq_ = options.first_kept_seq;
   source.each_step(options.progress, [&](const RowRef& place) {
-    std::span<const LeafBytes> stored;
+    std::span<const ColumnBytes> stored;
     try {
       stored = source.read_step(place);
     } catch (const CorruptError&) {
@@ -98,13 +99,13 @@ void Rewriter::add(Scanner& source, const Options& options) {
     Chain& chain = chains[id] = previous ? std::move(previous.mapped()) : Chain();
     if (keep) {
       for (size_t i = 0; i < step.size(); ++i)
-        step[i] = source_leaf[i] >= 0 ? stored[source_leaf[i]] : LeafBytes();
+        step[i] = source_column[i] >= 0 ? stored[source_column[i]] : ColumnBytes();
       header.id += options.id_offset;
       header.previous += options.id_offset;
       append(step, header, masses != nullptr ? std::optional(masses->at(place.seq())) : std::nullopt, chain,
-             [&](const Leaf& leaf, size_t plane, const auto& take) {
-               return source.copy_jpeg(place, source.view().schema()->leaves[source_leaf[leaf.index]], plane,
-                                       take);
+             [&](const ColumnSpec& column, size_t plane, const auto& take) {
+               return source.copy_jpeg(
+                   place, source.snapshot().schema()->columns[source_column[column.index]], plane, take);
              });
     }
     chain.kept = keep;
@@ -112,7 +113,7 @@ void Rewriter::add(Scanner& source, const Options& options) {
     frame_memory_bytes_ -= chain.frames.bytes();
     chains.erase(id);
   });
-  if (draft_) write_draft();
+  if (write_buffer_) write_segment();
 }
 
 void Rewriter::finish() { late_.finish(); }
@@ -128,14 +129,14 @@ Version without_steps(const Version& version) {
 void rewrite_checkpoint(Edit& edit, const SchemaRecord& rows, Scanner& source,
                         const Rewriter::Options& options, CheckpointRecord& record) {
   Version live = std::exchange(edit.root.live, without_steps(record.version));
-  std::vector<Leaf> late;
-  accept_late_fields(late, rows, source.view());
+  std::vector<ColumnSpec> late;
+  accept_late_fields(late, rows, source.snapshot());
   Rewriter rewriter(edit, std::make_shared<const Schema>(rows, late));
   rewriter.add(source, options);
   rewriter.finish();
   record.version = std::exchange(edit.root.live, std::move(live));
   for (StreamsRef& ref : record.version.streams) {
-    const auto streams = source.view().data().read_lmdb([&](const LmdbReader& reader) {
+    const auto streams = source.snapshot().data().read_lmdb([&](const LmdbReader& reader) {
       std::vector<StreamState> states;
       reader.each_stream(ref, [&](StreamState& state) {
         state.last_id += state.last_id == kNoId ? 0 : options.id_offset;
@@ -148,7 +149,7 @@ void rewrite_checkpoint(Edit& edit, const SchemaRecord& rows, Scanner& source,
   }
   std::exchange(record.state, {}).each([&](uint64_t serial) {
     check_interrupt();
-    edit.put_state(record, source.view().data().read_lmdb(
+    edit.put_state(record, source.snapshot().data().read_lmdb(
                                [&](const LmdbReader& reader) { return reader.state(serial); }));
   });
 }

@@ -37,17 +37,17 @@ class Rewriter : private HeapSink {
   };
 
   [[nodiscard]] uint64_t next_address() const override { return edit_.root.next_address; }
-  void append_tile(ByteSpan tile, size_t leaf) override;
-  void append(std::span<const LeafBytes> step, RowHeader header, std::optional<float> mass, Chain& chain,
+  void append_tile(ByteSpan tile, size_t column) override;
+  void append(std::span<const ColumnBytes> step, RowHeader header, std::optional<float> mass, Chain& chain,
               const StoredJpeg& stored_jpeg);
-  Draft& open_draft();
-  void write_draft();
+  WriteBuffer& open_buffer();
+  void write_segment();
 
   Edit& edit_;
   std::shared_ptr<const Schema> schema_;
   LateColumns late_{edit_, *schema_};
-  PagePool draft_pages_{5 * kMiB, Pages::Use::handle};  // keeps one draft's
-  std::unique_ptr<Draft> draft_;
+  PagePool buffer_pages_{5 * kMiB, Pages::Use::handle};  // keeps one write buffer's
+  std::unique_ptr<WriteBuffer> write_buffer_;
   LiveSegments segments_;
   uint64_t segment_bytes_ = 0;
   uint64_t first_kept_seq_ = 0;

@@ -9,56 +9,58 @@
 #include "priority/step_masses.h"
 #include "replaydb/maintenance.h"
 #include "schema/input.h"
-#include "snapshot/catalog.h"
+#include "snapshot/state_loader.h"
 
 namespace replaydb {
 
 // The live store as it is now, from LMDB alone.
-inline ReadView view_store(const Path& directory) { return ReadView(Catalog(directory, {}).state()); }
+inline Snapshot newest_snapshot(const Path& directory) {
+  return Snapshot(StateLoader(directory, {}).state());
+}
 
 // Reads one version of a store step by step, from LMDB alone and in a small fixed amount of memory. Beside a
-// writer its calls may throw SegmentError or StaleView. One thread at a time.
+// writer its calls may throw SegmentError or StaleSnapshot. One thread at a time.
 class Scanner {
  public:
-  using Visit = std::function<void(const RowRef&)>;
+  using ReadGuard = std::function<void(const RowRef&)>;
 
   explicit Scanner(const Path& directory, const std::optional<std::string>& checkpoint = {},
                    const ValueTable* salvaged = nullptr, uint64_t checkpoint_serial = 0);
 
-  [[nodiscard]] const ReadView& view() const { return *view_; }
+  [[nodiscard]] const Snapshot& snapshot() const { return *snapshot_; }
   [[nodiscard]] Rows& rows() { return rows_; }
   [[nodiscard]] const MassTree& masses();
-  // Returns whether it has moved to a newer view, which voids all that was found in the last.
+  // Returns whether it has moved to a newer snapshot, which voids all that was found in the last.
   bool refresh();
 
   // The step's leaves as they are stored, valid until the next call.
-  std::span<const LeafBytes> read_step(const RowRef& place);
+  std::span<const ColumnBytes> read_step(const RowRef& place);
   // A StoredJpeg of the step that was read last, which is at `place`.
-  Levels copy_jpeg(const RowRef& place, const Leaf& leaf, size_t plane,
+  Levels copy_jpeg(const RowRef& place, const ColumnSpec& column, size_t plane,
                    const std::function<void(const Tile&)>& take);
   [[nodiscard]] RowHeader last_header() const { return load<RowHeader>(row_.data()); }
   // Empties the cache for a segment that is about to be read up to that section, and starts the disk on it.
   void prepare(const Segment& segment, Section last_read);
 
   // Calls `visit` with each live step, oldest first.
-  void each_step(const Progress& progress, const Visit& visit) { walk(Section::heap, progress, visit); }
+  void each_step(const Progress& progress, const ReadGuard& visit) { walk(Section::heap, progress, visit); }
   // The same, for a `visit` that reads no frames.
-  void each_row(const Progress& progress, const Visit& visit) { walk(Section::rows, progress, visit); }
+  void each_row(const Progress& progress, const ReadGuard& visit) { walk(Section::rows, progress, visit); }
 
  private:
   void use_newest();
-  void walk(Section last_read, const Progress& progress, const Visit& visit);
+  void walk(Section last_read, const Progress& progress, const ReadGuard& visit);
 
   Cache cache_;
-  Catalog catalog_;
-  std::optional<ReadView> view_;
+  StateLoader loader_;
+  std::optional<Snapshot> snapshot_;
   Rows rows_{cache_};
   StoredTiles tiles_{rows_};
   FrameDecoder decoder_{tiles_};
   StepMasses masses_{{}, 8 * kMiB};
   Bytes row_;
   std::vector<Bytes> frames_;
-  std::vector<LeafBytes> leaves_;
+  std::vector<ColumnBytes> columns_;
 };
 
 [[noreturn]] void fail_outrun(const Path& directory);
@@ -71,7 +73,7 @@ auto with_store(const Path& path, auto&& body) {
     return body(directory);
   } catch (const CorruptError& error) {
     fail_damaged(directory, error.what());
-  } catch (const StaleView&) {
+  } catch (const StaleSnapshot&) {
     fail_outrun(directory);
   }
 }

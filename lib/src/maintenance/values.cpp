@@ -84,7 +84,7 @@ std::optional<Opened> open_value(const LmdbReader& reader, RecordKey key) {
 
 }  // namespace
 
-std::vector<Stored> list_values(const LmdbReader& reader, const Holdings& held) {
+std::vector<Stored> list_values(const LmdbReader& reader, const SerialsByKind& held) {
   std::vector<Stored> values;
   for (const Kind kind : kValueKinds) {
     reader.scan(kind, held[kind], [&](const Stored& value) {
@@ -118,7 +118,7 @@ std::optional<Bytes> read_checked(const File& data, RecordKey key, const ValueTa
       fail<CorruptError>("{} {}: {}",
                          key.kind == Kind::segment ? "segment"
                          : key.kind == Kind::pack  ? "pack"
-                                                   : "sheet",
+                                                   : "overlay",
                          key.serial, error.what());
     throw;
   }

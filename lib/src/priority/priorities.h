@@ -2,7 +2,7 @@
 
 #include "fetch/memory_budget.h"
 #include "priority/step_masses.h"
-#include "snapshot/current_view.h"
+#include "snapshot/current_snapshot.h"
 
 namespace replaydb {
 
@@ -10,7 +10,7 @@ namespace replaydb {
 // Only an Access takes that mutex, so adding steps never does.
 class Priorities {
  public:
-  // The masses, and the newest view, for which they hold. Hold it only to select steps or to update them.
+  // The masses, and the newest snapshot, for which they hold. Hold it only to select steps or to update them.
   class Access {
    public:
     explicit Access(Priorities& priorities) UNCHECKED_LOCKS;
@@ -18,20 +18,20 @@ class Priorities {
     Access(const Access&) = delete;
     Access& operator=(const Access&) = delete;
 
-    [[nodiscard]] const ViewRef& view() const { return view_; }
+    [[nodiscard]] const SnapshotRef& snapshot() const { return snapshot_; }
     [[nodiscard]] StepMasses& masses() const { return masses_; }
-    [[nodiscard]] const MassTree& tree() const { return masses_.tree(*view_); }
+    [[nodiscard]] const MassTree& tree() const { return masses_.tree(*snapshot_); }
 
    private:
     Priorities& priorities_;
     std::lock_guard<FairMutex> lock_;
     StepMasses& masses_;
-    ViewRef view_;
+    SnapshotRef snapshot_;
   };
 
-  Priorities(const CurrentView& views, std::optional<PrioritySettings> wanted, MemoryBudget& budget)
-      : views_(views), wanted_(wanted), budget_(budget), masses_(wanted, budget.mass_tree_limit()) {
-    budget_.set(MemoryBudget::Use::priorities, room_for_tree(*views_.get()));
+  Priorities(const CurrentSnapshot& current, std::optional<PrioritySettings> wanted, MemoryBudget& budget)
+      : current_(current), wanted_(wanted), budget_(budget), masses_(wanted, budget.mass_tree_limit()) {
+    budget_.set(MemoryBudget::Use::priorities, room_for_tree(*current_.get()));
   }
 
   [[nodiscard]] std::optional<PriorityScale> scale(const CommittedState& state) const {
@@ -53,9 +53,9 @@ class Priorities {
 
  private:
   // The cache only shrinks between calls, so it leaves room for a tree that the next one may load.
-  [[nodiscard]] uint64_t room_for_tree(const ReadView& view) const;
+  [[nodiscard]] uint64_t room_for_tree(const Snapshot& snapshot) const;
 
-  const CurrentView& views_;
+  const CurrentSnapshot& current_;
   const std::optional<PrioritySettings> wanted_;
   MemoryBudget& budget_;
   FairMutex mutex_{LockRank::priorities};
@@ -64,7 +64,7 @@ class Priorities {
   std::atomic<uint64_t> updates_settled_ = 0;
   mutable Mutex largest_mutex_;
   double largest_ GUARDED_BY(largest_mutex_) = 0;
-  uint64_t largest_epoch_ GUARDED_BY(largest_mutex_) = 0;
+  uint64_t largest_generation_ GUARDED_BY(largest_mutex_) = 0;
 };
 
 }  // namespace replaydb

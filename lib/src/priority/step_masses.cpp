@@ -5,16 +5,16 @@
 
 namespace replaydb {
 
-void StepMasses::follow(const ReadView& view) {
-  const DraftPlace now(view);
+void StepMasses::follow(const Snapshot& snapshot) {
+  const BufferPosition now(snapshot);
   const auto before = std::exchange(followed_, now);
-  if (!before || before->epoch != now.epoch) {
+  if (!before || before->generation != now.generation) {
     tree_.reset();
     pending_.clear();
     return;
   }
   if (before->reloads != now.reloads) tree_.reset();
-  // The handle's own commit came first, and the other writers' pushed its remaining drafts back.
+  // The handle's own commit came first, and the other writers' pushed its remaining write buffers back.
   const uint64_t moved_from = before->moved_from(now);
   const uint64_t shift = now.committed_end_seq - moved_from;
   if (shift == 0) return;
@@ -26,9 +26,9 @@ void StepMasses::follow(const ReadView& view) {
   for (Update& update : pending_) update.seq += update.seq >= moved_from ? shift : 0;
 }
 
-const MassTree& StepMasses::tree(const ReadView& view) {
+const MassTree& StepMasses::tree(const Snapshot& snapshot) {
   try {
-    catch_up(view);
+    catch_up(snapshot);
     tree_->settle();
   } catch (...) {
     tree_.reset();
@@ -37,8 +37,8 @@ const MassTree& StepMasses::tree(const ReadView& view) {
   return *tree_;
 }
 
-void StepMasses::update(const ReadView& view, std::span<const Update> updates) {
-  if (tree_) tree(view);
+void StepMasses::update(const Snapshot& snapshot, std::span<const Update> updates) {
+  if (tree_) tree(snapshot);
   pending_.insert(pending_.end(), updates.begin(), updates.end());
   updates_ever_ += updates.size();
   if (!tree_) return;
@@ -56,40 +56,42 @@ void StepMasses::note_commit(size_t updates, uint64_t next_serial) {
   next_serial_ = std::max(next_serial_, next_serial);
 }
 
-void StepMasses::catch_up(const ReadView& view) {
-  const Version& version = view.version();
-  const bool fresh = !tree_ || view.begin_seq() < begin_seq_;
+void StepMasses::catch_up(const Snapshot& snapshot) {
+  const Version& version = snapshot.version();
+  const bool fresh = !tree_ || snapshot.begin_seq() < begin_seq_;
   if (fresh) {
     tree_.reset();
-    tree_ = std::make_unique<MassTree>(view.end_seq() - view.begin_seq(), memory_, view.directory());
-    begin_seq_ = end_seq_ = trusted_end_seq_ = view.begin_seq();
+    tree_ =
+        std::make_unique<MassTree>(snapshot.end_seq() - snapshot.begin_seq(), memory_, snapshot.directory());
+    begin_seq_ = end_seq_ = trusted_end_seq_ = snapshot.begin_seq();
     next_serial_ = 0;
     drops_ = std::make_shared<Drops>();
   }
   const bool shifted = trusted_end_seq_ < end_seq_;
-  uint64_t drafts_from = trusted_end_seq_;
-  move_range(view);
-  follow_drops(view);
+  uint64_t buffers_from = trusted_end_seq_;
+  move_range(snapshot);
+  follow_drops(snapshot);
   const bool has_records = !version.log.empty() && version.log.ranges.back().end > next_serial_;
-  if (fresh && has_records && view.data().salvaged == nullptr) {
+  if (fresh && has_records && snapshot.data().salvaged == nullptr) {
     const Uninterruptible caller_holds_a_mutex;
-    check_page_numbers(view.file());
+    check_page_numbers(snapshot.file());
   }
-  const uint64_t replayed = has_records ? replay(view) : 0;
+  const uint64_t replayed = has_records ? replay(snapshot) : 0;
   if (fresh && replayed != version.log_bytes) fail<CorruptError>("the priority log is incomplete");
-  next_serial_ = view.root().next_serial;
+  next_serial_ = snapshot.root().next_serial;
   const bool overwritten = fresh || shifted || has_records;
-  if (overwritten) drafts_from = begin_seq_;
-  for (uint64_t end_seq = view.committed_end_seq(); const auto& [draft, fill] : view.drafts()) {
+  if (overwritten) buffers_from = begin_seq_;
+  for (uint64_t end_seq = snapshot.committed_end_seq();
+       const auto& [write_buffer, fill] : snapshot.write_buffers()) {
     end_seq += fill.rows;
-    write_clipped(end_seq - fill.masses.size(), fill.masses, std::max(drafts_from, begin_seq_));
+    write_clipped(end_seq - fill.masses.size(), fill.masses, std::max(buffers_from, begin_seq_));
   }
   for (size_t i = 0; overwritten && i < pending_.size(); ++i) set_if_live(pending_[i].seq, pending_[i].mass);
 }
 
-void StepMasses::follow_drops(const ReadView& view) {
-  if (drops_ == view.changes().drops) return;
-  const auto earlier = std::exchange(drops_, view.changes().drops);
+void StepMasses::follow_drops(const Snapshot& snapshot) {
+  if (drops_ == snapshot.changes().drops) return;
+  const auto earlier = std::exchange(drops_, snapshot.changes().drops);
   std::vector<float> masses;
   drops_->steps.each_changed_chunk(earlier->steps, [&](uint64_t begin, uint64_t end) {
     masses.resize(end - begin);
@@ -102,14 +104,14 @@ void StepMasses::set_if_live(uint64_t seq, float mass) {
   if (seq >= begin_seq_ && seq < end_seq_ && !drops_->steps.contains(seq)) tree_->set(seq, mass);
 }
 
-// Evicted steps get no mass, and new ones that of priority 1 until a record or a draft says otherwise.
-void StepMasses::move_range(const ReadView& view) {
-  const uint64_t begin_seq = view.begin_seq();
-  const uint64_t end_seq = view.end_seq();
+// Evicted steps get no mass, and new ones that of priority 1 until a record or a write buffer says otherwise.
+void StepMasses::move_range(const Snapshot& snapshot) {
+  const uint64_t begin_seq = snapshot.begin_seq();
+  const uint64_t end_seq = snapshot.end_seq();
   tree_->fill(begin_seq_, std::min(begin_seq, end_seq_), 0);
   const uint64_t kept_end = std::max(trusted_end_seq_, begin_seq);
   if (end_seq - begin_seq > tree_->slots()) {
-    auto larger = std::make_unique<MassTree>(end_seq - begin_seq, memory_, view.directory());
+    auto larger = std::make_unique<MassTree>(end_seq - begin_seq, memory_, snapshot.directory());
     std::vector<float> masses;
     for (uint64_t seq = begin_seq; seq < kept_end; seq += masses.size()) {
       masses.resize(std::min<uint64_t>(kept_end - seq, 65536));
@@ -118,13 +120,13 @@ void StepMasses::move_range(const ReadView& view) {
     }
     tree_ = std::move(larger);
   }
-  if (kept_end < end_seq) tree_->fill(kept_end, end_seq, priority_scale(view.root(), wanted_)->mass(1));
+  if (kept_end < end_seq) tree_->fill(kept_end, end_seq, priority_scale(snapshot.root(), wanted_)->mass(1));
   begin_seq_ = begin_seq;
   end_seq_ = trusted_end_seq_ = end_seq;
 }
 
-uint64_t StepMasses::replay(const ReadView& view) {
-  const Version& version = view.version();
+uint64_t StepMasses::replay(const Snapshot& snapshot) {
+  const Version& version = snapshot.version();
   uint64_t replayed = 0;
   for (bool whole = false; !whole;) {
     std::vector<LogRecord> records;
@@ -132,12 +134,13 @@ uint64_t StepMasses::replay(const ReadView& view) {
     uint64_t next = 0;
     const SerialSet wanted = version.log.from(next_serial_);
     if (wanted.empty()) break;
-    whole = view.data().read_lmdb([&](const LmdbReader& reader) {
+    whole = snapshot.data().read_lmdb([&](const LmdbReader& reader) {
       const Root root = reader.root();
-      const bool held = view.committed().checkpoint
-                            ? root.checkpoints.contains(view.committed().checkpoint->serial)
-                            : root.epoch == view.root().epoch && wanted.without(root.live.log).empty();
-      if (!held) throw StaleView{};
+      const bool held =
+          snapshot.committed().checkpoint
+              ? root.checkpoints.contains(snapshot.committed().checkpoint->serial)
+              : root.generation == snapshot.root().generation && wanted.without(root.live.log).empty();
+      if (!held) throw StaleSnapshot{};
       records.clear();
       bytes = 0;
       return reader.scan(Kind::log, wanted, [&](const Stored& value) {

@@ -2,13 +2,13 @@
 
 #include "priority/mass_tree.h"
 #include "priority/scale.h"
-#include "snapshot/read_view.h"
+#include "snapshot/snapshot.h"
 
 namespace replaydb {
 
-// The mass of each step of a view: from the committed log, then the drafts, then the updates that are not
-// committed yet. The tree is built on first use and is not shared, so no other process can leave it half
-// changed. One thread at a time, with views in the order in which they were made.
+// The mass of each step of a snapshot: from the committed log, then the write buffers, then the updates that
+// are not committed yet. The tree is built on first use and is not shared, so no other process can leave it
+// half changed. One thread at a time, with snapshots in the order in which they were made.
 class StepMasses {
  public:
   struct Update {
@@ -18,13 +18,13 @@ class StepMasses {
 
   StepMasses(std::optional<PrioritySettings> wanted, uint64_t memory) : wanted_(wanted), memory_(memory) {}
 
-  // Renumbers what other writers' commits have moved. It must see the view that each of the handle's own
-  // commits starts from, and each view before the calls below.
-  void follow(const ReadView& view);
+  // Renumbers what other writers' commits have moved. It must see the snapshot that each of the handle's own
+  // commits starts from, and each snapshot before the calls below.
+  void follow(const Snapshot& snapshot);
 
-  // Throws StaleView if the view's log is gone.
-  const MassTree& tree(const ReadView& view);
-  void update(const ReadView& view, std::span<const Update> updates);
+  // Throws StaleSnapshot if the snapshot's log is gone.
+  const MassTree& tree(const Snapshot& snapshot);
+  void update(const Snapshot& snapshot, std::span<const Update> updates);
 
   [[nodiscard]] const std::vector<Update>& pending() const { return pending_; }  // oldest first
   [[nodiscard]] uint64_t updates_ever() const { return updates_ever_; }
@@ -37,17 +37,17 @@ class StepMasses {
   }
 
  private:
-  void catch_up(const ReadView& view);
-  void move_range(const ReadView& view);
-  uint64_t replay(const ReadView& view);
-  void follow_drops(const ReadView& view);
+  void catch_up(const Snapshot& snapshot);
+  void move_range(const Snapshot& snapshot);
+  uint64_t replay(const Snapshot& snapshot);
+  void follow_drops(const Snapshot& snapshot);
   void set_if_live(uint64_t seq, float mass);
   void apply(const LogRecord& record);
   void write_clipped(uint64_t first, std::span<const float> masses, uint64_t from);
 
   std::optional<PrioritySettings> wanted_;
   uint64_t memory_;
-  std::optional<DraftPlace> followed_;
+  std::optional<BufferPosition> followed_;
   std::vector<Update> pending_;
   uint64_t updates_ever_ = 0;
   std::unique_ptr<MassTree> tree_;

@@ -16,45 +16,46 @@ Batch Assembler::assemble(std::span<const Share> shares) {
   std::vector<size_t> order;
   std::vector<std::vector<Undone>> undone(shares.size());
   for (const Share& share : shares) {
-    std::vector<Undone>& columns = undone[parts.size()];
-    Batch& part = parts.emplace_back(share.answer->rows(share.first_row, share.places.size()));
+    std::vector<Undone>& batch_columns = undone[parts.size()];
+    Batch& part = parts.emplace_back(share.reply->rows(share.first_row, share.places.size()));
     order.insert(order.end(), share.places.begin(), share.places.end());
     // Each shard has cut its values into frames in its own way, so references are not joined.
-    for (Column& column : part.columns) {
-      if (const Leaf* leaf = share.answer->undecoded(column.name))
-        columns.push_back({leaf, std::exchange(column.values, {})});
+    for (Column& batch_column : part.columns) {
+      if (const ColumnSpec* column = share.reply->undecoded(batch_column.name))
+        batch_columns.push_back({column, std::exchange(batch_column.values, {})});
     }
-    std::ranges::sort(columns, {}, [](const Undone& column) { return column.leaf->decoding_order(); });
+    std::ranges::sort(batch_columns, {},
+                      [](const Undone& batch_column) { return batch_column.column->decoding_order(); });
   }
   Batch batch = join_batches(arrays_, parts, order);
   size_t row_bytes = 0;
-  for (Column& column : batch.columns) {
-    if (column.values) continue;
-    for (std::vector<Undone>& columns : undone) {
-      Undone& own =
-          *std::ranges::find(columns, column.name, [](const Undone& each) { return each.leaf->name(); });
-      if (!column.values) allocate(column, own, order.size());
-      own.values = column.values;
-      own.starts = column.starts;
+  for (Column& batch_column : batch.columns) {
+    if (batch_column.values) continue;
+    for (std::vector<Undone>& batch_columns : undone) {
+      Undone& own = *std::ranges::find(batch_columns, batch_column.name,
+                                       [](const Undone& each) { return each.column->name(); });
+      if (!batch_column.values) allocate(batch_column, own, order.size());
+      own.values = batch_column.values;
+      own.starts = batch_column.starts;
     }
-    row_bytes += column.values.bytes() / order.size();
+    row_bytes += batch_column.values.bytes() / order.size();
   }
   if (row_bytes > 0) decode(shares, undone, row_bytes);
   return batch;
 }
 
-void Assembler::allocate(Column& column, const Undone& like, size_t rows) const {
-  const Leaf& leaf = *like.leaf;
-  if (is_text(leaf.field)) {
-    allocate_texts(arrays_, column);
+void Assembler::allocate(Column& batch_column, const Undone& like, size_t rows) const {
+  const ColumnSpec& column = *like.column;
+  if (is_text(column.field)) {
+    allocate_texts(arrays_, batch_column);
     return;
   }
   Shape shape(like.refs.shape.begin(), like.refs.shape.end() - 1);
   const size_t lead = shape.size();
   shape[0] = static_cast<int64_t>(rows);
-  shape.insert(shape.end(), leaf.shape.begin(), leaf.shape.end());
-  if (leaf.variable()) shape[lead] = longest_of(column);
-  column.values = arrays_.make(leaf.dtype(), std::move(shape));
+  shape.insert(shape.end(), column.shape.begin(), column.shape.end());
+  if (column.variable()) shape[lead] = longest_of(batch_column);
+  batch_column.values = arrays_.make(column.dtype(), std::move(shape));
 }
 
 void Assembler::decode(std::span<const Share> shares, std::span<const std::vector<Undone>> undone,
@@ -76,7 +77,7 @@ void Assembler::decode(std::span<const Share> shares, std::span<const std::vecto
   pool_.run(tasks.size(), workers, [&](size_t task, size_t index) {
     const auto [share, begin, end] = tasks[task];
     Worker& worker = workers_[index];
-    worker.tiles.use(shares[share].answer->answer().tiles);
+    worker.tiles.use(shares[share].reply->reply().tiles);
     worker.decoder.forget_tiles();  // each shard has its own addresses
     for (size_t row = begin; row < end; ++row)
       decode_row(worker.decoder, undone[share], row, shares[share].places[row]);
@@ -84,9 +85,10 @@ void Assembler::decode(std::span<const Share> shares, std::span<const std::vecto
 }
 
 // A step at a time, since its columns share frames.
-void Assembler::decode_row(FrameDecoder& decoder, std::span<const Undone> columns, size_t row, size_t place) {
+void Assembler::decode_row(FrameDecoder& decoder, std::span<const Undone> batch_columns, size_t row,
+                           size_t place) {
   for (size_t nth = 0, most = 1; nth < most; ++nth) {
-    for (const auto& [leaf, refs, values, starts] : columns) {
+    for (const auto& [column, refs, values, starts] : batch_columns) {
       const size_t steps = refs.shape.size() > 2 ? refs.shape[1] : 1;
       most = std::max(most, steps);
       if (nth >= steps) continue;
@@ -96,10 +98,10 @@ void Assembler::decode_row(FrameDecoder& decoder, std::span<const Undone> column
       std::byte* out = values.data.get() + (starts ? starts.as<int64_t>()[index] : index * stride);
       // No frame has such a reference: it stands for padding, or for a value that is absent or empty.
       const FrameRef first = FrameRef::at(step_refs, 0);
-      const size_t length = first.bytes == 0 ? 0 : leaf->variable() ? first.bytes / leaf->bytes : 1;
-      const size_t bytes = length * leaf->sampled_bytes();
+      const size_t length = first.bytes == 0 ? 0 : column->variable() ? first.bytes / column->bytes : 1;
+      const size_t bytes = length * column->sampled_bytes();
       if (!starts) std::memset(out + bytes, 0, stride - bytes);
-      if (bytes > 0) decoder.decode(*leaf, step_refs, false, out);
+      if (bytes > 0) decoder.decode(*column, step_refs, false, out);
     }
   }
 }

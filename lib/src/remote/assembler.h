@@ -14,7 +14,7 @@ namespace replaydb {
 class Assembler {
  public:
   struct Share {
-    const ArrivedAnswer* answer;
+    const ReceivedReply* reply;
     size_t first_row;
     std::vector<size_t> places;  // in the batch, of that row and the next ones
   };
@@ -27,7 +27,7 @@ class Assembler {
  private:
   // One share's references to the frames of one column.
   struct Undone {
-    const Leaf* leaf;
+    const ColumnSpec* column;
     Array refs;
     Array values{};  // of the batch
     Array starts{};  // likewise, if its texts are packed

@@ -21,17 +21,17 @@ struct SentSchema {
   [[nodiscard]] SchemaRef decode() const { return Schema::decode(rows, late); }
 };
 
-// The value of an update or a late leaf.
+// The value of an update or a late column.
 struct SentCell {
   uint32_t step = 0;  // in the message; cells are in its order
-  uint32_t leaf = 0;
+  uint32_t column = 0;
   Bytes bytes;
-  void fields(auto& io) { io(step, leaf, bytes); }
+  void fields(auto& io) { io(step, column, bytes); }
 };
 
 // Consecutive steps of one writer, as a store would keep them. It has all tiles that they need, also those
-// that an earlier parcel had, so a shard that has lost its memory can take it.
-struct Parcel {
+// that an earlier append request had, so a shard that has lost its memory can take it.
+struct AppendRequest {
   SentSchema schema;
   uint64_t position = 0;  // how many steps the writer sent to this shard before
   // An item for each step.
@@ -56,7 +56,7 @@ struct SentUpdate {
 };
 
 // A shard's part of a draw. With no rows, it asks only for the masses.
-struct Order {
+struct DrawRequest {
   struct NamedSteps : FieldOffsets {
     void fields(auto& io) { io(name, steps); }
   };
@@ -90,7 +90,7 @@ struct SentColumn {
 };
 
 // The fetched plan of an Order: a batch whose large fields are frame references, and the tiles behind those.
-struct Answer {
+struct DrawReply {
   uint64_t steps = 0;
   double total_mass = 0;  // of what the order draws from: steps or valid windows
   double least_mass = 0;  // that the weights are relative to
@@ -100,7 +100,7 @@ struct Answer {
   uint64_t rows = 0;
   std::array<std::optional<SentArray>, 6> arrays;  // as kBatchArrays lists them
   std::array<std::vector<SentColumn>, 3> columns;  // as kColumnGroups does
-  Bytes undecoded;                                 // a schema of the leaves that have references, if any do
+  Bytes undecoded;                                 // a schema of the columns that have references, if any do
   std::vector<AddressedTile> tiles;
 
   void fields(auto& io) {

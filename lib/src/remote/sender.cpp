@@ -20,9 +20,9 @@ size_t Sender::Stream::bytes() const {
 }
 
 // Each has addresses of its own, so that a shard cannot take one's tiles for another's.
-Sender::Sender(Options options, size_t parcel_bytes)
+Sender::Sender(Options options, size_t request_bytes)
     : options_(std::move(options)),
-      parcel_bytes_(parcel_bytes),
+      request_bytes_(request_bytes),
       id_(Random::entropy()),
       next_address_(Random::entropy() >> 5),
       open_address_(next_address_) {}
@@ -35,58 +35,57 @@ void Sender::use_schema(ByteSpan schema) {
   schema_ = sent.decode();
   agents_.emplace(*schema_);
   open_.schema = std::move(sent);
-  blobs_.forget_leaves();
+  blobs_.forget_columns();
 }
 
-std::optional<Bytes> Sender::add(Additions additions, std::optional<std::span<const int64_t>> streams,
+std::optional<Bytes> Sender::add(AddRequest request, std::optional<std::span<const int64_t>> streams,
                                  bool only_check) {
-  const size_t count = additions.checked_count();
-  if (!additions.priorities.empty()) check_sent_priorities(options_, additions.priorities);
+  const size_t count = request.checked_count();
+  if (!request.priorities.empty()) check_sent_priorities(options_, request.priorities);
   const auto skip = streams ? std::make_unique<bool[]>(count) : nullptr;
   if (streams) {
     std::vector<int64_t> sorted(streams->begin(), streams->end());
     std::ranges::sort(sorted);
     for (size_t step = 0; step < count; ++step)
-      skip[step] = additions.skips(step) || !std::ranges::binary_search(sorted, additions.stream_of(step));
-    additions.skip = {skip.get(), count};
+      skip[step] = request.skips(step) || !std::ranges::binary_search(sorted, request.stream_of(step));
+    request.skip = {skip.get(), count};
   }
   const Lock calls(calls_);
   require(schema_ != nullptr, "a sender needs its shard's schema");
-  if (const auto changed = validate(additions, count, *schema_, options_, converter_))
+  if (const auto changed = validate(request, count, *schema_, options_, converter_))
     return encode_record(SentSchema::of(*changed));
   for (size_t step = 0; step < count && !only_check; ++step) {
-    if (!additions.skips(step)) append(additions, step);
-    if (open_bytes_ < parcel_bytes_) continue;
+    if (!request.skips(step)) append(request, step);
+    if (open_bytes_ < request_bytes_) continue;
     seal();
     if (step + 1 < count) check_interrupt();
   }
   return {};
 }
 
-void Sender::append(const Additions& additions, size_t step) {
-  const std::span<const LeafBytes> values = converter_.convert(step);
-  Stream& stream = streams_[additions.stream_of(step)];
+void Sender::append(const AddRequest& request, size_t step) {
+  const std::span<const ColumnBytes> values = converter_.convert(step);
+  Stream& stream = streams_[request.stream_of(step)];
   fill_row(*schema_, values, row_);
   if (!schema_->framed.empty()) encode_frames(stream, values);
   const bool continues =
-      succession_.continues(*schema_, values, stream.frames, stream.open, stream.successors);
+      continuity_.continues(*schema_, values, stream.frames, stream.open, stream.successors);
   stream.open = !agents_->episode_ended(row_.data());
   if (stream_bytes_ > budget_.frame_memory_limit()) forget_frames(stream);
 
   const auto index = static_cast<uint32_t>(open_.streams.size());
-  for (const Leaf& leaf : schema_->late_leaves()) {
-    if (!values[leaf.index].present) continue;
-    const ByteSpan cell = blobs_.encode_cell(leaf, values[leaf.index]);
-    open_.cells.push_back({index, static_cast<uint32_t>(leaf.index), {cell.begin(), cell.end()}});
+  for (const ColumnSpec& column : schema_->late_columns()) {
+    if (!values[column.index].present) continue;
+    const ByteSpan cell = blobs_.encode_cell(column, values[column.index]);
+    open_.cells.push_back({index, static_cast<uint32_t>(column.index), {cell.begin(), cell.end()}});
     cell_bytes_ += sizeof(SentCell) + cell.size();
   }
-  if (!additions.priorities.empty()) {
+  if (!request.priorities.empty()) {
     open_.priorities.resize(index, NAN);
-    open_.priorities.push_back(additions.priority_of(step));
+    open_.priorities.push_back(request.priority_of(step));
   }
-  open_.streams.push_back(additions.stream_of(step));
-  open_.begins_episode.push_back(!continues || (!additions.is_first.empty() && additions.is_first[step]) ? 1
-                                                                                                         : 0);
+  open_.streams.push_back(request.stream_of(step));
+  open_.begins_episode.push_back(!continues || (!request.is_first.empty() && request.is_first[step]) ? 1 : 0);
   open_.rows.insert(open_.rows.end(), row_.begin() + kRowHeaderBytes, row_.end());
   open_bytes_ = open_.rows.size() + tiles_.bytes() + cell_bytes_ + sizeof(double) * open_.priorities.size() +
                 (sizeof(uint32_t) + 1) * open_.streams.size();
@@ -116,8 +115,8 @@ void Sender::forget_idle_streams() {
   }
 }
 
-void Sender::encode_frames(Stream& stream, std::span<const LeafBytes> step) {
-  stream.in_parcel = true;
+void Sender::encode_frames(Stream& stream, std::span<const ColumnBytes> step) {
+  stream.in_request = true;
   const int64_t room = room_for_keys(stream_bytes_, budget_.frame_memory_limit());
   const size_t before = stream.frames.bytes();
   const uint64_t needs_from = encoder_.encode(*schema_, step, stream.frames, room, row_.data());
@@ -126,7 +125,7 @@ void Sender::encode_frames(Stream& stream, std::span<const LeafBytes> step) {
     each_needed_tile(stream, [&](uint64_t address, ByteSpan tile) { tiles_.put(address, tile); });
 }
 
-void Sender::append_tile(ByteSpan tile, size_t /*leaf*/) {
+void Sender::append_tile(ByteSpan tile, size_t /*column*/) {
   tiles_.put(next_address_, tile);
   next_address_ += tile.size();
 }
@@ -170,12 +169,12 @@ void Sender::seal() {
   if (open_.streams.empty()) return;
   for (const uint32_t number : open_.streams) {
     const auto found = streams_.find(number);
-    if (found != streams_.end() && std::exchange(found->second.in_parcel, false))
+    if (found != streams_.end() && std::exchange(found->second.in_request, false))
       keep_needed_tiles(found->second);
   }
   open_.tiles = tiles_.list();
-  parcels_.push_back({accepted_, std::make_shared<const Bytes>(encode_message(open_, open_bytes_))});
-  sealed_bytes_ += parcels_.back().bytes->capacity();
+  append_requests_.push_back({accepted_, std::make_shared<const Bytes>(encode_message(open_, open_bytes_))});
+  sealed_bytes_ += append_requests_.back().bytes->capacity();
   sealed_ = accepted_.load();
   open_ = {std::move(open_.schema), accepted_};
   open_address_ = next_address_;
@@ -196,22 +195,22 @@ Sender::Dispatch Sender::dispatch(uint64_t stored) {
   const Lock calls(calls_);
   Dispatch next;
   size_t bytes = 0;
-  for (size_t i = 0; bytes < parcel_bytes_; ++i) {
-    if (i == parcels_.size()) seal();
-    if (i == parcels_.size()) break;
-    const Sealed& parcel = parcels_[i];
-    (parcel.end <= stored ? next.bytes_before : bytes) += parcel.bytes->capacity();
-    if (parcel.end <= stored) continue;
-    next.parcels.push_back(parcel.bytes);
-    next.is_last = parcel.end == accepted_;
+  for (size_t i = 0; bytes < request_bytes_; ++i) {
+    if (i == append_requests_.size()) seal();
+    if (i == append_requests_.size()) break;
+    const Sealed& append_request = append_requests_[i];
+    (append_request.end <= stored ? next.bytes_before : bytes) += append_request.bytes->capacity();
+    if (append_request.end <= stored) continue;
+    next.append_requests.push_back(append_request.bytes);
+    next.is_last = append_request.end == accepted_;
   }
   return next;
 }
 
 void Sender::release(uint64_t durable) {
   const Lock calls(calls_);
-  for (; !parcels_.empty() && parcels_.front().end <= durable; parcels_.pop_front())
-    sealed_bytes_ -= parcels_.front().bytes->capacity();
+  for (; !append_requests_.empty() && append_requests_.front().end <= durable; append_requests_.pop_front())
+    sealed_bytes_ -= append_requests_.front().bytes->capacity();
 }
 
 }  // namespace replaydb

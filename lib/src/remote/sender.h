@@ -4,10 +4,10 @@
 
 #include "base/waiting.h"
 #include "codec/blob.h"
-#include "codec/succession.h"
+#include "codec/continuity.h"
 #include "remote/messages.h"
 #include "schema/agents.h"
-#include "write/additions.h"
+#include "write/add_request.h"
 
 namespace replaydb {
 
@@ -15,28 +15,28 @@ namespace replaydb {
 void check_sent_priorities(const Options& options, std::span<const double> priorities);
 
 // One writer's end of the way to one shard. It checks and encodes steps as a store does, numbers them, and
-// owns their parcels until the shard has made them durable. Thread-safe.
+// owns their append requests until the shard has made them durable. Thread-safe.
 class Sender : private HeapSink {
  public:
   // What to send next.
   struct Dispatch {
-    std::vector<std::shared_ptr<const Bytes>> parcels;
+    std::vector<std::shared_ptr<const Bytes>> append_requests;
     bool is_last = true;        // no step is left after these
     uint64_t bytes_before = 0;  // that are held for steps which the shard has stored
   };
 
   // Of the options, it takes the fields, the memory and the priorities' settings.
-  Sender(Options options, size_t parcel_bytes);
+  Sender(Options options, size_t request_bytes);
 
   // The shard's, from Shard::agree(). It comes before the first steps.
   void use_schema(ByteSpan schema);
   // Takes the steps of those streams, or of all, unless it is only to check them. If they define or extend
   // the schema it takes none, and returns the one that the shards must agree to first.
-  std::optional<Bytes> add(Additions additions, std::optional<std::span<const int64_t>> streams,
+  std::optional<Bytes> add(AddRequest request, std::optional<std::span<const int64_t>> streams,
                            bool only_check);
   void end_episode(std::optional<uint32_t> stream);
 
-  // About a parcel's worth, from where the shard has got to.
+  // About a append request's worth, from where the shard has got to.
   Dispatch dispatch(uint64_t stored);
   void release(uint64_t durable);
 
@@ -49,11 +49,11 @@ class Sender : private HeapSink {
  private:
   struct Stream {
     FrameMemory frames;
-    std::map<uint64_t, Bytes> earlier_tiles;  // of sealed parcels, that `frames` may lead a step to
+    std::map<uint64_t, Bytes> earlier_tiles;  // of sealed append requests, that `frames` may lead a step to
     std::vector<uint64_t> successors;
     uint64_t added_at = 0;  // the position after its last step
     bool open = false;
-    bool in_parcel = false;
+    bool in_request = false;
 
     [[nodiscard]] size_t bytes() const;
   };
@@ -63,9 +63,9 @@ class Sender : private HeapSink {
   };
 
   [[nodiscard]] uint64_t next_address() const override { return next_address_; }
-  void append_tile(ByteSpan tile, size_t leaf) override;
-  void append(const Additions& additions, size_t step);
-  void encode_frames(Stream& stream, std::span<const LeafBytes> step);
+  void append_tile(ByteSpan tile, size_t column) override;
+  void append(const AddRequest& request, size_t step);
+  void encode_frames(Stream& stream, std::span<const ColumnBytes> step);
   void each_needed_tile(const Stream& stream, const std::function<void(uint64_t, ByteSpan)>& visit) const;
   void keep_needed_tiles(Stream& stream);
   void forget_frames(Stream& stream);
@@ -73,10 +73,10 @@ class Sender : private HeapSink {
   void seal();
 
   const Options options_;
-  const size_t parcel_bytes_;
+  const size_t request_bytes_;
   const uint64_t id_;
   const MemoryBudget budget_{options_.memory};
-  const PagePool pool_{parcel_bytes_ + kMiB, Pages::Use::batch};
+  const PagePool pool_{request_bytes_ + kMiB, Pages::Use::batch};
   std::atomic<uint64_t> accepted_ = 0;
   std::atomic<uint64_t> sealed_ = 0;
   std::atomic<uint64_t> sealed_bytes_ = 0;
@@ -88,17 +88,17 @@ class Sender : private HeapSink {
   StepConverter converter_;
   FrameEncoder encoder_{*this};
   BlobEncoder blobs_;
-  Succession succession_;
+  ContinuityCheck continuity_;
   Bytes row_;
   std::unordered_map<uint32_t, Stream> streams_;
   uint64_t stream_bytes_ = 0;
   uint64_t swept_at_ = 0;  // the position when idle streams were last forgotten
   uint64_t next_address_;
-  Parcel open_;
+  AppendRequest open_;
   uint64_t open_address_;  // of its first new tile
   size_t cell_bytes_ = 0;
   TileBag tiles_{pool_};
-  std::deque<Sealed> parcels_;
+  std::deque<Sealed> append_requests_;
 };
 
 }  // namespace replaydb

@@ -7,7 +7,7 @@
 namespace replaydb {
 namespace {
 
-constexpr const char* kWhat = "a shard's answer";
+constexpr const char* kWhat = "a shard's reply";
 
 void check(bool sound) {
   if (!sound) fail<CorruptError>("{} is damaged", kWhat);
@@ -33,96 +33,97 @@ Array rows_of(const std::optional<SentArray>& sent, size_t first, size_t count) 
 
 }  // namespace
 
-Bytes encode_answer(Answer answer, const Batch& batch, const Undecoded& undecoded) {
+Bytes encode_reply(DrawReply reply, const Batch& batch, const Undecoded& undecoded) {
   size_t bytes = undecoded.tiles.bytes();
   const auto send = [&](const Array& array) -> std::optional<SentArray> {
     if (!array) return {};
     bytes += array.bytes();
     return SentArray{array.dtype, array.shape, {array.data.get(), array.bytes()}};
   };
-  answer.rows = batch.ids.shape[0];
-  for (size_t i = 0; i < kBatchArrays.size(); ++i) answer.arrays[i] = send(batch.*kBatchArrays[i]);
+  reply.rows = batch.ids.shape[0];
+  for (size_t i = 0; i < kBatchArrays.size(); ++i) reply.arrays[i] = send(batch.*kBatchArrays[i]);
   for (size_t group = 0; group < kColumnGroups.size(); ++group) {
-    for (const Column& column : batch.*kColumnGroups[group]) {
-      SentColumn& sent = answer.columns[group].emplace_back(SentColumn{column.name});
-      for (size_t i = 0; i < kColumnArrays.size(); ++i) sent.arrays[i] = send(column.*kColumnArrays[i]);
-      if (column.losses) sent.losses = {*column.losses};
+    for (const Column& batch_column : batch.*kColumnGroups[group]) {
+      SentColumn& sent = reply.columns[group].emplace_back(SentColumn{batch_column.name});
+      for (size_t i = 0; i < kColumnArrays.size(); ++i) sent.arrays[i] = send(batch_column.*kColumnArrays[i]);
+      if (batch_column.losses) sent.losses = {*batch_column.losses};
     }
   }
-  SchemaRecord leaves;
-  for (const auto& [name, leaf] : undecoded.leaves) leaves.leaves.push_back(leaf);
-  if (!leaves.leaves.empty()) answer.undecoded = encode_record(leaves);
-  answer.tiles = undecoded.tiles.list();
-  return encode_message(answer, bytes);
+  SchemaRecord columns;
+  for (const auto& [name, column] : undecoded.columns) columns.columns.push_back(column);
+  if (!columns.columns.empty()) reply.undecoded = encode_record(columns);
+  reply.tiles = undecoded.tiles.list();
+  return encode_message(reply, bytes);
 }
 
-ArrivedAnswer::ArrivedAnswer(ByteSpan message) : answer_(decode_record<Answer>(message, kWhat)) {
-  if (answer_.rows == 0) return;
-  if (!answer_.undecoded.empty()) undecoded_ = Schema::decode(answer_.undecoded);
-  for (const auto& array : answer_.arrays) {
+ReceivedReply::ReceivedReply(ByteSpan message) : reply_(decode_record<DrawReply>(message, kWhat)) {
+  if (reply_.rows == 0) return;
+  if (!reply_.undecoded.empty()) undecoded_ = Schema::decode(reply_.undecoded);
+  for (const auto& array : reply_.arrays) {
     if (array) check_array(*array);
   }
-  const auto& ids = answer_.arrays[0];
-  const auto& weights = answer_.arrays[1];
+  const auto& ids = reply_.arrays[0];
+  const auto& weights = reply_.arrays[1];
   check(ids && ids->dtype == DType::int64 && ids->shape.size() <= 2);
   check(weights && weights->dtype == DType::float32 && weights->shape.size() == 1);
-  for (const SentColumn& column : answer_.columns[0])
-    check(undecoded(column.name) == nullptr || (column.arrays[0] && column.arrays[0]->dtype == DType::uint8));
-  for (const auto& group : answer_.columns) {
-    for (const SentColumn& column : group) check_column(column);
+  for (const SentColumn& batch_column : reply_.columns[0])
+    check(undecoded(batch_column.name) == nullptr ||
+          (batch_column.arrays[0] && batch_column.arrays[0]->dtype == DType::uint8));
+  for (const auto& group : reply_.columns) {
+    for (const SentColumn& batch_column : group) check_column(batch_column);
   }
 }
 
-void ArrivedAnswer::check_array(const SentArray& array) const {
-  check(is_known(array.dtype) && !array.shape.empty() && std::cmp_equal(array.shape[0], answer_.rows));
+void ReceivedReply::check_array(const SentArray& array) const {
+  check(is_known(array.dtype) && !array.shape.empty() && std::cmp_equal(array.shape[0], reply_.rows));
   size_t bytes = dtype_size(array.dtype);
   for (const int64_t axis : array.shape) check(axis >= 0 && !__builtin_mul_overflow(bytes, axis, &bytes));
   check(bytes == array.bytes.size());
 }
 
-void ArrivedAnswer::check_column(const SentColumn& column) const {
-  const auto& [values, lengths, present] = column.arrays;
-  for (const auto& array : column.arrays) {
+void ReceivedReply::check_column(const SentColumn& batch_column) const {
+  const auto& [values, lengths, present] = batch_column.arrays;
+  for (const auto& array : batch_column.arrays) {
     if (array) check_array(*array);
   }
   check(values && (!lengths || lengths->dtype == DType::int64) &&
         (!present || present->dtype == DType::boolean));
-  check(answer_.arrays[0]->shape.size() == 1 ||
-        (values->shape.size() > 1 && values->shape[1] == answer_.arrays[0]->shape[1]));
-  const Leaf* leaf = undecoded(column);
-  if (leaf == nullptr) return;
+  check(reply_.arrays[0]->shape.size() == 1 ||
+        (values->shape.size() > 1 && values->shape[1] == reply_.arrays[0]->shape[1]));
+  const ColumnSpec* column = undecoded(batch_column);
+  if (column == nullptr) return;
   const auto lead = std::span(values->shape).first(values->shape.size() - 1);
   check(!lead.empty() && lead.size() <= 2 &&
-        std::cmp_equal(values->shape.back(), leaf->planes * sizeof(FrameRef)));
-  check(lengths.has_value() == leaf->variable() && (!lengths || std::ranges::equal(lengths->shape, lead)) &&
+        std::cmp_equal(values->shape.back(), column->planes * sizeof(FrameRef)));
+  check(lengths.has_value() == column->variable() && (!lengths || std::ranges::equal(lengths->shape, lead)) &&
         (!present || std::ranges::equal(present->shape, lead)));
   for (size_t i = 0; lengths && i < element_count(lead); ++i) {
     const auto length = load<uint64_t>(&lengths->bytes[i * sizeof(int64_t)]);
-    check(length <= kMaxStepBytes && length * leaf->bytes == FrameRef::at(values->bytes.data(), i).bytes);
+    check(length <= kMaxStepBytes && length * column->bytes == FrameRef::at(values->bytes.data(), i).bytes);
   }
 }
 
 // A column of `padded` may have a field's name too.
-const Leaf* ArrivedAnswer::undecoded(const SentColumn& column) const {
-  return column.arrays[0]->dtype == DType::uint8 ? undecoded(column.name) : nullptr;
+const ColumnSpec* ReceivedReply::undecoded(const SentColumn& batch_column) const {
+  return batch_column.arrays[0]->dtype == DType::uint8 ? undecoded(batch_column.name) : nullptr;
 }
 
-const Leaf* ArrivedAnswer::undecoded(std::string_view name) const {
+const ColumnSpec* ReceivedReply::undecoded(std::string_view name) const {
   const int64_t index = undecoded_ ? undecoded_->find(name) : -1;
-  return index >= 0 ? &undecoded_->leaves[index] : nullptr;
+  return index >= 0 ? &undecoded_->columns[index] : nullptr;
 }
 
-void ArrivedAnswer::check_alike(const ArrivedAnswer& other) const {
-  for (size_t i = 0; i < answer_.arrays.size(); ++i) check(alike(answer_.arrays[i], other.answer_.arrays[i]));
+void ReceivedReply::check_alike(const ReceivedReply& other) const {
+  for (size_t i = 0; i < reply_.arrays.size(); ++i) check(alike(reply_.arrays[i], other.reply_.arrays[i]));
   check_has_all_of(other);
   other.check_has_all_of(*this);
 }
 
-void ArrivedAnswer::check_has_all_of(const ArrivedAnswer& other) const {
-  for (size_t group = 0; group < answer_.columns.size(); ++group) {
-    const std::vector<SentColumn>& columns = answer_.columns[group];
-    for (size_t i = 0; const SentColumn& theirs : other.answer_.columns[group]) {
-      const SentColumn* own = find_column(columns, theirs.name, i++);
+void ReceivedReply::check_has_all_of(const ReceivedReply& other) const {
+  for (size_t group = 0; group < reply_.columns.size(); ++group) {
+    const std::vector<SentColumn>& batch_columns = reply_.columns[group];
+    for (size_t i = 0; const SentColumn& theirs : other.reply_.columns[group]) {
+      const SentColumn* own = find_column(batch_columns, theirs.name, i++);
       if (own != nullptr && is_alike(*own, other, theirs)) continue;
       fail<SchemaError>(
           "the shards differ in field {}; if add_field() or restore() was interrupted, call it again",
@@ -131,28 +132,29 @@ void ArrivedAnswer::check_has_all_of(const ArrivedAnswer& other) const {
   }
 }
 
-bool ArrivedAnswer::is_alike(const SentColumn& column, const ArrivedAnswer& other,
+bool ReceivedReply::is_alike(const SentColumn& batch_column, const ReceivedReply& other,
                              const SentColumn& theirs) const {
-  const auto& [values, lengths, present] = column.arrays;
+  const auto& [values, lengths, present] = batch_column.arrays;
   if (!alike(lengths, theirs.arrays[1]) || !alike(present, theirs.arrays[2])) return false;
-  const Leaf* leaf = undecoded(column);
-  const Leaf* their_leaf = other.undecoded(theirs);
-  if (leaf == nullptr || their_leaf == nullptr)
-    return leaf == their_leaf && alike(values, theirs.arrays[0], lengths ? lengths->shape.size() : SIZE_MAX);
-  return leaf->dtype() == their_leaf->dtype() && leaf->shape == their_leaf->shape &&
+  const ColumnSpec* column = undecoded(batch_column);
+  const ColumnSpec* their_column = other.undecoded(theirs);
+  if (column == nullptr || their_column == nullptr)
+    return column == their_column &&
+           alike(values, theirs.arrays[0], lengths ? lengths->shape.size() : SIZE_MAX);
+  return column->dtype() == their_column->dtype() && column->shape == their_column->shape &&
          alike(values, theirs.arrays[0], values->shape.size() - 1);
 }
 
-Batch ArrivedAnswer::rows(size_t first, size_t count) const {
+Batch ReceivedReply::rows(size_t first, size_t count) const {
   Batch batch;
   for (size_t i = 0; i < kBatchArrays.size(); ++i)
-    batch.*kBatchArrays[i] = rows_of(answer_.arrays[i], first, count);
+    batch.*kBatchArrays[i] = rows_of(reply_.arrays[i], first, count);
   for (size_t group = 0; group < kColumnGroups.size(); ++group) {
-    for (const SentColumn& sent : answer_.columns[group]) {
-      Column& column = (batch.*kColumnGroups[group]).emplace_back(Column{sent.name, {}});
+    for (const SentColumn& sent : reply_.columns[group]) {
+      Column& batch_column = (batch.*kColumnGroups[group]).emplace_back(Column{sent.name, {}});
       for (size_t i = 0; i < kColumnArrays.size(); ++i)
-        column.*kColumnArrays[i] = rows_of(sent.arrays[i], first, count);
-      if (sent.losses) column.losses = *sent.losses;
+        batch_column.*kColumnArrays[i] = rows_of(sent.arrays[i], first, count);
+      if (sent.losses) batch_column.losses = *sent.losses;
     }
   }
   return batch;

@@ -4,7 +4,7 @@
 #include "api/opening.h"
 #include "remote/agreement.h"
 #include "remote/sent_batch.h"
-#include "sampling/drawing.h"
+#include "sampling/draw.h"
 #include "schema/names.h"
 
 namespace replaydb {
@@ -27,7 +27,7 @@ SchemaRef Shard::agree_to(const Schema& other) {
   const auto agreed = agreed_schema(*own, other);
   if (!agreed) return own;
   check_budget(open->options, agreed->stored_step_bytes, agreed->scratch_bytes);
-  open->writer.change([&](Edit& edit, const ReadView&) { edit.change_schema(*own, *agreed); });
+  open->writer.change([&](Edit& edit, const Snapshot&) { edit.change_schema(*own, *agreed); });
   return open->readers.committed()->schema;
 }
 
@@ -36,58 +36,61 @@ Bytes Shard::agree(std::optional<ByteSpan> schema) {
   return encode_record(SentSchema::of(*connection()->readers.committed()->schema));
 }
 
-Shard::Receipt Shard::receive(uint64_t sender, uint64_t durable, std::span<const ByteSpan> parcels) {
+Shard::Receipt Shard::receive(uint64_t sender, uint64_t durable, std::span<const ByteSpan> append_requests) {
   Receipt receipt{std::max(connection()->writer.position_of(sender), durable)};
-  for (const ByteSpan bytes : parcels) {
-    const auto parcel = decode_record<Parcel>(bytes, "a message with steps");
-    if (receipt.stored - parcel.position < parcel.streams.size()) add(sender, parcel, receipt);
+  for (const ByteSpan bytes : append_requests) {
+    const auto append_request = decode_record<AppendRequest>(bytes, "a message with steps");
+    if (receipt.stored - append_request.position < append_request.streams.size())
+      add(sender, append_request, receipt);
   }
   return receipt;
 }
 
-void Shard::add(uint64_t sender, const Parcel& parcel, Receipt& receipt) {
+void Shard::add(uint64_t sender, const AppendRequest& append_request, Receipt& receipt) {
   const auto open = connection();
-  const SchemaRef other = parcel.schema.decode();
-  // Without its late leaves: a restore may have taken them away since the steps were encoded.
+  const SchemaRef other = append_request.schema.decode();
+  // Without its late columns: a restore may have taken them away since the steps were encoded.
   const SchemaRef own = agree_to(Schema(other->of_rows()));
   check_same_rows(*own, *other);
-  const size_t count = parcel.streams.size();
+  const size_t count = append_request.streams.size();
   const size_t row_bytes = own->row_bytes - kRowHeaderBytes;
-  if (parcel.rows.size() != count * row_bytes) fail<CorruptError>("a message with steps is damaged");
-  const ArrivedCells cells(*own, *other, parcel.cells, count);
+  if (append_request.rows.size() != count * row_bytes) fail<CorruptError>("a message with steps is damaged");
+  const ReceivedCells cells(*own, *other, append_request.cells, count);
   if (cells.lacking) {
     receipt.refusal = fmt::format(
         "steps were stored without field {}, which a restore has removed; add_field() adds it again",
         quote(plain_name(*cells.lacking)));
   }
-  if (const uint64_t epoch = open->readers.committed()->epoch; std::exchange(epoch_, epoch) != epoch) {
+  if (const uint64_t generation = open->readers.committed()->generation;
+      std::exchange(generation_, generation) != generation) {
     numbers_.clear();
     by_stream_.clear();
   }
   const size_t most_streams = std::min<uint64_t>(kMaxStreams, Appender::most_streams(*own, *open->budget));
   const auto has_priority = [&](size_t step) {
-    return step < parcel.priorities.size() && !std::isnan(parcel.priorities[step]);
+    return step < append_request.priorities.size() && !std::isnan(append_request.priorities[step]);
   };
   const auto begins = std::make_unique<bool[]>(count);
-  std::ranges::copy(parcel.begins_episode, begins.get());
+  std::ranges::copy(append_request.begins_episode, begins.get());
   // In runs that all have priorities or none, and in which no stream loses its number.
-  for (size_t first = receipt.stored - parcel.position; first < count;) {
+  for (size_t first = receipt.stored - append_request.position; first < count;) {
     std::vector<int64_t> streams;
     for (size_t step = first;
          step < std::min(count, first + most_streams) && has_priority(step) == has_priority(first); ++step)
-      streams.push_back(number_of({sender, parcel.streams[step]}, most_streams));
-    Additions run{.several = true, .streams = streams, .is_first = {&begins[first], streams.size()}};
-    if (has_priority(first)) run.priorities = std::span(parcel.priorities).subspan(first, streams.size());
+      streams.push_back(number_of({sender, append_request.streams[step]}, most_streams));
+    AddRequest run{.several = true, .streams = streams, .is_first = {&begins[first], streams.size()}};
+    if (has_priority(first))
+      run.priorities = std::span(append_request.priorities).subspan(first, streams.size());
     open->writer.add_encoded(run, [&](size_t nth) {
       const size_t step = first + nth;
-      return EncodedStep{std::span(parcel.rows).subspan(step * row_bytes, row_bytes),
-                         parcel.tiles,
+      return EncodedStep{std::span(append_request.rows).subspan(step * row_bytes, row_bytes),
+                         append_request.tiles,
                          cells.of(step),
-                         {sender, parcel.position + step + 1}};
+                         {sender, append_request.position + step + 1}};
     });
     first += streams.size();
   }
-  receipt.stored = parcel.position + count;
+  receipt.stored = append_request.position + count;
 }
 
 // Senders that have gone leave their episodes open, so the oldest numbers are used again.
@@ -119,7 +122,7 @@ size_t Shard::update(ByteSpan message) {
   const auto update = decode_record<SentUpdate>(message, "a message with an update");
   const auto open = connection();
   const SchemaRef other = update.schema.decode();
-  const ArrivedCells cells(*agree_to(Schema(other->of_rows())), *other, update.cells, update.ids.size());
+  const ReceivedCells cells(*agree_to(Schema(other->of_rows())), *other, update.cells, update.ids.size());
   if (cells.lacking) {
     fail<SchemaError>("a restore has removed field {}; add_field() adds it again",
                       quote(plain_name(*cells.lacking)));
@@ -127,25 +130,25 @@ size_t Shard::update(ByteSpan message) {
   return open->writer.update_encoded(update.ids, [&](size_t index) { return cells.of(index); });
 }
 
-Bytes Shard::answer(ByteSpan order_bytes) const {
-  const auto order = decode_record<Order>(order_bytes, "a request for steps");
+Bytes Shard::reply(ByteSpan draw_request_bytes) const {
+  const auto draw_request = decode_record<DrawRequest>(draw_request_bytes, "a request for steps");
   const auto open = connection();
-  Request request = order.request;
-  request.offsets.assign(order.offsets.begin(), order.offsets.end());
+  Request request = draw_request.request;
+  request.offsets.assign(draw_request.offsets.begin(), draw_request.offsets.end());
   const Masses all = masses(store_);
-  Answer answer{all.steps, all.total, all.least, all.largest_priority};
-  if (request.length && !order.is_only_shard)
-    answer.total_mass = window_mass(store_, *request.length, request.across_episodes, request.pad);
-  if (answer.total_mass == 0) request.n = 1;  // to learn why
-  if (request.n == 0) return encode_record(answer);
+  DrawReply reply{all.steps, all.total, all.least, all.largest_priority};
+  if (request.length && !draw_request.is_only_shard)
+    reply.total_mass = window_mass(store_, *request.length, request.across_episodes, request.pad);
+  if (reply.total_mass == 0) request.n = 1;  // to learn why
+  if (request.n == 0) return encode_record(reply);
   Undecoded undecoded{TileBag(open->budget->arrays())};
   request.undecoded = &undecoded;
   try {
-    return encode_answer(answer, draw(*open, request), undecoded);
+    return encode_reply(reply, draw(*open, request), undecoded);
   } catch (const EmptyError& error) {
-    answer.total_mass = 0;
-    answer.why_empty = error.what();
-    return encode_record(answer);
+    reply.total_mass = 0;
+    reply.why_empty = error.what();
+    return encode_record(reply);
   }
 }
 

@@ -26,7 +26,7 @@ ShardedDraw::ShardedDraw(std::shared_ptr<ShardSampler> sampler, Request request,
     : sampler_(std::move(sampler)),
       request_(std::move(request)),
       seed_(seed),
-      answers_(sampler_->shards_),
+      replies_(sampler_->shards_),
       next_rows_(sampler_->shards_) {
   require(batches >= 1 && batches <= kMaxCallSteps / request_.samples(),
           "one round may draw {} steps, got {} batches of {}; lower prefetch", kMaxCallSteps, batches,
@@ -38,7 +38,7 @@ ShardedDraw::ShardedDraw(std::shared_ptr<ShardSampler> sampler, Request request,
 }
 
 void ShardedDraw::ask_by_forecast() {
-  const size_t shards = answers_.size();
+  const size_t shards = replies_.size();
   if (shards == 1) return void(asked_[0] = fractions_.size());
   Lock lock(sampler_->mutex_);
   const auto [ends, drift] = sampler_->forecasts_[kind()];
@@ -58,46 +58,46 @@ void ShardedDraw::ask_by_forecast() {
   for (size_t shard = 0; shard < shards; ++shard) asked_[shard] = rows[shard];
 }
 
-std::map<size_t, Bytes> ShardedDraw::orders() const {
+std::map<size_t, Bytes> ShardedDraw::draw_requests() const {
   if (asked_.empty() && sources_.empty()) {
-    const Answer* fullest = nullptr;
-    for (const auto& arrived : answers_) {
-      if (arrived && (fullest == nullptr || arrived->answer().steps > fullest->steps))
-        fullest = &arrived->answer();
+    const DrawReply* fullest = nullptr;
+    for (const auto& arrived : replies_) {
+      if (arrived && (fullest == nullptr || arrived->reply().steps > fullest->steps))
+        fullest = &arrived->reply();
     }
     fail<EmptyError>("no shard can be sampled; of the fullest: {}",
                      fullest != nullptr ? fullest->why_empty : "it is away");
   }
-  Order order{.request = request_, .is_only_shard = answers_.size() == 1};
-  for (const FieldOffsets& offsets : request_.offsets) order.offsets.push_back({offsets});
-  std::map<size_t, Bytes> orders;
+  DrawRequest draw_request{.request = request_, .is_only_shard = replies_.size() == 1};
+  for (const FieldOffsets& offsets : request_.offsets) draw_request.offsets.push_back({offsets});
+  std::map<size_t, Bytes> draw_requests;
   for (const auto& [shard, rows] : asked_) {
-    order.request.n = static_cast<int64_t>(rows);
-    order.request.seed = Random::derive(seed_, shard);
-    orders[shard] = encode_record(order);
+    draw_request.request.n = static_cast<int64_t>(rows);
+    draw_request.request.seed = Random::derive(seed_, shard);
+    draw_requests[shard] = encode_record(draw_request);
   }
-  return orders;
+  return draw_requests;
 }
 
 // The first answers settle the masses. Later ones change them only if a shard has gone or become empty, so
 // that the asking ends.
-void ShardedDraw::take(const Messages& answers) {
+void ShardedDraw::take(const Messages& replies) {
   const bool is_first = masses_.empty();
-  masses_.resize(answers_.size());
+  masses_.resize(replies_.size());
   for (const auto& [shard, rows] : asked_) {
-    const auto found = answers.find(shard);
-    answers_[shard].reset();
-    const Answer* answer =
-        found != answers.end() ? &answers_[shard].emplace(found->second).answer() : nullptr;
-    const double mass = answer != nullptr ? answer->total_mass : 0;
-    if (mass > 0 && answer->rows != rows) fail<CorruptError>("shard {} has answered another request", shard);
+    const auto found = replies.find(shard);
+    replies_[shard].reset();
+    const DrawReply* reply =
+        found != replies.end() ? &replies_[shard].emplace(found->second).reply() : nullptr;
+    const double mass = reply != nullptr ? reply->total_mass : 0;
+    if (mass > 0 && reply->rows != rows) fail<CorruptError>("shard {} has answered another request", shard);
     if (is_first || mass == 0) masses_[shard] = mass;
   }
   if (is_first) note_forecast();
   assign_rows();
-  const ArrivedAnswer* first = nullptr;
-  for (const auto& arrived : answers_) {
-    if (!arrived || arrived->answer().rows == 0) continue;
+  const ReceivedReply* first = nullptr;
+  for (const auto& arrived : replies_) {
+    if (!arrived || arrived->reply().rows == 0) continue;
     first != nullptr ? first->check_alike(*arrived) : void(first = &*arrived);
   }
 }
@@ -132,13 +132,13 @@ void ShardedDraw::assign_rows() {
     ++owed[sources_.emplace_back(std::ranges::upper_bound(ends, fraction) - ends.begin())];
   for (size_t shard = 0; shard < owed.size(); ++shard) {
     if (owed[shard] == 0) continue;
-    const uint64_t rows = answers_[shard]->answer().rows;
+    const uint64_t rows = replies_[shard]->reply().rows;
     if (request_.seed ? rows != owed[shard] : rows < owed[shard]) asked_[shard] = owed[shard];
   }
 }
 
 std::vector<Batch> ShardedDraw::next_batches() {
-  require(asked_.empty(), "a draw needs its answers before it has batches");
+  require(asked_.empty(), "a draw needs its replies before it has batches");
   std::vector<Batch> batches;
   for (size_t bytes = 0; bytes < kBytesAtOnce && rows_taken_ < sources_.size();) {
     for (const Column& column : batches.emplace_back(next_batch()).columns) bytes += column.values.bytes();
@@ -147,7 +147,7 @@ std::vector<Batch> ShardedDraw::next_batches() {
 }
 
 Batch ShardedDraw::next_batch() {
-  std::vector<Assembler::Share> by_shard(answers_.size());
+  std::vector<Assembler::Share> by_shard(replies_.size());
   for (size_t place = 0; std::cmp_less(place, request_.n); ++place)
     by_shard[sources_[rows_taken_++]].places.push_back(place);
   std::vector<Assembler::Share> shares;
@@ -155,7 +155,7 @@ Batch ShardedDraw::next_batch() {
   for (size_t shard = 0; shard < by_shard.size(); ++shard) {
     if (by_shard[shard].places.empty()) continue;
     Assembler::Share& share = shares.emplace_back(std::move(by_shard[shard]));
-    share.answer = &*answers_[shard];
+    share.reply = &*replies_[shard];
     share.first_row = std::exchange(next_rows_[shard], next_rows_[shard] + share.places.size());
     shards.push_back(shard);
   }
@@ -166,10 +166,10 @@ Batch ShardedDraw::next_batch() {
 
 // Makes ids unique across the shards, and weights relative to the least mass of them all.
 void ShardedDraw::make_global(Batch& batch, size_t shard, std::span<const size_t> places) const {
-  const double own = answers_[shard]->answer().least_mass;
+  const double own = replies_[shard]->reply().least_mass;
   double least = own;
-  for (const auto& other : answers_) {
-    if (other && other->answer().least_mass > 0) least = std::min(least, other->answer().least_mass);
+  for (const auto& other : replies_) {
+    if (other && other->reply().least_mass > 0) least = std::min(least, other->reply().least_mass);
   }
   const auto factor = own > least ? static_cast<float>(power(own / least, -request_.beta)) : 1.0F;
   const auto ids = batch.ids.as<int64_t>();
@@ -178,17 +178,17 @@ void ShardedDraw::make_global(Batch& batch, size_t shard, std::span<const size_t
   for (const size_t place : places) {
     weights[place] *= factor;
     for (int64_t& id : ids.subspan(place * steps, steps))
-      id = id < 0 ? id : id * std::ssize(answers_) + static_cast<int64_t>(shard);
+      id = id < 0 ? id : id * std::ssize(replies_) + static_cast<int64_t>(shard);
   }
 }
 
 std::pair<double, std::vector<size_t>> ShardedDraw::news() const {
   double largest = 0;
-  for (const auto& arrived : answers_)
-    largest = std::max(largest, arrived ? arrived->answer().largest_priority : 0);
+  for (const auto& arrived : replies_)
+    largest = std::max(largest, arrived ? arrived->reply().largest_priority : 0);
   std::vector<size_t> behind;
-  for (size_t shard = 0; shard < answers_.size(); ++shard) {
-    if (answers_[shard] && answers_[shard]->answer().largest_priority < largest) behind.push_back(shard);
+  for (size_t shard = 0; shard < replies_.size(); ++shard) {
+    if (replies_[shard] && replies_[shard]->reply().largest_priority < largest) behind.push_back(shard);
   }
   return {largest, behind};
 }

@@ -39,10 +39,10 @@ class ShardedDraw {
   ShardedDraw(std::shared_ptr<ShardSampler> sampler, Request request, size_t batches, uint64_t seed);
 
   // What to ask the shards; nothing once the batches can be made. Throws EmptyError if they never can.
-  [[nodiscard]] std::map<size_t, Bytes> orders() const;
+  [[nodiscard]] std::map<size_t, Bytes> draw_requests() const;
   // It borrows them. A shard that was asked and has none is left out of the draw. Throws SchemaError if the
   // shards differ in their fields.
-  void take(const Messages& answers);
+  void take(const Messages& replies);
   // A few small ones or a large one, so that most stay compressed until they are needed; none at the end.
   std::vector<Batch> next_batches();
 
@@ -67,7 +67,7 @@ class ShardedDraw {
   std::vector<size_t> sources_;     // likewise, once the masses are known
   std::map<size_t, size_t> asked_;  // how many rows of each shard
   std::vector<double> masses_;
-  std::vector<std::optional<ArrivedAnswer>> answers_;
+  std::vector<std::optional<ReceivedReply>> replies_;
   std::vector<size_t> next_rows_;  // of each answer
   size_t rows_taken_ = 0;
 };

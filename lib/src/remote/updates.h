@@ -12,6 +12,6 @@ struct EncodedUpdate {
 
 // Checks an update as a store does, and encodes it for the shard that has this schema. It leaves out the
 // values of negative ids. Any thread may call it.
-EncodedUpdate encode_update(ByteSpan schema, const Options& options, const Revision& revision);
+EncodedUpdate encode_update(ByteSpan schema, const Options& options, const UpdateRequest& request);
 
 }  // namespace replaydb

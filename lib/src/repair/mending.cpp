@@ -25,7 +25,7 @@ bool names_itself(RecordKey key, ByteSpan bytes) {
 // Only steps have ids.
 Kind kind_of(const SegmentEntry& entry) {
   return entry.rows == 0 || !entry.ids.empty() ? Kind::segment
-         : entry.heap.empty()                  ? Kind::sheet
+         : entry.heap.empty()                  ? Kind::overlay
                                                : Kind::pack;
 }
 
@@ -40,7 +40,7 @@ bool fits(RecordKey key, ByteSpan bytes) {
       return names_itself<JournalRecord>(key, bytes);
     case Kind::pack:
     case Kind::segment:
-    case Kind::sheet:
+    case Kind::overlay:
       return names_itself<SegmentEntry>(key, bytes) && kind_of(*try_decode<SegmentEntry>(bytes)) == key.kind;
     case Kind::checkpoint:
       return names_itself<CheckpointRecord>(key, bytes);

@@ -2,9 +2,9 @@
 
 #include "base/waiting.h"
 #include "codec/tile.h"
-#include "format/needs.h"
+#include "format/requirements.h"
 #include "lmdb/audit.h"
-#include "repair/remains.h"
+#include "repair/file_scan.h"
 
 namespace replaydb {
 namespace {
@@ -365,7 +365,7 @@ class Salvager {
   }
 
   const File& data_;
-  Remains remains_;
+  FileScan remains_;
   Root root_;
   uint64_t first_recent_ =
       UINT64_MAX;  // no tree that can be followed is sure to have the serials from here on

@@ -33,9 +33,9 @@ class Verifier {
       renewed = check_checkpoints(*live);
     });
     if (!renewed) return result_;
-    Root root = live->view().root();
+    Root root = live->snapshot().root();
     if (!renewed->empty() || !result_.checkpoints_damaged.empty()) root.checkpoints = {};
-    const uint64_t steps = live->view().size();
+    const uint64_t steps = live->snapshot().size();
     const auto [sound, damaged] = check_steps(*live, "");
     result_.steps_checked = sound + damaged;
     result_.steps_damaged = salvage_ ? steps - sound : damaged;
@@ -116,13 +116,13 @@ class Verifier {
 
   // Returns the checkpoints that a repair stores in place of all that there are, if any has to change.
   std::vector<RenewedCheckpoint> check_checkpoints(Scanner& live) {
-    const auto records = live.view().data().read_lmdb(
+    const auto records = live.snapshot().data().read_lmdb(
         [](const LmdbReader& reader) { return reader.checkpoints(reader.root()); });
     std::vector<RenewedCheckpoint> kept;
     std::vector<CheckpointRecord> damaged;
     bool changed = salvage_.has_value();
     for (const CheckpointRecord& record : records) {
-      const Holdings held = record.holdings();
+      const SerialsByKind held = record.holdings();
       const bool flawed =
           std::ranges::any_of(flawed_, [&](RecordKey key) { return held[key.kind].contains(key.serial); });
       changed |= flawed;
@@ -159,7 +159,7 @@ class Verifier {
     const auto [sound, damaged] = check_steps(scanner, where);
     const bool lost_changes =
         salvage_ && std::ranges::count(salvage_->altered_checkpoints, record.serial) > 0;
-    const bool missing = salvage_ && sound + damaged < scanner.view().size();
+    const bool missing = salvage_ && sound + damaged < scanner.snapshot().size();
     if (missing) note(where, "some of its steps are missing");
     if (!has_its_state(record)) note(where, "its state is damaged");
     return damaged == 0 && !missing && !lost_changes && has_its_state(record);
@@ -207,44 +207,44 @@ class Verifier {
   // Returns how many steps were sound and damaged. It goes by serial, since a live writer changes the table.
   std::pair<uint64_t, uint64_t> check_steps(Scanner& scanner, const std::string& where) {
     std::pair<uint64_t, uint64_t> counts;
-    const uint64_t end_seq = scanner.view().end_seq();
-    const uint64_t segments = scanner.view().table().segments();
+    const uint64_t end_seq = scanner.snapshot().end_seq();
+    const uint64_t segments = scanner.snapshot().table().segments();
     const uint64_t before = full() ? segments : 0;  // the first half went on their bytes
     std::deque<SegmentRef> ahead;
     for (uint64_t serial = 0, done = 0;; check_interrupt()) {
       try {
-        if (ahead.empty()) ahead = rest_of_page(scanner.view().table(), serial);
+        if (ahead.empty()) ahead = rest_of_block(scanner.snapshot().table(), serial);
         if (ahead.empty() || ahead.front()->first_seq >= end_seq) return counts;
         if (options_.progress && where.empty())
           options_.progress(before + std::min(++done, segments), before + segments);
         const SegmentRef segment = ahead.front();
         ahead.pop_front();
         serial = segment->serial + 1;
-        const uint64_t transaction = scanner.view().committed().transaction;
+        const uint64_t transaction = scanner.snapshot().committed().transaction;
         check_segment(scanner, segment, where, counts);
-        if (scanner.view().committed().transaction != transaction) ahead.clear();
-      } catch (const StaleView&) {
+        if (scanner.snapshot().committed().transaction != transaction) ahead.clear();
+      } catch (const StaleSnapshot&) {
         scanner.refresh();
         ahead.clear();
       }
     }
   }
 
-  static std::deque<SegmentRef> rest_of_page(const SegmentTable& table, uint64_t serial) {
-    const auto pages = table.pages_from(serial);
-    if (pages.empty()) return {};
-    const auto list = table.open(*pages[0]);
+  static std::deque<SegmentRef> rest_of_block(const SegmentTable& table, uint64_t serial) {
+    const auto blocks = table.blocks_from(serial);
+    if (blocks.empty()) return {};
+    const auto list = table.open(*blocks[0]);
     const auto is_before = [&](const SegmentRef& segment) { return segment->serial < serial; };
     return {std::ranges::partition_point(list->segments(), is_before), list->segments().end()};
   }
 
   void check_segment(Scanner& scanner, SegmentRef segment, const std::string& where,
                      std::pair<uint64_t, uint64_t>& counts) {
-    const uint64_t first = std::max(scanner.view().begin_seq(), segment->first_seq);
+    const uint64_t first = std::max(scanner.snapshot().begin_seq(), segment->first_seq);
     // A gap has no rows, also where a repair has lost the record that its steps were dropped.
     const uint64_t end = segment->end_of_rows();
     // Otherwise another version may read its steps differently.
-    const bool is_plain = scanner.view().version().changes.bytes() == 0;
+    const bool is_plain = scanner.snapshot().version().changes.bytes() == 0;
     const bool whole = first == segment->first_seq && is_plain;
     if (first >= end) return;
     if (is_plain && sound_salts_.contains(segment->salt)) {
@@ -259,16 +259,17 @@ class Verifier {
         read();
       } catch (const CorruptError& error) {
         scanner.refresh();
-        segment =
-            seq >= scanner.view().begin_seq() ? scanner.view().table().by_serial(segment->serial) : nullptr;
+        segment = seq >= scanner.snapshot().begin_seq()
+                      ? scanner.snapshot().table().by_serial(segment->serial)
+                      : nullptr;
         if (segment != nullptr) note(where, error.what());
         return segment == nullptr;
       }
       return true;
     };
-    for (uint64_t seq = full() ? first : first_kept(scanner.view().dropped(), first, end, 1);
+    for (uint64_t seq = full() ? first : first_kept(scanner.snapshot().dropped(), first, end, 1);
          seq < end && segment != nullptr; ++seq) {
-      if (scanner.view().dropped().contains(seq)) continue;
+      if (scanner.snapshot().dropped().contains(seq)) continue;
       const bool sound =
           check(seq, [&] { scanner.read_step({segment, static_cast<uint32_t>(seq - segment->first_seq)}); });
       ++(sound ? counts.first : counts.second);
@@ -296,7 +297,7 @@ VerifyResult verify(const Path& path, const VerifyOptions& options) {
   const Path directory = absolute_directory(path);
   try {
     return Verifier(directory, options).run();
-  } catch (const StaleView&) {
+  } catch (const StaleSnapshot&) {
     fail_outrun(directory);
   }
 }

@@ -2,8 +2,8 @@
 
 #include "base/fail.h"
 #include "base/waiting.h"
+#include "sampling/batch_source.h"
 #include "sampling/per_process.h"
-#include "sampling/supply.h"
 
 namespace replaydb {
 namespace {
@@ -16,12 +16,15 @@ uint64_t batch_bytes(const Batch& batch) {
   return bytes;
 }
 
-// Draws a Supply's batches ahead on a thread of its own.
+// Draws a BatchSource's batches ahead on a thread of its own.
 class Prefetcher {
  public:
-  Prefetcher(std::shared_ptr<Sampler::Source> source, std::shared_ptr<const Supply> supply, size_t prefetch,
-             uint64_t cursor = 0)
-      : source_(std::move(source)), supply_(std::move(supply)), prefetch_(prefetch), cursor_(cursor) {}
+  Prefetcher(std::shared_ptr<Sampler::Source> source, std::shared_ptr<const BatchSource> batch_source,
+             size_t prefetch, uint64_t cursor = 0)
+      : source_(std::move(source)),
+        batch_source_(std::move(batch_source)),
+        prefetch_(prefetch),
+        cursor_(cursor) {}
 
   [[nodiscard]] uint64_t cursor() const { return cursor_; }
 
@@ -40,9 +43,9 @@ class Prefetcher {
   std::optional<Batch> next() {
     const double began = monotonic_seconds();
     const Lock consuming(consumer_);
-    std::optional<Batch> batch = supply_->admit([&] { return take(began); });
+    std::optional<Batch> batch = batch_source_->admit([&] { return take(began); });
     const auto waited = static_cast<uint64_t>((monotonic_seconds() - began) * 1e9);
-    source_->each_store(1, [&](const ProvisionsRef& store, int64_t) {
+    source_->each_store(1, [&](const SamplingContextRef& store, int64_t) {
       store->index.activity.wait_nanoseconds += waited;
       // The next draw publishes it too, and a write would be much of a short wait.
       if (waited > kLongWaitNanoseconds) store->index.publish(store->locks);
@@ -52,8 +55,8 @@ class Prefetcher {
 
  private:
   std::optional<Batch> take(double began) {
-    std::optional<Supply::Drawn> drawn = take_queued(began);
-    if (!drawn || !supply_->is_current(*drawn)) {
+    std::optional<BatchSource::Drawn> drawn = take_queued(began);
+    if (!drawn || !batch_source_->is_current(*drawn)) {
       drawn.reset();
       drawn = draw_here(began);
     }
@@ -62,14 +65,14 @@ class Prefetcher {
     return std::move(drawn->batch);
   }
 
-  std::optional<Supply::Drawn> take_queued(double began) {
+  std::optional<BatchSource::Drawn> take_queued(double began) {
     const uint64_t replacements = source_->replacements();
     const Lock lock(mutex_);
     const bool was_ready = !queue_.empty();
     while (queue_.empty() && running_ && !stopping_) changed_.wait_interruptibly(mutex_, began);
     require(!stopping_, "the iterator is closed");
     if (queue_.empty() || replacements != replacements_ || queued_from_ != cursor_) return {};
-    std::optional<Supply::Drawn> drawn = std::move(queue_.front());
+    std::optional<BatchSource::Drawn> drawn = std::move(queue_.front());
     queue_.pop_front();
     queued_from_ = drawn->next_cursor;
     adapt(was_ready);
@@ -79,13 +82,13 @@ class Prefetcher {
 
   // At first, after the thread failed, and once the queue is void. The caller then sees an error as it is
   // now.
-  std::optional<Supply::Drawn> draw_here(double began) {
+  std::optional<BatchSource::Drawn> draw_here(double began) {
     Lock lock(mutex_);
     running_ = false;
     while (drawing_) changed_.wait_interruptibly(mutex_, began);
     queue_.clear();
     lock.unlock();
-    std::optional<Supply::Drawn> drawn = supply_->draw(cursor_, 0);
+    std::optional<BatchSource::Drawn> drawn = batch_source_->draw(cursor_, 0);
     const uint64_t replacements = source_->replacements();
     if (!drawn) return {};
     lock.lock();
@@ -123,7 +126,7 @@ class Prefetcher {
       const size_t workers = workers_;
       drawing_ = true;
       lock.unlock();
-      std::list<Supply::Drawn> drawn = try_to_draw(cursor, workers);
+      std::list<BatchSource::Drawn> drawn = try_to_draw(cursor, workers);
       lock.lock();
       running_ &= !drawn.empty();
       queue_.splice(queue_.end(), drawn);
@@ -133,10 +136,10 @@ class Prefetcher {
   }
 
   // One batch or none, in a form that joins the queue without an allocation that could fail.
-  std::list<Supply::Drawn> try_to_draw(uint64_t cursor, size_t workers) const {
+  std::list<BatchSource::Drawn> try_to_draw(uint64_t cursor, size_t workers) const {
     try {
-      std::list<Supply::Drawn> drawn;
-      if (auto batch = supply_->draw(cursor, workers)) drawn.push_back(std::move(*batch));
+      std::list<BatchSource::Drawn> drawn;
+      if (auto batch = batch_source_->draw(cursor, workers)) drawn.push_back(std::move(*batch));
       return drawn;
     } catch (...) {
       return {};
@@ -144,14 +147,14 @@ class Prefetcher {
   }
 
   const std::shared_ptr<Sampler::Source> source_;
-  const std::shared_ptr<const Supply> supply_;
+  const std::shared_ptr<const BatchSource> batch_source_;
   const size_t prefetch_;
   std::atomic<uint64_t> cursor_;  // of the batch that the caller gets next
   const size_t cpus_ = platform::usable_cpus();
   CallMutex consumer_;
   Mutex mutex_{LockRank::unranked};
   Condition changed_;
-  std::list<Supply::Drawn> queue_ GUARDED_BY(mutex_);
+  std::list<BatchSource::Drawn> queue_ GUARDED_BY(mutex_);
   uint64_t queued_from_ GUARDED_BY(mutex_) = 0;  // a cursor
   uint64_t replacements_ GUARDED_BY(mutex_) = 0;
   std::shared_ptr<MemoryBudget> budget_ GUARDED_BY(mutex_);
@@ -171,8 +174,8 @@ struct Batches::Impl {
   std::shared_ptr<Sampler::Source> source;
   Request request;
   size_t prefetch;
-  std::shared_ptr<const Supply> supply;
-  PerProcess<Prefetcher> prefetcher{std::make_unique<Prefetcher>(source, supply, prefetch)};
+  std::shared_ptr<const BatchSource> batch_source;
+  PerProcess<Prefetcher> prefetcher{std::make_unique<Prefetcher>(source, batch_source, prefetch)};
   std::atomic<bool> closed = false;
 
   std::optional<Batch> next(auto&& remake_after_fork) {
@@ -189,7 +192,7 @@ Batch Batches::next() {
   const auto with_another_seed = [&](const Prefetcher& /*inherited*/) {
     Request request = impl_->request;
     request.seed.reset();
-    return std::make_unique<Prefetcher>(impl_->source, endless_supply(impl_->source, request),
+    return std::make_unique<Prefetcher>(impl_->source, endless_batches(impl_->source, request),
                                         impl_->prefetch);
   };
   return impl_->next(with_another_seed).value();
@@ -197,7 +200,8 @@ Batch Batches::next() {
 
 std::optional<Batch> Epoch::next() {
   return impl_->next([&](const Prefetcher& inherited) {
-    return std::make_unique<Prefetcher>(impl_->source, impl_->supply, impl_->prefetch, inherited.cursor());
+    return std::make_unique<Prefetcher>(impl_->source, impl_->batch_source, impl_->prefetch,
+                                        inherited.cursor());
   });
 }
 
@@ -209,18 +213,18 @@ void Epoch::close() { impl_->close(); }
 Batches Sampler::batches(int64_t n, const BatchesOptions& options) const {
   const Request request = Request::of(n, options);
   return Batches(std::shared_ptr<Batches::Impl>(new Batches::Impl{
-      source_, request, static_cast<size_t>(options.prefetch), endless_supply(source_, request)}));
+      source_, request, static_cast<size_t>(options.prefetch), endless_batches(source_, request)}));
 }
 
 Epoch Sampler::epoch(int64_t n, const EpochOptions& options) const {
   const Request request = Request::of(n, options);
   require(!request.length || request.pad,
           "an epoch has a window for each step, so with a length it needs pad=True");
-  const auto tour = source_->tour();
+  const auto epoch_steps = source_->epoch_steps();
   return {std::shared_ptr<Batches::Impl>(
               new Batches::Impl{source_, request, static_cast<size_t>(options.prefetch),
-                                epoch_supply(*source_, tour, request, options.shuffle)}),
-          tour->size()};
+                                epoch_batches(*source_, epoch_steps, request, options.shuffle)}),
+          epoch_steps->size()};
 }
 
 }  // namespace replaydb

@@ -9,32 +9,32 @@
 namespace replaydb {
 namespace {
 
-// A step that only the drafts have evicted counts, since it may come back.
-bool is_stored(const ReadView& view, const RowRef& place) {
-  return place && place.seq() >= view.version().begin_seq && !view.dropped().contains(place.seq());
+// A step that only the write buffers have evicted counts, since it may come back.
+bool is_stored(const Snapshot& snapshot, const RowRef& place) {
+  return place && place.seq() >= snapshot.version().begin_seq && !snapshot.dropped().contains(place.seq());
 }
 
 // Whether steps may have been added and evicted since the episode was last seen.
-bool has_unseen_steps(const Episode::Tail& tail, const ReadView& view) {
-  return tail.generation != generation_of(view) || tail.seen_end_seq < view.version().begin_seq;
+bool has_unseen_steps(const Episode::Tail& tail, const Snapshot& snapshot) {
+  return tail.generation != generation_id(snapshot) || tail.seen_end_seq < snapshot.version().begin_seq;
 }
 
 // Writers number their streams independently, and each takes its ids from blocks of its own.
 bool is_of_same_writer(const Episode::Tail& tail, uint64_t last_id, const RowHeader& header,
-                       const ReadView& view) {
-  return tail.generation == generation_of(view) && header.id >> kIdBlockBits == last_id >> kIdBlockBits;
+                       const Snapshot& snapshot) {
+  return tail.generation == generation_id(snapshot) && header.id >> kIdBlockBits == last_id >> kIdBlockBits;
 }
 
-bool has_streams_of_one_writer(const ReadView& view) {
-  const auto& streams = view.version().streams;
+bool has_streams_of_one_writer(const Snapshot& snapshot) {
+  const auto& streams = snapshot.version().streams;
   return std::ranges::adjacent_find(streams, std::not_equal_to(), &StreamsRef::slot) == streams.end();
 }
 
-[[noreturn]] void fail_to_tell(const ReadView& view, uint32_t stream) {
+[[noreturn]] void fail_to_tell(const Snapshot& snapshot, uint32_t stream) {
   fail<NotFoundError>(
       "the view cannot tell whether stream {} of store {} is still in the view's open episode, since all "
       "steps that it saw of that episode are evicted; choose the episodes again",
-      stream, quote(view.directory().native()));
+      stream, quote(snapshot.directory().native()));
 }
 
 }  // namespace
@@ -92,29 +92,29 @@ void ChosenEpisodes::forget_seqs(uint64_t from) {
 }
 
 void ChosenEpisodes::follow(Rows& rows) {
-  const ReadView& view = rows.view();
-  if (std::exchange(committed_end_seq_, view.committed_end_seq()) != view.committed_end_seq()) {
+  const Snapshot& snapshot = rows.snapshot();
+  if (std::exchange(committed_end_seq_, snapshot.committed_end_seq()) != snapshot.committed_end_seq()) {
     look_again(lost_);
     look_again(missing_);
   }
-  if (seen_end_seq_ != view.end_seq()) look_again(growing_);
+  if (seen_end_seq_ != snapshot.end_seq()) look_again(growing_);
   for (; !due_.empty(); due_.pop_back()) look_up(rows, due_.back());
-  if (seen_end_seq_ != view.end_seq() && !lost_.empty()) search_for_lost(rows);
-  seen_end_seq_ = view.end_seq();
-  steps().remove(0, view.version().begin_seq / StepSet::kChunkSteps * StepSet::kChunkSteps);
+  if (seen_end_seq_ != snapshot.end_seq() && !lost_.empty()) search_for_lost(rows);
+  seen_end_seq_ = snapshot.end_seq();
+  steps().remove(0, snapshot.version().begin_seq / StepSet::kChunkSteps * StepSet::kChunkSteps);
 }
 
 void ChosenEpisodes::look_up(Rows& rows, size_t index) {
-  const ReadView& view = rows.view();
+  const Snapshot& snapshot = rows.snapshot();
   Track& track = tracks_[index];
   for (const int64_t id : {track.last_id, track.named_id, track.first_id}) {
     const RowRef place = rows.find(id);
-    if (is_stored(view, place)) return walk(rows, index, place);
+    if (is_stored(snapshot, place)) return walk(rows, index, place);
     // What follows a dropped episode is an episode of its own.
-    if (place && view.dropped().contains(place.seq())) track.is_open = false;
+    if (place && snapshot.dropped().contains(place.seq())) track.is_open = false;
   }
-  const bool is_same_generation = track.tail.generation == generation_of(view);
-  if (is_same_generation ? view.dropped().contains(track.tail.last_seq) : began_with_clear(view))
+  const bool is_same_generation = track.tail.generation == generation_id(snapshot);
+  if (is_same_generation ? snapshot.dropped().contains(track.tail.last_seq) : began_with_clear(snapshot))
     track.is_open = false;
   (track.is_open ? lost_ : missing_).push_back(index);
 }
@@ -134,8 +134,8 @@ void ChosenEpisodes::walk(Rows& rows, size_t index, RowRef place) {
   Track& track = tracks_[index];
   is_writing_track_ = true;
   track.last_id = static_cast<int64_t>(header.id);
-  track.tail = tail_of(rows.view(), place, header);
-  track.tail.seen_end_seq = rows.view().end_seq();
+  track.tail = tail_of(rows.snapshot(), place, header);
+  track.tail.seen_end_seq = rows.snapshot().end_seq();
   track.stream = header.stream;
   track.is_open = is_open;
   track.is_settled = !is_open;
@@ -144,12 +144,12 @@ void ChosenEpisodes::walk(Rows& rows, size_t index, RowRef place) {
 
 // `header` is a later step with the track's stream number, and has no stored step before it in its episode.
 // Rows do not name their episode, so this goes by their two counters, which stop at kLongTime.
-ChosenEpisodes::Kinship ChosenEpisodes::compare(const Track& track, const RowHeader& header,
-                                                const ReadView& view) {
+ChosenEpisodes::EpisodeMatch ChosenEpisodes::compare(const Track& track, const RowHeader& header,
+                                                     const Snapshot& snapshot) {
   const Episode::Tail& tail = track.tail;
-  if (header.is_first) return Kinship::other_episode;
-  if (header.previous == static_cast<uint64_t>(track.last_id)) return Kinship::same_episode;
-  if (!has_unseen_steps(tail, view)) return Kinship::other_episode;
+  if (header.is_first) return EpisodeMatch::other_episode;
+  if (header.previous == static_cast<uint64_t>(track.last_id)) return EpisodeMatch::same_episode;
+  if (!has_unseen_steps(tail, snapshot)) return EpisodeMatch::other_episode;
   // The stream has gone on by at most so many steps, and in the same episode by exactly `steps`.
   const int64_t ids = static_cast<int64_t>(header.id) - track.last_id;
   const auto time = static_cast<int64_t>(header.time_in_episode);
@@ -157,18 +157,18 @@ ChosenEpisodes::Kinship ChosenEpisodes::compare(const Track& track, const RowHea
   const auto time_in_stream = static_cast<int64_t>(header.time_in_stream);
   const bool counters_agree =
       steps > 1 && time_in_stream == std::min<int64_t>(tail.time_in_stream + steps, kLongTime);
-  if (steps > ids || (time < kLongTime && !counters_agree)) return Kinship::other_episode;
+  if (steps > ids || (time < kLongTime && !counters_agree)) return EpisodeMatch::other_episode;
   // Counters that agree prove nothing among several writers, since a restore or a restart can hand one of
   // them another's streams. An episode that is as long as all ids since then must reach back to the track's
   // step.
-  const bool is_certain = time >= ids || (time_in_stream < kLongTime && has_streams_of_one_writer(view));
-  return is_certain && is_of_same_writer(tail, track.last_id, header, view) ? Kinship::same_episode
-                                                                            : Kinship::unknown;
+  const bool is_certain = time >= ids || (time_in_stream < kLongTime && has_streams_of_one_writer(snapshot));
+  return is_certain && is_of_same_writer(tail, track.last_id, header, snapshot) ? EpisodeMatch::same_episode
+                                                                                : EpisodeMatch::unknown;
 }
 
 // Looks among the new steps for the rest of the open episodes whose known steps are all evicted.
 void ChosenEpisodes::search_for_lost(Rows& rows) {
-  const ReadView& view = rows.view();
+  const Snapshot& snapshot = rows.snapshot();
   std::unordered_multimap<uint32_t, size_t> by_stream;
   for (const size_t index : lost_) by_stream.emplace(tracks_[index].stream, index);
   std::unordered_set<size_t> doubted;
@@ -177,15 +177,17 @@ void ChosenEpisodes::search_for_lost(Rows& rows) {
     Track& track = tracks_[index];
     if (static_cast<int64_t>(header.id) <= track.last_id) return false;
     const RowRef previous = header.is_first ? RowRef{} : rows.find(header.previous, place.segment);
-    if (is_stored(view, previous)) return false;
-    const bool follows_a_drop = previous && view.dropped().contains(previous.seq());
-    const Kinship kinship = follows_a_drop ? Kinship::other_episode : compare(track, header, view);
-    if (kinship == Kinship::unknown) doubted.insert(index);
+    if (is_stored(snapshot, previous)) return false;
+    const bool follows_a_drop = previous && snapshot.dropped().contains(previous.seq());
+    const EpisodeMatch match =
+        follows_a_drop ? EpisodeMatch::other_episode : compare(track, header, snapshot);
+    if (match == EpisodeMatch::unknown) doubted.insert(index);
     // Only the oldest step of the track's own stream settles it. Other writers use that stream number too.
-    if (kinship != Kinship::same_episode && !is_of_same_writer(track.tail, track.last_id, header, view))
+    if (match != EpisodeMatch::same_episode &&
+        !is_of_same_writer(track.tail, track.last_id, header, snapshot))
       return false;
-    if (kinship == Kinship::unknown) fail_to_tell(view, track.stream);
-    if (kinship == Kinship::same_episode) {
+    if (match == EpisodeMatch::unknown) fail_to_tell(snapshot, track.stream);
+    if (match == EpisodeMatch::same_episode) {
       walk(rows, index, place);
     } else {
       track.is_open = false;
@@ -195,19 +197,19 @@ void ChosenEpisodes::search_for_lost(Rows& rows) {
     std::erase(lost_, index);
     return true;
   };
-  for (uint64_t seq = std::max(seen_end_seq_, view.version().begin_seq);
-       seq < view.end_seq() && !lost_.empty(); ++seq) {
+  for (uint64_t seq = std::max(seen_end_seq_, snapshot.version().begin_seq);
+       seq < snapshot.end_seq() && !lost_.empty(); ++seq) {
     if (seq % kRowsPerInterruptCheck == 0) check_interrupt();
-    if (view.dropped().contains(seq)) continue;
+    if (snapshot.dropped().contains(seq)) continue;
     const RowRef place = rows.at(seq);
     const RowHeader header = rows.header(place);
     for (auto [item, end] = by_stream.equal_range(header.stream); item != end;)
       item = decides(item->second, place, header) ? by_stream.erase(item) : std::next(item);
   }
-  if (!doubted.empty()) fail_to_tell(view, tracks_[*doubted.begin()].stream);
+  if (!doubted.empty()) fail_to_tell(snapshot, tracks_[*doubted.begin()].stream);
   for (const size_t index : lost_) {
     Episode::Tail& tail = tracks_[index].tail;
-    if (!has_unseen_steps(tail, view)) tail.seen_end_seq = view.end_seq();
+    if (!has_unseen_steps(tail, snapshot)) tail.seen_end_seq = snapshot.end_seq();
   }
 }
 

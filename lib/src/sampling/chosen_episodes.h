@@ -7,14 +7,14 @@
 
 namespace replaydb {
 
-// The steps of some episodes, which may grow. One thread at a time, with views in their order.
+// The steps of some episodes, which may grow. One thread at a time, with snapshots in their order.
 class ChosenEpisodes {
  public:
   explicit ChosenEpisodes(Episodes episodes);
 
   // Call it when the seqs from this one on have come to mean other steps.
   void forget_seqs(uint64_t from);
-  // Finds what the view of `rows` has of the episodes. After a failure, the next call goes on from there.
+  // Finds what the snapshot of `rows` has of the episodes. After a failure, the next call goes on from there.
   // Throws NotFoundError if it cannot tell whether some steps continue an episode.
   void follow(Rows& rows);
 
@@ -38,9 +38,9 @@ class ChosenEpisodes {
     bool is_open;
     bool is_settled = false;  // it was found, and has ended; then no list below has it
   };
-  enum class Kinship { same_episode, other_episode, unknown };
+  enum class EpisodeMatch { same_episode, other_episode, unknown };
 
-  static Kinship compare(const Track& track, const RowHeader& header, const ReadView& view);
+  static EpisodeMatch compare(const Track& track, const RowHeader& header, const Snapshot& snapshot);
   void look_again(std::vector<size_t>& tracks);
   void look_up(Rows& rows, size_t index);
   void walk(Rows& rows, size_t index, RowRef place);

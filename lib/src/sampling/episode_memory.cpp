@@ -46,10 +46,10 @@ void EpisodeSeqs::erase_from(uint64_t seq) {
   if (!runs_.empty()) runs_.back().count = kept - runs_.back().index;
 }
 
-void EpisodeMemory::begin_view() {
-  ++view_;
-  const std::array history = {rows_.view().epoch(), rows_.view().committed().reloads,
-                              rows_.view().drops_digest()};
+void EpisodeMemory::begin_snapshot() {
+  ++snapshot_;
+  const std::array history = {rows_.snapshot().generation(), rows_.snapshot().committed().reloads,
+                              rows_.snapshot().drops_digest()};
   if (std::exchange(history_, history) != history) {
     known_.clear();
     known_cost_ = tidied_for_seq_ = 0;
@@ -59,13 +59,13 @@ void EpisodeMemory::begin_view() {
 
 // Forgets evicted episodes, each time that a sixteenth of the ring has gone.
 void EpisodeMemory::make_room() {
-  const ReadView& view = rows_.view();
-  if (view.begin_seq() <= tidied_for_seq_ + view.size() / 16) return;
-  tidied_for_seq_ = view.begin_seq();
+  const Snapshot& snapshot = rows_.snapshot();
+  if (snapshot.begin_seq() <= tidied_for_seq_ + snapshot.size() / 16) return;
+  tidied_for_seq_ = snapshot.begin_seq();
   known_cost_ = 0;
   std::erase_if(known_, [&](const auto& item) {
     const EpisodeSeqs& seqs = item.second.seqs;
-    const bool gone = seqs.count_before(view.begin_seq()) == seqs.size();
+    const bool gone = seqs.count_before(snapshot.begin_seq()) == seqs.size();
     known_cost_ += gone ? 0 : kEntryCost + seqs.runs();
     return gone;
   });
@@ -83,16 +83,16 @@ EpisodeMemory::Known* EpisodeMemory::find(const RowRef& place, const RowHeader& 
   --found;
   if (found->first.first != header.stream) return nullptr;
   Known& known = found->second;
-  if (known.view != view_) {
+  if (known.snapshot != snapshot_) {
     known_cost_ -= kEntryCost + known.seqs.runs();
     // It is left out until it is whole again, since a read may fail.
     auto entry = known_.extract(found);
     known.seqs.erase_from(known.committed_end);
-    if (known.seqs.count_before(rows_.view().begin_seq()) == known.seqs.size()) return nullptr;
+    if (known.seqs.count_before(rows_.snapshot().begin_seq()) == known.seqs.size()) return nullptr;
     walk_on(known.seqs, UINT64_MAX);
     if (known_cost_ + known.seqs.runs() >= kMostCost) return nullptr;
-    known.view = view_;
-    known.committed_end = rows_.view().committed_end_seq();
+    known.snapshot = snapshot_;
+    known.committed_end = rows_.snapshot().committed_end_seq();
     known_cost_ += kEntryCost + known.seqs.runs();
     known_.insert(std::move(entry));
   }
@@ -115,8 +115,8 @@ const EpisodeSeqs& EpisodeMemory::episode_of(const RowRef& place, bool whole, Ep
   walk_on(spare, UINT64_MAX);
   if (spare.size() < kLongEpisode || known_cost_ + spare.runs() >= kMostCost) return spare;
   Known& known = known_[{header.stream, spare[0]}];
-  known_cost_ += (known.view == 0 ? kEntryCost : 0) + spare.runs() - known.seqs.runs();
-  known = {spare, view_, rows_.view().committed_end_seq()};
+  known_cost_ += (known.snapshot == 0 ? kEntryCost : 0) + spare.runs() - known.seqs.runs();
+  known = {spare, snapshot_, rows_.snapshot().committed_end_seq()};
   return known.seqs;
 }
 

@@ -31,22 +31,23 @@ class EpisodeSeqs {
 };
 
 // Remembers where the steps of long episodes are, up to a few MiB of that, so that each is walked once and
-// not for every draw. One per thread, in the view that `rows` uses.
+// not for every draw. One per thread, in the snapshot that `rows` uses.
 class EpisodeMemory {
  public:
   explicit EpisodeMemory(Rows& rows) : rows_(rows) {}
 
-  // Call it for each view, before the other.
-  void begin_view();
-  // All of a live step's episode that the view has, until the next call. It may begin with steps that were
-  // evicted. Unless `whole`, it may also begin with that step. One that is not remembered is put in `spare`.
+  // Call it for each snapshot, before the other.
+  void begin_snapshot();
+  // All of a live step's episode that the snapshot has, until the next call. It may begin with steps that
+  // were evicted. Unless `whole`, it may also begin with that step. One that is not remembered is put in
+  // `spare`.
   const EpisodeSeqs& episode_of(const RowRef& place, bool whole, EpisodeSeqs& spare);
 
  private:
   struct Known {
     EpisodeSeqs seqs;
-    uint64_t view = 0;           // in which it was last walked to its end
-    uint64_t committed_end = 0;  // of that view; later seqs may have changed
+    uint64_t snapshot = 0;       // in which it was last walked to its end
+    uint64_t committed_end = 0;  // of that snapshot; later seqs may have changed
   };
   using Key = std::pair<uint64_t, uint64_t>;  // the stream, and the first seq
 
@@ -57,8 +58,8 @@ class EpisodeMemory {
   Rows& rows_;
   std::map<Key, Known> known_;
   size_t known_cost_ = 0;
-  uint64_t view_ = 0;
-  // The epoch, the reloads and the drops, within which a committed seq stays.
+  uint64_t snapshot_ = 0;
+  // The generation, the reloads and the drops, within which a committed seq stays.
   std::array<uint64_t, 3> history_{};
   uint64_t tidied_for_seq_ = 0;
 };

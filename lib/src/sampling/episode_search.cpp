@@ -23,9 +23,9 @@ std::optional<Episode> describe_if_met(Rows& rows, const RowRef& first, uint64_t
 
 // The first step of the first episode that begins at `seq` or later.
 RowRef first_step_from(Rows& rows, uint64_t seq) {
-  const Ranking live = rows.view().live();
-  for (uint64_t position = live.position_of(std::max(seq, rows.view().begin_seq())); position < live.size();
-       ++position) {
+  const Ranking live = rows.snapshot().live();
+  for (uint64_t position = live.position_of(std::max(seq, rows.snapshot().begin_seq()));
+       position < live.size(); ++position) {
     if (position % kRowsPerInterruptCheck == 0) check_interrupt();
     RowRef place = rows.at(live.seq_at(position));
     if (begins_episode(rows, rows.header(place))) return place;
@@ -67,7 +67,7 @@ NumbersByFirstSeq find_by_ids(Rows& rows, std::span<const int64_t> ids) {
                  [&](const RowRef& step, const RowHeader&) { walked.add(step.seq()); });
     check_interrupt();
   }
-  uint64_t counted_end_seq = rows.view().begin_seq();
+  uint64_t counted_end_seq = rows.snapshot().begin_seq();
   uint64_t count = 0;
   for (auto& [first_seq, number] : found)
     number = count += count_episodes(rows, std::exchange(counted_end_seq, first_seq), first_seq);
@@ -119,17 +119,17 @@ EpisodeCursor::EpisodeCursor(const std::optional<Episode>& previous) {
 // The first step that was passed last may have moved, by another handle's commit or by a rewrite. If it was
 // evicted or dropped, its seq still marks the place, but only within one generation.
 void EpisodeCursor::follow(Rows& rows) {
-  const ReadView& view = rows.view();
+  const Snapshot& snapshot = rows.snapshot();
   const RowRef passed = passed_first_id_ ? rows.find(*passed_first_id_) : RowRef{};
   if (passed) next_seq_ = passed.seq() + 1;
-  if (passed_first_id_ && generation_ != generation_of(view)) {
-    if (!passed && !began_with_clear(view))
+  if (passed_first_id_ && generation_ != generation_id(snapshot)) {
+    if (!passed && !began_with_clear(snapshot))
       fail<NotFoundError>(
           "the store was restored, pruned or compacted while its episodes were listed; start again");
     if (!passed) next_seq_ = 0;
     next_number_ = count_episodes(rows, 0, next_seq_);
   }
-  generation_ = generation_of(view);
+  generation_ = generation_id(snapshot);
 }
 
 std::optional<Episode> EpisodeCursor::next(Rows& rows, const EpisodeCondition& condition) {

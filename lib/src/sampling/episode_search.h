@@ -2,7 +2,7 @@
 
 #include "gather/episodes.h"
 
-// Finds and numbers episodes in the view that `rows` uses, in the thread that has those.
+// Finds and numbers episodes in the snapshot that `rows` uses, in the thread that has those.
 namespace replaydb {
 
 // Which episodes a search takes: with no members, all of them.

@@ -160,15 +160,15 @@ std::vector<FieldStats> Sampler::field_stats(const FieldNames& fields) const {
   std::vector<std::string> names;
   uint64_t step_bytes = 64;
   for (const size_t index : schema->select(fields)) {
-    const Leaf& leaf = schema->leaves[index];
-    if (!holds_reals(leaf.field)) {
-      if (!fields || std::ranges::count(*fields, leaf.name()) == 0) continue;
+    const ColumnSpec& column = schema->columns[index];
+    if (!holds_reals(column.field)) {
+      if (!fields || std::ranges::count(*fields, column.name()) == 0) continue;
       fail<SchemaError>("field {} holds {}, and field_stats takes real numbers; leave it out",
-                        quote(plain_name(leaf.name())), dtype_name(leaf.dtype()));
+                        quote(plain_name(column.name())), dtype_name(column.dtype()));
     }
-    summers.emplace_back(leaf.field, first_store(*source_)->budget->arrays());
-    names.push_back(leaf.name());
-    step_bytes += leaf.variable() ? kBytesPerRead : leaf.sampled_bytes();
+    summers.emplace_back(column.field, first_store(*source_)->budget->arrays());
+    names.push_back(column.name());
+    step_bytes += column.variable() ? kBytesPerRead : column.sampled_bytes();
   }
   EpochOptions options;
   options.prefetch = 0;

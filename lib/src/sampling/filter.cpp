@@ -21,10 +21,10 @@ bool holds(Operator test, const auto& value, const auto& operands) {
 }
 
 // So that a float32 field equals the 0.1 that it was given.
-long double as_stored(const Leaf& leaf, long double number) {
-  if (!is_float(leaf.stored_dtype)) return number;
+long double as_stored(const ColumnSpec& column, long double number) {
+  if (!is_float(column.stored_dtype)) return number;
   auto rounded = static_cast<double>(number);
-  for (const DType dtype : {leaf.dtype(), leaf.stored_dtype}) {
+  for (const DType dtype : {column.dtype(), column.stored_dtype}) {
     std::array<std::byte, sizeof(double)> item{};
     if (cast_items(DType::float64, bytes_of(rounded).data(), dtype, item.data(), 1) == 0) return number;
     rounded = read_number(dtype, item.data());
@@ -50,12 +50,13 @@ Filter::Filter(std::span<const Clause> clauses, SchemaRef schema, Names names) :
         passes_none_ = true;
         continue;
       }
-      const Leaf& leaf = schema_->leaves[found[0]];
-      if (leaf.name() != clause.field && plain_name(leaf.name()) != clause.field)
+      const ColumnSpec& column = schema_->columns[found[0]];
+      if (column.name() != clause.field && plain_name(column.name()) != clause.field)
         fail<SchemaError>("field {} is a dict; name one of its fields, such as {}", quote(clause.field),
-                          quote(leaf.name()));
-      tests_.push_back(bind(clause, leaf));
-      if (!reads(leaf.index)) leaves_.insert(std::ranges::lower_bound(leaves_, leaf.index), leaf.index);
+                          quote(column.name()));
+      tests_.push_back(bind(clause, column));
+      if (!reads(column.index))
+        columns_.insert(std::ranges::lower_bound(columns_, column.index), column.index);
     } catch (const SchemaError&) {
       if (names == Names::must_exist) throw;
       passes_none_ = true;
@@ -63,24 +64,25 @@ Filter::Filter(std::span<const Clause> clauses, SchemaRef schema, Names names) :
   }
 }
 
-Filter::Test Filter::bind(const Clause& clause, const Leaf& leaf) {
-  const bool text = is_text(leaf.field);
-  if (!text && (leaf.variable() || leaf.items != 1 || is_complex(leaf.dtype()))) {
+Filter::Test Filter::bind(const Clause& clause, const ColumnSpec& column) {
+  const bool text = is_text(column.field);
+  if (!text && (column.variable() || column.items != 1 || is_complex(column.dtype()))) {
     fail<SchemaError>(
         "field {} is {} {}, but a test needs one real number or a text; add_field() can hold one to test",
-        quote(clause.field), dtype_name(leaf.dtype()), format_shape(*leaf.field.shape));
+        quote(clause.field), dtype_name(column.dtype()), format_shape(*column.field.shape));
   }
-  Test test{leaf.index, clause.test};
+  Test test{column.index, clause.test};
   for (const Clause::Operand& operand : clause.operands) {
     if (std::holds_alternative<std::string>(operand) != text) {
       fail<SchemaError>("field {} holds {}, so compare it with {}", quote(clause.field),
-                        dtype_name(leaf.dtype()), text ? "a text, not a number" : "a number, not a text");
+                        dtype_name(column.dtype()), text ? "a text, not a number" : "a number, not a text");
     }
     std::visit(
         [&]<class T>(const T& value) {
           if constexpr (std::is_arithmetic_v<T>) {
             const bool can_be_sorted = !std::isnan(static_cast<double>(value));
-            if (can_be_sorted || clause.test != Operator::in) test.numbers.push_back(as_stored(leaf, value));
+            if (can_be_sorted || clause.test != Operator::in)
+              test.numbers.push_back(as_stored(column, value));
           } else {
             test.texts.push_back(value);
           }
@@ -92,24 +94,24 @@ Filter::Test Filter::bind(const Clause& clause, const Leaf& leaf) {
   return test;
 }
 
-bool Filter::passes(const Test& test, const Column& column, size_t step) {
-  if (column.present && !column.present.as<bool>()[step]) return false;
-  if (column.values.dtype == DType::text) return holds(test.test, column.text(step), test.texts);
-  return visit_scalar(column.values.dtype, [&]<class T>(T) {
+bool Filter::passes(const Test& test, const Column& batch_column, size_t step) {
+  if (batch_column.present && !batch_column.present.as<bool>()[step]) return false;
+  if (batch_column.values.dtype == DType::text) return holds(test.test, batch_column.text(step), test.texts);
+  return visit_scalar(batch_column.values.dtype, [&]<class T>(T) {
     using Exact = std::conditional_t<std::is_integral_v<T>, T, double>;
-    return holds(
-        test.test,
-        static_cast<long double>(static_cast<Exact>(load<T>(column.values.data.get() + step * sizeof(T)))),
-        test.numbers);
+    return holds(test.test,
+                 static_cast<long double>(
+                     static_cast<Exact>(load<T>(batch_column.values.data.get() + step * sizeof(T)))),
+                 test.numbers);
   });
 }
 
 void Filter::apply(Gatherer& gatherer, std::vector<int64_t>& seqs) const {
   if (passes_none_) seqs.clear();
   if (tests_.empty() || seqs.empty()) return;
-  const std::vector<Column> columns =
-      gatherer.gather({seqs}, {std::ssize(seqs)}, leaves_, {.most_variable_bytes = 2 * kMiB});
-  if (columns.empty()) {  // the texts are too long for one read
+  const std::vector<Column> batch_columns =
+      gatherer.gather({seqs}, {std::ssize(seqs)}, columns_, {.most_variable_bytes = 2 * kMiB});
+  if (batch_columns.empty()) {  // the texts are too long for one read
     std::vector<int64_t> later(seqs.begin() + std::ssize(seqs) / 2, seqs.end());
     seqs.resize(seqs.size() / 2);
     apply(gatherer, seqs);
@@ -120,7 +122,8 @@ void Filter::apply(Gatherer& gatherer, std::vector<int64_t>& seqs) const {
   size_t kept = 0;
   for (size_t step = 0; step < seqs.size(); ++step) {
     const auto is_passed = [&](const Test& test) {
-      return passes(test, columns[std::ranges::lower_bound(leaves_, test.leaf) - leaves_.begin()], step);
+      return passes(test, batch_columns[std::ranges::lower_bound(columns_, test.column) - columns_.begin()],
+                    step);
     };
     if (std::ranges::all_of(tests_, is_passed)) seqs[kept++] = seqs[step];
   }

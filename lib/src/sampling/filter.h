@@ -1,11 +1,11 @@
 #pragma once
 
-#include "gather/gather.h"
+#include "gather/gatherer.h"
 #include "replaydb/store.h"
 
 namespace replaydb {
 
-// The clauses of a view, bound to one schema. Immutable.
+// The clauses of a snapshot, bound to one schema. Immutable.
 class Filter {
  public:
   enum class Names { must_exist, may_be_missing };  // as a late field is after a restore
@@ -14,25 +14,25 @@ class Filter {
   Filter(std::span<const Clause> clauses, SchemaRef schema, Names names);
 
   [[nodiscard]] const SchemaRef& schema() const { return schema_; }
-  [[nodiscard]] bool reads(size_t leaf) const { return std::ranges::binary_search(leaves_, leaf); }
+  [[nodiscard]] bool reads(size_t column) const { return std::ranges::binary_search(columns_, column); }
   static constexpr uint64_t kStepsPerRead = 16384;
   // Takes out the steps that fail. Only long texts take more than one read.
   void apply(Gatherer& gatherer, std::vector<int64_t>& seqs) const;
 
  private:
   struct Test {
-    size_t leaf;
+    size_t column;
     Operator test;
     std::vector<long double> numbers{};  // which holds every integer exactly
     std::vector<std::string> texts{};
   };
 
-  [[nodiscard]] static Test bind(const Clause& clause, const Leaf& leaf);
-  [[nodiscard]] static bool passes(const Test& test, const Column& column, size_t step);
+  [[nodiscard]] static Test bind(const Clause& clause, const ColumnSpec& column);
+  [[nodiscard]] static bool passes(const Test& test, const Column& batch_column, size_t step);
 
   SchemaRef schema_;
   std::vector<Test> tests_;
-  std::vector<size_t> leaves_;  // ascending
+  std::vector<size_t> columns_;  // ascending
   bool passes_none_ = false;
 };
 

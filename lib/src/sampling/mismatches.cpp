@@ -11,14 +11,14 @@ namespace {
 constexpr uint64_t kStepsLookedAt = 128;
 
 // The segment at the start may have evicted steps, and any may have dropped ones, so this can be too many.
-uint64_t most_episode_starts(const ReadView& view) {
+uint64_t most_episode_starts(const Snapshot& snapshot) {
   uint64_t starts = 0;
-  view.each_segment(
-      [&](const SegmentSummary& page) {
-        starts += page.starts;
+  snapshot.each_segment(
+      [&](const SegmentSummary& block) {
+        starts += block.starts;
         return false;
       },
-      [&](const SegmentRef& draft) { starts += draft->starts; });
+      [&](const SegmentRef& write_buffer) { starts += write_buffer->starts; });
   return starts;
 }
 
@@ -27,30 +27,31 @@ std::optional<int64_t> step_after_cut(Rows& rows, uint64_t seq) {
   const RowRef place = rows.at(seq);
   const RowHeader header = rows.header(place);
   const RowRef next = header.is_last ? RowRef{} : rows.next(place, header);
-  if (!next || !rows.view().is_live(next.seq()) || !rows.header(next).is_first) return {};
+  if (!next || !rows.snapshot().is_live(next.seq()) || !rows.header(next).is_first) return {};
   return static_cast<int64_t>(next.seq());
 }
 
-// Empty if the step lacks the leaf. A value that the dtype cannot hold stays as it is, and so equals no
+// Empty if the step lacks the column. A value that the dtype cannot hold stays as it is, and so equals no
 // other.
-std::optional<Bytes> value_as(Gatherer& gatherer, const Leaf& leaf, int64_t seq, std::optional<DType> dtype) {
+std::optional<Bytes> value_as(Gatherer& gatherer, const ColumnSpec& column, int64_t seq,
+                              std::optional<DType> dtype) {
   std::vector<size_t> lost;
-  const Column column =
-      gatherer.gather({{&seq, 1}}, {1}, {&leaf.index, 1}, {.lost = &lost, .must_decode = true})[0];
-  if (!lost.empty() || (column.present && !column.present.as<bool>()[0])) return {};
-  const Array& value = column.values;
+  const Column batch_column =
+      gatherer.gather({{&seq, 1}}, {1}, {&column.index, 1}, {.lost = &lost, .must_decode = true})[0];
+  if (!lost.empty() || (batch_column.present && !batch_column.present.as<bool>()[0])) return {};
+  const Array& value = batch_column.values;
   Bytes cast(dtype ? value.size() * dtype_size(*dtype) : 0);
   if (dtype && cast_items(value.dtype, value.data.get(), *dtype, cast.data(), value.size()) == value.size())
     return cast;
   return Bytes(value.data.get(), value.data.get() + value.bytes());
 }
 
-const Leaf* find_mismatch(const Schema& schema, Gatherer& gatherer, int64_t seq, int64_t next_seq) {
+const ColumnSpec* find_mismatch(const Schema& schema, Gatherer& gatherer, int64_t seq, int64_t next_seq) {
   for (const size_t index : schema.successors) {
-    const Leaf& next = schema.leaves[index];
+    const ColumnSpec& next = schema.columns[index];
     if (!schema.must_match(next)) continue;
     const auto expected = value_as(gatherer, next, seq, next.compared_as);
-    const auto actual = value_as(gatherer, schema.leaves[next.predecessor], next_seq, next.compared_as);
+    const auto actual = value_as(gatherer, schema.columns[next.predecessor], next_seq, next.compared_as);
     if (expected && actual && expected != actual) return &next;
   }
   return nullptr;
@@ -58,21 +59,21 @@ const Leaf* find_mismatch(const Schema& schema, Gatherer& gatherer, int64_t seq,
 
 }  // namespace
 
-void check_steps_are_joined(const ReadView& view) {
+void check_steps_are_joined(const Snapshot& snapshot) {
   Cache cache;
-  const Cache::Visit visit(cache);
+  const Cache::ReadGuard visit(cache);
   const ArrayPool arrays(0);
-  Crew crew(cache);
-  Gatherer gatherer(crew, arrays);
-  crew.use(&view);
-  check_steps_are_joined(crew.rows(), gatherer);
+  WorkerGroup worker_group(cache);
+  Gatherer gatherer(worker_group, arrays);
+  worker_group.use(&snapshot);
+  check_steps_are_joined(worker_group.rows(), gatherer);
 }
 
 void check_steps_are_joined(Rows& rows, Gatherer& gatherer) {
-  const ReadView& view = rows.view();
-  const Schema& schema = *view.schema();
-  if (schema.successors.empty() || 2 * most_episode_starts(view) <= view.size()) return;
-  const Ranking live = view.live();
+  const Snapshot& snapshot = rows.snapshot();
+  const Schema& schema = *snapshot.schema();
+  if (schema.successors.empty() || 2 * most_episode_starts(snapshot) <= snapshot.size()) return;
+  const Ranking live = snapshot.live();
   const uint64_t looks = std::min(live.size(), kStepsLookedAt);
   std::vector<std::pair<int64_t, int64_t>> cuts;
   for (uint64_t look = 0; look < looks; ++look) {
@@ -83,22 +84,22 @@ void check_steps_are_joined(Rows& rows, Gatherer& gatherer) {
     if (const auto next = step_after_cut(rows, seq)) cuts.emplace_back(seq, *next);
   }
   if (2 * cuts.size() <= looks) return;
-  std::vector<uint64_t> by_leaf(schema.leaves.size());
+  std::vector<uint64_t> by_column(schema.columns.size());
   uint64_t mismatches = 0;
   for (const auto& [seq, next_seq] : cuts) {
-    const Leaf* next = find_mismatch(schema, gatherer, seq, next_seq);
+    const ColumnSpec* next = find_mismatch(schema, gatherer, seq, next_seq);
     if (next == nullptr) continue;
-    ++by_leaf[next->index];
+    ++by_column[next->index];
     ++mismatches;
   }
   if (2 * mismatches <= looks) return;
-  const Leaf& next = schema.leaves[std::ranges::max_element(by_leaf) - by_leaf.begin()];
-  const std::string& name = schema.leaves[next.predecessor].name();
+  const ColumnSpec& next = schema.columns[std::ranges::max_element(by_column) - by_column.begin()];
+  const std::string& name = schema.columns[next.predecessor].name();
   fail<SchemaError>(
       "most steps of store {} are episodes of their own, because field {} differs from the {} of the step "
       "before; "
       "give each env a stream of its own, or if the values may differ, use a new directory with {}",
-      quote(view.directory().native()), quote(plain_name(name)), quote(plain_name(next.name())),
+      quote(snapshot.directory().native()), quote(plain_name(name)), quote(plain_name(next.name())),
       as_declared(name, "inexact=True"));
 }
 

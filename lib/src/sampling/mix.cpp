@@ -55,7 +55,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
         fail<EmptyError>("source {} of the mix is empty", quote(source.name));
     }
     check_fields(request);
-    const ProvisionsRef first = first_store(*this);
+    const SamplingContextRef first = first_store(*this);
     const ArrayPool& arrays = first->budget->arrays();
     Random random(request.seed ? *request.seed : first->seeds.take().derived());
     std::vector<Batch> parts;
@@ -95,24 +95,24 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     return applied;
   }
 
-  size_t update(const Revision& revision) override {
+  size_t update(const UpdateRequest& request) override {
     size_t changed = 0;
-    std::vector<int64_t> own(revision.ids.size());
+    std::vector<int64_t> own(request.ids.size());
     // No source changes before all have taken their part.
     for (const bool only_check : {true, false}) {
-      for (size_t i = 0; i < sources_.size() && (only_check || !revision.only_check); ++i) {
-        std::ranges::transform(revision.ids, own.begin(), [&](int64_t id) {
+      for (size_t i = 0; i < sources_.size() && (only_check || !request.only_check); ++i) {
+        std::ranges::transform(request.ids, own.begin(), [&](int64_t id) {
           return id >= 0 && source_of(id) == i ? id_in_source(id) : -1;
         });
         if (std::ranges::any_of(own, [](int64_t id) { return id >= 0; }))
-          changed += at(i).update({own, revision.id_shape, revision.values, only_check});
+          changed += at(i).update({own, request.id_shape, request.values, only_check});
       }
     }
     return changed;
   }
 
-  std::shared_ptr<const Tour> tour() override {
-    return std::make_shared<const JointTour>(shared_from_this());
+  std::shared_ptr<const EpochSteps> epoch_steps() override {
+    return std::make_shared<const MixEpochSteps>(shared_from_this());
   }
   uint64_t size() override { return sum(&Source::size); }
   [[nodiscard]] int64_t id_tag() const override { return id_tag_; }
@@ -123,18 +123,19 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
   }
   bool takes_priorities(std::span<const double> /*priorities*/) override { return true; }
 
-  void each_store(int64_t n, const std::function<void(const ProvisionsRef&, int64_t)>& visit) override {
+  void each_store(int64_t n, const std::function<void(const SamplingContextRef&, int64_t)>& visit) override {
     const std::vector<int64_t> counts = split(n);
     for (size_t i = 0; i < sources_.size(); ++i) at(i).each_store(counts[i], visit);
   }
 
  private:
   // The sources' steps one after another, whatever their shares.
-  class JointTour : public Tour {
+  class MixEpochSteps : public EpochSteps {
    public:
-    explicit JointTour(std::shared_ptr<Mix> mix) : mix_(std::move(mix)) {
+    explicit MixEpochSteps(std::shared_ptr<Mix> mix) : mix_(std::move(mix)) {
       for (const MixSource& source : mix_->sources_)
-        firsts_.push_back(firsts_.back() + tours_.emplace_back(source.sampler.source()->tour())->size());
+        firsts_.push_back(firsts_.back() +
+                          epoch_steps_.emplace_back(source.sampler.source()->epoch_steps())->size());
     }
 
     [[nodiscard]] uint64_t size() const override { return firsts_.back(); }
@@ -142,9 +143,9 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     void keep_live(std::vector<uint64_t>& positions) const override {
       std::vector<uint64_t> live;
       std::vector<size_t> rows;
-      for (size_t i = 0; i < tours_.size(); ++i) {
+      for (size_t i = 0; i < epoch_steps_.size(); ++i) {
         std::vector<uint64_t> own = part_of(positions, i, rows);
-        tours_[i]->keep_live(own);
+        epoch_steps_[i]->keep_live(own);
         for (const uint64_t position : own) live.push_back(firsts_[i] + position);
       }
       std::ranges::sort(live);
@@ -155,14 +156,14 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     [[nodiscard]] std::optional<Batch> read(std::span<const uint64_t> positions,
                                             const Request& request) const override {
       mix_->check_fields(request);
-      const ProvisionsRef first = first_store(*mix_);
+      const SamplingContextRef first = first_store(*mix_);
       const ArrayPool& arrays = first->budget->arrays();
       std::vector<Batch> parts;
       std::vector<size_t> rows;
-      for (size_t i = 0; i < tours_.size(); ++i) {
+      for (size_t i = 0; i < epoch_steps_.size(); ++i) {
         const std::vector<uint64_t> own = part_of(positions, i, rows);
         if (own.empty()) continue;
-        auto part = tours_[i]->read(own, request);
+        auto part = epoch_steps_[i]->read(own, request);
         if (!part) return {};
         mix_->mark_source(arrays, parts.emplace_back(std::move(*part)), i);
       }
@@ -184,7 +185,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     }
 
     std::shared_ptr<Mix> mix_;
-    std::vector<std::shared_ptr<const Tour>> tours_;
+    std::vector<std::shared_ptr<const EpochSteps>> epoch_steps_;
     std::vector<uint64_t> firsts_ = {0};
   };
 

@@ -1,26 +1,26 @@
 #pragma once
 
-#include "gather/gather.h"
+#include "gather/gatherer.h"
 
-// N-step returns in the view that the crew uses, for the crew's caller.
+// N-step returns in the snapshot that the worker group uses, for the worker group's caller.
 namespace replaydb {
 
 struct NStepRequest {
-  std::span<const size_t> leaves;
+  std::span<const size_t> columns;
   size_t n_step;
   double gamma;
 };
 
 // Turns the seqs in `batch.ids` into ids, and fills its `columns` and `discount`. Returns the samples that
-// the crew has lost, some of them twice.
-std::vector<size_t> gather_n_step(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays,
+// the worker group has lost, some of them twice.
+std::vector<size_t> gather_n_step(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
                                   const NStepRequest& request, Batch& batch);
 
 // Of an n-step sum: an end flag or a successor.
-bool comes_from_last_step(const Leaf& leaf);
+bool comes_from_last_step(const ColumnSpec& column);
 
-// Throws SchemaError unless the fields allow n_step > 1 for those leaves. `declared` are the handle's
+// Throws SchemaError unless the fields allow n_step > 1 for those columns. `declared` are the handle's
 // declarations.
-void check_n_step(const Schema& schema, std::span<const size_t> leaves, std::span<const Field> declared);
+void check_n_step(const Schema& schema, std::span<const size_t> columns, std::span<const Field> declared);
 
 }  // namespace replaydb

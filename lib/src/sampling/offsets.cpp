@@ -28,17 +28,19 @@ void check_offsets(const FieldOffsets& offsets, uint64_t steps) {
 // The steps of each start's episode at all the distances that any field wants.
 class Neighbours {
  public:
-  Neighbours(Crew& crew, const ArrayPool& arrays, const FieldPlan& plan, std::span<const int64_t> starts)
+  Neighbours(WorkerGroup& worker_group, const ArrayPool& arrays, const FieldPlan& plan,
+             std::span<const int64_t> starts)
       : distances_(distances_of(plan)),
         zero_(index_of(0)),
         starts_(starts),
         found_(starts.size() * distances_.size()),
-        kept_(arrays, crew.should_keep_rows() ? found_.size() : 0, crew.rows().view().schema()->row_bytes) {
-    const Crew::Work work{
+        kept_(arrays, worker_group.should_keep_rows() ? found_.size() : 0,
+              worker_group.rows().snapshot().schema()->row_bytes) {
+    const WorkerGroup::Work work{
         .items = starts.size(),
         .rows_each = static_cast<size_t>(std::min<int64_t>(distances_.back() - distances_.front() + 1, 4096)),
-        .longest_slice = RowGroup::most_steps(crew.rows().view().schema()->row_bytes)};
-    lost = crew.share_out(work, [&](Worker& worker, size_t begin, size_t end) {
+        .longest_slice = RowGroup::most_steps(worker_group.rows().snapshot().schema()->row_bytes)};
+    lost = worker_group.share_out(work, [&](Worker& worker, size_t begin, size_t end) {
       walk_on(worker.rows, begin, end);
       if (zero_ > 0) walk_back(worker.rows, begin, end);
     });
@@ -62,7 +64,7 @@ class Neighbours {
  private:
   static std::vector<int64_t> distances_of(const FieldPlan& plan) {
     std::vector<int64_t> all = {0};
-    for (const auto& [offsets, leaves] : plan.shifted)
+    for (const auto& [offsets, columns] : plan.shifted)
       all.insert(all.end(), offsets->steps.begin(), offsets->steps.end());
     std::ranges::sort(all);
     all.erase(std::unique(all.begin(), all.end()), all.end());
@@ -102,7 +104,7 @@ class Neighbours {
         of(walker.start)[--walker.missing] = {seq, kept_.keep(walker.place, row)};
       if (walker.missing == 0) return false;
       walker.place = header.is_first ? RowRef{} : rows.find(header.previous, walker.place.segment);
-      if (walker.place && rows.view().is_live(walker.place.seq())) return true;
+      if (walker.place && rows.snapshot().is_live(walker.place.seq())) return true;
       std::ranges::fill(of(walker.start).first(walker.missing), Neighbour{seq, nullptr, true});
       return false;
     };
@@ -131,29 +133,29 @@ FieldPlan::FieldPlan(const Schema& schema, const FieldNames& fields, const Offse
     : plain(schema.select(fields)) {
   for (const FieldOffsets& named : offsets) {
     check_offsets(named, steps);
-    std::vector<size_t> leaves = schema.select(std::vector{named.name});
-    std::erase_if(plain, [&](size_t leaf) { return std::ranges::binary_search(leaves, leaf); });
+    std::vector<size_t> columns = schema.select(std::vector{named.name});
+    std::erase_if(plain, [&](size_t column) { return std::ranges::binary_search(columns, column); });
     // The more specific name wins.
-    std::erase_if(leaves, [&](size_t leaf) {
+    std::erase_if(columns, [&](size_t column) {
       return std::ranges::any_of(offsets, [&](const FieldOffsets& other) {
         return std::pair(other.name.size(), &other) > std::pair(named.name.size(), &named) &&
-               covers(other.name, schema.leaves[leaf].name());
+               covers(other.name, schema.columns[column].name());
       });
     });
-    check_batch_fits(schema, leaves, steps * named.steps.size());
-    shifted.push_back({&named, std::move(leaves)});
+    check_batch_fits(schema, columns, steps * named.steps.size());
+    shifted.push_back({&named, std::move(columns)});
   }
   check_batch_fits(schema, plain, steps);
 }
 
 void FieldPlan::check_for_n_step(const Schema& schema) const {
-  for (const auto& [offsets, leaves] : shifted) {
-    for (const size_t index : leaves) {
-      const Leaf& leaf = schema.leaves[index];
-      require(!has_meaning(leaf.field) && !comes_from_last_step(leaf),
+  for (const auto& [offsets, columns] : shifted) {
+    for (const size_t index : columns) {
+      const ColumnSpec& column = schema.columns[index];
+      require(!has_meaning(column.field) && !comes_from_last_step(column),
               "field {} cannot have offsets with n_step > 1, which sums rewards and takes end flags and "
               "successors from the sum's last step; use n_step=1, or leave its offsets out",
-              quote(plain_name(leaf.name())));
+              quote(plain_name(column.name())));
     }
   }
 }
@@ -166,13 +168,14 @@ bool FieldPlan::reads_neighbours() const {
 
 namespace {
 
-// The shifted columns and `padded` of these starts. It appends to `lost` the starts that the crew loses.
-Batch read_shifted(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays, const FieldPlan& plan,
-                   std::span<const int64_t> starts, std::vector<size_t>& lost) {
+// The shifted columns and `padded` of these starts. It appends to `lost` the starts that the worker group
+// loses.
+Batch read_shifted(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
+                   const FieldPlan& plan, std::span<const int64_t> starts, std::vector<size_t>& lost) {
   Batch batch;
-  Neighbours neighbours(crew, arrays, plan, starts);
+  Neighbours neighbours(worker_group, arrays, plan, starts);
   std::ranges::copy(neighbours.lost, std::back_inserter(lost));
-  for (const auto& [offsets, leaves] : plan.shifted) {
+  for (const auto& [offsets, columns] : plan.shifted) {
     const Shape lead = {std::ssize(starts), std::ssize(offsets->steps)};
     std::vector<size_t> indices;
     indices.reserve(offsets->steps.size());
@@ -190,7 +193,7 @@ Batch read_shifted(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays, cons
       }
     }
     std::vector<size_t> lost_steps;
-    std::ranges::move(gatherer.gather({seqs, rows}, lead, leaves, {.lost = &lost_steps}),
+    std::ranges::move(gatherer.gather({seqs, rows}, lead, columns, {.lost = &lost_steps}),
                       std::back_inserter(batch.columns));
     for (const size_t step : lost_steps) lost.push_back(step / indices.size());
   }
@@ -204,9 +207,10 @@ size_t starts_per_piece(const Schema& schema, const FieldPlan& plan, size_t star
   constexpr size_t kPieceBytes = 4 * kMiB;
   size_t neighbours = 0;
   size_t bytes = 1;
-  for (const auto& [offsets, leaves] : plan.shifted) {
+  for (const auto& [offsets, columns] : plan.shifted) {
     neighbours += offsets->steps.size();
-    for (const size_t leaf : leaves) bytes += offsets->steps.size() * schema.leaves[leaf].sampled_bytes();
+    for (const size_t column : columns)
+      bytes += offsets->steps.size() * schema.columns[column].sampled_bytes();
   }
   if (starts * neighbours <= kMostNeighbours) return starts;
   return std::max<size_t>(std::min(kMostNeighbours / neighbours, kPieceBytes / bytes), 1);
@@ -214,20 +218,21 @@ size_t starts_per_piece(const Schema& schema, const FieldPlan& plan, size_t star
 
 }  // namespace
 
-std::vector<size_t> gather_shifted(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays,
+std::vector<size_t> gather_shifted(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
                                    const FieldPlan& plan, std::span<const int64_t> starts, Batch& batch) {
   if (plan.shifted.empty()) return {};
-  const Schema& schema = *crew.rows().view().schema();
+  const Schema& schema = *worker_group.rows().snapshot().schema();
   const size_t most = starts_per_piece(schema, plan, starts.size());
   std::vector<size_t> lost;
-  Batch whole = most >= starts.size() ? read_shifted(crew, gatherer, arrays, plan, starts, lost) : Batch();
+  Batch whole =
+      most >= starts.size() ? read_shifted(worker_group, gatherer, arrays, plan, starts, lost) : Batch();
   for (size_t first = 0; most < starts.size() && first < starts.size(); first += most) {
     check_interrupt();
     std::vector<size_t> rows(std::min(most, starts.size() - first));
     std::iota(rows.begin(), rows.end(), first);
     std::vector<size_t> lost_here;
     const Batch piece =
-        read_shifted(crew, gatherer, arrays, plan, starts.subspan(first, rows.size()), lost_here);
+        read_shifted(worker_group, gatherer, arrays, plan, starts.subspan(first, rows.size()), lost_here);
     if (first == 0) whole = blank_batch(arrays, piece, starts.size());
     replace_rows(arrays, whole, rows, piece);
     for (const size_t row : lost_here) lost.push_back(first + row);

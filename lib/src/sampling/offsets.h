@@ -1,17 +1,17 @@
 #pragma once
 
-#include "gather/gather.h"
+#include "gather/gatherer.h"
 #include "replaydb/sampler.h"
 
-// Reads fields at fixed distances from the chosen steps, in the view that the crew uses, for the crew's
-// caller.
+// Reads fields at fixed distances from the chosen steps, in the snapshot that the worker group uses, for the
+// worker group's caller.
 namespace replaydb {
 
 // Which leaves a call reads at which steps. It borrows the offsets.
 struct FieldPlan {
   struct Shifted {
     const FieldOffsets* offsets;
-    std::vector<size_t> leaves;
+    std::vector<size_t> columns;
   };
 
   FieldPlan() = default;
@@ -24,9 +24,9 @@ struct FieldPlan {
   std::vector<Shifted> shifted;
 };
 
-// Adds the shifted columns and `padded` to a batch that has the plain ones. Returns the rows that the crew
-// has lost, some of them twice.
-std::vector<size_t> gather_shifted(Crew& crew, Gatherer& gatherer, const ArrayPool& arrays,
+// Adds the shifted columns and `padded` to a batch that has the plain ones. Returns the rows that the worker
+// group has lost, some of them twice.
+std::vector<size_t> gather_shifted(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
                                    const FieldPlan& plan, std::span<const int64_t> starts, Batch& batch);
 
 }  // namespace replaydb

@@ -53,15 +53,15 @@ Request Request::of(int64_t n, const BatchesOptions& options) {
   return options.length ? sequences(n, *options.length, options.sequences) : steps(n, options.steps);
 }
 
-void Revision::check() const {
+void UpdateRequest::check() const {
   require(element_count(id_shape) == ids.size(), "got {} ids, but the shape {}", ids.size(),
           format_shape(id_shape));
   require(!values.empty(), "update needs a field and its values, as in update(ids, reward=1.0)");
 }
 
-ProvisionsRef first_store(Sampler::Source& source) {
-  ProvisionsRef first;
-  source.each_store(1, [&](const ProvisionsRef& store, int64_t) { first = first ? first : store; });
+SamplingContextRef first_store(Sampler::Source& source) {
+  SamplingContextRef first;
+  source.each_store(1, [&](const SamplingContextRef& store, int64_t) { first = first ? first : store; });
   return first;
 }
 
@@ -73,9 +73,9 @@ SchemaRef first_complete_schema(Sampler::Source& source) {
 }
 
 Batch draw_admitted(Sampler::Source& source, const Request& request, const std::function<Batch()>& draw) {
-  std::vector<std::pair<ProvisionsRef, uint64_t>> counted;
+  std::vector<std::pair<SamplingContextRef, uint64_t>> counted;
   try {
-    source.each_store(request.n, [&](const ProvisionsRef& store, int64_t share) {
+    source.each_store(request.n, [&](const SamplingContextRef& store, int64_t share) {
       if (store->limiter == nullptr || share == 0) return;
       const uint64_t samples = share * request.length.value_or(1);
       store->limiter->admit_samples(samples);
@@ -109,10 +109,10 @@ size_t Sampler::update_priorities(std::span<const int64_t> ids, std::span<const 
 size_t Sampler::update(std::span<const int64_t> ids, std::span<const Value> values,
                        const std::optional<Shape>& id_shape) const {
   const Shape shape = id_shape.value_or(Shape{std::ssize(ids)});
-  const Revision revision{ids, shape, values};
-  revision.check();
+  const UpdateRequest request{ids, shape, values};
+  request.check();
   check_id_tags(ids, source_->id_tag());
-  return source_->update(revision);
+  return source_->update(request);
 }
 
 uint64_t Sampler::size() const { return source_->size(); }

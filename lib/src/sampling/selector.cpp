@@ -4,16 +4,20 @@
 
 namespace replaydb {
 
-Selector::Selector(const ReadView& view, const MassTree* tree, Members members)
-    : begin_seq_(view.begin_seq()), steps_(members.in(view)), identity_(members.identity), tree_(tree) {
-  if (view.size() > 0 && steps_.size() == 0)
+Selector::Selector(const Snapshot& snapshot, const MassTree* tree, Members members)
+    : begin_seq_(snapshot.begin_seq()),
+      steps_(members.in(snapshot)),
+      identity_(members.identity),
+      tree_(tree) {
+  if (snapshot.size() > 0 && steps_.size() == 0)
     fail<EmptyError>("no step of store {} is in the view; add or update steps, or ask for others",
-                     quote(view.directory().native()));
-  if (view.size() == 0)
-    fail<EmptyError>("store {} is empty; add steps, or wait() for them", quote(view.directory().native()));
+                     quote(snapshot.directory().native()));
+  if (snapshot.size() == 0)
+    fail<EmptyError>("store {} is empty; add steps, or wait() for them",
+                     quote(snapshot.directory().native()));
   if (tree != nullptr && tree->total() == 0) {
     fail<EmptyError>("every step of {}store {} has mass 0; raise a priority",
-                     identity_ != 0 ? "the view of " : "", quote(view.directory().native()));
+                     identity_ != 0 ? "the view of " : "", quote(snapshot.directory().native()));
   }
 }
 

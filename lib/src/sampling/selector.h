@@ -4,7 +4,7 @@
 
 #include "base/random.h"
 #include "priority/mass_tree.h"
-#include "snapshot/read_view.h"
+#include "snapshot/snapshot.h"
 
 namespace replaydb {
 
@@ -13,9 +13,9 @@ struct Members {
   const StepSet* steps = nullptr;
   uint64_t identity = 0;  // another for each set, and after each change of it
 
-  [[nodiscard]] Ranking in(const ReadView& view) const {
-    return steps != nullptr ? Ranking(*steps, Ranking::Of::members, view.begin_seq(), view.end_seq())
-                            : view.live();
+  [[nodiscard]] Ranking in(const Snapshot& snapshot) const {
+    return steps != nullptr ? Ranking(*steps, Ranking::Of::members, snapshot.begin_seq(), snapshot.end_seq())
+                            : snapshot.live();
   }
 };
 
@@ -24,7 +24,7 @@ struct Members {
 class Selector {
  public:
   // Throws EmptyError if nothing can be drawn.
-  Selector(const ReadView& view, const MassTree* tree, Members members = {});
+  Selector(const Snapshot& snapshot, const MassTree* tree, Members members = {});
 
   void draw(Random& random, std::span<int64_t> seqs, std::span<float> masses) const;
   void read_masses(uint64_t seq, std::span<float> out) const;

@@ -34,18 +34,18 @@ struct Request {
 };
 
 // What a store lends to whoever draws from it, alone or in a mix. All of it is thread-safe.
-struct Provisions {
+struct SamplingContext {
   const std::shared_ptr<MemoryBudget> budget;
   Seeds& seeds;
   RateLimiter* limiter;  // or null
   SharedIndex& index;
   const Locks& locks;
 };
-using ProvisionsRef =
-    std::shared_ptr<const Provisions>;  // it keeps the store open, so hold it for one call only
+using SamplingContextRef =
+    std::shared_ptr<const SamplingContext>;  // it keeps the store open, so hold it for one call only
 
 // One call of update(). It borrows the caller's arrays.
-struct Revision {
+struct UpdateRequest {
   std::span<const int64_t> ids;
   std::span<const int64_t> id_shape;
   std::span<const Value> values;
@@ -55,9 +55,9 @@ struct Revision {
 };
 
 // The steps that a source had at one moment, by position. Thread-safe.
-class Tour {
+class EpochSteps {
  public:
-  virtual ~Tour() = default;
+  virtual ~EpochSteps() = default;
   [[nodiscard]] virtual uint64_t size() const = 0;
   // Takes out those whose steps have gone since.
   virtual void keep_live(std::vector<uint64_t>& positions) const = 0;
@@ -66,7 +66,7 @@ class Tour {
                                                   const Request& request) const = 0;
 };
 
-// A store, a view or a mix. Thread-safe.
+// A store, a snapshot or a mix. Thread-safe.
 struct Sampler::Source {
   virtual ~Source() = default;
 
@@ -74,8 +74,8 @@ struct Sampler::Source {
   virtual size_t update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) = 0;
   // Whether priority updates can apply here. If so, it throws for those that would be refused.
   virtual bool takes_priorities(std::span<const double> priorities) = 0;
-  virtual size_t update(const Revision& revision) = 0;
-  virtual std::shared_ptr<const Tour> tour() = 0;
+  virtual size_t update(const UpdateRequest& request) = 0;
+  virtual std::shared_ptr<const EpochSteps> epoch_steps() = 0;
   virtual uint64_t size() = 0;
   [[nodiscard]] virtual int64_t id_tag() const { return 0; }  // see mix_ids.h
   virtual std::vector<Field> fields() = 0;
@@ -85,11 +85,11 @@ struct Sampler::Source {
   virtual uint64_t replacements() = 0;
   // Visits each store, with its share of `n` draws.
   virtual void each_store(int64_t n,
-                          const std::function<void(const ProvisionsRef&, int64_t share)>& visit) = 0;
+                          const std::function<void(const SamplingContextRef&, int64_t share)>& visit) = 0;
 };
 
 // A mix takes its seeds and its memory from its first store.
-ProvisionsRef first_store(Sampler::Source& source);
+SamplingContextRef first_store(Sampler::Source& source);
 
 // Of the source's first store that has its fields, or else of its first store.
 SchemaRef first_complete_schema(Sampler::Source& source);

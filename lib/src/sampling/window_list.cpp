@@ -41,21 +41,21 @@ void WindowList::prepare(const WindowRule& rule) {
 }
 
 void WindowList::each_candidate(const std::function<void(const SegmentRef&, Listed&)>& visit) {
-  const uint64_t begin_seq = rows_.view().begin_seq();
+  const uint64_t begin_seq = rows_.snapshot().begin_seq();
   ++passes_;
-  const auto has_candidates = [&](const SegmentSummary& page) {
-    return page.end_seq > begin_seq && rule_.may_end_in(page);
+  const auto has_candidates = [&](const SegmentSummary& block) {
+    return block.end_seq > begin_seq && rule_.may_end_in(block);
   };
-  rows_.view().each_segment(has_candidates, [&](const SegmentRef& segment) {
+  rows_.snapshot().each_segment(has_candidates, [&](const SegmentRef& segment) {
     if (segment->end_seq() <= begin_seq || !rule_.may_end_in(*segment)) return;
-    const bool is_draft = segment->draft != nullptr;
-    if (const auto known = is_draft ? known_.end() : known_.find(segment->salt); known != known_.end()) {
+    const bool is_buffered = segment->write_buffer != nullptr;
+    if (const auto known = is_buffered ? known_.end() : known_.find(segment->salt); known != known_.end()) {
       known->second.seen_in_pass = passes_;
       return visit(segment, known->second);
     }
     Listed listed = list(segment);
     visit(segment, listed);
-    if (is_draft || known_.size() >= kMostKnownSegments) return;
+    if (is_buffered || known_.size() >= kMostKnownSegments) return;
     if (known_runs_ + listed.runs->size() > kMostKnownRuns) listed.runs.reset();
     known_runs_ += listed.runs ? listed.runs->size() : 0;
     listed.seen_in_pass = passes_;
@@ -93,7 +93,7 @@ std::vector<WindowList::Window> WindowList::find_windows(const SegmentRef& segme
     if (rule_.is_late_enough(rule_.time_of(key)) && (key.last_of_stream != 0 || !rule_.across_episodes))
       walk_back(search, row, key.last_of_stream != 0);
   };
-  if (segment->draft == nullptr) {
+  if (segment->write_buffer == nullptr) {
     rows_.each_entry(*segment, Directory::ends, [&](const DirectoryEntry& entry) {
       consider(entry.row, std::bit_cast<EndKey>(entry.key));
     });
@@ -122,7 +122,7 @@ RowHeader WindowList::header_of(Search& search, const RowRef& place) {
 // Each of this episode's rows in the segment ends a window, if enough steps precede it.
 void WindowList::walk_back(Search& search, uint32_t row, bool last_of_stream) {
   const Segment& segment = *search.segment;
-  const uint64_t begin_seq = rows_.view().version().begin_seq;
+  const uint64_t begin_seq = rows_.snapshot().version().begin_seq;
   std::vector<uint64_t> ends;
   uint64_t last_id = kNoId;
   size_t steps = 0;
@@ -131,7 +131,7 @@ void WindowList::walk_back(Search& search, uint32_t row, bool last_of_stream) {
     if (++visited % 1024 == 1) check_interrupt();
     const RowHeader header = header_of(search, place);
     const bool here = place.seq() >= segment.first_seq;
-    if (rows_.view().dropped().contains(place.seq())) {
+    if (rows_.snapshot().dropped().contains(place.seq())) {
       if (!here || !rule_.across_episodes) break;
       // The stream's windows go on before the gap.
       ends.clear();
@@ -152,8 +152,8 @@ void WindowList::walk_back(Search& search, uint32_t row, bool last_of_stream) {
     const auto earlier = too_short_.find(header.previous);
     if (earlier != too_short_.end() && steps + earlier->second < rule_.length) {
       steps += earlier->second;
-      // This segment's entry takes its place. A draft is walked again by the next call.
-      if (segment.draft == nullptr) too_short_.erase(earlier);
+      // This segment's entry takes its place. A write buffer is walked again by the next call.
+      if (segment.write_buffer == nullptr) too_short_.erase(earlier);
       break;
     }
   }
@@ -180,14 +180,14 @@ void WindowList::each_mass(const SegmentRef& segment, const Listed& listed, cons
       for (uint64_t mask = run.mask; mask != 0; mask >>= 1, ++seq)
         piece[seq - first] *= static_cast<float>(mask & 1);
     }
-    for (seq = first; seq < std::min(rows_.view().begin_seq(), first + piece.size()); ++seq)
+    for (seq = first; seq < std::min(rows_.snapshot().begin_seq(), first + piece.size()); ++seq)
       piece[seq - first] = 0;
     visit(first, piece);
   }
 }
 
 double WindowList::mass_of(const SegmentRef& segment, Listed& listed, const Selector& selector) {
-  const uint64_t from = std::max(listed.first_start, rows_.view().begin_seq());
+  const uint64_t from = std::max(listed.first_start, rows_.snapshot().begin_seq());
   if (from > listed.last_start) return 0;
   if (selector.uniform() && selector.members() == 0 && from == listed.first_start)
     return static_cast<double>(listed.count);
@@ -220,7 +220,8 @@ void WindowList::draw(const WindowRule& rule, const Selector& selector, Random& 
   if (total == 0) {
     fail<EmptyError>(
         "store {} has no {} consecutive steps of one {}{}; add more, or use pad or a shorter length",
-        quote(rows_.view().directory().native()), rule.length, rule.across_episodes ? "stream" : "episode",
+        quote(rows_.snapshot().directory().native()), rule.length,
+        rule.across_episodes ? "stream" : "episode",
         selector.members() != 0 ? " that start in the view"
         : selector.uniform()    ? ""
                                 : " that start with a positive mass");

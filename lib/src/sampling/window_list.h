@@ -14,7 +14,7 @@ struct WindowRule {
   bool pad = false;
   bool operator==(const WindowRule&) const = default;
 
-  // Whether a segment or a page has a step that comes late enough in its episode to end a window.
+  // Whether a segment or a block has a step that comes late enough in its episode to end a window.
   [[nodiscard]] bool may_end_in(const auto& item) const { return is_late_enough(longest_time(item)); }
   [[nodiscard]] bool is_late_enough(size_t time) const {
     return time >= std::min<size_t>(length - 1, kLongTime);
@@ -29,7 +29,7 @@ struct WindowRule {
 
 // Lists the valid windows from the segments' directories of episode ends, for when they are too rare to find
 // by trial. It remembers up to 13 MiB of what it has listed for one rule, so a later call works only on new
-// segments and changed masses. One per thread, in the view that `rows` uses.
+// segments and changed masses. One per thread, in the snapshot that `rows` uses.
 class WindowList {
  public:
   explicit WindowList(Rows& rows) : rows_(rows) {}
@@ -79,7 +79,7 @@ class WindowList {
 
   // Within which a segment has the same windows.
   [[nodiscard]] std::pair<uint64_t, uint64_t> history() const {
-    return {rows_.view().epoch(), rows_.view().drops_digest()};
+    return {rows_.snapshot().generation(), rows_.snapshot().drops_digest()};
   }
   void use_rule(const WindowRule& rule);
   void each_candidate(const std::function<void(const SegmentRef&, Listed&)>& visit);

@@ -10,12 +10,13 @@ namespace {
 constexpr size_t kTriesPerWindow = 256;
 constexpr size_t kMostSpareSteps = 64 * kKiB;
 
-// No step of the view comes later in its episode than this.
-size_t longest_time(const ReadView& view, const WindowRule& rule) {
+// No step of the snapshot comes later in its episode than this.
+size_t longest_time(const Snapshot& snapshot, const WindowRule& rule) {
   size_t longest = 0;
-  for (const PageRef& page : view.table().pages())
-    longest = std::max(longest, rule.longest_time(page->summary()));
-  for (const Segment& draft : view.draft_segments()) longest = std::max(longest, rule.longest_time(draft));
+  for (const BlockRef& block : snapshot.table().blocks())
+    longest = std::max(longest, rule.longest_time(block->summary()));
+  for (const Segment& write_buffer : snapshot.buffered_segments())
+    longest = std::max(longest, rule.longest_time(write_buffer));
   return longest < kLongTime ? longest : SIZE_MAX;
 }
 
@@ -55,8 +56,8 @@ class Spares {
 std::vector<bool> Windows::follow(const WindowRule& rule, std::span<const int64_t> starts,
                                   size_t longest_time, const Drawn& out) {
   std::vector<uint32_t> counts(starts.size());
-  const size_t row_bytes = crew_.rows().view().schema()->row_bytes;
-  const Crew::Work work{
+  const size_t row_bytes = worker_group_.rows().snapshot().schema()->row_bytes;
+  const WorkerGroup::Work work{
       .items = starts.size(), .rows_each = rule.length, .longest_slice = RowGroup::most_steps(row_bytes)};
   const auto follow_slice = [&](Worker& worker, size_t begin, size_t end) {
     const auto note = [&](size_t chain, size_t nth, const RowRef& place, const std::byte* row) {
@@ -70,10 +71,10 @@ std::vector<bool> Windows::follow(const WindowRule& rule, std::span<const int64_
     Chains(worker.rows, rule.length, rule.across_episodes).follow(starts.subspan(begin, end - begin), note);
   };
   std::vector<bool> taken(starts.size());
-  for (const size_t lost : crew_.share_out(work, follow_slice)) {
+  for (const size_t lost : worker_group_.share_out(work, follow_slice)) {
     // Whether it has a window decides which later starts are drawn, so a seed needs a new attempt to give its
     // batch. Beside a writer no seed repeats, and every attempt might fail.
-    if (!crew_.view_is_behind()) throw StaleView{};
+    if (!worker_group_.snapshot_is_behind()) throw StaleSnapshot{};
     counts[lost] = 0;
     taken[lost] = true;
   }
@@ -118,7 +119,8 @@ size_t Windows::try_starts(const WindowRule& rule, size_t most_tries, const Next
       if (!taken[i]) continue;
       copy_window(from_window(tried, i, rule.length), from_window(out, found++, rule.length), rule.length);
     }
-    if (tries == 0 && found < wanted && !rule.pad) longest = longest_time(crew_.rows().view(), rule);
+    if (tries == 0 && found < wanted && !rule.pad)
+      longest = longest_time(worker_group_.rows().snapshot(), rule);
   }
   return found;
 }

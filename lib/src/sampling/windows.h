@@ -1,20 +1,20 @@
 #pragma once
 
-#include "gather/crew.h"
 #include "gather/kept_rows.h"
+#include "gather/worker_group.h"
 #include "sampling/window_list.h"
 
 namespace replaydb {
 
 // Draws runs of consecutive steps. It tries random starts while those mostly work, and draws from its
 // WindowList when valid windows are rare. Both give the same distribution, and neither depends on where
-// segments happen to begin. One caller at a time, in the view that the crew uses.
+// segments happen to begin. One caller at a time, in the snapshot that the worker group uses.
 class Windows {
  public:
   struct Drawn {
     std::span<int64_t> starts;  // [n]
-    // [n, length], with kPadding past a window's end. A row that the crew has lost is all padding, and its
-    // start may have no window.
+    // [n, length], with kPadding past a window's end. A row that the worker group has lost is all padding,
+    // and its start may have no window.
     std::span<int64_t> seqs;
     std::span<float> masses;           // [n]
     std::span<const std::byte*> rows;  // as the seqs, for the Gatherer; or empty
@@ -22,7 +22,7 @@ class Windows {
   };
   enum class Listing { any, only_prepared };
 
-  explicit Windows(Crew& crew) : crew_(crew), list_(crew.rows()) {}
+  explicit Windows(WorkerGroup& worker_group) : worker_group_(worker_group), list_(worker_group.rows()) {}
 
   // Returns false if it needs a list that it may not make.
   bool draw(const WindowRule& rule, const Selector& selector, Random& random, const Drawn& out,
@@ -44,11 +44,11 @@ class Windows {
   // Returns how many windows it found.
   size_t try_starts(const WindowRule& rule, size_t most_tries, const NextStarts& next_starts,
                     const Drawn& out);
-  // Returns whether each start takes its row: with a window, or because the crew has lost it.
+  // Returns whether each start takes its row: with a window, or because the worker group has lost it.
   std::vector<bool> follow(const WindowRule& rule, std::span<const int64_t> starts, size_t longest_time,
                            const Drawn& out);
 
-  Crew& crew_;
+  WorkerGroup& worker_group_;
   WindowList list_;
 };
 

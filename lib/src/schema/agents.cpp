@@ -8,24 +8,24 @@ namespace replaydb {
 
 bool Agents::Flag::set_in(const std::byte* row) const {
   // An absent flag is stored as zero.
-  return leaf->stored_dtype == DType::boolean ? row[offset] != std::byte{0}
-                                              : read_number(leaf->stored_dtype, row + offset) != 0;
+  return column->stored_dtype == DType::boolean ? row[offset] != std::byte{0}
+                                                : read_number(column->stored_dtype, row + offset) != 0;
 }
 
 Agents::Agents(const Schema& schema) {
   std::map<std::tuple<std::string, size_t, size_t>, std::vector<Flag>> grouped;
   // Beside a flag for terminal states, "done" and "is_last" are true at a time limit too.
   const bool names_termination = std::ranges::any_of(
-      schema.ends, [&](size_t index) { return means_termination(root_of(schema.leaves[index].name())); });
+      schema.ends, [&](size_t index) { return means_termination(root_of(schema.columns[index].name())); });
   for (const size_t index : schema.ends) {
-    const Leaf& leaf = schema.leaves[index];
-    const std::string_view root = root_of(leaf.name());
+    const ColumnSpec& column = schema.columns[index];
+    const std::string_view root = root_of(column.name());
     const bool is_terminal = names_termination && conventional_role(root) == Role::end
                                  ? means_termination(root)
                                  : !means_truncation(root);
-    for (size_t i = 0; i < leaf.items; ++i) {
-      const Flag flag{&leaf, leaf.offset + i * dtype_size(leaf.stored_dtype), is_terminal};
-      (leaf.agent.empty() && leaf.items == 1 ? shared_ : grouped[{leaf.agent, leaf.items, i}])
+    for (size_t i = 0; i < column.items; ++i) {
+      const Flag flag{&column, column.offset + i * dtype_size(column.stored_dtype), is_terminal};
+      (column.agent.empty() && column.items == 1 ? shared_ : grouped[{column.agent, column.items, i}])
           .push_back(flag);
     }
   }
@@ -38,7 +38,7 @@ bool Agents::episode_ended(const std::byte* row) const {
   bool anyone = false;
   for (size_t agent = 0; agent < agents_.size(); ++agent) {
     if (std::ranges::none_of(agents_[agent].flags,
-                             [&](const Flag& flag) { return flag.leaf->present_in(row); }))
+                             [&](const Flag& flag) { return flag.column->present_in(row); }))
       continue;
     if (!agent_ended(row, agent)) return false;
     anyone = true;

@@ -24,7 +24,7 @@ class Agents {
 
  private:
   struct Flag {
-    const Leaf* leaf;
+    const ColumnSpec* column;
     size_t offset;
     bool is_terminal;
     [[nodiscard]] bool set_in(const std::byte* row) const;

@@ -38,10 +38,10 @@ bool declares(const Field& declaration, const Field& field) {
 }
 
 // The more specific declaration wins, and `usual_role` applies if none gives a role.
-Leaf declared_leaf(std::span<const Field> declared, std::string_view name, Role usual_role) {
+ColumnSpec declared_column(std::span<const Field> declared, std::string_view name, Role usual_role) {
   check_name(name);
-  Leaf leaf;
-  Field& field = leaf.field;
+  ColumnSpec column;
+  Field& field = column.field;
   field.name = name;
   field.next_of = declared_predecessor(declared, name);
   std::vector<const Field*> matches;
@@ -72,16 +72,16 @@ Leaf declared_leaf(std::span<const Field> declared, std::string_view name, Role 
     std::vector<std::string> parts = split_name(name);
     if (conventional_role(parts.front()) == Role::none && conventional_role(parts.back()) != Role::none) {
       parts.pop_back();
-      leaf.agent = parts.back();
+      column.agent = parts.back();
     } else {
-      leaf.agent = plain_name(name.substr(group + 1));
+      column.agent = plain_name(name.substr(group + 1));
     }
   }
-  return leaf;
+  return column;
 }
 
-Leaf declared_leaf(std::span<const Field> declared, std::string_view name) {
-  return declared_leaf(declared, name, conventional_role(root_of(name)));
+ColumnSpec declared_column(std::span<const Field> declared, std::string_view name) {
+  return declared_column(declared, name, conventional_role(root_of(name)));
 }
 
 // Whether the value was read from a field with these reducers.
@@ -115,15 +115,16 @@ void fill_from_value(Field& field, const Value& value, bool several) {
 }
 
 // X and next_X must have the same bytes for the same value, even if one of them came as Python numbers.
-void match_twins(std::vector<Leaf>& leaves, std::span<const Field> declared, std::span<const Value> values) {
-  const auto is_free = [&](const Leaf& leaf) {
-    return std::ranges::find(values, leaf.name(), &Value::name)->untyped &&
-           !declaration_of(declared, leaf.name()).dtype;
+void match_twins(std::vector<ColumnSpec>& columns, std::span<const Field> declared,
+                 std::span<const Value> values) {
+  const auto is_free = [&](const ColumnSpec& column) {
+    return std::ranges::find(values, column.name(), &Value::name)->untyped &&
+           !declaration_of(declared, column.name()).dtype;
   };
-  for (Leaf& next : leaves) {
+  for (ColumnSpec& next : columns) {
     const auto base = predecessor_of(next.field);
-    const auto now = base ? std::ranges::find(leaves, *base, &Leaf::name) : leaves.end();
-    if (now == leaves.end()) continue;
+    const auto now = base ? std::ranges::find(columns, *base, &ColumnSpec::name) : columns.end();
+    if (now == columns.end()) continue;
     if (is_free(next) && is_float(now->dtype())) {
       next.field.dtype = now->dtype();
     } else if (is_free(*now) && now->dtype() == DType::float64 && next.dtype() == DType::float32) {
@@ -133,38 +134,38 @@ void match_twins(std::vector<Leaf>& leaves, std::span<const Field> declared, std
 }
 
 // Declared leaves that the first step lacks, and the twins of optional ones.
-void add_absent_leaves(std::vector<Leaf>& leaves, std::span<const Field> declared) {
+void add_absent_columns(std::vector<ColumnSpec>& columns, std::span<const Field> declared) {
   std::set<std::string, std::less<>> names;
   std::set<std::string, std::less<>> roots;
-  for (const Leaf& leaf : leaves) {
-    names.insert(leaf.name());
-    roots.emplace(root_of(leaf.name()));
+  for (const ColumnSpec& column : columns) {
+    names.insert(column.name());
+    roots.emplace(root_of(column.name()));
   }
   const auto add = [&](const std::string& name, const Field* like, bool hidden) {
     if (!names.insert(name).second) return;
-    Leaf leaf = declared_leaf(declared, name);
-    if (like != nullptr && !leaf.field.shape) leaf.field.shape = like->shape;
-    if (like != nullptr && !leaf.field.dtype) leaf.field.dtype = like->dtype;
-    if (is_text(leaf.field) && !leaf.field.shape) leaf.field.shape.emplace();
-    if (!leaf.field.optional && like != nullptr) return;
-    if (!leaf.field.optional) fail<SchemaError>("field {} is declared, but the step lacks it", quote(name));
-    if (!leaf.field.shape || !leaf.field.dtype) {
+    ColumnSpec column = declared_column(declared, name);
+    if (like != nullptr && !column.field.shape) column.field.shape = like->shape;
+    if (like != nullptr && !column.field.dtype) column.field.dtype = like->dtype;
+    if (is_text(column.field) && !column.field.shape) column.field.shape.emplace();
+    if (!column.field.optional && like != nullptr) return;
+    if (!column.field.optional) fail<SchemaError>("field {} is declared, but the step lacks it", quote(name));
+    if (!column.field.shape || !column.field.dtype) {
       fail<SchemaError>("field {} is absent from the first step, so declare its shape and dtype",
                         quote(name));
     }
-    leaf.hidden = hidden;
-    leaves.push_back(std::move(leaf));
+    column.hidden = hidden;
+    columns.push_back(std::move(column));
   };
   for (const Field& field : declared) {
     const bool is_dict = std::ranges::any_of(declared, [&](const Field& other) {
       return other.name != field.name && covers(field.name, other.name);
     });
-    const auto found =
-        std::ranges::find_if(leaves, [&](const Leaf& leaf) { return declares(field, leaf.field); });
-    if (found == leaves.end() && !is_dict) add(field.name, nullptr, false);
+    const auto found = std::ranges::find_if(
+        columns, [&](const ColumnSpec& column) { return declares(field, column.field); });
+    if (found == columns.end() && !is_dict) add(field.name, nullptr, false);
   }
-  for (size_t i = 0, count = leaves.size(); i < count; ++i) {
-    const Field field = leaves[i].field;  // a copy, since `leaves` grows
+  for (size_t i = 0, count = columns.size(); i < count; ++i) {
+    const Field field = columns[i].field;  // a copy, since `leaves` grows
     if (!field.optional || has_meaning(field)) continue;
     if (const auto base = predecessor_of(field)) {
       if (roots.contains(root_of(*base)) || std::ranges::count(declared, *base, &Field::name) > 0)
@@ -173,15 +174,15 @@ void add_absent_leaves(std::vector<Leaf>& leaves, std::span<const Field> declare
     }
     const std::string twin = successor_name(declared, field.name);
     const bool expected = roots.contains(root_of(twin));
-    if (twin.size() <= kMaxNameBytes && leaves.size() < kMaxFields) add(twin, &field, !expected);
+    if (twin.size() <= kMaxNameBytes && columns.size() < kMaxFields) add(twin, &field, !expected);
   }
 }
 
 void check_predecessors(const Schema& schema) {
-  for (const Leaf& leaf : schema.leaves) {
-    if (!leaf.field.next_of || leaf.predecessor >= 0) continue;
+  for (const ColumnSpec& column : schema.columns) {
+    if (!column.field.next_of || column.predecessor >= 0) continue;
     fail<SchemaError>("field {} is declared as next_of {}, but the step has no such field; it has {}",
-                      quote(leaf.name()), quote(*leaf.field.next_of), schema.list_names());
+                      quote(column.name()), quote(*column.field.next_of), schema.list_names());
   }
 }
 
@@ -225,33 +226,33 @@ void check_same(const Field& stored, const Field& wanted,
 }  // namespace
 
 std::unique_ptr<Schema> with_field(const Schema& stored, const Field& field) {
-  Leaf leaf = declared_leaf({&field, 1}, field.name);
+  ColumnSpec column = declared_column({&field, 1}, field.name);
   SchemaRecord record = stored.of_rows();
-  std::vector late(stored.late_leaves().begin(), stored.late_leaves().end());
+  std::vector late(stored.late_columns().begin(), stored.late_columns().end());
   if (const int64_t known = stored.find(field.name); known >= 0) {
-    check_same(stored.leaves[known].field, field, "choose another name");
-    if (!stored.leaves[known].hidden) return nullptr;
-    record.leaves[known].hidden = false;
+    check_same(stored.columns[known].field, field, "choose another name");
+    if (!stored.columns[known].hidden) return nullptr;
+    record.columns[known].hidden = false;
     return std::make_unique<Schema>(std::move(record), late);
   }
   if (!field.dtype)
     fail<SchemaError>(R"(field {} needs a dtype, as in Field((3,), "float32") or Field(dtype="str"))",
                       quote(field.name));
-  leaf.field.optional = true;
-  if (!leaf.field.shape) leaf.field.shape.emplace();
-  choose_layouts({&leaf, 1}, {}, false);
+  column.field.optional = true;
+  if (!column.field.shape) column.field.shape.emplace();
+  choose_layouts({&column, 1}, {}, false);
   if (stored.complete()) {
-    check_late_size(leaf.field);
-    late.push_back(leaf);
+    check_late_size(column.field);
+    late.push_back(column);
   } else if (const auto earlier = std::ranges::find(record.declared, field.name, &Field::name);
              earlier != record.declared.end()) {
     check_same(*earlier, field, "choose another name");
-    earlier->shape = leaf.field.shape;
-    earlier->dtype = leaf.field.dtype;
+    earlier->shape = column.field.shape;
+    earlier->dtype = column.field.dtype;
     earlier->optional = true;
     if (field.role != Role::none) earlier->role = field.role;
   } else {
-    record.declared.push_back(leaf.field);
+    record.declared.push_back(column.field);
   }
   auto schema = std::make_unique<Schema>(std::move(record), late);
   check_predecessors(*schema);
@@ -266,13 +267,13 @@ Schema infer_schema(std::span<const Field> declared, std::span<const Value> valu
     if (value.present != nullptr &&
         std::none_of(value.present, value.present + value.shape[0], std::identity()))
       continue;
-    record.leaves.push_back(declared_leaf(declared, value.name));
-    fill_from_value(record.leaves.back().field, value, several);
+    record.columns.push_back(declared_column(declared, value.name));
+    fill_from_value(record.columns.back().field, value, several);
   }
-  if (record.leaves.empty() && declared.empty()) fail<SchemaError>("a step needs at least one field");
-  match_twins(record.leaves, declared, values);
-  add_absent_leaves(record.leaves, declared);
-  choose_layouts(record.leaves, values, several);
+  if (record.columns.empty() && declared.empty()) fail<SchemaError>("a step needs at least one field");
+  match_twins(record.columns, declared, values);
+  add_absent_columns(record.columns, declared);
+  choose_layouts(record.columns, values, several);
   Schema schema(std::move(record));
   check_predecessors(schema);
   return schema;
@@ -282,20 +283,20 @@ void check_declarations(const Schema& stored, std::span<const Field> declared) {
   for (const Field& field : declared) {
     const auto earlier = std::ranges::find(stored.declared, field.name, &Field::name);
     if (earlier != stored.declared.end()) check_same(*earlier, field);
-    const auto is_declared = [&](const Leaf& leaf) { return declares(field, leaf.field); };
-    if (stored.complete() && std::ranges::none_of(stored.leaves, is_declared)) {
+    const auto is_declared = [&](const ColumnSpec& column) { return declares(field, column.field); };
+    if (stored.complete() && std::ranges::none_of(stored.columns, is_declared)) {
       fail<SchemaError>("the store has no field {}; it has {}", quote(field.name), stored.list_names());
     }
   }
   if (declared.empty()) return;
-  for (const Leaf& leaf : stored.leaves) {
-    if (leaf.late && std::ranges::count(declared, leaf.name(), &Field::name) == 0) continue;
-    check_same(leaf.field, declaration_of(declared, leaf.name()));
+  for (const ColumnSpec& column : stored.columns) {
+    if (column.late && std::ranges::count(declared, column.name(), &Field::name) == 0) continue;
+    check_same(column.field, declaration_of(declared, column.name()));
   }
 }
 
 Field declaration_of(std::span<const Field> declared, std::string_view name) {
-  return declared_leaf(declared, name, Role::none).field;
+  return declared_column(declared, name, Role::none).field;
 }
 
 std::vector<Field> all_declarations(const Schema& stored, std::span<const Field> more) {

@@ -18,7 +18,7 @@ void check_declarations(const Schema& stored, std::span<const Field> declared);
 // The stored declarations, and those of `more` that are new.
 std::vector<Field> all_declarations(const Schema& stored, std::span<const Field> more);
 
-// What the declarations say of one leaf; the more specific one wins. Its name gives it no role here.
+// What the declarations say of one column; the more specific one wins. Its name gives it no role here.
 Field declaration_of(std::span<const Field> declared, std::string_view name);
 
 }  // namespace replaydb

@@ -34,9 +34,9 @@ void gather(const std::byte* in, std::byte*& out, std::span<const int64_t> shape
   }
 }
 
-std::string advice_on_length(const Leaf& leaf) {
-  if (leaf.variable() || has_meaning(leaf.field) || leaf.field.jpeg) return "";
-  return "; if its length varies, use a new directory with " + as_variable(leaf.field);
+std::string advice_on_length(const ColumnSpec& column) {
+  if (column.variable() || has_meaning(column.field) || column.field.jpeg) return "";
+  return "; if its length varies, use a new directory with " + as_variable(column.field);
 }
 
 [[noreturn]] void refuse_unknown(const Schema& schema, std::string_view name) {
@@ -46,7 +46,7 @@ std::string advice_on_length(const Leaf& leaf) {
     fail<SchemaError>("the store has no field {}; it has {}, and add_field() adds another", label(name),
                       schema.list_names());
   }
-  Field member = schema.leaves[parent].field;
+  Field member = schema.columns[parent].field;
   const bool has_rows = member.shape->size() > 1 && !is_variable(member);
   if (has_rows) member.shape->erase(member.shape->begin());
   fail<SchemaError>("field {} is stored as one value, but got a list of several that make no array; {}",
@@ -55,31 +55,31 @@ std::string advice_on_length(const Leaf& leaf) {
                              : "give it as dict(enumerate(value)) in a new directory");
 }
 
-bool needs_levels(const Leaf& leaf) { return leaf.field.jpeg && is_float(leaf.dtype()); }
+bool needs_levels(const ColumnSpec& column) { return column.field.jpeg && is_float(column.dtype()); }
 
-bool takes_any_numbers(const Leaf& leaf, const Value& value) {
-  return value.dtype == leaf.dtype() && leaf.stored_dtype == leaf.dtype() && !needs_levels(leaf);
+bool takes_any_numbers(const ColumnSpec& column, const Value& value) {
+  return value.dtype == column.dtype() && column.stored_dtype == column.dtype() && !needs_levels(column);
 }
 
 // Whether it comes from a store that has already made it as small as this field would.
-bool is_reduced(const Leaf& leaf, const Value& value, bool several) {
-  const size_t skip = leaf.variable() ? 1 : 0;
+bool is_reduced(const ColumnSpec& column, const Value& value, bool several) {
+  const size_t skip = column.variable() ? 1 : 0;
   const auto shape = value.shape.subspan(several ? 1 : 0);
-  return value.losses != nullptr && leaf.reduced() && shape.size() == leaf.shape.size() &&
-         std::ranges::equal(shape.subspan(skip), std::span(leaf.shape).subspan(skip));
+  return value.losses != nullptr && column.reduced() && shape.size() == column.shape.size() &&
+         std::ranges::equal(shape.subspan(skip), std::span(column.shape).subspan(skip));
 }
 
-bool is_stored_as_given(const Leaf& leaf, const Value& value) {
-  return takes_any_numbers(leaf, value) && !leaf.variable() && !leaf.reduced();
+bool is_stored_as_given(const ColumnSpec& column, const Value& value) {
+  return takes_any_numbers(column, value) && !column.variable() && !column.reduced();
 }
 
-Levels levels_or_fail(const Leaf& leaf, ByteSpan floats, Bytes& scratch) {
-  const Levels levels = narrow_to_levels(floats, dtype_size(leaf.dtype()), scratch);
+Levels levels_or_fail(const ColumnSpec& column, ByteSpan floats, Bytes& scratch) {
+  const Levels levels = narrow_to_levels(floats, dtype_size(column.dtype()), scratch);
   if (levels != Levels::none) return levels;
   fail<SchemaError>(
       "field {} has jpeg, so its floats must all be k, all k / 255 or all k * (1 / 255), for whole k to 255; "
       "round them to those, or leave jpeg out",
-      label(leaf.name()));
+      label(column.name()));
 }
 
 void round_to_levels(Levels levels, size_t item, Bytes& floats, Bytes& scratch) {
@@ -88,7 +88,7 @@ void round_to_levels(Levels levels, size_t item, Bytes& floats, Bytes& scratch) 
   kernels().levels_to_floats(scratch.data(), floats.data(), scratch.size(), item, levels);
 }
 
-ByteSpan cast_or_fail(const Leaf& leaf, DType from, ByteSpan in, DType to, Bytes& out) {
+ByteSpan cast_or_fail(const ColumnSpec& column, DType from, ByteSpan in, DType to, Bytes& out) {
   const size_t count = in.size() / dtype_size(from);
   out.resize(count * dtype_size(to));
   const size_t done = cast_items(from, in.data(), to, out.data(), count);
@@ -96,8 +96,8 @@ ByteSpan cast_or_fail(const Leaf& leaf, DType from, ByteSpan in, DType to, Bytes
     fail<SchemaError>(
         "field {} is stored as {}, which cannot hold {} ({}); convert the value, or use a new directory with "
         "{}",
-        label(leaf.name()), dtype_name(to), format_item(from, &in[done * dtype_size(from)]), dtype_name(from),
-        as_holding(leaf.field, from));
+        label(column.name()), dtype_name(to), format_item(from, &in[done * dtype_size(from)]),
+        dtype_name(from), as_holding(column.field, from));
   }
   return out;
 }
@@ -158,63 +158,64 @@ void StepConverter::bind(const Schema& schema, std::span<const Value> values, St
   partial_ = steps == Steps::parts;
   may_fail_ = false;
   largest_variable_bytes_ = 0;
-  const size_t count = schema.leaves.size();
+  const size_t count = schema.columns.size();
   bound_.assign(count, nullptr);
   converted_.resize(count);
   buffers_.resize(count);
   for (size_t i = 0; i < values.size(); ++i) {
     const Value& value = values[i];
-    const int64_t index = i < count && schema.leaves[i].name() == value.name ? static_cast<int64_t>(i)
-                                                                             : schema.find(value.name);
+    const int64_t index = i < count && schema.columns[i].name() == value.name ? static_cast<int64_t>(i)
+                                                                              : schema.find(value.name);
     const bool never_there = several && value.present != nullptr &&
                              std::none_of(value.present, value.present + value.shape[0], std::identity());
     if (never_there) continue;
     if (index < 0) refuse_unknown(schema, value.name);
     if (bound_[index] != nullptr) fail<SchemaError>("field {} came twice", label(value.name));
-    const Leaf& leaf = schema.leaves[index];
-    check_value(leaf, value);
+    const ColumnSpec& column = schema.columns[index];
+    check_value(column, value);
     bound_[index] = &value;
-    may_fail_ |= !takes_any_numbers(leaf, value) || leaf.variable() || value.present != nullptr ||
-                 value.lengths != nullptr || leaf.bytes > kMaxUpdateBytes;
+    may_fail_ |= !takes_any_numbers(column, value) || column.variable() || value.present != nullptr ||
+                 value.lengths != nullptr || column.bytes > kMaxUpdateBytes;
   }
   for (size_t i = 0; i < count && !partial_; ++i) {
-    if (bound_[i] == nullptr && !schema.leaves[i].field.optional) {
-      fail<SchemaError>("the step lacks field {}, which is not optional", label(schema.leaves[i].name()));
+    if (bound_[i] == nullptr && !schema.columns[i].field.optional) {
+      fail<SchemaError>("the step lacks field {}, which is not optional", label(schema.columns[i].name()));
     }
   }
 }
 
-void StepConverter::check_value(const Leaf& leaf, const Value& value) const {
+void StepConverter::check_value(const ColumnSpec& column, const Value& value) const {
   const auto shape = value.shape.subspan(several_ ? 1 : 0);
-  if (is_text(leaf.field) != (value.dtype == DType::text)) {
+  if (is_text(column.field) != (value.dtype == DType::text)) {
     fail<SchemaError>("field {} holds {}, got {}; convert the value, or give it a field of its own",
-                      label(leaf.name()), dtype_name(leaf.dtype()),
+                      label(column.name()), dtype_name(column.dtype()),
                       is_known(value.dtype) ? dtype_name(value.dtype) : "another dtype");
   }
-  if (is_text(leaf.field) && shape.size() != 1)
-    fail<SchemaError>("field {}: expected one text{}", label(leaf.name()), several_ ? " for each step" : "");
+  if (is_text(column.field) && shape.size() != 1)
+    fail<SchemaError>("field {}: expected one text{}", label(column.name()),
+                      several_ ? " for each step" : "");
   const Shape& expected =
-      is_text(leaf.field) || is_reduced(leaf, value, several_) ? leaf.shape : *leaf.field.shape;
-  const size_t skip = leaf.variable() ? 1 : 0;
-  const bool empty_list = leaf.variable() && shape.size() == 1 && shape[0] == 0;
+      is_text(column.field) || is_reduced(column, value, several_) ? column.shape : *column.field.shape;
+  const size_t skip = column.variable() ? 1 : 0;
+  const bool empty_list = column.variable() && shape.size() == 1 && shape[0] == 0;
   if (!empty_list && (shape.size() != expected.size() || (skip == 1 && shape[0] < 0) ||
                       !std::equal(shape.begin() + skip, shape.end(), expected.begin() + skip))) {
     const bool only_length = !shape.empty() && shape.size() == expected.size() &&
                              std::equal(shape.begin() + 1, shape.end(), expected.begin() + 1);
-    fail<SchemaError>("field {}: expected shape {}{}, got {}{}", label(leaf.name()), format_shape(expected),
+    fail<SchemaError>("field {}: expected shape {}{}, got {}{}", label(column.name()), format_shape(expected),
                       several_ ? " for each step" : "", format_shape(shape),
-                      only_length ? advice_on_length(leaf) : "");
+                      only_length ? advice_on_length(column) : "");
   }
   if (!is_known(value.dtype) || (!value.strides.empty() && value.strides.size() != value.shape.size()) ||
       (value.data == nullptr && element_count(value.shape) > 0) ||
       (value.starts != nullptr && (value.lengths == nullptr || !value.strides.empty() || shape.empty()))) {
-    fail<std::invalid_argument>("field {}: its data, dtype or strides are invalid", label(leaf.name()));
+    fail<std::invalid_argument>("field {}: its data, dtype or strides are invalid", label(column.name()));
   }
 }
 
 void StepConverter::check(size_t step) { run(step, true); }
 
-std::span<const LeafBytes> StepConverter::convert(size_t step) {
+std::span<const ColumnBytes> StepConverter::convert(size_t step) {
   run(step, false);
   return converted_;
 }
@@ -222,65 +223,65 @@ std::span<const LeafBytes> StepConverter::convert(size_t step) {
 void StepConverter::run(size_t step, bool checking) {
   uint64_t variable_bytes = 0;
   for (size_t i = 0; i < bound_.size(); ++i) {
-    const Leaf& leaf = schema_->leaves[i];
+    const ColumnSpec& column = schema_->columns[i];
     const Value* value = bound_[i];
     converted_[i] = {{}, value != nullptr && (value->present == nullptr || value->present[step])};
     if (!converted_[i].present) {
-      if (!leaf.field.optional && !partial_)
-        fail<SchemaError>("step {} lacks field {}, which is not optional", step, label(leaf.name()));
+      if (!column.field.optional && !partial_)
+        fail<SchemaError>("step {} lacks field {}, which is not optional", step, label(column.name()));
       continue;
     }
     converted_[i].was_jpeg = value->losses != nullptr && value->losses->jpeg;
     const size_t first_axis = several_ ? 1 : 0;
     const int64_t full = value->shape.size() > first_axis ? value->shape[first_axis] : 1;
     const int64_t length = value->lengths != nullptr ? value->lengths[step] : full;
-    if (length != full && (!leaf.variable() || length < 0 || (length > full && value->starts == nullptr))) {
-      fail<SchemaError>("field {}: step {} has length {}, expected {}{}", label(leaf.name()), step, length,
-                        full, advice_on_length(leaf));
+    if (length != full && (!column.variable() || length < 0 || (length > full && value->starts == nullptr))) {
+      fail<SchemaError>("field {}: step {} has length {}, expected {}{}", label(column.name()), step, length,
+                        full, advice_on_length(column));
     }
-    if (leaf.variable()) {
-      variable_bytes += std::min<uint64_t>(length, 2 * kMaxStepBytes) * leaf.sampled_bytes();
+    if (column.variable()) {
+      variable_bytes += std::min<uint64_t>(length, 2 * kMaxStepBytes) * column.sampled_bytes();
       if (variable_bytes + schema_->sampled_step_bytes > kMaxStepBytes) {
-        fail<SchemaError>("field {}: length {} is past the limit of {} a step", label(leaf.name()), length,
+        fail<SchemaError>("field {}: length {} is past the limit of {} a step", label(column.name()), length,
                           format_size(kMaxStepBytes));
       }
     }
-    if ((partial_ || leaf.late) && (leaf.variable() ? length : 1) * leaf.bytes > kMaxUpdateBytes) {
+    if ((partial_ || column.late) && (column.variable() ? length : 1) * column.bytes > kMaxUpdateBytes) {
       fail<SchemaError>(
           "field {}: an update, or a value of a field that was added later, may take {}; split the field",
-          label(leaf.name()), format_size(kMaxUpdateBytes));
+          label(column.name()), format_size(kMaxUpdateBytes));
     }
-    if (checking && takes_any_numbers(leaf, *value)) continue;
-    if (!several_ && value->strides.empty() && is_stored_as_given(leaf, *value)) {
-      converted_[i].bytes = {static_cast<const std::byte*>(value->data), leaf.bytes};
+    if (checking && takes_any_numbers(column, *value)) continue;
+    if (!several_ && value->strides.empty() && is_stored_as_given(column, *value)) {
+      converted_[i].bytes = {static_cast<const std::byte*>(value->data), column.bytes};
       continue;
     }
-    converted_[i].bytes = convert_leaf(leaf, *value, step, length, checking, buffers_[i]);
+    converted_[i].bytes = convert_column(column, *value, step, length, checking, buffers_[i]);
   }
   largest_variable_bytes_ = std::max(largest_variable_bytes_, variable_bytes);
 }
 
-ByteSpan StepConverter::convert_leaf(const Leaf& leaf, const Value& value, size_t step, size_t length,
-                                     bool checking, Bytes& out) {
-  const bool casts = value.dtype != leaf.dtype();
-  const bool reduces = leaf.reduced() && !is_reduced(leaf, value, several_);
-  const bool narrows = leaf.stored_dtype != leaf.dtype();
-  // Only the last stage writes to the leaf's own buffer.
+ByteSpan StepConverter::convert_column(const ColumnSpec& column, const Value& value, size_t step,
+                                       size_t length, bool checking, Bytes& out) {
+  const bool casts = value.dtype != column.dtype();
+  const bool reduces = column.reduced() && !is_reduced(column, value, several_);
+  const bool narrows = column.stored_dtype != column.dtype();
+  // Only the last stage writes to the column's own buffer.
   ByteSpan bytes =
       contiguous_step(value, several_, step, length, casts || reduces || narrows ? stages_[0] : out);
   if (casts)
-    bytes = cast_or_fail(leaf, value.dtype, bytes, leaf.dtype(), reduces || narrows ? stages_[1] : out);
-  const bool finds_levels = needs_levels(leaf) && (checking || reduces);
-  const Levels levels = finds_levels ? levels_or_fail(leaf, bytes, levels_) : Levels::none;
+    bytes = cast_or_fail(column, value.dtype, bytes, column.dtype(), reduces || narrows ? stages_[1] : out);
+  const bool finds_levels = needs_levels(column) && (checking || reduces);
+  const Levels levels = finds_levels ? levels_or_fail(column, bytes, levels_) : Levels::none;
   if (reduces) {
     Bytes& reduced = narrows ? stages_[casts ? 0 : 1] : out;
-    const size_t images = leaf.variable() ? length : 1;
-    reduced.resize(images * leaf.sampled_bytes());
-    reduce_image(leaf.field, images, bytes.data(), reduced.data());
-    if (finds_levels) round_to_levels(levels, dtype_size(leaf.dtype()), reduced, levels_);
+    const size_t images = column.variable() ? length : 1;
+    reduced.resize(images * column.sampled_bytes());
+    reduce_image(column.field, images, bytes.data(), reduced.data());
+    if (finds_levels) round_to_levels(levels, dtype_size(column.dtype()), reduced, levels_);
     bytes = reduced;
   }
-  return narrows ? cast_or_fail(leaf, leaf.dtype(), bytes, leaf.stored_dtype, out) : bytes;
+  return narrows ? cast_or_fail(column, column.dtype(), bytes, column.stored_dtype, out) : bytes;
 }
 
 }  // namespace replaydb

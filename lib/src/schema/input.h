@@ -7,8 +7,8 @@
 
 namespace replaydb {
 
-// One leaf of one step, in its stored dtype and shape.
-struct LeafBytes {
+// One column of one step, in its stored dtype and shape.
+struct ColumnBytes {
   ByteSpan bytes;
   bool present = false;
   bool was_jpeg = false;  // so a JPEG field must keep it as it is
@@ -31,18 +31,18 @@ class StepConverter {
   // Throws whatever convert() would.
   void check(size_t step);
   // Valid until the next call.
-  std::span<const LeafBytes> convert(size_t step);
+  std::span<const ColumnBytes> convert(size_t step);
 
   [[nodiscard]] bool may_fail() const { return may_fail_; }
-  [[nodiscard]] bool brings(size_t leaf) const { return bound_[leaf] != nullptr; }
+  [[nodiscard]] bool brings(size_t column) const { return bound_[column] != nullptr; }
   // The variable-length bytes of the largest step seen since bind().
   [[nodiscard]] uint64_t largest_variable_bytes() const { return largest_variable_bytes_; }
 
  private:
-  void check_value(const Leaf& leaf, const Value& value) const;
+  void check_value(const ColumnSpec& column, const Value& value) const;
   void run(size_t step, bool checking);
-  ByteSpan convert_leaf(const Leaf& leaf, const Value& value, size_t step, size_t length, bool checking,
-                        Bytes& out);
+  ByteSpan convert_column(const ColumnSpec& column, const Value& value, size_t step, size_t length,
+                          bool checking, Bytes& out);
 
   const Schema* schema_ = nullptr;
   bool several_ = false;
@@ -50,7 +50,7 @@ class StepConverter {
   bool may_fail_ = false;
   uint64_t largest_variable_bytes_ = 0;
   std::vector<const Value*> bound_;
-  std::vector<LeafBytes> converted_;
+  std::vector<ColumnBytes> converted_;
   std::vector<Bytes> buffers_;
   Bytes stages_[2];
   Bytes levels_;

@@ -22,12 +22,12 @@ struct Twins {
 // The values of the first step, by what they are to each other.
 class FirstStep {
  public:
-  FirstStep(std::span<const Leaf> leaves, std::span<const Value> values, bool several_steps)
+  FirstStep(std::span<const ColumnSpec> columns, std::span<const Value> values, bool several_steps)
       : several(several_steps) {
     for (const Value& value : values) by_name_[value.name] = &value;
-    for (const Leaf& leaf : leaves) {
-      const auto base = predecessor_of(leaf.field);
-      if (base && by_name_.contains(leaf.name())) successors_[*base] = by_name_[leaf.name()];
+    for (const ColumnSpec& column : columns) {
+      const auto base = predecessor_of(column.field);
+      if (base && by_name_.contains(column.name())) successors_[*base] = by_name_[column.name()];
     }
   }
 
@@ -87,12 +87,12 @@ std::pair<Layout, size_t> jpeg_layout(const Shape& shape, bool grey) {
   return {Layout::stacked, element_count(std::span(shape).first(height))};
 }
 
-void choose_jpeg_layout(Leaf& leaf, const Shape& shape, Twins twins, bool several) {
+void choose_jpeg_layout(ColumnSpec& column, const Shape& shape, Twins twins, bool several) {
   if (const auto channels = find_image_axes(shape).channels; channels && shape[*channels] % 3 == 0) {
-    leaf.grey =
-        leaf.field.grayscale || find_shift(twins, shape.size() - 1 - *channels, several) == Shift::yes;
+    column.grey =
+        column.field.grayscale || find_shift(twins, shape.size() - 1 - *channels, several) == Shift::yes;
   }
-  std::tie(leaf.layout, leaf.planes) = jpeg_layout(shape, leaf.grey);
+  std::tie(column.layout, column.planes) = jpeg_layout(shape, column.grey);
 }
 
 // A trajectory's pictures, all but one of which its successor has too.
@@ -102,22 +102,22 @@ bool is_long_clip(const Shape& shape, size_t bytes, Twins twins) {
   return pictures > kMaxPlanes && pictures <= kMaxStackedPlanes && bytes / pictures >= kKiB;
 }
 
-void choose_layout(Leaf& leaf, const FirstStep& step) {
-  const Field& field = leaf.field;
+void choose_layout(ColumnSpec& column, const FirstStep& step) {
+  const Field& field = column.field;
   check_declaration(field);
   Shape shape = sampled_shape(field);
   const size_t bytes = element_count(shape) * dtype_size(field.store_as.value_or(*field.dtype));
   if (is_variable(field)) {
-    leaf.layout = Layout::variable;
-    leaf.planes = 1;
+    column.layout = Layout::variable;
+    column.planes = 1;
     return;
   }
-  if (field.jpeg) return choose_jpeg_layout(leaf, shape, step.twins_of(field), step.several);
+  if (field.jpeg) return choose_jpeg_layout(column, shape, step.twins_of(field), step.several);
   if (bytes < kSmallestFramedBytes || has_meaning(field)) return;
-  leaf.layout = Layout::stacked;
-  leaf.planes = 1;
+  column.layout = Layout::stacked;
+  column.planes = 1;
   if (is_long_clip(shape, bytes, step.twins_of(field))) {
-    leaf.planes = shape.front();
+    column.planes = shape.front();
     return;
   }
   std::erase(shape, 1);
@@ -129,48 +129,49 @@ void choose_layout(Leaf& leaf, const FirstStep& step) {
   const bool last_is_stack = usable(shape.back()) && shape.back() < shape.front() &&
                              (shape.back() != 3 || field.grayscale || may_be_stack_of_three(step, field));
   if (last_is_stack && shape.size() <= 3) {
-    leaf.layout = Layout::interleaved;
-    leaf.planes = shape.back();
+    column.layout = Layout::interleaved;
+    column.planes = shape.back();
     return;
   }
   const bool colour_image = shape.size() == 3 && shape.back() == 3 && shape.front() > 16;
   const size_t frame_axes = shape.size() == 2 ? 1 : 2;
   for (size_t axis = 0;
-       !colour_image && axis + frame_axes < shape.size() && usable(leaf.planes * shape[axis]); ++axis) {
-    leaf.planes *= shape[axis];
+       !colour_image && axis + frame_axes < shape.size() && usable(column.planes * shape[axis]); ++axis) {
+    column.planes *= shape[axis];
   }
-  if (leaf.planes == 1 && last_is_stack) {
-    leaf.layout = Layout::interleaved;
-    leaf.planes = shape.back();
+  if (column.planes == 1 && last_is_stack) {
+    column.layout = Layout::interleaved;
+    column.planes = shape.back();
   }
 }
 
 }  // namespace
 
-void choose_layouts(std::span<Leaf> leaves, std::span<const Value> values, bool several) {
-  const FirstStep step(leaves, values, several);
-  for (Leaf& leaf : leaves) choose_layout(leaf, step);
+void choose_layouts(std::span<ColumnSpec> columns, std::span<const Value> values, bool several) {
+  const FirstStep step(columns, values, several);
+  for (ColumnSpec& column : columns) choose_layout(column, step);
 }
 
-PlaneShape plane_shape(const Leaf& leaf) {
-  if (leaf.planes == 0 || leaf.shape.size() < 2) return {};
-  const auto [height, axis] = find_image_axes(leaf.shape);
-  const size_t channels = axis ? leaf.shape[*axis] : 1;
-  const bool interleaved = leaf.layout == Layout::interleaved;
-  const size_t items = leaf.items / leaf.planes;
-  PlaneShape plane{static_cast<size_t>(leaf.shape[height]), static_cast<size_t>(leaf.shape[height + 1])};
+PlaneShape plane_shape(const ColumnSpec& column) {
+  if (column.planes == 0 || column.shape.size() < 2) return {};
+  const auto [height, axis] = find_image_axes(column.shape);
+  const size_t channels = axis ? column.shape[*axis] : 1;
+  const bool interleaved = column.layout == Layout::interleaved;
+  const size_t items = column.items / column.planes;
+  PlaneShape plane{static_cast<size_t>(column.shape[height]), static_cast<size_t>(column.shape[height + 1])};
   const size_t pixels = plane.height * plane.width;
   plane.channels_first = axis < height && channels == 3 && items == 3 * pixels;
   if (plane.channels_first || (axis > height && !interleaved)) plane.channels = channels;
   if (items % (pixels * plane.channels) != 0) return {};
   const bool is_a_channel = axis > height ? interleaved : items == pixels;
-  const bool has_alpha = interleaved && channels == 4 && !leaf.field.jpeg;
-  plane.in_threes = is_a_channel && (channels % 3 == 0 || has_alpha) && !leaf.grey && !leaf.field.grayscale;
+  const bool has_alpha = interleaved && channels == 4 && !column.field.jpeg;
+  plane.in_threes =
+      is_a_channel && (channels % 3 == 0 || has_alpha) && !column.grey && !column.field.grayscale;
   return plane;
 }
 
-bool has_jpeg_layout(const Leaf& leaf) {
-  return jpeg_layout(leaf.shape, leaf.grey) == std::pair(leaf.layout, size_t{leaf.planes});
+bool has_jpeg_layout(const ColumnSpec& column) {
+  return jpeg_layout(column.shape, column.grey) == std::pair(column.layout, size_t{column.planes});
 }
 
 void check_jpeg(const Field& field) {

@@ -28,27 +28,27 @@ void check_shape(const Field& field) {
   }
 }
 
-void derive_sizes(Leaf& leaf) {
-  const Field& field = leaf.field;
+void derive_sizes(ColumnSpec& column) {
+  const Field& field = column.field;
   if (!field.shape || !field.dtype) fail<SchemaError>("field {} lacks a shape or dtype", quote(field.name));
   check_declaration(field);
-  leaf.shape = sampled_shape(field);
-  leaf.stored_dtype = field.store_as.value_or(*field.dtype);
-  leaf.items = element_count(leaf.shape);
-  leaf.bytes = leaf.items * dtype_size(leaf.stored_dtype);
+  column.shape = sampled_shape(field);
+  column.stored_dtype = field.store_as.value_or(*field.dtype);
+  column.items = element_count(column.shape);
+  column.bytes = column.items * dtype_size(column.stored_dtype);
   const bool variable = is_variable(field);
-  const bool in_row = leaf.layout == Layout::in_row;
-  const size_t most_planes = variable ? 1 : leaf.layout == Layout::stacked ? kMaxStackedPlanes : kMaxPlanes;
-  const bool splits = leaf.planes >= 1 && leaf.planes <= most_planes && leaf.items > 0 &&
-                      leaf.items % leaf.planes == 0 && !has_meaning(field);
-  const bool lays_out = field.jpeg ? has_jpeg_layout(leaf) : in_row ? leaf.planes == 0 : splits;
-  if (leaf.layout > Layout::variable || variable != leaf.variable() || !lays_out)
+  const bool in_row = column.layout == Layout::in_row;
+  const size_t most_planes = variable ? 1 : column.layout == Layout::stacked ? kMaxStackedPlanes : kMaxPlanes;
+  const bool splits = column.planes >= 1 && column.planes <= most_planes && column.items > 0 &&
+                      column.items % column.planes == 0 && !has_meaning(field);
+  const bool lays_out = field.jpeg ? has_jpeg_layout(column) : in_row ? column.planes == 0 : splits;
+  if (column.layout > Layout::variable || variable != column.variable() || !lays_out)
     fail<SchemaError>("field {}: shape {} cannot be stored", quote(field.name), format_shape(*field.shape));
-  leaf.picture = plane_shape(leaf);
+  column.picture = plane_shape(column);
 }
 
 // The one that rounds more, since a value that went into both has been rounded by it.
-std::optional<DType> comparison_dtype(const Leaf& now, const Leaf& next) {
+std::optional<DType> comparison_dtype(const ColumnSpec& now, const ColumnSpec& next) {
   if (now.stored_dtype == next.stored_dtype && now.layout == next.layout && now.planes == next.planes)
     return {};
   return std::ranges::min(now.stored_dtype, next.stored_dtype, {}, [](DType dtype) {
@@ -89,55 +89,55 @@ void check_declaration(const Field& field) {
   if (field.jpeg) check_jpeg(field);
 }
 
-Schema::Schema(SchemaRecord record, std::span<const Leaf> late)
-    : SchemaRecord(std::move(record)), row_leaves(leaves.size()) {
-  leaves.insert(leaves.end(), late.begin(), late.end());
-  if (leaves.size() > kMaxFields)
-    fail<SchemaError>("a step may have {} fields, got {}", kMaxFields, leaves.size());
+Schema::Schema(SchemaRecord record, std::span<const ColumnSpec> late)
+    : SchemaRecord(std::move(record)), row_columns(columns.size()) {
+  columns.insert(columns.end(), late.begin(), late.end());
+  if (columns.size() > kMaxFields)
+    fail<SchemaError>("a step may have {} fields, got {}", kMaxFields, columns.size());
   if (late.size() > kMaxLateFields)
     fail<SchemaError>("{} fields may be added to a store that has steps; declare more before the first step",
                       kMaxLateFields);
   size_t optionals = 0;
-  for (size_t i = 0; i < leaves.size(); ++i) {
-    Leaf& leaf = leaves[i];
-    derive_sizes(leaf);
-    leaf.index = i;
-    leaf.late = i >= row_leaves;
-    if (leaf.late && (!leaf.field.optional || leaf.field.role == Role::end))
+  for (size_t i = 0; i < columns.size(); ++i) {
+    ColumnSpec& column = columns[i];
+    derive_sizes(column);
+    column.index = i;
+    column.late = i >= row_columns;
+    if (column.late && (!column.field.optional || column.field.role == Role::end))
       fail<SchemaError>(
           "field {}: an end flag cannot be added later, since that would move episodes' bounds; choose "
           "another name, or role=\"data\"",
-          quote(leaf.name()));
-    if (leaf.field.optional && !leaf.late) leaf.presence_bit = optionals++;
-    if (!by_name_.emplace(leaf.name(), i).second)
-      fail<SchemaError>("field {} came twice", quote(leaf.name()));
+          quote(column.name()));
+    if (column.field.optional && !column.late) column.presence_bit = optionals++;
+    if (!by_name_.emplace(column.name(), i).second)
+      fail<SchemaError>("field {} came twice", quote(column.name()));
   }
   row_bytes = kRowHeaderBytes + (optionals + 7) / 8;
   size_t late_bytes = 0;
-  for (Leaf& leaf : leaves) {
-    check_nesting(leaf);
-    if (!leaf.variable()) {
-      stored_step_bytes += leaf.bytes;
-      sampled_step_bytes += leaf.hidden ? 0 : leaf.sampled_bytes();
-      const size_t input_items = element_count(*leaf.field.shape);
+  for (ColumnSpec& column : columns) {
+    check_nesting(column);
+    if (!column.variable()) {
+      stored_step_bytes += column.bytes;
+      sampled_step_bytes += column.hidden ? 0 : column.sampled_bytes();
+      const size_t input_items = element_count(*column.field.shape);
       scratch_bytes = std::max<uint64_t>(
-          scratch_bytes, leaf.reduced() ? 2 * input_items * dtype_size(leaf.dtype()) : leaf.bytes);
+          scratch_bytes, column.reduced() ? 2 * input_items * dtype_size(column.dtype()) : column.bytes);
     }
-    const auto base = predecessor_of(leaf.field);
-    leaf.predecessor = base ? find(*base) : -1;
-    if (leaf.field.role == Role::reward) rewards.push_back(leaf.index);
-    if (!leaf.late) place_in_row(leaf);
-    late_bytes += leaf.late && !leaf.framed() ? leaf.bytes : 0;
+    const auto base = predecessor_of(column.field);
+    column.predecessor = base ? find(*base) : -1;
+    if (column.field.role == Role::reward) rewards.push_back(column.index);
+    if (!column.late) place_in_row(column);
+    late_bytes += column.late && !column.framed() ? column.bytes : 0;
   }
-  std::stable_partition(framed.begin(), framed.end(), [&](size_t i) { return leaves[i].predecessor < 0; });
+  std::stable_partition(framed.begin(), framed.end(), [&](size_t i) { return columns[i].predecessor < 0; });
   if (sampled_step_bytes > kMaxStepBytes || row_bytes + late_bytes > 4 * kMiB) {
     fail<SchemaError>("a step may take {}, of which 4 MiB in rewards, flags and small fields; got {}",
                       format_size(kMaxStepBytes), format_size(sampled_step_bytes));
   }
 }
 
-void Schema::check_nesting(const Leaf& leaf) const {
-  const std::string_view name = leaf.name();
+void Schema::check_nesting(const ColumnSpec& column) const {
+  const std::string_view name = column.name();
   for (size_t dot = root_of(name).size(); dot < name.size();
        dot += 1 + root_of(name.substr(dot + 1)).size()) {
     if (find(name.substr(0, dot)) >= 0)
@@ -145,26 +145,26 @@ void Schema::check_nesting(const Leaf& leaf) const {
   }
 }
 
-void Schema::place_in_row(Leaf& leaf) {
-  leaf.offset = row_bytes;
-  leaf.first_plane = planes;
-  row_bytes += leaf.framed() ? leaf.planes * kFrameRefBytes : leaf.bytes;
-  planes += leaf.planes;
-  if (std::cmp_greater_equal(leaf.predecessor, row_leaves)) leaf.predecessor = -1;
-  if (leaf.predecessor >= 0) {
-    successors.push_back(leaf.index);
-    leaf.compared_as = comparison_dtype(leaves[leaf.predecessor], leaf);
+void Schema::place_in_row(ColumnSpec& column) {
+  column.offset = row_bytes;
+  column.first_plane = planes;
+  row_bytes += column.framed() ? column.planes * kFrameRefBytes : column.bytes;
+  planes += column.planes;
+  if (std::cmp_greater_equal(column.predecessor, row_columns)) column.predecessor = -1;
+  if (column.predecessor >= 0) {
+    successors.push_back(column.index);
+    column.compared_as = comparison_dtype(columns[column.predecessor], column);
   }
-  if (leaf.field.role == Role::end) ends.push_back(leaf.index);
-  if (leaf.framed()) framed.push_back(leaf.index);
+  if (column.field.role == Role::end) ends.push_back(column.index);
+  if (column.framed()) framed.push_back(column.index);
 }
 
 SchemaRecord Schema::of_rows() const {
-  return {declared, {leaves.begin(), leaves.end() - std::ssize(late_leaves())}};
+  return {declared, {columns.begin(), columns.end() - std::ssize(late_columns())}};
 }
 
 Bytes Schema::encode_late() const {
-  const auto late = late_leaves();
+  const auto late = late_columns();
   return late.empty() ? Bytes() : encode_record(SchemaRecord{{}, {late.begin(), late.end()}});
 }
 
@@ -172,7 +172,7 @@ std::shared_ptr<const Schema> Schema::decode(ByteSpan sealed, ByteSpan sealed_la
   try {
     const auto late =
         sealed_late.empty() ? SchemaRecord() : decode_record<SchemaRecord>(sealed_late, "the schema");
-    return std::make_shared<const Schema>(decode_record<SchemaRecord>(sealed, "the schema"), late.leaves);
+    return std::make_shared<const Schema>(decode_record<SchemaRecord>(sealed, "the schema"), late.columns);
   } catch (const SchemaError& error) {
     fail<CorruptError>("the schema is damaged: {}", error.what());
   }
@@ -185,14 +185,14 @@ int64_t Schema::find(std::string_view name) const {
 
 std::vector<size_t> Schema::select(const std::optional<std::vector<std::string>>& names) const {
   std::vector<size_t> chosen;
-  chosen.reserve(leaves.size());
-  for (size_t i = 0; i < leaves.size(); ++i) {
-    const auto wanted = [&](const std::string& name) { return covers(name, leaves[i].name()); };
-    if (!leaves[i].hidden && (!names || std::ranges::any_of(*names, wanted))) chosen.push_back(i);
+  chosen.reserve(columns.size());
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const auto wanted = [&](const std::string& name) { return covers(name, columns[i].name()); };
+    if (!columns[i].hidden && (!names || std::ranges::any_of(*names, wanted))) chosen.push_back(i);
   }
   if (!names || !complete()) return chosen;
   for (const std::string& name : *names) {
-    if (std::ranges::none_of(chosen, [&](size_t i) { return covers(name, leaves[i].name()); })) {
+    if (std::ranges::none_of(chosen, [&](size_t i) { return covers(name, columns[i].name()); })) {
       fail<SchemaError>("the store has no field {}; it has {}", quote(name), list_names());
     }
   }
@@ -209,9 +209,9 @@ size_t Schema::numbered_members(std::string_view name) const {
 
 std::string Schema::list_names() const {
   std::string text;
-  for (const Leaf& leaf : leaves) {
+  for (const ColumnSpec& column : columns) {
     if (text.size() > 400) return text + ", ...";
-    if (!leaf.hidden) text += (text.empty() ? "" : ", ") + quote(plain_name(leaf.name()));
+    if (!column.hidden) text += (text.empty() ? "" : ", ") + quote(plain_name(column.name()));
   }
   return text;
 }

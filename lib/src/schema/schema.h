@@ -14,7 +14,7 @@ inline constexpr size_t kRowHeaderBytes = 32;
 inline constexpr size_t kFrameRefBytes = 12;
 inline constexpr size_t kMaxLateFields = 64;
 inline constexpr size_t kMaxUpdateBytes = 16 * kMiB;  // of one value, also of a late field
-inline constexpr size_t kMaxPlanes = 32;  // of a leaf that is interleaved, or is no stack of pictures
+inline constexpr size_t kMaxPlanes = 32;  // of a column that is interleaved, or is no stack of pictures
 inline constexpr size_t kMaxStackedPlanes = 4096;
 
 // How a value is split into frames, which are stored once however often they recur.
@@ -48,7 +48,7 @@ struct PlaneShape {
 };
 
 // One array of a step.
-struct Leaf {
+struct ColumnSpec {
   FieldRecord field;  // with shape and dtype set
   std::string agent;  // whose reward or end flag it is; empty for everyone's
   Layout layout = Layout::in_row;
@@ -69,7 +69,7 @@ struct Leaf {
   size_t presence_bit = 0;   // counted from the end of the row header
   int64_t predecessor = -1;  // X, of a next_X
   PlaneShape picture{};
-  size_t first_plane = 0;  // counted over all leaves
+  size_t first_plane = 0;  // counted over all columns
   // Of a next_X that is not stored as X is: the dtype in which their values are compared.
   std::optional<DType> compared_as;
 
@@ -79,7 +79,7 @@ struct Leaf {
   [[nodiscard]] bool reduced() const { return field.grayscale || field.resize; }
   [[nodiscard]] bool framed() const { return layout != Layout::in_row; }
   [[nodiscard]] size_t sampled_bytes() const { return items * dtype_size(dtype()); }
-  // The leaf that its frames count for: X for a next_X.
+  // The column that its frames count for: X for a next_X.
   [[nodiscard]] size_t frame_owner() const { return predecessor >= 0 ? predecessor : index; }
   // In this order, frames that X and next_X share are decoded once, while they are in the CPU's cache.
   [[nodiscard]] std::pair<size_t, bool> decoding_order() const { return {frame_owner(), predecessor >= 0}; }
@@ -94,20 +94,21 @@ struct Leaf {
 // The stored form of a schema. Until the first step there are only declarations.
 struct SchemaRecord {
   std::vector<FieldRecord> declared;
-  std::vector<Leaf> leaves;
+  std::vector<ColumnSpec> columns;
 
   void fields(auto& io) {
-    io(declared, leaves);
-    const auto quality_of = [](Leaf& leaf) -> auto& { return leaf.field.jpeg; };
-    const auto next_of = [](Leaf& leaf) -> auto& { return leaf.field.next_of; };
-    const auto is_inexact = [](Leaf& leaf) -> auto& { return leaf.field.inexact; };
+    io(declared, columns);
+    const auto quality_of = [](ColumnSpec& column) -> auto& { return column.field.jpeg; };
+    const auto next_of = [](ColumnSpec& column) -> auto& { return column.field.next_of; };
+    const auto is_inexact = [](ColumnSpec& column) -> auto& { return column.field.inexact; };
     std::vector<uint8_t> is_data;
     each_field([&](const Field& field) { is_data.push_back(field.role == Role::data ? 1 : 0); });
-    io.extensions(extension(1, member_of_each(declared, &Field::jpeg), member_of_each(leaves, quality_of),
-                            member_of_each(leaves, &Leaf::grey)),
-                  extension(2, member_of_each(declared, &Field::next_of), member_of_each(leaves, next_of)),
-                  extension(3, member_of_each(declared, &Field::inexact), member_of_each(leaves, is_inexact)),
-                  extension(4, std::span(is_data)));
+    io.extensions(
+        extension(1, member_of_each(declared, &Field::jpeg), member_of_each(columns, quality_of),
+                  member_of_each(columns, &ColumnSpec::grey)),
+        extension(2, member_of_each(declared, &Field::next_of), member_of_each(columns, next_of)),
+        extension(3, member_of_each(declared, &Field::inexact), member_of_each(columns, is_inexact)),
+        extension(4, std::span(is_data)));
     each_field([&, i = size_t{0}](Field& field) mutable {
       if (is_data[i++] != 0 && field.role == Role::none) field.role = Role::data;
     });
@@ -116,34 +117,36 @@ struct SchemaRecord {
  private:
   void each_field(auto&& visit) {
     for (Field& field : declared) visit(field);
-    for (Leaf& leaf : leaves) visit(leaf.field);
+    for (ColumnSpec& column : columns) visit(column.field);
   }
 };
 
 // The fields of a store and their places in a row. Immutable.
 struct Schema : SchemaRecord {
-  // Throws SchemaError if the leaves are inconsistent or past a limit.
-  explicit Schema(SchemaRecord record, std::span<const Leaf> late = {});
+  // Throws SchemaError if the columns are inconsistent or past a limit.
+  explicit Schema(SchemaRecord record, std::span<const ColumnSpec> late = {});
   static std::shared_ptr<const Schema> decode(ByteSpan sealed, ByteSpan sealed_late = {});
 
-  // The store has the first, and each version its own of the second, which is empty without late leaves.
+  // The store has the first, and each version its own of the second, which is empty without late columns.
   [[nodiscard]] SchemaRecord of_rows() const;
   [[nodiscard]] Bytes encode_late() const;
-  [[nodiscard]] std::span<const Leaf> late_leaves() const { return std::span(leaves).subspan(row_leaves); }
+  [[nodiscard]] std::span<const ColumnSpec> late_columns() const {
+    return std::span(columns).subspan(row_columns);
+  }
 
-  [[nodiscard]] bool complete() const { return !leaves.empty(); }
+  [[nodiscard]] bool complete() const { return !columns.empty(); }
   [[nodiscard]] int64_t find(std::string_view name) const;  // -1 if unknown
   // The visible leaves under those names, in the schema's order.
   [[nodiscard]] std::vector<size_t> select(const std::optional<std::vector<std::string>>& names) const;
   [[nodiscard]] std::string list_names() const;
-  // How many of `name.0`, `name.1` and so on there are, each a leaf or a dict.
+  // How many of `name.0`, `name.1` and so on there are, each a column or a dict.
   [[nodiscard]] size_t numbered_members(std::string_view name) const;
   // Whether an episode is cut where X differs from that next_X of the step before.
-  [[nodiscard]] bool must_match(const Leaf& next) const {
-    return !next.field.inexact && !leaves[next.predecessor].field.inexact;
+  [[nodiscard]] bool must_match(const ColumnSpec& next) const {
+    return !next.field.inexact && !columns[next.predecessor].field.inexact;
   }
 
-  size_t row_leaves = 0;  // the late ones follow them
+  size_t row_columns = 0;  // the late ones follow them
   size_t row_bytes = 0;
   size_t planes = 0;
   uint64_t stored_step_bytes = 0;   // before deduplication and coding, variable fields aside
@@ -151,13 +154,13 @@ struct Schema : SchemaRecord {
   uint64_t scratch_bytes = 0;       // to convert a step
   std::vector<size_t> rewards;
   std::vector<size_t> ends;
-  // These two have no late leaves.
+  // These two have no late columns.
   std::vector<size_t> successors;  // the next_X leaves
   std::vector<size_t> framed;      // X before next_X
 
  private:
-  void check_nesting(const Leaf& leaf) const;
-  void place_in_row(Leaf& leaf);
+  void check_nesting(const ColumnSpec& column) const;
+  void place_in_row(ColumnSpec& column);
 
   std::map<std::string, size_t, std::less<>> by_name_;
 };

@@ -26,7 +26,7 @@ constexpr uint64_t kSlotsAt = 128;
 constexpr uint32_t kSlots = 894;
 // A size of 64 bits, and then a record.
 constexpr uint64_t kFreeListSumsAt = kSlotsAt + kSlots * sizeof(Slot);
-static_assert(kFreeListSumsAt + sizeof(uint64_t) + FreeListSums::kMostBytes <= kTablePagesAt);
+static_assert(kFreeListSumsAt + sizeof(uint64_t) + FreeListSums::kMostBytes <= kTableBlocksAt);
 
 // A handle shows exact figures unless it has been busy for a while, and then it spends little on them.
 constexpr double kWritesPerSecond = 500;
@@ -39,8 +39,8 @@ SharedIndex::SharedIndex(const Path& directory, bool may_create)
                            O_RDWR | (may_create ? O_CREAT : 0))),
       writable_(static_cast<bool>(file_)) {
   if (!file_) file_ = File::try_open(directory / kIndexFile, O_RDONLY);
-  if (writable_ && may_create && file_.size() < kTablePagesAt)
-    platform::allocate_file(file_.fd(), kTablePagesAt);
+  if (writable_ && may_create && file_.size() < kTableBlocksAt)
+    platform::allocate_file(file_.fd(), kTableBlocksAt);
 }
 
 template <class T>

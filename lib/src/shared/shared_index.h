@@ -14,7 +14,7 @@ namespace replaydb {
 
 // The rest of the file is the table of segments; see table/table_file.h.
 inline constexpr uint64_t kTableHeaderAt = 16;
-inline constexpr uint64_t kTablePagesAt = 65536;
+inline constexpr uint64_t kTableBlocksAt = 65536;
 
 // What handles tell each other: that there was a commit, the checksums of LMDB's free list, the limiter's
 // counts, and each handle's activity. Nothing in it is trusted, so any bytes are valid, and a handle works

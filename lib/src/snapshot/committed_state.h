@@ -10,8 +10,8 @@ namespace replaydb {
 struct CommittedState {
   std::shared_ptr<const DataFile> data;
   uint64_t transaction = 0;
-  uint64_t epoch = 0;    // the handle's own number for Root::epoch; unlike that, it never comes back
-  uint64_t reloads = 0;  // it goes up when nothing that was derived from earlier states can be trusted
+  uint64_t generation = 0;  // the handle's own number for Root::generation; unlike that, it never comes back
+  uint64_t reloads = 0;     // it goes up when nothing that was derived from earlier states can be trusted
   Root root;
   std::optional<CheckpointRecord> checkpoint;
   std::shared_ptr<const Schema> schema;

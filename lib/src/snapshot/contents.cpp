@@ -16,13 +16,13 @@ Contents::Contents(const Path& directory, const Options& options, const SharedIn
     : directory_(directory),
       options_(options),
       index_(index),
-      catalog_(directory, {.checkpoint = options.checkpoint,
-                           .table_bytes = budget.table_limit(),
-                           .locks = &locks,
-                           .snapshot = options.snapshot}),
-      allowance_(catalog_.allowance()),
-      open_store_(OpenStore::of(directory, catalog_.state()->root.store_id)),
-      views_(catalog_.state()) {
+      loader_(directory, {.checkpoint = options.checkpoint,
+                          .table_bytes = budget.table_limit(),
+                          .locks = &locks,
+                          .is_frozen = options.snapshot}),
+      table_budget_(loader_.table_budget()),
+      open_store_(OpenStore::of(directory, loader_.state()->root.store_id)),
+      current_(loader_.state()) {
   const Lock lock(mutex_);
   show_state();
 }
@@ -48,9 +48,9 @@ void Contents::load() {
   const double now = coarse_seconds();
   try {
     const Uninterruptible mutex_is_held;
-    std::unique_lock durable(open_store_->epoch_gate(), std::defer_lock);
+    std::unique_lock durable(open_store_->generation_gate(), std::defer_lock);
     if (options_.mode != Mode::read) durable.lock();
-    catalog_.refresh();
+    loader_.refresh();
   } catch (const CorruptError& error) {
     fail_damaged(directory_, error.what());
   }
@@ -61,15 +61,15 @@ void Contents::load() {
 }
 
 void Contents::show_state() {
-  const StateRef& state = catalog_.state();
-  const StateRef earlier = views_.committed();
-  if (earlier != state) views_.show(state);
+  const StateRef& state = loader_.state();
+  const StateRef earlier = current_.committed();
+  if (earlier != state) current_.show(state);
   const auto drops_of = [](const StateRef& of) { return of->version().changes[Kind::drops].digest; };
   // Steps that are dropped at the ring's beginning need no record.
   const bool has_shrunk = state->version().steps() < earlier->version().steps() && !state->root.max_disk;
   drops_seen_ += drops_of(state) != drops_of(earlier) || has_shrunk ? 1 : 0;
   summary_bytes_ = state->table.summary_bytes() + state->changes.memory_bytes();
-  epoch_ = state->epoch;
+  generation_ = state->generation;
   check_settings(state->root);
 }
 
@@ -78,7 +78,7 @@ bool Contents::is_damage(const SegmentError& error) {
   if (!own_commit_) load();
   try {
     const Uninterruptible mutex_is_held;
-    if (catalog_.is_damage(error)) return true;
+    if (loader_.is_damage(error)) return true;
   } catch (const CorruptError& worse) {
     fail_damaged(directory_, worse.what());
   }

@@ -23,21 +23,21 @@ class OpenStore {
   [[nodiscard]] std::vector<std::shared_ptr<Writer>>
   writers();  // oldest first, in which order they are locked
 
-  // Held while a new epoch is synced, and by a writing handle while it looks for commits. A commit that
-  // cannot be synced is taken back, and nobody may have dropped drafts for it.
-  Mutex& epoch_gate() { return epoch_gate_; }
+  // Held while a new generation is synced, and by a writing handle while it looks for commits. A commit that
+  // cannot be synced is taken back, and nobody may have dropped write buffers for it.
+  Mutex& generation_gate() { return generation_gate_; }
 
   void note_commit() { ++commits_; }
-  void note_new_epoch() { ++epochs_; }
+  void note_new_generation() { ++generations_; }
   [[nodiscard]] uint64_t commits() const { return commits_; }
-  [[nodiscard]] uint64_t epochs() const { return epochs_; }
+  [[nodiscard]] uint64_t generations() const { return generations_; }
 
  private:
   const File directory_;  // held, so that no new one can take its identity
   const uint64_t store_id_;
   std::atomic<uint64_t> commits_ = 0;
-  std::atomic<uint64_t> epochs_ = 0;
-  Mutex epoch_gate_{LockRank::epoch};
+  std::atomic<uint64_t> generations_ = 0;
+  Mutex generation_gate_{LockRank::generation};
   Mutex mutex_;
   std::vector<std::weak_ptr<Writer>> writers_ GUARDED_BY(mutex_);
 };

@@ -9,8 +9,8 @@ Segment::~Segment() {
 }
 
 void fail_segment(const Segment& segment, std::string_view what) {
-  throw SegmentError(fmt::format("{} {}: {}", segment.is_sheet ? "sheet" : "segment", segment.serial, what),
-                     segment);
+  throw SegmentError(
+      fmt::format("{} {}: {}", segment.is_overlay ? "overlay" : "segment", segment.serial, what), segment);
 }
 
 std::shared_ptr<Segment> make_segment(SegmentEntry entry, const Stored& bytes) {

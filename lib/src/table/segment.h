@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "lmdb/lmdb_reader.h"
-#include "snapshot/draft.h"
+#include "snapshot/write_buffer.h"
 
 namespace replaydb {
 
@@ -12,8 +12,8 @@ class Region;
 
 enum class Section : uint8_t { rows, heap };  // the directories go with the rows
 
-// A committed segment or sheet, or the part of a draft that one view has. Once it is in a table or a view
-// only the Cache changes it, so any thread may read it.
+// A committed segment or overlay, or the part of a write buffer that one snapshot has. Once it is in a table
+// or a snapshot only the Cache changes it, so any thread may read it.
 struct Segment : SegmentEntry, std::enable_shared_from_this<Segment> {
   Segment() = default;
   Segment(SegmentEntry entry, uint64_t offset) : SegmentEntry(std::move(entry)), file_offset(offset) {}
@@ -39,15 +39,16 @@ struct Segment : SegmentEntry, std::enable_shared_from_this<Segment> {
   }
 
   uint64_t file_offset = 0;
-  const Draft* draft = nullptr;              // then it has no serial, salt, spans or directories
-  std::array<const std::byte*, 2> in_ram{};  // each Section of a draft, or the tiles of a blob
-  bool is_sheet = false;
-  bool may_move = false;  // it lies in a tree page: release 0.1 did not pad a copy for larger pages
-  bool stays = false;     // in RAM beyond one lookup, so that caching its bytes pays
+  const WriteBuffer* write_buffer = nullptr;  // then it has no serial, salt, spans or directories
+  std::array<const std::byte*, 2> in_ram{};   // each Section of a write buffer, or the tiles of a blob
+  bool is_overlay = false;
+  bool may_move = false;      // it lies in a tree page: release 0.1 did not pad a copy for larger pages
+  bool is_cacheable = false;  // in RAM beyond one lookup, so that caching its bytes pays
   mutable std::array<std::atomic<Region*>, 2> cached{};  // owned
 };
 
-// It counts references only to a segment that was read for one lookup. The others live as long as the view.
+// It counts references only to a segment that was read for one lookup. The others live as long as the
+// snapshot.
 using SegmentRef = std::shared_ptr<const Segment>;
 inline SegmentRef borrow(const Segment& segment) { return {SegmentRef(), &segment}; }
 
@@ -69,8 +70,8 @@ struct SegmentError : CorruptError {
 
 [[noreturn]] void fail_segment(const Segment& segment, std::string_view what);
 
-// The store has moved past what a read needs, so the read must start again on a newer view.
-struct StaleView : std::exception {};
+// The store has moved past what a read needs, so the read must start again on a newer snapshot.
+struct StaleSnapshot : std::exception {};
 
 // From an entry in LMDB, and the value that has its bytes.
 std::shared_ptr<Segment> make_segment(SegmentEntry entry, const Stored& bytes);

@@ -57,7 +57,7 @@ void SegmentSummary::append(const Segment& segment) {
     address_keys += span.begin < span.end ? 1 : 0;
     extend(heap, span);
   }
-  for (const LeafUse& use : segment.uses) add_use(uses, use);
+  for (const ColumnUse& use : segment.uses) add_use(uses, use);
 }
 
 uint64_t SegmentSummary::memory_bytes() const {

@@ -5,7 +5,7 @@
 
 namespace replaydb {
 
-// What consecutive segments of a version add up to: enough to find the one page of the table that a lookup
+// What consecutive segments of a version add up to: enough to find the one block of the table that a lookup
 // needs, and to evict, count and check them without reading it. Plain data, which the shared index stores.
 struct SegmentSummary {
   uint64_t first_serial = 0;
@@ -27,12 +27,12 @@ struct SegmentSummary {
   std::vector<IdSpan> ids;                       // one span for each block of ids
   std::vector<IdSpan> parents;
   std::vector<HeapSpan> heap;  // joined where they touch
-  std::vector<LeafUse> uses;
+  std::vector<ColumnUse> uses;
 
   void fields(auto& io) {
     io(first_serial, last_serial, serials, digest, fingerprint, last_file_offset, first_seq, gapless_from_seq,
        end_seq, disk_bytes, starts, longest_episode, longest_stream, may_move, keys, list_bytes, ids, parents,
-       heap, uses, member_of_each(uses, &LeafUse::codecs));
+       heap, uses, member_of_each(uses, &ColumnUse::codecs));
   }
 
   void append(const Segment& segment);

@@ -4,58 +4,58 @@
 
 namespace replaydb {
 
-// One data file of a store. A rebuild puts another in its place, and older views go on reading this one.
+// One data file of a store. A rebuild puts another in its place, and older snapshots go on reading this one.
 struct DataFile {
   Path directory;
   File file;
   const ValueTable* salvaged = nullptr;  // a repair's stand-in for LMDB's tree
 
-  // Of the file as it is now, which may be ahead of any view.
+  // Of the file as it is now, which may be ahead of any snapshot.
   auto read_lmdb(auto&& read) const { return replaydb::read_lmdb(file, read, salvaged); }
 };
 
-// The segments of one committed version, in pages. In RAM it has each page's summary, and as many of the
-// pages as the allowance takes. The others are read from the shared index when they are needed, or from LMDB
+// The segments of one committed version, in blocks. In RAM it has each block's summary, and as many of the
+// blocks as the allowance takes. The others are read from the shared index when they are needed, or from LMDB
 // if that fails. Immutable apart from that, so any thread may read it.
 class SegmentTable {
  public:
-  // `pages` are in order, and are those of LMDB's `transaction`. `index` may be null.
-  SegmentTable(std::vector<PageRef> pages, std::shared_ptr<const DataFile> data, uint64_t transaction,
+  // `blocks` are in order, and are those of LMDB's `transaction`. `index` may be null.
+  SegmentTable(std::vector<BlockRef> blocks, std::shared_ptr<const DataFile> data, uint64_t transaction,
                std::shared_ptr<const TableFile> index);
 
-  [[nodiscard]] const std::vector<PageRef>& pages() const { return pages_; }
+  [[nodiscard]] const std::vector<BlockRef>& blocks() const { return blocks_; }
   [[nodiscard]] uint64_t disk_bytes() const { return disk_bytes_; }
   [[nodiscard]] uint64_t segments() const { return segments_; }
-  [[nodiscard]] uint32_t longest_page() const { return longest_page_; }
+  [[nodiscard]] uint32_t longest_block() const { return longest_block_; }
   [[nodiscard]] uint64_t summary_bytes() const { return summary_bytes_; }
   [[nodiscard]] bool may_move() const { return may_move_; }
   // Whether it has exactly the version's segments, with no step missing.
   [[nodiscard]] bool adds_up_to(const Version& version) const;
 
-  // The only page that may have `key`, or null.
-  [[nodiscard]] const TablePage* find_page(Lookup by, uint64_t key) const {
+  // The only block that may have `key`, or null.
+  [[nodiscard]] const TableBlock* find_block(Lookup by, uint64_t key) const {
     const auto index = keys_[by].find(key);
-    return index ? pages_[*index].get() : nullptr;
+    return index ? blocks_[*index].get() : nullptr;
   }
-  // The lookup of each step that is drawn: the segment of a committed step, or null if its page is not in
+  // The lookup of each step that is drawn: the segment of a committed step, or null if its block is not in
   // RAM.
   [[nodiscard]] const Segment* resident_at(uint64_t seq) const {
-    const SegmentList* list = pages_[by_seq_.find(seq)]->resident();
+    const SegmentList* list = blocks_[by_seq_.find(seq)]->resident();
     return list != nullptr ? &list->at_seq(seq) : nullptr;
   }
-  // From the only page that may have that serial, to the last.
-  [[nodiscard]] std::span<const PageRef> pages_from(uint64_t serial) const;
+  // From the only block that may have that serial, to the last.
+  [[nodiscard]] std::span<const BlockRef> blocks_from(uint64_t serial) const;
 
-  // These throw StaleView if later commits have deleted the page's segments.
-  [[nodiscard]] std::shared_ptr<const SegmentList> open(const TablePage& page) const;
+  // These throw StaleSnapshot if later commits have deleted the block's segments.
+  [[nodiscard]] std::shared_ptr<const SegmentList> open(const TableBlock& block) const;
   [[nodiscard]] SegmentRef by_serial(uint64_t serial) const;  // or null
-  // One segment of a page that is not in RAM. Null if the shared index does not have the page.
-  [[nodiscard]] SegmentRef read_segment(const TablePage& page, Lookup by, uint64_t key) const;
+  // One segment of a block that is not in RAM. Null if the shared index does not have the block.
+  [[nodiscard]] SegmentRef read_segment(const TableBlock& block, Lookup by, uint64_t key) const;
 
  private:
-  [[nodiscard]] std::vector<std::shared_ptr<Segment>> read_from_lmdb(const SegmentSummary& page) const;
+  [[nodiscard]] std::vector<std::shared_ptr<Segment>> read_from_lmdb(const SegmentSummary& block) const;
 
-  std::vector<PageRef> pages_;
+  std::vector<BlockRef> blocks_;
   KeyIndex keys_;
   SeqMap by_seq_;
   std::shared_ptr<const DataFile> data_;
@@ -63,7 +63,7 @@ class SegmentTable {
   std::shared_ptr<const TableFile> index_;
   uint64_t disk_bytes_ = 0;
   uint64_t segments_ = 0;
-  uint32_t longest_page_ = 0;
+  uint32_t longest_block_ = 0;
   uint64_t summary_bytes_ = 0;
   bool may_move_ = false;
 };

@@ -11,12 +11,12 @@ namespace {
 constexpr const char* kWhat = "the shared index";
 constexpr uint64_t kHeaderRecordBytes = 32;
 
-// Each record names its page, since another page may take this one's place.
+// Each record names its block, since another block may take this one's place.
 struct StoredKeys {
   uint64_t fingerprint = 0;
   Lookup by{};
   std::vector<uint64_t> keys;
-  std::vector<uint64_t> entries;  // an offset in the page, then 32 bits of size
+  std::vector<uint64_t> entries;  // an offset in the block, then 32 bits of size
   void fields(auto& io) { io(fingerprint, by, keys, entries); }
 
   static uint64_t encoded_bytes(uint64_t count) { return 8 + 1 + 2 * (4 + 8 * count) + 8; }
@@ -32,29 +32,29 @@ struct StoredSegment {
   void fields(auto& io) { io(fingerprint, file_offset, entry); }
 };
 
-// A page is its three columns of keys, and then its segments.
-uint64_t column_offset(const SegmentSummary& page, size_t column) {
+// A block is its three columns of keys, and then its segments.
+uint64_t column_offset(const SegmentSummary& block, size_t column) {
   uint64_t offset = 0;
-  for (size_t i = 0; i < column; ++i) offset += StoredKeys::encoded_bytes(page.keys[i]);
+  for (size_t i = 0; i < column; ++i) offset += StoredKeys::encoded_bytes(block.keys[i]);
   return offset;
 }
 
-TableFile::Extent column_extent(const SegmentSummary& page, uint64_t offset, Lookup by) {
+TableFile::Extent column_extent(const SegmentSummary& block, uint64_t offset, Lookup by) {
   const auto column = static_cast<size_t>(by);
-  return {offset + column_offset(page, column), StoredKeys::encoded_bytes(page.keys[column])};
+  return {offset + column_offset(block, column), StoredKeys::encoded_bytes(block.keys[column])};
 }
 
-StoredKeys decode_keys(const SegmentSummary& page, Lookup by, ByteSpan bytes) {
+StoredKeys decode_keys(const SegmentSummary& block, Lookup by, ByteSpan bytes) {
   auto stored = decode_record<StoredKeys>(bytes, kWhat);
-  if (stored.fingerprint != page.fingerprint || stored.by != by || stored.keys.empty() ||
+  if (stored.fingerprint != block.fingerprint || stored.by != by || stored.keys.empty() ||
       stored.keys.size() != stored.entries.size())
     fail<CorruptError>("{} has another page there", kWhat);
   return stored;
 }
 
-std::shared_ptr<Segment> decode_segment(const SegmentSummary& page, ByteSpan bytes) {
+std::shared_ptr<Segment> decode_segment(const SegmentSummary& block, ByteSpan bytes) {
   auto stored = decode_record<StoredSegment>(bytes, kWhat);
-  if (stored.fingerprint != page.fingerprint || !stored.entry.sound())
+  if (stored.fingerprint != block.fingerprint || !stored.entry.sound())
     fail<CorruptError>("{} has another page there", kWhat);
   return std::make_shared<Segment>(std::move(stored.entry), stored.file_offset);
 }
@@ -80,14 +80,15 @@ bool TableFile::is_outdated() const {
 }
 
 void TableFile::forget_list() const noexcept {
-  if (writable_ && read_header() != Header{}) or_nothing([&] { return file_.truncate(kTablePagesAt), true; });
+  if (writable_ && read_header() != Header{})
+    or_nothing([&] { return file_.truncate(kTableBlocksAt), true; });
 }
 
 Bytes TableFile::read(Extent extent) const { return file_.read(extent.offset, extent.bytes); }
 
 TableFile::Header TableFile::read_header() const {
-  // A store too small for a closed page has no header, and should not pay for an exception.
-  if (!file_ || or_nothing([&] { return file_.size(); }) <= kTablePagesAt) return {};
+  // A store too small for a closed block has no header, and should not pay for an exception.
+  if (!file_ || or_nothing([&] { return file_.size(); }) <= kTableBlocksAt) return {};
   return or_nothing([&] { return decode_record<Header>(read({kTableHeaderAt, kHeaderRecordBytes}), kWhat); });
 }
 
@@ -96,10 +97,11 @@ std::vector<TableFile::Listed> TableFile::read_list(const Header& header) const 
   return or_nothing([&] { return decode_record<std::vector<Listed>>(read(header.list), kWhat); });
 }
 
-std::vector<std::shared_ptr<Segment>> TableFile::read_page(const SegmentSummary& page,
-                                                           uint64_t offset) const {
+std::vector<std::shared_ptr<Segment>> TableFile::read_block(const SegmentSummary& block,
+                                                            uint64_t offset) const {
   return or_nothing([&] {
-    const StoredKeys stored = decode_keys(page, Lookup::seq, read(column_extent(page, offset, Lookup::seq)));
+    const StoredKeys stored =
+        decode_keys(block, Lookup::seq, read(column_extent(block, offset, Lookup::seq)));
     const Extent last = stored.entry(stored.keys.size() - 1);
     const Bytes bytes = read({offset, last.offset + last.bytes});
     std::vector<std::shared_ptr<Segment>> segments;
@@ -107,34 +109,34 @@ std::vector<std::shared_ptr<Segment>> TableFile::read_page(const SegmentSummary&
     for (size_t i = 0; i < stored.keys.size(); ++i) {
       const Extent entry = stored.entry(i);
       if (entry.offset + entry.bytes > bytes.size()) fail<CorruptError>("{} is damaged", kWhat);
-      segments.push_back(decode_segment(page, ByteSpan(bytes).subspan(entry.offset, entry.bytes)));
+      segments.push_back(decode_segment(block, ByteSpan(bytes).subspan(entry.offset, entry.bytes)));
     }
     return segments;
   });
 }
 
-SegmentRef TableFile::read_segment(const SegmentSummary& page, uint64_t offset, Lookup by,
+SegmentRef TableFile::read_segment(const SegmentSummary& block, uint64_t offset, Lookup by,
                                    uint64_t key) const {
   return or_nothing([&] {
-    const StoredKeys stored = decode_keys(page, by, read(column_extent(page, offset, by)));
+    const StoredKeys stored = decode_keys(block, by, read(column_extent(block, offset, by)));
     const Extent entry = stored.entry(last_not_above(stored.keys, key));
-    return decode_segment(page, read({offset + entry.offset, entry.bytes}));
+    return decode_segment(block, read({offset + entry.offset, entry.bytes}));
   });
 }
 
-Bytes TableFile::encode_page(const SegmentSummary& page, const SegmentList& list) {
-  Bytes bytes(column_offset(page, kLookups.size()));
+Bytes TableFile::encode_block(const SegmentSummary& block, const SegmentList& list) {
+  Bytes bytes(column_offset(block, kLookups.size()));
   std::vector<uint64_t> entries;
   for (const SegmentRef& segment : list.segments()) {
-    const Bytes entry = encode_record(StoredSegment{page.fingerprint, segment->file_offset, *segment});
+    const Bytes entry = encode_record(StoredSegment{block.fingerprint, segment->file_offset, *segment});
     entries.push_back(bytes.size() << 32 | entry.size());
     bytes.insert(bytes.end(), entry.begin(), entry.end());
   }
   for (const Lookup by : kLookups) {
-    StoredKeys stored{page.fingerprint, by, list.keys()[by].keys};
+    StoredKeys stored{block.fingerprint, by, list.keys()[by].keys};
     for (const uint32_t segment : list.keys()[by].items) stored.entries.push_back(entries[segment]);
     const Bytes column = encode_record(stored);
-    const Extent extent = column_extent(page, 0, by);
+    const Extent extent = column_extent(block, 0, by);
     invariant(column.size() == extent.bytes, "a page's summary counts its keys");
     copy_bytes(&bytes[extent.offset], column);
   }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "table/table_page.h"
+#include "table/table_block.h"
 
 namespace replaydb {
 
-// The closed pages of the table of segments in the shared index, where every process finds them.
+// The closed blocks of the table of segments in the shared index, where every process finds them.
 // docs/format.md has the bytes. All of it is derived from LMDB, written without a sync, and checked when
 // read. It holds no state but the file, so any thread may read; writing needs the table's lock.
 class TableFile {
@@ -33,16 +33,16 @@ class TableFile {
   [[nodiscard]] bool writable() const { return writable_; }
   [[nodiscard]] bool is_outdated() const;  // the store has an index now, and this is not it
 
-  // These give nothing if the bytes are missing, garbled or another page's.
+  // These give nothing if the bytes are missing, garbled or another block's.
   [[nodiscard]] Header read_header() const;
   [[nodiscard]] std::vector<Listed> read_list(const Header& header) const;  // by their first serials
-  [[nodiscard]] std::vector<std::shared_ptr<Segment>> read_page(const SegmentSummary& page,
-                                                                uint64_t offset) const;
+  [[nodiscard]] std::vector<std::shared_ptr<Segment>> read_block(const SegmentSummary& block,
+                                                                 uint64_t offset) const;
   // The only segment that may have `key`, in two small reads.
-  [[nodiscard]] SegmentRef read_segment(const SegmentSummary& page, uint64_t offset, Lookup by,
+  [[nodiscard]] SegmentRef read_segment(const SegmentSummary& block, uint64_t offset, Lookup by,
                                         uint64_t key) const;
 
-  static Bytes encode_page(const SegmentSummary& page, const SegmentList& list);
+  static Bytes encode_block(const SegmentSummary& block, const SegmentList& list);
   void write(uint64_t offset, ByteSpan bytes) const { file_.write(offset, bytes); }
   // Makes a list that was written the current one, and drops the bytes from `end` on.
   void switch_to(Extent list, ByteSpan its_bytes, uint64_t end) const;

@@ -13,7 +13,7 @@ CellTable::CellTable(size_t capacity)
 void CellTable::append(const Cell& cell) {
   invariant(size_ < std::min<size_t>(capacity_, kIndexMask), "a table has room for a cell");
   Entry& entry = entries()[size_];
-  entry.key = key_of(cell.leaf, cell.step);
+  entry.key = key_of(cell.column, cell.step);
   entry.size = cell.bytes.size();
   if (entry.size <= kInlineBytes) {
     copy_bytes(entry.bytes.data(), cell.bytes);

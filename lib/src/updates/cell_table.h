@@ -8,13 +8,13 @@
 
 namespace replaydb {
 
-// Cells by leaf and step, in a hash table of fixed capacity that only grows. One thread appends. Any thread
+// Cells by column and step, in a hash table of fixed capacity that only grows. One thread appends. Any thread
 // may read, with no lock, as many of the first cells as it has been told of; among those, later ones win.
 class CellTable {
  public:
   struct Cell {
-    size_t leaf;
-    uint64_t step;  // an id in a draft, a seq in the journal
+    size_t column;
+    uint64_t step;  // an id in a write buffer, a seq in the journal
     ByteSpan bytes;
   };
   static constexpr size_t kInlineBytes = 8;
@@ -32,8 +32,8 @@ class CellTable {
     return cells * (sizeof(Entry) + 2 * sizeof(uint32_t));
   }
   [[nodiscard]] Cell operator[](size_t index) const;
-  [[nodiscard]] std::optional<ByteSpan> find(size_t leaf, uint64_t step, size_t count) const {
-    const uint64_t key = key_of(leaf, step);
+  [[nodiscard]] std::optional<ByteSpan> find(size_t column, uint64_t step, size_t count) const {
+    const uint64_t key = key_of(column, step);
     const uint32_t head = bucket(key).load(std::memory_order_acquire);
     if ((head & mark_of(key)) == 0) return {};
     for (uint32_t next = head & kIndexMask; next != 0; next = entries()[next - 1].earlier) {
@@ -41,7 +41,9 @@ class CellTable {
     }
     return {};
   }
-  void prefetch(size_t leaf, uint64_t step) const { __builtin_prefetch(bucket_address(key_of(leaf, step))); }
+  void prefetch(size_t column, uint64_t step) const {
+    __builtin_prefetch(bucket_address(key_of(column, step)));
+  }
 
  private:
   static constexpr unsigned kStepBits = 48;
@@ -56,7 +58,7 @@ class CellTable {
     uint32_t earlier;  // in the same bucket, counted from 1
   };
 
-  static uint64_t key_of(size_t leaf, uint64_t step) { return leaf << kStepBits | step; }
+  static uint64_t key_of(size_t column, uint64_t step) { return column << kStepBits | step; }
   static uint32_t mark_of(uint64_t key) { return (kIndexMask + 1) << (key * 0xbf58476d1ce4e5b9 >> 61); }
   [[nodiscard]] Entry* entries() const { return reinterpret_cast<Entry*>(entries_.data()); }
   [[nodiscard]] uint32_t* bucket_address(uint64_t key) const {
@@ -75,11 +77,11 @@ class CellTable {
 };
 
 // The leaves that some cells are of. It may have others too.
-class LeafMask {
+class ColumnMask {
  public:
-  void add(size_t leaf) { bits_ |= uint64_t{1} << leaf % 64; }
-  void add(LeafMask other) { bits_ |= other.bits_; }
-  [[nodiscard]] bool may_have(size_t leaf) const { return (bits_ >> leaf % 64 & 1) != 0; }
+  void add(size_t column) { bits_ |= uint64_t{1} << column % 64; }
+  void add(ColumnMask other) { bits_ |= other.bits_; }
+  [[nodiscard]] bool may_have(size_t column) const { return (bits_ >> column % 64 & 1) != 0; }
 
  private:
   uint64_t bits_ = 0;

@@ -9,12 +9,12 @@ namespace {
 constexpr size_t kPackBytes = 512 * kKiB;
 constexpr size_t kMostPackRows = 64;
 
-SegmentEntry new_entry(Edit& edit, uint32_t leaf, size_t rows, size_t row_bytes) {
+SegmentEntry new_entry(Edit& edit, uint32_t column, size_t rows, size_t row_bytes) {
   return {.serial = edit.new_serial(),
           .salt = Random::entropy(),
           .rows = static_cast<uint32_t>(rows),
           .row_bytes = static_cast<uint32_t>(row_bytes),
-          .uses = {{leaf}}};
+          .uses = {{column}}};
 }
 
 void seal_rows(const SegmentEntry& entry, std::span<std::byte> rows) {
@@ -30,32 +30,32 @@ void put_parts(Edit& edit, Kind kind, const SegmentEntry& entry, std::span<const
 
 }  // namespace
 
-SheetImage::SheetImage(const Leaf& leaf, uint64_t seq, const Segment* old, const File* file)
-    : leaf_(leaf.index), shape_(cell_bytes(leaf)), first_seq_(shape_.first_seq(seq)), old_(old) {
+OverlayImage::OverlayImage(const ColumnSpec& column, uint64_t seq, const Segment* old, const File* file)
+    : column_(column.index), shape_(cell_bytes(column)), first_seq_(shape_.first_seq(seq)), old_(old) {
   if (old == nullptr) return;
   lines_ = file->read(old->file_offset, old->used_bytes());
   for (size_t at = 0; at < lines_.size(); at += shape_.line_bytes)
     damaged_.push_back(!is_sealed(*old, at, std::span(lines_).subspan(at, shape_.line_bytes)));
 }
 
-void SheetImage::set(uint64_t seq, const std::byte* cell) {
+void OverlayImage::set(uint64_t seq, const std::byte* cell) {
   const size_t at = shape_.line_of(seq) * shape_.line_bytes;
   if (lines_.size() <= at) lines_.resize(at + shape_.line_bytes);
   std::byte* mask = &lines_[at + sizeof(uint32_t)];
   save(mask, load<uint32_t>(mask) | 1U << shape_.slot_of(seq));
-  copy_field(lines_.data() + at + SheetShape::kLineHeaderBytes + shape_.slot_of(seq) * shape_.cell_bytes,
+  copy_field(lines_.data() + at + OverlayShape::kLineHeaderBytes + shape_.slot_of(seq) * shape_.cell_bytes,
              cell, shape_.cell_bytes);
 }
 
-void SheetImage::put(Edit& edit) {
-  SegmentEntry entry = new_entry(edit, leaf_, lines_.size() / shape_.line_bytes, shape_.line_bytes);
+void OverlayImage::put(Edit& edit) {
+  SegmentEntry entry = new_entry(edit, column_, lines_.size() / shape_.line_bytes, shape_.line_bytes);
   entry.first_seq = first_seq_;
   seal_rows(entry, lines_);
   // New checksums must not cover old damage.
   for (size_t line = 0; line < damaged_.size(); ++line)
     lines_[line * shape_.line_bytes] ^= static_cast<std::byte>(damaged_[line] ? 1 : 0);
-  put_parts(edit, Kind::sheet, entry, std::array{ByteSpan(lines_)});
-  if (old_ != nullptr) edit.release({Kind::sheet, old_->serial}, old_->disk_bytes());
+  put_parts(edit, Kind::overlay, entry, std::array{ByteSpan(lines_)});
+  if (old_ != nullptr) edit.release({Kind::overlay, old_->serial}, old_->disk_bytes());
 }
 
 void PackWriter::add(PackRow row, ByteSpan blob) {
@@ -73,7 +73,7 @@ void PackWriter::add(PackRow row, ByteSpan blob) {
 
 void PackWriter::finish() {
   if (rows_.empty()) return;
-  SegmentEntry entry = new_entry(edit_, leaf_, rows_.size(), sizeof(PackRow));
+  SegmentEntry entry = new_entry(edit_, column_, rows_.size(), sizeof(PackRow));
   entry.heap_bytes = blobs_.size();
   entry.heap = {{0, entry.heap_bytes, 0, 0}};
   for (PackRow& row : rows_) row.offset += entry.heap_offset();

@@ -3,35 +3,38 @@
 #include "lmdb/edit.h"
 #include "updates/changes.h"
 
-// Lays cells out as sheets and blobs as packs, for the live version of an Edit, in the thread that has that.
+// Lays cells out as overlays and blobs as packs, for the live version of an Edit, in the thread that has
+// that.
 namespace replaydb {
 
-// The lines of one sheet while they change.
-class SheetImage {
+// The lines of one overlay while they change.
+class OverlayImage {
  public:
-  // Of the sheet that has that seq. Damaged lines of `old` stay damaged.
-  SheetImage(const Leaf& leaf, uint64_t seq, const Segment* old = nullptr, const File* file = nullptr);
+  // Of the overlay that has that seq. Damaged lines of `old` stay damaged.
+  OverlayImage(const ColumnSpec& column, uint64_t seq, const Segment* old = nullptr,
+               const File* file = nullptr);
 
   [[nodiscard]] bool covers(uint64_t seq) const { return shape_.first_seq(seq) == first_seq_; }
   void set(uint64_t seq, const std::byte* cell);
   void put(Edit& edit);  // in place of the old one
 
  private:
-  uint32_t leaf_;
-  SheetShape shape_;
+  uint32_t column_;
+  OverlayShape shape_;
   uint64_t first_seq_;
   const Segment* old_;
   Bytes lines_;
   std::vector<bool> damaged_;
 };
 
-// Fills one pack after another with the blobs of one leaf.
+// Fills one pack after another with the blobs of one column.
 class PackWriter {
  public:
   using CellSink = std::function<void(uint64_t seq, const BlobCell& cell)>;
 
   // `sink` gets each step's cell once its pack is in the Edit, which may spill then.
-  PackWriter(Edit& edit, size_t leaf, CellSink sink) : edit_(edit), leaf_(leaf), sink_(std::move(sink)) {}
+  PackWriter(Edit& edit, size_t column, CellSink sink)
+      : edit_(edit), column_(column), sink_(std::move(sink)) {}
 
   // It takes the stream, the seq and the blob's checksum from `row`.
   void add(PackRow row, ByteSpan blob);
@@ -39,7 +42,7 @@ class PackWriter {
 
  private:
   Edit& edit_;
-  uint32_t leaf_;
+  uint32_t column_;
   CellSink sink_;
   std::vector<PackRow> rows_;
   Bytes blobs_;

@@ -27,14 +27,14 @@ uint64_t checksum_of_record(const LmdbReader& reader, uint64_t serial) {
 void append_record(Journal& journal, const std::shared_ptr<const JournalRecord>& record,
                    const Schema& schema) {
   bool borrows = false;
-  for (const auto& [leaf, seqs, cells] : record->columns) {
-    check_change(leaf < schema.leaves.size());
-    const size_t size = cell_bytes(schema.leaves[leaf]);
+  for (const auto& [column, seqs, cells] : record->columns) {
+    check_change(column < schema.columns.size());
+    const size_t size = cell_bytes(schema.columns[column]);
     check_change(cells.size() == seqs.size() * size &&
                  std::ranges::all_of(seqs, [](uint64_t seq) { return seq < kNoId; }));
     for (size_t i = 0; i < seqs.size(); ++i)
-      journal.table->append({leaf, seqs[i], std::span(cells).subspan(i * size, size)});
-    journal.leaves.add(leaf);
+      journal.table->append({column, seqs[i], std::span(cells).subspan(i * size, size)});
+    journal.columns.add(column);
     borrows |= size > CellTable::kInlineBytes;
   }
   if (borrows) journal.table->keep(record);
@@ -43,21 +43,23 @@ void append_record(Journal& journal, const std::shared_ptr<const JournalRecord>&
   journal.last_serial = record->serial;
 }
 
-void place_sheet(Sheets& sheets, const SegmentRef& sheet, const Schema& schema, const Version& version) {
-  check_change(sheet->uses.size() == 1 && sheet->uses[0].leaf < schema.leaves.size());
-  const Leaf& leaf = schema.leaves[sheet->uses[0].leaf];
-  sheets.by_leaf.resize(std::max(sheets.by_leaf.size(), leaf.index + 1));
-  std::optional<SheetRun>& run = sheets.by_leaf[leaf.index];
-  const SheetShape shape(cell_bytes(leaf));
-  if (!run) run = {shape, version.begin_seq >> shape.sheet_bits};
-  check_change(sheet->row_bytes == shape.line_bytes &&
-               sheet->first_seq == shape.first_seq(sheet->first_seq) && sheet->first_seq < version.end_seq);
-  sheets.by_serial.push_back(sheet);
-  sheets.leaves.add(leaf.index);
-  if (sheet->first_seq >> shape.sheet_bits < run->first_index) return;
-  const uint64_t index = (sheet->first_seq >> shape.sheet_bits) - run->first_index;
-  run->sheets.resize(std::max<size_t>(run->sheets.size(), index + 1));
-  run->sheets[index] = sheet;
+void place_overlay(Overlays& overlays, const SegmentRef& overlay, const Schema& schema,
+                   const Version& version) {
+  check_change(overlay->uses.size() == 1 && overlay->uses[0].column < schema.columns.size());
+  const ColumnSpec& column = schema.columns[overlay->uses[0].column];
+  overlays.by_column.resize(std::max(overlays.by_column.size(), column.index + 1));
+  std::optional<OverlayRun>& run = overlays.by_column[column.index];
+  const OverlayShape shape(cell_bytes(column));
+  if (!run) run = {shape, version.begin_seq >> shape.overlay_bits};
+  check_change(overlay->row_bytes == shape.line_bytes &&
+               overlay->first_seq == shape.first_seq(overlay->first_seq) &&
+               overlay->first_seq < version.end_seq);
+  overlays.by_serial.push_back(overlay);
+  overlays.columns.add(column.index);
+  if (overlay->first_seq >> shape.overlay_bits < run->first_index) return;
+  const uint64_t index = (overlay->first_seq >> shape.overlay_bits) - run->first_index;
+  run->overlays.resize(std::max<size_t>(run->overlays.size(), index + 1));
+  run->overlays[index] = overlay;
 }
 
 }  // namespace
@@ -102,17 +104,18 @@ void ChangeLoader::read(const LmdbReader& reader, const Version& version, const 
   if (!listed_[Kind::journal].empty())
     last_checksum_ = checksum_of_record(reader, listed_[Kind::journal].back());
   EntryScan entries(reader);
-  const auto take_sheet = [&](const Stored& value) {
+  const auto take_overlay = [&](const Stored& value) {
     const uint64_t serial = value.key.serial;
-    if (sheets_.contains(serial) || (earlier_ != nullptr && earlier_->changes.sheets->find(serial))) return;
+    if (overlays_.contains(serial) || (earlier_ != nullptr && earlier_->changes.overlays->find(serial)))
+      return;
     if (auto entry = entries.take(value)) {
-      const auto sheet = make_segment(std::move(*entry), value);
-      sheet->stays = sheet->is_sheet = true;
-      sheets_[serial] = sheet;
+      const auto overlay = make_segment(std::move(*entry), value);
+      overlay->is_cacheable = overlay->is_overlay = true;
+      overlays_[serial] = overlay;
     }
   };
-  if (!is_unchanged(version, Kind::sheet))
-    list(reader, Kind::sheet, changes[Kind::sheet].serials, take_sheet);
+  if (!is_unchanged(version, Kind::overlay))
+    list(reader, Kind::overlay, changes[Kind::overlay].serials, take_overlay);
   const auto take_drops = [&](const Stored& value) {
     const uint64_t serial = value.key.serial;
     if (drops_.contains(serial) ||
@@ -156,14 +159,15 @@ Journal ChangeLoader::build_journal(const Version& version, const Schema& schema
   return journal;
 }
 
-std::shared_ptr<const Sheets> ChangeLoader::build_sheets(const Version& version, const Schema& schema) {
-  if (is_unchanged(version, Kind::sheet)) return earlier_->changes.sheets;
-  check_listed(version, Kind::sheet);
-  const auto sheets = std::make_shared<Sheets>();
-  for (const uint64_t serial : listed_[Kind::sheet])
-    place_sheet(*sheets, sheets_.contains(serial) ? sheets_[serial] : earlier_->changes.sheets->find(serial),
-                schema, version);
-  return sheets;
+std::shared_ptr<const Overlays> ChangeLoader::build_overlays(const Version& version, const Schema& schema) {
+  if (is_unchanged(version, Kind::overlay)) return earlier_->changes.overlays;
+  check_listed(version, Kind::overlay);
+  const auto overlays = std::make_shared<Overlays>();
+  for (const uint64_t serial : listed_[Kind::overlay])
+    place_overlay(*overlays,
+                  overlays_.contains(serial) ? overlays_[serial] : earlier_->changes.overlays->find(serial),
+                  schema, version);
+  return overlays;
 }
 
 std::shared_ptr<const Drops> ChangeLoader::build_drops(const Version& version) {
@@ -192,7 +196,7 @@ std::shared_ptr<const Drops> ChangeLoader::build_drops(const Version& version) {
 }
 
 CommittedChanges ChangeLoader::finish(const Version& version, const Schema& schema) {
-  return {build_journal(version, schema), build_sheets(version, schema), build_drops(version)};
+  return {build_journal(version, schema), build_overlays(version, schema), build_drops(version)};
 }
 
 }  // namespace replaydb

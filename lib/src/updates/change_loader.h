@@ -11,7 +11,7 @@ namespace replaydb {
 class ChangeLoader {
  public:
   // It counts only if `reader` is not outdated afterwards. The next attempt, for any version, goes on from
-  // what this one has read. `earlier` is a state of the same file and epoch that outlives the loader, or
+  // what this one has read. `earlier` is a state of the same file and generation that outlives the loader, or
   // null.
   void read(const LmdbReader& reader, const Version& version, const CommittedState* earlier);
   // Of the last attempt.
@@ -24,7 +24,7 @@ class ChangeLoader {
             const std::function<void(const Stored&)>& take);
   void check_listed(const Version& version, Kind kind, uint64_t digest = 0);
   Journal build_journal(const Version& version, const Schema& schema);
-  std::shared_ptr<const Sheets> build_sheets(const Version& version, const Schema& schema);
+  std::shared_ptr<const Overlays> build_overlays(const Version& version, const Schema& schema);
   std::shared_ptr<const Drops> build_drops(const Version& version);
 
   const CommittedState* earlier_ = nullptr;
@@ -32,7 +32,7 @@ class ChangeLoader {
   std::map<Kind, std::vector<uint64_t>> listed_;
   // By serial, which each of these has in its own bytes.
   std::map<uint64_t, std::shared_ptr<const JournalRecord>> journal_;
-  std::map<uint64_t, SegmentRef> sheets_;
+  std::map<uint64_t, SegmentRef> overlays_;
   std::map<uint64_t, std::pair<Drops::Record, Drops>> drops_;
 };
 

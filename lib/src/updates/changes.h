@@ -11,36 +11,36 @@ namespace replaydb {
 struct Journal {
   std::shared_ptr<CellTable> table;  // which later versions may have appended to
   size_t cells = 0;
-  LeafMask leaves;
+  ColumnMask columns;
   uint64_t first_serial = 0;  // it changes when the journal is folded
   uint64_t last_serial = 0;
   uint64_t last_checksum = 0;  // since the serial of a commit that is taken back is used again
   uint64_t digest = 0;
 
-  [[nodiscard]] const std::byte* find(size_t leaf, uint64_t seq) const {
-    return leaves.may_have(leaf) ? table->find(leaf, seq, cells).value_or(ByteSpan()).data() : nullptr;
+  [[nodiscard]] const std::byte* find(size_t column, uint64_t seq) const {
+    return columns.may_have(column) ? table->find(column, seq, cells).value_or(ByteSpan()).data() : nullptr;
   }
 };
 
-// Those of one leaf.
-struct SheetRun {
-  SheetShape shape;
+// Those of one column.
+struct OverlayRun {
+  OverlayShape shape;
   uint64_t first_index = 0;
-  std::vector<SegmentRef> sheets{};  // null where no step has a cell
+  std::vector<SegmentRef> overlays{};  // null where no step has a cell
 
-  [[nodiscard]] const Segment* sheet_of(uint64_t seq) const {
-    const uint64_t index = (seq >> shape.sheet_bits) - first_index;
-    return index < sheets.size() ? sheets[index].get() : nullptr;
+  [[nodiscard]] const Segment* overlay_of(uint64_t seq) const {
+    const uint64_t index = (seq >> shape.overlay_bits) - first_index;
+    return index < overlays.size() ? overlays[index].get() : nullptr;
   }
 };
 
-struct Sheets {
-  std::vector<std::optional<SheetRun>> by_leaf;
+struct Overlays {
+  std::vector<std::optional<OverlayRun>> by_column;
   std::vector<SegmentRef> by_serial;  // ascending
-  LeafMask leaves;
+  ColumnMask columns;
 
-  [[nodiscard]] const SheetRun* of(size_t leaf) const {
-    return leaf < by_leaf.size() && by_leaf[leaf] ? &*by_leaf[leaf] : nullptr;
+  [[nodiscard]] const OverlayRun* of(size_t column) const {
+    return column < by_column.size() && by_column[column] ? &*by_column[column] : nullptr;
   }
   [[nodiscard]] SegmentRef find(uint64_t serial) const {
     const auto found = std::ranges::lower_bound(by_serial, serial, {}, &Segment::serial);
@@ -64,7 +64,7 @@ struct Drops {
 
 struct CommittedChanges {
   Journal journal;
-  std::shared_ptr<const Sheets> sheets = std::make_shared<Sheets>();
+  std::shared_ptr<const Overlays> overlays = std::make_shared<Overlays>();
   std::shared_ptr<const Drops> drops = std::make_shared<Drops>();
 
   [[nodiscard]] uint64_t memory_bytes() const;

@@ -3,7 +3,7 @@
 #include "gather/rows.h"
 #include "lmdb/edit.h"
 
-// What commits do with updates, in the thread that has the Edit. `rows` use the view that it starts from.
+// What commits do with updates, in the thread that has the Edit. `rows` use the snapshot that it starts from.
 namespace replaydb {
 
 struct StoredPack {
@@ -11,18 +11,19 @@ struct StoredPack {
   uint64_t file_offset = 0;
   std::vector<PackRow> rows{};  // the sound ones
 };
-std::optional<StoredPack> read_pack(const ReadView& view, uint64_t serial);  // nothing if the view lacks it
-// Nothing if the leaf has no frames, if the step has no committed update of it, or if its cell is damaged.
-std::optional<BlobCell> committed_blob(Rows& rows, const Leaf& leaf, uint64_t seq);
+std::optional<StoredPack> read_pack(const Snapshot& snapshot,
+                                    uint64_t serial);  // nothing if the snapshot lacks it
+// Nothing if the column has no frames, if the step has no committed update of it, or if its cell is damaged.
+std::optional<BlobCell> committed_blob(Rows& rows, const ColumnSpec& column, uint64_t seq);
 
-// Puts the drafts' cells in the journal, once the Edit has the drafts' steps and has evicted.
-void write_updates(Edit& edit, Rows& rows, std::span<const DraftExtent> drafts);
+// Puts the write buffers' cells in the journal, once the Edit has the write buffers' steps and has evicted.
+void write_updates(Edit& edit, Rows& rows, std::span<const BufferExtent> write_buffers);
 
 inline bool is_journal_full(const Version& version) {
   return version.changes[Kind::journal].bytes >= kJournalBytes;
 }
-// Brings some sheets up to date with the journal. With the last of them, the journal goes.
-void fold_journal(Edit& edit, const ReadView& view);
+// Brings some overlays up to date with the journal. With the last of them, the journal goes.
+void fold_journal(Edit& edit, const Snapshot& snapshot);
 
 // Writes the first few of those packs anew, without the blobs of evicted and dropped steps, and returns how
 // many. It returns zero if it had to fold the journal instead.

@@ -8,24 +8,24 @@
 
 namespace replaydb {
 
-AppendCommit::AppendCommit(ViewRef view, StepMasses& masses, double largest_priority,
+AppendCommit::AppendCommit(SnapshotRef snapshot, StepMasses& masses, double largest_priority,
                            const MemoryBudget& budget)
-    : view_(std::move(view)),
-      target_(segment_target(view_->committed(), budget)),
+    : snapshot_(std::move(snapshot)),
+      target_(segment_target(snapshot_->committed(), budget)),
       largest_priority_(largest_priority),
-      segments_(view_->table()) {
+      segments_(snapshot_->table()) {
   uint64_t bytes = 0;
-  uint64_t end_seq = view_->committed_end_seq();
-  for (const auto& [draft, fill] : view_->drafts()) {
+  uint64_t end_seq = snapshot_->committed_end_seq();
+  for (const auto& [write_buffer, fill] : snapshot_->write_buffers()) {
     // The pages of the values that updates replace stay in the file for two more commits.
     const uint64_t wanted = std::max(kTransactionBytes, fill.cells > 0 ? 0 : budget.backlog_limit() / 2);
     const bool enough = bytes >= wanted || bytes + fill.bytes > kAppendBytes + kMiB;
-    if (!fill.sealed || (enough && !drafts_.empty())) break;
-    drafts_ = view_->drafts().first(drafts_.size() + 1);
+    if (!fill.sealed || (enough && !write_buffers_.empty())) break;
+    write_buffers_ = snapshot_->write_buffers().first(write_buffers_.size() + 1);
     bytes += fill.bytes;
     end_seq += fill.rows;
   }
-  if (view_->root().priorities || masses.loaded()) plan_compaction(masses);
+  if (snapshot_->root().priorities || masses.loaded()) plan_compaction(masses);
   // In their order, and none before its step.
   for (const auto [seq, mass] : masses.pending()) {
     if (seq >= end_seq || updates() == kUpdatesPerCommit) break;
@@ -34,19 +34,20 @@ AppendCommit::AppendCommit(ViewRef view, StepMasses& masses, double largest_prio
   }
 }
 
-// It also brings a loaded tree up to date, since the drafts that feed it are about to go.
+// It also brings a loaded tree up to date, since the write buffers that feed it are about to go.
 void AppendCommit::plan_compaction(StepMasses& masses) {
-  const Version& live = view_->version();
+  const Version& live = snapshot_->version();
   const uint64_t due_bytes = 2 * sizeof(float) * (live.end_seq - live.begin_seq) + 4 * kMiB;
   compaction_ = live.compaction;
   // A handle that only adds leaves the compaction to one that has the tree, for a while.
   if (!masses.loaded() && live.log_bytes < 2 * due_bytes) return;
-  const MassTree& tree = masses.tree(*view_);
+  const MassTree& tree = masses.tree(*snapshot_);
   if (!compaction_ && live.log_bytes < due_bytes) return;
   if (!compaction_)
-    compaction_ = {view_->root().next_serial, live.log_bytes, live.begin_seq, live.end_seq, live.begin_seq};
-  if (compaction_->next_seq < view_->begin_seq())
-    compaction_->needs_begin_seq = compaction_->next_seq = view_->begin_seq();
+    compaction_ = {snapshot_->root().next_serial, live.log_bytes, live.begin_seq, live.end_seq,
+                   live.begin_seq};
+  if (compaction_->next_seq < snapshot_->begin_seq())
+    compaction_->needs_begin_seq = compaction_->next_seq = snapshot_->begin_seq();
   if (compaction_->next_seq >= compaction_->end_seq) return;
   compaction_piece_.first_seq = compaction_->next_seq;
   compaction_piece_.masses.resize(
@@ -57,12 +58,12 @@ void AppendCommit::plan_compaction(StepMasses& masses) {
 
 void AppendCommit::write(Edit& edit, const WriterSlot& writer, Cache& cache, SegmentImage& image) {
   Version& live = edit.root.live;
-  for (const auto& [draft, fill] : drafts_) {
-    if (fill.rows > 0 || fill.heap_bytes > 0) write_segment(edit, *draft, cache, image);
+  for (const auto& [write_buffer, fill] : write_buffers_) {
+    if (fill.rows > 0 || fill.heap_bytes > 0) write_segment(edit, *write_buffer, cache, image);
     live.end_seq += fill.rows;
     live.added += fill.rows;
   }
-  if (!drafts_.empty()) write_streams(edit, writer);
+  if (!write_buffers_.empty()) write_streams(edit, writer);
   write_positions(edit.root.senders);
   const bool has_changes = has_cells() || live.changes.bytes() > 0;
   // What updates and drops cost is known only after the commit, so a DiskLimit evicts for those.
@@ -70,20 +71,21 @@ void AppendCommit::write(Edit& edit, const WriterSlot& writer, Cache& cache, Seg
     live.begin_seq =
         SegmentBytes(segments_).first_within(*edit.root.max_disk, live.begin_seq, newest_step({}, live));
   }
-  segments_.evict(edit.root, view_->dropped());
+  segments_.evict(edit.root, snapshot_->dropped());
   if (has_changes) {
-    const Cache::Visit visit(cache);
+    const Cache::ReadGuard visit(cache);
     Rows rows(cache);
-    rows.use(view_.get());
+    rows.use(snapshot_.get());
     release_evicted(edit, rows);
-    write_updates(edit, rows, drafts_);
+    write_updates(edit, rows, write_buffers_);
   }
   write_log(edit);
 }
 
-void AppendCommit::write_segment(Edit& edit, const Draft& draft, Cache& cache, SegmentImage& image) {
+void AppendCommit::write_segment(Edit& edit, const WriteBuffer& write_buffer, Cache& cache,
+                                 SegmentImage& image) {
   Version& live = edit.root.live;
-  std::vector parts = {SegmentPart::of(draft, live.end_seq)};
+  std::vector parts = {SegmentInput::of(write_buffer, live.end_seq)};
   std::deque<Bytes> merged;
   // A segment absorbs the one before it unless that is much larger, so a step is rewritten log n times.
   for (uint64_t bytes = parts[0].entry.used_bytes(), holes = 0; written_.empty();) {
@@ -93,7 +95,7 @@ void AppendCommit::write_segment(Edit& edit, const Draft& draft, Cache& cache, S
       break;
     }
     if (before->gap > 0 || (holes += before->holes.ranges.size()) > kMostHoles) break;
-    const Bytes& old = merged.emplace_back(view_->file().read(before->file_offset, before->used_bytes()));
+    const Bytes& old = merged.emplace_back(snapshot_->file().read(before->file_offset, before->used_bytes()));
     if (!rows_are_sound(*before, old)) break;  // new checksums must not cover old damage
     parts.insert(parts.begin(), {*before, old.data(), old.data() + before->heap_offset()});
     bytes += before->used_bytes();
@@ -107,18 +109,18 @@ void AppendCommit::write_segment(Edit& edit, const Draft& draft, Cache& cache, S
 }
 
 void AppendCommit::write_streams(Edit& edit, const WriterSlot& writer) const {
-  const Draft& last = *drafts_.back().draft;
+  const WriteBuffer& last = *write_buffers_.back().write_buffer;
   std::erase_if(edit.root.writers, [&](const WriterSlot& slot) { return slot.number == writer.number; });
   edit.root.writers.push_back({writer.number, writer.token, last.origin().number, last.heap_floor(),
                                last.origin().address + last.fill().heap_bytes});
   std::vector<StreamsRef>& streams = edit.root.live.streams;
-  for (size_t i = 0; i < drafts_.size(); ++i) {
-    const SavedStreams& saved = drafts_[i].draft->streams();
+  for (size_t i = 0; i < write_buffers_.size(); ++i) {
+    const SavedStreams& saved = write_buffers_[i].write_buffer->streams();
     // A later record that keeps no more of the old ones has absorbed this one.
-    const auto replaces_it = [&](const DraftExtent& later) {
-      return later.draft->streams().records_kept <= saved.records_kept;
+    const auto replaces_it = [&](const BufferExtent& later) {
+      return later.write_buffer->streams().records_kept <= saved.records_kept;
     };
-    if (std::ranges::any_of(drafts_.subspan(i + 1), replaces_it)) continue;
+    if (std::ranges::any_of(write_buffers_.subspan(i + 1), replaces_it)) continue;
     size_t left = std::ranges::count(streams, writer.number, &StreamsRef::slot);
     for (; left > saved.records_kept; --left)
       streams.erase(std::ranges::find(streams, writer.number, &StreamsRef::slot));
@@ -129,8 +131,8 @@ void AppendCommit::write_streams(Edit& edit, const WriterSlot& writer) const {
 
 void AppendCommit::write_positions(std::vector<SenderPosition>& senders) const {
   const size_t before = senders.size();
-  for (const auto& [draft, fill] : drafts_)
-    senders.insert(senders.end(), draft->positions().begin(), draft->positions().end());
+  for (const auto& [write_buffer, fill] : write_buffers_)
+    senders.insert(senders.end(), write_buffer->positions().begin(), write_buffer->positions().end());
   if (senders.size() == before) return;
   std::unordered_set<uint64_t> seen;
   std::vector<SenderPosition> newest;
@@ -143,7 +145,7 @@ void AppendCommit::write_positions(std::vector<SenderPosition>& senders) const {
 void AppendCommit::write_log(Edit& edit) const {
   Version& live = edit.root.live;
   live.largest_priority = std::max(live.largest_priority, largest_priority_);
-  for (uint64_t end_seq = view_->committed_end_seq(); const auto& [draft, fill] : drafts_)
+  for (uint64_t end_seq = snapshot_->committed_end_seq(); const auto& [write_buffer, fill] : write_buffers_)
     edit.append_masses(end_seq += fill.rows, fill.masses);
   if (!updates_.seqs.empty()) edit.append_log(updates_);
   if (!compaction_piece_.masses.empty()) edit.append_log(compaction_piece_);

@@ -11,16 +11,17 @@ namespace replaydb {
 inline constexpr size_t kUpdatesPerCommit = 128 * kKiB;
 inline constexpr size_t kUpdateBytesPerCommit = kUpdatesPerCommit * sizeof(StepMasses::Update);
 
-// One commit of a handle's oldest sealed drafts and priority updates. It lives within the commit lock.
+// One commit of a handle's oldest sealed write buffers and priority updates. It lives within the commit lock.
 class AppendCommit {
  public:
-  // Takes what it needs of `masses`, which have followed `view`, the newest one.
-  AppendCommit(ViewRef view, StepMasses& masses, double largest_priority, const MemoryBudget& budget);
+  // Takes what it needs of `masses`, which have followed `snapshot`, the newest one.
+  AppendCommit(SnapshotRef snapshot, StepMasses& masses, double largest_priority, const MemoryBudget& budget);
 
-  [[nodiscard]] bool empty() const { return drafts_.empty() && updates_.seqs.empty(); }
+  [[nodiscard]] bool empty() const { return write_buffers_.empty() && updates_.seqs.empty(); }
   // Then the journal must have room for them.
   [[nodiscard]] bool has_cells() const {
-    return std::ranges::any_of(drafts_, [](const DraftExtent& extent) { return extent.fill.cells > 0; });
+    return std::ranges::any_of(write_buffers_,
+                               [](const BufferExtent& extent) { return extent.fill.cells > 0; });
   }
   [[nodiscard]] size_t updates() const { return updates_.seqs.size(); }
 
@@ -37,15 +38,15 @@ class AppendCommit {
   };
 
   void plan_compaction(StepMasses& masses);
-  void write_segment(Edit& edit, const Draft& draft, Cache& cache, SegmentImage& image);
+  void write_segment(Edit& edit, const WriteBuffer& write_buffer, Cache& cache, SegmentImage& image);
   void write_streams(Edit& edit, const WriterSlot& writer) const;
   void write_positions(std::vector<SenderPosition>& senders) const;
   void write_log(Edit& edit) const;
 
-  ViewRef view_;
+  SnapshotRef snapshot_;
   size_t target_;
   double largest_priority_;
-  std::span<const DraftExtent> drafts_;
+  std::span<const BufferExtent> write_buffers_;
   LogRecord updates_;
   std::optional<LogCompaction> compaction_;
   LogRecord compaction_piece_;

@@ -18,22 +18,22 @@ uint16_t count_up(uint16_t time) { return time == kLongTime ? time : time + 1; }
 
 }  // namespace
 
-void fill_row(const Schema& schema, std::span<const LeafBytes> step, Bytes& row) {
+void fill_row(const Schema& schema, std::span<const ColumnBytes> step, Bytes& row) {
   row.assign(schema.row_bytes, std::byte{0});
-  for (const Leaf& leaf : schema.leaves) {
-    if (!step[leaf.index].present || leaf.late) continue;
-    if (leaf.field.optional)
-      row[kRowHeaderBytes + leaf.presence_bit / 8] |= std::byte{1} << (leaf.presence_bit % 8);
-    if (leaf.layout == Layout::in_row) copy_bytes(row.data() + leaf.offset, step[leaf.index].bytes);
+  for (const ColumnSpec& column : schema.columns) {
+    if (!step[column.index].present || column.late) continue;
+    if (column.field.optional)
+      row[kRowHeaderBytes + column.presence_bit / 8] |= std::byte{1} << (column.presence_bit % 8);
+    if (column.layout == Layout::in_row) copy_bytes(row.data() + column.offset, step[column.index].bytes);
   }
 }
 
-void count_variable_bytes(const Schema& schema, const std::byte* row, Draft& draft) {
+void count_variable_bytes(const Schema& schema, const std::byte* row, WriteBuffer& write_buffer) {
   for (const size_t index : schema.framed) {
-    const Leaf& leaf = schema.leaves[index];
-    if (leaf.variable())
-      draft.count_variable_bytes(
-          index, FrameRef::at(row + leaf.offset, 0).bytes / leaf.bytes * leaf.sampled_bytes());
+    const ColumnSpec& column = schema.columns[index];
+    if (column.variable())
+      write_buffer.count_variable_bytes(
+          index, FrameRef::at(row + column.offset, 0).bytes / column.bytes * column.sampled_bytes());
   }
 }
 
@@ -43,9 +43,9 @@ size_t segment_target(const CommittedState& state, const MemoryBudget& budget) {
   return std::min({by_size, by_disk, budget.total_bytes() / 16});
 }
 
-void Appender::resume(uint64_t epoch, StoredStreams stored) {
-  epoch_ = epoch;
-  draft_.reset();
+void Appender::resume(uint64_t generation, StoredStreams stored) {
+  generation_ = generation;
+  write_buffer_.reset();
   records_.start({}, 0);
   streams_.clear();
   frame_memory_bytes_ = 0;
@@ -77,7 +77,7 @@ uint64_t Appender::most_streams(const Schema& schema, const MemoryBudget& budget
 void Appender::use_schema(const std::shared_ptr<const Schema>& schema) {
   if (schema_ == schema) return;
   agents_.emplace(*(schema_ = schema));
-  blobs_.forget_leaves();
+  blobs_.forget_columns();
 }
 
 void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>& stream_of) {
@@ -93,7 +93,7 @@ void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>
     return streams_.size() + added.size();
   };
   if (fit(total())) return;
-  const uint64_t live_steps = views_.get()->size();
+  const uint64_t live_steps = current_.get()->size();
   records_.start({}, 0);  // it points to the states
   std::erase_if(streams_, [&](const auto& item) {
     const Stream& stream = item.second;
@@ -115,46 +115,49 @@ void Appender::require_room(uint64_t streams, const Schema& schema, const Memory
       schema.successors.size(), format_size(bytes), 2 * (bytes - kFreeStreamBytes) / kMiB + 1);
 }
 
-Draft& Appender::open_draft() {
-  if (draft_ && draft_->full()) seal();
-  if (draft_) return *draft_;
-  const StateRef state = views_.committed();
+WriteBuffer& Appender::open_buffer() {
+  if (write_buffer_ && write_buffer_->full()) seal();
+  if (write_buffer_) return *write_buffer_;
+  const StateRef state = current_.committed();
   const size_t row_bytes = std::max(state->schema->row_bytes, sizeof(RowHeader));
   const size_t target = segment_target(*state, budget_);
-  // A draft borrows twice its target, and keeps half of that resident.
-  if (std::exchange(draft_target_, target) != target)
-    draft_pages_.emplace(2 * budget_.backlog_limit() + kMiB, Pages::Use::handle);
-  invariant(epoch_.has_value(), "a writer resumes its streams before it appends");
-  draft_ = std::make_shared<Draft>(*draft_pages_, target, row_bytes,
-                                   Draft::Origin{drafts_made_ + 1, *epoch_, reserved_.next_address});
-  ++drafts_made_;
+  // A write buffer borrows twice its target, and keeps half of that resident.
+  if (std::exchange(buffer_target_, target) != target)
+    buffer_pages_.emplace(2 * budget_.backlog_limit() + kMiB, Pages::Use::handle);
+  invariant(generation_.has_value(), "a writer resumes its streams before it appends");
+  write_buffer_ = std::make_shared<WriteBuffer>(
+      *buffer_pages_, target, row_bytes,
+      WriteBuffer::Origin{buffers_made_ + 1, *generation_, reserved_.next_address});
+  ++buffers_made_;
   streams_changed_ = true;
-  return *draft_;
+  return *write_buffer_;
 }
 
-void Appender::append_tile(ByteSpan tile, size_t leaf) {
-  open_draft().append_tile(tile, leaf);
+void Appender::append_tile(ByteSpan tile, size_t column) {
+  open_buffer().append_tile(tile, column);
   reserved_.next_address += tile.size();
 }
 
-void Appender::append_cell(Draft& draft, uint64_t id, const EncodedValue& value) {
-  draft.append_cell(cell_pages_, {value.leaf, id, value.bytes}, schema_->leaves[value.leaf].framed());
+void Appender::append_cell(WriteBuffer& write_buffer, uint64_t id, const EncodedValue& value) {
+  write_buffer.append_cell(cell_pages_, {value.column, id, value.bytes},
+                           schema_->columns[value.column].framed());
 }
 
-void Appender::append_cell(Draft& draft, uint64_t id, const Leaf& leaf, const LeafBytes& value) {
+void Appender::append_cell(WriteBuffer& write_buffer, uint64_t id, const ColumnSpec& column,
+                           const ColumnBytes& value) {
   if (value.present)
-    append_cell(draft, id, {static_cast<uint32_t>(leaf.index), blobs_.encode_cell(leaf, value)});
+    append_cell(write_buffer, id, {static_cast<uint32_t>(column.index), blobs_.encode_cell(column, value)});
 }
 
-bool Appender::update(uint64_t id, std::span<const LeafBytes> step, std::span<const size_t> leaves) {
-  Draft& draft = open_draft();
-  for (const size_t leaf : leaves) append_cell(draft, id, schema_->leaves[leaf], step[leaf]);
-  return std::ranges::any_of(leaves, [&](size_t leaf) { return step[leaf].present; });
+bool Appender::update(uint64_t id, std::span<const ColumnBytes> step, std::span<const size_t> columns) {
+  WriteBuffer& write_buffer = open_buffer();
+  for (const size_t column : columns) append_cell(write_buffer, id, schema_->columns[column], step[column]);
+  return std::ranges::any_of(columns, [&](size_t column) { return step[column].present; });
 }
 
 bool Appender::update(uint64_t id, std::span<const EncodedValue> values) {
-  Draft& draft = open_draft();
-  for (const EncodedValue& value : values) append_cell(draft, id, value);
+  WriteBuffer& write_buffer = open_buffer();
+  for (const EncodedValue& value : values) append_cell(write_buffer, id, value);
   return !values.empty();
 }
 
@@ -170,18 +173,19 @@ uint64_t Appender::store_frames(Stream& stream, const auto& store) {
   return needs_from;
 }
 
-uint64_t Appender::append(std::span<const LeafBytes> step, const Arrival& arrival) {
+uint64_t Appender::append(std::span<const ColumnBytes> step, const Arrival& arrival) {
   Stream& stream = streams_[arrival.stream];
   stream.appended_at = ++appended_;
   fill_row(*schema_, step, row_);
   const uint64_t needs_from = store_frames(stream, [&](int64_t room) {
     return encoder_.encode(*schema_, step, stream.frames, room, row_.data());
   });
-  Draft& draft = open_draft();
+  WriteBuffer& write_buffer = open_buffer();
   const bool continues =
-      succession_.continues(*schema_, step, stream.frames, stream.state.open, stream.state.successors);
-  const uint64_t id = append_row(draft, stream, needs_from, continues, arrival);
-  for (const Leaf& leaf : schema_->late_leaves()) append_cell(draft, id, leaf, step[leaf.index]);
+      continuity_.continues(*schema_, step, stream.frames, stream.state.open, stream.state.successors);
+  const uint64_t id = append_row(write_buffer, stream, needs_from, continues, arrival);
+  for (const ColumnSpec& column : schema_->late_columns())
+    append_cell(write_buffer, id, column, step[column.index]);
   return id;
 }
 
@@ -192,15 +196,15 @@ uint64_t Appender::append(const EncodedStep& step, const Arrival& arrival) {
   stream.appended_at = ++appended_;
   const uint64_t needs_from = store_frames(
       stream, [&](int64_t) { return mover_.move(*schema_, step.tiles, stream.frames, row_.data()); });
-  Draft& draft = open_draft();
+  WriteBuffer& write_buffer = open_buffer();
   stream.state.successors.assign(schema_->successors.size(), 0);  // the sender compares those
-  const uint64_t id = append_row(draft, stream, needs_from, stream.state.open, arrival);
-  draft.note_position(step.position);
-  for (const EncodedValue& value : step.late) append_cell(draft, id, value);
+  const uint64_t id = append_row(write_buffer, stream, needs_from, stream.state.open, arrival);
+  write_buffer.note_position(step.position);
+  for (const EncodedValue& value : step.late) append_cell(write_buffer, id, value);
   return id;
 }
 
-uint64_t Appender::append_row(Draft& draft, Stream& stream, uint64_t needs_from, bool continues,
+uint64_t Appender::append_row(WriteBuffer& write_buffer, Stream& stream, uint64_t needs_from, bool continues,
                               const Arrival& arrival) {
   appending_ = nullptr;
   step_address_ = UINT64_MAX;
@@ -219,23 +223,23 @@ uint64_t Appender::append_row(Draft& draft, Stream& stream, uint64_t needs_from,
   state.open = header.is_last == 0;
   records_.note_change(stream.state);
 
-  if (header.previous != kNoId) draft.link_next_row(header.previous);
-  draft.append_row(row_, needs_from, arrival.mass);
-  count_variable_bytes(*schema_, row_.data(), draft);
+  if (header.previous != kNoId) write_buffer.link_next_row(header.previous);
+  write_buffer.append_row(row_, needs_from, arrival.mass);
+  count_variable_bytes(*schema_, row_.data(), write_buffer);
   if (frame_memory_bytes_ > budget_.frame_memory_limit()) forget_frames(stream);
   return header.id;
 }
 
 uint64_t Appender::position_of(uint64_t sender) const {
-  const ViewRef view = views_.get();
-  for (const auto& [draft, fill] : view->drafts() | std::views::reverse) {
-    if (const auto position = find_position(draft->positions(), sender)) return *position;
+  const SnapshotRef snapshot = current_.get();
+  for (const auto& [write_buffer, fill] : snapshot->write_buffers() | std::views::reverse) {
+    if (const auto position = find_position(write_buffer->positions(), sender)) return *position;
   }
-  return find_position(view->root().senders, sender).value_or(0);
+  return find_position(snapshot->root().senders, sender).value_or(0);
 }
 
 void Appender::publish() {
-  if (draft_) views_.show(draft_);
+  if (write_buffer_) current_.show(write_buffer_);
   budget_.set(MemoryBudget::Use::streams, frame_memory_bytes_ + streams_.size() * bytes_per_stream(*schema_) +
                                               2 * schema_->scratch_bytes);
 }
@@ -263,7 +267,7 @@ uint64_t Appender::raise_heap_floor() {
   constexpr uint64_t kPauseSteps = 256;
   uint64_t heap_floor = std::min(step_address_, reserved_.next_address);
   if (!schema_ || schema_->framed.empty()) return heap_floor;
-  const uint64_t longest_pause = std::min(views_.get()->size(), kPauseSteps + 4 * streams_.size());
+  const uint64_t longest_pause = std::min(current_.get()->size(), kPauseSteps + 4 * streams_.size());
   for (auto& [number, stream] : streams_) {
     const uint64_t oldest = stream.frames.oldest_address();
     if (oldest == UINT64_MAX) continue;
@@ -282,12 +286,12 @@ uint64_t Appender::raise_heap_floor() {
 
 void Appender::seal() {
   if (!streams_changed_) return;
-  if (!draft_) open_draft();
-  views_.show(draft_);
+  if (!write_buffer_) open_buffer();
+  current_.show(write_buffer_);
   const uint64_t heap_floor = raise_heap_floor();
-  draft_->seal(records_.next_record(), heap_floor);
-  views_.show(draft_);
-  draft_.reset();
+  write_buffer_->seal(records_.next_record(), heap_floor);
+  current_.show(write_buffer_);
+  write_buffer_.reset();
   streams_changed_ = false;
 }
 

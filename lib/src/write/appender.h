@@ -3,27 +3,27 @@
 #include <unordered_map>
 
 #include "codec/blob.h"
+#include "codec/continuity.h"
 #include "codec/frame_mover.h"
-#include "codec/succession.h"
 #include "fetch/memory_budget.h"
 #include "schema/agents.h"
-#include "snapshot/current_view.h"
+#include "snapshot/current_snapshot.h"
 #include "write/reservation.h"
 #include "write/stream_records.h"
 
 namespace replaydb {
 
 // Writes a step's presence bits and in-row values after the header, and counts its variable-length bytes.
-void fill_row(const Schema& schema, std::span<const LeafBytes> step, Bytes& row);
-void count_variable_bytes(const Schema& schema, const std::byte* row, Draft& draft);
+void fill_row(const Schema& schema, std::span<const ColumnBytes> step, Bytes& row);
+void count_variable_bytes(const Schema& schema, const std::byte* row, WriteBuffer& write_buffer);
 
 // How large segments grow: small ones let a small store level off, large ones keep a large store's table
 // short.
 size_t segment_target(const CommittedState& state, const MemoryBudget& budget);
 
-// The value of an update or a late leaf, as a draft's cell has it.
+// The value of an update or a late column, as a write buffer's cell has it.
 struct EncodedValue {
-  uint32_t leaf = 0;
+  uint32_t column = 0;
   ByteSpan bytes;
 };
 
@@ -35,15 +35,15 @@ struct EncodedStep {
   SenderPosition position;  // after this step; it is committed with the step
 };
 
-// Turns steps and updates into drafts, and tracks each stream's episode. It owns the open draft, the encoder
-// and the writer's reservation. One thread at a time.
+// Turns steps and updates into write buffers, and tracks each stream's episode. It owns the open write
+// buffer, the encoder and the writer's reservation. One thread at a time.
 class Appender : private HeapSink {
  public:
-  Appender(CurrentView& views, MemoryBudget& budget) : views_(views), budget_(budget) {}
+  Appender(CurrentSnapshot& current, MemoryBudget& budget) : current_(current), budget_(budget) {}
 
-  // Forgets all of earlier epochs, and goes on from these streams.
-  void resume(uint64_t epoch, StoredStreams stored);
-  [[nodiscard]] std::optional<uint64_t> epoch() const { return epoch_; }
+  // Forgets all of earlier generations, and goes on from these streams.
+  void resume(uint64_t generation, StoredStreams stored);
+  [[nodiscard]] std::optional<uint64_t> generation() const { return generation_; }
 
   // As many as the budget has room for.
   static uint64_t most_streams(const Schema& schema, const MemoryBudget& budget);
@@ -59,14 +59,14 @@ class Appender : private HeapSink {
     bool begins_episode;  // whatever its values say
   };
   // Returns the step's id.
-  uint64_t append(std::span<const LeafBytes> step, const Arrival& arrival);
+  uint64_t append(std::span<const ColumnBytes> step, const Arrival& arrival);
   uint64_t append(const EncodedStep& step, const Arrival& arrival);
   // How many steps of that sender have been appended and published, whether or not they are committed.
   [[nodiscard]] uint64_t position_of(uint64_t sender) const;
-  // Gives a step those of these values that are present, all in one draft. Returns whether any is.
-  bool update(uint64_t id, std::span<const LeafBytes> step, std::span<const size_t> leaves);
+  // Gives a step those of these values that are present, all in one write buffer. Returns whether any is.
+  bool update(uint64_t id, std::span<const ColumnBytes> step, std::span<const size_t> columns);
   bool update(uint64_t id, std::span<const EncodedValue> values);
-  void publish();  // lets new views see what was appended
+  void publish();  // lets new snapshots see what was appended
   void end_episode(std::optional<uint32_t> stream);
 
   // Whether end_episode() came after this newest step of its stream.
@@ -75,13 +75,13 @@ class Appender : private HeapSink {
     return found != streams_.end() && found->second.state.last_id == last.id && !found->second.state.open;
   }
 
-  // Closes the open draft, so that it can be committed.
+  // Closes the open write buffer, so that it can be committed.
   void seal();
   void reserve(const Reservation& renewed);
 
   [[nodiscard]] const Reservation& reservation() const { return reserved_; }
   [[nodiscard]] bool has_unsealed() const { return streams_changed_; }
-  [[nodiscard]] uint64_t drafts_sealed() const { return drafts_made_ - (draft_ ? 1 : 0); }
+  [[nodiscard]] uint64_t buffers_sealed() const { return buffers_made_ - (write_buffer_ ? 1 : 0); }
 
  private:
   struct Stream {
@@ -91,24 +91,25 @@ class Appender : private HeapSink {
   };
 
   [[nodiscard]] uint64_t next_address() const override { return reserved_.next_address; }
-  void append_tile(ByteSpan tile, size_t leaf) override;
-  Draft& open_draft();
-  void append_cell(Draft& draft, uint64_t id, const Leaf& leaf, const LeafBytes& value);
-  void append_cell(Draft& draft, uint64_t id, const EncodedValue& value);
+  void append_tile(ByteSpan tile, size_t column) override;
+  WriteBuffer& open_buffer();
+  void append_cell(WriteBuffer& write_buffer, uint64_t id, const ColumnSpec& column,
+                   const ColumnBytes& value);
+  void append_cell(WriteBuffer& write_buffer, uint64_t id, const EncodedValue& value);
   uint64_t store_frames(Stream& stream, const auto& store);
-  uint64_t append_row(Draft& draft, Stream& stream, uint64_t needs_from, bool continues,
+  uint64_t append_row(WriteBuffer& write_buffer, Stream& stream, uint64_t needs_from, bool continues,
                       const Arrival& arrival);
   void forget_frames(Stream& stream);
   uint64_t raise_heap_floor();
   static uint64_t bytes_per_stream(const Schema& schema);
   void start_records(size_t stored_records);
 
-  CurrentView& views_;
+  CurrentSnapshot& current_;
   MemoryBudget& budget_;
-  std::optional<uint64_t> epoch_;
-  std::shared_ptr<Draft> draft_;  // the open one
-  size_t draft_target_ = 0;
-  std::optional<PagePool> draft_pages_;  // for that target
+  std::optional<uint64_t> generation_;
+  std::shared_ptr<WriteBuffer> write_buffer_;  // the open one
+  size_t buffer_target_ = 0;
+  std::optional<PagePool> buffer_pages_;  // for that target
   PagePool cell_pages_{budget_.backlog_limit() / 2, Pages::Use::handle};
   std::shared_ptr<const Schema> schema_;
   std::optional<Agents> agents_;
@@ -119,12 +120,12 @@ class Appender : private HeapSink {
   uint64_t step_address_ = UINT64_MAX;  // where the step being appended began
   uint64_t frame_memory_bytes_ = 0;
   uint64_t appended_ = 0;
-  uint64_t drafts_made_ = 0;
+  uint64_t buffers_made_ = 0;
   bool streams_changed_ = false;
   FrameEncoder encoder_{*this};
   FrameMover mover_{*this};
   BlobEncoder blobs_;
-  Succession succession_;
+  ContinuityCheck continuity_;
   Bytes row_;
 };
 

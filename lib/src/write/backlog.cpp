@@ -12,23 +12,23 @@ bool Backlog::crowded() const {
 }
 
 CommitSchedule::Load Backlog::load() {
-  return {.drained = parts_.views.oldest_draft().value_or(UINT64_MAX) > last_draft_ &&
+  return {.drained = parts_.current.oldest_buffer().value_or(UINT64_MAX) > last_buffer_ &&
                      parts_.priorities.updates_settled() >= updates_made_,
           .crowded = crowded(),
-          .has_garbage = parts_.views.committed()->root.has_garbage,
+          .has_garbage = parts_.current.committed()->root.has_garbage,
           .callers_waiting = parts_.editor.is_awaited()};
 }
 
 void Backlog::seal() {
   // First, so that the steps of all those updates get sealed.
   updates_made_ = parts_.priorities.updates_made();
-  last_draft_ = seal_draft_();
+  last_buffer_ = seal_buffer_();
 }
 
 void Backlog::commit() {
   const auto lower = [](std::atomic<bool>* flag) { *flag = false; };
   const std::unique_ptr<std::atomic<bool>, decltype(lower)> raised(&may_exceed_limit_, lower);
-  may_exceed_limit_ = parts_.views.committed()->root.max_disk.has_value();
+  may_exceed_limit_ = parts_.current.committed()->root.max_disk.has_value();
   commit_with_retries();
   enforce_disk_limit();
 }
@@ -37,7 +37,7 @@ void Backlog::commit() {
 void Backlog::enforce_disk_limit() {
   try {
     disk_limit_.enforce();
-  } catch (const StaleView&) {
+  } catch (const StaleSnapshot&) {
     return;  // another writer has evicted
   } catch (const Error&) {
     note_possible_garbage();
@@ -46,13 +46,13 @@ void Backlog::enforce_disk_limit() {
 
 void Backlog::commit_with_retries() {
   // Updates can only follow their steps.
-  if (crowded() && parts_.priorities.updates_pending() > 0) seal_draft_();
+  if (crowded() && parts_.priorities.updates_pending() > 0) seal_buffer_();
   // On a copy-on-write disk the sweep needs room as the steps do, so pages may be discarded for each.
   constexpr int kLastAttempt = 3;
   for (int attempt = 0;; ++attempt) {
     try {
       if (attempt > 0) sweep_all();
-      commit_drafts();
+      commit_buffers();
       // The pages that the sweep freed may still have to be discarded for a later commit.
       if (attempt > 0) note_possible_garbage();
       return;
@@ -63,52 +63,52 @@ void Backlog::commit_with_retries() {
     }
     if (attempt == 0) continue;
     const Editor::Turn turn(parts_.editor, parts_.options.busy_timeout);
-    discard_free_pages(parts_.views.committed()->data->file.current_path());
+    discard_free_pages(parts_.current.committed()->data->file.current_path());
   }
 }
 
-void Backlog::commit_drafts() {
+void Backlog::commit_buffers() {
   Editor::Turn turn(parts_.editor, parts_.options.busy_timeout);
   parts_.readers.fit_cache();
   AppendCommit commit = [&] {
     const Priorities::Access access(parts_.priorities);
-    const double largest = parts_.priorities.largest(access.view()->committed());
-    return AppendCommit(access.view(), access.masses(), largest, parts_.budget);
+    const double largest = parts_.priorities.largest(access.snapshot()->committed());
+    return AppendCommit(access.snapshot(), access.masses(), largest, parts_.budget);
   }();
   if (commit.empty()) return;  // another handle has replaced the store's steps, and these with them
-  if (commit.has_cells() && is_journal_full(parts_.views.committed()->version())) {
-    // The committer comes back for the drafts.
+  if (commit.has_cells() && is_journal_full(parts_.current.committed()->version())) {
+    // The committer comes back for the write buffers.
     return turn.commit(fold_journal, Editor::Reserve::keep);
   }
   uint64_t next_serial = 0;
   bool has_steps = false;
-  const auto write = [&](Edit& edit, const ReadView& view) {
-    keep_reserve(view.directory());
+  const auto write = [&](Edit& edit, const Snapshot& snapshot) {
+    keep_reserve(snapshot.directory());
     commit.write(edit, parts_.editor.slot(), parts_.cache, image_);
     next_serial = edit.root.next_serial;
-    has_steps = edit.root.live.added != view.root().live.added;
+    has_steps = edit.root.live.added != snapshot.root().live.added;
   };
   turn.commit(write, Editor::Reserve::keep);
   if (has_steps) has_committed_steps_ = true;
   Priorities::Access(parts_.priorities).masses().note_commit(commit.updates(), next_serial);
-  commit.hand_over_regions(parts_.views.committed()->table, parts_.cache);
+  commit.hand_over_regions(parts_.current.committed()->table, parts_.cache);
 }
 
 bool Backlog::sweep() {
   if (parts_.editor.is_being_copied()) return false;
   // It can wait for another time, and close() should not wait for it.
-  Editor::Turn(parts_.editor, 0.2).commit([](Edit&, const ReadView&) {}, Editor::Reserve::may_use);
+  Editor::Turn(parts_.editor, 0.2).commit([](Edit&, const Snapshot&) {}, Editor::Reserve::may_use);
   return true;
 }
 
 // Deleted pages can be used two commits later.
 void Backlog::sweep_all() {
-  const auto ignore_copies = [](Edit& edit, const ReadView&) {
+  const auto ignore_copies = [](Edit& edit, const Snapshot&) {
     edit.being_copied = {};
   };  // they can start again
   for (int clean = 0; clean < 3;) {
     Editor::Turn(parts_.editor, parts_.options.busy_timeout).commit(ignore_copies, Editor::Reserve::may_use);
-    clean = parts_.views.committed()->root.has_garbage ? 0 : clean + 1;
+    clean = parts_.current.committed()->root.has_garbage ? 0 : clean + 1;
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sampling/readers.h"
+#include "sampling/reader_pool.h"
 #include "write/append_commit.h"
 #include "write/disk_limit.h"
 
@@ -13,23 +13,23 @@ class Backlog : public Committer::Work {
   // All of these must outlive it.
   struct Parts {
     const Options& options;
-    CurrentView& views;
+    CurrentSnapshot& current;
     Priorities& priorities;
     Editor& editor;
-    Readers& readers;
+    ReaderPool& readers;
     Cache& cache;
     const MemoryBudget& budget;
   };
 
-  // `seal_draft` closes the open draft, and returns the newest one's number.
-  Backlog(Parts parts, std::function<uint64_t()> seal_draft)
+  // `seal_draft` closes the open write buffer, and returns the newest one's number.
+  Backlog(Parts parts, std::function<uint64_t()> seal_buffer)
       : parts_(parts),
-        seal_draft_(std::move(seal_draft)),
-        disk_limit_(parts.options, parts.views, parts.editor, parts.cache) {}
+        seal_buffer_(std::move(seal_buffer)),
+        disk_limit_(parts.options, parts.current, parts.editor, parts.cache) {}
 
-  // Of the sealed drafts and the priority updates. It is not zero until max_disk holds for those.
+  // Of the sealed write buffers and the priority updates. It is not zero until max_disk holds for those.
   [[nodiscard]] uint64_t bytes() const {
-    return parts_.views.sealed_bytes() + parts_.priorities.updates_pending() * sizeof(StepMasses::Update) +
+    return parts_.current.sealed_bytes() + parts_.priorities.updates_pending() * sizeof(StepMasses::Update) +
            (may_exceed_limit_ ? 1 : 0);
   }
   [[nodiscard]] bool crowded() const;  // enough is waiting to be worth a commit
@@ -44,18 +44,18 @@ class Backlog : public Committer::Work {
 
  private:
   void commit_with_retries();
-  void commit_drafts();
+  void commit_buffers();
   void enforce_disk_limit();
   void sweep_all();
 
   const Parts parts_;
-  const std::function<uint64_t()> seal_draft_;
+  const std::function<uint64_t()> seal_buffer_;
   DiskLimit disk_limit_;
   std::atomic<bool> may_exceed_limit_ = false;
   std::atomic<bool> may_have_freed_ = false;
   std::atomic<bool> has_committed_steps_ = false;
   // At the last seal.
-  uint64_t last_draft_ = 0;
+  uint64_t last_buffer_ = 0;
   uint64_t updates_made_ = 0;
   SegmentImage image_;
 };

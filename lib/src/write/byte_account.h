@@ -7,7 +7,7 @@
 
 // The one account of the bytes that steps cost, which max_disk, prune, stats and info all use. A step costs
 // its share of its segment, and what its updates take. A dropped step costs what has not been freed of those.
-// Evicted steps cost nothing, although the oldest segment, the oldest sheets and the journal go a little
+// Evicted steps cost nothing, although the oldest segment, the oldest overlays and the journal go a little
 // later. Each object is for one thread.
 namespace replaydb {
 
@@ -30,27 +30,27 @@ class SegmentBytes {
   uint64_t rest_bytes_ = 0;
   SerialSet borrowed_;  // the addresses of earlier segments that the rest needs
   // The oldest of the rest. Its rows share its bytes, but not the dropped ones once their tiles have gone.
-  bool is_head_thinned_ = false;
+  bool is_head_vacuumed_ = false;
   uint64_t head_bytes_ = 0;
   uint64_t head_steps_ = 1;
   uint64_t head_end_seq_ = 0;
 };
 
-// What the cells of the view's committed steps cost, by leaf. Blobs come on top.
-std::vector<uint64_t> cell_bytes_by_leaf(const ReadView& view);
-// What the view's steps cost. An update counts once it is committed.
-uint64_t live_bytes(const ReadView& view);
-uint64_t committed_live_bytes(const ReadView& view);  // as if the view had no drafts
+// What the cells of the snapshot's committed steps cost, by column. Blobs come on top.
+std::vector<uint64_t> cell_bytes_by_column(const Snapshot& snapshot);
+// What the snapshot's steps cost. An update counts once it is committed.
+uint64_t live_bytes(const Snapshot& snapshot);
+uint64_t committed_live_bytes(const Snapshot& snapshot);  // as if the snapshot had no write buffers
 
 // max_disk never evicts this step, whatever it costs.
 inline uint64_t newest_step(const StepSet& dropped, const Version& version) {
   return first_kept(dropped, version.begin_seq, version.end_seq, 1);
 }
 
-// Takes the oldest committed steps of a view away, on paper, until the rest fit a limit.
+// Takes the oldest committed steps of a snapshot away, on paper, until the rest fit a limit.
 class EvictionPlan {
  public:
-  explicit EvictionPlan(Rows& rows);  // they use the view, and must outlive the plan
+  explicit EvictionPlan(Rows& rows);  // they use the snapshot, and must outlive the plan
 
   // Counts the blobs of steps that are gone already as freed. It reads every pack's rows.
   void free_all_dead_blobs();
@@ -75,10 +75,10 @@ class EvictionPlan {
   void evict_next();
 
   Rows& rows_;
-  const ReadView& view_;
+  const Snapshot& snapshot_;
   SegmentBytes segments_;
   uint64_t begin_seq_;
-  std::vector<std::pair<const Leaf*, SheetShape>> updated_;
+  std::vector<std::pair<const ColumnSpec*, OverlayShape>> updated_;
   uint64_t cell_shares_ = 0;
   uint64_t pack_bytes_;
   std::map<uint64_t, Survivors> packs_;  // by serial

@@ -4,7 +4,7 @@
 
 #include "updates/update_commit.h"
 #include "write/byte_account.h"
-#include "write/thinner.h"
+#include "write/vacuum.h"
 
 namespace replaydb {
 namespace {
@@ -13,37 +13,37 @@ namespace {
 uint64_t eviction_slack(uint64_t max_disk) { return std::min(max_disk / 32, 64 * kMiB); }
 
 // Those whose cells all belong to these steps.
-std::vector<SegmentRef> sheets_within(const ReadView& view, const StepSet& steps) {
-  const Sheets& sheets = *view.changes().sheets;
+std::vector<SegmentRef> overlays_within(const Snapshot& snapshot, const StepSet& steps) {
+  const Overlays& overlays = *snapshot.changes().overlays;
   std::vector<SegmentRef> found;
-  for (const SegmentRef& sheet : sheets.by_serial) {
-    const uint64_t cells = uint64_t{sheet->rows} << sheets.of(sheet->uses[0].leaf)->shape.line_bits;
-    if (steps.count(sheet->first_seq, sheet->first_seq + cells) == cells) found.push_back(sheet);
+  for (const SegmentRef& overlay : overlays.by_serial) {
+    const uint64_t cells = uint64_t{overlay->rows} << overlays.of(overlay->uses[0].column)->shape.line_bits;
+    if (steps.count(overlay->first_seq, overlay->first_seq + cells) == cells) found.push_back(overlay);
   }
   return found;
 }
 
-// A commit lock, and the rows of the newest view.
+// A commit lock, and the rows of the newest snapshot.
 struct TurnWithRows {
-  TurnWithRows(Editor& editor, double timeout, CurrentView& views, Cache& cache)
-      : turn(editor, timeout), view(views.get()), visit(cache), rows(cache) {
-    rows.use(view.get());
+  TurnWithRows(Editor& editor, double timeout, CurrentSnapshot& current, Cache& cache)
+      : turn(editor, timeout), snapshot(current.get()), visit(cache), rows(cache) {
+    rows.use(snapshot.get());
   }
 
   Editor::Turn turn;
-  ViewRef view;
-  Cache::Visit visit;
+  SnapshotRef snapshot;
+  Cache::ReadGuard visit;
   Rows rows;
 };
 
 }  // namespace
 
 bool DiskLimit::is_exceeded() const {
-  const ViewRef view = views_.get();
-  const std::optional<uint64_t> limit = view->root().max_disk;
+  const SnapshotRef snapshot = current_.get();
+  const std::optional<uint64_t> limit = snapshot->root().max_disk;
   // The first test is the cheaper one.
-  return limit && view->table().disk_bytes() + view->version().changes.bytes() > *limit / 2 &&
-         committed_live_bytes(*view) > *limit;
+  return limit && snapshot->table().disk_bytes() + snapshot->version().changes.bytes() > *limit / 2 &&
+         committed_live_bytes(*snapshot) > *limit;
 }
 
 void DiskLimit::enforce() {
@@ -58,70 +58,71 @@ void DiskLimit::enforce() {
 }
 
 void DiskLimit::free_dropped_steps() {
-  if (views_.committed()->version().changes.dropped_steps == 0) return;
+  if (current_.committed()->version().changes.dropped_steps == 0) return;
   free_dropped_updates();
-  if (is_exceeded()) thin();
+  if (is_exceeded()) vacuum();
 }
 
-void DiskLimit::thin() {
-  TurnWithRows locked(editor_, options_.busy_timeout, views_, cache_);
-  const Thinner thinner(*locked.view, Thinner::Urgency::instead_of_eviction);
-  if (!thinner.has_work()) return;
-  locked.turn.commit([&](Edit& edit, const ReadView&) { thinner.write(edit, locked.rows); },
+void DiskLimit::vacuum() {
+  TurnWithRows locked(editor_, options_.busy_timeout, current_, cache_);
+  const Vacuum vacuum(*locked.snapshot, Vacuum::Urgency::instead_of_eviction);
+  if (!vacuum.has_work()) return;
+  locked.turn.commit([&](Edit& edit, const Snapshot&) { vacuum.write(edit, locked.rows); },
                      Editor::Reserve::keep);
 }
 
-std::vector<uint64_t> DiskLimit::packs_of_new_drops(const ReadView& view) {
-  if (std::exchange(freed_epoch_, view.epoch()) != view.epoch()) freed_ = {};
-  if (view.version().changes[Kind::pack].empty()) return {};
-  const Cache::Visit visit(cache_);
+std::vector<uint64_t> DiskLimit::packs_of_new_drops(const Snapshot& snapshot) {
+  if (std::exchange(freed_generation_, snapshot.generation()) != snapshot.generation()) freed_ = {};
+  if (snapshot.version().changes[Kind::pack].empty()) return {};
+  const Cache::ReadGuard visit(cache_);
   Rows rows(cache_);
-  rows.use(&view);
+  rows.use(&snapshot);
   std::set<uint64_t> packs;
   const auto note_packs = [&](uint64_t seq, uint64_t end) {
     for (; seq < end; ++seq) {
       if (freed_.contains(seq)) continue;
-      for (const Leaf& leaf : view.schema()->leaves) {
-        if (const auto cell = committed_blob(rows, leaf, seq)) packs.insert(cell->pack);
+      for (const ColumnSpec& column : snapshot.schema()->columns) {
+        if (const auto cell = committed_blob(rows, column, seq)) packs.insert(cell->pack);
       }
     }
   };
-  view.dropped().each_changed_chunk(freed_, [&](uint64_t first_seq, uint64_t end_seq) {
-    view.dropped().each_run(std::max(first_seq, view.version().begin_seq), end_seq, note_packs);
+  snapshot.dropped().each_changed_chunk(freed_, [&](uint64_t first_seq, uint64_t end_seq) {
+    snapshot.dropped().each_run(std::max(first_seq, snapshot.version().begin_seq), end_seq, note_packs);
   });
   return {packs.begin(), packs.end()};
 }
 
-// The packs go first, since only the cells in the sheets lead to them.
+// The packs go first, since only the cells in the overlays lead to them.
 void DiskLimit::free_dropped_updates() {
-  if (!views_.committed()->version().changes.has_updates()) return;
+  if (!current_.committed()->version().changes.has_updates()) return;
   std::optional<Editor::Turn> turn(std::in_place, editor_, options_.busy_timeout);
-  ViewRef view = views_.get();
-  const std::vector<uint64_t> packs = packs_of_new_drops(*view);
+  SnapshotRef snapshot = current_.get();
+  const std::vector<uint64_t> packs = packs_of_new_drops(*snapshot);
   turn.reset();
   rewrite(packs);
-  freed_ = view->dropped();
+  freed_ = snapshot->dropped();
   turn.emplace(editor_, options_.busy_timeout);
-  view = views_.get();
-  const std::vector<SegmentRef> sheets = sheets_within(*view, freed_);
-  if (sheets.empty() || view->epoch() != freed_epoch_) return;
-  const auto release = [&](Edit& edit, const ReadView&) {
-    for (const SegmentRef& sheet : sheets) edit.release({Kind::sheet, sheet->serial}, sheet->disk_bytes());
+  snapshot = current_.get();
+  const std::vector<SegmentRef> overlays = overlays_within(*snapshot, freed_);
+  if (overlays.empty() || snapshot->generation() != freed_generation_) return;
+  const auto release = [&](Edit& edit, const Snapshot&) {
+    for (const SegmentRef& overlay : overlays)
+      edit.release({Kind::overlay, overlay->serial}, overlay->disk_bytes());
   };
   turn->commit(release, Editor::Reserve::may_use);
 }
 
 std::vector<uint64_t> DiskLimit::evict() {
-  TurnWithRows locked(editor_, options_.busy_timeout, views_, cache_);
-  const ReadView& view = *locked.view;
-  const Version& live = view.version();
-  const uint64_t limit = view.root().max_disk.value_or(UINT64_MAX);
+  TurnWithRows locked(editor_, options_.busy_timeout, current_, cache_);
+  const Snapshot& snapshot = *locked.snapshot;
+  const Version& live = snapshot.version();
+  const uint64_t limit = snapshot.root().max_disk.value_or(UINT64_MAX);
   EvictionPlan plan(locked.rows);
   if (plan.bytes() > limit)
-    plan.evict_until(limit - eviction_slack(limit), newest_step(view.dropped(), live));
-  const auto write = [&](Edit& edit, const ReadView&) {
+    plan.evict_until(limit - eviction_slack(limit), newest_step(snapshot.dropped(), live));
+  const auto write = [&](Edit& edit, const Snapshot&) {
     edit.root.live.begin_seq = plan.begin_seq();
-    LiveSegments(view.table()).evict(edit.root, view.dropped());
+    LiveSegments(snapshot.table()).evict(edit.root, snapshot.dropped());
     release_evicted(edit, locked.rows);
   };
   if (plan.begin_seq() > live.begin_seq) locked.turn.commit(write, Editor::Reserve::may_use);
@@ -130,9 +131,9 @@ std::vector<uint64_t> DiskLimit::evict() {
 
 void DiskLimit::rewrite(std::span<const uint64_t> packs) {
   while (!packs.empty()) {
-    TurnWithRows locked(editor_, options_.busy_timeout, views_, cache_);
+    TurnWithRows locked(editor_, options_.busy_timeout, current_, cache_);
     size_t done = 0;
-    locked.turn.commit([&](Edit& edit, const ReadView&) { done = rewrite_packs(edit, locked.rows, packs); },
+    locked.turn.commit([&](Edit& edit, const Snapshot&) { done = rewrite_packs(edit, locked.rows, packs); },
                        Editor::Reserve::keep);
     packs = packs.subspan(done);
   }

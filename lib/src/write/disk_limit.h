@@ -11,8 +11,8 @@ namespace replaydb {
 class DiskLimit {
  public:
   // The arguments must outlive it.
-  DiskLimit(const Options& options, CurrentView& views, Editor& editor, Cache& cache)
-      : options_(options), views_(views), editor_(editor), cache_(cache) {}
+  DiskLimit(const Options& options, CurrentSnapshot& current, Editor& editor, Cache& cache)
+      : options_(options), current_(current), editor_(editor), cache_(cache) {}
 
   void enforce();
 
@@ -20,19 +20,19 @@ class DiskLimit {
   [[nodiscard]] bool is_exceeded() const;
   void free_dropped_steps();
   void free_dropped_updates();
-  std::vector<uint64_t> packs_of_new_drops(const ReadView& view);
-  void thin();
+  std::vector<uint64_t> packs_of_new_drops(const Snapshot& snapshot);
+  void vacuum();
   // Returns the packs that have blobs of steps that are gone.
   std::vector<uint64_t> evict();
   void rewrite(std::span<const uint64_t> packs);
 
   const Options& options_;
-  CurrentView& views_;
+  CurrentSnapshot& current_;
   Editor& editor_;
   Cache& cache_;
   // The dropped steps whose blobs were freed.
   StepSet freed_;
-  uint64_t freed_epoch_ = 0;
+  uint64_t freed_generation_ = 0;
 };
 
 }  // namespace replaydb

@@ -5,7 +5,7 @@
 
 #include "api/opening.h"
 #include "base/random.h"
-#include "format/needs.h"
+#include "format/requirements.h"
 #include "lmdb/audit.h"
 #include "lmdb/directory.h"
 
@@ -13,7 +13,7 @@ namespace replaydb {
 
 void Editor::claim() {
   constexpr const char* kRemedy = "use another directory, or open it with shared=True in every writer";
-  const auto data = contents_.views().committed()->data;
+  const auto data = contents_.current().committed()->data;
   const Path path = data->file.current_path();
   refuse_linked_data_file(path);
   if (access(path.c_str(), W_OK) != 0) fail_system(errno, "write", path);
@@ -40,7 +40,7 @@ void Editor::claim() {
   sync_names(data->directory);
   heartbeat_ = std::move(heartbeat);
   slot_ = {*number, Random::entropy() | 1};
-  contents_.views().commit_as(slot_.token);
+  contents_.current().commit_as(slot_.token);
   if (!options_.shared) contents_.expect_no_other_writers();
   contents_.refresh(Contents::Freshness::newest);
   index_.activity.writer = 1;
@@ -70,32 +70,32 @@ Editor::Turn::Turn(Editor& editor, double timeout)
       own_commit_(editor.contents_) {}
 
 void Editor::Turn::commit(const Change& change, Reserve reserve, const std::function<void()>& committed) {
-  const ViewRef view = editor_.contents_.views().get();
+  const SnapshotRef snapshot = editor_.contents_.current().get();
   // A writer takes out the slots whose locks it finds free, so losing one's own means that the locks are not
   // shared.
   if (editor_.slot_committed_ &&
-      std::ranges::count(view->root().writers, editor_.slot_.token, &WriterSlot::token) == 0)
-    fail_unseen_writer(view->directory());
-  bool new_epoch = false;
+      std::ranges::count(snapshot->root().writers, editor_.slot_.token, &WriterSlot::token) == 0)
+    fail_unseen_writer(snapshot->directory());
+  bool new_generation = false;
   try {
-    new_epoch = attempt(change, *view);
+    new_generation = attempt(change, *snapshot);
   } catch (const CorruptError& error) {
-    fail_damaged(view->directory(), error.what());
+    fail_damaged(snapshot->directory(), error.what());
   } catch (const DiskFullError&) {
-    if (reserve == Reserve::keep || !release_reserve(view->file().current_path().parent_path())) throw;
-    new_epoch = attempt(change, *view);
+    if (reserve == Reserve::keep || !release_reserve(snapshot->file().current_path().parent_path())) throw;
+    new_generation = attempt(change, *snapshot);
   }
   editor_.slot_committed_ = true;
   own_commit_.announce();
-  if (new_epoch) editor_.contents_.open_store().note_new_epoch();
+  if (new_generation) editor_.contents_.open_store().note_new_generation();
   if (committed) committed();
   own_commit_.show();
   editor_.index_.publish(editor_.locks_);
 }
 
-bool Editor::Turn::attempt(const Change& change, const ReadView& view) const {
+bool Editor::Turn::attempt(const Change& change, const Snapshot& snapshot) const {
   const WriterSlot& own = editor_.slot_;
-  Edit edit(view.file(), view.root(), editor_.collector_, &editor_.free_list_);
+  Edit edit(snapshot.file(), snapshot.root(), editor_.collector_, &editor_.free_list_);
   edit.being_copied = editor_.locks_.held_values();
   std::erase_if(edit.root.writers, [&](const WriterSlot& slot) {
     return slot.token != own.token && !editor_.locks_.held_by_another(LockRange::writer, slot.number);
@@ -103,12 +103,12 @@ bool Editor::Turn::attempt(const Change& change, const ReadView& view) const {
   if (std::ranges::count(edit.root.writers, own.token, &WriterSlot::token) == 0)
     edit.root.writers.push_back(own);
   if (!edit.root.priorities) edit.root.priorities = wanted_priorities(editor_.options_);
-  change(edit, view);
-  const bool new_epoch = edit.root.epoch != view.root().epoch;
-  std::unique_lock unseen(editor_.contents_.open_store().epoch_gate(), std::defer_lock);
-  if (new_epoch) unseen.lock();
+  change(edit, snapshot);
+  const bool new_generation = edit.root.generation != snapshot.root().generation;
+  std::unique_lock unseen(editor_.contents_.open_store().generation_gate(), std::defer_lock);
+  if (new_generation) unseen.lock();
   edit.commit();
-  return new_epoch;
+  return new_generation;
 }
 
 }  // namespace replaydb

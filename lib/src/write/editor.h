@@ -11,8 +11,8 @@ namespace replaydb {
 // the commit lock between its threads. After claim(), any thread may take a Turn.
 class Editor {
  public:
-  // `view` has the root that the edit starts from.
-  using Change = std::function<void(Edit& edit, const ReadView& view)>;
+  // `snapshot` has the root that the edit starts from.
+  using Change = std::function<void(Edit& edit, const Snapshot& snapshot)>;
   // The reserve is for deletions on a full disk.
   enum class Reserve { may_use, keep };
 
@@ -24,7 +24,8 @@ class Editor {
     void commit(const Change& change, Reserve reserve, const std::function<void()>& committed = {});
 
    private:
-    bool attempt(const Change& change, const ReadView& view) const;  // returns whether it began an epoch
+    bool attempt(const Change& change,
+                 const Snapshot& snapshot) const;  // returns whether it began a generation
 
     Editor& editor_;
     std::unique_lock<CallMutex> among_threads_;
@@ -60,7 +61,7 @@ class Editor {
   std::atomic<int> waiting_ = 0;
   CallMutex committing_;
   // For the Turn.
-  Collector collector_;
+  GarbageCollector collector_;
   FreeListCheck free_list_;
   bool slot_committed_ = false;
 };

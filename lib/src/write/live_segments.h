@@ -7,7 +7,7 @@
 
 namespace replaydb {
 
-// The segments of the live version, in order, while one edit appends, merges and evicts. A page of the table
+// The segments of the live version, in order, while one edit appends, merges and evicts. A block of the table
 // counts as one part until a change reaches into it, so the cost does not grow with the segments between the
 // ends. One thread at a time.
 class LiveSegments {
@@ -15,7 +15,7 @@ class LiveSegments {
   LiveSegments() = default;
   explicit LiveSegments(const SegmentTable& table);  // which must outlive it
 
-  void push_back(SegmentRef segment) { parts_.push_back({nullptr, std::move(segment)}); }
+  void push_back(SegmentRef segment) { runs_.push_back({nullptr, std::move(segment)}); }
   [[nodiscard]] SegmentRef back();  // null if there is none
   // Takes the last segment out of `live`, but not its steps: the caller puts those in a new one.
   void pop_back(Version& live);
@@ -27,35 +27,37 @@ class LiveSegments {
  private:
   friend class SegmentBytes;
 
-  struct Part {
-    const TablePage* page;  // or else the segment
+  struct Run {
+    const TableBlock* block;  // or else the segment
     SegmentRef segment;
 
     [[nodiscard]] uint64_t first_serial() const {
-      return page != nullptr ? page->summary().first_serial : segment->serial;
+      return block != nullptr ? block->summary().first_serial : segment->serial;
     }
     [[nodiscard]] uint64_t last_serial() const {
-      return page != nullptr ? page->summary().last_serial : segment->serial;
+      return block != nullptr ? block->summary().last_serial : segment->serial;
     }
-    [[nodiscard]] uint64_t digest() const { return page != nullptr ? page->summary().digest : segment->salt; }
+    [[nodiscard]] uint64_t digest() const {
+      return block != nullptr ? block->summary().digest : segment->salt;
+    }
     [[nodiscard]] uint64_t end_seq() const {
-      return page != nullptr ? page->summary().end_seq : segment->end_seq();
+      return block != nullptr ? block->summary().end_seq : segment->end_seq();
     }
     [[nodiscard]] uint64_t disk_bytes() const {
-      return page != nullptr ? page->summary().disk_bytes : segment->disk_bytes();
+      return block != nullptr ? block->summary().disk_bytes : segment->disk_bytes();
     }
     [[nodiscard]] std::span<const HeapSpan> heap() const {
-      return page != nullptr ? page->summary().heap : segment->heap;
+      return block != nullptr ? block->summary().heap : segment->heap;
     }
   };
 
   size_t split(size_t index);  // returns how many parts it added
   // Those of the addresses that the rows from that part on may refer to.
-  [[nodiscard]] SerialSet needed_among(const SerialSet& addresses, size_t first_part) const;
+  [[nodiscard]] SerialSet needed_among(const SerialSet& addresses, size_t first_run) const;
   std::vector<bool> find_needed(const Root& root, size_t& dead);
 
   const SegmentTable* table_ = nullptr;
-  std::deque<Part> parts_;
+  std::deque<Run> runs_;
 };
 
 }  // namespace replaydb

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/random.h"
-#include "format/needs.h"
+#include "format/requirements.h"
 
 namespace replaydb {
 namespace {
@@ -97,25 +97,25 @@ class Linker {
   Entries ends_;
 };
 
-void add_totals(SegmentEntry& entry, std::span<const SegmentPart> parts) {
-  for (const SegmentPart& part : parts) {
+void add_totals(SegmentEntry& entry, std::span<const SegmentInput> parts) {
+  for (const SegmentInput& part : parts) {
     invariant(entry.gap == 0 || part.entry.rows == 0, "no row of a segment follows its gap");
     entry.rows += part.entry.rows;
     entry.gap += part.entry.gap;
     entry.heap_bytes += part.entry.heap_bytes;
     entry.starts += part.entry.starts;
     entry.holes.add(part.entry.holes);
-    entry.thinned_rows += part.entry.thinned_rows;
+    entry.vacuumed_rows += part.entry.vacuumed_rows;
     entry.longest_episode = std::max(entry.longest_episode, part.entry.longest_episode);
     entry.longest_stream = std::max(entry.longest_stream, part.entry.longest_stream);
-    for (const LeafUse& use : part.entry.uses) add_use(entry.uses, use);
+    for (const ColumnUse& use : part.entry.uses) add_use(entry.uses, use);
   }
 }
 
 // In the order of addresses, so that one writer's spans join.
-std::vector<ByteSpan> join_heaps(SegmentEntry& entry, std::span<const SegmentPart> parts) {
+std::vector<ByteSpan> join_heaps(SegmentEntry& entry, std::span<const SegmentInput> parts) {
   std::vector<std::pair<HeapSpan, const std::byte*>> spans;
-  for (const SegmentPart& part : parts) {
+  for (const SegmentInput& part : parts) {
     for (const HeapSpan& span : part.entry.heap) {
       if (span.needs_from < span.end) spans.emplace_back(span, part.heap + span.offset);
     }
@@ -143,9 +143,9 @@ void find_time_bounds(SegmentEntry& entry, ByteSpan rows) {
   }
 }
 
-void build_rows(SegmentEntry& entry, std::span<const SegmentPart> parts, Bytes& rows) {
+void build_rows(SegmentEntry& entry, std::span<const SegmentInput> parts, Bytes& rows) {
   rows.clear();
-  for (const SegmentPart& part : parts)
+  for (const SegmentInput& part : parts)
     rows.insert(rows.end(), part.rows, part.rows + size_t{part.entry.rows} * entry.row_bytes);
   const std::array<Entries, 3> directories = Linker(entry, rows.data()).run();
   for (size_t i = 0; i < directories.size(); ++i) entry.entries[i] = directories[i].size();
@@ -167,7 +167,7 @@ void build_rows(SegmentEntry& entry, std::span<const SegmentPart> parts, Bytes& 
 
 }  // namespace
 
-SegmentRef put_segment(Edit& edit, std::span<const SegmentPart> parts, SegmentImage& image) {
+SegmentRef put_segment(Edit& edit, std::span<const SegmentInput> parts, SegmentImage& image) {
   SegmentEntry entry;
   entry.serial = edit.new_serial();
   entry.salt = Random::entropy();
@@ -177,7 +177,7 @@ SegmentRef put_segment(Edit& edit, std::span<const SegmentPart> parts, SegmentIm
   add_totals(entry, parts);
   build_rows(entry, parts, image.rows);
   find_time_bounds(entry, image.rows);
-  for (const LeafUse& use : entry.uses) note_codecs(edit.root.needs, use.codecs);
+  for (const ColumnUse& use : entry.uses) note_codecs(edit.root.needs, use.codecs);
   if (entry.gap > 0) note_feature(edit.root.needs, kGapsFeature);
   image.heap = join_heaps(entry, parts);
   std::vector<ByteSpan> pieces = {image.rows};

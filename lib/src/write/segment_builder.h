@@ -8,14 +8,14 @@
 // Lays steps out as a segment, in the thread that has the Edit.
 namespace replaydb {
 
-// Steps that go into a segment: a draft, or a committed segment that is being merged.
-struct SegmentPart {
+// Steps that go into a segment: a write buffer, or a committed segment that is being merged.
+struct SegmentInput {
   SegmentEntry entry;
   const std::byte* rows;
   const std::byte* heap;
 
-  static SegmentPart of(const Draft& draft, uint64_t first_seq) {
-    SegmentPart part{draft.entry(), draft.rows(), draft.heap()};
+  static SegmentInput of(const WriteBuffer& write_buffer, uint64_t first_seq) {
+    SegmentInput part{write_buffer.entry(), write_buffer.rows(), write_buffer.heap()};
     part.entry.first_seq = first_seq;
     return part;
   }
@@ -29,6 +29,6 @@ struct SegmentImage {
 
 // Lays consecutive parts out as one segment, with links, directories and checksums, and puts it in `edit`.
 // The result has no place in the file yet.
-SegmentRef put_segment(Edit& edit, std::span<const SegmentPart> parts, SegmentImage& image);
+SegmentRef put_segment(Edit& edit, std::span<const SegmentInput> parts, SegmentImage& image);
 
 }  // namespace replaydb

@@ -45,7 +45,7 @@ void copy_heap(const Segment& segment, ByteSpan whole, const SerialSet& holes, S
       entry.heap_bytes += end - begin;
     }
   }
-  for (LeafUse& use : entry.uses) {
+  for (ColumnUse& use : entry.uses) {
     use.stored_bytes = use.stored_bytes * entry.heap_bytes / std::max(segment.heap_bytes, 1U);
     if (segment.rows > 0) use.variable_bytes = use.variable_bytes * entry.rows / segment.rows;
   }
@@ -54,23 +54,23 @@ void copy_heap(const Segment& segment, ByteSpan whole, const SerialSet& holes, S
 }  // namespace
 
 SerialSet needed_tiles(Rows& rows, const SegmentRef& segment, SerialSet::Range seqs) {
-  const Schema& schema = *rows.view().schema();
+  const Schema& schema = *rows.snapshot().schema();
   if (schema.framed.empty()) return {};
   StoredTiles source(rows);
   TileReader tiles(source);
   std::vector<SerialSet::Range> ranges;
-  const auto note = [&](uint64_t address, const Tile& tile, TileSource::Part) {
+  const auto note = [&](uint64_t address, const Tile& tile, TileSource::Purpose) {
     ranges.push_back({address, address + tile.bytes().size()});
   };
   std::unordered_set<uint64_t> frames;
-  // A step that only the drafts have evicted may come back.
-  for (uint64_t seq = std::max(seqs.begin, rows.view().version().begin_seq); seq < seqs.end; ++seq) {
-    if (rows.view().dropped().contains(seq)) continue;
+  // A step that only the write buffers have evicted may come back.
+  for (uint64_t seq = std::max(seqs.begin, rows.snapshot().version().begin_seq); seq < seqs.end; ++seq) {
+    if (rows.snapshot().dropped().contains(seq)) continue;
     const std::byte* row = rows.fetch({segment, static_cast<uint32_t>(seq - segment->first_seq)});
     for (const size_t index : schema.framed) {
-      const Leaf& leaf = schema.leaves[index];
-      for (size_t plane = 0; leaf.present_in(row) && plane < leaf.planes; ++plane) {
-        const FrameCursor frame(leaf, FrameRef::at(row + leaf.offset, plane));
+      const ColumnSpec& column = schema.columns[index];
+      for (size_t plane = 0; column.present_in(row) && plane < column.planes; ++plane) {
+        const FrameCursor frame(column, FrameRef::at(row + column.offset, plane));
         if (frame.bytes_left == 0 || !frames.insert(frame.address).second) continue;
         source.read_near(segment, [&] { tiles.each_needed(frame, note); });
       }
@@ -85,11 +85,11 @@ SegmentCutter::SegmentCutter(Edit& edit, Rows& rows)
       most_bytes_(std::min(4 * kMiB, edit.root.max_disk.value_or(UINT64_MAX) / 16)) {}
 
 void SegmentCutter::add(const SegmentRef& segment, const Cuts& cuts) {
-  const Bytes whole = rows_.view().file().read(segment->file_offset, segment->used_bytes());
+  const Bytes whole = rows_.snapshot().file().read(segment->file_offset, segment->used_bytes());
   if (!rows_are_sound(*segment, whole)) fail_segment(*segment, "a step is damaged");
   // Evicted rows go with their tiles, since the account shares a segment's bytes among all its live rows.
   const uint64_t first_seq =
-      std::clamp(rows_.view().version().begin_seq, segment->first_seq, segment->end_of_rows());
+      std::clamp(rows_.snapshot().version().begin_seq, segment->first_seq, segment->end_of_rows());
   SerialSet gaps = cuts.gaps.from(first_seq);
   gaps.add(SerialSet::between(segment->end_of_rows(), segment->end_seq()));
   if (gaps.empty() || gaps.ranges.back().end != segment->end_seq())
@@ -108,8 +108,8 @@ void SegmentCutter::add(const SegmentRef& segment, const Cuts& cuts) {
     starts_left -= entry.starts;
     if (!cuts.gaps.empty())
       entry.heap = take_spans(rest, needed_tiles(rows_, segment, {begin, end}), is_last);
-    const uint32_t dropped_rows = rows_.view().dropped().count(begin, end);
-    entry.thinned_rows = cuts.is_settled ? dropped_rows : std::min(dropped_rows, entry.thinned_rows);
+    const uint32_t dropped_rows = rows_.snapshot().dropped().count(begin, end);
+    entry.vacuumed_rows = cuts.is_settled ? dropped_rows : std::min(dropped_rows, entry.vacuumed_rows);
     const auto rows =
         std::span(whole).subspan((begin - segment->first_seq) * entry.row_bytes, entry.heap_offset());
     piece.bytes.assign(rows.begin(), rows.end());
@@ -139,7 +139,7 @@ void SegmentCutter::append(Piece piece) {
 
 void SegmentCutter::finish() {
   if (waiting_.empty()) return;
-  std::vector<SegmentPart> parts;
+  std::vector<SegmentInput> parts;
   parts.reserve(waiting_.size());
   for (const auto& [entry, bytes] : waiting_)
     parts.push_back({entry, bytes.data(), bytes.data() + entry.heap_offset()});

@@ -20,7 +20,7 @@ class SegmentCutter {
     bool is_settled = false;
   };
 
-  // `rows` use the view that the Edit starts from. The caller takes the old segments out of the Edit.
+  // `rows` use the snapshot that the Edit starts from. The caller takes the old segments out of the Edit.
   SegmentCutter(Edit& edit, Rows& rows);
 
   void add(const SegmentRef& segment, const Cuts& cuts);

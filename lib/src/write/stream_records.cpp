@@ -58,7 +58,7 @@ StoredStreams read_streams(const LmdbReader& reader, const Version& version, con
   };
   for (const StreamsRef& ref : version.streams) {
     if (ref.slot != wanted.slot) continue;
-    if (!held.contains(ref.serial)) throw StaleView{};
+    if (!held.contains(ref.serial)) throw StaleSnapshot{};
     ++stored.records;
     reader.each_stream(ref, take);
   }

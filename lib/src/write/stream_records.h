@@ -1,13 +1,13 @@
 #pragma once
 
 #include "lmdb/lmdb_reader.h"
-#include "snapshot/draft.h"
+#include "snapshot/write_buffer.h"
 
 namespace replaydb {
 
-// Decides which streams' states each draft saves. A slot has a few records, newest first, and a stream's
-// state is in the first that lists it. A new record has the streams that changed, and absorbs the one before
-// it unless that is much larger, so a flush costs what it changed. One thread at a time.
+// Decides which streams' states each write buffer saves. A slot has a few records, newest first, and a
+// stream's state is in the first that lists it. A new record has the streams that changed, and absorbs the
+// one before it unless that is much larger, so a flush costs what it changed. One thread at a time.
 class StreamRecords {
  public:
   struct State : StreamState {
@@ -44,7 +44,8 @@ struct StreamsWanted {
   bool cut;       // ends the episodes that no next_X could go on with
   bool of_checkpoint = false;
 };
-// Throws StaleView if the live version, or for a checkpoint's version the store, no longer has those records.
+// Throws StaleSnapshot if the live version, or for a checkpoint's version the store, no longer has those
+// records.
 StoredStreams read_streams(const LmdbReader& reader, const Version& version, const StreamsWanted& wanted);
 
 }  // namespace replaydb

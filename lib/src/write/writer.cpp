@@ -14,10 +14,10 @@ std::atomic<pid_t> process_with_loss = 0;  // not a flag, since a forked child h
 Writer::Writer(Parts parts)
     : parts_(parts),
       editor_(parts.options, parts.contents, parts.index, parts.locks),
-      backlog_({parts.options, parts.contents.views(), parts.priorities, editor_, parts.readers, parts.cache,
-                parts.budget},
-               [this] { return seal_draft(); }),
-      appender_(parts.contents.views(), parts.budget) {}
+      backlog_({parts.options, parts.contents.current(), parts.priorities, editor_, parts.readers,
+                parts.cache, parts.budget},
+               [this] { return seal_buffer(); }),
+      appender_(parts.contents.current(), parts.budget) {}
 
 void Writer::check_writable() const {
   if (parts_.options.mode == Mode::read) {
@@ -37,17 +37,17 @@ void Writer::become_writer() {
     SigtermGuard::yield_to_signal();  // flush_for_good() may have passed this writer over
     sigterm_guard_ = std::move(guard);
     claimed_ = true;
-    parts_.budget.set_aside_for_writing(parts_.contents.views().committed()->schema->stored_step_bytes);
+    parts_.budget.set_aside_for_writing(parts_.contents.current().committed()->schema->stored_step_bytes);
   }
   parts_.committer.start(backlog_);
 }
 
-void Writer::change(const Editor::Change& body, Company company, const std::function<void()>& committed) {
-  if (company == Company::refused) editor_.check_alone();
+void Writer::change(const Editor::Change& body, Access access, const std::function<void()>& committed) {
+  if (access == Access::exclusive) editor_.check_alone();
   become_writer();
   {
     Editor::Turn turn(editor_, parts_.options.busy_timeout);
-    if (company == Company::refused) editor_.check_alone();
+    if (access == Access::exclusive) editor_.check_alone();
     turn.commit(body, Editor::Reserve::may_use, committed);
   }
   note_possible_garbage();
@@ -58,10 +58,10 @@ void Writer::note_possible_garbage() {
   parts_.committer.wake();
 }
 
-uint64_t Writer::seal_draft() {
+uint64_t Writer::seal_buffer() {
   const Lock lock(mutex_);
   appender_.seal();
-  return appender_.drafts_sealed();
+  return appender_.buffers_sealed();
 }
 
 void Writer::wait_for_room(uint64_t limit) {
@@ -77,7 +77,7 @@ bool Writer::has_uncommitted() {
   return appender_.has_unsealed() || backlog_.bytes() > 0;
 }
 
-// The committer seals the open draft first.
+// The committer seals the open write buffer first.
 void Writer::await_commit(double timeout, Committer::Failure failure) {
   if (!has_uncommitted()) return;
   editor_.refuse_reentry();
@@ -124,7 +124,7 @@ void Writer::leave_slot() {
   Lock lock(mutex_);
   const Reservation reserved = appender_.reservation();
   lock.unlock();
-  const auto leave = [&](Edit& edit, const ReadView&) {
+  const auto leave = [&](Edit& edit, const Snapshot&) {
     std::erase_if(edit.root.writers,
                   [&](const WriterSlot& slot) { return slot.token == editor_.slot().token; });
     reserved.give_back(edit.root);
@@ -143,11 +143,11 @@ void Writer::note_lost_changes() { process_with_loss = getpid(); }
 void Writer::report_loss(const std::exception& cause) noexcept try {
   if (dynamic_cast<const NotFoundError*>(&cause) == nullptr) note_lost_changes();
   if (loss_reported_.exchange(true)) return;
-  const ViewRef view = parts_.contents.views().get();
+  const SnapshotRef snapshot = parts_.contents.current().get();
   uint64_t cells = 0;
-  for (const DraftExtent& extent : view->drafts()) cells += extent.fill.cells;
+  for (const BufferExtent& extent : snapshot->write_buffers()) cells += extent.fill.cells;
   warn_on_stderr(fmt::format("{} unflushed steps{} and {} priority updates are lost: {}",
-                             view->uncommitted_steps(),
+                             snapshot->uncommitted_steps(),
                              cells > 0 ? fmt::format(", {} updated values", cells) : "",
                              parts_.priorities.updates_pending(), cause.what()));
 } catch (...) {
@@ -169,7 +169,7 @@ size_t Writer::update_priorities(std::span<const int64_t> ids, std::span<const d
       // Apart from the powers below, so that the CPU overlaps the lookups.
       for (size_t i = 0; i < count; ++i) {
         const RowRef place = rows.find(ids[first + i]);
-        updates[i].seq = place && rows.view().is_live(place.seq()) ? place.seq() : UINT64_MAX;
+        updates[i].seq = place && rows.snapshot().is_live(place.seq()) ? place.seq() : UINT64_MAX;
       }
       size_t live = 0;
       double largest = 0;
@@ -178,14 +178,14 @@ size_t Writer::update_priorities(std::span<const int64_t> ids, std::span<const d
         updates[live++] = {updates[i].seq, scale.mass(values[first + i])};
         largest = std::max(largest, values[first + i]);
       }
-      access.masses().update(rows.view(), std::span(updates).first(live));
-      parts_.priorities.raise_largest(rows.view().committed(), largest);
+      access.masses().update(rows.snapshot(), std::span(updates).first(live));
+      parts_.priorities.raise_largest(rows.snapshot().committed(), largest);
       return live;
     };
     wait_for_room(std::min(parts_.budget.backlog_limit(), 4 * kUpdateBytesPerCommit));
-    applied += parts_.readers.read([&](Reading& reading) {
-      return reading.with_priorities(
-          [&](const Priorities::Access& access) { return update_chunk(reading.rows(), access); });
+    applied += parts_.readers.read([&](ReadScope& scope) {
+      return scope.with_priorities(
+          [&](const Priorities::Access& access) { return update_chunk(scope.rows(), access); });
     });
     parts_.committer.note_change();
     if (backlog_.crowded()) parts_.committer.wake();

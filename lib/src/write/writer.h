@@ -2,7 +2,7 @@
 
 #include "sampling/source.h"
 #include "shared/rate_limiter.h"
-#include "write/additions.h"
+#include "write/add_request.h"
 #include "write/appender.h"
 #include "write/backlog.h"
 #include "write/sigterm.h"
@@ -20,7 +20,7 @@ class Writer {
     const Options& options;
     Contents& contents;
     Priorities& priorities;
-    Readers& readers;
+    ReaderPool& readers;
     Committer& committer;
     Cache& cache;
     MemoryBudget& budget;
@@ -29,7 +29,7 @@ class Writer {
     RateLimiter* limiter;  // or null
   };
   // Whether other processes may have the right to write during a change.
-  enum class Company { allowed, refused };
+  enum class Access { shared, exclusive };
 
   // What close() does with the changes that it cannot commit.
   enum class Uncommitted { keep_and_throw, discard, report_loss };
@@ -41,19 +41,19 @@ class Writer {
 
   void check_writable() const;
   // `ids` has -1 for each step, and gets the ids of those that are not skipped.
-  void add(const Additions& additions, std::span<int64_t> ids);
-  size_t update(const Revision& revision);
+  void add(const AddRequest& request, std::span<int64_t> ids);
+  size_t update(const UpdateRequest& request);
   // The same for what another process has checked and encoded. `additions` has no values, and the schema must
   // stay as it is meanwhile.
   using EncodedSteps = std::function<EncodedStep(size_t step)>;
-  void add_encoded(const Additions& additions, const EncodedSteps& steps);
+  void add_encoded(const AddRequest& request, const EncodedSteps& steps);
   size_t update_encoded(std::span<const int64_t> ids,
                         const std::function<std::span<const EncodedValue>(size_t index)>& values_of);
   [[nodiscard]] uint64_t position_of(uint64_t sender);
   void end_episode(std::optional<int64_t> stream);
   size_t update_priorities(std::span<const int64_t> ids, std::span<const double> values);
   // Whether end_episode() came after this newest step of its stream.
-  [[nodiscard]] bool has_cut(const ReadView& view, const RowHeader& last);
+  [[nodiscard]] bool has_cut(const Snapshot& snapshot, const RowHeader& last);
 
   void flush();
   // On behalf of another handle or the process: a failure is also left for this handle's next call.
@@ -75,7 +75,7 @@ class Writer {
   void become_writer() REQUIRES(calls_);
   [[nodiscard]] uint32_t slot_number() const { return editor_.slot().number; }  // once it is a writer
   // Commits in the caller's thread, and leaves the backlog as it is.
-  void change(const Editor::Change& body, Company company = Company::allowed,
+  void change(const Editor::Change& body, Access access = Access::shared,
               const std::function<void()>& committed = {}) REQUIRES(calls_);
   void note_possible_garbage();  // after a change that failed
   // Whether the open episodes that the store has for this slot will be cut rather than continued.
@@ -85,10 +85,10 @@ class Writer {
  private:
   // A call of add() on its way.
   struct Adding {
-    const Additions& additions;
+    const AddRequest& request;
     std::span<int64_t> ids;
     size_t count = ids.size();
-    size_t kept = count - std::ranges::count(additions.skip, true);
+    size_t kept = count - std::ranges::count(request.skip, true);
     bool admitted = false;
     uint64_t counted = 0;  // by the limiter, and not added yet
     size_t next_step = 0;
@@ -98,7 +98,7 @@ class Writer {
   };
   // The limiter admits a call without `calls_`, after which the call starts again.
   enum class Outcome { done, must_be_admitted };
-  enum class Pause { none, draft_sealed, reservation_used_up };
+  enum class Pause { none, buffer_sealed, reservation_used_up };
 
   Outcome try_add(Adding& adding);
   StateRef ensure_schema(Adding& adding) REQUIRES(calls_);
@@ -111,11 +111,11 @@ class Writer {
   // `change(appender, index)` returns whether it gave the step of that index a value.
   size_t apply_update(std::span<const int64_t> ids, const CommittedState& state, const auto& change)
       REQUIRES(calls_);
-  void resume_streams(uint64_t epoch) REQUIRES(calls_);
+  void resume_streams(uint64_t generation) REQUIRES(calls_);
   void wait_for_room(uint64_t limit) REQUIRES(calls_);
   void await_commit(double timeout, Committer::Failure failure);
   [[nodiscard]] bool has_uncommitted();
-  uint64_t seal_draft();
+  uint64_t seal_buffer();
   void leave_slot() REQUIRES(calls_);
 
   const Parts parts_;
@@ -129,7 +129,7 @@ class Writer {
   std::atomic<bool> claimed_ = false;  // it changes under `calls_`
   std::unique_ptr<SigtermGuard> sigterm_guard_ GUARDED_BY(calls_);
   bool has_reserved_ GUARDED_BY(calls_) = false;
-  std::optional<uint64_t> resumed_epoch_ GUARDED_BY(calls_);
+  std::optional<uint64_t> resumed_generation_ GUARDED_BY(calls_);
   bool cut_on_resume_ GUARDED_BY(calls_) = true;
   std::pair<double, float> mass_of_largest_ GUARDED_BY(calls_) = {-1, 0};
 

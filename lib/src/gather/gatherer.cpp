@@ -1,0 +1,196 @@
+#include "gather/gatherer.h"
+
+#include <numeric>
+
+#include "gather/text_columns.h"
+#include "replaydb/units.h"
+#include "schema/reduce.h"
+
+namespace replaydb {
+namespace {
+
+size_t stored_length(const ColumnSpec& column, StoredValue value) {
+  return value.bytes != nullptr ? load<FrameRef>(value.bytes).bytes / column.bytes : 0;
+}
+
+}  // namespace
+
+void check_batch_fits(const Schema& schema, std::span<const size_t> columns, uint64_t steps) {
+  static const uint64_t memory = platform::physical_memory_bytes();
+  uint64_t step_bytes = sizeof(int64_t) + sizeof(float);  // an id and a weight
+  for (const size_t column : columns)
+    step_bytes += schema.columns[column].variable() ? 0 : schema.columns[column].sampled_bytes();
+  if (steps <= memory / step_bytes) return;
+  fail<std::invalid_argument>(
+      "{} steps of {} each are more than this machine's {} of memory; ask for fewer steps or fields", steps,
+      format_size(step_bytes), format_size(memory));
+}
+
+WorkerGroup::Work Gatherer::work_for(size_t steps, size_t bytes_each) const {
+  return {.items = steps,
+          .bytes_each = bytes_each,
+          .longest_slice = RowGroup::most_steps(worker_group_.rows().snapshot().schema()->row_bytes)};
+}
+
+// Gives the columns of variable columns their lengths, and returns their bytes. The lengths stay zero for now
+// if nothing gets decoded.
+size_t Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t> columns,
+                         std::span<Column> batch_columns) {
+  const Schema& schema = *worker_group_.rows().snapshot().schema();
+  std::vector<std::pair<const ColumnSpec*, std::span<int64_t>>> variable;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    if (!schema.columns[columns[i]].variable()) continue;
+    batch_columns[i].lengths = arrays_.make(DType::int64, lead);
+    std::ranges::fill(
+        variable.emplace_back(&schema.columns[columns[i]], batch_columns[i].lengths.as<int64_t>()).second, 0);
+  }
+  if (bag_ != nullptr || variable.empty()) return 0;
+  worker_group_.share_out(work_for(steps.seqs.size(), 0), [&](Worker& worker, size_t begin, size_t end) {
+    RowGroup group(worker.rows, steps, begin, end);
+    for (size_t step = 0; step < end - begin; ++step) {
+      const std::byte* row = group.row(step);
+      if (row == nullptr) continue;
+      for (const auto& [column, lengths] : variable) {
+        const StoredValue value = worker.rows.value(*column, group.place(step), row);
+        lengths[begin + step] = static_cast<int64_t>(stored_length(*column, value));
+      }
+    }
+  });
+  size_t bytes = 0;
+  for (const auto& [column, lengths] : variable)
+    bytes += column->sampled_bytes() * std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
+  return bytes;
+}
+
+void Gatherer::allocate(const Shape& lead, std::span<const size_t> columns, std::span<Column> batch_columns) {
+  const Schema& schema = *worker_group_.rows().snapshot().schema();
+  targets_.clear();
+  plain_targets_.clear();
+  updated_.clear();
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const ColumnSpec& column = schema.columns[columns[i]];
+    Shape shape;
+    shape.reserve(lead.size() + column.shape.size());
+    shape.insert(shape.end(), lead.begin(), lead.end());
+    const bool as_refs = bag_ != nullptr && column.framed();
+    Column& batch_column = batch_columns[i];
+    const int64_t longest = column.variable() ? longest_of(batch_column) : 1;
+    size_t stride = column.sampled_bytes() * longest;
+    if (as_refs) {
+      shape.push_back(static_cast<int64_t>(stride = column.planes * sizeof(FrameRef)));
+      undecoded_->columns.insert_or_assign(column.name(), column);
+    } else {
+      shape.insert(shape.end(), column.shape.begin(), column.shape.end());
+      if (column.variable()) shape[lead.size()] = longest;
+    }
+    batch_column.name = column.name();
+    // A message to another process has no place for the starts of packed texts.
+    if (is_text(column.field) && undecoded_ == nullptr) {
+      stride = allocate_texts(arrays_, batch_column);
+    } else {
+      batch_column.values = arrays_.make(as_refs ? DType::uint8 : column.dtype(), std::move(shape));
+    }
+    if (column.field.optional) batch_column.present = arrays_.make(DType::boolean, lead);
+    if (column.reduced() || column.field.jpeg)
+      batch_column.losses = {*column.field.shape, column.field.jpeg.has_value()};
+    if (worker_group_.rows().snapshot().is_updated(column)) {
+      updated_.push_back(&column);
+    } else if (!column.framed() && !column.field.optional && column.stored_dtype == column.dtype()) {
+      plain_targets_.push_back({batch_column.values.data.get(), column.offset, column.bytes});
+      continue;
+    }
+    targets_.push_back({&column, batch_column.values.data.get(), stride,
+                        reinterpret_cast<int64_t*>(batch_column.lengths.data.get()),
+                        reinterpret_cast<bool*>(batch_column.present.data.get()),
+                        reinterpret_cast<const int64_t*>(batch_column.starts.data.get())});
+  }
+  std::ranges::sort(targets_, {}, [](const Target& target) { return target.column->decoding_order(); });
+}
+
+std::vector<Column> Gatherer::gather(Steps steps, const Shape& lead, std::span<const size_t> columns,
+                                     Outputs outputs) {
+  bag_ = undecoded_ != nullptr && !outputs.must_decode ? &undecoded_->tiles : nullptr;
+  std::vector<Column> batch_columns(columns.size());
+  if (measure(steps, lead, columns, batch_columns) > outputs.most_variable_bytes && steps.seqs.size() > 1)
+    return {};
+  allocate(lead, columns, batch_columns);
+  WorkerGroup::Work work = work_for(steps.seqs.size(), 0);
+  for (const PlainTarget& target : plain_targets_) work.bytes_each += target.bytes;
+  for (const Target& target : targets_) work.bytes_each += target.stride;
+  work.consecutive = lead.size() > 1;
+  const std::vector<size_t> lost = worker_group_.share_out(
+      work,
+      [&](Worker& worker, size_t begin, size_t end) { gather_slice(worker, steps, begin, end, outputs); });
+  if (!lost.empty()) outputs.lost->insert(outputs.lost->end(), lost.begin(), lost.end());
+  return batch_columns;
+}
+
+void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t end, Outputs outputs) const {
+  // The RowGroup fetches these with the rows.
+  worker.rows.fetcher().drop_fetched();
+  for (const ColumnSpec* column : updated_) {
+    for (const int64_t seq : steps.seqs.subspan(begin, end - begin)) {
+      if (seq != kPadding) worker.rows.updates().want(*column, seq);
+    }
+  }
+  RowGroup group(worker.rows, steps, begin, end,
+                 targets_.empty() ? RowGroup::Places::of_unknown_rows : RowGroup::Places::all);
+  std::array<int64_t, RowGroup::kMostSteps> ids;  // NOLINT: only the slice's are set and read
+  worker.frames.start(bag_);
+  for (size_t i = begin; i < end; ++i) {
+    const std::byte* row = group.row(i - begin);
+    const auto header = row != nullptr ? load<RowHeader>(row) : RowHeader{};
+    ids[i - begin] = row != nullptr ? static_cast<int64_t>(header.id) : kPadding;
+    if (outputs.is_first != nullptr) outputs.is_first[i] = header.is_first;
+    if (outputs.streams != nullptr)
+      outputs.streams[i] = row != nullptr ? static_cast<int64_t>(header.stream) : kPadding;
+    for (const auto [values, offset, bytes] : plain_targets_) {
+      if (row != nullptr) {
+        copy_field(values + i * bytes, row + offset, bytes);
+      } else {
+        std::memset(values + i * bytes, 0, bytes);
+      }
+    }
+    const RowRef& place = group.place(i - begin);
+    for (const Target& target : targets_) {
+      const StoredValue value =
+          row != nullptr ? worker.rows.value(*target.column, place, row) : StoredValue();
+      copy_column(target, i, value, place.segment, worker.frames);
+    }
+  }
+  worker.frames.decode();
+  // Last, since a slice that fails runs again from its seqs.
+  if (outputs.ids != nullptr) std::copy_n(ids.begin(), end - begin, outputs.ids + begin);
+}
+
+void Gatherer::copy_column(const Target& target, size_t index, StoredValue value, const SegmentRef& owner,
+                           FrameQueue& frames) const {
+  const ColumnSpec& column = *target.column;
+  const bool packed = target.starts != nullptr;
+  std::byte* out = target.values + (packed ? target.starts[index] : index * target.stride);
+  const size_t room = packed ? target.lengths[index] : target.stride;
+  const bool present = value.bytes != nullptr;
+  const size_t length = !present ? 0 : column.variable() ? stored_length(column, value) : 1;
+  const bool as_refs = bag_ != nullptr && column.framed();
+  const size_t bytes = as_refs && length > 0 ? target.stride : length * column.sampled_bytes();
+  if (present && column.variable() && load<FrameRef>(value.bytes).bytes % column.bytes != 0)
+    fail_segment(*owner, "a length is damaged");
+  if (bytes > room) throw StaleSnapshot{};  // it was lost while the lengths were measured
+  if (target.present != nullptr) target.present[index] = present;
+  if (target.lengths != nullptr) target.lengths[index] = static_cast<int64_t>(length);
+  if (bytes < room) std::memset(out + bytes, 0, room - bytes);
+  if (bytes == 0) return;
+  const std::byte* stored = value.bytes;
+  if (as_refs) copy_field(out, stored, bytes);
+  if (value.blob != nullptr) {
+    frames.decode_blob(column, value, out);
+  } else if (column.framed()) {
+    frames.enqueue(column, stored, owner, out);
+  } else if (column.stored_dtype == column.dtype()) {
+    copy_field(out, stored, bytes);
+  } else {
+    cast_items(column.stored_dtype, stored, column.dtype(), out, column.items);
+  }
+}
+
+}  // namespace replaydb

@@ -1,0 +1,84 @@
+#pragma once
+
+#include "base/pages.h"
+#include "gather/row_group.h"
+#include "gather/worker_group.h"
+
+namespace replaydb {
+
+// What a draw leaves for another process to decode. The column of each of these columns has frame references
+// in place of values: bytes, with one axis after the leading ones.
+struct Undecoded {
+  TileBag tiles;
+  std::map<std::string, ColumnSpec> columns{};
+};
+
+// Builds the arrays of a batch from steps named by seq, in the snapshot that the worker group uses. One
+// caller at a time.
+class Gatherer {
+ public:
+  struct Outputs {
+    int64_t* ids = nullptr;  // may be the seqs themselves
+    bool* is_first = nullptr;
+    int64_t* streams = nullptr;
+    std::vector<size_t>* lost =
+        nullptr;               // gets the steps that the worker group has lost, whose values are void
+    bool must_decode = false;  // the caller works on the values
+    // If several steps have more than that in variable-length values, nothing is read and there are no
+    // columns.
+    size_t most_variable_bytes = SIZE_MAX;
+
+    // Into those arrays that the batch has.
+    static Outputs of(const Batch& batch, std::vector<size_t>* lost = nullptr) {
+      return {reinterpret_cast<int64_t*>(batch.ids.data.get()),
+              reinterpret_cast<bool*>(batch.is_first.data.get()),
+              reinterpret_cast<int64_t*>(batch.streams.data.get()), lost};
+    }
+  };
+
+  Gatherer(WorkerGroup& worker_group, const ArrayPool& arrays)
+      : worker_group_(worker_group), arrays_(arrays) {}
+
+  // From now on, frames go there. With null, they are decoded again.
+  void leave_undecoded(Undecoded* undecoded) { undecoded_ = undecoded; }
+
+  // One column per column, with the leading axes `lead`, whose product is the number of steps.
+  std::vector<Column> gather(Steps steps, const Shape& lead, std::span<const size_t> columns,
+                             Outputs outputs);
+
+ private:
+  struct Target {
+    const ColumnSpec* column;
+    std::byte* values;
+    size_t stride;
+    int64_t* lengths;
+    bool* present;
+    const int64_t* starts;  // of packed texts, which have no stride
+  };
+  struct PlainTarget {  // one memcpy from the row
+    std::byte* values;
+    size_t offset;
+    size_t bytes;
+  };
+
+  [[nodiscard]] WorkerGroup::Work work_for(size_t steps, size_t bytes_each) const;
+  size_t measure(Steps steps, const Shape& lead, std::span<const size_t> columns,
+                 std::span<Column> batch_columns);
+  void allocate(const Shape& lead, std::span<const size_t> columns, std::span<Column> batch_columns);
+  void gather_slice(Worker& worker, Steps steps, size_t begin, size_t end, Outputs outputs) const;
+  void copy_column(const Target& target, size_t index, StoredValue value, const SegmentRef& owner,
+                   FrameQueue& frames) const;
+
+  WorkerGroup& worker_group_;
+  const ArrayPool& arrays_;
+  Undecoded* undecoded_ = nullptr;
+  TileBag* bag_ = nullptr;  // of this call, if it does not decode
+  std::vector<Target> targets_;
+  std::vector<PlainTarget> plain_targets_;
+  std::vector<const ColumnSpec*> updated_;
+};
+
+// Throws std::invalid_argument if a batch of that many steps would be larger than the machine's memory.
+void check_batch_fits(const Schema& schema, std::span<const size_t> columns, uint64_t steps);
+
+}  // namespace replaydb

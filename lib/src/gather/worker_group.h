@@ -1,0 +1,84 @@
+#pragma once
+
+#include "base/thread_pool.h"
+#include "gather/frame_queue.h"
+
+namespace replaydb {
+
+// What one thread needs to read a snapshot.
+struct Worker {
+  explicit Worker(Cache& cache) : rows(cache) {}
+
+  static size_t most_bytes(const Schema& schema) {
+    return Fetcher::kArenaBytes + FrameDecoder::most_bytes(schema);
+  }
+
+  Rows rows;
+  FrameQueue frames{rows};
+};
+
+// The threads of one call, each with a Worker. Each takes a slice of the batch through all stages by itself,
+// so that the bytes stay in its core's cache and none waits for another between levels. One caller at a time,
+// which is the first worker.
+class WorkerGroup {
+ public:
+  struct Work {
+    size_t items = 0;
+    size_t rows_each = 1;   // that an item reads
+    size_t bytes_each = 0;  // that it writes
+    size_t longest_slice = 0;
+    bool consecutive = false;  // neighbours share what they read, so they should stay together
+  };
+  // It may run again for the same items.
+  using Slice = std::function<void(Worker& worker, size_t begin, size_t end)>;
+  // Throws if the segment is damaged; null is a stale snapshot. Otherwise it returns whether steps have been
+  // added since this snapshot.
+  using LossCheck = std::function<bool(const SegmentError* error)>;
+
+  explicit WorkerGroup(Cache& cache);
+
+  // The snapshot must outlive all that is read from it. Null lets go of the last one.
+  void use(const Snapshot* snapshot);
+  [[nodiscard]] Rows& rows() const { return workers_[0]->rows; }
+  // The most workers that a call may use. Any others go, with their buffers.
+  void set_size(size_t workers);
+  [[nodiscard]] size_t helpers() const { return workers_.size() - 1; }
+  // Until the call ends, an item whose segment has gone is lost alone. Otherwise all fail with it.
+  void accept_losses(LossCheck check) { check_loss_ = std::move(check); }
+
+  // Returns the items that were lost.
+  std::vector<size_t> share_out(const Work& work, const Slice& slice);
+  // After a loss: whether steps have been added since this snapshot.
+  [[nodiscard]] bool snapshot_is_behind() const { return snapshot_is_behind_; }
+  // KeptRows pay if the last call read from the file. The budget has room for those of only a few calls.
+  void allow_kept_rows(bool allowed) { may_keep_rows_ = allowed; }
+  [[nodiscard]] bool should_keep_rows() const { return may_keep_rows_ && miss_share_ > 0; }
+  // Ends a call, and returns its counts.
+  Fetcher::Counts finish();
+
+ private:
+  struct Loss {
+    size_t item;
+    std::optional<SegmentError> error;
+  };
+
+  [[nodiscard]] size_t cut_into_tasks(const Work& work);
+  void run_slice(Worker& worker, const Slice& slice, size_t begin, size_t end);
+  bool try_slice(Worker& worker, const Slice& slice, size_t begin, size_t end);
+  std::vector<size_t> take_losses();
+
+  Cache& cache_;
+  const Snapshot* snapshot_ = nullptr;
+  size_t size_ = 1;
+  double miss_share_ = 1;
+  bool may_keep_rows_ = true;
+  std::vector<std::unique_ptr<Worker>> workers_;
+  std::vector<size_t> task_starts_;
+  LossCheck check_loss_;
+  bool snapshot_is_behind_ = false;
+  std::mutex losses_mutex_;
+  std::vector<Loss> losses_;
+  ThreadPool pool_;
+};
+
+}  // namespace replaydb

@@ -1,0 +1,104 @@
+#pragma once
+
+#include "snapshot/committed_state.h"
+
+namespace replaydb {
+
+// Which steps one call sees, and where they are: a committed state, then the handle's own write buffers as
+// far as they were filled. Immutable, so any number of threads may read it with no lock. It keeps the write
+// buffers alive, but not the segments on disk: a read that finds one deleted starts again on a newer
+// snapshot.
+class Snapshot {
+ public:
+  // `rows_committed` counts the rows of the handle's earlier write buffers.
+  explicit Snapshot(StateRef state, std::vector<BufferExtent> write_buffers = {},
+                    uint64_t rows_committed = 0);
+
+  [[nodiscard]] const CommittedState& committed() const { return *state_; }
+  [[nodiscard]] const DataFile& data() const { return *state_->data; }
+  [[nodiscard]] const Path& directory() const { return data().directory; }
+  [[nodiscard]] const File& file() const { return data().file; }
+  [[nodiscard]] uint64_t generation() const { return state_->generation; }
+  [[nodiscard]] const Root& root() const { return state_->root; }
+  [[nodiscard]] const Version& version() const { return state_->version(); }
+  [[nodiscard]] const std::shared_ptr<const Schema>& schema() const { return state_->schema; }
+  [[nodiscard]] const SegmentTable& table() const { return state_->table; }
+
+  [[nodiscard]] const CommittedChanges& changes() const { return state_->changes; }
+  [[nodiscard]] const StepSet& dropped() const { return changes().drops->steps; }
+  // It is another whenever those are.
+  [[nodiscard]] uint64_t drops_digest() const { return version().changes[Kind::drops].digest; }
+  // Whether any step may have a cell for that column. If not, its row has the value.
+  [[nodiscard]] bool is_updated(const ColumnSpec& column) const { return updated_.may_have(column.index); }
+
+  // The live steps are those of this range that are not dropped. The write buffers evict at once what their
+  // commit will.
+  [[nodiscard]] uint64_t begin_seq() const { return begin_seq_; }
+  [[nodiscard]] uint64_t end_seq() const { return end_seq_; }
+  [[nodiscard]] Ranking live() const { return {dropped(), Ranking::Of::others, begin_seq_, end_seq_}; }
+  [[nodiscard]] bool is_live(uint64_t seq) const {
+    return begin_seq_ <= seq && seq < end_seq_ && !dropped().contains(seq);
+  }
+  [[nodiscard]] uint64_t size() const { return size_; }
+  [[nodiscard]] uint64_t committed_end_seq() const { return committed_end_seq_; }
+  [[nodiscard]] uint64_t uncommitted_steps() const { return end_seq_ - committed_end_seq_; }
+  [[nodiscard]] uint64_t added() const { return version().added + uncommitted_steps(); }
+  [[nodiscard]] uint64_t rows_committed() const { return rows_committed_; }
+
+  // The same write buffers, as they are to their writer and as they are to a reader.
+  [[nodiscard]] std::span<const BufferExtent> write_buffers() const { return write_buffers_; }
+  [[nodiscard]] std::span<const Segment> buffered_segments() const {
+    return {segments_.get(), write_buffers_.size()};
+  }
+
+  // The part of a segment's `amount` that falls to its live steps.
+  [[nodiscard]] uint64_t live_share(const Segment& segment, uint64_t amount) const {
+    if (segment.first_seq >= begin_seq_) return amount;
+    return segment.end_of_rows() <= begin_seq_ ? 0
+                                               : amount * (segment.end_of_rows() - begin_seq_) / segment.rows;
+  }
+  // What each field takes in the live steps that are committed. It reads only the first blocks.
+  [[nodiscard]] std::vector<ColumnUse> committed_uses() const;
+
+  // Oldest first, the write buffers too; but of the blocks, only those that `wanted` takes by their
+  // summaries.
+  void each_segment(const std::function<bool(const SegmentSummary&)>& wanted,
+                    const std::function<void(const SegmentRef&)>& visit) const;
+  void each_segment(const std::function<void(const SegmentRef&)>& visit) const {
+    each_segment([](const SegmentSummary&) { return true; }, visit);
+  }
+
+ private:
+  StateRef state_;
+  std::vector<BufferExtent> write_buffers_;
+  std::unique_ptr<Segment[]> segments_;
+  uint64_t rows_committed_;
+  uint64_t begin_seq_;
+  uint64_t committed_end_seq_;
+  uint64_t end_seq_;
+  uint64_t size_;
+  ColumnMask updated_;
+};
+
+// Where a snapshot has the handle's own write buffers, whose seqs other writers' commits push back.
+struct BufferPosition {
+  uint64_t generation;
+  uint64_t reloads;
+  uint64_t committed_end_seq;
+  uint64_t rows_committed;
+
+  explicit BufferPosition(const Snapshot& snapshot)
+      : generation(snapshot.generation()),
+        reloads(snapshot.committed().reloads),
+        committed_end_seq(snapshot.committed_end_seq()),
+        rows_committed(snapshot.rows_committed()) {}
+  // The first seq of those that are still in a write buffer in `later`, if that is all that the handle has
+  // committed meanwhile. They have moved from there to its committed end.
+  [[nodiscard]] uint64_t moved_from(const BufferPosition& later) const {
+    return committed_end_seq + (later.rows_committed - rows_committed);
+  }
+};
+
+using SnapshotRef = std::shared_ptr<const Snapshot>;
+
+}  // namespace replaydb

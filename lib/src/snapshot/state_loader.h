@@ -1,0 +1,52 @@
+#pragma once
+
+#include "snapshot/committed_state.h"
+#include "table/table_publisher.h"
+
+namespace replaydb {
+
+// Follows a store's data file, and makes a CommittedState of each commit that it finds there. The states
+// share what has not changed, and may outlive it. One thread at a time.
+class StateLoader {
+ public:
+  struct Settings {
+    std::optional<std::string> checkpoint{};  // to follow in place of the live store
+    uint64_t table_bytes = 8 * kMiB;          // for the blocks that stay in RAM
+    const Locks* locks = nullptr;             // with them, it uses the shared index and keeps it up
+    const ValueTable* salvaged = nullptr;     // then there may be gaps between the segments
+    uint64_t checkpoint_serial = 0;           // if it is known, which spares reading the others
+    bool is_frozen = false;  // it keeps its first root, and asks through `locks` that the values of that stay
+  };
+
+  StateLoader(const Path& directory, Settings settings);
+
+  [[nodiscard]] const StateRef& state() const { return state_; }
+  [[nodiscard]] const TableBudget& table_budget() const { return *table_budget_; }
+
+  // Returns whether there is a new state.
+  bool refresh();
+  // After a refresh, whether a failed read is damage. Otherwise its segment is gone or lies elsewhere, and
+  // there may be a new state.
+  bool is_damage(const SegmentError& error);
+
+ private:
+  // From the cheapest to the surest.
+  enum class Trust { earlier_and_index, index, lmdb_only };
+
+  void load(const std::shared_ptr<const DataFile>& data, Trust trust);
+  void reload(const std::shared_ptr<const DataFile>& data, Trust trust);
+  [[nodiscard]] Root read_root(const LmdbReader& reader, const DataFile& data) const;
+  [[nodiscard]] StateRef read_state(const std::shared_ptr<const DataFile>& data, Trust trust) const;
+  [[nodiscard]] CheckpointRecord find_checkpoint(const LmdbReader& reader, const Root& root) const;
+
+  Path directory_;
+  Settings settings_;
+  std::shared_ptr<TableBudget> table_budget_;
+  std::optional<TablePublisher> publisher_;
+  StateRef state_;
+};
+
+[[noreturn]] void fail_no_checkpoint(const Path& directory, const std::optional<std::string>& name,
+                                     const std::vector<CheckpointRecord>& existing);
+
+}  // namespace replaydb

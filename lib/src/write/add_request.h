@@ -1,0 +1,40 @@
+#pragma once
+
+#include "replaydb/store.h"
+#include "schema/input.h"
+
+namespace replaydb {
+
+// What one call adds. It borrows the caller's arrays, and stays in the caller's thread.
+struct AddRequest {
+  std::span<const Value> values;
+  bool several = false;
+  std::optional<int64_t> stream;  // unset: by `streams`, or else by row
+  std::span<const int64_t> streams{};
+  std::span<const bool> skip{};
+  std::span<const double> priorities{};
+  std::span<const bool> is_first{};
+
+  // Throws unless the arguments agree on it.
+  [[nodiscard]] size_t checked_count() const;
+  [[nodiscard]] bool skips(size_t step) const { return !skip.empty() && skip[step]; }
+  [[nodiscard]] uint32_t stream_of(size_t step) const {
+    return stream ? *stream : streams.empty() ? static_cast<int64_t>(step) : streams[step];
+  }
+  [[nodiscard]] double priority_of(size_t step) const {
+    return priorities[priorities.size() == 1 ? 0 : step];
+  }
+};
+
+// The schema in which the hidden columns that `converter` has been bound to are visible, or null if there is
+// none.
+std::unique_ptr<Schema> with_revealed(const Schema& schema, const StepConverter& converter);
+
+void check_stream(int64_t stream);
+
+// Binds `converter` to the steps, and throws if any would be refused. Returns the schema that the store must
+// take first, if they define or extend it.
+std::unique_ptr<Schema> validate(const AddRequest& request, size_t count, const Schema& stored,
+                                 const Options& options, StepConverter& converter);
+
+}  // namespace replaydb

@@ -1,0 +1,188 @@
+#include "write/vacuum.h"
+
+#include "base/waiting.h"
+#include "write/live_segments.h"
+
+namespace replaydb {
+namespace {
+
+// Other writers wait for the commit lock meanwhile, and the disk needs that much room.
+constexpr uint64_t kMostCopiedBytes = 512 * kMiB;
+// To spare live steps, a byte that is freed is worth this many that are copied.
+constexpr uint64_t kUrgentCopyRatio = 16;
+constexpr uint64_t kLeastFreedBytes = kChecked ? kKiB : 64 * kKiB;
+constexpr size_t kMostSegments = 4096;
+// A gap ends its segment, whose last page is then partly empty.
+constexpr uint64_t kLeastGapBytes = kChecked ? 256 : 2 * kPageBytes;
+
+// The segment's rows that lie in long runs of dropped steps. A run's first row stays, and shows that its
+// stream went on.
+SerialSet long_dropped_runs(const StepSet& dropped, const Segment& segment) {
+  const uint64_t least_steps = kLeastGapBytes / segment.row_bytes + 2;
+  std::vector<SerialSet::Range> runs;
+  dropped.each_run(segment.first_seq - std::min(segment.first_seq, least_steps),
+                   segment.end_of_rows() + least_steps,
+                   [&](uint64_t begin, uint64_t end) { runs.push_back({begin, end}); });
+  SerialSet rows;
+  for (const SerialSet joined = SerialSet::of(std::move(runs)); const auto [begin, end] : joined.ranges) {
+    if (end - begin >= least_steps) rows.ranges.push_back({begin + 1, end});
+  }
+  return rows.within(segment.first_seq, segment.end_of_rows());
+}
+
+// About what leaving those rows out saves.
+uint64_t bytes_of_gaps(const SerialSet& gaps, const Segment& segment) {
+  if (segment.rows > 0 && gaps.size() == segment.rows) return segment.disk_bytes() - segment.heap_bytes;
+  uint64_t bytes = 0;
+  for (const auto [begin, end] : gaps.ranges) {
+    const uint64_t waste = begin > segment.first_seq && end < segment.end_of_rows() ? kLeastGapBytes / 2 : 0;
+    bytes += std::max((end - begin) * segment.row_bytes, waste) - waste;
+  }
+  return bytes;
+}
+
+// The dropped steps among `seqs` that a live step continues, or may yet. Counting episodes reads their rows.
+SerialSet open_tips(Rows& rows, const SegmentRef& segment, const SerialSet& seqs) {
+  SerialSet tips;
+  const auto check_run = [&](uint64_t seq, uint64_t end) {
+    for (; seq < end; ++seq) {
+      const RowRef place{segment, static_cast<uint32_t>(seq - segment->first_seq)};
+      const RowRef next = rows.next(place, rows.header(place));
+      if (!next || (!rows.snapshot().dropped().contains(next.seq()) && !rows.header(next).is_first))
+        tips.add(seq);
+    }
+  };
+  for (const auto [begin, end] : seqs.ranges)
+    rows.snapshot().changes().drops->tips.each_run(begin, end, check_run);
+  return tips;
+}
+
+// The largest, but first those that take in a hole which is there already.
+SerialSet worth_listing(SerialSet holes, const SerialSet& existing) {
+  if (holes.ranges.size() <= kMostHoles) return holes;
+  std::ranges::sort(holes.ranges, std::greater(), [&](const SerialSet::Range& hole) {
+    return std::pair(!existing.within(hole.begin, hole.end).empty(), hole.end - hole.begin);
+  });
+  holes.ranges.resize(kMostHoles);
+  std::ranges::sort(holes.ranges, {}, &SerialSet::Range::begin);
+  return holes;
+}
+
+// Finds how many of the last segments gain the most. It gets the last one first.
+struct Balance {
+  bool is_urgent = false;
+  uint64_t freed = 0;
+  uint64_t copied = 0;
+  uint64_t best_gain = 0;
+  size_t count = 0;
+  size_t best_count = 0;
+
+  void add(const Segment& segment, uint64_t freed_bytes) {
+    freed += freed_bytes;
+    copied += segment.used_bytes() - std::min(segment.used_bytes(), freed_bytes);
+    ++count;
+    const uint64_t price = is_urgent && copied <= kMostCopiedBytes ? copied / kUrgentCopyRatio : copied;
+    if (freed < (is_urgent ? kPageBytes : kLeastFreedBytes) || freed <= price + best_gain) return;
+    best_gain = freed - price;
+    best_count = count;
+  }
+};
+
+}  // namespace
+
+// It reads no step, and takes a segment's steps for equal in size.
+Vacuum::Vacuum(const Snapshot& snapshot, Urgency urgency, uint64_t first_serial)
+    : snapshot_(snapshot), urgency_(urgency) {
+  if (snapshot.schema()->framed.empty() && urgency == Urgency::saves_space) return;
+  // A checkpoint holds the segments before it, so those would be stored twice.
+  if (const SerialSet& held = snapshot.root().checkpoints; !held.empty() && urgency == Urgency::saves_space)
+    first_serial = std::max(first_serial, held.ranges.back().end);
+  for (const WriterSlot& writer : snapshot.root().writers)
+    reserved_.add(SerialSet::between(writer.heap_floor, writer.heap_end));
+  const uint64_t limit = most_copied_bytes();
+  LiveSegments segments(snapshot.table());
+  Version unused = snapshot.version();
+  Balance balance{.is_urgent = urgency == Urgency::instead_of_eviction};
+  double share = 0;  // a segment without rows has the frames of the next one's first step
+  while (const SegmentRef segment = segments.back()) {
+    if (segment->end_seq() <= snapshot.version().begin_seq || segment->serial < first_serial) break;
+    if (segment->rows > 0) {
+      const uint64_t since =
+          std::max<uint64_t>(dropped_rows(*segment), segment->vacuumed_rows) - segment->vacuumed_rows;
+      share = since == 0 ? 0 : static_cast<double>(since) / (segment->rows - segment->vacuumed_rows);
+    }
+    const auto heap_bytes = static_cast<double>(segment->stored_addresses().without(reserved_).size());
+    const uint64_t bytes =
+        static_cast<uint64_t>(share * heap_bytes) + bytes_of_gaps(gaps_in(*segment), *segment);
+    if (balance.copied + segment->used_bytes() > limit + bytes || chosen_.size() == kMostSegments) break;
+    balance.add(*segment, bytes);
+    chosen_.push_back(segment);
+    segments.pop_back(unused);
+  }
+  chosen_.resize(balance.best_count);
+}
+
+uint64_t Vacuum::most_copied_bytes() const {
+  const uint64_t half_of_limit = snapshot_.root().max_disk.value_or(UINT64_MAX) / 2;
+  uint64_t bytes = std::min(kMostCopiedBytes, half_of_limit);
+  // A longer copy would outlast the busy_timeout of another writer.
+  if (urgency_ == Urgency::instead_of_eviction)
+    bytes =
+        snapshot_.root().writers.size() > 1 ? kMostCopiedBytes : std::max(kMostCopiedBytes, half_of_limit);
+  std::error_code unknown;  // which counts as plenty
+  return std::min(bytes, std::filesystem::space(snapshot_.directory(), unknown).available / 2);
+}
+
+uint64_t Vacuum::dropped_rows(const Segment& segment) const {
+  return snapshot_.dropped().count(segment.first_seq, segment.end_of_rows());
+}
+
+bool Vacuum::is_settled(const Segment& segment) const {
+  const SerialSet stored = segment.stored_addresses();
+  return stored.without(reserved_) == stored;
+}
+
+// Earlier releases cannot read a store that has gaps, so only a store that would lose steps gets any.
+SerialSet Vacuum::gaps_in(const Segment& segment) const {
+  if (urgency_ != Urgency::instead_of_eviction || !is_settled(segment)) return {};
+  return long_dropped_runs(snapshot_.dropped(), segment);
+}
+
+// Rows only refer to tiles in their own segment or an earlier one.
+std::vector<SegmentCutter::Cuts> Vacuum::find_cuts(Rows& rows) const {
+  std::vector<SegmentCutter::Cuts> plans;
+  SerialSet needed = reserved_;
+  for (const SegmentRef& segment : chosen_) {
+    check_interrupt();
+    needed.add(needed_tiles(rows, segment, {segment->first_seq, segment->end_of_rows()}));
+    const SerialSet stored = segment->stored_addresses();
+    SerialSet holes = stored.without(needed);
+    holes.add(segment->holes);
+    SerialSet gaps = gaps_in(*segment);
+    gaps = gaps.without(open_tips(rows, segment, gaps));
+    // A repair knows a segment by its first row.
+    if (segment == chosen_.back()) gaps.remove(segment->first_seq);
+    plans.push_back({worth_listing(std::move(holes), segment->holes), std::move(gaps), is_settled(*segment)});
+    needed = needed.without(stored);
+  }
+  return plans;
+}
+
+uint64_t Vacuum::write(Edit& edit, Rows& rows) const {
+  const std::vector<SegmentCutter::Cuts> plans = find_cuts(rows);
+  Balance balance;
+  for (size_t i = 0; i < chosen_.size(); ++i) {
+    const SerialSet stored = chosen_[i]->stored_addresses();
+    balance.add(*chosen_[i], stored.size() - stored.without(plans[i].holes).size());
+  }
+  // Each commit to a full store asks again, so a wrong estimate is set right by writing all the segments.
+  const size_t count = urgency_ == Urgency::instead_of_eviction ? chosen_.size() : balance.best_count;
+  LiveSegments segments(snapshot_.table());
+  for (size_t i = 0; i < count; ++i) segments.pop_back(edit.root.live);
+  SegmentCutter cutter(edit, rows);
+  for (size_t i = count; i-- > 0; check_interrupt()) cutter.add(chosen_[i], plans[i]);
+  cutter.finish();
+  return count < chosen_.size() ? chosen_[count]->serial + 1 : 0;
+}
+
+}  // namespace replaydb
