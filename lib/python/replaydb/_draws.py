@@ -23,8 +23,7 @@ def draws(source: Sampler, n: int, options: dict[str, Any]) -> Callable[..., Bat
         raise TypeError(f"source must be a replaydb store or mix, or a view, got {source!r}")
     if "seed" in options:
         raise TypeError("a seed here would make every batch the same; give it to replaydb.open")
-    if _arguments.whole("n", n) < 1:
-        raise ValueError(f"n must be at least 1, got {n!r}")
+    _arguments.positive("n", n)
     options = dict(options)
     if options.get("length") is None:
         options.pop("length", None)
@@ -58,4 +57,4 @@ def _child_seed(source: Any) -> int | None:
         return _child_seed(source._store)
     if isinstance(source, Store):
         return source._core.worker_settings()[0]
-    return int(source._next_seed())  # the handle of shards on Ray
+    return int(source._core.next_seed())  # the handle of shards on Ray

@@ -13,8 +13,9 @@ import numpy as np
 
 from replaydb import _arguments, _store
 from replaydb._arguments import Path, to_numpy
+from replaydb._base_store import Step
 from replaydb._field import Field, describe
-from replaydb._store import Step, Store
+from replaydb._store import Store
 from replaydb.errors import SchemaError
 
 _lock = threading.Lock()

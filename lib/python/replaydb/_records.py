@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,10 @@ from numpy.typing import NDArray
 from replaydb import _arguments, _core
 from replaydb._batch import Batch
 from replaydb._sampler import Names
+
+if TYPE_CHECKING:
+    from replaydb.ray._checkpoints import Record
+    from replaydb.ray._client import Client
 
 Match = Literal["any", "all", "last"] | None
 
@@ -87,16 +91,16 @@ def unwrap_episodes(store: _core.Store, episodes: Any) -> Iterator[_core.Episode
 class Checkpoint:
     """A recorded moment of a store."""
 
-    def __init__(self, store: _core.Store, checkpoint: _core.Checkpoint) -> None:
+    def __init__(self, store: _core.Store | Client, checkpoint: _core.Checkpoint | Record) -> None:
         self._store = store
-        self._checkpoint = checkpoint
+        self._checkpoint: Any = checkpoint
         self.name: str = checkpoint.name
         self.steps: int = checkpoint.steps
         self.time: float = checkpoint.time
 
     @cached_property
     def state(self) -> bytes | None:
-        """What the caller saved with it. It is read on first use, also after the store is closed."""
+        """The bytes that the caller saved. They are read on first use, which a local store allows after `close`."""
         return self._store.state(self._checkpoint) if self._checkpoint.has_state else None
 
     def __eq__(self, other: object) -> bool:

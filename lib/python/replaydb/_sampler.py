@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from replaydb import _arguments, _core
 from replaydb._batch import Batch
 
+if TYPE_CHECKING:
+    from replaydb.ray._client import Client
+    from replaydb.ray._prefetcher import Prefetcher
+
 Names = str | Iterable[str] | None
 Offsets = Mapping[str, Any] | None
 
 
-class Sampler:
-    _core: _core.Sampler
+class BaseSampler:
+    """The calls that check their arguments in the same way for a local store and for shards on Ray."""
+
+    _core: _core.Sampler | Client
 
     def __len__(self) -> int:
         return self._core.size()
@@ -71,10 +77,6 @@ class Sampler:
             )
         )
 
-    def update_priorities(self, ids: Any, priorities: Any) -> int:
-        """Returns how many were applied. Ids that are gone are skipped; of duplicates the last wins."""
-        return self._core.update_priorities(_arguments.integers("ids", ids), _arguments.reals("priorities", priorities))
-
     def update(self, ids: Any, values: Mapping[str, Any] | None = None, /, **fields: Any) -> int:
         """Overwrites fields of stored steps, and returns how many steps it changed.
 
@@ -82,6 +84,19 @@ class Sampler:
         duplicates the last wins.
         """
         return self._core.update(*_arguments.shaped_ids(ids), values, fields)
+
+    def _finish(self, batch: Batch) -> Batch:
+        return batch
+
+
+class Sampler(BaseSampler):
+    """A local store, a view or a mix."""
+
+    _core: _core.Sampler
+
+    def update_priorities(self, ids: Any, priorities: Any) -> int:
+        """Returns how many were applied. Ids that are gone are skipped; of duplicates the last wins."""
+        return self._core.update_priorities(_arguments.integers("ids", ids), _arguments.reals("priorities", priorities))
 
     def field_stats(self, fields: Names = None) -> dict[str, dict[str, Any]]:
         """The count, mean, std, min and max of each numeric field: per element, or per channel of a picture."""
@@ -110,9 +125,6 @@ class Sampler:
         chosen = sampling_options("batches", prefetch, True, options)
         return Batches(self, device, self._core.batches(_arguments.whole("n", n), chosen))
 
-    def _finish(self, batch: Batch) -> Batch:
-        return batch
-
 
 def sampling_options(call: str, prefetch: int, shuffle: bool, options: dict[str, Any]) -> _core.Options:
     sequences = options.get("length") is not None
@@ -137,9 +149,9 @@ def sampling_options(call: str, prefetch: int, shuffle: bool, options: dict[str,
 
 
 class Batches(Iterator[Batch]):
-    """What `batches()` returns. Dropping or closing it stops its thread."""
+    """What `batches()` returns. Dropping or closing it stops its threads."""
 
-    def __init__(self, sampler: Sampler, device: Any, core: _core.Batches | _core.Epoch) -> None:
+    def __init__(self, sampler: BaseSampler, device: Any, core: _core.Batches | _core.Epoch | Prefetcher) -> None:
         self._sampler = sampler
         self._core = core
         self._upload = None

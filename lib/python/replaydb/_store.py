@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from replaydb import _arguments, _core
 from replaydb._arguments import Amount, Path
+from replaydb._base_store import BaseStore
 from replaydb._batch import Batch, map_arrays, register_collate
 from replaydb._core import Field as Declaration
 from replaydb._field import Field, Limiter, declare, describe
@@ -21,8 +22,6 @@ from replaydb._metadata import encode_metadata
 from replaydb._records import Checkpoint, Episode, Match, check_match, each_episode, unwrap_episodes
 from replaydb._sampler import Names, Offsets, Sampler
 from replaydb._view import View, Where, parse_where
-
-Step = Mapping[str, Any]
 
 
 def open(
@@ -77,7 +76,7 @@ def open(
     return Store(_arguments.path(path), declare(fields), settings)
 
 
-class Store(Sampler):
+class Store(BaseStore[int, NDArray[np.int64]], Sampler):
     """What `replaydb.open` returns. It is thread-safe, survives `fork`, and pickles as a small reference."""
 
     _core: _core.Store
@@ -87,56 +86,6 @@ class Store(Sampler):
         self._core = _core.open(path, fields, **settings)
         self._declared, self._settings = fields, settings
 
-    def add(self, step: Step | None = None, /, *, stream: int = 0, priority: float | None = None, **fields: Any) -> int:
-        """Adds one step, given as a dict, as keywords, or both, and returns its id."""
-        return self._core.add(
-            step,
-            fields,
-            stream if type(stream) is int else _arguments.whole("stream", stream),
-            None if priority is None else _arguments.reals("priority", priority),
-        )
-
-    def add_batch(
-        self,
-        steps: Step | None = None,
-        /,
-        *,
-        streams: Any = None,
-        skip: Any = None,
-        priority: Any = None,
-        **fields: Any,
-    ) -> NDArray[np.int64]:
-        """Adds a step of each env: row i goes to `streams[i]`, by default i, unless `skip[i]`. Returns ids, or -1."""
-        return self._core.add_batch(
-            steps,
-            fields,
-            None if streams is None else _arguments.integers("streams", streams),
-            None if skip is None else _arguments.vector("skip", skip, np.bool_, "biuf"),
-            None if priority is None else _arguments.reals("priority", priority),
-        )
-
-    def extend(
-        self, steps: Step | None = None, /, *, stream: int | None = None, priority: Any = None, **fields: Any
-    ) -> NDArray[np.int64]:
-        """Adds consecutive steps of one stream, by default 0, and returns their ids.
-
-        A `Batch` that was read from a store keeps its episodes, and its streams stay apart.
-        """
-        return self._core.extend(
-            steps,
-            fields,
-            None if stream is None else _arguments.whole("stream", stream),
-            None if priority is None else _arguments.reals("priority", priority),
-        )
-
-    def end_episode(self, stream: int | None = None) -> None:
-        """Cuts the open episode of that stream, or of all, without marking it terminal."""
-        self._core.end_episode(None if stream is None else _arguments.whole("stream", stream))
-
-    def add_field(self, name: str, field: Field) -> None:
-        """Adds an optional field, which older steps lack until `update` gives them one."""
-        self._core.add_field(declare({name: field})[0])
-
     def drop_episodes(self, episodes: Episode | Iterable[Episode], *, match: Match = None) -> int:
         """Drops the steps that these episodes have now, and returns how many.
 
@@ -144,10 +93,6 @@ class Store(Sampler):
         raised, unless `match` was given here or to `episodes`.
         """
         return self._core.drop_episodes(unwrap_episodes(self._core, episodes), check_match(match))
-
-    def flush(self) -> None:
-        """Returns when every earlier step, update and priority is durable."""
-        self._core.flush()
 
     def __getitem__(self, index: Any) -> Batch:
         """Reads by position, 0 being the oldest step: an integer, a slice or an array."""
@@ -208,47 +153,12 @@ class Store(Sampler):
         chosen = self._core.choose_episodes([*map(os.fsencode, where)], match, [*map(os.fsencode, episodes)])
         return each_episode(self._core, chosen)
 
-    def wait(self, min_size: Amount, timeout: float | None = None) -> None:
-        """Blocks until the store holds `min_size` steps, or raises TimeoutError."""
-        self._core.wait(
-            _arguments.count("min_size", min_size), None if timeout is None else _arguments.real("timeout", timeout)
-        )
-
-    def checkpoint(self, name: str | None = None, *, state: bytes | None = None, replace: bool = False) -> Checkpoint:
-        """Records steps, priorities, open episodes, the random state and `state`, all or nothing.
-
-        It replaces a checkpoint of the same name. An empty store replaces one that has steps only with `replace`.
-        """
-        if state is not None and not isinstance(state, bytes | bytearray | memoryview):
-            raise TypeError(f"state must be bytes, got a {type(state).__name__}; serialise it first")
-        name = None if name is None else _arguments.name(name)
-        state = None if state is None else bytes(state)
-        return Checkpoint(self._core, self._core.checkpoint(name, state, bool(replace)))
-
     def restore(self, name: str | None = None, *, cut: bool = True) -> Checkpoint:
         """Returns the store to that checkpoint, by default the newest. Later steps are dropped.
 
         `cut=False` keeps episodes without a `next_` field open, for a caller who restores the env too.
         """
         return Checkpoint(self._core, self._core.restore(None if name is None else _arguments.name(name), bool(cut)))
-
-    def checkpoints(self) -> list[Checkpoint]:
-        """Oldest first."""
-        return [Checkpoint(self._core, checkpoint) for checkpoint in self._core.checkpoints()]
-
-    def drop_checkpoint(self, name: str) -> None:
-        self._core.drop_checkpoint(_arguments.name(name))
-
-    def clear(self, *, checkpoints: bool = False) -> None:
-        """Empties the live store, and drops checkpoints only when asked."""
-        self._core.clear(bool(checkpoints))
-
-    def resize(self, capacity: Amount) -> None:
-        """Growing keeps everything; shrinking keeps the newest steps. "unlimited" lifts the capacity."""
-        self._core.resize(_arguments.step_limit(capacity))
-
-    def stats(self) -> dict[str, Any]:
-        return self._core.stats()
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -272,27 +182,6 @@ class Store(Sampler):
     def fields(self) -> dict[str, Field]:
         """Every leaf by its dotted name; empty before the first step."""
         return describe(self._core.fields())
-
-    @property
-    def closed(self) -> bool:
-        return self._core.closed()
-
-    def close(self, *, discard: bool = False) -> None:
-        """Flushes and releases the handle. Batches stay valid.
-
-        If the commit fails, the handle stays open, so that the call can be repeated. `discard` gives up what
-        cannot be committed.
-        """
-        self._core.close(bool(discard))
-
-    def __enter__(self) -> Store:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def __bool__(self) -> bool:
-        return True
 
     def __repr__(self) -> str:
         return f"<replaydb.Store {str(self.path)!r}{', closed' if self.closed else ''}>"

@@ -193,23 +193,23 @@ def test_a_checkpoint_that_a_shard_lacks_does_not_count(store):
     store.extend(episode(3, 3))
     store.flush()
     for index in (0, 1):  # as an interrupted call leaves them
-        store._shards.one(index, "checkpoint", f"99-{0:016x}:last", None)
+        store._core._shards.one(index, "checkpoint", f"99-{0:016x}:last", None)
     assert store.checkpoints() == [first] and store.restore("last").steps == len(store) == 3
     store.checkpoint("next")
-    assert [len(tags) for tags in store._shards.all("checkpoints").values()] == [2, 2, 2]
+    assert [len(tags) for tags in store._core._shards.all("checkpoints").values()] == [2, 2, 2]
 
 
 def test_a_name_that_only_some_shards_have_stays_until_it_is_dropped(store):
     fill_unevenly(store)
     store.checkpoint("phase")
-    (tag,) = store._shards.one(1, "checkpoints")
-    store._shards.one(1, "drop_checkpoints", [tag])  # as a shard from an older backup lacks it
+    (tag,) = store._core._shards.one(1, "checkpoints")
+    store._core._shards.one(1, "drop_checkpoints", [tag])  # as a shard from an older backup lacks it
     store.checkpoint("next")
-    assert [len(tags) for tags in store._shards.all("checkpoints").values()] == [2, 1, 2]
+    assert [len(tags) for tags in store._core._shards.all("checkpoints").values()] == [2, 1, 2]
     with pytest.raises(replaydb.NotFoundError, match=r"only some shards have \['phase'\]"):
         store.restore("phase")
     store.drop_checkpoint("phase")
-    assert [len(tags) for tags in store._shards.all("checkpoints").values()] == [1, 1, 1]
+    assert [len(tags) for tags in store._core._shards.all("checkpoints").values()] == [1, 1, 1]
 
 
 def test_an_empty_cluster_replaces_a_checkpoint_with_steps_only_when_told(store):
@@ -266,7 +266,7 @@ def test_text_offsets_updates_and_new_fields(cluster):
     frames = scenes(7, 120, 160)  # so that a batch is several pieces of an answer
     options = {"shards": 2, "prefer_local": False, "fields": {"goal": replaydb.Field((), "int8", optional=True)}}
     with replaydb.ray.open(f"{DISK}/changes", capacity="unlimited", **options) as store:
-        assert store._shards.all("capacity") == {0: None, 1: None}
+        assert store._core._shards.all("capacity") == {0: None, 1: None}
         other = ray.get(ray.put(store))
         for t in range(3):
             steps = {"t": [t, 3 + t], "obs": frames[[t, 3 + t]], "task": ["push", "pousser 🤖"], "done": [False] * 2}
@@ -299,7 +299,7 @@ def test_text_offsets_updates_and_new_fields(cluster):
         store.restore("early")
         with pytest.raises(replaydb.SchemaError, match=r"no field .note"):
             store.add(t=6, obs=frames[6], task="", done=True, note="gone")
-        store._shards.one(1, "add_field", "half", replaydb.Field((), "int8"))  # as an interrupted call leaves it
+        store._core._shards.one(1, "add_field", "half", replaydb.Field((), "int8"))  # as an interrupted call leaves it
         assert not store.sample(50).present["half"].any() and len(store) == 6
 
 

@@ -277,7 +277,7 @@ def test_steps_that_are_lost_at_exit_fail_the_process(cluster):
 def test_the_coordinator_can_be_killed(store):
     store.extend(t=[1, 2, 3])
     saved = store.checkpoint()
-    ray.kill(store._coordinator.actor, no_restart=False)
+    ray.kill(store._core._coordinator.actor, no_restart=False)
     store.add(t=4)
     assert store.checkpoint() and store.checkpoints()[0] == saved and len(store) == 4
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 from replaydb.errors import ExistsError, NotFoundError
@@ -21,36 +19,12 @@ class Record(NamedTuple):
     given_name: str
     steps: int
     time: float
+    has_state: bool
     complete: bool
 
     @property
     def name(self) -> str:
         return self.given_name or f"#{self.serial}"
-
-
-class Checkpoint:
-    """A recorded moment of a sharded store."""
-
-    def __init__(self, record: Record, read_state: Callable[[str], bytes | None]) -> None:
-        self.name = record.name
-        self.steps = record.steps
-        self.time = record.time
-        self._tag = record.tag
-        self._read_state = read_state
-
-    @cached_property
-    def state(self) -> bytes | None:
-        """What the caller saved with it. It is fetched on first use, while the store is open."""
-        return self._read_state(self._tag)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Checkpoint) and self._tag == other._tag
-
-    def __hash__(self) -> int:
-        return hash(self._tag)
-
-    def __repr__(self) -> str:
-        return f"<replaydb.ray checkpoint {self.name!r} of {self.steps} steps>"
 
 
 def _records(shards: Shards) -> list[Record]:
@@ -59,9 +33,10 @@ def _records(shards: Shards) -> list[Record]:
     records = []
     for tag in set().union(*held):
         if match := _TAG.fullmatch(tag):
-            steps, times = zip(*(tags[tag] for tags in held if tag in tags), strict=True)
+            steps, times, states = zip(*(tags[tag] for tags in held if tag in tags), strict=True)
             serial, seed = int(match["serial"]), int(match["seed"], 16)
-            records.append(Record(tag, serial, seed, match["name"], sum(steps), max(times), len(steps) == len(held)))
+            complete = len(steps) == len(held)
+            records.append(Record(tag, serial, seed, match["name"], sum(steps), max(times), any(states), complete))
     return sorted(records, key=lambda record: record.serial)
 
 

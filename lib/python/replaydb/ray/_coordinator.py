@@ -45,7 +45,7 @@ class Settings:
 
     def for_writers(self) -> _core.WriterOptions:
         store = self.store
-        alpha, eps = self.stored_priorities or (store["priority_alpha"], store.get("priority_eps"))
+        alpha, eps = self.stored_priorities or (store["priority_alpha"], store["priority_eps"])
         return _core.WriterOptions(declare(store["fields"]), store["memory"], alpha, eps)
 
 

@@ -128,8 +128,8 @@ class Shard:
     def stats(self) -> dict[str, Any]:
         return {**self.store.stats(), "host": socket.gethostname(), "pid": os.getpid(), "path": str(self._folder)}
 
-    def checkpoints(self) -> dict[str, tuple[int, float]]:
-        return {found.name: (found.steps, found.time) for found in self.store.checkpoints()}
+    def checkpoints(self) -> dict[str, tuple[int, float, bool]]:
+        return {found.name: (found.steps, found.time, found.has_state) for found in self.store._core.checkpoints()}
 
     def checkpoint(self, tag: str, state: bytes | None) -> None:
         self.store.checkpoint(tag, state=state)

@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from replaydb import _core
@@ -52,16 +52,10 @@ def _serve(make: Callable[[], Any], orders: queue.SimpleQueue[bool], deliveries:
     deliveries.put(ValueError("these batches are closed"))
 
 
-class Batches(Iterator[Batch]):
-    """Dropping or closing it stops its threads."""
+class Prefetcher:
+    """Does for shards what `_core.Batches` does for a local store. Dropping or closing it stops its threads."""
 
-    def __init__(
-        self,
-        fetch: Callable[[], _core.ShardedDraw],
-        upload: Callable[[Batch], Batch] | None,
-        waited: Callable[[float], None],
-    ) -> None:
-        self._upload = upload
+    def __init__(self, fetch: Callable[[], _core.ShardedDraw], waited: Callable[[float], None]) -> None:
         self._waited = waited
         self._ready: deque[Batch] = deque()
         self._lock = threading.Lock()
@@ -76,7 +70,7 @@ class Batches(Iterator[Batch]):
 
         self._rounds, self._decoded = rounds, _Ahead(decode)
 
-    def __next__(self) -> Batch:
+    def next(self) -> Batch:
         """Raises what sampling raised, and can be called again afterwards."""
         with self._lock:
             if not self._decoded.stop.alive:
@@ -87,16 +81,9 @@ class Batches(Iterator[Batch]):
                     self._ready.extend(self._decoded.take())
                 finally:
                     self._waited(time.perf_counter() - start)
-            batch = self._ready.popleft()
-        return batch if self._upload is None else self._upload(batch)
+            return self._ready.popleft()
 
     def close(self) -> None:
         for stage in (self._decoded, self._rounds):
             stage.stop()
             stage.thread.join()
-
-    def __enter__(self) -> Batches:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
