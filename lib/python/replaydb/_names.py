@@ -1,12 +1,17 @@
 """The dotted names of nested fields."""
 
 import re
+from collections.abc import Iterable
 
 
 def nested_name(parent: str | None, key: str) -> str:
     """A dot or backslash within a key takes a backslash."""
     key = key.replace("\\", "\\\\").replace(".", "\\.")
     return key if parent is None else f"{parent}.{key}"
+
+
+def join_name(keys: Iterable[str]) -> str:
+    return ".".join(nested_name(None, key) for key in keys)
 
 
 def split_name(name: str) -> tuple[str, ...]:

@@ -14,15 +14,13 @@ from replaydb.convert._columns import Unreadable, item, part, whole
 from replaydb.convert._job import Job
 from replaydb.convert._names import (
     ACTION,
-    DONE,
+    END_FLAGS,
     FLAGS,
     NEXT_OBS,
     OBS,
     REWARD,
     STEP_LAST,
     STEP_TYPE,
-    TERMINATED,
-    TRUNCATED,
     Arrays,
     Name,
 )
@@ -105,7 +103,7 @@ def without_padding(rows: Iterator[Arrays]) -> Iterator[Arrays]:
     """Checks one episode's rows. Those after its end could be padding, or the next episode of an env."""
     has_ended = False
     for block in rows:
-        ends = [block[name] for name in (TERMINATED, TRUNCATED, DONE) if name in block]
+        ends = [block[name] for name in END_FLAGS if name in block]
         ends += [block[STEP_TYPE] == STEP_LAST] if STEP_TYPE in block else []
         if has_ended or any(flags[:-1].any() for flags in ends):
             raise SchemaError(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import enum
 import importlib
-import os
 import sys
 import tempfile
 import time
@@ -14,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from replaydb._files import sync
 from replaydb.convert._metadata import Metadata
 from replaydb.convert._names import Arrays, Name, Naming, listing
 from replaydb.errors import CorruptError, Error, ExistsError, FormatError
@@ -154,6 +154,13 @@ def refuse_lfs_pointer(path: Path) -> None:
             raise FormatError(f"{path} is a Git LFS pointer; `git lfs pull` fetches the data")
 
 
+def existing(path: Path, remedy: str = "") -> Path:
+    if not path.is_file():
+        raise CorruptError(f"{path} is missing; download the whole dataset{remedy}")
+    refuse_lfs_pointer(path)
+    return path
+
+
 def each_read(items: Iterator[Item], kind: str) -> Iterator[Item]:
     """As `reading`, for each item, but not for what the caller does with it."""
     with reading(kind):
@@ -171,8 +178,4 @@ def staged(destination: Path, kind: str = "directory") -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".replaydb-convert-", dir=target.parent) as scratch:
         yield Path(scratch, "new")
         Path(scratch, "new").rename(target)
-    directory = os.open(target.parent, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
+    sync(target.parent)

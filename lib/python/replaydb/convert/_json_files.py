@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from replaydb.convert._job import refuse_lfs_pointer
+from replaydb.convert._job import existing
 from replaydb.errors import CorruptError
 
 _KINDS = {int: "a whole number", float: "a number", str: "a text", dict: "an object", list: "a list"}
@@ -61,10 +61,7 @@ def read_lines(path: Path) -> Iterator[Record]:
 
 
 def _opened(path: Path) -> IO[str]:
-    if not path.is_file():
-        raise CorruptError(f"{path} is missing; download the whole dataset")
-    refuse_lfs_pointer(path)
-    with path.open("rb") as file:
+    with existing(path).open("rb") as file:
         return path.open(encoding=json.detect_encoding(file.read(4)), errors="surrogateescape")
 
 

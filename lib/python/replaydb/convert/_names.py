@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from replaydb._names import nested_name, split_name
+from replaydb._names import join_name, split_name
 from replaydb.errors import SchemaError
 
 Name = tuple[str, ...]
@@ -51,7 +51,7 @@ def show(name: Name) -> str:
 
 def dotted(name: Name) -> str:
     """As a store spells it."""
-    return ".".join(nested_name(None, part) for part in name)
+    return join_name(name)
 
 
 def spellings(name: Name) -> tuple[str, ...]:

@@ -75,10 +75,10 @@ class Table:
 
 def named_columns(table: Table, job: Job) -> Arrays:
     job.origin = table.origin
-    columns, _ = job.naming.edit(table.columns), job.naming.edit(table.constants)
+    columns = job.naming.edit(table.columns)
+    job.naming.edit(table.constants)  # An option that names a constant counts as used.
     if job.layout != "unchanged":
         _doubts.check_marks(job.naming.edit(table.attributes), None, job)
-    if job.layout != "unchanged":
         columns = job.naming.edit_again(_standardised(table, columns, job), table.columns)
     if table.is_whole_file and job.source_count == 1:  # or else a later table may have the field
         job.naming.check_all_used(table.columns)

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from replaydb._files import sync
 from replaydb.errors import CorruptError, FormatError
 
 _FORMAT = 1
@@ -68,8 +69,4 @@ def write_label(root: Path, index: int, label: Label) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(root / f"shard-{index}.json")
-    directory = os.open(root, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
+    sync(root)

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.preprocessing import check_for_nested_spaces, get_action_dim, get_obs_shape
 
+from replaydb._names import nested_name
 from replaydb._store import Store
 from replaydb.errors import SchemaError
 
@@ -76,10 +77,10 @@ def _observation_column(name: str, space: spaces.Space[Any], n_envs: int) -> Col
     return _column(name, space, n_envs, get_obs_shape(space), space.dtype)
 
 
-def nested_name(parent: str, key: str) -> str:
+def _observation_name(key: str) -> str:
     if not isinstance(key, str):
         raise TypeError(f"the keys of a Dict observation space must be strings, got {key!r}")
-    return parent + "." + key.replace("\\", "\\\\").replace(".", "\\.")
+    return nested_name("obs", key)
 
 
 class Layout:
@@ -95,7 +96,7 @@ class Layout:
             if not observation_space.spaces:
                 raise ValueError("a Dict observation space must have at least one key, got none")
             self.obs = {
-                key: _observation_column(nested_name("obs", key), space, n_envs)
+                key: _observation_column(_observation_name(key), space, n_envs)
                 for key, space in observation_space.spaces.items()
             }
         else:

@@ -138,7 +138,9 @@ def _settings_of(model: OffPolicyAlgorithm, layout: Layout) -> _Settings | None:
     """None for a model that was given no path."""
     present = getattr(model, "replay_buffer", None)
     if isinstance(present, StoredBuffer) and not present._seeks_model:  # it may have been built by hand
-        lenders = (other for other, lent in _settings.items() if other is not model and lent[0] is present._storage)
+        lenders = (
+            other for other, lent in _settings.items() if other is not model and lent.storage is present._storage
+        )
         if next(lenders, None) is None:
             return _Settings(present._storage, present.n_steps, present.gamma)
     given = model.replay_buffer_kwargs

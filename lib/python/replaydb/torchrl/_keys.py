@@ -8,10 +8,9 @@ end no episode of the store's, and are `next_done` and so on.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
-from replaydb._names import nested_name, split_name
+from replaydb._names import join_name, split_name
 
 Key = tuple[str, ...]
 
@@ -46,7 +45,7 @@ def to_field(key: Key, flags_are_data: bool = False) -> str:
         parts = ["root", *key]
     else:
         parts = list(key)
-    return join(parts)
+    return join_name(parts)
 
 
 @functools.cache
@@ -57,7 +56,3 @@ def to_key(field: str) -> Key:
     if first.startswith("next_"):
         return ("next", first.removeprefix("next_"), *rest)
     return tuple(rest) if first == "root" and rest else (first, *rest)
-
-
-def join(parts: Sequence[str]) -> str:
-    return functools.reduce(nested_name, parts[1:], nested_name(None, parts[0]))

@@ -16,9 +16,9 @@ import torch
 from numpy.typing import NDArray
 
 from replaydb._field import Field
-from replaydb._names import split_name
+from replaydb._names import join_name, split_name
 from replaydb.errors import SchemaError
-from replaydb.torchrl._keys import LANE, Key, join, to_field, to_key
+from replaydb.torchrl._keys import LANE, Key, to_field, to_key
 from replaydb.torchrl._pytrees import is_pytree
 from replaydb.torchrl._tensordicts import Leaves, Structure
 
@@ -93,11 +93,17 @@ def _fields(leaves: Leaves, structure: Structure, batch_axes: int, *, late: bool
         dtype = np.float64 if key in structure.dtypes and leaf.dtype.kind != "f" else leaf.dtype
         fields[to_field(key, flags_are_data)] = Field(leaf.shape[batch_axes:], dtype)
     for key, size in structure.batch_sizes.items():
-        fields[join(("root", "batch_size", join(key)) if key else ("root", "item_size"))] = Field((0, *size), bool)
+        fields[join_name(("root", "batch_size", join_name(key)) if key else ("root", "item_size"))] = Field(
+            (0, *size), bool
+        )
     for key, stored_dtype in structure.dtypes.items():
-        fields[join(("root", "dtype", str(stored_dtype).removeprefix("torch."), join(key)))] = Field((0,), bool)
+        fields[join_name(("root", "dtype", str(stored_dtype).removeprefix("torch."), join_name(key)))] = Field(
+            (0,), bool
+        )
     for key, name in structure.classes.items():
-        fields[join(("root", "class", name, join(key)) if key else ("root", "item_class", name))] = Field((0,), bool)
+        fields[join_name(("root", "class", name, join_name(key)) if key else ("root", "item_class", name))] = Field(
+            (0,), bool
+        )
     return fields
 
 

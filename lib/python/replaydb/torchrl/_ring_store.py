@@ -14,11 +14,12 @@ import torch
 from replaydb import _maintenance
 from replaydb._arguments import Path
 from replaydb._buffer_store import BufferStore
+from replaydb._files import sync
 from replaydb._saves import Save
 from replaydb._store import Store
 from replaydb.errors import NotFoundError
 from replaydb.torchrl._ring import capacity_of
-from replaydb.torchrl._scratch import Scratch, sync
+from replaydb.torchrl._scratch import Scratch
 
 TRAINER = "torchrl"
 

@@ -16,6 +16,7 @@ import warnings
 import weakref
 
 from replaydb import _core
+from replaydb._files import sync
 
 _MARK = ".temporary"
 
@@ -53,14 +54,6 @@ def remove_abandoned(home: pathlib.Path) -> None:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if mark.exists():  # its owner may have kept it meanwhile
                 _remove(mark)
-
-
-def sync(path: pathlib.Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _release(mark: pathlib.Path, lock: int, handles: list[_core.Store], owner: int) -> None:

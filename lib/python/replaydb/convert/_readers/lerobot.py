@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from replaydb.convert import _arrow, _depth, _layouts
 from replaydb.convert import _names as names
 from replaydb.convert._encoded import decode
-from replaydb.convert._job import Block, Job, each_read, reading
+from replaydb.convert._job import Block, Job, each_read, existing, reading
 from replaydb.convert._metadata import as_json
 from replaydb.convert._names import ACTION, DONE, END_FLAGS, FLAGS, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name
 from replaydb.convert._readers.lerobot_cameras import Camera
-from replaydb.convert._readers.lerobot_files import Dataset, Episode, Rows, existing
+from replaydb.convert._readers.lerobot_files import Dataset, Episode, Rows
 from replaydb.errors import CorruptError, SchemaError
 
 PICTURES = ("video", "image")

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from replaydb.convert import _depth
 from replaydb.convert._decoding import Video, as_rgb
-from replaydb.convert._job import Job
-from replaydb.convert._readers.lerobot_files import Dataset, Episode, existing
+from replaydb.convert._job import Job, existing
+from replaydb.convert._readers.lerobot_files import Dataset, Episode
 from replaydb.errors import CorruptError, SchemaError
 
 _TOLERANCE = 0.25  # of the time between two frames

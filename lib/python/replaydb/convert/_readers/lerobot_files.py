@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from replaydb.convert import _arrow
-from replaydb.convert._job import BLOCK_BYTES, Job, reading, refuse_lfs_pointer
+from replaydb.convert._job import BLOCK_BYTES, Job, existing, reading
 from replaydb.convert._json_files import Record, read_lines, read_object
-from replaydb.errors import CorruptError, FormatError
+from replaydb.errors import FormatError
 
 # The entries of info.json that describe the files, and no longer hold in a store.
 _OF_THE_FILES = (
@@ -251,10 +251,3 @@ class Rows:
         size = max(1, 4 * BLOCK_BYTES // (self._frame_bytes + _arrow.row_bytes(self._file)))
         size = min(size, _MOST_ROWS)  # a text that repeats takes no room in the file
         self._batches, self._rest = self._file.iter_batches(size, use_threads=False), None
-
-
-def existing(path: Path, remedy: str = "") -> Path:
-    if not path.is_file():
-        raise CorruptError(f"{path} is missing; download the whole dataset{remedy}")
-    refuse_lfs_pointer(path)
-    return path

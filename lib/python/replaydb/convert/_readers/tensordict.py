@@ -9,13 +9,12 @@ import numpy as np
 from replaydb.convert._columns import item, part
 from replaydb.convert._container import Container
 from replaydb.convert._job import Job
-from replaydb.convert._names import DONE, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name, successor
+from replaydb.convert._names import DONE, END_FLAGS, OBS, REWARD, Arrays, Name, successor
 from replaydb.convert._table import Table
 from replaydb.errors import SchemaError
 
 NAME = "TensorDict"
 
-_FLAGS = (DONE, TERMINATED, TRUNCATED)
 _NOT_OBSERVED = ("step_count", "is_init", "episode_reward", "traj_count")
 
 
@@ -56,7 +55,7 @@ def _unpadded(columns: Arrays, job: Job) -> Arrays:
 
 def as_steps(columns: Arrays, job: Job) -> Arrays:
     """The flags at the top are those of the step before, and are left out. What `next` has too is observed."""
-    observed = [name for name in columns if ("next", *name) in columns and name[:1] not in (REWARD, *_FLAGS)]
+    observed = [name for name in columns if ("next", *name) in columns and name[:1] not in (REWARD, *END_FLAGS)]
     observed = [name for name in observed if name[0] not in _NOT_OBSERVED]
     is_alone = {name[0] for name in observed} == {"observation"}
 
@@ -66,8 +65,8 @@ def as_steps(columns: Arrays, job: Job) -> Arrays:
     steps: Arrays = {}
     for name, column in columns.items():
         if name[0] == "next":
-            steps[name[1:] if name[1:2] in (REWARD, *_FLAGS) else successor(renamed(name[1:]))] = column
-        elif name[:1] not in (REWARD, *_FLAGS):
+            steps[name[1:] if name[1:2] in (REWARD, *END_FLAGS) else successor(renamed(name[1:]))] = column
+        elif name[:1] not in (REWARD, *END_FLAGS):
             steps[renamed(name)] = column
         else:
             job.leave_out([name], "at the top it is that of the step before; a step has the one under 'next'")
