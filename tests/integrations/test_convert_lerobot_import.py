@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import replaydb
-from replaydb.convert._decoding import Video
 from replaydb.convert._readers import lerobot_files
+from replaydb.convert._video_reader import VideoReader
 from support.converting import assert_same, fail, flat, imported, noted, refused, succeed
 from support.lerobot_datasets import CAMERA, JOINTS, feature, filmed, write_dataset, write_lines, write_video
 
@@ -129,7 +129,7 @@ def test_a_seek_into_open_groups_of_pictures_finds_its_frame(tmp_path):
     y, x = np.mgrid[:64, :64]
     frames = [np.uint8(128 + 100 * np.sin((x + y + t) / 9))[..., None].repeat(3, 2) for t in range(200)]
     settings = {"x265-params": "open-gop=1:keyint=12:min-keyint=12:bframes=4:b-adapt=0:log-level=none"}
-    video = Video(write_video(tmp_path / "a.mp4", frames, codec="libx265", **settings))
+    video = VideoReader(write_video(tmp_path / "a.mp4", frames, codec="libx265", **settings))
     in_order = [video.frame(number).to_ndarray() for number in range(200)]
     assert len({frame.tobytes() for frame in in_order}) == 200
     for number in reversed(range(200)):

@@ -7,7 +7,7 @@ import pytest
 
 import replaydb
 from replaydb.convert import _parquet_columns, _selection, _table
-from replaydb.convert._encoded import encode
+from replaydb.convert._image_files import encode
 from support.converting import assert_same, contents, fail, flat, imported, noted, refused, succeed
 from support.robots import camera, record_robot
 

@@ -93,7 +93,7 @@ def test_shards_with_the_same_addresses_and_other_layouts_are_told_apart(shards)
     grey = stacks(scenes(33, channels=1, moving=False), 3, -1)
     for shard, frames in zip(parts, (grey, scenes(31, moving=False)), strict=True):
         shard.store.extend(obs=frames[:-1], next_obs=frames[1:])
-    assert parts[0].agree(None) != parts[1].agree(None)
+    assert parts[0].merge_schema(None) != parts[1].merge_schema(None)
     draw, batches = Learner(parts).fetch(300, count=3), []
     while more := draw.next_batches():
         batches += more
@@ -180,7 +180,7 @@ def test_shards_that_differ_in_their_fields_are_refused_by_name(shards):
     parts[1].add_field("label", Field((), "int8"))
     with pytest.raises(replaydb.SchemaError, match=r"differ in field .label"):
         Learner(parts).sample(50)
-    parts[0].agree(parts[1].agree(None)[0])
+    parts[0].merge_schema(parts[1].merge_schema(None)[0])
     assert not Learner(parts).sample(50).present["label"].any()
 
 

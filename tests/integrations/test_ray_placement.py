@@ -6,10 +6,10 @@ import replaydb
 from replaydb.ray import _directory, _placement
 
 
-def node(root, name, *labels):
+def node(root, name, *manifests):
     (root / name).mkdir(exist_ok=True)
-    for index, store_id in labels:
-        _directory.write_label(root / name, index, _directory.Label(store_id, 2, True))
+    for index, store_id in manifests:
+        _directory.write_manifest(root / name, index, _directory.Manifest(store_id, 2, True))
     return _placement.Node(name, name, _directory.inspect(str(root / name)))
 
 
@@ -19,7 +19,7 @@ def test_a_shared_disk_is_one_copy_and_two_disks_are_two(tmp_path):
     with pytest.raises(replaydb.FormatError, match="copies of shard 0"):
         _placement.holders([first, node(tmp_path, "b", (0, "x"))], 0, "x")
     with pytest.raises(replaydb.FormatError, match="different stores"):
-        _placement.label_of([first, node(tmp_path, "c", (1, "y"))], "path")
+        _placement.manifest_of([first, node(tmp_path, "c", (1, "y"))], "path")
 
 
 def test_a_path_that_holds_something_else_is_refused(tmp_path):
@@ -37,6 +37,6 @@ def test_a_path_that_holds_something_else_is_refused(tmp_path):
 def test_a_label_is_not_written_through_a_link(tmp_path):
     (tmp_path / "notes").write_text("mine")
     (tmp_path / "shard-0.json.new").symlink_to(tmp_path / "notes")
-    label = _directory.Label("a", 1, complete=True)
-    _directory.write_label(tmp_path, 0, label)
-    assert (tmp_path / "notes").read_text() == "mine" and _directory.inspect(str(tmp_path)).labels == {0: label}
+    label = _directory.Manifest("a", 1, complete=True)
+    _directory.write_manifest(tmp_path, 0, label)
+    assert (tmp_path / "notes").read_text() == "mine" and _directory.inspect(str(tmp_path)).manifests == {0: label}

@@ -319,7 +319,7 @@ def test_late_fields_travel_with_steps_and_updates(shard):
 
     writer.add({"t": 3, "n": 4})
     shard.restore("early")
-    assert "without field 'n'" in writer.send().refusal.replace('"', "'")
+    assert "without field 'n'" in writer.send().rejection.replace('"', "'")
     with pytest.raises(replaydb.SchemaError, match="restore has removed"):
         writer.update([0], {"n": 1})
     assert dict(shard.store[-1]) == {"t": 3}

@@ -30,7 +30,7 @@ class Writer:
         self.learn()
 
     def learn(self, proposed=None):
-        self.schema, _ = self.shard.agree(proposed)
+        self.schema, _ = self.shard.merge_schema(proposed)
         self.sender.use_schema(self.schema)
 
     def put(self, values, several, stream=None, streams=None, priority=None):

@@ -17,12 +17,12 @@ Path = str | os.PathLike[str]
 Amount = int | float | str
 
 # The library has these limits too. They are checked here so that no huge input is converted first.
-_MOST_STEPS = 2**28
-_MOST_OFFSETS = 2**18
-_MOST_NESTING = 34  # 16 levels of fields, 16 axes, and two axes of steps
+_MAX_STEPS = 2**28
+_MAX_OFFSETS = 2**18
+_MAX_NESTING = 34  # 16 levels of fields, 16 axes, and two axes of steps
 
 
-def whole(name: str, value: Any) -> int:
+def integer(name: str, value: Any) -> int:
     """An integer that fits int64; 1e6 counts as one."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         try:
@@ -42,7 +42,7 @@ def _amount(name: str, value: Amount, parse: Any) -> int:
             return int(parse(value))
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
-    number = whole(name, value)
+    number = integer(name, value)
     if number < 0:
         raise ValueError(f"{name} must not be negative, got {value!r}")
     return number
@@ -58,7 +58,7 @@ def step_limit(value: Amount) -> int:
 
 
 def positive(name: str, value: Any) -> int:
-    number = whole(name, value)
+    number = integer(name, value)
     if number < 1:
         raise ValueError(f"{name} must be at least 1, got {value!r}")
     return number
@@ -120,8 +120,8 @@ def offsets(value: Any) -> list[tuple[str, list[int]]] | None:
     named = []
     for field, steps in value.items():
         count = len(steps) if isinstance(steps, Sequence) else to_numpy(steps).size
-        if count > _MOST_OFFSETS:
-            raise ValueError(f"a field may have {_MOST_OFFSETS} offsets, got {count} of {field!r}")
+        if count > _MAX_OFFSETS:
+            raise ValueError(f"a field may have {_MAX_OFFSETS} offsets, got {count} of {field!r}")
         if not isinstance(field, str) or (array := to_numpy(steps)).ndim != 1:
             raise TypeError(f"{usage}, got {value!r}")
         named.append((field, integers(f"the offsets of {field!r}", array).tolist()))
@@ -131,17 +131,17 @@ def offsets(value: Any) -> list[tuple[str, list[int]]] | None:
 def check_nesting(value: list[Any] | tuple[Any, ...]) -> None:
     """NumPy and loops alike would take for ever over a list that contains itself."""
     level: Iterable[Any] = [value]
-    for _ in range(_MOST_NESTING):
+    for _ in range(_MAX_NESTING):
         parents = [each for each in level if any(issubclass(kind, list | tuple) for kind in set(map(type, each)))]
         if not parents:
             return
         level = {id(item): item for each in parents for item in each if isinstance(item, list | tuple)}.values()
-    raise ValueError(f"a list contains itself, or is nested more than {_MOST_NESTING} levels deep")
+    raise ValueError(f"a list contains itself, or is nested more than {_MAX_NESTING} levels deep")
 
 
 def _check_count(count: int) -> None:
-    if count > _MOST_STEPS:
-        raise ValueError(f"one call may take {_MOST_STEPS} steps, got {count}; split it into several calls")
+    if count > _MAX_STEPS:
+        raise ValueError(f"one call may take {_MAX_STEPS} steps, got {count}; split it into several calls")
 
 
 def to_numpy(value: Any) -> NDArray[Any]:
@@ -161,7 +161,7 @@ def to_numpy(value: Any) -> NDArray[Any]:
 def vector(name: str, value: Any, dtype: type[np.generic], kinds: str) -> NDArray[Any]:
     """A flat array of `dtype`, from one whose dtype is of the NumPy `kinds`."""
     array = value if type(value) is np.ndarray else to_numpy(value)
-    if array.size > _MOST_STEPS:
+    if array.size > _MAX_STEPS:
         _check_count(array.size)
     kind = array.dtype.kind
     if kind not in kinds and array.size:

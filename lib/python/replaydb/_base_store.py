@@ -36,7 +36,7 @@ class BaseStore(BaseSampler, Generic[Id, Ids]):
         return self._core.add(  # type: ignore[return-value]
             step,
             fields,
-            stream if type(stream) is int else _arguments.whole("stream", stream),
+            stream if type(stream) is int else _arguments.integer("stream", stream),
             None if priority is None else _arguments.reals("priority", priority),
         )
 
@@ -72,13 +72,13 @@ class BaseStore(BaseSampler, Generic[Id, Ids]):
         return self._core.extend(  # type: ignore[return-value]
             steps,
             fields,
-            None if stream is None else _arguments.whole("stream", stream),
+            None if stream is None else _arguments.integer("stream", stream),
             None if priority is None else _arguments.reals("priority", priority),
         )
 
     def end_episode(self, stream: int | None = None) -> None:
         """Cuts the open episode of that stream, or of all, without marking it terminal."""
-        self._core.end_episode(None if stream is None else _arguments.whole("stream", stream))
+        self._core.end_episode(None if stream is None else _arguments.integer("stream", stream))
 
     def add_field(self, name: str, field: Field) -> None:
         """Adds an optional field, which older steps lack until `update` gives them one."""

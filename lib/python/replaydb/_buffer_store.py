@@ -147,9 +147,9 @@ class BufferStore:
         loaded = {"checkpoint": save["checkpoint"], "time": save.get("time"), "path": directory}
         self._use(self._open_save(loaded))
         # The file may have come with a copy of its store, while `path` names the original, whose run has gone on.
-        beside = _saves.beside(save, file)
-        may_be_of_copy = self.is_at(save.get("path") or directory) and not (beside and self.is_at(beside))
-        is_of_copy = may_be_of_copy and beside is not None and _saves.holds(beside, save)
+        moved_path = _saves.path_beside_file(save, file)
+        may_be_of_copy = self.is_at(save.get("path") or directory) and not (moved_path and self.is_at(moved_path))
+        is_of_copy = may_be_of_copy and moved_path is not None and _saves.holds(moved_path, save)
         self.loaded, self._save_is_foreign = loaded, is_of_copy or not self.is_at(directory)
         self._save_may_be_foreign = may_be_of_copy and self.is_loaded_path and not self.owns_steps
         self._recent_saves.append(save["checkpoint"])
@@ -183,10 +183,10 @@ class BufferStore:
 
     def duplicate(self) -> Self:
         """The same settings and state, with a handle of its own that is not open yet."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _store=None, _writing=False, options=dict(self.options))
-        twin._recent_saves = list(self._recent_saves)
-        return twin
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self), _store=None, _writing=False, options=dict(self.options))
+        duplicate._recent_saves = list(self._recent_saves)
+        return duplicate
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self.snapshot()
@@ -260,7 +260,7 @@ class BufferStore:
         else:
             self._store.close()
             vars(self._store).update(vars(opened))
-        self._watch()
+        self._intercept_writes()
         return self._store
 
     @contextlib.contextmanager
@@ -271,7 +271,7 @@ class BufferStore:
 
     # The first write.
 
-    def _watch(self) -> None:
+    def _intercept_writes(self) -> None:
         """Makes the next write to the Store object come through here. Later writes cost nothing extra."""
         self._writing = False
         for name in () if self.read_only else _WRITES:
@@ -291,33 +291,33 @@ class BufferStore:
 
     @contextlib.contextmanager
     def _replacing(self) -> Iterator[Store]:
-        self._flush_others()
+        self._flush_other_writers()
         yield self._restored()
         self._take_over()
 
     def _take_over(self) -> None:
         if not self.options.get("shared"):
-            for other in self._others():
+            for other in self._other_writers():
                 other.owns_steps = False
-                other._watch()
+                other._intercept_writes()
         self.owns_steps = self._writing = True
         for name in _WRITES:
             vars(self._store).pop(name, None)
         _writers[id(self)] = self
 
-    def _others(self) -> list[BufferStore]:
+    def _other_writers(self) -> list[BufferStore]:
         """This process's other buffers that have written the store."""
         # `valuerefs` makes its list in one step, so another thread may add a writer meanwhile.
         writers = (reference() for reference in _writers.valuerefs())
         return [other for other in writers if other is not None and other is not self and self.is_at(other.path)]
 
-    def _flush_others(self) -> None:
-        for other in self._others():
+    def _flush_other_writers(self) -> None:
+        for other in self._other_writers():
             if other._writing and other._store is not None and not other._store.closed:
                 other._store.flush()
 
     def _refuse_found_steps(self, store: Store) -> None:
-        self._flush_others()
+        self._flush_other_writers()
         if not self.resume and (steps := len(store)):
             found = f"{self.path} has {steps} steps that this run neither added nor loaded"
             raise ExistsError(f"{found}. {self._resume_advice()}")
@@ -330,7 +330,7 @@ class BufferStore:
             raise ReadOnlyError(f'this buffer only reads {self.path}: it is a deep copy, or has mode="r"')
         if self.loaded is None:
             return self.store
-        self._flush_others()
+        self._flush_other_writers()
         name = self._copy_in()["checkpoint"]
         live = self._open_live()
         with contextlib.ExitStack() as on_failure:
@@ -365,7 +365,7 @@ class BufferStore:
         assert save is not None
         if not self.is_at(save["path"]):
             _saves.find(save, None, None)
-            self._flush_others()
+            self._flush_other_writers()
             with self._open_live() as live:  # creates the store with this buffer's own limits
                 self._replaces_found_steps(live)
             self.loaded = save = _saves.copy_in(save, self.path)
@@ -381,8 +381,8 @@ class BufferStore:
         self._recent_saves.append(made.name)
         released = set()
         if file is not None:
-            released = _saves.held_by(self.path, file)
-            _saves.note_file(self.path, made.name, file)
+            released = _saves.saves_in_file(self.path, file)
+            _saves.record_file(self.path, made.name, file)
         if (keep := self.keep_saves) is not None:
             names = [kept.name for kept in store.checkpoints() if kept.name not in released]
             for prefix in self.trainer, _LATER:

@@ -11,7 +11,7 @@ import torch
 from replaydb._batch import Batch, map_arrays
 
 # A trainer that never waits for the GPU would otherwise queue batches there without end.
-_MOST_AHEAD = 3
+_MAX_AHEAD = 3
 
 
 def uploader(device: Any) -> Callable[[Batch], Batch]:
@@ -27,7 +27,7 @@ def uploader(device: Any) -> Callable[[Batch], Batch]:
         # The copies overlap the kernels that the trainer has queued; its later kernels wait for them.
         consumer = torch.cuda.current_stream(target)
         reached.append(consumer.record_event())
-        if len(reached) > _MOST_AHEAD:
+        if len(reached) > _MAX_AHEAD:
             reached.popleft().synchronize()
 
         def send(array: Any) -> torch.Tensor:

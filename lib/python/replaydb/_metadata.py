@@ -22,7 +22,7 @@ def encode_metadata(mapping: Mapping[str, Any]) -> str:
     return json.dumps(_Converter().convert(mapping, ()), ensure_ascii=False, separators=(",", ":"))
 
 
-def _place(keys: _Keys) -> str:
+def _location(keys: _Keys) -> str:
     return "metadata" + "".join(f"[{reprlib.repr(key)}]" for key in keys)
 
 
@@ -43,22 +43,24 @@ class _Converter:
             return self._text(value, keys)
         if value is not None and not isinstance(value, int | float):
             raise TypeError(
-                f"{_place(keys)} is a {type(value).__name__}, which JSON lacks; "
+                f"{_location(keys)} is a {type(value).__name__}, which JSON lacks; "
                 "use text, a number, a bool, None, a list or a dict"
             )
         if value is not None and not abs(value) <= sys.float_info.max:
-            raise ValueError(f"{_place(keys)} is NaN, infinite or too large for JSON; use None or text")
+            raise ValueError(f"{_location(keys)} is NaN, infinite or too large for JSON; use None or text")
         return value
 
     def _container(self, value: Mapping[Any, Any] | list[Any] | tuple[Any, ...], keys: _Keys) -> Any:
         if len(keys) == _core.MAX_METADATA_DEPTH:
-            raise ValueError(f"{_place(keys[:3])} contains itself, or is nested more than {len(keys)} levels deep")
+            raise ValueError(f"{_location(keys[:3])} contains itself, or is nested more than {len(keys)} levels deep")
         self._count(2 * len(value))
         if not isinstance(value, Mapping):
             return [self.convert(item, (*keys, index)) for index, item in enumerate(value)]
         for key in value:
             if not isinstance(key, str):
-                raise TypeError(f"{_place(keys)} has the key {reprlib.repr(key)}, but keys must be text; use str(key)")
+                raise TypeError(
+                    f"{_location(keys)} has the key {reprlib.repr(key)}, but keys must be text; use str(key)"
+                )
         return {self._text(key, keys): self.convert(item, (*keys, key)) for key, item in value.items()}
 
     def _text(self, text: str, keys: _Keys) -> str:
@@ -66,7 +68,9 @@ class _Converter:
         try:
             text.encode()
         except UnicodeEncodeError:
-            raise ValueError(f"{_place(keys)} has text with a lone surrogate, which UTF-8 lacks; use ascii()") from None
+            raise ValueError(
+                f"{_location(keys)} has text with a lone surrogate, which UTF-8 lacks; use ascii()"
+            ) from None
         return text
 
     def _count(self, least_bytes: int) -> None:

@@ -36,7 +36,7 @@ class Recording:
         first: int | None,
         count: int = 1,
     ) -> None:
-        self._given_first = None if first is None else _arguments.whole("stream", first)
+        self._given_first = None if first is None else _arguments.integer("stream", first)
         self._count = count
         self._store = _open(store, needed, options)
         self._owns_store = self._store is not store

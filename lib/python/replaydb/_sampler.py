@@ -43,8 +43,8 @@ class BaseSampler:
         """
         return self._finish(
             self._core.sample(
-                n if type(n) is int else _arguments.whole("n", n),
-                n_step if type(n_step) is int else _arguments.whole("n_step", n_step),
+                n if type(n) is int else _arguments.integer("n", n),
+                n_step if type(n_step) is int else _arguments.integer("n_step", n_step),
                 gamma,
                 beta,
                 None if fields is None else _arguments.names(fields),
@@ -67,8 +67,8 @@ class BaseSampler:
         """Draws `[n, length, ...]` windows, each consecutive in one stream."""
         return self._finish(
             self._core.sample_sequences(
-                _arguments.whole("n", n),
-                _arguments.whole("length", length),
+                _arguments.integer("n", n),
+                _arguments.integer("length", length),
                 bool(across_episodes),
                 bool(pad),
                 beta,
@@ -114,7 +114,7 @@ class Sampler(BaseSampler):
     ) -> Epoch:
         """An iterator over each step that is live now, once. It takes the options of `batches`."""
         chosen = sampling_options("epoch", prefetch, bool(shuffle), options | {"seed": seed})
-        return Epoch(self, device, self._core.epoch(_arguments.whole("n", n), chosen))
+        return Epoch(self, device, self._core.epoch(_arguments.integer("n", n), chosen))
 
     def batches(self, n: int, *, prefetch: int = 2, device: Any = None, **options: Any) -> Batches:
         """An endless iterator, filled by native threads.
@@ -123,7 +123,7 @@ class Sampler(BaseSampler):
         batches hold torch tensors.
         """
         chosen = sampling_options("batches", prefetch, True, options)
-        return Batches(self, device, self._core.batches(_arguments.whole("n", n), chosen))
+        return Batches(self, device, self._core.batches(_arguments.integer("n", n), chosen))
 
 
 def sampling_options(call: str, prefetch: int, shuffle: bool, options: dict[str, Any]) -> _core.Options:
@@ -134,9 +134,9 @@ def sampling_options(call: str, prefetch: int, shuffle: bool, options: dict[str,
     if unknown := sorted(options.keys() - known):
         raise TypeError(f"{call}() got the option {unknown[0]!r}; here it takes {', '.join(sorted(known))}")
     return _core.Options(
-        _arguments.whole("prefetch", prefetch),
-        _arguments.whole("length", options["length"]) if sequences else None,
-        _arguments.whole("n_step", options.get("n_step", 1)),
+        _arguments.integer("prefetch", prefetch),
+        _arguments.integer("length", options["length"]) if sequences else None,
+        _arguments.integer("n_step", options.get("n_step", 1)),
         options.get("gamma", 0.99),
         bool(options.get("across_episodes")),
         bool(options.get("pad")),

@@ -31,7 +31,7 @@ from replaydb.errors import Error, FormatError, NotFoundError
 
 Save = Mapping[str, Any]
 
-_NOTE = ".file"
+_SIDECAR = ".file"
 
 
 def checkpoint(store: Store, prefix: str) -> Checkpoint:
@@ -50,7 +50,7 @@ def holds(directory: str, save: Save | None = None) -> bool:
         return False
 
 
-def beside(save: Save, file: Path | None) -> str | None:
+def path_beside_file(save: Save, file: Path | None) -> str | None:
     """Where the store is if it has moved together with the save's file."""
     if file is None or save.get("path_from_file") is None:
         return None
@@ -63,14 +63,16 @@ def folder_of(file: Path) -> str:
 
 def find(save: Save, own_path: str | None, file: Path | None) -> str:
     """The directory of the first store that holds the save."""
-    candidates = own_path, beside(save, file), save.get("given_path"), save.get("path")
-    places = list(dict.fromkeys(os.path.abspath(place) for place in candidates if place is not None))
-    if found := next((place for place in places if holds(place, save)), None):
+    candidates = own_path, path_beside_file(save, file), save.get("given_path"), save.get("path")
+    directories = list(dict.fromkeys(os.path.abspath(directory) for directory in candidates if directory is not None))
+    if found := next((directory for directory in directories if holds(directory, save)), None):
         return found
     what = "store" if save["checkpoint"] is None else f"checkpoint {save['checkpoint']}"
-    released = " It may have been released by keep_saves, or its file saved over." if any(map(holds, places)) else ""
+    released = (
+        " It may have been released by keep_saves, or its file saved over." if any(map(holds, directories)) else ""
+    )
     raise NotFoundError(
-        f"{what} not found. Looked in: {', '.join(places)}.{released} Pass the store's directory as `path`."
+        f"{what} not found. Looked in: {', '.join(directories)}.{released} Pass the store's directory as `path`."
     )
 
 
@@ -87,22 +89,24 @@ def copy_in(save: Save, directory: str) -> Save:
     return {"checkpoint": name, "time": save.get("time") if name == save["checkpoint"] else None, "path": directory}
 
 
-def note_file(directory: str, name: str, file: Path) -> None:
-    with open(os.path.join(directory, name + _NOTE), "xb") as note:
-        note.write(_identity(file))
+def record_file(directory: str, name: str, file: Path) -> None:
+    with open(os.path.join(directory, name + _SIDECAR), "xb") as sidecar:
+        sidecar.write(_identity(file))
 
 
 def forget_file(directory: str, name: str, unless: Path | None = None) -> None:
     """For when another file is about to hold the save too, so that saving over the first must not release it."""
-    note = pathlib.Path(directory, name + _NOTE)
-    if note.is_file() and (unless is None or note.read_bytes() != _identity(unless)):
-        note.unlink()
+    sidecar = pathlib.Path(directory, name + _SIDECAR)
+    if sidecar.is_file() and (unless is None or sidecar.read_bytes() != _identity(unless)):
+        sidecar.unlink()
 
 
-def held_by(directory: str, file: Path) -> set[str]:
+def saves_in_file(directory: str, file: Path) -> set[str]:
     """The names of the saves that were written to this file."""
     identity = _identity(file)
-    return {note.stem for note in pathlib.Path(directory).glob("*" + _NOTE) if note.read_bytes() == identity}
+    return {
+        sidecar.stem for sidecar in pathlib.Path(directory).glob("*" + _SIDECAR) if sidecar.read_bytes() == identity
+    }
 
 
 def release(store: Store, names: Collection[str]) -> None:

@@ -19,11 +19,11 @@ Space = spaces.Space[Any]
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 
 
-def leaves(name: str, space: Space) -> Iterator[tuple[str, Field]]:
+def space_fields(name: str, space: Space) -> Iterator[tuple[str, Field]]:
     """The fields that hold the values of a space."""
-    if (parts := _parts(space)) is not None:
-        for key, part in parts.items():
-            yield from leaves(nested_name(name, str(key)), part)
+    if (subspaces := _subspaces(space)) is not None:
+        for key, subspace in subspaces.items():
+            yield from space_fields(nested_name(name, str(key)), subspace)
     elif isinstance(space, _ARRAYS):
         yield name, Field(space.shape, space.dtype)
     elif isinstance(space, spaces.Text):
@@ -39,9 +39,12 @@ def leaves(name: str, space: Space) -> Iterator[tuple[str, Field]]:
 
 def convert(name: str, space: Space, value: Any, envs: int | None = None) -> Any:
     """A copy of a value, or of one for each of `envs`, as its fields take it. Envs reuse their arrays."""
-    if (parts := _parts(space)) is not None:
-        given = _given_parts(name, parts, value)
-        return {str(key): convert(nested_name(name, str(key)), part, given[key], envs) for key, part in parts.items()}
+    if (subspaces := _subspaces(space)) is not None:
+        given = _entries(name, subspaces, value)
+        return {
+            str(key): convert(nested_name(name, str(key)), subspace, given[key], envs)
+            for key, subspace in subspaces.items()
+        }
     if isinstance(space, _ARRAYS):
         return _array(name, space, value, () if envs is None else (envs,))
     if envs is not None:
@@ -53,19 +56,21 @@ def convert(name: str, space: Space, value: Any, envs: int | None = None) -> Any
     return np.frombuffer(value.encode(), np.uint8)
 
 
-def _parts(space: Space) -> Mapping[Any, Space] | None:
+def _subspaces(space: Space) -> Mapping[Any, Space] | None:
     if isinstance(space, spaces.Tuple):
         return dict(enumerate(space.spaces))
     return space.spaces if isinstance(space, spaces.Dict) else None
 
 
-def _given_parts(name: str, parts: Mapping[Any, Space], value: Any) -> dict[Any, Any]:
+def _entries(name: str, subspaces: Mapping[Any, Space], value: Any) -> dict[Any, Any]:
     try:
-        given = {key: value[key] for key in parts}
+        given = {key: value[key] for key in subspaces}
     except (LookupError, TypeError):
-        raise SchemaError(f"field {name!r}: expected the entries {list(parts)} of its space, got {value!r}") from None
-    if isinstance(value, Mapping | tuple | list) and len(value) > len(parts):
-        extra = [key for key in (value if isinstance(value, Mapping) else range(len(value))) if key not in parts]
+        raise SchemaError(
+            f"field {name!r}: expected the entries {list(subspaces)} of its space, got {value!r}"
+        ) from None
+    if isinstance(value, Mapping | tuple | list) and len(value) > len(subspaces):
+        extra = [key for key in (value if isinstance(value, Mapping) else range(len(value))) if key not in subspaces]
         raise SchemaError(
             f"field {name!r}: its space does not list the entries {extra}; add them to the space, or drop them in a "
             "wrapper under the recorder"

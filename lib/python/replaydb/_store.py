@@ -101,10 +101,10 @@ class Store(BaseStore[int, NDArray[np.int64]], Sampler):
     def read(self, index: Any, *, fields: Names = None) -> Batch:
         """As `store[index]`, for some fields only."""
         if isinstance(index, slice):
-            step = 1 if index.step is None else _arguments.whole("a slice's step", index.step)
+            step = 1 if index.step is None else _arguments.integer("a slice's step", index.step)
             ends = (-sys.maxsize, sys.maxsize) if step > 0 else (sys.maxsize, -sys.maxsize)
             start, stop = (
-                end if bound is None else _arguments.whole("a slice's bound", bound)
+                end if bound is None else _arguments.integer("a slice's bound", bound)
                 for bound, end in zip((index.start, index.stop), ends, strict=True)
             )
             return self._core.slice(start, stop, step, _arguments.names(fields))
@@ -122,7 +122,7 @@ class Store(BaseStore[int, NDArray[np.int64]], Sampler):
     def get_sequences(self, ids: Any, length: int, *, across_episodes: bool = False, fields: Names = None) -> Batch:
         """The windows that start at these ids, padded and masked as by `sample_sequences(pad=True)`."""
         ids = _arguments.to_numpy(ids)
-        starts, length = _arguments.integers("ids", ids), _arguments.whole("length", length)
+        starts, length = _arguments.integers("ids", ids), _arguments.integer("length", length)
         return _shaped(
             self._core.get_sequences(starts, length, bool(across_episodes), _arguments.names(fields)), ids.shape
         )

@@ -17,7 +17,7 @@ from replaydb.errors import EmptyError, ExistsError
 __all__ = ["ReplayBuffer"]
 
 # A longer batch is a dataset that is being loaded, and has too many rows for a stream each.
-_MOST_ENVS = 16_384
+_MAX_ENVS = 16_384
 
 
 class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
@@ -80,7 +80,7 @@ class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
         store = self._buffer_store.for_writing()
         if self._has_earlier_steps and not len(store):
             self._start_ring()
-        add = store.add_batch if len(data) <= _MOST_ENVS else store.extend
+        add = store.add_batch if len(data) <= _MAX_ENVS else store.extend
         add(_with_feature_axes(data))
 
     def sample(self, batch_size: int, return_idx: bool = False, *, beta: float = 0.4) -> TensorDict:
@@ -93,12 +93,12 @@ class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
             )
         if not (size := len(self)):
             raise EmptyError(f"{self.store.path} holds no steps to sample; add some first")
-        places = self._sample_indices(min(batch_size, size))
+        slots = self._sample_indices(min(batch_size, size))
         oldest = (self.counter - self._cleared_at) % size if size == self.max_size else 0
-        batch = self.store[(places - oldest) % size].torch(self.device)
-        samples = TensorDict(dict(batch), batch_size=places.shape, device=self.device)
+        batch = self.store[(slots - oldest) % size].torch(self.device)
+        samples = TensorDict(dict(batch), batch_size=slots.shape, device=self.device)
         if return_idx:
-            samples["idxs"] = places
+            samples["idxs"] = slots
         return samples
 
     def clear(self) -> None:

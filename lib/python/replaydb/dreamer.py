@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from replaydb import _arguments
 from replaydb._batch import Batch
 from replaydb._buffer_store import BufferStore
-from replaydb._callers import frames
+from replaydb._call_stack import frames
 from replaydb._field import Field
 from replaydb._names import nested_name
 from replaydb.errors import EmptyError, ExistsError, NotFoundError
@@ -84,7 +84,7 @@ class Replay:
         with self._lock:
             self._storage.for_writing()
             if (stream := self._streams.get(worker)) is None:
-                stream = self._admit(worker)
+                stream = self._new_stream(worker)
             tail, count = self._tails[stream], self._added[stream]
             if not count and tail and "is_first" in step:  # windows may reach it from the steps of an earlier run
                 step["is_first"] = np.ones_like(step["is_first"])
@@ -176,7 +176,7 @@ class Replay:
         self._added: Counter[int] = Counter()  # by stream
         self._queue: deque[int] = deque(maxlen=self.capacity and self.capacity // self.length + 1024)
 
-    def _admit(self, worker: Hashable) -> int:
+    def _new_stream(self, worker: Hashable) -> int:
         """Each stream needs room for its tail, beside the steps that start windows."""
         stream = len(self._streams)
         self._tails.setdefault(stream, deque())

@@ -13,7 +13,7 @@ from replaydb._arguments import Path, to_numpy
 from replaydb._autoreset import SingleAutoreset, VectorAutoreset, require_final_observation
 from replaydb._field import Field
 from replaydb._recording import Recording, unexplained_step
-from replaydb._spaces import Space, convert, leaves
+from replaydb._spaces import Space, convert, space_fields
 from replaydb._store import Store
 
 __all__ = ["Recorder", "VectorRecorder"]
@@ -160,7 +160,7 @@ class VectorRecorder(VectorWrapper):
 
 
 def _fields(observations: Space, actions: Space) -> dict[str, Field]:
-    return dict([*leaves("obs", observations), *leaves("action", actions)])
+    return dict([*space_fields("obs", observations), *space_fields("action", actions)])
 
 
 def _require_reset(obs: Any) -> None:

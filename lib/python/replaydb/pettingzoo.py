@@ -15,7 +15,7 @@ from replaydb._arguments import Path
 from replaydb._field import Field
 from replaydb._names import nested_name
 from replaydb._recording import Recording, unexplained_step
-from replaydb._spaces import Space, convert, leaves
+from replaydb._spaces import Space, convert, space_fields
 from replaydb._store import Store
 from replaydb.errors import SchemaError
 
@@ -127,7 +127,7 @@ class TurnRecorder(BaseWrapper[Any, Any, Any]):  # type: ignore[misc]
         super().__init__(env)
         self._numbers = {agent: number for number, agent in enumerate(_possible_agents(env))}
         first, *others = (
-            dict([*leaves("obs", env.observation_space(agent)), *leaves("action", env.action_space(agent))])
+            dict([*space_fields("obs", env.observation_space(agent)), *space_fields("action", env.action_space(agent))])
             for agent in self._numbers
         )
         self._alike = all(fields == first for fields in others)
@@ -226,7 +226,7 @@ def _require_listed(agent: Any, possible_agents: Container[Any]) -> None:
 def _fields_by_agent(env: Any, others: Mapping[str, Field]) -> dict[str, Field]:
     fields: dict[str, Field] = {}
     for agent in _possible_agents(env):
-        fields.update(leaves(nested_name("obs", str(agent)), env.observation_space(agent)))
-        fields.update(leaves(nested_name("action", str(agent)), env.action_space(agent)))
+        fields.update(space_fields(nested_name("obs", str(agent)), env.observation_space(agent)))
+        fields.update(space_fields(nested_name("action", str(agent)), env.action_space(agent)))
         fields.update((nested_name(name, str(agent)), field) for name, field in others.items())
     return {name: dataclasses.replace(field, optional=True) for name, field in fields.items()}

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from replaydb._batch import Batch, is_text
-from replaydb._draws import draws
+from replaydb._dataset_sampling import bind_sample_call
 from replaydb._sampler import Sampler
 
 __all__ = ["dataset"]
@@ -24,7 +24,7 @@ def dataset(source: Sampler, n: int, **options: Any) -> tf.data.Dataset:
     `options` are those of `sample`, or with `length` those of `sample_sequences`. A variable axis is None in the
     element spec. The spec is taken from a first batch, so `source` must hold steps.
     """
-    draw = draws(source, n, options)
+    draw = bind_sample_call(source, n, options)
     steps, info = _element(draw(seed=0))  # with a seed, the store's random stream stays where it is
 
     def elements() -> Iterator[Element]:

@@ -13,7 +13,7 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from replaydb import _arguments
 from replaydb._batch import Batch, is_text
-from replaydb._draws import draws, seeds_of_rank
+from replaydb._dataset_sampling import bind_sample_call, seeds_of_rank
 from replaydb._sampler import Sampler
 
 __all__ = ["Dataset"]
@@ -29,7 +29,7 @@ class Dataset(IterableDataset[Batch]):
 
     def __init__(self, source: Sampler, n: int, *, batches: int | None = None, **options: Any) -> None:
         self._source = source
-        self._draw = draws(source, n, options)
+        self._draw = bind_sample_call(source, n, options)
         self._rank_of_sender = 0  # a spawned worker has no process group to ask
         self._batches = None if batches is None else _arguments.count("batches", batches)
 

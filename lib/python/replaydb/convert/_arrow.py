@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replaydb.convert._encoded import encode
-from replaydb.convert._job import load, refuse_lfs_pointer
+from replaydb.convert._image_files import encode
+from replaydb.convert._job import import_optional, refuse_lfs_pointer
 from replaydb.convert._names import Name
 
 
 def open_parquet(path: Path) -> Any:
     """It is read a page at a time, however large its row groups are."""
     refuse_lfs_pointer(path)
-    return load("pyarrow.parquet").ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
+    return import_optional("pyarrow.parquet").ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
 
 
 def row_bytes(file: Any) -> int:
@@ -30,7 +30,7 @@ def row_bytes(file: Any) -> int:
     return int(total // max(1, file.metadata.num_rows) + 1)
 
 
-def plain(array: Any) -> Any:
+def unwrap(array: Any) -> Any:
     """Without the wrappers of an extension type or a dictionary."""
     array = getattr(array, "storage", array)
     return array.dictionary_decode() if hasattr(array, "dictionary_decode") else array
@@ -38,8 +38,8 @@ def plain(array: Any) -> Any:
 
 def leaves(array: Any, root: Name = ()) -> Iterator[tuple[Name, Any]]:
     """The members of nested structs. A picture, as Hugging Face's datasets store one, is its bytes."""
-    array = plain(array)
-    if not load("pyarrow").types.is_struct(array.type):
+    array = unwrap(array)
+    if not import_optional("pyarrow").types.is_struct(array.type):
         yield root, array
         return
     members = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
@@ -52,10 +52,10 @@ def leaves(array: Any, root: Name = ()) -> Iterator[tuple[Name, Any]]:
 
 def unnest(array: Any) -> tuple[Any, list[NDArray[np.int64]]]:
     """The values within nested lists, and for each level the lengths of its lists. Missing rows are passed over."""
-    lengths, array = [], plain(array).drop_null()
+    lengths, array = [], unwrap(array).drop_null()
     while hasattr(array, "value_lengths") and not hasattr(array, "keys"):
         lengths.append(array.value_lengths().fill_null(-1).to_numpy())
-        array = plain(array.flatten())
+        array = unwrap(array.flatten())
     return array, lengths
 
 
@@ -86,7 +86,7 @@ def each_row(array: Any, inner: tuple[int, ...]) -> NDArray[Any]:
 
 def nested_lists(values: NDArray[Any], *, lengths: Any = None, present: Any = None, is_fixed: bool = False) -> Any:
     """With `lengths`, each row is cut to its length. A row that is not `present` is null."""
-    arrow = load("pyarrow")
+    arrow = import_optional("pyarrow")
     missing = None if present is None else ~present
     if values.ndim == 1:
         return arrow.array(values, arrow.string() if values.dtype == object else None, missing)
@@ -105,7 +105,7 @@ def nested_lists(values: NDArray[Any], *, lengths: Any = None, present: Any = No
 
 def picture_files(pictures: NDArray[Any], present: Any = None, known: dict[bytes, bytes] | None = None) -> Any:
     """As Hugging Face's datasets store pictures, without loss. `known` keeps the files for a twin's pictures."""
-    arrow, known = load("pyarrow"), {} if known is None else known
+    arrow, known = import_optional("pyarrow"), {} if known is None else known
     keys = [repr(pixels.shape).encode() + pixels.tobytes() for pixels in pictures]
     new = {key: pixels for key, pixels in zip(keys, pictures, strict=True) if key not in known}
     with ThreadPoolExecutor() as pool:

@@ -34,7 +34,7 @@ class Lazy:
         return self.read(*rows.indices(self.shape[0])[:2])
 
 
-def part(column: Any, first: int, count: int) -> Any:
+def row_range(column: Any, first: int, count: int) -> Any:
     if isinstance(column, Unreadable) or not column.shape:
         return column
     count = max(0, min(count, column.shape[0] - first))
@@ -45,7 +45,7 @@ def ring(columns: Arrays, first: int, size: int, oldest: int) -> Arrays:
     """The `size` rows from `first` on, beginning with the one at `oldest` among them."""
 
     def turned(column: Any) -> Any:
-        older, newer = part(column, first + oldest, size - oldest), part(column, first, oldest)
+        older, newer = row_range(column, first + oldest, size - oldest), row_range(column, first, oldest)
         if not isinstance(older, Lazy):
             return older
 
@@ -58,18 +58,18 @@ def ring(columns: Arrays, first: int, size: int, oldest: int) -> Arrays:
     return {name: turned(column) for name, column in columns.items()}
 
 
-def item(column: Any, index: int) -> Any:
+def subarray(column: Any, index: int) -> Any:
     """Of `[episode, time, ...]`, one episode's rows."""
     if isinstance(column, Unreadable):
         return column
     if len(column.shape) < 2:
         return Unreadable("it does not have a row per step")
     if hasattr(column, "flattened"):  # it can only be read front to back
-        return part(column.flattened, index * column.shape[1], column.shape[1])
+        return row_range(column.flattened, index * column.shape[1], column.shape[1])
     return Lazy(column.shape[1:], column.dtype, lambda start, stop: column[index, start:stop])
 
 
-def whole(column: Any, name: Name, job: Job) -> NDArray[Any]:
+def read_all(column: Any, name: Name, job: Job) -> NDArray[Any]:
     """All of an array that describes the others, such as the bounds of the episodes."""
     if isinstance(column, Unreadable):
         raise SchemaError(f"cannot read {show(name)!r}: {column.reason}")

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import replaydb
-from replaydb.convert import _import, _lerobot_export, _minari_export, _parquet_export, _video
+from replaydb.convert import _import, _lerobot_export, _minari_export, _parquet_export, _video_export
 from replaydb.convert._declarations import Declarations
 from replaydb.convert._job import Job
 from replaydb.convert._names import Naming
-from replaydb.convert._parser import USAGE, parse, say
+from replaydb.convert._parser import USAGE, parse, print_escaped
 from replaydb.convert._selection import Selection
 
 
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         result = _run(arguments, job)
     except (replaydb.Error, ValueError, OSError, ImportError, MemoryError, KeyboardInterrupt) as error:
         cause = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error) or type(error).__name__
-        say(f"replaydb-convert: {job.origin + ': ' if job.origin else ''}{cause}", sys.stderr)
+        print_escaped(f"replaydb-convert: {job.origin + ': ' if job.origin else ''}{cause}", sys.stderr)
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             return _DISK_FULL
         return next((code for kind, code in _EXIT_CODES if isinstance(error, kind)), 1)
@@ -59,15 +59,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     target = result.get("store") or result["path"]
     steps, episodes = (f"{result[key]:,} {key[:-1] if result[key] == 1 else key}" for key in ("steps", "episodes"))
     verb = "wrote" if arguments.command == "video" else f"{arguments.command}ed"
-    say(f"{verb} {steps} in {episodes} to {target}", sys.stdout)
+    print_escaped(f"{verb} {steps} in {episodes} to {target}", sys.stdout)
     if "layout" in result:
-        say(f"layout: {result['layout']}", sys.stdout)
+        print_escaped(f"layout: {result['layout']}", sys.stdout)
         lengths = " to ".join(f"{count:,}" for count in sorted({result["shortest_episode"], result["longest_episode"]}))
-        say(f"episodes: {lengths} steps long; {result['complete_episodes']:,} end with a flag", sys.stdout)
+        print_escaped(f"episodes: {lengths} steps long; {result['complete_episodes']:,} end with a flag", sys.stdout)
     if "fields" in result:
-        say(f"fields: {', '.join(result['fields'])}", sys.stdout)
+        print_escaped(f"fields: {', '.join(result['fields'])}", sys.stdout)
     for note in result["notes"]:
-        say(f"note: {note}", sys.stdout)
+        print_escaped(f"note: {note}", sys.stdout)
     return 0
 
 
@@ -101,7 +101,7 @@ def _open_snapshot(path: Path, arguments: argparse.Namespace) -> replaydb.Store:
 def _write_out(store: replaydb.Store, arguments: argparse.Namespace, job: Job) -> dict[str, Any]:
     if arguments.command == "video":
         file = Path(arguments.file).expanduser()
-        return _video.run(store, file, job, episode=arguments.episode, fields=arguments.field, fps=arguments.fps)
+        return _video_export.run(store, file, job, episode=arguments.episode, fields=arguments.field, fps=arguments.fps)
     path = Path(arguments.dataset).expanduser()
     kind = arguments.format or ("parquet" if path.suffix.lower() == ".parquet" else "minari")
     if kind != "lerobot" and (arguments.fps or arguments.task is not None or arguments.lossless):

@@ -12,14 +12,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from replaydb.convert._columns import whole
+from replaydb.convert._columns import read_all
 from replaydb.convert._job import Finding, Job
 from replaydb.convert._metadata import as_json
 from replaydb.convert._names import Arrays, Name, show
 from replaydb.errors import CorruptError, SchemaError
 
-_MOST_DEPTH = 32
-_MOST_ITEMS = 20_000  # of one table; links can give a tiny file billions of paths
+_MAX_DEPTH = 32
+_MAX_ITEMS = 20_000  # of one table; links can give a tiny file billions of paths
 
 
 class Group(dict[str, Any]):
@@ -41,7 +41,7 @@ class Container:
         self._root, self._job = root, job
         self._taken: set[Name] = set()
         self._described: set[Name] = set()  # the paths whose attributes are accounted for
-        self._own_attributes: set[str] = set()
+        self._ignored_attributes: set[str] = set()
         self._attributes: Arrays = {}
 
     def find(self, *path: str) -> Any:
@@ -65,7 +65,7 @@ class Container:
 
     def value(self, *path: str) -> NDArray[Any]:
         """Takes one array, and reads all of it."""
-        return whole(self.take(*path)[()], path, self._job)
+        return read_all(self.take(*path)[()], path, self._job)
 
     def episode(self, *path: str) -> tuple[Arrays, Arrays]:
         """Takes a group that is one of many. Returns its arrays, and the attributes in it."""
@@ -81,9 +81,9 @@ class Container:
         self._taken.add(path)
         self._job.leave_out([path], reason)
 
-    def own(self, *attributes: str) -> None:
+    def ignore_attributes(self, *attributes: str) -> None:
         """Says that these attributes, wherever they are, only serve the reader."""
-        self._own_attributes |= {*attributes}
+        self._ignored_attributes |= {*attributes}
 
     def varying_attributes(self) -> Arrays:
         """Of those met so far, a label of success and the ones that differ between the sources. They become fields."""
@@ -103,8 +103,8 @@ class Container:
         if isinstance(rate := values.get(("attributes", "fps")), int | float):
             values["fps",] = rate
         self._job.metadata.add(self._job.origin, values)
-        for name in self._job.metadata.disputed.keys() - self._job.metadata.in_fields:
-            self._job.find(Finding.VARYING, name)
+        for name in self._job.metadata.conflicting.keys() - self._job.metadata.in_fields:
+            self._job.add_finding(Finding.VARYING, name)
 
     def _left_over(self, key: str) -> Arrays:
         return {} if () in self._taken or (key,) in self._taken else self.take(key)
@@ -116,9 +116,9 @@ class Container:
         if (node := self.find(*path)) is None:
             raise CorruptError(f"{show(path)!r} is missing")
         for count, (name, item) in enumerate(self._walk(path, node)):
-            if count > _MOST_ITEMS or len(name) > _MOST_DEPTH:
+            if count > _MAX_ITEMS or len(name) > _MAX_DEPTH:
                 raise SchemaError(
-                    f"{show(name[: len(path) + 1])!r} has over {_MOST_ITEMS:,} arrays or {_MOST_DEPTH} levels, or "
+                    f"{show(name[: len(path) + 1])!r} has over {_MAX_ITEMS:,} arrays or {_MAX_DEPTH} levels, or "
                     "links to itself; save the file again without it"
                 )
             yield name[len(path) :], item
@@ -137,7 +137,7 @@ class Container:
 
     def _attributes_of(self, node: Any) -> dict[str, Any]:
         attributes = getattr(node, "attrs", {})
-        return {key: attributes[key] for key in attributes if key not in self._own_attributes}
+        return {key: attributes[key] for key in attributes if key not in self._ignored_attributes}
 
 
 def is_group(node: Any) -> bool:

@@ -66,7 +66,7 @@ class Declarations:
     def fields(self, job: Job) -> dict[str, replaydb.Field]:
         fields = {}
         for name, seen in self.seen.items():
-            options = self._losses(name)
+            options = self._lossy_options(name)
             if name in job.findings[Finding.INEXACT]:
                 options["inexact"] = True
             if seen.is_optional or seen.is_widened or None in seen.shape:
@@ -79,14 +79,14 @@ class Declarations:
                 fields[dotted(name)] = replaydb.Field(**options)
         return fields
 
-    def check_losses(self) -> None:
-        if (self.jpeg or self.resize) and not any(map(self._losses, self.seen)):
+    def check_lossy_options(self) -> None:
+        if (self.jpeg or self.resize) and not any(map(self._lossy_options, self.seen)):
             wanted = "pictures" if self.resize else "8-bit pictures"
             raise SchemaError(f"--jpeg and --resize apply to {wanted}, and there are none among {listing(self.seen)}")
 
     def add_notes(self, job: Job) -> None:
         for option in ("jpeg", "resize"):
-            if chosen := [name for name in self.seen if option in self._losses(name)]:
+            if chosen := [name for name in self.seen if option in self._lossy_options(name)]:
                 job.note(f"--{option} applies to {listing(chosen)}")
         job.leave_out([name for name, seen in self.seen.items() if seen.dtype is None], "no step has a value of it")
         if optional := sorted(name for name, seen in self.seen.items() if seen.is_optional and seen.dtype is not None):
@@ -107,7 +107,7 @@ class Declarations:
             seen = replace(seen, is_optional=True) if kind is None else seen.with_values(*kind, True)
         return seen
 
-    def _losses(self, name: Name) -> dict[str, Any]:
+    def _lossy_options(self, name: Name) -> dict[str, Any]:
         seen = self.seen[name]
         if name[:1] == ACTION or seen.dtype is None or not is_picture(seen.shape, seen.dtype):
             return {}

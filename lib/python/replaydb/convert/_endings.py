@@ -14,7 +14,7 @@ from replaydb.convert._names import DONE, END_FLAGS, IS_FIRST, OBS, REWARD, TERM
 from replaydb.errors import SchemaError
 
 _FEW_CUTS = 10
-ASK_HOW = (
+ENDS_ADVICE = (
     "Pass --ends terminated if each episode ended in a terminal state, --ends truncated if each was stopped, or "
     "--max-episode-steps N if those of N steps were stopped and the others terminated"
 )
@@ -83,14 +83,14 @@ def numbering(rows: Arrays) -> list[Name]:
     return [name for name, values in rows.items() if names.is_episode_number(name) and values.size == len(values)]
 
 
-def within_bounds(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
+def with_flags_only_at_ends(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
     """Where the source gives its episodes, a flag counts only at their last rows. Some stay true after a success."""
     early = job.findings[Finding.EARLY_FLAG]
     for block, following in with_next_row(blocks):
         is_last, block = starts_next(block, following), dict(block)
         for name in (name for name in END_FLAGS if name in block):
             if (block[name] & ~is_last).any():
-                job.find(Finding.EARLY_FLAG, name)
+                job.add_finding(Finding.EARLY_FLAG, name)
             if name in early:
                 recorded = names.as_data(name, block)
                 job.note(
@@ -101,7 +101,7 @@ def within_bounds(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
         yield block
 
 
-def noting_several(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
+def note_inner_ends(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
     """Of a table whose name says that it is one episode, but whose flags decide."""
     for block, following in with_next_row(blocks):
         if has_ended(block)[: -1 if following is None else None].any():
@@ -112,7 +112,7 @@ def noting_several(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
         yield block
 
 
-def settled(blocks: Iterable[Arrays], has_episodes: bool, default: str | None, job: Job) -> Iterator[Arrays]:
+def with_end_flags(blocks: Iterable[Arrays], has_episodes: bool, default: str | None, job: Job) -> Iterator[Arrays]:
     """Gives each row `terminated` and `truncated`. `default` is the ending of an episode that has no flag."""
     elapsed, limit = 0, job.max_episode_steps
     for block, following in with_next_row(blocks):
@@ -171,7 +171,7 @@ def check_all_steps(total: int, job: Job) -> None:
     steps, count = job.longest_done
     if count > 1:  # `done` does not tell a time limit from a terminal state, but equal lengths show one
         raise SchemaError(
-            f"`done` ends {count:,} episodes after {steps:,} steps and none later, as a time limit would. {ASK_HOW}"
+            f"`done` ends {count:,} episodes after {steps:,} steps and none later, as a time limit would. {ENDS_ADVICE}"
         )
 
 
@@ -184,7 +184,7 @@ def check_successors(blocks: Iterable[Arrays], has_episodes: bool, job: Job) -> 
             if names.under(name, OBS) and not has_episodes and job.jumps != "keep":
                 is_jump |= differs
             elif differs.any():
-                job.find(Finding.INEXACT, name)
+                job.add_finding(Finding.INEXACT, name)
         job.cuts += int(is_jump.sum())
         yield block
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from replaydb.convert import _bounds, _doubts
+from replaydb.convert import _ambiguity, _episode_bounds
 from replaydb.convert import _names as names
-from replaydb.convert._columns import Unreadable, item, part, whole
+from replaydb.convert._columns import Unreadable, read_all, row_range, subarray
 from replaydb.convert._job import Job
 from replaydb.convert._names import (
     ACTION,
@@ -41,19 +41,19 @@ def split(table: Table, job: Job) -> Iterator[Table] | None:
         return None
     if len(axes) < 2:
         raise SchemaError(f"with --first-axis episodes, the actions need an axis of time, but have the shape {axes}")
-    _doubts.check_marks({name: column for name, column in named.items() if len(shapes[name]) < 2}, None, job)
-    lengths, given = np.full(axes[0], axes[1]), _bounds.find_lengths(named, job)
+    _ambiguity.check_marks({name: column for name, column in named.items() if len(shapes[name]) < 2}, None, job)
+    lengths, given = np.full(axes[0], axes[1]), _episode_bounds.find_lengths(named, job)
     if given is not None:
-        lengths = _bounds.lengths(given, whole(named[given], given, job), axes[0], axes[1])
+        lengths = _episode_bounds.lengths(given, read_all(named[given], given, job), axes[0], axes[1])
     columns = {name: column for name, column in table.columns.items() if given is None or column is not named[given]}
-    labels = {name: whole(column, name, job) for name, column in columns.items() if _is_label(column, axes[0])}
+    labels = {name: read_all(column, name, job) for name, column in columns.items() if _is_label(column, axes[0])}
     weight = None if table.weight is None else table.weight / axes[0]
 
     def episode(index: int) -> Table:
-        own = {name: item(column, index) for name, column in columns.items() if name not in labels}
+        rows = {name: subarray(column, index) for name, column in columns.items() if name not in labels}
         constants = table.constants | {name: values[index] for name, values in labels.items()}
         padding = None if given is None else int(axes[1] - lengths[index])
-        return as_episode(replace(table, columns=own, weight=weight, constants=constants), padding, job)
+        return as_episode(replace(table, columns=rows, weight=weight, constants=constants), padding, job)
 
     return map(episode, range(axes[0]))
 
@@ -68,8 +68,8 @@ def as_episode(table: Table, padding: int | None, job: Job) -> Table:
     if padding:
         job.note("the rows past each episode's length are padding, and are left out")
         columns = {
-            name: own if isinstance(own, Unreadable) else part(own, 0, own.shape[0] - padding)
-            for name, own in columns.items()
+            name: column if isinstance(column, Unreadable) else row_range(column, 0, column.shape[0] - padding)
+            for name, column in columns.items()
         }
     return replace(
         table,

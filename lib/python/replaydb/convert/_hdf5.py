@@ -10,7 +10,7 @@ from typing import Any
 from replaydb.convert import _layouts
 from replaydb.convert._columns import Unreadable
 from replaydb.convert._container import Container
-from replaydb.convert._job import Block, Job, load, reading
+from replaydb.convert._job import Block, Job, import_optional, reading
 from replaydb.convert._readers import (
     aloha,
     arrays,
@@ -23,13 +23,13 @@ from replaydb.convert._readers import (
 )
 
 _READERS = (robomimic, old_minari, d3rlpy, tianshou, tensordict, diffusion_policy, aloha, arrays)
-_ELSEWHERE = Unreadable(
+_EXTERNAL = Unreadable(
     "its values lie in another file, which an import does not follow; copy them into this one", is_refused=True
 )
 
 
 def read(paths: list[Path], job: Job) -> Iterator[Block]:
-    h5py = load("h5py")
+    h5py = import_optional("h5py")
     for path in paths:
         job.origin = str(path)
         with reading("HDF5 file"):
@@ -40,7 +40,7 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
 
 class _Group:
     def __init__(self, group: Any, job: Job) -> None:
-        self._group, self._job, self._h5py = group, job, load("h5py")
+        self._group, self._job, self._h5py = group, job, import_optional("h5py")
         self.attrs = group.attrs
 
     def keys(self) -> Any:
@@ -50,18 +50,18 @@ class _Group:
         if (link := self._group.get(key, getlink=True)) is None:
             return None
         if isinstance(link, self._h5py.ExternalLink):
-            return _ELSEWHERE
+            return _EXTERNAL
         if isinstance(link, self._h5py.SoftLink) and self._group.get(key) is None:
             return Unreadable("it is a link to nothing")
         item = self._group[key]
         if item.id.fileno != self._group.id.fileno:  # a soft link may lead through an external one
-            return _ELSEWHERE
+            return _EXTERNAL
         if isinstance(item, self._h5py.Group):
             return _Group(item, self._job)
         if not isinstance(item, self._h5py.Dataset) or item.shape is None:
             return Unreadable("it holds no values")
         if item.external or (item.is_virtual and any(source.file_name != "." for source in item.virtual_sources())):
-            return _ELSEWHERE
+            return _EXTERNAL
         if item.chunks and math.prod(item.chunks) * item.dtype.itemsize > self._job.memory and item.compression:
             return Unreadable("one of its chunks is larger than --memory; raise that", is_refused=True)
         return item

@@ -24,7 +24,7 @@ _EARLY_SHARE = 0.05  # of the sources; a pass that fails within it starts again 
 def run(
     sources: list[str], destination: Path, job: Job, declarations: Declarations, capacity: int | str | None
 ) -> dict[str, Any]:
-    kind, paths, passed_over = _sources.find(sources)
+    kind, paths, ignored = _sources.find(sources)
     if kind not in _ARRAY_READERS and (job.layout or job.first_axis or job.max_episode_steps or job.channel_order):
         raise ValueError(
             "--layout, --first-axis, --max-episode-steps and --channel-order apply to HDF5, .npz, Zarr and Parquet only"
@@ -35,12 +35,12 @@ def run(
     with staged(destination) as path:
         while True:
             job.start_pass(source_bytes)
-            job.leave_out(passed_over, "it is no source of this import")
+            job.leave_out(ignored, "it is no source of this import")
             blocks = itertools.dropwhile(lambda block: not block.steps, _READERS[kind].read(paths, job))
             if (first := next(blocks, None)) is None:
                 raise EmptyError("there are no steps to import")
             declarations.cover(first)
-            declarations.check_losses()
+            declarations.check_lossy_options()
             fields = declarations.fields(job)
             store = replaydb.open(path, mode="x", capacity=capacity or "unlimited", memory=job.memory, fields=fields)
             try:
@@ -87,8 +87,8 @@ def _finish(store: replaydb.Store, declarations: Declarations, job: Job) -> None
     declarations.add_notes(job)
     metadata, too_large = job.metadata.agreed()
     job.leave_out(too_large, "the store's metadata have no room for it")
-    disputed = [name for name in job.metadata.disputed if name not in job.metadata.in_fields]
-    job.leave_out(disputed, "the sources' metadata differ in it")
+    conflicting = [name for name in job.metadata.conflicting if name not in job.metadata.in_fields]
+    job.leave_out(conflicting, "the sources' metadata differ in it")
     if metadata:
         store.set_metadata(nest(metadata))
 

@@ -106,7 +106,7 @@ class Job:
             finding, name = self.new_findings.pop()
             self.findings[finding].add(name)
 
-    def find(self, finding: Finding, name: Name) -> None:
+    def add_finding(self, finding: Finding, name: Name) -> None:
         if name not in self.findings[finding]:
             self.new_findings.add((finding, name))
 
@@ -130,7 +130,7 @@ class Job:
         return [*left_out, *self.notes]
 
 
-def load(module: str) -> Any:
+def import_optional(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:

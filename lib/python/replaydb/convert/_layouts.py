@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from replaydb.convert import _bounds, _endings, _episode_axis
+from replaydb.convert import _endings, _episode_axis, _episode_bounds
 from replaydb.convert import _names as names
 from replaydb.convert._container import Container
 from replaydb.convert._endings import flag, length, shifted, starts_next, with_next_row
@@ -38,7 +38,7 @@ from replaydb.errors import SchemaError
 
 LAYOUTS = ("d4rl", "demos", "dreamer", "drqv2", "unchanged")
 
-_MOST_CONSTANT_LETTERS = 2000  # every step gets a copy
+_MAX_CONSTANT_LETTERS = 2000  # every step gets a copy
 
 
 def steps_of_file(file: Container, readers: Sequence[Any], kind: str, job: Job) -> Iterator[Block]:
@@ -75,8 +75,8 @@ def steps(tables: Iterable[Table], job: Job) -> Iterator[Block]:
 def with_constants(found: Iterable[Block], constants: Arrays, job: Job) -> Iterator[Block]:
     """What a source says of a whole episode, such as `success`, becomes a field of each of its steps."""
     values = {name: _scalar(value) for name, value in constants.items() if value is not None}
-    long = [name for name, value in values.items() if isinstance(value, str) and len(value) > _MOST_CONSTANT_LETTERS]
-    job.leave_out(long, f"it is an attribute of over {_MOST_CONSTANT_LETTERS:,} letters")
+    long = [name for name, value in values.items() if isinstance(value, str) and len(value) > _MAX_CONSTANT_LETTERS]
+    job.leave_out(long, f"it is an attribute of over {_MAX_CONSTANT_LETTERS:,} letters")
     values = {name: value for name, value in values.items() if name not in long}
     for block in found:
         recorded = list(block.steps)
@@ -107,19 +107,23 @@ def _steps_of_recording(table: Table, others: Iterator[Table], job: Job) -> Iter
     if layout == "unchanged":
         yield from _split_at_starts(rows)
     else:
-        starts = [name for name, kind in _bounds.find(columns, job).items() if kind is _bounds.Bound.STARTS]
+        starts = [
+            name for name, kind in _episode_bounds.find(columns, job).items() if kind is _episode_bounds.Bound.STARTS
+        ]
         is_flagged = IS_FIRST in columns or any(columns[name].shape[0] == count_rows(columns, job) for name in starts)
         keeps_flag = is_flagged and not _endings.numbering(first)
         rows = _endings.with_numbered_starts(_episode_axis.without_padding(rows) if table.may_be_padded else rows, job)
         if layout in ("dreamer", "drqv2"):
-            found = _from_arrivals(_endings.check_successors(rows, True, job), layout, job)
+            found = _steps_from_observation_rows(_endings.check_successors(rows, True, job), layout, job)
             yield from _split_at_starts(found, keeps_flag=False)
         else:
             names.require(first, OBS)
             default = _default_ending(table, first, layout, has_episodes, job)
             if has_episodes or table.is_named_episode:
-                rows = (_endings.within_bounds if has_episodes else _endings.noting_several)(rows, job)
-            rows = _endings.settled(rows, has_episodes or table.is_named_episode or layout == "demos", default, job)
+                rows = (_endings.with_flags_only_at_ends if has_episodes else _endings.note_inner_ends)(rows, job)
+            rows = _endings.with_end_flags(
+                rows, has_episodes or table.is_named_episode or layout == "demos", default, job
+            )
             rows = _endings.check_successors(rows, has_episodes, job)
             if names.has(first, NEXT_OBS):
                 yield from _split_at_starts(rows, keeps_flag=keeps_flag)
@@ -166,7 +170,7 @@ def _default_ending(table: Table, rows: Arrays, layout: str, has_episodes: bool,
         if has_flags or REWARD not in rows:
             return None
         if not (job.ends or job.max_episode_steps):
-            raise SchemaError(f"it does not say how its episodes ended. {_endings.ASK_HOW}")
+            raise SchemaError(f"it does not say how its episodes ended. {_endings.ENDS_ADVICE}")
         return "terminated"
     is_answered = job.max_episode_steps or (job.ends and not has_flags)
     timeouts = [name for name in table.columns if names.means(name[0], TRUNCATED)]
@@ -206,7 +210,7 @@ def with_successors(rows: Iterable[Arrays], job: Job, *, keeps_all: bool) -> Ite
             yield from _split_at_starts([step if kept.all() else _take(step, kept)], keeps_flag=False)
 
 
-def _from_arrivals(rows: Iterable[Arrays], layout: str, job: Job) -> Iterator[Arrays]:
+def _steps_from_observation_rows(rows: Iterable[Arrays], layout: str, job: Job) -> Iterator[Arrays]:
     """A row holds an observation and the reward for arriving there, so an episode has one more than it has steps."""
     from_later = [REWARD, DISCOUNT, *([ACTION, ("logprob",)] if layout == "drqv2" else [])]
     held: Arrays | None = None  # the last step is known only at the end

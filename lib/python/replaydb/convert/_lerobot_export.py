@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from replaydb.convert import _arrow
-from replaydb.convert._encoding import Movie, frame_rate
-from replaydb.convert._job import Job, load, staged
-from replaydb.convert._lerobot_features import PLACES, TASK, TIME_TOLERANCE, Feature, Features
+from replaydb.convert._job import Job, import_optional, staged
+from replaydb.convert._lerobot_features import INDEX_FEATURES, TASK, TIME_TOLERANCE, Feature, Features
 from replaydb.convert._lerobot_stats import Stats
 from replaydb.convert._names import show
 from replaydb.convert._selection import Rows, Selection, end_flags
+from replaydb.convert._video_writer import VideoWriter, frame_rate
 from replaydb.errors import SchemaError
 
 _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
@@ -40,7 +40,7 @@ def run(
         sources = [*(feature.source for feature in features.by_key.values()), *features.flags]
         sources += [features.stored[TASK]] if task is None else []
         with contextlib.closing(_Writer(root, features, rate, task, selection.longest)) as writer:
-            for rows in (own for block in selection.blocks(sources) for own in block.by_episode()):
+            for rows in (episode for block in selection.blocks(sources) for episode in block.by_episode()):
                 writer.add(rows)
                 job.progress.advance(len(rows))
             writer.finish(selection.store.metadata.get("robot_type"))
@@ -69,14 +69,20 @@ class _Writer:
 
     def __init__(self, root: Path, features: Features, fps: Fraction, task: str | None, longest: int) -> None:
         self._file_seconds = _FILE_SECONDS if longest / fps <= _FILE_SECONDS else 0  # a long episode must start at 0
-        self._root, self._features, self._fps, self._task, self._arrow = root, features, fps, task, load("pyarrow")
+        self._root, self._features, self._fps, self._task, self._arrow = (
+            root,
+            features,
+            fps,
+            task,
+            import_optional("pyarrow"),
+        )
         self._frames = self._episode_count = self._frames_before_file = 0
         self._episodes: list[dict[str, Any]] = []  # the newest ones
         recorded = features.recorded.get("tasks", []) if task is None else []
         self._tasks = {text: number for number, text in enumerate(dict.fromkeys(recorded))}
         self._files, self._file_number = contextlib.ExitStack(), -1
         self._tables: dict[Path, Any] = {}
-        self._movies: dict[str, Movie] = {}
+        self._video_writers: dict[str, VideoWriter] = {}
         self._paths: list[Path] = []
         self._dataset_stats: dict[str, Stats] = {}
         self._episode_stats: dict[str, Stats] = {}
@@ -85,7 +91,7 @@ class _Writer:
         needs_done = (
             features.has_terminated and not has_flags if features.recorded else "next.done" not in features.by_key
         )
-        self._own = ({"next.done": "bool"} if needs_done else {}) | PLACES
+        self._generated = ({"next.done": "bool"} if needs_done else {}) | INDEX_FEATURES
 
     def add(self, rows: Rows) -> None:
         """They are of one episode."""
@@ -101,17 +107,17 @@ class _Writer:
                 continue
             pixels = np.stack([picture.pixels(step) for step in values])
             _count(self._episode_stats, key, Stats(pixels, is_picture=True))
-            if key not in self._movies:
+            if key not in self._video_writers:
                 columns[key] = _arrow.picture_files(pixels)
                 continue
             for frame in (
                 pixels if picture.depth_codes is None else picture.depth_codes[pixels[..., 0]].astype(np.uint16)
             ):
-                self._movies[key].add(frame)
+                self._video_writers[key].add(frame)
         tasks = (
             [self._task] * len(rows) if self._task is not None else rows.values[self._features.stored[TASK]].tolist()
         )
-        own = {
+        generated = {
             "next.done": end_flags(rows, self._features.stored)[0],
             "timestamp": rows.frames / float(self._fps),
             "frame_index": rows.frames,
@@ -119,8 +125,8 @@ class _Writer:
             "index": self._frames + np.arange(len(rows)),
             "task_index": [self._tasks.setdefault(task, len(self._tasks)) for task in tasks],
         }
-        columns |= {key: np.asarray(own[key], dtype) for key, dtype in self._own.items()}
-        for key in self._own:
+        columns |= {key: np.asarray(generated[key], dtype) for key, dtype in self._generated.items()}
+        for key in self._generated:
             _count(self._episode_stats, key, Stats(columns[key]))
         self._append(self._paths[0], self._arrow.table(columns))
         self._frames += len(rows)
@@ -157,7 +163,7 @@ class _Writer:
             "video_files_size_in_mb": _FILE_MEGABYTES,
             "fps": self._rate,
             "data_path": _DATA_PATH,
-            "video_path": _VIDEO_PATH if self._movies else None,
+            "video_path": _VIDEO_PATH if self._video_writers else None,
             "features": self._described(),
         }
         _write_json(self._root / "meta/info.json", recorded | info)
@@ -174,7 +180,7 @@ class _Writer:
     def _results(self, stats: dict[str, Stats]) -> dict[str, dict[str, Any]]:
         """LeRobot's 8-bit pictures run from 0 to 1."""
         scaled = [key for key, feature in self._features.by_key.items() if feature.picture and feature.picture.white]
-        return {key: own.result(255 if key in scaled else 1) for key, own in stats.items()}
+        return {key: entry.result(255 if key in scaled else 1) for key, entry in stats.items()}
 
     def _end_episode(self) -> None:
         """LeRobot's tools need each episode's statistics to record on, to delete episodes or to merge."""
@@ -188,12 +194,12 @@ class _Writer:
         largest = max((path.stat().st_size for path in self._paths if path.exists()), default=math.inf)
         if seconds > self._file_seconds or largest > _FILE_MEGABYTES << 20:
             self._begin_files()
-        entries = sum(feature.shape[-1] for feature in self._features.by_key.values()) + 10 * len(self._own)
+        entries = sum(feature.shape[-1] for feature in self._features.by_key.values()) + 10 * len(self._generated)
         if len(self._episodes) * entries >= _HELD_STATS:
             self._write_episodes()
         chunk, file = divmod(self._file_number, _FILES_IN_CHUNK)
         row = {"episode_index": self._episode_count, "tasks": [], "dataset_from_index": self._frames}
-        for prefix in ("data", *(f"videos/{key}" for key in self._movies)):
+        for prefix in ("data", *(f"videos/{key}" for key in self._video_writers)):
             row |= {f"{prefix}/chunk_index": chunk, f"{prefix}/file_index": file}
         row |= self._times("from") | {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
         self._episodes.append(row)
@@ -207,7 +213,7 @@ class _Writer:
     def _append(self, path: Path, table: Any) -> None:
         if path not in self._tables:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._tables[path] = load("pyarrow.parquet").ParquetWriter(path, table.schema)
+            self._tables[path] = import_optional("pyarrow.parquet").ParquetWriter(path, table.schema)
         self._tables[path].write_table(table)
 
     def _begin_files(self) -> None:
@@ -222,11 +228,14 @@ class _Writer:
         for key, path in videos.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             # A key frame every two frames keeps LeRobot's random reads short. It merges only datasets of one codec.
-            movie = Movie(path, self._fps, prefers_av1=self._features.by_key[key].was_av1, g="2", bf="0")
-            self._movies[key] = self._files.enter_context(movie)
+            writer = VideoWriter(path, self._fps, prefers_av1=self._features.by_key[key].was_av1, g="2", bf="0")
+            self._video_writers[key] = self._files.enter_context(writer)
 
     def _times(self, end: str) -> dict[str, float]:
-        return {f"videos/{key}/{end}_timestamp": float(movie.frames / self._fps) for key, movie in self._movies.items()}
+        return {
+            f"videos/{key}/{end}_timestamp": float(writer.frames / self._fps)
+            for key, writer in self._video_writers.items()
+        }
 
     def _described(self) -> dict[str, Any]:
         """In the order of an imported dataset, since a policy takes its cameras in that order."""
@@ -234,14 +243,14 @@ class _Writer:
         described: dict[str, Any] = {}
         for key, feature in self._features.by_key.items():
             described[key] = {"dtype": feature.dtype, "shape": list(feature.shape), **feature.described}
-            if feature.picture is not None and key in self._movies:
+            if feature.picture is not None and key in self._video_writers:
                 video = dict(zip(("height", "width", "channels"), feature.picture.shape, strict=True))
-                video |= {"fps": self._rate, **self._movies[key].format}  # type: ignore[dict-item]
+                video |= {"fps": self._rate, **self._video_writers[key].format}  # type: ignore[dict-item]
                 info = {f"video.{name}": value for name, value in video.items()}
                 described[key]["info"] = (
                     info | {"has_audio": False, "is_depth_map": False} | feature.described.get("info", {})
                 )
-        for key, dtype in self._own.items():
+        for key, dtype in self._generated.items():
             others = {entry: value for entry, value in recorded.get(key, {}).items() if entry != "field"}
             described[key] = {"names": None} | others | {"dtype": dtype, "shape": [1]}
         return {key: described[key] for key in (*recorded, *described) if key in described}
@@ -254,7 +263,7 @@ def _count(stats: dict[str, Stats], key: str, more: Stats) -> None:
 def _column(key: str, feature: Feature, values: Any) -> Any:
     if feature.dtype != "language":
         return _arrow.nested_lists(values.reshape(len(values)) if feature.shape == (1,) else values)
-    arrow = load("pyarrow")
+    arrow = import_optional("pyarrow")
     members = dict.fromkeys(("role", "content", "style"), arrow.string())
     members |= {"timestamp": arrow.float32()} if key == "language_persistent" else {}
     members |= {"camera": arrow.string(), "tool_calls": arrow.list_(arrow.string())}

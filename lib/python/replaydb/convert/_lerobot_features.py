@@ -12,7 +12,7 @@ import numpy as np
 from replaydb.convert import _depth
 from replaydb.convert import _names as names
 from replaydb.convert._job import Job
-from replaydb.convert._lerobot_pictures import Picture, Survey
+from replaydb.convert._lerobot_pictures import Picture, PictureScan
 from replaydb.convert._names import END_FLAGS, OBS, Name, listing, show
 from replaydb.convert._readers.lerobot import PICTURES, feature_key
 from replaydb.convert._selection import Rows, Selection, end_flags
@@ -21,7 +21,7 @@ from replaydb.errors import SchemaError
 TASK = ("task",)
 LANGUAGE_KEYS = ("language_persistent", "language_events")
 # LeRobot numbers its frames itself.
-PLACES = {
+INDEX_FEATURES = {
     "timestamp": "float32",
     "frame_index": "int64",
     "episode_index": "int64",
@@ -53,14 +53,14 @@ class Features:
         self.stored = selection.standard()
         self.flags = [self.stored[name] for name in END_FLAGS if name in self.stored]
         exported = self._without_successors_and_flags()
-        self._surveys = {
-            name: Survey(name, selection.example[source][0, ...], self._recorded(source))
+        self._scans = {
+            name: PictureScan(name, selection.example[source][0, ...], self._recorded(source))
             for name, source in exported.items()
-            if Survey.suits(selection.example[source][0, ...], self._recorded(source))
+            if PictureScan.suits(selection.example[source][0, ...], self._recorded(source))
         }
-        self._places = {name: exported.pop(name) for name in list(exported) if show(name) in PLACES}
+        self._index_fields = {name: exported.pop(name) for name in list(exported) if show(name) in INDEX_FEATURES}
         self.has_terminated = False
-        exported |= self._survey(fps)
+        exported |= self._scan_steps(fps)
         self.by_key: dict[str, Feature] = {}
         for name, source in exported.items():
             feature = self._feature(name, source, lossless)
@@ -92,26 +92,30 @@ class Features:
                 del exported[name]
         return exported
 
-    def _survey(self, fps: Fraction) -> dict[Name, Name]:
+    def _scan_steps(self, fps: Fraction) -> dict[Name, Name]:
         """Reads every step. Returns the fields that are named as LeRobot's numbers, but hold other values."""
-        for name, survey in self._surveys.items():
+        for name, scan in self._scans.items():
             blocks = self._selection.blocks([source := self.stored[name]])
-            while survey.needs_values and (block := next(blocks, None)) is not None:
-                survey.add(block.values[source], block.frames)
+            while scan.needs_values and (block := next(blocks, None)) is not None:
+                scan.add(block.values[source], block.frames)
         differing: set[Name] = set()
         steps = episodes = 0
-        for rows in self._selection.blocks([*self._places.values(), *self.flags]):
+        for rows in self._selection.blocks([*self._index_fields.values(), *self.flags]):
             numbers = episodes - 1 + np.cumsum(rows.frames == 0)
-            own = {"timestamp": rows.frames / float(fps), "frame_index": rows.frames, "episode_index": numbers}
-            own |= {"index": steps + np.arange(len(rows)), "task_index": np.full(len(rows), np.nan)}
-            differing |= {name for name, source in self._places.items() if _differs(rows, source, own[show(name)])}
+            generated = {"timestamp": rows.frames / float(fps), "frame_index": rows.frames, "episode_index": numbers}
+            generated |= {"index": steps + np.arange(len(rows)), "task_index": np.full(len(rows), np.nan)}
+            differing |= {
+                name for name, source in self._index_fields.items() if _differs(rows, source, generated[show(name)])
+            }
             self.has_terminated |= bool(end_flags(rows, self.stored)[0].any())
             steps, episodes = steps + len(rows), int(numbers[-1]) + 1
-        if ("episode_index",) in differing and self._recorded(self._places["episode_index",]):
+        if ("episode_index",) in differing and self._recorded(self._index_fields["episode_index",]):
             differing.remove(("episode_index",))
             self._job.note("'episode_index' numbers the exported episodes anew")
         self._renumbered = {
-            names.as_data(name, self.stored): self._places[name] for name in self._places if name in differing
+            names.as_data(name, self.stored): self._index_fields[name]
+            for name in self._index_fields
+            if name in differing
         }
         for name, source in self._renumbered.items():
             self._job.note(f"LeRobot counts {show(source)!r} itself, so the store's other values are in {show(name)!r}")
@@ -129,12 +133,12 @@ class Features:
                 f"cannot export {show(source)!r}: LeRobot has no variable-length, empty or complex features, and none "
                 "of over five axes; use --drop, or export to Parquet"
             )
-        if name not in self._surveys or (picture := self._surveys[name].picture(lossless)) is None:
-            if name in self._surveys:
+        if name not in self._scans or (picture := self._scans[name].picture(lossless)) is None:
+            if name in self._scans:
                 self._job.note(f"{show(source)!r} is an array and no camera, since no picture could hold its values")
             described = {"names": None} if recorded.get("dtype") in PICTURES else described
             return Feature(source, values.dtype.name, values.shape or (1,), described=described)
-        if self._surveys[name].is_stack:
+        if self._scans[name].is_stack:
             self._job.note(f"{show(source)!r} is a stack, of which only the newest frame is exported")
         elif math.prod(picture.shape) != values.size:
             self._job.note(f"left out the alpha channel of {show(source)!r}, which is opaque throughout")

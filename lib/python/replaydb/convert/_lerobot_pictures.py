@@ -18,7 +18,7 @@ from replaydb.convert._readers.lerobot import PICTURES
 _NO_CAMERA = re.compile(
     r"(^|[^a-z])(seg|segmentations?|masks?|labels?|depths?|normals?|flow|tactile|touch|forces?)([^a-z]|$)"
 )
-_LEAST_CAMERA_SIDE = 32
+_MIN_CAMERA_SIDE = 32
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Picture:
         return np.ascontiguousarray(frame)
 
 
-class Survey:
+class PictureScan:
     """Of one field that is shaped like a picture, or was one in LeRobot."""
 
     def __init__(self, name: Name, example: NDArray[Any], recorded: dict[str, Any]) -> None:
@@ -101,7 +101,7 @@ class Survey:
         if is_depth and shape[2] == 1 and self._dtype in (np.uint16, np.float32):
             is_video = self._codes is not None and not lossless and min(height, width) >= 16  # as HEVC needs
             return Picture("video" if is_video else "image", shape, kept, None, self._codes if is_video else None)
-        is_camera = shape[2] == 3 and min(height, width) >= _LEAST_CAMERA_SIDE and not _NO_CAMERA.search(self._name)
+        is_camera = shape[2] == 3 and min(height, width) >= _MIN_CAMERA_SIDE and not _NO_CAMERA.search(self._name)
         # LeRobot divides a picture by 255, which only a camera's whole numbers can stand.
         whites = self._whites - {255} if self._dtype.kind == "f" and not is_camera else self._whites
         if not whites or shape[2] not in (1, 3, 4) or (self._dtype.kind == "f" and not self._has_shades):

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 _QUANTILES = (1, 10, 50, 90, 99)
 _KINDS = ("min", "max", "mean", "std", *(f"q{share:02}" for share in _QUANTILES))
-_MOST_SAMPLED_VALUES = 1 << 18  # the quantiles come from these
-_LEAST_SAMPLE = 256  # of each entry
-_MOST_PARTS = 256
-_MOST_SIDE = 128  # of a picture; a larger one counts with every n-th pixel, as in LeRobot
+_MAX_SAMPLED_VALUES = 1 << 18  # the quantiles come from these
+_MIN_SAMPLE = 256  # of each entry
+_MAX_PARTS = 256
+_MAX_SIDE = 128  # of a picture; a larger one counts with every n-th pixel, as in LeRobot
 
 
 class Stats:
@@ -21,7 +21,7 @@ class Stats:
 
     def __init__(self, steps: NDArray[Any], *, is_picture: bool = False) -> None:
         if is_picture:
-            stride = math.ceil(max(steps.shape[1:3]) / _MOST_SIDE)
+            stride = math.ceil(max(steps.shape[1:3]) / _MAX_SIDE)
             steps = steps[:, ::stride, ::stride]
         width = steps.shape[-1] if steps.ndim > 1 else 1
         values = np.array(steps.reshape(-1, width).T, np.float64, order="C")
@@ -33,7 +33,7 @@ class Stats:
         self._least, self._most = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
         self._mean = values.sum(1, where=where) / np.maximum(self._counts, 1)
         self._sample, self._sampled, self._share = [values], values.shape[1], 1.0
-        self._thin()
+        self._shrink_sample()
         gaps = values - self._mean[:, None]
         self._squares = np.square(gaps, out=gaps).sum(1, where=where)
 
@@ -45,10 +45,10 @@ class Stats:
         self._mean += gap * weight
         self._least, self._most = np.fmin(self._least, other._least), np.fmax(self._most, other._most)
         self._steps, self._counts = self._steps + other._steps, total
-        self._thin(other._share)
-        self._sample += [_some(values, self._share / other._share, self._steps) for values in other._sample]
+        self._shrink_sample(other._share)
+        self._sample += [_subsample(values, self._share / other._share, self._steps) for values in other._sample]
         self._sampled += sum(values.shape[1] for values in self._sample[-len(other._sample) :])
-        self._thin()
+        self._shrink_sample()
         return self
 
     def result(self, scale: float) -> dict[str, list[Any]]:
@@ -63,18 +63,18 @@ class Stats:
         values = np.where(np.isfinite(found), found, 0).reshape(-1, *self._shape).tolist()
         return dict(zip(_KINDS, values, strict=True)) | {"count": [self._steps]}
 
-    def _thin(self, most_share: float = 1) -> None:
+    def _shrink_sample(self, most_share: float = 1) -> None:
         """Each value is in the sample with the same chance, which halves whenever that is full."""
-        share, most = min(self._share, most_share), max(_LEAST_SAMPLE, _MOST_SAMPLED_VALUES // len(self._mean))
+        share, most = min(self._share, most_share), max(_MIN_SAMPLE, _MAX_SAMPLED_VALUES // len(self._mean))
         while self._sampled * share / self._share > most:
             share /= 2
-        if share < self._share or len(self._sample) > _MOST_PARTS:
+        if share < self._share or len(self._sample) > _MAX_PARTS:
             whole = np.concatenate(self._sample, 1) if len(self._sample) > 1 else self._sample[0]
-            self._sample = [_some(whole, share / self._share, self._steps)]
+            self._sample = [_subsample(whole, share / self._share, self._steps)]
             self._sampled, self._share = self._sample[0].shape[1], share
 
 
-def _some(values: NDArray[np.float64], share: float, seed: int) -> NDArray[np.float64]:
+def _subsample(values: NDArray[np.float64], share: float, seed: int) -> NDArray[np.float64]:
     if share == 1:
         return values
     random = np.random.default_rng(seed)

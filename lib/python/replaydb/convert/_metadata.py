@@ -11,7 +11,7 @@ import numpy as np
 from replaydb.convert._names import Arrays, Name, show
 from replaydb.errors import SchemaError
 
-_MOST_BYTES = 900_000  # a store takes 1 MiB
+_MAX_BYTES = 900_000  # a store takes 1 MiB
 _MUST_AGREE = ("fps", "names", "units")  # or the same value would mean different things in different steps
 
 
@@ -22,14 +22,14 @@ class Metadata:
         self._values: Arrays = {}  # each as the first source that has it gives it
         self._origins: dict[Name, str] = {}
         self._is_first = True
-        self.disputed: dict[Name, None] = {}
+        self.conflicting: dict[Name, None] = {}
         self.in_fields: set[Name] = set()  # these are fields of the steps as well
 
     def add(self, origin: str, values: Arrays) -> None:
         """Takes all that one source says."""
         for name in self._values | values:
             if name not in values or (name not in self._values and not self._is_first):
-                self.disputed[name] = None
+                self.conflicting[name] = None
             if name not in self._values:
                 self._values[name], self._origins[name] = values[name], origin
             elif (theirs := values.get(name, ours := self._values[name])) != ours:
@@ -38,16 +38,16 @@ class Metadata:
                         f"its {show(name)} is {theirs}, but that of {self._origins[name]} is {ours}; import each to a "
                         "store of its own. `replaydb.mix` draws from several, and `replaydb merge` joins them anyway"
                     )
-                self.disputed[name] = None
+                self.conflicting[name] = None
         self._is_first = False
 
     def agreed(self) -> tuple[Arrays, list[Name]]:
         """The values that fit a store, and the names of the largest ones if not all do."""
-        kept = {name: value for name, value in self._values.items() if name not in self.disputed}
+        kept = {name: value for name, value in self._values.items() if name not in self.conflicting}
         sizes = {name: len(json.dumps([name, value])) for name, value in kept.items()}
         total, too_large = sum(sizes.values()), []
         for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
-            if total > _MOST_BYTES:
+            if total > _MAX_BYTES:
                 total -= sizes[name]
                 too_large.append(name)
                 del kept[name]

@@ -12,23 +12,23 @@ import numpy as np
 from replaydb.convert import _names as names
 from replaydb.convert import _spaces
 from replaydb.convert._endings import jumps
-from replaydb.convert._job import Job, load, staged
+from replaydb.convert._job import Job, import_optional, staged
 from replaydb.convert._names import ACTION, END_FLAGS, NEXT_OBS, OBS, REWARD, Arrays, Name, show
 from replaydb.convert._selection import Rows, Selection, end_flags
 from replaydb.errors import SchemaError
 
 _STEP_FIELDS = (OBS, NEXT_OBS, ACTION, REWARD, *END_FLAGS)
-_OF_THE_SOURCE = ("dataset_id", "observation_space", "action_space")
+_SOURCE_KEYS = ("dataset_id", "observation_space", "action_space")
 
 
 def run(
     selection: Selection, dataset_id: str, job: Job, *, env_id: str | None, discrete: list[tuple[str, int]]
 ) -> dict[str, Any]:
     namespace = _namespace(dataset_id)
-    destination = load("minari.storage").get_dataset_path(dataset_id)
+    destination = import_optional("minari.storage").get_dataset_path(dataset_id)
     with staged(destination) as path:
         _write(selection, path, dataset_id, job, env_id, discrete)
-    namespaces = load("minari.namespace")
+    namespaces = import_optional("minari.namespace")
     if namespace is not None and namespace not in namespaces.list_local_namespaces():
         namespaces.create_namespace(namespace)
     return selection.result("minari", dataset_id, destination, job)
@@ -55,24 +55,24 @@ def _write(
         described.pop("env_spec", None)
     lossless = {} if _always_writes_jpeg() else {"jpeg_encoding": False}
     path.mkdir()
-    storage = load("minari.dataset.minari_storage").MinariStorage.new(
+    storage = import_optional("minari.dataset.minari_storage").MinariStorage.new(
         path / "data", spaces[OBS], spaces[ACTION], env_spec, "hdf5", **lossless
     )
-    described = {key: value for key, value in described.items() if key not in _OF_THE_SOURCE}
+    described = {key: value for key, value in described.items() if key not in _SOURCE_KEYS}
     storage.update_metadata(
-        described | others | {"dataset_id": dataset_id, "minari_version": load("minari").__version__}
+        described | others | {"dataset_id": dataset_id, "minari_version": import_optional("minari").__version__}
     )
     storage.update_episodes(_episodes(selection, stored, lacking, spaces, job))
 
 
 def _always_writes_jpeg() -> bool:
     """The last Minari for Python 3.10 takes any array of bytes for a picture, and has no option against that."""
-    return bool(load("minari").__version__ == "0.5.3")
+    return bool(import_optional("minari").__version__ == "0.5.3")
 
 
 def _namespace(dataset_id: str) -> str | None:
     try:
-        return load("minari.dataset.minari_dataset").parse_dataset_id(dataset_id)[0]  # type: ignore[no-any-return]
+        return import_optional("minari.dataset.minari_dataset").parse_dataset_id(dataset_id)[0]  # type: ignore[no-any-return]
     except (ValueError, TypeError):
         raise ValueError(
             f"a Minari dataset's id looks like 'pong/random-v0', got {dataset_id!r}; --format names another format"
@@ -115,8 +115,10 @@ def _choose_fields(selection: Selection, job: Job) -> dict[Name, Name]:
 def _episodes(
     selection: Selection, stored: dict[Name, Name], lacking: list[Name], spaces: Arrays, job: Job
 ) -> Iterator[Any]:
-    buffer, unfinished = load("minari.data_collector").EpisodeBuffer, 0
-    for rows in (own for block in selection.blocks(stored.values(), whole_episodes=True) for own in block.by_episode()):
+    buffer, unfinished = import_optional("minari.data_collector").EpisodeBuffer, 0
+    for rows in (
+        rows for block in selection.blocks(stored.values(), whole_episodes=True) for rows in block.by_episode()
+    ):
         terminated, truncated = end_flags(rows, stored)
         unfinished += not (terminated | truncated)[-1]
         truncated[-1] |= not terminated[-1]

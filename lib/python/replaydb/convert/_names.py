@@ -65,17 +65,17 @@ def may_be_observed(name: Name) -> bool:
 
 
 def is_episode_number(name: Name) -> bool:
-    return bool(re.fullmatch(r"(episode|eps?|traj|trajectory)(ids?|index|idx|number)|episode", plain(name[-1])))
+    return bool(re.fullmatch(r"(episode|eps?|traj|trajectory)(ids?|index|idx|number)|episode", normalise_key(name[-1])))
 
 
 def is_of_one_episode(key: str) -> bool:
     """Whether a group or a file is named as `traj_7` is."""
-    return bool(re.fullmatch(f"{EPISODE}[0-9]+", plain(key)))
+    return bool(re.fullmatch(f"{EPISODE}[0-9]+", normalise_key(key)))
 
 
 def means(key: str, meaning: Name) -> bool:
     """Whether the key is one of the unmistakable spellings."""
-    return bool(re.fullmatch(_SPELLINGS[meaning][0], plain(key)))
+    return bool(re.fullmatch(_SPELLINGS[meaning][0], normalise_key(key)))
 
 
 def as_data(name: Name, others: Iterable[Name]) -> Name:
@@ -95,7 +95,7 @@ def nested_at_dots(key: str, keys: Iterable[str]) -> Name:
     return (key,) if any(key.startswith(f"{other}.") for other in keys) else split_name(key) or (key,)
 
 
-def plain(key: str) -> str:
+def normalise_key(key: str) -> str:
     """In lower case, without separators."""
     return re.sub(r"[\s_.-]", "", key.lower())
 
@@ -199,11 +199,11 @@ class Naming:
     def accept_aliases(self, aliases: dict[str, Name]) -> None:
         """Lets the user type names as LeRobot has them."""
 
-        def own(typed: str) -> str:
+        def resolve(typed: str) -> str:
             return show(aliases[typed]) if typed in aliases else typed
 
-        self.drops = [own(typed) for typed in self.drops]
-        self.renames = [(own(old), re.sub(r"^observation\.", "obs.", new)) for old, new in self.renames]
+        self.drops = [resolve(typed) for typed in self.drops]
+        self.renames = [(resolve(old), re.sub(r"^observation\.", "obs.", new)) for old, new in self.renames]
 
     def check_all_used(self, names: Iterable[Name]) -> None:
         for typed in (*self.drops, *(old for old, _ in self.renames)):
@@ -233,7 +233,7 @@ def _clash(name: Name) -> SchemaError:
 
 def standardise(leaves: Arrays, *, but: Iterable[Name] = ()) -> Arrays:
     """Gives the fields with a meaning their standard names."""
-    heads = {name[0]: plain(name[0]) for name in leaves}
+    heads = {name[0]: normalise_key(name[0]) for name in leaves}
     standard: dict[str, str] = {}
     for (meaning,), patterns in _SPELLINGS.items():
         for pattern in () if (meaning,) in but else patterns:

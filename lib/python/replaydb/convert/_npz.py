@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from replaydb.convert import _layouts
-from replaydb.convert._archive import Archive
 from replaydb.convert._container import Container
 from replaydb.convert._job import Block, Job, reading
+from replaydb.convert._npz_arrays import Archive
 from replaydb.convert._readers import arrays, cpprb, imitation, ogbench
 from replaydb.convert._table import Table
 

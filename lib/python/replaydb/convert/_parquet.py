@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from replaydb.convert import _arrow, _bounds, _doubts, _endings, _episode_axis, _layouts
+from replaydb.convert import _ambiguity, _arrow, _endings, _episode_axis, _episode_bounds, _layouts
 from replaydb.convert import _names as names
 from replaydb.convert._columns import Unreadable
 from replaydb.convert._job import Block, Finding, Job, each_read, reading
@@ -31,7 +31,7 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
     for _, group in itertools.groupby(paths, lambda path: path.with_name(_SHARD.sub("*", path.name))):
         with reading(_KIND):
             shards = Shards(list(group), job)
-        if shards.own is not None and job.layout is None:
+        if shards.export_info is not None and job.layout is None:
             yield from _exported_steps(shards, job)
             continue
         tables = _episodes(shards, job) if job.first_axis == "episodes" else _table(shards, job)
@@ -101,10 +101,10 @@ def _episodes(shards: Shards, job: Job) -> Iterator[Table]:
         counts = {
             name: np.asarray(constants[source]) for name, source in sources.items() if type(constants[source]) is int
         }
-        _doubts.check_marks(counts, None, job)
-        if (given := _bounds.find_lengths(sources, job)) is not None:
+        _ambiguity.check_marks(counts, None, job)
+        if (given := _episode_bounds.find_lengths(sources, job)) is not None:
             rows = count_rows(names.standardise(job.naming.edit(table.columns)), job)
-            padding = rows - int(_bounds.lengths(given, np.array([constants.pop(sources[given])]), 1, rows)[0])
+            padding = rows - int(_episode_bounds.lengths(given, np.array([constants.pop(sources[given])]), 1, rows)[0])
         yield _episode_axis.as_episode(replace(table, constants=constants), padding, job)
 
 
@@ -121,9 +121,9 @@ def _exported_steps(shards: Shards, job: Job) -> Iterator[Block]:
     job.found_layout("replaydb")
     with reading(_KIND):
         columns = read_columns(shards, job)
-        job.declared |= shards.own["fields"]
-    if (episodes := columns.pop((shards.own["episode"],), None)) is None:
-        raise SchemaError(f"its column {shards.own['episode']!r} is gone; --layout says how to read it without")
+        job.declared |= shards.export_info["fields"]
+    if (episodes := columns.pop((shards.export_info["episode"],), None)) is None:
+        raise SchemaError(f"its column {shards.export_info['episode']!r} is gone; --layout says how to read it without")
     table, unchanged = Table(job.origin, columns, shards.size), replace(job, layout="unchanged")
     start, last = 0, -1
     for block, following in _endings.with_next_row(blocks(table, named_columns(table, unchanged), unchanged)):
@@ -132,5 +132,5 @@ def _exported_steps(shards: Shards, job: Job) -> Iterator[Block]:
         goes_on = np.append(~is_first[1:], False)[: _endings.length(block)]
         for name in names.twins(block):  # an update may have made them differ
             if (goes_on & _endings.jumps(block, following, name)).any():
-                job.find(Finding.INEXACT, name)
+                job.add_finding(Finding.INEXACT, name)
         yield from _layouts.split_at(block, is_first[: _endings.length(block)])

@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 from replaydb.convert import _arrow
 from replaydb.convert import _names as names
 from replaydb.convert._columns import Unreadable, check_size
-from replaydb.convert._job import BLOCK_BYTES, Job, load
+from replaydb.convert._job import BLOCK_BYTES, Job, import_optional
 from replaydb.convert._metadata import as_json
 from replaydb.convert._names import END_FLAGS, REWARD, Arrays, Name
 from replaydb.errors import SchemaError
 
-OWN_KEY = b"replaydb"  # in the metadata of an export
+EXPORT_KEY = b"replaydb"  # in the metadata of an export
 
-_OF_LIBRARIES = (b"pandas", b"huggingface", b"ARROW:schema")  # these only restate the columns' types
-_MOST_TEXTS = 256
+_LIBRARY_KEYS = (b"pandas", b"huggingface", b"ARROW:schema")  # these only restate the columns' types
+_MAX_TEXTS = 256
 MIXED = Unreadable("its type differs from shard to shard; save them all with one", is_refused=True)
 
 
@@ -31,7 +31,7 @@ class Shards:
 
     def __init__(self, paths: list[Path], job: Job) -> None:
         self.paths, self.rows, self.row_bytes = paths, 0, 1
-        self.size, self._arrow = sum(path.stat().st_size for path in paths), load("pyarrow")
+        self.size, self._arrow = sum(path.stat().st_size for path in paths), import_optional("pyarrow")
         self.types: dict[str, Any] = {}  # that hold every shard's values; None where none does
         for path in reversed(paths):
             job.origin = str(path)
@@ -45,9 +45,9 @@ class Shards:
             }
         self.keys = list(self.types)
         check_size(("a row",), self.row_bytes // 8, job)
-        described = {key: value for key, value in (schema.metadata or {}).items() if key not in _OF_LIBRARIES}
-        self.own = json.loads(described.pop(OWN_KEY, "null"))
-        values = names.flatten((self.own or {}).get("metadata", {}), keeps_empty=True)
+        described = {key: value for key, value in (schema.metadata or {}).items() if key not in _LIBRARY_KEYS}
+        self.export_info = json.loads(described.pop(EXPORT_KEY, "null"))
+        values = names.flatten((self.export_info or {}).get("metadata", {}), keeps_empty=True)
         job.metadata.add(
             job.origin, values | {("attributes", as_json(key)): as_json(described[key]) for key in described}
         )
@@ -56,10 +56,10 @@ class Shards:
         """A column that a shard lacks is null there."""
         for path in self.paths:
             with _arrow.open_parquet(path) as file:
-                own = [key for key in keys if key in file.schema_arrow.names]
-                for batch in file.iter_batches(rows, columns=own or file.schema_arrow.names[:1], use_threads=False):
+                present = [key for key in keys if key in file.schema_arrow.names]
+                for batch in file.iter_batches(rows, columns=present or file.schema_arrow.names[:1], use_threads=False):
                     yield {
-                        key: self._cast(batch[key] if key in own else self._arrow.nulls(len(batch)), key)
+                        key: self._cast(batch[key] if key in present else self._arrow.nulls(len(batch)), key)
                         for key in keys
                     }
 
@@ -76,7 +76,7 @@ class Shards:
         if (known := self.types.get(field.name, field.type)) is None or known == field.type:
             return known
         try:
-            both = [self._arrow.schema([own]) for own in (field, field.with_type(known))]
+            both = [self._arrow.schema([version]) for version in (field, field.with_type(known))]
             return self._arrow.unify_schemas(both, promote_options="permissive")[0].type
         except (TypeError, ValueError):
             return None
@@ -88,7 +88,7 @@ def outcome(key: str) -> Name | None:
 
 def read_columns(shards: Shards, job: Job) -> Arrays:
     columns: Arrays = {}
-    declared = shards.own["fields"] if shards.own else {}
+    declared = shards.export_info["fields"] if shards.export_info else {}
     for key in shards.keys:
         if shards.types[key] is None:
             columns[names.nested_at_dots(key, shards.keys)] = MIXED
@@ -96,17 +96,17 @@ def read_columns(shards: Shards, job: Job) -> Arrays:
         rows = _Rows(shards, key)
         found = {path: _Column(rows, path, array) for path, array in _arrow.leaves(rows.between(0, 0))}
         if any(column.is_text for column in found.values()):  # a text that repeats takes no room in the file
-            rows.batch_rows = min(rows.batch_rows, _MOST_TEXTS)
+            rows.batch_rows = min(rows.batch_rows, _MAX_TEXTS)
         for batch in rows.batches():  # any row may be missing, or differ in shape
             for path, array in _arrow.leaves(batch):
-                found[path].survey(array)
+                found[path].scan(array)
         for path, column in found.items():
             name = (*names.nested_at_dots(key, shards.keys), *path)
             if name in columns:
                 raise SchemaError(
                     f"two of its columns would be called {names.show(name)!r}; save it again with another name for one"
                 )
-            columns[name] = column.surveyed(name, declared.get(names.dotted(name), {}), job)
+            columns[name] = column.finish_scan(name, declared.get(names.dotted(name), {}), job)
     return columns
 
 
@@ -114,7 +114,7 @@ class _Rows:
     """One column of a table. It is fast when it is read front to back."""
 
     def __init__(self, shards: Shards, key: str) -> None:
-        self._shards, self._key, self._arrow = shards, key, load("pyarrow")
+        self._shards, self._key, self._arrow = shards, key, import_optional("pyarrow")
         self.count, self.batch_rows = shards.rows, max(1, BLOCK_BYTES // shards.row_bytes)
         self._none = self._arrow.nulls(0, shards.types[key])
         self._first, self._held, self._batches = 0, self._none, self.batches()
@@ -139,7 +139,7 @@ class _Rows:
 
 class _Column:
     def __init__(self, rows: _Rows, path: Name, empty: Any) -> None:
-        self._rows, self._path, types = rows, path, load("pyarrow").types
+        self._rows, self._path, types = rows, path, import_optional("pyarrow").types
         values, levels = _arrow.unnest(empty)
         self._empty, self._type, self._sizes = values, values.type, [set[int]() for _ in levels]
         self._is_time = types.is_timestamp(self._type) or types.is_duration(self._type)
@@ -150,7 +150,7 @@ class _Column:
         self.lacks_rows = self._lacks_lists = self._lacks_values = False
         self.first_present = self.item_bytes = 0
 
-    def survey(self, array: Any) -> None:
+    def scan(self, array: Any) -> None:
         values, levels = _arrow.unnest(array)
         if not self.item_bytes:  # no row so far has had a value
             self.first_present += int(np.argmax(np.append(array.is_valid(), True)))
@@ -162,7 +162,7 @@ class _Column:
         for sizes, level in zip(self._sizes, levels, strict=True):
             sizes |= {int(level.min()), int(level.max())} if len(level) else set()
 
-    def surveyed(self, name: Name, declared: dict[str, Any], job: Job) -> Any:
+    def finish_scan(self, name: Name, declared: dict[str, Any], job: Job) -> Any:
         """Itself, now with `shape` and `dtype`, or else why it cannot be read. `declared` is what an export said."""
         if not self.is_number and not self.is_text:
             return Unreadable(f"it holds {self._type}, not numbers or text")
@@ -174,7 +174,7 @@ class _Column:
             and name[:-1] in ((), ("next",))
             and outcome(name[-1]) == REWARD
         )
-        has_nan = (self._lacks_values or is_reward) and load("pyarrow").types.is_floating(self._type)
+        has_nan = (self._lacks_values or is_reward) and import_optional("pyarrow").types.is_floating(self._type)
         if has_nan:
             job.note(f"the nulls among the numbers of {names.show(name)!r} became NaN")
             self._lacks_values, self.lacks_rows = False, self.lacks_rows and not is_reward

@@ -12,16 +12,19 @@ import numpy as np
 
 from replaydb.convert import _arrow
 from replaydb.convert import _names as names
-from replaydb.convert._job import Job, load, staged
+from replaydb.convert._job import Job, import_optional, staged
 from replaydb.convert._names import Name, show
-from replaydb.convert._parquet_columns import OWN_KEY
+from replaydb.convert._parquet_columns import EXPORT_KEY
 from replaydb.convert._pictures import is_picture
 from replaydb.convert._selection import Rows, Selection
 from replaydb.errors import SchemaError
 
 
 def run(selection: Selection, file: Path, job: Job) -> dict[str, Any]:
-    arrow, stored = load("pyarrow"), {names.dotted(name): source for name, source in selection.stored.items()}
+    arrow, stored = (
+        import_optional("pyarrow"),
+        {names.dotted(name): source for name, source in selection.stored.items()},
+    )
     for source in stored.values():
         if selection.fields[source].dtype.kind == "c":
             raise SchemaError(f"cannot export {show(source)!r}: Parquet has no complex numbers; use --drop")
@@ -30,7 +33,9 @@ def run(selection: Selection, file: Path, job: Job) -> dict[str, Any]:
     pictures = [source for source in stored.values() if _is_colour_picture(selection, source)]
     if pictures:
         job.note(f"each value of {names.listing(pictures)} is a PNG file")
-    own = json.dumps({"episode": episode, "fields": _declarations(selection), "metadata": selection.store.metadata})
+    export_info = json.dumps(
+        {"episode": episode, "fields": _declarations(selection), "metadata": selection.store.metadata}
+    )
     with staged(file, "file") as path, contextlib.ExitStack() as stack:
         writer = None
         for rows in selection.blocks(stored.values()):
@@ -38,9 +43,9 @@ def run(selection: Selection, file: Path, job: Job) -> dict[str, Any]:
             columns = {
                 key: _column(rows, source, files if source in pictures else None) for key, source in stored.items()
             }
-            table = arrow.table({episode: rows.episodes, **columns}, metadata={OWN_KEY: own})
+            table = arrow.table({episode: rows.episodes, **columns}, metadata={EXPORT_KEY: export_info})
             if writer is None:
-                writer = stack.enter_context(load("pyarrow.parquet").ParquetWriter(path, table.schema))
+                writer = stack.enter_context(import_optional("pyarrow.parquet").ParquetWriter(path, table.schema))
             writer.write_table(table)
             job.progress.advance(len(rows))
     return selection.result("parquet", file.name, file, job)

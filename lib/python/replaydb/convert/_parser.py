@@ -30,7 +30,7 @@ _VIDEO_EXAMPLES = """example:
   replaydb-convert video runs/pick best.mp4 --episode best"""
 
 
-def say(text: str, stream: Any) -> None:
+def print_escaped(text: str, stream: Any) -> None:
     """Names come from files, and must not steer the terminal."""
     text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
     encoding = stream.encoding or "utf-8"
@@ -42,7 +42,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **settings)
 
     def error(self, message: str) -> NoReturn:
-        say(f"{self.prog}: {message}; see `{self.prog} --help`", sys.stderr)
+        print_escaped(f"{self.prog}: {message}; see `{self.prog} --help`", sys.stderr)
         raise SystemExit(USAGE)
 
 

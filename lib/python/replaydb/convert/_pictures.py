@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_LEAST_SIDE = 16
-_MOST_CHANNELS = 32
+_MIN_SIDE = 16
+_MAX_CHANNELS = 32
 
 
 def is_picture(shape: tuple[Any, ...], dtype: np.dtype[Any]) -> bool:
@@ -16,8 +16,8 @@ def is_picture(shape: tuple[Any, ...], dtype: np.dtype[Any]) -> bool:
     if len(shape) < 2 or None in shape or dtype.kind not in "uf":
         return False
     height, width, channels = newest_frame(np.broadcast_to(0, shape), all_channels=True).shape
-    least = 64 if dtype.kind == "f" and len(shape) == 2 else _LEAST_SIDE
-    return bool(min(height, width) >= least and 0 < channels <= _MOST_CHANNELS)
+    least = 64 if dtype.kind == "f" and len(shape) == 2 else _MIN_SIDE
+    return bool(min(height, width) >= least and 0 < channels <= _MAX_CHANNELS)
 
 
 def newest_frame(values: NDArray[Any], *, all_channels: bool = False) -> NDArray[Any]:

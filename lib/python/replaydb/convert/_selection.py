@@ -16,8 +16,8 @@ from replaydb.convert._job import BLOCK_BYTES, Job
 from replaydb.convert._names import DONE, END_FLAGS, TERMINATED, TRUNCATED, Arrays, Name
 from replaydb.errors import EmptyError
 
-_MOST_ROWS = 65536
-_MOST_RAGGED_ROWS = 256  # their sizes are not known beforehand
+_MAX_ROWS = 65536
+_MAX_RAGGED_ROWS = 256  # their sizes are not known beforehand
 
 
 @dataclass
@@ -36,8 +36,8 @@ class Rows:
     def by_episode(self) -> Iterator[Rows]:
         for start, stop in itertools.pairwise(np.union1d(np.flatnonzero(self.frames == 0), [0, len(self)])):
             parts = (
-                {name: rows[start:stop] for name, rows in own.items()}
-                for own in (self.values, self.present, self.lengths)
+                {name: rows[start:stop] for name, rows in arrays.items()}
+                for arrays in (self.values, self.present, self.lengths)
             )
             yield Rows(*parts, self.episodes[start:stop], self.frames[start:stop])  # type: ignore[call-arg,arg-type]
 
@@ -84,9 +84,9 @@ class Selection:
     def blocks(self, fields: Iterable[Name], *, whole_episodes: bool = False) -> Iterator[Rows]:
         """Short episodes share a block, and long ones take several unless they must be whole."""
         fields = list(dict.fromkeys(fields))
-        size = min(_MOST_ROWS, 2 * BLOCK_BYTES // max(1, sum(self.example[name].nbytes for name in fields)) + 1)
+        size = min(_MAX_ROWS, 2 * BLOCK_BYTES // max(1, sum(self.example[name].nbytes for name in fields)) + 1)
         if any(self.is_ragged(name) or self.fields[name].dtype.kind == "U" for name in fields):
-            size = min(size, _MOST_RAGGED_ROWS)
+            size = min(size, _MAX_RAGGED_ROWS)
         held: list[NDArray[np.int64]] = []
         count = 0
         for episode in self.episodes():

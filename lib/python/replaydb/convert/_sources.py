@@ -24,15 +24,15 @@ _EXPECTED = (
     "or a directory of such files"
 )
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x78": "zlib, as by joblib"}
-_ADD_THEM = "read it with its own library, and give each episode to `store.extend`"
+_EXTEND_ADVICE = "read it with its own library, and give each episode to `store.extend`"
 # The pattern of a file's name, what that file is, and how its steps can come in.
 _NOT_IMPORTED = (
     (
         r".*\.tfrecord(-.*|s)?|.*\.array_record-.*",
         "RLDS or TFRecord",
-        f"convert it to LeRobot's format, or {_ADD_THEM}",
+        f"convert it to LeRobot's format, or {_EXTEND_ADVICE}",
     ),
-    (r".*\.(mcap|bag|db3)", "MCAP or a ROS bag", f"its topics must first be lined up as steps, so {_ADD_THEM}"),
+    (r".*\.(mcap|bag|db3)", "MCAP or a ROS bag", f"its topics must first be lined up as steps, so {_EXTEND_ADVICE}"),
     (r".*\.(csv|tsv)", "CSV", "save it as Parquet, with a list column for each vector"),
     (r".*\.(arrow|feather)", "Arrow", "save it as Parquet"),
     (r".*\.lance", "Lance", "save it as Parquet"),
@@ -43,15 +43,15 @@ _NOT_IMPORTED = (
 def find(sources: list[str]) -> tuple[str, list[Path], list[Name]]:
     """The format, the paths, each once, and what else the folders among them hold."""
     found: dict[Path, tuple[str, Path]] = {}
-    passed_over: list[Path] = []
+    ignored: list[Path] = []
     for source in sources:
-        for kind, path in _expand(Path(source).expanduser(), passed_over):
+        for kind, path in _expand(Path(source).expanduser(), ignored):
             found.setdefault(path.resolve(), (kind, path))
     kinds = {kind: path for kind, path in found.values()}
     if len(kinds) > 1:
         mixed = " and ".join(f"{path} is {kind}" for kind, path in kinds.items())
         raise FormatError(f"{mixed}; import each format to its own store, and join them with `replaydb merge`")
-    others: list[Name] = [(path.name,) for path in passed_over if path.resolve() not in found]
+    others: list[Name] = [(path.name,) for path in ignored if path.resolve() not in found]
     return next(iter(kinds)), [path for _, path in found.values()], others
 
 
@@ -67,7 +67,7 @@ def _dataset(path: Path) -> tuple[str, Path] | None:
     return next(((kind, path) for kind, reader in _FOLDERS.items() if reader.recognises(path)), None)
 
 
-def _expand(path: Path, passed_over: list[Path]) -> list[tuple[str, Path]]:
+def _expand(path: Path, ignored: list[Path]) -> list[tuple[str, Path]]:
     if not path.exists():
         root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
         if dataset := _dataset(root / path):
@@ -84,7 +84,7 @@ def _expand(path: Path, passed_over: list[Path]) -> list[tuple[str, Path]]:
     entries = sorted((entry for entry in path.iterdir() if not entry.name.startswith(".")), key=_natural_order)
     for suffixes in _SUFFIXES:
         if files := [entry for entry in entries if entry.name.lower().endswith(suffixes)]:
-            passed_over += [entry for entry in entries if not entry.name.lower().endswith(suffixes)]
+            ignored += [entry for entry in entries if not entry.name.lower().endswith(suffixes)]
             return [_dataset(file) or (_format(file), file) for file in files]
     for entry in (path, *entries, *path.glob("[0-9]*.*.*/*")):  # TensorFlow Datasets has a folder for each version
         _refuse_if_not_imported(entry)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from replaydb.convert import _names as names
-from replaydb.convert._job import load
+from replaydb.convert._job import import_optional
 from replaydb.convert._names import ACTION, OBS, Arrays, Name, show
 from replaydb.convert._selection import Selection
 from replaydb.errors import SchemaError
@@ -16,7 +16,7 @@ from replaydb.errors import SchemaError
 
 def of_env(env_id: str) -> tuple[Any, Arrays]:
     """The env's spec and its spaces."""
-    gymnasium = load("gymnasium")
+    gymnasium = import_optional("gymnasium")
     try:
         with gymnasium.make(env_id) as env:
             return env.spec, {OBS: env.observation_space, ACTION: env.action_space}
@@ -28,7 +28,7 @@ def infer(
     selection: Selection, stored: dict[Name, Name], described: dict[str, Any], discrete: list[tuple[str, int]]
 ) -> Arrays:
     """A field has the space that it was imported with, or that `--discrete` gives it, or else the widest Box."""
-    spaces, recorded = load("gymnasium.spaces"), _leaves(_recorded(described))
+    spaces, recorded = import_optional("gymnasium.spaces"), _leaves(_recorded(described))
     counts = {}
     for typed, count in discrete:
         found = [name for name, source in stored.items() if typed in {*names.spellings(name), *names.spellings(source)}]
@@ -73,7 +73,7 @@ def are_recorded(spaces: Arrays, described: dict[str, Any]) -> bool:
 def _recorded(described: dict[str, Any]) -> Arrays:
     """Those in the metadata of the Minari dataset that the store was imported from."""
     keys = {OBS: "observation_space", ACTION: "action_space"}
-    parse = load("minari.serialization").deserialize_space
+    parse = import_optional("minari.serialization").deserialize_space
     return {root: parse(described[key]) for root, key in keys.items() if key in described}
 
 
@@ -87,7 +87,7 @@ def _leaves(spaces: Arrays) -> Arrays:
 
 def fit(steps: Arrays, root: Name, space: Any) -> Any:
     """The fields under `root`, structured and shaped as `space` is."""
-    spaces = load("gymnasium.spaces")
+    spaces = import_optional("gymnasium.spaces")
     keys = {name[len(root)] for name in steps if names.under(name, root) and name != root}
     if isinstance(space, spaces.Dict) and keys == space.spaces.keys():
         return {key: fit(steps, (*root, key), item) for key, item in space.spaces.items()}

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replaydb.convert import _bounds, _doubts
+from replaydb.convert import _ambiguity, _episode_bounds
 from replaydb.convert import _names as names
 from replaydb.convert._columns import Unreadable, check_size
-from replaydb.convert._encoded import decoded
+from replaydb.convert._image_files import decoded
 from replaydb.convert._job import BLOCK_BYTES, Job, reading
 from replaydb.convert._names import (
     ACTION,
@@ -33,7 +33,7 @@ from replaydb.errors import SchemaError
 
 _SCALARS = (REWARD, DISCOUNT, STEP_TYPE, *FLAGS)
 _ESSENTIAL = (OBS, NEXT_OBS, ACTION, *_SCALARS)
-_NOT_SENSED = re.compile(r"(.*_)?(actions?|time|timestamps?|success)(_.*)?")
+_NOT_SENSORS = re.compile(r"(.*_)?(actions?|time|timestamps?|success)(_.*)?")
 _OBJECT_BYTES = 1024  # a guess at a text or a list, for a column that has no `item_bytes`
 
 
@@ -65,7 +65,7 @@ class Table:
 
     def has_episodes(self, named: Arrays, job: Job) -> bool:
         """Whether the source says where each episode starts and ends, apart from any end flags."""
-        if self.is_episode or _bounds.find(named, job) or any(map(names.is_episode_number, named)):
+        if self.is_episode or _episode_bounds.find(named, job) or any(map(names.is_episode_number, named)):
             return True
         # `rollout_0` may hold several episodes, so a name counts only where nothing else could tell.
         rows = [getattr(column, "shape", ())[:1] for name, column in named.items() if names.under(name, OBS)]
@@ -78,7 +78,7 @@ def named_columns(table: Table, job: Job) -> Arrays:
     columns = job.naming.edit(table.columns)
     job.naming.edit(table.constants)  # An option that names a constant counts as used.
     if job.layout != "unchanged":
-        _doubts.check_marks(job.naming.edit(table.attributes), None, job)
+        _ambiguity.check_marks(job.naming.edit(table.attributes), None, job)
         columns = job.naming.edit_again(_standardised(table, columns, job), table.columns)
     if table.is_whole_file and job.source_count == 1:  # or else a later table may have the field
         job.naming.check_all_used(table.columns)
@@ -96,16 +96,16 @@ def _standardised(table: Table, columns: Arrays, job: Job) -> Arrays:
     if names.has(standard, NEXT_OBS):
         return standard
     if table.has_bare_observations or (job.layout == "demos" and not names.has(standard, OBS)):
-        return _with_all_sensed(standard, columns, job)
+        return _nest_sensors_under_obs(standard, columns, job)
     if not table.is_of_world_model or job.layout == "d4rl":
         return standard
     if not table.dreamer_chunk:
         unknown = {name: column for name, column in standard.items() if name in FLAGS or names.may_be_observed(name)}
-        _doubts.check_marks(unknown, count_rows(standard, job), job)
-    return _with_all_observed(standard, names.standardise(columns, but=[OBS]), job)
+        _ambiguity.check_marks(unknown, count_rows(standard, job), job)
+    return _nest_dreamer_observations(standard, names.standardise(columns, but=[OBS]), job)
 
 
-def _with_all_observed(standard: Arrays, unnamed: Arrays, job: Job) -> Arrays:
+def _nest_dreamer_observations(standard: Arrays, unnamed: Arrays, job: Job) -> Arrays:
     observed = [name for name in unnamed if names.may_be_observed(name) and not job.naming.keeps(name)]
     is_chosen = any(new == show(OBS) for _, new in job.naming.renames)
     if names.has(standard, OBS) and (is_chosen or len({name[0] for name in observed}) == 1):
@@ -114,17 +114,23 @@ def _with_all_observed(standard: Arrays, unnamed: Arrays, job: Job) -> Arrays:
     return {(*OBS, *name) if name in moved else name: column for name, column in unnamed.items()}
 
 
-def _with_all_sensed(standard: Arrays, columns: Arrays, job: Job) -> Arrays:
+def _nest_sensors_under_obs(standard: Arrays, columns: Arrays, job: Job) -> Arrays:
     """Unless one array is called the observation, all that has a row per step and no other meaning is a part of it."""
     if any(names.means(name[0], OBS) and len(name) == 1 for name in columns):
         return standard
-    unnamed, rows, bounds = names.standardise(columns, but=[OBS]), count_rows(standard, job), _bounds.find(columns, job)
+    unnamed, rows, bounds = (
+        names.standardise(columns, but=[OBS]),
+        count_rows(standard, job),
+        _episode_bounds.find(columns, job),
+    )
 
-    def is_sensed(name: Name) -> bool:
-        is_other = name[:1] in (*_ESSENTIAL, *bounds) or names.is_episode_number(name) or _NOT_SENSED.fullmatch(name[0])
+    def is_sensor(name: Name) -> bool:
+        is_other = (
+            name[:1] in (*_ESSENTIAL, *bounds) or names.is_episode_number(name) or _NOT_SENSORS.fullmatch(name[0])
+        )
         return not is_other and getattr(unnamed[name], "shape", ())[:1] == (rows,) and not job.naming.keeps(name)
 
-    return {(*OBS, *name) if is_sensed(name) else name: column for name, column in unnamed.items()}
+    return {(*OBS, *name) if is_sensor(name) else name: column for name, column in unnamed.items()}
 
 
 def blocks(table: Table, columns: Arrays, job: Job) -> Iterator[Arrays]:
@@ -132,9 +138,9 @@ def blocks(table: Table, columns: Arrays, job: Job) -> Iterator[Arrays]:
     rows = count_rows(columns, job)
     if job.layout != "unchanged":
         if not table.is_known and not table.is_of_world_model:
-            _doubts.check(columns, rows, table.has_episodes(columns, job), job)
-        if bounds := _bounds.find(columns, job):
-            columns = _bounds.apply(columns, bounds, rows, job)
+            _ambiguity.check(columns, rows, table.has_episodes(columns, job), job)
+        if bounds := _episode_bounds.find(columns, job):
+            columns = _episode_bounds.apply(columns, bounds, rows, job)
     columns = _usable(columns, rows, job.channel_order or table.channel_order, job)
     wanted = rows if table.rows is None else table.rows
     if wanted > rows:
@@ -149,7 +155,9 @@ def blocks(table: Table, columns: Arrays, job: Job) -> Iterator[Arrays]:
             with reading("file"):
                 values = np.asarray(column[start : start + count + longer])
             values = _as_text(name, values, job) if _is_text(column) else values
-            block[name] = values[:count] if job.layout == "unchanged" else _tidy(name, values[:count], start)
+            block[name] = (
+                values[:count] if job.layout == "unchanged" else _normalise_scalars(name, values[:count], start)
+            )
             if longer:
                 block[names.successor(name)] = values[1:]
         yield block
@@ -158,7 +166,7 @@ def blocks(table: Table, columns: Arrays, job: Job) -> Iterator[Arrays]:
 
 def count_rows(columns: Arrays, job: Job) -> int:
     """Those of the actions, or else the most common count."""
-    bounds = _bounds.find(columns, job)
+    bounds = _episode_bounds.find(columns, job)
     shapes = {name: getattr(column, "shape", None) for name, column in columns.items() if name not in bounds}
     counts = {name: int(shape[0]) for name, shape in shapes.items() if shape}
     of_actions = [count for name, count in counts.items() if names.under(name, ACTION)]
@@ -234,7 +242,7 @@ def _as_text(name: Name, values: NDArray[Any], job: Job) -> NDArray[Any]:
         raise SchemaError(f"{show(name)!r} holds bytes that are no UTF-8 text; --drop leaves it out") from None
 
 
-def _tidy(name: Name, values: NDArray[Any], first_row: int) -> NDArray[Any]:
+def _normalise_scalars(name: Name, values: NDArray[Any], first_row: int) -> NDArray[Any]:
     if name in _SCALARS and values.shape[1:] == (1,):
         values = values[:, 0]
     if name[:1] not in FLAGS:

@@ -16,14 +16,14 @@ import numpy as np
 from replaydb.convert import _layouts
 from replaydb.convert._columns import Unreadable
 from replaydb.convert._container import Container, Group
-from replaydb.convert._job import BLOCK_BYTES, Block, Job, load, reading
+from replaydb.convert._job import BLOCK_BYTES, Block, Job, import_optional, reading
 from replaydb.convert._names import Name, show
 from replaydb.convert._readers import arrays, diffusion_policy
 from replaydb.errors import FormatError
 
 _GROUP_FILES = (".zgroup", "zarr.json")
 _NODE_FILES = (*_GROUP_FILES, ".zarray")
-_MOST_HELD_BYTES = 8 * BLOCK_BYTES
+_MAX_HELD_BYTES = 8 * BLOCK_BYTES
 
 
 def recognises(folder: Path) -> bool:
@@ -35,7 +35,7 @@ def is_among(members: list[str]) -> bool:
 
 
 def read(paths: list[Path], job: Job) -> Iterator[Block]:
-    storage = load("zarr.storage")
+    storage = import_optional("zarr.storage")
     for path in paths:
         job.origin = str(path)
         with contextlib.ExitStack() as stack:
@@ -72,7 +72,9 @@ def _tree(store: Any, files: Any, read_file: Callable[[str], bytes], job: Job) -
         if path in array_paths:
             root.subgroup(name[:-1])[name[-1]] = _array(store, path, name, described, job)
         else:
-            root.subgroup(name).attrs = dict(load("zarr").open_group(store, path="/".join(path), mode="r").attrs)
+            root.subgroup(name).attrs = dict(
+                import_optional("zarr").open_group(store, path="/".join(path), mode="r").attrs
+            )
     known = [path for path in paths if not path[-1].startswith(".") and path[-1] != "zarr.json"]
     strays = [path for path in known if not any(path[:depth] in array_paths for depth in range(len(path)))]
     job.leave_out(strays, "it is no Zarr array")
@@ -84,9 +86,9 @@ def _array(store: Any, path: Name, name: Name, described: dict[str, Any], job: J
     if "pickle" in codecs:  # reading it could run any code
         return Unreadable("it holds pickled objects; save it as an array of numbers")
     if "imagecodecs_" in codecs:
-        load("imagecodecs.numcodecs").register_codecs(verbose=False)
+        import_optional("imagecodecs.numcodecs").register_codecs(verbose=False)
     try:
-        array = load("zarr").open_array(store, path="/".join(path), mode="r")
+        array = import_optional("zarr").open_array(store, path="/".join(path), mode="r")
     except (ValueError, TypeError, KeyError) as error:
         return Unreadable(f"zarr cannot open it ({error})", is_refused=True)
     if math.prod(array.chunks) * array.dtype.itemsize > job.memory:
@@ -109,13 +111,13 @@ class _Chunked:
 
     def __getitem__(self, index: Any) -> Any:
         row_bytes = max(1, math.prod(self.shape[1:]) * self._array.dtype.itemsize)
-        if isinstance(index, tuple) and index and row_bytes <= _MOST_HELD_BYTES:  # a part of one episode
+        if isinstance(index, tuple) and index and row_bytes <= _MAX_HELD_BYTES:  # a part of one episode
             return self[index[0] : index[0] + 1][(0, *index[1:])]
         if not isinstance(index, slice):
             return self._array[index]
         start, stop, _ = index.indices(self.shape[0])
         if not self._first <= start <= stop <= self._first + len(self._held) or not len(self._held):
             rows = self._array.chunks[0]
-            end = min(-(-stop // rows) * rows, start + _MOST_HELD_BYTES // row_bytes)
+            end = min(-(-stop // rows) * rows, start + _MAX_HELD_BYTES // row_bytes)
             self._first, self._held = start, self._array[start : max(end, stop)]
         return self._held[start - self._first : stop - self._first]

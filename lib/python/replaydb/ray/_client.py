@@ -27,9 +27,9 @@ from replaydb.ray._checkpoints import Record
 from replaydb.ray._coordinator import Connection, Settings
 from replaydb.ray._outbox import flush_outboxes
 from replaydb.ray._prefetcher import Prefetcher
-from replaydb.ray._priorities import PriorityQueue
+from replaydb.ray._priorities import PriorityUpdates
 from replaydb.ray._shard import Capacity
-from replaydb.ray._shards import ClosedError, Place, Shards
+from replaydb.ray._shards import ClosedError, ShardLocation, Shards
 from replaydb.ray._writer import Writer
 
 _SUMMED = ("steps", "added", "episodes", "raw_bytes", "live_bytes", "disk_bytes", "memory_bytes", "total_mass")
@@ -50,17 +50,22 @@ class Client:
     """The arguments of its calls have been checked and converted by the handle."""
 
     def __init__(
-        self, settings: Settings, coordinator: Connection, places: list[Place | None], seed: int | None, opener: bool
+        self,
+        settings: Settings,
+        coordinator: Connection,
+        locations: list[ShardLocation | None],
+        seed: int | None,
+        opener: bool,
     ) -> None:
         self._settings = settings
         self._coordinator = coordinator
         self._opener = opener
-        self._shards = Shards(list(places), functools.partial(coordinator.submit, "relocate"), settings.timeout)
+        self._shards = Shards(list(locations), functools.partial(coordinator.submit, "relocate"), settings.timeout)
         self._writer = Writer(settings, coordinator, self._shards)
         self._options = settings.for_writers()
-        self._priorities = PriorityQueue(self._shards, settings.allow_missing, settings.write_buffer)
-        self._sampler = _core.ShardSampler(len(places), settings.store["memory"])
-        self._answer_sizes: Callable[..., dict[int, int]] = functools.lru_cache(64)(lambda *kind_of_draw: {})
+        self._priorities = PriorityUpdates(self._shards, settings.allow_missing, settings.write_buffer)
+        self._sampler = _core.ShardSampler(len(locations), settings.store["memory"])
+        self._reply_sizes: Callable[..., dict[int, int]] = functools.lru_cache(64)(lambda *kind_of_draw: {})
         self._lock = threading.Lock()
         self._seeds = np.random.default_rng(seed)
         self._prefetchers: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
@@ -68,7 +73,7 @@ class Client:
         self._has_updated_priorities = False
         self._closed = False
         _open_clients.add(self)
-        weakref.finalize(self, self._writer.hurry).atexit = False
+        weakref.finalize(self, self._writer.start_sending).atexit = False
 
     def add(self, step: Step | None, fields: Step, stream: int, priority: _Reals | None) -> None:
         self._check_open()
@@ -91,7 +96,7 @@ class Client:
         return self._writer.update(ids, id_shape, values, fields)
 
     def add_field(self, field: _core.Field) -> None:
-        self._on_all("add_field", field.name, describe([field])[field.name])
+        self._call_coordinator("add_field", field.name, describe([field])[field.name])
         self._writer.forget_schemas()
 
     def end_episode(self, stream: int | None) -> None:
@@ -130,7 +135,7 @@ class Client:
         return self._draw_one("sample_sequences", n, options | {"length": length})
 
     def batches(self, n: int, prefetch: int, options: dict[str, Any]) -> Prefetcher:
-        prefetcher = Prefetcher(self._rounds("batches", n, max(1, prefetch), options), self._count_wait)
+        prefetcher = Prefetcher(self._round_fetcher("batches", n, max(1, prefetch), options), self._count_wait)
         self._prefetchers.add(prefetcher)
         return prefetcher
 
@@ -144,11 +149,11 @@ class Client:
         if not wait:
             self._priorities.put(update)
             return None
-        self._catch_up()
+        self._send_buffered_steps()
         return self._priorities.apply(update)
 
     def size(self) -> int:
-        return sum(self._ask_all("size").values())
+        return sum(self._call_shards("size").values())
 
     def wait(self, min_size: int, timeout: float | None) -> None:
         start = time.monotonic()
@@ -159,7 +164,7 @@ class Client:
 
     def stats(self) -> dict[str, Any]:
         """Totals, with each shard's own in `shards` (None if it is left out) and those indices in `missing`."""
-        found = self._ask_all("stats")
+        found = self._call_shards("stats")
         stats: dict[str, Any] = {key: sum(shard[key] for shard in found.values()) for key in _SUMMED}
         return stats | {
             "least_mass": min(
@@ -174,29 +179,29 @@ class Client:
     def checkpoint(self, name: str | None, state: bytes | None, replace: bool) -> Record:
         if name is not None and name[:1] in ("", "#"):
             raise ValueError(f"a checkpoint's name must not be empty or start with '#', got {name!r}")
-        return self._resume(self._on_all("checkpoint", name or "", self.next_seed(), state, replace))
+        return self._reseed(self._call_coordinator("checkpoint", name or "", self.next_seed(), state, replace))
 
     def restore(self, name: str | None) -> Record:
         try:
-            return self._resume(self._on_all("restore", name))
+            return self._reseed(self._call_coordinator("restore", name))
         finally:
             self._writer.forget_schemas()
 
     def checkpoints(self) -> list[Record]:
-        return self._on_all("checkpoints")  # type: ignore[no-any-return]
+        return self._call_coordinator("checkpoints")  # type: ignore[no-any-return]
 
     def state(self, checkpoint: Record) -> bytes:
         self._check_open()
         return self._shards.one(0, "state", checkpoint.tag)  # type: ignore[no-any-return]
 
     def drop_checkpoint(self, name: str) -> None:
-        self._on_all("drop_checkpoint", name)
+        self._call_coordinator("drop_checkpoint", name)
 
     def clear(self, checkpoints: bool) -> None:
-        self._on_all("clear", checkpoints)
+        self._call_coordinator("clear", checkpoints)
 
     def resize(self, capacity: int) -> None:
-        self._on_all("resize", shard_capacity(capacity))
+        self._call_coordinator("resize", shard_capacity(capacity))
 
     def closed(self) -> bool:
         return self._closed
@@ -214,18 +219,18 @@ class Client:
             raise
         self._release(discard)
 
-    def arguments_for_copy(self) -> tuple[Settings, Connection, list[Place | None]]:
+    def arguments_for_copy(self) -> tuple[Settings, Connection, list[ShardLocation | None]]:
         """First sends the waiting steps and priorities, so that the copy sees them."""
-        self._catch_up()
+        self._send_buffered_steps()
         self._priorities.send()
-        return self._settings, self._coordinator, self._shards.places
+        return self._settings, self._coordinator, self._shards.locations
 
     def next_seed(self) -> int:
         with self._lock:
             return int(self._seeds.integers(2**63))
 
     def _draw_one(self, call: str, n: int, options: dict[str, Any]) -> Batch:
-        fetch = self._rounds(call, n, 1, options)
+        fetch = self._round_fetcher(call, n, 1, options)
         return fetch().next_batches()[0]
 
     def _close_at_exit(self) -> None:
@@ -249,31 +254,31 @@ class Client:
         if self._closed:
             raise ValueError(f"this handle on {self._settings.path} is closed")
 
-    def _catch_up(self) -> None:
+    def _send_buffered_steps(self) -> None:
         """A handle sees its own steps."""
         self._check_open()
         self._writer.drain(durable=False, partial=self._settings.allow_missing)
 
-    def _ask_all(self, method: str) -> dict[int, Any]:
-        self._catch_up()
+    def _call_shards(self, method: str) -> dict[int, Any]:
+        self._send_buffered_steps()
         self._priorities.send()
         if found := self._shards.all(method, partial=self._settings.allow_missing):
             return found
         raise self._shards.missing(self._shards.indices)
 
-    def _on_all(self, method: str, *arguments: Any) -> Any:
+    def _call_coordinator(self, method: str, *arguments: Any) -> Any:
         self._check_open()
         self._writer.drain(durable=True)
         self._priorities.send()
         return self._coordinator.call(method, *arguments)
 
-    def _rounds(self, call: str, n: int, count: int, options: dict[str, Any]) -> Callable[[], _core.ShardedDraw]:
+    def _round_fetcher(self, call: str, n: int, count: int, options: dict[str, Any]) -> Callable[[], _core.ShardedDraw]:
         """Each call of the result fetches `count` batches."""
         self._check_open()
         n, chosen = _arguments.positive("n", n), sampling_options(call, count, True, options)
         seed = _arguments.seed(options.get("seed"))
         seeds = itertools.count(self.next_seed() if seed is None else seed, _SEED_STEP)
-        sizes = self._answer_sizes(n * count, options.get("length"))
+        sizes = self._reply_sizes(n * count, options.get("length"))
 
         def attempt(seed: int) -> _core.ShardedDraw:
             draw = _core.ShardedDraw(self._sampler, n, chosen, count, seed % 2**64)
@@ -282,11 +287,11 @@ class Client:
 
         def fetch() -> _core.ShardedDraw:
             self._refuse_uniform_draw()
-            self._catch_up()
+            self._send_buffered_steps()
             try:
                 return attempt(seed := next(seeds))
             except errors.SchemaError:  # a new field may have reached only some shards
-                self._coordinator.call("agree")
+                self._coordinator.call("merge_schemas")
                 return attempt(seed)
 
         return fetch
@@ -303,7 +308,7 @@ class Client:
     def _count_wait(self, seconds: float) -> None:
         self._wait_seconds += seconds
 
-    def _resume(self, record: Record) -> Record:
+    def _reseed(self, record: Record) -> Record:
         self._seeds = np.random.default_rng(record.seed)
         self._sampler.forget_masses()
         return record

@@ -20,12 +20,20 @@ from replaydb._field import Field, declare
 from replaydb.errors import NotFoundError, SchemaError
 from replaydb.ray import _checkpoints, _placement
 from replaydb.ray._checkpoints import Record
-from replaydb.ray._directory import Label
+from replaydb.ray._directory import Manifest
 from replaydb.ray._placement import Node
 from replaydb.ray._shard import Capacity, Shard
-from replaydb.ray._shards import ClosedError, Place, ShardError, Shards, check_connected, fetch, fetch_from_coordinator
+from replaydb.ray._shards import (
+    ClosedError,
+    ShardError,
+    ShardLocation,
+    Shards,
+    check_connected,
+    fetch,
+    fetch_from_coordinator,
+)
 
-_LOOK_EVERY_SECONDS = 1
+_INSPECT_EVERY_SECONDS = 1
 _START_SECONDS = 60  # at least; starting processes takes longer than a call
 
 _Shard: Any = ray.remote(max_restarts=-1)(Shard)
@@ -62,29 +70,29 @@ class Coordinator:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._store_id = ""
-        self._places: list[Place | None] = []
+        self._locations: list[ShardLocation | None] = []
         self._nodes: list[Node] = []
-        self._looked_at = 0.0
+        self._inspected_at = 0.0
         self._schemas: dict[int, bytes] = {}  # of the shards, once steps have defined them
         self._writers: Counter[tuple[int, ...]] = Counter()
         self._partial = settings.allow_missing
         self._closed = False
 
-    def open(self, capacity: Capacity | None, count: int | None) -> tuple[str, Settings, list[Place | None]]:
+    def open(self, capacity: Capacity | None, count: int | None) -> tuple[str, Settings, list[ShardLocation | None]]:
         """The store's id, the settings with what the store adds to them, and where its shards are."""
         settings = self._settings
-        patience = max(settings.timeout, _START_SECONDS)
-        nodes = _placement.look(settings.path, settings.resource, patience, strict=True)
-        label = _placement.label_of(nodes, settings.path)
-        creating = label is None or not label.complete
+        start_timeout = max(settings.timeout, _START_SECONDS)
+        nodes = _placement.inspect_nodes(settings.path, settings.resource, start_timeout, strict=True)
+        manifest = _placement.manifest_of(nodes, settings.path)
+        creating = manifest is None or not manifest.complete
         if creating and capacity is None and settings.max_disk is None:
             raise NotFoundError(f"no node has a sharded store at {settings.path}; pass capacity to create one")
-        label = label or Label(secrets.token_hex(8), count or len(nodes), complete=False)
-        self._store_id = label.store_id
-        if count not in (None, label.shards):
-            raise SchemaError(f"the store at {settings.path} has {label.shards} shards, not {count}; omit `shards`")
-        _require_step_per_shard(capacity, label.shards)
-        holders = [_placement.holders(nodes, index, label.store_id) for index in range(label.shards)]
+        manifest = manifest or Manifest(secrets.token_hex(8), count or len(nodes), complete=False)
+        self._store_id = manifest.store_id
+        if count not in (None, manifest.shards):
+            raise SchemaError(f"the store at {settings.path} has {manifest.shards} shards, not {count}; omit `shards`")
+        _require_step_per_shard(capacity, manifest.shards)
+        holders = [_placement.holders(nodes, index, manifest.store_id) for index in range(manifest.shards)]
         absent = [index for index, found in enumerate(holders) if not found]
         if absent and not creating and not settings.allow_missing:
             raise ShardError(
@@ -92,57 +100,57 @@ class Coordinator:
                 "the disk that holds it, or pass allow_missing=True"
             )
         used: Counter[str] = Counter()
-        self._places = [None] * label.shards
-        for index in sorted(range(label.shards), key=lambda index: len(holders[index]) or len(nodes)):
+        self._locations = [None] * manifest.shards
+        for index in sorted(range(manifest.shards), key=lambda index: len(holders[index]) or len(nodes)):
             if holders[index] or creating:
                 self._start(index, _placement.least_used(holders[index] or nodes, used))
-        shards = self._connect(patience)
+        shards = self._connect(start_timeout)
         if creating:
-            shards.each("create", {index: (share(capacity, index, label.shards),) for index in shards.indices})
-            shards.all("label", label)
-            shards.all("label", Label(label.store_id, label.shards, complete=True))
+            shards.each("create", {index: (share(capacity, index, manifest.shards),) for index in shards.indices})
+            shards.all("write_manifest", manifest)
+            shards.all("write_manifest", Manifest(manifest.store_id, manifest.shards, complete=True))
         self._check_capacity(shards.all("capacity", partial=settings.allow_missing), capacity)
         stored = next(iter(shards.all("priority_settings", partial=settings.allow_missing).values()), None)
         shards.close()
-        return label.store_id, replace(settings, stored_priorities=stored), self._places
+        return manifest.store_id, replace(settings, stored_priorities=stored), self._locations
 
     def _check_capacity(self, stored: dict[int, int | None], capacity: Capacity | None) -> None:
         total = "unlimited" if None in stored.values() else sum(filter(None, stored.values()))
-        if capacity not in (None, total) and len(stored) == len(self._places):
+        if capacity not in (None, total) and len(stored) == len(self._locations):
             raise SchemaError(
                 f"the store at {self._settings.path} has the capacity {total}, not {capacity}; "
                 "open it without one and call resize"
             )
 
     def _start(self, index: int, node: Node) -> None:
-        options = {**self._settings.store, "max_disk": share(self._settings.max_disk, index, len(self._places))}
+        options = {**self._settings.store, "max_disk": share(self._settings.max_disk, index, len(self._locations))}
         actor = _Shard.options(**_placement.on_node(node.id)).remote(self._settings.path, index, options)
-        self._places[index] = Place(actor, node.id, node.address)
+        self._locations[index] = ShardLocation(actor, node.id, node.address)
 
     def _connect(self, timeout: float) -> Shards:
-        return Shards(list(self._places), lambda index, dead: ray.put(self.relocate(index, dead)), timeout)
+        return Shards(list(self._locations), lambda index, dead: ray.put(self.relocate(index, dead)), timeout)
 
-    def _look(self) -> list[Node]:
-        if time.monotonic() > self._looked_at + _LOOK_EVERY_SECONDS:
+    def _recent_nodes(self) -> list[Node]:
+        if time.monotonic() > self._inspected_at + _INSPECT_EVERY_SECONDS:
             settings = self._settings
-            self._nodes = _placement.look(settings.path, settings.resource, settings.timeout, strict=False)
-            self._looked_at = time.monotonic()
+            self._nodes = _placement.inspect_nodes(settings.path, settings.resource, settings.timeout, strict=False)
+            self._inspected_at = time.monotonic()
         return self._nodes
 
-    def relocate(self, index: int, dead: Place | None) -> Place | None:
+    def relocate(self, index: int, dead: ShardLocation | None) -> ShardLocation | None:
         """Where the shard is, given that it is no longer at `dead`."""
-        if self._places[index] is None or self._places[index] == dead:
-            self._places[index] = None
-            if found := _placement.holders(self._look(), index, self._store_id):
-                self._start(index, _placement.least_used(found, Counter(p.node_id for p in self._places if p)))
-        return self._places[index]
+        if self._locations[index] is None or self._locations[index] == dead:
+            self._locations[index] = None
+            if found := _placement.holders(self._recent_nodes(), index, self._store_id):
+                self._start(index, _placement.least_used(found, Counter(p.node_id for p in self._locations if p)))
+        return self._locations[index]
 
     def run(self, store_id: str, count: int, method: str, *arguments: Any) -> Any:
         """Every call after `open` comes this way, with what this actor must know after a restart."""
         if self._closed:
             raise ClosedError("the sharded store was closed")
-        if not self._places:
-            self._store_id, self._places = store_id, [None] * count
+        if not self._locations:
+            self._store_id, self._locations = store_id, [None] * count
         self._shards = self._connect(self._settings.timeout)
         try:
             return getattr(self, method)(*arguments)
@@ -152,29 +160,31 @@ class Coordinator:
     def schema(self, index: int, proposed: bytes | None) -> bytes:
         """That shard's. Those of version 0.1.0 have the same fields, but may differ in their order and layout."""
         if proposed is not None or not self._schemas:
-            found = self.agree(proposed)
+            found = self.merge_schemas(proposed)
             if not self._schemas:
                 return next(iter(found.values()))
         if index not in self._schemas:
-            self._schemas[index], _ = self._shards.one(index, "agree", next(iter(self._schemas.values())))
+            self._schemas[index], _ = self._shards.one(index, "merge_schema", next(iter(self._schemas.values())))
         return self._schemas[index]
 
-    def agree(self, proposed: bytes | None = None) -> dict[int, bytes]:
+    def merge_schemas(self, proposed: bytes | None = None) -> dict[int, bytes]:
         """Gives each shard the fields that any has. Of the first steps' proposals, the first wins."""
-        if not (found := self._shards.all("agree", None, partial=self._partial)):
+        if not (found := self._shards.all("merge_schema", None, partial=self._partial)):
             raise self._shards.missing(self._shards.indices)
-        for schema in filter(None, dict.fromkeys([*(own for own, defined in found.values() if defined), proposed])):
-            found = self._shards.each("agree", dict.fromkeys(found, (schema,)), partial=self._partial)
-        self._schemas = {index: own for index, (own, defined) in found.items() if defined}
-        return {index: own for index, (own, _) in found.items()}
+        for schema in filter(
+            None, dict.fromkeys([*(stored for stored, defined in found.values() if defined), proposed])
+        ):
+            found = self._shards.each("merge_schema", dict.fromkeys(found, (schema,)), partial=self._partial)
+        self._schemas = {index: stored for index, (stored, defined) in found.items() if defined}
+        return {index: stored for index, (stored, _) in found.items()}
 
     def add_field(self, name: str, field: Field) -> None:
         self._shards.all("capacity")  # no shard changes unless all are there
-        self.agree()
+        self.merge_schemas()
         self._schemas = {}
         self._shards.all("add_field", name, field)
 
-    def turn(self, candidates: tuple[int, ...]) -> int:
+    def next_writer_number(self, candidates: tuple[int, ...]) -> int:
         """Writers that have the same shards to choose from start at different ones."""
         self._writers[candidates] += 1
         return self._writers[candidates] - 1
@@ -212,16 +222,16 @@ class Coordinator:
 
     def close(self, discard: bool) -> None:
         """Stops the shards. Unless `discard`, all of them go on running if one cannot commit what it has received."""
-        actors = {index: place.actor for index, place in enumerate(self._places) if place}
-        answering = actors if discard else self._ask_once(actors, "flush")
+        actors = {index: location.actor for index, location in enumerate(self._locations) if location}
+        answering = actors if discard else self._call_once(actors, "flush")
         self._closed = True
         try:
-            self._ask_once(answering, "close", discard)
+            self._call_once(answering, "close", discard)
         finally:
             for actor in actors.values():
                 ray.kill(actor)
 
-    def _ask_once(self, actors: dict[int, Any], method: str, *arguments: Any) -> dict[int, Any]:
+    def _call_once(self, actors: dict[int, Any], method: str, *arguments: Any) -> dict[int, Any]:
         """Returns the actors that answered. A shard that is away is not started again for this."""
         calls = {index: getattr(actor, method).remote(*arguments) for index, actor in actors.items()}
         ready, _ = ray.wait(list(calls.values()), num_returns=len(calls), timeout=self._settings.timeout)
@@ -263,13 +273,13 @@ class Connection:
 
 def start(
     settings: Settings, capacity: Capacity | None, count: int | None
-) -> tuple[Settings, Connection, list[Place | None]]:
+) -> tuple[Settings, Connection, list[ShardLocation | None]]:
     """The coordinator runs beside the caller, and ends with it."""
     check_connected()
     actor = _Coordinator.options(**_placement.on_node(ray.get_runtime_context().get_node_id())).remote(settings)
     try:
-        store_id, settings, places = fetch(actor.open.remote(capacity, count))
+        store_id, settings, locations = fetch(actor.open.remote(capacity, count))
     except BaseException:
         ray.kill(actor)
         raise
-    return settings, Connection(actor, store_id, len(places), secrets.token_hex(8)), places
+    return settings, Connection(actor, store_id, len(locations), secrets.token_hex(8)), locations

@@ -15,7 +15,7 @@ _FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Label:
+class Manifest:
     store_id: str
     shards: int
     complete: bool  # all shards were created, so an absent one is missing
@@ -24,7 +24,7 @@ class Label:
 @dataclass(frozen=True)
 class Contents:
     identity: tuple[str, int, int] | None  # the same on all nodes that see this very directory
-    labels: dict[int, Label]
+    manifests: dict[int, Manifest]
 
 
 def resolve(path: str) -> Path:
@@ -42,31 +42,31 @@ def inspect(path: str) -> Contents:
     if not root.exists():
         return Contents(None, {})
     names = os.listdir(root) if root.is_dir() else [root.name]
-    labelled = [int(match[1]) for name in names if (match := re.fullmatch(r"shard-(\d+)\.json", name))]
+    indices = [int(match[1]) for name in names if (match := re.fullmatch(r"shard-(\d+)\.json", name))]
     foreign = [name for name in names if not root.is_dir() or not re.match(r"\.|shard-\d|lost\+found$", name)]
-    if foreign and not labelled:
+    if foreign and not indices:
         raise FormatError(f"{root} holds something other than a sharded store, such as {foreign[0]!r}; use a new path")
     machine = Path("/proc/sys/kernel/random/boot_id").read_text()
     identity = (machine, root.stat().st_dev, root.stat().st_ino)
-    return Contents(identity, {index: _read_label(root / f"shard-{index}.json") for index in labelled})
+    return Contents(identity, {index: _read_manifest(root / f"shard-{index}.json") for index in indices})
 
 
-def _read_label(file: Path) -> Label:
+def _read_manifest(file: Path) -> Manifest:
     try:
         found = json.loads(file.read_bytes())
         if found["format"] > _FORMAT:
             raise FormatError(f"{file} has the format {found['format']}; this replaydb reads {_FORMAT}, so upgrade it")
-        return Label(str(found["store_id"]), int(found["shards"]), bool(found["complete"]))
+        return Manifest(str(found["store_id"]), int(found["shards"]), bool(found["complete"]))
     except (ValueError, KeyError, TypeError) as error:
         raise CorruptError(f"{file} is damaged ({error}); replace it with a copy of another shard's") from None
 
 
-def write_label(root: Path, index: int, label: Label) -> None:
-    draft = root / f"shard-{index}.json.new"
-    draft.unlink(missing_ok=True)  # Writing through a symbolic link would overwrite another file.
-    with draft.open("x") as file:
-        json.dump({"format": _FORMAT, **vars(label)}, file)
+def write_manifest(root: Path, index: int, manifest: Manifest) -> None:
+    temporary = root / f"shard-{index}.json.new"
+    temporary.unlink(missing_ok=True)  # Writing through a symbolic link would overwrite another file.
+    with temporary.open("x") as file:
+        json.dump({"format": _FORMAT, **vars(manifest)}, file)
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(root / f"shard-{index}.json")
+    temporary.replace(root / f"shard-{index}.json")
     sync(root)

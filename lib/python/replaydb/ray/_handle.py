@@ -16,7 +16,7 @@ from replaydb._store import Store
 from replaydb.ray import _coordinator
 from replaydb.ray._client import Client, shard_capacity
 from replaydb.ray._coordinator import Connection, Settings
-from replaydb.ray._shards import Place
+from replaydb.ray._shards import ShardLocation
 
 
 def open(
@@ -67,12 +67,12 @@ def open(
         write_buffer=_positive("write_buffer", _arguments.size("write_buffer", write_buffer)),
     )
     seed = _arguments.seed(seed)
-    settings, coordinator, places = _coordinator.start(
+    settings, coordinator, locations = _coordinator.start(
         settings,
         None if capacity is None else shard_capacity(_arguments.step_limit(capacity)),
         None if shards is None else _positive("shards", _arguments.count("shards", shards)),
     )
-    return ShardedStore(settings, coordinator, places, seed, opener=True)
+    return ShardedStore(settings, coordinator, locations, seed, opener=True)
 
 
 def _positive(name: str, value: Any) -> Any:
@@ -100,12 +100,12 @@ class ShardedStore(BaseStore[None, None]):
         self,
         settings: Settings,
         coordinator: Connection,
-        places: list[Place | None],
+        locations: list[ShardLocation | None],
         seed: int | None = None,
         opener: bool = False,
     ) -> None:
-        self._core = Client(settings, coordinator, places, seed, opener)
-        self._description = f"{settings.path!r} of {len(places)} shards"
+        self._core = Client(settings, coordinator, locations, seed, opener)
+        self._description = f"{settings.path!r} of {len(locations)} shards"
 
     def batches(self, n: int, *, prefetch: int = 2, device: Any = None, **options: Any) -> Batches:
         """As `Store.batches`. One round trip fetches `prefetch` batches, while those of the last round are used."""

@@ -12,7 +12,7 @@ import ray
 
 from replaydb import _core
 from replaydb.errors import SchemaError
-from replaydb.ray._shard import Receipt
+from replaydb.ray._shard import AppendReply
 from replaydb.ray._shards import ClosedError, Shards, check_connected
 
 _LINGER_SECONDS = 0.2  # how long a step waits for company
@@ -25,7 +25,7 @@ def flush_outboxes(session: str | None = None) -> None:
     with contextlib.ExitStack() as waits:
         for outbox in list(_sending):
             if session in (None, outbox.session):
-                waits.callback(outbox.settle, outbox.hurry(durable=True), durable=True)
+                waits.callback(outbox.wait_for, outbox.start_sending(durable=True), durable=True)
 
 
 class Outbox:
@@ -50,7 +50,7 @@ class Outbox:
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
         self._failure: Exception | None = None
-        self._refusal: str | None = None
+        self._rejection: str | None = None
         self._send_at = self._flush_at = math.inf
         # Counts of steps.
         self._stored = self._durable = self._wanted_stored = self._wanted_durable = 0
@@ -61,7 +61,7 @@ class Outbox:
 
     def make_room(self) -> None:
         """Waits while the shard is behind. Raises what went wrong since the last call."""
-        if self._failure or self._refusal or self._is_full():
+        if self._failure or self._rejection or self._is_full():
             with self._changed:
                 self._raise_failure()
                 self._wait_until(lambda: not self._is_full())
@@ -81,8 +81,8 @@ class Outbox:
                     self._send_at = min(self._send_at, time.monotonic() + _LINGER_SECONDS)
                     self._changed.notify_all()
 
-    def hurry(self, durable: bool) -> int:
-        """Starts sending all steps so far, and returns what `settle` takes."""
+    def start_sending(self, durable: bool) -> int:
+        """Starts sending all steps so far, and returns what `wait_for` takes."""
         with self._changed:
             self._wanted_stored = self.sender.accepted
             if durable:
@@ -91,14 +91,14 @@ class Outbox:
                 self._changed.notify_all()
             return self._wanted_stored
 
-    def settle(self, position: int, durable: bool) -> None:
+    def wait_for(self, position: int, durable: bool) -> None:
         with self._changed:
             self._wait_until(lambda: (self._durable if durable else self._stored) >= position)
 
     def join(self) -> None:
         """Gives up the steps that are left, after the shards' connection is closed."""
         thread = self._thread
-        self.hurry(durable=True)
+        self.start_sending(durable=True)
         if thread is not None and ray.is_initialized():
             thread.join()
         _sending.discard(self)
@@ -112,13 +112,13 @@ class Outbox:
             self._failure = None  # the next attempt may succeed
         while not self._changed.wait_for(lambda: done() or self._failure, _RETRY_SECONDS):
             check_connected()  # A call that is under way when Ray shuts down may never return.
-        if self._refusal or not done():
+        if self._rejection or not done():
             self._raise_failure()
 
     def _raise_failure(self) -> None:
-        if self._refusal is not None:
-            refusal, self._refusal = self._refusal, None
-            raise SchemaError(f"shard {self._index}: {refusal}")
+        if self._rejection is not None:
+            rejection, self._rejection = self._rejection, None
+            raise SchemaError(f"shard {self._index}: {rejection}")
         if (failure := self._failure) is not None:
             self._failure = failure if isinstance(failure, ClosedError) else None
             raise failure
@@ -153,22 +153,22 @@ class Outbox:
     def _send(self) -> None:
         with self._changed:
             self._send_at = math.inf
-        parcels, last, stored_bytes = self.sender.dispatch(self._stored)
+        requests, last, stored_bytes = self.sender.dispatch(self._stored)
         with self._changed:
             if not last:
                 self._send_at = 0
             # A backlog is flushed once, with its last message, unless it holds the caller up.
             flush = self._should_flush() and (last or stored_bytes >= self._limit // 2)
-        receipt: Receipt = self._shards.one(self._index, "write", self.sender.id, self._durable, parcels, flush)
-        if receipt.new_largest_priority is not None:
+        reply: AppendReply = self._shards.one(self._index, "write", self.sender.id, self._durable, requests, flush)
+        if reply.new_largest_priority is not None:
             others = set(self._shards.indices) - {self._index}
-            self._shards.tell(others, "raise_largest_priority", receipt.new_largest_priority)
-        self.sender.release(receipt.durable)
+            self._shards.notify(others, "raise_largest_priority", reply.new_largest_priority)
+        self.sender.release(reply.durable)
         with self._changed:
             self._failure = None
-            self._refusal = self._refusal or receipt.refusal
-            self.is_outdated |= receipt.refusal is not None
-            if receipt.durable > self._durable:
+            self._rejection = self._rejection or reply.rejection
+            self.is_outdated |= reply.rejection is not None
+            if reply.durable > self._durable:
                 self._flush_at = time.monotonic() + self._commit_interval
-            self._stored, self._durable = receipt.stored, receipt.durable
+            self._stored, self._durable = reply.stored, reply.durable
             self._changed.notify_all()

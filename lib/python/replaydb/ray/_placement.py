@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from replaydb.errors import FormatError
 from replaydb.ray import _directory
-from replaydb.ray._directory import Contents, Label
+from replaydb.ray._directory import Contents, Manifest
 from replaydb.ray._shards import ShardError, fetch
 
 
@@ -29,7 +29,7 @@ def on_node(node_id: str) -> dict[str, Any]:
 _inspect = ray.remote(_directory.inspect)
 
 
-def look(path: str, resource: str | None, timeout: float, *, strict: bool) -> list[Node]:
+def inspect_nodes(path: str, resource: str | None, timeout: float, *, strict: bool) -> list[Node]:
     """What each eligible node has at `path`. Unless `strict`, nodes that fail to tell are left out."""
     known: list[Any] = ray.nodes()  # type: ignore[no-untyped-call]
     nodes = [node for node in known if node["Alive"] and (not resource or resource in node["Resources"])]
@@ -50,19 +50,23 @@ def look(path: str, resource: str | None, timeout: float, *, strict: bool) -> li
     return found
 
 
-def label_of(nodes: list[Node], path: str) -> Label | None:
-    labels = [label for node in nodes for label in node.contents.labels.values()]
-    if len({(label.store_id, label.shards) for label in labels}) > 1:
+def manifest_of(nodes: list[Node], path: str) -> Manifest | None:
+    manifests = [manifest for node in nodes for manifest in node.contents.manifests.values()]
+    if len({(manifest.store_id, manifest.shards) for manifest in manifests}) > 1:
         owners = sorted(
-            {f"{label.store_id} on {node.address}" for node in nodes for label in node.contents.labels.values()}
+            {
+                f"{manifest.store_id} on {node.address}"
+                for node in nodes
+                for manifest in node.contents.manifests.values()
+            }
         )
         raise FormatError(f"the nodes hold shards of different stores at {path}: {', '.join(owners)}; move one away")
-    return max(labels, key=lambda label: label.complete, default=None)
+    return max(manifests, key=lambda manifest: manifest.complete, default=None)
 
 
 def holders(nodes: list[Node], index: int, store_id: str) -> list[Node]:
     """More than one where nodes share a disk."""
-    found = [node for node in nodes if getattr(node.contents.labels.get(index), "store_id", None) == store_id]
+    found = [node for node in nodes if getattr(node.contents.manifests.get(index), "store_id", None) == store_id]
     if len({node.contents.identity for node in found}) > 1:
         addresses = " and ".join(node.address for node in found)
         raise FormatError(f"there are copies of shard {index} on {addresses}; remove the outdated one")

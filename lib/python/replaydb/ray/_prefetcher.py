@@ -16,40 +16,40 @@ from replaydb._batch import Batch
 T = TypeVar("T")
 
 
-class _Ahead(Generic[T]):
+class _Stage(Generic[T]):
     """Makes the next item on a thread while the last is used. After an error, it waits to be asked."""
 
     def __init__(self, make: Callable[[], T]) -> None:
-        self._orders: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._deliveries: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
-        self.stop = weakref.finalize(self, self._orders.put, False)
-        self.thread = threading.Thread(target=_serve, args=(make, self._orders, self._deliveries), daemon=True)
+        self._requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
+        self.stop = weakref.finalize(self, self._requests.put, False)
+        self.thread = threading.Thread(target=_serve, args=(make, self._requests, self._results), daemon=True)
         self.thread.start()
-        self._ordered = False
-        self._order()
+        self._is_requested = False
+        self._request()
 
-    def _order(self) -> None:
-        if not self._ordered:
-            self._ordered = True
-            self._orders.put(True)
+    def _request(self) -> None:
+        if not self._is_requested:
+            self._is_requested = True
+            self._requests.put(True)
 
     def take(self) -> T:
-        self._order()
-        delivery = self._deliveries.get()
-        self._ordered = False
-        if isinstance(delivery, Exception):
-            raise delivery
-        self._order()
-        return delivery
+        self._request()
+        result = self._results.get()
+        self._is_requested = False
+        if isinstance(result, Exception):
+            raise result
+        self._request()
+        return result
 
 
-def _serve(make: Callable[[], Any], orders: queue.SimpleQueue[bool], deliveries: queue.SimpleQueue[Any]) -> None:
-    while orders.get():
+def _serve(make: Callable[[], Any], requests: queue.SimpleQueue[bool], results: queue.SimpleQueue[Any]) -> None:
+    while requests.get():
         try:
-            deliveries.put(make())
+            results.put(make())
         except Exception as error:
-            deliveries.put(error)
-    deliveries.put(ValueError("these batches are closed"))
+            results.put(error)
+    results.put(ValueError("these batches are closed"))
 
 
 class Prefetcher:
@@ -59,7 +59,7 @@ class Prefetcher:
         self._waited = waited
         self._ready: deque[Batch] = deque()
         self._lock = threading.Lock()
-        rounds = _Ahead(fetch)
+        rounds = _Stage(fetch)
         draw: _core.ShardedDraw | None = None
 
         def decode() -> list[Batch]:
@@ -68,7 +68,7 @@ class Prefetcher:
                 draw = rounds.take()
             return batches
 
-        self._rounds, self._decoded = rounds, _Ahead(decode)
+        self._rounds, self._decoded = rounds, _Stage(decode)
 
     def next(self) -> Batch:
         """Raises what sampling raised, and can be called again afterwards."""

@@ -16,7 +16,7 @@ from replaydb.ray._shards import ClosedError, Shards
 _LINGER_SECONDS = 0.2  # how long an update waits for a draw to take it along
 
 
-class PriorityQueue:
+class PriorityUpdates:
     def __init__(self, shards: Shards, partial: bool, limit: int) -> None:
         self._shards = shards
         self._partial = partial
@@ -36,7 +36,7 @@ class PriorityQueue:
             self._waiting.append((update[0].copy(), update[1].copy()))
             self._waiting_bytes += 2 * update[0].nbytes
             if self._timer is None:
-                self._timer = threading.Timer(_LINGER_SECONDS, self._send_unasked)
+                self._timer = threading.Timer(_LINGER_SECONDS, self._send_on_timer)
                 self._timer.daemon = True
                 self._timer.start()
 
@@ -47,12 +47,12 @@ class PriorityQueue:
             return self._call(self._by_shard([update]))
 
     def send(self) -> None:
-        with self.taken() as updates:
+        with self.piggyback() as updates:
             if updates:
                 self._call(updates)
 
     @contextlib.contextmanager
-    def taken(self, all_shards: bool = True) -> Iterator[dict[int, Priorities]]:
+    def piggyback(self, all_shards: bool = True) -> Iterator[dict[int, Priorities]]:
         """The waiting updates by shard, for a caller who calls all shards. If that raises, they go on waiting."""
         if not (all_shards and self._waiting):
             yield {}
@@ -70,15 +70,18 @@ class PriorityQueue:
             self._shards.each("flush", dict.fromkeys(self._unflushed, ()), partial=self._partial)
             self._unflushed.clear()
 
-    def _send_unasked(self) -> None:
+    def _send_on_timer(self) -> None:
         self._timer = None
         with contextlib.suppress(Error, ClosedError):  # the handle's next call meets it again
             self.send()
 
     def _by_shard(self, updates: list[Priorities]) -> dict[int, Priorities]:
         ids, priorities = map(np.concatenate, zip(*updates, strict=True))
-        own, homes = np.divmod(ids, len(self._shards.indices))
-        parts = {index: (own[homes == index], priorities[homes == index]) for index in np.unique(homes).tolist()}
+        local_ids, shard_of = np.divmod(ids, len(self._shards.indices))
+        parts = {
+            index: (local_ids[shard_of == index], priorities[shard_of == index])
+            for index in np.unique(shard_of).tolist()
+        }
         self._unflushed.update(parts)
         return parts
 
@@ -86,5 +89,5 @@ class PriorityQueue:
         arguments = {index: (update,) for index, update in updates.items()}
         replies = self._shards.each("update_priorities", arguments, partial=self._partial).values()
         if risen := [largest for _, largest in replies if largest is not None]:
-            self._shards.tell(self._shards.indices, "raise_largest_priority", max(risen))
+            self._shards.notify(self._shards.indices, "raise_largest_priority", max(risen))
         return sum(applied for applied, _ in replies)

@@ -24,11 +24,11 @@ PIECE_BYTES = 96_000
 _HANDOVER_SECONDS = 2  # for a killed predecessor's lock to go
 
 
-class Receipt(NamedTuple):
+class AppendReply(NamedTuple):
     stored: int
     durable: int
     new_largest_priority: float | None
-    refusal: str | None
+    rejection: str | None
 
 
 class Shard:
@@ -49,7 +49,7 @@ class Shard:
         return self._open()[0]
 
     @property
-    def _end(self) -> _core.Shard:
+    def _endpoint(self) -> _core.Shard:
         return self._open()[1]
 
     def _open(self) -> tuple[replaydb.Store, _core.Shard]:
@@ -67,48 +67,48 @@ class Shard:
     def create(self, capacity: Capacity | None) -> None:
         replaydb.open(self._folder, capacity=capacity, **self._options).close()
 
-    def label(self, label: _directory.Label) -> None:
-        _directory.write_label(self._folder.parent, self._index, label)
+    def write_manifest(self, manifest: _directory.Manifest) -> None:
+        _directory.write_manifest(self._folder.parent, self._index, manifest)
 
     def capacity(self) -> int | None:
         return self.store.capacity
 
     def priority_settings(self) -> tuple[float, float] | None:
-        return self._end.priority_settings()
+        return self._endpoint.priority_settings()
 
     def size(self) -> int:
         return len(self.store)
 
-    def agree(self, schema: bytes | None) -> tuple[bytes, bool]:
+    def merge_schema(self, schema: bytes | None) -> tuple[bytes, bool]:
         """Takes in what that schema has beyond its own. Returns its own, and whether steps have defined it yet."""
-        return self._end.agree(schema), bool(self.store._core.fields())
+        return self._endpoint.agree(schema), bool(self.store._core.fields())
 
     def add_field(self, name: str, field: replaydb.Field) -> None:
         self.store.add_field(name, field)
 
-    def write(self, writer: int, durable: int, parcels: list[bytes], flush: bool) -> Receipt:
+    def write(self, writer: int, durable: int, requests: list[bytes], flush: bool) -> AppendReply:
         """`durable` is what the writer's last receipt said."""
         largest = self._largest()
-        stored, refusal = self._end.receive(writer, durable, parcels)
+        stored, rejection = self._endpoint.receive(writer, durable, requests)
         if flush:
             self.flush()
-        durable = max(self._end.committed_position(writer), durable)
-        return Receipt(stored, durable, self._largest_if_above(largest), refusal)
+        durable = max(self._endpoint.committed_position(writer), durable)
+        return AppendReply(stored, durable, self._largest_if_above(largest), rejection)
 
     def update(self, message: bytes) -> int:
         """It commits at once, since nobody keeps the values to send them again."""
-        changed = self._end.update(message)
+        changed = self._endpoint.update(message)
         self.flush()
         return changed
 
     def flush(self) -> None:
         self.store.flush()
 
-    def draw(self, order: bytes, priorities: Priorities | None, pieces: int) -> Any:
+    def draw(self, request: bytes, priorities: Priorities | None, pieces: int) -> Any:
         """The answer in that many pieces, of which only the last can be large."""
         if priorities is not None:
             self.store.update_priorities(*priorities)
-        *small, rest = np.split(self._end.answer(order), PIECE_BYTES * np.arange(1, pieces))
+        *small, rest = np.split(self._endpoint.answer(request), PIECE_BYTES * np.arange(1, pieces))
         last = rest if len(rest) > PIECE_BYTES else rest.tobytes()  # an array reaches the learner without a copy
         return [*map(np.ndarray.tobytes, small), last] if small else last
 

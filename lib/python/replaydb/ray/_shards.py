@@ -24,7 +24,7 @@ class ClosedError(ValueError):
     """Trying again is of no use."""
 
 
-class Place(NamedTuple):
+class ShardLocation(NamedTuple):
     actor: Any
     node_id: str
     address: str
@@ -59,14 +59,19 @@ class Shards:
     """`relocate(index, dead)` returns a reference to the shard's new Place, or to None while no node has its data."""
 
     def __init__(
-        self, places: list[Place | None], relocate: Callable[[int, Place | None], Any], timeout: float
+        self,
+        locations: list[ShardLocation | None],
+        relocate: Callable[[int, ShardLocation | None], Any],
+        timeout: float,
     ) -> None:
-        self.places = places
-        self.indices = range(len(places))
+        self.locations = locations
+        self.indices = range(len(locations))
         self._relocate = relocate
         self._timeout = timeout
-        self._dead = {index for index in self.indices if places[index] is None}
-        self._away: dict[int, threading.Thread | None] = dict.fromkeys(self._dead)  # with whoever is asking after it
+        self._dead = {index for index in self.indices if locations[index] is None}
+        self._unreachable: dict[int, threading.Thread | None] = dict.fromkeys(
+            self._dead
+        )  # with whoever is asking after it
         self._lock = threading.Lock()
         self._closed = False
 
@@ -90,14 +95,14 @@ class Shards:
         """
 
         def submit(index: int) -> Any:
-            place: Any = self.places[index]
-            call = getattr(place.actor, method)
+            location: Any = self.locations[index]
+            call = getattr(location.actor, method)
             if returns and returns[index] > 1:
                 call = call.options(num_returns=returns[index])
             return call.remote(*arguments[index])
 
         deadline = time.monotonic() + self._timeout
-        wanted = arguments.keys() - (self.away() if partial else ())
+        wanted = arguments.keys() - (self.unreachable() if partial else ())
         results: dict[int, Any] = {}
         while True:
             self._attempt(submit, wanted - results.keys(), results, deadline)
@@ -107,38 +112,40 @@ class Shards:
         with self._lock:
             for index in wanted:
                 if index in results:
-                    self._away.pop(index, None)
+                    self._unreachable.pop(index, None)
                 else:
-                    self._away.setdefault(index, None)
+                    self._unreachable.setdefault(index, None)
         if not partial and len(results) < len(wanted):
             raise self.missing(wanted - results.keys())
         return dict(sorted(results.items()))
 
-    def tell(self, indices: Iterable[int], method: str, *arguments: Any) -> None:
+    def notify(self, indices: Iterable[int], method: str, *arguments: Any) -> None:
         """Sends a hint, and waits for nothing."""
-        for index in set(indices) - self.away():
-            if place := self.places[index]:
-                getattr(place.actor, method).remote(*arguments)
+        for index in set(indices) - self.unreachable():
+            if location := self.locations[index]:
+                getattr(location.actor, method).remote(*arguments)
 
-    def away(self) -> set[int]:
+    def unreachable(self) -> set[int]:
         """The shards that did not answer in time, and have not answered since."""
-        if not self._away:
+        if not self._unreachable:
             return set()
         with self._lock:
-            for index, thread in self._away.items():
+            for index, thread in self._unreachable.items():
                 if not self._closed and (thread is None or not thread.is_alive()):
-                    self._away[index] = thread = threading.Thread(target=self._ask_after, args=(index,), daemon=True)
+                    self._unreachable[index] = thread = threading.Thread(target=self._probe, args=(index,), daemon=True)
                     thread.start()
-            return set(self._away)
+            return set(self._unreachable)
 
-    def note_away(self, index: int) -> None:
+    def mark_unreachable(self, index: int) -> None:
         """For a shard that did not answer someone else."""
         with self._lock:
-            self._away.setdefault(index, None)
+            self._unreachable.setdefault(index, None)
 
     def missing(self, indices: Iterable[int]) -> ShardError:
-        places = [(index, self.places[index]) for index in sorted(indices)]
-        named = ", ".join(f"shard {index}{f' (last on {place.address})' if place else ''}" for index, place in places)
+        locations = [(index, self.locations[index]) for index in sorted(indices)]
+        named = ", ".join(
+            f"shard {index}{f' (last on {location.address})' if location else ''}" for index, location in locations
+        )
         return ShardError(
             f"{named} did not answer within {self._timeout:g} s. A shard comes back when a node with its directory is "
             "in the cluster; until then, allow_missing=True samples from and adds to the others"
@@ -147,11 +154,11 @@ class Shards:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            threads = [thread for thread in self._away.values() if thread]
+            threads = [thread for thread in self._unreachable.values() if thread]
         for thread in threads:
             thread.join()
 
-    def _ask_after(self, index: int) -> None:
+    def _probe(self, index: int) -> None:
         with contextlib.suppress(Error, ClosedError, exceptions.RayError):
             self.one(index, "size")
 
@@ -159,13 +166,13 @@ class Shards:
         self, submit: Callable[[int], Any], indices: set[int], results: dict[int, Any], deadline: float
     ) -> None:
         self._check_open()
-        searches = {self._relocate(index, self.places[index]): index for index in indices & self._dead}
+        searches = {self._relocate(index, self.locations[index]): index for index in indices & self._dead}
         calls = {index: submit(index) for index in indices.difference(searches.values())}
         for search in self._wait(list(searches), deadline):
             with contextlib.suppress(exceptions.ActorUnavailableError):
-                if place := fetch_from_coordinator(search):
+                if location := fetch_from_coordinator(search):
                     index = searches[search]
-                    self.places[index] = place
+                    self.locations[index] = location
                     self._dead.discard(index)
                     calls[index] = submit(index)
         by_last = {call[-1] if isinstance(call, list) else call: index for index, call in calls.items()}

@@ -26,8 +26,8 @@ class Writer:
         self._lock = threading.Lock()  # keeps a call's steps together
         self._schemas: dict[int, bytes] = {}  # as the shards last had them
         self._outboxes: dict[int, Outbox] = {}
-        self._homes: dict[int, int] = {}  # a stream's shard
-        self._turns: dict[tuple[int, ...], int] = {}
+        self._shard_of: dict[int, int] = {}  # a stream's shard
+        self._round_robin: dict[tuple[int, ...], int] = {}
 
     def add(self, read: Callable[..., _core.Steps]) -> None:
         """Adds all of the steps that `read(schema=...)` gives, or after an error none."""
@@ -46,16 +46,18 @@ class Writer:
 
     def update(self, ids: NDArray[np.int64], shape: tuple[int, ...], values: Any, fields: Mapping[str, Any]) -> int:
         """No shard hears of it before the values for all are checked."""
-        own, homes = np.divmod(ids, len(self._shards.indices))
+        local_ids, shard_of = np.divmod(ids, len(self._shards.indices))
         messages = {}
 
         def encode(index: int) -> bytes | None:
-            theirs = np.where(homes == index, own, -1)
-            message, is_schema = _core.encode_update(self._schemas[index], self._options, theirs, shape, values, fields)
+            shard_ids = np.where(shard_of == index, local_ids, -1)
+            message, is_schema = _core.encode_update(
+                self._schemas[index], self._options, shard_ids, shape, values, fields
+            )
             messages[index] = (message,)
             return message if is_schema else None
 
-        indices = np.unique(homes[ids >= 0]).tolist() or [0]
+        indices = np.unique(shard_of[ids >= 0]).tolist() or [0]
         while True:
             with self._lock:
                 self._with_schemas(indices, encode)
@@ -63,31 +65,31 @@ class Writer:
                 return sum(self._shards.each("update", messages).values())
             except replaydb.SchemaError:  # another handle may have restored, and added the field anew
                 with self._lock:
-                    changed = [index for index in indices if self._learn_schema(index)]
+                    changed = [index for index in indices if self._fetch_schema(index)]
                 if not changed:
                     raise
 
     def end_episode(self, stream: int | None) -> None:
         with self._lock:
-            for outbox in self._outboxes.values() if stream is None or stream in self._homes else ():
+            for outbox in self._outboxes.values() if stream is None or stream in self._shard_of else ():
                 outbox.sender.end_episode(stream)
 
     def forget_schemas(self) -> None:
         with self._lock:
             self._schemas.clear()
 
-    def hurry(self) -> None:
+    def start_sending(self) -> None:
         for outbox in list(self._outboxes.values()):
-            outbox.hurry(durable=True)
+            outbox.start_sending(durable=True)
 
     def drain(self, *, durable: bool, partial: bool = False) -> None:
         """Returns when the shards have every earlier step. With `partial`, those that are there."""
-        positions = [(index, outbox, outbox.hurry(durable)) for index, outbox in list(self._outboxes.items())]
+        positions = [(index, outbox, outbox.start_sending(durable)) for index, outbox in list(self._outboxes.items())]
         failures = []
         for index, outbox, position in positions:
             try:
-                if not (partial and index in self._shards.away()):
-                    outbox.settle(position, durable)
+                if not (partial and index in self._shards.unreachable()):
+                    outbox.wait_for(position, durable)
             except replaydb.Error as error:
                 if not (partial and isinstance(error, ShardError)):
                     failures.append(error)
@@ -110,22 +112,22 @@ class Writer:
                     if (proposed := encode(index)) is None:
                         break
                 except replaydb.SchemaError:
-                    if not self._learn_schema(index):  # another handle may have added the field
+                    if not self._fetch_schema(index):  # another handle may have added the field
                         raise
                 else:
-                    self._learn_schema(index, proposed)
+                    self._fetch_schema(index, proposed)
 
     def _ensure_schema(self, index: int) -> None:
         if index not in self._schemas or (index in self._outboxes and self._outboxes[index].is_outdated):
-            self._learn_schema(index)
+            self._fetch_schema(index)
 
-    def _learn_schema(self, index: int, proposed: bytes | None = None) -> bool:
+    def _fetch_schema(self, index: int, proposed: bytes | None = None) -> bool:
         """Returns whether it has changed."""
         before = self._schemas.get(index)
         try:
             self._schemas[index] = self._coordinator.call("schema", index, proposed)
         except ShardError:
-            self._shards.note_away(index)
+            self._shards.mark_unreachable(index)
             raise
         if index in self._outboxes:
             self._outboxes[index].use_schema(self._schemas[index])
@@ -134,12 +136,12 @@ class Writer:
     def _route(self, streams: list[int]) -> dict[int, list[int]]:
         """The streams by shard, each of which has room and a known schema."""
         while True:
-            away = self._shards.away() if self._settings.allow_missing else set()
+            unreachable = self._shards.unreachable() if self._settings.allow_missing else set()
             routes: dict[int, list[int]] = {}
             for stream in streams:
-                if stream not in self._homes or self._homes[stream] in away:
-                    self._move(stream, away)
-                routes.setdefault(self._homes[stream], []).append(stream)
+                if stream not in self._shard_of or self._shard_of[stream] in unreachable:
+                    self._assign_shard(stream, unreachable)
+                routes.setdefault(self._shard_of[stream], []).append(stream)
             try:
                 for index in routes:
                     self._outboxes[index].make_room()
@@ -149,20 +151,22 @@ class Writer:
                 if not self._settings.allow_missing:
                     raise
 
-    def _move(self, stream: int, away: set[int]) -> None:
+    def _assign_shard(self, stream: int, unreachable: set[int]) -> None:
         settings, shards = self._settings, self._shards
-        present = [index for index in shards.indices if index not in away]
+        present = [index for index in shards.indices if index not in unreachable]
         if not present:
-            raise shards.missing(away)
+            raise shards.missing(unreachable)
         here = ray.get_runtime_context().get_node_id() if settings.prefer_local else ""
-        local = [index for index in present if getattr(shards.places[index], "node_id", None) == here]
+        local = [index for index in present if getattr(shards.locations[index], "node_id", None) == here]
         candidates = tuple(local or present)
-        if candidates not in self._turns:
-            self._turns[candidates] = 0 if len(candidates) == 1 else self._coordinator.call("turn", candidates)
-        index = candidates[self._turns[candidates] % len(candidates)]
-        self._turns[candidates] += 1
+        if candidates not in self._round_robin:
+            self._round_robin[candidates] = (
+                0 if len(candidates) == 1 else self._coordinator.call("next_writer_number", candidates)
+            )
+        index = candidates[self._round_robin[candidates] % len(candidates)]
+        self._round_robin[candidates] += 1
         if index not in self._outboxes:
             session, interval = self._coordinator.session, settings.store["commit_interval"]
             self._outboxes[index] = Outbox(session, shards, index, self._options, settings.write_buffer, interval)
         self._outboxes[index].sender.end_episode(stream)  # it may have been on that shard before
-        self._homes[stream] = index
+        self._shard_of[stream] = index

@@ -30,7 +30,7 @@ class StoredArray(NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> Any:
         """NumPy indexes a block that holds only the chosen cells, so its rules all apply."""
-        parts = _a_part_per_axis(index, self.shape)
+        parts = _expand_index(index, self.shape)
         axes = [place for place, part in enumerate(parts) if _axes_named(part)]
         row_part, env_part = parts[axes[0]], parts[axes[1]]
         rows, envs = _chosen(row_part, self.shape[0], 0), _chosen(env_part, self.shape[1], 1)
@@ -74,7 +74,7 @@ class StoredArray(NDArrayOperatorsMixin):
         return f"<{self._name} on disk: {self.dtype} of shape {self.shape}>"
 
 
-def _a_part_per_axis(index: Any, shape: tuple[int, ...]) -> list[Any]:
+def _expand_index(index: Any, shape: tuple[int, ...]) -> list[Any]:
     """Masks become their positions. A None stays, and so does the Ellipsis, which then stands for no axis."""
     given: list[Any] = [
         part if part is None or part is Ellipsis or isinstance(part, slice) else np.asarray(part)

@@ -23,8 +23,8 @@ from replaydb.errors import EmptyError, SchemaError
 from replaydb.sb3 import _models, _overrides, _ring, _stock
 from replaydb.sb3._capacity import rounded
 from replaydb.sb3._layout import STEP_FIELDS, Layout, timeouts_of
+from replaydb.sb3._model_binding import StoredBuffer
 from replaydb.sb3._storage import Storage
-from replaydb.sb3._stored import StoredBuffer
 
 _CPU = torch.device("cpu")
 # What a write to one of these attributes must leave as it is. A space's bounds mean nothing to a buffer.
@@ -71,7 +71,7 @@ class ReplayBuffer(StoredBuffer):
     ) -> None:
         # SB3's constructors would allocate the arrays that this class replaces.
         _overrides.refuse_hidden_methods(type(self))
-        model = _models.building()
+        model = _models.model_building_buffer()
         capacity = _arguments.capacity("buffer_size", buffer_size)
         self.n_envs = _arguments.positive("n_envs", n_envs)
         self.observation_space = observation_space
@@ -121,7 +121,7 @@ class ReplayBuffer(StoredBuffer):
             self._added_at_reset = self.store._core.added()
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
-        self._join_holder()
+        self._bind_to_owner()
         timeouts = timeouts_of(infos) if self.handle_timeout_termination else None
         step = self._step(self._storage.layout, obs, next_obs, action, reward, done, timeouts, infos)
         self._storage.for_writing().add_batch(step)
@@ -258,7 +258,7 @@ class ReplayBuffer(StoredBuffer):
 
     def __getattr__(self, name: str) -> Any:
         if name == "dones" and self.optimize_memory_usage and _models.is_starting_to_learn():
-            return _RestartMark(self)
+            return _DonesProxy(self)
         if name in _overrides.STOCK_ARRAYS and "_storage" in vars(self):
             return _ring.array(self, name)
         hint = ": the steps are on disk, read them with buffer.store[a:b]" if name in self._STOCK_ARRAYS else ""
@@ -290,7 +290,7 @@ class ReplayBuffer(StoredBuffer):
         return value
 
 
-class _RestartMark:
+class _DonesProxy:
     """With optimize_memory_usage, `learn()` writes to `dones` before it resets the env.
 
     That cuts the open episodes, without making their last steps terminal.

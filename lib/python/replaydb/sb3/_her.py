@@ -58,7 +58,7 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
             raise ValueError(
                 f"HER needs Dict observations with achieved_goal and desired_goal, got {observation_space}"
             )
-        if "n_steps" not in options and (n_steps := getattr(_models.building(), "n_steps", 1)) != 1:
+        if "n_steps" not in options and (n_steps := getattr(_models.model_building_buffer(), "n_steps", 1)) != 1:
             warnings.warn(f"HER relabels single steps, so the model's n_steps={n_steps} has no effect", stacklevel=2)
         _require_single_steps(options.setdefault("n_steps", 1))
         self.copy_info_dict = copy_info_dict
@@ -80,7 +80,7 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
 
     def truncate_last_trajectory(self) -> None:
         """Cuts the open episodes, so that they can be sampled."""
-        self._join_holder()
+        self._bind_to_owner()
         if self.size() and not self._storage.cut_is_due and _has_open_episode(self._filled_store(), self.n_envs):
             warnings.warn(
                 "The last trajectory in the replay buffer will be truncated. If the env goes on in that episode, "

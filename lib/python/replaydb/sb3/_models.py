@@ -9,34 +9,36 @@ from typing import Any
 from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from replaydb._callers import frames, is_first_save
+from replaydb._call_stack import frames, is_first_save
 
 
-def building() -> OffPolicyAlgorithm | None:
+def model_building_buffer() -> OffPolicyAlgorithm | None:
     """The model that is constructing its buffer."""
-    return next((model for model in _callers("_setup_model") if getattr(model, "replay_buffer", None) is None), None)
+    return next(
+        (model for model in _calling_models("_setup_model") if getattr(model, "replay_buffer", None) is None), None
+    )
 
 
-def loading() -> OffPolicyAlgorithm | None:
+def model_loading_buffer() -> OffPolicyAlgorithm | None:
     """The model that is unpickling its buffer."""
-    return next(_callers("load_replay_buffer"), None)
+    return next(_calling_models("load_replay_buffer"), None)
 
 
-def holding(buffer: BaseBuffer, known: list[OffPolicyAlgorithm]) -> OffPolicyAlgorithm | None:
+def model_owning(buffer: BaseBuffer, known: list[OffPolicyAlgorithm]) -> OffPolicyAlgorithm | None:
     """The model that a buffer was assigned to: one that is calling, or one of the `known`."""
-    models = *_callers("_store_transition", "_setup_learn", "train", "save_replay_buffer"), *known
+    models = *_calling_models("_store_transition", "_setup_learn", "train", "save_replay_buffer"), *known
     return next((model for model in models if getattr(model, "replay_buffer", None) is buffer), None)
 
 
 def is_starting_to_learn() -> bool:
-    return any(_callers("_setup_learn"))
+    return any(_calling_models("_setup_learn"))
 
 
-def goes_on_learning(storage: object) -> bool:
+def is_resuming(storage: object) -> bool:
     """Whether the model of that storage is in `learn(reset_num_timesteps=False)`."""
     return any(
         model._num_timesteps_at_start > 0 and getattr(model.replay_buffer, "_storage", None) is storage
-        for model in _callers("learn", "collect_rollouts")
+        for model in _calling_models("learn", "collect_rollouts")
     )
 
 
@@ -60,7 +62,7 @@ def _name(file: Any) -> str | None:
     return os.path.abspath(name) if isinstance(name, str) and os.path.isfile(name) else None
 
 
-def _callers(*methods: str) -> Iterator[OffPolicyAlgorithm]:
+def _calling_models(*methods: str) -> Iterator[OffPolicyAlgorithm]:
     """The models that are in one of these methods. They go by name, since SBX has versions of its own."""
     owners = (frame.f_locals.get("self") for frame in frames(*methods))
     return (owner for owner in owners if isinstance(owner, OffPolicyAlgorithm))

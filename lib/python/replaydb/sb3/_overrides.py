@@ -29,7 +29,7 @@ def check_uncalled_overrides(kind: type[BaseBuffer], names: tuple[str, ...]) -> 
     """For `sample` to call, since SB3's `sample` would call these methods."""
     for name in names:
         defining = _overriding(kind, name)
-        if not all(map(_is_users, defining)) and any(map(_is_users, defining)):
+        if not all(map(_is_user_class, defining)) and any(map(_is_user_class, defining)):
             refuse_method(f"{kind.__name__}.{name}")
 
 
@@ -37,9 +37,9 @@ def refuse_hidden_methods(kind: type[BaseBuffer]) -> None:
     """A subclass of SB3's buffer that is listed after replaydb's among the bases loses these methods."""
     for name in _REPLACED_METHODS:
         defining = _overriding(kind, name)
-        if not defining or _is_users(defining[0]):
+        if not defining or _is_user_class(defining[0]):
             continue
-        if hidden := next(filter(_is_users, defining), None):
+        if hidden := next(filter(_is_user_class, defining), None):
             raise TypeError(
                 f"{hidden.__name__}.{name} is never called; to use it, list {hidden.__name__} before replaydb's "
                 f"buffer among the bases of {kind.__name__}"
@@ -64,5 +64,5 @@ def _package(base: Any) -> str:
     return str(base.__module__).partition(".")[0]
 
 
-def _is_users(base: Any) -> bool:
+def _is_user_class(base: Any) -> bool:
     return _package(base) != "replaydb"

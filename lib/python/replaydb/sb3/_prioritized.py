@@ -39,7 +39,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def sample(  # type: ignore[override]
         self, batch_size: int, env: VecNormalize | None = None, *, beta: float = 0.4
     ) -> PrioritizedSamples:
-        self._join_holder()
+        self._bind_to_owner()
         if self._storage.loaded is not None:
             _ = self.store  # the ids must be those of the store that takes the updates
         batch = self._draw(batch_size, env, beta)

@@ -43,18 +43,18 @@ class Storage(BufferStore):
         super().load(save, file)
         self._source = save, file
 
-    def successor(self, save: Save, file: Path | None, layout: Layout) -> Storage:
+    def for_loaded_buffer(self, save: Save, file: Path | None, layout: Layout) -> Storage:
         """The storage for a loaded buffer that takes this one's place in a model, and so its path and options."""
-        successor = self.duplicate()
+        storage = self.duplicate()
         saved = {name: value for name, value in save["options"].items() if name not in ("mode", "checkpoint")}
         saved.pop("max_disk", None)
-        successor.options = saved | self.options
-        successor.layout, successor.new_capacity = layout, rounded(self.buffer_size, layout.n_envs)
-        successor.load(save, file)
-        if self.keep_saves is None and successor.loaded and self.is_at(successor.loaded["path"]):
-            successor.keep_saves = save.get("keep_saves")
+        storage.options = saved | self.options
+        storage.layout, storage.new_capacity = layout, rounded(self.buffer_size, layout.n_envs)
+        storage.load(save, file)
+        if self.keep_saves is None and storage.loaded and self.is_at(storage.loaded["path"]):
+            storage.keep_saves = save.get("keep_saves")
         self.close()
-        return successor
+        return storage
 
     def moved_to(self, target: Storage) -> Storage:
         """For a buffer that was loaded or copied without a model, and has now been assigned to `target`'s."""
@@ -64,7 +64,7 @@ class Storage(BufferStore):
             return self
         source = self.snapshot()
         save, file = self._source if self.loaded is not None and not self.is_snapshot else (source.loaded or {}, None)
-        moved = target.successor({**save, "options": self.options}, file, self.layout)
+        moved = target.for_loaded_buffer({**save, "options": self.options}, file, self.layout)
         moved.cut_is_due, moved._lease = self.cut_is_due, source._lease
         self.close()
         return moved
@@ -75,7 +75,7 @@ class Storage(BufferStore):
     def _open_live(self) -> Store:
         starts_empty = self._needs_folder and self.loaded is None
         store = super()._open_live()
-        if starts_empty and self._goes_on():
+        if starts_empty and self._is_resuming():
             warnings.warn(
                 f"this loaded model has resume=False, so it starts with an empty buffer in {self.path!r}; to go on "
                 "with its steps, call load_replay_buffer, or load it with its run's numbered folder as `path`",
@@ -100,11 +100,11 @@ class Storage(BufferStore):
             check_capacity(store, self.buffer_size, self.layout.n_envs, strict=strict)
             self._size_is_checked = True
 
-    def _goes_on(self) -> bool:
-        return self.is_loaded_path and _models.goes_on_learning(self)
+    def _is_resuming(self) -> bool:
+        return self.is_loaded_path and _models.is_resuming(self)
 
     def _refuse_found_steps(self, store: Store) -> None:
-        if not self._goes_on():
+        if not self._is_resuming():
             super()._refuse_found_steps(store)
 
     def _resume_advice(self) -> str:

@@ -9,7 +9,7 @@ import torch
 from torchrl.data import PrioritizedSampler, ReplayBuffer, RoundRobinWriter
 from torchrl.data.replay_buffers.samplers import StalenessAwareSampler
 
-from replaydb import _callers
+from replaydb import _call_stack
 from replaydb.torchrl._ring import Change
 
 _ASSIGNMENTS = ("__setitem__", "set_", "set_at_", "update_")
@@ -37,7 +37,7 @@ def _write(writer: Any, method: str, data: Any) -> Any:
             raise
 
 
-def announce(buffer: Any, change: Change, capacity: int) -> None:
+def notify_sampler(buffer: Any, change: Change, capacity: int) -> None:
     """Tells a buffer's sampler of steps that did not come through its writer."""
     if (sampler := getattr(buffer, "_sampler", None)) is None:
         return
@@ -59,4 +59,4 @@ def is_assigning() -> bool:
 
     A buffer does those by editing `storage[:]` in place, and the storage sees nothing but that read.
     """
-    return any(isinstance(frame.f_locals.get("self"), ReplayBuffer) for frame in _callers.frames(*_ASSIGNMENTS))
+    return any(isinstance(frame.f_locals.get("self"), ReplayBuffer) for frame in _call_stack.frames(*_ASSIGNMENTS))

@@ -14,7 +14,7 @@ from replaydb._names import join_name, split_name
 
 Key = tuple[str, ...]
 
-LANE = "env"  # with ndim=2: a step's env, and the number of envs
+ENV_FIELD = "env"  # with ndim=2: a step's env, and the number of envs
 
 END_FLAGS = ("done", "terminated", "truncated")
 _OUTCOMES = ("reward", *END_FLAGS)
@@ -28,7 +28,7 @@ _OTHER_END_FLAGS = (
     "timeouts",
     "truncations",
 )
-_RESERVED = (*_OUTCOMES, "rewards", *_OTHER_END_FLAGS, "root", LANE)
+_RESERVED = (*_OUTCOMES, "rewards", *_OTHER_END_FLAGS, "root", ENV_FIELD)
 
 
 def is_key(index: Any) -> bool:

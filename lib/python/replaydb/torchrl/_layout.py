@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from replaydb._field import Field
 from replaydb._names import join_name, split_name
 from replaydb.errors import SchemaError
-from replaydb.torchrl._keys import LANE, Key, to_field, to_key
+from replaydb.torchrl._keys import ENV_FIELD, Key, to_field, to_key
 from replaydb.torchrl._pytrees import is_pytree
 from replaydb.torchrl._tensordicts import Leaves, Structure
 
@@ -36,7 +36,7 @@ class Layout:
         for name, field in self.fields.items():
             if _read_marker(self.paths[name], field.shape, self.structure):
                 self._markers |= {} if field.optional else {name: field.shape}
-            elif name != LANE and field.dtype.kind != "U":  # a tensor cannot hold a label's text
+            elif name != ENV_FIELD and field.dtype.kind != "U":  # a tensor cannot hold a label's text
                 self.names[to_key(name)] = name
 
     @classmethod
@@ -71,17 +71,17 @@ class Layout:
         values: dict[str, Any] = {}
         for key, leaf in leaves.items():
             dtype = self.structure.dtypes.get(key)
-            exact = leaf if dtype is None or dtype.is_floating_point else _whole_reward(key, leaf, dtype)
-            _place(values, self.paths[self.names[key]], exact)
+            exact = leaf if dtype is None or dtype.is_floating_point else _integer_reward(key, leaf, dtype)
+            _set_nested(values, self.paths[self.names[key]], exact)
         return values
 
     def as_steps(self, rows: Leaves, count: int) -> dict[str, Any]:
         steps = self.as_values(rows)
         for name, shape in self._markers.items():
-            _place(steps, self.paths[name], np.empty((count, *shape), bool))
+            _set_nested(steps, self.paths[name], np.empty((count, *shape), bool))
         return steps
 
-    def leaf(self, batch: Any, key: Key) -> NDArray[Any]:
+    def column(self, batch: Any, key: Key) -> NDArray[Any]:
         return np.asarray(functools.reduce(operator.getitem, self.paths[self.names[key]], batch))
 
 
@@ -124,7 +124,7 @@ def _read_marker(path: tuple[str, ...], shape: tuple[int, ...], structure: Struc
     return True
 
 
-def _whole_reward(key: Key, leaf: NDArray[Any], dtype: torch.dtype) -> NDArray[Any]:
+def _integer_reward(key: Key, leaf: NDArray[Any], dtype: torch.dtype) -> NDArray[Any]:
     """A store's rewards are floating point."""
     stored = leaf.astype(np.float64)
     if not np.array_equal(torch.as_tensor(stored).to(dtype).numpy(), leaf):
@@ -134,7 +134,7 @@ def _whole_reward(key: Key, leaf: NDArray[Any], dtype: torch.dtype) -> NDArray[A
     return stored
 
 
-def _place(tree: dict[str, Any], parts: tuple[str, ...], leaf: Any) -> None:
+def _set_nested(tree: dict[str, Any], parts: tuple[str, ...], leaf: Any) -> None:
     for part in parts[:-1]:
         tree = tree.setdefault(part, {})
     tree[parts[-1]] = leaf

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from replaydb import _callers, _saves
+from replaydb import _call_stack, _saves
 from replaydb._field import Limiter
 from replaydb.errors import NotFoundError
 from replaydb.torchrl._ring import Extent, Ring
@@ -53,7 +53,7 @@ def _open_save(state: dict[str, Any]) -> tuple[RingStore, Ring]:
 def _file_being_saved(store_path: str) -> str | None:
     """None too if the file has other contents, since the new save then replaces no earlier one."""
     name, pickler = _file_of_torch("save"), _local_of_torch("pickler", "_save", "_legacy_save")
-    if name is None or pickler is None or not _callers.is_first_save(pickler, store_path):
+    if name is None or pickler is None or not _call_stack.is_first_save(pickler, store_path):
         return None
     file = _local_of_torch("f", "save")
     return None if hasattr(file, "tell") and file.tell() else name
@@ -67,7 +67,7 @@ def _file_of_torch(function: str) -> str | None:
 
 
 def _local_of_torch(name: str, *functions: str) -> Any:
-    frames = (frame for frame in _callers.frames(*functions) if frame.f_globals["__name__"] == "torch.serialization")
+    frames = (frame for frame in _call_stack.frames(*functions) if frame.f_globals["__name__"] == "torch.serialization")
     return next((frame.f_locals.get(name) for frame in frames), None)
 
 
@@ -77,7 +77,7 @@ class _OldRingStore(RingStore):
 
 
 def _open_version_0_2(state: dict[str, Any]) -> tuple[RingStore, Ring]:
-    """The ring is as it was. Its next `follow` tells the buffer's sampler what has changed since."""
+    """The ring is as it was. Its next `refresh` tells the buffer's sampler what has changed since."""
     location, saved = state["location"], state["ring"]
     (given_path, path), tag = location["paths"], location["tag"]
     # An empty file told a store and its copies from others that are called the same.
@@ -100,9 +100,9 @@ def _open_version_0_1(state: dict[str, Any]) -> tuple[RingStore, Ring, int]:
     ring, newest_time = Ring(source.store), state["last_cursor_index__context"]
     envs = (ring.envs() or 1) if state["ndim"] == 2 else 1
     head = 0 if newest_time is None else (newest_time + 1) * envs % ring.extent.capacity
-    ring.start_over(head)
+    ring.reset(head)
     if ring.head != head:
-        ring.extent = Extent(ring.extent.capacity, head, None)  # so that `follow` starts the sampler afresh
+        ring.extent = Extent(ring.extent.capacity, head, None)  # so that `refresh` starts the sampler afresh
     return source, ring, head // envs
 
 

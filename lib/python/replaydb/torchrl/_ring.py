@@ -1,7 +1,7 @@
 """A store seen as TorchRL's ring, in which a step keeps its slot while its position in the store falls.
 
 Slots are flat: with several envs, `time * envs + env`. Until the ring is full, a step's slot is its position; from
-then on the oldest step is at the head. The store has the last word: `follow` takes in whatever has happened to it.
+then on the oldest step is at the head. The store has the last word: `refresh` takes in whatever has happened to it.
 A ring belongs to one process, and its storage lets one thread at a time change it.
 """
 
@@ -18,7 +18,7 @@ from replaydb._field import Field
 from replaydb._store import Store
 from replaydb.errors import SchemaError
 from replaydb.torchrl._index import Slots
-from replaydb.torchrl._keys import END_FLAGS, LANE, Key, to_key
+from replaydb.torchrl._keys import END_FLAGS, ENV_FIELD, Key, to_key
 from replaydb.torchrl._layout import Layout
 from replaydb.torchrl._tensordicts import Leaves, Structure
 
@@ -49,18 +49,20 @@ class Ring:
     added: int
     _envs: int | None
     _columns: dict[Key, NDArray[Any]]
-    _update_marks: dict[Key, int]  # of each column, when it was read
+    _update_versions: dict[Key, int]  # of each column, when it was read
 
     def __init__(self, store: Store, head: int = 0) -> None:
         self.store = store
         self.layout = Layout({})
-        self._update_marks = {}
-        self.start_over(head)
+        self._update_versions = {}
+        self.reset(head)
 
     def envs(self) -> int | None:
         """How many envs wrote side by side, if any step is stored."""
         if self._envs is None and self.extent.size:
-            env, envs = self.store.read(-1, fields=LANE)[LANE].tolist() if LANE in self.store.fields else (0, 1)
+            env, envs = (
+                self.store.read(-1, fields=ENV_FIELD)[ENV_FIELD].tolist() if ENV_FIELD in self.store.fields else (0, 1)
+            )
             if env != envs - 1 or self.extent.size % envs:
                 raise SchemaError(
                     f"{self.store.path}: expected whole rows of {envs} envs, but a crash, a prune or a resize has cut "
@@ -69,12 +71,12 @@ class Ring:
             self._envs = envs
         return self._envs
 
-    def start_over(self, head: int) -> None:
+    def reset(self, head: int) -> None:
         """Takes the store as it is. `head` applies if it is full."""
         self._envs = None
         self._columns = {}
-        self._measure()
-        self.learn_fields()
+        self._read_extent_and_added()
+        self.refresh_layout()
         self._move_head(head)
 
     def state(self) -> dict[str, int]:
@@ -82,16 +84,16 @@ class Ring:
         return {"head": self.head, "max_size": self.extent.capacity}
 
     def is_current(self) -> bool:
-        return self._look() == self.extent
+        return self._read_extent() == self.extent
 
-    def follow(self) -> Change | None:
+    def refresh(self) -> Change | None:
         """Takes in what was done to the store other than by `append`."""
         if self.is_current():
             return None
         before, added_before = self.extent, self.added
         self._columns = {}
-        self._measure()
-        self.learn_fields()
+        self._read_extent_and_added()
+        self.refresh_layout()
         capacity, size, _ = self.extent
         count = self.added - added_before
         # Processes that write in turns agree on the head, because each moves it by the same counts.
@@ -105,7 +107,7 @@ class Ring:
             self._envs = None
         return Change((self.head + np.arange(-min(count, size) if appended else -size, 0)) % capacity, appended)
 
-    def learn_fields(self) -> None:
+    def refresh_layout(self) -> None:
         """Another process may have added a late field, and a restore may have removed one."""
         if [field.name for field in self.store._core.fields()] != list(self.layout.fields):
             self.layout, self._columns = Layout(self.store.fields), {}
@@ -113,14 +115,14 @@ class Ring:
     def read(self, slots: Slots) -> Leaves:
         batch = self.store.read(self._positions(slots))
         if batch.present.keys() != self.layout.optional:
-            self.learn_fields()
-        return {key: self.layout.leaf(batch, key) for key in self.layout.names}
+            self.refresh_layout()
+        return {key: self.layout.column(batch, key) for key in self.layout.names}
 
     def column(self, key: Key, slots: Slots) -> NDArray[Any]:
         name = self.layout.names[key]
-        mark = self.store._core.update_mark(name)
-        if (column := self._columns.get(key)) is None or mark != self._update_marks[key]:
-            self._update_marks[key] = mark
+        version = self.store._core.update_mark(name)
+        if (column := self._columns.get(key)) is None or version != self._update_versions[key]:
+            self._update_versions[key] = version
             field = self.layout.fields[name]
             lossy = field.store_as or field.jpeg
             if None in field.shape or math.prod(field.shape) * field.dtype.itemsize > _CACHED_STEP_BYTES or lossy:
@@ -135,7 +137,7 @@ class Ring:
         if not rows:
             raise SchemaError(f"{self.store.path}: the steps hold no tensor")
         if rows.keys() - self.layout.names.keys() or self.layout.optional:
-            self.learn_fields()
+            self.refresh_layout()
         if self.layout.fields and (late := self.layout.late_fields(rows, structure, 1)):
             self.layout.check_fit(rows)
             self.add_fields(late)
@@ -145,15 +147,17 @@ class Ring:
             self.store.extend(steps)
         else:
             streams = np.arange(count, dtype=np.int32) % envs
-            self.store.add_batch({**steps, LANE: np.stack([streams, np.full_like(streams, envs)], 1)}, streams=streams)
+            self.store.add_batch(
+                {**steps, ENV_FIELD: np.stack([streams, np.full_like(streams, envs)], 1)}, streams=streams
+            )
         if not self.layout.fields:
-            self.learn_fields()
+            self.refresh_layout()
         if shared:
             self.store.flush()  # the next writer's steps must arrive after these
         capacity, size, _ = self.extent
-        extent = self._look()
+        extent = self._read_extent()
         if extent[:2] != (capacity, min(size + count, capacity)) or (shared and self._added() != self.added + count):
-            return  # something else has happened too, which is for `follow`
+            return  # something else has happened too, which is for `refresh`
         newest = np.arange(max(0, count - capacity), count)
         self._columns = {key: column for key, column in self._columns.items() if key in rows}
         for key, column in self._columns.items():
@@ -165,7 +169,7 @@ class Ring:
         """The steps that lack a late field read as zeros."""
         for name, field in late.items():
             self.store.add_field(name, field)
-        self.learn_fields()
+        self.refresh_layout()
 
     def assign(self, slots: Slots, values: Leaves, late: dict[str, Field]) -> None:
         """Writes only the entries that differ, since an updated value takes room beside the one that was added.
@@ -179,7 +183,7 @@ class Ring:
             if (key := to_key(name)) in changed:
                 changed[key] = _broadcast(key, changed[key], slots.shape + tuple(field.shape))  # type: ignore[arg-type]
         for key in values.keys() - changed:
-            old = layout.leaf(stored, key)
+            old = layout.column(stored, key)
             new = _broadcast(key, values[key], old.shape)
             if np.array_equal(new, old, equal_nan=old.dtype.kind in "fc"):
                 continue
@@ -191,7 +195,7 @@ class Ring:
             self.store.update(stored.ids, self.layout.as_values(changed))
 
     def _read_entry(self, key: Key, slots: Slots) -> NDArray[Any]:
-        return self.layout.leaf(self.store.read(self._positions(slots), fields=[self.layout.names[key]]), key)
+        return self.layout.column(self.store.read(self._positions(slots), fields=[self.layout.names[key]]), key)
 
     def _positions(self, slots: Slots) -> Slots:
         capacity, size, _ = self.extent
@@ -201,15 +205,15 @@ class Ring:
         capacity, size, _ = self.extent
         self.head = slot % capacity if size == capacity else size
 
-    def _measure(self) -> None:
+    def _read_extent_and_added(self) -> None:
         """Repeats if another writer's commit falls between the questions."""
         while True:
-            self.extent = self._look()
+            self.extent = self._read_extent()
             self.added = self._added()
             if self.is_current():
                 return
 
-    def _look(self) -> Extent:
+    def _read_extent(self) -> Extent:
         size = len(self.store)
         return Extent(capacity_of(self.store), size, self._id_at(-1) if size else None)
 

@@ -59,7 +59,7 @@ class RingStore(BufferStore):
         if self.loaded is not None and not self.read_only and self._restored_flag is None:
             self._restored_flag = torch.zeros((), dtype=torch.bool).share_memory_()  # type: ignore[no-untyped-call]
 
-    def go_back(self, save: Save, file: Path | None) -> None:
+    def load_and_restore(self, save: Save, file: Path | None) -> None:
         """Loads a save. If that raises, nothing has changed.
 
         Workers and collectors read the store itself, so the save is restored at once, unless that would drop the
@@ -91,20 +91,24 @@ class RingStore(BufferStore):
 
     def copy(self) -> RingStore:
         """A temporary store with the same steps. What cannot be written needs no copy."""
-        twin = self.duplicate()
+        duplicate = self.duplicate()
         if self.read_only:
-            return twin
+            return duplicate
         if self.loaded is None:
             self.store.flush()
         # A copy of a copy lies beside it, so that either can go first.
         home, given_home = pathlib.Path(self.path), pathlib.Path(self.given_path)
         if self.scratch is not None:
             home, given_home = home.parent, given_home.parent
-        twin.scratch = scratch = Scratch(home)
+        duplicate.scratch = scratch = Scratch(home)
         _maintenance.copy(self.path, scratch.path, checkpoint=self.loaded["checkpoint"] if self.loaded else None)
-        twin.path, twin.given_path = str(scratch.path), str(given_home / scratch.path.name)
-        twin.owns_steps, twin.loaded, twin._restored_flag = self.owns_steps or self.loaded is not None, None, None
-        return twin
+        duplicate.path, duplicate.given_path = str(scratch.path), str(given_home / scratch.path.name)
+        duplicate.owns_steps, duplicate.loaded, duplicate._restored_flag = (
+            self.owns_steps or self.loaded is not None,
+            None,
+            None,
+        )
+        return duplicate
 
     def state_for_worker(self) -> dict[str, Any]:
         """The store pickles as it does for any worker: flushed, and with a seed of its own."""

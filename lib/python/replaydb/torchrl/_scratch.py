@@ -18,7 +18,7 @@ import weakref
 from replaydb import _core
 from replaydb._files import sync
 
-_MARK = ".temporary"
+_MARKER = ".temporary"
 
 
 class Scratch:
@@ -29,14 +29,14 @@ class Scratch:
         self.path = home / f"copy-{uuid.uuid4().hex[:12]}"
         self.handles: list[_core.Store] = []  # to be closed first; a Python Store would keep its owner alive
         self._warned = False
-        self._mark = self.path.with_suffix(_MARK)
-        lock = os.open(self._mark, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
-        self.release = weakref.finalize(self, _release, self._mark, lock, self.handles, os.getpid())
+        self._marker = self.path.with_suffix(_MARKER)
+        lock = os.open(self._marker, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+        self.release = weakref.finalize(self, _release, self._marker, lock, self.handles, os.getpid())
         fcntl.flock(lock, fcntl.LOCK_EX)
 
     def warn_once(self) -> None:
         """For when a deep copy is written."""
-        if not self._warned and self._mark.exists():
+        if not self._warned and self._marker.exists():
             warnings.warn(
                 f"this buffer is a deep copy: its steps go to {self.path}, which is deleted with it unless you save it",
                 stacklevel=2,
@@ -44,28 +44,28 @@ class Scratch:
         self._warned = True
 
     def keep(self) -> None:
-        self._mark.unlink(missing_ok=True)
-        sync(self._mark.parent)
+        self._marker.unlink(missing_ok=True)
+        sync(self._marker.parent)
 
 
 def remove_abandoned(home: pathlib.Path) -> None:
-    for mark in home.glob(f"copy-*{_MARK}"):
-        with contextlib.suppress(OSError), mark.open("r+b") as lock:
+    for marker in home.glob(f"copy-*{_MARKER}"):
+        with contextlib.suppress(OSError), marker.open("r+b") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if mark.exists():  # its owner may have kept it meanwhile
-                _remove(mark)
+            if marker.exists():  # its owner may have kept it meanwhile
+                _remove(marker)
 
 
-def _release(mark: pathlib.Path, lock: int, handles: list[_core.Store], owner: int) -> None:
+def _release(marker: pathlib.Path, lock: int, handles: list[_core.Store], owner: int) -> None:
     try:
-        if os.getpid() == owner and mark.exists():
+        if os.getpid() == owner and marker.exists():
             for handle in handles:
                 handle.close(True)
-            _remove(mark)
+            _remove(marker)
     finally:
         os.close(lock)
 
 
-def _remove(mark: pathlib.Path) -> None:
-    shutil.rmtree(mark.with_suffix(""), ignore_errors=True)
-    mark.unlink(missing_ok=True)
+def _remove(marker: pathlib.Path) -> None:
+    shutil.rmtree(marker.with_suffix(""), ignore_errors=True)
+    marker.unlink(missing_ok=True)

@@ -30,7 +30,7 @@ from replaydb.torchrl._ring_store import TRAINER, RingStore, read_dump
 from replaydb.torchrl._tensordicts import Leaves
 
 # What `_bind` sets, and so what pickles and copies leave out.
-_BOUND = ("store", "_source", "_ring", "_locks", "_holding_still")
+_BOUND = ("store", "_source", "_ring", "_locks", "_frozen_by")
 _NO_DATA = ("index", "index_generation", "priority_weight")  # a buffer adds these to what it samples
 
 
@@ -84,11 +84,11 @@ class Storage(TensorStorage):  # type: ignore[misc]
         self._process = os.getpid()
 
     def __len__(self) -> int:
-        return self._follow().extent.size
+        return self._current_ring().extent.size
 
     @property
     def max_size(self) -> int:
-        return (self._ring if self.store.closed else self._follow()).extent.capacity
+        return (self._ring if self.store.closed else self._current_ring()).extent.capacity
 
     @max_size.setter
     def max_size(self, value: int) -> None:
@@ -117,7 +117,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
     _checkpointer = _derived(lambda self: _stock.Checkpointer())
 
     def attach(self, buffer: Any) -> None:
-        self._follow()
+        self._current_ring()
         super().attach(buffer)
         if hasattr(buffer, "_init_writer"):
             # The buffer is about to make its writer, which must go on after the steps that are already here.
@@ -130,13 +130,13 @@ class Storage(TensorStorage):  # type: ignore[misc]
         """For a slice or a key of TensorDicts, reads only the entries that are then used."""
         parts = (slice(None),) if is_key(index) else index if isinstance(index, tuple) else (index,)
         lazy = all(isinstance(part, slice) for part in parts)
-        with self._still() as ring:
+        with self._frozen_ring() as ring:
             # To a worker, the steps that its parent has added since would look like another run's.
             if not lazy and (self._found_steps or os.getpid() == self._process):
                 self._source.for_drawing()
             slots = self._stored_slots(parts)
             if lazy:
-                ring.learn_fields()
+                ring.refresh_layout()
             leaves = {} if lazy else ring.read(slots)
             structure = ring.layout.structure  # which the read may have renewed
             shape = torch.Size(slots.shape)
@@ -144,17 +144,17 @@ class Storage(TensorStorage):  # type: ignore[misc]
                 return Assigner(slots, () in structure.batch_sizes, self._set_entries, self._set_items)
             if lazy:
                 readers = {key: functools.partial(self._column, key, slots) for key in ring.layout.names}
-                data = _tensordicts.put_together_lazily(readers, structure, shape, self.device)
+                data = _tensordicts.unflatten_lazily(readers, structure, shape, self.device)
             else:
-                data = _tensordicts.put_together(leaves, structure, shape, self.device)
+                data = _tensordicts.unflatten(leaves, structure, shape, self.device)
             data = data[index] if is_key(index) else data
             return _pytrees.from_tensordict(data) if _pytrees.is_pytree(structure.batch_sizes) else data
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         """Steps that go to the head of the ring are appended, and those for other stored slots replace their values."""
         # Of buffers that did not come through `attach`.
-        strays = [_buffers.make_append(getattr(buffer, "_writer", None)) for buffer in self._attached_entities]
-        with self._still() as ring:
+        unattached = [_buffers.make_append(getattr(buffer, "_writer", None)) for buffer in self._attached_entities]
+        with self._frozen_ring() as ring:
             if is_key(cursor):
                 self._set_entries(self._stored_slots((slice(None),)), leaves_under(cursor, data))
             elif isinstance(cursor, slice | tuple) or (times := to_numpy(cursor)).dtype == bool:
@@ -163,7 +163,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
                 return
             elif set_cursor and self._follows_head(times):
                 self._append(data, times)
-            elif set_cursor and any(strays):
+            elif set_cursor and any(unattached):
                 raise NotImplementedError(
                     f"{self.store.path}: this buffer's writer would have overwritten stored steps, because the buffer "
                     "was not constructed with this storage; it appends from now on, so repeat the call"
@@ -173,7 +173,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     def dumps(self, path: Path) -> None:
         """Makes a checkpoint and writes its name under `path`. Dumping there again releases that checkpoint."""
-        with self._still() as ring:
+        with self._frozen_ring() as ring:
             self._source.dump(path, ring.state())
 
     def loads(self, path: Path) -> None:
@@ -181,7 +181,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """Makes a checkpoint, and returns its name with a few other plain values."""
-        with self._still() as ring:
+        with self._frozen_ring() as ring:
             return self._source.save() | ring.state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -207,7 +207,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Storage:
         """Has a store of its own, which goes with it."""
-        with self._still() as ring:
+        with self._frozen_ring() as ring:
             state, head, source = self._unbound_state(), ring.head, self._source.copy()
         duplicate = memo[id(self)] = object.__new__(type(self))
         duplicate._bind(source, Ring(source.store, head))
@@ -216,7 +216,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     def __getstate__(self, *, for_worker: bool = False) -> dict[str, Any]:
         refer = _pickles.for_worker if for_worker or get_spawning_popen() is not None else _pickles.as_save
-        with self._still() as ring:
+        with self._frozen_ring() as ring:
             return self._unbound_state() | refer(self._source, ring)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -232,22 +232,22 @@ class Storage(TensorStorage):  # type: ignore[misc]
                 f"expected the state of a replaydb storage, got one with the keys {sorted(save)}; load it into the "
                 "kind of storage that saved it, and extend this buffer from that one"
             )
-        with self._still() as ring:
+        with self._frozen_ring() as ring:
             if save["max_size"] != ring.extent.capacity:
                 raise SchemaError(
                     f"this save has max_size {save['max_size']}, not {ring.extent.capacity}: "
                     f"call storage.store.resize({save['max_size']}) first"
                 )
-            self._source.go_back(save, file)
-            ring.start_over(save["head"])
+            self._source.load_and_restore(save, file)
+            ring.reset(save["head"])
             self._changed()
 
     # The private part of TorchRL's interface.
 
     def _empty(self) -> None:
-        with self._still() as ring:
+        with self._frozen_ring() as ring:
             self.store.clear()
-            ring.start_over(0)
+            ring.reset(0)
             self._changed()
 
     def _share_memory_(self) -> None:
@@ -261,7 +261,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     @property
     def _mutation_revision(self) -> Any:
-        self._follow()
+        self._current_ring()
         return super()._mutation_revision
 
     @property
@@ -272,7 +272,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     @property
     def _last_cursor_index(self) -> int | None:
-        with self._still() as ring:
+        with self._frozen_ring() as ring:
             return (ring.head - 1) % ring.extent.capacity // self._envs if ring.extent.size else None
 
     _last_cursor = _derived(lambda self: self._last_cursor_index)
@@ -283,31 +283,31 @@ class Storage(TensorStorage):  # type: ignore[misc]
     def _bind(self, source: RingStore, ring: Ring) -> None:
         self.store, self._source, self._ring = source.store, source, ring
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork may inherit one that is held
-        self._holding_still: int | None = None
+        self._frozen_by: int | None = None
 
     def _unbound_state(self) -> dict[str, Any]:
         state = super(TensorStorage, self).__getstate__()  # TensorStorage's own part is about tensors in RAM
         return {name: value for name, value in state.items() if name not in _BOUND}
 
     @contextlib.contextmanager
-    def _still(self) -> Iterator[Ring]:
+    def _frozen_ring(self) -> Iterator[Ring]:
         """Brings the ring and the buffers' samplers up to date with the store, and not again until the block ends."""
         process = os.getpid()
         with self._locks.get(process) or self._locks.setdefault(process, threading.RLock()):
-            outer, self._holding_still = self._holding_still, process
+            outer, self._frozen_by = self._frozen_by, process
             try:
                 if outer != process:
                     self._source.follow_restore()
-                    if (change := self._ring.follow()) is not None:
+                    if (change := self._ring.refresh()) is not None:
                         self._changed(change)
                 yield self._ring
             finally:
-                self._holding_still = outer
+                self._frozen_by = outer
 
-    def _follow(self) -> Ring:
-        if self._holding_still == os.getpid() or (self._source.loaded is None and self._ring.is_current()):
+    def _current_ring(self) -> Ring:
+        if self._frozen_by == os.getpid() or (self._source.loaded is None and self._ring.is_current()):
             return self._ring
-        with self._still() as ring:
+        with self._frozen_ring() as ring:
             return ring
 
     def _before_write(self) -> None:
@@ -329,12 +329,12 @@ class Storage(TensorStorage):  # type: ignore[misc]
         self._bump_mutation_revision()
         if unannounced is not None:
             for buffer in self._attached_entities:
-                _buffers.announce(buffer, unannounced, self._ring.extent.capacity)
+                _buffers.notify_sampler(buffer, unannounced, self._ring.extent.capacity)
 
     @contextlib.contextmanager
     def _next_write(self) -> Iterator[int]:
         """For writers: the cursor, which stays right during the block."""
-        with self._still():
+        with self._frozen_ring():
             yield self._cursor
 
     @property
@@ -347,7 +347,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
         return self._ring.head // self._envs
 
     def _column(self, key: Key, slots: Slots) -> Any:
-        with self._still() as ring:
+        with self._frozen_ring() as ring:
             return ring.column(key, slots)
 
     def _stored_slots(self, index: tuple[Any, ...]) -> Slots:
@@ -395,10 +395,10 @@ class Storage(TensorStorage):  # type: ignore[misc]
         """Steps are broadcast, so one may stand for all."""
         data = torch.as_tensor(data) if isinstance(data, int | float) else data
         data = _pytrees.to_tensordict(_pytrees.stacked(data) if slots.ndim else data, 0)
-        self._ring.learn_fields()
+        self._ring.refresh_layout()
         layout = self._ring.layout
         batch_axes = max(0, data.ndim - len(layout.structure.batch_sizes.get((), ())))
-        leaves, structure = _tensordicts.take_apart(data, batch_axes)
+        leaves, structure = _tensordicts.flatten(data, batch_axes)
         leaves = {key: leaf for key, leaf in leaves.items() if key in layout.names or key[0] not in _NO_DATA}
         self._assign(slots, leaves, layout.late_fields(leaves, structure, batch_axes))
 
@@ -408,7 +408,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
         self._assign(slots, values, {})
 
     def _assign(self, slots: Slots, values: Leaves, late: dict[str, Field]) -> None:
-        with self._still() as ring:
+        with self._frozen_ring() as ring:
             self._before_write()
             ring.assign(slots, values, late)
             if self._source.shared:

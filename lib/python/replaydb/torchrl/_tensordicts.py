@@ -31,7 +31,7 @@ class Structure(NamedTuple):
     classes: dict[Key, str]  # of each tensorclass, as "module:name"
 
 
-def take_apart(data: Any, batch_axes: int) -> tuple[Leaves, Structure]:
+def flatten(data: Any, batch_axes: int) -> tuple[Leaves, Structure]:
     """The first `batch_axes` of the data count steps."""
     leaves: Leaves = {}
     structure = Structure({(): tuple(data.shape[batch_axes:])} if data.ndim > batch_axes else {}, {}, {})
@@ -55,13 +55,13 @@ def take_apart(data: Any, batch_axes: int) -> tuple[Leaves, Structure]:
 
 
 def to_rows(data: TensorDictBase, batch_axes: int) -> tuple[Leaves, Structure]:
-    """As `take_apart`, with the batch axes made one."""
-    leaves, structure = take_apart(data, batch_axes)
+    """As `flatten`, with the batch axes made one."""
+    leaves, structure = flatten(data, batch_axes)
     count = data.shape[:batch_axes].numel()
     return {key: leaf.reshape(count, *leaf.shape[batch_axes:]) for key, leaf in leaves.items()}, structure
 
 
-def put_together(leaves: Leaves, structure: Structure, shape: torch.Size, device: Any) -> Any:
+def unflatten(leaves: Leaves, structure: Structure, shape: torch.Size, device: Any) -> Any:
     batch_sizes = structure.batch_sizes
     tensors = {key: _tensor(leaf, structure.dtypes.get(key)) for key, leaf in leaves.items()}
     result = TensorDict(tensors, shape + batch_sizes.get((), ()), device=device)
@@ -74,7 +74,7 @@ def put_together(leaves: Leaves, structure: Structure, shape: torch.Size, device
     return _as_class(result, structure.classes.get(()))
 
 
-def put_together_lazily(readers: Mapping[Key, Reader], structure: Structure, shape: torch.Size, device: Any) -> Any:
+def unflatten_lazily(readers: Mapping[Key, Reader], structure: Structure, shape: torch.Size, device: Any) -> Any:
     """The result reads an entry only when it is asked for."""
     batch_sizes = structure.batch_sizes
 

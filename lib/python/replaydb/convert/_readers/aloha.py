@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from replaydb.convert import _doubts
+from replaydb.convert import _ambiguity
 from replaydb.convert import _names as names
 from replaydb.convert._container import Container
 from replaydb.convert._job import Job
@@ -21,12 +21,12 @@ def recognises(file: Container) -> bool:
     flags = [key for key in file.members() if getattr(file.find(key), "shape", (0, 0))[1:] in ((), (1,))]
     has_meanings = any(names.means(key, meaning) for key in file.members() for meaning in (NEXT_OBS, *FLAGS))
     return not has_meanings and (
-        file.find("compress_len") is not None or not any(map(_doubts.may_mark_episodes, flags))
+        file.find("compress_len") is not None or not any(map(_ambiguity.may_mark_episodes, flags))
     )
 
 
 def tables(file: Container, job: Job) -> Iterator[Table]:
-    file.own("compress")
+    file.ignore_attributes("compress")
     if file.find("compress_len") is not None:
         file.leave_out("compress_len", reason="it only has the sizes of the JPEG files")
     # ALOHA hands RGB pictures to OpenCV's encoder, so only OpenCV's decoder gives them back as they were.

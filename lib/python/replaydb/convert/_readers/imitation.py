@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from replaydb.convert._columns import end_flags, part
+from replaydb.convert._columns import end_flags, row_range
 from replaydb.convert._container import Container
 from replaydb.convert._job import Job
 from replaydb.convert._names import Arrays
@@ -29,6 +29,6 @@ def tables(file: Container, job: Job) -> Iterator[Table]:
         raise CorruptError(f"its `indices` and `obs` do not fit {len(terminal)} trajectories of {rows} steps")
     for index, (start, stop) in enumerate(itertools.pairwise(bounds)):
         count, ended = stop - start, bool(terminal[index])
-        columns: Arrays = {name: part(column, start, count) for name, column in arrays.items()}
-        columns["obs",] = part(obs, start + index, count + 1)
+        columns: Arrays = {name: row_range(column, start, count) for name, column in arrays.items()}
+        columns["obs",] = row_range(obs, start + index, count + 1)
         yield Table(job.origin, columns | end_flags(count, ended), is_known=True, is_episode=True)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from replaydb.convert import _arrow, _depth, _layouts
 from replaydb.convert import _names as names
-from replaydb.convert._encoded import decode
+from replaydb.convert._image_files import decode
 from replaydb.convert._job import Block, Job, each_read, existing, reading
 from replaydb.convert._metadata import as_json
 from replaydb.convert._names import ACTION, DONE, END_FLAGS, FLAGS, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name
@@ -24,7 +24,7 @@ from replaydb.errors import CorruptError, SchemaError
 
 PICTURES = ("video", "image")
 
-_PLACES = ("index", "frame_index", "task_index")  # the store knows these itself
+_INDEX_KEYS = ("index", "frame_index", "task_index")  # the store knows these itself
 _KIND = "LeRobot dataset"
 
 
@@ -44,7 +44,7 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
                 [(name,)],
                 "an export computes statistics anew" if is_derived else "no listed episode has its frames there",
             )
-        job.leave_out([(key,) for key in _PLACES[:2] if key in dataset.features], "it only numbers the frames")
+        job.leave_out([(key,) for key in _INDEX_KEYS[:2] if key in dataset.features], "it only numbers the frames")
         with contextlib.closing(_Reader(dataset, fields, job)) as reader:
             for episode in each_read(dataset.episodes(), _KIND):
                 job.origin = f"{dataset.root}, episode {episode.number}"
@@ -73,7 +73,7 @@ def _opened(root: Path, job: Job) -> tuple[Dataset, dict[Name, str]]:
 def _field_names(features: dict[str, Any]) -> dict[Name, str]:
     """Maps a store's name to LeRobot's. Names nest at their dots, unless a feature's name begins with another's."""
     wanted: dict[str, Name] = {}
-    for key in (key for key in (*features, *["task"] * ("task_index" in features)) if key not in _PLACES):
+    for key in (key for key in (*features, *["task"] * ("task_index" in features)) if key not in _INDEX_KEYS):
         head, _, rest = key.partition(".")
         is_seen = key == "state" or features.get(key, {}).get("dtype") in PICTURES
         if key in ("reward", "rewards") and "next.reward" in features:
@@ -112,17 +112,17 @@ def _description(dataset: Dataset, fields: dict[Name, str], unedited: dict[Name,
     stored = {key: names.dotted(name) for name, key in fields.items()}
     renamed = {key: name for name, key in fields.items() if unedited.get(name) != key}
     for key, feature in dataset.features.items():
-        if key not in stored and key not in _PLACES:
+        if key not in stored and key not in _INDEX_KEYS:
             continue
         exported = feature_key(renamed[key], feature["dtype"] in PICTURES) if key in renamed else key
-        own: dict[str, Any] = {**feature, "field": stored.get(key)}
+        entries: dict[str, Any] = {**feature, "field": stored.get(key)}
         if key in stored and feature["dtype"] not in PICTURES and feature.get("names") is not None:
-            described["names", stored[key]] = own.pop("names")
+            described["names", stored[key]] = entries.pop("names")
         if key in stored and _depth.is_marked(feature):
             described["units", stored[key]] = (
-                "mm" if feature["dtype"] == "video" else (own.get("info") or {}).get("depth_unit")
+                "mm" if feature["dtype"] == "video" else (entries.get("info") or {}).get("depth_unit")
             )
-        described |= {("lerobot", "features", exported, entry): value for entry, value in own.items()}
+        described |= {("lerobot", "features", exported, entry): value for entry, value in entries.items()}
     others = dict(dataset.others, tasks=[dataset.tasks[index] for index in sorted(dataset.tasks)])
     described["robot_type",] = others.pop("robot_type", None)
     described |= {("lerobot", key): value for key, value in others.items()}

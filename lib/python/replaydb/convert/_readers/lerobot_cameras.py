@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replaydb.convert import _depth
-from replaydb.convert._decoding import Video, as_rgb
 from replaydb.convert._job import Job, existing
 from replaydb.convert._readers.lerobot_files import Dataset, Episode
+from replaydb.convert._video_reader import VideoReader, as_rgb
 from replaydb.errors import CorruptError, SchemaError
 
 _TOLERANCE = 0.25  # of the time between two frames
@@ -22,13 +22,13 @@ class Camera:
         self._key, self._fps, self._job = key, dataset.fps, job
         feature = dataset.features[key]
         self._millimetres = _depth.millimetres(feature) if _depth.is_marked(feature) else None
-        self._video: Video | None = None
+        self._video: VideoReader | None = None
 
     def frames(self, episode: Episode, first_row: int, timestamps: NDArray[np.float64]) -> NDArray[Any]:
         path, start, stop = episode.videos[self._key]
         if self._video is None or self._video.path != path:
             self.close()
-            self._video = Video(existing(path, f", or pass --drop {self._key}"))
+            self._video = VideoReader(existing(path, f", or pass --drop {self._key}"))
             if self._video.has_audio:
                 self._job.note(f"left out the sound of {self._key!r}")
         times, margin = self._video.times, _TOLERANCE / self._fps

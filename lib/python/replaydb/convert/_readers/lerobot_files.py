@@ -18,13 +18,13 @@ from replaydb.convert._json_files import Record, read_lines, read_object
 from replaydb.errors import FormatError
 
 # The entries of info.json that describe the files, and no longer hold in a store.
-_OF_THE_FILES = (
+_FILE_LAYOUT_KEYS = (
     *("codebase_version", "storage_format", "features", "data_path", "video_path", "chunks_size"),
     *("total_frames", "total_tasks", "total_videos", "total_chunks", "data_files_size_in_mb", "video_files_size_in_mb"),
 )
-_OF_EVERY_EPISODE = ("episode_index", "length", "tasks", "dataset_from_index", "dataset_to_index")
+_STANDARD_EPISODE_KEYS = ("episode_index", "length", "tasks", "dataset_from_index", "dataset_to_index")
 _READ = ("meta/info.json", "meta/tasks.jsonl", "meta/tasks.parquet", "meta/episodes.jsonl", "meta/episodes")
-_MOST_ROWS = 2048
+_MAX_ROWS = 2048
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Dataset:
         self.fps, self.frames = info.get("fps", float), info.get("total_frames", int)
         if not 0 < self.fps < math.inf:
             raise info.error("fps", f"must be above 0, but is {self.fps}")
-        self.others = {key: value for key, value in info.values.items() if key not in (*_OF_THE_FILES, "fps")}
+        self.others = {key: value for key, value in info.values.items() if key not in (*_FILE_LAYOUT_KEYS, "fps")}
         self.others["total_episodes"] = info.get("total_episodes", int)
         self.video_keys = [key for key, feature in self.features.items() if feature["dtype"] == "video"]
         self.tasks_file = root / ("meta/tasks.parquet" if self.version == "3.0" else "meta/tasks.jsonl")
@@ -172,7 +172,7 @@ class Dataset:
         labels = {
             key: value
             for key, value in record.values.items()
-            if key not in _OF_EVERY_EPISODE and not key.startswith(is_own)
+            if key not in _STANDARD_EPISODE_KEYS and not key.startswith(is_own)
         }
         tasks = record.values.get("tasks") or []
         return Episode(number, length, data, videos, labels, tasks if isinstance(tasks, list) else [tasks])
@@ -249,5 +249,5 @@ class Rows:
         self._path, self._file = path, _arrow.open_parquet(existing(path))
         self._unread.setdefault(path, self._file.metadata.num_rows)
         size = max(1, 4 * BLOCK_BYTES // (self._frame_bytes + _arrow.row_bytes(self._file)))
-        size = min(size, _MOST_ROWS)  # a text that repeats takes no room in the file
+        size = min(size, _MAX_ROWS)  # a text that repeats takes no room in the file
         self._batches, self._rest = self._file.iter_batches(size, use_threads=False), None

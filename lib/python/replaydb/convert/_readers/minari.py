@@ -11,7 +11,7 @@ import numpy as np
 
 from replaydb.convert import _layouts
 from replaydb.convert._columns import Unreadable
-from replaydb.convert._job import Block, Job, load, reading, refuse_lfs_pointer
+from replaydb.convert._job import Block, Job, import_optional, reading, refuse_lfs_pointer
 from replaydb.convert._metadata import as_json
 from replaydb.convert._names import Arrays, flatten
 from replaydb.convert._table import Table
@@ -19,7 +19,7 @@ from replaydb.errors import CorruptError, FormatError
 
 _FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")
 _OWN = re.compile(r"id|seed|options|total_steps|rewards_(sum|mean|std|max|min)")
-_OF_THE_FILES = ("total_episodes", "total_steps", "dataset_size", "data_format", "jpeg_encoding", "minari_version")
+_FILE_LAYOUT_KEYS = ("total_episodes", "total_steps", "dataset_size", "data_format", "jpeg_encoding", "minari_version")
 
 
 def data_directory(path: Path) -> Path | None:
@@ -61,7 +61,7 @@ def labels(described: Arrays, job: Job) -> Arrays:
 
 
 def _open(data: Path, job: Job) -> tuple[Any, int, int]:
-    storages = load("minari.dataset.minari_storage").MinariStorage
+    storages = import_optional("minari.dataset.minari_storage").MinariStorage
     for file in (data / "metadata.json", data / "main_data.hdf5"):
         if file.exists():
             refuse_lfs_pointer(file)
@@ -73,7 +73,7 @@ def _open(data: Path, job: Job) -> tuple[Any, int, int]:
                 "to find them; save the dataset again with both spaces"
             )
         described: Arrays = {
-            ("minari", key): as_json(value) for key, value in metadata.items() if key not in _OF_THE_FILES
+            ("minari", key): as_json(value) for key, value in metadata.items() if key not in _FILE_LAYOUT_KEYS
         }
         job.metadata.add(job.origin, described)
         return storages.read(data), int(metadata["total_episodes"]), int(metadata["total_steps"])

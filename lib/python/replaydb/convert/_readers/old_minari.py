@@ -20,7 +20,7 @@ def recognises(file: Container) -> bool:
 def tables(file: Container, job: Job) -> Iterator[Table]:
     attributes, found = file.find().attrs, 0
     episodes, promised = int(attributes["total_episodes"]), int(attributes["total_steps"])
-    file.own("total_episodes", "total_steps")
+    file.ignore_attributes("total_episodes", "total_steps")
     if len(file.members()) != episodes:
         raise CorruptError(f"it promises {episodes} episodes, but has {len(file.members())}")
     for index in range(episodes):

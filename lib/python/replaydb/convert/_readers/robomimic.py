@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from replaydb.convert._columns import end_flags, whole
+from replaydb.convert._columns import end_flags, read_all
 from replaydb.convert._container import Container
 from replaydb.convert._job import Job
 from replaydb.convert._metadata import as_json
@@ -21,7 +21,7 @@ def recognises(file: Container) -> bool:
 
 def tables(file: Container, job: Job) -> Iterator[Table]:
     origin = job.origin
-    file.own("total", "num_demos")
+    file.ignore_attributes("total", "num_demos")
     masks = {key: set(as_json(file.value("mask", key).reshape(-1))) for key in file.members("mask")}
     for key in _demos(file):
         columns, constants = file.episode("data", key)
@@ -30,7 +30,7 @@ def tables(file: Container, job: Job) -> Iterator[Table]:
             raise CorruptError(f"{key} promises {promised} steps, but has {rows}")
         if ("dones",) in columns:  # it may be true from the first success on, while the demonstration continues
             dones = columns["demo_dones",] = columns.pop(("dones",))
-            has_succeeded = bool(whole(dones, ("dones",), job)[-1:].any()) and rows != job.max_episode_steps
+            has_succeeded = bool(read_all(dones, ("dones",), job)[-1:].any()) and rows != job.max_episode_steps
             columns |= {} if job.ends else end_flags(rows, has_succeeded)
         constants |= {("mask", mask): key in members for mask, members in masks.items()}
         yield Table(f"{origin}, {key}", columns, is_known=True, is_episode=True, constants=constants)

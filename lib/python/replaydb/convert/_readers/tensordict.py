@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from replaydb.convert._columns import item, part
+from replaydb.convert._columns import row_range, subarray
 from replaydb.convert._container import Container
 from replaydb.convert._job import Job
 from replaydb.convert._names import DONE, END_FLAGS, OBS, REWARD, Arrays, Name, successor
@@ -33,7 +33,7 @@ def tables(file: Container, job: Job) -> Iterator[Table]:
         yield table(columns, job)
     else:
         yield from (
-            table({name: item(column, env) for name, column in columns.items()}, job) for env in range(batch[0])
+            table({name: subarray(column, env) for name, column in columns.items()}, job) for env in range(batch[0])
         )
 
 
@@ -50,7 +50,7 @@ def _unpadded(columns: Arrays, job: Job) -> Arrays:
     if not filled[: (rows := int(filled.sum()))].all():
         raise SchemaError(f"{'/'.join(name)!r} marks padding between its steps; save only the steps where it is true")
     job.leave_out([name], "it marks padding, which is left out too")
-    return {other: part(column, 0, rows) for other, column in columns.items() if other != name}
+    return {other: row_range(column, 0, rows) for other, column in columns.items() if other != name}
 
 
 def as_steps(columns: Arrays, job: Job) -> Arrays:

@@ -20,7 +20,7 @@ def recognises(file: Container) -> bool:
 
 def tables(file: Container, job: Job) -> Iterator[Table]:
     attributes = file.find().attrs
-    file.own("__data_type__", *attributes)  # they are the buffer's cursors and settings
+    file.ignore_attributes("__data_type__", *attributes)  # they are the buffer's cursors and settings
     job.naming.accept_prefix("_meta")
     columns = {name: _unless_pickled(column) for name, column in file.take("_meta").items()}
     capacity = int(attributes["maxsize"])

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from replaydb.convert import _layouts
-from replaydb.convert._columns import Lazy, Unreadable, item, ring
+from replaydb.convert._columns import Lazy, Unreadable, ring, subarray
 from replaydb.convert._job import Block, Job, reading
 from replaydb.convert._names import Arrays, Name
 from replaydb.convert._readers.tensordict import as_steps, table
@@ -32,8 +32,8 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
             tables = [table(columns, job) for columns in _recordings(folder, job)]
         others = {path.name for path in folder.iterdir() if not path.is_dir() or any(path.iterdir())}
         job.leave_out([(name,) for name in sorted(others - _READ)], "it is no part of the steps")
-        for own in tables:
-            yield from _layouts.steps([own], job)
+        for recording in tables:
+            yield from _layouts.steps([recording], job)
 
 
 def _recordings(folder: Path, job: Job) -> Iterator[Arrays]:
@@ -58,7 +58,7 @@ def _recordings(folder: Path, job: Job) -> Iterator[Arrays]:
         yield ring(columns, 0, filled, oldest)
     elif size == filled:  # each item is a trajectory
         for index in range(filled):
-            yield {name: item(column, (oldest + index) % rows) for name, column in columns.items()}
+            yield {name: subarray(column, (oldest + index) % rows) for name, column in columns.items()}
     else:
         for env in range(others[0]):
             yield ring({name: _of_env(column, env) for name, column in columns.items()}, 0, filled, oldest)

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 import replaydb
 from replaydb.convert import _names as names
-from replaydb.convert._encoding import Movie, frame_rate
 from replaydb.convert._job import Job
 from replaydb.convert._pictures import display_range, is_picture, newest_frame
+from replaydb.convert._video_writer import VideoWriter, frame_rate
 from replaydb.errors import SchemaError
 
-_LEAST_HEIGHT = 256  # smaller frames grow by a whole factor
+_MIN_HEIGHT = 256  # smaller frames grow by a whole factor
 _GAP = 4
-_MOST_GIF_FPS = 50
+_MAX_GIF_FPS = 50
 _FRAMES_FOR_RANGE = 8
 
 
@@ -30,16 +30,16 @@ def run(
         raise ValueError(f"FILE must end with .mp4 or .gif, got {file.name!r}; `replaydb show --png` draws a PNG")
     cameras, (chosen,) = _cameras(store, fields), store._choose_episodes([], None, [episode])
     ids, rate = chosen.ids, frame_rate(store, [chosen], fps, job)
-    if file.suffix.lower() == ".gif" and rate > _MOST_GIF_FPS:
-        raise ValueError(f"a GIF plays at most {_MOST_GIF_FPS} frames a second; pass a lower --fps, or write an .mp4")
+    if file.suffix.lower() == ".gif" and rate > _MAX_GIF_FPS:
+        raise ValueError(f"a GIF plays at most {_MAX_GIF_FPS} frames a second; pass a lower --fps, or write an .mp4")
     job.progress.total = len(ids)
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".replaydb-convert-", dir=file.parent) as scratch:
-        with Movie(draft := Path(scratch, file.name), rate) as movie:
+        with VideoWriter(temporary := Path(scratch, file.name), rate) as writer:
             for frame in _frames(store, ids, cameras):
-                movie.add(frame)
+                writer.add(frame)
                 job.progress.advance(1)
-        draft.replace(file)
+        temporary.replace(file)
     return {
         "path": str(file),
         "steps": len(ids),
@@ -75,7 +75,7 @@ def _frames(store: replaydb.Store, ids: NDArray[np.int64], cameras: list[str]) -
     examples = [read(step) for step in ids[:: max(1, len(ids) // _FRAMES_FOR_RANGE)]]
     ranges = {name: display_range([one[name] for one in examples], name) for name in cameras}
     tallest = max(map(len, examples[0].values()))
-    height = tallest * max(1, _LEAST_HEIGHT // tallest)
+    height = tallest * max(1, _MIN_HEIGHT // tallest)
     for frames in map(read, ids):
         panels = [_panel(frames[name], *ranges[name], height) for name in cameras]
         row = np.hstack([np.pad(panel, ((0, 0), (0, _GAP), (0, 0))) for panel in panels])[:, :-_GAP]

@@ -6,9 +6,9 @@ import re
 import shlex
 from typing import Any, NamedTuple
 
-from replaydb.convert import _bounds
+from replaydb.convert import _episode_bounds
 from replaydb.convert import _names as names
-from replaydb.convert._encoded import has_files
+from replaydb.convert._image_files import has_image_files
 from replaydb.convert._job import Job
 from replaydb.convert._names import (
     ACTION,
@@ -42,7 +42,7 @@ _INFOS = ("info", "infos")
 def check(columns: Arrays, rows: int, has_episodes: bool, job: Job) -> None:
     """The columns have their standard names."""
     check_marks(columns, rows, job, has_episodes=has_episodes)
-    for name, column in _unsettled(columns, job).items():
+    for name, column in _unexplained(columns, job).items():
         if column.shape[:1] == (rows,) and _lacks_successor(name, columns):
             _refuse_observation(name, names.has(columns, NEXT_OBS))
 
@@ -50,7 +50,7 @@ def check(columns: Arrays, rows: int, has_episodes: bool, job: Job) -> None:
 def check_marks(columns: Arrays, rows: int | None, job: Job, *, has_episodes: bool = False) -> None:
     has_ends = any(name in (*FLAGS, STEP_TYPE, DISCOUNT) or names.is_episode_number(name) for name in columns)
     known = _Known(has_ends, IS_FIRST in columns, names.has(columns, NEXT_OBS), has_episodes)
-    for name, column in _unsettled(columns, job).items():
+    for name, column in _unexplained(columns, job).items():
         if name[:1] not in _UNDERSTOOD and _could_mark(name, column, rows, known):
             _refuse_mark(name, column.shape[:1] == (rows,))
 
@@ -67,9 +67,9 @@ class _Known(NamedTuple):
     has_episodes: bool
 
 
-def _unsettled(columns: Arrays, job: Job) -> Arrays:
+def _unexplained(columns: Arrays, job: Job) -> Arrays:
     arrays = {name: column for name, column in columns.items() if getattr(column, "shape", None) is not None}
-    bounds = _bounds.find(arrays, job)
+    bounds = _episode_bounds.find(arrays, job)
     return {name: column for name, column in arrays.items() if not job.naming.keeps(name) and name not in bounds}
 
 
@@ -101,7 +101,7 @@ def _lacks_successor(name: Name, columns: Arrays) -> bool:
         return names.under(name, OBS) and names.has(columns, NEXT_OBS)
     column = columns[name]
     looks_so = is_picture(column.shape[1:], column.dtype) or any(map(_OBSERVATIONS.fullmatch, _words(name)))
-    return looks_so and (len(column.shape) > 1 or has_files(column)) and names.has(columns, OBS)
+    return looks_so and (len(column.shape) > 1 or has_image_files(column)) and names.has(columns, OBS)
 
 
 def _refuse_mark(name: Name, has_rows: bool) -> None:

@@ -9,26 +9,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replaydb.convert._job import load
+from replaydb.convert._job import import_optional
 from replaydb.errors import CorruptError
 
-_MOST_SKIPPED = 64  # a frame that lies further ahead is reached by a seek
+_MAX_SKIPPED = 64  # a frame that lies further ahead is reached by a seek
 _LIMITED_RANGE, _FULL_RANGE = 1, 2  # FFmpeg's AVColorRange
 
 
-class Video:
+class VideoReader:
     """One file. It decodes each frame once as long as their numbers ascend."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         # With a fixed format, a playlist under this name cannot make FFmpeg open other files.
-        self._container = load("av").open(str(path), format="mp4")
+        self._container = import_optional("av").open(str(path), format="mp4")
         self._stream = self._container.streams.video[0]
         self.has_audio = bool(self._container.streams.audio)
         packets = (packet for packet in self._container.demux(self._stream) if packet.pts is not None)
         found = np.fromiter(((packet.pts, packet.is_keyframe, packet.is_discard) for packet in packets), "i8,?,?")
         self._stamps = np.sort(found["f0"][~found["f2"]])
-        self._key_stamps = np.sort(found["f0"][found["f1"]])
+        self._key_frame_stamps = np.sort(found["f0"][found["f1"]])
         self.times: NDArray[np.float64] = self._stamps * float(self._stream.time_base)  # of each frame, in seconds
         self._frames: Iterator[Any] = iter(())
         self._frame: Any = None
@@ -36,7 +36,7 @@ class Video:
 
     def frame(self, number: int) -> Any:
         stamp = self._stamps[number]
-        if self._frame is None or not 0 <= number - self._number <= _MOST_SKIPPED:
+        if self._frame is None or not 0 <= number - self._number <= _MAX_SKIPPED:
             self._seek(stamp)
         while self._frame is not None and self._frame.pts < stamp:
             self._frame = next(self._frames, None)
@@ -50,8 +50,10 @@ class Video:
 
     def _seek(self, stamp: int) -> None:
         """In an open group of pictures, a seek may land past the frame, which then needs the group before."""
-        for key in self._key_stamps[: max(1, np.searchsorted(self._key_stamps, stamp, "right"))][::-1]:
-            self._container.seek(int(key), stream=self._stream)
+        for key_frame in self._key_frame_stamps[: max(1, np.searchsorted(self._key_frame_stamps, stamp, "right"))][
+            ::-1
+        ]:
+            self._container.seek(int(key_frame), stream=self._stream)
             self._frames = self._container.decode(self._stream)
             self._frame = next(self._frames, None)
             if self._frame is not None and self._frame.pts <= stamp:

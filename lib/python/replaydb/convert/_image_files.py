@@ -9,30 +9,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replaydb.convert._columns import Lazy
-from replaydb.convert._job import Job, load
+from replaydb.convert._job import Job, import_optional
 from replaydb.convert._names import Name, show
 from replaydb.errors import CorruptError
 
 # A JPEG's first marker is an application's segment, a comment, or a table.
 _MAGICS = {b"\xff\xd8\xff" + bytes([marker]): "JPEG" for marker in (*range(0xE0, 0xF0), 0xFE, 0xDB, 0xC4, 0xC0)}
 _MAGICS[b"\x89PNG"] = "PNG"
-_LEAST_BYTES = 64
+_MIN_BYTES = 64
 
 
 def decode(file: Any, *, applies_palette: bool = False) -> NDArray[Any]:
     """Of a path, or of a file's bytes."""
-    with load("PIL.Image").open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
+    with import_optional("PIL.Image").open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
         return np.asarray(image.convert() if applies_palette and image.mode == "P" else image)
 
 
 def encode(pixels: NDArray[Any]) -> bytes:
     """Without loss: as PNG, or as TIFF if they are floats."""
-    image, file = load("PIL.Image").fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels), io.BytesIO()
+    image, file = (
+        import_optional("PIL.Image").fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels),
+        io.BytesIO(),
+    )
     image.save(file, **({"format": "TIFF"} if pixels.dtype.kind == "f" else {"format": "PNG", "compress_level": 1}))
     return file.getvalue()
 
 
-def has_files(column: Any) -> bool:
+def has_image_files(column: Any) -> bool:
     """By its first row, for a column of byte strings."""
     if column.dtype.kind != "S" and (column.dtype.metadata or {}).get("vlen") is not bytes:
         return False
@@ -42,7 +45,7 @@ def has_files(column: Any) -> bool:
 def decoded(name: Name, column: Any, order: str, job: Job) -> Any:
     """The column's pictures, or the column if it has none. Only a column that `lacks_rows` may have rows without."""
     is_bytes = column.dtype.kind == "S" or (column.dtype.metadata or {}).get("vlen") in (bytes, np.dtype(np.uint8))
-    is_padded = column.dtype == np.uint8 and len(column.shape) == 2 and column.shape[1] >= _LEAST_BYTES
+    is_padded = column.dtype == np.uint8 and len(column.shape) == 2 and column.shape[1] >= _MIN_BYTES
     if not (is_padded or (is_bytes and len(column.shape) == 1)) or not column.shape[0]:
         return column
 

@@ -42,7 +42,7 @@ class StoredBuffer(buffers.ReplayBuffer):
     @property
     def store(self) -> Store:
         """The store, which is created if need be. After a load it shows the save, and its first write restores that."""
-        self._join_holder()
+        self._bind_to_owner()
         return self._storage.store
 
     def close(self) -> None:
@@ -50,7 +50,7 @@ class StoredBuffer(buffers.ReplayBuffer):
         self._storage.close()
 
     def _writable_store(self) -> Store:
-        self._join_holder()
+        self._bind_to_owner()
         return self._storage.for_writing()
 
     def _layout_for(self, observation_space: Any, action_space: Any, n_envs: int) -> Layout:
@@ -58,16 +58,16 @@ class StoredBuffer(buffers.ReplayBuffer):
 
     def _attach(self, model: OffPolicyAlgorithm, n_steps: int, gamma: float) -> None:
         _settings[model], self._seeks_model = _Settings(self._storage, n_steps, gamma), False
-        weakref.finalize(self, _after_buffer, weakref.ref(model), self._storage)
+        weakref.finalize(self, _on_buffer_dropped, weakref.ref(model), self._storage)
 
-    def _join_holder(self) -> None:
+    def _bind_to_owner(self) -> None:
         """A buffer is not told when it is assigned to a model, so it looks before each change."""
-        if self._seeks_model and (model := _models.holding(self, list(_settings))) is not None:
+        if self._seeks_model and (model := _models.model_owning(self, list(_settings))) is not None:
             if (settings := _settings_of(model, self._storage.layout)) is not None:
                 self._storage = self._storage.moved_to(settings.storage)
-            self._join(model, settings)
+            self._bind(model, settings)
 
-    def _join(self, model: OffPolicyAlgorithm, settings: _Settings | None) -> None:
+    def _bind(self, model: OffPolicyAlgorithm, settings: _Settings | None) -> None:
         if settings is not None and self._storage.read_only == settings.storage.read_only:
             self._attach(model, settings.n_steps, settings.gamma)
             saved, given = (self.n_steps, self.gamma), (settings.n_steps, settings.gamma)
@@ -81,7 +81,7 @@ class StoredBuffer(buffers.ReplayBuffer):
             self.n_envs = model.n_envs
 
     def __getstate__(self) -> dict[str, Any]:
-        self._join_holder()
+        self._bind_to_owner()
         storage = self._storage
         if self._is_being_copied:
             return dict(vars(self))
@@ -95,27 +95,27 @@ class StoredBuffer(buffers.ReplayBuffer):
             return
         save, file = _take_save(vars(self)), _models.file_being_loaded()
         layout = self._layout_for(self.observation_space, self.action_space, self.n_envs)
-        model = _models.loading()
+        model = _models.model_loading_buffer()
         settings = None if model is None else _settings_of(model, layout)
         if settings is not None and save["checkpoint"] is not None:
-            self._storage = settings.storage.successor(save, file, layout)
+            self._storage = settings.storage.for_loaded_buffer(save, file, layout)
         else:
             saved = {"buffer_size": save["buffer_size"], "keep_saves": save["keep_saves"]}
             self._storage = Storage.from_save(save, save["options"], file, layout=layout, **saved)
             self._storage._size_is_checked = True
         self._storage.cut_is_due = save["cut_is_due"]
         if model is not None:
-            self._join(model, settings)
+            self._bind(model, settings)
 
     def __copy__(self) -> StoredBuffer:
         """Shares the store, as a shallow copy of SB3's buffer shares the arrays."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
 
     def __deepcopy__(self, memo: dict[int, Any]) -> StoredBuffer:
         """A read-only snapshot. It goes through `__getstate__`, where a subclass leaves out what cannot be copied."""
-        self._join_holder()
+        self._bind_to_owner()
         source = copy.copy(self)
         source._is_being_copied, source._seeks_model = True, False
         snapshot = memo[id(self)] = object.__new__(type(self))
@@ -153,17 +153,17 @@ def _settings_of(model: OffPolicyAlgorithm, layout: Layout) -> _Settings | None:
     return _settings.get(model)
 
 
-def _after_buffer(reference: weakref.ref[OffPolicyAlgorithm], storage: Storage) -> None:
+def _on_buffer_dropped(reference: weakref.ref[OffPolicyAlgorithm], storage: Storage) -> None:
     """A model that lets go of its buffer keeps the settings, but not the handle and its lock."""
     if (model := reference()) is None:
         return
     if (settings := _settings[model]).storage is storage:
         _settings[model] = settings._replace(storage=storage.duplicate())
     # Loading a stock pickle runs no code of this package, so this is the first sign of it.
-    successor = getattr(model, "replay_buffer", None)
-    if isinstance(successor, buffers.BaseBuffer) and "observations" in vars(successor):
+    replacement = getattr(model, "replay_buffer", None)
+    if isinstance(replacement, buffers.BaseBuffer) and "observations" in vars(replacement):
         warnings.warn(
-            f"the model's buffer is now a {type(successor).__name__} in RAM, and new steps will not reach "
+            f"the model's buffer is now a {type(replacement).__name__} in RAM, and new steps will not reach "
             f"{storage.path!r}; to move the steps of one of SB3's own buffers into the store, call "
             "model.replay_buffer.extend_from(pickle_or_buffer) instead of loading or assigning it",
             stacklevel=3,

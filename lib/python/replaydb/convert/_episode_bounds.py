@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replaydb.convert._columns import Lazy, Unreadable, whole
+from replaydb.convert._columns import Lazy, Unreadable, read_all
 from replaydb.convert._job import Job
-from replaydb.convert._names import EPISODE, IS_FIRST, Arrays, Name, plain, show
+from replaydb.convert._names import EPISODE, IS_FIRST, Arrays, Name, normalise_key, show
 from replaydb.errors import SchemaError
 
 
@@ -32,7 +32,7 @@ _SPELLINGS = {
 
 def find(names: Iterable[Name], job: Job) -> dict[Name, Bound]:
     """Those of the names that give episodes, unless --keep says that they are data."""
-    spelled = {name: plain(name[0]) for name in names if len(name) == 1 and not job.naming.keeps(name)}
+    spelled = {name: normalise_key(name[0]) for name in names if len(name) == 1 and not job.naming.keeps(name)}
     return {
         name: kind for name in spelled for kind, pattern in _SPELLINGS.items() if re.fullmatch(pattern, spelled[name])
     }
@@ -44,10 +44,10 @@ def find_lengths(names: Iterable[Name], job: Job) -> Name | None:
 
 def apply(columns: Arrays, bounds: dict[Name, Bound], rows: int, job: Job) -> Arrays:
     """Puts `is_first` in place of the bounds. An array with a value for each episode gets one for each row."""
-    found = {name: _starts(name, kind, whole(columns[name], name, job), rows) for name, kind in bounds.items()}
+    found = {name: _starts(name, kind, read_all(columns[name], name, job), rows) for name, kind in bounds.items()}
     (name, starts), *others = found.items()
-    for other, own in others:
-        if not np.array_equal(np.unique(own), np.unique(starts)):
+    for other, other_starts in others:
+        if not np.array_equal(np.unique(other_starts), np.unique(starts)):
             raise SchemaError(f"{show(name)!r} and {show(other)!r} give different episodes; --drop or --keep one")
 
     def spread(values: NDArray[Any]) -> Lazy:
@@ -64,7 +64,7 @@ def apply(columns: Arrays, bounds: dict[Name, Bound], rows: int, job: Job) -> Ar
     result = {name: column for name, column in columns.items() if name not in found}
     for name, column in result.items():
         if not isinstance(column, Unreadable) and column.shape[:1] == (len(starts),) != (rows,):
-            result[name] = spread(whole(column, name, job))
+            result[name] = spread(read_all(column, name, job))
             job.note(f"{show(name)!r} has a value for each episode, which each of its steps gets")
     if IS_FIRST in result:
         result["recorded_is_first",] = result[IS_FIRST]

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 import replaydb
 from replaydb.convert import _depth
-from replaydb.convert._job import Job, load
+from replaydb.convert._job import Job, import_optional
 
 _USUAL_FPS = 30
-_LEAST_AV1_SIDE = 32
+_MIN_AV1_SIDE = 32
 
 
 def frame_rate(store: replaydb.Store, episodes: Iterable[replaydb.Episode], fps: float | None, job: Job) -> Fraction:
@@ -37,7 +37,7 @@ def _rate_of_timestamps(store: replaydb.Store, episodes: Iterable[replaydb.Episo
     if field is None or field.shape != () or field.dtype.kind != "f":
         return None
     times = (store.get(episode.ids, fields="timestamp")["timestamp"] for episode in episodes if len(episode) > 1)
-    periods = np.fromiter((_usual_gap(own.astype(np.float64)) for own in times), np.float64)
+    periods = np.fromiter((_usual_gap(episode_times.astype(np.float64)) for episode_times in times), np.float64)
     return round(1 / float(period), 2) if len(periods) and 1e-3 < (period := np.median(periods)) <= 10 else None
 
 
@@ -48,12 +48,12 @@ def _usual_gap(times: NDArray[np.float64]) -> float:
     return float(gaps[np.abs(gaps - median) <= abs(median) / 4].mean()) if np.isfinite(median) else 0.0
 
 
-class Movie:
+class VideoWriter:
     """A GIF or an MP4, by the file's extension. `options` are the encoder's. All frames have one size and dtype."""
 
     def __init__(self, path: Path, fps: Fraction, *, prefers_av1: bool = False, **options: str) -> None:
         self._prefers_av1 = prefers_av1
-        self._av, self._fps, self._options = load("av"), fps, options
+        self._av, self._fps, self._options = import_optional("av"), fps, options
         self._is_gif = path.suffix.lower() == ".gif"
         self._container = self._av.open(str(path), "w")
         self._stream: Any = None
@@ -84,13 +84,13 @@ class Movie:
                 _depth.PIXEL_FORMAT,
                 {"x265-params": "lossless=1:keyint=1:log-level=none"},
             )
-        elif self._prefers_av1 and layout == "yuv420p" and min(height, width) >= _LEAST_AV1_SIDE:
+        elif self._prefers_av1 and layout == "yuv420p" and min(height, width) >= _MIN_AV1_SIDE:
             os.environ.setdefault("SVT_LOG", "1")  # or it prints its settings
             codec, options = "libsvtav1", {"crf": "20", "preset": "10"}
         self._stream = self._container.add_stream(codec, self._fps, options=options | self._options)
         self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, layout
 
-    def __enter__(self) -> Movie:
+    def __enter__(self) -> VideoWriter:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -99,7 +99,7 @@ class Movie:
                 self._container.mux(self._stream.encode())
 
     def _with_palette(self, pixels: NDArray[np.uint8]) -> Any:
-        image = load("PIL.Image").fromarray(pixels).quantize(256)
+        image = import_optional("PIL.Image").fromarray(pixels).quantize(256)
         colours = np.reshape(image.getpalette(), (-1, 3))
         palette = np.full((256, 4), 255, np.uint8)  # alpha first
         palette[: len(colours), 1:] = colours

@@ -46,11 +46,11 @@ def _column(member: IO[bytes]) -> Any:
     shape, column_major, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(member)
     if dtype.hasobject:
         return Pickled("it holds pickled objects; save it as an array of numbers", member=member)
-    return _Whole(member, shape, dtype) if column_major or not shape else _Stream(member, shape, dtype)
+    return _InMemory(member, shape, dtype) if column_major or not shape else _Stream(member, shape, dtype)
 
 
 @dataclass
-class _Whole:
+class _InMemory:
     """Its rows are scattered over the whole member, or it has none."""
 
     member: IO[bytes]

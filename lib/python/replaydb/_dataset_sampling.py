@@ -17,7 +17,7 @@ from replaydb._store import Store
 from replaydb._view import View
 
 
-def draws(source: Sampler, n: int, options: dict[str, Any]) -> Callable[..., Batch]:
+def bind_sample_call(source: Sampler, n: int, options: dict[str, Any]) -> Callable[..., Batch]:
     """`source.sample`, or with a `length` `source.sample_sequences`. Options are checked here, not in a worker."""
     if not hasattr(source, "sample_sequences"):
         raise TypeError(f"source must be a replaydb store or mix, or a view, got {source!r}")
