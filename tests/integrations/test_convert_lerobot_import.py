@@ -256,7 +256,7 @@ def test_hand_edited_metadata_read_like_clean_ones(tmp_path, file, edit):
             "tasks.jsonl is a Git LFS pointer",
         ),
         ("tasks.jsonl", lambda text: text + '{"task_index": 2,}\n', "tasks.jsonl, line 3: it is damaged"),
-        ("tasks.jsonl", lambda text: text.encode("cp1252"), "tasks.jsonl, line 1: this is no UTF-8"),
+        ("tasks.jsonl", lambda text: text.encode("cp1252"), "tasks.jsonl, line 1: this is not UTF-8"),
         (
             "tasks.jsonl",
             lambda text: text.replace(": 1", ": 0"),

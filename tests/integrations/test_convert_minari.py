@@ -203,7 +203,7 @@ def test_export_beside_a_writer(store):
         (["run-v0", "--drop", "next_state"], "next_obs"),
         (["run-v0"], "--discrete action=N"),
         (["run-v0", "--discrete", "action=2"], "from 0 to 2, but its space is Discrete(2)"),
-        (["run-v0", "--discrete", "value=2"], "no single number among the observations and actions"),
+        (["run-v0", "--discrete", "value=2"], "not a single number among the observations and actions"),
     ],
 )
 def test_a_failed_export_leaves_no_dataset(store, root, arguments, cause):

@@ -98,7 +98,7 @@ class Container:
     def finish(self) -> None:
         self._describe((), self._root)
         for key in self.members():
-            self._job.leave_out([(key, *name) for name in self._left_over(key)], "it is no part of the steps")
+            self._job.leave_out([(key, *name) for name in self._left_over(key)], "it is not part of the steps")
         values: Arrays = {("attributes", show(name)): as_json(value) for name, value in self._attributes.items()}
         if isinstance(rate := values.get(("attributes", "fps")), int | float):
             values["fps",] = rate

@@ -106,7 +106,7 @@ def note_inner_ends(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
     for block, following in with_next_row(blocks):
         if has_ended(block)[: -1 if following is None else None].any():
             job.note(
-                "end flags part a file or group that is named as one episode; if they stay true after a success, "
+                "end flags split a file or group that is named as one episode; if they stay true after a success, "
                 "--rename that array to keep it as data, and pass --ends"
             )
         yield block

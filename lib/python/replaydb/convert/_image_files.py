@@ -56,7 +56,7 @@ def decoded(name: Name, column: Any, order: str, job: Job) -> Any:
         try:
             pixels = decode(bytes(file), applies_palette=True)
         except (OSError, TypeError, SyntaxError):
-            raise refuse(row, "is no whole picture") from None
+            raise refuse(row, "is not a complete picture") from None
         return pixels[..., ::-1] if order == "bgr" and pixels.shape[2:] == (3,) else pixels
 
     def read_pictures(start: int, stop: int) -> NDArray[Any]:
@@ -72,7 +72,7 @@ def decoded(name: Name, column: Any, order: str, job: Job) -> Any:
     def read_bytes(start: int, stop: int) -> Any:
         values = column[start:stop]
         if np.isin(np.ascontiguousarray(values[:, :4]).view("S4"), list(_MAGICS)).any():
-            raise refuse(0, "is no picture")
+            raise refuse(0, "is not a picture")
         return values
 
     first_row = getattr(column, "first_present", 0)

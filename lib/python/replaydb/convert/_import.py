@@ -35,7 +35,7 @@ def run(
     with staged(destination) as path:
         while True:
             job.start_pass(source_bytes)
-            job.leave_out(ignored, "it is no source of this import")
+            job.leave_out(ignored, "it is not a source of this import")
             blocks = itertools.dropwhile(lambda block: not block.steps, _READERS[kind].read(paths, job))
             if (first := next(blocks, None)) is None:
                 raise EmptyError("there are no steps to import")

@@ -76,7 +76,7 @@ def _parsed(text: str, path: Path, first_line: int) -> dict[str, Any]:
         return values
 
     if undecoded := re.search("[\udc80-\udcff]", text):
-        raise error(undecoded.start(), "this is no UTF-8 text; save the file as UTF-8")
+        raise error(undecoded.start(), "this is not UTF-8 text; save the file as UTF-8")
     try:
         value = json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as failure:

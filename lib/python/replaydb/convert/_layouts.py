@@ -38,7 +38,7 @@ from replaydb.errors import SchemaError
 
 LAYOUTS = ("d4rl", "demos", "dreamer", "drqv2", "unchanged")
 
-_MAX_CONSTANT_LETTERS = 2000  # every step gets a copy
+_MAX_CONSTANT_CHARACTERS = 2000  # every step gets a copy
 
 
 def steps_of_file(file: Container, readers: Sequence[Any], kind: str, job: Job) -> Iterator[Block]:
@@ -75,8 +75,8 @@ def steps(tables: Iterable[Table], job: Job) -> Iterator[Block]:
 def with_constants(found: Iterable[Block], constants: Arrays, job: Job) -> Iterator[Block]:
     """What a source says of a whole episode, such as `success`, becomes a field of each of its steps."""
     values = {name: _scalar(value) for name, value in constants.items() if value is not None}
-    long = [name for name, value in values.items() if isinstance(value, str) and len(value) > _MAX_CONSTANT_LETTERS]
-    job.leave_out(long, f"it is an attribute of over {_MAX_CONSTANT_LETTERS:,} letters")
+    long = [name for name, value in values.items() if isinstance(value, str) and len(value) > _MAX_CONSTANT_CHARACTERS]
+    job.leave_out(long, f"it is an attribute of over {_MAX_CONSTANT_CHARACTERS:,} characters")
     values = {name: value for name, value in values.items() if name not in long}
     for block in found:
         recorded = list(block.steps)

@@ -271,7 +271,7 @@ def _column(key: str, feature: Feature, values: Any) -> Any:
         return arrow.array([json.loads(text or "[]") for text in values], arrow.list_(arrow.struct(members)))
     except (ValueError, TypeError) as error:
         raise SchemaError(
-            f"cannot export {show(feature.source)!r}: LeRobot takes it for a list of annotations, but it is no such "
+            f"cannot export {show(feature.source)!r}: LeRobot takes it for a list of annotations, but it is not such "
             f"JSON ({error}); use --drop or --rename"
         ) from None
 

@@ -31,7 +31,7 @@ class Archive:
         self._streams: list[_Stream] = []
         for member in (member for member in archive.namelist() if not member.endswith("/")):
             *groups, key = member.removesuffix(".npy").split("/")
-            column = _column(archive.open(member)) if member.endswith(".npy") else Unreadable("it is no array")
+            column = _column(archive.open(member)) if member.endswith(".npy") else Unreadable("it is not an array")
             self.root.subgroup(groups)[key] = column
             self._streams += [column] if isinstance(column, _Stream) else []
 

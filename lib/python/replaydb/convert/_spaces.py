@@ -33,7 +33,7 @@ def infer(
     for typed, count in discrete:
         found = [name for name, source in stored.items() if typed in {*names.spellings(name), *names.spellings(source)}]
         if not found or found[0][:1] not in (OBS, ACTION) or selection.example[stored[found[0]]].size != 1:
-            raise ValueError(f"--discrete {typed!r} is no single number among the observations and actions")
+            raise ValueError(f"--discrete {typed!r} is not a single number among the observations and actions")
         counts[found[0]] = count
 
     def leaf(name: Name) -> Any:

@@ -239,7 +239,7 @@ def _as_text(name: Name, values: NDArray[Any], job: Job) -> NDArray[Any]:
             job.note(f"the texts in a row of {show(name)!r} became the lines of one text")
         return np.array(["\n".join(map(text, row.reshape(-1).tolist())) for row in values], object)
     except UnicodeDecodeError:
-        raise SchemaError(f"{show(name)!r} holds bytes that are no UTF-8 text; --drop leaves it out") from None
+        raise SchemaError(f"{show(name)!r} holds bytes that are not UTF-8 text; --drop leaves it out") from None
 
 
 def _normalise_scalars(name: Name, values: NDArray[Any], first_row: int) -> NDArray[Any]:

@@ -61,7 +61,7 @@ def _cameras(store: replaydb.Store, wanted: list[str]) -> list[str]:
             found = [name for name in pictures if name.startswith(f"{typed}.")]
             found += [typed] if len(shapes.get(typed, ())) >= 2 else []
             if not found:
-                raise SchemaError(f"--field {typed!r} is no picture; the store has {', '.join(pictures) or 'none'}")
+                raise SchemaError(f"--field {typed!r} is not a picture; the store has {', '.join(pictures) or 'none'}")
             chosen += found
     if not chosen:
         raise SchemaError(f"{store.path} has no pictures; --field takes any field of two or more axes")

@@ -41,7 +41,7 @@ class VideoReader:
         while self._frame is not None and self._frame.pts < stamp:
             self._frame = next(self._frames, None)
         if self._frame is None or self._frame.pts != stamp or self._frame.is_corrupt:
-            raise CorruptError(f"{self.path} has no sound frame at {self.times[number]:.3f} s")
+            raise CorruptError(f"{self.path} has no intact frame at {self.times[number]:.3f} s")
         self._number = number
         return self._frame
 

@@ -26,7 +26,7 @@ def frame_rate(store: replaydb.Store, episodes: Iterable[replaydb.Episode], fps:
         job.note(f"the store does not say its frame rate, so it counts as {_USUAL_FPS} a second; --fps says otherwise")
     elif not isinstance(rate, int | float) or not 0.01 <= rate <= 1000:
         raise ValueError(
-            f"the store's metadata have the fps {rate!r}, which is no number from 0.01 to 1000; pass --fps"
+            f"the store's metadata have the fps {rate!r}, which is not a number from 0.01 to 1000; pass --fps"
         )
     return Fraction(rate or _USUAL_FPS).limit_denominator(1001)
 

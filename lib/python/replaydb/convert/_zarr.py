@@ -77,7 +77,7 @@ def _tree(store: Any, files: Any, read_file: Callable[[str], bytes], job: Job) -
             )
     known = [path for path in paths if not path[-1].startswith(".") and path[-1] != "zarr.json"]
     strays = [path for path in known if not any(path[:depth] in array_paths for depth in range(len(path)))]
-    job.leave_out(strays, "it is no Zarr array")
+    job.leave_out(strays, "it is not a Zarr array")
     return root
 
 

@@ -41,7 +41,7 @@ def reopen(state: dict[str, Any]) -> tuple[RingStore, Ring, int | None]:
         return *(_open_save(state) if "save" in state else _open_version_0_2(state)), None
     except NotFoundError as error:
         cause = str(error).partition(" Pass ")[0]
-        raise NotFoundError(f"{cause} A pickle takes no new path: put its store, or a link to it, back.") from None
+        raise NotFoundError(f"{cause} A pickle has a fixed path: put its store, or a link to it, back there.") from None
 
 
 def _open_save(state: dict[str, Any]) -> tuple[RingStore, Ring]:

@@ -24,7 +24,9 @@ def tables(file: Container, job: Job) -> Iterator[Table]:
     if not file.value("safe"):
         raise FormatError("it was saved with safe=False; load it in cpprb, and call save_transitions with safe=True")
     if file.value("Nstep") and job.layout != "unchanged":
-        raise FormatError("its rewards are n-step sums, and its rows no single steps; --layout unchanged keeps them so")
+        raise FormatError(
+            "its rows are not single steps, since its rewards are n-step sums; --layout unchanged keeps them"
+        )
     for key in ("version", "cache", "next_of"):  # these only serve safe=False
         file.take(key)
     found = names.flatten(load_arrays(file.take("data")[()].member).item())

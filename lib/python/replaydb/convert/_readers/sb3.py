@@ -31,7 +31,7 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
             raise FormatError(f"it holds a {kind}, not the arrays of an SB3 replay buffer")
         others = {key: value for key, value in vars(buffer).items() if key not in _READ}
         arrays = [(key,) for key, value in others.items() if isinstance(value, np.ndarray | list) and len(value)]
-        job.leave_out(arrays, "it is no part of a plain buffer's steps")
+        job.leave_out(arrays, "it is not part of a plain buffer's steps")
         if index:
             yield Block({}, cut=True)
         is_old_her = old_her.recognises(buffer)

@@ -31,7 +31,7 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
         with reading("dump"):
             tables = [table(columns, job) for columns in _recordings(folder, job)]
         others = {path.name for path in folder.iterdir() if not path.is_dir() or any(path.iterdir())}
-        job.leave_out([(name,) for name in sorted(others - _READ)], "it is no part of the steps")
+        job.leave_out([(name,) for name in sorted(others - _READ)], "it is not part of the steps")
         for recording in tables:
             yield from _layouts.steps([recording], job)
 
@@ -69,11 +69,11 @@ def _entries(folder: Path, root: Name) -> Iterator[tuple[Name, Any]]:
         if not isinstance(entry, dict):
             continue
         if Path(key).name != key or key == "..":
-            raise FormatError(f"cannot read the entry {key!r}, which is no name of a file")
+            raise FormatError(f"cannot read the entry {key!r}, which is not a file name")
         if entry.get("type") == "TensorDict":
             yield from _entries(folder / key, (*root, key))
         elif entry.get("is_nested") or (dtype := entry.get("dtype", "").removeprefix("torch.")) not in np.sctypeDict:
-            yield (*root, key), Unreadable("it is no dense tensor of a type that NumPy has")
+            yield (*root, key), Unreadable("it is not a dense tensor of a type that NumPy has")
         else:
             yield (*root, key), _Mapped(folder / f"{key}.memmap", tuple(entry["shape"]), np.dtype(dtype))
 
