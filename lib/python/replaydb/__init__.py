@@ -40,7 +40,7 @@ _INTEGRATIONS = (
 
 
 def __getattr__(name: str) -> ModuleType:
-    """An integration imports its framework on first use."""
+    """Imports an integration on first use, since each one imports its framework."""
     if name in _INTEGRATIONS:
         return importlib.import_module(f"replaydb.{name}")
     raise AttributeError(f"module 'replaydb' has no attribute {name!r}")

@@ -16,14 +16,14 @@ from replaydb import _core
 Path = str | os.PathLike[str]
 Amount = int | float | str
 
-# The library has these limits too. They are checked here so that no huge input is converted first.
+# The core has these limits too. Checking them here avoids converting a huge input only to refuse it.
 _MAX_STEPS = 2**28
 _MAX_OFFSETS = 2**18
 _MAX_NESTING = 34  # 16 levels of fields, 16 axes, and two axes of steps
 
 
 def integer(name: str, value: Any) -> int:
-    """An integer that fits int64; 1e6 counts as one."""
+    """Accepts an integer that fits int64, or a float without a fraction, such as 1e6."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         try:
             if isinstance(value, bool):
@@ -129,7 +129,7 @@ def offsets(value: Any) -> list[tuple[str, list[int]]] | None:
 
 
 def check_nesting(value: list[Any] | tuple[Any, ...]) -> None:
-    """NumPy and loops alike would take for ever over a list that contains itself."""
+    """Refuses a list that contains itself, which NumPy and plain loops would never finish reading."""
     level: Iterable[Any] = [value]
     for _ in range(_MAX_NESTING):
         parents = [each for each in level if any(issubclass(kind, list | tuple) for kind in set(map(type, each)))]
@@ -145,10 +145,10 @@ def _check_count(count: int) -> None:
 
 
 def to_numpy(value: Any) -> NDArray[Any]:
-    """Takes torch tensors too, wherever they live, without importing torch."""
+    """Converts a value to an array. It accepts torch tensors on any device, without importing torch."""
     if hasattr(value, "detach") and hasattr(value, "cpu"):
         value = value.detach().cpu()
-        if str(value.dtype) == "torch.bfloat16":  # NumPy lacks it, and float32 holds it exactly
+        if str(value.dtype) == "torch.bfloat16":  # NumPy lacks bfloat16, and float32 holds it exactly.
             value = value.float()
         return value.resolve_conj().resolve_neg().numpy()  # type: ignore[no-any-return]
     if isinstance(value, list | tuple):
@@ -159,7 +159,7 @@ def to_numpy(value: Any) -> NDArray[Any]:
 
 
 def vector(name: str, value: Any, dtype: type[np.generic], kinds: str) -> NDArray[Any]:
-    """A flat array of `dtype`, from one whose dtype is of the NumPy `kinds`."""
+    """Converts `value` to a flat array of `dtype`. The value's own dtype must be of one of the NumPy `kinds`."""
     array = value if type(value) is np.ndarray else to_numpy(value)
     if array.size > _MAX_STEPS:
         _check_count(array.size)
@@ -167,7 +167,7 @@ def vector(name: str, value: Any, dtype: type[np.generic], kinds: str) -> NDArra
     if kind not in kinds and array.size:
         raise TypeError(f"{name} must hold {np.dtype(dtype).name} values, got {array.dtype}")
     if kind == "u" and array.itemsize == 8 and dtype is np.int64:
-        array = np.minimum(array, 2**63 - 1)  # too large either way; it must not wrap to a negative position
+        array = np.minimum(array, 2**63 - 1)  # A huge value must not wrap around to a negative position.
     return np.ascontiguousarray(array, dtype).ravel()
 
 

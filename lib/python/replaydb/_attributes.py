@@ -1,8 +1,8 @@
 """Carries a batch's attributes through the frameworks that rebuild every dict from its items.
 
 Accelerate's loaders, Lightning's precision settings and DistributedDataParallel all make `type(batch)(items)`, and
-offer no hook. So their functions, and no other caller, see one more item, which holds the attributes. They join,
-slice, cast and move it with the fields, and the constructor takes it out again. Only `Batch` derives from this class.
+offer no hook. So their functions, and no other caller, see an extra item that holds the attributes. They join, slice,
+cast and move that item with the fields, and the constructor takes it out again.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-# By module and name. Each passes all the items that it sees to the constructor.
+# These functions, given by module and name, pass all the items that they see to the constructor.
 _REBUILDERS = {
     ("accelerate.utils.operations", "concatenate"),
     ("accelerate.utils.operations", "recursively_apply"),
@@ -23,7 +23,7 @@ _REBUILDERS = {
 
 
 class _Key(enum.Enum):
-    """No field has this key, and it is equal to itself in another process."""
+    """The key of the extra item. An enum cannot clash with a field, and stays equal to itself across processes."""
 
     ATTRIBUTES = enum.auto()
 
@@ -49,7 +49,7 @@ class DictWithAttributes(dict[Any, Any]):
 def _caller_rebuilds() -> bool:
     """Whether the function that called `keys` or `items` is one of `_REBUILDERS`."""
     compiler = sys.modules.get("torch.compiler")
-    if compiler is None or compiler.is_compiling():  # torch.compile cannot trace a look at the stack
+    if compiler is None or compiler.is_compiling():  # torch.compile cannot trace stack inspection.
         return False
     caller = sys._getframe(1).f_back
     return caller is not None and (caller.f_globals.get("__name__"), caller.f_code.co_name) in _REBUILDERS

@@ -1,4 +1,4 @@
-"""When a Gymnasium env resets itself, and where an ended episode's final observation then is."""
+"""Finds out when a Gymnasium env resets itself, and where it then puts the episode's final observation."""
 
 from __future__ import annotations
 
@@ -17,18 +17,21 @@ _MODE = "autoreset_mode"
 
 
 class SingleAutoreset:
-    """What Gymnasium's `Autoreset` wrappers under a single env are about to do."""
+    """Watches the `Autoreset` wrappers under a single env."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         self._wrappers = [wrapper for wrapper in _wrappers(env) if isinstance(wrapper, gymnasium.wrappers.Autoreset)]
 
     def resets_next(self) -> bool | None:
-        """None if there is no such wrapper. End flags cannot tell, since a wrapper above may raise or hide them."""
+        """Whether the next step is a reset, or None if the env has no `Autoreset` wrapper.
+
+        The end flags cannot tell, since an outer wrapper may set or hide them.
+        """
         return any(wrapper.autoreset for wrapper in self._wrappers) if self._wrappers else None
 
 
 def require_final_observation(obs: Any, info: Any) -> None:
-    """For a single env's step that ended an episode."""
+    """Raises if a single env reset itself in the step that ended its episode, so that `obs` is not the final one."""
     for key in ("final_obs", "final_observation"):
         if isinstance(info, Mapping) and key in info and not data_equivalence(info[key], obs):
             raise ValueError(
@@ -40,8 +43,8 @@ def require_final_observation(obs: Any, info: Any) -> None:
 class VectorAutoreset:
     """The autoreset mode of a vector env.
 
-    `metadata` alone cannot tell it: ale-py, and Gymnasium before 1.4, write the mode into a dict that all envs of a
-    class share, so it holds the mode of whichever was built last.
+    `metadata` alone cannot tell the mode: ale-py, and Gymnasium before 1.4, write the mode into a dict that all envs of
+    a class share, so it holds the mode of whichever was built last.
     """
 
     def __init__(self, env: VectorEnv) -> None:
@@ -51,13 +54,16 @@ class VectorAutoreset:
         self._certain = own is not None and self.mode == listed
         self._is_named = own is not None or _MODE in env.metadata
         if (self.mode, listed) == (AutoresetMode.DISABLED, AutoresetMode.NEXT_STEP):
-            self.mode = listed  # right for both: with autoreset disabled, a reset follows each end
+            self.mode = listed  # This suits both modes: with autoreset disabled, a reset follows each end.
         self._env = env
         if self.mode == AutoresetMode.SAME_STEP:
             _prepare_for_same_step(env)
 
     def require_resets(self, rows: Any, reward: Any, ended: Any) -> None:
-        """Checks that the step only reset these envs. Under a named mode, a wrapper may give a reset a reward."""
+        """Checks that the step only reset the envs in `rows`.
+
+        An env that names its mode is trusted, since a wrapper may give a reset a reward.
+        """
         if not self._is_named and (np.any(to_numpy(reward)[rows]) or ended[rows].any()):
             raise ValueError(
                 "the step after an episode's end had a reward or an end flag, so it may be a move and no automatic "
@@ -65,8 +71,8 @@ class VectorAutoreset:
             )
 
     def final_observations(self, info: Any) -> Any:
-        """For a step in which an env ended: the final observations by row, or None if `step` has returned them."""
-        if isinstance(info, list):  # from DictInfoToList
+        """Returns the final observations by row after an env has ended, or None if `step` itself returned them."""
+        if isinstance(info, list):  # DictInfoToList makes such a list.
             finals = {row: entry["final_obs"] for row, entry in enumerate(info) if "final_obs" in entry} or None
         else:
             finals = info.get("final_obs")
@@ -90,7 +96,7 @@ def _wrappers(env: Any) -> Iterator[Any]:
 
 
 def _own_mode(env: VectorEnv) -> Any:
-    """What a wrapper has changed the mode to, or else the env's attribute. Gymnasium's wrappers never change it."""
+    """The mode that a wrapper has set, or else the env's attribute. Gymnasium's wrappers never change the mode."""
     for wrapper in _wrappers(env):
         mode = wrapper.metadata.get(_MODE)
         if mode not in (None, wrapper.env.metadata.get(_MODE)) and not _is_gymnasiums(type(wrapper)):
@@ -105,7 +111,7 @@ def _is_gymnasiums(definition: Any) -> bool:
 
 def _prepare_for_same_step(env: VectorEnv) -> None:
     for wrapper in _wrappers(env):
-        # Gymnasium refuses these itself, unless the shared metadata has misled it.
+        # Gymnasium refuses such wrappers itself, unless the shared metadata has misled it.
         transforms = isinstance(wrapper, VectorObservationWrapper) and _is_gymnasiums(type(wrapper).step)
         if transforms and getattr(wrapper, _MODE, None) != AutoresetMode.SAME_STEP:
             raise TypeError(

@@ -77,11 +77,11 @@ class BaseStore(BaseSampler, Generic[Id, Ids]):
         )
 
     def end_episode(self, stream: int | None = None) -> None:
-        """Cuts the open episode of that stream, or of all, without marking it terminal."""
+        """Cuts the open episode of `stream`, or of all streams, without marking it terminal."""
         self._core.end_episode(None if stream is None else _arguments.integer("stream", stream))
 
     def add_field(self, name: str, field: Field) -> None:
-        """Adds an optional field, which older steps lack until `update` gives them one."""
+        """Adds an optional field, which older steps lack until `update` gives them a value."""
         self._core.add_field(declare({name: field})[0])
 
     def flush(self) -> None:
@@ -97,7 +97,8 @@ class BaseStore(BaseSampler, Generic[Id, Ids]):
     def checkpoint(self, name: str | None = None, *, state: bytes | None = None, replace: bool = False) -> Checkpoint:
         """Records steps, priorities, open episodes, the random state and `state`, all or nothing.
 
-        It replaces a checkpoint of the same name. An empty store replaces one that has steps only with `replace`.
+        It replaces a checkpoint of the same name. If the store is empty and the old checkpoint has steps, that takes
+        `replace=True`. On a sharded store, a checkpoint counts once every shard has it.
         """
         if state is not None and not isinstance(state, bytes | bytearray | memoryview):
             raise TypeError(f"state must be bytes, got a {type(state).__name__}; serialise it first")

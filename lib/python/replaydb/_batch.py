@@ -1,4 +1,4 @@
-"""What reading and sampling return."""
+"""`Batch`, which reading and sampling return, and its conversion to tensors."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 class Batch(DictWithAttributes):
-    """A dict of arrays with the steps' structure. The arrays are the caller's own.
+    """A dict of arrays with the steps' structure. The arrays belong to the caller.
 
     The attributes never clash with fields, and are None where they do not apply.
     """
@@ -31,7 +31,7 @@ class Batch(DictWithAttributes):
     lengths: Mapping[str, Any] = _NOTHING
     present: Mapping[str, Any] = _NOTHING
     padded: Mapping[str, Any] = _NOTHING
-    _losses: Mapping[str, Any] = _NOTHING  # what a store must not do to these fields again
+    _losses: Mapping[str, Any] = _NOTHING  # A store must not apply these lossy transforms to the fields again.
 
     def torch(self, device: Any = None, dtype: Any = None) -> Batch:
         """The same batch as tensors. On the CPU they share the arrays' memory. Text stays as it is.
@@ -56,7 +56,7 @@ class Batch(DictWithAttributes):
 
 
 def register_collate() -> None:
-    """Teaches torch, if it is in use, to stack batches. It would give the stack the first batch's attributes."""
+    """Teaches torch, if it is in use, to stack batches. By default torch keeps only the first batch's attributes."""
     if "torch.utils.data" in sys.modules:
         importlib.import_module("replaydb.torch")
 
@@ -66,14 +66,17 @@ def is_text(value: Any) -> bool:
 
 
 def map_arrays(batch: Batch, function: Callable[[Any], Any], *, text: bool = False) -> Batch:
-    """Applies `function` to every numeric array, attributes included, and with `text` to the others too."""
+    """Applies `function` to every numeric array, attributes included, and with `text` to the arrays of text too."""
     result = Batch(_map_leaves(dict(batch), function, text))
     vars(result).update(_map_leaves(vars(batch), function, text))
     return result
 
 
 def _map_leaves(value: Any, function: Callable[[Any], Any], text: bool = False) -> Any:
-    """A `collate_fn` may have put anything into a batch. What has a `to` counts as an array, as in Lightning."""
+    """Applies `function` to the arrays in a tree, into which a `collate_fn` may have put anything.
+
+    As in Lightning, any object with a `to` method counts as an array.
+    """
     if isinstance(value, np.ndarray | np.number | np.bool_):
         return function(value) if text or not is_text(value) else value
     if hasattr(value, "to"):

@@ -1,4 +1,4 @@
-"""The store behind a trainer's buffer, with the rule for `resume` and for saves. Every adapter holds one."""
+"""The store behind a trainer's buffer, with the rule for `resume` and for saves. Every adapter has such a store."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 _LIMITS = ("capacity", "max_disk")
 _READING_OPTIONS = ("memory", "threads", "seed", "priority_alpha", "priority_eps")
-_COPY = "copy"  # how the names of snapshots' checkpoints begin
-_LATER = "later-steps"  # how those begin that hold what came after a loaded save
+_COPY = "copy"  # The names of snapshots' checkpoints begin with this prefix.
+_LATER = "later-steps"  # This prefix marks a checkpoint of the steps that came after a loaded save.
 
 _writers: weakref.WeakValueDictionary[int, BufferStore] = weakref.WeakValueDictionary()
 
@@ -57,16 +57,16 @@ class BufferStore:
         self.options, self.trainer, self.new_capacity, self.cut = dict(options), trainer, new_capacity, cut
         self.resume = None if resume is None else bool(resume)
         self.keep_saves = None if keep_saves is None else _arguments.positive("keep_saves", keep_saves)
-        self.loaded: Save | None = None  # what is read, until a write restores it
+        self.loaded: Save | None = None  # This save is only read, until a write restores it.
         self.owns_steps = False  # whether this run added or loaded the steps at `path`
         self.is_snapshot = False
         self.is_loaded_path = False  # whether `path` came out of a saved file, and not from the user
-        self._needs_folder = self.resume is False  # until it has one, `path` is the numbered folders' parent
+        self._needs_folder = self.resume is False  # While this is true, `path` is the numbered folders' parent.
         self._store: Store | None = None
         self._writing = False
         self._save_is_foreign = False
         self._save_may_be_foreign = False
-        self._recent_saves: list[str] = []  # those that this run loaded or made
+        self._recent_saves: list[str] = []  # This run has loaded or made these saves.
         self._lease: _saves.Lease | None = None
         if self._needs_folder and self.read_only:
             raise ValueError('resume=False starts a new store, which mode="r" cannot write; leave one of them out')
@@ -80,13 +80,16 @@ class BufferStore:
 
     @property
     def store(self) -> Store:
-        """The store for the user, which is created if need be. It stays one object, and writes to it keep the rule."""
+        """The store for the user, which is created if need be.
+
+        It is always the same object, and writes through it obey the rules for `resume` and for loaded saves.
+        """
         if self.loaded is not None and not (self.read_only or self.is_at(self.loaded["path"])) and self._exists():
-            self._copy_in()  # so that the ids which the user reads are still right after the first write
+            self._copy_in()  # The ids that the user reads must still be right after the first write.
         return self.for_reading() or self._use(self._open_live())
 
     def for_reading(self) -> Store | None:
-        """None while there is no store."""
+        """Returns the loaded save or the live store, or None while there is no store."""
         if self._store is not None and not self._store.closed:
             return self._store
         if self.loaded is not None:
@@ -101,7 +104,7 @@ class BufferStore:
         return store
 
     def for_writing(self) -> Store:
-        """Restores a loaded save, or refuses another run's steps."""
+        """Returns the live store. It first restores a loaded save, or refuses another run's steps."""
         store = self._store
         if self._writing and store is not None and not store.closed:
             return store
@@ -112,18 +115,21 @@ class BufferStore:
         return store
 
     def close(self) -> None:
-        """A later call opens the store again."""
+        """Closes the store. A later call opens it again."""
         if self._store is not None:
             self._store.close()
 
     def save(self, file: Path | None = None) -> dict[str, Any]:
-        """Makes a save, and releases those beyond `keep_saves` and the one that `file` held. `file` must exist."""
+        """Makes a save, and releases the saves beyond `keep_saves` and the save that `file` held. `file` must exist."""
         with self.saving(file) as save:
             return save
 
     @contextlib.contextmanager
     def saving(self, file: Path | None = None) -> Iterator[dict[str, Any]]:
-        """As `save`, but nothing is released until the block has written the new save, in place if to `file`."""
+        """As `save`, but releases nothing until the block has written the new save.
+
+        The block must write `file` in place, since a file is identified by its inode.
+        """
         released: set[str] = set()
         if self.loaded is not None:
             save = self._save_again(file)
@@ -138,7 +144,7 @@ class BufferStore:
             _saves.release(self.store, released)
 
     def load(self, save: Save, file: Path | None = None) -> None:
-        """Reads the save from now on. If that raises, nothing has changed."""
+        """Reads from the save from now on. If this call raises, nothing has changed."""
         directory = _saves.find(save, None if self._needs_folder else self.path, file)
         if save["checkpoint"] is None:
             if self.is_at(directory):
@@ -153,12 +159,12 @@ class BufferStore:
         self.loaded, self._save_is_foreign = loaded, is_of_copy or not self.is_at(directory)
         self._save_may_be_foreign = may_be_of_copy and self.is_loaded_path and not self.owns_steps
         self._recent_saves.append(save["checkpoint"])
-        if self.is_at(directory) and self.options.get("mode") == "x":  # the run goes on in the store that it created
+        if self.is_at(directory) and self.options.get("mode") == "x":  # The run continues in the store that it created.
             del self.options["mode"]
 
     @classmethod
     def from_save(cls, save: Save, options: Mapping[str, Any], file: Path | None = None, **settings: Any) -> Self:
-        """For an unpickled buffer, which has no path of its own and goes on in the store that holds its save."""
+        """Serves an unpickled buffer, which has no path of its own and continues in the store that holds its save."""
         directory, given = _saves.find(save, None, file), save.get("given_path")
         path = given if given is not None and os.path.abspath(given) == directory else directory
         loading = cls(path, _for_reopening(options), **settings)
@@ -167,12 +173,15 @@ class BufferStore:
         return loading
 
     def snapshot(self) -> Self:
-        """A read-only BufferStore of the steps as they are now. Its checkpoint goes with it, unless it is saved."""
+        """A read-only BufferStore of the steps as they are now.
+
+        The snapshot's checkpoint is dropped with the snapshot, unless the snapshot has been saved.
+        """
         save, lease = self.loaded, self._lease
         if save is None and not self.read_only:
             try:
                 store = self.for_writing()
-            except ExistsError:  # a model that was loaded for inference may be copied; its copy refuses the steps too
+            except ExistsError:  # A model that was loaded for inference may be copied. Its copy refuses the steps too.
                 return self.duplicate()
             save = {"checkpoint": _saves.checkpoint(store, _COPY).name, "path": self.path}
             lease = _saves.Lease(save, self.options)
@@ -193,7 +202,7 @@ class BufferStore:
 
     def __getstate__(self) -> dict[str, Any]:
         settings: dict[str, Any] = {"trainer": self.trainer, "keep_saves": self.keep_saves, "cut": self.cut}
-        if get_spawning_popen() is not None and self.loaded is None:  # a worker shares the live store
+        if get_spawning_popen() is not None and self.loaded is None:  # A worker shares the live store.
             settings["resume"] = self.resume or self.owns_steps or None
             return {"save": {"checkpoint": None, "path": self.path}, "options": self.options, **settings}
         return {"save": self.save(), "options": self.options, **settings}
@@ -215,7 +224,7 @@ class BufferStore:
             _store.open(self.path, mode="r").close()
         except NotFoundError:
             return False
-        except FormatError:  # what is there is not empty, and opening it says why it cannot be used
+        except FormatError:  # The path is not empty, and opening it will say why it cannot be used.
             pass
         return True
 
@@ -238,7 +247,7 @@ class BufferStore:
             raise
         self._checked(store)
         self.options = _for_reopening(self.options)
-        if self.options.get("shared") and not len(store):  # this run's other processes may add the first steps
+        if self.options.get("shared") and not len(store):  # This run's other processes may add the first steps.
             self.owns_steps = True
         return store
 
@@ -272,7 +281,7 @@ class BufferStore:
     # The first write.
 
     def _intercept_writes(self) -> None:
-        """Makes the next write to the Store object come through here. Later writes cost nothing extra."""
+        """Routes the next write to the Store object through `_first_write`. Later writes cost nothing extra."""
         self._writing = False
         for name in () if self.read_only else _WRITES:
             setattr(self._store, name, functools.partial(self._first_write, name))
@@ -360,13 +369,13 @@ class BufferStore:
         return steps > 0
 
     def _copy_in(self) -> Save:
-        """Makes the loaded save one that the store at `path` holds. The live steps stay as they are."""
+        """Copies the loaded save into the store at `path`, unless it is there. The live steps stay as they are."""
         save = self.loaded
         assert save is not None
         if not self.is_at(save["path"]):
             _saves.find(save, None, None)
             self._flush_other_writers()
-            with self._open_live() as live:  # creates the store with this buffer's own limits
+            with self._open_live() as live:  # This creates the store with this buffer's own limits.
                 self._replaces_found_steps(live)
             self.loaded = save = _saves.copy_in(save, self.path)
             self._use(self._open_save(save))
@@ -375,7 +384,7 @@ class BufferStore:
     # Saving.
 
     def _save_live(self, file: Path | None) -> tuple[Save, set[str]]:
-        """Also returns the names of the saves that the new one supersedes."""
+        """Makes a checkpoint. Returns the new save, and the names of the saves that it supersedes."""
         store = self.for_writing()
         made = _saves.checkpoint(store, self.trainer)
         self._recent_saves.append(made.name)
@@ -387,12 +396,13 @@ class BufferStore:
             names = [kept.name for kept in store.checkpoints() if kept.name not in released]
             for prefix in self.trainer, _LATER:
                 older = [name for name in names if name.startswith(f"{prefix}-")][:-keep]
-                # The save that a run came from stays too, since the newer ones may be of runs that died while saving.
+                # The save that a run came from stays too, since the newer saves may be from runs that died while
+                # saving.
                 released |= set(older) - set(self._recent_saves[-keep:])
         return {"checkpoint": made.name, "time": made.time, "path": self.path}, released
 
     def _save_again(self, file: Path | None) -> Save:
-        """Nothing has changed since the load, so the new save shares the loaded one's checkpoint."""
+        """Nothing has changed since the load, so the new save shares the loaded save's checkpoint."""
         assert self.loaded is not None
         save = self.loaded if self.read_only else self._copy_in()
         _saves.forget_file(_saves.find(save, None, None), save["checkpoint"], unless=file)
@@ -401,7 +411,7 @@ class BufferStore:
         return save
 
 
-# How each of a Store's writing methods gets the store that it acts on.
+# This table says how each of a Store's writing methods gets the store that it acts on.
 _WRITES: dict[str, Callable[[BufferStore], contextlib.AbstractContextManager[Store]]] = {
     **dict.fromkeys(("add", "add_batch", "extend"), BufferStore._adding),
     **dict.fromkeys(("clear", "restore"), BufferStore._replacing),
@@ -414,7 +424,7 @@ _WRITES: dict[str, Callable[[BufferStore], contextlib.AbstractContextManager[Sto
 
 
 def _for_reopening(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The store has its limits by now, and they may have been changed since."""
+    """Drops the options that create a store. The store has its limits by now, and they may have been changed."""
     return {name: value for name, value in options.items() if name not in _LIMITS and (name, value) != ("mode", "x")}
 
 
@@ -424,7 +434,7 @@ def _extent(store: Store) -> tuple[int, list[int]]:
 
 
 def _make_numbered_folder(parent: str) -> str:
-    """Of the runs that want one number, `mkdir` lets one win."""
+    """Creates the next numbered folder. If several runs want the same number, `mkdir` lets only one win."""
     os.makedirs(parent, exist_ok=True)
     for number in itertools.count(_last_number(parent) + 1):
         with contextlib.suppress(FileExistsError):

@@ -1,4 +1,4 @@
-"""For the adapters of trainers that tell a buffer too little about a call."""
+"""Inspects the call stack, for the adapters of trainers that tell a buffer too little about a call."""
 
 import inspect
 import weakref
@@ -19,7 +19,10 @@ def frames(*functions: str) -> Iterator[FrameType]:
 
 
 def is_first_save(writer: object, store_path: str) -> bool:
-    """Only a store's first save in a file replaces an earlier one. A second would release the first."""
+    """Whether this is the store's first save into the file or pickler `writer`.
+
+    Only the first save may replace what the file held before, or a second save would release the first.
+    """
     paths = _saved_to.setdefault(writer, set())
     is_first = store_path not in paths
     paths.add(store_path)

@@ -1,3 +1,5 @@
+"""The types of the compiled module, which lib/bindings defines."""
+
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

@@ -24,7 +24,7 @@ def uploader(device: Any) -> Callable[[Batch], Batch]:
     reached: deque[torch.cuda.Event] = deque()
 
     def upload(batch: Batch) -> Batch:
-        # The copies overlap the kernels that the trainer has queued; its later kernels wait for them.
+        # The copies overlap the kernels that the trainer has queued; its later kernels wait for the copies.
         consumer = torch.cuda.current_stream(target)
         reached.append(consumer.record_event())
         if len(reached) > _MAX_AHEAD:

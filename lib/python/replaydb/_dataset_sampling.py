@@ -1,4 +1,4 @@
-"""A sampling call with its arguments, for the loaders of other frameworks."""
+"""Prepares the sampling calls of the datasets for PyTorch and TensorFlow."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from replaydb._view import View
 
 
 def bind_sample_call(source: Sampler, n: int, options: dict[str, Any]) -> Callable[..., Batch]:
-    """`source.sample`, or with a `length` `source.sample_sequences`. Options are checked here, not in a worker."""
+    """Binds the arguments to `source.sample`, or with a `length` to `source.sample_sequences`.
+
+    The options are checked here, so that a mistake does not first show in a worker.
+    """
     if not hasattr(source, "sample_sequences"):
         raise TypeError(f"source must be a replaydb store or mix, or a view, got {source!r}")
     if "seed" in options:
@@ -49,7 +52,7 @@ def seeds_of_rank(source: Sampler, rank: int) -> Iterator[int | None]:
 
 
 def _child_seed(source: Any) -> int | None:
-    """Another one at each call, derived from the source's `seed`. None if it has no seed."""
+    """Derives a new seed from the source's `seed` at each call. A local source without a seed gives None."""
     if isinstance(source, Mix):
         first, _ = next(iter(source._sources.values()))
         return _child_seed(first)
@@ -57,4 +60,4 @@ def _child_seed(source: Any) -> int | None:
         return _child_seed(source._store)
     if isinstance(source, Store):
         return source._core.worker_settings()[0]
-    return int(source._core.next_seed())  # the handle of shards on Ray
+    return int(source._core.next_seed())  # The source is a sharded store.

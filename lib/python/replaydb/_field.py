@@ -16,8 +16,8 @@ class Field:
     """Declares a field, its `next_` twin and all fields nested under it. The first step supplies the rest.
 
     `shape` is that of the values as added; a first axis of None is variable. `jpeg` is a quality from 1 to 100.
-    `store_as`, `grayscale`, `resize` and `jpeg` lose information. `next_of` makes it the successor of that field.
-    `role="data"` takes the usual meaning away from a name such as "terminal". With `inexact`, a value that differs
+    `store_as`, `grayscale`, `resize` and `jpeg` lose information. `next_of` names the field whose successor this field
+    is. `role="data"` takes the usual meaning away from a name such as "terminal". With `inexact`, a value that differs
     from the `next_` twin of the step before cuts no episode.
     """
 
@@ -57,7 +57,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Limiter:
-    """Keeps sampling and adding in step, across all handles that open a store with it.
+    """Keeps sampling and adding in step, across all handles that open a store with the limiter.
 
     Sampling waits for `min_size` steps. From then on, either side may run `tolerance` samples ahead of
     `samples_per_insert`, give or take one call. A call that waits `timeout` seconds raises TimeoutError.

@@ -11,8 +11,9 @@ import numpy as np
 from replaydb._arguments import to_numpy
 from replaydb.errors import SchemaError
 
-# What the store knows of the field. With steps, it has that many numbered members, which is zero for any other
-# field. Before its first step, it may know how many axes a variable-length value was declared to have.
+# What the store knows of a field, as (members, axes). Once the store has steps, `members` counts the field's numbered
+# members, and is zero for a field without any. Before the first step, `axes` may give the declared number of axes of a
+# variable-length value.
 Expected = tuple[int | None, int | None]
 
 
@@ -35,7 +36,7 @@ def as_dict(name: str, items: Sequence[Any], several_steps: bool, expected: Expe
 
 
 def _is_group(items: Sequence[Any], axes: int | None) -> bool:
-    """Of one step's value."""
+    """Whether one step's list is a group of values, and not an array."""
     shapes = {_shape(item) for item in items if item is not None}
     return None in shapes or len(shapes) > 1 or any(shape is not None and len(shape) == axes for shape in shapes)
 
@@ -62,7 +63,7 @@ def _are_steps(name: str, items: Sequence[Any], given: list[Any], members: int |
 
 
 def _tuple_holds_steps(name: str, dicts: list[Mapping[Any, Any]]) -> bool:
-    """`zip` gives a tuple of steps, and a vector env a tuple of members, all of whose arrays count the envs."""
+    """`zip` gives a tuple of steps, but a vector env gives a tuple of members whose arrays have a row for each env."""
     counts = {count for item in dicts for count in _first_axes(item)}
     if len(counts) > 1 or None in counts:
         return True
@@ -79,7 +80,7 @@ def _ambiguous(name: str, items: str) -> SchemaError:
 
 
 def _first_axes(mapping: Mapping[Any, Any]) -> set[int | None]:
-    """Of the arrays that lie directly in it; None stands for a scalar or a text."""
+    """The lengths of the arrays directly in the mapping. None stands for a scalar or a text."""
     values = (value for value in mapping.values() if not isinstance(value, Mapping))
     return {len(value) if has_axes(value) else None for value in values}
 
@@ -89,7 +90,7 @@ def has_axes(value: Any) -> bool:
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:
-    """None for what is no array of numbers."""
+    """The value's shape, or None if it is not an array of numbers."""
     if isinstance(value, Mapping | str):
         return None
     try:

@@ -19,9 +19,9 @@ def prune(
     shorter_than: Amount | None = None,
     dry_run: bool = False,
 ) -> dict[str, Any]:
-    """Drops the steps that any rule takes; `return_below` and `shorter_than` take whole episodes.
+    """Drops the steps that any rule selects. `return_below` and `shorter_than` select whole episodes.
 
-    What checkpoints hold stays on disk. A live writer makes it raise BusyError.
+    Steps that checkpoints hold stay on disk. The call raises BusyError while the store has a writer.
     """
     if isinstance(older_than, str):
         older_than = _core.parse_duration(older_than)
@@ -47,7 +47,7 @@ def verify(path: Path, *, full: bool = True, repair: bool = False, dry_run: bool
 
 
 def copy(source: Path, destination: Path, *, checkpoint: str | None = None, overwrite: bool = False) -> dict[str, Any]:
-    """Makes a consistent copy, also beside a writer. A repeat copies only what is new.
+    """Makes a consistent copy, even while a writer is running. A repeat copies only what is new.
 
     A copy that is newer than the source, or has been written to, raises ExistsError unless `overwrite` is given.
     """

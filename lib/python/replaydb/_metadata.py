@@ -27,7 +27,7 @@ def _location(keys: _Keys) -> str:
 
 
 class _Converter:
-    """Makes plain values. `json` alone would turn any key into text, and find a size only by writing all of it."""
+    """Converts to plain values. `json` alone would turn any key into text, and learn the size only at the end."""
 
     def __init__(self) -> None:
         self._least_bytes = 0

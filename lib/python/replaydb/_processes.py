@@ -1,4 +1,4 @@
-"""Ties stores to the life of the interpreter and of multiprocessing's children."""
+"""Flushes stores when the interpreter or a child of multiprocessing exits, and pickles stores for workers."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _reduce_for_worker(store: Store) -> tuple[Any, ...]:
 
 
 def _fail_child_that_lost_steps() -> None:
-    """multiprocessing ignores what a finalizer raises, so this one sets the exit status itself."""
+    """multiprocessing ignores what a finalizer raises, so this finalizer sets the exit status itself."""
     if parent_process() is None or not _core.flush_at_exit():
         return
     for stream in (sys.stdout, sys.stderr):
@@ -29,7 +29,10 @@ def _fail_child_that_lost_steps() -> None:
 
 
 def _flush_when_child_exits(_: object = None) -> None:
-    """A child of multiprocessing skips atexit, but runs these: the first before it waits for its own children."""
+    """A child of multiprocessing skips atexit, but runs finalizers.
+
+    The flush runs before the child waits for its own children, and the check for lost steps runs last.
+    """
     util.Finalize(None, _core.flush_all, exitpriority=0)
     util.Finalize(None, _fail_child_that_lost_steps, exitpriority=-sys.maxsize)
 

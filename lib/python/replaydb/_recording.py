@@ -23,9 +23,9 @@ _unclosed: weakref.WeakSet[Recording] = weakref.WeakSet()
 
 
 class Recording:
-    """One recorder's way into a store: `count` consecutive streams from `first`, or else the lowest free ones.
+    """One recorder's connection to a store: `count` consecutive streams from `first`, or else the lowest free ones.
 
-    A path is opened with `options`, and with those of the `needed` fields that a first step cannot tell.
+    A path is opened with `options`. The `needed` fields that a first step cannot describe are declared too.
     """
 
     def __init__(
@@ -42,7 +42,8 @@ class Recording:
         self._owns_store = self._store is not store
         self._reward_shapes: dict[str, tuple[int, ...]] = {}  # by field, for rewards of one element
         self._has_begun = False
-        self._holds_streams = False  # until a reset, and after another recorder's reset on the same streams
+        # This is false before a reset, and after another recorder's reset on the same streams.
+        self._holds_streams = False
         self._reserve_streams()
 
     @property
@@ -50,7 +51,7 @@ class Recording:
         return self._store
 
     def begin(self, rows: Any = slice(None)) -> None:
-        """For a reset: cuts the open episodes of those streams."""
+        """Cuts the open episodes of the streams in `rows`, when their envs are reset."""
         if not self._holds_streams:
             self._reserve_streams(take=True)
             self._has_begun, rows = True, slice(None)
@@ -58,7 +59,7 @@ class Recording:
             self._store.end_episode(stream)
 
     def require_streams(self) -> None:
-        """For a step, before the env moves."""
+        """Raises unless this recorder holds its streams. Recorders call this before the env moves."""
         if not self._holds_streams:
             raise RuntimeError(
                 f"stream {self._first} has passed to another recorder, or this recorder was closed; call reset(). "
@@ -72,7 +73,10 @@ class Recording:
         self._store.add_batch(steps, streams=self._streams, skip=skip)
 
     def reward(self, value: Any, name: str = "reward", envs: int | None = None) -> Any:
-        """Python floats, which take the field's dtype. A number and an array of one element stand for each other."""
+        """Converts a reward to Python floats, which take the field's dtype.
+
+        A number and an array of one element are interchangeable.
+        """
         given = to_numpy(value)
         if given.dtype.kind == "c" or (given.dtype == object and any(item is None for item in given.flat)):
             raise SchemaError(f"field {name!r}: expected real numbers, got {value!r}")
@@ -100,14 +104,17 @@ class Recording:
         return Recording, (self._store, {}, {}, self._given_first, self._count), {"_owns_store": self._owns_store}
 
     def _reward_shape(self, name: str, first: tuple[int, ...]) -> tuple[int, ...]:
-        """The shape of the stored or declared field if that has one element, or else that of the first reward."""
+        """The shape of the stored or declared field if the field has one element, or else that of the first reward."""
         store = self._store
         fields = (store.fields or describe(store._declared)) if isinstance(store, Store) else {}
         shapes = getattr(fields.get(name), "shape", None), first
         return next((shape for shape in shapes if shape is not None and set(shape) <= {1}), ())
 
     def _reserve_streams(self, *, take: bool = False) -> None:
-        """With `take`, other recorders lose these streams. Only a number that the user gave can be theirs."""
+        """Chooses this recorder's streams. With `take`, other recorders lose them.
+
+        Two recorders can have the same stream only if the user gave its number.
+        """
         with _lock:
             others = [other for other in _unclosed if other is not self and other._store is self._store]
             if self._given_first is not None:
@@ -129,7 +136,10 @@ class Recording:
 
 
 class _NoRecording(Recording):
-    """What a copy of a recorder has. Planners copy an env to try moves, which must not be stored as if played."""
+    """Stands in for a copied recorder's `Recording`, and stores nothing.
+
+    Planners copy an env to try moves, which must not be stored as if they were played.
+    """
 
     def __init__(self, may_reset: bool) -> None:
         self._may_reset = may_reset
@@ -166,7 +176,7 @@ class _NoRecording(Recording):
 
 
 def unexplained_step() -> RuntimeError:
-    """For a step that follows an end with no reset in between, and has neither a reward nor an end flag."""
+    """The error for a step that follows an end without a reset, and has neither a reward nor an end flag."""
     return RuntimeError(
         "cannot tell whether the step after an episode's end was a move or an automatic reset; call reset() after each "
         "end. To play on after a lost life, let a wrapper under the recorder ignore that reset"

@@ -33,12 +33,12 @@ class Episode:
 
     @property
     def number(self) -> int:
-        """As `replaydb episodes` printed it when the search began: 0 is the oldest stored episode."""
+        """The number that `replaydb episodes` printed when the search began: 0 is the oldest stored episode."""
         return self._episode.number
 
     @property
     def complete(self) -> bool:
-        """Whether it is stored from its start to an end flag."""
+        """Whether the episode is stored from its start to an end flag."""
         return self._episode.complete
 
     @property
@@ -52,7 +52,7 @@ class Episode:
 
     @property
     def ids(self) -> NDArray[np.int64]:
-        """Of its live steps, in order. They label it, as in `store.update(episode.ids, success=True)`."""
+        """The ids of the episode's live steps, in order. Use them as in `store.update(episode.ids, success=True)`."""
         return self._store.episode_ids(self._episode)
 
     def read(self, *, fields: Names = None) -> Batch:
@@ -74,7 +74,7 @@ def check_match(match: Match) -> Match:
 
 
 def unwrap_episodes(store: _core.Store, episodes: Any) -> Iterator[_core.Episode]:
-    """Takes one Episode of the store, or several."""
+    """Yields the core's objects for one Episode of the store, or for several."""
     if hasattr(episodes, "shape"):
         episodes = _arguments.to_numpy(episodes).flat
     for episode in episodes if isinstance(episodes, Iterable) and not isinstance(episodes, str) else [episodes]:
@@ -89,7 +89,7 @@ def unwrap_episodes(store: _core.Store, episodes: Any) -> Iterator[_core.Episode
 
 
 class Checkpoint:
-    """A recorded moment of a store."""
+    """A saved state of a store, to which `restore` can return."""
 
     def __init__(self, store: _core.Store | Client, checkpoint: _core.Checkpoint | Record) -> None:
         self._store = store

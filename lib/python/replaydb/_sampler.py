@@ -37,9 +37,9 @@ class BaseSampler:
         seed: int | None = None,
         offsets: Offsets = None,
     ) -> Batch:
-        """Draws `n` steps with replacement. With `seed`, the draw depends only on it and the contents.
+        """Draws `n` steps with replacement. With `seed`, the draw depends only on the seed and the contents.
 
-        With `offsets={"obs": [-1, 0]}`, that field gains an axis with its values so many steps from the drawn one.
+        With `offsets={"obs": [-1, 0]}`, `obs` gains an axis with its values at those offsets from the drawn step.
         """
         return self._finish(
             self._core.sample(
@@ -95,7 +95,7 @@ class Sampler(BaseSampler):
     _core: _core.Sampler
 
     def update_priorities(self, ids: Any, priorities: Any) -> int:
-        """Returns how many were applied. Ids that are gone are skipped; of duplicates the last wins."""
+        """Returns how many priorities were applied. Ids that are gone are skipped; of duplicates the last wins."""
         return self._core.update_priorities(_arguments.integers("ids", ids), _arguments.reals("priorities", priorities))
 
     def field_stats(self, fields: Names = None) -> dict[str, dict[str, Any]]:
@@ -112,7 +112,7 @@ class Sampler(BaseSampler):
         device: Any = None,
         **options: Any,
     ) -> Epoch:
-        """An iterator over each step that is live now, once. It takes the options of `batches`."""
+        """An iterator that visits each currently live step once. It takes the options of `batches`."""
         chosen = sampling_options("epoch", prefetch, bool(shuffle), options | {"seed": seed})
         return Epoch(self, device, self._core.epoch(_arguments.integer("n", n), chosen))
 
@@ -182,7 +182,7 @@ class Epoch(Batches):
     _core: _core.Epoch
 
     def __len__(self) -> int:
-        """The number of its batches, unless steps go meanwhile."""
+        """The number of batches in the epoch, unless steps are evicted or dropped meanwhile."""
         return self._core.size()
 
 
@@ -215,5 +215,5 @@ class Mix(Sampler):
 
 
 def mix(sources: Mapping[str, tuple[Sampler, float]]) -> Mix:
-    """Draws exact shares of each batch from several stores, and names each row's in `batch.source`."""
+    """Draws exact shares of each batch from several stores, and names each row's store in `batch.source`."""
     return Mix(sources)

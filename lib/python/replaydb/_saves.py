@@ -8,7 +8,8 @@ A save is a checkpoint, and a dict of plain values that the trainer writes to it
     given_path       the store's path as the user gave it, which may be relative
     path_from_file   the store's path from the folder of the save's file
 
-Only `checkpoint` is required. The note `NAME.file` in the store's directory says which file holds the save NAME.
+Only `checkpoint` is required. The sidecar file `NAME.file` in the store's directory says which file holds the save
+NAME.
 """
 
 from __future__ import annotations
@@ -35,12 +36,12 @@ _SIDECAR = ".file"
 
 
 def checkpoint(store: Store, prefix: str) -> Checkpoint:
-    """Makes a checkpoint that replaces no other, in this store or in any that it is copied to."""
+    """Makes a checkpoint that replaces no other checkpoint, in this store or in any that it is copied to."""
     return store.checkpoint(f"{prefix}-{store._core.added()}-{secrets.token_hex(4)}")
 
 
 def holds(directory: str, save: Save | None = None) -> bool:
-    """Whether a store is there, with the checkpoint of `save` if one is given."""
+    """Whether the directory has a store, and, if `save` is given, whether that store has its checkpoint."""
     if not os.path.isdir(directory) or not os.access(directory, os.R_OK | os.X_OK):
         return False
     try:
@@ -62,7 +63,10 @@ def folder_of(file: Path) -> str:
 
 
 def find(save: Save, own_path: str | None, file: Path | None) -> str:
-    """The directory of the first store that holds the save."""
+    """Returns the directory of the first store that holds the save. Every adapter finds its saves this way.
+
+    The order is: the buffer's own path, the path from the save's file, the path as it was given, and the absolute path.
+    """
     candidates = own_path, path_beside_file(save, file), save.get("given_path"), save.get("path")
     directories = list(dict.fromkeys(os.path.abspath(directory) for directory in candidates if directory is not None))
     if found := next((directory for directory in directories if holds(directory, save)), None):
@@ -77,10 +81,13 @@ def find(save: Save, own_path: str | None, file: Path | None) -> str:
 
 
 def copy_in(save: Save, directory: str) -> Save:
-    """Gives the store in `directory` the save's checkpoint, and returns that copy. Its steps may have other ids."""
+    """Gives the store in `directory` the save's checkpoint, and returns the copy.
+
+    The copied steps may have other ids.
+    """
     source, name = find(save, None, None), save["checkpoint"]
     with contextlib.ExitStack() as cleanup:
-        if holds(directory, {"checkpoint": name}):  # all stores number their unnamed checkpoints alike
+        if holds(directory, {"checkpoint": name}):  # All stores number their unnamed checkpoints alike.
             renamed = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="copy-", dir=directory))
             _maintenance.copy(source, renamed, checkpoint=name)
             with _store.open(renamed) as store:
@@ -95,7 +102,10 @@ def record_file(directory: str, name: str, file: Path) -> None:
 
 
 def forget_file(directory: str, name: str, unless: Path | None = None) -> None:
-    """For when another file is about to hold the save too, so that saving over the first must not release it."""
+    """Forgets which file holds the save, unless it is the file `unless`.
+
+    Once a second file holds the save too, saving over the first file must not release it.
+    """
     sidecar = pathlib.Path(directory, name + _SIDECAR)
     if sidecar.is_file() and (unless is None or sidecar.read_bytes() != _identity(unless)):
         sidecar.unlink()
@@ -126,7 +136,7 @@ class Lease:
 
 
 def _drop_checkpoint(save: Save, options: dict[str, Any], owner: int) -> None:
-    if os.getpid() != owner:  # a forked child only borrows the snapshot
+    if os.getpid() != owner:  # A forked child only borrows the snapshot.
         return
     try:
         with _store.open(save["path"], **options) as store:
@@ -142,5 +152,5 @@ def _is_of(save: Save, kept: Checkpoint) -> bool:
 
 
 def _identity(file: Path) -> bytes:
-    """The inode counts, since a file that was renamed still holds its save when a new file takes its old name."""
+    """Identifies a file by inode and path. A renamed file still holds its save when a new file takes its name."""
     return b"%d %s" % (os.stat(file).st_ino, os.fsencode(os.path.realpath(file)))

@@ -1,4 +1,4 @@
-"""The values of Gymnasium's spaces, as a store's fields."""
+"""Maps the values of Gymnasium's spaces to a store's fields."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def space_fields(name: str, space: Space) -> Iterator[tuple[str, Field]]:
 
 
 def convert(name: str, space: Space, value: Any, envs: int | None = None) -> Any:
-    """A copy of a value, or of one for each of `envs`, as its fields take it. Envs reuse their arrays."""
+    """Converts a value, or a value for each of `envs`, for the store. It copies, since envs reuse their arrays."""
     if (subspaces := _subspaces(space)) is not None:
         given = _entries(name, subspaces, value)
         return {

@@ -128,7 +128,7 @@ class Store(BaseStore[int, NDArray[np.int64]], Sampler):
         )
 
     def view(self, *, where: Where = None, episodes: Episode | Iterable[Episode] | None = None) -> View:
-        """The steps that meet all of `where`, such as `[("success", "==", True)]`, and are of those episodes."""
+        """The steps that meet all of `where`, such as `[("success", "==", True)]`, and belong to `episodes`."""
         return View(self, where, None if episodes is None else unwrap_episodes(self._core, episodes))
 
     def priorities(self, ids: Any) -> Any:
@@ -154,7 +154,7 @@ class Store(BaseStore[int, NDArray[np.int64]], Sampler):
         return each_episode(self._core, chosen)
 
     def restore(self, name: str | None = None, *, cut: bool = True) -> Checkpoint:
-        """Returns the store to that checkpoint, by default the newest. Later steps are dropped.
+        """Returns the store to the named checkpoint, by default the newest. Later steps are dropped.
 
         `cut=False` keeps episodes without a `next_` field open, for a caller who restores the env too.
         """
@@ -180,7 +180,7 @@ class Store(BaseStore[int, NDArray[np.int64]], Sampler):
 
     @property
     def fields(self) -> dict[str, Field]:
-        """Every leaf by its dotted name; empty before the first step."""
+        """Every stored field by its dotted name. The dict is empty before the first step."""
         return describe(self._core.fields())
 
     def __repr__(self) -> str:
@@ -204,7 +204,7 @@ def _reopen(path: bytes, fields: dict[str, Field], settings: dict[str, Any], ori
 
 
 def _listed(integers: Any) -> Any:
-    """NumPy makes no array of a set's or a generator's items."""
+    """Turns a set or a generator into a list, since NumPy would not make an array of its items."""
     is_lazy = isinstance(integers, Iterable) and not isinstance(integers, Sequence) and not hasattr(integers, "shape")
     return list(integers) if is_lazy else integers
 

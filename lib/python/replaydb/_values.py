@@ -16,8 +16,8 @@ class Converted(NamedTuple):
     """The bindings read these members by position."""
 
     array: NDArray[Any]
-    is_text: bool = False  # then the array has UTF-8
-    untyped: bool = False  # Python numbers made it
+    is_text: bool = False  # If true, the array holds UTF-8.
+    untyped: bool = False  # If true, the array was made from Python numbers.
     present: NDArray[np.bool_] | None = None
     # Steps of different lengths lie packed in the array, since padding could take many times their size.
     lengths: NDArray[np.int64] | None = None
@@ -26,7 +26,7 @@ class Converted(NamedTuple):
 
 
 def convert(name: str, value: Any, several_steps: bool, expected: Expected | None) -> Converted | dict[Any, Any]:
-    """A sequence that is no array comes back as a dict."""
+    """Converts one field's value. A sequence that is not an array comes back as a dict of its members."""
     try:
         if isinstance(value, list | tuple):
             check_nesting(value)
@@ -50,7 +50,7 @@ def convert(name: str, value: Any, several_steps: bool, expected: Expected | Non
 
 
 def _as_texts(value: Any) -> NDArray[Any] | None:
-    """An array of str and None, if that is all that the value holds."""
+    """The value as an array of str and None, or None if it holds anything else."""
     first = value
     while isinstance(first, list | tuple):
         first = next((item for item in first if item is not None), None)
@@ -67,7 +67,7 @@ def _as_texts(value: Any) -> NDArray[Any] | None:
 
 
 def _encode(texts: NDArray[Any]) -> Converted:
-    """A text that several steps have is encoded once."""
+    """Encodes texts as UTF-8. A text that several steps share is encoded once."""
     numbers: dict[str | None, int] = {}
     chosen = np.array([numbers.setdefault(text, len(numbers)) for text in texts.flat], np.int64)
     encoded = [b"" if text is None else text.encode("utf-8", "surrogatepass") for text in numbers]

@@ -1,4 +1,4 @@
-"""A part of a store."""
+"""Views: the steps of a store that meet a condition."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _clause(clause: Any) -> tuple[str, str, list[Any]]:
     if test == "in" and (isinstance(value, str) or not isinstance(value, Iterable)):
         raise TypeError(f"field {field!r}: 'in' takes a list of values, got {value!r}")
     if isinstance(value, range):
-        value = _arguments.to_numpy(value)  # which refuses a range past the limit of a call
+        value = _arguments.to_numpy(value)  # This refuses a range that is too long for one call.
     return field, test, [_operand(field, item) for item in (value if test == "in" else [value])]
 
 

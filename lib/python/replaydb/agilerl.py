@@ -24,7 +24,7 @@ class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
     """AgileRL's ReplayBuffer in the directory `path`, for one agent or several.
 
     Steps of another run raise ExistsError, unless `resume=True` goes on with them, or `resume=False` starts in a
-    numbered folder. Pickling makes a checkpoint, and `keep_saves` releases all but that many of the newest.
+    numbered folder. Pickling makes a checkpoint, and `keep_saves` releases all but that many of the newest saves.
     `options` go to `replaydb.open`, and `store` is the store.
     """
 
@@ -58,7 +58,7 @@ class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
 
     @property
     def counter(self) -> int:
-        """The steps that were ever added."""
+        """The number of steps that were ever added."""
         return self.store._core.added()
 
     @property
@@ -84,7 +84,7 @@ class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
         add(_with_feature_axes(data))
 
     def sample(self, batch_size: int, return_idx: bool = False, *, beta: float = 0.4) -> TensorDict:
-        """Draws as AgileRL does, from torch's generator. `idxs` are the places that the rows would have in its ring."""
+        """Draws as AgileRL does, from torch's generator. `idxs` are the slots that the rows would have in its ring."""
         self._buffer_store.for_drawing()
         if return_idx and self._has_earlier_steps:
             raise ExistsError(
@@ -106,7 +106,7 @@ class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
         self._start_ring()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "store" in state:  # the pickles of earlier releases refer to the live store
+        if "store" in state:  # The pickles of earlier releases refer to the live store.
             with state.pop("store") as store:
                 options = {"mode": store._settings["mode"], "memory": store._settings["memory"]}
                 state["_buffer_store"] = BufferStore(store.path, options, trainer="agilerl", resume=True)

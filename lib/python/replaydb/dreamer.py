@@ -22,11 +22,11 @@ from replaydb.errors import EmptyError, ExistsError, NotFoundError
 
 __all__ = ["Replay"]
 
-_STEPID_BYTES = 20  # the last eight are the step's id
+_STEPID_BYTES = 20  # The last eight bytes are the step's id.
 _LATENTS = ("enc/", "dyn/", "dec/")
 _POLL_SECONDS = 0.01
 _LOAD_SECONDS = 600  # how long a prefetching thread waits for Dreamer to load its save
-_SAVES = "dreamer"  # how their names begin
+_SAVES = "dreamer"  # The names of the saves begin with this prefix.
 _REFUSED_OPTIONS = ("mode", "checkpoint", "shared", "priority_alpha")
 
 
@@ -65,7 +65,7 @@ class Replay:
             trainer=_SAVES,
             resume=resume,
             keep_saves=keep_saves,
-            new_capacity=self.capacity or "unlimited",  # an existing store has room for its streams' tails too
+            new_capacity=self.capacity or "unlimited",  # An existing store has room for its streams' tails too.
         )
         self._keep_saves = self._storage.keep_saves
         self.store = self._storage.store
@@ -86,7 +86,8 @@ class Replay:
             if (stream := self._streams.get(worker)) is None:
                 stream = self._new_stream(worker)
             tail, count = self._tails[stream], self._added[stream]
-            if not count and tail and "is_first" in step:  # windows may reach it from the steps of an earlier run
+            # A window may run into this step from an earlier run's steps.
+            if not count and tail and "is_first" in step:
                 step["is_first"] = np.ones_like(step["is_first"])
             tail.append(self.store.add(step, stream=stream) if self._added else self._add_first(step, stream))
             self._added[stream] += 1
@@ -97,7 +98,10 @@ class Replay:
                     self._queue.append(start)
 
     def sample(self, batch: int, mode: str = "train") -> dict[str, NDArray[Any]]:
-        """`[batch, length, ...]`, once there is a window. In mode "train", the online queue is served first."""
+        """Returns `[batch, length, ...]`, waiting until there is a window.
+
+        Mode "train" serves the online queue first.
+        """
         if mode not in ("train", "report", "eval"):
             raise ValueError(f"mode must be 'train', 'report' or 'eval', got {mode!r}")
         batch = _arguments.positive("batch", batch)
@@ -120,12 +124,12 @@ class Replay:
         ids = _from_stepids(data["stepid"])
         values = {key: value for key, value in data.items() if key not in ("stepid", "priority")}
         with self._lock:
-            if values and len(self.store):  # loading a save of no steps takes the latents' fields away
+            if values and len(self.store):  # Loading an empty save removes the latents' fields.
                 self.store.update(ids, values)
             self._metrics["updates"] += ids.size
 
     def stats(self) -> dict[str, Any]:
-        """As in Dreamer, the counts are those since the last call."""
+        """Returns the replay's metrics. As in Dreamer, the counts are those since the last call."""
         with self._lock:
             metrics, self._metrics = self._metrics, Counter()
             stored = self.store.stats()
@@ -140,20 +144,20 @@ class Replay:
 
     def save(self) -> dict[str, Any]:
         """Makes a checkpoint, which copies no steps. It outlasts the file that Dreamer writes for it."""
-        with self._lock:  # not between a first step and its latents
+        with self._lock:  # A save must not fall between a first step and its latents.
             storage = self._storage
             storage.for_writing()
             storage.trainer, storage.keep_saves = _saves_to_keep(self._keep_saves)
             return storage.save()
 
     def load(self, data: Mapping[str, Any] | None = None) -> None:
-        """Goes back to the steps of that save. Without one, it goes on with those that the store has."""
+        """Returns to the steps of the save `data`. Without a save, it continues with the steps that the store has."""
         with self._lock:
             if data is None:
                 self._storage.owns_steps = True
             else:
                 self._storage.load(data)
-                self.store = self._storage.store  # its ids, and so the streams' tails, now outlast the first write
+                self.store = self._storage.store  # The ids, and so the streams' tails, now outlast the first write.
                 self._start_streams()
 
     def _require_own_steps(self) -> None:
@@ -177,7 +181,7 @@ class Replay:
         self._queue: deque[int] = deque(maxlen=self.capacity and self.capacity // self.length + 1024)
 
     def _new_stream(self, worker: Hashable) -> int:
-        """Each stream needs room for its tail, beside the steps that start windows."""
+        """Gives a worker its stream. The store grows by the stream's tail, whose steps start no window."""
         stream = len(self._streams)
         self._tails.setdefault(stream, deque())
         steps = self.capacity + len(self._tails) * (self.length - 1) if self.capacity else None
@@ -187,7 +191,10 @@ class Replay:
         return stream
 
     def _add_first(self, step: dict[str, NDArray[Any]], stream: int) -> int:
-        """Latents become late fields, since an update then replaces them on disk, and is not stored beside them."""
+        """Adds the first step, with its latents as late fields.
+
+        An update replaces a late field's value on disk, but would be stored beside an ordinary field's value.
+        """
         stored = self.store.fields
         latents = {key: step[key] for key in step if key.startswith(_LATENTS) and nested_name(None, key) not in stored}
         first = self.store.add({key: value for key, value in step.items() if key not in latents}, stream=stream)
@@ -202,7 +209,7 @@ class Replay:
         return int(ids[0]) if len(ids) else math.inf
 
     def _windows(self, count: int, queued: list[int]) -> Batch | None:
-        """None if there is no window yet, or if steps have gone meanwhile."""
+        """Reads the queued windows, and draws the rest. Returns None if there is none yet, or if steps were evicted."""
         handle = self.store._core
         try:
             if not queued:
@@ -215,7 +222,7 @@ class Replay:
         except (EmptyError, NotFoundError):
             return None
         except Exception:
-            with self._lock:  # a load, or the first write after it, closes the handle and opens another
+            with self._lock:  # A load, or the first write after a load, closes the handle and opens another.
                 if handle is self.store._core:
                     raise
             return None
@@ -223,10 +230,10 @@ class Replay:
 
 
 def _saves_to_keep(keep_saves: int | None) -> tuple[str, int | None]:
-    """How the name of the save that is being made begins, and how many saves of such names stay."""
+    """Returns the prefix for the name of the new save, and how many saves with that prefix are kept."""
     for frame in frames("save"):
         checkpointer: Any = frame.f_locals.get("self")
-        # Dreamer's checkpointer deletes only folders that it named itself, and only when the new one is whole.
+        # Dreamer's checkpointer deletes only folders that it named itself, and only when the new folder is complete.
         if frame.f_locals.get("folder") and (keep := getattr(checkpointer, "_keep", None)):
             return f"{_SAVES}.{checkpointer._directory.name}", max(keep + 1, keep_saves or 0)
     return _SAVES, keep_saves
@@ -254,7 +261,7 @@ def _local_path(directory: Any) -> str:
 
 
 def _count_from(oldest: float, ids: deque[int]) -> int:
-    """One writer's ids ascend."""
+    """Removes the evicted ids, and counts the rest. One writer's ids ascend, so the evicted ids come first."""
     while ids and ids[0] < oldest:
         ids.popleft()
     return len(ids)
@@ -266,7 +273,7 @@ def _annotated(windows: Batch) -> dict[str, NDArray[Any]]:
     data["stepid"][..., -8:] = windows.ids.astype(">i8")[..., None].view(np.uint8)
     if "is_first" in data:
         data["is_first"][:, 0] = True
-        if "is_last" in data:  # also of an episode that was abandoned
+        if "is_last" in data:  # This marks the end of an abandoned episode too.
             data["is_last"][:, :-1] |= data["is_first"][:, 1:]
     return data
 

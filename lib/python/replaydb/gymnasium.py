@@ -20,7 +20,7 @@ __all__ = ["Recorder", "VectorRecorder"]
 
 
 class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Adds each step of one env to `stream`, by default one that no other recorder of this handle has.
+    """Adds each step of one env to `stream`, by default a stream that no other recorder of this handle has.
 
     `store` is an open store, or a path that is opened with `options` and closed with the env.
     """
@@ -105,7 +105,7 @@ class VectorRecorder(VectorWrapper):
         return self._recording.store
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        mask = (options or {}).get("reset_mask")  # first, because the env removes it from `options`
+        mask = (options or {}).get("reset_mask")  # The env removes the mask from `options`.
         obs, info = self.env.reset(seed=seed, options=options)
         chosen = np.ones(self.num_envs, bool) if mask is None else to_numpy(mask).astype(bool)
         previous, self._obs = self._obs, None
@@ -149,7 +149,8 @@ class VectorRecorder(VectorWrapper):
         next_obs, rows = copy.deepcopy(self._obs), np.flatnonzero(ended)
         for row in rows:
             _set_row(next_obs, row, convert("next_obs", self.single_observation_space, finals[row]))
-        # An env whose reset overwrites its final observation does so every time, so one difference clears it.
+        # An env whose reset overwrites its final observation does so every time, so a single observation that differs
+        # shows that this env is safe.
         if self._may_lose_finals and all(_has_array(finals[r]) and _same_row(next_obs, self._obs, r) for r in rows):
             raise ValueError(
                 "a final observation equals the first of the next episode, as when reset() writes into the array that "
@@ -169,7 +170,7 @@ def _require_reset(obs: Any) -> None:
 
 
 def _has_array(obs: Any) -> bool:
-    """Or anything else that a reset could write into."""
+    """Whether the observation holds an array, or anything else that a reset could write into."""
     return any(map(_has_array, obs)) if isinstance(obs, tuple) else not np.isscalar(obs)
 
 

@@ -67,7 +67,7 @@ class ParallelRecorder(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[misc
         obs, reward, terminated, truncated, info = self.env.step(actions)
         previous, self._obs = self._obs, None
         self._obs = self._observations(obs)
-        # Some games go on reporting agents that have left. Of those, only a reward is news.
+        # Some games go on reporting agents that have left. For such an agent, only a reward is recorded.
         involved = dict.fromkeys([*acting, *self.env.agents])
         paid = [
             agent for agent in self.possible_agents if agent in reward and (agent in involved or np.any(reward[agent]))
@@ -177,13 +177,16 @@ class TurnRecorder(BaseWrapper[Any, Any, Any]):  # type: ignore[misc]
         if self.env.agents:
             agent = self.env.agent_selection
             _require_listed(agent, self._numbers)
-            obs = copy.deepcopy(self.env.observe(agent))  # observing another agent may reuse the arrays
+            obs = copy.deepcopy(self.env.observe(agent))  # Observing another agent may reuse the arrays.
             self._turn = (obs, self._convert("obs", agent, self.observation_space(agent), obs))
             if agent in self._moves:
                 self._add(agent, self._turn[1])
 
     def _leave_game(self) -> None:
-        """Many loops stop at the first agent that ends, so the others never get their last turn."""
+        """Adds the last moves of the agents that have ended.
+
+        Many loops stop at the first agent that ends, so the other agents never get their last turn.
+        """
         for agent in list(self._moves):
             if agent in self.env.agents and self._has_ended(agent):
                 self._add(agent, self._convert("obs", agent, self.observation_space(agent), self.env.observe(agent)))

@@ -25,7 +25,7 @@ def dataset(source: Sampler, n: int, **options: Any) -> tf.data.Dataset:
     element spec. The spec is taken from a first batch, so `source` must hold steps.
     """
     draw = bind_sample_call(source, n, options)
-    steps, info = _element(draw(seed=0))  # with a seed, the store's random stream stays where it is
+    steps, info = _element(draw(seed=0))  # A draw with a seed leaves the store's random stream alone.
 
     def elements() -> Iterator[Element]:
         while True:

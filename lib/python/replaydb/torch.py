@@ -30,7 +30,7 @@ class Dataset(IterableDataset[Batch]):
     def __init__(self, source: Sampler, n: int, *, batches: int | None = None, **options: Any) -> None:
         self._source = source
         self._draw = bind_sample_call(source, n, options)
-        self._rank_of_sender = 0  # a spawned worker has no process group to ask
+        self._rank_of_sender = 0  # A spawned worker has no process group to ask.
         self._batches = None if batches is None else _arguments.count("batches", batches)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -54,7 +54,7 @@ class Dataset(IterableDataset[Batch]):
 
 
 def _stack(batches: list[Batch], *, collate_fn_map: Any = None) -> Batch:
-    """For a loader with a `batch_size`, which would stack the fields but keep only the first batch's attributes."""
+    """Stacks batches for a loader with a `batch_size`. The default would keep only the first batch's attributes."""
     stack_array = collate_fn_map[np.ndarray]
     collate_fn_map = collate_fn_map | {
         np.ndarray: lambda arrays, **options: np.stack(arrays) if is_text(arrays[0]) else stack_array(arrays, **options)

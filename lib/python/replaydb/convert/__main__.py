@@ -1,3 +1,5 @@
+"""Runs the converter as `python -m replaydb.convert`."""
+
 import sys
 
 from replaydb.convert import main

@@ -1,4 +1,4 @@
-"""What the general reader will not guess at: arrays that could mark episodes, and observations without successors."""
+"""Refuses what the general reader would have to guess: possible episode marks, and observations without successors."""
 
 from __future__ import annotations
 
@@ -33,14 +33,15 @@ _MARKS = re.compile(
     rf"{_ENDS}|{_FILLED}|ep|eps|episodes?|trajs?|trajector(y|ies)|demos?|rollouts?|envs?|workers?|len|lens|lengths?|"
     r"sizes?|ptr|pointer|cursor|top|idxs?|index|indices|t|steps?|timesteps?|cont|continues?|alive|boundar(y|ies)"
 )
-_COUNTS = re.compile(r"pos|position|counts?|counter|n|num")  # of a number that is not one for each row
+# These names count only for an array without a value for each row.
+_COUNTS = re.compile(r"pos|position|counts?|counter|n|num")
 _NO_MARKS = {"return", "returns", "reward", "rewards", "seed", "seeds", "dim", "dims", "shape", "max"}
 _OBSERVATIONS = re.compile(r"obs|observations?|images?|imgs?|pixels?|rgb|depth|cameras?|cam|frames?|proprio")
 _INFOS = ("info", "infos")
 
 
 def check(columns: Arrays, rows: int, has_episodes: bool, job: Job) -> None:
-    """The columns have their standard names."""
+    """Raises if a column is ambiguous. The columns must already have their standard names."""
     check_marks(columns, rows, job, has_episodes=has_episodes)
     for name, column in _unexplained(columns, job).items():
         if column.shape[:1] == (rows,) and _lacks_successor(name, columns):
@@ -56,7 +57,7 @@ def check_marks(columns: Arrays, rows: int | None, job: Job, *, has_episodes: bo
 
 
 def may_mark_episodes(key: str) -> bool:
-    """By its name alone."""
+    """Whether the key's name alone suggests that it marks episodes or filled rows."""
     return any(re.fullmatch(f"{_ENDS}|{_FILLED}|{names.EPISODE}s?", word) for word in _words((key,)))
 
 
@@ -89,7 +90,7 @@ def _could_mark(name: Name, column: Any, rows: int | None, known: _Known) -> boo
         return is_named(_ENDS)
     if shape[:1] != (rows,):
         return is_named(_MARKS) or is_named(_COUNTS) or (kind in "iu" and bool(shape) and not known.has_episodes)
-    if known.has_episodes or (known.has_ends and known.has_successors):  # a jump in the observations shows an end
+    if known.has_episodes or (known.has_ends and known.has_successors):  # A jump in the observations would show an end.
         return is_named(_ENDS) or is_named(_FILLED)
     return is_named(_MARKS) or (kind != "f" and not known.has_ends) or (kind == "b" and not known.has_starts)
 

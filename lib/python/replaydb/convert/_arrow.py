@@ -1,4 +1,4 @@
-"""Between Arrow's columns and NumPy's arrays."""
+"""Converts between Arrow's columns and NumPy's arrays."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from replaydb.convert._names import Name
 
 
 def open_parquet(path: Path) -> Any:
-    """It is read a page at a time, however large its row groups are."""
+    """Opens a Parquet file so that it is read a page at a time, however large its row groups are."""
     refuse_lfs_pointer(path)
     return import_optional("pyarrow.parquet").ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
 
 
 def row_bytes(file: Any) -> int:
-    """An estimate of a row of a Parquet file once it is read."""
+    """Estimates the bytes that a row of a Parquet file takes in memory."""
     groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
     chunks = (group.column(index) for group in groups for index in range(group.num_columns))
     total = sum(8 * chunk.num_values + chunk.total_uncompressed_size for chunk in chunks)
@@ -31,13 +31,13 @@ def row_bytes(file: Any) -> int:
 
 
 def unwrap(array: Any) -> Any:
-    """Without the wrappers of an extension type or a dictionary."""
+    """Removes the wrapper of an extension type or a dictionary."""
     array = getattr(array, "storage", array)
     return array.dictionary_decode() if hasattr(array, "dictionary_decode") else array
 
 
 def leaves(array: Any, root: Name = ()) -> Iterator[tuple[Name, Any]]:
-    """The members of nested structs. A picture, as Hugging Face's datasets store one, is its bytes."""
+    """Yields the members of nested structs. For a picture in Hugging Face's format, it yields only the bytes."""
     array = unwrap(array)
     if not import_optional("pyarrow").types.is_struct(array.type):
         yield root, array
@@ -51,7 +51,7 @@ def leaves(array: Any, root: Name = ()) -> Iterator[tuple[Name, Any]]:
 
 
 def unnest(array: Any) -> tuple[Any, list[NDArray[np.int64]]]:
-    """The values within nested lists, and for each level the lengths of its lists. Missing rows are passed over."""
+    """The values within nested lists, and for each level the lengths of its lists. Missing rows are skipped."""
     lengths, array = [], unwrap(array).drop_null()
     while hasattr(array, "value_lengths") and not hasattr(array, "keys"):
         lengths.append(array.value_lengths().fill_null(-1).to_numpy())
@@ -60,7 +60,7 @@ def unnest(array: Any) -> tuple[Any, list[NDArray[np.int64]]]:
 
 
 def dense(array: Any) -> NDArray[Any] | None:
-    """None if a value is missing, or if the rows differ in shape."""
+    """Converts to one NumPy array. Returns None if a value is missing, or if the rows differ in shape."""
     values, lengths = unnest(array)
     if (
         array.null_count
@@ -73,7 +73,7 @@ def dense(array: Any) -> NDArray[Any] | None:
 
 
 def each_row(array: Any, inner: tuple[int, ...]) -> NDArray[Any]:
-    """An object for each row: None, or its values, whose axes after the first are `inner`."""
+    """Converts to an object array. Each row is None, or its values, whose axes after the first are `inner`."""
     values, lengths = unnest(array)
     values, rows = values.to_numpy(zero_copy_only=False), np.full(len(array), None, object)
     values = values.astype(np.int64) if values.dtype.kind in "mM" else values
@@ -85,7 +85,7 @@ def each_row(array: Any, inner: tuple[int, ...]) -> NDArray[Any]:
 
 
 def nested_lists(values: NDArray[Any], *, lengths: Any = None, present: Any = None, is_fixed: bool = False) -> Any:
-    """With `lengths`, each row is cut to its length. A row that is not `present` is null."""
+    """Converts to Arrow's nested lists. With `lengths`, each row is cut short. A row that is not `present` is null."""
     arrow = import_optional("pyarrow")
     missing = None if present is None else ~present
     if values.ndim == 1:
@@ -104,7 +104,7 @@ def nested_lists(values: NDArray[Any], *, lengths: Any = None, present: Any = No
 
 
 def picture_files(pictures: NDArray[Any], present: Any = None, known: dict[bytes, bytes] | None = None) -> Any:
-    """As Hugging Face's datasets store pictures, without loss. `known` keeps the files for a twin's pictures."""
+    """Encodes pictures without loss, in Hugging Face's format. `known` caches files, which a `next_` field repeats."""
     arrow, known = import_optional("pyarrow"), {} if known is None else known
     keys = [repr(pixels.shape).encode() + pixels.tobytes() for pixels in pictures]
     new = {key: pixels for key, pixels in zip(keys, pictures, strict=True) if key not in known}

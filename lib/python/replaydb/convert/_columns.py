@@ -1,4 +1,4 @@
-"""Columns that stand for a part of another, and read nothing until they are sliced."""
+"""Lazy columns, which stand for a part of another column and read nothing until they are sliced."""
 
 from __future__ import annotations
 
@@ -17,18 +17,18 @@ from replaydb.errors import SchemaError
 
 @dataclass
 class Unreadable:
-    """Stands in for a column. The import leaves it out with a note, unless it is refused."""
+    """Stands in for a column that cannot be read. The import leaves it out with a note, unless `is_refused`."""
 
     reason: str
-    is_refused: bool = False  # then only --drop gets past it
+    is_refused: bool = False  # If true, the import fails unless --drop names the column.
 
 
 @dataclass
 class Lazy:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    read: Callable[[int, int], Any]  # from a first row to an end
-    item_bytes: int = 1024  # the most that an item takes, if they are objects
+    read: Callable[[int, int], Any]  # It takes the first row and the row after the last.
+    item_bytes: int = 1024  # If the items are objects, this is the most that one takes.
 
     def __getitem__(self, rows: slice) -> Any:
         return self.read(*rows.indices(self.shape[0])[:2])
@@ -42,7 +42,7 @@ def row_range(column: Any, first: int, count: int) -> Any:
 
 
 def ring(columns: Arrays, first: int, size: int, oldest: int) -> Arrays:
-    """The `size` rows from `first` on, beginning with the one at `oldest` among them."""
+    """Unrolls a ring: the `size` rows from `first` on, beginning with row `oldest` of the ring."""
 
     def turned(column: Any) -> Any:
         older, newer = row_range(column, first + oldest, size - oldest), row_range(column, first, oldest)
@@ -59,18 +59,18 @@ def ring(columns: Arrays, first: int, size: int, oldest: int) -> Arrays:
 
 
 def subarray(column: Any, index: int) -> Any:
-    """Of `[episode, time, ...]`, one episode's rows."""
+    """Returns `column[index]` lazily, such as one episode's rows of `[episode, time, ...]`."""
     if isinstance(column, Unreadable):
         return column
     if len(column.shape) < 2:
         return Unreadable("it does not have a row per step")
-    if hasattr(column, "flattened"):  # it can only be read front to back
+    if hasattr(column, "flattened"):  # Such a column can only be read front to back.
         return row_range(column.flattened, index * column.shape[1], column.shape[1])
     return Lazy(column.shape[1:], column.dtype, lambda start, stop: column[index, start:stop])
 
 
 def read_all(column: Any, name: Name, job: Job) -> NDArray[Any]:
-    """All of an array that describes the others, such as the bounds of the episodes."""
+    """Reads a whole array that describes the others, such as the bounds of the episodes."""
     if isinstance(column, Unreadable):
         raise SchemaError(f"cannot read {show(name)!r}: {column.reason}")
     check_size(name, math.prod(column.shape) * column.dtype.itemsize, job)
@@ -79,7 +79,7 @@ def read_all(column: Any, name: Name, job: Job) -> NDArray[Any]:
 
 
 def check_size(name: Name, size: int, job: Job) -> None:
-    """A tiny file may declare huge arrays."""
+    """Refuses a read beyond --memory, since a tiny file may declare huge arrays."""
     if size > job.memory:
         raise SchemaError(
             f"{show(name)!r} must be read {size:,} bytes at a time, more than --memory; raise that, or --drop it"

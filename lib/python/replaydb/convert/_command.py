@@ -25,7 +25,7 @@ class _Terminated(KeyboardInterrupt):
 
 
 _DISK_FULL = 7
-# The first that matches counts. Anything else is 1.
+# The first matching type gives the exit code. Any other error gives 1.
 _EXIT_CODES: tuple[tuple[type[BaseException], int], ...] = (
     (replaydb.NotFoundError, 3),
     (replaydb.BusyError, 4),
@@ -93,7 +93,7 @@ def _run(arguments: argparse.Namespace, job: Job) -> dict[str, Any]:
 
 
 def _open_snapshot(path: Path, arguments: argparse.Namespace) -> replaydb.Store:
-    """The handle keeps the steps that the store has now, whatever a writer evicts or adds meanwhile."""
+    """Opens a handle that keeps the store's present steps, whatever a writer evicts or adds meanwhile."""
     with replaydb.open(path, mode="r", checkpoint=arguments.checkpoint, memory=arguments.memory) as store:
         return replaydb.Store(bytes(path), [], store._settings | {"snapshot": True})
 
@@ -121,13 +121,13 @@ def _write_out(store: replaydb.Store, arguments: argparse.Namespace, job: Job) -
 
 
 def _treat_sigterm_as_interrupt() -> Callable[[], object]:
-    """So that a preempted job removes its half-written output."""
+    """Lets a preempted job remove its half-written output. Returns a function that restores the old handler."""
 
     def terminate(*_: object) -> None:
         raise _Terminated
 
     try:
         previous = signal.signal(signal.SIGTERM, terminate)
-    except ValueError:  # not the main thread
+    except ValueError:  # Only the main thread may set a handler.
         return lambda: None
     return lambda: signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)

@@ -1,4 +1,4 @@
-"""A file of arrays in nested groups, which keeps account of what its reader takes.
+"""Wraps a file of arrays in nested groups, and tracks which arrays its reader has taken.
 
 HDF5, .npz and Zarr are read through it. `finish` names each array that no reader took, and each attribute becomes a
 field or metadata, so a reader cannot lose anything by overlooking it.
@@ -19,7 +19,7 @@ from replaydb.convert._names import Arrays, Name, show
 from replaydb.errors import CorruptError, SchemaError
 
 _MAX_DEPTH = 32
-_MAX_ITEMS = 20_000  # of one table; links can give a tiny file billions of paths
+_MAX_ITEMS = 20_000  # This limits one table, since links can give a tiny file billions of paths.
 
 
 class Group(dict[str, Any]):
@@ -45,7 +45,7 @@ class Container:
         self._attributes: Arrays = {}
 
     def find(self, *path: str) -> Any:
-        """The group or array, or None. Looking takes nothing."""
+        """Returns the group or array at the path, or None, without marking it as taken."""
         node = self._root
         for key in path:
             node = node.get(key) if is_group(node) else None
@@ -55,7 +55,7 @@ class Container:
         return list(group.keys()) if is_group(group := self.find(*path)) else []
 
     def take(self, *path: str) -> Arrays:
-        """The arrays at the path that are not taken yet, by their names below it."""
+        """Takes the arrays at the path that are not taken yet, and returns them by their names below the path."""
         arrays = {}
         for name, node in self._take(path):
             self._describe((*path, *name), node)
@@ -68,7 +68,7 @@ class Container:
         return read_all(self.take(*path)[()], path, self._job)
 
     def episode(self, *path: str) -> tuple[Arrays, Arrays]:
-        """Takes a group that is one of many. Returns its arrays, and the attributes in it."""
+        """Takes the group of one episode. Returns its arrays and its attributes."""
         arrays: Arrays = {}
         attributes: Arrays = {}
         for name, node in self._take(path):
@@ -82,11 +82,11 @@ class Container:
         self._job.leave_out([path], reason)
 
     def ignore_attributes(self, *attributes: str) -> None:
-        """Says that these attributes, wherever they are, only serve the reader."""
+        """Keeps these attributes out of the fields and the metadata, wherever they are. They only serve the reader."""
         self._ignored_attributes |= {*attributes}
 
     def varying_attributes(self) -> Arrays:
-        """Of those met so far, a label of success and the ones that differ between the sources. They become fields."""
+        """The attributes so far that become fields: a label of success, and those that differ between the sources."""
         fields: Arrays = {}
         for name, value in self._attributes.items():
             key = "attributes", show(name)

@@ -1,4 +1,4 @@
-"""What an import declares before its first step. A later step that needs other declarations takes another pass."""
+"""Chooses the fields that an import declares. If a later step needs other fields, the import takes another pass."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ class _Seen:
     suits_jpeg: bool = True
 
     def with_values(self, dtype: np.dtype[Any], shape: tuple[int | None, ...], may_vary: bool) -> _Seen:
-        """Values that cannot share a field change nothing here; the store refuses them."""
+        """Widens the dtype and the shape for new values.
+
+        Incompatible values change nothing, and the store refuses them.
+        """
         if self.dtype is None:
             return _Seen(dtype, shape, self.is_optional)
         wider = self.dtype
@@ -48,7 +51,7 @@ class Declarations:
     seen: dict[Name, _Seen] = field(default_factory=dict)
 
     def cover(self, block: Block) -> bool:
-        """Whether a store with the fields so far takes the block. If not, the next ones will."""
+        """Widens the declarations for the block, and returns whether they were already wide enough."""
         if not block.steps:
             return True
         before = dict(self.seen)
@@ -73,7 +76,7 @@ class Declarations:
                 options |= {"optional": seen.is_optional, "dtype": seen.dtype}
                 options |= {"shape": seen.shape} if seen.dtype is not None and seen.dtype.kind != "U" else {}
                 if name[:1] == REWARD and seen.dtype is not None and seen.dtype.kind != "f":
-                    del options["dtype"]  # a store has rewards as floats
+                    del options["dtype"]  # A store keeps rewards as floats.
             options |= job.declared.get(dotted(name), {})
             if options and seen.dtype is not None:
                 fields[dotted(name)] = replaydb.Field(**options)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 PIXEL_FORMAT = "gray12le"
-# What LeRobot takes where a feature's `info` is silent. The distances are in metres.
+# LeRobot uses these values where a feature's `info` has none. The distances are in metres.
 DEFAULTS = {"video.depth_min": 0.01, "video.depth_max": 10.0, "video.shift": 3.5, "video.use_log": True}
 
 _TOP_CODE = 4095
@@ -26,7 +26,7 @@ def settings(feature: dict[str, Any]) -> dict[str, Any]:
 
 
 def millimetres(feature: dict[str, Any]) -> NDArray[np.uint16]:
-    """Of each code. LeRobot computes in float32, which decides the few that lie near a half."""
+    """The depth of each code. LeRobot computes in float32, which decides how the few values near a half round."""
     near, far, shift, is_logarithmic = settings(feature).values()
     low, high = (math.log(near + shift), math.log(far + shift)) if is_logarithmic else (near, far)
     line = np.arange(_TOP_CODE + 1, dtype=np.float32) * np.float32((high - low) / _TOP_CODE) + np.float32(low)
@@ -35,7 +35,7 @@ def millimetres(feature: dict[str, Any]) -> NDArray[np.uint16]:
 
 
 def codes(feature: dict[str, Any]) -> NDArray[np.int16]:
-    """Of each number of millimetres, or -1 if no code gives it."""
+    """The code for each number of millimetres, or -1 if no code gives that depth."""
     table = np.full(65536, -1, np.int16)
     table[millimetres(feature)] = np.arange(_TOP_CODE + 1)
     return table

@@ -1,4 +1,4 @@
-"""Settles where and how episodes end, and asks where the source does not say."""
+"""Decides where and how episodes end. If the source does not say, an error asks the user for an option."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def with_numbered_starts(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]
     """An episode starts wherever a column of episodes' numbers changes."""
     last: Arrays = {}
     was_ended = False
-    unfinished: set[object] = set()  # only these can show that episodes alternate
+    unfinished: set[object] = set()  # Only an unfinished episode can show that episodes alternate.
     for block in blocks:
         for name in numbering(block):
             numbers = block[name].reshape(-1)
@@ -84,7 +84,10 @@ def numbering(rows: Arrays) -> list[Name]:
 
 
 def with_flags_only_at_ends(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
-    """Where the source gives its episodes, a flag counts only at their last rows. Some stay true after a success."""
+    """Clears end flags before an episode's last row, for a source that defines its episodes.
+
+    Some sources leave a flag true after a success. The original flags are then kept as data.
+    """
     early = job.findings[Finding.EARLY_FLAG]
     for block, following in with_next_row(blocks):
         is_last, block = starts_next(block, following), dict(block)
@@ -102,7 +105,7 @@ def with_flags_only_at_ends(blocks: Iterable[Arrays], job: Job) -> Iterator[Arra
 
 
 def note_inner_ends(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
-    """Of a table whose name says that it is one episode, but whose flags decide."""
+    """Adds a note if end flags split a table whose name says that it is one episode."""
     for block, following in with_next_row(blocks):
         if has_ended(block)[: -1 if following is None else None].any():
             job.note(
@@ -157,7 +160,7 @@ def _count_longest(lengths: NDArray[np.int64], job: Job) -> None:
 
 
 def check_all_steps(total: int, job: Job) -> None:
-    """Asks what only all the steps together can call into doubt."""
+    """Runs the checks that need all the steps."""
     if job.jumps is None and job.cuts > max(_FEW_CUTS, total // 2):
         raise SchemaError(
             f"in {job.cuts:,} of {total:,} steps, next_obs is not the following step's obs. Pass --jumps cut if the "
@@ -176,7 +179,10 @@ def check_all_steps(total: int, job: Job) -> None:
 
 
 def check_successors(blocks: Iterable[Arrays], has_episodes: bool, job: Job) -> Iterator[Arrays]:
-    """A store cuts an episode where `X` is not the `next_X` of the step before. That is right only after a reset."""
+    """Counts the cuts, and finds the inexact fields.
+
+    A store cuts an episode where `X` is not the `next_X` of the step before, which is right only after a reset.
+    """
     for block, following in with_next_row(blocks):
         goes_on, is_jump = ~has_ended(block) & ~starts_next(block, following), np.zeros(length(block), bool)
         for name in names.twins(block):
@@ -197,7 +203,7 @@ def jumps(block: Arrays, following: Arrays | None, name: Name) -> NDArray[np.boo
 
 
 def _items_differ(value: Any, other: Any) -> bool:
-    """Of two texts or arrays. A missing value differs from none."""
+    """Whether two texts or arrays differ. A missing value counts as equal to anything."""
     if value is None or other is None:
         return False
     return bool(
@@ -206,7 +212,7 @@ def _items_differ(value: Any, other: Any) -> bool:
 
 
 def _differ(values: NDArray[np.generic], others: NDArray[np.generic]) -> NDArray[np.bool_]:
-    """Row by row, as a store compares them: by their bytes, in the coarser dtype."""
+    """Compares row by row, as a store does: by their bytes, in the coarser dtype."""
     if object in (values.dtype, others.dtype):
         return np.array([_items_differ(*pair) for pair in zip(values, others, strict=True)], bool)
     if values.shape != others.shape or not values.size:

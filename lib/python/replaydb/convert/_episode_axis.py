@@ -1,4 +1,4 @@
-"""Files whose arrays are `[episode, time, ...]`."""
+"""Splits files whose arrays are `[episode, time, ...]` into episodes."""
 
 from __future__ import annotations
 
@@ -82,7 +82,10 @@ def as_episode(table: Table, padding: int | None, job: Job) -> Table:
 
 
 def _has_episode_axis(shapes: dict[Name, Any], axes: tuple[int, ...], job: Job) -> bool:
-    """Raises if the shapes allow both. Agents, stacks and chunks of actions give a step such an axis too."""
+    """Whether the arrays are `[episode, time, ...]`. It raises if the shapes allow both readings.
+
+    Agents, frame stacks and chunks of actions also give a step a second axis.
+    """
     observed = [shape for name, shape in shapes.items() if names.under(name, OBS)]
     if len(axes) < 2 or axes[1] < 2 or any(shape[:2] not in (axes, (axes[0], axes[1] + 1)) for shape in observed):
         return False
@@ -100,7 +103,7 @@ def _has_episode_axis(shapes: dict[Name, Any], axes: tuple[int, ...], job: Job) 
 
 
 def without_padding(rows: Iterator[Arrays]) -> Iterator[Arrays]:
-    """Checks one episode's rows. Those after its end could be padding, or the next episode of an env."""
+    """Checks one episode's rows. Rows after its end flag could be padding, or the next episode of an env."""
     has_ended = False
     for block in rows:
         ends = [block[name] for name in END_FLAGS if name in block]

@@ -1,4 +1,4 @@
-"""Episodes that a table gives by an array of their starts, their ends or their lengths."""
+"""Reads the episodes that a table defines by an array of their starts, their ends or their lengths."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _SPELLINGS = {
 
 
 def find(names: Iterable[Name], job: Job) -> dict[Name, Bound]:
-    """Those of the names that give episodes, unless --keep says that they are data."""
+    """Finds the names of the arrays that define episodes, except those that --keep marks as data."""
     spelled = {name: normalise_key(name[0]) for name in names if len(name) == 1 and not job.naming.keeps(name)}
     return {
         name: kind for name in spelled for kind, pattern in _SPELLINGS.items() if re.fullmatch(pattern, spelled[name])
@@ -43,7 +43,10 @@ def find_lengths(names: Iterable[Name], job: Job) -> Name | None:
 
 
 def apply(columns: Arrays, bounds: dict[Name, Bound], rows: int, job: Job) -> Arrays:
-    """Puts `is_first` in place of the bounds. An array with a value for each episode gets one for each row."""
+    """Puts `is_first` in place of the bounds.
+
+    An array with a value for each episode is repeated to a value for each row.
+    """
     found = {name: _starts(name, kind, read_all(columns[name], name, job), rows) for name, kind in bounds.items()}
     (name, starts), *others = found.items()
     for other, other_starts in others:
@@ -72,7 +75,7 @@ def apply(columns: Arrays, bounds: dict[Name, Bound], rows: int, job: Job) -> Ar
 
 
 def lengths(name: Name, given: NDArray[Any], episodes: int, most: int) -> NDArray[np.int64]:
-    """Of episodes that are padded to `most` rows."""
+    """Checks and returns the lengths of episodes that are padded to `most` rows."""
     values = _integers(given)
     if values is None or len(values) != episodes or ((values < 0) | (values > most)).any():
         raise SchemaError(f"{show(name)!r} must be a number from 0 to {most} for each episode; {_remedy(name)}")
@@ -90,7 +93,7 @@ def _integers(values: NDArray[Any]) -> NDArray[np.int64] | None:
 
 
 def _starts(name: Name, kind: Bound, given: NDArray[Any], rows: int) -> NDArray[np.int64]:
-    """Each episode's first row. An empty episode has that of the next."""
+    """Each episode's first row. An empty episode has the first row of the next episode."""
     values = _integers(given)
     if values is not None and len(values):
         if kind is not Bound.LENGTHS and len(values) == rows and np.isin(values, (0, 1)).all():

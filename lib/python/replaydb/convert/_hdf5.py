@@ -1,4 +1,4 @@
-"""Opens HDF5 files, and finds the reader for each. Nothing is read from any other file that one points to."""
+"""Opens HDF5 files, and finds the reader for each. Nothing is read from any other file that an HDF5 file links to."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class _Group:
         if isinstance(link, self._h5py.SoftLink) and self._group.get(key) is None:
             return Unreadable("it is a link to nothing")
         item = self._group[key]
-        if item.id.fileno != self._group.id.fileno:  # a soft link may lead through an external one
+        if item.id.fileno != self._group.id.fileno:  # A soft link may lead through an external link.
             return _EXTERNAL
         if isinstance(item, self._h5py.Group):
             return _Group(item, self._job)

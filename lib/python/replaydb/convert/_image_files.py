@@ -1,4 +1,4 @@
-"""Columns with a JPEG or PNG file in each row, which may be padded with zeros."""
+"""Decodes and encodes columns with a JPEG or PNG file in each row, which may be padded with zeros."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ _MIN_BYTES = 64
 
 
 def decode(file: Any, *, applies_palette: bool = False) -> NDArray[Any]:
-    """Of a path, or of a file's bytes."""
+    """Decodes a picture from a path, or from a file's bytes."""
     with import_optional("PIL.Image").open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
         return np.asarray(image.convert() if applies_palette and image.mode == "P" else image)
 
 
 def encode(pixels: NDArray[Any]) -> bytes:
-    """Without loss: as PNG, or as TIFF if they are floats."""
+    """Encodes a picture without loss: as PNG, or as TIFF if its pixels are floats."""
     image, file = (
         import_optional("PIL.Image").fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels),
         io.BytesIO(),
@@ -36,14 +36,17 @@ def encode(pixels: NDArray[Any]) -> bytes:
 
 
 def has_image_files(column: Any) -> bool:
-    """By its first row, for a column of byte strings."""
+    """Whether a column of byte strings holds image files, judging by its first row."""
     if column.dtype.kind != "S" and (column.dtype.metadata or {}).get("vlen") is not bytes:
         return False
     return any(isinstance(file, bytes) and file[:4] in _MAGICS for file in column[0 : min(1, column.shape[0])])
 
 
 def decoded(name: Name, column: Any, order: str, job: Job) -> Any:
-    """The column's pictures, or the column if it has none. Only a column that `lacks_rows` may have rows without."""
+    """Returns the column's decoded pictures, or the column itself if it holds no image files.
+
+    A row may lack its picture only if the column has `lacks_rows`.
+    """
     is_bytes = column.dtype.kind == "S" or (column.dtype.metadata or {}).get("vlen") in (bytes, np.dtype(np.uint8))
     is_padded = column.dtype == np.uint8 and len(column.shape) == 2 and column.shape[1] >= _MIN_BYTES
     if not (is_padded or (is_bytes and len(column.shape) == 1)) or not column.shape[0]:

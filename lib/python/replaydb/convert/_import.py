@@ -18,7 +18,7 @@ from replaydb.errors import EmptyError, SchemaError
 
 _ARRAY_READERS = {"hdf5": _hdf5, "npz": _npz, "zarr": _zarr, "parquet": _parquet}
 _READERS = {**_ARRAY_READERS, "sb3": sb3, "minari": minari, "lerobot": lerobot, "torchrl": torchrl}
-_EARLY_SHARE = 0.05  # of the sources; a pass that fails within it starts again at once
+_EARLY_SHARE = 0.05  # A pass that fails within this share of the sources starts again at once.
 
 
 def run(
@@ -46,7 +46,8 @@ def run(
             try:
                 if _fill(store, itertools.chain([first], blocks), declarations, job):
                     _finish(store, declarations, job)
-                    # A buffer was meant to forget its oldest steps. A dataset was not, even beside a buffer.
+                    # A buffer was meant to evict its oldest steps, and a dataset was not. So the store gets a capacity
+                    # only if all sources are buffers.
                     if capacity is None and len(job.buffer_capacities) == len(paths):
                         store.resize(max(len(store), sum(job.buffer_capacities)))
                         job.note(
@@ -56,14 +57,17 @@ def run(
                     store.flush()
                     return {"format": kind, "store": str(destination), **_describe(store, job)}
             finally:
-                store.close(discard=True)  # an import that is whole has flushed
+                store.close(discard=True)  # A finished import has already flushed.
             shutil.rmtree(path)
-            if job.new_findings:  # they may add fields, which would then look optional
+            if job.new_findings:  # Findings may add fields, which would then look optional.
                 declarations.seen.clear()
 
 
 def _fill(store: replaydb.Store, blocks: Iterator[Block], declarations: Declarations, job: Job) -> bool:
-    """False if it found something that the first step must know. It then reads on, to find all such things."""
+    """Adds the blocks. Returns False if a block needs other declarations, so that the import must start again.
+
+    It then reads on without adding, to find all such blocks in one pass.
+    """
     is_whole = True
     for block in blocks:
         is_whole = declarations.cover(block) and is_whole and not job.new_findings
@@ -75,7 +79,7 @@ def _fill(store: replaydb.Store, blocks: Iterator[Block], declarations: Declarat
             try:
                 _add(store, block)
             except SchemaError as error:
-                cause = str(error).partition("; ")[0]  # the rest is advice for a program
+                cause = str(error).partition("; ")[0]  # The rest of the message is advice for a program.
                 raise SchemaError(f"{cause}; --drop NAME leaves a field out") from None
     return is_whole and not job.new_findings
 

@@ -19,7 +19,7 @@ from replaydb.convert._names import Arrays, Name, Naming, listing
 from replaydb.errors import CorruptError, Error, ExistsError, FormatError
 
 BLOCK_BYTES = 4 << 20
-UNLIMITED = 1 << 62  # as a time limit
+UNLIMITED = 1 << 62  # This stands for a time limit of "unlimited".
 
 Item = TypeVar("Item")
 
@@ -40,7 +40,7 @@ class Block:
 
     steps: Arrays
     envs: bool = False
-    cut: bool = False  # what follows is another episode
+    cut: bool = False  # If true, the next block begins another episode.
 
 
 class Progress:
@@ -81,22 +81,23 @@ class Job:
     channel_order: str | None = None
     trust_pickle: bool = False
     progress: Progress = field(default_factory=Progress)
-    # The rest is filled in on the way.
+    # The conversion fills in the members below as it runs.
     source_count: int = 1
     origin: str = ""  # the file being read
-    buffer_capacities: list[int] = field(default_factory=list)  # of the sources that are replay buffers
+    buffer_capacities: list[int] = field(default_factory=list)  # one for each source that is a replay buffer
     rows_left_out: int = 0
-    cuts: int = 0  # where the observations jump, and no flag ends an episode
+    cuts: int = 0  # This counts the jumps in the observations where no flag ends an episode.
     has_used_ends: bool = False
-    longest_done: tuple[int, int] = (0, 0)  # of the episodes that only `done` ends: the most steps, and how often
+    # Among the episodes that only `done` ends, this has the greatest length and how many have it.
+    longest_done: tuple[int, int] = (0, 0)
     metadata: Metadata = field(default_factory=Metadata)
     declared: dict[str, dict[str, Any]] = field(default_factory=dict)  # arguments of Field that a source gives
     layouts: dict[str, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
     left_out: dict[str, dict[Name, None]] = field(default_factory=dict)  # by the reason
-    # What only the last step may show, but the first one must know, takes another pass over the sources.
+    # A finding may show only at the last step, but affects the first, so it takes another pass over the sources.
     findings: dict[Finding, set[Name]] = field(default_factory=lambda: {finding: set() for finding in Finding})
-    new_findings: set[tuple[Finding, Name]] = field(default_factory=set)  # they count from the next pass on
+    new_findings: set[tuple[Finding, Name]] = field(default_factory=set)  # These apply from the next pass on.
 
     def start_pass(self, source_bytes: int) -> None:
         self.progress.restart(source_bytes)
@@ -139,7 +140,7 @@ def import_optional(module: str) -> Any:
 
 @contextlib.contextmanager
 def reading(kind: str) -> Iterator[None]:
-    """Other libraries answer a damaged file with any kind of exception."""
+    """Turns errors into CorruptError, since other libraries raise all kinds of exceptions for a damaged file."""
     try:
         yield
     except (Error, ImportError, MemoryError, PermissionError, _UntrustedError):
@@ -162,14 +163,14 @@ def existing(path: Path, remedy: str = "") -> Path:
 
 
 def each_read(items: Iterator[Item], kind: str) -> Iterator[Item]:
-    """As `reading`, for each item, but not for what the caller does with it."""
+    """As `reading`, for each item, but not for what the caller does with the item."""
     with reading(kind):
         yield from items
 
 
 @contextlib.contextmanager
 def staged(destination: Path, kind: str = "directory") -> Iterator[Path]:
-    """A path to fill, which becomes `destination` only if all goes well."""
+    """Yields a temporary path to fill, which becomes `destination` only if the block succeeds."""
     target = destination.resolve()
     is_empty = kind == "directory" and target.is_dir() and not any(target.iterdir()) and not target.is_mount()
     if target.exists() and not is_empty:

@@ -1,4 +1,4 @@
-"""Metadata in JSON that people edit by hand. An error names the file and the line."""
+"""Reads JSON metadata, which people edit by hand. An error names the file and the line."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ class Record:
 
     values: dict[str, Any]
     place: str  # the file, and the line or row if it has many records
-    text: str = ""  # of a file that is one record, in which to find a key's line
+    text: str = ""  # If the file is one record, its text serves to find a key's line.
     start: int = 0
 
     def get(self, key: str, kind: type) -> Any:
-        """Editors and spreadsheets write 1000 as 1000.0."""
+        """Returns the value, which must be of `kind`. 1000.0 counts as whole, since spreadsheets write numbers so."""
         value = self.values.get(key)
         if isinstance(value, float) and value.is_integer() and kind in (int, float):
             value = int(value)

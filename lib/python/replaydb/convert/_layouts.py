@@ -38,11 +38,11 @@ from replaydb.errors import SchemaError
 
 LAYOUTS = ("d4rl", "demos", "dreamer", "drqv2", "unchanged")
 
-_MAX_CONSTANT_CHARACTERS = 2000  # every step gets a copy
+_MAX_CONSTANT_CHARACTERS = 2000  # Every step gets a copy of a constant.
 
 
 def steps_of_file(file: Container, readers: Sequence[Any], kind: str, job: Job) -> Iterator[Block]:
-    """Through the first of the modules of `_readers` that recognises it."""
+    """Reads a file's steps with the first of the `readers` that recognises the file."""
     origin = job.origin
     with reading(kind):
         reader = next(reader for reader in readers if reader.recognises(file))
@@ -60,7 +60,7 @@ def steps_of_file(file: Container, readers: Sequence[Any], kind: str, job: Job) 
 
 
 def steps(tables: Iterable[Table], job: Job) -> Iterator[Block]:
-    """The steps of one unbroken recording, which may span several tables, or of a table of several."""
+    """The steps of one unbroken recording, which may span several tables, or of a table with an axis of episodes."""
     tables = iter(tables)
     if (first := next(tables, None)) is None:
         return
@@ -68,7 +68,7 @@ def steps(tables: Iterable[Table], job: Job) -> Iterator[Block]:
     for table, others in [(first, tables)] if episodes is None else ((table, iter(())) for table in episodes):
         found = _steps_of_recording(table, others, job)
         yield from with_constants(found, job.naming.edit(table.constants), job)
-    for _ in tables:  # which lets their file be checked and closed
+    for _ in tables:  # Exhausting the iterator checks and closes the file.
         pass
 
 
@@ -88,7 +88,7 @@ def with_constants(found: Iterable[Block], constants: Arrays, job: Job) -> Itera
 
 
 def _scalar(value: Any) -> Any:
-    """A number or a text. Lists may differ in length from one episode to the next, so they become JSON."""
+    """Converts a constant to a number or a text. Lists may differ in length between episodes, so they become JSON."""
     if isinstance(value, np.number | np.bool_ | float) or (isinstance(value, int) and abs(value) < 1 << 63):
         return value
     return plain if isinstance(plain := as_json(value), str) else json.dumps(plain, ensure_ascii=False)
@@ -160,7 +160,7 @@ def _detect(table: Table, rows: Arrays, has_episodes: bool, has_starts: bool) ->
 
 
 def _default_ending(table: Table, rows: Arrays, layout: str, has_episodes: bool, job: Job) -> str | None:
-    """Of an episode without an end flag. Raises if the following row could be taken for a successor by a guess."""
+    """How an episode without an end flag has ended. It raises if a step's successor would be a guess."""
     if names.has(rows, NEXT_OBS):
         return None
     if layout == "demos":
@@ -188,10 +188,10 @@ def _take(rows: Arrays, index: Any) -> Arrays:
 
 
 def with_successors(rows: Iterable[Arrays], job: Job, *, keeps_all: bool) -> Iterator[Block]:
-    """A row holds an observation, the action taken there and its outcome, and the next row has the successor.
+    """Makes steps of rows that hold an observation, its action and the outcome. The next row has the successor.
 
-    The observation after an episode's last row is unknown. A terminal step needs none, so it repeats its own, as every
-    last step does with `keeps_all`.
+    The observation after an episode's last row is unknown. A terminal step needs no successor, so it repeats its own
+    observation. With `keeps_all`, every last step does so.
     """
     for now, following in with_next_row(rows):
         repeats = now[TERMINATED] | (now[TRUNCATED] & keeps_all)
@@ -211,9 +211,12 @@ def with_successors(rows: Iterable[Arrays], job: Job, *, keeps_all: bool) -> Ite
 
 
 def _steps_from_observation_rows(rows: Iterable[Arrays], layout: str, job: Job) -> Iterator[Arrays]:
-    """A row holds an observation and the reward for arriving there, so an episode has one more than it has steps."""
+    """Makes steps of rows that hold an observation and the reward for arriving there.
+
+    Such an episode has one more row than it has steps.
+    """
     from_later = [REWARD, DISCOUNT, *([ACTION, ("logprob",)] if layout == "drqv2" else [])]
-    held: Arrays | None = None  # the last step is known only at the end
+    held: Arrays | None = None  # The last step is known only at the end.
     for now, following in with_next_row(map(_name_observations, rows)):
         data = [name for name in now if name not in FLAGS]
         step = {name: shifted(now, following, name) if name[:1] in from_later else now[name] for name in data}
@@ -231,13 +234,13 @@ def _steps_from_observation_rows(rows: Iterable[Arrays], layout: str, job: Job) 
             f"an episode has a row more than it has steps: its first row's {moved} and its last row's other values, "
             "but for the observation, belong to no step"
         )
-        if layout == "drqv2":  # these files are written when their episode is over
+        if layout == "drqv2":  # DrQ-v2 writes a file when its episode is over.
             held[TRUNCATED][-1] = not held[TERMINATED][-1]
         yield held
 
 
 def _name_observations(rows: Arrays) -> Arrays:
-    """Also gives every row the flags `done` and `terminated`."""
+    """Nests the observations under `obs`, and gives every row the flags `done` and `terminated`."""
     if names.has(rows, NEXT_OBS):
         raise SchemaError("it has next observations, so its layout is d4rl")
     rows = dict(rows)
@@ -247,7 +250,7 @@ def _name_observations(rows: Arrays) -> Arrays:
     if TERMINATED not in rows and DISCOUNT in rows:
         rows[TERMINATED] = (rows[DISCOUNT] == 0) & ~flag(rows, IS_FIRST)
     ends = flag(rows, DONE) | flag(rows, TRUNCATED)
-    if IS_FIRST not in rows:  # or else an episode may go on after a lost life, which is terminal
+    if IS_FIRST not in rows:  # With `is_first`, an episode may continue after a lost life, which is terminal.
         ends |= flag(rows, TERMINATED)
     rows |= {DONE: ends, TERMINATED: flag(rows, TERMINATED)}
     if not names.has(rows, OBS):
@@ -258,7 +261,7 @@ def _name_observations(rows: Arrays) -> Arrays:
 
 
 def _split_at_starts(rows: Iterable[Arrays], *, keeps_flag: bool = True) -> Iterator[Block]:
-    """An abandoned episode has no end flag: only the next one's `is_first` shows it."""
+    """Cuts before each `is_first`. An abandoned episode has no end flag, so only the next episode's start shows it."""
     for block in rows:
         flags = block.get(IS_FIRST, ())
         block = block if keeps_flag else {name: values for name, values in block.items() if name != IS_FIRST}

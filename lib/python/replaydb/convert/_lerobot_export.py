@@ -25,7 +25,7 @@ _DATA_PATH, _VIDEO_PATH = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE
 _FILES_IN_CHUNK = 1000
 _FILE_MEGABYTES = 100
 _FILE_SECONDS = 500  # LeRobot finds frames by times in float32
-_HELD_STATS = 20_000  # entries of the statistics of the episodes that are not written yet
+_HELD_STATS = 20_000  # At most about this many entries of statistics wait to be written.
 
 
 def run(
@@ -65,10 +65,11 @@ def _check_length(frames: int, fps: Fraction) -> None:
 
 
 class _Writer:
-    """The table and the videos begin a new file together, between two episodes."""
+    """Writes the dataset's files. The table and the videos begin a new file together, between two episodes."""
 
     def __init__(self, root: Path, features: Features, fps: Fraction, task: str | None, longest: int) -> None:
-        self._file_seconds = _FILE_SECONDS if longest / fps <= _FILE_SECONDS else 0  # a long episode must start at 0
+        # A long episode must start at time 0.
+        self._file_seconds = _FILE_SECONDS if longest / fps <= _FILE_SECONDS else 0
         self._root, self._features, self._fps, self._task, self._arrow = (
             root,
             features,
@@ -77,7 +78,7 @@ class _Writer:
             import_optional("pyarrow"),
         )
         self._frames = self._episode_count = self._frames_before_file = 0
-        self._episodes: list[dict[str, Any]] = []  # the newest ones
+        self._episodes: list[dict[str, Any]] = []  # These episodes are not written yet.
         recorded = features.recorded.get("tasks", []) if task is None else []
         self._tasks = {text: number for number, text in enumerate(dict.fromkeys(recorded))}
         self._files, self._file_number = contextlib.ExitStack(), -1
@@ -94,7 +95,7 @@ class _Writer:
         self._generated = ({"next.done": "bool"} if needs_done else {}) | INDEX_FEATURES
 
     def add(self, rows: Rows) -> None:
-        """They are of one episode."""
+        """Writes rows, which must all belong to one episode."""
         if rows.frames[0] == 0:
             self._begin_episode()
         columns = {}
@@ -178,7 +179,7 @@ class _Writer:
         return int(self._fps) if self._fps.denominator == 1 else float(self._fps)
 
     def _results(self, stats: dict[str, Stats]) -> dict[str, dict[str, Any]]:
-        """LeRobot's 8-bit pictures run from 0 to 1."""
+        """Finishes the statistics, with 8-bit pictures scaled to the range from 0 to 1, as LeRobot expects."""
         scaled = [key for key, feature in self._features.by_key.items() if feature.picture and feature.picture.white]
         return {key: entry.result(255 if key in scaled else 1) for key, entry in stats.items()}
 
@@ -227,7 +228,8 @@ class _Writer:
         self._paths = [self._root / _DATA_PATH.format(**place), *videos.values()]
         for key, path in videos.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            # A key frame every two frames keeps LeRobot's random reads short. It merges only datasets of one codec.
+            # A key frame every two frames keeps LeRobot's random reads short. LeRobot merges only datasets of one
+            # codec.
             writer = VideoWriter(path, self._fps, prefers_av1=self._features.by_key[key].was_av1, g="2", bf="0")
             self._video_writers[key] = self._files.enter_context(writer)
 
@@ -238,7 +240,7 @@ class _Writer:
         }
 
     def _described(self) -> dict[str, Any]:
-        """In the order of an imported dataset, since a policy takes its cameras in that order."""
+        """The features for info.json. They keep an imported dataset's order, in which a policy takes its cameras."""
         recorded = self._features.recorded_features
         described: dict[str, Any] = {}
         for key, feature in self._features.by_key.items():

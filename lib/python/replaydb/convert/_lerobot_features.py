@@ -1,4 +1,4 @@
-"""A store's fields as the features of a LeRobot dataset."""
+"""Maps a store's fields to the features of a LeRobot dataset."""
 
 from __future__ import annotations
 
@@ -37,13 +37,13 @@ class Feature:
     dtype: str  # NumPy's name, "string", "language", "video" or "image"
     shape: tuple[int, ...]
     picture: Picture | None = None
-    is_presence: bool = False  # it says which steps have the source
-    described: dict[str, Any] = field(default_factory=dict)  # the rest of its entry in info.json
+    is_presence: bool = False  # If true, the feature says which steps have the source field.
+    described: dict[str, Any] = field(default_factory=dict)  # the rest of the feature's entry in info.json
     was_av1: bool = False
 
 
 class Features:
-    """`by_key` has them by LeRobot's names, and `stored` has the store's name for each standard one."""
+    """`by_key` has the features by LeRobot's names, and `stored` maps each standard name to the store's name."""
 
     def __init__(self, selection: Selection, fps: Fraction, job: Job, *, lossless: bool) -> None:
         self._selection, self._job, self._metadata = selection, job, selection.store.metadata
@@ -77,7 +77,7 @@ class Features:
             job.note(f"{listing(lossy)} became video, with loss; --lossless keeps every pixel")
 
     def _recorded(self, source: Name) -> dict[str, Any]:
-        """The feature that the field was imported from, unless it is renamed now."""
+        """The feature that the field was imported from, unless this export renames the field."""
         is_same = self._selection.stored.get(source) == source
         return _member(self.recorded_features, self._keys.get(names.dotted(source), "")) if is_same else {}
 
@@ -93,7 +93,7 @@ class Features:
         return exported
 
     def _scan_steps(self, fps: Fraction) -> dict[Name, Name]:
-        """Reads every step. Returns the fields that are named as LeRobot's numbers, but hold other values."""
+        """Reads every step. Returns the fields that are named like LeRobot's index features, but hold other values."""
         for name, scan in self._scans.items():
             blocks = self._selection.blocks([source := self.stored[name]])
             while scan.needs_values and (block := next(blocks, None)) is not None:
@@ -190,7 +190,7 @@ class Features:
 
 
 def _member(values: dict[str, Any], key: str) -> dict[str, Any]:
-    """Users may set any metadata."""
+    """Returns the dict under `key`, or an empty dict, since users may set any metadata."""
     return found if isinstance(found := values.get(key), dict) else {}
 
 

@@ -1,4 +1,4 @@
-"""Which fields an export to LeRobot writes as pictures, and how. Every exported step counts towards that."""
+"""Decides which fields an export to LeRobot writes as pictures, and how. The decision covers every exported step."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ _MIN_CAMERA_SIDE = 32
 class Picture:
     dtype: str  # "video" or "image"
     shape: tuple[int, ...]  # height, width and channels
-    channels: slice  # which of a step's channels it has
-    white: int | None  # as stored; depth has none
+    channels: slice  # the channels of a step that make up the picture
+    white: int | None  # This is the stored value of white, or None for depth.
     depth_codes: NDArray[np.int16] | None = None
 
     @property
@@ -34,7 +34,7 @@ class Picture:
         return self.dtype == "video" and self.white is not None
 
     def pixels(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Of one step."""
+        """Converts one step's values to the pixels to write."""
         frame = newest_frame(values, all_channels=True)[..., self.channels]
         if self.white is not None and frame.dtype != np.uint8:
             frame = (frame * np.float32(255 / self.white)).round().astype(np.uint8)
@@ -42,13 +42,14 @@ class Picture:
 
 
 class PictureScan:
-    """Of one field that is shaped like a picture, or was one in LeRobot."""
+    """Scans the values of one field that is shaped like a picture, or was a picture in LeRobot."""
 
     def __init__(self, name: Name, example: NDArray[Any], recorded: dict[str, Any]) -> None:
         self._name, self._recorded, self._dtype = ".".join(name).lower(), recorded, example.dtype
         self._shape = newest_frame(example, all_channels=True).shape
         channels, self._has_leading_axes = self._shape[2], example.ndim > 3
-        # The channels of a frame, for each way in which the steps so far could be a stack that moves on by one.
+        # The channels may be a frame stack that shifts by one frame at each step. These are the numbers of channels per
+        # frame that fit the steps so far.
         widths = [] if recorded else [width for width in (3, 1) if channels % width == 0 and channels > width]
         self._widths = [channels] if self._has_leading_axes else widths
         self._has_moved = self._has_shades = False
@@ -91,7 +92,7 @@ class PictureScan:
         return bool(self._widths) and self._has_moved
 
     def picture(self, lossless: bool) -> Picture | None:
-        """None if only an array keeps its values."""
+        """How to write the field as a picture, or None if only an array can keep its values."""
         height, width, channels = self._shape
         if self._has_leading_axes and not self.is_stack and self._frames > 1:
             return None
@@ -102,7 +103,7 @@ class PictureScan:
             is_video = self._codes is not None and not lossless and min(height, width) >= 16  # as HEVC needs
             return Picture("video" if is_video else "image", shape, kept, None, self._codes if is_video else None)
         is_camera = shape[2] == 3 and min(height, width) >= _MIN_CAMERA_SIDE and not _NO_CAMERA.search(self._name)
-        # LeRobot divides a picture by 255, which only a camera's whole numbers can stand.
+        # LeRobot divides a picture by 255, which suits floats from 0 to 255 only if they are a camera's.
         whites = self._whites - {255} if self._dtype.kind == "f" and not is_camera else self._whites
         if not whites or shape[2] not in (1, 3, 4) or (self._dtype.kind == "f" and not self._has_shades):
             return None
@@ -111,7 +112,7 @@ class PictureScan:
 
 
 def _holds_levels(values: NDArray[Any], white: int) -> bool:
-    """Whether they are exactly `k * white / 255`, for whole k from 0 to 255."""
+    """Whether the values are exactly `k * white / 255`, for whole k from 0 to 255."""
     with np.errstate(all="ignore"):
         levels = (values * np.float32(255 / white)).round().clip(0, 255).astype(values.dtype)
     if white == 255:

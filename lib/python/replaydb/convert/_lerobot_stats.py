@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 _QUANTILES = (1, 10, 50, 90, 99)
 _KINDS = ("min", "max", "mean", "std", *(f"q{share:02}" for share in _QUANTILES))
-_MAX_SAMPLED_VALUES = 1 << 18  # the quantiles come from these
-_MIN_SAMPLE = 256  # of each entry
+_MAX_SAMPLED_VALUES = 1 << 18  # The quantiles come from a sample of this size.
+_MIN_SAMPLE = 256  # The sample has room for at least this many values of each entry.
 _MAX_PARTS = 256
-_MAX_SIDE = 128  # of a picture; a larger one counts with every n-th pixel, as in LeRobot
+_MAX_SIDE = 128  # A larger picture counts with every n-th pixel, as in LeRobot.
 
 
 class Stats:
-    """Of some steps of one feature, with an entry for each item of its last axis. NaN and infinities do not count."""
+    """Statistics of some steps of one feature, for each item of its last axis. NaN and infinities do not count."""
 
     def __init__(self, steps: NDArray[Any], *, is_picture: bool = False) -> None:
         if is_picture:
@@ -38,7 +38,7 @@ class Stats:
         self._squares = np.square(gaps, out=gaps).sum(1, where=where)
 
     def merge(self, other: Stats) -> Stats:
-        """Takes in the other's steps, and returns itself."""
+        """Adds the steps of `other`, and returns this object."""
         total, gap = self._counts + other._counts, other._mean - self._mean
         weight = other._counts / np.maximum(total, 1)
         self._squares += other._squares + gap**2 * self._counts * weight
@@ -64,7 +64,7 @@ class Stats:
         return dict(zip(_KINDS, values, strict=True)) | {"count": [self._steps]}
 
     def _shrink_sample(self, most_share: float = 1) -> None:
-        """Each value is in the sample with the same chance, which halves whenever that is full."""
+        """Each value is in the sample with the same chance, which halves whenever the sample is full."""
         share, most = min(self._share, most_share), max(_MIN_SAMPLE, _MAX_SAMPLED_VALUES // len(self._mean))
         while self._sampled * share / self._share > most:
             share /= 2

@@ -11,22 +11,22 @@ import numpy as np
 from replaydb.convert._names import Arrays, Name, show
 from replaydb.errors import SchemaError
 
-_MAX_BYTES = 900_000  # a store takes 1 MiB
-_MUST_AGREE = ("fps", "names", "units")  # or the same value would mean different things in different steps
+_MAX_BYTES = 900_000  # A store takes 1 MiB of metadata.
+_MUST_AGREE = ("fps", "names", "units")  # Otherwise a value would mean different things in different steps.
 
 
 class Metadata:
     """The values on which all sources agree, by their paths."""
 
     def __init__(self) -> None:
-        self._values: Arrays = {}  # each as the first source that has it gives it
+        self._values: Arrays = {}  # Each value comes from the first source that has it.
         self._origins: dict[Name, str] = {}
         self._is_first = True
         self.conflicting: dict[Name, None] = {}
-        self.in_fields: set[Name] = set()  # these are fields of the steps as well
+        self.in_fields: set[Name] = set()  # These values are fields of the steps as well.
 
     def add(self, origin: str, values: Arrays) -> None:
-        """Takes all that one source says."""
+        """Adds all the metadata of one source."""
         for name in self._values | values:
             if name not in values or (name not in self._values and not self._is_first):
                 self.conflicting[name] = None
@@ -42,7 +42,7 @@ class Metadata:
         self._is_first = False
 
     def agreed(self) -> tuple[Arrays, list[Name]]:
-        """The values that fit a store, and the names of the largest ones if not all do."""
+        """Returns the agreed values that fit in a store, and the names of those that were left out as too large."""
         kept = {name: value for name, value in self._values.items() if name not in self.conflicting}
         sizes = {name: len(json.dumps([name, value])) for name, value in kept.items()}
         total, too_large = sum(sizes.values()), []
@@ -55,7 +55,7 @@ class Metadata:
 
 
 def as_json(value: Any) -> Any:
-    """An attribute as plain values. JSON has no place for the others, which become their text."""
+    """Converts an attribute to plain values. A value that JSON cannot hold becomes its text."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
@@ -63,7 +63,7 @@ def as_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [as_json(item) for item in value]
     if isinstance(value, str):
-        value = value.encode("utf-8", "surrogateescape")  # as h5py gives bytes that are no UTF-8
+        value = value.encode("utf-8", "surrogateescape")  # h5py escapes bytes that are not UTF-8 this way.
     if isinstance(value, bytes):
         return value.decode("utf-8", "backslashreplace")
     if isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value)):

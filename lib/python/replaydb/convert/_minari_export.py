@@ -66,7 +66,7 @@ def _write(
 
 
 def _always_writes_jpeg() -> bool:
-    """The last Minari for Python 3.10 takes any array of bytes for a picture, and has no option against that."""
+    """The last Minari for Python 3.10 takes any array of bytes for a picture, and cannot be told not to."""
     return bool(import_optional("minari").__version__ == "0.5.3")
 
 
@@ -143,7 +143,7 @@ def _episodes(
 
 
 def _with_successors_joined(rows: Rows, stored: dict[Name, Name], selection: Selection, job: Job) -> Arrays:
-    """`X` and `next_X` become one array with a row more."""
+    """Joins `X` and `next_X` into one array with an extra row."""
     steps = {name: rows.values[source] for name, source in stored.items()}
     for name in (name for name in names.twins(steps) if name in steps and name[:1] != ACTION):
         if name[:1] != OBS and selection.fields[stored[name]].inexact:

@@ -41,7 +41,7 @@ _SPELLINGS: dict[Name, tuple[str, ...]] = {
 }
 
 
-# What the Dreamers store beside the observation.
+# The Dreamers store these keys beside the observation.
 _NOT_OBSERVED = re.compile(r"action|reward|discount|stepid|id|reset|consec|logprob|log|log_.*|dyn|enc|dec|deter|stoch")
 
 
@@ -50,17 +50,17 @@ def show(name: Name) -> str:
 
 
 def dotted(name: Name) -> str:
-    """As a store spells it."""
+    """The name as a store spells it."""
     return join_name(name)
 
 
 def spellings(name: Name) -> tuple[str, ...]:
-    """As a user may type it."""
+    """The ways in which a user may type the name."""
     return show(name), ".".join(name), dotted(name)
 
 
 def may_be_observed(name: Name) -> bool:
-    """In a file whose observation has no key of its own."""
+    """Whether the array may be a part of the observation, in a file that has no key for the observation."""
     return name not in (*FLAGS, STEP_TYPE) and not _NOT_OBSERVED.fullmatch(name[0])
 
 
@@ -79,7 +79,7 @@ def means(key: str, meaning: Name) -> bool:
 
 
 def as_data(name: Name, others: Iterable[Name]) -> Name:
-    """A name under which the store takes the values for plain data: no flag, reward, successor or other field."""
+    """A name that a store treats as plain data, and not as a flag, a reward, a successor or another field."""
     roots, root = {other[0] for other in others} | {"obs", "next_obs", "terminated", "truncated"}, name[0]
     while (
         {root, root.removeprefix("next_"), f"next_{root}"} & roots
@@ -91,12 +91,12 @@ def as_data(name: Name, others: Iterable[Name]) -> Name:
 
 
 def nested_at_dots(key: str, keys: Iterable[str]) -> Name:
-    """Of a table's column. It stays whole if it begins with the name of another column."""
+    """Splits a column's name at its dots, unless it begins with the name of another column."""
     return (key,) if any(key.startswith(f"{other}.") for other in keys) else split_name(key) or (key,)
 
 
 def normalise_key(key: str) -> str:
-    """In lower case, without separators."""
+    """The key in lower case, without separators."""
     return re.sub(r"[\s_.-]", "", key.lower())
 
 
@@ -188,7 +188,7 @@ class Naming:
         return any(self._match(name, typed) for name in names for typed in self.drops)
 
     def accept_prefix(self, group: str) -> None:
-        """Lets the user type a name as the file has it, where a reader takes its fields out of that group."""
+        """Lets the user type a name as the file has it, when a reader strips `group` from the names."""
 
         def inside(typed: str) -> str:
             return re.sub(rf"^{group}[/.]", "", typed)

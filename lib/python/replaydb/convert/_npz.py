@@ -1,4 +1,4 @@
-"""Opens .npz files, joins DreamerV3's chunks, and finds the reader for any other."""
+"""Opens .npz files, joins DreamerV3's chunks, and finds the reader for any other file."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _CHUNK_NAME = re.compile(r"\d{8}T\d{6}(?:F\d+)?-(?P<uuid>\w+)-(?P<successor>\w+)
 @dataclass
 class _File:
     path: Path
-    rows: int | None = None  # of a chunk; DreamerV3 once saved the unfilled rows too
+    rows: int | None = None  # This counts a chunk's filled rows, since older DreamerV3 saved the unfilled rows too.
     successor: str = ""
 
 
@@ -75,6 +75,6 @@ def _chunks(chain: list[_File], job: Job) -> Iterator[Table]:
 
 def _single(path: Path, job: Job) -> Iterator[Block]:
     with _opened(path, job) as file:
-        # Only its names tell OGBench's file from a user's own arrays, so the option may overrule them.
+        # Only the arrays' names tell OGBench's file from a user's own, so --layout overrules that reader.
         readers = [imitation, cpprb, *([] if job.layout else [ogbench]), arrays]
         yield from _layouts.steps_of_file(file, readers, ".npz file", job)

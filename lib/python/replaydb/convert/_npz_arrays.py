@@ -1,4 +1,4 @@
-"""The arrays of a .npz file, unpacked as they are read; `np.load` would unpack all of each."""
+"""Unpacks the arrays of a .npz file as they are read. `np.load` would unpack each array whole."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from replaydb.convert._job import BLOCK_BYTES
 
 @dataclass
 class Pickled(Unreadable):
-    """Only a reader that the user trusts loads `member`, which stands at the start of the pickle."""
+    """An array of pickled objects, which is loaded only with --trust-pickle. `member` stands at the pickle's start."""
 
     member: Any = None
 
@@ -36,7 +36,7 @@ class Archive:
             self._streams += [column] if isinstance(column, _Stream) else []
 
     def finish(self) -> None:
-        """zipfile checks a member's CRC at its end."""
+        """Reads each started member to its end, where zipfile checks the CRC."""
         for stream in self._streams:
             stream.finish()
 
@@ -51,7 +51,7 @@ def _column(member: IO[bytes]) -> Any:
 
 @dataclass
 class _InMemory:
-    """Its rows are scattered over the whole member, or it has none."""
+    """An array that must be read whole, because it is column-major or has no axes."""
 
     member: IO[bytes]
     shape: tuple[int, ...]
@@ -67,7 +67,7 @@ class _InMemory:
 
 
 class _Stream:
-    """It is fast when it is sliced front to back, with at most one row of overlap."""
+    """An array that is unpacked in order. It is fast when sliced front to back, with at most one row of overlap."""
 
     def __init__(self, member: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape = shape
@@ -79,7 +79,7 @@ class _Stream:
 
     @functools.cached_property
     def flattened(self) -> _Stream:
-        """With its first two axes made one. Only one of the two may be read."""
+        """The array with its first two axes merged. It shares the file position, so only one of the two may be read."""
         flat = copy.copy(self)
         flat.shape = (self.shape[0] * self.shape[1], *self.shape[2:])
         return flat

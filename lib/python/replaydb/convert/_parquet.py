@@ -68,7 +68,7 @@ def _labels(shards: Shards, job: Job) -> Arrays:
 
 
 def _with_outcome_at_top(columns: Arrays, job: Job) -> Arrays:
-    """LeRobot's and TorchRL's tables have a step's reward and flags under `next`."""
+    """Moves the reward and the flags out of `next`, where LeRobot's and TorchRL's tables have them."""
     later = {name for name in columns if name[0] == "next" and len(name) > 1}
     outcomes = {outcome(name[1]) for name in later} - {None}
     earlier = [name for name in columns if outcome(name[0]) in outcomes]
@@ -83,7 +83,7 @@ def _with_outcome_at_top(columns: Arrays, job: Job) -> Arrays:
 
 
 def _episodes(shards: Shards, job: Job) -> Iterator[Table]:
-    """A row is an episode. A list has a value for each of its steps, and any other value holds for them all."""
+    """Reads each row as an episode. A list has a value for each step, and any other value holds for all steps."""
     origin, labels = job.origin, _labels(shards, job)
     keys = [key for key in shards.keys if shards.types[key] is not None]
     for number, row in enumerate(shards.batches(1, keys)):
@@ -117,7 +117,7 @@ def _steps(array: Any) -> Any:
 
 
 def _exported_steps(shards: Shards, job: Job) -> Iterator[Block]:
-    """What `export` wrote comes back as it was, whatever its fields are."""
+    """Reads a file that `export` wrote. The steps come back as they were, whatever their fields are."""
     job.found_layout("replaydb")
     with reading(_KIND):
         columns = read_columns(shards, job)
@@ -130,7 +130,7 @@ def _exported_steps(shards: Shards, job: Job) -> Iterator[Block]:
         numbers = episodes[start : (start := start + _endings.length(block)) + 1]
         is_first, last = numbers != np.append(last, numbers[:-1]), numbers[_endings.length(block) - 1]
         goes_on = np.append(~is_first[1:], False)[: _endings.length(block)]
-        for name in names.twins(block):  # an update may have made them differ
+        for name in names.twins(block):  # An update may have made a field and its twin differ.
             if (goes_on & _endings.jumps(block, following, name)).any():
                 job.add_finding(Finding.INEXACT, name)
         yield from _layouts.split_at(block, is_first[: _endings.length(block)])

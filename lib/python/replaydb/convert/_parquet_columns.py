@@ -1,4 +1,4 @@
-"""The columns of a Parquet table, which may span several files. Every row counts towards a column's shape."""
+"""Reads the columns of a Parquet table, which may span several files. A column's shape depends on all its rows."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from replaydb.errors import SchemaError
 
 EXPORT_KEY = b"replaydb"  # in the metadata of an export
 
-_LIBRARY_KEYS = (b"pandas", b"huggingface", b"ARROW:schema")  # these only restate the columns' types
+_LIBRARY_KEYS = (b"pandas", b"huggingface", b"ARROW:schema")  # These keys only restate the columns' types.
 _MAX_TEXTS = 256
 MIXED = Unreadable("its type differs from shard to shard; save them all with one", is_refused=True)
 
@@ -32,7 +32,7 @@ class Shards:
     def __init__(self, paths: list[Path], job: Job) -> None:
         self.paths, self.rows, self.row_bytes = paths, 0, 1
         self.size, self._arrow = sum(path.stat().st_size for path in paths), import_optional("pyarrow")
-        self.types: dict[str, Any] = {}  # that hold every shard's values; None where none does
+        self.types: dict[str, Any] = {}  # Each column's type holds every shard's values, or is None if no type does.
         for path in reversed(paths):
             job.origin = str(path)
             with _arrow.open_parquet(path) as file:
@@ -53,7 +53,7 @@ class Shards:
         )
 
     def batches(self, rows: int, keys: list[str]) -> Iterator[dict[str, Any]]:
-        """A column that a shard lacks is null there."""
+        """Yields batches of rows. A column that a shard lacks is null in that shard's rows."""
         for path in self.paths:
             with _arrow.open_parquet(path) as file:
                 present = [key for key in keys if key in file.schema_arrow.names]
@@ -95,9 +95,10 @@ def read_columns(shards: Shards, job: Job) -> Arrays:
             continue
         rows = _Rows(shards, key)
         found = {path: _Column(rows, path, array) for path, array in _arrow.leaves(rows.between(0, 0))}
-        if any(column.is_text for column in found.values()):  # a text that repeats takes no room in the file
+        # A repeated text takes no room in the file, but does in memory.
+        if any(column.is_text for column in found.values()):
             rows.batch_rows = min(rows.batch_rows, _MAX_TEXTS)
-        for batch in rows.batches():  # any row may be missing, or differ in shape
+        for batch in rows.batches():  # Any row may be missing, or differ in shape.
             for path, array in _arrow.leaves(batch):
                 found[path].scan(array)
         for path, column in found.items():
@@ -152,7 +153,7 @@ class _Column:
 
     def scan(self, array: Any) -> None:
         values, levels = _arrow.unnest(array)
-        if not self.item_bytes:  # no row so far has had a value
+        if not self.item_bytes:  # No row so far has had a value.
             self.first_present += int(np.argmax(np.append(array.is_valid(), True)))
         if len(array) > array.null_count:
             self.item_bytes = max(self.item_bytes, array.nbytes // (len(array) - array.null_count) + 1)
@@ -163,7 +164,7 @@ class _Column:
             sizes |= {int(level.min()), int(level.max())} if len(level) else set()
 
     def finish_scan(self, name: Name, declared: dict[str, Any], job: Job) -> Any:
-        """Itself, now with `shape` and `dtype`, or else why it cannot be read. `declared` is what an export said."""
+        """Sets `shape` and `dtype` and returns the column, or returns Unreadable. `declared` is what an export said."""
         if not self.is_number and not self.is_text:
             return Unreadable(f"it holds {self._type}, not numbers or text")
         # pandas writes NaN as null, and a reward cannot be optional.
@@ -212,5 +213,5 @@ class _Column:
             )
         if self.dtype == object:
             return _arrow.each_row(array, self._axes[1:])
-        values = _arrow.unnest(array)[0] if self._sizes else array  # a null float becomes NaN
+        values = _arrow.unnest(array)[0] if self._sizes else array  # A null float becomes NaN.
         return np.asarray(values.to_numpy(zero_copy_only=False), self.dtype).reshape(len(array), *self._axes)

@@ -52,7 +52,7 @@ def run(selection: Selection, file: Path, job: Job) -> dict[str, Any]:
 
 
 def _is_colour_picture(selection: Selection, source: Name) -> bool:
-    """As a list of numbers, Parquet would take four bytes for each."""
+    """Whether to write the field as PNG files. In a list of numbers, Parquet would take four bytes for each value."""
     shape, dtype = selection.example[source].shape[1:], selection.example[source].dtype
     return not selection.is_ragged(source) and dtype == np.uint8 and shape[2:] == (3,) and is_picture(shape, dtype)
 
@@ -66,7 +66,7 @@ def _column(rows: Rows, source: Name, files: dict[bytes, bytes] | None) -> Any:
 
 
 def _declarations(selection: Selection) -> dict[str, dict[str, Any]]:
-    """What the names and values do not show, for an import."""
+    """The declarations that an import could not infer from the names and values."""
     exported = {names.dotted(source): names.dotted(name) for name, source in selection.stored.items()}
     declared: dict[str, dict[str, Any]] = {}
     for name, source in selection.stored.items():

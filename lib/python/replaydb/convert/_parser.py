@@ -31,7 +31,7 @@ _VIDEO_EXAMPLES = """example:
 
 
 def print_escaped(text: str, stream: Any) -> None:
-    """Names come from files, and must not steer the terminal."""
+    """Prints with control characters escaped, since names come from files and must not control the terminal."""
     text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
     encoding = stream.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)

@@ -22,7 +22,7 @@ _NUMPY_NAMES = ("ndarray", "dtype", "_reconstruct", "_frombuffer", "scalar")
 
 
 class Placeholder(dict[Any, Any]):
-    """Takes the place of any object but an array. It has that object's attributes and items."""
+    """Takes the place of any object but an array. It has the replaced object's attributes and items."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
@@ -43,7 +43,7 @@ class Placeholder(dict[Any, Any]):
 
 
 class _Unpickler(pickle._Unpickler):
-    """The unpickler in C has no hook for the bytes of an array."""
+    """Derives from the unpickler in Python, since the one in C has no hook for the bytes of an array."""
 
     dispatch: ClassVar[dict[int, Any]] = dict(pickle._Unpickler.dispatch)
     read: Any
@@ -66,7 +66,7 @@ class _Unpickler(pickle._Unpickler):
 
     def _load_bytearray(self) -> None:
         (size,) = struct.unpack("<Q", self.read(8))
-        if self._mapped is None or self._unframer.current_frame is not None:  # only small ones lie inside a frame
+        if self._mapped is None or self._unframer.current_frame is not None:  # Only small arrays lie inside a frame.
             self.append(bytearray(self.read(size)))
             return
         start = self._file.tell()
@@ -83,6 +83,6 @@ def load_arrays(file: IO[bytes]) -> Any:
 
 
 def load_mapped(file: IO[bytes]) -> tuple[Any, mmap.mmap]:
-    """Under pickle protocol 5, large arrays are views of the returned map."""
+    """Loads a pickle through a memory map. Under protocol 5, large arrays are views of the returned map."""
     mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return _Unpickler(file, mapped).load(), mapped

@@ -1,4 +1,4 @@
-"""Which arrays are pictures, and how one is shown."""
+"""Decides which arrays are pictures, and how a picture is shown."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _MAX_CHANNELS = 32
 
 
 def is_picture(shape: tuple[Any, ...], dtype: np.dtype[Any]) -> bool:
-    """Of one step. Floats need an axis of channels, or larger sides, so that a chunk of actions is none."""
+    """Whether one step's value looks like a picture.
+
+    Floats need an axis of channels, or larger sides, so that a chunk of actions does not count as a picture.
+    """
     if len(shape) < 2 or None in shape or dtype.kind not in "uf":
         return False
     height, width, channels = newest_frame(np.broadcast_to(0, shape), all_channels=True).shape
@@ -21,7 +24,10 @@ def is_picture(shape: tuple[Any, ...], dtype: np.dtype[Any]) -> bool:
 
 
 def newest_frame(values: NDArray[Any], *, all_channels: bool = False) -> NDArray[Any]:
-    """As `[height, width, channels]`. Of a stack, the last three channels if they come in threes, or else the last."""
+    """Returns the newest frame of a stack as `[height, width, channels]`.
+
+    Unless `all_channels`, it keeps the last three channels if they come in threes, or else the last channel.
+    """
     frame = values[..., None] if values.ndim == 2 else values[(-1,) * (values.ndim - 3)]
     if frame.shape[0] < frame.shape[2] and frame.shape[0] != frame.shape[1]:
         frame = np.moveaxis(frame, 0, -1)
@@ -33,7 +39,7 @@ def newest_frame(values: NDArray[Any], *, all_channels: bool = False) -> NDArray
 
 
 def holds_bytes(values: NDArray[Any]) -> bool:
-    """Whether they are uint8, or floats that `Field(jpeg=...)` takes."""
+    """Whether the values are uint8, or floats that `Field(jpeg=...)` takes."""
     if values.dtype.kind != "f":
         return bool(values.dtype == np.uint8)
     levels = values * (255 if values.max(initial=0) <= 1 else 1)
@@ -41,12 +47,12 @@ def holds_bytes(values: NDArray[Any]) -> bool:
 
 
 def display_range(frames: list[NDArray[Any]], name: str) -> tuple[float, float]:
-    """The values that show as black and as white. They are those of `replaydb show --png`."""
+    """The values that show as black and as white. They match `replaydb show --png`."""
     values = np.concatenate([frame[np.isfinite(frame)] for frame in frames]).astype(float)
     least, most = (values.min(), values.max()) if values.size else (0, 0)
     is_grey, is_bytes = frames[0].shape[-1] == 1, frames[0].dtype == np.uint8
     if is_grey and not is_bytes and ("depth" in name or least < 0 or most > 1):
-        scene = values[(values != most) & (values != 0)]  # without a far plane, and without holes
+        scene = values[(values != most) & (values != 0)]  # This leaves out the far plane and the holes.
         low, high = np.percentile(scene, [2, 98]) if scene.size else (0, 0)
         if low < high:
             return low, high

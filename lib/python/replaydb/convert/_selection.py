@@ -1,4 +1,4 @@
-"""The episodes and the fields that an export writes, read a block at a time."""
+"""Selects the episodes and the fields that an export writes, and reads them a block at a time."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from replaydb.convert._names import DONE, END_FLAGS, TERMINATED, TRUNCATED, Arra
 from replaydb.errors import EmptyError
 
 _MAX_ROWS = 65536
-_MAX_RAGGED_ROWS = 256  # their sizes are not known beforehand
+_MAX_RAGGED_ROWS = 256  # The sizes of variable-length rows are not known beforehand.
 
 
 @dataclass
 class Rows:
-    """Steps in the order of their episodes. The dicts go by the store's names."""
+    """Steps in the order of their episodes. The dicts are keyed by the store's names."""
 
     values: Arrays
     present: Arrays  # of the optional fields
@@ -65,7 +65,7 @@ class Selection:
         return self.store._choose_episodes(*self._choice)
 
     def standard(self) -> dict[Name, Name]:
-        """As `stored`, with the standard names. A field is no end flag just because it is spelled like one."""
+        """As `stored`, with the standard names. A field is not an end flag just because it is spelled like one."""
         ends = [source[0] for source, field in self.fields.items() if field.role == "end"]
         # A store has no role for `timeout`, and may be older than the meaning of `terminals`.
         candidates = [TRUNCATED] if ends else END_FLAGS
@@ -82,7 +82,10 @@ class Selection:
         return standard | {names.as_data(name, standard): source for name, source in data.items()}
 
     def blocks(self, fields: Iterable[Name], *, whole_episodes: bool = False) -> Iterator[Rows]:
-        """Short episodes share a block, and long ones take several unless they must be whole."""
+        """Reads the steps in blocks.
+
+        Short episodes share a block, and a long one takes several, unless `whole_episodes`.
+        """
         fields = list(dict.fromkeys(fields))
         size = min(_MAX_ROWS, 2 * BLOCK_BYTES // max(1, sum(self.example[name].nbytes for name in fields)) + 1)
         if any(self.is_ragged(name) or self.fields[name].dtype.kind == "U" for name in fields):
@@ -118,7 +121,7 @@ class Selection:
         return Rows(names.flatten(batch), present, lengths, episodes, frames)
 
     def lacking(self, fields: Iterable[Name]) -> list[Name]:
-        """Those that some step lacks."""
+        """Returns those of the fields that some step lacks."""
         optional = [name for name in fields if self.fields[name].optional]
         blocks = self.blocks(optional) if optional else ()
         found = {name for rows in blocks for name, present in rows.present.items() if not present.all()}
@@ -130,7 +133,10 @@ class Selection:
 
 
 def end_flags(rows: Rows, stored: dict[Name, Name]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """`terminated` and `truncated`, from whichever flags the store has. Of several agents, all must have ended."""
+    """`terminated` and `truncated`, from whichever flags the store has.
+
+    With several agents, a flag counts only if all agents have it.
+    """
     done, terminated, truncated = (
         rows.values[stored[name]].reshape(len(rows), -1).all(1) if name in stored else np.zeros(len(rows), bool)
         for name in (DONE, TERMINATED, TRUNCATED)

@@ -15,7 +15,7 @@ from replaydb.convert._readers import lerobot, minari, torchrl
 from replaydb.errors import FormatError, NotFoundError
 
 _MAGICS = {b"\x89HDF\r\n\x1a\n": "hdf5", b"\x80": "sb3", b"PAR1": "parquet"}
-# Of the files in a folder. A later group counts only if the folder has none of an earlier one.
+# These are the suffixes to look for in a folder. A later group counts only if no file matches an earlier group.
 _SUFFIXES = ((".npz", ".hdf5", ".h5"), (".zarr", ".zarr.zip"), (".parquet",))
 _BY_SUFFIX = {".npz": "npz", ".hdf5": "hdf5", ".h5": "hdf5", ".parquet": "parquet"}
 _FOLDERS = {"lerobot": lerobot, "torchrl": torchrl, "zarr": _zarr}
@@ -41,7 +41,7 @@ _NOT_IMPORTED = (
 
 
 def find(sources: list[str]) -> tuple[str, list[Path], list[Name]]:
-    """The format, the paths, each once, and what else the folders among them hold."""
+    """Returns the format, the paths without repeats, and the other files in the given folders."""
     found: dict[Path, tuple[str, Path]] = {}
     ignored: list[Path] = []
     for source in sources:
@@ -62,7 +62,7 @@ def size(path: Path) -> int:
 def _dataset(path: Path) -> tuple[str, Path] | None:
     if data := minari.data_directory(path):
         return "minari", data
-    if (path / "data/main_data.hdf5").is_file():  # of Minari up to 0.4
+    if (path / "data/main_data.hdf5").is_file():  # Minari up to 0.4 has this layout.
         return "hdf5", path / "data/main_data.hdf5"
     return next(((kind, path) for kind, reader in _FOLDERS.items() if reader.recognises(path)), None)
 
@@ -127,7 +127,7 @@ def _format(path: Path) -> str:
     for magic, compression in _COMPRESSIONS.items():
         if head.startswith(magic) and (magic != b"\x78" or int.from_bytes(head[:2], "big") % 31 == 0):
             raise FormatError(f"{path} is compressed with {compression}; unpack it first")
-    if path.suffix.lower() in _BY_SUFFIX:  # its reader says what is wrong; HDF5 may also start with a user block
+    if path.suffix.lower() in _BY_SUFFIX:  # The reader will say what is wrong. HDF5 may also start with a user block.
         return _BY_SUFFIX[path.suffix.lower()]
     raise FormatError(f"{path} is in no known format; {_EXPECTED}")
 

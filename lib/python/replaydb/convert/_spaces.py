@@ -71,7 +71,7 @@ def are_recorded(spaces: Arrays, described: dict[str, Any]) -> bool:
 
 
 def _recorded(described: dict[str, Any]) -> Arrays:
-    """Those in the metadata of the Minari dataset that the store was imported from."""
+    """The spaces in the metadata of the Minari dataset that the store was imported from."""
     keys = {OBS: "observation_space", ACTION: "action_space"}
     parse = import_optional("minari.serialization").deserialize_space
     return {root: parse(described[key]) for root, key in keys.items() if key in described}

@@ -43,19 +43,20 @@ class Table:
 
     origin: str
     columns: Arrays
-    weight: float | None = None  # its part of the progress bar; by default the bytes that are read
-    rows: int | None = None  # where the arrays are longer than their contents
+    weight: float | None = None  # This is the table's share of the progress bar, by default the bytes that are read.
+    rows: int | None = None  # This is set if the arrays are longer than their contents.
     dreamer_chunk: bool = False
-    is_known: bool = False  # a reader has recognised the file, and a row's action follows its observation
-    is_episode: bool = False  # the source says that these rows are one whole episode
-    is_named_episode: bool = False  # only the name of its file or group says so
+    is_known: bool = False  # A reader has recognised the file, and a row's action follows its observation.
+    is_episode: bool = False  # The source says that these rows are one whole episode.
+    is_named_episode: bool = False  # Only the name of the file or group says that it is one episode.
     is_whole_file: bool = False
-    is_of_episode_axis: bool = False  # it is one item of `[episode, time]`
+    is_of_episode_axis: bool = False  # The table is one item of `[episode, time]`.
     may_be_padded: bool = False
-    has_bare_observations: bool = False  # all that is no action or flag is observed, and there may be no action
-    channel_order: str = "rgb"  # in which its library decodes pictures
+    # Every array but the actions and flags is observed, and there may be no action.
+    has_bare_observations: bool = False
+    channel_order: str = "rgb"  # The source's library decodes pictures in this order.
     constants: Arrays = field(default_factory=dict)  # values that hold for all the rows
-    attributes: Arrays = field(default_factory=dict)  # a buffer may have saved its size or its cursor as one
+    attributes: Arrays = field(default_factory=dict)  # A buffer may have saved its size or its cursor as an attribute.
 
     @property
     def is_of_world_model(self) -> bool:
@@ -80,7 +81,7 @@ def named_columns(table: Table, job: Job) -> Arrays:
     if job.layout != "unchanged":
         _ambiguity.check_marks(job.naming.edit(table.attributes), None, job)
         columns = job.naming.edit_again(_standardised(table, columns, job), table.columns)
-    if table.is_whole_file and job.source_count == 1:  # or else a later table may have the field
+    if table.is_whole_file and job.source_count == 1:  # With several sources, a later table may have the field.
         job.naming.check_all_used(table.columns)
     for name, column in columns.items():
         if isinstance(column, Unreadable) and column.is_refused:
@@ -115,7 +116,7 @@ def _nest_dreamer_observations(standard: Arrays, unnamed: Arrays, job: Job) -> A
 
 
 def _nest_sensors_under_obs(standard: Arrays, columns: Arrays, job: Job) -> Arrays:
-    """Unless one array is called the observation, all that has a row per step and no other meaning is a part of it."""
+    """Nests every per-step array without another meaning under `obs`, unless one array is named as the observation."""
     if any(names.means(name[0], OBS) and len(name) == 1 for name in columns):
         return standard
     unnamed, rows, bounds = (
@@ -134,7 +135,7 @@ def _nest_sensors_under_obs(standard: Arrays, columns: Arrays, job: Job) -> Arra
 
 
 def blocks(table: Table, columns: Arrays, job: Job) -> Iterator[Arrays]:
-    """Of the named columns. One with a row more than the actions is given as `X` and `next_X`."""
+    """Reads the columns in blocks. A column with one more row than the actions is given as `X` and `next_X`."""
     rows = count_rows(columns, job)
     if job.layout != "unchanged":
         if not table.is_known and not table.is_of_world_model:
@@ -165,7 +166,7 @@ def blocks(table: Table, columns: Arrays, job: Job) -> Iterator[Arrays]:
 
 
 def count_rows(columns: Arrays, job: Job) -> int:
-    """Those of the actions, or else the most common count."""
+    """The number of rows of the actions, or else the most common number of rows."""
     bounds = _episode_bounds.find(columns, job)
     shapes = {name: getattr(column, "shape", None) for name, column in columns.items() if name not in bounds}
     counts = {name: int(shape[0]) for name, shape in shapes.items() if shape}
@@ -222,7 +223,7 @@ def _is_text(column: Any) -> bool:
 
 
 def _has_arrays(column: Any) -> bool:
-    """Whether each row is an array of its own, or None."""
+    """Whether each row is a separate array, or None."""
     return isinstance((column.dtype.metadata or {}).get("vlen"), np.dtype) and len(column.shape) == 1
 
 

@@ -17,7 +17,7 @@ from replaydb.convert._pictures import display_range, is_picture, newest_frame
 from replaydb.convert._video_writer import VideoWriter, frame_rate
 from replaydb.errors import SchemaError
 
-_MIN_HEIGHT = 256  # smaller frames grow by a whole factor
+_MIN_HEIGHT = 256  # Smaller frames are enlarged by a whole factor.
 _GAP = 4
 _MAX_GIF_FPS = 50
 _FRAMES_FOR_RANGE = 8
@@ -51,7 +51,7 @@ def run(
 
 
 def _cameras(store: replaydb.Store, wanted: list[str]) -> list[str]:
-    """A name may be that of a dict. One that is asked for by its own name may be smaller than a picture."""
+    """Chooses the fields to show. A wanted name may be a group's. A field that is named exactly may be of any size."""
     shapes = {name: np.shape(values)[1:] for name, values in _leaves(store[:1]).items()}
     pictures = [name for name, shape in shapes.items() if is_picture(shape, store.fields[name].dtype)]
     chosen = [name for name in pictures if name.removeprefix("next_") == name or name[5:] not in shapes]
@@ -79,7 +79,7 @@ def _frames(store: replaydb.Store, ids: NDArray[np.int64], cameras: list[str]) -
     for frames in map(read, ids):
         panels = [_panel(frames[name], *ranges[name], height) for name in cameras]
         row = np.hstack([np.pad(panel, ((0, 0), (0, _GAP), (0, 0))) for panel in panels])[:, :-_GAP]
-        yield np.pad(row, ((0, row.shape[0] % 2), (0, row.shape[1] % 2), (0, 0)))  # players want even sides
+        yield np.pad(row, ((0, row.shape[0] % 2), (0, row.shape[1] % 2), (0, 0)))  # Players need even sides.
 
 
 def _panel(frame: NDArray[Any], black: float, white: float, height: int) -> NDArray[np.uint8]:

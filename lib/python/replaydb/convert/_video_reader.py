@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from replaydb.convert._job import import_optional
 from replaydb.errors import CorruptError
 
-_MAX_SKIPPED = 64  # a frame that lies further ahead is reached by a seek
+_MAX_SKIPPED = 64  # A frame that lies further ahead is reached by a seek.
 _LIMITED_RANGE, _FULL_RANGE = 1, 2  # FFmpeg's AVColorRange
 
 
 class VideoReader:
-    """One file. It decodes each frame once as long as their numbers ascend."""
+    """Reads one video file. It decodes each frame only once, as long as the requested numbers ascend."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -29,7 +29,8 @@ class VideoReader:
         found = np.fromiter(((packet.pts, packet.is_keyframe, packet.is_discard) for packet in packets), "i8,?,?")
         self._stamps = np.sort(found["f0"][~found["f2"]])
         self._key_frame_stamps = np.sort(found["f0"][found["f1"]])
-        self.times: NDArray[np.float64] = self._stamps * float(self._stream.time_base)  # of each frame, in seconds
+        # Each frame's time is in seconds.
+        self.times: NDArray[np.float64] = self._stamps * float(self._stream.time_base)
         self._frames: Iterator[Any] = iter(())
         self._frame: Any = None
         self._number = 0
@@ -49,7 +50,10 @@ class VideoReader:
         self._container.close()
 
     def _seek(self, stamp: int) -> None:
-        """In an open group of pictures, a seek may land past the frame, which then needs the group before."""
+        """Seeks to a key frame at or before `stamp`.
+
+        In an open group of pictures, a seek may land past the frame, which then needs the previous key frame.
+        """
         for key_frame in self._key_frame_stamps[: max(1, np.searchsorted(self._key_frame_stamps, stamp, "right"))][
             ::-1
         ]:
@@ -61,7 +65,11 @@ class VideoReader:
 
 
 def as_rgb(frame: Any) -> NDArray[np.uint8]:
-    """PyAV 15 follows a frame's colour tags only if the two ranges differ. RGB has the full range either way."""
+    """Converts a frame to RGB.
+
+    PyAV 15 follows a frame's colour tags only if the source and target ranges differ, so the target gets the opposite
+    range. RGB has the full range either way.
+    """
     other = _LIMITED_RANGE if frame.color_range == _FULL_RANGE else _FULL_RANGE
     ranges = (
         {}

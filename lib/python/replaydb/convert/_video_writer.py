@@ -20,7 +20,7 @@ _MIN_AV1_SIDE = 32
 
 
 def frame_rate(store: replaydb.Store, episodes: Iterable[replaydb.Episode], fps: float | None, job: Job) -> Fraction:
-    """By default that of the store's metadata, or else that of the episodes' `timestamp`."""
+    """Returns `fps`, or else the rate in the store's metadata, or else the rate of the episodes' `timestamp`."""
     rate: Any = fps or store.metadata.get("fps") or _rate_of_timestamps(store, episodes)
     if rate is None:
         job.note(f"the store does not say its frame rate, so it counts as {_USUAL_FPS} a second; --fps says otherwise")
@@ -32,7 +32,7 @@ def frame_rate(store: replaydb.Store, episodes: Iterable[replaydb.Episode], fps:
 
 
 def _rate_of_timestamps(store: replaydb.Store, episodes: Iterable[replaydb.Episode]) -> float | None:
-    """By the usual time between two steps, which a pause does not change."""
+    """Estimates the rate from the usual time between two steps, which a pause does not change."""
     field = store.fields.get("timestamp")
     if field is None or field.shape != () or field.dtype.kind != "f":
         return None
@@ -42,14 +42,17 @@ def _rate_of_timestamps(store: replaydb.Store, episodes: Iterable[replaydb.Episo
 
 
 def _usual_gap(times: NDArray[np.float64]) -> float:
-    """Late float32 times are coarse, so it is the mean of the gaps near their median."""
+    """The mean of the gaps near the median gap. The median alone is too coarse for large float32 times."""
     gaps = np.diff(times)
     median = np.sort(gaps)[len(gaps) // 2]
     return float(gaps[np.abs(gaps - median) <= abs(median) / 4].mean()) if np.isfinite(median) else 0.0
 
 
 class VideoWriter:
-    """A GIF or an MP4, by the file's extension. `options` are the encoder's. All frames have one size and dtype."""
+    """Writes a GIF or an MP4, by the file's extension.
+
+    `options` go to the encoder. All frames must have one size and dtype.
+    """
 
     def __init__(self, path: Path, fps: Fraction, *, prefers_av1: bool = False, **options: str) -> None:
         self._prefers_av1 = prefers_av1
@@ -60,7 +63,7 @@ class VideoWriter:
         self.frames = 0
 
     def add(self, pixels: NDArray[Any]) -> None:
-        """RGB, which an MP4 has as H.264 or AV1, or 12-bit depth codes, which it has as lossless HEVC."""
+        """Adds a frame. An MP4 stores RGB as H.264 or AV1, and 12-bit depth codes as lossless HEVC."""
         if not self.frames:
             self._add_stream(pixels)
         layout = _depth.PIXEL_FORMAT if pixels.ndim == 2 else "rgb24"
@@ -85,7 +88,7 @@ class VideoWriter:
                 {"x265-params": "lossless=1:keyint=1:log-level=none"},
             )
         elif self._prefers_av1 and layout == "yuv420p" and min(height, width) >= _MIN_AV1_SIDE:
-            os.environ.setdefault("SVT_LOG", "1")  # or it prints its settings
+            os.environ.setdefault("SVT_LOG", "1")  # Otherwise the encoder prints its settings.
             codec, options = "libsvtav1", {"crf": "20", "preset": "10"}
         self._stream = self._container.add_stream(codec, self._fps, options=options | self._options)
         self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, layout

@@ -50,20 +50,20 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
 
 
 def _files_of_nodes(folder: Path) -> Iterator[str]:
-    """The files in the folder, but for the chunks."""
+    """The files in the folder, except the chunks."""
     for parent, folders, files in os.walk(folder):
         if ".zarray" in files or ("zarr.json" in files and "c" in folders + files):
             folders[:], files = [], [name for name in files if name in _NODE_FILES]
-        # A folder that is a link is named as left out.
+        # A linked folder is listed as a file, so that a note reports it as left out.
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
         yield from (Path(parent, name).relative_to(folder).as_posix() for name in files + links)
 
 
 def _tree(store: Any, files: Any, read_file: Callable[[str], bytes], job: Job) -> Group:
-    """zarr's own listing stops at the first array that it cannot open, and passes over stray files."""
+    """Builds the tree of groups. zarr's own listing stops at an array that it cannot open, and skips stray files."""
     paths = sorted(tuple(name.split("/")) for name in files if not name.endswith("/") and "__MACOSX" not in name)
     nodes = {path[:-1]: json.loads(read_file("/".join(path))) for path in paths if path[-1] in _NODE_FILES}
-    top = min(nodes, key=len)  # a zip may have the folder itself in it
+    top = min(nodes, key=len)  # A zip may contain the folder itself.
     if others := [path for path in nodes if path[: len(top)] != top]:
         raise FormatError(f"it holds {show(top)!r} and {show(others[0])!r}; unpack it, and name the ones to import")
     root, array_paths = Group(), {path for path, described in nodes.items() if "shape" in described}
@@ -83,7 +83,7 @@ def _tree(store: Any, files: Any, read_file: Callable[[str], bytes], job: Job) -
 
 def _array(store: Any, path: Name, name: Name, described: dict[str, Any], job: Job) -> Any:
     codecs = json.dumps([described.get(key) for key in ("compressor", "filters", "codecs")])
-    if "pickle" in codecs:  # reading it could run any code
+    if "pickle" in codecs:  # Reading a pickle could run any code.
         return Unreadable("it holds pickled objects; save it as an array of numbers")
     if "imagecodecs_" in codecs:
         import_optional("imagecodecs.numcodecs").register_codecs(verbose=False)

@@ -23,7 +23,7 @@ from replaydb.lerobot._datasets import PICTURES, transitions
 Tensors = Mapping[str, torch.Tensor]
 
 _INFO = "complementary_info"
-_IMPORTING = "before-dataset"  # a checkpoint that stays until a dataset is whole
+_IMPORTING = "before-dataset"  # This checkpoint exists until a dataset has been read completely.
 
 
 class _EmptyBufferError(EmptyError, RuntimeError):
@@ -34,7 +34,7 @@ class ReplayBuffer:
     """Takes the place of `lerobot.rl.buffer.ReplayBuffer`, in the directory `path`.
 
     Steps of another run raise ExistsError, unless `resume=True` goes on with them, or `resume=False` starts in a
-    numbered folder. Pickling makes a checkpoint, and `keep_saves` releases all but that many of the newest.
+    numbered folder. Pickling makes a checkpoint, and `keep_saves` releases all but that many of the newest saves.
     `storage_device` and `optimize_memory` have no effect: steps are on disk, and a frame is stored once anyway.
     `options` go to `replaydb.open`, and `store` is the store.
     """
@@ -67,7 +67,7 @@ class ReplayBuffer:
         if len(self) and not will_fill and not self._has_steps():
             self.store.close()
             raise FormatError(f"{path} holds only a part of a dataset; call from_lerobot_dataset again to finish it")
-        self._shapes: dict[str, dict[str, Any]] = {}  # of the keys of `state` and of the infos
+        self._shapes: dict[str, dict[str, Any]] = {}  # This has the shapes of the keys of `state` and of the infos.
         self._enum_keys: dict[str, enum.Enum] = {}
         self._add_lock = threading.Lock()  # Threads must not race to create the same field.
 
@@ -95,7 +95,7 @@ class ReplayBuffer:
         _require_room(capacity, lerobot_dataset)
         buffer = cls(path, capacity, device, state_keys, *arguments, _will_fill=True, **options)
         if buffer._has_steps():
-            buffer._storage.for_drawing()  # raises without resume=True
+            buffer._storage.for_drawing()  # This raises without resume=True.
         else:
             buffer._fill(lerobot_dataset)
         return buffer
@@ -158,7 +158,7 @@ class ReplayBuffer:
             raise _EmptyBufferError(f"{self.store.path} holds no transitions to sample; add some first")
         if batch_size == 0:  # LeRobot's mixer asks the offline buffer for no rows when `online_ratio` is 1.
             return self._finish(self.store[:0].torch(self.device))
-        seed = int(torch.randint(2**62, ()))  # so that LeRobot's `set_seed` applies
+        seed = int(torch.randint(2**62, ()))  # The seed comes from torch, so that LeRobot's `set_seed` applies.
         return self._finish(self.store.sample(min(batch_size, size), seed=seed).torch(self.device))
 
     def get_iterator(
@@ -175,7 +175,7 @@ class ReplayBuffer:
         self._storage.for_writing().checkpoint()
 
     def _has_steps(self) -> bool:
-        """Other than those of a dataset that was read in part."""
+        """Whether the store has steps, other than those of a partly read dataset."""
         return len(self) > 0 and not any(kept.name == _IMPORTING for kept in self.store.checkpoints())
 
     def _fill(self, dataset: Any) -> None:

@@ -1,4 +1,4 @@
-"""A LeRobotDataset's frames as the transitions that LeRobot's learner would make of them."""
+"""Turns a LeRobotDataset's frames into the transitions that LeRobot's learner would make of them."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ import torch
 
 from replaydb.errors import SchemaError
 
-PICTURES = "observation.image"  # how LeRobot's keys of pictures begin
+PICTURES = "observation.image"  # LeRobot's keys of pictures begin with this prefix.
 _INFO_PREFIX = "complementary_info."
 
 
 def transitions(dataset: Any, state_keys: list[str]) -> Iterator[dict[str, Any]]:
-    """Each frame is decoded once. The last of an episode is its own successor."""
+    """Yields the transitions, and decodes each frame once. An episode's last frame is its own successor."""
     frames = (_scaled(_checked(dataset[index], state_keys), state_keys) for index in range(len(dataset)))
     for frame, following in itertools.pairwise(itertools.chain[Any](frames, [None])):
         ends = following is None or bool(following["episode_index"] != frame["episode_index"])
@@ -40,7 +40,7 @@ def _checked(frame: Any, state_keys: list[str]) -> Any:
 
 
 def _scaled(frame: Any, state_keys: list[str]) -> Any:
-    """The learner loads videos as 8-bit pictures, but the actor's pictures, in the same batches, are from 0 to 1."""
+    """Scales 8-bit pictures to the range from 0 to 1, as in the actor's pictures that share their batches."""
     pictures = (key for key in state_keys if key.startswith(PICTURES) and frame[key].dtype == torch.uint8)
     return {**frame, **{key: frame[key] / 255 for key in pictures}}
 

@@ -28,7 +28,7 @@ def use_in(learner: Any, path: _arguments.Path | None = None, *, resume: bool | 
         return buffer
 
     def saved_by_lerobot(cfg: Any, name: str) -> Any:
-        """What a run that began with LeRobot's own buffers has exported."""
+        """The dataset that a run with LeRobot's own buffers has exported, or None."""
         root = pathlib.Path(cfg.output_dir) / name
         if not cfg.resume or not root.exists():
             return None

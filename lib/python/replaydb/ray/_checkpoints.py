@@ -1,4 +1,4 @@
-"""Checkpoints of all shards. Each has a tag of its own, and counts only when every shard has that tag."""
+"""Checkpoints across all shards. Each checkpoint has a unique tag, and counts only when every shard has that tag."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _UNNAMED_KEPT = 2
 class Record(NamedTuple):
     tag: str
     serial: int
-    seed: int  # of the handle's draws from then on
+    seed: int  # The handle's draws continue from this seed.
     given_name: str
     steps: int
     time: float
@@ -28,7 +28,7 @@ class Record(NamedTuple):
 
 
 def _records(shards: Shards) -> list[Record]:
-    """Oldest first, the remains of interrupted calls included."""
+    """Lists the checkpoints, oldest first. It includes those that an interrupted call left on only some shards."""
     held = shards.all("checkpoints").values()
     records = []
     for tag in set().union(*held):
@@ -66,9 +66,9 @@ def _not_found(records: list[Record], name: str | None) -> NotFoundError:
 
 
 def create(shards: Shards, name: str, seed: int, state: bytes | None, replace: bool) -> Record:
-    """Older ones go only after every shard has the new one."""
+    """Makes a checkpoint. Older checkpoints are dropped only after every shard has the new one."""
     records = _records(shards)
-    # Each shard sees a new tag, and may well be empty, so only the whole store can be held to this rule.
+    # A shard cannot check `replace` itself: it always sees a new tag, and may be empty while other shards are not.
     steps = max((record.steps for record in records if name and record.given_name == name), default=0)
     if steps and not replace and not any(shards.all("size").values()):
         raise ExistsError(
@@ -88,7 +88,7 @@ def create(shards: Shards, name: str, seed: int, state: bytes | None, replace: b
 
 
 def drop(shards: Shards, name: str) -> None:
-    """Also one that only some shards have."""
+    """Drops a checkpoint, even if only some shards have it."""
     records = _records(shards)
     if not (tags := [record.tag for record in records if record.name == name]):
         raise _not_found(records, name)

@@ -33,7 +33,7 @@ from replaydb.ray._shards import ClosedError, ShardLocation, Shards
 from replaydb.ray._writer import Writer
 
 _SUMMED = ("steps", "added", "episodes", "raw_bytes", "live_bytes", "disk_bytes", "memory_bytes", "total_mass")
-_SEED_STEP = 0xD1B54A32D192ED03  # so that iterators with neighbouring seeds share no round
+_SEED_STEP = 0xD1B54A32D192ED03  # Iterators with neighbouring seeds must share no round.
 _open_clients: weakref.WeakSet[Client] = weakref.WeakSet()
 
 _Integers = NDArray[np.int64]
@@ -163,7 +163,7 @@ class Client:
             time.sleep(0.05)
 
     def stats(self) -> dict[str, Any]:
-        """Totals, with each shard's own in `shards` (None if it is left out) and those indices in `missing`."""
+        """Returns totals. `shards` has each shard's own stats, or None if `missing` lists the shard as left out."""
         found = self._call_shards("stats")
         stats: dict[str, Any] = {key: sum(shard[key] for shard in found.values()) for key in _SUMMED}
         return stats | {
@@ -234,7 +234,7 @@ class Client:
         return fetch().next_batches()[0]
 
     def _close_at_exit(self) -> None:
-        """Nobody can repeat this call, so the shards that work commit whatever has failed."""
+        """Closes the client. Nobody can repeat this call, so the working shards commit even if the flush fails."""
         try:
             self.close(discard=False)
         finally:
@@ -255,7 +255,7 @@ class Client:
             raise ValueError(f"this handle on {self._settings.path} is closed")
 
     def _send_buffered_steps(self) -> None:
-        """A handle sees its own steps."""
+        """Waits until the shards have this handle's steps, so that the handle sees its own writes."""
         self._check_open()
         self._writer.drain(durable=False, partial=self._settings.allow_missing)
 
@@ -273,7 +273,7 @@ class Client:
         return self._coordinator.call(method, *arguments)
 
     def _round_fetcher(self, call: str, n: int, count: int, options: dict[str, Any]) -> Callable[[], _core.ShardedDraw]:
-        """Each call of the result fetches `count` batches."""
+        """Returns a function that fetches `count` batches from the shards at each call."""
         self._check_open()
         n, chosen = _arguments.positive("n", n), sampling_options(call, count, True, options)
         seed = _arguments.seed(options.get("seed"))
@@ -290,14 +290,17 @@ class Client:
             self._send_buffered_steps()
             try:
                 return attempt(seed := next(seeds))
-            except errors.SchemaError:  # a new field may have reached only some shards
+            except errors.SchemaError:  # A new field may have reached only some shards.
                 self._coordinator.call("merge_schemas")
                 return attempt(seed)
 
         return fetch
 
     def _refuse_uniform_draw(self) -> None:
-        """A shard draws for all handles, so it cannot keep this rule as a local store does."""
+        """Refuses a uniform draw after a priority update, as a local store does.
+
+        A shard draws for all handles, so it cannot check this rule itself.
+        """
         settings = self._settings
         if self._has_updated_priorities and settings.store["priority_alpha"] is None and settings.stored_priorities:
             raise errors.SchemaError(
@@ -316,13 +319,13 @@ class Client:
 
 @atexit.register
 def _close_all() -> None:
-    """It runs before Ray's own exit handler, which was registered earlier."""
+    """Closes all clients. This runs before Ray's own exit handler, which was registered earlier."""
     with contextlib.ExitStack() as steps:
         if ray.is_initialized():
             for client in sorted(_open_clients, key=lambda client: not client._opener):
                 steps.callback(client._close_at_exit)
         try:
             flush_outboxes()
-        except Exception as error:  # Ray raises all kinds while it shuts down.
+        except Exception as error:  # Ray raises all kinds of errors while it shuts down.
             _core.fail_at_exit()
             print(f"replaydb: unflushed steps of a sharded store may be lost: {error}", file=sys.stderr)

@@ -34,7 +34,7 @@ from replaydb.ray._shards import (
 )
 
 _INSPECT_EVERY_SECONDS = 1
-_START_SECONDS = 60  # at least; starting processes takes longer than a call
+_START_SECONDS = 60  # The timeout of `open` is at least this, since starting processes is slow.
 
 _Shard: Any = ray.remote(max_restarts=-1)(Shard)
 
@@ -42,7 +42,7 @@ _Shard: Any = ray.remote(max_restarts=-1)(Shard)
 @dataclass(frozen=True)
 class Settings:
     path: str
-    store: dict[str, Any]  # for each shard's replaydb.open
+    store: dict[str, Any]  # These options go to each shard's replaydb.open.
     max_disk: int | None
     resource: str | None
     timeout: float
@@ -73,13 +73,16 @@ class Coordinator:
         self._locations: list[ShardLocation | None] = []
         self._nodes: list[Node] = []
         self._inspected_at = 0.0
-        self._schemas: dict[int, bytes] = {}  # of the shards, once steps have defined them
+        self._schemas: dict[int, bytes] = {}  # This has each shard's schema, once steps have defined it.
         self._writers: Counter[tuple[int, ...]] = Counter()
         self._partial = settings.allow_missing
         self._closed = False
 
     def open(self, capacity: Capacity | None, count: int | None) -> tuple[str, Settings, list[ShardLocation | None]]:
-        """The store's id, the settings with what the store adds to them, and where its shards are."""
+        """Starts the shards.
+
+        Returns the store's id, the settings with the stored priorities, and the shards' locations.
+        """
         settings = self._settings
         start_timeout = max(settings.timeout, _START_SECONDS)
         nodes = _placement.inspect_nodes(settings.path, settings.resource, start_timeout, strict=True)
@@ -138,7 +141,7 @@ class Coordinator:
         return self._nodes
 
     def relocate(self, index: int, dead: ShardLocation | None) -> ShardLocation | None:
-        """Where the shard is, given that it is no longer at `dead`."""
+        """Finds the shard again, given that it is no longer at `dead`."""
         if self._locations[index] is None or self._locations[index] == dead:
             self._locations[index] = None
             if found := _placement.holders(self._recent_nodes(), index, self._store_id):
@@ -146,7 +149,7 @@ class Coordinator:
         return self._locations[index]
 
     def run(self, store_id: str, count: int, method: str, *arguments: Any) -> Any:
-        """Every call after `open` comes this way, with what this actor must know after a restart."""
+        """Runs a method. Every call after `open` comes this way, and brings what this actor needs after a restart."""
         if self._closed:
             raise ClosedError("the sharded store was closed")
         if not self._locations:
@@ -158,7 +161,7 @@ class Coordinator:
             self._shards.close()
 
     def schema(self, index: int, proposed: bytes | None) -> bytes:
-        """That shard's. Those of version 0.1.0 have the same fields, but may differ in their order and layout."""
+        """Returns the schema of shard `index`. Shards of version 0.1.0 may differ in their fields' order and layout."""
         if proposed is not None or not self._schemas:
             found = self.merge_schemas(proposed)
             if not self._schemas:
@@ -168,7 +171,7 @@ class Coordinator:
         return self._schemas[index]
 
     def merge_schemas(self, proposed: bytes | None = None) -> dict[int, bytes]:
-        """Gives each shard the fields that any has. Of the first steps' proposals, the first wins."""
+        """Gives each shard the fields that any shard has. If several writers propose a first schema, the first wins."""
         if not (found := self._shards.all("merge_schema", None, partial=self._partial)):
             raise self._shards.missing(self._shards.indices)
         for schema in filter(
@@ -179,13 +182,13 @@ class Coordinator:
         return {index: stored for index, (stored, _) in found.items()}
 
     def add_field(self, name: str, field: Field) -> None:
-        self._shards.all("capacity")  # no shard changes unless all are there
+        self._shards.all("capacity")  # This raises unless all shards answer, so that none changes alone.
         self.merge_schemas()
         self._schemas = {}
         self._shards.all("add_field", name, field)
 
     def next_writer_number(self, candidates: tuple[int, ...]) -> int:
-        """Writers that have the same shards to choose from start at different ones."""
+        """Numbers the writers that choose among the same shards, so that they start at different shards."""
         self._writers[candidates] += 1
         return self._writers[candidates] - 1
 
@@ -205,7 +208,7 @@ class Coordinator:
         return record
 
     def clear(self, checkpoints: bool) -> None:
-        self._shards.all("capacity")  # no shard changes unless all are there
+        self._shards.all("capacity")  # This raises unless all shards answer, so that none changes alone.
         self._shards.all("clear", checkpoints)
 
     def resize(self, capacity: Capacity) -> None:
@@ -221,7 +224,7 @@ class Coordinator:
         self._shards.each("resize", {index: (share(capacity, index, count),) for index in range(count)})
 
     def close(self, discard: bool) -> None:
-        """Stops the shards. Unless `discard`, all of them go on running if one cannot commit what it has received."""
+        """Stops the shards. Unless `discard`, all shards keep running if any of them cannot commit its steps."""
         actors = {index: location.actor for index, location in enumerate(self._locations) if location}
         answering = actors if discard else self._call_once(actors, "flush")
         self._closed = True
@@ -232,7 +235,7 @@ class Coordinator:
                 ray.kill(actor)
 
     def _call_once(self, actors: dict[int, Any], method: str, *arguments: Any) -> dict[int, Any]:
-        """Returns the actors that answered. A shard that is away is not started again for this."""
+        """Returns the actors that answered. An unreachable shard is not started again for this call."""
         calls = {index: getattr(actor, method).remote(*arguments) for index, actor in actors.items()}
         ready, _ = ray.wait(list(calls.values()), num_returns=len(calls), timeout=self._settings.timeout)
         answered = {}
@@ -249,7 +252,7 @@ _Coordinator: Any = ray.remote(max_restarts=-1, max_task_retries=-1)(Coordinator
 
 @dataclass(frozen=True)
 class Connection:
-    """The way to a running coordinator."""
+    """A reference to a running coordinator."""
 
     actor: Any
     store_id: str
@@ -264,7 +267,7 @@ class Connection:
         return fetch_from_coordinator(self.submit(method, *arguments))
 
     def stop(self, discard: bool) -> None:
-        """If a shard cannot commit, it raises and can be repeated."""
+        """Stops the shards and the coordinator. If a shard cannot commit, the call raises and can be repeated."""
         with contextlib.suppress(ClosedError):
             self.call("close", discard)
         if ray.is_initialized():
@@ -274,7 +277,7 @@ class Connection:
 def start(
     settings: Settings, capacity: Capacity | None, count: int | None
 ) -> tuple[Settings, Connection, list[ShardLocation | None]]:
-    """The coordinator runs beside the caller, and ends with it."""
+    """Starts the coordinator on the caller's node. The coordinator ends with the caller's process."""
     check_connected()
     actor = _Coordinator.options(**_placement.on_node(ray.get_runtime_context().get_node_id())).remote(settings)
     try:

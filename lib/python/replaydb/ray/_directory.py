@@ -1,4 +1,4 @@
-"""A node's part of a sharded store: `shard-N`, a store, and `shard-N.json`, which says whose it is."""
+"""A sharded store's files on one node: the store `shard-N`, and `shard-N.json`, which names its sharded store."""
 
 from __future__ import annotations
 
@@ -18,17 +18,17 @@ _FORMAT = 1
 class Manifest:
     store_id: str
     shards: int
-    complete: bool  # all shards were created, so an absent one is missing
+    complete: bool  # If true, all shards were created, so an absent shard has been lost.
 
 
 @dataclass(frozen=True)
 class Contents:
-    identity: tuple[str, int, int] | None  # the same on all nodes that see this very directory
+    identity: tuple[str, int, int] | None  # This is the same on all nodes that share the directory.
     manifests: dict[int, Manifest]
 
 
 def resolve(path: str) -> Path:
-    """Each node has its own `~` and variables."""
+    """Expands the path on this node, since each node has its own `~` and variables."""
     expanded = os.path.expandvars(os.path.expanduser(path))
     if unset := re.search(r"\$(\w+|\{[^}]*\})", expanded):
         raise ValueError(f"path {path!r}: the variable {unset[0]} is not set on this node")

@@ -40,10 +40,10 @@ def open(
 ) -> ShardedStore:
     """Opens the sharded store at `path` on the nodes of the connected Ray cluster, or creates it.
 
-    `capacity` and `max_disk` are split evenly among `shards`, by default one per node that has the custom `resource`.
-    `capacity="unlimited"` keeps every step. `memory` and `threads` are each shard's. A shard that stays away for
-    `timeout` seconds raises ShardError, or with `allow_missing` is left out. The shards run until this handle is closed
-    or its process ends.
+    `capacity` and `max_disk` are split evenly among `shards`, by default one for each node that has the custom
+    `resource`. `capacity="unlimited"` keeps every step. `memory` and `threads` are each shard's. A shard that is
+    unreachable for `timeout` seconds raises ShardError, or with `allow_missing` is left out. The shards run until this
+    handle is closed or its process ends.
     """
     location = os.fspath(path) if isinstance(path, os.PathLike) else path
     _arguments.path(location)
@@ -91,7 +91,8 @@ def _refusal(call: str) -> str:
 class ShardedStore(BaseStore[None, None]):
     """What `replaydb.ray.open` returns. Its calls are those of a Store, and it is thread-safe.
 
-    It can be passed to tasks and actors. Each copy is a writer with its own streams and draws its own batches.
+    Adding returns no ids, and waits only while a shard is behind. `update` is durable when it returns. The handle can
+    be passed to tasks and actors. Each copy is a writer with its own streams and draws its own batches.
     """
 
     _core: Client

@@ -15,13 +15,13 @@ from replaydb.errors import SchemaError
 from replaydb.ray._shard import AppendReply
 from replaydb.ray._shards import ClosedError, Shards, check_connected
 
-_LINGER_SECONDS = 0.2  # how long a step waits for company
+_LINGER_SECONDS = 0.2  # A step waits this long, so that later steps can share its message.
 _RETRY_SECONDS = 0.2
-_sending: set[Outbox] = set()  # The outboxes that hold steps, until those are durable or given up.
+_sending: set[Outbox] = set()  # An outbox stays here until its steps are durable or given up.
 
 
 def flush_outboxes(session: str | None = None) -> None:
-    """Makes durable what this process holds for that session, or for all, also for handles that were dropped."""
+    """Flushes this process's outboxes of one session, or of all sessions, even if their handles were dropped."""
     with contextlib.ExitStack() as waits:
         for outbox in list(_sending):
             if session in (None, outbox.session):
@@ -42,7 +42,7 @@ class Outbox:
     ) -> None:
         self.session = session
         self.sender = _core.Sender(options, max(1, limit // 8))
-        self.is_outdated = True  # the sender needs the shard's schema
+        self.is_outdated = True  # If true, the sender needs the shard's schema.
         self._shards = shards
         self._index = index
         self._limit = limit
@@ -52,7 +52,7 @@ class Outbox:
         self._failure: Exception | None = None
         self._rejection: str | None = None
         self._send_at = self._flush_at = math.inf
-        # Counts of steps.
+        # These are counts of steps.
         self._stored = self._durable = self._wanted_stored = self._wanted_durable = 0
 
     def use_schema(self, schema: bytes) -> None:
@@ -67,10 +67,10 @@ class Outbox:
                 self._wait_until(lambda: not self._is_full())
 
     def put(self, steps: _core.Steps, streams: list[int] | None) -> bytes | None:
-        """Takes the steps of those streams, or returns a schema that the shards must agree to first."""
+        """Buffers the steps of `streams`, or returns a new schema that the shards must accept first."""
         try:
             return self.sender.add(steps, streams, False)
-        finally:  # Ctrl-C can leave some of them
+        finally:  # Ctrl-C can leave some of the steps buffered.
             with self._changed:
                 if self._thread is None:
                     self._flush_at = time.monotonic() + self._commit_interval
@@ -82,7 +82,7 @@ class Outbox:
                     self._changed.notify_all()
 
     def start_sending(self, durable: bool) -> int:
-        """Starts sending all steps so far, and returns what `wait_for` takes."""
+        """Starts sending all steps so far, and returns the position to pass to `wait_for`."""
         with self._changed:
             self._wanted_stored = self.sender.accepted
             if durable:
@@ -107,9 +107,9 @@ class Outbox:
         return self.sender.held_bytes >= self._limit
 
     def _wait_until(self, done: Callable[[], bool]) -> None:
-        """Each attempt to send ends within the timeout, with progress or a failure."""
+        """Waits for `done` or a failure. It needs no deadline, since each attempt to send ends within the timeout."""
         if not isinstance(self._failure, ClosedError):
-            self._failure = None  # the next attempt may succeed
+            self._failure = None  # The next attempt may succeed.
         while not self._changed.wait_for(lambda: done() or self._failure, _RETRY_SECONDS):
             check_connected()  # A call that is under way when Ray shuts down may never return.
         if self._rejection or not done():

@@ -30,7 +30,7 @@ _inspect = ray.remote(_directory.inspect)
 
 
 def inspect_nodes(path: str, resource: str | None, timeout: float, *, strict: bool) -> list[Node]:
-    """What each eligible node has at `path`. Unless `strict`, nodes that fail to tell are left out."""
+    """What each eligible node has at `path`. Unless `strict`, nodes that fail to answer are left out."""
     known: list[Any] = ray.nodes()  # type: ignore[no-untyped-call]
     nodes = [node for node in known if node["Alive"] and (not resource or resource in node["Resources"])]
     if strict and not nodes:
@@ -65,7 +65,7 @@ def manifest_of(nodes: list[Node], path: str) -> Manifest | None:
 
 
 def holders(nodes: list[Node], index: int, store_id: str) -> list[Node]:
-    """More than one where nodes share a disk."""
+    """The nodes that have the shard. There are several if nodes share a disk."""
     found = [node for node in nodes if getattr(node.contents.manifests.get(index), "store_id", None) == store_id]
     if len({node.contents.identity for node in found}) > 1:
         addresses = " and ".join(node.address for node in found)

@@ -1,4 +1,4 @@
-"""What `batches()` returns: one thread fetches the next round, while another decodes the next batch of this one."""
+"""Prefetches from shards: one thread fetches the next round of batches, while another decodes the current round."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class _Stage(Generic[T]):
-    """Makes the next item on a thread while the last is used. After an error, it waits to be asked."""
+    """Makes the next item on a thread while the last item is in use. After an error, it waits for `take`."""
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
@@ -71,7 +71,7 @@ class Prefetcher:
         self._rounds, self._decoded = rounds, _Stage(decode)
 
     def next(self) -> Batch:
-        """Raises what sampling raised, and can be called again afterwards."""
+        """Returns the next batch. It raises what sampling raised, and can be called again afterwards."""
         with self._lock:
             if not self._decoded.stop.alive:
                 raise ValueError("these batches are closed")

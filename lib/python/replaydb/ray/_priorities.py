@@ -13,7 +13,7 @@ from replaydb.errors import Error
 from replaydb.ray._shard import Priorities
 from replaydb.ray._shards import ClosedError, Shards
 
-_LINGER_SECONDS = 0.2  # how long an update waits for a draw to take it along
+_LINGER_SECONDS = 0.2  # An update waits this long for a draw that can carry it.
 
 
 class PriorityUpdates:
@@ -25,11 +25,11 @@ class PriorityUpdates:
         self._waiting: deque[Priorities] = deque()
         self._waiting_bytes = 0
         self._timer: threading.Timer | None = None
-        self._sending = threading.RLock()  # so that updates arrive in their order
+        self._sending = threading.RLock()  # This lock keeps the updates in order.
         self._unflushed: set[int] = set()
 
     def put(self, update: Priorities) -> None:
-        """It waits only once the shards are far behind."""
+        """Queues an update. The call blocks only when the queue is full."""
         if self._waiting_bytes >= self._limit:
             self.send()
         with self._lock:
@@ -41,7 +41,7 @@ class PriorityUpdates:
                 self._timer.start()
 
     def apply(self, update: Priorities) -> int:
-        """After all that wait. Returns how many of these the shards applied."""
+        """Sends the queued updates and then this one. Returns how many of its priorities the shards applied."""
         with self._sending:
             self.send()
             return self._call(self._by_shard([update]))
@@ -53,7 +53,10 @@ class PriorityUpdates:
 
     @contextlib.contextmanager
     def piggyback(self, all_shards: bool = True) -> Iterator[dict[int, Priorities]]:
-        """The waiting updates by shard, for a caller who calls all shards. If that raises, they go on waiting."""
+        """Yields the queued updates by shard, for a call to all shards.
+
+        If the block raises, the updates stay queued.
+        """
         if not (all_shards and self._waiting):
             yield {}
             return
@@ -72,7 +75,7 @@ class PriorityUpdates:
 
     def _send_on_timer(self) -> None:
         self._timer = None
-        with contextlib.suppress(Error, ClosedError):  # the handle's next call meets it again
+        with contextlib.suppress(Error, ClosedError):  # The handle's next call meets the error again.
             self.send()
 
     def _by_shard(self, updates: list[Priorities]) -> dict[int, Priorities]:

@@ -7,15 +7,15 @@ from replaydb.ray._priorities import PriorityUpdates
 from replaydb.ray._shard import PIECE_BYTES
 from replaydb.ray._shards import Shards
 
-_MAX_PIECES = 50  # past this, Ray's object store is the faster way
+_MAX_PIECES = 50  # Past this count, Ray's object store is faster.
 
 
 def fetch(
     draw: _core.ShardedDraw, shards: Shards, priorities: PriorityUpdates, partial: bool, sizes: dict[int, int]
 ) -> None:
-    """Carries the draw's messages until it has its rows. Waiting priorities go along, and are applied first.
+    """Sends the draw's requests until it has its rows. Queued priorities travel along, and are applied first.
 
-    `sizes` has the bytes of each shard's last answer to such a draw, and gets those of this one.
+    `sizes` has the bytes of each shard's last reply to such a draw, and is updated here.
     """
     while requests := draw.orders():
         wanted = {index: sizes.get(index, 0) * 5 // 4 // PIECE_BYTES + 1 for index in requests}

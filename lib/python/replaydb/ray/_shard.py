@@ -18,10 +18,10 @@ from replaydb import _core
 from replaydb.ray import _directory
 
 Capacity = int | Literal["unlimited"]
-Priorities = tuple[NDArray[np.int64], NDArray[np.float64]]  # by the shard's own ids
+Priorities = tuple[NDArray[np.int64], NDArray[np.float64]]  # The ids are the shard's own.
 # Ray puts a result of up to 100 KiB in its reply, and a larger one in its object store, which takes milliseconds.
 PIECE_BYTES = 96_000
-_HANDOVER_SECONDS = 2  # for a killed predecessor's lock to go
+_HANDOVER_SECONDS = 2  # A killed predecessor may need this long to lose its lock.
 
 
 class AppendReply(NamedTuple):
@@ -80,14 +80,14 @@ class Shard:
         return len(self.store)
 
     def merge_schema(self, schema: bytes | None) -> tuple[bytes, bool]:
-        """Takes in what that schema has beyond its own. Returns its own, and whether steps have defined it yet."""
+        """Adds the new fields of `schema`. Returns the shard's schema, and whether steps have defined it yet."""
         return self._endpoint.agree(schema), bool(self.store._core.fields())
 
     def add_field(self, name: str, field: replaydb.Field) -> None:
         self.store.add_field(name, field)
 
     def write(self, writer: int, durable: int, requests: list[bytes], flush: bool) -> AppendReply:
-        """`durable` is what the writer's last receipt said."""
+        """Applies a writer's append requests. `durable` is the position that the writer's last reply gave."""
         largest = self._largest()
         stored, rejection = self._endpoint.receive(writer, durable, requests)
         if flush:
@@ -96,7 +96,7 @@ class Shard:
         return AppendReply(stored, durable, self._largest_if_above(largest), rejection)
 
     def update(self, message: bytes) -> int:
-        """It commits at once, since nobody keeps the values to send them again."""
+        """Applies an update and commits at once, since nobody keeps the values to send them again."""
         changed = self._endpoint.update(message)
         self.flush()
         return changed
@@ -105,11 +105,11 @@ class Shard:
         self.store.flush()
 
     def draw(self, request: bytes, priorities: Priorities | None, pieces: int) -> Any:
-        """The answer in that many pieces, of which only the last can be large."""
+        """Returns the draw reply in `pieces` pieces, of which only the last can be large."""
         if priorities is not None:
             self.store.update_priorities(*priorities)
         *small, rest = np.split(self._endpoint.answer(request), PIECE_BYTES * np.arange(1, pieces))
-        last = rest if len(rest) > PIECE_BYTES else rest.tobytes()  # an array reaches the learner without a copy
+        last = rest if len(rest) > PIECE_BYTES else rest.tobytes()  # An array reaches the learner without a copy.
         return [*map(np.ndarray.tobytes, small), last] if small else last
 
     def update_priorities(self, priorities: Priorities) -> tuple[int, float | None]:
@@ -145,7 +145,7 @@ class Shard:
             self.store.drop_checkpoint(tag)
 
     def restore(self, tag: str) -> None:
-        self.flush()  # or the writers would send the steps again that it drops
+        self.flush()  # Otherwise the writers would resend the steps that the restore drops.
         self.store.restore(tag)
 
     def clear(self, checkpoints: bool) -> None:

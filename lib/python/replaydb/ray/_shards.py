@@ -17,11 +17,11 @@ _RETRY_SECONDS = 0.1
 
 
 class ShardError(Error, ConnectionError):
-    """A shard stayed away for longer than `timeout`."""
+    """A shard was unreachable for longer than `timeout`."""
 
 
 class ClosedError(ValueError):
-    """Trying again is of no use."""
+    """The handle, the sharded store or the connection to Ray is closed, so a retry cannot succeed."""
 
 
 class ShardLocation(NamedTuple):
@@ -31,13 +31,13 @@ class ShardLocation(NamedTuple):
 
 
 def check_connected() -> None:
-    """Without a connection, any call to Ray would start a new cluster."""
+    """Raises unless Ray is connected. Without a connection, any call to Ray would start a new cluster."""
     if not ray.is_initialized():
         raise ClosedError("this process is not connected to Ray; call ray.init() first, and close() before shutdown")
 
 
 def fetch(reference: Any, prefix: str = "") -> Any:
-    """Raises our own errors as they were raised remotely."""
+    """Gets a remote result. It raises replaydb's errors as their own types, without Ray's wrapper."""
     check_connected()  # Another thread may have shut Ray down during the wait for this result.
     try:
         return ray.get(reference)
@@ -56,7 +56,10 @@ def fetch_from_coordinator(reference: Any) -> Any:
 
 
 class Shards:
-    """`relocate(index, dead)` returns a reference to the shard's new Place, or to None while no node has its data."""
+    """Calls the shards' actors, and tracks which are unreachable.
+
+    `relocate(index, dead)` returns a reference to the shard's new location, or to None while no node has its data.
+    """
 
     def __init__(
         self,
@@ -71,7 +74,7 @@ class Shards:
         self._dead = {index for index in self.indices if locations[index] is None}
         self._unreachable: dict[int, threading.Thread | None] = dict.fromkeys(
             self._dead
-        )  # with whoever is asking after it
+        )  # Each unreachable shard has a thread that probes it.
         self._lock = threading.Lock()
         self._closed = False
 
@@ -89,9 +92,11 @@ class Shards:
         partial: bool = False,
         returns: Mapping[int, int] | None = None,
     ) -> dict[int, Any]:
-        """With `partial`, shards that stay away are left out, and are not waited for again until they are back.
+        """Calls `method` on each shard in `arguments`.
 
-        `returns` says how many values each shard's call returns. Several come as a list.
+        With `partial`, unreachable shards are left out, and are not waited for again until they are back.
+
+        `returns` says how many values each shard's call returns. Several values come as a list.
         """
 
         def submit(index: int) -> Any:
@@ -120,7 +125,7 @@ class Shards:
         return dict(sorted(results.items()))
 
     def notify(self, indices: Iterable[int], method: str, *arguments: Any) -> None:
-        """Sends a hint, and waits for nothing."""
+        """Calls `method` on the reachable shards, and waits for nothing. The call may be lost."""
         for index in set(indices) - self.unreachable():
             if location := self.locations[index]:
                 getattr(location.actor, method).remote(*arguments)
@@ -137,7 +142,7 @@ class Shards:
             return set(self._unreachable)
 
     def mark_unreachable(self, index: int) -> None:
-        """For a shard that did not answer someone else."""
+        """Records that a shard did not answer the coordinator."""
         with self._lock:
             self._unreachable.setdefault(index, None)
 
@@ -180,14 +185,14 @@ class Shards:
             try:
                 results[index] = fetch(calls[index], f"shard {index}: ")
             except (exceptions.ActorDiedError, exceptions.ActorUnschedulableError):
-                self._dead.add(index)  # Ray restarts a process, but gives up when the node goes
+                self._dead.add(index)  # Ray restarts a process, but gives up when its node is gone.
             except exceptions.RayTaskError:
                 raise
             except exceptions.RayError:
                 pass
 
     def _wait(self, references: list[Any], deadline: float) -> list[Any]:
-        """Those that are ready by the deadline."""
+        """Returns the references that are ready by the deadline."""
         ready: list[Any] = []
         while len(ready) < len(references):
             self._check_open()

@@ -23,10 +23,10 @@ class Writer:
         self._options = settings.for_writers()
         self._coordinator = coordinator
         self._shards = shards
-        self._lock = threading.Lock()  # keeps a call's steps together
-        self._schemas: dict[int, bytes] = {}  # as the shards last had them
+        self._lock = threading.Lock()  # This lock keeps a call's steps together.
+        self._schemas: dict[int, bytes] = {}  # These are the schemas that the shards last reported.
         self._outboxes: dict[int, Outbox] = {}
-        self._shard_of: dict[int, int] = {}  # a stream's shard
+        self._shard_of: dict[int, int] = {}  # by stream
         self._round_robin: dict[tuple[int, ...], int] = {}
 
     def add(self, read: Callable[..., _core.Steps]) -> None:
@@ -45,7 +45,7 @@ class Writer:
             )
 
     def update(self, ids: NDArray[np.int64], shape: tuple[int, ...], values: Any, fields: Mapping[str, Any]) -> int:
-        """No shard hears of it before the values for all are checked."""
+        """Sends an update to the shards of its ids, after checking the values for all shards."""
         local_ids, shard_of = np.divmod(ids, len(self._shards.indices))
         messages = {}
 
@@ -63,7 +63,7 @@ class Writer:
                 self._with_schemas(indices, encode)
             try:
                 return sum(self._shards.each("update", messages).values())
-            except replaydb.SchemaError:  # another handle may have restored, and added the field anew
+            except replaydb.SchemaError:  # Another handle may have restored, and added the field anew.
                 with self._lock:
                     changed = [index for index in indices if self._fetch_schema(index)]
                 if not changed:
@@ -83,7 +83,7 @@ class Writer:
             outbox.start_sending(durable=True)
 
     def drain(self, *, durable: bool, partial: bool = False) -> None:
-        """Returns when the shards have every earlier step. With `partial`, those that are there."""
+        """Returns when the shards have every earlier step. With `partial`, it skips the unreachable shards."""
         positions = [(index, outbox, outbox.start_sending(durable)) for index, outbox in list(self._outboxes.items())]
         failures = []
         for index, outbox, position in positions:
@@ -104,7 +104,7 @@ class Writer:
         return next(iter(self._schemas.values()), None)
 
     def _with_schemas(self, indices: Iterable[int], encode: Callable[[int], bytes | None]) -> None:
-        """Calls `encode` for each shard until it returns no schema that the shards must agree to first."""
+        """Calls `encode` for each shard until it returns no schema that the shards must accept first."""
         for index in indices:
             self._ensure_schema(index)
             while True:
@@ -112,7 +112,7 @@ class Writer:
                     if (proposed := encode(index)) is None:
                         break
                 except replaydb.SchemaError:
-                    if not self._fetch_schema(index):  # another handle may have added the field
+                    if not self._fetch_schema(index):  # Another handle may have added the field.
                         raise
                 else:
                     self._fetch_schema(index, proposed)
@@ -122,7 +122,7 @@ class Writer:
             self._fetch_schema(index)
 
     def _fetch_schema(self, index: int, proposed: bytes | None = None) -> bool:
-        """Returns whether it has changed."""
+        """Fetches the shard's schema, and returns whether it has changed."""
         before = self._schemas.get(index)
         try:
             self._schemas[index] = self._coordinator.call("schema", index, proposed)
@@ -134,7 +134,7 @@ class Writer:
         return self._schemas[index] != before
 
     def _route(self, streams: list[int]) -> dict[int, list[int]]:
-        """The streams by shard, each of which has room and a known schema."""
+        """Groups the streams by shard, and makes sure that each of those shards' outboxes has room and a schema."""
         while True:
             unreachable = self._shards.unreachable() if self._settings.allow_missing else set()
             routes: dict[int, list[int]] = {}
@@ -168,5 +168,5 @@ class Writer:
         if index not in self._outboxes:
             session, interval = self._coordinator.session, settings.store["commit_interval"]
             self._outboxes[index] = Outbox(session, shards, index, self._options, settings.write_buffer, interval)
-        self._outboxes[index].sender.end_episode(stream)  # it may have been on that shard before
+        self._outboxes[index].sender.end_episode(stream)  # The stream may have been on this shard before.
         self._shard_of[stream] = index

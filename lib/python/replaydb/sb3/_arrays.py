@@ -29,7 +29,7 @@ class StoredArray(NDArrayOperatorsMixin):
         return (self[row] for row in range(len(self)))
 
     def __getitem__(self, index: Any) -> Any:
-        """NumPy indexes a block that holds only the chosen cells, so its rules all apply."""
+        """Reads only the chosen cells into a block, and lets NumPy index the block, so that all of its rules apply."""
         parts = _expand_index(index, self.shape)
         axes = [place for place, part in enumerate(parts) if _axes_named(part)]
         row_part, env_part = parts[axes[0]], parts[axes[1]]
@@ -42,7 +42,7 @@ class StoredArray(NDArrayOperatorsMixin):
             parts[axes[0]], parts[axes[1]] = _renumbered(row_part, rows), 0
             rows, envs = rows.reshape(-1, 1), envs.reshape(-1, 1)
         block = self._read(rows.ravel(), envs.ravel()).reshape(rows.shape + self.shape[2:])
-        block.flags.writeable = False  # where SB3 gives a view, a write to it would be lost
+        block.flags.writeable = False  # SB3 would return a view here, and a write to this copy would be lost.
         return block[tuple(parts)]
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -60,7 +60,7 @@ class StoredArray(NDArrayOperatorsMixin):
         return getattr(ufunc, method)(*arrays, **keywords)
 
     def __getattr__(self, name: str) -> Any:
-        """An array's other methods, such as `mean`, read all of it."""
+        """An array's other methods, such as `mean`, read the whole array."""
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         if callable(getattr(np.ndarray, name)):
@@ -75,7 +75,10 @@ class StoredArray(NDArrayOperatorsMixin):
 
 
 def _expand_index(index: Any, shape: tuple[int, ...]) -> list[Any]:
-    """Masks become their positions. A None stays, and so does the Ellipsis, which then stands for no axis."""
+    """Expands an index to one entry for each axis, and turns masks into positions.
+
+    A None stays, and so does the Ellipsis, which then stands for no axis.
+    """
     given: list[Any] = [
         part if part is None or part is Ellipsis or isinstance(part, slice) else np.asarray(part)
         for part in (index if isinstance(index, tuple) else (index,))

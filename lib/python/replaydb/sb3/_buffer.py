@@ -27,7 +27,8 @@ from replaydb.sb3._model_binding import StoredBuffer
 from replaydb.sb3._storage import Storage
 
 _CPU = torch.device("cpu")
-# What a write to one of these attributes must leave as it is. A space's bounds mean nothing to a buffer.
+# A write to one of these attributes must not change the shape that its function gives. A space's bounds mean nothing to
+# a buffer.
 _SHAPES: dict[str, Callable[[Any], Any]] = {
     "observation_space": get_obs_shape,
     "action_space": get_action_dim,
@@ -39,15 +40,15 @@ _SHAPES: dict[str, Callable[[Any], Any]] = {
 class ReplayBuffer(StoredBuffer):
     """SB3's ReplayBuffer, DictReplayBuffer and NStepReplayBuffer in one, kept in the directory `path`.
 
-    `n_steps` and `gamma` are by default those of the model that builds the buffer. Without `seed`, draws follow
-    NumPy's global generator, which SB3 seeds. Pickling makes a checkpoint of the store; `keep_saves` releases all
-    but that many of the newest. Steps of another run raise ExistsError, unless `resume=True` goes on with them, or
+    `n_steps` and `gamma` are by default those of the model that builds the buffer. Without `seed`, draws follow NumPy's
+    global generator, which SB3 seeds. Pickling makes a checkpoint of the store; `keep_saves` releases all but that many
+    of the newest saves. Steps of another run raise ExistsError, unless `resume=True` goes on with them, or
     `resume=False` starts empty in a new numbered folder under `path`. `options` go to `replaydb.open`.
     """
 
     _STOCK_ARRAYS: ClassVar[tuple[str, ...]] = _overrides.STOCK_ARRAYS
 
-    _UNCALLED_METHODS: ClassVar[tuple[str, ...]] = ()  # of SB3's, which `sample` would call there
+    _UNCALLED_METHODS: ClassVar[tuple[str, ...]] = ()  # SB3's `sample` calls these methods, but this class's does not.
 
     _added_at_reset = 0
 
@@ -100,7 +101,7 @@ class ReplayBuffer(StoredBuffer):
         return max(self._rows(capacity or rounded(self._storage.buffer_size, self.n_envs)), self.size())
 
     def size(self) -> int:
-        """As in SB3, in rows of one step per env."""
+        """The number of stored rows. As in SB3, a row has one step of each env."""
         store = self._storage.for_reading()
         return 0 if store is None else self._rows(len(store))
 
@@ -127,7 +128,7 @@ class ReplayBuffer(StoredBuffer):
         self._storage.for_writing().add_batch(step)
 
     def extend(self, *columns: Any, **keywords: Any) -> None:
-        if keywords:  # SB3 takes them, and adds nothing
+        if keywords:  # SB3 accepts keywords, but then adds nothing.
             raise TypeError(f"extend takes the arguments of add by position, got the keyword {next(iter(keywords))!r}")
         super().extend(*columns)
 
@@ -159,12 +160,12 @@ class ReplayBuffer(StoredBuffer):
         self._store_to_sample(batch_size)
         if not (rows := self.size()):
             raise EmptyError(f"the store {self._storage.path!r} has no steps to sample; add some first")
-        rows -= self.optimize_memory_usage and self.full  # SB3 has the newest successor in the oldest row
+        rows -= self.optimize_memory_usage and self.full  # SB3 keeps the newest next_obs in the oldest row.
         later_rows = (self._random(batch_size) * rows).astype(np.int64)
         return self._get_samples((self.pos - 1 - later_rows) % self.buffer_size, env=env)
 
     def _get_samples(self, batch_inds: Any, env: VecNormalize | None = None) -> Any:
-        """The steps in these rows of SB3's arrays, each of a random env."""
+        """Reads the given rows of SB3's arrays, and picks a random env for each row."""
         rows, store = _arguments.integers("batch_inds", batch_inds), self._filled_store()
         positions = _ring.positions(self, rows, (self._random(len(rows)) * self.n_envs).astype(np.int64))
         if ((rows < -self.buffer_size) | (np.where(rows < 0, rows + self.buffer_size, rows) >= self.size())).any():
@@ -216,7 +217,7 @@ class ReplayBuffer(StoredBuffer):
         return batch
 
     def _sum_normalized(self, store: Store, windows: Batch, env: VecNormalize | None) -> Batch:
-        """VecNormalize clips each reward, so the store's own n-step sum would be another number."""
+        """Sums normalised rewards over n steps. VecNormalize clips each reward, so the store's own sum would differ."""
         lengths = windows.mask.sum(axis=1)
         batch = store.get(windows.ids[:, 0], fields=("obs", "action"))
         batch.update(store.get(windows.ids[np.arange(len(lengths)), lengths - 1], fields=("next_obs", "terminated")))
@@ -252,7 +253,7 @@ class ReplayBuffer(StoredBuffer):
         return self.to_torch if _overrides.is_overridden(self, "to_torch") else self._tensor
 
     def _tensor(self, array: NDArray[Any]) -> torch.Tensor:
-        """A batch's arrays are its own, so no copy is needed."""
+        """Wraps an array as a tensor. No copy is needed, since the batch owns its arrays."""
         tensor = torch.from_numpy(array)
         return tensor if self.device == _CPU else tensor.to(self.device)
 
@@ -267,7 +268,7 @@ class ReplayBuffer(StoredBuffer):
     def __setattr__(self, name: str, value: Any) -> None:
         if "_storage" in vars(self):
             value = self._checked_write(name, value)
-        if name != "buffer_size":  # it is the store's
+        if name != "buffer_size":  # `buffer_size` comes from the store.
             super().__setattr__(name, value)
 
     def _checked_write(self, name: str, value: Any) -> Any:
@@ -293,7 +294,7 @@ class ReplayBuffer(StoredBuffer):
 class _DonesProxy:
     """With optimize_memory_usage, `learn()` writes to `dones` before it resets the env.
 
-    That cuts the open episodes, without making their last steps terminal.
+    This proxy turns the write into a cut of the open episodes, which does not make their last steps terminal.
     """
 
     def __init__(self, buffer: ReplayBuffer) -> None:

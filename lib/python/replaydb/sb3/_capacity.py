@@ -9,7 +9,7 @@ from replaydb._store import Store
 from replaydb.errors import SchemaError
 
 _MAX_ENVS = 4096
-_PLAUSIBLE_ROUNDING = 0.05  # of the capacity
+_PLAUSIBLE_ROUNDING = 0.05  # as a share of the capacity
 
 
 def rounded(buffer_size: int, n_envs: int) -> int:
@@ -20,7 +20,8 @@ def rounded(buffer_size: int, n_envs: int) -> int:
 def check_capacity(store: Store, buffer_size: int, n_envs: int, *, strict: bool) -> None:
     """Refuses a store that was made with another `buffer_size`, or without `strict` warns of it.
 
-    A store does not record how many envs rounded its capacity. Its streams show it, until those steps are gone.
+    A store does not record how many envs its capacity was rounded for. Its streams show that number, until their steps
+    are evicted.
     """
     capacity = store.capacity
     if capacity in (buffer_size, rounded(buffer_size, n_envs)):

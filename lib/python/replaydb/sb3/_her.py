@@ -76,7 +76,7 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
         )
         self.env = env
         self.goal_selection_strategy = _strategy(goal_selection_strategy)
-        self.n_sampled_goal = n_sampled_goal  # sets her_ratio too
+        self.n_sampled_goal = n_sampled_goal  # This sets her_ratio too.
 
     def truncate_last_trajectory(self) -> None:
         """Cuts the open episodes, so that they can be sampled."""
@@ -88,12 +88,12 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
                 stacklevel=2,
             )
         if self._storage.loaded is not None:
-            self._storage.cut_is_due = True  # a load writes nothing
+            self._storage.cut_is_due = True  # A load writes nothing, so the cut waits for the restore.
         elif self.size():
             self._storage.for_writing().end_episode()
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        """Steps of finished episodes: real ones first, then those with a new goal."""
+        """Draws steps of finished episodes. The real steps come first, and then the steps with a new goal."""
         store = self._store_to_sample(batch_size)
         ids, goal_ids = self._draw_finished(store, batch_size)
         batch = self._as_sb3(store.get(ids, fields=STEP_FIELDS))
@@ -138,7 +138,7 @@ class HerReplayBuffer(ReplayBuffer, her_replay_buffer.HerReplayBuffer):
         return step
 
     def _draw_finished(self, store: Store, count: int) -> tuple[Ids, Ids]:
-        """Steps, and for each the step that supplies its goal. Draws from open episodes are drawn again."""
+        """Draws the ids of steps, and of the steps that supply their goals. A draw from an open episode is repeated."""
         strategy = self.goal_selection_strategy.name.lower()
         ids: Ids = np.empty(0, np.int64)
         goal_ids = ids
@@ -192,7 +192,7 @@ def _require_single_steps(n_steps: Any) -> None:
 
 
 def _pickled(infos: Any, n_envs: int) -> list[NDArray[np.uint8]]:
-    """As in SB3, a single info stands for every env."""
+    """Pickles each env's info. As in SB3, a single info stands for every env."""
     infos = [infos] if isinstance(infos, dict) else infos
     if len(infos) not in (1, n_envs):
         raise ValueError(f"infos must have a dict for each of the {n_envs} envs, got {len(infos)}")
@@ -203,7 +203,7 @@ def _pickled(infos: Any, n_envs: int) -> list[NDArray[np.uint8]]:
 
 
 def _joined(real: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
-    """Goals of two dtypes are promoted by torch's rules, as in SB3."""
+    """Concatenates the goals. Different dtypes are promoted by torch's rules, as in SB3."""
     if real.shape[1:] != new.shape[1:]:
         raise ValueError(f"achieved_goal must have the shape of desired_goal, {real.shape[1:]}, got {new.shape[1:]}")
     if real.dtype == new.dtype:
@@ -219,7 +219,7 @@ def _strategy(strategy: GoalSelectionStrategy | str) -> GoalSelectionStrategy:
 
 
 def _has_finished_episode(store: Store) -> bool:
-    """Reads no further than the open episodes reach."""
+    """Scans from the oldest step, and stops at the first finished episode."""
     for start in range(0, len(store), _SCAN_STEPS):
         if _are_finished(store, slice(start, start + _SCAN_STEPS)).any():
             return True

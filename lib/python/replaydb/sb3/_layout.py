@@ -19,7 +19,8 @@ from replaydb.errors import SchemaError
 Shape = tuple[int, ...]
 
 STEP_FIELDS = ("obs", "action", "reward", "next_obs", "terminated")  # what a sample is made of
-_FLAGS = {"terminated": "done", "truncated": "TimeLimit.truncated"}  # SB3 would keep a fraction
+# SB3 would keep a fraction in these flags, but a store cannot.
+_FLAGS = {"terminated": "done", "truncated": "TimeLimit.truncated"}
 
 
 def _squeezed(shape: Any) -> Shape:
@@ -32,8 +33,8 @@ class Column:
 
     name: str
     dtype: np.dtype[Any]
-    added_shape: Shape  # the first axis counts envs
-    sampled_shape: Shape | None  # None where it is sampled as stored
+    added_shape: Shape  # The first axis counts envs.
+    sampled_shape: Shape | None  # None means that the column is sampled as it is stored.
     reshapes: bool = False  # SB3 reshapes actions and Discrete observations, and broadcasts the rest
 
     def to_store(self, value: Any) -> NDArray[Any]:
@@ -120,7 +121,7 @@ class Layout:
         }
 
     def shapes(self) -> dict[str, Shape]:
-        """Of one env's observations and action."""
+        """The shapes of one env's observations and action."""
         return {column.name: column.added_shape[1:] for column in (*self._observations(), self.action)}
 
     def obs_to_store(self, obs: Any) -> Any:
@@ -134,7 +135,7 @@ class Layout:
         return {key: column.to_sb3(obs[key]) for key, column in self.obs.items()}
 
     def check(self, store: Store) -> None:
-        """Refuses a store of other spaces before a batch of it can reach the model."""
+        """Refuses a store of other spaces before any of its batches can reach the model."""
         stored = store.fields
         if not stored:
             return

@@ -26,7 +26,7 @@ class _Settings(NamedTuple):
     gamma: float
 
 
-# Not an attribute of the model, which SB3 would write into its zip.
+# The settings are not an attribute of the model, since SB3 would write them into its zip.
 _settings: weakref.WeakKeyDictionary[OffPolicyAlgorithm, _Settings] = weakref.WeakKeyDictionary()
 
 
@@ -36,12 +36,15 @@ class StoredBuffer(buffers.ReplayBuffer):
     n_steps: int
     gamma: float
     _storage: Storage
-    _seeks_model = False  # loaded or copied, and not yet seen in a model that has a path
+    _seeks_model = False  # This is true for a loaded or copied buffer, until it is seen in a model with a path.
     _is_being_copied = False
 
     @property
     def store(self) -> Store:
-        """The store, which is created if need be. After a load it shows the save, and its first write restores that."""
+        """The store, which is created if need be.
+
+        After a load it shows the save, and the first write restores the save.
+        """
         self._bind_to_owner()
         return self._storage.store
 
@@ -61,7 +64,10 @@ class StoredBuffer(buffers.ReplayBuffer):
         weakref.finalize(self, _on_buffer_dropped, weakref.ref(model), self._storage)
 
     def _bind_to_owner(self) -> None:
-        """A buffer is not told when it is assigned to a model, so it looks before each change."""
+        """Binds a loaded buffer to its model.
+
+        A buffer is not told of an assignment, so it checks before each change.
+        """
         if self._seeks_model and (model := _models.model_owning(self, list(_settings))) is not None:
             if (settings := _settings_of(model, self._storage.layout)) is not None:
                 self._storage = self._storage.moved_to(settings.storage)
@@ -128,23 +134,23 @@ def _take_save(state: dict[str, Any]) -> dict[str, Any]:
     state.pop("buffer_size", None)
     save = {"keep_saves": state.pop("_keep_saves", None), "cut_is_due": state.pop("_cut_is_due", False)}
     save |= state.pop("_storage")
-    if "paths" in save:  # such a pickle does not say where its store lay, so the store may be in the pickle's folder
+    if "paths" in save:  # Such a pickle has no path from its file, so the store may be in its folder.
         given_path, path = save.pop("paths")
         save |= {"given_path": given_path, "path": path, "path_from_file": os.path.basename(path)}
     return save
 
 
 def _settings_of(model: OffPolicyAlgorithm, layout: Layout) -> _Settings | None:
-    """None for a model that was given no path."""
+    """The settings that the model was given for its buffer, or None if it was given no path."""
     present = getattr(model, "replay_buffer", None)
-    if isinstance(present, StoredBuffer) and not present._seeks_model:  # it may have been built by hand
+    if isinstance(present, StoredBuffer) and not present._seeks_model:  # The buffer may have been built by hand.
         lenders = (
             other for other, lent in _settings.items() if other is not model and lent.storage is present._storage
         )
         if next(lenders, None) is None:
             return _Settings(present._storage, present.n_steps, present.gamma)
     given = model.replay_buffer_kwargs
-    if model not in _settings and given.get("path") is not None:  # it came out of its zip with a buffer
+    if model not in _settings and given.get("path") is not None:  # The model came out of its zip with a buffer.
         options = {name: value for name, value in given.items() if name in STORE_OPTIONS}
         rule = {name: given.get(name) for name in ("resume", "keep_saves")}
         size = _arguments.count("buffer_size", model.buffer_size)
@@ -154,12 +160,12 @@ def _settings_of(model: OffPolicyAlgorithm, layout: Layout) -> _Settings | None:
 
 
 def _on_buffer_dropped(reference: weakref.ref[OffPolicyAlgorithm], storage: Storage) -> None:
-    """A model that lets go of its buffer keeps the settings, but not the handle and its lock."""
+    """Runs when a buffer is freed. Its model keeps the settings, but not the handle and its lock."""
     if (model := reference()) is None:
         return
     if (settings := _settings[model]).storage is storage:
         _settings[model] = settings._replace(storage=storage.duplicate())
-    # Loading a stock pickle runs no code of this package, so this is the first sign of it.
+    # Loading a pickle of SB3's own buffer runs no code of this package, so this is the first chance to warn.
     replacement = getattr(model, "replay_buffer", None)
     if isinstance(replacement, buffers.BaseBuffer) and "observations" in vars(replacement):
         warnings.warn(

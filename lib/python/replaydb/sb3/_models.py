@@ -1,4 +1,4 @@
-"""Which model and file a buffer belongs to. SB3 tells a buffer of neither, so this looks at who is calling."""
+"""Finds the model and the file that a buffer belongs to. SB3 tells a buffer neither, so this reads the call stack."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def model_loading_buffer() -> OffPolicyAlgorithm | None:
 
 
 def model_owning(buffer: BaseBuffer, known: list[OffPolicyAlgorithm]) -> OffPolicyAlgorithm | None:
-    """The model that a buffer was assigned to: one that is calling, or one of the `known`."""
+    """The model that a buffer was assigned to, among the calling models and the `known` models."""
     models = *_calling_models("_store_transition", "_setup_learn", "train", "save_replay_buffer"), *known
     return next((model for model in models if getattr(model, "replay_buffer", None) is buffer), None)
 
@@ -35,7 +35,7 @@ def is_starting_to_learn() -> bool:
 
 
 def is_resuming(storage: object) -> bool:
-    """Whether the model of that storage is in `learn(reset_num_timesteps=False)`."""
+    """Whether the model that owns `storage` is in `learn(reset_num_timesteps=False)`."""
     return any(
         model._num_timesteps_at_start > 0 and getattr(model.replay_buffer, "_storage", None) is storage
         for model in _calling_models("learn", "collect_rollouts")
@@ -47,7 +47,10 @@ def file_being_loaded() -> str | None:
 
 
 def file_being_saved(store_path: str) -> str | None:
-    """None too if the file has other contents, since the new save then replaces no earlier one."""
+    """The file that SB3 is saving to, or None.
+
+    It is also None if the file has other contents, since the new save then replaces no earlier save.
+    """
     file = _file_of("save_to_pkl", "save_to_zip_file")
     name = _name(file)
     return name if name is not None and not file.tell() and is_first_save(file, store_path) else None
@@ -63,6 +66,6 @@ def _name(file: Any) -> str | None:
 
 
 def _calling_models(*methods: str) -> Iterator[OffPolicyAlgorithm]:
-    """The models that are in one of these methods. They go by name, since SBX has versions of its own."""
+    """The models that are in one of these methods. Methods are matched by name, since SBX has its own."""
     owners = (frame.f_locals.get("self") for frame in frames(*methods))
     return (owner for owner in owners if isinstance(owner, OffPolicyAlgorithm))

@@ -1,4 +1,4 @@
-"""Refuses the subclasses and attribute writes that work on SB3's buffers and would have no effect on these."""
+"""Refuses the subclasses and attribute writes that work on SB3's buffers and would have no effect on replaydb's."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from stable_baselines3.common.buffers import BaseBuffer
 STOCK_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 HER_ARRAYS = ("infos", "ep_start", "ep_length", "_current_ep_start")
 
-# HER's `sample` draws by id here, and calls none of these.
+# replaydb's HER draws by id, and calls none of these methods.
 HER_METHODS = ("_get_samples", "_get_real_samples", "_get_virtual_samples", "_sample_goals", "_compute_episode_length")
-# These buffers replace them without calling the base class's.
+# replaydb's buffers replace these methods without calling the base class.
 _REPLACED_METHODS = ("add", "sample", "reset", "size", "_get_samples", "truncate_last_trajectory")
 
 
@@ -26,7 +26,7 @@ def refuse_method(name: str) -> NoReturn:
 
 @functools.cache
 def check_uncalled_overrides(kind: type[BaseBuffer], names: tuple[str, ...]) -> None:
-    """For `sample` to call, since SB3's `sample` would call these methods."""
+    """Refuses a user's override of a method that SB3's `sample` would call, but replaydb's does not."""
     for name in names:
         defining = _overriding(kind, name)
         if not all(map(_is_user_class, defining)) and any(map(_is_user_class, defining)):
@@ -34,7 +34,7 @@ def check_uncalled_overrides(kind: type[BaseBuffer], names: tuple[str, ...]) -> 
 
 
 def refuse_hidden_methods(kind: type[BaseBuffer]) -> None:
-    """A subclass of SB3's buffer that is listed after replaydb's among the bases loses these methods."""
+    """Refuses a subclass of SB3's buffer that comes after replaydb's among the bases, and so loses its methods."""
     for name in _REPLACED_METHODS:
         defining = _overriding(kind, name)
         if not defining or _is_user_class(defining[0]):

@@ -41,13 +41,13 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     ) -> PrioritizedSamples:
         self._bind_to_owner()
         if self._storage.loaded is not None:
-            _ = self.store  # the ids must be those of the store that takes the updates
+            _ = self.store  # The ids must be those of the store that takes the updates.
         batch = self._draw(batch_size, env, beta)
         weights = self._tensor_maker()(batch.weights.astype(np.float32, copy=False)[:, None])
         return PrioritizedSamples._make((*self._samples(batch, env), weights, batch.ids))
 
     def update_priorities(self, ids: Any, priorities: Any) -> int:
-        """Returns how many were applied; steps that are gone are skipped."""
+        """Returns how many priorities were applied; steps that are gone are skipped."""
         return self._writable_store().update_priorities(ids, priorities)
 
 
@@ -73,7 +73,7 @@ class PrioritizedDQN(DQN):
         if self.replay_buffer_class is None or not issubclass(self.replay_buffer_class, PrioritizedReplayBuffer):
             raise TypeError(f"replay_buffer_class must be a PrioritizedReplayBuffer, got {self.replay_buffer_class!r}")
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r"`n_steps=\d+` is ignored")  # this buffer does use it
+            warnings.filterwarnings("ignore", r"`n_steps=\d+` is ignored")  # This buffer does use n_steps.
             super()._setup_model()
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
@@ -100,7 +100,7 @@ class PrioritizedDQN(DQN):
             discounts = self.gamma if batch.discounts is None else batch.discounts
             targets = batch.rewards + (1 - batch.dones) * discounts * best_next
         values = self.q_net(batch.observations).gather(1, batch.actions.long())
-        # Scaled within the batch, so that one step with a tiny priority does not shrink every gradient.
+        # The weights are scaled within the batch, so that one step with a tiny priority does not shrink every gradient.
         weights = batch.weights / batch.weights.max()
         loss = (weights * torch.nn.functional.smooth_l1_loss(values, targets, reduction="none")).mean()
         self.policy.optimizer.zero_grad()

@@ -1,4 +1,4 @@
-"""A store's steps where SB3's ring would have them: a row for each `add`, and a column for each env."""
+"""Presents a store's steps as SB3's ring would hold them: a row for each `add`, and a column for each env."""
 
 from __future__ import annotations
 
@@ -17,14 +17,17 @@ if TYPE_CHECKING:
 
 
 def positions(buffer: ReplayBuffer, rows: Cells, envs: Cells) -> Cells:
-    """In the store, and negative where the ring has no step. They count from the newest row, which is whole."""
+    """Maps cells of the ring to positions in the store. A position is negative where the ring has no step.
+
+    The count starts from the newest row, since the oldest row may be partly evicted.
+    """
     store = buffer._storage.for_reading()
     later_rows = (buffer.pos - 1 - rows) % buffer.buffer_size
     return (0 if store is None else len(store)) - (later_rows + 1) * buffer.n_envs + envs
 
 
 def array(buffer: ReplayBuffer, name: str) -> StoredArray | dict[str, StoredArray]:
-    """One of SB3's six arrays. Those of Dict observations are a dict."""
+    """One of SB3's six arrays. For Dict observations, it is a dict of arrays."""
 
     def of(column: Column, read: Any) -> StoredArray:
         shape = column.added_shape[1:] if column.sampled_shape is None else column.sampled_shape

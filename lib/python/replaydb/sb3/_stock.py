@@ -13,7 +13,7 @@ from stable_baselines3.common.save_util import load_from_pkl
 
 
 def load(source: Any) -> buffers.ReplayBuffer:
-    """Takes a buffer, or what `save_replay_buffer` wrote of one."""
+    """Accepts one of SB3's buffers, or the file that `save_replay_buffer` wrote for it."""
     if isinstance(source, str | os.PathLike):
         source = load_from_pkl(os.fspath(source))
     elif isinstance(source, io.BufferedIOBase):
@@ -29,7 +29,7 @@ def load(source: Any) -> buffers.ReplayBuffer:
 def rows(buffer: buffers.ReplayBuffer) -> Iterator[tuple[Any, ...]]:
     """Oldest first: `obs`, `next_obs`, `action`, `reward`, `done`, the timeouts and the infos of each `add`."""
     first, count = (buffer.pos, buffer.buffer_size) if buffer.full else (0, buffer.pos)
-    if buffer.optimize_memory_usage and buffer.full:  # the oldest row's observation is the newest one's successor
+    if buffer.optimize_memory_usage and buffer.full:  # The oldest row holds the newest next_obs.
         first, count = first + 1, count - 1
     for index in range(first, first + count):
         row = index % buffer.buffer_size

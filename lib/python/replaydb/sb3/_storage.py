@@ -20,7 +20,10 @@ STORE_OPTIONS = frozenset(inspect.signature(replaydb.open).parameters) - {"path"
 
 
 class Storage(BufferStore):
-    """It opens nothing at first, since SB3 builds a buffer whenever it loads a model, even beside a live run."""
+    """SB3's BufferStore. It opens nothing at first, since SB3 builds a buffer whenever it loads a model.
+
+    Such a model may be loaded while a live run is writing the same store.
+    """
 
     cut_is_due = False  # whether the open episodes of the loaded save end when it is restored
     _size_is_checked = False
@@ -44,7 +47,7 @@ class Storage(BufferStore):
         self._source = save, file
 
     def for_loaded_buffer(self, save: Save, file: Path | None, layout: Layout) -> Storage:
-        """The storage for a loaded buffer that takes this one's place in a model, and so its path and options."""
+        """Makes the storage for a loaded buffer that replaces this one in a model. It inherits the path and options."""
         storage = self.duplicate()
         saved = {name: value for name, value in save["options"].items() if name not in ("mode", "checkpoint")}
         saved.pop("max_disk", None)
@@ -57,7 +60,7 @@ class Storage(BufferStore):
         return storage
 
     def moved_to(self, target: Storage) -> Storage:
-        """For a buffer that was loaded or copied without a model, and has now been assigned to `target`'s."""
+        """Returns the storage for a buffer that was loaded or copied alone, and now belongs to `target`'s model."""
         if target.is_at(self.path) and (self.loaded is None or self.is_snapshot):
             return self
         if self.loaded is None and self.read_only:
@@ -92,7 +95,7 @@ class Storage(BufferStore):
             if self.cut_is_due:
                 Store.end_episode(store)
             self.cut_is_due = False
-            self._check_size(store, strict=False)  # as in SB3, the save's size goes before the model's
+            self._check_size(store, strict=False)  # As in SB3, the save's size overrides the model's.
         return store
 
     def _check_size(self, store: Store, *, strict: bool) -> None:

@@ -1,4 +1,7 @@
-"""What a buffer gets for `storage[:]` while it assigns: TorchRL edits that in place, and a copy would lose the edit."""
+"""Stands in for `storage[:]` during an assignment.
+
+TorchRL edits that value in place, and a copy would lose the edit.
+"""
 
 from __future__ import annotations
 

@@ -16,7 +16,10 @@ _ASSIGNMENTS = ("__setitem__", "set_", "set_at_", "update_")
 
 
 def make_append(writer: Any) -> bool:
-    """Makes a round-robin writer start each write at its storage's head. True if it trusted its own cursor so far."""
+    """Makes a round-robin writer start each write at its storage's head.
+
+    Returns True if the writer had used its own cursor until now.
+    """
     if not isinstance(writer, RoundRobinWriter) or "extend" in vars(writer):
         return False
     writer.add = functools.partial(_write, writer, "add")
@@ -26,14 +29,14 @@ def make_append(writer: Any) -> bool:
 
 def _write(writer: Any, method: str, data: Any) -> Any:
     write = getattr(type(writer), method)
-    if not hasattr(writer._storage, "_next_write"):  # it has been given another kind of storage
+    if not hasattr(writer._storage, "_next_write"):  # The writer has been given another kind of storage.
         return write(writer, data)
     with writer._storage._next_write() as cursor:
         writer._cursor, count = cursor, writer._write_count
         try:
             return write(writer, data)
         except BaseException:
-            writer._cursor, writer._write_count = cursor, count  # it moves on before it stores
+            writer._cursor, writer._write_count = cursor, count  # The writer advances before it stores.
             raise
 
 
@@ -45,18 +48,20 @@ def notify_sampler(buffer: Any, change: Change, capacity: int) -> None:
     if not change.appended:
         if prioritized:
             sampler._max_capacity = max(sampler._max_capacity, capacity)
-        if not isinstance(sampler, StalenessAwareSampler):  # whose only state is the learner's version
+        # A StalenessAwareSampler's only state is the learner's version.
+        if not isinstance(sampler, StalenessAwareSampler):
             sampler._empty()
     slots = torch.from_numpy(change.slots)
     sampler.extend(slots)
-    # As when a buffer is made on stored steps, only priorities get a start: other samplers would read every step.
+    # Stored steps are marked only for a prioritized sampler, as when a buffer is constructed on them. Other samplers
+    # would read every step.
     if len(slots) and (change.appended or prioritized):
         buffer.mark_update(slots)
 
 
 def is_assigning() -> bool:
-    """Whether the caller works for `buffer[...] = value` or its like.
+    """Whether the caller works for `buffer[...] = value` or a similar assignment.
 
-    A buffer does those by editing `storage[:]` in place, and the storage sees nothing but that read.
+    A buffer assigns by editing `storage[:]` in place, and the storage sees nothing but that read.
     """
     return any(isinstance(frame.f_locals.get("self"), ReplayBuffer) for frame in _call_stack.frames(*_ASSIGNMENTS))

@@ -1,4 +1,4 @@
-"""TorchRL's indices as slots of the ring."""
+"""Turns TorchRL's indices into slots of the ring."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""TorchRL's keys as field names, so that a store finds successors, rewards and episode ends in them.
+"""Maps TorchRL's keys to field names, so that a store finds successors, rewards and episode ends in them.
 
 ("next", "reward") is `reward`, and likewise the end flags; any other ("next", X) is `next_X`. A top-level key that
 would be mistaken for one of those moves under `root`. The flags of a whole trajectory, and those that appear late,
@@ -14,7 +14,7 @@ from replaydb._names import join_name, split_name
 
 Key = tuple[str, ...]
 
-ENV_FIELD = "env"  # with ndim=2: a step's env, and the number of envs
+ENV_FIELD = "env"  # With ndim=2, this field holds a step's env and the number of envs.
 
 END_FLAGS = ("done", "terminated", "truncated")
 _OUTCOMES = ("reward", *END_FLAGS)

@@ -1,4 +1,4 @@
-"""Which field of a store holds which key, and what else it takes to give the items back as they came.
+"""Records which field of a store holds which key, and what else is needed to give items back as they came.
 
 What arrays cannot tell, such as a nested batch size, bfloat16 or a tensorclass, is in the name and shape of an empty
 field under `root`. Such a marker takes no room in a step, and follows the steps through checkpoints and copies.
@@ -32,11 +32,11 @@ class Layout:
         self.optional = {name for name, field in fields.items() if field.optional}
         self.names: dict[Key, str] = {}
         self.structure = Structure({}, {}, {})
-        self._markers: dict[str, tuple[int, ...]] = {}  # the shapes of those that every step must bring
+        self._markers: dict[str, tuple[int, ...]] = {}  # Every step must bring these markers, in these shapes.
         for name, field in self.fields.items():
             if _read_marker(self.paths[name], field.shape, self.structure):
                 self._markers |= {} if field.optional else {name: field.shape}
-            elif name != ENV_FIELD and field.dtype.kind != "U":  # a tensor cannot hold a label's text
+            elif name != ENV_FIELD and field.dtype.kind != "U":  # A tensor cannot hold text.
                 self.names[to_key(name)] = name
 
     @classmethod
@@ -44,7 +44,7 @@ class Layout:
         return cls(_fields(leaves, structure, 1, late=False))
 
     def late_fields(self, leaves: Leaves, structure: Structure, batch_axes: int) -> dict[str, Field]:
-        """What the store lacks to hold these leaves, whose first `batch_axes` count steps."""
+        """The fields that the store must gain to hold these leaves, whose first `batch_axes` axes count steps."""
         new = {key: leaf for key, leaf in leaves.items() if key not in self.names}
         sizes = {key: size for key, size in structure.batch_sizes.items() if key not in self.structure.batch_sizes}
         of_pytrees = is_pytree(self.structure.batch_sizes) or is_pytree(structure.batch_sizes)
@@ -58,7 +58,10 @@ class Layout:
         return _fields(new, Structure(sizes, dtypes, classes), batch_axes, late=True)
 
     def check_fit(self, rows: Leaves) -> None:
-        """The store checks this too, but only after the late fields of refused steps would have been added."""
+        """Checks the keys and shapes of new steps.
+
+        The store checks them too, but by then the late fields of the refused steps would have been added.
+        """
         for key, name in self.names.items():
             field = self.fields[name]
             if key not in rows and not field.optional:
@@ -125,7 +128,7 @@ def _read_marker(path: tuple[str, ...], shape: tuple[int, ...], structure: Struc
 
 
 def _integer_reward(key: Key, leaf: NDArray[Any], dtype: torch.dtype) -> NDArray[Any]:
-    """A store's rewards are floating point."""
+    """Converts integer rewards to floats, as a store needs, and refuses values that would not convert back."""
     stored = leaf.astype(np.float64)
     if not np.array_equal(torch.as_tensor(stored).to(dtype).numpy(), leaf):
         raise SchemaError(

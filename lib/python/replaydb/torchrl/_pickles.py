@@ -1,6 +1,7 @@
-"""What a pickle of a `Storage` says of its store, and how that is opened again.
+"""Writes the reference to a `Storage`'s store into its pickle, and opens that store again.
 
-A pickle is a save, unless it goes to a worker. Those of versions 0.1.0 and 0.2.0 name a store and no checkpoint in it.
+A pickle is a save, unless it goes to a worker. The pickles of versions 0.1.0 and 0.2.0 name a store and no checkpoint
+in it.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from replaydb.errors import NotFoundError
 from replaydb.torchrl._ring import Extent, Ring
 from replaydb.torchrl._ring_store import TRAINER, RingStore
 
-KEYS = ("worker", "ring", "save", "options", "keep_saves", "location")  # all that this module adds to a state
+KEYS = ("worker", "ring", "save", "options", "keep_saves", "location")  # This module adds these keys to a state.
 
 
 def for_worker(source: RingStore, ring: Ring) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def as_save(source: RingStore, ring: Ring) -> dict[str, Any]:
 
 
 def reopen(state: dict[str, Any]) -> tuple[RingStore, Ring, int | None]:
-    """Also returns the cursor that the buffer's writer will use once, if that is not the ring's."""
+    """Opens a pickle's store and ring. The third result is the writer's stale cursor, for a pickle of version 0.1."""
     if "worker" in state:
         ring = Ring((source := RingStore.of_worker(state["worker"])).store)
         ring.head, ring.extent, ring.added = state["ring"]
@@ -51,7 +52,10 @@ def _open_save(state: dict[str, Any]) -> tuple[RingStore, Ring]:
 
 
 def _file_being_saved(store_path: str) -> str | None:
-    """None too if the file has other contents, since the new save then replaces no earlier one."""
+    """The file that `torch.save` is writing, or None.
+
+    It is also None if the file has other contents, since the new save then replaces no earlier save.
+    """
     name, pickler = _file_of_torch("save"), _local_of_torch("pickler", "_save", "_legacy_save")
     if name is None or pickler is None or not _call_stack.is_first_save(pickler, store_path):
         return None
@@ -60,7 +64,7 @@ def _file_being_saved(store_path: str) -> str | None:
 
 
 def _file_of_torch(function: str) -> str | None:
-    """The file of the running `torch.save` or `torch.load`, which tell the objects in it nothing."""
+    """The file of the running `torch.save` or `torch.load`, which do not pass the file to the objects in it."""
     file = _local_of_torch("f", function)
     name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
     return os.fsdecode(name) if isinstance(name, str | os.PathLike) and os.path.isfile(name) else None
@@ -77,10 +81,10 @@ class _OldRingStore(RingStore):
 
 
 def _open_version_0_2(state: dict[str, Any]) -> tuple[RingStore, Ring]:
-    """The ring is as it was. Its next `refresh` tells the buffer's sampler what has changed since."""
+    """Restores the ring as it was pickled. Its next `refresh` tells the buffer's sampler what has changed since."""
     location, saved = state["location"], state["ring"]
     (given_path, path), tag = location["paths"], location["tag"]
-    # An empty file told a store and its copies from others that are called the same.
+    # Version 0.2.0 put an empty file in a store, to tell the store and its copies from others at the same path.
     if tag is not None and os.path.exists(os.path.join(given_path, tag)):
         path = given_path
     source = _open(_saves.find({"checkpoint": None, "path": path}, None, None), location["settings"])
@@ -93,7 +97,7 @@ def _open_version_0_2(state: dict[str, Any]) -> tuple[RingStore, Ring]:
 
 
 def _open_version_0_1(state: dict[str, Any]) -> tuple[RingStore, Ring, int]:
-    """These pickles tell only where the newest step was."""
+    """Opens a pickle of version 0.1, which tells only where the newest step was."""
     with state["store"] as store:
         source = _open(str(store.path), {**store._settings, "shared": state["_shared"]})
     source.owns_steps = True
@@ -102,7 +106,7 @@ def _open_version_0_1(state: dict[str, Any]) -> tuple[RingStore, Ring, int]:
     head = 0 if newest_time is None else (newest_time + 1) * envs % ring.extent.capacity
     ring.reset(head)
     if ring.head != head:
-        ring.extent = Extent(ring.extent.capacity, head, None)  # so that `refresh` starts the sampler afresh
+        ring.extent = Extent(ring.extent.capacity, head, None)  # This makes `refresh` start the sampler afresh.
     return source, ring, head // envs
 
 

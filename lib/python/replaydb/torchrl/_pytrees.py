@@ -1,4 +1,4 @@
-"""Plain tensors and pytrees as TensorDicts, whose keys tell their structure to any later process."""
+"""Wraps plain tensors and pytrees in TensorDicts, whose keys tell their structure to any later process."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map
 from replaydb.errors import SchemaError
 from replaydb.torchrl._keys import Key
 
-# Empty entries that say what a TensorDict stands for.
+# These empty entries say what a TensorDict stands for.
 _PYTREE, _TENSOR = "__pytree__", "__tensor__"
 _TENSOR_KEY = "data"
 _ITEM_KEYS: dict[type, str] = {tuple: "({})", list: "[{}]"}
@@ -22,7 +22,7 @@ _OWN_KEY = re.compile(rf"\(\d+\)|\[\d+\]|{_INTEGER_KEY.pattern}")
 
 
 def stacked(data: Any) -> Any:
-    """TorchRL takes a list for several steps, and any other pytree for one whose tensors have a row for each."""
+    """Stacks a list of steps. To TorchRL, any other pytree already has a row for each step in its tensors."""
     if not isinstance(data, list):
         return data
     if all(is_tensor_collection(step) for step in data):

@@ -1,8 +1,8 @@
-"""A store seen as TorchRL's ring, in which a step keeps its slot while its position in the store falls.
+"""Presents a store as TorchRL's ring. A step keeps its slot, while evictions lower its position in the store.
 
-Slots are flat: with several envs, `time * envs + env`. Until the ring is full, a step's slot is its position; from
-then on the oldest step is at the head. The store has the last word: `refresh` takes in whatever has happened to it.
-A ring belongs to one process, and its storage lets one thread at a time change it.
+Slots are flat: with several envs, `time * envs + env`. Until the ring is full, a step's slot is its position; from then
+on the oldest step is at the head. The store is the source of truth, and `refresh` catches up with any change to it. A
+ring belongs to one process, and its storage lets one thread at a time change it.
 """
 
 from __future__ import annotations
@@ -22,12 +22,12 @@ from replaydb.torchrl._keys import END_FLAGS, ENV_FIELD, Key, to_key
 from replaydb.torchrl._layout import Layout
 from replaydb.torchrl._tensordicts import Leaves, Structure
 
-# Samplers read a whole column of flags or trajectory ids for every batch, so those stay in RAM.
+# Samplers read a whole column of flags or trajectory ids for every batch, so such small columns stay in RAM.
 _CACHED_STEP_BYTES = 8
 
 
 class Extent(NamedTuple):
-    """What is cheap to ask of a store, and differs after any change to its steps."""
+    """A summary of a store that is cheap to read, and that changes whenever steps are added or removed."""
 
     capacity: int
     size: int
@@ -35,7 +35,7 @@ class Extent(NamedTuple):
 
 
 class Change(NamedTuple):
-    """The slots that hold other steps now, oldest first. Unless steps were only appended, those are all."""
+    """The slots that hold other steps now, oldest first. Unless `appended`, they are all the filled slots."""
 
     slots: Slots
     appended: bool
@@ -49,7 +49,7 @@ class Ring:
     added: int
     _envs: int | None
     _columns: dict[Key, NDArray[Any]]
-    _update_versions: dict[Key, int]  # of each column, when it was read
+    _update_versions: dict[Key, int]  # This has each cached column's version when it was read.
 
     def __init__(self, store: Store, head: int = 0) -> None:
         self.store = store
@@ -72,7 +72,7 @@ class Ring:
         return self._envs
 
     def reset(self, head: int) -> None:
-        """Takes the store as it is. `head` applies if it is full."""
+        """Forgets all that is cached, and reads the store's state. `head` applies only if the ring is full."""
         self._envs = None
         self._columns = {}
         self._read_extent_and_added()
@@ -87,7 +87,7 @@ class Ring:
         return self._read_extent() == self.extent
 
     def refresh(self) -> Change | None:
-        """Takes in what was done to the store other than by `append`."""
+        """Catches up with changes to the store that did not come through `append`."""
         if self.is_current():
             return None
         before, added_before = self.extent, self.added
@@ -108,7 +108,7 @@ class Ring:
         return Change((self.head + np.arange(-min(count, size) if appended else -size, 0)) % capacity, appended)
 
     def refresh_layout(self) -> None:
-        """Another process may have added a late field, and a restore may have removed one."""
+        """Reloads the layout. Another process may have added a late field, and a restore may have removed one."""
         if [field.name for field in self.store._core.fields()] != list(self.layout.fields):
             self.layout, self._columns = Layout(self.store.fields), {}
 
@@ -133,7 +133,7 @@ class Ring:
         return column.take(slots, axis=0)
 
     def append(self, rows: Leaves, structure: Structure, envs: int | None, shared: bool) -> None:
-        """The leaves have a row for each slot from the head on."""
+        """Appends steps. `rows` has a row for each slot from the head on."""
         if not rows:
             raise SchemaError(f"{self.store.path}: the steps hold no tensor")
         if rows.keys() - self.layout.names.keys() or self.layout.optional:
@@ -153,11 +153,11 @@ class Ring:
         if not self.layout.fields:
             self.refresh_layout()
         if shared:
-            self.store.flush()  # the next writer's steps must arrive after these
+            self.store.flush()  # The next writer's steps must arrive after these steps.
         capacity, size, _ = self.extent
         extent = self._read_extent()
         if extent[:2] != (capacity, min(size + count, capacity)) or (shared and self._added() != self.added + count):
-            return  # something else has happened too, which is for `refresh`
+            return  # The store has changed in another way too, and `refresh` will catch up.
         newest = np.arange(max(0, count - capacity), count)
         self._columns = {key: column for key, column in self._columns.items() if key in rows}
         for key, column in self._columns.items():
@@ -166,13 +166,13 @@ class Ring:
         self._move_head(self.head + count)
 
     def add_fields(self, late: dict[str, Field]) -> None:
-        """The steps that lack a late field read as zeros."""
+        """Adds late fields. Steps that lack a late field read as zeros."""
         for name, field in late.items():
             self.store.add_field(name, field)
         self.refresh_layout()
 
     def assign(self, slots: Slots, values: Leaves, late: dict[str, Field]) -> None:
-        """Writes only the entries that differ, since an updated value takes room beside the one that was added.
+        """Writes only the entries that differ, since an updated value takes room beside the original value.
 
         `late` has the fields for the keys that are new. They are added once the other keys have been checked.
         """
@@ -206,7 +206,7 @@ class Ring:
         self.head = slot % capacity if size == capacity else size
 
     def _read_extent_and_added(self) -> None:
-        """Repeats if another writer's commit falls between the questions."""
+        """Reads both values consistently, by repeating if another writer commits between the reads."""
         while True:
             self.extent = self._read_extent()
             self.added = self._added()
@@ -221,7 +221,7 @@ class Ring:
         return self.store._core.added()
 
     def _id_at(self, position: int) -> int | None:
-        # Asked several times for every batch, so without the argument checks of `read`.
+        # This runs several times for every batch, so it skips the argument checks of `read`.
         ids = self.store._core.slice(position, position + 1 or sys.maxsize, 1, []).ids
         return int(ids[0]) if ids.size else None
 

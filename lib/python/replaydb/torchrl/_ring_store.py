@@ -30,7 +30,7 @@ class RingStore(BufferStore):
     """Only a deep copy has a `scratch`."""
 
     scratch: Scratch | None = None
-    _restored_flag: torch.Tensor | None = None  # in shared memory, while a loaded save is only read
+    _restored_flag: torch.Tensor | None = None  # This flag in shared memory exists while a loaded save is only read.
 
     @property
     def shared(self) -> bool:
@@ -44,7 +44,10 @@ class RingStore(BufferStore):
             yield save
 
     def dump(self, folder: Path, ring_state: dict[str, Any]) -> None:
-        """The file is written in one piece, and the earlier save released last, so a crash leaves one of the two."""
+        """Writes a save into the dump's folder.
+
+        The file is written in one piece and the earlier save is released last, so a crash leaves one of the two saves.
+        """
         file = pathlib.Path(os.fsdecode(folder), _DUMP_FILE)
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch()
@@ -60,7 +63,7 @@ class RingStore(BufferStore):
             self._restored_flag = torch.zeros((), dtype=torch.bool).share_memory_()  # type: ignore[no-untyped-call]
 
     def load_and_restore(self, save: Save, file: Path | None) -> None:
-        """Loads a save. If that raises, nothing has changed.
+        """Loads a save. If this call raises, nothing has changed.
 
         Workers and collectors read the store itself, so the save is restored at once, unless that would drop the
         later steps of a run that the caller may only want to look at.
@@ -90,7 +93,7 @@ class RingStore(BufferStore):
             self._read_live()
 
     def copy(self) -> RingStore:
-        """A temporary store with the same steps. What cannot be written needs no copy."""
+        """A temporary store with the same steps. A read-only store needs no copy."""
         duplicate = self.duplicate()
         if self.read_only:
             return duplicate
@@ -111,7 +114,7 @@ class RingStore(BufferStore):
         return duplicate
 
     def state_for_worker(self) -> dict[str, Any]:
-        """The store pickles as it does for any worker: flushed, and with a seed of its own."""
+        """The state to send to a worker. The store pickles as it does for any worker: flushed, and with a new seed."""
         return {**vars(self.duplicate()), "scratch": None, "_store": self.store}
 
     @classmethod
@@ -135,7 +138,7 @@ class RingStore(BufferStore):
         folder = pathlib.Path(self.path)
         for name in "data.mdb", "replaydb.json", "replaydb.index", "replaydb.lock", "replaydb.reserve":
             (folder / name).unlink(missing_ok=True)
-        with contextlib.suppress(OSError):  # the user's own files stay, and the folder with them
+        with contextlib.suppress(OSError):  # The user's own files stay, and the folder with them.
             folder.rmdir()
         return True
 
@@ -153,9 +156,9 @@ class RingStore(BufferStore):
 
 
 def read_dump(folder: Path) -> tuple[dict[str, Any], pathlib.Path]:
-    """The save, and its file."""
+    """Returns the save in a dump's folder, and the file that holds it."""
     file = pathlib.Path(os.fsdecode(folder), _DUMP_FILE)
     if not file.is_file() or not file.stat().st_size:
         raise NotFoundError(f"{folder!s}: expected a dump of a replaydb storage, but there is no {_DUMP_FILE}")
     save = json.loads(file.read_text())
-    return {"path_from_file": save.get("path_from_dump"), **save}, file  # as version 0.2.0 called it
+    return {"path_from_file": save.get("path_from_dump"), **save}, file  # Version 0.2.0 used the other key.

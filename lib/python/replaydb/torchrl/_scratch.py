@@ -27,7 +27,8 @@ class Scratch:
     def __init__(self, home: pathlib.Path) -> None:
         remove_abandoned(home)
         self.path = home / f"copy-{uuid.uuid4().hex[:12]}"
-        self.handles: list[_core.Store] = []  # to be closed first; a Python Store would keep its owner alive
+        # These are closed before the deletion. A Python Store would keep its owner alive.
+        self.handles: list[_core.Store] = []
         self._warned = False
         self._marker = self.path.with_suffix(_MARKER)
         lock = os.open(self._marker, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
@@ -35,7 +36,7 @@ class Scratch:
         fcntl.flock(lock, fcntl.LOCK_EX)
 
     def warn_once(self) -> None:
-        """For when a deep copy is written."""
+        """Warns at the first write to a deep copy that its steps are temporary."""
         if not self._warned and self._marker.exists():
             warnings.warn(
                 f"this buffer is a deep copy: its steps go to {self.path}, which is deleted with it unless you save it",
@@ -52,7 +53,7 @@ def remove_abandoned(home: pathlib.Path) -> None:
     for marker in home.glob(f"copy-*{_MARKER}"):
         with contextlib.suppress(OSError), marker.open("r+b") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if marker.exists():  # its owner may have kept it meanwhile
+            if marker.exists():  # The owner may have kept the store meanwhile.
                 _remove(marker)
 
 

@@ -1,4 +1,4 @@
-"""The settings of TorchRL's own storages that mean nothing for a store."""
+"""Ignores or refuses the settings of TorchRL's own storages that mean nothing for a store."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _KEYWORDS = (
 
 
 def without_keywords(options: dict[str, Any]) -> dict[str, Any]:
-    """Most say how TorchRL's own storages hold their tensors, which makes no difference here."""
+    """Removes TorchRL's keywords. Most of them say how its storages hold tensors, which makes no difference here."""
     for name in ("scratch_dir", "auto_cleanup"):
         if options.get(name):
             warnings.warn(f"{name} has no effect: the steps are kept in `path`, and stay there", stacklevel=3)
@@ -22,7 +22,7 @@ def without_keywords(options: dict[str, Any]) -> dict[str, Any]:
 
 
 class Checkpointer(TensorStorageCheckpointer):  # type: ignore[misc]
-    """A dump is a checkpoint in the store, so no steps pass by that a hook or another format could convert."""
+    """Refuses hooks. A dump is a checkpoint in the store, so it has no steps that a hook could convert."""
 
     def register_save_hook(self, hook: Any) -> NoReturn:
         _refuse("a save hook")

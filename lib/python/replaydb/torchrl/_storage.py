@@ -29,9 +29,9 @@ from replaydb.torchrl._ring import Change, Ring
 from replaydb.torchrl._ring_store import TRAINER, RingStore, read_dump
 from replaydb.torchrl._tensordicts import Leaves
 
-# What `_bind` sets, and so what pickles and copies leave out.
+# `_bind` sets these attributes, so pickles and copies leave them out.
 _BOUND = ("store", "_source", "_ring", "_locks", "_frozen_by")
-_NO_DATA = ("index", "index_generation", "priority_weight")  # a buffer adds these to what it samples
+_NO_DATA = ("index", "index_generation", "priority_weight")  # A buffer adds these keys to what it samples.
 
 
 def _derived(getter: Any) -> Any:
@@ -79,7 +79,8 @@ class Storage(TensorStorage):  # type: ignore[misc]
         if not source.read_only:
             _scratch.remove_abandoned(self.store.path)
         super().__init__(None, self.store.capacity, device=device, ndim=ndim)
-        self.initialized = True  # or collectors would allocate it by writing made-up steps and emptying it
+        # Otherwise collectors would initialise the storage with made-up steps, and then empty it.
+        self.initialized = True
         self._found_steps = len(self) > 0
         self._process = os.getpid()
 
@@ -127,7 +128,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
                 buffer._init_writer._cursor = self._cursor
 
     def get(self, index: Any) -> Any:
-        """For a slice or a key of TensorDicts, reads only the entries that are then used."""
+        """Reads steps. For a slice or a key of TensorDicts, it reads only the entries that the caller then uses."""
         parts = (slice(None),) if is_key(index) else index if isinstance(index, tuple) else (index,)
         lazy = all(isinstance(part, slice) for part in parts)
         with self._frozen_ring() as ring:
@@ -138,7 +139,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
             if lazy:
                 ring.refresh_layout()
             leaves = {} if lazy else ring.read(slots)
-            structure = ring.layout.structure  # which the read may have renewed
+            structure = ring.layout.structure  # The read may have renewed the layout.
             shape = torch.Size(slots.shape)
             if lazy and not is_key(index) and _buffers.is_assigning():
                 return Assigner(slots, () in structure.batch_sizes, self._set_entries, self._set_items)
@@ -151,8 +152,8 @@ class Storage(TensorStorage):  # type: ignore[misc]
             return _pytrees.from_tensordict(data) if _pytrees.is_pytree(structure.batch_sizes) else data
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
-        """Steps that go to the head of the ring are appended, and those for other stored slots replace their values."""
-        # Of buffers that did not come through `attach`.
+        """Steps that go to the head of the ring are appended, and steps for other slots replace the stored values."""
+        # Some buffers have not come through `attach`, so their writers are patched here.
         unattached = [_buffers.make_append(getattr(buffer, "_writer", None)) for buffer in self._attached_entities]
         with self._frozen_ring() as ring:
             if is_key(cursor):
@@ -172,7 +173,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
                 self._replace_and_append(times, data, ring.extent.size // self._envs)
 
     def dumps(self, path: Path) -> None:
-        """Makes a checkpoint and writes its name under `path`. Dumping there again releases that checkpoint."""
+        """Makes a checkpoint and writes its name under `path`. Dumping there again releases the checkpoint."""
         with self._frozen_ring() as ring:
             self._source.dump(path, ring.state())
 
@@ -185,7 +186,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
             return self._source.save() | ring.state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """A save from another store is copied in, and that store is only read."""
+        """Loads a save. A save from another store is copied in, and the other store is only read."""
         self._load(state_dict, None)
 
     def cleanup(self) -> bool:
@@ -206,7 +207,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
         return duplicate
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Storage:
-        """Has a store of its own, which goes with it."""
+        """Copies the steps into a temporary store, which is deleted with the copy."""
         with self._frozen_ring() as ring:
             state, head, source = self._unbound_state(), ring.head, self._source.copy()
         duplicate = memo[id(self)] = object.__new__(type(self))
@@ -251,7 +252,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
             self._changed()
 
     def _share_memory_(self) -> None:
-        """The directory is what processes share."""
+        """Does nothing, since processes share the store's directory."""
 
     def _fork_safe(self) -> bool:
         return True
@@ -282,7 +283,8 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     def _bind(self, source: RingStore, ring: Ring) -> None:
         self.store, self._source, self._ring = source.store, source, ring
-        self._locks: dict[int, threading.RLock] = {}  # by process: a fork may inherit one that is held
+        # There is a lock for each process, since a fork may inherit a held lock.
+        self._locks: dict[int, threading.RLock] = {}
         self._frozen_by: int | None = None
 
     def _unbound_state(self) -> dict[str, Any]:
@@ -311,7 +313,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
             return ring
 
     def _before_write(self) -> None:
-        """Restores a loaded save, or refuses."""
+        """Restores a loaded save, or raises if this process may not write."""
         source = self._source
         if os.getpid() != self._process and not source.shared:
             raise BusyError(f"{self.store.path}: to write from other processes, make the storage with shared=True")
@@ -333,7 +335,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def _next_write(self) -> Iterator[int]:
-        """For writers: the cursor, which stays right during the block."""
+        """Yields the cursor for a writer. The cursor stays valid during the block."""
         with self._frozen_ring():
             yield self._cursor
 
@@ -356,7 +358,10 @@ class Storage(TensorStorage):  # type: ignore[misc]
         return select(index, (size // self._envs, self._envs)[: self.ndim])
 
     def _follows_head(self, times: Slots) -> bool:
-        """The ring's length in time is not known before the first steps have told their number of envs."""
+        """Whether `times` are consecutive slots from the head on.
+
+        Any wrap to 0 counts in an empty ring, whose length in time depends on the first steps' number of envs.
+        """
         first, steps = int(times.flat[0]), np.diff(times.ravel())
         wraps = (times.ravel()[1:] == 0) & ((not len(self)) | (steps == 1 - self.max_size // self._envs))
         return first in (self._cursor, self._stale_cursor) and bool(((steps == 1) | wraps).all())
@@ -364,7 +369,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
     def _append(self, data: Any, times: Slots) -> None:
         ring, (steps, envs) = self._ring, self._as_steps(data, times)
         unannounced = None
-        if times.flat[0] != self._cursor:  # so the writer will name the wrong slots to the sampler
+        if times.flat[0] != self._cursor:  # The writer will then name the wrong slots to the sampler.
             unannounced = Change((ring.head + np.arange(times.size * envs)) % ring.extent.capacity, appended=True)
         rows, structure = _tensordicts.to_rows(steps, self.ndim)
         self._before_write()
@@ -375,7 +380,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
         self._changed(unannounced)
 
     def _replace_and_append(self, times: Slots, data: Any, stored: int) -> None:
-        """A writer that replaces steps may fill the ring in the same call."""
+        """Replaces stored steps and appends the others, since a writer may do both in one call."""
         new = np.flatnonzero(times >= stored)
         if not new.size:
             return self._set_items(self._stored_slots((times,)), data)
@@ -392,7 +397,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
         return self._append(steps[torch.from_numpy(new)], times.flat[new])
 
     def _set_items(self, slots: Slots, data: Any) -> None:
-        """Steps are broadcast, so one may stand for all."""
+        """Replaces stored steps. The data is broadcast, so one step may fill all the slots."""
         data = torch.as_tensor(data) if isinstance(data, int | float) else data
         data = _pytrees.to_tensordict(_pytrees.stacked(data) if slots.ndim else data, 0)
         self._ring.refresh_layout()
@@ -440,7 +445,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
 
 def _reduce_for_worker(storage: Storage) -> tuple[Any, ...]:
-    """What goes through a queue, a pipe or a pool is a worker's too, and no save."""
+    """Pickles for a queue, a pipe or a pool. Such a pickle goes to a worker, and makes no save."""
     return object.__new__, (Storage,), storage.__getstate__(for_worker=True)
 
 

@@ -1,4 +1,4 @@
-"""TensorDicts taken apart into arrays, and put together again."""
+"""Flattens TensorDicts into arrays, and builds them again."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ _classes: dict[str, Any] = {}  # the tensorclasses that this process has stored,
 class Structure(NamedTuple):
     """What the arrays of one item do not tell. The item itself has the key ()."""
 
-    batch_sizes: dict[Key, tuple[int, ...]]  # of each TensorDict that is empty or has more axes than its parent
-    dtypes: dict[Key, torch.dtype]  # of each tensor that a store holds in another dtype
-    classes: dict[Key, str]  # of each tensorclass, as "module:name"
+    batch_sizes: dict[Key, tuple[int, ...]]  # for each TensorDict that is empty or has more axes than its parent
+    dtypes: dict[Key, torch.dtype]  # the original dtype of each tensor that a store holds in another dtype
+    classes: dict[Key, str]  # each tensorclass as "module:name"
 
 
 def flatten(data: Any, batch_axes: int) -> tuple[Leaves, Structure]:
-    """The first `batch_axes` of the data count steps."""
+    """Returns the data's arrays and its structure. The first `batch_axes` axes of the data count steps."""
     leaves: Leaves = {}
     structure = Structure({(): tuple(data.shape[batch_axes:])} if data.ndim > batch_axes else {}, {}, {})
 
@@ -55,7 +55,7 @@ def flatten(data: Any, batch_axes: int) -> tuple[Leaves, Structure]:
 
 
 def to_rows(data: TensorDictBase, batch_axes: int) -> tuple[Leaves, Structure]:
-    """As `flatten`, with the batch axes made one."""
+    """As `flatten`, with the batch axes merged into one."""
     leaves, structure = flatten(data, batch_axes)
     count = data.shape[:batch_axes].numel()
     return {key: leaf.reshape(count, *leaf.shape[batch_axes:]) for key, leaf in leaves.items()}, structure
@@ -75,7 +75,7 @@ def unflatten(leaves: Leaves, structure: Structure, shape: torch.Size, device: A
 
 
 def unflatten_lazily(readers: Mapping[Key, Reader], structure: Structure, shape: torch.Size, device: Any) -> Any:
-    """The result reads an entry only when it is asked for."""
+    """As `unflatten`, but the result reads an entry only when the entry is asked for."""
     batch_sizes = structure.batch_sizes
 
     def read(key: Key) -> torch.Tensor:
@@ -99,7 +99,10 @@ def _tensor(leaf: NDArray[Any], dtype: torch.dtype | None) -> torch.Tensor:
 
 
 def _as_class(data: Any, name: str | None) -> Any:
-    """A name in a store imports nothing. The data stay a TensorDict if the program has no such class for their keys."""
+    """Wraps the data in the named tensorclass. A name from a store never causes an import.
+
+    The data stays a TensorDict if the program has no such class, or if the class lacks some of the keys.
+    """
     if name is None:
         return data
     found: Any = _classes.get(name)

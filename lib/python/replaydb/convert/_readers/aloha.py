@@ -1,4 +1,4 @@
-"""An episode of ALOHA or ACT: `action` beside `observations/qpos`, with raw pictures or a JPEG file in each row."""
+"""Reads an ALOHA or ACT episode: `action` beside `observations/qpos`, with raw pictures or a JPEG in each row."""
 
 from __future__ import annotations
 

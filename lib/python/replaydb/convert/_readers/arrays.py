@@ -1,4 +1,4 @@
-"""Arrays in no library's layout, which are understood by their names: one table, or one in each numbered group."""
+"""Reads arrays in no library's layout by their names: as one table, or as a table for each numbered group."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from replaydb.convert._table import Table
 
 NAME = ""
 
-# D4RL keeps the policy's weights in the first, and second views of the same steps in the other.
+# D4RL keeps the policy's weights in `metadata`, and other views of the same steps in `virtual`.
 _NOT_STEPS = ("metadata", "virtual")
 
 
@@ -50,7 +50,7 @@ def tables(file: Container, job: Job) -> Iterator[Table]:
 
 
 def _numbered_groups(file: Container, path: Name, job: Job) -> list[Name]:
-    """Such as `traj_0` and `traj_1`, in the order of their numbers. They may lie together in one group."""
+    """Finds groups such as `traj_0` and `traj_1`, in the order of their numbers. They may share a parent group."""
     keys = [key for key in file.members(*path) if key not in _NOT_STEPS]
     renamed = {old.replace(".", "/").split("/")[0] for old, _ in job.naming.renames}
     numbered = {key: match for key in keys if (match := re.fullmatch(r"(\D*)([0-9]+)", key))}

@@ -1,4 +1,4 @@
-"""What `save_transitions` writes in cpprb: a pickled dict of arrays, whose names are the user's own."""
+"""Reads what `save_transitions` writes in cpprb: a pickled dict of arrays, whose names are the user's own."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def tables(file: Container, job: Job) -> Iterator[Table]:
         raise FormatError(
             "its rows are not single steps, since its rewards are n-step sums; --layout unchanged keeps them"
         )
-    for key in ("version", "cache", "next_of"):  # these only serve safe=False
+    for key in ("version", "cache", "next_of"):  # These entries only serve safe=False.
         file.take(key)
     found = names.flatten(load_arrays(file.take("data")[()].member).item())
     if job.layout is None and not names.has(names.standardise(job.naming.edit(found)), NEXT_OBS):

@@ -1,4 +1,4 @@
-"""What `dump` writes in d3rlpy 2: arrays whose names end with an episode's number."""
+"""Reads what `dump` writes in d3rlpy 2: arrays whose names end with an episode's number."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The ReplayBuffer of diffusion_policy and UMI: all episodes in a row under `data`, and `meta/episode_ends`."""
+"""Reads the ReplayBuffer of diffusion_policy and UMI: all episodes in a row under `data`, and `meta/episode_ends`."""
 
 from __future__ import annotations
 
@@ -21,5 +21,5 @@ def tables(file: Container, job: Job) -> Iterator[Table]:
     episodes = getattr(columns["episode_ends",], "shape", ())[:1]
     for key in file.members("meta"):
         if key != "episode_ends" and getattr(file.find("meta", key), "shape", ())[:1] == episodes:
-            columns["meta", key] = file.take("meta", key)[()]  # it has a value for each episode
+            columns["meta", key] = file.take("meta", key)[()]  # This array has a value for each episode.
     yield Table(job.origin, columns, is_known=True, has_bare_observations=True)

@@ -1,4 +1,4 @@
-"""The .npz files of imitation up to 0.3: trajectories in a row, each with one more observation than actions."""
+"""Reads the .npz files of imitation up to 0.3: trajectories in a row, each with one more observation than actions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""LeRobot's datasets, versions 2 and 3. Every frame becomes a step; an episode's last is its own successor."""
+"""Reads LeRobot's datasets, versions 2 and 3. Every frame becomes a step, and a last frame is its own successor."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from replaydb.errors import CorruptError, SchemaError
 
 PICTURES = ("video", "image")
 
-_INDEX_KEYS = ("index", "frame_index", "task_index")  # the store knows these itself
+_INDEX_KEYS = ("index", "frame_index", "task_index")  # A store needs no fields for these indices.
 _KIND = "LeRobot dataset"
 
 
@@ -33,7 +33,8 @@ def recognises(folder: Path) -> bool:
 
 
 def read(paths: list[Path], job: Job) -> Iterator[Block]:
-    datasets = [_opened(root, job) for root in paths]  # so that ones which cannot be joined are refused at once
+    # All datasets are opened first, so that those which cannot be joined are refused at once.
+    datasets = [_opened(root, job) for root in paths]
     frames = sum(dataset.frames for dataset, _ in datasets)
     for dataset, fields in datasets:
         job.origin = str(dataset.root)
@@ -55,7 +56,7 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
 
 
 def _opened(root: Path, job: Job) -> tuple[Dataset, dict[Name, str]]:
-    """With the key of each field of the store."""
+    """Opens a dataset. It also returns LeRobot's key for each field of the store."""
     job.origin = str(root)
     with reading(_KIND):
         dataset = Dataset(root)
@@ -190,7 +191,7 @@ class _Reader:
         return block | {TERMINATED: terminated, TRUNCATED: is_last & ~terminated}
 
     def _has_terminated(self, last_row: Any) -> bool:
-        """`next.done` may be true before the last frame too, as in PushT, so only the last one's counts."""
+        """`next.done` may be true before the last frame too, as in PushT, so only the last frame's flag counts."""
         found = {
             flag: [self._dense(last_row, key).any() for key in keys if key in last_row.schema.names]
             for flag, keys in self._flags.items()

@@ -14,7 +14,7 @@ from replaydb.convert._readers.lerobot_files import Dataset, Episode
 from replaydb.convert._video_reader import VideoReader, as_rgb
 from replaydb.errors import CorruptError, SchemaError
 
-_TOLERANCE = 0.25  # of the time between two frames
+_TOLERANCE = 0.25  # as a share of the time between two frames
 
 
 class Camera:

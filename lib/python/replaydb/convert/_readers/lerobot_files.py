@@ -1,4 +1,4 @@
-"""The files of a LeRobot dataset: its metadata and its tables."""
+"""Reads the files of a LeRobot dataset: its metadata and its tables."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ class Episode:
     number: int
     length: int
     data: Path
-    videos: dict[str, tuple[Path, float, float]]  # the file, and the times between which the episode lies in it
-    labels: dict[str, Any]  # what else the list of episodes says of it
+    videos: dict[str, tuple[Path, float, float]]  # by camera: the file, and the episode's start and end in it
+    labels: dict[str, Any]  # the other entries that the list of episodes has for the episode
     tasks: list[str]
 
 
@@ -64,12 +64,12 @@ class Dataset:
         self.features |= self._unlisted_features()
 
     def episodes(self) -> Iterator[Episode]:
-        """In the order of their numbers."""
+        """Yields the episodes in the order of their numbers."""
         found = map(self._episode, self._records())
         return found if self._is_in_order else iter(sorted(found, key=lambda episode: episode.number))
 
     def path(self, relative: str) -> Path:
-        """A download's files may be links that lead elsewhere, but the metadata must not."""
+        """Resolves a path from the metadata, which must stay inside the folder. The file itself may be a link."""
         if os.path.isabs(relative) or os.pardir in Path(relative).parts:
             raise FormatError(f"it names the file {relative!r}, which lies outside its folder")
         return self.root / relative
@@ -93,7 +93,7 @@ class Dataset:
         return [os.fspath(path.relative_to(self.root)) for path in walk(self.root)]
 
     def _unlisted_features(self) -> dict[str, Any]:
-        """People add a column to the tables, such as `next.done`, and leave info.json as it is."""
+        """Finds the columns that info.json lacks. People add one, such as `next.done`, and forget to list it."""
         if (episode := next((episode for episode in self.episodes() if episode.length), None)) is None:
             return {}
         with _arrow.open_parquet(existing(episode.data)) as file:
@@ -131,7 +131,7 @@ class Dataset:
         return (record for path in sorted(self.root.glob("meta/episodes/*/*.parquet")) for record in _rows(path))
 
     def _check_episodes(self) -> bool:
-        """Whether they are listed in order."""
+        """Checks the list of episodes against the totals, and returns whether the list is in order."""
         found = np.fromiter(
             ((episode.number, episode.length) for episode in map(self._episode, self._records())), "i8,i8"
         )
@@ -214,7 +214,7 @@ class Rows:
         self._unread: collections.Counter[Path] = collections.Counter()
 
     def of(self, episode: Episode) -> Iterator[Any]:
-        """They are the first unbroken run of rows with its number."""
+        """Yields the episode's rows, which are the first unbroken run of rows with its number."""
         if episode.data != self._path:
             self._open(episode.data)
         has_begun = False
@@ -234,7 +234,7 @@ class Rows:
                     return
             if has_begun or is_again:
                 return
-            self._open(episode.data)  # its rows may lie before those of the last episode
+            self._open(episode.data)  # This episode's rows may lie before those of the previous episode.
 
     def add_notes(self) -> None:
         if count := sum(self._unread.values()):
@@ -249,5 +249,5 @@ class Rows:
         self._path, self._file = path, _arrow.open_parquet(existing(path))
         self._unread.setdefault(path, self._file.metadata.num_rows)
         size = max(1, 4 * BLOCK_BYTES // (self._frame_bytes + _arrow.row_bytes(self._file)))
-        size = min(size, _MAX_ROWS)  # a text that repeats takes no room in the file
+        size = min(size, _MAX_ROWS)  # A repeated text takes no room in the file, but does in memory.
         self._batches, self._rest = self._file.iter_batches(size, use_threads=False), None

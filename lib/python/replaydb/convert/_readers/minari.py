@@ -23,7 +23,7 @@ _FILE_LAYOUT_KEYS = ("total_episodes", "total_steps", "dataset_size", "data_form
 
 
 def data_directory(path: Path) -> Path | None:
-    """From the dataset's directory, its `data`, or a file in that."""
+    """Finds a dataset's `data` directory, given the dataset's directory, `data` itself, or a file in `data`."""
     inside = [path.parent] if path.name in ("main_data.hdf5", "metadata.json") else []
     return next((data for data in (path / "data", path, *inside) if _is_data(data)), None)
 

@@ -1,4 +1,7 @@
-"""OGBench's datasets. They have no rewards, and `terminals` marks the row with a trajectory's final observation."""
+"""Reads OGBench's datasets.
+
+They have no rewards, and `terminals` marks the row with a trajectory's final observation.
+"""
 
 from __future__ import annotations
 

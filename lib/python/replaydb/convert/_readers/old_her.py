@@ -1,4 +1,4 @@
-"""The HerReplayBuffer of SB3 up to 1.7. Its ring has a slot for each episode."""
+"""Reads the HerReplayBuffer of SB3 up to 1.7. Its ring has a slot for each episode."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Minari up to 0.4, which kept its metadata in the HDF5 file: a group `episode_N` for each episode."""
+"""Reads Minari up to 0.4, which kept its metadata in the HDF5 file: a group `episode_N` for each episode."""
 
 from __future__ import annotations
 

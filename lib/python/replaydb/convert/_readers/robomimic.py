@@ -1,4 +1,4 @@
-"""robomimic's demonstrations, and those of MimicGen, LIBERO and Isaac Lab: a group `data/demo_N` for each."""
+"""Reads the demonstrations of robomimic, MimicGen, LIBERO and Isaac Lab, each of which is a group `data/demo_N`."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def tables(file: Container, job: Job) -> Iterator[Table]:
         rows = getattr(columns.get(("actions",)), "shape", (count_rows(columns, job),))[0]
         if (promised := constants.pop(("num_samples",), rows)) != rows:
             raise CorruptError(f"{key} promises {promised} steps, but has {rows}")
-        if ("dones",) in columns:  # it may be true from the first success on, while the demonstration continues
+        if ("dones",) in columns:  # `dones` may be true from the first success on, while the demonstration continues.
             dones = columns["demo_dones",] = columns.pop(("dones",))
             has_succeeded = bool(read_all(dones, ("dones",), job)[-1:].any()) and rows != job.max_episode_steps
             columns |= {} if job.ends else end_flags(rows, has_succeeded)

@@ -52,7 +52,7 @@ def _oldest_first(buffer: Any, mapped: mmap.mmap, job: Job) -> Iterator[Block]:
     first, rows = (buffer.pos, slots) if buffer.full else (0, buffer.pos)
     if getattr(buffer, "optimize_memory_usage", False):
         job.note("with optimize_memory_usage, SB3 overwrote each episode's final next_obs with the reset observation")
-        if buffer.full:  # the oldest slot's observation is the newest step's successor
+        if buffer.full:  # The oldest slot holds the newest step's next_obs.
             first, rows = first + 1, rows - 1
             job.rows_left_out += envs
     row_bytes = sum(array[0].nbytes for array in names.flatten(buffer.observations).values()) + buffer.actions[0].nbytes
@@ -86,9 +86,12 @@ def _steps(buffer: Any, slots: Any) -> Arrays:
 
 
 def _take(root: Name, arrays: Any, space: Any, slots: Any) -> Arrays:
-    """In the space's shape, as `replaydb.sb3` stores it: SB3 flattens actions and gives discrete values an axis."""
+    """Reads slots in the space's shape, as `replaydb.sb3` stores them.
+
+    SB3 flattens actions, and gives discrete values an axis.
+    """
     if isinstance(arrays, dict):
         parts = (_take((*root, key), item, space.spaces[key], slots) for key, item in arrays.items())
         return {name: values for part in parts for name, values in part.items()}
-    shape = space._shape if hasattr(space, "_shape") else space.shape  # the second in Gym before 0.20
+    shape = space._shape if hasattr(space, "_shape") else space.shape  # Gym before 0.20 has `shape`.
     return {root: arrays[slots].reshape(len(slots), arrays.shape[1], *shape)}

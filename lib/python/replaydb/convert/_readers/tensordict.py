@@ -1,4 +1,4 @@
-"""TorchRL's steps, which have their outcome under `next`, as `TensorDict.to_h5` writes them."""
+"""Reads TorchRL's steps, which have their outcome under `next`, as `TensorDict.to_h5` writes them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def recognises(file: Container) -> bool:
 
 
 def tables(file: Container, job: Job) -> Iterator[Table]:
-    """With two batch axes, the last is time."""
+    """Yields a table for each env. With two batch axes, the last is time."""
     columns = as_steps(file.take(), job)
     shape: tuple[int, ...] = columns[DONE].shape if DONE in columns else ()
     batch = shape[:-1] if shape[-1:] == (1,) and len(shape) > 1 else shape
@@ -54,7 +54,12 @@ def _unpadded(columns: Arrays, job: Job) -> Arrays:
 
 
 def as_steps(columns: Arrays, job: Job) -> Arrays:
-    """The flags at the top are those of the step before, and are left out. What `next` has too is observed."""
+    """Gives the columns their standard names.
+
+    A key that is also under `next` is a part of the observation, unless it is one of TorchRL's counters.
+
+    The reward and the flags at the top level belong to the step before, and are left out.
+    """
     observed = [name for name in columns if ("next", *name) in columns and name[:1] not in (REWARD, *END_FLAGS)]
     observed = [name for name in observed if name[0] not in _NOT_OBSERVED]
     is_alone = {name[0] for name in observed} == {"observation"}

@@ -1,4 +1,4 @@
-"""What `save_hdf5` writes in Tianshou: the whole ring, or one for each env, with its cursors."""
+"""Reads what `save_hdf5` writes in Tianshou: the whole ring, or one for each env, with its cursors."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def recognises(file: Container) -> bool:
 
 def tables(file: Container, job: Job) -> Iterator[Table]:
     attributes = file.find().attrs
-    file.ignore_attributes("__data_type__", *attributes)  # they are the buffer's cursors and settings
+    file.ignore_attributes("__data_type__", *attributes)  # These attributes are the buffer's cursors and settings.
     job.naming.accept_prefix("_meta")
     columns = {name: _unless_pickled(column) for name, column in file.take("_meta").items()}
     capacity = int(attributes["maxsize"])
@@ -35,7 +35,7 @@ def tables(file: Container, job: Job) -> Iterator[Table]:
 
 
 def _rings(file: Container, capacity: int) -> Iterable[tuple[int, int, int, int]]:
-    """Of each: its first row, its end, its steps, and the row that is written next."""
+    """For each ring: its first row, its end, its number of steps, and the row that is written next."""
     attributes, cursors = file.find().attrs, file.value("last_index") + 1
     if file.find("_offset") is None:
         cursor = attributes["_insertion_idx" if "_insertion_idx" in attributes else "_index"]

@@ -1,4 +1,4 @@
-"""What `dumps` writes for a TorchRL buffer with a tensor storage: a file for each entry of the whole ring."""
+"""Reads what `dumps` writes for a TorchRL buffer with a tensor storage: a file for each entry of the whole ring."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def _recordings(folder: Path, job: Job) -> Iterator[Arrays]:
     oldest = writer["cursor"] % rows if filled == rows else 0
     if not others:
         yield ring(columns, 0, filled, oldest)
-    elif size == filled:  # each item is a trajectory
+    elif size == filled:  # Each item is a trajectory.
         for index in range(filled):
             yield {name: subarray(column, (oldest + index) % rows) for name, column in columns.items()}
     else:
