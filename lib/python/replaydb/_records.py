@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,10 @@ from numpy.typing import NDArray
 from replaydb import _arguments, _core
 from replaydb._batch import Batch
 from replaydb._sampler import Names
+
+if TYPE_CHECKING:
+    from replaydb.ray._checkpoints import Record
+    from replaydb.ray._client import Client
 
 Match = Literal["any", "all", "last"] | None
 
@@ -29,12 +33,12 @@ class Episode:
 
     @property
     def number(self) -> int:
-        """As `replaydb episodes` printed it when the search began: 0 is the oldest stored episode."""
+        """The number that `replaydb episodes` printed when the search began: 0 is the oldest stored episode."""
         return self._episode.number
 
     @property
     def complete(self) -> bool:
-        """Whether it is stored from its start to an end flag."""
+        """Whether the episode is stored from its start to an end flag."""
         return self._episode.complete
 
     @property
@@ -48,7 +52,7 @@ class Episode:
 
     @property
     def ids(self) -> NDArray[np.int64]:
-        """Of its live steps, in order. They label it, as in `store.update(episode.ids, success=True)`."""
+        """The ids of the episode's live steps, in order. Use them as in `store.update(episode.ids, success=True)`."""
         return self._store.episode_ids(self._episode)
 
     def read(self, *, fields: Names = None) -> Batch:
@@ -70,7 +74,7 @@ def check_match(match: Match) -> Match:
 
 
 def unwrap_episodes(store: _core.Store, episodes: Any) -> Iterator[_core.Episode]:
-    """Takes one Episode of the store, or several."""
+    """Yields the core's objects for one Episode of the store, or for several."""
     if hasattr(episodes, "shape"):
         episodes = _arguments.to_numpy(episodes).flat
     for episode in episodes if isinstance(episodes, Iterable) and not isinstance(episodes, str) else [episodes]:
@@ -85,18 +89,18 @@ def unwrap_episodes(store: _core.Store, episodes: Any) -> Iterator[_core.Episode
 
 
 class Checkpoint:
-    """A recorded moment of a store."""
+    """A saved state of a store, to which `restore` can return."""
 
-    def __init__(self, store: _core.Store, checkpoint: _core.Checkpoint) -> None:
+    def __init__(self, store: _core.Store | Client, checkpoint: _core.Checkpoint | Record) -> None:
         self._store = store
-        self._checkpoint = checkpoint
+        self._checkpoint: Any = checkpoint
         self.name: str = checkpoint.name
         self.steps: int = checkpoint.steps
         self.time: float = checkpoint.time
 
     @cached_property
     def state(self) -> bytes | None:
-        """What the caller saved with it. It is read on first use, also after the store is closed."""
+        """The bytes that the caller saved. They are read on first use, which a local store allows after `close`."""
         return self._store.state(self._checkpoint) if self._checkpoint.has_state else None
 
     def __eq__(self, other: object) -> bool:

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from replaydb import _arguments, _core
 from replaydb._batch import Batch
 
+if TYPE_CHECKING:
+    from replaydb.ray._client import Client
+    from replaydb.ray._prefetcher import Prefetcher
+
 Names = str | Iterable[str] | None
 Offsets = Mapping[str, Any] | None
 
 
-class Sampler:
-    _core: _core.Sampler
+class BaseSampler:
+    """The calls that check their arguments in the same way for a local store and for shards on Ray."""
+
+    _core: _core.Sampler | Client
 
     def __len__(self) -> int:
         return self._core.size()
@@ -31,14 +37,14 @@ class Sampler:
         seed: int | None = None,
         offsets: Offsets = None,
     ) -> Batch:
-        """Draws `n` steps with replacement. With `seed`, the draw depends only on it and the contents.
+        """Draws `n` steps with replacement. With `seed`, the draw depends only on the seed and the contents.
 
-        With `offsets={"obs": [-1, 0]}`, that field gains an axis with its values so many steps from the drawn one.
+        With `offsets={"obs": [-1, 0]}`, `obs` gains an axis with its values at those offsets from the drawn step.
         """
         return self._finish(
             self._core.sample(
-                n if type(n) is int else _arguments.whole("n", n),
-                n_step if type(n_step) is int else _arguments.whole("n_step", n_step),
+                n if type(n) is int else _arguments.integer("n", n),
+                n_step if type(n_step) is int else _arguments.integer("n_step", n_step),
                 gamma,
                 beta,
                 None if fields is None else _arguments.names(fields),
@@ -61,8 +67,8 @@ class Sampler:
         """Draws `[n, length, ...]` windows, each consecutive in one stream."""
         return self._finish(
             self._core.sample_sequences(
-                _arguments.whole("n", n),
-                _arguments.whole("length", length),
+                _arguments.integer("n", n),
+                _arguments.integer("length", length),
                 bool(across_episodes),
                 bool(pad),
                 beta,
@@ -71,10 +77,6 @@ class Sampler:
             )
         )
 
-    def update_priorities(self, ids: Any, priorities: Any) -> int:
-        """Returns how many were applied. Ids that are gone are skipped; of duplicates the last wins."""
-        return self._core.update_priorities(_arguments.integers("ids", ids), _arguments.reals("priorities", priorities))
-
     def update(self, ids: Any, values: Mapping[str, Any] | None = None, /, **fields: Any) -> int:
         """Overwrites fields of stored steps, and returns how many steps it changed.
 
@@ -82,6 +84,19 @@ class Sampler:
         duplicates the last wins.
         """
         return self._core.update(*_arguments.shaped_ids(ids), values, fields)
+
+    def _finish(self, batch: Batch) -> Batch:
+        return batch
+
+
+class Sampler(BaseSampler):
+    """A local store, a view or a mix."""
+
+    _core: _core.Sampler
+
+    def update_priorities(self, ids: Any, priorities: Any) -> int:
+        """Returns how many priorities were applied. Ids that are gone are skipped; of duplicates the last wins."""
+        return self._core.update_priorities(_arguments.integers("ids", ids), _arguments.reals("priorities", priorities))
 
     def field_stats(self, fields: Names = None) -> dict[str, dict[str, Any]]:
         """The count, mean, std, min and max of each numeric field: per element, or per channel of a picture."""
@@ -97,9 +112,9 @@ class Sampler:
         device: Any = None,
         **options: Any,
     ) -> Epoch:
-        """An iterator over each step that is live now, once. It takes the options of `batches`."""
+        """An iterator that visits each currently live step once. It takes the options of `batches`."""
         chosen = sampling_options("epoch", prefetch, bool(shuffle), options | {"seed": seed})
-        return Epoch(self, device, self._core.epoch(_arguments.whole("n", n), chosen))
+        return Epoch(self, device, self._core.epoch(_arguments.integer("n", n), chosen))
 
     def batches(self, n: int, *, prefetch: int = 2, device: Any = None, **options: Any) -> Batches:
         """An endless iterator, filled by native threads.
@@ -108,10 +123,7 @@ class Sampler:
         batches hold torch tensors.
         """
         chosen = sampling_options("batches", prefetch, True, options)
-        return Batches(self, device, self._core.batches(_arguments.whole("n", n), chosen))
-
-    def _finish(self, batch: Batch) -> Batch:
-        return batch
+        return Batches(self, device, self._core.batches(_arguments.integer("n", n), chosen))
 
 
 def sampling_options(call: str, prefetch: int, shuffle: bool, options: dict[str, Any]) -> _core.Options:
@@ -122,9 +134,9 @@ def sampling_options(call: str, prefetch: int, shuffle: bool, options: dict[str,
     if unknown := sorted(options.keys() - known):
         raise TypeError(f"{call}() got the option {unknown[0]!r}; here it takes {', '.join(sorted(known))}")
     return _core.Options(
-        _arguments.whole("prefetch", prefetch),
-        _arguments.whole("length", options["length"]) if sequences else None,
-        _arguments.whole("n_step", options.get("n_step", 1)),
+        _arguments.integer("prefetch", prefetch),
+        _arguments.integer("length", options["length"]) if sequences else None,
+        _arguments.integer("n_step", options.get("n_step", 1)),
         options.get("gamma", 0.99),
         bool(options.get("across_episodes")),
         bool(options.get("pad")),
@@ -137,9 +149,9 @@ def sampling_options(call: str, prefetch: int, shuffle: bool, options: dict[str,
 
 
 class Batches(Iterator[Batch]):
-    """What `batches()` returns. Dropping or closing it stops its thread."""
+    """What `batches()` returns. Dropping or closing it stops its threads."""
 
-    def __init__(self, sampler: Sampler, device: Any, core: _core.Batches | _core.Epoch) -> None:
+    def __init__(self, sampler: BaseSampler, device: Any, core: _core.Batches | _core.Epoch | Prefetcher) -> None:
         self._sampler = sampler
         self._core = core
         self._upload = None
@@ -170,7 +182,7 @@ class Epoch(Batches):
     _core: _core.Epoch
 
     def __len__(self) -> int:
-        """The number of its batches, unless steps go meanwhile."""
+        """The number of batches in the epoch, unless steps are evicted or dropped meanwhile."""
         return self._core.size()
 
 
@@ -203,5 +215,5 @@ class Mix(Sampler):
 
 
 def mix(sources: Mapping[str, tuple[Sampler, float]]) -> Mix:
-    """Draws exact shares of each batch from several stores, and names each row's in `batch.source`."""
+    """Draws exact shares of each batch from several stores, and names each row's store in `batch.source`."""
     return Mix(sources)

@@ -17,14 +17,14 @@ from replaydb.errors import EmptyError, ExistsError
 __all__ = ["ReplayBuffer"]
 
 # A longer batch is a dataset that is being loaded, and has too many rows for a stream each.
-_MOST_ENVS = 16_384
+_MAX_ENVS = 16_384
 
 
 class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
     """AgileRL's ReplayBuffer in the directory `path`, for one agent or several.
 
     Steps of another run raise ExistsError, unless `resume=True` goes on with them, or `resume=False` starts in a
-    numbered folder. Pickling makes a checkpoint, and `keep_saves` releases all but that many of the newest.
+    numbered folder. Pickling makes a checkpoint, and `keep_saves` releases all but that many of the newest saves.
     `options` go to `replaydb.open`, and `store` is the store.
     """
 
@@ -58,7 +58,7 @@ class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
 
     @property
     def counter(self) -> int:
-        """The steps that were ever added."""
+        """The number of steps that were ever added."""
         return self.store._core.added()
 
     @property
@@ -80,11 +80,11 @@ class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
         store = self._buffer_store.for_writing()
         if self._has_earlier_steps and not len(store):
             self._start_ring()
-        add = store.add_batch if len(data) <= _MOST_ENVS else store.extend
+        add = store.add_batch if len(data) <= _MAX_ENVS else store.extend
         add(_with_feature_axes(data))
 
     def sample(self, batch_size: int, return_idx: bool = False, *, beta: float = 0.4) -> TensorDict:
-        """Draws as AgileRL does, from torch's generator. `idxs` are the places that the rows would have in its ring."""
+        """Draws as AgileRL does, from torch's generator. `idxs` are the slots that the rows would have in its ring."""
         self._buffer_store.for_drawing()
         if return_idx and self._has_earlier_steps:
             raise ExistsError(
@@ -93,12 +93,12 @@ class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
             )
         if not (size := len(self)):
             raise EmptyError(f"{self.store.path} holds no steps to sample; add some first")
-        places = self._sample_indices(min(batch_size, size))
+        slots = self._sample_indices(min(batch_size, size))
         oldest = (self.counter - self._cleared_at) % size if size == self.max_size else 0
-        batch = self.store[(places - oldest) % size].torch(self.device)
-        samples = TensorDict(dict(batch), batch_size=places.shape, device=self.device)
+        batch = self.store[(slots - oldest) % size].torch(self.device)
+        samples = TensorDict(dict(batch), batch_size=slots.shape, device=self.device)
         if return_idx:
-            samples["idxs"] = places
+            samples["idxs"] = slots
         return samples
 
     def clear(self) -> None:
@@ -106,7 +106,7 @@ class ReplayBuffer(replay_buffer.ReplayBuffer):  # type: ignore[misc]
         self._start_ring()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "store" in state:  # the pickles of earlier releases refer to the live store
+        if "store" in state:  # The pickles of earlier releases refer to the live store.
             with state.pop("store") as store:
                 options = {"mode": store._settings["mode"], "memory": store._settings["memory"]}
                 state["_buffer_store"] = BufferStore(store.path, options, trainer="agilerl", resume=True)

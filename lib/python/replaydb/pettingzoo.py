@@ -15,7 +15,7 @@ from replaydb._arguments import Path
 from replaydb._field import Field
 from replaydb._names import nested_name
 from replaydb._recording import Recording, unexplained_step
-from replaydb._spaces import Space, convert, leaves
+from replaydb._spaces import Space, convert, space_fields
 from replaydb._store import Store
 from replaydb.errors import SchemaError
 
@@ -67,7 +67,7 @@ class ParallelRecorder(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[misc
         obs, reward, terminated, truncated, info = self.env.step(actions)
         previous, self._obs = self._obs, None
         self._obs = self._observations(obs)
-        # Some games go on reporting agents that have left. Of those, only a reward is news.
+        # Some games go on reporting agents that have left. For such an agent, only a reward is recorded.
         involved = dict.fromkeys([*acting, *self.env.agents])
         paid = [
             agent for agent in self.possible_agents if agent in reward and (agent in involved or np.any(reward[agent]))
@@ -127,7 +127,7 @@ class TurnRecorder(BaseWrapper[Any, Any, Any]):  # type: ignore[misc]
         super().__init__(env)
         self._numbers = {agent: number for number, agent in enumerate(_possible_agents(env))}
         first, *others = (
-            dict([*leaves("obs", env.observation_space(agent)), *leaves("action", env.action_space(agent))])
+            dict([*space_fields("obs", env.observation_space(agent)), *space_fields("action", env.action_space(agent))])
             for agent in self._numbers
         )
         self._alike = all(fields == first for fields in others)
@@ -177,13 +177,16 @@ class TurnRecorder(BaseWrapper[Any, Any, Any]):  # type: ignore[misc]
         if self.env.agents:
             agent = self.env.agent_selection
             _require_listed(agent, self._numbers)
-            obs = copy.deepcopy(self.env.observe(agent))  # observing another agent may reuse the arrays
+            obs = copy.deepcopy(self.env.observe(agent))  # Observing another agent may reuse the arrays.
             self._turn = (obs, self._convert("obs", agent, self.observation_space(agent), obs))
             if agent in self._moves:
                 self._add(agent, self._turn[1])
 
     def _leave_game(self) -> None:
-        """Many loops stop at the first agent that ends, so the others never get their last turn."""
+        """Adds the last moves of the agents that have ended.
+
+        Many loops stop at the first agent that ends, so the other agents never get their last turn.
+        """
         for agent in list(self._moves):
             if agent in self.env.agents and self._has_ended(agent):
                 self._add(agent, self._convert("obs", agent, self.observation_space(agent), self.env.observe(agent)))
@@ -226,7 +229,7 @@ def _require_listed(agent: Any, possible_agents: Container[Any]) -> None:
 def _fields_by_agent(env: Any, others: Mapping[str, Field]) -> dict[str, Field]:
     fields: dict[str, Field] = {}
     for agent in _possible_agents(env):
-        fields.update(leaves(nested_name("obs", str(agent)), env.observation_space(agent)))
-        fields.update(leaves(nested_name("action", str(agent)), env.action_space(agent)))
+        fields.update(space_fields(nested_name("obs", str(agent)), env.observation_space(agent)))
+        fields.update(space_fields(nested_name("action", str(agent)), env.action_space(agent)))
         fields.update((nested_name(name, str(agent)), field) for name, field in others.items())
     return {name: dataclasses.replace(field, optional=True) for name, field in fields.items()}

@@ -1,4 +1,4 @@
-"""What an import declares before its first step. A later step that needs other declarations takes another pass."""
+"""Chooses the fields that an import declares. If a later step needs other fields, the import takes another pass."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ class _Seen:
     suits_jpeg: bool = True
 
     def with_values(self, dtype: np.dtype[Any], shape: tuple[int | None, ...], may_vary: bool) -> _Seen:
-        """Values that cannot share a field change nothing here; the store refuses them."""
+        """Widens the dtype and the shape for new values.
+
+        Incompatible values change nothing, and the store refuses them.
+        """
         if self.dtype is None:
             return _Seen(dtype, shape, self.is_optional)
         wider = self.dtype
@@ -48,7 +51,7 @@ class Declarations:
     seen: dict[Name, _Seen] = field(default_factory=dict)
 
     def cover(self, block: Block) -> bool:
-        """Whether a store with the fields so far takes the block. If not, the next ones will."""
+        """Widens the declarations for the block, and returns whether they were already wide enough."""
         if not block.steps:
             return True
         before = dict(self.seen)
@@ -66,27 +69,27 @@ class Declarations:
     def fields(self, job: Job) -> dict[str, replaydb.Field]:
         fields = {}
         for name, seen in self.seen.items():
-            options = self._losses(name)
+            options = self._lossy_options(name)
             if name in job.findings[Finding.INEXACT]:
                 options["inexact"] = True
             if seen.is_optional or seen.is_widened or None in seen.shape:
                 options |= {"optional": seen.is_optional, "dtype": seen.dtype}
                 options |= {"shape": seen.shape} if seen.dtype is not None and seen.dtype.kind != "U" else {}
                 if name[:1] == REWARD and seen.dtype is not None and seen.dtype.kind != "f":
-                    del options["dtype"]  # a store has rewards as floats
+                    del options["dtype"]  # A store keeps rewards as floats.
             options |= job.declared.get(dotted(name), {})
             if options and seen.dtype is not None:
                 fields[dotted(name)] = replaydb.Field(**options)
         return fields
 
-    def check_losses(self) -> None:
-        if (self.jpeg or self.resize) and not any(map(self._losses, self.seen)):
+    def check_lossy_options(self) -> None:
+        if (self.jpeg or self.resize) and not any(map(self._lossy_options, self.seen)):
             wanted = "pictures" if self.resize else "8-bit pictures"
             raise SchemaError(f"--jpeg and --resize apply to {wanted}, and there are none among {listing(self.seen)}")
 
     def add_notes(self, job: Job) -> None:
         for option in ("jpeg", "resize"):
-            if chosen := [name for name in self.seen if option in self._losses(name)]:
+            if chosen := [name for name in self.seen if option in self._lossy_options(name)]:
                 job.note(f"--{option} applies to {listing(chosen)}")
         job.leave_out([name for name, seen in self.seen.items() if seen.dtype is None], "no step has a value of it")
         if optional := sorted(name for name, seen in self.seen.items() if seen.is_optional and seen.dtype is not None):
@@ -107,7 +110,7 @@ class Declarations:
             seen = replace(seen, is_optional=True) if kind is None else seen.with_values(*kind, True)
         return seen
 
-    def _losses(self, name: Name) -> dict[str, Any]:
+    def _lossy_options(self, name: Name) -> dict[str, Any]:
         seen = self.seen[name]
         if name[:1] == ACTION or seen.dtype is None or not is_picture(seen.shape, seen.dtype):
             return {}

@@ -1,4 +1,4 @@
-"""Settles where and how episodes end, and asks where the source does not say."""
+"""Decides where and how episodes end. If the source does not say, an error asks the user for an option."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from replaydb.convert._names import DONE, END_FLAGS, IS_FIRST, OBS, REWARD, TERM
 from replaydb.errors import SchemaError
 
 _FEW_CUTS = 10
-ASK_HOW = (
+ENDS_ADVICE = (
     "Pass --ends terminated if each episode ended in a terminal state, --ends truncated if each was stopped, or "
     "--max-episode-steps N if those of N steps were stopped and the others terminated"
 )
@@ -59,7 +59,7 @@ def with_numbered_starts(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]
     """An episode starts wherever a column of episodes' numbers changes."""
     last: Arrays = {}
     was_ended = False
-    unfinished: set[object] = set()  # only these can show that episodes alternate
+    unfinished: set[object] = set()  # Only an unfinished episode can show that episodes alternate.
     for block in blocks:
         for name in numbering(block):
             numbers = block[name].reshape(-1)
@@ -83,14 +83,17 @@ def numbering(rows: Arrays) -> list[Name]:
     return [name for name, values in rows.items() if names.is_episode_number(name) and values.size == len(values)]
 
 
-def within_bounds(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
-    """Where the source gives its episodes, a flag counts only at their last rows. Some stay true after a success."""
+def with_flags_only_at_ends(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
+    """Clears end flags before an episode's last row, for a source that defines its episodes.
+
+    Some sources leave a flag true after a success. The original flags are then kept as data.
+    """
     early = job.findings[Finding.EARLY_FLAG]
     for block, following in with_next_row(blocks):
         is_last, block = starts_next(block, following), dict(block)
         for name in (name for name in END_FLAGS if name in block):
             if (block[name] & ~is_last).any():
-                job.find(Finding.EARLY_FLAG, name)
+                job.add_finding(Finding.EARLY_FLAG, name)
             if name in early:
                 recorded = names.as_data(name, block)
                 job.note(
@@ -101,18 +104,18 @@ def within_bounds(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
         yield block
 
 
-def noting_several(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
-    """Of a table whose name says that it is one episode, but whose flags decide."""
+def note_inner_ends(blocks: Iterable[Arrays], job: Job) -> Iterator[Arrays]:
+    """Adds a note if end flags split a table whose name says that it is one episode."""
     for block, following in with_next_row(blocks):
         if has_ended(block)[: -1 if following is None else None].any():
             job.note(
-                "end flags part a file or group that is named as one episode; if they stay true after a success, "
+                "end flags split a file or group that is named as one episode; if they stay true after a success, "
                 "--rename that array to keep it as data, and pass --ends"
             )
         yield block
 
 
-def settled(blocks: Iterable[Arrays], has_episodes: bool, default: str | None, job: Job) -> Iterator[Arrays]:
+def with_end_flags(blocks: Iterable[Arrays], has_episodes: bool, default: str | None, job: Job) -> Iterator[Arrays]:
     """Gives each row `terminated` and `truncated`. `default` is the ending of an episode that has no flag."""
     elapsed, limit = 0, job.max_episode_steps
     for block, following in with_next_row(blocks):
@@ -157,7 +160,7 @@ def _count_longest(lengths: NDArray[np.int64], job: Job) -> None:
 
 
 def check_all_steps(total: int, job: Job) -> None:
-    """Asks what only all the steps together can call into doubt."""
+    """Runs the checks that need all the steps."""
     if job.jumps is None and job.cuts > max(_FEW_CUTS, total // 2):
         raise SchemaError(
             f"in {job.cuts:,} of {total:,} steps, next_obs is not the following step's obs. Pass --jumps cut if the "
@@ -171,12 +174,15 @@ def check_all_steps(total: int, job: Job) -> None:
     steps, count = job.longest_done
     if count > 1:  # `done` does not tell a time limit from a terminal state, but equal lengths show one
         raise SchemaError(
-            f"`done` ends {count:,} episodes after {steps:,} steps and none later, as a time limit would. {ASK_HOW}"
+            f"`done` ends {count:,} episodes after {steps:,} steps and none later, as a time limit would. {ENDS_ADVICE}"
         )
 
 
 def check_successors(blocks: Iterable[Arrays], has_episodes: bool, job: Job) -> Iterator[Arrays]:
-    """A store cuts an episode where `X` is not the `next_X` of the step before. That is right only after a reset."""
+    """Counts the cuts, and finds the inexact fields.
+
+    A store cuts an episode where `X` is not the `next_X` of the step before, which is right only after a reset.
+    """
     for block, following in with_next_row(blocks):
         goes_on, is_jump = ~has_ended(block) & ~starts_next(block, following), np.zeros(length(block), bool)
         for name in names.twins(block):
@@ -184,7 +190,7 @@ def check_successors(blocks: Iterable[Arrays], has_episodes: bool, job: Job) -> 
             if names.under(name, OBS) and not has_episodes and job.jumps != "keep":
                 is_jump |= differs
             elif differs.any():
-                job.find(Finding.INEXACT, name)
+                job.add_finding(Finding.INEXACT, name)
         job.cuts += int(is_jump.sum())
         yield block
 
@@ -197,7 +203,7 @@ def jumps(block: Arrays, following: Arrays | None, name: Name) -> NDArray[np.boo
 
 
 def _items_differ(value: Any, other: Any) -> bool:
-    """Of two texts or arrays. A missing value differs from none."""
+    """Whether two texts or arrays differ. A missing value counts as equal to anything."""
     if value is None or other is None:
         return False
     return bool(
@@ -206,7 +212,7 @@ def _items_differ(value: Any, other: Any) -> bool:
 
 
 def _differ(values: NDArray[np.generic], others: NDArray[np.generic]) -> NDArray[np.bool_]:
-    """Row by row, as a store compares them: by their bytes, in the coarser dtype."""
+    """Compares row by row, as a store does: by their bytes, in the coarser dtype."""
     if object in (values.dtype, others.dtype):
         return np.array([_items_differ(*pair) for pair in zip(values, others, strict=True)], bool)
     if values.shape != others.shape or not values.size:

@@ -1,4 +1,4 @@
-"""Metadata in JSON that people edit by hand. An error names the file and the line."""
+"""Reads JSON metadata, which people edit by hand. An error names the file and the line."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from replaydb.convert._job import refuse_lfs_pointer
+from replaydb.convert._job import existing
 from replaydb.errors import CorruptError
 
 _KINDS = {int: "a whole number", float: "a number", str: "a text", dict: "an object", list: "a list"}
@@ -21,11 +21,11 @@ class Record:
 
     values: dict[str, Any]
     place: str  # the file, and the line or row if it has many records
-    text: str = ""  # of a file that is one record, in which to find a key's line
+    text: str = ""  # If the file is one record, its text serves to find a key's line.
     start: int = 0
 
     def get(self, key: str, kind: type) -> Any:
-        """Editors and spreadsheets write 1000 as 1000.0."""
+        """Returns the value, which must be of `kind`. 1000.0 counts as whole, since spreadsheets write numbers so."""
         value = self.values.get(key)
         if isinstance(value, float) and value.is_integer() and kind in (int, float):
             value = int(value)
@@ -61,10 +61,7 @@ def read_lines(path: Path) -> Iterator[Record]:
 
 
 def _opened(path: Path) -> IO[str]:
-    if not path.is_file():
-        raise CorruptError(f"{path} is missing; download the whole dataset")
-    refuse_lfs_pointer(path)
-    with path.open("rb") as file:
+    with existing(path).open("rb") as file:
         return path.open(encoding=json.detect_encoding(file.read(4)), errors="surrogateescape")
 
 
@@ -79,7 +76,7 @@ def _parsed(text: str, path: Path, first_line: int) -> dict[str, Any]:
         return values
 
     if undecoded := re.search("[\udc80-\udcff]", text):
-        raise error(undecoded.start(), "this is no UTF-8 text; save the file as UTF-8")
+        raise error(undecoded.start(), "this is not UTF-8 text; save the file as UTF-8")
     try:
         value = json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as failure:

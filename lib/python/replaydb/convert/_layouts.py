@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from replaydb.convert import _bounds, _endings, _episode_axis
+from replaydb.convert import _endings, _episode_axis, _episode_bounds
 from replaydb.convert import _names as names
 from replaydb.convert._container import Container
 from replaydb.convert._endings import flag, length, shifted, starts_next, with_next_row
@@ -38,11 +38,11 @@ from replaydb.errors import SchemaError
 
 LAYOUTS = ("d4rl", "demos", "dreamer", "drqv2", "unchanged")
 
-_MOST_CONSTANT_LETTERS = 2000  # every step gets a copy
+_MAX_CONSTANT_CHARACTERS = 2000  # Every step gets a copy of a constant.
 
 
 def steps_of_file(file: Container, readers: Sequence[Any], kind: str, job: Job) -> Iterator[Block]:
-    """Through the first of the modules of `_readers` that recognises it."""
+    """Reads a file's steps with the first of the `readers` that recognises the file."""
     origin = job.origin
     with reading(kind):
         reader = next(reader for reader in readers if reader.recognises(file))
@@ -60,7 +60,7 @@ def steps_of_file(file: Container, readers: Sequence[Any], kind: str, job: Job) 
 
 
 def steps(tables: Iterable[Table], job: Job) -> Iterator[Block]:
-    """The steps of one unbroken recording, which may span several tables, or of a table of several."""
+    """The steps of one unbroken recording, which may span several tables, or of a table with an axis of episodes."""
     tables = iter(tables)
     if (first := next(tables, None)) is None:
         return
@@ -68,15 +68,15 @@ def steps(tables: Iterable[Table], job: Job) -> Iterator[Block]:
     for table, others in [(first, tables)] if episodes is None else ((table, iter(())) for table in episodes):
         found = _steps_of_recording(table, others, job)
         yield from with_constants(found, job.naming.edit(table.constants), job)
-    for _ in tables:  # which lets their file be checked and closed
+    for _ in tables:  # Exhausting the iterator checks and closes the file.
         pass
 
 
 def with_constants(found: Iterable[Block], constants: Arrays, job: Job) -> Iterator[Block]:
     """What a source says of a whole episode, such as `success`, becomes a field of each of its steps."""
     values = {name: _scalar(value) for name, value in constants.items() if value is not None}
-    long = [name for name, value in values.items() if isinstance(value, str) and len(value) > _MOST_CONSTANT_LETTERS]
-    job.leave_out(long, f"it is an attribute of over {_MOST_CONSTANT_LETTERS:,} letters")
+    long = [name for name, value in values.items() if isinstance(value, str) and len(value) > _MAX_CONSTANT_CHARACTERS]
+    job.leave_out(long, f"it is an attribute of over {_MAX_CONSTANT_CHARACTERS:,} characters")
     values = {name: value for name, value in values.items() if name not in long}
     for block in found:
         recorded = list(block.steps)
@@ -88,7 +88,7 @@ def with_constants(found: Iterable[Block], constants: Arrays, job: Job) -> Itera
 
 
 def _scalar(value: Any) -> Any:
-    """A number or a text. Lists may differ in length from one episode to the next, so they become JSON."""
+    """Converts a constant to a number or a text. Lists may differ in length between episodes, so they become JSON."""
     if isinstance(value, np.number | np.bool_ | float) or (isinstance(value, int) and abs(value) < 1 << 63):
         return value
     return plain if isinstance(plain := as_json(value), str) else json.dumps(plain, ensure_ascii=False)
@@ -107,19 +107,23 @@ def _steps_of_recording(table: Table, others: Iterator[Table], job: Job) -> Iter
     if layout == "unchanged":
         yield from _split_at_starts(rows)
     else:
-        starts = [name for name, kind in _bounds.find(columns, job).items() if kind is _bounds.Bound.STARTS]
+        starts = [
+            name for name, kind in _episode_bounds.find(columns, job).items() if kind is _episode_bounds.Bound.STARTS
+        ]
         is_flagged = IS_FIRST in columns or any(columns[name].shape[0] == count_rows(columns, job) for name in starts)
         keeps_flag = is_flagged and not _endings.numbering(first)
         rows = _endings.with_numbered_starts(_episode_axis.without_padding(rows) if table.may_be_padded else rows, job)
         if layout in ("dreamer", "drqv2"):
-            found = _from_arrivals(_endings.check_successors(rows, True, job), layout, job)
+            found = _steps_from_observation_rows(_endings.check_successors(rows, True, job), layout, job)
             yield from _split_at_starts(found, keeps_flag=False)
         else:
             names.require(first, OBS)
             default = _default_ending(table, first, layout, has_episodes, job)
             if has_episodes or table.is_named_episode:
-                rows = (_endings.within_bounds if has_episodes else _endings.noting_several)(rows, job)
-            rows = _endings.settled(rows, has_episodes or table.is_named_episode or layout == "demos", default, job)
+                rows = (_endings.with_flags_only_at_ends if has_episodes else _endings.note_inner_ends)(rows, job)
+            rows = _endings.with_end_flags(
+                rows, has_episodes or table.is_named_episode or layout == "demos", default, job
+            )
             rows = _endings.check_successors(rows, has_episodes, job)
             if names.has(first, NEXT_OBS):
                 yield from _split_at_starts(rows, keeps_flag=keeps_flag)
@@ -156,7 +160,7 @@ def _detect(table: Table, rows: Arrays, has_episodes: bool, has_starts: bool) ->
 
 
 def _default_ending(table: Table, rows: Arrays, layout: str, has_episodes: bool, job: Job) -> str | None:
-    """Of an episode without an end flag. Raises if the following row could be taken for a successor by a guess."""
+    """How an episode without an end flag has ended. It raises if a step's successor would be a guess."""
     if names.has(rows, NEXT_OBS):
         return None
     if layout == "demos":
@@ -166,7 +170,7 @@ def _default_ending(table: Table, rows: Arrays, layout: str, has_episodes: bool,
         if has_flags or REWARD not in rows:
             return None
         if not (job.ends or job.max_episode_steps):
-            raise SchemaError(f"it does not say how its episodes ended. {_endings.ASK_HOW}")
+            raise SchemaError(f"it does not say how its episodes ended. {_endings.ENDS_ADVICE}")
         return "terminated"
     is_answered = job.max_episode_steps or (job.ends and not has_flags)
     timeouts = [name for name in table.columns if names.means(name[0], TRUNCATED)]
@@ -184,10 +188,10 @@ def _take(rows: Arrays, index: Any) -> Arrays:
 
 
 def with_successors(rows: Iterable[Arrays], job: Job, *, keeps_all: bool) -> Iterator[Block]:
-    """A row holds an observation, the action taken there and its outcome, and the next row has the successor.
+    """Makes steps of rows that hold an observation, its action and the outcome. The next row has the successor.
 
-    The observation after an episode's last row is unknown. A terminal step needs none, so it repeats its own, as every
-    last step does with `keeps_all`.
+    The observation after an episode's last row is unknown. A terminal step needs no successor, so it repeats its own
+    observation. With `keeps_all`, every last step does so.
     """
     for now, following in with_next_row(rows):
         repeats = now[TERMINATED] | (now[TRUNCATED] & keeps_all)
@@ -206,10 +210,13 @@ def with_successors(rows: Iterable[Arrays], job: Job, *, keeps_all: bool) -> Ite
             yield from _split_at_starts([step if kept.all() else _take(step, kept)], keeps_flag=False)
 
 
-def _from_arrivals(rows: Iterable[Arrays], layout: str, job: Job) -> Iterator[Arrays]:
-    """A row holds an observation and the reward for arriving there, so an episode has one more than it has steps."""
+def _steps_from_observation_rows(rows: Iterable[Arrays], layout: str, job: Job) -> Iterator[Arrays]:
+    """Makes steps of rows that hold an observation and the reward for arriving there.
+
+    Such an episode has one more row than it has steps.
+    """
     from_later = [REWARD, DISCOUNT, *([ACTION, ("logprob",)] if layout == "drqv2" else [])]
-    held: Arrays | None = None  # the last step is known only at the end
+    held: Arrays | None = None  # The last step is known only at the end.
     for now, following in with_next_row(map(_name_observations, rows)):
         data = [name for name in now if name not in FLAGS]
         step = {name: shifted(now, following, name) if name[:1] in from_later else now[name] for name in data}
@@ -227,13 +234,13 @@ def _from_arrivals(rows: Iterable[Arrays], layout: str, job: Job) -> Iterator[Ar
             f"an episode has a row more than it has steps: its first row's {moved} and its last row's other values, "
             "but for the observation, belong to no step"
         )
-        if layout == "drqv2":  # these files are written when their episode is over
+        if layout == "drqv2":  # DrQ-v2 writes a file when its episode is over.
             held[TRUNCATED][-1] = not held[TERMINATED][-1]
         yield held
 
 
 def _name_observations(rows: Arrays) -> Arrays:
-    """Also gives every row the flags `done` and `terminated`."""
+    """Nests the observations under `obs`, and gives every row the flags `done` and `terminated`."""
     if names.has(rows, NEXT_OBS):
         raise SchemaError("it has next observations, so its layout is d4rl")
     rows = dict(rows)
@@ -243,7 +250,7 @@ def _name_observations(rows: Arrays) -> Arrays:
     if TERMINATED not in rows and DISCOUNT in rows:
         rows[TERMINATED] = (rows[DISCOUNT] == 0) & ~flag(rows, IS_FIRST)
     ends = flag(rows, DONE) | flag(rows, TRUNCATED)
-    if IS_FIRST not in rows:  # or else an episode may go on after a lost life, which is terminal
+    if IS_FIRST not in rows:  # With `is_first`, an episode may continue after a lost life, which is terminal.
         ends |= flag(rows, TERMINATED)
     rows |= {DONE: ends, TERMINATED: flag(rows, TERMINATED)}
     if not names.has(rows, OBS):
@@ -254,7 +261,7 @@ def _name_observations(rows: Arrays) -> Arrays:
 
 
 def _split_at_starts(rows: Iterable[Arrays], *, keeps_flag: bool = True) -> Iterator[Block]:
-    """An abandoned episode has no end flag: only the next one's `is_first` shows it."""
+    """Cuts before each `is_first`. An abandoned episode has no end flag, so only the next episode's start shows it."""
     for block in rows:
         flags = block.get(IS_FIRST, ())
         block = block if keeps_flag else {name: values for name, values in block.items() if name != IS_FIRST}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from replaydb._names import nested_name, split_name
+from replaydb._names import join_name, split_name
 from replaydb.errors import SchemaError
 
 Name = tuple[str, ...]
@@ -41,7 +41,7 @@ _SPELLINGS: dict[Name, tuple[str, ...]] = {
 }
 
 
-# What the Dreamers store beside the observation.
+# The Dreamers store these keys beside the observation.
 _NOT_OBSERVED = re.compile(r"action|reward|discount|stepid|id|reset|consec|logprob|log|log_.*|dyn|enc|dec|deter|stoch")
 
 
@@ -50,36 +50,36 @@ def show(name: Name) -> str:
 
 
 def dotted(name: Name) -> str:
-    """As a store spells it."""
-    return ".".join(nested_name(None, part) for part in name)
+    """The name as a store spells it."""
+    return join_name(name)
 
 
 def spellings(name: Name) -> tuple[str, ...]:
-    """As a user may type it."""
+    """The ways in which a user may type the name."""
     return show(name), ".".join(name), dotted(name)
 
 
 def may_be_observed(name: Name) -> bool:
-    """In a file whose observation has no key of its own."""
+    """Whether the array may be a part of the observation, in a file that has no key for the observation."""
     return name not in (*FLAGS, STEP_TYPE) and not _NOT_OBSERVED.fullmatch(name[0])
 
 
 def is_episode_number(name: Name) -> bool:
-    return bool(re.fullmatch(r"(episode|eps?|traj|trajectory)(ids?|index|idx|number)|episode", plain(name[-1])))
+    return bool(re.fullmatch(r"(episode|eps?|traj|trajectory)(ids?|index|idx|number)|episode", normalise_key(name[-1])))
 
 
 def is_of_one_episode(key: str) -> bool:
     """Whether a group or a file is named as `traj_7` is."""
-    return bool(re.fullmatch(f"{EPISODE}[0-9]+", plain(key)))
+    return bool(re.fullmatch(f"{EPISODE}[0-9]+", normalise_key(key)))
 
 
 def means(key: str, meaning: Name) -> bool:
     """Whether the key is one of the unmistakable spellings."""
-    return bool(re.fullmatch(_SPELLINGS[meaning][0], plain(key)))
+    return bool(re.fullmatch(_SPELLINGS[meaning][0], normalise_key(key)))
 
 
 def as_data(name: Name, others: Iterable[Name]) -> Name:
-    """A name under which the store takes the values for plain data: no flag, reward, successor or other field."""
+    """A name that a store treats as plain data, and not as a flag, a reward, a successor or another field."""
     roots, root = {other[0] for other in others} | {"obs", "next_obs", "terminated", "truncated"}, name[0]
     while (
         {root, root.removeprefix("next_"), f"next_{root}"} & roots
@@ -91,12 +91,12 @@ def as_data(name: Name, others: Iterable[Name]) -> Name:
 
 
 def nested_at_dots(key: str, keys: Iterable[str]) -> Name:
-    """Of a table's column. It stays whole if it begins with the name of another column."""
+    """Splits a column's name at its dots, unless it begins with the name of another column."""
     return (key,) if any(key.startswith(f"{other}.") for other in keys) else split_name(key) or (key,)
 
 
-def plain(key: str) -> str:
-    """In lower case, without separators."""
+def normalise_key(key: str) -> str:
+    """The key in lower case, without separators."""
     return re.sub(r"[\s_.-]", "", key.lower())
 
 
@@ -188,7 +188,7 @@ class Naming:
         return any(self._match(name, typed) for name in names for typed in self.drops)
 
     def accept_prefix(self, group: str) -> None:
-        """Lets the user type a name as the file has it, where a reader takes its fields out of that group."""
+        """Lets the user type a name as the file has it, when a reader strips `group` from the names."""
 
         def inside(typed: str) -> str:
             return re.sub(rf"^{group}[/.]", "", typed)
@@ -199,11 +199,11 @@ class Naming:
     def accept_aliases(self, aliases: dict[str, Name]) -> None:
         """Lets the user type names as LeRobot has them."""
 
-        def own(typed: str) -> str:
+        def resolve(typed: str) -> str:
             return show(aliases[typed]) if typed in aliases else typed
 
-        self.drops = [own(typed) for typed in self.drops]
-        self.renames = [(own(old), re.sub(r"^observation\.", "obs.", new)) for old, new in self.renames]
+        self.drops = [resolve(typed) for typed in self.drops]
+        self.renames = [(resolve(old), re.sub(r"^observation\.", "obs.", new)) for old, new in self.renames]
 
     def check_all_used(self, names: Iterable[Name]) -> None:
         for typed in (*self.drops, *(old for old, _ in self.renames)):
@@ -233,7 +233,7 @@ def _clash(name: Name) -> SchemaError:
 
 def standardise(leaves: Arrays, *, but: Iterable[Name] = ()) -> Arrays:
     """Gives the fields with a meaning their standard names."""
-    heads = {name[0]: plain(name[0]) for name in leaves}
+    heads = {name[0]: normalise_key(name[0]) for name in leaves}
     standard: dict[str, str] = {}
     for (meaning,), patterns in _SPELLINGS.items():
         for pattern in () if (meaning,) in but else patterns:

@@ -1,10 +1,8 @@
-"""Checkpoints of all shards. Each has a tag of its own, and counts only when every shard has that tag."""
+"""Checkpoints across all shards. Each checkpoint has a unique tag, and counts only when every shard has that tag."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 from replaydb.errors import ExistsError, NotFoundError
@@ -17,10 +15,11 @@ _UNNAMED_KEPT = 2
 class Record(NamedTuple):
     tag: str
     serial: int
-    seed: int  # of the handle's draws from then on
+    seed: int  # The handle's draws continue from this seed.
     given_name: str
     steps: int
     time: float
+    has_state: bool
     complete: bool
 
     @property
@@ -28,40 +27,16 @@ class Record(NamedTuple):
         return self.given_name or f"#{self.serial}"
 
 
-class Checkpoint:
-    """A recorded moment of a sharded store."""
-
-    def __init__(self, record: Record, read_state: Callable[[str], bytes | None]) -> None:
-        self.name = record.name
-        self.steps = record.steps
-        self.time = record.time
-        self._tag = record.tag
-        self._read_state = read_state
-
-    @cached_property
-    def state(self) -> bytes | None:
-        """What the caller saved with it. It is fetched on first use, while the store is open."""
-        return self._read_state(self._tag)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Checkpoint) and self._tag == other._tag
-
-    def __hash__(self) -> int:
-        return hash(self._tag)
-
-    def __repr__(self) -> str:
-        return f"<replaydb.ray checkpoint {self.name!r} of {self.steps} steps>"
-
-
 def _records(shards: Shards) -> list[Record]:
-    """Oldest first, the remains of interrupted calls included."""
+    """Lists the checkpoints, oldest first. It includes those that an interrupted call left on only some shards."""
     held = shards.all("checkpoints").values()
     records = []
     for tag in set().union(*held):
         if match := _TAG.fullmatch(tag):
-            steps, times = zip(*(tags[tag] for tags in held if tag in tags), strict=True)
+            steps, times, states = zip(*(tags[tag] for tags in held if tag in tags), strict=True)
             serial, seed = int(match["serial"]), int(match["seed"], 16)
-            records.append(Record(tag, serial, seed, match["name"], sum(steps), max(times), len(steps) == len(held)))
+            complete = len(steps) == len(held)
+            records.append(Record(tag, serial, seed, match["name"], sum(steps), max(times), any(states), complete))
     return sorted(records, key=lambda record: record.serial)
 
 
@@ -91,9 +66,9 @@ def _not_found(records: list[Record], name: str | None) -> NotFoundError:
 
 
 def create(shards: Shards, name: str, seed: int, state: bytes | None, replace: bool) -> Record:
-    """Older ones go only after every shard has the new one."""
+    """Makes a checkpoint. Older checkpoints are dropped only after every shard has the new one."""
     records = _records(shards)
-    # Each shard sees a new tag, and may well be empty, so only the whole store can be held to this rule.
+    # A shard cannot check `replace` itself: it always sees a new tag, and may be empty while other shards are not.
     steps = max((record.steps for record in records if name and record.given_name == name), default=0)
     if steps and not replace and not any(shards.all("size").values()):
         raise ExistsError(
@@ -113,7 +88,7 @@ def create(shards: Shards, name: str, seed: int, state: bytes | None, replace: b
 
 
 def drop(shards: Shards, name: str) -> None:
-    """Also one that only some shards have."""
+    """Drops a checkpoint, even if only some shards have it."""
     records = _records(shards)
     if not (tags := [record.tag for record in records if record.name == name]):
         raise _not_found(records, name)

@@ -20,13 +20,21 @@ from replaydb._field import Field, declare
 from replaydb.errors import NotFoundError, SchemaError
 from replaydb.ray import _checkpoints, _placement
 from replaydb.ray._checkpoints import Record
-from replaydb.ray._directory import Label
+from replaydb.ray._directory import Manifest
 from replaydb.ray._placement import Node
 from replaydb.ray._shard import Capacity, Shard
-from replaydb.ray._shards import ClosedError, Place, ShardError, Shards, check_connected, fetch, fetch_from_coordinator
+from replaydb.ray._shards import (
+    ClosedError,
+    ShardError,
+    ShardLocation,
+    Shards,
+    check_connected,
+    fetch,
+    fetch_from_coordinator,
+)
 
-_LOOK_EVERY_SECONDS = 1
-_START_SECONDS = 60  # at least; starting processes takes longer than a call
+_INSPECT_EVERY_SECONDS = 1
+_START_SECONDS = 60  # The timeout of `open` is at least this, since starting processes is slow.
 
 _Shard: Any = ray.remote(max_restarts=-1)(Shard)
 
@@ -34,7 +42,7 @@ _Shard: Any = ray.remote(max_restarts=-1)(Shard)
 @dataclass(frozen=True)
 class Settings:
     path: str
-    store: dict[str, Any]  # for each shard's replaydb.open
+    store: dict[str, Any]  # These options go to each shard's replaydb.open.
     max_disk: int | None
     resource: str | None
     timeout: float
@@ -45,7 +53,7 @@ class Settings:
 
     def for_writers(self) -> _core.WriterOptions:
         store = self.store
-        alpha, eps = self.stored_priorities or (store["priority_alpha"], store.get("priority_eps"))
+        alpha, eps = self.stored_priorities or (store["priority_alpha"], store["priority_eps"])
         return _core.WriterOptions(declare(store["fields"]), store["memory"], alpha, eps)
 
 
@@ -62,29 +70,32 @@ class Coordinator:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._store_id = ""
-        self._places: list[Place | None] = []
+        self._locations: list[ShardLocation | None] = []
         self._nodes: list[Node] = []
-        self._looked_at = 0.0
-        self._schemas: dict[int, bytes] = {}  # of the shards, once steps have defined them
+        self._inspected_at = 0.0
+        self._schemas: dict[int, bytes] = {}  # This has each shard's schema, once steps have defined it.
         self._writers: Counter[tuple[int, ...]] = Counter()
         self._partial = settings.allow_missing
         self._closed = False
 
-    def open(self, capacity: Capacity | None, count: int | None) -> tuple[str, Settings, list[Place | None]]:
-        """The store's id, the settings with what the store adds to them, and where its shards are."""
+    def open(self, capacity: Capacity | None, count: int | None) -> tuple[str, Settings, list[ShardLocation | None]]:
+        """Starts the shards.
+
+        Returns the store's id, the settings with the stored priorities, and the shards' locations.
+        """
         settings = self._settings
-        patience = max(settings.timeout, _START_SECONDS)
-        nodes = _placement.look(settings.path, settings.resource, patience, strict=True)
-        label = _placement.label_of(nodes, settings.path)
-        creating = label is None or not label.complete
+        start_timeout = max(settings.timeout, _START_SECONDS)
+        nodes = _placement.inspect_nodes(settings.path, settings.resource, start_timeout, strict=True)
+        manifest = _placement.manifest_of(nodes, settings.path)
+        creating = manifest is None or not manifest.complete
         if creating and capacity is None and settings.max_disk is None:
             raise NotFoundError(f"no node has a sharded store at {settings.path}; pass capacity to create one")
-        label = label or Label(secrets.token_hex(8), count or len(nodes), complete=False)
-        self._store_id = label.store_id
-        if count not in (None, label.shards):
-            raise SchemaError(f"the store at {settings.path} has {label.shards} shards, not {count}; omit `shards`")
-        _require_step_per_shard(capacity, label.shards)
-        holders = [_placement.holders(nodes, index, label.store_id) for index in range(label.shards)]
+        manifest = manifest or Manifest(secrets.token_hex(8), count or len(nodes), complete=False)
+        self._store_id = manifest.store_id
+        if count not in (None, manifest.shards):
+            raise SchemaError(f"the store at {settings.path} has {manifest.shards} shards, not {count}; omit `shards`")
+        _require_step_per_shard(capacity, manifest.shards)
+        holders = [_placement.holders(nodes, index, manifest.store_id) for index in range(manifest.shards)]
         absent = [index for index, found in enumerate(holders) if not found]
         if absent and not creating and not settings.allow_missing:
             raise ShardError(
@@ -92,57 +103,57 @@ class Coordinator:
                 "the disk that holds it, or pass allow_missing=True"
             )
         used: Counter[str] = Counter()
-        self._places = [None] * label.shards
-        for index in sorted(range(label.shards), key=lambda index: len(holders[index]) or len(nodes)):
+        self._locations = [None] * manifest.shards
+        for index in sorted(range(manifest.shards), key=lambda index: len(holders[index]) or len(nodes)):
             if holders[index] or creating:
                 self._start(index, _placement.least_used(holders[index] or nodes, used))
-        shards = self._connect(patience)
+        shards = self._connect(start_timeout)
         if creating:
-            shards.each("create", {index: (share(capacity, index, label.shards),) for index in shards.indices})
-            shards.all("label", label)
-            shards.all("label", Label(label.store_id, label.shards, complete=True))
+            shards.each("create", {index: (share(capacity, index, manifest.shards),) for index in shards.indices})
+            shards.all("write_manifest", manifest)
+            shards.all("write_manifest", Manifest(manifest.store_id, manifest.shards, complete=True))
         self._check_capacity(shards.all("capacity", partial=settings.allow_missing), capacity)
         stored = next(iter(shards.all("priority_settings", partial=settings.allow_missing).values()), None)
         shards.close()
-        return label.store_id, replace(settings, stored_priorities=stored), self._places
+        return manifest.store_id, replace(settings, stored_priorities=stored), self._locations
 
     def _check_capacity(self, stored: dict[int, int | None], capacity: Capacity | None) -> None:
         total = "unlimited" if None in stored.values() else sum(filter(None, stored.values()))
-        if capacity not in (None, total) and len(stored) == len(self._places):
+        if capacity not in (None, total) and len(stored) == len(self._locations):
             raise SchemaError(
                 f"the store at {self._settings.path} has the capacity {total}, not {capacity}; "
                 "open it without one and call resize"
             )
 
     def _start(self, index: int, node: Node) -> None:
-        options = {**self._settings.store, "max_disk": share(self._settings.max_disk, index, len(self._places))}
+        options = {**self._settings.store, "max_disk": share(self._settings.max_disk, index, len(self._locations))}
         actor = _Shard.options(**_placement.on_node(node.id)).remote(self._settings.path, index, options)
-        self._places[index] = Place(actor, node.id, node.address)
+        self._locations[index] = ShardLocation(actor, node.id, node.address)
 
     def _connect(self, timeout: float) -> Shards:
-        return Shards(list(self._places), lambda index, dead: ray.put(self.relocate(index, dead)), timeout)
+        return Shards(list(self._locations), lambda index, dead: ray.put(self.relocate(index, dead)), timeout)
 
-    def _look(self) -> list[Node]:
-        if time.monotonic() > self._looked_at + _LOOK_EVERY_SECONDS:
+    def _recent_nodes(self) -> list[Node]:
+        if time.monotonic() > self._inspected_at + _INSPECT_EVERY_SECONDS:
             settings = self._settings
-            self._nodes = _placement.look(settings.path, settings.resource, settings.timeout, strict=False)
-            self._looked_at = time.monotonic()
+            self._nodes = _placement.inspect_nodes(settings.path, settings.resource, settings.timeout, strict=False)
+            self._inspected_at = time.monotonic()
         return self._nodes
 
-    def relocate(self, index: int, dead: Place | None) -> Place | None:
-        """Where the shard is, given that it is no longer at `dead`."""
-        if self._places[index] is None or self._places[index] == dead:
-            self._places[index] = None
-            if found := _placement.holders(self._look(), index, self._store_id):
-                self._start(index, _placement.least_used(found, Counter(p.node_id for p in self._places if p)))
-        return self._places[index]
+    def relocate(self, index: int, dead: ShardLocation | None) -> ShardLocation | None:
+        """Finds the shard again, given that it is no longer at `dead`."""
+        if self._locations[index] is None or self._locations[index] == dead:
+            self._locations[index] = None
+            if found := _placement.holders(self._recent_nodes(), index, self._store_id):
+                self._start(index, _placement.least_used(found, Counter(p.node_id for p in self._locations if p)))
+        return self._locations[index]
 
     def run(self, store_id: str, count: int, method: str, *arguments: Any) -> Any:
-        """Every call after `open` comes this way, with what this actor must know after a restart."""
+        """Runs a method. Every call after `open` comes this way, and brings what this actor needs after a restart."""
         if self._closed:
             raise ClosedError("the sharded store was closed")
-        if not self._places:
-            self._store_id, self._places = store_id, [None] * count
+        if not self._locations:
+            self._store_id, self._locations = store_id, [None] * count
         self._shards = self._connect(self._settings.timeout)
         try:
             return getattr(self, method)(*arguments)
@@ -150,32 +161,34 @@ class Coordinator:
             self._shards.close()
 
     def schema(self, index: int, proposed: bytes | None) -> bytes:
-        """That shard's. Those of version 0.1.0 have the same fields, but may differ in their order and layout."""
+        """Returns the schema of shard `index`. Shards of version 0.1.0 may differ in their fields' order and layout."""
         if proposed is not None or not self._schemas:
-            found = self.agree(proposed)
+            found = self.merge_schemas(proposed)
             if not self._schemas:
                 return next(iter(found.values()))
         if index not in self._schemas:
-            self._schemas[index], _ = self._shards.one(index, "agree", next(iter(self._schemas.values())))
+            self._schemas[index], _ = self._shards.one(index, "merge_schema", next(iter(self._schemas.values())))
         return self._schemas[index]
 
-    def agree(self, proposed: bytes | None = None) -> dict[int, bytes]:
-        """Gives each shard the fields that any has. Of the first steps' proposals, the first wins."""
-        if not (found := self._shards.all("agree", None, partial=self._partial)):
+    def merge_schemas(self, proposed: bytes | None = None) -> dict[int, bytes]:
+        """Gives each shard the fields that any shard has. If several writers propose a first schema, the first wins."""
+        if not (found := self._shards.all("merge_schema", None, partial=self._partial)):
             raise self._shards.missing(self._shards.indices)
-        for schema in filter(None, dict.fromkeys([*(own for own, defined in found.values() if defined), proposed])):
-            found = self._shards.each("agree", dict.fromkeys(found, (schema,)), partial=self._partial)
-        self._schemas = {index: own for index, (own, defined) in found.items() if defined}
-        return {index: own for index, (own, _) in found.items()}
+        for schema in filter(
+            None, dict.fromkeys([*(stored for stored, defined in found.values() if defined), proposed])
+        ):
+            found = self._shards.each("merge_schema", dict.fromkeys(found, (schema,)), partial=self._partial)
+        self._schemas = {index: stored for index, (stored, defined) in found.items() if defined}
+        return {index: stored for index, (stored, _) in found.items()}
 
     def add_field(self, name: str, field: Field) -> None:
-        self._shards.all("capacity")  # no shard changes unless all are there
-        self.agree()
+        self._shards.all("capacity")  # This raises unless all shards answer, so that none changes alone.
+        self.merge_schemas()
         self._schemas = {}
         self._shards.all("add_field", name, field)
 
-    def turn(self, candidates: tuple[int, ...]) -> int:
-        """Writers that have the same shards to choose from start at different ones."""
+    def next_writer_number(self, candidates: tuple[int, ...]) -> int:
+        """Numbers the writers that choose among the same shards, so that they start at different shards."""
         self._writers[candidates] += 1
         return self._writers[candidates] - 1
 
@@ -195,7 +208,7 @@ class Coordinator:
         return record
 
     def clear(self, checkpoints: bool) -> None:
-        self._shards.all("capacity")  # no shard changes unless all are there
+        self._shards.all("capacity")  # This raises unless all shards answer, so that none changes alone.
         self._shards.all("clear", checkpoints)
 
     def resize(self, capacity: Capacity) -> None:
@@ -211,18 +224,18 @@ class Coordinator:
         self._shards.each("resize", {index: (share(capacity, index, count),) for index in range(count)})
 
     def close(self, discard: bool) -> None:
-        """Stops the shards. Unless `discard`, all of them go on running if one cannot commit what it has received."""
-        actors = {index: place.actor for index, place in enumerate(self._places) if place}
-        answering = actors if discard else self._ask_once(actors, "flush")
+        """Stops the shards. Unless `discard`, all shards keep running if any of them cannot commit its steps."""
+        actors = {index: location.actor for index, location in enumerate(self._locations) if location}
+        answering = actors if discard else self._call_once(actors, "flush")
         self._closed = True
         try:
-            self._ask_once(answering, "close", discard)
+            self._call_once(answering, "close", discard)
         finally:
             for actor in actors.values():
                 ray.kill(actor)
 
-    def _ask_once(self, actors: dict[int, Any], method: str, *arguments: Any) -> dict[int, Any]:
-        """Returns the actors that answered. A shard that is away is not started again for this."""
+    def _call_once(self, actors: dict[int, Any], method: str, *arguments: Any) -> dict[int, Any]:
+        """Returns the actors that answered. An unreachable shard is not started again for this call."""
         calls = {index: getattr(actor, method).remote(*arguments) for index, actor in actors.items()}
         ready, _ = ray.wait(list(calls.values()), num_returns=len(calls), timeout=self._settings.timeout)
         answered = {}
@@ -239,7 +252,7 @@ _Coordinator: Any = ray.remote(max_restarts=-1, max_task_retries=-1)(Coordinator
 
 @dataclass(frozen=True)
 class Connection:
-    """The way to a running coordinator."""
+    """A reference to a running coordinator."""
 
     actor: Any
     store_id: str
@@ -254,7 +267,7 @@ class Connection:
         return fetch_from_coordinator(self.submit(method, *arguments))
 
     def stop(self, discard: bool) -> None:
-        """If a shard cannot commit, it raises and can be repeated."""
+        """Stops the shards and the coordinator. If a shard cannot commit, the call raises and can be repeated."""
         with contextlib.suppress(ClosedError):
             self.call("close", discard)
         if ray.is_initialized():
@@ -263,13 +276,13 @@ class Connection:
 
 def start(
     settings: Settings, capacity: Capacity | None, count: int | None
-) -> tuple[Settings, Connection, list[Place | None]]:
-    """The coordinator runs beside the caller, and ends with it."""
+) -> tuple[Settings, Connection, list[ShardLocation | None]]:
+    """Starts the coordinator on the caller's node. The coordinator ends with the caller's process."""
     check_connected()
     actor = _Coordinator.options(**_placement.on_node(ray.get_runtime_context().get_node_id())).remote(settings)
     try:
-        store_id, settings, places = fetch(actor.open.remote(capacity, count))
+        store_id, settings, locations = fetch(actor.open.remote(capacity, count))
     except BaseException:
         ray.kill(actor)
         raise
-    return settings, Connection(actor, store_id, len(places), secrets.token_hex(8)), places
+    return settings, Connection(actor, store_id, len(locations), secrets.token_hex(8)), locations

@@ -12,13 +12,15 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.preprocessing import check_for_nested_spaces, get_action_dim, get_obs_shape
 
+from replaydb._names import nested_name
 from replaydb._store import Store
 from replaydb.errors import SchemaError
 
 Shape = tuple[int, ...]
 
 STEP_FIELDS = ("obs", "action", "reward", "next_obs", "terminated")  # what a sample is made of
-_FLAGS = {"terminated": "done", "truncated": "TimeLimit.truncated"}  # SB3 would keep a fraction
+# SB3 would keep a fraction in these flags, but a store cannot.
+_FLAGS = {"terminated": "done", "truncated": "TimeLimit.truncated"}
 
 
 def _squeezed(shape: Any) -> Shape:
@@ -31,8 +33,8 @@ class Column:
 
     name: str
     dtype: np.dtype[Any]
-    added_shape: Shape  # the first axis counts envs
-    sampled_shape: Shape | None  # None where it is sampled as stored
+    added_shape: Shape  # The first axis counts envs.
+    sampled_shape: Shape | None  # None means that the column is sampled as it is stored.
     reshapes: bool = False  # SB3 reshapes actions and Discrete observations, and broadcasts the rest
 
     def to_store(self, value: Any) -> NDArray[Any]:
@@ -76,10 +78,10 @@ def _observation_column(name: str, space: spaces.Space[Any], n_envs: int) -> Col
     return _column(name, space, n_envs, get_obs_shape(space), space.dtype)
 
 
-def nested_name(parent: str, key: str) -> str:
+def _observation_name(key: str) -> str:
     if not isinstance(key, str):
         raise TypeError(f"the keys of a Dict observation space must be strings, got {key!r}")
-    return parent + "." + key.replace("\\", "\\\\").replace(".", "\\.")
+    return nested_name("obs", key)
 
 
 class Layout:
@@ -95,7 +97,7 @@ class Layout:
             if not observation_space.spaces:
                 raise ValueError("a Dict observation space must have at least one key, got none")
             self.obs = {
-                key: _observation_column(nested_name("obs", key), space, n_envs)
+                key: _observation_column(_observation_name(key), space, n_envs)
                 for key, space in observation_space.spaces.items()
             }
         else:
@@ -119,7 +121,7 @@ class Layout:
         }
 
     def shapes(self) -> dict[str, Shape]:
-        """Of one env's observations and action."""
+        """The shapes of one env's observations and action."""
         return {column.name: column.added_shape[1:] for column in (*self._observations(), self.action)}
 
     def obs_to_store(self, obs: Any) -> Any:
@@ -133,7 +135,7 @@ class Layout:
         return {key: column.to_sb3(obs[key]) for key, column in self.obs.items()}
 
     def check(self, store: Store) -> None:
-        """Refuses a store of other spaces before a batch of it can reach the model."""
+        """Refuses a store of other spaces before any of its batches can reach the model."""
         stored = store.fields
         if not stored:
             return

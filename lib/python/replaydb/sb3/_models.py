@@ -1,4 +1,4 @@
-"""Which model and file a buffer belongs to. SB3 tells a buffer of neither, so this looks at who is calling."""
+"""Finds the model and the file that a buffer belongs to. SB3 tells a buffer neither, so this reads the call stack."""
 
 from __future__ import annotations
 
@@ -9,34 +9,36 @@ from typing import Any
 from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from replaydb._callers import frames, is_first_save
+from replaydb._call_stack import frames, is_first_save
 
 
-def building() -> OffPolicyAlgorithm | None:
+def model_building_buffer() -> OffPolicyAlgorithm | None:
     """The model that is constructing its buffer."""
-    return next((model for model in _callers("_setup_model") if getattr(model, "replay_buffer", None) is None), None)
+    return next(
+        (model for model in _calling_models("_setup_model") if getattr(model, "replay_buffer", None) is None), None
+    )
 
 
-def loading() -> OffPolicyAlgorithm | None:
+def model_loading_buffer() -> OffPolicyAlgorithm | None:
     """The model that is unpickling its buffer."""
-    return next(_callers("load_replay_buffer"), None)
+    return next(_calling_models("load_replay_buffer"), None)
 
 
-def holding(buffer: BaseBuffer, known: list[OffPolicyAlgorithm]) -> OffPolicyAlgorithm | None:
-    """The model that a buffer was assigned to: one that is calling, or one of the `known`."""
-    models = *_callers("_store_transition", "_setup_learn", "train", "save_replay_buffer"), *known
+def model_owning(buffer: BaseBuffer, known: list[OffPolicyAlgorithm]) -> OffPolicyAlgorithm | None:
+    """The model that a buffer was assigned to, among the calling models and the `known` models."""
+    models = *_calling_models("_store_transition", "_setup_learn", "train", "save_replay_buffer"), *known
     return next((model for model in models if getattr(model, "replay_buffer", None) is buffer), None)
 
 
 def is_starting_to_learn() -> bool:
-    return any(_callers("_setup_learn"))
+    return any(_calling_models("_setup_learn"))
 
 
-def goes_on_learning(storage: object) -> bool:
-    """Whether the model of that storage is in `learn(reset_num_timesteps=False)`."""
+def is_resuming(storage: object) -> bool:
+    """Whether the model that owns `storage` is in `learn(reset_num_timesteps=False)`."""
     return any(
         model._num_timesteps_at_start > 0 and getattr(model.replay_buffer, "_storage", None) is storage
-        for model in _callers("learn", "collect_rollouts")
+        for model in _calling_models("learn", "collect_rollouts")
     )
 
 
@@ -45,7 +47,10 @@ def file_being_loaded() -> str | None:
 
 
 def file_being_saved(store_path: str) -> str | None:
-    """None too if the file has other contents, since the new save then replaces no earlier one."""
+    """The file that SB3 is saving to, or None.
+
+    It is also None if the file has other contents, since the new save then replaces no earlier save.
+    """
     file = _file_of("save_to_pkl", "save_to_zip_file")
     name = _name(file)
     return name if name is not None and not file.tell() and is_first_save(file, store_path) else None
@@ -60,7 +65,7 @@ def _name(file: Any) -> str | None:
     return os.path.abspath(name) if isinstance(name, str) and os.path.isfile(name) else None
 
 
-def _callers(*methods: str) -> Iterator[OffPolicyAlgorithm]:
-    """The models that are in one of these methods. They go by name, since SBX has versions of its own."""
+def _calling_models(*methods: str) -> Iterator[OffPolicyAlgorithm]:
+    """The models that are in one of these methods. Methods are matched by name, since SBX has its own."""
     owners = (frame.f_locals.get("self") for frame in frames(*methods))
     return (owner for owner in owners if isinstance(owner, OffPolicyAlgorithm))

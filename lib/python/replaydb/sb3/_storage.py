@@ -20,7 +20,10 @@ STORE_OPTIONS = frozenset(inspect.signature(replaydb.open).parameters) - {"path"
 
 
 class Storage(BufferStore):
-    """It opens nothing at first, since SB3 builds a buffer whenever it loads a model, even beside a live run."""
+    """SB3's BufferStore. It opens nothing at first, since SB3 builds a buffer whenever it loads a model.
+
+    Such a model may be loaded while a live run is writing the same store.
+    """
 
     cut_is_due = False  # whether the open episodes of the loaded save end when it is restored
     _size_is_checked = False
@@ -43,28 +46,28 @@ class Storage(BufferStore):
         super().load(save, file)
         self._source = save, file
 
-    def successor(self, save: Save, file: Path | None, layout: Layout) -> Storage:
-        """The storage for a loaded buffer that takes this one's place in a model, and so its path and options."""
-        successor = self.duplicate()
+    def for_loaded_buffer(self, save: Save, file: Path | None, layout: Layout) -> Storage:
+        """Makes the storage for a loaded buffer that replaces this one in a model. It inherits the path and options."""
+        storage = self.duplicate()
         saved = {name: value for name, value in save["options"].items() if name not in ("mode", "checkpoint")}
         saved.pop("max_disk", None)
-        successor.options = saved | self.options
-        successor.layout, successor.new_capacity = layout, rounded(self.buffer_size, layout.n_envs)
-        successor.load(save, file)
-        if self.keep_saves is None and successor.loaded and self.is_at(successor.loaded["path"]):
-            successor.keep_saves = save.get("keep_saves")
+        storage.options = saved | self.options
+        storage.layout, storage.new_capacity = layout, rounded(self.buffer_size, layout.n_envs)
+        storage.load(save, file)
+        if self.keep_saves is None and storage.loaded and self.is_at(storage.loaded["path"]):
+            storage.keep_saves = save.get("keep_saves")
         self.close()
-        return successor
+        return storage
 
     def moved_to(self, target: Storage) -> Storage:
-        """For a buffer that was loaded or copied without a model, and has now been assigned to `target`'s."""
+        """Returns the storage for a buffer that was loaded or copied alone, and now belongs to `target`'s model."""
         if target.is_at(self.path) and (self.loaded is None or self.is_snapshot):
             return self
         if self.loaded is None and self.read_only:
             return self
         source = self.snapshot()
         save, file = self._source if self.loaded is not None and not self.is_snapshot else (source.loaded or {}, None)
-        moved = target.successor({**save, "options": self.options}, file, self.layout)
+        moved = target.for_loaded_buffer({**save, "options": self.options}, file, self.layout)
         moved.cut_is_due, moved._lease = self.cut_is_due, source._lease
         self.close()
         return moved
@@ -75,7 +78,7 @@ class Storage(BufferStore):
     def _open_live(self) -> Store:
         starts_empty = self._needs_folder and self.loaded is None
         store = super()._open_live()
-        if starts_empty and self._goes_on():
+        if starts_empty and self._is_resuming():
             warnings.warn(
                 f"this loaded model has resume=False, so it starts with an empty buffer in {self.path!r}; to go on "
                 "with its steps, call load_replay_buffer, or load it with its run's numbered folder as `path`",
@@ -92,7 +95,7 @@ class Storage(BufferStore):
             if self.cut_is_due:
                 Store.end_episode(store)
             self.cut_is_due = False
-            self._check_size(store, strict=False)  # as in SB3, the save's size goes before the model's
+            self._check_size(store, strict=False)  # As in SB3, the save's size overrides the model's.
         return store
 
     def _check_size(self, store: Store, *, strict: bool) -> None:
@@ -100,11 +103,11 @@ class Storage(BufferStore):
             check_capacity(store, self.buffer_size, self.layout.n_envs, strict=strict)
             self._size_is_checked = True
 
-    def _goes_on(self) -> bool:
-        return self.is_loaded_path and _models.goes_on_learning(self)
+    def _is_resuming(self) -> bool:
+        return self.is_loaded_path and _models.is_resuming(self)
 
     def _refuse_found_steps(self, store: Store) -> None:
-        if not self._goes_on():
+        if not self._is_resuming():
             super()._refuse_found_steps(store)
 
     def _resume_advice(self) -> str:

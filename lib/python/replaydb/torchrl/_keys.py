@@ -1,4 +1,4 @@
-"""TorchRL's keys as field names, so that a store finds successors, rewards and episode ends in them.
+"""Maps TorchRL's keys to field names, so that a store finds successors, rewards and episode ends in them.
 
 ("next", "reward") is `reward`, and likewise the end flags; any other ("next", X) is `next_X`. A top-level key that
 would be mistaken for one of those moves under `root`. The flags of a whole trajectory, and those that appear late,
@@ -8,14 +8,13 @@ end no episode of the store's, and are `next_done` and so on.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
-from replaydb._names import nested_name, split_name
+from replaydb._names import join_name, split_name
 
 Key = tuple[str, ...]
 
-LANE = "env"  # with ndim=2: a step's env, and the number of envs
+ENV_FIELD = "env"  # With ndim=2, this field holds a step's env and the number of envs.
 
 END_FLAGS = ("done", "terminated", "truncated")
 _OUTCOMES = ("reward", *END_FLAGS)
@@ -29,7 +28,7 @@ _OTHER_END_FLAGS = (
     "timeouts",
     "truncations",
 )
-_RESERVED = (*_OUTCOMES, "rewards", *_OTHER_END_FLAGS, "root", LANE)
+_RESERVED = (*_OUTCOMES, "rewards", *_OTHER_END_FLAGS, "root", ENV_FIELD)
 
 
 def is_key(index: Any) -> bool:
@@ -46,7 +45,7 @@ def to_field(key: Key, flags_are_data: bool = False) -> str:
         parts = ["root", *key]
     else:
         parts = list(key)
-    return join(parts)
+    return join_name(parts)
 
 
 @functools.cache
@@ -57,7 +56,3 @@ def to_key(field: str) -> Key:
     if first.startswith("next_"):
         return ("next", first.removeprefix("next_"), *rest)
     return tuple(rest) if first == "root" and rest else (first, *rest)
-
-
-def join(parts: Sequence[str]) -> str:
-    return functools.reduce(nested_name, parts[1:], nested_name(None, parts[0]))

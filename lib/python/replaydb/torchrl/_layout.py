@@ -1,4 +1,4 @@
-"""Which field of a store holds which key, and what else it takes to give the items back as they came.
+"""Records which field of a store holds which key, and what else is needed to give items back as they came.
 
 What arrays cannot tell, such as a nested batch size, bfloat16 or a tensorclass, is in the name and shape of an empty
 field under `root`. Such a marker takes no room in a step, and follows the steps through checkpoints and copies.
@@ -16,9 +16,9 @@ import torch
 from numpy.typing import NDArray
 
 from replaydb._field import Field
-from replaydb._names import split_name
+from replaydb._names import join_name, split_name
 from replaydb.errors import SchemaError
-from replaydb.torchrl._keys import LANE, Key, join, to_field, to_key
+from replaydb.torchrl._keys import ENV_FIELD, Key, to_field, to_key
 from replaydb.torchrl._pytrees import is_pytree
 from replaydb.torchrl._tensordicts import Leaves, Structure
 
@@ -32,11 +32,11 @@ class Layout:
         self.optional = {name for name, field in fields.items() if field.optional}
         self.names: dict[Key, str] = {}
         self.structure = Structure({}, {}, {})
-        self._markers: dict[str, tuple[int, ...]] = {}  # the shapes of those that every step must bring
+        self._markers: dict[str, tuple[int, ...]] = {}  # Every step must bring these markers, in these shapes.
         for name, field in self.fields.items():
             if _read_marker(self.paths[name], field.shape, self.structure):
                 self._markers |= {} if field.optional else {name: field.shape}
-            elif name != LANE and field.dtype.kind != "U":  # a tensor cannot hold a label's text
+            elif name != ENV_FIELD and field.dtype.kind != "U":  # A tensor cannot hold text.
                 self.names[to_key(name)] = name
 
     @classmethod
@@ -44,7 +44,7 @@ class Layout:
         return cls(_fields(leaves, structure, 1, late=False))
 
     def late_fields(self, leaves: Leaves, structure: Structure, batch_axes: int) -> dict[str, Field]:
-        """What the store lacks to hold these leaves, whose first `batch_axes` count steps."""
+        """The fields that the store must gain to hold these leaves, whose first `batch_axes` axes count steps."""
         new = {key: leaf for key, leaf in leaves.items() if key not in self.names}
         sizes = {key: size for key, size in structure.batch_sizes.items() if key not in self.structure.batch_sizes}
         of_pytrees = is_pytree(self.structure.batch_sizes) or is_pytree(structure.batch_sizes)
@@ -58,7 +58,10 @@ class Layout:
         return _fields(new, Structure(sizes, dtypes, classes), batch_axes, late=True)
 
     def check_fit(self, rows: Leaves) -> None:
-        """The store checks this too, but only after the late fields of refused steps would have been added."""
+        """Checks the keys and shapes of new steps.
+
+        The store checks them too, but by then the late fields of the refused steps would have been added.
+        """
         for key, name in self.names.items():
             field = self.fields[name]
             if key not in rows and not field.optional:
@@ -71,17 +74,17 @@ class Layout:
         values: dict[str, Any] = {}
         for key, leaf in leaves.items():
             dtype = self.structure.dtypes.get(key)
-            exact = leaf if dtype is None or dtype.is_floating_point else _whole_reward(key, leaf, dtype)
-            _place(values, self.paths[self.names[key]], exact)
+            exact = leaf if dtype is None or dtype.is_floating_point else _integer_reward(key, leaf, dtype)
+            _set_nested(values, self.paths[self.names[key]], exact)
         return values
 
     def as_steps(self, rows: Leaves, count: int) -> dict[str, Any]:
         steps = self.as_values(rows)
         for name, shape in self._markers.items():
-            _place(steps, self.paths[name], np.empty((count, *shape), bool))
+            _set_nested(steps, self.paths[name], np.empty((count, *shape), bool))
         return steps
 
-    def leaf(self, batch: Any, key: Key) -> NDArray[Any]:
+    def column(self, batch: Any, key: Key) -> NDArray[Any]:
         return np.asarray(functools.reduce(operator.getitem, self.paths[self.names[key]], batch))
 
 
@@ -93,11 +96,17 @@ def _fields(leaves: Leaves, structure: Structure, batch_axes: int, *, late: bool
         dtype = np.float64 if key in structure.dtypes and leaf.dtype.kind != "f" else leaf.dtype
         fields[to_field(key, flags_are_data)] = Field(leaf.shape[batch_axes:], dtype)
     for key, size in structure.batch_sizes.items():
-        fields[join(("root", "batch_size", join(key)) if key else ("root", "item_size"))] = Field((0, *size), bool)
+        fields[join_name(("root", "batch_size", join_name(key)) if key else ("root", "item_size"))] = Field(
+            (0, *size), bool
+        )
     for key, stored_dtype in structure.dtypes.items():
-        fields[join(("root", "dtype", str(stored_dtype).removeprefix("torch."), join(key)))] = Field((0,), bool)
+        fields[join_name(("root", "dtype", str(stored_dtype).removeprefix("torch."), join_name(key)))] = Field(
+            (0,), bool
+        )
     for key, name in structure.classes.items():
-        fields[join(("root", "class", name, join(key)) if key else ("root", "item_class", name))] = Field((0,), bool)
+        fields[join_name(("root", "class", name, join_name(key)) if key else ("root", "item_class", name))] = Field(
+            (0,), bool
+        )
     return fields
 
 
@@ -118,8 +127,8 @@ def _read_marker(path: tuple[str, ...], shape: tuple[int, ...], structure: Struc
     return True
 
 
-def _whole_reward(key: Key, leaf: NDArray[Any], dtype: torch.dtype) -> NDArray[Any]:
-    """A store's rewards are floating point."""
+def _integer_reward(key: Key, leaf: NDArray[Any], dtype: torch.dtype) -> NDArray[Any]:
+    """Converts integer rewards to floats, as a store needs, and refuses values that would not convert back."""
     stored = leaf.astype(np.float64)
     if not np.array_equal(torch.as_tensor(stored).to(dtype).numpy(), leaf):
         raise SchemaError(
@@ -128,7 +137,7 @@ def _whole_reward(key: Key, leaf: NDArray[Any], dtype: torch.dtype) -> NDArray[A
     return stored
 
 
-def _place(tree: dict[str, Any], parts: tuple[str, ...], leaf: Any) -> None:
+def _set_nested(tree: dict[str, Any], parts: tuple[str, ...], leaf: Any) -> None:
     for part in parts[:-1]:
         tree = tree.setdefault(part, {})
     tree[parts[-1]] = leaf

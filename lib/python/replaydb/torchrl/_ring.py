@@ -1,8 +1,8 @@
-"""A store seen as TorchRL's ring, in which a step keeps its slot while its position in the store falls.
+"""Presents a store as TorchRL's ring. A step keeps its slot, while evictions lower its position in the store.
 
-Slots are flat: with several envs, `time * envs + env`. Until the ring is full, a step's slot is its position; from
-then on the oldest step is at the head. The store has the last word: `follow` takes in whatever has happened to it.
-A ring belongs to one process, and its storage lets one thread at a time change it.
+Slots are flat: with several envs, `time * envs + env`. Until the ring is full, a step's slot is its position; from then
+on the oldest step is at the head. The store is the source of truth, and `refresh` catches up with any change to it. A
+ring belongs to one process, and its storage lets one thread at a time change it.
 """
 
 from __future__ import annotations
@@ -18,16 +18,16 @@ from replaydb._field import Field
 from replaydb._store import Store
 from replaydb.errors import SchemaError
 from replaydb.torchrl._index import Slots
-from replaydb.torchrl._keys import END_FLAGS, LANE, Key, to_key
+from replaydb.torchrl._keys import END_FLAGS, ENV_FIELD, Key, to_key
 from replaydb.torchrl._layout import Layout
 from replaydb.torchrl._tensordicts import Leaves, Structure
 
-# Samplers read a whole column of flags or trajectory ids for every batch, so those stay in RAM.
+# Samplers read a whole column of flags or trajectory ids for every batch, so such small columns stay in RAM.
 _CACHED_STEP_BYTES = 8
 
 
 class Extent(NamedTuple):
-    """What is cheap to ask of a store, and differs after any change to its steps."""
+    """A summary of a store that is cheap to read, and that changes whenever steps are added or removed."""
 
     capacity: int
     size: int
@@ -35,7 +35,7 @@ class Extent(NamedTuple):
 
 
 class Change(NamedTuple):
-    """The slots that hold other steps now, oldest first. Unless steps were only appended, those are all."""
+    """The slots that hold other steps now, oldest first. Unless `appended`, they are all the filled slots."""
 
     slots: Slots
     appended: bool
@@ -49,18 +49,20 @@ class Ring:
     added: int
     _envs: int | None
     _columns: dict[Key, NDArray[Any]]
-    _update_marks: dict[Key, int]  # of each column, when it was read
+    _update_versions: dict[Key, int]  # This has each cached column's version when it was read.
 
     def __init__(self, store: Store, head: int = 0) -> None:
         self.store = store
         self.layout = Layout({})
-        self._update_marks = {}
-        self.start_over(head)
+        self._update_versions = {}
+        self.reset(head)
 
     def envs(self) -> int | None:
         """How many envs wrote side by side, if any step is stored."""
         if self._envs is None and self.extent.size:
-            env, envs = self.store.read(-1, fields=LANE)[LANE].tolist() if LANE in self.store.fields else (0, 1)
+            env, envs = (
+                self.store.read(-1, fields=ENV_FIELD)[ENV_FIELD].tolist() if ENV_FIELD in self.store.fields else (0, 1)
+            )
             if env != envs - 1 or self.extent.size % envs:
                 raise SchemaError(
                     f"{self.store.path}: expected whole rows of {envs} envs, but a crash, a prune or a resize has cut "
@@ -69,12 +71,12 @@ class Ring:
             self._envs = envs
         return self._envs
 
-    def start_over(self, head: int) -> None:
-        """Takes the store as it is. `head` applies if it is full."""
+    def reset(self, head: int) -> None:
+        """Forgets all that is cached, and reads the store's state. `head` applies only if the ring is full."""
         self._envs = None
         self._columns = {}
-        self._measure()
-        self.learn_fields()
+        self._read_extent_and_added()
+        self.refresh_layout()
         self._move_head(head)
 
     def state(self) -> dict[str, int]:
@@ -82,16 +84,16 @@ class Ring:
         return {"head": self.head, "max_size": self.extent.capacity}
 
     def is_current(self) -> bool:
-        return self._look() == self.extent
+        return self._read_extent() == self.extent
 
-    def follow(self) -> Change | None:
-        """Takes in what was done to the store other than by `append`."""
+    def refresh(self) -> Change | None:
+        """Catches up with changes to the store that did not come through `append`."""
         if self.is_current():
             return None
         before, added_before = self.extent, self.added
         self._columns = {}
-        self._measure()
-        self.learn_fields()
+        self._read_extent_and_added()
+        self.refresh_layout()
         capacity, size, _ = self.extent
         count = self.added - added_before
         # Processes that write in turns agree on the head, because each moves it by the same counts.
@@ -105,22 +107,22 @@ class Ring:
             self._envs = None
         return Change((self.head + np.arange(-min(count, size) if appended else -size, 0)) % capacity, appended)
 
-    def learn_fields(self) -> None:
-        """Another process may have added a late field, and a restore may have removed one."""
+    def refresh_layout(self) -> None:
+        """Reloads the layout. Another process may have added a late field, and a restore may have removed one."""
         if [field.name for field in self.store._core.fields()] != list(self.layout.fields):
             self.layout, self._columns = Layout(self.store.fields), {}
 
     def read(self, slots: Slots) -> Leaves:
         batch = self.store.read(self._positions(slots))
         if batch.present.keys() != self.layout.optional:
-            self.learn_fields()
-        return {key: self.layout.leaf(batch, key) for key in self.layout.names}
+            self.refresh_layout()
+        return {key: self.layout.column(batch, key) for key in self.layout.names}
 
     def column(self, key: Key, slots: Slots) -> NDArray[Any]:
         name = self.layout.names[key]
-        mark = self.store._core.update_mark(name)
-        if (column := self._columns.get(key)) is None or mark != self._update_marks[key]:
-            self._update_marks[key] = mark
+        version = self.store._core.update_mark(name)
+        if (column := self._columns.get(key)) is None or version != self._update_versions[key]:
+            self._update_versions[key] = version
             field = self.layout.fields[name]
             lossy = field.store_as or field.jpeg
             if None in field.shape or math.prod(field.shape) * field.dtype.itemsize > _CACHED_STEP_BYTES or lossy:
@@ -131,11 +133,11 @@ class Ring:
         return column.take(slots, axis=0)
 
     def append(self, rows: Leaves, structure: Structure, envs: int | None, shared: bool) -> None:
-        """The leaves have a row for each slot from the head on."""
+        """Appends steps. `rows` has a row for each slot from the head on."""
         if not rows:
             raise SchemaError(f"{self.store.path}: the steps hold no tensor")
         if rows.keys() - self.layout.names.keys() or self.layout.optional:
-            self.learn_fields()
+            self.refresh_layout()
         if self.layout.fields and (late := self.layout.late_fields(rows, structure, 1)):
             self.layout.check_fit(rows)
             self.add_fields(late)
@@ -145,15 +147,17 @@ class Ring:
             self.store.extend(steps)
         else:
             streams = np.arange(count, dtype=np.int32) % envs
-            self.store.add_batch({**steps, LANE: np.stack([streams, np.full_like(streams, envs)], 1)}, streams=streams)
+            self.store.add_batch(
+                {**steps, ENV_FIELD: np.stack([streams, np.full_like(streams, envs)], 1)}, streams=streams
+            )
         if not self.layout.fields:
-            self.learn_fields()
+            self.refresh_layout()
         if shared:
-            self.store.flush()  # the next writer's steps must arrive after these
+            self.store.flush()  # The next writer's steps must arrive after these steps.
         capacity, size, _ = self.extent
-        extent = self._look()
+        extent = self._read_extent()
         if extent[:2] != (capacity, min(size + count, capacity)) or (shared and self._added() != self.added + count):
-            return  # something else has happened too, which is for `follow`
+            return  # The store has changed in another way too, and `refresh` will catch up.
         newest = np.arange(max(0, count - capacity), count)
         self._columns = {key: column for key, column in self._columns.items() if key in rows}
         for key, column in self._columns.items():
@@ -162,13 +166,13 @@ class Ring:
         self._move_head(self.head + count)
 
     def add_fields(self, late: dict[str, Field]) -> None:
-        """The steps that lack a late field read as zeros."""
+        """Adds late fields. Steps that lack a late field read as zeros."""
         for name, field in late.items():
             self.store.add_field(name, field)
-        self.learn_fields()
+        self.refresh_layout()
 
     def assign(self, slots: Slots, values: Leaves, late: dict[str, Field]) -> None:
-        """Writes only the entries that differ, since an updated value takes room beside the one that was added.
+        """Writes only the entries that differ, since an updated value takes room beside the original value.
 
         `late` has the fields for the keys that are new. They are added once the other keys have been checked.
         """
@@ -179,7 +183,7 @@ class Ring:
             if (key := to_key(name)) in changed:
                 changed[key] = _broadcast(key, changed[key], slots.shape + tuple(field.shape))  # type: ignore[arg-type]
         for key in values.keys() - changed:
-            old = layout.leaf(stored, key)
+            old = layout.column(stored, key)
             new = _broadcast(key, values[key], old.shape)
             if np.array_equal(new, old, equal_nan=old.dtype.kind in "fc"):
                 continue
@@ -191,7 +195,7 @@ class Ring:
             self.store.update(stored.ids, self.layout.as_values(changed))
 
     def _read_entry(self, key: Key, slots: Slots) -> NDArray[Any]:
-        return self.layout.leaf(self.store.read(self._positions(slots), fields=[self.layout.names[key]]), key)
+        return self.layout.column(self.store.read(self._positions(slots), fields=[self.layout.names[key]]), key)
 
     def _positions(self, slots: Slots) -> Slots:
         capacity, size, _ = self.extent
@@ -201,15 +205,15 @@ class Ring:
         capacity, size, _ = self.extent
         self.head = slot % capacity if size == capacity else size
 
-    def _measure(self) -> None:
-        """Repeats if another writer's commit falls between the questions."""
+    def _read_extent_and_added(self) -> None:
+        """Reads both values consistently, by repeating if another writer commits between the reads."""
         while True:
-            self.extent = self._look()
+            self.extent = self._read_extent()
             self.added = self._added()
             if self.is_current():
                 return
 
-    def _look(self) -> Extent:
+    def _read_extent(self) -> Extent:
         size = len(self.store)
         return Extent(capacity_of(self.store), size, self._id_at(-1) if size else None)
 
@@ -217,7 +221,7 @@ class Ring:
         return self.store._core.added()
 
     def _id_at(self, position: int) -> int | None:
-        # Asked several times for every batch, so without the argument checks of `read`.
+        # This runs several times for every batch, so it skips the argument checks of `read`.
         ids = self.store._core.slice(position, position + 1 or sys.maxsize, 1, []).ids
         return int(ids[0]) if ids.size else None
 

@@ -1,4 +1,4 @@
-"""What `save_transitions` writes in cpprb: a pickled dict of arrays, whose names are the user's own."""
+"""Reads what `save_transitions` writes in cpprb: a pickled dict of arrays, whose names are the user's own."""
 
 from __future__ import annotations
 
@@ -24,8 +24,10 @@ def tables(file: Container, job: Job) -> Iterator[Table]:
     if not file.value("safe"):
         raise FormatError("it was saved with safe=False; load it in cpprb, and call save_transitions with safe=True")
     if file.value("Nstep") and job.layout != "unchanged":
-        raise FormatError("its rewards are n-step sums, and its rows no single steps; --layout unchanged keeps them so")
-    for key in ("version", "cache", "next_of"):  # these only serve safe=False
+        raise FormatError(
+            "its rows are not single steps, since its rewards are n-step sums; --layout unchanged keeps them"
+        )
+    for key in ("version", "cache", "next_of"):  # These entries only serve safe=False.
         file.take(key)
     found = names.flatten(load_arrays(file.take("data")[()].member).item())
     if job.layout is None and not names.has(names.standardise(job.naming.edit(found)), NEXT_OBS):

@@ -1,4 +1,4 @@
-"""The files of a LeRobot dataset: its metadata and its tables."""
+"""Reads the files of a LeRobot dataset: its metadata and its tables."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 
 from replaydb.convert import _arrow
-from replaydb.convert._job import BLOCK_BYTES, Job, reading, refuse_lfs_pointer
+from replaydb.convert._job import BLOCK_BYTES, Job, existing, reading
 from replaydb.convert._json_files import Record, read_lines, read_object
-from replaydb.errors import CorruptError, FormatError
+from replaydb.errors import FormatError
 
 # The entries of info.json that describe the files, and no longer hold in a store.
-_OF_THE_FILES = (
+_FILE_LAYOUT_KEYS = (
     *("codebase_version", "storage_format", "features", "data_path", "video_path", "chunks_size"),
     *("total_frames", "total_tasks", "total_videos", "total_chunks", "data_files_size_in_mb", "video_files_size_in_mb"),
 )
-_OF_EVERY_EPISODE = ("episode_index", "length", "tasks", "dataset_from_index", "dataset_to_index")
+_STANDARD_EPISODE_KEYS = ("episode_index", "length", "tasks", "dataset_from_index", "dataset_to_index")
 _READ = ("meta/info.json", "meta/tasks.jsonl", "meta/tasks.parquet", "meta/episodes.jsonl", "meta/episodes")
-_MOST_ROWS = 2048
+_MAX_ROWS = 2048
 
 
 @dataclass
@@ -32,8 +32,8 @@ class Episode:
     number: int
     length: int
     data: Path
-    videos: dict[str, tuple[Path, float, float]]  # the file, and the times between which the episode lies in it
-    labels: dict[str, Any]  # what else the list of episodes says of it
+    videos: dict[str, tuple[Path, float, float]]  # by camera: the file, and the episode's start and end in it
+    labels: dict[str, Any]  # the other entries that the list of episodes has for the episode
     tasks: list[str]
 
 
@@ -55,7 +55,7 @@ class Dataset:
         self.fps, self.frames = info.get("fps", float), info.get("total_frames", int)
         if not 0 < self.fps < math.inf:
             raise info.error("fps", f"must be above 0, but is {self.fps}")
-        self.others = {key: value for key, value in info.values.items() if key not in (*_OF_THE_FILES, "fps")}
+        self.others = {key: value for key, value in info.values.items() if key not in (*_FILE_LAYOUT_KEYS, "fps")}
         self.others["total_episodes"] = info.get("total_episodes", int)
         self.video_keys = [key for key, feature in self.features.items() if feature["dtype"] == "video"]
         self.tasks_file = root / ("meta/tasks.parquet" if self.version == "3.0" else "meta/tasks.jsonl")
@@ -64,12 +64,12 @@ class Dataset:
         self.features |= self._unlisted_features()
 
     def episodes(self) -> Iterator[Episode]:
-        """In the order of their numbers."""
+        """Yields the episodes in the order of their numbers."""
         found = map(self._episode, self._records())
         return found if self._is_in_order else iter(sorted(found, key=lambda episode: episode.number))
 
     def path(self, relative: str) -> Path:
-        """A download's files may be links that lead elsewhere, but the metadata must not."""
+        """Resolves a path from the metadata, which must stay inside the folder. The file itself may be a link."""
         if os.path.isabs(relative) or os.pardir in Path(relative).parts:
             raise FormatError(f"it names the file {relative!r}, which lies outside its folder")
         return self.root / relative
@@ -93,7 +93,7 @@ class Dataset:
         return [os.fspath(path.relative_to(self.root)) for path in walk(self.root)]
 
     def _unlisted_features(self) -> dict[str, Any]:
-        """People add a column to the tables, such as `next.done`, and leave info.json as it is."""
+        """Finds the columns that info.json lacks. People add one, such as `next.done`, and forget to list it."""
         if (episode := next((episode for episode in self.episodes() if episode.length), None)) is None:
             return {}
         with _arrow.open_parquet(existing(episode.data)) as file:
@@ -131,7 +131,7 @@ class Dataset:
         return (record for path in sorted(self.root.glob("meta/episodes/*/*.parquet")) for record in _rows(path))
 
     def _check_episodes(self) -> bool:
-        """Whether they are listed in order."""
+        """Checks the list of episodes against the totals, and returns whether the list is in order."""
         found = np.fromiter(
             ((episode.number, episode.length) for episode in map(self._episode, self._records())), "i8,i8"
         )
@@ -172,7 +172,7 @@ class Dataset:
         labels = {
             key: value
             for key, value in record.values.items()
-            if key not in _OF_EVERY_EPISODE and not key.startswith(is_own)
+            if key not in _STANDARD_EPISODE_KEYS and not key.startswith(is_own)
         }
         tasks = record.values.get("tasks") or []
         return Episode(number, length, data, videos, labels, tasks if isinstance(tasks, list) else [tasks])
@@ -214,7 +214,7 @@ class Rows:
         self._unread: collections.Counter[Path] = collections.Counter()
 
     def of(self, episode: Episode) -> Iterator[Any]:
-        """They are the first unbroken run of rows with its number."""
+        """Yields the episode's rows, which are the first unbroken run of rows with its number."""
         if episode.data != self._path:
             self._open(episode.data)
         has_begun = False
@@ -234,7 +234,7 @@ class Rows:
                     return
             if has_begun or is_again:
                 return
-            self._open(episode.data)  # its rows may lie before those of the last episode
+            self._open(episode.data)  # This episode's rows may lie before those of the previous episode.
 
     def add_notes(self) -> None:
         if count := sum(self._unread.values()):
@@ -249,12 +249,5 @@ class Rows:
         self._path, self._file = path, _arrow.open_parquet(existing(path))
         self._unread.setdefault(path, self._file.metadata.num_rows)
         size = max(1, 4 * BLOCK_BYTES // (self._frame_bytes + _arrow.row_bytes(self._file)))
-        size = min(size, _MOST_ROWS)  # a text that repeats takes no room in the file
+        size = min(size, _MAX_ROWS)  # A repeated text takes no room in the file, but does in memory.
         self._batches, self._rest = self._file.iter_batches(size, use_threads=False), None
-
-
-def existing(path: Path, remedy: str = "") -> Path:
-    if not path.is_file():
-        raise CorruptError(f"{path} is missing; download the whole dataset{remedy}")
-    refuse_lfs_pointer(path)
-    return path

@@ -1,11 +1,11 @@
-"""robomimic's demonstrations, and those of MimicGen, LIBERO and Isaac Lab: a group `data/demo_N` for each."""
+"""Reads the demonstrations of robomimic, MimicGen, LIBERO and Isaac Lab, each of which is a group `data/demo_N`."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
-from replaydb.convert._columns import end_flags, whole
+from replaydb.convert._columns import end_flags, read_all
 from replaydb.convert._container import Container
 from replaydb.convert._job import Job
 from replaydb.convert._metadata import as_json
@@ -21,16 +21,16 @@ def recognises(file: Container) -> bool:
 
 def tables(file: Container, job: Job) -> Iterator[Table]:
     origin = job.origin
-    file.own("total", "num_demos")
+    file.ignore_attributes("total", "num_demos")
     masks = {key: set(as_json(file.value("mask", key).reshape(-1))) for key in file.members("mask")}
     for key in _demos(file):
         columns, constants = file.episode("data", key)
         rows = getattr(columns.get(("actions",)), "shape", (count_rows(columns, job),))[0]
         if (promised := constants.pop(("num_samples",), rows)) != rows:
             raise CorruptError(f"{key} promises {promised} steps, but has {rows}")
-        if ("dones",) in columns:  # it may be true from the first success on, while the demonstration continues
+        if ("dones",) in columns:  # `dones` may be true from the first success on, while the demonstration continues.
             dones = columns["demo_dones",] = columns.pop(("dones",))
-            has_succeeded = bool(whole(dones, ("dones",), job)[-1:].any()) and rows != job.max_episode_steps
+            has_succeeded = bool(read_all(dones, ("dones",), job)[-1:].any()) and rows != job.max_episode_steps
             columns |= {} if job.ends else end_flags(rows, has_succeeded)
         constants |= {("mask", mask): key in members for mask, members in masks.items()}
         yield Table(f"{origin}, {key}", columns, is_known=True, is_episode=True, constants=constants)

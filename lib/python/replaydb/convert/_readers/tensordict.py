@@ -1,4 +1,4 @@
-"""TorchRL's steps, which have their outcome under `next`, as `TensorDict.to_h5` writes them."""
+"""Reads TorchRL's steps, which have their outcome under `next`, as `TensorDict.to_h5` writes them."""
 
 from __future__ import annotations
 
@@ -6,16 +6,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from replaydb.convert._columns import item, part
+from replaydb.convert._columns import row_range, subarray
 from replaydb.convert._container import Container
 from replaydb.convert._job import Job
-from replaydb.convert._names import DONE, OBS, REWARD, TERMINATED, TRUNCATED, Arrays, Name, successor
+from replaydb.convert._names import DONE, END_FLAGS, OBS, REWARD, Arrays, Name, successor
 from replaydb.convert._table import Table
 from replaydb.errors import SchemaError
 
 NAME = "TensorDict"
 
-_FLAGS = (DONE, TERMINATED, TRUNCATED)
 _NOT_OBSERVED = ("step_count", "is_init", "episode_reward", "traj_count")
 
 
@@ -24,7 +23,7 @@ def recognises(file: Container) -> bool:
 
 
 def tables(file: Container, job: Job) -> Iterator[Table]:
-    """With two batch axes, the last is time."""
+    """Yields a table for each env. With two batch axes, the last is time."""
     columns = as_steps(file.take(), job)
     shape: tuple[int, ...] = columns[DONE].shape if DONE in columns else ()
     batch = shape[:-1] if shape[-1:] == (1,) and len(shape) > 1 else shape
@@ -34,7 +33,7 @@ def tables(file: Container, job: Job) -> Iterator[Table]:
         yield table(columns, job)
     else:
         yield from (
-            table({name: item(column, env) for name, column in columns.items()}, job) for env in range(batch[0])
+            table({name: subarray(column, env) for name, column in columns.items()}, job) for env in range(batch[0])
         )
 
 
@@ -51,12 +50,17 @@ def _unpadded(columns: Arrays, job: Job) -> Arrays:
     if not filled[: (rows := int(filled.sum()))].all():
         raise SchemaError(f"{'/'.join(name)!r} marks padding between its steps; save only the steps where it is true")
     job.leave_out([name], "it marks padding, which is left out too")
-    return {other: part(column, 0, rows) for other, column in columns.items() if other != name}
+    return {other: row_range(column, 0, rows) for other, column in columns.items() if other != name}
 
 
 def as_steps(columns: Arrays, job: Job) -> Arrays:
-    """The flags at the top are those of the step before, and are left out. What `next` has too is observed."""
-    observed = [name for name in columns if ("next", *name) in columns and name[:1] not in (REWARD, *_FLAGS)]
+    """Gives the columns their standard names.
+
+    A key that is also under `next` is a part of the observation, unless it is one of TorchRL's counters.
+
+    The reward and the flags at the top level belong to the step before, and are left out.
+    """
+    observed = [name for name in columns if ("next", *name) in columns and name[:1] not in (REWARD, *END_FLAGS)]
     observed = [name for name in observed if name[0] not in _NOT_OBSERVED]
     is_alone = {name[0] for name in observed} == {"observation"}
 
@@ -66,8 +70,8 @@ def as_steps(columns: Arrays, job: Job) -> Arrays:
     steps: Arrays = {}
     for name, column in columns.items():
         if name[0] == "next":
-            steps[name[1:] if name[1:2] in (REWARD, *_FLAGS) else successor(renamed(name[1:]))] = column
-        elif name[:1] not in (REWARD, *_FLAGS):
+            steps[name[1:] if name[1:2] in (REWARD, *END_FLAGS) else successor(renamed(name[1:]))] = column
+        elif name[:1] not in (REWARD, *END_FLAGS):
             steps[renamed(name)] = column
         else:
             job.leave_out([name], "at the top it is that of the step before; a step has the one under 'next'")

@@ -1,4 +1,4 @@
-"""What `dumps` writes for a TorchRL buffer with a tensor storage: a file for each entry of the whole ring."""
+"""Reads what `dumps` writes for a TorchRL buffer with a tensor storage: a file for each entry of the whole ring."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from replaydb.convert import _layouts
-from replaydb.convert._columns import Lazy, Unreadable, item, ring
+from replaydb.convert._columns import Lazy, Unreadable, ring, subarray
 from replaydb.convert._job import Block, Job, reading
 from replaydb.convert._names import Arrays, Name
 from replaydb.convert._readers.tensordict import as_steps, table
@@ -31,9 +31,9 @@ def read(paths: list[Path], job: Job) -> Iterator[Block]:
         with reading("dump"):
             tables = [table(columns, job) for columns in _recordings(folder, job)]
         others = {path.name for path in folder.iterdir() if not path.is_dir() or any(path.iterdir())}
-        job.leave_out([(name,) for name in sorted(others - _READ)], "it is no part of the steps")
-        for own in tables:
-            yield from _layouts.steps([own], job)
+        job.leave_out([(name,) for name in sorted(others - _READ)], "it is not part of the steps")
+        for recording in tables:
+            yield from _layouts.steps([recording], job)
 
 
 def _recordings(folder: Path, job: Job) -> Iterator[Arrays]:
@@ -56,9 +56,9 @@ def _recordings(folder: Path, job: Job) -> Iterator[Arrays]:
     oldest = writer["cursor"] % rows if filled == rows else 0
     if not others:
         yield ring(columns, 0, filled, oldest)
-    elif size == filled:  # each item is a trajectory
+    elif size == filled:  # Each item is a trajectory.
         for index in range(filled):
-            yield {name: item(column, (oldest + index) % rows) for name, column in columns.items()}
+            yield {name: subarray(column, (oldest + index) % rows) for name, column in columns.items()}
     else:
         for env in range(others[0]):
             yield ring({name: _of_env(column, env) for name, column in columns.items()}, 0, filled, oldest)
@@ -69,11 +69,11 @@ def _entries(folder: Path, root: Name) -> Iterator[tuple[Name, Any]]:
         if not isinstance(entry, dict):
             continue
         if Path(key).name != key or key == "..":
-            raise FormatError(f"cannot read the entry {key!r}, which is no name of a file")
+            raise FormatError(f"cannot read the entry {key!r}, which is not a file name")
         if entry.get("type") == "TensorDict":
             yield from _entries(folder / key, (*root, key))
         elif entry.get("is_nested") or (dtype := entry.get("dtype", "").removeprefix("torch.")) not in np.sctypeDict:
-            yield (*root, key), Unreadable("it is no dense tensor of a type that NumPy has")
+            yield (*root, key), Unreadable("it is not a dense tensor of a type that NumPy has")
         else:
             yield (*root, key), _Mapped(folder / f"{key}.memmap", tuple(entry["shape"]), np.dtype(dtype))
 

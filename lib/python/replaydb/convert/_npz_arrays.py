@@ -1,4 +1,4 @@
-"""The arrays of a .npz file, unpacked as they are read; `np.load` would unpack all of each."""
+"""Unpacks the arrays of a .npz file as they are read. `np.load` would unpack each array whole."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from replaydb.convert._job import BLOCK_BYTES
 
 @dataclass
 class Pickled(Unreadable):
-    """Only a reader that the user trusts loads `member`, which stands at the start of the pickle."""
+    """An array of pickled objects, which is loaded only with --trust-pickle. `member` stands at the pickle's start."""
 
     member: Any = None
 
@@ -31,12 +31,12 @@ class Archive:
         self._streams: list[_Stream] = []
         for member in (member for member in archive.namelist() if not member.endswith("/")):
             *groups, key = member.removesuffix(".npy").split("/")
-            column = _column(archive.open(member)) if member.endswith(".npy") else Unreadable("it is no array")
+            column = _column(archive.open(member)) if member.endswith(".npy") else Unreadable("it is not an array")
             self.root.subgroup(groups)[key] = column
             self._streams += [column] if isinstance(column, _Stream) else []
 
     def finish(self) -> None:
-        """zipfile checks a member's CRC at its end."""
+        """Reads each started member to its end, where zipfile checks the CRC."""
         for stream in self._streams:
             stream.finish()
 
@@ -46,12 +46,12 @@ def _column(member: IO[bytes]) -> Any:
     shape, column_major, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(member)
     if dtype.hasobject:
         return Pickled("it holds pickled objects; save it as an array of numbers", member=member)
-    return _Whole(member, shape, dtype) if column_major or not shape else _Stream(member, shape, dtype)
+    return _InMemory(member, shape, dtype) if column_major or not shape else _Stream(member, shape, dtype)
 
 
 @dataclass
-class _Whole:
-    """Its rows are scattered over the whole member, or it has none."""
+class _InMemory:
+    """An array that must be read whole, because it is column-major or has no axes."""
 
     member: IO[bytes]
     shape: tuple[int, ...]
@@ -67,7 +67,7 @@ class _Whole:
 
 
 class _Stream:
-    """It is fast when it is sliced front to back, with at most one row of overlap."""
+    """An array that is unpacked in order. It is fast when sliced front to back, with at most one row of overlap."""
 
     def __init__(self, member: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape = shape
@@ -79,7 +79,7 @@ class _Stream:
 
     @functools.cached_property
     def flattened(self) -> _Stream:
-        """With its first two axes made one. Only one of the two may be read."""
+        """The array with its first two axes merged. It shares the file position, so only one of the two may be read."""
         flat = copy.copy(self)
         flat.shape = (self.shape[0] * self.shape[1], *self.shape[2:])
         return flat

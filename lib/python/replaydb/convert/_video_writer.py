@@ -13,54 +13,57 @@ from numpy.typing import NDArray
 
 import replaydb
 from replaydb.convert import _depth
-from replaydb.convert._job import Job, load
+from replaydb.convert._job import Job, import_optional
 
 _USUAL_FPS = 30
-_LEAST_AV1_SIDE = 32
+_MIN_AV1_SIDE = 32
 
 
 def frame_rate(store: replaydb.Store, episodes: Iterable[replaydb.Episode], fps: float | None, job: Job) -> Fraction:
-    """By default that of the store's metadata, or else that of the episodes' `timestamp`."""
+    """Returns `fps`, or else the rate in the store's metadata, or else the rate of the episodes' `timestamp`."""
     rate: Any = fps or store.metadata.get("fps") or _rate_of_timestamps(store, episodes)
     if rate is None:
         job.note(f"the store does not say its frame rate, so it counts as {_USUAL_FPS} a second; --fps says otherwise")
     elif not isinstance(rate, int | float) or not 0.01 <= rate <= 1000:
         raise ValueError(
-            f"the store's metadata have the fps {rate!r}, which is no number from 0.01 to 1000; pass --fps"
+            f"the store's metadata have the fps {rate!r}, which is not a number from 0.01 to 1000; pass --fps"
         )
     return Fraction(rate or _USUAL_FPS).limit_denominator(1001)
 
 
 def _rate_of_timestamps(store: replaydb.Store, episodes: Iterable[replaydb.Episode]) -> float | None:
-    """By the usual time between two steps, which a pause does not change."""
+    """Estimates the rate from the usual time between two steps, which a pause does not change."""
     field = store.fields.get("timestamp")
     if field is None or field.shape != () or field.dtype.kind != "f":
         return None
     times = (store.get(episode.ids, fields="timestamp")["timestamp"] for episode in episodes if len(episode) > 1)
-    periods = np.fromiter((_usual_gap(own.astype(np.float64)) for own in times), np.float64)
+    periods = np.fromiter((_usual_gap(episode_times.astype(np.float64)) for episode_times in times), np.float64)
     return round(1 / float(period), 2) if len(periods) and 1e-3 < (period := np.median(periods)) <= 10 else None
 
 
 def _usual_gap(times: NDArray[np.float64]) -> float:
-    """Late float32 times are coarse, so it is the mean of the gaps near their median."""
+    """The mean of the gaps near the median gap. The median alone is too coarse for large float32 times."""
     gaps = np.diff(times)
     median = np.sort(gaps)[len(gaps) // 2]
     return float(gaps[np.abs(gaps - median) <= abs(median) / 4].mean()) if np.isfinite(median) else 0.0
 
 
-class Movie:
-    """A GIF or an MP4, by the file's extension. `options` are the encoder's. All frames have one size and dtype."""
+class VideoWriter:
+    """Writes a GIF or an MP4, by the file's extension.
+
+    `options` go to the encoder. All frames must have one size and dtype.
+    """
 
     def __init__(self, path: Path, fps: Fraction, *, prefers_av1: bool = False, **options: str) -> None:
         self._prefers_av1 = prefers_av1
-        self._av, self._fps, self._options = load("av"), fps, options
+        self._av, self._fps, self._options = import_optional("av"), fps, options
         self._is_gif = path.suffix.lower() == ".gif"
         self._container = self._av.open(str(path), "w")
         self._stream: Any = None
         self.frames = 0
 
     def add(self, pixels: NDArray[Any]) -> None:
-        """RGB, which an MP4 has as H.264 or AV1, or 12-bit depth codes, which it has as lossless HEVC."""
+        """Adds a frame. An MP4 stores RGB as H.264 or AV1, and 12-bit depth codes as lossless HEVC."""
         if not self.frames:
             self._add_stream(pixels)
         layout = _depth.PIXEL_FORMAT if pixels.ndim == 2 else "rgb24"
@@ -84,13 +87,13 @@ class Movie:
                 _depth.PIXEL_FORMAT,
                 {"x265-params": "lossless=1:keyint=1:log-level=none"},
             )
-        elif self._prefers_av1 and layout == "yuv420p" and min(height, width) >= _LEAST_AV1_SIDE:
-            os.environ.setdefault("SVT_LOG", "1")  # or it prints its settings
+        elif self._prefers_av1 and layout == "yuv420p" and min(height, width) >= _MIN_AV1_SIDE:
+            os.environ.setdefault("SVT_LOG", "1")  # Otherwise the encoder prints its settings.
             codec, options = "libsvtav1", {"crf": "20", "preset": "10"}
         self._stream = self._container.add_stream(codec, self._fps, options=options | self._options)
         self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, layout
 
-    def __enter__(self) -> Movie:
+    def __enter__(self) -> VideoWriter:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -99,7 +102,7 @@ class Movie:
                 self._container.mux(self._stream.encode())
 
     def _with_palette(self, pixels: NDArray[np.uint8]) -> Any:
-        image = load("PIL.Image").fromarray(pixels).quantize(256)
+        image = import_optional("PIL.Image").fromarray(pixels).quantize(256)
         colours = np.reshape(image.getpalette(), (-1, 3))
         palette = np.full((256, 4), 255, np.uint8)  # alpha first
         palette[: len(colours), 1:] = colours

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 import replaydb
 from replaydb.convert import _names as names
-from replaydb.convert._encoding import Movie, frame_rate
 from replaydb.convert._job import Job
 from replaydb.convert._pictures import display_range, is_picture, newest_frame
+from replaydb.convert._video_writer import VideoWriter, frame_rate
 from replaydb.errors import SchemaError
 
-_LEAST_HEIGHT = 256  # smaller frames grow by a whole factor
+_MIN_HEIGHT = 256  # Smaller frames are enlarged by a whole factor.
 _GAP = 4
-_MOST_GIF_FPS = 50
+_MAX_GIF_FPS = 50
 _FRAMES_FOR_RANGE = 8
 
 
@@ -30,16 +30,16 @@ def run(
         raise ValueError(f"FILE must end with .mp4 or .gif, got {file.name!r}; `replaydb show --png` draws a PNG")
     cameras, (chosen,) = _cameras(store, fields), store._choose_episodes([], None, [episode])
     ids, rate = chosen.ids, frame_rate(store, [chosen], fps, job)
-    if file.suffix.lower() == ".gif" and rate > _MOST_GIF_FPS:
-        raise ValueError(f"a GIF plays at most {_MOST_GIF_FPS} frames a second; pass a lower --fps, or write an .mp4")
+    if file.suffix.lower() == ".gif" and rate > _MAX_GIF_FPS:
+        raise ValueError(f"a GIF plays at most {_MAX_GIF_FPS} frames a second; pass a lower --fps, or write an .mp4")
     job.progress.total = len(ids)
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".replaydb-convert-", dir=file.parent) as scratch:
-        with Movie(draft := Path(scratch, file.name), rate) as movie:
+        with VideoWriter(temporary := Path(scratch, file.name), rate) as writer:
             for frame in _frames(store, ids, cameras):
-                movie.add(frame)
+                writer.add(frame)
                 job.progress.advance(1)
-        draft.replace(file)
+        temporary.replace(file)
     return {
         "path": str(file),
         "steps": len(ids),
@@ -51,7 +51,7 @@ def run(
 
 
 def _cameras(store: replaydb.Store, wanted: list[str]) -> list[str]:
-    """A name may be that of a dict. One that is asked for by its own name may be smaller than a picture."""
+    """Chooses the fields to show. A wanted name may be a group's. A field that is named exactly may be of any size."""
     shapes = {name: np.shape(values)[1:] for name, values in _leaves(store[:1]).items()}
     pictures = [name for name, shape in shapes.items() if is_picture(shape, store.fields[name].dtype)]
     chosen = [name for name in pictures if name.removeprefix("next_") == name or name[5:] not in shapes]
@@ -61,7 +61,7 @@ def _cameras(store: replaydb.Store, wanted: list[str]) -> list[str]:
             found = [name for name in pictures if name.startswith(f"{typed}.")]
             found += [typed] if len(shapes.get(typed, ())) >= 2 else []
             if not found:
-                raise SchemaError(f"--field {typed!r} is no picture; the store has {', '.join(pictures) or 'none'}")
+                raise SchemaError(f"--field {typed!r} is not a picture; the store has {', '.join(pictures) or 'none'}")
             chosen += found
     if not chosen:
         raise SchemaError(f"{store.path} has no pictures; --field takes any field of two or more axes")
@@ -75,11 +75,11 @@ def _frames(store: replaydb.Store, ids: NDArray[np.int64], cameras: list[str]) -
     examples = [read(step) for step in ids[:: max(1, len(ids) // _FRAMES_FOR_RANGE)]]
     ranges = {name: display_range([one[name] for one in examples], name) for name in cameras}
     tallest = max(map(len, examples[0].values()))
-    height = tallest * max(1, _LEAST_HEIGHT // tallest)
+    height = tallest * max(1, _MIN_HEIGHT // tallest)
     for frames in map(read, ids):
         panels = [_panel(frames[name], *ranges[name], height) for name in cameras]
         row = np.hstack([np.pad(panel, ((0, 0), (0, _GAP), (0, 0))) for panel in panels])[:, :-_GAP]
-        yield np.pad(row, ((0, row.shape[0] % 2), (0, row.shape[1] % 2), (0, 0)))  # players want even sides
+        yield np.pad(row, ((0, row.shape[0] % 2), (0, row.shape[1] % 2), (0, 0)))  # Players need even sides.
 
 
 def _panel(frame: NDArray[Any], black: float, white: float, height: int) -> NDArray[np.uint8]:

@@ -1,4 +1,4 @@
-"""What the general reader will not guess at: arrays that could mark episodes, and observations without successors."""
+"""Refuses what the general reader would have to guess: possible episode marks, and observations without successors."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import re
 import shlex
 from typing import Any, NamedTuple
 
-from replaydb.convert import _bounds
+from replaydb.convert import _episode_bounds
 from replaydb.convert import _names as names
-from replaydb.convert._encoded import has_files
+from replaydb.convert._image_files import has_image_files
 from replaydb.convert._job import Job
 from replaydb.convert._names import (
     ACTION,
@@ -33,16 +33,17 @@ _MARKS = re.compile(
     rf"{_ENDS}|{_FILLED}|ep|eps|episodes?|trajs?|trajector(y|ies)|demos?|rollouts?|envs?|workers?|len|lens|lengths?|"
     r"sizes?|ptr|pointer|cursor|top|idxs?|index|indices|t|steps?|timesteps?|cont|continues?|alive|boundar(y|ies)"
 )
-_COUNTS = re.compile(r"pos|position|counts?|counter|n|num")  # of a number that is not one for each row
+# These names count only for an array without a value for each row.
+_COUNTS = re.compile(r"pos|position|counts?|counter|n|num")
 _NO_MARKS = {"return", "returns", "reward", "rewards", "seed", "seeds", "dim", "dims", "shape", "max"}
 _OBSERVATIONS = re.compile(r"obs|observations?|images?|imgs?|pixels?|rgb|depth|cameras?|cam|frames?|proprio")
 _INFOS = ("info", "infos")
 
 
 def check(columns: Arrays, rows: int, has_episodes: bool, job: Job) -> None:
-    """The columns have their standard names."""
+    """Raises if a column is ambiguous. The columns must already have their standard names."""
     check_marks(columns, rows, job, has_episodes=has_episodes)
-    for name, column in _unsettled(columns, job).items():
+    for name, column in _unexplained(columns, job).items():
         if column.shape[:1] == (rows,) and _lacks_successor(name, columns):
             _refuse_observation(name, names.has(columns, NEXT_OBS))
 
@@ -50,13 +51,13 @@ def check(columns: Arrays, rows: int, has_episodes: bool, job: Job) -> None:
 def check_marks(columns: Arrays, rows: int | None, job: Job, *, has_episodes: bool = False) -> None:
     has_ends = any(name in (*FLAGS, STEP_TYPE, DISCOUNT) or names.is_episode_number(name) for name in columns)
     known = _Known(has_ends, IS_FIRST in columns, names.has(columns, NEXT_OBS), has_episodes)
-    for name, column in _unsettled(columns, job).items():
+    for name, column in _unexplained(columns, job).items():
         if name[:1] not in _UNDERSTOOD and _could_mark(name, column, rows, known):
             _refuse_mark(name, column.shape[:1] == (rows,))
 
 
 def may_mark_episodes(key: str) -> bool:
-    """By its name alone."""
+    """Whether the key's name alone suggests that it marks episodes or filled rows."""
     return any(re.fullmatch(f"{_ENDS}|{_FILLED}|{names.EPISODE}s?", word) for word in _words((key,)))
 
 
@@ -67,9 +68,9 @@ class _Known(NamedTuple):
     has_episodes: bool
 
 
-def _unsettled(columns: Arrays, job: Job) -> Arrays:
+def _unexplained(columns: Arrays, job: Job) -> Arrays:
     arrays = {name: column for name, column in columns.items() if getattr(column, "shape", None) is not None}
-    bounds = _bounds.find(arrays, job)
+    bounds = _episode_bounds.find(arrays, job)
     return {name: column for name, column in arrays.items() if not job.naming.keeps(name) and name not in bounds}
 
 
@@ -89,7 +90,7 @@ def _could_mark(name: Name, column: Any, rows: int | None, known: _Known) -> boo
         return is_named(_ENDS)
     if shape[:1] != (rows,):
         return is_named(_MARKS) or is_named(_COUNTS) or (kind in "iu" and bool(shape) and not known.has_episodes)
-    if known.has_episodes or (known.has_ends and known.has_successors):  # a jump in the observations shows an end
+    if known.has_episodes or (known.has_ends and known.has_successors):  # A jump in the observations would show an end.
         return is_named(_ENDS) or is_named(_FILLED)
     return is_named(_MARKS) or (kind != "f" and not known.has_ends) or (kind == "b" and not known.has_starts)
 
@@ -101,7 +102,7 @@ def _lacks_successor(name: Name, columns: Arrays) -> bool:
         return names.under(name, OBS) and names.has(columns, NEXT_OBS)
     column = columns[name]
     looks_so = is_picture(column.shape[1:], column.dtype) or any(map(_OBSERVATIONS.fullmatch, _words(name)))
-    return looks_so and (len(column.shape) > 1 or has_files(column)) and names.has(columns, OBS)
+    return looks_so and (len(column.shape) > 1 or has_image_files(column)) and names.has(columns, OBS)
 
 
 def _refuse_mark(name: Name, has_rows: bool) -> None:
