@@ -2,6 +2,7 @@
 #include "base/warn.h"
 #include "bindings.h"
 #include "platform/platform.h"
+#include "write/all_writers.h"
 
 namespace replaydb::python {
 namespace {
@@ -65,7 +66,7 @@ NB_MODULE(_core, module) {
   module.def("parse_capacity", parse_capacity);
   module.def("parse_duration", parse_duration);
   module.def("flush_all", flush_all, Released());
-  module.def("flush_at_exit", Handle::flush_at_exit, Released());
+  module.def("flush_at_exit", flush_at_exit, Released());
   module.def("fail_at_exit", Handle::fail_at_exit);
   bind_sampler(module);
   bind_store(module);

@@ -11,7 +11,7 @@ std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> 
   require(ids.size() == fractions.size(), "got {} ids but {} fractions", ids.size(), fractions.size());
   require(std::ranges::all_of(fractions, [](double part) { return part >= 0 && part < 1; }),
           "fractions must be in [0, 1)");
-  const auto open = Handle::of(store).connection();
+  const auto open = connection_of(store);
   return open->readers.read([&](ReadScope& scope) {
     Rows& rows = scope.rows();
     std::vector<int64_t> chosen(ids.size(), -1);
@@ -36,7 +36,7 @@ std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> 
 }
 
 std::vector<std::pair<uint32_t, std::vector<int64_t>>> stream_tails(const Store& store, uint64_t count) {
-  return Handle::of(store).connection()->readers.read([&](ReadScope& scope) {
+  return connection_of(store)->readers.read([&](ReadScope& scope) {
     const Snapshot& snapshot = scope.snapshot();
     const StoredStreams streams = snapshot.data().read_lmdb([&](const LmdbReader& reader) {
       const bool of_checkpoint = static_cast<bool>(snapshot.committed().checkpoint);
@@ -60,7 +60,7 @@ std::vector<std::pair<uint32_t, std::vector<int64_t>>> stream_tails(const Store&
 }
 
 uint64_t update_mark(const Store& store, std::string_view column) {
-  return Handle::of(store).connection()->readers.read([&](ReadScope& scope) -> uint64_t {
+  return connection_of(store)->readers.read([&](ReadScope& scope) -> uint64_t {
     const Snapshot& snapshot = scope.snapshot();
     const int64_t index = snapshot.schema() ? snapshot.schema()->find(column) : -1;
     if (index < 0 || !snapshot.is_updated(snapshot.schema()->columns[index])) return 0;
@@ -75,17 +75,16 @@ uint64_t update_mark(const Store& store, std::string_view column) {
 }
 
 uint64_t steps_ever_added(const Store& store) {
-  return Handle::of(store).connection()->readers.read(
-      [](ReadScope& scope) { return scope.snapshot().added(); });
+  return connection_of(store)->readers.read([](ReadScope& scope) { return scope.snapshot().added(); });
 }
 
 Masses masses(const Store& store) {
-  const auto open = Handle::of(store).connection();
-  return open->readers.read([&](ReadScope& scope) { return total_masses(*open, scope); });
+  const auto open = connection_of(store);
+  return open->readers.read([&](ReadScope& scope) { return total_masses(open->sampling, scope); });
 }
 
 void raise_largest_priority(const Store& store, double priority) {
-  const auto open = Handle::of(store).connection();
+  const auto open = connection_of(store);
   const StateRef state = open->readers.committed();
   open->priorities.check(*state, {&priority, 1});
   open->priorities.raise_largest(*state, priority);
@@ -93,9 +92,9 @@ void raise_largest_priority(const Store& store, double priority) {
 
 double window_mass(const Store& store, int64_t length, bool across_episodes, bool pad) {
   Request::sequences(1, length, {});
-  const auto open = Handle::of(store).connection();
+  const auto open = connection_of(store);
   const WindowRule rule{static_cast<size_t>(length), across_episodes, pad};
-  return open->readers.read([&](ReadScope& scope) { return total_window_mass(*open, scope, rule); });
+  return open->readers.read([&](ReadScope& scope) { return total_window_mass(open->sampling, scope, rule); });
 }
 
 }  // namespace replaydb

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "replaydb/store.h"
+#include "sampling/source.h"
 
 // What the package's own integrations need beyond the public calls. Any thread may call these.
 namespace replaydb {
@@ -24,12 +25,6 @@ uint64_t update_mark(const Store& store, std::string_view column);
 uint64_t steps_ever_added(const Store& store);
 
 // For sampling several stores as one.
-struct Masses {
-  uint64_t steps = 0;
-  double total = 0;
-  double least = 0;
-  double largest_priority = 0;
-};
 Masses masses(const Store& store);
 void raise_largest_priority(const Store& store, double priority);
 double window_mass(const Store& store, int64_t length, bool across_episodes, bool pad);

@@ -8,6 +8,7 @@
 #include "platform/platform.h"
 #include "sampling/draw.h"
 #include "sampling/epoch_steps.h"
+#include "write/all_writers.h"
 
 namespace replaydb {
 namespace {
@@ -31,7 +32,35 @@ void warn_of_remote_file_system(const Path& directory) {
   }
 }
 
+// After the checks, since the first to join a limiter resets its counts.
+std::unique_ptr<RateLimiter> check_and_join_limiter(Connection& store) {
+  check_options_against(*store.snapshots.committed(), store.options);
+  if (!store.options.limiter) return nullptr;
+  return std::make_unique<RateLimiter>(*store.options.limiter, store.directory, store.index, store.locks,
+                                       [&store] { return store.readers.snapshot()->size(); });
+}
+
 }  // namespace
+
+Connection::Connection(Path path, Options wanted)
+    : HandleResources(std::move(path), std::move(wanted)),
+      snapshots(*this),
+      priorities(snapshots, wanted_priorities(options), *budget),
+      limiter(check_and_join_limiter(*this)),
+      writer(*this, snapshots, priorities, limiter.get()),
+      readers(*this, snapshots, priorities, writer),
+      sampling{*this, priorities, readers, limiter.get(),
+               Seeds(options.seed ? *options.seed : Random::entropy())} {}
+
+std::shared_ptr<Connection> Connection::open(const Path& directory, const Options& options) {
+  try {
+    auto store = std::make_shared<Connection>(directory, options);
+    if (options.mode != Mode::read) register_writer({store, &store->writer});
+    return store;
+  } catch (const CorruptError& error) {
+    fail_damaged(directory, error.what());
+  }
+}
 
 void Handle::install_hooks() {
   const auto in_parent = [] { after_fork(false); };
@@ -94,11 +123,7 @@ std::shared_ptr<Connection> Handle::connection_if_open() {
 Path Handle::current_directory() {
   const auto open = connection_if_open();
   if (!open) return directory_;
-  return open->contents.current()
-      .committed()
-      ->data->file.moved_to()
-      .value_or(directory_ / kDataFile)
-      .parent_path();
+  return open->snapshots.committed()->data->file.moved_to().value_or(directory_ / kDataFile).parent_path();
 }
 
 void Handle::release() {
@@ -126,62 +151,19 @@ bool Handle::closed() {
   return closed_;
 }
 
-std::vector<std::shared_ptr<Connection>> Handle::open_connections() {
-  std::vector<std::shared_ptr<Connection>> connections;
-  Handles& known = handles();
-  const Lock lock(known.mutex);
-  for (Handle* handle : known.all) {
-    if (auto open = handle->connection_if_open()) connections.push_back(std::move(open));
-  }
-  return connections;
-}
-
-void Handle::flush_all() {
-  std::exception_ptr first;
-  for (const auto& open : open_connections()) {
-    try {
-      open->writer.flush_quietly(kForever);
-    } catch (const NotFoundError& error) {
-      open->writer.report_loss(error);  // no retry can bring the store back
-    } catch (const Error&) {
-      if (!first) first = std::current_exception();
-    }
-  }
-  if (first) std::rethrow_exception(first);
-}
-
-bool Handle::flush_at_exit() {
-  SigtermGuard::yield_to_signal();
-  const Uninterruptible quiet;
-  for (const auto& open : open_connections()) {
-    try {
-      open->writer.flush_quietly(kForever);
-    } catch (const std::exception& error) {
-      open->writer.report_loss(error);
-    }
-  }
-  return Writer::has_lost_changes();
-}
-
 void Handle::fail_at_exit() {
   install_hooks();
-  Writer::note_lost_changes();
+  note_lost_changes();
 }
 
 void Handle::before_fork() {
-  for (const auto& open : open_connections()) {
-    try {
-      const Uninterruptible quiet;
-      open->writer.flush_quietly(open->options.busy_timeout);
-    } catch (const std::exception&) {
-      continue;  // the parent's next call reports it
-    }
-  }
+  for (const auto& writer : all_writers()) writer->flush_before_fork();
   handles().mutex.lock();
   for (Handle* handle : handles().all) {
     handle->mutex_.lock();
     ++handle->workers_;
   }
+  lock_writers_for_fork();
   OpenStore::before_fork();
   Locks::before_fork();
 }
@@ -190,6 +172,7 @@ void Handle::before_fork() {
 void Handle::after_fork(bool in_child) {
   Locks::after_fork(in_child);
   OpenStore::after_fork(in_child);
+  unlock_writers_after_fork(in_child);
   if (in_child) note_fork_in_child();
   for (Handle* handle : handles().all) {
     if (in_child) {
@@ -216,7 +199,7 @@ Options Handle::options_for_worker() {
   return options;
 }
 
-Batch Handle::draw(const Request& request) { return replaydb::draw(*connection(), request); }
+Batch Handle::draw(const Request& request) { return replaydb::draw(connection()->sampling, request); }
 
 std::shared_ptr<const EpochSteps> Handle::epoch_steps() {
   return epoch_steps_of(shared_from_this(), nullptr);
@@ -243,7 +226,7 @@ bool Handle::takes_priorities(std::span<const double> priorities) {
 
 void Handle::each_store(int64_t n, const std::function<void(const SamplingContextRef&, int64_t)>& visit) {
   auto store = connection();
-  const SamplingContext* sampling = &store->sampling;
+  SamplingContext* sampling = &store->sampling;
   visit(SamplingContextRef(std::move(store), sampling), n);
 }
 

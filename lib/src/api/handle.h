@@ -1,21 +1,32 @@
 #pragma once
 
-#include "api/connection.h"
+#include "sampling/reader_pool.h"
+#include "sampling/source.h"
 
 namespace replaydb {
 
-// What a Store refers to. It outlives its Connection: close() ends that, and a forked child makes another.
-// It also flushes all handles before a fork and at exit. Thread-safe.
+// The engine behind one open handle in one process. Each member is thread-safe, and uses only those above it.
+// A call holds a reference while it runs, so the store is let go when the last call ends.
+struct Connection : HandleResources {
+  static std::shared_ptr<Connection> open(const Path& directory, const Options& options);
+  Connection(Path path, Options wanted);
+
+  Snapshots snapshots;
+  Priorities priorities;
+  const std::unique_ptr<RateLimiter> limiter;  // or null
+  Writer writer;
+  ReaderPool readers;
+  SamplingContext sampling;
+};
+
+// What a Store refers to. It outlives its Connection, which close() ends and a forked child replaces by one
+// of its own. Thread-safe.
 class Handle : public Sampler::Source, public std::enable_shared_from_this<Handle> {
  public:
   Handle(Path directory, const Options& options);
   ~Handle() override;
 
   static Handle& of(const Sampler& store) { return static_cast<Handle&>(*store.source()); }
-  static std::vector<std::shared_ptr<Connection>> open_connections();
-  static void flush_all();
-  // Reports on stderr what it cannot commit. Returns whether the process has lost changes, now or earlier.
-  static bool flush_at_exit();
   static void fail_at_exit();  // for steps that were lost on their way to another process
 
   std::shared_ptr<Connection> connection();
@@ -35,7 +46,7 @@ class Handle : public Sampler::Source, public std::enable_shared_from_this<Handl
   uint64_t size() override { return connection()->readers.snapshot()->size(); }
   std::vector<Field> fields() override;
   void list_schemas(std::vector<SchemaRef>& schemas) override;
-  uint64_t replacements() override { return connection()->contents.replacements(); }
+  uint64_t replacements() override { return connection()->snapshots.replacements(); }
   void each_store(int64_t n, const std::function<void(const SamplingContextRef&, int64_t)>& visit) override;
 
  private:
@@ -55,5 +66,10 @@ class Handle : public Sampler::Source, public std::enable_shared_from_this<Handl
   uint64_t workers_ GUARDED_BY(mutex_) = 0;  // forks and pickles so far
   bool closed_ GUARDED_BY(mutex_) = false;
 };
+
+// Throws std::invalid_argument if the store is closed.
+inline std::shared_ptr<Connection> connection_of(const Sampler& store) {
+  return Handle::of(store).connection();
+}
 
 }  // namespace replaydb

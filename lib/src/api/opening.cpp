@@ -5,11 +5,13 @@
 #include "base/random.h"
 #include "lmdb/directory.h"
 #include "lmdb/edit.h"
+#include "priority/priorities.h"
 #include "replaydb/units.h"
 #include "schema/infer.h"
 #include "schema/names.h"
 #include "schema/reduce.h"
 #include "shared/heartbeat.h"
+#include "write/add_request.h"
 
 namespace replaydb {
 namespace {
@@ -73,20 +75,6 @@ void create(const Path& directory, const Options& options) {
 }
 
 }  // namespace
-
-std::optional<PrioritySettings> wanted_priorities(const Options& options) {
-  if (!options.priority_alpha) return {};
-  return PrioritySettings{*options.priority_alpha, options.priority_eps.value_or(1e-6)};
-}
-
-void check_budget(const Options& options, uint64_t step_bytes, uint64_t scratch_bytes) {
-  // A step is in a write buffer, in its sources' conversions, and in a batch or a commit.
-  const uint64_t needed = round_up(2 * step_bytes + 2 * scratch_bytes, kMiB);
-  if (needed > options.memory) {
-    fail<SchemaError>("a step of {} needs memory of at least {}MiB, but the budget is {}",
-                      format_size(step_bytes), needed / kMiB, format_size(options.memory));
-  }
-}
 
 void check_options_against(const CommittedState& state, const Options& options) {
   const auto differs = [&](const char* name, std::optional<uint64_t> has, std::optional<uint64_t> got,

@@ -1,15 +1,13 @@
 #include "replaydb/store.h"
 
 #include "api/handle.h"
-#include "api/versions.h"
 #include "lmdb/directory.h"
 #include "sampling/draw.h"
 #include "sampling/episode_search.h"
+#include "write/all_writers.h"
 
 namespace replaydb {
 namespace {
-
-std::shared_ptr<Connection> connection_of(const Store& store) { return Handle::of(store).connection(); }
 
 auto read_from(const Store& store, auto&& body) { return connection_of(store)->readers.read(body); }
 
@@ -25,7 +23,7 @@ std::vector<int64_t> add_several(const Store& store, const AddRequest& request) 
 Batch gather_from(const Store& store, const FieldNames& fields, auto&& choose, const Offsets& offsets = {}) {
   const auto open = connection_of(store);
   return open->readers.read(
-      [&](ReadScope& scope) { return gather(*open, scope, choose(scope), fields, offsets); });
+      [&](ReadScope& scope) { return gather(open->sampling, scope, choose(scope), fields, offsets); });
 }
 
 Array list_seqs(const ReadScope& scope, size_t count, auto&& seq_of) {
@@ -48,7 +46,7 @@ Array seqs_of(const ReadScope& scope, std::span<const int64_t> ids) {
 }  // namespace
 
 std::string_view version() { return REPLAYDB_VERSION; }
-void flush_all() { Handle::flush_all(); }
+void flush_all() { flush_all_writers(); }
 
 Store Store::open(const Path& path, const Options& options) {
   return Store(std::make_shared<Handle>(absolute_directory(path), options));
@@ -76,8 +74,6 @@ std::vector<int64_t> Store::extend(std::span<const Value> steps, const AddOption
                              .priorities = options.priorities,
                              .is_first = options.is_first});
 }
-
-void Store::add_field(const Field& field) const { replaydb::add_field(*connection_of(*this), field); }
 
 void Store::end_episode(std::optional<int64_t> stream) const {
   connection_of(*this)->writer.end_episode(stream);
@@ -124,7 +120,7 @@ Batch Store::get_sequences(std::span<const int64_t> ids, int64_t length, bool ac
   const auto open = connection_of(*this);
   return open->readers.read([&](ReadScope& scope) {
     const Array seqs = seqs_of(scope, ids);
-    return read_chosen(*open, scope, request, seqs.as<int64_t>());
+    return read_chosen(open->sampling, scope, request, seqs.as<int64_t>());
   });
 }
 
@@ -204,48 +200,7 @@ void Store::wait(uint64_t min_size, std::optional<double> timeout) const {
   }
 }
 
-Checkpoint Store::checkpoint(const std::optional<std::string>& name, std::optional<ByteSpan> state,
-                             bool replace) const {
-  return describe(make_checkpoint(*connection_of(*this), name, state, replace));
-}
-
-Checkpoint Store::restore(const std::optional<std::string>& name, bool cut) const {
-  return describe(restore_checkpoint(*connection_of(*this), name, cut));
-}
-
-std::vector<Checkpoint> Store::checkpoints() const {
-  std::vector<Checkpoint> all;
-  for (const CheckpointRecord& record : list_checkpoints(*connection_of(*this)))
-    all.push_back(describe(record));
-  return all;
-}
-
-void Store::state(const Checkpoint& checkpoint, std::span<std::byte> out) const {
-  require(out.size() == checkpoint.state_bytes, "the state has {} bytes, but the buffer {}",
-          checkpoint.state_bytes, out.size());
-  try {
-    read_state(Handle::of(*this).current_directory(), checkpoint, [&](ByteSpan chunk) {
-      copy_bytes(out.data(), chunk);
-      out = out.subspan(chunk.size());
-    });
-  } catch (const CorruptError& error) {
-    fail_damaged(path(), error.what());
-  }
-}
-
-void Store::drop_checkpoint(const std::string& name) const {
-  replaydb::drop_checkpoint(*connection_of(*this), name);
-}
-void Store::clear(bool checkpoints) const { replaydb::clear(*connection_of(*this), checkpoints); }
-void Store::resize(uint64_t capacity) const { replaydb::resize(*connection_of(*this), capacity); }
-Stats Store::stats() const { return replaydb::stats(*connection_of(*this)); }
 std::vector<Field> Store::fields() const { return source()->fields(); }
-
-std::string Store::metadata() const {
-  return read_from(*this, [](ReadScope& scope) { return read_metadata(scope.snapshot()); });
-}
-
-void Store::set_metadata(std::string_view json) const { replaydb::set_metadata(*connection_of(*this), json); }
 
 std::optional<uint64_t> Store::capacity() const {
   return connection_of(*this)->readers.committed()->capacity();

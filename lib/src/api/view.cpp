@@ -1,4 +1,4 @@
-#include "api/versions.h"
+#include "api/editing.h"
 #include "sampling/draw.h"
 #include "sampling/episode_search.h"
 #include "sampling/epoch_steps.h"
@@ -35,7 +35,7 @@ class ViewSource : public Sampler::Source {
   }
 
   Batch draw(const Request& request) override {
-    return replaydb::draw(*handle_->connection(), request, &filtered());
+    return replaydb::draw(handle_->connection()->sampling, request, &filtered());
   }
   std::shared_ptr<const EpochSteps> epoch_steps() override { return epoch_steps_of(handle_, &filtered()); }
   uint64_t size() override {
@@ -59,8 +59,7 @@ class ViewSource : public Sampler::Source {
  private:
   std::unique_ptr<FilteredSteps> make_filtered(ViewOptions options) {
     const auto store = handle_->connection();
-    return std::make_unique<FilteredSteps>(std::move(options), store->budget,
-                                           store->options.threads.value_or(store->cpus));
+    return std::make_unique<FilteredSteps>(std::move(options), store->budget, store->threads());
   }
   FilteredSteps& filtered() {
     return filtered_.get([&](const FilteredSteps& inherited) { return make_filtered(inherited.options()); });
@@ -83,7 +82,7 @@ Episodes series_of(auto next_episode) {
 // An open episode may have gained steps since a condition chose it, such as the one that reached the goal.
 void test_later_steps(const Store& store, Episode& episode) {
   if (episode.ending != Ending::open || !episode.where) return;
-  const bool has_grown = Handle::of(store).connection()->readers.read([&](ReadScope& scope) {
+  const bool has_grown = connection_of(store)->readers.read([&](ReadScope& scope) {
     const RowRef last = scope.rows().find_live(episode.last_id);
     return last && walk_episode(scope.rows(), last, 2, [](const RowRef&, const RowHeader&) {}) == 2;
   });
@@ -109,7 +108,7 @@ uint64_t Store::drop_episodes(Episodes episodes, std::optional<Match> match) con
     return episode;
   });
   const std::vector<int64_t> ids = ids_to_drop(as_they_are_now, match);
-  return replaydb::drop_episodes(*Handle::of(*this).connection(), ids);
+  return replaydb::drop_episodes(*connection_of(*this), ids);
 }
 
 View Store::view(ViewOptions options) const {
@@ -130,7 +129,7 @@ Episodes Store::episodes(const EpisodeOptions& options) const {
   }
   if (!is_named)
     return series_of([store = *this](const auto& previous) { return store.next_episode(previous); });
-  return Handle::of(*this).connection()->readers.read(
+  return connection_of(*this)->readers.read(
       [&](ReadScope& scope) { return find_episodes(scope.rows(), options); });
 }
 

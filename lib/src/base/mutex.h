@@ -24,7 +24,7 @@ namespace replaydb {
 
 // A thread may only take a mutex that comes later here than all that it holds. Before all of them come the
 // CallMutexes: an iterator's, then a Writer's, then the commit lock.
-enum class LockRank : unsigned { unranked, writer, priorities, loader, generation, snapshot, leaf };
+enum class LockRank : unsigned { unranked, appender, priorities, loader, generation, snapshot, leaf };
 
 // In checked builds.
 bool holds_ranked_mutex();

@@ -45,7 +45,7 @@ size_t Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t>
         variable.emplace_back(&schema.columns[columns[i]], batch_columns[i].lengths.as<int64_t>()).second, 0);
   }
   if (bag_ != nullptr || variable.empty()) return 0;
-  worker_group_.share_out(work_for(steps.seqs.size(), 0), [&](Worker& worker, size_t begin, size_t end) {
+  worker_group_.run(work_for(steps.seqs.size(), 0), [&](Worker& worker, size_t begin, size_t end) {
     RowGroup group(worker.rows, steps, begin, end);
     for (size_t step = 0; step < end - begin; ++step) {
       const std::byte* row = group.row(step);
@@ -118,10 +118,9 @@ std::vector<Column> Gatherer::gather(Steps steps, const Shape& lead, std::span<c
   for (const PlainTarget& target : plain_targets_) work.bytes_each += target.bytes;
   for (const Target& target : targets_) work.bytes_each += target.stride;
   work.consecutive = lead.size() > 1;
-  const std::vector<size_t> lost = worker_group_.share_out(
-      work,
-      [&](Worker& worker, size_t begin, size_t end) { gather_slice(worker, steps, begin, end, outputs); });
-  if (!lost.empty()) outputs.lost->insert(outputs.lost->end(), lost.begin(), lost.end());
+  worker_group_.run(work, [&](Worker& worker, size_t begin, size_t end) {
+    gather_slice(worker, steps, begin, end, outputs);
+  });
   return batch_columns;
 }
 
@@ -135,12 +134,11 @@ void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t en
   }
   RowGroup group(worker.rows, steps, begin, end,
                  targets_.empty() ? RowGroup::Places::of_unknown_rows : RowGroup::Places::all);
-  std::array<int64_t, RowGroup::kMostSteps> ids;  // NOLINT: only the slice's are set and read
   worker.frames.start(bag_);
   for (size_t i = begin; i < end; ++i) {
     const std::byte* row = group.row(i - begin);
     const auto header = row != nullptr ? load<RowHeader>(row) : RowHeader{};
-    ids[i - begin] = row != nullptr ? static_cast<int64_t>(header.id) : kPadding;
+    if (outputs.ids != nullptr) outputs.ids[i] = row != nullptr ? static_cast<int64_t>(header.id) : kPadding;
     if (outputs.is_first != nullptr) outputs.is_first[i] = header.is_first;
     if (outputs.streams != nullptr)
       outputs.streams[i] = row != nullptr ? static_cast<int64_t>(header.stream) : kPadding;
@@ -159,8 +157,6 @@ void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t en
     }
   }
   worker.frames.decode();
-  // Last, since a slice that fails runs again from its seqs.
-  if (outputs.ids != nullptr) std::copy_n(ids.begin(), end - begin, outputs.ids + begin);
 }
 
 void Gatherer::copy_column(const Target& target, size_t index, StoredValue value, const SegmentRef& owner,
@@ -175,7 +171,7 @@ void Gatherer::copy_column(const Target& target, size_t index, StoredValue value
   const size_t bytes = as_refs && length > 0 ? target.stride : length * column.sampled_bytes();
   if (present && column.variable() && load<FrameRef>(value.bytes).bytes % column.bytes != 0)
     fail_segment(*owner, "a length is damaged");
-  if (bytes > room) throw StaleSnapshot{};  // it was lost while the lengths were measured
+  if (bytes > room) fail_segment(*owner, "a length is damaged");
   if (target.present != nullptr) target.present[index] = present;
   if (target.lengths != nullptr) target.lengths[index] = static_cast<int64_t>(length);
   if (bytes < room) std::memset(out + bytes, 0, room - bytes);

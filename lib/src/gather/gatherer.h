@@ -21,18 +21,16 @@ class Gatherer {
     int64_t* ids = nullptr;  // may be the seqs themselves
     bool* is_first = nullptr;
     int64_t* streams = nullptr;
-    std::vector<size_t>* lost =
-        nullptr;               // gets the steps that the worker group has lost, whose values are void
     bool must_decode = false;  // the caller works on the values
     // If several steps have more than that in variable-length values, nothing is read and there are no
     // columns.
     size_t most_variable_bytes = SIZE_MAX;
 
     // Into those arrays that the batch has.
-    static Outputs of(const Batch& batch, std::vector<size_t>* lost = nullptr) {
+    static Outputs of(const Batch& batch) {
       return {reinterpret_cast<int64_t*>(batch.ids.data.get()),
               reinterpret_cast<bool*>(batch.is_first.data.get()),
-              reinterpret_cast<int64_t*>(batch.streams.data.get()), lost};
+              reinterpret_cast<int64_t*>(batch.streams.data.get())};
     }
   };
 

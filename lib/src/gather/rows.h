@@ -105,4 +105,14 @@ class Rows {
   ReadBuffer directory_buffer_;
 };
 
+// The Rows of one snapshot, for code that reads a few rows outside the handle's ReaderPool, as a commit does.
+// The snapshot must outlive it.
+class SnapshotRows : public Rows {
+ public:
+  SnapshotRows(Cache& cache, const Snapshot& snapshot) : Rows(cache), guard_(cache) { use(&snapshot); }
+
+ private:
+  Cache::ReadGuard guard_;
+};
+
 }  // namespace replaydb

@@ -1,7 +1,5 @@
 #include "gather/worker_group.h"
 
-#include <set>
-
 namespace replaydb {
 namespace {
 
@@ -57,54 +55,21 @@ size_t WorkerGroup::cut_into_tasks(const Work& work) {
   return workers;
 }
 
-std::vector<size_t> WorkerGroup::share_out(const Work& work, const Slice& slice) {
+void WorkerGroup::run(const Work& work, const Slice& slice) {
   const size_t workers = cut_into_tasks(work);
   while (workers_.size() < workers)
     workers_.emplace_back(std::make_unique<Worker>(cache_))->rows.use(snapshot_);
-  losses_.clear();
+
   pool_.run(task_starts_.size() - 1, workers, [&](size_t task, size_t worker) {
     const size_t end = task_starts_[task + 1];
     for (size_t begin = task_starts_[task]; begin < end; begin += work.longest_slice)
-      run_slice(*workers_[worker], slice, begin, std::min(end, begin + work.longest_slice));
+      slice(*workers_[worker], begin, std::min(end, begin + work.longest_slice));
   });
-  return losses_.empty() ? std::vector<size_t>() : take_losses();
-}
-
-void WorkerGroup::run_slice(Worker& worker, const Slice& slice, size_t begin, size_t end) {
-  if (!check_loss_) return slice(worker, begin, end);
-  if (try_slice(worker, slice, begin, end) || end - begin == 1) return;
-  for (size_t item = begin; item < end; ++item) try_slice(worker, slice, item, item + 1);
-}
-
-bool WorkerGroup::try_slice(Worker& worker, const Slice& slice, size_t begin, size_t end) {
-  Loss loss{begin, {}};
-  try {
-    slice(worker, begin, end);
-    return true;
-  } catch (const SegmentError& error) {
-    loss.error = error;
-  } catch (const StaleSnapshot&) {
-    loss.error.reset();
-  }
-  const std::lock_guard lock(losses_mutex_);
-  if (end - begin == 1) losses_.push_back(std::move(loss));
-  return false;
-}
-
-std::vector<size_t> WorkerGroup::take_losses() {
-  std::vector<size_t> items;
-  std::set<std::optional<uint64_t>> checked;
-  for (const auto& [item, error] : std::exchange(losses_, {})) {
-    items.push_back(item);
-    if (checked.insert(error ? std::optional(error->serial) : std::nullopt).second)
-      snapshot_is_behind_ = check_loss_(error ? &*error : nullptr);
-  }
-  return items;
 }
 
 Fetcher::Counts WorkerGroup::finish() {
   use(nullptr);
-  check_loss_ = nullptr;
+
   Fetcher::Counts total;
   for (const auto& worker : workers_) {
     const Fetcher::Counts counts = std::exchange(worker->rows.fetcher().counts, {});

@@ -29,11 +29,8 @@ class WorkerGroup {
     size_t longest_slice = 0;
     bool consecutive = false;  // neighbours share what they read, so they should stay together
   };
-  // It may run again for the same items.
+
   using Slice = std::function<void(Worker& worker, size_t begin, size_t end)>;
-  // Throws if the segment is damaged; null is a stale snapshot. Otherwise it returns whether steps have been
-  // added since this snapshot.
-  using LossCheck = std::function<bool(const SegmentError* error)>;
 
   explicit WorkerGroup(Cache& cache);
 
@@ -43,13 +40,10 @@ class WorkerGroup {
   // The most workers that a call may use. Any others go, with their buffers.
   void set_size(size_t workers);
   [[nodiscard]] size_t helpers() const { return workers_.size() - 1; }
-  // Until the call ends, an item whose segment has gone is lost alone. Otherwise all fail with it.
-  void accept_losses(LossCheck check) { check_loss_ = std::move(check); }
 
-  // Returns the items that were lost.
-  std::vector<size_t> share_out(const Work& work, const Slice& slice);
-  // After a loss: whether steps have been added since this snapshot.
-  [[nodiscard]] bool snapshot_is_behind() const { return snapshot_is_behind_; }
+  // Cuts the items into slices, and runs `slice` for each on one of the workers. If one throws, the call
+  // does.
+  void run(const Work& work, const Slice& slice);
   // KeptRows pay if the last call read from the file. The budget has room for those of only a few calls.
   void allow_kept_rows(bool allowed) { may_keep_rows_ = allowed; }
   [[nodiscard]] bool should_keep_rows() const { return may_keep_rows_ && miss_share_ > 0; }
@@ -57,15 +51,7 @@ class WorkerGroup {
   Fetcher::Counts finish();
 
  private:
-  struct Loss {
-    size_t item;
-    std::optional<SegmentError> error;
-  };
-
   [[nodiscard]] size_t cut_into_tasks(const Work& work);
-  void run_slice(Worker& worker, const Slice& slice, size_t begin, size_t end);
-  bool try_slice(Worker& worker, const Slice& slice, size_t begin, size_t end);
-  std::vector<size_t> take_losses();
 
   Cache& cache_;
   const Snapshot* snapshot_ = nullptr;
@@ -74,10 +60,6 @@ class WorkerGroup {
   bool may_keep_rows_ = true;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::vector<size_t> task_starts_;
-  LossCheck check_loss_;
-  bool snapshot_is_behind_ = false;
-  std::mutex losses_mutex_;
-  std::vector<Loss> losses_;
   ThreadPool pool_;
 };
 

@@ -1,6 +1,6 @@
 #include "maintenance/adopt.h"
 
-#include "api/versions.h"
+#include "api/editing.h"
 #include "maintenance/rewriter.h"
 #include "maintenance/same_fields.h"
 #include "schema/infer.h"

@@ -110,7 +110,7 @@ class Copier {
  private:
   // From here on, writers leave the listed values alone.
   void list() {
-    locks_.hold_all_values();
+    locks_.pin_all_serials();
     listing_ = read_lmdb_at_length(data_, locks_, [&](const LmdbReader& reader) {
       Listing listing{newest_root(reader)};
       listing.root.ancestry = ancestry_of(reader, listing.root);
@@ -125,7 +125,7 @@ class Copier {
     });
     Root& root = listing_.root;
     check_can_write(root.needs, data_.path());
-    locks_.hold_values(root.next_serial);
+    locks_.pin_serials(0, root.next_serial);
     for (const Stored& value : listing_.values) listing_.bytes += value.size;
     root.writers.clear();
     root.untouched_copy = true;

@@ -1,5 +1,5 @@
+#include "api/checkpoints.h"
 #include "api/handle.h"
-#include "api/versions.h"
 #include "lmdb/directory.h"
 #include "write/byte_account.h"
 
@@ -81,7 +81,7 @@ uint64_t bytes_held(const File& data, const SerialsByKind& held, const SerialsBy
 
 Info info(const Path& path, const std::optional<std::string>& checkpoint) {
   const Store store = Store::open(path, {.memory = 8 * kMiB, .mode = Mode::read, .checkpoint = checkpoint});
-  const auto open = Handle::of(store).connection();
+  const auto open = connection_of(store);
   Info result{.format = stated_format(store.path()), .stats = store.stats()};
   const auto checkpoints = list_checkpoints(*open);
   open->readers.read([&](ReadScope& scope) {

@@ -1,5 +1,5 @@
+#include "api/editing.h"
 #include "api/opening.h"
-#include "api/versions.h"
 #include "base/random.h"
 #include "maintenance/new_file.h"
 #include "maintenance/same_fields.h"

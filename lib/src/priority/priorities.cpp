@@ -2,11 +2,16 @@
 
 namespace replaydb {
 
+std::optional<PrioritySettings> wanted_priorities(const Options& options) {
+  if (!options.priority_alpha) return {};
+  return PrioritySettings{*options.priority_alpha, options.priority_eps.value_or(1e-6)};
+}
+
 Priorities::Access::Access(Priorities& priorities)
     : priorities_(priorities),
       lock_(priorities.mutex_),
       masses_(priorities.masses_),
-      snapshot_(priorities.current_.get()) {
+      snapshot_(priorities.snapshots_.current()) {
   masses_.follow(*snapshot_);
 }
 

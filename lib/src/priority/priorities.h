@@ -2,9 +2,12 @@
 
 #include "fetch/memory_budget.h"
 #include "priority/step_masses.h"
-#include "snapshot/current_snapshot.h"
+#include "snapshot/snapshots.h"
 
 namespace replaydb {
+
+// The settings that these options ask for, if they ask for priorities.
+std::optional<PrioritySettings> wanted_priorities(const Options& options);
 
 // A handle's StepMasses and the mutex around them, with the largest priority that it has seen. Thread-safe.
 // Only an Access takes that mutex, so adding steps never does.
@@ -29,9 +32,9 @@ class Priorities {
     SnapshotRef snapshot_;
   };
 
-  Priorities(const CurrentSnapshot& current, std::optional<PrioritySettings> wanted, MemoryBudget& budget)
-      : current_(current), wanted_(wanted), budget_(budget), masses_(wanted, budget.mass_tree_limit()) {
-    budget_.set(MemoryBudget::Use::priorities, room_for_tree(*current_.get()));
+  Priorities(const Snapshots& snapshots, std::optional<PrioritySettings> wanted, MemoryBudget& budget)
+      : snapshots_(snapshots), wanted_(wanted), budget_(budget), masses_(wanted, budget.mass_tree_limit()) {
+    budget_.set(MemoryBudget::Use::priorities, room_for_tree(*snapshots_.current()));
   }
 
   [[nodiscard]] std::optional<PriorityScale> scale(const CommittedState& state) const {
@@ -55,7 +58,7 @@ class Priorities {
   // The cache only shrinks between calls, so it leaves room for a tree that the next one may load.
   [[nodiscard]] uint64_t room_for_tree(const Snapshot& snapshot) const;
 
-  const CurrentSnapshot& current_;
+  const Snapshots& snapshots_;
   const std::optional<PrioritySettings> wanted_;
   MemoryBudget& budget_;
   FairMutex mutex_{LockRank::priorities};

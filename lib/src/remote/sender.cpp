@@ -2,6 +2,7 @@
 
 #include "api/opening.h"
 #include "base/random.h"
+#include "priority/priorities.h"
 #include "priority/scale.h"
 #include "write/appender.h"
 

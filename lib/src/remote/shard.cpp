@@ -1,7 +1,7 @@
 #include "remote/shard.h"
 
+#include "api/adapters.h"
 #include "api/handle.h"
-#include "api/opening.h"
 #include "remote/agreement.h"
 #include "remote/sent_batch.h"
 #include "sampling/draw.h"
@@ -18,7 +18,7 @@ Shard::Shard(Store store) : store_(std::move(store)) {
   store_.end_episode();
 }
 
-std::shared_ptr<Connection> Shard::connection() const { return Handle::of(store_).connection(); }
+std::shared_ptr<Connection> Shard::connection() const { return connection_of(store_); }
 
 SchemaRef Shard::agree_to(const Schema& other) {
   const auto open = connection();
@@ -27,7 +27,7 @@ SchemaRef Shard::agree_to(const Schema& other) {
   const auto agreed = agreed_schema(*own, other);
   if (!agreed) return own;
   check_budget(open->options, agreed->stored_step_bytes, agreed->scratch_bytes);
-  open->writer.change([&](Edit& edit, const Snapshot&) { edit.change_schema(*own, *agreed); });
+  open->writer.commit([&](Edit& edit, const Snapshot&) { edit.change_schema(*own, *agreed); });
   return open->readers.committed()->schema;
 }
 
@@ -144,7 +144,7 @@ Bytes Shard::reply(ByteSpan draw_request_bytes) const {
   Undecoded undecoded{TileBag(open->budget->arrays())};
   request.undecoded = &undecoded;
   try {
-    return encode_reply(reply, draw(*open, request), undecoded);
+    return encode_reply(reply, draw(open->sampling, request), undecoded);
   } catch (const EmptyError& error) {
     reply.total_mass = 0;
     reply.why_empty = error.what();

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "api/connection.h"
+#include "api/handle.h"
 #include "remote/messages.h"
 
 namespace replaydb {

@@ -46,9 +46,9 @@ class Prefetcher {
     std::optional<Batch> batch = batch_source_->admit([&] { return take(began); });
     const auto waited = static_cast<uint64_t>((monotonic_seconds() - began) * 1e9);
     source_->each_store(1, [&](const SamplingContextRef& store, int64_t) {
-      store->index.activity.wait_nanoseconds += waited;
+      store->resources.index.activity.wait_nanoseconds += waited;
       // The next draw publishes it too, and a write would be much of a short wait.
-      if (waited > kLongWaitNanoseconds) store->index.publish(store->locks);
+      if (waited > kLongWaitNanoseconds) store->resources.index.publish(store->resources.locks);
     });
     return batch;
   }
@@ -103,7 +103,7 @@ class Prefetcher {
     if (stopping_) return;
     if (!thread_.joinable() && depth_ == 0) {
       batch_bytes_ = batch_bytes(batch);
-      budget_ = first_store(*source_)->budget;
+      budget_ = first_store(*source_)->resources.budget;
       depth_ = budget_->reserve_prefetch(batch_bytes_, prefetch_);
     }
     if (depth_ > 0 && !thread_.joinable()) thread_ = start_thread("replaydb-batches", [this] { fill(); });

@@ -8,8 +8,8 @@ namespace {
 
 class StoreEpochSteps : public EpochSteps {
  public:
-  StoreEpochSteps(std::shared_ptr<Handle> handle, const Snapshot& snapshot, const StepSet* members)
-      : handle_(std::move(handle)),
+  StoreEpochSteps(std::shared_ptr<Sampler::Source> store, const Snapshot& snapshot, const StepSet* members)
+      : store_(std::move(store)),
         generation_(generation_id(snapshot)),
         set_(members != nullptr ? *members : snapshot.dropped()),
         steps_(set_, members != nullptr ? Ranking::Of::members : Ranking::Of::others, snapshot.begin_seq(),
@@ -21,7 +21,7 @@ class StoreEpochSteps : public EpochSteps {
   [[nodiscard]] uint64_t size() const override { return steps_.size(); }
 
   void keep_live(std::vector<uint64_t>& positions) const override {
-    positions = handle_->connection()->readers.read([&](ReadScope& scope) {
+    positions = first_store(*store_)->readers.read([&](ReadScope& scope) {
       std::vector<uint64_t> live = positions;
       std::erase_if(live, [&](uint64_t position) { return !find(scope.rows(), position); });
       return live;
@@ -31,7 +31,7 @@ class StoreEpochSteps : public EpochSteps {
   [[nodiscard]] std::optional<Batch> read(std::span<const uint64_t> positions,
                                           const Request& request) const override {
     std::vector<int64_t> seqs(positions.size());
-    const auto store = handle_->connection();
+    const auto store = first_store(*store_);
     auto batch = store->readers.read([&](ReadScope& scope) -> std::optional<Batch> {
       for (size_t i = 0; i < positions.size(); ++i) {
         const auto seq = find(scope.rows(), positions[i]);
@@ -40,7 +40,7 @@ class StoreEpochSteps : public EpochSteps {
       }
       return read_chosen(*store, scope, request, seqs);
     });
-    if (batch) note_draw(*store, batch->ids.size());
+    if (batch) store->readers.note_draw(batch->ids.size());
     return batch;
   }
 
@@ -67,7 +67,7 @@ class StoreEpochSteps : public EpochSteps {
     return place ? std::optional(place.seq()) : std::nullopt;
   }
 
-  const std::shared_ptr<Handle> handle_;
+  const std::shared_ptr<Sampler::Source> store_;
   const uint64_t generation_;
   const StepSet set_;
   const Ranking steps_;
@@ -76,10 +76,11 @@ class StoreEpochSteps : public EpochSteps {
 
 }  // namespace
 
-std::shared_ptr<const EpochSteps> epoch_steps_of(std::shared_ptr<Handle> handle, FilteredSteps* filtered) {
-  return handle->connection()->readers.read([&](ReadScope& scope) {
+std::shared_ptr<const EpochSteps> epoch_steps_of(std::shared_ptr<Sampler::Source> store,
+                                                 FilteredSteps* filtered) {
+  return first_store(*store)->readers.read([&](ReadScope& scope) {
     const auto start = [&](Members members) {
-      return std::make_shared<const StoreEpochSteps>(handle, scope.snapshot(), members.steps);
+      return std::make_shared<const StoreEpochSteps>(store, scope.snapshot(), members.steps);
     };
     return filtered != nullptr ? filtered->with_members(scope, start) : start({});
   });

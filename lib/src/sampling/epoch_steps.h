@@ -1,11 +1,13 @@
 #pragma once
 
-#include "api/handle.h"
 #include "sampling/filtered_steps.h"
+#include "sampling/source.h"
 
 namespace replaydb {
 
-// Of a handle's live steps, or of those in one of its parts. Any thread may call it.
-std::shared_ptr<const EpochSteps> epoch_steps_of(std::shared_ptr<Handle> handle, FilteredSteps* filtered);
+// The steps that are live in `store` now, or with `filtered` those of one of its views. Any thread may call
+// it.
+std::shared_ptr<const EpochSteps> epoch_steps_of(std::shared_ptr<Sampler::Source> store,
+                                                 FilteredSteps* filtered);
 
 }  // namespace replaydb

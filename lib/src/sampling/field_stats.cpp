@@ -166,7 +166,7 @@ std::vector<FieldStats> Sampler::field_stats(const FieldNames& fields) const {
       fail<SchemaError>("field {} holds {}, and field_stats takes real numbers; leave it out",
                         quote(plain_name(column.name())), dtype_name(column.dtype()));
     }
-    summers.emplace_back(column.field, first_store(*source_)->budget->arrays());
+    summers.emplace_back(column.field, first_store(*source_)->resources.budget->arrays());
     names.push_back(column.name());
     step_bytes += column.variable() ? kBytesPerRead : column.sampled_bytes();
   }

@@ -35,10 +35,8 @@ std::optional<int64_t> step_after_cut(Rows& rows, uint64_t seq) {
 // other.
 std::optional<Bytes> value_as(Gatherer& gatherer, const ColumnSpec& column, int64_t seq,
                               std::optional<DType> dtype) {
-  std::vector<size_t> lost;
-  const Column batch_column =
-      gatherer.gather({{&seq, 1}}, {1}, {&column.index, 1}, {.lost = &lost, .must_decode = true})[0];
-  if (!lost.empty() || (batch_column.present && !batch_column.present.as<bool>()[0])) return {};
+  const Column batch_column = gatherer.gather({{&seq, 1}}, {1}, {&column.index, 1}, {.must_decode = true})[0];
+  if (batch_column.present && !batch_column.present.as<bool>()[0]) return {};
   const Array& value = batch_column.values;
   Bytes cast(dtype ? value.size() * dtype_size(*dtype) : 0);
   if (dtype && cast_items(value.dtype, value.data.get(), *dtype, cast.data(), value.size()) == value.size())

@@ -56,7 +56,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     }
     check_fields(request);
     const SamplingContextRef first = first_store(*this);
-    const ArrayPool& arrays = first->budget->arrays();
+    const ArrayPool& arrays = first->resources.budget->arrays();
     Random random(request.seed ? *request.seed : first->seeds.take().derived());
     std::vector<Batch> parts;
     for (size_t i = 0; i < sources_.size(); ++i) {
@@ -157,7 +157,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
                                             const Request& request) const override {
       mix_->check_fields(request);
       const SamplingContextRef first = first_store(*mix_);
-      const ArrayPool& arrays = first->budget->arrays();
+      const ArrayPool& arrays = first->resources.budget->arrays();
       std::vector<Batch> parts;
       std::vector<size_t> rows;
       for (size_t i = 0; i < epoch_steps_.size(); ++i) {

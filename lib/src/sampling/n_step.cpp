@@ -74,13 +74,8 @@ class NStep {
         .rows_each = std::min<size_t>(n_step_, 16),
         .bytes_each = 16 * items,
         .longest_slice = RowGroup::most_steps(schema_.row_bytes + items * sizeof(double))};
-    lost_ = worker_group_.share_out(
+    worker_group_.run(
         work, [&](Worker& worker, size_t begin, size_t end) { sum_slice(worker.rows, begin, end, items); });
-    for (const size_t sample : lost_) {
-      seqs_[sample] = kPadding;
-      first_rows_[sample] = last_rows_[sample] = nullptr;
-      for (AgentReward& agent_reward : agent_rewards_) agent_reward.last[sample] = kPadding;
-    }
   }
 
   // Whose a successor or end flag is; empty for everyone's.
@@ -96,8 +91,7 @@ class NStep {
   }
 
   std::vector<Column> gather_first(std::span<const size_t> columns, const Batch& batch) {
-    return gatherer_.gather({seqs_, first_rows_}, {std::ssize(seqs_)}, columns,
-                            Gatherer::Outputs::of(batch, &lost_));
+    return gatherer_.gather({seqs_, first_rows_}, {std::ssize(seqs_)}, columns, Gatherer::Outputs::of(batch));
   }
 
   std::vector<Column> gather_last(const std::string& key, std::span<const size_t> columns) {
@@ -112,13 +106,11 @@ class NStep {
     for (const AgentReward& agent_reward : agent_rewards_) {
       if (agent_reward.column->agent == key && agent_reward.slices > 1) sliced.push_back(&agent_reward);
     }
-    std::vector<Column> batch_columns = gatherer_.gather(steps, {std::ssize(last)}, columns,
-                                                         {.lost = &lost_, .must_decode = !sliced.empty()});
+    std::vector<Column> batch_columns =
+        gatherer_.gather(steps, {std::ssize(last)}, columns, {.must_decode = !sliced.empty()});
     patch_slices(sliced, std::move(last), columns, batch_columns);
     return batch_columns;
   }
-
-  std::vector<size_t> take_lost() { return std::move(lost_); }
 
  private:
   struct Sum {  // of one sample
@@ -225,11 +217,8 @@ class NStep {
         samples.push_back(sample);
         seqs.push_back(last[sample]);
       }
-      std::vector<size_t> lost;
       const Array own =
-          gatherer_.gather({seqs}, {std::ssize(seqs)}, {&index, 1}, {.lost = &lost, .must_decode = true})[0]
-              .values;
-      for (const size_t i : lost) lost_.push_back(samples[i]);
+          gatherer_.gather({seqs}, {std::ssize(seqs)}, {&index, 1}, {.must_decode = true})[0].values;
       for (const AgentReward* agent_reward : sliced) {
         for (size_t i = 0; i < samples.size(); ++i) {
           if (agent_reward->last[samples[i]] != seqs[i]) continue;
@@ -251,7 +240,6 @@ class NStep {
   KeptRows kept_;
   std::vector<const std::byte*> first_rows_;
   std::vector<const std::byte*> last_rows_;
-  std::vector<size_t> lost_;
 };
 
 }  // namespace
@@ -285,8 +273,8 @@ void check_n_step(const Schema& schema, std::span<const size_t> columns, std::sp
   }
 }
 
-std::vector<size_t> gather_n_step(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
-                                  const NStepRequest& request, Batch& batch) {
+void gather_n_step(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
+                   const NStepRequest& request, Batch& batch) {
   const Schema& schema = *worker_group.rows().snapshot().schema();
   const auto seqs = batch.ids.as<int64_t>();
   const auto columns = request.columns;
@@ -299,9 +287,8 @@ std::vector<size_t> gather_n_step(WorkerGroup& worker_group, Gatherer& gatherer,
   if (request.n_step == 1) {
     for (const Column& batch_column : batch.discount)
       std::ranges::fill(batch_column.values.as<float>(), static_cast<float>(request.gamma));
-    std::vector<size_t> lost;
-    batch.columns = gatherer.gather({seqs}, {std::ssize(seqs)}, columns, Gatherer::Outputs::of(batch, &lost));
-    return lost;
+    batch.columns = gatherer.gather({seqs}, {std::ssize(seqs)}, columns, Gatherer::Outputs::of(batch));
+    return;
   }
 
   NStep walker(worker_group, gatherer, arrays, request, seqs);
@@ -330,7 +317,6 @@ std::vector<size_t> gather_n_step(WorkerGroup& worker_group, Gatherer& gatherer,
   };
   for (const auto& [key, group] : last) place(group, walker.gather_last(key, group));
   place(first, walker.gather_first(first, batch));
-  return walker.take_lost();
 }
 
 }  // namespace replaydb

@@ -11,10 +11,9 @@ struct NStepRequest {
   double gamma;
 };
 
-// Turns the seqs in `batch.ids` into ids, and fills its `columns` and `discount`. Returns the samples that
-// the worker group has lost, some of them twice.
-std::vector<size_t> gather_n_step(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
-                                  const NStepRequest& request, Batch& batch);
+// Turns the seqs in `batch.ids` into ids, and fills its `columns` and `discount`.
+void gather_n_step(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
+                   const NStepRequest& request, Batch& batch);
 
 // Of an n-step sum: an end flag or a successor.
 bool comes_from_last_step(const ColumnSpec& column);

@@ -40,11 +40,10 @@ class Neighbours {
         .items = starts.size(),
         .rows_each = static_cast<size_t>(std::min<int64_t>(distances_.back() - distances_.front() + 1, 4096)),
         .longest_slice = RowGroup::most_steps(worker_group.rows().snapshot().schema()->row_bytes)};
-    lost = worker_group.share_out(work, [&](Worker& worker, size_t begin, size_t end) {
+    worker_group.run(work, [&](Worker& worker, size_t begin, size_t end) {
       walk_on(worker.rows, begin, end);
       if (zero_ > 0) walk_back(worker.rows, begin, end);
     });
-    for (const size_t start : lost) std::ranges::fill(of(start), Neighbour());
   }
 
   struct Neighbour {
@@ -58,8 +57,6 @@ class Neighbours {
   [[nodiscard]] size_t index_of(int64_t distance) const {
     return std::ranges::lower_bound(distances_, distance) - distances_.begin();
   }
-
-  std::vector<size_t> lost;
 
  private:
   static std::vector<int64_t> distances_of(const FieldPlan& plan) {
@@ -168,13 +165,11 @@ bool FieldPlan::reads_neighbours() const {
 
 namespace {
 
-// The shifted columns and `padded` of these starts. It appends to `lost` the starts that the worker group
-// loses.
+// The shifted columns and `padded` of these starts.
 Batch read_shifted(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
-                   const FieldPlan& plan, std::span<const int64_t> starts, std::vector<size_t>& lost) {
+                   const FieldPlan& plan, std::span<const int64_t> starts) {
   Batch batch;
   Neighbours neighbours(worker_group, arrays, plan, starts);
-  std::ranges::copy(neighbours.lost, std::back_inserter(lost));
   for (const auto& [offsets, columns] : plan.shifted) {
     const Shape lead = {std::ssize(starts), std::ssize(offsets->steps)};
     std::vector<size_t> indices;
@@ -192,10 +187,7 @@ Batch read_shifted(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPoo
         padded[at++] = found.padded;
       }
     }
-    std::vector<size_t> lost_steps;
-    std::ranges::move(gatherer.gather({seqs, rows}, lead, columns, {.lost = &lost_steps}),
-                      std::back_inserter(batch.columns));
-    for (const size_t step : lost_steps) lost.push_back(step / indices.size());
+    std::ranges::move(gatherer.gather({seqs, rows}, lead, columns, {}), std::back_inserter(batch.columns));
   }
   return batch;
 }
@@ -218,29 +210,24 @@ size_t starts_per_piece(const Schema& schema, const FieldPlan& plan, size_t star
 
 }  // namespace
 
-std::vector<size_t> gather_shifted(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
-                                   const FieldPlan& plan, std::span<const int64_t> starts, Batch& batch) {
-  if (plan.shifted.empty()) return {};
+void gather_shifted(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
+                    const FieldPlan& plan, std::span<const int64_t> starts, Batch& batch) {
+  if (plan.shifted.empty()) return;
   const Schema& schema = *worker_group.rows().snapshot().schema();
   const size_t most = starts_per_piece(schema, plan, starts.size());
-  std::vector<size_t> lost;
-  Batch whole =
-      most >= starts.size() ? read_shifted(worker_group, gatherer, arrays, plan, starts, lost) : Batch();
+  Batch whole = most >= starts.size() ? read_shifted(worker_group, gatherer, arrays, plan, starts) : Batch();
   for (size_t first = 0; most < starts.size() && first < starts.size(); first += most) {
     check_interrupt();
     std::vector<size_t> rows(std::min(most, starts.size() - first));
     std::iota(rows.begin(), rows.end(), first);
-    std::vector<size_t> lost_here;
     const Batch piece =
-        read_shifted(worker_group, gatherer, arrays, plan, starts.subspan(first, rows.size()), lost_here);
+        read_shifted(worker_group, gatherer, arrays, plan, starts.subspan(first, rows.size()));
     if (first == 0) whole = blank_batch(arrays, piece, starts.size());
     replace_rows(arrays, whole, rows, piece);
-    for (const size_t row : lost_here) lost.push_back(first + row);
   }
   batch.padded = std::move(whole.padded);
   std::ranges::move(whole.columns, std::back_inserter(batch.columns));
   std::ranges::sort(batch.columns, {}, [&](const Column& column) { return schema.find(column.name); });
-  return lost;
 }
 
 }  // namespace replaydb

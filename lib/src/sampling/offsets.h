@@ -24,9 +24,8 @@ struct FieldPlan {
   std::vector<Shifted> shifted;
 };
 
-// Adds the shifted columns and `padded` to a batch that has the plain ones. Returns the rows that the worker
-// group has lost, some of them twice.
-std::vector<size_t> gather_shifted(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
-                                   const FieldPlan& plan, std::span<const int64_t> starts, Batch& batch);
+// Adds the shifted columns and `padded` to a batch that has the plain ones.
+void gather_shifted(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
+                    const FieldPlan& plan, std::span<const int64_t> starts, Batch& batch);
 
 }  // namespace replaydb

@@ -1,7 +1,5 @@
 #include "sampling/reader_pool.h"
 
-#include "lmdb/directory.h"
-
 namespace replaydb {
 namespace {
 
@@ -12,9 +10,9 @@ constexpr size_t kMostIdleReaders = 4;
 
 ReadScope::ReadScope(ReaderPool& readers)
     : readers_(readers),
-      priorities_(readers.parts_.priorities),
-      snapshot_(readers.parts_.contents.current().get()),
-      visit_(readers.parts_.cache),
+      priorities_(readers.priorities_),
+      snapshot_(readers.snapshots_.current()),
+      visit_(readers.resources_.cache),
       reader_(readers.lend()) {
   reader_->worker_group.use(snapshot_.get());
 }
@@ -22,13 +20,13 @@ ReadScope::ReadScope(ReaderPool& readers)
 ReadScope::~ReadScope() {
   reader_->gatherer.leave_undecoded(nullptr);
   const auto [pieces, misses] = reader_->worker_group.finish();
-  SharedIndex::Activity& activity = readers_.parts_.activity;
+  SharedIndex::Activity& activity = readers_.resources_.index.activity;
   if (pieces > misses) activity.cache_hits += pieces - misses;
   if (misses > 0) activity.cache_misses += misses;
   readers_.take_back(reader_);
 }
 
-const ArrayPool& ReadScope::arrays() const { return readers_.parts_.budget.arrays(); }
+const ArrayPool& ReadScope::arrays() const { return readers_.resources_.budget->arrays(); }
 
 void ReadScope::use_threads(size_t threads) {
   if (!try_to_use_threads(threads)) poll_until([&] { return try_to_use_threads(threads); });
@@ -38,18 +36,7 @@ bool ReadScope::try_to_use_threads(size_t threads) {
   return readers_.reserve_threads(*reader_, threads - 1, Worker::most_bytes(*snapshot_->schema()));
 }
 
-void ReadScope::accept_losses() {
-  reader_->worker_group.accept_losses([this](const SegmentError* error) {
-    Contents& contents = readers_.parts_.contents;
-    if (error == nullptr) contents.refresh(Contents::Freshness::newest);
-    if (error != nullptr && contents.is_damage(*error)) throw *error;
-    const SnapshotRef newest = contents.current().get();
-    if (newest->generation() != snapshot_->generation()) throw StaleSnapshot{};
-    return newest->end_seq() > snapshot_->end_seq();
-  });
-}
-
-void ReadScope::use_newest() { use(readers_.parts_.contents.current().get()); }
+void ReadScope::use_newest() { use(readers_.snapshots_.current()); }
 
 void ReadScope::use(const SnapshotRef& snapshot) {
   if (snapshot == snapshot_) return;
@@ -57,11 +44,15 @@ void ReadScope::use(const SnapshotRef& snapshot) {
   snapshot_ = snapshot;
 }
 
-ReaderPool::ReaderPool(Parts parts) : parts_(parts) { idle_.reserve(kMostIdleReaders); }
+ReaderPool::ReaderPool(HandleResources& resources, Snapshots& snapshots, Priorities& priorities,
+                       Writer& writer)
+    : resources_(resources), snapshots_(snapshots), priorities_(priorities), writer_(writer) {
+  idle_.reserve(kMostIdleReaders);
+}
 
 std::unique_ptr<ReadContext> ReaderPool::lend() {
   const Lock lock(mutex_);
-  if (idle_.empty()) return std::make_unique<ReadContext>(parts_.cache, parts_.budget.arrays());
+  if (idle_.empty()) return std::make_unique<ReadContext>(resources_.cache, resources_.budget->arrays());
   std::unique_ptr<ReadContext> reader = std::move(idle_.back());
   idle_.pop_back();
   return reader;
@@ -69,7 +60,7 @@ std::unique_ptr<ReadContext> ReaderPool::lend() {
 
 // All that it may use is counted until the call ends. Idle Readers give theirs up for it.
 bool ReaderPool::reserve_threads(ReadContext& reader, size_t helpers, size_t bytes_each) {
-  const uint64_t limit = parts_.budget.helpers_limit();
+  const uint64_t limit = resources_.budget->helpers_limit();
   const Lock lock(mutex_);
   helper_bytes_ -= std::exchange(reader.helpers, {}).bytes();
   const size_t own_bytes = reader.caller_bytes || free_callers_ < kMostIdleReaders ? 0 : bytes_each;
@@ -102,35 +93,26 @@ void ReaderPool::take_back(std::unique_ptr<ReadContext>& reader) noexcept {
   listed_bytes_ += reader->listed_bytes;
   // The list that was just used always stays, since its ReadContext is the next to be lent.
   for (const auto& older : idle_) {
-    if (reader->listed_bytes == 0 || listed_bytes_ <= parts_.budget.window_lists_limit()) break;
+    if (reader->listed_bytes == 0 || listed_bytes_ <= resources_.budget->window_lists_limit()) break;
     older->windows.list().forget();
     listed_bytes_ -= std::exchange(older->listed_bytes, 0);
   }
-  parts_.budget.set(MemoryBudget::Use::window_lists, listed_bytes_);
+  resources_.budget->set(MemoryBudget::Use::window_lists, listed_bytes_);
   const auto caller_bytes = std::exchange(reader->caller_bytes, {});
   free_callers_ -= caller_bytes == 0U ? 1 : 0;
   helper_bytes_ -= caller_bytes.value_or(0) + reader->helpers.bytes();
   reader->helpers.count = stays ? reader->worker_group.helpers() : 0;
   reader->worker_group.set_size(1 + reader->helpers.count);
   helper_bytes_ += reader->helpers.bytes();
-  parts_.budget.set(MemoryBudget::Use::helpers,
-                    helper_bytes_ - std::min(helper_bytes_, MemoryBudget::kFreeHelperBytes));
+  resources_.budget->set(MemoryBudget::Use::helpers,
+                         helper_bytes_ - std::min(helper_bytes_, MemoryBudget::kFreeHelperBytes));
   if (stays) idle_.push_back(std::move(reader));
 }
 
-void ReaderPool::fit_cache() const {
-  MemoryBudget& budget = parts_.budget;
-  budget.set(MemoryBudget::Use::table, parts_.contents.table_bytes());
-  parts_.cache.fit(budget.cache_limit());
-  const uint64_t buffers = budget.arrays().idle_bytes() + parts_.contents.current().buffered_bytes();
-  parts_.activity.memory_bytes.store(budget.used_bytes() + parts_.cache.bytes() + buffers,
-                                     std::memory_order_relaxed);
-}
-
-void ReaderPool::report_damage(const CorruptError& error) const {
-  // The bytes may be right at the next read.
-  parts_.cache.fit(0);
-  fail_damaged(parts_.contents.current().committed()->data->directory, error.what());
+void ReaderPool::note_draw(uint64_t samples) {
+  resources_.index.activity.sampled += samples;
+  snapshots_.fit_cache();
+  resources_.index.publish(resources_.locks);
 }
 
 }  // namespace replaydb

@@ -3,8 +3,7 @@
 #include "base/waiting.h"
 #include "priority/priorities.h"
 #include "sampling/read_context.h"
-#include "snapshot/contents.h"
-#include "write/committer.h"
+#include "write/writer.h"
 
 namespace replaydb {
 
@@ -33,8 +32,6 @@ class ReadScope {
   // Never waits. If it returns false, the worker group is the caller alone, and the budget does not count its
   // buffers.
   bool try_to_use_threads(size_t threads);
-  // From now on the worker group loses the steps that a commit has deleted, and goes on with the rest.
-  void accept_losses();
 
   // Whatever was found in the earlier snapshot is void.
   void use_newest();
@@ -61,62 +58,34 @@ class ReadScope {
 // calls. Thread-safe; it holds no lock while a read runs.
 class ReaderPool {
  public:
-  // All of these must outlive it.
-  struct Parts {
-    Contents& contents;
-    Priorities& priorities;
-    Committer& committer;
-    Cache& cache;
-    MemoryBudget& budget;
-    SharedIndex::Activity& activity;
-  };
+  // The arguments must outlive it.
+  ReaderPool(HandleResources& resources, Snapshots& snapshots, Priorities& priorities, Writer& writer);
 
-  explicit ReaderPool(Parts parts);
-
-  // These begin a call: they throw if the handle is closed or has a failure to report.
-  SnapshotRef snapshot() {
-    begin_call(Contents::Freshness::announced);
-    return parts_.contents.current().get();
-  }
-  StateRef committed() {
-    begin_call(Contents::Freshness::announced);
-    return parts_.contents.current().committed();
-  }
-  // Runs `body(reading)`, and again on a newer snapshot if a commit has deleted what it needed.
+  // Each of these begins a call of the handle, and so throws what Writer::check_usable() does.
+  SnapshotRef snapshot() { return writer_.fresh_snapshot(); }
+  StateRef committed() { return writer_.fresh_state(); }
+  // Runs `body(scope)`, and again on a newer snapshot if a commit has deleted what it needed.
   decltype(auto) read(auto&& body) {
-    for (auto freshness = Contents::Freshness::announced;; freshness = Contents::Freshness::newest) {
-      begin_call(freshness);
-      fit_cache();
-      try {
-        ReadScope scope(*this);
-        return body(scope);
-      } catch (const SegmentError& error) {
-        if (parts_.contents.is_damage(error)) report_damage(error);
-      } catch (const CorruptError& error) {
-        report_damage(error);
-      } catch (const StaleSnapshot&) {
-        schedule_point("after a stale snapshot");
-      }
-      check_interrupt();
-    }
+    writer_.check_usable();
+    return snapshots_.read([&] {
+      ReadScope scope(*this);
+      return body(scope);
+    });
   }
-
-  // To what the rest leaves of the budget.
-  void fit_cache() const;
+  // After a draw: counts its samples in the handle's activity, and fits the cache beside its batch.
+  void note_draw(uint64_t samples);
 
  private:
   friend class ReadScope;
 
-  void begin_call(Contents::Freshness freshness) const {
-    parts_.committer.check_usable();
-    parts_.contents.refresh(freshness);
-  }
-  [[noreturn]] void report_damage(const CorruptError& error) const;
   std::unique_ptr<ReadContext> lend();
   bool reserve_threads(ReadContext& reader, size_t helpers, size_t bytes_each);
   void take_back(std::unique_ptr<ReadContext>& reader) noexcept;  // unless enough are idle
 
-  const Parts parts_;
+  HandleResources& resources_;
+  Snapshots& snapshots_;
+  Priorities& priorities_;
+  Writer& writer_;
   Mutex mutex_;
   std::vector<std::unique_ptr<ReadContext>> idle_ GUARDED_BY(mutex_);
   size_t listed_bytes_ GUARDED_BY(mutex_) = 0;  // of all Readers

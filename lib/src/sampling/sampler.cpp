@@ -53,12 +53,6 @@ Request Request::of(int64_t n, const BatchesOptions& options) {
   return options.length ? sequences(n, *options.length, options.sequences) : steps(n, options.steps);
 }
 
-void UpdateRequest::check() const {
-  require(element_count(id_shape) == ids.size(), "got {} ids, but the shape {}", ids.size(),
-          format_shape(id_shape));
-  require(!values.empty(), "update needs a field and its values, as in update(ids, reward=1.0)");
-}
-
 SamplingContextRef first_store(Sampler::Source& source) {
   SamplingContextRef first;
   source.each_store(1, [&](const SamplingContextRef& store, int64_t) { first = first ? first : store; });

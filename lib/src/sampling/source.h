@@ -1,14 +1,17 @@
 #pragma once
 
-#include "fetch/memory_budget.h"
 #include "replaydb/sampler.h"
 #include "sampling/mix_ids.h"
 #include "sampling/seeds.h"
 #include "schema/schema.h"
 #include "shared/rate_limiter.h"
+#include "snapshot/resources.h"
+#include "write/update_request.h"
 
 namespace replaydb {
 
+class Priorities;
+class ReaderPool;
 struct Undecoded;
 
 // One sampling call, of either kind.
@@ -33,25 +36,23 @@ struct Request {
   [[nodiscard]] uint64_t samples() const { return n * length.value_or(1); }
 };
 
-// What a store lends to whoever draws from it, alone or in a mix. All of it is thread-safe.
+// What one store lends to whoever draws from it, alone or in a mix. All of it is thread-safe.
 struct SamplingContext {
-  const std::shared_ptr<MemoryBudget> budget;
-  Seeds& seeds;
+  HandleResources& resources;
+  Priorities& priorities;
+  ReaderPool& readers;
   RateLimiter* limiter;  // or null
-  SharedIndex& index;
-  const Locks& locks;
+  Seeds seeds;
 };
-using SamplingContextRef =
-    std::shared_ptr<const SamplingContext>;  // it keeps the store open, so hold it for one call only
+// It keeps the store open, so hold it for one call only.
+using SamplingContextRef = std::shared_ptr<SamplingContext>;
 
-// One call of update(). It borrows the caller's arrays.
-struct UpdateRequest {
-  std::span<const int64_t> ids;
-  std::span<const int64_t> id_shape;
-  std::span<const Value> values;
-  bool only_check = false;
-
-  void check() const;  // as far as that needs no schema
+// What a store's steps weigh together, for drawing from several stores as from one.
+struct Masses {
+  uint64_t steps = 0;
+  double total = 0;
+  double least = 0;
+  double largest_priority = 0;
 };
 
 // The steps that a source had at one moment, by position. Thread-safe.

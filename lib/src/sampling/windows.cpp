@@ -21,7 +21,7 @@ size_t longest_time(const Snapshot& snapshot, const WindowRule& rule) {
 }
 
 Windows::Drawn from_window(const Windows::Drawn& all, size_t first, size_t length) {
-  return {all.starts.subspan(first), all.seqs.subspan(first * length), all.masses.subspan(first),
+  return {all.seqs.subspan(first * length), all.masses.subspan(first),
           all.rows.empty() ? all.rows : all.rows.subspan(first * length), all.kept};
 }
 
@@ -29,7 +29,6 @@ void copy_window(const Windows::Drawn& from, const Windows::Drawn& to, size_t le
   if (from.seqs.data() == to.seqs.data()) return;
   std::copy_n(from.seqs.begin(), length, to.seqs.begin());
   if (!to.rows.empty()) std::copy_n(from.rows.begin(), length, to.rows.begin());
-  to.starts[0] = from.starts[0];
   to.masses[0] = from.masses[0];
 }
 
@@ -37,15 +36,13 @@ void copy_window(const Windows::Drawn& from, const Windows::Drawn& to, size_t le
 class Spares {
  public:
   Windows::Drawn like(const Windows::Drawn& out, size_t count, size_t length) {
-    starts_.resize(count);
     seqs_.resize(count * length);
     masses_.resize(count);
     rows_.resize(out.rows.empty() ? 0 : seqs_.size());
-    return {starts_, seqs_, masses_, rows_, out.kept};
+    return {seqs_, masses_, rows_, out.kept};
   }
 
  private:
-  std::vector<int64_t> starts_;
   std::vector<int64_t> seqs_;
   std::vector<float> masses_;
   std::vector<const std::byte*> rows_;
@@ -70,31 +67,16 @@ std::vector<bool> Windows::follow(const WindowRule& rule, std::span<const int64_
     };
     Chains(worker.rows, rule.length, rule.across_episodes).follow(starts.subspan(begin, end - begin), note);
   };
+  worker_group_.run(work, follow_slice);
   std::vector<bool> taken(starts.size());
-  for (const size_t lost : worker_group_.share_out(work, follow_slice)) {
-    // Whether it has a window decides which later starts are drawn, so a seed needs a new attempt to give its
-    // batch. Beside a writer no seed repeats, and every attempt might fail.
-    if (!worker_group_.snapshot_is_behind()) throw StaleSnapshot{};
-    counts[lost] = 0;
-    taken[lost] = true;
-  }
   for (size_t i = 0; i < counts.size(); ++i) {
-    taken[i] = taken[i] || rule.pad || counts[i] == rule.length;
+    taken[i] = rule.pad || counts[i] == rule.length;
     if (!taken[i]) continue;
-    out.starts[i] = starts[i];
     const size_t first = i * rule.length + counts[i];
     std::fill_n(out.seqs.data() + first, rule.length - counts[i], kPadding);
     if (!out.rows.empty()) std::fill_n(out.rows.data() + first, rule.length - counts[i], nullptr);
   }
   return taken;
-}
-
-bool Windows::put(const WindowRule& rule, int64_t start, const Drawn& out, size_t row) {
-  Spares spares;
-  const Drawn tried = spares.like(out, 1, rule.length);
-  if (!follow(rule, {&start, 1}, SIZE_MAX, tried)[0]) return false;
-  copy_window(tried, from_window(out, row, rule.length), rule.length);
-  return true;
 }
 
 // In rounds, which take the same windows as trying one start after the other would.

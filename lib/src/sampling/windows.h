@@ -12,10 +12,7 @@ namespace replaydb {
 class Windows {
  public:
   struct Drawn {
-    std::span<int64_t> starts;  // [n]
-    // [n, length], with kPadding past a window's end. A row that the worker group has lost is all padding,
-    // and its start may have no window.
-    std::span<int64_t> seqs;
+    std::span<int64_t> seqs;           // [n, length], with kPadding past a window's end
     std::span<float> masses;           // [n]
     std::span<const std::byte*> rows;  // as the seqs, for the Gatherer; or empty
     KeptRows& kept;
@@ -30,8 +27,6 @@ class Windows {
   // The same result from the first starts that the selector gives. Returns false if they are too few.
   bool draw_among(const WindowRule& rule, std::span<const int64_t> starts,
                   std::span<const float> start_masses, const Drawn& out);
-  // Puts that start in that row. Returns false, and leaves the row, if it has no window.
-  bool put(const WindowRule& rule, int64_t start, const Drawn& out, size_t row);
   // The padded windows of these starts.
   void put_all(const WindowRule& rule, std::span<const int64_t> starts, const Drawn& out) {
     follow(rule, starts, SIZE_MAX, out);
@@ -44,7 +39,7 @@ class Windows {
   // Returns how many windows it found.
   size_t try_starts(const WindowRule& rule, size_t most_tries, const NextStarts& next_starts,
                     const Drawn& out);
-  // Returns whether each start takes its row: with a window, or because the worker group has lost it.
+  // Returns whether each start has a window.
   std::vector<bool> follow(const WindowRule& rule, std::span<const int64_t> starts, size_t longest_time,
                            const Drawn& out);
 

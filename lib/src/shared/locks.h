@@ -32,11 +32,13 @@ class Locks {
   // second, or at all, it returns all the same.
   void pause_commits() const;
 
-  // Asks writers not to delete the values before that serial, while these locks live. Not all can hear it.
-  void hold_values(uint64_t end_serial) const noexcept;
-  // The same for all values, from the end of the running commit on.
-  void hold_all_values() const;
-  [[nodiscard]] SerialSet held_values() const;
+  // Asks writers not to delete the values with serials from `begin` up to `end`, in place of any earlier pin,
+  // while this object lives. Best effort: a writer on another host may not see the lock, a commit that is
+  // under way has not seen it, and a writer on a full disk ignores it.
+  void pin_serials(uint64_t begin, uint64_t end) const noexcept;
+  // Pins every serial, and waits for the commit that is under way.
+  void pin_all_serials() const;
+  [[nodiscard]] SerialSet pinned_serials() const;  // by any other Locks
 
   // The right to write belongs to a process, which may claim it through several handles.
   // Throws BusyError if another process is in the way; `remedy` ends the message.

@@ -15,18 +15,13 @@ OpenStores& open_stores() {
   return *stores;
 }
 
-template <class T>
-void forget_expired(std::vector<std::weak_ptr<T>>& items) {
-  std::erase_if(items, [](const auto& item) { return item.expired(); });
-}
-
 }  // namespace
 
 std::shared_ptr<OpenStore> OpenStore::of(const Path& directory, uint64_t store_id) {
   File opened(directory, platform::kOpenOnlyToFollow);
   OpenStores& stores = open_stores();
   const Lock lock(stores.mutex);
-  forget_expired(stores.all);
+  std::erase_if(stores.all, [](const auto& known) { return known.expired(); });
   for (const auto& known : stores.all) {
     auto store = known.lock();
     if (store && store->store_id_ == store_id && store->directory_.is_same_file(opened)) return store;
@@ -41,22 +36,6 @@ void OpenStore::before_fork() { open_stores().mutex.lock(); }
 void OpenStore::after_fork(bool in_child) {
   if (in_child) open_stores().all.clear();
   open_stores().mutex.unlock();
-}
-
-void OpenStore::enlist(const std::shared_ptr<Writer>& writer) {
-  const Lock lock(mutex_);
-  forget_expired(writers_);
-  writers_.push_back(writer);
-}
-
-std::vector<std::shared_ptr<Writer>> OpenStore::writers() {
-  std::vector<std::shared_ptr<Writer>> writers;
-  const Lock lock(mutex_);
-  writers.reserve(writers_.size());
-  for (const auto& known : writers_) {
-    if (auto writer = known.lock()) writers.push_back(std::move(writer));
-  }
-  return writers;
 }
 
 }  // namespace replaydb

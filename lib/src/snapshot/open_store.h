@@ -5,10 +5,8 @@
 
 namespace replaydb {
 
-class Writer;
-
-// What the handles of one process on one store know of each other: their writers, and how often those have
-// committed. Thread-safe.
+// What one process's handles on one store share: the counts of their commits and generations, which tell a
+// handle of its siblings' commits without a system call, and the generation gate. Thread-safe.
 class OpenStore {
  public:
   // The same object for as long as anyone holds it, also if the directory is renamed.
@@ -18,10 +16,6 @@ class OpenStore {
   static void after_fork(bool in_child) UNCHECKED_LOCKS;
 
   OpenStore(File directory, uint64_t store_id) : directory_(std::move(directory)), store_id_(store_id) {}
-
-  void enlist(const std::shared_ptr<Writer>& writer);
-  [[nodiscard]] std::vector<std::shared_ptr<Writer>>
-  writers();  // oldest first, in which order they are locked
 
   // Held while a new generation is synced, and by a writing handle while it looks for commits. A commit that
   // cannot be synced is taken back, and nobody may have dropped write buffers for it.
@@ -38,8 +32,6 @@ class OpenStore {
   std::atomic<uint64_t> commits_ = 0;
   std::atomic<uint64_t> generations_ = 0;
   Mutex generation_gate_{LockRank::generation};
-  Mutex mutex_;
-  std::vector<std::weak_ptr<Writer>> writers_ GUARDED_BY(mutex_);
 };
 
 }  // namespace replaydb

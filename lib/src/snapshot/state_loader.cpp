@@ -34,7 +34,7 @@ StateLoader::StateLoader(const Path& directory, Settings settings)
       settings_(std::move(settings)),
       table_budget_(std::make_shared<TableBudget>(settings_.table_bytes)) {
   if (settings_.locks != nullptr) publisher_.emplace(directory, *settings_.locks);
-  if (settings_.is_frozen) settings_.locks->hold_all_values();
+  if (settings_.is_frozen) settings_.locks->pin_all_serials();
   const auto data = open_data_file(directory, settings_.salvaged);
   if (settings_.salvaged == nullptr) {
     data->read_lmdb([](const LmdbReader& reader) {
@@ -43,7 +43,7 @@ StateLoader::StateLoader(const Path& directory, Settings settings)
     });
   }
   load(data, Trust::index);
-  if (settings_.is_frozen) settings_.locks->hold_values(state_->root.next_serial);
+  if (settings_.is_frozen) settings_.locks->pin_serials(0, state_->root.next_serial);
 }
 
 bool StateLoader::refresh() {

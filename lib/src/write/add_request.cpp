@@ -1,8 +1,8 @@
 #include "write/add_request.h"
 
-#include "api/opening.h"
 #include "base/waiting.h"
 #include "format/segment_format.h"
+#include "replaydb/units.h"
 #include "schema/infer.h"
 
 namespace replaydb {
@@ -73,6 +73,15 @@ std::unique_ptr<Schema> with_revealed(const Schema& schema, const StepConverter&
   SchemaRecord record = schema.of_rows();
   for (ColumnSpec& column : record.columns) column.hidden &= !revealed(column);
   return std::make_unique<Schema>(std::move(record), schema.late_columns());
+}
+
+void check_budget(const Options& options, uint64_t step_bytes, uint64_t scratch_bytes) {
+  // A step is in a write buffer, in its sources' conversions, and in a batch or a commit.
+  const uint64_t needed = round_up(2 * step_bytes + 2 * scratch_bytes, kMiB);
+  if (needed > options.memory) {
+    fail<SchemaError>("a step of {} needs memory of at least {}MiB, but the budget is {}",
+                      format_size(step_bytes), needed / kMiB, format_size(options.memory));
+  }
 }
 
 }  // namespace replaydb

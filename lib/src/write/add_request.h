@@ -31,6 +31,8 @@ struct AddRequest {
 std::unique_ptr<Schema> with_revealed(const Schema& schema, const StepConverter& converter);
 
 void check_stream(int64_t stream);
+// Throws SchemaError, with the `memory` to pass, if the budget is too small for steps of that size.
+void check_budget(const Options& options, uint64_t step_bytes, uint64_t scratch_bytes);
 
 // Binds `converter` to the steps, and throws if any would be refused. Returns the schema that the store must
 // take first, if they define or extend it.

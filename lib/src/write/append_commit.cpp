@@ -73,9 +73,7 @@ void AppendCommit::write(Edit& edit, const WriterSlot& writer, Cache& cache, Seg
   }
   segments_.evict(edit.root, snapshot_->dropped());
   if (has_changes) {
-    const Cache::ReadGuard visit(cache);
-    Rows rows(cache);
-    rows.use(snapshot_.get());
+    SnapshotRows rows(cache, *snapshot_);
     release_evicted(edit, rows);
     write_updates(edit, rows, write_buffers_);
   }

@@ -93,7 +93,7 @@ void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>
     return streams_.size() + added.size();
   };
   if (fit(total())) return;
-  const uint64_t live_steps = current_.get()->size();
+  const uint64_t live_steps = snapshots_.current()->size();
   records_.start({}, 0);  // it points to the states
   std::erase_if(streams_, [&](const auto& item) {
     const Stream& stream = item.second;
@@ -118,7 +118,7 @@ void Appender::require_room(uint64_t streams, const Schema& schema, const Memory
 WriteBuffer& Appender::open_buffer() {
   if (write_buffer_ && write_buffer_->full()) seal();
   if (write_buffer_) return *write_buffer_;
-  const StateRef state = current_.committed();
+  const StateRef state = snapshots_.committed();
   const size_t row_bytes = std::max(state->schema->row_bytes, sizeof(RowHeader));
   const size_t target = segment_target(*state, budget_);
   // A write buffer borrows twice its target, and keeps half of that resident.
@@ -231,7 +231,7 @@ uint64_t Appender::append_row(WriteBuffer& write_buffer, Stream& stream, uint64_
 }
 
 uint64_t Appender::position_of(uint64_t sender) const {
-  const SnapshotRef snapshot = current_.get();
+  const SnapshotRef snapshot = snapshots_.current();
   for (const auto& [write_buffer, fill] : snapshot->write_buffers() | std::views::reverse) {
     if (const auto position = find_position(write_buffer->positions(), sender)) return *position;
   }
@@ -239,7 +239,7 @@ uint64_t Appender::position_of(uint64_t sender) const {
 }
 
 void Appender::publish() {
-  if (write_buffer_) current_.show(write_buffer_);
+  if (write_buffer_) snapshots_.publish(write_buffer_);
   budget_.set(MemoryBudget::Use::streams, frame_memory_bytes_ + streams_.size() * bytes_per_stream(*schema_) +
                                               2 * schema_->scratch_bytes);
 }
@@ -267,7 +267,7 @@ uint64_t Appender::raise_heap_floor() {
   constexpr uint64_t kPauseSteps = 256;
   uint64_t heap_floor = std::min(step_address_, reserved_.next_address);
   if (!schema_ || schema_->framed.empty()) return heap_floor;
-  const uint64_t longest_pause = std::min(current_.get()->size(), kPauseSteps + 4 * streams_.size());
+  const uint64_t longest_pause = std::min(snapshots_.current()->size(), kPauseSteps + 4 * streams_.size());
   for (auto& [number, stream] : streams_) {
     const uint64_t oldest = stream.frames.oldest_address();
     if (oldest == UINT64_MAX) continue;
@@ -287,10 +287,10 @@ uint64_t Appender::raise_heap_floor() {
 void Appender::seal() {
   if (!streams_changed_) return;
   if (!write_buffer_) open_buffer();
-  current_.show(write_buffer_);
+  snapshots_.publish(write_buffer_);
   const uint64_t heap_floor = raise_heap_floor();
   write_buffer_->seal(records_.next_record(), heap_floor);
-  current_.show(write_buffer_);
+  snapshots_.publish(write_buffer_);
   write_buffer_.reset();
   streams_changed_ = false;
 }

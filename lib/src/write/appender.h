@@ -7,7 +7,7 @@
 #include "codec/frame_mover.h"
 #include "fetch/memory_budget.h"
 #include "schema/agents.h"
-#include "snapshot/current_snapshot.h"
+#include "snapshot/snapshots.h"
 #include "write/reservation.h"
 #include "write/stream_records.h"
 
@@ -39,7 +39,7 @@ struct EncodedStep {
 // buffer, the encoder and the writer's reservation. One thread at a time.
 class Appender : private HeapSink {
  public:
-  Appender(CurrentSnapshot& current, MemoryBudget& budget) : current_(current), budget_(budget) {}
+  Appender(Snapshots& snapshots, MemoryBudget& budget) : snapshots_(snapshots), budget_(budget) {}
 
   // Forgets all of earlier generations, and goes on from these streams.
   void resume(uint64_t generation, StoredStreams stored);
@@ -104,7 +104,7 @@ class Appender : private HeapSink {
   static uint64_t bytes_per_stream(const Schema& schema);
   void start_records(size_t stored_records);
 
-  CurrentSnapshot& current_;
+  Snapshots& snapshots_;
   MemoryBudget& budget_;
   std::optional<uint64_t> generation_;
   std::shared_ptr<WriteBuffer> write_buffer_;  // the open one

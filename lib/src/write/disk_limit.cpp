@@ -4,6 +4,7 @@
 
 #include "updates/update_commit.h"
 #include "write/byte_account.h"
+#include "write/committer.h"
 #include "write/vacuum.h"
 
 namespace replaydb {
@@ -23,23 +24,10 @@ std::vector<SegmentRef> overlays_within(const Snapshot& snapshot, const StepSet&
   return found;
 }
 
-// A commit lock, and the rows of the newest snapshot.
-struct TurnWithRows {
-  TurnWithRows(Editor& editor, double timeout, CurrentSnapshot& current, Cache& cache)
-      : turn(editor, timeout), snapshot(current.get()), visit(cache), rows(cache) {
-    rows.use(snapshot.get());
-  }
-
-  Editor::Turn turn;
-  SnapshotRef snapshot;
-  Cache::ReadGuard visit;
-  Rows rows;
-};
-
 }  // namespace
 
 bool DiskLimit::is_exceeded() const {
-  const SnapshotRef snapshot = current_.get();
+  const SnapshotRef snapshot = snapshots_.current();
   const std::optional<uint64_t> limit = snapshot->root().max_disk;
   // The first test is the cheaper one.
   return limit && snapshot->table().disk_bytes() + snapshot->version().changes.bytes() > *limit / 2 &&
@@ -58,25 +46,23 @@ void DiskLimit::enforce() {
 }
 
 void DiskLimit::free_dropped_steps() {
-  if (current_.committed()->version().changes.dropped_steps == 0) return;
+  if (snapshots_.committed()->version().changes.dropped_steps == 0) return;
   free_dropped_updates();
   if (is_exceeded()) vacuum();
 }
 
 void DiskLimit::vacuum() {
-  TurnWithRows locked(editor_, options_.busy_timeout, current_, cache_);
-  const Vacuum vacuum(*locked.snapshot, Vacuum::Urgency::instead_of_eviction);
+  Committer::CommitScope locked(committer_);
+  SnapshotRows rows(cache_, locked.snapshot());
+  const Vacuum vacuum(locked.snapshot(), Vacuum::Urgency::instead_of_eviction);
   if (!vacuum.has_work()) return;
-  locked.turn.commit([&](Edit& edit, const Snapshot&) { vacuum.write(edit, locked.rows); },
-                     Editor::Reserve::keep);
+  locked.commit([&](Edit& edit, const Snapshot&) { vacuum.write(edit, rows); }, Committer::Reserve::keep);
 }
 
 std::vector<uint64_t> DiskLimit::packs_of_new_drops(const Snapshot& snapshot) {
   if (std::exchange(freed_generation_, snapshot.generation()) != snapshot.generation()) freed_ = {};
   if (snapshot.version().changes[Kind::pack].empty()) return {};
-  const Cache::ReadGuard visit(cache_);
-  Rows rows(cache_);
-  rows.use(&snapshot);
+  SnapshotRows rows(cache_, snapshot);
   std::set<uint64_t> packs;
   const auto note_packs = [&](uint64_t seq, uint64_t end) {
     for (; seq < end; ++seq) {
@@ -94,47 +80,51 @@ std::vector<uint64_t> DiskLimit::packs_of_new_drops(const Snapshot& snapshot) {
 
 // The packs go first, since only the cells in the overlays lead to them.
 void DiskLimit::free_dropped_updates() {
-  if (!current_.committed()->version().changes.has_updates()) return;
-  std::optional<Editor::Turn> turn(std::in_place, editor_, options_.busy_timeout);
-  SnapshotRef snapshot = current_.get();
-  const std::vector<uint64_t> packs = packs_of_new_drops(*snapshot);
-  turn.reset();
+  if (!snapshots_.committed()->version().changes.has_updates()) return;
+  std::vector<uint64_t> packs;
+  StepSet dropped;
+  {
+    const Committer::CommitScope locked(committer_);
+    packs = packs_of_new_drops(locked.snapshot());
+    dropped = locked.snapshot().dropped();
+  }
   rewrite(packs);
-  freed_ = snapshot->dropped();
-  turn.emplace(editor_, options_.busy_timeout);
-  snapshot = current_.get();
-  const std::vector<SegmentRef> overlays = overlays_within(*snapshot, freed_);
-  if (overlays.empty() || snapshot->generation() != freed_generation_) return;
+  freed_ = std::move(dropped);
+  Committer::CommitScope locked(committer_);
+  const std::vector<SegmentRef> overlays = overlays_within(locked.snapshot(), freed_);
+  if (overlays.empty() || locked.snapshot().generation() != freed_generation_) return;
   const auto release = [&](Edit& edit, const Snapshot&) {
     for (const SegmentRef& overlay : overlays)
       edit.release({Kind::overlay, overlay->serial}, overlay->disk_bytes());
   };
-  turn->commit(release, Editor::Reserve::may_use);
+  locked.commit(release, Committer::Reserve::may_use);
 }
 
 std::vector<uint64_t> DiskLimit::evict() {
-  TurnWithRows locked(editor_, options_.busy_timeout, current_, cache_);
-  const Snapshot& snapshot = *locked.snapshot;
+  Committer::CommitScope locked(committer_);
+  SnapshotRows rows(cache_, locked.snapshot());
+  const Snapshot& snapshot = locked.snapshot();
   const Version& live = snapshot.version();
   const uint64_t limit = snapshot.root().max_disk.value_or(UINT64_MAX);
-  EvictionPlan plan(locked.rows);
+  EvictionPlan plan(rows);
   if (plan.bytes() > limit)
     plan.evict_until(limit - eviction_slack(limit), newest_step(snapshot.dropped(), live));
   const auto write = [&](Edit& edit, const Snapshot&) {
     edit.root.live.begin_seq = plan.begin_seq();
     LiveSegments(snapshot.table()).evict(edit.root, snapshot.dropped());
-    release_evicted(edit, locked.rows);
+    release_evicted(edit, rows);
   };
-  if (plan.begin_seq() > live.begin_seq) locked.turn.commit(write, Editor::Reserve::may_use);
+  if (plan.begin_seq() > live.begin_seq) locked.commit(write, Committer::Reserve::may_use);
   return plan.packs_to_rewrite();
 }
 
 void DiskLimit::rewrite(std::span<const uint64_t> packs) {
   while (!packs.empty()) {
-    TurnWithRows locked(editor_, options_.busy_timeout, current_, cache_);
+    Committer::CommitScope locked(committer_);
+    SnapshotRows rows(cache_, locked.snapshot());
     size_t done = 0;
-    locked.turn.commit([&](Edit& edit, const Snapshot&) { done = rewrite_packs(edit, locked.rows, packs); },
-                       Editor::Reserve::keep);
+    locked.commit([&](Edit& edit, const Snapshot&) { done = rewrite_packs(edit, rows, packs); },
+                  Committer::Reserve::keep);
     packs = packs.subspan(done);
   }
 }

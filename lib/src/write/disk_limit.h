@@ -1,9 +1,10 @@
 #pragma once
 
-#include "fetch/cache.h"
-#include "write/editor.h"
+#include "snapshot/snapshots.h"
 
 namespace replaydb {
+
+class Committer;
 
 // Brings a store that has updates or drops back within max_disk, in commits of its own. The bytes of dropped
 // steps go first, and only then the oldest live steps. An AppendCommit does this itself for any other store.
@@ -11,8 +12,8 @@ namespace replaydb {
 class DiskLimit {
  public:
   // The arguments must outlive it.
-  DiskLimit(const Options& options, CurrentSnapshot& current, Editor& editor, Cache& cache)
-      : options_(options), current_(current), editor_(editor), cache_(cache) {}
+  DiskLimit(Committer& committer, Snapshots& snapshots, Cache& cache)
+      : committer_(committer), snapshots_(snapshots), cache_(cache) {}
 
   void enforce();
 
@@ -26,9 +27,8 @@ class DiskLimit {
   std::vector<uint64_t> evict();
   void rewrite(std::span<const uint64_t> packs);
 
-  const Options& options_;
-  CurrentSnapshot& current_;
-  Editor& editor_;
+  Committer& committer_;  // for its commit lock
+  Snapshots& snapshots_;
   Cache& cache_;
   // The dropped steps whose blobs were freed.
   StepSet freed_;

@@ -6,7 +6,8 @@
 #include <csignal>
 #include <ctime>
 
-#include "api/handle.h"
+#include "write/all_writers.h"
+#include "write/writer.h"
 
 namespace replaydb {
 namespace {
@@ -89,13 +90,13 @@ void on_sigterm(int /*signal*/) {
 // Each Writer gets a thread, so that one on a hung disk holds up neither the others nor the caller.
 void visit_writers_within(double seconds, void (*visit)(Writer&)) {
   const auto unfinished = std::make_shared<std::atomic<int>>(0);
-  for (auto& open : Handle::open_connections()) {
+  for (auto& writer : all_writers()) {
     ++*unfinished;
-    start_thread("replaydb-term", [open = std::move(open), unfinished, visit] {
+    start_thread("replaydb-term", [writer = std::move(writer), unfinished, visit] {
       try {
-        visit(open->writer);
+        visit(*writer);
       } catch (const std::exception& error) {
-        if (sigterm_thread()->must_die) open->writer.report_loss(error);
+        if (sigterm_thread()->must_die) writer->report_loss(error);
       }
       --*unfinished;
       SigtermGuard::yield_to_signal();  // the Writer may be locked for good, and must not be destroyed

@@ -1,10 +1,16 @@
 #include "write/update_request.h"
 
-#include "api/opening.h"
 #include "base/waiting.h"
 #include "schema/names.h"
+#include "write/add_request.h"
 
 namespace replaydb {
+
+void UpdateRequest::check() const {
+  require(element_count(id_shape) == ids.size(), "got {} ids, but the shape {}", ids.size(),
+          format_shape(id_shape));
+  require(!values.empty(), "update needs a field and its values, as in update(ids, reward=1.0)");
+}
 
 UpdateValues::UpdateValues(const UpdateRequest& request, const Schema& schema) : ids_(request.ids) {
   require(ids_.size() <= kMaxCallSteps, "one call may update {} steps, got {}; update them in several calls",

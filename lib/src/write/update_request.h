@@ -1,10 +1,20 @@
 #pragma once
 
 #include "replaydb/store.h"
-#include "sampling/source.h"
+
 #include "schema/input.h"
 
 namespace replaydb {
+
+// One call of update(). It borrows the caller's arrays.
+struct UpdateRequest {
+  std::span<const int64_t> ids;
+  std::span<const int64_t> id_shape;
+  std::span<const Value> values;
+  bool only_check = false;
+
+  void check() const;  // as far as that needs no schema
+};
 
 // The values of an update, each with a first axis that has an entry for each id. It borrows the
 // UpdateRequest, and stays in the caller's thread.

@@ -1,7 +1,7 @@
-#include "write/update_request.h"
+
 #include "write/writer.h"
 
-// The Writer's way from a call of update() to the Appender.
+// The way of update() to the Appender, and of update_priorities() to the Priorities.
 namespace replaydb {
 namespace {
 
@@ -27,25 +27,26 @@ class DistinctIds {
 
 }  // namespace
 
+// `change(appender, index)` returns whether it gave the step of `ids[index]` a value.
 size_t Writer::apply_update(std::span<const int64_t> ids, const CommittedState& state, const auto& change) {
   resume_streams(state.generation);
   DistinctIds changed(ids);
   std::vector<size_t> live;  // indices of ids
   for (size_t first = 0; first < ids.size(); first += kIdsPerLookup) {
-    parts_.readers.read([&](ReadScope& scope) {
+    read([&](Rows& rows) {
       live.clear();
       for (size_t i = first; i < std::min(first + kIdsPerLookup, ids.size()); ++i) {
-        if (scope.rows().find_live(ids[i])) live.push_back(i);
+        if (rows.find_live(ids[i])) live.push_back(i);
       }
     });
     for (auto next = live.begin(); next != live.end();) {
       // It waits only far past the limit, so that most calls change all or nothing.
       const bool is_start = first == 0 && next == live.begin();
       if (!is_start) check_interrupt();
-      wait_for_room(parts_.budget.backlog_limit() + (is_start ? 0 : parts_.budget.backlog_limit() / 2));
-      Lock lock(mutex_);
+      committer_.wait_for_room(budget_.backlog_limit() + (is_start ? 0 : budget_.backlog_limit() / 2));
+      Lock lock(appender_mutex_);
       appender_.use_schema(state.schema);
-      parts_.committer.note_change();
+      committer_.note_change();
       const uint64_t sealed = appender_.buffers_sealed();
       for (; next != live.end() && appender_.buffers_sealed() == sealed; ++next) {
         if (change(appender_, *next)) changed.add(ids[*next]);
@@ -53,7 +54,7 @@ size_t Writer::apply_update(std::span<const int64_t> ids, const CommittedState& 
       appender_.publish();
       const bool has_sealed = appender_.buffers_sealed() != sealed;
       lock.unlock();
-      if (has_sealed) parts_.committer.wake();
+      if (has_sealed) committer_.wake();
     }
   }
   return changed.count();
@@ -63,13 +64,13 @@ size_t Writer::update(const UpdateRequest& request) {
   check_writable();
   const Lock calls(calls_);
   for (;;) {
-    const StateRef state = parts_.readers.committed();
+    const StateRef state = fresh_state();
     const Schema& schema = *state->schema;
     const UpdateValues values(request, schema);
-    values.validate(schema, parts_.options, update_converter_);
+    values.validate(schema, resources_.options, update_converter_);
     if (request.only_check || request.ids.empty()) return 0;
     if (const auto revealed = with_revealed(schema, update_converter_)) {
-      change([&](Edit& edit, const Snapshot& snapshot) {
+      commit([&](Edit& edit, const Snapshot& snapshot) {
         if (snapshot.schema() == state->schema) edit.change_schema(schema, *revealed);
       });
     } else if (!claimed_) {
@@ -86,9 +87,51 @@ size_t Writer::update_encoded(std::span<const int64_t> ids,
                               const std::function<std::span<const EncodedValue>(size_t index)>& values_of) {
   const Lock calls(calls_);
   become_writer();
-  return apply_update(ids, *parts_.readers.committed(), [&](Appender& appender, size_t index) {
+  return apply_update(ids, *fresh_state(), [&](Appender& appender, size_t index) {
     return appender.update(ids[index], values_of(index));
   });
+}
+
+size_t Writer::update_priorities(std::span<const int64_t> ids, std::span<const double> values) {
+  constexpr size_t kChunk = 16384;
+  check_writable();
+  const Lock calls(calls_);
+  const PriorityScale scale = priorities_.check(*fresh_state(), values);
+  if (ids.empty()) return 0;
+  become_writer();
+  std::vector<StepMasses::Update> updates(std::min(ids.size(), kChunk));
+  size_t applied = 0;
+  for (size_t first = 0; first < ids.size(); first += kChunk) {
+    const auto update_chunk = [&](Rows& rows, const Priorities::Access& access) {
+      const size_t count = std::min(kChunk, ids.size() - first);
+      // Apart from the powers below, so that the CPU overlaps the lookups.
+      for (size_t i = 0; i < count; ++i) {
+        const RowRef place = rows.find(ids[first + i]);
+        updates[i].seq = place && rows.snapshot().is_live(place.seq()) ? place.seq() : UINT64_MAX;
+      }
+      size_t live = 0;
+      double largest = 0;
+      for (size_t i = 0; i < count; ++i) {
+        if (updates[i].seq == UINT64_MAX) continue;
+        updates[live++] = {updates[i].seq, scale.mass(values[first + i])};
+        largest = std::max(largest, values[first + i]);
+      }
+      access.masses().update(rows.snapshot(), std::span(updates).first(live));
+      priorities_.raise_largest(rows.snapshot().committed(), largest);
+      return live;
+    };
+    committer_.wait_for_room(std::min(budget_.backlog_limit(), 4 * kUpdateBytesPerCommit));
+    check_usable();
+    applied += snapshots_.read([&] {
+      const Priorities::Access access(priorities_);
+      const Uninterruptible mutex_is_held;
+      SnapshotRows rows(resources_.cache, *access.snapshot());
+      return update_chunk(rows, access);
+    });
+    committer_.note_change();
+    if (committer_.is_crowded()) committer_.wake();
+  }
+  return applied;
 }
 
 }  // namespace replaydb

@@ -1,16 +1,11 @@
-#include "api/versions.h"
+#include "api/checkpoints.h"
 
 #include <fcntl.h>
 
-#include "api/opening.h"
 #include "lmdb/audit.h"
-#include "schema/infer.h"
-#include "schema/metadata.h"
+#include "lmdb/directory.h"
 #include "snapshot/generation.h"
-#include "updates/update_commit.h"
-#include "write/episode_dropper.h"
-#include "write/live_segments.h"
-#include "write/vacuum.h"
+#include "write/all_writers.h"
 
 namespace replaydb {
 namespace {
@@ -55,47 +50,6 @@ void refuse_to_empty(const Path& directory, const std::vector<CheckpointRecord>&
       quote(name), quote(directory.native()), old->version.steps());
 }
 
-void flush_other_handles(Connection& store) {
-  store.writer.check_writable();
-  for (const auto& writer : store.contents.open_store().writers()) {
-    if (writer.get() != &store.writer) writer->flush_quietly(kForever);
-  }
-}
-
-Editor::Change with_rows(Connection& store, std::function<void(Edit&, Rows&)> change) {
-  return [&store, change = std::move(change)](Edit& edit, const Snapshot& snapshot) {
-    const Cache::ReadGuard visit(store.cache);
-    Rows rows(store.cache);
-    rows.use(&snapshot);
-    change(edit, rows);
-  };
-}
-
-// For a change that must see all steps that this process has added.
-void change_flushed(Connection& store, std::function<void(Edit&, Rows&)> change) {
-  flush_other_handles(store);
-  const Lock calls(store.writer.calls());
-  store.writer.flush();
-  store.writer.change(with_rows(store, std::move(change)));
-}
-
-// It only saves space, so a store that is full, busy or damaged goes without, and other calls report that.
-void vacuum_last_segments(Connection& store) {
-  try {
-    std::atomic<uint64_t>& first = store.first_serial_to_vacuum;
-    constexpr auto kUrgency = Vacuum::Urgency::saves_space;
-    if (!Vacuum(*store.contents.current().get(), kUrgency, first).has_work()) return;
-    const Lock calls(store.writer.calls());
-    store.writer.change(with_rows(store, [&](Edit& edit, Rows& rows) {
-      first = std::max(first.load(), Vacuum(rows.snapshot(), kUrgency, first).write(edit, rows));
-    }));
-  } catch (const StaleSnapshot&) {
-    return;  // another handle has evicted or thinned them
-  } catch (const Error&) {
-    store.writer.note_possible_garbage();
-  }
-}
-
 // How a handle goes on after it has replaced the steps.
 struct Resumption {
   bool cut_open_episodes = true;
@@ -106,7 +60,7 @@ struct Resumption {
 // by itself, when it sees the commit. Their calls are waited for only so that none goes on adding in vain.
 void replace_live(Connection& store,
                   const std::function<Resumption(Edit&, const Snapshot&)>& replace) UNCHECKED_LOCKS {
-  const auto writers = store.contents.open_store().writers();
+  const auto writers = writers_of_same_store(store.writer);
   std::vector<std::unique_lock<CallMutex>> quiet;
   quiet.reserve(writers.size());
   for (const auto& writer : writers) quiet.emplace_back(writer->calls());
@@ -116,9 +70,9 @@ void replace_live(Connection& store,
     for (WriterSlot& slot : edit.root.writers) slot.heap_floor = slot.heap_end = 0;
     resumption = replace(edit, snapshot);
   };
-  store.writer.change(change, Writer::Access::exclusive, [&]() UNCHECKED_LOCKS {
+  store.writer.commit(change, Writer::Access::exclusive, [&]() UNCHECKED_LOCKS {
     store.writer.set_cut_on_resume(resumption.cut_open_episodes);
-    if (resumption.seeds) store.seeds.move_to(*resumption.seeds);
+    if (resumption.seeds) store.sampling.seeds.move_to(*resumption.seeds);
     for (const auto& writer : writers) writer->forget_failure();
   });
 }
@@ -166,20 +120,23 @@ std::vector<CheckpointRecord> list_checkpoints(Connection& store) {
   });
 }
 
-CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::string>& name,
-                                 std::optional<ByteSpan> state, bool replace) {
+Checkpoint Store::checkpoint(const std::optional<std::string>& name, std::optional<ByteSpan> state,
+                             bool replace) const {
+  const auto connection = connection_of(*this);
+  Connection& store = *connection;
   require(!name || (!name->empty() && name->size() <= kMaxNameBytes),
           "a checkpoint's name must have 1 to {} bytes", kMaxNameBytes);
-  flush_other_handles(store);
+  store.writer.check_writable();
+  flush_siblings(store.writer);
   const Lock calls(store.writer.calls());
   store.writer.become_writer();
   store.writer.flush();
   const bool streams_cut = store.writer.cuts_stored_streams();
   CheckpointRecord record;
-  store.writer.change([&](Edit& edit, const Snapshot& snapshot) {
+  store.writer.commit([&](Edit& edit, const Snapshot& snapshot) {
     if (name && !replace && edit.root.live.steps() == 0)
       refuse_to_empty(store.directory, checkpoints_of(edit, snapshot), *name);
-    const Seeds::Position seeds = store.seeds.position();
+    const Seeds::Position seeds = store.sampling.seeds.position();
     record = {.name = name.value_or(""),
               .named = name.has_value(),
               .time = unix_seconds(),
@@ -198,10 +155,12 @@ CheckpointRecord make_checkpoint(Connection& store, const std::optional<std::str
     name_checkpoint(edit, record);
     edit.put_checkpoint(record);
   });
-  return record;
+  return describe(record);
 }
 
-CheckpointRecord restore_checkpoint(Connection& store, const std::optional<std::string>& name, bool cut) {
+Checkpoint Store::restore(const std::optional<std::string>& name, bool cut) const {
+  const auto connection = connection_of(*this);
+  Connection& store = *connection;
   store.writer.check_writable();
   CheckpointRecord record = pick_checkpoint(store.directory, list_checkpoints(store), name);
   replace_live(store, [&](Edit& edit, const Snapshot& snapshot) {
@@ -215,20 +174,44 @@ CheckpointRecord restore_checkpoint(Connection& store, const std::optional<std::
       ref.slot = ref.slot == record.slot ? slot : ref.slot == slot ? record.slot : ref.slot;
     return Resumption{cut || record.streams_cut, Seeds::Position{record.seed, record.draws}};
   });
-  return record;
+  return describe(record);
 }
 
-void drop_checkpoint(Connection& store, const std::string& name) {
+std::vector<Checkpoint> Store::checkpoints() const {
+  std::vector<Checkpoint> all;
+  for (const CheckpointRecord& record : list_checkpoints(*connection_of(*this)))
+    all.push_back(describe(record));
+  return all;
+}
+
+void Store::state(const Checkpoint& checkpoint, std::span<std::byte> out) const {
+  require(out.size() == checkpoint.state_bytes, "the state has {} bytes, but the buffer {}",
+          checkpoint.state_bytes, out.size());
+  try {
+    read_state(Handle::of(*this).current_directory(), checkpoint, [&](ByteSpan chunk) {
+      copy_bytes(out.data(), chunk);
+      out = out.subspan(chunk.size());
+    });
+  } catch (const CorruptError& error) {
+    fail_damaged(path(), error.what());
+  }
+}
+
+void Store::drop_checkpoint(const std::string& name) const {
+  const auto connection = connection_of(*this);
+  Connection& store = *connection;
   store.writer.check_writable();
   pick_checkpoint(store.directory, list_checkpoints(store), name);
   const Lock calls(store.writer.calls());
-  store.writer.change([&](Edit& edit, const Snapshot& snapshot) {
+  store.writer.commit([&](Edit& edit, const Snapshot& snapshot) {
     edit.root.checkpoints.remove(
         pick_checkpoint(store.directory, checkpoints_of(edit, snapshot), name).serial);
   });
 }
 
-void clear(Connection& store, bool with_checkpoints) {
+void Store::clear(bool checkpoints) const {
+  const auto connection = connection_of(*this);
+  Connection& store = *connection;
   store.writer.check_writable();
   replace_live(store, [&](Edit& edit, const Snapshot& snapshot) {
     edit.root.generation = new_generation_for_clear();
@@ -237,60 +220,8 @@ void clear(Connection& store, bool with_checkpoints) {
     empty.largest_priority = store.priorities.largest(snapshot.committed());
     empty.changes.late_fields = edit.root.live.changes.late_fields;
     edit.root.live = std::move(empty);
-    if (with_checkpoints) edit.root.checkpoints = {};
+    if (checkpoints) edit.root.checkpoints = {};
     return Resumption{};
-  });
-}
-
-void resize(Connection& store, uint64_t capacity) {
-  require(capacity >= 1, "capacity must be at least 1, got 0");
-  change_flushed(store, [&](Edit& edit, Rows& rows) {
-    edit.root.capacity = stored_capacity(capacity);
-    LiveSegments(rows.snapshot().table()).evict(edit.root, rows.snapshot().dropped());
-    release_evicted(edit, rows);
-  });
-}
-
-uint64_t drop_episodes(Connection& store, std::span<const int64_t> ids) {
-  store.writer.check_writable();
-  if (ids.empty()) return 0;
-  uint64_t steps = 0;
-  change_flushed(store, [&](Edit& edit, Rows& rows) {
-    const EpisodeDropper dropper(rows, ids);
-    dropper.write(edit);
-    steps = dropper.new_steps();
-  });
-  if (steps > 0) vacuum_last_segments(store);
-  return steps;
-}
-
-std::string read_metadata(const Snapshot& snapshot) {
-  const uint64_t serial = snapshot.root().metadata_serial;
-  if (serial == 0) return std::string(kNoMetadata);
-  return snapshot.data().read_lmdb([&](const LmdbReader& reader) {
-    // A later commit may have replaced the record, and deleted it.
-    return reader.metadata(reader.locate({Kind::metadata, serial}) ? serial : reader.root().metadata_serial);
-  });
-}
-
-void set_metadata(Connection& store, std::string_view json) {
-  store.writer.check_writable();
-  const std::string compact = compact_metadata(json);
-  const Lock calls(store.writer.calls());
-  store.writer.change([&](Edit& edit, const Snapshot&) { edit.put_metadata(compact); });
-}
-
-void add_field(Connection& store, const Field& field) {
-  store.writer.check_writable();
-  const Lock calls(store.writer.calls());
-  const auto check = [&](const Schema& stored) {
-    auto extended = with_field(stored, field);
-    if (extended) check_budget(store.options, extended->stored_step_bytes, extended->scratch_bytes);
-    return extended;
-  };
-  if (!check(*store.readers.committed()->schema)) return;
-  store.writer.change([&](Edit& edit, const Snapshot& snapshot) {
-    if (const auto extended = check(*snapshot.schema())) edit.change_schema(*snapshot.schema(), *extended);
   });
 }
 

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "api/handle.h"
+
+// editing.cpp has the Store's calls that edit the live version in a commit of their own: resize(),
+// add_field(), set_metadata() and the dropping of episodes. Any thread may call these parts of them.
+namespace replaydb {
+
+// Each episode is named by the id of any of its steps. Returns how many steps were dropped.
+uint64_t drop_episodes(Connection& store, std::span<const int64_t> ids);
+std::string read_metadata(const Snapshot& snapshot);
+
+}  // namespace replaydb

@@ -1,0 +1,122 @@
+#pragma once
+
+#include "base/waiting.h"
+#include "snapshot/open_store.h"
+#include "snapshot/resources.h"
+#include "snapshot/snapshot.h"
+#include "snapshot/state_loader.h"
+
+namespace replaydb {
+
+// Makes a handle's snapshots: the newest commit that the handle has loaded, followed by its own write
+// buffers. It owns the StateLoader, decides when to look for new commits, and repeats the reads that a commit
+// has overtaken. Thread-safe.
+class Snapshots {
+ public:
+  enum class Freshness {
+    announced,  // every commit that was announced in the shared index, and any other within a moment
+    newest,
+  };
+
+  // For the holder of the commit lock. Nobody else can commit meanwhile, so the current snapshot is the
+  // newest one. It hides the handle's own commit until that commit is known to be durable.
+  class OwnCommit {
+   public:
+    explicit OwnCommit(Snapshots& snapshots);
+    ~OwnCommit();
+    OwnCommit(const OwnCommit&) = delete;
+    OwnCommit& operator=(const OwnCommit&) = delete;
+
+    void announce();  // to the other handles
+    void load();      // into this handle's snapshots
+
+   private:
+    Snapshots& snapshots_;
+  };
+
+  explicit Snapshots(HandleResources& resources);
+
+  // Loads new commits. It takes no lock if there are none.
+  void refresh(Freshness freshness = Freshness::announced);
+  // These two do not look for new commits.
+  [[nodiscard]] SnapshotRef current() const;
+  [[nodiscard]] StateRef committed() const;
+
+  // Refreshes, and runs `attempt()`, which reads the current snapshot. A snapshot does not keep its values on
+  // disk, so a commit may delete one under the read, which then fails a checksum. The attempt is repeated
+  // with the values pinned, so that even a long read ends beside a fast writer. Real damage throws
+  // CorruptError.
+  decltype(auto) read(auto&& attempt) {
+    refresh();
+    for (std::unique_ptr<Locks> pin;; pin_newest_values(pin)) {
+      fit_cache();
+      try {
+        return attempt();
+      } catch (const SegmentError& error) {
+        if (is_damage(error)) report_damage(error);
+      } catch (const CorruptError& error) {
+        report_damage(error);
+      } catch (const StaleSnapshot&) {
+        schedule_point("after a stale snapshot");
+      }
+      check_interrupt();
+    }
+  }
+
+  // Shrinks the cache to what the table, the write buffers and the other users leave of the budget.
+  void fit_cache() const;
+
+  [[nodiscard]] OpenStore& open_store() const { return *open_store_; }
+  // Changes when steps are dropped or replaced rather than added to; at once if this process replaces them.
+  [[nodiscard]] uint64_t replacements() const {
+    return generation_ + drops_seen_ + (resources_.options.checkpoint ? 0 : open_store_->generations());
+  }
+
+  // The rest is for the handle's writer.
+
+  // From now on, a write buffer leaves the snapshots once a root says that the writer with this token has
+  // committed it.
+  void commit_as(uint64_t token);
+  // Lets new snapshots see the newest write buffer, as far as it is filled now. The caller has the Appender.
+  void publish(const std::shared_ptr<WriteBuffer>& write_buffer);
+  [[nodiscard]] uint64_t sealed_bytes() const { return sealed_bytes_; }  // of the uncommitted write buffers
+  [[nodiscard]] std::optional<uint64_t> oldest_buffer() const;           // its number
+
+ private:
+  [[nodiscard]] std::optional<uint64_t> commit_mark() const;
+  void load() REQUIRES(loader_mutex_);
+  void adopt_loaded_state() REQUIRES(loader_mutex_);
+  void switch_to(StateRef state);
+  void check_settings(const Root& root) const;
+  bool is_damage(const SegmentError& error);
+  [[noreturn]] void report_damage(const CorruptError& error) const;
+  void pin_newest_values(std::unique_ptr<Locks>& pin);
+
+  HandleResources& resources_;
+
+  Mutex loader_mutex_{LockRank::loader};  // held while a commit is read from the file
+  StateLoader loader_ GUARDED_BY(loader_mutex_);
+  bool is_committing_ GUARDED_BY(loader_mutex_) = false;
+  const TableBudget& table_budget_;
+  const std::shared_ptr<OpenStore> open_store_;
+  std::atomic<bool> is_sole_writer_ = false;
+  // The current snapshot has all commits up to this mark, and all before this time.
+  std::atomic<uint64_t> loaded_mark_ = 0;
+  std::atomic<double> loaded_at_ = -kForever;
+  std::atomic<uint64_t> state_bytes_ = 0;
+  std::atomic<uint64_t> generation_ = 0;
+  std::atomic<uint64_t> drops_seen_ = 0;
+
+  // Held only to swap pointers. The state and the write buffers change together under it, so no snapshot has
+  // a step twice or a write buffer of another generation.
+  mutable Mutex current_mutex_{LockRank::snapshot};
+  StateRef state_ GUARDED_BY(current_mutex_);
+  std::vector<BufferExtent> write_buffers_ GUARDED_BY(current_mutex_);
+  uint64_t rows_committed_ GUARDED_BY(current_mutex_) = 0;
+  uint64_t token_ GUARDED_BY(current_mutex_) = 0;
+  mutable SnapshotRef current_ GUARDED_BY(current_mutex_);  // made on demand, since adds far outnumber reads
+  std::atomic<uint64_t> sealed_bytes_ = 0;
+  std::atomic<uint64_t> open_bytes_ = 0;
+};
+
+}  // namespace replaydb
