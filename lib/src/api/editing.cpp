@@ -3,7 +3,7 @@
 #include "api/opening.h"
 #include "schema/infer.h"
 #include "schema/metadata.h"
-#include "updates/update_commit.h"
+#include "updates/update_writer.h"
 #include "write/all_writers.h"
 #include "write/episode_dropper.h"
 #include "write/live_segments.h"
@@ -31,7 +31,7 @@ void Store::resize(uint64_t capacity) const {
   commit_after_flush(*connection, [&](Edit& edit, Rows& rows) {
     edit.root.capacity = stored_capacity(capacity);
     LiveSegments(rows.snapshot().table()).evict(edit.root, rows.snapshot().dropped());
-    release_evicted(edit, rows);
+    release_evicted(edit, rows.updates());
   });
 }
 

@@ -3,13 +3,6 @@
 #include <algorithm>
 
 namespace replaydb {
-namespace {
-
-size_t section_bytes(const Segment& segment, Section section) {
-  return section == Section::rows ? segment.heap_offset() : segment.heap_bytes;
-}
-
-}  // namespace
 
 Region::Region(size_t size, std::atomic<uint64_t>& account)
     : pages_(size),
@@ -54,32 +47,31 @@ void Region::fill(std::span<const ByteSpan> all) {
   missing_ = 0;
 }
 
-Region* Cache::admit(const Segment& segment, Section section) {
-  auto& slot = segment.cached[static_cast<size_t>(section)];
+Region* Cache::admit(const FileValue& value, Section section) {
+  auto& slot = value.cached[static_cast<size_t>(section)];
   if (Region* region = slot.load()) return region;
-  if (!segment.is_cacheable) return nullptr;
-  const size_t size = section_bytes(segment, section);
+  if (!value.is_cacheable) return nullptr;
+  const size_t size = value.section_bytes[static_cast<size_t>(section)];
   if (!has_room(size)) {
     // Threads that only read it do not take its cache line from each other.
-    std::atomic<uint64_t>& refused = refused_bytes_[rank_of(segment, section)];
+    std::atomic<uint64_t>& refused = refused_bytes_[rank_of(value, section)];
     if (section == Section::rows && refused.load(std::memory_order_relaxed) < size)
       refused.store(std::max<uint64_t>(size, kMiB), std::memory_order_relaxed);
     return nullptr;
   }
   const Lock lock(mutex_);
-  if (slot.load() == nullptr && has_room(size))
-    attach(segment, section, std::make_unique<Region>(size, used_));
+  if (slot.load() == nullptr && has_room(size)) attach(value, section, std::make_unique<Region>(size, used_));
   return slot;
 }
 
-void Cache::attach(const Segment& segment, Section section, std::unique_ptr<Region> region) {
-  const Rank index = rank_of(segment, section);
+void Cache::attach(const FileValue& value, Section section, std::unique_ptr<Region> region) {
+  const Rank index = rank_of(value, section);
   if (admitted_[index].size() >= tidy_at_[index]) {
     std::erase_if(admitted_[index], [](const auto& admitted) { return admitted.expired(); });
     tidy_at_[index] = 2 * admitted_[index].size() + 16;
   }
-  admitted_[index].push_back(segment.weak_from_this());
-  segment.cached[static_cast<size_t>(section)] = region.release();
+  admitted_[index].push_back(value.weak_from_this());
+  value.cached[static_cast<size_t>(section)] = region.release();
 }
 
 std::unique_ptr<Region> Cache::warm(std::span<const ByteSpan> pieces) {
@@ -94,10 +86,10 @@ std::unique_ptr<Region> Cache::warm(std::span<const ByteSpan> pieces) {
   return region;
 }
 
-void Cache::adopt(const Segment& segment, Section section, std::unique_ptr<Region> warmed) {
+void Cache::adopt(const FileValue& value, Section section, std::unique_ptr<Region> warmed) {
   const Lock lock(mutex_);
-  if (warmed && segment.is_cacheable && segment.cached[static_cast<size_t>(section)] == nullptr)
-    attach(segment, section, std::move(warmed));
+  if (warmed && value.is_cacheable && value.cached[static_cast<size_t>(section)] == nullptr)
+    attach(value, section, std::move(warmed));
 }
 
 void Cache::fit(uint64_t limit) {
@@ -116,10 +108,10 @@ void Cache::drop_until(Rank rank, uint64_t bytes) {
   const Section section = rank == kHeap ? Section::heap : Section::rows;
   auto& admitted = admitted_[rank];
   for (; !admitted.empty() && used_ - dropped_bytes_ > bytes; admitted.pop_front()) {
-    const SegmentRef segment = admitted.front().lock();
-    if (!segment) continue;
+    const auto value = admitted.front().lock();
+    if (!value) continue;
     Dropped& dropped = dropped_.emplace_back(Dropped{nullptr, last_visit_});
-    dropped.region.reset(segment->cached[static_cast<size_t>(section)].exchange(nullptr));
+    dropped.region.reset(value->cached[static_cast<size_t>(section)].exchange(nullptr));
     dropped_bytes_ += dropped.region->memory_bytes();
   }
 }

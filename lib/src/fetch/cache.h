@@ -3,11 +3,13 @@
 #include <deque>
 
 #include "base/file.h"
-#include "table/segment.h"
+#include "base/mutex.h"
+#include "base/pages.h"
+#include "fetch/file_value.h"
 
 namespace replaydb {
 
-// A section of one segment in RAM, filled a block at a time as it is read. Thread-safe, with no lock.
+// A section of one value in RAM, filled a block at a time as it is read. Thread-safe, with no lock.
 class Region {
  public:
   static constexpr size_t kBlockBytes = 16 * kKiB;
@@ -45,9 +47,9 @@ class Region {
   std::atomic<size_t> missing_;
 };
 
-// The bytes of segments that a handle keeps in RAM. Sections are admitted first come, first served, and stay
-// until their segment goes or the budget shrinks: under random sampling, replacing one by another gains
-// nothing. The rest is read from the file each time. Thread-safe; it must outlive the segments.
+// The bytes of values that a handle keeps in RAM. Sections are admitted first come, first served, and stay
+// until their value goes or the budget shrinks: under random sampling, replacing one by another gains
+// nothing. The rest is read from the file each time. Thread-safe; it must outlive the values.
 class Cache {
  public:
   // While it lives, no region is freed that a fetch may have pointed into. Whoever fetches beside another
@@ -65,18 +67,18 @@ class Cache {
   };
 
   // Null unless the bytes are in RAM. `offset` counts from the section's start.
-  static const std::byte* peek(const Segment& segment, Section section, size_t offset, size_t size) {
-    if (const std::byte* bytes = segment.in_ram[static_cast<size_t>(section)]) return bytes + offset;
-    const Region* region = segment.cached[static_cast<size_t>(section)].load(std::memory_order_acquire);
+  static const std::byte* peek(const FileValue& value, Section section, size_t offset, size_t size) {
+    if (const std::byte* bytes = value.buffered[static_cast<size_t>(section)]) return bytes + offset;
+    const Region* region = value.cached[static_cast<size_t>(section)].load(std::memory_order_acquire);
     return region != nullptr && region->has(offset, size) ? region->data() + offset : nullptr;
   }
 
   // The section's region, which may still lack any of its blocks, or null if there is no room for it.
-  Region* admit(const Segment& segment, Section section);
+  Region* admit(const FileValue& value, Section section);
 
   // A filled region for a section that is being written, or null if there is no room.
   std::unique_ptr<Region> warm(std::span<const ByteSpan> pieces);
-  void adopt(const Segment& segment, Section section, std::unique_ptr<Region> warmed);
+  void adopt(const FileValue& value, Section section, std::unique_ptr<Region> warmed);
 
   // Drops sections to get within `limit`, and also to make room for those of a higher rank.
   void fit(uint64_t limit);
@@ -85,8 +87,8 @@ class Cache {
  private:
   // A byte of an overlay saves the most reads, and one of a heap the fewest.
   enum Rank : uint8_t { kHeap, kRows, kOverlay, kRanks };
-  static Rank rank_of(const Segment& segment, Section section) {
-    return segment.is_overlay ? kOverlay : section == Section::rows ? kRows : kHeap;
+  static Rank rank_of(const FileValue& value, Section section) {
+    return value.key.kind == Kind::overlay ? kOverlay : section == Section::rows ? kRows : kHeap;
   }
 
   struct Dropped {
@@ -94,7 +96,7 @@ class Cache {
     uint64_t last_visit;  // that may have seen it
   };
 
-  void attach(const Segment& segment, Section section, std::unique_ptr<Region> region) REQUIRES(mutex_);
+  void attach(const FileValue& value, Section section, std::unique_ptr<Region> region) REQUIRES(mutex_);
   void drop_until(Rank rank, uint64_t bytes) REQUIRES(mutex_);
   void free_unseen() REQUIRES(mutex_);
   [[nodiscard]] bool has_room(size_t size) const { return used_ + round_up(size, kPageBytes) <= limit_; }
@@ -103,8 +105,8 @@ class Cache {
   std::atomic<uint64_t> used_ = 0;
   std::array<std::atomic<uint64_t>, kRanks> refused_bytes_{};
   Mutex mutex_;
-  // For each Rank, oldest first. Some of the segments are gone.
-  std::array<std::deque<std::weak_ptr<const Segment>>, kRanks> admitted_ GUARDED_BY(mutex_);
+  // For each Rank, oldest first. Some of the values are gone.
+  std::array<std::deque<std::weak_ptr<const FileValue>>, kRanks> admitted_ GUARDED_BY(mutex_);
   std::array<size_t, kRanks> tidy_at_ GUARDED_BY(mutex_) = {};
   std::deque<Dropped> dropped_ GUARDED_BY(mutex_);
   uint64_t dropped_bytes_ GUARDED_BY(mutex_) = 0;

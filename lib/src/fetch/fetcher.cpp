@@ -23,7 +23,7 @@ void Fetcher::drop_fetched() {
 bool Fetcher::want_uncached(const Piece& piece) {
   if (find_fetched(piece) != nullptr) return false;
   wanted_.push_back({piece.file_offset(), static_cast<uint32_t>(piece.size),
-                     static_cast<uint32_t>(piece.offset), cache_.admit(piece.segment, piece.section)});
+                     static_cast<uint32_t>(piece.offset), cache_.admit(piece.value, piece.section)});
   planned_bytes_ += piece.size;
   return true;
 }
@@ -135,26 +135,26 @@ const std::byte* Fetcher::get_uncached(const Piece& piece, ReadBuffer& buffer) {
   try {
     return read_now(piece, buffer);
   } catch (const CorruptError& error) {
-    fail_segment(piece.segment, error.what());  // the file ends too soon, or the segment is not where it was
+    fail_check(piece.value, error.what());  // the file ends too soon, or the value is not where it was
   }
 }
 
 const std::byte* Fetcher::read_now(const Piece& piece, ReadBuffer& buffer) {
-  const auto& [segment, section, offset, size] = piece;
+  const auto& [value, section, offset, size] = piece;
   const uint64_t at = piece.file_offset();
-  Region* region = cache_.admit(segment, section);
+  Region* region = cache_.admit(value, section);
   if (region != nullptr && region->fill(*file_, at - offset, offset, size)) return region->data() + offset;
-  const bool nearby = buffer.salt == segment.salt && at >= buffer.offset;
+  const bool nearby = buffer.value_offset == value.file_offset && at >= buffer.offset;
   if (nearby && at + size <= buffer.offset + buffer.size) return &buffer.bytes[at - buffer.offset];
   // Reads that move forward in small steps get a window that grows, as a scan wants.
   const bool scanning = nearby && at <= buffer.offset + buffer.size + 2 * kKiB && size <= 2 * kKiB;
   const uint64_t window = scanning ? std::clamp(4 * buffer.size, kKiB, 128 * kKiB) : 0;
-  const uint64_t wanted = std::max(size, std::min(window, segment.file_offset + segment.used_bytes() - at));
+  const uint64_t wanted = std::max(size, std::min(window, value.end_offset() - at));
   buffer.size = 0;
   if (buffer.bytes.size() < wanted) buffer.bytes.resize(wanted);
   schedule_point("reading past the cache");
   file_->read(at, std::span(buffer.bytes).first(wanted));
-  buffer.salt = segment.salt;
+  buffer.value_offset = value.file_offset;
   buffer.offset = at;
   buffer.size = wanted;
   return buffer.bytes.data();

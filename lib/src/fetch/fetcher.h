@@ -5,28 +5,26 @@
 
 namespace replaydb {
 
-// Bytes of a segment. `offset` counts from the section's start.
+// Bytes of a value. `offset` counts from the section's start.
 struct Piece {
-  const Segment& segment;
+  const FileValue& value;
   Section section;
   size_t offset;
   size_t size;
 
-  [[nodiscard]] const std::byte* cached() const { return Cache::peek(segment, section, offset, size); }
-  [[nodiscard]] uint64_t file_offset() const {
-    return segment.file_offset + segment.section_start(section) + offset;
-  }
+  [[nodiscard]] const std::byte* cached() const { return Cache::peek(value, section, offset, size); }
+  [[nodiscard]] uint64_t file_offset() const { return value.section_offset(section) + offset; }
 };
 
 // Where a piece that was in no plan is read to. It lasts until the next one is.
 struct ReadBuffer {
   Bytes bytes;
-  uint64_t salt = 0;  // of the segment whose bytes those are, from `offset` in the file on
+  uint64_t value_offset = 0;  // of the value that those bytes are of, from `offset` in the file on
   uint64_t offset = 0;
-  uint64_t size = 0;  // set it to zero for another snapshot, in which the segment may lie elsewhere
+  uint64_t size = 0;  // set it to zero for another snapshot, in which the value may lie elsewhere
 };
 
-// Gets the bytes of one snapshot's segments. A caller plans the pieces of one level with want(), and fetch()
+// Gets the bytes of one snapshot's values. A caller plans the pieces of one level with want(), and fetch()
 // reads them together: into the cache if that has room, and else into a buffer of its own. A plan only makes
 // get() faster, so it may be a guess, and an error in fetching it is left for get() to meet. One per thread.
 class Fetcher {

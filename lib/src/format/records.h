@@ -114,7 +114,7 @@ struct HeldValues {
   }
 };
 
-// What has changed in a version since its steps were added. change_format.h has the values.
+// What has changed in a version since its steps were added. update_format.h has the values.
 struct Changes {
   Bytes late_fields;           // a SchemaRecord
   uint64_t dropped_steps = 0;  // from the version's begin to its end

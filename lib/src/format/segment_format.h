@@ -95,6 +95,9 @@ inline void add_use(std::vector<ColumnUse>& uses, const ColumnUse& more) {
   sum->variable_bytes += more.variable_bytes;
 }
 
+// What a value of that size takes in the file: LMDB gives it a header, and whole pages.
+inline uint64_t disk_bytes_of(uint64_t value_bytes) { return round_up(value_bytes + 16, kPageBytes); }
+
 struct SegmentEntry {
   uint64_t serial = 0;
   uint64_t salt = 0;  // random; with its offset, it seeds the checksum of each row and directory entry
@@ -135,7 +138,7 @@ struct SegmentEntry {
   }
   [[nodiscard]] uint64_t heap_offset() const { return directory_offset(entries.size()); }
   [[nodiscard]] uint64_t used_bytes() const { return heap_offset() + heap_bytes; }
-  [[nodiscard]] uint64_t disk_bytes() const { return round_up(used_bytes() + 16, kPageBytes); }
+  [[nodiscard]] uint64_t disk_bytes() const { return disk_bytes_of(used_bytes()); }
   [[nodiscard]] SerialSet stored_addresses(const HeapSpan& span) const {
     return SerialSet::between(span.begin, span.end).without(holes);
   }
@@ -175,9 +178,9 @@ inline size_t least_value_bytes(RecordKey key, size_t page_bytes) {
   return names_segment_bytes(key) ? page_bytes / 2 + 1 : 0;
 }
 
-// Whether a row or a directory entry at that offset of its segment is as it was written.
-inline bool is_sealed(const SegmentEntry& segment, size_t offset, ByteSpan item) {
-  return load<uint32_t>(item.data()) == record_checksum(item.data(), item.size(), segment.salt + offset);
+// Whether a row or a directory entry is as it was written at that offset of its segment, overlay or pack.
+inline bool is_sealed(const auto& entry, size_t offset, ByteSpan item) {
+  return load<uint32_t>(item.data()) == record_checksum(item.data(), item.size(), entry.salt + offset);
 }
 
 // `rows` starts with the segment's rows.

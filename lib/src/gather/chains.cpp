@@ -29,7 +29,7 @@ bool Chains::want_uncached_row(const Chain& chain, uint32_t hop) {
   const size_t hops = fetcher.plan_is_full() ? 0 : std::min(length_ - 1 - chain.visited, hops_here);
   if (hop_bytes > kCloseHopBytes) {
     for (size_t far = std::min({hops, chain.visited, fetcher.cold() ? kMostFarHops : 0}); far > 0; --far)
-      fetcher.want({piece.segment, piece.section, piece.offset + far * hop_bytes, piece.size});
+      fetcher.want({piece.value, piece.section, piece.offset + far * hop_bytes, piece.size});
   } else if (chain.visited > 0) {
     piece.size +=
         std::min({hops, 8 * kKiB / hop_bytes + 4 * chain.visited, 64 * kKiB / hop_bytes}) * hop_bytes;

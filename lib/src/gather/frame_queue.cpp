@@ -79,9 +79,10 @@ void FrameQueue::announce_from(size_t first_job) {
   rows_.fetcher().announce();
 }
 
-void FrameQueue::finish(const ColumnSpec& column, const std::byte* refs, const SegmentRef& owner,
+void FrameQueue::finish(const ColumnSpec& column, StoredValue value, const SegmentRef& owner,
                         std::byte* out) {
-  tiles_.read_near(owner, [&] {
+  const std::byte* refs = value.bytes;
+  tiles_.read_frames(owner, value.blob, [&] {
     if (bag_ == nullptr) return decoder_.decode(column, refs, false, out);
     for (size_t plane = 0; plane < column.planes; ++plane) {
       const FrameRef ref = FrameRef::at(refs, plane);
@@ -95,7 +96,7 @@ void FrameQueue::finish(const ColumnSpec& column, const std::byte* refs, const S
 
 void FrameQueue::decode_blob(const ColumnSpec& column, const StoredValue& value, std::byte* out) {
   decoder_.forget_outputs();
-  finish(column, value.bytes, borrow(*value.blob), out);
+  finish(column, value, nullptr, out);
 }
 
 void FrameQueue::decode() {
@@ -115,7 +116,7 @@ void FrameQueue::decode() {
     plan_keys();
     fetcher.fetch();
     for (const Job& job : std::span(jobs_).subspan(first, end - first))
-      finish(*job.column, &refs_[job.refs], *job.owner, job.out);
+      finish(*job.column, {&refs_[job.refs]}, *job.owner, job.out);
   }
 }
 

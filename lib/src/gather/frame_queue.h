@@ -37,7 +37,7 @@ class FrameQueue {
   };
   enum class Purpose { fetch, announce };
 
-  void finish(const ColumnSpec& column, const std::byte* refs, const SegmentRef& owner, std::byte* out);
+  void finish(const ColumnSpec& column, StoredValue value, const SegmentRef& owner, std::byte* out);
   void plan_frames(const Job& job, Purpose purpose);
   bool want(uint64_t address, size_t size, const SegmentRef& near);
   void plan_keys();

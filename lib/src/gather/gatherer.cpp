@@ -170,8 +170,8 @@ void Gatherer::copy_column(const Target& target, size_t index, StoredValue value
   const bool as_refs = bag_ != nullptr && column.framed();
   const size_t bytes = as_refs && length > 0 ? target.stride : length * column.sampled_bytes();
   if (present && column.variable() && load<FrameRef>(value.bytes).bytes % column.bytes != 0)
-    fail_segment(*owner, "a length is damaged");
-  if (bytes > room) fail_segment(*owner, "a length is damaged");
+    fail_check(*owner, "a length is damaged");
+  if (bytes > room) fail_check(*owner, "a length is damaged");
   if (target.present != nullptr) target.present[index] = present;
   if (target.lengths != nullptr) target.lengths[index] = static_cast<int64_t>(length);
   if (bytes < room) std::memset(out + bytes, 0, room - bytes);

@@ -23,7 +23,7 @@ DirectoryEntry Rows::entry(const Segment& segment, Directory directory, size_t i
   const std::byte* bytes = fetcher_.get(piece, directory_buffer_);
   const auto found = load<DirectoryEntry>(bytes);
   if (!is_sealed(segment, piece.offset, {bytes, sizeof found}) || found.row >= segment.rows) {
-    fail_segment(segment, "a directory is damaged");
+    fail_check(segment, "a directory is damaged");
   }
   return found;
 }

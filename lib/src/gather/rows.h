@@ -18,7 +18,7 @@ class Rows {
   void use(const Snapshot* snapshot) {
     finder_.use(snapshot);
     fetcher_.use(snapshot != nullptr ? &snapshot->file() : nullptr);
-    updates_.use(snapshot);
+    updates_.use(snapshot != nullptr ? &snapshot->changes() : nullptr);
     buffer_.size = directory_buffer_.size = 0;
   }
   [[nodiscard]] const Snapshot& snapshot() const { return finder_.snapshot(); }
@@ -34,9 +34,9 @@ class Rows {
   const std::byte* fetch(const RowRef& place) { return checked(place, fetcher_.get(piece(place), buffer_)); }
   static const std::byte* checked(const RowRef& place, const std::byte* row) {
     const Segment& segment = *place.segment;
-    if (segment.write_buffer == nullptr &&
+    if (!segment.is_buffered() &&
         !is_sealed(segment, size_t{place.row} * segment.row_bytes, {row, segment.row_bytes}))
-      fail_segment(segment, "a step is damaged");
+      fail_check(segment, "a step is damaged");
     return row;
   }
   RowHeader header(const RowRef& place) { return load<RowHeader>(fetch(place)); }
@@ -45,7 +45,9 @@ class Rows {
   // asked for, and no longer than the row.
   StoredValue value(const ColumnSpec& column, const RowRef& place, const std::byte* row) {
     if (snapshot().is_updated(column)) {
-      const StoredValue updated = updates_.find(column, place.seq(), load<RowHeader>(row).id);
+      const auto buffered = snapshot().buffered_cell(column, load<RowHeader>(row).id);
+      const StoredValue updated =
+          buffered ? updates_.open(column, *buffered) : updates_.find(column, place.seq());
       if (updated.bytes != nullptr) return updated;
     }
     return {column.present_in(row) ? row + column.offset : nullptr};
@@ -71,10 +73,9 @@ class Rows {
   // How many rows ahead that is, or zero if the segment does not have it.
   static uint32_t hop_in_segment(const RowRef& place, const RowHeader& header) {
     const Segment& segment = *place.segment;
-    const uint32_t hop =
-        segment.write_buffer != nullptr ? segment.write_buffer->rows_to_next(place.row) : header.next;
+    const uint32_t hop = segment.is_buffered() ? segment.write_buffer->rows_to_next(place.row) : header.next;
     if (place.row + hop < segment.rows) return hop;
-    if (segment.write_buffer == nullptr) fail_segment(segment, "a step is damaged");
+    if (!segment.is_buffered()) fail_check(segment, "a step is damaged");
     return 0;  // it was added after the snapshot was made
   }
   RowRef next_in_later_segment(const RowRef& place, uint64_t id);
@@ -82,7 +83,7 @@ class Rows {
   bool want_continuation(const RowRef& place, uint64_t id);
   static void check_link(uint64_t id, uint64_t seq, const RowRef& next, const RowHeader& next_header) {
     if (next_header.previous != id || next.seq() <= seq)
-      fail_segment(*next.segment, "a link between steps is damaged");
+      fail_check(*next.segment, "a link between steps is damaged");
   }
 
   // Moves to the episode's next step. Returns that row, or null.

@@ -17,17 +17,27 @@ class StoredTiles : public TileSource {
     for (ReadBuffer& buffer : buffers_) buffer.size = 0;
   }
 
-  // Runs `read`, which fetches frames of a step of `owner`, and blames damage on the segment that has it.
-  void read_near(const SegmentRef& owner, auto&& read) {
+  // Runs `read`, which fetches the frames of one value: from `blob` if an update gave the value, and
+  // otherwise from `owner`, which is the step's segment, or the segments before it. Damage is blamed on its
+  // segment.
+  void read_frames(const SegmentRef& owner, const BlobTiles* blob, auto&& read) {
+    blob_ = blob;
+    if (blob != nullptr) return read();
     source_ = owner;
     try {
       read();
     } catch (const CorruptError& error) {
-      fail_segment(*source_, error.what());
+      fail_check(*source_, error.what());
     }
   }
 
   ByteSpan fetch(uint64_t address, size_t size, Purpose purpose) override {
+    if (blob_ != nullptr) {
+      const uint64_t at = address - blob_->address;
+      if (at > blob_->bytes.size() || size > blob_->bytes.size() - at)
+        fail<CorruptError>("an update is damaged");
+      return blob_->bytes.subspan(at, size);
+    }
     auto [segment, offset] = rows_.finder().heap_at(address, size, source_);
     if (!segment) fail<CorruptError>("a frame is missing");
     source_ = std::move(segment);
@@ -39,7 +49,8 @@ class StoredTiles : public TileSource {
  private:
   Rows& rows_;
   std::array<ReadBuffer, 2> buffers_;
-  SegmentRef source_;
+  SegmentRef source_;  // the segment that was read last
+  const BlobTiles* blob_ = nullptr;
 };
 
 }  // namespace replaydb

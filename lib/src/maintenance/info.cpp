@@ -23,9 +23,9 @@ void add_updates(const Snapshot& snapshot, std::vector<FieldInfo>& fields) {
     fields[column++].stored_bytes += bytes;
   const std::vector<ColumnUse> packs = snapshot.data().read_lmdb([&](const LmdbReader& reader) {
     std::vector<ColumnUse> uses;
-    const auto add = [&](const SegmentEntry& pack, const Stored&) {
-      for (const ColumnUse& use : pack.uses)
-        add_use(uses, {.column = use.column, .stored_bytes = pack.used_bytes()});
+    const auto add = [&](const SegmentEntry& stored, const Stored&) {
+      const PackEntry pack = PackEntry::from(stored);
+      add_use(uses, {.column = pack.column, .stored_bytes = pack.used_bytes()});
       return true;
     };
     reader.scan_segments(snapshot.version().changes[Kind::pack].serials, add, Kind::pack);

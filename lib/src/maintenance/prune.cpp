@@ -3,7 +3,7 @@
 #include "maintenance/new_file.h"
 #include "maintenance/size_limit.h"
 #include "sampling/mismatches.h"
-#include "updates/update_commit.h"
+#include "updates/update_writer.h"
 #include "write/episode_dropper.h"
 
 namespace replaydb {
@@ -35,7 +35,7 @@ void free_dead_blobs(Scanner& scanner, std::span<const uint64_t> packs) {
     for (size_t done = 0; !packs.empty(); packs = packs.subspan(done)) {
       scanner.refresh();
       commit_in_place(scanner.snapshot().directory(), scanner.snapshot().file(),
-                      [&](Edit& edit) { done = rewrite_packs(edit, scanner.rows(), packs); });
+                      [&](Edit& edit) { done = rewrite_packs(edit, scanner.rows().updates(), packs); });
     }
   } catch (const DiskFullError&) {
     keep_reserve(scanner.snapshot().directory());
@@ -147,7 +147,7 @@ PruneResult prune(const Path& path, const PruneOptions& options) {
     for (;; check_interrupt()) {
       try {
         return prune_store(directory, options);
-      } catch (const SegmentError& error) {
+      } catch (const ValueCheckError& error) {
         // A dry run starts again if a live writer evicted what it was reading.
         if (StateLoader(directory, {}).is_damage(error)) throw;
       } catch (const StaleSnapshot&) {

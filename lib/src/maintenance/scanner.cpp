@@ -52,11 +52,10 @@ std::span<const ColumnBytes> Scanner::read_step(const RowRef& place) {
       continue;
     }
     const size_t bytes = column.variable() ? load<FrameRef>(value).bytes : column.bytes;
-    if (bytes > kMaxStepBytes) fail_segment(*place.segment, "a length is damaged");
+    if (bytes > kMaxStepBytes) fail_check(*place.segment, "a length is damaged");
     frame.resize(bytes);
     const std::byte* refs = value;
-    tiles_.read_near(blob != nullptr ? borrow(*blob) : place.segment,
-                     [&] { decoder_.decode(column, refs, true, frame.data()); });
+    tiles_.read_frames(place.segment, blob, [&] { decoder_.decode(column, refs, true, frame.data()); });
     columns_[column.index] = {frame, true};
   }
   return columns_;
@@ -66,8 +65,7 @@ Levels Scanner::copy_jpeg(const RowRef& place, const ColumnSpec& column, size_t 
                           const std::function<void(const Tile&)>& take) {
   const auto [refs, blob] = rows_.value(column, place, row_.data());
   const FrameRef ref = FrameRef::at(refs, plane);
-  tiles_.read_near(blob != nullptr ? borrow(*blob) : place.segment,
-                   [&] { decoder_.tiles().each_tile(ref, take); });
+  tiles_.read_frames(place.segment, blob, [&] { decoder_.tiles().each_tile(ref, take); });
   return ref.levels();
 }
 
@@ -78,7 +76,7 @@ void Scanner::prepare(const Segment& segment, Section last_read) {
                              last_read == Section::heap ? segment.used_bytes() : segment.heap_offset());
 }
 
-void Scanner::walk(Section last_read, const Progress& progress, const ReadGuard& visit) {
+void Scanner::walk(Section last_read, const Progress& progress, const RowVisitor& visit) {
   const uint64_t begin_seq = snapshot().begin_seq();
   snapshot().each_segment([&](const SegmentRef& segment) {
     if (segment->end_seq() <= begin_seq) return;

@@ -19,10 +19,10 @@ inline Snapshot newest_snapshot(const Path& directory) {
 }
 
 // Reads one version of a store step by step, from LMDB alone and in a small fixed amount of memory. Beside a
-// writer its calls may throw SegmentError or StaleSnapshot. One thread at a time.
+// writer its calls may throw ValueCheckError or StaleSnapshot. One thread at a time.
 class Scanner {
  public:
-  using ReadGuard = std::function<void(const RowRef&)>;
+  using RowVisitor = std::function<void(const RowRef&)>;
 
   explicit Scanner(const Path& directory, const std::optional<std::string>& checkpoint = {},
                    const ValueTable* salvaged = nullptr, uint64_t checkpoint_serial = 0);
@@ -43,13 +43,13 @@ class Scanner {
   void prepare(const Segment& segment, Section last_read);
 
   // Calls `visit` with each live step, oldest first.
-  void each_step(const Progress& progress, const ReadGuard& visit) { walk(Section::heap, progress, visit); }
+  void each_step(const Progress& progress, const RowVisitor& visit) { walk(Section::heap, progress, visit); }
   // The same, for a `visit` that reads no frames.
-  void each_row(const Progress& progress, const ReadGuard& visit) { walk(Section::rows, progress, visit); }
+  void each_row(const Progress& progress, const RowVisitor& visit) { walk(Section::rows, progress, visit); }
 
  private:
   void use_newest();
-  void walk(Section last_read, const Progress& progress, const ReadGuard& visit);
+  void walk(Section last_read, const Progress& progress, const RowVisitor& visit);
 
   Cache cache_;
   StateLoader loader_;

@@ -1,7 +1,7 @@
 #include "maintenance/size_limit.h"
 
 #include "base/waiting.h"
-#include "updates/update_commit.h"
+#include "updates/update_writer.h"
 #include "write/byte_account.h"
 #include "write/segment_cutter.h"
 
@@ -15,12 +15,11 @@ class LateBytes {
 
   double of_step(Rows& rows, uint64_t seq) {
     // An overlay may begin anywhere, and has room for all its steps before the last that has a cell.
-    if (rows.updates().committed_cell(*column_, seq) != nullptr)
-      cells_left_ = uint64_t{1} << shape_.overlay_bits;
+    if (rows.updates().find_cell(*column_, seq) != nullptr) cells_left_ = uint64_t{1} << shape_.overlay_bits;
     if (cells_left_ == 0) return 0;
     --cells_left_;
     auto bytes = static_cast<double>(shape_.line_bytes) / (1U << shape_.line_bits);
-    if (const auto blob = committed_blob(rows, *column_, seq)) {
+    if (const auto blob = rows.updates().find_blob_cell(*column_, seq)) {
       const std::pair place(blob->pack, blob->offset);
       bytes += 3 * sizeof(PackRow);  // with its share of the pack's last page
       if (std::exchange(last_blob_, place) != place) bytes += blob->size;

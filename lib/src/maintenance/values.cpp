@@ -1,7 +1,7 @@
 #include "maintenance/values.h"
 
 #include "codec/tile.h"
-#include "format/change_format.h"
+#include "format/update_format.h"
 
 namespace replaydb {
 namespace {

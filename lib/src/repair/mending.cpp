@@ -1,7 +1,7 @@
 #include "repair/mending.h"
 
 #include "base/waiting.h"
-#include "format/change_format.h"
+#include "format/update_format.h"
 #include "schema/schema.h"
 
 namespace replaydb {

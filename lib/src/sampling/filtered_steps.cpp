@@ -72,11 +72,13 @@ void FilteredSteps::note_committed_changes(const Snapshot& snapshot) {
   const auto note_range = [&](uint64_t begin, uint64_t end) {
     if (begin < tested_end_seq_) stale_ranges_.emplace_back(begin, std::min(end, tested_end_seq_));
   };
-  const auto& [journal, overlays, drops] = snapshot.changes();
+  const Journal& journal = snapshot.changes().journal;
+  const auto& overlays = snapshot.changes().overlays;
+  const auto& drops = snapshot.changes().drops;
   if (drops != seen_.drops) drops->steps.each_changed_chunk(seen_.drops->steps, note_range);
-  for (const SegmentRef& overlay : overlays->by_serial | std::views::reverse) {
+  for (const OverlayRef& overlay : overlays->by_serial | std::views::reverse) {
     if (overlay->serial < seen_.next_overlay) break;
-    const size_t column = overlay->uses[0].column;
+    const size_t column = overlay->column;
     if (filter_->reads(column))
       note_range(overlay->first_seq, overlays->of(column)->shape.end_seq(overlay->first_seq));
   }

@@ -14,7 +14,7 @@ Snapshot::Snapshot(StateRef state, std::vector<BufferExtent> write_buffers, uint
               "a snapshot's write buffers are of its generation");
     Segment& segment = segments_[i++];
     segment.write_buffer = write_buffer.get();
-    segment.in_ram = {write_buffer->rows(), write_buffer->heap()};
+    segment.buffered = {write_buffer->rows(), write_buffer->heap()};
     updated_.add(fill.updated);
     segment.first_seq = std::exchange(end_seq_, end_seq_ + fill.rows);
     segment.rows = fill.rows;

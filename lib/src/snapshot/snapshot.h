@@ -1,6 +1,7 @@
 #pragma once
 
 #include "snapshot/committed_state.h"
+#include "snapshot/write_buffer.h"
 
 namespace replaydb {
 
@@ -30,6 +31,16 @@ class Snapshot {
   [[nodiscard]] uint64_t drops_digest() const { return version().changes[Kind::drops].digest; }
   // Whether any step may have a cell for that column. If not, its row has the value.
   [[nodiscard]] bool is_updated(const ColumnSpec& column) const { return updated_.may_have(column.index); }
+
+  // The newest cell that the write buffers have for that step. For a column with frames, it is the blob
+  // itself.
+  [[nodiscard]] std::optional<ByteSpan> buffered_cell(const ColumnSpec& column, uint64_t id) const {
+    for (const auto& [write_buffer, fill] : write_buffers_ | std::views::reverse) {
+      if (!fill.updated.may_have(column.index)) continue;
+      if (const auto cell = write_buffer->cells().find(column.index, id, fill.cells)) return cell;
+    }
+    return {};
+  }
 
   // The live steps are those of this range that are not dropped. The write buffers evict at once what their
   // commit will.

@@ -130,7 +130,7 @@ void Snapshots::check_settings(const Root& root) const {
 }
 
 // Returns false if a newer snapshot does not have the value that failed its check.
-bool Snapshots::is_damage(const SegmentError& error) {
+bool Snapshots::is_damage(const ValueCheckError& error) {
   const Lock lock(loader_mutex_);
   if (!is_committing_) load();
   try {

@@ -52,7 +52,7 @@ class Snapshots {
       fit_cache();
       try {
         return attempt();
-      } catch (const SegmentError& error) {
+      } catch (const ValueCheckError& error) {
         if (is_damage(error)) report_damage(error);
       } catch (const CorruptError& error) {
         report_damage(error);
@@ -88,7 +88,7 @@ class Snapshots {
   void adopt_loaded_state() REQUIRES(loader_mutex_);
   void switch_to(StateRef state);
   void check_settings(const Root& root) const;
-  bool is_damage(const SegmentError& error);
+  bool is_damage(const ValueCheckError& error);
   [[noreturn]] void report_damage(const CorruptError& error) const;
   void pin_newest_values(std::unique_ptr<Locks>& pin);
 

@@ -56,26 +56,23 @@ bool StateLoader::refresh() {
   } else if (LmdbReader(data->file, data->salvaged).transaction() != state_->transaction) {
     reload(data, state_->table.may_move() ? Trust::lmdb_only : Trust::earlier_and_index);
   } else {
-    if (publisher_) publisher_->share(*state_);
+    if (publisher_) publisher_->share(state_->table, state_->version());
     return false;
   }
   return true;
 }
 
-bool StateLoader::is_damage(const SegmentError& error) {
-  if (error.serial == 0) return true;  // a write buffer's
-  SegmentRef segment;
+bool StateLoader::is_damage(const ValueCheckError& error) {
+  if (error.key.serial == 0) return true;  // a write buffer cannot have been deleted
+  std::shared_ptr<const FileValue> value = state_->changes.overlays->find(error.key.serial);
   try {
-    segment = state_->changes.overlays->find(error.serial);
-    if (!segment) segment = state_->table.by_serial(error.serial);
+    if (!value) value = state_->table.by_serial(error.key.serial);
   } catch (const StaleSnapshot&) {
     return false;
   }
-  if (!segment || segment->file_offset != error.file_offset) return false;
-  const auto [transaction, bytes] = state_->data->read_lmdb([&](const LmdbReader& reader) {
-    return std::pair(reader.transaction(),
-                     reader.locate({segment->is_overlay ? Kind::overlay : Kind::segment, error.serial, 1}));
-  });
+  if (!value || value->file_offset != error.file_offset) return false;
+  const auto [transaction, bytes] = state_->data->read_lmdb(
+      [&](const LmdbReader& reader) { return std::pair(reader.transaction(), reader.locate(value->key)); });
   if (bytes && bytes->offset == error.file_offset) return true;
   if (transaction == state_->transaction) reload(std::shared_ptr(state_->data), Trust::lmdb_only);
   return false;
@@ -93,8 +90,9 @@ void StateLoader::load(const std::shared_ptr<const DataFile>& data, Trust trust)
   }
   state_ = std::move(state);
   if (publisher_)
-    publisher_->share(*state_, trust == Trust::lmdb_only ? TablePublisher::Listing::suspect
-                                                         : TablePublisher::Listing::trusted);
+    publisher_->share(
+        state_->table, state_->version(),
+        trust == Trust::lmdb_only ? TablePublisher::Listing::suspect : TablePublisher::Listing::trusted);
 }
 
 void StateLoader::reload(const std::shared_ptr<const DataFile>& data, Trust trust) {
@@ -139,7 +137,8 @@ StateRef StateLoader::read_state(const std::shared_ptr<const DataFile>& data, Tr
     SegmentTable table(builder.build(reader, version, schema->row_bytes), data, reader.transaction(), index);
     // A commit that could not be synced is taken back.
     const bool follows = earlier != nullptr && earlier->root.next_serial <= root.next_serial;
-    changes.read(reader, version, follows && earlier->root.generation == root.generation ? earlier : nullptr);
+    changes.read(reader, version,
+                 follows && earlier->root.generation == root.generation ? &earlier->changes : nullptr);
     const uint64_t reloads = state_ ? state_->reloads + (follows ? 0 : 1) : 0;
     const uint64_t generation =
         state_ ? state_->generation + (state_->root.generation == root.generation ? 0 : 1) : 0;
@@ -147,7 +146,7 @@ StateRef StateLoader::read_state(const std::shared_ptr<const DataFile>& data, Tr
                                                            std::move(root), checkpoint, std::move(schema),
                                                            std::move(table)});
   });
-  state->changes = changes.finish(state->version(), *state->schema);
+  state->changes = changes.finish(data, state->transaction, state->version(), state->schema);
   return state;
 }
 

@@ -27,7 +27,7 @@ class StateLoader {
   bool refresh();
   // After a refresh, whether a failed read is damage. Otherwise its segment is gone or lies elsewhere, and
   // there may be a new state.
-  bool is_damage(const SegmentError& error);
+  bool is_damage(const ValueCheckError& error);
 
  private:
   // From the cheapest to the surest.

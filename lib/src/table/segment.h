@@ -1,29 +1,20 @@
 #pragma once
 
-#include <atomic>
-#include <memory>
-
+#include "fetch/file_value.h"
 #include "lmdb/lmdb_reader.h"
-#include "snapshot/write_buffer.h"
 
 namespace replaydb {
 
-class Region;
+class WriteBuffer;
 
-enum class Section : uint8_t { rows, heap };  // the directories go with the rows
-
-// A committed segment or overlay, or the part of a write buffer that one snapshot has. Once it is in a table
-// or a snapshot only the Cache changes it, so any thread may read it.
-struct Segment : SegmentEntry, std::enable_shared_from_this<Segment> {
+// A run of steps: a committed segment, or as much of a write buffer as one snapshot has. Only the Cache
+// changes it once it is in a table or a snapshot, so any thread may read it.
+struct Segment : FileValue, SegmentEntry {
   Segment() = default;
-  Segment(SegmentEntry entry, uint64_t offset) : SegmentEntry(std::move(entry)), file_offset(offset) {}
-  ~Segment();
-  Segment(const Segment&) = delete;
-  Segment& operator=(const Segment&) = delete;
+  Segment(SegmentEntry entry, uint64_t offset)
+      : FileValue(Kind::segment, entry.serial, offset, entry.heap_offset(), entry.heap_bytes),
+        SegmentEntry(std::move(entry)) {}
 
-  [[nodiscard]] uint64_t section_start(Section section) const {
-    return section == Section::rows ? 0 : heap_offset();
-  }
   [[nodiscard]] const IdSpan* span_of_id(uint64_t id) const {
     for (const IdSpan& span : ids) {
       if (span.holds(id)) return &span;
@@ -38,13 +29,9 @@ struct Segment : SegmentEntry, std::enable_shared_from_this<Segment> {
     return nullptr;
   }
 
-  uint64_t file_offset = 0;
-  const WriteBuffer* write_buffer = nullptr;  // then it has no serial, salt, spans or directories
-  std::array<const std::byte*, 2> in_ram{};   // each Section of a write buffer, or the tiles of a blob
-  bool is_overlay = false;
-  bool may_move = false;      // it lies in a tree page: release 0.1 did not pad a copy for larger pages
-  bool is_cacheable = false;  // in RAM beyond one lookup, so that caching its bytes pays
-  mutable std::array<std::atomic<Region*>, 2> cached{};  // owned
+  const WriteBuffer* write_buffer =
+      nullptr;            // if is_buffered(); there is then no serial, salt, span or directory
+  bool may_move = false;  // it lies in a tree page: release 0.1 did not pad a copy for larger pages
 };
 
 // It counts references only to a segment that was read for one lookup. The others live as long as the
@@ -60,20 +47,11 @@ struct RowRef {
   [[nodiscard]] uint64_t seq() const { return segment->first_seq + row; }
 };
 
-// A read that failed a check. It is damage only if the segment is still in the store, and in that place.
-struct SegmentError : CorruptError {
-  SegmentError(const std::string& what, const Segment& segment)
-      : CorruptError(what), serial(segment.serial), file_offset(segment.file_offset) {}
-  uint64_t serial;
-  uint64_t file_offset;
-};
-
-[[noreturn]] void fail_segment(const Segment& segment, std::string_view what);
-
-// The store has moved past what a read needs, so the read must start again on a newer snapshot.
-struct StaleSnapshot : std::exception {};
-
 // From an entry in LMDB, and the value that has its bytes.
-std::shared_ptr<Segment> make_segment(SegmentEntry entry, const Stored& bytes);
+inline std::shared_ptr<Segment> make_segment(SegmentEntry entry, const Stored& bytes) {
+  auto segment = std::make_shared<Segment>(std::move(entry), bytes.offset);
+  segment->may_move = !bytes.has_own_pages;
+  return segment;
+}
 
 }  // namespace replaydb

@@ -24,6 +24,7 @@ class SegmentTable {
                std::shared_ptr<const TableFile> index);
 
   [[nodiscard]] const std::vector<BlockRef>& blocks() const { return blocks_; }
+  [[nodiscard]] const DataFile& data() const { return *data_; }
   [[nodiscard]] uint64_t disk_bytes() const { return disk_bytes_; }
   [[nodiscard]] uint64_t segments() const { return segments_; }
   [[nodiscard]] uint32_t longest_block() const { return longest_block_; }

@@ -75,20 +75,20 @@ bool TablePublisher::is_new_search(const TableFile::Header& header, const Segmen
   return std::exchange(searched_, search) != search;
 }
 
-void TablePublisher::share(const CommittedState& state, Listing listing) {
+void TablePublisher::share(const SegmentTable& table, const Version& version, Listing listing) {
   const auto has_work = [&] {
-    return listing == Listing::suspect || std::ranges::any_of(state.table.blocks(), lacks_place);
+    return listing == Listing::suspect || std::ranges::any_of(table.blocks(), lacks_place);
   };
-  if (!has_work() || state.table.may_move()) return;
+  if (!has_work() || table.may_move()) return;
   const bool locked = file_->writable() && coarse_seconds() >= write_after_ && locks_.try_lock_table();
   const auto unlock = [](const Locks* locks) { locks->unlock_table(); };
   const std::unique_ptr<const Locks, decltype(unlock)> held(locked ? &locks_ : nullptr, unlock);
   const TableFile::Header header = file_->read_header();
-  if (!is_new_search(header, state.table) && !locked && listing == Listing::trusted) return;
+  if (!is_new_search(header, table) && !locked && listing == Listing::trusted) return;
   std::vector<Listed> listed = file_->read_list(header);
-  find_places(state.table, listed, listing == Listing::suspect);
+  find_places(table, listed, listing == Listing::suspect);
   try {
-    if (locked && has_work()) publish(state, header, std::move(listed));
+    if (locked && has_work()) publish(table, version, header, std::move(listed));
   } catch (const Error&) {
     write_after_ = coarse_seconds() + kSecondsAfterFailure;
   } catch (const StaleSnapshot&) {
@@ -96,17 +96,15 @@ void TablePublisher::share(const CommittedState& state, Listing listing) {
   }
 }
 
-void TablePublisher::publish(const CommittedState& state, const TableFile::Header& header,
-                             std::vector<Listed> listed) const {
-  const SegmentTable& table = state.table;
+void TablePublisher::publish(const SegmentTable& table, const Version& version,
+                             const TableFile::Header& header, std::vector<Listed> listed) const {
   FreeSpace space(header, listed);
   const auto extents = by_fingerprint(listed);
-  const std::vector<Version> versions = stored_versions(*state.data);
-  // What fits this state is either one of its blocks, which are listed anew, or wrong.
+  const std::vector<Version> versions = stored_versions(table.data());
+  // What fits this version is either one of its blocks, which are listed anew, or wrong.
   std::erase_if(listed, [&](const Listed& block) {
-    return block.summary.fits(state.version()) || std::ranges::none_of(versions, [&](const Version& version) {
-             return block.summary.fits(version);
-           });
+    return block.summary.fits(version) ||
+           std::ranges::none_of(versions, [&](const Version& stored) { return block.summary.fits(stored); });
   });
   std::vector<std::pair<const TableBlock*, uint64_t>> written;
   for (const BlockRef& block : table.blocks()) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "shared/locks.h"
-#include "snapshot/committed_state.h"
+#include "table/segment_table.h"
 
 namespace replaydb {
 
@@ -19,12 +19,12 @@ class TablePublisher {
   [[nodiscard]] const std::shared_ptr<const TableFile>& file() const { return file_; }
   // Whether a new TablePublisher would do better, since the index was made anew.
   [[nodiscard]] bool needs_new_file(const SegmentTable& table) const;
-  void share(const CommittedState& state, Listing listing = Listing::trusted);
+  void share(const SegmentTable& table, const Version& version, Listing listing = Listing::trusted);
 
  private:
   // Whether the list or the blocks that lack a place have changed since the last call.
   bool is_new_search(const TableFile::Header& header, const SegmentTable& table);
-  void publish(const CommittedState& state, const TableFile::Header& header,
+  void publish(const SegmentTable& table, const Version& version, const TableFile::Header& header,
                std::vector<TableFile::Listed> listed) const;
 
   std::shared_ptr<const TableFile> file_;

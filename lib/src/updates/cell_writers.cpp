@@ -9,28 +9,20 @@ namespace {
 constexpr size_t kPackBytes = 512 * kKiB;
 constexpr size_t kMostPackRows = 64;
 
-SegmentEntry new_entry(Edit& edit, uint32_t column, size_t rows, size_t row_bytes) {
-  return {.serial = edit.new_serial(),
-          .salt = Random::entropy(),
-          .rows = static_cast<uint32_t>(rows),
-          .row_bytes = static_cast<uint32_t>(row_bytes),
-          .uses = {{column}}};
+void seal_rows(uint64_t salt, size_t row_bytes, std::span<std::byte> rows) {
+  for (size_t at = 0; at < rows.size(); at += row_bytes)
+    save(&rows[at], record_checksum(&rows[at], row_bytes, salt + at));
 }
 
-void seal_rows(const SegmentEntry& entry, std::span<std::byte> rows) {
-  for (size_t at = 0; at < rows.size(); at += entry.row_bytes)
-    save(&rows[at], record_checksum(&rows[at], entry.row_bytes, entry.salt + at));
-}
-
-void put_parts(Edit& edit, Kind kind, const SegmentEntry& entry, std::span<const ByteSpan> pieces) {
-  edit.put({kind, entry.serial, 0}, encode_record(entry));
+void put_entry_and_bytes(Edit& edit, Kind kind, const auto& entry, std::span<const ByteSpan> pieces) {
+  edit.put({kind, entry.serial, 0}, entry.encode());
   edit.put({kind, entry.serial, 1}, pieces);
   edit.hold({kind, entry.serial}, entry.disk_bytes());
 }
 
 }  // namespace
 
-OverlayImage::OverlayImage(const ColumnSpec& column, uint64_t seq, const Segment* old, const File* file)
+OverlayImage::OverlayImage(const ColumnSpec& column, uint64_t seq, const Overlay* old, const File* file)
     : column_(column.index), shape_(cell_bytes(column)), first_seq_(shape_.first_seq(seq)), old_(old) {
   if (old == nullptr) return;
   lines_ = file->read(old->file_offset, old->used_bytes());
@@ -48,13 +40,17 @@ void OverlayImage::set(uint64_t seq, const std::byte* cell) {
 }
 
 void OverlayImage::put(Edit& edit) {
-  SegmentEntry entry = new_entry(edit, column_, lines_.size() / shape_.line_bytes, shape_.line_bytes);
-  entry.first_seq = first_seq_;
-  seal_rows(entry, lines_);
+  const OverlayEntry entry{edit.new_serial(),
+                           Random::entropy(),
+                           column_,
+                           first_seq_,
+                           static_cast<uint32_t>(lines_.size() / shape_.line_bytes),
+                           static_cast<uint32_t>(shape_.line_bytes)};
+  seal_rows(entry.salt, entry.line_bytes, lines_);
   // New checksums must not cover old damage.
   for (size_t line = 0; line < damaged_.size(); ++line)
     lines_[line * shape_.line_bytes] ^= static_cast<std::byte>(damaged_[line] ? 1 : 0);
-  put_parts(edit, Kind::overlay, entry, std::array{ByteSpan(lines_)});
+  put_entry_and_bytes(edit, Kind::overlay, entry, std::array{ByteSpan(lines_)});
   if (old_ != nullptr) edit.release({Kind::overlay, old_->serial}, old_->disk_bytes());
 }
 
@@ -73,12 +69,12 @@ void PackWriter::add(PackRow row, ByteSpan blob) {
 
 void PackWriter::finish() {
   if (rows_.empty()) return;
-  SegmentEntry entry = new_entry(edit_, column_, rows_.size(), sizeof(PackRow));
-  entry.heap_bytes = blobs_.size();
-  entry.heap = {{0, entry.heap_bytes, 0, 0}};
-  for (PackRow& row : rows_) row.offset += entry.heap_offset();
-  seal_rows(entry, std::as_writable_bytes(std::span(rows_)));
-  put_parts(edit_, Kind::pack, entry, std::array{std::as_bytes(std::span(rows_)), ByteSpan(blobs_)});
+  const PackEntry entry{edit_.new_serial(), Random::entropy(), column_, static_cast<uint32_t>(rows_.size()),
+                        static_cast<uint32_t>(blobs_.size())};
+  for (PackRow& row : rows_) row.offset += entry.rows_bytes();
+  seal_rows(entry.salt, sizeof(PackRow), std::as_writable_bytes(std::span(rows_)));
+  put_entry_and_bytes(edit_, Kind::pack, entry,
+                      std::array{std::as_bytes(std::span(rows_)), ByteSpan(blobs_)});
   const uint64_t newest = std::ranges::max(rows_, {}, &PackRow::seq).seq;
   for (const PackRow& row : rows_)
     sink_(row.seq, {entry.serial, row.offset, row.size, row.blob_checksum, row.seq == newest ? 1U : 0U});

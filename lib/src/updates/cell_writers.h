@@ -11,7 +11,7 @@ namespace replaydb {
 class OverlayImage {
  public:
   // Of the overlay that has that seq. Damaged lines of `old` stay damaged.
-  OverlayImage(const ColumnSpec& column, uint64_t seq, const Segment* old = nullptr,
+  OverlayImage(const ColumnSpec& column, uint64_t seq, const Overlay* old = nullptr,
                const File* file = nullptr);
 
   [[nodiscard]] bool covers(uint64_t seq) const { return shape_.first_seq(seq) == first_seq_; }
@@ -22,7 +22,7 @@ class OverlayImage {
   uint32_t column_;
   OverlayShape shape_;
   uint64_t first_seq_;
-  const Segment* old_;
+  const Overlay* old_;
   Bytes lines_;
   std::vector<bool> damaged_;
 };

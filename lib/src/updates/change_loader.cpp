@@ -43,15 +43,15 @@ void append_record(Journal& journal, const std::shared_ptr<const JournalRecord>&
   journal.last_serial = record->serial;
 }
 
-void place_overlay(Overlays& overlays, const SegmentRef& overlay, const Schema& schema,
+void place_overlay(Overlays& overlays, const OverlayRef& overlay, const Schema& schema,
                    const Version& version) {
-  check_change(overlay->uses.size() == 1 && overlay->uses[0].column < schema.columns.size());
-  const ColumnSpec& column = schema.columns[overlay->uses[0].column];
+  check_change(overlay->column < schema.columns.size());
+  const ColumnSpec& column = schema.columns[overlay->column];
   overlays.by_column.resize(std::max(overlays.by_column.size(), column.index + 1));
   std::optional<OverlayRun>& run = overlays.by_column[column.index];
   const OverlayShape shape(cell_bytes(column));
   if (!run) run = {shape, version.begin_seq >> shape.overlay_bits};
-  check_change(overlay->row_bytes == shape.line_bytes &&
+  check_change(overlay->line_bytes == shape.line_bytes &&
                overlay->first_seq == shape.first_seq(overlay->first_seq) &&
                overlay->first_seq < version.end_seq);
   overlays.by_serial.push_back(overlay);
@@ -65,13 +65,13 @@ void place_overlay(Overlays& overlays, const SegmentRef& overlay, const Schema& 
 }  // namespace
 
 bool ChangeLoader::is_unchanged(const Version& version, Kind kind) const {
-  return earlier_ != nullptr && earlier_->version().changes[kind].digest == version.changes[kind].digest;
+  return earlier_ != nullptr && earlier_->held[kind].digest == version.changes[kind].digest;
 }
 
 // A journal only grows until it is folded.
 Journal ChangeLoader::journal_so_far(const Version& version) const {
   if (earlier_ == nullptr) return {};
-  const Journal& journal = earlier_->changes.journal;
+  const Journal& journal = earlier_->journal;
   const SerialSet& serials = version.changes[Kind::journal].serials;
   return serials.contains(journal.first_serial) && serials.contains(journal.last_serial) ? journal
                                                                                          : Journal();
@@ -87,7 +87,7 @@ void ChangeLoader::list(const LmdbReader& reader, Kind kind, const SerialSet& se
   });
 }
 
-void ChangeLoader::read(const LmdbReader& reader, const Version& version, const CommittedState* earlier) {
+void ChangeLoader::read(const LmdbReader& reader, const Version& version, const CommittedChanges* earlier) {
   const Changes& changes = version.changes;
   earlier_ = earlier;
   listed_.clear();
@@ -106,13 +106,9 @@ void ChangeLoader::read(const LmdbReader& reader, const Version& version, const 
   EntryScan entries(reader);
   const auto take_overlay = [&](const Stored& value) {
     const uint64_t serial = value.key.serial;
-    if (overlays_.contains(serial) || (earlier_ != nullptr && earlier_->changes.overlays->find(serial)))
-      return;
-    if (auto entry = entries.take(value)) {
-      const auto overlay = make_segment(std::move(*entry), value);
-      overlay->is_cacheable = overlay->is_overlay = true;
-      overlays_[serial] = overlay;
-    }
+    if (overlays_.contains(serial) || (earlier_ != nullptr && earlier_->overlays->find(serial))) return;
+    if (const auto entry = entries.take(value))
+      overlays_[serial] = std::make_shared<const Overlay>(OverlayEntry::from(*entry), value.offset);
   };
   if (!is_unchanged(version, Kind::overlay))
     list(reader, Kind::overlay, changes[Kind::overlay].serials, take_overlay);
@@ -120,7 +116,7 @@ void ChangeLoader::read(const LmdbReader& reader, const Version& version, const 
     const uint64_t serial = value.key.serial;
     if (drops_.contains(serial) ||
         (earlier_ != nullptr &&
-         std::ranges::binary_search(earlier_->changes.drops->records, serial, {}, &Drops::Record::serial)))
+         std::ranges::binary_search(earlier_->drops->records, serial, {}, &Drops::Record::serial)))
       return;
     const auto record = read_change<DropRecord>(reader, value);
     auto& [described, chunk] = drops_[serial];
@@ -160,21 +156,21 @@ Journal ChangeLoader::build_journal(const Version& version, const Schema& schema
 }
 
 std::shared_ptr<const Overlays> ChangeLoader::build_overlays(const Version& version, const Schema& schema) {
-  if (is_unchanged(version, Kind::overlay)) return earlier_->changes.overlays;
+  if (is_unchanged(version, Kind::overlay)) return earlier_->overlays;
   check_listed(version, Kind::overlay);
   const auto overlays = std::make_shared<Overlays>();
   for (const uint64_t serial : listed_[Kind::overlay])
     place_overlay(*overlays,
-                  overlays_.contains(serial) ? overlays_[serial] : earlier_->changes.overlays->find(serial),
-                  schema, version);
+                  overlays_.contains(serial) ? overlays_[serial] : earlier_->overlays->find(serial), schema,
+                  version);
   return overlays;
 }
 
 std::shared_ptr<const Drops> ChangeLoader::build_drops(const Version& version) {
-  if (is_unchanged(version, Kind::drops)) return earlier_->changes.drops;
+  if (is_unchanged(version, Kind::drops)) return earlier_->drops;
   check_listed(version, Kind::drops);
   const auto drops =
-      earlier_ != nullptr ? std::make_shared<Drops>(*earlier_->changes.drops) : std::make_shared<Drops>();
+      earlier_ != nullptr ? std::make_shared<Drops>(*earlier_->drops) : std::make_shared<Drops>();
   const auto replace_chunk = [&](uint64_t first_seq, const Drops& source) {
     for (const auto set : {&Drops::steps, &Drops::starts, &Drops::tips})
       ((*drops).*set).set_bounds(first_seq, (source.*set).bounds(first_seq));
@@ -195,8 +191,16 @@ std::shared_ptr<const Drops> ChangeLoader::build_drops(const Version& version) {
   return drops;
 }
 
-CommittedChanges ChangeLoader::finish(const Version& version, const Schema& schema) {
-  return {build_journal(version, schema), build_overlays(version, schema), build_drops(version)};
+CommittedChanges ChangeLoader::finish(std::shared_ptr<const DataFile> data, uint64_t transaction,
+                                      const Version& version, const SchemaRef& schema) {
+  return {std::move(data),
+          transaction,
+          schema,
+          version.begin_seq,
+          version.changes,
+          build_journal(version, *schema),
+          build_overlays(version, *schema),
+          build_drops(version)};
 }
 
 }  // namespace replaydb

@@ -3,7 +3,7 @@
 namespace replaydb {
 
 uint64_t CommittedChanges::memory_bytes() const {
-  return CellTable::bytes_for(journal.cells) + overlays->by_serial.size() * (sizeof(Segment) + 128) +
+  return CellTable::bytes_for(journal.cells) + overlays->by_serial.size() * (sizeof(Overlay) + 128) +
          drops->steps.memory_bytes() + drops->starts.memory_bytes() + drops->tips.memory_bytes();
 }
 

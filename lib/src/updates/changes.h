@@ -1,7 +1,7 @@
 #pragma once
 
-#include "format/change_format.h"
-#include "table/segment.h"
+#include "format/update_format.h"
+#include "table/segment_table.h"
 #include "updates/cell_table.h"
 
 // The updates and drops of one committed version, as they are in RAM. All of these are immutable, so any
@@ -22,13 +22,22 @@ struct Journal {
   }
 };
 
-// Those of one column.
+// A committed overlay: the cells of one column for a range of seqs.
+struct Overlay : FileValue, OverlayEntry {
+  Overlay(const OverlayEntry& entry, uint64_t offset)
+      : FileValue(Kind::overlay, entry.serial, offset, entry.used_bytes(), 0), OverlayEntry(entry) {
+    is_cacheable = true;
+  }
+};
+using OverlayRef = std::shared_ptr<const Overlay>;
+
+// The overlays of one column, in the order of their seqs.
 struct OverlayRun {
   OverlayShape shape;
   uint64_t first_index = 0;
-  std::vector<SegmentRef> overlays{};  // null where no step has a cell
+  std::vector<OverlayRef> overlays{};  // null where no step has a cell
 
-  [[nodiscard]] const Segment* overlay_of(uint64_t seq) const {
+  [[nodiscard]] const Overlay* overlay_of(uint64_t seq) const {
     const uint64_t index = (seq >> shape.overlay_bits) - first_index;
     return index < overlays.size() ? overlays[index].get() : nullptr;
   }
@@ -36,14 +45,21 @@ struct OverlayRun {
 
 struct Overlays {
   std::vector<std::optional<OverlayRun>> by_column;
-  std::vector<SegmentRef> by_serial;  // ascending
+  std::vector<OverlayRef> by_serial;  // ascending
   ColumnMask columns;
 
   [[nodiscard]] const OverlayRun* of(size_t column) const {
     return column < by_column.size() && by_column[column] ? &*by_column[column] : nullptr;
   }
-  [[nodiscard]] SegmentRef find(uint64_t serial) const {
-    const auto found = std::ranges::lower_bound(by_serial, serial, {}, &Segment::serial);
+  [[nodiscard]] const OverlayShape& shape_of(const Overlay& overlay) const {
+    return by_column[overlay.column]->shape;
+  }
+  // The end of the seqs that the overlay has lines for.
+  [[nodiscard]] uint64_t end_of_lines(const Overlay& overlay) const {
+    return overlay.first_seq + (uint64_t{overlay.lines} << shape_of(overlay).line_bits);
+  }
+  [[nodiscard]] OverlayRef find(uint64_t serial) const {
+    const auto found = std::ranges::lower_bound(by_serial, serial, {}, &Overlay::serial);
     return found != by_serial.end() && (*found)->serial == serial ? *found : nullptr;
   }
 };
@@ -62,11 +78,22 @@ struct Drops {
   std::vector<Record> records;  // by serial
 };
 
+// All that it takes to read a version's updates and drops, or to write more of them.
 struct CommittedChanges {
-  Journal journal;
+  // The commit that they were loaded from.
+  std::shared_ptr<const DataFile> data;
+  uint64_t transaction = 0;
+  SchemaRef schema;
+  uint64_t begin_seq = 0;  // the version's
+  Changes held;            // likewise
+
+  Journal journal{};
   std::shared_ptr<const Overlays> overlays = std::make_shared<Overlays>();
   std::shared_ptr<const Drops> drops = std::make_shared<Drops>();
 
+  [[nodiscard]] bool may_have_cells(const ColumnSpec& column) const {
+    return journal.columns.may_have(column.index) || overlays->columns.may_have(column.index);
+  }
   [[nodiscard]] uint64_t memory_bytes() const;
 };
 

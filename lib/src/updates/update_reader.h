@@ -1,30 +1,49 @@
 #pragma once
 
 #include "fetch/fetcher.h"
-#include "snapshot/snapshot.h"
+#include "updates/changes.h"
 
 namespace replaydb {
+
+// The tiles of an updated value, which refer to nothing outside the blob.
+struct BlobTiles {
+  uint64_t address = 0;  // of the first tile, as the value's frame references have it
+  ByteSpan bytes;
+};
 
 // One column of one step.
 struct StoredValue {
   const std::byte* bytes = nullptr;  // the value, or its frame references; null if the step lacks it
-  const Segment* blob = nullptr;     // if that has the frames, and not the step's segment
+  const BlobTiles* blob = nullptr;   // if an update has the frames, and not the step's segment
 };
 
-// Finds what updates have given the steps of one snapshot, and checks it. One per thread.
+struct StoredPack {
+  PackEntry entry;
+  uint64_t file_offset = 0;
+  std::vector<PackRow> rows{};  // without the damaged ones
+};
+// Nothing if the version does not hold that pack. Any thread may call it.
+std::optional<StoredPack> read_pack(const CommittedChanges& changes, uint64_t serial);
+
+// Finds the committed updates of one version's steps, and checks them. One per thread.
 class UpdateReader {
  public:
   explicit UpdateReader(Fetcher& fetcher) : fetcher_(fetcher) {}
 
-  // The snapshot must outlive all that is read from it. Null lets go of the last one.
-  void use(const Snapshot* snapshot);
+  // The changes must outlive all that is read from them. Null lets go of the last ones.
+  void use(const CommittedChanges* changes);
+  [[nodiscard]] const CommittedChanges& changes() const { return *changes_; }
 
   // Plans what find() will read of an overlay.
   void want(const ColumnSpec& column, uint64_t seq);
-  // No bytes if the step has no update. They last until the next call.
-  StoredValue find(const ColumnSpec& column, uint64_t seq, uint64_t id);
-  // Likewise, but as the journal or an overlay has it.
-  const std::byte* committed_cell(const ColumnSpec& column, uint64_t seq);
+  // The step's updated value, with no bytes if it has none. The result lasts until the next call.
+  StoredValue find(const ColumnSpec& column, uint64_t seq);
+  // The same for a value that is in RAM already. For a column with frames, `value` is a blob.
+  StoredValue open(const ColumnSpec& column, ByteSpan value);
+  // The step's cell in the journal or in an overlay, or null.
+  const std::byte* find_cell(const ColumnSpec& column, uint64_t seq);
+  // Nothing if the column has no frames, if the step has no update of it, or if the cell is damaged.
+  std::optional<BlobCell> find_blob_cell(const ColumnSpec& column, uint64_t seq);
 
  private:
   struct PackPlace {
@@ -34,14 +53,13 @@ class UpdateReader {
 
   [[nodiscard]] std::optional<Piece> line_of(const ColumnSpec& column, uint64_t seq) const;
   ByteSpan read_blob(const BlobCell& cell);
-  StoredValue open_blob(const ColumnSpec& column, ByteSpan blob);
 
   Fetcher& fetcher_;
-  const Snapshot* snapshot_ = nullptr;
+  const CommittedChanges* changes_ = nullptr;
   ReadBuffer line_;
   std::array<PackPlace, 256> packs_{};  // guesses, which a checksum confirms
   Bytes blob_bytes_;
-  Segment blob_;
+  BlobTiles blob_;
 };
 
 }  // namespace replaydb

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "updates/update_commit.h"
+#include "updates/update_writer.h"
 #include "write/appender.h"
 #include "write/byte_account.h"
 
@@ -74,10 +74,31 @@ void AppendCommit::write(Edit& edit, const WriterSlot& writer, Cache& cache, Seg
   segments_.evict(edit.root, snapshot_->dropped());
   if (has_changes) {
     SnapshotRows rows(cache, *snapshot_);
-    release_evicted(edit, rows);
-    write_updates(edit, rows, write_buffers_);
+    release_evicted(edit, rows.updates());
+    write_updates(edit, rows);
   }
   write_log(edit);
+}
+
+// A write buffer names its cells' steps by id, since their seqs are not settled before this commit.
+void AppendCommit::write_updates(Edit& edit, Rows& rows) const {
+  UpdateWriter writer(edit, rows.updates());
+  for (const auto& [write_buffer, fill] : write_buffers_) {
+    for (size_t index = 0; index < fill.cells; ++index) {
+      const CellTable::Cell cell = write_buffer->cells()[index];
+      const RowRef place = rows.find(cell.step);
+      if (!place || place.seq() < edit.root.live.begin_seq || snapshot_->dropped().contains(place.seq()))
+        continue;
+      const ColumnSpec& column = snapshot_->schema()->columns.at(cell.column);
+      if (column.framed()) {
+        const auto stream = unless_damaged([&] { return static_cast<uint32_t>(rows.header(place).stream); });
+        writer.add_blob(column, place.seq(), stream.value_or(0), cell.bytes);
+      } else {
+        writer.add_cell(column, place.seq(), cell.bytes);
+      }
+    }
+  }
+  writer.finish();
 }
 
 void AppendCommit::write_segment(Edit& edit, const WriteBuffer& write_buffer, Cache& cache,

@@ -2,6 +2,7 @@
 
 #include "fetch/cache.h"
 #include "fetch/memory_budget.h"
+#include "gather/rows.h"
 #include "priority/step_masses.h"
 #include "write/live_segments.h"
 #include "write/segment_builder.h"
@@ -38,6 +39,7 @@ class AppendCommit {
   };
 
   void plan_compaction(StepMasses& masses);
+  void write_updates(Edit& edit, Rows& rows) const;
   void write_segment(Edit& edit, const WriteBuffer& write_buffer, Cache& cache, SegmentImage& image);
   void write_streams(Edit& edit, const WriterSlot& writer) const;
   void write_positions(std::vector<SenderPosition>& senders) const;

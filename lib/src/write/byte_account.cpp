@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "base/waiting.h"
-#include "updates/update_commit.h"
 
 namespace replaydb {
 namespace {
@@ -22,18 +21,16 @@ uint64_t shares_of_cell(const OverlayShape& shape) {
 
 bool has_line(const Snapshot& snapshot, size_t column, uint64_t seq) {
   const OverlayRun* run = snapshot.changes().overlays->of(column);
-  const Segment* overlay = run != nullptr ? run->overlay_of(seq) : nullptr;
-  return overlay != nullptr && run->shape.line_of(seq) < overlay->rows;
+  const Overlay* overlay = run != nullptr ? run->overlay_of(seq) : nullptr;
+  return overlay != nullptr && run->shape.line_of(seq) < overlay->lines;
 }
 
 std::vector<uint64_t> cell_shares_by_column(const Snapshot& snapshot, uint64_t begin_seq) {
   std::vector<uint64_t> cells(snapshot.schema()->columns.size());
   const Overlays& overlays = *snapshot.changes().overlays;
-  for (const SegmentRef& overlay : overlays.by_serial) {
-    const size_t column = overlay->uses[0].column;
-    const uint64_t end_seq =
-        std::min(overlay->first_seq + (uint64_t{overlay->rows} << overlays.of(column)->shape.line_bits),
-                 snapshot.committed_end_seq());
+  for (const OverlayRef& overlay : overlays.by_serial) {
+    const size_t column = overlay->column;
+    const uint64_t end_seq = std::min(overlays.end_of_lines(*overlay), snapshot.committed_end_seq());
     cells[column] += end_seq - std::min(end_seq, std::max(overlay->first_seq, begin_seq));
   }
   const Journal& journal = snapshot.changes().journal;
@@ -146,7 +143,8 @@ uint64_t EvictionPlan::update_bytes() const { return cell_shares_ / kSharesPerBy
 
 void EvictionPlan::count_survivors(uint64_t pack, bool unless_whole) {
   if (packs_.contains(pack)) return;
-  const auto stored = unless_damaged([&] { return read_pack(snapshot_, pack); }).value_or(std::nullopt);
+  const auto stored =
+      unless_damaged([&] { return read_pack(snapshot_.changes(), pack); }).value_or(std::nullopt);
   Survivors survivors;
   if (stored) {
     bool is_whole = true;
@@ -196,7 +194,7 @@ void EvictionPlan::evict_next() {
                             (snapshot_.changes().journal.find(column->index, begin_seq_) != nullptr &&
                              !snapshot_.dropped().contains(begin_seq_));
     if (is_charged) cell_shares_ -= std::min(cell_shares_, shares_of_cell(shape));
-    if (const auto cell = committed_blob(rows_, *column, begin_seq_)) evict_blob(*cell);
+    if (const auto cell = rows_.updates().find_blob_cell(*column, begin_seq_)) evict_blob(*cell);
   }
   if (++begin_seq_ % 4096 == 0) check_interrupt();
 }

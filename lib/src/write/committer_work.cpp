@@ -1,5 +1,5 @@
 #include "lmdb/directory.h"
-#include "updates/update_commit.h"
+#include "updates/update_writer.h"
 #include "write/committer.h"
 
 // What the Committer's background thread does: it seals and commits the backlog, and sweeps garbage away.
@@ -86,9 +86,10 @@ void Committer::commit_buffers() {
   }();
   // Another handle has cleared or restored the store, which made the write buffers void.
   if (commit.empty()) return;
+  const CommittedChanges& changes = locked.snapshot().changes();
   // The journal must make room first. The thread comes back for the write buffers.
-  if (commit.has_cells() && is_journal_full(locked.snapshot().version()))
-    return locked.commit(fold_journal, Reserve::keep);
+  if (commit.has_cells() && is_journal_full(changes.held))
+    return locked.commit([&](Edit& edit, const Snapshot&) { fold_journal(edit, changes); }, Reserve::keep);
   uint64_t next_serial = 0;
   bool has_steps = false;
   const auto write = [&](Edit& edit, const Snapshot& snapshot) {

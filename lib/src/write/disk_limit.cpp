@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "updates/update_commit.h"
+#include "updates/update_writer.h"
 #include "write/byte_account.h"
 #include "write/committer.h"
 #include "write/vacuum.h"
@@ -14,12 +14,12 @@ namespace {
 uint64_t eviction_slack(uint64_t max_disk) { return std::min(max_disk / 32, 64 * kMiB); }
 
 // Those whose cells all belong to these steps.
-std::vector<SegmentRef> overlays_within(const Snapshot& snapshot, const StepSet& steps) {
+std::vector<OverlayRef> overlays_within(const Snapshot& snapshot, const StepSet& steps) {
   const Overlays& overlays = *snapshot.changes().overlays;
-  std::vector<SegmentRef> found;
-  for (const SegmentRef& overlay : overlays.by_serial) {
-    const uint64_t cells = uint64_t{overlay->rows} << overlays.of(overlay->uses[0].column)->shape.line_bits;
-    if (steps.count(overlay->first_seq, overlay->first_seq + cells) == cells) found.push_back(overlay);
+  std::vector<OverlayRef> found;
+  for (const OverlayRef& overlay : overlays.by_serial) {
+    const uint64_t end_seq = overlays.end_of_lines(*overlay);
+    if (steps.count(overlay->first_seq, end_seq) == end_seq - overlay->first_seq) found.push_back(overlay);
   }
   return found;
 }
@@ -68,7 +68,7 @@ std::vector<uint64_t> DiskLimit::packs_of_new_drops(const Snapshot& snapshot) {
     for (; seq < end; ++seq) {
       if (freed_.contains(seq)) continue;
       for (const ColumnSpec& column : snapshot.schema()->columns) {
-        if (const auto cell = committed_blob(rows, column, seq)) packs.insert(cell->pack);
+        if (const auto cell = rows.updates().find_blob_cell(column, seq)) packs.insert(cell->pack);
       }
     }
   };
@@ -91,10 +91,10 @@ void DiskLimit::free_dropped_updates() {
   rewrite(packs);
   freed_ = std::move(dropped);
   Committer::CommitScope locked(committer_);
-  const std::vector<SegmentRef> overlays = overlays_within(locked.snapshot(), freed_);
+  const std::vector<OverlayRef> overlays = overlays_within(locked.snapshot(), freed_);
   if (overlays.empty() || locked.snapshot().generation() != freed_generation_) return;
   const auto release = [&](Edit& edit, const Snapshot&) {
-    for (const SegmentRef& overlay : overlays)
+    for (const OverlayRef& overlay : overlays)
       edit.release({Kind::overlay, overlay->serial}, overlay->disk_bytes());
   };
   locked.commit(release, Committer::Reserve::may_use);
@@ -112,7 +112,7 @@ std::vector<uint64_t> DiskLimit::evict() {
   const auto write = [&](Edit& edit, const Snapshot&) {
     edit.root.live.begin_seq = plan.begin_seq();
     LiveSegments(snapshot.table()).evict(edit.root, snapshot.dropped());
-    release_evicted(edit, rows);
+    release_evicted(edit, rows.updates());
   };
   if (plan.begin_seq() > live.begin_seq) locked.commit(write, Committer::Reserve::may_use);
   return plan.packs_to_rewrite();
@@ -123,7 +123,7 @@ void DiskLimit::rewrite(std::span<const uint64_t> packs) {
     Committer::CommitScope locked(committer_);
     SnapshotRows rows(cache_, locked.snapshot());
     size_t done = 0;
-    locked.commit([&](Edit& edit, const Snapshot&) { done = rewrite_packs(edit, rows, packs); },
+    locked.commit([&](Edit& edit, const Snapshot&) { done = rewrite_packs(edit, rows.updates(), packs); },
                   Committer::Reserve::keep);
     packs = packs.subspan(done);
   }

@@ -2,7 +2,7 @@
 
 #include "base/waiting.h"
 #include "gather/episodes.h"
-#include "updates/update_commit.h"
+#include "updates/update_writer.h"
 #include "write/live_segments.h"
 
 namespace replaydb {
@@ -30,19 +30,8 @@ EpisodeDropper::EpisodeDropper(Rows& rows, std::span<const int64_t> ids) : rows_
 void EpisodeDropper::write(Edit& edit) const {
   const Snapshot& snapshot = rows_.snapshot();
   LiveSegments(snapshot.table()).evict(edit.root, drops_.steps);
-  release_evicted(edit, rows_);
-  const std::vector<Drops::Record>& stored = snapshot.changes().drops->records;
-  drops_.steps.each_changed_chunk(snapshot.dropped(), [&](uint64_t first_seq, uint64_t end_seq) {
-    if (end_seq <= edit.root.live.begin_seq) return;
-    const DropRecord record{edit.new_serial(), first_seq, drops_.steps.bounds(first_seq),
-                            drops_.starts.bounds(first_seq), drops_.tips.bounds(first_seq)};
-    const Bytes bytes = encode_record(record);
-    edit.put({Kind::drops, record.serial}, bytes);
-    edit.hold({Kind::drops, record.serial}, bytes.size());
-    const auto old = std::ranges::find(stored, first_seq, &Drops::Record::first_seq);
-    if (old != stored.end()) edit.release({Kind::drops, old->serial}, old->bytes);
-    edit.spill();
-  });
+  release_evicted(edit, rows_.updates());
+  write_drops(edit, snapshot.changes(), drops_);
 }
 
 }  // namespace replaydb

@@ -72,7 +72,7 @@ SerialSet needed_tiles(Rows& rows, const SegmentRef& segment, SerialSet::Range s
       for (size_t plane = 0; column.present_in(row) && plane < column.planes; ++plane) {
         const FrameCursor frame(column, FrameRef::at(row + column.offset, plane));
         if (frame.bytes_left == 0 || !frames.insert(frame.address).second) continue;
-        source.read_near(segment, [&] { tiles.each_needed(frame, note); });
+        source.read_frames(segment, nullptr, [&] { tiles.each_needed(frame, note); });
       }
     }
   }
@@ -86,7 +86,7 @@ SegmentCutter::SegmentCutter(Edit& edit, Rows& rows)
 
 void SegmentCutter::add(const SegmentRef& segment, const Cuts& cuts) {
   const Bytes whole = rows_.snapshot().file().read(segment->file_offset, segment->used_bytes());
-  if (!rows_are_sound(*segment, whole)) fail_segment(*segment, "a step is damaged");
+  if (!rows_are_sound(*segment, whole)) fail_check(*segment, "a step is damaged");
   // Evicted rows go with their tiles, since the account shares a segment's bytes among all its live rows.
   const uint64_t first_seq =
       std::clamp(rows_.snapshot().version().begin_seq, segment->first_seq, segment->end_of_rows());

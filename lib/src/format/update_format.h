@@ -8,8 +8,8 @@
 // The values that hold updates and drops. docs/format.md describes these bytes.
 //
 // An update gives a step a cell for a column: the value itself, or for a framed column the place of its blob
-// in a pack. A cell in the journal counts before one in an overlay, and that before the step's row. Overlays
-// and packs have a SegmentEntry and checked rows, as segments do, and their column as its only use.
+// in a pack. A cell in the journal counts before one in an overlay, and that before the step's row. An
+// overlay or a pack is two LMDB values: its entry, and its bytes.
 namespace replaydb {
 
 struct BlobCell {
@@ -38,6 +38,21 @@ struct PackRow {
 };
 static_assert(sizeof(PackRow) == sizeof(RowHeader));
 
+// A pack has blobs of one column. Its bytes are a PackRow for each step, and then the blobs.
+struct PackEntry {
+  uint64_t serial = 0;
+  uint64_t salt = 0;  // random; with its offset, it seeds each row's checksum
+  uint32_t column = 0;
+  uint32_t rows = 0;
+  uint32_t blob_bytes = 0;
+
+  static PackEntry from(const SegmentEntry& stored);  // as LmdbReader decodes it
+  [[nodiscard]] Bytes encode() const;
+  [[nodiscard]] uint64_t rows_bytes() const { return uint64_t{rows} * sizeof(PackRow); }
+  [[nodiscard]] uint64_t used_bytes() const { return rows_bytes() + blob_bytes; }
+  [[nodiscard]] uint64_t disk_bytes() const { return disk_bytes_of(used_bytes()); }
+};
+
 // An overlay has the cells of one column for consecutive seqs. Its rows are lines: a checksum, a u32 with a
 // bit for each cell that is set, and a few cells. Lines after the last that has one are left out.
 struct OverlayShape {
@@ -65,6 +80,20 @@ struct OverlayShape {
   unsigned line_bits;  // log2 of a line's cells
   size_t line_bytes;
   unsigned overlay_bits;  // log2 of an overlay's cells
+};
+
+struct OverlayEntry {
+  uint64_t serial = 0;
+  uint64_t salt = 0;  // random; with its offset, it seeds each line's checksum
+  uint32_t column = 0;
+  uint64_t first_seq = 0;
+  uint32_t lines = 0;
+  uint32_t line_bytes = 0;
+
+  static OverlayEntry from(const SegmentEntry& stored);  // as LmdbReader decodes it
+  [[nodiscard]] Bytes encode() const;
+  [[nodiscard]] uint64_t used_bytes() const { return uint64_t{lines} * line_bytes; }
+  [[nodiscard]] uint64_t disk_bytes() const { return disk_bytes_of(used_bytes()); }
 };
 
 // The cells of one commit. Later ones win.

@@ -1,0 +1,16 @@
+#include "fetch/file_value.h"
+
+#include "fetch/cache.h"
+
+namespace replaydb {
+
+FileValue::~FileValue() {
+  for (const auto& region : cached) delete region.load();
+}
+
+void fail_check(const FileValue& value, std::string_view what) {
+  const char* kind = value.key.kind == Kind::overlay ? "overlay" : "segment";
+  throw ValueCheckError(fmt::format("{} {}: {}", kind, value.key.serial, what), value);
+}
+
+}  // namespace replaydb
