@@ -67,9 +67,4 @@ class FrameEncoder {
   Bytes piece_;
 };
 
-// Keys leave a quarter of the limit to the hashes, which save more.
-constexpr int64_t room_for_keys(uint64_t memory_bytes, uint64_t limit) {
-  return static_cast<int64_t>(limit - limit / 4) - static_cast<int64_t>(memory_bytes);
-}
-
 }  // namespace replaydb

@@ -7,8 +7,6 @@
 namespace replaydb {
 namespace {
 
-constexpr uint64_t kFrameMemoryLimit = 16 * kMiB;
-
 bool may_go_on(Rows& rows, const RowRef& place, const RowHeader& header) {
   try {
     const RowRef next = rows.next(place, header);
@@ -23,6 +21,7 @@ bool may_go_on(Rows& rows, const RowRef& place, const RowHeader& header) {
 Rewriter::Rewriter(Edit& edit, std::shared_ptr<const Schema> schema)
     : edit_(edit), schema_(std::move(schema)) {
   edit.root.live.changes.late_fields = schema_->encode_late();
+  encoder_.use_schema(*schema_);
 }
 
 WriteBuffer& Rewriter::open_buffer() {
@@ -57,19 +56,16 @@ void Rewriter::write_segment() {
 
 void Rewriter::append(std::span<const ColumnBytes> step, RowHeader header, std::optional<float> mass,
                       Chain& chain, const StoredJpeg& stored_jpeg) {
-  fill_row(*schema_, step, row_);
-  const int64_t room = room_for_keys(frame_memory_bytes_, kFrameMemoryLimit);
-  frame_memory_bytes_ -= chain.frames.bytes();
-  const uint64_t needs_from = encoder_.encode(*schema_, step, chain.frames, room, row_.data(), stored_jpeg);
-  if (frame_memory_bytes_ > kFrameMemoryLimit) chain.frames = {};
-  frame_memory_bytes_ += chain.frames.bytes();
+  const uint64_t needs_from = encoder_.encode(step, chain.frames, stored_jpeg);
+  // Only the other chains count here, so a lone chain shares frames however large they are.
+  if (encoder_.memory_bytes() - chain.frames.bytes() > kFrameMemoryLimit) encoder_.forget(chain.frames);
   if (!chain.kept) header.previous = kNoId;
-  save(row_.data(), header);
+  save(encoder_.row().data(), header);
   WriteBuffer& write_buffer = open_buffer();
   const uint64_t seq = edit_.root.live.end_seq + write_buffer.fill().rows;
   if (seq >= first_kept_seq_) late_.add(seq, header.stream, step, stored_jpeg);
-  write_buffer.append_row(row_, needs_from, mass);
-  count_variable_bytes(*schema_, row_.data(), write_buffer);
+  write_buffer.append_row(encoder_.row(), needs_from, mass);
+  count_variable_bytes(*schema_, encoder_.row().data(), write_buffer);
 }
 
 void Rewriter::add(Scanner& source, const Options& options) {
@@ -80,7 +76,7 @@ void Rewriter::add(Scanner& source, const Options& options) {
   for (const ColumnSpec& column : schema_->columns)
     source_column.push_back(source.snapshot().schema()->find(column.name()));
   const MassTree* masses = source.snapshot().root().priorities ? &source.masses() : nullptr;
-  frame_memory_bytes_ = 0;
+  encoder_.reset_memory_bytes();
   segment_bytes_ = options.segment_bytes;
   first_kept_seq_ = options.first_kept_seq;
   source.each_step(options.progress, [&](const RowRef& place) {
@@ -110,7 +106,7 @@ void Rewriter::add(Scanner& source, const Options& options) {
     }
     chain.kept = keep;
     if (goes_on) return;
-    frame_memory_bytes_ -= chain.frames.bytes();
+    encoder_.forget(chain.frames);
     chains.erase(id);
   });
   if (write_buffer_) write_segment();

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "codec/step_encoder.h"
 #include "maintenance/late_columns.h"
 #include "maintenance/scanner.h"
 #include "write/live_segments.h"
@@ -31,6 +32,8 @@ class Rewriter : private HeapSink {
   void evict_for_capacity() { segments_.evict(edit_.root); }
 
  private:
+  static constexpr uint64_t kFrameMemoryLimit = 16 * kMiB;
+
   struct Chain {
     FrameMemory frames;
     bool kept = false;
@@ -52,9 +55,7 @@ class Rewriter : private HeapSink {
   uint64_t segment_bytes_ = 0;
   uint64_t first_kept_seq_ = 0;
   uint64_t first_serial_ = 0;
-  uint64_t frame_memory_bytes_ = 0;
-  FrameEncoder encoder_{*this};
-  Bytes row_;
+  StepEncoder encoder_{*this, kFrameMemoryLimit};
   SegmentImage image_;
 };
 

@@ -3,7 +3,6 @@
 #include "api/opening.h"
 #include "base/random.h"
 #include "priority/scale.h"
-#include "write/appender.h"
 
 namespace replaydb {
 
@@ -13,8 +12,8 @@ void check_sent_priorities(const Options& options, std::span<const double> prior
   PriorityScale{*settings}.check(priorities);
 }
 
-size_t Sender::Stream::bytes() const {
-  size_t total = frames.bytes();
+size_t Sender::Stream::earlier_tile_bytes() const {
+  size_t total = 0;
   for (const auto& [address, tile] : earlier_tiles) total += tile.size();
   return total;
 }
@@ -33,9 +32,8 @@ void Sender::use_schema(ByteSpan schema) {
   if (sent == open_.schema) return;
   seal();
   schema_ = sent.decode();
-  agents_.emplace(*schema_);
+  encoder_.use_schema(*schema_);
   open_.schema = std::move(sent);
-  blobs_.forget_columns();
 }
 
 std::optional<Bytes> Sender::add(AddRequest request, std::optional<std::span<const int64_t>> streams,
@@ -66,27 +64,26 @@ std::optional<Bytes> Sender::add(AddRequest request, std::optional<std::span<con
 void Sender::append(const AddRequest& request, size_t step) {
   const std::span<const ColumnBytes> values = converter_.convert(step);
   Stream& stream = streams_[request.stream_of(step)];
-  fill_row(*schema_, values, row_);
-  if (!schema_->framed.empty()) encode_frames(stream, values);
-  const bool continues =
-      continuity_.continues(*schema_, values, stream.frames, stream.open, stream.successors);
-  stream.open = !agents_->episode_ended(row_.data());
-  if (stream_bytes_ > budget_.frame_memory_limit()) forget_frames(stream);
+  stream.in_request = !schema_->framed.empty();
+  // An append request must hold every tile that its steps need, even those that an earlier request sent.
+  if (encoder_.encode(values, stream.frames) < open_address_)
+    each_needed_tile(stream, [&](uint64_t address, ByteSpan tile) { tiles_.put(address, tile); });
+  const bool continues = encoder_.continues_episode(values, stream.frames, stream.open, stream.successors);
+  stream.open = !encoder_.ends_episode();
+  if (encoder_.memory_bytes() > budget_.frame_memory_limit()) forget_frames(stream);
 
   const auto index = static_cast<uint32_t>(open_.streams.size());
-  for (const ColumnSpec& column : schema_->late_columns()) {
-    if (!values[column.index].present) continue;
-    const ByteSpan cell = blobs_.encode_cell(column, values[column.index]);
-    open_.cells.push_back({index, static_cast<uint32_t>(column.index), {cell.begin(), cell.end()}});
-    cell_bytes_ += sizeof(SentCell) + cell.size();
-  }
+  encoder_.each_late_cell(values, [&](const EncodedValue& cell) {
+    open_.cells.push_back({index, cell.column, {cell.bytes.begin(), cell.bytes.end()}});
+    cell_bytes_ += sizeof(SentCell) + cell.bytes.size();
+  });
   if (!request.priorities.empty()) {
     open_.priorities.resize(index, NAN);
     open_.priorities.push_back(request.priority_of(step));
   }
   open_.streams.push_back(request.stream_of(step));
   open_.begins_episode.push_back(!continues || (!request.is_first.empty() && request.is_first[step]) ? 1 : 0);
-  open_.rows.insert(open_.rows.end(), row_.begin() + kRowHeaderBytes, row_.end());
+  open_.rows.insert(open_.rows.end(), encoder_.row().begin() + kRowHeaderBytes, encoder_.row().end());
   open_bytes_ = open_.rows.size() + tiles_.bytes() + cell_bytes_ + sizeof(double) * open_.priorities.size() +
                 (sizeof(uint32_t) + 1) * open_.streams.size();
   stream.added_at = ++accepted_;
@@ -94,15 +91,15 @@ void Sender::append(const AddRequest& request, size_t step) {
 }
 
 void Sender::forget_frames(Stream& stream) {
-  stream_bytes_ -= stream.bytes();
-  stream.frames = {};
+  encoder_.forget(stream.frames);
+  encoder_.recount(stream.earlier_tile_bytes(), 0);
   stream.earlier_tiles.clear();
 }
 
 // Or their frames would take the room that the busy ones need. It looks seldom enough to cost O(1) a step.
 void Sender::forget_idle_streams() {
   constexpr uint64_t kPauseSteps = 256;
-  const bool is_crowded = stream_bytes_ > budget_.frame_memory_limit() / 2;
+  const bool is_crowded = encoder_.memory_bytes() > budget_.frame_memory_limit() / 2;
   if (accepted_ - swept_at_ < streams_.size() + (is_crowded ? 0 : kPauseSteps)) return;
   swept_at_ = accepted_;
   const uint64_t longest_pause = kPauseSteps + 4 * streams_.size();
@@ -113,16 +110,6 @@ void Sender::forget_idle_streams() {
     if (is_idle) forget_frames(stream);
     next = is_idle && !stream.open ? streams_.erase(next) : std::next(next);
   }
-}
-
-void Sender::encode_frames(Stream& stream, std::span<const ColumnBytes> step) {
-  stream.in_request = true;
-  const int64_t room = room_for_keys(stream_bytes_, budget_.frame_memory_limit());
-  const size_t before = stream.frames.bytes();
-  const uint64_t needs_from = encoder_.encode(*schema_, step, stream.frames, room, row_.data());
-  stream_bytes_ += stream.frames.bytes() - before;
-  if (needs_from < open_address_)
-    each_needed_tile(stream, [&](uint64_t address, ByteSpan tile) { tiles_.put(address, tile); });
 }
 
 void Sender::append_tile(ByteSpan tile, size_t /*column*/) {
@@ -160,9 +147,9 @@ void Sender::keep_needed_tiles(Stream& stream) {
       if (!memory.key.empty()) keep(memory.key_address, memory.key);
     }
   }
-  stream_bytes_ -= stream.bytes();
+  const size_t before = stream.earlier_tile_bytes();
   stream.earlier_tiles = std::move(kept);
-  stream_bytes_ += stream.bytes();
+  encoder_.recount(before, stream.earlier_tile_bytes());
 }
 
 void Sender::seal() {

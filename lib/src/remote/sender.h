@@ -3,10 +3,8 @@
 #include <deque>
 
 #include "base/waiting.h"
-#include "codec/blob.h"
-#include "codec/continuity.h"
+#include "codec/step_encoder.h"
 #include "remote/messages.h"
-#include "schema/agents.h"
 #include "write/add_request.h"
 
 namespace replaydb {
@@ -55,7 +53,7 @@ class Sender : private HeapSink {
     bool open = false;
     bool in_request = false;
 
-    [[nodiscard]] size_t bytes() const;
+    [[nodiscard]] size_t earlier_tile_bytes() const;
   };
   struct Sealed {
     uint64_t end;  // a position
@@ -65,7 +63,6 @@ class Sender : private HeapSink {
   [[nodiscard]] uint64_t next_address() const override { return next_address_; }
   void append_tile(ByteSpan tile, size_t column) override;
   void append(const AddRequest& request, size_t step);
-  void encode_frames(Stream& stream, std::span<const ColumnBytes> step);
   void each_needed_tile(const Stream& stream, const std::function<void(uint64_t, ByteSpan)>& visit) const;
   void keep_needed_tiles(Stream& stream);
   void forget_frames(Stream& stream);
@@ -84,14 +81,9 @@ class Sender : private HeapSink {
 
   CallMutex calls_;  // for all that follows
   SchemaRef schema_;
-  std::optional<Agents> agents_;
   StepConverter converter_;
-  FrameEncoder encoder_{*this};
-  BlobEncoder blobs_;
-  ContinuityCheck continuity_;
-  Bytes row_;
+  StepEncoder encoder_{*this, budget_.frame_memory_limit()};
   std::unordered_map<uint32_t, Stream> streams_;
-  uint64_t stream_bytes_ = 0;
   uint64_t swept_at_ = 0;  // the position when idle streams were last forgotten
   uint64_t next_address_;
   AppendRequest open_;

@@ -18,16 +18,6 @@ uint16_t count_up(uint16_t time) { return time == kLongTime ? time : time + 1; }
 
 }  // namespace
 
-void fill_row(const Schema& schema, std::span<const ColumnBytes> step, Bytes& row) {
-  row.assign(schema.row_bytes, std::byte{0});
-  for (const ColumnSpec& column : schema.columns) {
-    if (!step[column.index].present || column.late) continue;
-    if (column.field.optional)
-      row[kRowHeaderBytes + column.presence_bit / 8] |= std::byte{1} << (column.presence_bit % 8);
-    if (column.layout == Layout::in_row) copy_bytes(row.data() + column.offset, step[column.index].bytes);
-  }
-}
-
 void count_variable_bytes(const Schema& schema, const std::byte* row, WriteBuffer& write_buffer) {
   for (const size_t index : schema.framed) {
     const ColumnSpec& column = schema.columns[index];
@@ -48,7 +38,7 @@ void Appender::resume(uint64_t generation, StoredStreams stored) {
   write_buffer_.reset();
   records_.start({}, 0);
   streams_.clear();
-  frame_memory_bytes_ = 0;
+  encoder_.reset_memory_bytes();
   streams_changed_ = stored.cut;
   for (StreamState& state : stored.states) {
     const uint32_t number = state.stream;
@@ -76,8 +66,8 @@ uint64_t Appender::most_streams(const Schema& schema, const MemoryBudget& budget
 
 void Appender::use_schema(const std::shared_ptr<const Schema>& schema) {
   if (schema_ == schema) return;
-  agents_.emplace(*(schema_ = schema));
-  blobs_.forget_columns();
+  schema_ = schema;
+  encoder_.use_schema(*schema_);
 }
 
 void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>& stream_of) {
@@ -95,12 +85,12 @@ void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>
   if (fit(total())) return;
   const uint64_t live_steps = current_.get()->size();
   records_.start({}, 0);  // it points to the states
-  std::erase_if(streams_, [&](const auto& item) {
-    const Stream& stream = item.second;
+  for (auto next = streams_.begin(); next != streams_.end();) {
+    Stream& stream = next->second;
     const bool over = !stream.state.open || appended_ - stream.appended_at > live_steps;
-    if (over) frame_memory_bytes_ -= stream.frames.bytes();
-    return over;
-  });
+    if (over) encoder_.forget(stream.frames);
+    next = over ? streams_.erase(next) : std::next(next);
+  }
   start_records(0);
   require(total() <= kMaxStreams,
           "a writer may have {} streams with an open episode; end some, or reuse their numbers", kMaxStreams);
@@ -143,15 +133,11 @@ void Appender::append_cell(WriteBuffer& write_buffer, uint64_t id, const Encoded
                            schema_->columns[value.column].framed());
 }
 
-void Appender::append_cell(WriteBuffer& write_buffer, uint64_t id, const ColumnSpec& column,
-                           const ColumnBytes& value) {
-  if (value.present)
-    append_cell(write_buffer, id, {static_cast<uint32_t>(column.index), blobs_.encode_cell(column, value)});
-}
-
 bool Appender::update(uint64_t id, std::span<const ColumnBytes> step, std::span<const size_t> columns) {
   WriteBuffer& write_buffer = open_buffer();
-  for (const size_t column : columns) append_cell(write_buffer, id, schema_->columns[column], step[column]);
+  for (const size_t column : columns) {
+    if (step[column].present) append_cell(write_buffer, id, encoder_.encode_cell(column, step[column]));
+  }
   return std::ranges::any_of(columns, [&](size_t column) { return step[column].present; });
 }
 
@@ -161,41 +147,29 @@ bool Appender::update(uint64_t id, std::span<const EncodedValue> values) {
   return !values.empty();
 }
 
-// Returns the oldest address that the row needs, as `store` does.
-uint64_t Appender::store_frames(Stream& stream, const auto& store) {
-  if (schema_->framed.empty()) return UINT64_MAX;
+// A write buffer can fill up and be sealed in the middle of a step, and must then keep that step's tiles.
+Appender::Stream& Appender::begin_step(uint32_t number) {
+  Stream& stream = streams_[number];
+  stream.appended_at = ++appended_;
   appending_ = &stream;
   step_address_ = reserved_.next_address;
-  const int64_t room = room_for_keys(frame_memory_bytes_, budget_.frame_memory_limit());
-  frame_memory_bytes_ -= stream.frames.bytes();
-  const uint64_t needs_from = store(room);
-  frame_memory_bytes_ += stream.frames.bytes();
-  return needs_from;
+  return stream;
 }
 
 uint64_t Appender::append(std::span<const ColumnBytes> step, const Arrival& arrival) {
-  Stream& stream = streams_[arrival.stream];
-  stream.appended_at = ++appended_;
-  fill_row(*schema_, step, row_);
-  const uint64_t needs_from = store_frames(stream, [&](int64_t room) {
-    return encoder_.encode(*schema_, step, stream.frames, room, row_.data());
-  });
+  Stream& stream = begin_step(arrival.stream);
+  const uint64_t needs_from = encoder_.encode(step, stream.frames);
   WriteBuffer& write_buffer = open_buffer();
   const bool continues =
-      continuity_.continues(*schema_, step, stream.frames, stream.state.open, stream.state.successors);
+      encoder_.continues_episode(step, stream.frames, stream.state.open, stream.state.successors);
   const uint64_t id = append_row(write_buffer, stream, needs_from, continues, arrival);
-  for (const ColumnSpec& column : schema_->late_columns())
-    append_cell(write_buffer, id, column, step[column.index]);
+  encoder_.each_late_cell(step, [&](const EncodedValue& value) { append_cell(write_buffer, id, value); });
   return id;
 }
 
 uint64_t Appender::append(const EncodedStep& step, const Arrival& arrival) {
-  row_.resize(schema_->row_bytes);
-  copy_bytes(row_.data() + kRowHeaderBytes, step.row);
-  Stream& stream = streams_[arrival.stream];
-  stream.appended_at = ++appended_;
-  const uint64_t needs_from = store_frames(
-      stream, [&](int64_t) { return mover_.move(*schema_, step.tiles, stream.frames, row_.data()); });
+  Stream& stream = begin_step(arrival.stream);
+  const uint64_t needs_from = encoder_.import_encoded(step.row, step.tiles, stream.frames);
   WriteBuffer& write_buffer = open_buffer();
   stream.state.successors.assign(schema_->successors.size(), 0);  // the sender compares those
   const uint64_t id = append_row(write_buffer, stream, needs_from, stream.state.open, arrival);
@@ -214,19 +188,19 @@ uint64_t Appender::append_row(WriteBuffer& write_buffer, Stream& stream, uint64_
   header.previous = state.last_id;
   header.stream = state.stream = arrival.stream;
   header.is_first = continues && !arrival.begins_episode ? 0 : 1;
-  header.is_last = agents_->episode_ended(row_.data()) ? 1 : 0;
+  header.is_last = encoder_.ends_episode() ? 1 : 0;
   header.time_in_episode = state.time_in_episode = header.is_first ? 0 : count_up(state.time_in_episode);
   header.time_in_stream = state.time_in_stream = state.last_id == kNoId ? 0 : count_up(state.time_in_stream);
   header.set_unix_time(arrival.unix_time);
-  save(row_.data(), header);
+  save(encoder_.row().data(), header);
   state.last_id = header.id;
   state.open = header.is_last == 0;
   records_.note_change(stream.state);
 
   if (header.previous != kNoId) write_buffer.link_next_row(header.previous);
-  write_buffer.append_row(row_, needs_from, arrival.mass);
-  count_variable_bytes(*schema_, row_.data(), write_buffer);
-  if (frame_memory_bytes_ > budget_.frame_memory_limit()) forget_frames(stream);
+  write_buffer.append_row(encoder_.row(), needs_from, arrival.mass);
+  count_variable_bytes(*schema_, encoder_.row().data(), write_buffer);
+  if (encoder_.memory_bytes() > budget_.frame_memory_limit()) encoder_.forget(stream.frames);
   return header.id;
 }
 
@@ -240,13 +214,9 @@ uint64_t Appender::position_of(uint64_t sender) const {
 
 void Appender::publish() {
   if (write_buffer_) current_.show(write_buffer_);
-  budget_.set(MemoryBudget::Use::streams, frame_memory_bytes_ + streams_.size() * bytes_per_stream(*schema_) +
-                                              2 * schema_->scratch_bytes);
-}
-
-void Appender::forget_frames(Stream& stream) {
-  frame_memory_bytes_ -= stream.frames.bytes();
-  stream.frames = {};
+  budget_.set(
+      MemoryBudget::Use::streams,
+      encoder_.memory_bytes() + streams_.size() * bytes_per_stream(*schema_) + 2 * schema_->scratch_bytes);
 }
 
 void Appender::end_episode(std::optional<uint32_t> number) {
@@ -276,7 +246,7 @@ uint64_t Appender::raise_heap_floor() {
     const bool stale =
         pause > (stream.state.open ? longest_pause : 1) || reserved_.next_address - oldest > kHeapReach;
     if (stale && &stream != appending_) {
-      forget_frames(stream);
+      encoder_.forget(stream.frames);
     } else {
       heap_floor = std::min(heap_floor, oldest);
     }
@@ -298,7 +268,7 @@ void Appender::seal() {
 void Appender::reserve(const Reservation& renewed) {
   seal();
   if (renewed.next_address != reserved_.next_address) {
-    for (auto& [number, stream] : streams_) forget_frames(stream);
+    for (auto& [number, stream] : streams_) encoder_.forget(stream.frames);
   }
   reserved_ = renewed;
 }

@@ -2,30 +2,20 @@
 
 #include <unordered_map>
 
-#include "codec/blob.h"
-#include "codec/continuity.h"
-#include "codec/frame_mover.h"
+#include "codec/step_encoder.h"
 #include "fetch/memory_budget.h"
-#include "schema/agents.h"
 #include "snapshot/current_snapshot.h"
 #include "write/reservation.h"
 #include "write/stream_records.h"
 
 namespace replaydb {
 
-// Writes a step's presence bits and in-row values after the header, and counts its variable-length bytes.
-void fill_row(const Schema& schema, std::span<const ColumnBytes> step, Bytes& row);
+// Adds the sizes of a row's variable-length values to the write buffer's totals.
 void count_variable_bytes(const Schema& schema, const std::byte* row, WriteBuffer& write_buffer);
 
 // How large segments grow: small ones let a small store level off, large ones keep a large store's table
 // short.
 size_t segment_target(const CommittedState& state, const MemoryBudget& budget);
-
-// The value of an update or a late column, as a write buffer's cell has it.
-struct EncodedValue {
-  uint32_t column = 0;
-  ByteSpan bytes;
-};
 
 // A step that another process has checked and encoded for this schema.
 struct EncodedStep {
@@ -93,13 +83,10 @@ class Appender : private HeapSink {
   [[nodiscard]] uint64_t next_address() const override { return reserved_.next_address; }
   void append_tile(ByteSpan tile, size_t column) override;
   WriteBuffer& open_buffer();
-  void append_cell(WriteBuffer& write_buffer, uint64_t id, const ColumnSpec& column,
-                   const ColumnBytes& value);
   void append_cell(WriteBuffer& write_buffer, uint64_t id, const EncodedValue& value);
-  uint64_t store_frames(Stream& stream, const auto& store);
+  Stream& begin_step(uint32_t number);
   uint64_t append_row(WriteBuffer& write_buffer, Stream& stream, uint64_t needs_from, bool continues,
                       const Arrival& arrival);
-  void forget_frames(Stream& stream);
   uint64_t raise_heap_floor();
   static uint64_t bytes_per_stream(const Schema& schema);
   void start_records(size_t stored_records);
@@ -112,21 +99,15 @@ class Appender : private HeapSink {
   std::optional<PagePool> buffer_pages_;  // for that target
   PagePool cell_pages_{budget_.backlog_limit() / 2, Pages::Use::handle};
   std::shared_ptr<const Schema> schema_;
-  std::optional<Agents> agents_;
   Reservation reserved_;
   std::unordered_map<uint32_t, Stream> streams_;
   StreamRecords records_;
   const Stream* appending_ = nullptr;
   uint64_t step_address_ = UINT64_MAX;  // where the step being appended began
-  uint64_t frame_memory_bytes_ = 0;
   uint64_t appended_ = 0;
   uint64_t buffers_made_ = 0;
   bool streams_changed_ = false;
-  FrameEncoder encoder_{*this};
-  FrameMover mover_{*this};
-  BlobEncoder blobs_;
-  ContinuityCheck continuity_;
-  Bytes row_;
+  StepEncoder encoder_{*this, budget_.frame_memory_limit()};
 };
 
 }  // namespace replaydb
