@@ -14,10 +14,10 @@ inline Bytes decode_against(const Tile& tile, const Tile& key, size_t raw_bytes)
     key.decode_planes(planes, raw_bytes);
     tile.decode_planes(picture, raw_bytes, &planes);
     picture.join({out.data()});
-  } else if (has_key(tile.codec())) {
+  } else if (has_key_tile(tile.codec())) {
     Bytes bytes(raw_bytes);
     key.decode(bytes, picture);
-    tile.decode_change(bytes, out);
+    tile.decode_delta(bytes, out);
   } else {
     tile.decode(out, picture);
   }
@@ -35,7 +35,7 @@ class TileStream {
     ++memory_.key_age;
     end_ += bytes.size();
     const Tile tile(heap_[address] = Bytes(bytes.begin(), bytes.end()), address);
-    const uint64_t key = address - (has_key(tile.codec()) ? tile.key().distance : 0);
+    const uint64_t key = address - (has_key_tile(tile.codec()) ? tile.key_link().distance : 0);
     return decode_against(tile, Tile(heap_.at(key), key), raw.size());
   }
 

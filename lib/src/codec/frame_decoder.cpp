@@ -13,7 +13,7 @@ constexpr size_t kFewestOutputsSearched = 8;
 size_t FrameDecoder::most_bytes(const Schema& schema) {
   size_t tile = 0;
   size_t band = 0;
-  size_t shelved = 0;
+  size_t cached = 0;
   for (const ColumnSpec& column : schema.columns) {
     if (!column.framed()) continue;
     const size_t frame =
@@ -21,10 +21,10 @@ size_t FrameDecoder::most_bytes(const Schema& schema) {
     const size_t piece = std::min(frame, column.field.jpeg ? kLargestBand : kTileBytes);
     size_t& largest = column.field.jpeg ? band : tile;
     largest = std::max(largest, piece);
-    if (column.layout == Layout::interleaved) shelved = std::max(shelved, (column.planes + 1) * piece);
+    if (column.layout == Layout::interleaved) cached = std::max(cached, (column.planes + 1) * piece);
   }
   // A piece may be there as it was read, as it was decoded, and as it is converted.
-  return (3 + 2 * TileReader::kKeptKeys) * tile + 3 * band + shelved;
+  return (3 + 2 * TileReader::kCachedKeyTiles) * tile + 3 * band + cached;
 }
 
 FrameCursor FrameDecoder::Value::frame_at(size_t plane) const {
@@ -34,7 +34,7 @@ FrameCursor FrameDecoder::Value::frame_at(size_t plane) const {
 }
 
 void FrameDecoder::forget_tiles() {
-  tiles_.forget_keys();
+  tiles_.forget_key_tiles();
   pieces_.forget();
   forget_outputs();
 }
@@ -80,7 +80,7 @@ void FrameDecoder::decode_frame(const Value& value, FrameCursor cursor, std::spa
       at += bytes;
       continue;
     }
-    if (out_item == cursor.item_bytes && tiles_.try_decode_apart(bytes, {&out[at], out.size() / planes})) {
+    if (out_item == cursor.item_bytes && tiles_.try_decode_planar(bytes, {&out[at], out.size() / planes})) {
       at += bytes / planes;
       continue;
     }
@@ -97,13 +97,13 @@ void FrameDecoder::decode_frame(const Value& value, FrameCursor cursor, std::spa
 // Frames may be cut at different places, so each round goes as far as all their pieces reach.
 void FrameDecoder::decode_interleaved(const Value& value) {
   const ColumnSpec& column = value.column;
-  strands_.clear();
-  for (size_t plane = 0; plane < column.planes; plane += strands_.back().cursor.ref.planes())
-    strands_.push_back({value.frame_at(plane)});
+  frames_.clear();
+  for (size_t plane = 0; plane < column.planes; plane += frames_.back().cursor.ref.planes())
+    frames_.push_back({value.frame_at(plane)});
   for (size_t at = 0; at < column.items / column.planes;) {
     runs_.clear();
     size_t count = kItemsAtOnce / column.planes / kBlockBytes * kBlockBytes;
-    for (Strand& strand : strands_) count = std::min(count, find_runs(strand, at, column.planes + 1));
+    for (FrameProgress& frame : frames_) count = std::min(count, find_runs(frame, at, column.planes + 1));
     join_runs(value, count, value.out + at * column.planes * dtype_size(value.dtype));
     at += count;
   }
@@ -111,31 +111,31 @@ void FrameDecoder::decode_interleaved(const Value& value) {
 
 // Adds a run for each plane of the frame, from the item `at` on. Returns how many items they have.
 // It asks the shelf for one piece only, so that a round pushes none of its own off.
-size_t FrameDecoder::find_runs(Strand& strand, size_t at, size_t places) {
-  FrameCursor& cursor = strand.cursor;
+size_t FrameDecoder::find_runs(FrameProgress& frame, size_t at, size_t capacity) {
+  FrameCursor& cursor = frame.cursor;
   const size_t planes = cursor.ref.planes();
   const size_t pixel_bytes = planes * cursor.item_bytes;
-  if (at > 0 && at == strand.end) {
-    cursor.address = strand.end_address;
-    cursor.bytes_left -= (strand.end - std::exchange(strand.first, at)) * pixel_bytes;
+  if (at > 0 && at == frame.end) {
+    cursor.address = frame.end_address;
+    cursor.bytes_left -= (frame.end - std::exchange(frame.first, at)) * pixel_bytes;
   }
-  const auto fits = [&](const ShelvedPiece& piece) {
+  const auto fits = [&](const CachedPiece& piece) {
     return piece.bytes.size() <= cursor.bytes_left && piece.bytes.size() % pixel_bytes == 0;
   };
-  const auto decode = [&](ShelvedPiece& piece) {
+  const auto decode = [&](CachedPiece& piece) {
     FrameCursor next = cursor;
     piece.bytes.resize(tiles_.advance(next));
     tiles_.decode(next, piece.bytes);
     piece.end_address = next.address;
   };
-  const ShelvedPiece& piece = pieces_.get(cursor.address, places, fits, decode);
+  const CachedPiece& piece = pieces_.get(cursor.address, capacity, fits, decode);
   const size_t items = piece.bytes.size() / pixel_bytes;
-  strand.end = strand.first + items;
-  strand.end_address = piece.end_address;
+  frame.end = frame.first + items;
+  frame.end_address = piece.end_address;
   for (size_t plane = 0; plane < planes; ++plane)
     runs_.push_back(
-        {&piece.bytes[(plane * items + at - strand.first) * cursor.item_bytes], cursor.ref.levels()});
-  return strand.end - at;
+        {&piece.bytes[(plane * items + at - frame.first) * cursor.item_bytes], cursor.ref.levels()});
+  return frame.end - at;
 }
 
 void FrameDecoder::join_runs(const Value& value, size_t count, std::byte* out) {
@@ -170,9 +170,9 @@ void FrameDecoder::widen(const Value& value, Run run, size_t count, std::byte* o
   } else {
     stored_floats_.resize(kItemsAtOnce * item);
     for (size_t at = 0; at < count; at += kItemsAtOnce) {
-      const size_t part = std::min(kItemsAtOnce, count - at);
-      kernels().levels_to_floats(run.items + at, stored_floats_.data(), part, item, run.levels);
-      cast_items(stored, stored_floats_.data(), value.dtype, out + at * dtype_size(value.dtype), part);
+      const size_t length = std::min(kItemsAtOnce, count - at);
+      kernels().levels_to_floats(run.items + at, stored_floats_.data(), length, item, run.levels);
+      cast_items(stored, stored_floats_.data(), value.dtype, out + at * dtype_size(value.dtype), length);
     }
   }
 }

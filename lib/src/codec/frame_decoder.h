@@ -39,12 +39,12 @@ class FrameDecoder {
     DType dtype = DType::uint8;
   };
   // One of an interleaved value, which waits for those of the other planes.
-  struct ShelvedPiece {
+  struct CachedPiece {
     Bytes bytes;
     uint64_t end_address = 0;
   };
   // A frame of an interleaved value. The cursor is before the piece that has the items from `first` to `end`.
-  struct Strand {
+  struct FrameProgress {
     FrameCursor cursor;
     size_t first = 0;
     size_t end = 0;
@@ -59,15 +59,15 @@ class FrameDecoder {
   bool copy_earlier(const Output& output, size_t planes, std::byte* out);
   void decode_frame(const Value& value, FrameCursor cursor, std::span<std::byte> out);
   void decode_interleaved(const Value& value);
-  size_t find_runs(Strand& strand, size_t at, size_t places);
+  size_t find_runs(FrameProgress& frame, size_t at, size_t capacity);
   void join_runs(const Value& value, size_t count, std::byte* out);
   void widen(const Value& value, Run run, size_t count, std::byte* out);
 
   TileReader tiles_;
   std::array<Output, 2 * kMaxPlanes> outputs_{};
   size_t next_output_ = 0;
-  Shelf<ShelvedPiece> pieces_;
-  std::vector<Strand> strands_;
+  TileCache<CachedPiece> pieces_;
+  std::vector<FrameProgress> frames_;
   std::vector<Run> runs_;  // for each plane
   Bytes piece_;
   Bytes stored_floats_;

@@ -19,9 +19,9 @@ PictureShape shape_of_tiles(PlaneShape plane, bool colour, size_t item, bool sev
 }  // namespace
 
 uint64_t FrameEncoder::encode(const Schema& schema, std::span<const ColumnBytes> step, FrameMemory& memory,
-                              int64_t room, std::byte* row, const StoredJpeg& stored_jpeg) {
+                              int64_t key_room, std::byte* row, const StoredJpeg& stored_jpeg) {
   memory_ = &memory;
-  room_ = room;
+  key_room_ = key_room;
   stored_jpeg_ = &stored_jpeg;
   memory.planes.resize(schema.planes);
   memory.tiles.resize(schema.planes);
@@ -71,10 +71,10 @@ void FrameEncoder::encode_column(const ColumnSpec& column, ByteSpan planes) {
   };
   for (size_t plane = 0; plane < column.planes; ++plane) {
     const bool starts_three = column.picture.in_threes && plane % 3 == 0 && plane + 3 <= column.planes;
-    if (starts_three && place(frame_of(plane, 3))) {
+    if (starts_three && find_or_store(frame_of(plane, 3))) {
       plane += 2;
     } else {
-      place(frame_of(plane, 1));
+      find_or_store(frame_of(plane, 1));
     }
   }
 }
@@ -87,7 +87,7 @@ bool FrameEncoder::looks_like_colour(const Frame& frame) const {
 }
 
 // Finds the frame or stores it. Returns false for three planes that are better stored apart.
-bool FrameEncoder::place(const Frame& frame) {
+bool FrameEncoder::find_or_store(const Frame& frame) {
   const StoredPlane* known = known_.find(frame.column, frame.hashes);
   const std::optional<StoredPlane> stored = known != nullptr ? *known : store(frame);
   if (!stored) return false;
@@ -123,12 +123,12 @@ std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
     }
     if (column.field.jpeg) {
       invariant(item == 1, "the floats of a JPEG field are checked before they are coded");
-      int64_t no_keys = -1;  // since a rewrite copies these tiles as they are
-      was_jpeg_ ? void(store_tiles(coded, item, no_keys)) : store_jpeg(coded);
+      int64_t no_key_room = -1;  // since a rewrite copies these tiles as they are
+      was_jpeg_ ? void(store_tiles(coded, item, no_key_room)) : store_jpeg(coded);
     } else if (colour && item > PictureShape::kLargestItem) {
       return {};
     } else {
-      oldest = store_tiles(coded, item, room_);
+      oldest = store_tiles(coded, item, key_room_);
     }
   }
   const FrameRef ref{address, static_cast<uint8_t>(levels), colour, true,
@@ -137,7 +137,7 @@ std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
 }
 
 // Returns the oldest address that they need.
-uint64_t FrameEncoder::store_tiles(const Frame& frame, size_t item, int64_t& room) {
+uint64_t FrameEncoder::store_tiles(const Frame& frame, size_t item, int64_t& key_room) {
   const size_t planes = frame.hashes.size();
   const size_t plane_bytes = frame.bytes.size() / planes;
   const size_t cut = kCutBytes / planes;
@@ -146,16 +146,16 @@ uint64_t FrameEncoder::store_tiles(const Frame& frame, size_t item, int64_t& roo
   const PictureShape shape = shape_of_tiles(frame.column.picture, planes == 3, item, memories.size() > 1);
   uint64_t oldest = heap_.next_address();
   for (size_t at = 0; at < plane_bytes; at += cut) {
-    const size_t part = std::min(cut, plane_bytes - at);
-    ByteSpan raw = frame.bytes.subspan(at, part * planes);
+    const size_t length = std::min(cut, plane_bytes - at);
+    ByteSpan raw = frame.bytes.subspan(at, length * planes);
     if (planes > 1 && memories.size() > 1) {
       piece_.resize(raw.size());
       for (size_t i = 0; i < planes; ++i)
-        copy_bytes(&piece_[i * part], frame.bytes.subspan(i * plane_bytes + at, part));
+        copy_bytes(&piece_[i * length], frame.bytes.subspan(i * plane_bytes + at, length));
       raw = piece_;
     }
     TileMemory& memory = memories[at / cut];
-    heap_.append_tile(tiles_.encode(raw, shape, heap_.next_address(), memory, room),
+    heap_.append_tile(tiles_.encode(raw, shape, heap_.next_address(), memory, key_room),
                       frame.column.frame_owner());
     oldest = std::min(oldest, memory.key_address);
   }
@@ -178,10 +178,10 @@ void FrameEncoder::store_jpeg(const Frame& frame) {
       pixels = piece_.data();
     }
     for (ByteSpan file = jpeg_.encode(pixels, band, *frame.column.field.jpeg); !file.empty();) {
-      const ByteSpan part = file.first(std::min(file.size(), kTileBytes));
-      file = file.subspan(part.size());
+      const ByteSpan chunk = file.first(std::min(file.size(), kTileBytes));
+      file = file.subspan(chunk.size());
       heap_.append_tile(
-          tiles_.wrap(file.empty() ? Codec::jpeg : Codec::jpeg_part, part, heap_.next_address()),
+          tiles_.wrap(file.empty() ? Codec::jpeg : Codec::jpeg_part, chunk, heap_.next_address()),
           frame.column.frame_owner());
     }
   }

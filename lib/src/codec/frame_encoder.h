@@ -29,8 +29,8 @@ class FrameEncoder {
 
   // Writes the step's frame references to `row`. Returns the oldest address that they need. `room` is by how
   // many bytes the memory's keys may grow.
-  uint64_t encode(const Schema& schema, std::span<const ColumnBytes> step, FrameMemory& memory, int64_t room,
-                  std::byte* row, const StoredJpeg& stored_jpeg = {});
+  uint64_t encode(const Schema& schema, std::span<const ColumnBytes> step, FrameMemory& memory,
+                  int64_t key_room, std::byte* row, const StoredJpeg& stored_jpeg = {});
 
   // Of a framed column of the step just encoded: equal for equal bytes.
   [[nodiscard]] static uint64_t fingerprint(const ColumnSpec& column, const FrameMemory& memory);
@@ -45,15 +45,15 @@ class FrameEncoder {
 
   void encode_column(const ColumnSpec& column, ByteSpan planes);
   [[nodiscard]] bool looks_like_colour(const Frame& frame) const;
-  bool place(const Frame& frame);
+  bool find_or_store(const Frame& frame);
   std::optional<StoredPlane> store(const Frame& frame);
-  uint64_t store_tiles(const Frame& frame, size_t item, int64_t& room);
+  uint64_t store_tiles(const Frame& frame, size_t item, int64_t& key_room);
   void store_jpeg(const Frame& frame);
 
   HeapSink& heap_;
   // These three are encode()'s arguments.
   FrameMemory* memory_ = nullptr;
-  int64_t room_ = 0;
+  int64_t key_room_ = 0;
   const StoredJpeg* stored_jpeg_ = nullptr;
   bool was_jpeg_ = false;  // of the column being encoded
 

@@ -3,7 +3,7 @@
 namespace replaydb {
 namespace {
 
-constexpr uint8_t kKeySteps = 24;
+constexpr uint8_t kMaxKeyTileAge = 24;
 
 static_assert(kMaxFields <= UINT16_MAX);
 
@@ -20,8 +20,9 @@ void FrameMemory::age(uint64_t address) {
   }
   for (std::vector<TileMemory>& of_plane : tiles) {
     for (TileMemory& tile : of_plane) {
-      if (!tile.key.empty() && (++tile.key_age >= kKeySteps || address - tile.key_address > kHeapReach))
-        tile.key = Bytes();
+      if (!tile.key_tile.empty() &&
+          (++tile.key_age >= kMaxKeyTileAge || address - tile.key_address > kHeapReach))
+        tile.key_tile = Bytes();
     }
   }
   if (moved.empty()) return;
@@ -37,7 +38,7 @@ uint64_t FrameMemory::oldest_address() const {
   for (const MovedTile& tile : moved) oldest = std::min(oldest, tile.oldest_address);
   for (const std::vector<TileMemory>& of_plane : tiles) {
     for (const TileMemory& tile : of_plane)
-      oldest = std::min(oldest, tile.key.empty() ? UINT64_MAX : tile.key_address);
+      oldest = std::min(oldest, tile.key_tile.empty() ? UINT64_MAX : tile.key_address);
   }
   return oldest;
 }
@@ -46,7 +47,7 @@ size_t FrameMemory::bytes() const {
   size_t total = planes.size() * sizeof(StoredPlane) + moved.capacity() * sizeof(MovedTile);
   for (const std::vector<TileMemory>& of_plane : tiles) {
     total += sizeof(std::vector<TileMemory>) + of_plane.capacity() * sizeof(TileMemory);
-    for (const TileMemory& tile : of_plane) total += tile.key.capacity();
+    for (const TileMemory& tile : of_plane) total += tile.key_tile.capacity();
   }
   return total;
 }

@@ -7,13 +7,13 @@ auto place_of(FrameMemory& memory, uint64_t sent_address) {
   return std::ranges::lower_bound(memory.moved, sent_address, {}, &MovedTile::sent_address);
 }
 
-std::optional<MovedTile> recall(FrameMemory& memory, uint64_t sent_address) {
+std::optional<MovedTile> find_moved(FrameMemory& memory, uint64_t sent_address) {
   const auto found = place_of(memory, sent_address);
   return found != memory.moved.end() && found->sent_address == sent_address ? std::optional(*found)
                                                                             : std::nullopt;
 }
 
-MovedTile remember(FrameMemory& memory, const MovedTile& tile) {
+MovedTile record_moved(FrameMemory& memory, const MovedTile& tile) {
   const auto place = place_of(memory, tile.sent_address);
   if (place != memory.moved.end() && place->sent_address == tile.sent_address) return *place = tile;
   return *memory.moved.insert(place, tile);
@@ -32,7 +32,7 @@ uint64_t FrameMover::move(const Schema& schema, std::span<const AddressedTile> s
       FrameRef ref = FrameRef::at(row + column.offset, plane);
       const FrameCursor frame(column, ref);
       if (frame.bytes_left == 0) continue;
-      const auto known = recall(memory, ref.address);
+      const auto known = find_moved(memory, ref.address);
       const MovedTile first = known && known->starts_frame ? *known : move_frame(column, frame, memory);
       ref.address = first.address;
       save(row + column.offset + plane * sizeof(FrameRef), ref);
@@ -43,21 +43,21 @@ uint64_t FrameMover::move(const Schema& schema, std::span<const AddressedTile> s
 }
 
 MovedTile FrameMover::move_frame(const ColumnSpec& column, FrameCursor frame, FrameMemory& memory) {
-  struct Waiting {
+  struct PendingTile {
     uint64_t sent_address;
     ByteSpan bytes;
     std::optional<uint64_t> key_address{};
   };
   // Keys go first, since a frame's own tiles must be consecutive.
-  std::vector<Waiting> tiles;
+  std::vector<PendingTile> tiles;
   uint64_t oldest = UINT64_MAX;
   reader_.each_needed(frame, [&](uint64_t sent_address, const Tile& tile, TileSource::Purpose purpose) {
     if (purpose == TileSource::Purpose::tile) return void(tiles.push_back({sent_address, tile.bytes()}));
-    if (has_key(tile.codec())) fail_frame();
-    auto key = recall(memory, sent_address);
+    if (has_key_tile(tile.codec())) fail_frame();
+    auto key = find_moved(memory, sent_address);
     if (!key) {
       const uint64_t address = append(column, tile.bytes(), {});
-      key = remember(memory, {sent_address, address, address});
+      key = record_moved(memory, {sent_address, address, address});
     }
     tiles.back().key_address = key->address;
     oldest = std::min(oldest, key->address);
@@ -65,9 +65,9 @@ MovedTile FrameMover::move_frame(const ColumnSpec& column, FrameCursor frame, Fr
   const uint64_t first_address = heap_.next_address();
   for (const auto& [sent_address, bytes, key_address] : tiles) {
     const uint64_t address = append(column, bytes, key_address);
-    if (!key_address) remember(memory, {sent_address, address, address});
+    if (!key_address) record_moved(memory, {sent_address, address, address});
   }
-  return remember(memory, {frame.address, first_address, std::min(oldest, first_address), 0, true});
+  return record_moved(memory, {frame.address, first_address, std::min(oldest, first_address), 0, true});
 }
 
 uint64_t FrameMover::append(const ColumnSpec& column, ByteSpan tile, std::optional<uint64_t> key_address) {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "codec/frame_encoder.h"
-#include "codec/tile_bag.h"
 #include "codec/tile_reader.h"
+#include "codec/tile_set.h"
 
 namespace replaydb {
 

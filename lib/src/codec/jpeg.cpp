@@ -10,7 +10,7 @@ namespace {
 constexpr size_t kBlockRows = 16;  // with the colours at half size
 constexpr size_t kMostBandRows = 4096;
 
-void* made(JpegHandle& handle, tjhandle (*make)()) {
+void* ensure_handle(JpegHandle& handle, tjhandle (*make)()) {
   if (!handle) handle.reset(make());
   if (!handle) throw std::bad_alloc();
   return handle.get();
@@ -37,7 +37,7 @@ ByteSpan JpegEncoder::encode(const std::byte* pixels, Band band, int quality) {
   unsigned long size = tjBufSize(width, rows, sampling);
   file_.resize(std::max<size_t>(file_.size(), size));
   auto* file = reinterpret_cast<unsigned char*>(file_.data());
-  void* handle = made(handle_, tjInitCompress);
+  void* handle = ensure_handle(handle_, tjInitCompress);
   if (tjCompress2(handle, as_chars(pixels), width, 0, rows, pixel_format(band), &file, &size, sampling,
                   quality, TJFLAG_NOREALLOC | TJFLAG_ACCURATEDCT) != 0) {
     fail<std::runtime_error>("libjpeg-turbo could not code a picture: {}", tjGetErrorStr2(handle));
@@ -50,8 +50,8 @@ Band JpegDecoder::measure(ByteSpan file) {
   int rows = 0;
   int sampling = 0;
   int colours = 0;
-  const bool read = tjDecompressHeader3(made(handle_, tjInitDecompress), as_chars(file.data()), file.size(),
-                                        &width, &rows, &sampling, &colours) == 0;
+  const bool read = tjDecompressHeader3(ensure_handle(handle_, tjInitDecompress), as_chars(file.data()),
+                                        file.size(), &width, &rows, &sampling, &colours) == 0;
   const Band band{static_cast<size_t>(rows), static_cast<size_t>(width), colours == TJCS_GRAY ? 1U : 3U};
   if (read && band.bytes() > 0 && band.bytes() <= kLargestBand) return band;
   handle_.reset();  // a failure leaves it in the middle of the file
@@ -59,7 +59,7 @@ Band JpegDecoder::measure(ByteSpan file) {
 }
 
 void JpegDecoder::decode(ByteSpan file, Band band, std::byte* pixels) {
-  if (tjDecompress2(made(handle_, tjInitDecompress), as_chars(file.data()), file.size(),
+  if (tjDecompress2(ensure_handle(handle_, tjInitDecompress), as_chars(file.data()), file.size(),
                     reinterpret_cast<unsigned char*>(pixels), static_cast<int>(band.width), 0,
                     static_cast<int>(band.rows), pixel_format(band),
                     TJFLAG_ACCURATEDCT | TJFLAG_STOPONWARNING | TJFLAG_LIMITSCANS) == 0) {

@@ -82,7 +82,7 @@ std::optional<size_t> Picture::encode(const Picture* key, std::span<std::byte> o
   return bits + controls_.size() - out.data();
 }
 
-bool Picture::decode(ByteSpan code, size_t raw_bytes, const Picture* key, PictureTarget soon) {
+bool Picture::decode(ByteSpan code, size_t raw_bytes, const Picture* key, PictureTarget prefetch) {
   if (code.size() < sizeof shape_ || !load<PictureShape>(code.data()).fits(raw_bytes)) return false;
   lay_out(load<PictureShape>(code.data()), raw_bytes);
   if (code.size() < sizeof shape_ + controls_bytes()) return false;
@@ -91,7 +91,7 @@ bool Picture::decode(ByteSpan code, size_t raw_bytes, const Picture* key, Pictur
   const std::byte* controls = code.last(controls_bytes()).data();
   for (size_t i = 0; i < shape_.pixel_bytes() && bits != nullptr; ++i) {
     bits = kernels().decode_plane(prediction(i, key), controls + i * blocks_, bits, controls, plane(i),
-                                  soon.bytes != nullptr ? place_of(i, soon) : plane(i));
+                                  prefetch.bytes != nullptr ? place_of(i, prefetch) : plane(i));
   }
   return bits == controls;
 }

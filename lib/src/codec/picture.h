@@ -38,8 +38,8 @@ class Picture {
   // A key has this picture's shape and size. Returns the size of the code, if it fits `out`.
   std::optional<size_t> encode(const Picture* key, std::span<std::byte> out);
 
-  // Returns whether the code is that of `raw_bytes`. `soon` is what join() will get, if anything.
-  [[nodiscard]] bool decode(ByteSpan code, size_t raw_bytes, const Picture* key, PictureTarget soon = {});
+  // Returns whether the code is that of `raw_bytes`. `prefetch` is what join() will get, if anything.
+  [[nodiscard]] bool decode(ByteSpan code, size_t raw_bytes, const Picture* key, PictureTarget prefetch = {});
   // Gives the bytes back, after which the planes are spent.
   void join(PictureTarget out);
 

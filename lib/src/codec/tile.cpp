@@ -30,10 +30,11 @@ size_t Tile::size_from_header(const std::byte* header) {
   return size;
 }
 
-std::optional<KeyLink> Tile::guess_key(ByteSpan bytes) {
+std::optional<KeyLink> Tile::peek_key_link(ByteSpan bytes) {
   if (bytes.size() < sizeof(TileHeader) + sizeof(KeyLink)) return {};
   const auto link = load<KeyLink>(&bytes[sizeof(TileHeader)]);
-  return has_key(codec_of(bytes)) && link.tile_bytes <= kLargestTile ? std::optional(link) : std::nullopt;
+  return has_key_tile(codec_of(bytes)) && link.tile_bytes <= kLargestTile ? std::optional(link)
+                                                                          : std::nullopt;
 }
 
 Tile::Tile(ByteSpan bytes, uint64_t address) : bytes_(bytes) {
@@ -57,15 +58,15 @@ void Tile::decode(std::span<std::byte> out, Picture& scratch) const {
   scratch.join({out.data()});
 }
 
-void Tile::decode_change(ByteSpan key, std::span<std::byte> out) const {
+void Tile::decode_delta(ByteSpan key, std::span<std::byte> out) const {
   if (codec() == Codec::patch && apply_patch(code(), key, out)) return;
   if (codec() != Codec::lz4_of_xor || !expand_lz4(code(), out)) fail_frame();
   kernels().exclusive_or(out.data(), key.data(), out.size());
 }
 
-void Tile::decode_planes(Picture& into, size_t raw_bytes, const Picture* key, PictureTarget soon) const {
+void Tile::decode_planes(Picture& into, size_t raw_bytes, const Picture* key, PictureTarget prefetch) const {
   const Codec expected = key != nullptr ? Codec::picture_with_key : Codec::picture;
-  if (codec() != expected || !into.decode(code(), raw_bytes, key, soon)) fail_frame();
+  if (codec() != expected || !into.decode(code(), raw_bytes, key, prefetch)) fail_frame();
 }
 
 }  // namespace replaydb

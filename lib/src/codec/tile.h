@@ -26,7 +26,7 @@ enum class Codec : uint8_t {
 inline constexpr std::array<std::string_view, 9> kCodecNames = {
     "raw", "lz4", "lz4 of xor", "patch", "picture", "picture with key", "jpeg", "jpeg part", "bfloat16"};
 
-constexpr bool has_key(Codec codec) {
+constexpr bool has_key_tile(Codec codec) {
   return codec == Codec::lz4_of_xor || codec == Codec::patch || codec == Codec::picture_with_key;
 }
 
@@ -50,7 +50,7 @@ inline constexpr size_t kLargestTile = sizeof(TileHeader) + kTileBytes;
 
 // What comes before the code.
 constexpr size_t prefix_bytes(Codec codec) {
-  return sizeof(TileHeader) + (has_key(codec) ? sizeof(KeyLink) : 0);
+  return sizeof(TileHeader) + (has_key_tile(codec) ? sizeof(KeyLink) : 0);
 }
 // Writes the header of a tile whose payload is in place.
 void seal_tile(Codec codec, uint64_t address, std::span<std::byte> tile);
@@ -63,11 +63,11 @@ class Tile {
 
   static size_t size_from_header(const std::byte* header);
   // Without checking the bytes, so it is only good for a plan.
-  static std::optional<KeyLink> guess_key(ByteSpan bytes);
+  static std::optional<KeyLink> peek_key_link(ByteSpan bytes);
 
   [[nodiscard]] ByteSpan bytes() const { return bytes_; }
   [[nodiscard]] Codec codec() const { return codec_of(bytes_); }
-  [[nodiscard]] KeyLink key() const { return load<KeyLink>(&bytes_[sizeof(TileHeader)]); }
+  [[nodiscard]] KeyLink key_link() const { return load<KeyLink>(&bytes_[sizeof(TileHeader)]); }
   [[nodiscard]] ByteSpan code() const { return bytes_.subspan(prefix_bytes(codec())); }
 
   // Whether it is a picture whose bytes are three channels, one after another.
@@ -76,10 +76,10 @@ class Tile {
   // Of a tile that has no key.
   void decode(std::span<std::byte> out, Picture& scratch) const;
   // Of an XOR or a patch. The key has the size of `out`.
-  void decode_change(ByteSpan key, std::span<std::byte> out) const;
+  void decode_delta(ByteSpan key, std::span<std::byte> out) const;
   // Of a picture, with a key if and only if it has one. The other arguments are those of Picture::decode().
   void decode_planes(Picture& into, size_t raw_bytes, const Picture* key = nullptr,
-                     PictureTarget soon = {}) const;
+                     PictureTarget prefetch = {}) const;
 
  private:
   ByteSpan bytes_;

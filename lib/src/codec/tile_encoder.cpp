@@ -18,9 +18,9 @@ constexpr size_t worth_decoding(size_t raw_bytes) { return raw_bytes - raw_bytes
 // Where lz4 does nearly as well as the picture codec, the frames are flat, and lz4 decodes those faster.
 constexpr size_t worth_leaving_lz4(size_t lz4_bytes) { return lz4_bytes * 3 / 4; }
 // The tile alone would take about what its key took, and would decode without a second one.
-constexpr size_t worth_a_key(size_t key_bytes) { return key_bytes * 3 / 4; }
+constexpr size_t worth_a_key_tile(size_t key_bytes) { return key_bytes * 3 / 4; }
 // A picture's key takes as long to decode as the picture does, so it must save more.
-constexpr size_t worth_a_picture_key(size_t key_bytes) { return key_bytes * 2 / 5; }
+constexpr size_t worth_a_key_picture(size_t key_bytes) { return key_bytes * 2 / 5; }
 // A picture pays a byte for each block that has not changed, and a patch does not.
 constexpr bool is_mostly_still(size_t tile_bytes, size_t raw_bytes) {
   return tile_bytes < 3 * raw_bytes / kBlockBytes;
@@ -55,11 +55,12 @@ bool TileEncoder::try_bfloat16(ByteSpan raw) {
   return try_code(Codec::bfloat16, [&](std::span<std::byte> out) { return narrow_to_bfloat16(raw, out); });
 }
 
-bool TileEncoder::has_part_that_lz4_halves(ByteSpan raw) {
-  const size_t part = std::min<size_t>(raw.size(), 512);
-  const size_t last = raw.size() - part;
+bool TileEncoder::lz4_halves_a_sample(ByteSpan raw) {
+  const size_t sample_bytes = std::min<size_t>(raw.size(), 512);
+  const size_t last = raw.size() - sample_bytes;
   return std::ranges::any_of(std::array{size_t{0}, last / 2, last}, [&](size_t at) {
-    return compress_lz4(raw.subspan(at, part), std::span(attempt_).first(part / 2)).has_value();
+    return compress_lz4(raw.subspan(at, sample_bytes), std::span(attempt_).first(sample_bytes / 2))
+        .has_value();
   });
 }
 
@@ -73,19 +74,19 @@ bool TileEncoder::try_picture(ByteSpan raw, PictureShape shape, const Picture* k
 bool TileEncoder::try_patch(ByteSpan raw, const TileMemory& memory) {
   if (std::exchange(key_bytes_address_, UINT64_MAX) != memory.key_address) {
     key_bytes_.resize(raw.size());
-    Tile(memory.key, memory.key_address).decode(key_bytes_, picture_);
+    Tile(memory.key_tile, memory.key_address).decode(key_bytes_, picture_);
   }
   key_bytes_address_ = memory.key_address;
   return try_code(Codec::patch, [&](std::span<std::byte> out) { return make_patch(raw, key_bytes_, out); });
 }
 
-bool TileEncoder::encode_against_key(ByteSpan raw, const TileMemory& memory) {
-  if (memory.key.empty() || memory.key_raw_bytes != raw.size()) return false;
-  limit_ = worth_a_key(memory.key.size());
-  if (codec_of(memory.key) == Codec::picture) {
-    limit_ = worth_a_picture_key(memory.key.size());
+bool TileEncoder::encode_against_key_tile(ByteSpan raw, const TileMemory& memory) {
+  if (memory.key_tile.empty() || memory.key_raw_bytes != raw.size()) return false;
+  limit_ = worth_a_key_tile(memory.key_tile.size());
+  if (codec_of(memory.key_tile) == Codec::picture) {
+    limit_ = worth_a_key_picture(memory.key_tile.size());
     if (std::exchange(key_picture_address_, UINT64_MAX) != memory.key_address)
-      Tile(memory.key, memory.key_address).decode_planes(key_picture_, raw.size());
+      Tile(memory.key_tile, memory.key_address).decode_planes(key_picture_, raw.size());
     key_picture_address_ = memory.key_address;
     const bool coded = try_picture(raw, key_picture_.shape(), &key_picture_);
     return (is_mostly_still(limit_, raw.size()) && try_patch(raw, memory)) || coded;
@@ -99,7 +100,7 @@ bool TileEncoder::encode_against_key(ByteSpan raw, const TileMemory& memory) {
 void TileEncoder::hold_trial(ByteSpan raw, PictureShape shape, TileMemory& memory) {
   memory.frames_to_trial = kFramesPerTrial;
   const bool is_halved = try_bfloat16(raw);
-  bool coded = (!is_halved || has_part_that_lz4_halves(raw)) && try_lz4(Codec::lz4, raw);
+  bool coded = (!is_halved || lz4_halves_a_sample(raw)) && try_lz4(Codec::lz4, raw);
   if (coded) limit_ = worth_leaving_lz4(size_);
   coded |= is_halved;
   for (const bool less_green : {true, false}) {
@@ -108,14 +109,14 @@ void TileEncoder::hold_trial(ByteSpan raw, PictureShape shape, TileMemory& memor
     memory.less_green = less_green;
     coded = true;
   }
-  if (!coded) take_as_it_is(Codec::raw, raw);
+  if (!coded) copy_code(Codec::raw, raw);
   memory.winner = codec_;
 }
 
 void TileEncoder::encode_alone(ByteSpan raw, PictureShape shape, TileMemory& memory) {
   limit_ = worth_decoding(raw.size());
   if (memory.frames_to_trial > 0 && memory.winner != Codec::bfloat16) {  // whose trial is as quick
-    if (memory.winner == Codec::raw) return take_as_it_is(Codec::raw, raw);
+    if (memory.winner == Codec::raw) return copy_code(Codec::raw, raw);
     shape.less_green = memory.less_green ? 1 : 0;
     if (memory.winner == Codec::lz4 ? try_lz4(Codec::lz4, raw) : try_picture(raw, shape, nullptr)) return;
   }
@@ -125,27 +126,27 @@ void TileEncoder::encode_alone(ByteSpan raw, PictureShape shape, TileMemory& mem
 ByteSpan TileEncoder::encode(ByteSpan raw, PictureShape shape, uint64_t address, TileMemory& memory,
                              int64_t& key_room) {
   if (memory.frames_to_trial > 0) --memory.frames_to_trial;
-  if (encode_against_key(raw, memory)) {
+  if (encode_against_key_tile(raw, memory)) {
     save(&best_[sizeof(TileHeader)], KeyLink{static_cast<uint32_t>(address - memory.key_address),
-                                             static_cast<uint32_t>(memory.key.size())});
+                                             static_cast<uint32_t>(memory.key_tile.size())});
     return seal(address);
   }
   // A key that failed its very first frame means a moving camera, where the next one would fail too.
-  if (!memory.key.empty() && memory.key_age <= 1) memory.backoff_frames = kBackoffFrames;
+  if (!memory.key_tile.empty() && memory.key_age <= 1) memory.backoff_frames = kBackoffFrames;
   if (memory.backoff_frames > 0) --memory.backoff_frames;
   encode_alone(raw, shape, memory);
   const ByteSpan tile = seal(address);
-  key_room += std::ssize(memory.key);
+  key_room += std::ssize(memory.key_tile);
   const bool becomes_key = codec_ != Codec::raw && memory.backoff_frames == 0 && key_room >= std::ssize(tile);
-  memory.key = becomes_key ? Bytes(tile.begin(), tile.end()) : Bytes();
+  memory.key_tile = becomes_key ? Bytes(tile.begin(), tile.end()) : Bytes();
   memory.key_address = address;
   memory.key_raw_bytes = raw.size();
   memory.key_age = 0;
-  key_room -= std::ssize(memory.key);
+  key_room -= std::ssize(memory.key_tile);
   return tile;
 }
 
-void TileEncoder::take_as_it_is(Codec codec, ByteSpan code) {
+void TileEncoder::copy_code(Codec codec, ByteSpan code) {
   copy_bytes(&best_[sizeof(TileHeader)], code);
   codec_ = codec;
   size_ = sizeof(TileHeader) + code.size();
@@ -158,7 +159,7 @@ ByteSpan TileEncoder::seal(uint64_t address) {
 }
 
 ByteSpan TileEncoder::wrap(Codec codec, ByteSpan code, uint64_t address) {
-  take_as_it_is(codec, code);
+  copy_code(codec, code);
   return seal(address);
 }
 

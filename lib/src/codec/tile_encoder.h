@@ -6,7 +6,7 @@ namespace replaydb {
 
 // What one place in a stream's frames has shown. Forgetting it costs only space and time.
 struct TileMemory {
-  Bytes key;  // a whole tile, or none
+  Bytes key_tile;  // a whole tile, or none
   uint64_t key_address = 0;
   uint32_t key_raw_bytes = 0;
   uint8_t key_age = 0;         // in steps
@@ -33,11 +33,11 @@ class TileEncoder {
   bool try_picture(ByteSpan raw, PictureShape shape, const Picture* key);
   bool try_patch(ByteSpan raw, const TileMemory& memory);
 
-  bool has_part_that_lz4_halves(ByteSpan raw);
-  bool encode_against_key(ByteSpan raw, const TileMemory& memory);
+  bool lz4_halves_a_sample(ByteSpan raw);
+  bool encode_against_key_tile(ByteSpan raw, const TileMemory& memory);
   void encode_alone(ByteSpan raw, PictureShape shape, TileMemory& memory);
   void hold_trial(ByteSpan raw, PictureShape shape, TileMemory& memory);
-  void take_as_it_is(Codec codec, ByteSpan code);
+  void copy_code(Codec codec, ByteSpan code);
   ByteSpan seal(uint64_t address);
 
   Bytes best_ = Bytes(kLargestTile);

@@ -14,9 +14,9 @@ FrameCursor::FrameCursor(const ColumnSpec& column, FrameRef frame)
 }
 
 Tile TileReader::take_tile(uint64_t& address, std::optional<size_t> size) {
-  constexpr auto kPart = TileSource::Purpose::tile;
-  if (!size) size = Tile::size_from_header(source_.fetch(address, sizeof(TileHeader), kPart).data());
-  const Tile tile(source_.fetch(address, *size, kPart), address);
+  constexpr auto kPurpose = TileSource::Purpose::tile;
+  if (!size) size = Tile::size_from_header(source_.fetch(address, sizeof(TileHeader), kPurpose).data());
+  const Tile tile(source_.fetch(address, *size, kPurpose), address);
   address += *size;
   return tile;
 }
@@ -54,39 +54,40 @@ size_t TileReader::advance_in_jpeg(FrameCursor& cursor, const NeededTile& visit)
 
 void TileReader::decode(const FrameCursor& cursor, std::span<std::byte> out) {
   if (is_jpeg_ && !cursor.ref.is_colour) return jpeg_.decode(jpeg_file_, band_, out.data());
-  if (is_jpeg_) return decode_jpeg_apart(out.data(), out.size() / 3);
+  if (is_jpeg_) return decode_jpeg_planar(out.data(), out.size() / 3);
   if (is_picture(tile_->codec())) return decode_picture(out.size(), {out.data()});
-  if (!has_key(tile_->codec())) return tile_->decode(out, picture_);
+  if (!has_key_tile(tile_->codec())) return tile_->decode(out, picture_);
   const auto fits = [&](const Bytes& key) { return key.size() == out.size(); };
-  const Bytes& key = keys_.get(key_address(), kKeptKeys, fits, [&](Bytes& into) {
+  const Bytes& key = key_tiles_.get(key_address(), kCachedKeyTiles, fits, [&](Bytes& into) {
     into.resize(out.size());
-    fetch_key().decode(into, picture_);
+    fetch_key_tile().decode(into, picture_);
   });
-  tile_->decode_change(key, out);
+  tile_->decode_delta(key, out);
 }
 
-bool TileReader::try_decode_apart(size_t bytes, PictureTarget out) {
+bool TileReader::try_decode_planar(size_t bytes, PictureTarget out) {
   if (!is_jpeg_ && !tile_->has_three_planes()) return false;
-  is_jpeg_ ? decode_jpeg_apart(out.bytes, out.pitch) : decode_picture(bytes, out);
+  is_jpeg_ ? decode_jpeg_planar(out.bytes, out.pitch) : decode_picture(bytes, out);
   return true;
 }
 
-void TileReader::decode_jpeg_apart(std::byte* out, size_t pitch) {
+void TileReader::decode_jpeg_planar(std::byte* out, size_t pitch) {
   jpeg_pixels_.resize(std::max(jpeg_pixels_.size(), band_.bytes()));
   jpeg_.decode(jpeg_file_, band_, jpeg_pixels_.data());
   kernels().split_planes(jpeg_pixels_.data(), out, pitch, band_.rows * band_.width, 3, 1);
 }
 
-Tile TileReader::fetch_key() {
-  return {source_.fetch(key_address(), tile_->key().tile_bytes, TileSource::Purpose::key), key_address()};
+Tile TileReader::fetch_key_tile() {
+  return {source_.fetch(key_address(), tile_->key_link().tile_bytes, TileSource::Purpose::key_tile),
+          key_address()};
 }
 
 void TileReader::decode_picture(size_t bytes, PictureTarget out) {
   const Picture* key = nullptr;
-  if (has_key(tile_->codec())) {
-    key = &picture_keys_.get(
-        key_address(), kKeptKeys, [&](const Picture& kept) { return kept.size() == bytes; },
-        [&](Picture& into) { fetch_key().decode_planes(into, bytes); });
+  if (has_key_tile(tile_->codec())) {
+    key = &key_pictures_.get(
+        key_address(), kCachedKeyTiles, [&](const Picture& kept) { return kept.size() == bytes; },
+        [&](Picture& into) { fetch_key_tile().decode_planes(into, bytes); });
   }
   tile_->decode_planes(picture_, bytes, key, out);
   picture_.join(out);
@@ -95,7 +96,8 @@ void TileReader::decode_picture(size_t bytes, PictureTarget out) {
 void TileReader::each_needed(FrameCursor cursor, const NeededTile& visit) {
   while (cursor.bytes_left > 0) {
     advance(cursor, visit);
-    if (!is_jpeg_ && has_key(tile_->codec())) visit(key_address(), fetch_key(), TileSource::Purpose::key);
+    if (!is_jpeg_ && has_key_tile(tile_->codec()))
+      visit(key_address(), fetch_key_tile(), TileSource::Purpose::key_tile);
   }
 }
 

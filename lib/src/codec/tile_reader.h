@@ -4,7 +4,7 @@
 
 #include "codec/frame_ref.h"
 #include "codec/jpeg.h"
-#include "codec/shelf.h"
+#include "codec/tile_cache.h"
 #include "codec/tile_source.h"
 
 namespace replaydb {
@@ -27,17 +27,17 @@ struct FrameCursor {
 class TileReader {
  public:
   // Gets a checked tile, which lasts for that call.
-  using NeededTile = std::function<void(uint64_t address, const Tile& tile, TileSource::Purpose part)>;
+  using NeededTile = std::function<void(uint64_t address, const Tile& tile, TileSource::Purpose purpose)>;
 
   // As many as the tiles of a 480x640 colour frame, whose keys next_X and a sequence then find decoded.
-  static constexpr size_t kKeptKeys = 8;
+  static constexpr size_t kCachedKeyTiles = 8;
 
   explicit TileReader(TileSource& source) : source_(source) {}
 
   // Call it when an address may have come to mean other bytes.
-  void forget_keys() {
-    keys_.forget();
-    picture_keys_.forget();
+  void forget_key_tiles() {
+    key_tiles_.forget();
+    key_pictures_.forget();
   }
 
   // Moves the cursor past a piece, and returns the piece's size. decode() must come before the next call.
@@ -45,7 +45,7 @@ class TileReader {
   // A piece of a colour frame has a part of each plane, one after another.
   void decode(const FrameCursor& cursor, std::span<std::byte> out);
   // In its place: puts each of those parts straight into its plane, if the codec can.
-  bool try_decode_apart(size_t bytes, PictureTarget out);
+  bool try_decode_planar(size_t bytes, PictureTarget out);
 
   // Passes on the tiles of a frame of format 2 as they are.
   void each_tile(FrameRef ref, const std::function<void(const Tile&)>& visit);
@@ -55,10 +55,10 @@ class TileReader {
  private:
   Tile take_tile(uint64_t& address, std::optional<size_t> size = {});
   size_t advance_in_jpeg(FrameCursor& cursor, const NeededTile& visit);
-  [[nodiscard]] uint64_t key_address() const { return tile_address_ - tile_->key().distance; }
-  Tile fetch_key();
+  [[nodiscard]] uint64_t key_address() const { return tile_address_ - tile_->key_link().distance; }
+  Tile fetch_key_tile();
   void decode_picture(size_t bytes, PictureTarget out);
-  void decode_jpeg_apart(std::byte* out, size_t pitch);
+  void decode_jpeg_planar(std::byte* out, size_t pitch);
 
   TileSource& source_;
 
@@ -69,8 +69,8 @@ class TileReader {
   ByteSpan jpeg_file_;
   Band band_;
 
-  Shelf<Bytes> keys_;
-  Shelf<Picture> picture_keys_;
+  TileCache<Bytes> key_tiles_;
+  TileCache<Picture> key_pictures_;
   Picture picture_;
   JpegDecoder jpeg_;
   Bytes jpeg_parts_;

@@ -7,7 +7,7 @@ namespace replaydb {
 // Where a TileReader finds bytes by their addresses: a store's heap, or a message. One thread at a time.
 class TileSource {
  public:
-  enum class Purpose { tile, key };
+  enum class Purpose { tile, key_tile };
 
   virtual ~TileSource() = default;
   // Unchecked bytes from the start of a tile on. They last until the next call for the same part. Throws

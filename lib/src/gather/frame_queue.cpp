@@ -9,7 +9,7 @@ constexpr size_t kLongestGuess = 16 * kKiB;
 
 }  // namespace
 
-void FrameQueue::start(TileBag* bag) {
+void FrameQueue::start(TileSet* bag) {
   bag_ = bag;
   if (bag != nullptr) bagged_frames_.clear();
   jobs_.clear();
@@ -65,7 +65,7 @@ void FrameQueue::plan_keys() {
       const std::byte* tile =
           segment ? rows_.fetcher().at_hand({*segment, Section::heap, offset, kPrefix}) : nullptr;
       if (tile == nullptr) break;
-      const auto link = Tile::guess_key({tile, kPrefix});
+      const auto link = Tile::peek_key_link({tile, kPrefix});
       if (link && std::exchange(last_key, address - link->distance) != address - link->distance)
         want(last_key, link->tile_bytes, segment);
       address += sizeof(TileHeader) + load<TileHeader>(tile).payload_bytes;

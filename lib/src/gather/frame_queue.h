@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "codec/frame_decoder.h"
-#include "codec/tile_bag.h"
+#include "codec/tile_set.h"
 #include "gather/stored_tiles.h"
 
 namespace replaydb {
@@ -16,7 +16,7 @@ class FrameQueue {
 
   void forget_snapshot() { tiles_.forget_snapshot(); }
   // Starts a slice. With a bag, its tiles are checked and put there, and nothing is decoded.
-  void start(TileBag* bag);
+  void start(TileSet* bag);
   // `refs` are the column's in a row. `owner` is its segment, and must last until decode() returns.
   void enqueue(const ColumnSpec& column, const std::byte* refs, const SegmentRef& owner, std::byte* out);
   void decode();
@@ -46,7 +46,7 @@ class FrameQueue {
   Rows& rows_;
   StoredTiles tiles_;
   FrameDecoder decoder_{tiles_};
-  TileBag* bag_ = nullptr;
+  TileSet* bag_ = nullptr;
   std::unordered_set<uint64_t> bagged_frames_;
   std::vector<Job> jobs_;
   Bytes refs_;

@@ -9,7 +9,7 @@ namespace replaydb {
 // What a draw leaves for another process to decode. The column of each of these columns has frame references
 // in place of values: bytes, with one axis after the leading ones.
 struct Undecoded {
-  TileBag tiles;
+  TileSet tiles;
   std::map<std::string, ColumnSpec> columns{};
 };
 
@@ -72,7 +72,7 @@ class Gatherer {
   WorkerGroup& worker_group_;
   const ArrayPool& arrays_;
   Undecoded* undecoded_ = nullptr;
-  TileBag* bag_ = nullptr;  // of this call, if it does not decode
+  TileSet* bag_ = nullptr;  // of this call, if it does not decode
   std::vector<Target> targets_;
   std::vector<PlainTarget> plain_targets_;
   std::vector<const ColumnSpec*> updated_;

@@ -5,17 +5,17 @@ namespace {
 
 // Callers' arrays need not be aligned.
 template <class T>
-struct [[gnu::packed, gnu::may_alias]] Loose {
+struct [[gnu::packed, gnu::may_alias]] Unaligned {
   T value;
 };
 
 template <class T>
-const Loose<T>* items_of(const std::byte* bytes) {
-  return reinterpret_cast<const Loose<T>*>(bytes);
+const Unaligned<T>* items_of(const std::byte* bytes) {
+  return reinterpret_cast<const Unaligned<T>*>(bytes);
 }
 template <class T>
-Loose<T>* items_of(std::byte* bytes) {
-  return reinterpret_cast<Loose<T>*>(bytes);
+Unaligned<T>* items_of(std::byte* bytes) {
+  return reinterpret_cast<Unaligned<T>*>(bytes);
 }
 
 constexpr uint32_t kHalfInfinity = 0x7c00;

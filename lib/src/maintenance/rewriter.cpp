@@ -7,7 +7,7 @@
 namespace replaydb {
 namespace {
 
-bool may_go_on(Rows& rows, const RowRef& place, const RowHeader& header) {
+bool may_continue(Rows& rows, const RowRef& place, const RowHeader& header) {
   try {
     const RowRef next = rows.next(place, header);
     return next && !rows.snapshot().dropped().contains(next.seq());
@@ -42,8 +42,8 @@ void Rewriter::append_tile(ByteSpan tile, size_t column) {
 
 void Rewriter::write_segment() {
   Version& live = edit_.root.live;
-  const SegmentInput part = SegmentInput::of(*write_buffer_, live.end_seq);
-  const SegmentRef segment = put_segment(edit_, {&part, 1}, image_);
+  const SegmentInput input = SegmentInput::of(*write_buffer_, live.end_seq);
+  const SegmentRef segment = put_segment(edit_, {&input, 1}, image_);
   segments_.push_back(segment);
   if (first_serial_ == 0) first_serial_ = segment->serial;
   live.segments.add(SerialSet::between(first_serial_, segment->serial + 1));
@@ -89,7 +89,7 @@ void Rewriter::add(Scanner& source, const Options& options) {
     }
     RowHeader header = source.last_header();
     const uint64_t id = header.id;
-    const bool goes_on = may_go_on(source.rows(), place, header);
+    const bool continues = may_continue(source.rows(), place, header);
     auto previous = chains.extract(header.previous);
     const bool keep = !options.keep || options.keep(place, header);
     Chain& chain = chains[id] = previous ? std::move(previous.mapped()) : Chain();
@@ -105,7 +105,7 @@ void Rewriter::add(Scanner& source, const Options& options) {
              });
     }
     chain.kept = keep;
-    if (goes_on) return;
+    if (continues) return;
     encoder_.forget(chain.frames);
     chains.erase(id);
   });

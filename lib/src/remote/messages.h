@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codec/tile_bag.h"
+#include "codec/tile_set.h"
 #include "sampling/source.h"
 
 // What goes between the shards of a store and its handles in other processes. Each message is a record, so it

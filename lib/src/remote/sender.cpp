@@ -130,7 +130,7 @@ void Sender::each_needed_tile(const Stream& stream,
     if (plane.oldest_address == UINT64_MAX || plane.channel != 0) continue;
     for (uint64_t address = plane.ref.address; address < plane.ref.address + plane.ref.bytes;) {
       const ByteSpan tile = take(address);
-      if (const auto key = Tile::guess_key(tile)) take(address - key->distance);
+      if (const auto key = Tile::peek_key_link(tile)) take(address - key->distance);
       address += tile.size();
     }
   }
@@ -144,7 +144,7 @@ void Sender::keep_needed_tiles(Stream& stream) {
   each_needed_tile(stream, keep);
   for (const std::vector<TileMemory>& of_plane : stream.frames.tiles) {
     for (const TileMemory& memory : of_plane) {
-      if (!memory.key.empty()) keep(memory.key_address, memory.key);
+      if (!memory.key_tile.empty()) keep(memory.key_address, memory.key_tile);
     }
   }
   const size_t before = stream.earlier_tile_bytes();
@@ -160,8 +160,8 @@ void Sender::seal() {
       keep_needed_tiles(found->second);
   }
   open_.tiles = tiles_.list();
-  append_requests_.push_back({accepted_, std::make_shared<const Bytes>(encode_message(open_, open_bytes_))});
-  sealed_bytes_ += append_requests_.back().bytes->capacity();
+  sealed_requests_.push_back({accepted_, std::make_shared<const Bytes>(encode_message(open_, open_bytes_))});
+  sealed_bytes_ += sealed_requests_.back().bytes->capacity();
   sealed_ = accepted_.load();
   open_ = {std::move(open_.schema), accepted_};
   open_address_ = next_address_;
@@ -183,9 +183,9 @@ Sender::Dispatch Sender::dispatch(uint64_t stored) {
   Dispatch next;
   size_t bytes = 0;
   for (size_t i = 0; bytes < request_bytes_; ++i) {
-    if (i == append_requests_.size()) seal();
-    if (i == append_requests_.size()) break;
-    const Sealed& append_request = append_requests_[i];
+    if (i == sealed_requests_.size()) seal();
+    if (i == sealed_requests_.size()) break;
+    const SealedRequest& append_request = sealed_requests_[i];
     (append_request.end <= stored ? next.bytes_before : bytes) += append_request.bytes->capacity();
     if (append_request.end <= stored) continue;
     next.append_requests.push_back(append_request.bytes);
@@ -196,8 +196,8 @@ Sender::Dispatch Sender::dispatch(uint64_t stored) {
 
 void Sender::release(uint64_t durable) {
   const Lock calls(calls_);
-  for (; !append_requests_.empty() && append_requests_.front().end <= durable; append_requests_.pop_front())
-    sealed_bytes_ -= append_requests_.front().bytes->capacity();
+  for (; !sealed_requests_.empty() && sealed_requests_.front().end <= durable; sealed_requests_.pop_front())
+    sealed_bytes_ -= sealed_requests_.front().bytes->capacity();
 }
 
 }  // namespace replaydb

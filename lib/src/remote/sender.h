@@ -55,7 +55,7 @@ class Sender : private HeapSink {
 
     [[nodiscard]] size_t earlier_tile_bytes() const;
   };
-  struct Sealed {
+  struct SealedRequest {
     uint64_t end;  // a position
     std::shared_ptr<const Bytes> bytes;
   };
@@ -89,8 +89,8 @@ class Sender : private HeapSink {
   AppendRequest open_;
   uint64_t open_address_;  // of its first new tile
   size_t cell_bytes_ = 0;
-  TileBag tiles_{pool_};
-  std::deque<Sealed> append_requests_;
+  TileSet tiles_{pool_};
+  std::deque<SealedRequest> sealed_requests_;
 };
 
 }  // namespace replaydb

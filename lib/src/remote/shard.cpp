@@ -141,7 +141,7 @@ Bytes Shard::reply(ByteSpan draw_request_bytes) const {
     reply.total_mass = window_mass(store_, *request.length, request.across_episodes, request.pad);
   if (reply.total_mass == 0) request.n = 1;  // to learn why
   if (request.n == 0) return encode_record(reply);
-  Undecoded undecoded{TileBag(open->budget->arrays())};
+  Undecoded undecoded{TileSet(open->budget->arrays())};
   request.undecoded = &undecoded;
   try {
     return encode_reply(reply, draw(*open, request), undecoded);

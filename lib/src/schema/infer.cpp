@@ -13,21 +13,23 @@ namespace replaydb {
 namespace {
 
 // `name` with another beginning, if it is `from` or is nested under that.
-std::optional<std::string> moved(std::string_view name, std::string_view from, std::string_view to) {
+std::optional<std::string> replace_prefix(std::string_view name, std::string_view from, std::string_view to) {
   if (!name.starts_with(from) || !covers(from, name)) return {};
   return std::string(to).append(name.substr(from.size()));
 }
 
 std::optional<std::string> declared_predecessor(std::span<const Field> declared, std::string_view name) {
   for (const Field& field : declared) {
-    if (auto base = field.next_of ? moved(name, field.name, *field.next_of) : std::nullopt) return base;
+    if (auto base = field.next_of ? replace_prefix(name, field.name, *field.next_of) : std::nullopt)
+      return base;
   }
   return {};
 }
 
 std::string successor_name(std::span<const Field> declared, const std::string& name) {
   for (const Field& field : declared) {
-    if (auto next = field.next_of ? moved(name, *field.next_of, field.name) : std::nullopt) return *next;
+    if (auto next = field.next_of ? replace_prefix(name, *field.next_of, field.name) : std::nullopt)
+      return *next;
   }
   return std::string(kNextPrefix) + name;
 }
@@ -115,8 +117,8 @@ void fill_from_value(Field& field, const Value& value, bool several) {
 }
 
 // X and next_X must have the same bytes for the same value, even if one of them came as Python numbers.
-void match_twins(std::vector<ColumnSpec>& columns, std::span<const Field> declared,
-                 std::span<const Value> values) {
+void match_successor_dtypes(std::vector<ColumnSpec>& columns, std::span<const Field> declared,
+                            std::span<const Value> values) {
   const auto is_free = [&](const ColumnSpec& column) {
     return std::ranges::find(values, column.name(), &Value::name)->untyped &&
            !declaration_of(declared, column.name()).dtype;
@@ -172,9 +174,9 @@ void add_absent_columns(std::vector<ColumnSpec>& columns, std::span<const Field>
         add(std::string(*base), &field, false);
       continue;
     }
-    const std::string twin = successor_name(declared, field.name);
-    const bool expected = roots.contains(root_of(twin));
-    if (twin.size() <= kMaxNameBytes && columns.size() < kMaxFields) add(twin, &field, !expected);
+    const std::string successor = successor_name(declared, field.name);
+    const bool expected = roots.contains(root_of(successor));
+    if (successor.size() <= kMaxNameBytes && columns.size() < kMaxFields) add(successor, &field, !expected);
   }
 }
 
@@ -271,7 +273,7 @@ Schema infer_schema(std::span<const Field> declared, std::span<const Value> valu
     fill_from_value(record.columns.back().field, value, several);
   }
   if (record.columns.empty() && declared.empty()) fail<SchemaError>("a step needs at least one field");
-  match_twins(record.columns, declared, values);
+  match_successor_dtypes(record.columns, declared, values);
   add_absent_columns(record.columns, declared);
   choose_layouts(record.columns, values, several);
   Schema schema(std::move(record));

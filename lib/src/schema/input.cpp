@@ -155,7 +155,7 @@ void StepConverter::bind(const Schema& schema, std::span<const Value> values, St
   const bool several = steps != Steps::one;
   schema_ = &schema;
   several_ = several;
-  partial_ = steps == Steps::parts;
+  partial_ = steps == Steps::partial;
   may_fail_ = false;
   largest_variable_bytes_ = 0;
   const size_t count = schema.columns.size();

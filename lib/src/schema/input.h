@@ -23,7 +23,7 @@ size_t count_steps(std::span<const Value> values);
 // Turns callers' values into stored bytes, a step at a time. It keeps its buffers between calls.
 class StepConverter {
  public:
-  enum class Steps { one, several, parts };  // the last are several that may lack any field
+  enum class Steps { one, several, partial };  // the last are several that may lack any field
 
   // Checks names and shapes. The arguments must outlive the other calls.
   void bind(const Schema& schema, std::span<const Value> values, Steps steps);

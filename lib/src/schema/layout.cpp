@@ -14,7 +14,7 @@ constexpr size_t kSmallestPlaneBytes = 128;
 constexpr int64_t kWidestJpeg = 16384;
 
 // X and next_X in the first step. Either is null if the step lacks it.
-struct Twins {
+struct SuccessorPair {
   const Value* now = nullptr;
   const Value* next = nullptr;
 };
@@ -31,7 +31,7 @@ class FirstStep {
     }
   }
 
-  [[nodiscard]] Twins twins_of(const Field& field) const {
+  [[nodiscard]] SuccessorPair pair_of(const Field& field) const {
     const std::string_view base = predecessor_of(field).value_or(field.name);
     const auto in = [&](const auto& values) { return values.contains(base) ? values.at(base) : nullptr; };
     return {in(by_name_), in(successors_)};
@@ -51,8 +51,8 @@ class FirstStep {
 enum class Shift { no, yes, unknown };  // equal frames move along any axis
 
 // Whether next_X is X moved by one along an axis, which counts back from the last.
-Shift find_shift(Twins twins, size_t from_last, bool several) {
-  const auto [now, next] = twins;
+Shift find_shift(SuccessorPair pair, size_t from_last, bool several) {
+  const auto [now, next] = pair;
   if (now == nullptr || next == nullptr || now->dtype != next->dtype) return Shift::no;
   const auto shape = now->shape.subspan(several ? 1 : 0);
   if (!std::ranges::equal(now->shape, next->shape) || shape.size() < std::max<size_t>(2, from_last + 1))
@@ -73,10 +73,9 @@ Shift find_shift(Twins twins, size_t from_last, bool several) {
 
 // A camera that recurs in a field with no twin is shared only if both are cut alike.
 bool may_be_stack_of_three(const FirstStep& step, const Field& field) {
-  Twins twins = step.twins_of(field);
-  if (twins.next == nullptr && twins.now != nullptr && step.has_successor_like(*twins.now))
-    twins.next = twins.now;
-  return find_shift(twins, 0, step.several) != Shift::no;
+  SuccessorPair pair = step.pair_of(field);
+  if (pair.next == nullptr && pair.now != nullptr && step.has_successor_like(*pair.now)) pair.next = pair.now;
+  return find_shift(pair, 0, step.several) != Shift::no;
 }
 
 // Each plane is one picture, or one channel of all.
@@ -87,17 +86,17 @@ std::pair<Layout, size_t> jpeg_layout(const Shape& shape, bool grey) {
   return {Layout::stacked, element_count(std::span(shape).first(height))};
 }
 
-void choose_jpeg_layout(ColumnSpec& column, const Shape& shape, Twins twins, bool several) {
+void choose_jpeg_layout(ColumnSpec& column, const Shape& shape, SuccessorPair pair, bool several) {
   if (const auto channels = find_image_axes(shape).channels; channels && shape[*channels] % 3 == 0) {
     column.grey =
-        column.field.grayscale || find_shift(twins, shape.size() - 1 - *channels, several) == Shift::yes;
+        column.field.grayscale || find_shift(pair, shape.size() - 1 - *channels, several) == Shift::yes;
   }
   std::tie(column.layout, column.planes) = jpeg_layout(shape, column.grey);
 }
 
 // A trajectory's pictures, all but one of which its successor has too.
-bool is_long_clip(const Shape& shape, size_t bytes, Twins twins) {
-  if (shape.size() < 4 || twins.now == nullptr || twins.next == nullptr) return false;
+bool is_long_clip(const Shape& shape, size_t bytes, SuccessorPair pair) {
+  if (shape.size() < 4 || pair.now == nullptr || pair.next == nullptr) return false;
   const auto pictures = static_cast<size_t>(shape.front());
   return pictures > kMaxPlanes && pictures <= kMaxStackedPlanes && bytes / pictures >= kKiB;
 }
@@ -112,11 +111,11 @@ void choose_layout(ColumnSpec& column, const FirstStep& step) {
     column.planes = 1;
     return;
   }
-  if (field.jpeg) return choose_jpeg_layout(column, shape, step.twins_of(field), step.several);
+  if (field.jpeg) return choose_jpeg_layout(column, shape, step.pair_of(field), step.several);
   if (bytes < kSmallestFramedBytes || has_meaning(field)) return;
   column.layout = Layout::stacked;
   column.planes = 1;
-  if (is_long_clip(shape, bytes, step.twins_of(field))) {
+  if (is_long_clip(shape, bytes, step.pair_of(field))) {
     column.planes = shape.front();
     return;
   }

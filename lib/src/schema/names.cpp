@@ -55,19 +55,19 @@ bool covers(std::string_view pattern, std::string_view name) {
   return false;
 }
 
-Role conventional_role(std::string_view part) {
-  if (part == "reward" || part == "rewards") return Role::reward;
-  const bool means_either = part == "done" || part == "dones" || part == "is_last";
-  return means_either || means_truncation(part) || means_termination(part) ? Role::end : Role::none;
+Role conventional_role(std::string_view component) {
+  if (component == "reward" || component == "rewards") return Role::reward;
+  const bool means_either = component == "done" || component == "dones" || component == "is_last";
+  return means_either || means_truncation(component) || means_termination(component) ? Role::end : Role::none;
 }
 
-bool means_truncation(std::string_view part) {
-  return part == "truncated" || part == "truncations" || part == "timeouts";
+bool means_truncation(std::string_view component) {
+  return component == "truncated" || component == "truncations" || component == "timeouts";
 }
 
-bool means_termination(std::string_view part) {
-  return part == "terminated" || part == "terminations" || part == "terminal" || part == "terminals" ||
-         part == "is_terminal";
+bool means_termination(std::string_view component) {
+  return component == "terminated" || component == "terminations" || component == "terminal" ||
+         component == "terminals" || component == "is_terminal";
 }
 
 std::string_view role_name(Role role) {

@@ -31,11 +31,11 @@ std::string plain_name(std::string_view name);
 bool covers(std::string_view pattern, std::string_view name);
 
 // The meaning that a name has by convention.
-Role conventional_role(std::string_view part);
+Role conventional_role(std::string_view component);
 
 // Whether the name is that of an end flag for a time limit, or of one for a terminal state alone.
-bool means_truncation(std::string_view part);
-bool means_termination(std::string_view part);
+bool means_truncation(std::string_view component);
+bool means_termination(std::string_view component);
 
 // Whether the field is a reward or an end flag.
 inline bool has_meaning(const Field& field) { return field.role == Role::reward || field.role == Role::end; }

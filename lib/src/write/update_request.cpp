@@ -28,7 +28,7 @@ UpdateValues::UpdateValues(const UpdateRequest& request, const Schema& schema) :
 }
 
 void UpdateValues::validate(const Schema& schema, const Options& options, StepConverter& converter) const {
-  converter.bind(schema, values, StepConverter::Steps::parts);
+  converter.bind(schema, values, StepConverter::Steps::partial);
   for (size_t i = 0; converter.may_fail() && i < ids_.size(); ++i) {
     if (ids_[i] >= 0) converter.check(i);
     if (i % 4096 == 4095) check_interrupt();

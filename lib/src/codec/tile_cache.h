@@ -8,12 +8,12 @@ namespace replaydb {
 
 // Keeps the few decoded tiles that were used last, by address. One thread at a time.
 template <class Decoded>
-class Shelf {
+class TileCache {
  public:
   // `decode` fills the place of the one used longest ago, unless `fits` accepts one with that address. The
   // result stays in place until `places` others have been asked for, or the shelf grows.
-  Decoded& get(uint64_t address, size_t places, const auto& fits, const auto& decode) {
-    if (items_.size() < places) items_.resize(places);
+  Decoded& get(uint64_t address, size_t capacity, const auto& fits, const auto& decode) {
+    if (items_.size() < capacity) items_.resize(capacity);
     auto item = std::ranges::find(items_, address, &Item::address);
     if (item == items_.end()) item = std::ranges::min_element(items_, {}, &Item::used);
     item->used = ++clock_;

@@ -17,10 +17,10 @@ struct AddressedTile {
 
 // Owns copies of tiles, one for each address. Any number of threads may put() at once; the other calls need
 // the bag to themselves.
-class TileBag {
+class TileSet {
  public:
   // The pool must outlive it.
-  explicit TileBag(const PagePool& pool) : pool_(pool) {}
+  explicit TileSet(const PagePool& pool) : pool_(pool) {}
 
   void put(uint64_t address, ByteSpan tile);
   [[nodiscard]] ByteSpan find(uint64_t address) const;    // empty if it has none
@@ -37,7 +37,7 @@ class TileBag {
   size_t bytes_ = 0;
 };
 
-// Reads what TileBag::list() gave. It borrows the list.
+// Reads what TileSet::list() gave. It borrows the list.
 class ListedTiles : public TileSource {
  public:
   void use(std::span<const AddressedTile> tiles) { tiles_ = tiles; }

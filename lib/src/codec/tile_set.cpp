@@ -1,10 +1,10 @@
-#include "codec/tile_bag.h"
+#include "codec/tile_set.h"
 
 #include "codec/tile.h"
 
 namespace replaydb {
 
-void TileBag::put(uint64_t address, ByteSpan tile) {
+void TileSet::put(uint64_t address, ByteSpan tile) {
   constexpr size_t kBlockSize = 8 * kLargestTile;
   Lock lock(mutex_);
   if (tiles_.contains(address)) return;
@@ -16,12 +16,12 @@ void TileBag::put(uint64_t address, ByteSpan tile) {
   copy_bytes(copy.data(), tile);
 }
 
-ByteSpan TileBag::find(uint64_t address) const {
+ByteSpan TileSet::find(uint64_t address) const {
   const auto found = tiles_.find(address);
   return found != tiles_.end() ? found->second : ByteSpan();
 }
 
-std::vector<AddressedTile> TileBag::list() const {
+std::vector<AddressedTile> TileSet::list() const {
   std::vector<AddressedTile> listed;
   listed.reserve(tiles_.size());
   for (const auto& [address, bytes] : tiles_) listed.push_back({address, bytes});
@@ -29,14 +29,14 @@ std::vector<AddressedTile> TileBag::list() const {
   return listed;
 }
 
-void TileBag::clear() {
+void TileSet::clear() {
   tiles_.clear();
   blocks_.clear();
   room_ = {};
   bytes_ = 0;
 }
 
-ByteSpan ListedTiles::fetch(uint64_t address, size_t size, Purpose /*part*/) {
+ByteSpan ListedTiles::fetch(uint64_t address, size_t size, Purpose /*purpose*/) {
   const auto found = std::ranges::lower_bound(tiles_, address, {}, &AddressedTile::address);
   if (found == tiles_.end() || found->address != address || found->bytes.size() < size)
     fail<CorruptError>("a frame is missing");
