@@ -2,13 +2,14 @@
 
 #include "codec/picture.h"
 
-// Float32 values that were bfloat16, as a model's latents are, have two low bytes of zero. lz4 saves less
-// than those, at a tenth of the speed of leaving them out. Any thread may call these.
+// The codec for float32 values that were once bfloat16, as a model's latents often are. Their two low bytes
+// are zero, and leaving those bytes out saves more than lz4 does, at ten times the speed. Any thread may call
+// these functions.
 namespace replaydb {
 
-// The size of the code. None if `raw` is no such values, or `out` has no room for their halves.
+// Returns the size of the code. Returns nothing if `raw` holds other values, or if `out` is too small.
 std::optional<size_t> narrow_to_bfloat16(ByteSpan raw, std::span<std::byte> out);
-// False if the code is not half the size of `out`.
+// Returns false if the code is not half the size of `out`.
 bool widen_bfloat16(ByteSpan code, std::span<std::byte> out);
 
 }  // namespace replaydb

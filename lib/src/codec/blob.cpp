@@ -17,8 +17,8 @@ void BlobEncoder::append_tile(ByteSpan tile, size_t /*column*/) {
 ByteSpan BlobEncoder::encode(const ColumnSpec& column, const ColumnBytes& value,
                              const StoredJpeg& stored_jpeg) {
   const Schema& schema = schema_of(column);
-  // Readers know decoded tiles by their addresses. These lie far above a store's own, and equal values get
-  // equal ones, and so equal blobs.
+  // Readers cache decoded tiles by address, so a blob's addresses lie far above those of the store's heap.
+  // They come from a hash of the value, so that equal values give equal blobs.
   const uint64_t hash = hash64(value.bytes, 2 * column.index + (value.was_jpeg || stored_jpeg ? 1 : 0));
   next_address_ = uint64_t{1} << 59 | hash >> 6;
   row_.assign(schema.row_bytes, std::byte{0});

@@ -3,9 +3,9 @@
 namespace replaydb {
 namespace {
 
-// Of all planes together. What is converted in a buffer then stays in the CPU's cache.
+// How many items are converted at a time, over all planes, so that the buffer stays in the CPU's cache.
 constexpr size_t kItemsAtOnce = 32 * kKiB;
-// Fields that share a camera may have others between them.
+// Two columns that share a frame may have other columns between them.
 constexpr size_t kFewestOutputsSearched = 8;
 
 }  // namespace
@@ -23,7 +23,7 @@ size_t FrameDecoder::most_bytes(const Schema& schema) {
     largest = std::max(largest, piece);
     if (column.layout == Layout::interleaved) cached = std::max(cached, (column.planes + 1) * piece);
   }
-  // A piece may be there as it was read, as it was decoded, and as it is converted.
+  // A piece may be in memory three times: as read, as decoded and as converted.
   return (3 + 2 * TileReader::kCachedKeyTiles) * tile + 3 * band + cached;
 }
 
@@ -109,8 +109,8 @@ void FrameDecoder::decode_interleaved(const Value& value) {
   }
 }
 
-// Adds a run for each plane of the frame, from the item `at` on. Returns how many items they have.
-// It asks the shelf for one piece only, so that a round pushes none of its own off.
+// Adds a run for each plane of the frame, from the item `at` on. Returns how many items each run has. It asks
+// the cache for only one piece, so that a round never evicts a piece that the same round needs.
 size_t FrameDecoder::find_runs(FrameProgress& frame, size_t at, size_t capacity) {
   FrameCursor& cursor = frame.cursor;
   const size_t planes = cursor.ref.planes();
@@ -158,7 +158,7 @@ void FrameDecoder::join_runs(const Value& value, size_t count, std::byte* out) {
   widen(value, {piece_.data(), levels}, runs_.size() * count, out);
 }
 
-// From the items of a piece to those of the batch.
+// Converts a piece's items to the batch's dtype.
 void FrameDecoder::widen(const Value& value, Run run, size_t count, std::byte* out) {
   const DType stored = value.column.stored_dtype;
   const size_t item = dtype_size(stored);

@@ -6,21 +6,23 @@
 
 namespace replaydb {
 
-// Puts values together from the pieces of their frames, straight into a batch, each distinct frame once.
-// One per thread. Its calls throw CorruptError.
+// Decodes the frames of a value straight into a batch, and copies a repeated frame instead of decoding it
+// again. It owns its buffers and a few decoded tiles. Each thread needs its own. Its calls throw
+// CorruptError.
 class FrameDecoder {
  public:
   explicit FrameDecoder(TileSource& source) : tiles_(source) {}
 
-  // About the most that its buffers grow to for those fields.
+  // Estimates the most that a decoder's buffers grow to for this schema.
   static size_t most_bytes(const Schema& schema);
 
-  // Call it when an address may have come to mean other bytes.
+  // Call this when an address may now hold other bytes.
   void forget_tiles();
-  // Earlier outputs may be gone or changed after this.
+  // Call this before earlier outputs are freed or changed, since repeated frames are copied from them.
   void forget_outputs() { outputs_.fill({}); }
 
-  // `refs` are the column's in a row. Unless `as_stored`, floats get their declared width.
+  // `refs` points to the column's frame references in a row. Unless `as_stored` is set, floats are widened to
+  // their declared dtype.
   void decode(const ColumnSpec& column, const std::byte* refs, bool as_stored, std::byte* out);
   [[nodiscard]] TileReader& tiles() { return tiles_; }
 
@@ -38,12 +40,13 @@ class FrameDecoder {
     ByteSpan bytes;
     DType dtype = DType::uint8;
   };
-  // One of an interleaved value, which waits for those of the other planes.
+  // A decoded piece of an interleaved value. It is kept until the other planes' pieces are decoded too.
   struct CachedPiece {
     Bytes bytes;
     uint64_t end_address = 0;
   };
-  // A frame of an interleaved value. The cursor is before the piece that has the items from `first` to `end`.
+  // How far one frame of an interleaved value has been decoded. The cursor is at the start of the piece that
+  // holds the items from `first` to `end`.
   struct FrameProgress {
     FrameCursor cursor;
     size_t first = 0;

@@ -79,14 +79,14 @@ void FrameEncoder::encode_column(const ColumnSpec& column, ByteSpan planes) {
   }
 }
 
-// The planes of a stack recur one by one, and a colour picture's do not.
+// The planes of a frame stack recur one by one, but the channels of a colour picture do not.
 bool FrameEncoder::looks_like_colour(const Frame& frame) const {
   const std::span<const Hash128> hashes = frame.hashes;
   return hashes[0] != hashes[1] && hashes[1] != hashes[2] && hashes[0] != hashes[2] &&
          std::ranges::none_of(hashes, [&](Hash128 hash) { return known_.has(hash); });
 }
 
-// Finds the frame or stores it. Returns false for three planes that are better stored apart.
+// Returns false for three planes that are better stored as three frames.
 bool FrameEncoder::find_or_store(const Frame& frame) {
   const StoredPlane* known = known_.find(frame.column, frame.hashes);
   const std::optional<StoredPlane> stored = known != nullptr ? *known : store(frame);
@@ -123,7 +123,7 @@ std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
     }
     if (column.field.jpeg) {
       invariant(item == 1, "the floats of a JPEG field are checked before they are coded");
-      int64_t no_key_room = -1;  // since a rewrite copies these tiles as they are
+      int64_t no_key_room = -1;  // a rewrite copies these tiles as they are, without key tiles
       was_jpeg_ ? void(store_tiles(coded, item, no_key_room)) : store_jpeg(coded);
     } else if (colour && item > PictureShape::kLargestItem) {
       return {};
@@ -136,7 +136,7 @@ std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
   return StoredPlane{.oldest_address = oldest, .ref = ref, .column = static_cast<uint16_t>(column.index)};
 }
 
-// Returns the oldest address that they need.
+// Returns the oldest address that the tiles need.
 uint64_t FrameEncoder::store_tiles(const Frame& frame, size_t item, int64_t& key_room) {
   const size_t planes = frame.hashes.size();
   const size_t plane_bytes = frame.bytes.size() / planes;

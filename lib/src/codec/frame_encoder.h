@@ -8,7 +8,7 @@
 
 namespace replaydb {
 
-// Where tiles go.
+// Takes the tiles that an encoder makes, and appends each at the next heap address.
 class HeapSink {
  public:
   virtual ~HeapSink() = default;
@@ -16,23 +16,24 @@ class HeapSink {
   virtual void append_tile(ByteSpan tile, size_t column) = 0;
 };
 
-// For a step that was read from a store: gives `take` each tile of the JPEG frame that starts at a plane, so
-// that it suffers no second loss. Returns the frame's levels.
+// Copies the JPEG frames of a step that was read from a store, so that they are not compressed twice. It
+// passes `take` each tile of the frame that starts at `plane`, and returns the frame's levels.
 using StoredJpeg = std::function<Levels(const ColumnSpec& column, size_t plane,
                                         const std::function<void(const Tile&)>& take)>;
 
-// Cuts a step into frames, and stores those that its stream has not just stored. Frames are recognised by a
-// 128-bit hash. One thread at a time.
+// Splits a step's large values into frames, and stores only those that are new: a frame is reused if its
+// 128-bit hash occurs in this step or in the stream's previous one. It owns only scratch buffers. One thread
+// at a time.
 class FrameEncoder {
  public:
   explicit FrameEncoder(HeapSink& heap) : heap_(heap) {}
 
-  // Writes the step's frame references to `row`. Returns the oldest address that they need. `room` is by how
-  // many bytes the memory's keys may grow.
+  // Writes the step's frame references to `row`, and returns the oldest address that they need. The key tiles
+  // in `memory` may grow by `key_room` bytes.
   uint64_t encode(const Schema& schema, std::span<const ColumnBytes> step, FrameMemory& memory,
                   int64_t key_room, std::byte* row, const StoredJpeg& stored_jpeg = {});
 
-  // Of a framed column of the step just encoded: equal for equal bytes.
+  // Hashes a framed column of the step just encoded, from the hashes that its planes already have.
   [[nodiscard]] static uint64_t fingerprint(const ColumnSpec& column, const FrameMemory& memory);
 
  private:

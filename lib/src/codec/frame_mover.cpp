@@ -48,7 +48,7 @@ MovedTile FrameMover::move_frame(const ColumnSpec& column, FrameCursor frame, Fr
     ByteSpan bytes;
     std::optional<uint64_t> key_address{};
   };
-  // Keys go first, since a frame's own tiles must be consecutive.
+  // Key tiles are appended first, since a frame's own tiles must be consecutive.
   std::vector<PendingTile> tiles;
   uint64_t oldest = UINT64_MAX;
   reader_.each_needed(frame, [&](uint64_t sent_address, const Tile& tile, TileSource::Purpose purpose) {

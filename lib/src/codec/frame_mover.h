@@ -6,15 +6,16 @@
 
 namespace replaydb {
 
-// Stores frames that another process has encoded, without decoding them. Each tile is checked, and gets an
-// address here, with the checksum and the distance to its key that go with that. A frame or a key that its
-// stream has just stored is not stored again. One thread at a time.
+// Stores frames that another process has encoded, without decoding them. Each tile is checked and gets an
+// address in this heap, so its checksum and its link to its key tile are written anew. A frame or key tile
+// that the stream has just stored is not stored again. It owns only scratch buffers. One thread at a time.
 class FrameMover {
  public:
   explicit FrameMover(HeapSink& heap) : heap_(heap) {}
 
-  // Turns the row's references from addresses of `sent` into the heap's. Returns the oldest that they need.
-  // Throws CorruptError unless `sent` has each frame and key of the row, and they are sound.
+  // Changes the row's frame references from the sender's addresses to the heap's, and returns the oldest
+  // address that they need. Throws CorruptError if a tile that the row needs is damaged or missing from
+  // `sent`.
   uint64_t move(const Schema& schema, std::span<const AddressedTile> sent, FrameMemory& memory,
                 std::byte* row);
 

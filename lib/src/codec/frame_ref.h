@@ -3,20 +3,25 @@
 #include "codec/tile.h"
 #include "schema/schema.h"
 
-// How a row names its frames. A frame is a plane of a value, or three planes that make a colour picture.
+// How a row refers to its large values. This is plain data, which any thread may use.
+//
+// A large value is split into planes: the pictures of a frame stack, say, or the channels of an image. A
+// frame is one plane, or three planes that make a colour picture. Frames are the unit of deduplication: a
+// frame that recurs, as in obs and next_obs, is stored once and has several references.
 namespace replaydb {
 
-// Of a frame, in each tile but the last. Pixels of any size divide it.
+// How many of a frame's raw bytes go into each tile but the last. Pixels of any size divide this number.
 inline constexpr size_t kCutBytes = 120 * kKiB;
 
-// A row has one for each plane, so a colour frame's is there three times. Format 1 has zeros for the flags.
+// A row has a FrameRef for each plane, so a colour frame's is repeated three times. In format 1, the flags
+// are zero.
 struct [[gnu::packed]] FrameRef {
   uint64_t address : 60;
-  uint64_t levels_code : 2;  // if the tiles hold a byte for each float
-  uint64_t is_colour : 1;    // each tile holds the same part of the three planes, one after another
+  uint64_t levels_code : 2;  // a Levels: set if the tiles hold one byte for each float
+  uint64_t is_colour : 1;    // each tile holds the same range of the three planes, one after another
   uint64_t is_format_2 : 1;
-  // The raw size of a variable frame, and else the size of its tiles, so that one read fetches them. In
-  // format 1, a frame of several tiles has its raw size here too.
+  // For a variable-length frame this is its raw size. Otherwise it is the stored size of its tiles, so that
+  // one read fetches them. In format 1, a frame of several tiles also has its raw size here.
   uint32_t bytes;
 
   [[nodiscard]] static FrameRef at(const std::byte* refs, size_t plane) {

@@ -7,7 +7,7 @@
 namespace replaydb {
 namespace {
 
-constexpr size_t kBlockRows = 16;  // with the colours at half size
+constexpr size_t kBlockRows = 16;  // the height of a JPEG block with 4:2:0 subsampling
 constexpr size_t kMostBandRows = 4096;
 
 void* ensure_handle(JpegHandle& handle, tjhandle (*make)()) {
@@ -54,7 +54,7 @@ Band JpegDecoder::measure(ByteSpan file) {
                                         file.size(), &width, &rows, &sampling, &colours) == 0;
   const Band band{static_cast<size_t>(rows), static_cast<size_t>(width), colours == TJCS_GRAY ? 1U : 3U};
   if (read && band.bytes() > 0 && band.bytes() <= kLargestBand) return band;
-  handle_.reset();  // a failure leaves it in the middle of the file
+  handle_.reset();  // a failure leaves the handle in the middle of the file
   fail_frame();
 }
 

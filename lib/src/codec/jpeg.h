@@ -4,15 +4,16 @@
 
 #include "base/bytes.h"
 
-// Whole JPEG files, through libjpeg-turbo. An encoder or a decoder belongs to one thread at a time.
+// Encodes and decodes whole JPEG files with libjpeg-turbo. An encoder or decoder owns a handle of that
+// library, and is for one thread at a time.
 namespace replaydb {
 
-// A picture is coded in bands of whole rows, which bounds what a decoder holds.
+// A picture is coded in bands of whole rows, each a JPEG file, which bounds a decoder's memory.
 inline constexpr size_t kLargestBand = kMiB;
-// Noise at the best quality grows.
+// At the best quality, a JPEG of noise is larger than its pixels.
 inline constexpr size_t kLargestJpeg = 4 * kLargestBand;
 
-// Grey pixels, or red, green and blue for each.
+// The size of a band. A pixel has one channel for grey, or three for red, green and blue.
 struct Band {
   size_t rows = 0;
   size_t width = 0;
@@ -21,7 +22,7 @@ struct Band {
   [[nodiscard]] size_t bytes() const { return rows * width * channels; }
 };
 
-// How many rows the bands of such a picture have, but for its last.
+// Returns the number of rows in each band of a picture but the last.
 size_t band_rows(size_t width, size_t channels);
 
 struct JpegHandleDeleter {
@@ -31,7 +32,7 @@ using JpegHandle = std::unique_ptr<void, JpegHandleDeleter>;
 
 class JpegEncoder {
  public:
-  // The file lasts until the next call.
+  // The returned file is valid until the next call.
   ByteSpan encode(const std::byte* pixels, Band band, int quality);
 
  private:
@@ -39,7 +40,7 @@ class JpegEncoder {
   Bytes file_;
 };
 
-// These throw CorruptError.
+// Both calls throw CorruptError for a damaged file.
 class JpegDecoder {
  public:
   Band measure(ByteSpan file);

@@ -7,7 +7,8 @@
 namespace replaydb {
 namespace {
 
-// A run is a u16, then its bytes. The low 4 bits count those; the rest count the unchanged bytes before them.
+// A run is a u16 header and then the new bytes. The header's low 4 bits count the new bytes, and its other
+// bits count the unchanged bytes before them.
 constexpr size_t kRunHeaderBytes = 2;
 constexpr unsigned kLengthBits = 4;
 constexpr size_t kLongestRun = (1 << kLengthBits) - 1;
@@ -15,7 +16,8 @@ constexpr size_t kLongestSkip = UINT16_MAX >> kLengthBits;
 // Runs are copied as one vector of this size wherever there is room, which spares a branch on their length.
 constexpr size_t kVectorBytes = 16;
 
-// Bit 0 of `changed` starts the run. It ends at three unchanged bytes, which would cost more than a header.
+// The run starts at bit 0 of `changed`. It ends before three unchanged bytes, which would cost more than a
+// new header.
 size_t run_length(uint64_t changed) {
   const int until_gap = std::countr_one(changed | changed >> 1 | changed >> 2);
   return std::bit_width(changed & ((uint64_t{1} << std::min<size_t>(until_gap, kLongestRun)) - 1));

@@ -5,7 +5,7 @@
 namespace replaydb {
 namespace {
 
-// The controls come last and are padded to this, so that the decoder may read past the residuals.
+// The control bytes come last and are padded to this many, so that the decoder may read past the residuals.
 constexpr size_t kFewestControls = 16;
 
 }  // namespace

@@ -2,11 +2,11 @@
 
 #include "base/bytes.h"
 
-// The lossless codec for cameras. Each byte is predicted from its neighbours or from a key, and what is left
-// is packed at the least width. docs/format.md describes the bytes.
+// The lossless codec for camera images. Each byte is predicted from its neighbours or from a key tile, and
+// the residuals are packed in as few bits as they need. docs/format.md describes the bytes.
 namespace replaydb {
 
-// How the bytes of a tile are read as a picture. Any shape that fits them codes them exactly.
+// How a tile's bytes are read as a picture. Any shape that fits is lossless; a wrong one only costs space.
 struct PictureShape {
   static constexpr size_t kMostChannels = 4;
   static constexpr size_t kLargestItem = 2;
@@ -26,21 +26,22 @@ static_assert(sizeof(PictureShape) == 6);
 // Where a picture is decoded to.
 struct PictureTarget {
   std::byte* bytes = nullptr;
-  size_t pitch = 0;  // of channels that come first; zero if they follow one another
+  size_t pitch = 0;  // from one planar channel's start to the next; zero if they are contiguous
 };
 
-// A tile as the codec predicts it: a plane for each byte of a pixel. It keeps its buffer between uses. One
-// thread at a time.
+// A tile in the form that the codec predicts, with one byte plane for each byte of a pixel. It owns the
+// buffer of those planes, and keeps it between uses. One thread at a time.
 class Picture {
  public:
   // The shape must fit the bytes.
   void split(ByteSpan raw, PictureShape shape);
-  // A key has this picture's shape and size. Returns the size of the code, if it fits `out`.
+  // `key` is null, or has this picture's shape and size. Returns the size of the code, if it fits `out`.
   std::optional<size_t> encode(const Picture* key, std::span<std::byte> out);
 
-  // Returns whether the code is that of `raw_bytes`. `prefetch` is what join() will get, if anything.
+  // Returns false unless `code` is a valid picture of `raw_bytes` bytes. `prefetch` is the target that join()
+  // will get, if the caller knows it.
   [[nodiscard]] bool decode(ByteSpan code, size_t raw_bytes, const Picture* key, PictureTarget prefetch = {});
-  // Gives the bytes back, after which the planes are spent.
+  // Writes the raw bytes to `out`. This changes the planes, so the picture cannot be used again.
   void join(PictureTarget out);
 
   [[nodiscard]] PictureShape shape() const { return shape_; }

@@ -5,13 +5,28 @@
 
 #include "codec/picture.h"
 
-// A frame is stored as tiles at consecutive heap addresses. An address is never used twice in a store, and
-// seeds the tile's checksum. Any thread may call these.
+// The stored form of a tile. Any thread may call these functions.
+//
+// A tile is the unit of compression: a header with a checksum and a codec, and then a payload. A frame (see
+// frame_ref.h) is stored as one or more consecutive tiles in the heap, which is the sequence of all of a
+// store's tiles. An address is a byte position in the heap. It is never used twice in a store, and seeds the
+// tile's checksum.
+//
+// Some codecs store a tile as its difference from a key tile, as video codecs do with a key frame. A key tile
+// is an earlier tile of the same raw size that can be decoded by itself.
 namespace replaydb {
 
-inline constexpr size_t kTileBytes = 128 * kKiB;  // the most that a tile holds, as bytes and as payload
+inline constexpr size_t kTileBytes = 128 * kKiB;  // the limit on both a tile's raw bytes and its payload
 
-// The numbers and the names are part of the file format.
+// The numbers and the names are part of the file format. To add a codec:
+// - Append it here and to kCodecNames, and add it to has_key_tile() if it uses a key tile. Segments record
+//   their codecs in 32 bits.
+// - Try it in TileEncoder::hold_trial() and repeat it in encode_alone(), or try it in
+//   encode_against_key_tile().
+// - Decode it in Tile::decode(), or in Tile::decode_delta() if it uses a key tile.
+// - Give it a name for users in maintenance/info.cpp. The compiler does not notice a missing name.
+// - Describe it in docs/format.md and docs/cli.md, and test it in tests/unit/codec_test.cpp.
+// A store lists the codecs that it uses, so an older release refuses it by name with no further change.
 enum class Codec : uint8_t {
   raw,
   lz4,
@@ -39,7 +54,7 @@ struct TileHeader {
 };
 static_assert(sizeof(TileHeader) == 8);
 
-// Starts the payload of a tile that has a key.
+// Starts the payload of a tile that has a key tile, and says where the key tile is.
 struct KeyLink {
   uint32_t distance;  // back from this tile's address
   uint32_t tile_bytes;
@@ -48,7 +63,7 @@ static_assert(sizeof(KeyLink) == 8);
 
 inline constexpr size_t kLargestTile = sizeof(TileHeader) + kTileBytes;
 
-// What comes before the code.
+// Returns how many bytes of a tile come before the codec's own output, its code.
 constexpr size_t prefix_bytes(Codec codec) {
   return sizeof(TileHeader) + (has_key_tile(codec) ? sizeof(KeyLink) : 0);
 }
@@ -56,13 +71,14 @@ constexpr size_t prefix_bytes(Codec codec) {
 void seal_tile(Codec codec, uint64_t address, std::span<std::byte> tile);
 inline Codec codec_of(ByteSpan tile) { return static_cast<Codec>(load<TileHeader>(tile.data()).codec); }
 
-// A tile whose checksum holds. All of these throw CorruptError.
+// A view of a stored tile whose checksum has been verified. It borrows the bytes. The constructor,
+// size_from_header() and the decoding calls throw CorruptError.
 class Tile {
  public:
   Tile(ByteSpan bytes, uint64_t address);
 
   static size_t size_from_header(const std::byte* header);
-  // Without checking the bytes, so it is only good for a plan.
+  // Does not verify the checksum, so use it only to plan reads, or on tiles that this process has just made.
   static std::optional<KeyLink> peek_key_link(ByteSpan bytes);
 
   [[nodiscard]] ByteSpan bytes() const { return bytes_; }
@@ -70,14 +86,14 @@ class Tile {
   [[nodiscard]] KeyLink key_link() const { return load<KeyLink>(&bytes_[sizeof(TileHeader)]); }
   [[nodiscard]] ByteSpan code() const { return bytes_.subspan(prefix_bytes(codec())); }
 
-  // Whether it is a picture whose bytes are three channels, one after another.
+  // Whether the tile is a picture whose bytes are three channels, one after another.
   [[nodiscard]] bool has_three_planes() const;
 
-  // Of a tile that has no key.
+  // Decodes a tile that has no key tile.
   void decode(std::span<std::byte> out, Picture& scratch) const;
-  // Of an XOR or a patch. The key has the size of `out`.
+  // Decodes an XOR or a patch. `key` is the decoded key tile, and has the size of `out`.
   void decode_delta(ByteSpan key, std::span<std::byte> out) const;
-  // Of a picture, with a key if and only if it has one. The other arguments are those of Picture::decode().
+  // Decodes a picture. Pass `key` if and only if the tile has a key tile. See Picture::decode().
   void decode_planes(Picture& into, size_t raw_bytes, const Picture* key = nullptr,
                      PictureTarget prefetch = {}) const;
 

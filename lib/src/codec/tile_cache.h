@@ -6,12 +6,13 @@
 
 namespace replaydb {
 
-// Keeps the few decoded tiles that were used last, by address. One thread at a time.
+// A small LRU cache that owns decoded tiles, by address. One thread at a time.
 template <class Decoded>
 class TileCache {
  public:
-  // `decode` fills the place of the one used longest ago, unless `fits` accepts one with that address. The
-  // result stays in place until `places` others have been asked for, or the shelf grows.
+  // Returns the entry for `address` if `fits` accepts it. Otherwise `decode` overwrites that entry, or the
+  // least recently used one. The result is valid until `capacity` other addresses have been asked for, or the
+  // cache grows.
   Decoded& get(uint64_t address, size_t capacity, const auto& fits, const auto& decode) {
     if (items_.size() < capacity) items_.resize(capacity);
     auto item = std::ranges::find(items_, address, &Item::address);

@@ -17,9 +17,9 @@ constexpr uint8_t kFramesPerTrial = 32;
 constexpr size_t worth_decoding(size_t raw_bytes) { return raw_bytes - raw_bytes / 8; }
 // Where lz4 does nearly as well as the picture codec, the frames are flat, and lz4 decodes those faster.
 constexpr size_t worth_leaving_lz4(size_t lz4_bytes) { return lz4_bytes * 3 / 4; }
-// The tile alone would take about what its key took, and would decode without a second one.
+// Coded by itself, a tile would be about as large as its key tile, and would decode with no second read.
 constexpr size_t worth_a_key_tile(size_t key_bytes) { return key_bytes * 3 / 4; }
-// A picture's key takes as long to decode as the picture does, so it must save more.
+// A picture's key tile takes as long to decode as the picture itself, so it must save more.
 constexpr size_t worth_a_key_picture(size_t key_bytes) { return key_bytes * 2 / 5; }
 // A picture pays a byte for each block that has not changed, and a patch does not.
 constexpr bool is_mostly_still(size_t tile_bytes, size_t raw_bytes) {
@@ -115,7 +115,7 @@ void TileEncoder::hold_trial(ByteSpan raw, PictureShape shape, TileMemory& memor
 
 void TileEncoder::encode_alone(ByteSpan raw, PictureShape shape, TileMemory& memory) {
   limit_ = worth_decoding(raw.size());
-  if (memory.frames_to_trial > 0 && memory.winner != Codec::bfloat16) {  // whose trial is as quick
+  if (memory.frames_to_trial > 0 && memory.winner != Codec::bfloat16) {  // bfloat16's trial is just as quick
     if (memory.winner == Codec::raw) return copy_code(Codec::raw, raw);
     shape.less_green = memory.less_green ? 1 : 0;
     if (memory.winner == Codec::lz4 ? try_lz4(Codec::lz4, raw) : try_picture(raw, shape, nullptr)) return;
@@ -131,7 +131,8 @@ ByteSpan TileEncoder::encode(ByteSpan raw, PictureShape shape, uint64_t address,
                                              static_cast<uint32_t>(memory.key_tile.size())});
     return seal(address);
   }
-  // A key that failed its very first frame means a moving camera, where the next one would fail too.
+  // A key tile that fails on its very first frame suggests a moving camera, so the next key tile would fail
+  // too.
   if (!memory.key_tile.empty() && memory.key_age <= 1) memory.backoff_frames = kBackoffFrames;
   if (memory.backoff_frames > 0) --memory.backoff_frames;
   encode_alone(raw, shape, memory);

@@ -4,29 +4,32 @@
 
 namespace replaydb {
 
-// What one place in a stream's frames has shown. Forgetting it costs only space and time.
+// What the encoder remembers about one tile position in a stream's frames: the key tile, and the codec that
+// worked best. Forgetting it only costs space and time.
 struct TileMemory {
-  Bytes key_tile;  // a whole tile, or none
+  Bytes key_tile;  // as stored, or empty
   uint64_t key_address = 0;
   uint32_t key_raw_bytes = 0;
   uint8_t key_age = 0;         // in steps
-  uint8_t backoff_frames = 0;  // to store before trying a key again
+  uint8_t backoff_frames = 0;  // frames to store before keeping a key tile again
   uint8_t frames_to_trial = 0;
   Codec winner : 7 = Codec::raw;  // of the last trial
   bool less_green : 1 = false;
 };
 
-// Codes tiles with no loss, each in the way that pays. One thread at a time.
+// Compresses tiles without loss. It tries the key tile first, and then the codec that won the last trial, in
+// which all the codecs that need no key tile were compared. It owns only scratch buffers. One thread at a
+// time.
 class TileEncoder {
  public:
-  // The tile lasts until the next call. `shape` fits `raw`, or is none. A key is kept only if `key_room`
-  // has its bytes, which it takes from there.
+  // The returned tile is valid until the next call. `shape` fits `raw`, or has a width of zero. The tile
+  // becomes the key tile only if it fits in `key_room` bytes, and `key_room` is updated.
   ByteSpan encode(ByteSpan raw, PictureShape shape, uint64_t address, TileMemory& memory, int64_t& key_room);
-  // A tile of a code that is made elsewhere.
+  // Makes a tile from a code that was produced elsewhere, such as a JPEG file.
   ByteSpan wrap(Codec codec, ByteSpan code, uint64_t address);
 
  private:
-  // Each of these makes its code the best so far, if the tile then has at most `limit_` bytes.
+  // Each try_ function makes its code the best so far, if the tile then has at most `limit_` bytes.
   bool try_code(Codec codec, const auto& encode);
   bool try_lz4(Codec codec, ByteSpan bytes);
   bool try_bfloat16(ByteSpan raw);
@@ -42,7 +45,7 @@ class TileEncoder {
 
   Bytes best_ = Bytes(kLargestTile);
   Bytes attempt_ = Bytes(kLargestTile);
-  size_t size_ = 0;  // of the best
+  size_t size_ = 0;  // of the tile in `best_`
   Codec codec_ = Codec::raw;
   size_t limit_ = 0;
   Picture picture_;

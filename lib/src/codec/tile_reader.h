@@ -9,7 +9,8 @@
 
 namespace replaydb {
 
-// Where a frame is being read. Its pieces are its tiles decoded, or the bands of a JPEG.
+// A position in a frame that is being read. A frame is decoded in pieces: a piece is the raw bytes of one
+// tile, or of one band of a JPEG.
 struct FrameCursor {
   FrameCursor() = default;
   FrameCursor(const ColumnSpec& column, FrameRef frame);
@@ -18,38 +19,39 @@ struct FrameCursor {
   uint64_t address = 0;      // of the next piece
   size_t item_bytes = 0;     // in the pieces
   size_t bytes_left = 0;     // in the pieces to come
-  bool is_one_tile = false;  // whose size is the ref's
+  bool is_one_tile = false;  // if so, `ref.bytes` is that tile's stored size
   bool may_be_jpeg = false;
 };
 
-// Fetches and decodes the pieces of frames, with their keys. It owns the last few keys. One per thread.
-// All calls throw CorruptError.
+// Fetches and decodes the pieces of frames. It owns the last few decoded key tiles. Each thread needs its
+// own. Its calls throw CorruptError if a tile is damaged or missing.
 class TileReader {
  public:
-  // Gets a checked tile, which lasts for that call.
+  // The callback gets a verified tile, which is valid only during the call.
   using NeededTile = std::function<void(uint64_t address, const Tile& tile, TileSource::Purpose purpose)>;
 
-  // As many as the tiles of a 480x640 colour frame, whose keys next_X and a sequence then find decoded.
+  // A 480x640 colour frame has this many tiles, so next_X and later steps find all their key tiles decoded.
   static constexpr size_t kCachedKeyTiles = 8;
 
   explicit TileReader(TileSource& source) : source_(source) {}
 
-  // Call it when an address may have come to mean other bytes.
+  // Call this when an address may now hold other bytes.
   void forget_key_tiles() {
     key_tiles_.forget();
     key_pictures_.forget();
   }
 
-  // Moves the cursor past a piece, and returns the piece's size. decode() must come before the next call.
+  // Moves the cursor past a piece, and returns the piece's size. Decode the piece before advancing again.
   size_t advance(FrameCursor& cursor, const NeededTile& visit = {});
-  // A piece of a colour frame has a part of each plane, one after another.
+  // Decodes the current piece. A piece of a colour frame has a range of each plane, one after another.
   void decode(const FrameCursor& cursor, std::span<std::byte> out);
-  // In its place: puts each of those parts straight into its plane, if the codec can.
+  // Like decode(), but writes each of the three ranges straight into its plane. Returns false, and writes
+  // nothing, if the codec cannot.
   bool try_decode_planar(size_t bytes, PictureTarget out);
 
-  // Passes on the tiles of a frame of format 2 as they are.
+  // Visits the tiles of a frame of format 2 without decoding them.
   void each_tile(FrameRef ref, const std::function<void(const Tile&)>& visit);
-  // Passes on all that a whole frame needs: each of its tiles in turn, followed by its key if it has one.
+  // Visits every tile that a frame needs: each of its own, followed by that tile's key tile if it has one.
   void each_needed(FrameCursor cursor, const NeededTile& visit);
 
  private:

@@ -6,7 +6,7 @@
 #include "base/pages.h"
 #include "codec/tile_source.h"
 
-// Tiles outside any store, on their way to another process.
+// Holds and reads tiles that are on their way to or from another process, outside any store.
 namespace replaydb {
 
 struct AddressedTile {
@@ -15,16 +15,16 @@ struct AddressedTile {
   void fields(auto& io) { io(address, bytes); }
 };
 
-// Owns copies of tiles, one for each address. Any number of threads may put() at once; the other calls need
-// the bag to themselves.
+// Owns copies of tiles, one for each address. Any number of threads may call put() at once, but the other
+// calls need exclusive access.
 class TileSet {
  public:
-  // The pool must outlive it.
+  // The pool must outlive the set.
   explicit TileSet(const PagePool& pool) : pool_(pool) {}
 
   void put(uint64_t address, ByteSpan tile);
-  [[nodiscard]] ByteSpan find(uint64_t address) const;    // empty if it has none
-  [[nodiscard]] std::vector<AddressedTile> list() const;  // by address
+  [[nodiscard]] ByteSpan find(uint64_t address) const;    // empty if the tile is missing
+  [[nodiscard]] std::vector<AddressedTile> list() const;  // sorted by address
   [[nodiscard]] size_t bytes() const { return bytes_; }
   void clear();
 
@@ -37,7 +37,7 @@ class TileSet {
   size_t bytes_ = 0;
 };
 
-// Reads what TileSet::list() gave. It borrows the list.
+// Reads tiles from a list that TileSet::list() made. It borrows the list. One thread at a time.
 class ListedTiles : public TileSource {
  public:
   void use(std::span<const AddressedTile> tiles) { tiles_ = tiles; }

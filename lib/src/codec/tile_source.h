@@ -10,8 +10,8 @@ class TileSource {
   enum class Purpose { tile, key_tile };
 
   virtual ~TileSource() = default;
-  // Unchecked bytes from the start of a tile on. They last until the next call for the same part. Throws
-  // CorruptError if they are missing.
+  // Returns unverified bytes from the start of a tile on. They are valid until the next call with the same
+  // purpose. Throws CorruptError if they are missing.
   virtual ByteSpan fetch(uint64_t address, size_t size, Purpose purpose) = 0;
 };
 

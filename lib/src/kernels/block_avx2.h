@@ -2,7 +2,7 @@
 
 #include "kernels/packing.h"
 
-// block_portable.h in AVX2.
+// The operations of block_portable.h, with AVX2. Only prediction.cpp includes this header.
 namespace replaydb::REPLAYDB_VARIANT {
 
 struct Block {
@@ -36,7 +36,7 @@ inline Block repeat_last(Block block) {
   return {_mm256_permute4x64_epi64(repeat_last_of_halves(block.bytes), 0xff)};
 }
 
-// Two residuals' zigzags, ORed down to alternating 32-bit lanes.
+// Zigzag-codes two blocks of residuals, and ORs them down into alternating 32-bit lanes.
 inline __m256i fold_zigzags(Block a, Block b) {
   const auto zigzag = [](Block block) {
     return (block + block).bytes ^ _mm256_cmpgt_epi8(_mm256_setzero_si256(), block.bytes);
@@ -48,7 +48,7 @@ template <size_t kCount>
 unsigned cheapest(const Block (&residuals)[kCount]) {
   const __m256i first = fold_zigzags(residuals[0], residuals[1]);
   const __m256i last = fold_zigzags(residuals[kCount - 2], residuals[kCount - 1]);
-  // A lane for each predictor and half.
+  // There is one lane for each predictor and each half of the block.
   __m256i zigzags = _mm256_unpacklo_epi64(first, last) | _mm256_unpackhi_epi64(first, last);
   zigzags |= _mm256_srli_epi32(zigzags, 16);
   zigzags |= _mm256_srli_epi32(zigzags, 8);

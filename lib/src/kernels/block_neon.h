@@ -2,7 +2,7 @@
 
 #include "kernels/packing.h"
 
-// block_portable.h in NEON.
+// The operations of block_portable.h, with NEON. Only prediction.cpp includes this header.
 namespace replaydb::REPLAYDB_VARIANT {
 
 struct Block {
@@ -47,7 +47,7 @@ unsigned cheapest(const Block (&residuals)[kCount]) {
   const auto fold = [](Block block) { return vpmaxq_u8(zigzag(block.half[0]), zigzag(block.half[1])); };
   const uint8x16_t quarters = vpmaxq_u8(vpmaxq_u8(fold(residuals[0]), fold(residuals[1])),
                                         vpmaxq_u8(fold(residuals[kCount - 2]), fold(residuals[kCount - 1])));
-  // A byte for each predictor and half.
+  // There is one byte for each predictor and each half of the block.
   const uint8x8_t largest = vget_low_u8(vpmaxq_u8(quarters, quarters));
   const uint8x8_t codes = vmin_u8(vdup_n_u8(8) - vclz_u8(largest), vdup_n_u8(7));
   const uint8x8_t widths = codes - vceq_u8(codes, vdup_n_u8(7));
@@ -56,7 +56,7 @@ unsigned cheapest(const Block (&residuals)[kCount]) {
   return vminv_u16(vshl_n_u16(vpaddl_u8(widths), 8) | predictors | pairs) & 255;
 }
 
-// How far each step of a half moves its groups up.
+// The shifts of the three steps that pack or unpack one half of a block (see Packing).
 struct Shifts {
   Shifts(const Packing& packing, size_t half)
       : ones(vreinterpretq_s32_u32(vld1q_u32(packing.shift_ones + 4 * half))),

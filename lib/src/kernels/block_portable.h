@@ -2,8 +2,8 @@
 
 #include "kernels/packing.h"
 
-// A block of 32 bytes, and all that the picture codec does with one, in plain C++. The vectorised blocks must
-// give the same results.
+// A block of 32 bytes and the picture codec's operations on it, in plain C++. The vectorised versions must
+// give the same results. Only prediction.cpp includes this header.
 namespace replaydb::REPLAYDB_VARIANT {
 
 struct Block {
@@ -30,7 +30,7 @@ inline Block operator&(Block a, Block b) {
   return make_block([&](size_t i) { return a.at[i] & b.at[i]; });
 }
 
-// Each byte is the sum of those before it.
+// An exclusive prefix sum: each byte of the result is the sum of the bytes before it.
 inline Block sums_before(Block block) {
   uint8_t sum = 0;
   return make_block([&](size_t i) { return (sum += block.at[i]) - block.at[i]; });
@@ -40,7 +40,7 @@ inline Block repeat_last(Block block) {
   return make_block([&](size_t) { return block.at[kBlockBytes - 1]; });
 }
 
-// The control byte for the residuals that pack smallest, of equals the first.
+// Returns the control byte of the predictor whose residuals pack smallest. The first predictor wins a tie.
 template <size_t kCount>
 unsigned cheapest(const Block (&residuals)[kCount]) {
   unsigned best = UINT32_MAX;
@@ -61,7 +61,7 @@ unsigned cheapest(const Block (&residuals)[kCount]) {
   return best & 255;
 }
 
-// These two may touch 16 bytes from the start of each half.
+// pack() and unpack() may touch 16 bytes from the start of each packed half.
 inline void pack(Block residuals, unsigned pair, std::byte* out) {
   for (size_t first = 0; first < kBlockBytes; first += 8) {
     const unsigned width = width_of(pair, first / 16);

@@ -3,7 +3,7 @@
 namespace replaydb::REPLAYDB_VARIANT {
 namespace {
 
-// Of 32 bytes.
+// Compares 32 bytes, and sets bit i if the arrays differ at byte i.
 uint64_t difference_bits(const std::byte* a, const std::byte* b) {
 #ifdef __AVX2__
   const __m256i equal = _mm256_cmpeq_epi8(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(a)),
@@ -18,7 +18,7 @@ uint64_t difference_bits(const std::byte* a, const std::byte* b) {
     __builtin_memcpy(&left, a + at, 8);
     __builtin_memcpy(&right, b + at, 8);
     const uint64_t changed = left ^ right;
-    // The top bit of each byte that is not zero; the product collects the eight in its top byte.
+    // `tops` has the top bit of each nonzero byte. The product collects those eight bits in its top byte.
     const uint64_t tops = (((changed & kLowBits) + kLowBits) | changed) & ~kLowBits;
     bits |= (tops * 0x0002040810204081 >> 56) << at;
   }

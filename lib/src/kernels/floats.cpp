@@ -22,7 +22,7 @@ constexpr uint32_t kHalfInfinity = 0x7c00;
 constexpr uint32_t kFloatInfinity = 0x7f800000;
 constexpr uint32_t kRebias = (127 - 15) << 23;
 
-// These two treat a NaN as the CPUs do: it becomes quiet, and keeps what fits of its payload.
+// Both conversions treat a NaN as the CPUs do: it becomes quiet, and keeps as much of its payload as fits.
 float float_of_half(uint32_t half) {
   const uint32_t size = half & 0x7fff;
   uint32_t bits = (size << 13) + kRebias;
@@ -35,7 +35,8 @@ uint16_t half_of_float(float value) {
   const auto bits = __builtin_bit_cast(uint32_t, value);
   const uint32_t size = bits & 0x7fffffff;
   uint32_t half = (size - kRebias + 0xfff + (size >> 13 & 1)) >> 13;
-  // Beside 0.5 a float's last bit is worth a half's smallest step, so the sum is rounded as the half is.
+  // The last bit of a float near 0.5 is worth float16's smallest step, so adding 0.5 rounds a subnormal
+  // correctly.
   if (size < kRebias + (1 << 23)) half = __builtin_bit_cast(uint32_t, __builtin_fabsf(value) + 0.5F) & 0x7ff;
   if (half > kHalfInfinity) half = kHalfInfinity;
   if (size > kFloatInfinity) half |= 0x200 | (size >> 13 & 0x3ff);
@@ -73,7 +74,8 @@ void floats_to_halves(const std::byte* in, std::byte* out, size_t count) {
   for (; i < count; ++i) items_of<uint16_t>(out)[i].value = half_of_float(items_of<float>(in)[i].value);
 }
 
-// For what goes by way of float: calls `convert` with room for some floats, the first item and their count.
+// For conversions that go through float32. Calls `convert` for each run of items, with a scratch buffer, the
+// index of the run's first item and the run's length.
 void through_floats(size_t count, auto convert) {
   constexpr size_t kRun = 512;
   alignas(32) std::byte floats[kRun * sizeof(float)];
@@ -81,7 +83,8 @@ void through_floats(size_t count, auto convert) {
     convert(floats, first, count - first < kRun ? count - first : kRun);
 }
 
-// The float's last bit is set if any later one was, so that rounding it to a half is not a second rounding.
+// Rounds to odd: the float's last bit is set if any dropped bit was. Rounding that float to float16 then
+// gives the same result as rounding the double directly.
 void doubles_to_odd_floats(const std::byte* in, std::byte* out, size_t count) {
   constexpr uint64_t kDropped = (uint64_t{1} << 29) - 1;
   for (size_t i = 0; i < count; ++i) {

@@ -2,22 +2,24 @@
 
 #include "kernels/variant.h"
 
-// How a block of 32 residuals is packed. docs/format.md describes the bytes.
+// Constant tables for packing a block of 32 residuals, which are the differences between bytes and their
+// predictions. Only this folder includes this header. docs/format.md describes the bytes.
 namespace replaydb::REPLAYDB_VARIANT {
 
-// A block's control byte has three bits for the width of each half, and then the predictor.
+// A block's control byte has three bits for the bit width of each 16-byte half, and then the predictor. The
+// two widths together are called a pair.
 enum Predictor : uint8_t { kAbove, kGradient, kKey, kKeyAndChangeAbove };
 inline constexpr unsigned kPredictorShift = 6;
 inline constexpr unsigned kWidthPairs = 1U << kPredictorShift;
 
-// Seven bits are rare, and leaving them out lets the control fit a byte.
+// A width of seven bits is rare, and leaving it out lets the control fit in one byte.
 constexpr unsigned width_of(unsigned pair, size_t half) {
   const unsigned code = pair >> (3 * half) & 7;
   return code == 7 ? 8 : code;
 }
 
-// For a pair of widths, each member has 16 bytes for each half. Eight values of width w take w bytes, and are
-// spread over eight in three steps, each of which moves every second group up.
+// The constants for one pair of widths. Each member has 16 bytes for each half. Eight values of width w take
+// w bytes, and are spread over eight bytes in three steps, each of which shifts every second group up.
 struct alignas(32) Packing {
   uint8_t spread[32];  // a shuffle that gives each eight values a 64-bit lane
   uint64_t shift_fours[4];

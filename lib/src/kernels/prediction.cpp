@@ -51,8 +51,8 @@ std::byte* encode_blocks(const Prediction how, const std::byte* plane, std::byte
   return bits;
 }
 
-// It finds each byte's change from the one above, since a gradient is a running sum of those. That sum
-// costs more than a branch around it does.
+// Decodes each byte as its change from the byte above, since the gradient predictor makes those changes a
+// running sum. That sum costs more than a branch around it.
 template <bool kKeyed>
 const std::byte* decode_blocks(const Prediction how, const std::byte* controls, const std::byte* bits,
                                const std::byte* end, std::byte* plane, const std::byte* written_soon) {

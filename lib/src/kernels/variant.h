@@ -4,7 +4,8 @@
 
 // This folder is compiled once for each instruction set, in the namespace that REPLAYDB_VARIANT names. It
 // uses no inline library code, so that no AVX2 instruction can reach the portable variant through the linker.
-// Only these files include it; base/kernels.h says what each function does.
+// Only this folder includes this header. Other code calls kernels() in base/kernels.h, which says what each
+// function does. The functions hold no state.
 
 #if defined(__AVX2__)
 #include <immintrin.h>

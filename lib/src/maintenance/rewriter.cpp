@@ -12,7 +12,7 @@ bool may_continue(Rows& rows, const RowRef& place, const RowHeader& header) {
     const RowRef next = rows.next(place, header);
     return next && !rows.snapshot().dropped().contains(next.seq());
   } catch (const CorruptError&) {
-    return true;  // a repair does without the directories
+    return true;  // a repair must work even if a segment's directories are damaged
   }
 }
 
@@ -69,7 +69,7 @@ void Rewriter::append(std::span<const ColumnBytes> step, RowHeader header, std::
 }
 
 void Rewriter::add(Scanner& source, const Options& options) {
-  std::unordered_map<uint64_t, Chain> chains;  // those that go on, by the id of their last step so far
+  std::unordered_map<uint64_t, Chain> chains;  // unfinished chains, by the id of their last step so far
   std::vector<ColumnBytes> step(schema_->columns.size());
   std::vector<int64_t> source_column;
   source_column.reserve(step.size());

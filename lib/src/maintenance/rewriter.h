@@ -10,33 +10,35 @@
 
 namespace replaydb {
 
-// Encodes steps anew as the live version of an Edit, keeping their ids, streams, times and masses.
-// Their updates go into their rows.
+// Encodes stored steps again as the live version of an Edit, keeping their ids, streams, times and masses.
+// Updated values go into the new rows, except those of late columns. It owns the segment being built. For the
+// thread that has the Edit.
 class Rewriter : private HeapSink {
  public:
   Rewriter(Edit& edit, std::shared_ptr<const Schema> schema);
 
-  // Takes the steps that `keep` wants, asking oldest first. A step that cannot be read is left out with
-  // `skip_damaged`.
+  // add() asks `keep` about each step, oldest first, and copies the steps that it accepts. With
+  // `skip_damaged`, a step that cannot be read is left out.
   struct Options {
     std::function<bool(const RowRef&, const RowHeader&)> keep{};
     uint64_t id_offset = 0;
     bool skip_damaged = false;
     Progress progress{};
     uint64_t segment_bytes = 2 * kMiB;
-    uint64_t first_kept_seq = 0;  // evict_for_capacity() will take the steps before it
+    uint64_t first_kept_seq = 0;  // evict_for_capacity() will evict the steps before this seq
   };
   void add(Scanner& source, const Options& options);
   void finish();
-  // After finish(). Steps may take more room than before, so a rewrite never evicts for max_disk.
+  // Call this after finish(). Steps may take more room than before, so a rewrite never evicts for max_disk.
   void evict_for_capacity() { segments_.evict(edit_.root); }
 
  private:
   static constexpr uint64_t kFrameMemoryLimit = 16 * kMiB;
 
+  // Consecutive steps of one stream, which may share frames.
   struct Chain {
     FrameMemory frames;
-    bool kept = false;
+    bool kept = false;  // whether the latest step was copied
   };
 
   [[nodiscard]] uint64_t next_address() const override { return edit_.root.next_address; }
@@ -59,11 +61,12 @@ class Rewriter : private HeapSink {
   SegmentImage image_;
 };
 
-// What a version keeps when its steps are encoded anew.
+// Returns what a version keeps when its steps are encoded again.
 Version without_steps(const Version& version);
 
-// Puts the steps of the checkpoint that `source` shows in the Edit, with the streams and state of `record`,
-// as values that no other version shares. `record` then holds those. `rows` is the schema of the Edit's rows.
+// Copies the checkpoint that `source` shows into the Edit: its steps, and the streams and state of `record`.
+// No other version shares the copies, and `record` is changed to refer to them. `rows` is the schema of the
+// Edit's rows.
 void rewrite_checkpoint(Edit& edit, const SchemaRecord& rows, Scanner& source,
                         const Rewriter::Options& options, CheckpointRecord& record);
 

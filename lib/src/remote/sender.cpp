@@ -18,7 +18,7 @@ size_t Sender::Stream::earlier_tile_bytes() const {
   return total;
 }
 
-// Each has addresses of its own, so that a shard cannot take one's tiles for another's.
+// Each sender starts at a random address, so that a shard cannot mistake one sender's tiles for another's.
 Sender::Sender(Options options, size_t request_bytes)
     : options_(std::move(options)),
       request_bytes_(request_bytes),
@@ -96,7 +96,8 @@ void Sender::forget_frames(Stream& stream) {
   stream.earlier_tiles.clear();
 }
 
-// Or their frames would take the room that the busy ones need. It looks seldom enough to cost O(1) a step.
+// Idle streams' frames would take the memory that busy streams need. The sweep is rare enough to cost O(1) a
+// step.
 void Sender::forget_idle_streams() {
   constexpr uint64_t kPauseSteps = 256;
   const bool is_crowded = encoder_.memory_bytes() > budget_.frame_memory_limit() / 2;
@@ -117,7 +118,7 @@ void Sender::append_tile(ByteSpan tile, size_t /*column*/) {
   next_address_ += tile.size();
 }
 
-// Of the stream's last step.
+// Visits the tiles that the stream's last step needs, key tiles included.
 void Sender::each_needed_tile(const Stream& stream,
                               const std::function<void(uint64_t, ByteSpan)>& visit) const {
   const auto take = [&](uint64_t address) {

@@ -2,15 +2,15 @@
 
 #include "schema/schema.h"
 
-// The declarations that errors recommend, written so that they can be pasted into a call of open(). These
-// hold no state, and any thread may call them.
+// Formats the declarations that errors recommend, so that they can be pasted into a call of open(). These
+// functions hold no state, and any thread may call them.
 namespace replaydb {
 
-// fields={"name": Field(arguments)}
+// Returns `fields={"name": Field(arguments)}`.
 std::string as_declared(std::string_view name, std::string_view arguments);
 
-// These declare X for a next_X, which covers both.
+// Given a next_X, both functions declare X instead, since that declaration covers both fields.
 std::string as_variable(const Field& field);
-std::string as_holding(const Field& field, DType dtype);  // values of that dtype too
+std::string as_holding(const Field& field, DType dtype);  // with a dtype wide enough for `dtype` too
 
 }  // namespace replaydb

@@ -14,7 +14,7 @@ bool Agents::Flag::set_in(const std::byte* row) const {
 
 Agents::Agents(const Schema& schema) {
   std::map<std::tuple<std::string, size_t, size_t>, std::vector<Flag>> grouped;
-  // Beside a flag for terminal states, "done" and "is_last" are true at a time limit too.
+  // If there is a separate flag for terminal states, "done" and "is_last" are true at a time limit too.
   const bool names_termination = std::ranges::any_of(
       schema.ends, [&](size_t index) { return means_termination(root_of(schema.columns[index].name())); });
   for (const size_t index : schema.ends) {
@@ -60,7 +60,7 @@ bool Agents::terminated(const std::byte* row) const {
 
 size_t Agents::find(const std::string& key, size_t index, size_t count) const {
   for (size_t i = 0; i < agents_.size(); ++i) {
-    // An agent may have several rewards, which then lie together.
+    // An agent may have several rewards, which are then adjacent in the array.
     const Agent& agent = agents_[i];
     if (agent.key == key && count % agent.count == 0 && index / (count / agent.count) == agent.index)
       return i;

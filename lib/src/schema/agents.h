@@ -7,7 +7,8 @@
 
 namespace replaydb {
 
-// Reads end flags. An agent is a key of a dict of flags, an index of an array of flags, or both.
+// Reads a row's end flags, such as terminated and truncated. An agent is a key in a dict of flags, an index
+// in an array of flags, or both. It points into the schema, which must outlive it. Any thread may call it.
 class Agents {
  public:
   static constexpr size_t kEveryone = SIZE_MAX;
@@ -19,7 +20,8 @@ class Agents {
   // Whether the flags say that the state is terminal, and not only that the episode is over.
   [[nodiscard]] bool terminated(const std::byte* row) const;
 
-  // The agent with that key, and that index among `count`; or kEveryone.
+  // Returns the agent that has this key, and item `index` of an array of `count`. Returns kEveryone if no
+  // agent does.
   [[nodiscard]] size_t find(const std::string& key, size_t index, size_t count) const;
 
  private:

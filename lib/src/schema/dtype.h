@@ -5,6 +5,7 @@
 
 #include "replaydb/field.h"
 
+// Conversions and formatting for dtypes. These functions hold no state, and any thread may call them.
 namespace replaydb {
 
 // IEEE binary16. Not every supported compiler has _Float16.
@@ -20,8 +21,8 @@ constexpr bool is_float(DType dtype) { return dtype >= DType::float16 && dtype <
 constexpr bool is_complex(DType dtype) { return dtype == DType::complex64 || dtype == DType::complex128; }
 constexpr bool is_known(DType dtype) { return dtype <= DType::text; }
 
-// Calls `visitor` with a zero of the dtype's C++ type. Booleans count as bytes, complex numbers as their
-// parts.
+// Calls `visitor` with a zero of the dtype's C++ type. A boolean is visited as a byte, and a complex number
+// as the type of its real part.
 decltype(auto) visit_scalar(DType dtype, auto&& visitor) {
   switch (dtype) {
     case DType::int8:
@@ -53,7 +54,8 @@ decltype(auto) visit_scalar(DType dtype, auto&& visitor) {
 
 double read_number(DType dtype, const std::byte* item);
 
-// Converts `count` items. Floats may round; any other change of value stops it. Returns how many it did.
+// Converts `count` items, and returns how many were converted. Floats may be rounded, but the conversion
+// stops at any other change of value.
 size_t cast_items(DType from, const std::byte* in, DType to, std::byte* out, size_t count);
 
 std::string format_item(DType dtype, const std::byte* item);

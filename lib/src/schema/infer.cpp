@@ -12,7 +12,7 @@
 namespace replaydb {
 namespace {
 
-// `name` with another beginning, if it is `from` or is nested under that.
+// Replaces the prefix `from` with `to`, if `name` is `from` or is nested under `from`.
 std::optional<std::string> replace_prefix(std::string_view name, std::string_view from, std::string_view to) {
   if (!name.starts_with(from) || !covers(from, name)) return {};
   return std::string(to).append(name.substr(from.size()));
@@ -135,7 +135,7 @@ void match_successor_dtypes(std::vector<ColumnSpec>& columns, std::span<const Fi
   }
 }
 
-// Declared leaves that the first step lacks, and the twins of optional ones.
+// Adds the declared columns that the first step lacks, and the X or next_X that goes with an optional column.
 void add_absent_columns(std::vector<ColumnSpec>& columns, std::span<const Field> declared) {
   std::set<std::string, std::less<>> names;
   std::set<std::string, std::less<>> roots;
@@ -167,7 +167,7 @@ void add_absent_columns(std::vector<ColumnSpec>& columns, std::span<const Field>
     if (found == columns.end() && !is_dict) add(field.name, nullptr, false);
   }
   for (size_t i = 0, count = columns.size(); i < count; ++i) {
-    const Field field = columns[i].field;  // a copy, since `leaves` grows
+    const Field field = columns[i].field;  // a copy, since `columns` grows
     if (!field.optional || has_meaning(field)) continue;
     if (const auto base = predecessor_of(field)) {
       if (roots.contains(root_of(*base)) || std::ranges::count(declared, *base, &Field::name) > 0)

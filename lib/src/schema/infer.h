@@ -4,21 +4,25 @@
 
 #include "schema/schema.h"
 
+// Builds schemas from declarations and from a store's first step. These functions hold no state, and any
+// thread may call them.
 namespace replaydb {
 
-// The schema that the first call defines. `several` says that the values' first axis counts steps.
+// Returns the schema that a store's first step defines. `several` says that the values' first axis counts
+// steps.
 Schema infer_schema(std::span<const Field> declared, std::span<const Value> values, bool several);
 
-// The schema after add_field(), or null if that changes nothing.
+// Returns the schema after add_field(), or null if the call changes nothing.
 std::unique_ptr<Schema> with_field(const Schema& stored, const Field& field);
 
 // Throws SchemaError naming the first declaration that the stored schema contradicts.
 void check_declarations(const Schema& stored, std::span<const Field> declared);
 
-// The stored declarations, and those of `more` that are new.
+// Returns the stored declarations, followed by `more`.
 std::vector<Field> all_declarations(const Schema& stored, std::span<const Field> more);
 
-// What the declarations say of one column; the more specific one wins. Its name gives it no role here.
+// Merges the declarations that cover one column; the more specific one wins. A conventional name, such as
+// "reward", gives the column no role here.
 Field declaration_of(std::span<const Field> declared, std::string_view name);
 
 }  // namespace replaydb

@@ -61,7 +61,7 @@ bool takes_any_numbers(const ColumnSpec& column, const Value& value) {
   return value.dtype == column.dtype() && column.stored_dtype == column.dtype() && !needs_levels(column);
 }
 
-// Whether it comes from a store that has already made it as small as this field would.
+// Whether the value comes from a store that has already reduced it to this column's shape.
 bool is_reduced(const ColumnSpec& column, const Value& value, bool several) {
   const size_t skip = column.variable() ? 1 : 0;
   const auto shape = value.shape.subspan(several ? 1 : 0);

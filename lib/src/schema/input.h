@@ -11,26 +11,28 @@ namespace replaydb {
 struct ColumnBytes {
   ByteSpan bytes;
   bool present = false;
-  bool was_jpeg = false;  // so a JPEG field must keep it as it is
+  bool was_jpeg = false;  // it was decoded from JPEG, so a JPEG field must store it without loss
 };
 
-// The first `length` entries of a step's value in C order. It copies to `scratch` only if it must.
+// Returns the first `length` entries of a step's value in C order. It copies to `scratch` only if it must.
+// Here and elsewhere, `several` says that the value's first axis counts steps.
 ByteSpan contiguous_step(const Value& value, bool several, size_t step, size_t length, Bytes& scratch);
 
-// How many steps the values hold. Throws SchemaError if they disagree.
+// Returns how many steps the values hold. Throws SchemaError if they disagree.
 size_t count_steps(std::span<const Value> values);
 
-// Turns callers' values into stored bytes, a step at a time. It keeps its buffers between calls.
+// Checks callers' values against a schema and converts them to their stored dtype and shape, a step at a
+// time. It owns its buffers and keeps them between calls. One thread at a time.
 class StepConverter {
  public:
-  enum class Steps { one, several, partial };  // the last are several that may lack any field
+  enum class Steps { one, several, partial };  // partial steps are several that may lack any field
 
   // Checks names and shapes. The arguments must outlive the other calls.
   void bind(const Schema& schema, std::span<const Value> values, Steps steps);
 
   // Throws whatever convert() would.
   void check(size_t step);
-  // Valid until the next call.
+  // The result is valid until the next call.
   std::span<const ColumnBytes> convert(size_t step);
 
   [[nodiscard]] bool may_fail() const { return may_fail_; }

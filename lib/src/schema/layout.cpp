@@ -19,7 +19,7 @@ struct SuccessorPair {
   const Value* next = nullptr;
 };
 
-// The values of the first step, by what they are to each other.
+// Finds the values of the first step, with each X paired with its next_X.
 class FirstStep {
  public:
   FirstStep(std::span<const ColumnSpec> columns, std::span<const Value> values, bool several_steps)
@@ -48,9 +48,9 @@ class FirstStep {
   std::map<std::string_view, const Value*> successors_;  // by their predecessors' names
 };
 
-enum class Shift { no, yes, unknown };  // equal frames move along any axis
+enum class Shift { no, yes, unknown };  // unknown if all frames are equal, which fits any axis
 
-// Whether next_X is X moved by one along an axis, which counts back from the last.
+// Whether next_X is X shifted by one along an axis, as a frame stack is. The axis counts back from the last.
 Shift find_shift(SuccessorPair pair, size_t from_last, bool several) {
   const auto [now, next] = pair;
   if (now == nullptr || next == nullptr || now->dtype != next->dtype) return Shift::no;
@@ -71,14 +71,15 @@ Shift find_shift(SuccessorPair pair, size_t from_last, bool several) {
   return std::ranges::equal(a, b) ? Shift::unknown : Shift::yes;
 }
 
-// A camera that recurs in a field with no twin is shared only if both are cut alike.
+// A field with no next_X may repeat a camera of a field that has one. They share frames only if both are
+// split alike.
 bool may_be_stack_of_three(const FirstStep& step, const Field& field) {
   SuccessorPair pair = step.pair_of(field);
   if (pair.next == nullptr && pair.now != nullptr && step.has_successor_like(*pair.now)) pair.next = pair.now;
   return find_shift(pair, 0, step.several) != Shift::no;
 }
 
-// Each plane is one picture, or one channel of all.
+// Each plane is one picture, or one channel of all the pictures.
 std::pair<Layout, size_t> jpeg_layout(const Shape& shape, bool grey) {
   const auto [height, channels] = find_image_axes(shape);
   const bool stacks_last = channels > height && shape.back() != 1 && (shape.back() != 3 || grey);
@@ -94,7 +95,7 @@ void choose_jpeg_layout(ColumnSpec& column, const Shape& shape, SuccessorPair pa
   std::tie(column.layout, column.planes) = jpeg_layout(shape, column.grey);
 }
 
-// A trajectory's pictures, all but one of which its successor has too.
+// A clip is a trajectory's pictures in one value. Its next_X repeats all of them but one.
 bool is_long_clip(const Shape& shape, size_t bytes, SuccessorPair pair) {
   if (shape.size() < 4 || pair.now == nullptr || pair.next == nullptr) return false;
   const auto pictures = static_cast<size_t>(shape.front());

@@ -5,7 +5,7 @@
 namespace replaydb {
 namespace {
 
-// Other floats fail in the first few, so the runs start short.
+// Ordinary floats fail within the first few values, so the first run is short.
 constexpr size_t kFirstRun = 32;
 constexpr size_t kLongestRun = 2048;
 

@@ -11,7 +11,7 @@
 namespace replaydb {
 namespace {
 
-// The index after the JSON string that begins at `at`, or else after that one character.
+// Returns the index after the JSON string that begins at `at`, or `at + 1` if no string begins there.
 size_t end_of_token(std::string_view json, size_t at) {
   if (json[at++] != '"') return at;
   while (at < json.size() && json[at] != '"') at += json[at] == '\\' ? 2 : 1;
@@ -88,7 +88,7 @@ bool is_same_json(std::string_view ours, std::string_view theirs) {
   if (nlohmann::json::parse(ours) != nlohmann::json::parse(theirs)) return false;
   if (is_integer(theirs)) std::swap(ours, theirs);
   if (!is_integer(ours)) return true;
-  // That comparison rounded the integer to a float, so the float's exact digits decide.
+  // The parser's comparison rounded the integer to a float, so the float's exact digits decide.
   const auto real = nlohmann::json::parse(theirs).get<double>();
   return real == 0 || fmt::format("{:.0f}", real) == ours;
 }

@@ -6,34 +6,36 @@
 
 #include "replaydb/field.h"
 
+// A column's name is its path through nested dicts: components joined by dots, with any dot or backslash in a
+// component escaped. These functions hold no state, and any thread may call them.
 namespace replaydb {
 
 inline constexpr std::string_view kNextPrefix = "next_";
 
-// "obs" of "obs.camera".
+// Returns "obs" for "obs.camera".
 std::string_view root_of(std::string_view name);
 
-// "obs.camera" of "next_obs.camera".
+// Returns "obs.camera" for "next_obs.camera".
 inline std::optional<std::string_view> without_next(std::string_view name) {
   if (!name.starts_with(kNextPrefix)) return {};
   return name.substr(kNextPrefix.size());
 }
 
-// The name of the field that this one would be the successor of.
+// Returns X for a next_X, or for a field declared with next_of=X. The schema need not have a field X.
 inline std::optional<std::string_view> predecessor_of(const Field& field) {
   return field.next_of ? std::optional<std::string_view>(*field.next_of) : without_next(field.name);
 }
 
-// The name with its escapes removed, as Python users write it.
+// Returns the name without its escapes, as Python users write it.
 std::string plain_name(std::string_view name);
 
 // Whether `pattern` is the name or a dict that holds it. The pattern may leave escapes out.
 bool covers(std::string_view pattern, std::string_view name);
 
-// The meaning that a name has by convention.
+// Returns the role that a component such as "reward" or "done" has by convention.
 Role conventional_role(std::string_view component);
 
-// Whether the name is that of an end flag for a time limit, or of one for a terminal state alone.
+// Whether the component names an end flag for a time limit, or an end flag only for terminal states.
 bool means_truncation(std::string_view component);
 bool means_termination(std::string_view component);
 

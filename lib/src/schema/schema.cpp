@@ -47,7 +47,7 @@ void derive_sizes(ColumnSpec& column) {
   column.picture = plane_shape(column);
 }
 
-// The one that rounds more, since a value that went into both has been rounded by it.
+// Returns the coarser of the two dtypes, since a value that went into both columns has been rounded to it.
 std::optional<DType> comparison_dtype(const ColumnSpec& now, const ColumnSpec& next) {
   if (now.stored_dtype == next.stored_dtype && now.layout == next.layout && now.planes == next.planes)
     return {};

@@ -8,26 +8,31 @@
 #include "base/record.h"
 #include "schema/dtype.h"
 
+// A step is stored as one fixed-size row: a header, a presence bit for each optional column, and then each
+// column's value or frame references. Small values lie in the row, and large ones in frames (see
+// codec/frame_ref.h). A late column is one that was added after the first step, so its values are stored
+// apart from the rows. X and next_X stand for a column and its successor, such as obs and next_obs.
 namespace replaydb {
 
 inline constexpr size_t kRowHeaderBytes = 32;
 inline constexpr size_t kFrameRefBytes = 12;
 inline constexpr size_t kMaxLateFields = 64;
-inline constexpr size_t kMaxUpdateBytes = 16 * kMiB;  // of one value, also of a late field
-inline constexpr size_t kMaxPlanes = 32;  // of a column that is interleaved, or is no stack of pictures
+inline constexpr size_t kMaxUpdateBytes = 16 * kMiB;  // for one value of an update or of a late column
+inline constexpr size_t kMaxPlanes = 32;              // for any column but a clip or a stack of JPEG pictures
 inline constexpr size_t kMaxStackedPlanes = 4096;
 
-// How a value is split into frames, which are stored once however often they recur.
+// Where a column's value is stored: in the row, or split into frames, which are stored once even if they
+// recur.
 enum class Layout : uint8_t {
   in_row,
-  stacked,      // consecutive frames; one is a stack too
+  stacked,      // one or more consecutive frames
   interleaved,  // one frame per index of the last axis
   variable,     // one frame of any length
 };
 
-// A Field as it is stored. Its later members are in the extensions of SchemaRecord.
+// A Field as it is stored. Members that format extensions define are stored by SchemaRecord.
 struct FieldRecord : Field {
-  // Role::data is such a later member, and is stored here as none.
+  // Role::data belongs to an extension, so it is stored here as Role::none.
   void fields(auto& io) {
     const Role given = role == Role::data ? Role::none : role;
     Role stored = given;
@@ -39,7 +44,7 @@ struct FieldRecord : Field {
 // The pictures that a plane holds, one after another.
 struct PlaneShape {
   size_t height = 0;
-  size_t width = 0;  // zero if it holds none
+  size_t width = 0;  // zero if the plane holds no pictures
   size_t channels = 1;
   bool channels_first = false;
   bool in_threes = false;  // three planes in a row may be the channels of a colour picture
@@ -47,30 +52,30 @@ struct PlaneShape {
   bool operator==(const PlaneShape&) const = default;
 };
 
-// One array of a step.
+// Describes a column: one array of a step. A field that is a dict has a column for each array in it.
 struct ColumnSpec {
   FieldRecord field;  // with shape and dtype set
-  std::string agent;  // whose reward or end flag it is; empty for everyone's
+  std::string agent;  // the agent that this reward or end flag belongs to; empty if shared
   Layout layout = Layout::in_row;
   uint32_t planes = 0;
-  bool hidden = false;  // the `next_` twin of an optional field, until a step brings it
-  bool grey = false;    // of a JPEG field: its channels come in threes, but are no colours
+  bool hidden = false;  // set for the next_X of an optional X, until a step brings it
+  bool grey = false;    // set for a JPEG field whose channels come in threes, but are not colours
 
   void fields(auto& io) { io(field, agent, layout, planes, hidden); }
 
-  // The rest is derived.
+  // The members below are derived by Schema, and are not stored.
   size_t index = 0;
-  bool late = false;  // it was added after the first step, so rows have no room for it
+  bool late = false;  // added after the first step, so rows have no room for it
   Shape shape{};      // as sampled; a variable axis counts 1
   DType stored_dtype = DType::uint8;
   size_t items = 0;
   size_t bytes = 0;          // of `items`, as stored
   size_t offset = 0;         // in the row: of the value, or of its frame references
   size_t presence_bit = 0;   // counted from the end of the row header
-  int64_t predecessor = -1;  // X, of a next_X
+  int64_t predecessor = -1;  // for a next_X, the index of X
   PlaneShape picture{};
   size_t first_plane = 0;  // counted over all columns
-  // Of a next_X that is not stored as X is: the dtype in which their values are compared.
+  // For a next_X that is stored differently from X: the dtype in which their values are compared.
   std::optional<DType> compared_as;
 
   [[nodiscard]] const std::string& name() const { return field.name; }
@@ -79,7 +84,7 @@ struct ColumnSpec {
   [[nodiscard]] bool reduced() const { return field.grayscale || field.resize; }
   [[nodiscard]] bool framed() const { return layout != Layout::in_row; }
   [[nodiscard]] size_t sampled_bytes() const { return items * dtype_size(dtype()); }
-  // The column that its frames count for: X for a next_X.
+  // The column that this column's frames are charged to in statistics: X for a next_X.
   [[nodiscard]] size_t frame_owner() const { return predecessor >= 0 ? predecessor : index; }
   // In this order, frames that X and next_X share are decoded once, while they are in the CPU's cache.
   [[nodiscard]] std::pair<size_t, bool> decoding_order() const { return {frame_owner(), predecessor >= 0}; }
@@ -121,13 +126,14 @@ struct SchemaRecord {
   }
 };
 
-// The fields of a store and their places in a row. Immutable.
+// Owns the columns of a store, with their places in a row. It is immutable, so any thread may read it.
 struct Schema : SchemaRecord {
   // Throws SchemaError if the columns are inconsistent or past a limit.
   explicit Schema(SchemaRecord record, std::span<const ColumnSpec> late = {});
   static std::shared_ptr<const Schema> decode(ByteSpan sealed, ByteSpan sealed_late = {});
 
-  // The store has the first, and each version its own of the second, which is empty without late columns.
+  // A schema is stored in two records. The store has one of_rows(). Each version (the live steps, or a
+  // checkpoint) has its own encode_late(), which is empty if there are no late columns.
   [[nodiscard]] SchemaRecord of_rows() const;
   [[nodiscard]] Bytes encode_late() const;
   [[nodiscard]] std::span<const ColumnSpec> late_columns() const {
@@ -136,17 +142,17 @@ struct Schema : SchemaRecord {
 
   [[nodiscard]] bool complete() const { return !columns.empty(); }
   [[nodiscard]] int64_t find(std::string_view name) const;  // -1 if unknown
-  // The visible leaves under those names, in the schema's order.
+  // Returns the columns under these names that are not hidden, in the schema's order.
   [[nodiscard]] std::vector<size_t> select(const std::optional<std::vector<std::string>>& names) const;
   [[nodiscard]] std::string list_names() const;
-  // How many of `name.0`, `name.1` and so on there are, each a column or a dict.
+  // Counts the members `name.0`, `name.1` and so on, each of which is a column or a dict.
   [[nodiscard]] size_t numbered_members(std::string_view name) const;
-  // Whether an episode is cut where X differs from that next_X of the step before.
+  // Whether a new episode begins when X differs from the previous step's next_X, which is `next`.
   [[nodiscard]] bool must_match(const ColumnSpec& next) const {
     return !next.field.inexact && !columns[next.predecessor].field.inexact;
   }
 
-  size_t row_columns = 0;  // the late ones follow them
+  size_t row_columns = 0;  // how many columns are in the row; the late columns follow them
   size_t row_bytes = 0;
   size_t planes = 0;
   uint64_t stored_step_bytes = 0;   // before deduplication and coding, variable fields aside
@@ -154,9 +160,9 @@ struct Schema : SchemaRecord {
   uint64_t scratch_bytes = 0;       // to convert a step
   std::vector<size_t> rewards;
   std::vector<size_t> ends;
-  // These two have no late columns.
-  std::vector<size_t> successors;  // the next_X leaves
-  std::vector<size_t> framed;      // X before next_X
+  // `successors` and `framed` list no late columns.
+  std::vector<size_t> successors;  // the next_X columns
+  std::vector<size_t> framed;      // the columns that have frames, each X before its next_X
 
  private:
   void check_nesting(const ColumnSpec& column) const;

@@ -7,7 +7,7 @@
 namespace replaydb {
 namespace {
 
-// The promise of flat memory leaves that much beside the budget.
+// Streams may take this much beyond the budget, within the fixed overhead that the memory promise allows.
 constexpr uint64_t kFreeStreamBytes = 16 * kMiB;
 
 uint64_t room_for_streams(const MemoryBudget& budget) { return budget.total_bytes() / 2 + kFreeStreamBytes; }
@@ -54,7 +54,7 @@ void Appender::start_records(size_t stored_records) {
   records_.start(std::move(states), stored_records);
 }
 
-// A record of all states is in RAM twice while it is committed.
+// The record of all streams' states is in RAM twice while it is committed.
 uint64_t Appender::bytes_per_stream(const Schema& schema) {
   const size_t successors = schema.successors.size();
   return sizeof(Stream) + 80 + sizeof(uint64_t) * successors + 2 * stored_stream_bytes(successors);
@@ -84,7 +84,7 @@ void Appender::make_room_for(size_t count, const std::function<uint32_t(size_t)>
   };
   if (fit(total())) return;
   const uint64_t live_steps = current_.get()->size();
-  records_.start({}, 0);  // it points to the states
+  records_.start({}, 0);  // `records_` points to states that may be erased
   for (auto next = streams_.begin(); next != streams_.end();) {
     Stream& stream = next->second;
     const bool over = !stream.state.open || appended_ - stream.appended_at > live_steps;
@@ -171,7 +171,7 @@ uint64_t Appender::append(const EncodedStep& step, const Arrival& arrival) {
   Stream& stream = begin_step(arrival.stream);
   const uint64_t needs_from = encoder_.import_encoded(step.row, step.tiles, stream.frames);
   WriteBuffer& write_buffer = open_buffer();
-  stream.state.successors.assign(schema_->successors.size(), 0);  // the sender compares those
+  stream.state.successors.assign(schema_->successors.size(), 0);  // the sender checks continuity
   const uint64_t id = append_row(write_buffer, stream, needs_from, stream.state.open, arrival);
   write_buffer.note_position(step.position);
   for (const EncodedValue& value : step.late) append_cell(write_buffer, id, value);

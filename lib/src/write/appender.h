@@ -13,8 +13,8 @@ namespace replaydb {
 // Adds the sizes of a row's variable-length values to the write buffer's totals.
 void count_variable_bytes(const Schema& schema, const std::byte* row, WriteBuffer& write_buffer);
 
-// How large segments grow: small ones let a small store level off, large ones keep a large store's table
-// short.
+// Returns the size at which a write buffer is full. Small segments let a small store's file level off, and
+// large segments keep a large store's table short.
 size_t segment_target(const CommittedState& state, const MemoryBudget& budget);
 
 // A step that another process has checked and encoded for this schema.
@@ -25,41 +25,42 @@ struct EncodedStep {
   SenderPosition position;  // after this step; it is committed with the step
 };
 
-// Turns steps and updates into write buffers, and tracks each stream's episode. It owns the open write
-// buffer, the encoder and the writer's reservation. One thread at a time.
+// Appends steps and updates to write buffers, and tracks each stream's episode. It owns the open write
+// buffer, the step encoder and the writer's reservation of ids and addresses. One thread at a time.
 class Appender : private HeapSink {
  public:
   Appender(CurrentSnapshot& current, MemoryBudget& budget) : current_(current), budget_(budget) {}
 
-  // Forgets all of earlier generations, and goes on from these streams.
+  // Discards everything from earlier generations, and continues from the stored streams.
   void resume(uint64_t generation, StoredStreams stored);
   [[nodiscard]] std::optional<uint64_t> generation() const { return generation_; }
 
-  // As many as the budget has room for.
+  // Returns how many streams' states the budget has room for.
   static uint64_t most_streams(const Schema& schema, const MemoryBudget& budget);
-  // Throws if the budget has no room for the states of so many streams.
+  // Throws if the budget has no room for the states of this many streams.
   static void require_room(uint64_t streams, const Schema& schema, const MemoryBudget& budget);
-  // Throws if the streams `stream_of(0)` and so on cannot be tracked as well.
+  // Makes room for the streams `stream_of(0)` to `stream_of(count - 1)`, if need be by forgetting streams
+  // whose episodes have ended or been evicted. Throws if they still do not fit.
   void make_room_for(size_t count, const std::function<uint32_t(size_t)>& stream_of);
   void use_schema(const std::shared_ptr<const Schema>& schema);
   struct Arrival {
     uint32_t stream;
     std::optional<float> mass;
     double unix_time;
-    bool begins_episode;  // whatever its values say
+    bool begins_episode;  // even if the step's values continue the episode
   };
   // Returns the step's id.
   uint64_t append(std::span<const ColumnBytes> step, const Arrival& arrival);
   uint64_t append(const EncodedStep& step, const Arrival& arrival);
-  // How many steps of that sender have been appended and published, whether or not they are committed.
+  // Returns how many of the sender's steps have been appended and published, committed or not.
   [[nodiscard]] uint64_t position_of(uint64_t sender) const;
-  // Gives a step those of these values that are present, all in one write buffer. Returns whether any is.
+  // Gives step `id` the values that are present, all in one write buffer. Returns whether there were any.
   bool update(uint64_t id, std::span<const ColumnBytes> step, std::span<const size_t> columns);
   bool update(uint64_t id, std::span<const EncodedValue> values);
   void publish();  // lets new snapshots see what was appended
   void end_episode(std::optional<uint32_t> stream);
 
-  // Whether end_episode() came after this newest step of its stream.
+  // Whether `last` is its stream's newest step and its episode is closed, as after end_episode().
   [[nodiscard]] bool has_cut(const RowHeader& last) const {
     const auto found = streams_.find(last.stream);
     return found != streams_.end() && found->second.state.last_id == last.id && !found->second.state.open;
@@ -94,9 +95,9 @@ class Appender : private HeapSink {
   CurrentSnapshot& current_;
   MemoryBudget& budget_;
   std::optional<uint64_t> generation_;
-  std::shared_ptr<WriteBuffer> write_buffer_;  // the open one
+  std::shared_ptr<WriteBuffer> write_buffer_;  // the open buffer, if any
   size_t buffer_target_ = 0;
-  std::optional<PagePool> buffer_pages_;  // for that target
+  std::optional<PagePool> buffer_pages_;  // sized for `buffer_target_`
   PagePool cell_pages_{budget_.backlog_limit() / 2, Pages::Use::handle};
   std::shared_ptr<const Schema> schema_;
   Reservation reserved_;
