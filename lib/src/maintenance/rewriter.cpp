@@ -7,14 +7,12 @@
 namespace replaydb {
 namespace {
 
-constexpr uint64_t kFrameMemoryLimit = 16 * kMiB;
-
-bool may_go_on(Rows& rows, const RowRef& place, const RowHeader& header) {
+bool may_continue(Rows& rows, const RowRef& place, const RowHeader& header) {
   try {
     const RowRef next = rows.next(place, header);
     return next && !rows.snapshot().dropped().contains(next.seq());
   } catch (const CorruptError&) {
-    return true;  // a repair does without the directories
+    return true;  // a repair must work even if a segment's directories are damaged
   }
 }
 
@@ -23,6 +21,7 @@ bool may_go_on(Rows& rows, const RowRef& place, const RowHeader& header) {
 Rewriter::Rewriter(Edit& edit, std::shared_ptr<const Schema> schema)
     : edit_(edit), schema_(std::move(schema)) {
   edit.root.live.changes.late_fields = schema_->encode_late();
+  encoder_.use_schema(*schema_);
 }
 
 WriteBuffer& Rewriter::open_buffer() {
@@ -43,8 +42,8 @@ void Rewriter::append_tile(ByteSpan tile, size_t column) {
 
 void Rewriter::write_segment() {
   Version& live = edit_.root.live;
-  const SegmentInput part = SegmentInput::of(*write_buffer_, live.end_seq);
-  const SegmentRef segment = put_segment(edit_, {&part, 1}, image_);
+  const SegmentInput input = SegmentInput::of(*write_buffer_, live.end_seq);
+  const SegmentRef segment = put_segment(edit_, {&input, 1}, image_);
   segments_.push_back(segment);
   if (first_serial_ == 0) first_serial_ = segment->serial;
   live.segments.add(SerialSet::between(first_serial_, segment->serial + 1));
@@ -57,30 +56,27 @@ void Rewriter::write_segment() {
 
 void Rewriter::append(std::span<const ColumnBytes> step, RowHeader header, std::optional<float> mass,
                       Chain& chain, const StoredJpeg& stored_jpeg) {
-  fill_row(*schema_, step, row_);
-  const int64_t room = room_for_keys(frame_memory_bytes_, kFrameMemoryLimit);
-  frame_memory_bytes_ -= chain.frames.bytes();
-  const uint64_t needs_from = encoder_.encode(*schema_, step, chain.frames, room, row_.data(), stored_jpeg);
-  if (frame_memory_bytes_ > kFrameMemoryLimit) chain.frames = {};
-  frame_memory_bytes_ += chain.frames.bytes();
+  const uint64_t needs_from = encoder_.encode(step, chain.frames, stored_jpeg);
+  // Only the other chains count here, so a lone chain shares frames however large they are.
+  if (encoder_.memory_bytes() - chain.frames.bytes() > kFrameMemoryLimit) encoder_.forget(chain.frames);
   if (!chain.kept) header.previous = kNoId;
-  save(row_.data(), header);
+  save(encoder_.row().data(), header);
   WriteBuffer& write_buffer = open_buffer();
   const uint64_t seq = edit_.root.live.end_seq + write_buffer.fill().rows;
   if (seq >= first_kept_seq_) late_.add(seq, header.stream, step, stored_jpeg);
-  write_buffer.append_row(row_, needs_from, mass);
-  count_variable_bytes(*schema_, row_.data(), write_buffer);
+  write_buffer.append_row(encoder_.row(), needs_from, mass);
+  count_variable_bytes(*schema_, encoder_.row().data(), write_buffer);
 }
 
 void Rewriter::add(Scanner& source, const Options& options) {
-  std::unordered_map<uint64_t, Chain> chains;  // those that go on, by the id of their last step so far
+  std::unordered_map<uint64_t, Chain> chains;  // unfinished chains, by the id of their last step so far
   std::vector<ColumnBytes> step(schema_->columns.size());
   std::vector<int64_t> source_column;
   source_column.reserve(step.size());
   for (const ColumnSpec& column : schema_->columns)
     source_column.push_back(source.snapshot().schema()->find(column.name()));
   const MassTree* masses = source.snapshot().root().priorities ? &source.masses() : nullptr;
-  frame_memory_bytes_ = 0;
+  encoder_.reset_memory_bytes();
   segment_bytes_ = options.segment_bytes;
   first_kept_seq_ = options.first_kept_seq;
   source.each_step(options.progress, [&](const RowRef& place) {
@@ -93,7 +89,7 @@ void Rewriter::add(Scanner& source, const Options& options) {
     }
     RowHeader header = source.last_header();
     const uint64_t id = header.id;
-    const bool goes_on = may_go_on(source.rows(), place, header);
+    const bool continues = may_continue(source.rows(), place, header);
     auto previous = chains.extract(header.previous);
     const bool keep = !options.keep || options.keep(place, header);
     Chain& chain = chains[id] = previous ? std::move(previous.mapped()) : Chain();
@@ -109,8 +105,8 @@ void Rewriter::add(Scanner& source, const Options& options) {
              });
     }
     chain.kept = keep;
-    if (goes_on) return;
-    frame_memory_bytes_ -= chain.frames.bytes();
+    if (continues) return;
+    encoder_.forget(chain.frames);
     chains.erase(id);
   });
   if (write_buffer_) write_segment();

@@ -4,7 +4,6 @@
 #include "base/random.h"
 #include "priority/priorities.h"
 #include "priority/scale.h"
-#include "write/appender.h"
 
 namespace replaydb {
 
@@ -14,13 +13,13 @@ void check_sent_priorities(const Options& options, std::span<const double> prior
   PriorityScale{*settings}.check(priorities);
 }
 
-size_t Sender::Stream::bytes() const {
-  size_t total = frames.bytes();
+size_t Sender::Stream::earlier_tile_bytes() const {
+  size_t total = 0;
   for (const auto& [address, tile] : earlier_tiles) total += tile.size();
   return total;
 }
 
-// Each has addresses of its own, so that a shard cannot take one's tiles for another's.
+// Each sender starts at a random address, so that a shard cannot mistake one sender's tiles for another's.
 Sender::Sender(Options options, size_t request_bytes)
     : options_(std::move(options)),
       request_bytes_(request_bytes),
@@ -34,9 +33,8 @@ void Sender::use_schema(ByteSpan schema) {
   if (sent == open_.schema) return;
   seal();
   schema_ = sent.decode();
-  agents_.emplace(*schema_);
+  encoder_.use_schema(*schema_);
   open_.schema = std::move(sent);
-  blobs_.forget_columns();
 }
 
 std::optional<Bytes> Sender::add(AddRequest request, std::optional<std::span<const int64_t>> streams,
@@ -67,27 +65,26 @@ std::optional<Bytes> Sender::add(AddRequest request, std::optional<std::span<con
 void Sender::append(const AddRequest& request, size_t step) {
   const std::span<const ColumnBytes> values = converter_.convert(step);
   Stream& stream = streams_[request.stream_of(step)];
-  fill_row(*schema_, values, row_);
-  if (!schema_->framed.empty()) encode_frames(stream, values);
-  const bool continues =
-      continuity_.continues(*schema_, values, stream.frames, stream.open, stream.successors);
-  stream.open = !agents_->episode_ended(row_.data());
-  if (stream_bytes_ > budget_.frame_memory_limit()) forget_frames(stream);
+  stream.in_request = !schema_->framed.empty();
+  // An append request must hold every tile that its steps need, even those that an earlier request sent.
+  if (encoder_.encode(values, stream.frames) < open_address_)
+    each_needed_tile(stream, [&](uint64_t address, ByteSpan tile) { tiles_.put(address, tile); });
+  const bool continues = encoder_.continues_episode(values, stream.frames, stream.open, stream.successors);
+  stream.open = !encoder_.ends_episode();
+  if (encoder_.memory_bytes() > budget_.frame_memory_limit()) forget_frames(stream);
 
   const auto index = static_cast<uint32_t>(open_.streams.size());
-  for (const ColumnSpec& column : schema_->late_columns()) {
-    if (!values[column.index].present) continue;
-    const ByteSpan cell = blobs_.encode_cell(column, values[column.index]);
-    open_.cells.push_back({index, static_cast<uint32_t>(column.index), {cell.begin(), cell.end()}});
-    cell_bytes_ += sizeof(SentCell) + cell.size();
-  }
+  encoder_.each_late_cell(values, [&](const EncodedValue& cell) {
+    open_.cells.push_back({index, cell.column, {cell.bytes.begin(), cell.bytes.end()}});
+    cell_bytes_ += sizeof(SentCell) + cell.bytes.size();
+  });
   if (!request.priorities.empty()) {
     open_.priorities.resize(index, NAN);
     open_.priorities.push_back(request.priority_of(step));
   }
   open_.streams.push_back(request.stream_of(step));
   open_.begins_episode.push_back(!continues || (!request.is_first.empty() && request.is_first[step]) ? 1 : 0);
-  open_.rows.insert(open_.rows.end(), row_.begin() + kRowHeaderBytes, row_.end());
+  open_.rows.insert(open_.rows.end(), encoder_.row().begin() + kRowHeaderBytes, encoder_.row().end());
   open_bytes_ = open_.rows.size() + tiles_.bytes() + cell_bytes_ + sizeof(double) * open_.priorities.size() +
                 (sizeof(uint32_t) + 1) * open_.streams.size();
   stream.added_at = ++accepted_;
@@ -95,15 +92,16 @@ void Sender::append(const AddRequest& request, size_t step) {
 }
 
 void Sender::forget_frames(Stream& stream) {
-  stream_bytes_ -= stream.bytes();
-  stream.frames = {};
+  encoder_.forget(stream.frames);
+  encoder_.recount(stream.earlier_tile_bytes(), 0);
   stream.earlier_tiles.clear();
 }
 
-// Or their frames would take the room that the busy ones need. It looks seldom enough to cost O(1) a step.
+// Idle streams' frames would take the memory that busy streams need. The sweep is rare enough to cost O(1) a
+// step.
 void Sender::forget_idle_streams() {
   constexpr uint64_t kPauseSteps = 256;
-  const bool is_crowded = stream_bytes_ > budget_.frame_memory_limit() / 2;
+  const bool is_crowded = encoder_.memory_bytes() > budget_.frame_memory_limit() / 2;
   if (accepted_ - swept_at_ < streams_.size() + (is_crowded ? 0 : kPauseSteps)) return;
   swept_at_ = accepted_;
   const uint64_t longest_pause = kPauseSteps + 4 * streams_.size();
@@ -116,22 +114,12 @@ void Sender::forget_idle_streams() {
   }
 }
 
-void Sender::encode_frames(Stream& stream, std::span<const ColumnBytes> step) {
-  stream.in_request = true;
-  const int64_t room = room_for_keys(stream_bytes_, budget_.frame_memory_limit());
-  const size_t before = stream.frames.bytes();
-  const uint64_t needs_from = encoder_.encode(*schema_, step, stream.frames, room, row_.data());
-  stream_bytes_ += stream.frames.bytes() - before;
-  if (needs_from < open_address_)
-    each_needed_tile(stream, [&](uint64_t address, ByteSpan tile) { tiles_.put(address, tile); });
-}
-
 void Sender::append_tile(ByteSpan tile, size_t /*column*/) {
   tiles_.put(next_address_, tile);
   next_address_ += tile.size();
 }
 
-// Of the stream's last step.
+// Visits the tiles that the stream's last step needs, key tiles included.
 void Sender::each_needed_tile(const Stream& stream,
                               const std::function<void(uint64_t, ByteSpan)>& visit) const {
   const auto take = [&](uint64_t address) {
@@ -144,7 +132,7 @@ void Sender::each_needed_tile(const Stream& stream,
     if (plane.oldest_address == UINT64_MAX || plane.channel != 0) continue;
     for (uint64_t address = plane.ref.address; address < plane.ref.address + plane.ref.bytes;) {
       const ByteSpan tile = take(address);
-      if (const auto key = Tile::guess_key(tile)) take(address - key->distance);
+      if (const auto key = Tile::peek_key_link(tile)) take(address - key->distance);
       address += tile.size();
     }
   }
@@ -158,12 +146,12 @@ void Sender::keep_needed_tiles(Stream& stream) {
   each_needed_tile(stream, keep);
   for (const std::vector<TileMemory>& of_plane : stream.frames.tiles) {
     for (const TileMemory& memory : of_plane) {
-      if (!memory.key.empty()) keep(memory.key_address, memory.key);
+      if (!memory.key_tile.empty()) keep(memory.key_address, memory.key_tile);
     }
   }
-  stream_bytes_ -= stream.bytes();
+  const size_t before = stream.earlier_tile_bytes();
   stream.earlier_tiles = std::move(kept);
-  stream_bytes_ += stream.bytes();
+  encoder_.recount(before, stream.earlier_tile_bytes());
 }
 
 void Sender::seal() {
@@ -174,8 +162,8 @@ void Sender::seal() {
       keep_needed_tiles(found->second);
   }
   open_.tiles = tiles_.list();
-  append_requests_.push_back({accepted_, std::make_shared<const Bytes>(encode_message(open_, open_bytes_))});
-  sealed_bytes_ += append_requests_.back().bytes->capacity();
+  sealed_requests_.push_back({accepted_, std::make_shared<const Bytes>(encode_message(open_, open_bytes_))});
+  sealed_bytes_ += sealed_requests_.back().bytes->capacity();
   sealed_ = accepted_.load();
   open_ = {std::move(open_.schema), accepted_};
   open_address_ = next_address_;
@@ -197,9 +185,9 @@ Sender::Dispatch Sender::dispatch(uint64_t stored) {
   Dispatch next;
   size_t bytes = 0;
   for (size_t i = 0; bytes < request_bytes_; ++i) {
-    if (i == append_requests_.size()) seal();
-    if (i == append_requests_.size()) break;
-    const Sealed& append_request = append_requests_[i];
+    if (i == sealed_requests_.size()) seal();
+    if (i == sealed_requests_.size()) break;
+    const SealedRequest& append_request = sealed_requests_[i];
     (append_request.end <= stored ? next.bytes_before : bytes) += append_request.bytes->capacity();
     if (append_request.end <= stored) continue;
     next.append_requests.push_back(append_request.bytes);
@@ -210,8 +198,8 @@ Sender::Dispatch Sender::dispatch(uint64_t stored) {
 
 void Sender::release(uint64_t durable) {
   const Lock calls(calls_);
-  for (; !append_requests_.empty() && append_requests_.front().end <= durable; append_requests_.pop_front())
-    sealed_bytes_ -= append_requests_.front().bytes->capacity();
+  for (; !sealed_requests_.empty() && sealed_requests_.front().end <= durable; sealed_requests_.pop_front())
+    sealed_bytes_ -= sealed_requests_.front().bytes->capacity();
 }
 
 }  // namespace replaydb

@@ -61,7 +61,7 @@ bool takes_any_numbers(const ColumnSpec& column, const Value& value) {
   return value.dtype == column.dtype() && column.stored_dtype == column.dtype() && !needs_levels(column);
 }
 
-// Whether it comes from a store that has already made it as small as this field would.
+// Whether the value comes from a store that has already reduced it to this column's shape.
 bool is_reduced(const ColumnSpec& column, const Value& value, bool several) {
   const size_t skip = column.variable() ? 1 : 0;
   const auto shape = value.shape.subspan(several ? 1 : 0);
@@ -155,7 +155,7 @@ void StepConverter::bind(const Schema& schema, std::span<const Value> values, St
   const bool several = steps != Steps::one;
   schema_ = &schema;
   several_ = several;
-  partial_ = steps == Steps::parts;
+  partial_ = steps == Steps::partial;
   may_fail_ = false;
   largest_variable_bytes_ = 0;
   const size_t count = schema.columns.size();
