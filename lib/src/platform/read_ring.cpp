@@ -11,37 +11,39 @@ namespace replaydb::platform {
 namespace {
 
 constexpr size_t kRingEntries = 256;
-// Each takes one of the trainer's file descriptors.
+// Each ring takes one of the trainer's file descriptors.
 constexpr int kMostRings = 64;
 std::atomic<int> open_rings = 0;
 constexpr int kNoFile = -1;
 
-// While a ring holds the file, its reads do not count references to it, which the threads would contend for.
-// It lets go after each call, or an idle ring would keep a replaced file on the disk.
-class HeldFile {
+// Registers a file with a ring for one call. Reads of a registered file skip its reference count, which the
+// threads would contend for. The registration ends with the call, or an idle ring would keep a replaced file
+// on the disk.
+class RegisteredFile {
  public:
-  HeldFile(io_uring& ring, int descriptor, size_t reads)
+  RegisteredFile(io_uring& ring, int descriptor, size_t reads)
       : ring_(ring),
         descriptor_(descriptor),
-        held_(reads >= kFewestReads && io_uring_register_files_update(&ring, 0, &descriptor, 1) == 1) {}
-  ~HeldFile() {
-    int none = kNoFile;  // older headers want it writable
-    if (held_) io_uring_register_files_update(&ring_, 0, &none, 1);
+        registered_(reads >= kFewestReads && io_uring_register_files_update(&ring, 0, &descriptor, 1) == 1) {}
+  ~RegisteredFile() {
+    int none = kNoFile;  // older liburing headers take a non-const pointer
+    if (registered_) io_uring_register_files_update(&ring_, 0, &none, 1);
   }
-  HeldFile(const HeldFile&) = delete;
-  HeldFile& operator=(const HeldFile&) = delete;
+  RegisteredFile(const RegisteredFile&) = delete;
+  RegisteredFile& operator=(const RegisteredFile&) = delete;
 
   void prepare(io_uring_sqe* request, const RangeRead& read) const {
-    io_uring_prep_read(request, held_ ? 0 : descriptor_, read.out, read.size, read.offset);
-    io_uring_sqe_set_flags(request, held_ ? IOSQE_FIXED_FILE : 0);
+    io_uring_prep_read(request, registered_ ? 0 : descriptor_, read.out, read.size, read.offset);
+    io_uring_sqe_set_flags(request, registered_ ? IOSQE_FIXED_FILE : 0);
   }
 
  private:
-  static constexpr size_t kFewestReads = 24;  // that pay for two more system calls
+  // Fewer reads than this do not pay for the two system calls of a registration.
+  static constexpr size_t kFewestReads = 24;
 
   io_uring& ring_;
   int descriptor_;
-  bool held_;
+  bool registered_;
 };
 
 }  // namespace
@@ -51,7 +53,7 @@ std::unique_ptr<ReadRing> ReadRing::open() {
   if (open_rings >= kMostRings || io_uring_queue_init(kRingEntries, ring.get(), 0) != 0) return nullptr;
   std::unique_ptr<ReadRing> opened(new ReadRing(std::move(ring)));
   io_uring_register_files(opened->ring_.get(), &kNoFile, 1);
-  // It came with Linux 5.11. Earlier rings do not read through the page cache well.
+  // IORING_FEAT_EXT_ARG came with Linux 5.11. Earlier rings do not read through the page cache well.
   return (opened->ring_->features & IORING_FEAT_EXT_ARG) != 0 ? std::move(opened) : nullptr;
 }
 
@@ -70,7 +72,7 @@ ReadRing::~ReadRing() {
 
 ReadRing::Outcome ReadRing::read(int descriptor, std::span<RangeRead> reads) {
   Outcome outcome = Outcome::ready;
-  const HeldFile file(*ring_, descriptor, reads.size());
+  const RegisteredFile file(*ring_, descriptor, reads.size());
   while (!reads.empty()) {
     const auto part = reads.first(std::min(reads.size(), kRingEntries));
     for (size_t i = 0; i < part.size(); ++i) {

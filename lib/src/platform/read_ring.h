@@ -17,20 +17,22 @@ struct RangeRead {
 };
 
 // Reads many ranges of a file with one system call. It owns an io_uring, which a forked child may not use.
-// One thread at a time.
+// Only one thread at a time may call it.
 class ReadRing {
  public:
-  // Null where the kernel refuses, as in many containers, or if this process has enough of them.
+  // Returns null where the kernel refuses io_uring, as in many containers, or if this process already has its
+  // limit of rings.
   static std::unique_ptr<ReadRing> open();
-  // Elsewhere, as on overlayfs and tmpfs, a ring hands each read to another thread, and pread is faster.
+  // Returns whether the file can be read without blocking. Where it cannot, as on overlayfs and tmpfs, a ring
+  // hands each read to a kernel thread, and pread is faster.
   static bool suits(int descriptor);
 
   ~ReadRing();
   ReadRing(const ReadRing&) = delete;
   ReadRing& operator=(const ReadRing&) = delete;
 
-  enum class Outcome { ready, waited, broken };  // after the last, the ring is of no more use
-  // Any read may be left short, and none is under way afterwards.
+  enum class Outcome { ready, waited, broken };  // a broken ring must not be used again
+  // Any read may come back short, so check its `done`. No read is in flight once this call returns.
   [[nodiscard]] Outcome read(int descriptor, std::span<RangeRead> reads);
 
  private:
