@@ -11,6 +11,7 @@
 #include "base/fail.h"
 #include "base/kernels.h"
 
+// Stateless helpers for unaligned loads, stores and copies. Any thread may call them.
 namespace replaydb {
 
 static_assert(std::endian::native == std::endian::little && sizeof(size_t) == 8);
@@ -32,7 +33,7 @@ ByteSpan bytes_of(const T& value) {
   return std::as_bytes(std::span(&value, 1));
 }
 
-// memcpy, but an empty source may be null.
+// Works like memcpy, but an empty source may be null.
 inline void copy_bytes(std::byte* to, ByteSpan from) {
   if (!from.empty()) std::memcpy(to, from.data(), from.size());
 }

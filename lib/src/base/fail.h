@@ -1,6 +1,6 @@
 #pragma once
 
-// Header-only, so that a wheel needs no library for it.
+// fmt is used header-only, so that a wheel needs no library for it.
 #define FMT_HEADER_ONLY
 #include <fmt/format.h>
 
@@ -11,6 +11,7 @@
 
 #include "replaydb/error.h"
 
+// Stateless helpers that format, throw and catch errors. Any thread may call them.
 namespace replaydb {
 
 template <class E, class... Args>
@@ -25,7 +26,7 @@ void require(bool condition, fmt::format_string<const Args&...> format, const Ar
     fail<std::invalid_argument, Args...>(format, args...);
 }
 
-// Nothing if `read` meets damage.
+// Returns the result of `read`, or nothing if `read` throws CorruptError.
 auto unless_damaged(auto&& read) -> std::optional<decltype(read())> {
   try {
     return read();
@@ -34,7 +35,7 @@ auto unless_damaged(auto&& read) -> std::optional<decltype(read())> {
   }
 }
 
-// Users' text in a message: quoted, shortened, and with control characters escaped.
+// Prepares a user's text for a message: quotes it, shortens it and escapes its control characters.
 std::string quote(std::string_view text);
 
 }  // namespace replaydb

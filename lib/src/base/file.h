@@ -16,8 +16,8 @@ using Path = std::filesystem::path;
 // Throws the error that fits `code`, an errno: "cannot ACTION PATH: reason; remedy".
 [[noreturn]] void fail_system(int code, std::string_view action, const Path& path);
 
-// Owns a descriptor. It has no position, so threads may share a const one. It never opens a symbolic link for
-// writing, since the link may lead to any of the user's files.
+// Owns a file descriptor. Reads and writes take an offset, so threads may share a const File. A symbolic link
+// is never opened for writing, since the link may lead to any of the user's files.
 class File {
  public:
   File() = default;
@@ -30,37 +30,39 @@ class File {
   }
   ~File();
 
-  // A closed File if that fails.
+  // Returns a closed File if the open fails.
   static File try_open(const Path& path, int flags);
-  // Nameless, in `directory` or else the system's temporary one, with its space allocated.
+  // Creates an unnamed file and allocates its space, in `directory` or else in the system's temporary
+  // directory.
   static File scratch(const Path& directory, uint64_t size);
 
   explicit operator bool() const { return fd_ >= 0; }
   [[nodiscard]] int fd() const { return fd_; }
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] uint64_t size() const;
-  [[nodiscard]] bool replaced() const;  // its path now names another file
+  [[nodiscard]] bool replaced() const;  // whether path() now names another file
   [[nodiscard]] bool is_same_file(const File& other) const;
-  // Where it is, if its folder was renamed.
+  // Returns the file's new path if its directory was renamed.
   [[nodiscard]] std::optional<Path> moved_to() const;
-  // Follows a folder that was renamed. Throws NotFoundError if the file has no name any more.
+  // Returns the file's path, also after its directory was renamed. Throws NotFoundError if the file has no
+  // name any more.
   [[nodiscard]] Path current_path() const;
   [[nodiscard]] bool can_be_mapped() const;
-  // On a remote file system, makes later reads show what others have written, and returns true.
+  // On a remote file system, makes later reads show what other hosts have written, and returns true.
   bool drop_remote_cache() const;
 
-  void read(uint64_t offset, std::span<std::byte> out) const;  // past the end is a CorruptError
+  void read(uint64_t offset, std::span<std::byte> out) const;  // throws CorruptError past the end
   [[nodiscard]] Bytes read(uint64_t offset, size_t size) const;
   void write(uint64_t offset, ByteSpan bytes) const;
   void allocate(uint64_t size) const;
   void truncate(uint64_t size) const;
-  // A hint; those bytes may then read as zeros.
+  // Hints that the file system may free this range, which may then read as zeros.
   void discard(uint64_t offset, uint64_t size) const { platform::punch_hole(fd_, offset, size); }
   void sync() const;
-  // A hint; only sync() waits, or reports an error.
+  // Hints that dirty pages should go to the disk now. Only sync() waits for them, or reports an error.
   void start_writeback() const { platform::start_writeback(fd_); }
 
-  // Starts reading in the background.
+  // Starts reading the range into the page cache in the background.
   void announce(uint64_t offset, uint64_t size) const { platform::start_reading(fd_, offset, size); }
 
  private:
@@ -70,7 +72,8 @@ class File {
 
 bool path_exists(const Path& path);
 bool is_link(const Path& path) noexcept;
-// For a file that holds no data: removes a symbolic link in its place, and returns the path.
+// Removes a symbolic link at `path`, if there is one, and returns `path`. Use it only for files whose
+// contents can be made again.
 Path without_link(Path path) noexcept;
 void sync_directory(const Path& directory);
 void make_directories(const Path& directory);

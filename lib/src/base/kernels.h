@@ -16,7 +16,7 @@ struct Hash128 {
   bool operator==(const Hash128&) const = default;
 };
 
-// How floats stand for the bytes k from 0 to 255. The numbers are part of the file format.
+// Says which float stands for each byte k from 0 to 255. The enumerators' values are part of the file format.
 enum class Levels : uint8_t {
   none,
   divided,     // k / 255
@@ -24,42 +24,46 @@ enum class Levels : uint8_t {
   whole,       // k
 };
 
-inline constexpr size_t kBlockBytes = 32;  // that the picture codec predicts in one way
+// The picture codec chooses one predictor for each block of this size.
+inline constexpr size_t kBlockBytes = 32;
 
-// A plane is whole blocks, and so is its key. Each has a row of zeros and one more before it.
+// Describes a plane to the picture codec. The plane consists of whole blocks, and so does the key frame's
+// plane. In memory, each of the two must follow a row of zeros and one more zero byte.
 struct Prediction {
   size_t blocks;
   size_t row_bytes;      // at least a block
-  const std::byte* key;  // or null
+  const std::byte* key;  // the key frame's plane, or null
 };
 
-// The inner loops, which lib/src/kernels has once per instruction set. All variants give the same results.
-// Any thread may call them.
+// The inner loops, which lib/src/kernels compiles once per instruction set. All variants give the same
+// results. Any thread may call them.
 struct Kernels {
   uint64_t (*hash64)(const std::byte* data, size_t size, uint64_t seed);
   Hash128 (*hash128)(const std::byte* data, size_t size);
   void (*exclusive_or)(std::byte* bytes, const std::byte* with, size_t size);
   // Sets bit i of `bits` if the arrays differ at byte i. It writes whole words.
   void (*mark_differences)(const std::byte* a, const std::byte* b, uint64_t* bits, size_t size);
-  // Between [pixels][planes] and one array per plane, for items of `item` bytes. Planes start `pitch` bytes
-  // apart.
+  // These two convert between [pixels][planes] and one array per plane, for items of `item` bytes. Planes
+  // start `pitch` bytes apart.
   void (*split_planes)(const std::byte* in, std::byte* out, size_t pitch, size_t pixels, size_t planes,
                        size_t item);
   void (*join_planes)(const std::byte* const* in, std::byte* out, size_t pixels, size_t planes, size_t item);
   void (*add_bytes)(std::byte* bytes, const std::byte* with, size_t size);
   void (*subtract_bytes)(std::byte* bytes, const std::byte* with, size_t size);
 
-  // A control byte for each block, and the packed residuals. Both return where those end, or null if they do
-  // not fit. The decoder may read 16 bytes past `end`. It also prefetches a plane's size at `written_soon`.
+  // A plane is coded as a control byte for each block, and the packed residuals in `bits`. Both functions
+  // return where the residuals end, or null if they do not fit. The decoder may read 16 bytes past `end`. It
+  // also prefetches as many bytes as a plane has, from `written_soon`.
   std::byte* (*encode_plane)(const Prediction& how, const std::byte* plane, std::byte* controls,
                              std::byte* bits, const std::byte* limit);
   const std::byte* (*decode_plane)(const Prediction& how, const std::byte* controls, const std::byte* bits,
                                    const std::byte* end, std::byte* plane, const std::byte* written_soon);
 
-  // Between float16 and floats of `item` bytes. Narrowing returns false if a result is infinite.
+  // These two convert between float16 and floats of `item` bytes. Narrowing returns false if a result is
+  // infinite.
   void (*widen_halves)(const std::byte* in, std::byte* out, size_t count, size_t item);
   bool (*narrow_to_halves)(const std::byte* in, std::byte* out, size_t count, size_t item);
-  // Between floats of `item` bytes and the bytes that they stand for.
+  // These two convert between floats of `item` bytes and the bytes that the floats stand for.
   void (*nearest_levels)(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
   void (*levels_to_floats)(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
 };
@@ -67,7 +71,7 @@ struct Kernels {
 namespace portable {
 extern const Kernels kKernels;
 }
-// AVX2 or NEON, and on other processors the portable code again.
+// This variant uses AVX2 or NEON. On other processors it is the portable code again.
 namespace vectorised {
 extern const Kernels kKernels;
 }

@@ -3,7 +3,8 @@
 #include <cstdint>
 #include <string_view>
 
-// Signed numbers as people type them on a command line. The parsers throw std::invalid_argument.
+// Parses signed numbers as people type them on a command line. The parsers throw std::invalid_argument, and
+// any thread may call them.
 namespace replaydb {
 
 int64_t parse_index(std::string_view text);  // a count that may be negative

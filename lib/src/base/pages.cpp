@@ -33,7 +33,7 @@ void discard_tail(std::byte* pages, size_t used, size_t size) {
   if (used < size) platform::release_pages(pages + used, size - used);
 }
 
-struct PagePool::Shelf {
+struct PagePool::State {
   size_t idle_limit = 0;
   Pages::Use use{};
   pid_t owner = getpid();
@@ -73,23 +73,23 @@ struct PagePool::Shelf {
   }
 };
 
-PagePool::PagePool(size_t idle_limit, Pages::Use use) : shelf_(std::make_shared<Shelf>()) {
-  shelf_->idle_limit = idle_limit;
-  shelf_->use = use;
+PagePool::PagePool(size_t idle_limit, Pages::Use use) : state_(std::make_shared<State>()) {
+  state_->idle_limit = idle_limit;
+  state_->use = use;
 }
 
 std::shared_ptr<std::byte> PagePool::lend(size_t bytes) const {
-  auto pages = std::make_shared<Pages>(shelf_->take(round_up(bytes, kPageBytes)));
-  return {pages->data(), [pages, weak = std::weak_ptr(shelf_)](std::byte*) {
-            if (const auto shelf = weak.lock()) shelf->give_back(std::move(*pages));
+  auto pages = std::make_shared<Pages>(state_->take(round_up(bytes, kPageBytes)));
+  return {pages->data(), [pages, weak = std::weak_ptr(state_)](std::byte*) {
+            if (const auto state = weak.lock()) state->give_back(std::move(*pages));
           }};
 }
 
-size_t PagePool::idle_limit() const { return shelf_->idle_limit; }
-size_t PagePool::idle_bytes() const { return shelf_->idle_bytes; }
+size_t PagePool::idle_limit() const { return state_->idle_limit; }
+size_t PagePool::idle_bytes() const { return state_->idle_bytes; }
 
 size_t PagePool::reserved_bytes() const {
-  return std::min(shelf_->idle_limit, shelf_->idle_bytes + shelf_->lent_bytes);
+  return std::min(state_->idle_limit, state_->idle_bytes + state_->lent_bytes);
 }
 
 Array ArrayPool::make(DType dtype, Shape shape) const {

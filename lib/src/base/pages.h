@@ -10,11 +10,11 @@
 
 namespace replaydb {
 
-// Zeroed memory straight from the kernel. It is resident once touched and leaves the process when freed,
-// which malloc does not promise.
+// Owns zeroed memory that comes straight from the kernel. A page is resident once touched and leaves the
+// process when freed, which malloc does not promise. The owner must synchronise access.
 class Pages {
  public:
-  enum class Use { handle, batch };  // a forked child inherits batches only
+  enum class Use { handle, batch };  // a forked child inherits only the pages of batches
 
   Pages() = default;
   explicit Pages(size_t size, Use use = Use::handle);
@@ -29,7 +29,7 @@ class Pages {
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] size_t size() const { return size_; }
 
-  // For memory that will be filled and read at random.
+  // Asks for huge pages, which suit memory that will be filled and then read at random.
   void prefer_huge_pages() const;
 
  private:
@@ -40,8 +40,8 @@ class Pages {
 // Gives the whole pages from `used` to `size` back to the kernel; they are zero when next touched.
 void discard_tail(std::byte* pages, size_t used, size_t size);
 
-// Lends pages and reuses those that are let go, because fresh ones cost more to fault in than to fill.
-// Thread-safe; loans may outlive it.
+// Lends pages and reuses those that come back, because fresh pages cost more to fault in than to fill. The
+// pool is thread-safe, and a loan may outlive it.
 class PagePool {
  public:
   PagePool(size_t idle_limit, Pages::Use use);
@@ -50,15 +50,15 @@ class PagePool {
   [[nodiscard]] std::shared_ptr<std::byte> lend(size_t bytes) const;
   [[nodiscard]] size_t idle_limit() const;
   [[nodiscard]] size_t idle_bytes() const;
-  // What the budget must set aside, given the loans so far.
+  // Returns how much the memory budget must set aside for idle pages, if all current loans come back.
   [[nodiscard]] size_t reserved_bytes() const;
 
  private:
-  struct Shelf;
-  std::shared_ptr<Shelf> shelf_;
+  struct State;
+  std::shared_ptr<State> state_;
 };
 
-// Makes the arrays of batches.
+// Makes the arrays of batches, and takes the large ones from the pool. Any thread may call it.
 class ArrayPool : public PagePool {
  public:
   explicit ArrayPool(size_t idle_limit) : PagePool(idle_limit, Pages::Use::batch) {}

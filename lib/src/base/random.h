@@ -8,12 +8,13 @@
 
 namespace replaydb {
 
-// SplitMix64. Unlike the standard distributions, it gives the same numbers on every platform.
+// The SplitMix64 generator. Unlike the standard distributions, it gives the same numbers on every platform.
+// Only one thread at a time may use an instance.
 class Random {
  public:
   explicit Random(uint64_t seed) : state_(scramble(seed)) {}
 
-  // An independent seed for each `index`.
+  // Returns an independent seed for each `index`.
   static uint64_t derive(uint64_t seed, uint64_t index) {
     return scramble(scramble(seed + kStep) + index * kStep);
   }
@@ -26,12 +27,12 @@ class Random {
 
   uint64_t next() { return scramble(state_ += kStep); }
 
-  // In [0, bound), with a bias below bound / 2^64.
+  // Returns a number in [0, bound), with a bias below bound / 2^64.
   uint64_t below(uint64_t bound) {
     return static_cast<uint64_t>((static_cast<__uint128_t>(next()) * bound) >> 64);
   }
 
-  // In [0, 1).
+  // Returns a number in [0, 1).
   double fraction() { return static_cast<double>(next() >> 11) * 0x1p-53; }
 
   static uint64_t scramble(uint64_t x) {

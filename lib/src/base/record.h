@@ -14,8 +14,8 @@ namespace replaydb {
 template <class T>
 concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 
-// Members that a record's bytes have after all others, under a tag, and only if they are not blank. A reader
-// skips the tags that it does not know.
+// A group of members that was added to the format later. It is stored under a tag after all other members,
+// and is left out if all its members are empty or zero. A reader skips the tags that it does not know.
 template <class... Members>
 struct Extension {
   uint16_t tag;
@@ -27,7 +27,7 @@ Extension<Members...> extension(uint16_t tag, Members&&... members) {
   return {tag, {std::forward<Members>(members)...}};
 }
 
-// One member of each item of a list that comes earlier in the record.
+// Lets an extension store one more member for each item of a list that comes earlier in the record.
 auto member_of_each(auto& list, auto member) { return std::views::transform(list, member); }
 
 template <class T>
@@ -39,12 +39,12 @@ class RecordWriter {
   void reserve(size_t bytes) { bytes_.reserve(bytes + sizeof(uint64_t)); }
 
   void extensions(const auto&... all) { (put_extension(all), ...); }
-  // A byte that is there only if `present`.
+  // Writes `byte` only if `present` is true.
   void marker(uint8_t byte, bool present) {
     if (present) put(byte);
   }
 
-  // The record, followed by its checksum.
+  // Returns the record's bytes, followed by their checksum.
   Bytes seal() && {
     put(hash64(bytes_));
     return std::move(bytes_);
@@ -135,7 +135,7 @@ class RecordReader {
       if constexpr (std::is_same_v<T, bool>) check(load<uint8_t>(rest_.data()) <= 1);
       value = load<T>(rest_.data());
       rest_ = rest_.subspan(sizeof value);
-    } else if constexpr (std::is_same_v<T, ByteSpan>) {  // it borrows from the record's bytes
+    } else if constexpr (std::is_same_v<T, ByteSpan>) {  // the span borrows from the record's bytes
       uint32_t size = 0;
       get(size);
       check(size <= rest_.size());

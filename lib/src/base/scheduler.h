@@ -12,15 +12,16 @@ namespace replaydb {
 inline constexpr double kForever = std::numeric_limits<double>::infinity();
 
 // Lets a test decide when each thread runs, and what time it is. Locks, waits, threads and clocks all go
-// through it, so that a seed repeats a whole run. A release has none of this in it.
+// through the scheduler from any thread, so that a seed repeats a whole run. A release build compiles these
+// hooks out.
 class Scheduler {
  public:
-  // Only while no store is open.
+  // Call this only while no store is open.
   static void install(Scheduler* scheduler) { installed_ = scheduler; }
   static Scheduler* installed() { return kChecked ? installed_.load() : nullptr; }
 
   virtual ~Scheduler() = default;
-  // Other threads may run. This one goes on once `ready` is true or `seconds` have passed.
+  // Lets other threads run. The calling thread goes on once `ready` is true or `seconds` have passed.
   virtual void pause(const char* point, const std::function<bool()>& ready, double seconds) = 0;
   virtual double now() = 0;
   virtual std::thread start(const char* name, std::function<void()> body) = 0;

@@ -7,8 +7,8 @@
 namespace replaydb {
 namespace {
 
-// The last index below `count` whose key is at most `wanted`, as the first one's is. It has no branch, since
-// draws come in random order.
+// Returns the last index below `count` whose key is at most `wanted`, or else 0. The search has no branch,
+// since draws come in random order.
 size_t last_at_most(size_t count, uint64_t wanted, const auto& key) {
   size_t index = 0;
   for (; count > 1; count -= count / 2) index += key(index + count / 2) <= wanted ? count / 2 : 0;
@@ -34,7 +34,7 @@ void set_bits(std::span<uint64_t> words, uint64_t begin, uint64_t end, bool valu
   }
 }
 
-// The first bit from `begin` on that has that value, or `end`.
+// Returns the first bit from `begin` on that equals `value`, or `end`.
 uint32_t find_bit(std::span<const uint64_t> words, uint32_t begin, uint32_t end, bool value) {
   for (; begin < end; begin += 64 - begin % 64) {
     const uint64_t rest = (value ? words[begin / 64] : ~words[begin / 64]) >> begin % 64;
@@ -45,7 +45,7 @@ uint32_t find_bit(std::span<const uint64_t> words, uint32_t begin, uint32_t end,
 
 }  // namespace
 
-// As runs while those are smaller, and else as bits.
+// Holds the members among kChunkSteps seqs: as runs while those take less room, and else as a bitmap.
 class StepSet::Chunk {
  public:
   explicit Chunk(const Bits& bits) {
@@ -126,7 +126,7 @@ class StepSet::Chunk {
   struct Run {
     uint16_t first;
     uint16_t last;
-    uint16_t before;  // members
+    uint16_t before;  // how many members the earlier runs have
   };
   static constexpr size_t kMostRuns = 1024;
   static constexpr size_t kBlockWords = 4;
@@ -152,10 +152,10 @@ class StepSet::Chunk {
   uint32_t count_ = 0;
   std::vector<Run> runs_;
   std::vector<uint64_t> words_;
-  std::vector<uint16_t> before_;  // members, for each block of words
+  std::vector<uint16_t> before_;  // for each block of words, how many members precede it
 };
 
-// The one that has that seq's chunk, or the next.
+// Returns the entry whose chunk covers `seq`, or else the next entry.
 std::vector<StepSet::Entry>::const_iterator StepSet::entry_from(uint64_t seq) const {
   return std::ranges::lower_bound(entries_, seq - seq % kChunkSteps, {}, &Entry::first_seq);
 }

@@ -10,9 +10,9 @@
 
 namespace replaydb {
 
-// A set of seqs that can count and find its members by rank. It takes at most about a bit for each seq, and
-// much less where members come in runs or are rare. Copies share their chunks, which never change; any number
-// of threads may read one copy.
+// A set of seqs (the steps' sequence numbers) with rank and select queries. It takes at most about a bit for
+// each seq, and much less where members come in runs or are rare. Copies share their chunks, which never
+// change. Any number of threads may read one copy while no thread changes it.
 class StepSet {
  public:
   static constexpr uint64_t kChunkSteps = 65536;
@@ -26,18 +26,20 @@ class StepSet {
   }
   [[nodiscard]] uint64_t nth(uint64_t rank) const;
   [[nodiscard]] uint64_t nth_absent(uint64_t rank) const;
-  // Of consecutive members, ascending. A run ends with its chunk.
+  // Visits the runs of consecutive members in [begin, end), in ascending order. A run is split where a chunk
+  // ends.
   void each_run(uint64_t begin, uint64_t end, const RunVisitor& visit) const;
-  // Visits the whole of each chunk that this set has, unless it shares that with `earlier`.
+  // Visits the whole range of each chunk of this set, except for the chunks that it shares with `earlier`.
   void each_changed_chunk(const StepSet& earlier, const RunVisitor& visit) const;
   [[nodiscard]] uint64_t memory_bytes() const { return memory_bytes_; }
 
-  // These are quickest for ascending seqs.
+  // Adding and removing are quickest if the seqs ascend.
   void add(std::span<const int64_t> seqs) { assign(seqs, true); }
   void remove(std::span<const int64_t> seqs) { assign(seqs, false); }
   void remove(uint64_t begin, uint64_t end);
 
-  // A chunk as it is stored: the first and last member of each run, counted from the chunk's start.
+  // These two get and set a chunk in its stored form: the first and last member of each run, counted from the
+  // chunk's start.
   [[nodiscard]] std::vector<uint16_t> bounds(uint64_t first_seq) const;
   void set_bounds(uint64_t first_seq, std::span<const uint16_t> bounds);
 
@@ -46,7 +48,7 @@ class StepSet {
   using Bits = std::array<uint64_t, kChunkSteps / 64>;
   struct Entry {
     uint64_t first_seq;
-    uint64_t before;  // members
+    uint64_t before;  // how many members the earlier chunks have
     std::shared_ptr<const Chunk> chunk;
   };
 
@@ -55,11 +57,12 @@ class StepSet {
   void assign(std::span<const int64_t> seqs, bool member);
   void edit(uint64_t first_seq, const std::function<void(Bits&)>& change);
 
-  std::vector<Entry> entries_;  // none is empty
+  std::vector<Entry> entries_;  // sorted by first_seq; no chunk is empty
   uint64_t memory_bytes_ = 0;
 };
 
-// Adds seqs to a set one at a time and in any order, which is quicker than changing a chunk for each.
+// Buffers seqs that arrive one at a time and in any order, and adds them to a set in bulk. That is quicker
+// than rebuilding a chunk for each seq. Only one thread at a time may use it.
 class StepCollector {
  public:
   explicit StepCollector(StepSet set = {}) : set_(std::move(set)) {}
@@ -71,6 +74,7 @@ class StepCollector {
   [[nodiscard]] bool contains(uint64_t seq) const {
     return recent_.contains(static_cast<int64_t>(seq)) || set_.contains(seq);
   }
+  // Adds the buffered seqs to the set, and returns the set.
   StepSet& settle();
 
  private:
@@ -78,7 +82,8 @@ class StepCollector {
   std::unordered_set<int64_t> recent_;
 };
 
-// Numbers the seqs of a range that are in a set, or those that are not. It borrows the set.
+// Gives consecutive positions to the seqs of a range that are in a set, or to those that are not. It borrows
+// the set, which must not change meanwhile.
 class Ranking {
  public:
   enum class Of { members, others };
@@ -91,9 +96,10 @@ class Ranking {
     const uint64_t rank = first_rank_ + position;
     return which_ == Of::members ? set_->nth(rank) : set_->empty() ? rank : set_->nth_absent(rank);
   }
-  // Of that seq, or of the next that is numbered.
+  // Returns the position of `seq`, or if `seq` has none, that of the next seq that has a position.
   [[nodiscard]] uint64_t position_of(uint64_t seq) const { return rank_of(seq) - first_rank_; }
-  // Zeroes the masses of the seqs from `first` on that are not numbered, whatever the range.
+  // `masses` belongs to the seqs from `first` on. Zeroes the masses of the non-members, or for Of::others
+  // those of the members. The constructor's range plays no role.
   void mask(uint64_t first, std::span<float> masses) const;
 
  private:

@@ -10,7 +10,7 @@ namespace replaydb {
 
 namespace {
 
-// Of the run that this thread is helping with.
+// In a helper thread, this points to the pool's failure flag. In any other thread it is null.
 thread_local const std::atomic<bool>* run_has_failed = nullptr;
 
 }  // namespace
@@ -71,7 +71,7 @@ void ThreadPool::await_helpers() {
     try {
       if (!failed_) replaydb::check_interrupt();
     } catch (...) {
-      give_up();
+      cancel_run();
     }
   }
 }
@@ -99,11 +99,11 @@ void ThreadPool::work(size_t worker) {
       for (size_t i = share.next++; i < share.end; i = share.next++) (*task_)(i, worker);
     }
   } catch (...) {
-    give_up();
+    cancel_run();
   }
 }
 
-void ThreadPool::give_up() {
+void ThreadPool::cancel_run() {
   for (Share& share : shares_) share.next = share.end;
   const std::lock_guard lock(mutex_);
   // The caller's own failure may be a Ctrl-C, which must not be lost.

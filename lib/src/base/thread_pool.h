@@ -10,7 +10,7 @@
 
 namespace replaydb {
 
-// Threads start on first need. One run() at a time.
+// Owns helper threads, which start when they are first needed. Only one thread at a time may call run().
 class ThreadPool {
  public:
   using Task = std::function<void(size_t task, size_t worker)>;
@@ -20,12 +20,13 @@ class ThreadPool {
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
 
-  // The caller is worker 0, and never waits for a helper that has not started. Throws a task's exception.
-  // Each worker starts on its own share of the tasks, and so writes to the same part of a reused buffer each
-  // time, which its core's cache may still hold.
+  // Runs all tasks, and rethrows a task's exception. The caller is worker 0, and never waits for a helper
+  // that has not started. Each worker starts on its own share of the tasks, and so writes to the same part of
+  // a reused buffer each time, which its core's cache may still hold.
   void run(size_t tasks, size_t workers, const Task& task);
 
-  // For a long task, in any worker. It throws on Ctrl-C, and also once another task of its run has failed.
+  // A long task should call this, in any worker. It throws on Ctrl-C, and also once another task of the same
+  // run has failed.
   static void check_interrupt();
 
  private:
@@ -36,7 +37,7 @@ class ThreadPool {
 
   void help(size_t worker);
   void work(size_t worker);
-  void give_up();  // with the exception that is being handled
+  void cancel_run();  // cancels the remaining tasks; call it from a catch block
   void await_helpers();
 
   std::mutex mutex_;

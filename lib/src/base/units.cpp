@@ -15,7 +15,8 @@ bool is_digit_at(std::string_view text, size_t i) {
   return i < text.size() && text[i] >= '0' && text[i] <= '9';
 }
 
-// Lower case, without separators. A comma must group three digits, since "1,5" may mean one and a half.
+// Returns the text in lower case and without separators. A comma must group three digits, since "1,5" may
+// mean one and a half.
 std::string normalise_quantity(std::string_view text) {
   std::string out;
   for (size_t i = 0; i < text.size(); ++i) {

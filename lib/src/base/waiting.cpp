@@ -18,7 +18,7 @@ namespace {
 std::atomic<void (*)()> interrupt_check = nullptr;
 thread_local bool ignore_interrupts = false;
 thread_local int call_mutexes_held = 0;
-thread_local double first_put_off = 0;
+thread_local double deferred_since = 0;
 
 double read_clock(clockid_t clock) {
   timespec now{};
@@ -49,8 +49,8 @@ void check_interrupt() {
   const auto check = interrupt_check.load();
   if (check == nullptr || ignore_interrupts || coarse_seconds() - checked_at < 0.015) return;
   if (call_mutexes_held > 0) {
-    if (first_put_off == 0) first_put_off = coarse_seconds();
-    if (coarse_seconds() - first_put_off < 1) return;
+    if (deferred_since == 0) deferred_since = coarse_seconds();
+    if (coarse_seconds() - deferred_since < 1) return;
   }
   check();
   checked_at = coarse_seconds();
@@ -72,7 +72,7 @@ void CallMutex::lock() {
     poll_until([&] { return mutex_.try_lock(); });
   }
   owner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
-  if (call_mutexes_held++ == 0) first_put_off = 0;
+  if (call_mutexes_held++ == 0) deferred_since = 0;
 }
 
 void CallMutex::unlock() {

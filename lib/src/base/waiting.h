@@ -13,11 +13,11 @@ double monotonic_seconds();
 double coarse_seconds();  // monotonic, to a few milliseconds, and cheaper
 double unix_seconds();
 
-// Runs the host's check for Ctrl-C. It may take the host's own lock, so never call it with a Mutex
-// held.
+// Runs the check for Ctrl-C that the host program, such as Python, has installed. The check may take the
+// host's own lock, so never call this with a Mutex held.
 void check_interrupt();
 
-// While it lives, this thread's waits ignore Ctrl-C.
+// While an Uninterruptible exists, its thread's waits ignore Ctrl-C.
 class Uninterruptible {
  public:
   Uninterruptible();
@@ -29,16 +29,18 @@ class Uninterruptible {
   bool before_;
 };
 
-// For conditions that another process controls. Returns false after `timeout` seconds.
+// Polls `done`, for conditions that another process controls. Returns false after `timeout` seconds.
 bool poll_until(const std::function<bool()>& done, double timeout = kForever);
 
-// A mutex whose holder may wait for the disk or another process; waiting for it can be interrupted.
-// The host's signal handlers may call the store, so they are put off while it is held for under a second, and
-// after that their calls get BusyError rather than a deadlock.
+// A mutex whose holder may wait for the disk or another process, so Ctrl-C can end a wait for the mutex. The
+// host's signal handlers may call the store. They are therefore deferred for up to a second while the thread
+// holds a CallMutex. After that they run, and a call that needs the mutex gets BusyError rather than a
+// deadlock.
 class CAPABILITY CallMutex {
  public:
   void lock() ACQUIRE();
   void unlock() RELEASE();
+  // Throws BusyError if the calling thread already holds this mutex.
   void refuse_reentry() const;
 
  private:
@@ -46,8 +48,8 @@ class CAPABILITY CallMutex {
   std::atomic<std::thread::id> owner_;
 };
 
-// A thread that receives no signals, which belong to the host's threads.
+// Starts a thread that blocks asynchronous signals, since those belong to the host's threads.
 std::thread start_thread(const char* name, std::function<void()> body);
-void join_thread(std::thread& thread);  // if it was started
+void join_thread(std::thread& thread);  // does nothing if the thread was never started
 
 }  // namespace replaydb
