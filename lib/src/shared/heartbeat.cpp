@@ -13,10 +13,11 @@ namespace {
 constexpr auto kBeatInterval = std::chrono::milliseconds(500);
 // A network file system can stall a live writer for many seconds.
 constexpr double kSilenceSeconds = 60;
-// If the last beat was that of a process which has ended, only a writer that shared the store with it can be
-// alive. Two intervals show that one's beat.
+// If the last beat came from a process that has ended, only a writer that shared the store with that process
+// can be alive. Two intervals are enough to see such a writer's beat.
 constexpr double kSilenceAfterEndSeconds = 1;
-// Of two that start together, the one that writes last wins, if it writes within this time.
+// When two writers start together, the one that writes its beat last wins, provided that it writes within
+// this time.
 constexpr double kSettleSeconds = 0.2;
 constexpr uint64_t kNoWriter = 0;
 
@@ -27,7 +28,7 @@ struct Beat {
   uint64_t host = 0;  // XORed with the number, so that it means nothing beside another writer's number
 };
 
-// Zero if it is not known.
+// Returns a hash that identifies this host and PID namespace, or zero if they are not known.
 uint64_t this_host() {
   const std::string space = platform::process_id_space();
   return space.empty() ? 0 : hash64(std::as_bytes(std::span(space)));
@@ -39,14 +40,14 @@ bool writer_has_ended(const Beat& beat) {
          platform::has_ended(static_cast<int64_t>(beat.pid));
 }
 
-// Each opens the file anew, since that is when network file systems bring their caches up to date.
+// read_beat() and write_beat() open the file anew, since network file systems refresh their caches on open.
 Beat read_beat(const Path& path) {
   const File file = File::try_open(path, O_RDONLY);
   Beat beat;
   return std::cmp_less(pread(file.fd(), &beat, sizeof beat, 0), sizeof beat.number) ? Beat() : beat;
 }
 
-// A full disk must not keep the writer from making room.
+// A failure is returned and not thrown, since a full disk must not keep the writer from making room.
 bool write_beat(const Path& path, uint64_t number) {
   const Beat beat{number, static_cast<uint64_t>(getpid()), this_host() ^ number};
   const File file = File::try_open(path, O_WRONLY);
@@ -102,7 +103,7 @@ Heartbeat::~Heartbeat() {
   try {
     if (locks_.writers().empty()) write_beat(path(), kNoWriter);
   } catch (const Error&) {
-    return;  // the next writer waits for the silence
+    return;  // the next writer waits until the beats have stopped
   }
 }
 

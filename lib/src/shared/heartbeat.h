@@ -8,12 +8,14 @@
 
 namespace replaydb {
 
-// Keeps a second writer out where locks are not shared, as between hosts on Lustre with `localflock`.
-// While it lives, a thread keeps changing a number in the lock file. On a local file system it does nothing.
+// Keeps a second writer out where file locks are not shared, as between hosts on Lustre with `localflock`. It
+// owns a thread that keeps changing a number in the lock file. On a local file system it does nothing. Its
+// owner only constructs and destroys it.
 class Heartbeat {
  public:
-  // Under the commit lock, before claim_writer(). Throws BusyError if a writer is alive that `locks` cannot
-  // see. If the last one crashed, that takes a second to tell on its own host, and a minute on another.
+  // Construct it under the commit lock, before claim_writer(). Throws BusyError if a writer is alive that
+  // `locks` cannot see. If the last writer crashed, the constructor waits a second to be sure on that
+  // writer's host, and a minute on another host.
   Heartbeat(const Path& directory, const Locks& locks);
   ~Heartbeat();
   Heartbeat(const Heartbeat&) = delete;

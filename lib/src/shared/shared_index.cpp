@@ -24,11 +24,12 @@ constexpr uint64_t kCommitMarkAt = 0;
 constexpr uint64_t kCountsAt = 64;
 constexpr uint64_t kSlotsAt = 128;
 constexpr uint32_t kSlots = 894;
-// A size of 64 bits, and then a record.
+// The free list's checksums are stored as a u64 size, followed by a record of that size.
 constexpr uint64_t kFreeListSumsAt = kSlotsAt + kSlots * sizeof(Slot);
 static_assert(kFreeListSumsAt + sizeof(uint64_t) + FreeListSums::kMostBytes <= kTableBlocksAt);
 
-// A handle shows exact figures unless it has been busy for a while, and then it spends little on them.
+// These limits form a token bucket: a handle's published figures are exact unless the handle has been busy
+// for a while, and then publishing them costs little.
 constexpr double kWritesPerSecond = 500;
 constexpr double kLongestBurst = 2;  // seconds' worth of writes
 
@@ -82,7 +83,6 @@ void SharedIndex::set_free_list_sums(const FreeListSums& sums) const {
 
 std::optional<uint64_t> SharedIndex::commit_mark() const { return read<uint64_t>(kCommitMarkAt); }
 
-// The caller has the commit lock.
 void SharedIndex::announce_commit() const {
   const uint64_t mark = commit_mark().value_or(0) + 1;
   write(kCommitMarkAt, bytes_of(mark));
@@ -118,7 +118,7 @@ void SharedIndex::publish(const Locks& locks) {
   try {
     if (!std::exchange(claimed_, true)) slot_ = locks.claim(LockRange::activity, kSlots);
   } catch (const IoError&) {
-    return;  // a reader works where locks do not; it just goes unseen
+    return;  // a reader still works without locks, but others cannot see it
   }
   if (!slot_) return;
   const Slot slot{static_cast<uint64_t>(getpid()),

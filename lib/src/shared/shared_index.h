@@ -12,14 +12,14 @@
 
 namespace replaydb {
 
-// The rest of the file is the table of segments; see table/table_file.h.
+// The table of segments takes these two places in the index file; see table/table_file.h.
 inline constexpr uint64_t kTableHeaderAt = 16;
 inline constexpr uint64_t kTableBlocksAt = 65536;
 
-// What handles tell each other: that there was a commit, the checksums of LMDB's free list, the limiter's
-// counts, and each handle's activity. Nothing in it is trusted, so any bytes are valid, and a handle works
-// without it. Thread-safe. The file is not mapped: touching a map is a signal once the file is truncated, and
-// so is writing to one on a full copy-on-write disk.
+// Owns the index file, through which handles share a commit counter, the checksums of LMDB's free list, the
+// limiter's counts and their own activity. Nothing in the file is trusted, so any bytes are valid, and a
+// handle works without the file. Any thread may call it. The file is not mapped: touching a map raises SIGBUS
+// once the file is truncated, and so does writing to a map on a full copy-on-write disk.
 class SharedIndex : public FreeListCheck::SharedSums {
  public:
   using Counter = std::atomic<uint64_t>;
@@ -28,7 +28,7 @@ class SharedIndex : public FreeListCheck::SharedSums {
     uint64_t inserted = 0;
     uint64_t sampled = 0;
   };
-  // Since the handle was opened.
+  // This handle's figures. The counts start when the handle is opened.
   struct Activity {
     Counter writer;
     Counter added;
@@ -43,22 +43,24 @@ class SharedIndex : public FreeListCheck::SharedSums {
 
   [[nodiscard]] bool writable() const { return writable_; }
 
-  // Moves to the file that has taken this one's place, if any. Returns an errno, or zero.
+  // Switches to the index file that has replaced the open one, if any. Returns an errno, or zero.
   int follow_replacement() const;
 
-  // It changes with each commit to this store. Nothing if the file cannot tell.
+  // Returns a number that changes with each commit to this store, or nothing if the file cannot be read.
   [[nodiscard]] std::optional<uint64_t> commit_mark() const;
+  // Changes the commit mark. The caller must hold the commit lock.
   void announce_commit() const;
 
   [[nodiscard]] std::optional<FreeListSums> free_list_sums() const override;
   void set_free_list_sums(const FreeListSums& sums) const override;
 
-  // Stores the counts if `change` returns true, as one step for all handles. Returns false if it did not, or
-  // if another handle was in the middle of it. What cannot be written, as on a full disk, counts for this
-  // handle at once and for the others later.
+  // Lets `change` edit the counts, and stores them if it returns true. The update is atomic across all
+  // handles. Returns false if `change` did, or if another handle was updating the counts. A change that
+  // cannot be written, as on a full disk, counts for this handle at once and for the other handles later.
   bool change_counts(const Locks& locks, const std::function<bool(LimiterCounts&)>& change);
 
-  // Writes `activity` where attachments() finds it. In a long burst of calls, most do nothing.
+  // Writes `activity` where attachments() finds it. Writes are throttled, so most calls in a long burst do
+  // nothing.
   void publish(const Locks& locks);
   [[nodiscard]] std::vector<Attachment> attachments(const Locks& locks) const;
 
@@ -72,14 +74,14 @@ class SharedIndex : public FreeListCheck::SharedSums {
   File file_;
   bool writable_ = false;
   Mutex counts_mutex_;
-  LimiterCounts unwritten_counts_ GUARDED_BY(counts_mutex_);  // to add to the file's
+  LimiterCounts unwritten_counts_ GUARDED_BY(counts_mutex_);  // not yet added to the file's counts
   Mutex slot_mutex_;
   bool claimed_ GUARDED_BY(slot_mutex_) = false;
   std::optional<uint32_t> slot_ GUARDED_BY(slot_mutex_);
-  std::atomic<double> next_write_at_ = 0;  // of the slot, at the earliest
+  std::atomic<double> next_write_at_ = 0;  // the earliest time at which the slot may be written again
 };
 
-// For a counter that one thread at a time changes: cheaper than an atomic addition.
+// Adds to a counter that only one thread at a time changes, more cheaply than an atomic addition.
 inline void bump(SharedIndex::Counter& counter, uint64_t amount) {
   counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
 }
