@@ -7,10 +7,10 @@
 namespace replaydb {
 namespace {
 
-// A bit for each of these pages takes 4 MiB. A larger file is checked in several passes.
+// A bit for each page of a pass takes 4 MiB. A larger file is checked in several passes.
 constexpr uint64_t kPagesPerPass = uint64_t{1} << 25;
 
-// Which pages of one stretch of the file are accounted for.
+// Records which pages in one range of the file are accounted for.
 class PageLedger {
  public:
   PageLedger(uint64_t begin, uint64_t end)
@@ -60,7 +60,8 @@ void claim_tree(const LmdbReader& reader, lmdb::Table table, PageLedger& ledger)
     const uint64_t first = value.offset / meta.page_bytes();
     const uint64_t needed = lmdb::pages_for_value(value.size, meta.page_bytes());
     const bool free_list = table == lmdb::Table::free;
-    // Each costs a disk access. The others' are read when they are erased.
+    // Reading a value's header costs a disk access, so only the headers of the root and of the free list are
+    // read here. Any other value's header is checked when that value is erased.
     const bool read_header = free_list || value.key == RecordKey{};
     const uint64_t claimed = read_header ? lmdb::claimed_pages(data, meta, value) : needed;
     // LMDB may shorten a list of free pages and keep its room.
@@ -70,8 +71,8 @@ void claim_tree(const LmdbReader& reader, lmdb::Table table, PageLedger& ledger)
   });
 }
 
-// Running totals over ascending serials. It keeps only those at the bounds of the ranges that it will be
-// asked about, so its memory does not grow with the values.
+// Keeps running totals over ascending serials. It stores only the totals at the bounds of the ranges that it
+// will be asked about, so its memory does not grow with the number of values.
 template <class Add, class Subtract>
 class Totals {
  public:
@@ -125,7 +126,7 @@ Sums sum_sizes(const LmdbReader& reader, Kind kind, const SerialsByKind& held,
   return sums;
 }
 
-// Of the values that have all their parts.
+// Only the values that have all their parts count towards the digests.
 Digests digest_changes(const LmdbReader& reader, Kind kind, const SerialsByKind& held,
                        std::span<const uint64_t> bounds) {
   Digests digests(bounds);
@@ -147,7 +148,8 @@ Root newest_root(const LmdbReader& reader) {
   const lmdb::Meta& other = reader.metas().previous;
   lmdb::check_page(lmdb::last_freeing_transaction(data, newest) == newest.transaction, newest.page.number);
   Root root = reader.root();
-  // The number may be larger, since a file that `mdb_copy -c` made counts from 1 again.
+  // The root's transaction number may be the larger one, since a file that `mdb_copy -c` made counts from 1
+  // again.
   if (root.transaction != 0 && root.transaction < newest.transaction)
     fail<CorruptError>("data.mdb leads to the root of commit {}, but the last is {}", root.transaction,
                        newest.transaction);
@@ -157,7 +159,7 @@ Root newest_root(const LmdbReader& reader) {
   const bool other_is_newer =
       earlier && other.last_page >= newest.last_page &&
       unless_damaged([&] { return lmdb::last_freeing_transaction(data, other); }) == newest.transaction + 1;
-  // After a commit, the other's pages may hold anything.
+  // If a writer has committed meanwhile, the other meta page's tree may hold anything, and proves no damage.
   if (other_is_newer && LmdbReader(data).transaction() == newest.transaction)
     fail<CorruptError>("page {} of data.mdb is damaged, and hides the last commit", other.page.number);
   const uint64_t root_page = reader.locate({}).value_or(Stored{}).offset / newest.page_bytes();
@@ -223,7 +225,8 @@ void check_before_writing(const LmdbReader& reader) {
   check_holdings(reader, newest_root(reader));
 }
 
-// A sound file can be short too: LMDB never writes a page that it frees in the transaction that took it.
+// An undamaged file can be short too: LMDB never writes a page that it frees in the transaction that
+// allocated it.
 void check_size(const LmdbReader& reader) {
   const lmdb::Meta& meta = reader.metas().newest;
   if (reader.file().size() >= (meta.last_page + 1) * meta.page_bytes()) return;

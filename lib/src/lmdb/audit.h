@@ -2,28 +2,31 @@
 
 #include "lmdb/lmdb_reader.h"
 
-// LMDB's own pages have no checksums, so these check them against each other and against the records.
-// All throw CorruptError, and may run beside a writer within read_lmdb().
+// LMDB's own pages have no checksums, so these functions check the pages against each other and against the
+// records. They hold no state and throw CorruptError. Any thread may call them, and within read_lmdb() they
+// may run beside a writer.
 namespace replaydb {
 
-// The root, once it is certain to be the last commit's and not one left by an earlier commit. It reads a few
-// pages, and the free list only if the last commit took no serial.
+// Returns the root record, after making sure that it is the last commit's and not a leftover of an earlier
+// commit. It reads a few pages, and the free list only if the last commit took no serial.
 Root newest_root(const LmdbReader& reader);
 
-// Every page is used once or free once, and each tree page is as LMDB would have left it.
+// Checks that every page is either used once or free once, and that each tree page is as LMDB would have left
+// it.
 void check_pages(const LmdbReader& reader);
 
-// No value is missing that the root or its checkpoints hold. It reads only entries and checkpoints' records.
+// Checks that every value exists that the root or its checkpoints hold. It reads only the segments' entries
+// and the checkpoints' records.
 void check_holdings(const LmdbReader& reader, const Root& root);
 
-// All that a commit relies on to leave the other steps alone. It visits every tree page.
+// Checks everything that a commit relies on to leave the stored steps intact. It visits every tree page.
 void check_before_writing(const LmdbReader& reader);
 
-// Runs check_pages() only if the file lacks pages that are not free.
+// Detects a truncated file. It runs check_pages() only if the file lacks pages that are not free.
 void check_size(const LmdbReader& reader);
 
-// A record's checksum does not cover its key, so a damaged page number can lead to another sound record.
-// This rules that out, unless a writer commits too often for it.
+// A record's checksum does not cover its LMDB key, so a damaged page number can lead to another valid record.
+// This check rules such damage out. It proves nothing if a writer commits too often for it to finish.
 void check_page_numbers(const File& data);
 
 }  // namespace replaydb

@@ -84,7 +84,7 @@ bool holds_store_or(const Path& directory, const std::function<void(const std::s
   return false;
 }
 
-// People often give a store's file, or the folder of their runs.
+// Suggests a store near `path`, since people often give a file of a store, or the folder of their runs.
 std::string advise_on_path(const Path& path) {
   constexpr size_t kMostEntries = 1000;
   std::error_code error;
@@ -143,7 +143,7 @@ void write_manifest(const Path& directory) {
       nlohmann::json{{"format", kFormatVersion}, {"lmdb", lmdb_version()}}.dump(2) + "\n";
   const File file(without_link(directory / kNewManifestFile), O_WRONLY | O_CREAT | O_TRUNC);
   file.write(0, std::as_bytes(std::span(text)));
-  // Those who could read the old one must be able to read this one.
+  // Users who could read the old manifest must be able to read the new one.
   std::error_code none;
   const auto old = std::filesystem::status(directory / kManifestFile, none);
   if (!none) std::filesystem::permissions(file.path(), old.permissions(), none);
@@ -152,7 +152,7 @@ void write_manifest(const Path& directory) {
 }
 
 void upgrade_manifest(const Path& directory) {
-  // Whoever renamed it may have been killed before the sync.
+  // The process that renamed the manifest into place may have been killed before it synced the directory.
   if (stated_format(directory) == kFormatVersion) return sync_directory(directory);
   try {
     write_manifest(directory);
@@ -164,7 +164,7 @@ void upgrade_manifest(const Path& directory) {
 
 Path begin_data_file(const Path& directory) {
   Path path = without_link(directory / kNewDataFile);
-  // Emptied, not removed: beside a manifest, it marks a creation as unfinished.
+  // The file is emptied and not removed, because beside a manifest it marks a creation as unfinished.
   File(path, O_WRONLY | O_CREAT | O_TRUNC).sync();
   return path;
 }
@@ -194,7 +194,7 @@ bool release_reserve(const Path& directory) {
   const Path path = directory / kReserveFile;
   struct stat status {};
   if (lstat(path.c_str(), &status) == 0 && ::unlink(path.c_str()) == 0 && status.st_blocks > 0) return true;
-  // It was released before, and a commit of steps may have failed in its room since.
+  // The reserve was released earlier, and a commit of steps may have filled that room and failed since.
   return discard_failed_commits(directory / kDataFile);
 }
 

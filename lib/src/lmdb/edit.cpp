@@ -59,7 +59,7 @@ void Edit::put_metadata(const std::string& compact_json) {
   const bool is_empty = compact_json == kNoMetadata;
   if (!is_empty) put({Kind::metadata, serial}, encode_record(MetadataRecord{serial, compact_json}));
   name_metadata(root, is_empty ? 0 : serial);
-  root.metadata_change_serial = serial;  // an older copy must not bring back what was cleared
+  root.metadata_change_serial = serial;  // an older copy must not bring back cleared metadata
 }
 
 void Edit::put_state(CheckpointRecord& owner, const Bytes& chunk) {
@@ -119,7 +119,8 @@ void Edit::commit() {
   }
   const SerialsByKind held = root.holdings();
   for (const Kind kind : kValueKinds) root.has_garbage |= !added_[kind].without(held[kind]).empty();
-  // Each commit takes a serial, which tells its root from the earlier ones that free pages still hold.
+  // Each commit takes a serial, which distinguishes its root from the earlier roots that free pages still
+  // hold.
   root.next_serial = std::max(root.next_serial, previous_.next_serial) + 1;
   put_root(root);
   schedule_point("before LMDB commits");

@@ -8,40 +8,49 @@
 
 namespace replaydb {
 
-// One atomic change of a store, for the one thread that has the commit lock. Values are added with put();
-// those that the new root no longer holds are deleted, a few with each commit.
+// One atomic change of a store. It owns the LMDB transaction and the new root, and belongs to the thread that
+// holds the commit lock. Values are added with put(). Values that the new root no longer holds are deleted, a
+// few with each commit.
 class Edit {
  public:
-  // `previous` is the file's root, or a new file's first. A store of format 1 is upgraded.
-  // Without `free_list`, the caller has just audited the file.
+  // `previous` is the file's current root, or the first root of a new file. A store of format 1 is upgraded.
+  // `free_list` may be null only if the caller has just audited or created the file.
   Edit(const File& data, Root previous, GarbageCollector& collector, FreeListCheck* free_list = nullptr);
 
   uint64_t new_serial() { return root.next_serial++; }
   void put(RecordKey key, ByteSpan value) { put(key, {&value, 1}); }
   void put(RecordKey key, std::span<const ByteSpan> pieces);
-  void erase(RecordKey key);  // of a committed value that the root's ranges would still hold
+  // Deletes a committed value at once. The garbage collector would keep it, since the root's ranges still
+  // cover it.
+  void erase(RecordKey key);
   void put_schema(ByteSpan sealed);
-  void change_schema(const Schema& stored, const Schema& wanted);  // the late columns are the live version's
+  // Stores a new schema record if the rows' columns changed. Late columns, which were added after the first
+  // step, go into the live version instead.
+  void change_schema(const Schema& stored, const Schema& wanted);
   void put_metadata(const std::string& compact_json);
-  void put_state(CheckpointRecord& owner, const Bytes& chunk);  // may spill
-  void put_checkpoint(CheckpointRecord& record);                // gives it its serial
-  // For the kinds of Changes: these two keep the live version's account of them.
+  void put_state(CheckpointRecord& owner, const Bytes& chunk);  // may call spill()
+  void put_checkpoint(CheckpointRecord& record);                // also assigns the record's serial
+  // These two add a value to the live version's Changes (its updates and drops) or remove it, with its cost
+  // in bytes.
   void hold(RecordKey key, uint64_t bytes) { root.live.changes[key.kind].add(key.serial, bytes); }
   void release(RecordKey key, uint64_t bytes);
   void append_log(const LogRecord& record);
-  void append_masses(uint64_t end_seq, std::span<const float> masses);  // of the steps up to there
-  // Those that the root has, which must all be committed.
+  // Logs the masses of the consecutive steps that end at `end_seq`.
+  void append_masses(uint64_t end_seq, std::span<const float> masses);
+  // Returns the names of the root's checkpoints, which must all be committed already.
   const std::vector<GarbageCollector::CheckpointName>& checkpoint_names() {
     return collector_.checkpoints(reader_.value(), root.checkpoints);
   }
 
-  // For a change too large for one transaction: commits the values so far, which nothing holds yet, once they
-  // fill one. The old root stays in force.
+  // Splits a change that is too large for one transaction. Once the values put so far reach `at_bytes`, it
+  // commits them and begins another transaction. The old root stays in force, so nothing holds those values
+  // yet.
   void spill(uint64_t at_bytes = kTransactionBytes);
   void commit();
 
   Root root;
-  SerialSet being_copied;  // these values stay for now, also if nothing holds them
+  // A copy is reading these values, so they are not deleted yet, even if nothing holds them.
+  SerialSet being_copied;
 
  private:
   void begin_transaction(const Path& path);

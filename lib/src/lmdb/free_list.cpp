@@ -6,7 +6,7 @@
 namespace replaydb {
 namespace {
 
-// More than LMDB copies of its two trees for one change, and for the commit itself.
+// These are upper bounds on the tree pages that LMDB copies for one change, and for the commit itself.
 constexpr uint64_t kTreePagesPerChange = 8;
 constexpr uint64_t kTreePagesPerCommit = 64;
 
@@ -20,7 +20,7 @@ FreeListSums::Record sum_record(const LmdbReader& reader, const Stored& record, 
   return {record.key.serial, hash64(std::as_bytes(std::span(parts)))};
 }
 
-// Of the records from one transaction's up to another's.
+// Returns the checksums of the records of the transactions in [begin, end).
 FreeListSums sum_records(const LmdbReader& reader, uint64_t begin = 0, uint64_t end = UINT64_MAX) {
   FreeListSums sums{meta_page_sum(reader), 0, {}};
   lmdb::audit_free_records(reader.file(), reader.metas().newest, begin, [&](const Stored& record, uint64_t) {
@@ -146,7 +146,7 @@ void FreeListCheck::after_commit() noexcept {
     sums_ = sums_after_commit(LmdbReader(reader_->file()));
     shared_.set_free_list_sums(sums_);
   } catch (const std::exception&) {
-    return;  // the commit stands, and the next one audits the file since it finds no sums
+    return;  // the commit stands; the next commit finds no checksums and audits the file
   }
 }
 

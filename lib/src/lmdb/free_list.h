@@ -19,17 +19,18 @@ struct FreeListSums {
   };
 
   uint64_t meta_page = 0;
-  uint64_t all_records = 0;    // the XOR of their sums
+  uint64_t all_records = 0;    // the XOR of the checksums of all records
   std::vector<Record> oldest;  // the first records of the list, or all of them
   void fields(auto& io) { io(meta_page, all_records, oldest); }
 };
 
-// LMDB trusts its free list, so one wrong bit there would make a commit overwrite steps. This checks the part
-// of the list that a transaction can reach, before LMDB reads that part. It throws CorruptError, but only
-// once an audit of the whole file has confirmed the damage. One thread at a time, under the commit lock.
+// LMDB trusts its free list, so one wrong bit there would make a commit overwrite steps. A FreeListCheck
+// verifies the part of the list that a transaction can reach, before LMDB reads that part. It throws
+// CorruptError, but only once an audit of the whole file has confirmed the damage. Only the thread that holds
+// the commit lock may call it.
 class FreeListCheck {
  public:
-  // The next commit may be another handle's, so the sums are also kept where all can read them.
+  // The next commit may be another handle's, so the checksums are also kept where all handles can read them.
   struct SharedSums {
     virtual ~SharedSums() = default;
     [[nodiscard]] virtual std::optional<FreeListSums> free_list_sums() const = 0;
@@ -38,10 +39,10 @@ class FreeListCheck {
 
   explicit FreeListCheck(const SharedSums& shared) : shared_(shared) {}
 
-  // Takes the sums of a file that has just passed check_pages().
+  // Computes and shares the checksums of a file that has just passed check_pages().
   void trust(const LmdbReader& reader);
 
-  // These follow one transaction. `data` must live until its end.
+  // These calls accompany one transaction. `data` must stay open until the transaction ends.
   void begin(const File& data);
   void before_put(uint64_t value_bytes);
   void before_erase(uint64_t value_bytes);
@@ -62,7 +63,8 @@ class FreeListCheck {
     uint64_t longest_allocation = 1;  // in pages
     uint64_t allocated_pages = 0;
     uint64_t freed_pages = 0;
-    // What has been checked: the records before that transaction's, and the runs of pages that they list.
+    // The records of the transactions before `end_transaction` have been checked. The next members have their
+    // count, the XOR of their checksums, and the runs of pages that they list.
     uint64_t end_transaction = 0;
     uint64_t records = 0;
     uint64_t sum = 0;

@@ -6,7 +6,8 @@ namespace {
 // LMDB reads a deleted value's first page and lists all its pages, so deleting much would hold a commit up.
 constexpr size_t kLargeErasures = 6;
 constexpr size_t kErasures = 256;
-// The older gaps of a set have values of checkpoints, which only go with those.
+// A set's older gaps contain the values of checkpoints, and can close only when those checkpoints are
+// dropped.
 constexpr size_t kNewestGaps = 16;
 
 // Returns whether it found all the garbage among the candidates.
@@ -27,8 +28,8 @@ bool find_garbage(const LmdbReader& reader, const SerialsByKind* candidates, con
   });
 }
 
-// Closes those of the newest gaps that hold no value, and those that lose their last, so that the set stays a
-// few ranges long.
+// Closes gaps between the ranges of `set`, so that the set stays a few ranges long. A gap closes if it has no
+// value once `erased` is gone. Only the newest `gaps` gaps, and those that lose a value now, are examined.
 void join_ranges(const LmdbReader& reader, Kind kind, SerialSet& set, size_t gaps, const SerialSet& added,
                  const std::vector<RecordKey>& erased) {
   SerialSet empty;
@@ -61,7 +62,7 @@ const std::vector<GarbageCollector::CheckpointName>& GarbageCollector::checkpoin
 }
 
 std::vector<RecordKey> GarbageCollector::collect(const LmdbReader& reader, const Commit& commit, Root& root) {
-  // The new one is not remembered: the commit may yet fail, and another take the same serial.
+  // The new checkpoint is not cached: the commit may yet fail, and another commit take the same serial.
   const CheckpointRecord* added = commit.new_checkpoint;
   checkpoints(reader,
               added != nullptr ? root.checkpoints.without(SerialSet::only(added->serial)) : root.checkpoints);

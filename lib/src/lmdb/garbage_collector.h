@@ -6,8 +6,8 @@ namespace replaydb {
 
 inline constexpr size_t kLargeValueBytes = 64 * kKiB;
 
-// Finds the values that no version holds any more, a few for each commit. Between commits it remembers the
-// checkpoints' names and what they hold. For whoever has the commit lock.
+// Finds the values that no version holds any more, a few for each commit. Between commits it caches the
+// checkpoints' names and the serials that they hold. Only the thread that holds the commit lock may call it.
 class GarbageCollector {
  public:
   // What a commit does, apart from its root.
@@ -15,9 +15,9 @@ class GarbageCollector {
     const Root& previous;
     const SerialsByKind& added;
     const CheckpointRecord* new_checkpoint;  // or null
-    const SerialSet& being_copied;           // these values stay for now
+    const SerialSet& being_copied;           // a copy is reading these values, so they must stay for now
     size_t large_puts;
-    size_t released;  // values of updates and drops
+    size_t released;  // how many values of updates and drops the commit has released
   };
 
   struct CheckpointName {
@@ -26,9 +26,11 @@ class GarbageCollector {
     bool named;
   };
 
-  // Of those committed checkpoints, oldest first. It reads only the ones that are new to it, unless one went.
+  // Returns the names of the committed checkpoints in `serials`, oldest first. It reads only the checkpoints
+  // that it has not cached, unless a cached checkpoint has been dropped.
   const std::vector<CheckpointName>& checkpoints(const LmdbReader& reader, const SerialSet& serials);
-  // Returns what the commit should erase. It notes in `root` whether garbage is left, and tidies its sets.
+  // Returns the keys that the commit should erase. It notes in `root` whether garbage is left, and joins the
+  // ranges in the root's sets of serials.
   std::vector<RecordKey> collect(const LmdbReader& reader, const Commit& commit, Root& root);
 
  private:

@@ -4,7 +4,7 @@
 
 #include "base/bytes.h"
 
-// The bytes of an LMDB 0.9 file on 64-bit little-endian systems. Only `storage` and the repair know them.
+// The bytes of an LMDB 0.9 file on 64-bit little-endian systems. Only lmdb/ and repair/ may rely on them.
 namespace replaydb::lmdb {
 
 inline constexpr uint32_t kMagic = 0xBEEFC0DE;
@@ -12,7 +12,8 @@ inline constexpr uint16_t kBranchPage = 1;
 inline constexpr uint16_t kLeafPage = 2;
 inline constexpr uint16_t kOverflowPage = 4;
 inline constexpr uint16_t kMetaPage = 8;
-inline constexpr uint16_t kBigNode = 1;  // its value is a page number, and the bytes are in overflow pages
+// A big node's value is a page number, and the bytes are in overflow pages.
+inline constexpr uint16_t kBigNode = 1;
 inline constexpr uint16_t kIntegerKeys = 8;
 inline constexpr uint16_t kNoSubdirectory = 0x4000;
 inline constexpr uint64_t kNoPage = UINT64_MAX;
@@ -29,7 +30,7 @@ struct PageHeader {
   [[nodiscard]] uint64_t overflow_pages() const { return lower | uint64_t{upper} << 16; }
 };
 
-// The key follows, and in a leaf the value.
+// The node's key follows this header, and in a leaf page so does its value.
 struct Node {
   uint32_t size;
   uint16_t flags;
@@ -56,7 +57,7 @@ struct Meta {
   uint32_t version;
   uint64_t address;
   uint64_t map_bytes;
-  Tree free;  // by transaction: a count, and the numbers of the pages that it freed
+  Tree free;  // keyed by transaction; a value is a count, and the pages that the transaction freed
   Tree main;
   uint64_t last_page;
   uint64_t transaction;

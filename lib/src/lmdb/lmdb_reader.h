@@ -8,11 +8,11 @@
 
 namespace replaydb {
 
-// Where a repair has found the values of a damaged file. It stands in for LMDB's tree.
+// Says where a repair has found a value in a damaged file. A ValueTable of these stands in for LMDB's tree.
 struct FoundValue {
   uint64_t offset = 0;
   uint64_t size = 0;
-  Bytes mended{};  // its bytes, if they are not those in the file
+  Bytes mended{};  // the value's bytes, if they differ from those in the file
 };
 using ValueTable = std::map<RecordKey, FoundValue>;
 
@@ -26,9 +26,10 @@ class LmdbReader {
   [[nodiscard]] const File& file() const { return *data_; }
   [[nodiscard]] const lmdb::Metas& metas() const { return metas_; }
   [[nodiscard]] uint64_t transaction() const { return metas_.newest.transaction; }
-  // Whether a writer may have overwritten what was read so far.
+  // Returns whether a writer may have overwritten what was read so far.
   [[nodiscard]] bool outdated() const;
-  // The transaction before this one. A writer may overwrite it as soon as it has committed again.
+  // Returns a reader of the transaction before this one. A writer may overwrite that transaction's pages as
+  // soon as it has committed again.
   [[nodiscard]] LmdbReader previous() const;
 
   // These visit in key order until `visit` returns false, and return whether they got to the end.
@@ -37,11 +38,11 @@ class LmdbReader {
                      const std::function<bool(SegmentEntry, const Stored& bytes)>& visit,
                      Kind kind = Kind::segment) const;
   [[nodiscard]] Bytes read(const Stored& value) const { return value.read(*data_); }
-  [[nodiscard]] std::optional<Stored> locate(RecordKey key) const;  // without its bytes
+  [[nodiscard]] std::optional<Stored> locate(RecordKey key) const;  // does not read the value
   [[nodiscard]] std::optional<Bytes> find(RecordKey key) const;
 
   [[nodiscard]] Root root() const;  // throws FormatError if this release cannot read the store
-  // One at a time, since they are larger in RAM than in the record.
+  // Visits the stream states one at a time, since they are larger in RAM than in the record.
   void each_stream(const StreamsRef& ref, const std::function<void(StreamState&)>& visit) const;
   [[nodiscard]] Bytes state(uint64_t serial) const {
     return get<Bytes>({Kind::state, serial}, "a checkpoint's state");
@@ -49,10 +50,11 @@ class LmdbReader {
   [[nodiscard]] CheckpointRecord checkpoint(uint64_t serial) const;
   [[nodiscard]] std::vector<CheckpointRecord> checkpoints(const Root& root) const;
   [[nodiscard]] std::string metadata(uint64_t serial) const;  // an empty object for serial zero
-  // What the root and its checkpoints hold.
+  // Returns the serials of all values that the root and its checkpoints hold.
   [[nodiscard]] SerialsByKind all_holdings(const Root& root) const;
 
-  // LMDB frees as many pages as a large value's header says, so one with a damaged header must stay.
+  // LMDB frees as many pages as a large value's header says, so a value with a damaged header must not be
+  // erased.
   [[nodiscard]] bool erasable(const Stored& value) const;
 
  private:
@@ -67,11 +69,12 @@ class LmdbReader {
   lmdb::Metas metas_;
 };
 
-// Pairs the two values of each segment, as a scan meets them.
+// Pairs each segment's entry (part 0) with the segment's bytes (part 1), as one thread's scan meets them.
 class EntryScan {
  public:
   explicit EntryScan(const LmdbReader& reader) : reader_(reader) {}
-  // The segment's entry, once `value` is its bytes.
+  // Returns the segment's entry if `value` is the segment's bytes, and nothing if `value` is the entry
+  // itself.
   std::optional<SegmentEntry> take(const Stored& value);
 
  private:
@@ -82,7 +85,8 @@ class EntryScan {
 // Returns nothing if a writer may have overwritten what `read` saw.
 auto try_read_lmdb(const File& data, auto&& read, const ValueTable* salvaged = nullptr) {
   using Result = std::optional<decltype(read(std::declval<const LmdbReader&>()))>;
-  // A remote file system's cache can hide that writer.
+  // A remote file system's cache can hide a writer's commit, so apparent damage is read again without the
+  // cache.
   for (int remote_tries = 8;; --remote_tries) {
     std::optional<LmdbReader> reader;
     try {
@@ -98,7 +102,7 @@ auto try_read_lmdb(const File& data, auto&& read, const ValueTable* salvaged = n
   }
 }
 
-// Repeats `read` until it has seen one whole transaction.
+// Repeats `read` until no writer can have overwritten the transaction that `read` saw.
 auto read_lmdb(const File& data, auto&& read, const ValueTable* salvaged = nullptr) {
   for (;;) {
     if (auto result = try_read_lmdb(data, read, salvaged)) return std::move(*result);

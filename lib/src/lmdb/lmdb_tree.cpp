@@ -113,7 +113,7 @@ class TreePage {
   PageHeader header_{};
 };
 
-// One descent. The ranges of keys narrow on the way, so no leaf is reached twice.
+// One descent through a tree. The ranges of keys narrow on the way, so no leaf is reached twice.
 struct Walk {
   const File& data;
   const Meta& meta;
@@ -154,7 +154,8 @@ Metas read_metas(const File& data) {
     const Meta even = read_meta(data, 0, 0);
     const Meta odd = read_meta(data, 1, even.page_bytes());
     const Metas metas = odd.transaction > even.transaction ? Metas{odd, even} : Metas{even, odd};
-    // Any other gap is damage, unless commits landed between the two reads.
+    // The two transaction numbers must be consecutive. Any other gap is damage, unless commits landed between
+    // the two reads.
     if (metas.newest.transaction - metas.previous.transaction == 1 && even.transaction % 2 == 0) {
       check_page(odd.page_bytes() == even.page_bytes(), 1);
       return metas;

@@ -8,15 +8,15 @@
 
 namespace replaydb {
 
-// Writes a whole new LMDB file with pwrite alone, for file systems that cannot map one as LMDB must.
-// It keeps the small values in memory until finish(). One thread at a time.
+// Writes a whole new LMDB file with pwrite alone, for file systems that do not support the mmap that LMDB
+// needs. It keeps the small values in memory until finish(). Only one thread at a time may call it.
 class PlainWriter {
  public:
   static constexpr uint64_t kLastTransaction = lmdb::kMetaPages - 1;
 
   explicit PlainWriter(const Path& file);
 
-  // In any order, each key once.
+  // Keys may come in any order, but each only once.
   void put(RecordKey key, ByteSpan value);
   // Writes the tree, and syncs.
   void finish();

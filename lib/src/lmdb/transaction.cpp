@@ -30,8 +30,8 @@ bool out_of_room(const Path& file, uint64_t wanted) {
   return !error && getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size + wanted;
 }
 
-// When it cannot sync a meta page, LMDB takes back only the transaction's number. What it leaves looks like a
-// later commit with a damaged number, so the rest must go back too.
+// When LMDB cannot sync a meta page, it takes back only the transaction's number. The page then looks like a
+// later commit with a damaged number, so this class restores the rest of the page too.
 class MetaPageUndo {
  public:
   MetaPageUndo(int descriptor, uint64_t offset)
@@ -76,7 +76,7 @@ std::string lmdb_version() {
 void discard_free_pages(const Path& file) {
   const File data(file, O_RDWR);
   const LmdbReader reader(data);
-  check_pages(reader);  // a page that is listed by mistake holds steps
+  check_pages(reader);  // a page that is wrongly listed as free may hold steps
   const lmdb::Meta& meta = reader.metas().newest;
   uint64_t first = 0;
   uint64_t count = 0;
@@ -128,8 +128,8 @@ Transaction::Transaction(Path file, FreeListCheck* free_list)
   find_map();
 }
 
-// LMDB does not say where its map is. Until the first change a key lies in it, on a page that starts with its
-// own number.
+// LMDB does not say where its map is. Until the first change, the key that a cursor returns points into the
+// map, at a page that starts with its own number.
 void Transaction::find_map() {
   MDB_envinfo file{};
   MDB_cursor* cursor = nullptr;
@@ -149,7 +149,7 @@ void Transaction::find_map() {
     map_ = {first, file.me_mapsize};
 }
 
-// What LMDB has read stays resident until this, and one fault can map in megabytes.
+// The pages that LMDB has read stay resident until they are released, and one fault can map in megabytes.
 void Transaction::release_map() const {
   if (!map_.empty()) platform::release_pages(map_.data(), map_.size());
 }

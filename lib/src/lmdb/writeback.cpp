@@ -11,7 +11,7 @@ Writeback::Writeback(const Path& path) : file_(File::try_open(path, O_RDONLY)) {
   try {
     if (file_) thread_ = start_thread("replaydb-write", [this] { run(); });
   } catch (const IoError&) {
-    return;  // the commit only takes longer
+    return;  // without the thread, the commit only takes longer
   }
 }
 

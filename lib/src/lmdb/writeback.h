@@ -8,8 +8,9 @@
 
 namespace replaydb {
 
-// LMDB copies a whole transaction into the page cache before its sync starts the disk. While this lives, the
-// disk takes what is there already, as the kernel may at any time; the sync still decides what is durable.
+// LMDB copies a whole transaction into the page cache before its sync starts the disk. A Writeback owns a
+// thread that has the disk write the dirty pages meanwhile, as the kernel may at any time. The sync still
+// decides what is durable. The committing thread creates and destroys it.
 class Writeback {
  public:
   explicit Writeback(const Path& path);
