@@ -30,7 +30,7 @@ double sum_of(const T* items) {
   }
 }
 
-// Of a multiple of four items. Infinite if none is positive.
+// Returns the least positive item, or infinity if there is none. The number of items is a multiple of four.
 inline float least_positive(std::span<const float> items) {
   using Lanes = float __attribute__((vector_size(16)));
   const Lanes none = {INFINITY, INFINITY, INFINITY, INFINITY};
@@ -43,9 +43,10 @@ inline float least_positive(std::span<const float> items) {
   return std::min(std::min(least[0], least[1]), std::min(least[2], least[3]));
 }
 
-// Moves each index to the one of its next kCount items that holds its target, which becomes the rest within
-// that. Each halving is a coin toss, so it has no branch, and is done for all draws before the next, so that
-// none waits for the last one's result.
+// For each draw, finds which of the kCount items from its index on holds its target. The index moves to that
+// item, and the target becomes the remainder within the item. Each halving is a coin toss, so it has no
+// branch. All draws take one halving before any takes the next, so that no draw waits for the previous
+// result.
 template <size_t kCount, class T>
 void descend(const T* items, std::span<int64_t> indices, std::span<double> targets) {
   for (size_t i = 0; i < indices.size(); ++i) {

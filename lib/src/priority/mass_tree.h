@@ -11,9 +11,10 @@
 
 namespace replaydb {
 
-// Sums and least positive values over a ring of masses, indexed by seq. The leaves are in RAM if they fit
-// `memory`, and else in a nameless file. Parents are recomputed from their children, so nothing drifts. One
-// thread at a time, also for the const calls.
+// A sum tree over a ring of masses, indexed by seq, that also tracks the least positive mass. A step's mass
+// is its unnormalised probability of being drawn. The leaves are in RAM if they fit `memory`, and else in an
+// unnamed file. Parents are recomputed from their children, so rounding errors do not accumulate. Only one
+// thread at a time may call it, and that includes the const calls.
 class MassTree {
  public:
   MassTree(uint64_t least_slots, uint64_t memory, const Path& scratch_directory);
@@ -33,21 +34,24 @@ class MassTree {
     __builtin_prefetch(levels_[0].least + (slot >> block_bits_), 1);  // for settle()
   }
 
-  // Brings the parents up to date, as the calls below need.
+  // Recomputes the parents of the changed leaves. Call it after writing and before any of the queries below.
   void settle();
   [[nodiscard]] double total() const { return starts_.back(); }
   [[nodiscard]] float least() const { return least_; }
-  // Whether a mass in or near that range has changed since the clock of any tree showed that time.
+  // Returns whether a mass in or near the range has changed since clock() returned `clock`. All trees share
+  // one sequence of ticks, so `clock` may come from another tree.
   [[nodiscard]] bool changed_since(uint64_t clock, uint64_t begin_seq, uint64_t end_seq) const;
   [[nodiscard]] uint64_t clock() const { return clock_; }
-  // For one who keeps a copy of some masses: visits the ranges of seqs that were written since its last call
-  // with that mark. Returns false if it cannot tell.
+  // each_write_since() serves a caller that keeps a copy of some masses. It visits the ranges of seqs that
+  // were written since the last call with the same mark. It returns false if those writes are no longer
+  // known, or if the mark is not from this tree.
   struct Mark {
     uint64_t tree = 0;
     uint64_t writes = 0;
   };
   bool each_write_since(Mark& mark, const std::function<void(uint64_t begin, uint64_t end)>& visit) const;
-  // For each fraction of the total, counted from `begin_seq` in the order of arrival, the step that holds it.
+  // For each fraction of the total mass, finds the step at which the cumulative mass passes that fraction.
+  // Masses accumulate from `begin_seq` in the order of arrival.
   void find(uint64_t begin_seq, std::span<const double> fractions, std::span<int64_t> seqs,
             std::span<float> masses) const;
 
@@ -63,7 +67,7 @@ class MassTree {
       count_ += std::exchange(listed_[node], Listed::yes) == Listed::no ? 1 : 0;
     }
     [[nodiscard]] bool empty() const { return count_ == 0; }
-    // Valid until the next add().
+    // Empties the list and returns its nodes. The result is valid until the next add().
     std::span<const uint32_t> take() {
       const std::span nodes(list(), std::exchange(count_, 0));
       for (const uint32_t node : nodes) listed_[node] = Listed::no;
@@ -100,10 +104,10 @@ class MassTree {
   float least_ = INFINITY;
   uint64_t clock_;
   unsigned stretch_bits_;
-  std::vector<uint64_t> changed_at_;  // for each stretch of slots
+  std::vector<uint64_t> changed_at_;  // the tick of the last change, for each run of 2^stretch_bits_ slots
   const uint64_t identity_ = clock_;
   mutable bool watched_ = false;
-  std::vector<std::pair<uint64_t, uint64_t>> recent_writes_;  // a ring
+  std::vector<std::pair<uint64_t, uint64_t>> recent_writes_;  // a ring of ranges of seqs
   uint64_t writes_ = 0;
 };
 

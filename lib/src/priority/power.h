@@ -4,8 +4,8 @@
 
 namespace replaydb {
 
-// std::pow for a result that is kept as float32, to within 2e-6 of it. In single precision it takes half the
-// time, and these bounds keep that from overflowing or losing more digits.
+// Approximates std::pow to within 2e-6, for a result that is kept as float32. Single precision takes half the
+// time, and the bounds below keep it from overflowing or losing more digits.
 inline double power(double base, double exponent) {
   if (base >= 1e-12 && base <= 1e12 && std::abs(exponent) <= 1)
     return std::pow(static_cast<float>(base), static_cast<float>(exponent));

@@ -7,9 +7,10 @@
 
 namespace replaydb {
 
-// Turns priorities into masses and back. Plain data.
+// Turns priorities into masses, (priority + eps) ** alpha, and back. It is plain data, which any thread may
+// read.
 struct PriorityScale : PrioritySettings {
-  // Throws unless all of these are valid.
+  // Throws std::invalid_argument unless all the priorities are valid.
   void check(std::span<const double> priorities) const {
     double most = 0;
     for (const double priority : priorities) {

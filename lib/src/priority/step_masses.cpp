@@ -19,7 +19,7 @@ void StepMasses::follow(const Snapshot& snapshot) {
   const uint64_t shift = now.committed_end_seq - moved_from;
   if (shift == 0) return;
   trusted_end_seq_ = std::min(trusted_end_seq_, moved_from);
-  // Steps go again if their commit could not be synced.
+  // Committed steps can disappear again if their commit could not be synced.
   std::erase_if(pending_, [&](const Update& update) {
     return update.seq >= now.committed_end_seq && update.seq < moved_from;
   });
@@ -104,7 +104,8 @@ void StepMasses::set_if_live(uint64_t seq, float mass) {
   if (seq >= begin_seq_ && seq < end_seq_ && !drops_->steps.contains(seq)) tree_->set(seq, mass);
 }
 
-// Evicted steps get no mass, and new ones that of priority 1 until a record or a write buffer says otherwise.
+// Evicted steps lose their mass. New steps get the mass of priority 1, until a log record or a write buffer
+// says otherwise.
 void StepMasses::move_range(const Snapshot& snapshot) {
   const uint64_t begin_seq = snapshot.begin_seq();
   const uint64_t end_seq = snapshot.end_seq();

@@ -6,9 +6,10 @@
 
 namespace replaydb {
 
-// The mass of each step of a snapshot: from the committed log, then the write buffers, then the updates that
-// are not committed yet. The tree is built on first use and is not shared, so no other process can leave it
-// half changed. One thread at a time, with snapshots in the order in which they were made.
+// Owns the sum tree with the mass of each step of a snapshot. The masses come from the committed priority
+// log, then the write buffers, then the updates that are not committed yet. The tree is built on first use
+// and is not shared, so no other process can leave it half changed. Only one thread at a time may call it,
+// with snapshots in the order in which they were made. In a handle, the mutex of Priorities ensures both.
 class StepMasses {
  public:
   struct Update {
@@ -18,8 +19,9 @@ class StepMasses {
 
   StepMasses(std::optional<PrioritySettings> wanted, uint64_t memory) : wanted_(wanted), memory_(memory) {}
 
-  // Renumbers what other writers' commits have moved. It must see the snapshot that each of the handle's own
-  // commits starts from, and each snapshot before the calls below.
+  // Renumbers the pending updates whose steps other writers' commits have moved to later seqs. Call it with
+  // the snapshot that each of the handle's own commits starts from, and with each snapshot before passing
+  // that snapshot to the calls below.
   void follow(const Snapshot& snapshot);
 
   // Throws StaleSnapshot if the snapshot's log is gone.
@@ -28,7 +30,8 @@ class StepMasses {
 
   [[nodiscard]] const std::vector<Update>& pending() const { return pending_; }  // oldest first
   [[nodiscard]] uint64_t updates_ever() const { return updates_ever_; }
-  // The first `updates` are in the log now, which the tree need not read before `next_serial`.
+  // Notes that the oldest `updates` pending updates are in the log now. The tree already has them, so it need
+  // not replay the records before `next_serial`.
   void note_commit(size_t updates, uint64_t next_serial);
 
   [[nodiscard]] bool loaded() const { return tree_ != nullptr; }
@@ -51,11 +54,12 @@ class StepMasses {
   std::vector<Update> pending_;
   uint64_t updates_ever_ = 0;
   std::unique_ptr<MassTree> tree_;
-  uint64_t begin_seq_ = 0;  // the tree covers these steps
+  uint64_t begin_seq_ = 0;  // the tree covers the seqs in [begin_seq_, end_seq_)
   uint64_t end_seq_ = 0;
+  // The tree's masses from this seq on are out of date, because their steps have moved.
   uint64_t trusted_end_seq_ = 0;
   uint64_t next_serial_ = 0;
-  std::shared_ptr<const Drops> drops_;  // whose steps have no mass in the tree
+  std::shared_ptr<const Drops> drops_;  // the dropped steps, which have no mass in the tree
 };
 
 }  // namespace replaydb

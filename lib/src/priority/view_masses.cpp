@@ -45,14 +45,14 @@ void ViewMasses::catch_up(const MassTree& whole, const Snapshot& snapshot, const
   }
   begin_seq_ = snapshot.begin_seq();
   end_seq_ = snapshot.end_seq();
-  const Ranking part(members, Ranking::Of::members, begin_seq_, end_seq_);
+  const Ranking ranking(members, Ranking::Of::members, begin_seq_, end_seq_);
   std::vector<float> masses;
   for (const auto& [begin, end] : std::exchange(changed_, {})) {
     for (uint64_t seq = std::max(begin, begin_seq_); seq < std::min(end, end_seq_); seq += masses.size()) {
       masses.resize(std::min({end - seq, end_seq_ - seq, uint64_t{kStepsPerCopy}}));
       if (fresh && members.count(seq, seq + masses.size()) == 0) continue;
       whole.read(seq, masses);
-      part.mask(seq, masses);
+      ranking.mask(seq, masses);
       tree_->write(seq, masses);
     }
   }
