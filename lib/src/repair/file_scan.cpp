@@ -9,7 +9,7 @@ namespace {
 constexpr size_t kValueAt = sizeof(lmdb::Node) + sizeof(RecordKey::Encoded);  // in a node
 constexpr size_t kLargestGuessedRecord = 4 * kMiB;
 
-// Each page starts with its own number, which tells their size even if both meta pages are gone.
+// Each page starts with its own number, which reveals the page size even if both meta pages are gone.
 uint64_t guess_page_bytes(const File& data) {
   std::pair<int, uint64_t> best = {0, kPageBytes};
   for (uint64_t size = 512; size <= 65536; size *= 2) {
@@ -26,7 +26,7 @@ struct LooseNode {
   lmdb::Node header;
   RecordKey::Encoded name;
   uint64_t inline_offset;  // in the file
-  uint64_t first_page;     // if it is big
+  uint64_t first_page;     // valid if big()
 
   [[nodiscard]] RecordKey key() const { return RecordKey::decode(name.data()); }
   [[nodiscard]] bool big() const { return (header.flags & lmdb::kBigNode) != 0; }
@@ -54,9 +54,9 @@ class Search {
       for (const LooseNode& node : likely_nodes(page)) take_loose(node, Reach::search);
       note_gaps(page);
     }
-    for (auto& [key, found] : remains_.records)
+    for (auto& [key, found] : scan_.records)
       std::ranges::stable_sort(found, std::greater(), &FoundRecord::reach);
-    return std::move(remains_);
+    return std::move(scan_);
   }
 
  private:
@@ -74,7 +74,7 @@ class Search {
       for (uint64_t page = std::max(first, lmdb::kMetaPages); page < end; ++page) {
         const auto header = load<lmdb::PageHeader>(&pages[(page - first) * page_bytes_]);
         if (header.number != page) continue;
-        if (header.flags == lmdb::kOverflowPage) remains_.large_values.push_back(value_offset(page));
+        if (header.flags == lmdb::kOverflowPage) scan_.large_values.push_back(value_offset(page));
         if (header.flags == lmdb::kLeafPage) leaves_.insert(page);
       }
     }
@@ -102,15 +102,15 @@ class Search {
     previous_leaves_ = leaves_under(metas[odd_is_newer ? 0 : 1].main.root);
     unless_damaged([&] {
       lmdb::each_free_page(data_, newest, [&](uint64_t page) {
-        if (!std::ranges::binary_search(remains_.large_values, value_offset(page))) return;
+        if (!std::ranges::binary_search(scan_.large_values, value_offset(page))) return;
         ++claims_[page];
-        remains_.freed_values.insert(value_offset(page));
+        scan_.freed_values.insert(value_offset(page));
       });
       return true;
     });
   }
 
-  // In the tree's order.
+  // Returns the leaf pages in the tree's order.
   std::vector<uint64_t> leaves_under(uint64_t root) {
     std::vector<uint64_t> leaves;
     std::set<uint64_t> seen;
@@ -121,7 +121,8 @@ class Search {
       const auto header = load<lmdb::PageHeader>(read_page(page).data());
       if (header.flags != lmdb::kBranchPage) {
         leaves_.insert(page);
-        // With both fields wrong it may be someone else's page, whose list of offsets would be noise.
+        // If both the number and the flags are wrong, this may be no tree page, and its list of offsets would
+        // be noise.
         if (header.number == page || header.flags == lmdb::kLeafPage) leaves.push_back(page);
         continue;
       }
@@ -138,7 +139,7 @@ class Search {
             number * page_bytes_ + at + kValueAt, load<uint64_t>(&page[at + kValueAt])};
   }
 
-  // Those that the page's list of offsets names, in its order.
+  // Returns the nodes that the page's list of offsets names, in that order.
   [[nodiscard]] std::vector<LooseNode> listed_nodes(uint64_t number) const {
     Bytes page = read_page(number);
     const auto header = load<lmdb::PageHeader>(page.data());
@@ -150,7 +151,7 @@ class Search {
     return nodes;
   }
 
-  // Whatever looks like a node, wherever it lies in the page.
+  // Returns whatever looks like a node, wherever it lies in the page.
   [[nodiscard]] std::vector<LooseNode> likely_nodes(uint64_t number) const {
     check_interrupt();
     Bytes page = read_page(number);
@@ -163,10 +164,11 @@ class Search {
     return nodes;
   }
 
-  // No bytes if they would not lie in the file, or in the node's page.
+  // Returns an empty value if the node's bytes would not lie within the file, or for a small value within the
+  // node's page.
   [[nodiscard]] FoundValue value_of(const LooseNode& node) const {
     if (node.big() && node.first_page >= page_count()) return {};
-    // A damaged size must not have gigabytes read.
+    // A damaged size must not cause a read of gigabytes.
     if (node.big() && node.header.size > kLargestGuessedRecord &&
         load<lmdb::PageHeader>(read_page(node.first_page).data()).overflow_pages() !=
             lmdb::pages_for_value(node.header.size, page_bytes_))
@@ -202,10 +204,11 @@ class Search {
     return {};
   }
 
-  // The record of a node of the last commit, one part of which may be damaged.
+  // Recovers the record of a node of the last commit. One of the node's header, its page number and the
+  // record's bytes may be damaged.
   std::optional<FoundValue> recover(const LooseNode& node) {
     auto value = sound_record(node);
-    // If its page is also free or another's, a sound record there may not be this one.
+    // If the page is also free or claimed by another node, a valid record there may not be this node's.
     if (value && node.big() && claims_.at(node.first_page) > 1 && under_another_page(node)) return {};
     if (!value) value = under_another_header(node);
     if (!value) value = under_another_page(node);
@@ -223,7 +226,7 @@ class Search {
       if (names_segment_bytes(node.key())) {
         note_place(node, Reach::last_commit);
         if (node.header.size < kLargestGuessedRecord / 16)
-          value = sound_record(node);  // an entry with a wrong part
+          value = sound_record(node);  // this may be an entry whose key has the wrong part
       } else {
         value = recover(node);
       }
@@ -232,12 +235,13 @@ class Search {
     }
   }
 
-  // Later records win, so one whose key has jumped over others would bring old priorities back.
+  // Later log records win, so a record whose damaged key has jumped over others would bring old priorities
+  // back.
   void drop_log_out_of_order() {
     for (size_t i = 1; i < log_order_.size(); ++i) {
       if (log_order_[i - 1] < log_order_[i]) continue;
-      remains_.records.erase(log_order_[i - 1]);
-      remains_.records.erase(log_order_[i]);
+      scan_.records.erase(log_order_[i - 1]);
+      scan_.records.erase(log_order_[i]);
     }
   }
 
@@ -255,16 +259,16 @@ class Search {
       const RecordKey before = nodes[i - 1].key();
       const RecordKey after = nodes[i].key();
       if (before.kind == after.kind && (after.kind == Kind::log || after.kind == Kind::journal))
-        remains_.passed_over[after.kind].add(SerialSet::between(before.serial + 1, after.serial));
+        scan_.passed_over[after.kind].add(SerialSet::between(before.serial + 1, after.serial));
     }
   }
 
   void note_place(const LooseNode& node, Reach reach) {
     if (node.big() && node.first_page >= page_count()) return;
     const std::pair place(node.big() ? value_offset(node.first_page) : node.inline_offset, reach);
-    const auto [begin, end] = remains_.places.equal_range(node.key().serial);
+    const auto [begin, end] = scan_.places.equal_range(node.key().serial);
     if (std::none_of(begin, end, [&](const auto& known) { return known.second.first == place.first; }))
-      remains_.places.emplace(node.key().serial, place);
+      scan_.places.emplace(node.key().serial, place);
   }
 
   std::optional<RecordKey> note_record(const LooseNode& node, FoundValue value, Reach reach) {
@@ -273,7 +277,7 @@ class Search {
     record.checksum = load<uint64_t>(&bytes[bytes.size() - 8]);
     const auto key = fitting_key(node.name, bytes);
     if (!key) return {};
-    std::vector<FoundRecord>& known = remains_.records[*key];
+    std::vector<FoundRecord>& known = scan_.records[*key];
     if (std::ranges::count(known, record.checksum, &FoundRecord::checksum) == 0)
       known.push_back(std::move(record));
     return key;
@@ -285,12 +289,13 @@ class Search {
   std::set<uint64_t> leaves_;
   std::vector<uint64_t> last_leaves_;
   std::vector<uint64_t> previous_leaves_;
-  std::map<uint64_t, int> claims_;  // on a large value's first page, by the last commit's nodes and free list
-  std::set<uint64_t> visited_;      // nodes, by their place in the file
+  // Counts how often the last commit's nodes and free list claim each large value's first page.
+  std::map<uint64_t, int> claims_;
+  std::set<uint64_t> visited_;  // nodes, by their offset in the file
   std::set<std::pair<RecordKey, uint64_t>> large_records_;
   std::vector<RecordKey> log_order_;
   Mender mender_;
-  FileScan remains_;
+  FileScan scan_;
 };
 
 }  // namespace

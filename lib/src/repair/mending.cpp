@@ -22,7 +22,7 @@ bool names_itself(RecordKey key, ByteSpan bytes) {
   return record && record->serial == key.serial;
 }
 
-// Only steps have ids.
+// Segments, overlays and packs share one kind of entry. Only a segment has ids, and an overlay has no heap.
 Kind kind_of(const SegmentEntry& entry) {
   return entry.rows == 0 || !entry.ids.empty() ? Kind::segment
          : entry.heap.empty()                  ? Kind::overlay

@@ -4,24 +4,26 @@
 
 #include "format/records.h"
 
-// Puts a record or its key right when very little is wrong. A 64-bit checksum tells the right guess from
-// the million others.
+// Corrects a record or its key by trial when very little is wrong. The 64-bit checksum tells the right guess
+// from the million others. Only the repair calls this, from one thread.
 namespace replaydb {
 
 bool checksum_holds(ByteSpan record);
 
-// The work grows with the square of a record's size, so one Mender gives up on large ones after a few
-// failures.
+// Corrects records. The work grows with the square of a record's size, so a Mender gives up on large records
+// after a few failures.
 class Mender {
  public:
-  // Finds one flipped bit in up to 128 KiB, or one wrong byte in up to 4 KiB. Returns whether it did.
+  // Corrects one flipped bit in up to 128 KiB, or one wrong byte in up to 4 KiB. Returns whether it
+  // succeeded.
   bool mend(Bytes& record);
 
  private:
   int large_failures_ = 0;
 };
 
-// The key, or one that differs in a bit, under which this sound record could have been stored.
+// Returns a key under which this valid record could have been stored: `key` itself, or else a key that
+// differs from it in one bit.
 std::optional<RecordKey> fitting_key(RecordKey::Encoded key, ByteSpan record);
 
 }  // namespace replaydb

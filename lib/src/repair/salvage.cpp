@@ -9,7 +9,7 @@
 namespace replaydb {
 namespace {
 
-// A serial that is further ahead is a damaged key.
+// A serial that lies further than this past the root's next serial is taken for a damaged key.
 constexpr uint64_t kMostSerialsPerCommit = 65536;
 
 // An entry, and where the bytes are that it describes.
@@ -17,23 +17,23 @@ struct FoundSegment {
   SegmentEntry entry;
   const FoundRecord* record = nullptr;
   uint64_t offset = 0;
-  bool in_use = false;  // its pages are neither free nor another's
+  bool in_use = false;  // the segment's pages are neither free nor another value's
 };
 
 // A version's ranges also span deleted values, such as those that a restore took back, and free pages may
-// still have them. Its digest or size tells which of these choices is right; if none is, `recent` does no
-// harm.
+// still have them. The salvage therefore tries each standard of evidence in kChoices, until the chosen values
+// match the version's digest or size. If none matches, it ends on `recent`, which does no harm.
 enum class Evidence { in_last_commit, recent, any, not_passed_over };
 constexpr std::array kChoices = {Evidence::in_last_commit, Evidence::recent, Evidence::any,
                                  Evidence::not_passed_over, Evidence::recent};
 
 class Salvager {
  public:
-  explicit Salvager(const File& data) : data_(data), remains_(search_file(data)) {}
+  explicit Salvager(const File& data) : data_(data), scan_(search_file(data)) {}
 
   Salvage run() && {
     auto root = unless_damaged([&] { return newest_root(LmdbReader(data_)); });
-    for (const FoundRecord& record : remains_.records[RecordKey{}]) {
+    for (const FoundRecord& record : scan_.records[RecordKey{}]) {
       if (record.reach != Reach::search)
         first_recent_ = std::min(first_recent_, decode<Root>(record).next_serial);
     }
@@ -73,27 +73,29 @@ class Salvager {
   void put(RecordKey key, Bytes bytes) { result_.values[key] = {0, bytes.size(), std::move(bytes)}; }
   void take(RecordKey key, const FoundValue& value) { result_.values[key] = value; }
 
-  // The serials under which records of that kind were found, ascending, each with the likeliest of them.
+  // Returns the serials under which records of `kind` were found, in ascending order, each with its likeliest
+  // record.
   [[nodiscard]] std::vector<std::pair<uint64_t, const FoundRecord*>> records_of(
       Kind kind, const SerialSet& serials = SerialSet::everything()) const {
     std::vector<std::pair<uint64_t, const FoundRecord*>> found;
     for (const auto& [begin, end] : serials.ranges) {
-      const auto last = remains_.records.lower_bound({kind, end});
-      for (auto item = remains_.records.lower_bound({kind, begin}); item != last; ++item)
+      const auto last = scan_.records.lower_bound({kind, end});
+      for (auto item = scan_.records.lower_bound({kind, begin}); item != last; ++item)
         found.emplace_back(item->first.serial, item->second.data());
     }
     return found;
   }
 
-  // The record with the strongest evidence, unless another is as likely.
+  // Returns the record with the strongest evidence, or null if there is none or another record is as likely.
   [[nodiscard]] const FoundRecord* pick(RecordKey key) const {
-    const auto known = remains_.records.find(key);
-    if (known == remains_.records.end()) return nullptr;
+    const auto known = scan_.records.find(key);
+    if (known == scan_.records.end()) return nullptr;
     const std::vector<FoundRecord>& found = known->second;
     return found.size() == 1 || found[0].reach != found[1].reach ? found.data() : nullptr;
   }
 
-  // A record of the last commit whose serial differs from that one in a bit, and is not among `others`.
+  // Returns a record of the last commit whose serial differs from `serial` in one bit and is not among
+  // `others`.
   [[nodiscard]] const FoundRecord* under_flipped_key(Kind kind, uint64_t serial,
                                                      const SerialSet& others) const {
     for (const auto& [other, found] : records_of(kind, SerialSet::everything().without(others))) {
@@ -104,8 +106,7 @@ class Salvager {
 
   [[nodiscard]] bool meets(Evidence wanted, RecordKey key, const FoundRecord& record) const {
     if (wanted == Evidence::not_passed_over)
-      return !remains_.passed_over.contains(key.kind) ||
-             !remains_.passed_over.at(key.kind).contains(key.serial);
+      return !scan_.passed_over.contains(key.kind) || !scan_.passed_over.at(key.kind).contains(key.serial);
     if (wanted == Evidence::in_last_commit) return record.reach == Reach::last_commit;
     return wanted == Evidence::any || record.reach != Reach::search || key.serial >= first_recent_;
   }
@@ -113,7 +114,7 @@ class Salvager {
   Root infer_root() {
     std::optional<std::tuple<uint64_t, Reach, uint64_t>> best;
     Root root;
-    for (const FoundRecord& record : remains_.records[RecordKey{}]) {
+    for (const FoundRecord& record : scan_.records[RecordKey{}]) {
       auto found = decode<Root>(record);
       const std::tuple rank(found.next_serial, record.reach, found.live.end_seq - found.live.begin_seq);
       if (best && rank <= *best) continue;
@@ -122,7 +123,7 @@ class Salvager {
     }
     if (!best) fail<CorruptError>("no root record is left");
     add_later_values(root);
-    // A lost commit may have handed these out.
+    // A lost commit may have handed out further serials and ids, which must not be used again.
     root.next_serial += kMostSerialsPerCommit;
     root.next_id = round_up(root.next_id + 1, uint64_t{1} << kIdBlockBits);
     result_.remarks.push_back(fmt::format(
@@ -147,7 +148,7 @@ class Salvager {
       if (entry.end_seq() < live.end_seq) return;
       live.segments.add(serial);
       live.added += entry.end_seq() - std::exchange(live.end_seq, entry.end_seq());
-      live.streams.clear();  // they name steps that now have successors
+      live.streams.clear();  // the stream states name steps that now have successors
       for (const IdSpan& span : entry.ids) root.next_id = std::max(root.next_id, span.last + 1);
       for (const HeapSpan& span : entry.heap) root.next_address = std::max(root.next_address, span.end);
     });
@@ -183,7 +184,8 @@ class Salvager {
   }
 
   enum class Rows { first, first_or_last };
-  // Whether such a row of the segment is there, or without rows its first frame.
+  // Returns whether the segment's bytes lie at `offset`, judging by the checksums of the given rows. A
+  // segment without rows is judged by its first tile.
   [[nodiscard]] bool lies_at(const SegmentEntry& entry, uint64_t offset,
                              Rows rows = Rows::first_or_last) const {
     const auto has_row = [&](size_t row) {
@@ -202,13 +204,14 @@ class Salvager {
 
   [[nodiscard]] std::optional<uint64_t> find_bytes(const SegmentEntry& entry, Reach reach) const {
     std::optional<uint64_t> unconfirmed;
-    for (auto [place, end] = remains_.places.equal_range(entry.serial); place != end; ++place) {
+    for (auto [place, end] = scan_.places.equal_range(entry.serial); place != end; ++place) {
       if (lies_at(entry, place->second.first)) return place->second.first;
       if (place->second.second == Reach::last_commit) unconfirmed = place->second.first;
     }
-    // Other entries are mostly those of deleted segments, and a search for each would take too long.
+    // Entries outside the last commit mostly belong to deleted segments, and a search for each would take too
+    // long.
     if (reach != Reach::last_commit) return unconfirmed;
-    for (const uint64_t offset : remains_.large_values) {
+    for (const uint64_t offset : scan_.large_values) {
       check_interrupt();
       if (lies_at(entry, offset)) return offset;
     }
@@ -217,18 +220,19 @@ class Salvager {
 
   const std::optional<FoundSegment>& segment(uint64_t serial, Kind kind = Kind::segment) {
     const auto [known, is_new] = segments_.try_emplace(serial);
-    for (const FoundRecord& record : remains_.records.at({kind, serial})) {
+    for (const FoundRecord& record : scan_.records.at({kind, serial})) {
       if (!is_new || known->second) break;
       auto entry = decode<SegmentEntry>(record);
       const auto offset = find_bytes(entry, record.reach);
       if (!offset) continue;
-      const bool in_use = !remains_.freed_values.contains(*offset) && lies_at(entry, *offset, Rows::first);
+      const bool in_use = !scan_.freed_values.contains(*offset) && lies_at(entry, *offset, Rows::first);
       known->second = {std::move(entry), &record, *offset, in_use};
     }
     return known->second;
   }
 
-  // Of two that overlap, the later has absorbed the other, or came after a restore.
+  // If two segments overlap, the later segment wins: it has absorbed the earlier one, or came after a
+  // restore.
   std::vector<const FoundSegment*> choose_segments(const Version& version, Evidence wanted) {
     std::vector<const FoundSegment*> chosen;
     SerialSet addresses;
@@ -269,14 +273,15 @@ class Salvager {
     keep_only(serials, Kind::segment, version.segments);
   }
 
-  // Another version may take the rest.
+  // Removes from `set` the records that were found but are not in `serials`, since another version may keep
+  // those records.
   void keep_only(const std::vector<uint64_t>& serials, Kind kind, SerialSet& set) const {
     for (const auto& [serial, found] : records_of(kind, set)) {
       if (!std::ranges::binary_search(serials, serial)) set.remove(serial);
     }
   }
 
-  // Returns whether it is whole.
+  // Returns whether the version's priority log is complete.
   bool take_log(Version& version) {
     std::vector<uint64_t> serials;
     uint64_t cost = 0;
@@ -297,7 +302,7 @@ class Salvager {
     return std::exchange(version.log_bytes, cost) == cost;
   }
 
-  // Those that are found, and whose bytes are too.
+  // Returns the serials whose records meet `wanted`. For an overlay or a pack, its bytes must be found too.
   std::vector<uint64_t> choose_changes(Kind kind, const SerialSet& serials, Evidence wanted) {
     std::vector<uint64_t> chosen;
     for (const auto& [serial, likeliest] : records_of(kind, serials)) {
@@ -310,7 +315,7 @@ class Salvager {
     return chosen;
   }
 
-  // Returns whether they are whole.
+  // Returns whether the version's updates and drops are complete, apart from lost packs.
   bool take_changes(Version& version, const std::string& whose) {
     bool whole = true;
     for (const Kind kind : kChangeKinds) {
@@ -343,7 +348,8 @@ class Salvager {
     take_segments(version);
     if (!take_log(version))
       result_.remarks.push_back(whose + "some priorities are lost; those steps get an earlier one, or 1");
-    // The older records of a slot name steps that a lost one has given successors.
+    // Once a slot's record is lost, its older records are left out too: they name steps that have had
+    // successors since.
     std::set<uint32_t> lost;
     for (const StreamsRef& ref : std::exchange(version.streams, {})) {
       const FoundRecord* found = lost.contains(ref.slot) ? nullptr : pick({Kind::streams, ref.serial});
@@ -357,7 +363,7 @@ class Salvager {
     if (!lost.empty()) result_.remarks.push_back(whose + "the record of open episodes is lost; they are cut");
   }
 
-  // Without garbage, a chunk that no checkpoint holds has a damaged key.
+  // If the store has no garbage, a chunk that no checkpoint holds must have a damaged key.
   void take_state(uint64_t serial, const SerialSet& held) {
     const FoundRecord* chunk = pick({Kind::state, serial});
     if (chunk == nullptr && !root_.has_garbage) chunk = under_flipped_key(Kind::state, serial, held);
@@ -365,10 +371,10 @@ class Salvager {
   }
 
   const File& data_;
-  FileScan remains_;
+  FileScan scan_;
   Root root_;
-  uint64_t first_recent_ =
-      UINT64_MAX;  // no tree that can be followed is sure to have the serials from here on
+  // Serials from here on may be too new for any tree that can still be followed.
+  uint64_t first_recent_ = UINT64_MAX;
   std::map<uint64_t, std::optional<FoundSegment>> segments_;
   Salvage result_;
 };
