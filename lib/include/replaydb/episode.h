@@ -18,9 +18,9 @@ enum class Ending { open, cut, ended };
 enum class Match { any, all, last };
 Match parse_match(std::string_view text);  // "any", "all" or "last"
 
-// A description, as of the moment when the episode was found. Store::read gives the steps.
+// Describes an episode as it was at the moment when it was found. Store::read gives its steps.
 struct Episode {
-  // How a view knows an open episode again once its last step is evicted.
+  // Lets a view recognise an open episode once the last step that the view knew is evicted.
   struct Tail {
     uint64_t generation = 0;
     uint64_t last_seq = 0;
@@ -35,13 +35,14 @@ struct Episode {
   int64_t stream = 0;
   bool complete = false;  // stored from its start to an end flag
   Ending ending = Ending::open;
-  bool terminated = false;  // its end flags say that the last state is terminal
-  double total_reward = 0;  // over all steps, agents and reward fields; of several, NaN counts as absent
-  double time = 0;          // Unix seconds of its last step
+  bool terminated = false;  // the end flags say that the last state is terminal
+  // The sum over all steps, agents and reward fields. Where there are several rewards, NaN counts as absent.
+  double total_reward = 0;
+  double time = 0;  // Unix seconds of its last step
   int64_t last_id = 0;
   uint64_t number = 0;  // among all episodes; 0 is the oldest when the search began
 
-  // The condition that chose it, if one did, and how it meets that condition.
+  // The condition that chose the episode, if any, and how the episode meets that condition.
   std::shared_ptr<const std::vector<Clause>> where{};
   std::optional<Match> match{};
   uint64_t unmatched_steps = 0;
@@ -54,7 +55,8 @@ struct Episode {
   [[nodiscard]] bool matches(Match how) const;
 };
 
-// A lazy series of episodes, for one thread. A copy goes on by itself from the same place.
+// A lazy series of episodes, for one thread. A copy continues from the same place, independently of the
+// original.
 class Episodes {
  public:
   explicit Episodes(std::function<std::optional<Episode>()> next) : next_(std::move(next)) {}
@@ -66,7 +68,7 @@ class Episodes {
   std::function<std::optional<Episode>()> next_;
 };
 
-// Ids that name those of the episodes that meet `match`, as PruneOptions takes them. Throws
+// Returns ids that name the episodes that meet `match`, as PruneOptions takes them. Throws
 // std::invalid_argument for an episode that meets its condition in only some steps, unless a match was given
 // here or when the episode was chosen.
 std::vector<int64_t> ids_to_drop(Episodes episodes, std::optional<Match> match = {});

@@ -49,8 +49,8 @@ constexpr DType dtype_of() {
   }
 }
 
-// `data` takes a conventional meaning away from a name, such as that of "terminal" or "discount". A
-// next_X stays the successor of X.
+// Role::data takes the conventional meaning away from a name such as "terminal" or "discount". A next_X stays
+// the successor of X.
 enum class Role : uint8_t { none, reward, end, data };
 
 std::string_view role_name(Role role);  // empty for none
@@ -63,16 +63,17 @@ inline constexpr size_t kMaxNesting = 16;
 inline constexpr size_t kMaxAxes = 16;
 inline constexpr size_t kMaxNameBytes = 1024;
 inline constexpr uint64_t kMaxStepBytes = uint64_t{1} << 30;
-inline constexpr uint64_t kMaxCallSteps = uint64_t{1} << 28;  // that one call adds, draws, reads or updates
-inline constexpr size_t kMaxOffsets = size_t{1} << 18;        // of one field
-inline constexpr size_t kMaxStreams = 65536;                  // with an open episode, per writer
+// The most steps that one call adds, draws, reads or updates.
+inline constexpr uint64_t kMaxCallSteps = uint64_t{1} << 28;
+inline constexpr size_t kMaxOffsets = size_t{1} << 18;  // of one field
+inline constexpr size_t kMaxStreams = 65536;            // streams with an open episode, per writer
 
 // Nested fields are named with dots: "obs.camera". A dot or backslash within one part takes a backslash.
 std::string join_name(std::span<const std::string> parts);
 std::vector<std::string> split_name(std::string_view name);
 
-// A declaration. What it leaves out is inferred from the first step. It also covers the field's `next_`
-// twin, and every field nested under `name`.
+// Declares a field. Whatever the declaration leaves out is inferred from the first step. It also covers the
+// field's `next_` twin, and every field nested under `name`.
 struct Field {
   std::string name{};
   std::optional<Shape> shape{};  // as added, before grayscale and resize
@@ -83,17 +84,20 @@ struct Field {
   bool grayscale = false;
   std::optional<std::array<int64_t, 2>> resize{};  // height, width
   std::optional<int> jpeg{};                       // the quality, from 1 to 100
-  std::optional<std::string> next_of{};            // the field that it is the successor of, as next_X is of X
+  // Names the field whose successor this field is, as next_X is the successor of X.
+  std::optional<std::string> next_of{};
   bool inexact = false;  // X need not equal the next_X before it, so a mismatch cuts no episode
 };
 
-// What a value has lost in the store that it was read from, so that it does not lose that again.
+// Says which lossy transforms a value went through in the store that it was read from, so that another store
+// does not apply them again.
 struct Losses {
   Shape shape_as_added;
   bool jpeg = false;
 };
 
-// One field of the steps being added. It borrows everything, and is copied before the call returns.
+// One field of the steps being added. A Value borrows everything that it points to, and the store copies the
+// data before the call returns.
 struct Value {
   std::string_view name;
   DType dtype = DType::float32;
@@ -101,11 +105,13 @@ struct Value {
   std::span<const int64_t> shape{};    // for add_batch and extend, the first axis counts steps
   std::span<const int64_t> strides{};  // in bytes; empty means C order
   bool untyped = false;                // Python numbers, which take the dtype of a reward or of a twin
-  // For add_batch and extend, one per step: the used length of a padded variable axis, and who is there.
+  // For add_batch and extend, these have an item per step: the used length of a padded variable axis, and
+  // whether the step has this optional field.
   const int64_t* lengths = nullptr;
   const bool* present = nullptr;
-  const Losses* losses = nullptr;  // of the Column that it comes from
-  // With `lengths`, for steps that lie packed and not padded: where each begins along the variable axis.
+  const Losses* losses = nullptr;  // of the Column that the value comes from
+  // With `lengths`, for values that are packed and not padded: where each step begins along the variable
+  // axis.
   const int64_t* starts = nullptr;
 
   static Value text(std::string_view name, const char* data, const int64_t& size) {

@@ -10,8 +10,8 @@
 #include "replaydb/error.h"
 #include "replaydb/store.h"
 
-// Whole-store operations. Each works within a fixed amount of memory and is safe to kill. Those that change
-// a store throw BusyError beside a live writer, in this process too.
+// Whole-store operations, which any thread may call. Each works within a fixed amount of memory and is safe
+// to kill. Those that change a store throw BusyError beside a live writer, even a writer in this process.
 namespace replaydb {
 
 using Progress = std::function<void(uint64_t done, uint64_t total)>;
@@ -28,7 +28,7 @@ struct FieldInfo {
 struct CheckpointInfo {
   Checkpoint checkpoint;
   uint64_t stored_bytes = 0;
-  uint64_t extra_bytes = 0;  // those that the live store does not share
+  uint64_t extra_bytes = 0;  // the stored bytes that the live store does not share
 };
 
 // A handle that has added or sampled. The counts are since it was opened.
@@ -39,7 +39,7 @@ struct Attachment {
   uint64_t sampled = 0;
   uint64_t cache_hits = 0;
   uint64_t cache_misses = 0;
-  uint64_t memory_bytes = 0;  // of its budget
+  uint64_t memory_bytes = 0;  // how much of its memory budget is in use
   double wait_seconds = 0;
 };
 
@@ -57,20 +57,22 @@ struct Info {
   std::optional<std::string> metadata{};  // as Store::metadata() gives it; absent if it is damaged
 };
 
-// Reads no steps. With a checkpoint, the steps and the fields are that one's.
+// Describes a store without reading any steps. With `checkpoint`, the steps and the fields are that
+// checkpoint's.
 Info info(const std::filesystem::path& path, const std::optional<std::string>& checkpoint = {});
 
-// A step goes if any rule takes it. What checkpoints hold stays on disk.
+// A step is dropped if any rule selects it. What checkpoints hold stays on disk.
 struct PruneOptions {
   std::optional<uint64_t> keep_last{};
   std::optional<double> older_than{};  // seconds
   std::optional<uint64_t> max_size{};  // of live bytes
-  // These take whole episodes, and spare open ones. They rewrite the store, which needs room for a copy.
+  // These two rules drop whole episodes, and spare open episodes. They rewrite the store, which needs room
+  // for a copy.
   std::optional<double> return_below{};
   std::optional<uint64_t> shorter_than{};
   bool dry_run = false;
   Progress progress{};
-  // Each by the id of any of its steps, as Store::drop_episodes takes them.
+  // Episodes to drop, each named by the id of any of its steps.
   std::optional<std::vector<int64_t>> episodes{};
 };
 
@@ -87,8 +89,8 @@ struct CompactResult {
   uint64_t bytes_after = 0;
 };
 
-// Gives free space back to the file system, and without checkpoints also that of dropped steps and of
-// replaced values. It needs room for a copy of what is kept.
+// Gives free space back to the file system. In a store without checkpoints, it also frees the space of
+// dropped steps and of replaced values. It needs room for a copy of what is kept.
 CompactResult compact(const std::filesystem::path& path, const Progress& progress = {});
 
 struct VerifyOptions {
@@ -101,7 +103,7 @@ struct VerifyOptions {
 struct VerifyResult {
   std::vector<std::string> problems;  // empty for a sound store; the first hundred
   uint64_t steps_checked = 0;
-  uint64_t steps_damaged = 0;                    // live ones; a repair drops them
+  uint64_t steps_damaged = 0;                    // live steps only; a repair drops them
   std::vector<std::string> checkpoints_damaged;  // a repair drops or renames them
   bool repaired = false;
 };
@@ -109,12 +111,13 @@ struct VerifyResult {
 VerifyResult verify(const std::filesystem::path& path, const VerifyOptions& options = {});
 
 struct CopyOptions {
-  std::optional<std::string> checkpoint{};  // only this one, which also becomes the copy's live contents
+  // Copies only this checkpoint, which also becomes the copy's live contents.
+  std::optional<std::string> checkpoint{};
   Progress progress{};
   bool overwrite = false;  // also replaces a copy that has something which the source never had
 };
 
-// The destination is such a copy, and `overwrite` was not given.
+// The destination is a copy that has something which the source never had, and `overwrite` was not given.
 struct OverwriteError : ExistsError {
   using ExistsError::ExistsError;
 };
@@ -125,8 +128,9 @@ struct CopyResult {
   uint64_t bytes_reused = 0;
 };
 
-// A consistent copy, also of a store that is being written. `destination` is new, empty, or a copy of an
-// earlier state that nobody has written to since; then only what is new is copied. It needs no locks there.
+// Makes a consistent copy, even of a store that is being written. `destination` is new, empty, or a copy of
+// an earlier state that nobody has written to since. In the last case, only what is new is copied. The
+// destination's file system need not support locks.
 CopyResult copy(const std::filesystem::path& source, const std::filesystem::path& destination,
                 const CopyOptions& options = {});
 
@@ -137,7 +141,7 @@ struct MergeOptions {
 
 struct MergeResult {
   uint64_t steps = 0;
-  // The dotted names of the keys that the sources do not agree on, sorted; up to 1 MiB of names.
+  // The dotted names of the metadata keys that the sources do not agree on, sorted; up to 1 MiB of names.
   std::vector<std::string> metadata_left_out{};
 
   operator uint64_t() const { return steps; }  // for programs that take the result as a count

@@ -14,8 +14,8 @@ namespace replaydb {
 // Names of fields, or of dicts of fields. Unset means all.
 using FieldNames = std::optional<std::vector<std::string>>;
 
-// A field, or a dict of fields, gains an axis after the batch's: its values that many steps from the chosen
-// one.
+// Gives a field, or a dict of fields, an axis after the batch's axes. The new axis has the field's values at
+// these distances from the drawn step.
 struct FieldOffsets {
   std::string name;
   std::vector<int64_t> steps;
@@ -27,7 +27,7 @@ struct SampleOptions {
   double gamma = 0.99;
   double beta = 0.4;
   FieldNames fields{};
-  std::optional<uint64_t> seed{};  // the draw then depends only on it and the contents
+  std::optional<uint64_t> seed{};  // the draw then depends only on the seed and the store's contents
   Offsets offsets{};
 };
 
@@ -40,7 +40,7 @@ struct SequenceOptions {
 };
 
 struct BatchesOptions {
-  int64_t prefetch = 2;  // fewer are queued if they do not fit the memory budget
+  int64_t prefetch = 2;  // fewer batches are queued if they do not fit the memory budget
   SampleOptions steps{};
   std::optional<int64_t> length{};  // set for sequences, which take the options below
   SequenceOptions sequences{};
@@ -70,7 +70,7 @@ class Epoch {
   Epoch(std::shared_ptr<Batches::Impl> impl, uint64_t steps) : impl_(std::move(impl)), steps_(steps) {}
 
   std::optional<Batch> next();
-  // These count what it had at its start.
+  // Both counts are as of the start of the epoch.
   [[nodiscard]] uint64_t size() const;  // in batches
   [[nodiscard]] uint64_t steps() const { return steps_; }
   void close();
@@ -80,8 +80,8 @@ class Epoch {
   uint64_t steps_;
 };
 
-// The arrays are float64, and leave NaN out. They have an item for each element, or each channel of a
-// picture.
+// The statistics of one field, which leave NaN out. The arrays are float64, with an item for each element, or
+// for each channel of a picture.
 struct FieldStats {
   std::string name;
   uint64_t count = 0;  // of the steps that have the field
@@ -100,18 +100,20 @@ class Sampler {
   Batch sample(int64_t n, const SampleOptions& options = {}) const;
   Batch sample_sequences(int64_t n, int64_t length, const SequenceOptions& options = {}) const;
 
-  // Returns how many were applied. Ids that are gone are skipped; of duplicates the last wins.
+  // Returns how many priorities were applied. Ids that are gone are skipped, and of duplicate ids the last
+  // wins.
   size_t update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) const;
 
-  // Overwrites fields of stored steps, and returns how many steps it changed. The first axes of a value are
-  // `id_shape`, by default one for all the ids, or else it is one value for all. Ids that are gone and -1
-  // are skipped; of duplicates the last wins. Invalid input changes nothing.
+  // Overwrites fields of stored steps, and returns how many steps it changed. A value's first axes are
+  // `id_shape`, which by default is one axis over all the ids. A value without those axes applies to all the
+  // steps. Ids that are gone and -1 are skipped, and of duplicate ids the last wins. Invalid input changes
+  // nothing.
   size_t update(std::span<const int64_t> ids, std::span<const Value> values,
                 const std::optional<Shape>& id_shape = {}) const;
 
   [[nodiscard]] Batches batches(int64_t n, const BatchesOptions& options = {}) const;
   [[nodiscard]] Epoch epoch(int64_t n, const EpochOptions& options = {}) const;
-  // By default, of all fields that hold real numbers.
+  // By default, this covers all fields that hold real numbers.
   [[nodiscard]] std::vector<FieldStats> field_stats(const FieldNames& fields = {}) const;
   [[nodiscard]] uint64_t size() const;
 
@@ -129,9 +131,9 @@ struct MixSource {
   double share = 1;
 };
 
-// Draws exact shares of each batch from several sources. Its ids are its own: a store, or a mix of other
-// names, throws std::invalid_argument for them, as the mix does for theirs.
-// Unless a call brings a seed, the first source's random state is used.
+// Returns a sampler that draws exact shares of each batch from several sources. A mix has ids of its own: a
+// store, or a mix with other source names, throws std::invalid_argument for them, as the mix does for their
+// ids. Unless a call brings a seed, the first source's random state is used.
 Sampler mix(std::vector<MixSource> sources);
 
 }  // namespace replaydb

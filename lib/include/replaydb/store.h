@@ -25,7 +25,7 @@ enum class Mode {
   read,
 };
 
-// Keeps sampling and adding in step across all handles that open the store with it.
+// Keeps sampling and adding in step across all handles that open the store with a limiter.
 struct Limiter {
   double samples_per_insert = 1;
   uint64_t min_size = 1;    // sampling waits for this many steps; adding them is free
@@ -42,7 +42,7 @@ struct Options {
   Mode mode = Mode::append;
   bool shared = false;
   std::optional<double> priority_alpha{};
-  std::optional<double> priority_eps{};  // the stored one, or 1e-6
+  std::optional<double> priority_eps{};  // by default the store's own, or else 1e-6
   double commit_interval = 5.0;
   std::optional<int> threads{};
   std::optional<std::string> checkpoint{};  // with Mode::read
@@ -69,7 +69,7 @@ struct Checkpoint {
   std::string name;
   uint64_t steps = 0;
   double time = 0;           // Unix seconds
-  uint64_t state_bytes = 0;  // Store::state reads them
+  uint64_t state_bytes = 0;  // Store::state reads these bytes
   bool has_state = false;
   uint64_t serial = 0;  // tells checkpoints of the same name apart
 };
@@ -77,7 +77,7 @@ struct Checkpoint {
 enum class Operator { equal, not_equal, less, less_equal, greater, greater_equal, in };
 Operator parse_operator(std::string_view text);  // "==", "!=", "<", "<=", ">", ">=" or "in"
 
-// Of a scalar or text field. A step that lacks the field fails it.
+// A condition on a scalar or text field. A step that lacks the field fails the condition.
 struct Clause {
   using Operand = std::variant<int64_t, uint64_t, double, std::string>;
 
@@ -96,19 +96,21 @@ struct EpisodeOptions {
   std::vector<Clause> where{};
   std::optional<Match> match{};                   // by default any, but then see ids_to_drop()
   std::optional<std::vector<int64_t>> numbers{};  // -1 is the newest; one out of range throws NotFoundError
-  std::optional<std::vector<int64_t>> ids{};      // of any of its steps; those that are gone are skipped
+  // Names each episode by the id of any of its steps. Ids that are gone are skipped.
+  std::optional<std::vector<int64_t>> ids{};
 };
 
 // The steps of a store that meet some conditions. It follows later adds, updates and evictions, and keeps the
 // handle alive. Thread-safe; copies are the same view.
 class View : public Sampler {
  public:
-  // As the store's, with being in the view as the condition.
+  // These work like the Store's calls. The condition that an episode's steps must meet is membership in the
+  // view.
   [[nodiscard]] Episodes episodes(std::optional<Match> match = {}) const;
   [[nodiscard]] std::optional<Episode> next_episode(const std::optional<Episode>& previous = {},
                                                     std::optional<Match> match = {}) const;
   [[nodiscard]] bool meets(const Episode& episode, Match match = Match::any) const;
-  // They make the same view of another handle, also where the episodes' first steps are gone.
+  // Returns options that make the same view on another handle, even if the episodes' first steps are gone.
   [[nodiscard]] ViewOptions options() const;
 
  private:
@@ -118,15 +120,16 @@ class View : public Sampler {
 
 struct Stats {
   uint64_t steps = 0;
-  uint64_t added = 0;  // clear() keeps it; restore() takes it back
+  uint64_t added = 0;  // the steps ever added; clear() keeps the count, and restore() takes it back
   uint64_t episodes = 0;
   uint64_t raw_bytes = 0;     // the live steps as plain arrays
-  uint64_t live_bytes = 0;    // the same as stored; what max_disk limits
-  uint64_t disk_bytes = 0;    // the directory
-  uint64_t memory_bytes = 0;  // of the budget
+  uint64_t live_bytes = 0;    // the live steps as they are stored; max_disk limits this
+  uint64_t disk_bytes = 0;    // all files in the store's directory
+  uint64_t memory_bytes = 0;  // how much of the memory budget is in use
   double cache_hit_rate = 0;
   double wait_seconds = 0;  // in Batches::next
-  // As this handle samples: without priorities, each step has mass 1.
+  // The sum of the steps' masses, and the least mass, as this handle samples. A draw is proportional to the
+  // mass. Without priorities, each step has mass 1.
   double total_mass = 0;
   double least_mass = 0;
 };
@@ -138,8 +141,8 @@ class Store : public Sampler {
  public:
   static Store open(const std::filesystem::path& path, const Options& options = {});
 
-  // Invalid input adds nothing. These wait while the disk is behind, and return the ids; -1 for a skipped
-  // row.
+  // These calls wait while the disk is behind. They return the new steps' ids, with -1 for a skipped row.
+  // Invalid input adds nothing.
   int64_t add(std::span<const Value> step, const AddOptions& options = {}) const;
   int64_t add(std::initializer_list<Value> step, const AddOptions& options = {}) const {
     return add(std::span(step.begin(), step.size()), options);
@@ -149,41 +152,43 @@ class Store : public Sampler {
   void end_episode(std::optional<int64_t> stream = {}) const;
   void flush() const;
 
-  // Adds an optional field, which older steps lack until they are updated. It needs a dtype; its shape is
-  // by default (). For a field that is there already, it does nothing.
+  // Adds an optional field, which older steps lack until they are updated. The field needs a dtype, and its
+  // shape is () by default. If the field exists already, the call does nothing.
   void add_field(const Field& field) const;
-  // Drops the steps that the episodes have now, and returns how many. It is durable on return. It drops
-  // nothing if ids_to_drop() refuses an episode. An open one that has grown is first tested again.
+  // Drops the steps that the episodes have now, and returns how many. The drop is durable on return. Nothing
+  // is dropped if ids_to_drop() refuses an episode. An open episode that has grown is first tested against
+  // its condition again.
   uint64_t drop_episodes(Episodes episodes, std::optional<Match> match = {}) const;
   [[nodiscard]] View view(ViewOptions options) const;
 
-  // By position: 0 is the oldest step and -1 the newest.
+  // Reads steps by position: 0 is the oldest step and -1 the newest.
   Batch at(std::span<const int64_t> positions, const FieldNames& fields = {}) const;
-  // As a Python slice: the bounds are clamped.
+  // Reads a range of positions. The bounds are clamped, as in a Python slice.
   Batch slice(int64_t start, int64_t stop, int64_t step = 1, const FieldNames& fields = {}) const;
   Batch get(std::span<const int64_t> ids, const FieldNames& fields = {}, const Offsets& offsets = {}) const;
-  // The windows that start at these ids, padded.
+  // Reads the windows that start at these ids, padded to `length`.
   Batch get_sequences(std::span<const int64_t> ids, int64_t length, bool across_episodes = false,
                       const FieldNames& fields = {}) const;
 
-  // In the order of their first steps. Episodes that numbers or ids name are found at once, and others
-  // lazily.
+  // Returns episodes in the order of their first steps. Episodes that `numbers` or `ids` name are found at
+  // once, and other episodes lazily.
   [[nodiscard]] Episodes episodes(const EpisodeOptions& options = {}) const;
   // The first episode, or the one after `previous`.
   [[nodiscard]] std::optional<Episode> next_episode(const std::optional<Episode>& previous = {}) const;
   // The episode that holds a step.
   [[nodiscard]] Episode episode_of(int64_t id) const;
   Batch read(const Episode& episode, const FieldNames& fields = {}) const;
-  // Up to `count` ids of the step's episode, from that step on.
+  // Returns up to `count` ids of the step's episode, from that step on.
   [[nodiscard]] std::vector<int64_t> episode_ids(int64_t id, uint64_t count) const;
   [[nodiscard]] std::vector<int64_t> episode_ids(const Episode& episode) const;  // of its live steps
 
-  // As this handle was opened. A step that is gone gives NaN.
+  // Returns the steps' priorities as this handle sees them. A step that is gone gives NaN.
   [[nodiscard]] std::vector<double> priorities(std::span<const int64_t> ids) const;
 
   void wait(uint64_t min_size, std::optional<double> timeout = {}) const;
 
-  // An empty store replaces a checkpoint that has steps only with `replace`, and else throws ExistsError.
+  // If the store is empty and a checkpoint of that name has steps, this throws ExistsError unless `replace`
+  // is set.
   Checkpoint checkpoint(const std::optional<std::string>& name = {},
                         std::optional<std::span<const std::byte>> state = {}, bool replace = false) const;
   Checkpoint restore(const std::optional<std::string>& name = {}, bool cut = true) const;
@@ -195,11 +200,12 @@ class Store : public Sampler {
 
   // The text of a JSON object that describes the store; "{}" if none was set. clear() and restore() keep it.
   [[nodiscard]] std::string metadata() const;
-  // Replaces all of it, and is durable on return. Without its white space, the text may take 1 MiB.
+  // Replaces all the metadata, and is durable on return. Without its white space, the text may take 1 MiB.
   void set_metadata(std::string_view json) const;
 
   [[nodiscard]] Stats stats() const;
-  [[nodiscard]] std::vector<Field> fields() const;  // every leaf; empty before the first step
+  // Returns every field, nested fields under their dotted names. The list is empty before the first step.
+  [[nodiscard]] std::vector<Field> fields() const;
   [[nodiscard]] std::optional<uint64_t> capacity() const;
   [[nodiscard]] const std::filesystem::path& path() const;  // absolute
 

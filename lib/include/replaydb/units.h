@@ -4,7 +4,8 @@
 #include <string>
 #include <string_view>
 
-// Quantities as people type them. The parsers throw std::invalid_argument, quoting the text.
+// Parses and formats quantities as people type them. The parsers throw std::invalid_argument, quoting the
+// text. Any thread may call these functions.
 namespace replaydb {
 
 // The capacity of a store that keeps any number of steps.
