@@ -1,4 +1,4 @@
-// Batches to NumPy arrays.
+// Converts batches to NumPy arrays.
 #include "numpy_api.h"
 #include "schema/names.h"
 
@@ -24,7 +24,8 @@ void set_nested(nb::handle dict, std::string_view name, const nb::object& value)
   dict[text_of(parts.back())] = value;
 }
 
-// Shaped like the reward: the first one, or else the one that is called so.
+// Returns the discounts in the structure of the reward: an array, or a dict of arrays. If some reward has a
+// conventional name, that reward decides the structure.
 nb::object discount_of(const std::vector<Column>& columns) {
   const auto named = std::ranges::find_if(
       columns, [](const Column& column) { return conventional_role(root_of(column.name)) == Role::reward; });
@@ -44,7 +45,7 @@ nb::object discount_of(const std::vector<Column>& columns) {
   return nested;
 }
 
-// A text that the step before has too is the same object.
+// A text that equals the previous step's text shares its str object.
 nb::object texts_of(const Column& column) {
   need_numpy();
   const Shape& shape = column.lengths.shape;
@@ -59,7 +60,8 @@ nb::object texts_of(const Column& column) {
   return array;
 }
 
-// Unless it would be empty, the batch gets an attribute that maps the columns' names to what `of` gives.
+// Sets an attribute of the batch to a dict that maps the name of each column that `has` accepts to
+// `of(column)`. An empty dict is not set.
 void set_by_name(nb::handle batch, const char* attribute, const std::vector<Column>& columns, const auto& has,
                  const auto& of) {
   if (std::ranges::none_of(columns, has)) return;
@@ -84,7 +86,7 @@ nb::bytes encode_text(nb::handle text) {
 }
 
 nb::object decode_text(std::string_view bytes) {
-  // C++ may have stored what is no UTF-8.
+  // A C++ program may have stored bytes that are not UTF-8.
   for (const char* errors : {"surrogatepass", "surrogateescape"}) {
     PyErr_Clear();
     // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it takes the size
@@ -95,7 +97,7 @@ nb::object decode_text(std::string_view bytes) {
 }
 
 nb::object to_python(std::vector<int64_t> numbers) {
-  numbers.reserve(1);  // or NumPy would take it for no data
+  numbers.reserve(1);  // NumPy would take a null pointer to mean that it must allocate
   const auto owner = std::make_shared<std::vector<int64_t>>(std::move(numbers));
   return to_python(
       Array{DType::int64, {std::ssize(*owner)}, {owner, reinterpret_cast<std::byte*>(owner->data())}});
@@ -117,7 +119,7 @@ nb::object to_python(const Array& array) {
 }
 
 nb::object to_python(const Batch& batch) {
-  // Its __init__ is only for libraries that rebuild a batch from its items.
+  // This skips Batch.__init__, which is only for libraries that rebuild a batch from its items.
   nb::object result = nb::steal(reinterpret_cast<newfunc>(PyType_GetSlot(&PyDict_Type, Py_tp_new))(
       reinterpret_cast<PyTypeObject*>((*batch_class).ptr()), nb::tuple().ptr(), nullptr));
   if (!result) throw nb::python_error();

@@ -19,6 +19,8 @@
 #include "replaydb/replaydb.h"
 #include "schema/schema.h"
 
+// Helpers that the files of the Python extension share. The caller holds the GIL, unless it is inside
+// WithoutGil.
 namespace replaydb::python {
 
 namespace nb = nanobind;
@@ -40,8 +42,8 @@ std::span<const T> span_of(const std::optional<Vector<T>>& vector) {
 
 inline std::filesystem::path path_of(const nb::bytes& path) { return std::string(path.c_str(), path.size()); }
 
-// While the interpreter exits, Python ends a daemon thread that asks for the GIL by unwinding it, which would
-// abort inside a destructor. Such a thread sleeps here instead.
+// Releases the GIL for a scope. While the interpreter exits, Python ends a daemon thread that asks for the
+// GIL by unwinding its stack, which would abort inside a destructor. Such a thread sleeps here instead.
 class WithoutGil {
  public:
   WithoutGil() : state_(PyEval_SaveThread()) {}
@@ -69,11 +71,11 @@ auto without_gil(auto&& body) {
 nb::object to_python(const Array& array);
 nb::object to_python(const Batch& batch);
 nb::object to_python(std::vector<int64_t> numbers);
-// Any str survives the way there and back, also one with lone surrogates.
+// These convert between str and UTF-8. Any str survives the round trip, even a str with lone surrogates.
 nb::bytes encode_text(nb::handle text);
 nb::object decode_text(std::string_view bytes);
 
-// Looked up once, and never released.
+// An attribute of a Python module, which is looked up on first use and never released.
 struct Imported {
   const char* module;
   const char* name;
@@ -91,14 +93,16 @@ inline nb::str text_of(std::string_view text) { return nb::str(text.data(), text
 using NamedOffsets = std::optional<std::vector<std::pair<std::string, std::vector<int64_t>>>>;
 Offsets offsets_of(const NamedOffsets& named);
 
-// The leaves of a step's dicts, borrowed for one call.
+// Flattens a step's nested dicts into Values, which borrow Python's arrays for one call. Construct and
+// destroy it with the GIL held.
 class StepValues {
  public:
-  // It is asked for only if a value is a list, which the stored fields tell how to read. It may be null.
+  // Supplies the store's schema, or null if there is none. It is called only if a value is a list, since the
+  // stored fields tell how to read a list.
   using SchemaOf = std::function<SchemaRef()>;
   static SchemaOf schema_of(const Sampler& sampler);
 
-  // An update has ids.
+  // `several` says that the values have a leading axis of steps. Only an update passes `id_shape`.
   StepValues(nb::handle step, nb::handle fields, const SchemaOf& schema, bool several,
              std::optional<Shape> id_shape = {});
   ~StepValues();
@@ -106,8 +110,8 @@ class StepValues {
   StepValues& operator=(const StepValues&) = delete;
 
   [[nodiscard]] std::span<const Value> values() const;
-  // Where consecutive steps go, with the episodes and streams of a Batch that was read. The result borrows
-  // from this.
+  // Returns the options for adding consecutive steps. If the steps are a Batch that was read, the options
+  // keep its episodes and streams. The result borrows from this object.
   [[nodiscard]] AddOptions consecutive(std::optional<int64_t> stream, std::span<const double> priorities);
 
  private:
@@ -115,7 +119,7 @@ class StepValues {
   std::unique_ptr<Storage> storage_;
 };
 
-// To the library, an empty list means "not given".
+// Refuses an empty list unless there are no steps, since the library would take it for "not given".
 template <class T>
 std::span<const T> per_step(const char* name, const MaybeVector<T>& vector, const StepValues& steps) {
   const bool no_steps =

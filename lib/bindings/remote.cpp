@@ -25,7 +25,7 @@ StepValues::SchemaOf schema_in(const std::optional<nb::bytes>& message) {
   };
 }
 
-// One call's steps, which may go to several shards. It holds what the Additions borrow.
+// One call's steps, which may go to several shards. It keeps alive what the AddRequest borrows.
 struct SentSteps {
   SentSteps(nb::handle step, nb::handle fields, bool several, std::optional<int64_t> stream,
             MaybeVector<int64_t> given_streams, MaybeVector<bool> given_skip,
@@ -67,7 +67,7 @@ struct SentSteps {
 
 struct HeldDraw {
   ShardedDraw draw;
-  std::vector<Vector<uint8_t>> replies{};  // that it borrows
+  std::vector<Vector<uint8_t>> replies{};  // keeps alive the replies that the draw borrows
 };
 
 void bind_writing_end(nb::module_& module) {
@@ -161,7 +161,7 @@ void bind_shard(nb::module_& module) {
              return without_gil([&, bytes = bytes_in(message)] { return self.update(bytes); });
            })
       .def("answer", [](const Shard& self, const nb::bytes& draw_request) {
-        // An array, which Ray hands to the learner without a copy.
+        // The reply is returned as an array, which Ray hands to the learner without a copy.
         const auto bytes = std::make_shared<Bytes>(
             without_gil([&, given = bytes_in(draw_request)] { return self.reply(given); }));
         return to_python(Array{DType::uint8, {std::ssize(*bytes)}, {bytes, bytes->data()}});

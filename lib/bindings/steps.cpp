@@ -1,4 +1,4 @@
-// Steps' values from Python's dicts.
+// Converts Python's dicts to the Values of steps.
 #include "base/fail.h"
 #include "numpy_api.h"
 #include "sampling/source.h"
@@ -31,7 +31,7 @@ nb::object name_of_key(PyObject* key, const std::string& prefix) {
                            .c_str());
 }
 
-// As an array in C order, or null if the batch lacks it.
+// Returns a copy of a batch's attribute as an array in C order, or null if the attribute is None.
 nb::object attribute_of(nb::handle batch, const char* name) {
   const nb::object value = batch.attr(name);
   return value.is_none() ? nb::object() : (*to_numpy)(value).attr("copy")();
@@ -40,7 +40,8 @@ nb::object attribute_of(nb::handle batch, const char* name) {
 }  // namespace
 
 struct StepValues::Storage {
-  // What one Value borrows. Another thread may reshape an array while the GIL is released.
+  // Owns what one Value borrows. The shape is copied, since another thread may reshape an array while the GIL
+  // is released.
   struct Held {
     std::string name;
     nb::object owner;
@@ -53,7 +54,7 @@ struct StepValues::Storage {
 
     void set_name(const std::string& prefix, std::string_view key) {
       const auto is_escaped = [](char c) { return c == '.' || c == '\\'; };
-      // The last step mostly had the same field here.
+      // The previous step usually had the same field in this slot.
       if (prefix.empty() && name == key && std::ranges::none_of(key, is_escaped)) return;
       name = prefix;
       for (const char c : key) {
@@ -78,7 +79,7 @@ struct StepValues::Storage {
   nb::handle batch;
   const SchemaOf* schema_of = nullptr;
   std::optional<SchemaRef> schema;
-  // Of a Batch.
+  // These are set only if the step is a Batch.
   nb::object is_first;
   nb::object read_ids;
   nb::object read_streams;
@@ -172,8 +173,8 @@ struct StepValues::Storage {
     value.shape = std::span(slot.axes).first(shape.size());
   }
 
-  // An attribute of the Batch, if it has an entry for each step. It says nothing of a batch whose values were
-  // cut.
+  // Returns an attribute of the Batch if it has an entry for each step, and else nothing. If the user has
+  // sliced the batch's values, the attribute no longer describes them.
   template <class T>
   std::span<const T> of_each_step(const nb::object& array) const {
     nb::ndarray<const T, nb::c_contig, nb::device::cpu> entries;

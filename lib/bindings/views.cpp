@@ -12,7 +12,7 @@ using MatchName = std::optional<std::string>;
 using Bookmark =
     std::tuple<int64_t, int64_t, int64_t, bool, uint64_t, uint64_t, uint64_t, uint16_t, uint16_t>;
 
-// The Python layer has made each a str, an int of 64 bits or a float.
+// The Python layer has made each operand a str, an int of 64 bits or a float.
 Clause::Operand operand_of(nb::handle value) {
   if (PyUnicode_Check(value.ptr())) {
     const nb::bytes text = encode_text(value);
