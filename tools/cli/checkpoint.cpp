@@ -24,7 +24,7 @@ const CheckpointInfo* checkpoint_named(const Info& store, const std::string& nam
   return found == store.checkpoints.end() ? nullptr : &*found;
 }
 
-// Without a name, the newest.
+// Without a name, this returns the newest checkpoint.
 const CheckpointInfo& require_checkpoint(const Info& store, const std::optional<std::string>& name) {
   if (!name && store.checkpoints.empty()) throw NotFoundError("the store has no checkpoint");
   if (!name) return store.checkpoints.back();
@@ -55,7 +55,7 @@ void run_checkpoint_create(const CheckpointCreateArguments& args) {
   const Info described = info(args.store);
   const CheckpointInfo* replaced = checkpoint_named(described, *args.name);
   if (replaced != nullptr) {
-    // The store would refuse too, but only after the question, and not in a dry run.
+    // The store would refuse too, but only after the user has confirmed, and not in a dry run.
     if (!args.replace && described.stats.steps == 0 && replaced->checkpoint.steps > 0) {
       throw ExistsError(
           fmt::format("the store is empty, but {} is not; choose another name, or pass --replace",

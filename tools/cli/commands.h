@@ -2,7 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
-// Each adds its subcommand, which runs when the arguments have been parsed and fails by throwing.
+// Each function adds its subcommand, which runs on the main thread once the arguments are parsed, and fails
+// by throwing.
 namespace replaydb::cli {
 
 void add_info(CLI::App& app);

@@ -10,7 +10,8 @@
 namespace replaydb::cli {
 namespace {
 
-// A longer sorted list takes a pass over the store for each such page, which keeps memory flat.
+// A sorted list is produced in pages of this many episodes. Each page takes a pass over the store, which
+// keeps memory flat.
 constexpr uint64_t kSortPage = 100'000;
 
 struct EpisodesArguments : Arguments {
@@ -108,7 +109,7 @@ std::vector<std::string> last_values(const Store& store, const Episode& episode,
       each_value_text(step.columns[i], json, [&](std::string_view piece) { texts[i] += piece; });
     }
   } catch (const NotFoundError&) {
-    return texts;  // a writer has evicted it
+    return texts;  // a writer has evicted the step
   }
   return texts;
 }

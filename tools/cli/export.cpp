@@ -24,7 +24,7 @@ struct ExportArguments : Arguments {
   EpisodeChoice choice;
 };
 
-// A folder that was empty, and is made so again unless the export succeeds.
+// The export's folder, which starts empty and is emptied again unless the export succeeds.
 class OutputFolder {
  public:
   explicit OutputFolder(fs::path path) : path_(std::move(path)) {
@@ -84,7 +84,7 @@ class FieldFiles {
 
   [[nodiscard]] const std::string& name() const { return name_; }
 
-  // With lengths, the column has one step.
+  // A column that has lengths must hold only one step.
   void append(const Column& column) {
     const int64_t steps = column.values.shape.front();
     for (int64_t step = 0; texts_ && step < steps; ++step) texts_->append(column.text(step));
@@ -122,18 +122,18 @@ uint64_t steps_per_read(const std::vector<FieldInfo>& fields) {
 }
 
 Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, const ExportArguments& args) {
-  const auto part =
+  const auto view =
       args.choice.empty()
           ? std::nullopt
           : std::optional(store.view({.episodes = choose_episodes(store, args.choice, walk_episodes)}));
-  if (part && part->size() == 0)
+  if (view && view->size() == 0)
     throw NotFoundError("no episode meets --where, so there is nothing to export");
   OutputFolder folder(args.output);
   const size_t buffer_bytes = kMiB / (fields.size() + 3);
   NpyWriter ids(folder.file("steps/id.npy"), DType::int64, {}, buffer_bytes);
   NpyWriter is_first(folder.file("steps/is_first.npy"), DType::boolean, {}, buffer_bytes);
   NpyWriter episodes(folder.file("steps/episode.npy"), DType::int64, {}, buffer_bytes);
-  EpisodeNumbers numbers(store, part);
+  EpisodeNumbers numbers(store, view);
   std::vector<FieldFiles> files;
   files.reserve(fields.size());
   std::set<std::string> taken;
@@ -142,7 +142,7 @@ Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, cons
   }
 
   ProgressBar bar("Exporting");
-  const uint64_t total = part ? part->size() : store.size();
+  const uint64_t total = view ? view->size() : store.size();
   uint64_t steps = 0;
   const auto write_batch = [&](const Batch& batch) {
     const int64_t count = batch.ids.shape.front();
@@ -155,7 +155,7 @@ Json export_steps(const Store& store, const std::vector<FieldInfo>& fields, cons
     for (FieldFiles& file : files) file.append(*std::ranges::find(batch.columns, file.name(), &Column::name));
     bar.update(steps += count, total);
   };
-  const Walk walk{names_of(fields), steps_per_read(fields), write_batch, part};
+  const Walk walk{names_of(fields), steps_per_read(fields), write_batch, view};
   args.by_episode ? walk_by_episode(store, walk) : walk_in_arrival_order(store, walk);
 
   ids.finish();

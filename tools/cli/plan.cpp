@@ -11,7 +11,7 @@
 namespace replaydb::cli {
 namespace {
 
-// What the library promises beyond live data and beyond the memory budget.
+// These are the library's promised bounds on its overhead, beyond the live data and beyond the memory budget.
 constexpr double kDiskSlack = 1.15;
 constexpr uint64_t kFixedOverhead = 32 * kMiB;
 
@@ -33,7 +33,7 @@ struct Needs {
   double raw_per_step = 0;
   uint64_t stored_bytes = 0;
   uint64_t disk_bytes = 0;
-  uint64_t disk_available = 0;  // with what the store already takes
+  uint64_t disk_available = 0;  // includes what the store already takes
   uint64_t ram_bytes = 0;
   uint64_t in_ram_bytes = 0;
 };
@@ -74,7 +74,7 @@ Needs project_needs(const PlanArguments& args, const Info& store) {
   return needs;
 }
 
-// A batch pads every step to its longest, so steps of variable size are looked at.
+// A batch pads every step to its longest, so steps of variable size must be read to learn their sizes.
 uint64_t largest_step_bytes(const std::string& path, const Info& described) {
   uint64_t largest = std::max<uint64_t>(step_bytes(described), 1);
   if (std::ranges::none_of(described.fields, is_variable)) return largest;
@@ -135,13 +135,13 @@ std::vector<Rate> measure_rates(const PlanArguments& args, const Info& described
 }
 
 Advice advise(const PlanArguments& args, const Needs& needs, std::vector<Rate> rates) {
-  // The fewest threads that come within a tenth of the best at the largest batch.
+  // Advise the fewest threads that come within a tenth of the best rate at the largest batch size.
   const uint64_t largest = std::ranges::max(rates, {}, &Rate::batch_size).batch_size;
   std::erase_if(rates, [&](const Rate& rate) { return rate.batch_size != largest; });
   const double best = std::ranges::max(rates, {}, &Rate::batches_per_second).batches_per_second;
   std::erase_if(rates, [&](const Rate& rate) { return rate.batches_per_second < 0.9 * best; });
 
-  // A budget that holds the whole store, if that is a small part of this machine's RAM.
+  // Advise a budget that holds the whole store, if the store is small compared with the host's RAM.
   const uint64_t whole = std::bit_ceil(needs.disk_bytes);
   const uint64_t machine = platform::physical_memory_bytes();
   const bool all_cached = whole <= std::max(args.memory, machine / 16);

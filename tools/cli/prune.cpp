@@ -33,7 +33,7 @@ PruneResult prune_if_confirmed(const PruneArguments& args) {
   if (args.dry_run || args.yes) return prune_with_bar(args.store, rules, args.dry_run);
   const auto start = Clock::now();
   const PruneResult preview = prune_with_bar(args.store, rules, true);
-  // A size limit may free the bytes of dropped steps without dropping another.
+  // A size limit may free the bytes of steps that were dropped earlier, without dropping any further step.
   if (preview.steps_dropped == 0 && !rules.max_size) return preview;
   if (preview.steps_dropped > 0) {
     go_ahead(args, described,

@@ -141,7 +141,7 @@ void run_report(const ReportArguments& args) {
   if (!picture && !args.fields.empty())
     throw std::invalid_argument("--field names no field shaped like a picture");
   const bool rewarded = std::ranges::any_of(
-      described.fields, [](const FieldInfo& leaf) { return leaf.field.role == Role::reward; });
+      described.fields, [](const FieldInfo& field) { return field.field.role == Role::reward; });
   Options options = small_handle(described, Mode::read);
   options.priority_alpha = described.priority_alpha;
   const Store store = Store::open(args.store, options);

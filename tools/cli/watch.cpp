@@ -16,16 +16,16 @@ struct WatchArguments : Arguments {
   std::optional<uint64_t> count;
 };
 
-struct Snapshot {
+struct Measurement {
   Info store;
   Clock::time_point time = Clock::now();
-  std::map<int64_t, Attachment> processes{};  // the sum of each one's handles
+  std::map<int64_t, Attachment> processes{};  // by process id, summed over the process's handles
 };
 
-Snapshot take_snapshot(const std::string& path) {
-  Snapshot snapshot{info(path)};
-  for (const Attachment& handle : snapshot.store.attached) {
-    Attachment& process = snapshot.processes[handle.pid];
+Measurement measure(const std::string& path) {
+  Measurement measured{info(path)};
+  for (const Attachment& handle : measured.store.attached) {
+    Attachment& process = measured.processes[handle.pid];
     process.added += handle.added;
     process.sampled += handle.sampled;
     process.cache_hits += handle.cache_hits;
@@ -33,11 +33,11 @@ Snapshot take_snapshot(const std::string& path) {
     process.memory_bytes += handle.memory_bytes;
     process.wait_seconds += handle.wait_seconds;
   }
-  for (const int64_t pid : snapshot.store.writers) snapshot.processes[pid].writer = true;
-  return snapshot;
+  for (const int64_t pid : measured.store.writers) measured.processes[pid].writer = true;
+  return measured;
 }
 
-// What a process did between two snapshots.
+// What a process did between two measurements.
 struct Activity {
   int64_t pid = 0;
   Attachment totals;
@@ -47,7 +47,7 @@ struct Activity {
   std::optional<uint64_t> resident_bytes;
 };
 
-std::vector<Activity> activities(const Snapshot& before, const Snapshot& after) {
+std::vector<Activity> activities(const Measurement& before, const Measurement& after) {
   const double seconds = std::chrono::duration<double>(after.time - before.time).count();
   std::vector<Activity> result;
   for (const auto& [pid, now] : after.processes) {
@@ -63,7 +63,7 @@ std::vector<Activity> activities(const Snapshot& before, const Snapshot& after) 
   return result;
 }
 
-// Of the limit that is nearer.
+// Returns how full the store is, by its capacity or its max_disk, whichever is nearer.
 double fill_of(const Info& store) {
   const auto share = [](uint64_t used, std::optional<uint64_t> limit) {
     return limit ? static_cast<double>(used) / static_cast<double>(*limit) : 0;
@@ -131,11 +131,11 @@ std::string watch_text(const std::string& path, const Info& store, const std::ve
 
 void run_watch(const WatchArguments& args) {
   const bool redraw = !args.count && can_redraw(STDOUT_FILENO);
-  Snapshot before = take_snapshot(args.store);
+  Measurement before = measure(args.store);
   try {
     for (uint64_t shown = 0; !args.count || shown < *args.count; ++shown) {
       pause_for(shown == 0 ? std::min(args.interval, 1.0) : args.interval);
-      Snapshot after = take_snapshot(args.store);
+      Measurement after = measure(args.store);
       const std::vector<Activity> processes = activities(before, after);
       if (args.json) {
         print_json(watch_json(after.store, processes));

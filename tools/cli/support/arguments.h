@@ -10,6 +10,7 @@
 
 #include "base/numbers.h"
 
+// Declares the commands' shared options and parses their values, on the main thread.
 namespace replaydb::cli {
 
 struct Arguments {
@@ -17,7 +18,7 @@ struct Arguments {
   bool json = false;
 };
 
-// Of the commands that drop data.
+// The arguments of the commands that drop data.
 struct DroppingArguments : Arguments {
   bool dry_run = false;
   bool yes = false;
@@ -29,7 +30,7 @@ struct Usage {
   const char* example;
 };
 
-// A subcommand with --help and --json.
+// Adds a subcommand with --help and --json.
 CLI::App& add_bare_command(CLI::App& parent, const Usage& usage, bool& json);
 void add_dropping_flags(CLI::App& command, DroppingArguments& arguments);
 
@@ -39,7 +40,7 @@ struct Command {
   Args& args;
 };
 
-// A subcommand that takes a STORE and calls `run`. It owns the arguments.
+// Adds a subcommand that takes a STORE and calls `run`. The subcommand owns the arguments.
 template <class Args>
 Command<Args> add_command(CLI::App& parent, const Usage& usage, void (*run)(const Args&)) {
   auto args = std::make_shared<Args>();
@@ -61,7 +62,7 @@ CLI::Option* add_value(CLI::App& command, const std::string& name, const char* p
                     [&target, parse](const std::string& text) { target = parse(text); });
 }
 
-// May be given many times.
+// Adds an option that may be given many times.
 CLI::Option* add_names(CLI::App& command, const std::string& name, std::vector<std::string>& target,
                        const char* help);
 CLI::Option* add_checkpoint_option(CLI::App& command, std::optional<std::string>& target, const char* help);

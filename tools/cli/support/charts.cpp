@@ -23,7 +23,7 @@ struct Axis {
 
   [[nodiscard]] double share(double value) const { return (value - least) / (most - least); }
 
-  // At round numbers.
+  // Ticks lie at round numbers.
   [[nodiscard]] std::vector<double> ticks() const {
     const double rough = (most - least) / 6;
     const double power = std::pow(10, std::floor(std::log10(rough)));
@@ -120,7 +120,7 @@ Histogram::Histogram(double least, double most, Scale scale) : scale_(scale) {
     span = std::floor(std::log10(most)) + 1 - start_;
     bar_width_ = span / kMostBars;
   } else {
-    // With some room around a narrow range, so that one value is a bar and not a wall.
+    // A narrow range gets a margin, so that a single value shows as a bar and does not fill the chart.
     const double margin = most - least < 10 ? 4 : 0;
     start_ = std::max(least - margin, 0.0) - 0.5;
     span = most + margin + 0.5 - start_;

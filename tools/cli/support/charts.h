@@ -7,7 +7,7 @@
 // Charts as inline SVG, styled by the page. Their size is bounded whatever the number of values.
 namespace replaydb::cli {
 
-// Mean and range of the values at whole positions from 0 to `extent`.
+// Plots the mean and the range of values that lie at whole positions from 0 to `extent`.
 class Trend {
  public:
   explicit Trend(uint64_t extent);

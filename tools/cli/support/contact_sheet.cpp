@@ -50,7 +50,7 @@ std::optional<FrameLayout> frame_layout(const FieldInfo& field) {
   return layout;
 }
 
-// How values become colours. It holds for a whole sheet, so that frames can be compared.
+// Maps values to colours. One palette serves a whole contact sheet, so that frames can be compared.
 struct Palette {
   std::array<int64_t, 3> channels{};
   double black = 0;

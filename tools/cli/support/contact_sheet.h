@@ -4,9 +4,10 @@
 
 #include "support/png.h"
 
+// Draws frames of an episode side by side in one image, for `show --png` and `report`.
 namespace replaydb::cli {
 
-// Of the fields whose shape can be a picture, the likeliest camera.
+// Returns the field that is likeliest to be a camera, among those whose shape can be a picture.
 std::optional<FieldInfo> find_picture_field(const std::vector<FieldInfo>& fields);
 
 struct ContactSheet {
@@ -14,7 +15,8 @@ struct ContactSheet {
   std::vector<uint64_t> offsets;  // of the steps shown, within the episode
 };
 
-// Up to `frames` evenly spaced steps, each with its offset. Of a stack it shows the newest frame.
+// Draws up to `frames` evenly spaced steps, each labelled with its offset. For stacked frames it shows the
+// newest.
 ContactSheet draw_contact_sheet(const Store& store, const Episode& episode, const FieldInfo& field,
                                 uint64_t frames);
 

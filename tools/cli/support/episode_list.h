@@ -7,11 +7,13 @@
 #include "api/episode_choice.h"
 #include "support/output.h"
 
+// Iterates over a store's episodes, and formats them for output.
 namespace replaydb::cli {
 
-// The same episodes, but for those that a writer begins meanwhile. With a label, it shows a progress bar.
+// Returns `episodes` without the episodes that a writer begins during the walk. With a label, it shows a
+// progress bar.
 Episodes walk_episodes(const Store& store, const char* label, Episodes episodes);
-// Walks all episodes in that way, until `visit` returns false.
+// Visits all the store's episodes as walk_episodes() does, until `visit` returns false.
 void for_each_episode(const Store& store, const char* label,
                       const std::function<bool(const Episode&)>& visit);
 

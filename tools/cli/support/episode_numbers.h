@@ -17,7 +17,7 @@ class EpisodeNumbers {
  private:
   struct Unfinished {
     int64_t number = 0;
-    std::vector<int64_t> ids{};  // that have been read ahead, the next one last
+    std::vector<int64_t> ids{};  // the ids that have been read ahead, with the next id last
   };
 
   int64_t next_number();

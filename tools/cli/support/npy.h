@@ -11,7 +11,7 @@ namespace replaydb::cli {
 // It holds no descriptor between writes, since a store may have more fields than a process may open files.
 class NpyWriter {
  public:
-  // The one axis of a text's row is its width, in characters of four bytes.
+  // For a text, `row_shape` has one axis: the width, in characters of four bytes.
   NpyWriter(std::filesystem::path path, DType dtype, Shape row_shape, size_t buffer_bytes);
 
   void append(const std::byte* rows, int64_t count);
@@ -29,8 +29,8 @@ class NpyWriter {
   uint64_t file_bytes_;
 };
 
-// Writes texts as NumPy's str of one width. That is known only at the end, so they wait in `spool` until
-// then.
+// Writes texts as a NumPy str array of fixed width. The width is known only at the end, so the texts wait in
+// `spool` until finish().
 class TextNpyWriter {
  public:
   TextNpyWriter(std::filesystem::path path, std::filesystem::path spool, size_t buffer_bytes);
@@ -42,7 +42,7 @@ class TextNpyWriter {
   std::filesystem::path path_;
   std::filesystem::path spool_path_;
   size_t buffer_bytes_;
-  NpyWriter spool_;  // for each text, the count of its characters and those
+  NpyWriter spool_;  // for each text, its length and then its characters
   uint64_t count_ = 0;
   size_t width_ = 1;
 };

@@ -14,7 +14,7 @@ namespace replaydb::cli {
 using Json = nlohmann::ordered_json;
 
 void print_raw(std::string_view text);
-void print_line(std::string_view text);  // made printable
+void print_line(std::string_view text);  // passes the text through printable()
 void print_notice(std::string_view text) noexcept;
 void flush_output();
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+// A minimal PNG encoder for RGB images.
 namespace replaydb::cli {
 
 struct Image {

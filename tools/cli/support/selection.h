@@ -6,7 +6,7 @@
 // The options by which the commands choose episodes and steps.
 namespace replaydb::cli {
 
-// Both may be repeated. --where brings --match with it.
+// Both options may be repeated. Adding --where also adds --match.
 CLI::Option* add_episode_option(CLI::App& command, EpisodeChoice& choice, const char* help);
 CLI::Option* add_where_option(CLI::App& command, EpisodeChoice& choice, const char* help);
 

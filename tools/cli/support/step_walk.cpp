@@ -25,14 +25,14 @@ void walk_in_arrival_order(const Store& store, const Walk& walk) {
   options.shuffle = false;
   options.prefetch = 0;
   options.steps.fields = kIdsOnly;
-  const Sampler& source = walk.part ? static_cast<const Sampler&>(*walk.part) : store;
+  const Sampler& source = walk.view ? static_cast<const Sampler&>(*walk.view) : store;
   Epoch pass = source.epoch(kIdsAtOnce, options);
   while (const auto batch = pass.next()) visit_ids(store, walk, batch->ids.as<int64_t>());
 }
 
 void walk_by_episode(const Store& store, const Walk& walk) {
   for_each_episode(store, nullptr, [&](const Episode& episode) {
-    if (walk.part && !walk.part->meets(episode)) return true;
+    if (walk.view && !walk.view->meets(episode)) return true;
     int64_t id = episode.first_id;
     for (uint64_t left = episode.length; left > 0;) {
       const uint64_t count = std::min(left, kIdsAtOnce);

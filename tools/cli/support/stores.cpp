@@ -10,9 +10,9 @@ namespace replaydb::cli {
 namespace {
 
 // A dot within one part of a name may be typed without its backslash.
-bool covers(const std::string& name, const FieldInfo& leaf) {
+bool covers(const std::string& name, const FieldInfo& field) {
   std::vector<std::string> parts;
-  for (const std::string& part : split_name(leaf.field.name)) {
+  for (const std::string& part : split_name(field.field.name)) {
     parts.push_back(part);
     if (name == join_name(parts) || name == fmt::format("{}", fmt::join(parts, "."))) return true;
   }
@@ -61,13 +61,14 @@ Store open_to_read(const std::string& path, const Info& info, const std::optiona
 
 std::vector<FieldInfo> select_fields(const Info& info, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
-    if (std::ranges::any_of(info.fields, [&](const FieldInfo& leaf) { return covers(name, leaf); })) continue;
+    if (std::ranges::any_of(info.fields, [&](const FieldInfo& field) { return covers(name, field); }))
+      continue;
     throw std::invalid_argument(fmt::format("the store has no field '{}'; 'replaydb info' lists them", name));
   }
   std::vector<FieldInfo> selected;
-  for (const FieldInfo& leaf : info.fields) {
-    const auto covers_leaf = [&](const std::string& name) { return covers(name, leaf); };
-    if (names.empty() || std::ranges::any_of(names, covers_leaf)) selected.push_back(leaf);
+  for (const FieldInfo& field : info.fields) {
+    const auto covers_field = [&](const std::string& name) { return covers(name, field); };
+    if (names.empty() || std::ranges::any_of(names, covers_field)) selected.push_back(field);
   }
   return selected;
 }

@@ -10,7 +10,7 @@ namespace replaydb::cli {
 
 inline constexpr uint64_t kMiB = uint64_t{1} << 20;
 
-// Of one step as it is read, counting a variable axis as 1.
+// These return the size of one step as it is read, counting a variable axis as 1.
 uint64_t step_bytes(const FieldInfo& field);
 uint64_t step_bytes(const Info& info);
 bool is_variable(const FieldInfo& field);
@@ -20,7 +20,8 @@ Options small_handle(const Info& info, Mode mode);
 Store open_to_read(const std::string& path, const Info& info,
                    const std::optional<std::string>& checkpoint = {});
 
-// The leaves that `names` cover, or all of them. An unknown name is a usage error.
+// Returns the fields that `names` cover, or all fields if there are no names. An unknown name is a usage
+// error.
 std::vector<FieldInfo> select_fields(const Info& info, const std::vector<std::string>& names);
 FieldNames names_of(const std::vector<FieldInfo>& fields);
 inline const FieldNames kIdsOnly = std::vector<std::string>{};
@@ -29,10 +30,11 @@ Json field_json(const FieldInfo& field);
 Json checkpoint_json(const CheckpointInfo& checkpoint);
 std::string checkpoint_table(const std::vector<CheckpointInfo>& checkpoints);
 
-// Throws BusyError beside a live writer, so that nobody is asked in vain. A dry run only warns.
+// Throws BusyError beside a live writer, so that the user is not asked to confirm in vain. A dry run only
+// warns.
 void refuse_live_writer(const DroppingArguments& args, const Info& info);
-// False for a dry run. Otherwise it asks, unless --yes was given, and throws BusyError if the store is no
-// longer as it was described, since the answer was about that.
+// Returns false for a dry run. Otherwise it asks the user, unless --yes was given. It throws BusyError if the
+// store no longer matches `described`, since the user agreed to change the store as it was then.
 bool go_ahead(const DroppingArguments& args, const Info& described, const std::string& action);
 
 // Throws if writing `output` would put a file into the store's directory.

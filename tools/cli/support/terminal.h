@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 
+// Handles signals, confirmation prompts and progress bars for the command's main thread.
 namespace replaydb::cli {
 
 using Clock = std::chrono::steady_clock;
@@ -32,7 +33,7 @@ void confirm(const std::string& action);
 
 bool can_redraw(int descriptor);
 
-// Drawn on stderr if that is a terminal, and wiped at the end.
+// The bar is drawn on stderr if stderr is a terminal, and is wiped at the end.
 class ProgressBar {
  public:
   explicit ProgressBar(std::string label);

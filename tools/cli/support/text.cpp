@@ -9,7 +9,7 @@ namespace replaydb::cli {
 namespace {
 
 struct Character {
-  std::string_view bytes;  // one, if they are not UTF-8
+  std::string_view bytes;  // a single byte, if the text is not valid UTF-8 here
   char32_t code = 0;
   bool valid = false;
 };
