@@ -1,6 +1,6 @@
 #include <set>
 
-#include "codec/frame_ref.h"
+#include "format/frame_ref.h"
 #include "codec/jpeg.h"
 #include "support.h"
 #include "tile_stream.h"

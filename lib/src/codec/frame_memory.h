@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codec/frame_ref.h"
+#include "format/frame_ref.h"
 #include "codec/tile_encoder.h"
 
 // What a stream (the steps of one env) has just stored, so that its next step can reuse frames and key tiles.

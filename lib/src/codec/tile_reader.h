@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "codec/frame_ref.h"
+#include "format/frame_ref.h"
 #include "codec/jpeg.h"
 #include "codec/tile_cache.h"
 #include "codec/tile_source.h"

@@ -1,6 +1,6 @@
 #include "remote/sent_batch.h"
 
-#include "codec/frame_ref.h"
+#include "format/frame_ref.h"
 #include "sampling/joining.h"
 #include "schema/names.h"
 

@@ -10,7 +10,7 @@
 
 // A step is stored as one fixed-size row: a header, a presence bit for each optional column, and then each
 // column's value or frame references. Small values lie in the row, and large ones in frames (see
-// codec/frame_ref.h). A late column is one that was added after the first step, so its values are stored
+// format/frame_ref.h). A late column is one that was added after the first step, so its values are stored
 // apart from the rows. X and next_X stand for a column and its successor, such as obs and next_obs.
 namespace replaydb {
 

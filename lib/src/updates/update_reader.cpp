@@ -1,6 +1,6 @@
 #include "updates/update_reader.h"
 
-#include "codec/frame_ref.h"
+#include "format/frame_ref.h"
 
 namespace replaydb {
 
