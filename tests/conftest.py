@@ -7,16 +7,16 @@ import pytest
 
 # The test's file, and its reason.
 EXPECTED_SKIPS = [
-    ("python/test_packaging.py", "run by tools/dev package"),
-    ("python/test_release.py", "run by tools/dev release"),
-    ("integrations/test_cuda.py", "torch sees no CUDA device"),
-    ("integrations/test_torchrl.py", "TorchRL's extension does not load beside torch 2.13"),
+    ("project/test_packaging.py", "run by tools/dev package"),
+    ("core/compatibility/test_last_release.py", "run by tools/dev release"),
+    ("adapters/torch/test_cuda.py", "torch sees no CUDA device"),
+    ("adapters/torchrl/test_storage.py", "TorchRL's extension does not load beside torch 2.13"),
 ]
 
 
 def pytest_collection_modifyitems(items):
     """The cluster's cases are one long test that mostly waits. Started last, it would leave the other cores idle."""
-    items.sort(key=lambda item: item.path.name != "test_ray.py")
+    items.sort(key=lambda item: item.path.name != "test_cluster.py")
 
 
 def skips(config):

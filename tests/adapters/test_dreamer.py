@@ -1,7 +1,6 @@
 """What DreamerV3 asks of its replay. tests/trainers has the comparison with Dreamer's own."""
 
 import json
-import pathlib
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,6 +13,7 @@ from replaydb.dreamer import Replay
 from support.batches import assert_identical
 from support.dreamer import feed, starts, step
 from support.frequencies import assert_uniform
+from support.paths import FIXTURES
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,7 @@ def test_a_save_of_another_run_is_copied_in(tmp_path):
 
 
 def test_the_saves_of_a_release_load(tmp_path):
-    shutil.copytree(pathlib.Path(__file__).parents[1] / "fixtures" / "dreamer-0.2.0", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(FIXTURES / "dreamer-0.2.0", tmp_path, dirs_exist_ok=True)
     replay = Replay(3, 100, tmp_path / "replay")
     for steps, saved in zip((5, 10), json.loads((tmp_path / "saves.json").read_text()), strict=True):
         replay.load(saved)

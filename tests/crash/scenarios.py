@@ -2,15 +2,16 @@
 
 import random
 import shutil
-from pathlib import Path
 
 from crash import model, program
+
+from support.paths import FIXTURES
 
 NAMES = (
     "create", "commit", "evict", "checkpoint", "restore", "clear", "drop_checkpoint", "resize", "compact", "prune",
     "prune_episodes", "add_field", "label", "drop_episodes",
 )  # fmt: skip
-RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1-scenario"  # the history below, in that format
+RELEASED = FIXTURES / "format-1-scenario"  # the history below, in that format
 
 
 class Scenario:

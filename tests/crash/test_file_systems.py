@@ -7,7 +7,6 @@ import signal
 import threading
 import time
 import warnings
-from pathlib import Path
 
 import pytest
 from crash import effort, shim, steps
@@ -15,6 +14,7 @@ from crash.mounts import fuse_view, hide_mounts
 from crash.processes import Child, Mailbox, sleep_for_ever
 
 import replaydb
+from support.paths import FIXTURES
 
 HOST_AT = 16  # in the lock file
 
@@ -192,7 +192,7 @@ def test_copies_go_to_a_file_system_that_cannot_map(path, scratch):
 def test_a_copy_to_a_host_with_larger_pages_reads_right(path, scratch, copier):
     """Small segments must be padded anew there, or they lie in tree pages and move with each commit."""
     if copier == "the release":
-        shutil.copytree(Path(__file__).parents[1] / "fixtures" / "format-1-large-pages", path)
+        shutil.copytree(FIXTURES / "format-1-large-pages", path)
     else:
         with replaydb.open(scratch / "source", capacity=100) as store:
             store.extend(steps.make(range(3)))

@@ -15,9 +15,10 @@ from crash.lmdb_pages import META_BYTES, PAGE, TRANSACTION_AT, Pages
 from crash.processes import Child
 
 import replaydb
+from support.paths import FIXTURES
 
 # Much as `create` makes it, by version 0.1.0. Its last commit, a restore, took no serial.
-RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1-restored"
+RELEASED = FIXTURES / "format-1-restored"
 COMMITS = 12
 FRAMES = np.random.default_rng(0).integers(0, 256, (500, 600), np.uint8)
 

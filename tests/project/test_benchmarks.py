@@ -1,14 +1,15 @@
 """The benchmarks run, at tiny sizes, and their gauges read what they claim to. No time is judged here."""
 
 import json
-import pathlib
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-BENCH = pathlib.Path(__file__).parents[2] / "tools" / "bench"
+from support.paths import ROOT
+
+BENCH = ROOT / "tools" / "bench"
 
 
 def python(*arguments, status=0):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from support.paths import ROOT
 from support.rootless import run_as_nobody
 
-ROOT = Path(__file__).parents[2]
 # Unoptimised, since only the packaging is in question.
 QUICK = {**os.environ, "SKBUILD_CMAKE_BUILD_TYPE": "None", "CMAKE_BUILD_PARALLEL_LEVEL": "2"}
 MAIN_JOB = """

@@ -19,8 +19,8 @@ import pytest
 )
 def test_ci_prints_each_skip_and_fails_on_an_unexpected_one(tmp_path, skip, code):
     shutil.copy(Path(__file__).parents[1] / "conftest.py", tmp_path)
-    (tmp_path / "python").mkdir()
-    (tmp_path / "python" / "test_packaging.py").write_text(f"import pytest\n{skip}\n")
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project" / "test_packaging.py").write_text(f"import pytest\n{skip}\n")
     (tmp_path / "test_other.py").write_text("def test_it(): pass\n")
     environment = {**os.environ, "CI": "true", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", "-p", "xdist", "-n1"]

@@ -1,4 +1,4 @@
-"""Runs the cases in ray_cases/ on a real cluster of two nodes, in a network namespace that has only loopback."""
+"""Runs the cases in cluster_cases/ on a real cluster of two nodes, in a network namespace that has only loopback."""
 
 import pathlib
 import subprocess
@@ -8,7 +8,7 @@ import pytest
 
 from support import loopback_ray
 
-CASES = pathlib.Path(__file__).with_name("ray_cases")
+CASES = pathlib.Path(__file__).with_name("cluster_cases")
 
 
 def test_a_cluster_does_not_start_outside_the_namespace(tmp_path):

@@ -1,9 +1,8 @@
 """Runs the programs in examples/."""
 
-import pathlib
 import runpy
 
-EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
+from support.paths import EXAMPLES
 
 
 def run_example(name, folder, monkeypatch, capsys):

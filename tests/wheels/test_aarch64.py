@@ -8,7 +8,7 @@ import pytest
 from environments import ROOT, arm_root
 
 pytestmark = pytest.mark.parametrize("target", ["aarch64"])
-LEFT_OUT = ["test_packaging", "test_release", "test_skips", "test_docs", "torch_tensors"]  # they need other tools
+LEFT_OUT = ["test_last_release", "torch_tensors"]  # they need other tools
 LEFT_OUT += ["test_peak_memory_stays_within_the_budget", "test_calls_leak_nothing"]  # they would measure the emulator
 
 
@@ -37,7 +37,7 @@ def arm_python(wheel_of, tmp_path_factory):
 def test_the_core_tests_pass(arm_python, target):
     chosen = " and ".join(f"not {name}" for name in LEFT_OUT)
     options = ["-q", "-n2", "--dist=loadfile", "--timeout=1200", "--durations=15", "-k", chosen]
-    subprocess.run([arm_python, "-m", "pytest", *options, "tests/python"], cwd=ROOT, check=True)
+    subprocess.run([arm_python, "-m", "pytest", *options, "tests/core"], cwd=ROOT, check=True)
 
 
 @pytest.mark.parametrize("direction", ["to x86-64", "to aarch64"])
@@ -45,6 +45,7 @@ def test_stores_cross_between_the_architectures(arm_python, target, direction, t
     writer, reader = (arm_python, sys.executable) if direction == "to x86-64" else (sys.executable, arm_python)
     tests = shutil.copytree(ROOT / "tests", tmp_path / "tests", ignore=shutil.ignore_patterns("format-2*"))
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    write = ["env", f"PYTHONPATH={tests}", writer, "python/test_format.py", "fixtures/format-2"]
+    format_tests = tests / "core/compatibility/test_formats.py"
+    write = ["env", f"PYTHONPATH={tests}", writer, format_tests, "fixtures/format-2"]
     subprocess.run(write, cwd=tests, check=True)
-    subprocess.run([reader, "-m", "pytest", "-q", "tests/python/test_format.py"], cwd=tmp_path, check=True)
+    subprocess.run([reader, "-m", "pytest", "-q", format_tests], cwd=tmp_path, check=True)

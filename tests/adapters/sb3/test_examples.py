@@ -1,7 +1,6 @@
 """The SB3 examples, and a training process that is killed."""
 
 import os
-import pathlib
 import runpy
 import signal
 import subprocess
@@ -12,8 +11,7 @@ import pytest
 import torch
 
 import replaydb
-
-EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
+from support.paths import EXAMPLES
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:`n_steps=")
 

@@ -16,11 +16,10 @@ from stable_baselines3.common.save_util import load_from_pkl
 
 import replaydb
 from replaydb.sb3 import HerReplayBuffer, PrioritizedDQN
+from support.paths import FIXTURES
 from support.sb3 import collector, files, observations, stored_steps
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:Path .* Will create it")
-
-FIXTURES = pathlib.Path(__file__).parents[1] / "fixtures"
 
 
 def saved_run(folder, algorithm=DQN, later=200, **options):

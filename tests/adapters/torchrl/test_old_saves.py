@@ -9,9 +9,8 @@ import pytest
 import torch
 
 import replaydb
+from support.paths import FIXTURES
 from support.torchrl import Storage, assert_same, buffer_on, steps
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture

@@ -2,16 +2,15 @@
 
 import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import replaydb
 from support.command import result
+from support.paths import FIXTURES
 from support.scenes import channels_first, psnr, scene
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 BACKGROUND = (np.arange(256) ** 2 // 7 % 251).astype(np.uint8)
 
 

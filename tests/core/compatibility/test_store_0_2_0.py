@@ -2,15 +2,15 @@
 
 import runpy
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import replaydb
 from support.batches import assert_identical
+from support.paths import FIXTURES
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/store-0.2.0"
+FIXTURE = FIXTURES / "store-0.2.0"
 SCRIPT = runpy.run_path(FIXTURE / "write.py")
 step, frame = SCRIPT["step"], SCRIPT["frame"]
 

@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +10,10 @@ from crash.lmdb_pages import Pages
 import replaydb
 from replaydb import Field
 from support.batches import directory_bytes
+from support.paths import FIXTURES
 from support.size_model import latents
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/format-2-gaps"
+FIXTURE = FIXTURES / "format-2-gaps"
 MB = 10**6
 
 

@@ -8,8 +8,7 @@ import pytest
 
 import replaydb
 from support.command import Terminal, run
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+from support.paths import FIXTURES
 
 
 @pytest.fixture(autouse=True)

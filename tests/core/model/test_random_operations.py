@@ -369,7 +369,7 @@ def play(run, weights, seed):
             run.perform(operation)
         run.finish()
     except BaseException:
-        print("\n".join(run.log), f"\nTo repeat: REPLAYDB_MODEL_SEED={seed} pytest tests/python/test_model.py")
+        print("\n".join(run.log), f"\nTo repeat: REPLAYDB_MODEL_SEED={seed} pytest {os.path.relpath(__file__)}")
         raise
     finally:
         run.close()

@@ -1,4 +1,4 @@
-"""The calls of a sharded store while all is well. test_ray.py runs these."""
+"""The calls of a sharded store while all is well. test_cluster.py runs these."""
 
 import pathlib
 import re

@@ -1,4 +1,4 @@
-"""Priorities across shards, then shards that die, hang and stay away. test_ray.py runs these, in this order."""
+"""Priorities across shards, then shards that die, hang and stay away. test_cluster.py runs these, in this order."""
 
 import copy
 import os
