@@ -65,3 +65,10 @@ def assert_same_batch(actual, expected, *, ids=True):
 def directory_bytes(path):
     """Apparent or allocated, whichever is more."""
     return sum(max(file.stat().st_size, file.stat().st_blocks * 512) for file in path.iterdir())
+
+
+def labelled(store, steps=120, length=10, **options):
+    """Adds episodes of `length` steps, with the labels `third` and `task` to filter by. Returns their ids."""
+    t = np.arange(steps)
+    flags = {"done": t % length == length - 1, "next_obs": t + 1, "reward": np.ones(steps)}
+    return store.extend(obs=t, third=t % 3, task=np.where(t < steps // 2, "push", "lift"), **flags, **options)

@@ -209,3 +209,10 @@ def test_an_agent_whose_reward_has_no_elements_is_summed_with_the_rest(open_stor
         store.flush()
     batch = store.sample(50, n_step=2, gamma=1.0)
     assert (batch["next_obs"]["a"] - batch["obs"]["a"]).tolist() == batch["reward"]["b"].tolist()
+
+
+def test_an_absent_agents_nan_is_left_out_of_a_return_but_a_sole_one_is_not(open_store):
+    team, solo = open_store("team", capacity=10), open_store("solo", capacity=10)
+    team.extend(reward=[[1, np.nan], [2, 3]])
+    solo.extend(reward=[1, np.nan])
+    assert next(team.episodes()).total_reward == 6 and np.isnan(next(solo.episodes()).total_reward)

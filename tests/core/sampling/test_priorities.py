@@ -157,3 +157,20 @@ def test_many_updates_survive_checkpoints_and_reopening_in_a_small_budget(open_s
         store.restore(name)
         np.testing.assert_allclose(store.priorities(ids[::17]), saved[name][::17], rtol=1e-5)
         assert store.stats()["total_mass"] == pytest.approx(saved[name].sum(), rel=1e-4)
+
+
+def test_a_handle_that_updates_priorities_does_not_draw_uniformly(open_store):
+    t = np.arange(100)
+    with open_store(capacity=100, priority_alpha=0.5) as first:
+        ids = first.extend(t=t, done=t % 10 == 9)
+    store = open_store()
+    store.sample(4)
+    store.update_priorities(ids, 1.0 * (t == 7))
+    view = store.view(where=[("t", "<", 50)])
+    for draw in (store.sample, view.sample, lambda n: store.sample_sequences(n, 2), lambda n: next(store.batches(n))):
+        with pytest.raises(replaydb.SchemaError, match=r"priority_alpha=0\.5"):
+            draw(4)
+    assert sum(len(batch.ids) for batch in store.epoch(30)) == 100
+    store.flush()
+    assert len(set(open_store(mode="r", seed=0).sample(50)["t"])) > 20
+    assert np.mean(open_store(priority_alpha=0.5, seed=0).sample(100)["t"] == 7) > 0.8

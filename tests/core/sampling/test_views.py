@@ -1,110 +1,18 @@
-"""Offsets, epochs, views and field_stats. The model test has them together with everything else."""
+"""`view()`, which samples only the steps that meet a condition or belong to given episodes."""
 
-import contextlib
 import multiprocessing
 import operator
 import sys
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import replaydb
-from replaydb import Field
-from support.batches import counting
+from support.batches import labelled
 from support.frequencies import assert_frequencies, assert_uniform
+from support.threads import repeating
 
 DRAWS = 60_000
-
-
-def labelled(store, steps=120, length=10, **options):
-    t = np.arange(steps)
-    flags = {"done": t % length == length - 1, "next_obs": t + 1, "reward": np.ones(steps)}
-    return store.extend(obs=t, third=t % 3, task=np.where(t < steps // 2, "push", "lift"), **flags, **options)
-
-
-def test_offsets_of_a_draw_repeat_the_nearest_step(store):
-    labelled(store)
-    batch = store.sample(200, offsets={"obs": [-2, 0], "task": [0], "reward": range(4)}, fields="next_obs")
-    t = batch["next_obs"] - 1
-    assert list(batch) == ["obs", "task", "next_obs", "reward"] and batch["task"].shape == (200, 1)
-    assert np.array_equal(batch["obs"], np.stack([np.maximum(t - 2, t // 10 * 10), t], 1))
-    assert np.array_equal(batch.padded["reward"], t[:, None] % 10 + np.arange(4) > 9)
-    mixed = replaydb.mix({"a": (store, 1), "b": (store.view(where=[("third", "==", 0)]), 1)})
-    for source in (store, mixed):
-        for batch in (next(source.batches(9, offsets={"obs": [0, 1]})), next(source.epoch(9, offsets={"obs": [0, 1]}))):
-            assert np.array_equal(batch["obs"][:, 1] == batch["obs"][:, 0], batch.padded["obs"][:, 1])
-
-
-def test_offsets_go_with_n_step_unless_they_name_what_that_sums(store):
-    labelled(store)
-    batch = store.sample(50, n_step=3, gamma=1, offsets={"obs": [0, 3]})
-    assert np.array_equal(batch["reward"], np.minimum(3, 10 - batch["obs"][:, 0] % 10))
-    for name in ("reward", "done", "next_obs"):
-        with pytest.raises(ValueError, match=f"'{name}' cannot have offsets with n_step"):
-            store.sample(1, n_step=2, offsets={name: [0]})
-
-
-@pytest.mark.parametrize(
-    ("offsets", "error", "message"),
-    [
-        ({"ob": [0]}, replaydb.SchemaError, "no field 'ob'"),
-        ({"obs": []}, ValueError, "'obs' are empty"),
-        ({"obs": [0.5]}, TypeError, "'obs' must hold int64"),
-        ({"obs": 3}, TypeError, "lists of steps"),
-        ({"obs": [2**40]}, ValueError, "32 bits"),
-    ],
-)
-def test_wrong_offsets_are_named(store, offsets, error, message):
-    labelled(store)
-    with pytest.raises(error, match=message):
-        store.sample(1, offsets=offsets)
-
-
-def test_reads_by_id_take_the_shape_of_the_ids(store):
-    ids = labelled(store)
-    assert store.get(ids[:4].reshape(2, 2), offsets={"task": [0, 1, 2]})["task"].shape == (2, 2, 3)
-    assert store.get_sequences(ids[8], 3).mask.tolist() == [True, True, False]
-    assert store.get_sequences([], 3)["obs"].shape == (0, 3)
-    assert store.get([], offsets={"obs": [0, 1]})["obs"].shape == (0, 2)
-
-
-def test_an_epoch_repeats_with_a_seed_and_puts_any_step_anywhere(store):
-    labelled(store, 12)
-
-    def order(**options):
-        return np.concatenate([batch["obs"] for batch in store.epoch(5, **options)]).tolist()
-
-    assert len(store.epoch(5)) == 3 and order(shuffle=False) == list(range(12))
-    assert order(seed=1) == order(seed=1, prefetch=0) != order(seed=2) and order() != order()
-    orders = np.array([next(store.epoch(12, seed=seed, prefetch=0, fields="obs"))["obs"] for seed in range(20_000)])
-    assert_uniform(orders[:, 0] * 12 + orders[:, 1], [pair for pair in range(144) if pair % 13])
-
-
-@pytest.mark.parametrize("how", ["evicted", "dropped", "cleared"])
-def test_steps_that_go_are_left_out_of_an_epoch_also_from_queued_batches(open_store, how):
-    store = open_store(capacity=120)
-    ids = labelled(store)
-    epoch = store.epoch(7, prefetch=4)
-    first = set(next(epoch).ids.tolist())
-    {
-        "evicted": lambda: labelled(store, 50),
-        "dropped": lambda: store.drop_episodes(store.episodes(ids=ids[:50])),
-        "cleared": store.clear,
-    }[how]()
-    rest = list(epoch)
-    kept = set() if how == "cleared" else set(ids[50:].tolist()) - first
-    assert sorted(step_id for batch in rest for step_id in batch.ids.tolist()) == sorted(kept)
-    assert all(len(batch.ids) == 7 for batch in rest[:-1]) and next(epoch, None) is None
-
-
-def test_an_epoch_of_windows_needs_padding(store):
-    labelled(store, 20)
-    assert sum(batch.mask.sum() for batch in store.epoch(8, length=2, pad=True)) == 38
-    with pytest.raises(ValueError, match="pad=True"):
-        store.epoch(8, length=2)
 
 
 @pytest.mark.parametrize(
@@ -194,41 +102,6 @@ def test_a_view_finds_an_episode_that_is_committed_later(open_store):
     assert len(view) == 10
 
 
-def test_episodes_may_come_in_an_array(store):
-    labelled(store)
-    shuffled = np.random.default_rng(0).permutation(list(store.episodes()))
-    assert len(store.view(episodes=shuffled[:3])) == store.drop_episodes(shuffled[:3]) == 30
-
-
-def test_an_episodes_ids_leave_out_what_has_gone(open_store):
-    store = open_store(capacity=20)
-    ids = labelled(store, 20)
-    first, _ = store.episodes()
-    labelled(store, 7)
-    assert first.ids.tolist() == ids[7:10].tolist()
-    with pytest.raises(TypeError, match=r"pass its \.ids"):
-        store.update(first, third=0)
-    labelled(store, 7)
-    assert store.update(first.ids, third=0) == 0
-
-
-@contextlib.contextmanager
-def repeating(action):
-    stop = threading.Event()
-
-    def repeat():
-        while not stop.is_set():
-            action()
-
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(repeat)
-        try:
-            yield
-        finally:
-            stop.set()
-        running.result()
-
-
 @pytest.mark.parametrize("alpha", [None, 1.0])
 def test_a_drawn_step_meets_the_filter_while_another_thread_relabels(open_store, alpha):
     store = open_store(capacity=120, priority_alpha=alpha)
@@ -237,29 +110,6 @@ def test_a_drawn_step_meets_the_filter_while_another_thread_relabels(open_store,
     rng = np.random.default_rng(0)
     with repeating(lambda: store.update(ids[2:], third=rng.integers(2, size=118))):
         assert all((view.sample(64)["third"] == 1).all() for _ in range(3000))
-
-
-def test_an_epoch_gives_no_step_twice_beside_other_writers(open_store):
-    store, other = (open_store(capacity=10**6, shared=True, commit_interval=1000) for _ in range(2))
-    store.add(t=0)
-    with repeating(lambda: (store.add(t=1), time.sleep(1e-4))):
-        for _ in range(30):
-            epoch = store.epoch(4096, prefetch=0)
-            other.extend(t=[2] * 5)
-            other.flush()
-            batches = list(epoch)
-            ids = np.concatenate([batch.ids for batch in batches])
-            assert len(set(ids.tolist())) == len(ids)
-
-
-def test_an_epoch_does_not_end_early_when_the_file_is_rewritten(open_store, path):
-    with open_store(capacity=120) as store:
-        store.drop_episodes(store.episodes(ids=labelled(store)[50]))
-    epoch = open_store(mode="r").epoch(2, prefetch=0)
-    next(epoch)
-    replaydb.compact(path)
-    with pytest.raises(replaydb.NotFoundError, match="start another epoch"):
-        list(epoch)
 
 
 def test_prioritized_views_share_their_part_of_the_budget(open_store):
@@ -318,36 +168,3 @@ def test_rare_windows_keep_to_the_view_and_avoid_dropped_steps(open_store, acros
     firsts = [*range(500, 506), *(range(15000, 15056) if across else [*range(15000, 15006), *range(15050, 15056)])]
     for source, starts in ((store, firsts), (view, firsts[1::2]), (store, firsts)):
         assert_uniform(source.sample_sequences(30_000, 45, across_episodes=across, fields=[]).ids[:, 0], starts)
-
-
-def test_field_stats_are_per_element_and_per_channel(open_store):
-    rng = np.random.default_rng(0)
-    steps = {"chunk": rng.normal(1e6, 1, (700, 16, 7)), "last": rng.integers(0, 256, (700, 48, 64, 3), np.uint8)}
-    steps |= {"first": rng.random((700, 3, 16, 16), np.float32), "flag": rng.random(700) < 0.3}
-    steps |= {"wide": rng.random((700, 50, 32), np.float32), "agents": rng.random((700, 4, 10, 12), np.float32)}
-    store = open_store(capacity=1000)
-    store.extend(steps, task=["a"] * 700)
-    stats = store.field_stats()
-    assert list(stats) == list(steps)
-    for name, axes in {"chunk": 0, "last": (0, 1, 2), "first": (0, 2, 3), "flag": 0, "wide": 0, "agents": 0}.items():
-        assert stats[name]["count"] == 700
-        for figure in ("mean", "std", "min", "max"):
-            wanted = getattr(steps[name].astype(float), figure)(axes)
-            np.testing.assert_allclose(stats[name][figure], wanted, rtol=1e-9, strict=True)
-    with pytest.raises(replaydb.SchemaError, match="'task' holds str"):
-        store.field_stats("task")
-    mixed = replaydb.mix({"empty": (open_store("empty", capacity=1), 1), "full": (store, 1)})
-    assert mixed.field_stats("flag")["flag"]["count"] == 700
-
-
-def test_field_stats_count_what_is_there(open_store):
-    store = open_store(capacity=10, fields={"goal": Field((2,), float, optional=True), "path": Field((None, 2), float)})
-    store.extend(counting(0, 3), goal=[None, [1, np.nan], [3, 4]], path=[[[0, 0]], [], [[3, 3], [6, 0]]])
-    stats = store.field_stats(["goal", "path"])
-    assert (stats["goal"]["count"], stats["goal"]["mean"].tolist(), stats["path"]["mean"].tolist()) == (
-        2,
-        [2, 4],
-        [3, 1],
-    )
-    part = store.view(where=[("obs", "==", 0)]).field_stats("goal")["goal"]
-    assert part["count"] == 0 and np.isnan(part["mean"]).all()

@@ -1,4 +1,4 @@
-"""What a field's name, first value and declaration make of it."""
+"""How a field's dtype and role follow from its name, its first value and its declaration."""
 
 import re
 import time
@@ -139,19 +139,3 @@ def test_the_advice_on_an_undeclared_ragged_field_works(store, open_store):
         store.extend(audio=ragged)
     again = open_store(fields=advised(error))
     assert again.get(again.extend(audio=ragged)).lengths["audio"].tolist() == [2, 3]
-
-
-def test_a_handle_that_updates_priorities_does_not_draw_uniformly(open_store):
-    with open_store(capacity=100, priority_alpha=0.5) as first:
-        ids = first.extend(t=STEP, done=END)
-    store = open_store()
-    store.sample(4)
-    store.update_priorities(ids, 1.0 * (STEP == 7))
-    view = store.view(where=[("t", "<", 50)])
-    for draw in (store.sample, view.sample, lambda n: store.sample_sequences(n, 2), lambda n: next(store.batches(n))):
-        with pytest.raises(replaydb.SchemaError, match=r"priority_alpha=0\.5"):
-            draw(4)
-    assert sum(len(batch.ids) for batch in store.epoch(30)) == 100
-    store.flush()
-    assert len(set(open_store(mode="r", seed=0).sample(50)["t"])) > 20
-    assert np.mean(open_store(priority_alpha=0.5, seed=0).sample(100)["t"] == 7) > 0.8

@@ -5,6 +5,7 @@ import pytest
 
 import replaydb
 from replaydb import Field
+from support.batches import flatten
 
 POSITIONS = np.arange(9.0).reshape(3, 3)
 
@@ -118,3 +119,27 @@ def test_a_list_that_contains_itself_is_refused(store, times):
         with pytest.raises(replaydb.SchemaError, match="nesting"):
             call(x=endless)
     assert len(store) == 0
+
+
+@pytest.mark.parametrize(
+    ("value", "shapes"),
+    [
+        ([np.zeros(3), np.zeros(5)], {"x.0": (3,), "x.1": (5,)}),
+        ((np.zeros((2, 2)), 1), {"x.0": (2, 2), "x.1": ()}),
+        ([{"a": 1}, {"a": [1, 2]}], {"x.0.a": (), "x.1.a": (2,)}),
+        (([1, 2], ([3], [4, 5])), {"x.0": (2,), "x.1.0": (1,), "x.1.1": (2,)}),
+        (("left", 0.5), {"x.0": (), "x.1": ()}),
+        ({3: 1.0, np.int64(10): [1, 2]}, {"x.3": (), "x.10": (2,)}),
+        ([np.zeros(3), np.ones(3)], {"x": (2, 3)}),
+    ],
+)
+def test_sequences_that_are_no_arrays_are_dicts(store, value, shapes):
+    store.add(x=value)
+    assert {name: array.shape[1:] for name, array in flatten(store[:]).items()} == shapes
+
+
+def test_several_steps_take_a_tuple_of_unlike_arrays_and_ragged_lists(open_store):
+    store = open_store(capacity=10, fields={"words": Field((None,), int)})
+    store.add_batch(obs=(np.zeros((2, 3)), np.ones((2, 5)), np.arange(2)), words=[[1], [2, 3]])
+    assert {name: array.shape for name, array in store[:]["obs"].items()} == {"0": (2, 3), "1": (2, 5), "2": (2,)}
+    assert store[:].lengths["words"].tolist() == [1, 2]

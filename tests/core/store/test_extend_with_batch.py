@@ -1,7 +1,14 @@
-"""A batch that was read from one store keeps its streams and episodes in another."""
+"""A batch that was read from one store keeps its streams, episodes and values when it is added to another."""
+
+import pickle
 
 import numpy as np
 import pytest
+
+import replaydb
+from replaydb import Field
+from support.batches import assert_same_batch
+from support.scenes import channels_first, scenes, stacks
 
 WAYS = {
     "whole": lambda old: [old[:]],
@@ -71,3 +78,58 @@ def test_a_given_stream_keeps_envs_apart_in_pieces_that_lack_some(store, open_st
     for batch in store.epoch(3, shuffle=False):
         new.extend(batch, stream=10)
     assert episodes(new) == episodes(store) and new[:].streams.tolist() == [10, 11, 12, 13] * 6
+
+
+LOSSY = {
+    "reduced": (Field(grayscale=True, resize=(20, 24)), lambda frames: frames),
+    "jpeg": (Field(jpeg=70), lambda frames: frames),
+    "large jpeg floats": (Field(jpeg=70, resize=(240, 320)), lambda frames: channels_first(frames) / np.float32(255)),
+    "jpeg stacks": (Field(jpeg=70), lambda frames: stacks(frames, 2, -1)),
+    "float16": (Field(store_as="float16"), lambda frames: frames / 7),
+}
+
+
+@pytest.mark.parametrize("name", LOSSY)
+def test_a_batch_that_was_read_is_added_without_a_second_loss(open_store, tmp_path, name):
+    field, form = LOSSY[name]
+    frames = form(scenes(8))
+    source, target = (open_store(name, capacity=100, fields={"obs": field}) for name in ("source", "target"))
+    for first in (0, 3):
+        source.extend(obs=frames[first : first + 3], task=["a", "b", "c"])
+        source.end_episode()
+    target.extend(pickle.loads(pickle.dumps(source[:])))
+    assert_same_batch(target[:], source[:], ids=False)
+    target.add(obs=frames[0], task="new")
+    assert np.array_equal(target[-1]["obs"], source[0]["obs"])
+    target.flush()
+    replaydb.merge([target.path], tmp_path / "merged")
+    assert_same_batch(open_store("merged")[:], target[:], ids=False)
+
+
+def test_a_batch_of_exact_pictures_still_becomes_jpeg(open_store):
+    source, target = (
+        open_store("source", capacity=10),
+        open_store("target", capacity=10, fields={"obs": Field(jpeg=50)}),
+    )
+    source.extend(obs=scenes(3))
+    target.extend(source[:])
+    assert not np.array_equal(target[:]["obs"], source[:]["obs"])
+
+
+@pytest.mark.parametrize("reducers", [{"resize": (8, 8)}, {"grayscale": True}])
+def test_a_batch_that_was_read_can_be_reduced_further(open_store, reducers):
+    source = open_store("source", capacity=4, fields={"obs": Field(resize=(16, 16))})
+    source.extend(obs=np.full((4, 32, 32, 3), 7, np.uint8))
+    target = open_store("target", capacity=4, fields={"obs": Field(**reducers)})
+    target.extend(source[:])
+    assert target[0]["obs"].shape == ((8, 8, 3) if "resize" in reducers else (16, 16, 1))
+
+
+def test_a_batch_whose_values_were_cut_is_added(open_store):
+    source, target = open_store("source", capacity=20), open_store("target", capacity=20)
+    source.extend(t=np.arange(20), done=np.arange(20) % 5 == 4)
+    batch = source[:]
+    for name in batch:
+        batch[name] = batch[name][:7]
+    target.extend(batch)
+    assert [len(episode) for episode in target.episodes()] == [5, 2]

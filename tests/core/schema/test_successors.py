@@ -1,10 +1,11 @@
-"""Stores in which X is not the next_X of the step before."""
+"""Successor fields: `next_of`, and stores in which X is not the next_X of the step before."""
 
 import numpy as np
 import pytest
 
 import replaydb
 from replaydb import Field
+from support.scenes import scenes
 
 RAW = np.random.default_rng(1).random((501, 4))
 FOLLOWING_CALLS = {
@@ -117,3 +118,18 @@ def test_frames_of_different_dtypes_are_compared_by_value(store):
         store.add(obs=frames[t], next_obs=frames[t + 1].astype(np.float32), reward=1.0, done=False)
         store.end_episode()
     assert store.sample(8, n_step=3)["reward"].tolist() == [1] * 8
+
+
+def test_next_of_makes_a_successor_of_any_name(open_store, path):
+    frames = scenes(7)
+    fields = {"obs_n": Field(resize=(24, 32)), "new_obs_n": Field(next_of="obs_n")}
+    with replaydb.open(path, capacity=10, fields=fields) as store:
+        for t in (0, 1, 2, 4, 5):
+            store.add(obs_n={"a": frames[t]}, new_obs_n={"a": frames[t + 1]}, reward=1, done=False, t=t)
+    store = open_store(fields=fields)
+    assert [len(episode) for episode in store.episodes()] == [3, 2]
+    assert store.fields["new_obs_n.a"].next_of == "obs_n.a"
+    batch = store.view(where=[("t", "==", 0)]).sample(1, n_step=3)
+    assert np.array_equal(batch["new_obs_n"]["a"][0], store[2]["new_obs_n"]["a"])
+    with pytest.raises(replaydb.SchemaError, match="'after' is declared as next_of 'befor'"):
+        open_store("other", capacity=1, fields={"after": Field(next_of="befor")}).add(before=0, after=1)
