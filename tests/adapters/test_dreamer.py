@@ -1,4 +1,4 @@
-"""What DreamerV3 asks of its replay. tests/trainers has the comparison with Dreamer's own."""
+"""The replay for DreamerV3, without Dreamer itself. tests/trainers compares it with Dreamer's own."""
 
 import json
 import shutil

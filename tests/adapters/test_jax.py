@@ -1,3 +1,5 @@
+"""Passing batches to JAX, and the JAX example."""
+
 import gc
 import os
 import subprocess

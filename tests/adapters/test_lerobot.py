@@ -1,4 +1,4 @@
-"""What LeRobot's learner asks of its buffers. tests/trainers has the comparison with LeRobot's own."""
+"""The buffer for LeRobot's learner, without LeRobot itself. tests/trainers compares it with LeRobot's own."""
 
 import enum
 import pickle

@@ -1,3 +1,5 @@
+"""The tf.data adapter, and the TensorFlow example."""
+
 import re
 
 import numpy as np
@@ -9,7 +11,7 @@ from support.examples import run_example
 
 @pytest.fixture
 def tf():
-    """Imported late, so that a run of other tests does not pay for it."""
+    """TensorFlow is imported late, so that a run of other tests does not pay for it."""
     import tensorflow
 
     return tensorflow

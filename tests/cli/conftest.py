@@ -1,3 +1,5 @@
+"""Stores to run the `replaydb` command on: a closed one, and one that a trainer is writing."""
+
 import shutil
 import subprocess
 import sys

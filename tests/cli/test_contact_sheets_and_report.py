@@ -1,4 +1,4 @@
-"""Contact sheets and the report."""
+"""The commands that draw pictures: contact sheets and the HTML report."""
 
 import base64
 import io
@@ -16,7 +16,7 @@ ORANGE = (250, 120, 30)
 
 
 def colours(png):
-    """Those that cover an area, in reading order, without the sheet's background and labels."""
+    """The colours that cover an area, in reading order, without the sheet's background and labels."""
     pixels = np.asarray(Image.open(png)).reshape(-1, 3)
     packed = pixels.astype(np.int32) @ [1 << 16, 1 << 8, 1]
     _, first, counts = np.unique(packed, return_index=True, return_counts=True)

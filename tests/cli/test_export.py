@@ -1,3 +1,5 @@
+"""`replaydb export`, which writes a store's steps as NumPy files."""
+
 import json
 import resource
 

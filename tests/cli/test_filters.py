@@ -1,4 +1,4 @@
-"""--where, --episode, --column, --stats, and text in every command."""
+"""The options that choose episodes and figures (--where, --episode, --column and --stats), also on text fields."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Reading commands beside a running trainer, and without the right to write."""
+"""The commands work on a store that a trainer is writing, and on a read-only directory."""
 
 import os
 import signal

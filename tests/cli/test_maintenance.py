@@ -1,4 +1,4 @@
-"""prune, compact, checkpoint, clear, resize, verify, copy and merge."""
+"""The maintenance commands: prune, compact, checkpoint, clear, resize, verify, copy and merge."""
 
 import signal
 import subprocess

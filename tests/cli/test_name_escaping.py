@@ -1,4 +1,4 @@
-"""Names are text wherever they are written."""
+"""Odd names of fields and paths are escaped in JSON, on a terminal, in HTML and in file names."""
 
 import html.parser
 import unicodedata

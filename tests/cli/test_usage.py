@@ -1,3 +1,5 @@
+"""The command's help, argument parsing, JSON keys and exit codes."""
+
 import re
 import shlex
 import shutil

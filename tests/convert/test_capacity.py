@@ -1,4 +1,4 @@
-"""An import has no limit, unless one is given or all its sources are buffers that had one."""
+"""An imported store has no capacity, unless one is given or all its sources are buffers that had one."""
 
 import h5py
 import numpy as np
@@ -19,7 +19,7 @@ def dataset(path):
 
 
 def buffer(path):
-    """As Tianshou saves a full one."""
+    """A full buffer, as Tianshou saves it."""
     with h5py.File(path, "w") as file:
         file.create_group("_meta").update(STEPS)
         for column in file["_meta"].values():

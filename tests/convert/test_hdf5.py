@@ -1,4 +1,4 @@
-"""What an HDF5 file holds beside its arrays of steps: attributes, masks, picture files and links."""
+"""Importing what an HDF5 file holds besides its arrays of steps: attributes, masks, picture files and links."""
 
 import io
 

@@ -1,4 +1,4 @@
-"""What an export to LeRobot keeps, and what it says of the rest."""
+"""What an export to LeRobot keeps, and how it reports what it leaves out."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""LeRobot datasets as other people's recorders and editors leave them."""
+"""Importing LeRobot datasets as other people's recorders and editors leave them."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""LeRobot datasets that were exported here. tests/trainers has those that LeRobot wrote, and its loader."""
+"""Importing LeRobot datasets that replaydb exported. tests/trainers has the datasets that LeRobot wrote."""
 
 import json
 import os

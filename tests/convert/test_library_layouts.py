@@ -1,4 +1,7 @@
-"""Each library's layout is read right or refused by name. tests/trainers has those whose libraries clash with these."""
+"""Each RL library's file layout is imported correctly or refused by name.
+
+tests/trainers has the layouts whose libraries cannot be installed in this environment.
+"""
 
 import pickle
 import shlex

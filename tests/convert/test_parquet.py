@@ -1,4 +1,4 @@
-"""Parquet, in and out, beside what pyarrow reads."""
+"""Importing and exporting Parquet, compared with what pyarrow reads."""
 
 import numpy as np
 import pyarrow as pa

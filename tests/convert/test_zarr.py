@@ -1,4 +1,4 @@
-"""Zarr as diffusion_policy and UMI write it, beside what zarr reads."""
+"""Importing Zarr as diffusion_policy and UMI write it, compared with what zarr reads."""
 
 import json
 import shutil

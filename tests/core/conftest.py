@@ -1,3 +1,5 @@
+"""Fixtures that open stores in the test's temporary folder."""
+
 import contextlib
 
 import pytest

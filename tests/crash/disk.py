@@ -27,7 +27,7 @@ class _Change:
 
 
 class Disk:
-    """Made before the first logged call. What is under `root` then is durable."""
+    """Must be created before the first logged call. The files under `root` at that moment count as durable."""
 
     def __init__(self, root, log):
         self._root, self._log = Path(root), log

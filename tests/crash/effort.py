@@ -1,4 +1,4 @@
-"""How much a run does, and the count of what it did."""
+"""How many faults a run injects (quick or soak), its seed, and the counts that it reports."""
 
 import collections
 import os

@@ -13,7 +13,7 @@ class Pages:
         self.data = data
         self.meta = max(0, PAGE, key=lambda meta: self.number("Q", meta + TRANSACTION_AT))
         self.branches, self.leaves, self.free_pages = [], [], []
-        self.values = {}  # (letter, serial, part): its range, and the leaf that names it
+        self.values = {}  # (letter, serial, part): its byte range, and the leaf page that refers to it
         self.large = []  # the ranges of values with pages of their own, from the page's header on
         self._walk(self.number("Q", self.meta + MAIN_ROOT_AT), free=False)
         self._walk(self.number("Q", self.meta + FREE_ROOT_AT), free=True)
@@ -42,7 +42,7 @@ class Pages:
                 self.values[(key[0].decode(), *key[1:])] = range(at, at + size), number
 
     def find(self, letter, part=0):
-        """The range and the leaf of each such value, oldest first."""
+        """The byte range and the leaf page of each matching value, oldest first."""
         return [found for key, found in self.values.items() if (key[0], key[2]) == (letter, part)]
 
     def metadata(self):

@@ -1,4 +1,4 @@
-"""What a store holds, what a program makes of that, and what a crash may leave."""
+"""A model of a store's contents: how each operation changes them, and which states a crash may leave."""
 
 from dataclasses import dataclass, field, replace
 
@@ -6,7 +6,7 @@ from crash import program, steps
 
 import replaydb
 
-# When one of the others returns, everything before it is durable.
+# These operations only buffer. When any other operation returns, everything before it is durable.
 BUFFERED = ("open", "add", "add_batch", "extend", "update", "label")
 
 
@@ -81,10 +81,10 @@ def after(contents, operations):
 
 
 def outcomes(contents, operations, finished):
-    """All that a crash may leave once `finished` operations have returned."""
+    """Every state that a crash may leave once `finished` operations have returned."""
     possible = [contents]
     for index, operation in enumerate(operations[: finished + 1]):
-        if operation[0] in ("drop_checkpoint", "add_field"):  # at once, and what is buffered stays as it is
+        if operation[0] in ("drop_checkpoint", "add_field"):  # durable at once, but flushes no steps
             dropped = [after(earlier, [operation]) for earlier in possible]
             possible = dropped if index < finished else possible + dropped
             continue

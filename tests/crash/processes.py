@@ -112,7 +112,7 @@ def sleep_for_ever():
 
 
 def until_other_threads_sleep():
-    """Until a background thread has dealt with what it was doing."""
+    """Waits until the background threads have finished their work."""
 
     def asleep():
         others = [task for task in Path("/proc/self/task").iterdir() if int(task.name) != threading.get_native_id()]

@@ -52,7 +52,7 @@ def check(batch):
 
 
 def make_labels(keys, serial):
-    """A large value for a late field, and new ones for a field of the rows."""
+    """The values of an update: a large one for the added field `label`, and a new `action`."""
     return {"label": frames(np.asarray(keys) + serial), "action": make(keys)["action"] + serial}
 
 
@@ -75,7 +75,7 @@ def check_windows(batch):
 
 
 def priorities_of(store, ids):
-    """Rounded, because a store keeps float32 masses. The tests' priorities are small whole numbers."""
+    """The priorities are rounded, because a store keeps float32 masses. The tests use small whole numbers."""
     return store.priorities(ids).round(2)
 
 

@@ -191,7 +191,7 @@ def test_wait_returns_when_another_process_has_added_enough(path):
 
 @pytest.mark.parametrize(("call", "hang_seconds"), [("checkpoint", 0.1), ("checkpoint", 10), ("close", 10)])
 def test_signal_handler_that_saves_does_not_deadlock_a_waiting_add(path, call, hang_seconds):
-    """As a job's handler for preemption does. It may be refused, since the add is unfinished."""
+    """A job's preemption handler saves in this way. The save may be refused, since the add is unfinished."""
 
     def on_preemption(*_):
         shim.disarm()

@@ -34,7 +34,7 @@ def flip(path, offset, mask=0x10):
 
 
 def flip_within(path, stored):
-    """Free pages may hold older copies, so it damages each."""
+    """Flips a byte in every copy of `stored`, since free pages may hold older copies."""
     offsets = [match.start() for match in re.finditer(re.escape(stored), (path / "data.mdb").read_bytes())]
     assert offsets, "these bytes are not stored as they are"
     for offset in offsets:
@@ -57,7 +57,7 @@ PARTS = {
 
 
 @pytest.mark.parametrize("jpeg", [None, 90])
-def test_flipped_byte_in_a_picture_or_its_key_raises(path, jpeg):
+def test_flipped_byte_in_a_picture_or_its_key_frame_raises(path, jpeg):
     with replaydb.open(path, capacity=10, fields={"obs": replaydb.Field(jpeg=jpeg)}) as store:
         store.extend(obs=channels_first(scenes(4, 240, 320, moving=False)))
         sound = store[:]["obs"]
@@ -118,7 +118,7 @@ def test_damage_under_a_live_handle_is_an_error(path):
 
 
 def read_everything(path):
-    """Whether all is as it was stored. Anything else must be an error that names the store."""
+    """Whether the whole store reads back as it was stored. Any failure must be an error that names the store."""
     try:
         with replaydb.open(path, mode="r", priority_alpha=0.5, threads=1) as store:
             batch = store[:]

@@ -23,7 +23,7 @@ FAULTS = {
 
 
 def run_until_it_fails(path, scratch, scenario, fault, nth):
-    """Then heals the disk, keeps a copy of it, and goes on with the same handle if there is one."""
+    """After the failure, heals the disk, keeps a copy of it, and continues with the same handle if there is one."""
     action, calls, code, lasting = FAULTS[fault]
     shim.watch(path.parent, scratch / "log")
     shim.arm(action, calls, nth=nth, value=code, lasting=lasting)

@@ -1,4 +1,4 @@
-"""Reading past the budget: through io_uring, and with pread where the kernel refuses that."""
+"""Reading a store that exceeds the memory budget: through io_uring, or with pread where that is refused."""
 
 import errno
 import itertools
@@ -49,7 +49,7 @@ def fill(path, lanes=3, count=6000):
 
 
 def fill_with_states(path, lanes, count=200_000):
-    """Its rows alone are many times a small budget."""
+    """Writes a store whose rows alone are many times a small memory budget."""
     with replaydb.open(path, capacity=count) as store:
         for time in range(0, count // lanes, rounds := 1 if lanes > 1 else 1000):
             key = (np.arange(lanes) * steps.LANE + time + np.arange(rounds)[:, None]).ravel()
@@ -64,7 +64,7 @@ def drop_page_cache(path):
 
 
 def reads_of(path, call):
-    """How many ranges it reads, either way."""
+    """How many byte ranges `call` reads, by pread or through io_uring."""
     shim.watch(path.parent)
     shim.arm(Action.DELAY, Call.READ, lasting=True, file="data.mdb")
     call()
@@ -209,7 +209,7 @@ def test_a_warm_store_is_not_taken_for_cold_where_the_page_cache_cannot_be_probe
         shim.arm(Action.DELAY, Call.ANNOUNCE, lasting=True)
         for _ in range(100):
             store.sample(256)
-        assert shim.fired() < 2560  # of 25,600 reads; a stray sleep makes a few draws announce theirs
+        assert shim.fired() < 2560  # of 25,600 reads; a stray sleep makes a few draws announce their reads
         assert not any("iou-wrk" in (task / "comm").read_text() for task in Path("/proc/self/task").iterdir())
         if kind == "overlay":
             drop_page_cache(path)

@@ -1,4 +1,4 @@
-"""The interpreter's normal exit commits, as close() does."""
+"""A normal exit of the interpreter commits the buffered steps, as close() does."""
 
 import subprocess
 import sys

@@ -16,7 +16,7 @@ from crash.processes import Child, Mailbox, sleep_for_ever
 import replaydb
 from support.paths import FIXTURES
 
-HOST_AT = 16  # in the lock file
+HOST_AT = 16  # the offset of the host in the lock file
 
 
 def open_remote(path, capacity=100_000, **options):

@@ -1,4 +1,4 @@
-"""LMDB's free list and meta page, damaged while a writer runs."""
+"""Damage to LMDB's free list and meta page while a writer runs is found before the next commit."""
 
 import itertools
 import os

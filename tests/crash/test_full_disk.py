@@ -14,7 +14,7 @@ import replaydb
 
 
 def use_up(folder):
-    """Another program takes all that is left."""
+    """Fills the rest of the disk, as another program might."""
     with open(folder / "ballast", "ab", buffering=0) as ballast:
         for size in (2**20, 4096):
             with pytest.raises(OSError) as raised:
@@ -162,7 +162,7 @@ def test_reading_needs_no_room_and_no_right_to_write(path, disk, index):
 
 @pytest.mark.parametrize("limiter", [None, replaydb.Limiter(1, tolerance=1e9)], ids=["plain", "limiter"])
 def test_a_full_copy_on_write_disk_refuses_only_writes(path, limiter):
-    """There even a change to a file's old bytes needs room."""
+    """On such a disk, even overwriting a file's old bytes needs room."""
     mount_small_disk(path.parent, "btrfs")
     store = replaydb.open(path, capacity=1_000_000, priority_alpha=0.5, memory="1MiB", limiter=limiter)
     store.extend(key=np.arange(300_000))  # their priorities need a scratch file
@@ -170,7 +170,7 @@ def test_a_full_copy_on_write_disk_refuses_only_writes(path, limiter):
     reader = replaydb.open(path, mode="r", priority_alpha=0.5, memory="1MiB", limiter=limiter)
     for handle in (store, reader, replaydb.open(path, mode="r")):
         for _ in range(3):
-            subprocess.run(["sync", "-f", path], check=True)  # it gives back room that was only set aside
+            subprocess.run(["sync", "-f", path], check=True)  # a sync frees room that was only reserved
             use_up(path.parent)
             batch = handle.sample(100)
             assert np.array_equal(batch["key"], batch.ids)

@@ -33,6 +33,6 @@ def long_episode(tmp_path_factory):
 @pytest.mark.parametrize(
     "options", [{"n_step": 10**9}, {"offsets": {"obs": [10**9]}}, {"offsets": {"obs": [-(10**9)]}}]
 )
-def test_the_handle_hears_it_and_goes_on(long_episode, threads, options):
+def test_ctrl_c_ends_a_long_draw_and_the_handle_stays_usable(long_episode, threads, options):
     command = [sys.executable, "-c", DRAW, long_episode, str(threads), repr(options)]
     assert subprocess.run(command, capture_output=True, text=True, timeout=60).stdout == "[2. 2. 2.]\n"

@@ -141,7 +141,7 @@ def test_killed_repair_loses_only_the_damaged_step(path, scratch):
 
 
 def test_kills_while_the_log_of_priorities_is_folded(path, scratch):
-    """So many updates that the store replaces their log by a snapshot, over several commits, again and again."""
+    """There are so many updates that the store repeatedly folds their log, each time over several commits."""
     rng, size, groups = effort.seeded("log"), 450_000, 4
     with replaydb.open(path, capacity=size, priority_alpha=1) as store:
         store.extend(key=np.arange(size))

@@ -27,7 +27,7 @@ def whole_keys(store):
 
 
 def create(path):
-    """It is nearly full, and has dropped steps among the live ones."""
+    """Creates a store that is nearly full, and has dropped steps among the live ones."""
     with replaydb.open(path, max_disk=LIMIT) as store:
         store.add(key=0, x=latents([0], 100)[0], frame=latents([0], 200)[0], done=False)
         store.add_field("z", replaydb.Field((300,), "uint32"))

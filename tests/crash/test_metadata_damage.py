@@ -17,7 +17,7 @@ from crash.processes import Child
 import replaydb
 from support.paths import FIXTURES
 
-# Much as `create` makes it, by version 0.1.0. Its last commit, a restore, took no serial.
+# A store like that of `create`, written by version 0.1.0. Its last commit, a restore, took no serial.
 RELEASED = FIXTURES / "format-1-restored"
 COMMITS = 12
 FRAMES = np.random.default_rng(0).integers(0, 256, (500, 600), np.uint8)
@@ -85,7 +85,7 @@ def go_on(path, sound):
 
 
 def check_repair(path, expected):
-    """Whatever is not as expected must have been reported. Returns what that was."""
+    """Repairs the store, checks that every loss was reported, and returns the losses."""
     report = replaydb.verify(path, repair=True)
     assert report["repaired"] == bool(report["problems"]), report
     assert not report["repaired"] or replaydb.verify(path, full=True)["problems"] == []

@@ -107,7 +107,7 @@ def test_control_without_syncs_fails(path, scratch):
 
 
 def test_log_misses_no_change(path, scratch):
-    """Or the other tests would pass over a call that the shim does not know."""
+    """Otherwise the other tests would miss a system call that the shim does not know."""
     rng, author = effort.seeded("log"), program.Author(effort.seeded("program"))
     operations = author.random(model.Contents(), 30, prioritized=True)
     operations += [("close", None), ("compact", None), ("prune_episodes", None)]

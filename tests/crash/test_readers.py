@@ -137,10 +137,10 @@ def test_killed_and_stopped_readers_leave_the_disk_level(path):
         reader.kill()
     effort.counts["readers killed"] += 200
     assert steps.keys_of(store) == list(range(key - 100, key))
-    assert store.stats()["disk_bytes"] <= level + 2**20  # 2 MB went through it since
+    assert store.stats()["disk_bytes"] <= level + 2**20  # 2 MB have been written since `level` was taken
 
 
-def test_view_of_a_checkpoint_outlasts_the_ring_but_not_a_drop(path):
+def test_opened_checkpoint_outlasts_the_ring_but_not_a_drop(path):
     orders, done = Mailbox(), Mailbox()
 
     def write():

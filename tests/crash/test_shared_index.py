@@ -1,4 +1,4 @@
-"""Whatever happens to the shared index, a store reads right whose table of segments does not fit the budget."""
+"""A store whose segment table exceeds the memory budget reads correctly, whatever happens to its shared index file."""
 
 import os
 import random
@@ -26,7 +26,7 @@ def add(store, count):
 
 
 def grow_index(path, size):
-    """Where a page ends depends on the commits' timing, so no fixed number of steps would do."""
+    """Adds steps until the index has `size` bytes. Where a table block ends depends on the timing of commits."""
     with replaydb.open(path, capacity=10**6, memory="1MiB") as store:
         while (path / "replaydb.index").stat().st_size < size:
             assert len(store) < 200_000

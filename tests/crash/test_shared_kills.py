@@ -17,7 +17,7 @@ WRITERS, READERS = 3, 2
 DOOMED, ROUNDS, FLUSHED, BEGUN = range(4)
 
 
-class Crew:
+class WorkerGroup:
     """Every process gets a lane of its own, and a row of counters in shared memory."""
 
     def __init__(self, path, lanes, **options):
@@ -86,17 +86,17 @@ class Crew:
 def test_kills_among_three_writers_and_two_readers(path, capacity, alpha):
     rng, kills = effort.seeded("shared", capacity, alpha), effort.rounds(8, 250)
     replaydb.open(path, capacity=capacity, priority_alpha=alpha).close()
-    crew = Crew(path, kills + WRITERS + READERS, priority_alpha=alpha)
-    members = [crew.start(slot < WRITERS) for slot in range(WRITERS + READERS)]
+    workers = WorkerGroup(path, kills + WRITERS + READERS, priority_alpha=alpha)
+    members = [workers.start(slot < WRITERS) for slot in range(WRITERS + READERS)]
 
     def inspect(store):
-        flushed = crew.counters[:, FLUSHED].copy()
-        crew.check(store.read(slice(None), fields="key")["key"], flushed, capacity)
+        flushed = workers.counters[:, FLUSHED].copy()
+        workers.check(store.read(slice(None), fields="key")["key"], flushed, capacity)
 
     def all_go_on():
-        rounds = crew.counters[:, ROUNDS].copy()
+        rounds = workers.counters[:, ROUNDS].copy()
         for lane, child in members:
-            until(lambda lane=lane: crew.counters[lane, ROUNDS] > rounds[lane], child)
+            until(lambda lane=lane: workers.counters[lane, ROUNDS] > rounds[lane], child)
 
     with replaydb.open(path, mode="r") as follower:
         follower.wait(1, timeout=60)
@@ -104,11 +104,11 @@ def test_kills_among_three_writers_and_two_readers(path, capacity, alpha):
             all_go_on()
             slot = rng.choices(range(len(members)), [3] * WRITERS + [1] * READERS)[0]
             lane, victim = members[slot]
-            crew.counters[lane, DOOMED] = 1
+            workers.counters[lane, DOOMED] = 1
             assert victim.was_killed()
             effort.counts["kills at random, three writers and two readers"] += 1
             inspect(follower)
-            members[slot] = crew.start(slot < WRITERS)
+            members[slot] = workers.start(slot < WRITERS)
         all_go_on()
         for _, child in members:
             child.kill()
@@ -127,5 +127,5 @@ def test_kills_among_three_writers_and_two_readers(path, capacity, alpha):
         for checkpoint in store.checkpoints():
             store.restore(checkpoint.name)
             assert len(store) == checkpoint.steps
-            crew.check(store.read(slice(None), fields="key")["key"], np.zeros(len(crew.counters)), capacity)
+            workers.check(store.read(slice(None), fields="key")["key"], np.zeros(len(workers.counters)), capacity)
     assert replaydb.verify(path, full=True)["problems"] == []

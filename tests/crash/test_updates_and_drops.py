@@ -1,4 +1,4 @@
-"""Updates and drops on a full disk, through a fold that is cut short, and with damaged bytes."""
+"""Updates and drops on a full disk, under kills while the journal is folded, and with damaged bytes."""
 
 import os
 import shutil
@@ -31,7 +31,7 @@ def relabel(store, turn, repeats=1):
 
 
 def create(path):
-    """With a sheet, a full journal, a pack, a dropped episode and a checkpoint of earlier ones."""
+    """Creates a store with folded updates, a full journal, a pack, a dropped episode and an earlier checkpoint."""
     with replaydb.open(path, capacity=STEPS) as store:
         store.extend(values(0), done=np.arange(STEPS) % 10 == 9)
         store.drop_episodes(store.episodes(ids=15))
@@ -42,7 +42,7 @@ def create(path):
 
 
 def turns_of(store):
-    """For each field, which turn each step's value is of."""
+    """For each field, the turn that wrote each step's value."""
     batch = store[:]
     turns = {"wide": batch["wide"][:, 0] // 1000, "large": batch["large"][:, 1] // 1000}
     for name, found in turns.items():
@@ -59,7 +59,7 @@ def test_changes_wait_for_room_or_change_nothing(path, kind):
     store.extend(values(0), done=np.arange(STEPS) % 10 == 9)
     store.flush()
     use_up(path.parent)
-    assert store.drop_episodes(store.episodes(ids=15)) == 10  # in the reserve
+    assert store.drop_episodes(store.episodes(ids=15)) == 10  # the drop fits in the reserved space
     store.add_field("note", replaydb.Field(dtype=str))
     use_up(path.parent)
     with pytest.raises(replaydb.DiskFullError, match=str(path)):
@@ -106,7 +106,7 @@ def test_kill_at_each_system_call_of_a_fold(path, scratch):
 def test_damage_is_raised_and_a_repair_says_what_it_cost(path, letter, part, harm):
     create(path)
     with replaydb.open(path) as store:
-        store.update(0, large=values(2)["large"][0])  # which folds the journal
+        store.update(0, large=values(2)["large"][0])  # this update folds the journal
         store.drop_checkpoint("first")
     data = bytearray((path / "data.mdb").read_bytes())
     place, _ = Pages(data).find(letter, part)[-1]

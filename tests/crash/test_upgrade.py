@@ -1,4 +1,4 @@
-"""A store that the release of format 1 wrote, struck at each call of its first change."""
+"""Kills and power losses at each system call of the first write to a store of format 1."""
 
 import itertools
 import json
@@ -16,7 +16,7 @@ MARKER_AT = 40
 
 
 def formats(path):
-    """That of the manifest, and that of the root."""
+    """The format version in the manifest, and the one in the root record."""
     data = (path / "data.mdb").read_bytes()
     ((root, _),) = lmdb_pages.Pages(data).find("R")
     return json.loads((path / "replaydb.json").read_text())["format"], max(1, data[root.start + MARKER_AT])

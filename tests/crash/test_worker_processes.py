@@ -1,4 +1,4 @@
-"""A used handle goes to other processes."""
+"""A handle that is in use is passed to other processes, by fork or by pickle."""
 
 import multiprocessing
 import pickle

@@ -1,4 +1,4 @@
-"""The right to write, and the locks behind it."""
+"""Which process may write a store, and the file locks that decide it."""
 
 import errno
 import itertools

@@ -1,3 +1,5 @@
+"""The Python samples in the docs run, and the docs' links lead somewhere."""
+
 import re
 import subprocess
 import sys

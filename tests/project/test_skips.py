@@ -1,4 +1,4 @@
-"""The suite's own guard against tests that quietly stop running."""
+"""In CI, a skip that conftest.py does not expect fails the run, so that no test quietly stops running."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Steps on their way into a shard: what arrives, crashes, repeats and damage. It needs no cluster."""
+"""Append requests to a shard: what it stores, also after crashes, retries and damage. It needs no cluster."""
 
 import multiprocessing
 import os
@@ -86,7 +86,7 @@ def test_a_camera_survives_a_shard_that_forgets_its_frames(tmp_path, name):
             writer.add(step)
             if t % 3 == 2:
                 writer.send(flush=t == 5)
-            if t == 8:  # the next parcel refers to frames and keys of those that the shard has
+            if t == 8:  # the next append request refers to frames and key frames that the shard already has
                 writer.shard.close()
                 writer.shard = reopened(tmp_path)
         writer.send()
@@ -107,7 +107,7 @@ def test_a_small_ring_keeps_the_frames_that_later_steps_refer_to(tmp_path):
     shard = new_shard(tmp_path, capacity=3, memory=4 << 20)
     writers = [Writer(shard), Writer(shard)]
     for t in range(60):
-        for writer in writers[: 1 + (t % 20 == 0)]:  # the second is idle for longer than its frames stay
+        for writer in writers[: 1 + (t % 20 == 0)]:  # the second writer is idle for longer than its frames are kept
             at = writer.sender.accepted
             writer.add({"t": at, "obs": frames[at], "next_obs": frames[at + 1]})
             writer.send(flush=True)
@@ -130,7 +130,7 @@ def noise(writer, t):
 
 
 def three_writers(shard):
-    """Each has 24 steps in two streams, which a shard with little memory takes in several commits."""
+    """Each writer has 24 steps in two streams, which a shard with little memory takes in several commits."""
     writers = [Writer(shard, parcel_bytes=10**6) for _ in range(3)]
     for index, writer in enumerate(writers):
         for t in range(24):
@@ -166,7 +166,7 @@ def test_a_crash_in_the_middle_of_a_message_is_repaired_by_sending_again(shard, 
     assert [shard.write(writer.sender.id, 0, [], False).stored for writer in writers] == list(map(len, kept))
     shard.write(messages[delivered - 1][0], 0, messages[delivered - 1][1], False)
     assert 0 < len(shard.store) - sum(map(len, kept)) < 8  # of a message's nine steps or more
-    for sender, parcels in [*messages[::-1], *messages]:  # the first of these leave gaps, and must wait
+    for sender, parcels in [*messages[::-1], *messages]:  # the reversed ones arrive early, and must wait
         shard.write(sender, 0, parcels, False)
     for writer in writers:
         writer.shard = shard

@@ -1,4 +1,4 @@
-"""Draws from several shards, as the learner puts them together. It needs no cluster."""
+"""How the learner assembles one batch from the draw replies of several shards. It needs no cluster."""
 
 import contextlib
 
@@ -63,9 +63,9 @@ def test_a_batch_has_what_each_shards_own_store_gives(shards, seed):
     """The shards make their own schemas, as those of version 0.1.0 did, so their orders and layouts differ."""
     rng = np.random.default_rng(seed)
     schema = random_schema.Schema(rng)
-    twins = {f"next_{name}": leaf.declaration() for name, leaf in schema.observed.items() if schema.has_next}
-    parts = shards(3, fields={name: leaf.declaration() for name, leaf in schema.leaves.items()} | twins)
-    late = random_schema.any_leaf(rng)
+    twins = {f"next_{name}": column.declaration() for name, column in schema.observed.items() if schema.has_next}
+    parts = shards(3, fields={name: column.declaration() for name, column in schema.columns.items()} | twins)
+    late = random_schema.any_column(rng)
     for shard, count in zip(parts, (60, 25, 40), strict=True):
         env = random_schema.Environment(schema)
         for t in range(count):
@@ -120,7 +120,7 @@ def test_a_draw_takes_one_trip_while_the_masses_drift(shards):
         shard.store.extend(counting(0, count))
     learner = Learner(parts)
     learner.sample(256)
-    assert learner.trips == 2  # the first learns the masses
+    assert learner.trips == 2  # the first trip learns the masses
     for t in range(200):
         parts[t % 3].store.extend(counting(0, 4))
         learner.sample(256)
@@ -184,7 +184,7 @@ def test_shards_that_differ_in_their_fields_are_refused_by_name(shards):
     assert not Learner(parts).sample(50).present["label"].any()
 
 
-def test_a_damaged_answer_reaches_no_batch(shards):
+def test_a_damaged_draw_reply_reaches_no_batch(shards):
     parts = shards(1)
     parts[0].store.add(obs=scenes(1, 12, 16)[0], task="push")
     learner = Learner(parts)
@@ -198,7 +198,7 @@ def test_a_damaged_answer_reaches_no_batch(shards):
                 learner.sample(1, tamper=damage)
 
 
-def test_a_wrong_answer_under_a_right_checksum_is_refused_or_harmless(shards):
+def test_a_wrong_draw_reply_under_a_right_checksum_is_refused_or_harmless(shards):
     parts = shards(1)
     parts[0].store.add(obs=scenes(1, 12, 16)[0], task="push")
     answers, refusals = [], set()

@@ -13,7 +13,7 @@ def counting(start, stop, *, end=None):
 
 
 def counted(t, *, end=None):
-    """One such step, for `add`."""
+    """One step of `counting`, for `add`."""
     return {name: values[0] for name, values in counting(t, t + 1, end=end).items()}
 
 
@@ -36,7 +36,7 @@ def nest(flat):
 
 
 def assert_identical(actual, expected, name="array"):
-    """The same dtype, shape and bits."""
+    """Checks that two arrays have the same dtype, shape and bits."""
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
         f"{name} is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
@@ -63,7 +63,7 @@ def assert_same_batch(actual, expected, *, ids=True):
 
 
 def directory_bytes(path):
-    """Apparent or allocated, whichever is more."""
+    """The directory's apparent or allocated size, whichever is larger."""
     return sum(max(file.stat().st_size, file.stat().st_blocks * 512) for file in path.iterdir())
 
 

@@ -11,7 +11,7 @@ _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _FILTER = 22, 38, 2
 
 
 def refuse_io_uring():
-    """For good, in this thread and those that it starts, as Docker does by default."""
+    """Makes io_uring fail for good in this thread and the threads that it starts, as Docker does by default."""
     load_number, jump_if_equal, answer = 0x20, 0x15, 0x06
     refuse, allow = 0x50000 | errno.EPERM, 0x7FFF0000
     rules = [

@@ -13,7 +13,7 @@ from replaydb.convert import main
 
 
 def run(*arguments):
-    """The exit code, stdout and stderr."""
+    """Runs the converter. Returns the exit code, stdout and stderr."""
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         code = main([str(argument) for argument in arguments])
@@ -27,14 +27,14 @@ def succeed(*arguments):
 
 
 def fail(*arguments):
-    """The exit code and the message."""
+    """Runs a conversion that must fail. Returns the exit code and the message."""
     code, out, err = run(*arguments)
     assert code != 0 and out == "" and len(err.splitlines()) == 1
     return code, err
 
 
 def contents(path):
-    """All steps, and the episodes' lengths."""
+    """Returns all the steps of a store, and its episodes' lengths."""
     with replaydb.open(path, mode="r") as store:
         return store[:], [len(episode) for episode in store.episodes()]
 
@@ -49,13 +49,13 @@ def assert_same(found, expected):
 
 
 def imported(source, *options):
-    """The result, all steps, and the episodes' lengths, of a new store beside the source."""
+    """Imports into a new store beside the source. Returns the result, all the steps, and the episodes' lengths."""
     store = next(path for index in range(99) if not (path := source.parent / f"store-{index}").exists())
     return succeed("import", source, store, *options), *contents(store)
 
 
 def refused(source, *options):
-    """The exit code and the message. Nothing is left beside the source."""
+    """Runs an import that must fail and leave nothing behind. Returns the exit code and the message."""
     before = set(source.parent.iterdir())
     code, message = fail("import", source, source.parent / "refused", *options)
     assert set(source.parent.iterdir()) == before
@@ -81,6 +81,6 @@ print(peak() - before)
 
 
 def peak_growth(*arguments, code=0):
-    """Of the memory of a new process that runs the command, in bytes."""
+    """By how many bytes the memory of a new process grows while it runs the command."""
     out = subprocess.check_output([sys.executable, "-c", _PEAK_GROWTH, str(code), *map(str, arguments)], text=True)
     return int(out.split()[-1])

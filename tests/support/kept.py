@@ -1,4 +1,4 @@
-"""Stores steps, and tells what came back and what they took."""
+"""Stores steps, and returns what was read back, the bytes that they took and their codecs."""
 
 from typing import NamedTuple
 
@@ -15,18 +15,18 @@ class Kept(NamedTuple):
 
 
 def keep(path, steps, **options):
-    """Drafts, the cache and the file must all give the same."""
+    """Stores the steps, and checks that the write buffer, the cache and the file all give the same values."""
     with replaydb.open(path, capacity=10_000, mode="x", **options) as store:
         store.extend(steps)
-        drafted = store[:]
+        buffered = store[:]
     with replaydb.open(path, mode="r", memory="32MiB", seed=0) as store:
         for batch in (store[:], store.sample(20)):
-            rows = np.searchsorted(drafted.ids, batch.ids)
-            assert all(batch[name].tobytes() == drafted[name][rows].tobytes() for name in steps)
+            rows = np.searchsorted(buffered.ids, batch.ids)
+            assert all(batch[name].tobytes() == buffered[name][rows].tobytes() for name in steps)
     assert replaydb.verify(path, full=True)["problems"] == []
     fields = result("info", path)["fields"]
     codecs = {field["name"]: field["codecs"] for field in fields}
-    return Kept(dict(drafted), sum(field["stored_bytes"] for field in fields), codecs)
+    return Kept(dict(buffered), sum(field["stored_bytes"] for field in fields), codecs)
 
 
 def keep_exactly(path, steps, **options):

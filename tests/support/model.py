@@ -35,7 +35,7 @@ class Contents:
     added: int = 0
     newest: dict = field(default_factory=dict)  # step by stream
     open_streams: set = field(default_factory=set)
-    late: dict = field(default_factory=dict)  # leaves by name
+    late: dict = field(default_factory=dict)  # the added columns, by name
     saved_values: dict = field(default_factory=dict)  # by step; in a checkpoint only
 
     def snapshot(self):
@@ -52,7 +52,7 @@ class Contents:
         return list(grouped.values())
 
     def closed_episodes(self):
-        """Those that have ended, or that a later step of their stream follows."""
+        """The episodes that have ended, or that a later step of their stream follows."""
         followed = {step.previous for step in self.steps}
         return [steps for steps in self.episodes() if steps[-1].ends or steps[-1] in followed]
 
@@ -157,18 +157,18 @@ class Model:
         """The transition that starts a run of steps, and the discount of each reward field."""
         values = dict(run[0].values)
         discounts = {}
-        self._take_outcome(values, run[-1], list(self.schema.leaves))
+        self._take_outcome(values, run[-1], list(self.schema.columns))
         if self.schema.reward_per_agent == "array":
             parts = [self._agents_part(run, agent) for agent in self.schema.agents]
             values["reward"] = np.array([discounted(part, "reward", gamma)[a] for a, part in enumerate(parts)])
             discounts["reward"] = np.array([gamma ** len(part) for part in parts])
-            for name, leaf in self.schema.leaves.items():
-                if leaf.row_per_agent and is_outcome(name):
+            for name, column in self.schema.columns.items():
+                if column.row_per_agent and is_outcome(name):
                     values[name] = np.stack([part[-1].values[name][a] for a, part in enumerate(parts)])
         elif self.schema.reward_per_agent == "dict":
             for agent in self.schema.agents:
                 part = self._agents_part(run, agent)
-                names = [name for name, leaf in self.schema.leaves.items() if leaf.agent == agent]
+                names = [name for name, column in self.schema.columns.items() if column.agent == agent]
                 self._take_outcome(values, (part or run)[len(part) - 1 if part else 0], names)
                 if part:
                     values[f"reward.{agent}"] = discounted(part, f"reward.{agent}", gamma)
@@ -200,9 +200,9 @@ class Model:
         """An agent's end flags; none if it is absent."""
         flags = []
         for name, value in values.items():
-            leaf = self.schema.leaves[name]
-            if top(name) in END_FLAGS and (leaf.row_per_agent or leaf.agent == agent):
-                flags.append(bool(value[agent] if leaf.row_per_agent else value))
+            column = self.schema.columns[name]
+            if top(name) in END_FLAGS and (column.row_per_agent or column.agent == agent):
+                flags.append(bool(value[agent] if column.row_per_agent else value))
         return flags
 
     def _ends_episode(self, values):

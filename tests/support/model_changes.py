@@ -1,4 +1,4 @@
-"""The operations of the model test that change stored steps, or choose among them."""
+"""The operations of the model test that edit stored steps or filter them."""
 
 import operator
 import pickle
@@ -11,7 +11,7 @@ import replaydb
 from support import model_checks
 from support.batches import assert_identical, flatten, nest
 from support.model import top
-from support.random_schema import TEXTS, any_leaf, label, pick
+from support.random_schema import TEXTS, any_column, label, pick
 
 WEIGHTS = {
     "update": 12, "bad_update": 1, "fill_journal": 0.7, "add_field": 2, "drop_episodes": 5, "make_view": 5,
@@ -35,7 +35,7 @@ class View:
 
 
 class Changes:
-    """A part of Run."""
+    """The editing operations of `Run`, the model test's state machine."""
 
     def some(self, items, most):
         return [items[index] for index in self.rng.integers(len(items), size=self.rng.integers(1, most + 1))]
@@ -44,19 +44,19 @@ class Changes:
         rng, steps = self.rng, self.model.live.steps
         if not steps:
             return
-        names = set(self.some([name for name, leaf in self.schema.leaves.items() if leaf.kind != "flag"], 3))
+        names = set(self.some([name for name, column in self.schema.columns.items() if column.kind != "flag"], 3))
         names |= set(pick(rng, [], ["tag"], list(self.model.live.late)))
-        leaves = {name: self.schema.leaves[name] for name in sorted(names)}
+        columns = {name: self.schema.columns[name] for name in sorted(names)}
         # An agent's values mean nothing without its flags.
-        steps = [step for step in steps if all(name in step.values for name in leaves if leaves[name].agent)]
+        steps = [step for step in steps if all(name in step.values for name in columns if columns[name].agent)]
         chosen = self.some(steps, pick(rng, 1, 8, 200)) if steps else []
         gone = sorted(self.ids - {step.id for step in self.model.live.steps})[-2:]
         ids = [step.id for step in chosen] + gone + [-1]
-        shared = {name: leaf.draw(None) for name, leaf in leaves.items() if rng.random() < 0.3}
-        rows = [{name: leaf.draw(None) for name, leaf in leaves.items()} | shared for _ in ids]
-        self.note(list(leaves), "for all", list(shared), "ids", ids)
-        columns = flatten(self.columns(rows))
-        assert self.store.update(ids, nest({name: shared.get(name, columns[name]) for name in leaves})) == len(
+        shared = {name: column.draw(None) for name, column in columns.items() if rng.random() < 0.3}
+        rows = [{name: column.draw(None) for name, column in columns.items()} | shared for _ in ids]
+        self.note(list(columns), "for all", list(shared), "ids", ids)
+        arrays = flatten(self.stacked(rows))
+        assert self.store.update(ids, nest({name: shared.get(name, arrays[name]) for name in columns})) == len(
             set(chosen)
         )
         for step, row in zip(chosen, rows, strict=False):
@@ -66,10 +66,10 @@ class Changes:
         if steps := self.model.live.steps:
             fault = pick(self.rng, {"action": np.zeros((1, 11))}, {"stranger": 0}, {"action": "text"})
             with pytest.raises(replaydb.SchemaError, match=next(iter(fault))):
-                self.store.update([steps[0].id], tag=self.schema.leaves["tag"].draw(None), **fault)
+                self.store.update([steps[0].id], tag=self.schema.columns["tag"].draw(None), **fault)
 
     def fill_journal(self):
-        """So many updates that the next ones fold the journal into sheets."""
+        """Makes so many updates that the next ones fold the journal."""
         self.add_field("late_wide", label(self.rng), np.zeros(120, np.float32))
         if steps := self.model.live.steps:
             values = self.rng.random((5000, 120), np.float32)
@@ -77,15 +77,15 @@ class Changes:
             for index, row in enumerate(values):
                 steps[index % len(steps)].values = steps[index % len(steps)].values | {"late_wide": row}
 
-    def add_field(self, name=None, leaf=None, like=None):
+    def add_field(self, name=None, column=None, like=None):
         live = self.model.live
         name = name or f"late{self.rng.integers(4)}"
         if not self.has_fields:
             return
-        leaf = leaf or pick(self.rng, any_leaf, label)(self.rng)
+        column = column or pick(self.rng, any_column, label)(self.rng)
         if like is not None:
-            leaf = replace(leaf, kind="vector", shape=like.shape, dtype=like.dtype.name, draw=lambda _: like)
-        live.late = live.late | {name: live.late.get(name, replace(leaf, optional=True))}
+            column = replace(column, kind="vector", shape=like.shape, dtype=like.dtype.name, draw=lambda _: like)
+        live.late = live.late | {name: live.late.get(name, replace(column, optional=True))}
         self.note(name, live.late[name].kind, live.late[name].shape)
         self.store.add_field(name, live.late[name].declaration())
         self.schema.set_late(live.late)
@@ -99,16 +99,16 @@ class Changes:
         assert [episode.number for episode in found] == sorted(set(indices))
         dropped = {episodes[index][0].episode for index in indices}
         for kept in [view for view in self.views if dropped & (view.episodes or set())]:
-            if self.is_usable(kept):  # which shows it the steps, so that it notices their drop
+            if self.is_usable(kept):  # this shows the view the steps, so that it notices their drop
                 kept.episodes -= dropped
         assert self.store.drop_episodes(found) == sum(len(episodes[index]) for index in set(indices))
         self.model.drop_episodes([episodes[index] for index in indices])
 
     def clause(self):
-        leaves = self.schema.leaves
-        tested = [name for name in leaves if leaves[name].kind in ("label", "text") and not name.startswith("late")]
+        columns = self.schema.columns
+        tested = [name for name in columns if columns[name].kind in ("label", "text") and not name.startswith("late")]
         name, test = pick(self.rng, "tag", *tested), pick(self.rng, *OPERATORS)
-        values = TEXTS if leaves[name].kind == "text" else (0, 1, 2, 3, 1.5, True)
+        values = TEXTS if columns[name].kind == "text" else (0, 1, 2, 3, 1.5, True)
         return name, test, self.some(values, 3) if test == "in" else pick(self.rng, *values)
 
     def make_view(self):
@@ -134,7 +134,7 @@ class Changes:
         return True
 
     def forget_episode_views(self):
-        """The model cannot tell which of an episode's ids such a view has seen, and so what a restore leaves it."""
+        """The model cannot tell which ids a view of episodes has seen, so it cannot predict it after a restore."""
         self.views = [view for view in self.views if view.episodes is None]
 
     def use_view(self):
@@ -179,7 +179,7 @@ class Changes:
     def offsets(self):
         if not (steps := self.model.live.steps):
             return
-        names = sorted({top(name) for name in self.schema.leaves})
+        names = sorted({top(name) for name in self.schema.columns})
         offsets = {name: self.rng.integers(-4, 9, pick(self.rng, 1, 2, 6)).tolist() for name in self.some(names, 2)}
         self.note(offsets)
         chosen = self.some(steps, 6)

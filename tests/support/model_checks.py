@@ -14,25 +14,25 @@ def check_rows(schema, batch, rows, *, fields=None, summed=False, leading=None):
     """`rows` has the values of each step in row-major order, and {} for padding."""
     leading = leading or batch.ids.shape
     actual = flatten(batch)
-    leaves = {name: leaf for name, leaf in schema.leaves.items() if fields is None or top(name) in fields}
-    assert actual.keys() == leaves.keys(), f"got the fields {sorted(actual)}, not {sorted(leaves)}"
-    assert batch.present.keys() == {name for name, leaf in leaves.items() if leaf.optional}
-    assert batch.lengths.keys() == {name for name, leaf in leaves.items() if None in leaf.shape}
-    for name, leaf in leaves.items():
+    columns = {name: column for name, column in schema.columns.items() if fields is None or top(name) in fields}
+    assert actual.keys() == columns.keys(), f"got the fields {sorted(actual)}, not {sorted(columns)}"
+    assert batch.present.keys() == {name for name, column in columns.items() if column.optional}
+    assert batch.lengths.keys() == {name for name, column in columns.items() if None in column.shape}
+    for name, column in columns.items():
         values = [row.get(name) for row in rows]
-        shape = leaf.shape
-        if leaf.optional:
+        shape = column.shape
+        if column.optional:
             present = np.array([value is not None for value in values], bool)
             assert_identical(batch.present[name], present.reshape(leading), f"present[{name}]")
         if None in shape:
             lengths = np.array([0 if value is None else len(value) for value in values], np.int64)
             assert_identical(batch.lengths[name], lengths.reshape(leading), f"lengths[{name}]")
             shape = (lengths.max(initial=0), *shape[1:])
-        if leaf.kind == "text":
+        if column.kind == "text":
             assert actual[name].dtype == object and actual[name].shape == leading, name
             assert actual[name].ravel().tolist() == [value or "" for value in values], name
             continue
-        expected = np.zeros((len(rows), *shape), leaf.dtype)
+        expected = np.zeros((len(rows), *shape), column.dtype)
         for index, value in enumerate(values):
             if value is not None:
                 expected[(index, slice(len(value))) if shape else index] = value
@@ -53,8 +53,10 @@ def check_steps(schema, batch, steps, values_of=lambda step: step.values):
 def check_contents(schema, store, contents):
     assert len(store) == len(contents.steps), f"len is {len(store)}, not {len(contents.steps)}"
     if contents.steps:
-        leaves = {name: leaf for name, leaf in schema.leaves.items() if not name.startswith("late")} | contents.late
-        check_steps(SimpleNamespace(leaves=leaves), store[:], contents.steps, contents.values_of)
+        columns = {
+            name: column for name, column in schema.columns.items() if not name.startswith("late")
+        } | contents.late
+        check_steps(SimpleNamespace(columns=columns), store[:], contents.steps, contents.values_of)
     stats = store.stats()
     actual = stats["steps"], stats["added"], stats["episodes"]
     expected = len(contents.steps), contents.added, len(contents.episodes())
@@ -143,6 +145,6 @@ class SamplingChecks:
         return drawn
 
     def _check_reach(self, drawable, draw_ids):
-        """Nothing valid is left out. By chance, that happens less than once in 10^9 checks."""
+        """Checks that every valid step is drawn. A correct sampler fails less than once in 10^9 checks."""
         if self.uniform and len(drawable) <= 40:
             assert set(draw_ids(25 * len(drawable)).tolist()) == {step.id for step in drawable}

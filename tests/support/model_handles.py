@@ -187,7 +187,7 @@ class HandlesRun:
         ]
 
     def choose_view(self, view=None):
-        """None if there is none, or if it says that it has lost an episode among several writers."""
+        """Returns a view, or None if there is none or it says that it has lost an episode among several writers."""
         if not self.views:
             return None
         view = view or pick(self.rng, *self.views)
@@ -311,7 +311,7 @@ class HandlesRun:
             self.note(name)
             self.choose(self.writers).store.restore(name)
             self.replace_steps("restore", self.checkpoints[name])
-            # The model cannot tell which of an episode's ids a view has kept, and so what a restore leaves it.
+            # The model cannot tell which ids a view of episodes has kept, so it cannot predict it after a restore.
             self.views = [view for view in self.views if view.episodes is None]
 
     def clear(self):

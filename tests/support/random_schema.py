@@ -15,7 +15,7 @@ ARRAY_AGENTS = 5  # no other field has a first axis of this size
 
 
 @dataclass(frozen=True)
-class Leaf:
+class Column:
     kind: str
     shape: tuple  # as read back; a first axis of None is variable
     dtype: str
@@ -43,17 +43,17 @@ def random_bits(rng, shape, dtype):
 
 def vector(rng):
     shape, dtype = pick(rng, (), (1,), (7,), (2, 3), (300,), (2, 1, 3, 2)), pick(rng, *DTYPES)
-    return Leaf("vector", shape, dtype, lambda _: random_bits(rng, shape, dtype))
+    return Column("vector", shape, dtype, lambda _: random_bits(rng, shape, dtype))
 
 
 def variable(rng):
     rest, dtype, longest = pick(rng, (), (3,), (80,)), pick(rng, "uint8", "int64", "float32"), pick(rng, 3, 12, 60)
-    return Leaf("variable", (None, *rest), dtype, lambda _: random_bits(rng, (rng.integers(longest), *rest), dtype))
+    return Column("variable", (None, *rest), dtype, lambda _: random_bits(rng, (rng.integers(longest), *rest), dtype))
 
 
 def halved(rng):
     shape, dtype = pick(rng, (7,), (20, 30)), pick(rng, "float32", "float64")
-    return Leaf(
+    return Column(
         "float16",
         shape,
         dtype,
@@ -88,7 +88,7 @@ def stack(rng, frame=None, depth=None, axis=None, dtype=None):
 
     shape = list(frame)
     shape[axis] *= depth
-    return Leaf("stack", tuple(shape), dtype, draw)
+    return Column("stack", tuple(shape), dtype, draw)
 
 
 def reduced(rng):
@@ -107,7 +107,7 @@ def reduced(rng):
         return value
 
     added_shape = tuple(side * count for side, count in zip(small.shape, repeats, strict=True))
-    return Leaf(
+    return Column(
         "reduced", small.shape, "uint8", draw, shrink, {"shape": added_shape, "grayscale": True, "resize": (20, 24)}
     )
 
@@ -116,16 +116,16 @@ TEXTS = ("push", "lift", "", "pousser à gauche 🤖", "a\0b", "long " * 300)
 
 
 def text(rng):
-    return Leaf("text", (), "str", lambda last: last if last and rng.random() < 0.8 else pick(rng, *TEXTS), str)
+    return Column("text", (), "str", lambda last: last if last and rng.random() < 0.8 else pick(rng, *TEXTS), str)
 
 
 def label(rng):
-    """Few values, so that a test on it takes some steps and leaves others."""
+    """A column with few distinct values, so that a filter on it matches some steps and not others."""
     dtype = pick(rng, "int8", "int64", "uint16", "float32", "float16")
-    return Leaf("label", (), dtype, lambda _: np.asarray(rng.integers(4), dtype))
+    return Column("label", (), dtype, lambda _: np.asarray(rng.integers(4), dtype))
 
 
-def any_leaf(rng):
+def any_column(rng):
     return pick(rng, vector, vector, stack, stack, variable, halved, reduced, text, label)(rng)
 
 
@@ -146,72 +146,74 @@ class Schema:
         self.episode_length = pick(rng, 2, 6, 25, 200)
 
         self.observed = self._observations()
-        self.leaves = dict(self.observed)
+        self.columns = dict(self.observed)
         if self.has_next:
-            self.leaves.update({f"next_{name}": leaf for name, leaf in self.observed.items()})
+            self.columns.update({f"next_{name}": column for name, column in self.observed.items()})
         self.drawn = {"action": vector(rng), "tag": replace(pick(rng, label, text)(rng), optional=rng.random() < 0.3)}
         for index in range(rng.integers(3)):
-            self.drawn[f"info.level.x{index}"] = replace(any_leaf(rng), optional=rng.random() < 0.5)
+            self.drawn[f"info.level.x{index}"] = replace(any_column(rng), optional=rng.random() < 0.5)
         if has_reward:
-            reward = Leaf("reward", (), pick(rng, "float32", "float64"), None)
-            for name, leaf in (
+            reward = Column("reward", (), pick(rng, "float32", "float64"), None)
+            for name, column in (
                 self._per_agent("reward", reward) if self.reward_per_agent else {"reward": reward}
             ).items():
-                self.drawn[name] = replace(leaf, draw=self._reward_drawer(leaf))
-        self.leaves.update(self.drawn)
+                self.drawn[name] = replace(column, draw=self._reward_drawer(column))
+        self.columns.update(self.drawn)
         for flag in self.flags:
-            self.leaves.update(self._per_agent(flag, Leaf("flag", (), pick(rng, "bool", "bool", "float32"), None)))
+            self.columns.update(self._per_agent(flag, Column("flag", (), pick(rng, "bool", "bool", "float32"), None)))
 
     def set_late(self, late):
-        """The leaves that `add_field` has added."""
-        for leaves in (self.leaves, self.drawn):
-            for name in [name for name in leaves if name.startswith("late")]:
-                del leaves[name]
-            leaves.update(late)
+        """Sets the columns that `add_field` has added."""
+        for columns in (self.columns, self.drawn):
+            for name in [name for name in columns if name.startswith("late")]:
+                del columns[name]
+            columns.update(late)
 
-    def _reward_drawer(self, leaf):
-        """Quarters, so that an episode's return is exact in any order of summing."""
-        return lambda _: np.asarray(self.rng.integers(-8, 9, leaf.shape) / 4, leaf.dtype)
+    def _reward_drawer(self, column):
+        """Rewards are multiples of a quarter, so that an episode's return is exact in any order of summing."""
+        return lambda _: np.asarray(self.rng.integers(-8, 9, column.shape) / 4, column.dtype)
 
-    def _per_agent(self, name, leaf):
+    def _per_agent(self, name, column):
         if self.style == "dict":
-            return {f"{name}.{agent}": replace(leaf, agent=agent, optional=agent != "a") for agent in self.agents}
+            return {f"{name}.{agent}": replace(column, agent=agent, optional=agent != "a") for agent in self.agents}
         if self.style == "array":
-            return {name: replace(leaf, shape=(ARRAY_AGENTS, *leaf.shape), row_per_agent=True)}
-        return {name: leaf}
+            return {name: replace(column, shape=(ARRAY_AGENTS, *column.shape), row_per_agent=True)}
+        return {name: column}
 
     def _observations(self):
         rng = self.rng
         if self.style == "dict":
-            leaves = self._per_agent("obs", any_leaf(rng))
+            columns = self._per_agent("obs", any_column(rng))
         elif self.style == "array":
             shape = (ARRAY_AGENTS, pick(rng, 2, 200))
-            leaves = {
-                "obs": Leaf("rows", shape, "float32", lambda _: random_bits(rng, shape, "float32"), row_per_agent=True)
+            columns = {
+                "obs": Column(
+                    "rows", shape, "float32", lambda _: random_bits(rng, shape, "float32"), row_per_agent=True
+                )
             }
         elif rng.random() < 0.5:
-            leaves = {"obs": any_leaf(rng)}
+            columns = {"obs": any_column(rng)}
         else:
-            leaves = {"obs.main": any_leaf(rng), "obs.aux.x": replace(any_leaf(rng), optional=rng.random() < 0.5)}
+            columns = {"obs.main": any_column(rng), "obs.aux.x": replace(any_column(rng), optional=rng.random() < 0.5)}
         if rng.random() < 0.25:
-            leaves["state"] = any_leaf(rng)
-        return leaves
+            columns["state"] = any_column(rng)
+        return columns
 
     def declarations(self):
-        """Only what the first step cannot tell."""
+        """Declares only the fields that cannot be inferred from the first step."""
         return {
-            name: leaf.declaration()
-            for name, leaf in self.leaves.items()
-            if not name.startswith(("next_", "late")) and (leaf.optional or leaf.options or None in leaf.shape)
+            name: column.declaration()
+            for name, column in self.columns.items()
+            if not name.startswith(("next_", "late")) and (column.optional or column.options or None in column.shape)
         }
 
     def stored(self, step):
-        return {name: self.leaves[name].stored(value) for name, value in step.items()}
+        return {name: self.columns[name].stored(value) for name, value in step.items()}
 
     def __repr__(self):
         return ", ".join(
-            f"{name}: {leaf.kind} {leaf.dtype}{list(leaf.shape)}{'?' * leaf.optional}"
-            for name, leaf in self.leaves.items()
+            f"{name}: {column.kind} {column.dtype}{list(column.shape)}{'?' * column.optional}"
+            for name, column in self.columns.items()
         )
 
 
@@ -229,13 +231,13 @@ class Environment:
 
     def _observe(self, previous):
         return {
-            name: leaf.draw(previous.get(name))
-            for name, leaf in self.schema.observed.items()
-            if not self._goes_missing(leaf)
+            name: column.draw(previous.get(name))
+            for name, column in self.schema.observed.items()
+            if not self._goes_missing(column)
         }
 
-    def _goes_missing(self, leaf):
-        return leaf.optional and leaf.agent is None and self.rng.random() < 0.3
+    def _goes_missing(self, column):
+        return column.optional and column.agent is None and self.rng.random() < 0.3
 
     def step(self):
         schema, rng = self.schema, self.rng
@@ -243,11 +245,13 @@ class Environment:
         step = dict(self.observation)
         if schema.has_next:
             step.update({f"next_{name}": value for name, value in following.items()})
-        step.update({name: leaf.draw(None) for name, leaf in schema.drawn.items() if not self._goes_missing(leaf)})
+        step.update(
+            {name: column.draw(None) for name, column in schema.drawn.items() if not self._goes_missing(column)}
+        )
         over = rng.random() < 1 / schema.episode_length
         ending = {agent for agent in schema.agents[1:] if rng.random() < 0.15} | set(schema.agents if over else ())
         step.update(self._flags(ending))
-        step = {name: value for name, value in step.items() if schema.leaves[name].agent in {None, *self.playing}}
+        step = {name: value for name, value in step.items() if schema.columns[name].agent in {None, *self.playing}}
 
         self.observation = following
         self.playing = (self.playing - ending) | {agent for agent in schema.agents if rng.random() < 0.15}
@@ -260,13 +264,13 @@ class Environment:
         schema = self.schema
         reason = {agent: pick(self.rng, *schema.flags) for agent in schema.agents if agent in ending and schema.flags}
         flags = {}
-        for name, leaf in schema.leaves.items():
-            if leaf.kind == "flag":
+        for name, column in schema.columns.items():
+            if column.kind == "flag":
                 flag = name.split(".")[0]
                 raised = (
                     [reason.get(agent) == flag for agent in schema.agents]
-                    if leaf.row_per_agent
-                    else reason.get(leaf.agent) == flag
+                    if column.row_per_agent
+                    else reason.get(column.agent) == flag
                 )
-                flags[name] = np.asarray(raised, leaf.dtype)
+                flags[name] = np.asarray(raised, column.dtype)
         return flags

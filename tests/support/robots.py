@@ -7,7 +7,7 @@ from support.scenes import channels_first
 
 
 def camera(t, height=64, width=96):
-    """Smooth, so that a video keeps it, and unlike its neighbours."""
+    """A picture that is smooth, so that a video keeps it, and differs from the pictures before and after it."""
     y, x, channel = np.ogrid[:height, :width, :3]
     return (128 + 100 * np.sin((x + 2 * y) / 30 + channel + 0.9 * t)).astype(np.uint8)
 

@@ -48,7 +48,7 @@ def layout(samples):
 
 
 def assert_same_transitions(ours, stock, env=None, draws=3000):
-    """Enough draws to reach each of a hundred transitions."""
+    """Compares the buffers' transitions, with enough draws to reach each of a hundred."""
     np.random.seed(0)
     found, expected = ours.sample(draws, env), stock.sample(draws, env)
     assert layout(found) == layout(expected)
@@ -80,7 +80,7 @@ def collector(path, algorithm=DQN, *, env="CartPole-v1", policy="MlpPolicy", kin
 
 
 def observations(model):
-    """Those in its store, oldest first."""
+    """The observations in the store, oldest first."""
     return model.replay_buffer.store[:]["obs"].tolist()
 
 

@@ -22,13 +22,13 @@ WEIGHTS = {
 
 
 def latents(keys, width=2560):
-    """Incompressible, and the same for the same key."""
+    """Incompressible values, which are the same for the same key."""
     table = np.random.default_rng(0).integers(0, 2**32, (64, width), np.uint32)
     keys = np.asarray(keys, np.uint32)
     return table[keys % 64] * (2 * keys[:, None] + 1)
 
 
-def leaf(dtype, shape=(), optional=False):
+def column(dtype, shape=(), optional=False):
     return SimpleNamespace(
         dtype=np.dtype(dtype), shape=shape, optional=optional, kind="", agent=None, row_per_agent=False
     )
@@ -41,10 +41,10 @@ class Schema:
     agents = (None,)
 
     def __init__(self, width):
-        self.leaves = {"x": leaf("uint8", (width,)), "done": leaf("bool")}
+        self.columns = {"x": column("uint8", (width,)), "done": column("bool")}
 
     def set_late(self, late):
-        self.leaves = {name: leaf for name, leaf in self.leaves.items() if not leaf.optional} | late
+        self.columns = {name: column for name, column in self.columns.items() if not column.optional} | late
 
 
 class SizeRun:
@@ -73,7 +73,7 @@ class SizeRun:
             self.store.close()
 
     def follow(self, limit):
-        """After a call that may have evicted for `limit`, or that must not have evicted."""
+        """Updates the model after a call that may have evicted for `limit`, or that must not have evicted."""
         self.store.flush()
         before, stats = len(self.model.live.steps), self.store.stats()
         self.model.keep_last(stats["steps"])
@@ -91,9 +91,9 @@ class SizeRun:
 
     def most_bytes(self):
         """What the live steps may cost, with the dead bytes that cannot be freed and a step that had to go."""
-        steps, leaves = self.model.live.steps, self.schema.leaves
-        widths = {name: leaves[name].shape[0] for name in leaves.keys() - {"done"}}
-        # A sheet has a cell for every step in its range, whether that was updated or not, or even dropped.
+        steps, columns = self.model.live.steps, self.schema.columns
+        widths = {name: columns[name].shape[0] for name in columns.keys() - {"done"}}
+        # A block of folded updates has room for every step in its range, even one that is unchanged or dropped.
         cells = sum(
             8 + (width if width < FRAME_BYTES else 24) for name, width in widths.items() if name in self.updated
         )
@@ -105,11 +105,11 @@ class SizeRun:
         return 1.1 * (large + len(steps) * (row + cells)) + len(dropped) * cells + kept_rows * row + 50_000
 
     def noise(self, count, name):
-        return self.rng.integers(0, 256, (count, *self.schema.leaves[name].shape), np.uint8)
+        return self.rng.integers(0, 256, (count, *self.schema.columns[name].shape), np.uint8)
 
     def add(self):
         """The late fields come with the steps, or not at all."""
-        rng, count = self.rng, int(self.rng.integers(200_000) // self.schema.leaves["x"].shape[0] + 1) * self.envs
+        rng, count = self.rng, int(self.rng.integers(200_000) // self.schema.columns["x"].shape[0] + 1) * self.envs
         names = ["x", *(name for name in self.model.live.late if rng.random() < 0.5)]
         self.updated.update(names[1:])
         values = {name: self.noise(count, name) for name in names} | {"done": rng.random(count) < 2 / count}
@@ -125,7 +125,7 @@ class SizeRun:
         name, width = f"late{len(self.model.live.late)}", int(self.rng.choice([100, 4000]))
         if len(self.model.live.late) < 2:
             self.store.add_field(name, Field((width,), "uint8"))
-            self.model.live.late[name] = self.schema.leaves[name] = leaf("uint8", (width,), optional=True)
+            self.model.live.late[name] = self.schema.columns[name] = column("uint8", (width,), optional=True)
 
     def label(self):
         if not self.model.live.late:

@@ -1,4 +1,4 @@
-"""The two ends of a sharded store's messages, joined by hand and not through Ray."""
+"""The writer's and the learner's end of a sharded store, connected to shards directly instead of through Ray."""
 
 import xxhash
 

@@ -1,4 +1,4 @@
-"""Beside AgileRL's own buffer, and in its own loops."""
+"""The AgileRL adapter, compared with AgileRL's own buffer and run in its training loops."""
 
 import pickle
 import re

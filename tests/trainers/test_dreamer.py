@@ -1,4 +1,4 @@
-"""Beside DreamerV3's own replay, and in its own loop. REPLAYDB_DREAMER is the path of a clone."""
+"""The DreamerV3 adapter, compared with Dreamer's own replay and run in its loop. REPLAYDB_DREAMER is a clone."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Beside LeRobot's own buffer, and in its own learner."""
+"""The LeRobot adapter, compared with LeRobot's own buffer and run in its learner."""
 
 import math
 import pathlib

@@ -1,3 +1,5 @@
+"""Each wheel has a valid manylinux tag, and the licence of every library that it bundles."""
+
 import subprocess
 import zipfile
 

@@ -1,3 +1,5 @@
+"""The wheels for x86-64 work on a minimal system, for a user without root or a compiler."""
+
 import json
 import re
 import shutil

@@ -1,3 +1,5 @@
+"""The wrappers that record Gymnasium's single and vector envs, in every autoreset mode."""
+
 import functools
 
 import gymnasium
@@ -55,7 +57,7 @@ class Chatty(Counter):
 
 
 class Thrifty(Counter):
-    """Its resets reuse the array too."""
+    """A Counter whose resets reuse the array too."""
 
     def __init__(self, length):
         super().__init__(length)

@@ -1,3 +1,5 @@
+"""The wrappers that record PettingZoo's parallel and turn-based games."""
+
 import numpy as np
 import pytest
 from gymnasium import spaces

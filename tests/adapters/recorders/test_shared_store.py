@@ -17,7 +17,7 @@ from replaydb.pettingzoo import ParallelRecorder, TurnRecorder
 
 
 class Clock(gymnasium.Env):
-    """It never ends, and each step has a reward of 1."""
+    """An env that never ends, and gives a reward of 1 for each step."""
 
     observation_space, action_space = spaces.Discrete(1000), spaces.Discrete(2)
 
@@ -31,7 +31,7 @@ class Clock(gymnasium.Env):
 
 
 class Clocks(ParallelEnv):
-    """The same for two agents."""
+    """A Clock for two agents."""
 
     metadata, render_mode = {}, None
     possible_agents = ("A", "B")

@@ -1,4 +1,4 @@
-"""SB3's arrays and `_get_samples`, which user code reaches for."""
+"""The array attributes of SB3's buffers and `_get_samples`, which user code accesses directly."""
 
 import pickle
 import sys

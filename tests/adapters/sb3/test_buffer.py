@@ -1,4 +1,4 @@
-"""The buffer beside SB3's own, fed the same adds."""
+"""The SB3 buffer holds and samples the same transitions as SB3's own."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The buffer's size and capacity beside its store's."""
+"""How the SB3 buffer's size and `buffer_size` follow its store's capacity."""
 
 import pickle
 

@@ -1,4 +1,4 @@
-"""Hindsight experience replay beside SB3's own."""
+"""The buffer for hindsight experience replay, compared with SB3's own."""
 
 import pickle
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Several runs that are given one path."""
+"""The SB3 buffer's `resume` option, which decides what happens when several runs are given one path."""
 
 import multiprocessing
 import os
@@ -74,7 +74,7 @@ def test_runs_that_start_at_once_get_a_folder_each(tmp_path):
     together, listdir = context.Barrier(6, timeout=60), os.listdir
 
     def list_together(path):
-        """So that all want the number 1."""
+        """Makes all the runs list the folder at once, so that each wants the number 1."""
         os.listdir, names = listdir, listdir(path)
         together.wait()
         return names

@@ -1,4 +1,4 @@
-"""A batch's attributes on their way through torch, Accelerate and Lightning."""
+"""A batch keeps its attributes on the way through torch, Accelerate and Lightning."""
 
 import lightning
 import numpy as np

@@ -1,4 +1,4 @@
-"""What needs a GPU. These are skipped where torch sees none."""
+"""Moving batches to and from a GPU. These tests are skipped where torch sees no GPU."""
 
 import gc
 

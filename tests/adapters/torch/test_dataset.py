@@ -1,3 +1,5 @@
+"""The PyTorch dataset in a DataLoader and its workers, and the PyTorch examples."""
+
 import itertools
 import multiprocessing
 import subprocess

@@ -1,3 +1,5 @@
+"""The MATD3 example resumes after a kill, rehearses earlier phases and plots its runs."""
+
 import json
 import multiprocessing
 import os

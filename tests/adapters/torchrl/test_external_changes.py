@@ -1,4 +1,4 @@
-"""A TorchRL buffer whose store is changed by other means than the buffer's own."""
+"""A TorchRL buffer follows changes that are made to its store directly or by other processes."""
 
 import pickle
 

@@ -1,4 +1,4 @@
-"""Items other than single TensorDict steps, and assignment, beside TorchRL's own storage."""
+"""Trajectories, pytrees and tensorclasses as items, and assignment, compared with TorchRL's own storage."""
 
 import collections
 import sys

@@ -1,3 +1,5 @@
+"""The TorchRL storage with TorchRL's samplers and collectors, compared with TorchRL's own storage."""
+
 import functools
 import multiprocessing
 import pickle

@@ -1,4 +1,4 @@
-"""The rule for `resume` and for saves that all trainers' buffers share."""
+"""`BufferStore`: the rules for `resume` and for saves that the trainers' adapters share."""
 
 import copy
 import gc

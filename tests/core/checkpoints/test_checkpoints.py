@@ -136,7 +136,7 @@ def test_restore_cuts_unless_told_otherwise(open_store, cut, expected):
     assert [len(episode) for episode in store.episodes()] == expected
 
 
-def test_a_view_stays_as_it_was_and_has_the_priorities_of_then(open_store):
+def test_an_opened_checkpoint_stays_as_it_was_and_keeps_its_priorities(open_store):
     store = open_store(capacity=5, priority_alpha=1.0, priority_eps=0)
     store.extend(counting(0, 5), priority=[0, 0, 1, 0, 0])
     store.checkpoint("then")
@@ -149,7 +149,7 @@ def test_a_view_stays_as_it_was_and_has_the_priorities_of_then(open_store):
     assert pickle.loads(pickle.dumps(view))[:]["obs"].tolist() == [0, 1, 2, 3, 4]
 
 
-def test_a_view_of_a_dropped_checkpoint_gives_its_steps_or_says_so(open_store):
+def test_an_opened_checkpoint_that_is_dropped_gives_its_steps_or_says_so(open_store):
     store, rng = open_store(capacity=100), np.random.default_rng(0)
     store.extend(x=rng.integers(0, 256, (100, 10_000), np.uint8))
     store.checkpoint("then")

@@ -1,4 +1,4 @@
-"""The private call with which the integrations copy a save in from another store."""
+"""The private call with which the adapters copy a checkpoint in from another store."""
 
 import os
 

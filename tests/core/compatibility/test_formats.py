@@ -49,7 +49,7 @@ def write(path):
 
 
 def camera_step(t):
-    """With every codec and layout that format 2 has added."""
+    """A step that uses every codec and layout that format 2 added."""
     fixed, tall = scene(t, 24, 40, moving=False), np.tile(np.arange(200, dtype=np.uint8)[:, None], (3, 1, 210))
     tall[1, t] = 7
     return {
@@ -71,7 +71,7 @@ def write_cameras(path):
 
 
 def write_changes(path):
-    """With a sheet, a journal, packs, a drop record, a late field, text and next_of."""
+    """Writes a store with each kind of update record, a drop record, an added field, text and next_of."""
     with replaydb.open(path, capacity=30, fields={"after": replaydb.Field(next_of="t")}, mode="x") as store:
         t = np.arange(30)
         ids = store.extend(t=t, after=t + 1, reward=t * 0.0, task=["push"] * 30, done=t % 10 == 9)
@@ -85,14 +85,14 @@ def write_changes(path):
 
 
 def clip_step(t):
-    """With a plane for each picture of a clip, and float32 that holds bfloat16."""
+    """A step with a clip, which has a plane for each picture, and float32 that holds bfloat16."""
     clip = np.array([frame(40 * t + i) for i in range(41)])[:, None]
     bits = (np.arange(t * 4096, (t + 1) * 4096, dtype=np.uint32) ** 2 * np.uint32(2654435761)) >> 18 << 16
     return {"t": t, "clip": clip[:-1], "next_clip": clip[1:], "latent": bits.view(np.float32), "done": True}
 
 
 def write_holes(path):
-    """A copy keeps the holes that `compact` would close."""
+    """Writes a store whose dropped frames left holes. It is copied, because `compact` would close the holes."""
     with replaydb.open(f"{path}.full", capacity=30, mode="x") as store:
         ids = [store.add(clip_step(t)) for t in range(20)]
     with replaydb.open(store.path) as store:

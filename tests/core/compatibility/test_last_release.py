@@ -1,4 +1,4 @@
-"""Beside the last release, which REPLAYDB_RELEASE names the folder of."""
+"""This build and the last release share stores. REPLAYDB_RELEASE is the folder where that release is installed."""
 
 import os
 import pickle

@@ -1,4 +1,4 @@
-"""Field(jpeg=...): one loss, of the size that libjpeg's is, and never a second."""
+"""`Field(jpeg=...)` loses as much as libjpeg does, and never compresses a picture twice."""
 
 import io
 

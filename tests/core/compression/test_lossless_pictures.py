@@ -1,4 +1,4 @@
-"""Pictures with no loss: every bit comes back, in little room, with no setting."""
+"""By default, pictures are compressed without loss and take little room."""
 
 import numpy as np
 import pytest
@@ -48,7 +48,7 @@ def test_large_channels_that_lie_side_by_side(path, channels):
     keep_exactly(path, {"obs": scenes(2, 400, 700, channels), "wide": scenes(2, 200, 400, channels).astype(np.int32)})
 
 
-def test_a_fixed_camera_is_coded_against_keys(tmp_path):
+def test_a_fixed_camera_is_coded_against_key_frames(tmp_path):
     fixed, moving = (scenes(24, 240, 320, moving=moving) for moving in (False, True))
     sizes = [keep_exactly(tmp_path / str(i), {"obs": frames}).stored_bytes for i, frames in enumerate((fixed, moving))]
     assert sizes[0] < 0.75 * sizes[1]
@@ -140,6 +140,6 @@ def test_any_shape_comes_back(path, seed):
 def test_floats_that_hold_bfloat16_take_half_their_size(path):
     bits = np.random.default_rng(0).integers(0, 2**16, (40, 50_000), np.uint32) << 16
     bits[1::4] = bits[::4]
-    bits[1::4, 7] = 0  # a patch, whose key is halved
+    bits[1::4, 7] = 0  # a patch against a key frame that is stored as bfloat16
     kept = keep_exactly(path, {"latent": bits.view(np.float32)})
     assert kept.codecs["latent"] == ["patch", "bfloat16"]

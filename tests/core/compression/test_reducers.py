@@ -14,7 +14,7 @@ def area_weights(old, new):
 
 
 def area_average(image, size):
-    """Over the last two axes."""
+    """Resizes the last two axes by averaging areas."""
     return area_weights(image.shape[-2], size[0]) @ image @ area_weights(image.shape[-1], size[1]).T
 
 

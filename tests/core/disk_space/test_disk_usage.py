@@ -9,7 +9,7 @@ MIB = 2**20
 
 
 def noise(*shape, seed=0):
-    """Incompressible, so that only deduplication can save space."""
+    """Incompressible frames, so that only deduplication can save space."""
     return np.frombuffer(np.random.default_rng(seed).bytes(int(np.prod(shape))), np.uint8).reshape(shape)
 
 

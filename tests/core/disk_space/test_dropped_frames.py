@@ -1,4 +1,4 @@
-"""Episodes that are dropped soon after they were added give their frames' space back."""
+"""Dropping an episode soon after it was added frees the space of its frames."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ LENGTH = 40
 
 
 def frame(key, side=96):
-    """A key frame saves most of the next ones, so those need it."""
+    """Each run of 30 frames is mostly alike, so the later frames depend on a key frame."""
     pixels = np.random.default_rng(key // 30).integers(0, 256, (side, side // 4, 3), np.uint8).repeat(4, 1)
     pixels[: side // 8] = np.random.default_rng(key).integers(0, 256, (side // 8, side, 3), np.uint8)
     return pixels
@@ -84,8 +84,8 @@ def test_dropped_frames_that_take_no_room_are_not_worth_a_copy(open_store):
     assert directory_bytes(store.path) < 1.2 * before
 
 
-def test_later_steps_keep_the_dropped_frames_and_keys_that_they_need(open_store):
-    """Also those that another handle has not committed yet."""
+def test_later_steps_keep_the_dropped_frames_and_key_frames_that_they_need(open_store):
+    """The later steps include those that another handle has not committed yet."""
     store, other = (open_store(capacity=1000, fields=FIELDS, shared=True) for _ in range(2))
     ids = [add(other, key) for key in range(8 * LENGTH)]
     other.flush()

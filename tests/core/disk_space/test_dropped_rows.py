@@ -1,4 +1,4 @@
-"""Under max_disk, runs of dropped steps lose their rows. Run as a script, this writes the fixture."""
+"""Under max_disk, the rows of dropped steps are freed and leave gaps. Run as a script, this writes the fixture."""
 
 import shutil
 import sys

@@ -199,7 +199,7 @@ def test_the_best_episodes_outlast_the_dropped_ones(open_store, kind):
 
 
 def test_a_rewrite_that_takes_more_room_evicts_nothing(open_store, path):
-    """The journal has a lone value, but a sheet has room for those of all steps before it."""
+    """The journal holds one updated value, but compaction stores it in a block with room for every earlier step."""
     store, ids = late_store(open_store, 1000, 100, max_disk=MB // 10)
     label(store, np.array([999]), ids, 100)
     store.close()

@@ -13,7 +13,7 @@ FAILED = [("success", "==", False)]
 
 @pytest.fixture
 def store(store):
-    """Of ten episodes, the first eight succeed at their last step."""
+    """A store of ten episodes, of which the first eight succeed at their last step."""
     last = np.arange(20) == 19
     for number in range(10):
         store.extend(success=last & (number < 8), done=last, t=np.arange(20), episode=np.full(20, number))

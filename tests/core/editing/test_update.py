@@ -95,7 +95,7 @@ def test_no_reader_sees_a_step_updated_in_part(open_store):
     assert len(seen) > 10 and store[:]["small"].max() == 149
 
 
-def test_many_scattered_updates_go_through_sheets_that_a_checkpoint_keeps(open_store, path):
+def test_many_scattered_updates_are_folded_and_a_checkpoint_keeps_them(open_store, path):
     rng, steps = np.random.default_rng(0), 300_000
     store = open_store(capacity=steps)
     rewards = np.zeros(steps, np.float32)

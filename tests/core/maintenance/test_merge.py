@@ -10,7 +10,7 @@ from support.batches import assert_same_batch, counting
 
 @pytest.fixture
 def halves(open_store):
-    """The second goes on where the first stops, on the same stream, but is another run."""
+    """Two stores. The second continues the first one's counter on the same stream, but is another run."""
     for name, start in (("first", 0), ("second", 5)):
         with open_store(name, capacity=10, priority_alpha=1.0) as store:
             store.extend(counting(start, start + 2, end="terminated"), priority=start + 1)

@@ -109,13 +109,13 @@ class Run(model_changes.Changes):
             self.environments[key] = Environment(self.schema)
         return self.environments[key].step()
 
-    def columns(self, steps):
-        columns = {}
-        for name, leaf in self.schema.leaves.items():
+    def stacked(self, steps):
+        arrays = {}
+        for name, column in self.schema.columns.items():
             values = [step.get(name) for step in steps]
-            ragged = None in leaf.shape or leaf.kind == "text" or any(value is None for value in values)
-            columns[name] = values if ragged else np.stack(values)
-        return nest(columns)
+            ragged = None in column.shape or column.kind == "text" or any(value is None for value in values)
+            arrays[name] = values if ragged else np.stack(values)
+        return nest(arrays)
 
     def priorities(self, count):
         return (self.rng.choice([0, 0.01, 1, 3, 50], count) * self.rng.random(count)).astype(np.float32).tolist()
@@ -124,7 +124,7 @@ class Run(model_changes.Changes):
         return self.priorities(count) if self.alpha is not None and self.rng.random() < 0.3 else None
 
     def record(self, streams, steps, priorities, ids):
-        """An id never names a second step."""
+        """Adds the steps to the model, and checks that no id is used twice."""
         for index, (stream, step, step_id) in enumerate(zip(streams, steps, ids, strict=True)):
             assert step_id not in self.ids and (step_id == -1) == (step is None)
             if step is not None:
@@ -149,20 +149,20 @@ class Run(model_changes.Changes):
             rows = [Environment(self.schema).step() if skip[i] else self.produce(streams[i]) for i in range(len(skip))]
             priorities = self.new_priorities(len(rows))
             self.note("streams", streams, "skipping", np.flatnonzero(skip))
-            ids = self.store.add_batch(self.columns(rows), streams=streams, skip=skip, priority=priorities)
+            ids = self.store.add_batch(self.stacked(rows), streams=streams, skip=skip, priority=priorities)
             self.record(streams, [None if skip[i] else row for i, row in enumerate(rows)], priorities, ids.tolist())
 
     def extend(self):
         stream, count = pick(self.rng, *self.streams), pick(self.rng, 1, 3, 10, 10, 40, self.model.capacity // 8 + 1)
         steps, priorities = [self.produce(stream) for _ in range(count)], self.new_priorities(count)
         self.note("stream", stream, "count", count)
-        ids = self.store.extend(self.columns(steps), stream=stream, priority=priorities)
+        ids = self.store.extend(self.stacked(steps), stream=stream, priority=priorities)
         self.record([stream] * count, steps, priorities, ids.tolist())
 
     def bad_add(self):
         if self.model.live.steps:
             environment = Environment(self.schema)
-            columns = self.columns([environment.step() for _ in range(3)])
+            columns = self.stacked([environment.step() for _ in range(3)])
             fault = pick(self.rng, {"action": np.zeros((3, 11))}, {"stranger": np.zeros(3)}, {"action": None})
             with pytest.raises(replaydb.SchemaError, match=next(iter(fault))):
                 self.store.extend({**columns, **fault}, stream=pick(self.rng, *self.streams))
@@ -204,7 +204,7 @@ class Run(model_changes.Changes):
         return model_checks.SamplingChecks(self.model, view or self.store, masses, members)
 
     def some_fields(self):
-        names = sorted({top(name) for name in self.schema.leaves})
+        names = sorted({top(name) for name in self.schema.columns})
         return None if self.rng.random() < 0.8 else self.rng.permutation(names)[:2].tolist()
 
     def sample(self):
@@ -292,12 +292,12 @@ class Run(model_changes.Changes):
         self.read_all()
 
     def rewind_environments(self):
-        """Some go on from where their streams now stand, as if they had been saved too."""
+        """Some environments continue from where their streams now end, as if they had been saved too."""
         for key, environment in self.environments.items():
             newest = self.model.live.newest.get(key)
             if newest and self.schema.has_next and self.rng.random() < 0.7:
-                for name, leaf in self.schema.observed.items():
-                    if f"next_{name}" in newest.added and leaf.kind != "reduced":
+                for name, column in self.schema.observed.items():
+                    if f"next_{name}" in newest.added and column.kind != "reduced":
                         environment.observation[name] = newest.added[f"next_{name}"]
 
     def drop_checkpoint(self):
@@ -330,7 +330,7 @@ class Run(model_changes.Changes):
         self.note(rule, limit)
         if rule == "keep_last":
             self.model.keep_last(limit)
-        elif rule == "shorter_than" or "reward" in map(top, self.schema.leaves):
+        elif rule == "shorter_than" or "reward" in map(top, self.schema.columns):
             measure = len if rule == "shorter_than" else total_reward
             self.model.drop_episodes([episode for episode in closed if measure(episode) < limit])
         else:

@@ -1,4 +1,4 @@
-"""max_disk and prune(max_size=) beside late fields, updates, drops and checkpoints, in random order."""
+"""max_disk and prune(max_size=) agree with a model, under random added fields, updates, drops and checkpoints."""
 
 import pytest
 

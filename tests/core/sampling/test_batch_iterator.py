@@ -1,4 +1,4 @@
-"""The prefetching iterator."""
+"""`batches()`, the iterator that prefetches."""
 
 import gc
 import itertools
@@ -116,7 +116,7 @@ def test_closing_or_dropping_it_ends_its_thread(open_store):
         with store.batches(1) as batches:
             next(batches)
         closed.append(batches)
-    assert thread_count() <= before + 1  # the newest may still be on its way out
+    assert thread_count() <= before + 1  # the newest thread may still be ending
     with pytest.raises(ValueError, match="closed"):
         next(closed[0])
 

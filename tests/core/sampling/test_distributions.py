@@ -23,7 +23,7 @@ def starts(batch):
     return batch["obs"][:, 0]
 
 
-def test_uniform_over_segments_of_any_size_a_part_evicted_one_and_unflushed_steps(open_store):
+def test_uniform_over_segments_of_any_size_a_partly_evicted_one_and_unflushed_steps(open_store):
     store = open_store(capacity=150, seed=1)
     for start, stop in [(0, 100), (100, 101), (101, 104), (104, 190)]:
         store.extend(counting(start, stop), stream=start)
@@ -194,7 +194,7 @@ def test_the_tree_does_not_drift(open_store):
     ids, rng = store[movable].ids, np.random.default_rng(0)
     for _ in range(10_000):
         store.update_priorities(rng.choice(ids, 100), 10 ** rng.uniform(-8, 6, 100))
-    last = rng.uniform(1e-8, 3e-8, 90)  # any residue of the large ones would swamp these
+    last = rng.uniform(1e-8, 3e-8, 90)  # any residue of the large priorities would swamp these
     store.update_priorities(ids, last)
     assert_frequencies(
         store.sample(DRAWS)["obs"],

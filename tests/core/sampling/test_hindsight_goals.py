@@ -1,4 +1,4 @@
-"""The steps that hindsight replay takes its goals from, against the episodes as they are read."""
+"""The steps that hindsight replay takes its goals from, compared with the stored episodes."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Windows and episodes."""
+"""`sample_sequences()` and `episodes()`, and where episodes begin and end."""
 
 import numpy as np
 import pytest

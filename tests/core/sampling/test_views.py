@@ -124,7 +124,7 @@ def test_prioritized_views_share_their_part_of_the_budget(open_store):
 @pytest.mark.parametrize("alpha", [None, 1.0])
 @pytest.mark.parametrize("chosen", ["view", "dropped", "both"])
 def test_frequencies(open_store, alpha, chosen):
-    """After evictions, with steps that are not committed, and with priorities that change later."""
+    """The frequencies hold after evictions, with uncommitted steps, and with priorities that change later."""
     store = open_store(capacity=200, seed=1, priority_alpha=alpha, priority_eps=0)
     t, priorities = np.arange(230), np.random.default_rng(0).exponential(1, 230) + 0.2
     ids = labelled(store, 230)
@@ -140,7 +140,7 @@ def test_frequencies(open_store, alpha, chosen):
     if alpha:
         store.update_priorities(ids, priorities)
     masses = priorities if alpha else np.ones(230)
-    # What a sampler gives that moves on from a step that it may not take.
+    # The frequencies of a wrong sampler, which replaces an excluded step by the next step that is allowed.
     passed_on = np.bincount(np.minimum(np.searchsorted(t[kept], t[30:]), kept.sum() - 1), masses[30:])
     wrong = {"takes the next step that it may": dict(zip(t[kept], passed_on, strict=True))}
     if alpha:

@@ -1,4 +1,4 @@
-"""Views and epochs keep their steps when another handle's commit moves the steps that are not committed yet."""
+"""Views and epochs keep their steps when another handle's commit moves uncommitted steps."""
 
 import multiprocessing
 import threading

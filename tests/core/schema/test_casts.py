@@ -56,7 +56,7 @@ def test_a_bad_cast_in_the_last_row_adds_no_row(store, call, bad):
 
 
 def edge_values(dtype):
-    """Those near the limits of any dtype that this one holds exactly."""
+    """The values near the limits of any dtype that `dtype` holds exactly."""
     candidates = [0, 1, -1, 2, 0.5, 0.1, 65504, 65519, 65520, 1e-50, 3.5e38, 1e300, 2049, 2**24 + 1, 2**53 + 1]
     candidates += [
         sign * 2**bits + offset for bits in (7, 8, 15, 16, 31, 32, 63, 64) for sign in (1, -1) for offset in (-1, 0)
@@ -79,7 +79,7 @@ def exactly(value, dtype):
 
 
 def expected_cast(value, dtype):
-    """None if the cast must raise."""
+    """The value after the cast, or None if the cast must raise."""
     if value.dtype.kind in "fc" and np.dtype(dtype).kind in "fc":
         if value.imag != 0 and np.dtype(dtype).kind == "f":
             return None

@@ -1,4 +1,4 @@
-"""A key with a dot in it has one name in `fields`, `field_stats` and the commands. A batch drops its backslash."""
+"""How a key with a dot in it is spelled in `fields`, `field_stats`, the commands and a batch."""
 
 import pickle
 

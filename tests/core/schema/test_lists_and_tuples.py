@@ -27,7 +27,7 @@ def test_a_list_of_dicts_runs_over_the_steps(store, call):
     assert store[3:]["obs"]["arm"]["task"].tolist() == ["row 0.0", "row 3.0", "row 6.0"]
 
 
-def test_a_step_of_such_a_list_may_lack_an_optional_key(open_store):
+def test_a_step_in_a_list_of_dicts_may_lack_an_optional_key(open_store):
     store = open_store(capacity=9, fields={"info": Field(optional=True)})
     store.extend(info=[{"a": 1, "b": 2}, {"a": 3}, None])
     assert {name: has.tolist() for name, has in store[:].present.items()} == {
@@ -90,7 +90,7 @@ def test_a_group_of_ragged_arrays_may_happen_to_have_equal_lengths(open_store, o
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_so_may_the_groups_of_several_steps(open_store, order):
+def test_the_groups_of_several_steps_may_happen_to_have_equal_lengths(open_store, order):
     store = open_store(capacity=9, fields={"tokens": Field((None,), "int32")})
     calls = [[[1, 2], [3, 3]], [[4, 4], [4, 4]], [[5, 5], [6, 6]]][::order]
     for steps in calls:

@@ -1,4 +1,4 @@
-"""A few long texts or arrays among many short ones, which lie packed in place of padded."""
+"""A few long texts or arrays among many short ones, which are read packed instead of padded."""
 
 import numpy as np
 import pytest

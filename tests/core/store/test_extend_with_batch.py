@@ -51,7 +51,7 @@ def test_each_env_keeps_its_episodes(store, open_store, way, twin):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_so_do_those_of_writers_that_use_the_same_stream_numbers(store, open_store, way):
+def test_writers_that_use_the_same_stream_numbers_keep_their_episodes(store, open_store, way):
     other = open_store()
     for start in range(0, 40, 5):
         for first, writer in ((0, store), (100, other)):

@@ -1,3 +1,5 @@
+"""Ids and episodes carry on across the end of a block of 2**24 ids."""
+
 import numpy as np
 
 import replaydb

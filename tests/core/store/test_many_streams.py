@@ -1,4 +1,4 @@
-"""What many streams cost, on disk and in RAM."""
+"""What a store with many streams costs, on disk and in RAM."""
 
 import re
 import struct
@@ -104,7 +104,7 @@ def test_a_repair_that_loses_a_record_of_streams_does_not_go_back_to_an_older_on
         add(store, 2000, 0)
         add(store, 100, 1)
     data = (path / "data.mdb").read_bytes()
-    # The newer record's count, then its first stream and that one's last step.
+    # The newer record starts with its count, its first stream, and that stream's last step.
     record = struct.pack("<IIQ", 100, 0, 2000)
     assert record in data
     (path / "data.mdb").write_bytes(data.replace(record, b"\xff" * len(record)))

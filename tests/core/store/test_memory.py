@@ -1,4 +1,4 @@
-"""A coarse guard of flat memory. The figures come from tools/bench/."""
+"""A coarse check that memory stays within the budget. The measured figures come from tools/bench/."""
 
 import subprocess
 import sys

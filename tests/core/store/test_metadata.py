@@ -1,4 +1,4 @@
-"""`store.metadata` and `set_metadata`, and what the whole-store operations do with them."""
+"""`store.metadata` and `set_metadata`, and what copy, merge, compact and repair do with the metadata."""
 
 import json
 import pickle
@@ -21,7 +21,7 @@ ROBOT = {
 
 
 def stored(path, **options):
-    """As text, which tells the order of keys and 1 from 1.0."""
+    """The stored metadata as text, which shows the order of the keys and tells 1 from 1.0."""
     with replaydb.open(path, mode="r", **options) as store:
         return repr(store.metadata)
 

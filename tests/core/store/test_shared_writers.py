@@ -1,4 +1,4 @@
-"""Writers whose uncommitted steps overlap in time, so that each one's commit moves the steps of the others."""
+"""Several writers whose uncommitted steps overlap in time, so that each commit moves the other writers' steps."""
 
 import numpy as np
 import pytest

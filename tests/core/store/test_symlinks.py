@@ -61,7 +61,7 @@ def test_a_linked_lock_file_stops_writers_until_it_is_deleted(path, tmp_path):
 
 
 def test_a_store_of_links_is_read_and_never_changes_the_original(path, tmp_path):
-    """As `cp -rs` makes it, or a cache of downloads."""
+    """`cp -rs` makes such a store, and so does a cache of downloads."""
     linked = shutil.copytree(path, tmp_path / "linked", copy_function=lambda old, new: link(path, new, old))
     before = {file: file.read_bytes() for file in path.iterdir()}
     assert values(linked) == values(linked, "a") == [1]

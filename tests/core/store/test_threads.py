@@ -107,7 +107,7 @@ def test_waiting_lets_other_threads_use_the_handle(store):
 def test_sampling_releases_the_gil(store):
     store.add(x=1)
     ticks, stop, interval = [], threading.Event(), sys.getswitchinterval()
-    sys.setswitchinterval(100)  # the other thread then runs only if a call lets it
+    sys.setswitchinterval(100)  # the other thread then runs only if a call releases the GIL
     try:
         with ThreadPoolExecutor() as pool:
             pool.submit(keep_doing, lambda: ticks.append(1), stop)

@@ -263,7 +263,7 @@ def test_what_the_handle_lacks_is_refused_by_name_and_listed_in_the_manual(store
 
 
 def test_text_offsets_updates_and_new_fields(cluster):
-    frames = scenes(7, 120, 160)  # so that a batch is several pieces of an answer
+    frames = scenes(7, 120, 160)  # so that a batch is several pieces of a draw reply
     options = {"shards": 2, "prefer_local": False, "fields": {"goal": replaydb.Field((), "int8", optional=True)}}
     with replaydb.ray.open(f"{DISK}/changes", capacity="unlimited", **options) as store:
         assert store._shards.all("capacity") == {0: None, 1: None}

@@ -1,3 +1,5 @@
+"""The cluster that all the cases share."""
+
 import pytest
 
 from support.loopback_ray import LocalCluster
