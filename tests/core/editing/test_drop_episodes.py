@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import replaydb
-from support.batches import counting
+from support.batches import counting, labelled
 
 
 def test_dropped_steps_leave_room_and_compact_frees_their_space(open_store, path):
@@ -46,3 +46,9 @@ def test_queued_batches_have_no_dropped_step(store):
         next(batches)
         store.drop_episodes(store.episodes(ids=ids[0]))
         assert all(next(batches)["t"].min() >= 10 for _ in range(4))
+
+
+def test_episodes_may_come_in_an_array(store):
+    labelled(store)
+    shuffled = np.random.default_rng(0).permutation(list(store.episodes()))
+    assert len(store.view(episodes=shuffled[:3])) == store.drop_episodes(shuffled[:3]) == 30

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import replaydb
-from support.batches import labelled
 
 FAILED = [("success", "==", False)]
 
@@ -171,21 +170,3 @@ def test_an_open_episode_that_goes_on_meeting_the_condition_is_dropped_whole(sto
 def test_a_label_of_whole_episodes_needs_no_match(store):
     assert store.drop_episodes(store.view(where=[("episode", "in", [3, 4])]).episodes()) == 40
     assert left(store) == [0, 1, 2, 5, 6, 7, 8, 9]
-
-
-def test_episodes_may_come_in_an_array(store):
-    labelled(store)
-    shuffled = np.random.default_rng(0).permutation(list(store.episodes()))
-    assert len(store.view(episodes=shuffled[:3])) == store.drop_episodes(shuffled[:3]) == 30
-
-
-def test_an_episodes_ids_leave_out_what_has_gone(open_store):
-    store = open_store(capacity=20)
-    ids = labelled(store, 20)
-    first, _ = store.episodes()
-    labelled(store, 7)
-    assert first.ids.tolist() == ids[7:10].tolist()
-    with pytest.raises(TypeError, match=r"pass its \.ids"):
-        store.update(first, third=0)
-    labelled(store, 7)
-    assert store.update(first.ids, third=0) == 0

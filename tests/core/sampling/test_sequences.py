@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import replaydb
-from support.batches import counting
+from support.batches import counting, labelled
 
 
 def windows(store, length, **options):
@@ -157,3 +157,15 @@ def test_a_rare_window_of_more_than_65535_steps(open_store):
     store.flush()
     batch = store.sample_sequences(1, 70_002)
     assert batch["obs"][0].tolist() == list(range(70_002))
+
+
+def test_an_episodes_ids_leave_out_what_has_gone(open_store):
+    store = open_store(capacity=20)
+    ids = labelled(store, 20)
+    first, _ = store.episodes()
+    labelled(store, 7)
+    assert first.ids.tolist() == ids[7:10].tolist()
+    with pytest.raises(TypeError, match=r"pass its \.ids"):
+        store.update(first, third=0)
+    labelled(store, 7)
+    assert store.update(first.ids, third=0) == 0
