@@ -15,7 +15,7 @@ EXPECTED_SKIPS = [
 
 
 def pytest_collection_modifyitems(items):
-    """The cluster's cases are one long test that mostly waits. Started last, it would leave the other cores idle."""
+    """The cluster's cases share one long run that mostly waits. Started last, it would leave the other cores idle."""
     items.sort(key=lambda item: item.path.name != "test_cluster.py")
 
 

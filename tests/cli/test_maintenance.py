@@ -121,6 +121,7 @@ def test_progress_goes_to_a_terminal_and_not_into_the_result(path, tmp_path, lin
         assert terminal.process.stdout.read().startswith(b"{")
 
 
+@pytest.mark.slow
 def test_older_than_takes_only_the_old(tmp_path):
     with replaydb.open(tmp_path / "store", capacity=10) as store:
         store.add(t=0)

@@ -75,6 +75,7 @@ CAMERAS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CAMERAS)
 def test_a_camera_survives_a_shard_that_forgets_its_frames(tmp_path, name):
     fields, frames = CAMERAS[name][0], CAMERAS[name][1]()
@@ -257,6 +258,7 @@ def test_idle_streams_leave_room_for_the_frames_of_busy_ones(tmp_path, ends):
     shard.close()
 
 
+@pytest.mark.slow
 def test_a_shard_has_one_owner_even_while_it_is_empty(shard, tmp_path):
     assert shard.size() == 0
     script = "import sys; from replaydb.ray._shard import Shard; Shard(sys.argv[1], 0, {}).size()"

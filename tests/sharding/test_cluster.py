@@ -60,6 +60,7 @@ def inner_run(request, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(TIMEOUT + 20)
 @pytest.mark.skipif(not loopback_ray.can_isolate(), reason="needs `ip`, and `unshare` as root or with user namespaces")
 def test_on_a_cluster(inner_run, case):

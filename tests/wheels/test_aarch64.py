@@ -8,7 +8,7 @@ import pytest
 from environments import ROOT, arm_root
 
 pytestmark = pytest.mark.parametrize("target", ["aarch64"])
-LEFT_OUT = ["test_last_release", "torch_tensors"]  # they need other tools
+LEFT_OUT = ["test_last_release", "tensors"]  # they need other tools
 LEFT_OUT += ["test_peak_memory_stays_within_the_budget", "test_calls_leak_nothing"]  # they would measure the emulator
 
 

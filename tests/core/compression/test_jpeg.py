@@ -53,6 +53,7 @@ def test_grey_stacks_are_not_taken_for_colour(path, depth, axis):
     np.testing.assert_array_equal(kept.steps["obs"], wanted[:-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["hwc", "chw", "hw9"])
 def test_large_frames_and_noise_at_the_best_quality(tmp_path, form):
     frames = scenes(3, 700, 1001)

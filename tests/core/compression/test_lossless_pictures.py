@@ -43,6 +43,7 @@ def test_a_stack_costs_what_its_new_frame_does(tmp_path, form, size):
     assert kept.stored_bytes < 1.15 * plain.stored_bytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channels", [2, 4, 5, 12, 32])
 def test_large_channels_that_lie_side_by_side(path, channels):
     keep_exactly(path, {"obs": scenes(2, 400, 700, channels), "wide": scenes(2, 200, 400, channels).astype(np.int32)})

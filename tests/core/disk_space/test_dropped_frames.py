@@ -38,6 +38,7 @@ def check(store, side=96):
 FIELDS = {"note": Field(dtype=str, optional=True)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("envs", [1, 3])
 def test_a_run_that_drops_most_episodes_takes_the_disk_of_the_rest(open_store, tmp_path, envs):
     store, reader, kept = open_store(capacity=10**6, fields=FIELDS), None, []
@@ -61,6 +62,7 @@ def test_a_run_that_drops_most_episodes_takes_the_disk_of_the_rest(open_store, t
         assert directory_bytes(store.path) < 5 * rest.stats()["live_bytes"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("idle", [[], [LENGTH - 1], [0]], ids=["alone", "beside an ended stream", "beside an open one"])
 def test_dropped_steps_do_not_push_live_ones_out_of_max_disk(open_store, idle):
     store = open_store(max_disk="6MiB", fields=FIELDS)

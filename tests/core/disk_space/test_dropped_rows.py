@@ -17,6 +17,7 @@ FIXTURE = FIXTURES / "format-2-gaps"
 MB = 10**6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["rows", "frames", "three envs", "no end flags", "a small late field"])
 def test_the_rows_of_dropped_steps_do_not_pile_up(open_store, kind):
     """The rows of the dropped episodes alone would take several times the limit."""

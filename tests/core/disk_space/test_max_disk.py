@@ -100,6 +100,7 @@ def test_max_size_takes_dropped_steps_before_live_ones(open_store, path, width):
     assert store[:]["key"].tolist() == wanted and live_bytes(store) <= limit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("width", "limit", "envs"), [(2560, 4 * MB, 1), (2560, 4 * MB, 10), (100, MB, 1), (1, MB // 10, 1)], ids=str
 )
@@ -175,6 +176,7 @@ def test_eviction_leaves_a_checkpoint_whole(open_store):
     assert_labelled(store)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["frames", "frames and a checkpoint", "a late field"])
 def test_the_best_episodes_outlast_the_dropped_ones(open_store, kind):
     rng, best = np.random.default_rng(0), []

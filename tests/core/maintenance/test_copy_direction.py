@@ -64,6 +64,7 @@ def test_an_earlier_checkpoint_is_refused_and_a_later_one_is_not(week):
     assert held("friday") == (5000, ["phase-2"])
 
 
+@pytest.mark.slow
 def test_jobs_resume_from_a_copy_and_save_to_it(week):
     for job in range(70):
         replaydb.copy("monday", "scratch", checkpoint="phase-1" if job % 2 else None)

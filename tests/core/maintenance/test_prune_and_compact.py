@@ -147,6 +147,7 @@ def test_a_missing_store_is_not_created(path):
     assert not path.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["fresh old", "old fresh", "old fresh old", "fresh old fresh"])
 @pytest.mark.parametrize("rules", [{}, {"shorter_than": 2}, {"keep_last": 7}], ids=str)
 def test_older_than_takes_the_old_steps_in_any_order(open_store, path, order, rules):

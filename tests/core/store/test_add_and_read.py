@@ -106,6 +106,7 @@ def test_lists_tuples_and_any_mapping_are_accepted(store):
     assert_identical(store[:]["y"], np.eye(2, dtype=bool))
 
 
+@pytest.mark.slow
 def test_torch_tensors_go_in_and_come_out_without_a_copy(store):
     import torch
 

@@ -17,6 +17,7 @@ WAYS = {
     "episodes": lambda old: [episode.read() for episode in old.episodes()],
     "tensors": lambda old: [old[:].torch()],
 }
+WAY_NAMES = [pytest.param(way, marks=pytest.mark.slow) if way == "tensors" else way for way in WAYS]  # imports torch
 
 
 def episodes(store):
@@ -39,7 +40,7 @@ def test_reads_have_each_steps_stream(store):
     assert next(store.epoch(3, shuffle=False)).streams.tolist() == [5, 0, 2**32 - 1]
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", WAY_NAMES)
 @pytest.mark.parametrize("twin", [False, True])
 def test_each_env_keeps_its_episodes(store, open_store, way, twin):
     add_envs(store, range(40), twin=twin)
@@ -50,7 +51,7 @@ def test_each_env_keeps_its_episodes(store, open_store, way, twin):
     assert sorted(new[:].streams) == sorted(store[:].streams)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", WAY_NAMES)
 def test_writers_that_use_the_same_stream_numbers_keep_their_episodes(store, open_store, way):
     other = open_store()
     for start in range(0, 40, 5):

@@ -1,10 +1,12 @@
 """Ids and episodes carry on across the end of a block of 2**24 ids."""
 
 import numpy as np
+import pytest
 
 import replaydb
 
 
+@pytest.mark.slow
 def test_an_episode_goes_on_where_one_block_of_ids_ends(tmp_path):
     block = 2**24
     with replaydb.open(tmp_path / "store", capacity=8) as store:

@@ -35,6 +35,7 @@ def test_a_flush_writes_only_the_streams_that_changed(open_store):
     assert max(first, reopened) < 2 * least
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_each_stream_goes_on_from_its_newest_state(open_store, path, seed):
     rng = np.random.default_rng(seed)

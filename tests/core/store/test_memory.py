@@ -157,6 +157,7 @@ BUDGETS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("script", "budget"), BUDGETS.values(), ids=BUDGETS)
 def test_peak_memory_stays_within_the_budget(path, script, budget):
     assert growth(path, script + "print(status('VmHWM') - start)") <= (budget + 32) * MIB
@@ -192,6 +193,7 @@ def test_only_a_handle_that_committed_steps_gives_freed_heap_back(path, script, 
     assert (growth(path, FREED_HEAP + script) > 30 * MIB) == is_given_back
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", ["merge([path], path + '2')", "prune(path, return_below=1)"])
 def test_rewriting_keeps_nothing_for_streams_that_have_ended(path, call):
     with replaydb.open(path, capacity=10**6) as store:
@@ -200,5 +202,6 @@ def test_rewriting_keeps_nothing_for_streams_that_have_ended(path, call):
     assert growth(path, f"replaydb.{call}; print(status('VmHWM') - start)") <= 40 * MIB
 
 
+@pytest.mark.slow
 def test_calls_leak_nothing(path):
     assert growth(path, LEAKS) < 0.6 * MIB  # 32 bytes a round would be more

@@ -285,6 +285,7 @@ def test_merge_keeps_what_all_sources_agree_on(tmp_path, path, sources, agreed, 
     assert stored(path) == repr(agreed)
 
 
+@pytest.mark.slow
 def test_merge_of_very_many_keys(tmp_path, path):
     keys = dict.fromkeys(map(str, range(100_000)), 0)
     assert len(json.dumps(keys, separators=(",", ":"))) > 0.9 * MIB

@@ -146,6 +146,7 @@ def test_closing_under_busy_threads_keeps_every_acknowledged_step(open_store):
     assert len(open_store()) == 1 + len(added)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replace", ["restore", "clear"])
 @pytest.mark.parametrize("alpha", [0.6, None])
 def test_replacing_the_steps_beside_another_handles_sampler(open_store, replace, alpha):
