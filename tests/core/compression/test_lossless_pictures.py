@@ -30,6 +30,7 @@ def test_a_camera_takes_little_room(path, layout):
     assert kept.stored_bytes < 0.8 * frames.nbytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(48, 64), (240, 320)])
 @pytest.mark.parametrize("form", ["hw9", "9hw", "3hw3", "33hw", "hw4"])
 def test_a_stack_costs_what_its_new_frame_does(tmp_path, form, size):
@@ -77,6 +78,7 @@ SCALINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("scaling", SCALINGS)
 def test_floats_of_eight_bits_are_stored_as_bytes(tmp_path, scaling, dtype):

@@ -94,6 +94,7 @@ def test_rules_take_their_steps_and_leave_checkpoints_whole(open_store, path, wi
     assert_same_batch(store[:], with_short_episodes)
 
 
+@pytest.mark.slow
 def test_older_than_goes_by_the_time_of_adding(open_store, path):
     with open_store(capacity=100) as store:
         store.extend(counting(0, 5))

@@ -188,6 +188,7 @@ ENDINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("script", "is_given_back"), ENDINGS.values(), ids=ENDINGS)
 def test_only_a_handle_that_committed_steps_gives_freed_heap_back(path, script, is_given_back):
     assert (growth(path, FREED_HEAP + script) > 30 * MIB) == is_given_back
