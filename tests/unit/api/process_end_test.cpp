@@ -3,7 +3,8 @@
 
 #include <csignal>
 
-#include "support.h"
+#include "support/stacked_steps.h"
+#include "support/with_directory.h"
 
 namespace replaydb::test {
 

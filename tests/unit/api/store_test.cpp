@@ -2,7 +2,9 @@
 #include <fstream>
 
 #include "base/random.h"
-#include "noise_steps.h"
+#include "support/noise_steps.h"
+#include "support/stacked_steps.h"
+#include "support/with_directory.h"
 
 namespace replaydb::test {
 

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "codec/tile.h"
-#include "made_bytes.h"
+#include "support/random_bytes.h"
 
 namespace replaydb::test {
 

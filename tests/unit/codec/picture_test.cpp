@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "made_bytes.h"
+#include "support/random_bytes.h"
 
 namespace replaydb::test {
 

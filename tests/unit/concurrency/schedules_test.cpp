@@ -2,9 +2,11 @@
 #include <unistd.h>
 
 #include "base/waiting.h"
-#include "history.h"
-#include "noise_steps.h"
-#include "seeded_scheduler.h"
+#include "concurrency/history.h"
+#include "support/noise_steps.h"
+#include "support/seeded_scheduler.h"
+#include "support/stacked_steps.h"
+#include "support/with_directory.h"
 
 namespace replaydb::test {
 namespace {

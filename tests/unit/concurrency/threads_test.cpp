@@ -2,7 +2,9 @@
 #include <thread>
 
 #include "base/thread_pool.h"
-#include "support.h"
+#include "support/random_bytes.h"
+#include "support/stacked_steps.h"
+#include "support/with_directory.h"
 
 namespace replaydb::test {
 

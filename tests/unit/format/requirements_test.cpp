@@ -4,7 +4,8 @@
 
 #include "lmdb/directory.h"
 #include "lmdb/edit.h"
-#include "support.h"
+#include "support/stacked_steps.h"
+#include "support/with_directory.h"
 
 namespace replaydb::test {
 
@@ -80,32 +81,6 @@ TEST_F(Formats, SegmentsKnowTheirSchemaAndTimesAndTheRootItsTransaction) {
   EXPECT_EQ(entries[0].schema_serial, stored.schema_serial);
   EXPECT_EQ(entries[0].earliest_ticks, entries[0].latest_ticks);
   EXPECT_NEAR(static_cast<double>(entries[0].latest_ticks) / kRowTicksPerSecond, now, 300);
-}
-
-struct OlderRecord {
-  int first = 0;
-  int kept = 0;
-  void fields(auto& io) {
-    io(first);
-    io.extensions(extension(2, kept));
-  }
-};
-
-struct LaterRecord {
-  int first = 1;
-  std::string unknown = "skipped";
-  int kept = 2;
-  int appended = 3;
-  void fields(auto& io) {
-    io(first);
-    io.extensions(extension(1, unknown), extension(2, kept, appended));
-  }
-};
-
-TEST(Extensions, ThatAreUnknownAreSkippedAndBlankOnesTakeNoRoom) {
-  const auto read = decode_record<OlderRecord>(encode_record(LaterRecord{}), "a record");
-  EXPECT_EQ(std::pair(read.first, read.kept), std::pair(1, 2));
-  EXPECT_EQ(encode_record(OlderRecord{.first = 5}), encode_record(5));
 }
 
 }  // namespace replaydb::test

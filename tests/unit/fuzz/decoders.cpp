@@ -1,10 +1,10 @@
 // The libFuzzer target. It gives its input a valid checksum, so that the bytes reach the decoder behind it.
 #include "codec/jpeg.h"
 #include "format/segment_format.h"
-#include "fuzzed_pages.h"
+#include "fuzz/lmdb_pages.h"
 #include "lmdb/directory.h"
 #include "schema/agents.h"
-#include "tile_stream.h"
+#include "support/tile_stream.h"
 
 namespace replaydb {
 namespace {

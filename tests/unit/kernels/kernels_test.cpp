@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "made_bytes.h"
+#include "support/random_bytes.h"
 
 namespace replaydb::test {
 

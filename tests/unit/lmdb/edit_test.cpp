@@ -4,7 +4,8 @@
 
 #include "lmdb/audit.h"
 #include "lmdb/directory.h"
-#include "support.h"
+#include "replaydb/replaydb.h"
+#include "support/with_directory.h"
 
 namespace replaydb::test {
 

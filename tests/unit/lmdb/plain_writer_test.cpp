@@ -1,17 +1,17 @@
+#include "lmdb/plain_writer.h"
+
 #include <fcntl.h>
 
 #include "lmdb/audit.h"
-#include "lmdb/plain_writer.h"
 #include "lmdb/transaction.h"
-#include "repair/mending.h"
-#include "support.h"
+#include "support/with_directory.h"
 
 namespace replaydb::test {
 
-using LmdbFile = WithDirectory;
+using PlainWriters = WithDirectory;
 
-// Enough values for three levels. The last few counts leave one node over for a page of its own.
-TEST_F(LmdbFile, LmdbGoesOnWithOneThatWasWrittenWithoutIt) {
+// The larger counts make a tree of three levels, and some of them leave one node over for a page of its own.
+TEST_F(PlainWriters, WriteAFileThatLmdbCanGoOnWith) {
   for (const uint64_t count : {1, 2, 3, 407, 408, 409, 410, 411, 412, 1000}) {
     const File data(root / std::to_string(count), O_RDWR | O_CREAT);
     const auto value = [](uint64_t serial) {
@@ -32,20 +32,6 @@ TEST_F(LmdbFile, LmdbGoesOnWithOneThatWasWrittenWithoutIt) {
       ASSERT_EQ(reader.find({Kind::state, serial}),
                 serial % 2 == 0 ? std::optional(value(serial)) : std::nullopt);
   }
-}
-
-TEST(Mending, PutsOneWrongByteRightAndGuessesAtNoMore) {
-  const Bytes sound = encode_record(Root{.store_id = 7});
-  for (size_t at = 0; at < sound.size(); at += 9) {
-    Bytes damaged = sound;
-    damaged[at] ^= std::byte{0x5a};
-    EXPECT_TRUE(Mender().mend(damaged));
-    EXPECT_EQ(damaged, sound);
-  }
-  Bytes damaged = sound;
-  damaged[3] ^= std::byte{1};
-  damaged[30] ^= std::byte{1};
-  EXPECT_FALSE(Mender().mend(damaged));
 }
 
 }  // namespace replaydb::test

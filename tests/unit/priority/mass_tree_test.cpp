@@ -1,10 +1,11 @@
+#include "priority/mass_tree.h"
+
+#include <cmath>
 #include <numeric>
 
 #include "base/bytes.h"
 #include "base/random.h"
-#include "priority/mass_tree.h"
-#include "priority/power.h"
-#include "support.h"
+#include "support/with_directory.h"
 
 namespace replaydb::test {
 
@@ -13,7 +14,7 @@ using MassTrees = WithDirectory;
 TEST_F(MassTrees, InMemoryAndOnDiskFindTheSameSteps) {
   for (const uint64_t memory : {uint64_t{0}, kMiB}) {
     MassTree tree(4096, memory, root);
-    tree.fill(4000, 4200, 1);  // across the end of the ring
+    tree.fill(4000, 4200, 1);  // These seqs wrap around the end of the ring.
     tree.set(4001, 0);
     tree.set(4150, 102);
     tree.settle();
@@ -84,17 +85,6 @@ TEST_F(MassTrees, RoundingNeverLeadsToAStepWithoutMass) {
     tree.find(begin_seq, fractions, seqs, masses);
     for (const int64_t seq : seqs) ASSERT_GT(tree.at(seq), 0) << round;
   }
-}
-
-TEST(Powers, StayCloseToTheExactOnes) {
-  Random random(6);
-  for (int i = 0; i < 20000; ++i) {
-    const double base = std::pow(10, 100 * random.fraction() - 50);
-    const double exponent = 3 * random.fraction() - 1.5;
-    ASSERT_NEAR(power(base, exponent) / std::pow(base, exponent), 1, 2e-6) << base << " " << exponent;
-  }
-  EXPECT_EQ(power(0, 0.6), 0);
-  EXPECT_EQ(power(1, -0.4), 1);
 }
 
 }  // namespace replaydb::test

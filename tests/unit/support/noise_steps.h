@@ -1,6 +1,8 @@
 #pragma once
 
-#include "support.h"
+#include "support/random_bytes.h"
+#include "support/stacked_steps.h"
+#include "support/with_directory.h"
 
 // Steps whose frames do not compress, so that three fill a segment at the least budget. Each shares a frame
 // with the step before it, which may lie in the segment before.

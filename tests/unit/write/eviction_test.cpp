@@ -1,4 +1,5 @@
-#include "support.h"
+#include <gtest/gtest.h>
+
 #include "write/byte_account.h"
 
 namespace replaydb::test {

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+namespace replaydb::test {
+
+// A fixture with a temporary directory, `root`. Its `path` is a place in there for a store.
+class WithDirectory : public testing::Test {
+ protected:
+  WithDirectory() {
+    std::string name = std::filesystem::temp_directory_path() / "replaydb-test-XXXXXX";
+    root = mkdtemp(name.data());
+    path = root / "store";
+  }
+  ~WithDirectory() override { std::filesystem::remove_all(root); }
+
+  std::filesystem::path root;
+  std::filesystem::path path;
+};
+
+}  // namespace replaydb::test
