@@ -1,4 +1,4 @@
-// What the end of a C++ program does to its buffered steps.
+// These tests check what the end of a C++ program does to its buffered steps.
 #include <sys/resource.h>
 
 #include <csignal>

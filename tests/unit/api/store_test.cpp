@@ -10,7 +10,8 @@ namespace replaydb::test {
 
 using Stores = WithDirectory;
 
-// Pages have about four segments here, so the segments that are replaced lie in closed ones.
+// A table block has about four segments in a checked build, so the segments that a drop replaces lie in
+// closed blocks.
 TEST_F(Stores, HandlesFollowDropsThatFreeFrames) {
   const Store store = Store::open(path, {.capacity = 400, .memory = kLeastMemory});
   const Store reader = Store::open(path, {.memory = kLeastMemory, .mode = Mode::read});

@@ -8,7 +8,7 @@
 
 namespace replaydb::test {
 
-// Sparse, in runs and dense, so that chunks take both forms and change between them.
+// The members are sparse, in runs and dense, so that chunks change between their two forms, runs and bits.
 TEST(StepSets, AgreeWithAPlainSet) {
   constexpr uint64_t kEnd = 4 * StepSet::kChunkSteps;
   Random random(1);

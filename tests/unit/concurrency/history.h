@@ -8,8 +8,9 @@
 
 namespace replaydb::test {
 
-// The model of calls that overlap. It knows when each began and ended, and says whether some order of them
-// explains what a read saw. Steps are named by their `t`. One thread at a time.
+// A History is the model for calls that overlap. It knows when each call began and ended, and says whether
+// some order of the calls explains what a read saw. Steps are named by their `t`. Only one thread may use it
+// at a time.
 class History {
  public:
   static constexpr uint64_t kNever = UINT64_MAX;
@@ -23,11 +24,11 @@ class History {
   struct Step {
     Call add;
     int thread = 0;
-    int handle = 0;  // each opening has its own number
+    int handle = 0;  // Each Store::open gets a new number.
     uint64_t flushed = kNever;
-    Call update{kNever};  // the last that applied
+    Call update{kNever};  // This is the last update of the step's priority that was applied.
   };
-  // A clear or a restore.
+  // A replacement is a clear or a restore, with the steps that it leaves in the store.
   struct Replacement {
     Call call;
     Steps steps;
@@ -38,7 +39,7 @@ class History {
   Call begin() { return {++clock_}; }
   void end(Call& call) { call.ended = ++clock_; }
 
-  // Of one handle, or of all with -1.
+  // Marks the steps that `handle` added before the flush as flushed. The handle -1 stands for all handles.
   void note_flush(const Call& flush, int handle) {
     for (auto& [t, step] : steps) {
       if ((handle == -1 || step.handle == handle) && step.add.precedes(flush))
@@ -46,14 +47,14 @@ class History {
     }
   }
 
-  // Whether `seen` can be all of the store, oldest first.
+  // Returns whether `seen` can be all of the store's steps, oldest first.
   [[nodiscard]] bool explains(const Steps& seen, const Call& read, int handle) const {
     return seen.size() <= capacity_ && std::set(seen.begin(), seen.end()).size() == seen.size() &&
            in_some_generation(read,
                               [&](const Replacement& start) { return explains(start, seen, read, handle); });
   }
 
-  // Whether all of `drawn` can have been in the store at once.
+  // Returns whether all of `drawn` can have been in the store at once.
   [[nodiscard]] bool allows(const Steps& drawn, const Call& read) const {
     return in_some_generation(read, [&](const Replacement& start) {
       return std::ranges::all_of(
@@ -99,7 +100,8 @@ class History {
     if ((!full && kept != start.steps.size()) ||
         !std::equal(seen.begin(), added, start.steps.end() - static_cast<ptrdiff_t>(kept)))
       return false;
-    // The first step that it saw of each thread through each handle, which must then have no gaps.
+    // A run has the first and the last step that the read saw of one thread and handle. No step between those
+    // two may be missing.
     std::map<std::pair<int, int>, std::pair<int64_t, int64_t>> runs;
     for (auto t = added; t != seen.end(); ++t) {
       if (!may_follow(*t, start)) return false;

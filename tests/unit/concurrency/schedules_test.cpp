@@ -11,12 +11,12 @@
 namespace replaydb::test {
 namespace {
 
-// Threads that call two writing handles and a reading one at random, and check each result against the
-// History. A step's priority is its `t` + 1 at first and half more once it is updated, so one that lands on
-// another shows.
-class Crowd {
+// Runs threads that call two writing handles and a reading handle at random, and checks each result against
+// the History. A step's priority is `t` + 1 at first and `t` + 1.5 once it is updated, so a priority that
+// lands on the wrong step is noticed.
+class RandomCallers {
  public:
-  Crowd(Path path, uint64_t seed) : path_(std::move(path)), seed_(seed) {
+  RandomCallers(Path path, uint64_t seed) : path_(std::move(path)), seed_(seed) {
     for (size_t i = 0; i < handles_.size(); ++i) handles_[i] = open(i);
   }
 
@@ -144,7 +144,8 @@ class Crowd {
   void checkpoint(const Opened& handle, const std::string& name) {
     Call call = history_.begin();
     handle.store.checkpoint(name);
-    // It holds what any handle had taken before, so it counts as a flush that was over at once.
+    // A checkpoint has the steps that any handle had accepted before it, so it counts as a flush of all
+    // handles that ended at once.
     Call read = call;
     history_.end(read);
     History flushed = history_;
@@ -165,7 +166,8 @@ class Crowd {
     try {
       restores ? void(handle.store.restore(name)) : handle.store.clear();
     } catch (...) {
-      replacement.call = {0, 0};  // as if it had been there before the first step
+      // The model treats a failed replacement as a clear before the first step.
+      replacement.call = {0, 0};
       replacement.steps.clear();
       throw;
     }
@@ -240,7 +242,7 @@ class Crowd {
 
 uint64_t run_schedule(const Path& path, uint64_t seed) {
   SeededScheduler scheduler(seed);
-  Crowd(path, seed).run();
+  RandomCallers(path, seed).run();
   std::filesystem::remove_all(path);
   return scheduler.trace();
 }
@@ -254,14 +256,14 @@ uint64_t setting(const char* name, uint64_t otherwise) {
 
 using Schedules = WithDirectory;
 
-// Each seed has a process of its own, so that a crash or a hang also names it.
+// Each seed has a process of its own, so that a crash or a hang also names its seed.
 TEST_F(Schedules, EveryOneAgreesWithTheModel) {
   const uint64_t first = setting("REPLAYDB_SEED", 0);
   for (uint64_t seed = first; seed < first + setting("REPLAYDB_SCHEDULES", 60); ++seed) {
     std::fflush(nullptr);
     const pid_t child = fork();
     if (child == 0) {
-      alarm(120);  // for a hang that the scheduler cannot see
+      alarm(120);  // The alarm ends a hang that the scheduler cannot see.
       EXPECT_NO_THROW(run_schedule(path, seed));
       std::fflush(nullptr);
       _exit(HasFailure() ? 1 : 0);

@@ -75,7 +75,7 @@ struct PlaneCase {
     }
   }
 
-  // As docs/format.md describes it, a bit at a time.
+  // Decodes a plane one bit at a time, as docs/format.md describes it.
   [[nodiscard]] Bytes decode_slowly(ByteSpan controls, ByteSpan bits) const {
     Bytes out(plane.size());
     size_t bit = 0;

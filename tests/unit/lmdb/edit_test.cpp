@@ -9,7 +9,7 @@
 
 namespace replaydb::test {
 
-// The priority log stands for any values here.
+// These tests use records of the priority log, which stand for values of any kind.
 class Edits : public WithDirectory {
  protected:
   Edits() {

@@ -4,8 +4,8 @@
 #include "support/stacked_steps.h"
 #include "support/with_directory.h"
 
-// Steps whose frames do not compress, so that three fill a segment at the least budget. Each shares a frame
-// with the step before it, which may lie in the segment before.
+// The frames of these steps do not compress, so three steps fill a segment at the least memory budget. Each
+// step shares a frame with the step before it, which may lie in the previous segment.
 namespace replaydb::test {
 
 inline constexpr int64_t kNoiseBytes = 20'000;
@@ -26,7 +26,8 @@ inline void add_noise(const Store& store, int64_t t, const AddOptions& options =
             options);
 }
 
-// For a batch drawn with gamma 1, in which the reward counts the steps of an n-step sum.
+// Returns whether each row has the frames of its `t`. The batch must be drawn with gamma 1, so that a row's
+// reward counts the steps of its n-step sum.
 inline bool noise_matches(const Batch& batch) {
   for (size_t row = 0; row < batch.ids.size(); ++row) {
     const int64_t t = batch["t"].as<int64_t>()[row];

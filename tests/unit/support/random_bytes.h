@@ -3,7 +3,7 @@
 #include "base/bytes.h"
 #include "base/random.h"
 
-// Seeded inputs for the codecs.
+// These functions make seeded inputs for the codecs.
 namespace replaydb::test {
 
 inline Bytes random_bytes(Random& random, size_t size) {
@@ -24,7 +24,7 @@ inline Bytes with_changes(Random& random, Bytes bytes, size_t runs) {
   return bytes;
 }
 
-// A slope that wraps around, under noise of that many bits.
+// Returns a picture whose brightness rises along both axes and wraps around, with `noise_bits` of noise.
 inline Bytes noisy_slope(Random& random, size_t size, size_t row_bytes, unsigned noise_bits) {
   Bytes bytes(size);
   for (size_t at = 0; at < size; ++at)
@@ -32,7 +32,8 @@ inline Bytes noisy_slope(Random& random, size_t size, size_t row_bytes, unsigned
   return bytes;
 }
 
-// Stretches of every kind that a codec treats in its own way, the extremes among them.
+// Returns a picture with stretches of every kind that a codec treats in its own way, including extreme
+// values.
 inline Bytes any_picture(Random& random, size_t size, size_t row_bytes) {
   constexpr uint8_t kExtremes[] = {0, 255, 127, 128};
   Bytes bytes = noisy_slope(random, size, row_bytes, random.below(9));

@@ -11,9 +11,9 @@
 
 namespace replaydb::test {
 
-// Runs one thread at a time, and lets a seed pick the next one at each lock, wait and named point. Time is
-// its own, and jumps ahead when all threads sleep. It aborts if they hang. The thread that makes it is the
-// first.
+// Runs one thread at a time, and lets a seed pick the next thread at each lock, wait and named point. The
+// scheduler has a clock of its own, which jumps ahead when all threads sleep. It aborts the process if the
+// threads hang. The thread that constructs the scheduler runs first.
 class SeededScheduler : public Scheduler {
  public:
   explicit SeededScheduler(uint64_t seed) : random_(seed), switch_one_in_(uint64_t{2} << random_.below(6)) {
@@ -22,13 +22,13 @@ class SeededScheduler : public Scheduler {
   }
   ~SeededScheduler() override { install(nullptr); }
 
-  // The next thread to reach that point stays there until `released` is true.
+  // The next thread to reach `point` stays there until `released` is true.
   void hold_at(std::string_view point, std::function<bool()> released) {
     held_point_ = point;
     released_ = std::move(released);
   }
   [[nodiscard]] bool is_holding() const { return released_ && held_point_.empty(); }
-  // The same for each run of a seed.
+  // Returns a hash of all choices so far, which is the same for each run of a seed.
   [[nodiscard]] uint64_t trace() const { return trace_; }
 
   void pause(const char* point, const std::function<bool()>& ready, double seconds) override {
@@ -41,7 +41,7 @@ class SeededScheduler : public Scheduler {
       task.ready = &released_;
       task.wake_at = kForever;
     } else if (random_.below(ready ? 200 : 8) == 0) {
-      task.naps_until = now_ + 0.03 * random_.fraction();  // long enough for several commits
+      task.naps_until = now_ + 0.03 * random_.fraction();  // A nap can last for several commits.
     }
     if (hand_over()) await_turn(task);
   }
@@ -68,7 +68,7 @@ class SeededScheduler : public Scheduler {
 
  private:
   static constexpr double kSecondsPerPause = 1e-5;
-  static constexpr double kPatienceSeconds = 25;  // less than a call's own timeouts
+  static constexpr double kPatienceSeconds = 25;  // The calls' own timeouts are longer.
 
   struct Task {
     explicit Task(const char* thread_name) : name(thread_name) {}

@@ -5,7 +5,8 @@
 
 #include "replaydb/replaydb.h"
 
-// Small steps whose observation is a stack of four frames. A step's `t` determines all of its values.
+// These steps are small, and their observation is a stack of four frames. A step's `t` determines all of its
+// values.
 namespace replaydb::test {
 
 inline constexpr size_t kSide = 24;

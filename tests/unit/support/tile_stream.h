@@ -24,7 +24,8 @@ inline Bytes decode_against(const Tile& tile, const Tile& key, size_t raw_bytes)
   return out;
 }
 
-// One place in a stream's frames, with the heap that its tiles go to.
+// Encodes the tiles at one place in a stream's consecutive frames, and keeps them in a heap to decode them
+// again.
 class TileStream {
  public:
   explicit TileStream(PictureShape shape) : shape_(shape) {}

@@ -7,7 +7,8 @@
 
 namespace replaydb::test {
 
-// A fixture with a temporary directory, `root`. Its `path` is a place in there for a store.
+// This fixture makes a temporary directory, `root`. A test can create its store at `path`, which lies in
+// `root`.
 class WithDirectory : public testing::Test {
  protected:
   WithDirectory() {

@@ -4,7 +4,7 @@
 
 namespace replaydb::test {
 
-// Segments of ten steps and one page each, in a root that has them all.
+// This fixture makes segments of ten steps and one page each, and a root that lists them all.
 class Eviction : public testing::Test {
  protected:
   void append(uint64_t address, uint64_t needs_from, uint32_t rows = 10) {
@@ -104,7 +104,7 @@ TEST_F(Eviction, OnlyTheBlockOfTheNewOldestStepIsRead) {
   }
   blocks[2]->keep({segments[4], segments[5]});
   const SegmentTable table(blocks, std::make_shared<const DataFile>(), 0,
-                           nullptr);  // reading another block throws
+                           nullptr);  // Reading any other block throws.
   root.capacity = 45;
   LiveSegments(table).evict(root);
   EXPECT_EQ(kept(root), (std::vector<size_t>{5, 6, 7, 8, 9}));
