@@ -8,7 +8,7 @@ target_link_libraries(unit_tests PRIVATE replaydb GTest::gtest_main)
 add_test(NAME unit_tests COMMAND unit_tests)
 
 if(REPLAYDB_SANITIZE MATCHES fuzzer)
-  add_executable(fuzz_decoders fuzz/decoders.cpp)
+  add_executable(fuzz_decoders fuzz/main.cpp)
   target_include_directories(fuzz_decoders PRIVATE ${PROJECT_SOURCE_DIR}/lib/src .)
   target_link_libraries(fuzz_decoders PRIVATE replaydb)
   target_link_options(fuzz_decoders PRIVATE -fsanitize=fuzzer)
@@ -16,6 +16,6 @@ endif()
 
 # These sources are built elsewhere. They are listed here so that clang-tidy sees them.
 file(GLOB_RECURSE others ${PROJECT_SOURCE_DIR}/tests/crash/*.cpp ${PROJECT_SOURCE_DIR}/examples/*.cpp)
-add_library(linted_only OBJECT EXCLUDE_FROM_ALL ${others} fuzz/decoders.cpp)
+add_library(linted_only OBJECT EXCLUDE_FROM_ALL ${others} fuzz/main.cpp)
 target_include_directories(linted_only PRIVATE ${PROJECT_SOURCE_DIR}/lib/src .)
 target_link_libraries(linted_only PRIVATE replaydb)

@@ -12,9 +12,9 @@
 #include "repair/salvage.h"
 #include "replaydb/replaydb.h"
 
-// The fuzz target's way into the reader of LMDB's pages. Random bytes would never get past a meta page, so
+// This target fuzzes the reader of LMDB's pages. Random bytes would never get past a meta page, so
 // the input is a list of changes to a real store.
-namespace replaydb::test {
+namespace replaydb::fuzz {
 
 inline Bytes small_store_file() {
   std::string folder = std::filesystem::temp_directory_path() / "replaydb-fuzz-XXXXXX";
@@ -31,7 +31,7 @@ inline Bytes small_store_file() {
   return data.read(0, data.size());
 }
 
-// What the audit passes, LMDB must be able to write to, and the audit must pass again.
+// LMDB must be able to write to any file that passes the audit, and the file must then pass it again.
 inline void commit_beside(const File& data, const Root& root) {
   Transaction transaction(data.path());
   transaction.put({Kind::state, root.next_serial}, Bytes(5000));
@@ -60,10 +60,10 @@ inline void read_fuzzed_pages(ByteSpan changes) {
     return found;
   });
   if (!root) {
-    if (changes.size() >= 2) salvage(data);  // for some only, since it is slow
+    if (changes.size() >= 2) salvage(data);  // Salvaging is slow, so only some inputs try it.
   } else if (!unless_damaged([&] { return commit_beside(data, *root), true; })) {
     std::abort();
   }
 }
 
-}  // namespace replaydb::test
+}  // namespace replaydb::fuzz
