@@ -2,7 +2,7 @@ add_library(replaydb STATIC)
 add_library(replaydb::replaydb ALIAS replaydb)
 
 # Lowest first: a folder includes only those before it, which tools/layers.py checks.
-set(folders platform base kernels schema codec format lmdb shared fetch table updates snapshot gather priority write sampling
+set(folders platform base kernels schema format codec lmdb shared fetch table updates snapshot gather priority write sampling
   api remote maintenance repair)
 list(REMOVE_ITEM folders kernels)  # add_kernels() compiles these, once for each instruction set
 # Each folder compiles as one unit, which halves the build time.

@@ -160,7 +160,7 @@ void bind_shard(nb::module_& module) {
            [](Shard& self, const nb::bytes& message) {
              return without_gil([&, bytes = bytes_in(message)] { return self.update(bytes); });
            })
-      .def("answer", [](const Shard& self, const nb::bytes& draw_request) {
+      .def("reply_to", [](const Shard& self, const nb::bytes& draw_request) {
         // The reply is returned as an array, which Ray hands to the learner without a copy.
         const auto bytes = std::make_shared<Bytes>(
             without_gil([&, given = bytes_in(draw_request)] { return self.reply(given); }));
@@ -179,7 +179,7 @@ void bind_sampling_end(nb::module_& module) {
               size_t batches, uint64_t seed) {
              new (self) HeldDraw{{std::move(sampler), Request::of(n, options), batches, seed}};
            })
-      .def("orders",
+      .def("draw_requests",
            [](const HeldDraw& self) {
              nb::dict draw_requests;
              for (const auto& [shard, draw_request] : self.draw.draw_requests())

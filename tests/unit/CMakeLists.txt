@@ -3,7 +3,7 @@ find_package(GTest REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(unit_tests ${sources})
 set_target_properties(unit_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_include_directories(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/lib/src . support)
+target_include_directories(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/lib/src .)
 target_link_libraries(unit_tests PRIVATE replaydb GTest::gtest_main)
 add_test(NAME unit_tests COMMAND unit_tests)
 

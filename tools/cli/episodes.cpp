@@ -115,10 +115,10 @@ std::vector<std::string> last_values(const Store& store, const Episode& episode,
 }
 
 std::vector<FieldInfo> select_columns(const Info& described, const std::vector<std::string>& names) {
-  constexpr uint64_t kMostColumnBytes = 256;
+  constexpr uint64_t kMaxColumnBytes = 256;
   const auto fields = names.empty() ? std::vector<FieldInfo>() : select_fields(described, names);
   for (const FieldInfo& field : fields) {
-    if (step_bytes(field) <= kMostColumnBytes) continue;
+    if (step_bytes(field) <= kMaxColumnBytes) continue;
     throw std::invalid_argument(
         fmt::format("field '{}' is too large for a column; 'replaydb show' prints it", field.field.name));
   }

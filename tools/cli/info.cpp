@@ -34,19 +34,19 @@ Json stats_json(const std::vector<FieldStats>& fields) {
 }
 
 std::string stats_table(const std::vector<FieldStats>& fields) {
-  constexpr size_t kMostElements = 32;
+  constexpr size_t kMaxElements = 32;
   Table table("lrrrrr");
   table.add({"field", "steps", "mean", "std", "min", "max"});
   for (const FieldStats& field : fields) {
     const size_t elements = field.mean.size();
-    for (size_t i = 0; i < std::min(elements, kMostElements); ++i) {
+    for (size_t i = 0; i < std::min(elements, kMaxElements); ++i) {
       std::vector row = {field.mean.shape.empty() ? field.name : fmt::format("{}[{}]", field.name, i),
                          format_count(field.count)};
       for (const auto& [name, member] : kFigures) row.push_back(format_real((field.*member).number(i)));
       table.add(std::move(row));
     }
-    if (elements > kMostElements)
-      table.add({fmt::format("{}: {} more with --json", field.name, format_count(elements - kMostElements))});
+    if (elements > kMaxElements)
+      table.add({fmt::format("{}: {} more with --json", field.name, format_count(elements - kMaxElements))});
   }
   return table.text();
 }

@@ -17,7 +17,7 @@ constexpr uint64_t kFixedOverhead = 32 * kMiB;
 
 constexpr uint64_t kLargestDefaultBatchBytes = 64 * kMiB;
 constexpr int64_t kStepsProbed = 20'000;
-constexpr uint64_t kMostThreads = 1024;
+constexpr uint64_t kMaxThreads = 1024;
 
 struct PlanArguments : Arguments {
   std::optional<uint64_t> capacity;
@@ -206,8 +206,8 @@ void print_plan(const PlanArguments& args, const Info& store, const Needs& needs
 }
 
 void run_plan(const PlanArguments& args) {
-  if (!args.threads.empty() && std::ranges::max(args.threads) > kMostThreads) {
-    throw std::invalid_argument(fmt::format("--threads: expected at most {}", kMostThreads));
+  if (!args.threads.empty() && std::ranges::max(args.threads) > kMaxThreads) {
+    throw std::invalid_argument(fmt::format("--threads: expected at most {}", kMaxThreads));
   }
   const Info store = info(args.store);
   const Needs needs = project_needs(args, store);

@@ -11,7 +11,7 @@ namespace replaydb::cli {
 namespace {
 
 constexpr size_t kValuesShown = 64;
-constexpr uint64_t kMostFrames = 1024;
+constexpr uint64_t kMaxFrames = 1024;
 
 struct ShowArguments : Arguments {
   std::optional<std::string> checkpoint;
@@ -148,8 +148,8 @@ void run_show(const ShowArguments& args) {
 
 uint64_t parse_frame_count(std::string_view text) {
   const uint64_t count = parse_positive(text);
-  if (count > kMostFrames)
-    throw std::invalid_argument(fmt::format("at most {} fit, got '{}'", kMostFrames, text));
+  if (count > kMaxFrames)
+    throw std::invalid_argument(fmt::format("at most {} fit, got '{}'", kMaxFrames, text));
   return count;
 }
 

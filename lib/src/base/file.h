@@ -63,7 +63,7 @@ class File {
   void start_writeback() const { platform::start_writeback(fd_); }
 
   // Starts reading the range into the page cache in the background.
-  void announce(uint64_t offset, uint64_t size) const { platform::start_reading(fd_, offset, size); }
+  void read_ahead(uint64_t offset, uint64_t size) const { platform::start_reading(fd_, offset, size); }
 
  private:
   int fd_ = -1;

@@ -179,7 +179,7 @@ T decode_record(ByteSpan sealed, const char* what) {
   T record{};
   reader(record);
   reader.check(reader.at_end());
-  if constexpr (requires { record.sound(); }) reader.check(record.sound());
+  if constexpr (requires { record.is_valid(); }) reader.check(record.is_valid());
   return record;
 }
 

@@ -49,7 +49,7 @@ uint32_t find_bit(std::span<const uint64_t> words, uint32_t begin, uint32_t end,
 class StepSet::Chunk {
  public:
   explicit Chunk(const Bits& bits) {
-    for (uint32_t end = 0, begin = 0; runs_.size() <= kMostRuns; count_ += end - begin) {
+    for (uint32_t end = 0, begin = 0; runs_.size() <= kMaxRuns; count_ += end - begin) {
       if ((begin = find_bit(bits, end, kChunkSteps, true)) == kChunkSteps) {
         runs_.shrink_to_fit();
         return;
@@ -128,7 +128,7 @@ class StepSet::Chunk {
     uint16_t last;
     uint16_t before;  // how many members the earlier runs have
   };
-  static constexpr size_t kMostRuns = 1024;
+  static constexpr size_t kMaxRuns = 1024;
   static constexpr size_t kBlockWords = 4;
 
   [[nodiscard]] const Run& run_at(uint32_t at) const {

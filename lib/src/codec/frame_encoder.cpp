@@ -8,7 +8,7 @@ namespace {
 
 PictureShape shape_of_tiles(PlaneShape plane, bool colour, size_t item, bool several_tiles) {
   if (plane.channels_first && several_tiles) plane = {.width = plane.width};
-  if (plane.channels > PictureShape::kMostChannels) plane = {.width = plane.width * plane.channels};
+  if (plane.channels > PictureShape::kMaxChannels) plane = {.width = plane.width * plane.channels};
   if (plane.width > UINT16_MAX || item > PictureShape::kLargestItem) return {};
   return {.width = static_cast<uint16_t>(plane.width),
           .channels = static_cast<uint8_t>(colour ? 3 : plane.channels),

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "format/frame_ref.h"
 #include "codec/tile_encoder.h"
+#include "format/frame_ref.h"
 
 // What a stream (the steps of one env) has just stored, so that its next step can reuse frames and key tiles.
 // Whoever encodes the stream owns its FrameMemory. One thread at a time.

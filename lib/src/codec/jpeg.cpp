@@ -8,7 +8,7 @@ namespace replaydb {
 namespace {
 
 constexpr size_t kBlockRows = 16;  // the height of a JPEG block with 4:2:0 subsampling
-constexpr size_t kMostBandRows = 4096;
+constexpr size_t kMaxBandRows = 4096;
 
 void* ensure_handle(JpegHandle& handle, tjhandle (*make)()) {
   if (!handle) handle.reset(make());
@@ -25,7 +25,7 @@ const unsigned char* as_chars(const std::byte* bytes) {
 }  // namespace
 
 size_t band_rows(size_t width, size_t channels) {
-  return std::min(kLargestBand / (width * channels) / kBlockRows * kBlockRows, kMostBandRows);
+  return std::min(kLargestBand / (width * channels) / kBlockRows * kBlockRows, kMaxBandRows);
 }
 
 void JpegHandleDeleter::operator()(void* handle) const { tjDestroy(handle); }

@@ -11,7 +11,7 @@ constexpr size_t kFewestControls = 16;
 }  // namespace
 
 bool PictureShape::fits(size_t bytes) const {
-  return width > 0 && channels >= (less_green != 0 ? 3 : 1) && channels <= kMostChannels && item_bytes >= 1 &&
+  return width > 0 && channels >= (less_green != 0 ? 3 : 1) && channels <= kMaxChannels && item_bytes >= 1 &&
          item_bytes <= kLargestItem && channels_first <= 1 && less_green <= 1 && bytes > 0 &&
          bytes % pixel_bytes() == 0;
 }
@@ -61,7 +61,7 @@ std::byte* Picture::place_of(size_t plane, PictureTarget target) const {
 
 void Picture::join(PictureTarget out) {
   apply_green(kernels().add_bytes);
-  std::array<const std::byte*, PictureShape::kMostChannels * PictureShape::kLargestItem> planes{};
+  std::array<const std::byte*, PictureShape::kMaxChannels * PictureShape::kLargestItem> planes{};
   for (size_t i = 0; i < shape_.pixel_bytes(); ++i) planes[i] = plane(i);
   const size_t together = shape_.channels_first != 0 ? shape_.item_bytes : shape_.pixel_bytes();
   for (size_t first = 0; first < shape_.pixel_bytes(); first += together)

@@ -8,7 +8,7 @@ namespace replaydb {
 
 // How a tile's bytes are read as a picture. Any shape that fits is lossless; a wrong one only costs space.
 struct PictureShape {
-  static constexpr size_t kMostChannels = 4;
+  static constexpr size_t kMaxChannels = 4;
   static constexpr size_t kLargestItem = 2;
 
   uint16_t width = 0;  // in pixels; zero for no picture

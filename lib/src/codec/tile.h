@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "codec/picture.h"
+#include "format/codecs.h"
 
 // The stored form of a tile. Any thread may call these functions.
 //
@@ -17,29 +18,6 @@
 namespace replaydb {
 
 inline constexpr size_t kTileBytes = 128 * kKiB;  // the limit on both a tile's raw bytes and its payload
-
-// The numbers and the names are part of the file format. To add a codec:
-// - Append it here and to kCodecNames, and add it to has_key_tile() if it uses a key tile. Segments record
-//   their codecs in 32 bits.
-// - Try it in TileEncoder::hold_trial() and repeat it in encode_alone(), or try it in
-//   encode_against_key_tile().
-// - Decode it in Tile::decode(), or in Tile::decode_delta() if it uses a key tile.
-// - Give it a name for users in maintenance/info.cpp. The compiler does not notice a missing name.
-// - Describe it in docs/format.md and docs/cli.md, and test it in tests/unit/codec_test.cpp.
-// A store lists the codecs that it uses, so an older release refuses it by name with no further change.
-enum class Codec : uint8_t {
-  raw,
-  lz4,
-  lz4_of_xor,
-  patch,
-  picture,
-  picture_with_key,
-  jpeg,
-  jpeg_part,
-  bfloat16
-};
-inline constexpr std::array<std::string_view, 9> kCodecNames = {
-    "raw", "lz4", "lz4 of xor", "patch", "picture", "picture with key", "jpeg", "jpeg part", "bfloat16"};
 
 constexpr bool has_key_tile(Codec codec) {
   return codec == Codec::lz4_of_xor || codec == Codec::patch || codec == Codec::picture_with_key;

@@ -10,7 +10,8 @@ FrameCursor::FrameCursor(const ColumnSpec& column, FrameRef frame)
   item_bytes = ref.levels() != Levels::none ? 1 : stored_item;
   bytes_left = items * item_bytes * ref.planes();
   is_one_tile = !may_be_jpeg && bytes_left <= ref.cut_bytes() && ref.has_stored_size(column);
-  if ((ref.is_colour && !ref.is_format_2) || (may_be_jpeg && item_bytes != 1)) fail_frame();
+  if ((!ref.is_format_2 && !format_1::allows_frame(ref.is_colour)) || (may_be_jpeg && item_bytes != 1))
+    fail_frame();
 }
 
 Tile TileReader::take_tile(uint64_t& address, std::optional<size_t> size) {

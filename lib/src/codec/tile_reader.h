@@ -2,10 +2,10 @@
 
 #include <functional>
 
-#include "format/frame_ref.h"
 #include "codec/jpeg.h"
 #include "codec/tile_cache.h"
 #include "codec/tile_source.h"
+#include "format/frame_ref.h"
 
 namespace replaydb {
 

@@ -92,7 +92,7 @@ void Fetcher::fetch() {
   if (has_earlier) std::ranges::sort(fetched_, {}, &RangeRead::offset);
 }
 
-void Fetcher::announce() {
+void Fetcher::read_ahead() {
   uint64_t begin = 0;
   uint64_t end = 0;
   // In the order in which they will be needed.
@@ -105,13 +105,13 @@ void Fetcher::announce() {
       last = region_offset + round_up(last - region_offset, Region::kBlockBytes);
     }
     if (first > end + kLongestGap || last < begin) {
-      file_->announce(begin, end - begin);
+      file_->read_ahead(begin, end - begin);
       begin = end = first;
     }
     begin = std::min(begin, first);
     end = std::max(end, last);
   }
-  file_->announce(begin, end - begin);
+  file_->read_ahead(begin, end - begin);
   wanted_.clear();
   planned_bytes_ = 0;
 }

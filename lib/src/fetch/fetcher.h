@@ -48,7 +48,7 @@ class Fetcher {
   [[nodiscard]] bool plan_is_full() const { return planned_bytes_ >= kPlanBytes; }
   // These two end the plan. What earlier ones fetched stays until drop_fetched().
   void fetch();
-  void announce();  // only starts the disk on it, so the plan may have any size
+  void read_ahead();  // only starts the disk on it, so the plan may have any size
   void drop_fetched();
   [[nodiscard]] bool cold() const { return reader_.cold(); }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codec/tile.h"
+#include "format/format_1.h"
 #include "schema/schema.h"
 
 // How a row refers to its large values. This is plain data, which any thread may use.
@@ -21,7 +21,7 @@ struct [[gnu::packed]] FrameRef {
   uint64_t is_colour : 1;    // each tile holds the same range of the three planes, one after another
   uint64_t is_format_2 : 1;
   // For a variable-length frame this is its raw size. Otherwise it is the stored size of its tiles, so that
-  // one read fetches them. In format 1, a frame of several tiles also has its raw size here.
+  // one read fetches them. See also has_stored_size().
   uint32_t bytes;
 
   [[nodiscard]] static FrameRef at(const std::byte* refs, size_t plane) {
@@ -30,9 +30,9 @@ struct [[gnu::packed]] FrameRef {
 
   [[nodiscard]] Levels levels() const { return static_cast<Levels>(levels_code); }
   [[nodiscard]] size_t planes() const { return is_colour ? 3 : 1; }
-  [[nodiscard]] size_t cut_bytes() const { return is_format_2 ? kCutBytes : kTileBytes; }
+  [[nodiscard]] size_t cut_bytes() const { return is_format_2 ? kCutBytes : format_1::kCutBytes; }
   [[nodiscard]] bool has_stored_size(const ColumnSpec& column) const {
-    return !column.variable() && (is_format_2 || column.bytes <= column.planes * kTileBytes);
+    return !column.variable() && (is_format_2 || format_1::has_stored_size(column.bytes, column.planes));
   }
 };
 static_assert(sizeof(FrameRef) == kFrameRefBytes);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/record.h"
+#include "format/format_1.h"
 #include "format/serial_set.h"
 
 // The records in LMDB. docs/format.md describes these bytes; what is added to them goes in an extension.
@@ -154,10 +155,11 @@ struct Version {
   void fields(auto& io) {
     io(begin_seq, end_seq, added, segments, digest, log, log_bytes, compaction, largest_priority, streams);
   }
-  [[nodiscard]] bool sound() const {
-    return begin_seq <= end_seq && end_seq >> 62 == 0 && segments.sound() && log.sound() &&
+  [[nodiscard]] bool is_valid() const {
+    return begin_seq <= end_seq && end_seq >> 62 == 0 && segments.is_valid() && log.is_valid() &&
            changes.dropped_steps <= end_seq - begin_seq &&
-           std::ranges::all_of(changes.values, [](const HeldValues& held) { return held.serials.sound(); });
+           std::ranges::all_of(changes.values,
+                               [](const HeldValues& held) { return held.serials.is_valid(); });
   }
   [[nodiscard]] uint64_t steps() const { return end_seq - begin_seq - changes.dropped_steps; }
 
@@ -188,7 +190,7 @@ struct SenderPosition {
   bool operator==(const SenderPosition&) const = default;
   void fields(auto& io) { io(sender, position); }
 };
-inline constexpr size_t kMostSenders = 16384;  // that a root remembers
+inline constexpr size_t kMaxSenders = 16384;  // that a root remembers
 
 inline std::optional<uint64_t> find_position(std::span<const SenderPosition> newest_last, uint64_t sender) {
   for (const SenderPosition& entry : newest_last | std::views::reverse) {
@@ -243,7 +245,7 @@ struct Root {
   Version live;
   bool is_format_2 = false;
   uint64_t transaction = 0;  // LMDB's, that stored it; zero in format 1
-  Requirements needs;
+  Requirements requirements;
   // The newest last. They are no part of a version, so that a repeated message cannot undo a restore.
   std::vector<SenderPosition> senders;
   uint64_t branch = 0;           // zero unless `copy` made this store
@@ -255,17 +257,16 @@ struct Root {
 
   void fields(auto& io) {
     io(store_id, generation, next_serial, next_id, next_address);
-    // Format 1 has a flag here, so a handle of that release stops even if it was opened before the upgrade.
-    io.marker(kFormatVersion, is_format_2);
+    io.marker(format_1::kUpgradedRootMarker, is_format_2);
     io(capacity, max_disk, priorities, schema_serial, checkpoints, unnamed_checkpoints, has_garbage,
        untouched_copy, writers, live);
-    io.extensions(extension(1, needs.to_read, needs.to_write), extension(2, needs.codecs),
-                  extension(3, transaction), extension(4, live.changes), extension(5, senders),
-                  extension(6, branch, ancestry),
+    io.extensions(extension(1, requirements.to_read, requirements.to_write),
+                  extension(2, requirements.codecs), extension(3, transaction), extension(4, live.changes),
+                  extension(5, senders), extension(6, branch, ancestry),
                   extension(7, metadata_serial, metadata_change_branch, metadata_change_serial));
   }
-  [[nodiscard]] bool sound() const {
-    return live.sound() && checkpoints.sound() && capacity != 0U && max_disk != 0U;
+  [[nodiscard]] bool is_valid() const {
+    return live.is_valid() && checkpoints.is_valid() && capacity != 0U && max_disk != 0U;
   }
 
   // What checkpoints hold comes on top.
@@ -296,7 +297,7 @@ struct CheckpointRecord {
     io(serial, name, named, time, capacity, version, slot, streams_cut, seed, draws, state_bytes, state);
     io.extensions(extension(1, version.changes));
   }
-  [[nodiscard]] bool sound() const { return version.sound() && state.sound(); }
+  [[nodiscard]] bool is_valid() const { return version.is_valid() && state.is_valid(); }
 
   [[nodiscard]] SerialsByKind holdings() const {
     SerialsByKind held = version.holdings();
@@ -310,7 +311,7 @@ struct MetadataRecord {
   uint64_t serial = 0;
   std::string json;  // as compact_metadata() gives it
   void fields(auto& io) { io(serial, json); }
-  [[nodiscard]] bool sound() const { return json.starts_with('{') && json.ends_with('}'); }
+  [[nodiscard]] bool is_valid() const { return json.starts_with('{') && json.ends_with('}'); }
 };
 
 // What a chunk of a checkpoint's state takes beside its bytes: their count and the checksum.
@@ -318,14 +319,14 @@ inline constexpr uint64_t kStateChunkOverhead = 12;
 
 // The masses of steps. Later records win.
 struct LogRecord {
-  uint8_t column = 0;
+  uint8_t reserved = 0;
   uint64_t first_seq = 0;
   std::vector<uint64_t> seqs;  // empty for a run from first_seq
   std::vector<float> masses;
 
-  void fields(auto& io) { io(column, first_seq, seqs, masses); }
-  [[nodiscard]] bool sound() const {
-    return column == 0 && (seqs.empty() || seqs.size() == masses.size()) && first_seq >> 62 == 0 &&
+  void fields(auto& io) { io(reserved, first_seq, seqs, masses); }
+  [[nodiscard]] bool is_valid() const {
+    return reserved == 0 && (seqs.empty() || seqs.size() == masses.size()) && first_seq >> 62 == 0 &&
            std::ranges::all_of(masses, [](float mass) { return mass >= 0 && std::isfinite(mass); });
   }
 };

@@ -1,6 +1,6 @@
 #include "format/requirements.h"
 
-#include "codec/tile.h"
+#include "format/codecs.h"
 
 namespace replaydb {
 namespace {
@@ -13,38 +13,39 @@ namespace {
 
 }  // namespace
 
-void check_can_read(const Requirements& needs, const Path& data_file) {
-  for (const std::string& feature : needs.to_read) {
+void check_can_read(const Requirements& requirements, const Path& data_file) {
+  for (const std::string& feature : requirements.to_read) {
     if (feature != kGapsFeature) fail_lacking(data_file, "reading", "feature", feature);
   }
-  for (const auto& [number, name] : needs.codecs) {
+  for (const auto& [number, name] : requirements.codecs) {
     if (number >= kCodecNames.size() || kCodecNames[number] != name)
       fail_lacking(data_file, "reading", "codec", name);
   }
 }
 
-void check_can_write(const Requirements& needs, const Path& data_file) {
-  for (const std::string& feature : needs.to_write) {
+void check_can_write(const Requirements& requirements, const Path& data_file) {
+  for (const std::string& feature : requirements.to_write) {
     if (feature != kMetadataFeature) fail_lacking(data_file, "changing or copying", "feature", feature);
   }
 }
 
-void note_feature(Requirements& needs, std::string_view feature) {
-  if (std::ranges::count(needs.to_read, feature) == 0) needs.to_read.emplace_back(feature);
+void note_feature(Requirements& requirements, std::string_view feature) {
+  if (std::ranges::count(requirements.to_read, feature) == 0) requirements.to_read.emplace_back(feature);
 }
 
 void name_metadata(Root& root, uint64_t serial) {
   root.metadata_serial = serial;
   root.metadata_change_branch = root.branch;
   root.metadata_change_serial = serial;
-  std::erase(root.needs.to_write, kMetadataFeature);
-  if (serial != 0) root.needs.to_write.emplace_back(kMetadataFeature);
+  std::erase(root.requirements.to_write, kMetadataFeature);
+  if (serial != 0) root.requirements.to_write.emplace_back(kMetadataFeature);
 }
 
-void note_codecs(Requirements& needs, uint32_t codecs) {
+void note_codecs(Requirements& requirements, uint32_t codecs) {
   for (size_t number = 0; number < kCodecNames.size(); ++number) {
-    if ((codecs >> number & 1) != 0 && std::ranges::count(needs.codecs, number, &NamedCodec::number) == 0)
-      needs.codecs.push_back({static_cast<uint8_t>(number), std::string(kCodecNames[number])});
+    if ((codecs >> number & 1) != 0 &&
+        std::ranges::count(requirements.codecs, number, &NamedCodec::number) == 0)
+      requirements.codecs.push_back({static_cast<uint8_t>(number), std::string(kCodecNames[number])});
   }
 }
 

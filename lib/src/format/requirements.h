@@ -12,13 +12,13 @@ inline constexpr std::string_view kGapsFeature = "gaps";
 inline constexpr std::string_view kMetadataFeature = "metadata";
 
 // These throw FormatError with the name of what this release lacks.
-void check_can_read(const Requirements& needs, const Path& data_file);
-void check_can_write(const Requirements& needs, const Path& data_file);
+void check_can_read(const Requirements& requirements, const Path& data_file);
+void check_can_write(const Requirements& requirements, const Path& data_file);
 
-void note_feature(Requirements& needs, std::string_view feature);  // one that readers need
+void note_feature(Requirements& requirements, std::string_view feature);  // one that readers need
 // Makes the root name that metadata record, or with zero none, and keeps its needs in step.
 void name_metadata(Root& root, uint64_t serial);
 // `codecs` has a bit for each Codec.
-void note_codecs(Requirements& needs, uint32_t codecs);
+void note_codecs(Requirements& requirements, uint32_t codecs);
 
 }  // namespace replaydb

@@ -10,7 +10,7 @@ namespace replaydb {
 inline constexpr uint64_t kNoId = (uint64_t{1} << 48) - 1;
 inline constexpr unsigned kIdBlockBits = 24;  // within a block, ids ascend in the order of arrival
 inline constexpr uint32_t kMaxSegmentRows = (1U << 20) - 1;
-inline constexpr size_t kMostHoles = 128;          // of a segment, whose entry lists them
+inline constexpr size_t kMaxHoles = 128;           // of a segment, whose entry lists them
 inline constexpr uint16_t kLongTime = UINT16_MAX;  // the two step counters stop here
 inline constexpr double kRowTicksPerSecond = 100;
 
@@ -153,12 +153,12 @@ struct SegmentEntry {
     return span.offset + (address - span.begin - skipped);
   }
 
-  [[nodiscard]] bool sound() const {
+  [[nodiscard]] bool is_valid() const {
     for (const IdSpan& span : ids) {
       const bool fits = span.row == IdSpan::kScattered || span.row + (span.last - span.first) < rows;
       if (span.first > span.last || span.last >= kNoId || !fits) return false;
     }
-    if (!holes.sound() || vacuumed_rows > rows) return false;
+    if (!holes.is_valid() || vacuumed_rows > rows) return false;
     uint64_t spanned = 0;
     for (const HeapSpan& span : heap) {
       const uint64_t bytes = span.end - span.begin - holes.within(span.begin, span.end).size();

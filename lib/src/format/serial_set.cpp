@@ -24,7 +24,7 @@ uint64_t SerialSet::size() const {
   return size;
 }
 
-bool SerialSet::sound() const {
+bool SerialSet::is_valid() const {
   uint64_t floor = 0;
   for (const Range& range : ranges) {
     if (range.begin < floor || range.end <= range.begin) return false;

@@ -23,7 +23,7 @@ struct SerialSet {
   static SerialSet only(uint64_t serial) { return between(serial, serial + 1); }
   static SerialSet everything() { return between(0, UINT64_MAX); }
 
-  [[nodiscard]] bool sound() const;
+  [[nodiscard]] bool is_valid() const;
   [[nodiscard]] bool empty() const { return ranges.empty(); }
   [[nodiscard]] uint64_t size() const;
   [[nodiscard]] bool contains(uint64_t serial) const;

@@ -121,7 +121,9 @@ struct DropRecord {
   std::vector<uint16_t> starts;  // those that a segment's entry counts as starts
   std::vector<uint16_t> tips;    // those after which their episodes could still go on
   void fields(auto& io) { io(serial, first_seq, steps, starts, tips); }
-  [[nodiscard]] bool sound() const { return first_seq % StepSet::kChunkSteps == 0 && first_seq >> 62 == 0; }
+  [[nodiscard]] bool is_valid() const {
+    return first_seq % StepSet::kChunkSteps == 0 && first_seq >> 62 == 0;
+  }
 };
 
 }  // namespace replaydb

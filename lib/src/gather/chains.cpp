@@ -20,7 +20,7 @@ void Chains::prefetch_row(const Chain& chain) const {
 // come in the same read. Far ones take reads of their own, which pays only while those wait for the disk.
 bool Chains::want_uncached_row(const Chain& chain, uint32_t hop) {
   constexpr size_t kCloseHopBytes = 2 * kKiB;
-  constexpr size_t kMostFarHops = 7;
+  constexpr size_t kMaxFarHops = 7;
   Fetcher& fetcher = rows_.fetcher();
   Piece piece = Rows::piece(chain.place);
   if (fetcher.at_hand(piece) != nullptr) return false;
@@ -28,7 +28,7 @@ bool Chains::want_uncached_row(const Chain& chain, uint32_t hop) {
   const size_t hops_here = (chain.place.segment->rows - 1 - chain.place.row) / hop;
   const size_t hops = fetcher.plan_is_full() ? 0 : std::min(length_ - 1 - chain.visited, hops_here);
   if (hop_bytes > kCloseHopBytes) {
-    for (size_t far = std::min({hops, chain.visited, fetcher.cold() ? kMostFarHops : 0}); far > 0; --far)
+    for (size_t far = std::min({hops, chain.visited, fetcher.cold() ? kMaxFarHops : 0}); far > 0; --far)
       fetcher.want({piece.value, piece.section, piece.offset + far * hop_bytes, piece.size});
   } else if (chain.visited > 0) {
     piece.size +=

@@ -9,9 +9,9 @@ constexpr size_t kLongestGuess = 16 * kKiB;
 
 }  // namespace
 
-void FrameQueue::start(TileSet* bag) {
-  bag_ = bag;
-  if (bag != nullptr) bagged_frames_.clear();
+void FrameQueue::start(TileSet* tile_set) {
+  tile_set_ = tile_set;
+  if (tile_set != nullptr) collected_frames_.clear();
   jobs_.clear();
   refs_.clear();
 }
@@ -73,23 +73,24 @@ void FrameQueue::plan_keys() {
   }
 }
 
-void FrameQueue::announce_from(size_t first_job) {
+void FrameQueue::read_ahead_from(size_t first_job) {
   planned_.clear();
-  for (const Job& job : std::span(jobs_).subspan(first_job)) plan_frames(job, Purpose::announce);
-  rows_.fetcher().announce();
+  for (const Job& job : std::span(jobs_).subspan(first_job)) plan_frames(job, Purpose::read_ahead);
+  rows_.fetcher().read_ahead();
 }
 
 void FrameQueue::finish(const ColumnSpec& column, StoredValue value, const SegmentRef& owner,
                         std::byte* out) {
   const std::byte* refs = value.bytes;
   tiles_.read_frames(owner, value.blob, [&] {
-    if (bag_ == nullptr) return decoder_.decode(column, refs, false, out);
+    if (tile_set_ == nullptr) return decoder_.decode(column, refs, false, out);
     for (size_t plane = 0; plane < column.planes; ++plane) {
       const FrameRef ref = FrameRef::at(refs, plane);
-      if (!bagged_frames_.insert(ref.address).second) continue;
-      decoder_.tiles().each_needed(
-          {column, ref},
-          [&](uint64_t address, const Tile& tile, TileSource::Purpose) { bag_->put(address, tile.bytes()); });
+      if (!collected_frames_.insert(ref.address).second) continue;
+      decoder_.tiles().each_needed({column, ref},
+                                   [&](uint64_t address, const Tile& tile, TileSource::Purpose) {
+                                     tile_set_->put(address, tile.bytes());
+                                   });
     }
   });
 }
@@ -107,7 +108,7 @@ void FrameQueue::decode() {
   for (size_t first = 0, end = 0; first < jobs_.size(); first = end) {
     fetcher.drop_fetched();
     // The disk then works on the later plans while this one is decoded.
-    if (fetcher.cold() && !std::exchange(announced, true)) announce_from(first);
+    if (fetcher.cold() && !std::exchange(announced, true)) read_ahead_from(first);
     planned_.clear();
     // A next_X stays with its X, whose frames it mostly has.
     while (end < jobs_.size() && (!fetcher.plan_is_full() || jobs_[end].owner == jobs_[end - 1].owner))

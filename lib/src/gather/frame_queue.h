@@ -16,7 +16,7 @@ class FrameQueue {
 
   void forget_snapshot() { tiles_.forget_snapshot(); }
   // Starts a slice. With a bag, its tiles are checked and put there, and nothing is decoded.
-  void start(TileSet* bag);
+  void start(TileSet* tile_set);
   // `refs` are the column's in a row. `owner` is its segment, and must last until decode() returns.
   void enqueue(const ColumnSpec& column, const std::byte* refs, const SegmentRef& owner, std::byte* out);
   void decode();
@@ -35,19 +35,19 @@ class FrameQueue {
     size_t size;  // of the tiles that may name keys
     const SegmentRef* owner;
   };
-  enum class Purpose { fetch, announce };
+  enum class Purpose { fetch, read_ahead };
 
   void finish(const ColumnSpec& column, StoredValue value, const SegmentRef& owner, std::byte* out);
   void plan_frames(const Job& job, Purpose purpose);
   bool want(uint64_t address, size_t size, const SegmentRef& near);
   void plan_keys();
-  void announce_from(size_t first_job);
+  void read_ahead_from(size_t first_job);
 
   Rows& rows_;
   StoredTiles tiles_;
   FrameDecoder decoder_{tiles_};
-  TileSet* bag_ = nullptr;
-  std::unordered_set<uint64_t> bagged_frames_;
+  TileSet* tile_set_ = nullptr;
+  std::unordered_set<uint64_t> collected_frames_;
   std::vector<Job> jobs_;
   Bytes refs_;
   std::vector<PlannedFrame> planned_;

@@ -44,7 +44,7 @@ size_t Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t>
     std::ranges::fill(
         variable.emplace_back(&schema.columns[columns[i]], batch_columns[i].lengths.as<int64_t>()).second, 0);
   }
-  if (bag_ != nullptr || variable.empty()) return 0;
+  if (tile_set_ != nullptr || variable.empty()) return 0;
   worker_group_.run(work_for(steps.seqs.size(), 0), [&](Worker& worker, size_t begin, size_t end) {
     RowGroup group(worker.rows, steps, begin, end);
     for (size_t step = 0; step < end - begin; ++step) {
@@ -72,7 +72,7 @@ void Gatherer::allocate(const Shape& lead, std::span<const size_t> columns, std:
     Shape shape;
     shape.reserve(lead.size() + column.shape.size());
     shape.insert(shape.end(), lead.begin(), lead.end());
-    const bool as_refs = bag_ != nullptr && column.framed();
+    const bool as_refs = tile_set_ != nullptr && column.framed();
     Column& batch_column = batch_columns[i];
     const int64_t longest = column.variable() ? longest_of(batch_column) : 1;
     size_t stride = column.sampled_bytes() * longest;
@@ -109,7 +109,7 @@ void Gatherer::allocate(const Shape& lead, std::span<const size_t> columns, std:
 
 std::vector<Column> Gatherer::gather(Steps steps, const Shape& lead, std::span<const size_t> columns,
                                      Outputs outputs) {
-  bag_ = undecoded_ != nullptr && !outputs.must_decode ? &undecoded_->tiles : nullptr;
+  tile_set_ = undecoded_ != nullptr && !outputs.must_decode ? &undecoded_->tiles : nullptr;
   std::vector<Column> batch_columns(columns.size());
   if (measure(steps, lead, columns, batch_columns) > outputs.most_variable_bytes && steps.seqs.size() > 1)
     return {};
@@ -134,7 +134,7 @@ void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t en
   }
   RowGroup group(worker.rows, steps, begin, end,
                  targets_.empty() ? RowGroup::Places::of_unknown_rows : RowGroup::Places::all);
-  worker.frames.start(bag_);
+  worker.frames.start(tile_set_);
   for (size_t i = begin; i < end; ++i) {
     const std::byte* row = group.row(i - begin);
     const auto header = row != nullptr ? load<RowHeader>(row) : RowHeader{};
@@ -167,7 +167,7 @@ void Gatherer::copy_column(const Target& target, size_t index, StoredValue value
   const size_t room = packed ? target.lengths[index] : target.stride;
   const bool present = value.bytes != nullptr;
   const size_t length = !present ? 0 : column.variable() ? stored_length(column, value) : 1;
-  const bool as_refs = bag_ != nullptr && column.framed();
+  const bool as_refs = tile_set_ != nullptr && column.framed();
   const size_t bytes = as_refs && length > 0 ? target.stride : length * column.sampled_bytes();
   if (present && column.variable() && load<FrameRef>(value.bytes).bytes % column.bytes != 0)
     fail_check(*owner, "a length is damaged");

@@ -70,7 +70,7 @@ class Gatherer {
   WorkerGroup& worker_group_;
   const ArrayPool& arrays_;
   Undecoded* undecoded_ = nullptr;
-  TileSet* bag_ = nullptr;  // of this call, if it does not decode
+  TileSet* tile_set_ = nullptr;  // of this call, if it does not decode
   std::vector<Target> targets_;
   std::vector<PlainTarget> plain_targets_;
   std::vector<const ColumnSpec*> updated_;

@@ -38,9 +38,9 @@ class RowGroup {
     }
   }
 
-  static constexpr size_t kMostSteps = 256;
+  static constexpr size_t kMaxSteps = 256;
   static size_t most_steps(size_t row_bytes) {
-    return std::clamp<size_t>(Fetcher::kPlanBytes / row_bytes, 1, kMostSteps);
+    return std::clamp<size_t>(Fetcher::kPlanBytes / row_bytes, 1, kMaxSteps);
   }
 
   [[nodiscard]] const RowRef& place(size_t index) const { return located_[index].place; }

@@ -71,7 +71,7 @@ RowRef Rows::next_in_later_segment(const RowRef& place, uint64_t id) {
 }
 
 bool Rows::want_continuation(const RowRef& place, uint64_t id) {
-  constexpr size_t kMostEntries = 256;
+  constexpr size_t kMaxEntries = 256;
   const uint64_t seq = place.segment->end_seq();
   if (seq >= snapshot().committed_end_seq()) return false;
   const SegmentRef later = at(seq).segment;
@@ -82,7 +82,7 @@ bool Rows::want_continuation(const RowRef& place, uint64_t id) {
       later->parents.size() == 1 && later->parents[0].last - later->parents[0].first < entries;
   return fetcher_.want(
       consecutive ? entries_piece(*later, Directory::continuations, guess, 1)
-                  : entries_piece(*later, Directory::continuations, 0, std::min(entries, kMostEntries)));
+                  : entries_piece(*later, Directory::continuations, 0, std::min(entries, kMaxEntries)));
 }
 
 const std::byte* Rows::advance(RowRef& place, RowHeader& header) {

@@ -6,8 +6,8 @@ namespace {
 // Work is counted in the bytes that could be copied in its time.
 constexpr size_t kRowCost = 200;
 constexpr size_t kMissCost = 8 * kKiB;
-constexpr size_t kLeastTaskCost = 100 * kKiB;
-constexpr size_t kLeastCostOfWorker = 150 * kKiB;  // enough to pay for waking its thread
+constexpr size_t kMinTaskCost = 100 * kKiB;
+constexpr size_t kMinCostOfWorker = 150 * kKiB;  // enough to pay for waking its thread
 
 }  // namespace
 
@@ -36,8 +36,8 @@ size_t WorkerGroup::cut_into_tasks(const Work& work) {
   const size_t cost = work.bytes_each + work.rows_each * kRowCost +
                       static_cast<size_t>(miss_share_ * static_cast<double>(reads_each * kMissCost));
   const size_t workers =
-      std::clamp<size_t>(std::min(work.items * cost / kLeastCostOfWorker, work.items), 1, size_);
-  const size_t fewest = (work.consecutive ? 8 : 1) * kLeastTaskCost / cost + 1;
+      std::clamp<size_t>(std::min(work.items * cost / kMinCostOfWorker, work.items), 1, size_);
+  const size_t fewest = (work.consecutive ? 8 : 1) * kMinTaskCost / cost + 1;
   const size_t share = work.items / workers;
   const bool cold = rows().fetcher().cold();
   size_t halving_tasks = 1;

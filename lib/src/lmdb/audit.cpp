@@ -53,7 +53,7 @@ void claim_tree(const LmdbReader& reader, lmdb::Table table, PageLedger& ledger)
     check_interrupt();
     ledger.claim(page, 1);
   };
-  lmdb::audit_tree(data, meta, table, claim_page, [&](const Stored& value) {
+  lmdb::audit_tree(data, meta, table, claim_page, [&](const LmdbValue& value) {
     if (value.offset + value.size > file_bytes)
       fail<CorruptError>("data.mdb is truncated to {} bytes", file_bytes);
     if (!value.has_own_pages) return;
@@ -119,7 +119,7 @@ using Sums = Totals<std::plus<>, std::minus<>>;
 Sums sum_sizes(const LmdbReader& reader, Kind kind, const SerialsByKind& held,
                std::span<const uint64_t> bounds, uint64_t (*amount)(uint64_t size)) {
   Sums sums(bounds);
-  reader.scan(kind, held[kind], [&](const Stored& value) {
+  reader.scan(kind, held[kind], [&](const LmdbValue& value) {
     if (value.key.part == 0) sums.append(value.key.serial, amount(value.size));
     return true;
   });
@@ -131,7 +131,7 @@ Digests digest_changes(const LmdbReader& reader, Kind kind, const SerialsByKind&
                        std::span<const uint64_t> bounds) {
   Digests digests(bounds);
   RecordKey last;
-  reader.scan(kind, held[kind], [&](const Stored& value) {
+  reader.scan(kind, held[kind], [&](const LmdbValue& value) {
     const bool follows_entry = std::exchange(last, value.key) == RecordKey{kind, value.key.serial, 0};
     if (has_two_parts(kind) ? value.key.part == 1 && follows_entry : value.key.part == 0)
       digests.append(value.key.serial, HeldValues::digest_of(value.key.serial));
@@ -150,7 +150,7 @@ Root newest_root(const LmdbReader& reader) {
   Root root = reader.root();
   // The root's transaction number may be the larger one, since a file that `mdb_copy -c` made counts from 1
   // again.
-  if (root.transaction != 0 && root.transaction < newest.transaction)
+  if (!format_1::root_lacks_transaction(root.transaction) && root.transaction < newest.transaction)
     fail<CorruptError>("data.mdb leads to the root of commit {}, but the last is {}", root.transaction,
                        newest.transaction);
   const auto earlier = unless_damaged([&] { return reader.previous().root().next_serial; });
@@ -162,7 +162,7 @@ Root newest_root(const LmdbReader& reader) {
   // If a writer has committed meanwhile, the other meta page's tree may hold anything, and proves no damage.
   if (other_is_newer && LmdbReader(data).transaction() == newest.transaction)
     fail<CorruptError>("page {} of data.mdb is damaged, and hides the last commit", other.page.number);
-  const uint64_t root_page = reader.locate({}).value_or(Stored{}).offset / newest.page_bytes();
+  const uint64_t root_page = reader.locate({}).value_or(LmdbValue{}).offset / newest.page_bytes();
   lmdb::each_free_page(data, newest, [&](uint64_t page) {
     if (page == root_page) fail<CorruptError>("page {} of data.mdb is free, but the tree leads to it", page);
   });
@@ -186,7 +186,7 @@ void check_holdings(const LmdbReader& reader, const Root& root) {
   const std::vector<CheckpointRecord> checkpoints = reader.checkpoints(root);
   const std::vector<uint64_t> bounds = range_bounds(root, checkpoints);
   Digests salts(bounds);
-  reader.scan_segments(held[Kind::segment], [&](const SegmentEntry& entry, const Stored&) {
+  reader.scan_segments(held[Kind::segment], [&](const SegmentEntry& entry, const LmdbValue&) {
     check_interrupt();
     salts.append(entry.serial, entry.salt);
     return true;

@@ -86,7 +86,7 @@ bool holds_store_or(const Path& directory, const std::function<void(const std::s
 
 // Suggests a store near `path`, since people often give a file of a store, or the folder of their runs.
 std::string advise_on_path(const Path& path) {
-  constexpr size_t kMostEntries = 1000;
+  constexpr size_t kMaxEntries = 1000;
   std::error_code error;
   const auto has_manifest = [&](const Path& folder) {
     return std::filesystem::exists(folder / kManifestFile, error);
@@ -94,7 +94,7 @@ std::string advise_on_path(const Path& path) {
   std::optional<Path> nearby;
   if (has_manifest(path.parent_path())) nearby = path.parent_path();
   std::filesystem::directory_iterator entry(path, error);
-  for (size_t i = 0; i < kMostEntries && entry != end(entry); ++i, entry.increment(error)) {
+  for (size_t i = 0; i < kMaxEntries && entry != end(entry); ++i, entry.increment(error)) {
     if ((!nearby || entry->path() < *nearby) && has_manifest(entry->path())) nearby = entry->path();
   }
   return nearby ? fmt::format("did you mean {}?", quote(nearby->native()))
@@ -179,7 +179,7 @@ void publish_data_file(const Path& directory) {
   rename_durably(directory / kNewDataFile, directory / kDataFile);
 }
 
-void sync_names(const Path& directory) {
+void sync_directory_entries(const Path& directory) {
   for (const Path& path : {directory / kManifestFile, directory, directory.parent_path()}) {
     if (const File file = File::try_open(path, O_RDONLY)) file.sync();
   }

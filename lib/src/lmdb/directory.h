@@ -45,7 +45,7 @@ void publish_data_file(const Path& directory);
 
 // Syncs the manifest, the directory and its parent before a handle's first write. Whoever made the store, or
 // copied it here, may not have synced them.
-void sync_names(const Path& directory);
+void sync_directory_entries(const Path& directory);
 
 // Deleting from LMDB needs free pages first, so a little space is set aside for a full disk.
 void keep_reserve(const Path& directory) noexcept;

@@ -16,7 +16,7 @@ Edit::Edit(const File& data, Root previous, GarbageCollector& collector, FreeLis
       free_list_(free_list) {
   // LMDB would quietly make a new file in place of one that is gone.
   const Path path = data.current_path();
-  check_can_write(root.needs, path);
+  check_can_write(root.requirements, path);
   if (data.size() > 0) {
     reader_.emplace(data);
     check_size(*reader_);
@@ -113,8 +113,8 @@ void Edit::spill(uint64_t at_bytes) {
 
 void Edit::commit() {
   if (reader_) {
-    const GarbageCollector::Commit commit{previous_,    added_,      checkpoint_ ? &*checkpoint_ : nullptr,
-                                          being_copied, large_puts_, released_};
+    const GarbageCollector::Commit commit{previous_, added_,      checkpoint_ ? &*checkpoint_ : nullptr,
+                                          pinned,    large_puts_, released_};
     for (const RecordKey key : collector_.collect(*reader_, commit, root)) transaction_->erase(key);
   }
   const SerialsByKind held = root.holdings();

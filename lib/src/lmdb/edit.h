@@ -50,7 +50,7 @@ class Edit {
 
   Root root;
   // A copy is reading these values, so they are not deleted yet, even if nothing holds them.
-  SerialSet being_copied;
+  SerialSet pinned;
 
  private:
   void begin_transaction(const Path& path);

@@ -13,7 +13,7 @@ constexpr uint64_t kTreePagesPerCommit = 64;
 uint64_t meta_page_sum(const LmdbReader& reader) { return hash64(bytes_of(reader.metas().newest)); }
 
 // When LMDB deletes a large record, it frees as many pages as that record's header claims.
-FreeListSums::Record sum_record(const LmdbReader& reader, const Stored& record, ByteSpan list) {
+FreeListSums::Record sum_record(const LmdbReader& reader, const LmdbValue& record, ByteSpan list) {
   const uint64_t pages =
       record.has_own_pages ? lmdb::claimed_pages(reader.file(), reader.metas().newest, record) : 0;
   const std::array parts = {record.key.serial, pages, hash64(list)};
@@ -23,13 +23,14 @@ FreeListSums::Record sum_record(const LmdbReader& reader, const Stored& record, 
 // Returns the checksums of the records of the transactions in [begin, end).
 FreeListSums sum_records(const LmdbReader& reader, uint64_t begin = 0, uint64_t end = UINT64_MAX) {
   FreeListSums sums{meta_page_sum(reader), 0, {}};
-  lmdb::audit_free_records(reader.file(), reader.metas().newest, begin, [&](const Stored& record, uint64_t) {
-    if (record.key.serial >= end) return false;
-    const FreeListSums::Record summed = sum_record(reader, record, reader.read(record));
-    sums.all_records ^= summed.sum;
-    if (sums.oldest.size() < FreeListSums::kMostRecords) sums.oldest.push_back(summed);
-    return true;
-  });
+  lmdb::audit_free_records(
+      reader.file(), reader.metas().newest, begin, [&](const LmdbValue& record, uint64_t) {
+        if (record.key.serial >= end) return false;
+        const FreeListSums::Record summed = sum_record(reader, record, reader.read(record));
+        sums.all_records ^= summed.sum;
+        if (sums.oldest.size() < FreeListSums::kMaxRecords) sums.oldest.push_back(summed);
+        return true;
+      });
   return sums;
 }
 
@@ -63,7 +64,7 @@ void FreeListCheck::begin(const File& data) {
   if (sums_.meta_page != meta_page_sum(reader)) audit();
   // The commit puts its own record in the last leaf.
   lmdb::audit_free_records(data, reader.metas().newest, reader.transaction(),
-                           [](const Stored&, uint64_t) { return false; });
+                           [](const LmdbValue&, uint64_t) { return false; });
   expect_allocation(1, kTreePagesPerCommit);
 }
 
@@ -99,7 +100,7 @@ bool FreeListCheck::has_checked_enough() const {
 
 void FreeListCheck::check_more_records() {
   std::optional<uint64_t> last_leaf;
-  const auto visit = [&](const Stored& record, uint64_t leaf) {
+  const auto visit = [&](const LmdbValue& record, uint64_t leaf) {
     // When LMDB deletes the records that it has used, it may move nodes out of the next leaf.
     if (last_leaf) return leaf == *last_leaf;
     check_record(record);
@@ -110,7 +111,7 @@ void FreeListCheck::check_more_records() {
   progress_.reached_end = !last_leaf;
 }
 
-void FreeListCheck::check_record(const Stored& record) {
+void FreeListCheck::check_record(const LmdbValue& record) {
   const Bytes list = reader_->read(record);
   const FreeListSums::Record found = sum_record(*reader_, record, list);
   const uint64_t index = progress_.records++;
@@ -137,7 +138,7 @@ FreeListSums FreeListCheck::sums_after_commit(const LmdbReader& reader) const {
     if (record.transaction >= progress_.end_transaction) sums.oldest.push_back(record);
   }
   if (unlisted == 0) sums.oldest.insert(sums.oldest.end(), added.oldest.begin(), added.oldest.end());
-  sums.oldest.resize(std::min(sums.oldest.size(), FreeListSums::kMostRecords));
+  sums.oldest.resize(std::min(sums.oldest.size(), FreeListSums::kMaxRecords));
   return sums;
 }
 

@@ -9,8 +9,8 @@ namespace replaydb {
 // Checksums of LMDB's free list, as one commit left it. The list has a record for each transaction that freed
 // pages, and LMDB uses the oldest first.
 struct FreeListSums {
-  static constexpr size_t kMostRecords = 500;
-  static constexpr size_t kMostBytes = 32 + 16 * kMostRecords;  // when encoded
+  static constexpr size_t kMaxRecords = 500;
+  static constexpr size_t kMaxBytes = 32 + 16 * kMaxRecords;  // when encoded
 
   struct Record {
     uint64_t transaction = 0;
@@ -52,7 +52,7 @@ class FreeListCheck {
   void expect_allocation(uint64_t run_pages, uint64_t pages);
   [[nodiscard]] bool has_checked_enough() const;
   void check_more_records();
-  void check_record(const Stored& record);
+  void check_record(const LmdbValue& record);
   [[nodiscard]] FreeListSums sums_after_commit(const LmdbReader& reader) const;
   void audit();
 

@@ -14,7 +14,7 @@ constexpr size_t kNewestGaps = 16;
 bool find_garbage(const LmdbReader& reader, const SerialsByKind* candidates, const SerialsByKind& held,
                   const GarbageCollector::Commit& commit, std::vector<RecordKey>& erased) {
   size_t large = 0;
-  const auto take = [&](const Stored& value) {
+  const auto take = [&](const LmdbValue& value) {
     const bool enough = large >= kLargeErasures + commit.large_puts + commit.released ||
                         erased.size() >= kErasures + 2 * commit.released;
     if (value.key.part == 0 && enough) return false;
@@ -33,7 +33,9 @@ bool find_garbage(const LmdbReader& reader, const SerialsByKind* candidates, con
 void join_ranges(const LmdbReader& reader, Kind kind, SerialSet& set, size_t gaps, const SerialSet& added,
                  const std::vector<RecordKey>& erased) {
   SerialSet empty;
-  const auto is_erased = [&](const Stored& value) { return std::ranges::binary_search(erased, value.key); };
+  const auto is_erased = [&](const LmdbValue& value) {
+    return std::ranges::binary_search(erased, value.key);
+  };
   for (size_t i = 1; i < set.ranges.size(); ++i) {
     const uint64_t begin = set.ranges[i - 1].end;
     const uint64_t end = set.ranges[i].begin;
@@ -69,13 +71,13 @@ std::vector<RecordKey> GarbageCollector::collect(const LmdbReader& reader, const
   SerialsByKind held = root.holdings();
   held.add(held_);
   if (added != nullptr) held.add(added->holdings());
-  for (SerialSet& set : held.sets) set.add(commit.being_copied);
+  for (SerialSet& set : held.sets) set.add(commit.pinned);
   const bool search_all =
       commit.previous.has_garbage || !commit.previous.checkpoints.without(root.checkpoints).empty();
   const SerialsByKind before = commit.previous.holdings();
   std::vector<RecordKey> erased;
   const bool found_all = find_garbage(reader, search_all ? nullptr : &before, held, commit, erased);
-  root.has_garbage = !found_all || !commit.being_copied.empty();
+  root.has_garbage = !found_all || !commit.pinned.empty();
   const size_t gaps = search_all ? SIZE_MAX : kNewestGaps;
   join_ranges(reader, Kind::segment, root.live.segments, gaps, commit.added[Kind::segment], erased);
   join_ranges(reader, Kind::log, root.live.log, gaps, commit.added[Kind::log], erased);

@@ -15,7 +15,7 @@ class GarbageCollector {
     const Root& previous;
     const SerialsByKind& added;
     const CheckpointRecord* new_checkpoint;  // or null
-    const SerialSet& being_copied;           // a copy is reading these values, so they must stay for now
+    const SerialSet& pinned;                 // a copy is reading these values, so they must stay for now
     size_t large_puts;
     size_t released;  // how many values of updates and drops the commit has released
   };

@@ -34,16 +34,16 @@ bool LmdbReader::scan(Kind kind, const SerialSet& serials, const ValueVisitor& v
 }
 
 bool LmdbReader::scan_segments(const SerialSet& serials,
-                               const std::function<bool(SegmentEntry, const Stored&)>& visit,
+                               const std::function<bool(SegmentEntry, const LmdbValue&)>& visit,
                                Kind kind) const {
   EntryScan entries(*this);
-  return scan(kind, serials, [&](const Stored& value) {
+  return scan(kind, serials, [&](const LmdbValue& value) {
     auto entry = entries.take(value);
     return !entry || visit(std::move(*entry), value);
   });
 }
 
-std::optional<SegmentEntry> EntryScan::take(const Stored& value) {
+std::optional<SegmentEntry> EntryScan::take(const LmdbValue& value) {
   if (value.key.part == 0) entry_ = decode_record<SegmentEntry>(reader_.read(value), "a segment's entry");
   if (!entry_ || entry_->serial != value.key.serial || value.key.part > 1 ||
       (value.key.part == 1 && entry_->used_bytes() > value.size)) {
@@ -52,9 +52,9 @@ std::optional<SegmentEntry> EntryScan::take(const Stored& value) {
   return value.key.part == 0 ? std::nullopt : std::exchange(entry_, std::nullopt);
 }
 
-std::optional<Stored> LmdbReader::locate(RecordKey key) const {
-  std::optional<Stored> found;
-  scan(key.kind, SerialSet::only(key.serial), [&](const Stored& value) {
+std::optional<LmdbValue> LmdbReader::locate(RecordKey key) const {
+  std::optional<LmdbValue> found;
+  scan(key.kind, SerialSet::only(key.serial), [&](const LmdbValue& value) {
     if (value.key == key) found = {key, value.offset, value.size, value.has_own_pages};
     return !found;
   });
@@ -63,7 +63,7 @@ std::optional<Stored> LmdbReader::locate(RecordKey key) const {
 
 std::optional<Bytes> LmdbReader::find(RecordKey key) const {
   std::optional<Bytes> found;
-  scan(key.kind, SerialSet::only(key.serial), [&](const Stored& value) {
+  scan(key.kind, SerialSet::only(key.serial), [&](const LmdbValue& value) {
     if (value.key == key) found = read(value);
     return !found;
   });
@@ -72,7 +72,7 @@ std::optional<Bytes> LmdbReader::find(RecordKey key) const {
 
 Root LmdbReader::root() const {
   auto root = get<Root>({}, "the root record");
-  check_can_read(root.needs, data_->path());
+  check_can_read(root.requirements, data_->path());
   return root;
 }
 
@@ -119,7 +119,7 @@ SerialsByKind LmdbReader::all_holdings(const Root& root) const {
   return held;
 }
 
-bool LmdbReader::erasable(const Stored& value) const {
+bool LmdbReader::erasable(const LmdbValue& value) const {
   return !value.has_own_pages || lmdb::claimed_pages(*data_, metas_.newest, value) ==
                                      lmdb::pages_for_value(value.size, metas_.newest.page_bytes());
 }

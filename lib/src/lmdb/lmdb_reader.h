@@ -35,10 +35,10 @@ class LmdbReader {
   // These visit in key order until `visit` returns false, and return whether they got to the end.
   bool scan(Kind kind, const SerialSet& serials, const ValueVisitor& visit) const;
   bool scan_segments(const SerialSet& serials,
-                     const std::function<bool(SegmentEntry, const Stored& bytes)>& visit,
+                     const std::function<bool(SegmentEntry, const LmdbValue& bytes)>& visit,
                      Kind kind = Kind::segment) const;
-  [[nodiscard]] Bytes read(const Stored& value) const { return value.read(*data_); }
-  [[nodiscard]] std::optional<Stored> locate(RecordKey key) const;  // does not read the value
+  [[nodiscard]] Bytes read(const LmdbValue& value) const { return value.read(*data_); }
+  [[nodiscard]] std::optional<LmdbValue> locate(RecordKey key) const;  // does not read the value
   [[nodiscard]] std::optional<Bytes> find(RecordKey key) const;
 
   [[nodiscard]] Root root() const;  // throws FormatError if this release cannot read the store
@@ -55,7 +55,7 @@ class LmdbReader {
 
   // LMDB frees as many pages as a large value's header says, so a value with a damaged header must not be
   // erased.
-  [[nodiscard]] bool erasable(const Stored& value) const;
+  [[nodiscard]] bool erasable(const LmdbValue& value) const;
 
  private:
   template <class T>
@@ -75,7 +75,7 @@ class EntryScan {
   explicit EntryScan(const LmdbReader& reader) : reader_(reader) {}
   // Returns the segment's entry if `value` is the segment's bytes, and nothing if `value` is the entry
   // itself.
-  std::optional<SegmentEntry> take(const Stored& value);
+  std::optional<SegmentEntry> take(const LmdbValue& value);
 
  private:
   const LmdbReader& reader_;

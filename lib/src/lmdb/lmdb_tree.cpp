@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kDeepestTree = 12;
 constexpr uint64_t kLargestValue = 256 * kMiB;
-constexpr RecordKey kLeastKey{Kind{0}, 0, 0};
+constexpr RecordKey kMinKey{Kind{0}, 0, 0};
 constexpr RecordKey kPastAllKeys{Kind{UINT8_MAX}, UINT64_MAX, UINT8_MAX};
 
 Meta read_meta(const File& data, uint64_t page, uint64_t offset) {
@@ -32,7 +32,7 @@ Meta read_meta(const File& data, uint64_t page, uint64_t offset) {
 
 // The keys that a page may hold.
 struct KeyRange {
-  RecordKey begin = kLeastKey;
+  RecordKey begin = kMinKey;
   RecordKey end = kPastAllKeys;
 };
 
@@ -72,7 +72,7 @@ class TreePage {
     return table_ == Table::main ? RecordKey::decode(stored) : RecordKey{Kind{0}, load<uint64_t>(stored), 0};
   }
 
-  [[nodiscard]] Stored value(size_t i) const {
+  [[nodiscard]] LmdbValue value(size_t i) const {
     const Node found = node(i);
     const size_t at = offset(i) + sizeof found + key_bytes();
     if (found.flags != kBigNode)
@@ -171,9 +171,9 @@ bool scan(const File& data, const Meta& meta, RecordKey begin, RecordKey end, co
 
 void audit_tree(const File& data, const Meta& meta, Table table,
                 const std::function<void(uint64_t)>& visit_page,
-                const std::function<void(const Stored&)>& visit) {
+                const std::function<void(const LmdbValue&)>& visit) {
   uint64_t entries = 0;
-  const ValueVisitor count = [&](const Stored& value) {
+  const ValueVisitor count = [&](const LmdbValue& value) {
     ++entries;
     visit(value);
     return true;
@@ -183,17 +183,17 @@ void audit_tree(const File& data, const Meta& meta, Table table,
 }
 
 void audit_free_records(const File& data, const Meta& meta, uint64_t first_transaction,
-                        const std::function<bool(const Stored&, uint64_t)>& visit) {
+                        const std::function<bool(const LmdbValue&, uint64_t)>& visit) {
   uint64_t leaf = 0;
   const std::function<void(uint64_t)> enter = [&](uint64_t page) { leaf = page; };
-  const ValueVisitor visit_record = [&](const Stored& record) { return visit(record, leaf); };
+  const ValueVisitor visit_record = [&](const LmdbValue& record) { return visit(record, leaf); };
   std::ignore =
       Walk{data, meta, Table::free, {.begin = {Kind{0}, first_transaction}}, visit_record, &enter}.run();
 }
 
 void each_free_page(const File& data, const Meta& meta, const std::function<void(uint64_t)>& visit,
                     uint64_t end) {
-  const ValueVisitor list_pages = [&](const Stored& value) {
+  const ValueVisitor list_pages = [&](const LmdbValue& value) {
     if (value.key.serial >= end) return false;
     const Bytes list = value.read(data);
     const uint64_t page = value.offset / meta.page_bytes();
@@ -219,7 +219,7 @@ uint64_t last_freeing_transaction(const File& data, const Meta& meta) {
   }
 }
 
-uint64_t claimed_pages(const File& data, const Meta& meta, const Stored& value) {
+uint64_t claimed_pages(const File& data, const Meta& meta, const LmdbValue& value) {
   const auto header =
       load<PageHeader>(data.read(value.offset - sizeof(PageHeader), sizeof(PageHeader)).data());
   const bool sound = header.number == value.offset / meta.page_bytes() && header.flags == kOverflowPage;

@@ -12,7 +12,7 @@
 namespace replaydb {
 
 // A value in the data file. In the free tree, the key's serial is a transaction's number.
-struct Stored {
+struct LmdbValue {
   RecordKey key;
   uint64_t offset = 0;
   uint64_t size = 0;
@@ -27,7 +27,7 @@ struct Stored {
 };
 
 // Returns whether to go on.
-using ValueVisitor = std::function<bool(const Stored&)>;
+using ValueVisitor = std::function<bool(const LmdbValue&)>;
 
 namespace lmdb {
 
@@ -46,12 +46,12 @@ bool scan(const File& data, const Meta& meta, RecordKey begin, RecordKey end, co
 // Visits every page and value of a tree. It also checks the invariants that matter only when LMDB writes.
 void audit_tree(const File& data, const Meta& meta, Table table,
                 const std::function<void(uint64_t)>& visit_page,
-                const std::function<void(const Stored&)>& visit);
+                const std::function<void(const LmdbValue&)>& visit);
 
 // Visits the free list's records from `first_transaction` on, each with the number of its leaf page, until
 // `visit` returns false. It checks the pages on the way as audit_tree() does.
 void audit_free_records(const File& data, const Meta& meta, uint64_t first_transaction,
-                        const std::function<bool(const Stored&, uint64_t leaf)>& visit);
+                        const std::function<bool(const LmdbValue&, uint64_t leaf)>& visit);
 
 // Visits the pages that the transactions before `end` have freed, each transaction's in descending order.
 void each_free_page(const File& data, const Meta& meta, const std::function<void(uint64_t)>& visit,
@@ -61,7 +61,7 @@ void each_free_page(const File& data, const Meta& meta, const std::function<void
 uint64_t last_freeing_transaction(const File& data, const Meta& meta);
 
 // Returns how many pages a large value's own header claims, or zero if that header is damaged.
-uint64_t claimed_pages(const File& data, const Meta& meta, const Stored& value);
+uint64_t claimed_pages(const File& data, const Meta& meta, const LmdbValue& value);
 
 }  // namespace lmdb
 }  // namespace replaydb

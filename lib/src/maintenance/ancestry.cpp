@@ -4,13 +4,13 @@ namespace replaydb {
 namespace {
 
 // Every commit writes the ancestry again. A copy from before these branches passes for unrelated.
-constexpr size_t kMostBranches = 64;
+constexpr size_t kMaxBranches = 64;
 
 uint64_t newest_held_serial(const LmdbReader& reader, const Root& root) {
   const SerialsByKind held = reader.all_holdings(root);
   uint64_t newest = 0;
   for (const Kind kind : kValueKinds) {
-    reader.scan(kind, held[kind], [&](const Stored& value) {
+    reader.scan(kind, held[kind], [&](const LmdbValue& value) {
       newest = std::max(newest, value.key.serial);
       return true;
     });
@@ -28,7 +28,7 @@ Ancestry ancestry_of(const LmdbReader& reader, const Root& root) {
     // The release that made this copy kept no ancestry, and the copy's own commits have taken serials.
     ancestry.push_back({0, newest_held_serial(reader, root) + 1});
   }
-  if (ancestry.size() > kMostBranches) ancestry.erase(ancestry.begin());
+  if (ancestry.size() > kMaxBranches) ancestry.erase(ancestry.begin());
   return ancestry;
 }
 

@@ -16,12 +16,12 @@ namespace {
 // Where a writer cannot see the copy's lock, the newest values die within a few commits. This many bytes of
 // them are read first, and the copy starts again for what it missed, but not for ever.
 constexpr uint64_t kEagerBytes = 4 * kMiB;
-constexpr int kMostRounds = 100;
+constexpr int kMaxRounds = 100;
 
 struct Listing {
   Root root;
   SerialsByKind held;
-  std::vector<Stored> values;
+  std::vector<LmdbValue> values;
   uint64_t bytes = 0;
   std::string metadata;
   Ancestry whole_ancestry;  // the root's may end at a checkpoint, but the metadata is the store's newest
@@ -124,9 +124,9 @@ class Copier {
       return listing;
     });
     Root& root = listing_.root;
-    check_can_write(root.needs, data_.path());
+    check_can_write(root.requirements, data_.path());
     locks_.pin_serials(0, root.next_serial);
-    for (const Stored& value : listing_.values) listing_.bytes += value.size;
+    for (const LmdbValue& value : listing_.values) listing_.bytes += value.size;
     root.writers.clear();
     root.untouched_copy = true;
     root.branch = Random::entropy() | 1;
@@ -135,7 +135,7 @@ class Copier {
   }
 
   void start_again() {
-    if (++rounds_ == kMostRounds || result_.bytes_copied > 2 * listing_.bytes + kEagerBytes) {
+    if (++rounds_ == kMaxRounds || result_.bytes_copied > 2 * listing_.bytes + kEagerBytes) {
       fail<BusyError>(
           "store {} is overwritten faster than it is copied, by a writer that cannot see this copy's lock; "
           "make "
@@ -157,7 +157,7 @@ class Copier {
     uint64_t done = 0;
     bool whole = true;
     result_.bytes_reused = 0;
-    for (const Stored& value : listing_.values) {
+    for (const LmdbValue& value : listing_.values) {
       check_interrupt();
       if (options_.progress) options_.progress(done += value.size, listing_.bytes);
       if (const auto known = has_.find(value.key); known != has_.end()) {
@@ -178,7 +178,7 @@ class Copier {
   // Returns whether each serial names the same bytes in both stores. It may not after `cp` has made a branch.
   bool note_values(const LmdbReader& theirs) {
     return std::ranges::all_of(kValueKinds, [&](Kind kind) {
-      return theirs.scan(kind, SerialSet::everything(), [&](const Stored& value) {
+      return theirs.scan(kind, SerialSet::everything(), [&](const LmdbValue& value) {
         has_[value.key] = false;
         return value.key.part != 0 || !differs(theirs, value);
       });
@@ -196,8 +196,8 @@ class Copier {
   }
 
   // Whether the source has another record under that key. Equal checksums spare reading it.
-  [[nodiscard]] bool differs(const LmdbReader& theirs, const Stored& record) const {
-    const auto checksum = [](const File& file, const Stored& value) {
+  [[nodiscard]] bool differs(const LmdbReader& theirs, const LmdbValue& record) const {
+    const auto checksum = [](const File& file, const LmdbValue& value) {
       return file.read(value.offset + value.size - std::min<uint64_t>(value.size, 8), 8);
     };
     const auto mine = read_lmdb(data_, [&](const LmdbReader& reader) { return reader.locate(record.key); });
@@ -211,7 +211,7 @@ class Copier {
   // new root; the rest are garbage as usual.
   void exclude_strays(Edit& edit) const {
     std::map<RecordKey, bool> strays = has_;
-    for (const Stored& value : listing_.values) strays.erase(value.key);
+    for (const LmdbValue& value : listing_.values) strays.erase(value.key);
     for (const auto& [key, copied] : strays) {
       if (listing_.held[key.kind].contains(key.serial)) edit.erase(key);
     }

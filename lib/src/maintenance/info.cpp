@@ -8,8 +8,9 @@ namespace {
 
 // Codecs that users need not tell apart have one name.
 std::vector<std::string> name_codecs(uint32_t codecs) {
-  constexpr std::array<std::string_view, kCodecNames.size()> kNames = {
-      "raw", "lz4", "lz4", "patch", "picture", "picture", "jpeg", "jpeg", "bfloat16"};
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"raw", "lz4", "lz4", "patch", "picture", "picture", "jpeg", "jpeg", "bfloat16"});
+  static_assert(kNames.size() == kCodecNames.size());
   std::vector<std::string> names;
   for (size_t codec = 0; codec < kNames.size(); ++codec) {
     if ((codecs >> codec & 1) != 0 && std::ranges::count(names, kNames[codec]) == 0)
@@ -23,7 +24,7 @@ void add_updates(const Snapshot& snapshot, std::vector<FieldInfo>& fields) {
     fields[column++].stored_bytes += bytes;
   const std::vector<ColumnUse> packs = snapshot.data().read_lmdb([&](const LmdbReader& reader) {
     std::vector<ColumnUse> uses;
-    const auto add = [&](const SegmentEntry& stored, const Stored&) {
+    const auto add = [&](const SegmentEntry& stored, const LmdbValue&) {
       const PackEntry pack = PackEntry::from(stored);
       add_use(uses, {.column = pack.column, .stored_bytes = pack.used_bytes()});
       return true;
@@ -53,7 +54,7 @@ std::vector<FieldInfo> describe_fields(const Snapshot& snapshot) {
     fields[use.column].raw_bytes += use.variable_bytes;
     fields[use.column].stored_bytes += use.stored_bytes;
     fields[use.column].codecs = name_codecs(use.codecs);
-    if (use.codecs == 0 && use.stored_bytes > 0) fields[use.column].codecs = {"format 1"};
+    if (format_1::lacks_codecs(use.codecs, use.stored_bytes)) fields[use.column].codecs = {"format 1"};
   }
   add_updates(snapshot, fields);
   for (const size_t next : schema.successors) {
@@ -68,7 +69,7 @@ uint64_t bytes_held(const File& data, const SerialsByKind& held, const SerialsBy
   return read_lmdb(data, [&](const LmdbReader& reader) {
     uint64_t bytes = 0;
     for (const Kind kind : kValueKinds) {
-      reader.scan(kind, held[kind].without(except[kind]), [&](const Stored& value) {
+      reader.scan(kind, held[kind].without(except[kind]), [&](const LmdbValue& value) {
         bytes += value.size;
         return true;
       });

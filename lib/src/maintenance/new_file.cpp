@@ -25,12 +25,12 @@ void UnfinishedFile::publish() const {
 }
 
 void NewFile::copy_values(const Snapshot& source, const SerialsByKind& held, const Progress& progress) {
-  const std::vector<Stored> values =
+  const std::vector<LmdbValue> values =
       source.data().read_lmdb([&](const LmdbReader& reader) { return list_values(reader, held); });
   uint64_t total = 0;
   uint64_t done = 0;
-  for (const Stored& value : values) total += value.size;
-  for (const Stored& value : values) {
+  for (const LmdbValue& value : values) total += value.size;
+  for (const LmdbValue& value : values) {
     check_interrupt();
     if (const auto bytes = read_checked(source.file(), value.key, source.data().salvaged))
       edit.put(value.key, *bytes);

@@ -72,8 +72,8 @@ Levels Scanner::copy_jpeg(const RowRef& place, const ColumnSpec& column, size_t 
 void Scanner::prepare(const Segment& segment, Section last_read) {
   cache_.fit(0);
   cache_.fit(16 * kMiB);
-  snapshot().file().announce(segment.file_offset,
-                             last_read == Section::heap ? segment.used_bytes() : segment.heap_offset());
+  snapshot().file().read_ahead(segment.file_offset,
+                               last_read == Section::heap ? segment.used_bytes() : segment.heap_offset());
 }
 
 void Scanner::walk(Section last_read, const Progress& progress, const RowVisitor& visit) {

@@ -61,7 +61,7 @@ const char* name_of(Kind kind) {
 
 // Its place, and its bytes too if they might move.
 struct Opened {
-  Stored value;
+  LmdbValue value;
   Bytes bytes;
   std::optional<SegmentEntry> entry;
 };
@@ -74,7 +74,7 @@ std::optional<Opened> open_value(const LmdbReader& reader, RecordKey key) {
   if (!names_segment_bytes(key)) return opened;
   reader.scan_segments(
       SerialSet::only(key.serial),
-      [&](SegmentEntry entry, const Stored&) {
+      [&](SegmentEntry entry, const LmdbValue&) {
         opened.entry = std::move(entry);
         return true;
       },
@@ -84,16 +84,16 @@ std::optional<Opened> open_value(const LmdbReader& reader, RecordKey key) {
 
 }  // namespace
 
-std::vector<Stored> list_values(const LmdbReader& reader, const SerialsByKind& held) {
-  std::vector<Stored> values;
+std::vector<LmdbValue> list_values(const LmdbReader& reader, const SerialsByKind& held) {
+  std::vector<LmdbValue> values;
   for (const Kind kind : kValueKinds) {
-    reader.scan(kind, held[kind], [&](const Stored& value) {
+    reader.scan(kind, held[kind], [&](const LmdbValue& value) {
       values.push_back({value.key, value.offset, value.size, value.has_own_pages});
       return true;
     });
   }
   std::ranges::sort(values, {},
-                    [](const Stored& value) { return std::pair(value.key.serial, value.key.part); });
+                    [](const LmdbValue& value) { return std::pair(value.key.serial, value.key.part); });
   return values;
 }
 

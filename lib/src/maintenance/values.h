@@ -9,7 +9,7 @@
 namespace replaydb {
 
 // Oldest first.
-std::vector<Stored> list_values(const LmdbReader& reader, const SerialsByKind& held);
+std::vector<LmdbValue> list_values(const LmdbReader& reader, const SerialsByKind& held);
 
 // A value whose every checksum holds, without its padding. Nothing if a writer has deleted it.
 std::optional<Bytes> read_checked(const File& data, RecordKey key, const ValueTable* salvaged = nullptr);

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kRingEntries = 256;
 // Each ring takes one of the trainer's file descriptors.
-constexpr int kMostRings = 64;
+constexpr int kMaxRings = 64;
 std::atomic<int> open_rings = 0;
 constexpr int kNoFile = -1;
 
@@ -50,7 +50,7 @@ class RegisteredFile {
 
 std::unique_ptr<ReadRing> ReadRing::open() {
   auto ring = std::make_unique<io_uring>();
-  if (open_rings >= kMostRings || io_uring_queue_init(kRingEntries, ring.get(), 0) != 0) return nullptr;
+  if (open_rings >= kMaxRings || io_uring_queue_init(kRingEntries, ring.get(), 0) != 0) return nullptr;
   std::unique_ptr<ReadRing> opened(new ReadRing(std::move(ring)));
   io_uring_register_files(opened->ring_.get(), &kNoFile, 1);
   // IORING_FEAT_EXT_ARG came with Linux 5.11. Earlier rings do not read through the page cache well.

@@ -13,7 +13,7 @@ namespace {
 constexpr uint64_t kNodeBytes = 20;
 constexpr size_t kGroup = 16;  // leaves in a cache line
 constexpr size_t kWidestTop = 512;
-constexpr size_t kMostStretches = 4096;
+constexpr size_t kMaxStretches = 4096;
 constexpr size_t kRecentWrites = 65536;
 
 uint64_t next_tick() {
@@ -87,7 +87,7 @@ MassTree::MassTree(uint64_t least_slots, uint64_t memory, const Path& scratch_di
     for (block_bits_ = 7; (slots_ >> block_bits_) * kNodeBytes > std::max(memory, 256 * kKiB);) ++block_bits_;
     block_.resize(size_t{1} << block_bits_);
   }
-  stretch_bits_ = std::max<unsigned>(block_bits_, std::bit_width((slots_ - 1) / kMostStretches));
+  stretch_bits_ = std::max<unsigned>(block_bits_, std::bit_width((slots_ - 1) / kMaxStretches));
   changed_at_.assign(slots_ >> stretch_bits_, clock_);
   std::vector<size_t> widths = {slots_ >> block_bits_};
   while (widths.back() > kWidestTop) widths.push_back(widths.back() / kFanOut);

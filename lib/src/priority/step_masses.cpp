@@ -144,7 +144,7 @@ uint64_t StepMasses::replay(const Snapshot& snapshot) {
       if (!held) throw StaleSnapshot{};
       records.clear();
       bytes = 0;
-      return reader.scan(Kind::log, wanted, [&](const Stored& value) {
+      return reader.scan(Kind::log, wanted, [&](const LmdbValue& value) {
         records.push_back(decode_record<LogRecord>(reader.read(value), "the priority log"));
         bytes += log_cost(value.size);
         next = value.key.serial + 1;

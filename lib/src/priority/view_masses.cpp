@@ -3,7 +3,7 @@
 namespace replaydb {
 namespace {
 
-constexpr size_t kMostChangedRanges = 65536;
+constexpr size_t kMaxChangedRanges = 65536;
 constexpr size_t kStepsPerCopy = 8192;
 
 }  // namespace
@@ -14,7 +14,7 @@ void ViewMasses::forget_tree() {
 }
 
 void ViewMasses::note_members(uint64_t begin, uint64_t end) {
-  if (changed_.size() == kMostChangedRanges) forget_tree();
+  if (changed_.size() == kMaxChangedRanges) forget_tree();
   if (tree_) changed_.emplace_back(begin, end);
 }
 

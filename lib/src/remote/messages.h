@@ -43,7 +43,7 @@ struct AppendRequest {
   std::vector<AddressedTile> tiles;
 
   void fields(auto& io) { io(schema, position, streams, begins_episode, priorities, rows, cells, tiles); }
-  [[nodiscard]] bool sound() const {
+  [[nodiscard]] bool is_valid() const {
     return begins_episode.size() == streams.size() && priorities.size() <= streams.size();
   }
 };
@@ -106,7 +106,7 @@ struct DrawReply {
   void fields(auto& io) {
     io(steps, total_mass, least_mass, largest_priority, why_empty, rows, arrays, columns, undecoded, tiles);
   }
-  [[nodiscard]] bool sound() const {
+  [[nodiscard]] bool is_valid() const {
     return total_mass >= 0 && std::isfinite(total_mass) && least_mass >= 0 && rows <= kMaxCallSteps;
   }
 };

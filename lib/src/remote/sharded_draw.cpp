@@ -8,11 +8,11 @@
 namespace replaydb {
 namespace {
 
-constexpr double kMostSpareRows = 0.1;  // as a share of all
+constexpr double kMaxSpareRows = 0.1;  // as a share of all
 constexpr double kDriftsCovered = 3;
 constexpr double kDriftKept = 0.9;  // from one draw to the next
 constexpr size_t kBytesAtOnce = 4 * kMiB;
-constexpr size_t kMostForecasts = 64;
+constexpr size_t kMaxForecasts = 64;
 
 }  // namespace
 
@@ -46,7 +46,7 @@ void ShardedDraw::ask_by_forecast() {
   // Which windows a shard draws depends on how many it is asked for.
   const double margin =
       request_.seed ? 0
-                    : std::min(kDriftsCovered * drift, kMostSpareRows / 2 / static_cast<double>(shards - 1));
+                    : std::min(kDriftsCovered * drift, kMaxSpareRows / 2 / static_cast<double>(shards - 1));
   std::vector<size_t> rows(shards);
   for (const double fraction : ends.empty() ? std::span<const double>() : fractions_) {
     for (size_t shard = std::ranges::upper_bound(ends, fraction - margin) - ends.begin(); shard < shards;
@@ -65,8 +65,8 @@ std::map<size_t, Bytes> ShardedDraw::draw_requests() const {
       if (arrived && (fullest == nullptr || arrived->reply().steps > fullest->steps))
         fullest = &arrived->reply();
     }
-    fail<EmptyError>("no shard can be sampled; of the fullest: {}",
-                     fullest != nullptr ? fullest->why_empty : "it is away");
+    if (fullest == nullptr) fail<EmptyError>("no shard answered; see stats()['missing']");
+    fail<EmptyError>("no shard can be sampled; the fullest one says: {}", fullest->why_empty);
   }
   DrawRequest draw_request{.request = request_, .is_only_shard = replies_.size() == 1};
   for (const FieldOffsets& offsets : request_.offsets) draw_request.offsets.push_back({offsets});
@@ -114,7 +114,7 @@ std::vector<double> ShardedDraw::bounds() const {
 void ShardedDraw::note_forecast() {
   std::vector<double> ends = bounds();
   const Lock lock(sampler_->mutex_);
-  if (sampler_->forecasts_.size() > kMostForecasts) sampler_->forecasts_.clear();
+  if (sampler_->forecasts_.size() > kMaxForecasts) sampler_->forecasts_.clear();
   ShardSampler::Forecast& forecast = sampler_->forecasts_[kind()];
   forecast.drift *= kDriftKept;
   for (size_t i = 0; i < std::min(ends.size(), forecast.bounds.size()); ++i)

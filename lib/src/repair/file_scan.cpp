@@ -89,7 +89,7 @@ class Search {
       metas[i].free.page_bytes = page_bytes_;
       // A free list that has lost its last entries would name an earlier transaction.
       const auto witness = [&] {
-        lmdb::audit_tree(data_, metas[i], lmdb::Table::free, [](uint64_t) {}, [](const Stored&) {});
+        lmdb::audit_tree(data_, metas[i], lmdb::Table::free, [](uint64_t) {}, [](const LmdbValue&) {});
         return lmdb::last_freeing_transaction(data_, metas[i]);
       };
       witnessed[i] = unless_damaged(witness).value_or(0);

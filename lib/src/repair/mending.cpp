@@ -7,7 +7,7 @@
 namespace replaydb {
 namespace {
 
-constexpr int kMostLargeFailures = 4;
+constexpr int kMaxLargeFailures = 4;
 constexpr size_t kLargestForBits = 128 * kKiB;
 constexpr size_t kLargestForBytes = 4 * kKiB;
 
@@ -79,7 +79,7 @@ bool checksum_holds(ByteSpan record) {
 
 bool Mender::mend(Bytes& record) {
   if (record.size() <= kLargestForBytes) return try_masks(record, true) || try_masks(record, false);
-  if (record.size() > kLargestForBits || large_failures_ == kMostLargeFailures) return false;
+  if (record.size() > kLargestForBits || large_failures_ == kMaxLargeFailures) return false;
   const bool mended = try_masks(record, true);
   large_failures_ += mended ? 0 : 1;
   return mended;

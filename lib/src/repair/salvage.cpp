@@ -10,7 +10,7 @@ namespace replaydb {
 namespace {
 
 // A serial that lies further than this past the root's next serial is taken for a damaged key.
-constexpr uint64_t kMostSerialsPerCommit = 65536;
+constexpr uint64_t kMaxSerialsPerCommit = 65536;
 
 // An entry, and where the bytes are that it describes.
 struct FoundSegment {
@@ -124,7 +124,7 @@ class Salvager {
     if (!best) fail<CorruptError>("no root record is left");
     add_later_values(root);
     // A lost commit may have handed out further serials and ids, which must not be used again.
-    root.next_serial += kMostSerialsPerCommit;
+    root.next_serial += kMaxSerialsPerCommit;
     root.next_id = round_up(root.next_id + 1, uint64_t{1} << kIdBlockBits);
     result_.remarks.push_back(fmt::format(
         "the last commit had to be inferred, and has {} steps; a change that came after it would be lost",
@@ -138,7 +138,7 @@ class Salvager {
     Version& live = root.live;
     const auto later = [&](Kind kind, const auto& visit) {
       for (const auto& [serial, found] :
-           records_of(kind, SerialSet::between(first_new, first_new + kMostSerialsPerCommit))) {
+           records_of(kind, SerialSet::between(first_new, first_new + kMaxSerialsPerCommit))) {
         root.next_serial = std::max(root.next_serial, serial + 1);
         visit(serial, *found);
       }

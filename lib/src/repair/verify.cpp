@@ -79,7 +79,7 @@ class Verifier {
       check_before_writing(reader);
       return list_values(reader, reader.all_holdings(reader.root()));
     });
-    for (const Stored& value : values_) {
+    for (const LmdbValue& value : values_) {
       check_interrupt();
       check_header(data, value);
       if (!names_segment_bytes(value.key) && (full() || value.key.kind != Kind::state))
@@ -87,7 +87,7 @@ class Verifier {
     }
   }
 
-  static void check_header(const File& data, const Stored& value) {
+  static void check_header(const File& data, const LmdbValue& value) {
     const auto sound = [&](const LmdbReader& reader) {
       return reader.erasable(value) || !reader.locate(value.key);
     };
@@ -106,7 +106,7 @@ class Verifier {
 
   // Also those that no step needs any more, since a copy would refuse them.
   void check_segment_bytes(const File& data) {
-    for (size_t done = 0; const Stored& value : values_) {
+    for (size_t done = 0; const LmdbValue& value : values_) {
       check_interrupt();
       if (options_.progress) options_.progress(++done, 2 * values_.size());
       if (names_segment_bytes(value.key) && !attempt("", [&] { read_checked(data, value.key, salvaged()); }))
@@ -286,7 +286,7 @@ class Verifier {
   VerifyResult result_;
   size_t faults_ = 0;
   std::optional<Salvage> salvage_;
-  std::vector<Stored> values_;
+  std::vector<LmdbValue> values_;
   std::vector<RecordKey> flawed_;
   std::set<uint64_t> sound_salts_;
 };

@@ -61,8 +61,8 @@ class Draw {
   }
 
   void draw_windows() {
-    constexpr size_t kMostKnownRows = 128 * kKiB;
-    std::vector<const std::byte*> rows(seqs().size() <= kMostKnownRows ? seqs().size() : 0);
+    constexpr size_t kMaxKnownRows = 128 * kKiB;
+    std::vector<const std::byte*> rows(seqs().size() <= kMaxKnownRows ? seqs().size() : 0);
     // With room for starts that turn out too late.
     KeptRows kept(scope_.arrays(), scope_.worker_group().should_keep_rows() ? 2 * rows.size() : 0,
                   schema_->row_bytes);
@@ -125,11 +125,11 @@ class Draw {
   // Following a start reads rows. So with priorities, more starts than needed are selected first, and
   // followed without the lock. It is held throughout only where valid starts are rare.
   void select_windows(const WindowRule& rule, const Windows::Drawn& out) {
-    constexpr size_t kMostSpareStarts = kMiB;
+    constexpr size_t kMaxSpareStarts = kMiB;
     Windows& windows = scope_.windows();
     for (const size_t spares_each : {1, 15}) {
       if (!store_.resources.options.priority_alpha) break;
-      const size_t spares = rule.pad ? 0 : std::min(spares_each * (out.masses.size() + 8), kMostSpareStarts);
+      const size_t spares = rule.pad ? 0 : std::min(spares_each * (out.masses.size() + 8), kMaxSpareStarts);
       std::vector<int64_t> starts(out.masses.size() + spares);
       std::vector<float> start_masses(starts.size());
       select_steps(starts, start_masses);

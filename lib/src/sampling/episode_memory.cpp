@@ -9,8 +9,8 @@ namespace {
 constexpr uint64_t kLongEpisode = 128;
 // In runs, of which an entry itself takes the room of four.
 constexpr size_t kEntryCost = 4;
-constexpr size_t kMostCost = 96 * kKiB;
-constexpr size_t kFullCost = kMostCost - kMostCost / 8;  // the rest is for open episodes to grow
+constexpr size_t kMaxCost = 96 * kKiB;
+constexpr size_t kFullCost = kMaxCost - kMaxCost / 8;  // the rest is for open episodes to grow
 
 }  // namespace
 
@@ -90,7 +90,7 @@ EpisodeMemory::Known* EpisodeMemory::find(const RowRef& place, const RowHeader& 
     known.seqs.erase_from(known.committed_end);
     if (known.seqs.count_before(rows_.snapshot().begin_seq()) == known.seqs.size()) return nullptr;
     walk_on(known.seqs, UINT64_MAX);
-    if (known_cost_ + known.seqs.runs() >= kMostCost) return nullptr;
+    if (known_cost_ + known.seqs.runs() >= kMaxCost) return nullptr;
     known.snapshot = snapshot_;
     known.committed_end = rows_.snapshot().committed_end_seq();
     known_cost_ += kEntryCost + known.seqs.runs();
@@ -113,7 +113,7 @@ const EpisodeSeqs& EpisodeMemory::episode_of(const RowRef& place, bool whole, Ep
   }
   spare.push_back(first_of_episode(rows_, place).seq());
   walk_on(spare, UINT64_MAX);
-  if (spare.size() < kLongEpisode || known_cost_ + spare.runs() >= kMostCost) return spare;
+  if (spare.size() < kLongEpisode || known_cost_ + spare.runs() >= kMaxCost) return spare;
   Known& known = known_[{header.stream, spare[0]}];
   known_cost_ += (known.snapshot == 0 ? kEntryCost : 0) + spare.runs() - known.seqs.runs();
   known = {spare, snapshot_, rows_.snapshot().committed_end_seq()};

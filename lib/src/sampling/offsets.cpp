@@ -195,7 +195,7 @@ Batch read_shifted(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPoo
 // Finding a neighbour takes about 50 bytes, often more than its value. A large call is therefore read in
 // pieces, each of which is copied into the batch.
 size_t starts_per_piece(const Schema& schema, const FieldPlan& plan, size_t starts) {
-  constexpr size_t kMostNeighbours = 128 * kKiB;
+  constexpr size_t kMaxNeighbours = 128 * kKiB;
   constexpr size_t kPieceBytes = 4 * kMiB;
   size_t neighbours = 0;
   size_t bytes = 1;
@@ -204,8 +204,8 @@ size_t starts_per_piece(const Schema& schema, const FieldPlan& plan, size_t star
     for (const size_t column : columns)
       bytes += offsets->steps.size() * schema.columns[column].sampled_bytes();
   }
-  if (starts * neighbours <= kMostNeighbours) return starts;
-  return std::max<size_t>(std::min(kMostNeighbours / neighbours, kPieceBytes / bytes), 1);
+  if (starts * neighbours <= kMaxNeighbours) return starts;
+  return std::max<size_t>(std::min(kMaxNeighbours / neighbours, kPieceBytes / bytes), 1);
 }
 
 }  // namespace

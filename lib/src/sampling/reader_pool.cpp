@@ -4,7 +4,7 @@ namespace replaydb {
 namespace {
 
 // The budget does not count the buffers of that many callers' own threads.
-constexpr size_t kMostIdleReaders = 4;
+constexpr size_t kMaxIdleReaders = 4;
 
 }  // namespace
 
@@ -47,7 +47,7 @@ void ReadScope::use(const SnapshotRef& snapshot) {
 ReaderPool::ReaderPool(HandleResources& resources, Snapshots& snapshots, Priorities& priorities,
                        Writer& writer)
     : resources_(resources), snapshots_(snapshots), priorities_(priorities), writer_(writer) {
-  idle_.reserve(kMostIdleReaders);
+  idle_.reserve(kMaxIdleReaders);
 }
 
 std::unique_ptr<ReadContext> ReaderPool::lend() {
@@ -63,7 +63,7 @@ bool ReaderPool::reserve_threads(ReadContext& reader, size_t helpers, size_t byt
   const uint64_t limit = resources_.budget->helpers_limit();
   const Lock lock(mutex_);
   helper_bytes_ -= std::exchange(reader.helpers, {}).bytes();
-  const size_t own_bytes = reader.caller_bytes || free_callers_ < kMostIdleReaders ? 0 : bytes_each;
+  const size_t own_bytes = reader.caller_bytes || free_callers_ < kMaxIdleReaders ? 0 : bytes_each;
   for (const auto& idle : idle_) {
     if (helper_bytes_ + own_bytes + helpers * bytes_each <= limit) break;
     idle->worker_group.set_size(1);
@@ -87,7 +87,7 @@ bool ReaderPool::reserve_threads(ReadContext& reader, size_t helpers, size_t byt
 
 void ReaderPool::take_back(std::unique_ptr<ReadContext>& reader) noexcept {
   const Lock lock(mutex_);
-  const bool stays = idle_.size() < kMostIdleReaders;
+  const bool stays = idle_.size() < kMaxIdleReaders;
   listed_bytes_ -= reader->listed_bytes;
   reader->listed_bytes = stays ? reader->windows.list().bytes() : 0;
   listed_bytes_ += reader->listed_bytes;

@@ -7,14 +7,14 @@
 namespace replaydb {
 namespace {
 
-constexpr size_t kMostKnownRuns = 320 * kKiB;
-constexpr size_t kMostKnownSegments = 32 * kKiB;
-constexpr size_t kMostShortChains = 96 * kKiB;
+constexpr size_t kMaxKnownRuns = 320 * kKiB;
+constexpr size_t kMaxKnownSegments = 32 * kKiB;
+constexpr size_t kMaxShortChains = 96 * kKiB;
 
 }  // namespace
 
 void WindowList::use_rule(const WindowRule& rule) {
-  if (too_short_.size() >= kMostShortChains) too_short_.clear();
+  if (too_short_.size() >= kMaxShortChains) too_short_.clear();
   if (rule == rule_ && history_ == history()) return;
   forget();
   rule_ = rule;
@@ -55,8 +55,8 @@ void WindowList::each_candidate(const std::function<void(const SegmentRef&, List
     }
     Listed listed = list(segment);
     visit(segment, listed);
-    if (is_buffered || known_.size() >= kMostKnownSegments) return;
-    if (known_runs_ + listed.runs->size() > kMostKnownRuns) listed.runs.reset();
+    if (is_buffered || known_.size() >= kMaxKnownSegments) return;
+    if (known_runs_ + listed.runs->size() > kMaxKnownRuns) listed.runs.reset();
     known_runs_ += listed.runs ? listed.runs->size() : 0;
     listed.seen_in_pass = passes_;
     known_.emplace(segment->salt, std::move(listed));
@@ -157,7 +157,7 @@ void WindowList::walk_back(Search& search, uint32_t row, bool last_of_stream) {
       break;
     }
   }
-  if (last_of_stream && steps > 0 && steps < rule_.length && too_short_.size() < kMostShortChains)
+  if (last_of_stream && steps > 0 && steps < rule_.length && too_short_.size() < kMaxShortChains)
     too_short_[last_id] = steps;
 }
 

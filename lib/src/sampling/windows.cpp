@@ -8,7 +8,7 @@ namespace replaydb {
 namespace {
 
 constexpr size_t kTriesPerWindow = 256;
-constexpr size_t kMostSpareSteps = 64 * kKiB;
+constexpr size_t kMaxSpareSteps = 64 * kKiB;
 
 // No step of the snapshot comes later in its episode than this.
 size_t longest_time(const Snapshot& snapshot, const WindowRule& rule) {
@@ -90,7 +90,7 @@ size_t Windows::try_starts(const WindowRule& rule, size_t most_tries, const Next
   for (size_t tries = 0; found < wanted; tries += starts.size(), check_interrupt()) {
     const size_t missing = wanted - found;
     const size_t likely_needed = tries == 0 ? missing : missing * tries / (found + 1) + 1;
-    starts.resize(std::min({std::max(missing, std::min(likely_needed, kMostSpareSteps / rule.length)),
+    starts.resize(std::min({std::max(missing, std::min(likely_needed, kMaxSpareSteps / rule.length)),
                             std::min(most_tries, kTriesPerWindow * (found + 4)) - tries}));
     if (starts.empty()) break;
     const Drawn tried = starts.size() > missing ? spares.like(out, starts.size(), rule.length)

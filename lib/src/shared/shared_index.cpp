@@ -26,7 +26,7 @@ constexpr uint64_t kSlotsAt = 128;
 constexpr uint32_t kSlots = 894;
 // The free list's checksums are stored as a u64 size, followed by a record of that size.
 constexpr uint64_t kFreeListSumsAt = kSlotsAt + kSlots * sizeof(Slot);
-static_assert(kFreeListSumsAt + sizeof(uint64_t) + FreeListSums::kMostBytes <= kTableBlocksAt);
+static_assert(kFreeListSumsAt + sizeof(uint64_t) + FreeListSums::kMaxBytes <= kTableBlocksAt);
 
 // These limits form a token bucket: a handle's published figures are exact unless the handle has been busy
 // for a while, and then publishing them costs little.
@@ -65,7 +65,7 @@ int SharedIndex::follow_replacement() const {
 
 std::optional<FreeListSums> SharedIndex::free_list_sums() const {
   const uint64_t size = read<uint64_t>(kFreeListSumsAt).value_or(0);
-  if (size == 0 || size > FreeListSums::kMostBytes) return {};
+  if (size == 0 || size > FreeListSums::kMaxBytes) return {};
   try {
     return decode_record<FreeListSums>(file_.read(kFreeListSumsAt + sizeof size, size), "the shared index");
   } catch (const Error&) {

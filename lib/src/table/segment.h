@@ -29,9 +29,9 @@ struct Segment : FileValue, SegmentEntry {
     return nullptr;
   }
 
-  const WriteBuffer* write_buffer =
-      nullptr;            // if is_buffered(); there is then no serial, salt, span or directory
-  bool may_move = false;  // it lies in a tree page: release 0.1 did not pad a copy for larger pages
+  // Set if is_buffered(). Such a segment has no serial, salt, spans or directories.
+  const WriteBuffer* write_buffer = nullptr;
+  bool may_move = false;  // see format_1::segment_may_move()
 };
 
 // It counts references only to a segment that was read for one lookup. The others live as long as the
@@ -48,9 +48,9 @@ struct RowRef {
 };
 
 // From an entry in LMDB, and the value that has its bytes.
-inline std::shared_ptr<Segment> make_segment(SegmentEntry entry, const Stored& bytes) {
+inline std::shared_ptr<Segment> make_segment(SegmentEntry entry, const LmdbValue& bytes) {
   auto segment = std::make_shared<Segment>(std::move(entry), bytes.offset);
-  segment->may_move = !bytes.has_own_pages;
+  segment->may_move = format_1::segment_may_move(bytes.has_own_pages);
   return segment;
 }
 

@@ -1,5 +1,7 @@
 #include "table/segment_table.h"
 
+#include "base/invariant.h"
+
 namespace replaydb {
 
 SegmentTable::SegmentTable(std::vector<BlockRef> blocks, std::shared_ptr<const DataFile> data,
@@ -58,7 +60,7 @@ std::vector<std::shared_ptr<Segment>> SegmentTable::read_from_lmdb(const Segment
   return data_->read_lmdb([&](const LmdbReader& reader) {
     std::vector<std::shared_ptr<Segment>> segments;
     uint64_t digest = 0;
-    reader.scan_segments(block.serials, [&](SegmentEntry entry, const Stored& bytes) {
+    reader.scan_segments(block.serials, [&](SegmentEntry entry, const LmdbValue& bytes) {
       digest ^= entry.salt;
       segments.push_back(make_segment(std::move(entry), bytes));
       return true;

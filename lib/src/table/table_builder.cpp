@@ -57,7 +57,7 @@ class TableBuilder::Attempt {
  private:
   bool read_gap(uint64_t begin, uint64_t end) {
     EntryScan entries(reader_);
-    return reader_.scan(Kind::segment, version_.segments.within(begin, end), [&](const Stored& value) {
+    return reader_.scan(Kind::segment, version_.segments.within(begin, end), [&](const LmdbValue& value) {
       if (SegmentRef segment = builder_.known(value.key.serial)) {
         if (value.key.part == 0) run_.push_back(std::move(segment));
         return true;

@@ -54,7 +54,7 @@ StoredKeys decode_keys(const SegmentSummary& block, Lookup by, ByteSpan bytes) {
 
 std::shared_ptr<Segment> decode_segment(const SegmentSummary& block, ByteSpan bytes) {
   auto stored = decode_record<StoredSegment>(bytes, kWhat);
-  if (stored.fingerprint != block.fingerprint || !stored.entry.sound())
+  if (stored.fingerprint != block.fingerprint || !stored.entry.is_valid())
     fail<CorruptError>("{} has another page there", kWhat);
   return std::make_shared<Segment>(std::move(stored.entry), stored.file_offset);
 }

@@ -7,7 +7,7 @@ namespace {
 
 // Replacing a blob rewrites the others of its pack, and each pack wastes part of a page.
 constexpr size_t kPackBytes = 512 * kKiB;
-constexpr size_t kMostPackRows = 64;
+constexpr size_t kMaxPackRows = 64;
 
 void seal_rows(uint64_t salt, size_t row_bytes, std::span<std::byte> rows) {
   for (size_t at = 0; at < rows.size(); at += row_bytes)
@@ -64,7 +64,7 @@ void PackWriter::add(PackRow row, ByteSpan blob) {
     blobs_.insert(blobs_.end(), blob.begin(), blob.end());
   }
   rows_.push_back(row);
-  if (blobs_.size() >= kPackBytes || rows_.size() == kMostPackRows) finish();
+  if (blobs_.size() >= kPackBytes || rows_.size() == kMaxPackRows) finish();
 }
 
 void PackWriter::finish() {

@@ -6,7 +6,7 @@ namespace {
 constexpr const char* kChanges = "the record of updates and drops";
 
 template <class Record>
-Record read_change(const LmdbReader& reader, const Stored& value) {
+Record read_change(const LmdbReader& reader, const LmdbValue& value) {
   auto record = decode_record<Record>(reader.read(value), kChanges);
   if (record.serial != value.key.serial) fail<CorruptError>("{} is misplaced", kChanges);
   return record;
@@ -78,9 +78,9 @@ Journal ChangeLoader::journal_so_far(const Version& version) const {
 }
 
 void ChangeLoader::list(const LmdbReader& reader, Kind kind, const SerialSet& serials,
-                        const std::function<void(const Stored&)>& take) {
+                        const std::function<void(const LmdbValue&)>& take) {
   std::vector<uint64_t>& listed = listed_[kind];
-  reader.scan(kind, serials, [&](const Stored& value) {
+  reader.scan(kind, serials, [&](const LmdbValue& value) {
     take(value);
     if (value.key.part == (has_two_parts(kind) ? 1 : 0)) listed.push_back(value.key.serial);
     return true;
@@ -96,7 +96,7 @@ void ChangeLoader::read(const LmdbReader& reader, const Version& version, const 
   if (known.cells > 0 && checksum_of_record(reader, known.last_serial) != known.last_checksum)
     earlier_ = nullptr;
   list(reader, Kind::journal, changes[Kind::journal].serials.from(journal_so_far(version).last_serial + 1),
-       [&](const Stored& value) {
+       [&](const LmdbValue& value) {
          if (!journal_.contains(value.key.serial))
            journal_[value.key.serial] =
                std::make_shared<const JournalRecord>(read_change<JournalRecord>(reader, value));
@@ -104,7 +104,7 @@ void ChangeLoader::read(const LmdbReader& reader, const Version& version, const 
   if (!listed_[Kind::journal].empty())
     last_checksum_ = checksum_of_record(reader, listed_[Kind::journal].back());
   EntryScan entries(reader);
-  const auto take_overlay = [&](const Stored& value) {
+  const auto take_overlay = [&](const LmdbValue& value) {
     const uint64_t serial = value.key.serial;
     if (overlays_.contains(serial) || (earlier_ != nullptr && earlier_->overlays->find(serial))) return;
     if (const auto entry = entries.take(value))
@@ -112,7 +112,7 @@ void ChangeLoader::read(const LmdbReader& reader, const Version& version, const 
   };
   if (!is_unchanged(version, Kind::overlay))
     list(reader, Kind::overlay, changes[Kind::overlay].serials, take_overlay);
-  const auto take_drops = [&](const Stored& value) {
+  const auto take_drops = [&](const LmdbValue& value) {
     const uint64_t serial = value.key.serial;
     if (drops_.contains(serial) ||
         (earlier_ != nullptr &&

@@ -22,7 +22,7 @@ class ChangeLoader {
   [[nodiscard]] bool is_unchanged(const Version& version, Kind kind) const;
   [[nodiscard]] Journal journal_so_far(const Version& version) const;
   void list(const LmdbReader& reader, Kind kind, const SerialSet& serials,
-            const std::function<void(const Stored&)>& take);
+            const std::function<void(const LmdbValue&)>& take);
   void check_listed(const Version& version, Kind kind, uint64_t digest = 0);
   Journal build_journal(const Version& version, const Schema& schema);
   std::shared_ptr<const Overlays> build_overlays(const Version& version, const Schema& schema);

@@ -8,7 +8,7 @@ std::optional<StoredPack> read_pack(const CommittedChanges& changes, uint64_t se
   if (!changes.held[Kind::pack].serials.contains(serial)) return {};
   return changes.data->read_lmdb([&](const LmdbReader& reader) {
     std::optional<StoredPack> pack;
-    const auto take = [&](const SegmentEntry& entry, const Stored& bytes) {
+    const auto take = [&](const SegmentEntry& entry, const LmdbValue& bytes) {
       pack = {PackEntry::from(entry), bytes.offset};
       return true;
     };

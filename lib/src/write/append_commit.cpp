@@ -113,7 +113,7 @@ void AppendCommit::write_segment(Edit& edit, const WriteBuffer& write_buffer, Ca
         before->used_bytes() > std::max(2 * bytes, 32 * kKiB)) {
       break;
     }
-    if (before->gap > 0 || (holes += before->holes.ranges.size()) > kMostHoles) break;
+    if (before->gap > 0 || (holes += before->holes.ranges.size()) > kMaxHoles) break;
     const Bytes& old = merged.emplace_back(snapshot_->file().read(before->file_offset, before->used_bytes()));
     if (!rows_are_sound(*before, old)) break;  // new checksums must not cover old damage
     parts.insert(parts.begin(), {*before, old.data(), old.data() + before->heap_offset()});
@@ -156,7 +156,7 @@ void AppendCommit::write_positions(std::vector<SenderPosition>& senders) const {
   std::unordered_set<uint64_t> seen;
   std::vector<SenderPosition> newest;
   for (const SenderPosition& entry : senders | std::views::reverse) {
-    if (newest.size() < kMostSenders && seen.insert(entry.sender).second) newest.push_back(entry);
+    if (newest.size() < kMaxSenders && seen.insert(entry.sender).second) newest.push_back(entry);
   }
   senders.assign(newest.rbegin(), newest.rend());
 }

@@ -165,7 +165,7 @@ void EvictionPlan::count_survivors(uint64_t pack, bool unless_whole) {
 void EvictionPlan::free_all_dead_blobs() {
   const std::vector<uint64_t> serials = snapshot_.data().read_lmdb([&](const LmdbReader& reader) {
     std::vector<uint64_t> found;
-    reader.scan(Kind::pack, snapshot_.version().changes[Kind::pack].serials, [&](const Stored& value) {
+    reader.scan(Kind::pack, snapshot_.version().changes[Kind::pack].serials, [&](const LmdbValue& value) {
       if (value.key.part == 0) found.push_back(value.key.serial);
       return true;
     });

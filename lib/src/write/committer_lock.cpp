@@ -33,12 +33,12 @@ void Committer::claim() {
   } catch (const CorruptError& error) {
     fail_damaged(data->directory, error.what());
   }
-  check_can_write(root.needs, path);
+  check_can_write(root.requirements, path);
   const auto number = locks.claim(LockRange::writer, 65536);
   if (!number) fail<BusyError>("store {} has 65536 writers", quote(data->directory.native()));
   locks.claim_writer(shared);
   keep_reserve(data->directory);
-  sync_names(data->directory);
+  sync_directory_entries(data->directory);
   heartbeat_ = std::move(heartbeat);
   slot_ = {*number, Random::entropy() | 1};
   snapshots_.commit_as(slot_.token);
@@ -100,7 +100,7 @@ bool Committer::CommitScope::try_commit(const Change& change) const {
   const Locks& locks = committer_.resources_.locks;
   const WriterSlot& own = committer_.slot_;
   Edit edit(snapshot_->file(), snapshot_->root(), committer_.collector_, &committer_.free_list_);
-  edit.being_copied = locks.pinned_serials();
+  edit.pinned = locks.pinned_serials();
   std::erase_if(edit.root.writers, [&](const WriterSlot& slot) {
     return slot.token != own.token && !locks.held_by_another(LockRange::writer, slot.number);
   });

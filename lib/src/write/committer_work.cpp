@@ -116,7 +116,7 @@ bool Committer::sweep() {
 // For a full disk. It ignores pins, since a reader or a copy can start again. LMDB reuses a deleted page only
 // two commits later.
 void Committer::sweep_all() {
-  const auto ignore_pins = [](Edit& edit, const Snapshot&) { edit.being_copied = {}; };
+  const auto ignore_pins = [](Edit& edit, const Snapshot&) { edit.pinned = {}; };
   for (int clean = 0; clean < 3;) {
     CommitScope(*this).commit(ignore_pins, Reserve::may_use);
     clean = snapshots_.committed()->root.has_garbage ? 0 : clean + 1;

@@ -177,8 +177,8 @@ SegmentRef put_segment(Edit& edit, std::span<const SegmentInput> parts, SegmentI
   add_totals(entry, parts);
   build_rows(entry, parts, image.rows);
   find_time_bounds(entry, image.rows);
-  for (const ColumnUse& use : entry.uses) note_codecs(edit.root.needs, use.codecs);
-  if (entry.gap > 0) note_feature(edit.root.needs, kGapsFeature);
+  for (const ColumnUse& use : entry.uses) note_codecs(edit.root.requirements, use.codecs);
+  if (entry.gap > 0) note_feature(edit.root.requirements, kGapsFeature);
   image.heap = join_heaps(entry, parts);
   std::vector<ByteSpan> pieces = {image.rows};
   pieces.insert(pieces.end(), image.heap.begin(), image.heap.end());

@@ -128,7 +128,7 @@ void SegmentCutter::append(Piece piece) {
     const auto has_gap = [](const Piece& earlier) { return earlier.entry.gap > 0; };
     if ((entry.rows > 0 && std::ranges::any_of(waiting_, has_gap)) ||
         bytes_ + piece.bytes.size() > most_bytes_ ||
-        holes_.ranges.size() + entry.holes.ranges.size() > kMostHoles) {
+        holes_.ranges.size() + entry.holes.ranges.size() > kMaxHoles) {
       finish();
     }
   }
@@ -145,7 +145,7 @@ void SegmentCutter::finish() {
     parts.push_back({entry, bytes.data(), bytes.data() + entry.heap_offset()});
   const SegmentRef segment = put_segment(edit_, parts, image_);
   // No handle could open a store with such an entry, so the thinning is given up instead.
-  if (!segment->sound()) fail<CorruptError>("a segment's entry is damaged");
+  if (!segment->is_valid()) fail<CorruptError>("a segment's entry is damaged");
   edit_.root.live.segments.add(segment->serial);
   edit_.root.live.digest ^= segment->salt;
   edit_.spill();

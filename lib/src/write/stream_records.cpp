@@ -8,7 +8,7 @@ namespace replaydb {
 namespace {
 
 constexpr size_t kFewStates = 64;
-constexpr size_t kMostInheritedRecords = 16;
+constexpr size_t kMaxInheritedRecords = 16;
 
 }  // namespace
 
@@ -16,7 +16,7 @@ void StreamRecords::start(std::vector<State*> states, size_t stored_records) {
   changed_.clear();
   records_.clear();
   for (State* state : states) state->listed = false;
-  if (stored_records > 0 && stored_records <= kMostInheritedRecords) {
+  if (stored_records > 0 && stored_records <= kMaxInheritedRecords) {
     records_.push_back({std::move(states), stored_records});
     return;
   }

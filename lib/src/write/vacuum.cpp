@@ -7,18 +7,18 @@ namespace replaydb {
 namespace {
 
 // Other writers wait for the commit lock meanwhile, and the disk needs that much room.
-constexpr uint64_t kMostCopiedBytes = 512 * kMiB;
+constexpr uint64_t kMaxCopiedBytes = 512 * kMiB;
 // To spare live steps, a byte that is freed is worth this many that are copied.
 constexpr uint64_t kUrgentCopyRatio = 16;
-constexpr uint64_t kLeastFreedBytes = kChecked ? kKiB : 64 * kKiB;
-constexpr size_t kMostSegments = 4096;
+constexpr uint64_t kMinFreedBytes = kChecked ? kKiB : 64 * kKiB;
+constexpr size_t kMaxSegments = 4096;
 // A gap ends its segment, whose last page is then partly empty.
-constexpr uint64_t kLeastGapBytes = kChecked ? 256 : 2 * kPageBytes;
+constexpr uint64_t kMinGapBytes = kChecked ? 256 : 2 * kPageBytes;
 
 // The segment's rows that lie in long runs of dropped steps. A run's first row stays, and shows that its
 // stream went on.
 SerialSet long_dropped_runs(const StepSet& dropped, const Segment& segment) {
-  const uint64_t least_steps = kLeastGapBytes / segment.row_bytes + 2;
+  const uint64_t least_steps = kMinGapBytes / segment.row_bytes + 2;
   std::vector<SerialSet::Range> runs;
   dropped.each_run(segment.first_seq - std::min(segment.first_seq, least_steps),
                    segment.end_of_rows() + least_steps,
@@ -35,7 +35,7 @@ uint64_t bytes_of_gaps(const SerialSet& gaps, const Segment& segment) {
   if (segment.rows > 0 && gaps.size() == segment.rows) return segment.disk_bytes() - segment.heap_bytes;
   uint64_t bytes = 0;
   for (const auto [begin, end] : gaps.ranges) {
-    const uint64_t waste = begin > segment.first_seq && end < segment.end_of_rows() ? kLeastGapBytes / 2 : 0;
+    const uint64_t waste = begin > segment.first_seq && end < segment.end_of_rows() ? kMinGapBytes / 2 : 0;
     bytes += std::max((end - begin) * segment.row_bytes, waste) - waste;
   }
   return bytes;
@@ -59,11 +59,11 @@ SerialSet open_tips(Rows& rows, const SegmentRef& segment, const SerialSet& seqs
 
 // The largest, but first those that take in a hole which is there already.
 SerialSet worth_listing(SerialSet holes, const SerialSet& existing) {
-  if (holes.ranges.size() <= kMostHoles) return holes;
+  if (holes.ranges.size() <= kMaxHoles) return holes;
   std::ranges::sort(holes.ranges, std::greater(), [&](const SerialSet::Range& hole) {
     return std::pair(!existing.within(hole.begin, hole.end).empty(), hole.end - hole.begin);
   });
-  holes.ranges.resize(kMostHoles);
+  holes.ranges.resize(kMaxHoles);
   std::ranges::sort(holes.ranges, {}, &SerialSet::Range::begin);
   return holes;
 }
@@ -81,8 +81,8 @@ struct Balance {
     freed += freed_bytes;
     copied += segment.used_bytes() - std::min(segment.used_bytes(), freed_bytes);
     ++count;
-    const uint64_t price = is_urgent && copied <= kMostCopiedBytes ? copied / kUrgentCopyRatio : copied;
-    if (freed < (is_urgent ? kPageBytes : kLeastFreedBytes) || freed <= price + best_gain) return;
+    const uint64_t price = is_urgent && copied <= kMaxCopiedBytes ? copied / kUrgentCopyRatio : copied;
+    if (freed < (is_urgent ? kPageBytes : kMinFreedBytes) || freed <= price + best_gain) return;
     best_gain = freed - price;
     best_count = count;
   }
@@ -114,7 +114,7 @@ Vacuum::Vacuum(const Snapshot& snapshot, Urgency urgency, uint64_t first_serial)
     const auto heap_bytes = static_cast<double>(segment->stored_addresses().without(reserved_).size());
     const uint64_t bytes =
         static_cast<uint64_t>(share * heap_bytes) + bytes_of_gaps(gaps_in(*segment), *segment);
-    if (balance.copied + segment->used_bytes() > limit + bytes || chosen_.size() == kMostSegments) break;
+    if (balance.copied + segment->used_bytes() > limit + bytes || chosen_.size() == kMaxSegments) break;
     balance.add(*segment, bytes);
     chosen_.push_back(segment);
     segments.pop_back(unused);
@@ -124,11 +124,10 @@ Vacuum::Vacuum(const Snapshot& snapshot, Urgency urgency, uint64_t first_serial)
 
 uint64_t Vacuum::most_copied_bytes() const {
   const uint64_t half_of_limit = snapshot_.root().max_disk.value_or(UINT64_MAX) / 2;
-  uint64_t bytes = std::min(kMostCopiedBytes, half_of_limit);
+  uint64_t bytes = std::min(kMaxCopiedBytes, half_of_limit);
   // A longer copy would outlast the busy_timeout of another writer.
   if (urgency_ == Urgency::instead_of_eviction)
-    bytes =
-        snapshot_.root().writers.size() > 1 ? kMostCopiedBytes : std::max(kMostCopiedBytes, half_of_limit);
+    bytes = snapshot_.root().writers.size() > 1 ? kMaxCopiedBytes : std::max(kMaxCopiedBytes, half_of_limit);
   std::error_code unknown;  // which counts as plenty
   return std::min(bytes, std::filesystem::space(snapshot_.directory(), unknown).available / 2);
 }

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "codec/frame_ref.h"
+#include "format/frame_ref.h"
 #include "support/random_bytes.h"
 #include "support/tile_stream.h"
 

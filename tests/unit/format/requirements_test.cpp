@@ -21,7 +21,7 @@ class Formats : public WithDirectory {
     const File data(path / kDataFile, O_RDONLY);
     GarbageCollector collector;
     Edit edit(data, LmdbReader(data).root(), collector);
-    change(edit.root.needs);
+    change(edit.root.requirements);
     edit.commit();
   }
 
@@ -45,17 +45,17 @@ class Formats : public WithDirectory {
 };
 
 TEST_F(Formats, AFeatureThatReadingNeedsIsNamed) {
-  as_a_later_release([](Requirements& needs) { needs.to_read = {"teleport"}; });
+  as_a_later_release([](Requirements& requirements) { requirements.to_read = {"teleport"}; });
   expect_no_reading("feature 'teleport'");
 }
 
 TEST_F(Formats, AnUnknownCodecIsNamed) {
-  as_a_later_release([](Requirements& needs) { needs.codecs.push_back({8, "wavelets"}); });
+  as_a_later_release([](Requirements& requirements) { requirements.codecs.push_back({8, "wavelets"}); });
   expect_no_reading("codec 'wavelets'");
 }
 
 TEST_F(Formats, AFeatureThatOnlyWritingNeedsLeavesTheStoreReadable) {
-  as_a_later_release([](Requirements& needs) { needs.to_write = {"teleport"}; });
+  as_a_later_release([](Requirements& requirements) { requirements.to_write = {"teleport"}; });
   const Store store = Store::open(path, {});
   const std::vector<std::function<void()>> calls = {[&] { add_step(store, 1), store.flush(); },
                                                     [&] { store.clear(); }, [&] { compact(path); },
@@ -73,7 +73,7 @@ TEST_F(Formats, SegmentsKnowTheirSchemaAndTimesAndTheRootItsTransaction) {
   const double now =
       std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
   std::vector<SegmentEntry> entries;
-  reader.scan_segments(stored.live.segments, [&](const SegmentEntry& entry, const Stored&) {
+  reader.scan_segments(stored.live.segments, [&](const SegmentEntry& entry, const LmdbValue&) {
     entries.push_back(entry);
     return true;
   });

@@ -20,7 +20,7 @@ TEST(SerialSets, AgreeWithAPlainSet) {
            : void(set = set.without(SerialSet::between(begin, end)));
     for (uint64_t serial = begin; serial < end; ++serial)
       adding ? void(model.insert(serial)) : void(model.erase(serial));
-    ASSERT_TRUE(set.sound());
+    ASSERT_TRUE(set.is_valid());
     for (uint64_t serial = 0; serial < 120; ++serial) ASSERT_EQ(set.contains(serial), model.contains(serial));
   }
 }

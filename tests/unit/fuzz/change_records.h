@@ -60,7 +60,7 @@ class ChangeRecords {
 
   static RecordKey key_of(const LmdbReader& reader, Kind kind) {
     RecordKey last;
-    reader.scan(kind, reader.root().live.changes[kind].serials, [&](const Stored& value) {
+    reader.scan(kind, reader.root().live.changes[kind].serials, [&](const LmdbValue& value) {
       last = value.key;
       return true;
     });

@@ -55,7 +55,8 @@ inline void read_fuzzed_pages(ByteSpan changes) {
   const auto root = unless_damaged([&] {
     const LmdbReader reader(data);
     const Root found = newest_root(reader);
-    for (const Stored& value : list_values(reader, reader.all_holdings(found))) read_checked(data, value.key);
+    for (const LmdbValue& value : list_values(reader, reader.all_holdings(found)))
+      read_checked(data, value.key);
     check_before_writing(reader);
     return found;
   });

@@ -7,7 +7,7 @@ namespace replaydb::fuzz {
 namespace {
 
 // A record with many mutations is nearly always refused at once, so longer inputs would waste the time.
-constexpr size_t kMostMutatorBytes = 64;
+constexpr size_t kMaxMutatorBytes = 64;
 
 struct PreparedTarget {
   Target target;
@@ -30,7 +30,7 @@ void run_input(ByteSpan input) {
   if (input.empty()) return;
   const auto& [target, run] = prepared[load<uint8_t>(input.data()) % prepared.size()];
   const Bytes rest(input.begin() + 1, input.end());
-  if (rest.size() >= target.least_bytes && (!target.mutates_a_record || rest.size() <= kMostMutatorBytes))
+  if (rest.size() >= target.least_bytes && (!target.mutates_a_record || rest.size() <= kMaxMutatorBytes))
     run(rest);
 }
 

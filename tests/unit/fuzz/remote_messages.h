@@ -128,7 +128,7 @@ class DrawMessages {
     Outcome outcome;
     outcome.attempt([&] {
       for (int round = 0;; ++round) {
-        if (round == kMostRounds) throw std::logic_error("a draw does not stop asking");
+        if (round == kMaxRounds) throw std::logic_error("a draw does not stop asking");
         ShardedDraw::Messages messages;
         for (const auto& [shard, request] : draw.draw_requests()) {
           Bytes& reply = replies.emplace_back(shard_->reply(request));
@@ -147,7 +147,7 @@ class DrawMessages {
   }
 
  private:
-  static constexpr int kMostRounds = 10;
+  static constexpr int kMaxRounds = 10;
 
   // A draw has one shard or two, since the replies of two are also compared with each other.
   [[nodiscard]] ShardedDraw start_draw(size_t example) const {

@@ -37,7 +37,7 @@ class Edits : public WithDirectory {
 
   [[nodiscard]] size_t stored_records() const {
     size_t count = 0;
-    LmdbReader(data).scan(Kind::log, SerialSet::everything(), [&](const Stored&) { return ++count > 0; });
+    LmdbReader(data).scan(Kind::log, SerialSet::everything(), [&](const LmdbValue&) { return ++count > 0; });
     return count;
   }
 
@@ -76,7 +76,7 @@ TEST_F(Edits, AValueStaysWhileACheckpointOrACopyHoldsIt) {
   EXPECT_EQ(stored_records(), 1U);
   const Root copied = commit([](Edit& edit) {
     edit.root.checkpoints = {};
-    edit.being_copied = SerialSet::everything();
+    edit.pinned = SerialSet::everything();
   });
   EXPECT_TRUE(copied.has_garbage);
   EXPECT_EQ(stored_records(), 1U);

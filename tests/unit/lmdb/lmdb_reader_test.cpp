@@ -33,7 +33,7 @@ TEST_F(LmdbReaders, ReadWhatLmdbWrote) {
     check_pages(reader);
     const uint64_t begin = random.below(1000);
     std::map<RecordKey, Bytes> found;
-    reader.scan(Kind::log, SerialSet::between(begin, begin + 700), [&](const Stored& value) {
+    reader.scan(Kind::log, SerialSet::between(begin, begin + 700), [&](const LmdbValue& value) {
       found[value.key] = reader.read(value);
       return true;
     });

@@ -4,7 +4,8 @@
 
 #include "api/handle.h"
 #include "lmdb/directory.h"
-#include "noise_steps.h"
+#include "support/noise_steps.h"
+#include "support/with_directory.h"
 
 namespace replaydb::test {
 
@@ -52,7 +53,7 @@ class StateLoaders : public WithDirectory {
     EXPECT_EQ(times_in(store.get(all.ids.as<int64_t>())), times_in(all));
     EXPECT_TRUE(noise_matches(store.sample(100, {.n_step = 5, .gamma = 1})));
     EXPECT_EQ(store.stats().episodes, static_cast<uint64_t>(kSteps / 10 + (added % 10 == 0 ? 0 : 1)));
-    Handle::of(store).connection()->contents.refresh(Contents::Freshness::newest);
+    connection_of(store)->snapshots.refresh(Snapshots::Freshness::newest);
   }
 
   Store writer = Store::open(path, {.capacity = kSteps, .memory = kLeastMemory});
@@ -216,7 +217,7 @@ TEST_F(StateLoaders, WithoutAnIndexOrItsLockTheStoreReadsRight) {
 
 TEST_F(StateLoaders, ASnapshotKeepsItsWriteBuffersAsTheyWere) {
   add_noise(writer, added++);
-  const auto store = Handle::of(writer).connection();
+  const auto store = connection_of(writer);
   const SnapshotRef snapshot = store->readers.snapshot();
   add_noise(writer, added++);
   writer.clear();
@@ -229,7 +230,7 @@ TEST_F(StateLoaders, ASnapshotKeepsItsWriteBuffersAsTheyWere) {
   EXPECT_EQ(store->readers.snapshot()->size(), 0U);
 }
 
-TEST_F(StateLoaders, TheCacheFreesARegionOnlyAfterTheVisitsThatMaySeeIt) {
+TEST_F(StateLoaders, TheCacheFreesARegionOnlyAfterTheReadersThatMaySeeIt) {
   Cache cache;
   const StateLoader loader = open(kMiB);
   const SegmentRef segment = loader.state()->table.open(*loader.state()->table.blocks()[1])->segments()[0];

@@ -1,7 +1,9 @@
 #include "write/committer.h"
 
-#include "seeded_scheduler.h"
-#include "support.h"
+#include "api/handle.h"
+#include "support/seeded_scheduler.h"
+#include "support/stacked_steps.h"
+#include "support/with_directory.h"
 
 namespace replaydb::test {
 
@@ -68,44 +70,31 @@ TEST(CommitSchedules, SweepingYieldsToStepsCallersAndCopies) {
   EXPECT_EQ(schedule.next_action(2, {.has_garbage = true}), Action::sweep);
 }
 
-struct CountedWork : Committer::Work {
-  CommitSchedule::Load load() override { return {.drained = committed >= sealed}; }
-  void seal() override { sealed = added; }
-  void commit() override {
-    if (disk_is_full) throw DiskFullError("full");
-    ++committed;
-  }
-  bool sweep() override { return true; }
+class Committers : public WithDirectory {};
 
-  int added = 0;
-  int sealed = 0;
-  int committed = 0;
-  bool disk_is_full = false;
-};
-
-TEST(Committers, AFailureIsRaisedOnceAndTheWorkIsTriedAgain) {
+TEST_F(Committers, AFailureIsRaisedOnceAndTheWorkIsTriedAgain) {
   const SeededScheduler scheduler(0);
-  CountedWork work;
-  Committer committer("store", 0.5);
-  committer.start(work);
-  work.added = 3;
-  committer.flush(kForever, Committer::Failure::is_reported);
-  EXPECT_EQ(work.committed, 3);
+  const Store store = Store::open(path, {.capacity = 100, .commit_interval = 0.5, .busy_timeout = 0.1});
+  const auto connection = connection_of(store);
+  Writer& writer = connection->writer;
+  const auto committed = [&] { return connection->snapshots.committed()->version().steps(); };
+  for (int64_t t = 0; t < 3; ++t) add_step(store, t);
+  store.flush();
+  EXPECT_EQ(committed(), 3U);
 
-  work.added = 4;
-  work.disk_is_full = true;
-  EXPECT_THROW(committer.flush(kForever, Committer::Failure::is_kept), DiskFullError);
-  EXPECT_THROW(committer.check_usable(), DiskFullError);
-  EXPECT_NO_THROW(committer.check_usable());
-  work.disk_is_full = false;
-  EXPECT_TRUE(poll_until([&] { return !committer.failing(); }, 2));
-  EXPECT_EQ(work.committed, 4);
+  add_step(store, 3);
+  const Locks other(path, Locks::Access::write);
+  other.lock_commit(kForever);
+  EXPECT_THROW(writer.flush_quietly(kForever), BusyError);
+  EXPECT_THROW(writer.check_usable(), BusyError);
+  EXPECT_NO_THROW(writer.check_usable());
+  other.unlock_commit();
+  EXPECT_TRUE(poll_until([&] { return committed() == 4; }, 2));
 
-  work.added = 5;
-  committer.note_change();
-  EXPECT_TRUE(poll_until([&] { return work.committed == 5; }, 1));
-  committer.stop();
-  EXPECT_THROW(committer.check_usable(), std::invalid_argument);
+  add_step(store, 4);
+  EXPECT_TRUE(poll_until([&] { return committed() == 5; }, 1));
+  store.close();
+  EXPECT_THROW(writer.check_usable(), std::invalid_argument);
 }
 
 }  // namespace replaydb::test

@@ -9,7 +9,7 @@ namespace replaydb::cli {
 namespace {
 
 constexpr uint64_t kTrendBins = 240;
-constexpr double kMostBars = 48;
+constexpr double kMaxBars = 48;
 constexpr double kPlotLeft = 76;
 constexpr double kPlotRight = 935;
 constexpr double kPlotTop = 12;
@@ -118,13 +118,13 @@ Histogram::Histogram(double least, double most, Scale scale) : scale_(scale) {
   if (scale == Scale::logarithmic) {
     start_ = std::floor(std::log10(least));
     span = std::floor(std::log10(most)) + 1 - start_;
-    bar_width_ = span / kMostBars;
+    bar_width_ = span / kMaxBars;
   } else {
     // A narrow range gets a margin, so that a single value shows as a bar and does not fill the chart.
     const double margin = most - least < 10 ? 4 : 0;
     start_ = std::max(least - margin, 0.0) - 0.5;
     span = most + margin + 0.5 - start_;
-    bar_width_ = std::ceil(span / kMostBars);
+    bar_width_ = std::ceil(span / kMaxBars);
   }
   counts_.resize(static_cast<size_t>(std::ceil(span / bar_width_ - 1e-9)));
 }

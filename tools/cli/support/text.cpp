@@ -24,8 +24,8 @@ Character first_character(std::string_view text) {
     if ((byte & 0xc0) != 0x80) return single;
     code = code << 6 | (byte & 0x3f);
   }
-  constexpr std::array<char32_t, 5> kLeast{0, 0, 0x80, 0x800, 0x10000};
-  if (code < kLeast[size] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff)) return single;
+  constexpr std::array<char32_t, 5> kMin{0, 0, 0x80, 0x800, 0x10000};
+  if (code < kMin[size] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff)) return single;
   return {text.substr(0, size), code, true};
 }
 

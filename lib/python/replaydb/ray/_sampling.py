@@ -17,7 +17,7 @@ def fetch(
 
     `sizes` has the bytes of each shard's last reply to such a draw, and is updated here.
     """
-    while requests := draw.orders():
+    while requests := draw.draw_requests():
         wanted = {index: sizes.get(index, 0) * 5 // 4 // PIECE_BYTES + 1 for index in requests}
         pieces = {index: count if count <= _MAX_PIECES else 1 for index, count in wanted.items()}
         with priorities.piggyback(all_shards=len(requests) == len(shards.indices)) as updates:

@@ -108,7 +108,7 @@ class Shard:
         """Returns the draw reply in `pieces` pieces, of which only the last can be large."""
         if priorities is not None:
             self.store.update_priorities(*priorities)
-        *small, rest = np.split(self._endpoint.answer(request), PIECE_BYTES * np.arange(1, pieces))
+        *small, rest = np.split(self._endpoint.reply_to(request), PIECE_BYTES * np.arange(1, pieces))
         last = rest if len(rest) > PIECE_BYTES else rest.tobytes()  # An array reaches the learner without a copy.
         return [*map(np.ndarray.tobytes, small), last] if small else last
 

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+// The ways in which a tile can be compressed. codec/ has their code.
+namespace replaydb {
+
+// The numbers and the names are part of the file format. To add a codec:
+// - Append it here and to kCodecNames, and add it to has_key_tile() in codec/tile.h if it uses a key tile.
+// Segments record
+//   their codecs in 32 bits.
+// - Try it in TileEncoder::hold_trial() and repeat it in encode_alone(), or try it in
+//   encode_against_key_tile().
+// - Decode it in Tile::decode(), or in Tile::decode_delta() if it uses a key tile.
+// - Give it a name for users in maintenance/info.cpp.
+// - Describe it in docs/format.md and docs/cli.md, and test it in tests/unit/codec/.
+// A store lists the codecs that it uses, so an older release refuses it by name with no further change.
+enum class Codec : uint8_t {
+  raw,
+  lz4,
+  lz4_of_xor,
+  patch,
+  picture,
+  picture_with_key,
+  jpeg,
+  jpeg_part,
+  bfloat16
+};
+inline constexpr std::array<std::string_view, 9> kCodecNames = {
+    "raw", "lz4", "lz4 of xor", "patch", "picture", "picture with key", "jpeg", "jpeg part", "bfloat16"};
+
+}  // namespace replaydb
