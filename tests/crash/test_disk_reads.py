@@ -233,7 +233,9 @@ def draw_beside(path, draw, change):
 
 
 @pytest.mark.parametrize("draw", ["steps", "n_step", "padded", "windows"])
-def test_steps_whose_segment_joins_another_stay_in_the_batch(path, draw):
+def test_a_draw_whose_segments_are_merged_gives_its_seeds_batch(path, draw):
+    """Leaving out the rows that failed would bias a draw against the newest steps, whose segments are merged."""
+
     def add(first, stop):
         for key in range(first, stop, 2):
             writer.extend(steps.make([key, key + 1]))
@@ -252,20 +254,16 @@ def test_steps_whose_segment_joins_another_stay_in_the_batch(path, draw):
     undisturbed = sample(first)
     assert (undisturbed["key"] > 4100).any()
     batch = draw_beside(path, lambda: sample(second), lambda: add(4140, 4540))
-    if draw != "windows":
-        return assert_same_batch(batch, undisturbed)
-    # A lost start takes a row, and that row is drawn anew if the start has no window.
-    steps.check_windows(batch)
-    assert batch.mask.all()
-    before, kept = undisturbed["key"][:, 0], 0
-    for start in batch["key"][:, 0]:
-        kept += start == before[kept]
-    assert 2700 < kept < 3000  # in their order; 4 starts in 23 have no window, and most are not lost
+    assert_same_batch(batch, sample(first))
+    assert (batch["key"] > 4140).any()
+    if draw == "windows":
+        steps.check_windows(batch)
+        assert batch.mask.all()
 
 
 @pytest.mark.parametrize("draw", ["steps", "n_step", "windows"])
 @pytest.mark.parametrize("alpha", [None, 0.5])
-def test_a_draw_keeps_the_steps_that_a_writer_leaves_it(path, draw, alpha):
+def test_a_draw_whose_steps_are_evicted_gives_its_seeds_batch(path, draw, alpha):
     """The writer replaces a third of the ring while the draw hangs in its first read."""
 
     def add(first, count):
@@ -283,20 +281,37 @@ def test_a_draw_keeps_the_steps_that_a_writer_leaves_it(path, draw, alpha):
     writer = replaydb.open(path, capacity=3000, memory="1MiB", fields=fields, priority_alpha=alpha)
     add(0, 3000)
     reader = replaydb.open(path, mode="r", memory="1MiB", threads=1, priority_alpha=alpha)
-    undisturbed = sample()
     batch = draw_beside(path, sample, lambda: add(3000, 1000))
-    starts, before = (b["key"].reshape(len(b["key"]), -1)[:, 0] for b in (batch, undisturbed))
-    redrawn = starts != before
-    assert redrawn.any() and (starts[redrawn] >= 1000).all() and (starts >= 3000).any()
-    assert (before[redrawn] < 1000).all() or draw == "windows"  # a start that was evicted counts as valid
+    assert_same_batch(batch, sample())
+    assert batch["key"].min() >= 1000 and batch["key"].max() >= 3000
     keys, lengths = batch["key"], batch.lengths["tags"]
     assert (lengths == 1 + keys // 3000 * 5 + keys % 3).all()
     assert (batch.pop("tags") == keys[..., None] * (np.arange(8) < lengths[..., None])).all()
     if draw == "n_step":
         assert np.array_equal(batch["obs"], steps.make(keys)["obs"])
-        last = np.minimum(
-            np.minimum(keys + 2, keys - keys % steps.EPISODE + steps.EPISODE - 1), np.where(redrawn, 3999, 2999)
-        )
+        last = np.minimum(np.minimum(keys + 2, keys - keys % steps.EPISODE + steps.EPISODE - 1), 3999)
         assert np.array_equal(batch["next_obs"], steps.make(last)["next_obs"])
     else:
         steps.check_windows(batch) if draw == "windows" else steps.check(batch)
+
+
+@pytest.mark.parametrize("options", [{}, {"n_step": 3}, {"offsets": {"obs": [-1, 1]}}])
+@pytest.mark.parametrize("alpha", [None, 0.5])
+def test_a_slow_draw_ends_beside_a_writer_that_laps_the_ring_during_every_attempt(path, options, alpha):
+    def write():
+        with replaydb.open(path) as store:
+            for key in itertools.count(0, 100):
+                store.extend(steps.make(range(key, key + 100)))
+                store.flush()
+
+    replaydb.open(path, capacity=1000, priority_alpha=alpha).close()
+    writer = Child(write)
+    with replaydb.open(path, mode="r", memory="1MiB", threads=1, priority_alpha=alpha) as reader:
+        reader.wait(1000, timeout=60)
+        shim.watch(path.parent)
+        shim.arm(Action.DELAY, Call.READ, value=2000, lasting=True, file="data.mdb")
+        keys = reader.sample(1000, **options)["key"]
+        shim.disarm()
+        assert keys.max() - keys.min() < 1000 and len(np.unique(keys)) > 550  # all of one state of the ring
+        assert reader[0]["key"] > keys.max()
+    writer.kill()

@@ -135,6 +135,12 @@ void Locks::lock_commit(double timeout) const {
 
 void Locks::unlock_commit() const noexcept { unlock(kCommitByte, 1); }
 
+bool Locks::is_commit_locked() const noexcept {
+  std::optional<platform::ByteRange> lock;
+  platform::find_byte_lock(file_.fd(), {kCommitByte, 1}, lock);
+  return lock.has_value();
+}
+
 void Locks::pause_commits() const {
   try {
     if (file_) take_commit_byte(ByteLock::shared, 1);

@@ -28,6 +28,7 @@ class Locks {
   // Throws BusyError after `timeout` seconds.
   void lock_commit(double timeout) const;
   void unlock_commit() const noexcept;
+  [[nodiscard]] bool is_commit_locked() const noexcept;  // by another Locks; false where locks do not work
   // Keeps commits out until unlock_commit(), without the right to write. Where that cannot be had within a
   // second, or at all, it returns all the same.
   void pause_commits() const;

@@ -8,9 +8,6 @@ namespace {
 
 // A writer may die between its commit and its announcement, so handles also look for commits this often.
 constexpr double kPollSeconds = 0.05;
-// A read may move on to a newer snapshot before it selects its steps, so a pin also covers the next few
-// commits. The pin has an end, so that a reader that is stopped cannot make the file grow for ever.
-constexpr uint64_t kSerialsPinnedAhead = 64;
 
 }  // namespace
 
@@ -149,16 +146,23 @@ void Snapshots::report_damage(const CorruptError& error) const {
   fail_damaged(committed()->data->directory, error.what());
 }
 
-// A commit that is under way has not seen the pin, so one more attempt may fail. Every later commit sees it.
-void Snapshots::pin_newest_values(std::unique_ptr<Locks>& pin) {
+// The pin reaches past the newest commit, since more may land before the read has its snapshot. It has an
+// end, so that a reader that hangs cannot make the file grow for ever, and each further failure doubles that
+// reach.
+void Snapshots::pin_newest_values(Pin& pin) {
   refresh(Freshness::newest);
   const StateRef state = committed();
-  // A pin needs a lock file of its own, since a writer does not see the locks of its own handle.
-  if (!pin) {
+  if (!pin.locks) {
     const Path data_file = state->data->file.moved_to().value_or(resources_.directory / kDataFile);
-    pin = std::make_unique<Locks>(data_file.parent_path(), Locks::Access::inspect);
+    pin.locks = std::make_unique<Locks>(data_file.parent_path(), Locks::Access::inspect);
   }
-  pin->pin_serials(state->first_serial(), state->root.next_serial + kSerialsPinnedAhead);
+  pin.serials_ahead = std::min<uint64_t>(2 * pin.serials_ahead, UINT32_MAX);
+  pin.locks->pin_serials(state->first_serial(), state->root.next_serial + pin.serials_ahead);
+  // A commit that is under way has not seen the pin. Its end is awaited without the commit lock, which a
+  // reader that hangs would keep from the writers.
+  const auto mark = resources_.index.commit_mark();
+  poll_until([&] { return !pin.locks->is_commit_locked() || resources_.index.commit_mark() != mark; }, 1);
+  refresh(Freshness::newest);
 }
 
 void Snapshots::fit_cache() const {

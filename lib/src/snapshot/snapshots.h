@@ -48,7 +48,7 @@ class Snapshots {
   // CorruptError.
   decltype(auto) read(auto&& attempt) {
     refresh();
-    for (std::unique_ptr<Locks> pin;; pin_newest_values(pin)) {
+    for (Pin pin;; pin_newest_values(pin)) {
       fit_cache();
       try {
         return attempt();
@@ -83,6 +83,12 @@ class Snapshots {
   [[nodiscard]] std::optional<uint64_t> oldest_buffer() const;           // its number
 
  private:
+  // Keeps writers from deleting the values of one read.
+  struct Pin {
+    std::unique_ptr<Locks> locks;  // its own, since a writer does not see the locks of its own handle
+    uint64_t serials_ahead = 32;
+  };
+
   [[nodiscard]] std::optional<uint64_t> commit_mark() const;
   void load() REQUIRES(loader_mutex_);
   void adopt_loaded_state() REQUIRES(loader_mutex_);
@@ -90,7 +96,7 @@ class Snapshots {
   void check_settings(const Root& root) const;
   bool is_damage(const ValueCheckError& error);
   [[noreturn]] void report_damage(const CorruptError& error) const;
-  void pin_newest_values(std::unique_ptr<Locks>& pin);
+  void pin_newest_values(Pin& pin);
 
   HandleResources& resources_;
 

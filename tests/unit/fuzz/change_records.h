@@ -1,6 +1,6 @@
 #pragma once
 
-#include "format/change_format.h"
+#include "format/update_format.h"
 #include "fuzz/example_store.h"
 #include "fuzz/record_mutator.h"
 #include "lmdb/lmdb_reader.h"

@@ -5,7 +5,7 @@
 
 #include "base/record.h"
 #include "codec/tile.h"
-#include "codec/tile_bag.h"
+#include "codec/tile_set.h"
 
 namespace replaydb::fuzz {
 
