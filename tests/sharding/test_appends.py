@@ -38,7 +38,7 @@ def test_a_shard_holds_what_a_local_store_does_in_the_same_room(tmp_path, seed):
     fields = schema.declarations()
     flushes = seed % 2  # a commit makes a store forget the frames of idle streams, which takes a little more room
     shard = new_shard(tmp_path, fields=fields, priority_alpha=0.5)
-    writer = Writer(shard, fields, parcel_bytes=random_schema.pick(rng, 1, 20_000, 2**20), priority_alpha=0.5)
+    writer = Writer(shard, fields, request_bytes=random_schema.pick(rng, 1, 20_000, 2**20), priority_alpha=0.5)
     with replaydb.open(tmp_path / "local", capacity=10_000, fields=fields, priority_alpha=0.5) as local:
         for _ in range(150):
             stream, priority = int(rng.integers(3)), random_schema.pick(rng, None, 0.5, 7)
@@ -132,7 +132,7 @@ def noise(writer, t):
 
 def three_writers(shard):
     """Each writer has 24 steps in two streams, which a shard with little memory takes in several commits."""
-    writers = [Writer(shard, parcel_bytes=10**6) for _ in range(3)]
+    writers = [Writer(shard, request_bytes=10**6) for _ in range(3)]
     for index, writer in enumerate(writers):
         for t in range(24):
             writer.add({"t": 100 * index + t, "obs": noise(index, t), "next_obs": noise(index, t + 2)}, t % 2)
@@ -147,8 +147,8 @@ def by_writer(shard):
 
 def crash(root, messages):
     shard = reopened(root, memory=2 << 20)
-    for sender, parcels in messages:
-        shard.write(sender, 0, parcels, False)
+    for sender, requests in messages:
+        shard.write(sender, 0, requests, False)
     os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -167,8 +167,8 @@ def test_a_crash_in_the_middle_of_a_message_is_repaired_by_sending_again(shard, 
     assert [shard.write(writer.sender.id, 0, [], False).stored for writer in writers] == list(map(len, kept))
     shard.write(messages[delivered - 1][0], 0, messages[delivered - 1][1], False)
     assert 0 < len(shard.store) - sum(map(len, kept)) < 8  # of a message's nine steps or more
-    for sender, parcels in [*messages[::-1], *messages]:  # the reversed ones arrive early, and must wait
-        shard.write(sender, 0, parcels, False)
+    for sender, requests in [*messages[::-1], *messages]:  # the reversed ones arrive early, and must wait
+        shard.write(sender, 0, requests, False)
     for writer in writers:
         writer.shard = shard
         writer.send()
@@ -181,10 +181,10 @@ def test_a_repeat_does_not_bring_back_what_was_dropped(shard, drop):
     writer = Writer(shard)
     shard.checkpoint("early", None)
     writer.extend({"t": [0, 1]})
-    parcels = writer.parcels()
+    requests = writer.requests()
     writer.send()
     shard.restore("early") if drop == "restore" else shard.clear(False)
-    shard.write(writer.sender.id, 0, parcels, False)
+    shard.write(writer.sender.id, 0, requests, False)
     writer.extend({"t": [2]})
     writer.send()
     assert shard.store[:]["t"].tolist() == [2] and shard.store[:].is_first.all()
@@ -193,9 +193,9 @@ def test_a_repeat_does_not_bring_back_what_was_dropped(shard, drop):
 def test_positions_outlast_maintenance_and_the_oldest_are_forgotten(shard, tmp_path):
     writer = Writer(shard)
     writer.extend({"t": [0, 1]})
-    parcels = writer.parcels()
+    requests = writer.requests()
     for sender in range(16_385):
-        shard.write(sender, 0, parcels, False)
+        shard.write(sender, 0, requests, False)
     shard.close()
     replaydb.compact(tmp_path / "shard-0")
     replaydb.prune(tmp_path / "shard-0", keep_last=10)
@@ -221,9 +221,9 @@ def test_more_streams_than_a_store_has_room_for_never_share_an_episode(shard):
 def test_a_damaged_message_stores_nothing(shard):
     writer = Writer(shard)
     writer.add({"obs": scenes(1, 12, 16)[0], "task": "push"})
-    (parcel,) = writer.parcels()
-    for at in range(len(parcel)):
-        for damaged in (parcel[:at], parcel[:at] + bytes([parcel[at] ^ 1 << at % 8]) + parcel[at + 1 :]):
+    (request,) = writer.requests()
+    for at in range(len(request)):
+        for damaged in (request[:at], request[:at] + bytes([request[at] ^ 1 << at % 8]) + request[at + 1 :]):
             with pytest.raises(replaydb.CorruptError, match="damaged"):
                 shard.write(writer.sender.id, 0, [damaged], False)
     assert len(shard.store) == 0 and writer.send().stored == len(shard.store) == 1
@@ -232,9 +232,9 @@ def test_a_damaged_message_stores_nothing(shard):
 def test_a_wrong_message_under_a_right_checksum_leaves_the_shard_sound(shard):
     writer = Writer(shard)
     writer.extend({"obs": scenes(2, 12, 16), "t": [0, 1]})  # a wrong length of text shows only when it is decoded
-    (parcel,) = writer.parcels()
+    (request,) = writer.requests()
     refusals = set()
-    for sender, damaged in enumerate(resealed_damages(parcel)):
+    for sender, damaged in enumerate(resealed_damages(request)):
         try:
             shard.write(sender, 0, [damaged], False)
         except (replaydb.Error, ValueError) as error:

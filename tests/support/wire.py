@@ -22,10 +22,10 @@ def reopened(root, index=0, **options):
 class Writer:
     """One handle's way to one shard. `shard` may be replaced, as a restart does."""
 
-    def __init__(self, shard, fields=None, parcel_bytes=2**20, memory=256 << 20, priority_alpha=None):
+    def __init__(self, shard, fields=None, request_bytes=2**20, memory=256 << 20, priority_alpha=None):
         self.shard = shard
         self.options = _core.WriterOptions(declare(fields), memory, priority_alpha, None)
-        self.sender = _core.Sender(self.options, parcel_bytes)
+        self.sender = _core.Sender(self.options, request_bytes)
         self.stored = self.durable = self.sent_bytes = 0
         self.learn()
 
@@ -53,14 +53,14 @@ class Writer:
                 return self.shard.update(message)
             self.learn(message)
 
-    def parcels(self):
+    def requests(self):
         return self.sender.dispatch(self.stored)[0]
 
     def send(self, flush=False):
         while True:
-            parcels = self.parcels()
-            self.sent_bytes += sum(map(len, parcels))
-            receipt = self.shard.write(self.sender.id, self.durable, parcels, flush)
+            requests = self.requests()
+            self.sent_bytes += sum(map(len, requests))
+            receipt = self.shard.write(self.sender.id, self.durable, requests, flush)
             self.stored, self.durable = receipt.stored, receipt.durable
             self.sender.release(self.durable)
             if self.stored == self.sender.accepted:
