@@ -4,13 +4,13 @@
 #include <cstdint>
 #include <string_view>
 
-// The ways in which a tile can be compressed. codec/ has their code.
+// The ways in which a tile, the unit of compression, can be stored. The code is in codec/. Any thread may use
+// these constants.
 namespace replaydb {
 
 // The numbers and the names are part of the file format. To add a codec:
-// - Append it here and to kCodecNames, and add it to has_key_tile() in codec/tile.h if it uses a key tile.
-// Segments record
-//   their codecs in 32 bits.
+// - Append it here and to kCodecNames. Segments record their codecs in 32 bits, which limits their number.
+// - Add it to has_key_tile() in codec/tile.h if it codes against a key tile (an earlier tile).
 // - Try it in TileEncoder::hold_trial() and repeat it in encode_alone(), or try it in
 //   encode_against_key_tile().
 // - Decode it in Tile::decode(), or in Tile::decode_delta() if it uses a key tile.

@@ -5,13 +5,13 @@
 #include "replaydb/units.h"
 
 // All that differs in stores of format 1, which release 0.1 wrote. Such a store is never converted: the first
-// commit only upgrades its root and its manifest, and its values stay as they are. So each reader asks here
-// wherever it may meet one. docs/format.md describes the bytes. Any thread may call these.
+// commit only upgrades its root and its manifest, and its values stay as they are. Code that may meet an old
+// value therefore asks these functions. docs/format.md describes the bytes. Any thread may call them.
 //
 // Records of format 1 lack every extension, which therefore decodes as zeros.
 namespace replaydb::format_1 {
 
-// A frame's tiles had this many raw bytes, so a pixel could lie in two of them.
+// Each tile of a frame had this many raw bytes, so a pixel could straddle two tiles.
 inline constexpr size_t kCutBytes = 128 * kKiB;
 
 // The reference to a frame of several tiles has the frame's raw size, and not the stored size of the tiles.
@@ -35,9 +35,9 @@ constexpr bool lacks_codecs(uint32_t codecs, uint64_t stored_bytes) {
   return codecs == 0 && stored_bytes > 0;
 }
 
-// A root had a flag of 0 or 1 where later ones have this marker. Release 0.1 refuses the marker, so a handle
-// of that release stops even if it was opened before the upgrade. A root without the marker makes the next
-// Edit upgrade the manifest, by which that release refuses to open the store at all.
+// A root had a flag of 0 or 1 where later roots have this marker. Release 0.1 refuses the marker, so a handle
+// of that release stops even if it was opened before the upgrade. When an Edit finds a root without the
+// marker, it also upgrades the manifest, after which release 0.1 refuses to open the store.
 inline constexpr uint8_t kUpgradedRootMarker = 2;
 
 }  // namespace replaydb::format_1

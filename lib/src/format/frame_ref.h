@@ -7,14 +7,15 @@
 //
 // A large value is split into planes: the pictures of a frame stack, say, or the channels of an image. A
 // frame is one plane, or three planes that make a colour picture. Frames are the unit of deduplication: a
-// frame that recurs, as in obs and next_obs, is stored once and has several references.
+// frame that recurs, as in obs and next_obs, is stored once and has several references. A frame is cut into
+// tiles, which are compressed separately. Its address is that of its first tile (see segment_format.h).
 namespace replaydb {
 
 // How many of a frame's raw bytes go into each tile but the last. Pixels of any size divide this number.
 inline constexpr size_t kCutBytes = 120 * kKiB;
 
-// A row has a FrameRef for each plane, so a colour frame's is repeated three times. In format 1, the flags
-// are zero.
+// A row has a FrameRef for each plane, so the reference to a colour frame appears three times. In format 1,
+// the flags are zero.
 struct [[gnu::packed]] FrameRef {
   uint64_t address : 60;
   uint64_t levels_code : 2;  // a Levels: set if the tiles hold one byte for each float

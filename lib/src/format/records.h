@@ -12,7 +12,13 @@
 #include "format/format_1.h"
 #include "format/serial_set.h"
 
-// The records in LMDB. docs/format.md describes these bytes; what is added to them goes in an extension.
+// The records in LMDB, as plain data with no locks. docs/format.md describes the bytes. A new member must go
+// in an extension, which older releases skip.
+//
+// Three kinds of numbers recur:
+// - An id names a step, and is never reused.
+// - A seq is a step's position in the order of arrival.
+// - A serial names an LMDB value. Each new value takes the next serial.
 namespace replaydb {
 
 inline constexpr int kFormatVersion = 2;
@@ -24,11 +30,11 @@ enum class Kind : uint8_t {
   journal = 'J',
   log = 'L',
   metadata = 'M',
-  pack = 'P',  // in two parts, as a segment
+  pack = 'P',  // in two parts, like a segment
   root = 'R',
   segment = 'S',  // part 0 is its entry, part 1 its bytes
   streams = 'T',
-  overlay = 'U',  // likewise
+  overlay = 'U',  // in two parts, like a segment
   state = 'X',
 };
 
@@ -62,7 +68,8 @@ constexpr bool has_two_parts(Kind kind) {
   return kind == Kind::segment || kind == Kind::pack || kind == Kind::overlay;
 }
 
-// The values that something keeps alive.
+// The serials of the values that a root, a version or a checkpoint holds. Values that nothing holds are
+// garbage.
 struct SerialsByKind {
   std::array<SerialSet, kValueKinds.size()> sets;
 
@@ -75,13 +82,14 @@ struct SerialsByKind {
   }
 };
 
-// A copy of all masses, written a piece per commit. When it is whole, the log before it can go.
+// The progress of a compaction of the priority log, which appends a copy of all masses, a piece per commit.
+// Once the copy is complete, the older part of the log can be deleted.
 struct LogCompaction {
   uint64_t first_serial = 0;
   uint64_t log_bytes_before = 0;
   uint64_t next_seq = 0;
   uint64_t end_seq = 0;
-  uint64_t needs_begin_seq = 0;  // it skipped the steps before this one
+  uint64_t needs_begin_seq = 0;  // the copy has skipped the steps before this seq
   void fields(auto& io) { io(first_serial, log_bytes_before, next_seq, end_seq, needs_begin_seq); }
 };
 
@@ -95,7 +103,7 @@ struct StreamsRef {
 struct HeldValues {
   SerialSet serials;
   uint64_t digest = 0;
-  uint64_t bytes = 0;  // what they count for; none counts for nothing
+  uint64_t bytes = 0;  // the values' total size; each value counts for at least one byte
 
   void fields(auto& io) { io(serials, digest, bytes); }
   bool operator==(const HeldValues&) const = default;
@@ -115,7 +123,8 @@ struct HeldValues {
   }
 };
 
-// What has changed in a version since its steps were added. update_format.h has the values.
+// What has changed in a version since its steps were added: updates, drops, and late fields (fields that were
+// added after the first step, for which rows have no room). update_format.h describes the values.
 struct Changes {
   Bytes late_fields;           // a SchemaRecord
   uint64_t dropped_steps = 0;  // from the version's begin to its end
@@ -138,13 +147,14 @@ struct Changes {
   }
 };
 
-// The contents of the live store or of a checkpoint. A step's `seq` counts in the order of arrival.
+// A version is the contents of the live store or of a checkpoint: a range of seqs, and the serials of the
+// values behind that range. Versions share values, so a checkpoint copies no steps.
 struct Version {
   uint64_t begin_seq = 0;
   uint64_t end_seq = 0;
   uint64_t added = 0;
   SerialSet segments;
-  uint64_t digest = 0;  // the XOR of their salts
+  uint64_t digest = 0;  // the XOR of the segments' salts
   SerialSet log;
   uint64_t log_bytes = 0;
   std::optional<LogCompaction> compaction;
@@ -173,12 +183,13 @@ struct Version {
   }
 };
 
-// A writing handle. Its streams' states stay under the slot's number for the next handle that takes it.
+// A slot is a writing handle's entry in the root. The states of the handle's streams stay under the slot's
+// number for the next handle that takes the slot.
 struct WriterSlot {
   uint32_t number = 0;
   uint64_t token = 0;
   uint64_t buffers_committed = 0;
-  uint64_t heap_floor = 0;  // its uncommitted rows may refer to these addresses
+  uint64_t heap_floor = 0;  // the handle's uncommitted rows may refer to addresses from here to heap_end
   uint64_t heap_end = 0;
   void fields(auto& io) { io(number, token, buffers_committed, heap_floor, heap_end); }
 };
@@ -190,7 +201,7 @@ struct SenderPosition {
   bool operator==(const SenderPosition&) const = default;
   void fields(auto& io) { io(sender, position); }
 };
-inline constexpr size_t kMaxSenders = 16384;  // that a root remembers
+inline constexpr size_t kMaxSenders = 16384;  // the most positions that a root remembers
 
 inline std::optional<uint64_t> find_position(std::span<const SenderPosition> newest_last, uint64_t sender) {
   for (const SenderPosition& entry : newest_last | std::views::reverse) {
@@ -212,14 +223,16 @@ struct NamedCodec {
   void fields(auto& io) { io(number, name); }
 };
 
-// What a release must know to use the store. It is by name, so that one that does not can say what it lacks.
+// What a release must support to use the store. Features and codecs are listed by name, so that an older
+// release can say what it lacks.
 struct Requirements {
   std::vector<std::string> to_read;
   std::vector<std::string> to_write;
-  std::vector<NamedCodec> codecs;  // that tiles have had
+  std::vector<NamedCodec> codecs;  // every codec that the store's tiles have used
 };
 
-// The commits of one store between two copies. A copy that is written to goes on in a branch of its own.
+// A branch is a run of commits in the history of a store and its copies. A copy that is written to continues
+// in a new branch.
 struct Branch {
   uint64_t id = 0;
   uint64_t end_serial = 0;
@@ -227,6 +240,7 @@ struct Branch {
   void fields(auto& io) { io(id, end_serial); }
 };
 
+// The only record that commits overwrite. It has the live version, and leads to every other value.
 struct Root {
   uint64_t store_id = 0;
   uint64_t generation = 0;  // changes when the live version is replaced rather than appended to
@@ -244,14 +258,16 @@ struct Root {
   std::vector<WriterSlot> writers;
   Version live;
   bool is_format_2 = false;
-  uint64_t transaction = 0;  // LMDB's, that stored it; zero in format 1
+  uint64_t transaction = 0;  // the LMDB transaction that stored this root; zero in format 1
   Requirements requirements;
-  // The newest last. They are no part of a version, so that a repeated message cannot undo a restore.
+  // The newest comes last. Positions are not part of a version, so that a repeated message cannot undo a
+  // restore.
   std::vector<SenderPosition> senders;
   uint64_t branch = 0;           // zero unless `copy` made this store
-  std::vector<Branch> ancestry;  // the branches that it was copied from, oldest first
+  std::vector<Branch> ancestry;  // the branches that this store was copied from, oldest first
   uint64_t metadata_serial = 0;  // zero if the store has no metadata
-  // Where the metadata was last set, also to an empty object. The serial is zero if that is not known.
+  // The branch and serial at which the metadata was last set, even to an empty object. The serial is zero if
+  // this is unknown.
   uint64_t metadata_change_branch = 0;
   uint64_t metadata_change_serial = 0;
 
@@ -269,7 +285,7 @@ struct Root {
     return live.is_valid() && checkpoints.is_valid() && capacity != 0U && max_disk != 0U;
   }
 
-  // What checkpoints hold comes on top.
+  // The result includes the checkpoints' records, but not the values that those records hold.
   [[nodiscard]] SerialsByKind holdings() const {
     SerialsByKind held = live.holdings();
     held[Kind::schema].add(schema_serial);
@@ -309,15 +325,16 @@ struct CheckpointRecord {
 // What the user has said about the store.
 struct MetadataRecord {
   uint64_t serial = 0;
-  std::string json;  // as compact_metadata() gives it
+  std::string json;  // in the form that compact_metadata() returns
   void fields(auto& io) { io(serial, json); }
   [[nodiscard]] bool is_valid() const { return json.starts_with('{') && json.ends_with('}'); }
 };
 
-// What a chunk of a checkpoint's state takes beside its bytes: their count and the checksum.
+// What each chunk of a checkpoint's state takes besides its payload: the length and the checksum.
 inline constexpr uint64_t kStateChunkOverhead = 12;
 
-// The masses of steps. Later records win.
+// A record of the priority log. A step's mass is derived from its priority, and the step is drawn in
+// proportion to it. Later records override earlier ones.
 struct LogRecord {
   uint8_t reserved = 0;
   uint64_t first_seq = 0;
@@ -334,7 +351,7 @@ struct LogRecord {
 // A record counts for at least this much, so that many small ones also lead to a compaction.
 inline uint64_t log_cost(uint64_t record_bytes) { return std::max<uint64_t>(record_bytes, 1024); }
 
-// Where a stream stopped.
+// Where a stream (the steps of one env) stopped, so that a later handle can continue it.
 struct StreamState {
   uint32_t stream = 0;
   uint64_t last_id = 0;

@@ -3,20 +3,24 @@
 #include "base/file.h"
 #include "format/records.h"
 
-// Holds what a store needs against what this release knows. Any thread may call these.
+// Records the features and codecs that a store needs, and checks them against those that this release
+// supports. These functions keep no state, so any thread may call them.
 namespace replaydb {
 
 // Segments may end in a gap of dropped steps that have no rows.
 inline constexpr std::string_view kGapsFeature = "gaps";
-// The root names a metadata record. A release that lacks this feature would lose the name at its next commit.
+// The root refers to a metadata record. A release that lacks this feature would lose the reference at its
+// next commit.
 inline constexpr std::string_view kMetadataFeature = "metadata";
 
 // These throw FormatError with the name of what this release lacks.
 void check_can_read(const Requirements& requirements, const Path& data_file);
 void check_can_write(const Requirements& requirements, const Path& data_file);
 
-void note_feature(Requirements& requirements, std::string_view feature);  // one that readers need
-// Makes the root name that metadata record, or with zero none, and keeps its needs in step.
+// Records that readers of the store need `feature`.
+void note_feature(Requirements& requirements, std::string_view feature);
+// Points the root at the metadata record `serial`, or at none if `serial` is zero, and updates the root's
+// requirements to match.
 void name_metadata(Root& root, uint64_t serial);
 // `codecs` has a bit for each Codec.
 void note_codecs(Requirements& requirements, uint32_t codecs);

@@ -4,13 +4,22 @@
 
 #include "format/records.h"
 
-// A segment's bytes: rows in the order of arrival, three directories, the heap of tiles, padding.
+// The layout of a segment, as plain data with no locks. A segment is a run of committed steps in one LMDB
+// value, which never changes or moves. It has a fixed-size row for each step in the order of arrival, three
+// directories, the heap, and padding. A separate small value, its entry, describes it.
+//
+// The heap has the tiles of the steps' large values. Rows refer to tiles by address: a byte position in a
+// space that the whole store shares, so that a row can refer to a tile of an earlier segment.
+//
+// Vacuuming frees the space of dropped steps. It leaves holes (addresses that the heap omits) and gaps (steps
+// at a segment's end whose rows are omitted).
 namespace replaydb {
 
 inline constexpr uint64_t kNoId = (uint64_t{1} << 48) - 1;
-inline constexpr unsigned kIdBlockBits = 24;  // within a block, ids ascend in the order of arrival
+// A block of ids has 2^kIdBlockBits of them. Within a block, ids ascend in the order of arrival.
+inline constexpr unsigned kIdBlockBits = 24;
 inline constexpr uint32_t kMaxSegmentRows = (1U << 20) - 1;
-inline constexpr size_t kMaxHoles = 128;           // of a segment, whose entry lists them
+inline constexpr size_t kMaxHoles = 128;           // per segment, since its entry lists them
 inline constexpr uint16_t kLongTime = UINT16_MAX;  // the two step counters stop here
 inline constexpr double kRowTicksPerSecond = 100;
 
@@ -18,7 +27,7 @@ struct RowHeader {
   uint64_t checksum : 32;
   uint64_t next : 20;     // rows ahead to the stream's next step; zero if that is not in this segment
   uint64_t is_first : 1;  // of an episode
-  uint64_t is_last : 1;   // by its end flags
+  uint64_t is_last : 1;   // of an episode, according to the step's end flags
   uint64_t unused : 2;
   uint64_t time_high : 8;
   uint64_t id : 48;
@@ -39,10 +48,12 @@ struct RowHeader {
 };
 static_assert(sizeof(RowHeader) == 32);
 
+// The indexes of a segment's rows. A continuation is a row whose stream's previous step lies in an earlier
+// segment.
 enum class Directory : uint8_t {
-  continuations,  // rows whose previous step lies elsewhere, sorted by its id
-  ids,            // all rows, sorted by id; only where the id spans do not tell
-  ends,           // the last row here of each episode; the key is an EndKey
+  continuations,  // sorted by the id of the previous step
+  ids,            // all rows, sorted by id; present only if an IdSpan is scattered
+  ends,           // each episode's last row in this segment; the key is an EndKey
 };
 
 struct DirectoryEntry {
@@ -59,17 +70,18 @@ struct EndKey {
 };
 static_assert(sizeof(EndKey) == 8);
 
-// Ids of one block.
+// A range of ids within one block of ids.
 struct IdSpan {
   static constexpr uint32_t kScattered = UINT32_MAX;
 
   uint64_t first = 0;
   uint64_t last = 0;
-  uint32_t row = kScattered;  // of `first`, if the rest follow it without gaps
+  uint32_t row = kScattered;  // the row of `first`, if the other ids follow it consecutively
   void fields(auto& io) { io(first, last, row); }
   [[nodiscard]] bool holds(uint64_t id) const { return first <= id && id <= last; }
 };
 
+// A range of addresses whose tiles a segment's heap stores, apart from any holes.
 struct HeapSpan {
   uint64_t begin = 0;
   uint64_t end = 0;
@@ -78,15 +90,16 @@ struct HeapSpan {
   void fields(auto& io) { io(begin, end, needs_from, offset); }
 };
 
+// The space that one column's frames take.
 struct ColumnUse {
   uint32_t column = 0;
   uint32_t codecs = 0;  // a bit for each Codec of its tiles; format 1 does not say
   uint64_t stored_bytes = 0;
-  uint64_t variable_bytes = 0;  // as sampled
+  uint64_t variable_bytes = 0;  // the size of its variable-length values in a batch
   void fields(auto& io) { io(column, stored_bytes, variable_bytes); }
 };
 
-// `uses` stay sorted by column.
+// Adds `more` to `uses`, which stays sorted by column.
 inline void add_use(std::vector<ColumnUse>& uses, const ColumnUse& more) {
   auto sum = std::ranges::lower_bound(uses, more.column, {}, &ColumnUse::column);
   if (sum == uses.end() || sum->column != more.column) sum = uses.insert(sum, {more.column});
@@ -95,12 +108,14 @@ inline void add_use(std::vector<ColumnUse>& uses, const ColumnUse& more) {
   sum->variable_bytes += more.variable_bytes;
 }
 
-// What a value of that size takes in the file: LMDB gives it a header, and whole pages.
+// The space that a value takes in the file. LMDB adds a header, and rounds up to whole pages.
 inline uint64_t disk_bytes_of(uint64_t value_bytes) { return round_up(value_bytes + 16, kPageBytes); }
 
 struct SegmentEntry {
   uint64_t serial = 0;
-  uint64_t salt = 0;  // random; with its offset, it seeds the checksum of each row and directory entry
+  // Random. The salt plus an item's offset seeds the checksum of each row and directory entry, so bytes from
+  // another segment or another place fail their check.
+  uint64_t salt = 0;
   uint64_t first_seq = 0;
   uint32_t rows = 0;
   uint32_t row_bytes = 0;
@@ -114,11 +129,11 @@ struct SegmentEntry {
   std::vector<HeapSpan> heap;
   std::vector<ColumnUse> uses;
   // Format 1 has zeros for these.
-  uint64_t schema_serial = 0;  // the root's, when the segment was stored
+  uint64_t schema_serial = 0;  // Root::schema_serial when the segment was stored
   uint64_t earliest_ticks = 0;
   uint64_t latest_ticks = 0;
-  SerialSet holes{};  // addresses of its spans that no live step needed, and that the heap leaves out
-  uint32_t vacuumed_rows = 0;  // dropped ones whose tiles have gone that way
+  SerialSet holes{};           // addresses within `heap` that are not stored, as no live step needs them
+  uint32_t vacuumed_rows = 0;  // dropped rows whose tiles have become holes
   uint64_t gap = 0;            // dropped steps that follow the rows, and have no row any more
 
   void fields(auto& io) {
@@ -147,7 +162,7 @@ struct SegmentEntry {
     for (const HeapSpan& span : heap) addresses.add(stored_addresses(span));
     return addresses;
   }
-  // Of an address in that span which lies in no hole.
+  // `address` must lie in `span`, and not in a hole.
   [[nodiscard]] uint64_t offset_in_heap(const HeapSpan& span, uint64_t address) const {
     const uint64_t skipped = holes.empty() ? 0 : holes.within(span.begin, address).size();
     return span.offset + (address - span.begin - skipped);
@@ -172,13 +187,14 @@ struct SegmentEntry {
 
 inline bool names_segment_bytes(RecordKey key) { return has_two_parts(key.kind) && key.part == 1; }
 
-// A segment's bytes are padded to this, since a value of half a page or less would live in a tree page, and
-// move.
+// The size to which a segment's bytes are padded. LMDB would keep a value of half a page or less in a tree
+// page, where it would move.
 inline size_t least_value_bytes(RecordKey key, size_t page_bytes) {
   return names_segment_bytes(key) ? page_bytes / 2 + 1 : 0;
 }
 
-// Whether a row or a directory entry is as it was written at that offset of its segment, overlay or pack.
+// Whether the checksum of `item`, a row or a directory entry, is right for `offset` in the segment, overlay
+// or pack that `entry` describes.
 inline bool is_sealed(const auto& entry, size_t offset, ByteSpan item) {
   return load<uint32_t>(item.data()) == record_checksum(item.data(), item.size(), entry.salt + offset);
 }

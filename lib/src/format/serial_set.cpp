@@ -61,7 +61,7 @@ SerialSet SerialSet::within(uint64_t begin, uint64_t end) const {
 
 void SerialSet::add(const SerialSet& other) {
   if (other.empty()) return;
-  // Serials mostly come in their order, so most ranges stay as they are.
+  // Serials are mostly added in ascending order, so only the last ranges need merging.
   const auto touched = std::ranges::lower_bound(ranges, other.ranges[0].begin, {}, &Range::end);
   std::vector<Range> all((ranges.end() - touched) + other.ranges.size());
   std::ranges::merge(std::span(touched, ranges.end()), other.ranges, all.begin(), {}, &Range::begin,

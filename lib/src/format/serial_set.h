@@ -5,7 +5,8 @@
 
 namespace replaydb {
 
-// Serial numbers or addresses, as sorted disjoint ranges. A range may include numbers that name nothing.
+// A set of serials or addresses, as sorted disjoint ranges. A range may include numbers that name nothing,
+// which keeps the ranges few. Plain data with no lock.
 struct SerialSet {
   struct Range {
     uint64_t begin = 0;
@@ -19,7 +20,7 @@ struct SerialSet {
   void fields(auto& io) { io(ranges); }
   bool operator==(const SerialSet&) const = default;
   static SerialSet between(uint64_t begin, uint64_t end);
-  static SerialSet of(std::vector<Range> ranges);  // in any order, and none empty
+  static SerialSet of(std::vector<Range> ranges);  // the ranges may be in any order, but none may be empty
   static SerialSet only(uint64_t serial) { return between(serial, serial + 1); }
   static SerialSet everything() { return between(0, UINT64_MAX); }
 
@@ -34,7 +35,7 @@ struct SerialSet {
   void add(const SerialSet& other);
   void remove(uint64_t serial) { *this = without(only(serial)); }
 
-  // For a set in which every number names something.
+  // Visits every number of every range, so it suits only a set in which every number names something.
   void each(const auto& visit) const {
     for (const Range& range : ranges) {
       for (uint64_t serial = range.begin; serial < range.end; ++serial) visit(serial);

@@ -1,6 +1,6 @@
 #include "format/update_format.h"
 
-// In the file, an overlay's entry and a pack's have the layout of a segment's, with most of its members zero.
+// In the file, the entry of an overlay or a pack has the layout of a SegmentEntry, with most members zero.
 namespace replaydb {
 namespace {
 

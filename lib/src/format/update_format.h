@@ -5,19 +5,25 @@
 #include "format/segment_format.h"
 #include "schema/schema.h"
 
-// The values that hold updates and drops. docs/format.md describes these bytes.
+// The values that hold updates and drops, as plain data with no locks. docs/format.md describes the bytes.
 //
-// An update gives a step a cell for a column: the value itself, or for a framed column the place of its blob
-// in a pack. A cell in the journal counts before one in an overlay, and that before the step's row. An
-// overlay or a pack is two LMDB values: its entry, and its bytes.
+// Segments never change, so an update is stored beside them:
+// - A cell is the update of one column of one step: the new value, or for a column with frames a BlobCell.
+// - A blob is the new value of a column with frames: its frame references, and all its tiles.
+// - A pack stores the blobs of one column for several steps.
+// - The journal has the cells of the latest commits, and every handle keeps it in RAM.
+// - An overlay has one column's cells for a range of seqs. A full journal is folded (merged) into overlays.
+//
+// A read looks in the journal, then in the overlay, and then in the step's row. An overlay or a pack is two
+// LMDB values: its entry, and its bytes.
 namespace replaydb {
 
 struct BlobCell {
-  uint64_t pack;    // its serial
+  uint64_t pack;    // the pack's serial
   uint32_t offset;  // in the pack's bytes
   uint32_t size;
   uint32_t checksum;
-  uint32_t is_newest;  // of the pack's steps, so that the pack goes when this one is evicted
+  uint32_t is_newest;  // set for the pack's newest step, whose eviction releases the pack
 };
 static_assert(sizeof(BlobCell) == 24);
 
@@ -26,7 +32,7 @@ inline size_t cell_bytes(const ColumnSpec& column) {
 }
 inline uint32_t blob_checksum(ByteSpan blob) { return static_cast<uint32_t>(hash64(blob)); }
 
-// A row of a pack. Each step of it that is not gone has a cell that leads here.
+// Describes one blob of a pack. Unless the step was evicted or dropped, its cell refers to that blob.
 struct PackRow {
   uint32_t checksum;
   uint32_t stream;
@@ -41,7 +47,7 @@ static_assert(sizeof(PackRow) == sizeof(RowHeader));
 // A pack has blobs of one column. Its bytes are a PackRow for each step, and then the blobs.
 struct PackEntry {
   uint64_t serial = 0;
-  uint64_t salt = 0;  // random; with its offset, it seeds each row's checksum
+  uint64_t salt = 0;  // random; the salt plus a row's offset seeds the row's checksum
   uint32_t column = 0;
   uint32_t rows = 0;
   uint32_t blob_bytes = 0;
@@ -53,8 +59,8 @@ struct PackEntry {
   [[nodiscard]] uint64_t disk_bytes() const { return disk_bytes_of(used_bytes()); }
 };
 
-// An overlay has the cells of one column for consecutive seqs. Its rows are lines: a checksum, a u32 with a
-// bit for each cell that is set, and a few cells. Lines after the last that has one are left out.
+// The layout of a column's overlays. An overlay consists of lines, each with a checksum, a u32 with a bit for
+// each cell that is set, and a few cells of consecutive seqs. Empty lines at the end are omitted.
 struct OverlayShape {
   static constexpr size_t kLineHeaderBytes = 8;
 
@@ -70,7 +76,7 @@ struct OverlayShape {
   }
   [[nodiscard]] uint32_t line_of(uint64_t seq) const { return (seq - first_seq(seq)) >> line_bits; }
   [[nodiscard]] uint32_t slot_of(uint64_t seq) const { return seq & ((1U << line_bits) - 1); }
-  // Null if it is not set.
+  // Returns null if the step's cell is not set.
   [[nodiscard]] const std::byte* cell_in(const std::byte* line, uint64_t seq) const {
     const bool set = (load<uint32_t>(line + sizeof(uint32_t)) >> slot_of(seq) & 1) != 0;
     return set ? line + kLineHeaderBytes + slot_of(seq) * cell_bytes : nullptr;
@@ -84,7 +90,7 @@ struct OverlayShape {
 
 struct OverlayEntry {
   uint64_t serial = 0;
-  uint64_t salt = 0;  // random; with its offset, it seeds each line's checksum
+  uint64_t salt = 0;  // random; the salt plus a line's offset seeds the line's checksum
   uint32_t column = 0;
   uint64_t first_seq = 0;
   uint32_t lines = 0;
@@ -96,7 +102,7 @@ struct OverlayEntry {
   [[nodiscard]] uint64_t disk_bytes() const { return disk_bytes_of(used_bytes()); }
 };
 
-// The cells of one commit. Later ones win.
+// The cells of one commit. Later cells override earlier ones.
 struct JournalRecord {
   struct Column {
     uint32_t column = 0;
@@ -113,13 +119,13 @@ struct JournalRecord {
 // Every handle has the journal in RAM, so from this size on it is folded into overlays before it takes more.
 inline constexpr uint64_t kJournalBytes = kChecked ? 4 * kKiB : 2 * kMiB;
 
-// The dropped steps of one chunk of a StepSet, as its bounds.
+// The dropped steps in one chunk of a StepSet. Each list is in the form that StepSet::bounds() returns.
 struct DropRecord {
   uint64_t serial = 0;
   uint64_t first_seq = 0;
   std::vector<uint16_t> steps;
-  std::vector<uint16_t> starts;  // those that a segment's entry counts as starts
-  std::vector<uint16_t> tips;    // those after which their episodes could still go on
+  std::vector<uint16_t> starts;  // the dropped steps that SegmentEntry::starts counts
+  std::vector<uint16_t> tips;    // the dropped steps after which their episode could still go on
   void fields(auto& io) { io(serial, first_seq, steps, starts, tips); }
   [[nodiscard]] bool is_valid() const {
     return first_seq % StepSet::kChunkSteps == 0 && first_seq >> 62 == 0;
