@@ -5,7 +5,8 @@
 
 #include "base/scheduler.h"
 
-// The locks between threads. Clang checks these annotations in CI, and checked builds the order of the locks.
+// The locks between the threads of a process. In CI, Clang checks the annotations. Checked builds also check
+// the order of the locks at run time.
 #ifdef __clang__
 #define THREAD_SAFETY(annotation) __attribute__((annotation))
 #else
@@ -22,14 +23,34 @@
 
 namespace replaydb {
 
-// A thread may only take a mutex that comes later here than all that it holds. Before all of them come the
-// CallMutexes: an iterator's, then a Writer's, then the commit lock.
+// The order of the locks. A thread may only take a lock that comes later than all the locks that it holds.
+//
+// The CallMutexes (base/waiting.h) come first. Their order is not checked:
+// - Prefetcher::consumer_, for a call on an iterator of batches
+// - FilteredSteps::mutex_, for a call on a View
+// - Writer::calls_; a clear or a restore takes those of all the process's handles on the store, oldest first
+// - Committer::commit_mutex_, and then the commit lock between processes (Locks::lock_commit())
+// Sender::calls_ and Assembler::calls_ are the CallMutexes of a remote handle, which has no local store.
+//
+// The ranked mutexes follow:
+// - appender: Writer::appender_mutex_
+// - priorities: Priorities::mutex_
+// - loader: Snapshots::loader_mutex_
+// - generation: OpenStore::generation_gate_
+// - snapshot: Snapshots::current_mutex_
+// - leaf: the default, for short locks under which no ranked mutex is taken: those of Cache, WriteBuffer,
+//   ReaderPool, SharedIndex, Seeds, TileSet and ShardedDraw, Committer::schedule_mutex_ and
+//   Priorities::largest_mutex_
+//
+// Unranked mutexes are exempt from the check: Handle::mutex_, Prefetcher::mutex_, the gate of a FairMutex,
+// and those of the process-wide Handles (taken before Handle::mutex_), WriterList, OpenStores and
+// SigtermThread.
 enum class LockRank : unsigned { unranked, appender, priorities, loader, generation, snapshot, leaf };
 
-// In checked builds.
+// Whether this thread holds a ranked mutex. Only checked builds keep track; others return false.
 bool holds_ranked_mutex();
 
-// For state in memory. Its holder never waits for another process, and never checks for Ctrl-C.
+// A mutex for state in memory. Its holder never waits for another process, and never checks for Ctrl-C.
 class CAPABILITY Mutex {
  public:
   explicit Mutex(LockRank rank = LockRank::leaf) : rank_(rank) {}
@@ -53,8 +74,8 @@ class CAPABILITY Mutex {
   std::atomic<bool> held_ = false;  // in checked builds
 };
 
-// A thread that unlocks and locks again lets a waiting one in first, so a busy trainer cannot starve the
-// committer.
+// A mutex that lets a waiting thread in before the last holder can lock it again, so that a busy trainer
+// cannot starve the committer.
 class CAPABILITY FairMutex {
  public:
   explicit FairMutex(LockRank rank) : mutex_(rank) {}
@@ -87,9 +108,10 @@ class SCOPED_CAPABILITY Lock {
 
 class Condition {
  public:
-  // It may also end early.
+  // Waits for notify() or the timeout, but may also return early.
   void wait(Mutex& mutex, double seconds = kForever) REQUIRES(mutex);
-  // One round of a wait that `began` at that time. Once that is long, it checks for Ctrl-C without the mutex.
+  // One short round of a wait that started at the time `began`. Once the wait has lasted a full round, each
+  // call also checks for Ctrl-C, with the mutex unlocked.
   void wait_interruptibly(Mutex& mutex, double began) REQUIRES(mutex) UNCHECKED_LOCKS;
 
   void notify() {

@@ -108,7 +108,8 @@ std::optional<int64_t> Locks::find_lock(int64_t begin, int64_t end) const {
 }
 
 bool Locks::take_commit_byte(ByteLock type, double timeout) const {
-  // Only the holder of the queue byte tries, so a busy writer cannot take the lock again and again.
+  // Only the holder of the queue byte tries for the commit byte, so a busy writer cannot starve a waiting
+  // one.
   bool queued = false;
   const auto attempt = [&] {
     queued = queued || try_lock(type, kQueueByte);

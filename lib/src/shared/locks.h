@@ -9,12 +9,14 @@
 
 namespace replaydb {
 
-// Runs of bytes of the lock file, one for each number that a handle can claim.
+// Ranges of the lock file, with one byte for each number that a handle can claim: a writer's slot in the
+// root, or an activity slot in the shared index.
 enum class LockRange : int64_t { writer = 1 << 16, activity = 1 << 17 };
 
-// The locks between processes: OFD locks on bytes of one file. The kernel drops them when the process dies,
-// and a forked child closes its copy. Handles that read need none. Thread-safe, but the threads of one
-// object do not exclude each other.
+// The locks between processes: open file description (OFD) locks on bytes of the store's lock file, which
+// this object keeps open. The kernel drops the locks when the process dies, and a forked child closes its
+// copy. A handle can read without any of them. Thread-safe, but threads that share one Locks do not exclude
+// each other.
 class Locks {
  public:
   enum class Access { write, inspect };
@@ -28,17 +30,17 @@ class Locks {
   // Throws BusyError after `timeout` seconds.
   void lock_commit(double timeout) const;
   void unlock_commit() const noexcept;
-  // Keeps commits out until unlock_commit(), without the right to write. Where that cannot be had within a
-  // second, or at all, it returns all the same.
+  // Blocks commits until unlock_commit(), and needs no write access. Best effort: it returns without the lock
+  // after a second, or if locking fails.
   void pause_commits() const;
 
-  // Asks writers not to delete the values with serials from `begin` up to `end`, in place of any earlier pin,
-  // while this object lives. Best effort: a writer on another host may not see the lock, a commit that is
-  // under way has not seen it, and a writer on a full disk ignores it.
+  // A pin asks writers not to delete some values. This pins the serials from `begin` up to `end` while this
+  // object lives, and replaces its earlier pin. Best effort: a writer on another host may not see the lock, a
+  // commit that is under way has not seen it, and a writer on a full disk ignores it.
   void pin_serials(uint64_t begin, uint64_t end) const noexcept;
   // Pins every serial, and waits for the commit that is under way.
   void pin_all_serials() const;
-  [[nodiscard]] SerialSet pinned_serials() const;  // by any other Locks
+  [[nodiscard]] SerialSet pinned_serials() const;  // those that other Locks objects have pinned
 
   // The right to write belongs to a process, which may claim it through several handles.
   // Throws BusyError if another process is in the way; `remedy` ends the message.
@@ -46,14 +48,15 @@ class Locks {
   void claim_writer(bool shared) const;  // under the commit lock
   [[nodiscard]] std::vector<int64_t> writers() const;
 
-  // Numbers that are each held by one handle.
+  // Claims the lowest free number below `count` for this object. Returns nothing if all are taken.
   [[nodiscard]] std::optional<uint32_t> claim(LockRange range, uint32_t count) const;
   [[nodiscard]] bool held_by_another(LockRange range, uint32_t number) const;
 
-  // Joins the limiter's users, and says whether there were none.
+  // Registers as a user of the rate limiter. Returns true if it has no other user.
   [[nodiscard]] bool join_limiter() const;
 
-  // `body` may not throw. Returns what it does, or false if the counts stay locked for a tenth of a second.
+  // Runs `body`, which must not throw, with the shared index's counts locked, and returns its result. Returns
+  // false if another handle keeps the counts locked for a tenth of a second.
   bool with_counts_locked(const std::function<bool()>& body) const;
 
   // The right to write the table of segments in the shared index. Nobody ever waits for it.
@@ -76,6 +79,7 @@ class Locks {
   File file_;
 };
 
+// Holds the commit lock for its lifetime.
 class CommitLock {
  public:
   CommitLock(const Locks& locks, double timeout) : locks_(locks) { locks.lock_commit(timeout); }
@@ -87,6 +91,7 @@ class CommitLock {
   const Locks& locks_;
 };
 
+// Blocks commits for its lifetime, as far as Locks::pause_commits() can.
 class CommitPause {
  public:
   explicit CommitPause(const Locks& locks) : locks_(locks) { locks.pause_commits(); }
