@@ -53,7 +53,7 @@ Region* Cache::admit(const FileValue& value, Section section) {
   if (!value.is_cacheable) return nullptr;
   const size_t size = value.section_bytes[static_cast<size_t>(section)];
   if (!has_room(size)) {
-    // Threads that only read it do not take its cache line from each other.
+    // Storing only when the counter must grow keeps threads from fighting over its cache line.
     std::atomic<uint64_t>& refused = refused_bytes_[rank_of(value, section)];
     if (section == Section::rows && refused.load(std::memory_order_relaxed) < size)
       refused.store(std::max<uint64_t>(size, kMiB), std::memory_order_relaxed);
@@ -101,7 +101,7 @@ void Cache::fit(uint64_t limit) {
   drop_until(kHeap, limit - std::min(limit, for_overlays + 2 * refused_bytes_[kRows].exchange(0)));
   drop_until(kRows, limit - std::min(limit, for_overlays));
   drop_until(kOverlay, limit);
-  free_unseen();
+  free_unguarded();
 }
 
 void Cache::drop_until(Rank rank, uint64_t bytes) {
@@ -110,27 +110,27 @@ void Cache::drop_until(Rank rank, uint64_t bytes) {
   for (; !admitted.empty() && used_ - dropped_bytes_ > bytes; admitted.pop_front()) {
     const auto value = admitted.front().lock();
     if (!value) continue;
-    Dropped& dropped = dropped_.emplace_back(Dropped{nullptr, last_visit_});
+    Dropped& dropped = dropped_.emplace_back(Dropped{nullptr, last_guard_});
     dropped.region.reset(value->cached[static_cast<size_t>(section)].exchange(nullptr));
     dropped_bytes_ += dropped.region->memory_bytes();
   }
 }
 
-void Cache::free_unseen() {
-  for (; !dropped_.empty() && (visits_.empty() || dropped_.front().last_visit < visits_[0]);
+void Cache::free_unguarded() {
+  for (; !dropped_.empty() && (guards_.empty() || dropped_.front().last_guard < guards_[0]);
        dropped_.pop_front())
     dropped_bytes_ -= dropped_.front().region->memory_bytes();
 }
 
 Cache::ReadGuard::ReadGuard(Cache& cache) : cache_(cache) {
   const Lock lock(cache.mutex_);
-  number_ = cache.visits_.emplace_back(++cache.last_visit_);
+  number_ = cache.guards_.emplace_back(++cache.last_guard_);
 }
 
 Cache::ReadGuard::~ReadGuard() {
   const Lock lock(cache_.mutex_);
-  std::erase(cache_.visits_, number_);
-  cache_.free_unseen();
+  std::erase(cache_.guards_, number_);
+  cache_.free_unguarded();
 }
 
 }  // namespace replaydb

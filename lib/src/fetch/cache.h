@@ -9,7 +9,8 @@
 
 namespace replaydb {
 
-// A section of one value in RAM, filled a block at a time as it is read. Thread-safe, with no lock.
+// The cache's copy of one section of a FileValue, filled a block at a time as it is read. Thread-safe, with
+// no lock.
 class Region {
  public:
   static constexpr size_t kBlockBytes = 16 * kKiB;
@@ -26,11 +27,12 @@ class Region {
     }
     return true;
   }
-  // Returns false if another thread is still filling some of it.
+  // Reads the missing blocks of a range. Returns false if another thread is still filling one of them.
   bool fill(const File& file, uint64_t file_offset, size_t offset, size_t size);
   void fill(std::span<const ByteSpan> all);
 
-  // To fill a block oneself. The claim fails unless it is empty.
+  // A caller that reads a block itself claims it, fills block_bytes(), and calls end_claim(). The claim fails
+  // unless the block is empty.
   bool claim(size_t block);
   [[nodiscard]] std::span<std::byte> block_bytes(size_t block) const {
     return {pages_.data() + block * kBlockBytes, std::min(kBlockBytes, size_ - block * kBlockBytes)};
@@ -47,13 +49,14 @@ class Region {
   std::atomic<size_t> missing_;
 };
 
-// The bytes of values that a handle keeps in RAM. Sections are admitted first come, first served, and stay
-// until their value goes or the budget shrinks: under random sampling, replacing one by another gains
-// nothing. The rest is read from the file each time. Thread-safe; it must outlive the values.
+// The bytes of segments and overlays that a handle keeps in RAM. Sections are admitted first come, first
+// served, and stay until their FileValue is destroyed or the budget shrinks: under random sampling, replacing
+// one section by another gains nothing. The rest is read from the file each time. Thread-safe. The cache must
+// outlive the FileValues.
 class Cache {
  public:
-  // While it lives, no region is freed that a fetch may have pointed into. Whoever fetches beside another
-  // thread's fit() needs one.
+  // While a guard lives, no Region that its holder may have seen is freed. A thread needs a guard to fetch
+  // while another thread may call fit().
   class ReadGuard {
    public:
     explicit ReadGuard(Cache& cache);
@@ -76,11 +79,12 @@ class Cache {
   // The section's region, which may still lack any of its blocks, or null if there is no room for it.
   Region* admit(const FileValue& value, Section section);
 
-  // A filled region for a section that is being written, or null if there is no room.
+  // warm() copies a section that is being written into a new Region, or returns null if there is no room.
+  // adopt() attaches that Region once the section's FileValue exists.
   std::unique_ptr<Region> warm(std::span<const ByteSpan> pieces);
   void adopt(const FileValue& value, Section section, std::unique_ptr<Region> warmed);
 
-  // Drops sections to get within `limit`, and also to make room for those of a higher rank.
+  // Drops sections to get within `limit`, and to make room for sections of a higher Rank that were refused.
   void fit(uint64_t limit);
   [[nodiscard]] uint64_t bytes() const { return used_; }
 
@@ -93,25 +97,25 @@ class Cache {
 
   struct Dropped {
     std::unique_ptr<Region> region;
-    uint64_t last_visit;  // that may have seen it
+    uint64_t last_guard;  // the number of the newest ReadGuard that may have seen the region
   };
 
   void attach(const FileValue& value, Section section, std::unique_ptr<Region> region) REQUIRES(mutex_);
   void drop_until(Rank rank, uint64_t bytes) REQUIRES(mutex_);
-  void free_unseen() REQUIRES(mutex_);
+  void free_unguarded() REQUIRES(mutex_);
   [[nodiscard]] bool has_room(size_t size) const { return used_ + round_up(size, kPageBytes) <= limit_; }
 
   std::atomic<uint64_t> limit_ = 0;
   std::atomic<uint64_t> used_ = 0;
   std::array<std::atomic<uint64_t>, kRanks> refused_bytes_{};
   Mutex mutex_;
-  // For each Rank, oldest first. Some of the values are gone.
+  // The admitted values of each Rank, oldest first. Some may have been destroyed.
   std::array<std::deque<std::weak_ptr<const FileValue>>, kRanks> admitted_ GUARDED_BY(mutex_);
   std::array<size_t, kRanks> tidy_at_ GUARDED_BY(mutex_) = {};
   std::deque<Dropped> dropped_ GUARDED_BY(mutex_);
   uint64_t dropped_bytes_ GUARDED_BY(mutex_) = 0;
-  std::vector<uint64_t> visits_ GUARDED_BY(mutex_);  // those that go on, ascending
-  uint64_t last_visit_ GUARDED_BY(mutex_) = 0;
+  std::vector<uint64_t> guards_ GUARDED_BY(mutex_);  // the live ReadGuards' numbers, ascending
+  uint64_t last_guard_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace replaydb

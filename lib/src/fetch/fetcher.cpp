@@ -28,7 +28,7 @@ bool Fetcher::want_uncached(const Piece& piece) {
   return true;
 }
 
-// Returns false if another thread is filling some of it.
+// Plans to read the piece's blocks into the cache. Returns false if another thread is filling one of them.
 bool Fetcher::plan_fill(const Wanted& wanted) {
   Region& region = *wanted.region;
   const uint64_t region_offset = wanted.offset - wanted.in_region;
@@ -66,7 +66,7 @@ void Fetcher::fetch() {
   if (wanted_.empty()) return;
   if (arena_.size() == 0) arena_ = Pages(kArenaBytes);
   std::ranges::sort(wanted_, {}, &Wanted::offset);
-  // A block that is claimed must be given back, so nothing may fail from here on.
+  // Every claimed block must reach end_claim(), so all memory is reserved before the first claim.
   const size_t most_reads = 2 * wanted_.size() + planned_bytes_ / Region::kBlockBytes + wanted_.size();
   reads_.clear();
   fills_.clear();
@@ -95,7 +95,7 @@ void Fetcher::fetch() {
 void Fetcher::read_ahead() {
   uint64_t begin = 0;
   uint64_t end = 0;
-  // In the order in which they will be needed.
+  // The pieces stay unsorted, so that the disk gets them in the order in which they will be needed.
   for (const Wanted& wanted : wanted_) {
     uint64_t first = wanted.offset;
     uint64_t last = wanted.offset + wanted.size;
@@ -119,7 +119,7 @@ void Fetcher::read_ahead() {
 const std::byte* Fetcher::find_fetched(const Piece& piece) const {
   if (fetched_.empty()) return nullptr;
   const uint64_t offset = piece.file_offset();
-  // Without a branch, since pieces come in random order.
+  // A branch-free binary search, since pieces come in random order.
   const RangeRead* read = fetched_.data();
   for (size_t count = fetched_.size(); count > 1; count -= count / 2)
     read += read[count / 2].offset <= offset ? count / 2 : 0;
@@ -146,7 +146,7 @@ const std::byte* Fetcher::read_now(const Piece& piece, ReadBuffer& buffer) {
   if (region != nullptr && region->fill(*file_, at - offset, offset, size)) return region->data() + offset;
   const bool nearby = buffer.value_offset == value.file_offset && at >= buffer.offset;
   if (nearby && at + size <= buffer.offset + buffer.size) return &buffer.bytes[at - buffer.offset];
-  // Reads that move forward in small steps get a window that grows, as a scan wants.
+  // Reads that move forward in small steps look like a scan, so they get a growing window.
   const bool scanning = nearby && at <= buffer.offset + buffer.size + 2 * kKiB && size <= 2 * kKiB;
   const uint64_t window = scanning ? std::clamp(4 * buffer.size, kKiB, 128 * kKiB) : 0;
   const uint64_t wanted = std::max(size, std::min(window, value.end_offset() - at));

@@ -5,7 +5,7 @@
 
 namespace replaydb {
 
-// Bytes of a value. `offset` counts from the section's start.
+// A range of bytes in one section of a FileValue. `offset` counts from the section's start.
 struct Piece {
   const FileValue& value;
   Section section;
@@ -16,21 +16,25 @@ struct Piece {
   [[nodiscard]] uint64_t file_offset() const { return value.section_offset(section) + offset; }
 };
 
-// Where a piece that was in no plan is read to. It lasts until the next one is.
+// Receives a piece that was neither cached nor planned. The bytes last until the next read into this buffer.
 struct ReadBuffer {
   Bytes bytes;
-  uint64_t value_offset = 0;  // of the value that those bytes are of, from `offset` in the file on
+  uint64_t value_offset = 0;  // the file offset of the value that `bytes` belong to
+  // The buffer has `size` bytes of the file, from `offset` on.
   uint64_t offset = 0;
-  uint64_t size = 0;  // set it to zero for another snapshot, in which the value may lie elsewhere
+  uint64_t size = 0;  // reset this for a new snapshot, in which the value may lie elsewhere
 };
 
-// Gets the bytes of one snapshot's values. A caller plans the pieces of one level with want(), and fetch()
-// reads them together: into the cache if that has room, and else into a buffer of its own. A plan only makes
-// get() faster, so it may be a guess, and an error in fetching it is left for get() to meet. One per thread.
+// Gets the bytes of one snapshot's values from the cache or the file. Each thread has its own Fetcher.
+//
+// A plan is a list of pieces that are read together. The caller adds pieces with want(), and fetch() reads
+// them: into the cache if it has room, and otherwise into the Fetcher's own buffer, the arena. The fetched
+// bytes may name further pieces, which make up the next plan, or level. A plan only makes get() faster, so it
+// may be a guess, and fetch() leaves read errors for get() to meet and report.
 class Fetcher {
  public:
   static constexpr size_t kPlanBytes = 192 * kKiB;
-  // A full plan with the piece that filled it, and the keys of its frames.
+  // Room for a full plan, the piece that filled it, and the key tiles of its frames.
   static constexpr size_t kArenaBytes = 768 * kKiB;
 
   struct Counts {
@@ -40,15 +44,16 @@ class Fetcher {
 
   explicit Fetcher(Cache& cache) : cache_(cache) {}
 
-  // Forgets all that it has planned or fetched. The file must outlive its use.
+  // Switches to `file`, which must outlive its use, and forgets all that was planned or fetched.
   void use(const File* file);
 
-  // Returns false if the piece is at hand already.
+  // Adds the piece to the plan. Returns false instead if the piece is at hand: cached, or fetched already.
   bool want(const Piece& piece) { return piece.cached() == nullptr && want_uncached(piece); }
   [[nodiscard]] bool plan_is_full() const { return planned_bytes_ >= kPlanBytes; }
-  // These two end the plan. What earlier ones fetched stays until drop_fetched().
+  // Reads the plan, and ends it. The bytes of earlier plans stay until drop_fetched().
   void fetch();
-  void read_ahead();  // only starts the disk on it, so the plan may have any size
+  // Only asks the kernel to start reading the plan, and ends it. Such a plan may have any size.
+  void read_ahead();
   void drop_fetched();
   [[nodiscard]] bool cold() const { return reader_.cold(); }
 
@@ -70,7 +75,7 @@ class Fetcher {
     uint64_t offset;  // in the file
     uint32_t size;
     uint32_t in_region;
-    Region* region;  // if the cache has admitted its section
+    Region* region;  // null unless the cache has admitted the piece's section
   };
   struct Fill {
     Region* region;
@@ -90,8 +95,8 @@ class Fetcher {
   std::vector<Wanted> wanted_;
   size_t planned_bytes_ = 0;
   std::vector<RangeRead> reads_;
-  std::vector<Fill> fills_;         // for each of the reads; no region for one into the arena
-  std::vector<RangeRead> fetched_;  // into the arena, by offset
+  std::vector<Fill> fills_;         // one for each of reads_; the region is null for a read into the arena
+  std::vector<RangeRead> fetched_;  // the completed reads into the arena, sorted by offset
   Pages arena_;
   size_t arena_used_ = 0;
 };

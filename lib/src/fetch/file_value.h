@@ -14,8 +14,8 @@ class Region;
 enum class Section : uint8_t { rows, heap };
 
 // What the Cache and the Fetcher know of a segment or an overlay: an LMDB value that never changes or moves,
-// and so can be read by its offset in the file. It owns its sections' regions in the cache. Only the Cache
-// changes it once it is part of a snapshot, so any thread may read it.
+// and so can be read by its offset in the file. A FileValue owns the cache's Regions for its sections. Once
+// it is part of a snapshot, only the Cache changes it, atomically, so any thread may read it.
 struct FileValue : std::enable_shared_from_this<FileValue> {
   FileValue() = default;
   FileValue(Kind kind, uint64_t serial, uint64_t offset, uint32_t rows_bytes, uint32_t heap_bytes)
@@ -40,8 +40,8 @@ struct FileValue : std::enable_shared_from_this<FileValue> {
   mutable std::array<std::atomic<Region*>, 2> cached{};
 };
 
-// Bytes of a FileValue that failed a check. A commit may have deleted the value and reused its pages, so this
-// is damage only if the value is still in the store, and in that place.
+// Thrown when bytes of a FileValue fail a check. A commit may have deleted the value and reused its pages, so
+// this is damage only if the store still has the value at `file_offset`.
 struct ValueCheckError : CorruptError {
   ValueCheckError(const std::string& what, const FileValue& value)
       : CorruptError(what), key(value.key), file_offset(value.file_offset) {}

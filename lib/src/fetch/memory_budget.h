@@ -9,21 +9,23 @@
 
 namespace replaydb {
 
-// How a handle's `memory` is shared out. Each part says what it takes, and the cache gets the rest. It also
-// owns the pool of the batches' arrays. Thread-safe, with no lock.
+// Divides a handle's `memory` option among its users. Each user reports what it takes, and the cache gets the
+// rest. The budget also owns the pool of the batches' arrays. Thread-safe, with no lock.
 class MemoryBudget {
  public:
   enum class Use { table, priorities, streams, prefetch, window_lists, helpers, views, view_masses };
 
-  static constexpr uint64_t kFreeHelperBytes = 8 * kMiB;  // of the 32 MiB beside the budget
+  // This much of the helper threads' buffers is not charged to the budget, but to the 32 MiB that a handle
+  // may use beyond it.
+  static constexpr uint64_t kFreeHelperBytes = 8 * kMiB;
 
   explicit MemoryBudget(uint64_t total_bytes) : total_bytes_(total_bytes), arrays_(total_bytes / 4) {}
 
   [[nodiscard]] uint64_t total_bytes() const { return total_bytes_; }
   [[nodiscard]] uint64_t table_limit() const { return total_bytes_ / (kChecked ? 128 : 8); }
   [[nodiscard]] uint64_t mass_tree_limit() const { return total_bytes_ / 4; }
-  // For one more view's tree: half of what the others leave of an eighth. A smaller tree reads more of its
-  // file.
+  // The limit for the mass tree of one more View: half of what the other views' trees leave of an eighth of
+  // the budget. A smaller tree reads from its file more often.
   [[nodiscard]] uint64_t view_masses_limit() const {
     const uint64_t used = uses_[static_cast<size_t>(Use::view_masses)];
     return (total_bytes_ / 8 - std::min(total_bytes_ / 8, used)) / 2;
@@ -32,23 +34,24 @@ class MemoryBudget {
   // For the buffers of the threads that help callers to read.
   [[nodiscard]] uint64_t helpers_limit() const { return total_bytes_ / 8 + kFreeHelperBytes; }
   [[nodiscard]] uint64_t frame_memory_limit() const { return std::max(total_bytes_ / 8, 4 * kMiB); }
-  // How much may wait for the committer before adding waits too.
+  // How many bytes may wait for the committer before `add` blocks.
   [[nodiscard]] uint64_t backlog_limit() const { return std::min(total_bytes_ / 8, 2 * kAppendBytes); }
   [[nodiscard]] const ArrayPool& arrays() const { return arrays_; }
 
   void set(Use use, uint64_t bytes) {
     uses_[static_cast<size_t>(use)].store(bytes, std::memory_order_relaxed);
   }
-  // For one of several that take part in a Use.
+  // Adjusts the share of one of several objects that count towards the same Use.
   void change(Use use, uint64_t from_bytes, uint64_t to_bytes) {
     uses_[static_cast<size_t>(use)] += to_bytes - from_bytes;
   }
   void set_aside_for_writing(uint64_t step_bytes);
-  // Sets aside up to `count` batches of `bytes` each, and returns how many; the other call undoes it.
+  // Reserves up to `count` batches of `bytes` each, and returns how many. release_prefetch() gives the bytes
+  // back.
   size_t reserve_prefetch(uint64_t bytes, size_t count);
   void release_prefetch(uint64_t bytes) { uses_[static_cast<size_t>(Use::prefetch)] -= bytes; }
 
-  [[nodiscard]] uint64_t used_bytes() const;  // by the Uses
+  [[nodiscard]] uint64_t used_bytes() const;  // the sum over all Uses
   [[nodiscard]] uint64_t cache_limit() const;
 
  private:

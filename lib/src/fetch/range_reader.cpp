@@ -27,8 +27,8 @@ bool RangeReader::has_ring(const File& file) {
   return ring_ != nullptr;
 }
 
-// That a read has slept shows on any file system, also where a probe of the page cache is refused. Asking
-// costs as much as a read, so it starts only after a slow one.
+// Detects a cold page cache by whether this thread has slept, which works even on file systems that refuse a
+// probe of the page cache. Asking the kernel costs as much as a read, so it is asked only after a slow read.
 bool RangeReader::read_singly(const File& file, std::span<RangeRead> reads) const {
   constexpr double kSlowSeconds = 20e-6;
   std::optional<uint64_t> sleeps;
@@ -37,10 +37,10 @@ bool RangeReader::read_singly(const File& file, std::span<RangeRead> reads) cons
     return std::exchange(sleeps, now).value_or(now) != now;
   };
   bool waited = false;
-  bool announced = false;
+  bool has_read_ahead = false;
   for (size_t i = 0; i < reads.size(); ++i) {
     if (reads[i].done == reads[i].size) continue;
-    if ((waited || cold()) && !std::exchange(announced, true)) {
+    if ((waited || cold()) && !std::exchange(has_read_ahead, true)) {
       for (const RangeRead& later : reads.subspan(i)) file.read_ahead(later.offset, later.size - later.done);
       has_slept();
     }

@@ -7,11 +7,12 @@ namespace replaydb {
 
 using platform::RangeRead;
 
-// Reads many ranges of a file so that the disk works on all of them at once: through its ring, or else with
-// pread, after announcing them if the page cache lacks them. One thread at a time.
+// Reads many ranges of a file so that the disk works on all of them at once. It uses an io_uring of its own
+// where it can. Otherwise it uses pread, and first asks the kernel to read ahead if the page cache seems
+// cold. One thread at a time.
 class RangeReader {
  public:
-  // It reports no error. The read that meets one is left short, and so may later ones be.
+  // Reports no errors: a read that fails is left short, and later reads may be too.
   void read(const File& file, std::span<RangeRead> reads);
   // Whether one of the last few calls waited for the disk.
   [[nodiscard]] bool cold() const { return cold_calls_ > 0; }
