@@ -56,7 +56,7 @@ bool StateLoader::refresh() {
   } else if (LmdbReader(data->file, data->salvaged).transaction() != state_->transaction) {
     reload(data, state_->table.may_move() ? Trust::lmdb_only : Trust::earlier_and_index);
   } else {
-    if (publisher_) publisher_->share(state_->table, state_->version());
+    if (publisher_) publisher_->publish(state_->table, state_->version());
     return false;
   }
   return true;
@@ -90,7 +90,7 @@ void StateLoader::load(const std::shared_ptr<const DataFile>& data, Trust trust)
   }
   state_ = std::move(state);
   if (publisher_)
-    publisher_->share(
+    publisher_->publish(
         state_->table, state_->version(),
         trust == Trust::lmdb_only ? TablePublisher::Listing::suspect : TablePublisher::Listing::trusted);
 }
@@ -135,7 +135,7 @@ StateRef StateLoader::read_state(const std::shared_ptr<const DataFile>& data, Tr
       may_adopt = false;
     }
     SegmentTable table(builder.build(reader, version, schema->row_bytes), data, reader.transaction(), index);
-    // A commit that could not be synced is taken back.
+    // A commit that could not be synced is rolled back, so the root may be older than the earlier state's.
     const bool follows = earlier != nullptr && earlier->root.next_serial <= root.next_serial;
     changes.read(reader, version,
                  follows && earlier->root.generation == root.generation ? &earlier->changes : nullptr);

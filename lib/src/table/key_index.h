@@ -12,8 +12,9 @@ namespace replaydb {
 enum class Lookup : uint8_t { seq, id, address };
 inline constexpr std::array kLookups = {Lookup::seq, Lookup::id, Lookup::address};
 
-// Branch-free, since lookups are random: the last index whose key is at most `key`, or 0. It takes as many
-// rounds as `most_keys` would, so that searches of lists of different lengths end at the same branch.
+// Returns the last index whose key is at most `key`, or 0. The search is branch-free, since lookups are
+// random. It takes as many rounds as a list of `most_keys` would, so that the CPU predicts the loop's end
+// even when the lists differ in length.
 inline size_t last_not_above(std::span<const uint64_t> keys, uint64_t key, size_t most_keys = 0) {
   size_t base = 0;
   size_t count = keys.size();
@@ -25,8 +26,8 @@ inline size_t last_not_above(std::span<const uint64_t> keys, uint64_t key, size_
   return base;
 }
 
-// Where the spans of seqs, ids or addresses begin, and which item has each. Items are segments or their
-// summaries; no two have the same id or address.
+// Where the spans of seqs, ids or addresses begin, and which item has each span. An item is a segment or a
+// SegmentSummary. No two items have the same id or address.
 struct KeyColumn {
   std::vector<uint64_t> keys;  // ascending
   std::vector<uint32_t> items;
@@ -37,7 +38,7 @@ struct KeyColumn {
   }
 };
 
-// Immutable once built, so any thread may read it.
+// A KeyColumn for each kind of Lookup. Immutable once built, so any thread may read it.
 class KeyIndex {
  public:
   KeyIndex() = default;

@@ -7,8 +7,8 @@ namespace replaydb {
 
 class WriteBuffer;
 
-// A run of steps: a committed segment, or as much of a write buffer as one snapshot has. Only the Cache
-// changes it once it is in a table or a snapshot, so any thread may read it.
+// A run of steps: a committed segment, or as much of a write buffer as one snapshot sees. Once a Segment is
+// in a table or a snapshot, only the Cache changes it, atomically, so any thread may read it.
 struct Segment : FileValue, SegmentEntry {
   Segment() = default;
   Segment(SegmentEntry entry, uint64_t offset)
@@ -34,8 +34,8 @@ struct Segment : FileValue, SegmentEntry {
   bool may_move = false;  // see format_1::segment_may_move()
 };
 
-// It counts references only to a segment that was read for one lookup. The others live as long as the
-// snapshot.
+// A SegmentRef need only own a segment that was read for one lookup. Other segments live as long as the
+// snapshot, so borrow() refers to them without the cost of counting references.
 using SegmentRef = std::shared_ptr<const Segment>;
 inline SegmentRef borrow(const Segment& segment) { return {SegmentRef(), &segment}; }
 
@@ -47,7 +47,7 @@ struct RowRef {
   [[nodiscard]] uint64_t seq() const { return segment->first_seq + row; }
 };
 
-// From an entry in LMDB, and the value that has its bytes.
+// Makes a Segment from its entry and from the LMDB value that has its bytes.
 inline std::shared_ptr<Segment> make_segment(SegmentEntry entry, const LmdbValue& bytes) {
   auto segment = std::make_shared<Segment>(std::move(entry), bytes.offset);
   segment->may_move = format_1::segment_may_move(bytes.has_own_pages);

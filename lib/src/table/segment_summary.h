@@ -5,14 +5,15 @@
 
 namespace replaydb {
 
-// What consecutive segments of a version add up to: enough to find the one block of the table that a lookup
-// needs, and to evict, count and check them without reading it. Plain data, which the shared index stores.
+// The totals of the consecutive segments in one table block. They are enough to find the block that a lookup
+// needs, and to evict, count and check the segments without reading the block. This is plain data, which the
+// shared index stores.
 struct SegmentSummary {
   uint64_t first_serial = 0;
   uint64_t last_serial = 0;
-  SerialSet serials;  // the version's, from the first to the last
+  SerialSet serials;  // the version's serials from first_serial to last_serial
   uint64_t digest = 0;
-  uint64_t fingerprint = 0;  // of the salts and the places in the file
+  uint64_t fingerprint = 0;  // a hash of the segments' salts and file offsets
   uint64_t last_file_offset = 0;
   uint64_t first_seq = 0;
   uint64_t gapless_from_seq = 0;
@@ -22,7 +23,7 @@ struct SegmentSummary {
   uint16_t longest_episode = 0;
   uint16_t longest_stream = 0;
   bool may_move = false;
-  std::array<uint32_t, kLookups.size()> keys{};  // in each KeyColumn
+  std::array<uint32_t, kLookups.size()> keys{};  // the number of keys in each KeyColumn
   uint64_t list_bytes = 0;                       // what the segments take in RAM
   std::vector<IdSpan> ids;                       // one span for each block of ids
   std::vector<IdSpan> parents;
@@ -38,8 +39,8 @@ struct SegmentSummary {
   void append(const Segment& segment);
   [[nodiscard]] uint32_t segments() const { return keys[static_cast<size_t>(Lookup::seq)]; }
   [[nodiscard]] uint64_t memory_bytes() const;
-  // Whether the version has these segments and no others between them, all with only live steps. Rarely it
-  // says so wrongly, which the version's digest then shows.
+  // Whether the version has these segments and no others between them, and includes all their seqs. A rare
+  // false positive shows up later, as a mismatch of the version's digest.
   [[nodiscard]] bool fits(const Version& version) const {
     return first_seq >= version.begin_seq && end_seq <= version.end_seq &&
            version.segments.within(first_serial, last_serial + 1) == serials;

@@ -14,7 +14,8 @@ SegmentTable::SegmentTable(std::vector<BlockRef> blocks, std::shared_ptr<const D
       index_(std::move(index)) {
   for (uint64_t serial = 0; const BlockRef& block : blocks_) {
     const SegmentSummary& summary = block->summary();
-    invariant(std::exchange(serial, summary.last_serial + 1) <= summary.first_serial, "pages are in order");
+    invariant(std::exchange(serial, summary.last_serial + 1) <= summary.first_serial,
+              "table blocks are in order");
     disk_bytes_ += summary.disk_bytes;
     segments_ += summary.segments();
     longest_block_ = std::max(longest_block_, summary.segments());

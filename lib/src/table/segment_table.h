@@ -4,19 +4,21 @@
 
 namespace replaydb {
 
-// One data file of a store. A rebuild puts another in its place, and older snapshots go on reading this one.
+// One open data file of a store. A rebuild renames a new file into its place, and older snapshots go on
+// reading this file. Any thread may read it.
 struct DataFile {
   Path directory;
   File file;
   const ValueTable* salvaged = nullptr;  // a repair's stand-in for LMDB's tree
 
-  // Of the file as it is now, which may be ahead of any snapshot.
+  // Reads the file's newest commit, which may be ahead of any snapshot.
   auto read_lmdb(auto&& read) const { return replaydb::read_lmdb(file, read, salvaged); }
 };
 
-// The segments of one committed version, in blocks. In RAM it has each block's summary, and as many of the
-// blocks as the allowance takes. The others are read from the shared index when they are needed, or from LMDB
-// if that fails. Immutable apart from that, so any thread may read it.
+// The table that lists the segments of one committed version, in TableBlocks. It keeps each block's summary
+// in RAM, and as many whole blocks as the TableBudget allows. The other blocks are read from the shared index
+// when they are needed, or from LMDB if that fails. The table is otherwise immutable, so any thread may read
+// it.
 class SegmentTable {
  public:
   // `blocks` are in order, and are those of LMDB's `transaction`. `index` may be null.
@@ -30,7 +32,7 @@ class SegmentTable {
   [[nodiscard]] uint32_t longest_block() const { return longest_block_; }
   [[nodiscard]] uint64_t summary_bytes() const { return summary_bytes_; }
   [[nodiscard]] bool may_move() const { return may_move_; }
-  // Whether it has exactly the version's segments, with no step missing.
+  // Whether the table has exactly the version's segments, with no step missing.
   [[nodiscard]] bool adds_up_to(const Version& version) const;
 
   // The only block that may have `key`, or null.
@@ -38,13 +40,13 @@ class SegmentTable {
     const auto index = keys_[by].find(key);
     return index ? blocks_[*index].get() : nullptr;
   }
-  // The lookup of each step that is drawn: the segment of a committed step, or null if its block is not in
-  // RAM.
+  // Returns the segment of a committed step, or null if its block is not in RAM. This is the fast path for
+  // each step that is drawn.
   [[nodiscard]] const Segment* resident_at(uint64_t seq) const {
     const SegmentList* list = blocks_[by_seq_.find(seq)]->resident();
     return list != nullptr ? &list->at_seq(seq) : nullptr;
   }
-  // From the only block that may have that serial, to the last.
+  // The blocks from the only one that may have `serial` to the last.
   [[nodiscard]] std::span<const BlockRef> blocks_from(uint64_t serial) const;
 
   // These throw StaleSnapshot if later commits have deleted the block's segments.

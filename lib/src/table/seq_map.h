@@ -8,11 +8,12 @@
 
 namespace replaydb {
 
-// Finds the item that has a seq, in constant time on average over all seqs. Each step of a batch is looked up
-// twice, and a binary search took a tenth of a draw of small steps. Immutable, so any thread may read it.
+// Finds the item (a segment or a table block) that has a seq, in constant time on average over all seqs. Each
+// step of a batch is looked up twice, and binary searches would take a tenth of a draw of small steps.
+// Immutable, so any thread may read it.
 class SeqMap {
  public:
-  // Where each item begins, ascending.
+  // `first_seqs` has the first seq of each item, ascending.
   explicit SeqMap(std::span<const uint64_t> first_seqs) {
     if (first_seqs.empty()) return;
     constexpr uint64_t kBucketsPerItem = 4;
@@ -29,10 +30,10 @@ class SeqMap {
     }
   }
 
-  // The last item that begins at or before `seq`. There must be one.
+  // Returns the last item that begins at or before `seq`. Such an item must exist.
   [[nodiscard]] size_t find(uint64_t seq) const {
     size_t item = buckets_[std::min((seq - first_) >> shift_, buckets_.size() - 1)];
-    item += ends_[item] <= seq ? 1 : 0;  // without a branch, since it is the likely one
+    item += ends_[item] <= seq ? 1 : 0;  // one step is common, so it takes no branch
     while (ends_[item] <= seq) ++item;
     return item;
   }
@@ -40,7 +41,7 @@ class SeqMap {
  private:
   uint64_t first_ = 0;
   unsigned shift_ = 0;
-  std::vector<uint32_t> buckets_;  // the item of each one's first seq
+  std::vector<uint32_t> buckets_;  // for each bucket, the item that has the bucket's first seq
   std::vector<uint64_t> ends_;
 };
 

@@ -5,7 +5,7 @@
 
 namespace replaydb {
 
-// Consecutive segments in RAM. Immutable, so any thread may read it.
+// The segments of one table block in RAM, with indexes to look them up. Immutable, so any thread may read it.
 class SegmentList {
  public:
   explicit SegmentList(std::vector<SegmentRef> segments)
@@ -29,18 +29,19 @@ class SegmentList {
   SeqMap by_seq_;
 };
 
-// A handle's share of its budget for the blocks that stay in RAM.
+// The part of a handle's memory budget for the table blocks that stay in RAM. Thread-safe.
 struct TableBudget {
   explicit TableBudget(uint64_t limit) : limit_bytes(limit) {}
   const uint64_t limit_bytes;
   std::atomic<uint64_t> used_bytes = 0;
 };
 
-// Some hundred consecutive segments, which all versions that have them share. Thread-safe.
+// A table block lists about 256 consecutive segments. All versions that have those segments share the block.
+// Thread-safe.
 //
-// An open block is one that commits may change, as they do both ends of the table. It always has its list in
-// RAM. A closed block has it while the allowance lasts, first come, first served; it then keeps it until the
-// last snapshot of the block is gone, so that readers need no lock.
+// A block is open if commits may replace it, as at both ends of the table, and closed otherwise. An open
+// block always has its SegmentList in RAM. A closed block gets its list while the TableBudget lasts, first
+// come, first served. A block never gives its list up, so readers need no lock.
 class TableBlock {
  public:
   enum class State { open, closed };
@@ -58,11 +59,12 @@ class TableBlock {
   [[nodiscard]] bool has_room() const {
     return !closed() || table_budget_->used_bytes + summary_.list_bytes <= table_budget_->limit_bytes;
   }
+  // Makes the block resident. If another thread did so first, this returns that thread's list.
   const SegmentList& keep(std::vector<SegmentRef> segments) const;
 
   // Where the shared index has this block.
   struct Place {
-    uint64_t offset = 0;   // zero if it is not known to be there
+    uint64_t offset = 0;   // zero if the block is not known to be there
     bool garbled = false;  // the bytes there failed their check
     [[nodiscard]] bool readable() const { return offset != 0 && !garbled; }
   };

@@ -13,7 +13,7 @@ constexpr size_t kSegmentsPerCheck = 128;
 // Multiples of the golden ratio spread evenly, however many serials a commit takes.
 bool begins_block(uint64_t serial) { return serial * 0x9e3779b97f4a7c15 <= UINT64_MAX / kSegmentsPerBlock; }
 
-// Adds those of `more` that overlap none of `blocks`. Both are in order.
+// Adds to `blocks` each block of `more` that overlaps none of them. Both lists are sorted by serial.
 void merge_blocks(std::vector<BlockRef>& blocks, const std::vector<BlockRef>& more) {
   std::vector<BlockRef> merged;
   auto next = blocks.begin();
@@ -30,7 +30,7 @@ void merge_blocks(std::vector<BlockRef>& blocks, const std::vector<BlockRef>& mo
 
 }  // namespace
 
-// Reads the gaps between the closed blocks, within one LMDB transaction.
+// Reads the segments that the known closed blocks do not cover, within one LMDB transaction.
 class TableBuilder::Attempt {
  public:
   Attempt(TableBuilder& builder, const LmdbReader& reader, const Version& version, size_t row_bytes)
@@ -39,7 +39,7 @@ class TableBuilder::Attempt {
   std::vector<BlockRef> run(const std::vector<BlockRef>& closed) {
     uint64_t serial = 0;
     for (const BlockRef& block : closed) {
-      // Between neighbours lie only the serials of other records.
+      // If two blocks have adjoining seqs, no segment lies between them.
       const bool adjoins =
           !blocks_.empty() && blocks_.back()->summary().end_seq == block->summary().first_seq;
       if (!adjoins && !read_gap(serial, block->summary().first_serial)) return {};
@@ -88,7 +88,7 @@ class TableBuilder::Attempt {
     return true;
   }
 
-  // Ends a block before each segment that begins one and has that many after it.
+  // Ends a block before each segment that begins a new block, except among the last `unsettled` segments.
   void cut(size_t unsettled) {
     for (size_t i = 1; i + unsettled < run_.size(); ++i) {
       if (begins_block(run_[i]->serial)) end_block(std::exchange(i, 0), TableBlock::State::closed);
@@ -116,7 +116,7 @@ class TableBuilder::Attempt {
   size_t row_bytes_;
   std::vector<BlockRef> blocks_;
   size_t saved_blocks_ = 0;
-  std::vector<SegmentRef> run_;  // after the last of the blocks
+  std::vector<SegmentRef> run_;  // the segments that follow the last of blocks_
   size_t unchecked_ = 0;
 };
 
@@ -161,7 +161,8 @@ std::vector<BlockRef> TableBuilder::build(const LmdbReader& reader, const Versio
     if (usable(block)) more.push_back(block);
   }
   if (!more.empty()) merge_blocks(closed, more);
-  // Thinning replaces any number of the last segments, and the version's ranges may go on spanning those.
+  // A vacuum replaces any number of the last segments, and the version's ranges of serials may still span the
+  // deleted ones.
   while (!closed.empty() && !reader.locate({Kind::segment, closed.back()->summary().last_serial, 0}))
     closed.pop_back();
   return Attempt(*this, reader, version, row_bytes).run(closed);

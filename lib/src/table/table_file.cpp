@@ -11,7 +11,7 @@ namespace {
 constexpr const char* kWhat = "the shared index";
 constexpr uint64_t kHeaderRecordBytes = 32;
 
-// Each record names its block, since another block may take this one's place.
+// Each record has its block's fingerprint, since another block may later be written in the same place.
 struct StoredKeys {
   uint64_t fingerprint = 0;
   Lookup by{};
@@ -32,7 +32,7 @@ struct StoredSegment {
   void fields(auto& io) { io(fingerprint, file_offset, entry); }
 };
 
-// A block is its three columns of keys, and then its segments.
+// A stored block consists of its three KeyColumns, and then its segments.
 uint64_t column_offset(const SegmentSummary& block, size_t column) {
   uint64_t offset = 0;
   for (size_t i = 0; i < column; ++i) offset += StoredKeys::encoded_bytes(block.keys[i]);
@@ -48,18 +48,18 @@ StoredKeys decode_keys(const SegmentSummary& block, Lookup by, ByteSpan bytes) {
   auto stored = decode_record<StoredKeys>(bytes, kWhat);
   if (stored.fingerprint != block.fingerprint || stored.by != by || stored.keys.empty() ||
       stored.keys.size() != stored.entries.size())
-    fail<CorruptError>("{} has another page there", kWhat);
+    fail<CorruptError>("{} has another table block there", kWhat);
   return stored;
 }
 
 std::shared_ptr<Segment> decode_segment(const SegmentSummary& block, ByteSpan bytes) {
   auto stored = decode_record<StoredSegment>(bytes, kWhat);
   if (stored.fingerprint != block.fingerprint || !stored.entry.is_valid())
-    fail<CorruptError>("{} has another page there", kWhat);
+    fail<CorruptError>("{} has another table block there", kWhat);
   return std::make_shared<Segment>(std::move(stored.entry), stored.file_offset);
 }
 
-// Whatever is wrong with the index, LMDB has the same.
+// An error in the index is never fatal, since the caller can read the same data from LMDB.
 auto or_nothing(auto&& read) -> decltype(read()) {
   try {
     return read();
@@ -137,7 +137,7 @@ Bytes TableFile::encode_block(const SegmentSummary& block, const SegmentList& li
     for (const uint32_t segment : list.keys()[by].items) stored.entries.push_back(entries[segment]);
     const Bytes column = encode_record(stored);
     const Extent extent = column_extent(block, 0, by);
-    invariant(column.size() == extent.bytes, "a page's summary counts its keys");
+    invariant(column.size() == extent.bytes, "a table block's summary counts its keys");
     copy_bytes(&bytes[extent.offset], column);
   }
   return bytes;

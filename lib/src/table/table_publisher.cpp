@@ -14,7 +14,7 @@ constexpr double kSecondsAfterFailure = 10;
 
 bool lacks_place(const BlockRef& block) { return block->closed() && !block->place().readable(); }
 
-// Hands out the gaps between the extents that readers may be using, from the first on.
+// Allocates from the space between the extents that readers may be using, in ascending order.
 class FreeSpace {
  public:
   FreeSpace(const TableFile::Header& header, const std::vector<Listed>& listed) {
@@ -75,7 +75,7 @@ bool TablePublisher::is_new_search(const TableFile::Header& header, const Segmen
   return std::exchange(searched_, search) != search;
 }
 
-void TablePublisher::share(const SegmentTable& table, const Version& version, Listing listing) {
+void TablePublisher::publish(const SegmentTable& table, const Version& version, Listing listing) {
   const auto has_work = [&] {
     return listing == Listing::suspect || std::ranges::any_of(table.blocks(), lacks_place);
   };
@@ -88,20 +88,21 @@ void TablePublisher::share(const SegmentTable& table, const Version& version, Li
   std::vector<Listed> listed = file_->read_list(header);
   find_places(table, listed, listing == Listing::suspect);
   try {
-    if (locked && has_work()) publish(table, version, header, std::move(listed));
+    if (locked && has_work()) write_blocks(table, version, header, std::move(listed));
   } catch (const Error&) {
     write_after_ = coarse_seconds() + kSecondsAfterFailure;
   } catch (const StaleSnapshot&) {
-    return;  // the next table is shared instead
+    return;  // the next table is published instead
   }
 }
 
-void TablePublisher::publish(const SegmentTable& table, const Version& version,
-                             const TableFile::Header& header, std::vector<Listed> listed) const {
+void TablePublisher::write_blocks(const SegmentTable& table, const Version& version,
+                                  const TableFile::Header& header, std::vector<Listed> listed) const {
   FreeSpace space(header, listed);
   const auto extents = by_fingerprint(listed);
   const std::vector<Version> versions = stored_versions(table.data());
-  // What fits this version is either one of its blocks, which are listed anew, or wrong.
+  // A listed block that fits this version is either one of the table's, which are listed anew below, or
+  // wrong. Any other block stays listed while a stored version can use it.
   std::erase_if(listed, [&](const Listed& block) {
     return block.summary.fits(version) ||
            std::ranges::none_of(versions, [&](const Version& stored) { return block.summary.fits(stored); });
