@@ -8,8 +8,9 @@
 
 namespace replaydb {
 
-// Cells by column and step, in a hash table of fixed capacity that only grows. One thread appends. Any thread
-// may read, with no lock, as many of the first cells as it has been told of; among those, later ones win.
+// An append-only hash table of cells (updated values) by column and step, with a fixed capacity. One thread
+// appends. Any other thread may read the first `count` cells with no lock, where `count` comes from its
+// snapshot. Among those cells, later ones override earlier ones.
 class CellTable {
  public:
   struct Cell {
@@ -21,7 +22,8 @@ class CellTable {
 
   explicit CellTable(size_t capacity);
 
-  // For the thread that appends. Larger cells than kInlineBytes must lie in something that it keeps.
+  // These four are for the thread that appends. A cell larger than kInlineBytes is not copied, so its bytes
+  // must belong to an owner that is passed to keep().
   void append(const Cell& cell);
   void keep(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
   void copy(const CellTable& other, size_t count);
@@ -47,15 +49,16 @@ class CellTable {
 
  private:
   static constexpr unsigned kStepBits = 48;
-  // A bucket has its newest entry, counted from 1, and a mark for each key. Most lookups find no cell, and
-  // the marks spare them reading an entry.
+  // A bucket's low bits are the index of its newest entry, counted from 1. Its high bits are a small Bloom
+  // filter, in which each key sets a mark. Most lookups find no cell, and the marks spare them reading an
+  // entry.
   static constexpr uint32_t kIndexMask = (1U << 24) - 1;
 
   struct Entry {
     uint64_t key;
-    std::array<std::byte, kInlineBytes> bytes;  // or their address
+    std::array<std::byte, kInlineBytes> bytes;  // the cell itself, or a pointer to a larger cell
     uint32_t size;
-    uint32_t earlier;  // in the same bucket, counted from 1
+    uint32_t earlier;  // the previous entry of the same bucket, counted from 1
   };
 
   static uint64_t key_of(size_t column, uint64_t step) { return column << kStepBits | step; }
@@ -76,7 +79,7 @@ class CellTable {
   std::vector<std::shared_ptr<const void>> owners_;
 };
 
-// The leaves that some cells are of. It may have others too.
+// The set of columns that have cells. It may give false positives, but no false negatives.
 class ColumnMask {
  public:
   void add(size_t column) { bits_ |= uint64_t{1} << column % 64; }

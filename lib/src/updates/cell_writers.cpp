@@ -5,7 +5,8 @@
 namespace replaydb {
 namespace {
 
-// Replacing a blob rewrites the others of its pack, and each pack wastes part of a page.
+// The size of a pack is a compromise: replacing a blob rewrites its whole pack, but each pack wastes part of
+// a page.
 constexpr size_t kPackBytes = 512 * kKiB;
 constexpr size_t kMaxPackRows = 64;
 
@@ -57,7 +58,7 @@ void OverlayImage::put(Edit& edit) {
 void PackWriter::add(PackRow row, ByteSpan blob) {
   row.size = blob.size();
   row.offset = blobs_.size();
-  // Such as an episode's label.
+  // Consecutive steps with the same value, such as an episode's label, share one copy of the blob.
   if (!rows_.empty() && std::ranges::equal(blob, std::span(blobs_).subspan(rows_.back().offset))) {
     row.offset = rows_.back().offset;
   } else {

@@ -3,20 +3,21 @@
 #include "lmdb/edit.h"
 #include "updates/changes.h"
 
-// Lays cells out as overlays and blobs as packs, for the live version of an Edit, in the thread that has
-// that.
+// Writes cells as overlays and blobs as packs, into the live version of an Edit. Only the thread that owns
+// the Edit may use these classes, under the commit lock.
 namespace replaydb {
 
-// The lines of one overlay while they change.
+// An editable copy of one overlay's lines.
 class OverlayImage {
  public:
-  // Of the overlay that has that seq. Damaged lines of `old` stay damaged.
+  // Starts the overlay that covers `seq`, from the lines of `old` in `file` if given. Damaged lines stay
+  // damaged.
   OverlayImage(const ColumnSpec& column, uint64_t seq, const Overlay* old = nullptr,
                const File* file = nullptr);
 
   [[nodiscard]] bool covers(uint64_t seq) const { return shape_.first_seq(seq) == first_seq_; }
   void set(uint64_t seq, const std::byte* cell);
-  void put(Edit& edit);  // in place of the old one
+  void put(Edit& edit);  // writes the overlay, and releases the old one
 
  private:
   uint32_t column_;
@@ -36,7 +37,7 @@ class PackWriter {
   PackWriter(Edit& edit, size_t column, CellSink sink)
       : edit_(edit), column_(column), sink_(std::move(sink)) {}
 
-  // It takes the stream, the seq and the blob's checksum from `row`.
+  // Only the stream, the seq and the blob's checksum need be set in `row`.
   void add(PackRow row, ByteSpan blob);
   void finish();
 

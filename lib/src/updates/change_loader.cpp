@@ -68,7 +68,7 @@ bool ChangeLoader::is_unchanged(const Version& version, Kind kind) const {
   return earlier_ != nullptr && earlier_->held[kind].digest == version.changes[kind].digest;
 }
 
-// A journal only grows until it is folded.
+// Returns the earlier journal if `version` continues it. A journal only grows until it is folded.
 Journal ChangeLoader::journal_so_far(const Version& version) const {
   if (earlier_ == nullptr) return {};
   const Journal& journal = earlier_->journal;

@@ -6,15 +6,15 @@
 
 namespace replaydb {
 
-// Reads a version's updates and drops from LMDB, apart from those that an earlier commit had. One thread at a
-// time.
+// Loads a version's updates and drops from LMDB. It reuses those that were loaded for an earlier commit. One
+// thread at a time.
 class ChangeLoader {
  public:
-  // It counts only if `reader` is not outdated afterwards. The next attempt, for any version, goes on from
-  // what this one has read. `earlier` is of the same file and generation that outlives the loader, or
-  // null.
+  // Makes one attempt, which is valid only if `reader` is not outdated afterwards. The next attempt, for any
+  // version, resumes from what this attempt has read. `earlier` may be null; otherwise it must be of the same
+  // file and generation, and outlive the loader.
   void read(const LmdbReader& reader, const Version& version, const CommittedChanges* earlier);
-  // Returns what the last attempt read. That attempt was for `version`, in that transaction of `data`.
+  // Returns what the last attempt read. `version` and `transaction` must be those of that attempt.
   [[nodiscard]] CommittedChanges finish(std::shared_ptr<const DataFile> data, uint64_t transaction,
                                         const Version& version, const SchemaRef& schema);
 
@@ -29,9 +29,10 @@ class ChangeLoader {
   std::shared_ptr<const Drops> build_drops(const Version& version);
 
   const CommittedChanges* earlier_ = nullptr;
-  uint64_t last_checksum_ = 0;  // of the journal
+  uint64_t last_checksum_ = 0;  // of the journal's last record
   std::map<Kind, std::vector<uint64_t>> listed_;
-  // By serial, which each of these has in its own bytes.
+  // What the attempts have read, by serial. Each record contains its own serial, so even an outdated attempt
+  // cannot file a record under the wrong one.
   std::map<uint64_t, std::shared_ptr<const JournalRecord>> journal_;
   std::map<uint64_t, OverlayRef> overlays_;
   std::map<uint64_t, std::pair<Drops::Record, Drops>> drops_;

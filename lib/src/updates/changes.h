@@ -4,17 +4,19 @@
 #include "table/segment_table.h"
 #include "updates/cell_table.h"
 
-// The updates and drops of one committed version, as they are in RAM. All of these are immutable, so any
-// thread may read them.
+// The updates and drops of one committed version, as they are in RAM. format/update_format.h defines the
+// terms. These structs are immutable once loaded, so any thread may read them.
 namespace replaydb {
 
 struct Journal {
-  std::shared_ptr<CellTable> table;  // which later versions may have appended to
+  std::shared_ptr<CellTable> table;  // shared with later versions, which append beyond the first `cells`
   size_t cells = 0;
   ColumnMask columns;
-  uint64_t first_serial = 0;  // it changes when the journal is folded
+  uint64_t first_serial = 0;  // changes when the journal is folded
   uint64_t last_serial = 0;
-  uint64_t last_checksum = 0;  // since the serial of a commit that is taken back is used again
+  // The checksum of the last record. The serial alone does not identify that record, since the serials of a
+  // commit that is rolled back are used again.
+  uint64_t last_checksum = 0;
   uint64_t digest = 0;
 
   [[nodiscard]] const std::byte* find(size_t column, uint64_t seq) const {
@@ -64,7 +66,7 @@ struct Overlays {
   }
 };
 
-// The sets are those of DropRecord. They may also have steps that were evicted.
+// The dropped steps. DropRecord explains the three sets, which may also contain evicted steps.
 struct Drops {
   struct Record {
     uint64_t serial;
@@ -78,14 +80,14 @@ struct Drops {
   std::vector<Record> records;  // by serial
 };
 
-// All that it takes to read a version's updates and drops, or to write more of them.
+// Everything needed to read a version's updates and drops, or to write more of them.
 struct CommittedChanges {
-  // The commit that they were loaded from.
+  // The commit that the changes were loaded from.
   std::shared_ptr<const DataFile> data;
   uint64_t transaction = 0;
   SchemaRef schema;
-  uint64_t begin_seq = 0;  // the version's
-  Changes held;            // likewise
+  uint64_t begin_seq = 0;  // Version::begin_seq
+  Changes held;            // Version::changes
 
   Journal journal{};
   std::shared_ptr<const Overlays> overlays = std::make_shared<Overlays>();
@@ -97,7 +99,8 @@ struct CommittedChanges {
   [[nodiscard]] uint64_t memory_bytes() const;
 };
 
-// The first step that a version keeps of those from `begin` to `end`, or `end`.
+// Returns the oldest step from `begin` up to `end` that is neither dropped nor evicted by `capacity`, or
+// `end` if there is none.
 uint64_t first_kept(const StepSet& dropped, uint64_t begin, uint64_t end, std::optional<uint64_t> capacity);
 
 }  // namespace replaydb

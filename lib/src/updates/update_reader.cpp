@@ -55,7 +55,7 @@ const std::byte* UpdateReader::find_cell(const ColumnSpec& column, uint64_t seq)
   return run.shape.cell_in(line, seq);
 }
 
-// Damage must not stop all later commits. It only leaves a pack on disk until a repair.
+// A damaged cell must not stop all later commits. Ignoring it only leaves a pack on disk until a repair.
 std::optional<BlobCell> UpdateReader::find_blob_cell(const ColumnSpec& column, uint64_t seq) {
   if (!column.framed()) return {};
   const std::byte* cell = unless_damaged([&] { return find_cell(column, seq); }).value_or(nullptr);
@@ -76,7 +76,8 @@ ByteSpan UpdateReader::read_blob(const BlobCell& cell) {
     changes_->data->file.read(place.file_offset + cell.offset, blob_bytes_);
     return blob_checksum(blob_bytes_) == cell.checksum;
   };
-  // A writer may delete the pack between any two reads, so only its place after a failure proves damage.
+  // A writer may delete the pack between any two reads, so a failed read proves damage only if LMDB still has
+  // the pack at the same offset afterwards.
   for (bool failed_there = false;; failed_there = true) {
     if (place.serial == cell.pack && unless_damaged(read) == true) return blob_bytes_;
     const auto [transaction, pack] = changes_->data->read_lmdb([&](const LmdbReader& reader) {

@@ -48,7 +48,8 @@ void UpdateWriter::write_packs(const ColumnSpec& column, std::map<uint64_t, Blob
   std::vector<Blob> all;
   all.reserve(blobs.size());
   for (const auto& [seq, blob] : blobs) all.push_back(blob);
-  // The steps of a window then share a pack, so replacing them together again leaves few blobs to carry over.
+  // Sorted by stream, the steps of a window share a pack, so updating the same window again carries few blobs
+  // over.
   std::ranges::sort(all, {}, [](const Blob& blob) { return std::pair(blob.row.stream, blob.row.seq); });
   PackWriter packs(edit_, column.index,
                    [&](uint64_t seq, const BlobCell& cell) { add_cell(column, seq, bytes_of(cell)); });
@@ -96,7 +97,7 @@ void fold_journal(Edit& edit, const CommittedChanges& committed) {
     const auto [column, seq, cell] = (*journal.table)[index];
     const OverlayRun* run = committed.overlays->of(column);
     const Overlay* old = run != nullptr ? run->overlay_of(seq) : nullptr;
-    // A full journal takes no more, so a later overlay has all of it.
+    // A full journal takes no more cells, so an overlay that is newer than the journal has its cells already.
     if (seq < committed.begin_seq || (old != nullptr && old->serial > journal.last_serial)) continue;
     // A dropped step's cell may be the one that frees a pack.
     if (!committed.schema->columns[column].framed() && committed.drops->steps.contains(seq)) continue;

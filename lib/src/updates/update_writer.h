@@ -5,8 +5,8 @@
 #include "lmdb/edit.h"
 #include "updates/update_reader.h"
 
-// What commits do with updates and drops, in the thread that has the Edit. Each `committed` argument is of
-// the version that the Edit starts from.
+// The parts of a commit that write updates and drops. Only the thread that owns the Edit may call them, under
+// the commit lock. Each `committed` argument must be of the version that the Edit starts from.
 namespace replaydb {
 
 // Writes one commit's updates: a record of the journal, and packs for the blobs. A pack that has a replaced
@@ -20,7 +20,7 @@ class UpdateWriter {
   void add_cell(const ColumnSpec& column, uint64_t seq, ByteSpan value);
   // `blob` must last until finish().
   void add_blob(const ColumnSpec& column, uint64_t seq, uint32_t stream, ByteSpan blob);
-  // Releases that pack, and takes over those of its blobs whose steps are live and have no new blob.
+  // Releases a pack, and carries over those of its blobs whose steps are live and have no new blob.
   void repack(uint64_t pack);
   void finish();
 
@@ -28,7 +28,7 @@ class UpdateWriter {
   struct Blob {
     PackRow row;
     ByteSpan bytes{};
-    uint64_t file_offset = 0;  // of a blob from an old pack, which keeps its checksum
+    uint64_t file_offset = 0;  // nonzero for a blob from an old pack, which keeps its checksum
   };
 
   void write_packs(const ColumnSpec& column, std::map<uint64_t, Blob>& blobs);
@@ -41,11 +41,12 @@ class UpdateWriter {
 
 // A full journal must be folded before an UpdateWriter adds to it.
 inline bool is_journal_full(const Changes& changes) { return changes[Kind::journal].bytes >= kJournalBytes; }
-// Writes the journal's cells into a few of the overlays. With the last of the overlays, the journal goes.
+// Merges the journal's cells into a few overlays per call. The call that writes the last overlay releases the
+// journal.
 void fold_journal(Edit& edit, const CommittedChanges& committed);
 
-// Writes the first few of those packs anew, without the blobs of evicted and dropped steps, and returns how
-// many. It returns zero if it had to fold the journal instead.
+// Rewrites the first few packs of `serials` without the blobs of evicted and dropped steps, and returns how
+// many. Returns zero if it had to fold the journal instead.
 size_t rewrite_packs(Edit& edit, UpdateReader& committed, std::span<const uint64_t> serials);
 
 // Stores the chunks of `drops` that differ from the committed ones. It may spill the Edit.
