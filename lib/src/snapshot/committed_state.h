@@ -10,8 +10,10 @@ namespace replaydb {
 struct CommittedState {
   std::shared_ptr<const DataFile> data;
   uint64_t transaction = 0;
-  uint64_t generation = 0;  // the handle's own number for Root::generation; unlike that, it never comes back
-  uint64_t reloads = 0;     // it goes up when nothing that was derived from earlier states can be trusted
+  // Counts the changes of Root::generation that the handle has seen. Unlike Root::generation, it never
+  // returns to an earlier value.
+  uint64_t generation = 0;
+  uint64_t reloads = 0;  // goes up when nothing that was derived from earlier states can be trusted
   Root root;
   std::optional<CheckpointRecord> checkpoint;
   std::shared_ptr<const Schema> schema;
@@ -19,7 +21,7 @@ struct CommittedState {
   CommittedChanges changes{};
 
   [[nodiscard]] const Version& version() const { return checkpoint ? checkpoint->version : root.live; }
-  // The oldest serial of its segments and overlays.
+  // The oldest serial among the state's segments and overlays.
   [[nodiscard]] uint64_t first_serial() const {
     const uint64_t segment =
         table.blocks().empty() ? root.next_serial : table.blocks()[0]->summary().first_serial;

@@ -9,16 +9,17 @@ namespace replaydb {
 // handle of its siblings' commits without a system call, and the generation gate. Thread-safe.
 class OpenStore {
  public:
-  // The same object for as long as anyone holds it, also if the directory is renamed.
+  // Returns the same object for a store as long as anyone holds it, even if the directory is renamed.
   static std::shared_ptr<OpenStore> of(const Path& directory, uint64_t store_id);
-  // A child starts with no store open.
+  // A forked child starts with no store open.
   static void before_fork() UNCHECKED_LOCKS;
   static void after_fork(bool in_child) UNCHECKED_LOCKS;
 
   OpenStore(File directory, uint64_t store_id) : directory_(std::move(directory)), store_id_(store_id) {}
 
-  // Held while a new generation is synced, and by a writing handle while it looks for commits. A commit that
-  // cannot be synced is taken back, and nobody may have dropped write buffers for it.
+  // Held while a new generation is synced, and by a writing handle while it loads commits. A new generation
+  // makes a handle discard its write buffers, so no writing handle may see one that could still fail to sync
+  // and be rolled back.
   Mutex& generation_gate() { return generation_gate_; }
 
   void note_commit() { ++commits_; }
@@ -27,7 +28,7 @@ class OpenStore {
   [[nodiscard]] uint64_t generations() const { return generations_; }
 
  private:
-  const File directory_;  // held, so that no new one can take its identity
+  const File directory_;  // kept open, so that no new directory can reuse its inode
   const uint64_t store_id_;
   std::atomic<uint64_t> commits_ = 0;
   std::atomic<uint64_t> generations_ = 0;

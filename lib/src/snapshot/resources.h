@@ -12,8 +12,8 @@ namespace replaydb {
 struct HandleResources {
   HandleResources(Path path, Options wanted);
 
-  // How many threads a read may use. `unless_set` limits a handle that has no `threads` option; zero does
-  // not.
+  // How many threads a read may use: the `threads` option if it is set, else `unless_set` if that is nonzero,
+  // else `cpus`.
   [[nodiscard]] size_t threads(size_t unless_set = 0) const {
     return options.threads.value_or(unless_set != 0 ? unless_set : cpus);
   }

@@ -5,13 +5,13 @@
 
 namespace replaydb {
 
-// Which steps one call sees, and where they are: a committed state, then the handle's own write buffers as
-// far as they were filled. Immutable, so any number of threads may read it with no lock. It keeps the write
-// buffers alive, but not the segments on disk: a read that finds one deleted starts again on a newer
-// snapshot.
+// A snapshot says which steps one call sees, and where they are: a committed state, followed by the handle's
+// own write buffers as far as they were filled at one moment. Immutable, so any number of threads may read it
+// with no lock. It keeps the write buffers alive, but not the segments on disk: a read that finds a segment
+// deleted starts again on a newer snapshot (see Snapshots::read()).
 class Snapshot {
  public:
-  // `rows_committed` counts the rows of the handle's earlier write buffers.
+  // `rows_committed` counts the rows that the handle has committed from its earlier write buffers.
   explicit Snapshot(StateRef state, std::vector<BufferExtent> write_buffers = {},
                     uint64_t rows_committed = 0);
 
@@ -27,12 +27,12 @@ class Snapshot {
 
   [[nodiscard]] const CommittedChanges& changes() const { return state_->changes; }
   [[nodiscard]] const StepSet& dropped() const { return changes().drops->steps; }
-  // It is another whenever those are.
+  // Changes whenever dropped() does.
   [[nodiscard]] uint64_t drops_digest() const { return version().changes[Kind::drops].digest; }
-  // Whether any step may have a cell for that column. If not, its row has the value.
+  // Whether any step may have an update of `column`. If not, the rows have the current values.
   [[nodiscard]] bool is_updated(const ColumnSpec& column) const { return updated_.may_have(column.index); }
 
-  // The newest cell that the write buffers have for that step. For a column with frames, it is the blob
+  // Returns the step's newest cell in the write buffers. For a column with frames, the cell is the blob
   // itself.
   [[nodiscard]] std::optional<ByteSpan> buffered_cell(const ColumnSpec& column, uint64_t id) const {
     for (const auto& [write_buffer, fill] : write_buffers_ | std::views::reverse) {
@@ -42,8 +42,8 @@ class Snapshot {
     return {};
   }
 
-  // The live steps are those of this range that are not dropped. The write buffers evict at once what their
-  // commit will.
+  // The live steps are those of this range that are not dropped. The range already excludes the steps that
+  // the capacity will evict when the write buffers are committed.
   [[nodiscard]] uint64_t begin_seq() const { return begin_seq_; }
   [[nodiscard]] uint64_t end_seq() const { return end_seq_; }
   [[nodiscard]] Ranking live() const { return {dropped(), Ranking::Of::others, begin_seq_, end_seq_}; }
@@ -56,7 +56,8 @@ class Snapshot {
   [[nodiscard]] uint64_t added() const { return version().added + uncommitted_steps(); }
   [[nodiscard]] uint64_t rows_committed() const { return rows_committed_; }
 
-  // The same write buffers, as they are to their writer and as they are to a reader.
+  // The write buffers in two forms, in the same order: as the writer filled them, and as Segments for
+  // reading.
   [[nodiscard]] std::span<const BufferExtent> write_buffers() const { return write_buffers_; }
   [[nodiscard]] std::span<const Segment> buffered_segments() const {
     return {segments_.get(), write_buffers_.size()};
@@ -68,11 +69,12 @@ class Snapshot {
     return segment.end_of_rows() <= begin_seq_ ? 0
                                                : amount * (segment.end_of_rows() - begin_seq_) / segment.rows;
   }
-  // What each field takes in the live steps that are committed. It reads only the first blocks.
+  // The space that each column takes in the committed live steps. Only the table block that has begin_seq()
+  // is read; the summaries serve for the others.
   [[nodiscard]] std::vector<ColumnUse> committed_uses() const;
 
-  // Oldest first, the write buffers too; but of the blocks, only those that `wanted` takes by their
-  // summaries.
+  // Visits the segments oldest first, and then the write buffers. It skips each table block whose summary
+  // `wanted` rejects.
   void each_segment(const std::function<bool(const SegmentSummary&)>& wanted,
                     const std::function<void(const SegmentRef&)>& visit) const;
   void each_segment(const std::function<void(const SegmentRef&)>& visit) const {
@@ -91,7 +93,8 @@ class Snapshot {
   ColumnMask updated_;
 };
 
-// Where a snapshot has the handle's own write buffers, whose seqs other writers' commits push back.
+// Where the handle's uncommitted steps begin in a snapshot. Their seqs are provisional, since each commit of
+// another writer moves them up. Comparing two positions tells how far they have moved.
 struct BufferPosition {
   uint64_t generation;
   uint64_t reloads;
@@ -103,8 +106,8 @@ struct BufferPosition {
         reloads(snapshot.committed().reloads),
         committed_end_seq(snapshot.committed_end_seq()),
         rows_committed(snapshot.rows_committed()) {}
-  // The first seq of those that are still in a write buffer in `later`, if that is all that the handle has
-  // committed meanwhile. They have moved from there to its committed end.
+  // Among the steps that are still uncommitted in `later`, returns the seq that the first has at this
+  // position. In `later`, those steps begin at committed_end_seq.
   [[nodiscard]] uint64_t moved_from(const BufferPosition& later) const {
     return committed_end_seq + (later.rows_committed - rows_committed);
   }

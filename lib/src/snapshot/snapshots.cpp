@@ -38,8 +38,8 @@ StateRef Snapshots::committed() const {
   return state_;
 }
 
-// Changes with each commit. Only this process can commit beside a sole writer, which spares reading the
-// index.
+// Returns a number that changes with each commit. Only this process can commit beside a sole writer, so a
+// sole writer need not read the shared index.
 std::optional<uint64_t> Snapshots::commit_mark() const {
   const auto shared = is_sole_writer_ ? std::optional<uint64_t>(0) : resources_.index.commit_mark();
   return shared ? std::optional(*shared << 32 ^ open_store_->commits()) : std::nullopt;
@@ -86,7 +86,8 @@ void Snapshots::adopt_loaded_state() {
   check_settings(state->root);
 }
 
-// Keeps the write buffers that `state` does not contain yet, unless it begins a new generation.
+// Makes `state` current. It keeps the write buffers that `state` does not contain yet, unless `state` begins
+// a new generation.
 void Snapshots::switch_to(StateRef state) {
   // These two are freed after the mutex is unlocked.
   SnapshotRef earlier;
@@ -96,7 +97,8 @@ void Snapshots::switch_to(StateRef state) {
   const auto own = std::ranges::find(root.writers, token_, &WriterSlot::token);
   const bool lost_slot =
       own == root.writers.end() && std::ranges::count(state_->root.writers, token_, &WriterSlot::token) > 0;
-  // Whoever began that generation did not know of this writer, so its write buffers must not vanish silently.
+  // Whoever began the new generation did not know of this writer, whose write buffers must not vanish
+  // silently.
   if (lost_slot && state->generation != state_->generation) fail_unseen_writer(state->data->directory);
   const uint64_t committed = own != root.writers.end() ? own->buffers_committed : 0;
   write_buffers.reserve(write_buffers_.size());
@@ -129,7 +131,7 @@ void Snapshots::check_settings(const Root& root) const {
   differs("priority_eps", root.priorities->eps, resources_.options.priority_eps);
 }
 
-// Returns false if a newer snapshot does not have the value that failed its check.
+// Returns false if a newer snapshot does not have the failed value at the same offset.
 bool Snapshots::is_damage(const ValueCheckError& error) {
   const Lock lock(loader_mutex_);
   if (!is_committing_) load();
@@ -144,7 +146,7 @@ bool Snapshots::is_damage(const ValueCheckError& error) {
 }
 
 void Snapshots::report_damage(const CorruptError& error) const {
-  // The bytes may be right when they are read from the file again.
+  // Empty the cache, since the bytes may be right when they are read from the file again.
   resources_.cache.fit(0);
   fail_damaged(committed()->data->directory, error.what());
 }
@@ -153,7 +155,7 @@ void Snapshots::report_damage(const CorruptError& error) const {
 void Snapshots::pin_newest_values(std::unique_ptr<Locks>& pin) {
   refresh(Freshness::newest);
   const StateRef state = committed();
-  // A pin needs a lock file of its own, since a writer does not see the locks of its own handle.
+  // A pin needs a Locks object of its own, since a writer does not see the locks of its own handle.
   if (!pin) {
     const Path data_file = state->data->file.moved_to().value_or(resources_.directory / kDataFile);
     pin = std::make_unique<Locks>(data_file.parent_path(), Locks::Access::inspect);

@@ -18,8 +18,9 @@ class Snapshots {
     newest,
   };
 
-  // For the holder of the commit lock. Nobody else can commit meanwhile, so the current snapshot is the
-  // newest one. It hides the handle's own commit until that commit is known to be durable.
+  // The scope of one of the handle's own commits, for the holder of the commit lock. Nobody else can commit
+  // meanwhile, so the current snapshot is the newest. refresh() loads nothing within the scope, which hides
+  // the commit until it is known to be durable.
   class OwnCommit {
    public:
     explicit OwnCommit(Snapshots& snapshots);
@@ -27,8 +28,8 @@ class Snapshots {
     OwnCommit(const OwnCommit&) = delete;
     OwnCommit& operator=(const OwnCommit&) = delete;
 
-    void announce();  // to the other handles
-    void load();      // into this handle's snapshots
+    void announce();  // tells the other handles of the commit
+    void load();      // makes the commit visible in this handle's snapshots
 
    private:
     Snapshots& snapshots_;
@@ -36,16 +37,17 @@ class Snapshots {
 
   explicit Snapshots(HandleResources& resources);
 
-  // Loads new commits. It takes no lock if there are none.
+  // Loads new commits. With Freshness::announced, it takes no lock of this class if the last load is recent
+  // and no commit was announced since.
   void refresh(Freshness freshness = Freshness::announced);
   // These two do not look for new commits.
   [[nodiscard]] SnapshotRef current() const;
   [[nodiscard]] StateRef committed() const;
 
   // Refreshes, and runs `attempt()`, which reads the current snapshot. A snapshot does not keep its values on
-  // disk, so a commit may delete one under the read, which then fails a checksum. The attempt is repeated
-  // with the values pinned, so that even a long read ends beside a fast writer. Real damage throws
-  // CorruptError.
+  // disk, so a commit may delete a value under the read, which then fails a checksum. The attempt is repeated
+  // with the values pinned (see Locks::pin_serials()), so that even a long read ends beside a fast writer.
+  // Real damage throws CorruptError.
   decltype(auto) read(auto&& attempt) {
     refresh();
     for (std::unique_ptr<Locks> pin;; pin_newest_values(pin)) {
@@ -67,7 +69,8 @@ class Snapshots {
   void fit_cache() const;
 
   [[nodiscard]] OpenStore& open_store() const { return *open_store_; }
-  // Changes when steps are dropped or replaced rather than added to; at once if this process replaces them.
+  // A counter that changes when steps are dropped or replaced, but not when they are added. A replacement by
+  // this process shows at once, with no refresh.
   [[nodiscard]] uint64_t replacements() const {
     return generation_ + drops_seen_ + (resources_.options.checkpoint ? 0 : open_store_->generations());
   }
@@ -77,10 +80,13 @@ class Snapshots {
   // From now on, a write buffer leaves the snapshots once a root says that the writer with this token has
   // committed it.
   void commit_as(uint64_t token);
-  // Lets new snapshots see the newest write buffer, as far as it is filled now. The caller has the Appender.
+  // Lets new snapshots see the newest write buffer, as far as it is filled now. The caller must hold the lock
+  // of the Appender.
   void publish(const std::shared_ptr<WriteBuffer>& write_buffer);
-  [[nodiscard]] uint64_t sealed_bytes() const { return sealed_bytes_; }  // of the uncommitted write buffers
-  [[nodiscard]] std::optional<uint64_t> oldest_buffer() const;           // its number
+  // The total size of the write buffers that are sealed but not committed.
+  [[nodiscard]] uint64_t sealed_bytes() const { return sealed_bytes_; }
+  // The number of the oldest uncommitted write buffer.
+  [[nodiscard]] std::optional<uint64_t> oldest_buffer() const;
 
  private:
   [[nodiscard]] std::optional<uint64_t> commit_mark() const;
@@ -100,7 +106,7 @@ class Snapshots {
   const TableBudget& table_budget_;
   const std::shared_ptr<OpenStore> open_store_;
   std::atomic<bool> is_sole_writer_ = false;
-  // The current snapshot has all commits up to this mark, and all before this time.
+  // The current snapshot has all commits up to this commit_mark(), and all commits before this time.
   std::atomic<uint64_t> loaded_mark_ = 0;
   std::atomic<double> loaded_at_ = -kForever;
   std::atomic<uint64_t> state_bytes_ = 0;

@@ -6,16 +6,17 @@
 namespace replaydb {
 
 // Follows a store's data file, and makes a CommittedState of each commit that it finds there. The states
-// share what has not changed, and may outlive it. One thread at a time.
+// share what has not changed, and may outlive the loader. One thread at a time.
 class StateLoader {
  public:
   struct Settings {
-    std::optional<std::string> checkpoint{};  // to follow in place of the live store
-    uint64_t table_bytes = 8 * kMiB;          // for the blocks that stay in RAM
-    const Locks* locks = nullptr;             // with them, it uses the shared index and keeps it up
-    const ValueTable* salvaged = nullptr;     // then there may be gaps between the segments
-    uint64_t checkpoint_serial = 0;           // if it is known, which spares reading the others
-    bool is_frozen = false;  // it keeps its first root, and asks through `locks` that the values of that stay
+    std::optional<std::string> checkpoint{};  // the checkpoint to load in place of the live store
+    uint64_t table_bytes = 8 * kMiB;          // the limit for the table blocks that stay in RAM
+    const Locks* locks = nullptr;             // if set, the loader uses and maintains the shared index
+    const ValueTable* salvaged = nullptr;     // set by a repair; segments may then be missing
+    uint64_t checkpoint_serial = 0;           // if known, it spares reading the other checkpoints
+    // If set, the loader keeps its first root, and pins that root's values through `locks`.
+    bool is_frozen = false;
   };
 
   StateLoader(const Path& directory, Settings settings);
@@ -25,12 +26,12 @@ class StateLoader {
 
   // Returns whether there is a new state.
   bool refresh();
-  // After a refresh, whether a failed read is damage. Otherwise its segment is gone or lies elsewhere, and
-  // there may be a new state.
+  // Whether a failed check means damage. Call refresh() first. If the result is false, the value was deleted
+  // or lies elsewhere, and there may be a new state.
   bool is_damage(const ValueCheckError& error);
 
  private:
-  // From the cheapest to the surest.
+  // What a load may reuse, from the cheapest choice to the safest.
   enum class Trust { earlier_and_index, index, lmdb_only };
 
   void load(const std::shared_ptr<const DataFile>& data, Trust trust);

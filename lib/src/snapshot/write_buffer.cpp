@@ -8,8 +8,8 @@ namespace replaydb {
 namespace {
 
 constexpr size_t kContinuationBytes = 48;
-// What these count for at least. It bounds how many a commit has, and so the journal and the packs it
-// rewrites.
+// The least that a cell and a blob count towards a full buffer. This bounds their number in a commit, and so
+// the size of the journal and the number of packs that the commit rewrites.
 constexpr size_t kCellBytes = 64;
 constexpr size_t kBlobBytes = 4 * kKiB;
 constexpr size_t kCellRoomBytes = 256 * kKiB;

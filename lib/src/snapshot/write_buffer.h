@@ -11,7 +11,7 @@
 
 namespace replaydb {
 
-// How far a write buffer was filled at one moment. Its bytes up to there never change.
+// How far a write buffer was filled at one moment. The bytes up to that point never change.
 struct BufferFill {
   uint32_t rows = 0;
   uint32_t heap_bytes = 0;
@@ -23,25 +23,27 @@ struct BufferFill {
   uint64_t first_id = 0;
   uint64_t variable_bytes = 0;
   std::span<const float> masses;  // of the last rows, if the store has priorities
-  uint64_t bytes = 0;             // about what it takes, in RAM and in a commit
+  uint64_t bytes = 0;             // roughly what the buffer takes, in RAM and in a commit
   bool sealed = false;
 };
 
-// A record of streams' states, which replaces all but that many of the oldest records of its writer's slot.
+// A record of stream states. It replaces the records of its writer's slot, except the oldest `records_kept`.
 struct SavedStreams {
   Bytes record;
   size_t records_kept = 0;
 };
 
-// Steps and updates that are not committed yet: a segment's rows without checksums or links, its heap, and
-// cells by id, in which a framed column has the blob itself.
-// One thread at a time appends. Any thread may read what a BufferFill covers, and everything once it is
-// sealed.
+// A write buffer has the steps and updates that are not committed yet: the rows of a future segment, without
+// checksums or links; their heap; and cells by id, where the cell of a column with frames is the blob itself.
+// The buffer is open while it grows, and is then sealed for the committer.
+//
+// Only the holder of the Appender's lock appends. Any thread may read what a BufferFill covers, and
+// everything once the buffer is sealed.
 class WriteBuffer {
  public:
   struct Origin {
     uint64_t number = 0;      // a writer's write buffers count up from 1
-    uint64_t generation = 0;  // it is void in any other
+    uint64_t generation = 0;  // the buffer is discarded when another generation begins
     uint64_t address = 0;     // of its first tile
   };
 
@@ -51,29 +53,30 @@ class WriteBuffer {
   void append_tile(ByteSpan tile, size_t column);
   // `needs_from` is the oldest address that the row refers to. Once a row has a mass, all later ones do.
   void append_row(ByteSpan row, uint64_t needs_from, std::optional<float> mass);
-  // Lets readers go from a step to the row that is appended next. The write buffer's ids must be consecutive.
+  // Links the step `previous_id` to the row that is appended next. The write buffer's ids must be
+  // consecutive.
   void link_next_row(uint64_t previous_id);
-  // Those of one step go in even if the write buffer is full. `pool` lends the room for large ones.
+  // The cells of one step fit even if the write buffer is full. `pool` lends the room for large cells.
   void append_cell(const PagePool& pool, const CellTable::Cell& cell, bool is_blob);
   void count_variable_bytes(size_t column, uint64_t bytes);
-  void note_position(SenderPosition position);  // after the row that was appended last
-  // No later row of its writer refers to an address before `heap_floor`.
+  void note_position(SenderPosition position);  // the sender's position after the last row
+  // `heap_floor` promises that no later row of this writer refers to a lower address.
   void seal(SavedStreams streams, uint64_t heap_floor);
   [[nodiscard]] bool full() const { return fill_.bytes >= target_bytes_ || fill_.rows == kMaxSegmentRows; }
 
-  // For that thread, or for any once it is sealed.
+  // For the thread that appends, or for any thread once the buffer is sealed.
   [[nodiscard]] const BufferFill& fill() const { return fill_; }
-  [[nodiscard]] SegmentEntry entry() const;  // what a segment's builder needs of it
+  [[nodiscard]] SegmentEntry entry() const;  // the members that are needed to build a segment
   [[nodiscard]] const SavedStreams& streams() const { return streams_; }
   [[nodiscard]] std::span<const SenderPosition> positions() const { return positions_; }  // the newest last
   [[nodiscard]] uint64_t heap_floor() const { return heap_floor_; }
 
-  // For any thread. Links may lead past the rows that it knows of.
+  // For any thread. A link may lead past the rows that the caller's BufferFill covers.
   [[nodiscard]] const Origin& origin() const { return origin_; }
   [[nodiscard]] size_t row_bytes() const { return row_bytes_; }
   [[nodiscard]] const std::byte* rows() const { return rows_.get(); }
   [[nodiscard]] const std::byte* heap() const { return heap_.get(); }
-  [[nodiscard]] const CellTable& cells() const { return *cells_; }  // if its BufferFill has any
+  [[nodiscard]] const CellTable& cells() const { return *cells_; }  // only if the BufferFill has cells
   [[nodiscard]] uint32_t rows_to_next(uint32_t row) const;  // zero if the stream has no later row here
   // Rows whose previous step lies in an earlier write buffer or segment, by that step's id.
   [[nodiscard]] std::optional<uint32_t> continuation_of(uint64_t id) const;
@@ -88,7 +91,7 @@ class WriteBuffer {
   const size_t row_bytes_;
   const std::shared_ptr<std::byte> rows_;
   const std::shared_ptr<std::byte> heap_;
-  // Apart from the rows, since a link is set after readers can see its row.
+  // The links are kept outside the rows, since a link is set after readers can see its row.
   const std::unique_ptr<uint32_t[]> links_;
   std::unique_ptr<float[]> masses_;
   std::unique_ptr<CellTable> cells_;
@@ -103,7 +106,7 @@ class WriteBuffer {
   uint64_t heap_floor_ = 0;
 };
 
-// A write buffer as a snapshot has it.
+// A write buffer, and how much of it a snapshot sees.
 struct BufferExtent {
   std::shared_ptr<const WriteBuffer> write_buffer;
   BufferFill fill;
