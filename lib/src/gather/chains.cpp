@@ -16,8 +16,9 @@ void Chains::prefetch_row(const Chain& chain) const {
   if (const std::byte* bytes = row.cached()) prefetch({bytes, row.size});
 }
 
-// It guesses that the next hops are as long, and guesses further as the chain proves to be long. Close steps
-// come in the same read. Far ones take reads of their own, which pays only while those wait for the disk.
+// Also plans the rows that the chain will probably need later. It assumes that the next hops are as long as
+// `hop`, and looks further ahead as the chain proves to be long. Close rows come in the same read. Distant
+// rows take reads of their own, which pays only while reads wait for the disk.
 bool Chains::want_uncached_row(const Chain& chain, uint32_t hop) {
   constexpr size_t kCloseHopBytes = 2 * kKiB;
   constexpr size_t kMaxFarHops = 7;

@@ -5,16 +5,17 @@
 
 namespace replaydb {
 
-// Follows the streams of many steps together. Each goes as far as its rows are at hand, and the rows that
-// they all need next are then fetched as one level. For one thread, and one call.
+// Walks forward from many steps at once, as n-step sums and windows need. A chain is a run of steps of one
+// stream. Each chain advances while its rows are in RAM, and the rows that all chains need next are then
+// fetched in one plan. For one thread, and one call.
 class Chains {
  public:
   // A chain has at most `length` steps.
   Chains(Rows& rows, size_t length, bool across_episodes)
       : rows_(rows), length_(length), across_episodes_(across_episodes) {}
 
-  // Calls `visit(chain, nth, place, row)` for each chain's steps in their order, until it returns false.
-  // `row` is checked, and lasts for that call.
+  // Calls `visit(chain, nth, place, row)` for each chain's steps in order, and ends a chain when `visit`
+  // returns false. `row` is checked, and lasts until `visit` returns.
   void follow(std::span<const int64_t> starts, auto&& visit) {
     std::vector<Chain> chains = locate(starts);
     while (!chains.empty()) {
@@ -35,7 +36,9 @@ class Chains {
 
   struct Chain {
     RowRef place;
-    bool found = true;   // that `place` is the next step; otherwise it is the last, at its segment's end
+    // If true, `place` is the next step. If false, it is the step visited last, and the next step must be
+    // searched for in later segments.
+    bool found = true;
     uint32_t index = 0;  // among the starts
     uint64_t visited = 0;
     uint64_t last_id = 0;
@@ -44,13 +47,13 @@ class Chains {
 
   std::vector<Chain> locate(std::span<const int64_t> starts);
   void prefetch_row(const Chain& chain) const;
-  // Returns false if the row is at hand.
+  // Adds the chain's next row to the plan. Returns false instead if the row is in RAM.
   bool want_row(const Chain& chain, uint32_t hop) {
     return Rows::piece(chain.place).cached() == nullptr && want_uncached_row(chain, hop);
   }
   bool want_uncached_row(const Chain& chain, uint32_t hop);
 
-  // Returns whether it waits for the next level.
+  // Advances a chain. Returns true if the chain must wait for the next fetch, and false if it has ended.
   bool go_on(Chain& chain, auto&& visit) {
     for (;;) {
       if (!chain.found) {

@@ -37,7 +37,8 @@ Episode::Tail tail_of(const Snapshot& snapshot, const RowRef& last, const RowHea
 
 Episode describe_episode(Rows& rows, RowRef place, const StepSet* members) {
   const Schema& schema = *rows.snapshot().schema();
-  // Among several, NaN marks an agent that is not there. A sole one is a fault, and must show.
+  // Among several rewards, NaN marks an absent agent. If the only reward is NaN, that is a fault, and the
+  // total must show it.
   const bool skips_nan =
       schema.rewards.size() > 1 || (!schema.rewards.empty() && schema.columns[schema.rewards[0]].items > 1);
   const std::byte* row = rows.fetch(place);
@@ -86,6 +87,7 @@ uint64_t count_episodes(Rows& rows, uint64_t from, uint64_t to) {
     const RowRef place = rows.find(id);
     return !place || place.seq() < begin_seq;
   };
+  // An orphan is a row whose previous step was evicted. It begins an episode, but `starts` may not count it.
   const auto has_orphans = [&](std::span<const IdSpan> parents) {
     return std::ranges::any_of(parents, [&](const IdSpan& span) {
       return !rows.finder().in_live_block(span.first) && is_evicted(span.first);
@@ -120,7 +122,7 @@ uint64_t count_episodes(Rows& rows, uint64_t from, uint64_t to) {
     }
   });
   if (summed_from >= summed_to) return count;
-  // What came after an open episode was dropped is an episode of its own.
+  // If an open episode was dropped, the steps that continue it are an episode of their own.
   drops.tips.each_run(begin_seq, summed_to, [&](uint64_t seq, uint64_t end) {
     for (; seq < end; ++seq) {
       RowRef place = rows.at(seq);

@@ -19,7 +19,7 @@ void Finder::use(const Snapshot* snapshot) {
   if (std::exchange(recent_block_, nullptr) != nullptr) recent_list_.reset();
 }
 
-SegmentRef Finder::block_in(const TableBlock& block, Lookup by, uint64_t key) {
+SegmentRef Finder::find_in_block(const TableBlock& block, Lookup by, uint64_t key) {
   if (!has_key(block.summary(), block.summary().end_seq, by, key)) return nullptr;
   if (recent_block_ != &block && !block.has_room()) {
     for (const SegmentRef& segment : recent_) {
@@ -84,7 +84,7 @@ bool Finder::in_live_block(uint64_t id) const {
 RowRef Finder::search_later(const Segment& segment, uint64_t id,
                             const std::function<RowRef(const SegmentRef&)>& search) {
   if (segment.end_seq() >= snapshot_->committed_end_seq()) return {};
-  // A stream that is being written goes on in the very next one.
+  // An active stream continues in the very next segment, so that segment is tried first.
   const SegmentRef next = find(Lookup::seq, segment.end_seq());
   if (RowRef found = next && any_holds(next->parents, id) ? search(next) : RowRef{}) return found;
   const uint64_t after = next ? next->serial : segment.serial;

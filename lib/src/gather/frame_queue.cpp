@@ -3,7 +3,8 @@
 namespace replaydb {
 namespace {
 
-// Of one frame, so that its keys fit the Fetcher's buffer too. The rest is read tile by tile.
+// The most that is planned of one frame, so that its key tiles fit the Fetcher's arena too. The rest is read
+// tile by tile.
 constexpr size_t kLongestFetch = 3 * kLargestTile;
 constexpr size_t kLongestGuess = 16 * kKiB;
 
@@ -22,7 +23,7 @@ void FrameQueue::enqueue(const ColumnSpec& column, const std::byte* refs, const 
   refs_.insert(refs_.end(), refs, refs + column.planes * sizeof(FrameRef));
 }
 
-// A range may go on in the next segments. Returns false if all of it is at hand.
+// Plans a range of addresses, which may continue in the next segments. Returns false if all of it is in RAM.
 bool FrameQueue::want(uint64_t address, size_t size, const SegmentRef& near) {
   bool wanted = false;
   for (const uint64_t end = address + size; address < end;) {
@@ -45,7 +46,8 @@ void FrameQueue::plan_frames(const Job& job, Purpose purpose) {
     if (std::ranges::find(recent, uint64_t{ref.address}, &PlannedFrame::address) != recent.end()) continue;
     size_t size = ref.bytes;
     if (!ref.has_stored_size(column)) {
-      // Only the tiles' own headers say how long such a frame is, so that is a guess from its segment.
+      // Only the tiles' own headers say how long such a frame is, so its size is guessed from the segment's
+      // average.
       size = std::min<size_t>(size + (size / kCutBytes + 1) * sizeof(TileHeader),
                               kKiB + 2 * size_t{owner.heap_bytes} / owner.rows);
     }
@@ -56,8 +58,8 @@ void FrameQueue::plan_frames(const Job& job, Purpose purpose) {
   }
 }
 
-void FrameQueue::plan_keys() {
-  uint64_t last_key = UINT64_MAX;
+void FrameQueue::plan_key_tiles() {
+  uint64_t last_key_tile = UINT64_MAX;
   for (const auto [begin, size, owner] : planned_) {
     for (uint64_t address = begin; address < begin + size;) {
       constexpr size_t kPrefix = prefix_bytes(Codec::patch);
@@ -66,8 +68,8 @@ void FrameQueue::plan_keys() {
           segment ? rows_.fetcher().at_hand({*segment, Section::heap, offset, kPrefix}) : nullptr;
       if (tile == nullptr) break;
       const auto link = Tile::peek_key_link({tile, kPrefix});
-      if (link && std::exchange(last_key, address - link->distance) != address - link->distance)
-        want(last_key, link->tile_bytes, segment);
+      if (link && std::exchange(last_key_tile, address - link->distance) != address - link->distance)
+        want(last_key_tile, link->tile_bytes, segment);
       address += sizeof(TileHeader) + load<TileHeader>(tile).payload_bytes;
     }
   }
@@ -104,17 +106,17 @@ void FrameQueue::decode() {
   if (jobs_.empty()) return;
   Fetcher& fetcher = rows_.fetcher();
   decoder_.forget_outputs();
-  bool announced = false;
+  bool has_read_ahead = false;
   for (size_t first = 0, end = 0; first < jobs_.size(); first = end) {
     fetcher.drop_fetched();
-    // The disk then works on the later plans while this one is decoded.
-    if (fetcher.cold() && !std::exchange(announced, true)) read_ahead_from(first);
+    // Reading ahead lets the disk work on the later plans while the first is decoded.
+    if (fetcher.cold() && !std::exchange(has_read_ahead, true)) read_ahead_from(first);
     planned_.clear();
-    // A next_X stays with its X, whose frames it mostly has.
+    // The values of one step stay in one plan, since next_X shares most of its frames with X.
     while (end < jobs_.size() && (!fetcher.plan_is_full() || jobs_[end].owner == jobs_[end - 1].owner))
       plan_frames(jobs_[end++], Purpose::fetch);
     fetcher.fetch();
-    plan_keys();
+    plan_key_tiles();
     fetcher.fetch();
     for (const Job& job : std::span(jobs_).subspan(first, end - first))
       finish(*job.column, {&refs_[job.refs]}, *job.owner, job.out);

@@ -8,31 +8,33 @@
 
 namespace replaydb {
 
-// The values of a slice that wait for their frames. It plans and fetches their tiles, then the keys that
-// those name, and has them decoded, as many at a time as a plan holds. One per thread.
+// Queues the values of a batch's slice whose frames must be read. For as many values as a plan holds, it
+// fetches their tiles, then the key tiles that those tiles are coded against, and then decodes the frames.
+// Each thread has its own FrameQueue.
 class FrameQueue {
  public:
   explicit FrameQueue(Rows& rows) : rows_(rows), tiles_(rows) {}
 
   void forget_snapshot() { tiles_.forget_snapshot(); }
-  // Starts a slice. With a bag, its tiles are checked and put there, and nothing is decoded.
+  // Starts a slice. If `tile_set` is given, the tiles are checked and put there, and nothing is decoded.
   void start(TileSet* tile_set);
-  // `refs` are the column's in a row. `owner` is its segment, and must last until decode() returns.
+  // `refs` are the column's frame references in a row. `owner` is the row's segment, and must last until
+  // decode() returns.
   void enqueue(const ColumnSpec& column, const std::byte* refs, const SegmentRef& owner, std::byte* out);
   void decode();
-  // At once, since the next blob takes its place.
+  // Decodes an updated value at once, since the next blob will overwrite its buffer.
   void decode_blob(const ColumnSpec& column, const StoredValue& value, std::byte* out);
 
  private:
   struct Job {
     const ColumnSpec* column;
     const SegmentRef* owner;
-    size_t refs;  // in refs_
+    size_t refs;  // an offset in refs_
     std::byte* out;
   };
   struct PlannedFrame {
     uint64_t address;
-    size_t size;  // of the tiles that may name keys
+    size_t size;  // of the tiles to scan for links to key tiles
     const SegmentRef* owner;
   };
   enum class Purpose { fetch, read_ahead };
@@ -40,7 +42,7 @@ class FrameQueue {
   void finish(const ColumnSpec& column, StoredValue value, const SegmentRef& owner, std::byte* out);
   void plan_frames(const Job& job, Purpose purpose);
   bool want(uint64_t address, size_t size, const SegmentRef& near);
-  void plan_keys();
+  void plan_key_tiles();
   void read_ahead_from(size_t first_job);
 
   Rows& rows_;

@@ -32,8 +32,8 @@ WorkerGroup::Work Gatherer::work_for(size_t steps, size_t bytes_each) const {
           .longest_slice = RowGroup::most_steps(worker_group_.rows().snapshot().schema()->row_bytes)};
 }
 
-// Gives the columns of variable columns their lengths, and returns their bytes. The lengths stay zero for now
-// if nothing gets decoded.
+// Fills in the lengths of the variable-length columns, and returns their values' total bytes. If the call
+// does not decode, the lengths stay zero until the rows are copied.
 size_t Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t> columns,
                          std::span<Column> batch_columns) {
   const Schema& schema = *worker_group_.rows().snapshot().schema();
@@ -125,7 +125,7 @@ std::vector<Column> Gatherer::gather(Steps steps, const Shape& lead, std::span<c
 }
 
 void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t end, Outputs outputs) const {
-  // The RowGroup fetches these with the rows.
+  // Plan the overlays' lines first, so that the RowGroup fetches them together with the rows.
   worker.rows.fetcher().drop_fetched();
   for (const ColumnSpec* column : updated_) {
     for (const int64_t seq : steps.seqs.subspan(begin, end - begin)) {

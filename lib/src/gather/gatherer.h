@@ -6,8 +6,8 @@
 
 namespace replaydb {
 
-// What a draw leaves for another process to decode. The column of each of these columns has frame references
-// in place of values: bytes, with one axis after the leading ones.
+// What a draw leaves for another process to decode. For each of `columns`, the batch has frame references in
+// place of values: an array of bytes, with one axis after the leading axes.
 struct Undecoded {
   TileSet tiles;
   std::map<std::string, ColumnSpec> columns{};
@@ -21,12 +21,12 @@ class Gatherer {
     int64_t* ids = nullptr;  // may be the seqs themselves
     bool* is_first = nullptr;
     int64_t* streams = nullptr;
-    bool must_decode = false;  // the caller works on the values
-    // If several steps have more than that in variable-length values, nothing is read and there are no
-    // columns.
+    bool must_decode = false;  // decode despite leave_undecoded(), since the caller needs the values
+    // If there are several steps and their variable-length values exceed this size, gather() reads only the
+    // lengths, and returns no columns.
     size_t most_variable_bytes = SIZE_MAX;
 
-    // Into those arrays that the batch has.
+    // Outputs that point into whichever of these arrays the batch has.
     static Outputs of(const Batch& batch) {
       return {reinterpret_cast<int64_t*>(batch.ids.data.get()),
               reinterpret_cast<bool*>(batch.is_first.data.get()),
@@ -37,10 +37,11 @@ class Gatherer {
   Gatherer(WorkerGroup& worker_group, const ArrayPool& arrays)
       : worker_group_(worker_group), arrays_(arrays) {}
 
-  // From now on, frames go there. With null, they are decoded again.
+  // From now on, tiles are collected in `undecoded` and not decoded. Null turns decoding on again.
   void leave_undecoded(Undecoded* undecoded) { undecoded_ = undecoded; }
 
-  // One column per column, with the leading axes `lead`, whose product is the number of steps.
+  // Returns a batch column for each schema column in `columns`. Each has the leading axes `lead`, whose
+  // product is the number of steps.
   std::vector<Column> gather(Steps steps, const Shape& lead, std::span<const size_t> columns,
                              Outputs outputs);
 
@@ -70,13 +71,13 @@ class Gatherer {
   WorkerGroup& worker_group_;
   const ArrayPool& arrays_;
   Undecoded* undecoded_ = nullptr;
-  TileSet* tile_set_ = nullptr;  // of this call, if it does not decode
+  TileSet* tile_set_ = nullptr;  // set if the current call does not decode
   std::vector<Target> targets_;
   std::vector<PlainTarget> plain_targets_;
   std::vector<const ColumnSpec*> updated_;
 };
 
-// Throws std::invalid_argument if a batch of that many steps would be larger than the machine's memory.
+// Throws std::invalid_argument if a batch of `steps` steps would be larger than the machine's memory.
 void check_batch_fits(const Schema& schema, std::span<const size_t> columns, uint64_t steps);
 
 }  // namespace replaydb

@@ -5,17 +5,17 @@
 
 namespace replaydb {
 
-// Keeps the rows that a draw has read to follow their links, so that it need not read and check them again to
-// copy them. It lives within one call and one snapshot. Thread-safe.
+// Keeps the rows that a draw has read to follow their links, so that the draw need not read and check them
+// again to build the batch. It lives within one call and one snapshot. Thread-safe.
 class KeptRows {
  public:
-  // Past `rows` of those that the cache lacks, or a few MiB of them, it keeps no more.
+  // Makes room for `rows` rows, but for at most a few MiB. Rows that are in the cache take no room.
   KeptRows(const ArrayPool& arrays, size_t rows, size_t row_bytes)
       : row_bytes_(row_bytes),
         room_(std::min(rows * row_bytes, std::clamp(arrays.idle_limit() / 4, kMiB, 8 * kMiB))),
         bytes_(room_ > 0 ? arrays.make(DType::uint8, {static_cast<int64_t>(room_)}).data : nullptr) {}
 
-  // Returns a copy of the checked `row` that lasts, or null.
+  // Returns a lasting pointer to the checked `row` or to a copy of it, or null if there is no room.
   const std::byte* keep(const RowRef& place, const std::byte* row) {
     if (Rows::piece(place).cached() == row) return row;
     if (place.segment->row_bytes != row_bytes_) return nullptr;  // the store got its fields meanwhile

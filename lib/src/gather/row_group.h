@@ -8,11 +8,12 @@ inline constexpr int64_t kPadding = -1;  // in place of a seq
 
 struct Steps {
   std::span<const int64_t> seqs;
-  std::span<const std::byte* const> rows{};  // if they are known: each one checked, or null
+  // Empty, or for each seq its checked row, or null if that is unknown.
+  std::span<const std::byte* const> rows{};
 };
 
-// The rows of some steps, planned and fetched together. They last until the Fetcher's next plan. For one
-// thread.
+// The rows of a slice of steps, planned and fetched together. They last until the Fetcher's next plan. For
+// one thread.
 class RowGroup {
  public:
   enum class Places { all, of_unknown_rows };
@@ -21,7 +22,7 @@ class RowGroup {
     Fetcher& fetcher = rows.fetcher();
     fetcher.drop_fetched();
     located_.reserve(end - begin);
-    // Short loops, so that the CPU works on many steps' chains of pointers at once.
+    // The loops are short, so that the CPU overlaps the pointer chasing of many steps.
     const bool skips_known = places == Places::of_unknown_rows && !steps.rows.empty();
     for (size_t i = begin; i < end; ++i)
       located_.emplace_back(rows, skips_known && steps.rows[i] != nullptr ? kPadding : steps.seqs[i]);
@@ -44,7 +45,8 @@ class RowGroup {
   }
 
   [[nodiscard]] const RowRef& place(size_t index) const { return located_[index].place; }
-  // Checked, or null for padding. Call it for each in turn; a row lasts until the next call.
+  // Returns the checked row, or null for padding. Call it for each index in order. A row lasts until the next
+  // call.
   [[gnu::always_inline]] const std::byte* row(size_t index) {
     // Fetching a few rows ahead hides the memory's latency; asking for all at once overflows the CPU's queue.
     constexpr size_t kRowsAhead = 8;
@@ -63,7 +65,7 @@ class RowGroup {
   struct Located {
     Located(Rows& rows, int64_t seq) : place(seq == kPadding ? RowRef{} : rows.at(seq)) {}
     RowRef place;
-    const std::byte* row = nullptr;  // if it is in RAM
+    const std::byte* row = nullptr;  // null unless the row is known or cached
     bool checked = false;
   };
 

@@ -9,7 +9,8 @@ Piece entries_piece(const Segment& segment, Directory directory, size_t first, s
           count * sizeof(DirectoryEntry)};
 }
 
-// With vector envs the keys are consecutive, and this is the entry.
+// Guesses the index of `key` in a directory. With vector envs the keys are consecutive, so the guess is
+// exact.
 size_t guess_entry(const Segment& segment, Directory directory, uint64_t key) {
   const size_t entries = segment.entries[static_cast<size_t>(directory)];
   if (directory != Directory::continuations || segment.parents.size() != 1 || entries == 0) return 0;
@@ -37,7 +38,7 @@ void Rows::each_entry(const Segment& segment, Directory directory,
 RowRef Rows::search(const SegmentRef& segment, Directory directory, uint64_t key) {
   size_t low = 0;
   size_t high = segment->entries[static_cast<size_t>(directory)];
-  // Keys are distinct integers, which bounds how far away this one is.
+  // Keys are distinct integers, so the difference between two keys bounds the distance between their entries.
   for (size_t probe = guess_entry(*segment, directory, key), round = 0; low < high; ++round) {
     const DirectoryEntry found = entry(*segment, directory, probe);
     if (found.key == key) return {segment, found.row};

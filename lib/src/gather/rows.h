@@ -9,12 +9,13 @@ namespace replaydb {
 
 inline constexpr uint64_t kRowsPerInterruptCheck = 4096;
 
-// Reads the checked rows of one snapshot, and follows the links between them. One per thread.
+// Reads the rows of one snapshot, verifies their checksums, and follows the links between them. It owns a
+// Fetcher, a Finder and an UpdateReader. Each thread has its own Rows.
 class Rows {
  public:
   explicit Rows(Cache& cache) : fetcher_(cache) {}
 
-  // The snapshot must outlive all that is read from it. Null lets go of the last one.
+  // Switches to `snapshot`, which must outlive all that is read from it. Null detaches this object.
   void use(const Snapshot* snapshot) {
     finder_.use(snapshot);
     fetcher_.use(snapshot != nullptr ? &snapshot->file() : nullptr);
@@ -30,7 +31,7 @@ class Rows {
     const size_t size = place.segment->row_bytes;
     return {*place.segment, Section::rows, place.row * size, size};
   }
-  // Valid until the next call on this object.
+  // Returns the checked row, which is valid until the next call on this object.
   const std::byte* fetch(const RowRef& place) { return checked(place, fetcher_.get(piece(place), buffer_)); }
   static const std::byte* checked(const RowRef& place, const std::byte* row) {
     const Segment& segment = *place.segment;
@@ -41,8 +42,8 @@ class Rows {
   }
   RowHeader header(const RowRef& place) { return load<RowHeader>(fetch(place)); }
 
-  // A column of the step whose checked row that is, with its newest update. It lasts until the next one is
-  // asked for, and no longer than the row.
+  // Returns a column's value for the step with the checked `row`, or its newest update if it has any. The
+  // result lasts until the next call of value(), and no longer than the row.
   StoredValue value(const ColumnSpec& column, const RowRef& place, const std::byte* row) {
     if (snapshot().is_updated(column)) {
       const auto buffered = snapshot().buffered_cell(column, load<RowHeader>(row).id);
@@ -54,7 +55,8 @@ class Rows {
   }
 
   RowRef at(uint64_t seq) { return finder_.row_at(seq); }
-  // These return no row if there is none. find() may still find a step that was evicted or dropped.
+  // These look a step up by id, and return an empty RowRef if there is none. find() may still find a step
+  // that was evicted or dropped.
   RowRef find(uint64_t id) {
     RowRef found = finder_.row_of(id);
     return found.row == IdSpan::kScattered ? search(found.segment, Directory::ids, id) : std::move(found);
@@ -65,21 +67,22 @@ class Rows {
     return {likely, static_cast<uint32_t>(span->row + (id - span->first))};
   }
   RowRef find_live(uint64_t id);
-  // In the stream, whichever episode it is of.
+  // Returns the stream's next step, even if it begins another episode.
   RowRef next(const RowRef& place, const RowHeader& header) {
     const uint32_t hop = hop_in_segment(place, header);
     return hop > 0 ? RowRef{place.segment, place.row + hop} : next_in_later_segment(place, header.id);
   }
-  // How many rows ahead that is, or zero if the segment does not have it.
+  // Returns how many rows ahead the stream's next step is, or zero if it is not in this segment.
   static uint32_t hop_in_segment(const RowRef& place, const RowHeader& header) {
     const Segment& segment = *place.segment;
     const uint32_t hop = segment.is_buffered() ? segment.write_buffer->rows_to_next(place.row) : header.next;
     if (place.row + hop < segment.rows) return hop;
     if (!segment.is_buffered()) fail_check(segment, "a step is damaged");
-    return 0;  // it was added after the snapshot was made
+    return 0;  // the next step was added after the snapshot was made
   }
   RowRef next_in_later_segment(const RowRef& place, uint64_t id);
-  // Plans what that will most likely read, and returns false if it is at hand.
+  // Plans the directory entries that next_in_later_segment() will most likely read. Returns false if there is
+  // nothing to fetch.
   bool want_continuation(const RowRef& place, uint64_t id);
   static void check_link(uint64_t id, uint64_t seq, const RowRef& next, const RowHeader& next_header) {
     if (next_header.previous != id || next.seq() <= seq)
@@ -93,7 +96,7 @@ class Rows {
   void each_entry(const Segment& segment, Directory directory,
                   const std::function<void(const DirectoryEntry&)>& visit);
 
-  uint32_t usual_hop = 1;  // the last that a chain took, as a guess at the next
+  uint32_t usual_hop = 1;  // the last hop that a chain took, as a guess at the next hop
 
  private:
   DirectoryEntry entry(const Segment& segment, Directory directory, size_t index);

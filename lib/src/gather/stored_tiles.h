@@ -5,21 +5,21 @@
 
 namespace replaydb {
 
-// The tiles of the snapshot that `rows` uses, through their Fetcher. It owns the buffers for those that no
-// plan has fetched. One per thread.
+// Reads the tiles of the snapshot that `rows` uses, through the Fetcher of `rows`. It owns the buffers for
+// the tiles that no plan has fetched. Each thread has its own StoredTiles.
 class StoredTiles : public TileSource {
  public:
   explicit StoredTiles(Rows& rows) : rows_(rows) {}
 
-  // Call it when they use another snapshot.
+  // Call this when the Rows switch to another snapshot.
   void forget_snapshot() {
     source_.reset();
     for (ReadBuffer& buffer : buffers_) buffer.size = 0;
   }
 
   // Runs `read`, which fetches the frames of one value: from `blob` if an update gave the value, and
-  // otherwise from `owner`, which is the step's segment, or the segments before it. Damage is blamed on its
-  // segment.
+  // otherwise from `owner`, which is the step's segment, or the segments before it. Damage outside a blob is
+  // blamed on the segment that was read last.
   void read_frames(const SegmentRef& owner, const BlobTiles* blob, auto&& read) {
     blob_ = blob;
     if (blob != nullptr) return read();

@@ -9,10 +9,11 @@ namespace replaydb {
 
 int64_t longest_of(const Column& column);
 
-// Gives a column that has its lengths room for its texts. Returns the bytes that a text has on average.
+// Allocates the texts of a column whose lengths are set. Returns the array's width: the longest length, or
+// about the average if the texts are packed.
 size_t allocate_texts(const ArrayPool& arrays, Column& column);
 
-// The same, and copies the texts there.
+// Allocates like allocate_texts(), and copies `texts` into the column.
 void fill_texts(const ArrayPool& arrays, Column& column, std::span<const std::string_view> texts);
 
 }  // namespace replaydb

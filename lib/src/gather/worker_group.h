@@ -17,15 +17,15 @@ struct Worker {
   FrameQueue frames{rows};
 };
 
-// The threads of one call, each with a Worker. Each takes a slice of the batch through all stages by itself,
-// so that the bytes stay in its core's cache and none waits for another between levels. One caller at a time,
-// which is the first worker.
+// The threads of one call, each with a Worker. Each thread takes a slice of the batch through all stages by
+// itself, so that the bytes stay in its core's cache and no thread waits for another between fetches. One
+// caller at a time, whose own thread is the first worker.
 class WorkerGroup {
  public:
   struct Work {
     size_t items = 0;
-    size_t rows_each = 1;   // that an item reads
-    size_t bytes_each = 0;  // that it writes
+    size_t rows_each = 1;   // the rows that an item reads
+    size_t bytes_each = 0;  // the bytes that an item writes
     size_t longest_slice = 0;
     bool consecutive = false;  // neighbours share what they read, so they should stay together
   };
@@ -34,20 +34,21 @@ class WorkerGroup {
 
   explicit WorkerGroup(Cache& cache);
 
-  // The snapshot must outlive all that is read from it. Null lets go of the last one.
+  // Switches all workers to `snapshot`, which must outlive all that is read from it. Null detaches them.
   void use(const Snapshot* snapshot);
   [[nodiscard]] Rows& rows() const { return workers_[0]->rows; }
-  // The most workers that a call may use. Any others go, with their buffers.
+  // Sets the most workers that a call may use, and frees any others with their buffers.
   void set_size(size_t workers);
   [[nodiscard]] size_t helpers() const { return workers_.size() - 1; }
 
-  // Cuts the items into slices, and runs `slice` for each on one of the workers. If one throws, the call
-  // does.
+  // Cuts the items into slices, and runs `slice` for each on one of the workers. An exception in a worker is
+  // rethrown to the caller.
   void run(const Work& work, const Slice& slice);
-  // KeptRows pay if the last call read from the file. The budget has room for those of only a few calls.
+  // KeptRows pay off if the last call read from the file. The budget has room for the KeptRows of only a few
+  // calls at a time.
   void allow_kept_rows(bool allowed) { may_keep_rows_ = allowed; }
   [[nodiscard]] bool should_keep_rows() const { return may_keep_rows_ && miss_share_ > 0; }
-  // Ends a call, and returns its counts.
+  // Ends a call, and returns the sum of its Fetchers' counts.
   Fetcher::Counts finish();
 
  private:
