@@ -11,8 +11,9 @@ void check_stream(int64_t stream) {
   require(stream >= 0 && stream <= UINT32_MAX, "stream must be from 0 to {}, got {}", UINT32_MAX, stream);
 }
 
-// Writers that work side by side have different blocks of ids. The numbers depend on nothing else, so a store
-// may be read and added in pieces, and those of the first block stay as they are.
+// Writers that run at the same time take their ids from different blocks, so the block tells their streams
+// apart. A stream's new number depends on nothing else, so a store may be read and added in pieces. The
+// streams of the first block keep their numbers.
 std::vector<int64_t> streams_apart(std::span<const int64_t> ids, std::span<const int64_t> streams,
                                    std::optional<int64_t> first) {
   require(ids.size() == streams.size(), "got {} ids but {} streams", ids.size(), streams.size());
@@ -76,7 +77,8 @@ std::unique_ptr<Schema> with_revealed(const Schema& schema, const StepConverter&
 }
 
 void check_budget(const Options& options, uint64_t step_bytes, uint64_t scratch_bytes) {
-  // A step is in a write buffer, in its sources' conversions, and in a batch or a commit.
+  // A step is in RAM twice, in a write buffer and in a batch or a commit, and its conversion needs scratch
+  // space.
   const uint64_t needed = round_up(2 * step_bytes + 2 * scratch_bytes, kMiB);
   if (needed > options.memory) {
     fail<SchemaError>("a step of {} needs memory of at least {}MiB, but the budget is {}",

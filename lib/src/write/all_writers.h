@@ -5,18 +5,20 @@
 
 #include "base/mutex.h"
 
-// The list of a process's Writers, through which they are flushed together: for a checkpoint, before a fork,
-// on SIGTERM and at exit. Any thread may call these.
+// Owns the list of a process's Writers, through which they are flushed together: for a checkpoint, before a
+// fork, on SIGTERM and at exit. Any thread may call these functions.
 namespace replaydb {
 
 class Writer;
 
 void register_writer(const std::shared_ptr<Writer>& writer);
-// Oldest first, which is the order in which they are locked. Each keeps its handle's connection alive.
+// Returns the writers oldest first, which is the order in which they are locked. Each pointer keeps its
+// handle's connection alive.
 std::vector<std::shared_ptr<Writer>> all_writers();
 std::vector<std::shared_ptr<Writer>> writers_of_same_store(const Writer& writer);  // with `writer` itself
 
-// Flushes the other writers of its store, for a change that must see all steps that this process has added.
+// Flushes the other writers of the same store, for a change that must see all steps that this process has
+// added.
 void flush_siblings(const Writer& writer);
 // Throws the first failure, after it has tried every writer.
 void flush_all_writers();

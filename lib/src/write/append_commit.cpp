@@ -17,7 +17,8 @@ AppendCommit::AppendCommit(SnapshotRef snapshot, StepMasses& masses, double larg
   uint64_t bytes = 0;
   uint64_t end_seq = snapshot_->committed_end_seq();
   for (const auto& [write_buffer, fill] : snapshot_->write_buffers()) {
-    // The pages of the values that updates replace stay in the file for two more commits.
+    // The LMDB pages of the values that updates replace stay in the file for two more commits, so a commit
+    // with updates is kept small.
     const uint64_t wanted = std::max(kTransactionBytes, fill.cells > 0 ? 0 : budget.backlog_limit() / 2);
     const bool enough = bytes >= wanted || bytes + fill.bytes > kAppendBytes + kMiB;
     if (!fill.sealed || (enough && !write_buffers_.empty())) break;
@@ -26,7 +27,7 @@ AppendCommit::AppendCommit(SnapshotRef snapshot, StepMasses& masses, double larg
     end_seq += fill.rows;
   }
   if (snapshot_->root().priorities || masses.loaded()) plan_compaction(masses);
-  // In their order, and none before its step.
+  // Priority updates are committed in their order, and never before their step.
   for (const auto [seq, mass] : masses.pending()) {
     if (seq >= end_seq || updates() == kUpdatesPerCommit) break;
     updates_.seqs.push_back(seq);
@@ -34,12 +35,13 @@ AppendCommit::AppendCommit(SnapshotRef snapshot, StepMasses& masses, double larg
   }
 }
 
-// It also brings a loaded tree up to date, since the write buffers that feed it are about to go.
+// Plans this commit's piece of the priority log's compaction. Also brings a loaded mass tree up to date,
+// since the write buffers that feed the tree are about to go.
 void AppendCommit::plan_compaction(StepMasses& masses) {
   const Version& live = snapshot_->version();
   const uint64_t due_bytes = 2 * sizeof(float) * (live.end_seq - live.begin_seq) + 4 * kMiB;
   compaction_ = live.compaction;
-  // A handle that only adds leaves the compaction to one that has the tree, for a while.
+  // A handle that only adds leaves the compaction to a handle that has the mass tree, for a while.
   if (!masses.loaded() && live.log_bytes < 2 * due_bytes) return;
   const MassTree& tree = masses.tree(*snapshot_);
   if (!compaction_ && live.log_bytes < due_bytes) return;
@@ -104,10 +106,11 @@ void AppendCommit::write_updates(Edit& edit, Rows& rows) const {
 void AppendCommit::write_segment(Edit& edit, const WriteBuffer& write_buffer, Cache& cache,
                                  SegmentImage& image) {
   Version& live = edit.root.live;
-  std::vector parts = {SegmentInput::of(write_buffer, live.end_seq)};
+  std::vector inputs = {SegmentInput::of(write_buffer, live.end_seq)};
   std::deque<Bytes> merged;
-  // A segment absorbs the one before it unless that is much larger, so a step is rewritten log n times.
-  for (uint64_t bytes = parts[0].entry.used_bytes(), holes = 0; written_.empty();) {
+  // A segment absorbs its predecessor unless the predecessor is much larger, so a step is rewritten log n
+  // times.
+  for (uint64_t bytes = inputs[0].entry.used_bytes(), holes = 0; written_.empty();) {
     const SegmentRef before = segments_.back();
     if (!before || before->end_seq() <= live.begin_seq || bytes + before->used_bytes() > target_ ||
         before->used_bytes() > std::max(2 * bytes, 32 * kKiB)) {
@@ -116,11 +119,11 @@ void AppendCommit::write_segment(Edit& edit, const WriteBuffer& write_buffer, Ca
     if (before->gap > 0 || (holes += before->holes.ranges.size()) > kMaxHoles) break;
     const Bytes& old = merged.emplace_back(snapshot_->file().read(before->file_offset, before->used_bytes()));
     if (!rows_are_sound(*before, old)) break;  // new checksums must not cover old damage
-    parts.insert(parts.begin(), {*before, old.data(), old.data() + before->heap_offset()});
+    inputs.insert(inputs.begin(), {*before, old.data(), old.data() + before->heap_offset()});
     bytes += before->used_bytes();
     segments_.pop_back(live);
   }
-  const SegmentRef segment = put_segment(edit, parts, image);
+  const SegmentRef segment = put_segment(edit, inputs, image);
   live.segments.add(segment->serial);
   live.digest ^= segment->salt;
   segments_.push_back(segment);
@@ -135,7 +138,7 @@ void AppendCommit::write_streams(Edit& edit, const WriterSlot& writer) const {
   std::vector<StreamsRef>& streams = edit.root.live.streams;
   for (size_t i = 0; i < write_buffers_.size(); ++i) {
     const SavedStreams& saved = write_buffers_[i].write_buffer->streams();
-    // A later record that keeps no more of the old ones has absorbed this one.
+    // A later record that keeps no more of the old records has absorbed this record.
     const auto replaces_it = [&](const BufferExtent& later) {
       return later.write_buffer->streams().records_kept <= saved.records_kept;
     };

@@ -12,14 +12,16 @@ namespace replaydb {
 inline constexpr size_t kUpdatesPerCommit = 128 * kKiB;
 inline constexpr size_t kUpdateBytesPerCommit = kUpdatesPerCommit * sizeof(StepMasses::Update);
 
-// One commit of a handle's oldest sealed write buffers and priority updates. It lives within the commit lock.
+// One commit of a handle's oldest sealed write buffers and priority updates. The Committer's thread makes and
+// uses it under the commit lock.
 class AppendCommit {
  public:
-  // Takes what it needs of `masses`, which have followed `snapshot`, the newest one.
+  // `snapshot` is the newest snapshot, and `masses` are up to date with it. The commit copies what it needs
+  // of `masses`, so the priorities may be unlocked afterwards.
   AppendCommit(SnapshotRef snapshot, StepMasses& masses, double largest_priority, const MemoryBudget& budget);
 
   [[nodiscard]] bool empty() const { return write_buffers_.empty() && updates_.seqs.empty(); }
-  // Then the journal must have room for them.
+  // Whether the write buffers have updated values, for which the journal must have room.
   [[nodiscard]] bool has_cells() const {
     return std::ranges::any_of(write_buffers_,
                                [](const BufferExtent& extent) { return extent.fill.cells > 0; });
@@ -28,7 +30,7 @@ class AppendCommit {
 
   // `image` is a buffer to reuse.
   void write(Edit& edit, const WriterSlot& writer, Cache& cache, SegmentImage& image);
-  // Once a table has the commit, the cache keeps what was written.
+  // Gives the cache the bytes of the new segments. `table` must include this commit.
   void hand_over_regions(const SegmentTable& table, Cache& cache);
 
  private:

@@ -7,7 +7,7 @@
 namespace replaydb {
 namespace {
 
-// An overlay's line has up to 32 cells, so a cell costs a whole number of these shares.
+// An overlay's line has up to 32 cells, so a cell costs a whole number of 32nds of a byte, called shares.
 constexpr uint64_t kSharesPerByte = 32;
 
 uint64_t scaled(uint64_t amount, uint64_t by, uint64_t over) {
@@ -95,7 +95,7 @@ uint64_t SegmentBytes::from(uint64_t seq) {
 }
 
 uint64_t SegmentBytes::first_within(uint64_t limit, uint64_t seq, uint64_t last) {
-  // The blocks that must go whole are not read.
+  // A table block that must be evicted whole is skipped without reading its segments.
   uint64_t later = rest_bytes_;
   for (const LiveSegments::Run& run : rest_.runs_) {
     if ((later -= run.disk_bytes()) <= limit) break;
@@ -201,7 +201,7 @@ void EvictionPlan::evict_next() {
 
 void EvictionPlan::evict_until(uint64_t limit, uint64_t last) {
   if (updated_.empty()) begin_seq_ = segments_.first_within(limit, begin_seq_, last);
-  // A commit begins at a live step, which may need frames that a dropped step before it seemed to pay for.
+  // A version begins at a live step, which may need frames that a dropped step before it seemed to pay for.
   while (begin_seq_ < last && (snapshot_.dropped().contains(begin_seq_) || bytes() > limit)) evict_next();
 }
 

@@ -12,7 +12,7 @@ constexpr double kSweepPollSeconds = 0.01;
 }  // namespace
 
 void CommitSchedule::note_change(double now) {
-  // A little early, so that the commit is done in time.
+  // The deadline is a little early, so that the commit is done within the interval.
   if (lacks_deadline()) due_at_ = now + 0.9 * commit_interval_;
 }
 

@@ -6,17 +6,18 @@
 
 namespace replaydb {
 
-// Decides what the committer does next. It has no thread, lock or clock of its own.
+// Decides what the Committer's thread does next. The schedule has no thread, lock or clock of its own; the
+// Committer calls it under `schedule_mutex_`.
 class CommitSchedule {
  public:
   enum class State {
-    idle,      // it commits when a backlog builds up, and sweeps when there is garbage
-    draining,  // it commits until all from before the last seal is durable
-    paused,    // after a failure, only a flush makes it try before the pause is over
+    idle,      // commits when a backlog builds up, and sweeps when there is garbage
+    draining,  // commits until every change from before the last seal is durable
+    paused,    // follows a failure; only a flush causes an attempt before the pause is over
   };
   enum class Action { seal, commit, sweep, wait };
   struct Load {
-    bool drained = true;   // all from before the last seal is committed
+    bool drained = true;   // every change from before the last seal is committed
     bool crowded = false;  // enough is waiting to be worth a commit
     bool has_garbage = false;
     bool callers_waiting = false;  // for the commit lock
@@ -25,7 +26,7 @@ class CommitSchedule {
   explicit CommitSchedule(double commit_interval) : commit_interval_(commit_interval) {}
 
   [[nodiscard]] State state() const { return state_; }
-  // From a failed commit until a drain succeeds.
+  // True from a failed commit until a drain succeeds.
   [[nodiscard]] bool failing() const { return failing_; }
 
   // Whether note_change() would set a deadline.
@@ -37,7 +38,7 @@ class CommitSchedule {
   Action next_action(double now, const Load& load);
   [[nodiscard]] double wait_until() const { return wait_until_; }  // after Action::wait
 
-  void note_failed_commit(double now);  // the tickets so far are never served
+  void note_failed_commit(double now);  // the flush tickets issued so far are never served
   void note_failed_sweep(double now);
   void put_off_sweeping(double now);
   void forget_failure() { failing_ = false; }

@@ -143,7 +143,7 @@ void Committer::perform(CommitSchedule::Action action) {
     schedule_.put_off_sweeping(monotonic_seconds());
   } catch (const Error&) {
     const Lock lock(schedule_mutex_);
-    schedule_.note_failed_sweep(monotonic_seconds());  // no step is at risk, so no caller hears of it
+    schedule_.note_failed_sweep(monotonic_seconds());  // no step is at risk, so no caller is told
   }
 }
 

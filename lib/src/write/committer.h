@@ -12,12 +12,12 @@
 
 namespace replaydb {
 
-// Makes all of a handle's commits. Its Writer owns it. Thread-safe, unless a method says otherwise.
+// Makes all of a handle's commits, and owns its right to write, its commit lock and its background thread.
+// The handle's Writer owns the Committer. Thread-safe, unless a method says otherwise.
 //
 // committer_lock.cpp has the right to write and the commit lock, under which any thread may commit an Edit.
 // committer.cpp has the background thread, and the flushes that wait for that thread.
-// committer_work.cpp has what the thread does with the backlog: the sealed write buffers and priority
-// updates.
+// committer_work.cpp has the thread's work on the backlog of sealed write buffers and priority updates.
 class Committer {
  public:
   // `snapshot` has the root that the edit starts from.
@@ -39,7 +39,8 @@ class Committer {
     void commit(const Change& change, Reserve reserve, const std::function<void()>& on_durable = {});
 
    private:
-    [[nodiscard]] bool try_commit(const Change& change) const;  // returns whether it began a generation
+    // Returns whether the commit began a new generation.
+    [[nodiscard]] bool try_commit(const Change& change) const;
 
     Committer& committer_;
     std::unique_lock<CallMutex> among_threads_;
@@ -48,17 +49,18 @@ class Committer {
     const SnapshotRef snapshot_;
   };
 
-  // The arguments must outlive it. The background thread locks the appender to seal its open write buffer.
+  // The arguments must outlive the Committer. The background thread locks the appender to seal the open write
+  // buffer.
   Committer(HandleResources& resources, Snapshots& snapshots, Priorities& priorities,
             FairMutex& appender_mutex, Appender& appender);
   ~Committer() { stop(); }
   Committer(const Committer&) = delete;
   Committer& operator=(const Committer&) = delete;
 
-  // One thread at a time may call these four, in this order. Nothing can be committed before claim().
+  // One thread at a time may call these four methods, in this order. Nothing can be committed before claim().
   void claim();   // takes the right to write, and checks that the file is fit for writing
   void start();   // starts the background thread, unless it is running
-  void stop();    // for good, after the commit under way
+  void stop();    // ends the thread for good, after the commit under way
   void resign();  // unlocks at once, since a draw under way may keep the handle alive for a while
   [[nodiscard]] bool stopped() const { return stopped_; }
   [[nodiscard]] const WriterSlot& slot() const { return slot_; }
@@ -72,9 +74,10 @@ class Committer {
   }
   void forget_failure();
 
-  void note_change();  // which is then committed within the commit interval
+  void note_change();  // makes sure that a commit follows within the commit interval
   void wake();         // makes the background thread look at the backlog again
-  // After a change that may have left garbage. If the disk is found full, a sweep may then make room.
+  // Call this after a change that may have left garbage. A commit that finds the disk full then sweeps and
+  // tries again.
   void note_possible_garbage();
   // Whether enough is waiting to be worth a commit before the interval is over.
   [[nodiscard]] bool is_crowded() const;
@@ -129,7 +132,7 @@ class Committer {
   std::exception_ptr failure_ GUARDED_BY(schedule_mutex_);
   uint64_t failures_ GUARDED_BY(schedule_mutex_) = 0;
   bool failure_reported_ GUARDED_BY(schedule_mutex_) = false;
-  // These three change under that mutex, and are read without it.
+  // These three flags change under `schedule_mutex_`, and are read without it.
   std::atomic<bool> stopped_ = false;
   std::atomic<bool> failing_ = false;
   std::atomic<bool> has_deadline_ = false;

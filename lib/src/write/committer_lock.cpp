@@ -56,7 +56,7 @@ void Committer::check_alone() const {
   resources_.locks.check_writers(false, "clear and restore need the store to themselves");
 }
 
-// The waiting threads are counted, so that the background thread puts its sweeps off for them.
+// The waiting threads are counted, so that the background thread postpones its sweeps for them.
 std::unique_lock<CallMutex> Committer::lock_among_threads() {
   ++commit_waiters_;
   const auto count_down = [](std::atomic<int>* waiters) { --*waiters; };

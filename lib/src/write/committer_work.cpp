@@ -5,7 +5,7 @@
 // What the Committer's background thread does: it seals and commits the backlog, and sweeps garbage away.
 namespace replaydb {
 
-// It is not zero until the store is back within max_disk, so that a flush waits for that too.
+// The result is not zero until the store is back within max_disk, so that a flush waits for the eviction too.
 uint64_t Committer::backlog_bytes() const {
   return snapshots_.sealed_bytes() + priorities_.updates_pending() * sizeof(StepMasses::Update) +
          (may_exceed_max_disk_ ? 1 : 0);
@@ -25,7 +25,7 @@ CommitSchedule::Load Committer::measure_load() const {
           .callers_waiting = commit_waiters_ > 0};
 }
 
-// Seals the open write buffer, and returns the number of the newest sealed one.
+// Seals the open write buffer, and returns the number of the newest sealed buffer.
 uint64_t Committer::seal_buffer() {
   const Lock lock(appender_mutex_);
   appender_.seal();
@@ -33,7 +33,7 @@ uint64_t Committer::seal_buffer() {
 }
 
 void Committer::seal_backlog() {
-  // The updates are counted first, so that the steps of all of them get sealed.
+  // The priority updates are counted first, so that the seal includes the steps of all counted updates.
   updates_at_last_seal_ = priorities_.updates_made();
   last_sealed_buffer_ = seal_buffer();
 }
@@ -43,7 +43,8 @@ void Committer::commit_backlog() {
   const std::unique_ptr<std::atomic<bool>, decltype(clear)> until_return(&may_exceed_max_disk_, clear);
   may_exceed_max_disk_ = snapshots_.committed()->root.max_disk.has_value();
   commit_with_retries();
-  // The steps are durable by now, so no caller hears of a failure from here on. The next commit tries again.
+  // The steps are durable by now, so no caller is told of a failure from here on. The next commit tries
+  // again.
   try {
     disk_limit_.enforce();
   } catch (const StaleSnapshot&) {
@@ -56,7 +57,8 @@ void Committer::commit_backlog() {
 void Committer::commit_with_retries() {
   // A priority update can only be committed after its step.
   if (is_crowded() && priorities_.updates_pending() > 0) seal_buffer();
-  // On a copy-on-write disk the sweep needs room as the steps do, so free pages may be discarded for each.
+  // On a copy-on-write disk, both the sweep and the commit of the steps need room, so the file's free pages
+  // may have to be discarded once for each.
   constexpr int kLastAttempt = 3;
   for (int attempt = 0;; ++attempt) {
     try {
@@ -84,10 +86,11 @@ void Committer::commit_buffers() {
     const double largest = priorities_.largest(access.snapshot()->committed());
     return AppendCommit(access.snapshot(), access.masses(), largest, *resources_.budget);
   }();
-  // Another handle has cleared or restored the store, which made the write buffers void.
+  // The commit is empty if another handle has cleared or restored the store, which discards the write
+  // buffers.
   if (commit.empty()) return;
   const CommittedChanges& changes = locked.snapshot().changes();
-  // The journal must make room first. The thread comes back for the write buffers.
+  // A full journal is folded first. The thread's next commit then takes the write buffers.
   if (commit.has_cells() && is_journal_full(changes.held))
     return locked.commit([&](Edit& edit, const Snapshot&) { fold_journal(edit, changes); }, Reserve::keep);
   uint64_t next_serial = 0;
@@ -108,13 +111,13 @@ void Committer::commit_buffers() {
 // for a reader's pin.
 bool Committer::sweep() {
   if (!resources_.locks.pinned_serials().empty()) return false;
-  // The timeout is short, since a sweep can wait for another time and close() should not wait for it.
+  // The timeout is short, since the sweep can be done later and close() should not wait for it.
   CommitScope(*this, 0.2).commit([](Edit&, const Snapshot&) {}, Reserve::may_use);
   return true;
 }
 
-// For a full disk. It ignores pins, since a reader or a copy can start again. LMDB reuses a deleted page only
-// two commits later.
+// Deletes all garbage when the disk is full. Pins are ignored, since a reader or a copy can start again. LMDB
+// reuses a deleted page only two commits later, so the sweeps go on after the garbage is gone.
 void Committer::sweep_all() {
   const auto ignore_pins = [](Edit& edit, const Snapshot&) { edit.pinned = {}; };
   for (int clean = 0; clean < 3;) {

@@ -10,10 +10,10 @@
 namespace replaydb {
 namespace {
 
-// Eviction frees this much more than it must, so that few commits are followed by another.
+// Eviction frees this much more than it must, so that few commits need an eviction after them.
 uint64_t eviction_slack(uint64_t max_disk) { return std::min(max_disk / 32, 64 * kMiB); }
 
-// Those whose cells all belong to these steps.
+// Returns the overlays whose cells all belong to `steps`.
 std::vector<OverlayRef> overlays_within(const Snapshot& snapshot, const StepSet& steps) {
   const Overlays& overlays = *snapshot.changes().overlays;
   std::vector<OverlayRef> found;
@@ -41,7 +41,7 @@ void DiskLimit::enforce() {
   } catch (const CorruptError&) {   // NOLINT(bugprone-empty-catch): the limit must hold beside damage too
   } catch (const DiskFullError&) {  // NOLINT(bugprone-empty-catch): eviction needs no room
   }
-  // A plan only estimates what packs take once they are rewritten, so it may need a second one.
+  // A plan only estimates the size of the rewritten packs, so a further round may be needed.
   for (int round = 0; round < 3 && is_exceeded(); ++round) rewrite(evict());
 }
 
@@ -78,7 +78,7 @@ std::vector<uint64_t> DiskLimit::packs_of_new_drops(const Snapshot& snapshot) {
   return {packs.begin(), packs.end()};
 }
 
-// The packs go first, since only the cells in the overlays lead to them.
+// The packs are rewritten first, since only the cells in the overlays lead to them.
 void DiskLimit::free_dropped_updates() {
   if (!snapshots_.committed()->version().changes.has_updates()) return;
   std::vector<uint64_t> packs;

@@ -7,11 +7,12 @@ namespace replaydb {
 class Committer;
 
 // Brings a store that has updates or drops back within max_disk, in commits of its own. The bytes of dropped
-// steps go first, and only then the oldest live steps. An AppendCommit does this itself for any other store.
-// For the committer's thread.
+// steps are freed first, and only then are the oldest live steps evicted. For any other store, the
+// AppendCommit enforces max_disk itself. Only the Committer's thread may call it, and without the commit
+// lock.
 class DiskLimit {
  public:
-  // The arguments must outlive it.
+  // The arguments must outlive the DiskLimit.
   DiskLimit(Committer& committer, Snapshots& snapshots, Cache& cache)
       : committer_(committer), snapshots_(snapshots), cache_(cache) {}
 
@@ -23,7 +24,7 @@ class DiskLimit {
   void free_dropped_updates();
   std::vector<uint64_t> packs_of_new_drops(const Snapshot& snapshot);
   void vacuum();
-  // Returns the packs that have blobs of steps that are gone.
+  // Returns the packs that have blobs of evicted or dropped steps.
   std::vector<uint64_t> evict();
   void rewrite(std::span<const uint64_t> packs);
 

@@ -5,7 +5,8 @@
 
 namespace replaydb {
 
-// The drops of the snapshot that `rows` use, with more episodes among them. For the thread that has those.
+// Works out what a store's drops are once more episodes are dropped, and writes the result. It reads the
+// snapshot of `rows`, in the thread that owns `rows`.
 class EpisodeDropper {
  public:
   // Each episode is named by the id of any of its steps. Ids that are gone are skipped.
@@ -13,7 +14,8 @@ class EpisodeDropper {
 
   [[nodiscard]] const StepSet& dropped() const { return drops_.steps; }
   [[nodiscard]] uint64_t new_steps() const { return new_steps_; }
-  // Stores them, and evicts. The Edit starts from that snapshot, which has no write buffers.
+  // Stores the drops, and evicts. `edit` must start from the snapshot of `rows`, which may have no write
+  // buffers.
   void write(Edit& edit) const;
 
  private:

@@ -39,7 +39,8 @@ SerialSet LiveSegments::needed_among(const SerialSet& addresses, size_t first_ru
   return needed;
 }
 
-// Of the first `dead` parts, which are still needed. Pages that are needed in part become their segments.
+// The first `dead` runs have no live step. Returns for each of them whether its tiles are still needed. A
+// table block with a needed tile is split into its segments, which raises `dead`.
 std::vector<bool> LiveSegments::find_needed(const Root& root, size_t& dead) {
   if (dead == 0) return {};
   SerialSet of_dead;

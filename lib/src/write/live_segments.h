@@ -8,27 +8,28 @@
 namespace replaydb {
 
 // The segments of the live version, in order, while one edit appends, merges and evicts. A block of the table
-// counts as one part until a change reaches into it, so the cost does not grow with the segments between the
-// ends. One thread at a time.
+// stays one run until a change reaches into it, so the cost does not grow with the segments between the ends.
+// One thread at a time may use it.
 class LiveSegments {
  public:
   LiveSegments() = default;
-  explicit LiveSegments(const SegmentTable& table);  // which must outlive it
+  explicit LiveSegments(const SegmentTable& table);  // `table` must outlive this object
 
   void push_back(SegmentRef segment) { runs_.push_back({nullptr, std::move(segment)}); }
   [[nodiscard]] SegmentRef back();  // null if there is none
-  // Takes the last segment out of `live`, but not its steps: the caller puts those in a new one.
+  // Takes the last segment out of `live`, but not its steps: the caller puts the steps in a new segment.
   void pop_back(Version& live);
 
-  // Moves the live version's first step until the root's capacity holds, and takes the segments out of it
-  // that have no live step and no frame that a live or uncommitted step refers to.
+  // Advances the live version's first step until the steps fit the root's capacity. Then takes every segment
+  // out of the version that has neither a live step nor a frame that a live or uncommitted step refers to.
   void evict(Root& root, const StepSet& dropped = {});
 
  private:
   friend class SegmentBytes;
 
+  // A whole table block, or a single segment.
   struct Run {
-    const TableBlock* block;  // or else the segment
+    const TableBlock* block;  // null for a single segment
     SegmentRef segment;
 
     [[nodiscard]] uint64_t first_serial() const {
@@ -51,8 +52,9 @@ class LiveSegments {
     }
   };
 
-  size_t split(size_t index);  // returns how many parts it added
-  // Those of the addresses that the rows from that part on may refer to.
+  // Replaces a block by its segments. Returns by how many runs the list has grown.
+  size_t split(size_t index);
+  // Returns those of `addresses` that the rows of the runs from `first_run` on may refer to.
   [[nodiscard]] SerialSet needed_among(const SerialSet& addresses, size_t first_run) const;
   std::vector<bool> find_needed(const Root& root, size_t& dead);
 

@@ -5,7 +5,7 @@
 
 namespace replaydb {
 
-// Ids and heap addresses that the root has set aside for one writer. Plain data.
+// Ids and heap addresses that the root has set aside for one writer. Plain data, which the Appender owns.
 struct Reservation {
   uint64_t next_id = 0;
   uint64_t end_id = 0;
@@ -35,7 +35,8 @@ struct Reservation {
     return more;
   }
 
-  // Unless someone has reserved more since, so that a lone writer's ids have no gaps.
+  // Returns the unused ids and addresses to the root, so that a lone writer's ids have no gaps. That is
+  // impossible once another writer has reserved more.
   void give_back(Root& root) const {
     if (root.next_id == end_id) root.next_id = next_id;
     if (root.next_address == end_address) root.next_address = next_address;

@@ -16,6 +16,7 @@ IdSpan& span_for(std::vector<IdSpan>& spans, uint64_t id, uint32_t row) {
   return found != spans.end() ? *found : spans.emplace_back(IdSpan{id, id, row});
 }
 
+// Links each row of a new segment to its stream's next row, and builds the segment's three directories.
 class Linker {
  public:
   Linker(SegmentEntry& entry, std::byte* rows) : entry_(entry), rows_(rows) {}
@@ -97,27 +98,27 @@ class Linker {
   Entries ends_;
 };
 
-void add_totals(SegmentEntry& entry, std::span<const SegmentInput> parts) {
-  for (const SegmentInput& part : parts) {
-    invariant(entry.gap == 0 || part.entry.rows == 0, "no row of a segment follows its gap");
-    entry.rows += part.entry.rows;
-    entry.gap += part.entry.gap;
-    entry.heap_bytes += part.entry.heap_bytes;
-    entry.starts += part.entry.starts;
-    entry.holes.add(part.entry.holes);
-    entry.vacuumed_rows += part.entry.vacuumed_rows;
-    entry.longest_episode = std::max(entry.longest_episode, part.entry.longest_episode);
-    entry.longest_stream = std::max(entry.longest_stream, part.entry.longest_stream);
-    for (const ColumnUse& use : part.entry.uses) add_use(entry.uses, use);
+void add_totals(SegmentEntry& entry, std::span<const SegmentInput> inputs) {
+  for (const SegmentInput& input : inputs) {
+    invariant(entry.gap == 0 || input.entry.rows == 0, "no row of a segment follows its gap");
+    entry.rows += input.entry.rows;
+    entry.gap += input.entry.gap;
+    entry.heap_bytes += input.entry.heap_bytes;
+    entry.starts += input.entry.starts;
+    entry.holes.add(input.entry.holes);
+    entry.vacuumed_rows += input.entry.vacuumed_rows;
+    entry.longest_episode = std::max(entry.longest_episode, input.entry.longest_episode);
+    entry.longest_stream = std::max(entry.longest_stream, input.entry.longest_stream);
+    for (const ColumnUse& use : input.entry.uses) add_use(entry.uses, use);
   }
 }
 
-// In the order of addresses, so that one writer's spans join.
-std::vector<ByteSpan> join_heaps(SegmentEntry& entry, std::span<const SegmentInput> parts) {
+// Joins the heaps in the order of their addresses, so that one writer's spans merge.
+std::vector<ByteSpan> join_heaps(SegmentEntry& entry, std::span<const SegmentInput> inputs) {
   std::vector<std::pair<HeapSpan, const std::byte*>> spans;
-  for (const SegmentInput& part : parts) {
-    for (const HeapSpan& span : part.entry.heap) {
-      if (span.needs_from < span.end) spans.emplace_back(span, part.heap + span.offset);
+  for (const SegmentInput& input : inputs) {
+    for (const HeapSpan& span : input.entry.heap) {
+      if (span.needs_from < span.end) spans.emplace_back(span, input.heap + span.offset);
     }
   }
   std::ranges::sort(spans, {}, [](const auto& item) { return std::pair(item.first.begin, item.first.end); });
@@ -143,10 +144,10 @@ void find_time_bounds(SegmentEntry& entry, ByteSpan rows) {
   }
 }
 
-void build_rows(SegmentEntry& entry, std::span<const SegmentInput> parts, Bytes& rows) {
+void build_rows(SegmentEntry& entry, std::span<const SegmentInput> inputs, Bytes& rows) {
   rows.clear();
-  for (const SegmentInput& part : parts)
-    rows.insert(rows.end(), part.rows, part.rows + size_t{part.entry.rows} * entry.row_bytes);
+  for (const SegmentInput& input : inputs)
+    rows.insert(rows.end(), input.rows, input.rows + size_t{input.entry.rows} * entry.row_bytes);
   const std::array<Entries, 3> directories = Linker(entry, rows.data()).run();
   for (size_t i = 0; i < directories.size(); ++i) entry.entries[i] = directories[i].size();
   rows.reserve(entry.heap_offset());
@@ -167,19 +168,19 @@ void build_rows(SegmentEntry& entry, std::span<const SegmentInput> parts, Bytes&
 
 }  // namespace
 
-SegmentRef put_segment(Edit& edit, std::span<const SegmentInput> parts, SegmentImage& image) {
+SegmentRef put_segment(Edit& edit, std::span<const SegmentInput> inputs, SegmentImage& image) {
   SegmentEntry entry;
   entry.serial = edit.new_serial();
   entry.salt = Random::entropy();
-  entry.first_seq = parts[0].entry.first_seq;
-  entry.row_bytes = parts[0].entry.row_bytes;
+  entry.first_seq = inputs[0].entry.first_seq;
+  entry.row_bytes = inputs[0].entry.row_bytes;
   entry.schema_serial = edit.root.schema_serial;
-  add_totals(entry, parts);
-  build_rows(entry, parts, image.rows);
+  add_totals(entry, inputs);
+  build_rows(entry, inputs, image.rows);
   find_time_bounds(entry, image.rows);
   for (const ColumnUse& use : entry.uses) note_codecs(edit.root.requirements, use.codecs);
   if (entry.gap > 0) note_feature(edit.root.requirements, kGapsFeature);
-  image.heap = join_heaps(entry, parts);
+  image.heap = join_heaps(entry, inputs);
   std::vector<ByteSpan> pieces = {image.rows};
   pieces.insert(pieces.end(), image.heap.begin(), image.heap.end());
   edit.put({Kind::segment, entry.serial, 0}, encode_record(entry));

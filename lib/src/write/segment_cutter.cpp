@@ -30,7 +30,7 @@ std::vector<HeapSpan> take_spans(std::vector<HeapSpan>& rest, const SerialSet& n
   return taken;
 }
 
-// Gives the entry the tiles of its spans that lie in no hole, and appends them to `bytes`.
+// Appends to `bytes` the tiles of the entry's spans that lie in no hole, and updates the entry to match.
 void copy_heap(const Segment& segment, ByteSpan whole, const SerialSet& holes, SegmentEntry& entry,
                Bytes& bytes) {
   entry.holes = {};
@@ -63,7 +63,7 @@ SerialSet needed_tiles(Rows& rows, const SegmentRef& segment, SerialSet::Range s
     ranges.push_back({address, address + tile.bytes().size()});
   };
   std::unordered_set<uint64_t> frames;
-  // A step that only the write buffers have evicted may come back.
+  // A step that only uncommitted steps have evicted may come back, so its tiles count too.
   for (uint64_t seq = std::max(seqs.begin, rows.snapshot().version().begin_seq); seq < seqs.end; ++seq) {
     if (rows.snapshot().dropped().contains(seq)) continue;
     const std::byte* row = rows.fetch({segment, static_cast<uint32_t>(seq - segment->first_seq)});
@@ -87,7 +87,8 @@ SegmentCutter::SegmentCutter(Edit& edit, Rows& rows)
 void SegmentCutter::add(const SegmentRef& segment, const Cuts& cuts) {
   const Bytes whole = rows_.snapshot().file().read(segment->file_offset, segment->used_bytes());
   if (!rows_are_sound(*segment, whole)) fail_check(*segment, "a step is damaged");
-  // Evicted rows go with their tiles, since the account shares a segment's bytes among all its live rows.
+  // Evicted rows are left out with their tiles, since SegmentBytes shares a segment's bytes among all its
+  // live rows.
   const uint64_t first_seq =
       std::clamp(rows_.snapshot().version().begin_seq, segment->first_seq, segment->end_of_rows());
   SerialSet gaps = cuts.gaps.from(first_seq);
@@ -139,12 +140,12 @@ void SegmentCutter::append(Piece piece) {
 
 void SegmentCutter::finish() {
   if (waiting_.empty()) return;
-  std::vector<SegmentInput> parts;
-  parts.reserve(waiting_.size());
+  std::vector<SegmentInput> inputs;
+  inputs.reserve(waiting_.size());
   for (const auto& [entry, bytes] : waiting_)
-    parts.push_back({entry, bytes.data(), bytes.data() + entry.heap_offset()});
-  const SegmentRef segment = put_segment(edit_, parts, image_);
-  // No handle could open a store with such an entry, so the thinning is given up instead.
+    inputs.push_back({entry, bytes.data(), bytes.data() + entry.heap_offset()});
+  const SegmentRef segment = put_segment(edit_, inputs, image_);
+  // No handle could open a store with such an entry, so the vacuum is given up instead.
   if (!segment->is_valid()) fail<CorruptError>("a segment's entry is damaged");
   edit_.root.live.segments.add(segment->serial);
   edit_.root.live.digest ^= segment->salt;

@@ -5,29 +5,29 @@
 
 namespace replaydb {
 
-// The addresses of the tiles that the live steps among those rows have, with their keys.
+// Returns the addresses of the tiles that the live steps among `seqs` need, including key tiles.
 SerialSet needed_tiles(Rows& rows, const SegmentRef& segment, SerialSet::Range seqs);
 
-// Writes consecutive segments anew, without some of their tiles and rows. A segment ends where rows are left
-// out, and neighbours become one segment, so that the table does not fill with small ones. For the thread
-// that has the Edit.
+// Rewrites consecutive segments without some of their tiles and rows. A segment ends where rows are left out,
+// and neighbours become one segment, so that the table does not fill with small segments. For the thread that
+// owns the Edit, under the commit lock.
 class SegmentCutter {
  public:
   struct Cuts {
-    SerialSet holes;  // addresses, with the holes that the segment has already
+    SerialSet holes;  // the addresses to leave out, including the segment's existing holes
     SerialSet gaps;   // the seqs of dropped rows
-    // Whether no tile stays for the sake of an uncommitted step. Only such a segment may get gaps.
+    // True if no tile is kept for the sake of an uncommitted step. Only such a segment may get gaps.
     bool is_settled = false;
   };
 
-  // `rows` use the snapshot that the Edit starts from. The caller takes the old segments out of the Edit.
+  // `rows` must read the snapshot that `edit` starts from. The caller takes the old segments out of `edit`.
   SegmentCutter(Edit& edit, Rows& rows);
 
   void add(const SegmentRef& segment, const Cuts& cuts);
   void finish();
 
  private:
-  // Rows, the gap after them, and a part of the heap.
+  // Consecutive rows, the gap after them, and their share of the heap.
   struct Piece {
     SegmentEntry entry;
     Bytes bytes;

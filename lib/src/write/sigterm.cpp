@@ -13,10 +13,11 @@ namespace replaydb {
 namespace {
 
 constexpr double kSigtermCommitSeconds = 10;
-// The handler holds its thread, so that the program does nothing more after the signal. It must let go in the
-// end, since that thread may have a lock that the commit needs.
+// The handler holds its thread up for this long, so that the program does nothing more after the signal. The
+// handler must return in the end, since its thread may have a lock that the commit needs.
 constexpr int kHoldMilliseconds = 500;
-// A program that sets a handler for a while, and then SIG_DFL again, removes this one without a word.
+// A program that sets a handler for a while, and then SIG_DFL again, silently removes on_sigterm(). The
+// handler is therefore installed again at this interval.
 constexpr long kReinstallNanoseconds = 100'000'000;
 
 // The thread that commits for the signal handler, which may take no lock itself.
@@ -33,7 +34,7 @@ struct SigtermThread {
   std::thread thread GUARDED_BY(mutex);
 };
 
-// It is never destroyed, since a signal may come at any time. A forked child makes its own.
+// The object is never destroyed, since a signal may come at any time. A forked child makes its own.
 std::atomic<SigtermThread*> newest_sigterm_thread = nullptr;
 
 SigtermThread* sigterm_thread() {
@@ -56,7 +57,8 @@ void replace_sigterm_handler(SignalHandler expected, SignalHandler wanted) {
   action.sa_handler = wanted;
   action.sa_flags = SA_RESTART | SA_ONSTACK;
   sigaction(SIGTERM, &action, &replaced);
-  if (replaced.sa_handler != expected) sigaction(SIGTERM, &replaced, nullptr);  // the program came between
+  // The program may have set a handler since the check above, and then keeps that handler.
+  if (replaced.sa_handler != expected) sigaction(SIGTERM, &replaced, nullptr);
 }
 
 [[noreturn]] void die_of_sigterm() {
@@ -71,7 +73,8 @@ void replace_sigterm_handler(SignalHandler expected, SignalHandler wanted) {
 
 void on_sigterm(int /*signal*/) {
   const int saved_errno = errno;
-  // A later handler may call this one in turn, and then decides itself whether the process ends.
+  // A handler that was installed later may call on_sigterm() in turn, and then decides itself whether the
+  // process ends.
   const bool is_fatal = sigterm_handler() == on_sigterm;
   SigtermThread* helper = sigterm_thread();
   if (helper != nullptr) {
@@ -87,7 +90,7 @@ void on_sigterm(int /*signal*/) {
   errno = saved_errno;
 }
 
-// Each Writer gets a thread, so that one on a hung disk holds up neither the others nor the caller.
+// Each Writer gets a thread, so that a Writer on a hung disk holds up neither the others nor the caller.
 void visit_writers_within(double seconds, void (*visit)(Writer&)) {
   const auto unfinished = std::make_shared<std::atomic<int>>(0);
   for (auto& writer : all_writers()) {
@@ -111,7 +114,8 @@ void commit_for_sigterm(bool must_die) {
       return visit_writers_within(kSigtermCommitSeconds,
                                   [](Writer& writer) { writer.flush_quietly(kForever); });
     visit_writers_within(kSigtermCommitSeconds, [](Writer& writer) { writer.flush_for_good(); });
-    visit_writers_within(1, [](Writer& writer) { writer.flush_quietly(0); });  // its timeout reports the loss
+    // A Writer that still has changes times out at once, which reports the loss.
+    visit_writers_within(1, [](Writer& writer) { writer.flush_quietly(0); });
   } catch (const std::exception&) {
     return;  // no thread could be started, and the signal must take effect all the same
   }
@@ -125,7 +129,7 @@ void await_sigterm(SigtermThread& helper) {
     until.tv_sec += until.tv_nsec / 1'000'000'000;
     until.tv_nsec %= 1'000'000'000;
     sem_timedwait(&helper.woken, &until);
-    // In this order, a handler that saw the thread running is heard.
+    // `running` is read first, so that no request is missed from a handler that saw this thread running.
     running = helper.running;
     const bool must_die = helper.must_die;
     if (must_die || helper.must_commit) {

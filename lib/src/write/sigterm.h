@@ -8,7 +8,7 @@ namespace replaydb {
 class SigtermGuard {
  public:
   SigtermGuard();
-  // It waits for the commits that a SIGTERM has begun, so the caller may not hold a Writer's calls.
+  // Waits for the commits that a SIGTERM has begun, so the caller may not hold a Writer's calls() mutex.
   ~SigtermGuard();
   SigtermGuard(const SigtermGuard&) = delete;
   SigtermGuard& operator=(const SigtermGuard&) = delete;

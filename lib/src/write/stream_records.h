@@ -5,17 +5,19 @@
 
 namespace replaydb {
 
-// Decides which streams' states each write buffer saves. A slot has a few records, newest first, and a
-// stream's state is in the first that lists it. A new record has the streams that changed, and absorbs the
-// one before it unless that is much larger, so a flush costs what it changed. One thread at a time.
+// Decides which streams' states each write buffer saves. A writer's slot has a few records, newest first, and
+// a stream's state is in the first record that lists the stream. A new record has the streams that changed,
+// and absorbs the previous record unless that record is much larger, so a flush costs in proportion to what
+// it changed. The Appender owns this object, and calls it under the appender's lock.
 class StreamRecords {
  public:
   struct State : StreamState {
-    bool listed = false;  // for the next record
+    bool listed = false;  // whether the next record will have this state
   };
 
-  // All states that these calls get must stay where they are until the next start().
-  // The slot has `stored_records` that hold for `states`; with zero, the next record has them all.
+  // Starts from `states`, which the slot's `stored_records` records on disk describe. If there are none, the
+  // next record has all the states. Every State passed to this class must keep its address until the next
+  // start().
   void start(std::vector<State*> states, size_t stored_records);
   void note_change(State& state) {
     if (!std::exchange(state.listed, true)) changed_.push_back(&state);
@@ -25,7 +27,7 @@ class StreamRecords {
  private:
   struct Record {
     std::vector<State*> states;
-    size_t stored_through;  // how many of the slot's records it and the older ones are
+    size_t stored_through;  // how many of the slot's stored records this record and the older ones make up
   };
 
   std::vector<State*> changed_;
@@ -34,18 +36,18 @@ class StreamRecords {
 
 struct StoredStreams {
   std::vector<StreamState> states;
-  size_t records = 0;  // that hold for these states
-  uint64_t open = 0;   // also those that did not fit
-  bool cut = false;    // whether an episode was ended
+  size_t records = 0;  // how many stored records describe `states`; zero if all must be saved again
+  uint64_t open = 0;   // the streams with an open episode, including those that did not fit
+  bool cut = false;    // whether `StreamsWanted::cut` has ended an episode
 };
 struct StreamsWanted {
   uint32_t slot;
-  uint64_t most;  // past so many, the ended ones are left out
-  bool cut;       // ends the episodes that no next_X could go on with
+  uint64_t most;  // with more streams than this, those whose episodes have ended are left out
+  bool cut;       // ends each open episode that has no next_X value to check the next step against
   bool of_checkpoint = false;
 };
-// Throws StaleSnapshot if the live version, or for a checkpoint's version the store, no longer has those
-// records.
+// Reads the stream states that `version` has for one slot. Throws StaleSnapshot if the live version no longer
+// has their records, or with `of_checkpoint` if the whole store no longer has them.
 StoredStreams read_streams(const LmdbReader& reader, const Version& version, const StreamsWanted& wanted);
 
 }  // namespace replaydb

@@ -6,14 +6,15 @@
 
 namespace replaydb {
 
-// One call of update(). It borrows the caller's arrays.
+// The arguments of one call of update(). The request borrows the caller's arrays, and stays in the caller's
+// thread.
 struct UpdateRequest {
   std::span<const int64_t> ids;
   std::span<const int64_t> id_shape;
   std::span<const Value> values;
   bool only_check = false;
 
-  void check() const;  // as far as that needs no schema
+  void check() const;  // makes the checks that need no schema
 };
 
 // The values of an update, each with a first axis that has an entry for each id. It borrows the

@@ -6,9 +6,9 @@
 namespace replaydb {
 namespace {
 
-// Other writers wait for the commit lock meanwhile, and the disk needs that much room.
+// Other writers wait for the commit lock during the copy, and the disk needs room for the copied bytes.
 constexpr uint64_t kMaxCopiedBytes = 512 * kMiB;
-// To spare live steps, a byte that is freed is worth this many that are copied.
+// When the alternative is to evict live steps, freeing one byte is worth copying this many.
 constexpr uint64_t kUrgentCopyRatio = 16;
 constexpr uint64_t kMinFreedBytes = kChecked ? kKiB : 64 * kKiB;
 constexpr size_t kMaxSegments = 4096;
@@ -30,7 +30,7 @@ SerialSet long_dropped_runs(const StepSet& dropped, const Segment& segment) {
   return rows.within(segment.first_seq, segment.end_of_rows());
 }
 
-// About what leaving those rows out saves.
+// Estimates the bytes that are saved by leaving the rows in `gaps` out.
 uint64_t bytes_of_gaps(const SerialSet& gaps, const Segment& segment) {
   if (segment.rows > 0 && gaps.size() == segment.rows) return segment.disk_bytes() - segment.heap_bytes;
   uint64_t bytes = 0;
@@ -41,7 +41,8 @@ uint64_t bytes_of_gaps(const SerialSet& gaps, const Segment& segment) {
   return bytes;
 }
 
-// The dropped steps among `seqs` that a live step continues, or may yet. Counting episodes reads their rows.
+// Returns the dropped steps among `seqs` that a live step continues, or may yet continue. Their rows must
+// stay, since counting episodes reads them.
 SerialSet open_tips(Rows& rows, const SegmentRef& segment, const SerialSet& seqs) {
   SerialSet tips;
   const auto check_run = [&](uint64_t seq, uint64_t end) {
@@ -57,7 +58,7 @@ SerialSet open_tips(Rows& rows, const SegmentRef& segment, const SerialSet& seqs
   return tips;
 }
 
-// The largest, but first those that take in a hole which is there already.
+// Keeps at most kMaxHoles holes: first those that include an existing hole, and then the largest.
 SerialSet worth_listing(SerialSet holes, const SerialSet& existing) {
   if (holes.ranges.size() <= kMaxHoles) return holes;
   std::ranges::sort(holes.ranges, std::greater(), [&](const SerialSet::Range& hole) {
@@ -68,7 +69,7 @@ SerialSet worth_listing(SerialSet holes, const SerialSet& existing) {
   return holes;
 }
 
-// Finds how many of the last segments gain the most. It gets the last one first.
+// Finds how many of the last segments to rewrite for the largest gain. add() gets the last segment first.
 struct Balance {
   bool is_urgent = false;
   uint64_t freed = 0;
@@ -90,11 +91,11 @@ struct Balance {
 
 }  // namespace
 
-// It reads no step, and takes a segment's steps for equal in size.
+// The estimate reads no step, and assumes that a segment's steps are equal in size.
 Vacuum::Vacuum(const Snapshot& snapshot, Urgency urgency, uint64_t first_serial)
     : snapshot_(snapshot), urgency_(urgency) {
   if (snapshot.schema()->framed.empty() && urgency == Urgency::saves_space) return;
-  // A checkpoint holds the segments before it, so those would be stored twice.
+  // A checkpoint holds the segments that are older than it, so rewriting them would store them twice.
   if (const SerialSet& held = snapshot.root().checkpoints; !held.empty() && urgency == Urgency::saves_space)
     first_serial = std::max(first_serial, held.ranges.back().end);
   for (const WriterSlot& writer : snapshot.root().writers)
@@ -103,7 +104,7 @@ Vacuum::Vacuum(const Snapshot& snapshot, Urgency urgency, uint64_t first_serial)
   LiveSegments segments(snapshot.table());
   Version unused = snapshot.version();
   Balance balance{.is_urgent = urgency == Urgency::instead_of_eviction};
-  double share = 0;  // a segment without rows has the frames of the next one's first step
+  double share = 0;  // the share of the heap to free; a segment without rows takes the next segment's
   while (const SegmentRef segment = segments.back()) {
     if (segment->end_seq() <= snapshot.version().begin_seq || segment->serial < first_serial) break;
     if (segment->rows > 0) {
@@ -141,7 +142,8 @@ bool Vacuum::is_settled(const Segment& segment) const {
   return stored.without(reserved_) == stored;
 }
 
-// Earlier releases cannot read a store that has gaps, so only a store that would lose steps gets any.
+// Earlier releases cannot read a store that has gaps, so only a store that would otherwise lose steps gets
+// gaps.
 SerialSet Vacuum::gaps_in(const Segment& segment) const {
   if (urgency_ != Urgency::instead_of_eviction || !is_settled(segment)) return {};
   return long_dropped_runs(snapshot_.dropped(), segment);
@@ -159,7 +161,7 @@ std::vector<SegmentCutter::Cuts> Vacuum::find_cuts(Rows& rows) const {
     holes.add(segment->holes);
     SerialSet gaps = gaps_in(*segment);
     gaps = gaps.without(open_tips(rows, segment, gaps));
-    // A repair knows a segment by its first row.
+    // A repair recognises a segment by its first row.
     if (segment == chosen_.back()) gaps.remove(segment->first_seq);
     plans.push_back({worth_listing(std::move(holes), segment->holes), std::move(gaps), is_settled(*segment)});
     needed = needed.without(stored);
@@ -174,7 +176,8 @@ uint64_t Vacuum::write(Edit& edit, Rows& rows) const {
     const SerialSet stored = chosen_[i]->stored_addresses();
     balance.add(*chosen_[i], stored.size() - stored.without(plans[i].holes).size());
   }
-  // Each commit to a full store asks again, so a wrong estimate is set right by writing all the segments.
+  // Each commit to a full store would try the vacuum again, so all chosen segments are written even if the
+  // estimate was wrong. That corrects the next estimate.
   const size_t count = urgency_ == Urgency::instead_of_eviction ? chosen_.size() : balance.best_count;
   LiveSegments segments(snapshot_.table());
   for (size_t i = 0; i < count; ++i) segments.pop_back(edit.root.live);

@@ -4,21 +4,24 @@
 
 namespace replaydb {
 
-// Frees what dropped steps take, by writing the last segments anew with holes and gaps. Serials
-// give segments their order, so it can only replace all from some segment on. For one thread.
+// Frees the space of dropped steps, by rewriting the last segments with holes in their heaps and gaps in
+// their rows. Serials give segments their order, so a vacuum must replace all segments from some segment on.
+// For one thread, which holds the commit lock for write().
 class Vacuum {
  public:
   enum class Urgency {
-    saves_space,          // it must free more than it copies
-    instead_of_eviction,  // it must free a sixteenth of that, and it leaves rows out too
+    saves_space,          // the vacuum must free more than it copies
+    instead_of_eviction,  // it must free a sixteenth of what it copies, and may leave rows out too
   };
 
-  // Chooses segments from that serial on, by an estimate: none, unless that frees enough.
+  // Chooses among the segments from `first_serial` on, by an estimate. Chooses none unless enough would be
+  // freed.
   Vacuum(const Snapshot& snapshot, Urgency urgency, uint64_t first_serial = 0);
 
   [[nodiscard]] bool has_work() const { return !chosen_.empty(); }
-  // The Edit starts from that snapshot, and `rows` use it. It leaves out the segments that do not pay after
-  // all. If it did, it returns the serial from which on the next Vacuum should look, and otherwise zero.
+  // `edit` must start from the constructor's snapshot, and `rows` must read that snapshot. Segments that turn
+  // out not to be worth rewriting are skipped. Returns the serial from which the next Vacuum should look if
+  // any were skipped, and otherwise zero.
   uint64_t write(Edit& edit, Rows& rows) const;
 
  private:
@@ -31,7 +34,7 @@ class Vacuum {
   const Snapshot& snapshot_;
   const Urgency urgency_;
   SerialSet reserved_;              // the addresses that uncommitted rows may refer to
-  std::vector<SegmentRef> chosen_;  // the last one first
+  std::vector<SegmentRef> chosen_;  // the last segment first
 };
 
 }  // namespace replaydb

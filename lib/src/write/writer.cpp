@@ -4,6 +4,7 @@
 #include "write/all_writers.h"
 #include "write/vacuum.h"
 
+// The Writer's right to write, its commits in the caller's thread, and flushing and closing.
 namespace replaydb {
 
 Writer::Writer(HandleResources& resources, Snapshots& snapshots, Priorities& priorities, RateLimiter* limiter)
@@ -35,7 +36,7 @@ void Writer::check_writable() const {
 
 void Writer::become_writer() {
   check_writable();
-  // A failed commit is left for another call to report, since a change may be its remedy.
+  // A failed commit is left for another call to report, since this change may be the remedy.
   if (committer_.stopped()) committer_.check_usable();
   if (!claimed_) {
     snapshots_.refresh();
@@ -101,7 +102,8 @@ void Writer::flush_for_good() {
 }
 
 void Writer::close(Uncommitted uncommitted) {
-  std::unique_ptr<SigtermGuard> guard;  // it ends after the calls are let go
+  // Declared first, so that the guard is destroyed after `calls_` is unlocked.
+  std::unique_ptr<SigtermGuard> guard;
   const Lock calls(calls_);
   if (committer_.stopped()) return;
   bool committed = false;
@@ -132,7 +134,7 @@ void Writer::leave_slot() {
     const Uninterruptible brief;
     Committer::CommitScope(committer_, 0.1).commit(leave, Committer::Reserve::keep);
   } catch (const Error&) {
-    return;  // it was tidying only: the next writer copes without it
+    return;  // this commit only tidies up, and the next writer copes without it
   }
 }
 

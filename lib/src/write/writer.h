@@ -9,11 +9,11 @@
 
 namespace replaydb {
 
-// Takes the calls that change a store through one handle. It checks each call and gives its values to the
-// Appender, whose write buffers the Committer then commits in the background. It owns both of these.
-// Thread-safe: the calls take turns, and never wait for a read.
+// Takes the calls that change a store through one handle. The Writer checks each call and gives its values to
+// the Appender, whose write buffers the Committer then commits in the background. The Writer owns the
+// Appender and the Committer. Thread-safe: the calls take turns, and never wait for a read.
 //
-// writer_add.cpp has the way of add(), writer_update.cpp that of the updates, and writer.cpp the rest.
+// writer_add.cpp has the path of add(), writer_update.cpp the path of the updates, and writer.cpp the rest.
 class Writer {
  public:
   // Whether other processes may have the right to write during a change.
@@ -21,28 +21,28 @@ class Writer {
   // What close() does with the changes that it cannot commit.
   enum class Uncommitted { keep_and_throw, discard, report_loss };
 
-  // The arguments must outlive it. `limiter` may be null.
+  // The arguments must outlive the Writer. `limiter` may be null.
   Writer(HandleResources& resources, Snapshots& snapshots, Priorities& priorities, RateLimiter* limiter);
 
-  // Every call of the handle begins with this, reads too. It throws if the handle is closed, and once after a
-  // background commit has failed.
+  // Throws if the handle is closed, and once after a background commit has failed. Every call of the handle
+  // begins with this check, reads too.
   void check_usable() { committer_.check_usable(); }
-  // These two begin a call with that check, and then look for new commits.
+  // These two methods run check_usable(), and then look for new commits.
   StateRef fresh_state();
   SnapshotRef fresh_snapshot();
   void check_writable() const;
 
   // `ids` has -1 for each step, and gets the ids of the steps that are not skipped.
   void add(const AddRequest& request, std::span<int64_t> ids);
-  // These two return how many live steps they changed.
+  // These two methods return how many live steps they changed.
   size_t update(const UpdateRequest& request);
   size_t update_priorities(std::span<const int64_t> ids, std::span<const double> values);
   void end_episode(std::optional<int64_t> stream);
   // Whether end_episode() came after `last`, which is the newest step of its stream.
   [[nodiscard]] bool has_cut(const Snapshot& snapshot, const RowHeader& last);
 
-  // For a shard: add() and update() of what another process has checked and encoded. `request` has no values,
-  // and the schema must stay as it is meanwhile.
+  // A shard's add() and update(), for values that another process has checked and encoded. `request` has no
+  // values, and the schema may not change during the call.
   using EncodedSteps = std::function<EncodedStep(size_t step)>;
   void add_encoded(const AddRequest& request, const EncodedSteps& steps);
   size_t update_encoded(std::span<const int64_t> ids,
@@ -50,14 +50,15 @@ class Writer {
   [[nodiscard]] uint64_t position_of(uint64_t sender);  // how many steps of that sender were added
 
   void flush();
-  // On behalf of another handle or the process: a failure is also left for this handle's next call.
+  // Flushes on behalf of another handle or the process. A failure is thrown here, and again by this handle's
+  // next call.
   void flush_quietly(double timeout);
   void flush_before_fork();
   // For a process that is about to die: every later call that would change the store waits for ever.
   void flush_for_good() UNCHECKED_LOCKS;
   void forget_failure() { committer_.forget_failure(); }
   [[nodiscard]] bool has_committed_steps() const { return committer_.has_committed_steps(); }
-  // If it throws, the handle stays open.
+  // If close() throws, the handle stays open.
   void close(Uncommitted uncommitted);
   // Says on stderr, once, what is not committed and why.
   void report_loss(const std::exception& cause) noexcept;
@@ -67,14 +68,16 @@ class Writer {
 
   // Held through each call that changes the store, also while the call waits.
   CallMutex& calls() RETURN_CAPABILITY(calls_) { return calls_; }
-  // Takes the right to write, unless the handle has it.
+  // Takes the right to write, unless the handle has it already.
   void become_writer() REQUIRES(calls_);
-  [[nodiscard]] uint32_t slot_number() const { return committer_.slot().number; }  // once it is a writer
+  // Valid after become_writer().
+  [[nodiscard]] uint32_t slot_number() const { return committer_.slot().number; }
   // Commits `change` alone: the write buffers stay uncommitted.
   void commit(const Committer::Change& change, Access access = Access::shared,
               const std::function<void()>& on_durable = {}) REQUIRES(calls_);
-  // Frees the space of dropped steps in the last segments, if that frees more than it copies. It only saves
-  // space, so it gives up on a store that is full, busy or damaged, and leaves that to other calls to report.
+  // Frees the space of dropped steps in the last segments, if that frees more than it copies. A vacuum only
+  // saves space, so it gives up on a store that is full, busy or damaged, and leaves the error for other
+  // calls to report.
   void vacuum();
   // Whether the open episodes that the store has for this slot will be cut rather than continued.
   [[nodiscard]] bool cuts_stored_streams() REQUIRES(calls_);
@@ -97,7 +100,7 @@ class Writer {
   // Why a run of appended steps has ended.
   enum class Pause { none, buffer_sealed, reservation_used_up };
 
-  // Runs `body(rows)` on a fresh snapshot, and again if a commit overtakes it.
+  // Runs `body(rows)` on a fresh snapshot, and again if a commit has deleted what the body needed.
   decltype(auto) read(auto&& body) {
     check_usable();
     return snapshots_.read([&] {
@@ -126,21 +129,23 @@ class Writer {
   Priorities& priorities_;
   RateLimiter* const limiter_;
   std::atomic<bool> loss_reported_ = false;
-  std::atomic<uint64_t> first_serial_to_vacuum_ = 0;  // the segments before it were read, and did not pay
+  // The segments before this serial were read, and were not worth rewriting.
+  std::atomic<uint64_t> first_serial_to_vacuum_ = 0;
 
   CallMutex calls_;
   StepConverter converter_ GUARDED_BY(calls_);
   StepConverter update_converter_ GUARDED_BY(calls_);
-  std::atomic<bool> claimed_ = false;  // whether it has the right to write; it changes under `calls_`
+  // Whether the handle has the right to write. The flag changes under `calls_`.
+  std::atomic<bool> claimed_ = false;
   std::unique_ptr<SigtermGuard> sigterm_guard_ GUARDED_BY(calls_);
   bool has_reserved_ GUARDED_BY(calls_) = false;
   std::optional<uint64_t> resumed_generation_ GUARDED_BY(calls_);
   bool cut_on_resume_ GUARDED_BY(calls_) = true;
-  std::pair<double, float> mass_of_largest_ GUARDED_BY(calls_) = {-1,
-                                                                  0};  // the largest priority, and its mass
+  // The largest priority, and its mass.
+  std::pair<double, float> mass_of_largest_ GUARDED_BY(calls_) = {-1, 0};
 
-  FairMutex appender_mutex_{
-      LockRank::appender};  // the Committer's thread takes it too, to seal a write buffer
+  // The Committer's thread takes this mutex too, to seal a write buffer.
+  FairMutex appender_mutex_{LockRank::appender};
   Appender appender_ GUARDED_BY(appender_mutex_);
   Committer committer_;  // last, so that its thread stops first
 };

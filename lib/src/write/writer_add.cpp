@@ -1,6 +1,6 @@
 #include "write/writer.h"
 
-// The Writer's way from a call of add() to the Appender.
+// The Writer's path from a call of add() to the Appender.
 namespace replaydb {
 
 void Writer::add(const AddRequest& request, std::span<int64_t> ids) {
@@ -30,8 +30,8 @@ uint64_t Writer::position_of(uint64_t sender) {
   return appender_.position_of(sender);
 }
 
-// Returns false if the limiter must admit the call first. That wait is without `calls_`, so the call then
-// starts again.
+// Returns false if the limiter must admit the call first. The caller waits for the limiter without `calls_`,
+// and so must then start again.
 bool Writer::try_add(AddProgress& adding) {
   const Lock calls(calls_);
   const StateRef state = ensure_schema(adding);
@@ -42,7 +42,7 @@ bool Writer::try_add(AddProgress& adding) {
   return true;
 }
 
-// Returns a state whose schema takes the steps, or null if there is nothing to add.
+// Returns a state whose schema accepts the steps, or null if there is nothing to add.
 StateRef Writer::ensure_schema(AddProgress& adding) {
   const AddRequest& request = adding.request;
   for (;;) {
@@ -57,7 +57,7 @@ StateRef Writer::ensure_schema(AddProgress& adding) {
 }
 
 void Writer::wait_for_limiter(AddProgress& adding) {
-  // Samplers wait for min_size committed steps, so a writer that waits for them must commit first.
+  // Samplers wait for min_size committed steps, so a writer must commit before it waits for the samplers.
   const uint64_t min_size = limiter_->min_size();
   SnapshotRef snapshot = fresh_snapshot();
   const bool hidden = snapshot->version().steps() < min_size && snapshot->size() >= min_size;
@@ -67,7 +67,8 @@ void Writer::wait_for_limiter(AddProgress& adding) {
   adding.admitted = true;
 }
 
-// Takes more ids and addresses if it needs them, and stores `schema` if there is one.
+// Reserves more ids and addresses if needed. If `schema` is not null, it takes the place of `replaces` in the
+// same commit.
 void Writer::reserve(const std::shared_ptr<const Schema>& replaces, const Schema* schema) {
   Lock lock(appender_mutex_);
   const Reservation before = appender_.reservation();
@@ -75,7 +76,8 @@ void Writer::reserve(const std::shared_ptr<const Schema>& replaces, const Schema
   Reservation renewed;
   commit([&](Edit& edit, const Snapshot& snapshot) {
     renewed = before.renewed(edit.root);
-    // Otherwise another writer was first, and the steps are checked against its schema.
+    // If another writer has changed the schema first, the caller checks the steps against that writer's
+    // schema.
     if (schema != nullptr && snapshot.schema() == replaces) edit.change_schema(*replaces, *schema);
   });
   lock.lock();
@@ -110,7 +112,8 @@ void Writer::resume_streams(uint64_t generation) {
   cut_on_resume_ = true;
 }
 
-// Returns the mass of a step that comes without a priority, if the store has priorities.
+// Raises the largest priority to the request's. If the request has no priorities but the store does, returns
+// the mass that its steps get.
 std::optional<float> Writer::note_priorities(const AddProgress& adding, const CommittedState& state) {
   const auto scale = priorities_.scale(state);
   if (!scale) return {};
@@ -135,13 +138,13 @@ void Writer::append(AddProgress& adding, const CommittedState& state) {
     if (adding.next_step == adding.count) break;
     if (pause == Pause::reservation_used_up) reserve(nullptr, nullptr);
     check_interrupt();
-    // It waits only far past the limit, so that most calls add all or nothing.
+    // Within a call, the wait begins only far past the limit, so that most calls add all their steps or none.
     committer_.wait_for_room(budget_.backlog_limit() + budget_.backlog_limit() / 2);
   }
   resources_.index.publish(resources_.locks);
 }
 
-// The steps of one run become visible at once, also those before a failure.
+// The steps of one run become visible together. After a failure, the steps before it still become visible.
 Writer::Pause Writer::append_run(AddProgress& adding, const CommittedState& state) {
   const AddRequest& request = adding.request;
   const auto scale = priorities_.scale(state);
@@ -152,7 +155,7 @@ Writer::Pause Writer::append_run(AddProgress& adding, const CommittedState& stat
                             [&](size_t i) { return request.stream_of(i); });
     adding.default_mass = note_priorities(adding, state);
   }
-  // A seal that follows from this waits for the mutex, and so has the steps.
+  // The seal that this change causes must wait for the appender's mutex, and so includes the steps below.
   committer_.note_change();
   const uint64_t sealed = appender_.buffers_sealed();
   Pause pause = Pause::none;

@@ -1,13 +1,12 @@
-
 #include "write/writer.h"
 
-// The way of update() to the Appender, and of update_priorities() to the Priorities.
+// The Writer's path from update() to the Appender, and from update_priorities() to the Priorities.
 namespace replaydb {
 namespace {
 
 constexpr size_t kIdsPerLookup = 4096;
 
-// Ids mostly ascend in a call that is large, and then need no list.
+// Counts distinct ids. The ids of a large call mostly ascend, and can then be counted without a list.
 class DistinctIds {
  public:
   explicit DistinctIds(std::span<const int64_t> all)
@@ -40,7 +39,8 @@ size_t Writer::apply_update(std::span<const int64_t> ids, const CommittedState& 
       }
     });
     for (auto next = live.begin(); next != live.end();) {
-      // It waits only far past the limit, so that most calls change all or nothing.
+      // Within a call, the wait begins only far past the limit, so that most calls change all their steps or
+      // none.
       const bool is_start = first == 0 && next == live.begin();
       if (!is_start) check_interrupt();
       committer_.wait_for_room(budget_.backlog_limit() + (is_start ? 0 : budget_.backlog_limit() / 2));
@@ -104,7 +104,7 @@ size_t Writer::update_priorities(std::span<const int64_t> ids, std::span<const d
   for (size_t first = 0; first < ids.size(); first += kChunk) {
     const auto update_chunk = [&](Rows& rows, const Priorities::Access& access) {
       const size_t count = std::min(kChunk, ids.size() - first);
-      // Apart from the powers below, so that the CPU overlaps the lookups.
+      // The lookups have a loop of their own, apart from computing the masses, so that the CPU overlaps them.
       for (size_t i = 0; i < count; ++i) {
         const RowRef place = rows.find(ids[first + i]);
         updates[i].seq = place && rows.snapshot().is_live(place.seq()) ? place.seq() : UINT64_MAX;
