@@ -9,11 +9,12 @@ namespace replaydb {
 // The settings that these options ask for, if they ask for priorities.
 std::optional<PrioritySettings> wanted_priorities(const Options& options);
 
-// A handle's StepMasses and the mutex around them, with the largest priority that it has seen. Thread-safe.
-// Only an Access takes that mutex, so adding steps never does.
+// Owns a handle's StepMasses, the mutex around them, and the largest priority that the handle has seen.
+// Thread-safe. Only an Access takes that mutex, so adding steps never does.
 class Priorities {
  public:
-  // The masses, and the newest snapshot, for which they hold. Hold it only to select steps or to update them.
+  // Locks the masses, and brings them up to date with the handle's current snapshot. Hold an Access only to
+  // select steps, to update priorities, or to prepare or record a commit.
   class Access {
    public:
     explicit Access(Priorities& priorities) UNCHECKED_LOCKS;
@@ -40,13 +41,14 @@ class Priorities {
   [[nodiscard]] std::optional<PriorityScale> scale(const CommittedState& state) const {
     return priority_scale(state.root, wanted_);
   }
-  // Throws unless the store has priorities and all of these are valid.
+  // Throws unless the store has priorities and all of `priorities` are valid.
   PriorityScale check(const CommittedState& state, std::span<const double> priorities) const;
 
   [[nodiscard]] double largest(const CommittedState& state) const;
   void raise_largest(const CommittedState& state, double priority);
 
-  // Counts of all the updates since the handle was opened. One is settled once it is committed or void.
+  // These count all priority updates since the handle was opened. An update is settled once it is committed
+  // or discarded.
   [[nodiscard]] uint64_t updates_made() const { return updates_made_; }
   [[nodiscard]] uint64_t updates_settled() const { return updates_settled_; }
   [[nodiscard]] uint64_t updates_pending() const {
@@ -55,7 +57,7 @@ class Priorities {
   }
 
  private:
-  // The cache only shrinks between calls, so it leaves room for a tree that the next one may load.
+  // The cache only shrinks between calls, so the budget leaves room for a tree that the next call may load.
   [[nodiscard]] uint64_t room_for_tree(const Snapshot& snapshot) const;
 
   const Snapshots& snapshots_;

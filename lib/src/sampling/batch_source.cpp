@@ -59,7 +59,7 @@ class Permutation {
   std::array<uint64_t, 6> keys_{};
 };
 
-// A cursor counts the positions that were given out or left out.
+// The batches of one epoch. A cursor counts the positions that were returned or skipped.
 class EpochBatches : public BatchSource {
  public:
   EpochBatches(std::shared_ptr<const EpochSteps> epoch_steps, Request request, std::optional<uint64_t> seed)

@@ -5,6 +5,7 @@
 #include "sampling/batch_source.h"
 #include "sampling/per_process.h"
 
+// Implements the public iterators Batches and Epoch, and the thread that draws their batches ahead.
 namespace replaydb {
 namespace {
 
@@ -47,7 +48,7 @@ class Prefetcher {
     const auto waited = static_cast<uint64_t>((monotonic_seconds() - began) * 1e9);
     source_->each_store(1, [&](const SamplingContextRef& store, int64_t) {
       store->resources.index.activity.wait_nanoseconds += waited;
-      // The next draw publishes it too, and a write would be much of a short wait.
+      // The next draw publishes the wait too, and publishing now would add much to a short wait.
       if (waited > kLongWaitNanoseconds) store->resources.index.publish(store->resources.locks);
     });
     return batch;
@@ -80,8 +81,8 @@ class Prefetcher {
     return drawn;
   }
 
-  // At first, after the thread failed, and once the queue is void. The caller then sees an error as it is
-  // now.
+  // Draws in the caller's thread: for the first batch, after the background thread has failed, and when the
+  // queued batches are stale. The caller thus gets a current error rather than a stored one.
   std::optional<BatchSource::Drawn> draw_here(double began) {
     Lock lock(mutex_);
     running_ = false;
@@ -110,7 +111,8 @@ class Prefetcher {
     running_ = depth_ > 0;
   }
 
-  // More decoding threads while the caller has to wait, and fewer after a long time without.
+  // Adds a decoding thread whenever the caller has had to wait, and removes one after many batches without a
+  // wait.
   void adapt(bool was_ready) REQUIRES(mutex_) {
     ready_in_a_row_ = was_ready ? ready_in_a_row_ + 1 : 0;
     if (!was_ready) workers_ = std::min(workers_ + 1, cpus_);
@@ -135,7 +137,7 @@ class Prefetcher {
     }
   }
 
-  // One batch or none, in a form that joins the queue without an allocation that could fail.
+  // Returns one batch or none, as a list that joins the queue without an allocation that could fail.
   std::list<BatchSource::Drawn> try_to_draw(uint64_t cursor, size_t workers) const {
     try {
       std::list<BatchSource::Drawn> drawn;
@@ -155,7 +157,7 @@ class Prefetcher {
   Mutex mutex_{LockRank::unranked};
   Condition changed_;
   std::list<BatchSource::Drawn> queue_ GUARDED_BY(mutex_);
-  uint64_t queued_from_ GUARDED_BY(mutex_) = 0;  // a cursor
+  uint64_t queued_from_ GUARDED_BY(mutex_) = 0;  // the cursor of the queue's first batch
   uint64_t replacements_ GUARDED_BY(mutex_) = 0;
   std::shared_ptr<MemoryBudget> budget_ GUARDED_BY(mutex_);
   uint64_t batch_bytes_ GUARDED_BY(mutex_) = 0;

@@ -9,7 +9,7 @@
 namespace replaydb {
 namespace {
 
-// A step that only the write buffers have evicted counts, since it may come back.
+// A step that only uncommitted steps have evicted counts as stored, since it may come back.
 bool is_stored(const Snapshot& snapshot, const RowRef& place) {
   return place && place.seq() >= snapshot.version().begin_seq && !snapshot.dropped().contains(place.seq());
 }
@@ -57,7 +57,7 @@ Episodes ChosenEpisodes::episodes() const {
                                                 .ending = track.is_open ? Ending::open : Ending::ended,
                                                 .last_id = track.last_id,
                                                 .tail = track.tail});
-    // Another handle numbers the steps that are not committed in its own way.
+    // Another handle gives the uncommitted steps other seqs.
     episode.tail.seen_end_seq = std::min(episode.tail.seen_end_seq, committed_end_seq_);
     if (is_writing_track_) episode.tail.generation = 0;  // the fork may have torn this tail
     if (track.named_id != track.first_id && track.named_id != track.last_id)
@@ -119,7 +119,8 @@ void ChosenEpisodes::look_up(Rows& rows, size_t index) {
   (track.is_open ? lost_ : missing_).push_back(index);
 }
 
-// Steps join in their episode's order, so a walk that failed leaves no step out before one that has joined.
+// Adds the episode's steps to `steps_` in their order, so a failed walk leaves no step out before a step that
+// it has added.
 void ChosenEpisodes::walk(Rows& rows, size_t index, RowRef place) {
   if (!steps_.contains(place.seq())) place = first_of_episode(rows, place);
   RowHeader header = rows.header(place);
@@ -143,14 +144,14 @@ void ChosenEpisodes::walk(Rows& rows, size_t index, RowRef place) {
 }
 
 // `header` is a later step with the track's stream number, and has no stored step before it in its episode.
-// Rows do not name their episode, so this goes by their two counters, which stop at kLongTime.
+// Rows do not name their episode, so the comparison uses their two step counters, which stop at kLongTime.
 ChosenEpisodes::EpisodeMatch ChosenEpisodes::compare(const Track& track, const RowHeader& header,
                                                      const Snapshot& snapshot) {
   const Episode::Tail& tail = track.tail;
   if (header.is_first) return EpisodeMatch::other_episode;
   if (header.previous == static_cast<uint64_t>(track.last_id)) return EpisodeMatch::same_episode;
   if (!has_unseen_steps(tail, snapshot)) return EpisodeMatch::other_episode;
-  // The stream has gone on by at most so many steps, and in the same episode by exactly `steps`.
+  // The stream has gone on by at most `ids` steps, and if the episode is the same, by exactly `steps`.
   const int64_t ids = static_cast<int64_t>(header.id) - track.last_id;
   const auto time = static_cast<int64_t>(header.time_in_episode);
   const int64_t steps = time - tail.time_in_episode;
@@ -158,9 +159,9 @@ ChosenEpisodes::EpisodeMatch ChosenEpisodes::compare(const Track& track, const R
   const bool counters_agree =
       steps > 1 && time_in_stream == std::min<int64_t>(tail.time_in_stream + steps, kLongTime);
   if (steps > ids || (time < kLongTime && !counters_agree)) return EpisodeMatch::other_episode;
-  // Counters that agree prove nothing among several writers, since a restore or a restart can hand one of
-  // them another's streams. An episode that is as long as all ids since then must reach back to the track's
-  // step.
+  // Counters that agree prove nothing among several writers, since a restore or a restart can hand one writer
+  // another's streams. But an episode with as many steps as there are ids since the track's last step must
+  // reach back to that step.
   const bool is_certain = time >= ids || (time_in_stream < kLongTime && has_streams_of_one_writer(snapshot));
   return is_certain && is_of_same_writer(tail, track.last_id, header, snapshot) ? EpisodeMatch::same_episode
                                                                                 : EpisodeMatch::unknown;
@@ -171,7 +172,7 @@ void ChosenEpisodes::search_for_lost(Rows& rows) {
   const Snapshot& snapshot = rows.snapshot();
   std::unordered_multimap<uint32_t, size_t> by_stream;
   for (const size_t index : lost_) by_stream.emplace(tracks_[index].stream, index);
-  std::unordered_set<size_t> doubted;
+  std::unordered_set<size_t> undecided;
   // Returns whether the step decides what became of the track's episode.
   const auto decides = [&](size_t index, const RowRef& place, const RowHeader& header) {
     Track& track = tracks_[index];
@@ -181,8 +182,8 @@ void ChosenEpisodes::search_for_lost(Rows& rows) {
     const bool follows_a_drop = previous && snapshot.dropped().contains(previous.seq());
     const EpisodeMatch match =
         follows_a_drop ? EpisodeMatch::other_episode : compare(track, header, snapshot);
-    if (match == EpisodeMatch::unknown) doubted.insert(index);
-    // Only the oldest step of the track's own stream settles it. Other writers use that stream number too.
+    if (match == EpisodeMatch::unknown) undecided.insert(index);
+    // Only the oldest step of the track's own stream decides. Other writers use that stream number too.
     if (match != EpisodeMatch::same_episode &&
         !is_of_same_writer(track.tail, track.last_id, header, snapshot))
       return false;
@@ -193,7 +194,7 @@ void ChosenEpisodes::search_for_lost(Rows& rows) {
       track.is_open = false;
       missing_.push_back(index);
     }
-    doubted.erase(index);
+    undecided.erase(index);
     std::erase(lost_, index);
     return true;
   };
@@ -206,7 +207,7 @@ void ChosenEpisodes::search_for_lost(Rows& rows) {
     for (auto [item, end] = by_stream.equal_range(header.stream); item != end;)
       item = decides(item->second, place, header) ? by_stream.erase(item) : std::next(item);
   }
-  if (!doubted.empty()) fail_to_tell(snapshot, tracks_[*doubted.begin()].stream);
+  if (!undecided.empty()) fail_to_tell(snapshot, tracks_[*undecided.begin()].stream);
   for (const size_t index : lost_) {
     Episode::Tail& tail = tracks_[index].tail;
     if (!has_unseen_steps(tail, snapshot)) tail.seen_end_seq = snapshot.end_seq();

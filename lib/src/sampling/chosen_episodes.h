@@ -7,24 +7,26 @@
 
 namespace replaydb {
 
-// The steps of some episodes, which may grow. One thread at a time, with snapshots in their order.
+// Tracks the steps of the episodes that a View was made of, which may still grow. The view's FilteredSteps
+// owns this object and calls it under its own lock, with snapshots from older to newer.
 class ChosenEpisodes {
  public:
   explicit ChosenEpisodes(Episodes episodes);
 
-  // Call it when the seqs from this one on have come to mean other steps.
+  // Call this when the seqs from `from` on have come to mean other steps.
   void forget_seqs(uint64_t from);
-  // Finds what the snapshot of `rows` has of the episodes. After a failure, the next call goes on from there.
-  // Throws NotFoundError if it cannot tell whether some steps continue an episode.
+  // Finds the episodes' steps in the snapshot of `rows`. After a failure, the next call continues where this
+  // call stopped. Throws NotFoundError if it cannot tell whether some steps continue an episode.
   void follow(Rows& rows);
 
   [[nodiscard]] StepSet& steps() { return steps_.settle(); }
-  // The least seq that has joined steps() since the last call, or UINT64_MAX.
+  // Returns the least seq that has joined steps() since the last call, or UINT64_MAX.
   uint64_t take_first_joined() { return std::exchange(first_joined_, UINT64_MAX); }
   [[nodiscard]] uint64_t memory_bytes();
 
-  // Chooses the same episodes elsewhere; only their ids, streams, endings and tails are set. A forked child
-  // may call it on its parent's object, whatever the parent's threads were doing.
+  // Returns the episodes, so that another view can choose them too; only their ids, streams, endings and
+  // tails are set. A forked child may call this on its parent's object, whatever the parent's threads were
+  // doing.
   [[nodiscard]] Episodes episodes() const;
 
  private:
@@ -36,7 +38,7 @@ class ChosenEpisodes {
     Episode::Tail tail;
     uint32_t stream;
     bool is_open;
-    bool is_settled = false;  // it was found, and has ended; then no list below has it
+    bool is_settled = false;  // the episode was found and has ended, so no list below has the track
   };
   enum class EpisodeMatch { same_episode, other_episode, unknown };
 

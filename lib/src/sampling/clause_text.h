@@ -4,8 +4,8 @@
 
 namespace replaydb {
 
-// Reads one comparison, such as "success==true" or "task in push,lift". The fields tell text from numbers.
-// Throws std::invalid_argument.
+// Parses one comparison, such as "success==true" or "task in push,lift". `fields` tell whether the values are
+// texts or numbers. Throws std::invalid_argument. Any thread may call it.
 Clause parse_clause(const std::string& text, const std::vector<Field>& fields);
 
 }  // namespace replaydb

@@ -7,8 +7,8 @@
 namespace replaydb {
 namespace {
 
-// Runs `body` with the snapshot's masses locked, or with null if the handle draws uniformly or there is no
-// step.
+// Runs `body(tree)` with the priorities locked. The tree is null if the snapshot has no step. If the handle
+// draws uniformly, the tree is null and no lock is taken.
 auto with_tree(SamplingContext& store, ReadScope& scope, auto&& body) {
   if (!store.resources.options.priority_alpha) return body(nullptr);
   return scope.with_priorities([&](const Priorities::Access& access) {
@@ -16,7 +16,7 @@ auto with_tree(SamplingContext& store, ReadScope& scope, auto&& body) {
   });
 }
 
-// Where a draw's steps come from: all live ones, those of a part, or just these.
+// Where a draw's steps come from: exactly `seqs`, or the view's steps in `filtered`, or else all live steps.
 struct Choice {
   FilteredSteps* filtered = nullptr;
   std::optional<std::span<const int64_t>> seqs{};
@@ -63,12 +63,12 @@ class Draw {
   void draw_windows() {
     constexpr size_t kMaxKnownRows = 128 * kKiB;
     std::vector<const std::byte*> rows(seqs().size() <= kMaxKnownRows ? seqs().size() : 0);
-    // With room for starts that turn out too late.
+    // Twice the rows leave room for starts that turn out to be too late in their episodes.
     KeptRows kept(scope_.arrays(), scope_.worker_group().should_keep_rows() ? 2 * rows.size() : 0,
                   schema_->row_bytes);
     const WindowRule rule{static_cast<size_t>(*request_.length), request_.across_episodes, request_.pad};
     const Windows::Drawn drawn{seqs(), batch_.weights.as<float>(), rows, kept};
-    choice_.seqs ? scope_.windows().put_all(rule, *choice_.seqs, drawn) : select_windows(rule, drawn);
+    choice_.seqs ? scope_.windows().fill_padded(rule, *choice_.seqs, drawn) : select_windows(rule, drawn);
     end_selection();
     const Shape& lead = batch_.ids.shape;
     batch_.mask = scope_.arrays().make(DType::boolean, lead);
@@ -102,7 +102,8 @@ class Draw {
       check_steps_are_joined(scope_.rows(), scope_.gatherer());
   }
 
-  // Each selection starts from the seed, so only the last one counts.
+  // Runs `choose(selector, random)` under the locks that selecting needs. Each call starts from the seed, so
+  // only the last call decides the batch.
   void select(auto&& choose) {
     const auto select_among = [&](Members members) {
       with_tree(store_, scope_, [&](const MassTree* tree) {
@@ -122,8 +123,8 @@ class Draw {
     select([&](const Selector& selector, Random& random) { selector.draw(random, steps, masses); });
   }
 
-  // Following a start reads rows. So with priorities, more starts than needed are selected first, and
-  // followed without the lock. It is held throughout only where valid starts are rare.
+  // Following a start reads rows. So a prioritized draw first selects more starts than it needs, and follows
+  // them without the priorities' lock. The lock is held throughout only where valid starts are rare.
   void select_windows(const WindowRule& rule, const Windows::Drawn& out) {
     constexpr size_t kMaxSpareStarts = kMiB;
     Windows& windows = scope_.windows();
@@ -144,7 +145,7 @@ class Draw {
     };
     if (store_.resources.options.priority_alpha) {
       if (draw_with(Windows::Listing::only_prepared)) return;
-      windows.list().prepare(rule);  // without the lock, where Ctrl-C can end it
+      windows.list().prepare(rule);  // without the lock, so that Ctrl-C can end the listing
     }
     draw_with(Windows::Listing::any);
   }
@@ -162,7 +163,7 @@ class Draw {
 }  // namespace
 
 Batch draw(SamplingContext& store, const Request& request, FilteredSteps* filtered) {
-  // A shard draws for many handles, each of which keeps this rule itself.
+  // A shard draws for many handles, each of which makes this check itself.
   if (!store.resources.options.priority_alpha && store.priorities.updates_made() > 0 &&
       request.undecoded == nullptr) {
     fail<SchemaError>(
@@ -175,7 +176,7 @@ Batch draw(SamplingContext& store, const Request& request, FilteredSteps* filter
   const uint64_t seed = taken ? taken->derived() : *request.seed;
   Batch batch;
   try {
-    // Every attempt uses the same seed, so a commit that makes one fail does not bias the draw.
+    // Every attempt uses the same seed, so a commit that makes an attempt fail does not bias the draw.
     batch = store.readers.read(
         [&](ReadScope& scope) { return Draw(store, scope, request, {filtered, {}, seed}).run(); });
   } catch (...) {

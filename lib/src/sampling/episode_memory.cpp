@@ -7,7 +7,7 @@ namespace replaydb {
 namespace {
 
 constexpr uint64_t kLongEpisode = 128;
-// In runs, of which an entry itself takes the room of four.
+// Memory is counted in runs of an EpisodeSeqs. An entry itself takes the room of four runs.
 constexpr size_t kEntryCost = 4;
 constexpr size_t kMaxCost = 96 * kKiB;
 constexpr size_t kFullCost = kMaxCost - kMaxCost / 8;  // the rest is for open episodes to grow
@@ -47,7 +47,7 @@ void EpisodeSeqs::erase_from(uint64_t seq) {
 }
 
 void EpisodeMemory::begin_snapshot() {
-  ++snapshot_;
+  ++snapshot_number_;
   const std::array history = {rows_.snapshot().generation(), rows_.snapshot().committed().reloads,
                               rows_.snapshot().drops_digest()};
   if (std::exchange(history_, history) != history) {
@@ -57,7 +57,7 @@ void EpisodeMemory::begin_snapshot() {
   if (known_cost_ >= kFullCost) make_room();
 }
 
-// Forgets evicted episodes, each time that a sixteenth of the ring has gone.
+// Forgets evicted episodes, each time that a sixteenth of the store's steps has been evicted.
 void EpisodeMemory::make_room() {
   const Snapshot& snapshot = rows_.snapshot();
   if (snapshot.begin_seq() <= tidied_for_seq_ + snapshot.size() / 16) return;
@@ -83,15 +83,15 @@ EpisodeMemory::Known* EpisodeMemory::find(const RowRef& place, const RowHeader& 
   --found;
   if (found->first.first != header.stream) return nullptr;
   Known& known = found->second;
-  if (known.snapshot != snapshot_) {
+  if (known.snapshot_number != snapshot_number_) {
     known_cost_ -= kEntryCost + known.seqs.runs();
-    // It is left out until it is whole again, since a read may fail.
+    // The entry stays out of the map until it is up to date, since a read may fail.
     auto entry = known_.extract(found);
     known.seqs.erase_from(known.committed_end);
     if (known.seqs.count_before(rows_.snapshot().begin_seq()) == known.seqs.size()) return nullptr;
     walk_on(known.seqs, UINT64_MAX);
     if (known_cost_ + known.seqs.runs() >= kMaxCost) return nullptr;
-    known.snapshot = snapshot_;
+    known.snapshot_number = snapshot_number_;
     known.committed_end = rows_.snapshot().committed_end_seq();
     known_cost_ += kEntryCost + known.seqs.runs();
     known_.insert(std::move(entry));
@@ -115,8 +115,8 @@ const EpisodeSeqs& EpisodeMemory::episode_of(const RowRef& place, bool whole, Ep
   walk_on(spare, UINT64_MAX);
   if (spare.size() < kLongEpisode || known_cost_ + spare.runs() >= kMaxCost) return spare;
   Known& known = known_[{header.stream, spare[0]}];
-  known_cost_ += (known.snapshot == 0 ? kEntryCost : 0) + spare.runs() - known.seqs.runs();
-  known = {spare, snapshot_, rows_.snapshot().committed_end_seq()};
+  known_cost_ += (known.snapshot_number == 0 ? kEntryCost : 0) + spare.runs() - known.seqs.runs();
+  known = {spare, snapshot_number_, rows_.snapshot().committed_end_seq()};
   return known.seqs;
 }
 

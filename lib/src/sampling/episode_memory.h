@@ -6,8 +6,7 @@
 
 namespace replaydb {
 
-// The steps of one episode, as runs of evenly spaced seqs. With one env or a vector of them, there is one
-// run.
+// The steps of one episode, as runs of evenly spaced seqs. A single env or a vector env gives one run.
 class EpisodeSeqs {
  public:
   [[nodiscard]] uint64_t size() const { return runs_.empty() ? 0 : runs_.back().index + runs_.back().count; }
@@ -22,7 +21,7 @@ class EpisodeSeqs {
  private:
   struct Run {
     uint64_t first;
-    uint64_t index;  // of that step
+    uint64_t index;  // of step `first` in the episode
     uint64_t count;
     uint64_t hop;
   };
@@ -30,24 +29,25 @@ class EpisodeSeqs {
   std::vector<Run> runs_;
 };
 
-// Remembers where the steps of long episodes are, up to a few MiB of that, so that each is walked once and
-// not for every draw. One per thread, in the snapshot that `rows` uses.
+// Remembers where the steps of long episodes are, in up to a few MiB, so that an episode is walked once and
+// not for every draw. It belongs to a ReadContext, so one thread uses it at a time, in the snapshot of
+// `rows`.
 class EpisodeMemory {
  public:
   explicit EpisodeMemory(Rows& rows) : rows_(rows) {}
 
-  // Call it for each snapshot, before the other.
+  // Call this for each snapshot, before episode_of().
   void begin_snapshot();
-  // All of a live step's episode that the snapshot has, until the next call. It may begin with steps that
-  // were evicted. Unless `whole`, it may also begin with that step. One that is not remembered is put in
-  // `spare`.
+  // Returns the seqs of the episode of the live step at `place`; they are valid until the next call. They may
+  // begin with evicted steps. Unless `whole` is set, they may also begin at `place` itself. An episode that
+  // is not remembered is returned in `spare`.
   const EpisodeSeqs& episode_of(const RowRef& place, bool whole, EpisodeSeqs& spare);
 
  private:
   struct Known {
     EpisodeSeqs seqs;
-    uint64_t snapshot = 0;       // in which it was last walked to its end
-    uint64_t committed_end = 0;  // of that snapshot; later seqs may have changed
+    uint64_t snapshot_number = 0;  // in which the episode was last walked to its end
+    uint64_t committed_end = 0;    // of that snapshot; later seqs may have changed
   };
   using Key = std::pair<uint64_t, uint64_t>;  // the stream, and the first seq
 
@@ -58,8 +58,8 @@ class EpisodeMemory {
   Rows& rows_;
   std::map<Key, Known> known_;
   size_t known_cost_ = 0;
-  uint64_t snapshot_ = 0;
-  // The generation, the reloads and the drops, within which a committed seq stays.
+  uint64_t snapshot_number_ = 0;
+  // The snapshot's generation, reloads and drops. The remembered seqs hold only while these stay the same.
   std::array<uint64_t, 3> history_{};
   uint64_t tidied_for_seq_ = 0;
 };

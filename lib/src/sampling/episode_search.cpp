@@ -101,7 +101,7 @@ std::vector<int64_t> ids_to_drop(Episodes episodes, std::optional<Match> match) 
         "episode {} meets the condition in only {} of its {} steps, so nothing was dropped; say which steps "
         "must meet it: match=\"any\", \"all\" or \"last\" (--match)",
         episode->number, episode->length - episode->unmatched_steps, episode->length);
-    // Either end may be gone by now.
+    // Both ends are listed, since either may be gone by now.
     if (episode->matches(match.value_or(Match::any)) && episode->matches(episode->match.value_or(Match::any)))
       ids.insert(ids.end(), {episode->first_id, episode->last_id});
   }
@@ -116,8 +116,9 @@ EpisodeCursor::EpisodeCursor(const std::optional<Episode>& previous) {
   next_number_ = previous->number + 1;
 }
 
-// The first step that was passed last may have moved, by another handle's commit or by a rewrite. If it was
-// evicted or dropped, its seq still marks the place, but only within one generation.
+// The first step of the last episode that the cursor passed may have a new seq, after another handle's commit
+// or a rewrite. If that step was evicted or dropped, its old seq still marks the place, but only within one
+// generation.
 void EpisodeCursor::follow(Rows& rows) {
   const Snapshot& snapshot = rows.snapshot();
   const RowRef passed = passed_first_id_ ? rows.find(*passed_first_id_) : RowRef{};

@@ -2,17 +2,18 @@
 
 #include "gather/episodes.h"
 
-// Finds and numbers episodes in the snapshot that `rows` uses, in the thread that has those.
+// Finds and numbers episodes in the snapshot of `rows`, in the thread that owns `rows`.
 namespace replaydb {
 
-// Which episodes a search takes: with no members, all of them.
+// Which episodes a search returns. If `members` is null, it returns all episodes.
 struct EpisodeCondition {
   const StepSet* members = nullptr;
-  std::shared_ptr<const std::vector<Clause>> where{};  // which the members meet
+  std::shared_ptr<const std::vector<Clause>> where{};  // the clauses that the members meet
   std::optional<Match> match{};
 };
 
-// A place in the order of the episodes' first steps. After a failure, the next call goes on from there.
+// Iterates over episodes in the order of their first steps. After a failure, the next call of next()
+// continues where the failed call stopped.
 class EpisodeCursor {
  public:
   explicit EpisodeCursor(const std::optional<Episode>& previous);
@@ -28,8 +29,9 @@ class EpisodeCursor {
   uint64_t next_number_ = 0;
 };
 
-// The episodes that have one of the options' numbers and one of its ids, oldest first. The options have
-// numbers, ids or both. Ids that are gone are skipped, and a number that no episode has throws NotFoundError.
+// Returns the episodes that have one of the options' numbers and one of their ids, oldest first. The options
+// have numbers, ids or both. Ids that are gone are skipped, and a number that no episode has throws
+// NotFoundError.
 std::vector<Episode> find_episodes(Rows& rows, const EpisodeOptions& options,
                                    const EpisodeCondition& condition = {});
 

@@ -45,14 +45,14 @@ class StoreEpochSteps : public EpochSteps {
   }
 
  private:
-  // A write buffer as it was at the start. Its ids are consecutive.
+  // Where a write buffer began when the epoch started. A write buffer's ids are consecutive.
   struct BufferStart {
     uint64_t seq;
     uint64_t id;
   };
 
-  // The seq that the step has now, unless the step is gone. One that was not committed at the start is found
-  // by its id, since other handles' commits move its seq.
+  // Returns the seq that the step has now, unless the step is gone. A step that was not committed when the
+  // epoch started is found by its id, since other handles' commits move its seq.
   [[nodiscard]] std::optional<uint64_t> find(Rows& rows, uint64_t position) const {
     const Snapshot& snapshot = rows.snapshot();
     if (generation_id(snapshot) != generation_) {

@@ -2,6 +2,7 @@
 #include "schema/names.h"
 #include "schema/reduce.h"
 
+// Implements Sampler::field_stats(), which reads one unshuffled epoch and sums the moments of each field.
 namespace replaydb {
 namespace {
 
@@ -9,7 +10,8 @@ constexpr uint64_t kBytesPerRead = 4 * kMiB;
 
 bool holds_reals(const Field& field) { return !is_text(field) && !is_complex(*field.dtype); }
 
-// Floats of two or three axes are as likely to be chunks of actions or tables of agents.
+// Returns the picture's axes if the field seems to hold pictures. Other dtypes than uint8 need longer sides,
+// since floats of two or three axes are as likely to be chunks of actions or tables of agents.
 std::optional<ImageAxes> picture_axes(const Field& field, const Shape& shape) {
   if (shape.size() < 2) return {};
   const ImageAxes axes = find_image_axes(shape);
@@ -22,8 +24,8 @@ std::optional<ImageAxes> picture_axes(const Field& field, const Shape& shape) {
   return fits || field.jpeg || field.grayscale || field.resize ? std::optional(axes) : std::nullopt;
 }
 
-// Of some values of one element or channel. The sums are of differences from an origin near the values, which
-// keeps them exact enough.
+// The moments of some values of one element or channel. The sums are of differences from an origin near the
+// values, which limits their rounding errors.
 struct Moments {
   double count = 0;
   double origin = 0;
@@ -32,14 +34,14 @@ struct Moments {
   double min = INFINITY;
   double max = -INFINITY;
 
-  // Without an origin, the first finite value is it.
+  // If no origin is given, the first finite value becomes the origin.
   template <class T>
   static Moments of(const std::byte* items, size_t number, size_t stride, std::optional<double> origin) {
     const auto item = [&](size_t i) { return static_cast<double>(load<T>(items + i * stride * sizeof(T))); };
     for (size_t i = 0; i < number && !origin; ++i) {
       if (std::isfinite(item(i))) origin = item(i);
     }
-    Moments part{.origin = origin.value_or(0)};
+    Moments partial{.origin = origin.value_or(0)};
     size_t nans = 0;
     for (size_t i = 0; i < number; ++i) {
       const double value = item(i);
@@ -47,18 +49,23 @@ struct Moments {
         ++nans;
         continue;
       }
-      part.sum += value - part.origin;
-      part.squares += (value - part.origin) * (value - part.origin);
-      part.min = std::min(part.min, value);
-      part.max = std::max(part.max, value);
+      partial.sum += value - partial.origin;
+      partial.squares += (value - partial.origin) * (value - partial.origin);
+      partial.min = std::min(partial.min, value);
+      partial.max = std::max(partial.max, value);
     }
-    // A copy, so that the loop keeps its sums in registers and not in the caller's memory.
-    return {static_cast<double>(number - nans), part.origin, part.sum, part.squares, part.min, part.max};
+    // The result is a copy, so that the loop keeps its sums in registers and not in the caller's memory.
+    return {static_cast<double>(number - nans),
+            partial.origin,
+            partial.sum,
+            partial.squares,
+            partial.min,
+            partial.max};
   }
 };
 
-// It sums in the arrays of the result, since a large field's figures take many times the field's size. Until
-// the end, `std` holds the sum of the squared differences from the mean.
+// Sums one field's statistics directly in the arrays of the result, since those arrays take many times the
+// size of a large field. Until finish(), `std` holds the sum of the squared differences from the mean.
 class FieldSummer {
  public:
   FieldSummer(const Field& field, const ArrayPool& arrays) {
@@ -108,7 +115,7 @@ class FieldSummer {
  private:
   [[nodiscard]] double count_of(size_t element) const { return seen_ - (nans_.empty() ? 0 : nans_[element]); }
 
-  // The items go round the elements, `run_` for each.
+  // The items cycle through the elements, with `run_` consecutive items for each element.
   void add_items(DType dtype, const std::byte* items, size_t count) {
     if (count == 0) return;
     const size_t elements = means_.size();
@@ -117,28 +124,29 @@ class FieldSummer {
       for (size_t first = 0; first < count; first += each * elements) {
         for (size_t i = 0; i < elements; ++i) {
           const bool has_origin = count_of(i) > 0 && std::isfinite(means_[i]);
-          const Moments part =
+          const Moments partial =
               Moments::of<T>(items + (first + i * run_) * sizeof(T), each, run_ > 1 ? 1 : elements,
                              has_origin ? std::optional(means_[i]) : std::nullopt);
-          merge(i, part, static_cast<double>(each));
+          merge(i, partial, static_cast<double>(each));
         }
         seen_ += static_cast<double>(each);
       }
     });
   }
 
-  // The part's origin is the mean so far, from which the earlier values' differences add up to zero.
-  void merge(size_t element, const Moments& part, double values) {
-    const double count = count_of(element) + part.count;
-    if (part.count < values) {
+  // The origin of `partial` is the mean so far, from which the earlier values' differences add up to zero.
+  void merge(size_t element, const Moments& partial, double values) {
+    const double count = count_of(element) + partial.count;
+    if (partial.count < values) {
       nans_.resize(means_.size());
-      nans_[element] += values - part.count;
+      nans_[element] += values - partial.count;
     }
-    if (part.count == 0) return;
-    means_[element] = (std::isfinite(means_[element]) ? part.origin : means_[element]) + part.sum / count;
-    squares_[element] += part.squares - part.sum * part.sum / count;
-    least_[element] = std::min(least_[element], part.min);
-    most_[element] = std::max(most_[element], part.max);
+    if (partial.count == 0) return;
+    means_[element] =
+        (std::isfinite(means_[element]) ? partial.origin : means_[element]) + partial.sum / count;
+    squares_[element] += partial.squares - partial.sum * partial.sum / count;
+    least_[element] = std::min(least_[element], partial.min);
+    most_[element] = std::max(most_[element], partial.max);
   }
 
   FieldStats stats_;
@@ -148,8 +156,8 @@ class FieldSummer {
   std::span<double> most_;
   size_t entry_items_;  // of a value, or of an entry along its variable axis
   size_t run_ = 1;
-  double seen_ = 0;           // values of each element
-  std::vector<double> nans_;  // those of them that were NaN; empty until one is
+  double seen_ = 0;           // how many values each element has had
+  std::vector<double> nans_;  // how many of them were NaN, by element; empty until the first NaN
 };
 
 }  // namespace

@@ -20,7 +20,7 @@ bool holds(Operator test, const auto& value, const auto& operands) {
   return results[static_cast<size_t>(test)];
 }
 
-// So that a float32 field equals the 0.1 that it was given.
+// Rounds a number as the column would, so that a float32 field equals the 0.1 that it was given.
 long double as_stored(const ColumnSpec& column, long double number) {
   if (!is_float(column.stored_dtype)) return number;
   auto rounded = static_cast<double>(number);

@@ -25,7 +25,8 @@ ViewOptions FilteredSteps::options() const {
   return {where_, episodes_ ? std::optional(episodes_->episodes()) : std::nullopt};
 }
 
-// Each step leaves a state from which the next call can go on, since a writer may outrun a long one.
+// Brings the members up to date with the scope's snapshot. Each stage leaves a state from which the next call
+// can continue, since a commit may overtake a long call.
 void FilteredSteps::follow(ReadScope& scope) {
   const Snapshot& snapshot = scope.snapshot();
   if (!filter_ || filter_->schema() != snapshot.schema()) {
@@ -105,12 +106,12 @@ void FilteredSteps::note_buffer_cells(Rows& rows) {
   }
 }
 
-// A step that only the write buffers have evicted is tested too, since it may come back. What each read finds
-// is kept, since a writer may void the next.
+// A step that only uncommitted steps have evicted is tested too, since it may come back. Each read's results
+// are kept at once, since a commit may make the next read fail.
 void FilteredSteps::test_stale(ReadScope& scope) {
   if (stale_ranges_.empty() && stale_steps_.empty()) return;
   const Snapshot& snapshot = scope.snapshot();
-  // The calls that have the budget's buffers may be waiting for this snapshot's lock.
+  // This must not wait, since the calls that hold the budget's buffers may be waiting for this view's lock.
   scope.try_to_use_threads(threads_);
   for (; !stale_ranges_.empty(); stale_ranges_.pop_front()) {
     auto& [begin, end] = stale_ranges_.front();
@@ -139,7 +140,7 @@ void FilteredSteps::test_stale(ReadScope& scope) {
 void FilteredSteps::test_steps(ReadScope& scope, std::span<const int64_t> seqs) {
   std::vector<int64_t> passed(seqs.begin(), seqs.end());
   filter_->apply(scope.gatherer(), passed);
-  std::array<std::vector<int64_t>, 2> moved;  // out, and in
+  std::array<std::vector<int64_t>, 2> moved;  // the steps that leave the view, and those that join it
   for (const int64_t seq : seqs) {
     const bool passes = std::ranges::binary_search(passed, seq);
     if (passes == members_.contains(seq)) continue;

@@ -9,8 +9,9 @@
 
 namespace replaydb {
 
-// The steps of one View, on one Connection. It tests each step once, and again when an update or a drop may
-// have changed it. It has a lock of its own, which comes before all others of a read.
+// Owns the set of steps that are in one View, for one Connection. It tests each step once, and again when an
+// update or a drop may have changed the step. Thread-safe: it has a lock of its own, which a read takes
+// before all other locks.
 class FilteredSteps {
  public:
   FilteredSteps(ViewOptions options, std::shared_ptr<MemoryBudget> budget, size_t threads);
@@ -18,21 +19,24 @@ class FilteredSteps {
   FilteredSteps(const FilteredSteps&) = delete;
   FilteredSteps& operator=(const FilteredSteps&) = delete;
 
-  // Runs `body(members)` with the lock. This moves `reading` on to the snapshot that those are of.
+  // Runs `body(members)` under the lock. First moves `scope` on to the current snapshot, and brings the
+  // members up to date with that snapshot.
   decltype(auto) with_members(ReadScope& scope, auto&& body) {
     const Lock lock(mutex_);
     scope.use_newest();
     follow(scope);
     return body(Members{&members_, identity_});
   }
-  // For that body, while it has the priorities, whose snapshot may be newer. This moves `members` on to it.
+  // Returns the view's mass tree, which follows the handle's tree `whole`. Call it from a body of
+  // with_members() that has locked the priorities. Their snapshot may be newer, so `members` is brought up to
+  // date again.
   const MassTree& masses(const MassTree& whole, ReadScope& scope, Members& members);
 
-  // For that body, or for a forked child that asks its parent's Part.
+  // Call this from a body of with_members(), or in a forked child on the parent's object.
   [[nodiscard]] ViewOptions options() const;
 
  private:
-  // How much of a snapshot's updates and drops it has taken note of.
+  // How far the store's updates and drops have been examined.
   struct Seen {
     uint64_t journal = 0;  // its first serial
     size_t journal_cells = 0;
@@ -47,7 +51,7 @@ class FilteredSteps {
   void note_committed_changes(const Snapshot& snapshot);
   void note_buffer_cells(Rows& rows);
   void test_stale(ReadScope& scope);
-  void test_steps(ReadScope& scope, std::span<const int64_t> seqs);  // ascending
+  void test_steps(ReadScope& scope, std::span<const int64_t> seqs);  // `seqs` ascend
   void test_range(ReadScope& scope, uint64_t begin, uint64_t end);
   void remove(uint64_t begin, uint64_t end);
   void note_change(uint64_t begin, uint64_t end);
@@ -57,7 +61,7 @@ class FilteredSteps {
   const std::shared_ptr<MemoryBudget> budget_;
   const size_t threads_;
   CallMutex mutex_;
-  // All of these are under that lock.
+  // `mutex_` guards all the members below.
   std::optional<Filter> filter_;
   bool names_checked_ = false;
   std::optional<ChosenEpisodes> episodes_;

@@ -89,7 +89,7 @@ void join_columns(const ArrayPool& arrays, std::span<const Column* const> parts,
 
 void replace_in(const ArrayPool& arrays, Column& column, std::span<const size_t> rows, const Column& part,
                 size_t lead) {
-  const Column before = holds_texts(column) ? column : Column();  // it keeps the old texts alive
+  const Column before = holds_texts(column) ? column : Column();  // keeps the old texts alive
   std::vector<std::string_view> texts(before.values ? column.lengths.size() : 0);
   for (size_t i = 0; i < texts.size(); ++i) texts[i] = before.text(i);
   for (const auto member : std::span(kColumnArrays).subspan(before.values ? 1 : 0))

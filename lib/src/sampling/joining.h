@@ -4,8 +4,8 @@
 
 #include "base/pages.h"
 
-// Puts the rows of several batches into one. A variable axis, which follows the leading ones, is padded to
-// the longest. Any thread may call these.
+// Puts the rows of several batches into one batch. A variable axis, which follows the leading axes, is padded
+// to the longest. Any thread may call these functions.
 namespace replaydb {
 
 inline constexpr std::array kBatchArrays = {&Batch::ids,      &Batch::weights, &Batch::mask,
@@ -13,7 +13,8 @@ inline constexpr std::array kBatchArrays = {&Batch::ids,      &Batch::weights, &
 inline constexpr std::array kColumnGroups = {&Batch::columns, &Batch::discount, &Batch::padded};
 inline constexpr std::array kColumnArrays = {&Column::values, &Column::lengths, &Column::present};
 
-// Null if there is none. Stores mostly have their fields in the same order, so it tries `likely` first.
+// Returns the column called `name`, or null. Stores mostly have their fields in the same order, so the index
+// `likely` is tried first.
 template <class Named>
 const Named* find_column(const std::vector<Named>& columns, const std::string& name, size_t likely) {
   if (likely < columns.size() && columns[likely].name == name) return &columns[likely];
@@ -21,13 +22,14 @@ const Named* find_column(const std::vector<Named>& columns, const std::string& n
   return found != columns.end() ? &*found : nullptr;
 }
 
-// Row i of the concatenation goes to order[i]. Throws SchemaError if a part lacks a column of the first.
+// Row i of the concatenated parts goes to row order[i]. Throws SchemaError if a part lacks a column of the
+// first part.
 Batch join_batches(const ArrayPool& arrays, const std::vector<Batch>& parts, std::span<const size_t> order);
 
-// A batch of that many rows of zeros, with the arrays and columns of `like`.
+// Returns a batch of `rows` rows of zeros, with the arrays and columns of `like`.
 Batch blank_batch(const ArrayPool& arrays, const Batch& like, size_t rows);
 
-// Row i of `part`, which has the same columns, goes to rows[i].
+// Copies row i of `part`, which has the same columns, to row rows[i] of `batch`.
 void replace_rows(const ArrayPool& arrays, Batch& batch, std::span<const size_t> rows, const Batch& part);
 
 }  // namespace replaydb

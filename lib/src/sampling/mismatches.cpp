@@ -7,10 +7,11 @@
 namespace replaydb {
 namespace {
 
-// Rows do not say why they begin an episode, so that is found out for a sample of them.
+// Rows do not say why they begin an episode, so the reason is worked out for a sample of this many steps.
 constexpr uint64_t kStepsLookedAt = 128;
 
-// The segment at the start may have evicted steps, and any may have dropped ones, so this can be too many.
+// Returns an upper bound, since the first segment may have evicted steps and any segment may have dropped
+// steps.
 uint64_t most_episode_starts(const Snapshot& snapshot) {
   uint64_t starts = 0;
   snapshot.each_segment(
@@ -22,7 +23,8 @@ uint64_t most_episode_starts(const Snapshot& snapshot) {
   return starts;
 }
 
-// The seq of the stream's next step, if that begins an episode although no flag has ended this step's.
+// Returns the seq of the stream's next step, if that step begins an episode although no flag has ended the
+// episode of step `seq`.
 std::optional<int64_t> step_after_cut(Rows& rows, uint64_t seq) {
   const RowRef place = rows.at(seq);
   const RowHeader header = rows.header(place);
@@ -31,8 +33,8 @@ std::optional<int64_t> step_after_cut(Rows& rows, uint64_t seq) {
   return static_cast<int64_t>(next.seq());
 }
 
-// Empty if the step lacks the column. A value that the dtype cannot hold stays as it is, and so equals no
-// other.
+// Returns the step's value, cast to `dtype`, or nothing if the step lacks the column. A value that the dtype
+// cannot hold is not cast, and so equals no cast value.
 std::optional<Bytes> value_as(Gatherer& gatherer, const ColumnSpec& column, int64_t seq,
                               std::optional<DType> dtype) {
   const Column batch_column = gatherer.gather({{&seq, 1}}, {1}, {&column.index, 1}, {.must_decode = true})[0];
@@ -59,7 +61,7 @@ const ColumnSpec* find_mismatch(const Schema& schema, Gatherer& gatherer, int64_
 
 void check_steps_are_joined(const Snapshot& snapshot) {
   Cache cache;
-  const Cache::ReadGuard visit(cache);
+  const Cache::ReadGuard cache_guard(cache);
   const ArrayPool arrays(0);
   WorkerGroup worker_group(cache);
   Gatherer gatherer(worker_group, arrays);
@@ -75,7 +77,8 @@ void check_steps_are_joined(Rows& rows, Gatherer& gatherer) {
   const uint64_t looks = std::min(live.size(), kStepsLookedAt);
   std::vector<std::pair<int64_t, int64_t>> cuts;
   for (uint64_t look = 0; look < looks; ++look) {
-    // One step of each equal stretch, at a place that no period of the episodes can follow.
+    // Picks one step of each equal stretch, at a random place, so that episodes of a fixed length cannot bias
+    // the sample.
     const uint64_t begin = live.size() * look / looks;
     const uint64_t seq =
         live.seq_at(begin + Random::scramble(look) % (live.size() * (look + 1) / looks - begin));

@@ -2,12 +2,13 @@
 
 #include "gather/gatherer.h"
 
-// Tells when an X that differs from the next_X before it has cut a store into single steps. It holds no
-// state, and reads the snapshot that `rows` and `gatherer` use, in the thread that has those.
+// Detects a store that was cut into single steps, because each X differed from the next_X before it. The
+// check holds no state, and reads the snapshot of `rows` and `gatherer` in the thread that owns them.
 namespace replaydb {
 
-// Throws SchemaError, which names the field, if most live steps were cut from their successors that way.
-// Whatever follows episodes would then be wrong. It reads no step unless most steps begin an episode.
+// Throws SchemaError, which names the field, if such a mismatch has cut most live steps from their
+// successors. Any read that follows episodes would then be wrong. The check reads no step unless most steps
+// begin an episode.
 void check_steps_are_joined(Rows& rows, Gatherer& gatherer);
 void check_steps_are_joined(const Snapshot& snapshot);  // for a caller that builds no batches
 

@@ -13,6 +13,7 @@
 #include "schema/names.h"
 #include "schema/reduce.h"
 
+// Implements mix(): a Sampler::Source that draws a fixed share of each batch from each of several sources.
 namespace replaydb {
 namespace {
 
@@ -23,7 +24,8 @@ std::string describe_sampled(const Field& field) {
                      format_shape(shape));
 }
 
-// It goes by the sources' names, so a mix that is unpickled or made again with other shares has the same tag.
+// The tag depends on the sources' names, so a mix that is unpickled or made again with other shares has the
+// same tag.
 int64_t id_tag_of(std::span<const MixSource> sources) {
   uint64_t hash = 0;
   int64_t depth = 0;
@@ -98,7 +100,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
   size_t update(const UpdateRequest& request) override {
     size_t changed = 0;
     std::vector<int64_t> own(request.ids.size());
-    // No source changes before all have taken their part.
+    // No source changes before all sources have checked their values.
     for (const bool only_check : {true, false}) {
       for (size_t i = 0; i < sources_.size() && (only_check || !request.only_check); ++i) {
         std::ranges::transform(request.ids, own.begin(), [&](int64_t id) {
@@ -144,7 +146,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
       std::vector<uint64_t> live;
       std::vector<size_t> rows;
       for (size_t i = 0; i < epoch_steps_.size(); ++i) {
-        std::vector<uint64_t> own = part_of(positions, i, rows);
+        std::vector<uint64_t> own = positions_in(positions, i, rows);
         epoch_steps_[i]->keep_live(own);
         for (const uint64_t position : own) live.push_back(firsts_[i] + position);
       }
@@ -161,7 +163,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
       std::vector<Batch> parts;
       std::vector<size_t> rows;
       for (size_t i = 0; i < epoch_steps_.size(); ++i) {
-        const std::vector<uint64_t> own = part_of(positions, i, rows);
+        const std::vector<uint64_t> own = positions_in(positions, i, rows);
         if (own.empty()) continue;
         auto part = epoch_steps_[i]->read(own, request);
         if (!part) return {};
@@ -172,9 +174,10 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     }
 
    private:
-    // It appends where each was among `positions` to `rows`.
-    std::vector<uint64_t> part_of(std::span<const uint64_t> positions, size_t source,
-                                  std::vector<size_t>& rows) const {
+    // Returns the positions that belong to `source`, in that source's numbering. Appends their indices in
+    // `positions` to `rows`.
+    std::vector<uint64_t> positions_in(std::span<const uint64_t> positions, size_t source,
+                                       std::vector<size_t>& rows) const {
       std::vector<uint64_t> own;
       for (size_t row = 0; row < positions.size(); ++row) {
         if (positions[row] < firsts_[source] || positions[row] >= firsts_[source + 1]) continue;
@@ -216,7 +219,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     return total;
   }
 
-  // By largest remainder; of equal ones, the earlier source's.
+  // Splits `n` among the sources by the largest remainder method. The earlier source wins a tie.
   [[nodiscard]] std::vector<int64_t> split(int64_t n) const {
     std::vector<int64_t> counts;
     std::vector<double> remainders;
@@ -238,7 +241,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     for (size_t i = 0; names && i < request.offsets.size(); ++i) names->push_back(request.offsets[i].name);
     std::vector<SchemaRef> now;
     list_schemas(now);
-    // It never waits, since the holder may have been left behind by a fork.
+    // This never waits for the mutex, since its holder may have been left behind by a fork.
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (lock && now == checked_schemas_ && names == checked_names_) return;
     compare_fields(names);
@@ -272,8 +275,8 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     }
   }
 
-  // Discounts follow the rewards, in which the sources may differ if those are not drawn. Then each row gets
-  // one.
+  // Discounts have the shape of the rewards, and the sources' rewards may differ if they are not among the
+  // drawn fields. In that case each row gets a single discount.
   static void unify_discounts(const ArrayPool& arrays, std::vector<Batch>& parts) {
     const auto alike = [](const Column& a, const Column& b) {
       return a.name == b.name &&
@@ -308,7 +311,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
   const int64_t id_tag_;
   double total_share_ = 0;
   std::mutex mutex_;
-  // What the last check of the fields has passed; under that mutex.
+  // The schemas and names that last passed check_fields(). `mutex_` guards them.
   std::vector<SchemaRef> checked_schemas_;
   FieldNames checked_names_;
 };

@@ -18,7 +18,7 @@ struct AgentReward {
   size_t first_item;
   size_t items;
   size_t agent;
-  size_t slice;  // which of the field's agents, and of how many
+  size_t slice;  // the agent's index among the field's `slices` agents
   size_t slices;
   std::byte* reward;
   float* discount;
@@ -31,7 +31,7 @@ Array make_per_reward(const ArrayPool& arrays, DType dtype, size_t n, const Colu
   return arrays.make(dtype, std::move(shape));
 }
 
-// A store may be older than the meaning of a conventional name.
+// Goes by the name, since a store may be older than the role that a conventional name has now.
 bool may_mark_ends(std::string_view name) {
   return name == "masks" || name == "not_done" || name == "discount" || conventional_role(name) == Role::end;
 }
@@ -78,7 +78,7 @@ class NStep {
         work, [&](Worker& worker, size_t begin, size_t end) { sum_slice(worker.rows, begin, end, items); });
   }
 
-  // Whose a successor or end flag is; empty for everyone's.
+  // Returns the key of the agent that a successor or end flag belongs to, or "" if it belongs to all agents.
   [[nodiscard]] std::string owner(const ColumnSpec& column) const {
     const std::vector<std::string> parts = split_name(column.name());
     const std::string below_root = plain_name(column.name()).substr(parts[0].size()) + ".";
@@ -100,7 +100,7 @@ class NStep {
       if (!key.empty() && agent_reward.column->agent != key) continue;
       for (size_t i = 0; i < last.size(); ++i) last[i] = std::max(last[i], agent_reward.last[i]);
     }
-    // The rows that were kept are those at which everyone had ended.
+    // The kept rows are those at which the last agent's sum ended, so they do not serve a single agent.
     const Steps steps{last, std::span(last_rows_).first(key.empty() ? last.size() : 0)};
     std::vector<const AgentReward*> sliced;
     for (const AgentReward& agent_reward : agent_rewards_) {
@@ -115,7 +115,7 @@ class NStep {
  private:
   struct Sum {  // of one sample
     double* items;
-    uint8_t* running;  // for each earner
+    uint8_t* running;  // for each AgentReward, whether its sum goes on
     double factor = 1;
   };
 
@@ -149,7 +149,7 @@ class NStep {
     }
   }
 
-  enum class Outcome { running, ended, absent };  // the last: the step counts for no one
+  enum class Outcome { running, ended, absent };  // `absent`: the step counts for no agent
   Outcome add_step(Rows& rows, Sum& sum, size_t sample, bool is_first, const RowRef& place,
                    const std::byte* row) {
     bool counted = false;
@@ -181,8 +181,8 @@ class NStep {
     return anyone ? Outcome::running : counted ? Outcome::ended : Outcome::absent;
   }
 
-  // An agent of an array that ended early gets its part of each such array from its own last step. Each round
-  // takes, for every sample, the latest of those steps that is left.
+  // Where agents share arrays, an agent that ended early gets its slice of each array from its own last step.
+  // Each round takes, for every sample, the latest of those steps that is left.
   void patch_slices(const std::vector<const AgentReward*>& sliced, std::vector<int64_t> last,
                     std::span<const size_t> columns, std::vector<Column>& batch_columns) {
     while (!sliced.empty()) {
@@ -207,7 +207,7 @@ class NStep {
     });
     const size_t stride = column.sampled_bytes();
     const size_t bytes = stride / std::max<size_t>(column.shape[0], 1);
-    // In pieces, so that no second batch is held.
+    // The steps are read in pieces, so that no second batch is held.
     const size_t most = std::max<size_t>(2 * kMiB / std::max<size_t>(stride, 1), 1);
     for (size_t first = 0; first < last.size() && !sliced.empty(); first += most) {
       std::vector<size_t> samples;

@@ -2,7 +2,8 @@
 
 #include "gather/gatherer.h"
 
-// N-step returns in the snapshot that the worker group uses, for the worker group's caller.
+// Computes n-step returns in the snapshot that the worker group reads. Only the thread that runs the worker
+// group may call gather_n_step().
 namespace replaydb {
 
 struct NStepRequest {
@@ -15,10 +16,10 @@ struct NStepRequest {
 void gather_n_step(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
                    const NStepRequest& request, Batch& batch);
 
-// Of an n-step sum: an end flag or a successor.
+// Whether an n-step transition takes the column from its last step, as it does end flags and successors.
 bool comes_from_last_step(const ColumnSpec& column);
 
-// Throws SchemaError unless the fields allow n_step > 1 for those columns. `declared` are the handle's
+// Throws SchemaError unless the fields allow n_step > 1 for `columns`. `declared` has the handle's
 // declarations.
 void check_n_step(const Schema& schema, std::span<const size_t> columns, std::span<const Field> declared);
 

@@ -25,7 +25,7 @@ void check_offsets(const FieldOffsets& offsets, uint64_t steps) {
             quote(offsets.name), offset);
 }
 
-// The steps of each start's episode at all the distances that any field wants.
+// Finds the steps of each start's episode at all the distances that any field wants.
 class Neighbours {
  public:
   Neighbours(WorkerGroup& worker_group, const ArrayPool& arrays, const FieldPlan& plan,
@@ -82,12 +82,13 @@ class Neighbours {
       std::ranges::fill(of(begin + chain).subspan(next[chain]), Neighbour{last[chain], nullptr, true});
   }
 
-  // A level at a time, as Chains go.
+  // Moves all walkers one step back at a time, as Chains does forwards, so that their rows are fetched
+  // together.
   void walk_back(Rows& rows, size_t begin, size_t end) {
     struct Walker {
       size_t start;
       RowRef place;
-      size_t missing;  // the first of its neighbours
+      size_t missing;  // how many of its earlier neighbours are not found yet
     };
     std::vector<Walker> walkers;
     for (size_t start = begin; start < end; ++start)
@@ -165,7 +166,7 @@ bool FieldPlan::reads_neighbours() const {
 
 namespace {
 
-// The shifted columns and `padded` of these starts.
+// Returns a batch with the shifted columns and `padded` of `starts`.
 Batch read_shifted(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
                    const FieldPlan& plan, std::span<const int64_t> starts) {
   Batch batch;

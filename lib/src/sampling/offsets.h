@@ -3,11 +3,12 @@
 #include "gather/gatherer.h"
 #include "replaydb/sampler.h"
 
-// Reads fields at fixed distances from the chosen steps, in the snapshot that the worker group uses, for the
-// worker group's caller.
+// Reads fields at fixed distances from the chosen steps, in the snapshot that the worker group reads. Only
+// the thread that runs the worker group may call gather_shifted().
 namespace replaydb {
 
-// Which leaves a call reads at which steps. It borrows the offsets.
+// Which columns a call reads at the chosen steps (`plain`), and which at offsets from them (`shifted`). The
+// plan borrows the offsets.
 struct FieldPlan {
   struct Shifted {
     const FieldOffsets* offsets;
@@ -15,7 +16,7 @@ struct FieldPlan {
   };
 
   FieldPlan() = default;
-  // Throws if a name or an offset is wrong, or if a batch of that many steps could not be held.
+  // Throws if a name or an offset is wrong, or if a batch of `steps` steps could not be held.
   FieldPlan(const Schema& schema, const FieldNames& fields, const Offsets& offsets, uint64_t steps);
   void check_for_n_step(const Schema& schema) const;
   [[nodiscard]] bool reads_neighbours() const;
@@ -24,7 +25,7 @@ struct FieldPlan {
   std::vector<Shifted> shifted;
 };
 
-// Adds the shifted columns and `padded` to a batch that has the plain ones.
+// Adds the shifted columns and `padded` to a batch that has the plain columns.
 void gather_shifted(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
                     const FieldPlan& plan, std::span<const int64_t> starts, Batch& batch);
 

@@ -8,9 +8,9 @@
 
 namespace replaydb {
 
-// An object that a forked child makes anew on first use. Thread-safe without a lock, which a fork could leave
-// held. The child never destroys its parent's object, whose threads are gone and whose state may be half
-// changed.
+// Owns an object that a forked child makes anew on first use. Thread-safe without a lock, since a fork could
+// leave a lock held. The child never destroys its parent's object, whose threads are gone and whose state may
+// be half changed.
 template <class T>
 class PerProcess {
  public:
@@ -29,7 +29,7 @@ class PerProcess {
     return *(newest_.compare_exchange_strong(made, own.get()) ? own.release() : made)->object;
   }
 
-  // Null in a child that has not made its own yet.
+  // Returns null in a child that has not made its own object yet.
   [[nodiscard]] T* if_made() const {
     const Made* made = newest_;
     return made->generation == fork_generation() ? made->object.get() : nullptr;

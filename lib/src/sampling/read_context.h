@@ -6,10 +6,11 @@
 
 namespace replaydb {
 
-// All that one call needs to read a snapshot: its threads with their buffers, and what it remembers of
-// windows and episodes. It serves one call at a time, and is reused because those are costly to make.
+// Owns all that one call needs to read a snapshot: the threads with their buffers, and what is remembered of
+// windows and episodes. A context serves one call at a time, and the ReaderPool reuses it because it is
+// costly to make.
 struct ReadContext {
-  // The worker group's workers but for the caller.
+  // The workers of the worker group other than the calling thread.
   struct Helpers {
     size_t count = 0;
     size_t bytes_each = 0;
@@ -22,9 +23,9 @@ struct ReadContext {
   Gatherer gatherer;
   Windows windows{worker_group};
   EpisodeMemory episodes{worker_group.rows()};
-  size_t listed_bytes = 0;             // of its windows, as the budget has counted them
-  Helpers helpers;                     // likewise
-  std::optional<size_t> caller_bytes;  // while it builds a batch: what its caller's buffers count for
+  size_t listed_bytes = 0;             // the size of the window list, as the budget has counted it
+  Helpers helpers;                     // as the budget has counted them
+  std::optional<size_t> caller_bytes;  // during a call, what the budget counts for the caller's buffers
 };
 
 }  // namespace replaydb

@@ -4,6 +4,7 @@
 #include "base/fail.h"
 #include "sampling/source.h"
 
+// Implements the public Sampler's draws and updates, and the functions that source.h declares.
 namespace replaydb {
 namespace {
 

@@ -5,7 +5,7 @@
 
 namespace replaydb {
 
-// The seeds of a handle's draws, one after the other. A checkpoint saves where they are. Thread-safe.
+// The sequence of seeds for a handle's draws. A checkpoint saves the position in the sequence. Thread-safe.
 class Seeds {
  public:
   struct Position {
@@ -20,7 +20,8 @@ class Seeds {
     const Lock lock(mutex_);
     return {next_.seed, next_.draws++};
   }
-  // For a draw that failed, so that it changes no later one. Too late once another has been taken.
+  // Returns the seed of a failed draw, so that the failure changes no later draw. Does nothing once another
+  // seed has been taken.
   void put_back(Position taken) {
     const Lock lock(mutex_);
     if (next_.seed == taken.seed && next_.draws == taken.draws + 1) next_ = taken;

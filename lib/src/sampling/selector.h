@@ -8,10 +8,10 @@
 
 namespace replaydb {
 
-// Some of a store's live steps, or with no set all of them.
+// The live steps that are in a view, or all live steps if `steps` is null.
 struct Members {
   const StepSet* steps = nullptr;
-  uint64_t identity = 0;  // another for each set, and after each change of it
+  uint64_t identity = 0;  // differs between sets, and changes whenever the set does
 
   [[nodiscard]] Ranking in(const Snapshot& snapshot) const {
     return steps != nullptr ? Ranking(*steps, Ranking::Of::members, snapshot.begin_seq(), snapshot.end_seq())
@@ -19,8 +19,9 @@ struct Members {
   }
 };
 
-// Draws live steps: by their masses if there is a tree, and else uniformly, as if each had mass 1.
-// A tree has masses for the members only. One thread may use it, while both stay as they are.
+// Draws live steps: by their masses if there is a tree, and else uniformly, as if each had mass 1. The tree
+// must have masses for the members only. A Selector borrows the tree and the members, so its one thread must
+// hold their locks.
 class Selector {
  public:
   // Throws EmptyError if nothing can be drawn.
@@ -33,7 +34,7 @@ class Selector {
     return tree_ != nullptr && tree_->changed_since(clock, begin_seq, end_seq);
   }
   [[nodiscard]] bool uniform() const { return tree_ == nullptr; }
-  [[nodiscard]] uint64_t members() const { return identity_; }  // zero for all steps
+  [[nodiscard]] uint64_t members_identity() const { return identity_; }  // zero for all steps
   [[nodiscard]] double least_mass() const { return tree_ != nullptr ? tree_->least() : 1; }
 
  private:

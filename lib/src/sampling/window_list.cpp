@@ -133,7 +133,7 @@ void WindowList::walk_back(Search& search, uint32_t row, bool last_of_stream) {
     const bool here = place.seq() >= segment.first_seq;
     if (rows_.snapshot().dropped().contains(place.seq())) {
       if (!here || !rule_.across_episodes) break;
-      // The stream's windows go on before the gap.
+      // The stream's windows go on before the dropped steps.
       ends.clear();
       steps = 0;
       place = rows_.find(header.previous, place.segment);
@@ -148,11 +148,13 @@ void WindowList::walk_back(Search& search, uint32_t row, bool last_of_stream) {
     if (header.previous == kNoId || (header.is_first && !rule_.across_episodes)) break;
     place = rows_.find(header.previous, place.segment);
     if (!here || !place || place.seq() >= segment.first_seq) continue;
-    // Without this, each segment of a ring that is too short would be walked back to the ring's beginning.
+    // Without `too_short_`, a stream that is too short for a window would be walked back to the store's
+    // oldest step from each of its segments.
     const auto earlier = too_short_.find(header.previous);
     if (earlier != too_short_.end() && steps + earlier->second < rule_.length) {
       steps += earlier->second;
-      // This segment's entry takes its place. A write buffer is walked again by the next call.
+      // This segment's entry replaces the earlier entry. A write buffer is walked again by the next call,
+      // which needs the earlier entry.
       if (segment.write_buffer == nullptr) too_short_.erase(earlier);
       break;
     }
@@ -189,9 +191,10 @@ void WindowList::each_mass(const SegmentRef& segment, const Listed& listed, cons
 double WindowList::mass_of(const SegmentRef& segment, Listed& listed, const Selector& selector) {
   const uint64_t from = std::max(listed.first_start, rows_.snapshot().begin_seq());
   if (from > listed.last_start) return 0;
-  if (selector.uniform() && selector.members() == 0 && from == listed.first_start)
+  if (selector.uniform() && selector.members_identity() == 0 && from == listed.first_start)
     return static_cast<double>(listed.count);
-  if (!listed.weighed_at || listed.weighed_from != from || listed.weighed_for != selector.members() ||
+  if (!listed.weighed_at || listed.weighed_from != from ||
+      listed.weighed_for != selector.members_identity() ||
       selector.changed_since(*listed.weighed_at, from, listed.last_start + 1)) {
     double mass = 0;
     each_mass(segment, listed, selector, [&](uint64_t, std::span<const float> masses) {
@@ -199,7 +202,7 @@ double WindowList::mass_of(const SegmentRef& segment, Listed& listed, const Sele
     });
     listed.mass = mass;
     listed.weighed_from = from;
-    listed.weighed_for = selector.members();
+    listed.weighed_for = selector.members_identity();
     listed.weighed_at = selector.clock();
   }
   return listed.mass;
@@ -213,7 +216,8 @@ double WindowList::total_mass(const WindowRule& rule, const Selector& selector) 
   return total;
 }
 
-// In two passes, so that memory does not grow with the store: the total, then the segments that were drawn.
+// Draws in two passes, so that memory does not grow with the store. The first pass sums the masses, and the
+// second reads the segments that were drawn.
 void WindowList::draw(const WindowRule& rule, const Selector& selector, Random& random,
                       std::span<int64_t> starts, std::span<float> masses) {
   const double total = total_mass(rule, selector);
@@ -222,9 +226,9 @@ void WindowList::draw(const WindowRule& rule, const Selector& selector, Random& 
         "store {} has no {} consecutive steps of one {}{}; add more, or use pad or a shorter length",
         quote(rows_.snapshot().directory().native()), rule.length,
         rule.across_episodes ? "stream" : "episode",
-        selector.members() != 0 ? " that start in the view"
-        : selector.uniform()    ? ""
-                                : " that start with a positive mass");
+        selector.members_identity() != 0 ? " that start in the view"
+        : selector.uniform()             ? ""
+                                         : " that start with a positive mass");
   }
   std::vector<std::pair<double, size_t>> targets;
   targets.reserve(starts.size());
@@ -236,7 +240,7 @@ void WindowList::draw(const WindowRule& rule, const Selector& selector, Random& 
   each_candidate([&](const SegmentRef& segment, Listed& listed) {
     const double after = before + mass_of(segment, listed, selector);
     const auto is_here = [&] { return next != targets.end() && next->first < after; };
-    // The same sums as in mass_of(), so the last one reaches `after`.
+    // These are the same sums as in mass_of(), so the last sum reaches `after`.
     double sum = 0;
     const auto choose = [&](uint64_t first, std::span<const float> piece) {
       for (size_t i = 0; i < piece.size() && is_here(); ++i) {

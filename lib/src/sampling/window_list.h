@@ -8,6 +8,7 @@
 
 namespace replaydb {
 
+// Which runs of consecutive steps count as windows. Plain data.
 struct WindowRule {
   size_t length = 1;
   bool across_episodes = false;
@@ -29,31 +30,34 @@ struct WindowRule {
 
 // Lists the valid windows from the segments' directories of episode ends, for when they are too rare to find
 // by trial. It remembers up to 13 MiB of what it has listed for one rule, so a later call works only on new
-// segments and changed masses. One per thread, in the snapshot that `rows` uses.
+// segments and changed masses. It belongs to a ReadContext, so one thread uses it at a time, in the snapshot
+// of `rows`.
 class WindowList {
  public:
   explicit WindowList(Rows& rows) : rows_(rows) {}
 
-  // The long part of the calls below, which needs no masses.
+  // Lists the windows, which is the slow part of total_mass() and draw(). This needs no masses, and so no
+  // lock.
   void prepare(const WindowRule& rule);
   [[nodiscard]] bool is_prepared(const WindowRule& rule) const {
     return prepared_ && rule == rule_ && history_ == history();
   }
 
-  [[nodiscard]] size_t bytes() const;  // that it remembers
+  [[nodiscard]] size_t bytes() const;  // the size of what is remembered
   void forget();
 
   double total_mass(const WindowRule& rule, const Selector& selector);
-  // The starts of windows that are drawn by their masses. Throws EmptyError if there is none.
+  // Draws the starts of windows by their masses. Throws EmptyError if there is no window.
   void draw(const WindowRule& rule, const Selector& selector, Random& random, std::span<int64_t> starts,
             std::span<float> masses);
 
  private:
-  struct Run {  // of starts among 64 consecutive seqs
+  struct Run {  // a bit for each start among 64 consecutive seqs
     uint64_t first;
     uint64_t mask;
   };
-  // The windows that end in one segment, in the order of their ends, which no cut between segments changes.
+  // The windows that end in one segment. They are ordered by their ends, so that the order does not depend on
+  // where segments begin.
   struct Listed {
     uint64_t count = 0;
     uint64_t first_start = UINT64_MAX;
@@ -62,7 +66,7 @@ class WindowList {
     double mass = 0;
     uint64_t weighed_from = 0;           // a seq
     std::optional<uint64_t> weighed_at;  // by the tree's clock
-    uint64_t weighed_for = 0;            // the selector's members
+    uint64_t weighed_for = 0;            // Selector::members_identity()
     uint64_t seen_in_pass = 0;
   };
   struct Window {
@@ -73,11 +77,11 @@ class WindowList {
     const SegmentRef& segment;
     std::vector<Window> windows{};
     size_t rows_read = 0;
-    const std::byte* all_rows = nullptr;  // once so many were read singly that this pays
+    const std::byte* all_rows = nullptr;  // set once so many rows were read singly that reading all pays
     ReadBuffer buffer{};
   };
 
-  // Within which a segment has the same windows.
+  // A segment has the same windows as long as this value stays the same.
   [[nodiscard]] std::pair<uint64_t, uint64_t> history() const {
     return {rows_.snapshot().generation(), rows_.snapshot().drops_digest()};
   }
@@ -88,7 +92,7 @@ class WindowList {
   void walk_back(Search& search, uint32_t row, bool last_of_stream);
   RowHeader header_of(Search& search, const RowRef& place);
   double mass_of(const SegmentRef& segment, Listed& listed, const Selector& selector);
-  // Of consecutive starts, in pieces. One that is no live window's has none.
+  // Visits the masses of consecutive seqs, in pieces. A seq that starts no live window has mass 0.
   void each_mass(const SegmentRef& segment, const Listed& listed, const Selector& selector,
                  const std::function<void(uint64_t first, std::span<const float>)>& visit);
 
@@ -99,7 +103,8 @@ class WindowList {
   std::unordered_map<uint64_t, Listed> known_;  // by salt
   size_t known_runs_ = 0;
   uint64_t passes_ = 0;
-  // By a step's id: at most so many live steps lead up to it, which are too few for a window.
+  // By a step's id: an upper bound on the live steps that lead up to the step, if they are too few for a
+  // window.
   std::unordered_map<uint64_t, uint32_t> too_short_;
 };
 

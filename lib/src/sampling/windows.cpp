@@ -10,7 +10,8 @@ namespace {
 constexpr size_t kTriesPerWindow = 256;
 constexpr size_t kMaxSpareSteps = 64 * kKiB;
 
-// No step of the snapshot comes later in its episode than this.
+// Returns a bound on how late any step of the snapshot comes in its episode, or in its stream if the rule
+// crosses episodes.
 size_t longest_time(const Snapshot& snapshot, const WindowRule& rule) {
   size_t longest = 0;
   for (const BlockRef& block : snapshot.table().blocks())
@@ -79,7 +80,7 @@ std::vector<bool> Windows::follow(const WindowRule& rule, std::span<const int64_
   return taken;
 }
 
-// In rounds, which take the same windows as trying one start after the other would.
+// Tries the starts in rounds, which take the same windows as trying one start after the other would.
 size_t Windows::try_starts(const WindowRule& rule, size_t most_tries, const NextStarts& next_starts,
                            const Drawn& out) {
   const size_t wanted = out.masses.size();

@@ -6,29 +6,31 @@
 
 namespace replaydb {
 
-// Draws runs of consecutive steps. It tries random starts while those mostly work, and draws from its
-// WindowList when valid windows are rare. Both give the same distribution, and neither depends on where
-// segments happen to begin. One caller at a time, in the snapshot that the worker group uses.
+// Draws windows, which are runs of consecutive steps of one stream. It tries random starts while those mostly
+// work, and draws from its WindowList when valid windows are rare. Both ways give the same distribution, and
+// neither depends on where segments happen to begin. It belongs to a ReadContext, so one thread calls it at a
+// time, in the snapshot that the worker group reads.
 class Windows {
  public:
   struct Drawn {
     std::span<int64_t> seqs;           // [n, length], with kPadding past a window's end
     std::span<float> masses;           // [n]
-    std::span<const std::byte*> rows;  // as the seqs, for the Gatherer; or empty
+    std::span<const std::byte*> rows;  // the row of each seq, for the Gatherer; or empty
     KeptRows& kept;
   };
   enum class Listing { any, only_prepared };
 
   explicit Windows(WorkerGroup& worker_group) : worker_group_(worker_group), list_(worker_group.rows()) {}
 
-  // Returns false if it needs a list that it may not make.
+  // Returns false if the draw needs the WindowList, the list is not prepared, and `listing` is only_prepared.
   bool draw(const WindowRule& rule, const Selector& selector, Random& random, const Drawn& out,
             Listing listing);
-  // The same result from the first starts that the selector gives. Returns false if they are too few.
+  // Gives the same result as draw(), from starts that the selector has drawn in advance. Returns false if too
+  // few of them begin a window.
   bool draw_among(const WindowRule& rule, std::span<const int64_t> starts,
                   std::span<const float> start_masses, const Drawn& out);
-  // The padded windows of these starts.
-  void put_all(const WindowRule& rule, std::span<const int64_t> starts, const Drawn& out) {
+  // Fills `out` with the padded windows of `starts`.
+  void fill_padded(const WindowRule& rule, std::span<const int64_t> starts, const Drawn& out) {
     follow(rule, starts, SIZE_MAX, out);
   }
   [[nodiscard]] WindowList& list() { return list_; }
