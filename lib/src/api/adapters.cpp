@@ -9,10 +9,10 @@ namespace replaydb {
 std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> ids,
                                    std::span<const double> fractions, Goal goal, bool as_if_cut) {
   require(ids.size() == fractions.size(), "got {} ids but {} fractions", ids.size(), fractions.size());
-  require(std::ranges::all_of(fractions, [](double part) { return part >= 0 && part < 1; }),
+  require(std::ranges::all_of(fractions, [](double fraction) { return fraction >= 0 && fraction < 1; }),
           "fractions must be in [0, 1)");
-  const auto open = connection_of(store);
-  return open->readers.read([&](ReadScope& scope) {
+  const auto connection = connection_of(store);
+  return connection->readers.read([&](ReadScope& scope) {
     Rows& rows = scope.rows();
     std::vector<int64_t> chosen(ids.size(), -1);
     EpisodeSeqs spare;
@@ -24,7 +24,7 @@ std::vector<int64_t> episode_steps(const Store& store, std::span<const int64_t> 
       const RowRef end = rows.at(seqs[seqs.size() - 1]);
       const RowHeader last = rows.header(end);
       if (!as_if_cut && !last.is_last && !rows.next(end, last) &&
-          !open->writer.has_cut(scope.snapshot(), last))
+          !connection->writer.has_cut(scope.snapshot(), last))
         continue;
       const uint64_t first =
           seqs.count_before(goal == Goal::episode ? scope.snapshot().begin_seq() : place.seq());
@@ -62,7 +62,7 @@ std::vector<std::pair<uint32_t, std::vector<int64_t>>> stream_tails(const Store&
 uint64_t update_mark(const Store& store, std::string_view column) {
   return connection_of(store)->readers.read([&](ReadScope& scope) -> uint64_t {
     const Snapshot& snapshot = scope.snapshot();
-    const int64_t index = snapshot.schema() ? snapshot.schema()->find(column) : -1;
+    const int64_t index = snapshot.schema()->find(column);
     if (index < 0 || !snapshot.is_updated(snapshot.schema()->columns[index])) return 0;
     const Changes& changes = snapshot.version().changes;
     uint64_t mark = changes[Kind::journal].digest ^ changes[Kind::overlay].digest;
@@ -79,22 +79,24 @@ uint64_t steps_ever_added(const Store& store) {
 }
 
 Masses masses(const Store& store) {
-  const auto open = connection_of(store);
-  return open->readers.read([&](ReadScope& scope) { return total_masses(open->sampling, scope); });
+  const auto connection = connection_of(store);
+  return connection->readers.read(
+      [&](ReadScope& scope) { return total_masses(connection->sampling, scope); });
 }
 
 void raise_largest_priority(const Store& store, double priority) {
-  const auto open = connection_of(store);
-  const StateRef state = open->readers.committed();
-  open->priorities.check(*state, {&priority, 1});
-  open->priorities.raise_largest(*state, priority);
+  const auto connection = connection_of(store);
+  const StateRef state = connection->readers.committed();
+  connection->priorities.check(*state, {&priority, 1});
+  connection->priorities.raise_largest(*state, priority);
 }
 
 double window_mass(const Store& store, int64_t length, bool across_episodes, bool pad) {
   Request::sequences(1, length, {});
-  const auto open = connection_of(store);
+  const auto connection = connection_of(store);
   const WindowRule rule{static_cast<size_t>(length), across_episodes, pad};
-  return open->readers.read([&](ReadScope& scope) { return total_window_mass(open->sampling, scope, rule); });
+  return connection->readers.read(
+      [&](ReadScope& scope) { return total_window_mass(connection->sampling, scope, rule); });
 }
 
 }  // namespace replaydb

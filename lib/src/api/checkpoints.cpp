@@ -21,6 +21,8 @@ const CheckpointRecord& pick_checkpoint(const Path& directory, const std::vector
   return *found;
 }
 
+// Gives an unnamed record a name. Then drops any checkpoint of the same name, and the oldest unnamed
+// checkpoints.
 void name_checkpoint(Edit& edit, CheckpointRecord& record) {
   const auto& earlier = edit.checkpoint_names();
   while (!record.named &&
@@ -56,14 +58,15 @@ struct Resumption {
   std::optional<Seeds::Position> seeds{};
 };
 
-// It begins a new generation, in which all that any handle has not committed is void. Each handle drops that
-// by itself, when it sees the commit. Their calls are waited for only so that none goes on adding in vain.
+// Replaces the live version and begins a new generation, which voids everything that any handle has not
+// committed. Each handle drops its own write buffers when it sees the commit. The call locks of this
+// process's writers are taken only so that no writer goes on adding steps that would be dropped.
 void replace_live(Connection& store,
                   const std::function<Resumption(Edit&, const Snapshot&)>& replace) UNCHECKED_LOCKS {
   const auto writers = writers_of_same_store(store.writer);
-  std::vector<std::unique_lock<CallMutex>> quiet;
-  quiet.reserve(writers.size());
-  for (const auto& writer : writers) quiet.emplace_back(writer->calls());
+  std::vector<std::unique_lock<CallMutex>> call_locks;
+  call_locks.reserve(writers.size());
+  for (const auto& writer : writers) call_locks.emplace_back(writer->calls());
   Resumption resumption;
   const auto change = [&](Edit& edit, const Snapshot& snapshot) {
     edit.root.generation = Random::entropy();
@@ -77,17 +80,7 @@ void replace_live(Connection& store,
   });
 }
 
-}  // namespace
-
-Checkpoint describe(const CheckpointRecord& record) {
-  return {record.name,
-          record.version.steps(),
-          record.time,
-          record.state_bytes.value_or(0),
-          record.state_bytes.has_value(),
-          record.serial};
-}
-
+// Gives `consume` the trainer's state that was saved with the checkpoint, a chunk at a time.
 void read_state(const Path& directory, const Checkpoint& checkpoint,
                 const std::function<void(ByteSpan)>& consume) {
   const File data(directory / kDataFile, O_RDONLY);
@@ -111,6 +104,17 @@ void read_state(const Path& directory, const Checkpoint& checkpoint,
     }
   }
   if (bytes != checkpoint.state_bytes) fail<CorruptError>("a checkpoint's state is damaged");
+}
+
+}  // namespace
+
+Checkpoint describe(const CheckpointRecord& record) {
+  return {record.name,
+          record.version.steps(),
+          record.time,
+          record.state_bytes.value_or(0),
+          record.state_bytes.has_value(),
+          record.serial};
 }
 
 std::vector<CheckpointRecord> list_checkpoints(Connection& store) {
@@ -169,7 +173,7 @@ Checkpoint Store::restore(const std::optional<std::string>& name, bool cut) cons
     Root& root = edit.root;
     root.live = record.version;
     if (root.live.steps() > root.capacity.value_or(UINT64_MAX)) root.capacity = record.capacity;
-    // This handle takes over the streams of the one that made the checkpoint.
+    // This handle takes over the streams of the handle that made the checkpoint.
     for (StreamsRef& ref : root.live.streams)
       ref.slot = ref.slot == record.slot ? slot : ref.slot == slot ? record.slot : ref.slot;
     return Resumption{cut || record.streams_cut, Seeds::Position{record.seed, record.draws}};

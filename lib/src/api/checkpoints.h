@@ -2,14 +2,11 @@
 
 #include "api/handle.h"
 
-// checkpoints.cpp has the Store's calls that save and replace the live version: checkpoint(), restore(),
-// clear() and their like. The maintenance commands use these parts of them. Any thread may call these.
+// checkpoints.cpp has the Store's calls that save and replace the live version, such as checkpoint(),
+// restore() and clear(). This header has the helpers that info() shares with them. Any thread may call these.
 namespace replaydb {
 
 std::vector<CheckpointRecord> list_checkpoints(Connection& store);
 Checkpoint describe(const CheckpointRecord& record);
-// Gives `consume` the trainer's state that was saved with the checkpoint, a chunk at a time.
-void read_state(const Path& directory, const Checkpoint& checkpoint,
-                const std::function<void(ByteSpan)>& consume);
 
 }  // namespace replaydb

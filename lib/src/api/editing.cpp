@@ -11,7 +11,7 @@
 namespace replaydb {
 namespace {
 
-// For a change that must see all steps that this process has added.
+// Flushes all of this process's handles on the store first, so that `change` sees every step they have added.
 void commit_after_flush(Connection& store, const std::function<void(Edit&, Rows&)>& change) {
   store.writer.check_writable();
   flush_siblings(store.writer);

@@ -21,7 +21,7 @@ void include_in(EpisodeSummary& summary, const Episode& episode) {
   const double value = episode.total_reward;
   if (!std::isfinite(value)) return;
   summary.mean_return += (value - summary.mean_return) / static_cast<double>(++summary.finite_returns);
-  // Of equals the newest, which a running trainer evicts last.
+  // A tie goes to the newest episode, which a running trainer evicts last.
   if (!summary.best || value >= summary.best->total_reward) summary.best = episode;
   if (!summary.worst || value <= summary.worst->total_reward) summary.worst = episode;
 }
@@ -98,20 +98,20 @@ Episodes choose_episodes(const Store& store, const EpisodeChoice& choice, Episod
     const Episode episode = find_named_episode(store, parse_episode_name(name), walk);
     named.emplace(episode.first_seq, episode);
   }
-  Episodes met = choice.where.empty() && !named.empty()
-                     ? Episodes(std::vector<Episode>())
-                     : walk_with(walk, store, "Searching", episodes_where(store, choice));
-  // One episode of `met` at a time waits among the named ones. It replaces its twin, since it knows which of
-  // its steps meet the condition.
-  return Episodes([waiting = std::move(named), met = std::move(met), needs_next = true,
-                   last_met = UINT64_MAX]() mutable -> std::optional<Episode> {
-    if (const auto episode = std::exchange(needs_next, false) ? met.next() : std::nullopt) {
-      last_met = episode->first_seq;
-      waiting.insert_or_assign(last_met, *episode);
+  Episodes matching = choice.where.empty() && !named.empty()
+                          ? Episodes(std::vector<Episode>())
+                          : walk_with(walk, store, "Searching", episodes_where(store, choice));
+  // Merges the two series by putting one matching episode at a time among the named episodes. If an episode
+  // is in both, the matching copy wins, since only that copy says which steps meet the condition.
+  return Episodes([waiting = std::move(named), matching = std::move(matching), needs_next = true,
+                   last_match = UINT64_MAX]() mutable -> std::optional<Episode> {
+    if (const auto episode = std::exchange(needs_next, false) ? matching.next() : std::nullopt) {
+      last_match = episode->first_seq;
+      waiting.insert_or_assign(last_match, *episode);
     }
     if (waiting.empty()) return {};
     const auto first = waiting.extract(waiting.begin());
-    needs_next = first.key() == last_met;
+    needs_next = first.key() == last_match;
     return first.mapped();
   });
 }

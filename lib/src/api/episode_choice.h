@@ -3,7 +3,8 @@
 #include "replaydb/error.h"
 #include "replaydb/store.h"
 
-// What --episode, --where and --match mean, for both `replaydb` and `replaydb-convert`.
+// What --episode, --where and --match mean, for both `replaydb` and `replaydb-convert`. These functions hold
+// no state, and any thread may call them.
 namespace replaydb {
 
 struct EpisodeChoice {
@@ -14,29 +15,29 @@ struct EpisodeChoice {
   [[nodiscard]] bool empty() const { return episodes.empty() && where.empty(); }
 };
 
-// A --where that does not fit the store's fields. To a command, that is bad usage.
+// Thrown for a --where that does not fit the store's fields. A command reports this error as bad usage.
 struct WhereError : SchemaError {
   using SchemaError::SchemaError;
 };
 
-// Of complete episodes, or if there are none, of all.
+// Statistics of the complete episodes, or of all episodes if none is complete.
 struct EpisodeSummary {
   bool complete_only = false;
   uint64_t count = 0;
   uint64_t steps = 0;
   uint64_t shortest = 0;
   uint64_t longest = 0;
-  // These leave out returns that are NaN or infinite.
+  // The members below leave out returns that are NaN or infinite.
   double mean_return = 0;
   uint64_t finite_returns = 0;
   std::optional<Episode> best;
   std::optional<Episode> worst;
 };
 
-// Goes through all of them.
+// Reads `episodes` to the end.
 EpisodeSummary summarize_episodes(Episodes episodes);
 
-// The same episodes, but for those that a writer begins meanwhile.
+// Returns `episodes` without the episodes that a writer begins after this call.
 Episodes present_episodes(const Store& store, Episodes episodes);
 
 // Takes the place of present_episodes() in a search that may be long, so that a command can show its
@@ -46,9 +47,10 @@ using EpisodeWalk = Episodes (*)(const Store& store, const char* label, Episodes
 std::string parse_episode_name(std::string_view text);
 Episode find_named_episode(const Store& store, const std::string& name, EpisodeWalk walk = nullptr);
 
-// The episodes that meet --where, or without it all.
+// Returns the episodes that meet --where, or all episodes if there is no --where.
 Episodes episodes_where(const Store& store, const EpisodeChoice& choice);
-// The episodes that are named or meet --where, each once and oldest first. An empty choice takes all.
+// Returns the episodes that are named or meet --where, each once and oldest first. An empty choice selects
+// all episodes.
 Episodes choose_episodes(const Store& store, const EpisodeChoice& choice, EpisodeWalk walk = nullptr);
 
 }  // namespace replaydb

@@ -14,13 +14,13 @@ namespace replaydb {
 namespace {
 
 struct Handles {
-  Mutex mutex{LockRank::unranked};  // before any handle's own
+  Mutex mutex{LockRank::unranked};  // taken before any handle's own mutex
   std::vector<Handle*> all GUARDED_BY(mutex);
 };
 
 Handles& handles() {
-  static auto* open = new Handles;  // never destroyed: handles may close during exit
-  return *open;
+  static auto* known = new Handles;  // never destroyed, since handles may close during exit
+  return *known;
 }
 
 void warn_of_remote_file_system(const Path& directory) {
@@ -32,7 +32,7 @@ void warn_of_remote_file_system(const Path& directory) {
   }
 }
 
-// After the checks, since the first to join a limiter resets its counts.
+// The options are checked first, because the first handle to join a limiter resets the limiter's counts.
 std::unique_ptr<RateLimiter> check_and_join_limiter(Connection& store) {
   check_options_against(*store.snapshots.committed(), store.options);
   if (!store.options.limiter) return nullptr;
@@ -76,7 +76,7 @@ Handle::Handle(Path directory, const Options& options) : directory_(std::move(di
   prepare_directory(directory_, options_);
   if (options_.mode != Mode::read) warn_of_remote_file_system(directory_);
   connection_ = Connection::open(directory_, options_);
-  // From here on, the options are those for opening it again.
+  // From here on, the options serve only to reopen the store, which exists and has its limits.
   options_.capacity = options_.max_disk = std::nullopt;
   if (options_.mode == Mode::create) options_.mode = Mode::append;
   Handles& known = handles();
@@ -85,12 +85,12 @@ Handle::Handle(Path directory, const Options& options) : directory_(std::move(di
 }
 
 Handle::~Handle() {
-  if (const auto open = connection_if_open()) {
+  if (const auto connection = connection_if_open()) {
     try {
-      const Uninterruptible quiet;
-      open->writer.close(Writer::Uncommitted::report_loss);
+      const Uninterruptible uninterruptible;
+      connection->writer.close(Writer::Uncommitted::report_loss);
     } catch (const std::exception& error) {
-      open->writer.report_loss(error);
+      connection->writer.report_loss(error);
     }
   }
   {
@@ -102,7 +102,7 @@ Handle::~Handle() {
 }
 
 std::shared_ptr<Connection> Handle::connection() {
-  std::shared_ptr<Connection> reopened;  // another thread's may come first
+  std::shared_ptr<Connection> reopened;  // discarded if another thread reopens the store first
   Lock lock(mutex_);
   if (!connection_ && !closed_) {
     const Options options = options_;
@@ -121,13 +121,16 @@ std::shared_ptr<Connection> Handle::connection_if_open() {
 }
 
 Path Handle::current_directory() {
-  const auto open = connection_if_open();
-  if (!open) return directory_;
-  return open->snapshots.committed()->data->file.moved_to().value_or(directory_ / kDataFile).parent_path();
+  const auto connection = connection_if_open();
+  if (!connection) return directory_;
+  return connection->snapshots.committed()
+      ->data->file.moved_to()
+      .value_or(directory_ / kDataFile)
+      .parent_path();
 }
 
 void Handle::release() {
-  std::shared_ptr<Connection> last;  // it ends after the mutex is let go
+  std::shared_ptr<Connection> last;  // destroyed only after the mutex is released
   {
     const Lock lock(mutex_);
     closed_ = true;
@@ -136,13 +139,13 @@ void Handle::release() {
   const bool has_committed_steps = last && last->writer.has_committed_steps();
   last.reset();
   // Commits leave some MiB in the heaps of their threads, where the next handle's threads cannot use them.
-  // Giving them back walks the whole heap, which in a forked child is mostly the parent's.
+  // Returning that memory to the system walks the whole heap, which in a forked child is mostly the parent's.
   if (has_committed_steps && fork_generation() == 0) platform::release_free_heap();
 }
 
 void Handle::close(bool discard) {
-  if (const auto open = connection_if_open())
-    open->writer.close(discard ? Writer::Uncommitted::discard : Writer::Uncommitted::keep_and_throw);
+  if (const auto connection = connection_if_open())
+    connection->writer.close(discard ? Writer::Uncommitted::discard : Writer::Uncommitted::keep_and_throw);
   release();
 }
 
@@ -168,7 +171,8 @@ void Handle::before_fork() {
   Locks::before_fork();
 }
 
-// The child's connections have lost their threads, in the middle of anything. They are left as they are.
+// In the child, a Connection's threads are gone, and may have stopped in the middle of any operation. No
+// Connection is safe to use or destroy there, so the child leaks them all.
 void Handle::after_fork(bool in_child) {
   Locks::after_fork(in_child);
   OpenStore::after_fork(in_child);

@@ -5,33 +5,36 @@
 
 namespace replaydb {
 
-// The engine behind one open handle in one process. Each member is thread-safe, and uses only those above it.
-// A call holds a reference while it runs, so the store is let go when the last call ends.
+// The engine behind one open handle in one process. Each member is thread-safe, and uses only the members
+// above it, except that the limiter asks `readers` for the store's size. A call holds a reference to the
+// Connection while it runs, so the store's files are closed when the last call ends.
 struct Connection : HandleResources {
   static std::shared_ptr<Connection> open(const Path& directory, const Options& options);
   Connection(Path path, Options wanted);
 
   Snapshots snapshots;
   Priorities priorities;
-  const std::unique_ptr<RateLimiter> limiter;  // or null
+  const std::unique_ptr<RateLimiter> limiter;  // null without the `limiter` option
   Writer writer;
   ReaderPool readers;
   SamplingContext sampling;
 };
 
-// What a Store refers to. It outlives its Connection, which close() ends and a forked child replaces by one
-// of its own. Thread-safe.
+// What a Store refers to. A Handle owns its Connection and outlives it: close() ends the Connection, and a
+// forked child opens a new one on first use. Thread-safe.
 class Handle : public Sampler::Source, public std::enable_shared_from_this<Handle> {
  public:
   Handle(Path directory, const Options& options);
   ~Handle() override;
 
   static Handle& of(const Sampler& store) { return static_cast<Handle&>(*store.source()); }
-  static void fail_at_exit();  // for steps that were lost on their way to another process
+  // Makes the process exit with a failure, because steps were lost on their way to another process.
+  static void fail_at_exit();
 
   std::shared_ptr<Connection> connection();
   [[nodiscard]] const Path& directory() const { return directory_; }
-  Path current_directory();  // it differs once the open store's folder is renamed
+  // Differs from directory() once the open store's folder has been renamed.
+  Path current_directory();
   Options options_for_worker();
   void close(bool discard = false);
   bool closed();
@@ -58,12 +61,12 @@ class Handle : public Sampler::Source, public std::enable_shared_from_this<Handl
   [[nodiscard]] std::optional<uint64_t> worker_seed() const REQUIRES(mutex_);
 
   const Path directory_;
-  // A thread that forks or drops a handle waits for it with the host's own lock held, so its holder may not
-  // check for Ctrl-C.
+  // A thread that forks or drops a handle waits for this mutex while it holds the host's lock, such as
+  // Python's GIL. Checking for Ctrl-C needs the host's lock, so the holder of this mutex must not check.
   Mutex mutex_{LockRank::unranked};
-  Options options_ GUARDED_BY(mutex_);  // for opening it again
+  Options options_ GUARDED_BY(mutex_);  // for reopening the store in a worker
   std::shared_ptr<Connection> connection_ GUARDED_BY(mutex_);
-  uint64_t workers_ GUARDED_BY(mutex_) = 0;  // forks and pickles so far
+  uint64_t workers_ GUARDED_BY(mutex_) = 0;  // counts forks and pickles, to give each worker its own seed
   bool closed_ GUARDED_BY(mutex_) = false;
 };
 

@@ -1,3 +1,5 @@
+// Store::stats(), which adds up the figures of one snapshot and the handle's activity counters.
+
 #include "api/handle.h"
 #include "gather/episodes.h"
 #include "sampling/draw.h"

@@ -1,3 +1,6 @@
+// The Store's calls that open and close it, add steps, and read steps by position, id or episode. Its other
+// calls are in checkpoints.cpp, editing.cpp, stats.cpp and view.cpp, and it inherits sampling from Sampler.
+
 #include "replaydb/store.h"
 
 #include "api/handle.h"
@@ -12,18 +15,18 @@ namespace {
 auto read_from(const Store& store, auto&& body) { return connection_of(store)->readers.read(body); }
 
 std::vector<int64_t> add_several(const Store& store, const AddRequest& request) {
-  const auto open = connection_of(store);
-  open->writer.check_writable();
+  const auto connection = connection_of(store);
+  connection->writer.check_writable();
   std::vector<int64_t> ids(request.checked_count(), -1);
-  open->writer.add(request, ids);
+  connection->writer.add(request, ids);
   return ids;
 }
 
-// `choose(reading)` gives the seqs.
+// Reads a batch of the steps whose seqs `choose(scope)` returns.
 Batch gather_from(const Store& store, const FieldNames& fields, auto&& choose, const Offsets& offsets = {}) {
-  const auto open = connection_of(store);
-  return open->readers.read(
-      [&](ReadScope& scope) { return gather(open->sampling, scope, choose(scope), fields, offsets); });
+  const auto connection = connection_of(store);
+  return connection->readers.read(
+      [&](ReadScope& scope) { return gather(connection->sampling, scope, choose(scope), fields, offsets); });
 }
 
 Array list_seqs(const ReadScope& scope, size_t count, auto&& seq_of) {
@@ -117,10 +120,10 @@ Batch Store::get_sequences(std::span<const int64_t> ids, int64_t length, bool ac
   const Request request =
       Request::sequences(std::max<int64_t>(std::ssize(ids), 1), length,
                          {.across_episodes = across_episodes, .pad = true, .fields = fields});
-  const auto open = connection_of(*this);
-  return open->readers.read([&](ReadScope& scope) {
+  const auto connection = connection_of(*this);
+  return connection->readers.read([&](ReadScope& scope) {
     const Array seqs = seqs_of(scope, ids);
-    return read_chosen(open->sampling, scope, request, seqs.as<int64_t>());
+    return read_chosen(connection->sampling, scope, request, seqs.as<int64_t>());
   });
 }
 
@@ -175,9 +178,9 @@ std::vector<int64_t> Store::episode_ids(const Episode& episode) const {
 
 std::vector<double> Store::priorities(std::span<const int64_t> ids) const {
   check_id_tags(ids);
-  const auto open = connection_of(*this);
-  return open->readers.read([&](ReadScope& scope) {
-    const PriorityScale scale = open->priorities.check(scope.snapshot().committed(), {});
+  const auto connection = connection_of(*this);
+  return connection->readers.read([&](ReadScope& scope) {
+    const PriorityScale scale = connection->priorities.check(scope.snapshot().committed(), {});
     return scope.with_priorities([&](const Priorities::Access& access) {
       const MassTree& tree = access.tree();
       std::vector<double> values;

@@ -1,3 +1,5 @@
+// The public View, and the Store's calls that filter steps with one: view(), episodes() and drop_episodes().
+
 #include "api/editing.h"
 #include "sampling/draw.h"
 #include "sampling/episode_search.h"
@@ -7,7 +9,8 @@
 namespace replaydb {
 namespace {
 
-// What a View refers to. A forked child makes its Part anew, as it does its Connection. Thread-safe.
+// What a View refers to. It owns the FilteredSteps, which a forked child builds anew, as the child does its
+// Connection. Thread-safe.
 class ViewSource : public Sampler::Source {
  public:
   ViewSource(std::shared_ptr<Handle> handle, ViewOptions options)
@@ -17,14 +20,14 @@ class ViewSource : public Sampler::Source {
 
   static ViewSource& of(const Sampler& view) { return static_cast<ViewSource&>(*view.source()); }
 
-  // Runs `body(reading, members)`.
+  // Runs `body(scope, members)`, where `members` are the view's steps in the scope's snapshot.
   auto read(auto&& body) {
     const auto store = handle_->connection();
     return store->readers.read([&](ReadScope& scope) {
       return filtered().with_members(scope, [&](Members members) { return body(scope, members); });
     });
   }
-  // Runs `body(rows, condition)`, where the condition is to be in the view.
+  // Runs `body(rows, condition)`, where a step meets the condition if it is in the view.
   auto search(std::optional<Match> match, auto&& body) {
     return read([&](ReadScope& scope, Members members) {
       return body(scope.rows(), EpisodeCondition{members.steps, where_, match});
@@ -66,11 +69,11 @@ class ViewSource : public Sampler::Source {
   }
 
   const std::shared_ptr<Handle> handle_;
-  const std::shared_ptr<const std::vector<Clause>> where_;  // or null
+  const std::shared_ptr<const std::vector<Clause>> where_;  // null if the view has no clauses
   PerProcess<FilteredSteps> filtered_;
 };
 
-// The series of what `next_episode(previous)` finds.
+// Returns the episodes that repeated calls of `next_episode(previous)` find.
 Episodes series_of(auto next_episode) {
   return Episodes([next_episode = std::move(next_episode), previous = std::optional<Episode>()]() mutable {
     auto found = next_episode(previous);
@@ -79,7 +82,8 @@ Episodes series_of(auto next_episode) {
   });
 }
 
-// An open episode may have gained steps since a condition chose it, such as the one that reached the goal.
+// An open episode may have gained steps since a condition chose it, such as the step that reached the goal.
+// This tests the new steps too, and updates the episode's length and its counts of matches.
 void test_later_steps(const Store& store, Episode& episode) {
   if (episode.ending != Ending::open || !episode.where) return;
   const bool has_grown = connection_of(store)->readers.read([&](ReadScope& scope) {
@@ -113,7 +117,7 @@ uint64_t Store::drop_episodes(Episodes episodes, std::optional<Match> match) con
 
 View Store::view(ViewOptions options) const {
   View made(std::make_shared<ViewSource>(Handle::of(*this).shared_from_this(), std::move(options)));
-  made.source()->size();  // which tests the steps, and so reports a wrong clause now
+  made.source()->size();  // This tests the steps, so that a wrong clause is reported now.
   return made;
 }
 
@@ -121,9 +125,9 @@ Episodes Store::episodes(const EpisodeOptions& options) const {
   if (options.ids) check_id_tags(*options.ids);
   const bool is_named = options.ids || options.numbers;
   if (!options.where.empty()) {
-    const View met = view({.where = options.where});
-    if (!is_named) return met.episodes(options.match);
-    return ViewSource::of(met).search(options.match, [&](Rows& rows, const EpisodeCondition& condition) {
+    const View matching = view({.where = options.where});
+    if (!is_named) return matching.episodes(options.match);
+    return ViewSource::of(matching).search(options.match, [&](Rows& rows, const EpisodeCondition& condition) {
       return find_episodes(rows, options, condition);
     });
   }
