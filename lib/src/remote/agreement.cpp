@@ -56,7 +56,7 @@ ReceivedCells::ReceivedCells(const Schema& own, const Schema& other, std::span<c
         index >= 0 && layout_of({&own.columns[index], 1}) == layout_of({&column, 1}))
       known->second = index;
     if (known->second < 0) {
-      lacking = column.name();
+      removed_field = column.name();
       continue;
     }
     values_.push_back({static_cast<uint32_t>(known->second), cell.bytes});

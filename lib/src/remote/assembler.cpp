@@ -12,39 +12,41 @@ constexpr size_t kTaskBytes = 256 * kKiB;  // enough to pay for waking a thread
 }  // namespace
 
 Batch Assembler::assemble(std::span<const Share> shares) {
-  std::vector<Batch> parts;
+  std::vector<Batch> pieces;
   std::vector<size_t> order;
-  std::vector<std::vector<Undone>> undone(shares.size());
+  std::vector<std::vector<PendingColumn>> pending(shares.size());
   for (const Share& share : shares) {
-    std::vector<Undone>& batch_columns = undone[parts.size()];
-    Batch& part = parts.emplace_back(share.reply->rows(share.first_row, share.places.size()));
+    std::vector<PendingColumn>& batch_columns = pending[pieces.size()];
+    Batch& piece = pieces.emplace_back(share.reply->rows(share.first_row, share.places.size()));
     order.insert(order.end(), share.places.begin(), share.places.end());
-    // Each shard has cut its values into frames in its own way, so references are not joined.
-    for (Column& batch_column : part.columns) {
+    // Each shard has cut its values into frames in its own way, so frame references are taken out before the
+    // join.
+    for (Column& batch_column : piece.columns) {
       if (const ColumnSpec* column = share.reply->undecoded(batch_column.name))
         batch_columns.push_back({column, std::exchange(batch_column.values, {})});
     }
-    std::ranges::sort(batch_columns, {},
-                      [](const Undone& batch_column) { return batch_column.column->decoding_order(); });
+    std::ranges::sort(batch_columns, {}, [](const PendingColumn& batch_column) {
+      return batch_column.column->decoding_order();
+    });
   }
-  Batch batch = join_batches(arrays_, parts, order);
+  Batch batch = join_batches(arrays_, pieces, order);
   size_t row_bytes = 0;
   for (Column& batch_column : batch.columns) {
     if (batch_column.values) continue;
-    for (std::vector<Undone>& batch_columns : undone) {
-      Undone& own = *std::ranges::find(batch_columns, batch_column.name,
-                                       [](const Undone& each) { return each.column->name(); });
+    for (std::vector<PendingColumn>& batch_columns : pending) {
+      PendingColumn& own = *std::ranges::find(batch_columns, batch_column.name,
+                                              [](const PendingColumn& each) { return each.column->name(); });
       if (!batch_column.values) allocate(batch_column, own, order.size());
       own.values = batch_column.values;
       own.starts = batch_column.starts;
     }
     row_bytes += batch_column.values.bytes() / order.size();
   }
-  if (row_bytes > 0) decode(shares, undone, row_bytes);
+  if (row_bytes > 0) decode(shares, pending, row_bytes);
   return batch;
 }
 
-void Assembler::allocate(Column& batch_column, const Undone& like, size_t rows) const {
+void Assembler::allocate(Column& batch_column, const PendingColumn& like, size_t rows) const {
   const ColumnSpec& column = *like.column;
   if (is_text(column.field)) {
     allocate_texts(arrays_, batch_column);
@@ -58,7 +60,7 @@ void Assembler::allocate(Column& batch_column, const Undone& like, size_t rows) 
   batch_column.values = arrays_.make(column.dtype(), std::move(shape));
 }
 
-void Assembler::decode(std::span<const Share> shares, std::span<const std::vector<Undone>> undone,
+void Assembler::decode(std::span<const Share> shares, std::span<const std::vector<PendingColumn>> pending,
                        size_t row_bytes) {
   struct Task {
     size_t share;
@@ -71,7 +73,7 @@ void Assembler::decode(std::span<const Share> shares, std::span<const std::vecto
     for (size_t row = 0, rows = shares[share].places.size(); row < rows; row += rows_each)
       tasks.push_back({share, row, std::min(rows, row + rows_each)});
   }
-  const size_t workers = std::clamp<size_t>(undone[0][0].values.shape[0] / rows_each, 1, cpus_);
+  const size_t workers = std::clamp<size_t>(pending[0][0].values.shape[0] / rows_each, 1, cpus_);
   const Lock calls(calls_);
   while (workers_.size() < workers) workers_.emplace_back();
   pool_.run(tasks.size(), workers, [&](size_t task, size_t index) {
@@ -80,12 +82,12 @@ void Assembler::decode(std::span<const Share> shares, std::span<const std::vecto
     worker.tiles.use(shares[share].reply->reply().tiles);
     worker.decoder.forget_tiles();  // each shard has its own addresses
     for (size_t row = begin; row < end; ++row)
-      decode_row(worker.decoder, undone[share], row, shares[share].places[row]);
+      decode_row(worker.decoder, pending[share], row, shares[share].places[row]);
   });
 }
 
-// A step at a time, since its columns share frames.
-void Assembler::decode_row(FrameDecoder& decoder, std::span<const Undone> batch_columns, size_t row,
+// Decodes one step at a time, since the columns of a step share frames.
+void Assembler::decode_row(FrameDecoder& decoder, std::span<const PendingColumn> batch_columns, size_t row,
                            size_t place) {
   for (size_t nth = 0, most = 1; nth < most; ++nth) {
     for (const auto& [column, refs, values, starts] : batch_columns) {
@@ -96,7 +98,8 @@ void Assembler::decode_row(FrameDecoder& decoder, std::span<const Undone> batch_
       const std::byte* step_refs = refs.data.get() + (row * steps + nth) * refs.shape.back();
       const size_t index = place * steps + nth;
       std::byte* out = values.data.get() + (starts ? starts.as<int64_t>()[index] : index * stride);
-      // No frame has such a reference: it stands for padding, or for a value that is absent or empty.
+      // No frame has zero bytes, so such a reference stands for padding, or for a value that is absent or
+      // empty.
       const FrameRef first = FrameRef::at(step_refs, 0);
       const size_t length = first.bytes == 0 ? 0 : column->variable() ? first.bytes / column->bytes : 1;
       const size_t bytes = length * column->sampled_bytes();

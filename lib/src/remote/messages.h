@@ -3,9 +3,9 @@
 #include "codec/tile_set.h"
 #include "sampling/source.h"
 
-// What goes between the shards of a store and its handles in other processes. Each message is a record, so it
-// has a checksum, and what is decoded from it borrows its bytes. They are no part of the file format: both
-// ends must be of one version.
+// The messages between the shards of a store and its handles in other processes. Each message is a record, so
+// it has a checksum. A decoded message borrows the record's bytes. Messages are no part of the file format,
+// so both ends must run the same version of replaydb.
 namespace replaydb {
 
 // A schema, as Schema::decode takes it.
@@ -23,21 +23,21 @@ struct SentSchema {
 
 // The value of an update or a late column.
 struct SentCell {
-  uint32_t step = 0;  // in the message; cells are in its order
+  uint32_t step = 0;  // an index into the message's steps; cells are sorted by it
   uint32_t column = 0;
   Bytes bytes;
   void fields(auto& io) { io(step, column, bytes); }
 };
 
-// Consecutive steps of one writer, as a store would keep them. It has all tiles that they need, also those
-// that an earlier append request had, so a shard that has lost its memory can take it.
+// Consecutive steps of one writer, encoded as a store would keep them. A request has every tile that its
+// steps need, even tiles that an earlier request had, so that a shard can take the request after a restart.
 struct AppendRequest {
   SentSchema schema;
-  uint64_t position = 0;  // how many steps the writer sent to this shard before
-  // An item for each step.
+  uint64_t position = 0;  // how many steps the writer sent to this shard before this request
+  // These have one item for each step.
   std::vector<uint32_t> streams;
   std::vector<uint8_t> begins_episode;
-  std::vector<double> priorities;  // NaN for none; it ends with the last step that has one
+  std::vector<double> priorities;  // NaN for none; ends at the last step that has a priority
   Bytes rows;                      // without their headers
   std::vector<SentCell> cells;
   std::vector<AddressedTile> tiles;
@@ -55,15 +55,15 @@ struct SentUpdate {
   void fields(auto& io) { io(schema, ids, cells); }
 };
 
-// A shard's part of a draw. With no rows, it asks only for the masses.
+// Asks a shard for its share of a draw. A request for no rows asks only for the masses.
 struct DrawRequest {
   struct NamedSteps : FieldOffsets {
     void fields(auto& io) { io(name, steps); }
   };
 
-  Request request;  // but for its offsets
+  Request request;  // its offsets are sent in `offsets`
   std::vector<NamedSteps> offsets;
-  bool is_only_shard = false;  // then nobody needs the mass of its windows
+  bool is_only_shard = false;  // if so, the mass of the shard's windows is not needed
 
   void fields(auto& io) {
     io(request.n, request.length, request.n_step, request.gamma, request.beta, request.across_episodes,
@@ -89,18 +89,20 @@ struct SentColumn {
   void fields(auto& io) { io(name, arrays, losses); }
 };
 
-// The fetched plan of an Order: a batch whose large fields are frame references, and the tiles behind those.
+// A shard's reply to a DrawRequest: its masses, a batch whose large fields are frame references, and the
+// still compressed tiles of those frames.
 struct DrawReply {
   uint64_t steps = 0;
-  double total_mass = 0;  // of what the order draws from: steps or valid windows
-  double least_mass = 0;  // that the weights are relative to
+  double total_mass = 0;  // of what the request draws from: steps or valid windows
+  double least_mass = 0;  // the batch's weights are relative to this mass
   double largest_priority = 0;
-  std::string why_empty;  // if nothing can be drawn
+  std::string why_empty;  // the error's text, if nothing can be drawn
 
   uint64_t rows = 0;
   std::array<std::optional<SentArray>, 6> arrays;  // as kBatchArrays lists them
-  std::array<std::vector<SentColumn>, 3> columns;  // as kColumnGroups does
-  Bytes undecoded;                                 // a schema of the columns that have references, if any do
+  std::array<std::vector<SentColumn>, 3> columns;  // as kColumnGroups lists them
+  // The schema of the columns that hold frame references. It is empty if no column does.
+  Bytes undecoded;
   std::vector<AddressedTile> tiles;
 
   void fields(auto& io) {
@@ -111,7 +113,7 @@ struct DrawReply {
   }
 };
 
-// With room for its tiles, so that the bytes are not moved as they grow.
+// Reserves room for the whole message first, so that the buffer is not copied as it grows.
 Bytes encode_message(const auto& message, size_t about_bytes) {
   RecordWriter writer;
   writer.reserve(about_bytes + 16 * message.tiles.size() + 4 * kKiB);

@@ -1,6 +1,5 @@
 #include "remote/sender.h"
 
-#include "api/opening.h"
 #include "base/random.h"
 #include "priority/priorities.h"
 #include "priority/scale.h"

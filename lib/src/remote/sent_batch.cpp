@@ -103,7 +103,7 @@ void ReceivedReply::check_column(const SentColumn& batch_column) const {
   }
 }
 
-// A column of `padded` may have a field's name too.
+// A mask in the batch's `padded` group has its field's name too, so the dtype tells the two apart.
 const ColumnSpec* ReceivedReply::undecoded(const SentColumn& batch_column) const {
   return batch_column.arrays[0]->dtype == DType::uint8 ? undecoded(batch_column.name) : nullptr;
 }

@@ -3,25 +3,26 @@
 #include "gather/gatherer.h"
 #include "remote/messages.h"
 
-// A batch on its way into an Answer, and out of it. Any thread may call these.
+// Encodes a batch as a DrawReply, and reads the batch out of a received reply. Any thread may call these.
 namespace replaydb {
 
-// `answer` has the masses.
+// Adds the batch and its tiles to `reply`, whose masses the caller has set, and returns the message.
 Bytes encode_reply(DrawReply reply, const Batch& batch, const Undecoded& undecoded);
 
-// An answer that has arrived, with arrays whose sizes are checked. Immutable; it borrows the message's bytes.
+// A draw reply that has arrived, and whose arrays' sizes have been checked. It is immutable, and borrows the
+// message's bytes.
 class ReceivedReply {
  public:
-  // Throws CorruptError.
+  // Throws CorruptError if the message is damaged.
   explicit ReceivedReply(ByteSpan message);
 
   [[nodiscard]] const DrawReply& reply() const { return reply_; }
-  // The column of a column that has frame references, or null.
+  // Returns the named column's spec if the reply has frame references in place of its values, or else null.
   [[nodiscard]] const ColumnSpec* undecoded(std::string_view name) const;
-  // These arrays borrow too, and are not aligned.
+  // The returned arrays borrow the message's bytes, and are not aligned.
   [[nodiscard]] Batch rows(size_t first, size_t count) const;
 
-  // Throws SchemaError unless the rows of both can be in one batch.
+  // Throws SchemaError unless the rows of both replies can be in one batch.
   void check_alike(const ReceivedReply& other) const;
 
  private:

@@ -1,7 +1,6 @@
 #include "remote/shard.h"
 
 #include "api/adapters.h"
-#include "api/handle.h"
 #include "remote/agreement.h"
 #include "remote/sent_batch.h"
 #include "sampling/draw.h"
@@ -10,34 +9,32 @@
 namespace replaydb {
 
 Shard::Shard(Store store) : store_(std::move(store)) {
-  const auto open = connection();
+  const auto connection = connection_of(store_);
   {
-    const Lock calls(open->writer.calls());
-    open->writer.become_writer();
+    const Lock calls(connection->writer.calls());
+    connection->writer.become_writer();
   }
   store_.end_episode();
 }
 
-std::shared_ptr<Connection> Shard::connection() const { return connection_of(store_); }
-
 SchemaRef Shard::agree_to(const Schema& other) {
-  const auto open = connection();
-  const Lock calls(open->writer.calls());
-  SchemaRef own = open->readers.committed()->schema;
+  const auto connection = connection_of(store_);
+  const Lock calls(connection->writer.calls());
+  SchemaRef own = connection->readers.committed()->schema;
   const auto agreed = agreed_schema(*own, other);
   if (!agreed) return own;
-  check_budget(open->options, agreed->stored_step_bytes, agreed->scratch_bytes);
-  open->writer.commit([&](Edit& edit, const Snapshot&) { edit.change_schema(*own, *agreed); });
-  return open->readers.committed()->schema;
+  check_budget(connection->options, agreed->stored_step_bytes, agreed->scratch_bytes);
+  connection->writer.commit([&](Edit& edit, const Snapshot&) { edit.change_schema(*own, *agreed); });
+  return connection->readers.committed()->schema;
 }
 
 Bytes Shard::agree(std::optional<ByteSpan> schema) {
   if (schema) agree_to(*decode_record<SentSchema>(*schema, "a schema that was sent").decode());
-  return encode_record(SentSchema::of(*connection()->readers.committed()->schema));
+  return encode_record(SentSchema::of(*connection_of(store_)->readers.committed()->schema));
 }
 
 Shard::Receipt Shard::receive(uint64_t sender, uint64_t durable, std::span<const ByteSpan> append_requests) {
-  Receipt receipt{std::max(connection()->writer.position_of(sender), durable)};
+  Receipt receipt{std::max(connection_of(store_)->writer.position_of(sender), durable)};
   for (const ByteSpan bytes : append_requests) {
     const auto append_request = decode_record<AppendRequest>(bytes, "a message with steps");
     if (receipt.stored - append_request.position < append_request.streams.size())
@@ -47,32 +44,35 @@ Shard::Receipt Shard::receive(uint64_t sender, uint64_t durable, std::span<const
 }
 
 void Shard::add(uint64_t sender, const AppendRequest& append_request, Receipt& receipt) {
-  const auto open = connection();
+  const auto connection = connection_of(store_);
   const SchemaRef other = append_request.schema.decode();
-  // Without its late columns: a restore may have taken them away since the steps were encoded.
+  // The sender's late columns are not agreed to, because a restore may have removed them since the steps were
+  // encoded.
   const SchemaRef own = agree_to(Schema(other->of_rows()));
   check_same_rows(*own, *other);
   const size_t count = append_request.streams.size();
   const size_t row_bytes = own->row_bytes - kRowHeaderBytes;
   if (append_request.rows.size() != count * row_bytes) fail<CorruptError>("a message with steps is damaged");
   const ReceivedCells cells(*own, *other, append_request.cells, count);
-  if (cells.lacking) {
+  if (cells.removed_field) {
     receipt.refusal = fmt::format(
         "steps were stored without field {}, which a restore has removed; add_field() adds it again",
-        quote(plain_name(*cells.lacking)));
+        quote(plain_name(*cells.removed_field)));
   }
-  if (const uint64_t generation = open->readers.committed()->generation;
+  if (const uint64_t generation = connection->readers.committed()->generation;
       std::exchange(generation_, generation) != generation) {
     numbers_.clear();
     by_stream_.clear();
   }
-  const size_t most_streams = std::min<uint64_t>(kMaxStreams, Appender::most_streams(*own, *open->budget));
+  const size_t most_streams =
+      std::min<uint64_t>(kMaxStreams, Appender::most_streams(*own, *connection->budget));
   const auto has_priority = [&](size_t step) {
     return step < append_request.priorities.size() && !std::isnan(append_request.priorities[step]);
   };
   const auto begins = std::make_unique<bool[]>(count);
   std::ranges::copy(append_request.begins_episode, begins.get());
-  // In runs that all have priorities or none, and in which no stream loses its number.
+  // The steps are added in runs. In a run, either every step has a priority or none has, and no stream's
+  // number is given to another stream.
   for (size_t first = receipt.stored - append_request.position; first < count;) {
     std::vector<int64_t> streams;
     for (size_t step = first;
@@ -81,7 +81,7 @@ void Shard::add(uint64_t sender, const AppendRequest& append_request, Receipt& r
     AddRequest run{.several = true, .streams = streams, .is_first = {&begins[first], streams.size()}};
     if (has_priority(first))
       run.priorities = std::span(append_request.priorities).subspan(first, streams.size());
-    open->writer.add_encoded(run, [&](size_t nth) {
+    connection->writer.add_encoded(run, [&](size_t nth) {
       const size_t step = first + nth;
       return EncodedStep{std::span(append_request.rows).subspan(step * row_bytes, row_bytes),
                          append_request.tiles,
@@ -93,7 +93,8 @@ void Shard::add(uint64_t sender, const AppendRequest& append_request, Receipt& r
   receipt.stored = append_request.position + count;
 }
 
-// Senders that have gone leave their episodes open, so the oldest numbers are used again.
+// Senders that have gone leave their episodes open, so when the numbers run out, the least recently used
+// number is taken over and its episode is cut.
 uint32_t Shard::number_of(SenderStream stream, size_t most_streams) {
   if (const auto known = by_stream_.find(stream); known != by_stream_.end()) {
     numbers_.splice(numbers_.end(), numbers_, known->second);
@@ -111,40 +112,40 @@ uint32_t Shard::number_of(SenderStream stream, size_t most_streams) {
 }
 
 uint64_t Shard::committed_position(uint64_t sender) const {
-  return find_position(connection()->readers.committed()->root.senders, sender).value_or(0);
+  return find_position(connection_of(store_)->readers.committed()->root.senders, sender).value_or(0);
 }
 
 std::optional<PrioritySettings> Shard::priority_settings() const {
-  return connection()->readers.committed()->root.priorities;
+  return connection_of(store_)->readers.committed()->root.priorities;
 }
 
 size_t Shard::update(ByteSpan message) {
   const auto update = decode_record<SentUpdate>(message, "a message with an update");
-  const auto open = connection();
+  const auto connection = connection_of(store_);
   const SchemaRef other = update.schema.decode();
   const ReceivedCells cells(*agree_to(Schema(other->of_rows())), *other, update.cells, update.ids.size());
-  if (cells.lacking) {
+  if (cells.removed_field) {
     fail<SchemaError>("a restore has removed field {}; add_field() adds it again",
-                      quote(plain_name(*cells.lacking)));
+                      quote(plain_name(*cells.removed_field)));
   }
-  return open->writer.update_encoded(update.ids, [&](size_t index) { return cells.of(index); });
+  return connection->writer.update_encoded(update.ids, [&](size_t index) { return cells.of(index); });
 }
 
 Bytes Shard::reply(ByteSpan draw_request_bytes) const {
   const auto draw_request = decode_record<DrawRequest>(draw_request_bytes, "a request for steps");
-  const auto open = connection();
+  const auto connection = connection_of(store_);
   Request request = draw_request.request;
   request.offsets.assign(draw_request.offsets.begin(), draw_request.offsets.end());
   const Masses all = masses(store_);
   DrawReply reply{all.steps, all.total, all.least, all.largest_priority};
   if (request.length && !draw_request.is_only_shard)
     reply.total_mass = window_mass(store_, *request.length, request.across_episodes, request.pad);
-  if (reply.total_mass == 0) request.n = 1;  // to learn why
+  if (reply.total_mass == 0) request.n = 1;  // The draw will fail, and its error says why.
   if (request.n == 0) return encode_record(reply);
-  Undecoded undecoded{TileSet(open->budget->arrays())};
+  Undecoded undecoded{TileSet(connection->budget->arrays())};
   request.undecoded = &undecoded;
   try {
-    return encode_reply(reply, draw(open->sampling, request), undecoded);
+    return encode_reply(reply, draw(connection->sampling, request), undecoded);
   } catch (const EmptyError& error) {
     reply.total_mass = 0;
     reply.why_empty = error.what();

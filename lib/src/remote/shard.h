@@ -7,13 +7,13 @@
 
 namespace replaydb {
 
-// A store's end of the messages from handles in other processes. It is the store's only writer, and owns the
-// numbers of the senders' streams. Any message can be repeated. One thread at a time, which must also be the
-// only one to change the store through its handle.
+// The server side of the messages from handles in other processes. A Shard is its store's only writer, and
+// owns the mapping from the senders' streams to the store's stream numbers. Any message may safely be
+// repeated. One thread at a time may call it, and no other thread may change the store through its handle.
 class Shard {
  public:
   struct Receipt {
-    uint64_t stored = 0;                   // of the sender's steps
+    uint64_t stored = 0;                   // how many of the sender's steps the shard has
     std::optional<std::string> refusal{};  // what was left out, and why
   };
 
@@ -21,10 +21,11 @@ class Shard {
   // writer.
   explicit Shard(Store store);
 
-  // Takes in what a schema has beyond the store's, and returns the store's.
+  // Extends the store's schema by what `schema` has beyond it, and returns the store's schema.
   Bytes agree(std::optional<ByteSpan> schema);
-  // Stores those steps that come next for the sender, which has been told that `durable` of them are. After a
-  // restart that lost steps it stores nothing, and the receipt tells the sender where to go back to.
+  // Stores the steps that come next for the sender, and skips the steps that the shard already has. The
+  // sender has been told that its first `durable` steps are durable. If a restart has lost earlier steps,
+  // nothing is stored, and Receipt::stored tells the sender where to resume.
   Receipt receive(uint64_t sender, uint64_t durable, std::span<const ByteSpan> append_requests);
   [[nodiscard]] uint64_t committed_position(uint64_t sender) const;
   [[nodiscard]] std::optional<PrioritySettings> priority_settings() const;
@@ -34,14 +35,15 @@ class Shard {
  private:
   using SenderStream = std::pair<uint64_t, uint32_t>;
 
-  [[nodiscard]] std::shared_ptr<Connection> connection() const;
   SchemaRef agree_to(const Schema& other);
   void add(uint64_t sender, const AppendRequest& append_request, Receipt& receipt);
   uint32_t number_of(SenderStream stream, size_t most_streams);
 
   Store store_;
-  uint64_t generation_ = 0;                               // that the numbers are of
-  std::list<std::pair<SenderStream, uint32_t>> numbers_;  // the one that was used longest ago first
+  // The store's stream number for each sender's stream, least recently used first. The numbers hold only
+  // within one generation.
+  uint64_t generation_ = 0;
+  std::list<std::pair<SenderStream, uint32_t>> numbers_;
   std::map<SenderStream, decltype(numbers_)::iterator> by_stream_;
 };
 

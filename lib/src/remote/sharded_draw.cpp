@@ -8,9 +8,10 @@
 namespace replaydb {
 namespace {
 
-constexpr double kMaxSpareRows = 0.1;  // as a share of all
+constexpr double kMaxSpareRows = 0.1;  // as a share of the draw's rows
+// The margin around a forecast bound is this many times the drift.
 constexpr double kDriftsCovered = 3;
-constexpr double kDriftKept = 0.9;  // from one draw to the next
+constexpr double kDriftKept = 0.9;  // the drift decays by this factor with each draw
 constexpr size_t kBytesAtOnce = 4 * kMiB;
 constexpr size_t kMaxForecasts = 64;
 
@@ -43,7 +44,7 @@ void ShardedDraw::ask_by_forecast() {
   Lock lock(sampler_->mutex_);
   const auto [ends, drift] = sampler_->forecasts_[kind()];
   lock.unlock();
-  // Which windows a shard draws depends on how many it is asked for.
+  // A seeded draw has no margin, because which windows a shard draws depends on how many it is asked for.
   const double margin =
       request_.seed ? 0
                     : std::min(kDriftsCovered * drift, kMaxSpareRows / 2 / static_cast<double>(shards - 1));
@@ -79,8 +80,8 @@ std::map<size_t, Bytes> ShardedDraw::draw_requests() const {
   return draw_requests;
 }
 
-// The first answers settle the masses. Later ones change them only if a shard has gone or become empty, so
-// that the asking ends.
+// The first replies settle the masses. A later reply changes a mass only if its shard has gone or become
+// empty, so the rounds of requests come to an end.
 void ShardedDraw::take(const Messages& replies) {
   const bool is_first = masses_.empty();
   masses_.resize(replies_.size());
@@ -102,7 +103,8 @@ void ShardedDraw::take(const Messages& replies) {
   }
 }
 
-// Empty if no shard has any mass. The last shard that has some ends at exactly 1.
+// Returns where each shard's interval of [0, 1) ends, or nothing if no shard has any mass. The last shard
+// that has mass ends at exactly 1.
 std::vector<double> ShardedDraw::bounds() const {
   std::vector<double> ends(masses_.size());
   std::partial_sum(masses_.begin(), masses_.end(), ends.begin());
@@ -164,7 +166,7 @@ Batch ShardedDraw::next_batch() {
   return batch;
 }
 
-// Makes ids unique across the shards, and weights relative to the least mass of them all.
+// Makes ids unique across the shards, and weights relative to the least mass of all shards.
 void ShardedDraw::make_global(Batch& batch, size_t shard, std::span<const size_t> places) const {
   const double own = replies_[shard]->reply().least_mass;
   double least = own;

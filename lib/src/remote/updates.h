@@ -7,7 +7,7 @@ namespace replaydb {
 
 struct EncodedUpdate {
   Bytes bytes;
-  bool is_schema = false;  // one that the shards must agree to first, in place of the update
+  bool is_schema = false;  // if so, `bytes` is no update but a schema that the shards must agree to first
 };
 
 // Checks an update as a store does, and encodes it for the shard that has this schema. It leaves out the
