@@ -3,7 +3,8 @@
 namespace replaydb {
 namespace {
 
-// Every commit writes the ancestry again. A copy from before these branches passes for unrelated.
+// The ancestry is limited because every commit writes it again. A copy that is older than all of the kept
+// branches is taken for an unrelated store.
 constexpr size_t kMaxBranches = 64;
 
 uint64_t newest_held_serial(const LmdbReader& reader, const Root& root) {
@@ -34,14 +35,14 @@ Ancestry ancestry_of(const LmdbReader& reader, const Root& root) {
 
 Ancestry ancestry_until(Ancestry ancestry, uint64_t serial) {
   const auto branch =
-      std::ranges::find_if(ancestry, [&](const Branch& one) { return serial < one.end_serial; });
+      std::ranges::find_if(ancestry, [&](const Branch& each) { return serial < each.end_serial; });
   if (branch == ancestry.end()) return ancestry;
   branch->end_serial = serial + 1;
   ancestry.erase(branch + 1, ancestry.end());
   return ancestry;
 }
 
-// The commits after the newest value have only deleted, so going back before them loses nothing.
+// The commits after the newest value have only deleted values, so ignoring those commits loses nothing.
 bool descends_from(const Ancestry& ancestry, const LmdbReader& reader) {
   const Root root = reader.root();
   const Branch last = ancestry_until(ancestry_of(reader, root), newest_held_serial(reader, root)).back();

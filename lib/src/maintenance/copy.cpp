@@ -1,3 +1,6 @@
+// copy(), which copies a store value by value, even while it is being written. An earlier copy at the
+// destination is updated in place, with only the values that it lacks.
+
 #include <fcntl.h>
 
 #include <map>
@@ -13,8 +16,9 @@
 namespace replaydb {
 namespace {
 
-// Where a writer cannot see the copy's lock, the newest values die within a few commits. This many bytes of
-// them are read first, and the copy starts again for what it missed, but not for ever.
+// A writer that cannot see the copy's lock may delete the newest values within a few commits, so this many
+// bytes of them are read first. If the copy still misses a value, it lists the store again, for a limited
+// number of rounds.
 constexpr uint64_t kEagerBytes = 4 * kMiB;
 constexpr int kMaxRounds = 100;
 
@@ -24,10 +28,12 @@ struct Listing {
   std::vector<LmdbValue> values;
   uint64_t bytes = 0;
   std::string metadata;
-  Ancestry whole_ancestry;  // the root's may end at a checkpoint, but the metadata is the store's newest
+  // The root's ancestry may end at a checkpoint, but the metadata is the store's newest, and is compared by
+  // this ancestry.
+  Ancestry whole_ancestry;
 };
 
-// Damage there must not be reported as the source's.
+// Runs `body`, which reads the destination, so that damage there is not reported as damage of the source.
 auto at_destination(const Path& destination, auto&& body) {
   try {
     return body();
@@ -65,7 +71,7 @@ class Copier {
         at_destination(destination, [&] { return theirs.metadata(theirs.root().metadata_serial); }) !=
             listing_.metadata;
     if (is_earlier_copy && !has_other_metadata && note_values(theirs)) return true;
-    has_.clear();
+    at_copy_.clear();
     if (options_.overwrite) return false;
     if (has_other_metadata) {
       fail<OverwriteError>(
@@ -96,7 +102,7 @@ class Copier {
 
   CopyResult write_whole(const Path& file) {
     for (;; start_again()) {
-      has_.clear();
+      at_copy_.clear();
       PlainWriter writer(file);
       if (!copy_listed([&](RecordKey key, ByteSpan bytes) { writer.put(key, bytes); })) continue;
       listing_.root.is_format_2 = true;
@@ -108,7 +114,7 @@ class Copier {
   }
 
  private:
-  // From here on, writers leave the listed values alone.
+  // Lists the values to copy, and pins their serials so that writers do not delete them.
   void list() {
     locks_.pin_all_serials();
     listing_ = read_lmdb_at_length(data_, locks_, [&](const LmdbReader& reader) {
@@ -150,7 +156,7 @@ class Copier {
     std::map<RecordKey, std::optional<Bytes>> eager;
     uint64_t eager_bytes = 0;
     for (auto value = listing_.values.rbegin(); value != listing_.values.rend(); ++value) {
-      if (has_.contains(value->key)) continue;
+      if (at_copy_.contains(value->key)) continue;
       if ((eager_bytes += value->size) > kEagerBytes) break;
       eager[value->key] = read_checked(data_, value->key);
     }
@@ -160,7 +166,7 @@ class Copier {
     for (const LmdbValue& value : listing_.values) {
       check_interrupt();
       if (options_.progress) options_.progress(done += value.size, listing_.bytes);
-      if (const auto known = has_.find(value.key); known != has_.end()) {
+      if (const auto known = at_copy_.find(value.key); known != at_copy_.end()) {
         result_.bytes_reused += known->second ? 0 : value.size;
         continue;
       }
@@ -169,17 +175,18 @@ class Copier {
       whole &= bytes.has_value();
       if (!bytes) continue;
       put(value.key, *bytes);
-      has_[value.key] = true;
+      at_copy_[value.key] = true;
       result_.bytes_copied += value.size;
     }
     return whole;
   }
 
-  // Returns whether each serial names the same bytes in both stores. It may not after `cp` has made a branch.
+  // Returns whether each serial names the same bytes in both stores. A serial may name different bytes if the
+  // store was duplicated with `cp` and both duplicates were written to.
   bool note_values(const LmdbReader& theirs) {
     return std::ranges::all_of(kValueKinds, [&](Kind kind) {
       return theirs.scan(kind, SerialSet::everything(), [&](const LmdbValue& value) {
-        has_[value.key] = false;
+        at_copy_[value.key] = false;
         return value.key.part != 0 || !differs(theirs, value);
       });
     });
@@ -195,7 +202,8 @@ class Copier {
     root.ancestry = ancestry_until(std::move(root.ancestry), record->serial);
   }
 
-  // Whether the source has another record under that key. Equal checksums spare reading it.
+  // Whether the source has another record under the key of `record`. If the checksums are equal, neither
+  // record is read.
   [[nodiscard]] bool differs(const LmdbReader& theirs, const LmdbValue& record) const {
     const auto checksum = [](const File& file, const LmdbValue& value) {
       return file.read(value.offset + value.size - std::min<uint64_t>(value.size, 8), 8);
@@ -207,10 +215,11 @@ class Copier {
     return bytes && *bytes != theirs.read(record);
   }
 
-  // The source's ranges span serials that it has deleted, and that the copy may still have. Those go with the
-  // new root; the rest are garbage as usual.
+  // The source's ranges of serials span values that the source has deleted, but that the copy may still have.
+  // Such strays are erased in the commit of the new root, which would otherwise hold them. Values outside the
+  // ranges are collected as garbage, as usual.
   void exclude_strays(Edit& edit) const {
-    std::map<RecordKey, bool> strays = has_;
+    std::map<RecordKey, bool> strays = at_copy_;
     for (const LmdbValue& value : listing_.values) strays.erase(value.key);
     for (const auto& [key, copied] : strays) {
       if (listing_.held[key.kind].contains(key.serial)) edit.erase(key);
@@ -222,7 +231,7 @@ class Copier {
   Locks locks_;
   const CopyOptions& options_;
   Listing listing_;
-  std::map<RecordKey, bool> has_;  // what the copy has, and whether this run put it there
+  std::map<RecordKey, bool> at_copy_;  // the destination's values, and whether this run copied each
   int rounds_ = 0;
   CopyResult result_;
 };

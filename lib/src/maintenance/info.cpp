@@ -1,3 +1,6 @@
+// info(), which describes a store: its settings, the bytes of each field and checkpoint, and the processes
+// that have it open.
+
 #include "api/checkpoints.h"
 #include "api/handle.h"
 #include "lmdb/directory.h"
@@ -82,10 +85,10 @@ uint64_t bytes_held(const File& data, const SerialsByKind& held, const SerialsBy
 
 Info info(const Path& path, const std::optional<std::string>& checkpoint) {
   const Store store = Store::open(path, {.memory = 8 * kMiB, .mode = Mode::read, .checkpoint = checkpoint});
-  const auto open = connection_of(store);
+  const auto connection = connection_of(store);
   Info result{.format = stated_format(store.path()), .stats = store.stats()};
-  const auto checkpoints = list_checkpoints(*open);
-  open->readers.read([&](ReadScope& scope) {
+  const auto checkpoints = list_checkpoints(*connection);
+  connection->readers.read([&](ReadScope& scope) {
     const Snapshot& snapshot = scope.snapshot();
     const Root& root = snapshot.root();
     result.capacity = root.capacity;
@@ -104,12 +107,12 @@ Info info(const Path& path, const std::optional<std::string>& checkpoint) {
   try {
     result.metadata = store.metadata();
   } catch (const CorruptError&) {
-    result.metadata.reset();  // the rest does not depend on it
+    result.metadata.reset();  // The rest of the report does not depend on the metadata.
   }
   try {
     const Locks locks(store.path(), Locks::Access::inspect);
     result.writers = locks.writers();
-    result.attached = open->index.attachments(locks);
+    result.attached = connection->index.attachments(locks);
   } catch (const IoError&) {
     result.writers.clear();  // where locks do not work, nobody can be writing
   }

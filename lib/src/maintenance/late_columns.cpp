@@ -27,7 +27,7 @@ void LateColumns::add(uint64_t seq, uint32_t stream, std::span<const ColumnBytes
       packs.emplace(edit_, column.index, [this, &column](uint64_t step_seq, const BlobCell& cell) {
         set(column, step_seq, bytes_of(cell).data());
       });
-    // The encoder has a column of its own.
+    // The blob encoder passes its own copy of the column, but `stored_jpeg` needs the schema's.
     const StoredJpeg of_column = [&](const ColumnSpec&, size_t plane, const auto& take) {
       return stored_jpeg(column, plane, take);
     };
@@ -37,7 +37,7 @@ void LateColumns::add(uint64_t seq, uint32_t stream, std::span<const ColumnBytes
 }
 
 void LateColumns::finish() {
-  for (Open& column : columns_) {
+  for (ColumnWriters& column : columns_) {
     if (column.packs) column.packs->finish();
     if (column.overlay) column.overlay->put(edit_);
     edit_.spill();

@@ -6,7 +6,8 @@
 namespace replaydb {
 
 // Writes the values of a schema's late columns straight to overlays and packs, for steps that come in the
-// order of their seqs. For the thread that has the Edit.
+// order of their seqs. It owns each column's unfinished overlay and pack. Only the thread that has the Edit
+// may call it.
 class LateColumns {
  public:
   LateColumns(Edit& edit, const Schema& schema)
@@ -16,7 +17,7 @@ class LateColumns {
   void finish();
 
  private:
-  struct Open {
+  struct ColumnWriters {
     std::optional<OverlayImage> overlay;
     std::optional<PackWriter> packs;
   };
@@ -25,7 +26,7 @@ class LateColumns {
 
   Edit& edit_;
   const Schema& schema_;
-  std::vector<Open> columns_;
+  std::vector<ColumnWriters> columns_;
   BlobEncoder blobs_;
 };
 

@@ -1,3 +1,5 @@
+// merge(), which encodes the live steps of several stores again, as one new store.
+
 #include "api/editing.h"
 #include "api/opening.h"
 #include "base/random.h"
@@ -8,7 +10,8 @@
 namespace replaydb {
 namespace {
 
-// The first source with fields gives the layout, and the first with priorities their settings.
+// The first source with fields gives the layout, and the first source with priorities gives the priority
+// settings.
 std::pair<Root, SchemaRef> plan_merge(const std::vector<Path>& sources, CommonMetadata& metadata) {
   Root root;
   SchemaRecord schema;
@@ -64,7 +67,7 @@ MergeResult merge(const std::vector<Path>& sources, const Path& destination, con
       const auto progress = [&](uint64_t done, uint64_t) {
         if (options.progress) options.progress(before + done, total);
       };
-      const auto outrun = [&] {
+      const auto fail_source_changed = [&] {
         fail<BusyError>("store {} changed while it was being merged; merge a copy of it",
                         quote(directory.native()));
       };
@@ -73,9 +76,9 @@ MergeResult merge(const std::vector<Path>& sources, const Path& destination, con
                                .progress = progress,
                                .first_kept_seq = total - std::min(total, root.capacity.value_or(total))});
       } catch (const StaleSnapshot&) {
-        outrun();
+        fail_source_changed();
       } catch (const CorruptError&) {
-        if (scanner.refresh()) outrun();
+        if (scanner.refresh()) fail_source_changed();
         throw;
       }
       edit.root.next_id += round_up(scanner.snapshot().root().next_id, uint64_t{1} << kIdBlockBits);

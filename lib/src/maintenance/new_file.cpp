@@ -43,7 +43,8 @@ void NewFile::publish() {
   edit.spill(0);
   edit.root.writers.clear();
   edit.commit();
-  // The root before the last is the one that a repair falls back on, so it must hold the steps too.
+  // A repair falls back on the root of the commit before the last, so a second commit makes that root hold
+  // the steps too.
   Edit again(unfinished_.file(), edit.root, collector_);
   again.root.untouched_copy = edit.root.untouched_copy;
   again.commit();
@@ -82,10 +83,10 @@ CompactResult compact(const Path& path, const Progress& progress) {
     const uint64_t before = directory_bytes(directory);
     Scanner scanner(directory);
     const Snapshot& snapshot = scanner.snapshot();
-    // What a repair would need of the old file goes with it.
+    // Damage must be found now, since a repair would need the old file, which is about to be replaced.
     check_before_writing(LmdbReader(snapshot.file()));
     const Changes& changes = snapshot.version().changes;
-    // Steps that are written anew are shared with no checkpoint.
+    // Rewritten steps could not be shared with a checkpoint, so a store that has checkpoints is only copied.
     if (snapshot.root().checkpoints.empty() && (changes.dropped_steps > 0 || changes.has_updates())) {
       rewrite_store(scanner, snapshot.root(), {.progress = progress});
     } else {

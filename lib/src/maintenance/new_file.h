@@ -4,8 +4,8 @@
 
 namespace replaydb {
 
-// The place of a data file that is being built beside the store's own. Unless that is published, it goes
-// with this object.
+// Owns a data file that is being built beside the store's own. The destructor deletes the file unless it has
+// been published. The caller keeps writers out of the directory, and uses it from one thread.
 class UnfinishedFile {
  public:
   explicit UnfinishedFile(const Path& directory);
@@ -14,7 +14,7 @@ class UnfinishedFile {
   UnfinishedFile& operator=(const UnfinishedFile&) = delete;
 
   [[nodiscard]] const File& file() const { return file_; }
-  // Checks that it is whole, and only then puts it in the old one's place.
+  // Checks that the new file is whole, and only then renames it over the old file.
   void publish() const;
 
  private:
@@ -22,13 +22,14 @@ class UnfinishedFile {
   File file_;
 };
 
-// An Edit of a new data file, which replaces the store's own whole or not at all.
+// An Edit of a new data file, which replaces the store's own atomically. The caller keeps writers out of the
+// directory, and uses it from one thread.
 class NewFile {
  public:
   NewFile(const Path& directory, const Root& root)
       : unfinished_(directory), edit(unfinished_.file(), root, collector_) {}
 
-  // From a file that nobody is writing. Throws CorruptError for a damaged value.
+  // Copies the `held` values from a file that nobody is writing. Throws CorruptError for a damaged value.
   void copy_values(const Snapshot& source, const SerialsByKind& held, const Progress& progress = {});
   void publish();
 
@@ -46,8 +47,8 @@ struct RenewedCheckpoint {
   std::optional<std::string> steps_from{};  // the checkpoint whose sound steps are encoded anew for it
 };
 
-// Replaces the store by one with the live steps that the options keep, the checkpoints of `root`, and after
-// those the renewed ones. The caller has SoleAccess.
+// Replaces the store's data file by a new file. That file has the live steps that the options keep, the
+// checkpoints of `root`, and then the renewed checkpoints. The caller holds SoleAccess.
 void rewrite_store(Scanner& scanner, Root root, const Rewriter::Options& options,
                    const std::vector<RenewedCheckpoint>& renewed = {});
 

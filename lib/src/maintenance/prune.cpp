@@ -1,3 +1,6 @@
+// prune(), which removes steps by rule. It edits the store in place if only the oldest steps or named
+// episodes go, and otherwise rewrites the data file.
+
 #include "base/waiting.h"
 #include "gather/episodes.h"
 #include "maintenance/new_file.h"
@@ -9,7 +12,7 @@
 namespace replaydb {
 namespace {
 
-// Commits a change, and then deletes what that has freed.
+// Commits a change, and then deletes the values that the change has freed.
 void commit_in_place(const Path& directory, const File& data, const std::function<void(Edit&)>& change) {
   GarbageCollector collector;
   const auto commit = [&](bool first) {
@@ -29,7 +32,8 @@ void commit_in_place(const Path& directory, const File& data, const std::functio
   }
 }
 
-// It only saves space, so a full disk goes without.
+// Rewrites the packs without the blobs of steps that are gone. This only saves space, so it gives up on a
+// full disk.
 void free_dead_blobs(Scanner& scanner, std::span<const uint64_t> packs) {
   try {
     for (size_t done = 0; !packs.empty(); packs = packs.subspan(done)) {
@@ -43,9 +47,9 @@ void free_dead_blobs(Scanner& scanner, std::span<const uint64_t> packs) {
 }
 
 // Applies the rules that look at a step or its episode. It must see each live step, in the order of arrival.
-class Sieve {
+class StepFilter {
  public:
-  Sieve(Rows& rows, const PruneOptions& options, const StepSet& named, uint64_t begin_seq, double now)
+  StepFilter(Rows& rows, const PruneOptions& options, const StepSet& named, uint64_t begin_seq, double now)
       : rows_(rows),
         named_(named),
         options_(options),
@@ -79,7 +83,7 @@ class Sieve {
   const PruneOptions& options_;
   uint64_t begin_seq_;
   double cutoff_;
-  // Unwanted episodes, by the id of their last step so far, and whether they are counted yet.
+  // Unwanted episodes, by the id of their last step so far, and whether `episodes_dropped_` counts them yet.
   std::unordered_map<uint64_t, bool> unwanted_;
   uint64_t episodes_dropped_ = 0;
 };
@@ -107,13 +111,13 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
   PruneResult result{.steps_kept = kept_in_place()};
   // Times need not ascend: merges, shared writers and a clock that is set back all mix them.
   if (options.older_than || options.return_below || options.shorter_than || options.episodes) {
-    Sieve sieve(scanner.rows(), options, dropper.dropped(), root.live.begin_seq, now);
+    StepFilter filter(scanner.rows(), options, dropper.dropped(), root.live.begin_seq, now);
     result.steps_kept = 0;
     scanner.each_row(options.progress, [&](const RowRef& place) {
-      result.steps_kept += sieve.keeps(place, scanner.rows().header(place)) ? 1 : 0;
+      result.steps_kept += filter.keeps(place, scanner.rows().header(place)) ? 1 : 0;
       if (result.steps_kept == 0) root.live.begin_seq = std::max(root.live.begin_seq, place.seq() + 1);
     });
-    result.episodes_dropped = sieve.episodes_dropped();
+    result.episodes_dropped = filter.episodes_dropped();
   }
   result.steps_dropped = scanner.snapshot().size() - result.steps_kept;
   if (options.dry_run || (result.steps_dropped == 0 && !size.must_rewrite && size.packs.empty()))
@@ -128,8 +132,8 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
     free_dead_blobs(scanner, size.packs);
     return result;
   }
-  Sieve sieve(scanner.rows(), options, dropper.dropped(), root.live.begin_seq, now);
-  const auto keep = [&](const RowRef& place, const RowHeader& header) { return sieve.keeps(place, header); };
+  StepFilter filter(scanner.rows(), options, dropper.dropped(), root.live.begin_seq, now);
+  const auto keep = [&](const RowRef& place, const RowHeader& header) { return filter.keeps(place, header); };
   rewrite_store(scanner, root, {.keep = keep, .progress = options.progress});
   return result;
 }

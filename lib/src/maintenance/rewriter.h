@@ -11,8 +11,8 @@
 namespace replaydb {
 
 // Encodes stored steps again as the live version of an Edit, keeping their ids, streams, times and masses.
-// Updated values go into the new rows, except those of late columns. It owns the segment being built. For the
-// thread that has the Edit.
+// Updated values go into the new rows, except those of late columns. It owns the segment being built. Only
+// the thread that has the Edit may call it.
 class Rewriter : private HeapSink {
  public:
   Rewriter(Edit& edit, std::shared_ptr<const Schema> schema);
@@ -51,7 +51,7 @@ class Rewriter : private HeapSink {
   Edit& edit_;
   std::shared_ptr<const Schema> schema_;
   LateColumns late_{edit_, *schema_};
-  PagePool buffer_pages_{5 * kMiB, Pages::Use::handle};  // keeps one write buffer's
+  PagePool buffer_pages_{5 * kMiB, Pages::Use::handle};  // keeps one write buffer's memory
   std::unique_ptr<WriteBuffer> write_buffer_;
   LiveSegments segments_;
   uint64_t segment_bytes_ = 0;

@@ -18,7 +18,7 @@ void check_same_fields(const Snapshot& a, const Snapshot& b) {
                         quote(plain_name(column.name())), quote(a.directory().native()),
                         other < 0 ? "is missing from" : "differs in", quote(b.directory().native()));
     }
-    // JPEG frames are copied as they are, so they must be cut alike.
+    // JPEG frames are copied as they are, so both stores must cut a value into the same frames.
     if (other >= 0 && column.grey && !b.schema()->columns[other].grey) {
       fail<SchemaError>(
           "field {} is stored as grey frames in {}, but as colour pictures in {}; read the steps of one, and "

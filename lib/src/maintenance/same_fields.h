@@ -2,17 +2,19 @@
 
 #include "snapshot/snapshot.h"
 
-// Whether one store's steps fit another, for the commands that move steps between stores.
+// Checks that one store's steps fit another store, for the commands that move steps between stores. These
+// functions hold no state, and any thread may call them.
 namespace replaydb {
 
-// Throws SchemaError unless both have the same fields, late ones aside. Then `schema`, which is one of
-// theirs, shows each field that `source` shows.
+// Throws SchemaError unless `owner` and `source` have the same fields, apart from late fields. `schema` is a
+// copy of the owner's schema, and each of its hidden columns is revealed if `source` shows that column.
 void accept_fields(SchemaRecord& schema, const Snapshot& owner, const Snapshot& source);
 
-// Adds the fields of `source` that neither `schema` nor `late` has to `late`.
+// Appends to `late` each field of `source` that neither `schema` nor `late` has yet.
 void accept_late_fields(std::vector<ColumnSpec>& late, const SchemaRecord& schema, const Snapshot& source);
 
-// Gives `root` the source's priority settings if it has none. Throws SchemaError if it has others.
+// Gives `root` the source's priority settings if the root has none. Throws SchemaError if the two have
+// different settings.
 void accept_priorities(Root& root, const Snapshot& source);
 
 }  // namespace replaydb

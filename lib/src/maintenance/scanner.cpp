@@ -4,7 +4,7 @@
 
 namespace replaydb {
 
-void fail_outrun(const Path& directory) {
+void fail_changed_while_reading(const Path& directory) {
   fail<BusyError>("store {} changed while it was being read; try again, or work on a copy of it",
                   quote(directory.native()));
 }
@@ -45,7 +45,7 @@ std::span<const ColumnBytes> Scanner::read_step(const RowRef& place) {
     if (value == nullptr) continue;
     Bytes& frame = frames_[column.index];
     if (!column.framed()) {
-      // The next update that is read may take this one's place.
+      // An updated value is copied, since reading the next update may overwrite its bytes.
       if (snapshot().is_updated(column)) frame.assign(value, value + column.bytes);
       columns_[column.index] = {
           snapshot().is_updated(column) ? ByteSpan(frame) : ByteSpan(value, column.bytes), true};

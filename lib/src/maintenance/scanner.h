@@ -13,13 +13,14 @@
 
 namespace replaydb {
 
-// The live store as it is now, from LMDB alone.
+// Returns a snapshot of the live store as it is now. It reads only LMDB, and not the shared index.
 inline Snapshot newest_snapshot(const Path& directory) {
   return Snapshot(StateLoader(directory, {}).state());
 }
 
-// Reads one version of a store step by step, from LMDB alone and in a small fixed amount of memory. Beside a
-// writer its calls may throw ValueCheckError or StaleSnapshot. One thread at a time.
+// Reads one version of a store step by step, from LMDB alone and in a small fixed amount of memory. It owns
+// its snapshot, cache and decoder. While the store has a writer, a call may throw ValueCheckError or
+// StaleSnapshot. One thread at a time may call it.
 class Scanner {
  public:
   using RowVisitor = std::function<void(const RowRef&)>;
@@ -30,21 +31,23 @@ class Scanner {
   [[nodiscard]] const Snapshot& snapshot() const { return *snapshot_; }
   [[nodiscard]] Rows& rows() { return rows_; }
   [[nodiscard]] const MassTree& masses();
-  // Returns whether it has moved to a newer snapshot, which voids all that was found in the last.
+  // Moves to the newest snapshot, and returns whether there was a newer one. If so, every row and segment
+  // that was found in the old snapshot is invalid.
   bool refresh();
 
-  // The step's leaves as they are stored, valid until the next call.
+  // Returns the step's columns as they are stored. They are valid until the next call.
   std::span<const ColumnBytes> read_step(const RowRef& place);
-  // A StoredJpeg of the step that was read last, which is at `place`.
+  // Acts as the StoredJpeg of the step that was read last, which must be at `place`.
   Levels copy_jpeg(const RowRef& place, const ColumnSpec& column, size_t plane,
                    const std::function<void(const Tile&)>& take);
   [[nodiscard]] RowHeader last_header() const { return load<RowHeader>(row_.data()); }
-  // Empties the cache for a segment that is about to be read up to that section, and starts the disk on it.
+  // Empties the cache for a segment that is about to be read up to the section `last_read`, and asks the
+  // kernel to read those bytes ahead.
   void prepare(const Segment& segment, Section last_read);
 
   // Calls `visit` with each live step, oldest first.
   void each_step(const Progress& progress, const RowVisitor& visit) { walk(Section::heap, progress, visit); }
-  // The same, for a `visit` that reads no frames.
+  // Like each_step(), for a `visit` that reads no frames.
   void each_row(const Progress& progress, const RowVisitor& visit) { walk(Section::rows, progress, visit); }
 
  private:
@@ -63,9 +66,10 @@ class Scanner {
   std::vector<ColumnBytes> columns_;
 };
 
-[[noreturn]] void fail_outrun(const Path& directory);
+[[noreturn]] void fail_changed_while_reading(const Path& directory);
 
-// Checks that `path` is a store, and gives the errors of reading it their path and remedy.
+// Checks that `path` is a store, and runs `body(directory)`. Errors from damage or from a concurrent writer
+// are thrown again with the store's path and a remedy.
 auto with_store(const Path& path, auto&& body) {
   const Path directory = absolute_directory(path);
   require_store(directory);
@@ -74,7 +78,7 @@ auto with_store(const Path& path, auto&& body) {
   } catch (const CorruptError& error) {
     fail_damaged(directory, error.what());
   } catch (const StaleSnapshot&) {
-    fail_outrun(directory);
+    fail_changed_while_reading(directory);
   }
 }
 

@@ -8,13 +8,14 @@
 namespace replaydb {
 namespace {
 
-// What a late field will take once a rewrite has numbered the live steps anew. It gets the newest step first.
+// Estimates the bytes that a late column will take once a rewrite has renumbered the live steps. The steps
+// must be passed newest first.
 class LateBytes {
  public:
   explicit LateBytes(const ColumnSpec& column) : column_(&column), shape_(cell_bytes(column)) {}
 
   double of_step(Rows& rows, uint64_t seq) {
-    // An overlay may begin anywhere, and has room for all its steps before the last that has a cell.
+    // An overlay may begin anywhere, and has room for all its steps up to the last step that has a cell.
     if (rows.updates().find_cell(*column_, seq) != nullptr) cells_left_ = uint64_t{1} << shape_.overlay_bits;
     if (cells_left_ == 0) return 0;
     --cells_left_;
@@ -34,7 +35,8 @@ class LateBytes {
   std::pair<uint64_t, uint32_t> last_blob_;
 };
 
-// The first step from which on the live steps should fit `limit` after a rewrite. It reads all their tiles.
+// Returns the oldest seq such that the live steps from there on should fit `limit` after a rewrite. It reads
+// all the tiles of those steps.
 uint64_t first_that_fits_anew(Rows& rows, uint64_t limit) {
   const Snapshot& snapshot = rows.snapshot();
   std::vector<LateBytes> late(snapshot.schema()->late_columns().begin(),
@@ -55,7 +57,7 @@ uint64_t first_that_fits_anew(Rows& rows, uint64_t limit) {
     const auto heap_bytes = static_cast<double>(stored.size() - stored.without(needed).size());
     needed = needed.without(stored);
     const uint64_t steps = end - begin - snapshot.dropped().count(begin, end);
-    // These frames belong to the step that was counted last.
+    // A segment without live steps may still hold frames of the step that was counted last.
     if (steps == 0 && (room -= heap_bytes) < 0) return std::min(first + 1, snapshot.end_seq());
     for (uint64_t seq = end; seq-- > begin;) {
       if (snapshot.dropped().contains(seq)) continue;

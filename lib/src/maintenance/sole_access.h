@@ -4,7 +4,8 @@
 
 namespace replaydb {
 
-// Keeps every writer out of a store while it lives. Throws BusyError if there is one.
+// Keeps every writer out of a store while this object lives, by holding the commit lock and the right to
+// write. Throws BusyError if the store has a writer. Only one thread may use it.
 class SoleAccess {
  public:
   explicit SoleAccess(const Path& directory);

@@ -59,27 +59,28 @@ const char* name_of(Kind kind) {
   }
 }
 
-// Its place, and its bytes too if they might move.
-struct Opened {
+// Where a value lies. A small value lies in a tree page, which a commit may move, so its bytes are read at
+// once.
+struct LocatedValue {
   LmdbValue value;
   Bytes bytes;
   std::optional<SegmentEntry> entry;
 };
 
-std::optional<Opened> open_value(const LmdbReader& reader, RecordKey key) {
+std::optional<LocatedValue> locate_value(const LmdbReader& reader, RecordKey key) {
   const auto value = reader.locate(key);
   if (!value) return {};
-  Opened opened{*value};
-  if (!value->has_own_pages) opened.bytes = reader.find(key).value_or(Bytes());
-  if (!names_segment_bytes(key)) return opened;
+  LocatedValue located{*value};
+  if (!value->has_own_pages) located.bytes = reader.find(key).value_or(Bytes());
+  if (!names_segment_bytes(key)) return located;
   reader.scan_segments(
       SerialSet::only(key.serial),
       [&](SegmentEntry entry, const LmdbValue&) {
-        opened.entry = std::move(entry);
+        located.entry = std::move(entry);
         return true;
       },
       key.kind);
-  return opened;
+  return located;
 }
 
 }  // namespace
@@ -98,12 +99,12 @@ std::vector<LmdbValue> list_values(const LmdbReader& reader, const SerialsByKind
 }
 
 std::optional<Bytes> read_checked(const File& data, RecordKey key, const ValueTable* salvaged) {
-  const auto open = [&] {
-    return read_lmdb(data, [&](const LmdbReader& reader) { return open_value(reader, key); }, salvaged);
+  const auto locate = [&] {
+    return read_lmdb(data, [&](const LmdbReader& reader) { return locate_value(reader, key); }, salvaged);
   };
-  auto opened = open();
-  if (!opened) return {};
-  auto& [value, bytes, entry] = *opened;
+  auto located = locate();
+  if (!located) return {};
+  auto& [value, bytes, entry] = *located;
   try {
     if (value.has_own_pages) bytes = data.read(value.offset, entry ? entry->used_bytes() : value.size);
     if (entry) {
@@ -113,7 +114,7 @@ std::optional<Bytes> read_checked(const File& data, RecordKey key, const ValueTa
       const RecordReader checked(bytes, name_of(key.kind));
     }
   } catch (const CorruptError& error) {
-    if (!open()) return {};
+    if (!locate()) return {};
     if (entry)
       fail<CorruptError>("{} {}: {}",
                          key.kind == Kind::segment ? "segment"
@@ -122,8 +123,8 @@ std::optional<Bytes> read_checked(const File& data, RecordKey key, const ValueTa
                          key.serial, error.what());
     throw;
   }
-  // The pages of a deleted record may hold another by now.
-  return entry || !value.has_own_pages || open() ? std::optional(std::move(bytes)) : std::nullopt;
+  // The pages of a deleted record may hold another record by now.
+  return entry || !value.has_own_pages || locate() ? std::optional(std::move(bytes)) : std::nullopt;
 }
 
 }  // namespace replaydb

@@ -5,17 +5,18 @@
 #include "shared/locks.h"
 
 // Reads a store value by value, without decoding steps, for the commands that check or copy all of it.
-// All of these may run beside a writer.
+// Any thread may call these, even while the store has a writer.
 namespace replaydb {
 
-// Oldest first.
+// Lists the `held` values, oldest first.
 std::vector<LmdbValue> list_values(const LmdbReader& reader, const SerialsByKind& held);
 
-// A value whose every checksum holds, without its padding. Nothing if a writer has deleted it.
+// Returns a value's bytes without their padding, or nothing if a writer has deleted the value. Throws
+// CorruptError unless every checksum in the value holds.
 std::optional<Bytes> read_checked(const File& data, RecordKey key, const ValueTable* salvaged = nullptr);
 
-// As read_lmdb(), for a `read` that may take longer than two commits: if a writer keeps outdating it,
-// the writer has to wait for it.
+// Like read_lmdb(), for a `read` that may take longer than two commits. If a writer keeps overtaking the
+// read, commits are paused until the read is done.
 auto read_lmdb_at_length(const File& data, const Locks& locks, auto&& read) {
   constexpr int kTriesBesideWriter = 3;
   for (int tries = 1;; ++tries, check_interrupt()) {
