@@ -1,3 +1,6 @@
+// verify(), which checks a store's pages, records and steps. With `repair`, it then writes what is sound to a
+// new data file.
+
 #include <fcntl.h>
 
 #include <set>
@@ -62,6 +65,7 @@ class Verifier {
       result_.problems.push_back(text);
   }
 
+  // Runs `check`, and notes any damage that it throws. Returns whether no fault was noted meanwhile.
   bool attempt(const std::string& where, const std::function<void()>& check) {
     const size_t before = faults_;
     try {
@@ -72,7 +76,7 @@ class Verifier {
     return faults_ == before;
   }
 
-  // The pages, and every record but the checkpoints' states, which only a full check reads.
+  // Checks LMDB's pages and every record. Only a full check reads the checkpoints' states.
   void check_records(const File& data) {
     const Locks locks(directory_, Locks::Access::inspect);
     values_ = read_lmdb_at_length(data, locks, [](const LmdbReader& reader) {
@@ -104,7 +108,8 @@ class Verifier {
     values_ = list_values(reader, reader.all_holdings(reader.root()));
   }
 
-  // Also those that no step needs any more, since a copy would refuse them.
+  // Checks all the bytes of the segments, overlays and packs. Bytes that no step needs any more count too,
+  // since copy() would refuse damage in them.
   void check_segment_bytes(const File& data) {
     for (size_t done = 0; const LmdbValue& value : values_) {
       check_interrupt();
@@ -114,7 +119,8 @@ class Verifier {
     }
   }
 
-  // Returns the checkpoints that a repair stores in place of all that there are, if any has to change.
+  // Returns the checkpoints that a repair stores in place of all the existing checkpoints. The list is empty
+  // if no checkpoint has to change, or if none can be kept.
   std::vector<RenewedCheckpoint> check_checkpoints(Scanner& live) {
     const auto records = live.snapshot().data().read_lmdb(
         [](const LmdbReader& reader) { return reader.checkpoints(reader.root()); });
@@ -139,7 +145,7 @@ class Verifier {
     }
     for (auto record = damaged.rbegin(); options_.repair && record != damaged.rend(); ++record) {
       if (!has_steps_of_its_own(*record, live, kept)) continue;
-      // It goes first, so that restore() without a name takes a whole one.
+      // The remnant goes first, so that restore() without a name takes an undamaged checkpoint.
       kept.insert(kept.begin(), {remnant_of(*record, records), record->name});
     }
     if (!changed && damaged.empty()) kept.clear();
@@ -165,7 +171,8 @@ class Verifier {
     return damaged == 0 && !missing && !lost_changes && has_its_state(record);
   }
 
-  // Whether it has a sound step that neither the live store nor a checkpoint that stays is known to have.
+  // Whether the checkpoint has a sound step that neither the live store nor a checkpoint that stays is known
+  // to have.
   bool has_steps_of_its_own(const CheckpointRecord& record, Scanner& live,
                             const std::vector<RenewedCheckpoint>& kept) {
     Scanner scanner(directory_, record.name, salvaged(), record.serial);
@@ -187,7 +194,8 @@ class Verifier {
     return found;
   }
 
-  // Under another name, so that it cannot pass for the whole.
+  // Returns the record for what is left of a damaged checkpoint. The remnant gets another name, so that it
+  // cannot be mistaken for the whole checkpoint.
   CheckpointRecord remnant_of(CheckpointRecord record, const std::vector<CheckpointRecord>& all) {
     const std::string name = record.name;
     const std::string stem = name.size() + 32 <= kMaxNameBytes ? name : std::to_string(record.serial);
@@ -204,12 +212,14 @@ class Verifier {
     return record;
   }
 
-  // Returns how many steps were sound and damaged. It goes by serial, since a live writer changes the table.
+  // Returns how many steps were sound and damaged. It walks the segments by serial, since a live writer
+  // changes the table.
   std::pair<uint64_t, uint64_t> check_steps(Scanner& scanner, const std::string& where) {
     std::pair<uint64_t, uint64_t> counts;
     const uint64_t end_seq = scanner.snapshot().end_seq();
     const uint64_t segments = scanner.snapshot().table().segments();
-    const uint64_t before = full() ? segments : 0;  // the first half went on their bytes
+    // In a full check, the first half of the progress went to check_segment_bytes().
+    const uint64_t before = full() ? segments : 0;
     std::deque<SegmentRef> ahead;
     for (uint64_t serial = 0, done = 0;; check_interrupt()) {
       try {
@@ -241,9 +251,9 @@ class Verifier {
   void check_segment(Scanner& scanner, SegmentRef segment, const std::string& where,
                      std::pair<uint64_t, uint64_t>& counts) {
     const uint64_t first = std::max(scanner.snapshot().begin_seq(), segment->first_seq);
-    // A gap has no rows, also where a repair has lost the record that its steps were dropped.
+    // A gap has no rows, even if a repair has lost the record that says the gap's steps were dropped.
     const uint64_t end = segment->end_of_rows();
-    // Otherwise another version may read its steps differently.
+    // Without updates or drops, every version reads a segment's steps alike, so one check of it serves all.
     const bool is_plain = scanner.snapshot().version().changes.bytes() == 0;
     const bool whole = first == segment->first_seq && is_plain;
     if (first >= end) return;
@@ -253,7 +263,8 @@ class Verifier {
     }
     if (full()) scanner.prepare(*segment, Section::heap);
     const size_t before = faults_;
-    // Returns false for damage; `segment` becomes null if a writer has removed it instead.
+    // Returns false for damage. If the read failed because a writer has removed the segment, `segment`
+    // becomes null instead.
     const auto check = [&](uint64_t seq, const std::function<void()>& read) {
       try {
         read();
@@ -287,8 +298,8 @@ class Verifier {
   size_t faults_ = 0;
   std::optional<Salvage> salvage_;
   std::vector<LmdbValue> values_;
-  std::vector<RecordKey> flawed_;
-  std::set<uint64_t> sound_salts_;
+  std::vector<RecordKey> flawed_;   // the values that check_segment_bytes() found damaged
+  std::set<uint64_t> sound_salts_;  // of the segments that need no second check
 };
 
 }  // namespace
@@ -298,7 +309,7 @@ VerifyResult verify(const Path& path, const VerifyOptions& options) {
   try {
     return Verifier(directory, options).run();
   } catch (const StaleSnapshot&) {
-    fail_outrun(directory);
+    fail_changed_while_reading(directory);
   }
 }
 
