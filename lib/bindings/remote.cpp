@@ -147,8 +147,9 @@ void bind_shard(nb::module_& module) {
            [](Shard& self, uint64_t sender, uint64_t durable, const std::vector<nb::bytes>& append_requests) {
              std::vector<ByteSpan> spans(append_requests.size());
              std::ranges::transform(append_requests, spans.begin(), bytes_in);
-             const Shard::Receipt receipt = without_gil([&] { return self.receive(sender, durable, spans); });
-             return std::pair(receipt.stored, receipt.refusal);
+             const Shard::AppendReply reply =
+                 without_gil([&] { return self.receive(sender, durable, spans); });
+             return std::pair(reply.stored, reply.refusal);
            })
       .def("committed_position", &Shard::committed_position, Released())
       .def("priority_settings",
@@ -200,7 +201,8 @@ void bind_sampling_end(nb::module_& module) {
                batches.append(to_python(batch));
              return batches;
            })
-      .def("news", [](const HeldDraw& self) { return self.draw.news(); });
+      .def("largest_priority_and_stale_shards",
+           [](const HeldDraw& self) { return self.draw.largest_priority_and_stale_shards(); });
 }
 
 }  // namespace

@@ -140,7 +140,7 @@ void Handle::release() {
   last.reset();
   // Commits leave some MiB in the heaps of their threads, where the next handle's threads cannot use them.
   // Returning that memory to the system walks the whole heap, which in a forked child is mostly the parent's.
-  if (has_committed_steps && fork_generation() == 0) platform::release_free_heap();
+  if (has_committed_steps && fork_count() == 0) platform::release_free_heap();
 }
 
 void Handle::close(bool discard) {

@@ -38,14 +38,15 @@ namespace replaydb {
 // - loader: Snapshots::loader_mutex_
 // - generation: OpenStore::generation_gate_
 // - snapshot: Snapshots::current_mutex_
-// - leaf: the default, for short locks under which no ranked mutex is taken: those of Cache, WriteBuffer,
+// - innermost: the default, for short locks under which no ranked mutex is taken: those of Cache,
+// WriteBuffer,
 //   ReaderPool, SharedIndex, Seeds, TileSet and ShardedDraw, Committer::schedule_mutex_ and
 //   Priorities::largest_mutex_
 //
 // Unranked mutexes are exempt from the check: Handle::mutex_, Prefetcher::mutex_, the gate of a FairMutex,
 // and those of the process-wide Handles (taken before Handle::mutex_), WriterList, OpenStores and
 // SigtermThread.
-enum class LockRank : unsigned { unranked, appender, priorities, loader, generation, snapshot, leaf };
+enum class LockRank : unsigned { unranked, appender, priorities, loader, generation, snapshot, innermost };
 
 // Whether this thread holds a ranked mutex. Only checked builds keep track; others return false.
 bool holds_ranked_mutex();
@@ -53,7 +54,7 @@ bool holds_ranked_mutex();
 // A mutex for state in memory. Its holder never waits for another process, and never checks for Ctrl-C.
 class CAPABILITY Mutex {
  public:
-  explicit Mutex(LockRank rank = LockRank::leaf) : rank_(rank) {}
+  explicit Mutex(LockRank rank = LockRank::innermost) : rank_(rank) {}
 
   void lock() ACQUIRE() {
     if constexpr (kChecked) return lock_checked();

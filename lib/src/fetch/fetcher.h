@@ -58,7 +58,7 @@ class Fetcher {
   [[nodiscard]] bool cold() const { return reader_.cold(); }
 
   // Null unless the piece is cached or fetched.
-  [[nodiscard]] const std::byte* at_hand(const Piece& piece) const {
+  [[nodiscard]] const std::byte* find_in_ram(const Piece& piece) const {
     const std::byte* bytes = piece.cached();
     return bytes != nullptr ? bytes : find_fetched(piece);
   }

@@ -41,7 +41,8 @@ bool RangeReader::read_singly(const File& file, std::span<RangeRead> reads) cons
   for (size_t i = 0; i < reads.size(); ++i) {
     if (reads[i].done == reads[i].size) continue;
     if ((waited || cold()) && !std::exchange(has_read_ahead, true)) {
-      for (const RangeRead& later : reads.subspan(i)) file.read_ahead(later.offset, later.size - later.done);
+      for (const RangeRead& later : reads.subspan(i))
+        file.read_ahead(later.offset + later.done, later.size - later.done);
       has_slept();
     }
     const double began = monotonic_seconds();

@@ -185,24 +185,24 @@ struct SegmentEntry {
   }
 };
 
-inline bool names_segment_bytes(RecordKey key) { return has_two_parts(key.kind) && key.part == 1; }
+inline bool names_value_bytes(RecordKey key) { return has_two_parts(key.kind) && key.part == 1; }
 
 // The size to which a segment's bytes are padded. LMDB would keep a value of half a page or less in a tree
 // page, where it would move.
 inline size_t least_value_bytes(RecordKey key, size_t page_bytes) {
-  return names_segment_bytes(key) ? page_bytes / 2 + 1 : 0;
+  return names_value_bytes(key) ? page_bytes / 2 + 1 : 0;
 }
 
 // Whether the checksum of `item`, a row or a directory entry, is right for `offset` in the segment, overlay
 // or pack that `entry` describes.
-inline bool is_sealed(const auto& entry, size_t offset, ByteSpan item) {
+inline bool has_valid_checksum(const auto& entry, size_t offset, ByteSpan item) {
   return load<uint32_t>(item.data()) == record_checksum(item.data(), item.size(), entry.salt + offset);
 }
 
 // `rows` starts with the segment's rows.
-inline bool rows_are_sound(const SegmentEntry& segment, ByteSpan rows) {
+inline bool rows_are_valid(const SegmentEntry& segment, ByteSpan rows) {
   for (size_t at = 0; at < segment.directory_offset(0); at += segment.row_bytes) {
-    if (!is_sealed(segment, at, rows.subspan(at, segment.row_bytes))) return false;
+    if (!has_valid_checksum(segment, at, rows.subspan(at, segment.row_bytes))) return false;
   }
   return true;
 }

@@ -124,9 +124,9 @@ struct DropRecord {
   uint64_t serial = 0;
   uint64_t first_seq = 0;
   std::vector<uint16_t> steps;
-  std::vector<uint16_t> starts;  // the dropped steps that SegmentEntry::starts counts
-  std::vector<uint16_t> tips;    // the dropped steps after which their episode could still go on
-  void fields(auto& io) { io(serial, first_seq, steps, starts, tips); }
+  std::vector<uint16_t> starts;     // the dropped steps that SegmentEntry::starts counts
+  std::vector<uint16_t> open_ends;  // the dropped steps after which their episode could still go on
+  void fields(auto& io) { io(serial, first_seq, steps, starts, open_ends); }
   [[nodiscard]] bool is_valid() const {
     return first_seq % StepSet::kChunkSteps == 0 && first_seq >> 62 == 0;
   }

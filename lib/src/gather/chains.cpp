@@ -24,7 +24,7 @@ bool Chains::want_uncached_row(const Chain& chain, uint32_t hop) {
   constexpr size_t kMaxFarHops = 7;
   Fetcher& fetcher = rows_.fetcher();
   Piece piece = Rows::piece(chain.place);
-  if (fetcher.at_hand(piece) != nullptr) return false;
+  if (fetcher.find_in_ram(piece) != nullptr) return false;
   const size_t hop_bytes = hop * piece.size;
   const size_t hops_here = (chain.place.segment->rows - 1 - chain.place.row) / hop;
   const size_t hops = fetcher.plan_is_full() ? 0 : std::min(length_ - 1 - chain.visited, hops_here);

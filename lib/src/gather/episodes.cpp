@@ -90,7 +90,7 @@ uint64_t count_episodes(Rows& rows, uint64_t from, uint64_t to) {
   // An orphan is a row whose previous step was evicted. It begins an episode, but `starts` may not count it.
   const auto has_orphans = [&](std::span<const IdSpan> parents) {
     return std::ranges::any_of(parents, [&](const IdSpan& span) {
-      return !rows.finder().in_live_block(span.first) && is_evicted(span.first);
+      return !rows.finder().is_surely_not_evicted(span.first) && is_evicted(span.first);
     });
   };
   const auto needs_a_look = [&](const SegmentSummary& block) {
@@ -123,7 +123,7 @@ uint64_t count_episodes(Rows& rows, uint64_t from, uint64_t to) {
   });
   if (summed_from >= summed_to) return count;
   // If an open episode was dropped, the steps that continue it are an episode of their own.
-  drops.tips.each_run(begin_seq, summed_to, [&](uint64_t seq, uint64_t end) {
+  drops.open_ends.each_run(begin_seq, summed_to, [&](uint64_t seq, uint64_t end) {
     for (; seq < end; ++seq) {
       RowRef place = rows.at(seq);
       if (seq - place.segment->first_seq >= place.segment->rows)

@@ -75,7 +75,7 @@ Finder::HeapRef Finder::heap_at(uint64_t address, size_t size, const SegmentRef&
   return in(find(Lookup::address, address));
 }
 
-bool Finder::in_live_block(uint64_t id) const {
+bool Finder::is_surely_not_evicted(uint64_t id) const {
   const TableBlock* block = table_->find_block(Lookup::id, id);
   return block != nullptr && block->summary().first_seq >= snapshot_->begin_seq() &&
          any_holds(block->summary().ids, id);

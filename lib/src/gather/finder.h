@@ -37,7 +37,7 @@ class Finder {
   // first.
   HeapRef heap_at(uint64_t address, size_t size, const SegmentRef& near);
   // Whether the summaries alone show that the step has not been evicted.
-  [[nodiscard]] bool in_live_block(uint64_t id) const;
+  [[nodiscard]] bool is_surely_not_evicted(uint64_t id) const;
 
   // Calls `search` on each committed segment after `segment` that may have the successor of step `id`, and
   // returns the first row that it finds.

@@ -65,7 +65,7 @@ void FrameQueue::plan_key_tiles() {
       constexpr size_t kPrefix = prefix_bytes(Codec::patch);
       const auto [segment, offset] = rows_.finder().heap_at(address, kPrefix, *owner);
       const std::byte* tile =
-          segment ? rows_.fetcher().at_hand({*segment, Section::heap, offset, kPrefix}) : nullptr;
+          segment ? rows_.fetcher().find_in_ram({*segment, Section::heap, offset, kPrefix}) : nullptr;
       if (tile == nullptr) break;
       const auto link = Tile::peek_key_link({tile, kPrefix});
       if (link && std::exchange(last_key_tile, address - link->distance) != address - link->distance)

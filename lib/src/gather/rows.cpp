@@ -23,7 +23,7 @@ DirectoryEntry Rows::entry(const Segment& segment, Directory directory, size_t i
   const Piece piece = entries_piece(segment, directory, index, 1);
   const std::byte* bytes = fetcher_.get(piece, directory_buffer_);
   const auto found = load<DirectoryEntry>(bytes);
-  if (!is_sealed(segment, piece.offset, {bytes, sizeof found}) || found.row >= segment.rows) {
+  if (!has_valid_checksum(segment, piece.offset, {bytes, sizeof found}) || found.row >= segment.rows) {
     fail_check(segment, "a directory is damaged");
   }
   return found;

@@ -36,7 +36,7 @@ class Rows {
   static const std::byte* checked(const RowRef& place, const std::byte* row) {
     const Segment& segment = *place.segment;
     if (!segment.is_buffered() &&
-        !is_sealed(segment, size_t{place.row} * segment.row_bytes, {row, segment.row_bytes}))
+        !has_valid_checksum(segment, size_t{place.row} * segment.row_bytes, {row, segment.row_bytes}))
       fail_check(segment, "a step is damaged");
     return row;
   }

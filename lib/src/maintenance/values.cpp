@@ -16,9 +16,9 @@ void check_tiles(ByteSpan tiles, uint64_t end_address) {
 }
 
 void check_segment_bytes(const SegmentEntry& entry, ByteSpan bytes) {
-  if (!rows_are_sound(entry, bytes)) fail<CorruptError>("a step is damaged");
+  if (!rows_are_valid(entry, bytes)) fail<CorruptError>("a step is damaged");
   for (size_t at = entry.directory_offset(0); at < entry.heap_offset(); at += sizeof(DirectoryEntry)) {
-    if (!is_sealed(entry, at, bytes.subspan(at, sizeof(DirectoryEntry))))
+    if (!has_valid_checksum(entry, at, bytes.subspan(at, sizeof(DirectoryEntry))))
       fail<CorruptError>("a directory is damaged");
   }
   for (const HeapSpan& span : entry.heap) {
@@ -28,7 +28,7 @@ void check_segment_bytes(const SegmentEntry& entry, ByteSpan bytes) {
 }
 
 void check_pack_bytes(const SegmentEntry& entry, ByteSpan bytes) {
-  bool sound = entry.row_bytes == sizeof(PackRow) && rows_are_sound(entry, bytes);
+  bool sound = entry.row_bytes == sizeof(PackRow) && rows_are_valid(entry, bytes);
   for (size_t at = 0; sound && at < entry.directory_offset(0); at += sizeof(PackRow)) {
     const auto row = load<PackRow>(&bytes[at]);
     sound = uint64_t{row.offset} + row.size <= bytes.size() &&
@@ -72,7 +72,7 @@ std::optional<LocatedValue> locate_value(const LmdbReader& reader, RecordKey key
   if (!value) return {};
   LocatedValue located{*value};
   if (!value->has_own_pages) located.bytes = reader.find(key).value_or(Bytes());
-  if (!names_segment_bytes(key)) return located;
+  if (!names_value_bytes(key)) return located;
   reader.scan_segments(
       SerialSet::only(key.serial),
       [&](SegmentEntry entry, const LmdbValue&) {

@@ -33,17 +33,18 @@ Bytes Shard::agree(std::optional<ByteSpan> schema) {
   return encode_record(SentSchema::of(*connection_of(store_)->readers.committed()->schema));
 }
 
-Shard::Receipt Shard::receive(uint64_t sender, uint64_t durable, std::span<const ByteSpan> append_requests) {
-  Receipt receipt{std::max(connection_of(store_)->writer.position_of(sender), durable)};
+Shard::AppendReply Shard::receive(uint64_t sender, uint64_t durable,
+                                  std::span<const ByteSpan> append_requests) {
+  AppendReply reply{std::max(connection_of(store_)->writer.position_of(sender), durable)};
   for (const ByteSpan bytes : append_requests) {
     const auto append_request = decode_record<AppendRequest>(bytes, "a message with steps");
-    if (receipt.stored - append_request.position < append_request.streams.size())
-      add(sender, append_request, receipt);
+    if (reply.stored - append_request.position < append_request.streams.size())
+      add(sender, append_request, reply);
   }
-  return receipt;
+  return reply;
 }
 
-void Shard::add(uint64_t sender, const AppendRequest& append_request, Receipt& receipt) {
+void Shard::add(uint64_t sender, const AppendRequest& append_request, AppendReply& reply) {
   const auto connection = connection_of(store_);
   const SchemaRef other = append_request.schema.decode();
   // The sender's late columns are not agreed to, because a restore may have removed them since the steps were
@@ -55,7 +56,7 @@ void Shard::add(uint64_t sender, const AppendRequest& append_request, Receipt& r
   if (append_request.rows.size() != count * row_bytes) fail<CorruptError>("a message with steps is damaged");
   const ReceivedCells cells(*own, *other, append_request.cells, count);
   if (cells.removed_field) {
-    receipt.refusal = fmt::format(
+    reply.refusal = fmt::format(
         "steps were stored without field {}, which a restore has removed; add_field() adds it again",
         quote(plain_name(*cells.removed_field)));
   }
@@ -73,7 +74,7 @@ void Shard::add(uint64_t sender, const AppendRequest& append_request, Receipt& r
   std::ranges::copy(append_request.begins_episode, begins.get());
   // The steps are added in runs. In a run, either every step has a priority or none has, and no stream's
   // number is given to another stream.
-  for (size_t first = receipt.stored - append_request.position; first < count;) {
+  for (size_t first = reply.stored - append_request.position; first < count;) {
     std::vector<int64_t> streams;
     for (size_t step = first;
          step < std::min(count, first + most_streams) && has_priority(step) == has_priority(first); ++step)
@@ -90,7 +91,7 @@ void Shard::add(uint64_t sender, const AppendRequest& append_request, Receipt& r
     });
     first += streams.size();
   }
-  receipt.stored = append_request.position + count;
+  reply.stored = append_request.position + count;
 }
 
 // Senders that have gone leave their episodes open, so when the numbers run out, the least recently used

@@ -12,7 +12,7 @@ namespace replaydb {
 // repeated. One thread at a time may call it, and no other thread may change the store through its handle.
 class Shard {
  public:
-  struct Receipt {
+  struct AppendReply {
     uint64_t stored = 0;                   // how many of the sender's steps the shard has
     std::optional<std::string> refusal{};  // what was left out, and why
   };
@@ -25,8 +25,8 @@ class Shard {
   Bytes agree(std::optional<ByteSpan> schema);
   // Stores the steps that come next for the sender, and skips the steps that the shard already has. The
   // sender has been told that its first `durable` steps are durable. If a restart has lost earlier steps,
-  // nothing is stored, and Receipt::stored tells the sender where to resume.
-  Receipt receive(uint64_t sender, uint64_t durable, std::span<const ByteSpan> append_requests);
+  // nothing is stored, and AppendReply::stored tells the sender where to resume.
+  AppendReply receive(uint64_t sender, uint64_t durable, std::span<const ByteSpan> append_requests);
   [[nodiscard]] uint64_t committed_position(uint64_t sender) const;
   [[nodiscard]] std::optional<PrioritySettings> priority_settings() const;
   size_t update(ByteSpan message);
@@ -36,7 +36,7 @@ class Shard {
   using SenderStream = std::pair<uint64_t, uint32_t>;
 
   SchemaRef agree_to(const Schema& other);
-  void add(uint64_t sender, const AppendRequest& append_request, Receipt& receipt);
+  void add(uint64_t sender, const AppendRequest& append_request, AppendReply& reply);
   uint32_t number_of(SenderStream stream, size_t most_streams);
 
   Store store_;

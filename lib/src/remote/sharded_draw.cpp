@@ -184,7 +184,7 @@ void ShardedDraw::make_global(Batch& batch, size_t shard, std::span<const size_t
   }
 }
 
-std::pair<double, std::vector<size_t>> ShardedDraw::news() const {
+std::pair<double, std::vector<size_t>> ShardedDraw::largest_priority_and_stale_shards() const {
   double largest = 0;
   for (const auto& arrived : replies_)
     largest = std::max(largest, arrived ? arrived->reply().largest_priority : 0);

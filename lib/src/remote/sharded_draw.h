@@ -54,7 +54,7 @@ class ShardedDraw {
   std::vector<Batch> next_batches();
 
   // Returns the largest priority of any shard, and the shards whose own largest priority is lower.
-  [[nodiscard]] std::pair<double, std::vector<size_t>> news() const;
+  [[nodiscard]] std::pair<double, std::vector<size_t>> largest_priority_and_stale_shards() const;
 
  private:
   [[nodiscard]] ShardSampler::Kind kind() const {

@@ -223,7 +223,7 @@ class Search {
       check_interrupt();
       if (!visited_.insert(node.inline_offset).second) continue;
       std::optional<FoundValue> value;
-      if (names_segment_bytes(node.key())) {
+      if (names_value_bytes(node.key())) {
         note_place(node, Reach::last_commit);
         if (node.header.size < kLargestGuessedRecord / 16)
           value = sound_record(node);  // this may be an entry whose key has the wrong part
@@ -248,7 +248,7 @@ class Search {
   void take_loose(const LooseNode& node, Reach reach) {
     if (visited_.contains(node.inline_offset)) return;
     if (reach != Reach::search) visited_.insert(node.inline_offset);
-    if (names_segment_bytes(node.key())) return note_place(node, reach);
+    if (names_value_bytes(node.key())) return note_place(node, reach);
     if (node.big() && !large_records_.emplace(node.key(), node.first_page).second) return;
     if (auto value = sound_record(node)) note_record(node, std::move(*value), reach);
   }
@@ -294,7 +294,7 @@ class Search {
   std::set<uint64_t> visited_;  // nodes, by their offset in the file
   std::set<std::pair<RecordKey, uint64_t>> large_records_;
   std::vector<RecordKey> log_order_;
-  Mender mender_;
+  RecordCorrector mender_;
   FileScan scan_;
 };
 

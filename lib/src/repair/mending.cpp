@@ -77,7 +77,7 @@ bool checksum_holds(ByteSpan record) {
          hash64(record.first(record.size() - 8)) == load<uint64_t>(record.last(8).data());
 }
 
-bool Mender::mend(Bytes& record) {
+bool RecordCorrector::mend(Bytes& record) {
   if (record.size() <= kLargestForBytes) return try_masks(record, true) || try_masks(record, false);
   if (record.size() > kLargestForBits || large_failures_ == kMaxLargeFailures) return false;
   const bool mended = try_masks(record, true);

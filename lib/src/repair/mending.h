@@ -10,9 +10,9 @@ namespace replaydb {
 
 bool checksum_holds(ByteSpan record);
 
-// Corrects records. The work grows with the square of a record's size, so a Mender gives up on large records
-// after a few failures.
-class Mender {
+// Corrects records. The work grows with the square of a record's size, so a RecordCorrector gives up on large
+// records after a few failures.
+class RecordCorrector {
  public:
   // Corrects one flipped bit in up to 128 KiB, or one wrong byte in up to 4 KiB. Returns whether it
   // succeeded.

@@ -190,7 +190,7 @@ class Salvager {
                              Rows rows = Rows::first_or_last) const {
     const auto has_row = [&](size_t row) {
       const size_t at = row * entry.row_bytes;
-      return is_sealed(entry, at, data_.read(offset + at, entry.row_bytes));
+      return has_valid_checksum(entry, at, data_.read(offset + at, entry.row_bytes));
     };
     const auto probe = [&] {
       if (entry.rows > 0 || entry.heap_bytes == 0)

@@ -86,7 +86,7 @@ class Verifier {
     for (const LmdbValue& value : values_) {
       check_interrupt();
       check_header(data, value);
-      if (!names_segment_bytes(value.key) && (full() || value.key.kind != Kind::state))
+      if (!names_value_bytes(value.key) && (full() || value.key.kind != Kind::state))
         read_checked(data, value.key);
     }
   }
@@ -114,7 +114,7 @@ class Verifier {
     for (size_t done = 0; const LmdbValue& value : values_) {
       check_interrupt();
       if (options_.progress) options_.progress(++done, 2 * values_.size());
-      if (names_segment_bytes(value.key) && !attempt("", [&] { read_checked(data, value.key, salvaged()); }))
+      if (names_value_bytes(value.key) && !attempt("", [&] { read_checked(data, value.key, salvaged()); }))
         flawed_.push_back(value.key);
     }
   }

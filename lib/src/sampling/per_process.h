@@ -14,7 +14,7 @@ namespace replaydb {
 template <class T>
 class PerProcess {
  public:
-  explicit PerProcess(std::unique_ptr<T> first) : newest_(new Made{fork_generation(), std::move(first)}) {}
+  explicit PerProcess(std::unique_ptr<T> first) : newest_(new Made{fork_count(), std::move(first)}) {}
   ~PerProcess() {
     if (if_made() != nullptr) delete newest_.load();
   }
@@ -24,20 +24,20 @@ class PerProcess {
   // `remake(inherited)` returns a std::unique_ptr<T>. Several threads may run it, and one result is kept.
   T& get(auto&& remake) {
     Made* made = newest_;
-    if (made->generation == fork_generation()) return *made->object;
-    auto own = std::make_unique<Made>(Made{fork_generation(), remake(std::as_const(*made->object))});
+    if (made->forks == fork_count()) return *made->object;
+    auto own = std::make_unique<Made>(Made{fork_count(), remake(std::as_const(*made->object))});
     return *(newest_.compare_exchange_strong(made, own.get()) ? own.release() : made)->object;
   }
 
   // Returns null in a child that has not made its own object yet.
   [[nodiscard]] T* if_made() const {
     const Made* made = newest_;
-    return made->generation == fork_generation() ? made->object.get() : nullptr;
+    return made->forks == fork_count() ? made->object.get() : nullptr;
   }
 
  private:
   struct Made {
-    uint64_t generation;
+    uint64_t forks;
     std::unique_ptr<T> object;
   };
 

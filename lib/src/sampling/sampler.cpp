@@ -8,7 +8,7 @@
 namespace replaydb {
 namespace {
 
-std::atomic<uint64_t> generation = 0;
+std::atomic<uint64_t> forks = 0;
 
 Request common_request(int64_t n, const auto& options) {
   require(n >= 1 && std::cmp_less_equal(n, kMaxCallSteps), "n must be from 1 to {}, got {}", kMaxCallSteps,
@@ -25,8 +25,8 @@ Request common_request(int64_t n, const auto& options) {
 
 }  // namespace
 
-uint64_t fork_generation() { return generation.load(std::memory_order_relaxed); }
-void note_fork_in_child() { ++generation; }
+uint64_t fork_count() { return forks.load(std::memory_order_relaxed); }
+void note_fork_in_child() { ++forks; }
 
 Request Request::steps(int64_t n, const SampleOptions& options) {
   require(options.n_step >= 1, "n_step must be at least 1, got {}", options.n_step);

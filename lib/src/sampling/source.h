@@ -101,7 +101,7 @@ Batch draw_admitted(Sampler::Source& source, const Request& request, const std::
 
 // Returns the number of forks between the original process and this one. An object from before the last fork
 // has lost its threads.
-uint64_t fork_generation();
+uint64_t fork_count();
 void note_fork_in_child();
 
 }  // namespace replaydb

@@ -148,9 +148,9 @@ void Snapshots::report_damage(const CorruptError& error) const {
   fail_damaged(committed()->data->directory, error.what());
 }
 
-// The pin reaches past the newest commit, since more may land before the read has its snapshot. It has an
-// end, so that a reader that hangs cannot make the file grow for ever, and each further failure doubles that
-// reach.
+// The pin covers the newest state's segments and overlays, and a margin on both sides: more commits may land
+// before the read has its snapshot, and a pack may be older than any segment. The pin has two ends so that a
+// reader that hangs cannot make the file grow for ever. Each failure doubles the margin, so the read ends.
 void Snapshots::pin_newest_values(Pin& pin) {
   refresh(Freshness::newest);
   const StateRef state = committed();
@@ -158,8 +158,9 @@ void Snapshots::pin_newest_values(Pin& pin) {
     const Path data_file = state->data->file.moved_to().value_or(resources_.directory / kDataFile);
     pin.locks = std::make_unique<Locks>(data_file.parent_path(), Locks::Access::inspect);
   }
-  pin.serials_ahead = std::min<uint64_t>(2 * pin.serials_ahead, UINT32_MAX);
-  pin.locks->pin_serials(state->first_serial(), state->root.next_serial + pin.serials_ahead);
+  pin.margin = std::min<uint64_t>(2 * pin.margin, UINT32_MAX);
+  const uint64_t first = state->first_serial();
+  pin.locks->pin_serials(first - std::min(first, pin.margin), state->root.next_serial + pin.margin);
   // A commit that is under way has not seen the pin. Its end is awaited without the commit lock, which a
   // reader that hangs would keep from the writers.
   const auto mark = resources_.index.commit_mark();

@@ -92,7 +92,7 @@ class Snapshots {
   // Keeps writers from deleting the values of one read.
   struct Pin {
     std::unique_ptr<Locks> locks;  // its own, since a writer does not see the locks of its own handle
-    uint64_t serials_ahead = 32;
+    uint64_t margin = 32;          // in serials
   };
 
   [[nodiscard]] std::optional<uint64_t> commit_mark() const;

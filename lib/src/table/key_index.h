@@ -28,7 +28,7 @@ inline size_t last_not_above(std::span<const uint64_t> keys, uint64_t key, size_
 
 // Where the spans of seqs, ids or addresses begin, and which item has each span. An item is a segment or a
 // SegmentSummary. No two items have the same id or address.
-struct KeyColumn {
+struct KeyList {
   std::vector<uint64_t> keys;  // ascending
   std::vector<uint32_t> items;
 
@@ -38,7 +38,7 @@ struct KeyColumn {
   }
 };
 
-// A KeyColumn for each kind of Lookup. Immutable once built, so any thread may read it.
+// A KeyList for each kind of Lookup. Immutable once built, so any thread may read it.
 class KeyIndex {
  public:
   KeyIndex() = default;
@@ -62,10 +62,10 @@ class KeyIndex {
     }
   }
 
-  const KeyColumn& operator[](Lookup by) const { return columns_[static_cast<size_t>(by)]; }
+  const KeyList& operator[](Lookup by) const { return columns_[static_cast<size_t>(by)]; }
 
  private:
-  std::array<KeyColumn, kLookups.size()> columns_;
+  std::array<KeyList, kLookups.size()> columns_;
 };
 
 }  // namespace replaydb

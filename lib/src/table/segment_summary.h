@@ -23,7 +23,7 @@ struct SegmentSummary {
   uint16_t longest_episode = 0;
   uint16_t longest_stream = 0;
   bool may_move = false;
-  std::array<uint32_t, kLookups.size()> keys{};  // the number of keys in each KeyColumn
+  std::array<uint32_t, kLookups.size()> keys{};  // the number of keys in each KeyList
   uint64_t list_bytes = 0;                       // what the segments take in RAM
   std::vector<IdSpan> ids;                       // one span for each block of ids
   std::vector<IdSpan> parents;

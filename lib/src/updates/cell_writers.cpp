@@ -10,7 +10,7 @@ namespace {
 constexpr size_t kPackBytes = 512 * kKiB;
 constexpr size_t kMaxPackRows = 64;
 
-void seal_rows(uint64_t salt, size_t row_bytes, std::span<std::byte> rows) {
+void write_checksums(uint64_t salt, size_t row_bytes, std::span<std::byte> rows) {
   for (size_t at = 0; at < rows.size(); at += row_bytes)
     save(&rows[at], record_checksum(&rows[at], row_bytes, salt + at));
 }
@@ -28,7 +28,7 @@ OverlayImage::OverlayImage(const ColumnSpec& column, uint64_t seq, const Overlay
   if (old == nullptr) return;
   lines_ = file->read(old->file_offset, old->used_bytes());
   for (size_t at = 0; at < lines_.size(); at += shape_.line_bytes)
-    damaged_.push_back(!is_sealed(*old, at, std::span(lines_).subspan(at, shape_.line_bytes)));
+    damaged_.push_back(!has_valid_checksum(*old, at, std::span(lines_).subspan(at, shape_.line_bytes)));
 }
 
 void OverlayImage::set(uint64_t seq, const std::byte* cell) {
@@ -47,7 +47,7 @@ void OverlayImage::put(Edit& edit) {
                            first_seq_,
                            static_cast<uint32_t>(lines_.size() / shape_.line_bytes),
                            static_cast<uint32_t>(shape_.line_bytes)};
-  seal_rows(entry.salt, entry.line_bytes, lines_);
+  write_checksums(entry.salt, entry.line_bytes, lines_);
   // New checksums must not cover old damage.
   for (size_t line = 0; line < damaged_.size(); ++line)
     lines_[line * shape_.line_bytes] ^= static_cast<std::byte>(damaged_[line] ? 1 : 0);
@@ -73,7 +73,7 @@ void PackWriter::finish() {
   const PackEntry entry{edit_.new_serial(), Random::entropy(), column_, static_cast<uint32_t>(rows_.size()),
                         static_cast<uint32_t>(blobs_.size())};
   for (PackRow& row : rows_) row.offset += entry.rows_bytes();
-  seal_rows(entry.salt, sizeof(PackRow), std::as_writable_bytes(std::span(rows_)));
+  write_checksums(entry.salt, sizeof(PackRow), std::as_writable_bytes(std::span(rows_)));
   put_entry_and_bytes(edit_, Kind::pack, entry,
                       std::array{std::as_bytes(std::span(rows_)), ByteSpan(blobs_)});
   const uint64_t newest = std::ranges::max(rows_, {}, &PackRow::seq).seq;

@@ -123,7 +123,7 @@ void ChangeLoader::read(const LmdbReader& reader, const Version& version, const 
     described = {serial, record.first_seq, value.size};
     chunk.steps.set_bounds(record.first_seq, record.steps);
     chunk.starts.set_bounds(record.first_seq, record.starts);
-    chunk.tips.set_bounds(record.first_seq, record.tips);
+    chunk.open_ends.set_bounds(record.first_seq, record.open_ends);
   };
   if (!is_unchanged(version, Kind::drops))
     list(reader, Kind::drops, changes[Kind::drops].serials, take_drops);
@@ -172,7 +172,7 @@ std::shared_ptr<const Drops> ChangeLoader::build_drops(const Version& version) {
   const auto drops =
       earlier_ != nullptr ? std::make_shared<Drops>(*earlier_->drops) : std::make_shared<Drops>();
   const auto replace_chunk = [&](uint64_t first_seq, const Drops& source) {
-    for (const auto set : {&Drops::steps, &Drops::starts, &Drops::tips})
+    for (const auto set : {&Drops::steps, &Drops::starts, &Drops::open_ends})
       ((*drops).*set).set_bounds(first_seq, (source.*set).bounds(first_seq));
   };
   const std::vector<uint64_t>& serials = listed_[Kind::drops];

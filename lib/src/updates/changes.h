@@ -76,7 +76,7 @@ struct Drops {
 
   StepSet steps;
   StepSet starts;
-  StepSet tips;
+  StepSet open_ends;
   std::vector<Record> records;  // by serial
 };
 

@@ -17,7 +17,7 @@ std::optional<StoredPack> read_pack(const CommittedChanges& changes, uint64_t se
     const Bytes listed = reader.file().read(pack->file_offset, pack->entry.rows_bytes());
     for (size_t at = 0; at < listed.size(); at += sizeof(PackRow)) {
       const auto row = load<PackRow>(&listed[at]);
-      if (is_sealed(pack->entry, at, bytes_of(row))) pack->rows.push_back(row);
+      if (has_valid_checksum(pack->entry, at, bytes_of(row))) pack->rows.push_back(row);
     }
     return pack;
   });
@@ -50,7 +50,7 @@ const std::byte* UpdateReader::find_cell(const ColumnSpec& column, uint64_t seq)
   if (!piece) return nullptr;
   const std::byte* line = fetcher_.get(*piece, line_);
   const OverlayRun& run = *changes_->overlays->of(column.index);
-  if (!is_sealed(*run.overlay_of(seq), piece->offset, {line, piece->size}))
+  if (!has_valid_checksum(*run.overlay_of(seq), piece->offset, {line, piece->size}))
     fail_check(piece->value, "an update is damaged");
   return run.shape.cell_in(line, seq);
 }

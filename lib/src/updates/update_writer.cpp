@@ -121,7 +121,7 @@ void write_drops(Edit& edit, const CommittedChanges& committed, const Drops& dro
   drops.steps.each_changed_chunk(committed.drops->steps, [&](uint64_t first_seq, uint64_t end_seq) {
     if (end_seq <= edit.root.live.begin_seq) return;
     const DropRecord record{edit.new_serial(), first_seq, drops.steps.bounds(first_seq),
-                            drops.starts.bounds(first_seq), drops.tips.bounds(first_seq)};
+                            drops.starts.bounds(first_seq), drops.open_ends.bounds(first_seq)};
     const Bytes bytes = encode_record(record);
     edit.put({Kind::drops, record.serial}, bytes);
     edit.hold({Kind::drops, record.serial}, bytes.size());

@@ -118,7 +118,7 @@ void AppendCommit::write_segment(Edit& edit, const WriteBuffer& write_buffer, Ca
     }
     if (before->gap > 0 || (holes += before->holes.ranges.size()) > kMaxHoles) break;
     const Bytes& old = merged.emplace_back(snapshot_->file().read(before->file_offset, before->used_bytes()));
-    if (!rows_are_sound(*before, old)) break;  // new checksums must not cover old damage
+    if (!rows_are_valid(*before, old)) break;  // new checksums must not cover old damage
     inputs.insert(inputs.begin(), {*before, old.data(), old.data() + before->heap_offset()});
     bytes += before->used_bytes();
     segments_.pop_back(live);

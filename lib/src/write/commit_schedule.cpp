@@ -52,6 +52,6 @@ void CommitSchedule::note_failed_sweep(double now) {
   paused_until_ = now + kPauseSeconds;
 }
 
-void CommitSchedule::put_off_sweeping(double now) { sweep_after_ = now + kSweepDelaySeconds; }
+void CommitSchedule::postpone_sweep(double now) { sweep_after_ = now + kSweepDelaySeconds; }
 
 }  // namespace replaydb

@@ -40,7 +40,7 @@ class CommitSchedule {
 
   void note_failed_commit(double now);  // the flush tickets issued so far are never served
   void note_failed_sweep(double now);
-  void put_off_sweeping(double now);
+  void postpone_sweep(double now);
   void forget_failure() { failing_ = false; }
 
  private:

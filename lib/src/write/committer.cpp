@@ -140,7 +140,7 @@ void Committer::perform(CommitSchedule::Action action) {
   try {
     if (sweep()) return;
     const Lock lock(schedule_mutex_);
-    schedule_.put_off_sweeping(monotonic_seconds());
+    schedule_.postpone_sweep(monotonic_seconds());
   } catch (const Error&) {
     const Lock lock(schedule_mutex_);
     schedule_.note_failed_sweep(monotonic_seconds());  // no step is at risk, so no caller is told

@@ -11,7 +11,7 @@ EpisodeDropper::EpisodeDropper(Rows& rows, std::span<const int64_t> ids) : rows_
   const Drops& before = *rows.snapshot().changes().drops;
   StepCollector steps(before.steps);
   StepCollector starts(before.starts);
-  StepCollector tips(before.tips);
+  StepCollector open_ends(before.open_ends);
   for (const int64_t id : ids) {
     RowRef place = rows.find_live(id);
     if (!place || steps.contains(place.seq())) continue;
@@ -22,9 +22,9 @@ EpisodeDropper::EpisodeDropper(Rows& rows, std::span<const int64_t> ids) : rows_
       steps.add(place.seq());
       if (++new_steps_ % 4096 == 0) check_interrupt();
     } while (rows.advance(place, header) != nullptr);
-    if (!header.is_last && !rows.next(place, header)) tips.add(place.seq());
+    if (!header.is_last && !rows.next(place, header)) open_ends.add(place.seq());
   }
-  drops_ = {std::move(steps.settle()), std::move(starts.settle()), std::move(tips.settle()), {}};
+  drops_ = {std::move(steps.settle()), std::move(starts.settle()), std::move(open_ends.settle()), {}};
 }
 
 void EpisodeDropper::write(Edit& edit) const {

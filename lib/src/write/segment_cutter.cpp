@@ -86,7 +86,7 @@ SegmentCutter::SegmentCutter(Edit& edit, Rows& rows)
 
 void SegmentCutter::add(const SegmentRef& segment, const Cuts& cuts) {
   const Bytes whole = rows_.snapshot().file().read(segment->file_offset, segment->used_bytes());
-  if (!rows_are_sound(*segment, whole)) fail_check(*segment, "a step is damaged");
+  if (!rows_are_valid(*segment, whole)) fail_check(*segment, "a step is damaged");
   // Evicted rows are left out with their tiles, since SegmentBytes shares a segment's bytes among all its
   // live rows.
   const uint64_t first_seq =

@@ -113,7 +113,7 @@ void commit_for_sigterm(bool must_die) {
     if (!must_die)
       return visit_writers_within(kSigtermCommitSeconds,
                                   [](Writer& writer) { writer.flush_quietly(kForever); });
-    visit_writers_within(kSigtermCommitSeconds, [](Writer& writer) { writer.flush_for_good(); });
+    visit_writers_within(kSigtermCommitSeconds, [](Writer& writer) { writer.flush_and_block(); });
     // A Writer that still has changes times out at once, which reports the loss.
     visit_writers_within(1, [](Writer& writer) { writer.flush_quietly(0); });
   } catch (const std::exception&) {

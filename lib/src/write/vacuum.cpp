@@ -43,19 +43,19 @@ uint64_t bytes_of_gaps(const SerialSet& gaps, const Segment& segment) {
 
 // Returns the dropped steps among `seqs` that a live step continues, or may yet continue. Their rows must
 // stay, since counting episodes reads them.
-SerialSet open_tips(Rows& rows, const SegmentRef& segment, const SerialSet& seqs) {
-  SerialSet tips;
+SerialSet open_ends_among(Rows& rows, const SegmentRef& segment, const SerialSet& seqs) {
+  SerialSet open_ends;
   const auto check_run = [&](uint64_t seq, uint64_t end) {
     for (; seq < end; ++seq) {
       const RowRef place{segment, static_cast<uint32_t>(seq - segment->first_seq)};
       const RowRef next = rows.next(place, rows.header(place));
       if (!next || (!rows.snapshot().dropped().contains(next.seq()) && !rows.header(next).is_first))
-        tips.add(seq);
+        open_ends.add(seq);
     }
   };
   for (const auto [begin, end] : seqs.ranges)
-    rows.snapshot().changes().drops->tips.each_run(begin, end, check_run);
-  return tips;
+    rows.snapshot().changes().drops->open_ends.each_run(begin, end, check_run);
+  return open_ends;
 }
 
 // Keeps at most kMaxHoles holes: first those that include an existing hole, and then the largest.
@@ -160,7 +160,7 @@ std::vector<SegmentCutter::Cuts> Vacuum::find_cuts(Rows& rows) const {
     SerialSet holes = stored.without(needed);
     holes.add(segment->holes);
     SerialSet gaps = gaps_in(*segment);
-    gaps = gaps.without(open_tips(rows, segment, gaps));
+    gaps = gaps.without(open_ends_among(rows, segment, gaps));
     // A repair recognises a segment by its first row.
     if (segment == chosen_.back()) gaps.remove(segment->first_seq);
     plans.push_back({worth_listing(std::move(holes), segment->holes), std::move(gaps), is_settled(*segment)});

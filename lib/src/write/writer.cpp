@@ -42,7 +42,7 @@ void Writer::become_writer() {
     snapshots_.refresh();
     auto guard = std::make_unique<SigtermGuard>();
     committer_.claim();
-    SigtermGuard::yield_to_signal();  // flush_for_good() may have passed this writer over
+    SigtermGuard::yield_to_signal();  // flush_and_block() may have passed this writer over
     sigterm_guard_ = std::move(guard);
     claimed_ = true;
     budget_.set_aside_for_writing(snapshots_.committed()->schema->stored_step_bytes);
@@ -94,7 +94,7 @@ void Writer::flush_before_fork() try {
   return;  // the parent's next call reports the failure
 }
 
-void Writer::flush_for_good() {
+void Writer::flush_and_block() {
   if (!claimed_) return;
   flush_quietly(kForever);  // first, since the call under way may be long
   calls_.lock();

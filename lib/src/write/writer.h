@@ -55,7 +55,7 @@ class Writer {
   void flush_quietly(double timeout);
   void flush_before_fork();
   // For a process that is about to die: every later call that would change the store waits for ever.
-  void flush_for_good() UNCHECKED_LOCKS;
+  void flush_and_block() UNCHECKED_LOCKS;
   void forget_failure() { committer_.forget_failure(); }
   [[nodiscard]] bool has_committed_steps() const { return committer_.has_committed_steps(); }
   // If close() throws, the handle stays open.

@@ -141,7 +141,7 @@ class DrawMessages {
       }
       for (std::vector<Batch> batches; !(batches = draw.next_batches()).empty();)
         std::ranges::for_each(batches, touch);
-      std::ignore = draw.news();
+      std::ignore = draw.largest_priority_and_stale_shards();
     });
     return outcome.accepted();
   }

@@ -11,13 +11,13 @@ TEST(Mending, PutsOneWrongByteRightAndGuessesAtNoMore) {
   for (size_t at = 0; at < sound.size(); at += 9) {
     Bytes damaged = sound;
     damaged[at] ^= std::byte{0x5a};
-    EXPECT_TRUE(Mender().mend(damaged));
+    EXPECT_TRUE(RecordCorrector().mend(damaged));
     EXPECT_EQ(damaged, sound);
   }
   Bytes damaged = sound;
   damaged[3] ^= std::byte{1};
   damaged[30] ^= std::byte{1};
-  EXPECT_FALSE(Mender().mend(damaged));
+  EXPECT_FALSE(RecordCorrector().mend(damaged));
 }
 
 }  // namespace replaydb::test

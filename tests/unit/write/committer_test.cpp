@@ -63,7 +63,7 @@ TEST(CommitSchedules, SweepingYieldsToStepsCallersAndCopies) {
   EXPECT_EQ(schedule.next_action(0, {.has_garbage = true, .callers_waiting = true}), Action::wait);
   EXPECT_LT(schedule.wait_until(), 1);
   EXPECT_EQ(schedule.next_action(0, {.has_garbage = true}), Action::sweep);
-  schedule.put_off_sweeping(0);
+  schedule.postpone_sweep(0);
   EXPECT_EQ(schedule.next_action(0.1, {.has_garbage = true}), Action::wait);
   schedule.note_failed_sweep(1);
   EXPECT_FALSE(schedule.failing());

@@ -28,5 +28,5 @@ def fetch(
         replies = {index: b"".join(result) if pieces[index] > 1 else result for index, result in results.items()}
         sizes.update((index, len(reply)) for index, reply in replies.items())
         draw.take(replies)
-    largest, behind = draw.news()
+    largest, behind = draw.largest_priority_and_stale_shards()
     shards.notify(behind, "raise_largest_priority", largest)
