@@ -19,12 +19,11 @@ class PinnedReads : public WithDirectory {
     }
   }
 
-  // Reads every row of the scope's snapshot from the file.
-  static void read_rows(const ReadScope& scope) {
-    Cache no_cache;
-    SnapshotRows rows(no_cache, scope.snapshot());
-    for (uint64_t seq = scope.snapshot().begin_seq(); seq < scope.snapshot().end_seq(); ++seq)
-      rows.fetch(rows.at(seq));
+  // A real read notices a deleted segment only once its pages are reused. This one notices at once.
+  static void require_segments(const Snapshot& snapshot) {
+    snapshot.each_segment([&](const SegmentRef& segment) {
+      if (!LmdbReader(snapshot.file()).locate(segment->key)) throw StaleSnapshot{};
+    });
   }
 
   Store writer = Store::open(path, {.capacity = kCapacity, .memory = kLeastMemory});
@@ -37,7 +36,7 @@ TEST_F(PinnedReads, TheSecondAttemptOutlastsAWriterThatReplacesEveryStep) {
     connection_of(reader)->readers.read([&](ReadScope& scope) {
       if (++attempts > 2) return;
       add_commits(3 * kCapacity);
-      read_rows(scope);
+      require_segments(scope.snapshot());
     });
     EXPECT_EQ(attempts, 2);
     EXPECT_TRUE(Locks(path, Locks::Access::inspect).pinned_serials().empty());
