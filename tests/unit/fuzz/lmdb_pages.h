@@ -1,10 +1,10 @@
 #pragma once
 
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #include <cstdlib>
 
+#include "fuzz/example_store.h"
 #include "lmdb/audit.h"
 #include "lmdb/directory.h"
 #include "lmdb/transaction.h"
@@ -17,8 +17,8 @@
 namespace replaydb::fuzz {
 
 inline Bytes small_store_file() {
-  std::string folder = std::filesystem::temp_directory_path() / "replaydb-fuzz-XXXXXX";
-  const Path path = Path(mkdtemp(folder.data())) / "store";
+  const ScratchStore scratch;
+  const Path& path = scratch.path();
   const Store store = Store::open(path, {.capacity = 30, .priority_alpha = 1});
   for (int64_t t = 0; t < 60; ++t) {
     store.add({Value::scalar("t", t)});
@@ -27,7 +27,6 @@ inline Bytes small_store_file() {
   }
   store.close();
   const File data(path / kDataFile, O_RDONLY);
-  std::filesystem::remove_all(folder);
   return data.read(0, data.size());
 }
 
@@ -42,14 +41,14 @@ inline void commit_beside(const File& data, const Root& root) {
 
 inline void read_fuzzed_pages(ByteSpan changes) {
   static const Bytes original = small_store_file();
-  static const File data(fmt::format("/proc/self/fd/{}", memfd_create("data", 0)), O_RDWR);
+  const ScratchStore scratch;
+  const File data(scratch.path() / kDataFile, O_RDWR | O_CREAT);
   Bytes bytes = original;
   for (; changes.size() >= 4; changes = changes.subspan(4)) {
     const size_t page = load<uint8_t>(changes.data()) % (bytes.size() / kPageBytes);
     bytes[page * kPageBytes + load<uint16_t>(&changes[1]) % kPageBytes] = changes[3];
   }
   if (changes.size() == 3) bytes.resize(load<uint16_t>(changes.data()) * bytes.size() >> 16);
-  if (ftruncate(data.fd(), 0) != 0) std::abort();
   data.write(0, bytes);
 
   const auto root = unless_damaged([&] {
