@@ -168,7 +168,9 @@ inline void read_in_every_way(const Store& store, Outcome& outcome) {
   outcome.attempt([&] { touch(store.sample_sequences(2, 3)); });
   outcome.attempt([&] { std::ignore = store.stats(); });
   outcome.attempt([&] {
-    for (Episodes episodes = store.episodes(); episodes.next();) continue;
+    for (Episodes episodes = store.episodes(); const auto episode = episodes.next();) {
+      if (episode->number % 4 == 0) std::ignore = store.episode_of(episode->last_id);
+    }
   });
   outcome.attempt([&] { store.view({.where = {{"reward", Operator::greater, {0.0}}}}).sample(2); });
 }

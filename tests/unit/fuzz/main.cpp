@@ -14,12 +14,22 @@ struct PreparedTarget {
   Target::Run run;
 };
 
+// If a valid record were refused, no mutation of it would get far either. The first byte picks among a
+// target's examples.
+PreparedTarget prepare(const Target& target) {
+  const Target::Run run = target.prepare();
+  for (uint8_t example = 0; target.mutates_a_record && example < 8; ++example)
+    require(run(Bytes(target.least_bytes, std::byte{example})), "{} refuses its example {}", target.name,
+            example);
+  return {target, run};
+}
+
 std::vector<PreparedTarget> prepare_targets() {
   const char* names = std::getenv("REPLAYDB_FUZZ");
   std::vector<PreparedTarget> prepared;
   for (const Target& target : all_targets()) {
     if (names == nullptr || fmt::format(",{},", names).find("," + target.name + ",") != std::string::npos)
-      prepared.push_back({target, target.prepare()});
+      prepared.push_back(prepare(target));
   }
   require(!prepared.empty(), "REPLAYDB_FUZZ names no target; tests/unit/fuzz/targets.h lists them");
   return prepared;

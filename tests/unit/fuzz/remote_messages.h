@@ -25,8 +25,8 @@ class WriteMessages {
 
     Sender sender(example_options(), kMiB);
     sender.use_schema(schema);
-    for (int64_t t = 0; t < 6; ++t) {
-      const ExampleStep step(t / 2 + 3);
+    for (int64_t t = 0; t < 8; ++t) {
+      const ExampleStep step(t / 2 + 2);
       std::vector<Value> values = step.values();
       if (t % 3 == 0) values.push_back(step.label());
       const std::vector<double> priorities(t % 2, 2.0);
@@ -88,12 +88,11 @@ class DrawMessages {
     store_.flush();
     shard_.emplace(store_);
     const std::vector<std::string> fields = {"obs", "note", "points", "bonus", "reward"};
-    for (const Request& request :
-         {Request::steps(3, {.n_step = 2, .seed = 1}),
-          Request::steps(3, {.fields = fields, .seed = 1, .offsets = {{"obs", {-1, 0}}, {"reward", {1}}}}),
-          Request::sequences(3, 2, {.seed = 1}),
-          Request::sequences(3, 4, {.pad = true, .fields = fields, .seed = 1})})
-      examples_.push_back(request);
+    const Offsets offsets = {{"obs", {-1, 0}}, {"note", {0, 1}}, {"points", {2}}, {"bonus", {1}}};
+    examples_ = {Request::steps(3, {.n_step = 2, .seed = 1}),
+                 Request::steps(3, {.fields = fields, .seed = 1, .offsets = offsets}),
+                 Request::sequences(3, 2, {.seed = 1}),
+                 Request::sequences(3, 4, {.pad = true, .fields = fields, .seed = 1})};
   }
 
   // In both targets, the input's first byte picks the draw, and the rest mutates the message.
@@ -160,8 +159,9 @@ class DrawMessages {
     const auto decoded = unless_damaged([&] { return decode_record<DrawRequest>(message, "a request"); });
     if (!decoded) return false;
     const Request& request = decoded->request;
-    const double steps = static_cast<double>(request.n) * static_cast<double>(request.length.value_or(1));
-    return request.n > 0 && steps > 1000 && steps <= kMaxCallSteps;
+    const double steps = static_cast<double>(std::max<int64_t>(request.n, 1)) *
+                         static_cast<double>(request.length.value_or(1));
+    return request.n >= 0 && steps > 1000 && steps <= kMaxCallSteps;
   }
 
   ScratchStore scratch_;
