@@ -8,6 +8,22 @@
 #include "schema/names.h"
 
 namespace replaydb {
+namespace {
+
+// Checks the arguments as a local call does, except that a draw request may ask for no rows.
+Request checked_request(const DrawRequest& draw_request) {
+  const Request& sent = draw_request.request;
+  const int64_t n = sent.n == 0 ? 1 : sent.n;
+  const Offsets offsets(draw_request.offsets.begin(), draw_request.offsets.end());
+  Request request =
+      sent.length ? Request::sequences(n, *sent.length,
+                                       {sent.across_episodes, sent.pad, sent.beta, sent.fields, sent.seed})
+                  : Request::steps(n, {sent.n_step, sent.gamma, sent.beta, sent.fields, sent.seed, offsets});
+  request.n = sent.n;
+  return request;
+}
+
+}  // namespace
 
 Shard::Shard(Store store) : store_(std::move(store)) {
   const auto open = connection();
@@ -133,8 +149,7 @@ size_t Shard::update(ByteSpan message) {
 Bytes Shard::reply(ByteSpan draw_request_bytes) const {
   const auto draw_request = decode_record<DrawRequest>(draw_request_bytes, "a request for steps");
   const auto open = connection();
-  Request request = draw_request.request;
-  request.offsets.assign(draw_request.offsets.begin(), draw_request.offsets.end());
+  Request request = checked_request(draw_request);
   const Masses all = masses(store_);
   DrawReply reply{all.steps, all.total, all.least, all.largest_priority};
   if (request.length && !draw_request.is_only_shard)
