@@ -1,6 +1,9 @@
 #include "remote/sent_batch.h"
 
+#include <set>
+
 #include "codec/frame_ref.h"
+#include "format/segment_format.h"
 #include "sampling/joining.h"
 #include "schema/names.h"
 
@@ -21,6 +24,24 @@ bool alike(const std::optional<SentArray>& a, const std::optional<SentArray>& b,
     if (axis != free_axis && a->shape[axis] != b->shape[axis]) return false;
   }
   return true;
+}
+
+// The array holds int64.
+void check_range(const SentArray& array, int64_t least, int64_t most) {
+  for (size_t at = 0; at < array.bytes.size(); at += sizeof(int64_t)) {
+    const auto item = load<int64_t>(&array.bytes[at]);
+    check(least <= item && item <= most);
+  }
+}
+
+// Checks the lengths of a column that has its values, and not frame references.
+void check_lengths(const SentArray& values, const std::optional<SentArray>& lengths) {
+  const size_t lead = lengths ? lengths->shape.size() : 0;
+  check(values.dtype != DType::text || (lengths && values.shape.size() == lead + 1));
+  if (!lengths) return;
+  check(lead <= 2 && values.shape.size() > lead &&
+        std::ranges::equal(lengths->shape, std::span(values.shape).first(lead)));
+  check_range(*lengths, 0, values.shape[lead]);
 }
 
 Array rows_of(const std::optional<SentArray>& sent, size_t first, size_t count) {
@@ -57,18 +78,25 @@ Bytes encode_reply(DrawReply reply, const Batch& batch, const Undecoded& undecod
 }
 
 ReceivedReply::ReceivedReply(ByteSpan message) : reply_(decode_record<DrawReply>(message, kWhat)) {
+  // Each step's mass is a float. Larger totals could add up to infinity over the shards.
+  check(reply_.total_mass <= static_cast<double>(std::numeric_limits<float>::max()) * kNoId);
   if (reply_.rows == 0) return;
   if (!reply_.undecoded.empty()) undecoded_ = Schema::decode(reply_.undecoded);
   for (const auto& array : reply_.arrays) {
     if (array) check_array(*array);
+    check(!array || !array->bytes.empty());
   }
   const auto& ids = reply_.arrays[0];
   const auto& weights = reply_.arrays[1];
   check(ids && ids->dtype == DType::int64 && ids->shape.size() <= 2);
+  check_range(*ids, -1, kNoId);
   check(weights && weights->dtype == DType::float32 && weights->shape.size() == 1);
-  for (const SentColumn& batch_column : reply_.columns[0])
+  std::set<std::string_view> names;
+  for (const SentColumn& batch_column : reply_.columns[0]) {
+    check(names.insert(batch_column.name).second);
     check(undecoded(batch_column.name) == nullptr ||
           (batch_column.arrays[0] && batch_column.arrays[0]->dtype == DType::uint8));
+  }
   for (const auto& group : reply_.columns) {
     for (const SentColumn& batch_column : group) check_column(batch_column);
   }
@@ -88,10 +116,12 @@ void ReceivedReply::check_column(const SentColumn& batch_column) const {
   }
   check(values && (!lengths || lengths->dtype == DType::int64) &&
         (!present || present->dtype == DType::boolean));
+  check((!lengths || !lengths->bytes.empty()) && (!present || !present->bytes.empty()));
   check(reply_.arrays[0]->shape.size() == 1 ||
         (values->shape.size() > 1 && values->shape[1] == reply_.arrays[0]->shape[1]));
   const ColumnSpec* column = undecoded(batch_column);
-  if (column == nullptr) return;
+  if (column == nullptr) return check_lengths(*values, lengths);
+  check(column->framed() && !values->bytes.empty());
   const auto lead = std::span(values->shape).first(values->shape.size() - 1);
   check(!lead.empty() && lead.size() <= 2 &&
         std::cmp_equal(values->shape.back(), column->planes * sizeof(FrameRef)));
