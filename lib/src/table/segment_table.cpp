@@ -1,6 +1,23 @@
 #include "table/segment_table.h"
 
 namespace replaydb {
+namespace {
+
+// Lookups pick a block by its summary, which may come from the shared index, and rely on finding their key in
+// its segments.
+bool matches(const SegmentSummary& summary, const std::vector<std::shared_ptr<Segment>>& segments) {
+  const auto encode_keys = [](const SegmentSummary& of) {
+    RecordWriter writer;
+    writer(of.digest, of.first_serial, of.last_serial, of.first_seq, of.gapless_from_seq, of.end_seq, of.keys,
+           of.ids, of.heap);
+    return std::move(writer).seal();
+  };
+  SegmentSummary sum;
+  for (const auto& segment : segments) sum.append(*segment);
+  return !segments.empty() && encode_keys(sum) == encode_keys(summary);
+}
+
+}  // namespace
 
 SegmentTable::SegmentTable(std::vector<BlockRef> blocks, std::shared_ptr<const DataFile> data,
                            uint64_t transaction, std::shared_ptr<const TableFile> index)
@@ -24,6 +41,8 @@ SegmentTable::SegmentTable(std::vector<BlockRef> blocks, std::shared_ptr<const D
 bool SegmentTable::adds_up_to(const Version& version) const {
   uint64_t digest = 0;
   uint64_t covered = version.begin_seq;
+  if (!std::ranges::is_sorted(blocks_, {}, [](const BlockRef& block) { return block->summary().first_seq; }))
+    return false;
   for (const BlockRef& block : blocks_) {
     digest ^= block->summary().digest;
     if (block->summary().gapless_from_seq <= covered) covered = std::max(covered, block->summary().end_seq);
@@ -44,6 +63,7 @@ std::shared_ptr<const SegmentList> SegmentTable::open(const TableBlock& block) c
   std::vector<std::shared_ptr<Segment>> segments;
   if (const TableBlock::Place place = block.place(); place.readable()) {
     segments = index_->read_block(block.summary(), place.offset);
+    if (!matches(block.summary(), segments)) segments.clear();
     if (segments.empty()) block.set_place({place.offset, true});
   }
   if (segments.empty()) segments = read_from_lmdb(block.summary());
@@ -57,13 +77,11 @@ std::shared_ptr<const SegmentList> SegmentTable::open(const TableBlock& block) c
 std::vector<std::shared_ptr<Segment>> SegmentTable::read_from_lmdb(const SegmentSummary& block) const {
   return data_->read_lmdb([&](const LmdbReader& reader) {
     std::vector<std::shared_ptr<Segment>> segments;
-    uint64_t digest = 0;
     reader.scan_segments(block.serials, [&](SegmentEntry entry, const Stored& bytes) {
-      digest ^= entry.salt;
       segments.push_back(make_segment(std::move(entry), bytes));
       return true;
     });
-    if ((digest == block.digest && segments.size() == block.segments()) || reader.outdated()) return segments;
+    if (matches(block, segments) || reader.outdated()) return segments;
     if (reader.transaction() != transaction_) throw StaleSnapshot{};
     fail<CorruptError>("the table of segments is incomplete");
   });

@@ -54,9 +54,18 @@ StoredKeys decode_keys(const SegmentSummary& block, Lookup by, ByteSpan bytes) {
 
 std::shared_ptr<Segment> decode_segment(const SegmentSummary& block, ByteSpan bytes) {
   auto stored = decode_record<StoredSegment>(bytes, kWhat);
-  if (stored.fingerprint != block.fingerprint || !stored.entry.sound())
+  if (stored.fingerprint != block.fingerprint || !stored.entry.sound() || stored.file_offset >> 62 != 0)
     fail<CorruptError>("{} has another page there", kWhat);
   return std::make_shared<Segment>(std::move(stored.entry), stored.file_offset);
+}
+
+// A table relies on this much before it has read the block, and a publisher writes to the block's extent.
+bool is_plausible(const TableFile::Listed& block, uint64_t file_bytes) {
+  const auto& [summary, extent] = block;
+  return summary.first_serial <= summary.last_serial && summary.last_serial < UINT64_MAX &&
+         summary.first_seq <= summary.gapless_from_seq && summary.gapless_from_seq <= summary.end_seq &&
+         extent.offset >= kTableBlocksAt && extent.offset <= file_bytes &&
+         extent.bytes <= file_bytes - extent.offset;
 }
 
 // Whatever is wrong with the index, LMDB has the same.
@@ -84,7 +93,11 @@ void TableFile::forget_list() const noexcept {
     or_nothing([&] { return file_.truncate(kTableBlocksAt), true; });
 }
 
-Bytes TableFile::read(Extent extent) const { return file_.read(extent.offset, extent.bytes); }
+Bytes TableFile::read(Extent extent) const {
+  // A wrong size must not be allocated. A small read just fails, which spares each lookup a system call.
+  if (extent.bytes > kMiB && extent.bytes > file_.size()) fail<CorruptError>("{} is damaged", kWhat);
+  return file_.read(extent.offset, extent.bytes);
+}
 
 TableFile::Header TableFile::read_header() const {
   // A store too small for a closed block has no header, and should not pay for an exception.
@@ -94,7 +107,12 @@ TableFile::Header TableFile::read_header() const {
 
 std::vector<TableFile::Listed> TableFile::read_list(const Header& header) const {
   if (header.list.bytes == 0) return {};
-  return or_nothing([&] { return decode_record<std::vector<Listed>>(read(header.list), kWhat); });
+  return or_nothing([&] {
+    auto listed = decode_record<std::vector<Listed>>(read(header.list), kWhat);
+    const uint64_t file_bytes = file_.size();
+    std::erase_if(listed, [&](const Listed& block) { return !is_plausible(block, file_bytes); });
+    return listed;
+  });
 }
 
 std::vector<std::shared_ptr<Segment>> TableFile::read_block(const SegmentSummary& block,
@@ -120,7 +138,12 @@ SegmentRef TableFile::read_segment(const SegmentSummary& block, uint64_t offset,
   return or_nothing([&] {
     const StoredKeys stored = decode_keys(block, by, read(column_extent(block, offset, by)));
     const Extent entry = stored.entry(last_not_above(stored.keys, key));
-    return decode_segment(block, read({offset + entry.offset, entry.bytes}));
+    auto segment = decode_segment(block, read({offset + entry.offset, entry.bytes}));
+    if (!block.serials.contains(segment->serial) || segment->first_seq < block.first_seq ||
+        segment->end_seq() > block.end_seq ||
+        (by == Lookup::seq && (key < segment->first_seq || key >= segment->end_seq())))
+      fail<CorruptError>("{} is damaged", kWhat);
+    return segment;
   });
 }
 
