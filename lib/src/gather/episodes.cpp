@@ -14,7 +14,9 @@ RowRef first_of_episode(Rows& rows, RowRef place) {
   uint64_t walked = 0;
   for (RowHeader header = rows.header(place); !begins_episode(rows, header); header = rows.header(place)) {
     if (++walked % kRowsPerInterruptCheck == 0) check_interrupt();
+    const uint64_t later_seq = place.seq();
     place = rows.find(header.previous);
+    if (place.seq() >= later_seq) fail_segment(*place.segment, "a link between steps is damaged");
   }
   return place;
 }

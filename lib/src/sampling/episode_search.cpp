@@ -47,7 +47,8 @@ NumbersByFirstSeq find_by_numbers(Rows& rows, std::vector<int64_t> numbers) {
   for (int64_t passed = 0; const int64_t number : numbers) {
     for (; passed <= number; ++passed) {
       const RowRef first = first_step_from(rows, next_seq);
-      invariant(static_cast<bool>(first), "each episode that is counted has a first step");
+      // The count comes from stored entries and drop records, and not from the rows.
+      if (!first) fail<CorruptError>("the store counts more episodes than it has");
       next_seq = first.seq() + 1;
     }
     found[next_seq - 1] = number;
@@ -121,6 +122,9 @@ EpisodeCursor::EpisodeCursor(const std::optional<Episode>& previous) {
 void EpisodeCursor::follow(Rows& rows) {
   const Snapshot& snapshot = rows.snapshot();
   const RowRef passed = passed_first_id_ ? rows.find(*passed_first_id_) : RowRef{};
+  // A wrong row could lie before the right one, and the cursor would then never reach the end.
+  if (passed && std::cmp_not_equal(static_cast<uint64_t>(rows.header(passed).id), *passed_first_id_))
+    fail_segment(*passed.segment, "its ids are damaged");
   if (passed) next_seq_ = passed.seq() + 1;
   if (passed_first_id_ && generation_ != generation_id(snapshot)) {
     if (!passed && !began_with_clear(snapshot))
