@@ -1,6 +1,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/waiting.h"
 #include "concurrency/history.h"
 #include "support/noise_steps.h"

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "base/random.h"
 #include "write/byte_account.h"
 
 namespace replaydb::test {
