@@ -47,7 +47,7 @@ class RecordMutator {
     const size_t size = record.size() - kChecksumBytes;
     save(&record[size], hash64(record.first(size)));
   }
-  static bool is_sealed_record(ByteSpan bytes) {
+  static bool has_valid_checksum_record(ByteSpan bytes) {
     if (bytes.size() < kChecksumBytes) return false;
     const size_t size = bytes.size() - kChecksumBytes;
     return hash64(bytes.first(size)) == load<uint64_t>(&bytes[size]);
@@ -93,7 +93,7 @@ class RecordMutator {
 
   // Bytes may hold a record of their own, such as a schema.
   void visit(Bytes& bytes) {
-    const bool was_sealed = chosen_ - visited_ < 2 && is_sealed_record(bytes);
+    const bool was_sealed = chosen_ - visited_ < 2 && has_valid_checksum_record(bytes);
     visit_list(bytes);
     if (was_sealed && bytes.size() >= kChecksumBytes) seal(bytes);
   }
