@@ -6,6 +6,7 @@ import os
 import resource
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -300,18 +301,24 @@ def test_a_draw_whose_steps_are_evicted_gives_its_seeds_batch(path, draw, alpha)
 def test_a_slow_draw_ends_beside_a_writer_that_laps_the_ring_during_every_attempt(path, options, alpha):
     def write():
         with replaydb.open(path) as store:
-            for key in itertools.count(0, 100):
-                store.extend(steps.make(range(key, key + 100)))
+            for key in itertools.count(0, 3000):
+                store.extend(steps.make(range(key, key + 3000)))
                 store.flush()
+                time.sleep(0.02)  # A reader must be able to load a commit before two more have landed.
 
-    replaydb.open(path, capacity=1000, priority_alpha=alpha).close()
+    def read():
+        with replaydb.open(path, mode="r", memory="1MiB", threads=1, priority_alpha=alpha) as reader:
+            reader.wait(3000, timeout=60)
+            shim.watch(path.parent)
+            shim.arm(Action.DELAY, Call.READ, value=200, lasting=True, file="data.mdb")
+            keys = reader.sample(4000, **options)["key"]
+            shim.disarm()
+            assert 2900 < keys.max() - keys.min() < 3000  # They are all of one state of the ring.
+            assert reader[0]["key"] > keys.max()
+
+    replaydb.open(path, capacity=3000, priority_alpha=alpha).close()
     writer = Child(write)
-    with replaydb.open(path, mode="r", memory="1MiB", threads=1, priority_alpha=alpha) as reader:
-        reader.wait(1000, timeout=60)
-        shim.watch(path.parent)
-        shim.arm(Action.DELAY, Call.READ, value=2000, lasting=True, file="data.mdb")
-        keys = reader.sample(1000, **options)["key"]
-        shim.disarm()
-        assert keys.max() - keys.min() < 1000 and len(np.unique(keys)) > 550  # all of one state of the ring
-        assert reader[0]["key"] > keys.max()
-    writer.kill()
+    try:
+        Child(read).result()
+    finally:
+        writer.kill()

@@ -73,15 +73,15 @@ class Learner:
         self.sampler = _core.ShardSampler(len(shards), 256 << 20)
         self.draws = self.trips = self.received_bytes = 0
 
-    def fetch(self, n, count=1, tamper=lambda answer: answer, **options):
+    def fetch(self, n, count=1, tamper=lambda reply: reply, **options):
         self.draws += 1
         seed = options.get("seed", self.draws)
         draw = _core.ShardedDraw(self.sampler, n, sampling_options("draw", 1, True, options), count, seed)
-        while orders := draw.orders():
-            answers = {index: self.shards[index].draw(order, None, 1) for index, order in orders.items()}
+        while requests := draw.draw_requests():
+            replies = {index: self.shards[index].draw(request, None, 1) for index, request in requests.items()}
             self.trips += 1
-            self.received_bytes += sum(map(len, answers.values()))
-            draw.take({index: tamper(answer) for index, answer in answers.items()})
+            self.received_bytes += sum(map(len, replies.values()))
+            draw.take({index: tamper(reply) for index, reply in replies.items()})
         return draw
 
     def sample(self, n, **options):

@@ -39,7 +39,11 @@ class IndexRecords {
 
   IndexRecords() {
     const Store store = Store::open(scratch_.path(), example_options());
-    add_examples(store, 0, kExampleCapacity, kFrameBytes);
+    // The serials decide where the blocks begin, so they must not depend on the timing of background commits.
+    for (int64_t t = 0; t < kExampleCapacity; ++t) {
+      add_examples(store, t, t + 1, kFrameBytes);
+      store.flush();
+    }
     store.close();
     Store::open(scratch_.path(), example_options()).close();
     scratch_.save_files();
