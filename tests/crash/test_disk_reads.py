@@ -6,8 +6,8 @@ import os
 import resource
 import subprocess
 import threading
-import time
 from pathlib import Path
+from time import sleep
 
 import numpy as np
 import pytest
@@ -304,7 +304,7 @@ def test_a_slow_draw_ends_beside_a_writer_that_laps_the_ring_during_every_attemp
             for key in itertools.count(0, 3000):
                 store.extend(steps.make(range(key, key + 3000)))
                 store.flush()
-                time.sleep(0.02)  # A reader must be able to load a commit before two more have landed.
+                sleep(0.02)  # A reader must be able to load a commit before two more have landed.
 
     def read():
         with replaydb.open(path, mode="r", memory="1MiB", threads=1, priority_alpha=alpha) as reader:

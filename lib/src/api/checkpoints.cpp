@@ -69,7 +69,7 @@ void replace_live(Connection& store,
   for (const auto& writer : writers) call_locks.emplace_back(writer->calls());
   Resumption resumption;
   const auto change = [&](Edit& edit, const Snapshot& snapshot) {
-    edit.root.generation = Random::entropy();
+    edit.root.generation_id = Random::entropy();
     for (WriterSlot& slot : edit.root.writers) slot.heap_floor = slot.heap_end = 0;
     resumption = replace(edit, snapshot);
   };
@@ -218,7 +218,7 @@ void Store::clear(bool checkpoints) const {
   Connection& store = *connection;
   store.writer.check_writable();
   replace_live(store, [&](Edit& edit, const Snapshot& snapshot) {
-    edit.root.generation = new_generation_for_clear();
+    edit.root.generation_id = new_generation_for_clear();
     Version empty;
     empty.added = edit.root.live.added + snapshot.uncommitted_steps();
     empty.largest_priority = store.priorities.largest(snapshot.committed());

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "api/opening.h"
+#include "base/fork.h"
 #include "base/warn.h"
 #include "lmdb/directory.h"
 #include "platform/platform.h"

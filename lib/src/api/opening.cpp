@@ -61,7 +61,7 @@ void create(const Path& directory, const Options& options) {
   const File data(begin_data_file(directory), O_RDONLY);
   Root root;
   root.store_id = Random::entropy();
-  root.generation = Random::entropy();
+  root.generation_id = Random::entropy();
   root.capacity = stored_capacity(options.capacity);
   root.max_disk = options.max_disk;
   if (options.priority_alpha) root.priorities = wanted_priorities(options);

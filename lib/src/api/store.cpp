@@ -1,5 +1,6 @@
 // The Store's calls that open and close it, add steps, and read steps by position, id or episode. Its other
-// calls are in checkpoints.cpp, editing.cpp, stats.cpp and view.cpp, and it inherits sampling from Sampler.
+// calls are in checkpoints.cpp, editing.cpp, stats.cpp and view.cpp, and it inherits the draws, update()
+// and update_priorities() from Sampler (sampling/sampler.cpp), which views and mixes have too.
 
 #include "replaydb/store.h"
 
@@ -25,8 +26,9 @@ std::vector<int64_t> add_several(const Store& store, const AddRequest& request) 
 // Reads a batch of the steps whose seqs `choose(scope)` returns.
 Batch gather_from(const Store& store, const FieldNames& fields, auto&& choose, const Offsets& offsets = {}) {
   const auto connection = connection_of(store);
-  return connection->readers.read(
-      [&](ReadScope& scope) { return gather(connection->sampling, scope, choose(scope), fields, offsets); });
+  return connection->readers.read([&](ReadScope& scope) {
+    return read_steps(connection->sampling, scope, choose(scope), fields, offsets);
+  });
 }
 
 Array list_seqs(const ReadScope& scope, size_t count, auto&& seq_of) {

@@ -38,20 +38,21 @@ namespace replaydb {
 // - loader: Snapshots::loader_mutex_
 // - generation: OpenStore::generation_gate_
 // - snapshot: Snapshots::current_mutex_
-// - innermost: the default, for short locks under which no ranked mutex is taken: those of Cache,
-// WriteBuffer,
-//   ReaderPool, SharedIndex, Seeds, TileSet and ShardedDraw, Committer::schedule_mutex_ and
-//   Priorities::largest_mutex_
+// - innermost: the default, for short locks under which no ranked mutex is taken. Cache, WriteBuffer,
+//   ReaderPool, SharedIndex, Seeds, TileSet and ShardedDraw have such locks, and so do the Committer's
+//   schedule and the largest priority.
 //
 // Unranked mutexes are exempt from the check: Handle::mutex_, Prefetcher::mutex_, the gate of a FairMutex,
 // and those of the process-wide Handles (taken before Handle::mutex_), WriterList, OpenStores and
-// SigtermThread.
+// SigtermThread. So are the plain std::mutexes that Mix, ThreadPool, Heartbeat, Writeback, PagePool and the
+// list of open lock files use within themselves.
 enum class LockRank : unsigned { unranked, appender, priorities, loader, generation, snapshot, innermost };
 
 // Whether this thread holds a ranked mutex. Only checked builds keep track; others return false.
 bool holds_ranked_mutex();
 
-// A mutex for state in memory. Its holder never waits for another process, and never checks for Ctrl-C.
+// A mutex for state in memory. Its holder never checks for Ctrl-C, and so waits for another process only
+// for a bounded moment, as SharedIndex does for the limiter's counts.
 class CAPABILITY Mutex {
  public:
   explicit Mutex(LockRank rank = LockRank::innermost) : rank_(rank) {}

@@ -123,7 +123,7 @@ const std::byte* Fetcher::find_fetched(const Piece& piece) const {
   const RangeRead* read = fetched_.data();
   for (size_t count = fetched_.size(); count > 1; count -= count / 2)
     read += read[count / 2].offset <= offset ? count / 2 : 0;
-  // A later level may have put a short read inside a long one.
+  // A later fetch() may have put a short read inside a long one.
   if (offset + piece.size > read->offset + read->size && read != fetched_.data()) --read;
   const bool holds = read->offset <= offset && offset + piece.size <= read->offset + read->size;
   return holds ? read->out + (offset - read->offset) : nullptr;

@@ -243,7 +243,7 @@ struct Branch {
 // The only record that commits overwrite. It has the live version, and leads to every other value.
 struct Root {
   uint64_t store_id = 0;
-  uint64_t generation = 0;  // changes when the live version is replaced rather than appended to
+  uint64_t generation_id = 0;  // changes when the live version is replaced rather than appended to
   uint64_t next_serial = 1;
   uint64_t next_id = 0;
   uint64_t next_address = 0;
@@ -272,7 +272,7 @@ struct Root {
   uint64_t metadata_change_serial = 0;
 
   void fields(auto& io) {
-    io(store_id, generation, next_serial, next_id, next_address);
+    io(store_id, generation_id, next_serial, next_id, next_address);
     io.marker(format_1::kUpgradedRootMarker, is_format_2);
     io(capacity, max_disk, priorities, schema_serial, checkpoints, unnamed_checkpoints, has_garbage,
        untouched_copy, writers, live);

@@ -14,8 +14,8 @@
 // - The journal has the cells of the latest commits, and every handle keeps it in RAM.
 // - An overlay has one column's cells for a range of seqs. A full journal is folded (merged) into overlays.
 //
-// A read looks in the journal, then in the overlay, and then in the step's row. An overlay or a pack is two
-// LMDB values: its entry, and its bytes.
+// A read looks in its handle's write buffers, then in the journal, then in the overlay, and then in the
+// step's row. An overlay or a pack is two LMDB values: its entry, and its bytes.
 namespace replaydb {
 
 struct BlobCell {

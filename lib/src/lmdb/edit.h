@@ -49,7 +49,7 @@ class Edit {
   void commit();
 
   Root root;
-  // A copy is reading these values, so they are not deleted yet, even if nothing holds them.
+  // Readers have pinned these serials, so their values are not deleted yet, even if nothing holds them.
   SerialSet pinned;
 
  private:

@@ -136,7 +136,7 @@ class Copier {
     root.writers.clear();
     root.untouched_copy = true;
     root.branch = Random::entropy() | 1;
-    root.generation = Random::entropy();  // a reader of an earlier copy starts afresh
+    root.generation_id = Random::entropy();  // a reader of an earlier copy starts afresh
     result_.steps = root.live.steps();
   }
 

@@ -50,7 +50,7 @@ MergeResult merge(const std::vector<Path>& sources, const Path& destination, con
   Root root = plan.first;
   const uint64_t total = root.live.added;
   root.store_id = Random::entropy();
-  root.generation = Random::entropy();
+  root.generation_id = Random::entropy();
   root.capacity = stored_capacity(options.capacity);
   make_directories(target);
   const SoleAccess access(target);

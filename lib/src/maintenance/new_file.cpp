@@ -55,7 +55,7 @@ void rewrite_store(Scanner& scanner, Root root, const Rewriter::Options& options
                    const std::vector<RenewedCheckpoint>& renewed) {
   const Snapshot& snapshot = scanner.snapshot();
   root.live = without_steps(root.live);
-  root.generation = Random::entropy();
+  root.generation_id = Random::entropy();
   root.writers.clear();
   SerialsByKind held =
       snapshot.data().read_lmdb([&](const LmdbReader& reader) { return reader.all_holdings(root); });

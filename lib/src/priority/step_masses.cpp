@@ -140,7 +140,7 @@ uint64_t StepMasses::replay(const Snapshot& snapshot) {
       const bool held =
           snapshot.committed().checkpoint
               ? root.checkpoints.contains(snapshot.committed().checkpoint->serial)
-              : root.generation == snapshot.root().generation && wanted.without(root.live.log).empty();
+              : root.generation_id == snapshot.root().generation_id && wanted.without(root.live.log).empty();
       if (!held) throw StaleSnapshot{};
       records.clear();
       bytes = 0;

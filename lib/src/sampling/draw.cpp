@@ -9,8 +9,8 @@ namespace {
 
 // Runs `body(tree)` with the priorities locked. The tree is null if the snapshot has no step. If the handle
 // draws uniformly, the tree is null and no lock is taken.
-auto with_tree(SamplingContext& store, ReadScope& scope, auto&& body) {
-  if (!store.resources.options.priority_alpha) return body(nullptr);
+auto with_tree(SamplingContext& context, ReadScope& scope, auto&& body) {
+  if (!context.resources.options.priority_alpha) return body(nullptr);
   return scope.with_priorities([&](const Priorities::Access& access) {
     return body(scope.snapshot().size() > 0 ? &access.tree() : nullptr);
   });
@@ -26,8 +26,8 @@ struct Choice {
 // One attempt at one draw, in the scope's snapshot: it selects the steps, and has them gathered into a batch.
 class Draw {
  public:
-  Draw(SamplingContext& store, ReadScope& scope, const Request& request, Choice choice)
-      : store_(store), scope_(scope), request_(request), choice_(choice) {}
+  Draw(SamplingContext& context, ReadScope& scope, const Request& request, Choice choice)
+      : context_(context), scope_(scope), request_(request), choice_(choice) {}
 
   Batch run() {
     check_request();
@@ -38,7 +38,7 @@ class Draw {
     if (choice_.seqs) batch_.streams = scope_.arrays().make(DType::int64, batch_.ids.shape);
     if (choice_.seqs || request_.length)
       batch_.is_first = scope_.arrays().make(DType::boolean, batch_.ids.shape);
-    scope_.use_threads(store_.resources.threads(request_.workers));
+    scope_.use_threads(context_.resources.threads(request_.workers));
     request_.length ? draw_windows() : draw_steps();
     return std::move(batch_);
   }
@@ -55,8 +55,14 @@ class Draw {
     end_selection();
     // Gathering replaces the seqs by ids.
     const std::vector<int64_t> starts(seqs().begin(), plan_.shifted.empty() ? seqs().begin() : seqs().end());
-    gather_n_step(scope_.worker_group(), scope_.gatherer(), scope_.arrays(),
-                  {plan_.plain, static_cast<size_t>(request_.n_step), request_.gamma}, batch_);
+    batch_.discount = one_step_discounts(*schema_, scope_.arrays(), seqs().size(), request_.gamma);
+    if (request_.n_step == 1) {
+      batch_.columns =
+          scope_.gatherer().gather({seqs()}, batch_.ids.shape, plan_.plain, Gatherer::Outputs::of(batch_));
+    } else {
+      gather_n_step(scope_.worker_group(), scope_.gatherer(), scope_.arrays(),
+                    {plan_.plain, static_cast<size_t>(request_.n_step), request_.gamma}, batch_);
+    }
     gather_shifted(scope_.worker_group(), scope_.gatherer(), scope_.arrays(), plan_, starts, batch_);
   }
 
@@ -85,7 +91,7 @@ class Draw {
       std::ranges::fill(batch_.weights.as<float>(), 1.0F);
       return;
     }
-    if (store_.resources.options.priority_alpha)
+    if (context_.resources.options.priority_alpha)
       weigh(batch_.weights.as<float>(), least_mass_, request_.beta);
     // Selecting may have moved the scope on to a newer snapshot.
     if (schema_ != scope_.snapshot().schema()) check_request();
@@ -95,7 +101,7 @@ class Draw {
     schema_ = scope_.snapshot().schema();
     plan_ = FieldPlan(*schema_, request_.fields, request_.offsets, request_.samples());
     if (request_.n_step > 1 && schema_->complete()) {
-      check_n_step(*schema_, plan_.plain, store_.resources.options.fields);
+      check_n_step(*schema_, plan_.plain, context_.resources.options.fields);
       plan_.check_for_n_step(*schema_);
     }
     if (request_.n_step > 1 || request_.length > 1 || plan_.reads_neighbours())
@@ -106,7 +112,7 @@ class Draw {
   // only the last call decides the batch.
   void select(auto&& choose) {
     const auto select_among = [&](Members members) {
-      with_tree(store_, scope_, [&](const MassTree* tree) {
+      with_tree(context_, scope_, [&](const MassTree* tree) {
         if (tree != nullptr && choice_.filtered != nullptr)
           tree = &choice_.filtered->masses(*tree, scope_, members);
         const Selector selector(scope_.snapshot(), tree, members);
@@ -129,7 +135,7 @@ class Draw {
     constexpr size_t kMaxSpareStarts = kMiB;
     Windows& windows = scope_.windows();
     for (const size_t spares_each : {1, 15}) {
-      if (!store_.resources.options.priority_alpha) break;
+      if (!context_.resources.options.priority_alpha) break;
       const size_t spares = rule.pad ? 0 : std::min(spares_each * (out.masses.size() + 8), kMaxSpareStarts);
       std::vector<int64_t> starts(out.masses.size() + spares);
       std::vector<float> start_masses(starts.size());
@@ -143,14 +149,14 @@ class Draw {
       });
       return drawn;
     };
-    if (store_.resources.options.priority_alpha) {
+    if (context_.resources.options.priority_alpha) {
       if (draw_with(Windows::Listing::only_prepared)) return;
       windows.list().prepare(rule);  // without the lock, so that Ctrl-C can end the listing
     }
     draw_with(Windows::Listing::any);
   }
 
-  SamplingContext& store_;
+  SamplingContext& context_;
   ReadScope& scope_;
   const Request& request_;
   Choice choice_;
@@ -162,38 +168,39 @@ class Draw {
 
 }  // namespace
 
-Batch draw(SamplingContext& store, const Request& request, FilteredSteps* filtered) {
+Batch draw(SamplingContext& context, const Request& request, FilteredSteps* filtered) {
   // A shard draws for many handles, each of which makes this check itself.
-  if (!store.resources.options.priority_alpha && store.priorities.updates_made() > 0 &&
+  if (!context.resources.options.priority_alpha && context.priorities.updates_made() > 0 &&
       request.undecoded == nullptr) {
     fail<SchemaError>(
         "this handle has updated priorities, but would draw uniformly; open store {} with priority_alpha={}, "
         "or draw from a second handle",
-        quote(store.resources.directory.native()),
-        store.readers.committed()->root.priorities.value_or(PrioritySettings()).alpha);
+        quote(context.resources.directory.native()),
+        context.readers.committed()->root.priorities.value_or(PrioritySettings()).alpha);
   }
-  const auto taken = request.seed ? std::nullopt : std::optional(store.seeds.take());
+  const auto taken = request.seed ? std::nullopt : std::optional(context.seeds.take());
   const uint64_t seed = taken ? taken->derived() : *request.seed;
   Batch batch;
   try {
     // Every attempt uses the same seed, so a commit that makes an attempt fail does not bias the draw.
-    batch = store.readers.read(
-        [&](ReadScope& scope) { return Draw(store, scope, request, {filtered, {}, seed}).run(); });
+    batch = context.readers.read(
+        [&](ReadScope& scope) { return Draw(context, scope, request, {filtered, {}, seed}).run(); });
   } catch (...) {
-    if (taken) store.seeds.put_back(*taken);
+    if (taken) context.seeds.put_back(*taken);
     throw;
   }
-  store.readers.note_draw(request.samples());
+  context.readers.note_draw(request.samples());
   return batch;
 }
 
-Batch read_chosen(SamplingContext& store, ReadScope& scope, Request request, std::span<const int64_t> seqs) {
+Batch read_chosen(SamplingContext& context, ReadScope& scope, Request request,
+                  std::span<const int64_t> seqs) {
   request.n = std::ssize(seqs);
-  return Draw(store, scope, request, {.seqs = seqs}).run();
+  return Draw(context, scope, request, {.seqs = seqs}).run();
 }
 
-Batch gather(SamplingContext& store, ReadScope& scope, Array seqs, const FieldNames& fields,
-             const Offsets& offsets) {
+Batch read_steps(SamplingContext& context, ReadScope& scope, Array seqs, const FieldNames& fields,
+                 const Offsets& offsets) {
   const FieldPlan plan(*scope.snapshot().schema(), fields, offsets, seqs.size());
   if (plan.reads_neighbours()) check_steps_are_joined(scope.rows(), scope.gatherer());
   Batch batch;
@@ -203,24 +210,24 @@ Batch gather(SamplingContext& store, ReadScope& scope, Array seqs, const FieldNa
   batch.is_first = scope.arrays().make(DType::boolean, batch.ids.shape);
   std::ranges::fill(batch.weights.as<float>(), 1.0F);
   const auto ids = batch.ids.as<int64_t>();
-  scope.use_threads(store.resources.threads());
+  scope.use_threads(context.resources.threads());
   const std::vector<int64_t> starts(ids.begin(), offsets.empty() ? ids.begin() : ids.end());
   batch.columns = scope.gatherer().gather({ids}, batch.ids.shape, plan.plain, Gatherer::Outputs::of(batch));
   gather_shifted(scope.worker_group(), scope.gatherer(), scope.arrays(), plan, starts, batch);
   return batch;
 }
 
-Masses total_masses(SamplingContext& store, ReadScope& scope) {
-  return with_tree(store, scope, [&](const MassTree* tree) {
+Masses total_masses(SamplingContext& context, ReadScope& scope) {
+  return with_tree(context, scope, [&](const MassTree* tree) {
     const uint64_t steps = scope.snapshot().size();
     const double total = tree != nullptr ? tree->total() : static_cast<double>(steps);
     const double least = total == 0 ? 0 : tree != nullptr ? tree->least() : 1;
-    return Masses{steps, total, least, store.priorities.largest(scope.snapshot().committed())};
+    return Masses{steps, total, least, context.priorities.largest(scope.snapshot().committed())};
   });
 }
 
-double total_window_mass(SamplingContext& store, ReadScope& scope, const WindowRule& rule) {
-  return with_tree(store, scope, [&](const MassTree* tree) {
+double total_window_mass(SamplingContext& context, ReadScope& scope, const WindowRule& rule) {
+  return with_tree(context, scope, [&](const MassTree* tree) {
     const double total = tree != nullptr ? tree->total() : static_cast<double>(scope.snapshot().size());
     if (rule.pad || rule.length == 1 || total == 0) return total;
     return scope.windows().list().total_mass(rule, Selector(scope.snapshot(), tree));

@@ -12,27 +12,36 @@
 //    Sampler::Source. A store or a view calls draw() below; a mix (mix.cpp) calls its own sources.
 // 2. draw() takes a seed, and the ReaderPool lends it a ReadScope with the current snapshot.
 // 3. A Selector picks seqs, uniformly or by mass. For sequences, Windows extends them into windows.
-// 4. The Gatherer reads the steps into the batch; n_step.h and offsets.h add what comes from other steps.
+// 4. The Gatherer reads the steps into the batch. n_step.h and offsets.h have it read further steps. Until
+// then,
+//    the batch's `ids` hold the seqs, and while steps are selected its `weights` hold their masses.
 // If a commit deletes a value that the draw needs, stages 3 and 4 run again on a newer snapshot.
+// To add a way of choosing steps, put its options in Request, and have Draw::select() in draw.cpp pass them
+// to the Selector.
+// - If it draws from a subset of the steps, give the Selector other Members, with an identity of their own.
+//   With priorities, the tree must have masses for those members only.
+// - If it weighs the steps differently, give the Selector another MassTree, as a view does with ViewMasses.
+// Then
+//   end_selection() must turn the masses into weights, as it does under priority_alpha.
+// - If it picks its own seqs, as an epoch does, call read_chosen().
+// A shard's share of a draw comes from total_masses() and total_window_mass(), which know no Request.
 //
-// A new way of choosing steps belongs in Selector::draw(). Its options go in Request, and Draw::select() in
-// draw.cpp passes them to the Selector. The WindowList draws rare windows from Selector::read_masses(), which
-// must describe the same distribution. Code that picks its own seqs, as an epoch does, calls read_chosen().
 //
 // A new kind of source implements Sampler::Source (source.h), as Handle, ViewSource and Mix do.
 namespace replaydb {
 
 // Draws from the view whose steps are `filtered`, or with null from the whole store.
-Batch draw(SamplingContext& store, const Request& request, FilteredSteps* filtered = nullptr);
+Batch draw(SamplingContext& context, const Request& request, FilteredSteps* filtered = nullptr);
 // Returns the batch that a draw would give if it had picked the live steps `seqs`.
-Batch read_chosen(SamplingContext& store, ReadScope& scope, Request request, std::span<const int64_t> seqs);
+Batch read_chosen(SamplingContext& context, ReadScope& scope, Request request, std::span<const int64_t> seqs);
 
-// Reads the steps `seqs`, with no n-step sums or windows. The array becomes the batch's ids.
-Batch gather(SamplingContext& store, ReadScope& scope, Array seqs, const FieldNames& fields,
-             const Offsets& offsets = {});
+// For get() and indexing: reads the steps `seqs`, with no n-step sums or windows. The array becomes the
+// batch's ids.
+Batch read_steps(SamplingContext& context, ReadScope& scope, Array seqs, const FieldNames& fields,
+                 const Offsets& offsets = {});
 
 // These two functions may move `scope` on to a newer snapshot.
-Masses total_masses(SamplingContext& store, ReadScope& scope);
-double total_window_mass(SamplingContext& store, ReadScope& scope, const WindowRule& rule);
+Masses total_masses(SamplingContext& context, ReadScope& scope);
+double total_window_mass(SamplingContext& context, ReadScope& scope, const WindowRule& rule);
 
 }  // namespace replaydb

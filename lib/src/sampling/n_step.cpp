@@ -273,24 +273,24 @@ void check_n_step(const Schema& schema, std::span<const size_t> columns, std::sp
   }
 }
 
+std::vector<Column> one_step_discounts(const Schema& schema, const ArrayPool& arrays, size_t n,
+                                       double gamma) {
+  std::vector<Column> discounts;
+  if (schema.rewards.empty()) discounts.push_back({"", make_per_reward(arrays, DType::float32, n, nullptr)});
+  for (const size_t index : schema.rewards) {
+    const ColumnSpec& reward = schema.columns[index];
+    discounts.push_back({reward.name(), make_per_reward(arrays, DType::float32, n, &reward)});
+  }
+  for (const Column& discount : discounts)
+    std::ranges::fill(discount.values.as<float>(), static_cast<float>(gamma));
+  return discounts;
+}
+
 void gather_n_step(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
                    const NStepRequest& request, Batch& batch) {
   const Schema& schema = *worker_group.rows().snapshot().schema();
   const auto seqs = batch.ids.as<int64_t>();
   const auto columns = request.columns;
-  if (schema.rewards.empty())
-    batch.discount.push_back({"", make_per_reward(arrays, DType::float32, seqs.size(), nullptr)});
-  for (const size_t index : schema.rewards) {
-    batch.discount.push_back({schema.columns[index].name(),
-                              make_per_reward(arrays, DType::float32, seqs.size(), &schema.columns[index])});
-  }
-  if (request.n_step == 1) {
-    for (const Column& batch_column : batch.discount)
-      std::ranges::fill(batch_column.values.as<float>(), static_cast<float>(request.gamma));
-    batch.columns = gatherer.gather({seqs}, {std::ssize(seqs)}, columns, Gatherer::Outputs::of(batch));
-    return;
-  }
-
   NStep walker(worker_group, gatherer, arrays, request, seqs);
   std::map<size_t, Array> sums;
   for (size_t i = 0; i < schema.rewards.size(); ++i) {

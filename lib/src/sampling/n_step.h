@@ -12,7 +12,11 @@ struct NStepRequest {
   double gamma;
 };
 
-// Turns the seqs in `batch.ids` into ids, and fills its `columns` and `discount`.
+// A batch's `discount` for `n` steps: an array for each reward, filled with `gamma`.
+std::vector<Column> one_step_discounts(const Schema& schema, const ArrayPool& arrays, size_t n, double gamma);
+
+// For n_step > 1. Turns the seqs in `batch.ids` into ids, fills its `columns`, and overwrites its one-step
+// discounts.
 void gather_n_step(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPool& arrays,
                    const NStepRequest& request, Batch& batch);
 

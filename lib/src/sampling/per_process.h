@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "sampling/source.h"
+#include "base/fork.h"
 
 namespace replaydb {
 

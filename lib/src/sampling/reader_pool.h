@@ -60,6 +60,7 @@ class ReadScope {
 class ReaderPool {
  public:
   // The arguments must outlive the pool.
+  // It needs the Writer only because a read, too, reports a background commit that has failed.
   ReaderPool(HandleResources& resources, Snapshots& snapshots, Priorities& priorities, Writer& writer);
 
   // Each of the next three methods begins a call of the handle, and so throws what Writer::check_usable()

@@ -1,4 +1,4 @@
-#include <atomic>
+
 #include <cmath>
 
 #include "base/fail.h"
@@ -7,8 +7,6 @@
 // Implements the public Sampler's draws and updates, and the functions that source.h declares.
 namespace replaydb {
 namespace {
-
-std::atomic<uint64_t> forks = 0;
 
 Request common_request(int64_t n, const auto& options) {
   require(n >= 1 && std::cmp_less_equal(n, kMaxCallSteps), "n must be from 1 to {}, got {}", kMaxCallSteps,
@@ -24,9 +22,6 @@ Request common_request(int64_t n, const auto& options) {
 }
 
 }  // namespace
-
-uint64_t fork_count() { return forks.load(std::memory_order_relaxed); }
-void note_fork_in_child() { ++forks; }
 
 Request Request::steps(int64_t n, const SampleOptions& options) {
   require(options.n_step >= 1, "n_step must be at least 1, got {}", options.n_step);

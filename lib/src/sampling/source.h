@@ -99,9 +99,4 @@ SchemaRef first_complete_schema(Sampler::Source& source);
 // Runs `draw` once the limiters admit the request. A draw that fails does not count.
 Batch draw_admitted(Sampler::Source& source, const Request& request, const std::function<Batch()>& draw);
 
-// Returns the number of forks between the original process and this one. An object from before the last fork
-// has lost its threads.
-uint64_t fork_count();
-void note_fork_in_child();
-
 }  // namespace replaydb

@@ -10,7 +10,7 @@ namespace replaydb {
 struct CommittedState {
   std::shared_ptr<const DataFile> data;
   uint64_t transaction = 0;
-  // Counts the changes of Root::generation that the handle has seen. Unlike Root::generation, it never
+  // Counts the changes of Root::generation_id that the handle has seen. Unlike Root::generation_id, it never
   // returns to an earlier value.
   uint64_t generation = 0;
   uint64_t reloads = 0;  // goes up when nothing that was derived from earlier states can be trusted

@@ -106,8 +106,8 @@ struct BufferPosition {
         reloads(snapshot.committed().reloads),
         committed_end_seq(snapshot.committed_end_seq()),
         rows_committed(snapshot.rows_committed()) {}
-  // Among the steps that are still uncommitted in `later`, returns the seq that the first has at this
-  // position. In `later`, those steps begin at committed_end_seq.
+  // Returns the seq that the first uncommitted step of `later` had in this earlier snapshot. If that is not
+  // later.committed_end_seq, another writer's commit has moved the handle's steps.
   [[nodiscard]] uint64_t moved_from(const BufferPosition& later) const {
     return committed_end_seq + (later.rows_committed - rows_committed);
   }

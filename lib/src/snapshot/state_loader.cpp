@@ -130,7 +130,7 @@ StateRef StateLoader::read_state(const std::shared_ptr<const DataFile>& data, Tr
             ? earlier->schema
             : Schema::decode(reader.find({Kind::schema, root.schema_serial}).value_or(Bytes()), late_fields);
     // Within a generation, only the ends of the table change.
-    if (may_adopt && (earlier == nullptr || earlier->root.generation != root.generation)) {
+    if (may_adopt && (earlier == nullptr || earlier->root.generation_id != root.generation_id)) {
       builder.adopt(index->read_list(index->read_header()), *data, version);
       may_adopt = false;
     }
@@ -138,10 +138,10 @@ StateRef StateLoader::read_state(const std::shared_ptr<const DataFile>& data, Tr
     // A commit that could not be synced is rolled back, so the root may be older than the earlier state's.
     const bool follows = earlier != nullptr && earlier->root.next_serial <= root.next_serial;
     changes.read(reader, version,
-                 follows && earlier->root.generation == root.generation ? &earlier->changes : nullptr);
+                 follows && earlier->root.generation_id == root.generation_id ? &earlier->changes : nullptr);
     const uint64_t reloads = state_ ? state_->reloads + (follows ? 0 : 1) : 0;
     const uint64_t generation =
-        state_ ? state_->generation + (state_->root.generation == root.generation ? 0 : 1) : 0;
+        state_ ? state_->generation + (state_->root.generation_id == root.generation_id ? 0 : 1) : 0;
     return std::make_shared<CommittedState>(CommittedState{data, reader.transaction(), generation, reloads,
                                                            std::move(root), checkpoint, std::move(schema),
                                                            std::move(table)});

@@ -17,8 +17,8 @@ AppendCommit::AppendCommit(SnapshotRef snapshot, StepMasses& masses, double larg
   uint64_t bytes = 0;
   uint64_t end_seq = snapshot_->committed_end_seq();
   for (const auto& [write_buffer, fill] : snapshot_->write_buffers()) {
-    // The LMDB pages of the values that updates replace stay in the file for two more commits, so a commit
-    // with updates is kept small.
+    // The LMDB pages of the values that updated fields replace stay in the file for two more commits, so a
+    // commit with cells is kept small.
     const uint64_t wanted = std::max(kTransactionBytes, fill.cells > 0 ? 0 : budget.backlog_limit() / 2);
     const bool enough = bytes >= wanted || bytes + fill.bytes > kAppendBytes + kMiB;
     if (!fill.sealed || (enough && !write_buffers_.empty())) break;
@@ -29,9 +29,9 @@ AppendCommit::AppendCommit(SnapshotRef snapshot, StepMasses& masses, double larg
   if (snapshot_->root().priorities || masses.loaded()) plan_compaction(masses);
   // Priority updates are committed in their order, and never before their step.
   for (const auto [seq, mass] : masses.pending()) {
-    if (seq >= end_seq || updates() == kUpdatesPerCommit) break;
-    updates_.seqs.push_back(seq);
-    updates_.masses.push_back(mass);
+    if (seq >= end_seq || priority_updates() == kPriorityUpdatesPerCommit) break;
+    priority_updates_.seqs.push_back(seq);
+    priority_updates_.masses.push_back(mass);
   }
 }
 
@@ -169,7 +169,7 @@ void AppendCommit::write_log(Edit& edit) const {
   live.largest_priority = std::max(live.largest_priority, largest_priority_);
   for (uint64_t end_seq = snapshot_->committed_end_seq(); const auto& [write_buffer, fill] : write_buffers_)
     edit.append_masses(end_seq += fill.rows, fill.masses);
-  if (!updates_.seqs.empty()) edit.append_log(updates_);
+  if (!priority_updates_.seqs.empty()) edit.append_log(priority_updates_);
   if (!compaction_piece_.masses.empty()) edit.append_log(compaction_piece_);
   live.compaction = compaction_;
   if (compaction_ && compaction_->next_seq >= compaction_->end_seq &&

@@ -22,8 +22,9 @@ class Committer {
  public:
   // `snapshot` has the root that the edit starts from.
   using Change = std::function<void(Edit& edit, const Snapshot& snapshot)>;
-  // The reserve is disk space that is set aside, so that a commit can delete values on a full disk.
-  enum class Reserve { may_use, keep };
+  // Whether a commit on a full disk may release the store's reserve file, which is spare space for deleting
+  // values.
+  enum class SpareSpace { may_use, keep };
   // Whether a failure that a flush raises counts as reported, or is raised by the handle's next call as well.
   enum class Failure { is_reported, is_kept };
 
@@ -36,7 +37,7 @@ class Committer {
     // The newest snapshot, which the commit starts from.
     [[nodiscard]] const Snapshot& snapshot() const { return *snapshot_; }
     // `on_durable` runs as soon as the change is durable, and may not throw.
-    void commit(const Change& change, Reserve reserve, const std::function<void()>& on_durable = {});
+    void commit(const Change& change, SpareSpace spare_space, const std::function<void()>& on_durable = {});
 
    private:
     // Returns whether the commit began a new generation.

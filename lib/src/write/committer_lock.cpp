@@ -72,7 +72,7 @@ Committer::CommitScope::CommitScope(Committer& committer, std::optional<double> 
       own_commit_(committer.snapshots_),
       snapshot_(committer.snapshots_.current()) {}
 
-void Committer::CommitScope::commit(const Change& change, Reserve reserve,
+void Committer::CommitScope::commit(const Change& change, SpareSpace spare_space,
                                     const std::function<void()>& on_durable) {
   // Each writer removes the slots whose locks it finds free. So if this handle's slot is gone, another writer
   // cannot see this handle's locks.
@@ -85,7 +85,8 @@ void Committer::CommitScope::commit(const Change& change, Reserve reserve,
   } catch (const CorruptError& error) {
     fail_damaged(snapshot_->directory(), error.what());
   } catch (const DiskFullError&) {
-    if (reserve == Reserve::keep || !release_reserve(snapshot_->file().current_path().parent_path())) throw;
+    if (spare_space == SpareSpace::keep || !release_reserve(snapshot_->file().current_path().parent_path()))
+      throw;
     new_generation = try_commit(change);
   }
   committer_.is_slot_committed_ = true;
@@ -108,7 +109,7 @@ bool Committer::CommitScope::try_commit(const Change& change) const {
     edit.root.writers.push_back(own);
   if (!edit.root.priorities) edit.root.priorities = wanted_priorities(committer_.resources_.options);
   change(edit, *snapshot_);
-  const bool new_generation = edit.root.generation != snapshot_->root().generation;
+  const bool new_generation = edit.root.generation_id != snapshot_->root().generation_id;
   std::unique_lock unseen(committer_.snapshots_.open_store().generation_gate(), std::defer_lock);
   if (new_generation) unseen.lock();
   edit.commit();

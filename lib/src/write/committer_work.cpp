@@ -14,7 +14,7 @@ uint64_t Committer::backlog_bytes() const {
 bool Committer::is_crowded() const {
   const uint64_t limit = resources_.budget->backlog_limit();
   const bool has_updates = priorities_.updates_pending() > 0;
-  return backlog_bytes() >= (has_updates ? std::min(limit / 4, kUpdateBytesPerCommit) : limit / 2);
+  return backlog_bytes() >= (has_updates ? std::min(limit / 4, kPriorityBytesPerCommit) : limit / 2);
 }
 
 CommitSchedule::Load Committer::measure_load() const {
@@ -81,30 +81,30 @@ void Committer::commit_with_retries() {
 void Committer::commit_buffers() {
   CommitScope locked(*this);
   snapshots_.fit_cache();
-  AppendCommit commit = [&] {
+  AppendCommit append = [&] {
     const Priorities::Access access(priorities_);
     const double largest = priorities_.largest(access.snapshot()->committed());
     return AppendCommit(access.snapshot(), access.masses(), largest, *resources_.budget);
   }();
   // The commit is empty if another handle has cleared or restored the store, which discards the write
   // buffers.
-  if (commit.empty()) return;
+  if (append.empty()) return;
   const CommittedChanges& changes = locked.snapshot().changes();
   // A full journal is folded first. The thread's next commit then takes the write buffers.
-  if (commit.has_cells() && is_journal_full(changes.held))
-    return locked.commit([&](Edit& edit, const Snapshot&) { fold_journal(edit, changes); }, Reserve::keep);
+  if (append.has_cells() && is_journal_full(changes.held))
+    return locked.commit([&](Edit& edit, const Snapshot&) { fold_journal(edit, changes); }, SpareSpace::keep);
   uint64_t next_serial = 0;
   bool has_steps = false;
-  const auto write = [&](Edit& edit, const Snapshot& snapshot) {
+  const auto fill_edit = [&](Edit& edit, const Snapshot& snapshot) {
     keep_reserve(snapshot.directory());
-    commit.write(edit, slot_, resources_.cache, image_);
+    append.write(edit, slot_, resources_.cache, image_);
     next_serial = edit.root.next_serial;
     has_steps = edit.root.live.added != snapshot.root().live.added;
   };
-  locked.commit(write, Reserve::keep);
+  locked.commit(fill_edit, SpareSpace::keep);
   if (has_steps) has_committed_steps_ = true;
-  Priorities::Access(priorities_).masses().note_commit(commit.updates(), next_serial);
-  commit.hand_over_regions(snapshots_.committed()->table, resources_.cache);
+  Priorities::Access(priorities_).masses().note_commit(append.priority_updates(), next_serial);
+  append.hand_over_regions(snapshots_.committed()->table, resources_.cache);
 }
 
 // A sweep is an empty commit, which deletes some garbage as every commit does. Returns false if it must wait
@@ -112,7 +112,7 @@ void Committer::commit_buffers() {
 bool Committer::sweep() {
   if (!resources_.locks.pinned_serials().empty()) return false;
   // The timeout is short, since the sweep can be done later and close() should not wait for it.
-  CommitScope(*this, 0.2).commit([](Edit&, const Snapshot&) {}, Reserve::may_use);
+  CommitScope(*this, 0.2).commit([](Edit&, const Snapshot&) {}, SpareSpace::may_use);
   return true;
 }
 
@@ -121,7 +121,7 @@ bool Committer::sweep() {
 void Committer::sweep_all() {
   const auto ignore_pins = [](Edit& edit, const Snapshot&) { edit.pinned = {}; };
   for (int clean = 0; clean < 3;) {
-    CommitScope(*this).commit(ignore_pins, Reserve::may_use);
+    CommitScope(*this).commit(ignore_pins, SpareSpace::may_use);
     clean = snapshots_.committed()->root.has_garbage ? 0 : clean + 1;
   }
 }

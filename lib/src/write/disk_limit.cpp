@@ -56,7 +56,7 @@ void DiskLimit::vacuum() {
   SnapshotRows rows(cache_, locked.snapshot());
   const Vacuum vacuum(locked.snapshot(), Vacuum::Urgency::instead_of_eviction);
   if (!vacuum.has_work()) return;
-  locked.commit([&](Edit& edit, const Snapshot&) { vacuum.write(edit, rows); }, Committer::Reserve::keep);
+  locked.commit([&](Edit& edit, const Snapshot&) { vacuum.write(edit, rows); }, Committer::SpareSpace::keep);
 }
 
 std::vector<uint64_t> DiskLimit::packs_of_new_drops(const Snapshot& snapshot) {
@@ -97,7 +97,7 @@ void DiskLimit::free_dropped_updates() {
     for (const OverlayRef& overlay : overlays)
       edit.release({Kind::overlay, overlay->serial}, overlay->disk_bytes());
   };
-  locked.commit(release, Committer::Reserve::may_use);
+  locked.commit(release, Committer::SpareSpace::may_use);
 }
 
 std::vector<uint64_t> DiskLimit::evict() {
@@ -114,7 +114,7 @@ std::vector<uint64_t> DiskLimit::evict() {
     LiveSegments(snapshot.table()).evict(edit.root, snapshot.dropped());
     release_evicted(edit, rows.updates());
   };
-  if (plan.begin_seq() > live.begin_seq) locked.commit(write, Committer::Reserve::may_use);
+  if (plan.begin_seq() > live.begin_seq) locked.commit(write, Committer::SpareSpace::may_use);
   return plan.packs_to_rewrite();
 }
 
@@ -124,7 +124,7 @@ void DiskLimit::rewrite(std::span<const uint64_t> packs) {
     SnapshotRows rows(cache_, locked.snapshot());
     size_t done = 0;
     locked.commit([&](Edit& edit, const Snapshot&) { done = rewrite_packs(edit, rows.updates(), packs); },
-                  Committer::Reserve::keep);
+                  Committer::SpareSpace::keep);
     packs = packs.subspan(done);
   }
 }

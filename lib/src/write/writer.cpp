@@ -56,7 +56,7 @@ void Writer::commit(const Committer::Change& change, Access access, const std::f
   {
     Committer::CommitScope locked(committer_);
     if (access == Access::exclusive) committer_.check_alone();
-    locked.commit(change, Committer::Reserve::may_use, on_durable);
+    locked.commit(change, Committer::SpareSpace::may_use, on_durable);
   }
   committer_.note_possible_garbage();
 }
@@ -132,7 +132,7 @@ void Writer::leave_slot() {
   };
   try {
     const Uninterruptible brief;
-    Committer::CommitScope(committer_, 0.1).commit(leave, Committer::Reserve::keep);
+    Committer::CommitScope(committer_, 0.1).commit(leave, Committer::SpareSpace::keep);
   } catch (const Error&) {
     return;  // this commit only tidies up, and the next writer copes without it
   }

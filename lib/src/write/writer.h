@@ -11,9 +11,21 @@ namespace replaydb {
 
 // Takes the calls that change a store through one handle. The Writer checks each call and gives its values to
 // the Appender, whose write buffers the Committer then commits in the background. The Writer owns the
-// Appender and the Committer. Thread-safe: the calls take turns, and never wait for a read.
+// Appender and the Committer. Thread-safe: the calls take turns. Only update_priorities() may wait for a
+// draw, while that draw selects its steps.
 //
-// writer_add.cpp has the path of add(), writer_update.cpp the path of the updates, and writer.cpp the rest.
+// One add() goes this way:
+// 1. writer_add.cpp checks the steps against the schema with a StepConverter (schema/input.h), and waits for
+// the
+//    rate limiter and for room in the backlog.
+// 2. The Appender has a StepEncoder (codec/) encode each step into the open WriteBuffer (snapshot/), and
+//    publishes the buffer to Snapshots. The handle can now draw the steps, and add() returns.
+// 3. The Committer's thread seals the buffer and takes the commit lock (committer_work.cpp). An AppendCommit
+//    puts the buffer into an Edit (lmdb/) as a segment.
+// 4. CommitScope::commit() (committer_lock.cpp) commits that Edit, which is one LMDB transaction. Snapshots
+//    then loads the commit in place of the buffer.
+// One update() begins in writer_update.cpp and goes the same way, but as cells, which the AppendCommit gives
+// to an UpdateWriter (updates/).
 class Writer {
  public:
   // Whether other processes may have the right to write during a change.

@@ -155,7 +155,8 @@ Writer::Pause Writer::append_run(AddProgress& adding, const CommittedState& stat
                             [&](size_t i) { return request.stream_of(i); });
     adding.default_mass = note_priorities(adding, state);
   }
-  // The seal that this change causes must wait for the appender's mutex, and so includes the steps below.
+  // This starts the commit interval. The seal at its end takes the appender's mutex, and so cannot miss the
+  // steps below.
   committer_.note_change();
   const uint64_t sealed = appender_.buffers_sealed();
   Pause pause = Pause::none;

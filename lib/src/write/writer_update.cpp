@@ -120,7 +120,7 @@ size_t Writer::update_priorities(std::span<const int64_t> ids, std::span<const d
       priorities_.raise_largest(rows.snapshot().committed(), largest);
       return live;
     };
-    committer_.wait_for_room(std::min(budget_.backlog_limit(), 4 * kUpdateBytesPerCommit));
+    committer_.wait_for_room(std::min(budget_.backlog_limit(), 4 * kPriorityBytesPerCommit));
     check_usable();
     applied += snapshots_.read([&] {
       const Priorities::Access access(priorities_);
