@@ -17,8 +17,6 @@ from replaydb._records import Checkpoint
 from replaydb._sampler import BaseSampler
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
-
     from replaydb.ray._client import Client
 
 Step = Mapping[str, Any]
@@ -26,10 +24,12 @@ Step = Mapping[str, Any]
 # What adding returns. A sharded store returns None, since a step gets its id only when it reaches its shard.
 Id = TypeVar("Id")
 Ids = TypeVar("Ids")
+Self = TypeVar("Self")
 
 
 class BaseStore(BaseSampler, Generic[Id, Ids]):
-    _core: _core.Store | Client
+    if TYPE_CHECKING:  # Importing the client would import Ray.
+        _core: _core.Store | Client
 
     def add(self, step: Step | None = None, /, *, stream: int = 0, priority: float | None = None, **fields: Any) -> Id:
         """Adds one step, given as a dict, as keywords, or both. A local store returns its id."""
@@ -126,6 +126,10 @@ class BaseStore(BaseSampler, Generic[Id, Ids]):
         self._core.resize(_arguments.step_limit(capacity))
 
     def stats(self) -> dict[str, Any]:
+        """Returns the store's counts and sizes.
+
+        A sharded store returns totals. Its `shards` has each shard's own stats, or None if `missing` lists the shard.
+        """
         return self._core.stats()
 
     @property
@@ -140,7 +144,7 @@ class BaseStore(BaseSampler, Generic[Id, Ids]):
         """
         self._core.close(bool(discard))
 
-    def __enter__(self) -> Self:
+    def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -21,7 +21,8 @@ Offsets = Mapping[str, Any] | None
 class BaseSampler:
     """The calls that check their arguments in the same way for a local store and for shards on Ray."""
 
-    _core: _core.Sampler | Client
+    if TYPE_CHECKING:  # Importing the client would import Ray.
+        _core: _core.Sampler | Client
 
     def __len__(self) -> int:
         return self._core.size()

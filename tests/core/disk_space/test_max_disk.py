@@ -50,7 +50,7 @@ def late_store(open_store, steps, width=2560, **limits):
         (30_000, 512, slice(3000), 0.9, 29_600, 29_660),
         (30_000, 512, slice(-3000, None), 0.5, 1700, 1800),
     ],
-    ids=["packs", "journal", "sheets", "the oldest tenth", "the newest tenth"],
+    ids=["packs", "journal", "overlays", "the oldest tenth", "the newest tenth"],
 )
 def test_max_size_keeps_the_steps_that_fit(open_store, path, steps, width, labelled, share, least, most):
     store, ids = late_store(open_store, steps, width, capacity=steps)

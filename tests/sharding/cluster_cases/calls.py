@@ -187,6 +187,12 @@ def test_checkpoints(store):
     assert store.restore().steps == len(store) == 2
 
 
+def test_a_task_returns_a_checkpoint(store):
+    saved = ray.get(ray.remote(lambda copy: copy.checkpoint("task", state=b"model")).remote(store))
+    assert (saved.name, saved.state) == ("task", b"model")
+    assert store.checkpoints() == [saved]
+
+
 def test_a_checkpoint_that_a_shard_lacks_does_not_count(store):
     store.extend(episode(0, 3))
     first = store.checkpoint("last")

@@ -163,7 +163,6 @@ class Client:
             time.sleep(0.05)
 
     def stats(self) -> dict[str, Any]:
-        """Returns totals. `shards` has each shard's own stats, or None if `missing` lists the shard as left out."""
         found = self._call_shards("stats")
         stats: dict[str, Any] = {key: sum(shard[key] for shard in found.values()) for key in _SUMMED}
         return stats | {
@@ -224,6 +223,10 @@ class Client:
         self._send_buffered_steps()
         self._priorities.send()
         return self._settings, self._coordinator, self._shards.locations
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A checkpoint refers to its client, and may be sent to another process."""
+        return Client, (*self.arguments_for_copy(), None, False)
 
     def next_seed(self) -> int:
         with self._lock:
