@@ -296,29 +296,48 @@ def test_a_draw_whose_steps_are_evicted_gives_its_seeds_batch(path, draw, alpha)
         steps.check_windows(batch) if draw == "windows" else steps.check(batch)
 
 
-@pytest.mark.parametrize("options", [{}, {"n_step": 3}, {"offsets": {"obs": [-1, 1]}}])
+@pytest.mark.parametrize("options", [{}, {"n_step": 3}, {"offsets": {"action": [-1, 1]}}, {"length": 2}])
 @pytest.mark.parametrize("alpha", [None, 0.5])
-def test_a_slow_draw_ends_beside_a_writer_that_laps_the_ring_during_every_attempt(path, options, alpha):
+def test_a_slow_draw_ends_beside_a_writer_that_replaces_the_ring_during_every_attempt(path, options, alpha):
+    ring = 100 * steps.EPISODE
+
+    def add_ring(store, first):
+        keys = range(first, first + ring)
+        store.extend(steps.make(keys), label=[f"step {key}" * (key % 3) for key in keys])
+        store.flush()
+
     def write():
-        with replaydb.open(path) as store:
-            for key in itertools.count(0, 3000):
-                store.extend(steps.make(range(key, key + 3000)))
-                store.flush()
+        with replaydb.open(path, commit_interval=3600) as store:
+            for first in itertools.count(ring, ring):
+                add_ring(store, first)
                 sleep(0.02)  # A reader must be able to load a commit before two more have landed.
+
+    def sample(store):
+        if "length" in options:
+            return store.sample_sequences(3000, options["length"], seed=1)
+        return store.sample(6000, seed=1, **options)
 
     def read():
         with replaydb.open(path, mode="r", memory="1MiB", threads=1, priority_alpha=alpha) as reader:
-            reader.wait(3000, timeout=60)
             shim.watch(path.parent)
             shim.arm(Action.DELAY, Call.READ, value=200, lasting=True, file="data.mdb")
-            keys = reader.sample(4000, **options)["key"]
-            shim.disarm()
-            assert 2900 < keys.max() - keys.min() < 3000  # They are all of one state of the ring.
-            assert reader[0]["key"] > keys.max()
+            batch = sample(reader)
+        keys = batch["key"]
+        assert len(np.unique(keys // ring)) > 1
+        assert batch["label"].ravel().tolist() == [f"step {key}" * (key % 3) for key in keys.ravel()]
+        assert np.array_equal(batch["obs"], steps.make(keys.ravel())["obs"].reshape(batch["obs"].shape))
+        if "length" in options:
+            assert (keys[:, 1] == keys[:, 0] + 1).all() and batch.mask.all()
+            assert len(np.unique(keys[:, 0] % ring)) > 1500  # 1,637 are expected, unless the pieces repeat.
+        else:
+            assert np.array_equal(keys % ring, undisturbed["key"])
 
-    replaydb.open(path, capacity=3000, priority_alpha=alpha).close()
+    with replaydb.open(path, capacity=ring, priority_alpha=alpha) as store:
+        add_ring(store, 0)
+        undisturbed = sample(store)
     writer = Child(write)
     try:
         Child(read).result()
     finally:
         writer.kill()
+    assert (path / "data.mdb").stat().st_size < 6 * ring * 1200  # A ring takes 1,200 bytes a step at most.

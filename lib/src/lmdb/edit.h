@@ -49,7 +49,8 @@ class Edit {
   void commit();
 
   Root root;
-  // Readers have pinned these serials, so their values are not deleted yet, even if nothing holds them.
+  // A copy or an export has pinned these serials, so their values are not deleted yet, even if nothing holds
+  // them.
   SerialSet pinned;
 
  private:

@@ -131,7 +131,7 @@ class Copier {
     });
     Root& root = listing_.root;
     check_can_write(root.requirements, data_.path());
-    locks_.pin_serials(0, root.next_serial);
+    locks_.pin_serials(root.next_serial);
     for (const LmdbValue& value : listing_.values) listing_.bytes += value.size;
     root.writers.clear();
     root.untouched_copy = true;

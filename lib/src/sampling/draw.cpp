@@ -1,5 +1,8 @@
 #include "sampling/draw.h"
 
+#include <numeric>
+
+#include "sampling/joining.h"
 #include "sampling/mismatches.h"
 #include "sampling/n_step.h"
 #include "sampling/offsets.h"
@@ -20,7 +23,7 @@ auto with_tree(SamplingContext& context, ReadScope& scope, auto&& body) {
 struct Choice {
   FilteredSteps* filtered = nullptr;
   std::optional<std::span<const int64_t>> seqs{};
-  uint64_t seed = 0;
+  Random random{0};
 };
 
 // One attempt at one draw, in the scope's snapshot: it selects the steps, and has them gathered into a batch.
@@ -42,6 +45,9 @@ class Draw {
     request_.length ? draw_windows() : draw_steps();
     return std::move(batch_);
   }
+
+  // After run(): the random numbers that the selection has not used.
+  [[nodiscard]] const Random& rest_of_random() const { return random_; }
 
  private:
   [[nodiscard]] std::span<int64_t> seqs() const { return batch_.ids.as<int64_t>(); }
@@ -116,8 +122,8 @@ class Draw {
         if (tree != nullptr && choice_.filtered != nullptr)
           tree = &choice_.filtered->masses(*tree, scope_, members);
         const Selector selector(scope_.snapshot(), tree, members);
-        Random random(choice_.seed);
-        choose(selector, random);
+        random_ = choice_.random;
+        choose(selector, random_);
         least_mass_ = selector.least_mass();
       });
     };
@@ -160,10 +166,79 @@ class Draw {
   ReadScope& scope_;
   const Request& request_;
   Choice choice_;
+  Random random_ = choice_.random;
   SchemaRef schema_;
   FieldPlan plan_;
   double least_mass_ = 1;
   Batch batch_;
+};
+
+// Draws a batch whole, or in pieces if commits keep overtaking the attempts. A large batch can take longer
+// than a fast writer needs to delete some of its segments, so it might never be read from one snapshot.
+//
+// A failed attempt uses up no random numbers: the next attempt begins with the same ones, and a piece goes on
+// where the last piece stopped. Otherwise the draw would be biased against the steps whose segments are
+// rewritten.
+class PiecewiseDraw {
+ public:
+  PiecewiseDraw(SamplingContext& context, const Request& request, FilteredSteps* filtered, uint64_t seed)
+      : context_(context), request_(request), filtered_(filtered), seed_(seed) {}
+
+  Batch run() {
+    Batch whole;
+    for (int64_t done = 0;; check_interrupt()) {
+      Batch piece = draw_piece(request_.n - done);
+      const int64_t rows = piece.ids.shape[0];
+      if (rows == request_.n) return piece;
+      if (done == 0) {
+        whole = blank_batch(context_.resources.budget->arrays(), piece, request_.n);
+        first_origin_ = origin_;
+      } else if (origin_ != first_origin_) {
+        done = 0;
+        random_ = Random(seed_);
+        continue;
+      }
+      std::vector<size_t> places(rows);
+      std::iota(places.begin(), places.end(), done);
+      replace_rows(context_.resources.budget->arrays(), whole, places, piece);
+      if ((done += rows) == request_.n) return whole;
+    }
+  }
+
+ private:
+  // All pieces of a batch must be of one generation, and have the same fields.
+  using Origin = std::pair<uint64_t, SchemaRef>;
+
+  Batch draw_piece(int64_t missing) {
+    // One failure is usual. While nobody adds steps, a commit may only have rewritten a segment, and windows
+    // must then be drawn whole to give their seed's batch.
+    constexpr int kAttemptsWhileAdding = 2;
+    constexpr int kAttempts = 8;
+    int failures = -1;
+    uint64_t added_at_first = 0;
+    return context_.readers.read([&](ReadScope& scope) {
+      const uint64_t added = scope.snapshot().added();
+      if (++failures == 0) added_at_first = added;
+      if (failures >= (added != added_at_first ? kAttemptsWhileAdding : kAttempts))
+        piece_rows_ = (std::min(piece_rows_, missing) + 3) / 4;
+      std::optional<Request> smaller;
+      if (piece_rows_ < request_.n) smaller.emplace(request_).n = std::min(piece_rows_, missing);
+      Draw draw(context_, scope, smaller ? *smaller : request_, {filtered_, {}, random_});
+      Batch piece = draw.run();
+      random_ = draw.rest_of_random();
+      if (smaller) origin_ = {scope.snapshot().generation(), scope.snapshot().schema()};
+      return piece;
+    });
+  }
+
+  SamplingContext& context_;
+  const Request& request_;
+  FilteredSteps* const filtered_;
+  const uint64_t seed_;
+  Random random_{seed_};
+  int64_t piece_rows_ = request_.n;
+  Origin origin_;  // of the last piece
+  Origin first_origin_;
 };
 
 }  // namespace
@@ -182,9 +257,7 @@ Batch draw(SamplingContext& context, const Request& request, FilteredSteps* filt
   const uint64_t seed = taken ? taken->derived() : *request.seed;
   Batch batch;
   try {
-    // Every attempt uses the same seed, so a commit that makes an attempt fail does not bias the draw.
-    batch = context.readers.read(
-        [&](ReadScope& scope) { return Draw(context, scope, request, {filtered, {}, seed}).run(); });
+    batch = PiecewiseDraw(context, request, filtered, seed).run();
   } catch (...) {
     if (taken) context.seeds.put_back(*taken);
     throw;

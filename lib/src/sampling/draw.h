@@ -15,9 +15,9 @@
 // 4. The Gatherer reads the steps into the batch. n_step.h and offsets.h have it read further steps. Until
 // then,
 //    the batch's `ids` hold the seqs, and while steps are selected its `weights` hold their masses.
-// If a commit deletes a value that the draw needs, stages 3 and 4 run again on a newer snapshot.
-// To add a way of choosing steps, put its options in Request, and have Draw::select() in draw.cpp pass them
-// to the Selector.
+// If a commit deletes a value that the draw needs, stages 3 and 4 run again on a newer snapshot, and beside a
+// fast writer for smaller pieces of the batch. To add a way of choosing steps, put its options in Request,
+// and have Draw::select() in draw.cpp pass them to the Selector.
 // - If it draws from a subset of the steps, give the Selector other Members, with an identity of their own.
 //   With priorities, the tree must have masses for those members only.
 // - If it weighs the steps differently, give the Selector another MassTree, as a view does with ViewMasses.

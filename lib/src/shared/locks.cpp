@@ -23,7 +23,7 @@ constexpr int64_t kCountsByte = 4;
 constexpr int64_t kTableByte = 5;
 // A pin locks one byte for each serial.
 constexpr int64_t kPinBytes = int64_t{1} << 62;
-constexpr uint64_t kPinnableSerials = uint64_t{1} << 61;
+constexpr int64_t kPinnableSerials = int64_t{1} << 61;
 
 // A writer locks the byte that its process key names, so the lock itself tells who holds it.
 constexpr int kNonceBits = 20;
@@ -136,12 +136,6 @@ void Locks::lock_commit(double timeout) const {
 
 void Locks::unlock_commit() const noexcept { unlock(kCommitByte, 1); }
 
-bool Locks::is_commit_locked() const noexcept {
-  std::optional<platform::ByteRange> lock;
-  platform::find_byte_lock(file_.fd(), {kCommitByte, 1}, lock);
-  return lock.has_value();
-}
-
 void Locks::pause_commits() const {
   try {
     if (file_) take_commit_byte(ByteLock::shared, 1);
@@ -150,37 +144,26 @@ void Locks::pause_commits() const {
   }
 }
 
-void Locks::pin_serials(uint64_t begin, uint64_t end) const noexcept {
-  const auto last = static_cast<int64_t>(std::clamp<uint64_t>(end, 1, kPinnableSerials) - 1);
-  const auto first = static_cast<int64_t>(std::min<uint64_t>(begin, last));
-  platform::set_byte_lock(file_.fd(), ByteLock::shared, {kPinBytes + first, last + 1 - first});
-  if (first > 0) unlock(kPinBytes, first);
-  unlock(kPinBytes + last + 1, 0);
+void Locks::pin_serials(uint64_t end) const noexcept {
+  const auto count = static_cast<int64_t>(std::clamp<uint64_t>(end, 1, kPinnableSerials));
+  platform::set_byte_lock(file_.fd(), ByteLock::shared, {kPinBytes, count});
+  unlock(kPinBytes + count, 0);
 }
 
 void Locks::pin_all_serials() const {
-  pin_serials(0, UINT64_MAX);
+  pin_serials(UINT64_MAX);
   const CommitPause until_the_running_commit_ends(*this);
 }
 
-// The kernel names only one lock in a range, so the parts of the range on both sides of it are probed too.
 SerialSet Locks::pinned_serials() const {
-  SerialSet pinned;
-  for (SerialSet unknown = SerialSet::between(0, kPinnableSerials); !unknown.empty();) {
-    const auto [begin, end] = unknown.ranges.back();
-    std::optional<platform::ByteRange> lock;
-    platform::find_byte_lock(
-        file_.fd(), {kPinBytes + static_cast<int64_t>(begin), static_cast<int64_t>(end - begin)}, lock);
-    SerialSet known = SerialSet::between(begin, end);
-    // A lock with no count, which no replaydb takes, runs to the end of the file.
-    if (lock && lock->count > 0) {
-      known =
-          known.within(std::max<int64_t>(lock->begin - kPinBytes, 0), lock->begin - kPinBytes + lock->count);
-      pinned.add(known);
-    }
-    unknown = unknown.without(known);
+  int64_t end = kPinBytes;
+  // Each probe names only one lock, so the next probe begins after it.
+  for (;;) {
+    std::optional<platform::ByteRange> held;
+    platform::find_byte_lock(file_.fd(), {end, 0}, held);
+    if (!held || held->begin + held->count <= end) return SerialSet::between(0, end - kPinBytes);
+    end = held->begin + held->count;
   }
-  return pinned;
 }
 
 bool Locks::try_lock_table() const noexcept {

@@ -30,15 +30,14 @@ class Locks {
   // Throws BusyError after `timeout` seconds.
   void lock_commit(double timeout) const;
   void unlock_commit() const noexcept;
-  [[nodiscard]] bool is_commit_locked() const noexcept;  // by another Locks; false where locks do not work
   // Blocks commits until unlock_commit(), and needs no write access. Best effort: it returns without the lock
   // after a second, or if locking fails.
   void pause_commits() const;
 
-  // A pin asks writers not to delete some values. This pins the serials from `begin` up to `end` while this
+  // A pin asks writers not to delete some values. This pins the serials before `end` while this
   // object lives, and replaces its earlier pin. Best effort: a writer on another host may not see the lock, a
   // commit that is under way has not seen it, and a writer on a full disk ignores it.
-  void pin_serials(uint64_t begin, uint64_t end) const noexcept;
+  void pin_serials(uint64_t end) const noexcept;
   // Pins every serial, and waits for the commit that is under way.
   void pin_all_serials() const;
   [[nodiscard]] SerialSet pinned_serials() const;  // those that other Locks objects have pinned

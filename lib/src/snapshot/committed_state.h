@@ -21,13 +21,6 @@ struct CommittedState {
   CommittedChanges changes{};
 
   [[nodiscard]] const Version& version() const { return checkpoint ? checkpoint->version : root.live; }
-  // The oldest serial among the state's segments and overlays.
-  [[nodiscard]] uint64_t first_serial() const {
-    const uint64_t segment =
-        table.blocks().empty() ? root.next_serial : table.blocks()[0]->summary().first_serial;
-    const auto& overlays = changes.overlays->by_serial;
-    return overlays.empty() ? segment : std::min(segment, overlays[0]->serial);
-  }
   [[nodiscard]] std::optional<uint64_t> capacity() const {
     return checkpoint ? checkpoint->capacity : root.capacity;
   }

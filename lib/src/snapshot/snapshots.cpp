@@ -148,26 +148,6 @@ void Snapshots::report_damage(const CorruptError& error) const {
   fail_damaged(committed()->data->directory, error.what());
 }
 
-// The pin covers the newest state's segments and overlays, and a margin on both sides: more commits may land
-// before the read has its snapshot, and a pack may be older than any segment. The pin has two ends so that a
-// reader that hangs cannot make the file grow for ever. Each failure doubles the margin, so the read ends.
-void Snapshots::pin_newest_values(Pin& pin) {
-  refresh(Freshness::newest);
-  const StateRef state = committed();
-  if (!pin.locks) {
-    const Path data_file = state->data->file.moved_to().value_or(resources_.directory / kDataFile);
-    pin.locks = std::make_unique<Locks>(data_file.parent_path(), Locks::Access::inspect);
-  }
-  pin.margin = std::min<uint64_t>(2 * pin.margin, UINT32_MAX);
-  const uint64_t first = state->first_serial();
-  pin.locks->pin_serials(first - std::min(first, pin.margin), state->root.next_serial + pin.margin);
-  // A commit that is under way has not seen the pin. Its end is awaited without the commit lock, which a
-  // reader that hangs would keep from the writers.
-  const auto mark = resources_.index.commit_mark();
-  poll_until([&] { return !pin.locks->is_commit_locked() || resources_.index.commit_mark() != mark; }, 1);
-  refresh(Freshness::newest);
-}
-
 void Snapshots::fit_cache() const {
   MemoryBudget& budget = *resources_.budget;
   budget.set(MemoryBudget::Use::table, state_bytes_ + table_budget_.used_bytes);

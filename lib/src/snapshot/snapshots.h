@@ -45,12 +45,11 @@ class Snapshots {
   [[nodiscard]] StateRef committed() const;
 
   // Refreshes, and runs `attempt()`, which reads the current snapshot. A snapshot does not keep its values on
-  // disk, so a commit may delete a value under the read, which then fails a checksum. The attempt is repeated
-  // with the values pinned (see Locks::pin_serials()), so that even a long read ends beside a fast writer.
-  // Real damage throws CorruptError.
+  // disk, so a commit may delete one under the read, which then fails a checksum. The attempt is then
+  // repeated on the newest snapshot. Real damage throws CorruptError.
   decltype(auto) read(auto&& attempt) {
-    refresh();
-    for (Pin pin;; pin_newest_values(pin)) {
+    for (auto freshness = Freshness::announced;; freshness = Freshness::newest) {
+      refresh(freshness);
       fit_cache();
       try {
         return attempt();
@@ -89,12 +88,6 @@ class Snapshots {
   [[nodiscard]] std::optional<uint64_t> oldest_buffer() const;
 
  private:
-  // Keeps writers from deleting the values of one read.
-  struct Pin {
-    std::unique_ptr<Locks> locks;  // its own, since a writer does not see the locks of its own handle
-    uint64_t margin = 32;          // in serials
-  };
-
   [[nodiscard]] std::optional<uint64_t> commit_mark() const;
   void load() REQUIRES(loader_mutex_);
   void adopt_loaded_state() REQUIRES(loader_mutex_);
@@ -102,7 +95,6 @@ class Snapshots {
   void check_settings(const Root& root) const;
   bool is_damage(const ValueCheckError& error);
   [[noreturn]] void report_damage(const CorruptError& error) const;
-  void pin_newest_values(Pin& pin);
 
   HandleResources& resources_;
 

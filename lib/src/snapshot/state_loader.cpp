@@ -43,7 +43,7 @@ StateLoader::StateLoader(const Path& directory, Settings settings)
     });
   }
   load(data, Trust::index);
-  if (settings_.is_frozen) settings_.locks->pin_serials(0, state_->root.next_serial);
+  if (settings_.is_frozen) settings_.locks->pin_serials(state_->root.next_serial);
 }
 
 bool StateLoader::refresh() {

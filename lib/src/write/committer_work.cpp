@@ -108,7 +108,7 @@ void Committer::commit_buffers() {
 }
 
 // A sweep is an empty commit, which deletes some garbage as every commit does. Returns false if it must wait
-// for a reader's pin.
+// for a copy's pin.
 bool Committer::sweep() {
   if (!resources_.locks.pinned_serials().empty()) return false;
   // The timeout is short, since the sweep can be done later and close() should not wait for it.
@@ -116,7 +116,7 @@ bool Committer::sweep() {
   return true;
 }
 
-// Deletes all garbage when the disk is full. Pins are ignored, since a reader or a copy can start again. LMDB
+// Deletes all garbage when the disk is full. Pins are ignored, since a copy can start again. LMDB
 // reuses a deleted page only two commits later, so the sweeps go on after the garbage is gone.
 void Committer::sweep_all() {
   const auto ignore_pins = [](Edit& edit, const Snapshot&) { edit.pinned = {}; };
