@@ -1,7 +1,5 @@
 #include "sampling/draw.h"
 
-#include <numeric>
-
 #include "sampling/joining.h"
 #include "sampling/mismatches.h"
 #include "sampling/n_step.h"
@@ -186,21 +184,19 @@ class PiecewiseDraw {
 
   Batch run() {
     Batch whole;
+    Origin first_origin;
     for (int64_t done = 0;; check_interrupt()) {
       Batch piece = draw_piece(request_.n - done);
       const int64_t rows = piece.ids.shape[0];
       if (rows == request_.n) return piece;
-      if (done == 0) {
-        whole = blank_batch(context_.resources.budget->arrays(), piece, request_.n);
-        first_origin_ = origin_;
-      } else if (origin_ != first_origin_) {
+      if (done == 0) first_origin = origin_;
+      if (origin_ != first_origin) {
+        whole = {};
         done = 0;
         random_ = Random(seed_);
         continue;
       }
-      std::vector<size_t> places(rows);
-      std::iota(places.begin(), places.end(), done);
-      replace_rows(context_.resources.budget->arrays(), whole, places, piece);
+      copy_piece(context_.resources.budget->arrays(), piece, done, rows, request_.n, whole);
       if ((done += rows) == request_.n) return whole;
     }
   }
@@ -238,7 +234,6 @@ class PiecewiseDraw {
   Random random_{seed_};
   int64_t piece_rows_ = request_.n;
   Origin origin_;  // of the last piece
-  Origin first_origin_;
 };
 
 }  // namespace

@@ -109,8 +109,6 @@ Array blank_array(const ArrayPool& arrays, const Array& like, size_t rows) {
   return blank;
 }
 
-}  // namespace
-
 Batch blank_batch(const ArrayPool& arrays, const Batch& like, size_t rows) {
   Batch batch;
   for (const auto member : kBatchArrays) batch.*member = blank_array(arrays, like.*member, rows);
@@ -123,6 +121,8 @@ Batch blank_batch(const ArrayPool& arrays, const Batch& like, size_t rows) {
   }
   return batch;
 }
+
+}  // namespace
 
 Batch join_batches(const ArrayPool& arrays, const std::vector<Batch>& parts, std::span<const size_t> order) {
   const size_t lead = parts[0].ids.shape.size();
@@ -147,12 +147,16 @@ Batch join_batches(const ArrayPool& arrays, const std::vector<Batch>& parts, std
   return batch;
 }
 
-void replace_rows(const ArrayPool& arrays, Batch& batch, std::span<const size_t> rows, const Batch& part) {
-  const size_t lead = std::max<size_t>(batch.ids.shape.size(), 1);
-  for (const auto member : kBatchArrays) replace_in(arrays, batch.*member, rows, part.*member, lead);
+void copy_piece(const ArrayPool& arrays, const Batch& piece, size_t first, size_t count, size_t whole_rows,
+                Batch& whole) {
+  if (first == 0) whole = blank_batch(arrays, piece, whole_rows);
+  std::vector<size_t> rows(count);
+  std::iota(rows.begin(), rows.end(), first);
+  const size_t lead = std::max<size_t>(whole.ids.shape.size(), 1);
+  for (const auto member : kBatchArrays) replace_in(arrays, whole.*member, rows, piece.*member, lead);
   for (const auto group : kColumnGroups) {
-    for (size_t i = 0; i < (batch.*group).size(); ++i)
-      replace_in(arrays, (batch.*group)[i], rows, (part.*group)[i], lead);
+    for (size_t i = 0; i < (whole.*group).size(); ++i)
+      replace_in(arrays, (whole.*group)[i], rows, (piece.*group)[i], lead);
   }
 }
 

@@ -26,10 +26,10 @@ const Named* find_column(const std::vector<Named>& columns, const std::string& n
 // first part.
 Batch join_batches(const ArrayPool& arrays, const std::vector<Batch>& parts, std::span<const size_t> order);
 
-// Returns a batch of `rows` rows of zeros, with the arrays and columns of `like`.
-Batch blank_batch(const ArrayPool& arrays, const Batch& like, size_t rows);
-
-// Copies row i of `part`, which has the same columns, to row rows[i] of `batch`.
-void replace_rows(const ArrayPool& arrays, Batch& batch, std::span<const size_t> rows, const Batch& part);
+// Builds a batch of `whole_rows` rows from consecutive pieces with the same columns, of which the caller need
+// hold only one at a time. `piece` goes to the `count` rows from `first` on; the piece at row 0 allocates
+// `whole`.
+void copy_piece(const ArrayPool& arrays, const Batch& piece, size_t first, size_t count, size_t whole_rows,
+                Batch& whole);
 
 }  // namespace replaydb

@@ -1,7 +1,5 @@
 #include "sampling/offsets.h"
 
-#include <numeric>
-
 #include "base/waiting.h"
 #include "gather/chains.h"
 #include "gather/kept_rows.h"
@@ -219,12 +217,9 @@ void gather_shifted(WorkerGroup& worker_group, Gatherer& gatherer, const ArrayPo
   Batch whole = most >= starts.size() ? read_shifted(worker_group, gatherer, arrays, plan, starts) : Batch();
   for (size_t first = 0; most < starts.size() && first < starts.size(); first += most) {
     check_interrupt();
-    std::vector<size_t> rows(std::min(most, starts.size() - first));
-    std::iota(rows.begin(), rows.end(), first);
-    const Batch piece =
-        read_shifted(worker_group, gatherer, arrays, plan, starts.subspan(first, rows.size()));
-    if (first == 0) whole = blank_batch(arrays, piece, starts.size());
-    replace_rows(arrays, whole, rows, piece);
+    const size_t count = std::min(most, starts.size() - first);
+    const Batch piece = read_shifted(worker_group, gatherer, arrays, plan, starts.subspan(first, count));
+    copy_piece(arrays, piece, first, count, starts.size(), whole);
   }
   batch.padded = std::move(whole.padded);
   std::ranges::move(whole.columns, std::back_inserter(batch.columns));

@@ -1,6 +1,7 @@
 #include "table/table_publisher.h"
 
 #include <unordered_map>
+#include "base/scope_exit.h"
 
 #include "base/waiting.h"
 #include "shared/shared_index.h"
@@ -81,8 +82,9 @@ void TablePublisher::publish(const SegmentTable& table, const Version& version, 
   };
   if (!has_work() || table.may_move()) return;
   const bool locked = file_->writable() && coarse_seconds() >= write_after_ && locks_.try_lock_table();
-  const auto unlock = [](const Locks* locks) { locks->unlock_table(); };
-  const std::unique_ptr<const Locks, decltype(unlock)> held(locked ? &locks_ : nullptr, unlock);
+  const ScopeExit unlock([&] {
+    if (locked) locks_.unlock_table();
+  });
   const TableFile::Header header = file_->read_header();
   if (!is_new_search(header, table) && !locked && listing == Listing::trusted) return;
   std::vector<Listed> listed = file_->read_list(header);

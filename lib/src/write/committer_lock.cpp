@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "base/random.h"
+#include "base/scope_exit.h"
 #include "format/requirements.h"
 #include "lmdb/audit.h"
 #include "lmdb/directory.h"
@@ -59,8 +60,7 @@ void Committer::check_alone() const {
 // The waiting threads are counted, so that the background thread postpones its sweeps for them.
 std::unique_lock<CallMutex> Committer::lock_among_threads() {
   ++commit_waiters_;
-  const auto count_down = [](std::atomic<int>* waiters) { --*waiters; };
-  const std::unique_ptr<std::atomic<int>, decltype(count_down)> until_return(&commit_waiters_, count_down);
+  const ScopeExit count_down([&] { --commit_waiters_; });
   return std::unique_lock(commit_mutex_);
 }
 

@@ -1,3 +1,4 @@
+#include "base/scope_exit.h"
 #include "lmdb/directory.h"
 #include "updates/update_writer.h"
 #include "write/committer.h"
@@ -39,8 +40,7 @@ void Committer::seal_backlog() {
 }
 
 void Committer::commit_backlog() {
-  const auto clear = [](std::atomic<bool>* flag) { *flag = false; };
-  const std::unique_ptr<std::atomic<bool>, decltype(clear)> until_return(&may_exceed_max_disk_, clear);
+  const ScopeExit clear([&] { may_exceed_max_disk_ = false; });
   may_exceed_max_disk_ = snapshots_.committed()->root.max_disk.has_value();
   commit_with_retries();
   // The steps are durable by now, so no caller is told of a failure from here on. The next commit tries
