@@ -301,9 +301,13 @@ def test_a_draw_whose_steps_are_evicted_gives_its_seeds_batch(path, draw, alpha)
 def test_a_slow_draw_ends_beside_a_writer_that_replaces_the_ring_during_every_attempt(path, options, alpha):
     ring = 100 * steps.EPISODE
 
+    def tags_of(key):  # Later rings have more, so later pieces widen the batch.
+        return 1 + np.minimum(key // ring // 4, 20) + key % 2
+
     def add_ring(store, first):
         keys = range(first, first + ring)
-        store.extend(steps.make(keys), label=[f"step {key}" * (key % 3) for key in keys])
+        tags = [np.full(tags_of(key), key) for key in keys]
+        store.extend(steps.make(keys), label=[f"step {key}" * (key % 3) for key in keys], tags=tags)
         store.flush()
 
     def write():
@@ -326,13 +330,19 @@ def test_a_slow_draw_ends_beside_a_writer_that_replaces_the_ring_during_every_at
         assert len(np.unique(keys // ring)) > 1
         assert batch["label"].ravel().tolist() == [f"step {key}" * (key % 3) for key in keys.ravel()]
         assert np.array_equal(batch["obs"], steps.make(keys.ravel())["obs"].reshape(batch["obs"].shape))
+        lengths, tags = batch.lengths["tags"], batch["tags"]
+        assert np.array_equal(lengths, tags_of(keys)) and tags.shape[-1] == lengths.max()
+        assert np.array_equal(tags, keys[..., None] * (np.arange(lengths.max()) < lengths[..., None]))
+        assert (batch.weights == 1).all()
         if "length" in options:
             assert (keys[:, 1] == keys[:, 0] + 1).all() and batch.mask.all()
             assert len(np.unique(keys[:, 0] % ring)) > 1500  # 1,637 are expected, unless the pieces repeat.
         else:
             assert np.array_equal(keys % ring, undisturbed["key"])
+            assert np.array_equal(batch.discount, undisturbed.discount)
 
-    with replaydb.open(path, capacity=ring, priority_alpha=alpha) as store:
+    fields = {"tags": replaydb.Field((None,), "int64")}
+    with replaydb.open(path, capacity=ring, priority_alpha=alpha, fields=fields) as store:
         add_ring(store, 0)
         undisturbed = sample(store)
     writer = Child(write)
@@ -340,4 +350,4 @@ def test_a_slow_draw_ends_beside_a_writer_that_replaces_the_ring_during_every_at
         Child(read).result()
     finally:
         writer.kill()
-    assert (path / "data.mdb").stat().st_size < 6 * ring * 1200  # A ring takes 1,200 bytes a step at most.
+    assert (path / "data.mdb").stat().st_size < 6 * ring * 1500  # A step takes under 1,500 bytes.

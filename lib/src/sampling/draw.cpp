@@ -217,6 +217,8 @@ class PiecewiseDraw {
       if (++failures == 0) added_at_first = added;
       if (failures >= (added != added_at_first ? kAttemptsWhileAdding : kAttempts))
         piece_rows_ = (std::min(piece_rows_, missing) + 3) / 4;
+      // A reply to another process must not carry the tiles of attempts that are given up.
+      if (request_.undecoded != nullptr && missing == request_.n) request_.undecoded->tiles.clear();
       std::optional<Request> smaller;
       if (piece_rows_ < request_.n) smaller.emplace(request_).n = std::min(piece_rows_, missing);
       Draw draw(context_, scope, smaller ? *smaller : request_, {filtered_, {}, random_});

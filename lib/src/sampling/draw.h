@@ -12,17 +12,17 @@
 //    Sampler::Source. A store or a view calls draw() below; a mix (mix.cpp) calls its own sources.
 // 2. draw() takes a seed, and the ReaderPool lends it a ReadScope with the current snapshot.
 // 3. A Selector picks seqs, uniformly or by mass. For sequences, Windows extends them into windows.
-// 4. The Gatherer reads the steps into the batch. n_step.h and offsets.h have it read further steps. Until
-// then,
-//    the batch's `ids` hold the seqs, and while steps are selected its `weights` hold their masses.
-// If a commit deletes a value that the draw needs, stages 3 and 4 run again on a newer snapshot, and beside a
-// fast writer for smaller pieces of the batch. To add a way of choosing steps, put its options in Request,
-// and have Draw::select() in draw.cpp pass them to the Selector.
+// 4. The Gatherer reads the steps into the batch; n_step.h and offsets.h have it read further steps.
+// The batch's `ids` hold seqs until stage 4, and its `weights` hold masses until the end of stage 3. If a
+// commit deletes a value that the draw needs, stages 3 and 4 run again on a newer snapshot. Beside a fast
+// writer they do so for smaller pieces of the batch.
+//
+// To add a way of choosing steps, put its options in Request, and have Draw::select() in draw.cpp pass them
+// to the Selector.
 // - If it draws from a subset of the steps, give the Selector other Members, with an identity of their own.
 //   With priorities, the tree must have masses for those members only.
 // - If it weighs the steps differently, give the Selector another MassTree, as a view does with ViewMasses.
-// Then
-//   end_selection() must turn the masses into weights, as it does under priority_alpha.
+//   Draw::end_selection() must then turn the masses into weights, as it does under priority_alpha.
 // - If it picks its own seqs, as an epoch does, call read_chosen().
 // A shard's share of a draw comes from total_masses() and total_window_mass(), which know no Request.
 //

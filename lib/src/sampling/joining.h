@@ -28,7 +28,7 @@ Batch join_batches(const ArrayPool& arrays, const std::vector<Batch>& parts, std
 
 // Builds a batch of `whole_rows` rows from consecutive pieces with the same columns, of which the caller need
 // hold only one at a time. `piece` goes to the `count` rows from `first` on; the piece at row 0 allocates
-// `whole`.
+// `whole`. A column of texts, or of variable length with a longer value in this piece, is copied whole.
 void copy_piece(const ArrayPool& arrays, const Batch& piece, size_t first, size_t count, size_t whole_rows,
                 Batch& whole);
 

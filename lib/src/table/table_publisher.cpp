@@ -1,8 +1,8 @@
 #include "table/table_publisher.h"
 
 #include <unordered_map>
-#include "base/scope_exit.h"
 
+#include "base/scope_exit.h"
 #include "base/waiting.h"
 #include "shared/shared_index.h"
 

@@ -15,9 +15,8 @@ namespace replaydb {
 // draw, while that draw selects its steps.
 //
 // One add() goes this way:
-// 1. writer_add.cpp checks the steps against the schema with a StepConverter (schema/input.h), and waits for
-// the
-//    rate limiter and for room in the backlog.
+// 1. writer_add.cpp checks the steps against the schema with a StepConverter (schema/input.h), and waits
+//    for the rate limiter and for room in the backlog.
 // 2. The Appender has a StepEncoder (codec/) encode each step into the open WriteBuffer (snapshot/), and
 //    publishes the buffer to Snapshots. The handle can now draw the steps, and add() returns.
 // 3. The Committer's thread seals the buffer and takes the commit lock (committer_work.cpp). An AppendCommit
