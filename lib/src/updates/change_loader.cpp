@@ -193,14 +193,13 @@ std::shared_ptr<const Drops> ChangeLoader::build_drops(const Version& version) {
 
 CommittedChanges ChangeLoader::finish(std::shared_ptr<const DataFile> data, uint64_t transaction,
                                       const Version& version, const SchemaRef& schema) {
-  return {std::move(data),
-          transaction,
-          schema,
-          version.begin_seq,
-          version.changes,
-          build_journal(version, *schema),
-          build_overlays(version, *schema),
-          build_drops(version)};
+  // These are assigned one by one, since GCC 11 leaks an aggregate's earlier members if a later initializer
+  // throws.
+  CommittedChanges changes{std::move(data), transaction, schema, version.begin_seq, version.changes};
+  changes.journal = build_journal(version, *schema);
+  changes.overlays = build_overlays(version, *schema);
+  changes.drops = build_drops(version);
+  return changes;
 }
 
 }  // namespace replaydb
