@@ -169,7 +169,7 @@ def test_a_shard_that_empties_between_two_trips_is_left_out(shards):
         return answer
 
     assert Learner(parts).sample(50, tamper=clear_first)["t"].tolist() == [1] * 50
-    with pytest.raises(replaydb.EmptyError, match=r"of the fullest: .*6"):
+    with pytest.raises(replaydb.EmptyError, match=r"the fullest one says: .*6"):
         Learner(parts).sample(1, length=6)
 
 
