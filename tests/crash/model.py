@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 from crash import program, steps
 
 import replaydb
@@ -137,7 +138,12 @@ class Inspector:
         keys = steps.check(batch)
         self.note_ids(zip(batch.ids.tolist(), keys, strict=True))
         assert set(steps.check(store.sample(4))) <= set(keys)
-        steps.check_windows(store.sample_sequences(4, 5, pad=True))
+        try:
+            steps.check_windows(store.sample_sequences(4, 5, pad=True))
+        except replaydb.SchemaError as error:
+            # The keys jump where steps were lost. In a store of a few steps, that can cut most of them apart.
+            jumps = sum(np.count_nonzero(np.diff(batch["key"][batch.streams == s]) != 1) for s in set(batch.streams))
+            assert "episodes of their own" in str(error) and 2 * jumps > len(keys), error
         if self._options["priority_alpha"] is None:
             return Contents(store.capacity, tuple(keys), labels=labels)
         priorities = dict(zip(keys, steps.priorities_of(store, batch.ids).tolist(), strict=True))
