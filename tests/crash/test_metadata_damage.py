@@ -4,7 +4,9 @@ import collections
 import contextlib
 import dataclasses
 import os
+import re
 import shutil
+import struct
 import tempfile
 from pathlib import Path
 
@@ -331,3 +333,20 @@ def test_steps_that_only_a_damaged_checkpoint_holds_are_kept(path, scratch, part
     assert repaired[name].state == (None if part == "state" else b"model" * 1000)
     replaydb.copy(path, scratch / "backup")
     assert read_store(scratch / "backup") == repaired
+
+
+def test_a_branch_that_leads_to_a_second_copy_of_the_log_costs_no_priority():
+    """LMDB leaves earlier copies of a leaf in free pages, and one wrong bit of a branch can name such a copy."""
+    with store_in_memory("new") as (path, data, sound):
+        (branch,) = Pages(data).branches
+        nodes = [branch * PAGE + offset for offset in struct.unpack_from("<2H", data, branch * PAGE + 16)]
+        (first_leaf,) = struct.unpack_from("<I", data, nodes[0])
+        copy = len(data) // PAGE
+        damaged = bytearray(data + struct.pack("<Q", copy) + data[first_leaf * PAGE + 8 : (first_leaf + 1) * PAGE])
+        struct.pack_into("<I", damaged, nodes[1], copy)
+        for page in set(range(2, copy)) - set(Pages(data).leaves):  # No third copy may stand in for a lost record.
+            if re.search(rb"\x0a\x00L\x00{7}", data[page * PAGE : (page + 1) * PAGE]):
+                damaged[page * PAGE : (page + 1) * PAGE] = bytes(PAGE)
+        (path / "data.mdb").write_bytes(damaged)
+        report, losses = check_repair(path, sound)
+        assert report["repaired"] and not losses, (report, losses)

@@ -231,7 +231,11 @@ class Search {
         value = recover(node);
       }
       const auto key = value ? note_record(node, std::move(*value), Reach::last_commit) : std::nullopt;
-      if (key && key->kind == Kind::log) log_order_.push_back(*key);
+      if (!key || key->kind != Kind::log) continue;
+      // A damaged branch may also lead to an earlier copy of a leaf, whose records are repeats and not
+      // misplaced.
+      const bool is_repeat = !listed_log_.insert(*key).second && scan_.records[*key].size() == 1;
+      if (!is_repeat) log_order_.push_back(*key);
     }
   }
 
@@ -294,6 +298,7 @@ class Search {
   std::set<uint64_t> visited_;  // nodes, by their offset in the file
   std::set<std::pair<RecordKey, uint64_t>> large_records_;
   std::vector<RecordKey> log_order_;
+  std::set<RecordKey> listed_log_;  // the keys of `log_order_`
   RecordCorrector mender_;
   FileScan scan_;
 };
