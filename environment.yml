@@ -14,6 +14,7 @@ dependencies:
   - lz4-c
   - libjpeg-turbo
   - liburing
+  - libboost-headers
   - xxhash
   - fmt
   - nlohmann_json

@@ -18,7 +18,7 @@ void commit_after_flush(Connection& store, const std::function<void(Edit&, Rows&
   const Lock calls(store.writer.calls());
   store.writer.flush();
   store.writer.commit([&](Edit& edit, const Snapshot& snapshot) {
-    SnapshotRows rows(store.cache, snapshot);
+    SnapshotRows rows(store.snapshots.cache(), snapshot);
     change(edit, rows);
   });
 }

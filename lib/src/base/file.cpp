@@ -14,7 +14,7 @@
 namespace replaydb {
 namespace {
 
-using FileIdentity = std::optional<std::pair<dev_t, ino_t>>;
+using FileIdentity = std::optional<File::Identity>;
 
 FileIdentity identity_of(const File& file) {
   struct stat status {};
@@ -97,6 +97,12 @@ uint64_t File::size() const {
   struct stat status {};
   if (fstat(fd_, &status) != 0) fail_system(errno, "examine", path_);
   return status.st_size;
+}
+
+File::Identity File::identity() const {
+  const FileIdentity identity = identity_of(*this);
+  if (!identity) fail_system(errno, "examine", path_);
+  return *identity;
 }
 
 bool File::replaced() const {

@@ -20,6 +20,8 @@ using Path = std::filesystem::path;
 // is never opened for writing, since the link may lead to any of the user's files.
 class File {
  public:
+  using Identity = std::pair<uint64_t, uint64_t>;  // a device and an inode
+
   File() = default;
   File(const Path& path, int flags);
   File(File&& other) noexcept { *this = std::move(other); }
@@ -40,6 +42,7 @@ class File {
   [[nodiscard]] int fd() const { return fd_; }
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] uint64_t size() const;
+  [[nodiscard]] Identity identity() const;
   [[nodiscard]] bool replaced() const;  // whether path() now names another file
   [[nodiscard]] bool is_same_file(const File& other) const;
   // Returns the file's new path if its directory was renamed.

@@ -3,123 +3,122 @@
 #include <algorithm>
 
 namespace replaydb {
+namespace {
 
-Region::Region(size_t size, std::atomic<uint64_t>& account)
-    : pages_(size),
-      size_(size),
-      account_(account),
-      blocks_(new std::atomic<Block>[size / kBlockBytes + 1]()),
-      missing_(round_up(size, kBlockBytes) / kBlockBytes) {
-  account_ += pages_.size();
+// A byte of an overlay saves the most reads, and one of a heap the fewest. Among equals the newest comes
+// first, since a ring keeps it longest.
+uint64_t priority_of(const FileValue& value, Section section) {
+  const uint64_t rank = value.key.kind == Kind::overlay ? 3 : section == Section::rows ? 2 : 1;
+  return rank << 62 | std::min(value.key.serial, (uint64_t{1} << 62) - 1);
 }
 
-Region::~Region() { account_ -= pages_.size(); }
+}  // namespace
 
-bool Region::claim(size_t block) {
-  Block was = Block::empty;
-  return blocks_[block].compare_exchange_strong(was, Block::filling);
+Region* Cache::admit(const FileValue& value, Section section, const File& file) {
+  Region* region = value.region(section);
+  if (region == nullptr && value.is_cacheable && priority_of(value, section) > refused_priority_)
+    region = attach(value, section, file);
+  return region != nullptr && region->may_load_ ? region : nullptr;
 }
 
-void Region::end_claim(size_t block, bool filled) {
-  blocks_[block] = filled ? Block::filled : Block::empty;
-  if (filled) --missing_;
-}
-
-bool Region::fill(const File& file, uint64_t file_offset, size_t offset, size_t size) {
-  for (size_t block = offset / kBlockBytes; block * kBlockBytes < offset + size; ++block) {
-    if (blocks_[block] == Block::filled) continue;
-    if (!claim(block)) return false;
-    schedule_point("filling the cache");
-    try {
-      file.read(file_offset + block * kBlockBytes, block_bytes(block));
-    } catch (...) {
-      end_claim(block, false);
-      throw;
-    }
-    end_claim(block, true);
-  }
-  return true;
-}
-
-void Region::fill(std::span<const ByteSpan> all) {
-  join_bytes(pages_.data(), all);
-  std::fill_n(blocks_.get(), missing_.load(), Block::filled);
-  missing_ = 0;
-}
-
-Region* Cache::admit(const FileValue& value, Section section) {
-  auto& slot = value.cached[static_cast<size_t>(section)];
-  if (Region* region = slot.load()) return region;
-  if (!value.is_cacheable) return nullptr;
+Region* Cache::attach(const FileValue& value, Section section, const File& file) {
+  const uint64_t offset = value.section_offset(section);
   const size_t size = value.section_bytes[static_cast<size_t>(section)];
-  if (!has_room(size)) {
-    // Storing only when the counter must grow keeps threads from fighting over its cache line.
-    std::atomic<uint64_t>& refused = refused_bytes_[rank_of(value, section)];
-    if (section == Section::rows && refused.load(std::memory_order_relaxed) < size)
-      refused.store(std::max<uint64_t>(size, kMiB), std::memory_order_relaxed);
-    return nullptr;
-  }
+  if (size == 0 || Mapping::memory_bytes(offset, size) > limit_) return nullptr;
+  const Region::Place place{priority_of(value, section), file.identity(), offset, size};
+  std::unique_ptr<Region> made(new Region(place));
+  made->users_.reserve(1);
+  auto& slot = value.cached[static_cast<size_t>(section)];
   const Lock lock(mutex_);
-  if (slot.load() == nullptr && has_room(size)) attach(value, section, std::make_unique<Region>(size, used_));
+  if (slot != nullptr) return slot;
+  const auto [found, is_new] = regions_.try_emplace(place, std::move(made));
+  Region& region = *found->second;
+  if (is_new) admitted_bytes_ += region.memory_bytes();
+  region.users_.push_back(&slot);
+  value.cache = shared_from_this();
+  slot = &region;
+  drop_excess();
   return slot;
 }
 
-void Cache::attach(const FileValue& value, Section section, std::unique_ptr<Region> region) {
-  const Rank index = rank_of(value, section);
-  if (admitted_[index].size() >= tidy_at_[index]) {
-    std::erase_if(admitted_[index], [](const auto& admitted) { return admitted.expired(); });
-    tidy_at_[index] = 2 * admitted_[index].size() + 16;
-  }
-  admitted_[index].push_back(value.weak_from_this());
-  value.cached[static_cast<size_t>(section)] = region.release();
-}
-
-std::unique_ptr<Region> Cache::warm(std::span<const ByteSpan> pieces) {
-  const size_t size = total_size(pieces);
-  std::unique_ptr<Region> region;
-  {
+size_t Cache::load(Region& region, const File& file, size_t most_bytes) {
+  if (!region.may_load_.exchange(false)) return 0;
+  if (!region.mapping_) {
     const Lock lock(mutex_);
-    if (size == 0 || !has_room(size)) return nullptr;
-    region = std::make_unique<Region>(size, used_);
+    if (region.users_.empty()) return 0;
+    if (mapped_bytes_ + region.memory_bytes() > limit_) {  // until the dropped Regions are freed
+      region.may_load_ = true;
+      return 0;
+    }
+    region.mapping_ = Mapping::try_map(file, region.place_.offset, region.place_.size);
+    if (!region.mapping_) return 0;
+    mapped_bytes_ += region.memory_bytes();
   }
-  region->fill(pieces);
-  return region;
+  schedule_point("loading a region");
+  size_t begin = region.loaded_bytes_;
+  const size_t size = std::min(most_bytes, region.place_.size - begin);
+  if (size > 0) {
+    file.read_ahead(region.place_.offset + begin, size);
+    if (!region.mapping_->populate(begin, size)) {
+      region.loaded_bytes_ = 0;
+      return size;
+    }
+    region.loaded_bytes_.compare_exchange_strong(begin, begin + size);  // unless it was unloaded meanwhile
+  }
+  region.may_load_ = true;
+  return size;
 }
 
-void Cache::adopt(const FileValue& value, Section section, std::unique_ptr<Region> warmed) {
+void Cache::unload_all() {
   const Lock lock(mutex_);
-  if (warmed && value.is_cacheable && value.cached[static_cast<size_t>(section)] == nullptr)
-    attach(value, section, std::move(warmed));
+  for (const auto& [place, region] : regions_) region->loaded_bytes_ = 0;
+}
+
+void Cache::release(const FileValue& value) {
+  if (fork_count_ != fork_count()) return;  // in a forked child, the mutex may be locked for good
+  const Lock lock(mutex_);
+  for (auto& slot : value.cached) {
+    Region* region = slot;
+    if (region == nullptr) continue;
+    std::erase(region->users_, &slot);
+    if (region->users_.empty()) drop(regions_.find(region->place_));
+  }
+  free_unguarded();
 }
 
 void Cache::fit(uint64_t limit) {
   limit_.store(limit, std::memory_order_relaxed);
-  const auto none = [](const auto& refused) { return refused.load(std::memory_order_relaxed) == 0; };
-  if (std::ranges::all_of(refused_bytes_, none) && used_ <= limit) return;
+  if (refused_priority_ != 0 && admitted_bytes_ + refused_bytes_ <= limit) refused_priority_ = 0;
+  if (admitted_bytes_ <= limit) return;
   const Lock lock(mutex_);
-  const uint64_t for_overlays = 4 * refused_bytes_[kOverlay].exchange(0);
-  drop_until(kHeap, limit - std::min(limit, for_overlays + 2 * refused_bytes_[kRows].exchange(0)));
-  drop_until(kRows, limit - std::min(limit, for_overlays));
-  drop_until(kOverlay, limit);
+  drop_excess();
   free_unguarded();
 }
 
-void Cache::drop_until(Rank rank, uint64_t bytes) {
-  const Section section = rank == kHeap ? Section::heap : Section::rows;
-  auto& admitted = admitted_[rank];
-  for (; !admitted.empty() && used_ - dropped_bytes_ > bytes; admitted.pop_front()) {
-    const auto value = admitted.front().lock();
-    if (!value) continue;
-    Dropped& dropped = dropped_.emplace_back(Dropped{nullptr, last_guard_});
-    dropped.region.reset(value->cached[static_cast<size_t>(section)].exchange(nullptr));
-    dropped_bytes_ += dropped.region->memory_bytes();
+void Cache::drop(Regions::iterator region) {
+  for (std::atomic<Region*>* slot : std::exchange(region->second->users_, {})) *slot = nullptr;
+  admitted_bytes_ -= region->second->memory_bytes();
+  dropped_.push_back({std::move(region->second), last_guard_});
+  regions_.erase(region);
+}
+
+void Cache::drop_excess() {
+  while (admitted_bytes_ > limit_) {
+    const auto lowest = regions_.begin();
+    if (lowest->first.priority > refused_priority_) {
+      refused_bytes_ = lowest->second->memory_bytes();
+      refused_priority_ = lowest->first.priority;
+    }
+    drop(lowest);
   }
 }
 
 void Cache::free_unguarded() {
   for (; !dropped_.empty() && (guards_.empty() || dropped_.front().last_guard < guards_[0]);
-       dropped_.pop_front())
-    dropped_bytes_ -= dropped_.front().region->memory_bytes();
+       dropped_.pop_front()) {
+    const Region& region = *dropped_.front().region;
+    if (region.mapping_) mapped_bytes_ -= region.memory_bytes();
+  }
 }
 
 Cache::ReadGuard::ReadGuard(Cache& cache) : cache_(cache) {

@@ -1,62 +1,67 @@
 #pragma once
 
 #include <deque>
+#include <map>
 
-#include "base/file.h"
+#include "base/fork.h"
 #include "base/mutex.h"
-#include "base/pages.h"
 #include "fetch/file_value.h"
+#include "shared/mapping.h"
 
 namespace replaydb {
 
-// The cache's copy of one section of a FileValue, filled a block at a time as it is read. Thread-safe, with
-// no lock.
+// One section of the data file in the cache. All FileValues that name the section share its Region. A Region
+// is loaded from its start on, and only the loaded bytes are read through its mapping, so that a batch never
+// waits for the disk one page fault at a time. Thread-safe, with no lock.
 class Region {
  public:
-  static constexpr size_t kBlockBytes = 16 * kKiB;
-
-  Region(size_t size, std::atomic<uint64_t>& account);
-  ~Region();
-
-  [[nodiscard]] const std::byte* data() const { return pages_.data(); }
-  [[nodiscard]] uint64_t memory_bytes() const { return pages_.size(); }
-  [[nodiscard]] bool has(size_t offset, size_t size) const {
-    if (missing_.load(std::memory_order_acquire) == 0) return true;
-    for (size_t block = offset / kBlockBytes; block * kBlockBytes < offset + size; ++block) {
-      if (blocks_[block].load(std::memory_order_acquire) != Block::filled) return false;
-    }
-    return true;
+  // Null unless the range is loaded. The bytes are good only for a guess or a prefetch.
+  [[nodiscard]] const std::byte* peek(size_t offset, size_t size) const {
+    return is_loaded(offset, size) ? mapping_->data() + offset : nullptr;
   }
-  // Reads the missing blocks of a range. Returns false if another thread is still filling one of them.
-  bool fill(const File& file, uint64_t file_offset, size_t offset, size_t size);
-  void fill(std::span<const ByteSpan> all);
-
-  // A caller that reads a block itself claims it, fills block_bytes(), and calls end_claim(). The claim fails
-  // unless the block is empty.
-  bool claim(size_t block);
-  [[nodiscard]] std::span<std::byte> block_bytes(size_t block) const {
-    return {pages_.data() + block * kBlockBytes, std::min(kBlockBytes, size_ - block * kBlockBytes)};
+  // Returns false if the range must be read from the file instead.
+  [[nodiscard]] bool copy(size_t offset, std::span<std::byte> out) const {
+    if (!is_loaded(offset, out.size())) return false;
+    if (mapping_->copy(offset, out)) return true;
+    loaded_bytes_ = 0;
+    return false;
   }
-  void end_claim(size_t block, bool filled);
+  [[nodiscard]] size_t missing_bytes() const { return place_.size - loaded_bytes_; }
 
  private:
-  enum class Block : uint8_t { empty, filling, filled };
+  friend class Cache;
 
-  Pages pages_;
-  size_t size_;
-  std::atomic<uint64_t>& account_;
-  std::unique_ptr<std::atomic<Block>[]> blocks_;
-  std::atomic<size_t> missing_;
+  struct Place {
+    uint64_t priority;
+    File::Identity file;
+    uint64_t offset;
+    size_t size;
+    auto operator<=>(const Place&) const = default;
+  };
+
+  explicit Region(const Place& place) : place_(place) {}
+  [[nodiscard]] bool is_loaded(size_t offset, size_t size) const {
+    return offset + std::max<size_t>(size, 1) <= loaded_bytes_.load(std::memory_order_acquire);
+  }
+  [[nodiscard]] uint64_t memory_bytes() const { return Mapping::memory_bytes(place_.offset, place_.size); }
+
+  mutable std::atomic<size_t> loaded_bytes_ = 0;
+  std::unique_ptr<const Mapping> mapping_;  // null until the first load
+  // False while a thread loads the Region, and for good once mapping or reading it has failed.
+  std::atomic<bool> may_load_ = true;
+  const Place place_;
+  std::vector<std::atomic<Region*>*> users_;  // under the cache's mutex; empty once the Region is dropped
 };
 
-// The bytes of segments and overlays that a handle keeps in RAM. Sections are admitted first come, first
-// served, and stay until their FileValue is destroyed or the budget shrinks: under random sampling, replacing
-// one section by another gains nothing. The rest is read from the file each time. Thread-safe. The cache must
-// outlive the FileValues.
-class Cache {
+// The sections of segments and overlays that a process has mapped, for all its handles on one store. The rest
+// is read from the file each time. Thread-safe.
+//
+// The cache keeps the sections of the highest priority among those that were asked for. Under random sampling
+// any choice is as good as another, and this one is the same in every process, so they share their pages.
+class Cache : public std::enable_shared_from_this<Cache> {
  public:
   // While a guard lives, no Region that its holder may have seen is freed. A thread needs a guard to fetch
-  // while another thread may call fit().
+  // while another thread may use the cache.
   class ReadGuard {
    public:
     explicit ReadGuard(Cache& cache);
@@ -69,51 +74,47 @@ class Cache {
     uint64_t number_;
   };
 
-  // Null unless the bytes are in RAM. `offset` counts from the section's start.
-  static const std::byte* peek(const FileValue& value, Section section, size_t offset, size_t size) {
-    if (const std::byte* bytes = value.buffered[static_cast<size_t>(section)]) return bytes + offset;
-    const Region* region = value.cached[static_cast<size_t>(section)].load(std::memory_order_acquire);
-    return region != nullptr && region->has(offset, size) ? region->data() + offset : nullptr;
-  }
+  // A FileValue keeps its cache alive, so a cache is always shared.
+  static std::shared_ptr<Cache> make() { return std::shared_ptr<Cache>(new Cache); }
 
-  // The section's region, which may still lack any of its blocks, or null if there is no room for it.
-  Region* admit(const FileValue& value, Section section);
+  // Returns the section's Region if more of it can be loaded. It may take the place of Regions of a lower
+  // priority. `file` has the value.
+  Region* admit(const FileValue& value, Section section, const File& file);
+  // Loads up to `most_bytes` more of a Region, and returns how many. It reports no errors.
+  size_t load(Region& region, const File& file, size_t most_bytes);
+  // Call this when the kernel has taken mapped pages back. All Regions are then loaded anew.
+  void unload_all();
+  // Drops the Regions that only `value` uses. Its destructor calls this.
+  void release(const FileValue& value);
 
-  // warm() copies a section that is being written into a new Region, or returns null if there is no room.
-  // adopt() attaches that Region once the section's FileValue exists.
-  std::unique_ptr<Region> warm(std::span<const ByteSpan> pieces);
-  void adopt(const FileValue& value, Section section, std::unique_ptr<Region> warmed);
-
-  // Drops sections to get within `limit`, and to make room for sections of a higher Rank that were refused.
+  // Drops Regions to get within `limit`.
   void fit(uint64_t limit);
-  [[nodiscard]] uint64_t bytes() const { return used_; }
+  [[nodiscard]] uint64_t bytes() const { return mapped_bytes_; }
 
  private:
-  // A byte of an overlay saves the most reads, and one of a heap the fewest.
-  enum Rank : uint8_t { kHeap, kRows, kOverlay, kRanks };
-  static Rank rank_of(const FileValue& value, Section section) {
-    return value.key.kind == Kind::overlay ? kOverlay : section == Section::rows ? kRows : kHeap;
-  }
-
+  using Regions = std::map<Region::Place, std::unique_ptr<Region>>;
   struct Dropped {
     std::unique_ptr<Region> region;
     uint64_t last_guard;  // the number of the newest ReadGuard that may have seen the region
   };
 
-  void attach(const FileValue& value, Section section, std::unique_ptr<Region> region) REQUIRES(mutex_);
-  void drop_until(Rank rank, uint64_t bytes) REQUIRES(mutex_);
+  Cache() = default;
+  Region* attach(const FileValue& value, Section section, const File& file);
+  void drop(Regions::iterator region) REQUIRES(mutex_);
+  void drop_excess() REQUIRES(mutex_);
   void free_unguarded() REQUIRES(mutex_);
-  [[nodiscard]] bool has_room(size_t size) const { return used_ + round_up(size, kPageBytes) <= limit_; }
 
+  const uint64_t fork_count_ = fork_count();
   std::atomic<uint64_t> limit_ = 0;
-  std::atomic<uint64_t> used_ = 0;
-  std::array<std::atomic<uint64_t>, kRanks> refused_bytes_{};
+  std::atomic<uint64_t> admitted_bytes_ = 0;
+  std::atomic<uint64_t> mapped_bytes_ = 0;  // with the dropped Regions that are not freed yet
+  // The priority and the size of the last section that was dropped for lack of room. Until it would fit
+  // again, that section and all below it are refused, with no lock.
+  std::atomic<uint64_t> refused_priority_ = 0;
+  std::atomic<uint64_t> refused_bytes_ = 0;
   Mutex mutex_;
-  // The admitted values of each Rank, oldest first. Some may have been destroyed.
-  std::array<std::deque<std::weak_ptr<const FileValue>>, kRanks> admitted_ GUARDED_BY(mutex_);
-  std::array<size_t, kRanks> tidy_at_ GUARDED_BY(mutex_) = {};
+  Regions regions_ GUARDED_BY(mutex_);  // the lowest priority first
   std::deque<Dropped> dropped_ GUARDED_BY(mutex_);
-  uint64_t dropped_bytes_ GUARDED_BY(mutex_) = 0;
   std::vector<uint64_t> guards_ GUARDED_BY(mutex_);  // the live ReadGuards' numbers, ascending
   uint64_t last_guard_ GUARDED_BY(mutex_) = 0;
 };

@@ -6,10 +6,19 @@ namespace {
 // Copying this much costs less than another read.
 constexpr size_t kLongestGap = kKiB;
 
+// How much of the cache each miss may load. Mapping what the page cache has is far cheaper than reading the
+// disk, and either takes about as long as a few misses do.
+constexpr size_t kColdLoadBytes = 16 * kKiB;
+constexpr size_t kWarmLoadBytes = 256 * kKiB;
+// Shorter loads would wait for the disk too often.
+constexpr size_t kLeastLoadBytes = 512 * kKiB;
+
 }  // namespace
 
 void Fetcher::use(const File* file) {
   file_ = file;
+  if (file != nullptr) platform::SigbusGuard::renew_handler();
+  probe_.restart();
   wanted_.clear();
   planned_bytes_ = 0;
   drop_fetched();
@@ -23,41 +32,17 @@ void Fetcher::drop_fetched() {
 bool Fetcher::want_uncached(const Piece& piece) {
   if (find_fetched(piece) != nullptr) return false;
   wanted_.push_back({piece.file_offset(), static_cast<uint32_t>(piece.size),
-                     static_cast<uint32_t>(piece.offset), cache_.admit(piece.value, piece.section)});
+                     cache_.admit(piece.value, piece.section, *file_)});
   planned_bytes_ += piece.size;
   return true;
 }
 
-// Plans to read the piece's blocks into the cache. Returns false if another thread is filling one of them.
-bool Fetcher::plan_fill(const Wanted& wanted) {
-  Region& region = *wanted.region;
-  const uint64_t region_offset = wanted.offset - wanted.in_region;
-  bool claimed = false;
-  for (size_t block = wanted.in_region / Region::kBlockBytes;
-       block * Region::kBlockBytes < wanted.in_region + wanted.size; ++block) {
-    const bool planned = !fills_.empty() && fills_.back().region == &region && fills_.back().block >= block;
-    if (planned || region.has(block * Region::kBlockBytes, 1)) continue;
-    if (!region.claim(block)) return false;
-    const std::span<std::byte> out = region.block_bytes(block);
-    reads_.push_back(
-        {region_offset + block * Region::kBlockBytes, out.data(), static_cast<uint32_t>(out.size())});
-    fills_.push_back({&region, block});
-    claimed = true;
-  }
-  counts.misses += claimed ? 1 : 0;
-  return true;
-}
-
 void Fetcher::plan_read(const Wanted& wanted) {
-  const bool follows_read = !fills_.empty() && fills_.back().region == nullptr;
-  const uint64_t last_end = follows_read ? reads_.back().offset + reads_.back().size : 0;
-  const bool joins = follows_read && wanted.offset <= last_end + kLongestGap;
+  const uint64_t last_end = reads_.empty() ? 0 : reads_.back().offset + reads_.back().size;
+  const bool joins = !reads_.empty() && wanted.offset <= last_end + kLongestGap;
   const uint64_t more = joins ? std::max(wanted.offset + wanted.size, last_end) - last_end : wanted.size;
   if (arena_used_ + more > kArenaBytes) return;
-  if (!joins) {
-    reads_.push_back({wanted.offset, arena_.data() + arena_used_, 0});
-    fills_.push_back({nullptr, 0});
-  }
+  if (!joins) reads_.push_back({wanted.offset, arena_.data() + arena_used_, 0});
   reads_.back().size += more;
   arena_used_ += more;
 }
@@ -66,30 +51,29 @@ void Fetcher::fetch() {
   if (wanted_.empty()) return;
   if (arena_.size() == 0) arena_ = Pages(kArenaBytes);
   std::ranges::sort(wanted_, {}, &Wanted::offset);
-  // Every claimed block must reach end_claim(), so all memory is reserved before the first claim.
-  const size_t most_reads = 2 * wanted_.size() + planned_bytes_ / Region::kBlockBytes + wanted_.size();
   reads_.clear();
-  fills_.clear();
-  reads_.reserve(most_reads);
-  fills_.reserve(most_reads);
-  fetched_.reserve(fetched_.size() + wanted_.size());
-  for (const Wanted& wanted : wanted_) {
-    if (wanted.region == nullptr || !plan_fill(wanted)) plan_read(wanted);
-  }
-  wanted_.clear();
-  planned_bytes_ = 0;
+  for (const Wanted& wanted : wanted_) plan_read(wanted);
   schedule_point("fetching a plan");
   reader_.read(*file_, reads_);
   const bool has_earlier = !fetched_.empty();
-  for (size_t i = 0; i < reads_.size(); ++i) {
-    const bool whole = reads_[i].done == reads_[i].size;
-    if (fills_[i].region != nullptr) {
-      fills_[i].region->end_claim(fills_[i].block, whole);
-    } else if (whole) {
-      fetched_.push_back(reads_[i]);
-    }
-  }
+  std::ranges::copy_if(reads_, std::back_inserter(fetched_),
+                       [](const RangeRead& read) { return read.done == read.size; });
   if (has_earlier) std::ranges::sort(fetched_, {}, &RangeRead::offset);
+  load_cache(wanted_, !cold());
+  wanted_.clear();
+  planned_bytes_ = 0;
+}
+
+void Fetcher::load_cache(std::span<const Wanted> misses, bool is_warm) {
+  for (const Wanted& miss : misses) {
+    if (miss.region != nullptr) load_credit_ += is_warm ? kWarmLoadBytes + 4 * size_t{miss.size} : kColdLoadBytes;
+  }
+  for (const Wanted& miss : misses) {
+    const size_t missing = miss.region != nullptr ? miss.region->missing_bytes() : 0;
+    if (missing > 0 && load_credit_ >= std::min(missing, kLeastLoadBytes))
+      load_credit_ -= cache_.load(*miss.region, *file_, load_credit_);
+  }
+  load_credit_ = std::min(load_credit_, kLeastLoadBytes);
 }
 
 void Fetcher::read_ahead() {
@@ -97,13 +81,8 @@ void Fetcher::read_ahead() {
   uint64_t end = 0;
   // The pieces stay unsorted, so that the disk gets them in the order in which they will be needed.
   for (const Wanted& wanted : wanted_) {
-    uint64_t first = wanted.offset;
-    uint64_t last = wanted.offset + wanted.size;
-    if (wanted.region != nullptr) {
-      const uint64_t region_offset = wanted.offset - wanted.in_region;
-      first -= wanted.in_region % Region::kBlockBytes;
-      last = region_offset + round_up(last - region_offset, Region::kBlockBytes);
-    }
+    const uint64_t first = wanted.offset;
+    const uint64_t last = wanted.offset + wanted.size;
     if (first > end + kLongestGap || last < begin) {
       file_->read_ahead(begin, end - begin);
       begin = end = first;
@@ -142,21 +121,18 @@ const std::byte* Fetcher::get_uncached(const Piece& piece, ReadBuffer& buffer) {
 const std::byte* Fetcher::read_now(const Piece& piece, ReadBuffer& buffer) {
   const auto& [value, section, offset, size] = piece;
   const uint64_t at = piece.file_offset();
-  Region* region = cache_.admit(value, section);
-  if (region != nullptr && region->fill(*file_, at - offset, offset, size)) return region->data() + offset;
   const bool nearby = buffer.value_offset == value.file_offset && at >= buffer.offset;
   if (nearby && at + size <= buffer.offset + buffer.size) return &buffer.bytes[at - buffer.offset];
   // Reads that move forward in small steps look like a scan, so they get a growing window.
   const bool scanning = nearby && at <= buffer.offset + buffer.size + 2 * kKiB && size <= 2 * kKiB;
   const uint64_t window = scanning ? std::clamp(4 * buffer.size, kKiB, 128 * kKiB) : 0;
   const uint64_t wanted = std::max(size, std::min(window, value.end_offset() - at));
-  buffer.size = 0;
-  if (buffer.bytes.size() < wanted) buffer.bytes.resize(wanted);
   schedule_point("reading past the cache");
-  file_->read(at, std::span(buffer.bytes).first(wanted));
+  file_->read(at, buffer.reuse(wanted));
   buffer.value_offset = value.file_offset;
   buffer.offset = at;
   buffer.size = wanted;
+  load_cache(std::array{Wanted{at, static_cast<uint32_t>(size), cache_.admit(value, section, *file_)}}, false);
   return buffer.bytes.data();
 }
 

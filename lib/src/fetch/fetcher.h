@@ -1,7 +1,9 @@
 #pragma once
 
+#include "base/pages.h"
 #include "fetch/cache.h"
 #include "fetch/range_reader.h"
+#include "fetch/reclaim_probe.h"
 
 namespace replaydb {
 
@@ -12,25 +14,45 @@ struct Piece {
   size_t offset;
   size_t size;
 
-  [[nodiscard]] const std::byte* cached() const { return Cache::peek(value, section, offset, size); }
+  // Null unless the piece is in a write buffer.
+  [[nodiscard]] const std::byte* buffered() const {
+    const std::byte* bytes = value.buffered[static_cast<size_t>(section)];
+    return bytes != nullptr ? bytes + offset : nullptr;
+  }
+  // Null unless the piece is in the cache or in a write buffer. The bytes are good only for a guess or a
+  // prefetch.
+  [[nodiscard]] const std::byte* peek() const {
+    const Region* region = value.region(section);
+    return region != nullptr ? region->peek(offset, size) : buffered();
+  }
   [[nodiscard]] uint64_t file_offset() const { return value.section_offset(section) + offset; }
 };
 
-// Receives a piece that was neither cached nor planned. The bytes last until the next read into this buffer.
+// Receives a piece that is cached, or that no plan has fetched. The bytes last until the next read into this
+// buffer.
 struct ReadBuffer {
   Bytes bytes;
   uint64_t value_offset = 0;  // the file offset of the value that `bytes` belong to
   // The buffer has `size` bytes of the file, from `offset` on.
   uint64_t offset = 0;
   uint64_t size = 0;  // reset this for a new snapshot, in which the value may lie elsewhere
+
+  // Forgets what the buffer has, and returns room for `count` bytes.
+  std::span<std::byte> reuse(size_t count) {
+    size = 0;
+    if (bytes.size() < count) bytes.resize(count);
+    return {bytes.data(), count};
+  }
 };
 
 // Gets the bytes of one snapshot's values from the cache or the file. Each thread has its own Fetcher.
 //
 // A plan is a list of pieces that are read together. The caller adds pieces with want(), and fetch() reads
-// them: into the cache if it has room, and otherwise into the Fetcher's own buffer, the arena. The fetched
+// those that are not cached into the Fetcher's own buffer, the arena. The fetched
 // bytes may name further pieces, which make up the next plan, or level. A plan only makes get() faster, so it
 // may be a guess, and fetch() leaves read errors for get() to meet and report.
+//
+// Each read of a section that the cache has admitted also pays for loading a little more of the cache.
 class Fetcher {
  public:
   static constexpr size_t kPlanBytes = 192 * kKiB;
@@ -48,7 +70,14 @@ class Fetcher {
   void use(const File* file);
 
   // Adds the piece to the plan. Returns false instead if the piece is at hand: cached, or fetched already.
-  bool want(const Piece& piece) { return piece.cached() == nullptr && want_uncached(piece); }
+  bool want(const Piece& piece) { return peek_to_plan(piece) == nullptr && want_uncached(piece); }
+  // Like Piece::peek(), for a caller that will plan the piece if the result is null.
+  const std::byte* peek_to_plan(const Piece& piece) {
+    const std::byte* bytes = piece.peek();
+    if (bytes == nullptr || !probe_.finds_reclaimed(bytes)) return bytes;
+    cache_.unload_all();
+    return piece.buffered();
+  }
   [[nodiscard]] bool plan_is_full() const { return planned_bytes_ >= kPlanBytes; }
   // Reads the plan, and ends it. The bytes of earlier plans stay until drop_fetched().
   void fetch();
@@ -57,14 +86,19 @@ class Fetcher {
   void drop_fetched();
   [[nodiscard]] bool cold() const { return reader_.cold(); }
 
-  // Null unless the piece is cached or fetched.
+  // Null unless the piece is cached or fetched. The bytes are good only for a guess.
   [[nodiscard]] const std::byte* find_in_ram(const Piece& piece) const {
-    const std::byte* bytes = piece.cached();
+    const std::byte* bytes = piece.peek();
     return bytes != nullptr ? bytes : find_fetched(piece);
   }
+  // Returns bytes that no other process can change, so a check of them stays true.
   const std::byte* get(const Piece& piece, ReadBuffer& buffer) {
     ++counts.pieces;
-    const std::byte* bytes = piece.cached();
+    const Region* region = piece.value.region(piece.section);
+    if (region != nullptr && region->peek(piece.offset, piece.size) != nullptr &&
+        region->copy(piece.offset, buffer.reuse(piece.size)))
+      return buffer.bytes.data();
+    const std::byte* bytes = piece.buffered();
     return bytes != nullptr ? bytes : get_uncached(piece, buffer);
   }
 
@@ -74,17 +108,12 @@ class Fetcher {
   struct Wanted {
     uint64_t offset;  // in the file
     uint32_t size;
-    uint32_t in_region;
     Region* region;  // null unless the cache has admitted the piece's section
-  };
-  struct Fill {
-    Region* region;
-    size_t block;
   };
 
   bool want_uncached(const Piece& piece);
-  bool plan_fill(const Wanted& wanted);
   void plan_read(const Wanted& wanted);
+  void load_cache(std::span<const Wanted> misses, bool is_warm);
   [[nodiscard]] const std::byte* find_fetched(const Piece& piece) const;
   const std::byte* get_uncached(const Piece& piece, ReadBuffer& buffer);
   const std::byte* read_now(const Piece& piece, ReadBuffer& buffer);
@@ -92,10 +121,11 @@ class Fetcher {
   Cache& cache_;
   const File* file_ = nullptr;
   RangeReader reader_;
+  ReclaimProbe probe_;
+  size_t load_credit_ = 0;  // how many bytes of the cache this Fetcher's misses have paid for
   std::vector<Wanted> wanted_;
   size_t planned_bytes_ = 0;
   std::vector<RangeRead> reads_;
-  std::vector<Fill> fills_;         // one for each of reads_; the region is null for a read into the arena
   std::vector<RangeRead> fetched_;  // the completed reads into the arena, sorted by offset
   Pages arena_;
   size_t arena_used_ = 0;

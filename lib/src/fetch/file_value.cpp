@@ -5,7 +5,7 @@
 namespace replaydb {
 
 FileValue::~FileValue() {
-  for (const auto& region : cached) delete region.load();
+  if (cache) cache->release(*this);
 }
 
 void fail_check(const FileValue& value, std::string_view what) {

@@ -23,8 +23,8 @@ uint64_t MemoryBudget::used_bytes() const {
   return bytes;
 }
 
-uint64_t MemoryBudget::cache_limit() const {
-  return total_bytes_ - std::min(total_bytes_, used_bytes() + writing_bytes_ + arrays_.reserved_bytes());
+uint64_t MemoryBudget::taken_bytes() const {
+  return std::min(total_bytes_, used_bytes() + writing_bytes_ + arrays_.reserved_bytes());
 }
 
 }  // namespace replaydb

@@ -52,7 +52,8 @@ class MemoryBudget {
   void release_prefetch(uint64_t bytes) { uses_[static_cast<size_t>(Use::prefetch)] -= bytes; }
 
   [[nodiscard]] uint64_t used_bytes() const;  // the sum over all Uses
-  [[nodiscard]] uint64_t cache_limit() const;
+  // What is used or set aside for all but the cache.
+  [[nodiscard]] uint64_t taken_bytes() const;
 
  private:
   const uint64_t total_bytes_;

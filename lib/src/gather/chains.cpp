@@ -13,7 +13,7 @@ std::vector<Chains::Chain> Chains::locate(std::span<const int64_t> starts) {
 
 void Chains::prefetch_row(const Chain& chain) const {
   const Piece row = Rows::piece(chain.place);
-  if (const std::byte* bytes = row.cached()) prefetch({bytes, row.size});
+  if (const std::byte* bytes = row.peek()) prefetch({bytes, row.size});
 }
 
 // Also plans the rows that the chain will probably need later. It assumes that the next hops are as long as

@@ -49,7 +49,7 @@ class Chains {
   void prefetch_row(const Chain& chain) const;
   // Adds the chain's next row to the plan. Returns false instead if the row is in RAM.
   bool want_row(const Chain& chain, uint32_t hop) {
-    return Rows::piece(chain.place).cached() == nullptr && want_uncached_row(chain, hop);
+    return rows_.fetcher().peek_to_plan(Rows::piece(chain.place)) == nullptr && want_uncached_row(chain, hop);
   }
   bool want_uncached_row(const Chain& chain, uint32_t hop);
 

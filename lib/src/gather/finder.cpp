@@ -1,16 +1,6 @@
 #include "gather/finder.h"
 
 namespace replaydb {
-namespace {
-
-bool has_key(const auto& item, uint64_t end_seq, Lookup by, uint64_t key) {
-  if (by == Lookup::seq) return item.first_seq <= key && key < end_seq;
-  if (by == Lookup::id) return any_holds(item.ids, key);
-  return std::ranges::any_of(item.heap,
-                             [&](const HeapSpan& span) { return span.begin <= key && key < span.end; });
-}
-
-}  // namespace
 
 void Finder::use(const Snapshot* snapshot) {
   snapshot_ = snapshot;

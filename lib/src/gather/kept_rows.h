@@ -9,7 +9,7 @@ namespace replaydb {
 // again to build the batch. It lives within one call and one snapshot. Thread-safe.
 class KeptRows {
  public:
-  // Makes room for `rows` rows, but for at most a few MiB. Rows that are in the cache take no room.
+  // Makes room for `rows` rows, but for at most a few MiB. Rows of write buffers take no room.
   KeptRows(const ArrayPool& arrays, size_t rows, size_t row_bytes)
       : row_bytes_(row_bytes),
         room_(std::min(rows * row_bytes, std::clamp(arrays.idle_limit() / 4, kMiB, 8 * kMiB))),
@@ -17,7 +17,7 @@ class KeptRows {
 
   // Returns a lasting pointer to the checked `row` or to a copy of it, or null if there is no room.
   const std::byte* keep(const RowRef& place, const std::byte* row) {
-    if (Rows::piece(place).cached() == row) return row;
+    if (place.segment->is_buffered()) return row;
     if (place.segment->row_bytes != row_bytes_) return nullptr;  // the store got its fields meanwhile
     const size_t at = used_.fetch_add(row_bytes_, std::memory_order_relaxed);
     if (at + row_bytes_ > room_) return nullptr;

@@ -29,7 +29,7 @@ class RowGroup {
     for (size_t i = begin; Located & step : located_) {
       step.row = steps.rows.empty() ? nullptr : steps.rows[i++];
       step.checked = step.row != nullptr || !step.place;
-      if (!step.checked && (step.row = Rows::piece(step.place).cached()) == nullptr)
+      if (!step.checked && (step.row = fetcher.peek_to_plan(Rows::piece(step.place))) == nullptr)
         fetcher.want(Rows::piece(step.place));
     }
     fetcher.fetch();
@@ -55,17 +55,14 @@ class RowGroup {
       if (located_[i].row != nullptr) prefetch({located_[i].row, row_bytes_});
     }
     const Located& step = located_[index];
-    if (step.checked) return step.row;
-    if (step.row == nullptr) return rows_.fetch(step.place);
-    ++rows_.fetcher().counts.pieces;
-    return Rows::checked(step.place, step.row);
+    return step.checked ? step.row : rows_.fetch(step.place);
   }
 
  private:
   struct Located {
     Located(Rows& rows, int64_t seq) : place(seq == kPadding ? RowRef{} : rows.at(seq)) {}
     RowRef place;
-    const std::byte* row = nullptr;  // null unless the row is known or cached
+    const std::byte* row = nullptr;  // null unless the row is known or cached; only prefetched if not checked
     bool checked = false;
   };
 

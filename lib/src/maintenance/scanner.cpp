@@ -70,8 +70,8 @@ Levels Scanner::copy_jpeg(const RowRef& place, const ColumnSpec& column, size_t 
 }
 
 void Scanner::prepare(const Segment& segment, Section last_read) {
-  cache_.fit(0);
-  cache_.fit(16 * kMiB);
+  cache_->fit(0);
+  cache_->fit(16 * kMiB);
   snapshot().file().read_ahead(segment.file_offset,
                                last_read == Section::heap ? segment.used_bytes() : segment.heap_offset());
 }

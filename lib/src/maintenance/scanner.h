@@ -28,6 +28,7 @@ class Scanner {
   explicit Scanner(const Path& directory, const std::optional<std::string>& checkpoint = {},
                    const ValueTable* salvaged = nullptr, uint64_t checkpoint_serial = 0);
 
+  [[nodiscard]] Cache& cache() const { return *cache_; }
   [[nodiscard]] const Snapshot& snapshot() const { return *snapshot_; }
   [[nodiscard]] Rows& rows() { return rows_; }
   [[nodiscard]] const MassTree& masses();
@@ -54,10 +55,10 @@ class Scanner {
   void use_newest();
   void walk(Section last_read, const Progress& progress, const RowVisitor& visit);
 
-  Cache cache_;
+  const std::shared_ptr<Cache> cache_ = Cache::make();
   StateLoader loader_;
   std::optional<Snapshot> snapshot_;
-  Rows rows_{cache_};
+  Rows rows_{*cache_};
   StoredTiles tiles_{rows_};
   FrameDecoder decoder_{tiles_};
   StepMasses masses_{{}, 8 * kMiB};

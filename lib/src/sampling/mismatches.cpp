@@ -59,8 +59,7 @@ const ColumnSpec* find_mismatch(const Schema& schema, Gatherer& gatherer, int64_
 
 }  // namespace
 
-void check_steps_are_joined(const Snapshot& snapshot) {
-  Cache cache;
+void check_steps_are_joined(Cache& cache, const Snapshot& snapshot) {
   const Cache::ReadGuard cache_guard(cache);
   const ArrayPool arrays(0);
   WorkerGroup worker_group(cache);

@@ -10,6 +10,7 @@ namespace replaydb {
 // successors. Any read that follows episodes would then be wrong. The check reads no step unless most steps
 // begin an episode.
 void check_steps_are_joined(Rows& rows, Gatherer& gatherer);
-void check_steps_are_joined(const Snapshot& snapshot);  // for a caller that builds no batches
+// For a caller that builds no batches.
+void check_steps_are_joined(Cache& cache, const Snapshot& snapshot);
 
 }  // namespace replaydb

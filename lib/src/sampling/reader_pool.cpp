@@ -13,7 +13,7 @@ ReadScope::ReadScope(ReaderPool& pool)
     : pool_(pool),
       priorities_(pool.priorities_),
       snapshot_(pool.snapshots_.current()),
-      cache_guard_(pool.resources_.cache),
+      cache_guard_(pool.snapshots_.cache()),
       context_(pool.lend()) {
   context_->worker_group.use(snapshot_.get());
 }
@@ -53,7 +53,7 @@ ReaderPool::ReaderPool(HandleResources& resources, Snapshots& snapshots, Priorit
 
 std::unique_ptr<ReadContext> ReaderPool::lend() {
   const Lock lock(mutex_);
-  if (idle_.empty()) return std::make_unique<ReadContext>(resources_.cache, resources_.budget->arrays());
+  if (idle_.empty()) return std::make_unique<ReadContext>(snapshots_.cache(), resources_.budget->arrays());
   std::unique_ptr<ReadContext> context = std::move(idle_.back());
   idle_.pop_back();
   return context;

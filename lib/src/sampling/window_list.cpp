@@ -112,7 +112,9 @@ std::vector<WindowList::Window> WindowList::find_windows(const SegmentRef& segme
 RowHeader WindowList::header_of(Search& search, const RowRef& place) {
   const Segment& segment = *search.segment;
   if (place.segment != search.segment) return rows_.header(place);
-  if (search.all_rows == nullptr && ++search.rows_read <= segment.rows / 32) return rows_.header(place);
+  if (search.all_rows == nullptr &&
+      (Rows::piece(place).peek() != nullptr || ++search.rows_read <= segment.rows / 32))
+    return rows_.header(place);
   if (search.all_rows == nullptr)
     search.all_rows =
         rows_.fetcher().get({segment, Section::rows, 0, segment.directory_offset(0)}, search.buffer);

@@ -1,10 +1,8 @@
 #include "shared/shared_index.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "base/waiting.h"
-#include "lmdb/directory.h"
 
 namespace replaydb {
 namespace {
@@ -36,38 +34,29 @@ constexpr double kLongestBurst = 2;  // seconds' worth of writes
 }  // namespace
 
 SharedIndex::SharedIndex(const Path& directory, bool may_create)
-    : file_(File::try_open(may_create ? without_link(directory / kIndexFile) : directory / kIndexFile,
-                           O_RDWR | (may_create ? O_CREAT : 0))),
-      writable_(static_cast<bool>(file_)) {
-  if (!file_) file_ = File::try_open(directory / kIndexFile, O_RDONLY);
-  if (writable_ && may_create && file_.size() < kTableBlocksAt)
-    platform::allocate_file(file_.fd(), kTableBlocksAt);
+    : index_(directory, kTableBlocksAt, may_create) {
+  if (writable() && may_create && index_.file().size() < kTableBlocksAt)
+    platform::allocate_file(index_.file().fd(), kTableBlocksAt);
 }
 
 template <class T>
 std::optional<T> SharedIndex::read(uint64_t offset) const {
   T value{};
-  const ssize_t got = file_ ? pread(file_.fd(), &value, sizeof value, static_cast<off_t>(offset)) : 0;
-  return got == sizeof value ? std::optional(value) : std::nullopt;
+  return index_.read(offset, std::as_writable_bytes(std::span(&value, 1))) ? std::optional(value) : std::nullopt;
 }
 
 bool SharedIndex::write(uint64_t offset, ByteSpan bytes) const {
-  return writable_ &&
-         pwrite(file_.fd(), bytes.data(), bytes.size(), static_cast<off_t>(offset)) == std::ssize(bytes);
-}
-
-int SharedIndex::follow_replacement() const {
-  if (!file_ || !file_.replaced() || file_.moved_to()) return 0;
-  const File named = File::try_open(file_.path(), writable_ ? O_RDWR : O_RDONLY);
-  // Other threads may be using the descriptor, so it keeps its number.
-  return named ? platform::replace_descriptor(file_.fd(), named.fd()) : errno;
+  return writable() &&
+         pwrite(index_.file().fd(), bytes.data(), bytes.size(), static_cast<off_t>(offset)) == std::ssize(bytes);
 }
 
 std::optional<FreeListSums> SharedIndex::free_list_sums() const {
   const uint64_t size = read<uint64_t>(kFreeListSumsAt).value_or(0);
   if (size == 0 || size > FreeListSums::kMaxBytes) return {};
+  Bytes record(size);
+  if (!index_.read(kFreeListSumsAt + sizeof size, record)) return {};
   try {
-    return decode_record<FreeListSums>(file_.read(kFreeListSumsAt + sizeof size, size), "the shared index");
+    return decode_record<FreeListSums>(record, "the shared index");
   } catch (const Error&) {
     return {};
   }
@@ -92,7 +81,7 @@ bool SharedIndex::change_counts(const Locks& locks, const std::function<bool(Lim
   const Lock lock(counts_mutex_);
   int error = 0;
   const bool changed = locks.with_counts_locked([&]() UNCHECKED_LOCKS {
-    error = follow_replacement();
+    error = index_.follow_replacement();
     const LimiterCounts stored = read<LimiterCounts>(kCountsAt).value_or(LimiterCounts());
     LimiterCounts counts{stored.inserted + unwritten_counts_.inserted,
                          stored.sampled + unwritten_counts_.sampled};
@@ -106,13 +95,13 @@ bool SharedIndex::change_counts(const Locks& locks, const std::function<bool(Lim
                                                                            counts.sampled - stored.sampled};
     return accepted;
   });
-  if (error != 0) fail_system(error, "open", file_.path());
+  if (error != 0) fail_system(error, "open", index_.file().path());
   return changed;
 }
 
 void SharedIndex::publish(const Locks& locks) {
   const double now = coarse_seconds();
-  if (!writable_ || next_write_at_ > now) return;
+  if (!writable() || next_write_at_ > now) return;
   const Lock lock(slot_mutex_);
   next_write_at_ = std::max(next_write_at_.load(), now - kLongestBurst) + 1 / kWritesPerSecond;
   try {

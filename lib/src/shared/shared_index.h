@@ -4,22 +4,21 @@
 #include <functional>
 #include <vector>
 
-#include "base/file.h"
 #include "base/mutex.h"
 #include "lmdb/free_list.h"
 #include "replaydb/maintenance.h"
+#include "shared/index_file.h"
 #include "shared/locks.h"
 
 namespace replaydb {
 
 // The table of segments takes these two places in the index file; see table/table_file.h.
-inline constexpr uint64_t kTableHeaderAt = 16;
+inline constexpr uint64_t kTableHeaderAt = 8;
 inline constexpr uint64_t kTableBlocksAt = 65536;
 
 // Owns the index file, through which handles share a commit counter, the checksums of LMDB's free list, the
 // limiter's counts and their own activity. Nothing in the file is trusted, so any bytes are valid, and a
-// handle works without the file. Any thread may call it. The file is not mapped: touching a map raises SIGBUS
-// once the file is truncated, and so does writing to a map on a full copy-on-write disk.
+// handle works without the file. Any thread may call it.
 class SharedIndex : public FreeListCheck::SharedSums {
  public:
   using Counter = std::atomic<uint64_t>;
@@ -41,10 +40,10 @@ class SharedIndex : public FreeListCheck::SharedSums {
 
   SharedIndex(const Path& directory, bool may_create);
 
-  [[nodiscard]] bool writable() const { return writable_; }
+  [[nodiscard]] bool writable() const { return index_.writable(); }
 
-  // Switches to the index file that has replaced the open one, if any. Returns an errno, or zero.
-  int follow_replacement() const;
+  // Switches to the index file that has replaced the open one, if any.
+  void follow_replacement() const { index_.follow_replacement(); }
 
   // Returns a number that changes with each commit to this store, or nothing if the file cannot be read.
   [[nodiscard]] std::optional<uint64_t> commit_mark() const;
@@ -71,8 +70,7 @@ class SharedIndex : public FreeListCheck::SharedSums {
   [[nodiscard]] std::optional<T> read(uint64_t offset) const;
   bool write(uint64_t offset, ByteSpan bytes) const;
 
-  File file_;
-  bool writable_ = false;
+  const IndexFile index_;
   Mutex counts_mutex_;
   LimiterCounts unwritten_counts_ GUARDED_BY(counts_mutex_);  // not yet added to the file's counts
   Mutex slot_mutex_;

@@ -1,11 +1,10 @@
 #pragma once
 
-#include "base/file.h"
-#include "base/mutex.h"
+#include "fetch/shared_cache.h"
 
 namespace replaydb {
 
-// What one process's handles on one store share: the counts of their commits and generations, which tell a
+// What one process's handles on one store share: the cache, the counts of their commits and generations, which tell a
 // handle of its siblings' commits without a system call, and the generation gate. Thread-safe.
 class OpenStore {
  public:
@@ -22,6 +21,8 @@ class OpenStore {
   // and be rolled back.
   Mutex& generation_gate() { return generation_gate_; }
 
+  SharedCache& cache() { return cache_; }
+
   void note_commit() { ++commits_; }
   void note_new_generation() { ++generations_; }
   [[nodiscard]] uint64_t commits() const { return commits_; }
@@ -33,6 +34,7 @@ class OpenStore {
   std::atomic<uint64_t> commits_ = 0;
   std::atomic<uint64_t> generations_ = 0;
   Mutex generation_gate_{LockRank::generation};
+  SharedCache cache_;
 };
 
 }  // namespace replaydb

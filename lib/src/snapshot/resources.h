@@ -1,6 +1,5 @@
 #pragma once
 
-#include "fetch/cache.h"
 #include "fetch/memory_budget.h"
 #include "replaydb/store.h"
 #include "shared/shared_index.h"
@@ -24,7 +23,6 @@ struct HandleResources {
   const std::shared_ptr<MemoryBudget> budget;
   SharedIndex index;
   Locks locks;
-  Cache cache;
 };
 
 }  // namespace replaydb

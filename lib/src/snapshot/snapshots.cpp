@@ -19,6 +19,7 @@ Snapshots::Snapshots(HandleResources& resources)
                                     .is_frozen = resources.options.snapshot}),
       table_budget_(loader_.table_budget()),
       open_store_(OpenStore::of(resources.directory, loader_.state()->root.store_id)),
+      cache_share_(open_store_->cache(), resources.budget->total_bytes()),
       state_(loader_.state()) {
   const Lock lock(loader_mutex_);
   adopt_loaded_state();
@@ -78,7 +79,7 @@ void Snapshots::adopt_loaded_state() {
   // Steps that are dropped at the ring's beginning get no drop record.
   const bool has_shrunk = state->version().steps() < earlier->version().steps() && !state->root.max_disk;
   drops_seen_ += drops_of(state) != drops_of(earlier) || has_shrunk ? 1 : 0;
-  state_bytes_ = state->table.summary_bytes() + state->changes.memory_bytes();
+  state_bytes_ = state->table.summary_bytes() + state->table.mapped_bytes() + state->changes.memory_bytes();
   generation_ = state->generation;
   check_settings(state->root);
 }
@@ -143,17 +144,15 @@ bool Snapshots::is_damage(const ValueCheckError& error) {
 }
 
 void Snapshots::report_damage(const CorruptError& error) const {
-  // Empty the cache, since the bytes may be right when they are read from the file again.
-  resources_.cache.fit(0);
   fail_damaged(committed()->data->directory, error.what());
 }
 
 void Snapshots::fit_cache() const {
   MemoryBudget& budget = *resources_.budget;
   budget.set(MemoryBudget::Use::table, state_bytes_ + table_budget_.used_bytes);
-  resources_.cache.fit(budget.cache_limit());
+  const uint64_t cached = cache_share_.fit(budget.taken_bytes());
   const uint64_t buffers = budget.arrays().idle_bytes() + sealed_bytes_ + open_bytes_;
-  resources_.index.activity.memory_bytes.store(budget.used_bytes() + resources_.cache.bytes() + buffers,
+  resources_.index.activity.memory_bytes.store(budget.used_bytes() + cached + buffers,
                                                std::memory_order_relaxed);
 }
 

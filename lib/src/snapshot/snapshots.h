@@ -64,6 +64,7 @@ class Snapshots {
     }
   }
 
+  [[nodiscard]] Cache& cache() const { return cache_share_.cache(); }
   // Shrinks the cache to what the table, the write buffers and the other users leave of the budget.
   void fit_cache() const;
 
@@ -103,6 +104,7 @@ class Snapshots {
   bool is_committing_ GUARDED_BY(loader_mutex_) = false;
   const TableBudget& table_budget_;
   const std::shared_ptr<OpenStore> open_store_;
+  mutable SharedCache::Share cache_share_;
   std::atomic<bool> is_sole_writer_ = false;
   // The current snapshot has all commits up to this commit_mark(), and all commits before this time.
   std::atomic<uint64_t> loaded_mark_ = 0;

@@ -33,7 +33,7 @@ StateLoader::StateLoader(const Path& directory, Settings settings)
     : directory_(directory),
       settings_(std::move(settings)),
       table_budget_(std::make_shared<TableBudget>(settings_.table_bytes)) {
-  if (settings_.locks != nullptr) publisher_.emplace(directory, *settings_.locks);
+  if (settings_.locks != nullptr) publisher_.emplace(directory, *settings_.locks, settings_.table_bytes);
   if (settings_.is_frozen) settings_.locks->pin_all_serials();
   const auto data = open_data_file(directory, settings_.salvaged);
   if (settings_.salvaged == nullptr) {
@@ -51,7 +51,7 @@ bool StateLoader::refresh() {
   if (!settings_.is_frozen && data->file.replaced() && !data->file.moved_to()) {
     reload(open_data_file(directory_, settings_.salvaged), Trust::index);
   } else if (publisher_ && publisher_->needs_new_file(state_->table)) {
-    publisher_.emplace(directory_, *settings_.locks);
+    publisher_.emplace(directory_, *settings_.locks, settings_.table_bytes);
     reload(data, Trust::index);
   } else if (LmdbReader(data->file, data->salvaged).transaction() != state_->transaction) {
     reload(data, state_->table.may_move() ? Trust::lmdb_only : Trust::earlier_and_index);

@@ -15,12 +15,11 @@ inline constexpr std::array kLookups = {Lookup::seq, Lookup::id, Lookup::address
 // Returns the last index whose key is at most `key`, or 0. The search is branch-free, since lookups are
 // random. It takes as many rounds as a list of `most_keys` would, so that the CPU predicts the loop's end
 // even when the lists differ in length.
-inline size_t last_not_above(std::span<const uint64_t> keys, uint64_t key, size_t most_keys = 0) {
+size_t last_not_above(size_t count, const auto& key_at, uint64_t key, size_t most_keys = 0) {
   size_t base = 0;
-  size_t count = keys.size();
   for (size_t longest = std::max(most_keys, count); longest > 1; longest -= longest / 2) {
     const size_t half = count / 2;
-    base += keys[base + half] <= key ? half : 0;
+    base += key_at(base + half) <= key ? half : 0;
     count -= half;
   }
   return base;
@@ -34,7 +33,8 @@ struct KeyList {
 
   // The only item that may have `key`.
   [[nodiscard]] std::optional<uint32_t> find(uint64_t key, size_t most_keys = 0) const {
-    return keys.empty() ? std::nullopt : std::optional(items[last_not_above(keys, key, most_keys)]);
+    if (keys.empty()) return {};
+    return items[last_not_above(keys.size(), [&](size_t index) { return keys[index]; }, key, most_keys)];
   }
 };
 

@@ -54,4 +54,12 @@ inline bool any_holds(std::span<const IdSpan> spans, uint64_t id) {
   return std::ranges::any_of(spans, [&](const IdSpan& span) { return span.holds(id); });
 }
 
+// `item` is a segment or a SegmentSummary, whose seqs end at `end_seq`.
+bool has_key(const auto& item, uint64_t end_seq, Lookup by, uint64_t key) {
+  if (by == Lookup::seq) return item.first_seq <= key && key < end_seq;
+  if (by == Lookup::id) return any_holds(item.ids, key);
+  return std::ranges::any_of(item.heap,
+                             [&](const HeapSpan& span) { return span.begin <= key && key < span.end; });
+}
+
 }  // namespace replaydb

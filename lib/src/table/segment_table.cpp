@@ -98,10 +98,7 @@ SegmentRef SegmentTable::by_serial(uint64_t serial) const {
 
 SegmentRef SegmentTable::read_segment(const TableBlock& block, Lookup by, uint64_t key) const {
   const TableBlock::Place place = block.place();
-  if (!place.readable()) return nullptr;
-  SegmentRef segment = index_->read_segment(block.summary(), place.offset, by, key);
-  if (!segment) block.set_place({place.offset, true});
-  return segment;
+  return place.readable() ? index_->read_segment(block.summary(), place.offset, by, key) : nullptr;
 }
 
 }  // namespace replaydb

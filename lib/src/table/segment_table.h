@@ -31,6 +31,7 @@ class SegmentTable {
   [[nodiscard]] uint64_t segments() const { return segments_; }
   [[nodiscard]] uint32_t longest_block() const { return longest_block_; }
   [[nodiscard]] uint64_t summary_bytes() const { return summary_bytes_; }
+  [[nodiscard]] uint64_t mapped_bytes() const { return index_ ? index_->mapped_bytes() : 0; }
   [[nodiscard]] bool may_move() const { return may_move_; }
   // Whether the table has exactly the version's segments, with no step missing.
   [[nodiscard]] bool adds_up_to(const Version& version) const;
@@ -52,7 +53,7 @@ class SegmentTable {
   // These throw StaleSnapshot if later commits have deleted the block's segments.
   [[nodiscard]] std::shared_ptr<const SegmentList> open(const TableBlock& block) const;
   [[nodiscard]] SegmentRef by_serial(uint64_t serial) const;  // or null
-  // One segment of a block that is not in RAM. Null if the shared index does not have the block.
+  // One segment of a block that is not in RAM. If the result is null, open() must decide.
   [[nodiscard]] SegmentRef read_segment(const TableBlock& block, Lookup by, uint64_t key) const;
 
  private:

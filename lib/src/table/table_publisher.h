@@ -13,8 +13,8 @@ class TablePublisher {
   // Whether the blocks that the index lists may have misled the handle.
   enum class Listing { trusted, suspect };
 
-  TablePublisher(const Path& directory, const Locks& locks)
-      : file_(std::make_shared<const TableFile>(directory)), locks_(locks) {}
+  TablePublisher(const Path& directory, const Locks& locks, uint64_t most_mapped_bytes)
+      : file_(std::make_shared<const TableFile>(directory, most_mapped_bytes)), locks_(locks) {}
 
   [[nodiscard]] const std::shared_ptr<const TableFile>& file() const { return file_; }
   // Whether a new TablePublisher would do better, since the index was made anew.

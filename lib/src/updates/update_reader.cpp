@@ -41,7 +41,7 @@ void UpdateReader::want(const ColumnSpec& column, uint64_t seq) {
   if (const Journal& journal = changes_->journal; journal.columns.may_have(column.index))
     journal.table->prefetch(column.index, seq);
   const auto line = line_of(column, seq);
-  if (line && !fetcher_.want(*line) && line->cached() != nullptr) prefetch({line->cached(), line->size});
+  if (line && !fetcher_.want(*line) && line->peek() != nullptr) prefetch({line->peek(), line->size});
 }
 
 const std::byte* UpdateReader::find_cell(const ColumnSpec& column, uint64_t seq) {

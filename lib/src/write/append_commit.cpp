@@ -61,7 +61,7 @@ void AppendCommit::plan_compaction(StepMasses& masses) {
 void AppendCommit::write(Edit& edit, const WriterSlot& writer, Cache& cache, SegmentImage& image) {
   Version& live = edit.root.live;
   for (const auto& [write_buffer, fill] : write_buffers_) {
-    if (fill.rows > 0 || fill.heap_bytes > 0) write_segment(edit, *write_buffer, cache, image);
+    if (fill.rows > 0 || fill.heap_bytes > 0) write_segment(edit, *write_buffer, image);
     live.end_seq += fill.rows;
     live.added += fill.rows;
   }
@@ -103,14 +103,14 @@ void AppendCommit::write_updates(Edit& edit, Rows& rows) const {
   writer.finish();
 }
 
-void AppendCommit::write_segment(Edit& edit, const WriteBuffer& write_buffer, Cache& cache,
+void AppendCommit::write_segment(Edit& edit, const WriteBuffer& write_buffer,
                                  SegmentImage& image) {
   Version& live = edit.root.live;
   std::vector inputs = {SegmentInput::of(write_buffer, live.end_seq)};
   std::deque<Bytes> merged;
   // A segment absorbs its predecessor unless the predecessor is much larger, so a step is rewritten log n
   // times.
-  for (uint64_t bytes = inputs[0].entry.used_bytes(), holes = 0; written_.empty();) {
+  for (uint64_t bytes = inputs[0].entry.used_bytes(), holes = 0; !has_written_segment_;) {
     const SegmentRef before = segments_.back();
     if (!before || before->end_seq() <= live.begin_seq || bytes + before->used_bytes() > target_ ||
         before->used_bytes() > std::max(2 * bytes, 32 * kKiB)) {
@@ -127,7 +127,7 @@ void AppendCommit::write_segment(Edit& edit, const WriteBuffer& write_buffer, Ca
   live.segments.add(segment->serial);
   live.digest ^= segment->salt;
   segments_.push_back(segment);
-  written_.push_back({segment->serial, cache.warm(std::array{ByteSpan(image.rows)}), cache.warm(image.heap)});
+  has_written_segment_ = true;
 }
 
 void AppendCommit::write_streams(Edit& edit, const WriterSlot& writer) const {
@@ -177,15 +177,6 @@ void AppendCommit::write_log(Edit& edit) const {
     live.log = live.log.from(compaction_->first_serial);
     live.log_bytes -= compaction_->log_bytes_before;
     live.compaction.reset();
-  }
-}
-
-void AppendCommit::hand_over_regions(const SegmentTable& table, Cache& cache) {
-  for (Written& written : written_) {
-    const SegmentRef segment = table.by_serial(written.serial);
-    if (!segment) continue;
-    cache.adopt(*segment, Section::rows, std::move(written.rows));
-    cache.adopt(*segment, Section::heap, std::move(written.heap));
   }
 }
 

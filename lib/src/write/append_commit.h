@@ -31,19 +31,11 @@ class AppendCommit {
 
   // `image` is a buffer to reuse.
   void write(Edit& edit, const WriterSlot& writer, Cache& cache, SegmentImage& image);
-  // Gives the cache the bytes of the new segments. `table` must include this commit.
-  void hand_over_regions(const SegmentTable& table, Cache& cache);
 
  private:
-  struct Written {
-    uint64_t serial;
-    std::unique_ptr<Region> rows;
-    std::unique_ptr<Region> heap;
-  };
-
   void plan_compaction(StepMasses& masses);
   void write_updates(Edit& edit, Rows& rows) const;
-  void write_segment(Edit& edit, const WriteBuffer& write_buffer, Cache& cache, SegmentImage& image);
+  void write_segment(Edit& edit, const WriteBuffer& write_buffer, SegmentImage& image);
   void write_streams(Edit& edit, const WriterSlot& writer) const;
   void write_positions(std::vector<SenderPosition>& senders) const;
   void write_log(Edit& edit) const;
@@ -56,7 +48,7 @@ class AppendCommit {
   std::optional<LogCompaction> compaction_;
   LogRecord compaction_piece_;
   LiveSegments segments_;
-  std::vector<Written> written_;
+  bool has_written_segment_ = false;
 };
 
 }  // namespace replaydb

@@ -12,7 +12,7 @@ Committer::Committer(HandleResources& resources, Snapshots& snapshots, Prioritie
       appender_(appender),
       free_list_(resources.index),
       schedule_(resources.options.commit_interval),
-      disk_limit_(*this, snapshots, resources.cache) {}
+      disk_limit_(*this, snapshots) {}
 
 void Committer::start() {
   if (!thread_.joinable()) thread_ = start_thread("replaydb-commit", [this] { run(); });

@@ -97,14 +97,13 @@ void Committer::commit_buffers() {
   bool has_steps = false;
   const auto fill_edit = [&](Edit& edit, const Snapshot& snapshot) {
     keep_reserve(snapshot.directory());
-    append.write(edit, slot_, resources_.cache, image_);
+    append.write(edit, slot_, snapshots_.cache(), image_);
     next_serial = edit.root.next_serial;
     has_steps = edit.root.live.added != snapshot.root().live.added;
   };
   locked.commit(fill_edit, SpareSpace::keep);
   if (has_steps) has_committed_steps_ = true;
   Priorities::Access(priorities_).masses().note_commit(append.priority_updates(), next_serial);
-  append.hand_over_regions(snapshots_.committed()->table, resources_.cache);
 }
 
 // A sweep is an empty commit, which deletes some garbage as every commit does. Returns false if it must wait

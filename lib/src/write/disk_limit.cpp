@@ -53,7 +53,7 @@ void DiskLimit::free_dropped_steps() {
 
 void DiskLimit::vacuum() {
   Committer::CommitScope locked(committer_);
-  SnapshotRows rows(cache_, locked.snapshot());
+  SnapshotRows rows(snapshots_.cache(), locked.snapshot());
   const Vacuum vacuum(locked.snapshot(), Vacuum::Urgency::instead_of_eviction);
   if (!vacuum.has_work()) return;
   locked.commit([&](Edit& edit, const Snapshot&) { vacuum.write(edit, rows); }, Committer::SpareSpace::keep);
@@ -62,7 +62,7 @@ void DiskLimit::vacuum() {
 std::vector<uint64_t> DiskLimit::packs_of_new_drops(const Snapshot& snapshot) {
   if (std::exchange(freed_generation_, snapshot.generation()) != snapshot.generation()) freed_ = {};
   if (snapshot.version().changes[Kind::pack].empty()) return {};
-  SnapshotRows rows(cache_, snapshot);
+  SnapshotRows rows(snapshots_.cache(), snapshot);
   std::set<uint64_t> packs;
   const auto note_packs = [&](uint64_t seq, uint64_t end) {
     for (; seq < end; ++seq) {
@@ -102,7 +102,7 @@ void DiskLimit::free_dropped_updates() {
 
 std::vector<uint64_t> DiskLimit::evict() {
   Committer::CommitScope locked(committer_);
-  SnapshotRows rows(cache_, locked.snapshot());
+  SnapshotRows rows(snapshots_.cache(), locked.snapshot());
   const Snapshot& snapshot = locked.snapshot();
   const Version& live = snapshot.version();
   const uint64_t limit = snapshot.root().max_disk.value_or(UINT64_MAX);
@@ -121,7 +121,7 @@ std::vector<uint64_t> DiskLimit::evict() {
 void DiskLimit::rewrite(std::span<const uint64_t> packs) {
   while (!packs.empty()) {
     Committer::CommitScope locked(committer_);
-    SnapshotRows rows(cache_, locked.snapshot());
+    SnapshotRows rows(snapshots_.cache(), locked.snapshot());
     size_t done = 0;
     locked.commit([&](Edit& edit, const Snapshot&) { done = rewrite_packs(edit, rows.updates(), packs); },
                   Committer::SpareSpace::keep);

@@ -13,8 +13,8 @@ class Committer;
 class DiskLimit {
  public:
   // The arguments must outlive the DiskLimit.
-  DiskLimit(Committer& committer, Snapshots& snapshots, Cache& cache)
-      : committer_(committer), snapshots_(snapshots), cache_(cache) {}
+  DiskLimit(Committer& committer, Snapshots& snapshots)
+      : committer_(committer), snapshots_(snapshots) {}
 
   void enforce();
 
@@ -30,7 +30,6 @@ class DiskLimit {
 
   Committer& committer_;  // for its commit lock
   Snapshots& snapshots_;
-  Cache& cache_;
   // The dropped steps whose blobs were freed.
   StepSet freed_;
   uint64_t freed_generation_ = 0;

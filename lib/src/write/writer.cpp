@@ -68,7 +68,7 @@ void Writer::vacuum() {
     if (!Vacuum(*snapshots_.current(), kUrgency, first).has_work()) return;
     const Lock calls(calls_);
     commit([&](Edit& edit, const Snapshot& snapshot) {
-      SnapshotRows rows(resources_.cache, snapshot);
+      SnapshotRows rows(snapshots_.cache(), snapshot);
       first = std::max(first.load(), Vacuum(snapshot, kUrgency, first).write(edit, rows));
     });
   } catch (const StaleSnapshot&) {

@@ -116,7 +116,7 @@ class Writer {
     check_usable();
     return snapshots_.read([&] {
       const SnapshotRef snapshot = snapshots_.current();
-      SnapshotRows rows(resources_.cache, *snapshot);
+      SnapshotRows rows(snapshots_.cache(), *snapshot);
       return body(rows);
     });
   }

@@ -125,7 +125,7 @@ size_t Writer::update_priorities(std::span<const int64_t> ids, std::span<const d
     applied += snapshots_.read([&] {
       const Priorities::Access access(priorities_);
       const Uninterruptible mutex_is_held;
-      SnapshotRows rows(resources_.cache, *access.snapshot());
+      SnapshotRows rows(snapshots_.cache(), *access.snapshot());
       return update_chunk(rows, access);
     });
     committer_.note_change();

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <set>
+
+#include "fetch/cache.h"
+
+namespace replaydb {
+
+// Owns the Cache that a process's handles on one store share, and sizes it: the cache gets the largest of
+// their budgets, less what all the handles need for other things. Thread-safe.
+class SharedCache {
+ public:
+  // One handle's part in the cache. The SharedCache must outlive it.
+  class Share {
+   public:
+    Share(SharedCache& shared, uint64_t budget_bytes);
+    ~Share();
+    Share(const Share&) = delete;
+    Share& operator=(const Share&) = delete;
+
+    [[nodiscard]] Cache& cache() const { return *shared_.cache_; }
+    // Notes how much of its budget the handle needs for other things, and fits the cache. Returns the part of
+    // the cache's bytes that falls to this handle, so that the handles' figures add up to the process's.
+    uint64_t fit(uint64_t taken_bytes);
+
+   private:
+    SharedCache& shared_;
+    const uint64_t budget_bytes_;
+    std::atomic<uint64_t> taken_bytes_ = 0;
+  };
+
+ private:
+  void fit() const;
+
+  const std::shared_ptr<Cache> cache_ = Cache::make();
+  Mutex mutex_;
+  std::multiset<uint64_t> budgets_ GUARDED_BY(mutex_);
+  std::atomic<uint64_t> largest_budget_ = 0;
+  // These two are sums over the handles.
+  std::atomic<uint64_t> budget_bytes_ = 0;
+  std::atomic<uint64_t> taken_bytes_ = 0;
+};
+
+}  // namespace replaydb
