@@ -247,7 +247,7 @@ def test_a_draw_whose_segments_are_merged_gives_its_seeds_batch(path, draw):
             return reader.sample_sequences(3000, 5, pad=draw == "padded", seed=1)
         return reader.sample(3000, n_step=3 if draw == "n_step" else 1, seed=1)
 
-    writer = replaydb.open(path, capacity=10**6)
+    writer = replaydb.open(path, capacity=10**6, memory="1MiB")  # The readers share its budget.
     writer.extend(steps.make(range(4000)))
     writer.flush()
     add(4000, 4140)  # an episode ends there

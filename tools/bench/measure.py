@@ -120,6 +120,15 @@ def resident_bytes() -> int:
     return _kibibytes("/proc/self/status", "VmRSS")
 
 
+def anonymous_bytes() -> int:
+    return _kibibytes("/proc/self/status", "RssAnon")
+
+
+def proportional_bytes() -> int:
+    """The resident memory, with each page divided among the processes that map it."""
+    return _kibibytes("/proc/self/smaps_rollup", "Pss")
+
+
 class Memory:
     """How far this process's peak resident memory, mapped files included, has grown since this was made."""
 
@@ -129,9 +138,14 @@ class Memory:
         _libc.malloc_trim(0)
         pathlib.Path("/proc/self/clear_refs").write_text("5")
         self._start = resident_bytes()
+        self._anonymous_start = anonymous_bytes()
 
     def growth(self) -> int:
         return _kibibytes("/proc/self/status", "VmHWM") - self._start
+
+    def anonymous_growth(self) -> int:
+        """Of the memory that the kernel cannot take back. The kernel keeps no peak of it."""
+        return anonymous_bytes() - self._anonymous_start
 
 
 def _files(folder: pathlib.Path) -> list[pathlib.Path]:
@@ -148,10 +162,13 @@ def bytes_read() -> int:
 
 
 def drop_page_cache(folder: pathlib.Path) -> None:
-    """Evicts the files under `folder`. The kernel keeps mapped and dirty pages, so those are released first."""
+    """Evicts the files under `folder`, but for replaydb's cache, which is mapped read-only and within its budget.
+
+    The kernel keeps mapped and dirty pages, so the others are released first.
+    """
     for line in pathlib.Path("/proc/self/maps").read_text().splitlines():
         span, permissions = line.split()[:2]
-        if f" {folder.resolve()}/" in line and permissions.endswith("s"):
+        if f" {folder.resolve()}/" in line and permissions == "rw-s":
             start, stop = (int(address, 16) for address in span.split("-"))
             if _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED):
                 raise OSError(ctypes.get_errno(), f"cannot release the mapping {line}")

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "commands.h"
-#include "platform/platform.h"
+#include "platform/job_limits.h"
 #include "support/stores.h"
 #include "support/terminal.h"
 
@@ -36,6 +36,7 @@ struct Needs {
   uint64_t disk_available = 0;  // includes what the store already takes
   uint64_t ram_bytes = 0;
   uint64_t in_ram_bytes = 0;
+  uint64_t ram_available = platform::memory_limit_bytes();
 };
 
 struct Rate {
@@ -141,12 +142,13 @@ Advice advise(const PlanArguments& args, const Needs& needs, std::vector<Rate> r
   const double best = std::ranges::max(rates, {}, &Rate::batches_per_second).batches_per_second;
   std::erase_if(rates, [&](const Rate& rate) { return rate.batches_per_second < 0.9 * best; });
 
-  // Advise a budget that holds the whole store, if the store is small compared with the host's RAM.
+  // Advise a budget that holds the whole store, if that leaves most of the job's memory to the trainer.
   const uint64_t whole = std::bit_ceil(needs.disk_bytes);
-  const uint64_t machine = platform::physical_memory_bytes();
-  const bool all_cached = whole <= std::max(args.memory, machine / 16);
-  return {std::ranges::min(rates, {}, &Rate::threads).threads,
-          all_cached ? std::max(whole, args.memory) : args.memory, all_cached};
+  const uint64_t spare = needs.ram_available / 4;
+  const uint64_t asked = needs.ram_bytes <= needs.ram_available ? args.memory : std::min(args.memory, spare);
+  const bool all_cached = whole <= std::max(asked, spare);
+  return {std::ranges::min(rates, {}, &Rate::threads).threads, all_cached ? std::max(whole, asked) : asked,
+          all_cached};
 }
 
 Json plan_json(const Info& store, const Needs& needs, const std::vector<Rate>& rates, const Advice& advice) {
@@ -166,6 +168,7 @@ Json plan_json(const Info& store, const Needs& needs, const std::vector<Rate>& r
           {"disk_bytes", needs.disk_bytes},
           {"disk_available_bytes", needs.disk_available},
           {"ram_bytes", needs.ram_bytes},
+          {"ram_available_bytes", needs.ram_available},
           {"in_ram_buffer_bytes", needs.in_ram_bytes},
           {"rates", measured},
           {"recommendation",
@@ -199,6 +202,11 @@ void print_plan(const PlanArguments& args, const Info& store, const Needs& needs
                 ? "That budget holds the whole store, so sampling will not wait for the disk.\n"
                 : "The full store outgrows the budget, so sampling may be slower than measured here;\n"
                   "batches() reads ahead to hide that.\n");
+  if (needs.ram_bytes > needs.ram_available) {
+    print_line(
+        fmt::format("This job may use only {} of RAM: take the recommended budget, or ask for more memory.",
+                    format_size(needs.ram_available)));
+  }
   if (needs.disk_bytes > needs.disk_available) {
     print_line(fmt::format("This disk has only {} for it: lower the capacity, or set max_disk.",
                            format_size(needs.disk_available)));

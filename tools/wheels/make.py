@@ -25,6 +25,7 @@ LIBRARIES = {
     "fmt": "libfmt-dev",
     "nlohmann_json": "nlohmann-json3-dev",
     "cli11": "libcli11-dev",
+    "libboost-headers": "libboost1.74-dev",
 }
 
 

@@ -66,7 +66,8 @@ void Fetcher::fetch() {
 
 void Fetcher::load_cache(std::span<const Wanted> misses, bool is_warm) {
   for (const Wanted& miss : misses) {
-    if (miss.region != nullptr) load_credit_ += is_warm ? kWarmLoadBytes + 4 * size_t{miss.size} : kColdLoadBytes;
+    if (miss.region != nullptr)
+      load_credit_ += is_warm ? kWarmLoadBytes + 4 * size_t{miss.size} : kColdLoadBytes;
   }
   for (const Wanted& miss : misses) {
     const size_t missing = miss.region != nullptr ? miss.region->missing_bytes() : 0;
@@ -132,7 +133,8 @@ const std::byte* Fetcher::read_now(const Piece& piece, ReadBuffer& buffer) {
   buffer.value_offset = value.file_offset;
   buffer.offset = at;
   buffer.size = wanted;
-  load_cache(std::array{Wanted{at, static_cast<uint32_t>(size), cache_.admit(value, section, *file_)}}, false);
+  load_cache(std::array{Wanted{at, static_cast<uint32_t>(size), cache_.admit(value, section, *file_)}},
+             false);
   return buffer.bytes.data();
 }
 

@@ -15,8 +15,8 @@ class Region;
 enum class Section : uint8_t { rows, heap };
 
 // What the Cache and the Fetcher know of a segment or an overlay: an LMDB value that never changes or moves,
-// and so can be read by its offset in the file. The cache keeps a section only while a FileValue names it. Once
-// a FileValue is part of a snapshot, only the Cache changes it, atomically, so any thread may read it.
+// and so can be read by its offset in the file. The cache keeps a section only while a FileValue names it.
+// Once a FileValue is part of a snapshot, only the Cache changes it, atomically, so any thread may read it.
 struct FileValue {
   FileValue() = default;
   FileValue(Kind kind, uint64_t serial, uint64_t offset, uint32_t rows_bytes, uint32_t heap_bytes)

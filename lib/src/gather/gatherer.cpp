@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "gather/text_columns.h"
+#include "platform/job_limits.h"
 #include "replaydb/units.h"
 #include "schema/reduce.h"
 
@@ -16,13 +17,13 @@ size_t stored_length(const ColumnSpec& column, StoredValue value) {
 }  // namespace
 
 void check_batch_fits(const Schema& schema, std::span<const size_t> columns, uint64_t steps) {
-  static const uint64_t memory = platform::physical_memory_bytes();
+  static const uint64_t memory = platform::memory_limit_bytes();
   uint64_t step_bytes = sizeof(int64_t) + sizeof(float);  // an id and a weight
   for (const size_t column : columns)
     step_bytes += schema.columns[column].variable() ? 0 : schema.columns[column].sampled_bytes();
   if (steps <= memory / step_bytes) return;
   fail<std::invalid_argument>(
-      "{} steps of {} each are more than this machine's {} of memory; ask for fewer steps or fields", steps,
+      "{} steps of {} each are more than this job's {} of memory; ask for fewer steps or fields", steps,
       format_size(step_bytes), format_size(memory));
 }
 

@@ -77,7 +77,7 @@ class Gatherer {
   std::vector<const ColumnSpec*> updated_;
 };
 
-// Throws std::invalid_argument if a batch of `steps` steps would be larger than the machine's memory.
+// Throws std::invalid_argument if a batch of `steps` steps would be larger than the job's memory limit.
 void check_batch_fits(const Schema& schema, std::span<const size_t> columns, uint64_t steps);
 
 }  // namespace replaydb

@@ -97,7 +97,8 @@ PruneResult prune_store(const Path& directory, const PruneOptions& options) {
     fail<SchemaError>("return_below needs a reward, but the fields are {}",
                       scanner.snapshot().schema()->list_names());
   }
-  if (options.shorter_than || options.return_below) check_steps_are_joined(scanner.cache(), scanner.snapshot());
+  if (options.shorter_than || options.return_below)
+    check_steps_are_joined(scanner.cache(), scanner.snapshot());
   const SizePlan size = options.max_size ? plan_size(scanner, *options.max_size) : SizePlan();
   Root root = scanner.snapshot().root();
   root.live.begin_seq =

@@ -1,7 +1,6 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/statfs.h>
@@ -11,13 +10,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
 #include <fstream>
 #include <string>
-#include <thread>
 
 #include "platform/platform.h"
 
@@ -180,28 +177,12 @@ bool check_at_exit(bool (*has_failed)()) {
   return on_exit(handler, reinterpret_cast<void*>(has_failed)) == 0;
 }
 
-uint64_t physical_memory_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
-
 std::optional<uint64_t> resident_bytes(int64_t pid) {
   std::ifstream statm("/proc/" + std::to_string(pid) + "/statm");
   uint64_t size = 0;
   uint64_t resident = 0;
   if (!(statm >> size >> resident)) return {};
   return resident * sysconf(_SC_PAGESIZE);
-}
-
-int usable_cpus() {
-  cpu_set_t allowed;
-  int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                 ? CPU_COUNT(&allowed)
-                 : static_cast<int>(std::thread::hardware_concurrency());
-  double quota = 0;
-  double period = 0;
-  const bool limited = (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) ||
-                       ((std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota) &&
-                        (std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period));
-  if (limited && quota > 0 && period > 0) cpus = std::min(cpus, static_cast<int>(std::ceil(quota / period)));
-  return std::max(cpus, 1);
 }
 
 bool is_main_thread() { return syscall(SYS_gettid) == getpid(); }

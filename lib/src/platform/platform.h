@@ -70,10 +70,7 @@ bool has_ended(int64_t pid);  // false unless the process has certainly ended
 // function only once. Returns whether the handler was registered.
 bool check_at_exit(bool (*has_failed)());
 
-uint64_t physical_memory_bytes();
 std::optional<uint64_t> resident_bytes(int64_t pid);
-// The CPUs that this process may use: its affinity, capped by its cgroup's quota.
-int usable_cpus();
 bool is_main_thread();
 // Counts this thread's voluntary context switches, such as waits for the disk.
 uint64_t sleeps_of_this_thread();

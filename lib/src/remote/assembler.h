@@ -5,6 +5,7 @@
 #include "base/thread_pool.h"
 #include "base/waiting.h"
 #include "codec/frame_decoder.h"
+#include "platform/job_limits.h"
 #include "remote/sent_batch.h"
 
 namespace replaydb {

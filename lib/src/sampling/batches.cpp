@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "base/waiting.h"
+#include "platform/job_limits.h"
 #include "sampling/batch_source.h"
 #include "sampling/per_process.h"
 

@@ -41,7 +41,8 @@ int IndexFile::follow_replacement() const {
   if (!file_ || !file_.replaced() || file_.moved_to()) return 0;
   const File named = File::try_open(file_.path(), writable_ ? O_RDWR : O_RDONLY);
   if (!named) return errno;
-  // Other threads may be using the mapping and the descriptor, so the one stays and the other keeps its number.
+  // Other threads may be using the mapping and the descriptor, so the one stays and the other keeps its
+  // number.
   is_mapped_ = false;
   return platform::replace_descriptor(file_.fd(), named.fd());
 }

@@ -42,12 +42,13 @@ SharedIndex::SharedIndex(const Path& directory, bool may_create)
 template <class T>
 std::optional<T> SharedIndex::read(uint64_t offset) const {
   T value{};
-  return index_.read(offset, std::as_writable_bytes(std::span(&value, 1))) ? std::optional(value) : std::nullopt;
+  return index_.read(offset, std::as_writable_bytes(std::span(&value, 1))) ? std::optional(value)
+                                                                           : std::nullopt;
 }
 
 bool SharedIndex::write(uint64_t offset, ByteSpan bytes) const {
-  return writable() &&
-         pwrite(index_.file().fd(), bytes.data(), bytes.size(), static_cast<off_t>(offset)) == std::ssize(bytes);
+  return writable() && pwrite(index_.file().fd(), bytes.data(), bytes.size(), static_cast<off_t>(offset)) ==
+                           std::ssize(bytes);
 }
 
 std::optional<FreeListSums> SharedIndex::free_list_sums() const {

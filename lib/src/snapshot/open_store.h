@@ -4,8 +4,8 @@
 
 namespace replaydb {
 
-// What one process's handles on one store share: the cache, the counts of their commits and generations, which tell a
-// handle of its siblings' commits without a system call, and the generation gate. Thread-safe.
+// What one process's handles on one store share: the cache, the counts of their commits and generations,
+// which tell a handle of its siblings' commits without a system call, and the generation gate. Thread-safe.
 class OpenStore {
  public:
   // Returns the same object for a store as long as anyone holds it, even if the directory is renamed.

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "lmdb/directory.h"
+#include "platform/job_limits.h"
 
 namespace replaydb {
 namespace {

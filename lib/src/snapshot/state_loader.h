@@ -13,9 +13,9 @@ class StateLoader {
     std::optional<std::string> checkpoint{};  // the checkpoint to load in place of the live store
     // The limit for the table blocks that stay in RAM. As much again of the shared index is mapped.
     uint64_t table_bytes = 8 * kMiB;
-    const Locks* locks = nullptr;             // if set, the loader uses and maintains the shared index
-    const ValueTable* salvaged = nullptr;     // set by a repair; segments may then be missing
-    uint64_t checkpoint_serial = 0;           // if known, it spares reading the other checkpoints
+    const Locks* locks = nullptr;          // if set, the loader uses and maintains the shared index
+    const ValueTable* salvaged = nullptr;  // set by a repair; segments may then be missing
+    uint64_t checkpoint_serial = 0;        // if known, it spares reading the other checkpoints
     // If set, the loader keeps its first root, and pins that root's values through `locks`.
     bool is_frozen = false;
   };

@@ -128,7 +128,8 @@ SegmentRef TableFile::read_segment(const SegmentSummary& block, uint64_t offset,
     const KeyRecord record = key_record(run, last_not_above(count, key_at, key));
     auto segment = decode_segment(block, read({offset + record.offset, record.bytes}));
     const bool is_right = block.serials.contains(segment->serial) && segment->first_seq >= block.first_seq &&
-                          segment->end_seq() <= block.end_seq && has_key(*segment, segment->end_seq(), by, key);
+                          segment->end_seq() <= block.end_seq &&
+                          has_key(*segment, segment->end_seq(), by, key);
     return is_right ? segment : nullptr;
   });
 }

@@ -25,7 +25,7 @@ class TableFile {
   // Locates the current list of blocks. The header changes whenever the list does.
   struct Header {
     static constexpr uint32_t kMagic = 0x49424452;  // "RDBI"
-    static constexpr uint32_t kLayout = 1;  // raise this with any change to the list or the blocks
+    static constexpr uint32_t kLayout = 1;          // raise this with any change to the list or the blocks
 
     Extent list;
     uint64_t list_hash = 0;

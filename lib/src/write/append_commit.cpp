@@ -103,8 +103,7 @@ void AppendCommit::write_updates(Edit& edit, Rows& rows) const {
   writer.finish();
 }
 
-void AppendCommit::write_segment(Edit& edit, const WriteBuffer& write_buffer,
-                                 SegmentImage& image) {
+void AppendCommit::write_segment(Edit& edit, const WriteBuffer& write_buffer, SegmentImage& image) {
   Version& live = edit.root.live;
   std::vector inputs = {SegmentInput::of(write_buffer, live.end_seq)};
   std::deque<Bytes> merged;

@@ -13,8 +13,7 @@ class Committer;
 class DiskLimit {
  public:
   // The arguments must outlive the DiskLimit.
-  DiskLimit(Committer& committer, Snapshots& snapshots)
-      : committer_(committer), snapshots_(snapshots) {}
+  DiskLimit(Committer& committer, Snapshots& snapshots) : committer_(committer), snapshots_(snapshots) {}
 
   void enforce();
 

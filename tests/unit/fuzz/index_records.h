@@ -11,13 +11,11 @@ namespace replaydb::fuzz {
 // store.
 class IndexRecords {
  public:
-  // A table block consists of these two kinds of record, as docs/format.md describes.
+  // A table block consists of its keys, their checksum, and a record for each segment, as docs/format.md
+  // describes. A KeyRecord takes two of these numbers: its key, and then its offset with its size on top.
   struct Keys {
-    uint64_t fingerprint = 0;
-    uint8_t lookup = 0;
-    std::vector<uint64_t> keys;
-    std::vector<uint64_t> entries;  // Each has a segment's offset in the block, and then 32 bits of its size.
-    void fields(auto& io) { io(fingerprint, lookup, keys, entries); }
+    std::vector<uint64_t> numbers;
+    void fields(auto& io) { io(numbers); }
   };
   struct PlacedSegment {
     uint64_t fingerprint = 0;
@@ -110,32 +108,28 @@ class IndexRecords {
   [[nodiscard]] Bytes changed_block(Bytes block, const SegmentSummary& summary, const Plan& plan,
                                     const Change& change) const {
     const size_t nth = plan.index / list_.size();
-    std::vector<Keys> columns;
-    for (size_t at = 0; const uint32_t count : summary.keys) {
-      const std::vector<uint64_t> items(count);
-      const size_t size = encode_record(Keys{0, 0, items, items}).size();
-      columns.push_back(decode_record<Keys>(ByteSpan(block).subspan(at, size), "the original"));
-      at += size;
-    }
+    std::vector<TableFile::KeyRecord> records(summary.keys[0] + summary.keys[1] + summary.keys[2]);
+    const auto key_bytes = std::as_writable_bytes(std::span(records));
+    copy_bytes(key_bytes.data(), ByteSpan(block).first(key_bytes.size()));
     if (plan.part == Part::segment) {
-      const uint64_t chosen = columns[0].entries[nth % columns[0].entries.size()];
-      const auto begin = block.begin() + static_cast<ptrdiff_t>(chosen >> 32);
-      const auto end = begin + static_cast<uint32_t>(chosen);
-      const Bytes record = change({begin, end});
-      const uint64_t growth = record.size() - (end - begin);
-      block.insert(block.erase(begin, end), record.begin(), record.end());
-      for (Keys& column : columns) {
-        for (uint64_t& entry : column.entries)
-          entry += entry == chosen ? growth : entry > chosen ? growth << 32 : 0;
+      const TableFile::KeyRecord chosen = records[nth % summary.keys[0]];
+      const auto begin = block.begin() + chosen.offset;
+      const Bytes record = change({begin, begin + chosen.bytes});
+      const auto growth = static_cast<uint32_t>(record.size()) - chosen.bytes;
+      block.insert(block.erase(begin, begin + chosen.bytes), record.begin(), record.end());
+      for (TableFile::KeyRecord& each : records) {
+        each.bytes += each.offset == chosen.offset ? growth : 0;
+        each.offset += each.offset > chosen.offset ? growth : 0;
       }
+    } else if (plan.part == Part::keys) {
+      Keys keys{std::vector<uint64_t>(2 * records.size())};
+      std::memcpy(keys.numbers.data(), key_bytes.data(), key_bytes.size());
+      Bytes changed = change(encode_record(keys));
+      changed.resize(sizeof(uint32_t) + key_bytes.size());  // The summary fixes the number of keys.
+      copy_bytes(key_bytes.data(), ByteSpan(changed).subspan(sizeof(uint32_t)));
     }
-    for (size_t i = 0, at = 0; i < columns.size(); ++i) {
-      const Bytes original = encode_record(columns[i]);
-      Bytes record = plan.part == Part::keys && i == nth % columns.size() ? change(original) : original;
-      record.resize(original.size());  // The summary fixes the size of the keys.
-      copy_bytes(&block[at], record);
-      at += record.size();
-    }
+    copy_bytes(block.data(), key_bytes);
+    save(&block[key_bytes.size()], hash64(key_bytes, summary.fingerprint));
     return block;
   }
 

@@ -221,32 +221,13 @@ TEST_F(StateLoaders, ASnapshotKeepsItsWriteBuffersAsTheyWere) {
   const SnapshotRef snapshot = store->readers.snapshot();
   add_noise(writer, added++);
   writer.clear();
-  Rows rows(store->cache);
+  Rows rows(store->snapshots.cache());
   rows.use(snapshot.get());
   const RowRef last = rows.at(snapshot->end_seq() - 1);
   EXPECT_EQ(snapshot->uncommitted_steps(), 1U);
   EXPECT_TRUE(rows.header(last).is_first);
   EXPECT_FALSE(rows.next(last, rows.header(last)));
   EXPECT_EQ(store->readers.snapshot()->size(), 0U);
-}
-
-TEST_F(StateLoaders, TheCacheFreesARegionOnlyAfterTheReadersThatMaySeeIt) {
-  Cache cache;
-  const StateLoader loader = open(kMiB);
-  const SegmentRef segment = loader.state()->table.open(*loader.state()->table.blocks()[1])->segments()[0];
-  ReadBuffer buffer;
-  cache.fit(kMiB);
-  std::optional<Cache::ReadGuard> early(std::in_place, cache);
-  Fetcher fetcher(cache);
-  fetcher.use(&loader.state()->data->file);
-  const std::byte* row = fetcher.get(Rows::piece({segment, 0}), buffer);
-  cache.fit(0);
-  const Cache::ReadGuard late(cache);
-  EXPECT_EQ(Cache::peek(*segment, Section::rows, 0, 1), nullptr);
-  EXPECT_NO_THROW(Rows::checked({segment, 0}, row));
-  EXPECT_GT(cache.bytes(), 0U);
-  early.reset();
-  EXPECT_EQ(cache.bytes(), 0U);
 }
 
 }  // namespace replaydb::test

@@ -54,6 +54,7 @@ def footprint(contender: Contender, memory: measure.Memory) -> dict[str, Any]:
     return {
         "steps": contender.capacity,
         "memory": memory.growth(),
+        "anonymous": memory.anonymous_growth(),
         "disk": measure.disk_bytes(contender.folder),
         "version": f"{contender.package} {_version(contender.package)}",
     }
@@ -99,12 +100,15 @@ class Buffer(Trial):
         self.contender = contenders.find(name)(
             setup.recording(workload), self._steps(workload), setup.scratch, rows[0].call == "prioritized"
         )
-        self.memory = fill(self.contender)
+        self.memory = fill(self.contender, **self._settings(rows[0]))
         self.filled = footprint(self.contender, self.memory)
         self.additions = additions(self.contender, self.contender.capacity, 1 << 62)
 
     def _steps(self, workload: str) -> int:
         return _capacity(self.setup, workload, self.name)
+
+    def _settings(self, row: Row) -> dict[str, Any]:
+        return {}
 
     def _check(self, row: Row) -> None:
         check(self.contender, self.call(*next(self.rounds)[0]), _BATCHES[row.call])

@@ -21,8 +21,16 @@ sys.path.append(str(pathlib.Path(__file__).parents[3] / "tests"))
 from support import containers
 
 # Atari's peers hold their usual 200,000 steps, since these would take them 470 GB.
-_STEPS = {"states": 10e6, "wide": 1e6, "atari": 8e6}
+STEPS = {"states": 10e6, "wide": 1e6, "atari": 8e6}
+LARGE_BUDGET = 4096 * MIB  # holds any of these stores
 _STREAMS = 64
+
+
+def read_into_page_cache(folder: pathlib.Path) -> None:
+    for path in folder.rglob("data.mdb"):
+        with path.open("rb", buffering=0) as file:
+            while file.read(MIB):
+                pass
 
 
 class Warm(Buffer):
@@ -37,7 +45,10 @@ class Warm(Buffer):
     def _steps(self, workload: str) -> int:
         if workload == "atari" and self.name != "replaydb":
             return super()._steps(workload)
-        return self.setup.scaled(_STEPS[workload])
+        return self.setup.scaled(STEPS[workload])
+
+    def _settings(self, row: Row) -> dict[str, Any]:
+        return {"memory": LARGE_BUDGET} if row.task == "held" and self.name == "replaydb" else {}
 
     def _work(self, call: str) -> tuple[Callable[..., Any], Rounds]:
         if call == "nstep":
@@ -45,11 +56,10 @@ class Warm(Buffer):
         return super()._work(call)
 
     def prepare(self, row: Row) -> None:
-        for path in self.setup.scratch.rglob("data.mdb"):
-            with path.open("rb", buffering=0) as file:
-                while file.read(MIB):
-                    pass
+        read_into_page_cache(self.setup.scratch)
         super().prepare(row)
+        if row.task == "held":
+            measure.time_calls(self.call, self.rounds, self.setup.seconds(5))  # to fill the cache
 
     def _check(self, row: Row) -> None:
         if row.call != "nstep":
@@ -67,9 +77,9 @@ class ColdStreams(Trial):
         super().__init__(setup, name, rows)
         recording = setup.recording("states")
         loop = recording.take(np.arange(len(recording)))
-        self.store = replaydb.open(setup.scratch / "store", capacity=setup.scaled(_STEPS["states"]))
+        self.store = replaydb.open(setup.scratch / "store", capacity=setup.scaled(STEPS["states"]))
         starts = np.arange(_STREAMS) * len(recording) // _STREAMS
-        for time in range(setup.scaled(_STEPS["states"]) // _STREAMS):
+        for time in range(setup.scaled(STEPS["states"]) // _STREAMS):
             at = (starts + time) % len(recording)
             self.store.add_batch({name: values[at] for name, values in loop.items()})
         self.store.flush()

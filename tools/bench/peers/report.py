@@ -20,6 +20,7 @@ _COLUMNS = {
     "speed": ("replaydb's speed", lambda ratio: f"{number(ratio)}x"),
     "in_buffer": ("in the buffer", duration),
     "memory": ("peak memory", size),
+    "anonymous": ("anonymous memory", size),
     "checkpoint": ("checkpoint", duration),
     "resume": ("resume", duration),
     "disk": ("disk", size),

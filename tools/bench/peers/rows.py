@@ -76,6 +76,15 @@ def _against_plain(name: str, title: str, task: str, call: str, most_cost: float
     return Row(name, title, task, "states", ("replaydb", PLAIN), (Target(1 / most_cost),), call)
 
 
+def _start(workload: str, store: str, call: str) -> Row:
+    work = {
+        "warm": "in the page cache: a new process reaches full speed",
+        "cold": "cold: a new process's first batches",
+    }
+    title = f"{store}, a budget of 4 GiB, {work[call]}"
+    return Row(f"start-{workload}-{call}", title, "start", workload, ("replaydb",), call=call)
+
+
 _TEN_MILLION = "10M states, 8x the budget"
 _ATARI_PEERS = ("replaydb", "sb3", "cpprb", "torchrl-tensor")
 _UNCOMPRESSED = tuple(name for name in _IMAGES if name not in ("replaydb", *CODECS, *LIMITS))
@@ -92,6 +101,9 @@ ROWS = (
     _against_plain("past-states-nstep", f"{_TEN_MILLION}: n_step=3 against 1", "past", "nstep", 1.6),
     _past("states", f"{_TEN_MILLION}, without io_uring", 256, _LARGE, 0.8, "past-pread"),
     _past("states", f"{_TEN_MILLION}, without io_uring", 8192, _LARGE, 0.8, "past-pread"),
+    _past("states", "10M states, a budget of 4 GiB", 8192, ("replaydb", "flashbax"), 1, "held"),
+    *(_start("states", "10M states", call) for call in ("warm", "cold")),
+    *(_start("noise", "2.7 GB of noise", call) for call in ("warm", "cold")),
     _past("wide", "1M steps of 64 floats, 2x the budget", 32768, _LARGE, 0.8),
     _past("atari", "atari, 10x the budget", 32, _ATARI_PEERS, 0.8),
     _past("atari", "atari, 10x the budget", 256, _ATARI_PEERS, 2),

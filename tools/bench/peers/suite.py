@@ -16,7 +16,7 @@ from measure import Calls, Setup
 from output import Results
 from processes import Remote
 
-from peers import buffers, disk, fio, past, report, training
+from peers import buffers, disk, fio, past, report, starts, training
 from peers.rows import BASELINE, ROWS, Row
 from peers.trial import Trial
 
@@ -29,6 +29,8 @@ _TASKS: dict[str, type[Trial]] = {
     "prioritized": buffers.Buffer,
     "past": past.Warm,
     "past-pread": past.Warm,
+    "held": past.Warm,
+    "start": starts.Start,
     "streams": past.ColdStreams,
     "cold": disk.Cold,
     "growth": disk.Cold,

@@ -10,7 +10,7 @@ import recordings
 from measure import Setup
 from output import Results, table
 
-from promises import changes, cliffs, curve, latency, memory, segments, space, threads
+from promises import changes, cliffs, curve, latency, memory, segments, sharing, space, threads
 from promises.figure import cells
 
 # The measurement, and the recordings that it needs.
@@ -21,6 +21,8 @@ _ROWS = {
     "memory-level": (memory.level, ("states",)),
     "memory-envs": (memory.many_envs, ("states",)),
     "memory-bursts": (memory.bursts, ()),
+    "memory-workers": (sharing.workers, ("states",)),
+    "memory-phases": (sharing.phases, ()),
     "memory-plot": (curve.curves, ("pong",)),
     "disk-density": (space.density, ("pong", "breakout")),
     "disk-wraps": (space.wraps, ("states", "pong")),
