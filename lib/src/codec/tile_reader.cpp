@@ -2,7 +2,7 @@
 
 namespace replaydb {
 
-FrameCursor::FrameCursor(const ColumnSpec& column, FrameRef frame)
+FrameCursor::FrameCursor(const ColumnSpec& column, const FrameRef& frame)
     : ref(frame), address(frame.address), may_be_jpeg(column.field.jpeg) {
   const size_t stored_item = dtype_size(column.stored_dtype);
   const size_t items = column.variable() ? ref.bytes / stored_item : column.items / column.planes;

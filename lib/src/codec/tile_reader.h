@@ -13,7 +13,7 @@ namespace replaydb {
 // tile, or of one band of a JPEG.
 struct FrameCursor {
   FrameCursor() = default;
-  FrameCursor(const ColumnSpec& column, FrameRef frame);
+  FrameCursor(const ColumnSpec& column, const FrameRef& frame);
 
   FrameRef ref{};
   uint64_t address = 0;      // of the next piece

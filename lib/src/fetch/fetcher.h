@@ -19,11 +19,14 @@ struct Piece {
     const std::byte* bytes = value.buffered[static_cast<size_t>(section)];
     return bytes != nullptr ? bytes + offset : nullptr;
   }
-  // Null unless the piece is in the cache or in a write buffer. The bytes are good only for a guess or a
-  // prefetch.
-  [[nodiscard]] const std::byte* peek() const {
+  // Null unless the piece is in the cache. The bytes are good only for a guess or a prefetch.
+  [[nodiscard]] const std::byte* peek_cached() const {
     const Region* region = value.region(section);
-    return region != nullptr ? region->peek(offset, size) : buffered();
+    return region != nullptr ? region->peek(offset, size) : nullptr;
+  }
+  [[nodiscard]] const std::byte* peek() const {
+    const std::byte* bytes = peek_cached();
+    return bytes != nullptr ? bytes : buffered();
   }
   [[nodiscard]] uint64_t file_offset() const { return value.section_offset(section) + offset; }
 };
@@ -70,7 +73,11 @@ class Fetcher {
   void use(const File* file);
 
   // Adds the piece to the plan. Returns false instead if the piece is at hand: cached, or fetched already.
-  bool want(const Piece& piece) { return peek_to_plan(piece) == nullptr && want_uncached(piece); }
+  bool want(const Piece& piece) {
+    const std::byte* bytes = peek_to_plan(piece);
+    if (bytes != nullptr) prefetch({bytes, piece.size});
+    return bytes == nullptr && want_uncached(piece);
+  }
   // Like Piece::peek(), for a caller that will plan the piece if the result is null.
   const std::byte* peek_to_plan(const Piece& piece) {
     const std::byte* bytes = piece.peek();
@@ -92,7 +99,7 @@ class Fetcher {
     return bytes != nullptr ? bytes : find_fetched(piece);
   }
   // Returns bytes that no other process can change, so a check of them stays true.
-  const std::byte* get(const Piece& piece, ReadBuffer& buffer) {
+  [[gnu::always_inline]] const std::byte* get(const Piece& piece, ReadBuffer& buffer) {
     ++counts.pieces;
     const Region* region = piece.value.region(piece.section);
     if (region != nullptr && region->peek(piece.offset, piece.size) != nullptr &&

@@ -13,7 +13,7 @@ namespace replaydb {
 bool ReclaimProbe::probe(const std::byte* mapped) {
   constexpr double kSlowSeconds = 10e-6;
   constexpr int kSuspectPieces = 32;
-  constexpr int kPiecesPerProbe = 127;  // a prime, so that each kind of piece in a plan gets its turn
+  constexpr int kPiecesPerProbe = 509;  // a prime, so that each kind of piece in a plan gets its turn
   const double began = monotonic_seconds();
   std::ignore = std::byte{*static_cast<const volatile std::byte*>(mapped)};
   if (monotonic_seconds() - began > kSlowSeconds) {

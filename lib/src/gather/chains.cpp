@@ -11,11 +11,6 @@ std::vector<Chains::Chain> Chains::locate(std::span<const int64_t> starts) {
   return chains;
 }
 
-void Chains::prefetch_row(const Chain& chain) const {
-  const Piece row = Rows::piece(chain.place);
-  if (const std::byte* bytes = row.peek()) prefetch({bytes, row.size});
-}
-
 // Also plans the rows that the chain will probably need later. It assumes that the next hops are as long as
 // `hop`, and looks further ahead as the chain proves to be long. Close rows come in the same read. Distant
 // rows take reads of their own, which pays only while reads wait for the disk.

@@ -24,7 +24,8 @@ class Chains {
       rows_.fetcher().fetch();
       size_t waiting = 0;
       for (size_t i = 0; i < chains.size(); ++i) {
-        if (i + kRowsAhead < chains.size()) prefetch_row(chains[i + kRowsAhead]);
+        for (size_t hops = 0; hops < kHopsAhead && i + kChainsAhead < chains.size(); ++hops)
+          prefetch_row(chains[i + kChainsAhead], hops);
         if (go_on(chains[i], visit) && waiting++ != i) chains[waiting - 1] = std::move(chains[i]);
       }
       chains.resize(waiting);
@@ -32,7 +33,9 @@ class Chains {
   }
 
  private:
-  static constexpr size_t kRowsAhead = 8;
+  // How far ahead rows are prefetched, which hides the memory's latency.
+  static constexpr size_t kChainsAhead = 3;
+  static constexpr size_t kHopsAhead = 4;
 
   struct Chain {
     RowRef place;
@@ -46,7 +49,12 @@ class Chains {
   };
 
   std::vector<Chain> locate(std::span<const int64_t> starts);
-  void prefetch_row(const Chain& chain) const;
+  [[gnu::always_inline]] void prefetch_row(const Chain& chain, size_t hops) const {
+    if (chain.visited + hops >= length_) return;
+    Piece row = Rows::piece(chain.place);
+    row.offset += hops * rows_.usual_hop * row.size;
+    if (const std::byte* bytes = row.peek_cached()) prefetch({bytes, row.size});
+  }
   // Adds the chain's next row to the plan. Returns false instead if the row is in RAM.
   bool want_row(const Chain& chain, uint32_t hop) {
     return rows_.fetcher().peek_to_plan(Rows::piece(chain.place)) == nullptr && want_uncached_row(chain, hop);
@@ -62,6 +70,7 @@ class Chains {
         chain.found = true;
         if (want_row(chain, rows_.usual_hop)) return true;
       }
+      prefetch_row(chain, kHopsAhead);
       const std::byte* row = rows_.fetch(chain.place);
       const auto header = load<RowHeader>(row);
       if (chain.visited > 0) {

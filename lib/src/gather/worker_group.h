@@ -44,10 +44,9 @@ class WorkerGroup {
   // Cuts the items into slices, and runs `slice` for each on one of the workers. An exception in a worker is
   // rethrown to the caller.
   void run(const Work& work, const Slice& slice);
-  // KeptRows pay off if the last call read from the file. The budget has room for the KeptRows of only a few
-  // calls at a time.
+  // The budget has room for the KeptRows of only a few calls at a time.
   void allow_kept_rows(bool allowed) { may_keep_rows_ = allowed; }
-  [[nodiscard]] bool should_keep_rows() const { return may_keep_rows_ && miss_share_ > 0; }
+  [[nodiscard]] bool should_keep_rows() const { return may_keep_rows_; }
   // Ends a call, and returns the sum of its Fetchers' counts.
   Fetcher::Counts finish();
 
