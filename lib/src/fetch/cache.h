@@ -20,7 +20,7 @@ class Region {
     return is_loaded(offset, size) ? mapping_->data() + offset : nullptr;
   }
   // Returns false if the range must be read from the file instead.
-  [[nodiscard]] bool copy(size_t offset, std::span<std::byte> out) const {
+  [[nodiscard, gnu::always_inline]] bool copy(size_t offset, std::span<std::byte> out) const {
     if (!is_loaded(offset, out.size())) return false;
     if (mapping_->copy(offset, out)) return true;
     loaded_bytes_ = 0;

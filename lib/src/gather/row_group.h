@@ -55,7 +55,8 @@ class RowGroup {
       if (located_[i].row != nullptr) prefetch({located_[i].row, row_bytes_});
     }
     const Located& step = located_[index];
-    return step.checked ? step.row : rows_.fetch(step.place);
+    if (step.checked) return step.row;
+    return step.row != nullptr ? rows_.fetch_peeked(step.place, step.row) : rows_.fetch(step.place);
   }
 
  private:

@@ -33,6 +33,18 @@ class Rows {
   }
   // Returns the checked row, which is valid until the next call on this object.
   const std::byte* fetch(const RowRef& place) { return checked(place, fetcher_.get(piece(place), buffer_)); }
+  // Like fetch(), for a caller that has peeked at the row. It spares looking the row's mapping up again.
+  [[gnu::always_inline]] const std::byte* fetch_peeked(const RowRef& place, const std::byte* peeked) {
+    const Segment& segment = *place.segment;
+    if (!segment.is_buffered()) {
+      const std::span<std::byte> copy = buffer_.reuse(segment.row_bytes);
+      copy_field(copy.data(), peeked, copy.size());
+      if (!has_valid_checksum(segment, place.row * copy.size(), copy)) return fetch(place);
+      peeked = copy.data();
+    }
+    ++fetcher_.counts.pieces;
+    return peeked;
+  }
   static const std::byte* checked(const RowRef& place, const std::byte* row) {
     const Segment& segment = *place.segment;
     if (!segment.is_buffered() &&
