@@ -49,7 +49,7 @@ class RowGroup {
   // call.
   [[gnu::always_inline]] const std::byte* row(size_t index) {
     // Fetching a few rows ahead hides the memory's latency; asking for all at once overflows the CPU's queue.
-    constexpr size_t kRowsAhead = 8;
+    constexpr size_t kRowsAhead = 16;
     const size_t end = std::min(index + kRowsAhead + 1, located_.size());
     for (size_t i = index == 0 ? 0 : index + kRowsAhead; i < end; ++i) {
       if (located_[i].row != nullptr) prefetch({located_[i].row, row_bytes_});
