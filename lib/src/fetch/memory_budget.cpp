@@ -2,6 +2,12 @@
 
 namespace replaydb {
 
+void MemoryBudget::set_helper_bytes(uint64_t bytes) {
+  const uint64_t free = std::min(bytes, kFreeHelperBytes);
+  free_helper_bytes_.store(free, std::memory_order_relaxed);
+  set(Use::helpers, bytes - free);
+}
+
 void MemoryBudget::set_aside_for_writing(uint64_t step_bytes) {
   // A writer has its backlog, up to half as much again during a long call, the write buffer being filled, a
   // segment's rows and a transaction.

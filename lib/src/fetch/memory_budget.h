@@ -18,6 +18,8 @@ class MemoryBudget {
   // This much of the helper threads' buffers is not charged to the budget, but to the 32 MiB that a handle
   // may use beyond it.
   static constexpr uint64_t kFreeHelperBytes = 8 * kMiB;
+  // Neither is this, which is about what a handle that samples takes for itself.
+  static constexpr uint64_t kHandleBytes = kMiB;
 
   explicit MemoryBudget(uint64_t total_bytes) : total_bytes_(total_bytes), arrays_(total_bytes / 4) {}
 
@@ -45,6 +47,7 @@ class MemoryBudget {
   void change(Use use, uint64_t from_bytes, uint64_t to_bytes) {
     uses_[static_cast<size_t>(use)] += to_bytes - from_bytes;
   }
+  void set_helper_bytes(uint64_t bytes);
   void set_aside_for_writing(uint64_t step_bytes);
   // Reserves up to `count` batches of `bytes` each, and returns how many. release_prefetch() gives the bytes
   // back.
@@ -54,12 +57,14 @@ class MemoryBudget {
   [[nodiscard]] uint64_t used_bytes() const;  // the sum over all Uses
   // What is used or set aside for all but the cache.
   [[nodiscard]] uint64_t taken_bytes() const;
+  [[nodiscard]] uint64_t uncharged_bytes() const { return kHandleBytes + free_helper_bytes_; }
 
  private:
   const uint64_t total_bytes_;
   const ArrayPool arrays_;
   std::array<std::atomic<uint64_t>, 8> uses_{};
   std::atomic<uint64_t> writing_bytes_ = 0;
+  std::atomic<uint64_t> free_helper_bytes_ = 0;
 };
 
 }  // namespace replaydb

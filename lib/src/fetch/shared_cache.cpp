@@ -1,6 +1,16 @@
 #include "fetch/shared_cache.h"
 
+#include "fetch/memory_budget.h"
+
 namespace replaydb {
+namespace {
+
+// Changing nothing in the usual case keeps threads from fighting over the counters' cache lines.
+void set_term(std::atomic<uint64_t>& sum, std::atomic<uint64_t>& term, uint64_t value) {
+  if (term != value) sum += value - term.exchange(value);
+}
+
+}  // namespace
 
 SharedCache::Share::Share(SharedCache& shared, uint64_t budget_bytes)
     : shared_(shared), budget_bytes_(budget_bytes) {
@@ -18,12 +28,13 @@ SharedCache::Share::~Share() {
     shared_.budget_bytes_ -= budget_bytes_;
   }
   shared_.taken_bytes_ -= taken_bytes_;
+  shared_.uncharged_bytes_ -= uncharged_bytes_;
   shared_.fit();
 }
 
-uint64_t SharedCache::Share::fit(uint64_t taken_bytes) {
-  // Changing nothing in the usual case keeps threads from fighting over the counters' cache lines.
-  if (taken_bytes_ != taken_bytes) shared_.taken_bytes_ += taken_bytes - taken_bytes_.exchange(taken_bytes);
+uint64_t SharedCache::Share::fit(uint64_t taken_bytes, uint64_t uncharged_bytes) {
+  set_term(shared_.taken_bytes_, taken_bytes_, taken_bytes);
+  set_term(shared_.uncharged_bytes_, uncharged_bytes_, uncharged_bytes);
   shared_.fit();
   const auto room = static_cast<double>(budget_bytes_ - taken_bytes);
   const auto all_room = static_cast<double>(shared_.budget_bytes_ - shared_.taken_bytes_);
@@ -32,7 +43,10 @@ uint64_t SharedCache::Share::fit(uint64_t taken_bytes) {
 
 void SharedCache::fit() const {
   const uint64_t largest = largest_budget_;
-  cache_->fit(largest - std::min(largest, taken_bytes_.load()));
+  // All handles together may use only as much beyond the budget as one handle may.
+  constexpr uint64_t kFreeBytes = MemoryBudget::kHandleBytes + MemoryBudget::kFreeHelperBytes;
+  const uint64_t taken = taken_bytes_ + (std::max(uncharged_bytes_.load(), kFreeBytes) - kFreeBytes);
+  cache_->fit(largest - std::min(largest, taken));
 }
 
 }  // namespace replaydb

@@ -19,14 +19,15 @@ class SharedCache {
     Share& operator=(const Share&) = delete;
 
     [[nodiscard]] Cache& cache() const { return *shared_.cache_; }
-    // Notes how much of its budget the handle needs for other things, and fits the cache. Returns the part of
-    // the cache's bytes that falls to this handle, so that the handles' figures add up to the process's.
-    uint64_t fit(uint64_t taken_bytes);
+    // Notes what the handle needs for other things, within its budget and beyond it, and fits the cache. Returns
+    // the part of the cache's bytes that falls to this handle, so that the handles' figures add up to the process's.
+    uint64_t fit(uint64_t taken_bytes, uint64_t uncharged_bytes = 0);
 
    private:
     SharedCache& shared_;
     const uint64_t budget_bytes_;
     std::atomic<uint64_t> taken_bytes_ = 0;
+    std::atomic<uint64_t> uncharged_bytes_ = 0;
   };
 
  private:
@@ -36,9 +37,10 @@ class SharedCache {
   Mutex mutex_;
   std::multiset<uint64_t> budgets_ GUARDED_BY(mutex_);
   std::atomic<uint64_t> largest_budget_ = 0;
-  // These two are sums over the handles.
+  // These three are sums over the handles.
   std::atomic<uint64_t> budget_bytes_ = 0;
   std::atomic<uint64_t> taken_bytes_ = 0;
+  std::atomic<uint64_t> uncharged_bytes_ = 0;
 };
 
 }  // namespace replaydb

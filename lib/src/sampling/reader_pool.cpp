@@ -106,8 +106,7 @@ void ReaderPool::take_back(std::unique_ptr<ReadContext>& context) noexcept {
   context->helpers.count = is_kept ? context->worker_group.helpers() : 0;
   context->worker_group.set_size(1 + context->helpers.count);
   helper_bytes_ += context->helpers.bytes();
-  resources_.budget->set(MemoryBudget::Use::helpers,
-                         helper_bytes_ - std::min(helper_bytes_, MemoryBudget::kFreeHelperBytes));
+  resources_.budget->set_helper_bytes(helper_bytes_);
   if (is_kept) idle_.push_back(std::move(context));
 }
 

@@ -150,7 +150,7 @@ void Snapshots::report_damage(const CorruptError& error) const {
 void Snapshots::fit_cache() const {
   MemoryBudget& budget = *resources_.budget;
   budget.set(MemoryBudget::Use::table, state_bytes_ + table_budget_.used_bytes);
-  const uint64_t cached = cache_share_.fit(budget.taken_bytes());
+  const uint64_t cached = cache_share_.fit(budget.taken_bytes(), budget.uncharged_bytes());
   const uint64_t buffers = budget.arrays().idle_bytes() + sealed_bytes_ + open_bytes_;
   resources_.index.activity.memory_bytes.store(budget.used_bytes() + cached + buffers,
                                                std::memory_order_relaxed);

@@ -82,6 +82,10 @@ TEST_F(Caches, ASharedCacheGetsTheLargestBudgetLessWhatAllHandlesTake) {
   for (uint64_t serial = 1; serial < 10; ++serial) ask(small.cache(), segment(10 - serial));
   EXPECT_EQ(small.cache().bytes(), 6 * kBytes);
   EXPECT_NEAR(static_cast<double>(small.fit(kBytes) + large->fit(kBytes)), 6 * kBytes, 2);
+  small.fit(kBytes, 9 * kMiB);
+  EXPECT_EQ(small.cache().bytes(), 6 * kBytes);
+  large->fit(kBytes, kBytes);
+  EXPECT_EQ(small.cache().bytes(), 5 * kBytes);
   large.reset();
   EXPECT_EQ(small.fit(kBytes), 2 * kBytes);
 }
