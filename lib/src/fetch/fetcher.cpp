@@ -7,9 +7,12 @@ namespace {
 constexpr size_t kLongestGap = kKiB;
 
 // How much of the cache each miss may load. Mapping what the page cache has is far cheaper than reading the
-// disk, and either takes about as long as a few misses do.
-constexpr size_t kColdLoadBytes = 16 * kKiB;
-constexpr size_t kWarmLoadBytes = 256 * kKiB;
+// disk. Small reads leave most of a disk's bandwidth free for loading, but large ones need it themselves.
+size_t credit_for_miss(size_t size, bool loads_wait) {
+  if (!loads_wait) return 256 * kKiB + 4 * size;
+  return size < 4 * kKiB ? 10 * kKiB : kKiB;
+}
+
 // Shorter loads would wait for the disk too often.
 constexpr size_t kLeastLoadBytes = 512 * kKiB;
 
@@ -59,20 +62,26 @@ void Fetcher::fetch() {
   std::ranges::copy_if(reads_, std::back_inserter(fetched_),
                        [](const RangeRead& read) { return read.done == read.size; });
   if (has_earlier) std::ranges::sort(fetched_, {}, &RangeRead::offset);
-  load_cache(wanted_, !cold());
+  load_cache(wanted_);
   wanted_.clear();
   planned_bytes_ = 0;
 }
 
-void Fetcher::load_cache(std::span<const Wanted> misses, bool is_warm) {
+// Only a load shows whether the page cache has the file. The misses do not, since they may have been read
+// ahead.
+void Fetcher::load_cache(std::span<const Wanted> misses) {
   for (const Wanted& miss : misses) {
-    if (miss.region != nullptr)
-      load_credit_ += is_warm ? kWarmLoadBytes + 4 * size_t{miss.size} : kColdLoadBytes;
+    if (miss.region != nullptr) load_credit_ += credit_for_miss(miss.size, loads_wait_);
   }
   for (const Wanted& miss : misses) {
     const size_t missing = miss.region != nullptr ? miss.region->missing_bytes() : 0;
-    if (missing > 0 && load_credit_ >= std::min(missing, kLeastLoadBytes))
-      load_credit_ -= cache_.load(*miss.region, *file_, load_credit_);
+    if (missing == 0 || load_credit_ < std::min(missing, kLeastLoadBytes)) continue;
+    const uint64_t sleeps = platform::sleeps_of_this_thread();
+    const size_t loaded = cache_.load(*miss.region, *file_, load_credit_);
+    if (loaded == 0) continue;
+    load_credit_ -= loaded;
+    const bool was_warm = !std::exchange(loads_wait_, platform::sleeps_of_this_thread() != sleeps);
+    if (was_warm && loads_wait_) load_credit_ = 0;
   }
   load_credit_ = std::min(load_credit_, kLeastLoadBytes);
 }
@@ -133,8 +142,7 @@ const std::byte* Fetcher::read_now(const Piece& piece, ReadBuffer& buffer) {
   buffer.value_offset = value.file_offset;
   buffer.offset = at;
   buffer.size = wanted;
-  load_cache(std::array{Wanted{at, static_cast<uint32_t>(size), cache_.admit(value, section, *file_)}},
-             false);
+  load_cache(std::array{Wanted{at, static_cast<uint32_t>(size), cache_.admit(value, section, *file_)}});
   return buffer.bytes.data();
 }
 

@@ -120,7 +120,7 @@ class Fetcher {
 
   bool want_uncached(const Piece& piece);
   void plan_read(const Wanted& wanted);
-  void load_cache(std::span<const Wanted> misses, bool is_warm);
+  void load_cache(std::span<const Wanted> misses);
   [[nodiscard]] const std::byte* find_fetched(const Piece& piece) const;
   const std::byte* get_uncached(const Piece& piece, ReadBuffer& buffer);
   const std::byte* read_now(const Piece& piece, ReadBuffer& buffer);
@@ -130,6 +130,7 @@ class Fetcher {
   RangeReader reader_;
   ReclaimProbe probe_;
   size_t load_credit_ = 0;  // how many bytes of the cache this Fetcher's misses have paid for
+  bool loads_wait_ = true;  // whether the last load waited for the disk
   std::vector<Wanted> wanted_;
   size_t planned_bytes_ = 0;
   std::vector<RangeRead> reads_;

@@ -19,8 +19,9 @@ class SharedCache {
     Share& operator=(const Share&) = delete;
 
     [[nodiscard]] Cache& cache() const { return *shared_.cache_; }
-    // Notes what the handle needs for other things, within its budget and beyond it, and fits the cache. Returns
-    // the part of the cache's bytes that falls to this handle, so that the handles' figures add up to the process's.
+    // Notes what the handle needs for other things, within its budget and beyond it, and fits the cache.
+    // Returns the part of the cache's bytes that falls to this handle, so that the handles' figures add up to
+    // the process's.
     uint64_t fit(uint64_t taken_bytes, uint64_t uncharged_bytes = 0);
 
    private:
