@@ -39,6 +39,11 @@ def mapped_bytes(path):
     return sum(size for _, size, _ in mappings(path / "data.mdb"))
 
 
+def limit_address_space(more_bytes):
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+    resource.setrlimit(resource.RLIMIT_AS, (used + more_bytes, resource.RLIM_INFINITY))
+
+
 def warm(store):
     for _ in range(30):
         store.sample(500)
@@ -59,11 +64,26 @@ def test_a_cached_draw_reads_neither_the_data_nor_the_index_with_a_system_call(p
     assert max(min(counts[kind :: len(DRAWS)]) for kind in range(len(DRAWS))) == 0
 
 
-def test_processes_map_the_same_sections_within_their_budget(path):
-    fill_with_states(path, 1, 400_000)
+def fill_with_many_segments(path, count):
+    with replaydb.open(path, capacity=count, memory="1MiB") as store:
+        for first in range(0, count, 1000):
+            store.extend(key=np.arange(first, first + 1000), obs=np.zeros((1000, 60), np.float32))
+
+
+def hit_rate(store, draws=100):
+    """Mostly that of the present cache, since the draws that warm it are few."""
+    for _ in range(draws):
+        store.sample(500)
+    return store.stats()["cache_hit_rate"]
+
+
+@pytest.mark.parametrize("table", ["in RAM", "past its budget"])
+def test_processes_map_the_same_sections_within_their_budget(path, table):
+    budget = (32 if table == "in RAM" else 4) * MIB
+    fill_with_states(path, 1, 400_000) if table == "in RAM" else fill_with_many_segments(path, 800_000)
 
     def sections(seed):
-        with replaydb.open(path, mode="r", memory="32MiB") as store:
+        with replaydb.open(path, mode="r", memory=budget) as store:
             for number in range(300):
                 store.sample(256, seed=1000 * seed + number)
             return {
@@ -72,7 +92,7 @@ def test_processes_map_the_same_sections_within_their_budget(path):
 
     first, second = (Child(sections, seed).result() for seed in (1, 2))
     assert first == second
-    assert 16 * MIB < 4096 * len(first) <= 32 * MIB < (path / "data.mdb").stat().st_size / 2
+    assert budget / 4 < 4096 * len(first) <= budget < (path / "data.mdb").stat().st_size / 2
 
 
 def test_rehearsed_phases_share_the_largest_budget(path):
@@ -92,6 +112,44 @@ def test_rehearsed_phases_share_the_largest_budget(path):
         for store, _ in phases.values():
             store.close()
         assert mapped_bytes(path) == 0
+
+
+def test_many_writers_leave_their_process_a_cache(path):
+    fill_with_states(path, 1, 100_000)
+    with contextlib.ExitStack() as stack:
+        learner, *actors = (stack.enter_context(replaydb.open(path, shared=True)) for _ in range(9))
+        for actor in actors:
+            actor.extend(dict(learner[:10]))
+            actor.flush()
+        assert hit_rate(learner) > 0.9
+
+
+@pytest.mark.parametrize("small", ["a checkpoint", "the live store after a compaction"])
+def test_an_idle_handle_on_newer_steps_leaves_room_for_another(path, small):
+    frames = np.random.default_rng(0).integers(0, 256, (500, 64, 64, 3), np.uint8)
+    with replaydb.open(path, capacity=10_000) as store:
+        store.extend(obs=frames)
+        store.checkpoint("small")
+        store.clear()
+        for _ in range(8):
+            store.extend(obs=frames)
+    with replaydb.open(path, mode="r", memory="32MiB") as idle:
+        assert hit_rate(idle) < 0.9
+        if small != "a checkpoint":
+            with replaydb.open(path, memory="32MiB") as store:
+                store.restore("small")
+            replaydb.compact(path)
+        checkpoint = "small" if small == "a checkpoint" else None
+        with replaydb.open(path, mode="r", checkpoint=checkpoint, memory="32MiB") as active:
+            assert hit_rate(active) > 0.9
+
+
+def test_a_large_budget_takes_no_more_address_space_than_the_store_needs(path):
+    fill_with_states(path, 1, 100_000)
+    limit_address_space(200 * MIB)
+    with replaydb.open(path, mode="r", memory="1400MiB", threads=1) as store:
+        assert hit_rate(store) > 0.9
+        assert np.ones(64 * MIB, np.uint8).all()
 
 
 def test_pages_that_the_kernel_took_back_are_not_faulted_in_one_at_a_time(path):
@@ -123,11 +181,13 @@ def test_what_cannot_be_mapped_is_read(path, obstacle):
         store = stack.enter_context(replaydb.open(path, mode="r", threads=1))
         store.sample(1)
         if obstacle == "address space":
-            used = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
-            resource.setrlimit(resource.RLIMIT_AS, (used + 3 * MIB, resource.RLIM_INFINITY))
+            limit_address_space(3 * MIB)
         warm(store)
         assert_same_batch(store.sample(500, seed=1), expected)
         assert mapped_bytes(path) < 12 * MIB
+        if obstacle == "address space":
+            limit_address_space(1024 * MIB)
+            assert hit_rate(store, 1000) > 0.8
 
 
 def damage(path, random):
@@ -189,6 +249,24 @@ def test_damage_to_mapped_pages_gives_no_signal_and_no_wrong_step(path, scratch,
         faults = [play(number) for number in range(rounds)]
     assert sum(faults) > 0
     effort.counts["mapped files overwritten and truncated during draws"] += rounds
+
+
+def test_damage_to_an_index_that_is_searched_in_place_changes_no_batch(path):
+    fill_with_many_segments(path, 400_000)
+    index = path / "replaydb.index"
+    sound = index.read_bytes()
+    for number in range(effort.rounds(5, 100)):
+        random = effort.seeded("index", number)
+        index.write_bytes(sound)
+        with replaydb.open(path, mode="r", memory="2MiB") as store:
+            expected = store.sample(500, seed=number)
+            with open(index, "r+b", buffering=0) as file:
+                for _ in range(20):
+                    file.seek(random.randrange(len(sound)))
+                    file.write(random.randbytes(random.choice([1, 100, 5000])))
+                assert_same_batch(store.sample(500, seed=number), expected)
+                file.truncate(random.randrange(len(sound) // 4))
+            assert_same_batch(store.sample(500, seed=number), expected)
 
 
 def test_a_fault_in_the_programs_own_mapping_still_reaches_faulthandler_and_ends_it(path, scratch):

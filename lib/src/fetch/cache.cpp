@@ -14,30 +14,56 @@ uint64_t priority_of(const FileValue& value, Section section) {
 
 }  // namespace
 
-Region* Cache::admit(const FileValue& value, Section section, const File& file) {
+Region* Cache::admit(const FileValue& value, Section section, const File& file, Admission& admission) {
   Region* region = value.region(section);
-  if (region == nullptr && value.is_cacheable && priority_of(value, section) > refused_priority_)
-    region = attach(value, section, file);
+  if (region == nullptr && value.is_cacheable) {
+    if (!admission.refused_priority) admission.refused_priority = refused_priority(admission.generation);
+    const uint64_t priority = priority_of(value, section);
+    const size_t size = value.section_bytes[static_cast<size_t>(section)];
+    if (priority <= *admission.refused_priority || size == 0 ||
+        Mapping::memory_bytes(value.section_offset(section), size) > limit_)
+      return nullptr;
+    region = attach(value, section, file, admission.generation);
+    if (region == nullptr) admission.refused_priority = priority;
+  }
   return region != nullptr && region->may_load_ ? region : nullptr;
 }
 
-Region* Cache::attach(const FileValue& value, Section section, const File& file) {
-  const uint64_t offset = value.section_offset(section);
-  const size_t size = value.section_bytes[static_cast<size_t>(section)];
-  if (size == 0 || Mapping::memory_bytes(offset, size) > limit_) return nullptr;
-  const Region::Place place{priority_of(value, section), file.identity(), offset, size};
-  std::unique_ptr<Region> made(new Region(place));
-  made->users_.reserve(1);
+uint64_t Cache::refused_priority(uint64_t generation) {
+  const Lock lock(mutex_);
+  const auto found = groups_.find(generation);
+  if (found == groups_.end()) return 0;
+  Group& group = found->second;
+  if (admitted_bytes_ + group.refused_bytes <= limit_ ||
+      group.bytes + group.refused_bytes < largest_group(generation).bytes)
+    group.refused_priority = 0;
+  return group.refused_priority;
+}
+
+Region* Cache::attach(const FileValue& value, Section section, const File& file, uint64_t generation) {
+  const Region::Place place{priority_of(value, section), file.identity(), value.section_offset(section),
+                            value.section_bytes[static_cast<size_t>(section)]};
   auto& slot = value.cached[static_cast<size_t>(section)];
   const Lock lock(mutex_);
   if (slot != nullptr) return slot;
-  const auto [found, is_new] = regions_.try_emplace(place, std::move(made));
-  Region& region = *found->second;
-  if (is_new) admitted_bytes_ += region.memory_bytes();
+  const auto has_place = [&](const auto& group) { return group.second.regions.contains(place); };
+  auto owner = std::ranges::find_if(groups_, has_place);
+  if (owner == groups_.end()) {
+    // All that can throw comes first, so that no Group is left empty, and no Region without a user.
+    Regions made;
+    Region& region =
+        *made.emplace(place, std::unique_ptr<Region>(new Region(place, generation))).first->second;
+    region.users_.reserve(1);
+    owner = groups_.try_emplace(generation).first;
+    owner->second.regions.merge(made);
+    owner->second.bytes += region.memory_bytes();
+    admitted_bytes_ += region.memory_bytes();
+  }
+  Region& region = *owner->second.regions.at(place);
   region.users_.push_back(&slot);
   value.cache = shared_from_this();
   slot = &region;
-  drop_excess();
+  drop_excess(generation);
   return slot;
 }
 
@@ -51,7 +77,10 @@ size_t Cache::load(Region& region, const File& file, size_t most_bytes) {
       return 0;
     }
     region.mapping_ = Mapping::try_map(file, region.place_.offset, region.place_.size);
-    if (!region.mapping_) return 0;
+    if (!region.mapping_) {
+      drop(region);
+      return most_bytes;
+    }
     mapped_bytes_ += region.memory_bytes();
   }
   schedule_point("loading a region");
@@ -60,8 +89,9 @@ size_t Cache::load(Region& region, const File& file, size_t most_bytes) {
   if (size > 0) {
     file.read_ahead(region.place_.offset + begin, size);
     if (!region.mapping_->populate(begin, size)) {
-      region.loaded_bytes_ = 0;
-      return size;
+      const Lock lock(mutex_);
+      if (!region.users_.empty()) drop(region);
+      return most_bytes;
     }
     region.loaded_bytes_.compare_exchange_strong(begin, begin + size);  // unless it was unloaded meanwhile
   }
@@ -71,7 +101,9 @@ size_t Cache::load(Region& region, const File& file, size_t most_bytes) {
 
 void Cache::unload_all() {
   const Lock lock(mutex_);
-  for (const auto& [place, region] : regions_) region->loaded_bytes_ = 0;
+  for (const auto& [generation, group] : groups_) {
+    for (const auto& [place, region] : group.regions) region->loaded_bytes_ = 0;
+  }
 }
 
 void Cache::release(const FileValue& value) {
@@ -81,33 +113,44 @@ void Cache::release(const FileValue& value) {
     Region* region = slot;
     if (region == nullptr) continue;
     std::erase(region->users_, &slot);
-    if (region->users_.empty()) drop(regions_.find(region->place_));
+    if (region->users_.empty()) drop(*region);
   }
   free_unguarded();
 }
 
 void Cache::fit(uint64_t limit) {
   limit_.store(limit, std::memory_order_relaxed);
-  if (refused_priority_ != 0 && admitted_bytes_ + refused_bytes_ <= limit) refused_priority_ = 0;
   if (admitted_bytes_ <= limit) return;
   const Lock lock(mutex_);
-  drop_excess();
+  drop_excess(0);
   free_unguarded();
 }
 
-void Cache::drop(Regions::iterator region) {
-  for (std::atomic<Region*>* slot : std::exchange(region->second->users_, {})) *slot = nullptr;
-  admitted_bytes_ -= region->second->memory_bytes();
-  dropped_.push_back({std::move(region->second), last_guard_});
-  regions_.erase(region);
+// A tie goes against the group that asks, or two groups would take a section from each other for ever.
+Cache::Group& Cache::largest_group(uint64_t generation_on_a_tie) {
+  const auto rank = [&](const auto& group) {
+    return std::pair(group.second.bytes, group.first == generation_on_a_tie);
+  };
+  return std::ranges::max_element(groups_, {}, rank)->second;
 }
 
-void Cache::drop_excess() {
+void Cache::drop(Region& region) {
+  Group& group = groups_.at(region.generation_);
+  Dropped& dropped = dropped_.emplace_back();
+  dropped = {std::move(group.regions.extract(region.place_).mapped()), last_guard_};
+  for (std::atomic<Region*>* slot : std::exchange(region.users_, {})) *slot = nullptr;
+  group.bytes -= region.memory_bytes();
+  admitted_bytes_ -= region.memory_bytes();
+  if (group.regions.empty()) groups_.erase(region.generation_);
+}
+
+void Cache::drop_excess(uint64_t generation_on_a_tie) {
   while (admitted_bytes_ > limit_) {
-    const auto lowest = regions_.begin();
-    if (lowest->first.priority > refused_priority_) {
-      refused_bytes_ = lowest->second->memory_bytes();
-      refused_priority_ = lowest->first.priority;
+    Group& group = largest_group(generation_on_a_tie);
+    Region& lowest = *group.regions.begin()->second;
+    if (lowest.place_.priority > group.refused_priority) {
+      group.refused_priority = lowest.place_.priority;
+      group.refused_bytes = lowest.memory_bytes();
     }
     drop(lowest);
   }

@@ -18,7 +18,8 @@ constexpr size_t kLeastLoadBytes = 512 * kKiB;
 
 }  // namespace
 
-void Fetcher::use(const File* file) {
+void Fetcher::use(const File* file, uint64_t generation_id) {
+  admission_ = {generation_id};
   file_ = file;
   if (file != nullptr) platform::SigbusGuard::renew_handler();
   probe_.restart();
@@ -35,7 +36,7 @@ void Fetcher::drop_fetched() {
 bool Fetcher::want_uncached(const Piece& piece) {
   if (find_fetched(piece) != nullptr) return false;
   wanted_.push_back({piece.file_offset(), static_cast<uint32_t>(piece.size),
-                     cache_.admit(piece.value, piece.section, *file_)});
+                     cache_.admit(piece.value, piece.section, *file_, admission_)});
   planned_bytes_ += piece.size;
   return true;
 }
@@ -142,7 +143,8 @@ const std::byte* Fetcher::read_now(const Piece& piece, ReadBuffer& buffer) {
   buffer.value_offset = value.file_offset;
   buffer.offset = at;
   buffer.size = wanted;
-  load_cache(std::array{Wanted{at, static_cast<uint32_t>(size), cache_.admit(value, section, *file_)}});
+  load_cache(
+      std::array{Wanted{at, static_cast<uint32_t>(size), cache_.admit(value, section, *file_, admission_)}});
   return buffer.bytes.data();
 }
 

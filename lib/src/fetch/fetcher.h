@@ -69,8 +69,8 @@ class Fetcher {
 
   explicit Fetcher(Cache& cache) : cache_(cache) {}
 
-  // Switches to `file`, which must outlive its use, and forgets all that was planned or fetched.
-  void use(const File* file);
+  // Switches to a snapshot's file, which must outlive its use, and forgets all that was planned or fetched.
+  void use(const File* file, uint64_t generation_id);
 
   // Adds the piece to the plan. Returns false instead if the piece is at hand: cached, or fetched already.
   bool want(const Piece& piece) {
@@ -126,6 +126,7 @@ class Fetcher {
   const std::byte* read_now(const Piece& piece, ReadBuffer& buffer);
 
   Cache& cache_;
+  Cache::Admission admission_;
   const File* file_ = nullptr;
   RangeReader reader_;
   ReclaimProbe probe_;

@@ -46,7 +46,9 @@ void SharedCache::fit() const {
   // All handles together may use only as much beyond the budget as one handle may.
   constexpr uint64_t kFreeBytes = MemoryBudget::kHandleBytes + MemoryBudget::kFreeHelperBytes;
   const uint64_t taken = taken_bytes_ + (std::max(uncharged_bytes_.load(), kFreeBytes) - kFreeBytes);
-  cache_->fit(largest - std::min(largest, taken));
+  const uint64_t all = budget_bytes_;
+  cache_->fit(
+      std::max(largest - std::min(largest, taken), std::min(largest / 2, all - std::min(all, taken))));
 }
 
 }  // namespace replaydb

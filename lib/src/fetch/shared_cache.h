@@ -7,7 +7,8 @@
 namespace replaydb {
 
 // Owns the Cache that a process's handles on one store share, and sizes it: the cache gets the largest of
-// their budgets, less what all the handles need for other things. Thread-safe.
+// their budgets, less what all the handles need for other things. However many they are, it keeps half of
+// that budget, as far as their own budgets have room. Thread-safe.
 class SharedCache {
  public:
   // One handle's part in the cache. The SharedCache must outlive it.

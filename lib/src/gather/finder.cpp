@@ -11,7 +11,7 @@ void Finder::use(const Snapshot* snapshot) {
 
 SegmentRef Finder::find_in_block(const TableBlock& block, Lookup by, uint64_t key) {
   if (!has_key(block.summary(), block.summary().end_seq, by, key)) return nullptr;
-  if (recent_block_ != &block && !block.has_room()) {
+  if (recent_block_ != &block && !table_->would_keep(block)) {
     for (const SegmentRef& segment : recent_) {
       if (segment && has_key(*segment, segment->end_seq(), by, key)) return segment;
     }

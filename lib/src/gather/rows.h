@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "gather/finder.h"
+#include "snapshot/generation.h"
 #include "updates/update_reader.h"
 
 namespace replaydb {
@@ -18,7 +19,8 @@ class Rows {
   // Switches to `snapshot`, which must outlive all that is read from it. Null detaches this object.
   void use(const Snapshot* snapshot) {
     finder_.use(snapshot);
-    fetcher_.use(snapshot != nullptr ? &snapshot->file() : nullptr);
+    fetcher_.use(snapshot != nullptr ? &snapshot->file() : nullptr,
+                 snapshot != nullptr ? generation_id(*snapshot) : 0);
     updates_.use(snapshot != nullptr ? &snapshot->changes() : nullptr);
     buffer_.size = directory_buffer_.size = 0;
   }

@@ -19,6 +19,7 @@ static_assert(std::atomic<size_t>::is_always_lock_free, "a signal handler cannot
 
 std::array<Range, SigbusGuard::kMaxRanges> guarded_ranges;
 std::atomic<size_t> ranges_ever_used = 0;
+std::atomic<size_t> ranges_in_use = 0;    // spares a search of a full table
 std::atomic<size_t> next_free_range = 0;  // only a hint
 std::atomic<double> handler_checked_at = 0;
 // The handler may be reading an earlier action at any time, so none is ever freed.
@@ -92,20 +93,23 @@ void install_sigbus_handler() {
 
 void free_range(Range& range) {
   range.size = 0;
-  range.pages = nullptr;
+  if (range.pages.exchange(nullptr) != nullptr) --ranges_in_use;
   next_free_range = &range - guarded_ranges.data();
 }
 
 Range& claim_range(std::byte* pages) {
   static const bool is_freed_in_children = pthread_atfork(nullptr, nullptr, [] {
                                              for (Range& range : used_ranges()) free_range(range);
+                                             ranges_in_use = 0;
                                            }) == 0;
-  for (bool has_searched = false; is_freed_in_children && !has_searched;) {
+  for (bool has_searched = false;
+       is_freed_in_children && !has_searched && ranges_in_use < guarded_ranges.size();) {
     size_t used = ranges_ever_used;
     for (size_t i = 0, first = next_free_range; i < used; ++i) {
       Range& range = guarded_ranges[(first + i) % used];
       std::byte* none = nullptr;
       if (range.pages != nullptr || !range.pages.compare_exchange_strong(none, pages)) continue;
+      ++ranges_in_use;
       next_free_range = (first + i + 1) % used;
       return range;
     }

@@ -6,6 +6,12 @@
 #include "lmdb/directory.h"
 
 namespace replaydb {
+namespace {
+
+// A mapping leaves the file room to grow, but takes no more address space than that, which may be limited.
+uint64_t useful_bytes(const File& file) { return file ? std::max(4 * file.size(), 16 * kMiB) : 0; }
+
+}  // namespace
 
 IndexFile::IndexFile(const Path& directory, uint64_t most_mapped_bytes, bool may_create)
     : file_(File::try_open(may_create ? without_link(directory / kIndexFile) : directory / kIndexFile,
@@ -13,7 +19,8 @@ IndexFile::IndexFile(const Path& directory, uint64_t most_mapped_bytes, bool may
       writable_(static_cast<bool>(file_)),
       most_mapped_bytes_(most_mapped_bytes) {
   if (!file_) file_ = File::try_open(directory / kIndexFile, O_RDONLY);
-  if (file_ && most_mapped_bytes > 0) mapping_ = Mapping::try_map(file_, 0, most_mapped_bytes);
+  most_mapped_bytes_ = std::min(most_mapped_bytes_, useful_bytes(file_));
+  if (most_mapped_bytes_ > 0) mapping_ = Mapping::try_map(file_, 0, most_mapped_bytes_);
   is_mapped_ = mapping_ != nullptr;
 }
 
@@ -41,8 +48,8 @@ int IndexFile::follow_replacement() const {
   if (!file_ || !file_.replaced() || file_.moved_to()) return 0;
   const File named = File::try_open(file_.path(), writable_ ? O_RDWR : O_RDONLY);
   if (!named) return errno;
-  // Other threads may be using the mapping and the descriptor, so the one stays and the other keeps its
-  // number.
+  // Other threads may be using the mapping and the descriptor, so the mapping stays, unused, and the
+  // descriptor keeps its number.
   is_mapped_ = false;
   return platform::replace_descriptor(file_.fd(), named.fd());
 }

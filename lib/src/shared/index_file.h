@@ -27,7 +27,7 @@ class IndexFile {
  private:
   File file_;
   bool writable_;
-  const uint64_t most_mapped_bytes_;
+  uint64_t most_mapped_bytes_;
   std::unique_ptr<const Mapping> mapping_;
   mutable std::atomic<bool> is_mapped_ = false;  // false once the mapping no longer shows the file
   // How far the file is known to reach into the mapping. A read past the file's end would raise SIGBUS.

@@ -1,5 +1,7 @@
 #include "table/segment_table.h"
 
+#include <ranges>
+
 #include "base/invariant.h"
 
 namespace replaydb {
@@ -29,6 +31,7 @@ SegmentTable::SegmentTable(std::vector<BlockRef> blocks, std::shared_ptr<const D
       data_(std::move(data)),
       transaction_(transaction),
       index_(std::move(index)) {
+  uint64_t kept_bytes = 0;
   for (uint64_t serial = 0; const BlockRef& block : blocks_) {
     const SegmentSummary& summary = block->summary();
     invariant(std::exchange(serial, summary.last_serial + 1) <= summary.first_serial,
@@ -38,6 +41,13 @@ SegmentTable::SegmentTable(std::vector<BlockRef> blocks, std::shared_ptr<const D
     longest_block_ = std::max(longest_block_, summary.segments());
     summary_bytes_ += summary.memory_bytes() + 128;
     may_move_ |= summary.may_move;
+    kept_bytes += block->closed() ? 0 : summary.list_bytes;
+  }
+  for (const BlockRef& block : blocks_ | std::views::reverse) {
+    kept_bytes += block->closed() ? block->summary().list_bytes : 0;
+    if (kept_bytes <= block->budget_bytes()) continue;
+    first_kept_serial_ = block->summary().last_serial + 1;
+    break;
   }
 }
 
@@ -70,7 +80,7 @@ std::shared_ptr<const SegmentList> SegmentTable::open(const TableBlock& block) c
     if (segments.empty()) block.set_place({place.offset, true});
   }
   if (segments.empty()) segments = read_from_lmdb(block.summary());
-  const bool is_cacheable = block.has_room();
+  const bool is_cacheable = would_keep(block);
   for (const auto& segment : segments) segment->is_cacheable = is_cacheable;
   std::vector<SegmentRef> read(segments.begin(), segments.end());
   return is_cacheable ? borrowed(block.keep(std::move(read)))

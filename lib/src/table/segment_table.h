@@ -16,9 +16,9 @@ struct DataFile {
 };
 
 // The table that lists the segments of one committed version, in TableBlocks. It keeps each block's summary
-// in RAM, and as many whole blocks as the TableBudget allows. The other blocks are read from the shared index
-// when they are needed, or from LMDB if that fails. The table is otherwise immutable, so any thread may read
-// it.
+// in RAM, and as many of the newest blocks as the TableBudget allows. The other blocks are read from the
+// shared index when they are needed, or from LMDB if that fails. The table is otherwise immutable, so any
+// thread may read it.
 class SegmentTable {
  public:
   // `blocks` are in order, and are those of LMDB's `transaction`. `index` may be null.
@@ -47,6 +47,11 @@ class SegmentTable {
     const SegmentList* list = blocks_[by_seq_.find(seq)]->resident();
     return list != nullptr ? &list->at_seq(seq) : nullptr;
   }
+  // Whether open() would keep the block in RAM. Only such blocks' segments are cached, so every process
+  // prefers the same ones.
+  [[nodiscard]] bool would_keep(const TableBlock& block) const {
+    return block.summary().first_serial >= first_kept_serial_ && block.has_room();
+  }
   // The blocks from the only one that may have `serial` to the last.
   [[nodiscard]] std::span<const BlockRef> blocks_from(uint64_t serial) const;
 
@@ -69,6 +74,7 @@ class SegmentTable {
   uint64_t segments_ = 0;
   uint32_t longest_block_ = 0;
   uint64_t summary_bytes_ = 0;
+  uint64_t first_kept_serial_ = 0;
   bool may_move_ = false;
 };
 

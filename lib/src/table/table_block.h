@@ -40,8 +40,8 @@ struct TableBudget {
 // Thread-safe.
 //
 // A block is open if commits may replace it, as at both ends of the table, and closed otherwise. An open
-// block always has its SegmentList in RAM. A closed block gets its list while the TableBudget lasts, first
-// come, first served. A block never gives its list up, so readers need no lock.
+// block always has its SegmentList in RAM. A closed block gets its list while the TableBudget lasts. A
+// block never gives its list up, so readers need no lock.
 class TableBlock {
  public:
   enum class State { open, closed };
@@ -59,6 +59,7 @@ class TableBlock {
   [[nodiscard]] bool has_room() const {
     return !closed() || table_budget_->used_bytes + summary_.list_bytes <= table_budget_->limit_bytes;
   }
+  [[nodiscard]] uint64_t budget_bytes() const { return table_budget_->limit_bytes; }
   // Makes the block resident. If another thread did so first, this returns that thread's list.
   const SegmentList& keep(std::vector<SegmentRef> segments) const;
 

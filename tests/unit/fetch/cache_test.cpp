@@ -16,9 +16,11 @@ class Caches : public WithDirectory {
     return values.emplace_back(Kind::segment, serial, serial * kBytes, kBytes, 0);
   }
 
-  void ask(Cache& from, FileValue& value) const {
+  void ask(Cache& from, FileValue& value, uint64_t generation = 1) const {
     value.is_cacheable = true;
-    if (Region* region = from.admit(value, Section::rows, file)) from.load(*region, file, kBytes);
+    const Cache::ReadGuard guard(from);
+    Cache::Admission admission{generation};
+    if (Region* region = from.admit(value, Section::rows, file, admission)) from.load(*region, file, kBytes);
   }
   static bool is_loaded(const FileValue& value) {
     const Region* region = value.region(Section::rows);
@@ -37,10 +39,7 @@ TEST_F(Caches, TheOrderOfRequestsDoesNotChangeWhatIsKept) {
     fresh->fit(size_t{2} * kBytes);
     for (const uint64_t serial : order) segment(serial);
     for (int round = 0; round < 2; ++round) {
-      for (FileValue& value : values) {
-        const Cache::ReadGuard guard(*fresh);
-        ask(*fresh, value);
-      }
+      for (FileValue& value : values) ask(*fresh, value);
     }
     for (const FileValue& value : values) EXPECT_EQ(is_loaded(value), value.key.serial >= 4);
     EXPECT_EQ(fresh->bytes(), 2 * kBytes);
@@ -49,10 +48,39 @@ TEST_F(Caches, TheOrderOfRequestsDoesNotChangeWhatIsKept) {
   } while (std::ranges::next_permutation(order).found);
 }
 
+TEST_F(Caches, GenerationsGetEqualRoomAndThenStopTakingFromEachOther) {
+  cache->fit(size_t{6} * kBytes);
+  for (uint64_t serial = 1; serial < 10; ++serial) segment(serial);
+  const auto ask_for = [&](uint64_t generation, size_t first, size_t end) {
+    for (int round = 0; round < 3; ++round) {
+      for (size_t i = first; i < end; ++i) ask(*cache, values[i], generation);
+    }
+    std::string loaded;
+    for (const FileValue& value : values) loaded += is_loaded(value) ? 'x' : '.';
+    return loaded;
+  };
+  EXPECT_EQ(ask_for(3, 5, 9), ".....xxxx");
+  EXPECT_EQ(ask_for(2, 1, 5), "..xxx.xxx");
+  const std::string settled = ask_for(1, 0, 1);
+  EXPECT_TRUE(settled == "x..xx.xxx" || settled == "x.xxx..xx") << settled;
+  EXPECT_EQ(ask_for(2, 1, 5), settled);
+  EXPECT_EQ(ask_for(3, 5, 9), settled);
+}
+
+TEST_F(Caches, ASectionThatCouldNotBeReadIsTriedAgain) {
+  cache->fit(kMiB);
+  FileValue& beyond_the_file = segment(20);
+  ask(*cache, beyond_the_file);
+  EXPECT_EQ(cache->bytes(), 0U);
+  file.write(size_t{20} * kBytes, Bytes(kBytes));
+  ask(*cache, beyond_the_file);
+  EXPECT_TRUE(is_loaded(beyond_the_file));
+}
+
 TEST_F(Caches, TwoHandlesCountASectionOnce) {
   cache->fit(kMiB);
   ask(*cache, segment(1));
-  ask(*cache, segment(1));
+  ask(*cache, segment(1), 2);
   EXPECT_EQ(cache->bytes(), kBytes);
   values.pop_front();
   EXPECT_TRUE(is_loaded(values.front()));

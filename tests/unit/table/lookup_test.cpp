@@ -16,7 +16,9 @@ TEST(Lookups, AgreeWithTheStandardSearch) {
     for (uint64_t key = keys.front(); key < keys.back() + 100; ++key) {
       const size_t expected = std::ranges::upper_bound(keys, key) - keys.begin() - 1;
       ASSERT_EQ(map.find(key), expected);
-      ASSERT_EQ(last_not_above(keys, key, random.below(100)), expected);
+      ASSERT_EQ(last_not_above(
+                    keys.size(), [&](size_t index) { return keys[index]; }, key, random.below(100)),
+                expected);
     }
   }
 }
