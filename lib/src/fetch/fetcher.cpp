@@ -81,8 +81,9 @@ void Fetcher::load_cache(std::span<const Wanted> misses) {
     const size_t loaded = cache_.load(*miss.region, *file_, load_credit_);
     if (loaded == 0) continue;
     load_credit_ -= loaded;
-    const bool was_warm = !std::exchange(loads_wait_, platform::sleeps_of_this_thread() != sleeps);
-    if (was_warm && loads_wait_) load_credit_ = 0;
+    // A test's scheduler puts threads to sleep too, in a way that its seed would not repeat.
+    const bool has_waited = platform::sleeps_of_this_thread() != sleeps && Scheduler::installed() == nullptr;
+    if (!std::exchange(loads_wait_, has_waited) && has_waited) load_credit_ = 0;
   }
   load_credit_ = std::min(load_credit_, kLeastLoadBytes);
 }

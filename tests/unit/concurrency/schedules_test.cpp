@@ -294,8 +294,8 @@ TEST_P(StoppedDraw, HoldsUpNoOtherCallAndEndsWithRightData) {
   bool others_done = false;
   scheduler.hold_at(GetParam(), [&] { return others_done; });
   std::thread drawing = start_thread("a draw", [&] {
-    // A draw plans its reads, so another call must fill the cache on demand.
-    if (std::string_view(GetParam()) == "filling the cache") {
+    // A draw plans its reads, so another call must read on demand.
+    if (std::string_view(GetParam()) == "reading past the cache") {
       EXPECT_TRUE(store.next_episode());
     }
     EXPECT_TRUE(noise_matches(store.sample(200, {.gamma = 1})));
@@ -315,6 +315,6 @@ TEST_P(StoppedDraw, HoldsUpNoOtherCallAndEndsWithRightData) {
 
 INSTANTIATE_TEST_SUITE_P(At, StoppedDraw,
                          testing::Values("between selecting steps and reading them", "fetching a plan",
-                                         "filling the cache"));
+                                         "reading past the cache", "loading a region"));
 
 }  // namespace replaydb::test
