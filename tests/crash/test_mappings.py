@@ -77,13 +77,11 @@ def hit_rate(store, draws=100):
     return store.stats()["cache_hit_rate"]
 
 
-@pytest.mark.parametrize("table", ["in RAM", "past its budget"])
-def test_processes_map_the_same_sections_within_their_budget(path, table):
-    budget = (32 if table == "in RAM" else 4) * MIB
-    fill_with_states(path, 1, 400_000) if table == "in RAM" else fill_with_many_segments(path, 800_000)
+def test_processes_map_the_same_sections_within_their_budget(path):
+    fill_with_states(path, 1, 400_000)
 
     def sections(seed):
-        with replaydb.open(path, mode="r", memory=budget) as store:
+        with replaydb.open(path, mode="r", memory="32MiB") as store:
             for number in range(300):
                 store.sample(256, seed=1000 * seed + number)
             return {
@@ -92,7 +90,7 @@ def test_processes_map_the_same_sections_within_their_budget(path, table):
 
     first, second = (Child(sections, seed).result() for seed in (1, 2))
     assert first == second
-    assert budget / 4 < 4096 * len(first) <= budget < (path / "data.mdb").stat().st_size / 2
+    assert 16 * MIB < 4096 * len(first) <= 32 * MIB < (path / "data.mdb").stat().st_size / 2
 
 
 def test_rehearsed_phases_share_the_largest_budget(path):

@@ -96,6 +96,20 @@ TEST_F(StateLoaders, OnlyAsManyBlocksStayInRamAsTheAllowanceTakes) {
   EXPECT_GT(count_from_index(loader), 0U);
 }
 
+TEST_F(StateLoaders, TheBlocksThatStayInRamDoNotDependOnTheOrderOfReads) {
+  const auto kept_after_reading = [&](bool is_newest_first) {
+    const StateLoader loader = open(12'000);
+    const SegmentTable& table = loader.state()->table;
+    std::vector<BlockRef> order = table.blocks();
+    if (is_newest_first) std::ranges::reverse(order);
+    for (const BlockRef& block : order) std::ignore = table.open(*block);
+    std::string kept;
+    for (const BlockRef& block : table.blocks()) kept += block->resident() != nullptr ? 'x' : '.';
+    return kept;
+  };
+  EXPECT_EQ(kept_after_reading(false), kept_after_reading(true));
+}
+
 TEST_F(StateLoaders, ABlockThatWasEvictedMakesItsSnapshotStale) {
   const StateLoader loader(path, {.table_bytes = 0});
   add(kSteps + 20);
