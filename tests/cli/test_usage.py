@@ -32,7 +32,7 @@ KEYS = {
     "merge": "destination steps metadata_left_out",
     "export": "output steps steps_missed by_episode fields",
     "plan": "capacity steps_measured stored_bytes_per_step raw_bytes_per_step stored_bytes disk_bytes "
-    "disk_available_bytes ram_bytes in_ram_buffer_bytes rates recommendation",
+    "disk_available_bytes ram_bytes ram_available_bytes in_ram_buffer_bytes rates recommendation",
 }
 
 
