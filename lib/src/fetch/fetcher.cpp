@@ -10,7 +10,7 @@ constexpr size_t kLongestGap = kKiB;
 // disk. Small reads leave most of a disk's bandwidth free for loading, but large ones need it themselves.
 size_t credit_for_miss(size_t size, bool loads_wait) {
   if (!loads_wait) return 256 * kKiB + 4 * size;
-  return size < 4 * kKiB ? 10 * kKiB : kKiB;
+  return size < 4 * kKiB ? 10 * kKiB : size / 8;
 }
 
 // Shorter loads would wait for the disk too often.
@@ -71,9 +71,7 @@ void Fetcher::fetch() {
 // Only a load shows whether the page cache has the file. The misses do not, since they may have been read
 // ahead.
 void Fetcher::load_cache(std::span<const Wanted> misses) {
-  for (const Wanted& miss : misses) {
-    if (miss.region != nullptr) load_credit_ += credit_for_miss(miss.size, loads_wait_);
-  }
+  for (const Wanted& miss : misses) load_credit_ += credit_for_miss(miss.size, loads_wait_);
   for (const Wanted& miss : misses) {
     const size_t missing = miss.region != nullptr ? miss.region->missing_bytes() : 0;
     if (missing == 0 || load_credit_ < std::min(missing, kLeastLoadBytes)) continue;

@@ -55,7 +55,7 @@ struct ReadBuffer {
 // bytes may name further pieces, which make up the next plan, or level. A plan only makes get() faster, so it
 // may be a guess, and fetch() leaves read errors for get() to meet and report.
 //
-// Each read of a section that the cache has admitted also pays for loading a little more of the cache.
+// Each read also pays for loading a little more of the sections that the cache has admitted.
 class Fetcher {
  public:
   static constexpr size_t kPlanBytes = 192 * kKiB;

@@ -41,11 +41,14 @@ Mapping::Mapping(std::unique_ptr<MappedRegion> region)
 Mapping::~Mapping() = default;
 
 bool Mapping::populate(size_t offset, size_t size) const {
-  // One fault maps at least this much of what the page cache has.
+  // One fault maps this much of what the page cache has. A fault that waits for the disk maps only its own
+  // page, so a second pass touches other pages.
   constexpr size_t kFaultAroundBytes = 64 * kKiB;
   const volatile std::byte* bytes = data_ + offset;
-  for (size_t at = 0; at < size + kFaultAroundBytes - 1; at += kFaultAroundBytes)
-    std::ignore = std::byte{bytes[std::min(at, size - 1)]};
+  for (const size_t first : {size_t{0}, kFaultAroundBytes / 2}) {
+    for (size_t at = first; at < size + kFaultAroundBytes - 1; at += kFaultAroundBytes)
+      std::ignore = std::byte{bytes[std::min(at, size - 1)]};
+  }
   return !guard_.has_faulted();
 }
 

@@ -20,6 +20,7 @@ FRAME = 4 * 84 * 84  # what a step of noise adds to a store; a sample reads two
 BATCH = 256
 COLD_TURN_SECONDS = 0.5
 _DEFAULT_BUDGET = 256 * MIB
+_WARMING_BATCHES = 50
 
 
 def store_bytes(setup: Setup) -> int:
@@ -50,6 +51,8 @@ class Cold(Trial):
             yield [(BATCH,)]
 
     def prepare(self, row: Row) -> None:
+        for _ in range(_WARMING_BATCHES):  # A trainer samples as it adds, which fills replaydb's cache.
+            self.contender.sample(BATCH)
         self.batches, self.read_before = 0, measure.bytes_read()
 
     def turn(self, row: Row) -> Calls:
