@@ -125,14 +125,15 @@ class NStep {
     std::vector<Sum> sums(end - begin);
     for (size_t i = 0; i < sums.size(); ++i)
       sums[i] = {&values[i * items], &running[i * agent_rewards_.size()]};
+    KeptRows::Keeper keeper(kept_);
     const auto visit = [&](size_t chain, size_t nth, const RowRef& place, const std::byte* row) {
       const size_t sample = begin + chain;
       const Outcome outcome = add_step(rows, sums[chain], sample, nth == 0, place, row);
       const bool last = outcome != Outcome::running || nth + 1 == n_step_;
-      if (nth == 0) first_rows_[sample] = kept_.keep(place, row);
+      if (nth == 0) first_rows_[sample] = keeper.keep(place, row);
       last_rows_[sample] = !last || outcome == Outcome::absent ? nullptr
                            : nth == 0                          ? first_rows_[sample]
-                                                               : kept_.keep(place, row);
+                                                               : keeper.keep(place, row);
       return !last;
     };
     Chains(rows, n_step_, false).follow(seqs_.subspan(begin, end - begin), visit);

@@ -69,10 +69,11 @@ class Neighbours {
   void walk_on(Rows& rows, size_t begin, size_t end) {
     std::vector<size_t> next(end - begin, zero_);
     std::vector<int64_t> last(end - begin);
+    KeptRows::Keeper keeper(kept_);
     const auto visit = [&](size_t chain, size_t nth, const RowRef& place, const std::byte* row) {
       last[chain] = static_cast<int64_t>(place.seq());
       if (std::cmp_equal(nth, distances_[next[chain]]))
-        of(begin + chain)[next[chain]++] = {last[chain], kept_.keep(place, row)};
+        of(begin + chain)[next[chain]++] = {last[chain], keeper.keep(place, row)};
       return true;
     };
     Chains(rows, distances_.back() + 1, false).follow(starts_.subspan(begin, end - begin), visit);
@@ -91,13 +92,14 @@ class Neighbours {
     std::vector<Walker> walkers;
     for (size_t start = begin; start < end; ++start)
       walkers.push_back({start, rows.at(starts_[start]), zero_});
+    KeptRows::Keeper keeper(kept_);
     const auto go_back = [&](Walker& walker, int64_t distance) {
       if (distance % 64 == 0) ThreadPool::check_interrupt();
       const std::byte* row = rows.fetch(walker.place);
       const auto header = load<RowHeader>(row);
       const auto seq = static_cast<int64_t>(walker.place.seq());
       if (distance == distances_[walker.missing - 1])
-        of(walker.start)[--walker.missing] = {seq, kept_.keep(walker.place, row)};
+        of(walker.start)[--walker.missing] = {seq, keeper.keep(walker.place, row)};
       if (walker.missing == 0) return false;
       walker.place = header.is_first ? RowRef{} : rows.find(header.previous, walker.place.segment);
       if (walker.place && rows.snapshot().is_live(walker.place.seq())) return true;

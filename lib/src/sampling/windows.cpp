@@ -58,11 +58,12 @@ std::vector<bool> Windows::follow(const WindowRule& rule, std::span<const int64_
   const WorkerGroup::Work work{
       .items = starts.size(), .rows_each = rule.length, .longest_slice = RowGroup::most_steps(row_bytes)};
   const auto follow_slice = [&](Worker& worker, size_t begin, size_t end) {
+    KeptRows::Keeper keeper(out.kept);
     const auto note = [&](size_t chain, size_t nth, const RowRef& place, const std::byte* row) {
       if (nth == 0 && rule.time_of(load<RowHeader>(row)) + rule.length - 1 > longest_time) return false;
       const size_t at = (begin + chain) * rule.length + nth;
       out.seqs[at] = static_cast<int64_t>(place.seq());
-      if (!out.rows.empty()) out.rows[at] = out.kept.keep(place, row);
+      if (!out.rows.empty()) out.rows[at] = keeper.keep(place, row);
       counts[begin + chain] = nth + 1;
       return true;
     };
