@@ -159,7 +159,7 @@ void Snapshots::fit_cache() const {
 void Snapshots::commit_as(uint64_t token) {
   const Lock lock(current_mutex_);
   token_ = token;
-  is_sole_writer_ = !resources_.options.shared;
+  is_sole_writer_ = token != 0 && !resources_.options.shared;
 }
 
 void Snapshots::publish(const std::shared_ptr<WriteBuffer>& write_buffer) {

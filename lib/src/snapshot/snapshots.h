@@ -78,7 +78,7 @@ class Snapshots {
   // The rest is for the handle's writer.
 
   // From now on, a write buffer leaves the snapshots once a root says that the writer with this token has
-  // committed it.
+  // committed it. The token zero means that the handle no longer writes.
   void commit_as(uint64_t token);
   // Lets new snapshots see the newest write buffer, as far as it is filled now. The caller must hold the lock
   // of the Appender.

@@ -49,6 +49,8 @@ void Committer::claim() {
 }
 
 void Committer::resign() {
+  // A read may still be under way, and the next writer may now remove this one's slot.
+  snapshots_.commit_as(0);
   heartbeat_.reset();
   resources_.locks.unlock_all();
 }

@@ -34,6 +34,15 @@ class StateLoaders : public WithDirectory {
     return std::ranges::count_if(loader.state()->table.blocks(), &TableBlock::closed);
   }
 
+  // Where blocks end depends on the timing of commits, so no fixed size would do.
+  [[nodiscard]] uint64_t room_for_one_closed_block() const {
+    const StateLoader loader = open();
+    uint64_t largest = 0;
+    for (const BlockRef& block : loader.state()->table.blocks())
+      largest = std::max<uint64_t>(largest, block->closed() ? block->summary().list_bytes : 0);
+    return loader.table_budget().used_bytes + largest;
+  }
+
   void expect_all_from_index() const {
     const StateLoader loader = open(kMiB);
     EXPECT_GE(count_closed(loader), 5U);
@@ -87,18 +96,19 @@ TEST_F(StateLoaders, CommitsThatMergeSegmentsCauseNoReload) {
 }
 
 TEST_F(StateLoaders, OnlyAsManyBlocksStayInRamAsTheAllowanceTakes) {
-  const StateLoader loader = open(12'000);
+  const uint64_t room = room_for_one_closed_block();
+  const StateLoader loader = open(room);
   const uint64_t open_blocks = loader.table_budget().used_bytes;
   for (const BlockRef& block : loader.state()->table.blocks())
     EXPECT_EQ(loader.state()->table.open(*block)->segments().size(), block->summary().segments());
   EXPECT_GT(loader.table_budget().used_bytes, open_blocks);
-  EXPECT_LE(loader.table_budget().used_bytes, 12'000U);
+  EXPECT_LE(loader.table_budget().used_bytes, room);
   EXPECT_GT(count_from_index(loader), 0U);
 }
 
 TEST_F(StateLoaders, TheBlocksThatStayInRamDoNotDependOnTheOrderOfReads) {
   const auto kept_after_reading = [&](bool is_newest_first) {
-    const StateLoader loader = open(12'000);
+    const StateLoader loader = open(room_for_one_closed_block());
     const SegmentTable& table = loader.state()->table;
     std::vector<BlockRef> order = table.blocks();
     if (is_newest_first) std::ranges::reverse(order);
@@ -115,6 +125,18 @@ TEST_F(StateLoaders, ABlockThatWasEvictedMakesItsSnapshotStale) {
   add(kSteps + 20);
   const SegmentTable& table = loader.state()->table;
   EXPECT_THROW(std::ignore = table.open(*table.blocks()[1]), StaleSnapshot);
+}
+
+TEST_F(StateLoaders, AReadThatOutlastsACloseTakesTheNextWritersClearForNoFault) {
+  const auto reading = connection_of(writer);
+  {
+    const Locks other(path, Locks::Access::write);
+    const CommitLock keeps_the_slot_in_the_root(other, 1);
+    writer.close();
+  }
+  Store::open(path, {}).clear();
+  reading->snapshots.refresh(Snapshots::Freshness::newest);
+  EXPECT_EQ(reading->snapshots.current()->size(), 0U);
 }
 
 TEST_F(StateLoaders, TheIndexLevelsOffAsTheRingWraps) {
