@@ -41,7 +41,7 @@ class Committer {
 
    private:
     // Returns whether the commit began a new generation.
-    [[nodiscard]] bool try_commit(const Change& change) const;
+    [[nodiscard]] bool try_commit(const Change& change);
 
     Committer& committer_;
     std::unique_lock<CallMutex> among_threads_;

@@ -92,14 +92,13 @@ void Committer::CommitScope::commit(const Change& change, SpareSpace spare_space
     new_generation = try_commit(change);
   }
   committer_.is_slot_committed_ = true;
-  own_commit_.announce();
   if (new_generation) committer_.snapshots_.open_store().note_new_generation();
   if (on_durable) on_durable();
   own_commit_.load();
   committer_.resources_.index.publish(committer_.resources_.locks);
 }
 
-bool Committer::CommitScope::try_commit(const Change& change) const {
+bool Committer::CommitScope::try_commit(const Change& change) {
   const Locks& locks = committer_.resources_.locks;
   const WriterSlot& own = committer_.slot_;
   Edit edit(snapshot_->file(), snapshot_->root(), committer_.collector_, &committer_.free_list_);
@@ -115,6 +114,8 @@ bool Committer::CommitScope::try_commit(const Change& change) const {
   std::unique_lock unseen(committer_.snapshots_.open_store().generation_gate(), std::defer_lock);
   if (new_generation) unseen.lock();
   edit.commit();
+  // Within the gate, or a flush could end because its steps are cleared while readers still see the old ones.
+  own_commit_.announce();
   return new_generation;
 }
 
