@@ -5,6 +5,7 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
@@ -92,6 +93,8 @@ inline nb::str text_of(std::string_view text) { return nb::str(text.data(), text
 
 using NamedOffsets = std::optional<std::vector<std::pair<std::string, std::vector<int64_t>>>>;
 Offsets offsets_of(const NamedOffsets& named);
+using NamedSizes = std::optional<std::vector<std::pair<std::string, std::array<int64_t, 2>>>>;
+Resize resize_of(const NamedSizes& named);
 
 // Flattens a step's nested dicts into Values, which borrow Python's arrays for one call. Construct and
 // destroy it with the GIL held.
@@ -129,8 +132,10 @@ std::span<const T> per_step(const char* name, const MaybeVector<T>& vector, cons
 }
 
 void bind_sampler(nb::module_& module);
+void bind_readable(nb::module_& module);
+void bind_episode_reads(nb::class_<Store, Readable>& store);
 void bind_store(nb::module_& module);
-void bind_views(nb::module_& module, nb::class_<Store, Sampler>& store);
+void bind_views(nb::module_& module, nb::class_<Store, Readable>& store);
 void bind_maintenance(nb::module_& module);
 void bind_remote(nb::module_& module);
 

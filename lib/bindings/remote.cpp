@@ -2,7 +2,6 @@
 #include "bindings.h"
 
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/shared_ptr.h>
 
 #include <set>
 

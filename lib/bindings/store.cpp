@@ -80,7 +80,7 @@ Store open_store(const nb::bytes& path, const std::vector<Field>& fields, const 
   return without_gil([&] { return Store::open(directory, options); });
 }
 
-void bind_adding(nb::class_<Store, Sampler>& store) {
+void bind_adding(nb::class_<Store, Readable>& store) {
   store
       .def(
           "add",
@@ -116,46 +116,8 @@ void bind_adding(nb::class_<Store, Sampler>& store) {
       .def("flush", &Store::flush, Released());
 }
 
-void bind_reading(nb::class_<Store, Sampler>& store) {
+void bind_queries(nb::class_<Store, Readable>& store) {
   store
-      .def(
-          "at",
-          [](const Store& self, const Vector<int64_t>& positions, const FieldNames& fields) {
-            return to_python(without_gil([&] { return self.at(span_of(positions), fields); }));
-          },
-          "positions"_a, "fields"_a.none())
-      .def(
-          "get",
-          [](const Store& self, const Vector<int64_t>& ids, const FieldNames& fields,
-             const NamedOffsets& offsets) {
-            return to_python(
-                without_gil([&] { return self.get(span_of(ids), fields, offsets_of(offsets)); }));
-          },
-          "ids"_a, "fields"_a.none(), "offsets"_a.none())
-      .def(
-          "get_sequences",
-          [](const Store& self, const Vector<int64_t>& ids, int64_t length, bool across,
-             const FieldNames& fields) {
-            return to_python(
-                without_gil([&] { return self.get_sequences(span_of(ids), length, across, fields); }));
-          },
-          "ids"_a, "length"_a, "across_episodes"_a, "fields"_a.none())
-      .def("episode_ids",
-           [](const Store& self, const Episode& episode) {
-             return to_python(without_gil([&] { return self.episode_ids(episode); }));
-           })
-      .def(
-          "slice",
-          [](const Store& self, int64_t start, int64_t stop, int64_t step, const FieldNames& fields) {
-            return to_python(without_gil([&] { return self.slice(start, stop, step, fields); }));
-          },
-          "start"_a, "stop"_a, "step"_a, "fields"_a.none())
-      .def(
-          "read",
-          [](const Store& self, const Episode& episode, const FieldNames& fields) {
-            return to_python(without_gil([&] { return self.read(episode, fields); }));
-          },
-          "episode"_a, "fields"_a.none())
       .def("priorities",
            [](const Store& self, const Vector<int64_t>& ids) {
              return without_gil([&] { return self.priorities(span_of(ids)); });
@@ -172,7 +134,7 @@ void bind_reading(nb::class_<Store, Sampler>& store) {
       });
 }
 
-void bind_versions(nb::class_<Store, Sampler>& store) {
+void bind_versions(nb::class_<Store, Readable>& store) {
   store
       .def(
           "checkpoint",
@@ -197,7 +159,7 @@ void bind_versions(nb::class_<Store, Sampler>& store) {
       .def("resize", &Store::resize, Released());
 }
 
-void bind_adapters(nb::class_<Store, Sampler>& store) {
+void bind_adapters(nb::class_<Store, Readable>& store) {
   store
       .def(
           "episode_steps",
@@ -213,7 +175,7 @@ void bind_adapters(nb::class_<Store, Sampler>& store) {
       .def(
           "masses",
           [](const Store& self) {
-            const Masses found = masses(self);
+            const Masses found = self.source()->masses({});
             return std::tuple(found.steps, found.total, found.least, found.largest_priority);
           },
           Released())
@@ -227,9 +189,11 @@ void bind_adapters(nb::class_<Store, Sampler>& store) {
 
 void bind_store(nb::module_& module) {
   bind_records(module);
-  nb::class_<Store, Sampler> store(module, "Store");
+  bind_readable(module);
+  nb::class_<Store, Readable> store(module, "Store");
   bind_adding(store);
-  bind_reading(store);
+  bind_episode_reads(store);
+  bind_queries(store);
   bind_versions(store);
   bind_adapters(store);
   bind_views(module, store);

@@ -84,7 +84,7 @@ std::optional<std::vector<Bookmark>> bookmarks_of(const View& view) {
 
 }  // namespace
 
-void bind_views(nb::module_& module, nb::class_<Store, Sampler>& store) {
+void bind_views(nb::module_& module, nb::class_<Store, Readable>& store) {
   using namespace nb::literals;
 
   nb::class_<Episode>(module, "Episode")
@@ -96,7 +96,7 @@ void bind_views(nb::module_& module, nb::class_<Store, Sampler>& store) {
 
   nb::class_<Episodes>(module, "Episodes").def("next", &Episodes::next, Released());
 
-  nb::class_<View, Sampler>(module, "View")
+  nb::class_<View, Readable>(module, "View")
       .def(
           "episodes", [](const View& self, const MatchName& match) { return self.episodes(match_of(match)); },
           "match"_a.none())

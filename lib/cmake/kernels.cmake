@@ -11,7 +11,7 @@ function(add_kernels target)
     target_include_directories(${variant} PRIVATE ${lib})
     target_compile_definitions(${variant} PRIVATE REPLAYDB_VARIANT=${variant})
     # The compiler vectorises many of these loops, but only at this level.
-    target_compile_options(${variant} PRIVATE -O3 -fno-trapping-math ${${variant}_flags})
+    target_compile_options(${variant} PRIVATE -O3 -fno-trapping-math -ffp-contract=off ${${variant}_flags})
     # Otherwise a loop's place among the cache lines depends on what is linked before it, and with it a tenth of its speed.
     target_compile_options(${variant} PRIVATE -falign-functions=64)
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${variant}>)

@@ -76,7 +76,7 @@ class Learner:
     def fetch(self, n, count=1, tamper=lambda reply: reply, **options):
         self.draws += 1
         seed = options.get("seed", self.draws)
-        draw = _core.ShardedDraw(self.sampler, n, sampling_options("draw", 1, True, options), count, seed)
+        draw = _core.ShardedDraw(self.sampler, n, sampling_options("draw", 1, options), count, seed)
         while requests := draw.draw_requests():
             replies = {index: self.shards[index].draw(request, None, 1) for index, request in requests.items()}
             self.trips += 1

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -22,6 +23,15 @@ struct FieldOffsets {
 };
 using Offsets = std::vector<FieldOffsets>;
 
+// Resizes the images of a field as they are read, to the pixels that Field::resize would have stored. The
+// name covers what a Field's name covers. A JPEG may be decoded at a smaller scale first.
+struct FieldResize {
+  std::string name;
+  std::array<int64_t, 2> size;  // height, width
+  bool operator==(const FieldResize&) const = default;
+};
+using Resize = std::vector<FieldResize>;
+
 struct SampleOptions {
   int64_t n_step = 1;
   double gamma = 0.99;
@@ -29,6 +39,9 @@ struct SampleOptions {
   FieldNames fields{};
   std::optional<uint64_t> seed{};  // the draw then depends only on the seed and the store's contents
   Offsets offsets{};
+  Resize resize{};
+  std::optional<int64_t> last{};  // draws among so many of the newest steps; in a mix, those of each source
+  bool replace = true;            // false draws distinct steps, which a handle with priorities refuses
 };
 
 struct SequenceOptions {
@@ -37,6 +50,8 @@ struct SequenceOptions {
   double beta = 0.4;
   FieldNames fields{};
   std::optional<uint64_t> seed{};
+  Resize resize{};
+  std::optional<int64_t> last{};  // windows start among so many of the newest steps
 };
 
 struct BatchesOptions {
@@ -62,21 +77,28 @@ class Batches {
 
 struct EpochOptions : BatchesOptions {  // sequences must be padded
   bool shuffle = true;
+  // With one seed and the same contents, the ranks get each step once between them, in equally many batches.
+  int64_t rank = 0;
+  int64_t world_size = 1;
+  int64_t start = 0;       // skips so many of this rank's batches without reading them
+  bool drop_last = false;  // leaves out the steps that do not fill a batch on every rank
 };
 
 // The batches of one pass over the steps that were live at its start, drawn ahead as Batches are.
 class Epoch {
  public:
-  Epoch(std::shared_ptr<Batches::Impl> impl, uint64_t steps) : impl_(std::move(impl)), steps_(steps) {}
+  Epoch(std::shared_ptr<Batches::Impl> impl, uint64_t size, uint64_t steps)
+      : impl_(std::move(impl)), size_(size), steps_(steps) {}
 
   std::optional<Batch> next();
-  // Both counts are as of the start of the epoch.
-  [[nodiscard]] uint64_t size() const;  // in batches
+  // These count the batches and steps that this rank gets, as of the start of the epoch.
+  [[nodiscard]] uint64_t size() const { return size_; }
   [[nodiscard]] uint64_t steps() const { return steps_; }
   void close();
 
  private:
   std::shared_ptr<Batches::Impl> impl_;
+  uint64_t size_;
   uint64_t steps_;
 };
 
@@ -89,6 +111,12 @@ struct FieldStats {
   Array std;
   Array min;
   Array max;
+  Array quantiles{};  // if any were asked for, with those as its first axis
+};
+
+struct StatsOptions {
+  std::vector<double> quantiles{};     // from 0 to 1; each result is within 0.001 of its rank
+  std::optional<int64_t> max_steps{};  // of a larger source, reads a random sample with a fixed seed
 };
 
 // What a Store, a View and a Mix have in common. Thread-safe; copies refer to the same object.
@@ -114,7 +142,8 @@ class Sampler {
   [[nodiscard]] Batches batches(int64_t n, const BatchesOptions& options = {}) const;
   [[nodiscard]] Epoch epoch(int64_t n, const EpochOptions& options = {}) const;
   // By default, this covers all fields that hold real numbers.
-  [[nodiscard]] std::vector<FieldStats> field_stats(const FieldNames& fields = {}) const;
+  [[nodiscard]] std::vector<FieldStats> field_stats(const FieldNames& fields = {},
+                                                    const StatsOptions& options = {}) const;
   [[nodiscard]] uint64_t size() const;
 
   // For the library's own use.
@@ -131,9 +160,13 @@ struct MixSource {
   double share = 1;
 };
 
-// Returns a sampler that draws exact shares of each batch from several sources. A mix has ids of its own: a
-// store, or a mix with other source names, throws std::invalid_argument for them, as the mix does for their
-// ids. Unless a call brings a seed, the first source's random state is used.
-Sampler mix(std::vector<MixSource> sources);
+// With Shares::none, a mix ignores its sources' shares, and draws as from one store that holds all their
+// steps.
+enum class Shares { exact, none };
+
+// Returns a sampler that draws from several sources, by default an exact share of each batch from each. A mix
+// has ids of its own: a store, or a mix with other source names, throws std::invalid_argument for them, as
+// the mix does for their ids. Unless a call brings a seed, the first source's random state is used.
+Sampler mix(std::vector<MixSource> sources, Shares shares = Shares::exact);
 
 }  // namespace replaydb

@@ -100,9 +100,37 @@ struct EpisodeOptions {
   std::optional<std::vector<int64_t>> ids{};
 };
 
+// As in SampleOptions. A batch has discounts only if `n_step` or `gamma` is set.
+struct ReadOptions {
+  std::optional<int64_t> n_step{};
+  std::optional<double> gamma{};
+  Resize resize{};
+};
+
+// What a Store and a View have in common: steps that can be read by position or id. A view counts only its
+// own steps, but its offsets, sums and windows follow their episodes out of it.
+class Readable : public Sampler {
+ public:
+  // Reads steps by position: 0 is the oldest step and -1 the newest.
+  Batch at(std::span<const int64_t> positions, const FieldNames& fields = {}, const Offsets& offsets = {},
+           const ReadOptions& options = {}) const;
+  // Reads a range of positions. The bounds are clamped, as in a Python slice.
+  Batch slice(int64_t start, int64_t stop, int64_t step = 1, const FieldNames& fields = {},
+              const Offsets& offsets = {}, const ReadOptions& options = {}) const;
+  // Throws NotFoundError for an id that is gone, or not in the view.
+  Batch get(std::span<const int64_t> ids, const FieldNames& fields = {}, const Offsets& offsets = {},
+            const ReadOptions& options = {}) const;
+  // Reads the windows that start at these ids, padded to `length`.
+  Batch get_sequences(std::span<const int64_t> ids, int64_t length, bool across_episodes = false,
+                      const FieldNames& fields = {}, const Resize& resize = {}) const;
+
+ protected:
+  explicit Readable(std::shared_ptr<Source> source) : Sampler(std::move(source)) {}
+};
+
 // The steps of a store that meet some conditions. It follows later adds, updates and evictions, and keeps the
 // handle alive. Thread-safe; copies are the same view.
-class View : public Sampler {
+class View : public Readable {
  public:
   // These work like the Store's calls. The condition that an episode's steps must meet is membership in the
   // view.
@@ -115,7 +143,7 @@ class View : public Sampler {
 
  private:
   friend class Store;
-  using Sampler::Sampler;
+  using Readable::Readable;
 };
 
 struct Stats {
@@ -137,7 +165,7 @@ struct Stats {
 // A handle on a store's directory. Thread-safe; copies are the same handle, and the last one closes it.
 // A crash loses at most the steps since the last flush or `commit_interval`, and leaves no gaps.
 // After fork() the child's handle reopens by itself, with a random stream of its own.
-class Store : public Sampler {
+class Store : public Readable {
  public:
   static Store open(const std::filesystem::path& path, const Options& options = {});
 
@@ -161,15 +189,6 @@ class Store : public Sampler {
   uint64_t drop_episodes(Episodes episodes, std::optional<Match> match = {}) const;
   [[nodiscard]] View view(ViewOptions options) const;
 
-  // Reads steps by position: 0 is the oldest step and -1 the newest.
-  Batch at(std::span<const int64_t> positions, const FieldNames& fields = {}) const;
-  // Reads a range of positions. The bounds are clamped, as in a Python slice.
-  Batch slice(int64_t start, int64_t stop, int64_t step = 1, const FieldNames& fields = {}) const;
-  Batch get(std::span<const int64_t> ids, const FieldNames& fields = {}, const Offsets& offsets = {}) const;
-  // Reads the windows that start at these ids, padded to `length`.
-  Batch get_sequences(std::span<const int64_t> ids, int64_t length, bool across_episodes = false,
-                      const FieldNames& fields = {}) const;
-
   // Returns episodes in the order of their first steps. Episodes that `numbers` or `ids` name are found at
   // once, and other episodes lazily.
   [[nodiscard]] Episodes episodes(const EpisodeOptions& options = {}) const;
@@ -177,7 +196,8 @@ class Store : public Sampler {
   [[nodiscard]] std::optional<Episode> next_episode(const std::optional<Episode>& previous = {}) const;
   // The episode that holds a step.
   [[nodiscard]] Episode episode_of(int64_t id) const;
-  Batch read(const Episode& episode, const FieldNames& fields = {}) const;
+  Batch read(const Episode& episode, const FieldNames& fields = {}, const Offsets& offsets = {},
+             const ReadOptions& options = {}) const;
   // Returns up to `count` ids of the step's episode, from that step on.
   [[nodiscard]] std::vector<int64_t> episode_ids(int64_t id, uint64_t count) const;
   [[nodiscard]] std::vector<int64_t> episode_ids(const Episode& episode) const;  // of its live steps
@@ -218,7 +238,7 @@ class Store : public Sampler {
   [[nodiscard]] bool closed() const;
 
  private:
-  using Sampler::Sampler;
+  using Readable::Readable;
 };
 
 // Flushes every open handle of the process, and throws the first failure.

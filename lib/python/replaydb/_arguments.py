@@ -128,6 +128,18 @@ def offsets(value: Any) -> list[tuple[str, list[int]]] | None:
     return named
 
 
+def sizes(value: Any) -> list[tuple[str, list[int]]] | None:
+    if value is None:
+        return None
+    usage = 'resize must map names to (height, width), such as {"camera": (224, 224)}'
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{usage}, got {value!r}")
+    for field, size in value.items():
+        if not isinstance(field, str) or to_numpy(size).shape != (2,):
+            raise TypeError(f"{usage}, got {value!r}")
+    return [(field, [integer(f"a side of {field!r}", side) for side in size]) for field, size in value.items()]
+
+
 def check_nesting(value: list[Any] | tuple[Any, ...]) -> None:
     """Refuses a list that contains itself, which NumPy and plain loops would never finish reading."""
     level: Iterable[Any] = [value]

@@ -54,8 +54,7 @@ def seeds_of_rank(source: Sampler, rank: int) -> Iterator[int | None]:
 def _child_seed(source: Any) -> int | None:
     """Derives a new seed from the source's `seed` at each call. A local source without a seed gives None."""
     if isinstance(source, Mix):
-        first, _ = next(iter(source._sources.values()))
-        return _child_seed(first)
+        return _child_seed(source._first)
     if isinstance(source, View):
         return _child_seed(source._store)
     if isinstance(source, Store):

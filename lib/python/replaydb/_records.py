@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from replaydb import _arguments, _core
 from replaydb._batch import Batch
-from replaydb._sampler import Names
+from replaydb._reading import reading
 
 if TYPE_CHECKING:
     from replaydb.ray._checkpoints import Record
@@ -55,8 +55,9 @@ class Episode:
         """The ids of the episode's live steps, in order. Use them as in `store.update(episode.ids, success=True)`."""
         return self._store.episode_ids(self._episode)
 
-    def read(self, *, fields: Names = None) -> Batch:
-        return self._store.read(self._episode, _arguments.names(fields))
+    def read(self, **options: Any) -> Batch:
+        """The episode's steps. `options` are those of `Store.read`."""
+        return self._store.read(self._episode, reading(**options))
 
     def __repr__(self) -> str:
         return f"<replaydb.Episode of {len(self)} steps, {'complete' if self.complete else 'incomplete'}>"

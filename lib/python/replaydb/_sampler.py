@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Names = str | Iterable[str] | None
 Offsets = Mapping[str, Any] | None
+Resize = Mapping[str, Sequence[int]] | None
 
 
 class BaseSampler:
@@ -37,10 +38,15 @@ class BaseSampler:
         fields: Names = None,
         seed: int | None = None,
         offsets: Offsets = None,
+        resize: Resize = None,
+        last: int | None = None,
+        replace: bool = True,
     ) -> Batch:
-        """Draws `n` steps with replacement. With `seed`, the draw depends only on the seed and the contents.
+        """Draws `n` steps. With `seed`, the draw depends only on the seed and the contents.
 
         With `offsets={"obs": [-1, 0]}`, `obs` gains an axis with its values at those offsets from the drawn step.
+        `resize={"camera": (224, 224)}` resizes images as they are decoded. `last` draws among so many of the newest
+        steps, and `replace=False` draws distinct steps.
         """
         return self._finish(
             self._core.sample(
@@ -51,6 +57,9 @@ class BaseSampler:
                 None if fields is None else _arguments.names(fields),
                 None if seed is None else _arguments.seed(seed),
                 None if offsets is None else _arguments.offsets(offsets),
+                None if resize is None else _arguments.sizes(resize),
+                None if last is None else _arguments.integer("last", last),
+                bool(replace),
             )
         )
 
@@ -64,8 +73,10 @@ class BaseSampler:
         beta: float = 0.4,
         fields: Names = None,
         seed: int | None = None,
+        resize: Resize = None,
+        last: int | None = None,
     ) -> Batch:
-        """Draws `[n, length, ...]` windows, each consecutive in one stream."""
+        """Draws `[n, length, ...]` windows, each consecutive in one stream. With `last`, they start among those steps."""
         return self._finish(
             self._core.sample_sequences(
                 _arguments.integer("n", n),
@@ -75,6 +86,8 @@ class BaseSampler:
                 beta,
                 _arguments.names(fields),
                 _arguments.seed(seed),
+                _arguments.sizes(resize),
+                None if last is None else _arguments.integer("last", last),
             )
         )
 
@@ -99,9 +112,21 @@ class Sampler(BaseSampler):
         """Returns how many priorities were applied. Ids that are gone are skipped; of duplicates the last wins."""
         return self._core.update_priorities(_arguments.integers("ids", ids), _arguments.reals("priorities", priorities))
 
-    def field_stats(self, fields: Names = None) -> dict[str, dict[str, Any]]:
-        """The count, mean, std, min and max of each numeric field: per element, or per channel of a picture."""
-        return self._core.field_stats(_arguments.names(fields))
+    def field_stats(
+        self, fields: Names = None, *, quantiles: Any = None, max_steps: int | None = None
+    ) -> dict[str, dict[str, Any]]:
+        """The count, mean, std, min and max of each numeric field: per element, or per channel of a picture.
+
+        `quantiles=[0.01, 0.99]` adds "quantiles", with those as its first axis, each within 0.1% in rank. `max_steps`
+        reads a random sample of that many steps, which is the same in each call.
+        """
+        if quantiles is not None and _arguments.to_numpy(quantiles).ndim != 1:
+            raise TypeError(f"quantiles must be a list of numbers, such as [0.01, 0.99], got {quantiles!r}")
+        return self._core.field_stats(
+            _arguments.names(fields),
+            [] if quantiles is None else _arguments.reals("quantiles", quantiles).tolist(),
+            None if max_steps is None else _arguments.integer("max_steps", max_steps),
+        )
 
     def epoch(
         self,
@@ -111,10 +136,22 @@ class Sampler(BaseSampler):
         seed: int | None = None,
         prefetch: int = 2,
         device: Any = None,
+        rank: int = 0,
+        world_size: int = 1,
+        start: int = 0,
+        drop_last: bool = False,
         **options: Any,
     ) -> Epoch:
-        """An iterator that visits each currently live step once. It takes the options of `batches`."""
-        chosen = sampling_options("epoch", prefetch, bool(shuffle), options | {"seed": seed})
+        """An iterator that visits each currently live step once. It takes the options of `batches`.
+
+        With one `seed` and the same contents, `world_size` ranks get each step once between them, in equally many
+        batches. `start` skips so many of this rank's batches without reading them. `drop_last` leaves out the steps
+        that do not fill a batch on every rank.
+        """
+        chosen = sampling_options("epoch", prefetch, options | {"seed": seed})
+        chosen.shuffle, chosen.drop_last = bool(shuffle), bool(drop_last)
+        chosen.rank, chosen.world_size = _arguments.integer("rank", rank), _arguments.integer("world_size", world_size)
+        chosen.start = _arguments.integer("start", start)
         return Epoch(self, device, self._core.epoch(_arguments.integer("n", n), chosen))
 
     def batches(self, n: int, *, prefetch: int = 2, device: Any = None, **options: Any) -> Batches:
@@ -123,14 +160,14 @@ class Sampler(BaseSampler):
         `options` are those of `sample`, or with `length` those of `sample_sequences`. With a `device`, the
         batches hold torch tensors.
         """
-        chosen = sampling_options("batches", prefetch, True, options)
+        chosen = sampling_options("batches", prefetch, options)
         return Batches(self, device, self._core.batches(_arguments.integer("n", n), chosen))
 
 
-def sampling_options(call: str, prefetch: int, shuffle: bool, options: dict[str, Any]) -> _core.Options:
+def sampling_options(call: str, prefetch: int, options: dict[str, Any]) -> _core.Options:
     sequences = options.get("length") is not None
-    known = {"length", "beta", "fields", "seed"} | (
-        {"across_episodes", "pad"} if sequences else {"n_step", "gamma", "offsets"}
+    known = {"length", "beta", "fields", "seed", "resize", "last"} | (
+        {"across_episodes", "pad"} if sequences else {"n_step", "gamma", "offsets", "replace"}
     )
     if unknown := sorted(options.keys() - known):
         raise TypeError(f"{call}() got the option {unknown[0]!r}; here it takes {', '.join(sorted(known))}")
@@ -145,7 +182,9 @@ def sampling_options(call: str, prefetch: int, shuffle: bool, options: dict[str,
         _arguments.names(options.get("fields")),
         _arguments.seed(options.get("seed")),
         _arguments.offsets(options.get("offsets")),
-        shuffle,
+        _arguments.sizes(options.get("resize")),
+        None if options.get("last") is None else _arguments.integer("last", options["last"]),
+        bool(options.get("replace", True)),
     )
 
 
@@ -183,29 +222,32 @@ class Epoch(Batches):
     _core: _core.Epoch
 
     def __len__(self) -> int:
-        """The number of batches in the epoch, unless steps are evicted or dropped meanwhile."""
+        """The number of batches from `start` on, unless steps are evicted or dropped meanwhile."""
         return self._core.size()
+
+
+MixSources = Mapping[str, tuple[Sampler, float]] | Mapping[str, Sampler]
 
 
 class Mix(Sampler):
     """What `replaydb.mix` returns."""
 
-    def __init__(self, sources: Mapping[str, tuple[Sampler, float]]) -> None:
-        usage = "mix takes {name: (store, share)}"
+    def __init__(self, sources: MixSources) -> None:
+        usage = "mix takes {name: (store, share)}, or without shares {name: store}"
         if not isinstance(sources, Mapping):
             raise TypeError(f"{usage}, got {sources!r}")
+        has_shares = not all(isinstance(entry, Sampler) for entry in sources.values())
+        listed = []
         for name, entry in sources.items():
-            paired = isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[0], Sampler)
+            pair: Any = entry if has_shares else (entry, 1)
+            paired = isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], Sampler)
             if not isinstance(name, str) or not paired:
                 raise TypeError(f"{usage}, got {name!r}: {entry!r}")
-        self._sources = dict(sources)
+            listed.append((name, pair[0], _arguments.real(f"the share of {name!r}", pair[1])))
+        self._core = _core.mix([(name, source._core, share) for name, source, share in listed], has_shares)
+        self._sources: dict[str, Any] = dict(sources)
+        self._first = listed[0][1]
         self._names = np.array(list(sources), str)
-        self._core = _core.mix(
-            [
-                (name, store._core, _arguments.real(f"the share of {name!r}", share))
-                for name, (store, share) in sources.items()
-            ]
-        )
 
     def _finish(self, batch: Batch) -> Batch:
         batch.source = self._names[batch.source]
@@ -215,6 +257,10 @@ class Mix(Sampler):
         return Mix, (self._sources,)
 
 
-def mix(sources: Mapping[str, tuple[Sampler, float]]) -> Mix:
-    """Draws exact shares of each batch from several stores, and names each row's store in `batch.source`."""
+def mix(sources: MixSources) -> Mix:
+    """Draws from several stores, and names each row's store in `batch.source`.
+
+    With `{name: (store, share)}`, each batch has exactly those shares. With `{name: store}`, the mix draws as from one
+    store that holds all the steps, so a source may be empty.
+    """
     return Mix(sources)

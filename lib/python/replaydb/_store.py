@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import pathlib
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -15,12 +14,12 @@ from numpy.typing import NDArray
 from replaydb import _arguments, _core
 from replaydb._arguments import Amount, Path
 from replaydb._base_store import BaseStore
-from replaydb._batch import Batch, map_arrays, register_collate
+from replaydb._batch import register_collate
 from replaydb._core import Field as Declaration
 from replaydb._field import Field, Limiter, declare, describe
 from replaydb._metadata import encode_metadata
+from replaydb._reading import Readable
 from replaydb._records import Checkpoint, Episode, Match, check_match, each_episode, unwrap_episodes
-from replaydb._sampler import Names, Offsets, Sampler
 from replaydb._view import View, Where, parse_where
 
 
@@ -76,7 +75,7 @@ def open(
     return Store(_arguments.path(path), declare(fields), settings)
 
 
-class Store(BaseStore[int, NDArray[np.int64]], Sampler):
+class Store(BaseStore[int, NDArray[np.int64]], Readable):
     """What `replaydb.open` returns. It is thread-safe, survives `fork`, and pickles as a small reference."""
 
     _core: _core.Store
@@ -93,39 +92,6 @@ class Store(BaseStore[int, NDArray[np.int64]], Sampler):
         raised, unless `match` was given here or to `episodes`.
         """
         return self._core.drop_episodes(unwrap_episodes(self._core, episodes), check_match(match))
-
-    def __getitem__(self, index: Any) -> Batch:
-        """Reads by position, 0 being the oldest step: an integer, a slice or an array."""
-        return self.read(index)
-
-    def read(self, index: Any, *, fields: Names = None) -> Batch:
-        """As `store[index]`, for some fields only."""
-        if isinstance(index, slice):
-            step = 1 if index.step is None else _arguments.integer("a slice's step", index.step)
-            ends = (-sys.maxsize, sys.maxsize) if step > 0 else (sys.maxsize, -sys.maxsize)
-            start, stop = (
-                end if bound is None else _arguments.integer("a slice's bound", bound)
-                for bound, end in zip((index.start, index.stop), ends, strict=True)
-            )
-            return self._core.slice(start, stop, step, _arguments.names(fields))
-        positions = _arguments.to_numpy(index)
-        return _shaped(
-            self._core.at(_arguments.integers("positions", positions), _arguments.names(fields)), positions.shape
-        )
-
-    def get(self, ids: Any, *, fields: Names = None, offsets: Offsets = None) -> Batch:
-        """Reads by id. An id that is gone raises NotFoundError."""
-        ids = _arguments.to_numpy(ids)
-        batch = self._core.get(_arguments.integers("ids", ids), _arguments.names(fields), _arguments.offsets(offsets))
-        return _shaped(batch, ids.shape)
-
-    def get_sequences(self, ids: Any, length: int, *, across_episodes: bool = False, fields: Names = None) -> Batch:
-        """The windows that start at these ids, padded and masked as by `sample_sequences(pad=True)`."""
-        ids = _arguments.to_numpy(ids)
-        starts, length = _arguments.integers("ids", ids), _arguments.integer("length", length)
-        return _shaped(
-            self._core.get_sequences(starts, length, bool(across_episodes), _arguments.names(fields)), ids.shape
-        )
 
     def view(self, *, where: Where = None, episodes: Episode | Iterable[Episode] | None = None) -> View:
         """The steps that meet all of `where`, such as `[("success", "==", True)]`, and belong to `episodes`."""
@@ -207,9 +173,3 @@ def _listed(integers: Any) -> Any:
     """Turns a set or a generator into a list, since NumPy would not make an array of its items."""
     is_lazy = isinstance(integers, Iterable) and not isinstance(integers, Sequence) and not hasattr(integers, "shape")
     return list(integers) if is_lazy else integers
-
-
-def _shaped(batch: Batch, shape: tuple[int, ...]) -> Batch:
-    if len(shape) == 1:
-        return batch
-    return map_arrays(batch, lambda array: array.reshape(shape + array.shape[1:]), text=True)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from replaydb import _arguments, _core
+from replaydb._reading import Readable
 from replaydb._records import Episode, Match, check_match, each_episode
-from replaydb._sampler import Sampler
 
 if TYPE_CHECKING:
     from replaydb._store import Store
@@ -19,7 +19,7 @@ Where = Iterable[tuple[str, str, Any]] | None
 _USAGE = 'where is a list of (field, operator, value), such as [("success", "==", True)]'
 
 
-class View(Sampler):
+class View(Readable):
     """What `Store.view` returns. It follows later adds, updates and evictions, and pickles as its store does."""
 
     _core: _core.View

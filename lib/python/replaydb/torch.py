@@ -1,12 +1,14 @@
-"""A dataset for PyTorch's DataLoader."""
+"""Datasets for PyTorch's DataLoader."""
 
 from __future__ import annotations
 
+import inspect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
@@ -14,9 +16,14 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 from replaydb import _arguments
 from replaydb._batch import Batch, is_text
 from replaydb._dataset_sampling import bind_sample_call, seeds_of_rank
+from replaydb._fixed_steps import FixedSteps
+from replaydb._items import split_into_items
+from replaydb._reading import reading
 from replaydb._sampler import Sampler
+from replaydb._store import Store
+from replaydb._view import View
 
-__all__ = ["Dataset"]
+__all__ = ["Dataset", "Steps"]
 
 
 class Dataset(IterableDataset[Batch]):
@@ -51,6 +58,34 @@ class Dataset(IterableDataset[Batch]):
     def _rank(self) -> int:
         in_group = distributed.is_available() and distributed.is_initialized()
         return distributed.get_rank() if in_group else self._rank_of_sender
+
+
+class Steps(torch.utils.data.Dataset[Any]):
+    """The steps that a store or a view has now, as a map-style dataset. `options` are those of `read`.
+
+    An item is a dict of tensors and texts, which goes through `transform` if there is one. With `offsets`, its masks
+    are under "padded". Later adds, updates and drops move no index. A step that is gone raises NotFoundError.
+    """
+
+    def __init__(self, source: Store | View, *, transform: Callable[[Any], Any] | None = None, **options: Any) -> None:
+        self._steps, self._transform = FixedSteps(source), transform
+        if unknown := sorted(options.keys() - inspect.signature(reading).parameters):
+            raise TypeError(f"Steps got the option {unknown[0]!r}; it takes transform and the options of read()")
+        self._options = options | {"fields": _arguments.names(options.get("fields"))}
+        self._read([])  # A mistake in the options should not first show in a worker.
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.__getitems__([_arguments.integer("an index", index)])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        items = self._read(indices)
+        return items if self._transform is None else [self._transform(item) for item in items]
+
+    def _read(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        return split_into_items(self._steps.read(indices, reading(**self._options)))
 
 
 def _stack(batches: list[Batch], *, collate_fn_map: Any = None) -> Batch:

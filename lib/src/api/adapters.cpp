@@ -78,25 +78,11 @@ uint64_t steps_ever_added(const Store& store) {
   return connection_of(store)->readers.read([](ReadScope& scope) { return scope.snapshot().added(); });
 }
 
-Masses masses(const Store& store) {
-  const auto connection = connection_of(store);
-  return connection->readers.read(
-      [&](ReadScope& scope) { return total_masses(connection->sampling, scope); });
-}
-
 void raise_largest_priority(const Store& store, double priority) {
   const auto connection = connection_of(store);
   const StateRef state = connection->readers.committed();
   connection->priorities.check(*state, {&priority, 1});
   connection->priorities.raise_largest(*state, priority);
-}
-
-double window_mass(const Store& store, int64_t length, bool across_episodes, bool pad) {
-  Request::sequences(1, length, {});
-  const auto connection = connection_of(store);
-  const WindowRule rule{static_cast<size_t>(length), across_episodes, pad};
-  return connection->readers.read(
-      [&](ReadScope& scope) { return total_window_mass(connection->sampling, scope, rule); });
 }
 
 }  // namespace replaydb

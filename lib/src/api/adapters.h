@@ -27,9 +27,8 @@ uint64_t update_mark(const Store& store, std::string_view column);
 // Returns Stats::added, without the cost of the other statistics.
 uint64_t steps_ever_added(const Store& store);
 
-// These three let a caller sample several stores as if they were one.
-Masses masses(const Store& store);
+// For a caller that samples several stores as if they were one, so that new steps get the same priority in
+// all.
 void raise_largest_priority(const Store& store, double priority);
-double window_mass(const Store& store, int64_t length, bool across_episodes, bool pad);
 
 }  // namespace replaydb

@@ -8,7 +8,7 @@
 #include "lmdb/directory.h"
 #include "platform/platform.h"
 #include "sampling/draw.h"
-#include "sampling/epoch_steps.h"
+#include "sampling/fixed_steps.h"
 #include "write/all_writers.h"
 
 namespace replaydb {
@@ -206,8 +206,13 @@ Options Handle::options_for_worker() {
 
 Batch Handle::draw(const Request& request) { return replaydb::draw(connection()->sampling, request); }
 
-std::shared_ptr<const EpochSteps> Handle::epoch_steps() {
-  return epoch_steps_of(shared_from_this(), nullptr);
+std::shared_ptr<const FixedSteps> Handle::fixed_steps(uint64_t last) {
+  return FixedStoreSteps::of(shared_from_this(), last);
+}
+
+Masses Handle::masses(const Request& request) {
+  const auto store = connection();
+  return store->readers.read([&](ReadScope& scope) { return total_masses(store->sampling, scope, request); });
 }
 
 std::vector<Field> Handle::fields() {

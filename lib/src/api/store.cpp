@@ -1,12 +1,12 @@
-// The Store's calls that open and close it, add steps, and read steps by position, id or episode. Its other
-// calls are in checkpoints.cpp, editing.cpp, stats.cpp and view.cpp, and it inherits the draws, update()
-// and update_priorities() from Sampler (sampling/sampler.cpp), which views and mixes have too.
+// The Store's calls that open and close it, add steps, and find episodes. Its other calls are in
+// checkpoints.cpp, editing.cpp, reading.cpp, stats.cpp and view.cpp, and it inherits the draws, update() and
+// update_priorities() from Sampler (sampling/sampler.cpp), which views and mixes have too.
 
 #include "replaydb/store.h"
 
 #include "api/handle.h"
+#include "api/reading.h"
 #include "lmdb/directory.h"
-#include "sampling/draw.h"
 #include "sampling/episode_search.h"
 #include "write/all_writers.h"
 
@@ -21,31 +21,6 @@ std::vector<int64_t> add_several(const Store& store, const AddRequest& request) 
   std::vector<int64_t> ids(request.checked_count(), -1);
   connection->writer.add(request, ids);
   return ids;
-}
-
-// Reads a batch of the steps whose seqs `choose(scope)` returns.
-Batch gather_from(const Store& store, const FieldNames& fields, auto&& choose, const Offsets& offsets = {}) {
-  const auto connection = connection_of(store);
-  return connection->readers.read([&](ReadScope& scope) {
-    return read_steps(connection->sampling, scope, choose(scope), fields, offsets);
-  });
-}
-
-Array list_seqs(const ReadScope& scope, size_t count, auto&& seq_of) {
-  Array seqs = scope.arrays().make(DType::int64, {static_cast<int64_t>(count)});
-  for (size_t i = 0; int64_t & seq : seqs.as<int64_t>()) seq = static_cast<int64_t>(seq_of(i++));
-  return seqs;
-}
-
-RowRef find_or_fail(const ReadScope& scope, int64_t id) {
-  if (RowRef place = scope.rows().find_live(id)) return place;
-  check_id_tags({&id, 1});
-  fail<NotFoundError>("store {} has no step with id {}; it may have been evicted or dropped",
-                      quote(scope.snapshot().directory().native()), id);
-}
-
-Array seqs_of(const ReadScope& scope, std::span<const int64_t> ids) {
-  return list_seqs(scope, ids.size(), [&](size_t i) { return find_or_fail(scope, ids[i]).seq(); });
 }
 
 }  // namespace
@@ -85,50 +60,6 @@ void Store::end_episode(std::optional<int64_t> stream) const {
 }
 void Store::flush() const { connection_of(*this)->writer.flush(); }
 
-Batch Store::at(std::span<const int64_t> positions, const FieldNames& fields) const {
-  return gather_from(*this, fields, [&](ReadScope& scope) {
-    const auto size = static_cast<int64_t>(scope.snapshot().size());
-    return list_seqs(scope, positions.size(), [&, live = scope.snapshot().live()](size_t i) {
-      const int64_t position = positions[i];
-      if (position < -size || position >= size)
-        fail<std::out_of_range>("position {} is out of range for {} steps", position, size);
-      return live.seq_at(position < 0 ? position + size : position);
-    });
-  });
-}
-
-Batch Store::slice(int64_t start, int64_t stop, int64_t step, const FieldNames& fields) const {
-  require(step != 0 && step != INT64_MIN, "a slice's step cannot be {}", step);
-  return gather_from(*this, fields, [&](ReadScope& scope) {
-    const auto size = static_cast<int64_t>(scope.snapshot().size());
-    const int64_t back = step < 0 ? 1 : 0;
-    const auto clamp = [&](int64_t bound) {
-      return std::clamp(bound < 0 ? bound + size : bound, -back, size - back);
-    };
-    const int64_t span = step > 0 ? clamp(stop) - clamp(start) : clamp(start) - clamp(stop);
-    const Ranking live = scope.snapshot().live();
-    const uint64_t first = clamp(start);
-    return list_seqs(scope, span > 0 ? (span - 1) / std::abs(step) + 1 : 0,
-                     [&](size_t i) { return live.seq_at(first + i * step); });
-  });
-}
-
-Batch Store::get(std::span<const int64_t> ids, const FieldNames& fields, const Offsets& offsets) const {
-  return gather_from(*this, fields, [&](ReadScope& scope) { return seqs_of(scope, ids); }, offsets);
-}
-
-Batch Store::get_sequences(std::span<const int64_t> ids, int64_t length, bool across_episodes,
-                           const FieldNames& fields) const {
-  const Request request =
-      Request::sequences(std::max<int64_t>(std::ssize(ids), 1), length,
-                         {.across_episodes = across_episodes, .pad = true, .fields = fields});
-  const auto connection = connection_of(*this);
-  return connection->readers.read([&](ReadScope& scope) {
-    const Array seqs = seqs_of(scope, ids);
-    return read_chosen(connection->sampling, scope, request, seqs.as<int64_t>());
-  });
-}
-
 std::optional<Episode> Store::next_episode(const std::optional<Episode>& previous) const {
   EpisodeCursor cursor(previous);
   return read_from(*this, [&](ReadScope& scope) { return cursor.next(scope.rows()); });
@@ -138,19 +69,6 @@ Episode Store::episode_of(int64_t id) const {
   return read_from(*this, [&](ReadScope& scope) {
     find_or_fail(scope, id);
     return find_episodes(scope.rows(), {.ids = std::vector{id}}).front();
-  });
-}
-
-Batch Store::read(const Episode& episode, const FieldNames& fields) const {
-  return gather_from(*this, fields, [&](ReadScope& scope) {
-    Array seqs = scope.arrays().make(DType::int64, {static_cast<int64_t>(episode.length)});
-    int64_t* out = seqs.as<int64_t>().data();
-    const auto note = [&](const RowRef& place, const RowHeader&) {
-      *out++ = static_cast<int64_t>(place.seq());
-    };
-    seqs.shape[0] = static_cast<int64_t>(
-        walk_episode(scope.rows(), find_or_fail(scope, episode.first_id), episode.length, note));
-    return seqs;
   });
 }
 

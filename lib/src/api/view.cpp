@@ -3,7 +3,7 @@
 #include "api/editing.h"
 #include "sampling/draw.h"
 #include "sampling/episode_search.h"
-#include "sampling/epoch_steps.h"
+#include "sampling/fixed_steps.h"
 #include "sampling/per_process.h"
 
 namespace replaydb {
@@ -11,7 +11,7 @@ namespace {
 
 // What a View refers to. It owns the FilteredSteps, which a forked child builds anew, as the child does its
 // Connection. Thread-safe.
-class ViewSource : public Sampler::Source {
+class ViewSource : public Sampler::Source, public std::enable_shared_from_this<ViewSource> {
  public:
   ViewSource(std::shared_ptr<Handle> handle, ViewOptions options)
       : handle_(std::move(handle)),
@@ -24,7 +24,7 @@ class ViewSource : public Sampler::Source {
   auto read(auto&& body) {
     const auto store = handle_->connection();
     return store->readers.read([&](ReadScope& scope) {
-      return filtered().with_members(scope, [&](Members members) { return body(scope, members); });
+      return filtered()->with_members(scope, [&](Members members) { return body(scope, members); });
     });
   }
   // Runs `body(rows, condition)`, where a step meets the condition if it is in the view.
@@ -34,13 +34,23 @@ class ViewSource : public Sampler::Source {
     });
   }
   ViewOptions options() {
-    return read([&](const ReadScope&, Members) { return filtered().options(); });
+    return read([&](const ReadScope&, Members) { return filtered()->options(); });
   }
 
   Batch draw(const Request& request) override {
-    return replaydb::draw(handle_->connection()->sampling, request, &filtered());
+    return replaydb::draw(handle_->connection()->sampling, request, filtered());
   }
-  std::shared_ptr<const EpochSteps> epoch_steps() override { return epoch_steps_of(handle_, &filtered()); }
+  std::shared_ptr<const FixedSteps> fixed_steps(uint64_t last) override {
+    return FixedStoreSteps::of(shared_from_this(), last);
+  }
+  Masses masses(const Request& request) override {
+    const auto store = handle_->connection();
+    return store->readers.read(
+        [&](ReadScope& scope) { return total_masses(store->sampling, scope, request, filtered()); });
+  }
+  FilteredSteps* filtered() override {
+    return &filtered_.get([&](const FilteredSteps& inherited) { return make_filtered(inherited.options()); });
+  }
   uint64_t size() override {
     return read([](const ReadScope& scope, Members members) { return members.in(scope.snapshot()).size(); });
   }
@@ -63,9 +73,6 @@ class ViewSource : public Sampler::Source {
   std::unique_ptr<FilteredSteps> make_filtered(ViewOptions options) {
     const auto store = handle_->connection();
     return std::make_unique<FilteredSteps>(std::move(options), store->budget, store->threads());
-  }
-  FilteredSteps& filtered() {
-    return filtered_.get([&](const FilteredSteps& inherited) { return make_filtered(inherited.options()); });
   }
 
   const std::shared_ptr<Handle> handle_;

@@ -35,6 +35,28 @@ struct Prediction {
   const std::byte* key;  // the key frame's plane, or null
 };
 
+// One term of a weighted sum. The weight is a whole number.
+struct Tap {
+  uint32_t index;
+  float weight;
+};
+
+// The weighted sums along one axis. Output i has the taps from starts[i] to starts[i + 1], and at least one.
+struct Taps {
+  const Tap* taps;
+  const uint32_t* starts;
+  size_t outputs;
+};
+
+// Describes an image whose items are weighted means of another image's items.
+struct Resampling {
+  Taps rows;            // an index is that of the first item of an input row
+  Taps items;           // an index is that of an item in its row
+  size_t row_items;     // of the input
+  double total_weight;  // of each output item
+};
+inline constexpr size_t kResampledRows = 8;  // at a time
+
 // The inner loops, which lib/src/kernels compiles once per instruction set. All variants give the same
 // results. Any thread may call them.
 struct Kernels {
@@ -66,6 +88,11 @@ struct Kernels {
   // These two convert between floats of `item` bytes and the bytes that the floats stand for.
   void (*nearest_levels)(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
   void (*levels_to_floats)(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
+
+  // Items of 1 or 2 bytes are unsigned integers, whose means are rounded exactly, and items of 4 or 8 bytes
+  // are floats. `scratch` has room for kResampledRows input rows of doubles.
+  void (*resample)(const Resampling& how, size_t item, const std::byte* in, std::byte* out,
+                   std::byte* scratch);
 };
 
 namespace portable {

@@ -1,8 +1,12 @@
 #include "base/step_set.h"
 
+#include <lz4.h>
+
 #include <algorithm>
 #include <bit>
 #include <utility>
+
+#include "base/record.h"
 
 namespace replaydb {
 namespace {
@@ -42,6 +46,17 @@ uint32_t find_bit(std::span<const uint64_t> words, uint32_t begin, uint32_t end,
   }
   return end;
 }
+
+struct EncodedSet {
+  struct Chunk {
+    uint64_t first_seq = 0;
+    std::vector<char> bitmap;  // in lz4
+    void fields(auto& io) { io(first_seq, bitmap); }
+  };
+
+  std::vector<Chunk> chunks;
+  void fields(auto& io) { io(chunks); }
+};
 
 }  // namespace
 
@@ -253,6 +268,31 @@ void StepSet::set_bounds(uint64_t first_seq, std::span<const uint16_t> bounds) {
     bits = {};
     for (size_t i = 0; i + 1 < bounds.size(); i += 2) set_bits(bits, bounds[i], bounds[i + 1] + 1, true);
   });
+}
+
+Bytes StepSet::encode() const {
+  EncodedSet encoded;
+  std::array<char, LZ4_COMPRESSBOUND(sizeof(Bits))> buffer{};
+  for (const Entry& entry : entries_) {
+    Bits bits{};
+    entry.chunk->copy_to(bits);
+    const int size = LZ4_compress_default(reinterpret_cast<const char*>(bits.data()), buffer.data(),
+                                          sizeof bits, buffer.size());
+    encoded.chunks.push_back({entry.first_seq, {buffer.begin(), buffer.begin() + size}});
+  }
+  return encode_record(encoded);
+}
+
+StepSet StepSet::decode(ByteSpan sealed) {
+  StepSet set;
+  for (const EncodedSet::Chunk& chunk : decode_record<EncodedSet>(sealed, "a set of steps").chunks) {
+    set.edit(chunk.first_seq, [&](Bits& bits) {
+      const int size = LZ4_decompress_safe(chunk.bitmap.data(), reinterpret_cast<char*>(bits.data()),
+                                           static_cast<int>(chunk.bitmap.size()), sizeof bits);
+      if (size != sizeof bits) fail<CorruptError>("a set of steps is damaged");
+    });
+  }
+  return set;
 }
 
 StepSet& StepCollector::settle() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
@@ -7,6 +8,8 @@
 #include <span>
 #include <unordered_set>
 #include <vector>
+
+#include "base/bytes.h"
 
 namespace replaydb {
 
@@ -42,6 +45,9 @@ class StepSet {
   // chunk's start.
   [[nodiscard]] std::vector<uint16_t> bounds(uint64_t first_seq) const;
   void set_bounds(uint64_t first_seq, std::span<const uint16_t> bounds);
+  // These two convert the set to and from compressed bitmaps, for another process of this release.
+  [[nodiscard]] Bytes encode() const;
+  static StepSet decode(ByteSpan sealed);
 
  private:
   class Chunk;
@@ -92,6 +98,13 @@ class Ranking {
       : set_(&set), which_(which), first_rank_(rank_of(begin)), size_(rank_of(end) - first_rank_) {}
 
   [[nodiscard]] uint64_t size() const { return size_; }
+  // Returns the ranking of the last `count` positions, or of all if there are no more.
+  [[nodiscard]] Ranking last(uint64_t count) const {
+    Ranking newest = *this;
+    newest.size_ = std::min(count, size_);
+    newest.first_rank_ += size_ - newest.size_;
+    return newest;
+  }
   [[nodiscard]] uint64_t seq_at(uint64_t position) const {
     const uint64_t rank = first_rank_ + position;
     return which_ == Of::members ? set_->nth(rank) : set_->empty() ? rank : set_->nth_absent(rank);

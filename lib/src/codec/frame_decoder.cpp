@@ -44,6 +44,13 @@ void FrameDecoder::decode(const ColumnSpec& column, const std::byte* refs, bool 
   column.layout == Layout::interleaved ? decode_interleaved(value) : decode_stacked(value);
 }
 
+bool FrameDecoder::is_all_jpeg(const ColumnSpec& column, const std::byte* refs) {
+  for (size_t plane = 0; plane < column.planes; plane += FrameRef::at(refs, plane).planes()) {
+    if (!tiles_.is_all_jpeg({column, FrameRef::at(refs, plane)})) return false;
+  }
+  return true;
+}
+
 void FrameDecoder::decode_stacked(const Value& value) {
   std::byte* out = value.out;
   for (size_t plane = 0; plane < value.column.planes;) {
@@ -120,13 +127,15 @@ size_t FrameDecoder::find_runs(FrameProgress& frame, size_t at, size_t capacity)
     cursor.bytes_left -= (frame.end - std::exchange(frame.first, at)) * pixel_bytes;
   }
   const auto fits = [&](const CachedPiece& piece) {
-    return piece.bytes.size() <= cursor.bytes_left && piece.bytes.size() % pixel_bytes == 0;
+    return piece.shrink == cursor.shrink && piece.bytes.size() <= cursor.bytes_left &&
+           piece.bytes.size() % pixel_bytes == 0;
   };
   const auto decode = [&](CachedPiece& piece) {
     FrameCursor next = cursor;
     piece.bytes.resize(tiles_.advance(next));
     tiles_.decode(next, piece.bytes);
     piece.end_address = next.address;
+    piece.shrink = cursor.shrink;
   };
   const CachedPiece& piece = pieces_.get(cursor.address, capacity, fits, decode);
   const size_t items = piece.bytes.size() / pixel_bytes;

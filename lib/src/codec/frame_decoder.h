@@ -24,6 +24,8 @@ class FrameDecoder {
   // `refs` points to the column's frame references in a row. Unless `as_stored` is set, floats are widened to
   // their declared dtype.
   void decode(const ColumnSpec& column, const std::byte* refs, bool as_stored, std::byte* out);
+  // Whether the value can be decoded at a smaller scale.
+  bool is_all_jpeg(const ColumnSpec& column, const std::byte* refs);
   [[nodiscard]] TileReader& tiles() { return tiles_; }
 
  private:
@@ -44,6 +46,7 @@ class FrameDecoder {
   struct CachedPiece {
     Bytes bytes;
     uint64_t end_address = 0;
+    size_t shrink = 1;
   };
   // How far one frame of an interleaved value has been decoded. The cursor is at the start of the piece that
   // holds the items from `first` to `end`.

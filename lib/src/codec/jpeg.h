@@ -44,6 +44,7 @@ class JpegEncoder {
 class JpegDecoder {
  public:
   Band measure(ByteSpan file);
+  // `band` is what measure() returned, or that with its sides divided by 2, 4 or 8.
   void decode(ByteSpan file, Band band, std::byte* pixels);
 
  private:

@@ -3,7 +3,7 @@
 namespace replaydb {
 
 FrameCursor::FrameCursor(const ColumnSpec& column, const FrameRef& frame)
-    : ref(frame), address(frame.address), may_be_jpeg(column.field.jpeg) {
+    : ref(frame), address(frame.address), may_be_jpeg(column.field.jpeg), shrink(column.shrink) {
   const size_t stored_item = dtype_size(column.stored_dtype);
   const size_t items = column.variable() ? ref.bytes / stored_item : column.items / column.planes;
   if (ref.levels() != Levels::none && !is_float(column.stored_dtype)) fail_frame();
@@ -49,6 +49,9 @@ size_t TileReader::advance_in_jpeg(FrameCursor& cursor, const NeededTile& visit)
     if (visit) visit(address, tile, TileSource::Purpose::tile);
   }
   band_ = jpeg_.measure(jpeg_file_);
+  if (band_.rows % cursor.shrink != 0 || band_.width % cursor.shrink != 0) fail_frame();
+  band_.rows /= cursor.shrink;
+  band_.width /= cursor.shrink;
   if (band_.bytes() > cursor.bytes_left || (cursor.ref.is_colour && band_.channels != 3)) fail_frame();
   return band_.bytes();
 }
@@ -92,6 +95,14 @@ void TileReader::decode_picture(size_t bytes, PictureTarget out) {
   }
   tile_->decode_planes(picture_, bytes, key, out);
   picture_.join(out);
+}
+
+bool TileReader::is_all_jpeg(FrameCursor cursor) {
+  while (cursor.bytes_left > 0) {
+    advance(cursor);
+    if (!is_jpeg_) return false;
+  }
+  return true;
 }
 
 void TileReader::each_needed(FrameCursor cursor, const NeededTile& visit) {

@@ -21,6 +21,7 @@ struct FrameCursor {
   size_t bytes_left = 0;     // in the pieces to come
   bool is_one_tile = false;  // if so, `ref.bytes` is that tile's stored size
   bool may_be_jpeg = false;
+  size_t shrink = 1;  // as in ColumnSpec; above 1, all pieces must be JPEG
 };
 
 // Fetches and decodes the pieces of frames. It owns the last few decoded key tiles. Each thread needs its
@@ -48,6 +49,9 @@ class TileReader {
   // Like decode(), but writes each of the three ranges straight into its plane. Returns false, and writes
   // nothing, if the codec cannot.
   bool try_decode_planar(size_t bytes, PictureTarget out);
+
+  // Whether all pieces of the frame are JPEG. A JPEG field may store a frame without loss too.
+  bool is_all_jpeg(FrameCursor cursor);
 
   // Visits the tiles of a frame of format 2 without decoding them.
   void each_tile(FrameRef ref, const std::function<void(const Tile&)>& visit);

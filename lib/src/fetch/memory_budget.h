@@ -13,7 +13,17 @@ namespace replaydb {
 // rest. The budget also owns the pool of the batches' arrays. Thread-safe, with no lock.
 class MemoryBudget {
  public:
-  enum class Use { table, priorities, streams, prefetch, window_lists, helpers, views, view_masses };
+  enum class Use {
+    table,
+    priorities,
+    streams,
+    prefetch,
+    window_lists,
+    helpers,
+    views,
+    view_masses,
+    sketches
+  };
 
   // This much of the helper threads' buffers is not charged to the budget, but to the 32 MiB that a handle
   // may use beyond it.
@@ -33,6 +43,7 @@ class MemoryBudget {
     return (total_bytes_ / 8 - std::min(total_bytes_ / 8, used)) / 2;
   }
   [[nodiscard]] uint64_t window_lists_limit() const { return std::max(total_bytes_ / 4, 8 * kMiB); }
+  [[nodiscard]] uint64_t sketches_limit() const { return std::max(total_bytes_ / 4, 8 * kMiB); }
   // For the buffers of the threads that help callers to read.
   [[nodiscard]] uint64_t helpers_limit() const { return total_bytes_ / 8 + kFreeHelperBytes; }
   [[nodiscard]] uint64_t frame_memory_limit() const { return std::max(total_bytes_ / 8, 4 * kMiB); }
@@ -62,7 +73,7 @@ class MemoryBudget {
  private:
   const uint64_t total_bytes_;
   const ArrayPool arrays_;
-  std::array<std::atomic<uint64_t>, 8> uses_{};
+  std::array<std::atomic<uint64_t>, 9> uses_{};
   std::atomic<uint64_t> writing_bytes_ = 0;
   std::atomic<uint64_t> free_helper_bytes_ = 0;
 };

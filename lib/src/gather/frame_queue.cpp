@@ -10,7 +10,8 @@ constexpr size_t kLongestGuess = 16 * kKiB;
 
 }  // namespace
 
-void FrameQueue::start(TileSet* tile_set) {
+void FrameQueue::start(TileSet* tile_set, std::span<std::byte> buffer) {
+  buffer_ = buffer;
   tile_set_ = tile_set;
   if (tile_set != nullptr) collected_frames_.clear();
   jobs_.clear();
@@ -18,7 +19,7 @@ void FrameQueue::start(TileSet* tile_set) {
 }
 
 void FrameQueue::enqueue(const ColumnSpec& column, const std::byte* refs, const SegmentRef& owner,
-                         std::byte* out) {
+                         Output out) {
   jobs_.push_back({&column, &owner, refs_.size(), out});
   refs_.insert(refs_.end(), refs, refs + column.planes * sizeof(FrameRef));
 }
@@ -81,11 +82,11 @@ void FrameQueue::read_ahead_from(size_t first_job) {
   rows_.fetcher().read_ahead();
 }
 
-void FrameQueue::finish(const ColumnSpec& column, StoredValue value, const SegmentRef& owner,
-                        std::byte* out) {
+void FrameQueue::finish(const ColumnSpec& column, StoredValue value, const SegmentRef& owner, Output out) {
   const std::byte* refs = value.bytes;
   tiles_.read_frames(owner, value.blob, [&] {
-    if (tile_set_ == nullptr) return decoder_.decode(column, refs, false, out);
+    if (out.resized != nullptr) return decode_resized(column, refs, out);
+    if (tile_set_ == nullptr) return decoder_.decode(column, refs, false, out.bytes);
     for (size_t plane = 0; plane < column.planes; ++plane) {
       const FrameRef ref = FrameRef::at(refs, plane);
       if (!collected_frames_.insert(ref.address).second) continue;
@@ -97,7 +98,26 @@ void FrameQueue::finish(const ColumnSpec& column, StoredValue value, const Segme
   });
 }
 
-void FrameQueue::decode_blob(const ColumnSpec& column, const StoredValue& value, std::byte* out) {
+void FrameQueue::decode_resized(const ColumnSpec& column, const std::byte* refs, Output out) {
+  const auto& shrunken = out.resized->shrunken;
+  const bool shrinks = shrunken && decoder_.is_all_jpeg(column, refs);
+  const ColumnSpec& decoded = shrinks ? shrunken->column : column;
+  const Reducer& reducer = shrinks ? shrunken->reducer : out.resized->reducer;
+  const size_t length = column.variable() ? load<FrameRef>(refs).bytes / column.bytes : 1;
+  const auto value = buffer_.subspan(reducer.scratch_bytes(), length * decoded.sampled_bytes());
+  decoder_.decode(decoded, refs, false, value.data());
+  decoder_.forget_outputs();
+  reducer.reduce(value, out.bytes, buffer_.data());
+}
+
+void FrameQueue::resize(const ColumnSpec& column, const std::byte* stored, Output out) {
+  const Reducer& reducer = out.resized->reducer;
+  const auto value = buffer_.subspan(reducer.scratch_bytes(), column.sampled_bytes());
+  cast_items(column.stored_dtype, stored, column.dtype(), value.data(), column.items);
+  reducer.reduce(value, out.bytes, buffer_.data());
+}
+
+void FrameQueue::decode_blob(const ColumnSpec& column, const StoredValue& value, Output out) {
   decoder_.forget_outputs();
   finish(column, value, nullptr, out);
 }

@@ -16,11 +16,12 @@ size_t stored_length(const ColumnSpec& column, StoredValue value) {
 
 }  // namespace
 
-void check_batch_fits(const Schema& schema, std::span<const size_t> columns, uint64_t steps) {
+void check_batch_fits(const Schema& schema, std::span<const size_t> columns, const ResizePlan& resize_plan,
+                      uint64_t steps) {
   static const uint64_t memory = platform::memory_limit_bytes();
   uint64_t step_bytes = sizeof(int64_t) + sizeof(float);  // an id and a weight
   for (const size_t column : columns)
-    step_bytes += schema.columns[column].variable() ? 0 : schema.columns[column].sampled_bytes();
+    step_bytes += schema.columns[column].variable() ? 0 : resize_plan.bytes_of(schema.columns[column]);
   if (steps <= memory / step_bytes) return;
   fail<std::invalid_argument>(
       "{} steps of {} each are more than this job's {} of memory; ask for fewer steps or fields", steps,
@@ -68,20 +69,23 @@ void Gatherer::allocate(const Shape& lead, std::span<const size_t> columns, std:
   targets_.clear();
   plain_targets_.clear();
   updated_.clear();
+  resize_buffer_bytes_ = 0;
   for (size_t i = 0; i < columns.size(); ++i) {
     const ColumnSpec& column = schema.columns[columns[i]];
+    const ResizedColumn* resized = resize_plan_ != nullptr ? resize_plan_->find(column) : nullptr;
+    const Shape& value_shape = resized != nullptr ? resized->shape : column.shape;
     Shape shape;
     shape.reserve(lead.size() + column.shape.size());
     shape.insert(shape.end(), lead.begin(), lead.end());
     const bool as_refs = tile_set_ != nullptr && column.framed();
     Column& batch_column = batch_columns[i];
     const int64_t longest = column.variable() ? longest_of(batch_column) : 1;
-    size_t stride = column.sampled_bytes() * longest;
+    size_t stride = (resized != nullptr ? resized->bytes : column.sampled_bytes()) * longest;
     if (as_refs) {
       shape.push_back(static_cast<int64_t>(stride = column.planes * sizeof(FrameRef)));
       undecoded_->columns.insert_or_assign(column.name(), column);
     } else {
-      shape.insert(shape.end(), column.shape.begin(), column.shape.end());
+      shape.insert(shape.end(), value_shape.begin(), value_shape.end());
       if (column.variable()) shape[lead.size()] = longest;
     }
     batch_column.name = column.name();
@@ -92,18 +96,24 @@ void Gatherer::allocate(const Shape& lead, std::span<const size_t> columns, std:
       batch_column.values = arrays_.make(as_refs ? DType::uint8 : column.dtype(), std::move(shape));
     }
     if (column.field.optional) batch_column.present = arrays_.make(DType::boolean, lead);
-    if (column.reduced() || column.field.jpeg)
-      batch_column.losses = {*column.field.shape, column.field.jpeg.has_value()};
+    // Resized pixels are new, so a JPEG field that they are added to must compress them.
+    if (column.reduced() || column.field.jpeg || resized != nullptr)
+      batch_column.losses = {*column.field.shape, column.field.jpeg && resized == nullptr};
+    if (resized != nullptr) {
+      resize_buffer_bytes_ =
+          std::max(resize_buffer_bytes_, resized->reducer.scratch_bytes() + column.sampled_bytes() * longest);
+    }
     if (worker_group_.rows().snapshot().is_updated(column)) {
       updated_.push_back(&column);
-    } else if (!column.framed() && !column.field.optional && column.stored_dtype == column.dtype()) {
+    } else if (!column.framed() && !column.field.optional && column.stored_dtype == column.dtype() &&
+               resized == nullptr) {
       plain_targets_.push_back({batch_column.values.data.get(), column.offset, column.bytes});
       continue;
     }
     targets_.push_back({&column, batch_column.values.data.get(), stride,
                         reinterpret_cast<int64_t*>(batch_column.lengths.data.get()),
                         reinterpret_cast<bool*>(batch_column.present.data.get()),
-                        reinterpret_cast<const int64_t*>(batch_column.starts.data.get())});
+                        reinterpret_cast<const int64_t*>(batch_column.starts.data.get()), resized});
   }
   std::ranges::sort(targets_, {}, [](const Target& target) { return target.column->decoding_order(); });
 }
@@ -117,7 +127,8 @@ std::vector<Column> Gatherer::gather(Steps steps, const Shape& lead, std::span<c
   allocate(lead, columns, batch_columns);
   WorkerGroup::Work work = work_for(steps.seqs.size(), 0);
   for (const PlainTarget& target : plain_targets_) work.bytes_each += target.bytes;
-  for (const Target& target : targets_) work.bytes_each += target.stride;
+  for (const Target& target : targets_)
+    work.bytes_each += target.stride + (target.resized != nullptr ? target.column->sampled_bytes() : 0);
   work.consecutive = lead.size() > 1;
   worker_group_.run(work, [&](Worker& worker, size_t begin, size_t end) {
     gather_slice(worker, steps, begin, end, outputs);
@@ -135,7 +146,11 @@ void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t en
   }
   RowGroup group(worker.rows, steps, begin, end,
                  targets_.empty() ? RowGroup::Places::of_unknown_rows : RowGroup::Places::all);
-  worker.frames.start(tile_set_);
+  // The buffer comes from the pool, so that idle threads hold none.
+  const Array buffer = resize_buffer_bytes_ > 0
+                           ? arrays_.make(DType::uint8, {static_cast<int64_t>(resize_buffer_bytes_)})
+                           : Array();
+  worker.frames.start(tile_set_, {buffer.data.get(), resize_buffer_bytes_});
   for (size_t i = begin; i < end; ++i) {
     const std::byte* row = group.row(i - begin);
     const auto header = row != nullptr ? load<RowHeader>(row) : RowHeader{};
@@ -169,7 +184,8 @@ void Gatherer::copy_column(const Target& target, size_t index, StoredValue value
   const bool present = value.bytes != nullptr;
   const size_t length = !present ? 0 : column.variable() ? stored_length(column, value) : 1;
   const bool as_refs = tile_set_ != nullptr && column.framed();
-  const size_t bytes = as_refs && length > 0 ? target.stride : length * column.sampled_bytes();
+  const size_t entry_bytes = target.resized != nullptr ? target.resized->bytes : column.sampled_bytes();
+  const size_t bytes = as_refs && length > 0 ? target.stride : length * entry_bytes;
   if (present && column.variable() && load<FrameRef>(value.bytes).bytes % column.bytes != 0)
     fail_check(*owner, "a length is damaged");
   if (bytes > room) fail_check(*owner, "a length is damaged");
@@ -180,9 +196,11 @@ void Gatherer::copy_column(const Target& target, size_t index, StoredValue value
   const std::byte* stored = value.bytes;
   if (as_refs) copy_field(out, stored, bytes);
   if (value.blob != nullptr) {
-    frames.decode_blob(column, value, out);
+    frames.decode_blob(column, value, {out, target.resized});
   } else if (column.framed()) {
-    frames.enqueue(column, stored, owner, out);
+    frames.enqueue(column, stored, owner, {out, target.resized});
+  } else if (target.resized != nullptr) {
+    frames.resize(column, stored, {out, target.resized});
   } else if (column.stored_dtype == column.dtype()) {
     copy_field(out, stored, bytes);
   } else {

@@ -40,6 +40,9 @@ class Gatherer {
   // From now on, tiles are collected in `undecoded` and not decoded. Null turns decoding on again.
   void leave_undecoded(Undecoded* undecoded) { undecoded_ = undecoded; }
 
+  // From now on, columns are resized as `plan` says, which must stay alive. Null turns resizing off again.
+  void resize_by(const ResizePlan* plan) { resize_plan_ = plan; }
+
   // Returns a batch column for each schema column in `columns`. Each has the leading axes `lead`, whose
   // product is the number of steps.
   std::vector<Column> gather(Steps steps, const Shape& lead, std::span<const size_t> columns,
@@ -53,6 +56,7 @@ class Gatherer {
     int64_t* lengths;
     bool* present;
     const int64_t* starts;  // of packed texts, which have no stride
+    const ResizedColumn* resized;
   };
   struct PlainTarget {  // one memcpy from the row
     std::byte* values;
@@ -71,13 +75,16 @@ class Gatherer {
   WorkerGroup& worker_group_;
   const ArrayPool& arrays_;
   Undecoded* undecoded_ = nullptr;
-  TileSet* tile_set_ = nullptr;  // set if the current call does not decode
+  const ResizePlan* resize_plan_ = nullptr;
+  size_t resize_buffer_bytes_ = 0;  // for each thread of the current call
+  TileSet* tile_set_ = nullptr;     // set if the current call does not decode
   std::vector<Target> targets_;
   std::vector<PlainTarget> plain_targets_;
   std::vector<const ColumnSpec*> updated_;
 };
 
 // Throws std::invalid_argument if a batch of `steps` steps would be larger than the job's memory limit.
-void check_batch_fits(const Schema& schema, std::span<const size_t> columns, uint64_t steps);
+void check_batch_fits(const Schema& schema, std::span<const size_t> columns, const ResizePlan& resize_plan,
+                      uint64_t steps);
 
 }  // namespace replaydb

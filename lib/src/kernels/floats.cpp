@@ -3,21 +3,6 @@
 namespace replaydb::REPLAYDB_VARIANT {
 namespace {
 
-// Callers' arrays need not be aligned.
-template <class T>
-struct [[gnu::packed, gnu::may_alias]] Unaligned {
-  T value;
-};
-
-template <class T>
-const Unaligned<T>* items_of(const std::byte* bytes) {
-  return reinterpret_cast<const Unaligned<T>*>(bytes);
-}
-template <class T>
-Unaligned<T>* items_of(std::byte* bytes) {
-  return reinterpret_cast<Unaligned<T>*>(bytes);
-}
-
 constexpr uint32_t kHalfInfinity = 0x7c00;
 constexpr uint32_t kFloatInfinity = 0x7f800000;
 constexpr uint32_t kRebias = (127 - 15) << 23;

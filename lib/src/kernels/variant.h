@@ -18,6 +18,21 @@ namespace replaydb::REPLAYDB_VARIANT {
 inline const uint8_t* as_octets(const std::byte* bytes) { return reinterpret_cast<const uint8_t*>(bytes); }
 inline uint8_t* as_octets(std::byte* bytes) { return reinterpret_cast<uint8_t*>(bytes); }
 
+// Callers' arrays need not be aligned.
+template <class T>
+struct [[gnu::packed, gnu::may_alias]] Unaligned {
+  T value;
+};
+
+template <class T>
+const Unaligned<T>* items_of(const std::byte* bytes) {
+  return reinterpret_cast<const Unaligned<T>*>(bytes);
+}
+template <class T>
+Unaligned<T>* items_of(std::byte* bytes) {
+  return reinterpret_cast<Unaligned<T>*>(bytes);
+}
+
 void exclusive_or(std::byte* bytes, const std::byte* with, size_t size);
 void mark_differences(const std::byte* a, const std::byte* b, uint64_t* bits, size_t size);
 
@@ -36,5 +51,7 @@ void widen_halves(const std::byte* in, std::byte* out, size_t count, size_t item
 bool narrow_to_halves(const std::byte* in, std::byte* out, size_t count, size_t item);
 void nearest_levels(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
 void levels_to_floats(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
+
+void resample(const Resampling& how, size_t item, const std::byte* in, std::byte* out, std::byte* scratch);
 
 }  // namespace replaydb::REPLAYDB_VARIANT

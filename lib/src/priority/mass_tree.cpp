@@ -237,10 +237,16 @@ void MassTree::find(uint64_t begin_seq, std::span<const double> fractions, std::
     for (size_t i = 0; i < nodes.size(); ++i) nodes[i] += starts_[nodes[i] + half] <= targets[i] ? half : 0;
   }
   for (size_t i = 0; i < nodes.size(); ++i) targets[i] -= starts_[nodes[i]];
+  descend_from(levels_.size() - 1, nodes, targets, masses);
+  for (int64_t& slot : nodes) slot = seq_in(slot, begin_seq);
+}
+
+void MassTree::descend_from(size_t height, std::span<int64_t> nodes, std::span<double> targets,
+                            std::span<float> masses) const {
   const auto enter = [&](const auto* children, int64_t fan_out) {
     for (int64_t& node : nodes) __builtin_prefetch(children + (node *= fan_out));
   };
-  for (size_t height = levels_.size() - 1; height-- > 0;) {
+  while (height-- > 0) {
     enter(levels_[height].sums, kFanOut);
     descend<kFanOut>(levels_[height].sums, nodes, targets);
   }
@@ -256,7 +262,49 @@ void MassTree::find(uint64_t begin_seq, std::span<const double> fractions, std::
     descend<kGroup>(leaves(), nodes, targets);
     for (size_t i = 0; i < nodes.size(); ++i) masses[i] = leaves()[nodes[i]];
   }
-  for (int64_t& slot : nodes) slot = static_cast<int64_t>(begin_seq + ((slot - begin_seq) & (slots_ - 1)));
+}
+
+MassTree::Range::Range(const MassTree& tree, uint64_t begin_seq, uint64_t end_seq)
+    : tree_(&tree), begin_seq_(begin_seq) {
+  const auto add = [&](size_t height, uint64_t index, double mass, float least) {
+    if (!(mass > 0)) return;
+    parts_.push_back({total_, height, static_cast<int64_t>(index)});
+    total_ += mass;
+    least_ = std::min(least_, least);
+  };
+  for (uint64_t seq = begin_seq; seq < end_seq;) {
+    const uint64_t slot = seq & (tree.slots_ - 1);
+    uint64_t width = uint64_t{1} << tree.block_bits_;
+    const auto covers = [&](uint64_t slots) { return slot % slots == 0 && slots <= end_seq - seq; };
+    if (covers(width)) {
+      size_t level = 0;
+      for (; level + 1 < tree.levels_.size() && covers(width * kFanOut); ++level) width *= kFanOut;
+      add(level + 1, slot / width, tree.levels_[level].sums[slot / width],
+          tree.levels_[level].least[slot / width]);
+      seq += width;
+      continue;
+    }
+    const auto leaves =
+        tree.block(slot / width).subspan(slot % width, std::min(width - slot % width, end_seq - seq));
+    for (size_t i = 0; i < leaves.size(); ++i) add(0, slot + i, leaves[i], leaves[i]);
+    seq += leaves.size();
+  }
+}
+
+void MassTree::Range::find(std::span<const double> fractions, std::span<int64_t> seqs,
+                           std::span<float> masses) const {
+  for (size_t i = 0; i < fractions.size(); ++i) {
+    double target = fractions[i] * total_;
+    const Part& part = *std::prev(std::ranges::upper_bound(parts_, target, {}, &Part::before));
+    target -= part.before;
+    int64_t slot = part.index;
+    if (part.height > 0) {
+      tree_->descend_from(part.height - 1, {&slot, 1}, {&target, 1}, masses.subspan(i));
+    } else {
+      masses[i] = tree_->at(slot);
+    }
+    seqs[i] = tree_->seq_in(slot, begin_seq_);
+  }
 }
 
 }  // namespace replaydb

@@ -55,6 +55,30 @@ class MassTree {
   void find(uint64_t begin_seq, std::span<const double> fractions, std::span<int64_t> seqs,
             std::span<float> masses) const;
 
+  // A range of seqs, as the fewest nodes and leaves that cover it. Its sums involve no mass outside the
+  // range, so a much larger mass there costs no precision. It is valid until the tree changes.
+  class Range {
+   public:
+    Range(const MassTree& tree, uint64_t begin_seq, uint64_t end_seq);
+    [[nodiscard]] double total() const { return total_; }
+    [[nodiscard]] float least() const { return least_; }
+    // As MassTree::find(), for fractions of the range's mass.
+    void find(std::span<const double> fractions, std::span<int64_t> seqs, std::span<float> masses) const;
+
+   private:
+    struct Part {
+      double before;  // the mass of the earlier parts
+      size_t height;  // 0 for a leaf, and else one more than its level's index
+      int64_t index;
+    };
+
+    const MassTree* tree_;
+    uint64_t begin_seq_;
+    std::vector<Part> parts_;  // those that have mass
+    double total_ = 0;
+    float least_ = INFINITY;
+  };
+
  private:
   static constexpr size_t kFanOut = 8;
 
@@ -92,6 +116,12 @@ class MassTree {
   [[nodiscard]] float* leaves() const { return reinterpret_cast<float*>(pages_.data()); }
   [[nodiscard]] std::span<const float> block(size_t index) const;
   [[nodiscard]] double mass_before(uint64_t slot) const;
+  // Follows each target down from its node in the level `height`. The nodes become slots.
+  void descend_from(size_t height, std::span<int64_t> nodes, std::span<double> targets,
+                    std::span<float> masses) const;
+  [[nodiscard]] int64_t seq_in(uint64_t slot, uint64_t begin_seq) const {
+    return static_cast<int64_t>(begin_seq + ((slot - begin_seq) & (slots_ - 1)));
+  }
 
   uint64_t slots_;
   unsigned block_bits_ = 4;

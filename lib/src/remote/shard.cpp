@@ -152,10 +152,10 @@ Bytes Shard::reply(ByteSpan draw_request_bytes) const {
   const auto draw_request = decode_record<DrawRequest>(draw_request_bytes, "a request for steps");
   const auto connection = connection_of(store_);
   Request request = checked_request(draw_request);
-  const Masses all = masses(store_);
+  const Masses all = store_.source()->masses({});
   DrawReply reply{all.steps, all.total, all.least, all.largest_priority};
   if (request.length && !draw_request.is_only_shard)
-    reply.total_mass = window_mass(store_, *request.length, request.across_episodes, request.pad);
+    reply.total_mass = store_.source()->masses(request).total;
   if (reply.total_mass == 0) request.n = 1;  // The draw will fail, and its error says why.
   if (request.n == 0) return encode_record(reply);
   Undecoded undecoded{TileSet(connection->budget->arrays())};

@@ -11,7 +11,7 @@ class BatchSource {
   struct Drawn {
     Batch batch;
     uint64_t next_cursor;
-    std::vector<uint64_t> positions{};  // for an epoch, the steps' positions in its EpochSteps
+    std::vector<uint64_t> positions{};  // for an epoch, the steps' positions in its FixedSteps
   };
 
   virtual ~BatchSource() = default;
@@ -24,10 +24,33 @@ class BatchSource {
   virtual std::optional<Batch> admit(const std::function<std::optional<Batch>()>& take) const = 0;
 };
 
-// If the request has no seed, these functions take a seed from the source's first store.
+// Which of an epoch's steps one rank gets, and how they are cut into batches. Plain data.
+//
+// The rank's step i is step `i * world_size + rank` of the epoch's order, so the ranks' batches together hold
+// what a single rank's larger batch would.
+struct EpochShare {
+  // Throws if the options are wrong, or if the ranks cannot have equally many batches.
+  EpochShare(uint64_t all_steps, uint64_t batch_steps, const EpochOptions& options);
+
+  // Returns the rank's first step of a batch. A rank that has a step fewer than others may need to keep one
+  // back for the last batch.
+  [[nodiscard]] uint64_t begin_of(uint64_t batch) const {
+    return std::min(batch * n, steps - (batches - batch));
+  }
+
+  uint64_t n;
+  uint64_t rank;
+  uint64_t world_size;
+  bool drop_last;
+  uint64_t steps = 0;    // of this rank, the skipped ones included
+  uint64_t batches = 0;  // likewise
+  uint64_t start = 0;
+};
+
 std::shared_ptr<const BatchSource> endless_batches(std::shared_ptr<Sampler::Source> source, Request request);
-std::shared_ptr<const BatchSource> epoch_batches(Sampler::Source& source,
-                                                 std::shared_ptr<const EpochSteps> epoch_steps,
-                                                 Request request, bool shuffle);
+// Without a seed, the steps come in order.
+std::shared_ptr<const BatchSource> epoch_batches(std::shared_ptr<const FixedSteps> fixed_steps,
+                                                 Request request, EpochShare share,
+                                                 std::optional<uint64_t> seed);
 
 }  // namespace replaydb

@@ -47,7 +47,7 @@ class Prefetcher {
     const Lock consuming(consumer_);
     std::optional<Batch> batch = batch_source_->admit([&] { return take(began); });
     const auto waited = static_cast<uint64_t>((monotonic_seconds() - began) * 1e9);
-    source_->each_store(1, [&](const SamplingContextRef& store, int64_t) {
+    source_->each_store(0, [&](const SamplingContextRef& store, int64_t) {
       store->resources.index.activity.wait_nanoseconds += waited;
       // The next draw publishes the wait too, and publishing now would add much to a short wait.
       if (waited > kLongWaitNanoseconds) store->resources.index.publish(store->resources.locks);
@@ -208,8 +208,6 @@ std::optional<Batch> Epoch::next() {
   });
 }
 
-uint64_t Epoch::size() const { return (steps_ + impl_->request.n - 1) / impl_->request.n; }
-
 void Batches::close() { impl_->close(); }
 void Epoch::close() { impl_->close(); }
 
@@ -223,11 +221,17 @@ Epoch Sampler::epoch(int64_t n, const EpochOptions& options) const {
   const Request request = Request::of(n, options);
   require(!request.length || request.pad,
           "an epoch has a window for each step, so with a length it needs pad=True");
-  const auto epoch_steps = source_->epoch_steps();
-  return {std::shared_ptr<Batches::Impl>(
-              new Batches::Impl{source_, request, static_cast<size_t>(options.prefetch),
-                                epoch_batches(*source_, epoch_steps, request, options.shuffle)}),
-          epoch_steps->size()};
+  const auto fixed_steps = source_->fixed_steps(request.last);
+  const EpochShare share(fixed_steps->size(), n, options);
+  require(
+      request.seed || !options.shuffle || (share.world_size == 1 && options.start == 0),
+      "with world_size or start, a shuffled epoch needs a seed, so that every process has the same order; "
+      "pass the epoch's number as `seed`");
+  const auto seed = options.shuffle ? std::optional(seed_for(*source_, request)) : std::nullopt;
+  return {std::shared_ptr<Batches::Impl>(new Batches::Impl{source_, request,
+                                                           static_cast<size_t>(options.prefetch),
+                                                           epoch_batches(fixed_steps, request, share, seed)}),
+          share.batches - share.start, share.steps - share.begin_of(share.start)};
 }
 
 }  // namespace replaydb

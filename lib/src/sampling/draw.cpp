@@ -1,5 +1,7 @@
 #include "sampling/draw.h"
 
+#include <unordered_set>
+
 #include "sampling/joining.h"
 #include "sampling/mismatches.h"
 #include "sampling/n_step.h"
@@ -17,29 +19,48 @@ auto with_tree(SamplingContext& context, ReadScope& scope, auto&& body) {
   });
 }
 
+// Runs `body(selector)` under the locks that selecting needs, which may move `scope` on to a newer snapshot.
+void with_selector(SamplingContext& context, ReadScope& scope, FilteredSteps* filtered, uint64_t last,
+                   auto&& body) {
+  with_members_of(filtered, scope, [&](Members members) {
+    with_tree(context, scope, [&](const MassTree* tree) {
+      if (tree != nullptr && filtered != nullptr) tree = &filtered->masses(*tree, scope, members);
+      body(Selector(scope.snapshot(), tree, members, last));
+    });
+  });
+}
+
+WindowRule window_rule(const Request& request) {
+  return {static_cast<size_t>(*request.length), request.across_episodes, request.pad};
+}
+
+using IdSet = std::unordered_set<int64_t>;
+
 // Where a draw's steps come from: exactly `seqs`, or the view's steps in `filtered`, or else all live steps.
 struct Choice {
   FilteredSteps* filtered = nullptr;
-  std::optional<std::span<const int64_t>> seqs{};
+  std::optional<Array> seqs{};
   Random random{0};
+  const IdSet* taken = nullptr;  // without replacement: the steps of the batch's earlier pieces
 };
 
 // One attempt at one draw, in the scope's snapshot: it selects the steps, and has them gathered into a batch.
 class Draw {
  public:
   Draw(SamplingContext& context, ReadScope& scope, const Request& request, Choice choice)
-      : context_(context), scope_(scope), request_(request), choice_(choice) {}
+      : context_(context), scope_(scope), request_(request), choice_(std::move(choice)) {}
 
   Batch run() {
     check_request();
     scope_.gatherer().leave_undecoded(request_.undecoded);
-    batch_.ids = scope_.arrays().make(
-        DType::int64, request_.length ? Shape{request_.n, *request_.length} : Shape{request_.n});
+    batch_.ids = request_.length ? scope_.arrays().make(DType::int64, {request_.n, *request_.length})
+                 : choice_.seqs  ? *choice_.seqs
+                                 : scope_.arrays().make(DType::int64, {request_.n});
     batch_.weights = scope_.arrays().make(DType::float32, {request_.n});
     if (choice_.seqs) batch_.streams = scope_.arrays().make(DType::int64, batch_.ids.shape);
     if (choice_.seqs || request_.length)
       batch_.is_first = scope_.arrays().make(DType::boolean, batch_.ids.shape);
-    scope_.use_threads(context_.resources.threads(request_.workers));
+    scope_.use_threads(context_.resources.threads(request_.workers), plan_.resized.buffer_bytes());
     request_.length ? draw_windows() : draw_steps();
     return std::move(batch_);
   }
@@ -51,15 +72,13 @@ class Draw {
   [[nodiscard]] std::span<int64_t> seqs() const { return batch_.ids.as<int64_t>(); }
 
   void draw_steps() {
-    if (choice_.seqs) {
-      std::ranges::copy(*choice_.seqs, seqs().begin());
-    } else {
-      select_steps(seqs(), batch_.weights.as<float>());
-    }
+    if (!choice_.seqs)
+      request_.replace ? select_steps(seqs(), batch_.weights.as<float>()) : select_distinct();
     end_selection();
     // Gathering replaces the seqs by ids.
     const std::vector<int64_t> starts(seqs().begin(), plan_.shifted.empty() ? seqs().begin() : seqs().end());
-    batch_.discount = one_step_discounts(*schema_, scope_.arrays(), seqs().size(), request_.gamma);
+    if (request_.has_discounts)
+      batch_.discount = one_step_discounts(*schema_, scope_.arrays(), seqs().size(), request_.gamma);
     if (request_.n_step == 1) {
       batch_.columns =
           scope_.gatherer().gather({seqs()}, batch_.ids.shape, plan_.plain, Gatherer::Outputs::of(batch_));
@@ -76,9 +95,10 @@ class Draw {
     // Twice the rows leave room for starts that turn out to be too late in their episodes.
     KeptRows kept(scope_.arrays(), scope_.worker_group().should_keep_rows() ? 2 * rows.size() : 0,
                   schema_->row_bytes);
-    const WindowRule rule{static_cast<size_t>(*request_.length), request_.across_episodes, request_.pad};
+    const WindowRule rule = window_rule(request_);
     const Windows::Drawn drawn{seqs(), batch_.weights.as<float>(), rows, kept};
-    choice_.seqs ? scope_.windows().fill_padded(rule, *choice_.seqs, drawn) : select_windows(rule, drawn);
+    choice_.seqs ? scope_.windows().fill_padded(rule, choice_.seqs->as<int64_t>(), drawn)
+                 : select_windows(rule, drawn);
     end_selection();
     const Shape& lead = batch_.ids.shape;
     batch_.mask = scope_.arrays().make(DType::boolean, lead);
@@ -91,19 +111,19 @@ class Draw {
   // Turns the masses of the selected steps into their importance weights.
   void end_selection() {
     schedule_point("between selecting steps and reading them");
-    if (choice_.seqs) {
+    if (choice_.seqs || !request_.replace) {
       std::ranges::fill(batch_.weights.as<float>(), 1.0F);
-      return;
+    } else if (context_.resources.options.priority_alpha) {
+      weigh(batch_.weights.as<float>(), std::min(least_mass_, request_.least_mass), request_.beta);
     }
-    if (context_.resources.options.priority_alpha)
-      weigh(batch_.weights.as<float>(), least_mass_, request_.beta);
     // Selecting may have moved the scope on to a newer snapshot.
     if (schema_ != scope_.snapshot().schema()) check_request();
+    if (!request_.resize.empty()) scope_.gatherer().resize_by(&plan_.resized);
   }
 
   void check_request() {
     schema_ = scope_.snapshot().schema();
-    plan_ = FieldPlan(*schema_, request_.fields, request_.offsets, request_.samples());
+    plan_ = FieldPlan(*schema_, request_);
     if (request_.n_step > 1 && schema_->complete()) {
       check_n_step(*schema_, plan_.plain, context_.resources.options.fields);
       plan_.check_for_n_step(*schema_);
@@ -112,21 +132,25 @@ class Draw {
       check_steps_are_joined(scope_.rows(), scope_.gatherer());
   }
 
-  // Runs `choose(selector, random)` under the locks that selecting needs. Each call starts from the seed, so
-  // only the last call decides the batch.
-  void select(auto&& choose) {
-    const auto select_among = [&](Members members) {
-      with_tree(context_, scope_, [&](const MassTree* tree) {
-        if (tree != nullptr && choice_.filtered != nullptr)
-          tree = &choice_.filtered->masses(*tree, scope_, members);
-        const Selector selector(scope_.snapshot(), tree, members);
-        random_ = choice_.random;
-        choose(selector, random_);
-        least_mass_ = selector.least_mass();
-      });
+  // Runs `choose(selector, random)`. Each call starts from the seed, so only the last call decides the batch.
+  void select(auto&& choose, uint64_t distinct = 1) {
+    with_selector(context_, scope_, choice_.filtered, request_.last, [&](const Selector& selector) {
+      selector.check_not_empty(distinct);
+      random_ = choice_.random;
+      choose(selector, random_);
+      least_mass_ = selector.least_mass();
+    });
+  }
+
+  void select_distinct() {
+    const IdSet& taken = *choice_.taken;
+    const auto is_taken = [&](uint64_t seq) {
+      Rows& rows = scope_.rows();
+      return !taken.empty() && taken.contains(static_cast<int64_t>(rows.header(rows.at(seq)).id));
     };
-    if (choice_.filtered == nullptr) return select_among({});
-    choice_.filtered->with_members(scope_, select_among);
+    select(
+        [&](const Selector& selector, Random& random) { selector.draw_distinct(random, seqs(), is_taken); },
+        taken.size() + request_.n);
   }
 
   void select_steps(std::span<int64_t> steps, std::span<float> masses) {
@@ -193,11 +217,13 @@ class PiecewiseDraw {
       if (origin_ != first_origin) {
         whole = {};
         done = 0;
+        taken_.clear();
         random_ = Random(seed_);
         continue;
       }
       copy_piece(context_.resources.budget->arrays(), piece, done, rows, request_.n, whole);
       if ((done += rows) == request_.n) return whole;
+      if (!request_.replace) taken_.insert(piece.ids.as<int64_t>().begin(), piece.ids.as<int64_t>().end());
     }
   }
 
@@ -221,7 +247,7 @@ class PiecewiseDraw {
       if (request_.undecoded != nullptr && missing == request_.n) request_.undecoded->tiles.clear();
       std::optional<Request> smaller;
       if (piece_rows_ < request_.n) smaller.emplace(request_).n = std::min(piece_rows_, missing);
-      Draw draw(context_, scope, smaller ? *smaller : request_, {filtered_, {}, random_});
+      Draw draw(context_, scope, smaller ? *smaller : request_, {filtered_, {}, random_, &taken_});
       Batch piece = draw.run();
       random_ = draw.rest_of_random();
       if (smaller) origin_ = {scope.snapshot().generation(), scope.snapshot().schema()};
@@ -235,12 +261,15 @@ class PiecewiseDraw {
   const uint64_t seed_;
   Random random_{seed_};
   int64_t piece_rows_ = request_.n;
+  IdSet taken_;
   Origin origin_;  // of the last piece
 };
 
 }  // namespace
 
 Batch draw(SamplingContext& context, const Request& request, FilteredSteps* filtered) {
+  require(request.replace || !context.resources.options.priority_alpha,
+          "replace=False draws uniformly, but this handle has priority_alpha; draw from a handle without it");
   // A shard draws for many handles, each of which makes this check itself.
   if (!context.resources.options.priority_alpha && context.priorities.updates_made() > 0 &&
       request.undecoded == nullptr) {
@@ -263,45 +292,22 @@ Batch draw(SamplingContext& context, const Request& request, FilteredSteps* filt
   return batch;
 }
 
-Batch read_chosen(SamplingContext& context, ReadScope& scope, Request request,
-                  std::span<const int64_t> seqs) {
-  request.n = std::ssize(seqs);
-  return Draw(context, scope, request, {.seqs = seqs}).run();
+Batch read_chosen(SamplingContext& context, ReadScope& scope, Request request, Array seqs) {
+  request.n = seqs.shape[0];
+  return Draw(context, scope, request, {.seqs = std::move(seqs)}).run();
 }
 
-Batch read_steps(SamplingContext& context, ReadScope& scope, Array seqs, const FieldNames& fields,
-                 const Offsets& offsets) {
-  const FieldPlan plan(*scope.snapshot().schema(), fields, offsets, seqs.size());
-  if (plan.reads_neighbours()) check_steps_are_joined(scope.rows(), scope.gatherer());
-  Batch batch;
-  batch.ids = std::move(seqs);
-  batch.streams = scope.arrays().make(DType::int64, batch.ids.shape);
-  batch.weights = scope.arrays().make(DType::float32, batch.ids.shape);
-  batch.is_first = scope.arrays().make(DType::boolean, batch.ids.shape);
-  std::ranges::fill(batch.weights.as<float>(), 1.0F);
-  const auto ids = batch.ids.as<int64_t>();
-  scope.use_threads(context.resources.threads());
-  const std::vector<int64_t> starts(ids.begin(), offsets.empty() ? ids.begin() : ids.end());
-  batch.columns = scope.gatherer().gather({ids}, batch.ids.shape, plan.plain, Gatherer::Outputs::of(batch));
-  gather_shifted(scope.worker_group(), scope.gatherer(), scope.arrays(), plan, starts, batch);
-  return batch;
-}
-
-Masses total_masses(SamplingContext& context, ReadScope& scope) {
-  return with_tree(context, scope, [&](const MassTree* tree) {
-    const uint64_t steps = scope.snapshot().size();
-    const double total = tree != nullptr ? tree->total() : static_cast<double>(steps);
-    const double least = total == 0 ? 0 : tree != nullptr ? tree->least() : 1;
-    return Masses{steps, total, least, context.priorities.largest(scope.snapshot().committed())};
+Masses total_masses(SamplingContext& context, ReadScope& scope, const Request& request,
+                    FilteredSteps* filtered) {
+  Masses masses;
+  with_selector(context, scope, filtered, request.last, [&](const Selector& selector) {
+    const double total = selector.total_mass();
+    masses = {selector.size(), total, total > 0 ? selector.least_mass() : 0,
+              context.priorities.largest(scope.snapshot().committed())};
+    if (request.length > 1 && !request.pad && total > 0)
+      masses.total = scope.windows().list().total_mass(window_rule(request), selector);
   });
-}
-
-double total_window_mass(SamplingContext& context, ReadScope& scope, const WindowRule& rule) {
-  return with_tree(context, scope, [&](const MassTree* tree) {
-    const double total = tree != nullptr ? tree->total() : static_cast<double>(scope.snapshot().size());
-    if (rule.pad || rule.length == 1 || total == 0) return total;
-    return scope.windows().list().total_mass(rule, Selector(scope.snapshot(), tree));
-  });
+  return masses;
 }
 
 }  // namespace replaydb

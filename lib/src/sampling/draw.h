@@ -24,24 +24,19 @@
 // - If it weighs the steps differently, give the Selector another MassTree, as a view does with ViewMasses.
 //   Draw::end_selection() must then turn the masses into weights, as it does under priority_alpha.
 // - If it picks its own seqs, as an epoch does, call read_chosen().
-// A shard's share of a draw comes from total_masses() and total_window_mass(), which know no Request.
-//
+// total_masses() must agree, since it decides the share of a shard, and of a source in a mix without shares.
 //
 // A new kind of source implements Sampler::Source (source.h), as Handle, ViewSource and Mix do.
 namespace replaydb {
 
 // Draws from the view whose steps are `filtered`, or with null from the whole store.
 Batch draw(SamplingContext& context, const Request& request, FilteredSteps* filtered = nullptr);
-// Returns the batch that a draw would give if it had picked the live steps `seqs`.
-Batch read_chosen(SamplingContext& context, ReadScope& scope, Request request, std::span<const int64_t> seqs);
+// Returns the batch that a draw would give if it had picked the live steps `seqs`. The array is used up.
+Batch read_chosen(SamplingContext& context, ReadScope& scope, Request request, Array seqs);
 
-// For get() and indexing: reads the steps `seqs`, with no n-step sums or windows. The array becomes the
-// batch's ids.
-Batch read_steps(SamplingContext& context, ReadScope& scope, Array seqs, const FieldNames& fields,
-                 const Offsets& offsets = {});
-
-// These two functions may move `scope` on to a newer snapshot.
-Masses total_masses(SamplingContext& context, ReadScope& scope);
-double total_window_mass(SamplingContext& context, ReadScope& scope, const WindowRule& rule);
+// Returns the masses of the steps that `request` draws from, or if it has a length, of the valid windows.
+// This may move `scope` on to a newer snapshot.
+Masses total_masses(SamplingContext& context, ReadScope& scope, const Request& request = {},
+                    FilteredSteps* filtered = nullptr);
 
 }  // namespace replaydb

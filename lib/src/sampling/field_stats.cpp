@@ -1,8 +1,12 @@
-#include "sampling/source.h"
+#include "base/scope_exit.h"
+#include "base/waiting.h"
+#include "sampling/batch_source.h"
+#include "sampling/quantile_sketch.h"
 #include "schema/names.h"
 #include "schema/reduce.h"
 
-// Implements Sampler::field_stats(), which reads one unshuffled epoch and sums the moments of each field.
+// Implements Sampler::field_stats(), which reads one epoch and sums the moments of each field. Quantiles take
+// a sketch for each element, so the epoch is read again for those whose sketches did not fit the budget.
 namespace replaydb {
 namespace {
 
@@ -68,7 +72,8 @@ struct Moments {
 // size of a large field. Until finish(), `std` holds the sum of the squared differences from the mean.
 class FieldSummer {
  public:
-  FieldSummer(const Field& field, const ArrayPool& arrays) {
+  FieldSummer(const Field& field, uint64_t steps, std::span<const double> quantiles, const ArrayPool& arrays)
+      : fractions_(quantiles) {
     Shape shape = sampled_shape(field);
     if (is_variable(field)) shape.erase(shape.begin());
     entry_items_ = element_count(shape);
@@ -86,19 +91,46 @@ class FieldSummer {
     squares_ = stats_.std.as<double>();
     least_ = stats_.min.as<double>();
     most_ = stats_.max.as<double>();
+    if (quantiles.empty()) return;
+    shape.insert(shape.begin(), std::ssize(quantiles));
+    stats_.quantiles = arrays.make(DType::float64, shape);
+    const uint64_t values = steps * (entry_items_ / std::max<size_t>(means_.size(), 1));
+    sketch_bytes_ =
+        QuantileSketch::most_bytes(is_variable(field) ? UINT32_MAX : values, dtype_size(*field.dtype));
   }
+
+  // Takes sketches for the next elements out of `room`. Returns whether the pass must read this field.
+  bool begin_pass(size_t& room) {
+    if (!fractions_.empty()) sketches_.resize(std::min(means_.size() - sketched_, room / sketch_bytes_));
+    room -= sketches_.size() * sketch_bytes_;
+    return is_first_pass_ || !sketches_.empty();
+  }
+
+  void end_pass() {
+    for (QuantileSketch& kept : sketches_) {
+      QuantileSketch sketch = std::move(kept);  // It grows as it answers, so only one should at a time.
+      for (size_t i = 0; i < fractions_.size(); ++i)
+        stats_.quantiles.as<double>()[i * means_.size() + sketched_] = sketch.quantile(fractions_[i]);
+      ++sketched_;
+      check_interrupt();
+    }
+    sketches_ = std::vector<QuantileSketch>();
+    is_first_pass_ = false;
+  }
+
+  [[nodiscard]] const std::string& name() const { return stats_.name; }
 
   void add(const Batch& batch) {
     const Column& column = *std::ranges::find(batch.columns, stats_.name, &Column::name);
     const size_t steps = batch.ids.size();
     const size_t step_bytes = column.values.bytes() / steps;
     if (!column.present && !column.lengths) {
-      stats_.count += steps;
+      stats_.count += is_first_pass_ ? steps : 0;
       return add_items(column.values.dtype, column.values.data.get(), column.values.size());
     }
     for (size_t step = 0; step < steps; ++step) {
       if (column.present && !column.present.as<bool>()[step]) continue;
-      ++stats_.count;
+      stats_.count += is_first_pass_ ? 1 : 0;
       add_items(column.values.dtype, column.values.data.get() + step * step_bytes,
                 entry_items_ * (column.lengths ? column.lengths.as<int64_t>()[step] : 1));
     }
@@ -120,13 +152,17 @@ class FieldSummer {
     if (count == 0) return;
     const size_t elements = means_.size();
     const size_t each = run_ > 1 ? run_ : count / elements;
+    const size_t stride = run_ > 1 ? 1 : elements;
     visit_scalar(dtype, [&]<class T>(T) {
       for (size_t first = 0; first < count; first += each * elements) {
+        const auto items_of = [&](size_t element) { return items + (first + element * run_) * sizeof(T); };
+        for (size_t i = 0; i < sketches_.size(); ++i)
+          sketches_[i].add<T>(items_of(sketched_ + i), each, stride);
+        if (!is_first_pass_) continue;
         for (size_t i = 0; i < elements; ++i) {
           const bool has_origin = count_of(i) > 0 && std::isfinite(means_[i]);
           const Moments partial =
-              Moments::of<T>(items + (first + i * run_) * sizeof(T), each, run_ > 1 ? 1 : elements,
-                             has_origin ? std::optional(means_[i]) : std::nullopt);
+              Moments::of<T>(items_of(i), each, stride, has_origin ? std::optional(means_[i]) : std::nullopt);
           merge(i, partial, static_cast<double>(each));
         }
         seen_ += static_cast<double>(each);
@@ -156,17 +192,49 @@ class FieldSummer {
   std::span<double> most_;
   size_t entry_items_;  // of a value, or of an entry along its variable axis
   size_t run_ = 1;
-  double seen_ = 0;           // how many values each element has had
-  std::vector<double> nans_;  // how many of them were NaN, by element; empty until the first NaN
+  double seen_ = 0;            // how many values each element has had
+  std::vector<double> nans_;   // how many of them were NaN, by element; empty until the first NaN
+  bool is_first_pass_ = true;  // which sums the moments
+  std::span<const double> fractions_;
+  size_t sketch_bytes_ = 0;
+  size_t sketched_ = 0;                   // the elements whose quantiles are done
+  std::vector<QuantileSketch> sketches_;  // of the next elements
 };
+
+void check(const StatsOptions& options) {
+  for (const double fraction : options.quantiles)
+    require(fraction >= 0 && fraction <= 1, "a quantile must be from 0 to 1, such as 0.99, got {}", fraction);
+  require(options.max_steps.value_or(1) >= 1, "max_steps must be at least 1, got {}",
+          options.max_steps.value_or(1));
+}
+
+// Gives the summers `count` of the steps: all in their order, or else the same random sample in each pass.
+void read_pass(const std::shared_ptr<const FixedSteps>& steps, uint64_t count, const Schema& schema,
+               std::span<FieldSummer* const> summers) {
+  std::vector<std::string> names;
+  uint64_t step_bytes = 64;
+  for (const FieldSummer* summer : summers) {
+    const ColumnSpec& column = schema.columns[schema.find(names.emplace_back(summer->name()))];
+    step_bytes += column.variable() ? kBytesPerRead : column.sampled_bytes();
+  }
+  const EpochShare share(count, std::max<uint64_t>(kBytesPerRead / step_bytes, 1), {});
+  const auto seed = count < steps->size() ? std::optional<uint64_t>(0) : std::nullopt;
+  const auto batches = epoch_batches(steps, Request::read(names, {}, {}), share, seed);
+  for (uint64_t cursor = 0; const auto drawn = batches->draw(cursor, 0); cursor = drawn->next_cursor) {
+    for (FieldSummer* summer : summers) summer->add(drawn->batch);
+  }
+  for (FieldSummer* summer : summers) summer->end_pass();
+}
 
 }  // namespace
 
-std::vector<FieldStats> Sampler::field_stats(const FieldNames& fields) const {
+std::vector<FieldStats> Sampler::field_stats(const FieldNames& fields, const StatsOptions& options) const {
+  check(options);
+  const auto steps = source_->fixed_steps(UINT64_MAX);
+  const uint64_t count = std::min<uint64_t>(steps->size(), options.max_steps.value_or(INT64_MAX));
   const SchemaRef schema = first_complete_schema(*source_);
+  const auto budget = first_store(*source_)->resources.budget;
   std::vector<FieldSummer> summers;
-  std::vector<std::string> names;
-  uint64_t step_bytes = 64;
   for (const size_t index : schema->select(fields)) {
     const ColumnSpec& column = schema->columns[index];
     if (!holds_reals(column.field)) {
@@ -174,17 +242,19 @@ std::vector<FieldStats> Sampler::field_stats(const FieldNames& fields) const {
       fail<SchemaError>("field {} holds {}, and field_stats takes real numbers; leave it out",
                         quote(plain_name(column.name())), dtype_name(column.dtype()));
     }
-    summers.emplace_back(column.field, first_store(*source_)->resources.budget->arrays());
-    names.push_back(column.name());
-    step_bytes += column.variable() ? kBytesPerRead : column.sampled_bytes();
+    summers.emplace_back(column.field, count, options.quantiles, budget->arrays());
   }
-  EpochOptions options;
-  options.prefetch = 0;
-  options.steps.fields = names;
-  options.shuffle = false;
-  Epoch pass = epoch(static_cast<int64_t>(std::max<uint64_t>(kBytesPerRead / step_bytes, 1)), options);
-  while (const auto batch = pass.next()) {
-    for (FieldSummer& summer : summers) summer.add(*batch);
+  const uint64_t sketch_bytes = budget->sketches_limit();
+  for (;;) {
+    size_t room = sketch_bytes;
+    std::vector<FieldSummer*> reading;
+    for (FieldSummer& summer : summers) {
+      if (summer.begin_pass(room)) reading.push_back(&summer);
+    }
+    if (reading.empty()) break;
+    budget->change(MemoryBudget::Use::sketches, 0, sketch_bytes - room);
+    const ScopeExit uncount([&] { budget->change(MemoryBudget::Use::sketches, sketch_bytes - room, 0); });
+    read_pass(steps, count, *schema, reading);
   }
   std::vector<FieldStats> stats;
   stats.reserve(summers.size());

@@ -76,4 +76,10 @@ class FilteredSteps {
   uint64_t counted_bytes_ = 0;
 };
 
+// Runs `body(members)` for the view whose steps are `filtered`, or with null for the whole store.
+decltype(auto) with_members_of(FilteredSteps* filtered, ReadScope& scope, auto&& body) {
+  if (filtered == nullptr) return body(Members{});
+  return filtered->with_members(scope, body);
+}
+
 }  // namespace replaydb

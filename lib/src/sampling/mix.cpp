@@ -2,18 +2,19 @@
 #include <cmath>
 #include <functional>
 #include <mutex>
-#include <numeric>
 #include <set>
 
 #include "base/bytes.h"
 #include "base/random.h"
+#include "base/waiting.h"
+#include "gather/resizing.h"
 #include "sampling/joining.h"
-#include "sampling/source.h"
+#include "sampling/mix_split.h"
 #include "schema/dtype.h"
 #include "schema/names.h"
 #include "schema/reduce.h"
 
-// Implements mix(): a Sampler::Source that draws a fixed share of each batch from each of several sources.
+// Implements mix(): a Sampler::Source that draws each batch from several sources.
 namespace replaydb {
 namespace {
 
@@ -40,41 +41,27 @@ int64_t id_tag_of(std::span<const MixSource> sources) {
 // Below its tag, an id is `the source's untagged id * sources + the source's index`.
 class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
  public:
-  explicit Mix(std::vector<MixSource> sources) : sources_(std::move(sources)), id_tag_(id_tag_of(sources_)) {
+  Mix(std::vector<MixSource> sources, Shares shares)
+      : sources_(std::move(sources)), shares_(shares), id_tag_(id_tag_of(sources_)) {
     require(!sources_.empty(), "a mix needs at least one source");
-    for (const MixSource& source : sources_) {
-      require(source.share >= 0 && std::isfinite(source.share),
-              "the share of {} must be finite and not negative, got {}", quote(source.name), source.share);
-      total_share_ += source.share;
+    if (shares == Shares::exact) {
+      check_shares();
+      return;
     }
-    require(total_share_ > 0 && std::isfinite(total_share_), "the shares of a mix must have a positive sum");
+    check_masses_compare();
+    // While all sources are empty, their limiters are charged alike.
+    for (MixSource& source : sources_) source.share = 1;
   }
 
   Batch draw(const Request& request) override {
-    const std::vector<int64_t> counts = split(request.n);
+    if (shares_ == Shares::none) return draw_as_one_store(request);
     for (const MixSource& source : sources_) {
       if (source.share > 0 && source.sampler.size() == 0)
         fail<EmptyError>("source {} of the mix is empty", quote(source.name));
     }
     check_fields(request);
-    const SamplingContextRef first = first_store(*this);
-    const ArrayPool& arrays = first->resources.budget->arrays();
-    Random random(request.seed ? *request.seed : first->seeds.take().derived());
-    std::vector<Batch> parts;
-    for (size_t i = 0; i < sources_.size(); ++i) {
-      Request part = request;
-      part.n = counts[i];
-      part.seed = random.next();
-      if (part.n == 0) continue;
-      mark_source(arrays, parts.emplace_back(at(i).draw(part)), i);
-    }
-    unify_discounts(arrays, parts);
-    std::vector<size_t> order(request.n);
-    for (size_t i = 0; i < order.size(); ++i) {
-      order[i] = i;
-      std::swap(order[i], order[random.below(i + 1)]);
-    }
-    return join_batches(arrays, parts, order);
+    Random random(seed_for(*this, request));
+    return draw_parts(request, split_by_shares(sources_, request.n), random);
   }
 
   size_t update_priorities(std::span<const int64_t> ids, std::span<const double> priorities) override {
@@ -113,31 +100,36 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     return changed;
   }
 
-  std::shared_ptr<const EpochSteps> epoch_steps() override {
-    return std::make_shared<const MixEpochSteps>(shared_from_this());
+  std::shared_ptr<const FixedSteps> fixed_steps(uint64_t last) override {
+    return std::make_shared<const MixFixedSteps>(shared_from_this(), last);
   }
+  Masses masses(const Request& request) override { return pooled(masses_of_sources(request)); }
   uint64_t size() override { return sum(&Source::size); }
   [[nodiscard]] int64_t id_tag() const override { return id_tag_; }
   uint64_t replacements() override { return sum(&Source::replacements); }
-  std::vector<Field> fields() override { return at(0).fields(); }
+  std::vector<Field> fields() override {
+    std::vector<Field> fields;
+    for (size_t i = 0; i < sources_.size() && fields.empty(); ++i) fields = at(i).fields();
+    return fields;
+  }
   void list_schemas(std::vector<SchemaRef>& schemas) override {
     for (size_t i = 0; i < sources_.size(); ++i) at(i).list_schemas(schemas);
   }
   bool takes_priorities(std::span<const double> /*priorities*/) override { return true; }
 
   void each_store(int64_t n, const std::function<void(const SamplingContextRef&, int64_t)>& visit) override {
-    const std::vector<int64_t> counts = split(n);
+    const std::vector<int64_t> counts = n > 0 ? split_for_limiters(n) : std::vector<int64_t>(sources_.size());
     for (size_t i = 0; i < sources_.size(); ++i) at(i).each_store(counts[i], visit);
   }
 
  private:
   // The sources' steps one after another, whatever their shares.
-  class MixEpochSteps : public EpochSteps {
+  class MixFixedSteps : public FixedSteps {
    public:
-    explicit MixEpochSteps(std::shared_ptr<Mix> mix) : mix_(std::move(mix)) {
+    MixFixedSteps(std::shared_ptr<Mix> mix, uint64_t last) : mix_(std::move(mix)) {
       for (const MixSource& source : mix_->sources_)
         firsts_.push_back(firsts_.back() +
-                          epoch_steps_.emplace_back(source.sampler.source()->epoch_steps())->size());
+                          fixed_steps_.emplace_back(source.sampler.source()->fixed_steps(last))->size());
     }
 
     [[nodiscard]] uint64_t size() const override { return firsts_.back(); }
@@ -145,9 +137,9 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     void keep_live(std::vector<uint64_t>& positions) const override {
       std::vector<uint64_t> live;
       std::vector<size_t> rows;
-      for (size_t i = 0; i < epoch_steps_.size(); ++i) {
+      for (size_t i = 0; i < fixed_steps_.size(); ++i) {
         std::vector<uint64_t> own = positions_in(positions, i, rows);
-        epoch_steps_[i]->keep_live(own);
+        fixed_steps_[i]->keep_live(own);
         for (const uint64_t position : own) live.push_back(firsts_[i] + position);
       }
       std::ranges::sort(live);
@@ -162,10 +154,10 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
       const ArrayPool& arrays = first->resources.budget->arrays();
       std::vector<Batch> parts;
       std::vector<size_t> rows;
-      for (size_t i = 0; i < epoch_steps_.size(); ++i) {
+      for (size_t i = 0; i < fixed_steps_.size(); ++i) {
         const std::vector<uint64_t> own = positions_in(positions, i, rows);
         if (own.empty()) continue;
-        auto part = epoch_steps_[i]->read(own, request);
+        auto part = fixed_steps_[i]->read(own, request);
         if (!part) return {};
         mix_->mark_source(arrays, parts.emplace_back(std::move(*part)), i);
       }
@@ -188,7 +180,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     }
 
     std::shared_ptr<Mix> mix_;
-    std::vector<std::shared_ptr<const EpochSteps>> epoch_steps_;
+    std::vector<std::shared_ptr<const FixedSteps>> fixed_steps_;
     std::vector<uint64_t> firsts_ = {0};
   };
 
@@ -219,21 +211,92 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     return total;
   }
 
-  // Splits `n` among the sources by the largest remainder method. The earlier source wins a tie.
-  [[nodiscard]] std::vector<int64_t> split(int64_t n) const {
-    std::vector<int64_t> counts;
-    std::vector<double> remainders;
+  void check_shares() const {
+    double total = 0;
     for (const MixSource& source : sources_) {
-      const double exact = static_cast<double>(n) * (source.share / total_share_);
-      counts.push_back(static_cast<int64_t>(exact));
-      remainders.push_back(std::round((exact - std::floor(exact)) * 1e9));
+      require(source.share >= 0 && std::isfinite(source.share),
+              "the share of {} must be finite and not negative, got {}", quote(source.name), source.share);
+      total += source.share;
     }
-    for (int64_t left = n - std::reduce(counts.begin(), counts.end()); left > 0; --left) {
-      const auto largest = std::ranges::max_element(remainders);
-      ++counts[largest - remainders.begin()];
-      *largest = -1;
+    require(total > 0 && std::isfinite(total), "the shares of a mix must have a positive sum");
+  }
+
+  void check_masses_compare() const {
+    const auto alpha = first_store(at(0))->resources.options.priority_alpha;
+    for (const MixSource& source : sources_) {
+      source.sampler.source()->each_store(0, [&](const SamplingContextRef& store, int64_t) {
+        require(
+            store->resources.options.priority_alpha == alpha,
+            "sources {} and {} differ in priority_alpha, so their steps' chances cannot be compared; open "
+            "them with the same priority_alpha, or give each source a share",
+            quote(sources_[0].name), quote(source.name));
+      });
     }
-    return counts;
+  }
+
+  [[nodiscard]] std::vector<Masses> masses_of_sources(const Request& request) const {
+    std::vector<Masses> masses(sources_.size());
+    for (size_t i = 0; i < sources_.size(); ++i) masses[i] = at(i).masses(request);
+    return masses;
+  }
+
+  Batch draw_as_one_store(Request request) {
+    check_fields(request);
+    for (std::vector<Masses> masses = masses_of_sources(request);; check_interrupt()) {
+      const Masses all = pooled(masses);
+      if (all.total == 0) {
+        fail<EmptyError>("no source of the mix has {} to draw; add steps",
+                         request.length ? fmt::format("a window of {} steps", *request.length) : "a step");
+      }
+      if (!request.replace && std::cmp_less(all.steps, request.n)) {
+        fail<EmptyError>(
+            "the mix has {} steps to draw from, not {} distinct ones; draw fewer, or with replacement",
+            all.steps, request.n);
+      }
+      request.seed = seed_for(*this, request);
+      request.least_mass = std::min(request.least_mass, all.least);
+      Random random(*request.seed);
+      const auto counts = (request.replace ? split_by_masses : split_distinct)(masses, request.n, random);
+      try {
+        return draw_parts(request, counts, random);
+      } catch (const EmptyError&) {
+        // A source may have lost its steps since its masses were read.
+        const std::vector<Masses> before = std::exchange(masses, masses_of_sources(request));
+        if (std::ranges::equal(masses, before, std::greater_equal(), &Masses::total, &Masses::total)) throw;
+      }
+    }
+  }
+
+  Batch draw_parts(const Request& request, std::span<const int64_t> counts, Random& random) {
+    const SamplingContextRef first = first_store(*this);
+    const ArrayPool& arrays = first->resources.budget->arrays();
+    std::vector<Batch> parts;
+    for (size_t i = 0; i < sources_.size(); ++i) {
+      Request part = request;
+      part.n = counts[i];
+      part.seed = random.next();
+      if (part.n == 0) continue;
+      mark_source(arrays, parts.emplace_back(at(i).draw(part)), i);
+    }
+    unify_discounts(arrays, parts);
+    std::vector<size_t> order(request.n);
+    for (size_t i = 0; i < order.size(); ++i) {
+      order[i] = i;
+      std::swap(order[i], order[random.below(i + 1)]);
+    }
+    return join_batches(arrays, parts, order);
+  }
+
+  // A limiter is charged before the draw. Without shares, it is charged what its source gives on average.
+  std::vector<int64_t> split_for_limiters(int64_t n) {
+    if (shares_ == Shares::exact) return split_by_shares(sources_, n);
+    bool has_limiter = false;
+    each_store(0,
+               [&](const SamplingContextRef& store, int64_t) { has_limiter |= store->limiter != nullptr; });
+    const std::vector<Masses> masses = has_limiter ? masses_of_sources({}) : std::vector<Masses>();
+    if (pooled(masses).total == 0) return split_by_shares(sources_, n);
+    Random random(charges_++);
+    return split_by_masses(masses, n, random);
   }
 
   void check_fields(const Request& request) {
@@ -243,14 +306,16 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     list_schemas(now);
     // This never waits for the mutex, since its holder may have been left behind by a fork.
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (lock && now == checked_schemas_ && names == checked_names_) return;
-    compare_fields(names);
+    if (lock && now == checked_schemas_ && names == checked_names_ && request.resize == checked_resize_)
+      return;
+    compare_fields(names, request.resize);
     if (!lock) return;
     checked_schemas_ = std::move(now);
     checked_names_ = names;
+    checked_resize_ = request.resize;
   }
 
-  void compare_fields(const FieldNames& names) const {
+  void compare_fields(const FieldNames& names, const Resize& resize) const {
     std::vector<std::vector<Field>> all;
     all.reserve(sources_.size());
     for (size_t i = 0; i < sources_.size(); ++i) all.push_back(at(i).fields());
@@ -262,13 +327,14 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
               std::ranges::none_of(*names, [&](const std::string& name) { return covers(name, field.name); }))
             continue;
           const auto other = std::ranges::find(all[b], field.name, &Field::name);
-          const std::string theirs = other == all[b].end() ? "missing" : describe_sampled(*other);
-          if (theirs != describe_sampled(field)) {
+          const std::string theirs =
+              other == all[b].end() ? "missing" : describe_sampled(as_resized(*other, resize));
+          const std::string ours = describe_sampled(as_resized(field, resize));
+          if (theirs != ours) {
             fail<SchemaError>(
                 "field {} is {} in source {}, but {} in source {}; leave it out of `fields`, or declare it "
                 "alike in a new store",
-                quote(field.name), describe_sampled(field), quote(sources_[a].name), theirs,
-                quote(sources_[b].name));
+                quote(field.name), ours, quote(sources_[a].name), theirs, quote(sources_[b].name));
           }
         }
       }
@@ -308,16 +374,20 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
   }
 
   std::vector<MixSource> sources_;
+  const Shares shares_;
   const int64_t id_tag_;
-  double total_share_ = 0;
+  std::atomic<uint64_t> charges_ = 0;  // seeds the splits for limiters
   std::mutex mutex_;
-  // The schemas and names that last passed check_fields(). `mutex_` guards them.
+  // The arguments and schemas that last passed check_fields(). `mutex_` guards them.
   std::vector<SchemaRef> checked_schemas_;
   FieldNames checked_names_;
+  Resize checked_resize_;
 };
 
 }  // namespace
 
-Sampler mix(std::vector<MixSource> sources) { return Sampler(std::make_shared<Mix>(std::move(sources))); }
+Sampler mix(std::vector<MixSource> sources, Shares shares) {
+  return Sampler(std::make_shared<Mix>(std::move(sources), shares));
+}
 
 }  // namespace replaydb

@@ -186,7 +186,7 @@ class NStep {
   // Each round takes, for every sample, the latest of those steps that is left.
   void patch_slices(const std::vector<const AgentReward*>& sliced, std::vector<int64_t> last,
                     std::span<const size_t> columns, std::vector<Column>& batch_columns) {
-    while (!sliced.empty()) {
+    while (!sliced.empty() && !last.empty()) {
       std::vector<int64_t> earlier(last.size(), kPadding);
       for (const AgentReward* agent_reward : sliced) {
         for (size_t i = 0; i < last.size(); ++i)
@@ -206,7 +206,7 @@ class NStep {
     std::erase_if(sliced, [&](const AgentReward* agent_reward) {
       return std::cmp_not_equal(agent_reward->slices, column.shape[0]);
     });
-    const size_t stride = column.sampled_bytes();
+    const size_t stride = batch_column.values.bytes() / last.size();
     const size_t bytes = stride / std::max<size_t>(column.shape[0], 1);
     // The steps are read in pieces, so that no second batch is held.
     const size_t most = std::max<size_t>(2 * kMiB / std::max<size_t>(stride, 1), 1);

@@ -127,8 +127,9 @@ class Neighbours {
 
 }  // namespace
 
-FieldPlan::FieldPlan(const Schema& schema, const FieldNames& fields, const Offsets& offsets, uint64_t steps)
-    : plain(schema.select(fields)) {
+FieldPlan::FieldPlan(const Schema& schema, const Request& request) : plain(schema.select(request.fields)) {
+  const Offsets& offsets = request.offsets;
+  const uint64_t steps = request.samples();
   for (const FieldOffsets& named : offsets) {
     check_offsets(named, steps);
     std::vector<size_t> columns = schema.select(std::vector{named.name});
@@ -140,10 +141,16 @@ FieldPlan::FieldPlan(const Schema& schema, const FieldNames& fields, const Offse
                covers(other.name, schema.columns[column].name());
       });
     });
-    check_batch_fits(schema, columns, steps * named.steps.size());
     shifted.push_back({&named, std::move(columns)});
   }
-  check_batch_fits(schema, plain, steps);
+  if (!request.resize.empty()) {
+    std::vector<size_t> all = plain;
+    for (const Shifted& field : shifted) all.insert(all.end(), field.columns.begin(), field.columns.end());
+    resized = ResizePlan(schema, request.resize, all);
+  }
+  for (const Shifted& field : shifted)
+    check_batch_fits(schema, field.columns, resized, steps * field.offsets->steps.size());
+  check_batch_fits(schema, plain, resized, steps);
 }
 
 void FieldPlan::check_for_n_step(const Schema& schema) const {
@@ -203,7 +210,7 @@ size_t starts_per_piece(const Schema& schema, const FieldPlan& plan, size_t star
   for (const auto& [offsets, columns] : plan.shifted) {
     neighbours += offsets->steps.size();
     for (const size_t column : columns)
-      bytes += offsets->steps.size() * schema.columns[column].sampled_bytes();
+      bytes += offsets->steps.size() * plan.resized.bytes_of(schema.columns[column]);
   }
   if (starts * neighbours <= kMaxNeighbours) return starts;
   return std::max<size_t>(std::min(kMaxNeighbours / neighbours, kPieceBytes / bytes), 1);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gather/gatherer.h"
-#include "replaydb/sampler.h"
+#include "sampling/source.h"
 
 // Reads fields at fixed distances from the chosen steps, in the snapshot that the worker group reads. Only
 // the thread that runs the worker group may call gather_shifted().
@@ -16,13 +16,14 @@ struct FieldPlan {
   };
 
   FieldPlan() = default;
-  // Throws if a name or an offset is wrong, or if a batch of `steps` steps could not be held.
-  FieldPlan(const Schema& schema, const FieldNames& fields, const Offsets& offsets, uint64_t steps);
+  // Throws if a name, an offset or a size is wrong, or if the batch could not be held.
+  FieldPlan(const Schema& schema, const Request& request);
   void check_for_n_step(const Schema& schema) const;
   [[nodiscard]] bool reads_neighbours() const;
 
   std::vector<size_t> plain;
   std::vector<Shifted> shifted;
+  ResizePlan resized;
 };
 
 // Adds the shifted columns and `padded` to a batch that has the plain columns.

@@ -20,6 +20,7 @@ ReadScope::ReadScope(ReaderPool& pool)
 
 ReadScope::~ReadScope() {
   context_->gatherer.leave_undecoded(nullptr);
+  context_->gatherer.resize_by(nullptr);
   const auto [pieces, misses] = context_->worker_group.finish();
   SharedIndex::Activity& activity = pool_.resources_.index.activity;
   if (pieces > misses) activity.cache_hits += pieces - misses;
@@ -29,12 +30,14 @@ ReadScope::~ReadScope() {
 
 const ArrayPool& ReadScope::arrays() const { return pool_.resources_.budget->arrays(); }
 
-void ReadScope::use_threads(size_t threads) {
-  if (!try_to_use_threads(threads)) poll_until([&] { return try_to_use_threads(threads); });
+void ReadScope::use_threads(size_t threads, size_t more_bytes_each) {
+  const auto attempt = [&] { return try_to_use_threads(threads, more_bytes_each); };
+  if (!attempt()) poll_until(attempt);
 }
 
-bool ReadScope::try_to_use_threads(size_t threads) {
-  return pool_.reserve_threads(*context_, threads - 1, Worker::most_bytes(*snapshot_->schema()));
+bool ReadScope::try_to_use_threads(size_t threads, size_t more_bytes_each) {
+  return pool_.reserve_threads(*context_, threads - 1,
+                               Worker::most_bytes(*snapshot_->schema()) + more_bytes_each);
 }
 
 void ReadScope::use_newest() { use(pool_.snapshots_.current()); }

@@ -28,10 +28,11 @@ class ReadScope {
   // Lets the worker group have `threads` threads, or as many as the budget has buffers for. Waits while so
   // many other calls are under way that the budget has no buffers even for the caller. Those calls may need
   // any lock, so the caller must hold none.
-  void use_threads(size_t threads);
+  // `more_bytes_each` is what a thread needs beyond its usual buffers.
+  void use_threads(size_t threads, size_t more_bytes_each = 0);
   // Like use_threads(), but never waits. If it returns false, the worker group is the caller alone, and the
   // budget does not count the caller's buffers.
-  bool try_to_use_threads(size_t threads);
+  bool try_to_use_threads(size_t threads, size_t more_bytes_each = 0);
 
   // Moves on to the handle's current snapshot. Seqs and rows that were found in the earlier snapshot become
   // invalid.

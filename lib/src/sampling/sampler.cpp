@@ -13,11 +13,14 @@ Request common_request(int64_t n, const auto& options) {
           n);
   require(options.beta >= 0 && std::isfinite(options.beta), "beta must be finite and not negative, got {}",
           options.beta);
+  require(options.last.value_or(1) >= 1, "last must be at least 1, got {}", options.last.value_or(1));
   Request request;
   request.n = n;
   request.beta = options.beta;
   request.fields = options.fields;
   request.seed = options.seed;
+  request.resize = options.resize;
+  if (options.last) request.last = *options.last;
   return request;
 }
 
@@ -30,6 +33,7 @@ Request Request::steps(int64_t n, const SampleOptions& options) {
   request.n_step = options.n_step;
   request.gamma = options.gamma;
   request.offsets = options.offsets;
+  request.replace = options.replace;
   return request;
 }
 
@@ -49,10 +53,23 @@ Request Request::of(int64_t n, const BatchesOptions& options) {
   return options.length ? sequences(n, *options.length, options.sequences) : steps(n, options.steps);
 }
 
+Request Request::read(const FieldNames& fields, const Offsets& offsets, const ReadOptions& options) {
+  SampleOptions as_drawn{.fields = fields, .offsets = offsets, .resize = options.resize};
+  if (options.n_step) as_drawn.n_step = *options.n_step;
+  if (options.gamma) as_drawn.gamma = *options.gamma;
+  Request request = steps(1, as_drawn);
+  request.has_discounts = options.n_step || options.gamma;
+  return request;
+}
+
 SamplingContextRef first_store(Sampler::Source& source) {
   SamplingContextRef first;
-  source.each_store(1, [&](const SamplingContextRef& store, int64_t) { first = first ? first : store; });
+  source.each_store(0, [&](const SamplingContextRef& store, int64_t) { first = first ? first : store; });
   return first;
+}
+
+uint64_t seed_for(Sampler::Source& source, const Request& request) {
+  return request.seed ? *request.seed : first_store(source)->seeds.take().derived();
 }
 
 SchemaRef first_complete_schema(Sampler::Source& source) {

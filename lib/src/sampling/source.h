@@ -1,6 +1,6 @@
 #pragma once
 
-#include "replaydb/sampler.h"
+#include "replaydb/store.h"
 #include "sampling/mix_ids.h"
 #include "sampling/seeds.h"
 #include "schema/schema.h"
@@ -10,6 +10,7 @@
 
 namespace replaydb {
 
+class FilteredSteps;
 class Priorities;
 class ReaderPool;
 struct Undecoded;
@@ -26,6 +27,11 @@ struct Request {
   FieldNames fields;
   Offsets offsets;
   std::optional<uint64_t> seed;
+  Resize resize;
+  uint64_t last = UINT64_MAX;
+  bool replace = true;
+  bool has_discounts = true;
+  double least_mass = INFINITY;    // for importance weights: of the other stores in a mix without shares
   size_t workers = 0;              // limits the threads of a handle that has no setting; zero for no limit
   Undecoded* undecoded = nullptr;  // gets the frames, if another process is to decode them
 
@@ -33,6 +39,7 @@ struct Request {
   static Request steps(int64_t n, const SampleOptions& options);
   static Request sequences(int64_t n, int64_t length, const SequenceOptions& options);
   static Request of(int64_t n, const BatchesOptions& options);
+  static Request read(const FieldNames& fields, const Offsets& offsets, const ReadOptions& options);
   [[nodiscard]] uint64_t samples() const { return n * length.value_or(1); }
 };
 
@@ -55,12 +62,13 @@ struct Masses {
   double largest_priority = 0;
 };
 
-// The steps that a source had when epoch() was called, numbered by positions from 0. Thread-safe.
-class EpochSteps {
+// The steps that a source had at one moment, such as the start of an epoch, numbered by positions from 0.
+// Thread-safe.
+class FixedSteps {
  public:
-  virtual ~EpochSteps() = default;
+  virtual ~FixedSteps() = default;
   [[nodiscard]] virtual uint64_t size() const = 0;
-  // Removes the positions whose steps have gone since the epoch started.
+  // Removes the positions whose steps have gone since that moment.
   virtual void keep_live(std::vector<uint64_t>& positions) const = 0;
   // Returns the steps at `positions`, or nothing if any of them has gone. The count and the seed of `request`
   // are ignored.
@@ -77,7 +85,12 @@ struct Sampler::Source {
   // Whether priority updates can apply to this source. If so, throws for priorities that would be refused.
   virtual bool takes_priorities(std::span<const double> priorities) = 0;
   virtual size_t update(const UpdateRequest& request) = 0;
-  virtual std::shared_ptr<const EpochSteps> epoch_steps() = 0;
+  // Fixes the newest `last` steps of each store.
+  virtual std::shared_ptr<const FixedSteps> fixed_steps(uint64_t last) = 0;
+  // Returns the masses of what the request draws from, which are valid windows if it has a length.
+  virtual Masses masses(const Request& request) = 0;
+  // Returns a view's steps, and null for other sources.
+  virtual FilteredSteps* filtered() { return nullptr; }
   virtual uint64_t size() = 0;
   [[nodiscard]] virtual int64_t id_tag() const { return 0; }  // see mix_ids.h
   virtual std::vector<Field> fields() = 0;
@@ -85,13 +98,16 @@ struct Sampler::Source {
   virtual void list_schemas(std::vector<SchemaRef>& schemas) = 0;
   // Returns a number that changes when batches drawn earlier no longer show the source's steps. Never waits.
   virtual uint64_t replacements() = 0;
-  // Visits each store, with its share of `n` draws.
+  // Visits each store, with its share of `n` draws. A caller that needs no shares passes 0.
   virtual void each_store(int64_t n,
                           const std::function<void(const SamplingContextRef&, int64_t share)>& visit) = 0;
 };
 
 // A mix takes its seeds and its memory from its first store.
 SamplingContextRef first_store(Sampler::Source& source);
+
+// Returns the request's seed, or else takes one from the source's first store.
+uint64_t seed_for(Sampler::Source& source, const Request& request);
 
 // Returns the schema of the source's first store that has its fields, or else of its first store.
 SchemaRef first_complete_schema(Sampler::Source& source);

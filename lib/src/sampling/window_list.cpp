@@ -36,12 +36,12 @@ size_t WindowList::bytes() const {
 
 void WindowList::prepare(const WindowRule& rule) {
   use_rule(rule);
-  each_candidate([](const SegmentRef&, Listed&) {});
+  each_candidate(rows_.snapshot().begin_seq(), [](const SegmentRef&, Listed&) {});
   prepared_ = true;
 }
 
-void WindowList::each_candidate(const std::function<void(const SegmentRef&, Listed&)>& visit) {
-  const uint64_t begin_seq = rows_.snapshot().begin_seq();
+void WindowList::each_candidate(uint64_t begin_seq,
+                                const std::function<void(const SegmentRef&, Listed&)>& visit) {
   ++passes_;
   const auto has_candidates = [&](const SegmentSummary& block) {
     return block.end_seq > begin_seq && rule_.may_end_in(block);
@@ -184,14 +184,14 @@ void WindowList::each_mass(const SegmentRef& segment, const Listed& listed, cons
       for (uint64_t mask = run.mask; mask != 0; mask >>= 1, ++seq)
         piece[seq - first] *= static_cast<float>(mask & 1);
     }
-    for (seq = first; seq < std::min(rows_.snapshot().begin_seq(), first + piece.size()); ++seq)
+    for (seq = first; seq < std::min(selector.begin_seq(), first + piece.size()); ++seq)
       piece[seq - first] = 0;
     visit(first, piece);
   }
 }
 
 double WindowList::mass_of(const SegmentRef& segment, Listed& listed, const Selector& selector) {
-  const uint64_t from = std::max(listed.first_start, rows_.snapshot().begin_seq());
+  const uint64_t from = std::max(listed.first_start, selector.begin_seq());
   if (from > listed.last_start) return 0;
   if (selector.uniform() && selector.members_identity() == 0 && from == listed.first_start)
     return static_cast<double>(listed.count);
@@ -213,8 +213,9 @@ double WindowList::mass_of(const SegmentRef& segment, Listed& listed, const Sele
 double WindowList::total_mass(const WindowRule& rule, const Selector& selector) {
   use_rule(rule);
   double total = 0;
-  each_candidate(
-      [&](const SegmentRef& segment, Listed& listed) { total += mass_of(segment, listed, selector); });
+  each_candidate(selector.begin_seq(), [&](const SegmentRef& segment, Listed& listed) {
+    total += mass_of(segment, listed, selector);
+  });
   return total;
 }
 
@@ -225,12 +226,13 @@ void WindowList::draw(const WindowRule& rule, const Selector& selector, Random& 
   const double total = total_mass(rule, selector);
   if (total == 0) {
     fail<EmptyError>(
-        "store {} has no {} consecutive steps of one {}{}; add more, or use pad or a shorter length",
+        "store {} has no {} consecutive steps of one {}{}{}; add more, or use pad or a shorter length",
         quote(rows_.snapshot().directory().native()), rule.length,
         rule.across_episodes ? "stream" : "episode",
         selector.members_identity() != 0 ? " that start in the view"
         : selector.uniform()             ? ""
-                                         : " that start with a positive mass");
+                                         : " that start with a positive mass",
+        selector.among_newest());
   }
   std::vector<std::pair<double, size_t>> targets;
   targets.reserve(starts.size());
@@ -239,7 +241,7 @@ void WindowList::draw(const WindowRule& rule, const Selector& selector, Random& 
   std::ranges::sort(targets);
   auto next = targets.begin();
   double before = 0;
-  each_candidate([&](const SegmentRef& segment, Listed& listed) {
+  each_candidate(selector.begin_seq(), [&](const SegmentRef& segment, Listed& listed) {
     const double after = before + mass_of(segment, listed, selector);
     const auto is_here = [&] { return next != targets.end() && next->first < after; };
     // These are the same sums as in mass_of(), so the last sum reaches `after`.

@@ -86,7 +86,8 @@ class WindowList {
     return {rows_.snapshot().generation(), rows_.snapshot().drops_digest()};
   }
   void use_rule(const WindowRule& rule);
-  void each_candidate(const std::function<void(const SegmentRef&, Listed&)>& visit);
+  // Visits the segments from `begin_seq` on in which windows may end.
+  void each_candidate(uint64_t begin_seq, const std::function<void(const SegmentRef&, Listed&)>& visit);
   Listed list(const SegmentRef& segment);
   std::vector<Window> find_windows(const SegmentRef& segment);
   void walk_back(Search& search, uint32_t row, bool last_of_stream);

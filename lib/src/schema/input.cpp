@@ -277,7 +277,9 @@ ByteSpan StepConverter::convert_column(const ColumnSpec& column, const Value& va
     Bytes& reduced = narrows ? stages_[casts ? 0 : 1] : out;
     const size_t images = column.variable() ? length : 1;
     reduced.resize(images * column.sampled_bytes());
-    reduce_image(column.field, images, bytes.data(), reduced.data());
+    const Reducer reducer = Reducer::of(column.field);
+    reducer_scratch_.resize(std::max(reducer_scratch_.size(), reducer.scratch_bytes()));
+    reducer.reduce(bytes, reduced.data(), reducer_scratch_.data());
     if (finds_levels) round_to_levels(levels, dtype_size(column.dtype()), reduced, levels_);
     bytes = reduced;
   }

@@ -56,6 +56,7 @@ class StepConverter {
   std::vector<Bytes> buffers_;
   Bytes stages_[2];
   Bytes levels_;
+  Bytes reducer_scratch_;
 };
 
 }  // namespace replaydb

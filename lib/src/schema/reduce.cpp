@@ -2,44 +2,26 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
-#include "base/bytes.h"
 #include "schema/dtype.h"
 
 namespace replaydb {
 namespace {
 
-// The source pixels under one output pixel, and the share of each.
-struct Footprint {
-  size_t first = 0;
-  std::vector<double> shares;
-};
+constexpr float kLumaTotal = 1000;
 
-std::vector<Footprint> footprints(size_t from, size_t to) {
-  std::vector<Footprint> all(to);
-  for (size_t i = 0; i < to; ++i) {
-    all[i].first = i * from / to;
-    for (size_t j = all[i].first; j * to < (i + 1) * from; ++j) {
-      const size_t overlap = std::min((j + 1) * to, (i + 1) * from) - std::max(j * to, i * from);
-      all[i].shares.push_back(static_cast<double>(overlap) / static_cast<double>(from));
-    }
-  }
-  return all;
+// Returns the taps that make one output channel: ITU-R BT.601 luma for grey, and else the channel itself.
+std::vector<Tap> colour_taps(bool to_grey, size_t stride) {
+  if (!to_grey) return {{0, 1}};
+  return {{0, 299}, {static_cast<uint32_t>(stride), 587}, {static_cast<uint32_t>(2 * stride), 114}};
 }
 
-// Item offsets of one channel of one image.
-struct Plane {
-  size_t image_stride;
-  size_t channel_stride;
-  size_t row_stride;
-  size_t pixel_stride;
-
-  Plane(size_t height, size_t width, size_t channels, bool channels_last)
-      : image_stride(height * width * channels),
-        channel_stride(channels_last ? 1 : height * width),
-        row_stride(channels_last ? width * channels : width),
-        pixel_stride(channels_last ? channels : 1) {}
-};
+// The kernel takes the dtypes that pictures mostly have, and the others go through float64.
+bool is_resampled_as_it_is(DType dtype) {
+  return dtype == DType::uint8 || dtype == DType::uint16 || dtype == DType::float32 ||
+         dtype == DType::float64;
+}
 
 template <class T>
 T from_average(double value) {
@@ -53,51 +35,6 @@ T from_average(double value) {
   }
 }
 
-template <class T>
-void reduce_as(const Field& field, size_t length, const std::byte* in, std::byte* out) {
-  Shape from = *field.shape;
-  if (from[0] == kVariable) from[0] = 1;
-  const Shape to = sampled_shape(field);
-  const auto [height, channels] = find_image_axes(from);
-  const bool channels_last = channels > height;
-  const Plane source(from[height], from[height + 1], channels ? from[*channels] : 1, channels_last);
-  const size_t out_channels = channels ? to[*channels] : 1;
-  const Plane target(to[height], to[height + 1], out_channels, channels_last);
-  const auto rows = footprints(from[height], to[height]);
-  const auto columns = footprints(from[height + 1], to[height + 1]);
-  const auto item = [&](size_t offset) { return static_cast<double>(load<T>(in + offset * sizeof(T))); };
-  const auto pixel = [&](size_t offset) {
-    if (!field.grayscale) return item(offset);
-    // ITU-R BT.601 luma.
-    return 0.299 * item(offset) + 0.587 * item(offset + source.channel_stride) +
-           0.114 * item(offset + 2 * source.channel_stride);
-  };
-  std::vector<double> line(from[height + 1]);
-  const size_t planes = length * element_count(from) / source.image_stride * out_channels;
-  for (size_t plane = 0; plane < planes; ++plane) {
-    const size_t image = plane / out_channels;
-    const size_t channel = plane % out_channels;
-    const size_t origin =
-        image * source.image_stride + channel * (field.grayscale ? 3 : 1) * source.channel_stride;
-    for (size_t y = 0; y < rows.size(); ++y) {
-      std::ranges::fill(line, 0.0);
-      for (size_t i = 0; i < rows[y].shares.size(); ++i) {
-        const size_t start = origin + (rows[y].first + i) * source.row_stride;
-        for (size_t x = 0; x < line.size(); ++x)
-          line[x] += rows[y].shares[i] * pixel(start + x * source.pixel_stride);
-      }
-      const size_t start =
-          image * target.image_stride + channel * target.channel_stride + y * target.row_stride;
-      for (size_t x = 0; x < columns.size(); ++x) {
-        double sum = 0;
-        for (size_t i = 0; i < columns[x].shares.size(); ++i)
-          sum += columns[x].shares[i] * line[columns[x].first + i];
-        save(out + (start + x * target.pixel_stride) * sizeof(T), from_average<T>(sum));
-      }
-    }
-  }
-}
-
 }  // namespace
 
 ImageAxes find_image_axes(const Shape& shape) {
@@ -105,6 +42,12 @@ ImageAxes find_image_axes(const Shape& shape) {
   if (rank == 2) return {0, {}};
   const bool channels_last = shape[rank - 1] <= 32 && shape[rank - 1] < shape[rank - 3];
   return channels_last ? ImageAxes{rank - 3, rank - 1} : ImageAxes{rank - 2, rank - 3};
+}
+
+ImageAxes image_axes_of(const Field& field) {
+  Shape shape = *field.shape;
+  if (is_variable(field)) shape[0] = 1;
+  return find_image_axes(shape);
 }
 
 Shape sampled_shape(const Field& field) {
@@ -121,7 +64,7 @@ Shape sampled_shape(const Field& field) {
   if (field.dtype && (*field.dtype == DType::boolean || is_complex(*field.dtype))) {
     refuse("grayscale and resize need integers or floats");
   }
-  const auto [height, channels] = find_image_axes(shape);
+  const auto [height, channels] = image_axes_of(field);
   if (field.grayscale) {
     if (!channels || shape[*channels] % 3 != 0)
       refuse("grayscale needs RGB channels before or after height and width");
@@ -136,8 +79,77 @@ Shape sampled_shape(const Field& field) {
   return shape;
 }
 
-void reduce_image(const Field& field, size_t length, const std::byte* in, std::byte* out) {
-  visit_scalar(*field.dtype, [&]<class T>(T) { reduce_as<T>(field, length, in, out); });
+// A pixel has `channels` output channels, and the next pixel lies `stride` items on. In units of which an
+// input pixel has `to` and an output pixel `from`, all overlaps are whole numbers.
+Reducer::Axis Reducer::axis_of(size_t from, size_t to, size_t stride, size_t channels,
+                               std::span<const Tap> colours) {
+  const size_t unit = std::gcd(from, to);
+  Axis axis;
+  for (size_t i = 0; i < to; ++i) {
+    for (size_t channel = 0; channel < channels; ++channel) {
+      for (size_t j = i * from / to; j * to < (i + 1) * from; ++j) {
+        const size_t overlap = (std::min((j + 1) * to, (i + 1) * from) - std::max(j * to, i * from)) / unit;
+        for (const Tap& colour : colours) {
+          axis.taps.push_back({static_cast<uint32_t>(j * stride + channel * colours.size() + colour.index),
+                               static_cast<float>(overlap) * colour.weight});
+        }
+      }
+      axis.starts.push_back(axis.taps.size());
+    }
+  }
+  return axis;
+}
+
+Reducer::Reducer(DType dtype, const Shape& from, const Shape& to, ImageAxes axes) : dtype_(dtype) {
+  const size_t height = from[axes.height];
+  const size_t width = from[axes.height + 1];
+  const bool channels_last = axes.channels > axes.height;
+  const bool to_grey = axes.channels && to[*axes.channels] < from[*axes.channels];
+  const size_t pixel_items = channels_last ? from[*axes.channels] : 1;
+  const std::vector<Tap> planes = colour_taps(to_grey && !channels_last, height * width * pixel_items);
+  row_items_ = width * pixel_items;
+  image_items_ = planes.size() * height * row_items_;
+  rows_ = axis_of(height, to[axes.height], row_items_, 1, planes);
+  items_ = axis_of(width, to[axes.height + 1], pixel_items, channels_last ? to[*axes.channels] : 1,
+                   colour_taps(to_grey && channels_last, 1));
+  const size_t area =
+      height / std::gcd(height, to[axes.height]) * (width / std::gcd(width, to[axes.height + 1]));
+  total_weight_ = static_cast<double>(area) * (to_grey ? kLumaTotal : 1);
+}
+
+Reducer Reducer::of(const Field& field) {
+  Shape from = *field.shape;
+  if (is_variable(field)) from[0] = 1;
+  return {*field.dtype, from, sampled_shape(field), image_axes_of(field)};
+}
+
+size_t Reducer::scratch_bytes() const {
+  const size_t copies =
+      is_resampled_as_it_is(dtype_) ? 0 : image_items_ + rows_.view().outputs * items_.view().outputs;
+  return (kResampledRows * row_items_ + copies) * sizeof(double);
+}
+
+void Reducer::reduce(ByteSpan in, std::byte* out, std::byte* scratch) const {
+  const Resampling how{rows_.view(), items_.view(), row_items_, total_weight_};
+  const size_t item = dtype_size(dtype_);
+  const size_t out_items = how.rows.outputs * how.items.outputs;
+  for (size_t at = 0; at < in.size(); at += image_items_ * item, out += out_items * item) {
+    if (is_resampled_as_it_is(dtype_)) {
+      kernels().resample(how, item, &in[at], out, scratch);
+      continue;
+    }
+    std::byte* wide = scratch + kResampledRows * row_items_ * sizeof(double);
+    std::byte* means = wide + image_items_ * sizeof(double);
+    visit_scalar(dtype_, [&]<class T>(T) {
+      for (size_t i = 0; i < image_items_; ++i)
+        save(wide + i * sizeof(double), static_cast<double>(load<T>(&in[at + i * sizeof(T)])));
+    });
+    kernels().resample(how, sizeof(double), wide, means, scratch);
+    visit_scalar(dtype_, [&]<class T>(T) {
+      for (size_t i = 0; i < out_items; ++i)
+        save(out + i * sizeof(T), from_average<T>(load<double>(means + i * sizeof(double))));
+    });
+  }
 }
 
 }  // namespace replaydb

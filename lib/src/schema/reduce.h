@@ -1,8 +1,9 @@
 #pragma once
 
+#include "base/bytes.h"
 #include "replaydb/field.h"
 
-// The lossy image reducers, grayscale and resize. They hold no state, and any thread may call them.
+// The lossy image reducers, grayscale and resize. Any thread may call these functions.
 //
 // An image is the last axes of a value: [height, width], [channels, height, width] or [height, width,
 // channels]. Channels are last if the last axis is at most 32 long and shorter than the axis before the
@@ -16,6 +17,8 @@ struct ImageAxes {
 
 // The shape must have at least two axes.
 ImageAxes find_image_axes(const Shape& shape);
+// Goes by the field's shape as it is added, since a reduced image may be too small to tell its axes apart.
+ImageAxes image_axes_of(const Field& field);
 
 inline bool is_text(const Field& field) { return field.dtype == DType::text; }
 inline bool is_variable(const Field& field) {
@@ -26,7 +29,35 @@ inline bool is_variable(const Field& field) {
 // Throws SchemaError if the field has a reducer but is not an image.
 Shape sampled_shape(const Field& field);
 
-// `length` is the length of the variable axis, or 1 if there is no such axis.
-void reduce_image(const Field& field, size_t length, const std::byte* in, std::byte* out);
+// Reduces the images of values of one shape, for a field as it is added and for a read with `resize`. Each
+// pixel is the mean of the area that it covers. A Reducer is immutable, so threads may share it.
+class Reducer {
+ public:
+  // `from` and `to` differ only in their image axes. With fewer channels in `to`, the images become grey.
+  Reducer(DType dtype, const Shape& from, const Shape& to, ImageAxes axes);
+  // Applies a field's grayscale and resize.
+  static Reducer of(const Field& field);
+
+  [[nodiscard]] size_t scratch_bytes() const;
+  // Reduces the whole images in `in`. `scratch` is the calling thread's own, and is aligned for doubles.
+  void reduce(ByteSpan in, std::byte* out, std::byte* scratch) const;
+
+ private:
+  struct Axis {
+    std::vector<Tap> taps;
+    std::vector<uint32_t> starts = {0};
+
+    [[nodiscard]] Taps view() const { return {taps.data(), starts.data(), starts.size() - 1}; }
+  };
+
+  static Axis axis_of(size_t from, size_t to, size_t stride, size_t channels, std::span<const Tap> colours);
+
+  DType dtype_;
+  Axis rows_;
+  Axis items_;
+  size_t row_items_;
+  size_t image_items_;  // of the input; the planes of an image with its channels first are images themselves
+  double total_weight_;
+};
 
 }  // namespace replaydb

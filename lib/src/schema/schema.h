@@ -77,6 +77,8 @@ struct ColumnSpec {
   size_t first_plane = 0;  // counted over all columns
   // For a next_X that is stored differently from X: the dtype in which their values are compared.
   std::optional<DType> compared_as;
+  // In a read's own copy of a JPEG column: by how much the height and width are divided while decoding.
+  size_t shrink = 1;
 
   [[nodiscard]] const std::string& name() const { return field.name; }
   [[nodiscard]] DType dtype() const { return *field.dtype; }

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from replaydb.convert import _arrow
+from replaydb.convert import _lerobot_meta as meta
 from replaydb.convert._job import Job, import_optional, staged
-from replaydb.convert._lerobot_features import INDEX_FEATURES, TASK, TIME_TOLERANCE, Feature, Features
+from replaydb.convert._lerobot_features import TASK, TIME_TOLERANCE, Feature, Features
 from replaydb.convert._lerobot_stats import Stats
-from replaydb.convert._names import show
+from replaydb.convert._names import listing, show
 from replaydb.convert._selection import Rows, Selection, end_flags
 from replaydb.convert._video_writer import VideoWriter, frame_rate
 from replaydb.errors import SchemaError
@@ -34,6 +35,8 @@ def run(
     with staged(folder) as root:
         rate = frame_rate(selection.store, selection.episodes(), fps, job)
         features = Features(selection, rate, job, lossless=lossless)
+        if lossy := [each.source for each in features.by_key.values() if each.picture and each.picture.is_lossy]:
+            job.note(f"{listing(lossy)} became video, with loss; --lossless keeps every pixel")
         _check_task(selection, features, task, job)
         if any(feature.dtype == "video" for feature in features.by_key.values()):
             _check_length(selection.longest, rate)
@@ -43,7 +46,7 @@ def run(
             for rows in (episode for block in selection.blocks(sources) for episode in block.by_episode()):
                 writer.add(rows)
                 job.progress.advance(len(rows))
-            writer.finish(selection.store.metadata.get("robot_type"))
+            writer.finish()
     return selection.result("lerobot", folder.name, folder, job)
 
 
@@ -79,20 +82,13 @@ class _Writer:
         )
         self._frames = self._episode_count = self._frames_before_file = 0
         self._episodes: list[dict[str, Any]] = []  # These episodes are not written yet.
-        recorded = features.recorded.get("tasks", []) if task is None else []
-        self._tasks = {text: number for number, text in enumerate(dict.fromkeys(recorded))}
+        self._tasks = features.numbered_tasks() if task is None else {}
         self._files, self._file_number = contextlib.ExitStack(), -1
         self._tables: dict[Path, Any] = {}
         self._video_writers: dict[str, VideoWriter] = {}
         self._paths: list[Path] = []
         self._dataset_stats: dict[str, Stats] = {}
         self._episode_stats: dict[str, Stats] = {}
-        # An imported dataset has its own flags among the features, or had none.
-        has_flags = any(key in features.by_key for key in ("next.done", "next.terminated"))
-        needs_done = (
-            features.has_terminated and not has_flags if features.recorded else "next.done" not in features.by_key
-        )
-        self._generated = ({"next.done": "bool"} if needs_done else {}) | INDEX_FEATURES
 
     def add(self, rows: Rows) -> None:
         """Writes rows, which must all belong to one episode."""
@@ -126,8 +122,8 @@ class _Writer:
             "index": self._frames + np.arange(len(rows)),
             "task_index": [self._tasks.setdefault(task, len(self._tasks)) for task in tasks],
         }
-        columns |= {key: np.asarray(generated[key], dtype) for key, dtype in self._generated.items()}
-        for key in self._generated:
+        columns |= {key: np.asarray(generated[key], dtype) for key, dtype in self._features.generated.items()}
+        for key in self._features.generated:
             _count(self._episode_stats, key, Stats(columns[key]))
         self._append(self._paths[0], self._arrow.table(columns))
         self._frames += len(rows)
@@ -135,48 +131,31 @@ class _Writer:
         episode |= {"tasks": list(dict.fromkeys([*episode["tasks"], *tasks])), "length": int(rows.frames[-1]) + 1}
         episode |= {"dataset_to_index": self._frames} | self._times("to")
 
-    def finish(self, robot_type: Any) -> None:
+    def finish(self) -> None:
         self._end_episode()
         self._write_episodes()
-        _write_json(self._root / "meta/stats.json", self._results(self._dataset_stats))
-        # LeRobot reads the tasks with pandas, and takes their texts from its index.
-        column = {
-            "name": "task",
-            "field_name": "task",
-            "pandas_type": "unicode",
-            "numpy_type": "object",
-            "metadata": None,
-        }
-        for_pandas = {"pandas": json.dumps({"index_columns": ["task"], "column_indexes": [], "columns": [column]})}
-        tasks = {"task_index": list(self._tasks.values()), "task": list(self._tasks)}
-        self._append(self._root / "meta/tasks.parquet", self._arrow.table(tasks, metadata=for_pandas))
-        recorded = {key: value for key, value in self._features.recorded.items() if key not in ("tasks", "features")}
-        if recorded.get("total_episodes") != self._episode_count or "splits" not in recorded:
-            recorded["splits"] = {"train": f"0:{self._episode_count}"}
-        info = {
-            "codebase_version": "v3.0",
-            "robot_type": robot_type,
-            "total_episodes": self._episode_count,
-            "total_frames": self._frames,
-            "total_tasks": len(self._tasks),
-            "chunks_size": _FILES_IN_CHUNK,
-            "data_files_size_in_mb": _FILE_MEGABYTES,
-            "video_files_size_in_mb": _FILE_MEGABYTES,
-            "fps": self._rate,
-            "data_path": _DATA_PATH,
-            "video_path": _VIDEO_PATH if self._video_writers else None,
-            "features": self._described(),
-        }
-        _write_json(self._root / "meta/info.json", recorded | info)
+        meta.write_json(self._root / "meta/stats.json", self._results(self._dataset_stats))
+        meta.write_tasks(self._root, list(self._tasks))
+        for key, writer in self._video_writers.items():
+            self._describe_video(self._features.by_key[key], writer)
+        meta.write_info(
+            self._root,
+            self._features,
+            self._fps,
+            episodes=self._episode_count,
+            frames=self._frames,
+            total_tasks=len(self._tasks),
+            chunks_size=_FILES_IN_CHUNK,
+            data_files_size_in_mb=_FILE_MEGABYTES,
+            video_files_size_in_mb=_FILE_MEGABYTES,
+            data_path=_DATA_PATH,
+            video_path=_VIDEO_PATH if self._video_writers else None,
+        )
 
     def close(self) -> None:
         with self._files:
             for table in self._tables.values():
                 table.close()
-
-    @property
-    def _rate(self) -> float:
-        return int(self._fps) if self._fps.denominator == 1 else float(self._fps)
 
     def _results(self, stats: dict[str, Stats]) -> dict[str, dict[str, Any]]:
         """Finishes the statistics, with 8-bit pictures scaled to the range from 0 to 1, as LeRobot expects."""
@@ -195,7 +174,7 @@ class _Writer:
         largest = max((path.stat().st_size for path in self._paths if path.exists()), default=math.inf)
         if seconds > self._file_seconds or largest > _FILE_MEGABYTES << 20:
             self._begin_files()
-        entries = sum(feature.shape[-1] for feature in self._features.by_key.values()) + 10 * len(self._generated)
+        entries = sum(feature.shape[-1] for feature in self._features.by_key.values()) + 10 * len(self._features.generated)
         if len(self._episodes) * entries >= _HELD_STATS:
             self._write_episodes()
         chunk, file = divmod(self._file_number, _FILES_IN_CHUNK)
@@ -207,8 +186,7 @@ class _Writer:
         self._episode_count += 1
 
     def _write_episodes(self) -> None:
-        path = self._root / "meta/episodes/chunk-000/file-000.parquet"
-        self._append(path, self._arrow.Table.from_pylist(self._episodes))
+        self._append(self._root / meta.EPISODES_PATH, self._arrow.Table.from_pylist(self._episodes))
         self._episodes = []
 
     def _append(self, path: Path, table: Any) -> None:
@@ -239,23 +217,12 @@ class _Writer:
             for key, writer in self._video_writers.items()
         }
 
-    def _described(self) -> dict[str, Any]:
-        """The features for info.json. They keep an imported dataset's order, in which a policy takes its cameras."""
-        recorded = self._features.recorded_features
-        described: dict[str, Any] = {}
-        for key, feature in self._features.by_key.items():
-            described[key] = {"dtype": feature.dtype, "shape": list(feature.shape), **feature.described}
-            if feature.picture is not None and key in self._video_writers:
-                video = dict(zip(("height", "width", "channels"), feature.picture.shape, strict=True))
-                video |= {"fps": self._rate, **self._video_writers[key].format}  # type: ignore[dict-item]
-                info = {f"video.{name}": value for name, value in video.items()}
-                described[key]["info"] = (
-                    info | {"has_audio": False, "is_depth_map": False} | feature.described.get("info", {})
-                )
-        for key, dtype in self._generated.items():
-            others = {entry: value for entry, value in recorded.get(key, {}).items() if entry != "field"}
-            described[key] = {"names": None} | others | {"dtype": dtype, "shape": [1]}
-        return {key: described[key] for key in (*recorded, *described) if key in described}
+    def _describe_video(self, feature: Feature, writer: VideoWriter) -> None:
+        assert feature.picture is not None
+        video: dict[str, Any] = dict(zip(("height", "width", "channels"), feature.picture.shape, strict=True))
+        video |= {"fps": meta.rate(self._fps), **writer.format}
+        info = {f"video.{name}": value for name, value in video.items()} | {"has_audio": False, "is_depth_map": False}
+        feature.described["info"] = info | feature.described.get("info", {})
 
 
 def _count(stats: dict[str, Stats], key: str, more: Stats) -> None:
@@ -276,7 +243,3 @@ def _column(key: str, feature: Feature, values: Any) -> Any:
             f"cannot export {show(feature.source)!r}: LeRobot takes it for a list of annotations, but it is not such "
             f"JSON ({error}); use --drop or --rename"
         ) from None
-
-
-def _write_json(path: Path, value: Any) -> None:
-    path.write_text(json.dumps(value, indent=4))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -13,7 +14,7 @@ from replaydb.convert import _depth
 from replaydb.convert import _names as names
 from replaydb.convert._job import Job
 from replaydb.convert._lerobot_pictures import Picture, PictureScan
-from replaydb.convert._names import END_FLAGS, OBS, Name, listing, show
+from replaydb.convert._names import END_FLAGS, OBS, Name, show
 from replaydb.convert._readers.lerobot import PICTURES, feature_key
 from replaydb.convert._selection import Rows, Selection, end_flags
 from replaydb.errors import SchemaError
@@ -45,7 +46,8 @@ class Feature:
 class Features:
     """`by_key` has the features by LeRobot's names, and `stored` maps each standard name to the store's name."""
 
-    def __init__(self, selection: Selection, fps: Fraction, job: Job, *, lossless: bool) -> None:
+    def __init__(self, selection: Selection, fps: Fraction, job: Job, *, lossless: bool, scanned_blocks: int | None = None) -> None:
+        """Only the first `scanned_blocks` of a picture's steps decide what kind it is, by default all."""
         self._selection, self._job, self._metadata = selection, job, selection.store.metadata
         self.recorded: dict[str, Any] = _member(self._metadata, "lerobot")  # what an import of LeRobot kept
         self.recorded_features: dict[str, Any] = _member(self.recorded, "features")
@@ -60,6 +62,7 @@ class Features:
         }
         self._index_fields = {name: exported.pop(name) for name in list(exported) if show(name) in INDEX_FEATURES}
         self.has_terminated = False
+        self._scan_pictures(scanned_blocks)
         exported |= self._scan_steps(fps)
         self.by_key: dict[str, Feature] = {}
         for name, source in exported.items():
@@ -71,10 +74,37 @@ class Features:
                 feature,
             )
         self._mark_lacking()
-        if lossy := [
-            feature.source for feature in self.by_key.values() if feature.picture and feature.picture.is_lossy
-        ]:
-            job.note(f"{listing(lossy)} became video, with loss; --lossless keeps every pixel")
+        # An imported dataset has its own flags among the features, or had none.
+        has_flags = any(key in self.by_key for key in ("next.done", "next.terminated"))
+        needs_done = self.has_terminated and not has_flags if self.recorded else "next.done" not in self.by_key
+        self.generated = ({"next.done": "bool"} if needs_done else {}) | INDEX_FEATURES  # with their dtypes
+
+    @property
+    def robot_type(self) -> Any:
+        return self._metadata.get("robot_type")
+
+    def numbered_tasks(self) -> dict[str, int]:
+        """The tasks of an imported dataset, which keep their numbers."""
+        return {text: number for number, text in enumerate(dict.fromkeys(self.recorded.get("tasks", [])))}
+
+    def keep_recorded_timestamps(self) -> None:
+        """Takes `timestamp` from an imported dataset's own values. An export cannot, since it times its videos anew."""
+        source = self._index_fields.get(("timestamp",))
+        if source is not None and self._recorded(source):
+            self.by_key = {key: feature for key, feature in self.by_key.items() if feature.source != source}
+            self.by_key["timestamp"] = self._feature(source, source, lossless=True)
+            del self.generated["timestamp"]
+
+    def described(self) -> dict[str, Any]:
+        """The features for info.json. They keep an imported dataset's order, in which a policy takes its cameras."""
+        described = {
+            key: {"dtype": feature.dtype, "shape": list(feature.shape), **feature.described}
+            for key, feature in self.by_key.items()
+        }
+        for key, dtype in self.generated.items():
+            others = {entry: value for entry, value in self.recorded_features.get(key, {}).items() if entry != "field"}
+            described[key] = {"names": None} | others | {"dtype": dtype, "shape": [1]}
+        return {key: described[key] for key in (*self.recorded_features, *described) if key in described}
 
     def _recorded(self, source: Name) -> dict[str, Any]:
         """The feature that the field was imported from, unless this export renames the field."""
@@ -92,12 +122,14 @@ class Features:
                 del exported[name]
         return exported
 
-    def _scan_steps(self, fps: Fraction) -> dict[Name, Name]:
-        """Reads every step. Returns the fields that are named like LeRobot's index features, but hold other values."""
+    def _scan_pictures(self, most_blocks: int | None) -> None:
         for name, scan in self._scans.items():
-            blocks = self._selection.blocks([source := self.stored[name]])
+            blocks = itertools.islice(self._selection.blocks([source := self.stored[name]]), most_blocks)
             while scan.needs_values and (block := next(blocks, None)) is not None:
                 scan.add(block.values[source], block.frames)
+
+    def _scan_steps(self, fps: Fraction) -> dict[Name, Name]:
+        """Reads every step. Returns the fields that are named like LeRobot's index features, but hold other values."""
         differing: set[Name] = set()
         steps = episodes = 0
         for rows in self._selection.blocks([*self._index_fields.values(), *self.flags]):

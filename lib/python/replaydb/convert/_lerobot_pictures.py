@@ -27,18 +27,29 @@ class Picture:
     shape: tuple[int, ...]  # height, width and channels
     channels: slice  # the channels of a step that make up the picture
     white: int | None  # This is the stored value of white, or None for depth.
+    channels_first: bool  # in the store
     depth_codes: NDArray[np.int16] | None = None
 
     @property
     def is_lossy(self) -> bool:
         return self.dtype == "video" and self.white is not None
 
+    def frames(self, steps: NDArray[Any]) -> NDArray[Any]:
+        """The pictures of some steps, with their channels last and their values as stored."""
+        return newest_frames(steps, self.channels_first)[..., self.channels]
+
     def pixels(self, values: NDArray[Any]) -> NDArray[Any]:
         """Converts one step's values to the pixels to write."""
-        frame = newest_frame(values, all_channels=True)[..., self.channels]
+        frame = self.frames(values[None])[0]
         if self.white is not None and frame.dtype != np.uint8:
             frame = (frame * np.float32(255 / self.white)).round().astype(np.uint8)
         return np.ascontiguousarray(frame)
+
+
+def newest_frames(steps: NDArray[Any], channels_first: bool) -> NDArray[Any]:
+    """As `newest_frame` with all channels, for several steps whose order of axes is known."""
+    frames = steps[..., None] if steps.ndim == 3 else steps[(slice(None), *(-1,) * (steps.ndim - 4))]
+    return np.moveaxis(frames, 1, -1) if channels_first else frames
 
 
 class PictureScan:
@@ -47,6 +58,7 @@ class PictureScan:
     def __init__(self, name: Name, example: NDArray[Any], recorded: dict[str, Any]) -> None:
         self._name, self._recorded, self._dtype = ".".join(name).lower(), recorded, example.dtype
         self._shape = newest_frame(example, all_channels=True).shape
+        self._channels_first = example.ndim > 2 and self._shape != example.shape[-3:]
         channels, self._has_leading_axes = self._shape[2], example.ndim > 3
         # The channels may be a frame stack that shifts by one frame at each step. These are the numbers of channels per
         # frame that fit the steps so far.
@@ -101,14 +113,14 @@ class PictureScan:
         is_depth = _depth.is_marked(self._recorded) or "depth" in self._name
         if is_depth and shape[2] == 1 and self._dtype in (np.uint16, np.float32):
             is_video = self._codes is not None and not lossless and min(height, width) >= 16  # as HEVC needs
-            return Picture("video" if is_video else "image", shape, kept, None, self._codes if is_video else None)
+            return Picture("video" if is_video else "image", shape, kept, None, self._channels_first, self._codes if is_video else None)
         is_camera = shape[2] == 3 and min(height, width) >= _MIN_CAMERA_SIDE and not _NO_CAMERA.search(self._name)
         # LeRobot divides a picture by 255, which suits floats from 0 to 255 only if they are a camera's.
         whites = self._whites - {255} if self._dtype.kind == "f" and not is_camera else self._whites
         if not whites or shape[2] not in (1, 3, 4) or (self._dtype.kind == "f" and not self._has_shades):
             return None
         is_video = shape[2] == 3 and self._recorded["dtype"] == "video" if self._recorded else is_camera
-        return Picture("video" if is_video and not lossless else "image", shape, kept, min(whites))
+        return Picture("video" if is_video and not lossless else "image", shape, kept, min(whites), self._channels_first)
 
 
 def _holds_levels(values: NDArray[Any], white: int) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_QUANTILES = (1, 10, 50, 90, 99)
-_KINDS = ("min", "max", "mean", "std", *(f"q{share:02}" for share in _QUANTILES))
+QUANTILES = (1, 10, 50, 90, 99)  # in per cent
+_KINDS = ("min", "max", "mean", "std", *(f"q{share:02}" for share in QUANTILES))
 _MAX_SAMPLED_VALUES = 1 << 18  # The quantiles come from a sample of this size.
 _MIN_SAMPLE = 256  # The sample has room for at least this many values of each entry.
 _MAX_PARTS = 256
@@ -53,15 +53,14 @@ class Stats:
 
     def result(self, scale: float) -> dict[str, list[Any]]:
         sample = np.sort(np.concatenate(self._sample, 1), 1)  # NaN goes last
-        places = np.outer(np.maximum(np.isfinite(sample).sum(1) - 1, 0), _QUANTILES) / 100
+        places = np.outer(np.maximum(np.isfinite(sample).sum(1) - 1, 0), QUANTILES) / 100
         rows = np.arange(len(sample))[:, None]
         below, above = sample[rows, np.floor(places).astype(int)], sample[rows, np.ceil(places).astype(int)]
         std = np.sqrt(self._squares / np.maximum(self._counts, 1))
         found = (
             np.vstack([self._least, self._most, self._mean, std, (below + (above - below) * (places % 1)).T]) / scale
         )
-        values = np.where(np.isfinite(found), found, 0).reshape(-1, *self._shape).tolist()
-        return dict(zip(_KINDS, values, strict=True)) | {"count": [self._steps]}
+        return as_listed(found.reshape(-1, *self._shape), self._steps)
 
     def _shrink_sample(self, most_share: float = 1) -> None:
         """Each value is in the sample with the same chance, which halves whenever the sample is full."""
@@ -72,6 +71,11 @@ class Stats:
             whole = np.concatenate(self._sample, 1) if len(self._sample) > 1 else self._sample[0]
             self._sample = [_subsample(whole, share / self._share, self._steps)]
             self._sampled, self._share = self._sample[0].shape[1], share
+
+
+def as_listed(found: NDArray[np.float64], steps: int) -> dict[str, list[Any]]:
+    """A feature's entry in stats.json. Along its first axis, `found` has min, max, mean, std and the quantiles."""
+    return dict(zip(_KINDS, np.where(np.isfinite(found), found, 0).tolist(), strict=True)) | {"count": [steps]}
 
 
 def _subsample(values: NDArray[np.float64], share: float, seed: int) -> NDArray[np.float64]:

@@ -1,4 +1,4 @@
-"""The arguments of `replaydb-convert`."""
+"""The arguments of `replaydb-convert`, and of the command that runs LeRobot's trainer."""
 
 from __future__ import annotations
 
@@ -55,6 +55,31 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return commands[argv[0]].parse_intermixed_args(argv[1:], defaults)
 
 
+def parse_training(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Returns the arguments of `python -m replaydb.lerobot` itself, and those that go to `lerobot-train`."""
+    parser = _Parser(
+        prog="python -m replaydb.lerobot",
+        usage="%(prog)s STORE [options] [lerobot-train's options]",
+        description="Runs lerobot-train on a store. To resume, give only its --config_path and --resume=true.",
+        epilog="example:\n  python -m replaydb.lerobot runs/pick --policy.type=act --policy.push_to_hub=false",
+    )
+    add = parser.add_argument
+    add("store", type=_path, metavar="STORE", help="the store to read; it must come first")
+    _add_where(add)
+    add("--checkpoint", metavar="NAME", help="read that checkpoint of the store, not the live steps")
+    add("--fps", type=_rate, metavar="N", help="frames a second; default: the store's, or 30")
+    add("--task", metavar="TEXT", help="the task of every frame; default: the field task")
+    add("--resize", type=_sides, metavar="HxW", help="scale pictures to that height and width as they are read")
+    _add_naming(add)
+    _add_memory(add)
+    own, others = parser.parse_known_args(argv)
+    if argv[0].startswith("-"):
+        parser.error("STORE must come first")
+    if given := [word for word in others if word.partition("=")[0] in ("--dataset.root", "--dataset.streaming")]:
+        parser.error(f"the store is the dataset, so leave out {given[0]}")
+    return own, others
+
+
 def _make_parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     parser = _Parser(
         prog="replaydb-convert",
@@ -89,8 +114,7 @@ def _make_parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     add("store", type=_path, metavar="STORE", help="the store to read")
     add("dataset", type=_path, metavar="DATASET", help="a Minari id such as pong/random-v0, or a new folder or file")
     add("--format", choices=("minari", "lerobot", "parquet"), help="default: parquet for a .parquet file, else minari")
-    add("--where", action="append", default=[], metavar="TEST", help="only episodes that meet it: 'success==true'")
-    add("--match", choices=("any", "all", "last"), help="which steps of an episode must meet --where; default: any")
+    _add_where(add)
     add("--episode", action="append", default=[], type=_episode, metavar="N", help="only that one; may be repeated")
     add("--env", metavar="ID", help="Minari: the Gymnasium env that gives the spaces")
     add("--discrete", action="append", default=[], type=_choices, metavar="NAME=N", help="Minari: it has N values")
@@ -113,13 +137,22 @@ def _make_parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     return parser, commands.choices
 
 
+def _add_where(add: Callable[..., object]) -> None:
+    add("--where", action="append", default=[], metavar="TEST", help="only episodes that meet it: 'success==true'")
+    add("--match", choices=("any", "all", "last"), help="which steps of an episode must meet --where; default: any")
+
+
 def _add_naming(add: Callable[..., object]) -> None:
     add("--drop", action="append", default=[], metavar="NAME", help="leave out a field or group; may be repeated")
     add("--rename", action="append", default=[], type=_renaming, metavar="OLD=NEW", help="NEW may nest: obs/camera")
 
 
-def _add_shared(add: Callable[..., object]) -> None:
+def _add_memory(add: Callable[..., object]) -> None:
     add("--memory", type=_positive(_arguments.size), default="256MiB", metavar="SIZE", help="default: %(default)s")
+
+
+def _add_shared(add: Callable[..., object]) -> None:
+    _add_memory(add)
     add("--json", action="store_true", help="print the result as JSON")
 
 

@@ -27,6 +27,7 @@ class Rows:
     values: Arrays
     present: Arrays  # of the optional fields
     lengths: Arrays  # of the variable-length fields
+    ids: NDArray[np.int64]
     episodes: NDArray[np.int64]  # as `replaydb episodes` numbers them
     frames: NDArray[np.int64]  # each step's place in its episode
 
@@ -39,7 +40,8 @@ class Rows:
                 {name: rows[start:stop] for name, rows in arrays.items()}
                 for arrays in (self.values, self.present, self.lengths)
             )
-            yield Rows(*parts, self.episodes[start:stop], self.frames[start:stop])  # type: ignore[call-arg,arg-type]
+            places = (rows[start:stop] for rows in (self.ids, self.episodes, self.frames))
+            yield Rows(*parts, *places)  # type: ignore[arg-type]
 
 
 class Selection:
@@ -63,6 +65,9 @@ class Selection:
 
     def episodes(self) -> Iterator[replaydb.Episode]:
         return self.store._choose_episodes(*self._choice)
+
+    def steps_view(self) -> replaydb.Store | replaydb.View:
+        return self.store.view(episodes=self.episodes()) if any(self._choice) else self.store
 
     def standard(self) -> dict[Name, Name]:
         """As `stored`, with the standard names. A field is not an end flag just because it is spelled like one."""
@@ -110,15 +115,11 @@ class Selection:
     def _read(self, held: list[NDArray[np.int64]], fields: list[Name]) -> Rows:
         ids, episodes, frames = np.concatenate(held, axis=1)
         if not fields:
-            return Rows({}, {}, {}, episodes, frames)
+            return Rows({}, {}, {}, ids, episodes, frames)
         batch = self.store.get(ids, fields=[names.dotted(name) for name in fields])
-
-        def entry(by_name: Any, name: Name) -> Any:
-            return by_name.get(names.dotted(name), by_name.get(".".join(name)))
-
-        present = {name: entry(batch.present, name) for name in fields if self.fields[name].optional}
-        lengths = {name: entry(batch.lengths, name) for name in fields if self.is_ragged(name)}
-        return Rows(names.flatten(batch), present, lengths, episodes, frames)
+        present = {name: names.entry(batch.present, name) for name in fields if self.fields[name].optional}
+        lengths = {name: names.entry(batch.lengths, name) for name in fields if self.is_ragged(name)}
+        return Rows(names.flatten(batch), present, lengths, ids, episodes, frames)
 
     def lacking(self, fields: Iterable[Name]) -> list[Name]:
         """Returns those of the fields that some step lacks."""

@@ -117,8 +117,12 @@ class Client:
         fields: list[str] | None,
         seed: int | None,
         offsets: _Offsets,
+        resize: object,
+        last: int | None,
+        replace: bool,
     ) -> Batch:
-        options = {"n_step": n_step, "gamma": gamma, "beta": beta, "fields": fields, "seed": seed}
+        options: dict[str, Any] = {"n_step": n_step, "gamma": gamma, "beta": beta, "fields": fields, "seed": seed}
+        options |= {"resize": resize, "last": last, "replace": replace}
         return self._draw_one("sample", n, options | {"offsets": None if offsets is None else dict(offsets)})
 
     def sample_sequences(
@@ -130,9 +134,11 @@ class Client:
         beta: float,
         fields: list[str] | None,
         seed: int | None,
+        resize: object,
+        last: int | None,
     ) -> Batch:
         options = {"across_episodes": across_episodes, "pad": pad, "beta": beta, "fields": fields, "seed": seed}
-        return self._draw_one("sample_sequences", n, options | {"length": length})
+        return self._draw_one("sample_sequences", n, options | {"length": length, "resize": resize, "last": last})
 
     def batches(self, n: int, prefetch: int, options: dict[str, Any]) -> Prefetcher:
         prefetcher = Prefetcher(self._round_fetcher("batches", n, max(1, prefetch), options), self._count_wait)
@@ -278,7 +284,8 @@ class Client:
     def _round_fetcher(self, call: str, n: int, count: int, options: dict[str, Any]) -> Callable[[], _core.ShardedDraw]:
         """Returns a function that fetches `count` batches from the shards at each call."""
         self._check_open()
-        n, chosen = _arguments.positive("n", n), sampling_options(call, count, True, options)
+        _sampling.refuse_local_options(options)
+        n, chosen = _arguments.positive("n", n), sampling_options(call, count, options)
         seed = _arguments.seed(options.get("seed"))
         seeds = itertools.count(self.next_seed() if seed is None else seed, _SEED_STEP)
         sizes = self._reply_sizes(n * count, options.get("length"))

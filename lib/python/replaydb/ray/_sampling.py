@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from replaydb import _core
 from replaydb.ray._priorities import PriorityUpdates
 from replaydb.ray._shard import PIECE_BYTES
 from replaydb.ray._shards import Shards
 
 _MAX_PIECES = 50  # Past this count, Ray's object store is faster.
+
+
+def refuse_local_options(options: dict[str, Any]) -> None:
+    """Raises for the options of a draw that only a local store has."""
+    for name, is_given, remedy in (
+        ("resize", options.get("resize"), "declare the field with Field(resize=...)"),
+        ("last", options.get("last") is not None, "give the store that capacity"),
+        ("replace=False", not options.get("replace", True), "leave it out"),
+    ):
+        if is_given:
+            raise ValueError(f"a sharded store does not draw with {name}; {remedy}, or use a local store")
 
 
 def fetch(

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replaydb._field import Field
+from replaydb._reading import IDS_ONLY
 from replaydb._store import Store
 from replaydb.errors import SchemaError
 from replaydb.torchrl._index import Slots
@@ -222,7 +223,7 @@ class Ring:
 
     def _id_at(self, position: int) -> int | None:
         # This runs several times for every batch, so it skips the argument checks of `read`.
-        ids = self.store._core.slice(position, position + 1 or sys.maxsize, 1, []).ids
+        ids = self.store._core.slice(position, position + 1 or sys.maxsize, 1, IDS_ONLY).ids
         return int(ids[0]) if ids.size else None
 
 

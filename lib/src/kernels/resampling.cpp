@@ -1,0 +1,113 @@
+#include "kernels/variant.h"
+
+// Resamples an image in two passes of weighted sums. Summing rows vectorises as it is. Summing along a row
+// does not, so the kernel transposes a few summed rows, and then sums along all of them at once. `Sum` is the
+// type of the sums.
+namespace replaydb::REPLAYDB_VARIANT {
+namespace {
+
+#if defined(__AVX2__)
+constexpr size_t kVectorBytes = 32;
+#else
+constexpr size_t kVectorBytes = 16;
+#endif
+constexpr size_t kRows = kResampledRows;
+constexpr size_t kRun = 384;  // items of a row, few enough that kRows runs stay in the first-level cache
+
+// Sums `count` items of the input rows that output row `row` covers.
+template <class T, class Sum>
+void sum_rows(const Taps& rows, size_t row, const Unaligned<T>* __restrict in, size_t count,
+              Sum* __restrict sums) {
+  const Tap* tap = rows.taps + rows.starts[row];
+  const Tap* const end = rows.taps + rows.starts[row + 1];
+  const auto term = [&](size_t nth, size_t i) {
+    return static_cast<Sum>(tap[nth].weight) * static_cast<Sum>(in[tap[nth].index + i].value);
+  };
+  if (end - tap >= 3) {
+    for (size_t i = 0; i < count; ++i) sums[i] = term(0, i) + term(1, i) + term(2, i);
+    tap += 3;
+  } else if (end - tap == 2) {
+    for (size_t i = 0; i < count; ++i) sums[i] = term(0, i) + term(1, i);
+    tap += 2;
+  } else {
+    for (size_t i = 0; i < count; ++i) sums[i] = term(0, i);
+    ++tap;
+  }
+  for (; tap < end; ++tap) {
+    for (size_t i = 0; i < count; ++i) sums[i] += term(0, i);
+  }
+}
+
+// Rounds a mean to the nearest integer, and a tie to the even one: adding `kRounder` leaves no bits for the
+// fraction.
+template <class T, class Sum>
+T from_mean(Sum mean) {
+  constexpr Sum kRounder = sizeof(Sum) == sizeof(float) ? 0x1.8p23 : 0x1.8p52;
+  if constexpr (sizeof(T) <= 2) return static_cast<T>(static_cast<int32_t>(mean + kRounder - kRounder));
+  return static_cast<T>(mean);
+}
+
+// Sums along the transposed rows for `count` output items, from the item `first` on.
+template <class Sum>
+void sum_columns(const Resampling& how, size_t first, size_t count, const Sum* __restrict columns,
+                 Sum* __restrict sums) {
+  // NOLINTNEXTLINE(modernize-use-using): an alias in a template would lose the attributes
+  typedef Sum Lanes __attribute__((vector_size(kVectorBytes), aligned(sizeof(Sum)), may_alias));
+  constexpr size_t kVectors = kRows * sizeof(Sum) / kVectorBytes;  // in a column
+  const Tap* tap = how.items.taps + how.items.starts[first];
+  for (size_t i = 0; i < count; ++i) {
+    Lanes sum[kVectors] = {};
+    for (const Tap* end = how.items.taps + how.items.starts[first + i + 1]; tap < end; ++tap) {
+      const auto* column = reinterpret_cast<const Lanes*>(columns + tap->index * kRows);
+      for (size_t v = 0; v < kVectors; ++v) sum[v] += static_cast<Sum>(tap->weight) * column[v];
+    }
+    for (size_t v = 0; v < kVectors; ++v)
+      reinterpret_cast<Lanes*>(sums + i * kRows)[v] = sum[v] / static_cast<Sum>(how.total_weight);
+  }
+}
+
+template <class T, class Sum>
+void resample_as(const Resampling& how, const std::byte* in, std::byte* out, std::byte* scratch) {
+  auto* __restrict columns = reinterpret_cast<Sum*>(scratch);  // [how.row_items][kRows]
+  alignas(64) Sum lines[kRows][kRun] = {};
+  alignas(64) Sum means[kRun * kRows];
+  alignas(64) T rounded[kRun * kRows];
+  alignas(64) T done[kRows][kRun];
+  for (size_t top = 0; top < how.rows.outputs; top += kRows) {
+    const size_t rows = how.rows.outputs - top < kRows ? how.rows.outputs - top : kRows;
+    for (size_t first = 0; first < how.row_items; first += kRun) {
+      const size_t count = how.row_items - first < kRun ? how.row_items - first : kRun;
+      for (size_t row = 0; row < rows; ++row)
+        sum_rows(how.rows, top + row, items_of<T>(in) + first, count, lines[row]);
+      for (size_t i = 0; i < count; ++i) {
+        for (size_t row = 0; row < kRows; ++row) columns[(first + i) * kRows + row] = lines[row][i];
+      }
+    }
+    for (size_t first = 0; first < how.items.outputs; first += kRun) {
+      const size_t count = how.items.outputs - first < kRun ? how.items.outputs - first : kRun;
+      sum_columns(how, first, count, columns, means);
+      for (size_t i = 0; i < count * kRows; ++i) rounded[i] = from_mean<T>(means[i]);
+      for (size_t i = 0; i < count; ++i) {
+        for (size_t row = 0; row < kRows; ++row) done[row][i] = rounded[i * kRows + row];
+      }
+      for (size_t row = 0; row < rows; ++row)
+        __builtin_memcpy(items_of<T>(out) + (top + row) * how.items.outputs + first, done[row],
+                         count * sizeof(T));
+    }
+  }
+}
+
+}  // namespace
+
+void resample(const Resampling& how, size_t item, const std::byte* in, std::byte* out, std::byte* scratch) {
+  // Up to this weight, a float holds every sum of bytes exactly, and tells every other mean from a tie.
+  constexpr double kMostWeightInFloats = 32768;
+  if (item == 1 && how.total_weight <= kMostWeightInFloats)
+    return resample_as<uint8_t, float>(how, in, out, scratch);
+  if (item == 1) return resample_as<uint8_t, double>(how, in, out, scratch);
+  if (item == 2) return resample_as<uint16_t, double>(how, in, out, scratch);
+  if (item == 4) return resample_as<float, double>(how, in, out, scratch);
+  resample_as<double, double>(how, in, out, scratch);
+}
+
+}  // namespace replaydb::REPLAYDB_VARIANT
