@@ -10,9 +10,8 @@ MEMORY = "16MiB"  # for the live store, and for each phase that is rehearsed
 
 
 class DiskReplay:
-    def __init__(self, path: Path, phase_steps: int, rehearsal: float, seed: int) -> None:
+    def __init__(self, path: Path, phase_steps: int, seed: int) -> None:
         self._store = replaydb.open(path, capacity=phase_steps, memory=MEMORY, seed=seed)
-        self._rehearsal = rehearsal
         self._earlier: list[replaydb.Store] = []
         self._source: replaydb.Store | replaydb.Mix = self._store
 
@@ -31,10 +30,9 @@ class DiskReplay:
             self._earlier.append(
                 replaydb.open(self._store.path, mode="r", checkpoint=f"phase-{earlier}", memory=MEMORY)
             )
-        if self._earlier and self._rehearsal:
-            rehearsed = {f"phase-{i}": (view, self._rehearsal / phase) for i, view in enumerate(self._earlier)}
-            # A mix draws from its first source's random state, which is the one that checkpoints save.
-            self._source = replaydb.mix({"live": (self._store, 1 - self._rehearsal), **rehearsed})
+        rehearsed = {f"phase-{i}": checkpoint for i, checkpoint in enumerate(self._earlier)}
+        # A mix draws from its first source's random state, which is the one that checkpoints save.
+        self._source = replaydb.mix({"live": self._store, **rehearsed})
 
     def add(self, step: Mapping[str, Any]) -> None:
         self._store.add(step)

@@ -8,14 +8,13 @@ import torch
 
 
 class RamReplay:
-    """Has DiskReplay's calls. Each phase is a range of rows, whose pages count only once they are written."""
+    """Has DiskReplay's calls. The rows' pages count only once they are written."""
 
-    def __init__(self, phases: int, phase_steps: int, rehearsal: float, seed: int) -> None:
+    def __init__(self, phases: int, phase_steps: int, seed: int) -> None:
         self._capacity = phases * phase_steps
-        self._rehearsal = rehearsal
         self._rng = np.random.default_rng(seed)
         self._arrays: dict[str, Any] = {}
-        self._phase_start = self._size = 0
+        self._size = 0
 
     def resume(self) -> bytes | None:
         return None
@@ -24,7 +23,7 @@ class RamReplay:
         """Saves nothing: this run cannot be resumed."""
 
     def enter_phase(self, phase: int, *, fresh: bool) -> None:
-        self._phase_start = self._size
+        """All phases stay in the arrays."""
 
     def add(self, step: Mapping[str, Any]) -> None:
         if not self._arrays:
@@ -33,9 +32,7 @@ class RamReplay:
         self._size += 1
 
     def sample(self, n: int) -> Mapping[str, Any]:
-        rehearsed = round(n * self._rehearsal) if self._phase_start else 0
-        rows = self._rng.integers(self._phase_start, self._size, n)
-        rows[:rehearsed] = self._rng.integers(self._phase_start, size=rehearsed)
+        rows = self._rng.integers(self._size, size=n)
         return _map(lambda array: torch.from_numpy(array[rows]), self._arrays)
 
     def close(self) -> None:

@@ -2,8 +2,8 @@
 
     python examples/matd3/train.py runs/matd3
 
-Each phase ends with a checkpoint that holds the model, and the next one starts with an empty store. A share of every
-batch is rehearsed from the earlier phases' checkpoints.
+Each phase ends with a checkpoint that holds the model, and the next one starts with an empty store. Batches come
+from the live store and the earlier phases' checkpoints, as from one buffer that holds them all.
 """
 
 import argparse
@@ -24,7 +24,6 @@ from ram_replay import RamReplay
 from world import EPISODE_STEPS, World, random_policy
 
 EXPLORATION_NOISE = 0.5
-REHEARSAL = 0.5
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -119,9 +118,9 @@ def main() -> None:
     torch.set_num_threads(1)  # the networks are small, and sums then always come in one order
     phase_steps = options.episodes * EPISODE_STEPS
     replay = (
-        DiskReplay(options.store, phase_steps, REHEARSAL, options.seed)
+        DiskReplay(options.store, phase_steps, options.seed)
         if options.buffer == "replaydb"
-        else RamReplay(options.phases, phase_steps, REHEARSAL, options.seed)
+        else RamReplay(options.phases, phase_steps, options.seed)
     )
     with contextlib.closing(replay):
         run = Run(options, replay)

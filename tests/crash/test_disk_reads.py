@@ -296,6 +296,33 @@ def test_a_draw_whose_steps_are_evicted_gives_its_seeds_batch(path, draw, alpha)
         steps.check_windows(batch) if draw == "windows" else steps.check(batch)
 
 
+def test_a_slow_draw_in_pieces_has_distinct_steps(path):
+    ring = 4000
+
+    def write():
+        with replaydb.open(path, commit_interval=3600) as store:
+            for first in itertools.count(ring, 100):
+                store.extend(steps.make(range(first, first + 100)))
+                store.flush()
+                sleep(0.02)
+
+    def read():
+        with replaydb.open(path, mode="r", memory="1MiB", threads=1) as reader:
+            shim.watch(path.parent)
+            shim.arm(Action.DELAY, Call.READ, value=200, lasting=True, file="data.mdb")
+            keys = reader.sample(3000, replace=False)["key"]
+        assert np.ptp(keys) >= ring  # No one snapshot has them all.
+        assert len(np.unique(keys)) == 3000
+
+    with replaydb.open(path, capacity=ring) as store:
+        store.extend(steps.make(range(ring)))
+    writer = Child(write)
+    try:
+        Child(read).result()
+    finally:
+        writer.kill()
+
+
 @pytest.mark.parametrize("options", [{}, {"n_step": 3}, {"offsets": {"action": [-1, 1]}}, {"length": 2}])
 @pytest.mark.parametrize("alpha", [None, 0.5])
 def test_a_slow_draw_ends_beside_a_writer_that_replaces_the_ring_during_every_attempt(path, options, alpha):

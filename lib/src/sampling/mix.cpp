@@ -6,7 +6,6 @@
 
 #include "base/bytes.h"
 #include "base/random.h"
-#include "base/waiting.h"
 #include "gather/resizing.h"
 #include "sampling/joining.h"
 #include "sampling/mix_split.h"
@@ -242,7 +241,10 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
 
   Batch draw_as_one_store(Request request) {
     check_fields(request);
-    for (std::vector<Masses> masses = masses_of_sources(request);; check_interrupt()) {
+    // A source may lose its steps between telling its mass and being drawn from.
+    constexpr int kAttempts = 100;
+    for (int attempt = 1;; ++attempt) {
+      const std::vector<Masses> masses = masses_of_sources(request);
       const Masses all = pooled(masses);
       if (all.total == 0) {
         fail<EmptyError>("no source of the mix has {} to draw; add steps",
@@ -254,15 +256,14 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
             all.steps, request.n);
       }
       request.seed = seed_for(*this, request);
-      request.least_mass = std::min(request.least_mass, all.least);
+      Request part = request;
+      part.least_mass = std::min(request.least_mass, all.least);
       Random random(*request.seed);
       const auto counts = (request.replace ? split_by_masses : split_distinct)(masses, request.n, random);
       try {
-        return draw_parts(request, counts, random);
+        return draw_parts(part, counts, random);
       } catch (const EmptyError&) {
-        // A source may have lost its steps since its masses were read.
-        const std::vector<Masses> before = std::exchange(masses, masses_of_sources(request));
-        if (std::ranges::equal(masses, before, std::greater_equal(), &Masses::total, &Masses::total)) throw;
+        if (attempt == kAttempts) throw;
       }
     }
   }

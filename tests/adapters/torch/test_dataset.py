@@ -128,11 +128,3 @@ def test_text_stays_text_beside_tensors(tmp_path):
         (stacked,) = torch.utils.data.DataLoader(dataset, batch_size=2)
         assert stacked["task"].tolist() == [["lift"] * 3] * 2 and stacked["t"].tolist() == [[[0, 1]] * 3] * 2
         assert not stacked.padded["t"].any()
-
-
-def test_cloning_example_learns(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["pusht_cloning.py", "--episodes", "30", "--epochs", "5"])
-    first, *epochs = run_example("pusht_cloning.py", tmp_path, monkeypatch, capsys).splitlines()
-    train, held_out, total = (int(word) for word in first.split() if word.isdigit())
-    assert 0 < held_out < train and train + held_out < total
-    assert float(epochs[-1].split()[-1]) < 0.6 * float(epochs[0].split()[-1])

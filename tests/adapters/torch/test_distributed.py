@@ -13,7 +13,7 @@ from accelerate import Accelerator
 from torch.utils.data import DataLoader
 
 import replaydb
-from replaydb.torch import Dataset
+from replaydb.torch import Dataset, Steps
 
 LOADERS = {
     "no workers": {},
@@ -53,6 +53,17 @@ def under_accelerate(path):
         return [tuple(batch["t"][:, 0].tolist()) for batch in batches]
 
 
+def one_epoch_under_accelerate(path):
+    accelerator = Accelerator(cpu=True)
+    with replaydb.open(path, mode="r") as store:
+        steps = accelerator.prepare(DataLoader(Steps(store, offsets={"terminated": [0, 1]}), 48, shuffle=True))
+        gathered = [accelerator.gather_for_metrics(batch["t"]) for batch in steps]
+        assert sorted(torch.cat(gathered).tolist()) == list(range(1000))
+        share = {"rank": accelerator.process_index, "world_size": accelerator.num_processes}
+        epoch = store.epoch(50, seed=0, device=accelerator.device, **share)
+        assert sorted(torch.cat([accelerator.gather(batch["t"]) for batch in epoch]).tolist()) == list(range(1000))
+
+
 def run_rank(rank, folder):
     folder = pathlib.Path(folder)
     place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
@@ -62,6 +73,7 @@ def run_rank(rank, folder):
     cases = LOADERS | {name: {"source": source} for name, source in SOURCES.items()}
     found = {name: [two_passes(folder / "s", **options) for _ in range(2)] for name, options in cases.items()}
     found["accelerate"] = under_accelerate(folder / "s")
+    one_epoch_under_accelerate(folder / "s")
     (folder / f"rank-{rank}").write_bytes(pickle.dumps(found))
     torch.distributed.destroy_process_group()
 

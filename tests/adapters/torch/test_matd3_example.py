@@ -84,12 +84,13 @@ def test_each_phase_stays_as_a_checkpoint_and_is_rehearsed(uninterrupted, monkey
         phases = [checkpoint for checkpoint in store.checkpoints() if checkpoint.name.startswith("phase-")]
         assert [(phase.name, phase.steps) for phase in phases] == [(f"phase-{i}", 100) for i in range(3)]
         assert len({phase.state for phase in phases}) == 3
-    replay = DiskReplay(uninterrupted, 100, rehearsal=0.5, seed=0)
+    replay = DiskReplay(uninterrupted, 100, seed=0)
     replay.enter_phase(2, fresh=False)
-    batch = replay.sample(8)
+    batch = replay.sample(300)
     replay.close()
-    assert sorted(batch.source) == ["live"] * 4 + ["phase-0"] * 2 + ["phase-1"] * 2
-    assert batch["obs"]["camera"].shape == (8, 48, 48, 3)
+    sources, counts = np.unique(batch.source, return_counts=True)
+    assert sources.tolist() == ["live", "phase-0", "phase-1"] and counts.min() > 70
+    assert batch["obs"]["camera"].shape == (300, 48, 48, 3)
     with replaydb.open(uninterrupted, mode="r", checkpoint="phase-0") as first:
         rewards = first[:]["reward"].mean(1).reshape(4, 25).sum(1)
     np.testing.assert_allclose(rewards, results(uninterrupted)["training_returns"][:4], rtol=1e-5)

@@ -266,6 +266,17 @@ def test_what_the_handle_lacks_is_refused_by_name_and_listed_in_the_manual(store
             getattr(store, name)
     with pytest.raises(TypeError, match="by position"):
         store[0]
+    for name, option in {
+        "last": {"last": 5},
+        "replace=False": {"replace": False},
+        "resize": {"resize": {"a": (2, 2)}},
+    }.items():
+        assert f"`{name}`" in manual
+        for draw in (store.sample, store.batches):
+            with pytest.raises(ValueError, match=f"a sharded store does not draw with {name};"):
+                draw(1, **option)
+    with pytest.raises(ValueError, match="does not draw with last;"):
+        store.sample_sequences(1, 2, last=5)
 
 
 def test_text_offsets_updates_and_new_fields(cluster):

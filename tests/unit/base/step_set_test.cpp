@@ -39,7 +39,7 @@ TEST(StepSets, AgreeWithAPlainSet) {
     for (uint64_t first = 0; first < kEnd; first += StepSet::kChunkSteps)
       stored.set_bounds(first, set.bounds(first));
     std::vector<uint64_t> runs;
-    stored.each_run(begin, kEnd, [&](uint64_t seq, uint64_t run_end) {
+    StepSet::decode(stored.encode()).each_run(begin, kEnd, [&](uint64_t seq, uint64_t run_end) {
       while (seq < run_end) runs.push_back(seq++);
     });
     ASSERT_TRUE(std::equal(runs.begin(), runs.end(), model.lower_bound(begin), model.end())) << round;

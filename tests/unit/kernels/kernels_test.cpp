@@ -33,6 +33,59 @@ TEST_P(EachVariant, MarksTheBytesThatDiffer) {
   }
 }
 
+// Each of `outputs` sums has random taps among `inputs`, whose weights add up to `total`.
+struct RandomTaps {
+  RandomTaps(Random& random, size_t inputs, size_t stride, size_t outputs, uint64_t total) {
+    while (starts.size() <= outputs) {
+      for (uint64_t left = total, weight = 0; left > 0; left -= weight) {
+        weight = 1 + random.below(left);
+        taps.push_back({static_cast<uint32_t>(random.below(inputs) * stride), static_cast<float>(weight)});
+      }
+      starts.push_back(taps.size());
+    }
+  }
+  [[nodiscard]] Taps view() const { return {taps.data(), starts.data(), starts.size() - 1}; }
+  [[nodiscard]] std::span<const Tap> of(size_t i) const {
+    return {&taps[starts[i]], starts[i + 1] - starts[i]};
+  }
+
+  std::vector<Tap> taps;
+  std::vector<uint32_t> starts = {0};
+};
+
+template <class T>
+void expect_exact_means(const Kernels& variant, Random& random, uint64_t weight) {
+  const size_t height = 1 + random.below(20);
+  const size_t width = 1 + random.below(900);
+  const RandomTaps rows(random, height, width, 1 + random.below(20), weight);
+  const RandomTaps items(random, width, 1, 1 + random.below(900), weight);
+  const Resampling how{rows.view(), items.view(), width, static_cast<double>(weight * weight)};
+  std::vector<T> in(height * width);
+  for (T& item : in) item = static_cast<T>(random.below(sizeof(T) == 1 ? 256 : 65536));
+  std::vector<T> out(how.rows.outputs * how.items.outputs);
+  Bytes scratch(kResampledRows * width * sizeof(double));
+  variant.resample(how, sizeof(T), reinterpret_cast<const std::byte*>(in.data()),
+                   reinterpret_cast<std::byte*>(out.data()), scratch.data());
+  for (size_t i = 0; i < out.size(); ++i) {
+    double sum = 0;
+    for (const Tap& row : rows.of(i / how.items.outputs)) {
+      for (const Tap& item : items.of(i % how.items.outputs))
+        sum += static_cast<double>(row.weight) * item.weight * in[row.index + item.index];
+    }
+    const double mean = sum / how.total_weight;
+    ASSERT_EQ(out[i], static_cast<T>(sizeof(T) <= 2 ? std::nearbyint(mean) : mean)) << weight;
+  }
+}
+
+TEST_P(EachVariant, ResamplesToExactMeans) {
+  for (const uint64_t weight : {1, 2, 6, 181, 182, 5000}) {
+    expect_exact_means<uint8_t>(variant, random, weight);
+    expect_exact_means<uint16_t>(variant, random, weight);
+    expect_exact_means<float>(variant, random, weight);
+    expect_exact_means<double>(variant, random, weight);
+  }
+}
+
 TEST_P(EachVariant, SplitsAndJoinsPlanes) {
   for (int round = 0; round < 300; ++round) {
     const size_t planes = 1 + random.below(6);

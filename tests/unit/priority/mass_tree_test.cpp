@@ -50,6 +50,24 @@ void expect_same_as_running_sum(MassTree& tree, uint64_t begin_seq, const std::v
     ASSERT_EQ(seqs[i], static_cast<int64_t>(begin_seq) + index);
     ASSERT_EQ(masses[i], model[index]);
   }
+
+  const size_t first = random.below(model.size());
+  const MassTree::Range range(tree, begin_seq + first, begin_seq + model.size());
+  const double before = ends[first] - model[first];
+  ASSERT_EQ(range.total(), ends.back() - before);
+  if (range.total() == 0) return;
+  least = INFINITY;
+  for (const float mass : std::span(model).subspan(first)) least = mass > 0 ? std::min(least, mass) : least;
+  EXPECT_EQ(range.least(), least);
+  for (double& fraction : fractions)
+    fraction =
+        (static_cast<double>(random.below(static_cast<uint64_t>(range.total()))) + 0.5) / range.total();
+  range.find(fractions, seqs, masses);
+  for (size_t i = 0; i < seqs.size(); ++i) {
+    const auto index = std::ranges::upper_bound(ends, before + fractions[i] * range.total()) - ends.begin();
+    ASSERT_EQ(seqs[i], static_cast<int64_t>(begin_seq) + index);
+    ASSERT_EQ(masses[i], model[index]);
+  }
 }
 
 TEST_F(MassTrees, OfEveryHeightAgreeWithARunningSum) {
@@ -84,6 +102,9 @@ TEST_F(MassTrees, RoundingNeverLeadsToAStepWithoutMass) {
     std::array<float, 4> masses{};
     tree.find(begin_seq, fractions, seqs, masses);
     for (const int64_t seq : seqs) ASSERT_GT(tree.at(seq), 0) << round;
+    MassTree::Range(tree, begin_seq + 300, begin_seq + 600).find(fractions, seqs, masses);
+    for (const int64_t seq : seqs)
+      ASSERT_TRUE(tree.at(seq) > 0 && std::cmp_greater_equal(seq, begin_seq + 300)) << round;
   }
 }
 

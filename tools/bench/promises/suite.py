@@ -10,7 +10,7 @@ import recordings
 from measure import Setup
 from output import Results, table
 
-from promises import changes, cliffs, curve, latency, memory, segments, sharing, space, threads
+from promises import changes, cliffs, curve, latency, memory, reading, segments, sharing, space, threads
 from promises.figure import cells
 
 # The measurement, and the recordings that it needs.
@@ -23,6 +23,7 @@ _ROWS = {
     "memory-bursts": (memory.bursts, ()),
     "memory-workers": (sharing.workers, ("states",)),
     "memory-phases": (sharing.phases, ()),
+    "memory-reading": (reading.memory, ("states",)),
     "memory-plot": (curve.curves, ("pong",)),
     "disk-density": (space.density, ("pong", "breakout")),
     "disk-wraps": (space.wraps, ("states", "pong")),
@@ -37,6 +38,8 @@ _ROWS = {
     "change-latents": (changes.latents, ()),
     "change-offsets": (changes.offsets, ()),
     "change-at-scale": (changes.at_scale, ()),
+    "read-resize": (reading.resizing, ()),
+    "read-choice": (reading.choosing, ("states",)),
     "cliff-agents": (cliffs.agents, ()),
     "cliff-whole-episodes": (cliffs.whole_episodes, ()),
     "cliff-no-window": (cliffs.no_window, ()),

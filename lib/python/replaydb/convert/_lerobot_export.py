@@ -174,7 +174,9 @@ class _Writer:
         largest = max((path.stat().st_size for path in self._paths if path.exists()), default=math.inf)
         if seconds > self._file_seconds or largest > _FILE_MEGABYTES << 20:
             self._begin_files()
-        entries = sum(feature.shape[-1] for feature in self._features.by_key.values()) + 10 * len(self._features.generated)
+        entries = sum(feature.shape[-1] for feature in self._features.by_key.values()) + 10 * len(
+            self._features.generated
+        )
         if len(self._episodes) * entries >= _HELD_STATS:
             self._write_episodes()
         chunk, file = divmod(self._file_number, _FILES_IN_CHUNK)

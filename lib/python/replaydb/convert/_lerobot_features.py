@@ -46,7 +46,9 @@ class Feature:
 class Features:
     """`by_key` has the features by LeRobot's names, and `stored` maps each standard name to the store's name."""
 
-    def __init__(self, selection: Selection, fps: Fraction, job: Job, *, lossless: bool, scanned_blocks: int | None = None) -> None:
+    def __init__(
+        self, selection: Selection, fps: Fraction, job: Job, *, lossless: bool, scanned_blocks: int | None = None
+    ) -> None:
         """Only the first `scanned_blocks` of a picture's steps decide what kind it is, by default all."""
         self._selection, self._job, self._metadata = selection, job, selection.store.metadata
         self.recorded: dict[str, Any] = _member(self._metadata, "lerobot")  # what an import of LeRobot kept

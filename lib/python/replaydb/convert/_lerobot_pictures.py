@@ -113,14 +113,23 @@ class PictureScan:
         is_depth = _depth.is_marked(self._recorded) or "depth" in self._name
         if is_depth and shape[2] == 1 and self._dtype in (np.uint16, np.float32):
             is_video = self._codes is not None and not lossless and min(height, width) >= 16  # as HEVC needs
-            return Picture("video" if is_video else "image", shape, kept, None, self._channels_first, self._codes if is_video else None)
+            return Picture(
+                "video" if is_video else "image",
+                shape,
+                kept,
+                None,
+                self._channels_first,
+                self._codes if is_video else None,
+            )
         is_camera = shape[2] == 3 and min(height, width) >= _MIN_CAMERA_SIDE and not _NO_CAMERA.search(self._name)
         # LeRobot divides a picture by 255, which suits floats from 0 to 255 only if they are a camera's.
         whites = self._whites - {255} if self._dtype.kind == "f" and not is_camera else self._whites
         if not whites or shape[2] not in (1, 3, 4) or (self._dtype.kind == "f" and not self._has_shades):
             return None
         is_video = shape[2] == 3 and self._recorded["dtype"] == "video" if self._recorded else is_camera
-        return Picture("video" if is_video and not lossless else "image", shape, kept, min(whites), self._channels_first)
+        return Picture(
+            "video" if is_video and not lossless else "image", shape, kept, min(whites), self._channels_first
+        )
 
 
 def _holds_levels(values: NDArray[Any], white: int) -> bool:
