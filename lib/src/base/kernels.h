@@ -46,16 +46,16 @@ struct Taps {
   const Tap* taps;
   const uint32_t* starts;
   size_t outputs;
+  double weight;  // of each output's taps together
 };
 
 // Describes an image whose items are weighted means of another image's items.
 struct Resampling {
-  Taps rows;            // an index is that of the first item of an input row
-  Taps items;           // an index is that of an item in its row
-  size_t row_items;     // of the input
-  double total_weight;  // of each output item
+  Taps rows;         // an index is that of the first item of an input row
+  Taps items;        // an index is that of an item in its row
+  size_t row_items;  // of the input
 };
-inline constexpr size_t kResampledRows = 8;  // at a time
+inline constexpr size_t kResampledRows = 16;  // at a time
 
 // The inner loops, which lib/src/kernels compiles once per instruction set. All variants give the same
 // results. Any thread may call them.

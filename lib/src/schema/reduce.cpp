@@ -9,8 +9,6 @@
 namespace replaydb {
 namespace {
 
-constexpr float kLumaTotal = 1000;
-
 // Returns the taps that make one output channel: ITU-R BT.601 luma for grey, and else the channel itself.
 std::vector<Tap> colour_taps(bool to_grey, size_t stride) {
   if (!to_grey) return {{0, 1}};
@@ -97,6 +95,7 @@ Reducer::Axis Reducer::axis_of(size_t from, size_t to, size_t stride, size_t cha
       axis.starts.push_back(axis.taps.size());
     }
   }
+  for (const Tap& tap : std::span(axis.taps).first(axis.starts[1])) axis.weight += tap.weight;
   return axis;
 }
 
@@ -112,9 +111,6 @@ Reducer::Reducer(DType dtype, const Shape& from, const Shape& to, ImageAxes axes
   rows_ = axis_of(height, to[axes.height], row_items_, 1, planes);
   items_ = axis_of(width, to[axes.height + 1], pixel_items, channels_last ? to[*axes.channels] : 1,
                    colour_taps(to_grey && channels_last, 1));
-  const size_t area =
-      height / std::gcd(height, to[axes.height]) * (width / std::gcd(width, to[axes.height + 1]));
-  total_weight_ = static_cast<double>(area) * (to_grey ? kLumaTotal : 1);
 }
 
 Reducer Reducer::of(const Field& field) {
@@ -130,7 +126,7 @@ size_t Reducer::scratch_bytes() const {
 }
 
 void Reducer::reduce(ByteSpan in, std::byte* out, std::byte* scratch) const {
-  const Resampling how{rows_.view(), items_.view(), row_items_, total_weight_};
+  const Resampling how{rows_.view(), items_.view(), row_items_};
   const size_t item = dtype_size(dtype_);
   const size_t out_items = how.rows.outputs * how.items.outputs;
   for (size_t at = 0; at < in.size(); at += image_items_ * item, out += out_items * item) {

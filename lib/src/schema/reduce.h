@@ -46,8 +46,9 @@ class Reducer {
   struct Axis {
     std::vector<Tap> taps;
     std::vector<uint32_t> starts = {0};
+    double weight = 0;
 
-    [[nodiscard]] Taps view() const { return {taps.data(), starts.data(), starts.size() - 1}; }
+    [[nodiscard]] Taps view() const { return {taps.data(), starts.data(), starts.size() - 1, weight}; }
   };
 
   static Axis axis_of(size_t from, size_t to, size_t stride, size_t channels, std::span<const Tap> colours);
@@ -57,7 +58,6 @@ class Reducer {
   Axis items_;
   size_t row_items_;
   size_t image_items_;  // of the input; the planes of an image with its channels first are images themselves
-  double total_weight_;
 };
 
 }  // namespace replaydb

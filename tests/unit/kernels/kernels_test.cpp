@@ -35,7 +35,8 @@ TEST_P(EachVariant, MarksTheBytesThatDiffer) {
 
 // Each of `outputs` sums has random taps among `inputs`, whose weights add up to `total`.
 struct RandomTaps {
-  RandomTaps(Random& random, size_t inputs, size_t stride, size_t outputs, uint64_t total) {
+  RandomTaps(Random& random, size_t inputs, size_t stride, size_t outputs, uint64_t total)
+      : weight_of_each(static_cast<double>(total)) {
     while (starts.size() <= outputs) {
       for (uint64_t left = total, weight = 0; left > 0; left -= weight) {
         weight = 1 + random.below(left);
@@ -44,22 +45,23 @@ struct RandomTaps {
       starts.push_back(taps.size());
     }
   }
-  [[nodiscard]] Taps view() const { return {taps.data(), starts.data(), starts.size() - 1}; }
+  [[nodiscard]] Taps view() const { return {taps.data(), starts.data(), starts.size() - 1, weight_of_each}; }
   [[nodiscard]] std::span<const Tap> of(size_t i) const {
     return {&taps[starts[i]], starts[i + 1] - starts[i]};
   }
 
+  double weight_of_each;
   std::vector<Tap> taps;
   std::vector<uint32_t> starts = {0};
 };
 
 template <class T>
-void expect_exact_means(const Kernels& variant, Random& random, uint64_t weight) {
+void expect_exact_means(const Kernels& variant, Random& random, uint64_t row_weight, uint64_t item_weight) {
   const size_t height = 1 + random.below(20);
   const size_t width = 1 + random.below(900);
-  const RandomTaps rows(random, height, width, 1 + random.below(20), weight);
-  const RandomTaps items(random, width, 1, 1 + random.below(900), weight);
-  const Resampling how{rows.view(), items.view(), width, static_cast<double>(weight * weight)};
+  const RandomTaps rows(random, height, width, 1 + random.below(20), row_weight);
+  const RandomTaps items(random, width, 1, 1 + random.below(900), item_weight);
+  const Resampling how{rows.view(), items.view(), width};
   std::vector<T> in(height * width);
   for (T& item : in) item = static_cast<T>(random.below(sizeof(T) == 1 ? 256 : 65536));
   std::vector<T> out(how.rows.outputs * how.items.outputs);
@@ -72,17 +74,19 @@ void expect_exact_means(const Kernels& variant, Random& random, uint64_t weight)
       for (const Tap& item : items.of(i % how.items.outputs))
         sum += static_cast<double>(row.weight) * item.weight * in[row.index + item.index];
     }
-    const double mean = sum / how.total_weight;
-    ASSERT_EQ(out[i], static_cast<T>(sizeof(T) <= 2 ? std::nearbyint(mean) : mean)) << weight;
+    const double mean = sum / (how.rows.weight * how.items.weight);
+    ASSERT_EQ(out[i], static_cast<T>(sizeof(T) <= 2 ? std::nearbyint(mean) : mean))
+        << row_weight << " " << item_weight;
   }
 }
 
 TEST_P(EachVariant, ResamplesToExactMeans) {
-  for (const uint64_t weight : {1, 2, 6, 181, 182, 5000}) {
-    expect_exact_means<uint8_t>(variant, random, weight);
-    expect_exact_means<uint16_t>(variant, random, weight);
-    expect_exact_means<float>(variant, random, weight);
-    expect_exact_means<double>(variant, random, weight);
+  for (const auto& [rows, items] :
+       {std::pair(1, 1), {2, 2}, {6, 3}, {257, 127}, {258, 2}, {1, 32768}, {5000, 5000}}) {
+    expect_exact_means<uint8_t>(variant, random, rows, items);
+    expect_exact_means<uint16_t>(variant, random, rows, items);
+    expect_exact_means<float>(variant, random, rows, items);
+    expect_exact_means<double>(variant, random, rows, items);
   }
 }
 
