@@ -124,9 +124,9 @@ def anonymous_bytes() -> int:
     return _kibibytes("/proc/self/status", "RssAnon")
 
 
-def proportional_bytes() -> int:
+def proportional_bytes(process: int | str = "self") -> int:
     """The resident memory, with each page divided among the processes that map it."""
-    return _kibibytes("/proc/self/smaps_rollup", "Pss")
+    return _kibibytes(f"/proc/{process}/smaps_rollup", "Pss")
 
 
 class Memory:

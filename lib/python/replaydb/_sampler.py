@@ -76,7 +76,7 @@ class BaseSampler:
         resize: Resize = None,
         last: int | None = None,
     ) -> Batch:
-        """Draws `[n, length, ...]` windows, each consecutive in one stream. With `last`, they start among those steps."""
+        """Draws `[n, length, ...]` windows, each consecutive in one stream. They start among the `last` steps."""
         return self._finish(
             self._core.sample_sequences(
                 _arguments.integer("n", n),

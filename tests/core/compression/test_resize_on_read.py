@@ -106,7 +106,7 @@ def test_sources_of_different_sizes_mix_once_they_are_resized_alike(open_store):
     large.add(obs=np.full((48, 64, 3), 2, np.uint8))
     mixed = replaydb.mix({"1": (small, 1), "2": (large, 1)})
     batch = mixed.sample(6, resize={"obs": (24, 32)})
-    assert batch["obs"].shape == (6, 24, 32, 3) and (batch["obs"].T == np.uint8(batch.source)).all()
+    assert batch["obs"].shape == (6, 24, 32, 3) and (np.uint8(batch.source) == batch["obs"].T).all()
     with pytest.raises(replaydb.SchemaError, match="obs"):
         mixed.sample(6)
 
