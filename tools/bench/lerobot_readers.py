@@ -58,7 +58,7 @@ def trial(_: Setup, folder: pathlib.Path, is_store: bool, workers: int) -> tuple
 
     root = replaydb.lerobot.dataset_root(replaydb.open(folder, mode="r")) if is_store else folder
     deltas = {"action": [step / FPS for step in range(100)]}
-    dataset = LeRobotDataset("bench/arm", root, delta_timestamps=deltas, return_uint8=True)
+    dataset = LeRobotDataset("bench/arm", root, delta_timestamps=deltas, return_uint8=True, video_backend="torchcodec")
     sampler = torch.utils.data.RandomSampler(dataset, num_samples=10**6)
     options = {"num_workers": workers, "prefetch_factor": PREFETCH, "multiprocessing_context": "spawn"}
     batches = iter(torch.utils.data.DataLoader(dataset, BATCH, sampler=sampler, **options))
