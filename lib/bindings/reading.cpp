@@ -12,6 +12,23 @@ struct Reading {
   ReadOptions options;
 };
 
+using Pictures = nb::ndarray<const uint8_t, nb::ndim<4>, nb::c_contig, nb::device::cpu>;
+
+// Turns [n, height, width, channels] into [n, channels, height, width], which NumPy and torch do slowly. The
+// result comes from the handle's pool, as a batch's arrays do.
+Array channels_first(const Readable& source, const Pictures& pictures) {
+  const int64_t* sides = pictures.shape_ptr();
+  Array planes = first_store(*source.source())
+                     ->resources.budget->arrays()
+                     .make(DType::uint8, {sides[0], sides[3], sides[1], sides[2]});
+  const size_t pixels = sides[1] * sides[2];
+  for (size_t at = 0; at < pictures.size(); at += pixels * sides[3]) {
+    kernels().split_planes(reinterpret_cast<const std::byte*>(pictures.data() + at), planes.data.get() + at,
+                           pixels, pixels, sides[3], 1);
+  }
+  return planes;
+}
+
 }  // namespace
 
 void bind_readable(nb::module_& module) {
@@ -48,6 +65,10 @@ void bind_readable(nb::module_& module) {
              return to_python(without_gil([&] {
                return self.get_sequences(span_of(ids), length, across, how.fields, how.options.resize);
              }));
+           })
+      .def("channels_first",
+           [](const Readable& self, const Pictures& pictures) {
+             return to_python(without_gil([&] { return channels_first(self, pictures); }));
            })
       .def(
           "fixed_steps", [](const Readable& self) { return FixedStoreSteps::of(self.source(), UINT64_MAX); },

@@ -25,9 +25,10 @@ from output import number, size, table
 
 FPS, EPISODES, EPISODE_FRAMES = 30, 15, 200
 BATCH, PREFETCH = 8, 4  # lerobot-train's defaults
-WORKERS = (2, 4)
-TURNS, SECONDS = 3, 5
+WORKERS = (0, 2, 4)
+TURNS, SECONDS = 3, 4
 CAMERAS = {"observation.images.top": "box", "observation.images.wrist": "cup"}
+NO_READER = "one item that is in RAM"  # This shows what the DataLoader itself allows.
 STORES = {"replaydb, lossless": [], "replaydb, jpeg=90": ["--jpeg", "90"]}
 
 
@@ -49,20 +50,23 @@ def write_dataset(_: Setup, root: pathlib.Path) -> None:
     dataset.finalize()
 
 
-def trial(_: Setup, folder: pathlib.Path, is_store: bool, workers: int) -> tuple[float, int]:
+def trial(_: Setup, folder: pathlib.Path, name: str, workers: int) -> tuple[float, int]:
     """Returns the samples a second, and the memory that the reader and its workers take once they run."""
     import torch
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
     import replaydb.lerobot
 
-    root = replaydb.lerobot.dataset_root(replaydb.open(folder, mode="r")) if is_store else folder
+    root = replaydb.lerobot.dataset_root(replaydb.open(folder, mode="r")) if name in STORES else folder
     deltas = {"action": [step / FPS for step in range(100)]}
     dataset = LeRobotDataset("bench/arm", root, delta_timestamps=deltas, return_uint8=True, video_backend="torchcodec")
+    if name == NO_READER:
+        item = dataset[0]
+        dataset = [item | {key: item[key].contiguous() for key in CAMERAS}] * len(dataset)
     sampler = torch.utils.data.RandomSampler(dataset, num_samples=10**6)
     options = {"num_workers": workers, "prefetch_factor": PREFETCH, "multiprocessing_context": "spawn"}
-    batches = iter(torch.utils.data.DataLoader(dataset, BATCH, sampler=sampler, **options))
-    for _batch in itertools.islice(batches, 4 * workers * PREFETCH):
+    batches = iter(torch.utils.data.DataLoader(dataset, BATCH, sampler=sampler, **(options if workers else {})))
+    for _batch in itertools.islice(batches, 4 * max(workers, 1) * PREFETCH):
         pass
     count, start = 0, time.perf_counter()
     while (seconds := time.perf_counter() - start) < SECONDS:
@@ -83,20 +87,21 @@ def main() -> None:
         commands += [[programs / "replaydb-convert", "import", own, folders[name], *STORES[name]] for name in STORES]
         for command in commands:
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        folders[NO_READER] = own
         cases = list(itertools.product(folders, WORKERS))
         turns = [
-            [processes.isolated(trial, setup, folders[name], name in STORES, workers) for name, workers in cases]
+            [processes.isolated(trial, setup, folders[name], name, workers) for name, workers in cases]
             for _ in range(TURNS)
         ]
         found = dict(zip(cases, np.median(turns, axis=0), strict=True))
-        best_peer = max(rate for (name, _), (rate, _) in found.items() if name not in STORES)
+        best_peer = max(rate for (name, _), (rate, _) in found.items() if name.startswith("LeRobot"))
         rows = [
             [
                 name,
                 str(workers),
                 number(rate),
                 f"{rate / best_peer:.2f}x",
-                size(measure.disk_bytes(folders[name])),
+                "" if name == NO_READER else size(measure.disk_bytes(folders[name])),
                 size(memory),
             ]
             for (name, workers), (rate, memory) in found.items()

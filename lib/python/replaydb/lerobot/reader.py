@@ -129,6 +129,8 @@ class Reader(BaseDatasetReader):  # type: ignore[misc]
         steps = values.reshape(-1, *values.shape[len(lead) :])
         frames = newest_frames(steps, source["channels_first"])[..., slice(*source["channels"])]
         planes = np.moveaxis(frames, -1, 1)
+        if frames.dtype == np.uint8 and frames.flags.c_contiguous:  # A DataLoader stacks contiguous items sooner.
+            planes = self._store._core.channels_first(frames)
         is_video = feature["dtype"] == "video"
         planes = planes.reshape(*(lead[:1] if is_video and lead[1:] == (1,) else lead), *planes.shape[1:])
         if white is None:
