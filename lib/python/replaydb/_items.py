@@ -23,7 +23,7 @@ def split_into_items(batch: Batch) -> list[dict[str, Any]]:
         attributes["discount"] = batch.discount
     if clashes := sorted(attributes.keys() & batch.keys()):
         raise SchemaError(f"an item has its own {clashes[0]!r}, so leave the field of that name out of `fields`")
-    return _split({**batch, **attributes}, len(batch.ids), batch.lengths, ())
+    return list(_split({**batch, **attributes}, len(batch.ids), batch.lengths, ()))
 
 
 def _split(value: Any, count: int, lengths: Mapping[str, Any], path: tuple[str, ...]) -> Any:

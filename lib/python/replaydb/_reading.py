@@ -7,6 +7,7 @@ from typing import Any
 
 from replaydb import _arguments, _core
 from replaydb._batch import Batch, is_text, map_arrays
+from replaydb._core import Reading
 from replaydb._sampler import Names, Offsets, Resize, Sampler
 
 
@@ -56,7 +57,7 @@ class Readable(Sampler):
         how = reading(fields=fields, resize=resize)
         return _shaped(self._core.get_sequences(starts, length, bool(across_episodes), how), ids.shape)
 
-    def _read(self, index: Any, how: _core.Reading) -> Batch:
+    def _read(self, index: Any, how: Reading) -> Batch:
         if isinstance(index, slice):
             step = 1 if index.step is None else _arguments.integer("a slice's step", index.step)
             ends = (-sys.maxsize, sys.maxsize) if step > 0 else (sys.maxsize, -sys.maxsize)
@@ -76,9 +77,9 @@ def reading(
     n_step: int | None = None,
     gamma: float | None = None,
     resize: Resize = None,
-) -> _core.Reading:
+) -> Reading:
     """Converts the options of `read`."""
-    return _core.Reading(
+    return Reading(
         None if fields is None else _arguments.names(fields),
         None if offsets is None else _arguments.offsets(offsets),
         None if n_step is None else _arguments.integer("n_step", n_step),

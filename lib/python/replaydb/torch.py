@@ -71,7 +71,7 @@ class Steps(torch.utils.data.Dataset[Any]):
         self._steps, self._transform = FixedSteps(source), transform
         if unknown := sorted(options.keys() - inspect.signature(reading).parameters):
             raise TypeError(f"Steps got the option {unknown[0]!r}; it takes transform and the options of read()")
-        self._options = options | {"fields": _arguments.names(options.get("fields"))}
+        self._options: dict[str, Any] = options | {"fields": _arguments.names(options.get("fields"))}
         self._read([])  # A mistake in the options should not first show in a worker.
 
     def __len__(self) -> int:

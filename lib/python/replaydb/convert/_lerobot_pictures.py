@@ -48,7 +48,8 @@ class Picture:
 
 def newest_frames(steps: NDArray[Any], channels_first: bool) -> NDArray[Any]:
     """As `newest_frame` with all channels, for several steps whose order of axes is known."""
-    frames = steps[..., None] if steps.ndim == 3 else steps[(slice(None), *(-1,) * (steps.ndim - 4))]
+    newest: Any = (slice(None), *(-1,) * (steps.ndim - 4))
+    frames = steps[..., None] if steps.ndim == 3 else steps[newest]
     return np.moveaxis(frames, 1, -1) if channels_first else frames
 
 

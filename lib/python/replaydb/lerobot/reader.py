@@ -115,7 +115,7 @@ class Reader(BaseDatasetReader):  # type: ignore[misc]
         counted = link.generated(self._frames, self._starts, self._meta.fps, index)
         columns: dict[str, Any] = {key: torch.from_numpy(counted[key].copy()) for key in keys if key not in sources}
         for key, source in sources.items():
-            values = functools.reduce(operator.getitem, source["field"], batch)
+            values: Any = functools.reduce(operator.getitem, source["field"], batch)
             if source["is_presence"]:
                 columns[key] = torch.from_numpy(names.entry(batch.present, source["field"]))
             elif "white" in source:
@@ -151,7 +151,7 @@ class Reader(BaseDatasetReader):  # type: ignore[misc]
     @functools.cached_property
     def _metres(self) -> dict[str, NDArray[np.float32]]:
         """For each depth video, the metres that a number of millimetres stands for. LeRobot does not round those."""
-        tables = {}
+        tables: dict[str, Any] = {}
         for key, encoder in video_utils.depth_encoder_configs(self._meta).items():
             millimetres = _depth.millimetres(self._meta.features[key])
             codes = torch.arange(len(millimetres)).reshape(1, 1, -1)
