@@ -180,6 +180,7 @@ void bind_adapters(nb::class_<Store, Readable>& store) {
           },
           Released())
       .def("stream_tails", stream_tails, Released())
+      .def("store_id", store_id, Released())
       .def("added", steps_ever_added, Released())
       .def("update_mark", update_mark, Released())
       .def("raise_largest_priority", raise_largest_priority, Released());

@@ -1,5 +1,6 @@
 """`LeRobotDataset` and `lerobot-train` on a store, beside LeRobot's own reader on the same dataset."""
 
+import json
 import pathlib
 import pickle
 import shutil
@@ -13,6 +14,7 @@ from safetensors.torch import load_file
 from torchvision.transforms import v2
 
 import replaydb
+from replaydb.lerobot import __main__ as command
 from replaydb.lerobot import dataset_root
 from support.converting import succeed
 from support.lerobot_annotated import write_annotated
@@ -106,8 +108,10 @@ def test_the_description_and_the_statistics_are_the_datasets(datasets, name):
         values = np.stack([np.atleast_1d(item[key]) for item in items]).astype(float)
         is_sampled = key in ours.meta.camera_keys  # A quantile of pixels may be one level off.
         axes = (0, 2, 3) if is_sampled else 0
-        if values.ndim == 2 or axes:
+        if values.ndim == 2 or is_sampled:
             assert all(stats[kind].shape == theirs.meta.stats[key][kind].shape for kind in stats), key
+        if not is_sampled:
+            values = values.reshape(-1, values.shape[-1])
         wanted = {"mean": values.mean(axes), "std": values.std(axes), "min": values.min(axes), "max": values.max(axes)}
         wanted |= {f"q{share:02}": np.percentile(values, share, axes) for share in (1, 10, 50, 90, 99)}
         for kind, value in wanted.items():
@@ -133,11 +137,14 @@ def test_interleaved_episodes_are_chosen_resized_and_stay_as_they_were(tmp_path)
         for t in range(6):
             obs = {"top": np.stack([camera(t), camera(-t)]), "state": [[0.0, t], [1.0, t]]}
             store.add_batch(obs=obs, action=[[t], [-t]], done=[t % 3 == 2] * 2, good=[False, True], points=[[1], [2]])
-        options = {"where": "good==true", "resize": (32, 48), "drop": "points", "task": "lift"}
-        root = dataset_root(store, **options)
-        assert dataset_root(store, **options) == root
+        good = store.view(where=[("good", "==", True)])
+        with pytest.raises(ValueError, match="only some steps of an episode"):
+            dataset_root(store.view(where=[("done", "==", True)]))
+        options = {"resize": (32, 48), "drop": "points", "task": "lift"}
+        root = dataset_root(good, **options)
+        assert dataset_root(good, **options) == root
         store.drop_episodes(store.episodes(numbers=0))
-        wanted = store.view(where=[("good", "==", True)]).read(slice(None), resize={"obs.top": (32, 48)})
+        wanted = good.read(slice(None), resize={"obs.top": (32, 48)})
     replaydb.compact(tmp_path / "envs")
     dataset = LeRobotDataset("tests/store", root, return_uint8=True, delta_timestamps={"action": [0, 1 / 30]})
     assert dataset.features["observation.images.top"]["shape"] == (32, 48, 3) and "points" not in dataset.features
@@ -149,6 +156,37 @@ def test_interleaved_episodes_are_chosen_resized_and_stay_as_they_were(tmp_path)
         dataset[6]
 
 
+def test_flat_names_late_light_and_arrays_suit_a_policy(tmp_path):
+    with replaydb.open(tmp_path / "flat", capacity="unlimited") as store:
+        for t in range(120):
+            dark = np.float32(camera(t, 240, 320) * (t > 100)) / 255
+            store.add(camera=dark, state=[1.0, t], grid=np.full((3, 32, 32), t + 0.5), action=[t, 0.0], done=t == 119)
+        dataset = LeRobotDataset("tests/store", dataset_root(store))
+    assert dataset.meta.camera_keys == ["observation.images.camera"] and "observation.state" in dataset.features
+    assert np.array_equal(dataset[119]["observation.images.camera"].permute(1, 2, 0), dark)
+    assert (dataset[0]["grid"].numpy() - dataset.meta.stats["grid"]["mean"]).mean() == -59.5
+
+
+def test_another_store_or_other_options_are_not_taken_for_the_dataset(tmp_path, capsys):
+    path, config = record_robot(tmp_path / "robot"), tmp_path / "train_config.json"
+    name, *_, root = (word.partition("=")[2] for word in command._with_dataset([str(path), "--where", "reward>4"]))
+    config.write_text(json.dumps({"dataset": {"repo_id": name, "root": root}}))
+    resume = [f"--config_path={config}", "--resume=true"]
+    assert len(LeRobotDataset(name, root)) == 7 and command._with_dataset(resume) == resume
+    path.rename(moved := tmp_path / "moved")
+    with pytest.raises(replaydb.NotFoundError, match=r"is gone; .* the store and its options first"):
+        LeRobotDataset(name, root)
+    record_robot(path)
+    with pytest.raises(replaydb.NotFoundError, match="another store has replaced"):
+        LeRobotDataset(name, root)
+    assert command._with_dataset([str(moved), "--where", "reward>4", *resume])[0] == f"--dataset.repo_id={name}"
+    shutil.rmtree(root)
+    for arguments, error in [([str(moved), *resume], "frames that the run began with"), (resume, "is gone; give")]:
+        with pytest.raises(SystemExit):
+            command.main(arguments)
+        assert error in capsys.readouterr().err
+
+
 def test_act_is_killed_and_resumes_to_the_weights_of_an_unbroken_run(tmp_path):
     with replaydb.open(tmp_path / "robot", capacity="unlimited") as store:
         for t in range(40):
@@ -156,12 +194,12 @@ def test_act_is_killed_and_resumes_to_the_weights_of_an_unbroken_run(tmp_path):
             store.add(obs=obs, action=np.float32([t / 2, t % 5]), done=t % 10 == 9, task="lift")
     policy = {"type": "act", "device": "cpu", "push_to_hub": "false", "pretrained_backbone_weights": "null"}
     policy |= {"dim_model": 32, "dim_feedforward": 32, "n_encoder_layers": 1, "chunk_size": 4, "n_action_steps": 4}
-    command = ["-m", "replaydb.lerobot", tmp_path / "robot", "--fps", 10, "--resize", "32x48"]
-    command += [f"--policy.{name}={value}" for name, value in policy.items()]
-    command += ["--steps=12", "--save_freq=4", "--log_freq=1", "--batch_size=4", "--num_workers=1"]
-    command += ["--dataset.episodes=[0,1,3]", "--trackio.enable=false"]
-    run_script(*command, f"--output_dir={tmp_path / 'unbroken'}")
-    run_script(*command, f"--output_dir={tmp_path / 'broken'}", kill_at=lambda line: "step:6 " in line)
+    arguments = ["-m", "replaydb.lerobot", tmp_path / "robot", "--fps", 10, "--resize", "32x48"]
+    arguments += [f"--policy.{name}={value}" for name, value in policy.items()]
+    arguments += ["--steps=12", "--save_freq=4", "--log_freq=1", "--batch_size=4", "--num_workers=1"]
+    arguments += ["--dataset.episodes=[0,1,3]", "--trackio.enable=false"]
+    run_script(*arguments, f"--output_dir={tmp_path / 'unbroken'}")
+    run_script(*arguments, f"--output_dir={tmp_path / 'broken'}", kill_at=lambda line: "step:6 " in line)
     assert not (tmp_path / "broken/checkpoints/000012").exists()
     with replaydb.open(tmp_path / "robot") as store:
         store.extend(store[:10])  # The resumed run goes on with the frames that it began with.

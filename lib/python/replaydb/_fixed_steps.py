@@ -6,6 +6,7 @@ from typing import Any
 
 from replaydb import _arguments, _core
 from replaydb._batch import Batch
+from replaydb._sampler import Mix
 from replaydb._store import Store
 from replaydb._view import View
 
@@ -15,7 +16,8 @@ class FixedSteps:
 
     def __init__(self, source: Store | View) -> None:
         if not isinstance(source, Store | View):
-            raise TypeError(f"source must be a local store or a view, got {source!r}; join several with ConcatDataset")
+            remedy = "; join a dataset of each source with ConcatDataset" if isinstance(source, Mix) else ""
+            raise TypeError(f"source must be an open local store or a view, got {source!r}{remedy}")
         self.store = source if isinstance(source, Store) else source._store
         self._core = source._core.fixed_steps()
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from replaydb._batch import Batch, is_text
-from replaydb._names import join_name
+from replaydb._names import entry_of
 from replaydb.errors import SchemaError
 
 
@@ -33,7 +33,7 @@ def _split(value: Any, count: int, lengths: Mapping[str, Any], path: tuple[str, 
     if is_text(value):
         return value.tolist()
     rows = torch.from_numpy(value).unbind()
-    if not lengths or (own := lengths.get(join_name(path), lengths.get(".".join(path)))) is None:
+    if not lengths or (own := entry_of(lengths, path)) is None:
         return rows
     longest = np.max(own, axis=tuple(range(1, own.ndim)), initial=0).tolist()
     return [row.narrow(own.ndim - 1, 0, length) for row, length in zip(rows, longest, strict=True)]

@@ -1,7 +1,8 @@
 """The dotted names of nested fields."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 
 def nested_name(parent: str | None, key: str) -> str:
@@ -12,6 +13,11 @@ def nested_name(parent: str | None, key: str) -> str:
 
 def join_name(keys: Iterable[str]) -> str:
     return ".".join(nested_name(None, key) for key in keys)
+
+
+def entry_of(by_name: Mapping[str, Any], keys: Sequence[str]) -> Any:
+    """Looks a field up in a dict such as `batch.present`, whose keys escape a dot only where they must."""
+    return by_name.get(join_name(keys), by_name.get(".".join(keys)))
 
 
 def split_name(name: str) -> tuple[str, ...]:

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from replaydb import _arguments, _core
+from replaydb._arguments import Amount
 from replaydb._batch import Batch
+from replaydb._warning import warn_caller
 
 if TYPE_CHECKING:
     from replaydb.ray._client import Client
@@ -39,7 +41,7 @@ class BaseSampler:
         seed: int | None = None,
         offsets: Offsets = None,
         resize: Resize = None,
-        last: int | None = None,
+        last: Amount | None = None,
         replace: bool = True,
     ) -> Batch:
         """Draws `n` steps. With `seed`, the draw depends only on the seed and the contents.
@@ -58,7 +60,7 @@ class BaseSampler:
                 None if seed is None else _arguments.seed(seed),
                 None if offsets is None else _arguments.offsets(offsets),
                 None if resize is None else _arguments.sizes(resize),
-                None if last is None else _arguments.integer("last", last),
+                None if last is None else _arguments.count("last", last),
                 bool(replace),
             )
         )
@@ -74,7 +76,7 @@ class BaseSampler:
         fields: Names = None,
         seed: int | None = None,
         resize: Resize = None,
-        last: int | None = None,
+        last: Amount | None = None,
     ) -> Batch:
         """Draws `[n, length, ...]` windows, each consecutive in one stream. They start among the `last` steps."""
         return self._finish(
@@ -87,7 +89,7 @@ class BaseSampler:
                 _arguments.names(fields),
                 _arguments.seed(seed),
                 _arguments.sizes(resize),
-                None if last is None else _arguments.integer("last", last),
+                None if last is None else _arguments.count("last", last),
             )
         )
 
@@ -113,7 +115,7 @@ class Sampler(BaseSampler):
         return self._core.update_priorities(_arguments.integers("ids", ids), _arguments.reals("priorities", priorities))
 
     def field_stats(
-        self, fields: Names = None, *, quantiles: Any = None, max_steps: int | None = None
+        self, fields: Names = None, *, quantiles: Any = None, max_steps: Amount | None = None
     ) -> dict[str, dict[str, Any]]:
         """The count, mean, std, min and max of each numeric field: per element, or per channel of a picture.
 
@@ -125,7 +127,7 @@ class Sampler(BaseSampler):
         return self._core.field_stats(
             _arguments.names(fields),
             [] if quantiles is None else _arguments.reals("quantiles", quantiles).tolist(),
-            None if max_steps is None else _arguments.integer("max_steps", max_steps),
+            None if max_steps is None else _arguments.count("max_steps", max_steps),
         )
 
     def epoch(
@@ -183,7 +185,7 @@ def sampling_options(call: str, prefetch: int, options: dict[str, Any]) -> _core
         _arguments.seed(options.get("seed")),
         _arguments.offsets(options.get("offsets")),
         _arguments.sizes(options.get("resize")),
-        None if options.get("last") is None else _arguments.integer("last", options["last"]),
+        None if options.get("last") is None else _arguments.count("last", options["last"]),
         bool(options.get("replace", True)),
     )
 
@@ -220,6 +222,17 @@ class Epoch(Batches):
     """What `epoch()` returns."""
 
     _core: _core.Epoch
+    _given = 0  # batches
+
+    def __iter__(self) -> Epoch:
+        if self._given >= len(self) > 0:
+            warn_caller("this epoch has given all its batches, and does not start again; call epoch() for each pass")
+        return self
+
+    def __next__(self) -> Batch:
+        batch = super().__next__()
+        self._given += 1
+        return batch
 
     def __len__(self) -> int:
         """The number of batches from `start` on, unless steps are evicted or dropped meanwhile."""

@@ -24,6 +24,9 @@ std::vector<std::pair<uint32_t, std::vector<int64_t>>> stream_tails(const Store&
 // column's values in RAM can tell from the number when they are stale.
 uint64_t update_mark(const Store& store, std::string_view column);
 
+// Returns the number that tells a store and its copies from another store at the same path.
+uint64_t store_id(const Store& store);
+
 // Returns Stats::added, without the cost of the other statistics.
 uint64_t steps_ever_added(const Store& store);
 

@@ -234,7 +234,7 @@ bool Handle::takes_priorities(std::span<const double> priorities) {
   return scale.has_value();
 }
 
-void Handle::each_store(int64_t n, const std::function<void(const SamplingContextRef&, int64_t)>& visit) {
+void Handle::each_store(int64_t n, uint64_t /*last*/, const StoreVisitor& visit) {
   auto store = connection();
   SamplingContext* sampling = &store->sampling;
   visit(SamplingContextRef(std::move(store), sampling), n);

@@ -51,7 +51,7 @@ class Handle : public Sampler::Source, public std::enable_shared_from_this<Handl
   std::vector<Field> fields() override;
   void list_schemas(std::vector<SchemaRef>& schemas) override;
   uint64_t replacements() override { return connection()->snapshots.replacements(); }
-  void each_store(int64_t n, const std::function<void(const SamplingContextRef&, int64_t)>& visit) override;
+  void each_store(int64_t n, uint64_t last, const StoreVisitor& visit) override;
 
  private:
   static void install_hooks();

@@ -65,8 +65,8 @@ class ViewSource : public Sampler::Source, public std::enable_shared_from_this<V
   std::vector<Field> fields() override { return handle_->fields(); }
   void list_schemas(std::vector<SchemaRef>& schemas) override { handle_->list_schemas(schemas); }
   uint64_t replacements() override { return handle_->replacements(); }
-  void each_store(int64_t n, const std::function<void(const SamplingContextRef&, int64_t)>& visit) override {
-    handle_->each_store(n, visit);
+  void each_store(int64_t n, uint64_t last, const StoreVisitor& visit) override {
+    handle_->each_store(n, last, visit);
   }
 
  private:

@@ -55,6 +55,11 @@ struct Resampling {
   Taps items;        // an index is that of an item in its row
   size_t row_items;  // of the input
 };
+// Converts a few items at a time between an image's own type and doubles.
+struct Conversion {
+  void (*widen)(const std::byte* in, double* out, size_t count);
+  void (*narrow)(const double* in, std::byte* out, size_t count);
+};
 inline constexpr size_t kResampledRows = 16;  // at a time
 
 // The inner loops, which lib/src/kernels compiles once per instruction set. All variants give the same
@@ -89,10 +94,10 @@ struct Kernels {
   void (*nearest_levels)(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
   void (*levels_to_floats)(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
 
-  // Items of 1 or 2 bytes are unsigned integers, whose means are rounded exactly, and items of 4 or 8 bytes
-  // are floats. `scratch` has room for kResampledRows input rows of doubles.
-  void (*resample)(const Resampling& how, size_t item, const std::byte* in, std::byte* out,
-                   std::byte* scratch);
+  // Without a `conversion`, items of 1 or 2 bytes are unsigned integers, whose means are rounded exactly, and
+  // items of 4 or 8 bytes are floats. `scratch` has room for kResampledRows input rows of doubles.
+  void (*resample)(const Resampling& how, size_t item, const Conversion* conversion, const std::byte* in,
+                   std::byte* out, std::byte* scratch);
 };
 
 namespace portable {

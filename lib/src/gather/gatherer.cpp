@@ -10,6 +10,8 @@
 namespace replaydb {
 namespace {
 
+constexpr size_t kMostUnplannedBytes = 8 * kMiB;
+
 size_t stored_length(const ColumnSpec& column, StoredValue value) {
   return value.bytes != nullptr ? load<FrameRef>(value.bytes).bytes / column.bytes : 0;
 }
@@ -130,6 +132,9 @@ std::vector<Column> Gatherer::gather(Steps steps, const Shape& lead, std::span<c
   for (const Target& target : targets_)
     work.bytes_each += target.stride + (target.resized != nullptr ? target.column->sampled_bytes() : 0);
   work.consecutive = lead.size() > 1;
+  // The threads were reserved for one entry of a variable-length value, and few may hold a whole one.
+  if (resize_plan_ != nullptr && resize_buffer_bytes_ > resize_plan_->buffer_bytes())
+    work.most_workers = kMostUnplannedBytes / resize_buffer_bytes_;
   worker_group_.run(work, [&](Worker& worker, size_t begin, size_t end) {
     gather_slice(worker, steps, begin, end, outputs);
   });

@@ -35,8 +35,8 @@ size_t WorkerGroup::cut_into_tasks(const Work& work) {
   const size_t reads_each = work.consecutive ? 0 : std::min<size_t>(work.rows_each, 2);
   const size_t cost = work.bytes_each + work.rows_each * kRowCost +
                       static_cast<size_t>(miss_share_ * static_cast<double>(reads_each * kMissCost));
-  const size_t workers =
-      std::clamp<size_t>(std::min(work.items * cost / kMinCostOfWorker, work.items), 1, size_);
+  const size_t workers = std::clamp<size_t>(
+      std::min({work.items * cost / kMinCostOfWorker, work.items, work.most_workers}), 1, size_);
   const size_t fewest = (work.consecutive ? 8 : 1) * kMinTaskCost / cost + 1;
   const size_t share = work.items / workers;
   const bool cold = rows().fetcher().cold();

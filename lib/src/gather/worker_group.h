@@ -28,6 +28,7 @@ class WorkerGroup {
     size_t bytes_each = 0;  // the bytes that an item writes
     size_t longest_slice = 0;
     bool consecutive = false;  // neighbours share what they read, so they should stay together
+    size_t most_workers = SIZE_MAX;
   };
 
   using Slice = std::function<void(Worker& worker, size_t begin, size_t end)>;

@@ -39,6 +39,17 @@ void sum_rows(const Taps& rows, size_t row, const Unaligned<T>* __restrict in, s
   }
 }
 
+// As sum_rows(), for items of `item` bytes that must be converted.
+void sum_converted_rows(const Taps& rows, size_t row, const Conversion& conversion, size_t item,
+                        const std::byte* in, size_t count, double* __restrict sums) {
+  double wide[kRun];
+  for (size_t i = 0; i < count; ++i) sums[i] = 0;
+  for (const Tap* tap = rows.taps + rows.starts[row]; tap < rows.taps + rows.starts[row + 1]; ++tap) {
+    conversion.widen(in + tap->index * item, wide, count);
+    for (size_t i = 0; i < count; ++i) sums[i] += tap->weight * wide[i];
+  }
+}
+
 // Writes the first `count` columns of `lines`, one after another.
 template <class Line, class Sum>
 void transpose(const Line (&lines)[kRows][kRun], size_t count, Sum* __restrict columns) {
@@ -103,8 +114,11 @@ void sum_columns(const Resampling& how, size_t first, size_t count, const Sum* _
   }
 }
 
+// `read(row, first, count, line)` sums a run of the rows under an output row, and `write(items, to, count)`
+// stores a run of results as items of `item` bytes.
 template <class T, class Line, class Sum>
-void resample_as(const Resampling& how, const std::byte* in, std::byte* out, std::byte* scratch) {
+void resample_with(const Resampling& how, size_t item, auto read, auto write, std::byte* out,
+                   std::byte* scratch) {
   auto* __restrict columns = reinterpret_cast<Sum*>(scratch);  // [how.row_items][kRows]
   alignas(64) Line lines[kRows][kRun] = {};
   alignas(64) Sum means[kRun * kRows];
@@ -113,13 +127,12 @@ void resample_as(const Resampling& how, const std::byte* in, std::byte* out, std
   for (size_t top = 0; top < how.rows.outputs; top += kRows) {
     const size_t rows = how.rows.outputs - top < kRows ? how.rows.outputs - top : kRows;
     // A batch is seldom in the CPU's cache, and the first pass gives its lines time to arrive.
-    const size_t row_bytes = how.items.outputs * sizeof(T);
+    const size_t row_bytes = how.items.outputs * item;
     for (size_t at = top * row_bytes; at < (top + rows) * row_bytes; at += 64)
       __builtin_prefetch(out + at, 1);
     for (size_t first = 0; first < how.row_items; first += kRun) {
       const size_t count = how.row_items - first < kRun ? how.row_items - first : kRun;
-      for (size_t row = 0; row < rows; ++row)
-        sum_rows(how.rows, top + row, items_of<T>(in) + first, count, lines[row]);
+      for (size_t row = 0; row < rows; ++row) read(top + row, first, count, lines[row]);
       transpose(lines, count, columns + first * kRows);
     }
     for (size_t first = 0; first < how.items.outputs; first += kRun) {
@@ -130,15 +143,32 @@ void resample_as(const Resampling& how, const std::byte* in, std::byte* out, std
         for (size_t row = 0; row < kRows; ++row) done[row][i] = rounded[i * kRows + row];
       }
       for (size_t row = 0; row < rows; ++row)
-        __builtin_memcpy(items_of<T>(out) + (top + row) * how.items.outputs + first, done[row],
-                         count * sizeof(T));
+        write(done[row], out + (top + row) * row_bytes + first * item, count);
     }
   }
 }
 
+template <class T, class Line, class Sum>
+void resample_as(const Resampling& how, const std::byte* in, std::byte* out, std::byte* scratch) {
+  const auto read = [&](size_t row, size_t first, size_t count, Line* line) {
+    sum_rows(how.rows, row, items_of<T>(in) + first, count, line);
+  };
+  const auto write = [](const T* items, std::byte* to, size_t count) {
+    __builtin_memcpy(to, items, count * sizeof(T));
+  };
+  resample_with<T, Line, Sum>(how, sizeof(T), read, write, out, scratch);
+}
+
 }  // namespace
 
-void resample(const Resampling& how, size_t item, const std::byte* in, std::byte* out, std::byte* scratch) {
+void resample(const Resampling& how, size_t item, const Conversion* conversion, const std::byte* in,
+              std::byte* out, std::byte* scratch) {
+  if (conversion != nullptr) {
+    const auto read = [&](size_t row, size_t first, size_t count, double* line) {
+      sum_converted_rows(how.rows, row, *conversion, item, in + first * item, count, line);
+    };
+    return resample_with<double, double, double>(how, item, read, conversion->narrow, out, scratch);
+  }
   constexpr double kMostWeightIn16Bits = 257;
   // Up to this weight, a float holds every sum of bytes exactly, and tells every other mean from a tie.
   constexpr double kMostWeightInFloats = 32768;

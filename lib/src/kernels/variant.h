@@ -52,6 +52,7 @@ bool narrow_to_halves(const std::byte* in, std::byte* out, size_t count, size_t 
 void nearest_levels(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
 void levels_to_floats(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
 
-void resample(const Resampling& how, size_t item, const std::byte* in, std::byte* out, std::byte* scratch);
+void resample(const Resampling& how, size_t item, const Conversion* conversion, const std::byte* in,
+              std::byte* out, std::byte* scratch);
 
 }  // namespace replaydb::REPLAYDB_VARIANT

@@ -54,8 +54,7 @@ class EpochBatches : public BatchSource {
       if (positions.empty()) {
         fail<NotFoundError>(
             "all steps of a batch were evicted or dropped during the epoch, so the ranks would not get "
-            "equally "
-            "many batches; read a checkpoint, whose steps stay");
+            "equally many batches; read a checkpoint, whose steps stay");
       }
       if (auto batch = fixed_steps_->read(positions, request))
         return Drawn{std::move(*batch), next - skipped, std::move(positions)};
@@ -105,7 +104,10 @@ EpochShare::EpochShare(uint64_t all_steps, uint64_t batch_steps, const EpochOpti
   require(fewest >= batches,
           "{} ranks cannot get {} steps in equally many batches of up to {}; pass drop_last=True{}",
           world_size, all_steps, n, fewest > 0 ? ", or take larger batches" : "");
-  start = std::min<uint64_t>(options.start, batches);
+  start = options.start;
+  require(start <= batches,
+          "start is {}, but the epoch has {} batches; count only those of this epoch and rank", start,
+          batches);
 }
 
 std::shared_ptr<const BatchSource> endless_batches(std::shared_ptr<Sampler::Source> source, Request request) {

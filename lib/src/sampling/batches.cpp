@@ -47,7 +47,7 @@ class Prefetcher {
     const Lock consuming(consumer_);
     std::optional<Batch> batch = batch_source_->admit([&] { return take(began); });
     const auto waited = static_cast<uint64_t>((monotonic_seconds() - began) * 1e9);
-    source_->each_store(0, [&](const SamplingContextRef& store, int64_t) {
+    source_->each_store(0, 0, [&](const SamplingContextRef& store, int64_t) {
       store->resources.index.activity.wait_nanoseconds += waited;
       // The next draw publishes the wait too, and publishing now would add much to a short wait.
       if (waited > kLongWaitNanoseconds) store->resources.index.publish(store->resources.locks);

@@ -288,7 +288,7 @@ Batch draw(SamplingContext& context, const Request& request, FilteredSteps* filt
     if (taken) context.seeds.put_back(*taken);
     throw;
   }
-  context.readers.note_draw(request.samples());
+  context.readers.note_draw(request.is_counted ? request.samples() : 0);
   return batch;
 }
 
@@ -299,12 +299,16 @@ Batch read_chosen(SamplingContext& context, ReadScope& scope, Request request, A
 
 Masses total_masses(SamplingContext& context, ReadScope& scope, const Request& request,
                     FilteredSteps* filtered) {
+  const bool lists_windows = request.length > 1 && !request.pad;
+  // Listing them first keeps it out of the priorities' lock, so that Ctrl-C can end it.
+  if (lists_windows && context.resources.options.priority_alpha)
+    scope.windows().list().prepare(window_rule(request));
   Masses masses;
   with_selector(context, scope, filtered, request.last, [&](const Selector& selector) {
     const double total = selector.total_mass();
     masses = {selector.size(), total, total > 0 ? selector.least_mass() : 0,
               context.priorities.largest(scope.snapshot().committed())};
-    if (request.length > 1 && !request.pad && total > 0)
+    if (lists_windows && total > 0)
       masses.total = scope.windows().list().total_mass(window_rule(request), selector);
   });
   return masses;

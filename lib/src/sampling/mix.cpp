@@ -102,7 +102,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
   std::shared_ptr<const FixedSteps> fixed_steps(uint64_t last) override {
     return std::make_shared<const MixFixedSteps>(shared_from_this(), last);
   }
-  Masses masses(const Request& request) override { return pooled(masses_of_sources(request)); }
+  Masses masses(const Request& request) override { return pooled(masses_of(sources_, request)); }
   uint64_t size() override { return sum(&Source::size); }
   [[nodiscard]] int64_t id_tag() const override { return id_tag_; }
   uint64_t replacements() override { return sum(&Source::replacements); }
@@ -116,9 +116,10 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
   }
   bool takes_priorities(std::span<const double> /*priorities*/) override { return true; }
 
-  void each_store(int64_t n, const std::function<void(const SamplingContextRef&, int64_t)>& visit) override {
-    const std::vector<int64_t> counts = n > 0 ? split_for_limiters(n) : std::vector<int64_t>(sources_.size());
-    for (size_t i = 0; i < sources_.size(); ++i) at(i).each_store(counts[i], visit);
+  void each_store(int64_t n, uint64_t last, const StoreVisitor& visit) override {
+    const std::vector<int64_t> counts =
+        n > 0 ? split_for_limiters(n, last) : std::vector<int64_t>(sources_.size());
+    for (size_t i = 0; i < sources_.size(); ++i) at(i).each_store(counts[i], last, visit);
   }
 
  private:
@@ -160,7 +161,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
         if (!part) return {};
         mix_->mark_source(arrays, parts.emplace_back(std::move(*part)), i);
       }
-      unify_discounts(arrays, parts);
+      mix_->unify_discounts(arrays, parts);
       return join_batches(arrays, parts, rows);
     }
 
@@ -223,7 +224,7 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
   void check_masses_compare() const {
     const auto alpha = first_store(at(0))->resources.options.priority_alpha;
     for (const MixSource& source : sources_) {
-      source.sampler.source()->each_store(0, [&](const SamplingContextRef& store, int64_t) {
+      source.sampler.source()->each_store(0, 0, [&](const SamplingContextRef& store, int64_t) {
         require(
             store->resources.options.priority_alpha == alpha,
             "sources {} and {} differ in priority_alpha, so their steps' chances cannot be compared; open "
@@ -233,38 +234,25 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     }
   }
 
-  [[nodiscard]] std::vector<Masses> masses_of_sources(const Request& request) const {
-    std::vector<Masses> masses(sources_.size());
-    for (size_t i = 0; i < sources_.size(); ++i) masses[i] = at(i).masses(request);
-    return masses;
-  }
-
   Batch draw_as_one_store(Request request) {
     check_fields(request);
     // A source may lose its steps between telling its mass and being drawn from.
     constexpr int kAttempts = 100;
     for (int attempt = 1;; ++attempt) {
-      const std::vector<Masses> masses = masses_of_sources(request);
-      const Masses all = pooled(masses);
-      if (all.total == 0) {
-        fail<EmptyError>("no source of the mix has {} to draw; add steps",
-                         request.length ? fmt::format("a window of {} steps", *request.length) : "a step");
-      }
-      if (!request.replace && std::cmp_less(all.steps, request.n)) {
-        fail<EmptyError>(
-            "the mix has {} steps to draw from, not {} distinct ones; draw fewer, or with replacement",
-            all.steps, request.n);
-      }
+      const PooledSplit split(sources_, request);
       request.seed = seed_for(*this, request);
-      Request part = request;
-      part.least_mass = std::min(request.least_mass, all.least);
       Random random(*request.seed);
-      const auto counts = (request.replace ? split_by_masses : split_distinct)(masses, request.n, random);
+      Request part = request;
+      part.least_mass = std::min(request.least_mass, split.least_mass());
       try {
-        return draw_parts(part, counts, random);
+        if (const auto counts = split.draw(random)) return draw_parts(part, *counts, random);
       } catch (const EmptyError&) {
         if (attempt == kAttempts) throw;
+        continue;
       }
+      fail<EmptyError>(
+          "no source of the mix has a window of {} steps; add more, or use pad or a shorter length",
+          request.length.value_or(1));
     }
   }
 
@@ -288,13 +276,16 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
     return join_batches(arrays, parts, order);
   }
 
-  // A limiter is charged before the draw. Without shares, it is charged what its source gives on average.
-  std::vector<int64_t> split_for_limiters(int64_t n) {
+  // A limiter is charged before the draw. Without shares, it is charged by the chances of single steps.
+  std::vector<int64_t> split_for_limiters(int64_t n, uint64_t last) {
     if (shares_ == Shares::exact) return split_by_shares(sources_, n);
     bool has_limiter = false;
-    each_store(0,
+    each_store(0, 0,
                [&](const SamplingContextRef& store, int64_t) { has_limiter |= store->limiter != nullptr; });
-    const std::vector<Masses> masses = has_limiter ? masses_of_sources({}) : std::vector<Masses>();
+    Request single_steps;
+    single_steps.last = last;
+    const std::vector<Masses> masses =
+        has_limiter ? masses_of(sources_, single_steps) : std::vector<Masses>();
     if (pooled(masses).total == 0) return split_by_shares(sources_, n);
     Random random(charges_++);
     return split_by_masses(masses, n, random);
@@ -344,20 +335,30 @@ class Mix : public Sampler::Source, public std::enable_shared_from_this<Mix> {
 
   // Discounts have the shape of the rewards, and the sources' rewards may differ if they are not among the
   // drawn fields. In that case each row gets a single discount.
-  static void unify_discounts(const ArrayPool& arrays, std::vector<Batch>& parts) {
-    const auto alike = [](const Column& a, const Column& b) {
-      return a.name == b.name &&
-             std::ranges::equal(std::span(a.values.shape).subspan(1), std::span(b.values.shape).subspan(1));
-    };
-    const auto as_first = [&](const Batch& part) {
-      return std::ranges::is_permutation(part.discount, parts[0].discount, alike);
-    };
-    if (std::ranges::all_of(parts, as_first)) return;
+  void unify_discounts(const ArrayPool& arrays, std::vector<Batch>& parts) {
+    if (parts[0].discount.empty() || have_the_same_rewards()) return;
     for (Batch& part : parts) {
       const Array single = arrays.make(DType::float32, {part.ids.shape[0]});
       for (size_t row = 0; float& discount : single.as<float>()) discount = only_discount(part, row++);
       part.discount = {{"", single}};
     }
+  }
+
+  // This goes by all stores, so that a batch's discounts do not depend on which sources it was drawn from.
+  bool have_the_same_rewards() {
+    std::vector<SchemaRef> schemas;
+    list_schemas(schemas);
+    std::erase_if(schemas, [](const SchemaRef& schema) { return !schema->complete(); });
+    const auto is_among = [](const Schema& one, const Schema& other) {
+      return std::ranges::all_of(one.rewards, [&](size_t reward) {
+        const int64_t twin = other.find(one.columns[reward].name());
+        return std::ranges::count(other.rewards, twin) > 0 &&
+               other.columns[twin].shape == one.columns[reward].shape;
+      });
+    };
+    return std::ranges::all_of(schemas, [&](const SchemaRef& schema) {
+      return schema->rewards.size() == schemas[0]->rewards.size() && is_among(*schema, *schemas[0]);
+    });
   }
 
   static float only_discount(const Batch& part, size_t row) {

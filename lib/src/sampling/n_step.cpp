@@ -203,6 +203,7 @@ class NStep {
                     Column& batch_column) {
     const ColumnSpec& column = schema_.columns[index];
     if (column.variable() || column.shape.empty()) return;
+    if (batch_column.values.shape[1] != column.shape[0]) return;  // The axis was resized, so it is a height.
     std::erase_if(sliced, [&](const AgentReward* agent_reward) {
       return std::cmp_not_equal(agent_reward->slices, column.shape[0]);
     });

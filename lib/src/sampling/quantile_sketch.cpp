@@ -21,7 +21,7 @@ size_t QuantileSketch::most_bytes(uint64_t values, size_t item_bytes) {
 void QuantileSketch::merge_unsorted() {
   boost::sort::pdqsort_branchless(unsorted_.begin(), unsorted_.end());
   count_ += unsorted_.size();
-  const uint64_t widest = count_ / kValuesPerGap;
+  const uint64_t widest = (count_ - 1) / kValuesPerGap;
   std::vector<Entry> merged(entries_.size() + unsorted_.size());
   size_t size = 0;
   // An entry takes the place of the one before it if the two fit one gap. The least value always stays.

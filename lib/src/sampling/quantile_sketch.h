@@ -19,7 +19,7 @@ class QuantileSketch {
   void add(const std::byte* items, size_t count, size_t stride) {
     if constexpr (sizeof(T) == 1) {
       byte_counts_.resize(256);
-      least_byte_ = std::numeric_limits<T>::min();
+      least_byte_ = std::is_signed_v<T> ? -128 : 0;
       for (size_t i = 0; i < count; ++i) ++byte_counts_[load<T>(items + i * stride) - least_byte_];
     } else {
       for (size_t i = 0; i < count; ++i) {

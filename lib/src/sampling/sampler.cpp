@@ -64,7 +64,7 @@ Request Request::read(const FieldNames& fields, const Offsets& offsets, const Re
 
 SamplingContextRef first_store(Sampler::Source& source) {
   SamplingContextRef first;
-  source.each_store(0, [&](const SamplingContextRef& store, int64_t) { first = first ? first : store; });
+  source.each_store(0, 0, [&](const SamplingContextRef& store, int64_t) { first = first ? first : store; });
   return first;
 }
 
@@ -82,7 +82,7 @@ SchemaRef first_complete_schema(Sampler::Source& source) {
 Batch draw_admitted(Sampler::Source& source, const Request& request, const std::function<Batch()>& draw) {
   std::vector<std::pair<SamplingContextRef, uint64_t>> counted;
   try {
-    source.each_store(request.n, [&](const SamplingContextRef& store, int64_t share) {
+    source.each_store(request.n, request.last, [&](const SamplingContextRef& store, int64_t share) {
       if (store->limiter == nullptr || share == 0) return;
       const uint64_t samples = share * request.length.value_or(1);
       store->limiter->admit_samples(samples);

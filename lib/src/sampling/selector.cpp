@@ -30,8 +30,8 @@ void Selector::check_not_empty(uint64_t distinct) const {
     fail<EmptyError>("no step of store {} is in the view; add or update steps, or ask for others", store);
   if (size() < distinct) {
     fail<EmptyError>(
-        "{}store {} has {} steps to draw from, not {} distinct ones; draw fewer, or with replacement", view,
-        store, size(), distinct);
+        "{}store {} has {} steps to draw from{}, not {} distinct ones; draw fewer, or with replacement", view,
+        store, size(), begin_seq_ == snapshot_.begin_seq() ? "" : " under `last`", distinct);
   }
   fail<EmptyError>("every step of {}store {}{} has mass 0; raise a priority", view, store, among_newest());
 }

@@ -31,6 +31,7 @@ struct Request {
   uint64_t last = UINT64_MAX;
   bool replace = true;
   bool has_discounts = true;
+  bool is_counted = true;          // in the handle's activity
   double least_mass = INFINITY;    // for importance weights: of the other stores in a mix without shares
   size_t workers = 0;              // limits the threads of a handle that has no setting; zero for no limit
   Undecoded* undecoded = nullptr;  // gets the frames, if another process is to decode them
@@ -53,6 +54,8 @@ struct SamplingContext {
 };
 // A reference keeps the store open, so hold it for one call only.
 using SamplingContextRef = std::shared_ptr<SamplingContext>;
+
+using StoreVisitor = std::function<void(const SamplingContextRef&, int64_t share)>;
 
 // The totals of a store's masses, for drawing from several stores as from one.
 struct Masses {
@@ -98,9 +101,9 @@ struct Sampler::Source {
   virtual void list_schemas(std::vector<SchemaRef>& schemas) = 0;
   // Returns a number that changes when batches drawn earlier no longer show the source's steps. Never waits.
   virtual uint64_t replacements() = 0;
-  // Visits each store, with its share of `n` draws. A caller that needs no shares passes 0.
-  virtual void each_store(int64_t n,
-                          const std::function<void(const SamplingContextRef&, int64_t share)>& visit) = 0;
+  // Visits each store, with its share of `n` draws among the newest `last` steps. A caller that needs no
+  // shares passes 0 for both.
+  virtual void each_store(int64_t n, uint64_t last, const StoreVisitor& visit) = 0;
 };
 
 // A mix takes its seeds and its memory from its first store.

@@ -15,12 +15,6 @@ std::vector<Tap> colour_taps(bool to_grey, size_t stride) {
   return {{0, 299}, {static_cast<uint32_t>(stride), 587}, {static_cast<uint32_t>(2 * stride), 114}};
 }
 
-// The kernel takes the dtypes that pictures mostly have, and the others go through float64.
-bool is_resampled_as_it_is(DType dtype) {
-  return dtype == DType::uint8 || dtype == DType::uint16 || dtype == DType::float32 ||
-         dtype == DType::float64;
-}
-
 template <class T>
 T from_average(double value) {
   if constexpr (std::is_integral_v<T>) {
@@ -31,6 +25,23 @@ T from_average(double value) {
   } else {
     return static_cast<T>(value);
   }
+}
+
+template <class T>
+constexpr Conversion kConversion = {[](const std::byte* in, double* out, size_t count) {
+                                      for (size_t i = 0; i < count; ++i)
+                                        out[i] = static_cast<double>(load<T>(in + i * sizeof(T)));
+                                    },
+                                    [](const double* in, std::byte* out, size_t count) {
+                                      for (size_t i = 0; i < count; ++i)
+                                        save(out + i * sizeof(T), from_average<T>(in[i]));
+                                    }};
+
+// Returns null for the dtypes that pictures mostly have, which the kernel takes as they are.
+const Conversion* conversion_of(DType dtype) {
+  if (dtype == DType::uint8 || dtype == DType::uint16 || dtype == DType::float32 || dtype == DType::float64)
+    return nullptr;
+  return visit_scalar(dtype, []<class T>(T) { return &kConversion<T>; });
 }
 
 }  // namespace
@@ -60,7 +71,7 @@ Shape sampled_shape(const Field& field) {
   if (shape.size() < (variable ? 3 : 2) || element_count(shape) == 0)
     refuse("grayscale and resize need an image");
   if (field.dtype && (*field.dtype == DType::boolean || is_complex(*field.dtype))) {
-    refuse("grayscale and resize need integers or floats");
+    refuse(fmt::format("grayscale and resize need integers or floats, not {}", dtype_name(*field.dtype)));
   }
   const auto [height, channels] = image_axes_of(field);
   if (field.grayscale) {
@@ -119,33 +130,12 @@ Reducer Reducer::of(const Field& field) {
   return {*field.dtype, from, sampled_shape(field), image_axes_of(field)};
 }
 
-size_t Reducer::scratch_bytes() const {
-  const size_t copies =
-      is_resampled_as_it_is(dtype_) ? 0 : image_items_ + rows_.view().outputs * items_.view().outputs;
-  return (kResampledRows * row_items_ + copies) * sizeof(double);
-}
-
 void Reducer::reduce(ByteSpan in, std::byte* out, std::byte* scratch) const {
   const Resampling how{rows_.view(), items_.view(), row_items_};
   const size_t item = dtype_size(dtype_);
-  const size_t out_items = how.rows.outputs * how.items.outputs;
-  for (size_t at = 0; at < in.size(); at += image_items_ * item, out += out_items * item) {
-    if (is_resampled_as_it_is(dtype_)) {
-      kernels().resample(how, item, &in[at], out, scratch);
-      continue;
-    }
-    std::byte* wide = scratch + kResampledRows * row_items_ * sizeof(double);
-    std::byte* means = wide + image_items_ * sizeof(double);
-    visit_scalar(dtype_, [&]<class T>(T) {
-      for (size_t i = 0; i < image_items_; ++i)
-        save(wide + i * sizeof(double), static_cast<double>(load<T>(&in[at + i * sizeof(T)])));
-    });
-    kernels().resample(how, sizeof(double), wide, means, scratch);
-    visit_scalar(dtype_, [&]<class T>(T) {
-      for (size_t i = 0; i < out_items; ++i)
-        save(out + i * sizeof(T), from_average<T>(load<double>(means + i * sizeof(double))));
-    });
-  }
+  for (size_t at = 0; at < in.size();
+       at += image_items_ * item, out += how.rows.outputs * how.items.outputs * item)
+    kernels().resample(how, item, conversion_of(dtype_), &in[at], out, scratch);
 }
 
 }  // namespace replaydb

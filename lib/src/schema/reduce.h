@@ -38,7 +38,7 @@ class Reducer {
   // Applies a field's grayscale and resize.
   static Reducer of(const Field& field);
 
-  [[nodiscard]] size_t scratch_bytes() const;
+  [[nodiscard]] size_t scratch_bytes() const { return kResampledRows * row_items_ * sizeof(double); }
   // Reduces the whole images in `in`. `scratch` is the calling thread's own, and is aligned for doubles.
   void reduce(ByteSpan in, std::byte* out, std::byte* scratch) const;
 

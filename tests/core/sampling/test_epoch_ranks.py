@@ -33,7 +33,7 @@ def test_the_ranks_get_each_step_once_in_equally_many_batches_from_any_start(sto
             assert count == steps // (n * ranks) and sizes <= {n} and len(set(seen)) == len(seen)
         else:
             assert count == -(-steps // (n * ranks)) and sizes <= set(range(1, n + 1)) and seen == list(range(steps))
-        for start in {1, max(count - 1, 0), count, count + 5}:
+        for start in {min(count, 1), max(count - 1, 0), count}:
             assert listed(view.epoch(n, rank=ranks - 1, start=start, **options)) == of_ranks[-1][start:]
 
 
@@ -70,6 +70,7 @@ def test_evictions_shorten_the_batches_of_ranks_but_not_their_number(open_store)
         ({"rank": -1, "world_size": 2, "seed": 0}, "rank must be"),
         ({"world_size": 0}, "world_size must be"),
         ({"start": -1}, "start must not"),
+        ({"start": 31, "seed": 0}, "start is 31, but the epoch has 30 batches"),
         ({"world_size": 2}, "needs a seed"),
         ({"start": 1}, "needs a seed"),
     ],

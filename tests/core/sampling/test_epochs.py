@@ -40,6 +40,13 @@ def test_steps_that_go_are_left_out_of_an_epoch_also_from_queued_batches(open_st
     assert all(len(batch.ids) == 7 for batch in rest[:-1]) and next(epoch, None) is None
 
 
+def test_a_second_pass_over_one_epoch_warns(store):
+    labelled(store, 12)
+    assert len(list(epoch := store.epoch(5))) == 3
+    with pytest.warns(RuntimeWarning, match="does not start again"):
+        assert not list(epoch)
+
+
 def test_an_epoch_of_windows_needs_padding(store):
     labelled(store, 20)
     assert sum(batch.mask.sum() for batch in store.epoch(8, length=2, pad=True)) == 38

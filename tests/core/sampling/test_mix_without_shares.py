@@ -58,6 +58,21 @@ def test_each_window_is_as_likely(three, length, starts):
         mixed.sample_sequences(1, 17)
 
 
+def test_rare_windows_are_as_likely_too(three):
+    stores = three()
+    stores["empty"].resize(10_000)
+    stores["empty"].extend(counting(20, 8000) | {"terminated": np.ones(7980, bool)})
+    assert_uniform(replaydb.mix(stores).sample_sequences(30_000, 3)["obs"][:, 0], [0, 1, *range(4, 18)])
+
+
+def test_a_discounts_shape_does_not_depend_on_the_sources_drawn(open_store):
+    stores = {name: open_store(name, capacity=9, seed=0) for name in ("one", "two")}
+    stores["one"].add(obs=1, reward=1.0)
+    stores["two"].add(obs=2, reward=[1.0, 1.0])
+    batches = [replaydb.mix(stores).sample(1, fields="obs") for _ in range(20)]
+    assert {(batch["obs"][0], batch.discount.shape) for batch in batches} == {(1, (1,)), (2, (1,))}
+
+
 def test_distinct_steps_are_distinct_across_the_sources(three):
     mixed = replaydb.mix(three())
     pairs = np.array([mixed.sample(2, replace=False, last=6)["obs"] for _ in range(30_000)])
@@ -78,14 +93,15 @@ def test_priorities_and_weights_are_those_of_one_store(three):
     np.testing.assert_allclose(batch.weights, 2 / (2 + batch["obs"]), rtol=1e-5)
 
 
-def test_a_limiter_is_charged_its_stores_part(three, open_store):
+@pytest.mark.parametrize(("last", "share"), [(None, 0.2), (4, 0.5)])
+def test_a_limiter_is_charged_its_stores_part(three, open_store, last, share):
     limited = open_store("limited", capacity=100, limiter=replaydb.Limiter(10, tolerance=100, timeout=0.01))
     limited.extend(counting(0, 4))
     mixed, drawn = replaydb.mix({"limited": limited, "large": three()["large"]}), 0
     with pytest.raises(replaydb.TimeoutError):
         for _ in range(2000):
-            drawn += len(mixed.sample(1).ids)
-    assert 500 < drawn < 850  # It has a fifth of the steps, and admits about 130 samples.
+            drawn += len(mixed.sample(1, last=last).ids)
+    assert 100 < drawn * share < 170  # It admits about 130 samples.
 
 
 def test_a_source_may_be_cleared_during_the_draws(three):

@@ -20,7 +20,7 @@ def test_the_newest_live_steps_are_drawn_uniformly(open_store):
         assert_uniform(next(batches)["obs"], newest)
     assert_uniform(store.view(where=[("third", "==", 0)]).sample(40_000, last=6)["obs"], [123, 126, 129, 141, 144, 147])
     assert sorted(t for batch in store.epoch(7, last=25) for t in batch["obs"]) == newest
-    assert_same_batch(store.sample(50, last=10**12, seed=1), store.sample(50, seed=1))
+    assert_same_batch(store.sample(50, last="1000M", seed=1), store.sample(50, seed=1))
 
 
 @pytest.mark.parametrize("memory", ["1MiB", "64MiB"])
@@ -57,10 +57,10 @@ def test_newest_steps_without_mass_are_refused(open_store):
     assert set(store.sample(20, last=4)["obs"]) == {6}
 
 
-@pytest.mark.parametrize(("last", "error"), [(0, ValueError), (-1, ValueError), (2.5, ValueError), ("3", TypeError)])
+@pytest.mark.parametrize(("last", "error"), [(0, ValueError), (-1, ValueError), (2.5, ValueError), ([3], TypeError)])
 def test_a_wrong_last_is_refused(store, last, error):
     labelled(store)
-    with pytest.raises(error, match="last must be"):
+    with pytest.raises(error, match="last must"):
         store.sample(1, last=last)
 
 
@@ -97,7 +97,7 @@ def test_too_few_distinct_steps_and_priorities_are_refused(open_store):
         (store, {"last": 4}, 4),
         (store.view(where=[("obs", "<", 2)]), {}, 2),
     ]:
-        with pytest.raises(replaydb.EmptyError, match=f"has {count} steps to draw from, not {count + 1} distinct"):
+        with pytest.raises(replaydb.EmptyError, match=f"has {count} steps to draw from.*, not {count + 1} distinct"):
             source.sample(count + 1, replace=False, **options)
     with pytest.raises(TypeError, match="replace"):
         store.batches(2, length=2, replace=False)

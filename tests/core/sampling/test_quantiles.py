@@ -39,7 +39,7 @@ def test_quantiles_of_any_distribution_in_any_order_are_within_a_thousandth_in_r
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "float16", "float64"])
-@pytest.mark.parametrize("steps", [1, 2, 7, 1500])
+@pytest.mark.parametrize("steps", [1, 2, 7, 2000])
 def test_few_values_give_numpys_quantiles(open_store, dtype, steps):
     values = np.random.default_rng(0).integers(-100, 100, (steps, 2, 3)).astype(dtype)
     store = open_store(capacity=steps)

@@ -66,7 +66,7 @@ void expect_exact_means(const Kernels& variant, Random& random, uint64_t row_wei
   for (T& item : in) item = static_cast<T>(random.below(sizeof(T) == 1 ? 256 : 65536));
   std::vector<T> out(how.rows.outputs * how.items.outputs);
   Bytes scratch(kResampledRows * width * sizeof(double));
-  variant.resample(how, sizeof(T), reinterpret_cast<const std::byte*>(in.data()),
+  variant.resample(how, sizeof(T), nullptr, reinterpret_cast<const std::byte*>(in.data()),
                    reinterpret_cast<std::byte*>(out.data()), scratch.data());
   for (size_t i = 0; i < out.size(); ++i) {
     double sum = 0;

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -30,6 +29,7 @@ INDEX_FEATURES = {
     "task_index": "int64",
 }
 TIME_TOLERANCE = 1e-4  # seconds, within which LeRobot's loader must find a frame
+_STEPS_TO_TELL_A_STACK = 4
 
 
 @dataclass
@@ -47,9 +47,9 @@ class Features:
     """`by_key` has the features by LeRobot's names, and `stored` maps each standard name to the store's name."""
 
     def __init__(
-        self, selection: Selection, fps: Fraction, job: Job, *, lossless: bool, scanned_blocks: int | None = None
+        self, selection: Selection, fps: Fraction, job: Job, *, lossless: bool, writes_pictures: bool = True
     ) -> None:
-        """Only the first `scanned_blocks` of a picture's steps decide what kind it is, by default all."""
+        """Unless `writes_pictures`, a picture's steps are read only until its kind is clear."""
         self._selection, self._job, self._metadata = selection, job, selection.store.metadata
         self.recorded: dict[str, Any] = _member(self._metadata, "lerobot")  # what an import of LeRobot kept
         self.recorded_features: dict[str, Any] = _member(self.recorded, "features")
@@ -64,7 +64,7 @@ class Features:
         }
         self._index_fields = {name: exported.pop(name) for name in list(exported) if show(name) in INDEX_FEATURES}
         self.has_terminated = False
-        self._scan_pictures(scanned_blocks)
+        self._scan_pictures(writes_pictures)
         exported |= self._scan_steps(fps)
         self.by_key: dict[str, Feature] = {}
         for name, source in exported.items():
@@ -124,11 +124,13 @@ class Features:
                 del exported[name]
         return exported
 
-    def _scan_pictures(self, most_blocks: int | None) -> None:
+    def _scan_pictures(self, reads_all: bool) -> None:
         for name, scan in self._scans.items():
-            blocks = itertools.islice(self._selection.blocks([source := self.stored[name]]), most_blocks)
+            blocks = self._selection.blocks([source := self.stored[name]])
             while scan.needs_values and (block := next(blocks, None)) is not None:
                 scan.add(block.values[source], block.frames)
+                if scan.is_clear and not reads_all and block.frames[-1] >= _STEPS_TO_TELL_A_STACK:
+                    break
 
     def _scan_steps(self, fps: Fraction) -> dict[Name, Name]:
         """Reads every step. Returns the fields that are named like LeRobot's index features, but hold other values."""
@@ -202,7 +204,7 @@ class Features:
         if unit not in ("m", "mm"):
             unit = "m" if dtype.kind == "f" else "mm"
             self._job.note(
-                f"{show(source)!r} is depth in {unit}, as {dtype} is in LeRobot; metadata['units'] says otherwise"
+                f"{show(source)!r} is depth in {unit}, as {dtype} is in LeRobot; metadata['units'] can give another"
             )
         return {"is_depth_map": True, "depth_unit": unit} | (
             _depth.settings(recorded) if picture.dtype == "video" else {}

@@ -84,6 +84,12 @@ class PictureScan:
             self._widths or self._is_opaque or self._codes is not None or (self._whites and self._dtype.kind == "f")
         )
 
+    @property
+    def is_clear(self) -> bool:
+        """Whether further values could show only that the picture cannot be written without loss."""
+        is_blank = self._dtype.kind == "f" and not self._has_shades
+        return not (is_blank or self._is_opaque or (self._widths and not self._has_moved))
+
     def add(self, values: NDArray[Any], frames: NDArray[np.int64]) -> None:
         if self._dtype.kind == "f":
             self._whites = {white for white in self._whites if _holds_levels(values, white)}

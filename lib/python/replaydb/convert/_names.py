@@ -110,11 +110,6 @@ def twins(names: Iterable[Name]) -> list[Name]:
     return [name for name in names if successor(name) in names]
 
 
-def entry(by_name: Any, name: Name) -> Any:
-    """Looks a field up in a dict such as `batch.present`, whose keys escape a dot only where they must."""
-    return by_name.get(dotted(name), by_name.get(".".join(name)))
-
-
 def under(name: Name, root: Name) -> bool:
     return name[: len(root)] == root
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import replaydb
+from replaydb._names import entry_of
 from replaydb.convert import _names as names
 from replaydb.convert._job import BLOCK_BYTES, Job
 from replaydb.convert._names import DONE, END_FLAGS, TERMINATED, TRUNCATED, Arrays, Name
@@ -46,11 +47,13 @@ class Rows:
 
 class Selection:
     def __init__(
-        self, store: replaydb.Store, job: Job, where: list[str], match: str | None, episodes: list[str]
+        self, source: replaydb.Store | replaydb.View, job: Job, where: list[str], match: str | None, episodes: list[str]
     ) -> None:
+        """A view chooses the episodes by itself."""
         if where and episodes:
             raise ValueError("pass either --where or --episode")
-        self.store, self._choice = store, (where, match, episodes)
+        self.source, self._choice = source, (where, match, episodes)
+        self.store = store = source if isinstance(source, replaydb.Store) else source._store
         self.count = self.steps = self.longest = 0
         for length in map(len, self.episodes()) if len(store) else ():
             self.count, self.steps, self.longest = self.count + 1, self.steps + length, max(self.longest, length)
@@ -64,10 +67,7 @@ class Selection:
         job.progress.total = self.steps
 
     def episodes(self) -> Iterator[replaydb.Episode]:
-        return self.store._choose_episodes(*self._choice)
-
-    def steps_view(self) -> replaydb.Store | replaydb.View:
-        return self.store.view(episodes=self.episodes()) if any(self._choice) else self.store
+        return self.store._choose_episodes(*self._choice) if self.source is self.store else self.source.episodes()
 
     def standard(self) -> dict[Name, Name]:
         """As `stored`, with the standard names. A field is not an end flag just because it is spelled like one."""
@@ -117,8 +117,8 @@ class Selection:
         if not fields:
             return Rows({}, {}, {}, ids, episodes, frames)
         batch = self.store.get(ids, fields=[names.dotted(name) for name in fields])
-        present = {name: names.entry(batch.present, name) for name in fields if self.fields[name].optional}
-        lengths = {name: names.entry(batch.lengths, name) for name in fields if self.is_ragged(name)}
+        present = {name: entry_of(batch.present, name) for name in fields if self.fields[name].optional}
+        lengths = {name: entry_of(batch.lengths, name) for name in fields if self.is_ragged(name)}
         return Rows(names.flatten(batch), present, lengths, ids, episodes, frames)
 
     def lacking(self, fields: Iterable[Name]) -> list[Name]:

@@ -23,7 +23,7 @@ def frame_rate(store: replaydb.Store, episodes: Iterable[replaydb.Episode], fps:
     """Returns `fps`, or else the rate in the store's metadata, or else the rate of the episodes' `timestamp`."""
     rate: Any = fps or store.metadata.get("fps") or _rate_of_timestamps(store, episodes)
     if rate is None:
-        job.note(f"the store does not say its frame rate, so it counts as {_USUAL_FPS} a second; --fps says otherwise")
+        job.note(f"the store does not say its frame rate, so it counts as {_USUAL_FPS} a second; --fps gives another")
     elif not isinstance(rate, int | float) or not 0.01 <= rate <= 1000:
         raise ValueError(
             f"the store's metadata have the fps {rate!r}, which is not a number from 0.01 to 1000; pass --fps"

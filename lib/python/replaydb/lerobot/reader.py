@@ -19,6 +19,7 @@ from lerobot.datasets.utils import resolve_episode_indices
 from numpy.typing import NDArray
 
 import replaydb
+from replaydb._names import entry_of
 from replaydb.convert import _depth
 from replaydb.convert import _lerobot_link as link
 from replaydb.convert import _names as names
@@ -42,7 +43,7 @@ class Reader(BaseDatasetReader):  # type: ignore[misc]
     ) -> None:
         self._meta, self._return_uint8, self._depth_unit = meta, return_uint8, depth_output_unit
         self._link = json.loads((meta.root / link.LINK_PATH).read_text())
-        self._store = replaydb.open(self._link["path"], mode="r", **self._link["options"])
+        self._store = _open_store(self._link)
         self._tasks = list(meta.tasks.index)
         self.set_image_transforms(image_transforms)
         self.episodes = resolve_episode_indices(episodes, meta.total_episodes)
@@ -97,7 +98,7 @@ class Reader(BaseDatasetReader):  # type: ignore[misc]
 
     @functools.cached_property
     def _frames(self) -> Any:
-        return np.asarray(np.load(self._meta.root / link.FRAMES_PATH, mmap_mode="r"))
+        return link.map_frames(self._meta.root)
 
     def _absolute(self, relative: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Returns the frames' indices in the whole dataset, and their episodes."""
@@ -117,7 +118,7 @@ class Reader(BaseDatasetReader):  # type: ignore[misc]
         for key, source in sources.items():
             values: Any = functools.reduce(operator.getitem, source["field"], batch)
             if source["is_presence"]:
-                columns[key] = torch.from_numpy(names.entry(batch.present, source["field"]))
+                columns[key] = torch.from_numpy(entry_of(batch.present, source["field"]))
             elif "white" in source:
                 columns[key] = self._pictures(key, source, values, index.shape)
             else:
@@ -158,6 +159,19 @@ class Reader(BaseDatasetReader):  # type: ignore[misc]
             tables[key] = np.arange(2**16, dtype=np.float32) / 1000
             tables[key][millimetres] = video_utils.dequantize_depth_frames(codes, encoder, "m").flatten().numpy()
         return tables
+
+
+def _open_store(described: dict[str, Any]) -> replaydb.Store:
+    remedy = "call dataset_root again, or give `python -m replaydb.lerobot` the store and its options first"
+    try:
+        store = replaydb.open(described["path"], mode="r", **described["options"])
+    except replaydb.NotFoundError as error:
+        raise replaydb.NotFoundError(
+            f"the dataset's store or checkpoint at {described['path']} is gone; {remedy}"
+        ) from error
+    if store._core.store_id() != described["store_id"]:
+        raise replaydb.NotFoundError(f"another store has replaced the dataset's at {described['path']}; {remedy}")
+    return store
 
 
 def _plain(feature: dict[str, Any], values: NDArray[Any], lead: tuple[int, ...]) -> Any:
