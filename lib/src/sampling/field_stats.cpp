@@ -1,4 +1,5 @@
 #include "base/scope_exit.h"
+#include "base/thread_pool.h"
 #include "base/waiting.h"
 #include "sampling/batch_source.h"
 #include "sampling/quantile_sketch.h"
@@ -68,12 +69,26 @@ struct Moments {
   }
 };
 
+// Sorting takes most of a sketch's time, so the sketches of a large batch are fed on several threads.
+struct SketchThreads {
+  void run(size_t sketches, size_t values, const std::function<void(size_t)>& feed) {
+    constexpr size_t kValuesPerThread = 16 * kKiB;
+    if (sketches == 0) return;
+    pool.run(sketches, std::min({most, sketches, values / kValuesPerThread + 1}),
+             [&](size_t task, size_t) { feed(task); });
+  }
+
+  size_t most;
+  ThreadPool pool{};
+};
+
 // Sums one field's statistics directly in the arrays of the result, since those arrays take many times the
 // size of a large field. Until finish(), `std` holds the sum of the squared differences from the mean.
 class FieldSummer {
  public:
-  FieldSummer(const Field& field, uint64_t steps, std::span<const double> quantiles, const ArrayPool& arrays)
-      : fractions_(quantiles) {
+  FieldSummer(const Field& field, uint64_t steps, std::span<const double> quantiles, const ArrayPool& arrays,
+              SketchThreads& threads)
+      : fractions_(quantiles), threads_(threads) {
     Shape shape = sampled_shape(field);
     if (is_variable(field)) shape.erase(shape.begin());
     entry_items_ = element_count(shape);
@@ -156,8 +171,8 @@ class FieldSummer {
     visit_scalar(dtype, [&]<class T>(T) {
       for (size_t first = 0; first < count; first += each * elements) {
         const auto items_of = [&](size_t element) { return items + (first + element * run_) * sizeof(T); };
-        for (size_t i = 0; i < sketches_.size(); ++i)
-          sketches_[i].add<T>(items_of(sketched_ + i), each, stride);
+        threads_.run(sketches_.size(), each * sketches_.size(),
+                     [&](size_t i) { sketches_[i].add<T>(items_of(sketched_ + i), each, stride); });
         if (!is_first_pass_) continue;
         for (size_t i = 0; i < elements; ++i) {
           const bool has_origin = count_of(i) > 0 && std::isfinite(means_[i]);
@@ -196,6 +211,7 @@ class FieldSummer {
   std::vector<double> nans_;   // how many of them were NaN, by element; empty until the first NaN
   bool is_first_pass_ = true;  // which sums the moments
   std::span<const double> fractions_;
+  SketchThreads& threads_;
   size_t sketch_bytes_ = 0;
   size_t sketched_ = 0;                   // the elements whose quantiles are done
   std::vector<QuantileSketch> sketches_;  // of the next elements
@@ -234,6 +250,7 @@ std::vector<FieldStats> Sampler::field_stats(const FieldNames& fields, const Sta
   const uint64_t count = std::min<uint64_t>(steps->size(), options.max_steps.value_or(INT64_MAX));
   const SchemaRef schema = first_complete_schema(*source_);
   const auto budget = first_store(*source_)->resources.budget;
+  SketchThreads threads{first_store(*source_)->resources.threads()};
   std::vector<FieldSummer> summers;
   for (const size_t index : schema->select(fields)) {
     const ColumnSpec& column = schema->columns[index];
@@ -242,7 +259,7 @@ std::vector<FieldStats> Sampler::field_stats(const FieldNames& fields, const Sta
       fail<SchemaError>("field {} holds {}, and field_stats takes real numbers; leave it out",
                         quote(plain_name(column.name())), dtype_name(column.dtype()));
     }
-    summers.emplace_back(column.field, count, options.quantiles, budget->arrays());
+    summers.emplace_back(column.field, count, options.quantiles, budget->arrays(), threads);
   }
   const uint64_t sketch_bytes = budget->sketches_limit();
   for (;;) {

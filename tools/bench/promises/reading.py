@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import pathlib
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -95,18 +96,18 @@ def choosing(setup: Setup) -> list[Figure]:
         ]
 
 
-def _fill(setup: Setup, steps: int) -> None:
-    with replaydb.open(setup.scratch / "store", capacity=steps) as store:
+def _fill(setup: Setup, path: pathlib.Path, steps: int) -> None:
+    with replaydb.open(path, capacity=steps) as store:
         Loop(setup, "states").feed(store, steps)
 
 
-def _peak(setup: Setup, work: str) -> int:
+def _peak(setup: Setup, path: pathlib.Path, work: str) -> int:
     if work == "Steps":
         from replaydb.torch import Steps  # Importing torch is not the store's cost.
 
     batches, random = setup.scaled(2_000), np.random.default_rng(0)
     memory = measure.Memory()
-    with replaydb.open(setup.scratch / "store", mode="r", memory=_BUDGET) as store:
+    with replaydb.open(path, mode="r", memory=_BUDGET) as store:
         if work == "Steps":
             for source in (store, store.view(where=[("reward", ">", float(store[0]["reward"]))])):
                 steps = pickle.loads(pickle.dumps(Steps(source, offsets={"action": [0, 1]})))
@@ -122,12 +123,12 @@ def _peak(setup: Setup, work: str) -> int:
 
 
 def memory(setup: Setup) -> list[Figure]:
-    processes.isolated(_fill, setup, steps := setup.scaled(1e8))
+    processes.isolated(_fill, setup, path := setup.scratch / "store", steps := setup.scaled(1e8))
     return [
         figure(
             f"{steps:,} states, {work}: peak memory",
             "bytes",
-            processes.isolated(_peak, setup, work),
+            processes.isolated(_peak, setup, path, work),
             _BUDGET + 32 * MIB,
         )
         for work in ("Steps", "a rank's epoch from its middle", "quantiles")
