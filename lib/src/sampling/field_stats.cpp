@@ -236,7 +236,9 @@ void read_pass(const std::shared_ptr<const FixedSteps>& steps, uint64_t count, c
   const EpochShare share(count, std::max<uint64_t>(kBytesPerRead / step_bytes, 1), {});
   const auto seed = count < steps->size() ? std::optional<uint64_t>(0) : std::nullopt;
   const auto batches = epoch_batches(steps, Request::read(names, {}, {}), share, seed);
-  for (uint64_t cursor = 0; const auto drawn = batches->draw(cursor, 0); cursor = drawn->next_cursor) {
+  uint64_t cursor = 0;
+  while (const auto drawn = batches->draw(cursor, 0)) {
+    cursor = drawn->next_cursor;
     for (FieldSummer* summer : summers) summer->add(drawn->batch);
   }
   for (FieldSummer* summer : summers) summer->end_pass();

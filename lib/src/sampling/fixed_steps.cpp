@@ -82,9 +82,8 @@ std::optional<uint64_t> FixedStoreSteps::find(Rows& rows, uint64_t position) con
   if (generation_id(snapshot) != moment_.generation) {
     if (began_with_clear(snapshot)) return {};
     fail<NotFoundError>(
-        "the store was restored, pruned, compacted or replaced since the epoch or dataset began; start "
-        "another "
-        "epoch, or make the dataset again");
+        "the store was restored, pruned, compacted or replaced since the epoch or dataset began; "
+        "start another epoch, or make the dataset again");
   }
   const uint64_t seq = steps_.seq_at(position);
   const auto later = std::ranges::upper_bound(moment_.write_buffers, seq, {}, &BufferStart::seq);
