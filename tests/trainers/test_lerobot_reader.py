@@ -82,7 +82,9 @@ def test_the_items_equal_those_of_lerobots_own_reader(datasets, name, offsets, o
     # LeRobot's reader finds a frame by its own index, episode and time, so those cannot be windows.
     keys = [key for key in keys if key not in ("index", "episode_index", "timestamp", "task_index")]
     deltas = offsets and {key: [offset / plain.fps for offset in offsets] for key in keys}
-    theirs = LeRobotDataset("tests/own", datasets / name, delta_timestamps=deltas, video_backend="pyav", **options)
+    theirs = LeRobotDataset(
+        "tests/own", datasets / name, delta_timestamps=deltas, video_backend="torchcodec", **options
+    )
     ours = of_store(datasets / f"{name}.store", delta_timestamps=deltas, **options)
     assert_same_items(pickle.loads(pickle.dumps(ours)), theirs)
 
