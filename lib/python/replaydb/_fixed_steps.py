@@ -1,4 +1,4 @@
-"""The steps that a store or a view had at one moment, which map-style datasets read."""
+"""The steps that a store or a view had at one moment, which `replaydb.torch.Steps` reads."""
 
 from __future__ import annotations
 

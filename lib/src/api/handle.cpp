@@ -210,11 +210,6 @@ std::shared_ptr<const FixedSteps> Handle::fixed_steps(uint64_t last) {
   return FixedStoreSteps::of(shared_from_this(), last);
 }
 
-Masses Handle::masses(const Request& request) {
-  const auto store = connection();
-  return store->readers.read([&](ReadScope& scope) { return total_masses(store->sampling, scope, request); });
-}
-
 std::vector<Field> Handle::fields() {
   const auto schema = connection()->readers.committed()->schema;
   std::vector<Field> visible;

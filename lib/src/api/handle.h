@@ -46,7 +46,6 @@ class Handle : public Sampler::Source, public std::enable_shared_from_this<Handl
   bool takes_priorities(std::span<const double> priorities) override;
   size_t update(const UpdateRequest& request) override { return connection()->writer.update(request); }
   std::shared_ptr<const FixedSteps> fixed_steps(uint64_t last) override;
-  Masses masses(const Request& request) override;
   uint64_t size() override { return connection()->readers.snapshot()->size(); }
   std::vector<Field> fields() override;
   void list_schemas(std::vector<SchemaRef>& schemas) override;

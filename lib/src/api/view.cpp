@@ -43,11 +43,6 @@ class ViewSource : public Sampler::Source, public std::enable_shared_from_this<V
   std::shared_ptr<const FixedSteps> fixed_steps(uint64_t last) override {
     return FixedStoreSteps::of(shared_from_this(), last);
   }
-  Masses masses(const Request& request) override {
-    const auto store = handle_->connection();
-    return store->readers.read(
-        [&](ReadScope& scope) { return total_masses(store->sampling, scope, request, filtered()); });
-  }
   FilteredSteps* filtered() override {
     return &filtered_.get([&](const FilteredSteps& inherited) { return make_filtered(inherited.options()); });
   }

@@ -24,7 +24,7 @@ class FrameQueue {
   void forget_snapshot() { tiles_.forget_snapshot(); }
   // Starts a slice. If `tile_set` is given, the tiles are checked and put there, and nothing is decoded.
   // `buffer` must have room to resize any value of the slice.
-  void start(TileSet* tile_set, std::span<std::byte> buffer = {});
+  void start(TileSet* tile_set, std::span<std::byte> buffer);
   // `refs` are the column's frame references in a row. `owner` is the row's segment, and must last until
   // decode() returns.
   void enqueue(const ColumnSpec& column, const std::byte* refs, const SegmentRef& owner, Output out);

@@ -20,8 +20,8 @@ std::optional<ResizedColumn::Shrunken> shrunken(const ColumnSpec& column, const 
     small.shape[axes.height + 1] /= shrink;
     small.items /= shrink * shrink;
     small.shrink = shrink;
-    const Reducer reducer(column.dtype(), small.shape, to, axes);
-    return {{std::move(small), reducer}};
+    Reducer reducer(column.dtype(), small.shape, to, axes);
+    return {{std::move(small), std::move(reducer)}};
   }
   return {};
 }
@@ -51,10 +51,10 @@ ResizePlan::ResizePlan(const Schema& schema, const Resize& resize, std::span<con
     const Shape to = sampled_shape(field);
     if (to == column.shape) continue;
     const ImageAxes axes = image_axes_of(field);
-    const Reducer reducer(column.dtype(), column.shape, to, axes);
+    Reducer reducer(column.dtype(), column.shape, to, axes);
     buffer_bytes_ = std::max(buffer_bytes_, column.sampled_bytes() + reducer.scratch_bytes());
-    columns_.emplace(index, ResizedColumn{to, element_count(to) * dtype_size(column.dtype()), reducer,
-                                          shrunken(column, to, axes)});
+    columns_.emplace(index, ResizedColumn{to, element_count(to) * dtype_size(column.dtype()),
+                                          std::move(reducer), shrunken(column, to, axes)});
   }
 }
 

@@ -6,7 +6,7 @@
 #include "schema/reduce.h"
 #include "schema/schema.h"
 
-// Plans the `resize` of one reading call. A plan borrows the schema and is immutable, so the threads of the
+// Plans the `resize` of one reading call. A plan is immutable, so the threads of the
 // call share it.
 namespace replaydb {
 

@@ -299,7 +299,7 @@ Batch read_chosen(SamplingContext& context, ReadScope& scope, Request request, A
 
 Masses total_masses(SamplingContext& context, ReadScope& scope, const Request& request,
                     FilteredSteps* filtered) {
-  const bool lists_windows = request.length > 1 && !request.pad;
+  const bool lists_windows = request.needs_whole_windows();
   // Listing them first keeps it out of the priorities' lock, so that Ctrl-C can end it.
   if (lists_windows && context.resources.options.priority_alpha)
     scope.windows().list().prepare(window_rule(request));

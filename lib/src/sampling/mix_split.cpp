@@ -4,6 +4,7 @@
 
 #include "base/permutation.h"
 #include "base/waiting.h"
+#include "sampling/windows.h"
 
 namespace replaydb {
 namespace {
@@ -88,24 +89,23 @@ PooledSplit::PooledSplit(std::span<const MixSource> sources, const Request& requ
 }
 
 std::optional<std::vector<int64_t>> PooledSplit::draw(Random& random) const {
-  if (request_.length > 1 && !request_.pad) return split_windows(random);
+  if (request_.needs_whole_windows()) return split_windows(random);
   return (request_.replace ? split_by_masses : split_distinct)(steps_, request_.n, random);
 }
 
 // Tries random starts among all steps, as one store does, and counts the valid ones of each source. Only
 // where they are rare does it ask for the windows' masses, which takes a list of all windows.
 std::optional<std::vector<int64_t>> PooledSplit::split_windows(Random& random) const {
-  constexpr int64_t kTriesPerWindow = 256;
-  constexpr int64_t kMostStepsAtOnce = 64 * kKiB;
   std::vector<int64_t> counts(sources_.size());
   const auto add = [&](const std::vector<int64_t>& more) {
     std::ranges::transform(counts, more, counts.begin(), std::plus());
   };
   int64_t found = 0;
-  for (int64_t tried = 0; found < request_.n && tried < kTriesPerWindow * (found + 4); check_interrupt()) {
+  for (int64_t tried = 0; found < request_.n && tried < int64_t{kTriesPerWindow} * (found + 4);
+       check_interrupt()) {
     const int64_t missing = request_.n - found;
     const int64_t likely_needed = missing * (tried / (found + 1) + 1) * 5 / 4 + 4;
-    const int64_t tries = std::min(likely_needed, kMostStepsAtOnce / *request_.length + 1);
+    const int64_t tries = std::min(likely_needed, int64_t{kMaxSpareSteps} / *request_.length + 1);
     std::vector<Masses> valid(sources_.size());
     for (size_t i = 0; const int64_t own : split_by_masses(steps_, tries, random)) {
       valid[i].steps = own > 0 ? try_starts(i, own, random) : 0;

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "sampling/draw.h"
 #include "sampling/source.h"
 
 // Implements the public Sampler's draws and updates, and the functions that source.h declares.
@@ -60,6 +61,12 @@ Request Request::read(const FieldNames& fields, const Offsets& offsets, const Re
   Request request = steps(1, as_drawn);
   request.has_discounts = options.n_step || options.gamma;
   return request;
+}
+
+Masses Sampler::Source::masses(const Request& request) {
+  const SamplingContextRef store = first_store(*this);
+  return store->readers.read(
+      [&](ReadScope& scope) { return total_masses(*store, scope, request, filtered()); });
 }
 
 SamplingContextRef first_store(Sampler::Source& source) {

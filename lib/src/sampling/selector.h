@@ -27,7 +27,7 @@ class Selector {
   Selector(const Snapshot& snapshot, const MassTree* tree, Members members = {}, uint64_t last = UINT64_MAX);
 
   // Throws EmptyError if nothing can be drawn, or if there are fewer than `distinct` steps.
-  void check_not_empty(uint64_t distinct = 1) const;
+  void check_not_empty(uint64_t distinct) const;
   void draw(Random& random, std::span<int64_t> seqs, std::span<float> masses) const;
   // Draws distinct steps uniformly, and passes over those that are taken. Enough must be left.
   void draw_distinct(Random& random, std::span<int64_t> seqs,

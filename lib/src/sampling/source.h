@@ -42,6 +42,8 @@ struct Request {
   static Request of(int64_t n, const BatchesOptions& options);
   static Request read(const FieldNames& fields, const Offsets& offsets, const ReadOptions& options);
   [[nodiscard]] uint64_t samples() const { return n * length.value_or(1); }
+  // Whether only some steps can start a row of the batch.
+  [[nodiscard]] bool needs_whole_windows() const { return length > 1 && !pad; }
 };
 
 // The objects of one store that a draw needs, alone or in a mix. All of them are thread-safe.
@@ -90,8 +92,9 @@ struct Sampler::Source {
   virtual size_t update(const UpdateRequest& request) = 0;
   // Fixes the newest `last` steps of each store.
   virtual std::shared_ptr<const FixedSteps> fixed_steps(uint64_t last) = 0;
-  // Returns the masses of what the request draws from, which are valid windows if it has a length.
-  virtual Masses masses(const Request& request) = 0;
+  // Returns the masses of what the request draws from, which are valid windows if it has a length. The
+  // default serves a source with one store.
+  virtual Masses masses(const Request& request);
   // Returns a view's steps, and null for other sources.
   virtual FilteredSteps* filtered() { return nullptr; }
   virtual uint64_t size() = 0;

@@ -7,9 +7,6 @@
 namespace replaydb {
 namespace {
 
-constexpr size_t kTriesPerWindow = 256;
-constexpr size_t kMaxSpareSteps = 64 * kKiB;
-
 // Returns a bound on how late any step of the snapshot comes in its episode, or in its stream if the rule
 // crosses episodes.
 size_t longest_time(const Snapshot& snapshot, const WindowRule& rule) {

@@ -6,6 +6,11 @@
 
 namespace replaydb {
 
+// The limits on trying random starts: how many tries a window is worth, and how many steps a round may
+// follow.
+inline constexpr size_t kTriesPerWindow = 256;
+inline constexpr size_t kMaxSpareSteps = 64 * kKiB;
+
 // Draws windows, which are runs of consecutive steps of one stream. It tries random starts while those mostly
 // work, and draws from its WindowList when valid windows are rare. Both ways give the same distribution, and
 // neither depends on where segments happen to begin. It belongs to a ReadContext, so one thread calls it at a

@@ -73,7 +73,7 @@ Shape sampled_shape(const Field& field) {
   if (field.dtype && (*field.dtype == DType::boolean || is_complex(*field.dtype))) {
     refuse(fmt::format("grayscale and resize need integers or floats, not {}", dtype_name(*field.dtype)));
   }
-  const auto [height, channels] = image_axes_of(field);
+  const auto [height, channels] = find_image_axes(shape);
   if (field.grayscale) {
     if (!channels || shape[*channels] % 3 != 0)
       refuse("grayscale needs RGB channels before or after height and width");
@@ -133,9 +133,10 @@ Reducer Reducer::of(const Field& field) {
 void Reducer::reduce(ByteSpan in, std::byte* out, std::byte* scratch) const {
   const Resampling how{rows_.view(), items_.view(), row_items_};
   const size_t item = dtype_size(dtype_);
+  const Conversion* conversion = conversion_of(dtype_);
   for (size_t at = 0; at < in.size();
        at += image_items_ * item, out += how.rows.outputs * how.items.outputs * item)
-    kernels().resample(how, item, conversion_of(dtype_), &in[at], out, scratch);
+    kernels().resample(how, item, conversion, &in[at], out, scratch);
 }
 
 }  // namespace replaydb
