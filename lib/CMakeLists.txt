@@ -24,7 +24,7 @@ target_compile_definitions(replaydb PRIVATE REPLAYDB_VERSION="${PROJECT_VERSION}
 if(REPLAYDB_TESTS)
   target_compile_definitions(replaydb PUBLIC REPLAYDB_CHECKED)
 endif()
-target_link_libraries(replaydb PRIVATE ${lmdb_LIBRARY} ${lz4_LIBRARY} ${turbojpeg_LIBRARY} ${uring_LIBRARY} Threads::Threads)
+target_link_libraries(replaydb PRIVATE ${lmdb_LIBRARY} ${lz4_LIBRARY} ${jpeg_LIBRARY} ${uring_LIBRARY} Threads::Threads)
 
 if(REPLAYDB_PYTHON)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)

@@ -136,7 +136,7 @@ nb::object to_python(const Batch& batch) {
   set_by_name(
       result, "_losses", batch.columns, [](const Column& column) { return column.losses.has_value(); },
       [](const Column& column) {
-        return nb::make_tuple(column.losses->shape_as_added, column.losses->jpeg);
+        return nb::make_tuple(column.losses->shape_as_added, column.losses->jpeg, column.losses->video);
       });
   set_by_name(
       result, "padded", batch.padded, [](const Column&) { return true; },

@@ -56,14 +56,16 @@ void bind_maintenance(nb::module_& module) {
 
   module.def(
       "merge",
-      [](const std::vector<nb::bytes>& sources, const nb::bytes& destination, Count capacity) {
+      [](const std::vector<nb::bytes>& sources, const nb::bytes& destination, Count capacity,
+         const std::vector<Field>& fields) {
         std::vector<std::filesystem::path> paths(sources.size());
         std::ranges::transform(sources, paths.begin(), path_of);
-        const MergeResult result =
-            without_gil([&, to = path_of(destination)] { return merge(paths, to, {capacity}); });
+        const MergeResult result = without_gil([&, to = path_of(destination)] {
+          return merge(paths, to, {.capacity = capacity, .fields = fields});
+        });
         return as_dict("steps"_a = result.steps, "metadata_left_out"_a = result.metadata_left_out);
       },
-      "sources"_a, "destination"_a, "capacity"_a.none());
+      "sources"_a, "destination"_a, "capacity"_a.none(), "fields"_a);
 }
 
 }  // namespace replaydb::python

@@ -200,7 +200,7 @@ struct StepValues::Storage {
         slot.*member = (*to_numpy)(found);
     }
     if (const nb::object losses = entry("_losses"); !losses.is_none()) {
-      slot.losses = {nb::cast<Shape>(losses[0]), nb::cast<bool>(losses[1])};
+      slot.losses = {nb::cast<Shape>(losses[0]), nb::cast<bool>(losses[1]), nb::cast<bool>(losses[2])};
       value.losses = &slot.losses;
     }
   }

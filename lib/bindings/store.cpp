@@ -20,7 +20,7 @@ void bind_records(nb::module_& module) {
           [](Field* self, const std::string& name, const std::optional<Shape>& shape, const Text& dtype,
              bool optional, const Text& role, const Text& store_as, bool grayscale,
              std::optional<std::array<int64_t, 2>> resize, std::optional<int> jpeg, const Text& next_of,
-             bool inexact) {
+             bool inexact, std::optional<int> video) {
             const Role meaning = !role             ? Role::none
                                  : *role == "end"  ? Role::end
                                  : *role == "data" ? Role::data
@@ -28,16 +28,18 @@ void bind_records(nb::module_& module) {
             new (self) Field{name,      shape,   dtype_named(dtype),
                              optional,  meaning, dtype_named(store_as),
                              grayscale, resize,  jpeg,
-                             next_of,   inexact};
+                             next_of,   inexact, video};
           },
           "name"_a, "shape"_a.none(), "dtype"_a.none(), "optional"_a, "role"_a.none(), "store_as"_a.none(),
-          "grayscale"_a, "resize"_a.none(), "jpeg"_a.none(), "next_of"_a.none(), "inexact"_a)
+          "grayscale"_a, "resize"_a.none(), "jpeg"_a.none(), "next_of"_a.none(), "inexact"_a,
+          "video"_a.none())
       .def_ro("name", &Field::name)
       .def_ro("shape", &Field::shape)
       .def_ro("optional", &Field::optional)
       .def_ro("grayscale", &Field::grayscale)
       .def_ro("resize", &Field::resize)
       .def_ro("jpeg", &Field::jpeg)
+      .def_ro("video", &Field::video)
       .def_ro("next_of", &Field::next_of)
       .def_ro("inexact", &Field::inexact)
       .def_prop_ro("dtype", [](const Field& field) { return name_of(field.dtype); })

@@ -30,6 +30,7 @@ def test_info_agrees_with_the_library(path):
         "stored_dtype": "uint8",
         "codecs": ["lz4"],
         "jpeg": None,
+        "video": None,
         "next_of": None,
         "optional": False,
         "role": None,

@@ -29,7 +29,7 @@ KEYS = {
     "resize": "dry_run capacity capacity_before steps_dropped steps_kept",
     "verify": "ok full dry_run repaired steps_checked steps_damaged checkpoints_damaged problems",
     "copy": "destination steps bytes_copied bytes_reused",
-    "merge": "destination steps metadata_left_out",
+    "merge": "destination steps declared metadata_left_out",
     "export": "output steps steps_missed by_episode fields",
     "plan": "capacity steps_measured stored_bytes_per_step raw_bytes_per_step stored_bytes disk_bytes "
     "disk_available_bytes ram_bytes ram_available_bytes in_ram_buffer_bytes rates recommendation",

@@ -252,7 +252,8 @@ def test_ordinary_extras_need_no_option_and_the_layout_is_printed(tmp_path):
     assert code == 0 and "\nlayout: d4rl\nepisodes: 2 to 3 steps long; 1 end with a flag\n" in out
 
 
-def test_jpeg_and_resize_apply_to_pictures_alone(tmp_path):
+@pytest.mark.parametrize("loss", ["jpeg", "video"])
+def test_jpeg_and_resize_apply_to_pictures_alone(tmp_path, loss):
     frames = scenes(4)
     pictures = {
         "rgb": frames,
@@ -261,13 +262,13 @@ def test_jpeg_and_resize_apply_to_pictures_alone(tmp_path):
     }
     arrays = {f"obs/{name}": values for name, values in (pictures | {"joints": np.ones((4, 20, 20))}).items()}
     source = npz(tmp_path / "a.npz", **arrays, actions=OBS[:3])
-    result, found, _ = imported(source, "--jpeg", 90, "--resize", "24x32")
+    result, found, _ = imported(source, f"--{loss}", 90, "--resize", "24x32")
     shapes = {name: values.shape[1:] for name, values in found["next_obs"].items()}
     assert shapes == {"rgb": (24, 32, 3), "chw": (3, 24, 32), "depth": (24, 32, 1), "joints": (20, 20)}
     assert 25 < psnr(found["obs"]["rgb"], frames[:3].reshape(3, 24, 2, 32, 2, 3).mean((2, 4))) < 50
     with replaydb.open(result["store"], mode="r") as store:
-        assert [store.fields[f"obs.{name}"].jpeg for name in pictures] == [90, 90, None]
-    assert "none among" in refused(npz(source, **WHOLE), "--jpeg", 90)[1]
+        assert [getattr(store.fields[f"obs.{name}"], loss) for name in pictures] == [90, 90, None]
+    assert "none among" in refused(npz(source, **WHOLE), f"--{loss}", 90)[1]
 
 
 def test_n_step_sums_of_an_import_leave_its_discount_out(tmp_path):

@@ -56,9 +56,9 @@ PARTS = {
 }
 
 
-@pytest.mark.parametrize("jpeg", [None, 90])
-def test_flipped_byte_in_a_picture_or_its_key_frame_raises(path, jpeg):
-    with replaydb.open(path, capacity=10, fields={"obs": replaydb.Field(jpeg=jpeg)}) as store:
+@pytest.mark.parametrize("loss", [{}, {"jpeg": 90}, {"video": 90}], ids=str)
+def test_flipped_byte_in_a_picture_or_its_key_frame_raises(path, loss):
+    with replaydb.open(path, capacity=10, fields={"obs": replaydb.Field(**loss)}) as store:
         store.extend(obs=channels_first(scenes(4, 240, 320, moving=False)))
         sound = store[:]["obs"]
     ((segment, _),) = lmdb_pages.Pages((path / "data.mdb").read_bytes()).find("S", 1)

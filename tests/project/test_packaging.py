@@ -90,7 +90,7 @@ def configure(folder, *options, **variables):
 def test_missing_libraries_stop_the_build_with_both_remedies(tmp_path):
     done = configure(tmp_path, f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY")
     assert done.returncode != 0
-    assert "sudo apt-get install liblmdb-dev liblz4-dev libturbojpeg0-dev liburing-dev libpng-dev\n" in done.stderr
+    assert "sudo apt-get install liblmdb-dev liblz4-dev libjpeg-dev liburing-dev libpng-dev\n" in done.stderr
     assert "conda install -c conda-forge lmdb=0.9 lz4-c libjpeg-turbo liburing libpng\n" in done.stderr
 
 

@@ -14,7 +14,7 @@ from replaydb import Field
 from support import random_schema
 from support.batches import assert_same_batch, nest
 from support.command import result
-from support.scenes import channels_first, scenes, stacks
+from support.scenes import channels_first, passing_by, scenes, stacks
 from support.wire import Learner, Writer, assert_sound, new_shard, reopened, resealed_damages
 
 
@@ -70,6 +70,11 @@ CAMERAS = {
     "jpeg in parts": (
         {"obs": Field(jpeg=100)},
         lambda: np.random.default_rng(0).integers(256, size=(14, 400, 400, 3), dtype="u1"),
+    ),
+    "video": ({"obs": Field(video=75)}, lambda: passing_by(80, 200, 640)),
+    "video of float stacks": (
+        {"obs": Field(video=75)},
+        lambda: stacks(channels_first(passing_by(43)), 2, 0) / np.float32(255),
     ),
     "stack": ({}, lambda: stacks(scenes(43, moving=False), 4, -1)),
 }

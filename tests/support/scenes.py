@@ -23,12 +23,33 @@ def scenes(count, *arguments, **options):
     return np.array([scene(t, *arguments, **options) for t in range(count)])
 
 
+def passing_by(count, height=48, width=64, channels=3):
+    """A still scene, through which a small bright thing moves."""
+    frames = np.repeat(scene(0, height, width, channels)[None], count, 0)
+    for t, frame in enumerate(frames):
+        frame[height // 3 :][:5, 2 * t % width :][:, :5] = 250
+    return frames
+
+
 def channels_first(frames):
     return np.ascontiguousarray(np.moveaxis(frames, -1, -3))
 
 
 def stacks(frames, depth, axis, join=np.concatenate):
     return np.array([join(frames[t : t + depth], axis) for t in range(len(frames) - depth + 1)])
+
+
+# The ways in which a trainer may pass colour frames.
+FORMS = {
+    "hwc": lambda frames: frames,
+    "chw": channels_first,
+    "hw9": lambda frames: stacks(frames, 3, -1),
+    "9hw": lambda frames: stacks(channels_first(frames), 3, 0),
+    "2hwc": lambda frames: stacks(frames, 2, 0, np.stack),
+    "2chw": lambda frames: stacks(channels_first(frames), 2, 0, np.stack),
+    "float": lambda frames: channels_first(frames) / np.float32(255),
+    "whole": lambda frames: frames.astype(np.float64),
+}
 
 
 def psnr(got, wanted, peak=255):

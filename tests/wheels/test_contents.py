@@ -21,6 +21,6 @@ def test_each_library_comes_with_its_licence(wheel_of, target):
     with zipfile.ZipFile(wheel_of(target)) as wheel:
         files = {entry.filename: entry.file_size for entry in wheel.infolist() if not entry.is_dir()}
     bundled = {name.split("/")[1].split("-")[0] for name in files if name.startswith("replaydb.libs/")}
-    assert bundled == {"liblmdb", "liblz4", "libturbojpeg", "liburing", "libpng16"}
+    assert bundled == {"liblmdb", "liblz4", "libjpeg", "liburing", "libpng16"}
     licensed = {name.split("/")[2] for name, size in files.items() if ".dist-info/licenses/" in name and size > 500}
     assert licensed == {"LICENSE", *LIBRARIES, "libstdc++", "nanobind", "robin_map"}

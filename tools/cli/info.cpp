@@ -106,7 +106,8 @@ std::string field_notes(const FieldInfo& field) {
   if (declared.optional) notes.emplace_back("optional");
   if (declared.store_as) notes.push_back(fmt::format("stored as {}", dtype_name(*declared.store_as)));
   if (declared.next_of) notes.push_back("next of " + *declared.next_of);
-  if (declared.jpeg) notes.push_back(fmt::format("quality {}", *declared.jpeg));
+  if (const auto quality = declared.video ? declared.video : declared.jpeg)
+    notes.push_back(fmt::format("quality {}", *quality));
   if (declared.shape != field.sampled_shape) notes.push_back("added as " + format_shape(*declared.shape));
   return fmt::format("{}", fmt::join(notes, ", "));
 }

@@ -58,7 +58,7 @@ def minimal_root() -> Path:
 
 def arm_root(libraries: Sequence[str] = ()) -> Path:
     """Debian's Python for arm64, only unpacked. With `libraries`, it has those and all that a build needs."""
-    development = ["liblmdb-dev", "liblz4-dev", "libturbojpeg0-dev", "liburing-dev", "libpng-dev", "libpython3-dev"]
+    development = ["liblmdb-dev", "liblz4-dev", "libjpeg-dev", "liburing-dev", "libpng-dev", "libpython3-dev"]
     packages = ",".join(["python3", "libstdc++6", *libraries, *(development if libraries else ())])
     options = ["--quiet", "--variant=extract", "--arch=arm64", f"--include={packages}"]
     return _made("arm-build" if libraries else "arm-run", "mmdebstrap", *options, _DEBIAN, "{}", *_mirror())

@@ -18,7 +18,7 @@ from environments import ROOT, TARGETS, WORK, arm_root, python_for, toolchain
 LIBRARIES = {
     "lmdb": "liblmdb0",
     "lz4-c": "liblz4-1",
-    "libjpeg-turbo": "libturbojpeg0",
+    "libjpeg-turbo": "libjpeg62-turbo",
     "liburing": "liburing2",
     "libpng": "libpng16-16",
     "xxhash": "libxxhash-dev",

@@ -40,7 +40,7 @@ struct Column {
   Array values;
   Array lengths{};                 // int64, for a variable-length field or a text
   Array present{};                 // bool, for an optional field
-  std::optional<Losses> losses{};  // for a field with grayscale, resize or jpeg
+  std::optional<Losses> losses{};  // for a field with grayscale, resize, jpeg or video
   // int64, where each text begins in `values`. Only texts that padding would more than double have it.
   Array starts{};
 

@@ -87,13 +87,16 @@ struct Field {
   // Names the field whose successor this field is, as next_X is the successor of X.
   std::optional<std::string> next_of{};
   bool inexact = false;  // X need not equal the next_X before it, so a mismatch cuts no episode
+  // A quality from 1 to 100, instead of `jpeg`. Blocks that have not changed come from an earlier frame.
+  std::optional<int> video{};
 };
 
 // Says which lossy transforms a value went through in the store that it was read from, so that another store
 // does not apply them again.
 struct Losses {
   Shape shape_as_added;
-  bool jpeg = false;
+  bool jpeg = false;  // also set for video, whose blocks are JPEG
+  bool video = false;
 };
 
 // One field of the steps being added. A Value borrows everything that it points to, and the store copies the

@@ -22,7 +22,7 @@ struct FieldInfo {
   uint64_t raw_bytes = 0;
   uint64_t stored_bytes = 0;  // a frame counts for the first field that has it, and next_X's for X
   std::vector<std::string>
-      codecs{};  // of those bytes: "raw", "lz4", "patch", "picture", "jpeg" or "format 1"
+      codecs{};  // of those bytes: "raw", "lz4", "patch", "picture", "jpeg", "video" or "format 1"
 };
 
 struct CheckpointInfo {
@@ -137,6 +137,9 @@ CopyResult copy(const std::filesystem::path& source, const std::filesystem::path
 struct MergeOptions {
   std::optional<uint64_t> capacity{};  // by default, no limit
   Progress progress{};
+  // New declarations: `video`, `jpeg`, `resize`, a wider `dtype` or a `role`. Pictures are encoded on all
+  // cores.
+  std::vector<Field> fields{};
 };
 
 struct MergeResult {
@@ -146,6 +149,10 @@ struct MergeResult {
 
   operator uint64_t() const { return steps; }  // for programs that take the result as a count
 };
+
+// Returns a declaration like `losses` for each field of these stores that seems to hold a camera's pictures.
+// Actions and masks are left out. Depth, and pictures of more than 8 bits, get no `video` or `jpeg`.
+std::vector<Field> declare_cameras(const std::vector<std::filesystem::path>& sources, const Field& losses);
 
 // Creates a store of the sources' live steps, one source after the other, with the metadata that all share.
 MergeResult merge(const std::vector<std::filesystem::path>& sources, const std::filesystem::path& destination,

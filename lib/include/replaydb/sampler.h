@@ -24,7 +24,7 @@ struct FieldOffsets {
 using Offsets = std::vector<FieldOffsets>;
 
 // Resizes the images of a field as they are read, to the pixels that Field::resize would have stored. The
-// name covers what a Field's name covers. A JPEG may be decoded at a smaller scale first.
+// name covers what a Field's name covers. A lossy frame may be decoded at a smaller scale first.
 struct FieldResize {
   std::string name;
   std::array<int64_t, 2> size;  // height, width

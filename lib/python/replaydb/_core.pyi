@@ -27,6 +27,7 @@ class Field:
     grayscale: bool
     resize: list[int] | None
     jpeg: int | None
+    video: int | None
     next_of: str | None
     inexact: bool
     def __init__(
@@ -43,6 +44,7 @@ class Field:
         jpeg: int | None,
         next_of: str | None,
         inexact: bool,
+        video: int | None,
     ) -> None: ...
 
 class Episode:
@@ -283,4 +285,6 @@ def compact(path: bytes, /) -> dict[str, Any]: ...
 def verify(path: bytes, full: bool, repair: bool, dry_run: bool, /) -> dict[str, Any]: ...
 def copy(source: bytes, destination: bytes, checkpoint: str | None, overwrite: bool) -> dict[str, Any]: ...
 def adopt_checkpoint(source: bytes, name: str, destination: bytes, /) -> None: ...
-def merge(sources: Sequence[bytes], destination: bytes, capacity: int | None) -> dict[str, Any]: ...
+def merge(
+    sources: Sequence[bytes], destination: bytes, capacity: int | None, fields: Sequence[Field]
+) -> dict[str, Any]: ...

@@ -15,10 +15,11 @@ from replaydb import _arguments, _core
 class Field:
     """Declares a field, its `next_` twin and all fields nested under it. The first step supplies the rest.
 
-    `shape` is that of the values as added; a first axis of None is variable. `jpeg` is a quality from 1 to 100.
-    `store_as`, `grayscale`, `resize` and `jpeg` lose information. `next_of` names the field whose successor this field
-    is. `role="data"` takes the usual meaning away from a name such as "terminal". With `inexact`, a value that differs
-    from the `next_` twin of the step before cuts no episode.
+    `shape` is that of the values as added; a first axis of None is variable. `jpeg` and `video` are qualities from 1
+    to 100; with `video`, blocks that have not changed come from an earlier frame. `store_as`, `grayscale`, `resize`,
+    `jpeg` and `video` lose information. `next_of` names the field whose successor this field is. `role="data"` takes
+    the usual meaning away from a name such as "terminal". With `inexact`, a value that differs from the `next_` twin of
+    the step before cuts no episode.
     """
 
     shape: Sequence[int | None] | int | None = None
@@ -30,6 +31,7 @@ class Field:
     grayscale: bool = False
     resize: tuple[int, int] | None = None
     jpeg: int | None = None
+    video: int | None = None
     next_of: str | None = None
     inexact: bool = False
 
@@ -49,10 +51,13 @@ class Field:
             if np.shape(self.resize) != (2,):
                 raise ValueError(f"resize must be (height, width), got {self.resize!r}")
             object.__setattr__(self, "resize", tuple(_arguments.count("resize", side) for side in self.resize))
-        if self.jpeg is not None:
-            if isinstance(self.jpeg, bool | np.bool_) or self.jpeg not in range(1, 101):
-                raise ValueError(f"jpeg must be a quality from 1 to 100, such as 90, got {self.jpeg!r}")
-            object.__setattr__(self, "jpeg", int(self.jpeg))
+        for name in ("jpeg", "video"):
+            if (quality := getattr(self, name)) is not None:
+                if isinstance(quality, bool | np.bool_) or quality not in range(1, 101):
+                    raise ValueError(f"{name} must be a quality from 1 to 100, such as 90, got {quality!r}")
+                object.__setattr__(self, name, int(quality))
+        if self.jpeg and self.video:
+            raise ValueError("a field takes jpeg or video, not both")
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,7 @@ def _declare(name: str, field: Field) -> _core.Field:
             store_as=None if field.store_as is None else field.store_as.name,
             grayscale=bool(field.grayscale),
             resize=field.resize,
+            video=field.video,
             jpeg=field.jpeg,
             next_of=field.next_of,
             inexact=bool(field.inexact),
@@ -114,6 +120,7 @@ def describe(fields: Sequence[_core.Field]) -> dict[str, Field]:
             store_as=field.store_as,
             grayscale=field.grayscale,
             resize=None if field.resize is None else (field.resize[0], field.resize[1]),
+            video=field.video,
             jpeg=field.jpeg,
             next_of=field.next_of,
             inexact=field.inexact,

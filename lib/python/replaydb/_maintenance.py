@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from replaydb import _arguments, _core
 from replaydb._arguments import Amount, Path
+from replaydb._field import Field, declare
 
 
 def prune(
@@ -55,12 +56,22 @@ def copy(source: Path, destination: Path, *, checkpoint: str | None = None, over
     return _core.copy(_arguments.path(source), _arguments.path(destination), name, bool(overwrite))
 
 
-def merge(sources: Iterable[Path], destination: Path, *, capacity: Amount | None = None) -> dict[str, Any]:
+def merge(
+    sources: Iterable[Path],
+    destination: Path,
+    *,
+    capacity: Amount | None = None,
+    fields: Mapping[str, Field] | None = None,
+) -> dict[str, Any]:
     """Creates a store of the sources' live steps. It has no limit unless `capacity` is given.
+
+    `fields` stores the steps under new declarations: `video`, `jpeg`, `resize`, a wider `dtype` or a `role`.
 
     The store gets the metadata that all sources agree on, and the result's `metadata_left_out` names the other keys.
     """
     if isinstance(sources, str):
         raise TypeError(f"sources must be a list of paths, got {sources!r}")
     limit = None if capacity is None else _arguments.step_limit(capacity)
-    return _core.merge([_arguments.path(source) for source in sources], _arguments.path(destination), limit)
+    return _core.merge(
+        [_arguments.path(source) for source in sources], _arguments.path(destination), limit, declare(fields)
+    )

@@ -69,7 +69,7 @@ void create(const Path& directory, const Options& options) {
   for (const Field& field : options.fields) schema.declared.push_back({field});
   GarbageCollector collector;
   Edit edit(data, root, collector);
-  edit.put_schema(encode_record(schema));
+  edit.put_schema(schema);
   edit.commit();
   publish_data_file(directory);
 }

@@ -35,6 +35,21 @@ struct Prediction {
   const std::byte* key;  // the key frame's plane, or null
 };
 
+// Describes the differences between the values of two pictures in one block.
+struct BlockError {
+  int32_t squares;
+  int32_t sum;
+  uint16_t values;  // how many the block has
+  uint8_t largest;
+};
+
+// Sums of squares, over the places where two pictures differ by more than noise.
+struct PlaneContrast {
+  int64_t difference = 0;
+  int64_t unshared_edges = 0;  // the gradients of that difference
+  int64_t edges = 0;           // the gradients of both pictures
+};
+
 // One term of a weighted sum. The weight is a whole number.
 struct Tap {
   uint32_t index;
@@ -77,6 +92,12 @@ struct Kernels {
   void (*join_planes)(const std::byte* const* in, std::byte* out, size_t pixels, size_t planes, size_t item);
   void (*add_bytes)(std::byte* bytes, const std::byte* with, size_t size);
   void (*subtract_bytes)(std::byte* bytes, const std::byte* with, size_t size);
+
+  // Compares a row of blocks, of up to 16 rows and 48 bytes each. The last block may be narrower.
+  void (*compare_blocks)(const std::byte* a, const std::byte* b, size_t rows, size_t row_bytes,
+                         size_t block_bytes, BlockError* errors);
+  // For two pictures of one channel.
+  PlaneContrast (*compare_planes)(const std::byte* a, const std::byte* b, size_t size, size_t width);
 
   // A plane is coded as a control byte for each block, and the packed residuals in `bits`. Both functions
   // return where the residuals end, or null if they do not fit. The decoder may read 16 bytes past `end`. It

@@ -14,17 +14,20 @@ void BlobEncoder::append_tile(ByteSpan tile, size_t /*column*/) {
   next_address_ += tile.size();
 }
 
-ByteSpan BlobEncoder::encode(const ColumnSpec& column, const ColumnBytes& value,
-                             const StoredJpeg& stored_jpeg) {
+ByteSpan BlobEncoder::encode(const ColumnSpec& column, const ColumnBytes& value) {
   const Schema& schema = schema_of(column);
   // Readers cache decoded tiles by address, so a blob's addresses lie far above those of the store's heap.
   // They come from a hash of the value, so that equal values give equal blobs.
-  const uint64_t hash = hash64(value.bytes, 2 * column.index + (value.was_jpeg || stored_jpeg ? 1 : 0));
+  uint64_t hash = hash64(value.bytes, 2 * column.index + (value.was_lossy ? 1 : 0));
+  if (value.frames != nullptr) {
+    for (const EncodedFrames::Plane& plane : value.frames->planes) hash = hash64(bytes_of(plane.ref), hash);
+    for (const AddressedTile& tile : value.frames->tiles) hash = hash64(tile.bytes, hash);
+  }
   next_address_ = uint64_t{1} << 59 | hash >> 6;
   row_.assign(schema.row_bytes, std::byte{0});
   blob_.resize(column.planes * sizeof(FrameRef));
   FrameMemory none;
-  encoder_.encode(schema, {&value, 1}, none, -1, row_.data(), stored_jpeg);
+  encoder_.encode(schema, {&value, 1}, none, -1, row_.data());
   copy_bytes(blob_.data(), std::span(row_).subspan(kRowHeaderBytes));
   return blob_;
 }

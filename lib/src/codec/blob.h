@@ -14,7 +14,7 @@ class BlobEncoder : private HeapSink {
   // Call this when the schema changes, since a column index may then mean another column.
   void forget_columns() { schemas_.clear(); }
   // The blob is valid until the next call.
-  ByteSpan encode(const ColumnSpec& column, const ColumnBytes& value, const StoredJpeg& stored_jpeg = {});
+  ByteSpan encode(const ColumnSpec& column, const ColumnBytes& value);
   // A cell is one step's value for one column, stored apart from the row. Returns what the cell holds: a
   // blob, or the value itself if the column has no frames.
   ByteSpan encode_cell(const ColumnSpec& column, const ColumnBytes& value) {

@@ -18,8 +18,11 @@ size_t FrameDecoder::most_bytes(const Schema& schema) {
     if (!column.framed()) continue;
     const size_t frame =
         column.variable() ? kTileBytes : column.bytes / column.planes * (column.picture.in_threes ? 3 : 1);
-    const size_t piece = std::min(frame, column.field.jpeg ? kLargestBand : kTileBytes);
-    size_t& largest = column.field.jpeg ? band : tile;
+    const size_t video_band = std::max(kVideoBandBytes, 3 * kBlockSide * column.picture.width);
+    const size_t piece = std::min(frame, column.field.video  ? video_band
+                                         : column.field.jpeg ? kLargestBand
+                                                             : kTileBytes);
+    size_t& largest = column.field.jpeg ? band : tile;  // bands of video have key tiles too
     largest = std::max(largest, piece);
     if (column.layout == Layout::interleaved) cached = std::max(cached, (column.planes + 1) * piece);
   }
@@ -44,9 +47,9 @@ void FrameDecoder::decode(const ColumnSpec& column, const std::byte* refs, bool 
   column.layout == Layout::interleaved ? decode_interleaved(value) : decode_stacked(value);
 }
 
-bool FrameDecoder::is_all_jpeg(const ColumnSpec& column, const std::byte* refs) {
+bool FrameDecoder::is_all_bands(const ColumnSpec& column, const std::byte* refs) {
   for (size_t plane = 0; plane < column.planes; plane += FrameRef::at(refs, plane).planes()) {
-    if (!tiles_.is_all_jpeg({column, FrameRef::at(refs, plane)})) return false;
+    if (!tiles_.is_all_bands({column, FrameRef::at(refs, plane)})) return false;
   }
   return true;
 }

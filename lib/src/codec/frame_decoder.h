@@ -25,7 +25,7 @@ class FrameDecoder {
   // their declared dtype.
   void decode(const ColumnSpec& column, const std::byte* refs, bool as_stored, std::byte* out);
   // Whether the value can be decoded at a smaller scale.
-  bool is_all_jpeg(const ColumnSpec& column, const std::byte* refs);
+  bool is_all_bands(const ColumnSpec& column, const std::byte* refs);
   [[nodiscard]] TileReader& tiles() { return tiles_; }
 
  private:

@@ -8,8 +8,8 @@ constexpr uint8_t kMaxKeyTileAge = 24;
 static_assert(kMaxFields <= UINT16_MAX);
 
 bool read_frames_alike(const ColumnSpec& a, const ColumnSpec& b) {
-  return a.stored_dtype == b.stored_dtype && a.field.jpeg == b.field.jpeg &&
-         (!a.field.jpeg || a.picture == b.picture);
+  return a.stored_dtype == b.stored_dtype && a.field.jpeg == b.field.jpeg && a.field.video == b.field.video &&
+         (!is_lossy(a.field) || a.picture == b.picture);
 }
 
 }  // namespace
@@ -22,7 +22,7 @@ void FrameMemory::age(uint64_t address) {
     for (TileMemory& tile : of_plane) {
       if (!tile.key_tile.empty() &&
           (++tile.key_age >= kMaxKeyTileAge || address - tile.key_address > kHeapReach))
-        tile.key_tile = Bytes();
+        tile.forget_key();
     }
   }
   if (moved.empty()) return;
@@ -47,7 +47,7 @@ size_t FrameMemory::bytes() const {
   size_t total = planes.size() * sizeof(StoredPlane) + moved.capacity() * sizeof(MovedTile);
   for (const std::vector<TileMemory>& of_plane : tiles) {
     total += sizeof(std::vector<TileMemory>) + of_plane.capacity() * sizeof(TileMemory);
-    for (const TileMemory& tile : of_plane) total += tile.key_tile.capacity();
+    for (const TileMemory& tile : of_plane) total += tile.key_bytes();
   }
   return total;
 }

@@ -22,7 +22,7 @@ struct StoredPlane {
   uint8_t channel = 0;  // of a colour frame
 };
 
-// A tile that came from another process, with the address that it was given in this store.
+// A tile that was encoded elsewhere, with the address that it was given in this store.
 struct MovedTile {
   uint64_t sent_address = 0;
   uint64_t address = 0;
@@ -36,7 +36,7 @@ struct FrameMemory {
   // `planes` and `tiles` have an item for each plane of the schema.
   std::vector<StoredPlane> planes;
   std::vector<std::vector<TileMemory>> tiles;
-  std::vector<MovedTile> moved;  // used instead if another process encodes; sorted by sent address
+  std::vector<MovedTile> moved;  // for frames that were encoded elsewhere; sorted by sent address
 
   // Ages every entry by one step, and drops those that are too old or too far behind `address`.
   void age(uint64_t address);

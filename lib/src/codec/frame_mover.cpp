@@ -23,17 +23,15 @@ MovedTile record_moved(FrameMemory& memory, const MovedTile& tile) {
 
 uint64_t FrameMover::move(const Schema& schema, std::span<const AddressedTile> sent, FrameMemory& memory,
                           std::byte* row) {
-  sent_.use(sent);
   memory.age(heap_.next_address());
   uint64_t oldest = UINT64_MAX;
   for (const size_t index : schema.framed) {
     const ColumnSpec& column = schema.columns[index];
     for (size_t plane = 0; column.present_in(row) && plane < column.planes; ++plane) {
       FrameRef ref = FrameRef::at(row + column.offset, plane);
-      const FrameCursor frame(column, ref);
-      if (frame.bytes_left == 0) continue;
+      if (FrameCursor(column, ref).bytes_left == 0) continue;
       const auto known = find_moved(memory, ref.address);
-      const MovedTile first = known && known->starts_frame ? *known : move_frame(column, frame, memory);
+      const MovedTile first = known && known->starts_frame ? *known : move_frame(column, ref, sent, memory);
       ref.address = first.address;
       save(row + column.offset + plane * sizeof(FrameRef), ref);
       oldest = std::min(oldest, first.oldest_address);
@@ -42,7 +40,9 @@ uint64_t FrameMover::move(const Schema& schema, std::span<const AddressedTile> s
   return oldest;
 }
 
-MovedTile FrameMover::move_frame(const ColumnSpec& column, FrameCursor frame, FrameMemory& memory) {
+MovedTile FrameMover::move_frame(const ColumnSpec& column, FrameRef ref, std::span<const AddressedTile> sent,
+                                 FrameMemory& memory) {
+  sent_.use(sent);
   struct PendingTile {
     uint64_t sent_address;
     ByteSpan bytes;
@@ -51,23 +51,25 @@ MovedTile FrameMover::move_frame(const ColumnSpec& column, FrameCursor frame, Fr
   // Key tiles are appended first, since a frame's own tiles must be consecutive.
   std::vector<PendingTile> tiles;
   uint64_t oldest = UINT64_MAX;
-  reader_.each_needed(frame, [&](uint64_t sent_address, const Tile& tile, TileSource::Purpose purpose) {
-    if (purpose == TileSource::Purpose::tile) return void(tiles.push_back({sent_address, tile.bytes()}));
-    if (has_key_tile(tile.codec())) fail_frame();
-    auto key = find_moved(memory, sent_address);
-    if (!key) {
-      const uint64_t address = append(column, tile.bytes(), {});
-      key = record_moved(memory, {sent_address, address, address});
-    }
-    tiles.back().key_address = key->address;
-    oldest = std::min(oldest, key->address);
-  });
+  reader_.each_needed({column, ref},
+                      [&](uint64_t sent_address, const Tile& tile, TileSource::Purpose purpose) {
+                        if (purpose == TileSource::Purpose::tile)
+                          return void(tiles.push_back({sent_address, tile.bytes()}));
+                        if (has_key_tile(tile.codec())) fail_frame();
+                        auto key = find_moved(memory, sent_address);
+                        if (!key) {
+                          const uint64_t address = append(column, tile.bytes(), {});
+                          key = record_moved(memory, {sent_address, address, address});
+                        }
+                        tiles.back().key_address = key->address;
+                        oldest = std::min(oldest, key->address);
+                      });
   const uint64_t first_address = heap_.next_address();
   for (const auto& [sent_address, bytes, key_address] : tiles) {
     const uint64_t address = append(column, bytes, key_address);
     if (!key_address) record_moved(memory, {sent_address, address, address});
   }
-  return record_moved(memory, {frame.address, first_address, std::min(oldest, first_address), 0, true});
+  return record_moved(memory, {ref.address, first_address, std::min(oldest, first_address), 0, true});
 }
 
 uint64_t FrameMover::append(const ColumnSpec& column, ByteSpan tile, std::optional<uint64_t> key_address) {

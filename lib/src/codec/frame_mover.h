@@ -1,12 +1,13 @@
 #pragma once
 
-#include "codec/frame_encoder.h"
+#include "codec/frame_memory.h"
+#include "codec/heap_sink.h"
 #include "codec/tile_reader.h"
 #include "codec/tile_set.h"
 
 namespace replaydb {
 
-// Stores frames that another process has encoded, without decoding them. Each tile is checked and gets an
+// Stores frames that were encoded for another heap, without decoding them. Each tile is checked and gets an
 // address in this heap, so its checksum and its link to its key tile are written anew. A frame or key tile
 // that the stream has just stored is not stored again. It owns only scratch buffers. One thread at a time.
 class FrameMover {
@@ -18,9 +19,11 @@ class FrameMover {
   // `sent`.
   uint64_t move(const Schema& schema, std::span<const AddressedTile> sent, FrameMemory& memory,
                 std::byte* row);
+  // Stores one frame, even if the stream has stored it before, and returns its first tile.
+  MovedTile move_frame(const ColumnSpec& column, FrameRef ref, std::span<const AddressedTile> sent,
+                       FrameMemory& memory);
 
  private:
-  MovedTile move_frame(const ColumnSpec& column, FrameCursor frame, FrameMemory& memory);
   uint64_t append(const ColumnSpec& column, ByteSpan tile, std::optional<uint64_t> key_address);
 
   HeapSink& heap_;

@@ -8,8 +8,7 @@ void StepEncoder::use_schema(const Schema& schema) {
   blobs_.forget_columns();
 }
 
-uint64_t StepEncoder::encode(std::span<const ColumnBytes> step, FrameMemory& memory,
-                             const StoredJpeg& stored_jpeg) {
+uint64_t StepEncoder::encode(std::span<const ColumnBytes> step, FrameMemory& memory) {
   row_.assign(schema_->row_bytes, std::byte{0});
   for (const ColumnSpec& column : schema_->columns) {
     if (!step[column.index].present || column.late) continue;
@@ -22,7 +21,7 @@ uint64_t StepEncoder::encode(std::span<const ColumnBytes> step, FrameMemory& mem
   const int64_t key_room =
       static_cast<int64_t>(memory_limit_ - memory_limit_ / 4) - static_cast<int64_t>(memory_bytes_);
   const size_t before = memory.bytes();
-  const uint64_t needs_from = frames_.encode(*schema_, step, memory, key_room, row_.data(), stored_jpeg);
+  const uint64_t needs_from = frames_.encode(*schema_, step, memory, key_room, row_.data());
   recount(before, memory.bytes());
   return needs_from;
 }
@@ -32,15 +31,16 @@ uint64_t StepEncoder::import_encoded(ByteSpan sent_row, std::span<const Addresse
   row_.resize(schema_->row_bytes);
   copy_bytes(row_.data() + kRowHeaderBytes, sent_row);
   const size_t before = memory.bytes();
-  const uint64_t needs_from = mover_.move(*schema_, tiles, memory, row_.data());
+  const uint64_t needs_from = frames_.mover().move(*schema_, tiles, memory, row_.data());
   recount(before, memory.bytes());
   return needs_from;
 }
 
-// An X and a next_X with equal values get equal fingerprints. Zero means that the step lacks the column.
+// An X and a next_X with equal values get equal fingerprints. Zero matches any value. It stands for a column
+// that the step lacks, and for video, in which one picture may have been stored twice with different losses.
 uint64_t StepEncoder::fingerprint(const ColumnSpec& column, std::optional<DType> compared_as,
                                   const FrameMemory& memory, const ColumnBytes& value) {
-  if (!value.present) return 0;
+  if (!value.present || value.was_video) return 0;
   const ByteSpan bytes = value.bytes;
   if (!compared_as) return 1 | (column.framed() ? FrameEncoder::fingerprint(column, memory) : hash64(bytes));
   if (column.stored_dtype == *compared_as) return 1 | hash64(bytes);

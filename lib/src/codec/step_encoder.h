@@ -1,7 +1,6 @@
 #pragma once
 
 #include "codec/blob.h"
-#include "codec/frame_mover.h"
 #include "schema/agents.h"
 
 namespace replaydb {
@@ -18,13 +17,13 @@ class StepEncoder {
  public:
   // `memory_limit` is for the FrameMemory of all streams together.
   StepEncoder(HeapSink& heap, uint64_t memory_limit)
-      : memory_limit_(memory_limit), frames_(heap), mover_(heap) {}
+      : memory_limit_(memory_limit), frames_(heap, static_cast<int64_t>(memory_limit * 3 / 8)) {}
 
   // Call it before the first step. The schema must stay alive for as long as steps are encoded with it.
   void use_schema(const Schema& schema);
 
   // Both fill row(), except for its header, and return the oldest heap address that the row needs.
-  uint64_t encode(std::span<const ColumnBytes> step, FrameMemory& memory, const StoredJpeg& stored_jpeg = {});
+  uint64_t encode(std::span<const ColumnBytes> step, FrameMemory& memory);
   // For a step that another process has encoded. `sent_row` has no header.
   uint64_t import_encoded(ByteSpan sent_row, std::span<const AddressedTile> tiles, FrameMemory& memory);
 
@@ -64,7 +63,6 @@ class StepEncoder {
   Bytes row_;
   Bytes compared_;
   FrameEncoder frames_;
-  FrameMover mover_;
   BlobEncoder blobs_;
 };
 

@@ -20,7 +20,14 @@ namespace replaydb {
 inline constexpr size_t kTileBytes = 128 * kKiB;  // the limit on both a tile's raw bytes and its payload
 
 constexpr bool has_key_tile(Codec codec) {
-  return codec == Codec::lz4_of_xor || codec == Codec::patch || codec == Codec::picture_with_key;
+  return codec == Codec::lz4_of_xor || codec == Codec::patch || codec == Codec::picture_with_key ||
+         codec == Codec::video_delta;
+}
+
+// Whether the tile holds a band of a lossy picture, or a part of one.
+constexpr bool is_band(Codec codec) {
+  return codec == Codec::jpeg || codec == Codec::jpeg_part || codec == Codec::video_key ||
+         codec == Codec::video_delta;
 }
 
 constexpr bool is_picture(Codec codec) { return codec == Codec::picture || codec == Codec::picture_with_key; }

@@ -10,7 +10,7 @@
 namespace replaydb {
 namespace {
 
-constexpr uint8_t kBackoffFrames = 15;
+constexpr uint8_t kLongestBackoff = 15;
 constexpr uint8_t kFramesPerTrial = 32;
 
 // Decoding is worth its time only if it saves an eighth.
@@ -127,16 +127,16 @@ ByteSpan TileEncoder::encode(ByteSpan raw, PictureShape shape, uint64_t address,
                              int64_t& key_room) {
   if (memory.frames_to_trial > 0) --memory.frames_to_trial;
   if (encode_against_key_tile(raw, memory)) {
-    save(&best_[sizeof(TileHeader)], KeyLink{static_cast<uint32_t>(address - memory.key_address),
-                                             static_cast<uint32_t>(memory.key_tile.size())});
-    return seal(address);
+    memory.last_backoff = 0;
+    return seal(address, memory);
   }
   // A key tile that fails on its very first frame suggests a moving camera, so the next key tile would fail
-  // too.
-  if (!memory.key_tile.empty() && memory.key_age <= 1) memory.backoff_frames = kBackoffFrames;
+  // too. One failure may be only a cut, so the pause starts short and grows.
+  if (!memory.key_tile.empty() && memory.key_age <= 1)
+    memory.backoff_frames = memory.last_backoff = std::min<uint8_t>(memory.last_backoff + 1, kLongestBackoff);
   if (memory.backoff_frames > 0) --memory.backoff_frames;
   encode_alone(raw, shape, memory);
-  const ByteSpan tile = seal(address);
+  const ByteSpan tile = seal(address, memory);
   key_room += std::ssize(memory.key_tile);
   const bool becomes_key = codec_ != Codec::raw && memory.backoff_frames == 0 && key_room >= std::ssize(tile);
   memory.key_tile = becomes_key ? Bytes(tile.begin(), tile.end()) : Bytes();
@@ -148,20 +148,24 @@ ByteSpan TileEncoder::encode(ByteSpan raw, PictureShape shape, uint64_t address,
 }
 
 void TileEncoder::copy_code(Codec codec, ByteSpan code) {
-  copy_bytes(&best_[sizeof(TileHeader)], code);
+  copy_bytes(&best_[prefix_bytes(codec)], code);
   codec_ = codec;
-  size_ = sizeof(TileHeader) + code.size();
+  size_ = prefix_bytes(codec) + code.size();
 }
 
-ByteSpan TileEncoder::seal(uint64_t address) {
+ByteSpan TileEncoder::seal(uint64_t address, const TileMemory& memory) {
+  if (has_key_tile(codec_)) {
+    save(&best_[sizeof(TileHeader)], KeyLink{static_cast<uint32_t>(address - memory.key_address),
+                                             static_cast<uint32_t>(memory.key_tile.size())});
+  }
   const auto tile = std::span(best_).first(size_);
   seal_tile(codec_, address, tile);
   return tile;
 }
 
-ByteSpan TileEncoder::wrap(Codec codec, ByteSpan code, uint64_t address) {
+ByteSpan TileEncoder::wrap(Codec codec, ByteSpan code, uint64_t address, const TileMemory& memory) {
   copy_code(codec, code);
-  return seal(address);
+  return seal(address, memory);
 }
 
 }  // namespace replaydb

@@ -1,21 +1,9 @@
 #pragma once
 
 #include "codec/tile.h"
+#include "codec/tile_memory.h"
 
 namespace replaydb {
-
-// What the encoder remembers about one tile position in a stream's frames: the key tile, and the codec that
-// worked best. Forgetting it only costs space and time.
-struct TileMemory {
-  Bytes key_tile;  // as stored, or empty
-  uint64_t key_address = 0;
-  uint32_t key_raw_bytes = 0;
-  uint8_t key_age = 0;         // in steps
-  uint8_t backoff_frames = 0;  // frames to store before keeping a key tile again
-  uint8_t frames_to_trial = 0;
-  Codec winner : 7 = Codec::raw;  // of the last trial
-  bool less_green : 1 = false;
-};
 
 // Compresses tiles without loss. It tries the key tile first, and then the codec that won the last trial, in
 // which all the codecs that need no key tile were compared. It owns only scratch buffers. One thread at a
@@ -25,8 +13,9 @@ class TileEncoder {
   // The returned tile is valid until the next call. `shape` fits `raw`, or has a width of zero. The tile
   // becomes the key tile only if it fits in `key_room` bytes, and `key_room` is updated.
   ByteSpan encode(ByteSpan raw, PictureShape shape, uint64_t address, TileMemory& memory, int64_t& key_room);
-  // Makes a tile from a code that was produced elsewhere, such as a JPEG file.
-  ByteSpan wrap(Codec codec, ByteSpan code, uint64_t address);
+  // Makes a tile from a code that was produced elsewhere, such as a JPEG file. `memory` has its key tile, if
+  // the codec uses one.
+  ByteSpan wrap(Codec codec, ByteSpan code, uint64_t address, const TileMemory& memory);
 
  private:
   // Each try_ function makes its code the best so far, if the tile then has at most `limit_` bytes.
@@ -41,7 +30,7 @@ class TileEncoder {
   void encode_alone(ByteSpan raw, PictureShape shape, TileMemory& memory);
   void hold_trial(ByteSpan raw, PictureShape shape, TileMemory& memory);
   void copy_code(Codec codec, ByteSpan code);
-  ByteSpan seal(uint64_t address);
+  ByteSpan seal(uint64_t address, const TileMemory& memory);
 
   Bytes best_ = Bytes(kLargestTile);
   Bytes attempt_ = Bytes(kLargestTile);

@@ -3,14 +3,14 @@
 namespace replaydb {
 
 FrameCursor::FrameCursor(const ColumnSpec& column, const FrameRef& frame)
-    : ref(frame), address(frame.address), may_be_jpeg(column.field.jpeg), shrink(column.shrink) {
+    : ref(frame), address(frame.address), may_have_bands(is_lossy(column.field)), shrink(column.shrink) {
   const size_t stored_item = dtype_size(column.stored_dtype);
   const size_t items = column.variable() ? ref.bytes / stored_item : column.items / column.planes;
   if (ref.levels() != Levels::none && !is_float(column.stored_dtype)) fail_frame();
   item_bytes = ref.levels() != Levels::none ? 1 : stored_item;
   bytes_left = items * item_bytes * ref.planes();
-  is_one_tile = !may_be_jpeg && bytes_left <= ref.cut_bytes() && ref.has_stored_size(column);
-  if ((!ref.is_format_2 && !format_1::allows_frame(ref.is_colour)) || (may_be_jpeg && item_bytes != 1))
+  is_one_tile = !may_have_bands && bytes_left <= ref.cut_bytes() && ref.has_stored_size(column);
+  if ((!ref.is_format_2 && !format_1::allows_frame(ref.is_colour)) || (may_have_bands && item_bytes != 1))
     fail_frame();
 }
 
@@ -27,38 +27,40 @@ size_t TileReader::advance(FrameCursor& cursor, const NeededTile& visit) {
   tile_ =
       take_tile(cursor.address, cursor.is_one_tile ? std::optional(size_t{cursor.ref.bytes}) : std::nullopt);
   if (visit) visit(tile_address_, *tile_, TileSource::Purpose::tile);
-  is_jpeg_ = cursor.may_be_jpeg && (tile_->codec() == Codec::jpeg || tile_->codec() == Codec::jpeg_part);
+  is_band_ = cursor.may_have_bands && is_band(tile_->codec());
   const size_t bytes =
-      is_jpeg_ ? advance_in_jpeg(cursor, visit) : std::min(cursor.bytes_left, cursor.ref.cut_bytes());
+      is_band_ ? advance_in_band(cursor, visit) : std::min(cursor.bytes_left, cursor.ref.cut_bytes());
   cursor.bytes_left -= bytes;
   return bytes;
 }
 
-size_t TileReader::advance_in_jpeg(FrameCursor& cursor, const NeededTile& visit) {
-  jpeg_parts_.clear();
-  for (Tile tile = *tile_;;) {
-    const bool whole = tile.codec() == Codec::jpeg;
-    if (!whole && (tile.codec() != Codec::jpeg_part || jpeg_parts_.size() > kLargestJpeg)) fail_frame();
-    jpeg_file_ = tile.code();
-    if (whole && jpeg_parts_.empty()) break;
-    jpeg_parts_.insert(jpeg_parts_.end(), jpeg_file_.begin(), jpeg_file_.end());
-    jpeg_file_ = jpeg_parts_;
-    if (whole) break;
-    const uint64_t address = cursor.address;
-    tile = take_tile(cursor.address);
-    if (visit) visit(address, tile, TileSource::Purpose::tile);
+size_t TileReader::advance_in_band(FrameCursor& cursor, const NeededTile& visit) {
+  band_parts_.clear();
+  const auto join_part = [&] {
+    band_parts_.insert(band_parts_.end(), tile_->code().begin(), tile_->code().end());
+  };
+  while (tile_->codec() == Codec::jpeg_part) {
+    join_part();
+    tile_address_ = cursor.address;
+    tile_ = take_tile(cursor.address);
+    if (!is_band(tile_->codec()) || has_key_tile(tile_->codec()) || band_parts_.size() > kLargestJpeg)
+      fail_frame();
+    if (visit) visit(tile_address_, *tile_, TileSource::Purpose::tile);
   }
-  band_ = jpeg_.measure(jpeg_file_);
-  if (band_.rows % cursor.shrink != 0 || band_.width % cursor.shrink != 0) fail_frame();
-  band_.rows /= cursor.shrink;
-  band_.width /= cursor.shrink;
-  if (band_.bytes() > cursor.bytes_left || (cursor.ref.is_colour && band_.channels != 3)) fail_frame();
-  return band_.bytes();
+  if (!band_parts_.empty()) join_part();
+  band_code_ = band_parts_.empty() ? tile_->code() : band_parts_;
+  band_ = tile_->codec() == Codec::jpeg ? jpeg_.measure(band_code_) : VideoHeader::of(band_code_).band();
+  shrink_ = cursor.shrink;
+  const size_t bytes = band_.shrunk(shrink_).bytes();
+  if (bytes * shrink_ * shrink_ != band_.bytes() || bytes > cursor.bytes_left ||
+      (cursor.ref.is_colour && band_.channels != 3))
+    fail_frame();
+  return bytes;
 }
 
 void TileReader::decode(const FrameCursor& cursor, std::span<std::byte> out) {
-  if (is_jpeg_ && !cursor.ref.is_colour) return jpeg_.decode(jpeg_file_, band_, out.data());
-  if (is_jpeg_) return decode_jpeg_planar(out.data(), out.size() / 3);
+  if (is_band_ && !cursor.ref.is_colour) return decode_band(out.data());
+  if (is_band_) return decode_band_planar(out.data(), out.size() / 3);
   if (is_picture(tile_->codec())) return decode_picture(out.size(), {out.data()});
   if (!has_key_tile(tile_->codec())) return tile_->decode(out, picture_);
   const auto fits = [&](const Bytes& key) { return key.size() == out.size(); };
@@ -70,15 +72,33 @@ void TileReader::decode(const FrameCursor& cursor, std::span<std::byte> out) {
 }
 
 bool TileReader::try_decode_planar(size_t bytes, PictureTarget out) {
-  if (!is_jpeg_ && !tile_->has_three_planes()) return false;
-  is_jpeg_ ? decode_jpeg_planar(out.bytes, out.pitch) : decode_picture(bytes, out);
+  if (!is_band_ && !tile_->has_three_planes()) return false;
+  is_band_ ? decode_band_planar(out.bytes, out.pitch) : decode_picture(bytes, out);
   return true;
 }
 
-void TileReader::decode_jpeg_planar(std::byte* out, size_t pitch) {
-  jpeg_pixels_.resize(std::max(jpeg_pixels_.size(), band_.bytes()));
-  jpeg_.decode(jpeg_file_, band_, jpeg_pixels_.data());
-  kernels().split_planes(jpeg_pixels_.data(), out, pitch, band_.rows * band_.width, 3, 1);
+void TileReader::decode_band(std::byte* out) {
+  if (tile_->codec() == Codec::jpeg) return jpeg_.decode(band_code_, band_, shrink_, out);
+  if (tile_->codec() == Codec::video_key) return video_.decode_key(band_code_, shrink_, out);
+  const VideoHeader header = VideoHeader::of(band_code_);
+  const auto fits = [&](const KeyBand& key) { return key.header == header && key.shrink == shrink_; };
+  const KeyBand& key = key_bands_.get(key_address(), kCachedKeyTiles, fits, [&](KeyBand& into) {
+    const Tile tile = fetch_key_tile();
+    if (tile.codec() != Codec::video_key || VideoHeader::of(tile.code()) != header) fail_frame();
+    into.header = header;
+    into.shrink = shrink_;
+    into.pixels.resize(band_.shrunk(shrink_).bytes());
+    video_.decode_key(tile.code(), shrink_, into.pixels.data());
+  });
+  copy_bytes(out, key.pixels);
+  video_.apply_delta(band_code_, shrink_, out);
+}
+
+void TileReader::decode_band_planar(std::byte* out, size_t pitch) {
+  const Band band = band_.shrunk(shrink_);
+  band_pixels_.resize(std::max(band_pixels_.size(), band.bytes()));
+  decode_band(band_pixels_.data());
+  kernels().split_planes(band_pixels_.data(), out, pitch, band.rows * band.width, 3, 1);
 }
 
 Tile TileReader::fetch_key_tile() {
@@ -97,10 +117,10 @@ void TileReader::decode_picture(size_t bytes, PictureTarget out) {
   picture_.join(out);
 }
 
-bool TileReader::is_all_jpeg(FrameCursor cursor) {
+bool TileReader::is_all_bands(FrameCursor cursor) {
   while (cursor.bytes_left > 0) {
     advance(cursor);
-    if (!is_jpeg_) return false;
+    if (!is_band_) return false;
   }
   return true;
 }
@@ -108,13 +128,8 @@ bool TileReader::is_all_jpeg(FrameCursor cursor) {
 void TileReader::each_needed(FrameCursor cursor, const NeededTile& visit) {
   while (cursor.bytes_left > 0) {
     advance(cursor, visit);
-    if (!is_jpeg_ && has_key_tile(tile_->codec()))
-      visit(key_address(), fetch_key_tile(), TileSource::Purpose::key_tile);
+    if (has_key_tile(tile_->codec())) visit(key_address(), fetch_key_tile(), TileSource::Purpose::key_tile);
   }
-}
-
-void TileReader::each_tile(FrameRef ref, const std::function<void(const Tile&)>& visit) {
-  for (uint64_t address = ref.address; address < ref.address + ref.bytes;) visit(take_tile(address));
 }
 
 }  // namespace replaydb

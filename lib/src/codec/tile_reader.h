@@ -2,15 +2,16 @@
 
 #include <functional>
 
-#include "codec/jpeg.h"
+#include "codec/tile.h"
 #include "codec/tile_cache.h"
 #include "codec/tile_source.h"
+#include "codec/video.h"
 #include "format/frame_ref.h"
 
 namespace replaydb {
 
 // A position in a frame that is being read. A frame is decoded in pieces: a piece is the raw bytes of one
-// tile, or of one band of a JPEG.
+// tile, or of one band of a lossy picture.
 struct FrameCursor {
   FrameCursor() = default;
   FrameCursor(const ColumnSpec& column, const FrameRef& frame);
@@ -20,8 +21,8 @@ struct FrameCursor {
   size_t item_bytes = 0;     // in the pieces
   size_t bytes_left = 0;     // in the pieces to come
   bool is_one_tile = false;  // if so, `ref.bytes` is that tile's stored size
-  bool may_be_jpeg = false;
-  size_t shrink = 1;  // as in ColumnSpec; above 1, all pieces must be JPEG
+  bool may_have_bands = false;
+  size_t shrink = 1;  // as in ColumnSpec; above 1, all pieces must be bands
 };
 
 // Fetches and decodes the pieces of frames. It owns the last few decoded key tiles. Each thread needs its
@@ -40,6 +41,7 @@ class TileReader {
   void forget_key_tiles() {
     key_tiles_.forget();
     key_pictures_.forget();
+    key_bands_.forget();
   }
 
   // Moves the cursor past a piece, and returns the piece's size. Decode the piece before advancing again.
@@ -50,37 +52,46 @@ class TileReader {
   // nothing, if the codec cannot.
   bool try_decode_planar(size_t bytes, PictureTarget out);
 
-  // Whether all pieces of the frame are JPEG. A JPEG field may store a frame without loss too.
-  bool is_all_jpeg(FrameCursor cursor);
+  // Whether all pieces of the frame are bands. A lossy field may store a frame without loss too.
+  bool is_all_bands(FrameCursor cursor);
 
-  // Visits the tiles of a frame of format 2 without decoding them.
-  void each_tile(FrameRef ref, const std::function<void(const Tile&)>& visit);
   // Visits every tile that a frame needs: each of its own, followed by that tile's key tile if it has one.
   void each_needed(FrameCursor cursor, const NeededTile& visit);
 
  private:
+  struct KeyBand {
+    VideoHeader header;
+    size_t shrink = 0;
+    Bytes pixels;
+  };
+
   Tile take_tile(uint64_t& address, std::optional<size_t> size = {});
-  size_t advance_in_jpeg(FrameCursor& cursor, const NeededTile& visit);
+  size_t advance_in_band(FrameCursor& cursor, const NeededTile& visit);
   [[nodiscard]] uint64_t key_address() const { return tile_address_ - tile_->key_link().distance; }
   Tile fetch_key_tile();
   void decode_picture(size_t bytes, PictureTarget out);
-  void decode_jpeg_planar(std::byte* out, size_t pitch);
+  void decode_band(std::byte* out);
+  void decode_band_planar(std::byte* out, size_t pitch);
 
   TileSource& source_;
 
   // What advance() has found.
   std::optional<Tile> tile_;
   uint64_t tile_address_ = 0;
-  bool is_jpeg_ = false;
-  ByteSpan jpeg_file_;
-  Band band_;
+  // For a band, `tile_` is its last tile, whose codec says what the code is.
+  bool is_band_ = false;
+  ByteSpan band_code_;
+  Band band_;  // at its full size
+  size_t shrink_ = 1;
 
   TileCache<Bytes> key_tiles_;
   TileCache<Picture> key_pictures_;
+  TileCache<KeyBand> key_bands_;
   Picture picture_;
   JpegDecoder jpeg_;
-  Bytes jpeg_parts_;
-  Bytes jpeg_pixels_;
+  VideoDecoder video_;
+  Bytes band_parts_;
+  Bytes band_pixels_;
 };
 
 }  // namespace replaydb

@@ -26,9 +26,12 @@ enum class Codec : uint8_t {
   picture_with_key,
   jpeg,
   jpeg_part,
-  bfloat16
+  bfloat16,
+  video_key,
+  video_delta
 };
-inline constexpr std::array<std::string_view, 9> kCodecNames = {
-    "raw", "lz4", "lz4 of xor", "patch", "picture", "picture with key", "jpeg", "jpeg part", "bfloat16"};
+inline constexpr std::array<std::string_view, 11> kCodecNames = {
+    "raw",  "lz4",       "lz4 of xor", "patch",     "picture",    "picture with key",
+    "jpeg", "jpeg part", "bfloat16",   "video key", "video delta"};
 
 }  // namespace replaydb

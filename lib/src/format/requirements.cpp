@@ -15,7 +15,8 @@ namespace {
 
 void check_can_read(const Requirements& requirements, const Path& data_file) {
   for (const std::string& feature : requirements.to_read) {
-    if (feature != kGapsFeature) fail_lacking(data_file, "reading", "feature", feature);
+    if (feature != kGapsFeature && feature != kVideoFeature)
+      fail_lacking(data_file, "reading", "feature", feature);
   }
   for (const auto& [number, name] : requirements.codecs) {
     if (number >= kCodecNames.size() || kCodecNames[number] != name)

@@ -9,6 +9,8 @@ namespace replaydb {
 
 // Segments may end in a gap of dropped steps that have no rows.
 inline constexpr std::string_view kGapsFeature = "gaps";
+// A field is declared as video.
+inline constexpr std::string_view kVideoFeature = "video";
 // The root refers to a metadata record. A release that lacks this feature would lose the reference at its
 // next commit.
 inline constexpr std::string_view kMetadataFeature = "metadata";

@@ -21,6 +21,7 @@ inline constexpr unsigned kIdBlockBits = 24;
 inline constexpr uint32_t kMaxSegmentRows = (1U << 20) - 1;
 inline constexpr size_t kMaxHoles = 128;           // per segment, since its entry lists them
 inline constexpr uint16_t kLongTime = UINT16_MAX;  // the two step counters stop here
+constexpr uint16_t count_up(uint16_t time) { return time == kLongTime ? time : time + 1; }
 inline constexpr double kRowTicksPerSecond = 100;
 
 struct RowHeader {

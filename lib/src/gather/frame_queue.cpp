@@ -100,7 +100,7 @@ void FrameQueue::finish(const ColumnSpec& column, StoredValue value, const Segme
 
 void FrameQueue::decode_resized(const ColumnSpec& column, const std::byte* refs, Output out) {
   const auto& shrunken = out.resized->shrunken;
-  const bool shrinks = shrunken && decoder_.is_all_jpeg(column, refs);
+  const bool shrinks = shrunken && decoder_.is_all_bands(column, refs);
   const ColumnSpec& decoded = shrinks ? shrunken->column : column;
   const Reducer& reducer = shrinks ? shrunken->reducer : out.resized->reducer;
   const size_t length = column.variable() ? load<FrameRef>(refs).bytes / column.bytes : 1;

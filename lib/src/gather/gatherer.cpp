@@ -98,9 +98,10 @@ void Gatherer::allocate(const Shape& lead, std::span<const size_t> columns, std:
       batch_column.values = arrays_.make(as_refs ? DType::uint8 : column.dtype(), std::move(shape));
     }
     if (column.field.optional) batch_column.present = arrays_.make(DType::boolean, lead);
-    // Resized pixels are new, so a JPEG field that they are added to must compress them.
-    if (column.reduced() || column.field.jpeg || resized != nullptr)
-      batch_column.losses = {*column.field.shape, column.field.jpeg && resized == nullptr};
+    // Resized pixels are new, so a lossy field that they are added to must compress them.
+    if (column.reduced() || is_lossy(column.field) || resized != nullptr)
+      batch_column.losses = {*column.field.shape, is_lossy(column.field) && resized == nullptr,
+                             column.field.video.has_value()};
     if (resized != nullptr) {
       resize_buffer_bytes_ =
           std::max(resize_buffer_bytes_, resized->reducer.scratch_bytes() + column.sampled_bytes() * longest);

@@ -9,7 +9,7 @@ namespace {
 // libjpeg-turbo has fast routines for these scales. A scale must divide both sides, or the picture would
 // shift.
 std::optional<ResizedColumn::Shrunken> shrunken(const ColumnSpec& column, const Shape& to, ImageAxes axes) {
-  if (!column.field.jpeg || column.variable()) return {};
+  if (!is_lossy(column.field) || column.variable()) return {};
   for (const int64_t shrink : {8, 4, 2}) {
     const auto allows = [&](size_t axis) {
       return column.shape[axis] % shrink == 0 && column.shape[axis] / shrink >= to[axis];

@@ -16,7 +16,7 @@ Field as_resized(Field field, const Resize& resize);
 // How one column is resized. A value is decoded into a thread's buffer, and reduced from there into the
 // batch.
 struct ResizedColumn {
-  // The column with its JPEG frames decoded at a smaller scale, which is quicker.
+  // The column with its lossy frames decoded at a smaller scale, which is quicker.
   struct Shrunken {
     ColumnSpec column;
     Reducer reducer;

@@ -42,6 +42,10 @@ void join_planes(const std::byte* const* in, std::byte* out, size_t pixels, size
 void add_bytes(std::byte* bytes, const std::byte* with, size_t size);
 void subtract_bytes(std::byte* bytes, const std::byte* with, size_t size);
 
+void compare_blocks(const std::byte* a, const std::byte* b, size_t rows, size_t row_bytes, size_t block_bytes,
+                    BlockError* errors);
+PlaneContrast compare_planes(const std::byte* a, const std::byte* b, size_t size, size_t width);
+
 std::byte* encode_plane(const Prediction& how, const std::byte* plane, std::byte* controls, std::byte* bits,
                         const std::byte* limit);
 const std::byte* decode_plane(const Prediction& how, const std::byte* controls, const std::byte* bits,

@@ -43,15 +43,21 @@ void Edit::erase(RecordKey key) {
   transaction_->erase(key);
 }
 
-void Edit::put_schema(ByteSpan sealed) {
+void Edit::put_schema(const SchemaRecord& rows) {
   root.schema_serial = new_serial();
-  put({Kind::schema, root.schema_serial}, sealed);
+  put({Kind::schema, root.schema_serial}, encode_record(rows));
+  if (rows.has_video()) note_feature(root.requirements, kVideoFeature);
+}
+
+void Edit::put_late_columns(const Schema& schema) {
+  root.live.changes.late_fields = schema.encode_late();
+  if (schema.has_video()) note_feature(root.requirements, kVideoFeature);
 }
 
 void Edit::change_schema(const Schema& stored, const Schema& wanted) {
-  if (const Bytes sealed = encode_record(wanted.of_rows()); sealed != encode_record(stored.of_rows()))
-    put_schema(sealed);
-  root.live.changes.late_fields = wanted.encode_late();
+  if (const SchemaRecord rows = wanted.of_rows(); encode_record(rows) != encode_record(stored.of_rows()))
+    put_schema(rows);
+  put_late_columns(wanted);
 }
 
 void Edit::put_metadata(const std::string& compact_json) {

@@ -23,7 +23,8 @@ class Edit {
   // Deletes a committed value at once. The garbage collector would keep it, since the root's ranges still
   // cover it.
   void erase(RecordKey key);
-  void put_schema(ByteSpan sealed);
+  void put_schema(const SchemaRecord& rows);
+  void put_late_columns(const Schema& schema);
   // Stores a new schema record if the rows' columns changed. Late columns, which were added after the first
   // step, go into the live version instead.
   void change_schema(const Schema& stored, const Schema& wanted);

@@ -15,7 +15,7 @@ SchemaRecord joint_schema(const Snapshot& target, const Snapshot& source) {
     return source.schema()->of_rows();
   }
   SchemaRecord schema = target.schema()->of_rows();
-  accept_fields(schema, target, source);
+  accept_fields(schema, StoreFields(target), StoreFields(source));
   return schema;
 }
 
@@ -36,8 +36,7 @@ void adopt_into(const Path& directory, Scanner& source) {
   CheckpointRecord record = *source.snapshot().committed().checkpoint;
   rewrite_checkpoint(edit, schema, source, {.id_offset = id_offset}, record);
   edit.put_checkpoint(record);
-  if (encode_record(schema) != encode_record(target.schema()->of_rows()))
-    edit.put_schema(encode_record(schema));
+  if (encode_record(schema) != encode_record(target.schema()->of_rows())) edit.put_schema(schema);
   if (edit.root.metadata_serial == 0 && source.snapshot().root().metadata_serial != 0)
     edit.put_metadata(read_metadata(source.snapshot()));
   edit.commit();

@@ -12,7 +12,7 @@ namespace {
 // Codecs that users need not tell apart have one name.
 std::vector<std::string> name_codecs(uint32_t codecs) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"raw", "lz4", "lz4", "patch", "picture", "picture", "jpeg", "jpeg", "bfloat16"});
+      {"raw", "lz4", "lz4", "patch", "picture", "picture", "jpeg", "jpeg", "bfloat16", "video", "video"});
   static_assert(kNames.size() == kCodecNames.size());
   std::vector<std::string> names;
   for (size_t codec = 0; codec < kNames.size(); ++codec) {

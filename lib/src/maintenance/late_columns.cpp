@@ -13,8 +13,7 @@ void LateColumns::set(const ColumnSpec& column, uint64_t seq, const std::byte* c
   overlay->set(seq, cell);
 }
 
-void LateColumns::add(uint64_t seq, uint32_t stream, std::span<const ColumnBytes> step,
-                      const StoredJpeg& stored_jpeg) {
+void LateColumns::add(uint64_t seq, uint32_t stream, std::span<const ColumnBytes> step) {
   for (const ColumnSpec& column : schema_.late_columns()) {
     const ColumnBytes& value = step[column.index];
     if (!value.present) continue;
@@ -27,11 +26,7 @@ void LateColumns::add(uint64_t seq, uint32_t stream, std::span<const ColumnBytes
       packs.emplace(edit_, column.index, [this, &column](uint64_t step_seq, const BlobCell& cell) {
         set(column, step_seq, bytes_of(cell).data());
       });
-    // The blob encoder passes its own copy of the column, but `stored_jpeg` needs the schema's.
-    const StoredJpeg of_column = [&](const ColumnSpec&, size_t plane, const auto& take) {
-      return stored_jpeg(column, plane, take);
-    };
-    const ByteSpan blob = blobs_.encode(column, value, of_column);
+    const ByteSpan blob = blobs_.encode(column, value);
     packs->add({.stream = stream, .seq = seq, .blob_checksum = blob_checksum(blob)}, blob);
   }
 }

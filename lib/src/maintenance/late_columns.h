@@ -13,7 +13,7 @@ class LateColumns {
   LateColumns(Edit& edit, const Schema& schema)
       : edit_(edit), schema_(schema), columns_(schema.late_columns().size()) {}
 
-  void add(uint64_t seq, uint32_t stream, std::span<const ColumnBytes> step, const StoredJpeg& stored_jpeg);
+  void add(uint64_t seq, uint32_t stream, std::span<const ColumnBytes> step);
   void finish();
 
  private:

@@ -4,7 +4,9 @@
 #include "api/opening.h"
 #include "base/random.h"
 #include "maintenance/new_file.h"
+#include "maintenance/redeclare.h"
 #include "maintenance/same_fields.h"
+#include "schema/infer.h"
 #include "schema/metadata.h"
 
 namespace replaydb {
@@ -12,26 +14,37 @@ namespace {
 
 // The first source with fields gives the layout, and the first source with priorities gives the priority
 // settings.
-std::pair<Root, SchemaRef> plan_merge(const std::vector<Path>& sources, CommonMetadata& metadata) {
+std::pair<Root, SchemaRef> plan_merge(const std::vector<Path>& sources, std::span<const Field> declared,
+                                      CommonMetadata& metadata) {
   Root root;
   SchemaRecord schema;
   std::vector<ColumnSpec> late;
-  std::optional<Snapshot> first;
+  std::optional<StoreFields> first;
   for (const Path& source : sources) {
     with_store(source, [&](const Path& directory) {
-      Snapshot stored = newest_snapshot(directory);
+      Scanner scanner(directory);
+      const Snapshot& stored = scanner.snapshot();
       root.live.added += stored.size();
       root.live.largest_priority = std::max(root.live.largest_priority, stored.version().largest_priority);
       accept_priorities(root, stored);
       metadata.add(read_metadata(stored));
       if (!stored.schema()->complete()) return;
-      if (!first) schema = stored.schema()->of_rows();
-      accept_fields(schema, first ? *first : stored, stored);
-      accept_late_fields(late, schema, stored);
-      if (!first) first = std::move(stored);
+      StoreFields fields(stored);
+      fields.schema = redeclare(scanner, declared, first ? first->schema.get() : nullptr);
+      if (!first) {
+        first = fields;
+        schema = fields.schema->of_rows();
+      }
+      accept_fields(schema, *first, fields);
+      accept_late_fields(late, schema, fields);
     });
   }
-  return {root, std::make_shared<const Schema>(schema, late)};
+  if (!first)
+    std::ranges::transform(declared, std::back_inserter(schema.declared),
+                           [](const Field& field) { return FieldRecord{field}; });
+  auto merged = std::make_shared<const Schema>(schema, late);
+  check_declarations(*merged, declared, "merge changes only video, jpeg, resize, dtype and role");
+  return {root, std::move(merged)};
 }
 
 }  // namespace
@@ -45,8 +58,9 @@ MergeResult merge(const std::vector<Path>& sources, const Path& destination, con
       fail<ExistsError>("there is a store at {} already; choose a new directory", quote(target.native()));
   };
   refuse_store();
+  std::ranges::for_each(options.fields, check_declaration);
   CommonMetadata metadata;
-  const auto plan = plan_merge(sources, metadata);
+  const auto plan = plan_merge(sources, options.fields, metadata);
   Root root = plan.first;
   const uint64_t total = root.live.added;
   root.store_id = Random::entropy();
@@ -57,7 +71,7 @@ MergeResult merge(const std::vector<Path>& sources, const Path& destination, con
   refuse_store();
   NewFile file(target, root);
   Edit& edit = file.edit;
-  edit.put_schema(encode_record(plan.second->of_rows()));
+  edit.put_schema(plan.second->of_rows());
   edit.put_metadata(metadata.json());
   Rewriter rewriter(edit, plan.second);
   for (const Path& source : sources) {

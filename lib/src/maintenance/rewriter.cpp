@@ -16,11 +16,17 @@ bool may_continue(Rows& rows, const RowRef& place, const RowHeader& header) {
   }
 }
 
+bool have_same_end_flags(const Schema& a, const Schema& b) {
+  return a.ends.size() == b.ends.size() && std::ranges::all_of(a.ends, [&](size_t index) {
+           return std::ranges::count(b.ends, b.find(a.columns[index].name())) == 1;
+         });
+}
+
 }  // namespace
 
 Rewriter::Rewriter(Edit& edit, std::shared_ptr<const Schema> schema)
     : edit_(edit), schema_(std::move(schema)) {
-  edit.root.live.changes.late_fields = schema_->encode_late();
+  edit.put_late_columns(*schema_);
   encoder_.use_schema(*schema_);
 }
 
@@ -54,16 +60,30 @@ void Rewriter::write_segment() {
   edit_.spill();
 }
 
+// A cut that no flag of the source made stays, since a reset or end_episode() made it.
+void Rewriter::apply_end_flags(std::span<const ColumnBytes> step, RowHeader& header, Chain& chain) {
+  const bool is_open = chain.last.is_last == 0 && (header.is_first == 0 || chain.had_ended);
+  const bool continues = encoder_.continues_episode(step, chain.frames, is_open, chain.successors);
+  if (chain.kept) {
+    header.is_first = (chain.had_ended ? continues : is_open) ? 0 : 1;
+    header.time_in_episode = header.is_first ? 0 : count_up(chain.last.time_in_episode);
+  }
+  chain.had_ended = header.is_last != 0;
+  header.is_last = encoder_.ends_episode() ? 1 : 0;
+  chain.last = header;
+}
+
 void Rewriter::append(std::span<const ColumnBytes> step, RowHeader header, std::optional<float> mass,
-                      Chain& chain, const StoredJpeg& stored_jpeg) {
-  const uint64_t needs_from = encoder_.encode(step, chain.frames, stored_jpeg);
+                      Chain& chain) {
+  const uint64_t needs_from = encoder_.encode(step, chain.frames);
+  if (has_new_end_flags_) apply_end_flags(step, header, chain);
   // Only the other chains count here, so a lone chain shares frames however large they are.
   if (encoder_.memory_bytes() - chain.frames.bytes() > kFrameMemoryLimit) encoder_.forget(chain.frames);
   if (!chain.kept) header.previous = kNoId;
   save(encoder_.row().data(), header);
   WriteBuffer& write_buffer = open_buffer();
   const uint64_t seq = edit_.root.live.end_seq + write_buffer.fill().rows;
-  if (seq >= first_kept_seq_) late_.add(seq, header.stream, step, stored_jpeg);
+  if (seq >= first_kept_seq_) late_.add(seq, header.stream, step);
   write_buffer.append_row(encoder_.row(), needs_from, mass);
   count_variable_bytes(*schema_, encoder_.row().data(), write_buffer);
 }
@@ -71,44 +91,58 @@ void Rewriter::append(std::span<const ColumnBytes> step, RowHeader header, std::
 void Rewriter::add(Scanner& source, const Options& options) {
   std::unordered_map<uint64_t, Chain> chains;  // unfinished chains, by the id of their last step so far
   std::vector<ColumnBytes> step(schema_->columns.size());
-  std::vector<int64_t> source_column;
-  source_column.reserve(step.size());
-  for (const ColumnSpec& column : schema_->columns)
-    source_column.push_back(source.snapshot().schema()->find(column.name()));
+  std::vector<ColumnCopier> copiers = column_copiers(*source.snapshot().schema(), *schema_);
+  Transcoder transcoder(source.cache(), source.snapshot(), *schema_);
+  has_new_end_flags_ = !have_same_end_flags(*source.snapshot().schema(), *schema_);
   const MassTree* masses = source.snapshot().root().priorities ? &source.masses() : nullptr;
   encoder_.reset_memory_bytes();
   segment_bytes_ = options.segment_bytes;
   first_kept_seq_ = options.first_kept_seq;
-  source.each_step(options.progress, [&](const RowRef& place) {
-    std::span<const ColumnBytes> stored;
+  std::vector<RowRef> window;
+  const auto copy_step = [&](size_t index) {
+    const RowRef& place = window[index];
+    RowHeader header{};
     try {
-      stored = source.read_step(place);
+      header = source.reader().start(place);
+      for (size_t i = 0; i < step.size(); ++i) {
+        const EncodedFrames* frames = transcoder.find(index, i);
+        step[i] = frames != nullptr ? ColumnBytes{.present = true, .frames = frames}
+                                    : copiers[i].read(source.reader());
+      }
     } catch (const CorruptError&) {
       if (options.skip_damaged) return;
       throw;
     }
-    RowHeader header = source.last_header();
     const uint64_t id = header.id;
     const bool continues = may_continue(source.rows(), place, header);
     auto previous = chains.extract(header.previous);
     const bool keep = !options.keep || options.keep(place, header);
     Chain& chain = chains[id] = previous ? std::move(previous.mapped()) : Chain();
     if (keep) {
-      for (size_t i = 0; i < step.size(); ++i)
-        step[i] = source_column[i] >= 0 ? stored[source_column[i]] : ColumnBytes();
       header.id += options.id_offset;
       header.previous += options.id_offset;
-      append(step, header, masses != nullptr ? std::optional(masses->at(place.seq())) : std::nullopt, chain,
-             [&](const ColumnSpec& column, size_t plane, const auto& take) {
-               return source.copy_jpeg(
-                   place, source.snapshot().schema()->columns[source_column[column.index]], plane, take);
-             });
+      append(step, header, masses != nullptr ? std::optional(masses->at(place.seq())) : std::nullopt, chain);
     }
     chain.kept = keep;
     if (continues) return;
     encoder_.forget(chain.frames);
     chains.erase(id);
+  };
+  const auto copy_window = [&] {
+    transcoder.encode(window);
+    for (size_t index = 0; index < window.size(); ++index) copy_step(index);
+    window.clear();
+  };
+  // The scan runs ahead by a window, whose steps are not done yet.
+  const auto progress = [&](uint64_t done, uint64_t total) {
+    if (options.progress) options.progress(done - window.size(), total);
+  };
+  source.each_step(progress, [&](const RowRef& place) {
+    window.push_back(place);
+    if (window.size() >= transcoder.window_steps()) copy_window();
   });
+  copy_window();
+  progress(source.snapshot().size(), source.snapshot().size());
   if (write_buffer_) write_segment();
 }
 
@@ -126,7 +160,7 @@ void rewrite_checkpoint(Edit& edit, const SchemaRecord& rows, Scanner& source,
                         const Rewriter::Options& options, CheckpointRecord& record) {
   Version live = std::exchange(edit.root.live, without_steps(record.version));
   std::vector<ColumnSpec> late;
-  accept_late_fields(late, rows, source.snapshot());
+  accept_late_fields(late, rows, StoreFields(source.snapshot()));
   Rewriter rewriter(edit, std::make_shared<const Schema>(rows, late));
   rewriter.add(source, options);
   rewriter.finish();

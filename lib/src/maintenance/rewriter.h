@@ -5,14 +5,15 @@
 #include "codec/step_encoder.h"
 #include "maintenance/late_columns.h"
 #include "maintenance/scanner.h"
+#include "maintenance/transcoder.h"
 #include "write/live_segments.h"
 #include "write/segment_builder.h"
 
 namespace replaydb {
 
 // Encodes stored steps again as the live version of an Edit, keeping their ids, streams, times and masses.
-// Updated values go into the new rows, except those of late columns. It owns the segment being built. Only
-// the thread that has the Edit may call it.
+// Values are converted where the schemas differ. Updated values go into the new rows, except those of late
+// columns. It owns the segment being built. Only the thread that has the Edit may call it.
 class Rewriter : private HeapSink {
  public:
   Rewriter(Edit& edit, std::shared_ptr<const Schema> schema);
@@ -39,12 +40,16 @@ class Rewriter : private HeapSink {
   struct Chain {
     FrameMemory frames;
     bool kept = false;  // whether the latest step was copied
+    // These are kept only if the end flags change. The latest step's header is as it was written.
+    RowHeader last{};
+    bool had_ended = false;  // by the source's end flags
+    std::vector<uint64_t> successors;
   };
 
   [[nodiscard]] uint64_t next_address() const override { return edit_.root.next_address; }
   void append_tile(ByteSpan tile, size_t column) override;
-  void append(std::span<const ColumnBytes> step, RowHeader header, std::optional<float> mass, Chain& chain,
-              const StoredJpeg& stored_jpeg);
+  void append(std::span<const ColumnBytes> step, RowHeader header, std::optional<float> mass, Chain& chain);
+  void apply_end_flags(std::span<const ColumnBytes> step, RowHeader& header, Chain& chain);
   WriteBuffer& open_buffer();
   void write_segment();
 
@@ -56,6 +61,7 @@ class Rewriter : private HeapSink {
   LiveSegments segments_;
   uint64_t segment_bytes_ = 0;
   uint64_t first_kept_seq_ = 0;
+  bool has_new_end_flags_ = false;
   uint64_t first_serial_ = 0;
   StepEncoder encoder_{*this, kFrameMemoryLimit};
   SegmentImage image_;

@@ -18,8 +18,7 @@ Scanner::Scanner(const Path& directory, const std::optional<std::string>& checkp
 
 void Scanner::use_newest() {
   snapshot_.emplace(loader_.state());
-  rows_.use(&snapshot());
-  tiles_.forget_snapshot();
+  reader_.use(snapshot());
 }
 
 bool Scanner::refresh() {
@@ -33,40 +32,10 @@ const MassTree& Scanner::masses() {
   return masses_.tree(snapshot());
 }
 
-std::span<const ColumnBytes> Scanner::read_step(const RowRef& place) {
-  const Schema& schema = *snapshot().schema();
-  const std::byte* stored = rows_.fetch(place);
-  row_.assign(stored, stored + schema.row_bytes);
-  frames_.resize(schema.columns.size());
-  columns_.assign(schema.columns.size(), {});
-  decoder_.forget_outputs();
-  for (const ColumnSpec& column : schema.columns) {
-    const auto [value, blob] = rows_.value(column, place, row_.data());
-    if (value == nullptr) continue;
-    Bytes& frame = frames_[column.index];
-    if (!column.framed()) {
-      // An updated value is copied, since reading the next update may overwrite its bytes.
-      if (snapshot().is_updated(column)) frame.assign(value, value + column.bytes);
-      columns_[column.index] = {
-          snapshot().is_updated(column) ? ByteSpan(frame) : ByteSpan(value, column.bytes), true};
-      continue;
-    }
-    const size_t bytes = column.variable() ? load<FrameRef>(value).bytes : column.bytes;
-    if (bytes > kMaxStepBytes) fail_check(*place.segment, "a length is damaged");
-    frame.resize(bytes);
-    const std::byte* refs = value;
-    tiles_.read_frames(place.segment, blob, [&] { decoder_.decode(column, refs, true, frame.data()); });
-    columns_[column.index] = {frame, true};
-  }
-  return columns_;
-}
-
-Levels Scanner::copy_jpeg(const RowRef& place, const ColumnSpec& column, size_t plane,
-                          const std::function<void(const Tile&)>& take) {
-  const auto [refs, blob] = rows_.value(column, place, row_.data());
-  const FrameRef ref = FrameRef::at(refs, plane);
-  tiles_.read_frames(place.segment, blob, [&] { decoder_.tiles().each_tile(ref, take); });
-  return ref.levels();
+RowHeader Scanner::check_step(const RowRef& place) {
+  const RowHeader header = reader_.start(place);
+  for (const ColumnSpec& column : snapshot().schema()->columns) reader_.decoded(column);
+  return header;
 }
 
 void Scanner::prepare(const Segment& segment, Section last_read) {

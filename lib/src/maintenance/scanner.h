@@ -1,14 +1,11 @@
 #pragma once
 
-#include "codec/frame_decoder.h"
-#include "gather/rows.h"
-#include "gather/stored_tiles.h"
 #include "lmdb/audit.h"
 #include "lmdb/directory.h"
 #include "maintenance/sole_access.h"
+#include "maintenance/step_reader.h"
 #include "priority/step_masses.h"
 #include "replaydb/maintenance.h"
-#include "schema/input.h"
 #include "snapshot/state_loader.h"
 
 namespace replaydb {
@@ -19,7 +16,7 @@ inline Snapshot newest_snapshot(const Path& directory) {
 }
 
 // Reads one version of a store step by step, from LMDB alone and in a small fixed amount of memory. It owns
-// its snapshot, cache and decoder. While the store has a writer, a call may throw ValueCheckError or
+// its snapshot, cache and reader. While the store has a writer, a call may throw ValueCheckError or
 // StaleSnapshot. One thread at a time may call it.
 class Scanner {
  public:
@@ -30,18 +27,15 @@ class Scanner {
 
   [[nodiscard]] Cache& cache() const { return *cache_; }
   [[nodiscard]] const Snapshot& snapshot() const { return *snapshot_; }
-  [[nodiscard]] Rows& rows() { return rows_; }
+  [[nodiscard]] Rows& rows() { return reader_.rows(); }
+  [[nodiscard]] StepReader& reader() { return reader_; }
   [[nodiscard]] const MassTree& masses();
   // Moves to the newest snapshot, and returns whether there was a newer one. If so, every row and segment
   // that was found in the old snapshot is invalid.
   bool refresh();
 
-  // Returns the step's columns as they are stored. They are valid until the next call.
-  std::span<const ColumnBytes> read_step(const RowRef& place);
-  // Acts as the StoredJpeg of the step that was read last, which must be at `place`.
-  Levels copy_jpeg(const RowRef& place, const ColumnSpec& column, size_t plane,
-                   const std::function<void(const Tile&)>& take);
-  [[nodiscard]] RowHeader last_header() const { return load<RowHeader>(row_.data()); }
+  // Decodes the whole step, and returns its header. Throws CorruptError if the step is damaged.
+  RowHeader check_step(const RowRef& place);
   // Empties the cache for a segment that is about to be read up to the section `last_read`, and asks the
   // kernel to read those bytes ahead.
   void prepare(const Segment& segment, Section last_read);
@@ -58,13 +52,8 @@ class Scanner {
   const std::shared_ptr<Cache> cache_ = Cache::make();
   StateLoader loader_;
   std::optional<Snapshot> snapshot_;
-  Rows rows_{*cache_};
-  StoredTiles tiles_{rows_};
-  FrameDecoder decoder_{tiles_};
+  StepReader reader_{*cache_};
   StepMasses masses_{{}, 8 * kMiB};
-  Bytes row_;
-  std::vector<Bytes> frames_;
-  std::vector<ColumnBytes> columns_;
 };
 
 [[noreturn]] void fail_changed_while_reading(const Path& directory);

@@ -80,7 +80,7 @@ struct SentArray {
 
 struct SentColumn {
   struct SentLosses : Losses {
-    void fields(auto& io) { io(shape_as_added, jpeg); }
+    void fields(auto& io) { io(shape_as_added, jpeg, video); }
   };
 
   std::string name;

@@ -186,10 +186,10 @@ class Verifier {
       const auto id = unless_damaged([&] { return static_cast<uint64_t>(scanner.rows().header(place).id); });
       const auto is_live = [&] {
         const RowRef twin = live.rows().find_live(*id);
-        return twin && !live.read_step(twin).empty();
+        return twin && live.check_step(twin).id == *id;
       };
       found =
-          id && unless_damaged(is_live) != true && unless_damaged([&] { return scanner.read_step(place); });
+          id && unless_damaged(is_live) != true && unless_damaged([&] { return scanner.check_step(place); });
     });
     return found;
   }
@@ -282,7 +282,7 @@ class Verifier {
          seq < end && segment != nullptr; ++seq) {
       if (scanner.snapshot().dropped().contains(seq)) continue;
       const bool sound =
-          check(seq, [&] { scanner.read_step({segment, static_cast<uint32_t>(seq - segment->first_seq)}); });
+          check(seq, [&] { scanner.check_step({segment, static_cast<uint32_t>(seq - segment->first_seq)}); });
       ++(sound ? counts.first : counts.second);
     }
     for (const Directory directory : {Directory::continuations, Directory::ids, Directory::ends}) {

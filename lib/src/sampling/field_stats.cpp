@@ -15,20 +15,6 @@ constexpr uint64_t kBytesPerRead = 4 * kMiB;
 
 bool holds_reals(const Field& field) { return !is_text(field) && !is_complex(*field.dtype); }
 
-// Returns the picture's axes if the field seems to hold pictures. Other dtypes than uint8 need longer sides,
-// since floats of two or three axes are as likely to be chunks of actions or tables of agents.
-std::optional<ImageAxes> picture_axes(const Field& field, const Shape& shape) {
-  if (shape.size() < 2) return {};
-  const ImageAxes axes = find_image_axes(shape);
-  const int64_t side = std::min(shape[axes.height], shape[axes.height + 1]);
-  const int64_t channels = axes.channels ? shape[*axes.channels] : 0;
-  const int64_t least_bytes_side = axes.channels ? 4 : 16;
-  const int64_t least_other_side = axes.channels && channels <= 4 ? 16 : 64;
-  const bool fits =
-      channels <= 32 && side >= (field.dtype == DType::uint8 ? least_bytes_side : least_other_side);
-  return fits || field.jpeg || field.grayscale || field.resize ? std::optional(axes) : std::nullopt;
-}
-
 // The moments of some values of one element or channel. The sums are of differences from an origin near the
 // values, which limits their rounding errors.
 struct Moments {

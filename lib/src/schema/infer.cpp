@@ -60,7 +60,7 @@ ColumnSpec declared_column(std::span<const Field> declared, std::string_view nam
     if (match->dtype) field.dtype = match->dtype;
     if (match->store_as) field.store_as = match->store_as;
     if (match->resize) field.resize = match->resize;
-    if (match->jpeg) field.jpeg = match->jpeg;
+    if (is_lossy(*match)) std::tie(field.jpeg, field.video) = std::tie(match->jpeg, match->video);
     field.optional |= match->optional;
     field.grayscale |= match->grayscale;
     field.inexact |= match->inexact;
@@ -196,8 +196,17 @@ void check_late_size(const Field& field) {
                     quote(plain_name(field.name)), format_size(kMaxUpdateBytes), format_size(bytes));
 }
 
-void check_same(const Field& stored, const Field& wanted,
-                const char* remedy = "leave it out, or use a new directory") {
+// An integer may still not fit, which the conversion of each value finds.
+bool is_wider_or_same(DType to, DType from) {
+  if (to == DType::text || from == DType::text) return to == from;
+  const auto kind = [](DType dtype) {
+    return is_complex(dtype) ? 3 : is_float(dtype) ? 2 : dtype == DType::boolean ? 0 : 1;
+  };
+  const auto part_bytes = [](DType dtype) { return dtype_size(dtype) / (is_complex(dtype) ? 2 : 1); };
+  return kind(to) >= kind(from) && part_bytes(to) >= part_bytes(from);
+}
+
+void check_same(const Field& stored, const Field& wanted, const char* remedy) {
   const auto differs = [&](std::string_view what, const std::string& has, const std::string& got) {
     if (has == got) return;
     fail<SchemaError>("field {} is stored with {} {}, not {}; {}", quote(plain_name(stored.name)), what, has,
@@ -207,6 +216,7 @@ void check_same(const Field& stored, const Field& wanted,
     return std::string(value ? dtype_name(*value) : "None");
   };
   const auto sides = [](const Field& field) { return field.resize ? format_shape(*field.resize) : "None"; };
+  const auto quality = [](std::optional<int> value) { return value ? std::to_string(*value) : "None"; };
   const auto flag = [](bool value) { return std::string(value ? "True" : "False"); };
   const auto role = [](Role value) { return std::string(value == Role::none ? "None" : role_name(value)); };
   if (wanted.shape && stored.shape)
@@ -217,8 +227,8 @@ void check_same(const Field& stored, const Field& wanted,
   if (wanted.inexact) differs("inexact", flag(stored.inexact), flag(wanted.inexact));
   if (wanted.store_as) differs("store_as", dtype(stored.store_as), dtype(wanted.store_as));
   if (wanted.resize) differs("resize", sides(stored), sides(wanted));
-  if (wanted.jpeg)
-    differs("jpeg", stored.jpeg ? std::to_string(*stored.jpeg) : "None", std::to_string(*wanted.jpeg));
+  if (wanted.jpeg) differs("jpeg", quality(stored.jpeg), quality(wanted.jpeg));
+  if (wanted.video) differs("video", quality(stored.video), quality(wanted.video));
   if (wanted.grayscale) differs("grayscale", flag(stored.grayscale), flag(wanted.grayscale));
   if (wanted.optional) differs("optional", flag(stored.optional), flag(wanted.optional));
   if (wanted.next_of)
@@ -281,10 +291,10 @@ Schema infer_schema(std::span<const Field> declared, std::span<const Value> valu
   return schema;
 }
 
-void check_declarations(const Schema& stored, std::span<const Field> declared) {
+void check_declarations(const Schema& stored, std::span<const Field> declared, const char* remedy) {
   for (const Field& field : declared) {
     const auto earlier = std::ranges::find(stored.declared, field.name, &Field::name);
-    if (earlier != stored.declared.end()) check_same(*earlier, field);
+    if (earlier != stored.declared.end()) check_same(*earlier, field, remedy);
     const auto is_declared = [&](const ColumnSpec& column) { return declares(field, column.field); };
     if (stored.complete() && std::ranges::none_of(stored.columns, is_declared)) {
       fail<SchemaError>("the store has no field {}; it has {}", quote(field.name), stored.list_names());
@@ -293,8 +303,27 @@ void check_declarations(const Schema& stored, std::span<const Field> declared) {
   if (declared.empty()) return;
   for (const ColumnSpec& column : stored.columns) {
     if (column.late && std::ranges::count(declared, column.name(), &Field::name) == 0) continue;
-    check_same(column.field, declaration_of(declared, column.name()));
+    check_same(column.field, declaration_of(declared, column.name()), remedy);
   }
+}
+
+ColumnSpec with_declarations(ColumnSpec column, std::span<const Field> declared) {
+  Field& field = column.field;
+  std::vector<Field> with_twin(declared.begin(), declared.end());
+  with_twin.push_back({.name = field.name, .next_of = field.next_of});
+  const ColumnSpec declaration = declared_column(with_twin, field.name, Role::none);
+  const Field& wanted = declaration.field;
+  if (wanted.dtype && !is_wider_or_same(*wanted.dtype, column.dtype())) {
+    fail<SchemaError>("field {} is stored as {}, and {} is not wider; choose a wider dtype, or leave it out",
+                      quote(plain_name(field.name)), dtype_name(column.dtype()), dtype_name(*wanted.dtype));
+  }
+  if (wanted.dtype) field.dtype = wanted.dtype;
+  if (wanted.resize) field.resize = wanted.resize;
+  if (is_lossy(wanted))
+    std::tie(field.jpeg, field.video, field.store_as) = std::tie(wanted.jpeg, wanted.video, wanted.store_as);
+  if (wanted.role != Role::none)
+    std::tie(field.role, column.agent) = std::tie(wanted.role, declaration.agent);
+  return column;
 }
 
 Field declaration_of(std::span<const Field> declared, std::string_view name) {

@@ -16,7 +16,12 @@ Schema infer_schema(std::span<const Field> declared, std::span<const Value> valu
 std::unique_ptr<Schema> with_field(const Schema& stored, const Field& field);
 
 // Throws SchemaError naming the first declaration that the stored schema contradicts.
-void check_declarations(const Schema& stored, std::span<const Field> declared);
+void check_declarations(const Schema& stored, std::span<const Field> declared,
+                        const char* remedy = "leave it out, or use a new directory");
+
+// Returns the column with the video, jpeg, resize, dtype and role that are declared for it. Its layout may no
+// longer suit it. Throws SchemaError for a narrower dtype.
+ColumnSpec with_declarations(ColumnSpec column, std::span<const Field> declared);
 
 // Returns the stored declarations, followed by `more`.
 std::vector<Field> all_declarations(const Schema& stored, std::span<const Field> more);

@@ -35,7 +35,7 @@ void gather(const std::byte* in, std::byte*& out, std::span<const int64_t> shape
 }
 
 std::string advice_on_length(const ColumnSpec& column) {
-  if (column.variable() || has_meaning(column.field) || column.field.jpeg) return "";
+  if (column.variable() || has_meaning(column.field) || is_lossy(column.field)) return "";
   return "; if its length varies, use a new directory with " + as_variable(column.field);
 }
 
@@ -55,7 +55,7 @@ std::string advice_on_length(const ColumnSpec& column) {
                              : "give it as dict(enumerate(value)) in a new directory");
 }
 
-bool needs_levels(const ColumnSpec& column) { return column.field.jpeg && is_float(column.dtype()); }
+bool needs_levels(const ColumnSpec& column) { return is_lossy(column.field) && is_float(column.dtype()); }
 
 bool takes_any_numbers(const ColumnSpec& column, const Value& value) {
   return value.dtype == column.dtype() && column.stored_dtype == column.dtype() && !needs_levels(column);
@@ -77,9 +77,9 @@ Levels levels_or_fail(const ColumnSpec& column, ByteSpan floats, Bytes& scratch)
   const Levels levels = narrow_to_levels(floats, dtype_size(column.dtype()), scratch);
   if (levels != Levels::none) return levels;
   fail<SchemaError>(
-      "field {} has jpeg, so its floats must all be k, all k / 255 or all k * (1 / 255), for whole k to 255; "
-      "round them to those, or leave jpeg out",
-      label(column.name()));
+      "field {0} has {1}, so its floats must all be k, all k / 255 or all k * (1 / 255), for whole k to 255; "
+      "round them to those, or leave {1} out",
+      label(column.name()), loss_name(column.field));
 }
 
 void round_to_levels(Levels levels, size_t item, Bytes& floats, Bytes& scratch) {
@@ -231,7 +231,8 @@ void StepConverter::run(size_t step, bool checking) {
         fail<SchemaError>("step {} lacks field {}, which is not optional", step, label(column.name()));
       continue;
     }
-    converted_[i].was_jpeg = value->losses != nullptr && value->losses->jpeg;
+    converted_[i].was_lossy = value->losses != nullptr && value->losses->jpeg;
+    converted_[i].was_video = value->losses != nullptr && value->losses->video;
     const size_t first_axis = several_ ? 1 : 0;
     const int64_t full = value->shape.size() > first_axis ? value->shape[first_axis] : 1;
     const int64_t length = value->lengths != nullptr ? value->lengths[step] : full;

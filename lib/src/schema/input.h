@@ -7,11 +7,15 @@
 
 namespace replaydb {
 
+struct EncodedFrames;
+
 // One column of one step, in its stored dtype and shape.
 struct ColumnBytes {
   ByteSpan bytes;
   bool present = false;
-  bool was_jpeg = false;  // it was decoded from JPEG, so a JPEG field must store it without loss
+  bool was_lossy = false;  // it was decoded from JPEG or video, so a lossy field must store it without loss
+  bool was_video = false;
+  const EncodedFrames* frames = nullptr;  // stands in for the bytes; see codec/frame_encoder.h
 };
 
 // Returns the first `length` entries of a step's value in C order. It copies to `scratch` only if it must.

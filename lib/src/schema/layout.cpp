@@ -112,7 +112,7 @@ void choose_layout(ColumnSpec& column, const FirstStep& step) {
     column.planes = 1;
     return;
   }
-  if (field.jpeg) return choose_jpeg_layout(column, shape, step.pair_of(field), step.several);
+  if (is_lossy(field)) return choose_jpeg_layout(column, shape, step.pair_of(field), step.several);
   if (bytes < kSmallestFramedBytes || has_meaning(field)) return;
   column.layout = Layout::stacked;
   column.planes = 1;
@@ -164,7 +164,7 @@ PlaneShape plane_shape(const ColumnSpec& column) {
   if (plane.channels_first || (axis > height && !interleaved)) plane.channels = channels;
   if (items % (pixels * plane.channels) != 0) return {};
   const bool is_a_channel = axis > height ? interleaved : items == pixels;
-  const bool has_alpha = interleaved && channels == 4 && !column.field.jpeg;
+  const bool has_alpha = interleaved && channels == 4 && !is_lossy(column.field);
   plane.in_threes =
       is_a_channel && (channels % 3 == 0 || has_alpha) && !column.grey && !column.field.grayscale;
   return plane;
@@ -174,12 +174,13 @@ bool has_jpeg_layout(const ColumnSpec& column) {
   return jpeg_layout(column.shape, column.grey) == std::pair(column.layout, size_t{column.planes});
 }
 
-void check_jpeg(const Field& field) {
+void check_lossy(const Field& field) {
   const auto refuse = [&](const std::string& reason) {
-    fail<SchemaError>("field {}: jpeg {}", quote(plain_name(field.name)), reason);
+    fail<SchemaError>("field {}: {} {}", quote(plain_name(field.name)), loss_name(field), reason);
   };
-  if (*field.jpeg < 1 || *field.jpeg > 100)
-    refuse(fmt::format("takes a quality from 1 to 100, got {}", *field.jpeg));
+  if (field.jpeg && field.video) refuse("does not go with jpeg; choose one of them");
+  if (const int quality = field.video ? *field.video : *field.jpeg; quality < 1 || quality > 100)
+    refuse(fmt::format("takes a quality from 1 to 100, got {}", quality));
   if (field.store_as) refuse("stores 8 bits of each value already; leave store_as out");
   if (has_meaning(field)) refuse("is for pictures, not for a reward or an end flag");
   if (field.dtype && *field.dtype != DType::uint8 && !is_float(*field.dtype)) {

@@ -14,7 +14,7 @@ void choose_layouts(std::span<ColumnSpec> columns, std::span<const Value> values
 PlaneShape plane_shape(const ColumnSpec& column);
 bool has_jpeg_layout(const ColumnSpec& column);
 
-// Throws SchemaError if what the field declares so far rules out JPEG.
-void check_jpeg(const Field& field);
+// Throws SchemaError if what the field declares so far rules out its `jpeg` or `video`.
+void check_lossy(const Field& field);
 
 }  // namespace replaydb

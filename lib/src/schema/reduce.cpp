@@ -59,6 +59,18 @@ ImageAxes image_axes_of(const Field& field) {
   return find_image_axes(shape);
 }
 
+std::optional<ImageAxes> picture_axes(const Field& field, const Shape& shape) {
+  if (shape.size() < 2) return {};
+  const ImageAxes axes = find_image_axes(shape);
+  const int64_t side = std::min(shape[axes.height], shape[axes.height + 1]);
+  const int64_t channels = axes.channels ? shape[*axes.channels] : 0;
+  const int64_t least_bytes_side = axes.channels ? 4 : 16;
+  const int64_t least_other_side = axes.channels && channels <= 4 ? 16 : 64;
+  const bool fits =
+      channels <= 32 && side >= (field.dtype == DType::uint8 ? least_bytes_side : least_other_side);
+  return fits || is_lossy(field) || field.grayscale || field.resize ? std::optional(axes) : std::nullopt;
+}
+
 Shape sampled_shape(const Field& field) {
   if (is_text(field)) return {1};
   Shape shape = *field.shape;

@@ -20,7 +20,14 @@ ImageAxes find_image_axes(const Shape& shape);
 // Goes by the field's shape as it is added, since a reduced image may be too small to tell its axes apart.
 ImageAxes image_axes_of(const Field& field);
 
+// Returns the picture's axes if the field seems to hold pictures. Other dtypes than uint8 need longer sides,
+// since floats of two or three axes are as likely to be chunks of actions or tables of agents.
+std::optional<ImageAxes> picture_axes(const Field& field, const Shape& shape);
+
 inline bool is_text(const Field& field) { return field.dtype == DType::text; }
+// Whether the field's pictures go through a lossy codec, and the option that says so.
+inline bool is_lossy(const Field& field) { return field.jpeg || field.video; }
+inline std::string_view loss_name(const Field& field) { return field.video ? "video" : "jpeg"; }
 inline bool is_variable(const Field& field) {
   return is_text(field) || (field.shape && !field.shape->empty() && field.shape->front() == kVariable);
 }

@@ -41,7 +41,7 @@ void derive_sizes(ColumnSpec& column) {
   const size_t most_planes = variable ? 1 : column.layout == Layout::stacked ? kMaxStackedPlanes : kMaxPlanes;
   const bool splits = column.planes >= 1 && column.planes <= most_planes && column.items > 0 &&
                       column.items % column.planes == 0 && !has_meaning(field);
-  const bool lays_out = field.jpeg ? has_jpeg_layout(column) : in_row ? column.planes == 0 : splits;
+  const bool lays_out = is_lossy(field) ? has_jpeg_layout(column) : in_row ? column.planes == 0 : splits;
   if (column.layout > Layout::variable || variable != column.variable() || !lays_out)
     fail<SchemaError>("field {}: shape {} cannot be stored", quote(field.name), format_shape(*field.shape));
   column.picture = plane_shape(column);
@@ -68,8 +68,8 @@ void check_declaration(const Field& field) {
   };
   if ((field.dtype && !is_known(*field.dtype)) || field.role > Role::data) refuse("unknown dtype or role");
   if (field.shape) check_shape(field);
-  const bool loses = field.store_as || field.grayscale || field.resize || field.jpeg;
-  if (is_text(field) && loses) refuse("a text cannot have store_as, grayscale, resize or jpeg");
+  const bool loses = field.store_as || field.grayscale || field.resize || is_lossy(field);
+  if (is_text(field) && loses) refuse("a text cannot have store_as, grayscale, resize, jpeg or video");
   if (is_text(field) && has_meaning(field)) refuse_role("a text cannot be a reward or an end flag");
   if (is_text(field) && field.shape && !field.shape->empty())
     refuse("a text has no axes; leave the shape out, and give each text a field of its own");
@@ -86,7 +86,7 @@ void check_declaration(const Field& field) {
   if (field.resize && std::min(field.resize->at(0), field.resize->at(1)) < 1)
     refuse("resize needs positive sides");
   if (field.shape) sampled_shape(field);
-  if (field.jpeg) check_jpeg(field);
+  if (is_lossy(field)) check_lossy(field);
 }
 
 Schema::Schema(SchemaRecord record, std::span<const ColumnSpec> late)

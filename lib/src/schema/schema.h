@@ -7,6 +7,7 @@
 
 #include "base/record.h"
 #include "schema/dtype.h"
+#include "schema/reduce.h"
 
 // A step is stored as one fixed-size row: a header, a presence bit for each optional column, and then each
 // column's value or frame references. Small values lie in the row, and large ones in frames (see
@@ -18,7 +19,7 @@ inline constexpr size_t kRowHeaderBytes = 32;
 inline constexpr size_t kFrameRefBytes = 12;
 inline constexpr size_t kMaxLateFields = 64;
 inline constexpr size_t kMaxUpdateBytes = 16 * kMiB;  // for one value of an update or of a late column
-inline constexpr size_t kMaxPlanes = 32;              // for any column but a clip or a stack of JPEG pictures
+inline constexpr size_t kMaxPlanes = 32;  // for any column but a clip or a stack of lossy pictures
 inline constexpr size_t kMaxStackedPlanes = 4096;
 
 // Where a column's value is stored: in the row, or split into frames, which are stored once even if they
@@ -59,7 +60,7 @@ struct ColumnSpec {
   Layout layout = Layout::in_row;
   uint32_t planes = 0;
   bool hidden = false;  // set for the next_X of an optional X, until a step brings it
-  bool grey = false;    // set for a JPEG field whose channels come in threes, but are not colours
+  bool grey = false;    // set for a lossy field whose channels come in threes, but are not colours
 
   void fields(auto& io) { io(field, agent, layout, planes, hidden); }
 
@@ -77,7 +78,7 @@ struct ColumnSpec {
   size_t first_plane = 0;  // counted over all columns
   // For a next_X that is stored differently from X: the dtype in which their values are compared.
   std::optional<DType> compared_as;
-  // In a read's own copy of a JPEG column: by how much the height and width are divided while decoding.
+  // In a read's own copy of a lossy column: by how much the height and width are divided while decoding.
   size_t shrink = 1;
 
   [[nodiscard]] const std::string& name() const { return field.name; }
@@ -106,6 +107,7 @@ struct SchemaRecord {
   void fields(auto& io) {
     io(declared, columns);
     const auto quality_of = [](ColumnSpec& column) -> auto& { return column.field.jpeg; };
+    const auto video_of = [](ColumnSpec& column) -> auto& { return column.field.video; };
     const auto next_of = [](ColumnSpec& column) -> auto& { return column.field.next_of; };
     const auto is_inexact = [](ColumnSpec& column) -> auto& { return column.field.inexact; };
     std::vector<uint8_t> is_data;
@@ -115,10 +117,17 @@ struct SchemaRecord {
                   member_of_each(columns, &ColumnSpec::grey)),
         extension(2, member_of_each(declared, &Field::next_of), member_of_each(columns, next_of)),
         extension(3, member_of_each(declared, &Field::inexact), member_of_each(columns, is_inexact)),
-        extension(4, std::span(is_data)));
+        extension(4, std::span(is_data)),
+        extension(5, member_of_each(declared, &Field::video), member_of_each(columns, video_of)));
     each_field([&, i = size_t{0}](Field& field) mutable {
       if (is_data[i++] != 0 && field.role == Role::none) field.role = Role::data;
     });
+  }
+
+  [[nodiscard]] bool has_video() const {
+    return std::ranges::any_of(declared, [](const Field& field) { return field.video.has_value(); }) ||
+           std::ranges::any_of(columns,
+                               [](const ColumnSpec& column) { return column.field.video.has_value(); });
   }
 
  private:

@@ -14,8 +14,6 @@ uint64_t room_for_streams(const MemoryBudget& budget) { return budget.total_byte
 
 bool worth_keeping(const StreamState& state) { return state.open || state.last_id != kNoId; }
 
-uint16_t count_up(uint16_t time) { return time == kLongTime ? time : time + 1; }
-
 }  // namespace
 
 void count_variable_bytes(const Schema& schema, const std::byte* row, WriteBuffer& write_buffer) {

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import replaydb
 from support.command import result
 from support.paths import FIXTURES
-from support.scenes import channels_first, psnr, scene
+from support.scenes import channels_first, passing_by, psnr, scene
 
 BACKGROUND = (np.arange(256) ** 2 // 7 % 251).astype(np.uint8)
 
@@ -188,6 +189,29 @@ def test_stored_metadata_opens_and_goes_on(tmp_path):
     assert replaydb.verify(path)["problems"] == []
 
 
+def video_steps():
+    """Frames of two bands with keys and deltas, in colour and grey, whose sides are no multiples of a block."""
+    frames = passing_by(6, 41, 2300)
+    return {"colour": frames, "grey": frames[:, :, :70, 1] / np.float32(255)}
+
+
+def write_video(path):
+    fields = {"colour": replaydb.Field(video=30), "grey": replaydb.Field(video=90)}
+    with replaydb.open(path, capacity=30, fields=fields, mode="x") as store:
+        store.extend(video_steps())
+    replaydb.compact(path)
+
+
+def test_stored_video_opens_with_the_same_pixels_and_goes_on(tmp_path):
+    path = shutil.copytree(FIXTURES / "format-2-video", tmp_path / "store")
+    assert replaydb.verify(path)["problems"] == []
+    with replaydb.open(path) as store:
+        assert [zlib.crc32(values) for values in store[:].values()] == [1361664678, 3586279279]
+        store.extend(steps := video_steps())
+        for half in (store[:6], store[6:]):
+            assert psnr(half["colour"], steps["colour"]) > 30 and psnr(half["grey"], steps["grey"], 1) > 40
+
+
 def test_only_a_write_upgrades_and_it_rewrites_no_step(tmp_path):
     path = shutil.copytree(FIXTURES / "format-1", tmp_path / "store")
     for mode in "ra":
@@ -212,3 +236,4 @@ if __name__ == "__main__":
     write_holes(f"{sys.argv[1]}-holes")
     write_meanings(f"{sys.argv[1]}-meanings")
     write_metadata(f"{sys.argv[1]}-metadata")
+    write_video(f"{sys.argv[1]}-video")

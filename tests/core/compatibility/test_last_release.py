@@ -123,3 +123,17 @@ def test_it_reads_a_store_with_metadata_but_cannot_lose_that(path, steps):
     replaydb.copy(path, f"{path}-backup")
     assert_holds(path, steps, 2)
     assert_holds(f"{path}-backup", steps, 2)
+
+
+def test_it_refuses_video_by_name_however_the_store_got_it(path, steps, tmp_path):
+    video = replaydb.Field((32, 32), "uint8", video=75)
+    replaydb.open(tmp_path / "declared", capacity=9, fields={"obs": video}).close()
+    replaydb.merge([path], tmp_path / "merged", fields={"hwc": replaydb.Field(video=75)})
+    replaydb.copy(tmp_path / "merged", tmp_path / "copy")
+    with replaydb.open(path) as store:
+        store.add_field("late", video)
+    for folder in (path, tmp_path / "declared", tmp_path / "merged", tmp_path / "copy"):
+        before = (folder / "data.mdb").read_bytes()
+        for script in ("replaydb.open(path)", "replaydb.open(path, mode='r')", "replaydb.verify(path, repair=True)"):
+            assert "needs the feature 'video'" in run_release(folder, script)
+        assert (folder / "data.mdb").read_bytes() == before

@@ -9,7 +9,7 @@ from PIL import Image
 import replaydb
 from replaydb import Field
 from support.kept import keep
-from support.scenes import channels_first, psnr, scenes, stacks
+from support.scenes import FORMS, passing_by, psnr, scenes, stacks
 
 JPEG = {"obs": Field(jpeg=90)}
 
@@ -20,18 +20,6 @@ def through_pillow(frames, quality=90):
         return np.asarray(Image.open(file))
 
     return np.array([code(frame) for frame in frames])
-
-
-FORMS = {
-    "hwc": lambda frames: frames,
-    "chw": channels_first,
-    "hw9": lambda frames: stacks(frames, 3, -1),
-    "9hw": lambda frames: stacks(channels_first(frames), 3, 0),
-    "2hwc": lambda frames: stacks(frames, 2, 0, np.stack),
-    "2chw": lambda frames: stacks(channels_first(frames), 2, 0, np.stack),
-    "float": lambda frames: channels_first(frames) / np.float32(255),
-    "whole": lambda frames: frames.astype(np.float64),
-}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -51,6 +39,37 @@ def test_grey_stacks_are_not_taken_for_colour(path, depth, axis):
     given, wanted = (stacks(part, depth, axis, np.stack) for part in (frames, through_pillow(frames)))
     kept = keep(path, {"obs": given[:-1], "next_obs": given[1:]}, fields=JPEG)
     np.testing.assert_array_equal(kept.steps["obs"], wanted[:-1])
+
+
+def ball(t):
+    picture = np.zeros((84, 84), np.uint8)
+    picture[40:43, 10 + 7 * t : 13 + 7 * t] = 255
+    return picture
+
+
+GREY_PICTURES = {
+    "a ball": lambda: np.array([ball(t) for t in range(6)]),
+    "a moving camera": lambda: scenes(6, 84, 84, 1)[..., 0],
+    "a still camera": lambda: passing_by(6, 84, 84, 1)[..., 0],
+    "unrelated": lambda: np.random.default_rng(0).integers(256, size=(6, 21, 21), dtype="u1").repeat(4, 1).repeat(4, 2),
+}
+
+
+@pytest.mark.parametrize("pictures", GREY_PICTURES)
+@pytest.mark.parametrize(("depth", "axis"), [(3, 0), (6, 0), (6, -1)])
+@pytest.mark.parametrize("loss", ["jpeg", "video"])
+def test_grey_pictures_do_not_bleed_into_each_other_without_a_twin(tmp_path, loss, depth, axis, pictures):
+    frames, fields = GREY_PICTURES[pictures]()[:depth], {"obs": Field(**{loss: 90})}
+    apart = keep(tmp_path / "apart", {"obs": frames[None, ..., None]}, fields=fields).steps["obs"][0, ..., 0]
+    together = keep(tmp_path / "together", {"obs": np.stack(frames, axis)[None]}, fields=fields).steps["obs"][0]
+    np.testing.assert_array_equal(together, np.stack(apart, axis))
+
+
+@pytest.mark.parametrize("loss", ["jpeg", "video"])
+def test_a_dithered_picture_at_the_best_quality_is_stored_though_it_outgrows_its_pixels(path, loss):
+    frames = np.random.default_rng(0).integers(2, size=(2, 1024, 1024), dtype=np.uint8) * np.uint8(255)
+    kept = keep(path, {"obs": frames}, fields={"obs": Field(**{loss: 100})})
+    assert psnr(kept.steps["obs"], frames) > 50 and kept.stored_bytes > frames.nbytes
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 import replaydb
 from replaydb import Field
 from support.batches import assert_identical, directory_bytes
-from support.scenes import scene
+from support.scenes import passing_by
 
 LENGTH = 40
 
@@ -113,9 +113,10 @@ def test_frames_that_fill_several_segments(open_store):
     assert check(store, side=600) == [37, 38, 39, 80, 81, 82]
 
 
-def test_jpeg_frames(open_store):
-    store = open_store(capacity=1000, fields={"obs": Field(jpeg=90)})
-    ids = [store.add(obs=scene(t, 120, 160), done=t % 50 == 49) for t in range(300)]
+@pytest.mark.parametrize("loss", ["jpeg", "video"])
+def test_lossy_frames(open_store, loss):
+    store = open_store(capacity=1000, fields={"obs": Field(**{loss: 90})})
+    ids = [store.add(obs=frame, done=t % 50 == 49) for t, frame in enumerate(passing_by(300, 240, 320))]
     store.flush()
     wanted, before = store.get(ids[50:100])["obs"], store.stats()["live_bytes"]
     store.drop_episodes(store.episodes(ids=ids[:50] + ids[100:]))

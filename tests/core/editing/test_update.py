@@ -143,9 +143,10 @@ def test_max_disk_counts_updates(open_store):
     assert 3 * MIB < store.stats()["live_bytes"] < 4.5 * MIB
 
 
-def test_updated_pictures_get_their_reducers_and_jpeg(open_store, path):
+@pytest.mark.parametrize("loss", ["jpeg", "video"])
+def test_updated_pictures_get_their_reducers_and_their_codec(open_store, path, loss):
     frames = scenes(4, 64, 64)
-    store = open_store(capacity=10, fields={"obs": Field(jpeg=90, resize=(32, 32))})
+    store = open_store(capacity=10, fields={"obs": Field(resize=(32, 32), **{loss: 90})})
     ids = store.extend(obs=frames)
     wanted = store[::-1]["obs"]
     store.update(ids, obs=frames[::-1])

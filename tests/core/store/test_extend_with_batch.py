@@ -86,6 +86,7 @@ LOSSY = {
     "jpeg": (Field(jpeg=70), lambda frames: frames),
     "large jpeg floats": (Field(jpeg=70, resize=(240, 320)), lambda frames: channels_first(frames) / np.float32(255)),
     "jpeg stacks": (Field(jpeg=70), lambda frames: stacks(frames, 2, -1)),
+    "video": (Field(video=70), lambda frames: frames),
     "float16": (Field(store_as="float16"), lambda frames: frames / 7),
 }
 

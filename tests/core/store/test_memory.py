@@ -78,6 +78,17 @@ with replaydb.open(path, capacity=100, memory="16MiB", threads=64, fields=fields
         store.sample(32)
 start += 32 * 2 * scene.nbytes
 """
+MANY_VIDEOS = """
+with replaydb.open(path, capacity=1000, memory="16MiB", threads=64, fields={"obs": replaydb.Field(video=75)}) as store:
+    frame = rng.integers(0, 16, (480, 640, 3), np.uint8)
+    for t in range(400):
+        frame[t : t + 20, :20] += 60
+        store.add(obs=frame, stream=t % 100)
+    store.flush()
+    for _ in range(20):
+        store.sample(32)
+start += 32 * frame.nbytes
+"""
 ONE_LONG_TEXT = """
 texts = ["push"] * 700 + ["x" * 200_000] + ["push"] * 1299
 ragged = [np.zeros(len(text), np.uint8) for text in texts]
@@ -149,6 +160,7 @@ BUDGETS = {
     "streams": (MANY_STREAMS, 16),
     "draws": (LARGE_DRAWS, 8),
     "threads": (MANY_THREADS, 16),
+    "videos": (MANY_VIDEOS, 16),
     "texts": (ONE_LONG_TEXT, 16),
     "view of texts": (MANY_LONG_TEXTS, 16),
     "offsets": (MANY_OFFSETS, 8),

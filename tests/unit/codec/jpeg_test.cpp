@@ -16,10 +16,10 @@ TEST(Jpegs, OfOddSizesComeBackNearlyAndDamagedOnesThrow) {
     const ByteSpan file = encoder.encode(pixels.data(), band, 95);
     Bytes out(decoder.measure(file).bytes());
     ASSERT_EQ(out.size(), pixels.size());
-    decoder.decode(file, band, out.data());
+    decoder.decode(file, band, 1, out.data());
     for (size_t at = 0; at < out.size(); ++at)
       ASSERT_NEAR(static_cast<int>(out[at]), static_cast<int>(pixels[at]), 6) << round;
-    EXPECT_THROW(decoder.decode(file.first(file.size() - 3), band, out.data()), CorruptError);
+    EXPECT_THROW(decoder.decode(file.first(file.size() - 3), band, 1, out.data()), CorruptError);
     EXPECT_THROW(decoder.measure(file.first(random.below(100))), CorruptError);
     const Bytes noise = random_bytes(random, band.bytes());
     EXPECT_EQ(decoder.measure(encoder.encode(noise.data(), band, 100)).bytes(), band.bytes());

@@ -5,6 +5,7 @@
 #include "lmdb/directory.h"
 #include "schema/agents.h"
 #include "support/tile_stream.h"
+#include "support/video_stream.h"
 
 // These targets give their input to one decoder, with a valid checksum so that the bytes reach the code
 // behind it.
@@ -36,7 +37,7 @@ inline void decode_tile(const Bytes& input) {
 inline void decode_jpeg(const Bytes& file) {
   JpegDecoder decoder;
   const Band band = decoder.measure(file);
-  decoder.decode(file, band, Bytes(band.bytes()).data());
+  decoder.decode(file, band, 1, Bytes(band.bytes()).data());
 }
 
 // The key repeats the input, and the frame has the input once more at a place that the input names.
@@ -90,6 +91,26 @@ inline void decode_changed_jpeg(const Bytes& input) {
   Bytes changed(file.begin(), file.end());
   change_code(changed, input);
   decode_jpeg(changed);
+}
+
+// Changes the key, the delta or both of a valid video, and reads the frames at any scale.
+inline void decode_changed_video(const Bytes& input) {
+  const auto setting = [&](size_t index) { return size_t{load<uint8_t>(&input[index])}; };
+  const size_t shrink = size_t{1} << setting(0) % 4;
+  test::VideoStream video(
+      {shrink * (1 + setting(1) % 40), shrink * (1 + setting(2) % 40), setting(3) % 2 * 2 + 1},
+      static_cast<int>(1 + setting(4) % 100));
+  Bytes pixels(video.band().bytes());
+  for (size_t at = 0; at < pixels.size(); ++at) pixels[at] = input[at / 7 % input.size()];
+  video.add(pixels);
+  for (size_t at = 0; at < pixels.size(); at += 1 + 40 * setting(5)) pixels[at] = ~pixels[at];
+  video.add(pixels);
+  for (size_t frame = 0; frame < 2; ++frame) {
+    if ((setting(6) >> frame & 1) != 0)
+      video.change_payload(frame, [&](Bytes& payload) { change_code(payload, input); });
+  }
+  video.read(1, shrink);
+  video.read(0, shrink);
 }
 
 inline void decode_manifest(const Bytes& input) {

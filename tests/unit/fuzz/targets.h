@@ -51,6 +51,7 @@ inline std::vector<Target> all_targets() {
           decoder("changed_picture", kSettingsBytes, decode_changed_picture),
           decoder("changed_jpeg", kSettingsBytes, decode_changed_jpeg),
           decoder("jpeg", 0, decode_jpeg),
+          decoder("changed_video", kSettingsBytes, decode_changed_video),
           mutator("journal", 1, &ChangeRecords::run<JournalRecord>),
           mutator("drops", 1, &ChangeRecords::run<DropRecord>),
           mutator("index", 2, &IndexRecords::run),

@@ -33,6 +33,53 @@ TEST_P(EachVariant, MarksTheBytesThatDiffer) {
   }
 }
 
+TEST_P(EachVariant, ComparesBlocks) {
+  for (int round = 0; round < 200; ++round) {
+    const size_t rows = 1 + random.below(16);
+    const size_t row_bytes = 1 + random.below(150);
+    const size_t block_bytes = round % 2 == 0 ? 16 : 48;
+    const Bytes a = any_picture(random, rows * row_bytes, row_bytes);
+    const Bytes b = any_picture(random, a.size(), row_bytes);
+    std::vector<BlockError> wanted((row_bytes + block_bytes - 1) / block_bytes);
+    std::vector<BlockError> found = wanted;
+    for (size_t at = 0; at < a.size(); ++at) {
+      const int difference = static_cast<int>(a[at]) - static_cast<int>(b[at]);
+      BlockError& block = wanted[at % row_bytes / block_bytes];
+      block = {block.squares + difference * difference, block.sum + difference,
+               static_cast<uint16_t>(block.values + 1),
+               std::max<uint8_t>(block.largest, std::abs(difference))};
+    }
+    variant.compare_blocks(a.data(), b.data(), rows, row_bytes, block_bytes, found.data());
+    const auto members = [](BlockError block) {
+      return std::tuple(block.squares, block.sum, block.values, block.largest);
+    };
+    ASSERT_TRUE(std::ranges::equal(found, wanted, {}, members, members)) << round;
+  }
+}
+
+TEST_P(EachVariant, ComparesPlanes) {
+  for (int round = 0; round < 50; ++round) {
+    const size_t width = 1 + random.below(200);
+    const Bytes a = any_picture(random, width * (1 + random.below(100)), width);
+    const Bytes b = any_picture(random, a.size(), width);
+    PlaneContrast wanted;
+    for (size_t here = 0, there = width + 1; there < a.size(); ++here, ++there) {
+      const auto minus = [](std::byte x, std::byte y) {
+        return static_cast<int64_t>(x) - static_cast<int64_t>(y);
+      };
+      if (std::abs(minus(a[here], b[here])) <= 4 && std::abs(minus(a[there], b[there])) <= 4) continue;
+      const int64_t in_a = minus(a[there], a[here]);
+      const int64_t in_b = minus(b[there], b[here]);
+      wanted.difference += minus(a[here], b[here]) * minus(a[here], b[here]);
+      wanted.unshared_edges += (in_a - in_b) * (in_a - in_b);
+      wanted.edges += in_a * in_a + in_b * in_b;
+    }
+    const PlaneContrast found = variant.compare_planes(a.data(), b.data(), a.size(), width);
+    ASSERT_EQ(std::tie(found.difference, found.unshared_edges, found.edges),
+              std::tie(wanted.difference, wanted.unshared_edges, wanted.edges));
+  }
+}
+
 // Each of `outputs` sums has random taps among `inputs`, whose weights add up to `total`.
 struct RandomTaps {
   RandomTaps(Random& random, size_t inputs, size_t stride, size_t outputs, uint64_t total)

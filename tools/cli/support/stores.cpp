@@ -89,6 +89,7 @@ Json field_json(const FieldInfo& field) {
           {"stored_dtype", dtype_name(declared.store_as.value_or(*declared.dtype))},
           {"codecs", field.codecs},
           {"jpeg", declared.jpeg ? Json(*declared.jpeg) : Json()},
+          {"video", declared.video ? Json(*declared.video) : Json()},
           {"next_of", json_or_null(declared.next_of)},
           {"optional", declared.optional},
           {"role", declared.role == Role::none ? Json() : Json(role_name(declared.role))},

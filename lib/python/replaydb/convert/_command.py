@@ -85,7 +85,7 @@ def _run(arguments: argparse.Namespace, job: Job) -> dict[str, Any]:
         job.jumps = arguments.jumps
         job.channel_order = arguments.channel_order
         job.trust_pickle = arguments.trust_pickle
-        declarations = Declarations(arguments.jpeg, arguments.resize)
+        declarations = Declarations(arguments.jpeg, arguments.video, arguments.resize)
         return _import.run(arguments.sources, store_path, job, declarations, arguments.capacity)
     finally:
         restore_signal()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,6 +17,7 @@ from replaydb.convert._pictures import holds_bytes, is_picture
 from replaydb.errors import SchemaError
 
 _NEVER_LACKING = (OBS, NEXT_OBS, ACTION, REWARD, *END_FLAGS)
+_NO_LOSS = re.compile(r"depth|segmentation|(masks?|(?<![a-z])(seg|labels?))(?![a-z])")
 _TEXT = np.dtype(str), ()
 
 
@@ -47,8 +49,13 @@ class _Seen:
 @dataclass
 class Declarations:
     jpeg: int | None = None
+    video: int | None = None
     resize: tuple[int, int] | None = None
     seen: dict[Name, _Seen] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.jpeg and self.video:
+            raise ValueError("--video excludes --jpeg")
 
     def cover(self, block: Block) -> bool:
         """Widens the declarations for the block, and returns whether they were already wide enough."""
@@ -83,12 +90,13 @@ class Declarations:
         return fields
 
     def check_lossy_options(self) -> None:
-        if (self.jpeg or self.resize) and not any(map(self._lossy_options, self.seen)):
+        if (self.jpeg or self.video or self.resize) and not any(map(self._lossy_options, self.seen)):
             wanted = "pictures" if self.resize else "8-bit pictures"
-            raise SchemaError(f"--jpeg and --resize apply to {wanted}, and there are none among {listing(self.seen)}")
+            options = f"--{'video' if self.video else 'jpeg'} and --resize"
+            raise SchemaError(f"{options} apply to {wanted}, and there are none among {listing(self.seen)}")
 
     def add_notes(self, job: Job) -> None:
-        for option in ("jpeg", "resize"):
+        for option in ("jpeg", "video", "resize"):
             if chosen := [name for name in self.seen if option in self._lossy_options(name)]:
                 job.note(f"--{option} applies to {listing(chosen)}")
         job.leave_out([name for name, seen in self.seen.items() if seen.dtype is None], "no step has a value of it")
@@ -103,7 +111,8 @@ class Declarations:
     def _with_block(self, seen: _Seen, values: NDArray[Any], has_envs: bool) -> _Seen:
         if values.dtype != object:
             seen = seen.with_values(values.dtype.newbyteorder("="), values.shape[1 + has_envs :], False)
-            if self.jpeg and seen.suits_jpeg and is_picture(seen.shape, values.dtype) and not holds_bytes(values):
+            is_lossy = (self.jpeg or self.video) and seen.suits_jpeg
+            if is_lossy and is_picture(seen.shape, values.dtype) and not holds_bytes(values):
                 return replace(seen, suits_jpeg=False)
             return seen
         for kind in set(map(_kind, values)):
@@ -114,7 +123,9 @@ class Declarations:
         seen = self.seen[name]
         if name[:1] == ACTION or seen.dtype is None or not is_picture(seen.shape, seen.dtype):
             return {}
-        losses = {"resize": self.resize, "jpeg": self.jpeg if seen.suits_jpeg and "depth" not in name[-1] else None}
+        losses: dict[str, Any] = {"resize": self.resize}
+        if seen.suits_jpeg and not _NO_LOSS.search(dotted(name).lower()):
+            losses |= {"jpeg": self.jpeg, "video": self.video}
         return {option: value for option, value in losses.items() if value}
 
 

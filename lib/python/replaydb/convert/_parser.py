@@ -19,7 +19,7 @@ _IMPORT_EXAMPLES = """examples:
   replaydb-convert import hopper_medium-v2.hdf5 runs/hopper
   replaydb-convert import logdir/replay runs/dreamer --drop dyn
   replaydb-convert import D4RL/door/human-v2 runs/door
-  replaydb-convert import datasets/so101_pick runs/pick --jpeg 90 --resize 240x320
+  replaydb-convert import datasets/so101_pick runs/pick --video 75 --resize 240x320
   replaydb-convert import pusht_replay.zarr runs/pusht
   replaydb-convert import buffer.pkl runs/pong --trust-pickle --capacity 2M"""
 _EXPORT_EXAMPLES = """examples:
@@ -104,7 +104,8 @@ def _make_parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     add("--jumps", choices=("cut", "keep"), help="whether an obs that is not the last next_obs cuts an episode")
     add("--channel-order", choices=("rgb", "bgr"), help="how JPEG and PNG rows are decoded; bgr is OpenCV's order")
     add("--keep", action="append", default=[], metavar="NAME", help="this array is ordinary data; may be repeated")
-    add("--jpeg", type=_quality, metavar="Q", help="store 8-bit pictures as JPEG of that quality, from 1 to 100")
+    add("--video", type=_quality, metavar="Q", help="store 8-bit pictures as video of that quality, from 1 to 100")
+    add("--jpeg", type=_quality, metavar="Q", help="store them as JPEG instead")
     add("--resize", type=_sides, metavar="HxW", help="scale pictures to that height and width")
     _add_naming(add)
     _add_shared(add)

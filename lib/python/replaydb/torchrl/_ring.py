@@ -125,7 +125,7 @@ class Ring:
         if (column := self._columns.get(key)) is None or version != self._update_versions[key]:
             self._update_versions[key] = version
             field = self.layout.fields[name]
-            lossy = field.store_as or field.jpeg
+            lossy = field.store_as or field.jpeg or field.video
             if None in field.shape or math.prod(field.shape) * field.dtype.itemsize > _CACHED_STEP_BYTES or lossy:
                 return self._read_entry(key, slots)
             stored = self._read_entry(key, np.arange(self.extent.size))
