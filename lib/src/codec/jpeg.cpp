@@ -196,7 +196,12 @@ void JpegDecoder::decode(ByteSpan file, Band band, size_t shrink, std::byte* pix
 
 void JpegDecoder::decode_abbreviated(ByteSpan file, Band band, size_t shrink, const JpegTables& tables,
                                      std::byte* pixels) {
-  if (measure(file) != band) fail_frame();
+  // The library takes its quick way through the codes only while this many bytes are left to read, which in a
+  // small file is never.
+  constexpr size_t kSlack = 3 * kKiB;
+  padded_.assign(file.begin(), file.end());
+  padded_.resize(file.size() + kSlack);
+  if (measure(padded_) != band) fail_frame();
   if (!state_->errors.run([&] { state_->use_tables(tables); })) state_->fail_in_library();
   state_->info.do_fancy_upsampling = FALSE;
   read_pixels(band, shrink, pixels);

@@ -83,6 +83,7 @@ class JpegDecoder {
   void read_pixels(Band band, size_t shrink, std::byte* pixels);
 
   std::unique_ptr<State> state_;  // made by the first call
+  Bytes padded_;
 };
 
 }  // namespace replaydb

@@ -99,14 +99,14 @@ void VideoDecoder::apply_delta(ByteSpan code, size_t shrink, std::byte* pixels) 
   packed_.resize(std::max(packed_.size(), packed_grid.band.bytes()));
   jpeg_.decode_abbreviated(code.subspan(grid.bitmap_bytes()), packed, shrink, video_tables(header.quality),
                            packed_.data());
+  const size_t pitch = grid.band.row_bytes();
+  const size_t packed_pitch = packed_grid.band.row_bytes();
   for (size_t index = 0, taken = 0; taken < count; ++index) {
     if (!has_changed(index)) continue;
     const auto [offset, rows, row_bytes] = grid[index];
     const std::byte* from = &packed_[packed_grid[taken++].offset];
-    for (size_t row = 0; row < rows; ++row) {
-      std::memcpy(pixels + offset + row * grid.band.row_bytes(), from + row * packed_grid.band.row_bytes(),
-                  row_bytes);
-    }
+    for (size_t row = 0; row < rows; ++row)
+      copy_field(pixels + offset + row * pitch, from + row * packed_pitch, row_bytes);
   }
 }
 

@@ -67,7 +67,7 @@ def test_each_stream_has_its_own_key_frames(open_store):
 @pytest.mark.parametrize("limit", [{"capacity": 37}, {"max_disk": "1MiB"}])
 def test_a_frame_outlives_the_eviction_of_its_key(open_store, path, limit):
     store, seen = open_store(fields=VIDEO, **limit), {}
-    for frame in passing_by(600, 160, 320):
+    for frame in passing_by(600, 320, 640):
         step_id = store.add(obs=frame)
         seen[step_id] = store[-1]["obs"]
         if len(seen) % 7 == 0:

@@ -144,14 +144,16 @@ class Av1(Keeper):
             video.mux(stream.encode())
         self.video: Any = av.open(self.folder / "frames.mp4")
 
-    def get(self, indices: Array) -> Array:
+    def frame(self, index: int) -> Any:
         stream = self.video.streams.video[0]
+        time = round(int(index) / stream.time_base / self._RATE)
+        self.video.seek(time, stream=stream)
+        return next(frame for frame in self.video.decode(stream) if frame.pts >= time)
+
+    def get(self, indices: Array) -> Array:
         batch = np.empty((len(indices), *self.frames.shape[1:]), np.uint8)
         for row, index in enumerate(indices):
-            time = round(int(index) / stream.time_base / self._RATE)
-            self.video.seek(time, stream=stream)
-            frame = next(frame for frame in self.video.decode(stream) if frame.pts >= time)
-            batch[row] = frame.to_ndarray(format=self.format)
+            batch[row] = self.frame(index).to_ndarray(format=self.format)
         return batch
 
 

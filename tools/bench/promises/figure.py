@@ -13,6 +13,7 @@ _UNITS = {
     "seconds": output.duration,
     "share": "{:.2%}".format,
     "ratio": "{:.2f}x".format,
+    "decibels": "{:.2f} dB".format,
     "count": "{:,.0f}".format,
 }
 

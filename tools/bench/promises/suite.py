@@ -10,7 +10,7 @@ import recordings
 from measure import Setup
 from output import Results, table
 
-from promises import changes, cliffs, curve, latency, memory, reading, segments, sharing, space, threads
+from promises import changes, cliffs, curve, latency, memory, reading, segments, sharing, space, threads, video
 from promises.figure import cells
 
 # The measurement, and the recordings that it needs.
@@ -40,6 +40,9 @@ _ROWS = {
     "change-at-scale": (changes.at_scale, ()),
     "read-resize": (reading.resizing, ()),
     "read-choice": (reading.choosing, ("states",)),
+    "video-av1": (video.beside_av1, ()),
+    "video-lossless": (video.lossless, ()),
+    "video-merge": (video.merging, ()),
     "cliff-agents": (cliffs.agents, ()),
     "cliff-whole-episodes": (cliffs.whole_episodes, ()),
     "cliff-no-window": (cliffs.no_window, ()),
