@@ -138,7 +138,9 @@ bool FrameEncoder::find_or_store(const Frame& frame, const auto& store_new) {
 std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
   const ColumnSpec& column = frame.column;
   const bool colour = frame.hashes.size() == 3;
-  if (colour && !looks_like_colour(frame)) return {};
+  // Earlier releases take any three planes of a JPEG field for one frame, so there they stay together.
+  const bool may_split = colour && !column.field.jpeg;
+  if (may_split && !looks_like_colour(frame)) return {};
   Frame coded = frame;
   size_t item = dtype_size(column.stored_dtype);
   const Levels levels =
@@ -150,11 +152,12 @@ std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
   const bool loses = is_lossy(column.field) && !was_lossy_;
   invariant(item == 1 || !is_lossy(column.field),
             "the floats of a lossy field are checked before they are coded");
-  if (colour &&
-      (loses ? !shows_colours(coded.bytes, column.picture.width) : item > PictureShape::kLargestItem))
-    return {};
+  const bool is_grey = colour && loses && !(looks_like_colour(frame) && shows_colours(coded.bytes, column.picture.width));
+  if (may_split && (is_grey || item > PictureShape::kLargestItem)) return {};
+  const bool has_one_picture = std::ranges::count(frame.hashes, frame.hashes[0]) == 3;
+  const Channels channels = is_grey && !has_one_picture ? Channels::apart : Channels::blended;
   const uint64_t address = heap_.next_address();
-  const uint64_t oldest = loses ? store_bands(coded) : store_tiles(coded, item);
+  const uint64_t oldest = loses ? store_bands(coded, channels) : store_tiles(coded, item);
   const FrameRef ref{address, static_cast<uint8_t>(levels), colour, true,
                      static_cast<uint32_t>(heap_.next_address() - address)};
   return StoredPlane{.oldest_address = oldest, .ref = ref};
@@ -194,7 +197,7 @@ uint64_t FrameEncoder::store_tiles(const Frame& frame, size_t item) {
 }
 
 // Returns the oldest address that the bands need.
-uint64_t FrameEncoder::store_bands(const Frame& frame) {
+uint64_t FrameEncoder::store_bands(const Frame& frame, Channels channels) {
   const ColumnSpec& column = frame.column;
   const PlaneShape& shape = column.picture;
   const size_t planes = frame.hashes.size();
@@ -208,13 +211,13 @@ uint64_t FrameEncoder::store_bands(const Frame& frame) {
     band.rows = std::min(most_rows, shape.height - row % shape.height);
     const std::byte* pixels = &frame.bytes[row * row_bytes];
     if (planes > 1) {
-      const std::array channels = {pixels, pixels + plane_bytes, pixels + 2 * plane_bytes};
+      const std::array rgb = {pixels, pixels + plane_bytes, pixels + 2 * plane_bytes};
       piece_.resize(band.bytes());
-      kernels().join_planes(channels.data(), piece_.data(), band.rows * band.width, planes, 1);
+      kernels().join_planes(rgb.data(), piece_.data(), band.rows * band.width, planes, 1);
       pixels = piece_.data();
     }
     if (column.field.jpeg) {
-      store_code(column, Codec::jpeg, jpeg_.encode(pixels, band, *column.field.jpeg), TileMemory());
+      store_code(column, Codec::jpeg, jpeg_.encode(pixels, band, *column.field.jpeg, channels), TileMemory());
       continue;
     }
     if (index == memories.size()) memories.emplace_back();

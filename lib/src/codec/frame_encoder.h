@@ -50,7 +50,7 @@ class FrameEncoder {
   bool find_or_store(const Frame& frame, const auto& store_new);
   std::optional<StoredPlane> store(const Frame& frame);
   uint64_t store_tiles(const Frame& frame, size_t item);
-  uint64_t store_bands(const Frame& frame);
+  uint64_t store_bands(const Frame& frame, Channels channels);
   uint64_t store_video_band(const ColumnSpec& column, const std::byte* pixels, Band band, TileMemory& memory);
   ByteSpan store_code(const ColumnSpec& column, Codec codec, ByteSpan code, const TileMemory& memory);
 

@@ -32,6 +32,13 @@ void FrameMemory::age(uint64_t address) {
   });
 }
 
+void FrameMemory::keep_only_key_tiles() {
+  planes.clear();
+  for (TileMemory& tile : tiles | std::views::join) {
+    if (tile.video) tile.video->pixels = Bytes();
+  }
+}
+
 uint64_t FrameMemory::oldest_address() const {
   uint64_t oldest = UINT64_MAX;
   for (const StoredPlane& plane : planes) oldest = std::min(oldest, plane.oldest_address);

@@ -40,6 +40,8 @@ struct FrameMemory {
 
   // Ages every entry by one step, and drops those that are too old or too far behind `address`.
   void age(uint64_t address);
+  // Forgets the frames, and the decoded pixels of the keys.
+  void keep_only_key_tiles();
   [[nodiscard]] uint64_t oldest_address() const;
   [[nodiscard]] size_t bytes() const;
 };

@@ -133,8 +133,9 @@ ByteSpan JpegEncoder::encode_with(const std::byte* pixels, Band band, const auto
   return std::span(file_).first(size);
 }
 
-ByteSpan JpegEncoder::encode(const std::byte* pixels, Band band, int quality) {
+ByteSpan JpegEncoder::encode(const std::byte* pixels, Band band, int quality, Channels channels) {
   return encode_with(pixels, band, [&](State& state) {
+    if (channels == Channels::apart) jpeg_set_colorspace(&state.info, JCS_RGB);
     jpeg_set_quality(&state.info, quality, TRUE);
     jpeg_start_compress(&state.info, TRUE);
   });
@@ -180,8 +181,11 @@ void JpegDecoder::read_pixels(Band band, size_t shrink, std::byte* pixels) {
   info.out_color_space = band.channels == 3 ? JCS_RGB : JCS_GRAYSCALE;
   info.scale_num = 1;
   info.scale_denom = shrink;
+  // Some kinds of JPEG, which only damage could bring here, ignore the scale.
+  if (!state_->errors.run([&] { jpeg_start_decompress(&info); }) ||
+      Band{info.output_height, info.output_width, static_cast<size_t>(info.output_components)} != out)
+    fail_frame();
   const bool read = state_->errors.run([&] {
-    jpeg_start_decompress(&info);
     pass_rows(pixels, out,
               [&](JSAMPARRAY rows, size_t count) { return jpeg_read_scanlines(&info, rows, count); });
     jpeg_finish_decompress(&info);

@@ -45,6 +45,9 @@ struct JpegTables {
   std::array<Huffman, 2> ac;
 };
 
+// Whether three channels are coded as brightness and colours, or each as a grey picture would be.
+enum class Channels { blended, apart };
+
 // The library keeps tables between files, so give an encoder or a decoder either whole files or abbreviated
 // ones. A returned file is valid until the next call.
 class JpegEncoder {
@@ -52,7 +55,7 @@ class JpegEncoder {
   JpegEncoder();
   ~JpegEncoder();
 
-  ByteSpan encode(const std::byte* pixels, Band band, int quality);
+  ByteSpan encode(const std::byte* pixels, Band band, int quality, Channels channels = Channels::blended);
   ByteSpan encode_abbreviated(const std::byte* pixels, Band band, const JpegTables& tables);
 
  private:

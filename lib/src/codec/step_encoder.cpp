@@ -36,20 +36,23 @@ uint64_t StepEncoder::import_encoded(ByteSpan sent_row, std::span<const Addresse
   return needs_from;
 }
 
-// An X and a next_X with equal values get equal fingerprints. Zero matches any value. It stands for a column
-// that the step lacks, and for video, in which one picture may have been stored twice with different losses.
+uint64_t fingerprint_of(const ColumnSpec& column, std::optional<DType> compared_as, const ColumnBytes& value, Bytes& scratch) {
+  if (!value.present) return 0;
+  const ByteSpan bytes = value.bytes;
+  if (!compared_as || column.stored_dtype == *compared_as) return 1 | hash64(bytes);
+  const size_t count = bytes.size() / dtype_size(column.stored_dtype);
+  scratch.resize(count * dtype_size(*compared_as));
+  // A value that does not fit the common dtype cannot equal the other column's value.
+  const bool fits = cast_items(column.stored_dtype, bytes.data(), *compared_as, scratch.data(), count) == count;
+  return 1 | (fits ? hash64(scratch) : ~hash64(bytes));
+}
+
+// As fingerprint_of(), but frames are not hashed again.
 uint64_t StepEncoder::fingerprint(const ColumnSpec& column, std::optional<DType> compared_as,
                                   const FrameMemory& memory, const ColumnBytes& value) {
-  if (!value.present || value.was_video) return 0;
-  const ByteSpan bytes = value.bytes;
-  if (!compared_as) return 1 | (column.framed() ? FrameEncoder::fingerprint(column, memory) : hash64(bytes));
-  if (column.stored_dtype == *compared_as) return 1 | hash64(bytes);
-  const size_t count = bytes.size() / dtype_size(column.stored_dtype);
-  compared_.resize(count * dtype_size(*compared_as));
-  // A value that does not fit the common dtype cannot equal the other column's value.
-  const bool fits =
-      cast_items(column.stored_dtype, bytes.data(), *compared_as, compared_.data(), count) == count;
-  return 1 | (fits ? hash64(compared_) : ~hash64(bytes));
+  if (value.was_video) return 0;  // one picture may have been stored twice, with different losses
+  if (value.present && column.framed() && !compared_as) return 1 | FrameEncoder::fingerprint(column, memory);
+  return fingerprint_of(column, compared_as, value, compared_);
 }
 
 bool StepEncoder::continues_episode(std::span<const ColumnBytes> step, const FrameMemory& memory, bool open,

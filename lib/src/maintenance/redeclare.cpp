@@ -17,6 +17,10 @@ void start_at(Scanner& source, uint64_t position) {
   source.reader().start(source.rows().at(source.snapshot().live().seq_at(position)));
 }
 
+void take_layout(ColumnSpec& column, const ColumnSpec& from) {
+  std::tie(column.layout, column.planes, column.grey) = std::tie(from.layout, from.planes, from.grey);
+}
+
 // A new store's layouts depend on its first step, which may show that a value is a stack of frames.
 void lay_out_as_first_step(Scanner& source, std::vector<ColumnSpec>& columns) {
   std::vector<Value> values;
@@ -28,11 +32,8 @@ void lay_out_as_first_step(Scanner& source, std::vector<ColumnSpec>& columns) {
         values.push_back({column.name(), column.stored_dtype, value.bytes.data(), column.shape});
     }
   }
+  for (ColumnSpec& column : columns) take_layout(column, {});
   choose_layouts(columns, values, false);
-}
-
-void take_layout(ColumnSpec& column, const ColumnSpec& from) {
-  std::tie(column.layout, column.planes, column.grey) = std::tie(from.layout, from.planes, from.grey);
 }
 
 // Returns a field's name as lower-case words between spaces.
@@ -51,7 +52,7 @@ bool is_camera(const ColumnSpec& column) {
   const auto is_named = [&](const char* word) { return words.find(word) != std::string::npos; };
   return (column.dtype() == DType::uint8 || column.dtype() == DType::uint16 || is_float(column.dtype())) &&
          root_of(column.name()) != "action" && !has_meaning(column.field) &&
-         std::ranges::none_of(std::array{" seg ", "segmentation", "mask ", "masks ", " label ", " labels "},
+         std::ranges::none_of(std::array{" seg ", "segmentation", "semantic", "instance", "mask ", "masks ", " label ", " labels "},
                               is_named);
 }
 
@@ -89,7 +90,7 @@ SchemaRef redeclare(Scanner& source, std::span<const Field> declared, const Sche
     if (column.field.resize && column.field.resize == model.field.resize &&
         column.field.grayscale == model.field.grayscale)
       column.field.shape = model.field.shape;
-    if (converts && !before.grey && is_lossy(column.field) && is_lossy(model.field))
+    if (converts && !column.grey && is_lossy(column.field) && is_lossy(model.field))
       take_layout(column, model);
   }
   const auto late = columns.begin() + static_cast<int64_t>(stored.row_columns);

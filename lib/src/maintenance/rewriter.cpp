@@ -16,12 +16,6 @@ bool may_continue(Rows& rows, const RowRef& place, const RowHeader& header) {
   }
 }
 
-bool have_same_end_flags(const Schema& a, const Schema& b) {
-  return a.ends.size() == b.ends.size() && std::ranges::all_of(a.ends, [&](size_t index) {
-           return std::ranges::count(b.ends, b.find(a.columns[index].name())) == 1;
-         });
-}
-
 }  // namespace
 
 Rewriter::Rewriter(Edit& edit, std::shared_ptr<const Schema> schema)
@@ -60,23 +54,10 @@ void Rewriter::write_segment() {
   edit_.spill();
 }
 
-// A cut that no flag of the source made stays, since a reset or end_episode() made it.
-void Rewriter::apply_end_flags(std::span<const ColumnBytes> step, RowHeader& header, Chain& chain) {
-  const bool is_open = chain.last.is_last == 0 && (header.is_first == 0 || chain.had_ended);
-  const bool continues = encoder_.continues_episode(step, chain.frames, is_open, chain.successors);
-  if (chain.kept) {
-    header.is_first = (chain.had_ended ? continues : is_open) ? 0 : 1;
-    header.time_in_episode = header.is_first ? 0 : count_up(chain.last.time_in_episode);
-  }
-  chain.had_ended = header.is_last != 0;
-  header.is_last = encoder_.ends_episode() ? 1 : 0;
-  chain.last = header;
-}
-
 void Rewriter::append(std::span<const ColumnBytes> step, RowHeader header, std::optional<float> mass,
                       Chain& chain) {
   const uint64_t needs_from = encoder_.encode(step, chain.frames);
-  if (has_new_end_flags_) apply_end_flags(step, header, chain);
+  if (recut_from_ != nullptr) chain.cutter.apply(*recut_from_, encoder_.ends_episode(), header);
   // Only the other chains count here, so a lone chain shares frames however large they are.
   if (encoder_.memory_bytes() - chain.frames.bytes() > kFrameMemoryLimit) encoder_.forget(chain.frames);
   if (!chain.kept) header.previous = kNoId;
@@ -93,7 +74,7 @@ void Rewriter::add(Scanner& source, const Options& options) {
   std::vector<ColumnBytes> step(schema_->columns.size());
   std::vector<ColumnCopier> copiers = column_copiers(*source.snapshot().schema(), *schema_);
   Transcoder transcoder(source.cache(), source.snapshot(), *schema_);
-  has_new_end_flags_ = !have_same_end_flags(*source.snapshot().schema(), *schema_);
+  recut_from_ = have_same_end_flags(*source.snapshot().schema(), *schema_) ? nullptr : &source.reader();
   const MassTree* masses = source.snapshot().root().priorities ? &source.masses() : nullptr;
   encoder_.reset_memory_bytes();
   segment_bytes_ = options.segment_bytes;
@@ -103,7 +84,8 @@ void Rewriter::add(Scanner& source, const Options& options) {
     const RowRef& place = window[index];
     RowHeader header{};
     try {
-      header = source.reader().start(place);
+      // Lossy frames are copied without being decoded, which a repair must not rely on.
+      header = options.skip_damaged ? source.check_step(place) : source.reader().start(place);
       for (size_t i = 0; i < step.size(); ++i) {
         const EncodedFrames* frames = transcoder.find(index, i);
         step[i] = frames != nullptr ? ColumnBytes{.present = true, .frames = frames}

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "codec/step_encoder.h"
+#include "maintenance/episode_cutter.h"
 #include "maintenance/late_columns.h"
 #include "maintenance/scanner.h"
 #include "maintenance/transcoder.h"
@@ -40,16 +41,12 @@ class Rewriter : private HeapSink {
   struct Chain {
     FrameMemory frames;
     bool kept = false;  // whether the latest step was copied
-    // These are kept only if the end flags change. The latest step's header is as it was written.
-    RowHeader last{};
-    bool had_ended = false;  // by the source's end flags
-    std::vector<uint64_t> successors;
+    EpisodeCutter cutter;
   };
 
   [[nodiscard]] uint64_t next_address() const override { return edit_.root.next_address; }
   void append_tile(ByteSpan tile, size_t column) override;
   void append(std::span<const ColumnBytes> step, RowHeader header, std::optional<float> mass, Chain& chain);
-  void apply_end_flags(std::span<const ColumnBytes> step, RowHeader& header, Chain& chain);
   WriteBuffer& open_buffer();
   void write_segment();
 
@@ -61,7 +58,7 @@ class Rewriter : private HeapSink {
   LiveSegments segments_;
   uint64_t segment_bytes_ = 0;
   uint64_t first_kept_seq_ = 0;
-  bool has_new_end_flags_ = false;
+  StepReader* recut_from_ = nullptr;  // the source's reader, if its end flags are not the schema's
   uint64_t first_serial_ = 0;
   StepEncoder encoder_{*this, kFrameMemoryLimit};
   SegmentImage image_;

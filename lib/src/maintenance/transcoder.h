@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "base/thread_pool.h"
 #include "maintenance/column_copier.h"
 
@@ -22,11 +24,19 @@ class Transcoder {
 
  private:
   class Slice;
+  // Consecutive steps of a stream, which share key tiles.
+  struct Run {
+    uint32_t stream = 0;
+    uint64_t next_address = 0;
+    uint64_t last_id = kNoId;
+    FrameMemory memory{};
+  };
 
   std::vector<size_t> columns_;  // of the destination, in ascending order
   std::vector<std::unique_ptr<Slice>> slices_;
   size_t slice_steps_;
-  uint64_t next_address_;
+  std::atomic<uint64_t> runs_started_ = 0;
+  std::unordered_map<uint32_t, Run> carried_;  // from earlier windows, by stream
   std::vector<EncodedFrames> frames_;  // for each step and each of the columns
   ThreadPool pool_;
 };

@@ -137,3 +137,15 @@ def test_it_refuses_video_by_name_however_the_store_got_it(path, steps, tmp_path
         for script in ("replaydb.open(path)", "replaydb.open(path, mode='r')", "replaydb.verify(path, repair=True)"):
             assert "needs the feature 'video'" in run_release(folder, script)
         assert (folder / "data.mdb").read_bytes() == before
+
+
+def test_it_rewrites_grey_pictures_that_a_jpeg_field_keeps_apart(path):
+    grey = stacks(scenes(12, channels=1)[..., 0], 3, 0, np.stack)
+    with replaydb.open(path, capacity=99, fields={"obs": replaydb.Field(jpeg=90)}) as store:
+        store.extend(obs=grey)
+        store.extend(store[:])
+        store.update(store[0].ids, obs=grey[5])
+        wanted = store[:]["obs"]
+    assert run_release(path, "replaydb.compact(path); assert replaydb.verify(path, full=True)['ok']") == ""
+    with replaydb.open(path) as store:
+        np.testing.assert_array_equal(store[:]["obs"], wanted)

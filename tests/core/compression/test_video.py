@@ -64,10 +64,10 @@ def test_each_stream_has_its_own_key_frames(open_store):
         np.testing.assert_array_equal(together[stream::3]["obs"], alone[:]["obs"])
 
 
-@pytest.mark.parametrize("limit", [{"capacity": 37}, {"max_disk": "1MiB"}])
+@pytest.mark.parametrize("limit", [{"capacity": 37}, {"max_disk": "256KiB"}])
 def test_a_frame_outlives_the_eviction_of_its_key(open_store, path, limit):
     store, seen = open_store(fields=VIDEO, **limit), {}
-    for frame in passing_by(600, 320, 640):
+    for frame in passing_by(600, 160, 320):
         step_id = store.add(obs=frame)
         seen[step_id] = store[-1]["obs"]
         if len(seen) % 7 == 0:

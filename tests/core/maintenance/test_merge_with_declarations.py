@@ -45,12 +45,12 @@ def test_the_pixels_are_those_of_adding_under_the_declaration(open_store, make, 
     assert found.stats()["live_bytes"] < 1.1 * wanted.stats()["live_bytes"]
 
 
-@pytest.mark.parametrize("envs", [1, 5])
-def test_video_from_several_cores_is_about_as_small_and_keeps_twins_equal(open_store, merged, envs):
-    frames = np.stack([np.roll(passing_by(401, 96, 128), 9 * env, 1) for env in range(envs)], 1)
+@pytest.mark.parametrize(("envs", "steps"), [(1, 400), (5, 400), (100, 20)])
+def test_video_from_several_cores_is_about_as_small_and_keeps_twins_equal(open_store, merged, envs, steps):
+    frames = np.stack([np.roll(passing_by(steps + 1, 96, 128), 9 * env, 1) for env in range(envs)], 1)
     source, direct = open_store("source", capacity=9999), open_store(capacity=9999, fields={"obs": Field(video=75)})
     for store in (source, direct):
-        for t in range(400):
+        for t in range(steps):
             store.add_batch(obs=frames[t], next_obs=frames[t + 1], t=np.full(envs, t))
         store.flush()
     store = merged([source.path], obs=Field(video=75))
@@ -121,6 +121,20 @@ def test_a_flag_that_becomes_data_no_longer_cuts_but_a_jump_still_does(make, mer
     source = make("source", obs=obs, next_obs=obs + 1, terminal=np.arange(9) % 3 == 2)
     store = merged([source], terminal=Field(role="data"))
     assert lengths(store) == [6, 3] and set(store.sample_sequences(9, 6)["obs"][:, 0].tolist()) == {0}
+
+
+@pytest.mark.parametrize("stored", [Field(), Field(jpeg=90)], ids=repr)
+@pytest.mark.parametrize("new", [Field(), Field(dtype="float32"), Field(video=75)], ids=repr)
+def test_twins_are_compared_by_their_stored_pixels_where_a_flag_no_longer_cuts(make, merged, stored, new):
+    frames = scenes(2).repeat(50, 0)
+    source = make("source", {"obs": stored}, obs=frames, next_obs=frames, terminal=np.ones(100, bool))
+    assert lengths(merged([source], terminal=Field(role="data"), next_obs=new)) == [50, 50]
+
+
+def test_a_value_that_becomes_small_or_a_reward_moves_into_the_row(make, merged):
+    source = make("source", obs=np.full((2, 32, 128), 7, np.uint8), scores=np.ones((2, 200), np.float32))
+    found = merged([source], obs=Field(resize=(10, 10)), scores=Field(role="reward"))[:]
+    assert found["obs"].tolist() == [[[7] * 10] * 10] * 2 and found["scores"].sum() == 400
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from replaydb.convert._pictures import holds_bytes, is_picture
 from replaydb.errors import SchemaError
 
 _NEVER_LACKING = (OBS, NEXT_OBS, ACTION, REWARD, *END_FLAGS)
-_NO_LOSS = re.compile(r"depth|segmentation|(masks?|(?<![a-z])(seg|labels?))(?![a-z])")
+_NO_LOSS = re.compile(r"depth|segmentation|semantic|instance|(masks?|(?<![a-z])(seg|labels?))(?![a-z])")
 _TEXT = np.dtype(str), ()
 
 
