@@ -49,6 +49,8 @@ std::string options_of(const Field& field) {
   return fmt::format("{}", fmt::join(options, " "));
 }
 
+bool has_options(const Field& field) { return !options_of(field).empty(); }
+
 std::vector<Field> declarations(const MergeArguments& args) {
   const std::string options = options_of(args.losses);
   if (options.empty() && args.fields.empty()) return {};
@@ -57,8 +59,12 @@ std::vector<Field> declarations(const MergeArguments& args) {
       args.fields.empty() ? declare_cameras(args.stores, args.losses) : std::vector<Field>();
   for (const std::string& name : args.fields) declared.emplace_back(args.losses).name = name;
   if (declared.empty())
-    throw SchemaError(fmt::format(
-        "no field seems to hold a camera's pictures that take {}; name one with --field", options));
+    throw SchemaError("no field seems to hold a camera's pictures; name one with --field");
+  if (std::ranges::none_of(declared, has_options)) {
+    throw SchemaError(
+        fmt::format("{} takes only pictures of 8 bits, but {} holds depth or finer values; leave it out",
+                    options, declared[0].name));
+  }
   return declared;
 }
 
@@ -67,8 +73,10 @@ void run_merge(const MergeArguments& args) {
   const MergeResult merged = replaydb::merge(
       args.stores, args.output,
       {.capacity = args.capacity, .progress = ProgressBar("Merging").callback(), .fields = declared});
-  std::vector<std::string> names(declared.size());
-  std::ranges::transform(declared, names.begin(), &Field::name);
+  std::vector<std::string> names;
+  for (const Field& field : declared) {
+    if (has_options(field)) names.push_back(field.name);
+  }
   if (args.json)
     return print_json({{"destination", args.output},
                        {"steps", merged.steps},
@@ -76,7 +84,12 @@ void run_merge(const MergeArguments& args) {
                        {"metadata_left_out", merged.metadata_left_out}});
   print_line(fmt::format("{} now holds {} from {}.", args.output, counted(merged.steps, "step"),
                          counted(args.stores.size(), "store")));
-  for (const Field& field : declared) print_line(fmt::format("{} has {}.", field.name, options_of(field)));
+  for (const Field& field : declared) {
+    print_line(
+        has_options(field)
+            ? fmt::format("{} has {}.", field.name, options_of(field))
+            : fmt::format("{} stays as it was, since it holds depth or more than 8 bits.", field.name));
+  }
   if (merged.metadata_left_out.empty()) return;
   print_line("Left out the metadata that they do not agree on: " +
              shortened(fmt::format("{}", fmt::join(merged.metadata_left_out, ", "))));

@@ -152,7 +152,8 @@ std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
   const bool loses = is_lossy(column.field) && !was_lossy_;
   invariant(item == 1 || !is_lossy(column.field),
             "the floats of a lossy field are checked before they are coded");
-  const bool is_grey = colour && loses && !(looks_like_colour(frame) && shows_colours(coded.bytes, column.picture.width));
+  const bool is_grey =
+      colour && loses && !(looks_like_colour(frame) && shows_colours(coded.bytes, column.picture.width));
   if (may_split && (is_grey || item > PictureShape::kLargestItem)) return {};
   const bool has_one_picture = std::ranges::count(frame.hashes, frame.hashes[0]) == 3;
   const Channels channels = is_grey && !has_one_picture ? Channels::apart : Channels::blended;

@@ -36,14 +36,16 @@ uint64_t StepEncoder::import_encoded(ByteSpan sent_row, std::span<const Addresse
   return needs_from;
 }
 
-uint64_t fingerprint_of(const ColumnSpec& column, std::optional<DType> compared_as, const ColumnBytes& value, Bytes& scratch) {
+uint64_t fingerprint_of(const ColumnSpec& column, std::optional<DType> compared_as, const ColumnBytes& value,
+                        Bytes& scratch) {
   if (!value.present) return 0;
   const ByteSpan bytes = value.bytes;
   if (!compared_as || column.stored_dtype == *compared_as) return 1 | hash64(bytes);
   const size_t count = bytes.size() / dtype_size(column.stored_dtype);
   scratch.resize(count * dtype_size(*compared_as));
   // A value that does not fit the common dtype cannot equal the other column's value.
-  const bool fits = cast_items(column.stored_dtype, bytes.data(), *compared_as, scratch.data(), count) == count;
+  const bool fits =
+      cast_items(column.stored_dtype, bytes.data(), *compared_as, scratch.data(), count) == count;
   return 1 | (fits ? hash64(scratch) : ~hash64(bytes));
 }
 

@@ -13,7 +13,8 @@ struct EncodedValue {
 
 // An X and a next_X with equal values get equal fingerprints. Zero matches any value, and stands for a column
 // that the step lacks. `compared_as` is that of next_X.
-uint64_t fingerprint_of(const ColumnSpec& column, std::optional<DType> compared_as, const ColumnBytes& value, Bytes& scratch);
+uint64_t fingerprint_of(const ColumnSpec& column, std::optional<DType> compared_as, const ColumnBytes& value,
+                        Bytes& scratch);
 
 // Turns a step's column values into a row, and into tiles that go to a HeapSink. It owns the latest row. The
 // caller owns a FrameMemory for each stream, and the encoder counts their bytes. One thread at a time.

@@ -4,9 +4,9 @@
 
 namespace replaydb {
 
-// Moves the episode bounds of one stream's steps, when a rewrite changes which fields are end flags. A cut that
-// no flag of the source made stays, since a reset or end_episode() made it. It owns what it remembers of the
-// previous step. One thread at a time.
+// Moves the episode bounds of one stream's steps, when a rewrite changes which fields are end flags. A cut
+// that no flag of the source made stays, since a reset or end_episode() made it. It owns what it remembers of
+// the previous step. One thread at a time.
 class EpisodeCutter {
  public:
   // Changes the header of the reader's step, which follows that of the last call. `ends` says whether the new

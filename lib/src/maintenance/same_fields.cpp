@@ -14,9 +14,11 @@ void check_same_fields(const StoreFields& a, const StoreFields& b) {
   for (const ColumnSpec& column : a.schema->columns) {
     const int64_t other = b.schema->find(column.name());
     if (other < 0 ? !column.hidden && !column.late : !same_field(column, b.schema->columns[other])) {
-      fail<SchemaError>("field {} of {} {} {}; steps can only join a store with the same fields",
-                        quote(plain_name(column.name())), quote(a.directory.native()),
-                        other < 0 ? "is missing from" : "differs in", quote(b.directory.native()));
+      fail<SchemaError>(
+          "field {} of {} {} {}; steps can only join a store with the same fields{}",
+          quote(plain_name(column.name())), quote(a.directory.native()),
+          other < 0 ? "is missing from" : "differs in", quote(b.directory.native()),
+          other < 0 ? "" : ", so merge them with one dtype, resize, and video or jpeg declared for it");
     }
     // Lossy frames are copied as they are, so both stores must cut a value into the same frames.
     if (other >= 0 && column.grey && !b.schema->columns[other].grey) {

@@ -34,6 +34,8 @@ class Scanner {
   // that was found in the old snapshot is invalid.
   bool refresh();
 
+  // Starts the reader on the live step at this position.
+  void start_at(uint64_t position) { reader_.start(rows().at(snapshot().live().seq_at(position))); }
   // Decodes the whole step, and returns its header. Throws CorruptError if the step is damaged.
   RowHeader check_step(const RowRef& place);
   // Empties the cache for a segment that is about to be read up to the section `last_read`, and asks the

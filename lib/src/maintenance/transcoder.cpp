@@ -7,8 +7,9 @@
 namespace replaydb {
 namespace {
 
-// A slice that starts in the middle of a stream needs new key frames, so it should be long. Its length follows from the steps' size so far,
-// and one that reaches twice the intended bytes leaves its other steps to the caller.
+// A slice that starts in the middle of a stream needs new key frames, so it should be long. Its length
+// follows from the steps' size so far, and one that reaches twice the intended bytes leaves its other steps
+// to the caller.
 constexpr size_t kSliceBytes = 4 * kMiB;
 constexpr size_t kFirstSliceSteps = 64;
 constexpr size_t kLongestSlice = 4096;
@@ -29,7 +30,8 @@ constexpr uint64_t kRunsWithOwnAddresses = kFirstRunAddress / kRunAddresses;
 class Transcoder::Slice : private HeapSink {
  public:
   Slice(Transcoder& owner, Cache& cache, const Snapshot& source, const Schema& destination)
-      : owner_(owner), schema_(destination),
+      : owner_(owner),
+        schema_(destination),
         columns_(owner.columns_),
         reader_(cache),
         copiers_(column_copiers(*source.schema(), destination)),
@@ -80,7 +82,8 @@ class Transcoder::Slice : private HeapSink {
     const auto carried = owner_.carried_.find(header.stream);
     if (carried == owner_.carried_.end() || carried->second.last_id != header.previous ||
         carried->second.next_address % kRunAddresses > kRunAddresses / 2) {
-      runs_.push_back({header.stream, kFirstRunAddress + owner_.runs_started_++ % kRunsWithOwnAddresses * kRunAddresses});
+      runs_.push_back(
+          {header.stream, kFirstRunAddress + owner_.runs_started_++ % kRunsWithOwnAddresses * kRunAddresses});
       return;
     }
     for (const auto& of_plane : runs_.emplace_back(std::move(carried->second)).memory.tiles) {

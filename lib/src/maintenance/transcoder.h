@@ -37,7 +37,7 @@ class Transcoder {
   size_t slice_steps_;
   std::atomic<uint64_t> runs_started_ = 0;
   std::unordered_map<uint32_t, Run> carried_;  // from earlier windows, by stream
-  std::vector<EncodedFrames> frames_;  // for each step and each of the columns
+  std::vector<EncodedFrames> frames_;          // for each step and each of the columns
   ThreadPool pool_;
 };
 

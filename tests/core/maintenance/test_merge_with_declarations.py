@@ -162,12 +162,14 @@ def test_the_command_finds_the_cameras_and_leaves_the_rest(open_store, make, tmp
     frames = passing_by(5, 64, 64)
     pictures = {"top": frames, "wrist": frames / np.float32(255), "depth": frames[..., 0], "heat": frames / 7}
     obs = pictures | {"seg_mask": frames[..., 0] % 4, "grid": frames[:, :7, :7], "state": np.zeros((5, 40))}
+    obs |= {"cells": frames % 9, "tokens": frames[..., 0] / 7}
     source = make("source", obs=obs, next_obs=obs, action=frames)
     text = run("merge", source, "-o", tmp_path / "small", "--video", "75", "--resize", "32x48").stdout
     assert "obs.top has --resize 32x48 --video 75." in text and "obs.depth has --resize 32x48." in text
     changed = {name: (f.video, f.resize) for name, f in open_store("small").fields.items() if f.video or f.resize}
     wanted = {"top": 75, "wrist": 75, "depth": None, "heat": None}
     assert changed == {f"{twin}.{name}": (q, (32, 48)) for twin in ("obs", "next_obs") for name, q in wanted.items()}
+    assert "obs.heat stays as it was" in run("merge", source, "-o", tmp_path / "large", "--video", "75").stdout
     named = result("merge", source, "-o", tmp_path / "named", "--jpeg", "90", "--field", "action")
     assert named["declared"] == ["action"] and open_store("named").fields["action"].jpeg == 90
 

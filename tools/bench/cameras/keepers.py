@@ -45,13 +45,13 @@ class Keeper(abc.ABC):
 
 
 class Replaydb(Keeper):
-    def __init__(self, steps: Steps, folder: pathlib.Path, laps: int = 1, jpeg: bool = False) -> None:
+    def __init__(self, steps: Steps, folder: pathlib.Path, laps: int = 1, **loss: Any) -> None:
         import replaydb
 
         super().__init__(steps, folder)
-        self.lossless = not jpeg
+        self.lossless = not loss
         self.laps = laps
-        fields = {name: replaydb.Field(jpeg=QUALITY) for name in steps if jpeg}
+        fields = {name: replaydb.Field(**loss) for name in steps if loss}
         self.store = replaydb.open(folder / "store", capacity=laps * len(self.frames), fields=fields)
         self.add = self.store.add
 
@@ -160,7 +160,8 @@ class Av1(Keeper):
 KEEPERS: dict[str, Callable[[Steps, pathlib.Path], Keeper]] = {
     "replaydb": Replaydb,
     "replaydb-past": functools.partial(Replaydb, laps=10),
-    "replaydb-jpeg": functools.partial(Replaydb, jpeg=True),
+    "replaydb-jpeg": functools.partial(Replaydb, jpeg=QUALITY),
+    "replaydb-video": functools.partial(Replaydb, video=75),
     "baseline": Replaydb,
     "numpy": Numpy,
     "lance": Lance,
