@@ -8,7 +8,7 @@
 // these constants.
 namespace replaydb {
 
-// The numbers and the names are part of the file format. To add a codec:
+// The numbers and the names are part of the file format. To add a lossless codec:
 // - Append it here and to kCodecNames. Segments record their codecs in 32 bits, which limits their number.
 // - Add it to has_key_tile() in codec/tile.h if it codes against a key tile (an earlier tile).
 // - Try it in TileEncoder::hold_trial() and repeat it in encode_alone(), or try it in

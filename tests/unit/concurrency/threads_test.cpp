@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "base/thread_pool.h"
+#include "replaydb/maintenance.h"
 #include "support/random_bytes.h"
 #include "support/stacked_steps.h"
 #include "support/with_directory.h"
@@ -24,6 +25,20 @@ TEST_F(Threads, DrawsShareTheCacheThatTheyFill) {
   };
   const std::jthread other(draw);
   draw();
+}
+
+TEST_F(Threads, MergeEncodesSeveralStreamsAtOnce) {
+  {
+    const Store writer = Store::open(path, {.capacity = 2000});
+    for (int64_t t = 0; t < 600; ++t) add_step(writer, t % 3 * 10'000 + t / 3, t % 3);
+  }
+  merge({path}, root / "merged", {.fields = {{.name = "obs", .dtype = DType::uint16}}});
+  merge({path}, root / "video", {.fields = {{.name = "obs", .video = 75}}});
+  for (const char* name : {"merged", "video"}) {
+    const VerifyResult result = verify(root / name);
+    EXPECT_TRUE(result.problems.empty());
+    EXPECT_EQ(result.steps_checked, 600U);
+  }
 }
 
 TEST_F(Threads, AddSampleUpdateAndCheckpointAtOnce) {
