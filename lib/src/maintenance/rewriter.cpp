@@ -84,8 +84,11 @@ void Rewriter::add(Scanner& source, const Options& options) {
     const RowRef& place = window[index];
     RowHeader header{};
     try {
-      // Lossy frames are copied without being decoded, which a repair must not rely on.
-      header = options.skip_damaged ? source.check_step(place) : source.reader().start(place);
+      header = source.reader().start(place);
+      // Lossy frames are copied without being decoded, so a repair decodes them to find their damage.
+      for (const ColumnSpec& column : source.snapshot().schema()->columns) {
+        if (options.skip_damaged && is_lossy(column.field)) source.reader().decoded(column);
+      }
       for (size_t i = 0; i < step.size(); ++i) {
         const EncodedFrames* frames = transcoder.find(index, i);
         step[i] = frames != nullptr ? ColumnBytes{.present = true, .frames = frames}

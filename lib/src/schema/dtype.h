@@ -19,6 +19,8 @@ struct Half {
 
 constexpr bool is_float(DType dtype) { return dtype >= DType::float16 && dtype <= DType::float64; }
 constexpr bool is_complex(DType dtype) { return dtype == DType::complex64 || dtype == DType::complex128; }
+// The size of a real number, or of each part of a complex one.
+inline size_t part_size(DType dtype) { return dtype_size(dtype) / (is_complex(dtype) ? 2 : 1); }
 constexpr bool is_known(DType dtype) { return dtype <= DType::text; }
 
 // Calls `visitor` with a zero of the dtype's C++ type. A boolean is visited as a byte, and a complex number

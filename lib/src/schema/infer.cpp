@@ -202,8 +202,7 @@ bool is_wider_or_same(DType to, DType from) {
   const auto kind = [](DType dtype) {
     return is_complex(dtype) ? 3 : is_float(dtype) ? 2 : dtype == DType::boolean ? 0 : 1;
   };
-  const auto part_bytes = [](DType dtype) { return dtype_size(dtype) / (is_complex(dtype) ? 2 : 1); };
-  return kind(to) >= kind(from) && part_bytes(to) >= part_bytes(from);
+  return kind(to) >= kind(from) && part_size(to) >= part_size(from);
 }
 
 void check_same(const Field& stored, const Field& wanted, const char* remedy) {

@@ -52,7 +52,7 @@ std::optional<DType> comparison_dtype(const ColumnSpec& now, const ColumnSpec& n
   if (now.stored_dtype == next.stored_dtype && now.layout == next.layout && now.planes == next.planes)
     return {};
   return std::ranges::min(now.stored_dtype, next.stored_dtype, {}, [](DType dtype) {
-    return std::pair(is_float(dtype) || is_complex(dtype), dtype_size(dtype) / (is_complex(dtype) ? 2 : 1));
+    return std::pair(is_float(dtype) || is_complex(dtype), part_size(dtype));
   });
 }
 
