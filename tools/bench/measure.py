@@ -11,6 +11,7 @@ import os
 import pathlib
 import platform
 import re
+import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ import numpy as np
 import recordings
 
 MIB = 1 << 20
+_PROJECT = pathlib.Path(__file__).resolve().parents[2]
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -41,6 +43,14 @@ class Setup:
 
     def recording(self, name: str) -> recordings.Recording:
         return recordings.load(name, self.cache)
+
+    def built(self, program: str) -> pathlib.Path:
+        """Builds one of the benchmarks' C++ programs, always from this checkout."""
+        build = self.cache.parent / "tools"
+        configure = ["cmake", "-S", _PROJECT, "-B", build, "-G", "Ninja", "-DREPLAYDB_BENCH=ON", "-DREPLAYDB_CLI=OFF"]
+        for command in (configure, ["cmake", "--build", build, "--target", program]):
+            subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+        return build / program
 
 
 @dataclasses.dataclass(frozen=True)

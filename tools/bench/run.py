@@ -3,6 +3,7 @@
 examples:
   run.py                                          the comparison with the peers
   run.py --rows atari-sample256 --only cpprb      one row again, beside one peer
+  run.py sweep --rows 'adapters-*'                each call beside the stock buffer or plain code, worst first
   run.py promises --rows 'memory-*' --scale 0.1   a quick look at the memory promise
   run.py cameras --rows box                       real footage, beside NumPy, JPEG in Lance and AV1
   run.py cluster --baseline ../release            shards on Ray, beside a local store and another build
@@ -29,7 +30,8 @@ _BUILD = pathlib.Path(__file__).resolve().parents[2] / "build" / "bench"
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("suite", nargs="?", choices=("peers", "promises", "cameras", "cluster"), default="peers")
+    suites = ("peers", "sweep", "promises", "cameras", "cluster")
+    parser.add_argument("suite", nargs="?", choices=suites, default="peers")
     parser.add_argument("--rows", metavar="A,B", help="these rows; * matches anything")
     parser.add_argument("--only", metavar="A,B", help="these contenders beside replaydb; * matches anything")
     parser.add_argument("--list", action="store_true", help="name the rows and contenders")

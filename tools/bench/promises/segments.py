@@ -16,7 +16,6 @@ from measure import MIB, Setup
 import replaydb
 from promises.figure import Figure, figure
 
-_PROJECT = pathlib.Path(__file__).resolve().parents[3]
 _BUDGET = 64 * MIB
 # A step is a row of 53 bytes and a frame of 512, so the second step fills a segment.
 _SEGMENT_BYTES = 1100
@@ -30,15 +29,11 @@ def _steps(first: int, count: int) -> dict[str, np.ndarray]:
 
 
 def _create(setup: Setup, path: pathlib.Path, segments: int) -> None:
-    build = setup.cache.parent / "tools"
-    configure = ["cmake", "-S", _PROJECT, "-B", build, "-G", "Ninja", "-DREPLAYDB_BENCH=ON", "-DREPLAYDB_CLI=OFF"]
-    for command in (configure, ["cmake", "--build", build]):
-        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
     steps = segments * _STEPS_PER_SEGMENT
     with replaydb.open(path, capacity=steps) as store:
         for first in range(0, steps, 10_000):
             store.extend(_steps(first, min(10_000, steps - first)))
-    subprocess.run([build / "split_segments", path, str(_SEGMENT_BYTES)], check=True)
+    subprocess.run([setup.built("split_segments"), path, str(_SEGMENT_BYTES)], check=True)
     # Each segment takes one page of the file.
     with replaydb.open(path, mode="r") as store:
         made = store.stats()["live_bytes"] // 4096
