@@ -33,7 +33,10 @@ enum class DType : uint8_t {
 
 std::string_view dtype_name(DType dtype);  // as NumPy spells it
 DType parse_dtype(std::string_view name);
-size_t dtype_size(DType dtype);
+inline size_t dtype_size(DType dtype) {
+  static constexpr std::array<uint8_t, 15> kSizes = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 8, 16, 1};
+  return kSizes.at(static_cast<size_t>(dtype));
+}
 
 template <class T>
   requires std::is_arithmetic_v<T>

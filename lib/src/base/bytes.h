@@ -40,7 +40,7 @@ inline void copy_bytes(std::byte* to, ByteSpan from) {
 
 // Fields are mostly a few bytes long, where a call to memcpy costs more than the copy.
 inline void copy_field(std::byte* to, const std::byte* from, size_t size) {
-  if (size >= 16 && size <= 256) {
+  if (size >= 16 && size <= 128) {
     for (size_t at = 0; at + 16 < size; at += 16) std::memcpy(to + at, from + at, 16);
     std::memcpy(to + size - 16, from + size - 16, 16);
   } else if (size == 4) {
@@ -67,9 +67,9 @@ inline void join_bytes(std::byte* to, std::span<const ByteSpan> pieces) {
   }
 }
 
-// Starts loading the first 512 bytes, after which the CPU reads ahead by itself.
-[[gnu::always_inline]] inline void prefetch(ByteSpan bytes) {
-  const size_t size = std::min<size_t>(bytes.size(), 512);
+// Starts loading the first `most` bytes, after which the CPU reads ahead by itself.
+[[gnu::always_inline]] inline void prefetch(ByteSpan bytes, size_t most = 512) {
+  const size_t size = std::min(bytes.size(), most);
   for (size_t at = 0; at + 1 < size; at += 64) __builtin_prefetch(bytes.data() + at);
   __builtin_prefetch(bytes.data() + size - 1);
 }

@@ -77,6 +77,25 @@ struct Conversion {
 };
 inline constexpr size_t kResampledRows = 16;  // at a time
 
+// A matrix whose columns are summed apart, each in a lane of the vectors.
+struct Lanes {
+  static constexpr size_t kMaxLanes = 384;
+  static constexpr size_t kMaxRows = 1 << 16;  // so that the sums of integers are exact
+
+  size_t rows;
+  size_t lanes;
+  size_t row_items;       // from one row's start to the next
+  const double* origins;  // for each lane; whole numbers if the items are integers
+};
+// The sums of a lane's differences from its origin, without NaN.
+struct LaneSums {
+  double count;
+  double sum;
+  double squares;
+  double min;
+  double max;
+};
+
 // The inner loops, which lib/src/kernels compiles once per instruction set. All variants give the same
 // results. Any thread may call them.
 struct Kernels {
@@ -114,6 +133,8 @@ struct Kernels {
   // These two convert between floats of `item` bytes and the bytes that the floats stand for.
   void (*nearest_levels)(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
   void (*levels_to_floats)(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
+  // Items of 1 or 2 bytes are unsigned integers, and items of 4 or 8 bytes are floats.
+  void (*sum_lanes)(const Lanes& how, const std::byte* in, size_t item, LaneSums* sums);
 
   // Without a `conversion`, items of 1 or 2 bytes are unsigned integers, whose means are rounded exactly, and
   // items of 4 or 8 bytes are floats. `scratch` has room for kResampledRows input rows of doubles.

@@ -137,6 +137,12 @@ bool FrameEncoder::find_or_store(const Frame& frame, const auto& store_new) {
 
 std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
   const ColumnSpec& column = frame.column;
+  const uint64_t address = heap_.next_address();
+  if (column.is_small_twin()) {
+    const ByteSpan tile = store_code(column, Codec::raw, frame.bytes, TileMemory());
+    return StoredPlane{.oldest_address = address,
+                       .ref = {.address = address, .is_format_2 = 1, .bytes = static_cast<uint32_t>(tile.size())}};
+  }
   const bool colour = frame.hashes.size() == 3;
   // Earlier releases take any three planes of a JPEG field for one frame, so there they stay together.
   const bool may_split = colour && !column.field.jpeg;
@@ -157,7 +163,6 @@ std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
   if (may_split && (is_grey || item > PictureShape::kLargestItem)) return {};
   const bool has_one_picture = std::ranges::count(frame.hashes, frame.hashes[0]) == 3;
   const Channels channels = is_grey && !has_one_picture ? Channels::apart : Channels::blended;
-  const uint64_t address = heap_.next_address();
   const uint64_t oldest = loses ? store_bands(coded, channels) : store_tiles(coded, item);
   const FrameRef ref{address, static_cast<uint8_t>(levels), colour, true,
                      static_cast<uint32_t>(heap_.next_address() - address)};

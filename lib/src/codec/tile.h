@@ -56,6 +56,13 @@ constexpr size_t prefix_bytes(Codec codec) {
 void seal_tile(Codec codec, uint64_t address, std::span<std::byte> tile);
 inline Codec codec_of(ByteSpan tile) { return static_cast<Codec>(load<TileHeader>(tile.data()).codec); }
 
+// Whether these bytes are an intact tile whose payload is its raw bytes.
+inline bool is_valid_raw_tile(ByteSpan tile, uint64_t address) {
+  const auto header = load<TileHeader>(tile.data());
+  return codec_of(tile) == Codec::raw && sizeof header + header.payload_bytes == tile.size() &&
+         header.checksum == record_checksum(tile.data(), tile.size(), address);
+}
+
 // A view of a stored tile whose checksum has been verified. It borrows the bytes. The constructor,
 // size_from_header() and the decoding calls throw CorruptError.
 class Tile {

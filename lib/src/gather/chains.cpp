@@ -11,6 +11,15 @@ std::vector<Chains::Chain> Chains::locate(std::span<const int64_t> starts) {
   return chains;
 }
 
+// With many streams, most hops lead into a later segment. A right guess saves searching its directory. The
+// row is checked later like any other, and so is its link.
+bool Chains::try_usual_hop(Chain& chain) {
+  const Guess next = guess(chain.place, 1);
+  if (next.bytes == nullptr || next.segment == chain.place.segment.get() || load<RowHeader>(next.bytes).previous != chain.last_id) return false;
+  chain.place = {borrow(*next.segment), static_cast<uint32_t>(next.row)};
+  return true;
+}
+
 // Also plans the rows that the chain will probably need later. It assumes that the next hops are as long as
 // `hop`, and looks further ahead as the chain proves to be long. Close rows come in the same read. Distant
 // rows take reads of their own, which pays only while reads wait for the disk.

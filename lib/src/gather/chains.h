@@ -49,12 +49,27 @@ class Chains {
   };
 
   std::vector<Chain> locate(std::span<const int64_t> starts);
+  // Guesses where the step lies that comes `hops` later in the stream, as it would in a vector env. The
+  // bytes are null unless that row is cached.
+  struct Guess {
+    const Segment* segment = nullptr;
+    uint64_t row = 0;
+    const std::byte* bytes = nullptr;
+  };
+  [[nodiscard, gnu::always_inline]] Guess guess(const RowRef& from, size_t hops) const {
+    const Segment* segment = from.segment.get();
+    const uint64_t seq = from.seq() + hops * rows_.usual_hop;
+    if (seq >= segment->end_of_rows()) segment = rows_.finder().resident_at(seq);
+    if (segment == nullptr || seq >= segment->end_of_rows()) return {};
+    const uint64_t row = seq - segment->first_seq;
+    return {segment, row, Piece{*segment, Section::rows, row * segment->row_bytes, segment->row_bytes}.peek_cached()};
+  }
   [[gnu::always_inline]] void prefetch_row(const Chain& chain, size_t hops) const {
     if (chain.visited + hops >= length_) return;
-    Piece row = Rows::piece(chain.place);
-    row.offset += hops * rows_.usual_hop * row.size;
-    if (const std::byte* bytes = row.peek_cached()) prefetch({bytes, row.size});
+    if (const Guess row = guess(chain.place, hops); row.bytes != nullptr)
+      prefetch({row.bytes, row.segment->row_bytes});
   }
+  bool try_usual_hop(Chain& chain);
   // Adds the chain's next row to the plan. Returns false instead if the row is in RAM.
   bool want_row(const Chain& chain, uint32_t hop) {
     return rows_.fetcher().peek_to_plan(Rows::piece(chain.place)) == nullptr && want_uncached_row(chain, hop);
@@ -68,6 +83,7 @@ class Chains {
         chain.place = rows_.next_in_later_segment(chain.place, chain.last_id);
         if (!chain.place) return false;
         chain.found = true;
+        rows_.usual_hop = std::clamp<uint64_t>(chain.place.seq() - chain.last_seq, 1, kMaxSegmentRows);
         if (want_row(chain, rows_.usual_hop)) return true;
       }
       prefetch_row(chain, kHopsAhead);
@@ -86,9 +102,10 @@ class Chains {
       chain.last_seq = chain.place.seq();
       const uint32_t hop = Rows::hop_in_segment(chain.place, header);
       chain.place.row += hop;
-      chain.found = hop > 0;
+      chain.found = hop > 0 || try_usual_hop(chain);
       if (hop > 0) rows_.usual_hop = hop;
-      if (hop > 0 ? want_row(chain, hop) : rows_.want_continuation(chain.place, header.id)) return true;
+      if (chain.found ? want_row(chain, rows_.usual_hop) : rows_.want_continuation(chain.place, header.id))
+        return true;
     }
   }
 

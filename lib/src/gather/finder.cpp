@@ -52,17 +52,16 @@ RowRef Finder::buffered_row_of(uint64_t id) const {
   return {};
 }
 
-Finder::HeapRef Finder::heap_at(uint64_t address, size_t size, const SegmentRef& near) {
-  const auto in = [&](const SegmentRef& segment) -> HeapRef {
-    const HeapSpan* span = segment ? segment->span_of_address(address, size) : nullptr;
-    return span != nullptr ? HeapRef{segment, segment->offset_in_heap(*span, address)} : HeapRef{};
-  };
-  if (HeapRef found = in(near); found.segment) return found;
+Finder::HeapRef Finder::other_heap_at(uint64_t address, size_t size) {
   for (const Segment& segment : snapshot_->buffered_segments()) {
     const uint64_t offset = address - segment.write_buffer->origin().address;
     if (offset < segment.heap_bytes && size <= segment.heap_bytes - offset) return {borrow(segment), offset};
   }
-  return in(find(Lookup::address, address));
+  SegmentRef segment = find(Lookup::address, address);
+  const HeapSpan* span = segment ? segment->span_of_address(address, size) : nullptr;
+  if (span == nullptr) return {};
+  const size_t offset = segment->offset_in_heap(*span, address);
+  return {std::move(segment), offset};
 }
 
 bool Finder::is_surely_not_evicted(uint64_t id) const {
@@ -81,8 +80,10 @@ RowRef Finder::search_later(const Segment& segment, uint64_t id,
   for (const BlockRef& block : table_->blocks_from(after + 1)) {
     if (!any_holds(block->summary().parents, id)) continue;
     const auto list = open(*block);
-    for (const SegmentRef& later : list->segments()) {
-      if (later->serial <= after || !any_holds(later->parents, id)) continue;
+    const auto& segments = list->segments();
+    const auto first = std::ranges::upper_bound(segments, after, {}, &Segment::serial);
+    for (const SegmentRef& later : std::span(first, segments.end())) {
+      if (!any_holds(later->parents, id)) continue;
       if (RowRef found = search(later)) return found;
     }
   }

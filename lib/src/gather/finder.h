@@ -19,9 +19,13 @@ class Finder {
 
   // `seq` must lie between the first committed step and the snapshot's end.
   RowRef row_at(uint64_t seq) {
-    const Segment* segment = seq < snapshot_->committed_end_seq() ? table_->resident_at(seq) : nullptr;
+    const Segment* segment = resident_at(seq);
     if (segment == nullptr) return other_row_at(seq);
     return {borrow(*segment), static_cast<uint32_t>(seq - segment->first_seq)};
+  }
+  // Returns null unless the step is committed, and its segment can be found without a read.
+  [[nodiscard]] const Segment* resident_at(uint64_t seq) const {
+    return seq < snapshot_->committed_end_seq() ? table_->resident_at(seq) : nullptr;
   }
   // The result's row is IdSpan::kScattered if the caller must search the segment's directory of ids. Its
   // segment is null if the id is not stored.
@@ -35,7 +39,10 @@ class Finder {
   }
   // Finds `size` bytes of tiles at `address`. A frame mostly lies in its step's segment, so `near` is tried
   // first.
-  HeapRef heap_at(uint64_t address, size_t size, const SegmentRef& near);
+  HeapRef heap_at(uint64_t address, size_t size, const SegmentRef& near) {
+    const HeapSpan* span = near ? near->span_of_address(address, size) : nullptr;
+    return span != nullptr ? HeapRef{near, near->offset_in_heap(*span, address)} : other_heap_at(address, size);
+  }
   // Whether the summaries alone show that the step has not been evicted.
   [[nodiscard]] bool is_surely_not_evicted(uint64_t id) const;
 
@@ -54,6 +61,7 @@ class Finder {
     return found != nullptr ? borrow(**found) : nullptr;
   }
   RowRef other_row_at(uint64_t seq);
+  HeapRef other_heap_at(uint64_t address, size_t size);
   SegmentRef find_in_block(const TableBlock& block, Lookup by, uint64_t key);
   std::shared_ptr<const SegmentList> open(const TableBlock& block);
   [[nodiscard]] SegmentRef buffer_at(uint64_t seq) const;

@@ -16,6 +16,24 @@ size_t stored_length(const ColumnSpec& column, StoredValue value) {
   return value.bytes != nullptr ? load<FrameRef>(value.bytes).bytes / column.bytes : 0;
 }
 
+void copy_headers(RowGroup::Run rows, size_t first, Gatherer::Outputs outputs) {
+  for (size_t i = first; const std::byte* row : rows) {
+    const auto header = row != nullptr ? load<RowHeader>(row) : RowHeader{};
+    if (outputs.ids != nullptr) outputs.ids[i] = row != nullptr ? static_cast<int64_t>(header.id) : kPadding;
+    if (outputs.is_first != nullptr) outputs.is_first[i] = header.is_first;
+    if (outputs.streams != nullptr)
+      outputs.streams[i] = row != nullptr ? static_cast<int64_t>(header.stream) : kPadding;
+    ++i;
+  }
+}
+
+void copy_plain(RowGroup::Run rows, size_t offset, size_t bytes, std::byte* out) {
+  for (const std::byte* row : rows) {
+    row != nullptr ? copy_field(out, row + offset, bytes) : void(std::memset(out, 0, bytes));
+    out += bytes;
+  }
+}
+
 }  // namespace
 
 void check_batch_fits(const Schema& schema, std::span<const size_t> columns, const ResizePlan& resize_plan,
@@ -36,8 +54,8 @@ WorkerGroup::Work Gatherer::work_for(size_t steps, size_t bytes_each) const {
           .longest_slice = RowGroup::most_steps(worker_group_.rows().snapshot().schema()->row_bytes)};
 }
 
-// Fills in the lengths of the variable-length columns, and returns their values' total bytes. If the call
-// does not decode, the lengths stay zero until the rows are copied.
+// Fills in the lengths of the variable-length columns, and returns the bytes that their values need in a
+// batch. If the call does not decode, the lengths stay zero until the rows are copied.
 size_t Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t> columns,
                          std::span<Column> batch_columns) {
   const Schema& schema = *worker_group_.rows().snapshot().schema();
@@ -51,25 +69,31 @@ size_t Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t>
   if (tile_set_ != nullptr || variable.empty()) return 0;
   worker_group_.run(work_for(steps.seqs.size(), 0), [&](Worker& worker, size_t begin, size_t end) {
     RowGroup group(worker.rows, steps, begin, end);
-    for (size_t step = 0; step < end - begin; ++step) {
-      const std::byte* row = group.row(step);
-      if (row == nullptr) continue;
-      for (const auto& [column, lengths] : variable) {
-        const StoredValue value = worker.rows.value(*column, group.place(step), row);
-        lengths[begin + step] = static_cast<int64_t>(stored_length(*column, value));
+    group.each_run([&](size_t step, RowGroup::Run run) {
+      for (const std::byte* row : run) {
+        for (const auto& [column, lengths] : variable) {
+          const auto value = row != nullptr ? worker.rows.value(*column, group.place(step), row) : StoredValue();
+          lengths[begin + step] = static_cast<int64_t>(stored_length(*column, value));
+        }
+        ++step;
       }
-    }
+    });
   });
   size_t bytes = 0;
-  for (const auto& [column, lengths] : variable)
-    bytes += column->sampled_bytes() * std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
+  for (const auto& [column, lengths] : variable) {
+    const size_t entries = is_text(column->field) ? std::accumulate(lengths.begin(), lengths.end(), int64_t{0})
+                           : lengths.empty()      ? 0
+                                                  : lengths.size() * std::ranges::max(lengths);
+    bytes += entries * column->sampled_bytes();
+  }
   return bytes;
 }
 
 void Gatherer::allocate(const Shape& lead, std::span<const size_t> columns, std::span<Column> batch_columns) {
   const Schema& schema = *worker_group_.rows().snapshot().schema();
   targets_.clear();
-  plain_targets_.clear();
+  row_targets_.clear();
+  tile_targets_.clear();
   updated_.clear();
   resize_buffer_bytes_ = 0;
   for (size_t i = 0; i < columns.size(); ++i) {
@@ -106,11 +130,11 @@ void Gatherer::allocate(const Shape& lead, std::span<const size_t> columns, std:
       resize_buffer_bytes_ =
           std::max(resize_buffer_bytes_, resized->reducer.scratch_bytes() + column.sampled_bytes() * longest);
     }
+    const bool is_in_row = !column.framed() && column.stored_dtype == column.dtype();
     if (worker_group_.rows().snapshot().is_updated(column)) {
       updated_.push_back(&column);
-    } else if (!column.framed() && !column.field.optional && column.stored_dtype == column.dtype() &&
-               resized == nullptr) {
-      plain_targets_.push_back({batch_column.values.data.get(), column.offset, column.bytes});
+    } else if (!column.field.optional && resized == nullptr && !as_refs && (is_in_row || RawTiles::suits(column))) {
+      (is_in_row ? row_targets_ : tile_targets_).push_back({&column, batch_column.values.data.get()});
       continue;
     }
     targets_.push_back({&column, batch_column.values.data.get(), stride,
@@ -125,11 +149,12 @@ std::vector<Column> Gatherer::gather(Steps steps, const Shape& lead, std::span<c
                                      Outputs outputs) {
   tile_set_ = undecoded_ != nullptr && !outputs.must_decode ? &undecoded_->tiles : nullptr;
   std::vector<Column> batch_columns(columns.size());
-  if (measure(steps, lead, columns, batch_columns) > outputs.most_variable_bytes && steps.seqs.size() > 1)
-    return {};
+  if (measure(steps, lead, columns, batch_columns) > outputs.most_variable_bytes) throw ValuesTooLong();
   allocate(lead, columns, batch_columns);
   WorkerGroup::Work work = work_for(steps.seqs.size(), 0);
-  for (const PlainTarget& target : plain_targets_) work.bytes_each += target.bytes;
+  for (const PlainTarget& target : row_targets_) work.bytes_each += target.column->bytes;
+  for (const PlainTarget& target : tile_targets_) work.bytes_each += target.column->sampled_bytes();
+  work.rows_each += tile_targets_.size();
   for (const Target& target : targets_)
     work.bytes_each += target.stride + (target.resized != nullptr ? target.column->sampled_bytes() : 0);
   work.consecutive = lead.size() > 1;
@@ -150,34 +175,34 @@ void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t en
       if (seq != kPadding) worker.rows.updates().want(*column, seq);
     }
   }
+  const bool needs_places = !targets_.empty() || !tile_targets_.empty();
   RowGroup group(worker.rows, steps, begin, end,
-                 targets_.empty() ? RowGroup::Places::of_unknown_rows : RowGroup::Places::all);
+                 needs_places ? RowGroup::Places::all : RowGroup::Places::of_unknown_rows);
   // The buffer comes from the pool, so that idle threads hold none.
   const Array buffer = resize_buffer_bytes_ > 0
                            ? arrays_.make(DType::uint8, {static_cast<int64_t>(resize_buffer_bytes_)})
                            : Array();
   worker.frames.start(tile_set_, {buffer.data.get(), resize_buffer_bytes_});
-  for (size_t i = begin; i < end; ++i) {
-    const std::byte* row = group.row(i - begin);
-    const auto header = row != nullptr ? load<RowHeader>(row) : RowHeader{};
-    if (outputs.ids != nullptr) outputs.ids[i] = row != nullptr ? static_cast<int64_t>(header.id) : kPadding;
-    if (outputs.is_first != nullptr) outputs.is_first[i] = header.is_first;
-    if (outputs.streams != nullptr)
-      outputs.streams[i] = row != nullptr ? static_cast<int64_t>(header.stream) : kPadding;
-    for (const auto [values, offset, bytes] : plain_targets_) {
-      if (row != nullptr) {
-        copy_field(values + i * bytes, row + offset, bytes);
-      } else {
-        std::memset(values + i * bytes, 0, bytes);
+  worker.raw_tiles.start();
+  group.each_run([&](size_t first, RowGroup::Run run) {
+    copy_headers(run, begin + first, outputs);
+    for (const auto [column, values] : row_targets_)
+      copy_plain(run, column->offset, column->bytes, values + (begin + first) * column->bytes);
+    for (size_t i = 0; i < run.size() && needs_places; ++i) {
+      const RowRef& place = group.place(first + i);
+      for (const auto [column, values] : tile_targets_) {
+        const size_t bytes = column->sampled_bytes();
+        std::byte* out = values + (begin + first + i) * bytes;
+        run[i] != nullptr ? worker.raw_tiles.enqueue(*column, run[i] + column->offset, place.segment, out)
+                          : void(std::memset(out, 0, bytes));
+      }
+      for (const Target& target : targets_) {
+        const auto value = run[i] != nullptr ? worker.rows.value(*target.column, place, run[i]) : StoredValue();
+        copy_column(target, begin + first + i, value, place.segment, worker.frames);
       }
     }
-    const RowRef& place = group.place(i - begin);
-    for (const Target& target : targets_) {
-      const StoredValue value =
-          row != nullptr ? worker.rows.value(*target.column, place, row) : StoredValue();
-      copy_column(target, i, value, place.segment, worker.frames);
-    }
-  }
+  });
+  worker.raw_tiles.copy();
   worker.frames.decode();
 }
 

@@ -13,6 +13,8 @@ struct Undecoded {
   std::map<std::string, ColumnSpec> columns{};
 };
 
+struct ValuesTooLong : std::exception {};
+
 // Builds the arrays of a batch from steps named by seq, in the snapshot that the worker group uses. One
 // caller at a time.
 class Gatherer {
@@ -22,8 +24,8 @@ class Gatherer {
     bool* is_first = nullptr;
     int64_t* streams = nullptr;
     bool must_decode = false;  // decode despite leave_undecoded(), since the caller needs the values
-    // If there are several steps and their variable-length values exceed this size, gather() reads only the
-    // lengths, and returns no columns.
+    // If the variable-length values need more room, gather() reads only their lengths, and throws
+    // ValuesTooLong.
     size_t most_variable_bytes = SIZE_MAX;
 
     // Outputs that point into whichever of these arrays the batch has.
@@ -58,10 +60,9 @@ class Gatherer {
     const int64_t* starts;  // of packed texts, which have no stride
     const ResizedColumn* resized;
   };
-  struct PlainTarget {  // one memcpy from the row
+  struct PlainTarget {  // a column that every step has, and that is neither updated nor resized
+    const ColumnSpec* column;
     std::byte* values;
-    size_t offset;
-    size_t bytes;
   };
 
   [[nodiscard]] WorkerGroup::Work work_for(size_t steps, size_t bytes_each) const;
@@ -79,7 +80,8 @@ class Gatherer {
   size_t resize_buffer_bytes_ = 0;  // for each thread of the current call
   TileSet* tile_set_ = nullptr;     // set if the current call does not decode
   std::vector<Target> targets_;
-  std::vector<PlainTarget> plain_targets_;
+  std::vector<PlainTarget> row_targets_;   // one memcpy from the row
+  std::vector<PlainTarget> tile_targets_;  // for RawTiles
   std::vector<const ColumnSpec*> updated_;
 };
 

@@ -29,24 +29,16 @@ class Rows {
   [[nodiscard]] UpdateReader& updates() { return updates_; }
   [[nodiscard]] Fetcher& fetcher() { return fetcher_; }
 
+  // How many rows or tiles of this size are copied and checked together, and how many such runs are
+  // prefetched ahead.
+  static size_t run_length(size_t bytes) { return std::clamp<size_t>(4 * kKiB / bytes, 1, 8); }
+  static constexpr size_t kRunsAhead = 2;
   static Piece piece(const RowRef& place) {
     const size_t size = place.segment->row_bytes;
     return {*place.segment, Section::rows, place.row * size, size};
   }
   // Returns the checked row, which is valid until the next call on this object.
   const std::byte* fetch(const RowRef& place) { return checked(place, fetcher_.get(piece(place), buffer_)); }
-  // Like fetch(), for a caller that has peeked at the row. It spares looking the row's mapping up again.
-  [[gnu::always_inline]] const std::byte* fetch_peeked(const RowRef& place, const std::byte* peeked) {
-    const Segment& segment = *place.segment;
-    if (!segment.is_buffered()) {
-      const std::span<std::byte> copy = buffer_.reuse(segment.row_bytes);
-      copy_field(copy.data(), peeked, copy.size());
-      if (!has_valid_checksum(segment, place.row * copy.size(), copy)) return fetch(place);
-      peeked = copy.data();
-    }
-    ++fetcher_.counts.pieces;
-    return peeked;
-  }
   static const std::byte* checked(const RowRef& place, const std::byte* row) {
     const Segment& segment = *place.segment;
     if (!segment.is_buffered() &&
@@ -111,6 +103,7 @@ class Rows {
                   const std::function<void(const DirectoryEntry&)>& visit);
 
   uint32_t usual_hop = 1;  // the last hop that a chain took, as a guess at the next hop
+  ReadBuffer copies;       // for a run of rows or of raw tiles, between copying and checking them
 
  private:
   DirectoryEntry entry(const Segment& segment, Directory directory, size_t index);

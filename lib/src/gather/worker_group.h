@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/thread_pool.h"
-#include "gather/frame_queue.h"
+#include "gather/raw_tiles.h"
 
 namespace replaydb {
 
@@ -15,6 +15,7 @@ struct Worker {
 
   Rows rows;
   FrameQueue frames{rows};
+  RawTiles raw_tiles{rows, frames};
 };
 
 // The threads of one call, each with a Worker. Each thread takes a slice of the batch through all stages by

@@ -55,6 +55,7 @@ void widen_halves(const std::byte* in, std::byte* out, size_t count, size_t item
 bool narrow_to_halves(const std::byte* in, std::byte* out, size_t count, size_t item);
 void nearest_levels(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
 void levels_to_floats(const std::byte* in, std::byte* out, size_t count, size_t item, Levels levels);
+void sum_lanes(const Lanes& how, const std::byte* in, size_t item, LaneSums* sums);
 
 void resample(const Resampling& how, size_t item, const Conversion* conversion, const std::byte* in,
               std::byte* out, std::byte* scratch);

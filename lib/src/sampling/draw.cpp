@@ -80,8 +80,9 @@ class Draw {
     if (request_.has_discounts)
       batch_.discount = one_step_discounts(*schema_, scope_.arrays(), seqs().size(), request_.gamma);
     if (request_.n_step == 1) {
-      batch_.columns =
-          scope_.gatherer().gather({seqs()}, batch_.ids.shape, plan_.plain, Gatherer::Outputs::of(batch_));
+      Gatherer::Outputs outputs = Gatherer::Outputs::of(batch_);
+      if (request_.longest_values > 0) outputs.most_variable_bytes = request_.longest_values * seqs().size();
+      batch_.columns = scope_.gatherer().gather({seqs()}, batch_.ids.shape, plan_.plain, outputs);
     } else {
       gather_n_step(scope_.worker_group(), scope_.gatherer(), scope_.arrays(),
                     {plan_.plain, static_cast<size_t>(request_.n_step), request_.gamma}, batch_);

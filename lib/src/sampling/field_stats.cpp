@@ -1,7 +1,9 @@
 #include "base/scope_exit.h"
 #include "base/thread_pool.h"
 #include "base/waiting.h"
+#include "gather/gatherer.h"
 #include "sampling/batch_source.h"
+#include "sampling/moments.h"
 #include "sampling/quantile_sketch.h"
 #include "schema/names.h"
 #include "schema/reduce.h"
@@ -14,46 +16,6 @@ namespace {
 constexpr uint64_t kBytesPerRead = 4 * kMiB;
 
 bool holds_reals(const Field& field) { return !is_text(field) && !is_complex(*field.dtype); }
-
-// The moments of some values of one element or channel. The sums are of differences from an origin near the
-// values, which limits their rounding errors.
-struct Moments {
-  double count = 0;
-  double origin = 0;
-  double sum = 0;
-  double squares = 0;
-  double min = INFINITY;
-  double max = -INFINITY;
-
-  // If no origin is given, the first finite value becomes the origin.
-  template <class T>
-  static Moments of(const std::byte* items, size_t number, size_t stride, std::optional<double> origin) {
-    const auto item = [&](size_t i) { return static_cast<double>(load<T>(items + i * stride * sizeof(T))); };
-    for (size_t i = 0; i < number && !origin; ++i) {
-      if (std::isfinite(item(i))) origin = item(i);
-    }
-    Moments partial{.origin = origin.value_or(0)};
-    size_t nans = 0;
-    for (size_t i = 0; i < number; ++i) {
-      const double value = item(i);
-      if (std::isnan(value)) {
-        ++nans;
-        continue;
-      }
-      partial.sum += value - partial.origin;
-      partial.squares += (value - partial.origin) * (value - partial.origin);
-      partial.min = std::min(partial.min, value);
-      partial.max = std::max(partial.max, value);
-    }
-    // The result is a copy, so that the loop keeps its sums in registers and not in the caller's memory.
-    return {static_cast<double>(number - nans),
-            partial.origin,
-            partial.sum,
-            partial.squares,
-            partial.min,
-            partial.max};
-  }
-};
 
 // Sorting takes most of a sketch's time, so the sketches of a large batch are fed on several threads.
 struct SketchThreads {
@@ -68,8 +30,7 @@ struct SketchThreads {
   ThreadPool pool{};
 };
 
-// Sums one field's statistics directly in the arrays of the result, since those arrays take many times the
-// size of a large field. Until finish(), `std` holds the sum of the squared differences from the mean.
+// Feeds one field's values to its Moments, and to a QuantileSketch for each element.
 class FieldSummer {
  public:
   FieldSummer(const Field& field, uint64_t steps, std::span<const double> quantiles, const ArrayPool& arrays,
@@ -82,27 +43,20 @@ class FieldSummer {
       if (axes->channels < axes->height) run_ = shape[axes->height] * shape[axes->height + 1];
       shape = axes->channels ? Shape{shape[*axes->channels]} : Shape();
     }
-    const auto filled = [&](double value) {
-      Array array = arrays.make(DType::float64, shape);
-      std::ranges::fill(array.as<double>(), value);
-      return array;
-    };
-    stats_ = {field.name, 0, filled(0), filled(0), filled(INFINITY), filled(-INFINITY)};
-    means_ = stats_.mean.as<double>();
-    squares_ = stats_.std.as<double>();
-    least_ = stats_.min.as<double>();
-    most_ = stats_.max.as<double>();
+    const auto array = [&] { return arrays.make(DType::float64, shape); };
+    stats_ = {field.name, 0, array(), array(), array(), array()};
+    moments_ = Moments(stats_);
     if (quantiles.empty()) return;
     shape.insert(shape.begin(), std::ssize(quantiles));
-    stats_.quantiles = arrays.make(DType::float64, shape);
-    const uint64_t values = steps * (entry_items_ / std::max<size_t>(means_.size(), 1));
+    stats_.quantiles = array();
+    const uint64_t values = steps * (entry_items_ / std::max<size_t>(moments_.elements(), 1));
     sketch_bytes_ =
         QuantileSketch::most_bytes(is_variable(field) ? UINT32_MAX : values, dtype_size(*field.dtype));
   }
 
   // Takes sketches for the next elements out of `room`. Returns whether the pass must read this field.
   bool begin_pass(size_t& room) {
-    if (!fractions_.empty()) sketches_.resize(std::min(means_.size() - sketched_, room / sketch_bytes_));
+    if (!fractions_.empty()) sketches_.resize(std::min(moments_.elements() - sketched_, room / sketch_bytes_));
     room -= sketches_.size() * sketch_bytes_;
     return is_first_pass_ || !sketches_.empty();
   }
@@ -111,7 +65,7 @@ class FieldSummer {
     for (QuantileSketch& kept : sketches_) {
       QuantileSketch sketch = std::move(kept);  // It grows as it answers, so only one should at a time.
       for (size_t i = 0; i < fractions_.size(); ++i)
-        stats_.quantiles.as<double>()[i * means_.size() + sketched_] = sketch.quantile(fractions_[i]);
+        stats_.quantiles.as<double>()[i * moments_.elements() + sketched_] = sketch.quantile(fractions_[i]);
       ++sketched_;
       check_interrupt();
     }
@@ -121,80 +75,46 @@ class FieldSummer {
 
   [[nodiscard]] const std::string& name() const { return stats_.name; }
 
-  void add(const Batch& batch) {
-    const Column& column = *std::ranges::find(batch.columns, stats_.name, &Column::name);
-    const size_t steps = batch.ids.size();
+  // Moves the values together first, over any padding and absent values.
+  void add(const Column& column, size_t steps) {
+    std::byte* const items = column.values.data.get();
+    const size_t item = dtype_size(column.values.dtype);
     const size_t step_bytes = column.values.bytes() / steps;
-    if (!column.present && !column.lengths) {
-      stats_.count += is_first_pass_ ? steps : 0;
-      return add_items(column.values.dtype, column.values.data.get(), column.values.size());
-    }
+    const auto present = column.present ? column.present.as<bool>() : std::span<bool>();
+    const auto lengths = column.lengths ? column.lengths.as<int64_t>() : std::span<int64_t>();
+    size_t bytes = 0;
     for (size_t step = 0; step < steps; ++step) {
-      if (column.present && !column.present.as<bool>()[step]) continue;
+      if (!present.empty() && !present[step]) continue;
       stats_.count += is_first_pass_ ? 1 : 0;
-      add_items(column.values.dtype, column.values.data.get() + step * step_bytes,
-                entry_items_ * (column.lengths ? column.lengths.as<int64_t>()[step] : 1));
+      const size_t size = entry_items_ * item * (lengths.empty() ? 1 : lengths[step]);
+      if (bytes != step * step_bytes) std::memmove(items + bytes, items + step * step_bytes, size);
+      bytes += size;
     }
+    if (is_first_pass_) moments_.add(column.values.dtype, items, bytes / item, run_);
+    if (!sketches_.empty() && bytes > 0) feed_sketches(column.values.dtype, items, bytes / item);
   }
 
   FieldStats finish() {
-    for (size_t i = 0; i < means_.size(); ++i) {
-      squares_[i] = std::sqrt(std::max(squares_[i] / count_of(i), 0.0));
-      if (count_of(i) == 0) means_[i] = squares_[i] = least_[i] = most_[i] = NAN;
-    }
+    moments_.finish();
     return std::move(stats_);
   }
 
  private:
-  [[nodiscard]] double count_of(size_t element) const { return seen_ - (nans_.empty() ? 0 : nans_[element]); }
-
-  // The items cycle through the elements, with `run_` consecutive items for each element.
-  void add_items(DType dtype, const std::byte* items, size_t count) {
-    if (count == 0) return;
-    const size_t elements = means_.size();
+  void feed_sketches(DType dtype, const std::byte* items, size_t count) {
+    const size_t elements = moments_.elements();
     const size_t each = run_ > 1 ? run_ : count / elements;
-    const size_t stride = run_ > 1 ? 1 : elements;
     visit_scalar(dtype, [&]<class T>(T) {
-      for (size_t first = 0; first < count; first += each * elements) {
-        const auto items_of = [&](size_t element) { return items + (first + element * run_) * sizeof(T); };
-        threads_.run(sketches_.size(), each * sketches_.size(),
-                     [&](size_t i) { sketches_[i].add<T>(items_of(sketched_ + i), each, stride); });
-        if (!is_first_pass_) continue;
-        for (size_t i = 0; i < elements; ++i) {
-          const bool has_origin = count_of(i) > 0 && std::isfinite(means_[i]);
-          const Moments partial =
-              Moments::of<T>(items_of(i), each, stride, has_origin ? std::optional(means_[i]) : std::nullopt);
-          merge(i, partial, static_cast<double>(each));
-        }
-        seen_ += static_cast<double>(each);
-      }
+      threads_.run(sketches_.size(), count / elements * sketches_.size(), [&](size_t i) {
+        for (size_t first = (sketched_ + i) * run_; first < count; first += each * elements)
+          sketches_[i].add<T>(items + first * sizeof(T), each, run_ > 1 ? 1 : elements);
+      });
     });
   }
 
-  // The origin of `partial` is the mean so far, from which the earlier values' differences add up to zero.
-  void merge(size_t element, const Moments& partial, double values) {
-    const double count = count_of(element) + partial.count;
-    if (partial.count < values) {
-      nans_.resize(means_.size());
-      nans_[element] += values - partial.count;
-    }
-    if (partial.count == 0) return;
-    means_[element] =
-        (std::isfinite(means_[element]) ? partial.origin : means_[element]) + partial.sum / count;
-    squares_[element] += partial.squares - partial.sum * partial.sum / count;
-    least_[element] = std::min(least_[element], partial.min);
-    most_[element] = std::max(most_[element], partial.max);
-  }
-
   FieldStats stats_;
-  std::span<double> means_;
-  std::span<double> squares_;
-  std::span<double> least_;
-  std::span<double> most_;
+  Moments moments_;
   size_t entry_items_;  // of a value, or of an entry along its variable axis
-  size_t run_ = 1;
-  double seen_ = 0;            // how many values each element has had
-  std::vector<double> nans_;   // how many of them were NaN, by element; empty until the first NaN
+  size_t run_ = 1;      // how many consecutive items belong to one element
   bool is_first_pass_ = true;  // which sums the moments
   std::span<const double> fractions_;
   SketchThreads& threads_;
@@ -215,17 +135,29 @@ void read_pass(const std::shared_ptr<const FixedSteps>& steps, uint64_t count, c
                std::span<FieldSummer* const> summers) {
   std::vector<std::string> names;
   uint64_t step_bytes = 64;
-  for (const FieldSummer* summer : summers) {
-    const ColumnSpec& column = schema.columns[schema.find(names.emplace_back(summer->name()))];
-    step_bytes += column.variable() ? kBytesPerRead : column.sampled_bytes();
+  std::map<std::string_view, FieldSummer*> by_name;
+  for (FieldSummer* summer : summers) {
+    by_name[summer->name()] = summer;
+    step_bytes += schema.columns[schema.find(names.emplace_back(summer->name()))].sampled_bytes();
   }
-  const EpochShare share(count, std::max<uint64_t>(kBytesPerRead / step_bytes, 1), {});
+  Request request = Request::read(names, {}, {});
   const auto seed = count < steps->size() ? std::optional<uint64_t>(0) : std::nullopt;
-  const auto batches = epoch_batches(steps, Request::read(names, {}, {}), share, seed);
-  uint64_t cursor = 0;
-  while (const auto drawn = batches->draw(cursor, 0)) {
-    cursor = drawn->next_cursor;
-    for (FieldSummer* summer : summers) summer->add(drawn->batch);
+  const uint64_t most_steps = std::max<uint64_t>(kBytesPerRead / step_bytes, 1);
+  // Variable-length values are padded to the longest, so the reads shrink where those values are long.
+  for (uint64_t cursor = 0, n = most_steps, reads = 0;;) {
+    request.longest_values = n > 1 ? kBytesPerRead / n : 0;
+    try {
+      const auto drawn = epoch_batches(steps, request, EpochShare(count, n, {}), seed)->draw(cursor, 0);
+      if (!drawn) break;
+      cursor = drawn->next_cursor;
+      for (const Column& column : drawn->batch.columns) {
+        if (const auto summer = by_name.find(column.name); summer != by_name.end())
+          summer->second->add(column, drawn->batch.ids.size());
+      }
+      if (++reads % 8 == 0) n = std::min(2 * n, most_steps);
+    } catch (const ValuesTooLong&) {
+      n = (n + 3) / 4;
+    }
   }
   for (FieldSummer* summer : summers) summer->end_pass();
 }

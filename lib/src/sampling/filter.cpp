@@ -109,9 +109,11 @@ bool Filter::passes(const Test& test, const Column& batch_column, size_t step) {
 void Filter::apply(Gatherer& gatherer, std::vector<int64_t>& seqs) const {
   if (passes_none_) seqs.clear();
   if (tests_.empty() || seqs.empty()) return;
-  const std::vector<Column> batch_columns =
-      gatherer.gather({seqs}, {std::ssize(seqs)}, columns_, {.most_variable_bytes = 2 * kMiB});
-  if (batch_columns.empty()) {  // the texts are too long for one read
+  std::vector<Column> batch_columns;
+  try {
+    batch_columns = gatherer.gather({seqs}, {std::ssize(seqs)}, columns_,
+                                    {.most_variable_bytes = seqs.size() > 1 ? 2 * kMiB : SIZE_MAX});
+  } catch (const ValuesTooLong&) {
     std::vector<int64_t> later(seqs.begin() + std::ssize(seqs) / 2, seqs.end());
     seqs.resize(seqs.size() / 2);
     apply(gatherer, seqs);

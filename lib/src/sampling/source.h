@@ -34,6 +34,7 @@ struct Request {
   bool is_counted = true;          // in the handle's activity
   double least_mass = INFINITY;    // for importance weights: of the other stores in a mix without shares
   size_t workers = 0;              // limits the threads of a handle that has no setting; zero for no limit
+  size_t longest_values = 0;       // if set, a read throws ValuesTooLong where a step needs more bytes for them
   Undecoded* undecoded = nullptr;  // gets the frames, if another process is to decode them
 
   // These functions throw if an argument is invalid.

@@ -11,23 +11,8 @@
 namespace replaydb {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, size_t>, 15> kDTypes = {{
-    {"bool", 1},
-    {"int8", 1},
-    {"int16", 2},
-    {"int32", 4},
-    {"int64", 8},
-    {"uint8", 1},
-    {"uint16", 2},
-    {"uint32", 4},
-    {"uint64", 8},
-    {"float16", 2},
-    {"float32", 4},
-    {"float64", 8},
-    {"complex64", 8},
-    {"complex128", 16},
-    {"str", 1},
-}};
+constexpr std::array<std::string_view, 15> kDTypeNames = {
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64", "complex64", "complex128", "str"};
 
 template <class To, class From>
 bool convert(From from, To& to) {
@@ -102,12 +87,11 @@ Half::operator double() const {
   return (bits & 0x8000) != 0 ? -size : size;
 }
 
-std::string_view dtype_name(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).first; }
-size_t dtype_size(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).second; }
+std::string_view dtype_name(DType dtype) { return kDTypeNames.at(static_cast<size_t>(dtype)); }
 
 DType parse_dtype(std::string_view name) {
-  for (size_t i = 0; i < kDTypes.size(); ++i) {
-    if (kDTypes[i].first == name) return static_cast<DType>(i);
+  for (size_t i = 0; i < kDTypeNames.size(); ++i) {
+    if (kDTypeNames[i] == name) return static_cast<DType>(i);
   }
   fail<std::invalid_argument>("dtype {} cannot be stored; use bool, str, an integer, float or complex type",
                               quote(name));

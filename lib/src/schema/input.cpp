@@ -70,7 +70,9 @@ bool is_reduced(const ColumnSpec& column, const Value& value, bool several) {
 }
 
 bool is_stored_as_given(const ColumnSpec& column, const Value& value) {
-  return takes_any_numbers(column, value) && !column.variable() && !column.reduced();
+  return takes_any_numbers(column, value) && !column.variable() && !column.reduced() &&
+         value.strides.empty() && value.present == nullptr && value.lengths == nullptr &&
+         value.losses == nullptr && column.bytes <= kMaxUpdateBytes;
 }
 
 Levels levels_or_fail(const ColumnSpec& column, ByteSpan floats, Bytes& scratch) {
@@ -160,6 +162,7 @@ void StepConverter::bind(const Schema& schema, std::span<const Value> values, St
   largest_variable_bytes_ = 0;
   const size_t count = schema.columns.size();
   bound_.assign(count, nullptr);
+  plain_.assign(count, nullptr);
   converted_.resize(count);
   buffers_.resize(count);
   for (size_t i = 0; i < values.size(); ++i) {
@@ -174,6 +177,10 @@ void StepConverter::bind(const Schema& schema, std::span<const Value> values, St
     const ColumnSpec& column = schema.columns[index];
     check_value(column, value);
     bound_[index] = &value;
+    if (is_stored_as_given(column, value)) {
+      plain_[index] = static_cast<const std::byte*>(value.data);
+      converted_[index] = {.bytes = {plain_[index], column.bytes}, .present = true};
+    }
     may_fail_ |= !takes_any_numbers(column, value) || column.variable() || value.present != nullptr ||
                  value.lengths != nullptr || column.bytes > kMaxUpdateBytes;
   }
@@ -222,44 +229,52 @@ std::span<const ColumnBytes> StepConverter::convert(size_t step) {
 
 void StepConverter::run(size_t step, bool checking) {
   uint64_t variable_bytes = 0;
-  for (size_t i = 0; i < bound_.size(); ++i) {
-    const ColumnSpec& column = schema_->columns[i];
-    const Value* value = bound_[i];
-    converted_[i] = {{}, value != nullptr && (value->present == nullptr || value->present[step])};
-    if (!converted_[i].present) {
-      if (!column.field.optional && !partial_)
-        fail<SchemaError>("step {} lacks field {}, which is not optional", step, label(column.name()));
-      continue;
+  for (size_t i = 0; i < plain_.size(); ++i) {
+    if (plain_[i] != nullptr) {
+      const size_t size = converted_[i].bytes.size();
+      converted_[i].bytes = {plain_[i] + step * size, size};
+    } else {
+      variable_bytes = run_column(i, step, checking, variable_bytes);
     }
-    converted_[i].was_lossy = value->losses != nullptr && value->losses->jpeg;
-    converted_[i].was_video = value->losses != nullptr && value->losses->video;
-    const size_t first_axis = several_ ? 1 : 0;
-    const int64_t full = value->shape.size() > first_axis ? value->shape[first_axis] : 1;
-    const int64_t length = value->lengths != nullptr ? value->lengths[step] : full;
-    if (length != full && (!column.variable() || length < 0 || (length > full && value->starts == nullptr))) {
-      fail<SchemaError>("field {}: step {} has length {}, expected {}{}", label(column.name()), step, length,
-                        full, advice_on_length(column));
-    }
-    if (column.variable()) {
-      variable_bytes += std::min<uint64_t>(length, 2 * kMaxStepBytes) * column.sampled_bytes();
-      if (variable_bytes + schema_->sampled_step_bytes > kMaxStepBytes) {
-        fail<SchemaError>("field {}: length {} is past the limit of {} a step", label(column.name()), length,
-                          format_size(kMaxStepBytes));
-      }
-    }
-    if ((partial_ || column.late) && (column.variable() ? length : 1) * column.bytes > kMaxUpdateBytes) {
-      fail<SchemaError>(
-          "field {}: an update, or a value of a field that was added later, may take {}; split the field",
-          label(column.name()), format_size(kMaxUpdateBytes));
-    }
-    if (checking && takes_any_numbers(column, *value)) continue;
-    if (!several_ && value->strides.empty() && is_stored_as_given(column, *value)) {
-      converted_[i].bytes = {static_cast<const std::byte*>(value->data), column.bytes};
-      continue;
-    }
-    converted_[i].bytes = convert_column(column, *value, step, length, checking, buffers_[i]);
   }
   largest_variable_bytes_ = std::max(largest_variable_bytes_, variable_bytes);
+}
+
+// Takes and returns the bytes of the step's variable-length values so far.
+uint64_t StepConverter::run_column(size_t index, size_t step, bool checking, uint64_t variable_bytes) {
+  const ColumnSpec& column = schema_->columns[index];
+  const Value* value = bound_[index];
+  ColumnBytes& converted = converted_[index];
+  converted = {{}, value != nullptr && (value->present == nullptr || value->present[step])};
+  if (!converted.present) {
+    if (!column.field.optional && !partial_)
+      fail<SchemaError>("step {} lacks field {}, which is not optional", step, label(column.name()));
+    return variable_bytes;
+  }
+  converted.was_lossy = value->losses != nullptr && value->losses->jpeg;
+  converted.was_video = value->losses != nullptr && value->losses->video;
+  const size_t first_axis = several_ ? 1 : 0;
+  const int64_t full = value->shape.size() > first_axis ? value->shape[first_axis] : 1;
+  const int64_t length = value->lengths != nullptr ? value->lengths[step] : full;
+  if (length != full && (!column.variable() || length < 0 || (length > full && value->starts == nullptr))) {
+    fail<SchemaError>("field {}: step {} has length {}, expected {}{}", label(column.name()), step, length,
+                      full, advice_on_length(column));
+  }
+  if (column.variable()) {
+    variable_bytes += std::min<uint64_t>(length, 2 * kMaxStepBytes) * column.sampled_bytes();
+    if (variable_bytes + schema_->sampled_step_bytes > kMaxStepBytes) {
+      fail<SchemaError>("field {}: length {} is past the limit of {} a step", label(column.name()), length,
+                        format_size(kMaxStepBytes));
+    }
+  }
+  if ((partial_ || column.late) && (column.variable() ? length : 1) * column.bytes > kMaxUpdateBytes) {
+    fail<SchemaError>(
+        "field {}: an update, or a value of a field that was added later, may take {}; split the field",
+        label(column.name()), format_size(kMaxUpdateBytes));
+  }
+  if (!checking || !takes_any_numbers(column, *value))
+    converted.bytes = convert_column(column, *value, step, length, checking, buffers_[index]);
+  return variable_bytes;
 }
 
 ByteSpan StepConverter::convert_column(const ColumnSpec& column, const Value& value, size_t step,

@@ -47,6 +47,7 @@ class StepConverter {
  private:
   void check_value(const ColumnSpec& column, const Value& value) const;
   void run(size_t step, bool checking);
+  uint64_t run_column(size_t index, size_t step, bool checking, uint64_t variable_bytes);
   ByteSpan convert_column(const ColumnSpec& column, const Value& value, size_t step, size_t length,
                           bool checking, Bytes& out);
 
@@ -56,6 +57,7 @@ class StepConverter {
   bool may_fail_ = false;
   uint64_t largest_variable_bytes_ = 0;
   std::vector<const Value*> bound_;
+  std::vector<const std::byte*> plain_;  // for each column, its values if the steps need no conversion or check
   std::vector<ColumnBytes> converted_;
   std::vector<Bytes> buffers_;
   Bytes stages_[2];

@@ -7,8 +7,7 @@
 namespace replaydb {
 namespace {
 
-// Below these sizes, a reference and a second read cost more than sharing the bytes saves.
-constexpr size_t kSmallestFramedBytes = 512;
+// Below this size, a reference and a second read cost more than sharing the bytes saves.
 constexpr size_t kSmallestPlaneBytes = 128;
 
 constexpr int64_t kWidestJpeg = 16384;
@@ -102,18 +101,23 @@ bool is_long_clip(const Shape& shape, size_t bytes, SuccessorPair pair) {
   return pictures > kMaxPlanes && pictures <= kMaxStackedPlanes && bytes / pictures >= kKiB;
 }
 
+DType stored_dtype_of(const Field& field) { return field.store_as.value_or(*field.dtype); }
+size_t stored_bytes_of(const Field& field) {
+  return element_count(sampled_shape(field)) * dtype_size(stored_dtype_of(field));
+}
+
 void choose_layout(ColumnSpec& column, const FirstStep& step) {
   const Field& field = column.field;
   check_declaration(field);
   Shape shape = sampled_shape(field);
-  const size_t bytes = element_count(shape) * dtype_size(field.store_as.value_or(*field.dtype));
+  const size_t bytes = stored_bytes_of(field);
   if (is_variable(field)) {
     column.layout = Layout::variable;
     column.planes = 1;
     return;
   }
   if (is_lossy(field)) return choose_jpeg_layout(column, shape, step.pair_of(field), step.several);
-  if (bytes < kSmallestFramedBytes || has_meaning(field)) return;
+  if (bytes < kSmallestCodedBytes || has_meaning(field)) return;
   column.layout = Layout::stacked;
   column.planes = 1;
   if (is_long_clip(shape, bytes, step.pair_of(field))) {
@@ -145,11 +149,33 @@ void choose_layout(ColumnSpec& column, const FirstStep& step) {
   }
 }
 
+// An X and a next_X that are too small to compress get frames all the same, so that a value is stored once.
+void share_small_twins(std::span<ColumnSpec> columns) {
+  std::map<std::string_view, ColumnSpec*> small;
+  for (ColumnSpec& column : columns) {
+    const Field& field = column.field;
+    if (!column.framed() && !column.hidden && !has_meaning(field) && !field.inexact &&
+        stored_bytes_of(field) >= kSmallestPlaneBytes)
+      small[column.name()] = &column;
+  }
+  for (const auto& [name, next] : small) {
+    const auto base = predecessor_of(next->field);
+    if (!base || !small.contains(*base)) continue;
+    ColumnSpec* now = small[*base];
+    if (stored_dtype_of(now->field) != stored_dtype_of(next->field) ||
+        stored_bytes_of(now->field) != stored_bytes_of(next->field))
+      continue;
+    now->layout = next->layout = Layout::stacked;
+    now->planes = next->planes = 1;
+  }
+}
+
 }  // namespace
 
 void choose_layouts(std::span<ColumnSpec> columns, std::span<const Value> values, bool several) {
   const FirstStep step(columns, values, several);
   for (ColumnSpec& column : columns) choose_layout(column, step);
+  share_small_twins(columns);
 }
 
 PlaneShape plane_shape(const ColumnSpec& column) {

@@ -111,6 +111,7 @@ Schema::Schema(SchemaRecord record, std::span<const ColumnSpec> late)
     if (column.field.optional && !column.late) column.presence_bit = optionals++;
     if (!by_name_.emplace(column.name(), i).second)
       fail<SchemaError>("field {} came twice", quote(column.name()));
+    if (column.name().find('\\') != std::string::npos) by_plain_name_.emplace(plain_name(column.name()), i);
   }
   row_bytes = kRowHeaderBytes + (optionals + 7) / 8;
   size_t late_bytes = 0;
@@ -186,16 +187,31 @@ int64_t Schema::find(std::string_view name) const {
 std::vector<size_t> Schema::select(const std::optional<std::vector<std::string>>& names) const {
   std::vector<size_t> chosen;
   chosen.reserve(columns.size());
-  for (size_t i = 0; i < columns.size(); ++i) {
-    const auto wanted = [&](const std::string& name) { return covers(name, columns[i].name()); };
-    if (!columns[i].hidden && (!names || std::ranges::any_of(*names, wanted))) chosen.push_back(i);
+  const auto choose = [&](size_t index) {
+    if (!columns[index].hidden) chosen.push_back(index);
+  };
+  if (!names) {
+    for (const ColumnSpec& column : columns) choose(column.index);
+    return chosen;
   }
-  if (!names || !complete()) return chosen;
+  const auto drop_repeats = [&] {
+    std::ranges::sort(chosen);
+    chosen.erase(std::unique(chosen.begin(), chosen.end()), chosen.end());
+  };
   for (const std::string& name : *names) {
-    if (std::ranges::none_of(chosen, [&](size_t i) { return covers(name, columns[i].name()); })) {
+    const size_t before = chosen.size();
+    const auto choose_covered = [&](const auto& spellings) {
+      for (auto at = spellings.lower_bound(name); at != spellings.end() && at->first.starts_with(name); ++at) {
+        if (covers(name, columns[at->second].name())) choose(at->second);
+      }
+    };
+    choose_covered(by_name_);
+    choose_covered(by_plain_name_);
+    if (chosen.size() == before && complete())
       fail<SchemaError>("the store has no field {}; it has {}", quote(name), list_names());
-    }
+    if (chosen.size() > 2 * columns.size()) drop_repeats();
   }
+  drop_repeats();
   return chosen;
 }
 

@@ -21,6 +21,8 @@ inline constexpr size_t kMaxLateFields = 64;
 inline constexpr size_t kMaxUpdateBytes = 16 * kMiB;  // for one value of an update or of a late column
 inline constexpr size_t kMaxPlanes = 32;  // for any column but a clip or a stack of lossy pictures
 inline constexpr size_t kMaxStackedPlanes = 4096;
+// For a smaller value, a reference and a second read cost more than compression saves.
+inline constexpr size_t kSmallestCodedBytes = 512;
 
 // Where a column's value is stored: in the row, or split into frames, which are stored once even if they
 // recur.
@@ -86,6 +88,10 @@ struct ColumnSpec {
   [[nodiscard]] bool variable() const { return layout == Layout::variable; }
   [[nodiscard]] bool reduced() const { return field.grayscale || field.resize; }
   [[nodiscard]] bool framed() const { return layout != Layout::in_row; }
+  // Whether the column has frames only so that X and next_X share them. Such frames are not compressed.
+  [[nodiscard]] bool is_small_twin() const {
+    return layout == Layout::stacked && bytes < kSmallestCodedBytes && !is_lossy(field);
+  }
   [[nodiscard]] size_t sampled_bytes() const { return items * dtype_size(dtype()); }
   // The column that this column's frames are charged to in statistics: X for a next_X.
   [[nodiscard]] size_t frame_owner() const { return predecessor >= 0 ? predecessor : index; }
@@ -180,6 +186,7 @@ struct Schema : SchemaRecord {
   void place_in_row(ColumnSpec& column);
 
   std::map<std::string, size_t, std::less<>> by_name_;
+  std::multimap<std::string, size_t> by_plain_name_;  // only of the columns whose plain name differs
 };
 
 using SchemaRef = std::shared_ptr<const Schema>;

@@ -87,8 +87,8 @@ def count(steps: Steps) -> int:
 
 
 def stored(path: pathlib.Path, steps: Steps, envs: int = 1, **options: Any) -> replaydb.Store:
-    """A full store of the steps, with its cache loaded."""
-    store = replaydb.open(path, **{"capacity": count(steps), **options})
+    """A full store of the steps, within its budget, and with its cache loaded."""
+    store = replaydb.open(path, **{"capacity": count(steps), "memory": "1GiB", **options})
     if envs == 1:
         store.extend(steps)
     else:

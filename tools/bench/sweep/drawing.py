@@ -104,7 +104,7 @@ def envs(setup: Setup) -> Cases:
 
         def summed(tensors: Any = tensors, size: int = size, count: int = count) -> Any:
             first = torch.randint(size - 2 * count, (8192,))
-            return _n_step(tensors, first, count, lambda values, at: values.index_select(0, at))
+            return _n_step(tensors, first, count, lambda tensor, at: tensor.index_select(0, at))
 
         with case.stored(setup.scratch / str(count), steps, count) as store:
             title, sample = f"{count:,} envs, {floats} floats: sample(8192)", functools.partial(store.sample, 8192)

@@ -43,7 +43,7 @@ def _draws(setup: Setup, name: str, load: Callable[[], Array]) -> Cases:
             # The default mode would gather into a buffer first.
             return np.take(frames, random.integers(len(frames), size=len(out)), 0, out, "clip")
 
-        with case.stored(setup.scratch / f"{name}-{size[0]}", {"camera": frames}, memory="512MiB") as store:
+        with case.stored(setup.scratch / f"{name}-{size[0]}", {"camera": frames}) as store:
             title = f"{name} at {size[0]}x{size[1]}: sample({n})"
             yield Case(title, functools.partial(store.sample, n), "np.take", take, target)
 
