@@ -183,7 +183,11 @@ void bind_adapters(nb::class_<Store, Readable>& store) {
           Released())
       .def("stream_tails", stream_tails, Released())
       .def("store_id", store_id, Released())
-      .def("added", steps_ever_added, Released())
+      .def("added", [](const Store& self) { return extent_of(self).added; }, Released())
+      .def("extent", [](const Store& self) {
+        const auto [capacity, steps, newest_id, added] = extent_of(self);
+        return std::tuple(capacity, steps, newest_id, added);
+      }, Released())
       .def("update_mark", update_mark, Released())
       .def("raise_largest_priority", raise_largest_priority, Released());
 }
@@ -204,7 +208,7 @@ void bind_store(nb::module_& module) {
       .def("capacity", &Store::capacity, Released())
       .def("metadata", &Store::metadata, Released())
       .def("set_metadata", &Store::set_metadata, Released())
-      .def("closed", &Store::closed, Released())
+      .def("closed", &Store::closed)
       .def("close", &Store::close, Released())
       .def("path",
            [](const Store& self) { return nb::bytes(self.path().c_str(), self.path().native().size()); })

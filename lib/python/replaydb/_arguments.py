@@ -158,11 +158,15 @@ def _check_count(count: int) -> None:
 
 def to_numpy(value: Any) -> NDArray[Any]:
     """Converts a value to an array. It accepts torch tensors on any device, without importing torch."""
-    if hasattr(value, "detach") and hasattr(value, "cpu"):
-        value = value.detach().cpu()
-        if str(value.dtype) == "torch.bfloat16":  # NumPy lacks bfloat16, and float32 holds it exactly.
-            value = value.float()
-        return value.resolve_conj().resolve_neg().numpy()  # type: ignore[no-any-return]
+    if type(value) is np.ndarray:
+        return value
+    if hasattr(value, "resolve_neg"):
+        try:
+            return value.numpy(force=True)  # type: ignore[no-any-return]
+        except TypeError:
+            if str(value.dtype) != "torch.bfloat16":
+                raise
+        return to_numpy(value.float())  # NumPy lacks bfloat16, and float32 holds it exactly.
     if isinstance(value, list | tuple):
         check_nesting(value)
     elif isinstance(value, range):
@@ -172,7 +176,7 @@ def to_numpy(value: Any) -> NDArray[Any]:
 
 def vector(name: str, value: Any, dtype: type[np.generic], kinds: str) -> NDArray[Any]:
     """Converts `value` to a flat array of `dtype`. The value's own dtype must be of one of the NumPy `kinds`."""
-    array = value if type(value) is np.ndarray else to_numpy(value)
+    array = to_numpy(value)
     if array.size > _MAX_STEPS:
         _check_count(array.size)
     kind = array.dtype.kind

@@ -106,7 +106,7 @@ class BufferStore:
     def for_writing(self) -> Store:
         """Returns the live store. It first restores a loaded save, or refuses another run's steps."""
         store = self._store
-        if self._writing and store is not None and not store.closed:
+        if self._writing and store is not None and not store._core.closed():
             return store
         store = self._restored()
         if not self.owns_steps:

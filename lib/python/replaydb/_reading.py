@@ -89,7 +89,6 @@ def reading(
 
 
 _PLAIN = reading()
-IDS_ONLY = reading(fields=[])
 
 
 def _shaped(batch: Batch, shape: tuple[int, ...]) -> Batch:

@@ -76,8 +76,14 @@ uint64_t update_mark(const Store& store, std::string_view column) {
 
 uint64_t store_id(const Store& store) { return connection_of(store)->readers.committed()->root.store_id; }
 
-uint64_t steps_ever_added(const Store& store) {
-  return connection_of(store)->readers.read([](ReadScope& scope) { return scope.snapshot().added(); });
+Extent extent_of(const Store& store) {
+  return connection_of(store)->readers.read([](ReadScope& scope) {
+    const Snapshot& snapshot = scope.snapshot();
+    Extent extent{snapshot.committed().capacity(), snapshot.size(), {}, snapshot.added()};
+    if (extent.steps > 0)
+      extent.newest_id = uint64_t{scope.rows().header(scope.rows().at(snapshot.live().seq_at(extent.steps - 1))).id};
+    return extent;
+  });
 }
 
 void raise_largest_priority(const Store& store, double priority) {

@@ -27,8 +27,14 @@ uint64_t update_mark(const Store& store, std::string_view column);
 // Returns the number that tells a store and its copies from another store at the same path.
 uint64_t store_id(const Store& store);
 
-// Returns Stats::added, without the cost of the other statistics.
-uint64_t steps_ever_added(const Store& store);
+// A summary of one snapshot that is cheap to read, and that changes whenever steps are added or removed.
+struct Extent {
+  std::optional<uint64_t> capacity;
+  uint64_t steps = 0;
+  std::optional<uint64_t> newest_id;
+  uint64_t added = 0;  // as in Stats
+};
+Extent extent_of(const Store& store);
 
 // For a caller that samples several stores as if they were one, so that new steps get the same priority in
 // all.

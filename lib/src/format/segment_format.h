@@ -40,11 +40,8 @@ struct RowHeader {
 
   [[nodiscard]] uint64_t ticks() const { return static_cast<uint64_t>(time_high) << 32 | time_low; }
   [[nodiscard]] double unix_time() const { return static_cast<double>(ticks()) / kRowTicksPerSecond; }
-  void set_unix_time(double seconds) {
-    const auto ticks =
-        static_cast<uint64_t>(seconds * kRowTicksPerSecond + 0.5);  // NOLINT(bugprone-incorrect-roundings)
-    time_high = ticks >> 32;
-    time_low = static_cast<uint32_t>(ticks);
+  static uint64_t ticks_at(double unix_seconds) {
+    return static_cast<uint64_t>(unix_seconds * kRowTicksPerSecond + 0.5);  // NOLINT(bugprone-incorrect-roundings)
   }
 };
 static_assert(sizeof(RowHeader) == 32);

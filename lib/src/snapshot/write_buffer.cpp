@@ -14,6 +14,13 @@ constexpr size_t kCellBytes = 64;
 constexpr size_t kBlobBytes = 4 * kKiB;
 constexpr size_t kCellRoomBytes = 256 * kKiB;
 
+// The committer's core has read these pages last, so a store would wait for that core to give them up.
+[[gnu::always_inline]] inline void prefetch_for_appending(const std::byte* appended, size_t size) {
+  constexpr size_t kAhead = 2 * kKiB;
+  for (size_t at = 0; at < std::min(size, kAhead); at += 64)
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(appended) + kAhead + at), 1);  // NOLINT
+}
+
 }  // namespace
 
 WriteBuffer::WriteBuffer(const PagePool& pool, size_t target_bytes, size_t row_bytes, Origin origin)
@@ -31,6 +38,7 @@ void WriteBuffer::append_tile(ByteSpan tile, size_t column) {
   add_use(uses_,
           {static_cast<uint32_t>(column), 1U << static_cast<unsigned>(codec_of(tile)), tile.size(), 0});
   copy_bytes(heap_.get() + fill_.heap_bytes, tile);
+  prefetch_for_appending(heap_.get() + fill_.heap_bytes, tile.size());
   fill_.heap_bytes += tile.size();
   fill_.bytes += tile.size();
 }
@@ -46,7 +54,9 @@ void WriteBuffer::append_row(ByteSpan row, uint64_t needs_from, std::optional<fl
   const auto header = load<RowHeader>(row.data());
   if (fill_.rows == 0) fill_.first_id = header.id;
   links_[fill_.rows] = 0;
-  copy_bytes(rows_.get() + fill_.rows++ * row_bytes_, row);
+  std::byte* const out = rows_.get() + fill_.rows++ * row_bytes_;
+  copy_field(out, row.data(), row.size());
+  prefetch_for_appending(out, row.size());
   needs_from_ = std::min(needs_from_, needs_from);
   fill_.bytes += row_bytes_;
   fill_.starts += header.is_first != 0 || header.previous == kNoId ? 1 : 0;

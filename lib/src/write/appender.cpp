@@ -181,15 +181,19 @@ uint64_t Appender::append_row(WriteBuffer& write_buffer, Stream& stream, uint64_
   appending_ = nullptr;
   step_address_ = UINT64_MAX;
   StreamState& state = stream.state;
-  RowHeader header{};
-  header.id = reserved_.next_id++;
-  header.previous = state.last_id;
-  header.stream = state.stream = arrival.stream;
-  header.is_first = continues && !arrival.begins_episode ? 0 : 1;
-  header.is_last = encoder_.ends_episode() ? 1 : 0;
-  header.time_in_episode = state.time_in_episode = header.is_first ? 0 : count_up(state.time_in_episode);
-  header.time_in_stream = state.time_in_stream = state.last_id == kNoId ? 0 : count_up(state.time_in_stream);
-  header.set_unix_time(arrival.unix_time);
+  const bool is_first = !continues || arrival.begins_episode;
+  state.stream = arrival.stream;
+  state.time_in_episode = is_first ? 0 : count_up(state.time_in_episode);
+  state.time_in_stream = state.last_id == kNoId ? 0 : count_up(state.time_in_stream);
+  const RowHeader header{.is_first = is_first,
+                         .is_last = encoder_.ends_episode(),
+                         .time_high = arrival.ticks >> 32,
+                         .id = reserved_.next_id++,
+                         .time_in_episode = state.time_in_episode,
+                         .previous = state.last_id,
+                         .time_in_stream = state.time_in_stream,
+                         .stream = arrival.stream,
+                         .time_low = arrival.ticks};
   save(encoder_.row().data(), header);
   state.last_id = header.id;
   state.open = header.is_last == 0;

@@ -44,10 +44,10 @@ class Appender : private HeapSink {
   void make_room_for(size_t count, const std::function<uint32_t(size_t)>& stream_of);
   void use_schema(const std::shared_ptr<const Schema>& schema);
   struct Arrival {
-    uint32_t stream;
+    uint32_t stream = 0;
     std::optional<float> mass;
-    double unix_time;
-    bool begins_episode;  // even if the step's values continue the episode
+    uint64_t ticks = 0;  // as in RowHeader
+    bool begins_episode = false;  // even if the step's values continue the episode
   };
   // Returns the step's id.
   uint64_t append(std::span<const ColumnBytes> step, const Arrival& arrival);

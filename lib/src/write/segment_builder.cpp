@@ -29,19 +29,16 @@ class Linker {
   }
 
  private:
-  [[nodiscard]] std::byte* at(size_t row) const { return rows_ + row * entry_.row_bytes; }
-  [[nodiscard]] RowHeader header(size_t row) const { return load<RowHeader>(at(row)); }
-
-  void set_next(uint32_t row, uint32_t distance) const {
-    RowHeader changed = header(row);
-    changed.next = distance;
-    save(at(row), changed);
-  }
+  // A row's header is used in place, since the CPU would wait for a copy of one that has just been changed.
+  struct [[gnu::packed, gnu::may_alias]] Row {
+    RowHeader header;
+  };
+  [[nodiscard]] Row& at(size_t row) const { return *reinterpret_cast<Row*>(rows_ + row * entry_.row_bytes); }
 
   void find_id_spans() {
     bool scattered = false;
     for (uint32_t row = 0; row < entry_.rows; ++row) {
-      const uint64_t id = header(row).id;
+      const uint64_t id = at(row).header.id;
       IdSpan& span = span_for(entry_.ids, id, row);
       if (id != span.first && (id != span.last + 1 || row != span.row + (id - span.first))) {
         span.row = IdSpan::kScattered;
@@ -49,7 +46,7 @@ class Linker {
       }
       span.last = id;
     }
-    for (uint32_t row = 0; scattered && row < entry_.rows; ++row) ids_.push_back({0, row, header(row).id});
+    for (uint32_t row = 0; scattered && row < entry_.rows; ++row) ids_.push_back({0, row, at(row).header.id});
     std::ranges::sort(ids_, {}, &DirectoryEntry::key);
   }
 
@@ -65,11 +62,11 @@ class Linker {
 
   void link() {
     for (uint32_t row = 0; row < entry_.rows; ++row) {
-      set_next(row, 0);
-      const uint64_t previous = header(row).previous;
+      at(row).header.next = 0;
+      const uint64_t previous = at(row).header.previous;
       if (previous == kNoId) continue;
       if (const auto before = row_of(previous)) {
-        set_next(*before, row - *before);
+        at(*before).header.next = row - *before;
         continue;
       }
       continuations_.push_back({0, row, previous});
@@ -82,9 +79,9 @@ class Linker {
 
   void find_ends() {
     for (uint32_t row = 0; row < entry_.rows; ++row) {
-      const RowHeader here = header(row);
+      const RowHeader here = at(row).header;
       const bool last = here.next == 0;
-      if (!last && (here.time_in_episode == 0 || !header(row + here.next).is_first)) continue;
+      if (!last && (here.time_in_episode == 0 || !at(row + here.next).header.is_first)) continue;
       const EndKey key{static_cast<uint16_t>(here.time_in_episode),
                        static_cast<uint16_t>(here.time_in_stream), last ? 1U : 0U};
       ends_.push_back({0, row, std::bit_cast<uint64_t>(key)});

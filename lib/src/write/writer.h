@@ -104,7 +104,7 @@ class Writer {
     bool admitted = false;  // by the limiter
     uint64_t counted = 0;   // the steps that the limiter has counted, and that are not added yet
     size_t next_step = 0;
-    double unix_time = 0;
+    uint64_t ticks = 0;
     std::optional<float> default_mass{};
     const EncodedSteps* encoded = nullptr;  // in place of the converter's steps
   };

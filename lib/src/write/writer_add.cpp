@@ -131,7 +131,7 @@ std::optional<float> Writer::note_priorities(const AddProgress& adding, const Co
 
 void Writer::append(AddProgress& adding, const CommittedState& state) {
   resume_streams(state.generation);
-  adding.unix_time = unix_seconds();
+  adding.ticks = RowHeader::ticks_at(unix_seconds());
   for (;;) {
     const Pause pause = append_run(adding, state);
     if (pause != Pause::none) committer_.wake();
@@ -160,6 +160,7 @@ Writer::Pause Writer::append_run(AddProgress& adding, const CommittedState& stat
   committer_.note_change();
   const uint64_t sealed = appender_.buffers_sealed();
   Pause pause = Pause::none;
+  Appender::Arrival arrival{.mass = adding.default_mass, .ticks = adding.ticks};
   try {
     for (size_t& step = adding.next_step; step < adding.count && pause == Pause::none; ++step) {
       if (request.skips(step)) continue;
@@ -167,10 +168,9 @@ Writer::Pause Writer::append_run(AddProgress& adding, const CommittedState& stat
         pause = Pause::reservation_used_up;
         break;
       }
-      const auto mass =
-          request.priorities.empty() ? adding.default_mass : scale->mass(request.priority_of(step));
-      const Appender::Arrival arrival{request.stream_of(step), mass, adding.unix_time,
-                                      !request.is_first.empty() && request.is_first[step]};
+      arrival.stream = request.stream_of(step);
+      arrival.begins_episode = !request.is_first.empty() && request.is_first[step];
+      if (!request.priorities.empty()) arrival.mass = scale->mass(request.priority_of(step));
       adding.ids[step] = static_cast<int64_t>(adding.encoded != nullptr
                                                   ? appender_.append((*adding.encoded)(step), arrival)
                                                   : appender_.append(converter_.convert(step), arrival));

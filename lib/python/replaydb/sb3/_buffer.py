@@ -123,9 +123,9 @@ class ReplayBuffer(StoredBuffer):
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
         self._bind_to_owner()
-        timeouts = timeouts_of(infos) if self.handle_timeout_termination else None
-        step = self._step(self._storage.layout, obs, next_obs, action, reward, done, timeouts, infos)
-        self._storage.for_writing().add_batch(step)
+        storage, timeouts = self._storage, timeouts_of(infos) if self.handle_timeout_termination else None
+        step = self._step(storage.layout, obs, next_obs, action, reward, done, timeouts, infos)
+        storage.for_writing().add_batch(step)
 
     def extend(self, *columns: Any, **keywords: Any) -> None:
         if keywords:  # SB3 accepts keywords, but then adds nothing.

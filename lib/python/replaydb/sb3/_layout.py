@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy import ndarray
 from numpy.typing import NDArray
 from stable_baselines3.common.preprocessing import check_for_nested_spaces, get_action_dim, get_obs_shape
 
@@ -106,19 +107,33 @@ class Layout:
         self.reward = Column("reward", np.dtype(np.float32), (n_envs,), (1,))
         self.terminated = Column("terminated", np.dtype(bool), (n_envs,), (1,))
         self.truncated = Column("truncated", np.dtype(bool), (n_envs,), (1,))
+        self._no_timeouts = np.zeros(n_envs, bool)
+        self._no_timeouts.flags.writeable = False
+        # For each argument of `add`: its field, the dtype and shape that need no conversion, and its converter.
+        obs = (self.obs.dtype, self.obs.added_shape) if isinstance(self.obs, Column) else (None, None)
+        self._arguments = [(name, *obs, self.obs_to_store) for name in ("obs", "next_obs")] + [
+            (column.name, column.dtype, column.added_shape, column.to_store)
+            for column in (self.action, self.reward, self.terminated)
+        ]
 
     def step(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, timeouts: Any) -> dict[str, Any]:
         """A step of each env, for `add_batch`. `timeouts` is None when no env has one."""
-        terminated = self.terminated.to_store(done)
-        truncated = np.zeros(self.n_envs, bool) if timeouts is None else self.truncated.to_store(timeouts)
-        return {
-            "obs": self.obs_to_store(obs),
-            "action": self.action.to_store(action),
-            "reward": self.reward.to_store(reward),
-            "next_obs": self.obs_to_store(next_obs),
-            "terminated": terminated if timeouts is None else terminated & ~truncated,
-            "truncated": truncated,
+        step = {
+            "obs": obs,
+            "action": action,
+            "reward": reward,
+            "next_obs": next_obs,
+            "terminated": done,
+            "truncated": self._no_timeouts,
         }
+        for name, dtype, shape, convert in self._arguments:
+            value = step[name]
+            if type(value) is not ndarray or value.dtype is not dtype or value.shape != shape:
+                step[name] = convert(value)
+        if timeouts is not None:
+            step["truncated"] = truncated = self.truncated.to_store(timeouts)
+            step["terminated"] = step["terminated"] & ~truncated
+        return step
 
     def shapes(self) -> dict[str, Shape]:
         """The shapes of one env's observations and action."""
@@ -162,9 +177,10 @@ def timeouts_of(infos: Any) -> Any:
             "infos must be a list with a dict for each env; with Gymnasium's vector envs, build the buffer "
             "with handle_timeout_termination=False and pass the terminations as `done`"
         )
-    flags = [info.get("TimeLimit.truncated") for info in infos]
-    for flag in flags:
-        if flag is not None and flag is not False and flag is not np.False_:
+    for info in infos:
+        flag = info.get("TimeLimit.truncated")
+        if flag is not False and flag is not None and flag is not np.False_:
+            flags = (info.get("TimeLimit.truncated") for info in infos)
             return np.concatenate([np.ravel(False if flag is None else flag) for flag in flags])
     return None
 

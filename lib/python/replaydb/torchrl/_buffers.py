@@ -29,9 +29,10 @@ def make_append(writer: Any) -> bool:
 
 def _write(writer: Any, method: str, data: Any) -> Any:
     write = getattr(type(writer), method)
-    if not hasattr(writer._storage, "_next_write"):  # The writer has been given another kind of storage.
+    if not hasattr(storage := writer._storage, "_frozen_ring"):  # The writer has been given another kind of storage.
         return write(writer, data)
-    with writer._storage._next_write() as cursor:
+    with storage._frozen_ring():  # The cursor stays valid during the block.
+        cursor = storage._cursor
         writer._cursor, count = cursor, writer._write_count
         try:
             return write(writer, data)

@@ -72,10 +72,11 @@ class Layout:
     def as_values(self, leaves: Leaves) -> dict[str, Any]:
         """The leaves as nested dicts, for the store."""
         values: dict[str, Any] = {}
+        for key, dtype in self.structure.dtypes.items():
+            if key in leaves and not dtype.is_floating_point:
+                leaves = leaves | {key: _integer_reward(key, leaves[key], dtype)}
         for key, leaf in leaves.items():
-            dtype = self.structure.dtypes.get(key)
-            exact = leaf if dtype is None or dtype.is_floating_point else _integer_reward(key, leaf, dtype)
-            _set_nested(values, self.paths[self.names[key]], exact)
+            _set_nested(values, self.paths[self.names[key]], leaf)
         return values
 
     def as_steps(self, rows: Leaves, count: int) -> dict[str, Any]:
@@ -85,7 +86,7 @@ class Layout:
         return steps
 
     def column(self, batch: Any, key: Key) -> NDArray[Any]:
-        return np.asarray(functools.reduce(operator.getitem, self.paths[self.names[key]], batch))
+        return functools.reduce(operator.getitem, self.paths[self.names[key]], batch)  # type: ignore[no-any-return]
 
 
 def _fields(leaves: Leaves, structure: Structure, batch_axes: int, *, late: bool) -> dict[str, Field]:

@@ -22,7 +22,7 @@ KEYS = ("worker", "ring", "save", "options", "keep_saves", "location")  # This m
 
 
 def for_worker(source: RingStore, ring: Ring) -> dict[str, Any]:
-    return {"worker": source.state_for_worker(), "ring": (ring.head, ring.extent, ring.added)}
+    return {"worker": source.state_for_worker(), "ring": (ring.head, ring.extent)}
 
 
 def as_save(source: RingStore, ring: Ring) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def reopen(state: dict[str, Any]) -> tuple[RingStore, Ring, int | None]:
     """Opens a pickle's store and ring. The third result is the writer's stale cursor, for a pickle of version 0.1."""
     if "worker" in state:
         ring = Ring((source := RingStore.of_worker(state["worker"])).store)
-        ring.head, ring.extent, ring.added = state["ring"]
+        ring.head, ring.extent = state["ring"]
         return source, ring, None
     if "store" in state:
         return _open_version_0_1(state)
@@ -88,11 +88,11 @@ def _open_version_0_2(state: dict[str, Any]) -> tuple[RingStore, Ring]:
     if tag is not None and os.path.exists(os.path.join(given_path, tag)):
         path = given_path
     source = _open(_saves.find({"checkpoint": None, "path": path}, None, None), location["settings"])
-    ring, extent = Ring(source.store), Extent(*saved["extent"])
+    ring, extent = Ring(source.store), Extent._make((*saved["extent"], saved["added"]))
     if extent.size and not ring.extent.size:
         raise NotFoundError(f"{source.path} has been emptied since this pickle was written.")
-    source.owns_steps = (ring.extent, _newest_checksum(ring)) == (extent, saved["checksum"])
-    ring.head, ring.extent, ring.added = saved["head"], extent, saved["added"]
+    source.owns_steps = (ring.extent[:3], _newest_checksum(ring)) == (extent[:3], saved["checksum"])
+    ring.head, ring.extent = saved["head"], extent
     return source, ring
 
 
@@ -106,7 +106,7 @@ def _open_version_0_1(state: dict[str, Any]) -> tuple[RingStore, Ring, int]:
     head = 0 if newest_time is None else (newest_time + 1) * envs % ring.extent.capacity
     ring.reset(head)
     if ring.head != head:
-        ring.extent = Extent(ring.extent.capacity, head, None)  # This makes `refresh` start the sampler afresh.
+        ring.extent = ring.extent._replace(size=head, newest_id=None)  # `refresh` then starts the sampler afresh.
     return source, ring, head // envs
 
 

@@ -8,17 +8,15 @@ ring belongs to one process, and its storage lets one thread at a time change it
 from __future__ import annotations
 
 import math
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from replaydb._field import Field
-from replaydb._reading import IDS_ONLY
 from replaydb._store import Store
 from replaydb.errors import SchemaError
-from replaydb.torchrl._index import Slots
+from replaydb.torchrl._index import Slots, select
 from replaydb.torchrl._keys import END_FLAGS, ENV_FIELD, Key, to_key
 from replaydb.torchrl._layout import Layout
 from replaydb.torchrl._tensordicts import Leaves, Structure
@@ -33,6 +31,7 @@ class Extent(NamedTuple):
     capacity: int
     size: int
     newest_id: int | None
+    added: int  # the steps that the store has ever taken
 
 
 class Change(NamedTuple):
@@ -43,11 +42,10 @@ class Change(NamedTuple):
 
 
 class Ring:
-    """`head` is the slot that is written next. `added` counts the steps that the store had ever taken at `extent`."""
+    """`head` is the slot that is written next."""
 
     head: int
     extent: Extent
-    added: int
     _envs: int | None
     _columns: dict[Key, NDArray[Any]]
     _update_versions: dict[Key, int]  # This has each cached column's version when it was read.
@@ -76,7 +74,7 @@ class Ring:
         """Forgets all that is cached, and reads the store's state. `head` applies only if the ring is full."""
         self._envs = None
         self._columns = {}
-        self._read_extent_and_added()
+        self.extent = self._read_extent()
         self.refresh_layout()
         self._move_head(head)
 
@@ -85,18 +83,16 @@ class Ring:
         return {"head": self.head, "max_size": self.extent.capacity}
 
     def is_current(self) -> bool:
-        return self._read_extent() == self.extent
+        return self.store._core.extent() == self.extent
 
     def refresh(self) -> Change | None:
         """Catches up with changes to the store that did not come through `append`."""
         if self.is_current():
             return None
-        before, added_before = self.extent, self.added
-        self._columns = {}
-        self._read_extent_and_added()
+        before, self.extent, self._columns = self.extent, self._read_extent(), {}
         self.refresh_layout()
-        capacity, size, _ = self.extent
-        count = self.added - added_before
+        capacity, size, _, added = self.extent
+        count = added - before.added
         # Processes that write in turns agree on the head, because each moves it by the same counts.
         self._move_head(self.head + count if capacity == before.capacity else 0)
         appended = (
@@ -119,7 +115,8 @@ class Ring:
             self.refresh_layout()
         return {key: self.layout.column(batch, key) for key in self.layout.names}
 
-    def column(self, key: Key, slots: Slots) -> NDArray[Any]:
+    def column(self, key: Key, slices: tuple[slice, ...], grid: tuple[int, ...]) -> NDArray[Any]:
+        """Slices one entry of the first slots, which make a grid of [time] or [time, env]."""
         name = self.layout.names[key]
         version = self.store._core.update_mark(name)
         if (column := self._columns.get(key)) is None or version != self._update_versions[key]:
@@ -127,19 +124,21 @@ class Ring:
             field = self.layout.fields[name]
             lossy = field.store_as or field.jpeg or field.video
             if None in field.shape or math.prod(field.shape) * field.dtype.itemsize > _CACHED_STEP_BYTES or lossy:
-                return self._read_entry(key, slots)
+                return self._read_entry(key, select(slices, grid))
             stored = self._read_entry(key, np.arange(self.extent.size))
             column = self._columns[key] = np.zeros((self.extent.capacity, *field.shape), field.dtype)
             column[: len(stored)] = stored
-        return column.take(slots, axis=0)
+        return column[: math.prod(grid)].reshape(grid + column.shape[1:])[slices].copy()
 
     def append(self, rows: Leaves, structure: Structure, envs: int | None, shared: bool) -> None:
         """Appends steps. `rows` has a row for each slot from the head on."""
         if not rows:
             raise SchemaError(f"{self.store.path}: the steps hold no tensor")
-        if rows.keys() - self.layout.names.keys() or self.layout.optional:
+        has_new_keys = not rows.keys() <= self.layout.names.keys()
+        if has_new_keys or self.layout.optional:
             self.refresh_layout()
-        if self.layout.fields and (late := self.layout.late_fields(rows, structure, 1)):
+        may_need_fields = self.layout.fields and (has_new_keys or structure.batch_sizes)
+        if may_need_fields and (late := self.layout.late_fields(rows, structure, 1)):
             self.layout.check_fit(rows)
             self.add_fields(late)
         count = len(next(iter(rows.values())))
@@ -155,15 +154,16 @@ class Ring:
             self.refresh_layout()
         if shared:
             self.store.flush()  # The next writer's steps must arrive after these steps.
-        capacity, size, _ = self.extent
+        capacity, size, _, added = self.extent
         extent = self._read_extent()
-        if extent[:2] != (capacity, min(size + count, capacity)) or (shared and self._added() != self.added + count):
+        if extent[:2] != (capacity, min(size + count, capacity)) or (shared and extent.added != added + count):
             return  # The store has changed in another way too, and `refresh` will catch up.
-        newest = np.arange(max(0, count - capacity), count)
-        self._columns = {key: column for key, column in self._columns.items() if key in rows}
-        for key, column in self._columns.items():
-            column[(self.head + newest) % capacity] = rows[key][newest]
-        self.extent, self.added = extent, self.added + count
+        if self._columns:
+            newest = np.arange(max(0, count - capacity), count)
+            self._columns = {key: column for key, column in self._columns.items() if key in rows}
+            for key, column in self._columns.items():
+                column[(self.head + newest) % capacity] = rows[key][newest]
+        self.extent = extent
         self._move_head(self.head + count)
 
     def add_fields(self, late: dict[str, Field]) -> None:
@@ -199,31 +199,18 @@ class Ring:
         return self.layout.column(self.store.read(self._positions(slots), fields=[self.layout.names[key]]), key)
 
     def _positions(self, slots: Slots) -> Slots:
-        capacity, size, _ = self.extent
-        return (slots - self.head + size) % capacity
+        return (slots + (self.extent.size - self.head)) % self.extent.capacity
 
     def _move_head(self, slot: int) -> None:
-        capacity, size, _ = self.extent
+        capacity, size, _, _ = self.extent
         self.head = slot % capacity if size == capacity else size
 
-    def _read_extent_and_added(self) -> None:
-        """Reads both values consistently, by repeating if another writer commits between the reads."""
-        while True:
-            self.extent = self._read_extent()
-            self.added = self._added()
-            if self.is_current():
-                return
-
     def _read_extent(self) -> Extent:
-        size = len(self.store)
-        return Extent(capacity_of(self.store), size, self._id_at(-1) if size else None)
-
-    def _added(self) -> int:
-        return self.store._core.added()
+        capacity, size, newest_id, added = self.store._core.extent()
+        return Extent(capacity or capacity_of(self.store), size, newest_id, added)
 
     def _id_at(self, position: int) -> int | None:
-        # This runs several times for every batch, so it skips the argument checks of `read`.
-        ids = self.store._core.slice(position, position + 1 or sys.maxsize, 1, IDS_ONLY).ids
+        ids = self.store.read(slice(position, position + 1), fields=()).ids
         return int(ids[0]) if ids.size else None
 
 

@@ -23,7 +23,7 @@ from replaydb._store import Store
 from replaydb.errors import BusyError, EmptyError, SchemaError
 from replaydb.torchrl import _buffers, _pickles, _pytrees, _scratch, _stock, _tensordicts
 from replaydb.torchrl._assigning import Assigner, leaves_under
-from replaydb.torchrl._index import Slots, select
+from replaydb.torchrl._index import Slots, select, sliced_shape
 from replaydb.torchrl._keys import Key, is_key
 from replaydb.torchrl._ring import Change, Ring
 from replaydb.torchrl._ring_store import TRAINER, RingStore, read_dump
@@ -135,21 +135,21 @@ class Storage(TensorStorage):  # type: ignore[misc]
             # To a worker, the steps that its parent has added since would look like another run's.
             if not lazy and (self._found_steps or os.getpid() == self._process):
                 self._source.for_drawing()
-            slots = self._stored_slots(parts)
-            if lazy:
-                ring.refresh_layout()
-            leaves = {} if lazy else ring.read(slots)
-            structure = ring.layout.structure  # The read may have renewed the layout.
-            shape = torch.Size(slots.shape)
-            if lazy and not is_key(index) and _buffers.is_assigning():
-                return Assigner(slots, () in structure.batch_sizes, self._set_entries, self._set_items)
-            if lazy:
-                readers = {key: functools.partial(self._column, key, slots) for key in ring.layout.names}
-                data = _tensordicts.unflatten_lazily(readers, structure, shape, self.device)
+            if not lazy:
+                slots = self._stored_slots(parts)
+                leaves = ring.read(slots)  # This may renew the layout.
+                data = _tensordicts.unflatten(leaves, ring.layout.structure, slots.shape, self.device)
             else:
-                data = _tensordicts.unflatten(leaves, structure, shape, self.device)
+                grid = self._grid()
+                shape = sliced_shape(parts, grid)
+                ring.refresh_layout()
+                if not is_key(index) and _buffers.is_assigning():
+                    has_axes = () in ring.layout.structure.batch_sizes
+                    return Assigner(select(parts, grid), has_axes, self._set_entries, self._set_items)
+                readers = {key: functools.partial(self._column, key, parts, grid) for key in ring.layout.names}
+                data = _tensordicts.unflatten_lazily(readers, ring.layout.structure, shape, self.device)
             data = data[index] if is_key(index) else data
-            return _pytrees.from_tensordict(data) if _pytrees.is_pytree(structure.batch_sizes) else data
+            return _pytrees.from_tensordict(data) if _pytrees.is_pytree(ring.layout.structure.batch_sizes) else data
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         """Steps that go to the head of the ring are appended, and steps for other slots replace the stored values."""
@@ -333,12 +333,6 @@ class Storage(TensorStorage):  # type: ignore[misc]
             for buffer in self._attached_entities:
                 _buffers.notify_sampler(buffer, unannounced, self._ring.extent.capacity)
 
-    @contextlib.contextmanager
-    def _next_write(self) -> Iterator[int]:
-        """Yields the cursor for a writer. The cursor stays valid during the block."""
-        with self._frozen_ring():
-            yield self._cursor
-
     @property
     def _envs(self) -> int:
         """The length of the second axis, or 1."""
@@ -348,30 +342,36 @@ class Storage(TensorStorage):  # type: ignore[misc]
     def _cursor(self) -> int:
         return self._ring.head // self._envs
 
-    def _column(self, key: Key, slots: Slots) -> Any:
+    def _column(self, key: Key, slices: tuple[slice, ...], grid: tuple[int, ...]) -> Any:
         with self._frozen_ring() as ring:
-            return ring.column(key, slots)
+            return ring.column(key, slices, grid)
 
-    def _stored_slots(self, index: tuple[Any, ...]) -> Slots:
+    def _grid(self) -> tuple[int, ...]:
+        """The shape of the filled slots."""
         if not (size := self._ring.extent.size):
             raise EmptyError(f"{self.store.path}: the storage holds no steps")
-        return select(index, (size // self._envs, self._envs)[: self.ndim])
+        return (size // self._envs, self._envs)[: self.ndim]
+
+    def _stored_slots(self, index: tuple[Any, ...]) -> Slots:
+        return select(index, self._grid())
 
     def _follows_head(self, times: Slots) -> bool:
         """Whether `times` are consecutive slots from the head on.
 
         Any wrap to 0 counts in an empty ring, whose length in time depends on the first steps' number of envs.
         """
-        first, steps = int(times.flat[0]), np.diff(times.ravel())
-        wraps = (times.ravel()[1:] == 0) & ((not len(self)) | (steps == 1 - self.max_size // self._envs))
-        return first in (self._cursor, self._stale_cursor) and bool(((steps == 1) | wraps).all())
+        times, (capacity, size, _, _) = times.ravel(), self._ring.extent
+        jumps = (times[1:] - times[:-1] != 1).nonzero()[0].tolist() if len(times) > 1 else ()
+        return times.item(0) in (self._cursor, self._stale_cursor) and all(
+            times[at + 1] == 0 and (not size or times[at] == capacity // self._envs - 1) for at in jumps
+        )
 
     def _append(self, data: Any, times: Slots) -> None:
         ring, (steps, envs) = self._ring, self._as_steps(data, times)
         unannounced = None
-        if times.flat[0] != self._cursor:  # The writer will then name the wrong slots to the sampler.
+        if times.item(0) != self._cursor:  # The writer will then name the wrong slots to the sampler.
             unannounced = Change((ring.head + np.arange(times.size * envs)) % ring.extent.capacity, appended=True)
-        rows, structure = _tensordicts.to_rows(steps, self.ndim)
+        rows, structure = _tensordicts.to_rows(steps, self._axes_of(times))
         self._before_write()
         ring.append(rows, structure, envs if self.ndim == 2 else None, self._source.shared)
         if self._takes_device_of_data:
@@ -391,6 +391,8 @@ class Storage(TensorStorage):  # type: ignore[misc]
             raise IndexError(
                 f"{self.store.path}: new steps must follow the {stored} stored ones, got the index {times}"
             )
+        if not times.ndim:
+            return self._append(data, times)
         steps, _ = self._as_steps(data, times)
         if old.size:
             self._set_items(self._stored_slots((times.flat[old],)), steps[torch.from_numpy(old)])
@@ -420,27 +422,30 @@ class Storage(TensorStorage):  # type: ignore[misc]
                 self.store.flush()
             self._changed()
 
+    def _axes_of(self, times: Slots) -> int:
+        """How many axes of the data for `times` count steps."""
+        return self.ndim if times.ndim else self.ndim - 1
+
     def _as_steps(self, data: Any, times: Slots) -> tuple[TensorDictBase, int]:
-        """The steps with time as their first axis, and their number of envs."""
-        if times.ndim:
-            data = _pytrees.to_tensordict(_pytrees.stacked(data), self.ndim)
-        else:
-            data = _pytrees.to_tensordict(data, self.ndim - 1).unsqueeze(0)
-        if data.ndim < self.ndim or len(data) != times.size:
+        """The steps, and their number of envs. Time is their first axis, unless `times` is a single time."""
+        data = _pytrees.to_tensordict(_pytrees.stacked(data) if times.ndim else data, self._axes_of(times))
+        shape = data.batch_size if times.ndim else (1, *data.batch_size)
+        capacity, stored, _, _ = self._ring.extent
+        if len(shape) < self.ndim or shape[0] != times.size:
             raise SchemaError(
-                f"expected {times.size} steps with {self.ndim} batch axes, got batch size {list(data.shape)}: "
+                f"expected {times.size} steps with {self.ndim} batch axes, got batch size {list(shape)}: "
                 "reshape them, or make the storage with the ndim that they have"
             )
-        if len(self) and (size := self._ring.layout.structure.batch_sizes.get((), ())) != data.shape[self.ndim :]:
+        if stored and (size := self._ring.layout.structure.batch_sizes.get((), ())) != shape[self.ndim :]:
             raise SchemaError(
-                f"{self.store.path} holds items of batch size {list(size)}, got {list(data.shape[self.ndim :])}: "
+                f"{self.store.path} holds items of batch size {list(size)}, got {list(shape[self.ndim :])}: "
                 "reshape them, or make a storage with ndim=2 for [envs, time]"
             )
-        envs = data.shape[1] if self.ndim == 2 else 1
-        if len(self) and envs != self._envs:
+        envs = shape[1] if self.ndim == 2 else 1
+        if stored and envs != self._envs:
             raise SchemaError(f"{self.store.path} holds steps of {self._envs} envs side by side, got {envs}")
-        if self.max_size % envs:
-            raise SchemaError(f"max_size must be a multiple of the {envs} envs, got {self.max_size}")
+        if capacity % envs:
+            raise SchemaError(f"max_size must be a multiple of the {envs} envs, got {capacity}")
         return data, envs
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections import UserDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +20,7 @@ from replaydb.torchrl._keys import Key
 Leaves = dict[Key, NDArray[Any]]
 Reader = Callable[[], NDArray[Any]]
 
+_CPU = torch.device("cpu")
 _classes: dict[str, Any] = {}  # the tensorclasses that this process has stored, local ones included
 
 
@@ -34,21 +35,27 @@ class Structure(NamedTuple):
 def flatten(data: Any, batch_axes: int) -> tuple[Leaves, Structure]:
     """Returns the data's arrays and its structure. The first `batch_axes` axes of the data count steps."""
     leaves: Leaves = {}
-    structure = Structure({(): tuple(data.shape[batch_axes:])} if data.ndim > batch_axes else {}, {}, {})
+    item_size = tuple(data.batch_size)[batch_axes:]
+    structure = Structure({(): item_size} if item_size else {}, {}, {})
 
     def visit(parent: Any, path: Key) -> None:
         if type(parent) is not TensorDict and is_tensorclass(parent):
             structure.classes[path] = name = f"{type(parent).__module__}:{type(parent).__qualname__}"
             _classes[name], parent = type(parent), parent._tensordict
-        for key, value in _entries(parent, path):
-            if not isinstance(value, torch.Tensor) and is_tensor_collection(value) and not is_non_tensor(value):
-                if value.ndim > parent.ndim or not list(value.keys()):
-                    structure.batch_sizes[key] = tuple(value.shape[batch_axes:])
+        for name, value in _entries(parent, path):
+            key = (*path, name)
+            if not name:
+                raise SchemaError(f"key {_shown(key)}: a key must not be empty; rename it")
+            if isinstance(value, torch.Tensor):
+                leaves[key] = leaf = _array(key, value)
+                if value.dtype is torch.bfloat16 or (leaf.dtype.kind in "biu" and key[:2] == ("next", "reward")):
+                    structure.dtypes[key] = value.dtype
+            elif type(value) is TensorDict or (is_tensor_collection(value) and not is_non_tensor(value)):
+                if len(value.batch_size) > len(parent.batch_size) or not len(value.keys()):
+                    structure.batch_sizes[key] = tuple(value.batch_size)[batch_axes:]
                 visit(value, key)
             else:
-                leaves[key] = _array(key, value, data.shape)
-                if value.dtype == torch.bfloat16 or (key[:2] == ("next", "reward") and leaves[key].dtype.kind in "biu"):
-                    structure.dtypes[key] = value.dtype
+                raise SchemaError(f"key {_shown(key)}: expected a tensor, got a {type(value).__name__}; encode or exclude it")
 
     visit(data, ())
     return leaves, structure
@@ -57,45 +64,50 @@ def flatten(data: Any, batch_axes: int) -> tuple[Leaves, Structure]:
 def to_rows(data: TensorDictBase, batch_axes: int) -> tuple[Leaves, Structure]:
     """As `flatten`, with the batch axes merged into one."""
     leaves, structure = flatten(data, batch_axes)
-    count = data.shape[:batch_axes].numel()
+    if batch_axes == 1:
+        return leaves, structure
+    count = data.batch_size[:batch_axes].numel()
     return {key: leaf.reshape(count, *leaf.shape[batch_axes:]) for key, leaf in leaves.items()}, structure
 
 
-def unflatten(leaves: Leaves, structure: Structure, shape: torch.Size, device: Any) -> Any:
-    batch_sizes = structure.batch_sizes
-    tensors = {key: _tensor(leaf, structure.dtypes.get(key)) for key, leaf in leaves.items()}
-    result = TensorDict(tensors, shape + batch_sizes.get((), ()), device=device)
-    for key in sorted(filter(None, batch_sizes), key=len):
-        if result.get(key, None) is None:
-            result.create_nested(key)
-        result.get(key).batch_size = shape + batch_sizes[key]
-    for key in sorted(filter(None, structure.classes), key=len, reverse=True):
-        result.set(key, _as_class(result.get(key), structure.classes[key]))
-    return _as_class(result, structure.classes.get(()))
+def unflatten(leaves: Leaves, structure: Structure, shape: tuple[int, ...], device: Any) -> Any:
+    tensors = {key: _tensor(leaf, structure.dtypes.get(key), device) for key, leaf in leaves.items()}
+    return _build(tensors, dict, structure, shape, device)
 
 
-def unflatten_lazily(readers: Mapping[Key, Reader], structure: Structure, shape: torch.Size, device: Any) -> Any:
+def unflatten_lazily(readers: Mapping[Key, Reader], structure: Structure, shape: tuple[int, ...], device: Any) -> Any:
     """As `unflatten`, but the result reads an entry only when the entry is asked for."""
-    batch_sizes = structure.batch_sizes
 
     def read(key: Key) -> torch.Tensor:
-        return _tensor(readers[key](), structure.dtypes.get(key)).to(device)
+        return _tensor(readers[key](), structure.dtypes.get(key), device)
+
+    return _build({key: functools.partial(read, key) for key in readers}, _LazyEntries, structure, shape, device)
+
+
+def _build(values: Mapping[Key, Any], entries_class: Any, structure: Structure, shape: tuple[int, ...], device: Any) -> Any:
+    """Nests the values in TensorDicts. It skips their checks of each shape, which the store has made."""
+    below: dict[Key, dict[str, None]] = {(): {}}  # the names in each TensorDict
+    for key in (*values, *structure.batch_sizes):
+        while key and key[-1] not in (names := below.setdefault(key[:-1], {})):
+            names[key[-1]], key = None, key[:-1]
 
     def build(path: Key, batch_size: torch.Size) -> Any:
-        entries = _LazyEntries()
-        below = (key[: len(path) + 1] for key in (*readers, *batch_sizes) if key[: len(path)] == path != key)
-        for key in dict.fromkeys(below):
-            nested_size = shape + batch_sizes[key] if key in batch_sizes else batch_size
-            entries[key[-1]] = functools.partial(read, key) if key in readers else build(key, nested_size)
-        result = TensorDict(batch_size=batch_size, device=device)
-        result._tensordict = entries  # type: ignore[assignment]
+        if path in structure.batch_sizes:
+            batch_size = torch.Size(shape + structure.batch_sizes[path])
+        entries = entries_class()
+        for name in below.get(path, ()):
+            key = (*path, name)
+            entries[name] = values[key] if key in values else build(key, batch_size)
+        result = TensorDict._new_unsafe(batch_size=batch_size, device=device)
+        result._tensordict = entries
         return _as_class(result, structure.classes.get(path))
 
-    return build((), shape + batch_sizes.get((), ()))
+    return build((), torch.Size(shape))
 
 
-def _tensor(leaf: NDArray[Any], dtype: torch.dtype | None) -> torch.Tensor:
-    return torch.from_numpy(leaf) if dtype is None else torch.from_numpy(leaf).to(dtype)
+def _tensor(leaf: NDArray[Any], dtype: torch.dtype | None, device: Any) -> torch.Tensor:
+    tensor = torch.from_numpy(leaf)
+    return tensor if dtype is None and device == _CPU else tensor.to(device, dtype)
 
 
 def _as_class(data: Any, name: str | None) -> Any:
@@ -125,9 +137,11 @@ class _LazyEntries(UserDict[str, Any]):
         return dict, (dict(self),)
 
 
-def _entries(parent: Any, path: Key) -> list[tuple[Key, Any]]:
+def _entries(parent: Any, path: Key) -> Iterable[tuple[str, Any]]:
+    if type(parent) is TensorDict:
+        return parent._tensordict.items()
     # A lazy stack lists only the keys that all its members have.
-    if type(parent) is not TensorDict and (members := getattr(parent, "tensordicts", None)):
+    if members := getattr(parent, "tensordicts", None):
         keys = [set(member.keys()) for member in members]
         if uneven := sorted(set.union(*keys) - set.intersection(*keys)):
             raise SchemaError(
@@ -136,24 +150,24 @@ def _entries(parent: Any, path: Key) -> list[tuple[Key, Any]]:
             )
     entries = []
     for name in parent.keys():  # noqa: SIM118 (a TensorDict iterates over its first axis)
-        if not name:
-            raise SchemaError(f"key {_shown((*path, name))}: a key must not be empty; rename it")
         try:
-            entries.append(((*path, name), parent.get(name)))
+            entries.append((name, parent.get(name)))
         except RuntimeError as error:
             raise SchemaError(f"key {_shown((*path, name))}: its values do not stack; pad them to one shape") from error
     return entries
 
 
-def _array(key: Key, value: Any, batch_size: torch.Size) -> NDArray[Any]:
-    if not isinstance(value, torch.Tensor):
-        raise SchemaError(f"key {_shown(key)}: expected a tensor, got a {type(value).__name__}; encode or exclude it")
-    if value.is_nested or value.layout != torch.strided or value.shape[: len(batch_size)] != batch_size:
-        raise SchemaError(f"key {_shown(key)}: expected a dense tensor with a row for each step; convert or exclude it")
+def _array(key: Key, value: torch.Tensor) -> NDArray[Any]:
     try:
         return to_numpy(value)
-    except TypeError as error:
-        raise SchemaError(f"key {_shown(key)}: cannot store {value.dtype}; convert it to float32") from error
+    except (TypeError, RuntimeError) as error:
+        if value.is_nested or value.layout != torch.strided:
+            problem = "expected a dense tensor with a row for each step; convert or exclude it"
+        elif isinstance(error, TypeError):
+            problem = f"cannot store {value.dtype}; convert it to float32"
+        else:
+            raise
+        raise SchemaError(f"key {_shown(key)}: {problem}") from error
 
 
 def _shown(key: Key) -> str:
