@@ -24,10 +24,11 @@ inline __m256i repeat_last_of_halves(__m256i bytes) {
 
 inline Block sums_before(Block block) {
   __m256i sums = block.bytes;
-  sums = _mm256_add_epi8(sums, _mm256_slli_si256(sums, 1));
-  sums = _mm256_add_epi8(sums, _mm256_slli_si256(sums, 2));
-  sums = _mm256_add_epi8(sums, _mm256_slli_si256(sums, 4));
-  sums = _mm256_add_epi8(sums, _mm256_slli_si256(sums, 8));
+  constexpr int64_t kSeventh = 0x0707070707070707;
+  sums = _mm256_add_epi8(sums, _mm256_slli_epi64(sums, 8));
+  sums = _mm256_add_epi8(sums, _mm256_slli_epi64(sums, 16));
+  sums = _mm256_add_epi8(sums, _mm256_slli_epi64(sums, 32));
+  sums = _mm256_add_epi8(sums, _mm256_shuffle_epi8(sums, _mm256_setr_epi64x(-1, kSeventh, -1, kSeventh)));
   const __m256i totals = repeat_last_of_halves(sums);
   return Block{sums} - block + Block{_mm256_permute2x128_si256(totals, totals, 0x08)};
 }

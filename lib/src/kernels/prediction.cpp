@@ -51,11 +51,52 @@ std::byte* encode_blocks(const Prediction how, const std::byte* plane, std::byte
   return bits;
 }
 
-// Decodes each byte as its change from the byte above, since the gradient predictor makes those changes a
-// running sum. That sum costs more than a branch around it.
-template <bool kKeyed>
-const std::byte* decode_blocks(const Prediction how, const std::byte* controls, const std::byte* bits,
-                               const std::byte* end, std::byte* plane, const std::byte* written_soon) {
+// Both decoders find each byte's change from the byte above. The gradient predictor makes those changes a
+// running sum, which goes on from the block before.
+Block changes_by_gradient(Block residuals, Block changes_before) {
+  return residuals + sums_before(residuals) + repeat_last(changes_before);
+}
+
+// A branch around the running sum would often be mispredicted, so the blocks that need it are listed, and get
+// a loop of their own. A run is added to the rows above while the next run is unpacked, since each addition
+// may have to wait for the one before.
+const std::byte* decode_alone(const Prediction how, const std::byte* controls, const std::byte* bits,
+                              const std::byte* end, std::byte* plane, const std::byte* written_soon) {
+  constexpr size_t kRun = 64;
+  Block changes[kRun + 1];  // NOLINT: set before they are read. The first is from the run before.
+  uint32_t gradients[kRun];
+  changes[kRun] = Block{};
+  const auto add_to_above = [&](size_t block) {
+    std::byte* here = plane + block * kBlockBytes;
+    store_block(here, load_block(here - how.row_bytes) + changes[block % kRun + 1]);
+  };
+  for (size_t first = 0; first < how.blocks; first += kRun) {
+    const size_t count = how.blocks - first < kRun ? how.blocks - first : kRun;
+    size_t listed = 0;
+    changes[0] = changes[kRun];
+    for (size_t i = 0; i < count; ++i) {
+      const auto control = static_cast<unsigned>(controls[first + i]);
+      const unsigned pair = control % kWidthPairs;
+      if (kPackings.bytes[pair] > end - bits) return nullptr;
+      __builtin_prefetch(written_soon + (first + i) * kBlockBytes, 1, 2);
+      if (first > 0) add_to_above(first + i - kRun);
+      changes[i + 1] = unpack(bits, pair);
+      bits += kPackings.bytes[pair];
+      gradients[listed] = i;
+      listed += control >> kPredictorShift == kGradient ? 1 : 0;
+    }
+    for (size_t i = 0; i < listed; ++i) {
+      Block* block = &changes[gradients[i]];
+      block[1] = changes_by_gradient(block[1], block[0]);
+    }
+  }
+  for (size_t block = how.blocks > kRun ? how.blocks - kRun : 0; block < how.blocks; ++block) add_to_above(block);
+  return bits;
+}
+
+// Here a change may depend on the row above, so the blocks are decoded in order.
+const std::byte* decode_with_key(const Prediction how, const std::byte* controls, const std::byte* bits,
+                                 const std::byte* end, std::byte* plane, const std::byte* written_soon) {
   Block change{};
   for (size_t block = 0; block < how.blocks; ++block) {
     const size_t at = block * kBlockBytes;
@@ -67,14 +108,12 @@ const std::byte* decode_blocks(const Prediction how, const std::byte* controls, 
     const Block residuals = unpack(bits, pair);
     bits += kPackings.bytes[pair];
     if (control >> kPredictorShift == kGradient) {
-      change = residuals + sums_before(residuals) + repeat_last(change);
-    } else if constexpr (kKeyed) {
+      change = changes_by_gradient(residuals, change);
+    } else {
       const Terms& terms = kTerms.of[control >> kPredictorShift];
       change = residuals + (load_block(how.key + at) & load_block(terms.key)) -
                (load_block(how.key + at - how.row_bytes) & load_block(terms.key_above)) -
                (above & load_block(terms.key_alone));
-    } else {
-      change = residuals;
     }
     store_block(plane + at, above + change);
   }
@@ -90,7 +129,7 @@ std::byte* encode_plane(const Prediction& how, const std::byte* plane, std::byte
 
 const std::byte* decode_plane(const Prediction& how, const std::byte* controls, const std::byte* bits,
                               const std::byte* end, std::byte* plane, const std::byte* written_soon) {
-  return (how.key != nullptr ? decode_blocks<true> : decode_blocks<false>)(how, controls, bits, end, plane,
+  return (how.key != nullptr ? decode_with_key : decode_alone)(how, controls, bits, end, plane,
                                                                            written_soon);
 }
 

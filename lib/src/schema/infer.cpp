@@ -251,8 +251,9 @@ std::unique_ptr<Schema> with_field(const Schema& stored, const Field& field) {
                       quote(field.name));
   column.field.optional = true;
   if (!column.field.shape) column.field.shape.emplace();
+  column.late = stored.complete();
   choose_layouts({&column, 1}, {}, false);
-  if (stored.complete()) {
+  if (column.late) {
     check_late_size(column.field);
     late.push_back(column);
   } else if (const auto earlier = std::ranges::find(record.declared, field.name, &Field::name);

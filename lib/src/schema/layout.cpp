@@ -9,6 +9,8 @@ namespace {
 
 // Below this size, a reference and a second read cost more than sharing the bytes saves.
 constexpr size_t kSmallestPlaneBytes = 128;
+// Steps share no frames of a late column, so splitting it serves only to code its pictures.
+constexpr size_t kSmallestLatePlaneBytes = kKiB;
 
 constexpr int64_t kWidestJpeg = 16384;
 
@@ -126,9 +128,8 @@ void choose_layout(ColumnSpec& column, const FirstStep& step) {
   }
   std::erase(shape, 1);
   if (shape.size() < 2) return;
-  const auto usable = [&](size_t planes) {
-    return planes <= kMaxPlanes && bytes / planes >= kSmallestPlaneBytes;
-  };
+  const size_t smallest = column.late ? kSmallestLatePlaneBytes : kSmallestPlaneBytes;
+  const auto usable = [&](size_t planes) { return planes <= kMaxPlanes && bytes / planes >= smallest; };
   // A last axis of three is a colour, which decodes faster whole, unless the first step shows otherwise.
   const bool last_is_stack = usable(shape.back()) && shape.back() < shape.front() &&
                              (shape.back() != 3 || field.grayscale || may_be_stack_of_three(step, field));

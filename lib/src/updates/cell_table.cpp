@@ -20,7 +20,8 @@ void CellTable::append(const Cell& cell) {
   } else {
     save(entry.bytes.data(), cell.bytes.data());
   }
-  const uint32_t head = bucket(entry.key).load(std::memory_order_relaxed);
+  // A plain load would map the kernel's page of zeros, and replacing that page interrupts the other cores.
+  const uint32_t head = bucket(entry.key).fetch_add(0, std::memory_order_relaxed);
   entry.earlier = head & kIndexMask;
   bucket(entry.key).store((head & ~kIndexMask) | mark_of(entry.key) | ++size_, std::memory_order_release);
 }
