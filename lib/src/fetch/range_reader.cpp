@@ -38,16 +38,19 @@ bool RangeReader::read_singly(const File& file, std::span<RangeRead> reads) cons
   };
   bool waited = false;
   bool has_read_ahead = false;
+  std::optional<double> began;  // A read begins when the one before it ends, which saves reading the clock.
   for (size_t i = 0; i < reads.size(); ++i) {
     if (reads[i].done == reads[i].size) continue;
     if ((waited || cold()) && !std::exchange(has_read_ahead, true)) {
       for (const RangeRead& later : reads.subspan(i))
         file.read_ahead(later.offset + later.done, later.size - later.done);
       has_slept();
+      began.reset();
     }
-    const double began = monotonic_seconds();
+    if (!began) began = monotonic_seconds();
     if (!finish_read(file, reads[i])) break;
-    waited = waited || (monotonic_seconds() - began > kSlowSeconds && has_slept());
+    const double ended = monotonic_seconds();
+    waited = waited || (ended - *std::exchange(began, ended) > kSlowSeconds && has_slept());
   }
   return waited;
 }

@@ -77,6 +77,7 @@ struct IdSpan {
   uint32_t row = kScattered;  // the row of `first`, if the other ids follow it consecutively
   void fields(auto& io) { io(first, last, row); }
   [[nodiscard]] bool holds(uint64_t id) const { return first <= id && id <= last; }
+  [[nodiscard]] uint32_t row_of(uint64_t id) const { return row == kScattered ? row : row + (id - first); }
 };
 
 // A range of addresses whose tiles a segment's heap stores, apart from any holes.

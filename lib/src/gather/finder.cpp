@@ -37,6 +37,14 @@ RowRef Finder::other_row_at(uint64_t seq) {
   return {std::move(segment), row};
 }
 
+RowRef Finder::search_row_of(uint64_t id) {
+  SegmentRef segment = find(Lookup::id, id);
+  const IdSpan* span = segment ? segment->span_of_id(id) : nullptr;
+  if (span == nullptr) return buffered_row_of(id);
+  if (span->row != IdSpan::kScattered) id_less_seq_ = span->first - (segment->first_seq + span->row);
+  return {std::move(segment), span->row_of(id)};
+}
+
 SegmentRef Finder::buffer_at(uint64_t seq) const {
   const auto write_buffers = snapshot_->buffered_segments();
   const auto found = std::ranges::upper_bound(write_buffers, seq, {}, &Segment::end_seq);

@@ -30,12 +30,11 @@ class Finder {
   // The result's row is IdSpan::kScattered if the caller must search the segment's directory of ids. Its
   // segment is null if the id is not stored.
   RowRef row_of(uint64_t id) {
-    SegmentRef segment = find(Lookup::id, id);
-    const IdSpan* span = segment ? segment->span_of_id(id) : nullptr;
-    if (span == nullptr) return buffered_row_of(id);
-    const bool scattered = span->row == IdSpan::kScattered;
-    return {std::move(segment),
-            scattered ? span->row : static_cast<uint32_t>(span->row + (id - span->first))};
+    // One writer's ids ascend with their seqs, and a seq is found without a search.
+    const uint64_t likely_seq = id - id_less_seq_;
+    const Segment* likely = likely_seq >= snapshot_->version().begin_seq ? resident_at(likely_seq) : nullptr;
+    const IdSpan* span = likely != nullptr ? likely->span_of_id(id) : nullptr;
+    return span != nullptr ? RowRef{borrow(*likely), span->row_of(id)} : search_row_of(id);
   }
   // Finds `size` bytes of tiles at `address`. A frame mostly lies in its step's segment, so `near` is tried
   // first.
@@ -61,6 +60,7 @@ class Finder {
     return found != nullptr ? borrow(**found) : nullptr;
   }
   RowRef other_row_at(uint64_t seq);
+  RowRef search_row_of(uint64_t id);
   HeapRef other_heap_at(uint64_t address, size_t size);
   SegmentRef find_in_block(const TableBlock& block, Lookup by, uint64_t key);
   std::shared_ptr<const SegmentList> open(const TableBlock& block);
@@ -71,6 +71,7 @@ class Finder {
   const SegmentTable* table_ = nullptr;
   std::array<SegmentRef, 4> recent_;
   size_t segments_read_ = 0;
+  uint64_t id_less_seq_ = 0;  // of the last id that was searched for
   const TableBlock* recent_block_ = nullptr;
   std::shared_ptr<const SegmentList> recent_list_;
 };

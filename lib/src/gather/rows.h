@@ -70,7 +70,7 @@ class Rows {
   RowRef find(uint64_t id, const SegmentRef& likely) {
     const IdSpan* span = likely->span_of_id(id);
     if (span == nullptr || span->row == IdSpan::kScattered) return find(id);
-    return {likely, static_cast<uint32_t>(span->row + (id - span->first))};
+    return {likely, span->row_of(id)};
   }
   RowRef find_live(uint64_t id);
   // Returns the stream's next step, even if it begins another episode.

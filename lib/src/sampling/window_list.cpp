@@ -1,5 +1,6 @@
 #include "sampling/window_list.h"
 
+#include <deque>
 #include <numeric>
 
 #include "base/waiting.h"
@@ -78,6 +79,7 @@ WindowList::Listed WindowList::list(const SegmentRef& segment) {
     if (bit < 64 && runs.back().mask >> bit == 0) {
       runs.back().mask |= uint64_t{1} << bit;
     } else {
+      listed.runs_ascend &= runs.empty() || start > listed.last_start;
       runs.push_back({start, 1});
     }
     listed.first_start = std::min(listed.first_start, start);
@@ -85,6 +87,43 @@ WindowList::Listed WindowList::list(const SegmentRef& segment) {
   }
   runs.shrink_to_fit();
   return listed;
+}
+
+bool WindowList::Listed::may_have_start(uint64_t seq) const {
+  if (seq < first_start || seq > last_start) return false;
+  if (!runs || !runs_ascend) return true;
+  const Run& run = (*runs)[last_not_above(runs->size(), [&](size_t i) { return (*runs)[i].first; }, seq)];
+  return seq - run.first < 64 && (run.mask >> (seq - run.first) & 1) != 0;
+}
+
+std::function<bool(uint64_t)> WindowList::start_test(const WindowRule& rule) {
+  struct Entry {
+    const Listed* listed;
+    uint64_t first_start;
+    uint64_t reach = 0;  // the last start of this entry and of all earlier ones
+  };
+  use_rule(rule);
+  std::vector<Entry> entries;
+  const auto unremembered = std::make_shared<std::deque<Listed>>();
+  each_candidate(rows_.snapshot().begin_seq(), [&](const SegmentRef& segment, Listed& listed) {
+    if (listed.count == 0) return;
+    // A segment that was listed just now is not remembered yet, so its bounds stand in for its runs.
+    const bool is_known = listed.seen_in_pass == passes_;
+    if (!is_known) unremembered->push_back({.first_start = listed.first_start, .last_start = listed.last_start});
+    if (segment->is_buffered()) unremembered->back() = listed;
+    entries.push_back({is_known ? &listed : &unremembered->back(), listed.first_start});
+  });
+  prepared_ = true;
+  std::ranges::sort(entries, {}, &Entry::first_start);
+  for (uint64_t reach = 0; Entry& entry : entries) entry.reach = reach = std::max(reach, entry.listed->last_start);
+  return [entries = std::move(entries), unremembered](uint64_t seq) {
+    if (entries.empty()) return false;
+    size_t end = 1 + last_not_above(entries.size(), [&](size_t i) { return entries[i].first_start; }, seq);
+    for (; end > 0 && entries[end - 1].reach >= seq; --end) {
+      if (entries[end - 1].listed->may_have_start(seq)) return true;
+    }
+    return false;
+  };
 }
 
 std::vector<WindowList::Window> WindowList::find_windows(const SegmentRef& segment) {

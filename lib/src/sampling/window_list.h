@@ -46,6 +46,9 @@ class WindowList {
   [[nodiscard]] size_t bytes() const;  // the size of what is remembered
   void forget();
 
+  // Returns a test that passes all starts of windows, and few other seqs. It lasts until the next call.
+  std::function<bool(uint64_t seq)> start_test(const WindowRule& rule);
+
   double total_mass(const WindowRule& rule, const Selector& selector);
   // Draws the starts of windows by their masses. Throws EmptyError if there is no window.
   void draw(const WindowRule& rule, const Selector& selector, Random& random, std::span<int64_t> starts,
@@ -63,11 +66,14 @@ class WindowList {
     uint64_t first_start = UINT64_MAX;
     uint64_t last_start = 0;
     std::optional<std::vector<Run>> runs;  // unless there was no room
+    bool runs_ascend = true;
     double mass = 0;
     uint64_t weighed_from = 0;           // a seq
     std::optional<uint64_t> weighed_at;  // by the tree's clock
     uint64_t weighed_for = 0;            // Selector::members_identity()
     uint64_t seen_in_pass = 0;
+
+    [[nodiscard]] bool may_have_start(uint64_t seq) const;
   };
   struct Window {
     uint64_t end;

@@ -7,6 +7,8 @@
 namespace replaydb {
 namespace {
 
+constexpr uint64_t kRandomRowCost = 8;
+
 // Returns a bound on how late any step of the snapshot comes in its episode, or in its stream if the rule
 // crosses episodes.
 size_t longest_time(const Snapshot& snapshot, const WindowRule& rule) {
@@ -70,6 +72,7 @@ std::vector<bool> Windows::follow(const WindowRule& rule, std::span<const int64_
   std::vector<bool> taken(starts.size());
   for (size_t i = 0; i < counts.size(); ++i) {
     taken[i] = rule.pad || counts[i] == rule.length;
+    waste_ += taken[i] ? 0 : kRandomRowCost + counts[i];
     if (!taken[i]) continue;
     const size_t first = i * rule.length + counts[i];
     std::fill_n(out.seqs.data() + first, rule.length - counts[i], kPadding);
@@ -78,24 +81,52 @@ std::vector<bool> Windows::follow(const WindowRule& rule, std::span<const int64_
   return taken;
 }
 
+// Whether a draw's failed starts have cost more than its windows, and than keeping the list up to date would.
+bool Windows::outweighs_list(const WindowRule& rule, size_t windows) const {
+  const Snapshot& snapshot = worker_group_.rows().snapshot();
+  const uint64_t buffered = snapshot.end_seq() - snapshot.committed_end_seq();
+  return waste_ > kRandomRowCost * (snapshot.table().segments() + windows) + buffered + windows * rule.length;
+}
+
+// Preparing the list reads the whole store, so it waits until failed starts have cost as much.
+bool Windows::may_ask_list(const WindowRule& rule, Listing listing) const {
+  return list_.is_prepared(rule) ||
+         (listing == Listing::any && waste_unlisted_ + waste_ >= worker_group_.rows().snapshot().size());
+}
+
 // Tries the starts in rounds, which take the same windows as trying one start after the other would.
 size_t Windows::try_starts(const WindowRule& rule, size_t most_tries, const NextStarts& next_starts,
-                           const Drawn& out) {
+                           const Drawn& out, Listing listing) {
   const size_t wanted = out.masses.size();
+  waste_ = 0;
   std::vector<int64_t> starts;
+  std::vector<float> masses;
   Spares spares;
+  std::function<bool(uint64_t)> may_start;
   size_t found = 0;
   size_t longest = SIZE_MAX;
-  for (size_t tries = 0; found < wanted; tries += starts.size(), check_interrupt()) {
+  for (size_t tries = 0, round = 0; found < wanted; tries += round, check_interrupt()) {
     const size_t missing = wanted - found;
     const size_t likely_needed = tries == 0 ? missing : missing * tries / (found + 1) + 1;
-    starts.resize(std::min({std::max(missing, std::min(likely_needed, kMaxSpareSteps / rule.length)),
-                            std::min(most_tries, kTriesPerWindow * (found + 4)) - tries}));
-    if (starts.empty()) break;
-    const Drawn tried = starts.size() > missing ? spares.like(out, starts.size(), rule.length)
-                                                : from_window(out, found, rule.length);
-    next_starts(starts, tried.masses.first(starts.size()));
-    const std::vector<bool> taken = follow(rule, starts, longest, tried);
+    round = std::min({std::max(missing, std::min(likely_needed, kMaxSpareSteps / rule.length)),
+                      std::min(most_tries, kTriesPerWindow * (found + 4)) - tries});
+    if (round == 0) break;
+    if (!may_start && outweighs_list(rule, wanted) && may_ask_list(rule, listing)) {
+      waste_unlisted_ = 0;
+      may_start = list_.start_test(rule);
+    }
+    starts.resize(round);
+    masses.resize(round);
+    next_starts(starts, masses);
+    size_t kept = 0;
+    for (size_t i = 0; i < round; ++i) {
+      if (may_start && !may_start(starts[i])) continue;
+      starts[kept] = starts[i];
+      masses[kept++] = masses[i];
+    }
+    const Drawn tried = kept > missing ? spares.like(out, kept, rule.length) : from_window(out, found, rule.length);
+    std::copy_n(masses.begin(), kept, tried.masses.begin());
+    const std::vector<bool> taken = follow(rule, std::span(starts).first(kept), longest, tried);
     for (size_t i = 0; i < taken.size() && found < wanted; ++i) {
       if (!taken[i]) continue;
       copy_window(from_window(tried, i, rule.length), from_window(out, found++, rule.length), rule.length);
@@ -103,6 +134,7 @@ size_t Windows::try_starts(const WindowRule& rule, size_t most_tries, const Next
     if (tries == 0 && found < wanted && !rule.pad)
       longest = longest_time(worker_group_.rows().snapshot(), rule);
   }
+  if (!may_start && outweighs_list(rule, wanted)) waste_unlisted_ += waste_;
   return found;
 }
 
@@ -111,7 +143,7 @@ bool Windows::draw(const WindowRule& rule, const Selector& selector, Random& ran
   const auto draw_starts = [&](std::span<int64_t> starts, std::span<float> masses) {
     selector.draw(random, starts, masses);
   };
-  const size_t found = try_starts(rule, SIZE_MAX, draw_starts, out);
+  const size_t found = try_starts(rule, SIZE_MAX, draw_starts, out, listing);
   if (found == out.masses.size()) return true;
   if (listing == Listing::only_prepared && !list_.is_prepared(rule)) return false;
   const Drawn rest = from_window(out, found, rule.length);
@@ -130,7 +162,7 @@ bool Windows::draw_among(const WindowRule& rule, std::span<const int64_t> starts
     std::ranges::copy(start_masses.subspan(taken, seqs.size()), masses.begin());
     taken += seqs.size();
   };
-  return try_starts(rule, starts.size(), take_starts, out) == out.masses.size();
+  return try_starts(rule, starts.size(), take_starts, out, Listing::any) == out.masses.size();
 }
 
 }  // namespace replaydb

@@ -13,7 +13,8 @@ inline constexpr size_t kMaxSpareSteps = 64 * kKiB;
 
 // Draws windows, which are runs of consecutive steps of one stream. It tries random starts while those mostly
 // work, and draws from its WindowList when valid windows are rare. Both ways give the same distribution, and
-// neither depends on where segments happen to begin. It belongs to a ReadContext, so one thread calls it at a
+// neither depends on where segments happen to begin. Where failed starts cost more than the windows do, the
+// list also sorts them out before their rows are read, which changes no draw. It belongs to a ReadContext, so one thread calls it at a
 // time, in the snapshot that the worker group reads.
 class Windows {
  public:
@@ -45,13 +46,17 @@ class Windows {
 
   // Returns how many windows it found.
   size_t try_starts(const WindowRule& rule, size_t most_tries, const NextStarts& next_starts,
-                    const Drawn& out);
+                    const Drawn& out, Listing listing);
+  [[nodiscard]] bool outweighs_list(const WindowRule& rule, size_t windows) const;
+  [[nodiscard]] bool may_ask_list(const WindowRule& rule, Listing listing) const;
   // Returns whether each start has a window.
   std::vector<bool> follow(const WindowRule& rule, std::span<const int64_t> starts, size_t longest_time,
                            const Drawn& out);
 
   WorkerGroup& worker_group_;
   WindowList list_;
+  uint64_t waste_ = 0;           // the cost of this draw's failed starts, counted in consecutive rows
+  uint64_t waste_unlisted_ = 0;  // the cost of earlier draws' failed starts that the list would have saved
 };
 
 }  // namespace replaydb

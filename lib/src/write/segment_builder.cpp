@@ -53,7 +53,7 @@ class Linker {
   [[nodiscard]] std::optional<uint32_t> row_of(uint64_t id) const {
     for (const IdSpan& span : entry_.ids) {
       if (!span.holds(id)) continue;
-      if (span.row != IdSpan::kScattered) return span.row + (id - span.first);
+      if (span.row != IdSpan::kScattered) return span.row_of(id);
       const auto found = std::ranges::lower_bound(ids_, id, {}, &DirectoryEntry::key);
       if (found->key == id) return found->row;
     }
