@@ -13,6 +13,7 @@ import numpy as np
 from replaydb._attributes import DictWithAttributes
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
+_ARRAYS = (np.ndarray, np.number, np.bool_)
 
 
 class Batch(DictWithAttributes):
@@ -77,7 +78,7 @@ def _map_leaves(value: Any, function: Callable[[Any], Any], text: bool = False) 
 
     As in Lightning, any object with a `to` method counts as an array.
     """
-    if isinstance(value, np.ndarray | np.number | np.bool_):
+    if isinstance(value, _ARRAYS):
         return function(value) if text or not is_text(value) else value
     if hasattr(value, "to"):
         return function(value)
@@ -95,8 +96,10 @@ def _as_tensors(batch: Batch, device: Any, dtype: Any, non_blocking: bool) -> Ba
         raise TypeError(f"dtype must be a floating-point type of torch, such as torch.float32, got {dtype!r}")
 
     def move(value: Any, dtype: Any = None) -> Any:
-        if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, _ARRAYS):
             value = torch.as_tensor(value, device=None if device is None else "cpu")
+        if device is None and dtype is None:
+            return value
         if isinstance(value, torch.Tensor):
             return value.to(device, dtype if value.is_floating_point() else None, non_blocking)
         return value if device is None else value.to(device)

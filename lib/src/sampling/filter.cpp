@@ -8,16 +8,26 @@ namespace {
 
 constexpr std::array<std::string_view, 7> kOperators = {"==", "!=", "<", "<=", ">", ">=", "in"};
 
-// For `in`, the operands are sorted.
-bool holds(Operator test, const auto& value, const auto& operands) {
+// Clears the flag of each step whose value fails the test. For `in`, the operands are sorted.
+void test_values(Operator test, const auto& value_of, const auto& operands, std::span<uint8_t> passed) {
+  const auto keep = [&](const auto& holds) {
+    for (size_t step = 0; step < passed.size(); ++step) passed[step] &= holds(value_of(step)) ? 1 : 0;
+  };
   if (test == Operator::in) {
-    const auto found = std::lower_bound(operands.begin(), operands.end(), value);
-    return found != operands.end() && *found == value;
+    return keep([&](const auto& value) {
+      const auto found = std::lower_bound(operands.begin(), operands.end(), value);
+      return found != operands.end() && *found == value;
+    });
   }
-  const std::partial_ordering order = value <=> operands[0];
-  const std::array results = {std::is_eq(order),   !std::is_eq(order), std::is_lt(order),
-                              std::is_lteq(order), std::is_gt(order),  std::is_gteq(order)};
-  return results[static_cast<size_t>(test)];
+  const auto& operand = operands[0];
+  const bool if_less = test == Operator::less || test == Operator::less_equal;
+  const bool if_greater = test == Operator::greater || test == Operator::greater_equal;
+  const bool if_equal = test == Operator::equal || test == Operator::less_equal || test == Operator::greater_equal;
+  if (test == Operator::not_equal) return keep([&](const auto& value) { return value != operand; });
+  // Whether a step passes is random, so there is no branch.
+  keep([&](const auto& value) {
+    return ((if_less & (value < operand)) | (if_greater & (value > operand)) | (if_equal & (value == operand))) != 0;
+  });
 }
 
 // Rounds a number as the column would, so that a float32 field equals the 0.1 that it was given.
@@ -94,15 +104,19 @@ Filter::Test Filter::bind(const Clause& clause, const ColumnSpec& column) {
   return test;
 }
 
-bool Filter::passes(const Test& test, const Column& batch_column, size_t step) {
-  if (batch_column.present && !batch_column.present.as<bool>()[step]) return false;
-  if (batch_column.values.dtype == DType::text) return holds(test.test, batch_column.text(step), test.texts);
-  return visit_scalar(batch_column.values.dtype, [&]<class T>(T) {
-    using Exact = std::conditional_t<std::is_integral_v<T>, T, double>;
-    return holds(test.test,
-                 static_cast<long double>(
-                     static_cast<Exact>(load<T>(batch_column.values.data.get() + step * sizeof(T)))),
-                 test.numbers);
+void Filter::run(const Test& test, const Column& batch_column, std::span<uint8_t> passed) {
+  if (batch_column.present)
+    std::ranges::transform(passed, batch_column.present.as<bool>(), passed.begin(), std::logical_and());
+  if (batch_column.values.dtype == DType::text)
+    return test_values(test.test, [&](size_t step) { return batch_column.text(step); }, test.texts, passed);
+  visit_scalar(batch_column.values.dtype, [&]<class T>(T) {
+    // Only a long double holds all 64-bit integers, but it is slow.
+    using Exact = std::conditional_t<std::is_integral_v<T> && sizeof(T) == 8, long double, double>;
+    const std::byte* items = batch_column.values.data.get();
+    const auto value_of = [items](size_t step) { return static_cast<Exact>(load<T>(items + step * sizeof(T))); };
+    test.test == Operator::in
+        ? test_values(test.test, value_of, test.numbers, passed)
+        : test_values(test.test, value_of, std::array{static_cast<Exact>(test.numbers[0])}, passed);
   });
 }
 
@@ -121,13 +135,13 @@ void Filter::apply(Gatherer& gatherer, std::vector<int64_t>& seqs) const {
     seqs.insert(seqs.end(), later.begin(), later.end());
     return;
   }
+  std::vector<uint8_t> passed(seqs.size(), 1);
+  for (const Test& test : tests_)
+    run(test, batch_columns[std::ranges::lower_bound(columns_, test.column) - columns_.begin()], passed);
   size_t kept = 0;
   for (size_t step = 0; step < seqs.size(); ++step) {
-    const auto is_passed = [&](const Test& test) {
-      return passes(test, batch_columns[std::ranges::lower_bound(columns_, test.column) - columns_.begin()],
-                    step);
-    };
-    if (std::ranges::all_of(tests_, is_passed)) seqs[kept++] = seqs[step];
+    seqs[kept] = seqs[step];
+    kept += passed[step];
   }
   seqs.resize(kept);
 }

@@ -28,7 +28,7 @@ class Filter {
   };
 
   [[nodiscard]] static Test bind(const Clause& clause, const ColumnSpec& column);
-  [[nodiscard]] static bool passes(const Test& test, const Column& batch_column, size_t step);
+  static void run(const Test& test, const Column& batch_column, std::span<uint8_t> passed);
 
   SchemaRef schema_;
   std::vector<Test> tests_;

@@ -6,22 +6,32 @@ namespace {
 
 constexpr size_t kIdsPerLookup = 4096;
 
-// Counts distinct ids. The ids of a large call mostly ascend, and can then be counted without a list.
+// Counts the distinct ones among some of a call's ids. The ids of a large call mostly ascend, and can then be
+// counted without a table.
 class DistinctIds {
  public:
   explicit DistinctIds(std::span<const int64_t> all)
-      : ascend_(std::ranges::adjacent_find(all, std::greater_equal()) == all.end()) {}
+      : all_(all),
+        seen_(std::ranges::adjacent_find(all, std::greater_equal()) == all.end() ? 0 : 2 * all.size(), kFree) {}
 
-  void add(int64_t id) { ascend_ ? void(++count_) : listed_.push_back(id); }
-  size_t count() {
-    std::ranges::sort(listed_);
-    return count_ + (std::unique(listed_.begin(), listed_.end()) - listed_.begin());
+  void add(size_t index) {
+    if (!seen_.empty()) {
+      size_t slot = (all_[index] * uint64_t{0x9e3779b97f4a7c15} >> 32) * seen_.size() >> 32;
+      for (; seen_[slot] != kFree; slot = slot + 1 < seen_.size() ? slot + 1 : 0) {
+        if (all_[seen_[slot]] == all_[index]) return;
+      }
+      seen_[slot] = index;
+    }
+    ++count_;
   }
+  [[nodiscard]] size_t count() const { return count_; }
 
  private:
-  bool ascend_;
+  static constexpr uint32_t kFree = UINT32_MAX;
+
+  std::span<const int64_t> all_;
+  std::vector<uint32_t> seen_;  // a hash table of indices in `all_`
   size_t count_ = 0;
-  std::vector<int64_t> listed_;
 };
 
 }  // namespace
@@ -49,7 +59,7 @@ size_t Writer::apply_update(std::span<const int64_t> ids, const CommittedState& 
       committer_.note_change();
       const uint64_t sealed = appender_.buffers_sealed();
       for (; next != live.end() && appender_.buffers_sealed() == sealed; ++next) {
-        if (change(appender_, *next)) changed.add(ids[*next]);
+        if (change(appender_, *next)) changed.add(*next);
       }
       appender_.publish();
       const bool has_sealed = appender_.buffers_sealed() != sealed;

@@ -129,6 +129,20 @@ def windows(setup: Setup) -> Cases:
                 yield Case(title, ours, "NumPy", functools.partial(theirs, *shape))
 
 
+def rare(setup: Setup) -> Cases:
+    """One long episode keeps any start from being ruled out by its place in its episode."""
+    steps = case.states(size := case.whole_episodes(setup, 5e5))
+    steps["done"][-EPISODE - 1] = False
+    starts = np.append(np.arange(0, size - 2 * EPISODE, EPISODE), np.arange(size - 2 * EPISODE, size - EPISODE + 1))
+    with case.stored(setup.scratch / "store", steps) as store:
+        yield Case(
+            f"episodes of {EPISODE} and a longer one: sample_sequences(32, {EPISODE})",
+            lambda: store.sample_sequences(32, EPISODE),
+            "NumPy",
+            lambda: case.take(steps, _random.choice(starts, (32, 1)) + np.arange(EPISODE)),
+        )
+
+
 def kinds(setup: Setup) -> Cases:
     """Fields that are not plain arrays, and very many fields."""
     size = setup.scaled(50_000)

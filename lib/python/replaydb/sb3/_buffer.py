@@ -125,7 +125,7 @@ class ReplayBuffer(StoredBuffer):
         self._bind_to_owner()
         storage, timeouts = self._storage, timeouts_of(infos) if self.handle_timeout_termination else None
         step = self._step(storage.layout, obs, next_obs, action, reward, done, timeouts, infos)
-        storage.for_writing().add_batch(step)
+        storage.for_writing()._core.add_batch(step, {}, None, None, None)
 
     def extend(self, *columns: Any, **keywords: Any) -> None:
         if keywords:  # SB3 accepts keywords, but then adds nothing.

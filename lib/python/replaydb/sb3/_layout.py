@@ -171,15 +171,14 @@ class Layout:
 
 
 def timeouts_of(infos: Any) -> Any:
-    """Each env's `TimeLimit.truncated`, which may be an array of one element. None when all are plainly false."""
+    """Each env's `TimeLimit.truncated`, which may be an array of one element. None when all are false."""
     if isinstance(infos, dict):
         raise TypeError(
             "infos must be a list with a dict for each env; with Gymnasium's vector envs, build the buffer "
             "with handle_timeout_termination=False and pass the terminations as `done`"
         )
     for info in infos:
-        flag = info.get("TimeLimit.truncated")
-        if flag is not False and flag is not None and flag is not np.False_:
+        if info.get("TimeLimit.truncated"):
             flags = (info.get("TimeLimit.truncated") for info in infos)
             return np.concatenate([np.ravel(False if flag is None else flag) for flag in flags])
     return None
