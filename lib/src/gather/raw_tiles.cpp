@@ -2,18 +2,33 @@
 
 namespace replaydb {
 
-// Returns the size of the longest tile.
-size_t RawTiles::peek_all() {
+// Finds the tiles in RAM, and fetches as many of the others as one plan holds. Returns the size of the
+// longest tile.
+size_t RawTiles::locate() {
+  Fetcher& fetcher = rows_.fetcher();
+  fetcher.drop_fetched();
+  planned_.clear();
   size_t longest = 0;
-  size_t hits = 0;
   for (Value& value : values_) {
     const size_t size = value.ref.bytes;
-    const auto [segment, offset] = rows_.finder().heap_at(value.ref.address, size, *value.owner);
-    value.peeked = segment ? rows_.fetcher().peek_to_plan({*segment, Section::heap, offset, size}) : nullptr;
     longest = std::max(longest, size);
-    hits += value.peeked != nullptr ? 1 : 0;
+    auto [segment, offset] = rows_.finder().heap_at(value.ref.address, size, *value.owner);
+    if (!segment) continue;
+    const Piece piece{*segment, Section::heap, offset, size};
+    value.peeked = fetcher.peek_to_plan(piece);
+    if (value.peeked != nullptr) {
+      ++fetcher.counts.pieces;
+    } else if (!fetcher.plan_is_full()) {
+      fetcher.want(piece);
+      planned_.emplace_back(&value, Finder::HeapRef{std::move(segment), offset});
+    }
   }
-  rows_.fetcher().counts.pieces += hits;
+  fetcher.fetch();
+  for (const auto& [value, place] : planned_)
+    value->peeked = fetcher.find_in_ram({*place.segment, Section::heap, place.offset, value->ref.bytes});
+  fetcher.counts.pieces += planned_.size();
+  fetcher.counts.misses += planned_.size();
+  planned_.clear();
   return longest;
 }
 
@@ -36,7 +51,7 @@ size_t RawTiles::peek_all() {
 // Prefetches, copies and checks in the same order as a RowGroup does, and for the same reasons.
 void RawTiles::copy() {
   if (values_.empty()) return;
-  const size_t longest = peek_all();
+  const size_t longest = locate();
   const size_t run_length = Rows::run_length(longest);
   std::byte* const copies = rows_.copies.reuse(run_length * longest).data();
   for (const Value& value : values_) __builtin_prefetch(value.peeked);

@@ -5,8 +5,8 @@
 namespace replaydb {
 
 // Copies short values that are one uncompressed tile, such as vectors of floats, into a batch. For these,
-// planning and decoding would cost more than the bytes do. Any value that turns out to be compressed,
-// uncached or damaged goes to the FrameQueue. Each thread has its own RawTiles.
+// decoding as a frame would cost more than the bytes do. Any value that turns out to be compressed or damaged,
+// or that one plan cannot hold, goes to the FrameQueue. Each thread has its own RawTiles.
 class RawTiles {
  public:
   RawTiles(Rows& rows, FrameQueue& frames) : rows_(rows), frames_(frames) {}
@@ -41,13 +41,14 @@ class RawTiles {
     FrameRef ref;
   };
 
-  size_t peek_all();
+  size_t locate();
   void prefetch_tile(size_t index) const;
   void finish(const Value& value, const std::byte* tile);
 
   Rows& rows_;
   FrameQueue& frames_;
   std::vector<Value> values_;
+  std::vector<std::pair<Value*, Finder::HeapRef>> planned_;
 };
 
 }  // namespace replaydb
