@@ -183,11 +183,15 @@ void bind_adapters(nb::class_<Store, Readable>& store) {
           Released())
       .def("stream_tails", stream_tails, Released())
       .def("store_id", store_id, Released())
-      .def("added", [](const Store& self) { return extent_of(self).added; }, Released())
-      .def("extent", [](const Store& self) {
-        const auto [capacity, steps, newest_id, added] = extent_of(self);
-        return std::tuple(capacity, steps, newest_id, added);
-      }, Released())
+      .def(
+          "added", [](const Store& self) { return extent_of(self).added; }, Released())
+      .def(
+          "extent",
+          [](const Store& self) {
+            const auto [capacity, steps, newest_id, added] = extent_of(self);
+            return std::tuple(capacity, steps, newest_id, added);
+          },
+          Released())
       .def("update_mark", update_mark, Released())
       .def("raise_largest_priority", raise_largest_priority, Released());
 }

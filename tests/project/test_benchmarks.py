@@ -108,6 +108,15 @@ def test_a_cameras_row_gives_each_keeper_a_size_and_a_time(output):
     assert text.count("| pong") == 2
 
 
+def test_the_sweep_lists_its_rows_by_their_gap(output):
+    groups = "adding-updates,adding-saves,drawing-states,drawing-rare,drawing-kinds,reading-positions,reading-episodes"
+    text = python("run.py", "sweep", "--output", output, "--scale", 0.002, "--rows", groups)
+    rows = json.loads((output / "sweep-x0.002.json").read_text())["rows"]
+    entries = sorted((entry for group in groups.split(",") for entry in rows[group]), key=lambda entry: entry["speed"])
+    titles = [line.split("|")[1].strip() for line in text.splitlines() if line.startswith("|")][2:]
+    assert len(titles) > 50 and titles == [entry["title"] for entry in entries]
+
+
 def test_an_unknown_row_is_refused_with_the_choices(output):
     assert "atari-sample256" in python("run.py", "--output", output, "--rows", "tetris", status=2)
 

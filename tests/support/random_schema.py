@@ -42,7 +42,7 @@ def random_bits(rng, shape, dtype):
 
 
 def vector(rng):
-    shape, dtype = pick(rng, (), (1,), (7,), (2, 3), (300,), (2, 1, 3, 2)), pick(rng, *DTYPES)
+    shape, dtype = pick(rng, (), (1,), (7,), (2, 3), (40,), (300,), (2, 1, 3, 2)), pick(rng, *DTYPES)
     return Column("vector", shape, dtype, lambda _: random_bits(rng, shape, dtype))
 
 
@@ -52,7 +52,7 @@ def variable(rng):
 
 
 def halved(rng):
-    shape, dtype = pick(rng, (7,), (20, 30)), pick(rng, "float32", "float64")
+    shape, dtype = pick(rng, (7,), (100,), (20, 30)), pick(rng, "float32", "float64")
     return Column(
         "float16",
         shape,

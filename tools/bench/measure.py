@@ -166,9 +166,18 @@ def disk_bytes(folder: pathlib.Path) -> int:
     return sum(path.stat().st_blocks * 512 for path in _files(folder))
 
 
+def _io(key: str) -> int:
+    return int(re.findall(rf"^{key}: (\d+)", pathlib.Path("/proc/self/io").read_text(), re.MULTILINE)[0])
+
+
 def bytes_read() -> int:
     """What this process has fetched from a disk."""
-    return int(re.findall(r"^read_bytes: (\d+)", pathlib.Path("/proc/self/io").read_text(), re.MULTILINE)[0])
+    return _io("read_bytes")
+
+
+def bytes_written() -> int:
+    """What this process has passed to the kernel to write."""
+    return _io("wchar")
 
 
 def drop_page_cache(folder: pathlib.Path) -> None:

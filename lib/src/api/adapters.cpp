@@ -81,7 +81,8 @@ Extent extent_of(const Store& store) {
     const Snapshot& snapshot = scope.snapshot();
     Extent extent{snapshot.committed().capacity(), snapshot.size(), {}, snapshot.added()};
     if (extent.steps > 0)
-      extent.newest_id = uint64_t{scope.rows().header(scope.rows().at(snapshot.live().seq_at(extent.steps - 1))).id};
+      extent.newest_id =
+          uint64_t{scope.rows().header(scope.rows().at(snapshot.live().seq_at(extent.steps - 1))).id};
     return extent;
   });
 }

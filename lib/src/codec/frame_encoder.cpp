@@ -140,8 +140,9 @@ std::optional<StoredPlane> FrameEncoder::store(const Frame& frame) {
   const uint64_t address = heap_.next_address();
   if (column.is_small_twin()) {
     const ByteSpan tile = store_code(column, Codec::raw, frame.bytes, TileMemory());
-    return StoredPlane{.oldest_address = address,
-                       .ref = {.address = address, .is_format_2 = 1, .bytes = static_cast<uint32_t>(tile.size())}};
+    return StoredPlane{
+        .oldest_address = address,
+        .ref = {.address = address, .is_format_2 = 1, .bytes = static_cast<uint32_t>(tile.size())}};
   }
   const bool colour = frame.hashes.size() == 3;
   // Earlier releases take any three planes of a JPEG field for one frame, so there they stay together.

@@ -15,7 +15,8 @@ uint64_t StepEncoder::encode(std::span<const ColumnBytes> step, FrameMemory& mem
     if (column.field.optional)
       row_[kRowHeaderBytes + column.presence_bit / 8] |= std::byte{1} << (column.presence_bit % 8);
     const ByteSpan bytes = step[column.index].bytes;
-    if (!column.framed() && !bytes.empty()) copy_field(row_.data() + column.offset, bytes.data(), bytes.size());
+    if (!column.framed() && !bytes.empty())
+      copy_field(row_.data() + column.offset, bytes.data(), bytes.size());
   }
   if (schema_->framed.empty()) return UINT64_MAX;
   // Key tiles leave a quarter of the limit to the planes' hashes, which save more space per byte.

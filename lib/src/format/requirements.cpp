@@ -15,7 +15,7 @@ namespace {
 
 void check_can_read(const Requirements& requirements, const Path& data_file) {
   for (const std::string& feature : requirements.to_read) {
-    if (feature != kGapsFeature && feature != kVideoFeature)
+    if (feature != kGapsFeature && feature != kVideoFeature && feature != kSmallTwinsFeature)
       fail_lacking(data_file, "reading", "feature", feature);
   }
   for (const auto& [number, name] : requirements.codecs) {

@@ -11,6 +11,8 @@ namespace replaydb {
 inline constexpr std::string_view kGapsFeature = "gaps";
 // A field is declared as video.
 inline constexpr std::string_view kVideoFeature = "video";
+// A column is a small twin, whose cells have another form than those of other columns with frames.
+inline constexpr std::string_view kSmallTwinsFeature = "small twins";
 // The root refers to a metadata record. A release that lacks this feature would lose the reference at its
 // next commit.
 inline constexpr std::string_view kMetadataFeature = "metadata";

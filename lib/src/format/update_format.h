@@ -9,6 +9,7 @@
 //
 // Segments never change, so an update is stored beside them:
 // - A cell is the update of one column of one step: the new value, or for a column with frames a BlobCell.
+//   A small twin's cell is the blob itself.
 // - A blob is the new value of a column with frames: its frame references, and all its tiles.
 // - A pack stores the blobs of one column for several steps.
 // - The journal has the cells of the latest commits, and every handle keeps it in RAM.
@@ -28,6 +29,8 @@ struct BlobCell {
 static_assert(sizeof(BlobCell) == 24);
 
 inline size_t cell_bytes(const ColumnSpec& column) {
+  constexpr size_t kTileHeaderBytes = 8;
+  if (column.is_small_twin()) return kFrameRefBytes + kTileHeaderBytes + column.bytes;
   return column.framed() ? sizeof(BlobCell) : column.bytes;
 }
 inline uint32_t blob_checksum(ByteSpan blob) { return static_cast<uint32_t>(hash64(blob)); }

@@ -15,7 +15,9 @@ std::vector<Chains::Chain> Chains::locate(std::span<const int64_t> starts) {
 // row is checked later like any other, and so is its link.
 bool Chains::try_usual_hop(Chain& chain) {
   const Guess next = guess(chain.place, 1);
-  if (next.bytes == nullptr || next.segment == chain.place.segment.get() || load<RowHeader>(next.bytes).previous != chain.last_id) return false;
+  if (next.bytes == nullptr || next.segment == chain.place.segment.get() ||
+      load<RowHeader>(next.bytes).previous != chain.last_id)
+    return false;
   chain.place = {borrow(*next.segment), static_cast<uint32_t>(next.row)};
   return true;
 }

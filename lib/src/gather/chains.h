@@ -62,7 +62,8 @@ class Chains {
     if (seq >= segment->end_of_rows()) segment = rows_.finder().resident_at(seq);
     if (segment == nullptr || seq >= segment->end_of_rows()) return {};
     const uint64_t row = seq - segment->first_seq;
-    return {segment, row, Piece{*segment, Section::rows, row * segment->row_bytes, segment->row_bytes}.peek_cached()};
+    return {segment, row,
+            Piece{*segment, Section::rows, row * segment->row_bytes, segment->row_bytes}.peek_cached()};
   }
   [[gnu::always_inline]] void prefetch_row(const Chain& chain, size_t hops) const {
     if (chain.visited + hops >= length_) return;

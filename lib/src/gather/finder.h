@@ -40,7 +40,8 @@ class Finder {
   // first.
   HeapRef heap_at(uint64_t address, size_t size, const SegmentRef& near) {
     const HeapSpan* span = near ? near->span_of_address(address, size) : nullptr;
-    return span != nullptr ? HeapRef{near, near->offset_in_heap(*span, address)} : other_heap_at(address, size);
+    return span != nullptr ? HeapRef{near, near->offset_in_heap(*span, address)}
+                           : other_heap_at(address, size);
   }
   // Whether the summaries alone show that the step has not been evicted.
   [[nodiscard]] bool is_surely_not_evicted(uint64_t id) const;

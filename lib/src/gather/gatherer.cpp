@@ -72,7 +72,8 @@ size_t Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t>
     group.each_run([&](size_t step, RowGroup::Run run) {
       for (const std::byte* row : run) {
         for (const auto& [column, lengths] : variable) {
-          const auto value = row != nullptr ? worker.rows.value(*column, group.place(step), row) : StoredValue();
+          const auto value =
+              row != nullptr ? worker.rows.value(*column, group.place(step), row) : StoredValue();
           lengths[begin + step] = static_cast<int64_t>(stored_length(*column, value));
         }
         ++step;
@@ -81,9 +82,10 @@ size_t Gatherer::measure(Steps steps, const Shape& lead, std::span<const size_t>
   });
   size_t bytes = 0;
   for (const auto& [column, lengths] : variable) {
-    const size_t entries = is_text(column->field) ? std::accumulate(lengths.begin(), lengths.end(), int64_t{0})
-                           : lengths.empty()      ? 0
-                                                  : lengths.size() * std::ranges::max(lengths);
+    const size_t entries = is_text(column->field)
+                               ? std::accumulate(lengths.begin(), lengths.end(), int64_t{0})
+                           : lengths.empty() ? 0
+                                             : lengths.size() * std::ranges::max(lengths);
     bytes += entries * column->sampled_bytes();
   }
   return bytes;
@@ -133,7 +135,8 @@ void Gatherer::allocate(const Shape& lead, std::span<const size_t> columns, std:
     const bool is_in_row = !column.framed() && column.stored_dtype == column.dtype();
     if (worker_group_.rows().snapshot().is_updated(column)) {
       updated_.push_back(&column);
-    } else if (!column.field.optional && resized == nullptr && !as_refs && (is_in_row || RawTiles::suits(column))) {
+    } else if (!column.field.optional && resized == nullptr && !as_refs &&
+               (is_in_row || RawTiles::suits(column))) {
       (is_in_row ? row_targets_ : tile_targets_).push_back({&column, batch_column.values.data.get()});
       continue;
     }
@@ -197,7 +200,8 @@ void Gatherer::gather_slice(Worker& worker, Steps steps, size_t begin, size_t en
                           : void(std::memset(out, 0, bytes));
       }
       for (const Target& target : targets_) {
-        const auto value = run[i] != nullptr ? worker.rows.value(*target.column, place, run[i]) : StoredValue();
+        const auto value =
+            run[i] != nullptr ? worker.rows.value(*target.column, place, run[i]) : StoredValue();
         copy_column(target, begin + first + i, value, place.segment, worker.frames);
       }
     }

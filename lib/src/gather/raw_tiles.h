@@ -5,8 +5,8 @@
 namespace replaydb {
 
 // Copies short values that are one uncompressed tile, such as vectors of floats, into a batch. For these,
-// decoding as a frame would cost more than the bytes do. Any value that turns out to be compressed or damaged,
-// or that one plan cannot hold, goes to the FrameQueue. Each thread has its own RawTiles.
+// decoding as a frame would cost more than the bytes do. Any value that turns out to be compressed or
+// damaged, or that one plan cannot hold, goes to the FrameQueue. Each thread has its own RawTiles.
 class RawTiles {
  public:
   RawTiles(Rows& rows, FrameQueue& frames) : rows_(rows), frames_(frames) {}

@@ -41,7 +41,8 @@ RowGroup::Run RowGroup::check_run(size_t first) {
   }
   size_t hits = 0;
   for (size_t i = first; i < end; ++i) {
-    if (const size_t ahead = i + Rows::kRunsAhead * run_length_; ahead < places_.size() && bytes_[ahead] != nullptr)
+    if (const size_t ahead = i + Rows::kRunsAhead * run_length_;
+        ahead < places_.size() && bytes_[ahead] != nullptr)
       prefetch({bytes_[ahead], row_bytes_});
     hits += is_checked_[i] ? 0 : 1;
     if (!needs_check(i)) continue;

@@ -3,7 +3,8 @@
 namespace replaydb::REPLAYDB_VARIANT {
 namespace {
 
-// Calls `add(first, count)` with a few rows at a time, so that a lane's sums are loaded and stored less often.
+// Calls `add(first, count)` with a few rows at a time, so that a lane's sums are loaded and stored less
+// often.
 template <size_t kCount>
 struct RowCount {
   static constexpr size_t kValue = kCount;

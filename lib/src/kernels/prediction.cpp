@@ -90,7 +90,8 @@ const std::byte* decode_alone(const Prediction how, const std::byte* controls, c
       block[1] = changes_by_gradient(block[1], block[0]);
     }
   }
-  for (size_t block = how.blocks > kRun ? how.blocks - kRun : 0; block < how.blocks; ++block) add_to_above(block);
+  for (size_t block = how.blocks > kRun ? how.blocks - kRun : 0; block < how.blocks; ++block)
+    add_to_above(block);
   return bits;
 }
 
@@ -129,8 +130,7 @@ std::byte* encode_plane(const Prediction& how, const std::byte* plane, std::byte
 
 const std::byte* decode_plane(const Prediction& how, const std::byte* controls, const std::byte* bits,
                               const std::byte* end, std::byte* plane, const std::byte* written_soon) {
-  return (how.key != nullptr ? decode_with_key : decode_alone)(how, controls, bits, end, plane,
-                                                                           written_soon);
+  return (how.key != nullptr ? decode_with_key : decode_alone)(how, controls, bits, end, plane, written_soon);
 }
 
 }  // namespace replaydb::REPLAYDB_VARIANT

@@ -20,6 +20,6 @@ Hash128 hash128_kernel(const std::byte* data, size_t size) {
 const Kernels kKernels = {hash64_kernel,    hash128_kernel, exclusive_or,   mark_differences, split_planes,
                           join_planes,      add_bytes,      subtract_bytes, compare_blocks,   compare_planes,
                           encode_plane,     decode_plane,   widen_halves,   narrow_to_halves, nearest_levels,
-                          levels_to_floats, sum_lanes, resample};
+                          levels_to_floats, sum_lanes,      resample};
 
 }  // namespace replaydb::REPLAYDB_VARIANT

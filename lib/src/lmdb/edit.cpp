@@ -47,6 +47,8 @@ void Edit::put_schema(const SchemaRecord& rows) {
   root.schema_serial = new_serial();
   put({Kind::schema, root.schema_serial}, encode_record(rows));
   if (rows.has_video()) note_feature(root.requirements, kVideoFeature);
+  if (std::ranges::any_of(Schema(rows).columns, &ColumnSpec::is_small_twin))
+    note_feature(root.requirements, kSmallTwinsFeature);
 }
 
 void Edit::put_late_columns(const Schema& schema) {

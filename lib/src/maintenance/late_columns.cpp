@@ -17,8 +17,8 @@ void LateColumns::add(uint64_t seq, uint32_t stream, std::span<const ColumnBytes
   for (const ColumnSpec& column : schema_.late_columns()) {
     const ColumnBytes& value = step[column.index];
     if (!value.present) continue;
-    if (!column.framed()) {
-      set(column, seq, value.bytes.data());
+    if (!column.has_packs()) {
+      set(column, seq, blobs_.encode_cell(column, value).data());
       continue;
     }
     std::optional<PackWriter>& packs = columns_[column.index - schema_.row_columns].packs;

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "format/update_format.h"
 #include "schema/infer.h"
 
 namespace replaydb {
@@ -49,8 +50,8 @@ ReceivedCells::ReceivedCells(const Schema& own, const Schema& other, std::span<c
   for (const SentCell& cell : cells) {
     check(cell.step < steps && cell.column < other.columns.size());
     const ColumnSpec& column = other.columns[cell.column];
-    check(column.framed() ? cell.bytes.size() >= column.planes * sizeof(FrameRef)
-                          : cell.bytes.size() == column.bytes);
+    check(column.has_packs() ? cell.bytes.size() >= column.planes * sizeof(FrameRef)
+                             : cell.bytes.size() == cell_bytes(column));
     const auto [known, is_new] = own_columns.try_emplace(cell.column, -1);
     if (const int64_t index = is_new ? own.find(column.name()) : -1;
         index >= 0 && layout_of({&own.columns[index], 1}) == layout_of({&column, 1}))

@@ -56,7 +56,8 @@ class FieldSummer {
 
   // Takes sketches for the next elements out of `room`. Returns whether the pass must read this field.
   bool begin_pass(size_t& room) {
-    if (!fractions_.empty()) sketches_.resize(std::min(moments_.elements() - sketched_, room / sketch_bytes_));
+    if (!fractions_.empty())
+      sketches_.resize(std::min(moments_.elements() - sketched_, room / sketch_bytes_));
     room -= sketches_.size() * sketch_bytes_;
     return is_first_pass_ || !sketches_.empty();
   }
@@ -113,8 +114,8 @@ class FieldSummer {
 
   FieldStats stats_;
   Moments moments_;
-  size_t entry_items_;  // of a value, or of an entry along its variable axis
-  size_t run_ = 1;      // how many consecutive items belong to one element
+  size_t entry_items_;         // of a value, or of an entry along its variable axis
+  size_t run_ = 1;             // how many consecutive items belong to one element
   bool is_first_pass_ = true;  // which sums the moments
   std::span<const double> fractions_;
   SketchThreads& threads_;

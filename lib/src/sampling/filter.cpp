@@ -22,11 +22,13 @@ void test_values(Operator test, const auto& value_of, const auto& operands, std:
   const auto& operand = operands[0];
   const bool if_less = test == Operator::less || test == Operator::less_equal;
   const bool if_greater = test == Operator::greater || test == Operator::greater_equal;
-  const bool if_equal = test == Operator::equal || test == Operator::less_equal || test == Operator::greater_equal;
+  const bool if_equal =
+      test == Operator::equal || test == Operator::less_equal || test == Operator::greater_equal;
   if (test == Operator::not_equal) return keep([&](const auto& value) { return value != operand; });
   // Whether a step passes is random, so there is no branch.
   keep([&](const auto& value) {
-    return ((if_less & (value < operand)) | (if_greater & (value > operand)) | (if_equal & (value == operand))) != 0;
+    return ((if_less & (value < operand)) | (if_greater & (value > operand)) |
+            (if_equal & (value == operand))) != 0;
   });
 }
 
@@ -113,7 +115,9 @@ void Filter::run(const Test& test, const Column& batch_column, std::span<uint8_t
     // Only a long double holds all 64-bit integers, but it is slow.
     using Exact = std::conditional_t<std::is_integral_v<T> && sizeof(T) == 8, long double, double>;
     const std::byte* items = batch_column.values.data.get();
-    const auto value_of = [items](size_t step) { return static_cast<Exact>(load<T>(items + step * sizeof(T))); };
+    const auto value_of = [items](size_t step) {
+      return static_cast<Exact>(load<T>(items + step * sizeof(T)));
+    };
     test.test == Operator::in
         ? test_values(test.test, value_of, test.numbers, passed)
         : test_values(test.test, value_of, std::array{static_cast<Exact>(test.numbers[0])}, passed);

@@ -79,9 +79,10 @@ void Moments::add_block(Block block) {
     block.row_items = block.elements;
   }
   // Narrow rows are laid side by side, so that the vectors are full. The rows that are left come last.
-  const size_t side_by_side = block.row_items > block.elements
-                                  ? 1
-                                  : std::bit_floor(std::clamp<size_t>(block.rows / 32, 1, Lanes::kMaxLanes / block.elements));
+  const size_t side_by_side =
+      block.row_items > block.elements
+          ? 1
+          : std::bit_floor(std::clamp<size_t>(block.rows / 32, 1, Lanes::kMaxLanes / block.elements));
   const size_t lanes = side_by_side * block.elements;
   std::array<double, Lanes::kMaxLanes> origins;    // NOLINT: only the block's lanes are set and read
   std::array<LaneSums, Lanes::kMaxLanes> sums;     // NOLINT

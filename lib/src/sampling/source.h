@@ -31,10 +31,10 @@ struct Request {
   uint64_t last = UINT64_MAX;
   bool replace = true;
   bool has_discounts = true;
-  bool is_counted = true;          // in the handle's activity
-  double least_mass = INFINITY;    // for importance weights: of the other stores in a mix without shares
-  size_t workers = 0;              // limits the threads of a handle that has no setting; zero for no limit
-  size_t longest_values = 0;       // if set, a read throws ValuesTooLong where a step needs more bytes for them
+  bool is_counted = true;        // in the handle's activity
+  double least_mass = INFINITY;  // for importance weights: of the other stores in a mix without shares
+  size_t workers = 0;            // limits the threads of a handle that has no setting; zero for no limit
+  size_t longest_values = 0;     // if set, a read throws ValuesTooLong where a step needs more bytes for them
   Undecoded* undecoded = nullptr;  // gets the frames, if another process is to decode them
 
   // These functions throw if an argument is invalid.

@@ -109,13 +109,15 @@ std::function<bool(uint64_t)> WindowList::start_test(const WindowRule& rule) {
     if (listed.count == 0) return;
     // A segment that was listed just now is not remembered yet, so its bounds stand in for its runs.
     const bool is_known = listed.seen_in_pass == passes_;
-    if (!is_known) unremembered->push_back({.first_start = listed.first_start, .last_start = listed.last_start});
+    if (!is_known)
+      unremembered->push_back({.first_start = listed.first_start, .last_start = listed.last_start});
     if (segment->is_buffered()) unremembered->back() = listed;
     entries.push_back({is_known ? &listed : &unremembered->back(), listed.first_start});
   });
   prepared_ = true;
   std::ranges::sort(entries, {}, &Entry::first_start);
-  for (uint64_t reach = 0; Entry& entry : entries) entry.reach = reach = std::max(reach, entry.listed->last_start);
+  for (uint64_t reach = 0; Entry & entry : entries)
+    entry.reach = reach = std::max(reach, entry.listed->last_start);
   return [entries = std::move(entries), unremembered](uint64_t seq) {
     if (entries.empty()) return false;
     size_t end = 1 + last_not_above(entries.size(), [&](size_t i) { return entries[i].first_start; }, seq);

@@ -124,7 +124,8 @@ size_t Windows::try_starts(const WindowRule& rule, size_t most_tries, const Next
       starts[kept] = starts[i];
       masses[kept++] = masses[i];
     }
-    const Drawn tried = kept > missing ? spares.like(out, kept, rule.length) : from_window(out, found, rule.length);
+    const Drawn tried =
+        kept > missing ? spares.like(out, kept, rule.length) : from_window(out, found, rule.length);
     std::copy_n(masses.begin(), kept, tried.masses.begin());
     const std::vector<bool> taken = follow(rule, std::span(starts).first(kept), longest, tried);
     for (size_t i = 0; i < taken.size() && found < wanted; ++i) {

@@ -14,8 +14,8 @@ inline constexpr size_t kMaxSpareSteps = 64 * kKiB;
 // Draws windows, which are runs of consecutive steps of one stream. It tries random starts while those mostly
 // work, and draws from its WindowList when valid windows are rare. Both ways give the same distribution, and
 // neither depends on where segments happen to begin. Where failed starts cost more than the windows do, the
-// list also sorts them out before their rows are read, which changes no draw. It belongs to a ReadContext, so one thread calls it at a
-// time, in the snapshot that the worker group reads.
+// list also sorts them out before their rows are read, which changes no draw. It belongs to a ReadContext, so
+// one thread calls it at a time, in the snapshot that the worker group reads.
 class Windows {
  public:
   struct Drawn {

@@ -12,7 +12,8 @@ namespace replaydb {
 namespace {
 
 constexpr std::array<std::string_view, 15> kDTypeNames = {
-    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64", "complex64", "complex128", "str"};
+    "bool",   "int8",    "int16",   "int32",   "int64",     "uint8",      "uint16", "uint32",
+    "uint64", "float16", "float32", "float64", "complex64", "complex128", "str"};
 
 template <class To, class From>
 bool convert(From from, To& to) {

@@ -57,7 +57,8 @@ class StepConverter {
   bool may_fail_ = false;
   uint64_t largest_variable_bytes_ = 0;
   std::vector<const Value*> bound_;
-  std::vector<const std::byte*> plain_;  // for each column, its values if the steps need no conversion or check
+  std::vector<const std::byte*>
+      plain_;  // for each column, its values if the steps need no conversion or check
   std::vector<ColumnBytes> converted_;
   std::vector<Bytes> buffers_;
   Bytes stages_[2];

@@ -155,7 +155,7 @@ void share_small_twins(std::span<ColumnSpec> columns) {
   std::map<std::string_view, ColumnSpec*> small;
   for (ColumnSpec& column : columns) {
     const Field& field = column.field;
-    if (!column.framed() && !column.hidden && !has_meaning(field) && !field.inexact &&
+    if (!column.framed() && !column.hidden && !column.late && !has_meaning(field) && !field.inexact &&
         stored_bytes_of(field) >= kSmallestPlaneBytes)
       small[column.name()] = &column;
   }

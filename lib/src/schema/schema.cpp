@@ -201,7 +201,8 @@ std::vector<size_t> Schema::select(const std::optional<std::vector<std::string>>
   for (const std::string& name : *names) {
     const size_t before = chosen.size();
     const auto choose_covered = [&](const auto& spellings) {
-      for (auto at = spellings.lower_bound(name); at != spellings.end() && at->first.starts_with(name); ++at) {
+      for (auto at = spellings.lower_bound(name); at != spellings.end() && at->first.starts_with(name);
+           ++at) {
         if (covers(name, columns[at->second].name())) choose(at->second);
       }
     };

@@ -92,6 +92,8 @@ struct ColumnSpec {
   [[nodiscard]] bool is_small_twin() const {
     return layout == Layout::stacked && bytes < kSmallestCodedBytes && !is_lossy(field);
   }
+  // Whether the column's updates lie in packs. Those of any other column have one size, and fit its cells.
+  [[nodiscard]] bool has_packs() const { return framed() && !is_small_twin(); }
   [[nodiscard]] size_t sampled_bytes() const { return items * dtype_size(dtype()); }
   // The column that this column's frames are charged to in statistics: X for a next_X.
   [[nodiscard]] size_t frame_owner() const { return predecessor >= 0 ? predecessor : index; }

@@ -18,7 +18,8 @@ constexpr size_t kCellRoomBytes = 256 * kKiB;
 [[gnu::always_inline]] inline void prefetch_for_appending(const std::byte* appended, size_t size) {
   constexpr size_t kAhead = 2 * kKiB;
   for (size_t at = 0; at < std::min(size, kAhead); at += 64)
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(appended) + kAhead + at), 1);  // NOLINT
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(appended) + kAhead + at),
+                       1);  // NOLINT
 }
 
 }  // namespace

@@ -57,15 +57,16 @@ const std::byte* UpdateReader::find_cell(const ColumnSpec& column, uint64_t seq)
 
 // A damaged cell must not stop all later commits. Ignoring it only leaves a pack on disk until a repair.
 std::optional<BlobCell> UpdateReader::find_blob_cell(const ColumnSpec& column, uint64_t seq) {
-  if (!column.framed()) return {};
+  if (!column.has_packs()) return {};
   const std::byte* cell = unless_damaged([&] { return find_cell(column, seq); }).value_or(nullptr);
   return cell != nullptr ? std::optional(load<BlobCell>(cell)) : std::nullopt;
 }
 
 StoredValue UpdateReader::find(const ColumnSpec& column, uint64_t seq) {
   const std::byte* cell = find_cell(column, seq);
-  return cell != nullptr && column.framed() ? open(column, read_blob(load<BlobCell>(cell)))
-                                            : StoredValue{cell};
+  if (cell == nullptr) return {};
+  return open(column,
+              column.has_packs() ? read_blob(load<BlobCell>(cell)) : ByteSpan(cell, cell_bytes(column)));
 }
 
 ByteSpan UpdateReader::read_blob(const BlobCell& cell) {

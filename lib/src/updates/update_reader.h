@@ -44,7 +44,7 @@ class UpdateReader {
   StoredValue open(const ColumnSpec& column, ByteSpan value);
   // The step's cell in the journal or in an overlay, or null.
   const std::byte* find_cell(const ColumnSpec& column, uint64_t seq);
-  // Returns nothing if the column has no frames, if the step has no update of it, or if the cell is damaged.
+  // Returns nothing if the column has no packs, if the step has no update of it, or if the cell is damaged.
   std::optional<BlobCell> find_blob_cell(const ColumnSpec& column, uint64_t seq);
 
  private:

@@ -100,7 +100,7 @@ void fold_journal(Edit& edit, const CommittedChanges& committed) {
     // A full journal takes no more cells, so an overlay that is newer than the journal has its cells already.
     if (seq < committed.begin_seq || (old != nullptr && old->serial > journal.last_serial)) continue;
     // A dropped step's cell may be the one that frees a pack.
-    if (!committed.schema->columns[column].framed() && committed.drops->steps.contains(seq)) continue;
+    if (!committed.schema->columns[column].has_packs() && committed.drops->steps.contains(seq)) continue;
     const std::pair key(column, (run != nullptr ? run->shape : OverlayShape(cell.size())).first_seq(seq));
     auto image = images.find(key);
     if (image == images.end() && images.size() == kOverlaysPerCommit) {
@@ -136,7 +136,7 @@ void release_evicted(Edit& edit, UpdateReader& committed) {
   const uint64_t begin_seq = edit.root.live.begin_seq;
   if (changes.held.bytes() == 0 || begin_seq == changes.begin_seq) return;
   for (const ColumnSpec& column : changes.schema->columns) {
-    if (!column.framed() || !changes.may_have_cells(column)) continue;
+    if (!column.has_packs() || !changes.may_have_cells(column)) continue;
     for (uint64_t seq = changes.begin_seq; seq < begin_seq; ++seq) {
       if (const auto cell = committed.find_blob_cell(column, seq); cell && cell->is_newest != 0)
         release_pack(edit, changes, cell->pack);

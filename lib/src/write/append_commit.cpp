@@ -92,7 +92,7 @@ void AppendCommit::write_updates(Edit& edit, Rows& rows) const {
       if (!place || place.seq() < edit.root.live.begin_seq || snapshot_->dropped().contains(place.seq()))
         continue;
       const ColumnSpec& column = snapshot_->schema()->columns.at(cell.column);
-      if (column.framed()) {
+      if (column.has_packs()) {
         const auto stream = unless_damaged([&] { return static_cast<uint32_t>(rows.header(place).stream); });
         writer.add_blob(column, place.seq(), stream.value_or(0), cell.bytes);
       } else {

@@ -128,7 +128,7 @@ void Appender::append_tile(ByteSpan tile, size_t column) {
 
 void Appender::append_cell(WriteBuffer& write_buffer, uint64_t id, const EncodedValue& value) {
   write_buffer.append_cell(cell_pages_, {value.column, id, value.bytes},
-                           schema_->columns[value.column].framed());
+                           schema_->columns[value.column].has_packs());
 }
 
 bool Appender::update(uint64_t id, std::span<const ColumnBytes> step, std::span<const size_t> columns) {

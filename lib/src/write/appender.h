@@ -46,7 +46,7 @@ class Appender : private HeapSink {
   struct Arrival {
     uint32_t stream = 0;
     std::optional<float> mass;
-    uint64_t ticks = 0;  // as in RowHeader
+    uint64_t ticks = 0;           // as in RowHeader
     bool begins_episode = false;  // even if the step's values continue the episode
   };
   // Returns the step's id.

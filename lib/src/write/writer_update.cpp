@@ -12,7 +12,8 @@ class DistinctIds {
  public:
   explicit DistinctIds(std::span<const int64_t> all)
       : all_(all),
-        seen_(std::ranges::adjacent_find(all, std::greater_equal()) == all.end() ? 0 : 2 * all.size(), kFree) {}
+        seen_(std::ranges::adjacent_find(all, std::greater_equal()) == all.end() ? 0 : 2 * all.size(),
+              kFree) {}
 
   void add(size_t index) {
     if (!seen_.empty()) {

@@ -189,6 +189,31 @@ def test_stored_metadata_opens_and_goes_on(tmp_path):
     assert replaydb.verify(path)["problems"] == []
 
 
+def twin_steps():
+    obs = np.sqrt(np.arange(31 * 32, dtype=np.float32)).reshape(31, 32)
+    return {"obs": obs[:-1].copy(), "next_obs": obs[1:], "done": np.arange(30) % 10 == 9}
+
+
+def write_twins(path):
+    """Writes small twins with updates in an overlay and in the journal. `compact` would put those in the rows."""
+    with replaydb.open(f"{path}.full", capacity=30, mode="x") as store:
+        ids = store.extend(twin_steps())
+        store.update(np.tile(ids[:2], 7000), obs=np.full(32, -1, np.float32))  # This fills the journal.
+        store.flush()
+        store.update(ids[1], obs=np.full(32, -2, np.float32))
+    replaydb.copy(store.path, path)
+    shutil.rmtree(store.path)
+
+
+def test_stored_small_twins_open_with_their_updates_and_go_on(tmp_path):
+    path, steps = shutil.copytree(FIXTURES / "format-2-twins", tmp_path / "store"), twin_steps()
+    assert replaydb.verify(path)["problems"] == []
+    with replaydb.open(path) as store:
+        store.update(store[2].ids, obs=np.full(32, -3, np.float32))
+        steps["obs"][:3] = [[-1], [-2], [-3]]
+        assert all(np.array_equal(store[:][name], values) for name, values in steps.items())
+
+
 def video_steps():
     """Frames of two bands with keys and deltas, in colour and grey, whose sides are no multiples of a block."""
     frames = passing_by(6, 41, 2300)
@@ -236,4 +261,5 @@ if __name__ == "__main__":
     write_holes(f"{sys.argv[1]}-holes")
     write_meanings(f"{sys.argv[1]}-meanings")
     write_metadata(f"{sys.argv[1]}-metadata")
+    write_twins(f"{sys.argv[1]}-twins")
     write_video(f"{sys.argv[1]}-video")

@@ -139,6 +139,24 @@ def test_it_refuses_video_by_name_however_the_store_got_it(path, steps, tmp_path
         assert (folder / "data.mdb").read_bytes() == before
 
 
+def test_it_refuses_small_twins_by_name_and_its_own_vectors_join_them(path, tmp_path):
+    obs = np.random.default_rng(0).random((11, 40), np.float32)
+    steps = {"obs": obs[:-1], "next_obs": obs[1:]}
+    script = "with replaydb.open(path, capacity=100) as store: store.extend(pickle.load(sys.stdin.buffer))"
+    assert run_release(path, script, steps) == ""
+    with replaydb.open(path) as old, replaydb.open(tmp_path / "new", capacity=100) as new:
+        for store in (old, new):
+            store.update(store.extend(steps), obs=steps["obs"])
+    replaydb.merge([path, new.path], tmp_path / "old first")
+    replaydb.merge([new.path, path], tmp_path / "new first")
+    for folder in (tmp_path / "old first", tmp_path / "new first"):
+        assert_holds(folder, steps, 3)
+    assert run_release(path, script, steps) == ""
+    assert_holds(path, steps, 3)
+    for folder in (new.path, tmp_path / "new first"):
+        assert "needs the feature 'small twins'" in run_release(folder, "replaydb.open(path, mode='r')")
+
+
 def test_it_rewrites_grey_pictures_that_a_jpeg_field_keeps_apart(path):
     grey = stacks(scenes(12, channels=1)[..., 0], 3, 0, np.stack)
     with replaydb.open(path, capacity=99, fields={"obs": replaydb.Field(jpeg=90)}) as store:

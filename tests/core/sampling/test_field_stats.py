@@ -39,3 +39,34 @@ def test_field_stats_count_what_is_there(open_store):
     )
     part = store.view(where=[("obs", "==", 0)]).field_stats("goal")["goal"]
     assert part["count"] == 0 and np.isnan(part["mean"]).all()
+
+
+@pytest.mark.parametrize(
+    "dtype", ["bool", "uint8", "int8", "uint16", "int32", "uint64", "float16", "float32", "float64"]
+)
+@pytest.mark.parametrize("shape", [(), (5,), (383,), (1000,), (33, 47, 3), (3, 33, 47), (300, 301)])
+def test_each_dtype_and_shape_agrees_with_numpy(store, dtype, shape):
+    rng, steps = np.random.default_rng(0), int(np.clip(300_000 // np.prod(shape), 3, 997))
+    top = 2 if dtype == "bool" else min(np.iinfo(dtype).max, 10**9) + 1 if dtype[0] in "iu" else 1000
+    values = (top - 1 - rng.integers(min(top, 50), size=(steps, *shape))).astype(dtype)  # far from zero
+    if dtype[0] == "f":
+        values[1:][rng.random(values[1:].shape) < 0.1] = np.nan
+    store.resize(steps)
+    store.extend(x=values)
+    stats = store.field_stats()["x"]
+    axes = {shape: 0, (): None, (3,): (0, 2, 3) if shape[:1] == (3,) else (0, 1, 2)}[stats["mean"].shape]
+    for figure in ("mean", "std", "min", "max"):
+        np.testing.assert_allclose(stats[figure], getattr(np, f"nan{figure}")(values.astype(float), axes), rtol=1e-9)
+
+
+def test_a_few_long_values_among_many_short_ones_count_in_full(open_store):
+    rng = np.random.default_rng(0)
+    clouds = [rng.random((500_000 if t in (3, 2500) else t % 7, 3), np.float32) for t in range(5000)]
+    stores = [open_store(name, capacity=5000, fields={"points": Field((None, 3), "float32")}) for name in "ab"]
+    for t, cloud in enumerate(clouds):
+        stores[t % 2].add(points=cloud)
+    stats = replaydb.mix(dict(zip("ab", stores, strict=True))).field_stats(quantiles=[0.5])["points"]
+    points = np.concatenate(clouds).astype(float)
+    assert stats["count"] == 5000
+    np.testing.assert_allclose([stats["mean"], stats["std"]], [points.mean(0), points.std(0)], rtol=1e-9)
+    np.testing.assert_allclose(stats["quantiles"][0], np.median(points, 0), atol=0.002)

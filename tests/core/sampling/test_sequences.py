@@ -169,3 +169,21 @@ def test_an_episodes_ids_leave_out_what_has_gone(open_store):
         store.update(first, third=0)
     labelled(store, 7)
     assert store.update(first.ids, third=0) == 0
+
+
+@pytest.mark.parametrize("streams", ["one", "in turns", "at random"])
+def test_seeded_windows_stay_the_same_once_failed_starts_have_paid_for_a_list(path, streams):
+    """A handle that keeps drawing rare windows comes to test their starts by its list. A new handle has none yet."""
+    rng = np.random.default_rng(0)
+    with replaydb.open(path, capacity=150_000) as store:
+        for _ in range(4):
+            t = np.arange(60_000)
+            of = {"one": t * 0, "in turns": t % 3, "at random": rng.integers(3, size=len(t))}[streams]
+            store.add_batch(t=t, done=rng.random(len(t)) < 0.1, streams=of)
+            store.flush()
+            for seed in range(100):
+                store.sample_sequences(16, 35, seed=seed, fields=())
+            for seed in range(10):
+                with replaydb.open(path, mode="r") as fresh:
+                    wanted = fresh.sample_sequences(16, 35, seed=seed).ids
+                assert np.array_equal(store.sample_sequences(16, 35, seed=seed).ids, wanted)

@@ -70,3 +70,11 @@ def test_a_dotted_key_and_a_nested_key_stay_apart(open_store):
     assert {name: stats["mean"] for name, stats in store.field_stats().items()} == {"a\\.b": 1, "a.b": 15}
     assert store[:]["a"]["b"].tolist() == [10, 20, 10, 20]
     assert "a.b" not in store[:].present and "a.b" not in store.field_stats("a\\.b")
+
+
+def test_a_name_selects_its_own_fields_among_many_that_begin_alike(open_store):
+    store = open_store("many", capacity=1)
+    store.add({"a": {"b": 0, "c.d": 1}, "a-b": 2, "a.x": 3, "ab": 4} | {f"f{i}": i for i in range(4000)})
+    assert store.sample(1, fields="a").keys() == {"a"}
+    assert store.sample(1, fields=["a.c.d", "a.x", "ab", "ab"]).keys() == {"a", "a.x", "ab"}
+    assert list(store.sample(1, fields=[f"f{i}" for i in range(3999, 0, -3)])) == [f"f{i}" for i in range(3, 4000, 3)]

@@ -22,6 +22,41 @@ TEST_P(EachVariant, HashesAsThePortableOneDoes) {
   }
 }
 
+template <class T>
+void expect_lane_sums(const Kernels& variant, size_t rows, size_t lanes, const auto& value_at) {
+  const size_t row_items = lanes + 3;
+  std::vector<T> items(rows * row_items);
+  for (size_t i = 0; i < items.size(); ++i) items[i] = static_cast<T>(value_at(i));
+  const std::vector<double> origins(lanes, 7);
+  std::vector<LaneSums> sums(lanes);
+  variant.sum_lanes({rows, lanes, row_items, origins.data()}, std::as_bytes(std::span(items)).data(),
+                    sizeof(T), sums.data());
+  for (size_t lane = 0; lane < lanes; ++lane) {
+    LaneSums wanted{0, 0, 0, INFINITY, -INFINITY};
+    for (size_t row = 0; row < rows; ++row) {
+      const double value = items[row * row_items + lane];
+      if (std::isnan(value)) continue;
+      wanted = {wanted.count + 1, wanted.sum + (value - 7), wanted.squares + (value - 7) * (value - 7),
+                std::min(wanted.min, value), std::max(wanted.max, value)};
+    }
+    using Five = std::array<double, 5>;
+    ASSERT_EQ(std::bit_cast<Five>(sums[lane]), std::bit_cast<Five>(wanted)) << sizeof(T) << " " << lane;
+  }
+}
+
+TEST_P(EachVariant, SumsEachLaneWithoutItsNans) {
+  for (const size_t lanes : {size_t{1}, size_t{37}, Lanes::kMaxLanes}) {
+    const auto whole = [&](size_t) { return random.below(65536); };
+    const auto real = [&](size_t i) { return i % 5 == 1 ? NAN : random.fraction() * 100 - 50; };
+    expect_lane_sums<uint8_t>(variant, 23, lanes, whole);
+    expect_lane_sums<uint16_t>(variant, 23, lanes, whole);
+    expect_lane_sums<float>(variant, 23, lanes, real);
+    expect_lane_sums<double>(variant, 23, lanes, real);
+  }
+  expect_lane_sums<uint8_t>(variant, Lanes::kMaxRows, 1, [](size_t) { return 255; });
+  expect_lane_sums<uint16_t>(variant, Lanes::kMaxRows, 1, [](size_t) { return 65535; });
+}
+
 TEST_P(EachVariant, MarksTheBytesThatDiffer) {
   for (size_t size = 1; size < 300; ++size) {
     const Bytes key = random_bytes(random, size);

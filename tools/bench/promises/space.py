@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import pathlib
 import shutil
 
 import measure
+import numpy as np
 from measure import MIB, Setup
+from sweep import case
 
 import replaydb
 from promises.figure import Figure, figure
@@ -40,6 +43,41 @@ def density(setup: Setup) -> list[Figure]:
                 figure(f"{title}: bytes a step with 64 envs", "count", many),
                 figure(f"{title}: 64 envs against one", "ratio", many / one, 1.3),
             ]
+    return figures
+
+
+def widths(setup: Setup) -> list[Figure]:
+    """Random floats, beside six floats of action, a reward and an end flag."""
+    figures = []
+    for envs in (1, 64, 4096):
+        taken = {}
+        for floats in (32, 33, 48, 64, 100, 127, 128, 200):
+            steps = case.states(case.whole_episodes(setup, 2e5, min(envs, 64)) // envs * envs + envs, floats, envs)
+            with case.stored(setup.scratch / "store", steps, envs) as store:
+                taken[floats] = store.stats()["live_bytes"] / len(store)
+                share = store.stats()["live_bytes"] / sum(values.nbytes for values in steps.values())
+            shutil.rmtree(store.path)
+            if floats in (32, 64, 200):
+                figures.append(figure(f"{floats} floats, {envs:,} envs: disk over the raw arrays", "ratio", share, 0.8))
+        most = max(narrower / wider for narrower, wider in itertools.combinations(taken.values(), 2))
+        figures.append(figure(f"32 to 200 floats, {envs:,} envs: a narrower step over a wider one", "ratio", most, 1))
+    return figures
+
+
+def scattered(setup: Setup) -> list[Figure]:
+    """Each fold of the journal rewrites all the overlays that it touches."""
+    figures, random, rewards = [], np.random.default_rng(0), np.ones(256, np.float32)
+    for steps in (setup.scaled(1e6), setup.scaled(1e7)):
+        with case.stored(setup.scratch / str(steps), {"reward": np.zeros(steps, np.float32)}) as store:
+            calls = int(store[0].ids) + random.integers(steps, size=(setup.scaled(8000), len(rewards)))
+            before = measure.bytes_written()
+            for ids in calls:
+                store.update(ids, reward=rewards)
+            store.flush()
+        written = (measure.bytes_written() - before) / (calls.size * rewards.itemsize)
+        figures.append(
+            figure(f"{steps:,} steps: bytes written for scattered updates, over their size", "ratio", written)
+        )
     return figures
 
 

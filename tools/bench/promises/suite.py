@@ -26,6 +26,8 @@ _ROWS = {
     "memory-reading": (reading.memory, ("states",)),
     "memory-plot": (curve.curves, ("pong",)),
     "disk-density": (space.density, ("pong", "breakout")),
+    "disk-widths": (space.widths, ()),
+    "disk-scattered": (space.scattered, ()),
     "disk-wraps": (space.wraps, ("states", "pong")),
     "disk-new": (space.new_store, ("states",)),
     "time-phases": (latency.phases, ("states",)),

@@ -55,7 +55,9 @@ def flatten(data: Any, batch_axes: int) -> tuple[Leaves, Structure]:
                     structure.batch_sizes[key] = tuple(value.batch_size)[batch_axes:]
                 visit(value, key)
             else:
-                raise SchemaError(f"key {_shown(key)}: expected a tensor, got a {type(value).__name__}; encode or exclude it")
+                raise SchemaError(
+                    f"key {_shown(key)}: expected a tensor, got a {type(value).__name__}; encode or exclude it"
+                )
 
     visit(data, ())
     return leaves, structure
@@ -84,7 +86,9 @@ def unflatten_lazily(readers: Mapping[Key, Reader], structure: Structure, shape:
     return _build({key: functools.partial(read, key) for key in readers}, _LazyEntries, structure, shape, device)
 
 
-def _build(values: Mapping[Key, Any], entries_class: Any, structure: Structure, shape: tuple[int, ...], device: Any) -> Any:
+def _build(
+    values: Mapping[Key, Any], entries_class: Any, structure: Structure, shape: tuple[int, ...], device: Any
+) -> Any:
     """Nests the values in TensorDicts. It skips their checks of each shape, which the store has made."""
     below: dict[Key, dict[str, None]] = {(): {}}  # the names in each TensorDict
     for key in (*values, *structure.batch_sizes):
