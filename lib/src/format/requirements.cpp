@@ -34,6 +34,12 @@ void note_feature(Requirements& requirements, std::string_view feature) {
   if (std::ranges::count(requirements.to_read, feature) == 0) requirements.to_read.emplace_back(feature);
 }
 
+void note_features(Requirements& requirements, const Schema& schema) {
+  if (schema.has_video()) note_feature(requirements, kVideoFeature);
+  if (std::ranges::any_of(schema.columns, &ColumnSpec::is_small_twin))
+    note_feature(requirements, kSmallTwinsFeature);
+}
+
 void name_metadata(Root& root, uint64_t serial) {
   root.metadata_serial = serial;
   root.metadata_change_branch = root.branch;

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "format/records.h"
+#include "schema/schema.h"
 
 // Records the features and codecs that a store needs, and checks them against those that this release
 // supports. These functions keep no state, so any thread may call them.
@@ -23,6 +24,8 @@ void check_can_write(const Requirements& requirements, const Path& data_file);
 
 // Records that readers of the store need `feature`.
 void note_feature(Requirements& requirements, std::string_view feature);
+// Records the features that these fields need.
+void note_features(Requirements& requirements, const Schema& schema);
 // Points the root at the metadata record `serial`, or at none if `serial` is zero, and updates the root's
 // requirements to match.
 void name_metadata(Root& root, uint64_t serial);

@@ -41,8 +41,8 @@ struct RowHeader {
   [[nodiscard]] uint64_t ticks() const { return static_cast<uint64_t>(time_high) << 32 | time_low; }
   [[nodiscard]] double unix_time() const { return static_cast<double>(ticks()) / kRowTicksPerSecond; }
   static uint64_t ticks_at(double unix_seconds) {
-    return static_cast<uint64_t>(unix_seconds * kRowTicksPerSecond +
-                                 0.5);  // NOLINT(bugprone-incorrect-roundings)
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): the time is positive
+    return static_cast<uint64_t>(unix_seconds * kRowTicksPerSecond + 0.5);
   }
 };
 static_assert(sizeof(RowHeader) == 32);

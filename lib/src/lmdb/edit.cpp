@@ -46,14 +46,12 @@ void Edit::erase(RecordKey key) {
 void Edit::put_schema(const SchemaRecord& rows) {
   root.schema_serial = new_serial();
   put({Kind::schema, root.schema_serial}, encode_record(rows));
-  if (rows.has_video()) note_feature(root.requirements, kVideoFeature);
-  if (std::ranges::any_of(Schema(rows).columns, &ColumnSpec::is_small_twin))
-    note_feature(root.requirements, kSmallTwinsFeature);
+  note_features(root.requirements, Schema(rows));
 }
 
 void Edit::put_late_columns(const Schema& schema) {
   root.live.changes.late_fields = schema.encode_late();
-  if (schema.has_video()) note_feature(root.requirements, kVideoFeature);
+  note_features(root.requirements, schema);
 }
 
 void Edit::change_schema(const Schema& stored, const Schema& wanted) {

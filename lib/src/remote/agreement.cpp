@@ -27,7 +27,14 @@ std::unique_ptr<Schema> agreed_schema(const Schema& own, const Schema& other) {
     const Schema& now = agreed ? *agreed : own;
     const int64_t index = now.find(column.name());
     if (index < 0 ? !column.late : column.hidden || !now.columns[index].hidden) continue;
-    agreed = with_field(now, index < 0 ? column.field : now.columns[index].field);
+    if (index >= 0) {
+      agreed = with_field(now, now.columns[index].field);
+      continue;
+    }
+    // The column is taken as it is, since another release may have laid it out.
+    std::vector late(now.late_columns().begin(), now.late_columns().end());
+    late.push_back(column);
+    agreed = std::make_unique<Schema>(now.of_rows(), late);
   }
   return agreed;
 }

@@ -116,7 +116,7 @@ void Moments::merge(size_t element, double origin, const LaneSums& sums, double 
   const double sum = sums.sum + before * offset;
   const double count = before + sums.count;
   means_[element] = (std::isfinite(means_[element]) ? origin : means_[element]) + sum / count;
-  squares_[element] += sums.squares + before * offset * offset - sum * sum / count;
+  squares_[element] += sums.squares + before * offset * offset - sum / count * sum;
   least_[element] = std::min(least_[element], sums.min);
   most_[element] = std::max(most_[element], sums.max);
 }

@@ -12,6 +12,8 @@ constexpr size_t kSmallestPlaneBytes = 128;
 // Steps share no frames of a late column, so splitting it serves only to code its pictures.
 constexpr size_t kSmallestLatePlaneBytes = kKiB;
 
+constexpr size_t kMaxSmallTwinPairs = 16;
+
 constexpr int64_t kWidestJpeg = 16384;
 
 // X and next_X in the first step. Either is null if the step lacks it.
@@ -159,6 +161,7 @@ void share_small_twins(std::span<ColumnSpec> columns) {
         stored_bytes_of(field) >= kSmallestPlaneBytes)
       small[column.name()] = &column;
   }
+  std::vector<ColumnSpec*> twins;
   for (const auto& [name, next] : small) {
     const auto base = predecessor_of(next->field);
     if (!base || !small.contains(*base)) continue;
@@ -166,8 +169,13 @@ void share_small_twins(std::span<ColumnSpec> columns) {
     if (stored_dtype_of(now->field) != stored_dtype_of(next->field) ||
         stored_bytes_of(now->field) != stored_bytes_of(next->field))
       continue;
-    now->layout = next->layout = Layout::stacked;
-    now->planes = next->planes = 1;
+    twins.insert(twins.end(), {now, next});
+  }
+  // Each segment and each stream takes RAM for every column that has frames.
+  if (twins.size() > 2 * kMaxSmallTwinPairs) return;
+  for (ColumnSpec* column : twins) {
+    column->layout = Layout::stacked;
+    column->planes = 1;
   }
 }
 

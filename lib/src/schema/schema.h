@@ -88,7 +88,7 @@ struct ColumnSpec {
   [[nodiscard]] bool variable() const { return layout == Layout::variable; }
   [[nodiscard]] bool reduced() const { return field.grayscale || field.resize; }
   [[nodiscard]] bool framed() const { return layout != Layout::in_row; }
-  // Whether the column has frames only so that X and next_X share them. Such frames are not compressed.
+  // Whether the column has frames only so that X and next_X share them. Its own frames are not compressed.
   [[nodiscard]] bool is_small_twin() const {
     return layout == Layout::stacked && bytes < kSmallestCodedBytes && !is_lossy(field);
   }

@@ -17,9 +17,9 @@ constexpr size_t kCellRoomBytes = 256 * kKiB;
 // The committer's core has read these pages last, so a store would wait for that core to give them up.
 [[gnu::always_inline]] inline void prefetch_for_appending(const std::byte* appended, size_t size) {
   constexpr size_t kAhead = 2 * kKiB;
+  const uintptr_t first = reinterpret_cast<uintptr_t>(appended) + kAhead;  // It may lie past the buffer.
   for (size_t at = 0; at < std::min(size, kAhead); at += 64)
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(appended) + kAhead + at),
-                       1);  // NOLINT
+    __builtin_prefetch(reinterpret_cast<const void*>(first + at), 1);  // NOLINT(performance-no-int-to-ptr)
 }
 
 }  // namespace

@@ -65,6 +65,12 @@ def test_takes_what_the_stock_buffer_takes(tmp_path, n_envs, space, changes):
     assert_same_transitions(ours, stock, draws=100)
 
 
+def test_infos_may_be_an_iterator(tmp_path):
+    buffer = ReplayBuffer(8, VECTOR, VECTOR, "cpu", 2, path=tmp_path)
+    add_plain_step(buffer, infos=iter([{TIMEOUT: True}, {TIMEOUT: False}]))
+    assert buffer.store[:]["truncated"].tolist() == [True, False]
+
+
 def test_only_some_envs_may_give_their_timeout_as_an_array(tmp_path):
     buffer = ReplayBuffer(8, VECTOR, VECTOR, "cpu", 3, path=tmp_path)
     add_plain_step(buffer, infos=[{}, {TIMEOUT: np.array([True])}, {TIMEOUT: np.array([False])}])

@@ -8,7 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from tensordict import TensorDict, lazy_stack
+from tensordict import TensorDict, UnbatchedTensor, lazy_stack
 
 import replaydb
 from support.examples import run_example
@@ -269,6 +269,7 @@ def test_entries_that_are_not_arrays_are_named(tmp_path):
         "'observation': its values do not stack": [first.clone().set("observation", torch.zeros(2)), second],
         "'ragged': expected a dense": steps(0, 2).set("ragged", ragged),
         "'sparse': expected a dense": steps(0, 2).set("sparse", torch.eye(2).to_sparse()),
+        "'one': expected a dense": steps(0, 2).set("one", UnbatchedTensor(torch.zeros(2))),
         "'tiny': cannot store torch.float8": steps(0, 2).set("tiny", torch.zeros(2, dtype=torch.float8_e5m2)),
     }
     for cause, data in refused.items():

@@ -157,6 +157,22 @@ def test_it_refuses_small_twins_by_name_and_its_own_vectors_join_them(path, tmp_
         assert "needs the feature 'small twins'" in run_release(folder, "replaydb.open(path, mode='r')")
 
 
+def test_it_refuses_small_twins_that_a_save_brought_as_late_fields(path, tmp_path):
+    obs = np.random.default_rng(0).random((11, 40), np.float32)
+    fields = dict.fromkeys(["obs", "next_obs"], replaydb.Field((40,), "float32", optional=True))
+    with replaydb.open(tmp_path / "saved", capacity=10, fields=fields) as source:
+        source.extend(t=range(10), obs=obs[:-1], next_obs=obs[1:])
+        source.checkpoint("save")
+    with replaydb.open(path, capacity=10) as store:
+        store.add(t=0)
+        for name, field in fields.items():
+            store.add_field(name, field)
+    replaydb._core.adopt_checkpoint(bytes(source.path), "save", bytes(path))
+    with replaydb.open(path, mode="r", checkpoint="save") as store:
+        assert np.array_equal(store[:]["next_obs"], obs[1:])
+    assert "needs the feature 'small twins'" in run_release(path, "replaydb.open(path, mode='r')")
+
+
 def test_it_rewrites_grey_pictures_that_a_jpeg_field_keeps_apart(path):
     grey = stacks(scenes(12, channels=1)[..., 0], 3, 0, np.stack)
     with replaydb.open(path, capacity=99, fields={"obs": replaydb.Field(jpeg=90)}) as store:

@@ -44,6 +44,15 @@ def test_from_32_floats_a_store_is_smaller_than_its_arrays_and_grows_with_the_wi
     assert sizes == sorted(sizes)
 
 
+@pytest.mark.parametrize(("keys", "copies"), [(16, 1), (17, 2)])
+def test_only_a_few_vectors_of_a_dict_are_stored_once(path, keys, copies):
+    obs = np.random.default_rng(0).random((keys, 1001, 32), np.float32)
+    with replaydb.open(path, capacity=1000) as store:
+        store.extend(obs=dict(enumerate(obs[:, :-1])), next_obs=dict(enumerate(obs[:, 1:])))
+        store.flush()
+        assert round(store.stats()["live_bytes"] / obs.nbytes) == copies
+
+
 def test_narrower_floats_are_stored_once_too(path):
     steps = transitions(5000, 1, 200)
     with replaydb.open(path, capacity=5000, fields={"obs": replaydb.Field(store_as="float16")}) as store:

@@ -70,3 +70,10 @@ def test_a_few_long_values_among_many_short_ones_count_in_full(open_store):
     assert stats["count"] == 5000
     np.testing.assert_allclose([stats["mean"], stats["std"]], [points.mean(0), points.std(0)], rtol=1e-9)
     np.testing.assert_allclose(stats["quantiles"][0], np.median(points, 0), atol=0.002)
+
+
+def test_a_huge_first_value_does_not_overflow_the_sums(store):
+    values = np.array([1e152, *range(999)])
+    store.resize(len(values))
+    store.extend(x=values)
+    assert store.field_stats()["x"]["std"] == pytest.approx(values.std())

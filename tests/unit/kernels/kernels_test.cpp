@@ -195,7 +195,9 @@ TEST_P(EachVariant, SplitsAndJoinsPlanes) {
 // Each plane has its margin of zeros in front.
 struct PlaneCase {
   explicit PlaneCase(Random& random)
-      : row(kBlockBytes + random.below(90)), blocks(1 + random.below(40)), margin(row + 1) {
+      : row(kBlockBytes + random.below(90)),
+        blocks(1 + random.below(random.below(8) == 0 ? 200 : 40)),
+        margin(row + 1) {
     plane = any_picture(random, margin + blocks * kBlockBytes, row);
     key = with_changes(random, plane, random.below(30));
     for (size_t at = 0; at < key.size(); ++at)

@@ -1,1 +1,1 @@
-"""Every public call and command, beside the stock buffer or the plain code that does the same."""
+"""The public calls and commands, each beside the stock buffer or the plain code that does the same."""

@@ -84,7 +84,20 @@ def updates(setup: Setup) -> Cases:
                 finish=store.flush,
             )
         some = ids[random.integers(len(ids), size=256)]
-        yield Case("priorities of 256", lambda: store.priorities(some), "NumPy", lambda: masses[some - ids[0]] ** 1.6)
+        yield Case("priorities of 256", lambda: store.priorities(some), "NumPy", lambda: masses[some - ids[0]])
+
+    for floats in (64, 376):
+        wide = case.states(case.whole_episodes(setup, 1e7 / floats), floats)
+        with case.stored(setup.scratch / str(floats), wide) as store:
+            ids, new = store.read(slice(None), fields=()).ids, wide["obs"][:256] + 1
+            runs = itertools.cycle(slice(first, first + 256) for first in range(0, len(ids) - 256, 256))
+            yield Case(
+                f"update of 256 consecutive observations of {floats} floats",
+                lambda store=store, ids=ids, new=new, runs=runs: store.update(ids[next(runs)], obs=new),
+                "NumPy",
+                lambda wide=wide, new=new, runs=runs: np.copyto(wide["obs"][next(runs)], new),
+                finish=store.flush,
+            )
 
 
 def _write_durably(path: pathlib.Path, write: Any) -> None:
@@ -108,13 +121,20 @@ def saves(setup: Setup) -> Cases:
                 with np.load(file) as arrays:
                     return dict(arrays)
 
+            for name, values in steps.items():
+                np.save(setup.scratch / name, values)
+
+            def draw_mapped(steps: Steps = steps) -> Steps:
+                mapped = {name: np.load(setup.scratch / f"{name}.npy", mmap_mode="r") for name in steps}
+                return case.take(mapped, np.random.randint(case.count(steps), size=256))
+
             def reopen(store: replaydb.Store = store) -> None:
                 with replaydb.open(store.path, mode="r") as reader:
                     reader.sample(256)
 
             yield Case(title + "checkpoint", functools.partial(store.checkpoint, "save"), "np.savez", save, before=add)
             yield Case(title + "restore", restore, "np.load", load, before=add)
-            yield Case(title + "open, draw and close", reopen, "np.load", load)
+            yield Case(title + "open, draw and close", reopen, "np.load, mapped", draw_mapped)
     note = functools.partial(_write_durably, file, lambda out: out.write(json.dumps({"fps": 30}).encode()))
     with case.stored(setup.scratch / "small", case.states(1000)) as store:
         names, sizes, add = itertools.count(), itertools.cycle((2000, 3000)), functools.partial(store.add, step)

@@ -65,9 +65,9 @@ def states(setup: Setup) -> Cases:
             ", of a view": (view, {}, lambda n: case.take(steps, members[_random.integers(len(members), size=n)])),
             ", of a mix": (mix, {}, halves),
         }
-        for kind, (source, options, theirs) in kinds.items():
+        for kind, (source, keywords, theirs) in kinds.items():
             for n in (1, 256, min(8192, size)) if not kind else (256, min(8192, size)):
-                ours = functools.partial(source.sample, n, **options)
+                ours = functools.partial(source.sample, n, **keywords)
                 yield Case(f"17 floats: sample({n}){kind}", ours, "NumPy", functools.partial(theirs, n))
         with store.batches(256) as batches:
             yield Case("17 floats: batches(256)", batches.__next__, "NumPy", functools.partial(plain, 256))
@@ -78,6 +78,38 @@ def states(setup: Setup) -> Cases:
                 case.take(steps, order[first : first + 256])
 
         yield Case("17 floats: epoch(256)", lambda: sum(1 for _ in store.epoch(256)), "NumPy", shuffled)
+
+
+def options(setup: Setup) -> Cases:
+    """Priorities, padding, and stores past their budgets."""
+    steps = case.states(size := case.whole_episodes(setup, 1e6))
+    with case.stored(setup.scratch / "prioritized", steps, priority_alpha=0.6) as store:
+        bounds = np.cumsum(np.ones(size))
+
+        def weighted(n: int) -> Array:
+            return bounds.searchsorted(_random.random(n) * bounds[-1])
+
+        def padded(first: Array) -> Steps:
+            at = first[:, None] + np.arange(16)
+            mask = at // EPISODE == first[:, None] // EPISODE
+            return case.take(steps, np.where(mask, at, 0)) | {"mask": mask}
+
+        against, draw = "NumPy, with fixed sums", functools.partial(store.sample_sequences, 64, 16)
+        yield Case(
+            "prioritized sample(256)", lambda: store.sample(256), against, lambda: case.take(steps, weighted(256))
+        )
+        yield Case("prioritized windows, padded", lambda: draw(pad=True), against, lambda: padded(weighted(64)))
+        yield Case(
+            "prioritized windows, across episodes",
+            lambda: draw(across_episodes=True),
+            against,
+            lambda: case.take(steps, np.minimum(weighted(64), size - 16)[:, None] + np.arange(16)),
+        )
+    for floats, count in ((17, 1), (64, 1), (64, 64), (200, 64)):
+        wide = case.states(case.whole_episodes(setup, 2e7 / floats, count), floats, count)
+        with case.stored(setup.scratch / f"{floats}-{count}", wide, count, memory="16MiB") as past:
+            title = f"{floats} floats, {count} envs, past a budget of 16 MiB: sample(256)"
+            yield Case(title, functools.partial(past.sample, 256), "NumPy", functools.partial(_draw, wide, 256))
 
 
 def widths(setup: Setup) -> Cases:
@@ -94,17 +126,22 @@ def envs(setup: Setup) -> Cases:
 
     torch.set_num_threads(1)
     for count, floats, targets in ((4096, 200, (1, 0.8)), (1024, 87, (None, None)), (2048, 310, (None, None))):
-        size = max(setup.scaled(4e7 / floats / count), 4) * count
+        size = max(setup.scaled(4e7 / floats / count), 8) * count
         steps = case.states(size, floats, count)
         tensors = {name: torch.from_numpy(values) for name, values in steps.items()}
 
-        def plain(tensors: Any = tensors, size: int = size) -> Any:
-            at = torch.randint(size, (8192,))
-            return {name: values.index_select(0, at) for name, values in tensors.items()}
+        outs = {id(tensor): tensor[:8192].clone() for tensor in tensors.values() if tensor.ndim > 1}
 
-        def summed(tensors: Any = tensors, size: int = size, count: int = count) -> Any:
-            first = torch.randint(size - 2 * count, (8192,))
-            return _n_step(tensors, first, count, lambda tensor, at: tensor.index_select(0, at))
+        def select(tensor: Any, at: Any, outs: dict[int, Any] = outs) -> Any:
+            """Wide results are reused, or their page faults would be timed."""
+            return torch.index_select(tensor, 0, at, out=outs.get(id(tensor)))
+
+        def plain(tensors: Any = tensors, size: int = size, select: Any = select) -> Any:
+            at = torch.randint(size, (8192,))
+            return {name: select(values, at) for name, values in tensors.items()}
+
+        def summed(tensors: Any = tensors, size: int = size, count: int = count, select: Any = select) -> Any:
+            return _n_step(tensors, torch.randint(size - 2 * count, (8192,)), count, select)
 
         with case.stored(setup.scratch / str(count), steps, count) as store:
             title, sample = f"{count:,} envs, {floats} floats: sample(8192)", functools.partial(store.sample, 8192)

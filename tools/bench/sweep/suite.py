@@ -16,7 +16,7 @@ from output import Results, duration, number, table, verdict
 
 _GROUPS = {
     "adding": ("states", "pictures", "updates", "saves"),
-    "drawing": ("states", "widths", "envs", "windows", "rare", "kinds"),
+    "drawing": ("states", "options", "widths", "envs", "windows", "rare", "kinds"),
     "reading": ("positions", "episodes", "statistics"),
     "frames": ("clips", "robots"),
     "adapters": ("sb3", "her", "torchrl", "loaders", "recorders"),

@@ -171,14 +171,16 @@ class Layout:
 
 
 def timeouts_of(infos: Any) -> Any:
-    """Each env's `TimeLimit.truncated`, which may be an array of one element. None when all are false."""
+    """Each env's `TimeLimit.truncated`, which may be an array of one element. None when all are plainly false."""
     if isinstance(infos, dict):
         raise TypeError(
             "infos must be a list with a dict for each env; with Gymnasium's vector envs, build the buffer "
             "with handle_timeout_termination=False and pass the terminations as `done`"
         )
+    infos = infos if type(infos) is list else list(infos)
     for info in infos:
-        if info.get("TimeLimit.truncated"):
+        flag = info.get("TimeLimit.truncated")
+        if flag is not False and flag is not None and flag is not np.False_:
             flags = (info.get("TimeLimit.truncated") for info in infos)
             return np.concatenate([np.ravel(False if flag is None else flag) for flag in flags])
     return None

@@ -424,7 +424,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     def _axes_of(self, times: Slots) -> int:
         """How many axes of the data for `times` count steps."""
-        return self.ndim if times.ndim else self.ndim - 1
+        return int(self.ndim) - (times.ndim == 0)
 
     def _as_steps(self, data: Any, times: Slots) -> tuple[TensorDictBase, int]:
         """The steps, and their number of envs. Time is their first axis, unless `times` is a single time."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
-from tensordict import TensorDict, TensorDictBase, is_tensor_collection, is_tensorclass
+from tensordict import TensorDict, TensorDictBase, UnbatchedTensor, is_tensor_collection, is_tensorclass
 from tensordict.utils import is_non_tensor
 
 from replaydb._arguments import to_numpy
@@ -20,6 +20,7 @@ from replaydb.torchrl._keys import Key
 Leaves = dict[Key, NDArray[Any]]
 Reader = Callable[[], NDArray[Any]]
 
+_NOT_DENSE = "expected a dense tensor with a row for each step; convert or exclude it"
 _CPU = torch.device("cpu")
 _classes: dict[str, Any] = {}  # the tensorclasses that this process has stored, local ones included
 
@@ -162,11 +163,13 @@ def _entries(parent: Any, path: Key) -> Iterable[tuple[str, Any]]:
 
 
 def _array(key: Key, value: torch.Tensor) -> NDArray[Any]:
+    if type(value) is UnbatchedTensor:
+        raise SchemaError(f"key {_shown(key)}: {_NOT_DENSE}")
     try:
         return to_numpy(value)
     except (TypeError, RuntimeError) as error:
         if value.is_nested or value.layout != torch.strided:
-            problem = "expected a dense tensor with a row for each step; convert or exclude it"
+            problem = _NOT_DENSE
         elif isinstance(error, TypeError):
             problem = f"cannot store {value.dtype}; convert it to float32"
         else:
