@@ -95,9 +95,8 @@ def options(setup: Setup) -> Cases:
             return case.take(steps, np.where(mask, at, 0)) | {"mask": mask}
 
         against, draw = "NumPy, with fixed sums", functools.partial(store.sample_sequences, 64, 16)
-        yield Case(
-            "prioritized sample(256)", lambda: store.sample(256), against, lambda: case.take(steps, weighted(256))
-        )
+        sample = functools.partial(store.sample, 256)
+        yield Case("prioritized sample(256)", sample, against, lambda: case.take(steps, weighted(256)))
         yield Case("prioritized windows, padded", lambda: draw(pad=True), against, lambda: padded(weighted(64)))
         yield Case(
             "prioritized windows, across episodes",
