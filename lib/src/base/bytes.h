@@ -40,7 +40,7 @@ inline void copy_bytes(std::byte* to, ByteSpan from) {
 
 // Fields are mostly a few bytes long, where a call to memcpy costs more than the copy.
 inline void copy_field(std::byte* to, const std::byte* from, size_t size) {
-  if (size >= 16 && size <= 128) {
+  if (size >= 16 && size <= 256) {
     for (size_t at = 0; at + 16 < size; at += 16) std::memcpy(to + at, from + at, 16);
     std::memcpy(to + size - 16, from + size - 16, 16);
   } else if (size == 4) {

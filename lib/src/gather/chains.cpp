@@ -11,14 +11,27 @@ std::vector<Chains::Chain> Chains::locate(std::span<const int64_t> starts) {
   return chains;
 }
 
+RowRef Chains::guess(const RowRef& from, size_t hops) const {
+  const uint64_t seq = from.seq() + hops * rows_.usual_hop;
+  const Segment* segment = rows_.finder().resident_at(seq);
+  if (segment == nullptr || seq >= segment->end_of_rows()) return {};
+  return {borrow(*segment), static_cast<uint32_t>(seq - segment->first_seq)};
+}
+
+void Chains::prefetch_in_later_segment(const Chain& chain, size_t hops) const {
+  const RowRef place = guess(chain.place, hops);
+  const std::byte* bytes = place ? Rows::piece(place).peek_cached() : nullptr;
+  if (bytes != nullptr) prefetch({bytes, place.segment->row_bytes});
+}
+
 // With many streams, most hops lead into a later segment. A right guess saves searching its directory. The
 // row is checked later like any other, and so is its link.
 bool Chains::try_usual_hop(Chain& chain) {
-  const Guess next = guess(chain.place, 1);
-  if (next.bytes == nullptr || next.segment == chain.place.segment.get() ||
-      load<RowHeader>(next.bytes).previous != chain.last_id)
-    return false;
-  chain.place = {borrow(*next.segment), static_cast<uint32_t>(next.row)};
+  RowRef next = guess(chain.place, 1);
+  const std::byte* bytes =
+      next && next.segment != chain.place.segment ? Rows::piece(next).peek_cached() : nullptr;
+  if (bytes == nullptr || load<RowHeader>(bytes).previous != chain.last_id) return false;
+  chain.place = std::move(next);
   return true;
 }
 

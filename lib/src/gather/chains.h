@@ -49,27 +49,18 @@ class Chains {
   };
 
   std::vector<Chain> locate(std::span<const int64_t> starts);
-  // Guesses where the step lies that comes `hops` later in the stream, as it would in a vector env. The
-  // bytes are null unless that row is cached.
-  struct Guess {
-    const Segment* segment = nullptr;
-    uint64_t row = 0;
-    const std::byte* bytes = nullptr;
-  };
-  [[nodiscard, gnu::always_inline]] Guess guess(const RowRef& from, size_t hops) const {
-    const Segment* segment = from.segment.get();
-    const uint64_t seq = from.seq() + hops * rows_.usual_hop;
-    if (seq >= segment->end_of_rows()) segment = rows_.finder().resident_at(seq);
-    if (segment == nullptr || seq >= segment->end_of_rows()) return {};
-    const uint64_t row = seq - segment->first_seq;
-    return {segment, row,
-            Piece{*segment, Section::rows, row * segment->row_bytes, segment->row_bytes}.peek_cached()};
-  }
+  // Returns the row that comes `hops` later in the stream if all hops are alike, as in a vector env. The
+  // result is empty unless that row is committed, and can be found without a read.
+  [[nodiscard]] RowRef guess(const RowRef& from, size_t hops) const;
   [[gnu::always_inline]] void prefetch_row(const Chain& chain, size_t hops) const {
     if (chain.visited + hops >= length_) return;
-    if (const Guess row = guess(chain.place, hops); row.bytes != nullptr)
-      prefetch({row.bytes, row.segment->row_bytes});
+    const uint64_t ahead = hops * rows_.usual_hop;
+    if (chain.place.row + ahead >= chain.place.segment->rows) return prefetch_in_later_segment(chain, hops);
+    Piece row = Rows::piece(chain.place);
+    row.offset += ahead * row.size;
+    if (const std::byte* bytes = row.peek_cached()) prefetch({bytes, row.size});
   }
+  void prefetch_in_later_segment(const Chain& chain, size_t hops) const;
   bool try_usual_hop(Chain& chain);
   // Adds the chain's next row to the plan. Returns false instead if the row is in RAM.
   bool want_row(const Chain& chain, uint32_t hop) {

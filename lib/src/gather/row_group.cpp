@@ -9,10 +9,10 @@ RowGroup::RowGroup(Rows& rows, Steps steps, size_t begin, size_t end, Places pla
   fetcher.drop_fetched();
   const auto known = [&](size_t i) { return steps.rows.empty() ? nullptr : steps.rows[begin + i]; };
   // The loops are short, so that the CPU overlaps the pointer chasing of many steps.
-  places_.resize(end - begin);
-  for (size_t i = 0; i < places_.size(); ++i) {
-    const int64_t seq = steps.seqs[begin + i];
-    if (seq != kPadding && (places == Places::all || known(i) == nullptr)) places_[i] = rows.at(seq);
+  places_.reserve(end - begin);
+  for (size_t i = 0; i < end - begin; ++i) {
+    const bool is_wanted = places == Places::all || known(i) == nullptr;
+    places_.emplace_back(rows, is_wanted ? steps.seqs[begin + i] : kPadding);
   }
   for (size_t i = 0; i < places_.size(); ++i) {
     bytes_[i] = known(i);

@@ -33,12 +33,17 @@ class RowGroup {
   }
 
  private:
+  // The constructor lets a place be made where it stays, which is quicker than moving it there.
+  struct Place : RowRef {
+    Place(Rows& rows, int64_t seq) : RowRef(seq == kPadding ? RowRef{} : rows.at(seq)) {}
+  };
+
   Run check_run(size_t first);
 
   Rows& rows_;
   const size_t row_bytes_ = rows_.snapshot().schema()->row_bytes;
   const size_t run_length_ = Rows::run_length(row_bytes_);
-  std::vector<RowRef> places_;
+  std::vector<Place> places_;
   // Until its run is checked, a row is null unless it is known or in RAM.
   std::array<const std::byte*, kMaxSteps> bytes_;
   std::array<bool, kMaxSteps> is_checked_;

@@ -81,11 +81,12 @@ std::vector<bool> Windows::follow(const WindowRule& rule, std::span<const int64_
   return taken;
 }
 
-// Whether a draw's failed starts have cost more than its windows, and than keeping the list up to date would.
+// Whether a draw's failed starts have cost far more than its windows, and than the list's upkeep would.
 bool Windows::outweighs_list(const WindowRule& rule, size_t windows) const {
   const Snapshot& snapshot = worker_group_.rows().snapshot();
   const uint64_t buffered = snapshot.end_seq() - snapshot.committed_end_seq();
-  return waste_ > kRandomRowCost * (snapshot.table().segments() + windows) + buffered + windows * rule.length;
+  const uint64_t upkeep = kRandomRowCost * snapshot.table().segments() + buffered;
+  return waste_ > upkeep + 2 * windows * (kRandomRowCost + rule.length);
 }
 
 // Preparing the list reads the whole store, so it waits until failed starts have cost as much.
