@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import pathlib
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from measure import machine
@@ -25,6 +26,20 @@ class Results:
         partial = self.path.with_suffix(".partial")
         partial.write_text(json.dumps(self.data, indent=1) + "\n")
         partial.rename(self.path)
+
+    def record(self, names: Sequence[str], measure: Callable[[str], Any], empty: Any) -> list[str]:
+        """Measures and saves each row in turn. A row that fails is saved as `empty`, and its error is returned."""
+        failures = []
+        for name in dict.fromkeys(names):
+            start = time.perf_counter()
+            try:
+                self.rows[name] = measure(name)
+            except Exception as error:
+                self.rows[name] = empty
+                failures.append(f"{name}: {error.__cause__ or repr(error)}")
+            self.save()
+            print(f"{name}: {time.perf_counter() - start:.1f} s", flush=True)
+        return failures
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

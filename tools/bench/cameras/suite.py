@@ -54,18 +54,13 @@ def _compare(setup: Setup, workload: str, names: Sequence[str]) -> dict[str, Any
 
 def run(setup: Setup, results: Results, names: Sequence[str], contenders: Sequence[str]) -> list[str]:
     """Returns what could not be measured."""
-    failures = []
-    for workload in dict.fromkeys(names):
+
+    def measure(workload: str) -> object:
         keepers = [name for name in dict.fromkeys(["replaydb", *contenders]) if _takes_part(setup, name, workload)]
-        try:
-            processes.isolated(workloads.prepare, setup, workload)
-            results.rows[workload] = _compare(setup, workload, keepers)
-        except Exception as error:
-            results.rows[workload] = {}
-            failures.append(f"{workload}: {error.__cause__ or repr(error)}")
-        results.save()
-        print(f"{workload}: done", flush=True)
-    return failures
+        processes.isolated(workloads.prepare, setup, workload)
+        return _compare(setup, workload, keepers)
+
+    return results.record(names, measure, empty={})
 
 
 def _cells(figures: dict[str, Any], own: dict[str, Any]) -> list[str]:

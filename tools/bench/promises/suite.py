@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 
 import processes
@@ -61,20 +60,14 @@ CONTENDERS = ["replaydb"]
 
 def run(setup: Setup, results: Results, names: Sequence[str], contenders: Sequence[str]) -> list[str]:
     """Returns what could not be measured."""
-    failures = []
-    for name in dict.fromkeys(names):
+
+    def measure(name: str) -> object:
         measurement, workloads = _ROWS[name]
-        start = time.perf_counter()
-        try:
-            for workload in workloads:
-                recordings.ensure(workload, setup.cache)
-            results.rows[name] = processes.isolated(measurement, setup)
-        except Exception as error:
-            results.rows[name] = []
-            failures.append(f"{name}: {error.__cause__ or repr(error)}")
-        results.save()
-        print(f"{name}: {time.perf_counter() - start:.1f} s", flush=True)
-    return failures
+        for workload in workloads:
+            recordings.ensure(workload, setup.cache)
+        return processes.isolated(measurement, setup)
+
+    return results.record(names, measure, empty=[])
 
 
 def markdown(results: Results, names: Sequence[str]) -> str:

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import importlib
 import statistics
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,17 +63,7 @@ def _measure(setup: Setup, name: str) -> list[dict[str, Any]]:
 
 def run(setup: Setup, results: Results, names: Sequence[str], contenders: Sequence[str]) -> list[str]:
     """Returns what could not be measured."""
-    failures = []
-    for name in dict.fromkeys(names):
-        start = time.perf_counter()
-        try:
-            results.rows[name] = _measure(setup, name)
-        except Exception as error:
-            results.rows[name] = []
-            failures.append(f"{name}: {error.__cause__ or repr(error)}")
-        results.save()
-        print(f"{name}: {time.perf_counter() - start:.1f} s", flush=True)
-    return failures
+    return results.record(names, lambda name: _measure(setup, name), empty=[])
 
 
 def _cells(entry: dict[str, Any]) -> list[str]:
