@@ -183,8 +183,7 @@ void bind_adapters(nb::class_<Store, Readable>& store) {
           Released())
       .def("stream_tails", stream_tails, Released())
       .def("store_id", store_id, Released())
-      .def(
-          "added", [](const Store& self) { return extent_of(self).added; }, Released())
+      .def("added", steps_ever_added, Released())
       .def(
           "extent",
           [](const Store& self) {

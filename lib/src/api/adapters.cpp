@@ -76,6 +76,10 @@ uint64_t update_mark(const Store& store, std::string_view column) {
 
 uint64_t store_id(const Store& store) { return connection_of(store)->readers.committed()->root.store_id; }
 
+uint64_t steps_ever_added(const Store& store) {
+  return connection_of(store)->readers.read([](ReadScope& scope) { return scope.snapshot().added(); });
+}
+
 Extent extent_of(const Store& store) {
   return connection_of(store)->readers.read([](ReadScope& scope) {
     const Snapshot& snapshot = scope.snapshot();

@@ -27,6 +27,9 @@ uint64_t update_mark(const Store& store, std::string_view column);
 // Returns the number that tells a store and its copies from another store at the same path.
 uint64_t store_id(const Store& store);
 
+// Returns Stats::added, without the cost of the other statistics.
+uint64_t steps_ever_added(const Store& store);
+
 // A summary of one snapshot that is cheap to read, and that changes whenever steps are added or removed.
 struct Extent {
   std::optional<uint64_t> capacity;

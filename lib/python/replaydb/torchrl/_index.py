@@ -14,15 +14,14 @@ Slots = NDArray[np.int64]
 
 def select(index: tuple[Any, ...], shape: tuple[int, ...]) -> Slots:
     """Indexes a grid of slot numbers, [time] or [time, env], without building it."""
-    if len(index) == len(shape) == 1:
-        return _along_axis(index[0], shape[0])
     index = _for_each_axis(index, shape)
-    times, *envs = (_along_axis(part, size) for part, size in zip(index, shape, strict=True))
-    if not envs:
+    times = _along_axis(index[0], shape[0])
+    if len(shape) == 1:
         return times
+    envs = _along_axis(index[1], shape[1])
     if any(isinstance(part, slice) for part in index):
-        times = times.reshape(times.shape + (1,) * envs[0].ndim)
-    return np.asarray(times * shape[1] + envs[0])
+        times = times.reshape(times.shape + (1,) * envs.ndim)
+    return np.asarray(times * shape[1] + envs)
 
 
 def sliced_shape(slices: tuple[slice, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
