@@ -8,6 +8,7 @@
 #include "priority/priorities.h"
 #include "replaydb/units.h"
 #include "schema/infer.h"
+#include "schema/layout.h"
 #include "schema/names.h"
 #include "schema/reduce.h"
 #include "shared/heartbeat.h"
@@ -50,8 +51,7 @@ void check_options(const Options& options) {
     if (field.role == Role::none) field.role = conventional_role(root_of(field.name));
     check_declaration(field);
     if (field.shape && field.dtype && !field.resize && !field.grayscale && !is_variable(field)) {
-      bytes += static_cast<double>(element_count(*field.shape) *
-                                   dtype_size(field.store_as.value_or(*field.dtype)));
+      bytes += static_cast<double>(element_count(*field.shape) * dtype_size(stored_dtype_of(field)));
     }
   }
   check_budget(options, static_cast<uint64_t>(bytes), 0);

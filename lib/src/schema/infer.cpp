@@ -189,8 +189,7 @@ void check_predecessors(const Schema& schema) {
 }
 
 void check_late_size(const Field& field) {
-  const uint64_t bytes =
-      element_count(sampled_shape(field)) * dtype_size(field.store_as.value_or(*field.dtype));
+  const uint64_t bytes = stored_bytes_of(field);
   if (bytes <= kMaxUpdateBytes) return;
   fail<SchemaError>("field {}: a field that is added later may take {} a step, got {}; split the field",
                     quote(plain_name(field.name)), format_size(kMaxUpdateBytes), format_size(bytes));

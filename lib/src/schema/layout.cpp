@@ -105,11 +105,6 @@ bool is_long_clip(const Shape& shape, size_t bytes, SuccessorPair pair) {
   return pictures > kMaxPlanes && pictures <= kMaxStackedPlanes && bytes / pictures >= kKiB;
 }
 
-DType stored_dtype_of(const Field& field) { return field.store_as.value_or(*field.dtype); }
-size_t stored_bytes_of(const Field& field) {
-  return element_count(sampled_shape(field)) * dtype_size(stored_dtype_of(field));
-}
-
 void choose_layout(ColumnSpec& column, const FirstStep& step) {
   const Field& field = column.field;
   check_declaration(field);
@@ -180,6 +175,11 @@ void share_small_twins(std::span<ColumnSpec> columns) {
 }
 
 }  // namespace
+
+DType stored_dtype_of(const Field& field) { return field.store_as.value_or(*field.dtype); }
+size_t stored_bytes_of(const Field& field) {
+  return element_count(sampled_shape(field)) * dtype_size(stored_dtype_of(field));
+}
 
 void choose_layouts(std::span<ColumnSpec> columns, std::span<const Value> values, bool several) {
   const FirstStep step(columns, values, several);

@@ -17,4 +17,8 @@ bool has_jpeg_layout(const ColumnSpec& column);
 // Throws SchemaError if what the field declares so far rules out its `jpeg` or `video`.
 void check_lossy(const Field& field);
 
+// The dtype and the size of one value as it is stored, before compression. The field's dtype must be set.
+DType stored_dtype_of(const Field& field);
+size_t stored_bytes_of(const Field& field);
+
 }  // namespace replaydb

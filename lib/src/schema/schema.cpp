@@ -33,7 +33,7 @@ void derive_sizes(ColumnSpec& column) {
   if (!field.shape || !field.dtype) fail<SchemaError>("field {} lacks a shape or dtype", quote(field.name));
   check_declaration(field);
   column.shape = sampled_shape(field);
-  column.stored_dtype = field.store_as.value_or(*field.dtype);
+  column.stored_dtype = stored_dtype_of(field);
   column.items = element_count(column.shape);
   column.bytes = column.items * dtype_size(column.stored_dtype);
   const bool variable = is_variable(field);
